@@ -11,6 +11,7 @@ import math
 import os
 import sys
 import time
+from collections import Counter
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import mean, median
@@ -45,6 +46,17 @@ def run(case: Case, seed: int, options: argparse.Namespace) -> Run:
     return Run(value, lower_bound, result.runtime_s, plain, time.monotonic() - began_s)
 
 
+def run_seeds(case: Case, options: argparse.Namespace) -> list[Run]:
+    """Stops once most of the seeds agree on both values, since the rest cannot move their medians."""
+    runs: list[Run] = []
+    for seed in range(options.seeds):
+        runs.append(run(case, seed, options))
+        agreeing = Counter(f"{each.value:.9g} {each.plain_value:.9g}" for each in runs)
+        if max(agreeing.values()) > options.seeds / 2:
+            break
+    return runs
+
+
 def is_sound(case: Case, each: Run) -> bool:
     return case.known_bound * (1 - ROUNDING) <= each.value < math.inf and gap(each.lower_bound, case) <= 0
 
@@ -72,7 +84,7 @@ def run_set(name: str, cases: list[Case], options: argparse.Namespace) -> tuple[
     print_header(name, "Known", "Plan", "Gap", "Bound", "Time", "CP-SAT", "Gap", "Time", "Sound")
     middles, sound = [], []
     for case in cases:
-        runs = [run(case, seed, options) for seed in range(options.seeds)]
+        runs = run_seeds(case, options)
         middles.append(middle := Run(*map(median, zip(*runs, strict=True))))
         sound.append(all(is_sound(case, each) for each in runs))
         ours = [f"{middle.value:g}", percent(gap(middle.value, case)), f"{middle.lower_bound:g}"]
