@@ -1,9 +1,11 @@
 """A campaign: the jobs, the cluster, the time grid and what to minimise."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -12,6 +14,7 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.occupancy import BackgroundPower, background_power, slots_touched
 
 Objective = Literal["energy", "cost", "carbon", "makespan"]
 Deadlines = Literal["soft", "hard"]
@@ -31,6 +34,9 @@ class Campaign:
     cluster: Cluster
     apps: Mapping[str, Mapping[str, AppCurve]]  # by app, then node type
     jobs: Jobs
+    min_pulse_s: float = 0.0  # only a job's last pulse may be shorter; inf keeps each job at one clock
+    folder: Path = Path()  # from which the paths of the jobs' scripts count
+    timezone: str | None = None  # of timestamps without an offset
 
     @property
     def slots(self) -> int:
@@ -44,6 +50,31 @@ class Campaign:
     def release_slots(self) -> Ints:
         """The first slot in which each job may start."""
         return np.ceil((self.jobs.release_s - TOLERANCE) / self.slot_s).astype(np.int64)
+
+    @property
+    def pulse_slots(self) -> int:
+        """The shortest pulse."""
+        return max(math.ceil((min(self.min_pulse_s, self.horizon_s) - TOLERANCE) / self.slot_s), 1)
+
+    @cached_property
+    def down_slots(self) -> dict[int, list[tuple[int, int]]]:
+        """For each node that is ever down: first and end slots, in order and apart."""
+        index_of, spans = self.cluster.nodes.index_of, dict[int, list[tuple[int, int]]]()
+        windows = [window for site in self.cluster.sites for window in site.downtime]
+        for window in sorted(windows, key=lambda window: window.start_s):
+            first, end = slots_touched(window.start_s, window.end_s, self.slot_s, self.slots)
+            for name in window.nodes if first < end else ():
+                own = spans.setdefault(index_of[name], [])
+                if own and first <= own[-1][1]:
+                    own[-1] = own[-1][0], max(end, own[-1][1])
+                else:
+                    own.append((first, end))
+        return spans
+
+    @cached_property
+    def background(self) -> tuple[BackgroundPower, ...]:
+        """For each site."""
+        return tuple(background_power(site.background, self.slot_s, self.slots) for site in self.cluster.sites)
 
     def __repr__(self) -> str:
         return (

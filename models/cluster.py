@@ -1,11 +1,13 @@
 """The machines: node types, sites and nodes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints, ReadOnlyArrays
+from pulseplan.models.occupancy import Background, Downtime
 from pulseplan.models.signal import Signal
 
 
@@ -16,6 +18,17 @@ class NodeType(ReadOnlyArrays):
     name: str
     gpus: int
     clocks_mhz: Floats  # distinct, in the order of the apps' tables
+
+
+@dataclass(frozen=True)
+class Batch:
+    """How a site's batch system is to run the jobs. Only export reads it."""
+
+    sbatch: Mapping[str, str | float | bool] = field(default_factory=dict)
+    qsub: Mapping[str, str | float | bool] = field(default_factory=dict)
+    set_clock: str | None = None  # a command with {gpus} and {clock_mhz}; None uses NVML
+    reset_clock: str | None = None
+    max_queued: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +44,10 @@ class Site(ReadOnlyArrays):
     cop: Signal | None = None  # None follows the supply temperature
     price_per_kwh: Signal | None = None
     carbon_g_per_kwh: Signal | None = None
+    downtime: tuple[Downtime, ...] = ()
+    background: tuple[Background, ...] = ()
+    forecast_from_s: Mapping[str, float] = field(default_factory=dict)  # by signal, for those that end in a forecast
+    batch: Batch = field(default_factory=Batch)
 
     def cooling_w_per_w(self, times_s: Floats) -> Floats:
         """Cooling power for each watt that the nodes draw: 1 / CoP."""
@@ -57,6 +74,7 @@ class Nodes(ReadOnlyArrays):
     tau_s: Floats
     limit_c: Floats
     inlet_offset_c: Floats
+    initial_heat_k: Floats  # how much warmer than in the empty cluster the sink starts
 
     def __len__(self) -> int:
         return len(self.names)

@@ -19,11 +19,19 @@ def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], clu
         longest_s, share = _lengths_and_shares(jobs, apps, cluster)
         duration_s = np.ceil(longest_s / slot_s) * slot_s
         release_s = np.ceil((jobs.release_s - TOLERANCE) / slot_s) * slot_s
+        release_s = release_s.clip(np.ceil(_last_occupied_s(cluster) / slot_s) * slot_s)
         latest_first = np.argsort(-release_s)
         drain_s = np.max(release_s[latest_first] + np.cumsum((share * duration_s)[latest_first]))
     last_deadline_s = np.max(jobs.deadline_s, where=np.isfinite(jobs.deadline_s), initial=0)
     needed_s = max(last_deadline_s, drain_s + 2 * _longest_chain_s(jobs, duration_s))
     return float(np.ceil((needed_s - TOLERANCE) / slot_s) * slot_s)
+
+
+def _last_occupied_s(cluster: Cluster) -> float:
+    """When the last downtime or background load that has an end is over."""
+    ends_s = [window.end_s for site in cluster.sites for window in site.downtime]
+    ends_s += [window.end_s for site in cluster.sites for window in site.background]
+    return max(filter(np.isfinite, ends_s), default=0.0)
 
 
 def _lengths_and_shares(
@@ -42,6 +50,7 @@ def _lengths_and_shares(
     longest_s, places, power_share = np.zeros(len(jobs)), np.zeros(len(shapes)), np.zeros(len(shapes))
 
     nodes = cluster.nodes
+    gone = {name for site in cluster.sites for each in site.downtime if each.end_s == np.inf for name in each.nodes}
     room_w = [_tightest_room_w(cluster, site) for site in range(len(cluster.sites))]
     for (site, type_index), members in cluster.pools.items():
         node_type = cluster.node_types[type_index]
@@ -53,7 +62,8 @@ def _lengths_and_shares(
         host_w = (nodes.host_w[members] - nodes.host_idle_w[members]).max()
         job_w = width * (host_w + gpus * (least_gpu_w - nodes.gpu_idle_w[members].min()))
         np.maximum(longest_s, jobs.runtime_on(node_type.name) / slowest[of_job], out=longest_s, where=fits[of_job])
-        places[fits] += len(members) * (node_type.gpus // gpus[fits])
+        staying = sum(nodes.names[node] not in gone for node in members) if gone else len(members)
+        places[fits] += max(staying, 1) * (node_type.gpus // gpus[fits])
         power_share[fits] = np.maximum(power_share, job_w / room_w[site])[fits]
     share = np.minimum(1, _PACKING_FACTOR * np.maximum(width / places, power_share))
     return longest_s, share[of_job]
@@ -64,6 +74,7 @@ def _tightest_room_w(cluster: Cluster, site: int) -> float:
     cap = cluster.sites[site].power_cap_w
     first = np.searchsorted(cap.times_s, 0, side="right") - 1
     room_w = cap.values[first:] - cluster.nodes.idle_w[cluster.nodes_in(site)].sum()
+    room_w -= sum(each.power_w for each in cluster.sites[site].background if each.end_s == np.inf)
     return float(np.min(room_w, where=room_w > TOLERANCE, initial=np.inf))
 
 

@@ -1,6 +1,6 @@
 """The work: apps and jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -63,6 +63,22 @@ class Jobs(ReadOnlyArrays):
     @cached_property
     def _runtimes_s(self) -> dict[str, Floats]:
         return {name: _filled(own_s, self._default_runtime_s) for name, own_s in self.runtime_by_type_s.items()}
+
+    def select(self, keep: Sequence[int]) -> "Jobs":
+        """Some jobs, in that order. They no longer wait for those that are left out."""
+        rows, position = list(keep), {job: at for at, job in enumerate(keep)}
+        return Jobs(
+            ids=tuple(self.ids[job] for job in rows),
+            app=tuple(self.app[job] for job in rows),
+            nodes=self.nodes[rows],
+            gpus_per_node=self.gpus_per_node[rows],
+            runtime_s=self.runtime_s[rows],
+            release_s=self.release_s[rows],
+            deadline_s=self.deadline_s[rows],
+            after=tuple(tuple(position[parent] for parent in self.after[job] if parent in position) for job in rows),
+            other_columns=self.other_columns.iloc[rows].reset_index(drop=True),
+            runtime_by_type_s={name: own_s[rows] for name, own_s in self.runtime_by_type_s.items()},
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The jobs table, with times in seconds from the campaign's start."""

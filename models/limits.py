@@ -6,6 +6,7 @@ MAX_RACKS = 5_000
 MAX_SLOTS = 1_000_000
 MAX_GPUS_PER_NODE = 1_024
 MAX_CLOCKS = 1_000
+MAX_WINDOWS = 100_000  # rows of a downtime or background table
 MAX_FILE_BYTES = 2**30  # after decompression
 MAX_NODE_SLOTS = 250_000_000  # for planning only: the solvers keep a record for each node in each slot
 

@@ -7,7 +7,7 @@ from pulseplan.models.replay import Replay, replay
 from pulseplan.models.schedule import Schedule
 
 # Rules that the search checks again as it loads a schedule, and can mend.
-_MENDABLE = {"missing_job", "deadline", "gpu_capacity", "die_temperature", "inlet_temperature", "power_cap"}
+_MENDABLE = {"missing_job", "deadline", "gpu_capacity", "die_temperature", "inlet_temperature", "power_cap", "downtime"}
 
 
 class Checked(NamedTuple):

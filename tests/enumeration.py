@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 import pulseplan as pp
+from pulseplan.models.occupancy import Background, Downtime
 
 from plain_campaign import job, plain_campaign
 
 OBJECTIVES = ("cost", "energy", "carbon", "makespan")
 _SLOTS, _GPUS, _NODES = 5, 2, ("n1", "n2")
 _SPEED, _GPU_W = {700: 0.5, 1400: 1.0}, {700: 100, 1400: 300}  # those of a plain campaign
-_PHYSICAL = {"die_temperature", "inlet_temperature", "power_cap"}
+_PHYSICAL = {"die_temperature", "inlet_temperature", "power_cap", "downtime"}
 
 
 class Run(NamedTuple):
@@ -62,6 +64,16 @@ def _campaign(seed):
     )
 
 
+def _occupied(campaign, rng):
+    [site], slot_s = campaign.cluster.sites, campaign.slot_s
+    down_s, loaded_s = rng.uniform(0, 3, 2) * slot_s
+    downtime = (Downtime((str(rng.choice(_NODES)),), down_s, down_s + 0.6 * slot_s),)
+    site = replace(site, downtime=downtime, background=(Background(0, loaded_s, loaded_s + slot_s, 300.0),))
+    nodes = replace(campaign.cluster.nodes, initial_heat_k=rng.uniform(0, 18, 2))
+    cluster = replace(campaign.cluster, sites=(site,), nodes=nodes)
+    return replace(campaign, cluster=cluster, min_pulse_s=rng.choice([0, 2, np.inf]) * slot_s)
+
+
 def _runs(campaign, row):
     def pulses(left, slots):
         for clock_mhz, speed in _SPEED.items() if slots else ():
@@ -75,7 +87,12 @@ def _runs(campaign, row):
         for nodes in itertools.combinations(_NODES, row.nodes)
         for first in range(math.ceil(row.release_s / campaign.slot_s), _SLOTS)
         for each in pulses(row.runtime_s / campaign.slot_s, _SLOTS - first)
+        if all(length * campaign.slot_s >= campaign.min_pulse_s for length in _pulse_lengths(each)[:-1])
     ]
+
+
+def _pulse_lengths(steps):
+    return [len(list(run)) for _, run in itertools.groupby(clock_mhz for clock_mhz, _ in steps)]
 
 
 def _rank(campaign, runs, value_per_kwh):
@@ -115,9 +132,9 @@ def _beginning(runs, slots):
 
 
 @cache
-def enumerated(seed):
+def enumerated(seed, occupied=False):
     """Replay goes through the schedules from the best down, until it finds one valid."""
-    campaign = _campaign(seed)
+    campaign = _occupied(_campaign(seed), np.random.default_rng([seed, 1])) if occupied else _campaign(seed)
     site, times_s = campaign.cluster.sites[0], campaign.slot_starts_s
     value_per_kwh = {
         "cost": site.price_per_kwh.at(times_s),

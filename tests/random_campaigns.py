@@ -14,6 +14,7 @@ import pandas as pd
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Cluster, Nodes, NodeType, Site
 from pulseplan.models.jobs import AppCurve, Jobs
+from pulseplan.models.occupancy import Background, Downtime
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 
@@ -34,6 +35,29 @@ def random_campaign(seed):
     cluster = _with_limits(rng, Cluster(node_types, tuple(sites), nodes), slot_s, slots)
     deadlines = "hard" if rng.random() < 0.25 else "soft"
     return Campaign(datetime(2024, 7, 1, tzinfo=UTC), slot_s, slots * slot_s, objective, deadlines, cluster, apps, jobs)
+
+
+def occupied_campaign(seed):
+    """With downtime, background load, warm sinks and a rule on pulses, each more often than not."""
+    campaign, rng = random_campaign(seed), np.random.default_rng([seed, 1])
+    nodes, sites = campaign.cluster.nodes, []
+
+    def window():
+        start_s = rng.uniform(-0.1, 0.5) * campaign.horizon_s
+        return max(start_s, 0), start_s + rng.uniform(0.1, 0.3) * campaign.horizon_s
+
+    for index, site in enumerate(campaign.cluster.sites):
+        names = nodes.names[campaign.cluster.nodes_in(index)]
+        downtime = tuple(Downtime((str(rng.choice(names)),), *window()) for _ in range(rng.integers(3)))
+        most_w = 0 if site.inlet_limit_c < np.inf else 100  # the empty cluster must keep its limits
+        background = [Background(rng.integers(len(site.racks)), *window(), rng.uniform(0, most_w)) for _ in range(2)]
+        sites.append(replace(site, downtime=downtime, background=tuple(background)))
+    nodes = replace(nodes, initial_heat_k=rng.uniform(0, 10, len(nodes)) * (rng.random() < 0.6))
+    min_pulse_s = rng.choice([0, 1.5, 3, np.inf]) * campaign.slot_s
+    cluster = Cluster(campaign.cluster.node_types, tuple(sites), nodes)
+    return replace(
+        campaign, cluster=cluster, min_pulse_s=min_pulse_s, horizon_s=campaign.horizon_s + 2 * campaign.slot_s
+    )
 
 
 def random_schedule(campaign, seed):
@@ -98,6 +122,7 @@ def _nodes(rng, node_types, racks):
         tau_s=figure(20, 90),
         limit_c=np.full(len(places), np.inf),
         inlet_offset_c=figure(-1, 4),
+        initial_heat_k=np.zeros(len(places)),
     )
 
 

@@ -42,11 +42,12 @@ def _charge(campaign: Campaign, run: SiteRun, per_w: Floats) -> tuple[Floats, Fl
     charges = stays.gpus * (for_gpu + for_host)
 
     # The facility is summed over intervals, not from the parts, so their agreement checks the shares above.
+    background_w = load.per_interval(load.background.total_w)
     parts = (
         charges,
-        stretches.idle_w * stretch_per_w,
+        np.append(stretches.idle_w * stretch_per_w, background_w * per_w),
         run.series["node_power_w"] * run.cooling_w_per_w * per_w,
         run.series["facility_power_w"] * per_w,
-        nodes.idle_w[load.nodes].sum() * (1 + run.cooling_w_per_w) * per_w,
+        (nodes.idle_w[load.nodes].sum() + background_w) * (1 + run.cooling_w_per_w) * per_w,
     )
     return charges, np.array([part.sum() for part in parts])

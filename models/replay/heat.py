@@ -24,6 +24,7 @@ class HeatBlock(NamedTuple):
     inlet_c: Floats
     die_start_c: Floats
     die_end_c: Floats
+    last_sink_c: Floats  # [node] at the block's end
 
 
 class _Room:
@@ -37,16 +38,25 @@ class _Room:
         racks = rack[self._rack_starts]
         self._warming_k_per_w = load.site.recirculation_k_per_w[np.ix_(racks, racks)].T
         self._recirculates = self._warming_k_per_w.any()
-        self._offset_c = nodes.inlet_offset_c[load.nodes]
+        self._offset_c, self._background = nodes.inlet_offset_c[load.nodes], load.background
 
-    def rack_w(self, node_w: Floats) -> Floats:
-        return np.add.reduceat(node_w, self._rack_starts, axis=1)
+    def rack_w(self, node_w: Floats, slots: Ints) -> Floats:
+        rack_w = np.add.reduceat(node_w, self._rack_starts, axis=1)
+        rack_w[:, self._background.racks] += self._background.power_w[slots]
+        return rack_w
 
     def inlet_c(self, supply_c: Floats, rack_w: Floats) -> Floats:
         warming_k = rack_w @ self._warming_k_per_w if self._recirculates else np.zeros_like(rack_w)
         inlet_c = np.repeat(supply_c[:, None] + warming_k, self._rack_sizes, axis=1)
         inlet_c += self._offset_c
         return inlet_c
+
+
+def empty_sinks_c(campaign: Campaign, load: SiteLoad) -> Floats:
+    """The steady state of the site's empty cluster in the first slot."""
+    nodes, here, room = campaign.cluster.nodes, load.nodes, _Room(campaign, load)
+    inlet_c = room.inlet_c(load.site.supply_c.at(np.zeros(1)), room.rack_w(nodes.idle_w[None, here], load.slot[:1]))
+    return np.asarray(inlet_c[0] + nodes.r_k_per_w[here] * nodes.gpu_idle_w[here])
 
 
 def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
@@ -59,10 +69,9 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
     taus_s, tau_of_node = np.unique(nodes.tau_s[here], return_inverse=True)
     r_k_per_w, r_fast_k_per_w = nodes.r_k_per_w[here], nodes.r_fast_k_per_w[here]
 
-    empty_inlet_c = room.inlet_c(supply_c[:1], room.rack_w(nodes.idle_w[None, here]))[0]
-    last_sink_c = empty_inlet_c + r_k_per_w * nodes.gpu_idle_w[here]
+    last_sink_c = empty_sinks_c(campaign, load) + nodes.initial_heat_k[here]
     for intervals, stretch in _stretch_blocks(load):
-        rack_w = room.rack_w(node_w.take(stretch))
+        rack_w = room.rack_w(node_w.take(stretch), load.slot[intervals])
         inlet_c = room.inlet_c(supply_c[intervals], rack_w)
         hottest_w = stretches.hottest_w.take(stretch)
         decay = np.exp(-lengths_s[intervals, None] / taus_s)
@@ -71,9 +80,8 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
         sink_c = _relax(last_sink_c, inlet_c + r_k_per_w * hottest_w, decay)
         last_sink_c = sink_c[-1]
         die_rise_k = r_fast_k_per_w * hottest_w
-        yield HeatBlock(
-            intervals, stretch, rack_w.sum(axis=1), inlet_c, sink_c[:-1] + die_rise_k, sink_c[1:] + die_rise_k
-        )
+        dies_c = sink_c[:-1] + die_rise_k, sink_c[1:] + die_rise_k
+        yield HeatBlock(intervals, stretch, rack_w.sum(axis=1), inlet_c, *dies_c, last_sink_c)
 
 
 def _relax(first_c: Floats, steady_c: Floats, decay: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import groupby, pairwise
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -15,7 +16,9 @@ def job_violations(campaign: Campaign, runs: list[JobRun]) -> Iterator[Violation
         yield from _grid(campaign, run)
         yield from _continuity(run)
         yield from _clocks(run)
+        yield from _pulse_lengths(campaign, run)
         yield from _nodes(campaign, run)
+        yield from _downtime(campaign, run)
         yield from _start(campaign, run, runs)
         yield from _finish(campaign, run)
 
@@ -71,6 +74,36 @@ def _clocks(run: JobRun) -> Iterator[Violation]:
                 f"the nearest clock that its node type lists is {show(point.clock_mhz)} MHz"
             )
             yield _broken("unlisted_clock", run, says, pulse.start_s, pulse.clock_mhz, point.clock_mhz)
+
+
+def _pulse_lengths(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """Rows that follow each other at one clock are one pulse."""
+    if not (least_s := campaign.min_pulse_s):
+        return
+    changes = [next(rows)[0] for _, rows in groupby(run.pulses, key=lambda row: row[1] and row[1].clock_mhz)]
+    for pulse, following in pairwise(changes):
+        if least_s == math.inf:
+            says = f"changes its clock at {show(following.start_s)} s, but the campaign has pulses = false"
+            yield _broken("changed_clock", run, says, following.start_s, following.clock_mhz, pulse.clock_mhz)
+        elif (length_s := following.start_s - pulse.start_s) < least_s - TOLERANCE:
+            says = f"has a pulse of {show(length_s)} s at {show(pulse.start_s)} s; min_pulse_s is {show(least_s)}"
+            yield _broken("short_pulse", run, says, pulse.start_s, length_s, least_s)
+
+
+def _downtime(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """The first clash on each node."""
+    down_slots, slot_s, blamed = campaign.down_slots, campaign.slot_s, set()
+    for draw in run.draws if down_slots else ():
+        for node in draw.nodes:
+            for first, end in down_slots.get(node, ()):
+                from_s, until_s = max(first * slot_s, draw.start_s), min(end * slot_s, draw.end_s)
+                if from_s < until_s and node not in blamed:
+                    blamed.add(node)
+                    name = campaign.cluster.nodes.names[node]
+                    says = f"runs on node {name} at {show(from_s)} s, which is down until {show(end * slot_s)} s"
+                    yield _broken(
+                        "downtime", run, says, from_s, min(end * slot_s, run.draws[-1].end_s) - from_s, 0, name
+                    )
 
 
 def _nodes(campaign: Campaign, run: JobRun) -> Iterator[Violation]:

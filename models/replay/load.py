@@ -15,6 +15,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
+from pulseplan.models.occupancy import BackgroundPower
 from pulseplan.models.replay.progress import Draw
 from pulseplan.models.replay.ranges import Ranges
 
@@ -52,6 +53,7 @@ class SiteLoad:
     stay_intervals: Ranges
     stay_stretches: Ranges
     stretches: Stretches
+    background: BackgroundPower
 
     def per_interval(self, per_slot: Floats) -> Floats:
         return per_slot[self.slot]
@@ -105,6 +107,7 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
         stay_intervals=intervals,
         stay_stretches=stay_stretches,
         stretches=_stretches(campaign, keys // events, keys % events, stays, stay_stretches),
+        background=campaign.background[site],
     )
 
 

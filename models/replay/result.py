@@ -1,6 +1,7 @@
 """What a replay found."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import VALUE_UNITS, Campaign, Objective
 from pulseplan.models.errors import InputError, suggest
-from pulseplan.models.replay.load import SiteLoad, Stays
+from pulseplan.models.replay.heat import empty_sinks_c, heat_blocks
+from pulseplan.models.replay.load import SiteLoad, Stays, site_loads
 from pulseplan.models.replay.site import slot_peaks_c
 from pulseplan.models.replay.violation import Violation
 
@@ -88,6 +91,13 @@ class Replay:
 def stays_of(replay: Replay) -> Stays:
     """Every pulse on every node, as far as it ran."""
     return Stays._make(np.concatenate(parts) for parts in zip(*(load.stays for load in replay._loads), strict=True))
+
+
+def heat_left_k(replay: Replay, sequel: Campaign) -> Floats:
+    """How much warmer each sink is at the horizon than in the empty cluster of a campaign that begins then."""
+    ends_c = [deque(heat_blocks(replay._campaign, load), maxlen=1)[0].last_sink_c for load in replay._loads]
+    empty_c = [empty_sinks_c(sequel, load) for load in site_loads(sequel, [])]
+    return np.asarray(np.concatenate(ends_c) - np.concatenate(empty_c))
 
 
 def _or_none(figure: float) -> float | None:

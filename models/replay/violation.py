@@ -25,6 +25,9 @@ Rule = Literal[
     "die_temperature",
     "inlet_temperature",
     "power_cap",
+    "downtime",
+    "short_pulse",
+    "changed_clock",
 ]
 
 

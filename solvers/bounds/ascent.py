@@ -60,7 +60,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         done = max(step / steps, climb.share_used(0))
         size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** done
         usage = relaxation.usage(with_power)
-        rent = charges.rent + size * rent_scale * rent_direction(usage.units - pools.capacity[:, None])
+        rent = charges.rent + size * rent_scale * rent_direction(usage.units - relaxation.capacity)
         charges = replace(charges, rent=rent.clip(0))
         samples.append(np.array([usage.power_w, usage.hosts], np.float32))
         if done * _TABLES < tables + 1:

@@ -47,6 +47,7 @@ class Relaxation:
         self.pools = pools = pools_of(problem)
         self.table = table = new_table(instance, pools, ceilings or provable_ceilings(instance), most_entries)
         self.threads = int(np.clip(len(table.costs) // _THREAD_ENTRIES, 1, threads))
+        self.capacity = instance.nodes_up * pools.seats[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
         self.rules_out_punctual = bool((table.ranges["due"] > problem.segments["due"] + table.slack).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
@@ -80,7 +81,7 @@ class Relaxation:
             outcomes = [task(np.zeros(0)) for task in self._tasks]
         costs, hopeless = zip(*filter(None, outcomes), strict=True)
         self.rules_out_punctual |= any(hopeless)
-        return math.fsum(costs) + self._constant - float(self._choices.rent_before[:, -1] @ self.table.capacity)
+        return math.fsum(costs) + self._constant - float((rent * self.capacity).sum())
 
     @property
     def picks(self) -> Array:

@@ -52,7 +52,6 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
         pace_counts=np.zeros(len(curves), np.int64),
         spare_w=spare_w,
         derating_w=ceilings.derating_w,
-        capacity=pools.capacity,
         slack=slack,
         heat_binds_parts=ceilings.binds_parts,
     )

@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.solvers.compiled import memory
-from pulseplan.solvers.compiled.conditions import Conditions
 from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem
 from pulseplan.solvers.compiled.machines import compile_machines
 from pulseplan.solvers.compiled.work import compile_work
 from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.heat import settle_node
-from pulseplan.solvers.kernels.ledger import ENTER, book
 
 _DAY_S = 86_400
 _LOOKAHEAD_SLOTS = (256, 2048)  # two days, but within these
@@ -53,16 +52,16 @@ def is_plannable(campaign: Campaign) -> bool:
 
 
 class Instance:
-    def __init__(self, campaign: Campaign, conditions: Conditions | None = None) -> None:
+    def __init__(self, campaign: Campaign) -> None:
         if not is_plannable(campaign):
             raise InputError(
                 f"{len(campaign.cluster.nodes):,} nodes in {campaign.slots:,} slots are more than the "
                 f"{MAX_NODE_SLOTS:,} node-slots that can be planned; lengthen slot_s or shorten horizon_s"
             )
         self.campaign = campaign
-        self.conditions = conditions or Conditions()
+        self.home = memory.no_home()
         epsilon = 0.9 * TOLERANCE / campaign.slot_s
-        self.machines = machines = compile_machines(campaign, self.conditions)
+        self.machines = machines = compile_machines(campaign)
         work = compile_work(campaign, epsilon)
         if (job_slots := work.segments["most_slots"].sum(dtype=np.int64)) > MAX_NODE_SLOTS:
             raise InputError(
@@ -80,43 +79,50 @@ class Instance:
             pools=machines.pools,
             nodes=machines.nodes,
             racks=machines.racks,
+            rack_rows=machines.rack_rows,
             rack_members=machines.rack_members,
             warming_k_per_w=machines.warming_k_per_w,
             tariff=machines.tariff,
             slots=campaign.slots,
             memory_slots=machines.memory_slots,
-            pulse_slots=self.conditions.pulse_slots,
+            pulse_slots=campaign.pulse_slots,
             lookahead_slots=min(int(np.clip(2 * _DAY_S / campaign.slot_s, *_LOOKAHEAD_SLOTS)), campaign.slots),
             epsilon=epsilon,
             by_finish=campaign.objective == "makespan",
             can_sprint=bool(machines.nodes["decay"].max() > 0.01),
         )
-        self._pinned = memory.new_placements(self.problem)
-        if self.conditions.pinned is not None:
-            self._pinned = self.from_schedule(self.conditions.pinned)
-            work.segments["pinned"] = self._pinned.spots["mode"] != NONE
 
     def new_placements(self) -> Placements:
-        """Only the pinned segments."""
-        return memory.copy_placements(self._pinned)
+        return memory.new_placements(self.problem)
 
     def new_ledger(self) -> Ledger:
-        """The cluster under its conditions, with only the pinned segments booked."""
+        """The cluster with nothing booked: its downtime, background load and initial heat."""
         problem, ledger = self.problem, memory.new_ledger(self.problem, self.machines)
-        scratch = memory.new_scratch(problem)
-        for number in np.flatnonzero(problem.segments["pinned"]).tolist():
-            book(problem, ledger, self._pinned, scratch, number, ENTER)
-        for name, excess_k in self.conditions.sink_excess_k.items():
-            node = self._node_numbers([name])[0]
-            ledger.cells["sink_k"][node, 0] = excess_k
+        heat_k = self.campaign.cluster.nodes.initial_heat_k[self.machines.node_order]
+        for node in np.flatnonzero(heat_k).tolist():
+            ledger.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
             settle_node(ledger.cells, ledger.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
-        for name, start, end in self.conditions.downtime:
-            node = self._node_numbers([name])[0]
+        for node, first, end in self.down_spans:
             pool = problem.pools[self._pool_of(node)]
             index = int(node - pool.first_node)
-            ledger.fits[:, start:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
+            ledger.fits[:, first:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
         return ledger
+
+    @cached_property
+    def down_spans(self) -> list[tuple[int, int, int]]:
+        """Node, first slot and end slot."""
+        return [(self._number_of_node[node], *span) for node, own in self.campaign.down_slots.items() for span in own]
+
+    @cached_property
+    def nodes_up(self) -> Ints:
+        """[pool, slot]"""
+        pools = self.problem.pools
+        changes = np.zeros((len(pools), self.problem.slots + 1), np.int64)
+        changes[:, 0] = pools["end_node"] - pools["first_node"]
+        for node, first, end in self.down_spans:
+            changes[self._pool_of(node), [first, end]] += [-1, 1]
+        return changes.cumsum(axis=1)[:, :-1]
 
     def to_schedule(self, placed: Placements) -> Schedule:
         """One row for each run of slots at one clock, in the order of the jobs table."""
@@ -148,8 +154,6 @@ class Instance:
             pulses = list(group)
             number = number_of[self.campaign.jobs.index_of[job_id]]
             segment, spot = problem.segments[number], placed.spots[number]
-            if segment.pinned:
-                continue
             nodes = self._node_numbers(hostlist.expand(pulses[0][1]))
             modes = problem.modes[segment.first_mode : segment.end_mode]
             spot.mode = segment.first_mode + np.argmax(modes["pool"] == self._pool_of(nodes[0]))

@@ -36,7 +36,7 @@ SEGMENT = record(
     first_parent="i8",  # Problem.relatives holds its parents, then its children
     first_child="i8",
     end_child="i8",
-    pinned="?",
+    is_running="?",  # it must keep the start and nodes of its Home
 )
 MODE = record(
     work="f8",
@@ -79,13 +79,12 @@ NODE = record(
     capacity=("i2", (RESOURCES,)),
 )
 RACK = record(
-    least_decay="f8",
-    most_decay="f8",
-    inlet_ceiling_c="f8",  # the inlet limit less the largest offset
     idle_ceiling_c="f8",  # of its weakest node, or just above the warmest air there can be if that is lower
     first_member="i8",  # into Problem.rack_members
     end_member="i8",
 )
+# What is read for every rack in turn is kept in rows, not records, so that those loops are vectorised.
+LEAST_DECAY, MOST_DECAY, INLET_CEILING_C = range(3)  # the last is the inlet limit less the largest offset
 
 
 class Problem(NamedTuple):
@@ -99,6 +98,7 @@ class Problem(NamedTuple):
     pools: Array  # POOL: the nodes of one type in one site
     nodes: Array  # NODE
     racks: Array  # RACK
+    rack_rows: Array  # [LEAST_DECAY and so on, rack]
     rack_members: Array  # node numbers
     warming_k_per_w: Array  # [rack that draws the power, rack within the site]; negative entries count as 0
     tariff: Array  # [site, slot]: the value of one watt for one slot, cooling included
@@ -118,13 +118,14 @@ CELL = record(
     tenants="i2",
     taken=("i2", (RESOURCES,)),
 )
-AIR = record(
-    inlet_c="f8",  # before each node's offset
-    lagged_c="f8",  # the inlet as the sinks feel it at the slot's start
-    ceiling_c="f8",  # the highest lagged_c that every node in the rack can stand then
-    fullest_c="f4",  # the inlet with every node at full power
-    weakest="i4",  # the node that sets the ceiling, or NONE
-)
+AIR_ROWS = 5
+(
+    INLET_C,  # before each node's offset
+    LAGGED_C,  # the inlet as the sinks feel it at the slot's start
+    CEILING_C,  # the highest lagged air that every node in the rack can stand then
+    WEAKEST,  # the node that sets the ceiling, or NONE
+    FULLEST_C,  # the inlet with every node at full power; it never changes
+) = range(AIR_ROWS)
 
 
 class Ledger(NamedTuple):
@@ -133,7 +134,7 @@ class Ledger(NamedTuple):
     cells: Array  # [node, boundary] CELL; all zero is an idle node, so untouched memory costs nothing
     tenants: Array  # [node, slot, tenant]: the segments that share the node
     fits: Array  # [need, slot, word]: bit sets of the nodes with room for that need
-    air: Array  # [boundary, rack] AIR
+    air: Array  # [boundary, INLET_C and so on, rack]
     spare_w: Array  # [site, slot]: power left under the cap
 
 
@@ -146,6 +147,16 @@ class Placements(NamedTuple):
     spots: Array  # [segment] SPOT
     nodes: Array  # each segment's nodes
     points: Array  # each segment's operating point in each of its slots
+
+
+class Home(NamedTuple):
+    """Where an earlier plan had the segments. Both arrays are empty if there was none."""
+
+    spots: (
+        Array  # `finish` is the latest that a segment may choose there, and `end` the latest that it can be forced to
+    )
+    nodes: Array
+    change_cost: float  # for each segment that leaves
 
 
 SPREAD, FRUGAL = range(2)  # the most headroom given the segment's own exhaust; the fewest watts
@@ -197,7 +208,7 @@ STEP = record(
     upgrade="i8",
     changed_at="i8",
 )
-FOOTPRINT = record(gpu_k_per_w="f8", idle_k="f8", host_k="f8")  # how one segment warms one rack
+GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # how one segment warms a rack
 HEAP_ENTRY = record(key="f8", number="i8")
 SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8")  # in the order of the ranking
 
@@ -210,7 +221,7 @@ class Scratch(NamedTuple):
     lane: Array  # [slot from the first start] LANE_SLOT
     masks: Array  # [row, word]: bit sets of one pool's nodes
     steps: Array  # STEP: runs of `pulse_slots` slots
-    footprint: Array  # [rack within the site] FOOTPRINT
+    footprint: Array  # [GPU_K_PER_W and so on, rack within the site]
     heap: Array  # HEAP_ENTRY
 
 

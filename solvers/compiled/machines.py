@@ -8,8 +8,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
-from pulseplan.solvers.compiled.conditions import Conditions
-from pulseplan.solvers.compiled.layout import GPUS, NODE, POOL, RACK, Array
+from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C, LEAST_DECAY, MOST_DECAY, NODE, POOL, RACK, Array
 
 _JOULES_PER_KWH = 3.6e6
 _FORGOTTEN = 1e-9  # of a change in temperature: far below the tolerance of the hard rules
@@ -21,6 +20,7 @@ class Machines:
     pools: Array  # in the order of Cluster.pools
     nodes: Array
     racks: Array
+    rack_rows: Floats
     rack_members: Ints
     warming_k_per_w: Floats
     tariff: Floats
@@ -32,7 +32,7 @@ class Machines:
     memory_slots: int
 
 
-def compile_machines(campaign: Campaign, conditions: Conditions) -> Machines:
+def compile_machines(campaign: Campaign) -> Machines:
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     first_racks = np.cumsum([0] + [len(site.racks) for site in cluster.sites])
     rack = first_racks[nodes.site] + nodes.rack
@@ -45,7 +45,7 @@ def compile_machines(campaign: Campaign, conditions: Conditions) -> Machines:
     for index, site in enumerate(cluster.sites):
         here, racks = cluster.nodes_in(index), slice(first_racks[index], first_racks[index + 1])
         warming_k_per_w[racks, : len(site.racks)] = site.recirculation_k_per_w.T.clip(0)
-        inlet_c[:, racks], spare_w[index] = _empty_site(campaign, conditions, index)
+        inlet_c[:, racks], spare_w[index] = _empty_site(campaign, index)
         full_w = np.bincount(nodes.rack[here], extra_w[here], len(site.racks))
         rise_k[racks] = site.recirculation_k_per_w.clip(min=0) @ full_w
         drop_k[racks] = site.recirculation_k_per_w.clip(max=0) @ full_w
@@ -65,17 +65,20 @@ def compile_machines(campaign: Campaign, conditions: Conditions) -> Machines:
     compiled = compiled[order]
     compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
     inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
-    racks_table = _racks(compiled, (inlet_limit_c - nodes.inlet_offset_c)[order], inlet_c.max(axis=0) + rise_k)
+    racks_table, rack_rows = _racks(
+        compiled, (inlet_limit_c - nodes.inlet_offset_c)[order], inlet_c.max(axis=0) + rise_k
+    )
     return Machines(
         node_order=order,
         pools=_pools(campaign, compiled, first_racks),
         nodes=compiled,
         racks=racks_table,
+        rack_rows=rack_rows,
         rack_members=np.argsort(compiled["rack"], kind="stable"),
         warming_k_per_w=warming_k_per_w,
         tariff=tariff_of(campaign),
         inlet_c=inlet_c,
-        lagged_c=_lag(inlet_c, racks_table),
+        lagged_c=_lag(inlet_c, rack_rows),
         full_rise_k=rise_k,
         full_drop_k=drop_k,
         spare_w=spare_w,
@@ -83,23 +86,20 @@ def compile_machines(campaign: Campaign, conditions: Conditions) -> Machines:
     )
 
 
-def _empty_site(campaign: Campaign, conditions: Conditions, index: int) -> tuple[Floats, Floats]:
+def _empty_site(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
     """The inlets [slot, rack] and the power to spare [slot] with only the background load."""
     site, here, nodes = campaign.cluster.sites[index], campaign.cluster.nodes_in(index), campaign.cluster.nodes
     idle_w = np.bincount(nodes.rack[here], nodes.idle_w[here], len(site.racks))
     inlet_c = site.supply_c.at(campaign.slot_starts_s)[:, None] + site.recirculation_k_per_w @ idle_w
     spare_w = site.power_cap_w.at(campaign.slot_starts_s) - idle_w.sum()
-    for (site_name, rack_name), watts in conditions.background_w.items():
-        if site_name == site.name:
-            inlet_c += np.outer(watts, site.recirculation_k_per_w[:, site.racks.index(rack_name)])
-            spare_w -= watts
-    return inlet_c, spare_w
+    background = campaign.background[index]
+    return inlet_c + background.warming_k(site.recirculation_k_per_w), spare_w - background.total_w
 
 
-def _lag(inlet_c: Floats, racks: Array) -> Floats:
+def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
     lagged_c = np.vstack([inlet_c[:1], inlet_c])
     if np.ptp(inlet_c, axis=0).any():
-        least_decay, most_decay = racks["least_decay"], racks["most_decay"]
+        least_decay, most_decay = rack_rows[LEAST_DECAY], rack_rows[MOST_DECAY]
         for slot, now_c in enumerate(inlet_c):
             excess_k = lagged_c[slot] - now_c
             lagged_c[slot + 1] = now_c + np.maximum(excess_k * least_decay, excess_k * most_decay)
@@ -121,17 +121,17 @@ def _tariff(campaign: Campaign, site: Site) -> Floats:
     return kwh
 
 
-def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> Array:
-    racks = np.zeros(len(warmest_air_c), RACK)
-    racks["least_decay"], racks["inlet_ceiling_c"], racks["idle_ceiling_c"] = 1.0, np.inf, warmest_air_c + 1
-    np.minimum.at(racks["least_decay"], nodes["rack"], nodes["decay"])
-    np.maximum.at(racks["most_decay"], nodes["rack"], nodes["decay"])
-    np.minimum.at(racks["inlet_ceiling_c"], nodes["rack"], inlet_ceiling_c)
+def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:
+    racks, rows = np.zeros(len(warmest_air_c), RACK), np.zeros((3, len(warmest_air_c)))
+    rows[LEAST_DECAY], rows[INLET_CEILING_C], racks["idle_ceiling_c"] = 1.0, np.inf, warmest_air_c + 1
+    np.minimum.at(rows[LEAST_DECAY], nodes["rack"], nodes["decay"])
+    np.maximum.at(rows[MOST_DECAY], nodes["rack"], nodes["decay"])
+    np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
     np.minimum.at(racks["idle_ceiling_c"], nodes["rack"], nodes["idle_ceiling_c"])
     sizes = np.bincount(nodes["rack"], minlength=len(racks))
     racks["end_member"] = sizes.cumsum()
     racks["first_member"] = racks["end_member"] - sizes
-    return racks
+    return racks, rows
 
 
 def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:

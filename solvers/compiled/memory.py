@@ -3,7 +3,7 @@
 import numpy as np
 
 from pulseplan.solvers.compiled import layout
-from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Ledger, Placements, Problem, Scratch
+from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Home, Ledger, Placements, Problem, Scratch
 from pulseplan.solvers.compiled.machines import Machines
 
 
@@ -20,6 +20,10 @@ def copy_placements(placed: Placements) -> Placements:
     return Placements(*(array.copy() for array in placed))
 
 
+def no_home() -> Home:
+    return Home(np.zeros(0, layout.SPOT), np.zeros(0, np.int32), 0.0)
+
+
 def new_scratch(problem: Problem) -> Scratch:
     longest = int(problem.segments["most_slots"].max())
     lane_slots = problem.lookahead_slots + longest + 3
@@ -30,7 +34,7 @@ def new_scratch(problem: Problem) -> Scratch:
         lane=np.zeros(lane_slots, layout.LANE_SLOT),
         masks=np.zeros((layout.FIRST_SUFFIX + lane_slots, words), np.uint64),
         steps=np.zeros(longest + 2, layout.STEP),
-        footprint=np.zeros(problem.warming_k_per_w.shape[1], layout.FOOTPRINT),
+        footprint=np.zeros((3, problem.warming_k_per_w.shape[1])),
         heap=np.zeros(longest + 2, layout.HEAP_ENTRY),
     )
 
@@ -43,9 +47,10 @@ def new_heap(problem: Problem) -> Array:
 def new_ledger(problem: Problem, machines: Machines) -> Ledger:
     """The ledger of the empty cluster."""
     slots, racks, capacity = problem.slots, problem.racks, problem.nodes["capacity"]
-    air = np.zeros((slots + 1, len(racks)), layout.AIR)
-    air["inlet_c"][:-1], air["ceiling_c"], air["weakest"] = machines.inlet_c, racks["idle_ceiling_c"], NONE
-    air["lagged_c"], air["fullest_c"][:-1] = machines.lagged_c, machines.inlet_c + machines.full_rise_k
+    air = np.zeros((slots + 1, layout.AIR_ROWS, len(racks)))
+    air[:-1, layout.INLET_C], air[:, layout.LAGGED_C] = machines.inlet_c, machines.lagged_c
+    air[:, layout.CEILING_C], air[:, layout.WEAKEST] = racks["idle_ceiling_c"], NONE
+    air[:-1, layout.FULLEST_C] = machines.inlet_c + machines.full_rise_k
     has_room = np.asarray((capacity >= problem.needs[:, None]).all(axis=2))  # [need, node]
     words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
     seats = capacity[:, GPUS].max() // problem.needs[1, GPUS] if problem.modes["shares"].any() else 0

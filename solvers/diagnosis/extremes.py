@@ -4,7 +4,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import GPUS
+from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C
 
 
 class Extremes:
@@ -23,7 +23,8 @@ class Extremes:
         rise_k = (nodes["r_k_per_w"] + nodes["r_fast_k_per_w"]) * heat_w
         self.heat_can_bind = bool(
             np.any(air_c[nodes["rack"]] + rise_k > nodes["idle_ceiling_c"])
-            or np.any(air_c > problem.racks["inlet_ceiling_c"])
+            or np.any(air_c > problem.rack_rows[INLET_CEILING_C])
+            or instance.campaign.cluster.nodes.initial_heat_k.any()
         )
         site_of = instance.campaign.cluster.nodes.site[machines.node_order]
         full_w = np.bincount(site_of, gpus * heat_w + nodes["host_extra_w"].clip(0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import Record
+from pulseplan.solvers.compiled.layout import INLET_CEILING_C, Record
 from pulseplan.solvers.diagnosis.extremes import Extremes
 
 _MOST_JOBS_NAMED = 5
@@ -90,7 +90,7 @@ class _Limits:
         where = "on any node" if mode.width == 1 else f"on {mode.width} nodes"
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
         exhaust_k = problem.warming_k_per_w[nodes["rack"], nodes["rack"] - pool.first_rack] * power_w
-        if np.sum(air_c + exhaust_k <= problem.racks["inlet_ceiling_c"][nodes["rack"]] + TOLERANCE) < mode.width:
+        if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
             return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"
         settled = 1 - nodes["decay"] ** (mode.work / mode.top_speed if length is None else length)
         rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)

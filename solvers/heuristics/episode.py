@@ -30,6 +30,7 @@ class WindowModel:
     problem: Problem
     pools: Pools
     table: Table
+    capacity: Ints  # [pool, slot]
     rent_before: Floats  # [pool, boundary]: the bound's price of a unit in all slots before it
 
     @cached_property
@@ -83,7 +84,7 @@ def _empty_packing(model: WindowModel, picks: Array) -> Packing:
     return Packing(
         picks=picks,
         kept=kept,
-        free=np.repeat(pools.capacity[:, None], problem.slots, axis=1).astype(np.int32),
+        free=model.capacity.astype(np.int32),
         spare_w=model.table.spare_w.copy(),
         tenants=np.zeros((*shape, seats), np.int32),
         tenant_counts=np.zeros(shape, np.int32),

@@ -15,8 +15,9 @@ _FEW_LATE = 20  # with more, there is enough to mend inside every region
 class Island:
     def __init__(self, instance: Instance, placed: Placements) -> None:
         self.problem = problem = instance.problem
+        self._home = instance.home
         self.ledger, self.placed, scores = instance.new_ledger(), memory.copy_placements(placed), np.zeros(1, SCORE)
-        load(problem, self.ledger, self.placed, memory.new_scratch(problem), scores)
+        load(problem, self.ledger, self.placed, memory.new_scratch(problem), self._home, scores)
         self.booked_value = float(scores[0].value)
         self._saved = memory.copy_placements(self.placed)
         self._weights = np.ones(len(problem.segments))
@@ -40,7 +41,7 @@ class Island:
             [0, *(cut + problem.memory_slots + 1 for cut in cuts)], [*cuts, problem.slots], strict=True
         ):
             inside = (spots["mode"] == NONE) | ((spots["start"] >= start) & (spots["end"] <= end))
-            members = np.flatnonzero(inside & ~problem.segments["pinned"])
+            members = np.flatnonzero(inside)
             if len(members) == 0:
                 continue
             region = Region(
@@ -50,6 +51,8 @@ class Island:
                 temperature=temperature,
                 insistence=insistence,
                 weights=self._weights,
+                home=self._home,
+                may_stray=True,
                 stream=rng.integers(2**64, size=1, dtype=np.uint64),
                 move=np.zeros(1, MOVE),
                 removed=np.zeros(MOST_REMOVED, np.int64),

@@ -118,6 +118,7 @@ def anneal(
     stop: Stop,
     progress: ProgressCallback,
     certificate: Certificate | None = None,
+    first_heat: float | None = None,
 ) -> Draft:
     """Improve the best of some schedules until `stop`, the certificate's gap, or several coolings in a row fail."""
     annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
@@ -125,7 +126,7 @@ def anneal(
     suffices = partial(is_enough, instance, certificate=certificate)
     while not search_stop(annealer.rounds) and idle_coolings < _IDLE_COOLINGS and not suffices(annealer.best.score):
         before = annealer.best.score
-        hot = _HOT if coolings % 2 else _fitting_heat(instance.problem, before, certificate.lower_bound)
+        hot = _HOT if coolings % 2 else first_heat or _fitting_heat(instance.problem, before, certificate.lower_bound)
         annealer.cool(hot, search_stop, progress, suffices)
         gained = annealer.best.score < before._replace(value=before.value - 1e-9 * abs(before.value))
         coolings, idle_coolings = coolings + 1, 0 if gained else idle_coolings + 1

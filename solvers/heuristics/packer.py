@@ -54,7 +54,7 @@ class Packer:
             return None
         relaxation.bound(charges.rent)
         rent_before = np.pad(charges.rent.cumsum(axis=1), ((0, 0), (1, 0)))
-        model = WindowModel(instance.problem, relaxation.pools, relaxation.table, rent_before)
+        model = WindowModel(instance.problem, relaxation.pools, relaxation.table, relaxation.capacity, rent_before)
         packer = cls(instance, model, relaxation.picks, threads, rng)
         packer._run([(Stretch(0, instance.problem.slots, np.flatnonzero(packer.placeable)), 0, False)], stop)
         return packer if packer.placeable.any() and not stop() else None

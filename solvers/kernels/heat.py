@@ -6,7 +6,24 @@ the air that its weakest node can stand, and so a new segment is checked against
 """
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import NONE, TOLERATED, Array, Ledger, Problem, Record
+from pulseplan.solvers.compiled.layout import (
+    CEILING_C,
+    GPU_K_PER_W,
+    HOST_K,
+    IDLE_K,
+    INLET_C,
+    INLET_CEILING_C,
+    LAGGED_C,
+    LEAST_DECAY,
+    MOST_DECAY,
+    NONE,
+    TOLERATED,
+    WEAKEST,
+    Array,
+    Ledger,
+    Problem,
+    Record,
+)
 
 
 @kernel
@@ -15,16 +32,17 @@ def _node_ceiling_c(figures: Record, sink_k: float, heat_w: float, heat_before_w
 
 
 @kernel
-def _find_weakest(cells: Array, nodes: Array, members: Array, rack: Record, air: Record, boundary: int) -> None:
-    air.ceiling_c = rack.idle_ceiling_c
-    air.weakest = NONE
-    for member in range(rack.first_member, rack.end_member):
+def _find_weakest(
+    cells: Array, air: Array, nodes: Array, racks: Array, members: Array, rack: int, boundary: int
+) -> None:
+    lowest_c, weakest = racks[rack].idle_ceiling_c, NONE
+    for member in range(racks[rack].first_member, racks[rack].end_member):
         node = members[member]
         cell, before = cells[node, boundary], cells[node, max(boundary - 1, 0)]
         ceiling_c = _node_ceiling_c(nodes[node], cell.sink_k, cell.heat_w, before.heat_w)
-        if ceiling_c < air.ceiling_c:
-            air.ceiling_c = ceiling_c
-            air.weakest = node
+        if ceiling_c < lowest_c:
+            lowest_c, weakest = ceiling_c, node
+    air[boundary, CEILING_C, rack], air[boundary, WEAKEST, rack] = lowest_c, weakest
 
 
 @kernel
@@ -43,57 +61,68 @@ def settle_node(
     gain_k_per_w = (1 - decay) * figures.r_k_per_w
     sink_k, heat_before_w = cells[node, start].sink_k, cells[node, max(start - 1, 0)].heat_w
     for boundary in range(start, last + 1):
-        cell, rack_air = cells[node, boundary], air[boundary, rack]
+        cell, rack_ceiling_c = cells[node, boundary], air[boundary, CEILING_C, rack]
         cell.sink_k, heat_w = sink_k, cell.heat_w
         ceiling_c = _node_ceiling_c(figures, sink_k, heat_w, heat_before_w)
         sink_k, heat_before_w = decay * sink_k + gain_k_per_w * heat_w, heat_w
-        if ceiling_c < rack_air.ceiling_c:
-            rack_air.ceiling_c = ceiling_c
-            rack_air.weakest = node
-        elif rack_air.weakest == node and ceiling_c > rack_air.ceiling_c:
-            _find_weakest(cells, nodes, members, racks[rack], rack_air, boundary)
+        if ceiling_c < rack_ceiling_c:
+            air[boundary, CEILING_C, rack], air[boundary, WEAKEST, rack] = ceiling_c, node
+        elif air[boundary, WEAKEST, rack] == node and ceiling_c > rack_ceiling_c:
+            _find_weakest(cells, air, nodes, racks, members, rack, boundary)
 
 
 @kernel
-def settle_air(air: Array, racks: Array, pool: Record, start: int, last: int) -> None:
+def settle_air(air: Array, rack_rows: Array, pool: Record, start: int, last: int) -> None:
     """Follow a change of the inlets from `start` on. With several time constants in a rack this is an upper bound."""
     first, end = pool.first_rack, pool.end_rack
-    figures = racks[first:end]
+    least_decay, most_decay = rack_rows[LEAST_DECAY][first:end], rack_rows[MOST_DECAY][first:end]
     for slot in range(start, last):
-        now, after = air[slot][first:end], air[slot + 1][first:end]
-        for rack in range(len(figures)):
-            excess_k = now[rack].lagged_c - now[rack].inlet_c
-            decay = figures[rack].most_decay if excess_k > 0 else figures[rack].least_decay
-            after[rack].lagged_c = now[rack].inlet_c + excess_k * decay
+        inlet_c, lagged_c = air[slot, INLET_C][first:end], air[slot, LAGGED_C][first:end]
+        next_c = air[slot + 1, LAGGED_C][first:end]
+        for rack in range(len(inlet_c)):
+            excess_k = lagged_c[rack] - inlet_c[rack]
+            next_c[rack] = inlet_c[rack] + max(excess_k * most_decay[rack], excess_k * least_decay[rack])
 
 
 @kernel
 def measure_footprint(problem: Problem, footprint: Array, nodes: Array, nodes_at: int, mode: Record) -> None:
     """How the segment's GPUs and hosts warm each rack of its site."""
-    pool = problem.pools[mode.pool]
-    racks = pool.end_rack - pool.first_rack
-    for rack in range(racks):
-        footprint[rack].gpu_k_per_w = footprint[rack].idle_k = footprint[rack].host_k = 0.0
+    gpu_k_per_w, idle_k, host_k = footprint[GPU_K_PER_W], footprint[IDLE_K], footprint[HOST_K]
+    for rack in range(len(idle_k)):
+        gpu_k_per_w[rack] = idle_k[rack] = host_k[rack] = 0.0
+    gpus = mode.gpus
     for index in range(nodes_at, nodes_at + mode.width):
         figures = problem.nodes[nodes[index]]
-        source, idle_w, host_w = figures.rack, figures.gpu_idle_w, max(figures.host_extra_w, 0.0)
-        for rack in range(racks):
-            k_per_w = problem.warming_k_per_w[source, rack]
-            footprint[rack].gpu_k_per_w += k_per_w * mode.gpus
-            footprint[rack].idle_k += k_per_w * mode.gpus * idle_w
-            footprint[rack].host_k += k_per_w * host_w
+        k_per_w, idle_w, host_w = (
+            problem.warming_k_per_w[figures.rack],
+            figures.gpu_idle_w,
+            max(figures.host_extra_w, 0.0),
+        )
+        for rack in range(len(k_per_w)):
+            gpu_k_per_w[rack] += k_per_w[rack] * gpus
+            idle_k[rack] += k_per_w[rack] * gpus * idle_w
+            host_k[rack] += k_per_w[rack] * host_w
+
+
+@kernel
+def _passes(values: Array, limits: Array) -> bool:
+    passes = False
+    for index in range(len(values)):
+        passes |= values[index] > limits[index] + TOLERATED
+    return passes
 
 
 @kernel
 def first_breach(problem: Problem, ledger: Ledger, spot: Record) -> int:
     """The first boundary at which a limit is broken while the placed segment is felt, or NONE."""
-    pool = problem.pools[problem.modes[spot.mode].pool]
-    racks = problem.racks[pool.first_rack : pool.end_rack]
+    pool, air = problem.pools[problem.modes[spot.mode].pool], ledger.air
+    first, end = pool.first_rack, pool.end_rack
     for boundary in range(spot.start, last_boundary(problem, spot.end) + 1):
-        air, too_hot, inlet_too_warm = ledger.air[boundary][pool.first_rack : pool.end_rack], False, False
-        for rack in range(len(racks)):
-            too_hot |= air[rack].lagged_c > air[rack].ceiling_c + TOLERATED
-            inlet_too_warm |= air[rack].inlet_c > racks[rack].inlet_ceiling_c + TOLERATED
-        if too_hot or (boundary < spot.end and (inlet_too_warm or ledger.spare_w[pool.site, boundary] < -TOLERATED)):
+        if _passes(air[boundary, LAGGED_C][first:end], air[boundary, CEILING_C][first:end]):
+            return boundary
+        if boundary < spot.end and (
+            ledger.spare_w[pool.site, boundary] < -TOLERATED
+            or _passes(air[boundary, INLET_C][first:end], problem.rack_rows[INLET_CEILING_C][first:end])
+        ):
             return boundary
     return NONE

@@ -5,6 +5,11 @@ import numpy as np
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
     BOOKED,
+    FULLEST_C,
+    GPU_K_PER_W,
+    HOST_K,
+    IDLE_K,
+    INLET_C,
     NONE,
     RESOURCES,
     VACANT,
@@ -42,16 +47,16 @@ def book(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch,
             ledger.cells, ledger.air, problem.nodes, problem.racks, problem.rack_members, node, spot.start, last
         )
     gpus = mode.width * mode.gpus
+    gpu_k_per_w, idle_k, host_k = footprint[GPU_K_PER_W], footprint[IDLE_K], footprint[HOST_K]
     for slot in range(spot.start, spot.end):
         point = problem.points[placed.points[segment.pulses_at + slot - spot.start]]
         value += sign * problem.tariff[pool.site, slot] * min(spot.finish - slot, 1.0) * (gpus * point.gpu_w - idle_w)
         load_w = point.load_w
         ledger.spare_w[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
-        air = ledger.air[slot][pool.first_rack : pool.end_rack]
-        for rack in range(len(air)):
-            warms = footprint[rack]
-            air[rack].inlet_c += sign * (warms.gpu_k_per_w * load_w - warms.idle_k + warms.host_k)
-    settle_air(ledger.air, problem.racks, pool, spot.start, last)
+        inlet_c = ledger.air[slot, INLET_C][pool.first_rack : pool.end_rack]
+        for rack in range(len(inlet_c)):
+            inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
+    settle_air(ledger.air, problem.rack_rows, pool, spot.start, last)
     return value
 
 
@@ -121,8 +126,9 @@ def _book_shared_node(problem: Problem, ledger: Ledger, placed: Placements, numb
             # Another segment keeps the host on, but the footprint counts it for this one too.
             host_w = sign * max(figures.host_extra_w, 0.0)
             ledger.spare_w[pool.site, slot] += host_w
-            for rack in range(pool.end_rack - pool.first_rack):
-                ledger.air[slot, pool.first_rack + rack].inlet_c -= host_w * problem.warming_k_per_w[figures.rack, rack]
+            inlet_c = ledger.air[slot, INLET_C][pool.first_rack : pool.end_rack]
+            for rack in range(len(inlet_c)):
+                inlet_c[rack] -= host_w * problem.warming_k_per_w[figures.rack, rack]
     return float(host_tariff * figures.host_extra_w)
 
 
@@ -155,10 +161,10 @@ def copy_placement(problem: Problem, source: Placements, target: Placements, num
 
 @kernel
 def wipe(problem: Problem, ledger: Ledger, blank: Ledger, placed: Placements) -> None:
-    """Take out all but the pinned segments. Copying, unlike striking out, leaves no rounding error behind."""
+    """Take out every segment. Copying, unlike striking out, leaves no rounding error behind."""
     for number in range(len(problem.segments)):
         segment, spot = problem.segments[number], placed.spots[number]
-        if spot.mode == NONE or segment.pinned:
+        if spot.mode == NONE:
             continue
         for index in range(segment.nodes_at, segment.nodes_at + problem.modes[spot.mode].width):
             node = placed.nodes[index]
@@ -166,8 +172,9 @@ def wipe(problem: Problem, ledger: Ledger, blank: Ledger, placed: Placements) ->
                 ledger.cells[node, boundary] = blank.cells[node, boundary]
         spot.mode = NONE
     for boundary in range(problem.slots + 1):
-        for rack in range(len(problem.racks)):
-            ledger.air[boundary, rack] = blank.air[boundary, rack]
+        for row in range(FULLEST_C):
+            for rack in range(len(problem.racks)):
+                ledger.air[boundary, row, rack] = blank.air[boundary, row, rack]
     for slot in range(problem.slots):
         for site in range(len(ledger.spare_w)):
             ledger.spare_w[site, slot] = blank.spare_w[site, slot]

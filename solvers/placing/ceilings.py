@@ -1,7 +1,24 @@
 """The hungriest operating point that heat and the power cap allow a segment in each step."""
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import TOLERATED, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import (
+    CEILING_C,
+    FULLEST_C,
+    GPU_K_PER_W,
+    HOST_K,
+    IDLE_K,
+    INLET_C,
+    INLET_CEILING_C,
+    LAGGED_C,
+    LEAST_DECAY,
+    TOLERATED,
+    Array,
+    Ledger,
+    Placements,
+    Problem,
+    Record,
+    Scratch,
+)
 from pulseplan.solvers.kernels.rounding import round_up
 
 
@@ -37,42 +54,45 @@ def prepare_steps(
     for node in nodes:
         idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
         host_w += max(problem.nodes[node].host_extra_w, 0.0)
+    least_w, air, footprint = problem.points[mode.first_point].load_w, ledger.air, scratch.footprint
     for first_slot in range(spot.start, end, problem.pulse_slots):
         step = scratch.steps[count]
         end_slot = min(first_slot + problem.pulse_slots, end)
-        step.span = min(float(end_slot), until) - first_slot
-        step.tariff = step.host_on = 0.0
+        step.tariff = step.host_on = step.span = 0.0
         ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.wish[0].most_w)
         for slot in range(first_slot, end_slot):
-            step.tariff += problem.tariff[pool.site, slot] / (end_slot - first_slot)
-            waking_w = 0.0 if mode.shares else host_w
+            waking_w, host_on = 0.0 if mode.shares else host_w, 0.0
             for index in range(mode.width if mode.shares else 0):
                 cell = ledger.cells[nodes[index], slot]
-                step.host_on += float(cell.host_on) / mode.width
+                host_on += float(cell.host_on) / mode.width
                 waking_w += max(problem.nodes[nodes[index]].host_extra_w, 0.0) if cell.tenants == 0 else 0.0
             spare_w = ledger.spare_w[pool.site, slot] + TOLERATED
             ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
             waking = waking_w / host_w if host_w > 0 else 0.0
-            now, after = ledger.air[slot], ledger.air[slot + 1]
-            ceiling_w = _spare_racks(now, after, problem.racks, scratch.footprint, pool, waking, sprint, ceiling_w)
-            remembers = (
-                mode.shares or slot - spot.start <= problem.memory_slots
-            )  # else its sinks have no heat of others
+            ceiling_w = _spare_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
+            remembers = mode.shares or slot - spot.start <= problem.memory_slots  # else no heat of others is left
             for node in nodes:
                 figures = problem.nodes[node]
-                air, warms = now[figures.rack], scratch.footprint[figures.rack - pool.first_rack]
-                start_c = air.lagged_c + (ledger.cells[node, slot].sink_k if remembers else 0.0)
-                ceiling_w = _spare_node(
-                    start_c, after[figures.rack].lagged_c, figures, warms, waking, sprint, ceiling_w
-                )
+                rack, column = figures.rack, figures.rack - pool.first_rack
+                start_c = air[slot, LAGGED_C, rack] + (ledger.cells[node, slot].sink_k if remembers else 0.0)
+                relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
+                end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
+                ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, sprint, ceiling_w)
                 if caution > 0:
-                    air_c = float(air.fullest_c) - (1 - caution) * (float(air.fullest_c) - air.inlet_c)
+                    air_c = caution * air[slot, FULLEST_C, rack] + (1 - caution) * air[slot, INLET_C, rack]
                     cautious_w = min(cautious_w, steady_ceiling_w(figures, air_c))
-        # A cautious segment must not run so hot that nothing else can start, unless it has no cooler clock.
-        ceiling_w = min(ceiling_w, max(cautious_w, problem.points[mode.first_point].load_w))
-        step.end_point = end_point_under(problem.points, mode, ceiling_w)
-        if step.end_point == mode.first_point:
-            break
+            # A cautious segment must not run so hot that nothing else can start, unless it has no cooler clock.
+            end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
+            # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
+            is_whole_run = first_slot == spot.start and end_slot == end and slot > first_slot
+            if end_point == mode.first_point or (
+                is_whole_run
+                and problem.points[end_point - 1].speed * (until - spot.start + problem.epsilon) < mode.work
+            ):
+                return count + (slot > first_slot)
+            step.tariff += (problem.tariff[pool.site, slot] - step.tariff) / (slot + 1 - first_slot)
+            step.span, step.end_point = min(slot + 1.0, until) - first_slot, end_point
+            step.host_on += host_on
         count += 1
     return count
 
@@ -86,34 +106,44 @@ def _lower_to(ceiling_w: float, headroom_k: float, k_per_w: float) -> float:
 
 @kernel
 def _spare_racks(
-    now: Array,
-    after: Array,
-    racks: Array,
+    air: Array,
+    slot: int,
+    rack_rows: Array,
     footprint: Array,
     pool: Record,
     waking: float,
     sprint: bool,
     ceiling_w: float,
 ) -> float:
-    """Lower the ceiling until the exhaust harms no inlet and no other node. `now` and `after` are one slot's air."""
-    for rack in range(pool.first_rack, pool.end_rack):
-        warms, headroom_k = footprint[rack - pool.first_rack], after[rack].ceiling_c - after[rack].lagged_c
+    """Lower the ceiling until the exhaust harms no inlet and no other node."""
+    first, end = pool.first_rack, pool.end_rack
+    inlet_c, inlet_ceiling_c = air[slot, INLET_C][first:end], rack_rows[INLET_CEILING_C][first:end]
+    lagged_c, ceiling_c = air[slot + 1, LAGGED_C][first:end], air[slot + 1, CEILING_C][first:end]
+    gpu_k_per_w, idle_k, host_k = footprint[GPU_K_PER_W], footprint[IDLE_K], footprint[HOST_K]
+    binds = False  # it seldom does, and this loop is vectorised
+    for rack in range(len(inlet_c)):
+        rise_k = ceiling_w * gpu_k_per_w[rack] - idle_k[rack] + waking * host_k[rack]
+        binds |= (rise_k > ceiling_c[rack] - lagged_c[rack]) | (rise_k > inlet_ceiling_c[rack] - inlet_c[rack])
+    for rack in range(len(inlet_c) if binds else 0):
+        headroom_k = ceiling_c[rack] - lagged_c[rack]
         if sprint:
-            headroom_k /= 1 - racks[rack].least_decay
-        headroom_k = min(headroom_k, racks[rack].inlet_ceiling_c - now[rack].inlet_c)
-        ceiling_w = _lower_to(ceiling_w, headroom_k + warms.idle_k - waking * warms.host_k, warms.gpu_k_per_w)
+            headroom_k /= 1 - rack_rows[LEAST_DECAY, first + rack]
+        headroom_k = min(headroom_k, inlet_ceiling_c[rack] - inlet_c[rack])
+        ceiling_w = _lower_to(ceiling_w, headroom_k + idle_k[rack] - waking * host_k[rack], gpu_k_per_w[rack])
     return ceiling_w
 
 
 @kernel
 def _spare_node(
-    start_c: float, end_c: float, figures: Record, warms: Record, waking: float, sprint: bool, ceiling_w: float
+    start_c: float, end_c: float, figures: Record, k_per_w: float, relief_k: float, sprint: bool, ceiling_w: float
 ) -> float:
-    """Lower the ceiling until one of the segment's own dies is safe, given its surroundings at a slot's two ends."""
+    """Lower the ceiling until one of the segment's own dies is safe, given its surroundings at a slot's two ends.
+
+    The segment warms the node's inlet by `k_per_w` times its watts, less `relief_k`.
+    """
     at_start_k = figures.idle_ceiling_c - start_c
     ceiling_w = _lower_to(ceiling_w, at_start_k + figures.r_fast_k_per_w * figures.gpu_idle_w, figures.r_fast_k_per_w)
     gain = 1 - figures.decay if sprint else 1.0
     own_k_per_w = figures.r_fast_k_per_w + gain * figures.r_k_per_w
-    at_end_k = figures.idle_ceiling_c - end_c + own_k_per_w * figures.gpu_idle_w
-    at_end_k += gain * (warms.idle_k - waking * warms.host_k)
-    return _lower_to(ceiling_w, at_end_k, own_k_per_w + gain * warms.gpu_k_per_w)
+    at_end_k = figures.idle_ceiling_c - end_c + own_k_per_w * figures.gpu_idle_w + gain * relief_k
+    return _lower_to(ceiling_w, at_end_k, own_k_per_w + gain * k_per_w)

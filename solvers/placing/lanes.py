@@ -4,6 +4,7 @@ from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
     ANCHORS,
     FIRST_SUFFIX,
+    INLET_C,
     NONE,
     RUNNING,
     VACANT,
@@ -28,7 +29,7 @@ def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anc
         here.host_on = 0.0 if anchor == NONE else ledger.cells[anchor, slot].host_on
         waking_w = mode.width * pool.host_extra_w if here.host_on == 0 else 0.0
         cap_w = pool.gpu_idle_w + (ledger.spare_w[pool.site, slot] - waking_w) * gpu_share
-        heat_w = steady_ceiling_w(figures, ledger.air[slot, figures.rack].inlet_c)
+        heat_w = steady_ceiling_w(figures, ledger.air[slot, INLET_C, figures.rack])
         here.end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
     if anchor == NONE:
         _reach_on_any(ledger.fits, scratch, mode, pool, first, end)

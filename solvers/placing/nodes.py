@@ -4,8 +4,12 @@ import math
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
+    CEILING_C,
     CHOSEN,
     FREE,
+    HOST_K,
+    INLET_C,
+    INLET_CEILING_C,
     NONE,
     SPREAD,
     VACANT,
@@ -70,7 +74,7 @@ def choose_nodes(
     spot, wish, masks = placed.spots[number], scratch.wish[0], scratch.masks
     mode = problem.modes[spot.mode]
     pool = problem.pools[mode.pool]
-    words, air = pool.end_word - pool.first_word, ledger.air[warm_slot]
+    words, air = pool.end_word - pool.first_word, ledger.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
     if wish.greed != NONE:
         _choose_greedily(problem, ledger.air, placed, scratch, number, load_w, warm_slot)
@@ -126,11 +130,11 @@ def _choose_greedily(
 
     That costs width times nodes, so past the coolest few SPREAD looks at only one node in each word.
     """
-    masks, exhaust = scratch.masks, scratch.footprint
+    masks, exhaust_k = scratch.masks, scratch.footprint[HOST_K]
     mode = problem.modes[placed.spots[number].mode]
     pool = problem.pools[mode.pool]
     for rack in range(pool.end_rack - pool.first_rack):
-        exhaust[rack].host_k = 0.0
+        exhaust_k[rack] = 0.0
     for taken in range(mode.width):
         best, best_merit, best_w = 0, -math.inf, 0.0
         word, left, tried = -1, NO_BITS, 0
@@ -146,9 +150,11 @@ def _choose_greedily(
             figures = problem.nodes[pool.first_node + index]
             power_w = mode.gpus * (load_w - figures.gpu_idle_w) + figures.host_extra_w
             rack = figures.rack - pool.first_rack
-            inlet_c = air[warm_slot, figures.rack].inlet_c + exhaust[rack].host_k
+            inlet_c = air[warm_slot, INLET_C, figures.rack] + exhaust_k[rack]
             inlet_c += power_w * problem.warming_k_per_w[figures.rack, rack]
-            ceiling_c = min(problem.racks[figures.rack].inlet_ceiling_c, air[warm_slot + 1, figures.rack].ceiling_c)
+            ceiling_c = min(
+                problem.rack_rows[INLET_CEILING_C, figures.rack], air[warm_slot + 1, CEILING_C, figures.rack]
+            )
             merit = (
                 min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
                 if scratch.wish[0].greed == SPREAD
@@ -159,7 +165,7 @@ def _choose_greedily(
         masks[CHOSEN, best >> 6] |= bit_of(best)
         placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + best
         for rack in range(pool.end_rack - pool.first_rack):
-            exhaust[rack].host_k += best_w * problem.warming_k_per_w[problem.nodes[pool.first_node + best].rack, rack]
+            exhaust_k[rack] += best_w * problem.warming_k_per_w[problem.nodes[pool.first_node + best].rack, rack]
 
 
 @kernel
@@ -169,8 +175,8 @@ def _air_ceiling_c(figures: Record, load_w: float) -> float:
 
 
 @kernel
-def _headroom_k(figures: Record, air: Array, load_w: float) -> float:
-    return float(_air_ceiling_c(figures, load_w) - air[figures.rack].inlet_c)
+def _headroom_k(figures: Record, inlet_c: Array, load_w: float) -> float:
+    return float(_air_ceiling_c(figures, load_w) - inlet_c[figures.rack])
 
 
 @kernel

@@ -5,6 +5,7 @@ import math
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
     FREE,
+    INLET_C,
     NONE,
     Ledger,
     Placements,
@@ -96,7 +97,7 @@ def _take_window(problem: Problem, ledger: Ledger, placed: Placements, scratch: 
     least_tariff, warm_slot = math.inf, window.start
     for slot in range(window.start, window.end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
-        if ledger.air[slot, pool.first_rack].inlet_c > ledger.air[warm_slot, pool.first_rack].inlet_c:
+        if ledger.air[slot, INLET_C, pool.first_rack] > ledger.air[warm_slot, INLET_C, pool.first_rack]:
             warm_slot = slot
     hottest = point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, window.pace)
     choose_nodes(problem, ledger, placed, scratch, number, problem.points[hottest].load_w, warm_slot)

@@ -19,6 +19,8 @@ _MOST_INTERVALS = 1_000  # CP-SAT beat local search on 500, and lost on 2,000
 
 def suits(campaign: Campaign) -> bool:
     """Whether a pooled model is exact for the campaign, and small enough to do better than local search."""
+    if not _starts_empty(campaign) or campaign.pulse_slots > 1:
+        return False
     if heat_can_bind(campaign) or (reduction := reduce(campaign)) is None:
         return False
     return reduction.is_exact and kind_of(reduction) is not None
@@ -31,6 +33,13 @@ def kind_of(reduction: Reduction) -> Kind | None:
     if _is_assignment(reduction):
         return "assignment"
     return "intervals" if reduction.usable.sum() <= _MOST_INTERVALS else None
+
+
+def _starts_empty(campaign: Campaign) -> bool:
+    cluster = campaign.cluster
+    return not (
+        campaign.down_slots or any(site.background for site in cluster.sites) or cluster.nodes.initial_heat_k.any()
+    )
 
 
 def _is_flow(reduction: Reduction) -> bool:

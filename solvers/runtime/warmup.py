@@ -37,7 +37,7 @@ from pulseplan.solvers.search.power import add_power
 def _one_job_campaign() -> Campaign:
     zero, one, first, single = np.zeros(1), np.ones(1), np.zeros(1, np.int64), np.ones(1, np.int64)
     site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, Signal.constant(20), Signal.constant(np.inf))
-    nodes = Nodes(("node",), first, first, first, single, zero, one, zero, one, one, one, 100 * one, zero)
+    nodes = Nodes(("node",), first, first, first, single, zero, one, zero, one, one, one, 100 * one, zero, zero)
     jobs = Jobs(("job",), ("app",), single, single, one, zero, np.inf * one, ((),), pd.DataFrame())
     cluster, apps = Cluster((NodeType("type", 1, one),), (site,), nodes), {"app": {"type": AppCurve(one, one)}}
     return Campaign(datetime.now(UTC), 1.0, 2.0, "energy", "soft", cluster, apps, jobs)

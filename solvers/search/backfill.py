@@ -39,7 +39,7 @@ def backfill(
             coming = _arrive_if_ready(problem, placed.spots, arrivals, coming, number)
             continue
         ready = ready_slot(segment, problem.relatives, placed.spots)
-        if ready != NONE and not segment.pinned and not halt[0]:
+        if ready != NONE and not halt[0]:
             _wish_for(scratch.wish[0], ready, problem.slots - 1, problem.slots, clock_mhz)
             added = place_earliest(problem, ledger, placed, scratch, number)
             value += 0.0 if added == FAILED else added
@@ -88,4 +88,4 @@ def _release_children(problem: Problem, spots: Array, arrivals: Array, coming: i
 def _arrive_if_ready(problem: Problem, spots: Array, arrivals: Array, coming: int, number: int) -> int:
     segment = problem.segments[number]
     ready = ready_slot(segment, problem.relatives, spots)
-    return coming if segment.pinned or ready == NONE else push(arrivals, coming, float(ready), number)
+    return coming if ready == NONE else push(arrivals, coming, float(ready), number)

@@ -47,7 +47,7 @@ def _place_all(problem: Problem, desk: Desk, genome: Array, burdens: Array, faul
     spots, ready = desk.placed.spots, desk.ready
     size, value = 0, 0.0
     for number in range(len(problem.segments)):
-        burdens[number] = 0.0 if problem.segments[number].pinned else _FAULTS_IF_LEFT_OUT * fault
+        burdens[number] = _FAULTS_IF_LEFT_OUT * fault
         size = _offer_if_ready(problem, spots, ready, size, genome, number)
     while size > 0 and not halt[0]:
         number = ready[0].number
@@ -65,7 +65,7 @@ def _place_all(problem: Problem, desk: Desk, genome: Array, burdens: Array, faul
 @kernel
 def _offer_if_ready(problem: Problem, spots: Array, ready: Array, size: int, genome: Array, number: int) -> int:
     segment = problem.segments[number]
-    if segment.pinned or ready_slot(segment, problem.relatives, spots) == NONE:
+    if ready_slot(segment, problem.relatives, spots) == NONE:
         return size
     return push(ready, size, float(genome[number, PRIORITY]), number)
 

@@ -1,20 +1,22 @@
 """Booking a whole schedule."""
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem, Scratch
+from pulseplan.solvers.compiled.layout import NONE, Array, Home, Ledger, Placements, Problem, Scratch
 from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.heat import first_breach
 from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book
 from pulseplan.solvers.kernels.score import write_score
+from pulseplan.solvers.placing.homing import moving_cost
 
 
 @entry_point
-def load(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, scores: Array) -> None:
+def load(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, home: Home, scores: Array) -> None:
     """Book `placed` into an empty ledger and put its score in `scores[0]`. What breaks a limit is left out."""
-    value = 0.0
-    for number in range(len(problem.segments)):
+    value, count = 0.0, len(problem.segments)
+    for turn in range(2 * count):  # running segments have the first claim
+        number = turn % count
         spot = placed.spots[number]
-        if spot.mode == NONE or problem.segments[number].pinned:
+        if spot.mode == NONE or problem.segments[number].is_running != (turn < count):
             continue
         if not _has_room(problem, ledger.fits, placed, number):
             spot.mode = NONE
@@ -23,6 +25,7 @@ def load(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch,
         if first_breach(problem, ledger, spot) != NONE:
             value += book(problem, ledger, placed, scratch, number, STRIKE)
             spot.mode = NONE
+        value += moving_cost(problem, placed, home, number)
     write_score(problem, placed.spots, value, scores[0])
 
 

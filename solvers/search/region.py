@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pulseplan.solvers.compiled.layout import Array, record
+from pulseplan.solvers.compiled.layout import Array, Home, record
 
 MOST_REMOVED = 100
 BEFORE, AFTER = range(2)  # entries of Region.scores
@@ -31,6 +31,8 @@ class Region(NamedTuple):
     temperature: float  # 0 tidies up instead: each member in turn moves alone to its earliest best window
     insistence: float  # what a weight gains when a move fails to mend the fault
     weights: Array  # [segment] how many times its fault counts; the threads of an island share it
+    home: Home
+    may_stray: bool  # whether a member that cannot go home may go elsewhere
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     removed: Array  # [MOST_REMOVED] segment numbers, ascending

@@ -8,11 +8,12 @@ import math
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem, Record, Scratch
-from pulseplan.solvers.kernels.draws import uniform
+from pulseplan.solvers.kernels.draws import chance, uniform
 from pulseplan.solvers.kernels.heap import drop_first
 from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book, copy_placement
 from pulseplan.solvers.kernels.score import add_faults, clear_score, last_finish
 from pulseplan.solvers.placing.fitting import FAILED
+from pulseplan.solvers.placing.homing import go_home, moving_cost
 from pulseplan.solvers.placing.place import place
 from pulseplan.solvers.search.region import AFTER, BEFORE, Region
 from pulseplan.solvers.search.removal import choose_removed
@@ -55,9 +56,11 @@ def _try_move(
     move, before, after = region.move[0], region.scores[BEFORE], region.scores[AFTER]
     clear_score(before)
     clear_score(after)
+    before_moving = after_moving = 0.0
     for index in range(move.count):
         number = region.removed[index]
         add_faults(before, problem.segments[number], placed.spots[number], problem.epsilon, region.weights[number])
+        before_moving += moving_cost(problem, placed, region.home, number)
         before.value -= _take_out(problem, ledger, placed, scratch, number)
     draw_order(problem, region)
     waiting = move.count
@@ -65,12 +68,16 @@ def _try_move(
         number = region.order[0].number
         waiting = drop_first(region.order, waiting)
         draw_wish(problem, placed.spots, saved.spots, scratch.wish[0], region, number)
-        added = place(problem, ledger, placed, scratch, number)
+        added = _put_back(problem, ledger, placed, scratch, region, number)
+        if added == FAILED and problem.segments[number].is_running:
+            after.unplaced = math.inf
+        after_moving += moving_cost(problem, placed, region.home, number)
         after.value += 0.0 if added == FAILED else added
         add_faults(after, problem.segments[number], placed.spots[number], problem.epsilon, region.weights[number])
     worsening = after.value - before.value
     if problem.by_finish:
         worsening = _finish_worsening(placed.spots, saved.spots, region)
+    worsening += after_moving - before_moving
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
     accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
     if move.mends and not accepted:
@@ -88,7 +95,22 @@ def _try_move(
                 book(problem, ledger, placed, scratch, number, ENTER)
     for index in range(move.count):
         region.rooms[region.removed[index]].removed = False
-    return float(after.value - before.value) if accepted else 0.0
+    return float(after.value - before.value + after_moving - before_moving) if accepted else 0.0
+
+
+@kernel
+def _put_back(
+    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, region: Region, number: int
+) -> float:
+    """After an earlier plan, all but the segment that a move is built around try their old place first."""
+    if len(region.home.spots):
+        must_stay = problem.segments[number].is_running or not region.may_stray
+        explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
+        if must_stay or not explores:
+            added = go_home(problem, ledger, placed, scratch, region.home, number)
+            if added != FAILED or must_stay:
+                return added
+    return place(problem, ledger, placed, scratch, number)
 
 
 @kernel

@@ -92,8 +92,8 @@ def _can_mend(segment: Record, spot: Record, epsilon: float, wholly: bool) -> bo
 
 
 @kernel
-def _is_member(segment: Record, spot: Record, region: Region) -> bool:
-    return not segment.pinned and (spot.mode == NONE or (spot.start >= region.start and spot.end <= region.end))
+def _is_member(spot: Record, region: Region) -> bool:
+    return bool(spot.mode == NONE or (spot.start >= region.start and spot.end <= region.end))
 
 
 @kernel
@@ -109,7 +109,7 @@ def _remove_relatives(problem: Problem, spots: Array, region: Region, wanted: in
             relative = problem.relatives[segment.first_parent + (offset + turn) % relatives]
             if move.count >= wanted:
                 return
-            is_free = _is_member(problem.segments[relative], spots[relative], region)
+            is_free = _is_member(spots[relative], region)
             if is_free and not region.rooms[relative].removed and chance(region.stream, 0.7):
                 _remove(region, relative)
 

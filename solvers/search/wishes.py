@@ -36,7 +36,7 @@ def draw_order(problem: Problem, region: Region) -> None:
     for index in range(move.count):
         number = region.removed[index]
         segment, key = problem.segments[number], 0.5 + uniform(stream)
-        if first_leads and number == move.first:
+        if segment.is_running or (first_leads and number == move.first):
             key = -math.inf
         elif rule < 0.5:
             key *= -size_of(problem, number)

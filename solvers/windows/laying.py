@@ -7,7 +7,19 @@ needs, so that it leaves power and cool air for those to come. Then each takes w
 import math
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import CHOSEN, NONE, SPREAD, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import (
+    CHOSEN,
+    FULLEST_C,
+    INLET_C,
+    NONE,
+    SPREAD,
+    Array,
+    Ledger,
+    Placements,
+    Problem,
+    Record,
+    Scratch,
+)
 from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row
 from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book, copy_placement
 from pulseplan.solvers.kernels.precedence import ready_slot
@@ -79,10 +91,10 @@ def _lay_segment(
     hottest = max(point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest)
     rack, warm_slot = problem.nodes[pool.first_node].rack, pick.start
     for slot in range(pick.start, end):
-        warm_slot = slot if ledger.air[slot, rack].fullest_c > ledger.air[warm_slot, rack].fullest_c else warm_slot
+        warm_slot = slot if ledger.air[slot, FULLEST_C, rack] > ledger.air[warm_slot, FULLEST_C, rack] else warm_slot
     rise_k = 0.0
     for rack in range(pool.first_rack, pool.end_rack):
-        rise_k = max(rise_k, ledger.air[warm_slot, rack].fullest_c - ledger.air[warm_slot, rack].inlet_c)
+        rise_k = max(rise_k, ledger.air[warm_slot, FULLEST_C, rack] - ledger.air[warm_slot, INLET_C, rack])
     for attempt in range(_SPREAD_OUT + 1):
         reset_wish(wish, 0, problem.slots, span.due)
         wish.snug = mode.shares and attempt == _WARM_NODES

@@ -13,9 +13,10 @@ from scipy.integrate import solve_ivp
 
 from pulseplan.models.replay import heat, replay
 
-from random_campaigns import random_campaign, random_schedule
+from random_campaigns import occupied_campaign, random_campaign, random_schedule
 
-SEEDS = range(32)
+SEEDS, OCCUPIED = range(44), range(32, 44)
+JOB_RULES = ("deadline", "downtime", "short_pulse", "changed_clock")
 
 
 def running_spans(campaign, schedule):
@@ -39,6 +40,16 @@ def read(signal, campaign, time_s):
     return np.nan if signal is None else signal.values[signal.times_s <= slot_start_s][-1]
 
 
+def background_w(campaign, site, rack, time_s):
+    """The most at any instant of the slot."""
+    first_s, windows = (
+        time_s // campaign.slot_s * campaign.slot_s,
+        [each for each in site.background if each.rack == rack],
+    )
+    instants_s = [first_s, *(each.start_s for each in windows if first_s < each.start_s < first_s + campaign.slot_s)]
+    return max(sum(each.power_w for each in windows if each.start_s <= at_s < each.end_s) for at_s in instants_s)
+
+
 def state_at(campaign, running, time_s):
     nodes, sites = campaign.cluster.nodes, campaign.cluster.sites
     power_w, hottest_w, inlet_c, facility_w = np.zeros((4, len(nodes)))
@@ -48,6 +59,11 @@ def state_at(campaign, running, time_s):
         host_w = nodes.host_w[n] if busy_w else nodes.host_idle_w[n]
         power_w[n] = host_w + sum(busy_w) + (nodes.gpus[n] - len(busy_w)) * nodes.gpu_idle_w[n]
         hottest_w[n] = max([nodes.gpu_idle_w[n], *busy_w])
+    for index, site in enumerate(sites):  # each rack's first node stands in for its background load
+        for rack in range(len(site.racks)):
+            power_w[np.argmax((nodes.site == index) & (nodes.rack == rack))] += background_w(
+                campaign, site, rack, time_s
+            )
     for n in range(len(nodes)):
         site = sites[nodes.site[n]]
         supply_c = read(site.supply_c, campaign, time_s)
@@ -80,7 +96,7 @@ def integrate_dies(nodes, state, sink_c, start_s, end_s):
 
 @cache
 def integrated(seed):
-    campaign = random_campaign(seed)
+    campaign = (occupied_campaign if seed in OCCUPIED else random_campaign)(seed)
     schedule = random_schedule(campaign, seed)
     campaign = replace(campaign, horizon_s=float(schedule.pulses["end_s"].max()) + campaign.slot_s)
     nodes, spans = campaign.cluster.nodes, running_spans(campaign, schedule)
@@ -90,7 +106,7 @@ def integrated(seed):
     found.slot_peak_c, found.pulse_peak_c = np.zeros((campaign.slots, len(nodes))), np.zeros(len(spans))
 
     empty = state_at(campaign, [], 0)
-    sink_c = empty.inlet_c + nodes.r_k_per_w * empty.hottest_w
+    sink_c = empty.inlet_c + nodes.r_k_per_w * empty.hottest_w + nodes.initial_heat_k
     was_over = defaultdict(bool)
     for start_s, end_s in pairwise(sorted({*campaign.slot_starts_s, campaign.horizon_s, *(s.end_s for s in spans)})):
         running = [span for span in spans if span.start_s <= start_s < span.end_s]
@@ -140,7 +156,9 @@ def test_temperatures_and_breaches_agree(seed):
     np.testing.assert_allclose(result.pulses["peak_temperature_c"], expected.pulse_peak_c, rtol=0, atol=1e-6)
     assert result.peak_temperature_c == pytest.approx(expected.slot_peak_c.max(), abs=1e-6)
     onsets = sorted((rule, *onset) for rule, onsets in expected.onsets.items() for onset in onsets)
-    found = sorted((each.rule, each.node or "", each.time_s) for each in result.violations if each.rule != "deadline")
+    found = sorted(
+        (each.rule, each.node or "", each.time_s) for each in result.violations if each.rule not in JOB_RULES
+    )
     assert found == [(rule, node, pytest.approx(time_s, abs=1e-4)) for rule, node, time_s in onsets]
 
 

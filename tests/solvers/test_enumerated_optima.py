@@ -1,5 +1,7 @@
 """Plans and bounds against trying every schedule."""
 
+from itertools import product
+
 import pytest
 from enumeration import enumerated
 
@@ -10,9 +12,9 @@ SEEDS = [*range(18), *range(20, 40)]  # the two left out take seconds to enumera
 
 
 @pytest.mark.parametrize("solver", ["milp", "auto"])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_plan_is_the_optimum_and_the_bound_is_no_higher(solver, seed):
-    campaign, best, _ = enumerated(seed)
+@pytest.mark.parametrize(("seed", "occupied"), [*product(SEEDS, [False]), *product(range(18), [True])])
+def test_the_plan_is_the_optimum_and_the_bound_is_no_higher(solver, seed, occupied):
+    campaign, best, _ = enumerated(seed, occupied=True) if occupied else enumerated(seed)
     result = pp.plan(campaign, solver, iterations=20, threads=1)
     assert result.valid == (best is not None)
     if best is not None:

@@ -8,7 +8,7 @@ from pulseplan.data.examples import write_example
 from pulseplan.solvers.builtin import SOLVERS
 
 from plain_campaign import HOUR_S, job, plain_campaign
-from random_campaigns import random_campaign, random_schedule
+from random_campaigns import occupied_campaign, random_campaign, random_schedule
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 # What a solver may report when it fails: it never hands over a schedule that breaks a physical limit.
@@ -30,7 +30,7 @@ def example(tmp_path_factory):
     [(solver, seed) for solver in SOLVERS for seed in range(10 if solver == "ga-serial" else 60)],
 )
 def test_the_plan_is_valid_or_explained(solver, seed):
-    campaign = random_campaign(seed)
+    campaign = (random_campaign if seed % 3 else occupied_campaign)(seed)
     result = pp.plan(campaign, solver, iterations=3, seed=seed)
     replay = pp.replay(campaign, result.schedule)
     assert result.valid == replay.valid == (result.explanation is None)

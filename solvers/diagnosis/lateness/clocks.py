@@ -11,7 +11,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.compiled.layout import Record
+from pulseplan.solvers.compiled.layout import INLET_CEILING_C, Record
 from pulseplan.solvers.diagnosis.extremes import Extremes
 from pulseplan.solvers.diagnosis.lateness.effort import Effort
 from pulseplan.solvers.diagnosis.lateness.hull import lines_below
@@ -37,7 +37,8 @@ class Clocks:
         self.instance, self.problem = windows.instance, windows.instance.problem
         campaign = self.instance.campaign
         self._tau = campaign.cluster.nodes.tau_s[self.instance.machines.node_order] / campaign.slot_s
-        self._air = [_air_levels(site.supply_c.at(campaign.slot_starts_s)) for site in campaign.cluster.sites]
+        inlet_c = self.instance.machines.inlet_c
+        self._air = {pool.site: _air_levels(inlet_c[:, pool.first_rack : pool.end_rack]) for pool in self.problem.pools}
         self._allowances: dict[tuple[int, int, int], _Allowance] = {}
 
     def soonest_finish(self, number: int, start: int, *, heat: bool = True, cap: bool = True) -> float:
@@ -95,7 +96,7 @@ class Clocks:
         with np.errstate(divide="ignore", invalid="ignore"):
             hold = np.where(settled_k <= sink_room_k, 1.0, -tau * np.log1p(-sink_room_k / settled_k))
         hold[:, sink_room_k < 0] = 0
-        hold[air_c + warmer_k > problem.racks["inlet_ceiling_c"][nodes["rack"]] + _MARGIN] = 0
+        hold[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
 
         # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length + stored`.
         above_idle_w = headroom_k / (nodes["r_k_per_w"] + nodes["r_fast_k_per_w"]).clip(1e-12)
@@ -110,9 +111,9 @@ class Clocks:
         )
 
 
-def _air_levels(supply_c: Floats) -> tuple[Floats, np.ndarray]:
-    """A few levels of supply air above its coolest, and for each slot the highest that it reaches."""
-    warmer_k = supply_c - supply_c.min()
+def _air_levels(inlet_c: Floats) -> tuple[Floats, np.ndarray]:
+    """A few levels by which every rack's air is above its coolest, and for each slot the highest that it reaches."""
+    warmer_k = (inlet_c - inlet_c.min(axis=0)).min(axis=1)
     levels_k = np.unique(warmer_k)
     if len(levels_k) > _AIR_LEVELS:
         levels_k = np.linspace(0, levels_k[-1], _AIR_LEVELS, endpoint=False)

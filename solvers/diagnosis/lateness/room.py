@@ -9,7 +9,7 @@ from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
-from pulseplan.solvers.compiled.layout import GPUS, Array, Record
+from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C, Array, Record
 from pulseplan.solvers.diagnosis.lateness.alone import Verdict
 from pulseplan.solvers.diagnosis.lateness.effort import Effort
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
@@ -52,6 +52,8 @@ class Room:
 
         self.busy = self._by_slot(self._node, stays.gpus.astype(np.int16), len(nodes))
         self.pool_busy = self._by_slot(self._pool, stays.gpus, len(problem.pools))
+        for node, first, end in instance.down_spans:
+            self.busy[first:end, node] = nodes["capacity"][node, GPUS]
         rack_w = self._by_slot(nodes["rack"][self._node], self._watts, len(problem.racks))
         self.air_c, first_rack = instance.machines.inlet_c.copy(), 0
         self.spare_w, self.headroom_k = np.full((2, len(campaign.cluster.sites), problem.slots), np.inf)
@@ -83,8 +85,9 @@ class Room:
                 return NOT_EXAMINED
             places |= more
         if not places:
+            rivals = "other jobs and downtime" if windows.instance.down_spans else "other jobs"
             window = f"between {windows.seconds(ready)} and its deadline"
-            return Verdict("gpus", f"other jobs leave too few GPUs free for long enough {window}")
+            return Verdict("gpus", f"{rivals} leave too few GPUs free for long enough {window}")
         if _Kept(cap=True, heat=True) in places:
             return Verdict("search", "GPUs, heat and power seem to leave it room in time, which the solver did not use")
         return _BY_LIMITS_KEPT[any(place.cap for place in places), any(place.heat for place in places)]
@@ -139,7 +142,7 @@ class Room:
             exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
             settled = 1 - nodes["decay"] ** max(length, 0)
             rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
-            inlet_room_c = problem.racks["inlet_ceiling_c"][nodes["rack"]] - exhaust_k
+            inlet_room_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
             cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_room_c) + TOLERANCE
             cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]
             has_gpus = _lasting(free, length, time).sum(axis=1) >= mode.width

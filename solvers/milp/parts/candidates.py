@@ -80,11 +80,15 @@ class Scout:
         levels = self._levels()
         cost, usable = self._tables(rows, columns, fit.gpu_w[levels])
         finish_by = self._leeway.finish_by - origin - rows.start
-        paced = pace_job(fit.work_slots, fit.speed[levels], cost, usable, finish_by, self._rng)
         nodes = tuple((columns + load.nodes.start).tolist())
-        for pace, start in self._picks(paced):
-            first, own = int(origin + rows.start + start), levels[paced.levels_of(pace, start)]
-            yield Run.until_done(self._leeway.job, fit, nodes, first, own, load.campaign.slot_s)
+        # Paces change the clock at will, so where pulses must be long each candidate keeps to one.
+        everything = np.arange(len(levels))
+        for some in [everything] if load.campaign.pulse_slots == 1 else everything[:, None]:
+            speed = fit.speed[levels[some]]
+            paced = pace_job(fit.work_slots, speed, cost[:, some], usable[:, some], finish_by, self._rng)
+            for pace, start in self._picks(paced):
+                first, own = int(origin + rows.start + start), levels[some[paced.levels_of(pace, start)]]
+                yield Run.until_done(self._leeway.job, fit, nodes, first, own, load.campaign.slot_s)
 
     def _levels(self) -> Ints:
         by_speed = np.argsort(self._fit.speed)

@@ -40,6 +40,9 @@ class Load:
         self.warming_k_per_w = room.warming_k_per_w.clip(min=0)
         self.value_per_w = room.value_per_w[slots]
         self.free_gpus = np.tile(figures.gpus[here], (slots.stop - slots.start, 1))
+        for node, spans in campaign.down_slots.items():
+            for first, end in spans if room.here[node] else ():
+                self.free_gpus[max(first - slots.start, 0) : max(end - slots.start, 0), node - here.start] = 0
         self.gpus_w, self.hottest_w, self.host_share = np.zeros((3, *self.free_gpus.shape))
         self._gpus_value = 0.0
 
@@ -81,7 +84,7 @@ class Load:
         node_w = self.gpus_w + (self.host_share > 0) * self.host_w.clip(min=0)
         rack_starts = np.flatnonzero(np.diff(self.rack, prepend=-1))
         warming_k = np.add.reduceat(node_w, rack_starts, axis=1) @ self.warming_k_per_w[:, self.rack[rack_starts]].T
-        air_c = room.supply_c[self.slots, None] + warming_k
+        air_c = room.supply_c[self.slots] + warming_k
         hottest_w = self.gpu_idle_w + self.hottest_w
         steady_c = air_c[:, self.rack] + room.above_supply_k[here] + self.r_k_per_w * hottest_w
         sink_c = self._sinks_c(steady_c)
@@ -94,7 +97,8 @@ class Load:
     def _sinks_c(self, steady_c: Floats) -> Floats:
         """Later than the campaign's start, a sink is taken to begin as hot as it may be."""
         room, here = self.room, self.nodes
-        empty_c = room.supply_c[0] + room.above_supply_k[here] + self.r_k_per_w * self.gpu_idle_w
+        empty_c = room.supply_c[0, self.rack] + room.above_supply_k[here] + self.r_k_per_w * self.gpu_idle_w
+        empty_c += self.campaign.cluster.nodes.initial_heat_k[here]
         unknown = room.die_binds[here] & (self.slots.start > 0)
         sink_c = np.vstack([np.where(unknown, self.campaign.cluster.nodes.limit_c[here], empty_c), steady_c])
         sink_c[1:] *= 1 - self.kept

@@ -73,7 +73,12 @@ def _group(campaign: Campaign, room: Room, members: Ints, shared: bool) -> dict[
     alike: dict[object, list[int]] = {}
     for node in members.tolist():
         rack = room.rack[node] if room.heat_binds and room.warming_k_per_w.any() else None
-        figures = (nodes.host_w[node] - nodes.host_idle_w[node], nodes.gpu_idle_w[node], rack)
+        figures = (
+            nodes.host_w[node] - nodes.host_idle_w[node],
+            nodes.gpu_idle_w[node],
+            rack,
+            *campaign.down_slots.get(node, ()),
+        )
         alike.setdefault(node if shared or room.die_binds[node] else figures, []).append(node)
     return {group[0]: group for group in alike.values()}
 

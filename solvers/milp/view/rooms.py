@@ -17,9 +17,11 @@ class Room:
         self.here: Bools = nodes.site == index
         self.rack = np.where(self.here, nodes.rack, 0)
         self.warming_k_per_w = site.recirculation_k_per_w  # [rack that warms, rack that draws]
-        self.supply_c = site.supply_c.at(times_s)
+        background, supply_c = campaign.background[index], site.supply_c.at(times_s)[:, None]
+        air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c
+        self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))  # as the background warms it
         self.value_per_w = _value_per_w(campaign, index)  # [slot], for a whole slot
-        self.cap_room_w: Floats = site.power_cap_w.at(times_s) - nodes.idle_w[self.here].sum()
+        self.cap_room_w: Floats = site.power_cap_w.at(times_s) - nodes.idle_w[self.here].sum() - background.total_w
         self.above_supply_k = nodes.inlet_offset_c + (self.warming_k_per_w @ self.by_rack(nodes.idle_w))[self.rack]
         worst_k = np.full(len(site.racks), -np.inf)
         np.maximum.at(worst_k, self.rack[self.here], self.above_supply_k[self.here])
@@ -34,10 +36,11 @@ class Room:
         self.most_warming_k: Floats = warms @ self.most_w + cools @ self.least_w
         self.only_warms = not (self.least_w.any() or cools.any())  # no job ever relieves a limit
 
-        hottest_c = self.supply_c.max() + self.above_supply_k + self.most_warming_k[self.rack]
+        warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
+        hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k
         hottest_c += (nodes.r_k_per_w + nodes.r_fast_k_per_w) * (nodes.gpu_idle_w + most_gpu_w)
         self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
-        self.inlet_binds: Bools = self.supply_c.max() + self.most_warming_k > self.inlet_room_c + TOLERANCE
+        self.inlet_binds: Bools = warmest_c > self.inlet_room_c + TOLERANCE
         self.heat_binds = bool(self.die_binds.any() or self.inlet_binds.any())
         self.cap_binds: Bools = self.most_w.sum() > self.cap_room_w + TOLERANCE  # [slot]
         self._empty_sinks_c: dict[int, Floats] = {}
@@ -48,14 +51,16 @@ class Room:
     def empty_steady_c(self, node: int) -> Floats:
         """Where the node's sink is heading in each slot of the empty cluster."""
         nodes = self._campaign.cluster.nodes
-        return self.supply_c + float(self.above_supply_k[node] + nodes.r_k_per_w[node] * nodes.gpu_idle_w[node])
+        return self.supply_c[:, self.rack[node]] + float(
+            self.above_supply_k[node] + nodes.r_k_per_w[node] * nodes.gpu_idle_w[node]
+        )
 
     def empty_sink_c(self, node: int) -> Floats:
         """The node's sink at the start of each slot of the empty cluster."""
         if node not in self._empty_sinks_c:
             kept = np.exp(-self._campaign.slot_s / self._campaign.cluster.nodes.tau_s[node])
             steady_c = self.empty_steady_c(node).tolist()
-            sink_c = steady_c[:1]
+            sink_c = [steady_c[0] + self._campaign.cluster.nodes.initial_heat_k[node]]
             for towards_c in steady_c[:-1]:
                 sink_c.append(towards_c + kept * (sink_c[-1] - towards_c))
             self._empty_sinks_c[node] = np.array(sink_c)

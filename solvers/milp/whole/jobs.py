@@ -91,6 +91,27 @@ def one_clock_in_each_slot(algebra: Algebra, choice: Choice) -> None:
         algebra.require("one_clock", total(terms) == 0)
 
 
+def long_pulses(algebra: Algebra, number: int, choice: Choice, pulse_slots: int) -> None:
+    """Once a clock is taken up, no other is for so many slots."""
+    levels = range(len(choice.option.fit.speed))
+    if pulse_slots == 1 or len(levels) == 1:
+        return
+    taken: dict[tuple[int, int], list[Variable]] = defaultdict(list)
+    for step in choice.steps:
+        taken[step.slot, step.level].append(step.taken)
+    if pulse_slots >= len(choice.option.reach):
+        clocks = [algebra.integer("clock", (number, level)) for level in levels]
+        algebra.require("long_pulse", total(clocks) <= 1)
+        for (_, level), steps in taken.items():
+            algebra.require("long_pulse", total(steps) <= clocks[level])
+        return
+    for (slot, level), steps in taken.items():
+        begins = total(steps) - total(taken.get((slot - 1, level), []))
+        for later in range(slot + 1, slot + pulse_slots):
+            if others := [each for other in levels if other != level for each in taken.get((later, other), [])]:
+                algebra.require("long_pulse", begins + total(others) <= 1)
+
+
 def work_is_done(algebra: Algebra, choice: Choice, slot_s: float) -> None:
     fit, speed = choice.option.fit, choice.option.fit.speed.tolist()
     done = total(speed[step.level] * step.share for step in choice.steps)

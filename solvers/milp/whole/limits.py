@@ -46,7 +46,7 @@ class SiteLimits:
     def inlet_limit(self) -> None:
         room = self._room
         for rack in np.flatnonzero(room.inlet_binds).tolist():
-            room_k = room.inlet_room_c[rack] + self._tolerance - room.supply_c
+            room_k = room.inlet_room_c[rack] + self._tolerance - room.supply_c[:, rack]
             for slot in np.flatnonzero(room.most_warming_k[rack] > room_k).tolist():
                 for warming_k in self._peaks(room.warming_k_per_w[rack], slot):
                     self._algebra.require("inlet_limit", warming_k <= float(room_k[slot]))

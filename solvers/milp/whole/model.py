@@ -52,8 +52,9 @@ class WholeModel:
         self.algebra.minimise(self.value)
 
     def _add_job_rules(self) -> None:
-        for choice in self.choices:
+        for number, choice in enumerate(self.choices):
             jobs.one_clock_in_each_slot(self.algebra, choice)
+            jobs.long_pulses(self.algebra, number, choice, self._campaign.pulse_slots)
             jobs.work_is_done(self.algebra, choice, self._campaign.slot_s)
             jobs.cost_floors(self.algebra, choice)
         for child, parents in enumerate(self._campaign.jobs.after):

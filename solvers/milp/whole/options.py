@@ -65,7 +65,9 @@ def _endurance(campaign: Campaign, room: Room, fit: Fit, seats: Seats, seat_w: F
     nodes, where = campaign.cluster.nodes, [node for node, _ in seats]
     warming_k = room.warming_k_per_w[:, room.rack[where]].clip(min=0) @ seat_w.clip(min=0)  # [rack, level]
     spare_c = (room.inlet_room_c - room.least_warming_k)[:, None] - warming_k
-    allowed = room.supply_c[during, None] <= spare_c.min(axis=0) + TOLERANCE
+    allowed = (room.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
+    for first, end in (span for node in where for span in campaign.down_slots.get(node, ())):
+        allowed[max(first - during.start, 0) : max(end - during.start, 0)] = False
     allowed &= seat_w.sum(axis=0) + room.least_w.sum() <= room.cap_room_w[during, None] + TOLERANCE
     share: Floats = allowed.astype(np.float64)
     for node in (node for node in where if room.die_binds[node]):

@@ -1,0 +1,63 @@
+"""What others take of a site: nodes that are down or busy, and the power that they draw."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.limits import TOLERANCE
+
+
+class Downtime(NamedTuple):
+    """No job may use these nodes in any slot that the window touches."""
+
+    nodes: tuple[str, ...]
+    start_s: float
+    end_s: float  # inf if it has no end
+
+
+class Background(NamedTuple):
+    """What a rack draws besides the campaign's jobs and its nodes' idle power. Windows that overlap add up."""
+
+    rack: int  # index into the site's racks
+    start_s: float
+    end_s: float
+    power_w: float
+
+
+class BackgroundPower(NamedTuple):
+    racks: Ints  # those that have any
+    power_w: Floats  # [slot, entry of racks]: the most at any instant of the slot
+
+    @property
+    def total_w(self) -> Floats:
+        return np.asarray(self.power_w.sum(axis=1))
+
+    def warming_k(self, recirculation_k_per_w: Floats) -> Floats:
+        """[slot, rack]. Without any background it takes no memory."""
+        if not len(self.racks):
+            return np.broadcast_to(0.0, (len(self.power_w), len(recirculation_k_per_w)))
+        return self.power_w @ recirculation_k_per_w[:, self.racks].T
+
+
+def slots_touched(start_s: float, end_s: float, slot_s: float, slots: int) -> tuple[int, int]:
+    """The first slot and the one after the last, within the horizon."""
+    bounds = np.floor((start_s + TOLERANCE) / slot_s), np.ceil((end_s - TOLERANCE) / slot_s)
+    first, end = (int(min(max(bound, 0), slots)) for bound in bounds)
+    return first, end
+
+
+def background_power(windows: Sequence[Background], slot_s: float, slots: int) -> BackgroundPower:
+    by_rack: dict[int, list[Background]] = {}
+    for window in windows:
+        by_rack.setdefault(window.rack, []).append(window)
+    power_w = np.zeros((slots, len(by_rack)))
+    for column, own in enumerate(by_rack.values()):
+        _, starts_s, ends_s, watts = np.array(own).T
+        times_s, position = np.unique(np.concatenate([starts_s, ends_s]), return_inverse=True)
+        levels_w = np.bincount(position, np.concatenate([watts, -watts])).cumsum().round(9)
+        for start_s, end_s, level_w in zip(times_s, times_s[1:], levels_w, strict=False):
+            touched = power_w[slice(*slots_touched(start_s, end_s, slot_s, slots)), column]
+            np.maximum(touched, level_w, out=touched)
+    return BackgroundPower(np.array(list(by_rack), np.int64), power_w)

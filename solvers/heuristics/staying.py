@@ -1,0 +1,89 @@
+"""Planning again near an earlier plan: running jobs stay, and every other job moves only if that pays."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.compiled.layout import NONE, Array, Home, Placements, Problem
+from pulseplan.solvers.heuristics.island import Island
+from pulseplan.solvers.heuristics.local_search import anneal, mend, typical_change
+from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.runtime import first_run
+
+_HEAT = 0.01
+
+
+def stay_near(
+    earlier: Schedule,
+    running: Mapping[str, float],
+    min_gain: float,
+    threads: int,
+    only_fit: bool,
+    campaign: Campaign,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+) -> Schedule:
+    """`earlier` has whole pulses for each job that it has. `running` gives the latest finish that each may choose.
+
+    With `only_fit` the search ends once every job has a place.
+    """
+    instance, patient = Instance(campaign), Stop()
+    first_run.start_compiling(["anneal"], threads)
+    first_run.wait_for("anneal", patient, progress)
+    problem, was = instance.problem, instance.from_schedule(earlier)
+    numbers = np.argsort(instance.job_order)[[campaign.jobs.index_of[job] for job in running]]
+    problem.segments["is_running"][numbers] = True
+    was.spots["end"] = problem.slots
+    instance.home = Home(was.spots.copy(), was.nodes, min_gain * typical_change(problem))
+    island = Island(instance, instance.from_schedule(_unchanged_part(campaign, earlier, running)))
+    _sweep(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_stray=False)
+    if len(np.intersect1d(numbers, _missing(island.placed))):  # the others are in its way, so it goes first
+        island = Island(instance, instance.new_placements())
+        _sweep(island, np.sort(numbers), rng, may_stray=False)
+    _sweep(island, _missing(island.placed), rng, may_stray=False)
+    island = Island(instance, _without_orphans(problem, island.placed))
+    _sweep(island, _missing(island.placed), rng, may_stray=True)
+
+    if only_fit:
+        placed = island.placed
+        return instance.to_schedule(
+            mend(instance, placed, threads, rng, stop).placed if len(_missing(placed)) else placed
+        )
+
+    # Now that all have a place, each may stretch into the time that is free after it.
+    instance.home.spots["finish"] = problem.slots
+    instance.home.spots["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
+    _sweep(island, np.flatnonzero(island.placed.spots["mode"] != NONE), rng, may_stray=False)
+    return instance.to_schedule(
+        anneal(instance, [island.placed], threads, rng, stop, progress, first_heat=_HEAT).placed
+    )
+
+
+def _unchanged_part(campaign: Campaign, earlier: Schedule, running: Collection[str]) -> Schedule:
+    usable, pulses = Checked.of(campaign, earlier).usable_part().pulses, earlier.pulses
+    return Schedule.from_frame(pulses[pulses["job"].isin({*usable["job"], *running})])
+
+
+def _missing(placed: Placements) -> Array:
+    return np.flatnonzero(placed.spots["mode"] == NONE)
+
+
+def _sweep(island: Island, members: Array, rng: np.random.Generator, *, may_stray: bool) -> None:
+    """Take out and put back each in turn."""
+    if len(members):
+        [region] = island.regions(1, 0.0, 0.0, rng)
+        island.improve(region._replace(members=members, may_stray=may_stray), len(members), np.zeros(1, np.bool_))
+
+
+def _without_orphans(problem: Problem, placed: Placements) -> Placements:
+    """A job that must find a new place may have to push its descendants along."""
+    modes = placed.spots["mode"]
+    for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
+        if first < end and (modes[problem.relatives[first:end]] == NONE).any():
+            modes[number] = NONE
+    return placed
