@@ -1,10 +1,12 @@
 """Refuse a cluster that breaks a limit with no job on it, since no plan could be valid."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from pulseplan.data.campaigns.origin import Origin
-from pulseplan.models.arrays import Floats
+from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 
@@ -15,33 +17,47 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
         members, key = campaign.cluster.nodes_in(index), f"sites.{site.name}"
         names, racks, idle_w = nodes.names[members], nodes.rack[members], nodes.idle_w[members]
 
-        cap_w = site.power_cap_w.at(starts_s)
-        if (over := idle_w.sum() > cap_w + TOLERANCE).any():
+        cap_w, drawn_w = site.power_cap_w.at(starts_s), idle_w.sum() + campaign.background[index].total_w
+        empty = "the empty cluster with its background load" if site.background else "the empty cluster"
+        if (over := drawn_w > cap_w + TOLERANCE).any():
             slot = over.argmax()
-            cause = f"the empty cluster draws {idle_w.sum():.8g} W, above the cap of {cap_w[slot]:.8g} W"
+            cause = f"{empty} draws {drawn_w[slot]:.8g} W, above the cap of {cap_w[slot]:.8g} W"
             fix = "raise power_cap_w (it is in watts), here or in the signals"
             raise origin.error(f"{key}.power_cap_w", f"{cause} at {starts_s[slot]:.15g} s", fix)
 
-        supply_c = site.supply_c.at(starts_s)
         inlet_rise_k = (site.recirculation_k_per_w @ np.bincount(racks, idle_w))[racks] + nodes.inlet_offset_c[members]
-        node, slot = int(inlet_rise_k.argmax()), supply_c.argmax()
-        if (inlet_c := supply_c[slot] + inlet_rise_k[node]) > site.inlet_limit_c + TOLERANCE:
-            cause = (
-                f"in the empty cluster, the inlet of {names[node]} is {inlet_c:.8g} C at {starts_s[slot]:.15g} s, "
-                f"above the limit of {site.inlet_limit_c:g} C"
-            )
-            raise origin.error(f"{key}.inlet_limit_c", cause, "raise the limit or lower supply_c")
-
         die_rise_k = inlet_rise_k + ((nodes.r_k_per_w + nodes.r_fast_k_per_w) * nodes.gpu_idle_w)[members]
-        limit_c = nodes.limit_c[members]
-        if hot := _first_too_hot(supply_c, campaign.slot_s, nodes.tau_s[members], limit_c - die_rise_k):
-            node, felt_c, time_s = hot
-            cause = (
-                f"in the empty cluster, the GPUs of {names[node]} reach {felt_c + die_rise_k[node]:.8g} C at "
-                f"{time_s:.15g} s, above their limit_c of {limit_c[node]:g} C"
-            )
-            fix = "raise limit_c, lower supply_c, or check the thermal resistances and the recirculation"
-            raise origin.error(f"{key}.racks[{racks[node] + 1}]", cause, fix)
+        limit_c, tau_s, heat_k = nodes.limit_c[members], nodes.tau_s[members], nodes.initial_heat_k[members]
+        for here, air_c in _airs_c(campaign, index):
+            node, slot = here[inlet_rise_k[here].argmax()], air_c.argmax()
+            if (inlet_c := air_c[slot] + inlet_rise_k[node]) > site.inlet_limit_c + TOLERANCE:
+                cause = (
+                    f"in {empty}, the inlet of {names[node]} is {inlet_c:.8g} C at {starts_s[slot]:.15g} s, "
+                    f"above the limit of {site.inlet_limit_c:g} C"
+                )
+                raise origin.error(f"{key}.inlet_limit_c", cause, "raise the limit or lower supply_c")
+            if hot := _first_too_hot(air_c, campaign.slot_s, tau_s[here], (limit_c - die_rise_k)[here]):
+                node, felt_c, time_s = here[hot[0]], hot[1], hot[2]
+                cause = (
+                    f"in {empty}, the GPUs of {names[node]} reach {felt_c + die_rise_k[node]:.8g} C at "
+                    f"{time_s:.15g} s, above their limit_c of {limit_c[node]:g} C"
+                )
+                fix = "raise limit_c, lower supply_c, or check the thermal resistances and the recirculation"
+                raise origin.error(f"{key}.racks[{racks[node] + 1}]", cause, fix)
+            for node in here[(air_c[0] + die_rise_k + heat_k > limit_c + TOLERANCE)[here]]:
+                cause = f"it starts the GPUs of {names[node]} above their limit_c of {limit_c[node]:g} C"
+                raise origin.error(f"{key}.racks[{racks[node] + 1}].initial_heat_k", cause, "lower it")
+
+
+def _airs_c(campaign: Campaign, index: int) -> Iterator[tuple[Ints, Floats]]:
+    """Sets of the site's nodes, each with its supply air in every slot as the background load warms it."""
+    site, racks = campaign.cluster.sites[index], campaign.cluster.nodes.rack[campaign.cluster.nodes_in(index)]
+    supply_c = site.supply_c.at(campaign.slot_starts_s)
+    if not site.background:
+        yield np.arange(len(racks)), supply_c
+        return
+    for rack, warming_k in enumerate(campaign.background[index].warming_k(site.recirculation_k_per_w).T):
+        yield np.flatnonzero(racks == rack), supply_c + warming_k
 
 
 def _first_too_hot(

@@ -9,21 +9,20 @@ from graphlib import CycleError
 import numpy as np
 
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
-from pulseplan.data.campaigns.schema import LARGEST
-from pulseplan.data.campaigns.times import seconds_since
+from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
-from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.arrays import Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.jobs import AppCurve, Jobs
 
 _REQUIRED = ("id", "app", "nodes", "gpus_per_node")
 _READ = (*_REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
-JOB_COLUMNS = (*_READ, "command")
-JOB_LABELS = ("id", "app", "after", "command")
+_EXPORTED = ("command", "script")
+JOB_COLUMNS = (*_READ, *_EXPORTED)
+JOB_LABELS = ("id", "app", "after", *_EXPORTED)
 
-_AGREEMENT_S = 1.0  # timestamps are often cut to whole seconds
 _SHOWN_IN_CYCLE = 20
 
 
@@ -46,11 +45,13 @@ def read_jobs(
         nodes=_count(table, "nodes"),
         gpus_per_node=_count(table, "gpus_per_node"),
         runtime_s=read_runtimes_s(table, "runtime_s", allow_blank=bool(headers_by_type)),
-        release_s=np.nan_to_num(_moment_s(table, "release", start, timezone)),
-        deadline_s=np.nan_to_num(_moment_s(table, "deadline", start, timezone), nan=np.inf, posinf=np.inf),
+        release_s=np.nan_to_num(moments_s(table, "release", start, timezone, allow_inf=False, earliest_s=0)),
+        deadline_s=np.nan_to_num(
+            moments_s(table, "deadline", start, timezone, allow_inf=True), nan=np.inf, posinf=np.inf
+        ),
         after=_parents(table, index_of),
         other_columns=table.to_frame(others).rename(
-            columns=lambda name: "command" if fold(name) == "command" else name
+            columns=lambda name: fold(name) if fold(name) in _EXPORTED else name
         ),
         runtime_by_type_s={name: read_runtimes_s(table, header) for name, header in headers_by_type.items()},
     )
@@ -80,22 +81,6 @@ def _count(table: Table, name: str) -> Ints:
     counts = table.whole_numbers(name)
     table.refuse(counts < 1, name, "is less than 1", "every job takes at least one GPU on at least one node")
     return counts
-
-
-def _moment_s(table: Table, stamp: str, start: datetime, timezone: str | None) -> Floats:
-    """Releases or deadlines from the column of seconds or else of timestamps, with NaN where a row has neither."""
-    name, seconds = f"{stamp}_s", np.full(len(table), np.nan)
-    if name in table:
-        seconds = table.numbers(name, blank=np.nan, allow_inf=stamp == "deadline")
-        table.refuse(seconds < 0, name, "is negative", "count seconds from `start`, or leave the cell empty for none")
-        table.refuse(np.isfinite(seconds) & (seconds > LARGEST), name, "is too large", "count seconds from `start`")
-    if stamp not in table:
-        return seconds
-    stamped_s = seconds_since(start, table, stamp, timezone)
-    if stamp == "release":
-        stamped_s = np.maximum(stamped_s, 0)  # a job submitted earlier is simply waiting at the start
-    table.refuse(np.abs(stamped_s - seconds) >= _AGREEMENT_S, stamp, f"disagrees with {name}", "keep one of the two")
-    return np.where(np.isnan(seconds), stamped_s, seconds)
 
 
 def _parents(table: Table, index_of: dict[str, int]) -> tuple[tuple[int, ...], ...]:
@@ -166,6 +151,6 @@ def _warn_of_near_misses(source: str, headers: list[str], cluster: Cluster) -> N
             near = [meant]
         elif not near and name.startswith("runtime_s"):
             near = ["runtime_s.TYPE"]
-        if near and name != "command":
+        if near and name not in _EXPORTED:
             message = f"{source}: the column {header!r} is carried through but not used; did you mean {near[0]!r}?"
             warnings.warn(message, PulseplanWarning, stacklevel=2)

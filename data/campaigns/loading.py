@@ -2,30 +2,38 @@
 
 import tomllib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from pulseplan.data.campaigns import occupancy
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.jobs import JOB_COLUMNS, JOB_LABELS, read_jobs
 from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
 from pulseplan.data.campaigns.nodes import build_nodes
 from pulseplan.data.campaigns.origin import Origin
-from pulseplan.data.campaigns.schema import FORMAT, CampaignFile
-from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, build_site, read_signals, warn_if_short
+from pulseplan.data.campaigns.schema import FORMAT, CampaignFile, SiteSection
+from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, build_site, forecasts_from_s, read_signals, warn_if_short
 from pulseplan.data.campaigns.times import check_derived_horizon, check_given_horizon, start_in_utc
 from pulseplan.data.files import read_text, reading
 from pulseplan.data.tables import Table, read_table, table_from_frame
 from pulseplan.models import limits
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.cluster import Cluster
+from pulseplan.models.cluster import Cluster, Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.horizon import derive_horizon_s
 
 
 def load(path: str | Path) -> Campaign:
     """Read a campaign file, or the campaign.toml in a folder. Bad input raises InputError."""
+    return _assemble(*read_settings(path), None, {})
+
+
+def read_settings(path: str | Path) -> tuple[dict[str, Any], Origin]:
     with reading(path):
         file = Path(path) / "campaign.toml" if Path(path).is_dir() else Path(path)
     text = read_text(file)
@@ -34,7 +42,12 @@ def load(path: str | Path) -> Campaign:
     except (ValueError, RecursionError) as error:
         fix = "correct it; `pulseplan example` writes a campaign file to compare with"
         raise InputError(f"{file}: not valid TOML: {error}; {fix}") from None
-    return _assemble(settings, Origin(str(file), file.parent), None, {})
+    return settings, Origin(str(file), file.parent)
+
+
+def checked_settings(given: Mapping[str, Any], origin: Origin) -> CampaignFile:
+    _refuse_newer_format(given.get("format"), origin)
+    return origin.validate(CampaignFile, given)
 
 
 def build_campaign(
@@ -58,8 +71,7 @@ def build_campaign(
 def _assemble(
     given: Mapping[str, Any], origin: Origin, jobs_frame: pd.DataFrame | None, signal_frames: Mapping[str, pd.DataFrame]
 ) -> Campaign:
-    _refuse_newer_format(given.get("format"), origin)
-    settings = origin.validate(CampaignFile, given)
+    settings = checked_settings(given, origin)
     start = start_in_utc(settings, origin)
     if settings.horizon_s is not None:
         check_given_horizon(settings.horizon_s, settings.slot_s, origin)
@@ -69,22 +81,43 @@ def _assemble(
 
     tables = _signal_tables(settings, signal_frames, origin)
     signals = {name: read_signals(table, start, settings.timezone) for name, table in tables.items()}
-    sites = tuple(
-        build_site(name, section, signals.get(name, {}), settings.objective, origin)
-        for name, section in settings.sites.items()
-    )
-    cluster = Cluster(tuple(resolved.node_type for resolved in types.values()), sites, nodes)
+    sites: list[Site] = []
+    for name, section in settings.sites.items():
+        site = build_site(name, section, signals.get(name, {}), settings.objective, origin)
+        if name in tables:
+            site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
+        here = {nodes.names[node] for node in np.flatnonzero(nodes.site == len(sites))}
+        sites.append(_occupied(site, section, here, start, settings.timezone, origin))
+    cluster = Cluster(tuple(resolved.node_type for resolved in types.values()), tuple(sites), nodes)
     jobs = read_jobs(_jobs_table(settings, jobs_frame, origin), cluster, apps, start, settings.timezone)
 
     horizon_s = settings.horizon_s
     if horizon_s is None:
         horizon_s = derive_horizon_s(jobs, apps, cluster, settings.slot_s)
         check_derived_horizon(horizon_s, settings.slot_s, origin)
-    campaign = Campaign(start, settings.slot_s, horizon_s, settings.objective, settings.deadlines, cluster, apps, jobs)
+    grid, goal = (start, settings.slot_s, horizon_s), (settings.objective, settings.deadlines)
+    min_pulse_s = settings.min_pulse_s if settings.pulses else np.inf
+    campaign = Campaign(*grid, *goal, cluster, apps, jobs, min_pulse_s, origin.folder.absolute(), settings.timezone)
     check_empty_cluster(campaign, origin)
     for name, table in tables.items():
         warn_if_short(table.source, signals[name], horizon_s)
     return campaign
+
+
+def _occupied(
+    site: Site, section: SiteSection, nodes: Collection[str], start: datetime, timezone: str | None, origin: Origin
+) -> Site:
+    def table(key: str, name: str, columns: Collection[str]) -> Table:
+        path = _existing(name, f"sites.{site.name}.{key}", origin)
+        return read_table(path, expected=columns, labels=occupancy.OCCUPANCY_LABELS, max_rows=limits.MAX_WINDOWS)
+
+    if section.downtime is not None:
+        windows = table("downtime", section.downtime, occupancy.DOWNTIME_COLUMNS)
+        site = replace(site, downtime=occupancy.read_downtime(windows, nodes, start, timezone))
+    if section.background is not None:
+        windows = table("background", section.background, occupancy.BACKGROUND_COLUMNS)
+        site = replace(site, background=occupancy.read_background(windows, site.racks, start, timezone))
+    return site
 
 
 def _refuse_newer_format(version: object, origin: Origin) -> None:

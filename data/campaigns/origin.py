@@ -20,6 +20,7 @@ _Section = TypeVar("_Section", bound=Section)
 _EXPECTED = {
     "float_type": "a number, without quotes or a unit",
     "int_type": "a whole number, without quotes",
+    "bool_type": "true or false, without quotes",
     "string_type": "text in quotes",
     "string_too_short": "a name",
     "list_type": "a list in square brackets",

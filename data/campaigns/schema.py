@@ -83,6 +83,7 @@ class RackSection(Section):
     type: Name
     nodes: Name
     inlet_offset_c: PerNode[Signed] = 0.0
+    initial_heat_k: PerNode[NotNegative] = 0.0
     gpu_idle_w: PerNode[NotNegative] | None = None
     host_w: PerNode[NotNegative] | None = None
     host_idle_w: PerNode[NotNegative] | None = None
@@ -95,6 +96,20 @@ class RackSection(Section):
 NODE_FIGURES = tuple(key for key in RackSection.model_fields if key not in ("name", "type", "nodes"))
 
 
+def _batch_option(value: object) -> object:
+    if not isinstance(value, str | int | float):
+        raise PydanticCustomError("batch_option", "Input should be text, a number, or true for a plain flag")
+    return value
+
+
+class BatchSection(Section):
+    sbatch: dict[str, Annotated[Any, BeforeValidator(_batch_option)]] = Field(default_factory=dict)
+    qsub: dict[str, Annotated[Any, BeforeValidator(_batch_option)]] = Field(default_factory=dict)
+    set_clock: Name | None = None
+    reset_clock: Name | None = None
+    max_queued: Annotated[int, Field(ge=1)] | None = None
+
+
 class SiteSection(Section):
     supply_c: Annotated[float, Field(allow_inf_nan=False, gt=ABSOLUTE_ZERO_C, le=LARGEST)]
     cop: Annotated[float, Field(gt=0)] | None = None
@@ -102,6 +117,9 @@ class SiteSection(Section):
     power_cap_w: Annotated[float, Field(ge=0)] = float("inf")
     recirculation_k_per_w: list[list[Signed]] | None = None
     signals: Name | None = None
+    downtime: Name | None = None
+    background: Name | None = None
+    batch: BatchSection = BatchSection()
     racks: Annotated[list[RackSection], Field(min_length=1, max_length=limits.MAX_RACKS)]
 
 
@@ -114,6 +132,8 @@ class CampaignFile(Section):
     horizon_s: Positive | None = None
     deadlines: Deadlines = "soft"
     timezone: Name | None = None
+    pulses: bool = True
+    min_pulse_s: NotNegative = 0.0
     node_types: Annotated[dict[str, TypeSection], Field(min_length=1)]
     apps: dict[str, dict[str, CurveSection]] = Field(default_factory=dict)
     sites: Annotated[dict[str, SiteSection], Field(min_length=1)]

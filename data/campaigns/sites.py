@@ -2,23 +2,25 @@
 
 import warnings
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST, SiteSection
 from pulseplan.data.campaigns.times import seconds_since
+from pulseplan.data.signals.forecast import MARKS
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Objective
-from pulseplan.models.cluster import Site
+from pulseplan.models.cluster import Batch, Site
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 
 SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w")
-SIGNAL_COLUMNS = ("time", *SIGNALS)
+SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS)
 
 _NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 
@@ -33,16 +35,19 @@ def build_site(
             "add one (`pulseplan import signals` makes it), or choose another objective",
         )
     constants = {"supply_c": section.supply_c, "power_cap_w": section.power_cap_w, "cop": section.cop}
+    steps: dict[str, Any] = {key: Signal.constant(value) for key, value in constants.items() if value is not None}
+    steps |= signals
     return Site(
         name=name,
         racks=tuple(rack.name for rack in section.racks),
         recirculation_k_per_w=_recirculation(section, f"sites.{name}.recirculation_k_per_w", origin),
         inlet_limit_c=section.inlet_limit_c,
-        **{key: Signal.constant(value) for key, value in constants.items() if value is not None} | signals,
+        batch=_batch(section, f"sites.{name}.batch", origin),
+        **steps,
     )
 
 
-def read_signals(table: Table, start: datetime, timezone: str | None) -> dict[str, Signal]:
+def read_signals(table: Table, start: datetime, timezone: str | None, *, from_start: bool = True) -> dict[str, Signal]:
     """The table's signals by column, sorted by time, with rows that are exact repeats dropped."""
     table.require("time")
     _check_columns(table)
@@ -50,7 +55,7 @@ def read_signals(table: Table, start: datetime, timezone: str | None) -> dict[st
         raise InputError(f"{table.source}: there are no rows; add one at or before the campaign's start")
     times_s = seconds_since(start, table, "time", timezone, series=True)
     order = np.argsort(times_s, kind="stable")
-    if times_s[order[0]] > 0:
+    if from_start and times_s[order[0]] > 0:
         raise table.error(
             int(order[0]),
             "time",
@@ -66,6 +71,22 @@ def read_signals(table: Table, start: datetime, timezone: str | None) -> dict[st
             raise table.error(int(order[clashes[0]]), "time", cause, "keep one row for each time")
         signals[name] = Signal(times_s[order][~repeated], values[~repeated])
     return signals
+
+
+def forecasts_from_s(table: Table, start: datetime, timezone: str | None) -> dict[str, float]:
+    """When each signal's forecast begins."""
+    if MARKS not in table:
+        return {}
+    marks, times_s = table.text(MARKS, blank=""), seconds_since(start, table, "time", timezone, series=True)
+    marked = {name: np.array([name in cell.casefold().split() for cell in marks]) for name in SIGNALS if name in table}
+    return {name: float(times_s[rows].min()) for name, rows in marked.items() if rows.any()}
+
+
+def _batch(section: SiteSection, key: str, origin: Origin) -> Batch:
+    batch = Batch(**dict(section.batch))
+    if (batch.set_clock is None) != (batch.reset_clock is None):
+        raise origin.error(key, "set_clock and reset_clock go together", "give both, or neither to use NVML")
+    return batch
 
 
 def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> None:

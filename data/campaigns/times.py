@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from pulseplan.data.campaigns.origin import Origin
-from pulseplan.data.campaigns.schema import CampaignFile
+from pulseplan.data.campaigns.schema import LARGEST, CampaignFile
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.models import limits
 from pulseplan.models.arrays import Floats
+
+_AGREEMENT_S = 1.0  # timestamps are often cut to whole seconds
 
 
 def start_in_utc(settings: CampaignFile, origin: Origin) -> datetime:
@@ -31,6 +33,22 @@ def seconds_since(start: datetime, table: Table, name: str, timezone: str | None
         name, timezone, series=series, allow_blank=not series, zone_fix="set `timezone` in the campaign"
     )
     return np.array((instants - start).total_seconds(), dtype=np.float64)
+
+
+def moments_s(
+    table: Table, stamp: str, start: datetime, timezone: str | None, *, allow_inf: bool, earliest_s: float = -np.inf
+) -> Floats:
+    """From the column `STAMP_s` of seconds or else `STAMP` of timestamps, with NaN where a row has neither."""
+    name, seconds = f"{stamp}_s", np.full(len(table), np.nan)
+    if name in table:
+        seconds = table.numbers(name, blank=np.nan, allow_inf=allow_inf)
+        table.refuse(seconds < 0, name, "is negative", "count seconds from `start`, or leave the cell empty for none")
+        table.refuse(np.isfinite(seconds) & (seconds > LARGEST), name, "is too large", "count seconds from `start`")
+    if stamp not in table:
+        return seconds
+    stamped_s = np.maximum(seconds_since(start, table, stamp, timezone), earliest_s)
+    table.refuse(np.abs(stamped_s - seconds) >= _AGREEMENT_S, stamp, f"disagrees with {name}", "keep one of the two")
+    return np.where(np.isnan(seconds), stamped_s, seconds)
 
 
 def check_given_horizon(horizon_s: float, slot_s: float, origin: Origin) -> None:

@@ -3,16 +3,17 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime, tzinfo
 from datetime import timezone as fixed_offset
-from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from pulseplan.data.signals import selecting, times
-from pulseplan.data.signals.gaps import Series, published_series, warn
-from pulseplan.data.signals.merging import merged, read_signals
+from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
+from pulseplan.data.signals.gaps import Series, end_of, published_series, warn
+from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, settle_unit, unit_in
@@ -41,6 +42,7 @@ def import_signals(
     ceiling: float | None = None,
     merge: bool = False,
     overwrite: bool = False,
+    forecast_until: str | None = None,
 ) -> pd.DataFrame:
     """Read one series of a download as `signal`, and write it to `out` if that is given.
 
@@ -79,7 +81,23 @@ def import_signals(
         series = (series + (offset or 0)).clip(floor, ceiling)
     series = series.round(_DECIMALS) + 0.0  # and no negative zero
 
-    frame = _table_of(series.to_frame(signal)) if out is None else _write(series, signal, Path(out), merge, overwrite)
+    local_zone = given_zone or source.local_zone or file_zone
+    old = read_signals(Path(out)) if out is not None and merge and Path(out).is_file() else pd.DataFrame()
+    series, marks = with_history(old, series, signal, Path(out or "")), marked_from(old)
+    until = end_of(old.index) if marks.pop(signal, None) is not None else None  # an old forecast is made afresh
+    if forecast_until is not None:
+        until = _instant(forecast_until, end_of(series.index), local_zone)
+    if until is not None and len(ahead := forecast(series, until, local_zone, str(path))):
+        series, marks[signal] = pd.concat([series, ahead]), ahead.index[0]
+    indexed = with_marks(merged(old, series, signal, Path(out or ""), may_drop_rows=overwrite), marks)
+    frame = indexed.rename_axis("time").reset_index()
+    if out is not None:
+        if Path(out).is_file() and not (merge or overwrite or _already_holds(Path(out), indexed)):
+            raise InputError(
+                f"{out}: the file exists; add --merge to put {signal} into it, or --overwrite to replace it"
+            )
+        write_table(frame, out)
+    frame.attrs["forecast_from"] = marks.get(signal)
     frame.attrs["column"] = header
     return frame
 
@@ -136,19 +154,17 @@ def _warn_if_zones_differ(source: str, series: Series, file_zone: tzinfo, given_
         warn(f"{source}: the file's times are in {file_zone}, so --timezone {given_zone} is not used")
 
 
-def _table_of(indexed: pd.DataFrame) -> pd.DataFrame:
-    return indexed.rename_axis("time").reset_index()
-
-
-def _write(series: Series, signal: str, out: Path, merge: bool, overwrite: bool) -> pd.DataFrame:
-    indexed = series.to_frame(signal)
-    if out.is_file() and merge:
-        indexed = merged(read_signals(out), series, signal, out, may_drop_rows=overwrite)
-    elif out.is_file() and not overwrite and not _already_holds(out, indexed):
-        raise InputError(f"{out}: the file exists; add --merge to put {signal} into it, or --overwrite to replace it")
-    frame = _table_of(indexed)
-    write_table(frame, out)
-    return frame
+def _instant(text: str, after: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
+    """A date, or so many days after an instant."""
+    if days := re.fullmatch(r"(\d{1,4}) ?d", text.strip()):
+        return after + pd.Timedelta(days=int(days[1]))
+    try:
+        instant = pd.Timestamp(datetime.fromisoformat(text))
+    except ValueError:
+        raise InputError(f"--forecast-until is {text!r}; give a date such as 2025-03-01, or days such as 30d") from None
+    return (
+        instant if instant.tzinfo else instant.tz_localize(zone or "UTC", ambiguous=True, nonexistent="shift_forward")
+    )
 
 
 def _already_holds(out: Path, indexed: pd.DataFrame) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pulseplan.data.signals.forecast import MARKS, marked_from
 from pulseplan.data.signals.gaps import Series, end_of, stamp, warn
 from pulseplan.data.signals.units import UNIT_CHOICES
 from pulseplan.data.tables import read_table
@@ -20,15 +21,23 @@ def read_signals(path: Path) -> pd.DataFrame:
     frame = table.to_frame().drop(columns=table.header("time"))
     for header in signals:
         frame[header] = table.numbers(header, allow_inf=True)
+    signals |= {table.header(MARKS): MARKS} if MARKS in table else {}
     return frame.rename(columns=signals).set_index(times.rename("time")).sort_index()
 
 
-def merged(old: pd.DataFrame, new: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
+def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Series:
+    """The new values among the table's own. Those that were only forecast give way."""
+    known = old[signal] if signal in old else new[:0]
+    if (start := marked_from(old).get(signal)) is not None:
+        known = known[known.index < start]
+    return _spliced(known, new, f"{path}: {signal}") if len(known) else new
+
+
+def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
     """A row for every time of either, each value held until its next. It starts where every column has a value."""
     if old.empty:
-        return new.to_frame(signal)
-    others = old.drop(columns=signal, errors="ignore")
-    series = _spliced(old[signal], new, f"{path}: {signal}") if signal in old else new
+        return series.to_frame(signal)
+    others = old.drop(columns=[signal, MARKS], errors="ignore")
     times = old.index.union(series.index)
     if not others.empty:
         times = times[times >= _common_start(others, series, signal, path, may_drop_rows)]

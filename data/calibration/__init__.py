@@ -1,0 +1,1 @@
+"""Fitting a campaign's figures to measurements."""

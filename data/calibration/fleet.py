@@ -1,0 +1,96 @@
+"""From the fits of many GPUs to one set of figures for each node of a campaign."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.data.calibration.thermal import ThermalFit
+from pulseplan.data.campaigns.editing import CampaignDocument
+from pulseplan.data.telemetry import Series
+from pulseplan.models import hostlist
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+
+
+def for_profile(fits: Sequence[ThermalFit]) -> ThermalFit:
+    """The GPU of the highest resistance, with a margin that covers all the others at the logs' top power."""
+    worst, top_w = max(fits, key=_resistance), max(fit.power_w.max() for fit in fits)
+    peak_c = max(_air_c(fit) + _resistance(fit) * top_w + fit.margin_c for fit in fits)
+    return replace(worst, margin_c=math.ceil(10 * (peak_c - _air_c(worst) - _resistance(worst) * top_w) - 1e-6) / 10)
+
+
+def node_of(series: Series, known: Collection[str]) -> str:
+    """By the log's own column, the file's name or its folder's. A domain after the name is dropped."""
+    names = [series.node_name, *([] if series.node else [series.path.absolute().parent.name])]
+    for name in (each for whole in names for each in (whole, whole.partition(".")[0])):
+        if name in known:
+            return name
+    fix = suggest(series.node, known) if series.node else "name the file after its node, or add a column node"
+    raise InputError(f"{series.path}: {series.node_name!r} is not a node of the campaign; {fix}")
+
+
+def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused: Collection[Series]) -> list[str]:
+    """Give each node its GPU that reaches the limit at the least power, and return them. No limit is raised."""
+    nodes, by_node = document.nodes, defaultdict(list)
+    for fit in fits:
+        by_node[nodes.index_of[node_of(fit.series, nodes.index_of)]].append(fit)
+    names = ("r_fast_k_per_w", "r_k_per_w", "tau_s", "limit_c", "inlet_offset_c")
+    values = np.full((len(nodes), len(names)), np.nan)
+    sites, types, idle_air_c = (
+        list(document.settings.sites.values()),
+        list(document.types.values()),
+        _idle_air_c(document),
+    )
+    for node, own in by_node.items():
+        type_limit_c = types[nodes.type[node]].figures["limit_c"]
+        worst = min(own, key=lambda fit: (type_limit_c - fit.margin_c - _air_c(fit)) / _resistance(fit))
+        r_fast, r, tau_s, base_c = worst.figures
+        offset_c = nodes.inlet_offset_c[node]
+        unmodelled_k = base_c if _has_inlet(worst) else base_c - idle_air_c[node] - offset_c
+        if not _has_inlet(worst) and sites[nodes.site[node]].inlet_limit_c == np.inf:
+            offset_c, unmodelled_k = offset_c + unmodelled_k, 0.0  # only the die feels it, so it may pass for air
+        limit_c = min(
+            nodes.limit_c[node], np.floor(10 * (type_limit_c - worst.margin_c - max(unmodelled_k, 0)) + 1e-6) / 10
+        )
+        values[node] = round(r_fast, 5), round(r, 5), round(tau_s, 1), limit_c, round(offset_c, 2)
+    for name, column in zip(names, values.T, strict=True):
+        document.set_for_nodes(name, column)
+    written = [nodes.names[node] for node in sorted(by_node)]
+    if partial := {node_of(series, nodes.index_of) for series in refused}.intersection(written):
+        _warn(
+            f"some GPUs of {hostlist.fold(sorted(partial)):.200} were not fitted, and may be worse than those that were"
+        )
+    if missing := [name for node, name in enumerate(nodes.names) if node not in by_node]:
+        _warn(f"{len(missing):,} node(s) have no fit and keep their figures: {hostlist.fold(missing):.200}")
+    return written
+
+
+def _resistance(fit: ThermalFit) -> float:
+    return fit.figures.r_fast_k_per_w + fit.figures.r_k_per_w
+
+
+def _has_inlet(fit: ThermalFit) -> bool:
+    return "inlet" in fit.series.readings and bool(fit.series.readings["inlet"].notna().any())
+
+
+def _air_c(fit: ThermalFit) -> float:
+    return fit.figures.base_c + (float(fit.series.readings["inlet"].mean()) if _has_inlet(fit) else 0)
+
+
+def _idle_air_c(document: CampaignDocument) -> list[float]:
+    """At each node's inlet in the empty cluster, before its offset."""
+    nodes, air_c = document.nodes, list[float]()
+    for index, site in enumerate(document.settings.sites.values()):
+        racks, count = nodes.rack[nodes.site == index], len(site.racks)
+        rack_w = np.bincount(racks, nodes.idle_w[nodes.site == index], count)
+        air_c += list(
+            site.supply_c + (np.array(site.recirculation_k_per_w or np.zeros((count, count))) @ rack_w)[racks]
+        )
+    return air_c
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PulseplanWarning, stacklevel=3)

@@ -1,0 +1,175 @@
+"""A room's recirculation, inlet offsets and host watts, from logs of each node's inlet temperature and power."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.calibration.fleet import node_of
+from pulseplan.data.calibration.thermal import FITTED_SHARE
+from pulseplan.data.campaigns.editing import CampaignDocument
+from pulseplan.data.telemetry import Series
+from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.errors import InputError, PulseplanWarning
+
+_READINGS_PER_FIGURE, _LEAST_AT_A_LEVEL = 10, 5
+_LEAST_OWN_SWING = 0.01  # of a rack's mean power: how much it must vary apart from the other racks
+_LEAST_OWN_SHARE = 0.1  # of all its variation
+_BUSY_FACTOR = 1.3  # times the least power that a node's GPUs draw
+_MOST_CELLS = 50_000_000  # instants times nodes
+
+
+class RoomFit(NamedTuple):
+    site: str
+    racks: list[str]
+    nodes: list[str]
+    recirculation_k_per_w: Floats
+    standard_error_k_per_w: Floats
+    inlet_offset_c: Floats  # for each node; here and below, NaN where the logs do not show it
+    host_w: Floats
+    host_idle_w: Floats
+    holdout_rmse_c: float
+
+
+def fit_rooms(logs: Sequence[Series], document: CampaignDocument) -> list[RoomFit]:
+    """One fit for each site that has logs."""
+    nodes, by_node = document.nodes, defaultdict(list)
+    for series in logs:
+        by_node[nodes.index_of[node_of(series, nodes.index_of)]].append(series)
+    if len({series.is_dated for series in logs}) > 1:
+        raise InputError("some logs have dates and others count from their own start; give all the same clock")
+    readings = {node: _of_node(own) for node, own in by_node.items()}
+    return [_fit_site(document, site, readings) for site in sorted({int(nodes.site[node]) for node in readings})]
+
+
+def write_rooms(fits: Sequence[RoomFit], document: CampaignDocument) -> None:
+    for fit in fits:
+        matrix = [[float(f"{entry:.4g}") for entry in row] for row in fit.recirculation_k_per_w]
+        document.set_for_site(fit.site, "recirculation_k_per_w", matrix)
+    for figure in ("inlet_offset_c", "host_w", "host_idle_w"):
+        values = np.full(len(document.nodes), np.nan)
+        for fit in fits:
+            values[[document.nodes.index_of[name] for name in fit.nodes]] = getattr(fit, figure)
+        document.set_for_nodes(figure, values.round(2))
+
+
+def _of_node(logs: list[Series]) -> pd.DataFrame:
+    """Rows for single GPUs repeat the node's readings, and their watts add up."""
+    by_gpu = [
+        pd.concat([each.readings for each in logs if each.gpu == gpu]).groupby(level=0).mean()
+        for gpu in dict.fromkeys(each.gpu for each in logs)
+    ]
+    whole = (
+        pd.concat(by_gpu).groupby(level=0).mean().reindex(columns=["inlet", "node_power", "supply", "power", "busy"])
+    )
+    if len(by_gpu) > 1:
+        whole["power"] = sum(_at(each.reindex(columns=["power"])["power"], whole.index.to_numpy()) for each in by_gpu)
+    return whole
+
+
+def _at(readings: "pd.Series[float]", times_s: Floats) -> Floats:
+    """The nearest reading, unless it is more than a step and a half away."""
+    known = readings.dropna()
+    if len(known) < 2:
+        return np.full(len(times_s), np.nan)
+    nearest = known.reindex(times_s, method="nearest", tolerance=1.5 * np.median(np.diff(known.index)))
+    return np.asarray(nearest, np.float64)
+
+
+def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.DataFrame]) -> RoomFit:
+    name, site = list(document.settings.sites.items())[index]
+    nodes, racks = document.nodes, [rack.name for rack in site.racks]
+    members = np.flatnonzero(nodes.site == index).tolist()
+    if missing := [nodes.names[node] for node in members if node not in readings]:
+        raise InputError(
+            f"site {name}: there is no log of {hostlist.fold(missing):.200}; a rack's power needs all its nodes"
+        )
+    logs, rack_of = [readings[node] for node in members], nodes.rack[members]
+    times_s = max((log["inlet"].dropna().index.to_numpy() for log in logs), key=len)
+    times_s = times_s[:: len(times_s) * len(logs) // _MOST_CELLS + 1]
+    inlet_c, node_w, supply_c = (
+        np.array([_at(log[field], times_s) for log in logs]).T for field in ("inlet", "node_power", "supply")
+    )
+    if np.isnan(supply_c).all():
+        supply_c[:] = site.supply_c
+        if site.signals:
+            warnings.warn(
+                f"site {name}: the logs have no supply temperature, so it is taken as {site.supply_c:g} C",
+                PulseplanWarning,
+                stacklevel=2,
+            )
+    rise_k = inlet_c - pd.DataFrame(supply_c).mean(axis=1).to_numpy()[:, None]
+    whole = np.isfinite(node_w).all(axis=1) & np.isfinite(rise_k[:, np.isfinite(rise_k).any(axis=0)]).all(axis=1)
+    rise_k, rack_w = rise_k[whole], np.add.reduceat(node_w[whole], np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
+    _check_identifies(name, racks, rack_of, rise_k, rack_w)
+
+    cut = round(FITTED_SHARE * len(rack_w))
+    matrix, offset_c, _ = _regress(rise_k[:cut], rack_w[:cut], rack_of)
+    holdout_k = rise_k[cut:] - (rack_w[cut:] @ matrix.T)[:, rack_of] - offset_c
+    matrix, offset_c, errors = _regress(rise_k, rack_w, rack_of)
+    hosts_w = np.array(
+        [_host_w(log, nodes.gpus[node] * nodes.gpu_idle_w[node]) for node, log in zip(members, logs, strict=True)]
+    )
+    names = [nodes.names[node] for node in members]
+    return RoomFit(
+        name,
+        racks,
+        names,
+        matrix,
+        errors,
+        offset_c,
+        hosts_w[:, 0],
+        hosts_w[:, 1],
+        float(np.sqrt(np.nanmean(holdout_k**2))),
+    )
+
+
+def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats, rack_w: Floats) -> None:
+    if len(rack_w) < (least := _READINGS_PER_FIGURE * (len(racks) + 1)):
+        raise InputError(
+            f"site {site}: the logs are too short: they cover every node at {len(rack_w)} times, and {least} are needed"
+        )
+    swings = rack_w - rack_w.mean(axis=0)
+    covariance = swings.T @ swings / len(swings)
+    own_w = np.diag(np.linalg.inv(covariance + 1e-6 * np.eye(len(racks)))) ** -0.5
+    for rack, name in enumerate(racks):
+        sensors_k = rise_k[:, (rack_of == rack) & np.isfinite(rise_k[0])]
+        if not sensors_k.size:
+            raise InputError(f"site {site}: no node of rack {name} has inlet readings; log at least one")
+        if swings[:, rack].std() <= _LEAST_OWN_SWING * rack_w[:, rack].mean():
+            raise InputError(f"site {site}: rack {name} has only one level of load; log it both idle and busy")
+        if own_w[rack] < _LEAST_OWN_SHARE * swings[:, rack].std():
+            raise InputError(
+                f"site {site}: the power of rack {name} moves in step with other racks'; load them at different times"
+            )
+
+
+def _regress(rise_k: Floats, rack_w: Floats, rack_of: Ints) -> tuple[Floats, Floats, Floats]:
+    """The matrix, each node's offset, and the matrix's standard errors."""
+    swings_w = rack_w - rack_w.mean(axis=0)
+    swings_k = pd.DataFrame((rise_k - rise_k.mean(axis=0)).T).groupby(rack_of).mean().to_numpy().T
+    matrix = np.linalg.lstsq(swings_w, swings_k)[0].T
+    noise_k = (swings_k - swings_w @ matrix.T).std(axis=0)
+    errors = np.outer(noise_k, np.diag(np.linalg.pinv(swings_w.T @ swings_w)) ** 0.5)
+    return matrix, rise_k.mean(axis=0) - (matrix @ rack_w.mean(axis=0))[rack_of], errors
+
+
+def _host_w(log: pd.DataFrame, idle_gpus_w: float) -> tuple[float, float]:
+    """Busy and idle: the node's power less its GPUs'. Without the GPUs' own readings, only the second shows."""
+    node_w = log["node_power"].dropna()
+    gpus_w, busy = (_at(log[field], node_w.index.to_numpy()) for field in ("power", "busy"))
+    has_gpus = np.isfinite(gpus_w).any()
+    if np.isnan(busy).all():
+        level_w = gpus_w if has_gpus else node_w.to_numpy()
+        is_busy = level_w > _BUSY_FACTOR * np.nanquantile(level_w, 0.02)
+        if not is_busy.any():  # at one level, it is not known which
+            return np.nan, np.nan
+        busy = np.where(np.isnan(level_w), np.nan, is_busy)
+    host_w = node_w.to_numpy() - (gpus_w if has_gpus else np.where(busy == 0, idle_gpus_w, np.nan))
+    levels = (host_w[rows & np.isfinite(host_w)] for rows in (busy > 0, busy == 0))
+    busy_w, idle_w = (max(float(np.median(each)), 0) if len(each) >= _LEAST_AT_A_LEVEL else np.nan for each in levels)
+    return busy_w, idle_w

@@ -1,0 +1,156 @@
+"""One GPU's thermal figures from its log, by least squares on the temperature that the model simulates."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_banded
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import minimize_scalar
+
+from pulseplan.data.telemetry import Series
+from pulseplan.models.arrays import Bools, Floats
+
+FITTED_SHARE = 0.6  # of the readings; the rest is held out
+_LEAST_READINGS, _LEAST_SPAN_S, _LEAST_TAUS = 50, 120.0, 3
+_LEAST_SWING, _LEAST_SWING_W = 0.2, 10.0  # between the levels of load, as a share of the higher
+_LEVEL_S = 20.0  # a shorter dip or burst is no level of load
+_HOT_QUANTILE = 0.9
+_LEAST_EXPLAINED = 0.6  # of the temperature's variance
+_GAP_STEPS, _LEAST_GAP_S = 10, 10.0
+_TAUS = 24  # tried on a logarithmic grid, before the best is refined
+
+
+class UnidentifiedError(Exception):
+    """The log cannot identify the figures. The message says why, and what would help."""
+
+
+class Figures(NamedTuple):
+    r_fast_k_per_w: float
+    r_k_per_w: float
+    tau_s: float
+    base_c: float  # where the die would settle at no power; above the inlet, if that was logged
+
+
+@dataclass(frozen=True, eq=False)
+class ThermalFit:
+    series: Series
+    figures: Figures  # from the whole log, if that identifies them too
+    holdout_rmse_c: float  # of the figures from the part that was not held out
+    margin_c: float  # their worst under-prediction there, or that of `figures` among the hottest readings
+    times_s: Floats
+    power_w: Floats
+    measured_c: Floats
+    predicted_c: Floats  # by the figures that had not seen the held-out part
+    is_held_out: Bools
+
+
+class _Log:
+    """After each gap the sink starts again from the first reading, since the power in between is unknown."""
+
+    def __init__(self, series: Series) -> None:
+        readings = series.readings.dropna(subset=["power", "temperature"])
+        self.times_s = readings.index.to_numpy(np.float64)
+        self.power_w, self.die_c = readings["power"].to_numpy(), readings["temperature"].to_numpy()
+        inlet_c = readings["inlet"].ffill().bfill().fillna(0) if "inlet" in readings else 0 * readings["power"]
+        self._inlet_c = inlet_c.to_numpy()
+        if len(readings) < _LEAST_READINGS:
+            raise UnidentifiedError(
+                f"it is too short: {len(readings)} readings have power and temperature; log {_LEAST_READINGS}"
+            )
+        steps_s = np.diff(self.times_s, prepend=-np.inf)
+        self.step_s = float(np.median(steps_s))
+        is_first = steps_s > max(_GAP_STEPS * self.step_s, _LEAST_GAP_S)
+        self.steps_s = np.where(is_first, 0.0, steps_s)
+        self._first = np.maximum.accumulate(np.where(is_first, np.arange(len(is_first)), 0))
+
+    def terms(self, tau_s: float) -> tuple[Floats, Floats]:
+        """The die is `known + terms @ (r_fast, r, base)`. A reading of power holds for the interval before it."""
+        gain = -np.expm1(-self.steps_s / tau_s)
+        kept = np.where(self.steps_s > 0, 1 - gain, 0.0)
+        bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
+        lagged_w, lagged_c = solve_banded((1, 0), bands, np.array([self.power_w * gain, self._inlet_c * gain]).T).T
+        left = np.exp((self.times_s[self._first] - self.times_s) / tau_s)
+        terms = np.column_stack([self.power_w - self.power_w[self._first] * left, lagged_w, 1 - left])
+        return self.die_c[self._first] * left + lagged_c, terms
+
+    def predict_c(self, figures: Figures) -> Floats:
+        known_c, terms = self.terms(figures.tau_s)
+        return known_c + terms @ [figures.r_fast_k_per_w, figures.r_k_per_w, figures.base_c]
+
+
+def fit_thermal(series: Series) -> ThermalFit:
+    """The model runs through the held-out part without a look at its temperatures. Raises UnidentifiedError."""
+    if series.cards > 1:
+        raise UnidentifiedError(f"{series.cards} different cards go by this number (see their Bus-Id); log one card")
+    log = _Log(series)
+    order = np.arange(len(log.times_s))
+    _check_variety(log, order >= 0)
+    reasons = []
+    for is_fitted in (order < FITTED_SHARE * len(order), order >= (1 - FITTED_SHARE) * len(order)):
+        try:
+            figures = _fit(log, is_fitted)
+        except UnidentifiedError as error:
+            reasons.append(error)
+            continue
+        predicted_c = log.predict_c(figures)
+        with suppress(UnidentifiedError):  # a drift in the room can drown what a part shows well
+            figures = _fit(log, order >= 0)
+        errors_k = (log.die_c - predicted_c)[~is_fitted]
+        when_hot_k = (log.die_c - log.predict_c(figures))[log.die_c >= np.quantile(log.die_c, _HOT_QUANTILE)]
+        margin_c = math.ceil(10 * max(errors_k.max(), when_hot_k.max(), 0)) / 10
+        readings = (log.times_s, log.power_w, log.die_c, predicted_c, ~is_fitted)
+        return ThermalFit(series, figures, float(np.sqrt(np.mean(errors_k**2))), margin_c, *readings)
+    _fit(log, order >= 0)  # what is wrong with the whole is the better reason
+    raise UnidentifiedError(f"too little is left once a part is held out: {reasons[0]}")
+
+
+def _fit(log: _Log, rows: Bools) -> Figures:
+    span_s = float(log.steps_s[rows].sum())
+    _check_variety(log, rows)
+
+    def solve(log_tau: float) -> tuple[float, Figures]:
+        known_c, terms = log.terms(math.exp(log_tau))
+        wanted_c, terms = (log.die_c - known_c)[rows], terms[rows]
+        r_fast, r, base_c = np.linalg.lstsq(terms, wanted_c)[0]
+        if r_fast < 0:
+            r_fast, (r, base_c) = 0.0, np.linalg.lstsq(terms[:, 1:], wanted_c)[0]
+        figures = Figures(float(r_fast), float(r), math.exp(log_tau), float(base_c))
+        return float(np.mean((wanted_c - terms @ [r_fast, r, base_c]) ** 2)), figures
+
+    grid = np.linspace(math.log(log.step_s / 4), math.log(span_s), _TAUS)
+    best = int(np.argmin([solve(log_tau)[0] for log_tau in grid]))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, _TAUS - 1)]
+    unexplained, figures = solve(minimize_scalar(lambda at: solve(at)[0], bounds=bounds, options={"xatol": 1e-4}).x)
+    if figures.r_k_per_w <= 0 or unexplained > (1 - _LEAST_EXPLAINED) * log.die_c[rows].var():
+        raise UnidentifiedError(
+            "the temperature does not follow the power, as when a sensor sticks or a fan changes speed; log again"
+        )
+    if _LEAST_TAUS * figures.tau_s > span_s:
+        raise UnidentifiedError(
+            f"{span_s:.0f} s are too short for a time constant of about {figures.tau_s:.0f} s; log for ten times that"
+        )
+    if figures.tau_s < log.step_s:
+        raise UnidentifiedError(f"readings {log.step_s:.3g} s apart miss how the heat sink warms; log every second")
+    return figures
+
+
+def _check_variety(log: _Log, rows: Bools) -> None:
+    power_w, die_c, span_s = log.power_w[rows], log.die_c[rows], log.steps_s[rows].sum()
+    if not np.ptp(power_w) and np.ptp(die_c) > 2:
+        raise UnidentifiedError(
+            f"the power sensor is stuck at {power_w[0]:g} W, while the GPU spans {die_c.min():g} to {die_c.max():g} C"
+        )
+    if span_s < _LEAST_SPAN_S:
+        raise UnidentifiedError(f"{span_s:.0f} s are too short, since a heat sink takes minutes; log for 15 minutes")
+    low_w, high_w = np.quantile(uniform_filter1d(power_w, math.ceil(_LEVEL_S / log.step_s)), [0.02, 0.98])
+    if high_w - low_w < max(_LEAST_SWING * high_w, _LEAST_SWING_W):
+        raise UnidentifiedError(
+            f"there is only one level of load, {low_w:.0f} to {high_w:.0f} W; log minutes of both idle and full load"
+        )
+    if not np.ptp(die_c):
+        raise UnidentifiedError(
+            f"the temperature sensor is stuck at {die_c[0]:g} C, while the power spans {low_w:.0f} to {high_w:.0f} W"
+        )

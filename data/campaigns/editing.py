@@ -1,0 +1,41 @@
+"""Change keys of a campaign file in place. Its comments stay, and its tables need not exist yet."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomlkit
+
+from pulseplan.data.campaigns.loading import checked_settings, read_settings
+from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
+from pulseplan.data.campaigns.nodes import build_nodes
+from pulseplan.data.campaigns.times import start_in_utc
+from pulseplan.data.campaigns.writing import one_or_each
+from pulseplan.data.files import read_text, write_atomically
+from pulseplan.models.arrays import Floats
+
+
+class CampaignDocument:
+    def __init__(self, path: Path) -> None:
+        given, self.origin = read_settings(path)
+        self.path, self.settings = Path(self.origin.name), checked_settings(given, self.origin)
+        self.start = start_in_utc(self.settings, self.origin)
+        self.types = resolve_types(self.settings, self.origin)
+        self.apps = resolve_apps(self.settings, self.types, self.origin)
+        self.nodes = build_nodes(self.settings, self.types, self.origin)
+        self._document: Any = tomlkit.parse(read_text(self.path))
+
+    def set_for_site(self, site: str, key: str, value: object) -> None:
+        self._document["sites"][site][key] = value
+
+    def set_for_nodes(self, figure: str, values: Floats) -> None:
+        """NaN leaves a node's figure as it is."""
+        merged = np.where(np.isnan(values), getattr(self.nodes, figure), values)
+        for index, site in enumerate(self.settings.sites):
+            for rack, keys in enumerate(self._document["sites"][site]["racks"]):
+                members = (self.nodes.site == index) & (self.nodes.rack == rack)
+                if not np.isnan(values[members]).all():
+                    keys[figure] = one_or_each(merged[members])
+
+    def save(self) -> None:
+        write_atomically(self.path.resolve(), tomlkit.dumps(self._document))

@@ -1,0 +1,81 @@
+"""A site's downtime and background tables."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import numpy as np
+
+from pulseplan.data.campaigns.schema import LARGEST
+from pulseplan.data.campaigns.times import moments_s
+from pulseplan.data.tables import Table
+from pulseplan.data.tables.cells import fold
+from pulseplan.models import hostlist
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.occupancy import Background, Downtime
+
+_WINDOW_COLUMNS = ("start", "end", "start_s", "end_s", "reason")
+DOWNTIME_COLUMNS = ("nodes", *_WINDOW_COLUMNS)
+BACKGROUND_COLUMNS = ("rack", "power_w", *_WINDOW_COLUMNS)
+OCCUPANCY_LABELS = ("nodes", "rack", "reason")
+
+
+def read_downtime(table: Table, nodes: Collection[str], start: datetime, timezone: str | None) -> tuple[Downtime, ...]:
+    table.require("nodes")
+    windows = _windows_s(table, DOWNTIME_COLUMNS, start, timezone)
+    return tuple(
+        Downtime(names, *window) for names, window in zip(node_lists(table, "nodes", nodes), windows, strict=True)
+    )
+
+
+def read_background(
+    table: Table, racks: Sequence[str], start: datetime, timezone: str | None
+) -> tuple[Background, ...]:
+    table.require("rack", "power_w")
+    index_of, names = {rack: index for index, rack in enumerate(racks)}, table.text("rack")
+    for row, name in enumerate(names):
+        if name not in index_of:
+            raise table.error(row, "rack", "is not a rack of this site", suggest(name, racks))
+    power_w = table.numbers("power_w")
+    table.refuse((power_w < 0) | (power_w > LARGEST), "power_w", "is no power", "write the watts above idle, 0 or more")
+    rows = zip(names, _windows_s(table, BACKGROUND_COLUMNS, start, timezone), power_w.tolist(), strict=True)
+    return tuple(Background(index_of[name], *window, watts) for name, window, watts in rows)
+
+
+def node_lists(
+    table: Table, column: str, known: Collection[str] | None = None, *, blank: bool = False
+) -> list[tuple[str, ...]]:
+    """A column of host lists, which may name only `known` nodes if that is given."""
+    lists = []
+    for row, cell in enumerate(table.text(column, blank="" if blank else None)):
+        try:
+            lists.append(tuple(hostlist.expand(cell)) if cell else ())
+        except InputError as error:
+            raise InputError(f"{table.source}, {table.place(row)}, column {column}: {error}") from None
+        for name in lists[-1]:
+            if known is not None and name not in known:
+                raise table.error(
+                    row, column, f"names {name!r}, which is not a node of this site", suggest(name, known)
+                )
+    return lists
+
+
+def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: str | None) -> list[tuple[float, float]]:
+    """An empty start is the campaign's, and an empty end is never."""
+    others = [header for header in table.columns if fold(header) not in known]
+    for edge in ("start", "end"):
+        # A window would silently grow if its edge were in a column that is not read.
+        if others and edge not in table and f"{edge}_s" not in table:
+            raise InputError(
+                f"{table.source}: there is no column {edge} or {edge}_s, and {others[0]!r} is not read; "
+                f"rename it, or add an empty column {edge}"
+            )
+    for header in others:
+        message = f"{table.source}: the column {header!r} is ignored; {suggest(header, known)}"
+        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    starts_s, ends_s = (moments_s(table, edge, start, timezone, allow_inf=edge == "end") for edge in ("start", "end"))
+    column = "end" if "end" in table else "end_s"
+    if column in table:
+        table.refuse(ends_s < starts_s, column, "is before the window's start", "swap the two")
+    starts_s, ends_s = np.nan_to_num(starts_s).clip(0), np.where(np.isnan(ends_s), np.inf, ends_s).clip(0)
+    return list(zip(starts_s.tolist(), ends_s.tolist(), strict=True))

@@ -1,0 +1,106 @@
+"""Write a campaign as files that `load` reads back the same, with every profile spelled out."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tomlkit
+
+from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
+from pulseplan.data.campaigns.sites import SIGNALS
+from pulseplan.data.files import write_atomically
+from pulseplan.data.signals.forecast import with_marks
+from pulseplan.data.tables import write_table
+from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+
+_TYPE_FIGURES = [name for name in NODE_FIGURES if name in TypeFigures.model_fields]
+
+
+def write_campaign(campaign: Campaign, folder: Path) -> Path:
+    """Returns the path of campaign.toml. Node types that no rack has are left out."""
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    types = {
+        each.name: {"gpus": each.gpus, "clocks_mhz": each.clocks_mhz.tolist()}
+        | {name: float(getattr(nodes, name)[nodes.type == index][0]) for name in _TYPE_FIGURES}
+        for index, each in enumerate(cluster.node_types)
+        if index in nodes.type
+    }
+    apps = {
+        app: {
+            name: {"speed": c.speed.tolist(), "gpu_w": c.gpu_w.tolist()} for name, c in curves.items() if name in types
+        }
+        for app, curves in campaign.apps.items()
+    }
+    settings = {"format": FORMAT, "start": campaign.start, "slot_s": campaign.slot_s, "horizon_s": campaign.horizon_s}
+    settings |= {"objective": campaign.objective, "deadlines": campaign.deadlines, "jobs": "jobs.csv"}
+    if campaign.timezone:
+        settings["timezone"] = campaign.timezone
+    if campaign.min_pulse_s:
+        settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
+    settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
+    settings["sites"] = {site.name: _site(campaign, index, types, folder) for index, site in enumerate(cluster.sites)}
+
+    jobs = campaign.jobs.to_frame()
+    jobs = jobs.drop(columns=[f"runtime_s.{name}" for name in campaign.jobs.runtime_by_type_s if name not in types])
+    if "script" in jobs:
+        jobs["script"] = [script and str((campaign.folder / script).absolute()) for script in jobs["script"].fillna("")]
+    write_table(jobs, folder / "jobs.csv")
+    write_atomically(folder / "campaign.toml", tomlkit.dumps(settings))
+    return folder / "campaign.toml"
+
+
+def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
+    site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
+    keys: dict[str, Any] = {"supply_c": float(site.supply_c.at(np.zeros(1))[0])}
+    if site.inlet_limit_c < math.inf:
+        keys["inlet_limit_c"] = site.inlet_limit_c
+    if site.recirculation_k_per_w.any():
+        keys["recirculation_k_per_w"] = site.recirculation_k_per_w.tolist()
+    tables = {
+        "signals": _signals(site, campaign),
+        "downtime": pd.DataFrame([each._asdict() | {"nodes": hostlist.fold(each.nodes)} for each in site.downtime]),
+        "background": pd.DataFrame([each._asdict() | {"rack": site.racks[each.rack]} for each in site.background]),
+    }
+    for key, table in tables.items():
+        if len(table):
+            keys[key] = f"{key}-{index + 1}.csv" if index else f"{key}.csv"
+            write_table(table, folder / keys[key])
+    if batch := {key: value for key, value in asdict(site.batch).items() if value}:
+        keys["batch"] = batch
+    keys["racks"] = []
+    for rack, name in enumerate(site.racks):
+        members = np.flatnonzero((nodes.site == index) & (nodes.rack == rack))
+        type_name = campaign.cluster.node_types[nodes.type[members[0]]].name
+        figures = {figure: one_or_each(getattr(nodes, figure)[members]) for figure in NODE_FIGURES}
+        own = {figure: value for figure, value in figures.items() if value != types[type_name].get(figure, 0)}
+        hosts = hostlist.fold(nodes.names[node] for node in members)
+        keys["racks"].append({"name": name, "type": type_name, "nodes": hosts} | own)
+    return keys
+
+
+def one_or_each(values: Floats) -> float | list[float]:
+    return values.tolist() if np.ptp(values) else float(values[0])
+
+
+def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
+    """From the start on, with a last row that reaches the horizon."""
+    signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
+    times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
+    times_s = np.unique(np.append(times_s, campaign.horizon_s))
+    frame = pd.DataFrame(
+        {name: signal.at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
+    )
+    marks = {name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()}
+    return with_marks(frame, marks).rename_axis("time").reset_index()
+
+
+def _instants(start: datetime, times_s: Floats) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(pd.Timestamp(start) + pd.to_timedelta(times_s, unit="s")).round("us")

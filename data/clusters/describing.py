@@ -1,0 +1,124 @@
+"""A commented campaign file from a cluster's nodes."""
+
+import warnings
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import tomlkit
+
+from pulseplan.data.campaigns.schema import FORMAT
+from pulseplan.data.clusters.busy import node_state_rows
+from pulseplan.data.clusters.inventory import Node, nodes_in, racks_by_pattern, racks_by_table
+from pulseplan.data.clusters.listings import read_listing
+from pulseplan.data.files import write_atomically
+from pulseplan.data.profiles.reading import bundled_profiles
+from pulseplan.data.tables import write_table
+from pulseplan.models import hostlist
+from pulseplan.models.errors import InputError, PulseplanWarning
+
+_DOWNTIME = "downtime.csv"
+_SITE = """
+[sites.hall]
+supply_c = 22  # TODO: the air that the cooling supplies
+# power_cap_w = 100000
+# inlet_limit_c = 32
+# signals = "signals.csv"  # prices, carbon or weather, from `pulseplan import signals`
+{downtime}
+[sites.hall.batch]  # for `pulseplan export`
+sbatch = {sbatch}  # such as {{ account = "lab", qos = "normal", cpus-per-gpu = 8, mem-per-gpu = "32G" }}
+# set_clock = "sudo nvidia-smi -i {{gpus}} -lgc {{clock_mhz}},{{clock_mhz}}"
+# reset_clock = "sudo nvidia-smi -i {{gpus}} -rgc"
+"""
+
+
+class Described(NamedTuple):
+    nodes: int
+    racks: int
+    down: int
+    to_do: list[str]
+
+
+def import_cluster(
+    path: Path, out: Path, *, racks: Path | None, rack_pattern: str | None, partition: str | None, overwrite: bool
+) -> Described:
+    """Write the campaign file, and beside it a downtime table if some nodes are down."""
+    if racks is not None and rack_pattern is not None:
+        raise InputError("--racks and --rack-pattern both name the racks; give one")
+    nodes = _with_gpus(nodes_in(read_listing(path), partition), path)
+    names = [node.name for node in nodes]
+    rack_of = racks_by_table(names, racks) if racks else racks_by_pattern(names, rack_pattern) if rack_pattern else {}
+    down = node_state_rows(nodes)
+    for target in [out, *[out.parent / _DOWNTIME] * bool(down)]:
+        if target.exists() and (not overwrite or target.samefile(path)):
+            raise InputError(f"{target}: the file exists; choose another folder, or add --overwrite")
+
+    type_of = _type_names(nodes)
+    members: dict[tuple[str, str], list[str]] = {}
+    for node in nodes:
+        node_type = type_of[node.model, node.gpus]
+        members.setdefault((rack_of.get(node.name, node_type), node_type), []).append(node.name)
+    to_do = [
+        "start and objective, and the jobs table (`pulseplan import jobs`)",
+        "supply_c, and any cap or inlet limit",
+    ]
+    body = "".join(_node_type(name, model, gpus, to_do) for (model, gpus), name in type_of.items())
+    options = tomlkit.inline_table()
+    options.update({"partition": partition} if partition else {})
+    body += _SITE.format(downtime=f'downtime = "{_DOWNTIME}"\n' * bool(down), sbatch=options.as_string())
+    types_in = Counter(rack for rack, _ in members)
+    for (rack, node_type), own in members.items():
+        name = rack if types_in[rack] == 1 else f"{rack}/{node_type}"  # a rack holds one type
+        body += "\n[[sites.hall.racks]]\n" + tomlkit.dumps(
+            {"name": name, "type": node_type, "nodes": hostlist.fold(own)}
+        )
+    if not rack_of:
+        to_do.append("racks, if hot air recirculates: import again with --racks or --rack-pattern")
+    to_do += ["running jobs and reservations (`pulseplan import busy`)", "how clocks are set, or else pulses = false"]
+    if down:
+        write_table(pd.DataFrame(down), out.parent / _DOWNTIME)
+    write_atomically(out, _heading(to_do) + body)
+    return Described(len(nodes), len(members), sum(bool(node.down_as) for node in nodes), to_do)
+
+
+def _with_gpus(nodes: list[Node], path: Path) -> list[Node]:
+    if not (kept := [node for node in nodes if node.gpus != 0]):
+        raise InputError(f"{path}: no node has a GPU among its generic resources; check the listing or --partition")
+    if len(kept) < len(nodes):
+        warnings.warn(
+            f"{path}: left out {len(nodes) - len(kept):,} node(s) without GPUs", PulseplanWarning, stacklevel=2
+        )
+    return kept
+
+
+def _type_names(nodes: list[Node]) -> dict[tuple[str, int | None], str]:
+    kinds = dict.fromkeys((node.model, node.gpus) for node in nodes)
+    counts = Counter(model for model, _ in kinds)
+    return {(model, gpus): (model or "gpu") + f"-x{gpus}" * (counts[model] > 1) for model, gpus in kinds}
+
+
+def _node_type(name: str, model: str, gpus: int | None, to_do: list[str]) -> str:
+    key = tomlkit.key(name).as_string()
+    lines = [f"\n[node_types.{key}]", f"gpus = {gpus}" if gpus else "# gpus = 4  # TODO: the listing does not say"]
+    if gpus is None:
+        to_do.append(f"gpus of node type {key}, which `scontrol show nodes` would have given")
+    if profile := next((profile for profile in bundled_profiles() if profile in model and "+" not in model), None):
+        lines.append(f'profile = "{profile}"  # TODO: published clock sweeps, with assumed heat and host figures')
+        to_do.append(f"your own heat, host and app figures for node type {key} (`pulseplan calibrate`)")
+    else:
+        lines.append('# profile = "profile.toml"  # TODO: from `pulseplan calibrate`, or "a100" for a first look')
+        to_do.append(f"a profile for node type {key} (`pulseplan calibrate`)")
+    return "\n".join(lines) + "\n"
+
+
+def _heading(to_do: list[str]) -> str:
+    start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
+    return (
+        "# Left to fill in:\n"
+        + "".join(f"# - {item}\n" for item in to_do)
+        + f"format = {FORMAT}\nstart = {start:%Y-%m-%dT%H:%M:%SZ}  # TODO\nslot_s = 900\n"
+        + 'objective = "energy"  # or cost, carbon or makespan\njobs = "jobs.csv"\n'
+        + "# pulses = false  # one clock for each job, where no agent may run\n"
+    )

@@ -1,0 +1,77 @@
+"""A cluster's nodes from a listing, and their racks."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pulseplan.data.campaigns.occupancy import node_lists
+from pulseplan.data.clusters.listings import Listing
+from pulseplan.data.tables import read_table
+from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres
+from pulseplan.models import limits
+from pulseplan.models.errors import InputError, suggest
+
+_DOWN = re.compile(r"down|drain|drng|fail|maint|inval|future|futr|unk|not_responding|\*|\$", re.I)
+_MODEL = re.compile(r"gpu:(?!\d+(?:[,(=]|$))([^,:(=]+)", re.I)
+
+
+class Node(NamedTuple):
+    name: str
+    gpus: int | None  # None if the listing does not say
+    model: str
+    down_as: str  # its state if no job can start on it, or else empty
+
+
+def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
+    """Each once, in the listing's order."""
+    table = listing.table
+    if listing.kind != "nodes" or not len(table):
+        raise InputError(f"{table.source}: it lists no nodes; save the output of `scontrol show nodes` or sinfo")
+    tells_gpus = "gres" in table or "tres" in table
+    partitions = [cell.replace("*", "").split(",") for cell in listing.cells("partitions")]
+    if partition is not None and partition not in (known := {name for names in partitions for name in names if name}):
+        raise InputError(f"{table.source}: there is no partition {partition!r}; {suggest(partition, sorted(known))}")
+    nodes: dict[str, Node] = {}
+    rows = zip(node_lists(table, "nodes"), *map(listing.cells, ("gres", "tres", "state")), partitions, strict=True)
+    for row, (names, gres, tres, state, own_partitions) in enumerate(rows):
+        gpus = next((int(count) for count in (gpus_in_gres(gres.lower()), gpus_in_tres(tres.lower())) if count > 0), 0)
+        if "gpu" in gres.lower() and not gpus and not gres.endswith(":0"):
+            raise table.error(row, "gres", "gives no number of GPUs, or is cut off", "use sinfo -N -o '%N|%P|%T|%G'")
+        model = "+".join(dict.fromkeys(_MODEL.findall(gres) or _MODEL.findall(tres))).lower()
+        down_as = state.lower() if _DOWN.search(re.sub(r"(?i)power\w*_down", "", state)) else ""
+        for name in names if partition is None or partition in own_partitions else ():
+            nodes[name] = Node(name, gpus if tells_gpus else None, model, down_as)
+        if len(nodes) > limits.MAX_NODES:
+            raise InputError(f"{table.source}: more than the limit of {limits.MAX_NODES:,} nodes; give --partition")
+    return list(nodes.values())
+
+
+def racks_by_table(names: Iterable[str], path: Path) -> dict[str, str]:
+    table = read_table(path, expected=("node", "nodes", "rack"), labels=("node", "nodes", "rack"))
+    column = "nodes" if "nodes" in table else "node"
+    table.require(column, "rack")
+    rack_of: dict[str, str] = {}
+    for row, (members, rack) in enumerate(zip(node_lists(table, column), table.text("rack"), strict=True)):
+        for name in members:
+            if rack_of.setdefault(name, rack) != rack:
+                raise table.error(row, column, f"puts {name} in a second rack", "keep one row for each node")
+    if missing := [name for name in names if name not in rack_of]:
+        raise InputError(f"{path}: {len(missing):,} node(s) have no rack, such as {missing[0]}; add rows for them")
+    return rack_of
+
+
+def racks_by_pattern(names: Iterable[str], pattern: str) -> dict[str, str]:
+    """The rack is the pattern's first group, or else all that it matches."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(
+            f"--rack-pattern {pattern!r} is no regular expression ({error}); try one like '(r\\d+)n'"
+        ) from None
+    rack_of = {}
+    for name in names:
+        if not (match := compiled.search(name)) or not (rack := match[1 if compiled.groups else 0]):
+            raise InputError(f"--rack-pattern {pattern!r} finds no rack in {name!r}; change it, or give --racks")
+        rack_of[name] = rack
+    return rack_of

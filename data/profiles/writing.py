@@ -1,0 +1,50 @@
+"""Add figures to a profile file. Its other figures and its comments stay."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from pulseplan.data.files import read_text, write_atomically
+from pulseplan.data.profiles.reading import FORMAT, bundled_profiles, read_profile
+from pulseplan.models.errors import InputError, suggest
+
+
+class ProfileDocument:
+    def __init__(self, path: Path, base: str | None = None) -> None:
+        """A new file starts with the node-type figures of the bundled profile `base`, or with none."""
+        self._path = path
+        if base is not None and base.casefold() not in bundled_profiles():
+            raise InputError(f"there is no bundled profile {base!r}; {suggest(base, bundled_profiles())}")
+        if path.exists():
+            if "sites" in read_profile(str(path.absolute()), Path()):
+                raise InputError(f"{path}: this is a campaign, not a profile; give --out another name")
+            self._document: Any = tomlkit.parse(read_text(path))
+        else:
+            self._document = tomlkit.parse(f"format = {FORMAT}\n")
+        for key, value in read_profile(base, Path()).items() if base else ():
+            if key not in self._document and key not in ("apps", "clocks_mhz"):
+                self._set(key, value, f"assumed, as in the bundled profile {base}")
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._document
+
+    def clocks_beside(self, apps: Sequence[str]) -> list[float] | None:
+        """Its clocks, if other apps than these have figures for them."""
+        is_bound = set(self._document.get("apps", {})).difference(apps) and "clocks_mhz" in self._document
+        return list(map(float, self._document["clocks_mhz"])) if is_bound else None
+
+    def set_figures(self, figures: Mapping[str, object], remark: str) -> None:
+        for key, value in figures.items():
+            self._set(key, value, remark)
+
+    def set_app(self, name: str, speed: list[float], gpu_w: list[float]) -> None:
+        self._document.setdefault("apps", tomlkit.table(is_super_table=True))[name] = {"speed": speed, "gpu_w": gpu_w}
+
+    def save(self) -> None:
+        write_atomically(self._path.resolve(), tomlkit.dumps(self._document))
+
+    def _set(self, key: str, value: object, remark: str) -> None:
+        self._document[key] = value
+        self._document.item(key).comment(remark)

@@ -1,0 +1,51 @@
+"""Extending a series by its typical week, and marking in the table which values are no more than that."""
+
+from collections.abc import Mapping
+from datetime import UTC, tzinfo
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.signals.gaps import Series, end_of, stamp, warn
+from pulseplan.models.errors import InputError
+
+MARKS = "forecast"  # the column that names, in each row, the signals that are forecast there
+_MOST_PERIODS = 4
+_MOST_ROWS = 1_000_000
+_DAY, _WEEK = pd.Timedelta(days=1), pd.Timedelta(weeks=1)
+
+
+def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: str) -> Series:
+    """From the history's end: the mean at the same local time in its last four weeks, or in its days if it is short."""
+    times = pd.DatetimeIndex(history.index)
+    end = end_of(times)
+    if len(times) < 2 or end - times[0] < _DAY:
+        raise InputError(f"{source}: a forecast needs at least a day of history; download a few weeks")
+    if (period := _WEEK if end - times[0] >= _WEEK else _DAY) == _DAY:
+        warn(f"{source}: with less than a week of history, the forecast repeats a typical day")
+    step = min(end - times[-1], pd.Timedelta(hours=1))
+    if (until - end) / step > _MOST_ROWS:
+        raise InputError(f"a forecast to {stamp(until)} has more than the limit of {_MOST_ROWS:,} rows; shorten it")
+    recent = pd.date_range(end - period * min((end - times[0]) // period, _MOST_PERIODS), end, freq=step)[:-1]
+    ahead = pd.date_range(end, max(until, end), freq=step)
+    ahead = ahead[ahead < until]
+
+    def phase(instants: pd.DatetimeIndex) -> pd.Index:
+        return (instants.tz_convert(zone or UTC).tz_localize(None) - pd.Timestamp(0)) % period
+
+    typical = history.reindex(recent, method="ffill").groupby(phase(recent)).mean()
+    values = typical.reindex(phase(ahead), method="nearest").to_numpy()
+    return pd.Series(np.round(values, 10), ahead)
+
+
+def marked_from(frame: pd.DataFrame) -> dict[str, pd.Timestamp]:
+    """When each forecast in a table that is indexed by rising time begins."""
+    cells = frame[MARKS].fillna("").drop_duplicates()[::-1] if MARKS in frame else pd.Series()
+    return {name: time for time, cell in zip(cells.index, cells, strict=True) for name in str(cell).split()}
+
+
+def with_marks(frame: pd.DataFrame, starts: Mapping[str, pd.Timestamp]) -> pd.DataFrame:
+    frame = frame.drop(columns=MARKS, errors="ignore")
+    if starts:
+        frame[MARKS] = [" ".join(name for name, start in starts.items() if time >= start) for time in frame.index]
+    return frame

@@ -1,0 +1,133 @@
+"""A log's text as a table: delimited with or without a header, a `dmon` listing, or whole `nvidia-smi` screens."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.files import read_text
+from pulseplan.data.tables import Table, read_table, table_from_text
+from pulseplan.data.tables.cells import texts_of
+from pulseplan.data.tables.layout import find_layout
+from pulseplan.data.tables.reading import PARQUET_SUFFIXES
+from pulseplan.data.telemetry.fields import COMMON_HEADERS, fields_of
+from pulseplan.models.errors import InputError, PulseplanWarning
+
+_DMON_HEADER = re.compile(r"^#\s*((?:Entity|gpu|Date|Time)\b[^,;|\n]*\b(?:POWER|TMPTR|pwr)\b.*)$", re.M | re.I)
+_SCREEN_PART = re.compile(
+    r"^[A-Z][a-z]{2} (?P<month>[A-Z][a-z]{2}) +(?P<day>\d+) (?P<clock>\d\d:\d\d:\d\d) (?P<year>\d{4})"
+    r"|^\| +(?P<gpu>\d+) [^|\n]*\| +(?P<bus>[0-9A-Fa-f:.]+) .*\n"
+    r"\| *\S+ +(?P<temperature>\S+) +\S+ +(?P<power>\S+) +/",
+    re.M,
+)
+_STAMP = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d|\d{10}")
+_CARD = re.compile(r"GPU-[0-9a-f-]+|[0-9A-F]{4,8}:[0-9A-F]{2}:[0-9A-F]{2}\.\d", re.I)
+_SAMPLE_ROWS = 20_000
+_DIE_RANGE_C = (10, 110)
+
+
+def log_table(path: Path, columns: Sequence[str]) -> Table:
+    if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
+        return read_table(path)
+    text = re.sub(r"\r\n?", "\n", read_text(path))
+    if "NVIDIA-SMI " in text[:10_000] and "Pwr:Usage" in text[:10_000]:
+        return _screens(text, str(path))
+    if header := _DMON_HEADER.search(text[:10_000]):
+        return _dmon(text, header[1].split(), str(path))
+    separator, above = find_layout(text, COMMON_HEADERS)
+    *before, first, rest = (text + "\n" * (above + 1 - text.count("\n"))).split("\n", above + 1)
+    body, _, last = rest.rpartition("\n")
+    if last.count(separator) < first.count(separator):  # the logger was stopped in the middle of a line
+        rest = body
+    if any(fields_of(cell) for cell in first.split(separator)) and not _STAMP.search(first):
+        if columns:
+            raise InputError(f"{path}: the log has a header; leave out --columns, or choose columns with --map")
+        rest = re.sub(rf"(?m)^{re.escape(first)}$", "", rest)  # appended runs repeat it
+        return table_from_text("\n".join([*before, first, rest]), str(path), expected=COMMON_HEADERS)
+    width = len(first.rstrip(separator + " ").split(separator))
+    if columns and len(columns) != width:
+        raise InputError(f"{path}: --columns names {len(columns)} columns, and the rows have {width}; name each once")
+    names = [name if name.strip("- ") else f"column {at}" for at, name in enumerate(columns or "-" * width, start=1)]
+    table = table_from_text("\n".join([*before, separator.join(names), first, rest]), str(path), expected=names)
+    table = replace(table, lines=table.lines - 1)
+    return table if columns else _named_by_content(table)
+
+
+def _table(rows: list[list[str]], names: Sequence[str], lines: list[int], source: str) -> Table:
+    cells = {name: texts_of(row[at] for row in rows) for at, name in enumerate(names)}
+    return Table(source, cells, np.array(lines, np.int64), " ")
+
+
+def _screens(text: str, source: str) -> Table:
+    rows, lines, time, line, position = [], [], "", 1, 0
+    for part in _SCREEN_PART.finditer(text):
+        line, position = line + text.count("\n", position, part.start()), part.start()
+        if part["year"]:
+            time = "{day} {month} {year} {clock}".format(**part.groupdict())
+        else:
+            rows.append([time, *part.group("gpu", "bus", "temperature", "power")])
+            lines.append(line)
+    return _table(rows, ("time", "gpu", "bus_id", "temperature", "power"), lines, source)
+
+
+def _dmon(text: str, names: list[str], source: str) -> Table:
+    rows, lines, all_lines = [], [], text.rstrip().split("\n")
+    for number, line in enumerate(all_lines, start=1):
+        cells = line.split()
+        cells = cells[1:] if cells[:1] == ["GPU"] else cells
+        if not cells or not cells[0][0].isdigit():  # headers, units, and entities other than whole GPUs
+            continue
+        if len(cells) == len(names):
+            rows.append([re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", cells[0]), *cells[1:]])
+            lines.append(number)
+        elif number < len(all_lines):
+            raise InputError(f"{source}, line {number}: {len(cells)} cells under {len(names)} headers; remove the line")
+    return _table(rows, names, lines, source)
+
+
+def _named_by_content(table: Table) -> Table:
+    """nvidia-smi prints watts with decimals, and temperatures as whole numbers without a unit."""
+    found: dict[str, list[str]] = {"time": [], "gpu": [], "power": [], "temperature": []}
+    steady: dict[str, list[str]] = {"power": [], "temperature": []}  # a limit, unless the sensor is stuck
+    sample = table.select(np.arange(len(table)) % max(len(table) // _SAMPLE_ROWS, 1) == 0)
+    for header in table.columns:
+        cells = pd.Series(sample.text(header, blank=""), dtype=str)
+        cells = cells[cells.str.match(r"[\dG]")]
+        if not len(cells):
+            continue
+        kinds = found if cells.nunique() > 1 else steady
+        if cells.str.match(_STAMP).all():
+            found["time"].append(header)
+        elif cells.str.fullmatch(r"\d+[.,]\d+|[\d.,]+ ?W").all():
+            kinds["power"].append(header)
+        elif cells.str.fullmatch(_CARD).all() or _cycles(table.text(header, blank="")[:_SAMPLE_ROWS]):
+            found["gpu"].append(header)
+        elif cells.str.fullmatch(r"\d{1,3}").all() and cells.astype(int).between(*_DIE_RANGE_C).all():
+            kinds["temperature"].append(header)
+    chosen = {field: headers or steady.get(field, []) for field, headers in found.items()}
+    for field, headers in chosen.items():
+        if (field in steady and len(headers) != 1) or (field == "time" and len(headers) > 1):
+            cause = f"{' or '.join(headers)} could be" if headers else "no column looks like"
+            raise InputError(
+                f"{table.source}: there is no header, and {cause} the {field}; "
+                "list the columns in order, as in --columns timestamp,index,temperature.gpu,-,power.draw"
+            )
+    names = {headers[0]: field for field, headers in chosen.items() if headers}
+    taken = ", ".join(f"{header} as the {field}" for header, field in names.items())
+    warnings.warn(f"{table.source}: there is no header; read {taken}", PulseplanWarning, stacklevel=2)
+    return replace(table, cells={names.get(header, header): column for header, column in table.cells.items()})
+
+
+def _cycles(cells: list[str]) -> bool:
+    """Whether they go round a few small numbers, as the index of the GPUs does."""
+    period = len(set(cells))
+    repeats = sum(cell == later for cell, later in zip(cells, cells[period:], strict=False))
+    return (
+        period > 1
+        and all(cell.isdigit() and len(cell) < 3 for cell in cells)
+        and (len(set(cells[:period])) == period and repeats > 0.95 * (len(cells) - period) > period)
+    )
