@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
     from pulseplan.data.schedules import read_schedule as read_schedule
@@ -21,24 +22,33 @@ if TYPE_CHECKING:
     from pulseplan.result import Result as Result
     from pulseplan.solvers.interface import Progress as Progress
     from pulseplan.solvers.interface import Stop as Stop
+    from pulseplan.tracking.auditing import Audit as Audit
+    from pulseplan.tracking.auditing import audit as audit
+    from pulseplan.tracking.replanning import Replan as Replan
+    from pulseplan.tracking.replanning import replan as replan
 
 # Every import of a submodule runs this file, so a name's module is loaded only when the name is first used.
 _MODULE_OF = {
+    "Audit": "tracking.auditing",
     "Campaign": "models.campaign",
     "Front": "fronts",
     "InputError": "models.errors",
     "Progress": "solvers.interface",
     "PulseplanWarning": "models.errors",
+    "Replan": "tracking.replanning",
     "Replay": "models.replay",
     "Result": "result",
     "Schedule": "models.schedule",
     "Stop": "solvers.interface",
     "Violation": "models.replay",
+    "audit": "tracking.auditing",
     "build_campaign": "data.campaigns",
+    "export": "batch.exporting",
     "front": "fronts",
     "load": "data.campaigns",
     "plan": "planning",
     "read_schedule": "data.schedules",
+    "replan": "tracking.replanning",
     "replay": "models.replay",
     "write_model": "model_file",
 }

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from datetime import timedelta
 
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Cause, Findings, Method, Proof, Worth
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import gap
@@ -110,3 +112,13 @@ def describe_worth(worth: Worth, replay: Replay) -> str:
 def _two_digits(number: float) -> str:
     decimals = 1 - math.floor(math.log10(number))
     return f"{round(number, decimals):,.{max(decimals, 0)}f}"
+
+
+def describe_forecasts(campaign: Campaign) -> list[str]:
+    return [
+        f"From {campaign.start + timedelta(seconds=max(from_s, 0)):%Y-%m-%d %H:%M} UTC on, {name} in {site.name} is a "
+        "forecast from a typical week. Replan as the real figures come in."
+        for site in campaign.cluster.sites
+        for name, from_s in site.forecast_from_s.items()
+        if from_s < campaign.horizon_s
+    ]

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 import pulseplan
-from pulseplan.cli.plan import Iterations, Seed, Threads, TimeLimit, time_for_search_s
-from pulseplan.cli.replay import NOT_VALID, CampaignFile
+from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
+from pulseplan.cli.plan import time_for_search_s
+from pulseplan.cli.replay import NOT_VALID
 from pulseplan.cli.terminal import progress_line, say
 
 _MOST_ROWS = 12

@@ -31,6 +31,10 @@ def import_signals(
             "--overwrite", help="Replace an existing --out. With --merge: drop its rows before the new column begins."
         ),
     ] = False,
+    forecast_until: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Extend it by its typical week, to a date or by some days, as 30d."),
+    ] = None,
     column: Annotated[str | None, _option("NAME", _READING, "The column to read: its name, or a part of it.")] = None,
     unit: Annotated[str | None, _option("U", _READING, "Its unit, such as EUR/MWh, ct/kWh, g/kWh, C or kW.")] = None,
     timezone: Annotated[
@@ -74,11 +78,14 @@ def import_signals(
         ceiling=ceiling,
         merge=merge,
         overwrite=overwrite,
+        forecast_until=forecast_until,
     )
     first, last = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in frame["time"].iloc[[0, -1]])
     values = frame[signal]
     say(f"Wrote {out}: {len(frame):,} rows of {', '.join(frame.columns[1:])}, {first} to {last}")
     say(f"{signal} from {frame.attrs['column']!r}: min {values.min():g}, mean {values.mean():g}, max {values.max():g}")
+    if (start := frame.attrs["forecast_from"]) is not None:
+        say(f"From {start:%Y-%m-%dT%H:%M:%SZ} on it is a forecast.")
 
 
 def _conditions(texts: list[str]) -> dict[str, str]:

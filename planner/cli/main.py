@@ -8,13 +8,17 @@ import warnings
 
 import typer
 
+from pulseplan.cli.calibrate import calibrators
 from pulseplan.cli.example import example
+from pulseplan.cli.export import agent, export
 from pulseplan.cli.front import front
+from pulseplan.cli.import_cluster import import_busy, import_cluster
 from pulseplan.cli.import_jobs import import_jobs
 from pulseplan.cli.import_signals import import_signals
 from pulseplan.cli.plan import plan
 from pulseplan.cli.replay import replay
 from pulseplan.cli.terminal import discard, say
+from pulseplan.cli.tracking import audit, replan
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 BAD_INPUT = 2
@@ -28,11 +32,18 @@ app = typer.Typer(
 importers = typer.Typer(help="Turn other programs' files into a campaign's tables.", no_args_is_help=True)
 importers.command("jobs")(import_jobs)
 importers.command("signals")(import_signals)
+importers.command("cluster")(import_cluster)
+importers.command("busy")(import_busy)
 app.command()(example)
 app.command()(plan)
 app.command()(replay)
 app.command()(front)
+app.command()(export)
+app.command()(agent)
+app.command()(audit)
+app.command()(replan)
 app.add_typer(importers, name="import")
+app.add_typer(calibrators, name="calibrate")
 
 
 def main() -> None:

@@ -9,21 +9,12 @@ from typing import Annotated, Any
 import typer
 
 import pulseplan
-from pulseplan.cli.replay import NOT_VALID, CampaignFile, replay_file
+from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
+from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
 
 # Kept back from the time limit for starting Python, drawing the report, writing the files and leaving.
 _RESERVE_S, _RESERVE_S_PER_JOB = 1.5, 2e-4
-
-TimeLimit = Annotated[
-    float | None,
-    typer.Option(metavar="S", help="Seconds for the whole command. Default: 60, or none with --iterations."),
-]
-Iterations = Annotated[
-    int | None, typer.Option(metavar="N", help="A budget that, with a seed, always gives the same schedule.")
-]
-Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the search.")]
-Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")]
 
 
 def time_for_search_s(given_s: float | None, iterations: int | None, jobs: int, began_s: float) -> float | None:

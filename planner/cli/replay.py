@@ -8,15 +8,12 @@ from typing import Annotated
 import typer
 
 import pulseplan
+from pulseplan.cli.options import CampaignFile, ScheduleFile
 from pulseplan.cli.terminal import say
 from pulseplan.models.errors import InputError
 
 NOT_VALID = 1
 _MOST_VIOLATIONS = 20
-
-CampaignFile = Annotated[
-    Path, typer.Argument(metavar="CAMPAIGN", help="A campaign.toml, or the folder that holds it.", readable=False)
-]
 
 
 def replay_file(campaign: "pulseplan.Campaign", path: Path) -> "pulseplan.Replay":
@@ -29,7 +26,7 @@ def replay_file(campaign: "pulseplan.Campaign", path: Path) -> "pulseplan.Replay
 
 def replay(
     campaign_file: CampaignFile,
-    schedule_file: Annotated[Path, typer.Argument(metavar="SCHEDULE", help="CSV or Parquet.", readable=False)],
+    schedule_file: ScheduleFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures and every violation as JSON.")] = False,
 ) -> None:
     """Check a schedule against every hard rule, and measure it. Exits with 1 if it is not valid."""

@@ -15,6 +15,7 @@ _WIDTH = 100
 def describe_plan(result: Result) -> str:
     parts = (
         describe_result(result),
+        *(fill(note, _WIDTH) for note in wording.describe_forecasts(result.campaign)),
         describe_baselines(result),
         describe_late(result.findings),
         describe_worth(result),

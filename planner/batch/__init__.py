@@ -1,0 +1,1 @@
+"""Handing a plan to a batch system."""

@@ -1,0 +1,137 @@
+"""`pulseplan calibrate thermal`."""
+
+import io
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pulseplan.cli import options
+from pulseplan.cli.terminal import say
+from pulseplan.models.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from pulseplan.data.calibration.thermal import ThermalFit
+    from pulseplan.data.telemetry import Series
+
+_KEYS = ("r_fast_k_per_w", "r_k_per_w", "tau_s")
+_MOST_ROWS = 16
+_PICTURES = ("png", "svg", "pdf")
+
+
+def thermal(
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="nvidia-smi, dcgmi dmon, or any table.")],
+    gpu: Annotated[str | None, typer.Option(metavar="N", help="Only this GPU. Default: the worst of all.")] = None,
+    out: options.ProfileOut = None,
+    base: options.BaseProfile = None,
+    limit_c: Annotated[
+        float | None, typer.Option(metavar="C", help="The GPU's limit. The profile gets it less the margin.")
+    ] = None,
+    campaign: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each node's figures into this campaign.toml.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Default with --out: a .png beside it.")] = None,
+    interval: options.Interval = None,
+    columns: options.LogColumns = None,
+    mapping: options.LogMap = None,
+    timezone: options.Timezone = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit each GPU's thermal figures to logs of its power and temperature."""
+    from pulseplan.data.calibration.fleet import for_profile, write_fleet
+    from pulseplan.data.campaigns.editing import CampaignDocument
+    from pulseplan.data.profiles.writing import ProfileDocument
+    from pulseplan.data.telemetry import read_logs
+
+    plot = plot or (out and out.with_suffix(".png"))
+    if plot and plot.suffix.lower()[1:] not in _PICTURES:
+        raise InputError(f"{plot}: the plot's name must end in .{', .'.join(_PICTURES)}")
+    if limit_c is not None and not 30 <= limit_c <= 150:
+        raise InputError(f"--limit-c is {limit_c:g}; give the GPU's highest operating temperature, such as 85")
+    profile, document = out and ProfileDocument(out, base), campaign and CampaignDocument(campaign)
+    all_series = read_logs(logs, options.log_options(interval, columns, mapping, timezone), ("power", "temperature"))
+    fits, refused = _fit_each(all_series, gpu)
+    worst = for_profile(fits)
+    written = write_fleet(fits, document, refused) if document else []
+    if plot:
+        _draw(worst, plot)
+    if profile:
+        profile.set_figures(
+            {key: _figures(worst)[key] for key in _KEYS}, f"fitted; keep a margin of {worst.margin_c} K"
+        )
+        if limit_c is not None:
+            profile.set_figures({"limit_c": round(limit_c - worst.margin_c, 1)}, f"{limit_c:g} C less the margin")
+        profile.save()
+    if document:
+        document.save()
+    if as_json:
+        reasons = [_name(series) | {"reason": reason} for series, reason in refused.items()]
+        say(json.dumps(_figures(worst) | {"gpus": list(map(_figures, fits)), "refused": reasons}, allow_nan=False))
+        return
+    say(_describe(fits, worst, is_fleet=len({series.node_name for series in all_series}) > 1))
+    if document:
+        say(f"Wrote the worst GPU of {len(written):,} node(s), with its margin, into {document.path}.")
+    if paths := [str(path) for path in (out, plot) if path]:
+        say(f"Wrote {' and '.join(paths)}.")
+
+
+def _fit_each(all_series: list["Series"], gpu: str | None) -> tuple[list["ThermalFit"], dict["Series", str]]:
+    from pulseplan.data.calibration.thermal import UnidentifiedError, fit_thermal
+
+    chosen = [series for series in all_series if gpu in (None, series.gpu)]
+    if not chosen:
+        raise InputError(
+            f"the log has no GPU {gpu}; {suggest(str(gpu), dict.fromkeys(each.gpu for each in all_series))}"
+        )
+    fits, refused = [], {}
+    for series in chosen:
+        try:
+            fits.append(fit_thermal(series))
+        except UnidentifiedError as error:
+            refused[series] = str(error)
+    lines = [
+        f"{series.path}: {f'{series.node}, ' * bool(series.node)}GPU {series.gpu} cannot be fitted: {reason}"
+        for series, reason in list(refused.items())[:_MOST_ROWS]
+    ]
+    lines += [f"and {len(refused) - _MOST_ROWS:,} more GPUs"] * (len(refused) > _MOST_ROWS)
+    if not fits:
+        raise InputError("\n".join(lines))
+    for line in lines:
+        say(f"warning: {line}", err=True)
+    return fits, refused
+
+
+def _name(series: "Series") -> dict[str, Any]:
+    return {"node": series.node_name, "gpu": int(series.gpu) if series.gpu.isdecimal() else series.gpu}
+
+
+def _figures(fit: "ThermalFit") -> dict[str, Any]:
+    figures = fit.figures._asdict() | {"holdout_rmse_c": fit.holdout_rmse_c, "margin_c": fit.margin_c}
+    return {key: float(f"{value:.4g}") for key, value in figures.items()} | _name(fit.series)
+
+
+def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) -> str:
+    keys = [*["node"] * is_fleet, "gpu", *_KEYS, "base_c", "holdout_rmse_c", "margin_c"]
+    shown = fits if len(fits) <= _MOST_ROWS else [worst]
+    rows = [keys, *([str(_figures(fit)[key]) for key in keys] for fit in shown)]
+    lines = ["  ".join(cell.rjust(max(len(row[at]) for row in rows)) for at, cell in enumerate(row)) for row in rows]
+    if len(fits) > 1:
+        name = f"GPU {worst.series.gpu}{f' of {worst.series.node_name}' * is_fleet}"
+        lines.append(f"A profile takes the figures of {name}, and this margin covers all {len(fits):,}.")
+    lines.append(f"Plan with limit_c at least {worst.margin_c} K below the GPU's real limit.")
+    if "inlet" not in worst.series.readings:
+        lines.append(
+            f"The fit implies air of {worst.figures.base_c:.1f} C; supply_c plus inlet_offset_c should reach that."
+        )
+    return "\n".join(lines)
+
+
+def _draw(fit: "ThermalFit", path: Path) -> None:
+    from pulseplan.data.files import write_atomically
+    from pulseplan.reports.fits import plot_fit
+
+    picture, ax = io.BytesIO(), plot_fit(fit.times_s, fit.measured_c, fit.predicted_c, fit.is_held_out)
+    figure: Any = ax.figure
+    figure.savefig(picture, format=path.suffix.lower()[1:], dpi=130)
+    write_atomically(path, picture.getvalue())

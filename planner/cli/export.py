@@ -1,0 +1,45 @@
+"""`pulseplan export` and `pulseplan agent`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pulseplan
+from pulseplan.cli.options import CampaignFile, ScheduleFile
+from pulseplan.cli.replay import NOT_VALID, replay_file
+from pulseplan.cli.terminal import say
+from pulseplan.onsite.main import main
+
+
+def export(
+    campaign_file: CampaignFile,
+    schedule_file: ScheduleFile,
+    to: Annotated[str, typer.Option(metavar="NAME", help="slurm, pbs, csv or parquet.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The folder to write; for a table, also a file.")],
+    margin: Annotated[float, typer.Option(metavar="SHARE", help="Of a job's duration, added to its wall time.")] = 0.15,
+    margin_s: Annotated[float, typer.Option(metavar="S", help="Added to every wall time.")] = 120,
+    command: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="For jobs without a command or script. It can use $PULSEPLAN_JOB."),
+    ] = None,
+) -> None:
+    """Write a plan for a batch system, or as flat tables. Exits with 1 if the schedule is not valid."""
+    campaign = pulseplan.load(campaign_file)
+    if not (replayed := replay_file(campaign, schedule_file)).valid:
+        say(f"The schedule is not valid, so it is not exported: {replayed.violations[0].message}", err=True)
+        raise typer.Exit(NOT_VALID)
+    schedule = pulseplan.Schedule.from_frame(replayed.pulses)
+    paths = pulseplan.export(campaign, schedule, to.lower(), out, margin=margin, margin_s=margin_s, command=command)
+    say(f"Each wall time is the job's slowed duration plus {margin:.0%} and {margin_s:g} s, rounded up to minutes.")
+    if paths[0].suffix == ".sh":
+        say(f"Wrote {len(campaign.jobs):,} job(s) to {out}. To submit them, run:\n\n  {shlex.quote(str(paths[0]))}")
+    else:
+        say(f"Wrote {paths[0]} and {paths[1]}.")
+
+
+def agent() -> None:
+    """Run a command while its GPUs follow a clock timetable. Exported jobs use it."""
+    # Listed here for the help. `pulseplan.__main__` starts it, without this command line's imports.
+    raise typer.Exit(main(["agent", "--help"]))

@@ -1,0 +1,52 @@
+"""`pulseplan import cluster` and `pulseplan import busy`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pulseplan.cli.options import Timezone
+from pulseplan.cli.terminal import say
+
+
+def import_cluster(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The output of `scontrol show nodes` or sinfo.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The campaign.toml to write.")],
+    racks: Annotated[Path | None, typer.Option(metavar="FILE", help="A table with the columns nodes and rack.")] = None,
+    rack_pattern: Annotated[
+        str | None, typer.Option(metavar="REGEX", help=r"Finds the rack in a node's name, such as '(r\d+)n'.")
+    ] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only the nodes of this partition.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+) -> None:
+    """Turn Slurm's list of nodes into a commented campaign file."""
+    from pulseplan.data.clusters import describing
+
+    found = describing.import_cluster(
+        file, out, racks=racks, rack_pattern=rack_pattern, partition=partition, overwrite=overwrite
+    )
+    down = f"; downtime.csv keeps {found.down:,} free that are down" * bool(found.down)
+    say(f"Wrote {out}: {found.nodes:,} node(s) in {found.racks:,} rack(s){down}.\nLeft to fill in:")
+    say("\n".join(f"  - {item}" for item in found.to_do))
+
+
+def import_busy(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="The output of `scontrol show jobs`, reservations or nodes.")
+    ],
+    campaign: Annotated[Path, typer.Option(metavar="FILE", help="The campaign.toml whose tables get the rows.")],
+    timezone: Timezone = None,
+    gpu_w: Annotated[
+        float | None, typer.Option(metavar="W", help="What a busy GPU draws. Default: as much as the hungriest app.")
+    ] = None,
+    ours: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A reservation that is for this campaign. Repeatable.")
+    ] = None,
+) -> None:
+    """Put running jobs, reservations and nodes that are down into a campaign's downtime and background load."""
+    from pulseplan.data.clusters import busy
+
+    found = busy.import_busy(files, campaign, timezone=timezone, gpu_w=gpu_w, ours=ours or ())
+    say(f"{found.windows:,} window(s) of downtime, and up to {found.peak_background_w:,.0f} W of background load.")
+    if found.paths:
+        say(f"Wrote {', '.join(map(str, found.paths))}.")

@@ -1,0 +1,57 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pulseplan.models.errors import InputError
+
+if TYPE_CHECKING:
+    from pulseplan.data.telemetry import LogOptions
+
+CampaignFile = Annotated[
+    Path, typer.Argument(metavar="CAMPAIGN", help="A campaign.toml, or the folder that holds it.", readable=False)
+]
+ScheduleFile = Annotated[Path, typer.Argument(metavar="SCHEDULE", help="CSV or Parquet.", readable=False)]
+TimeLimit = Annotated[
+    float | None,
+    typer.Option(metavar="S", help="Seconds for the whole command. Default: 60, or none with --iterations."),
+]
+Iterations = Annotated[
+    int | None, typer.Option(metavar="N", help="A budget that, with a seed, always gives the same schedule.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the search.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")]
+Timezone = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="The zone of times without an offset, such as Europe/Oslo.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+ProfileOut = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The profile to write, or to add to.")]
+BaseProfile = Annotated[
+    str | None, typer.Option("--base", metavar="NAME", help="A bundled profile, for the figures that --out lacks.")
+]
+Interval = Annotated[
+    float | None, typer.Option("--interval", metavar="S", help="Seconds between readings, for a log without times.")
+]
+LogColumns = Annotated[
+    str | None, typer.Option("--columns", metavar="A,B,...", help="For a log without a header; - skips a column.")
+]
+LogMap = Annotated[
+    list[str] | None, typer.Option("--map", metavar="FIELD=COLUMN", help="Which column holds a field. Repeatable.")
+]
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    for item in items or ():
+        if not all(item.partition("=")):
+            raise InputError(f"{flag} {item}: write it as NAME=VALUE")
+    return {name.strip(): value for name, _, value in (item.partition("=") for item in items or ())}
+
+
+def log_options(
+    interval_s: float | None, columns: str | None, mapping: list[str] | None, zone: str | None
+) -> "LogOptions":
+    from pulseplan.data.telemetry import LogOptions
+
+    return LogOptions(interval_s, columns.split(",") if columns else (), pairs(mapping, "--map"), zone)

@@ -1,0 +1,149 @@
+"""`pulseplan audit` and `pulseplan replan`."""
+
+import json
+import re
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import pulseplan
+from pulseplan.cli import options
+from pulseplan.cli.replay import NOT_VALID, replay_file
+from pulseplan.cli.terminal import progress_line, say
+
+if TYPE_CHECKING:
+    from pulseplan.tracking.auditing import Audit
+
+_MOST_NAMED = 8
+_Submitted = Annotated[Path | None, typer.Option(metavar="DIR", help="The exported folder whose submit.sh was run.")]
+
+
+def audit(
+    campaign_file: options.CampaignFile,
+    schedule_file: options.ScheduleFile,
+    status: Annotated[list[Path], typer.Argument(metavar="SACCT...", help="sacct's output, or a status table.")],
+    submitted: _Submitted = None,
+    telemetry: Annotated[
+        list[Path] | None, typer.Option(metavar="LOG", help="A log of the GPUs, or a folder of logs. Repeatable.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a row for each job and app here.")] = None,
+    timezone: options.Timezone = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Set what happened beside the plan: delays, run times, deadlines, temperature and energy."""
+    campaign, schedule = _read(campaign_file, schedule_file)
+    logs = [log for path in telemetry or () for log in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
+    found = pulseplan.audit(campaign, schedule, status, submitted=submitted, telemetry=logs, timezone=timezone)
+    paths = found.write(out) if out else []
+    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." * bool(paths)
+    say(json.dumps(found.summary(), allow_nan=False) if as_json else _describe(found) + written)
+
+
+def replan(
+    campaign_file: options.CampaignFile,
+    schedule_file: options.ScheduleFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the rest of the campaign and its plan.")],
+    now: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A timestamp, or seconds from the start. Default: the present.")
+    ] = None,
+    status: Annotated[
+        list[Path] | None,
+        typer.Option("--status", "--sacct", metavar="FILE", help="sacct's output, or a status table. Repeatable."),
+    ] = None,
+    submitted: _Submitted = None,
+    new_jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A jobs table.")] = None,
+    signals: Annotated[
+        list[str] | None, typer.Option(metavar="[SITE=]FILE", help="New prices or other signals. Repeatable.")
+    ] = None,
+    down: Annotated[str | None, typer.Option(metavar="NODES", help="Nodes that take no more jobs.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="JOB", help="Leave out, with all that need it.")] = None,
+    min_gain: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of the mean job's value: what moving a job must save.")
+    ] = 0.02,
+    timezone: options.Timezone = None,
+    time_limit: Annotated[float | None, typer.Option(metavar="S", help="Seconds for the search. Default: 20.")] = None,
+    iterations: options.Iterations = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+) -> None:
+    """Plan the rest again, changing little, and export only the difference. Exits with 1 if there is no valid plan."""
+    moment = datetime.now(UTC) if now is None else float(now) if re.fullmatch(r"-?\d+(\.\d*)?", now) else now
+    from pulseplan.cli.summaries import describe_late, describe_result
+    from pulseplan.tracking.replanning import check_out
+
+    campaign, schedule = _read(campaign_file, schedule_file)
+    check_out(out, campaign.folder)
+    is_plain = signals and len(signals) == 1 and ("=" not in signals[0] or Path(signals[0]).exists())
+    with progress_line() as progress:
+        new = pulseplan.replan(
+            campaign,
+            schedule,
+            moment,
+            status=status,
+            submitted=submitted,
+            new_jobs=new_jobs,
+            signals=signals[0] if signals and is_plain else options.pairs(signals, "--signals") or None,
+            down=down,
+            drop=drop or (),
+            min_gain=min_gain,
+            timezone=timezone,
+            time_limit=time_limit,
+            iterations=iterations,
+            seed=seed,
+            threads=threads,
+            progress=progress,
+        )
+    paths, result = new.write(out), new.result
+    if not result.valid:
+        say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
+        raise typer.Exit(NOT_VALID)
+    changes = [f"  {kind:<21}{_named(rows['job'].tolist())}" for kind, rows in new.changes.groupby("change")]
+    parts = [
+        f"A valid plan for the {len(result.campaign.jobs):,} job(s) left at {result.campaign.start:%FT%TZ}.\n"
+        + describe_result(result),
+        "\n".join(["Changes:", *changes]) if changes else "Nothing changes.",
+        describe_late(result.findings),
+        f"Wrote {out}." + f" To apply the difference, run:\n\n  {shlex.quote(str(paths[-1]))}" * bool(submitted),
+    ]
+    say("\n\n".join(filter(None, parts)))
+
+
+def _read(campaign_file: Path, schedule_file: Path) -> tuple["pulseplan.Campaign", "pulseplan.Schedule"]:
+    campaign = pulseplan.load(campaign_file)
+    return campaign, pulseplan.Schedule.from_frame(replay_file(campaign, schedule_file).pulses)
+
+
+def _named(jobs: list[str]) -> str:
+    return f"{len(jobs):,}" + f": {', '.join(jobs[:_MOST_NAMED])}{', ...' * (len(jobs) > _MOST_NAMED)}" * bool(jobs)
+
+
+def _describe(found: "Audit") -> str:
+    figures = found.summary()
+    rows = {"jobs": ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in figures["states"].items())}
+    if found.shift_s:
+        rows["shifted"] = f"by {found.shift_s:,.0f} s at submission; the deadlines stayed"
+    if delays_s := figures["start_delay_s"]:
+        rows["start delay"] = f"median {delays_s['median']:,.0f} s, at most {delays_s['max']:,.0f} s"
+    rows["on other nodes"] = _named(figures["on_other_nodes"])
+    rows["missed deadlines"] = f"{_named(figures['missed_deadlines'])} ({figures['planned_late_jobs']:,} planned)"
+    for key, name, unit in (
+        ("peak_c", "peak temperature", "C"),
+        ("gpu_kwh", "GPU energy", "kWh"),
+        ("node_kwh", "node energy", "kWh"),
+    ):
+        if pair := figures[key]:
+            rows[name] = (
+                f"{pair['measured']:.4g} {unit} measured, {pair['predicted']:.4g} predicted ({pair['jobs']:,} jobs)"
+            )
+    if (under_k := figures["worst_under_prediction_k"]) is not None:
+        rows["worst job"] = f"{abs(under_k):.1f} K {'hotter' if under_k > 0 else 'cooler'} than predicted"
+    lines = [f"  {name:<21}{text}" for name, text in rows.items()]
+    lines += ["", "Run time against the jobs table, at the clocks that each job got:"] * bool(figures["apps"])
+    for app, own in figures["apps"].items():
+        spread = f"from {own['least_error']:+.1%} to {own['most_error']:+.1%}"
+        lines.append(f"  {app:<20} {own['mean_error']:+.1%} over {own['jobs']:,} job(s), {spread}")
+    return "\n".join(lines)

@@ -1,0 +1,10 @@
+"""`python3 FOLDER ...`, where FOLDER is this package or a copy of it."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+if __name__ == "__main__":
+    folder = Path(__file__).absolute().parent
+    sys.path[:] = [*(entry for entry in sys.path if Path(entry).absolute() != folder), str(folder.parent)]
+    sys.exit(import_module(f"{folder.name}.main").main(sys.argv[1:]))

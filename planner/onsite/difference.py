@@ -1,0 +1,84 @@
+"""What must be done to the queue so that it holds a plan."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .queues import Queued
+from .records import Entry, Record
+from .system import RefusedError
+
+Job = dict[str, Any]
+
+
+class Difference:
+    """`record` has the jobs submitted so far: from this plan once it is begun, and otherwise from the one before."""
+
+    def __init__(
+        self, plan: dict[str, Any], record: Record, queued: dict[str, Queued], room: float, can_rewire: bool
+    ) -> None:
+        self._entries, self._queued, self._can_rewire = record.jobs, queued, can_rewire
+        self._origin_s, self._planned = plan["start"] + record.shift_s, {job["job"] for job in plan["jobs"]}
+        self.fresh: dict[str, Job] = {}  # to submit, in order
+        self.rewired: dict[str, Job] = {}
+        self.deferred: dict[str, Job] = {}  # for a later batch
+        self.skipped = set(record.skipped)
+        self.obsolete = [job for job in record.jobs if job not in self._planned and self.is_waiting(job)]
+        for job in plan["jobs"]:
+            if not record.is_begun or (job["job"] not in record.jobs and job["job"] not in self.skipped):
+                self._sort(job, room)
+
+    def is_live(self, job: str) -> bool:
+        """Ids come round again, so the name must agree too."""
+        entry = self._entries.get(job)
+        return entry is not None and self._queued.get(entry.batch_id, Queued("", False)).name == entry.name
+
+    def is_waiting(self, job: str) -> bool:
+        return self.is_live(job) and self._queued[self._entries[job].batch_id].is_waiting
+
+    def waits_of(self, job: Job, kind: str) -> list[str]:
+        """Only jobs in the queue, since Slurm forgets the others. A plan leaves out those that are about to finish."""
+        before = getattr(self._entries[job["job"]], kind) if job["job"] in self._entries else []
+        finishing = [other for other in before if other not in self._planned and not self.is_waiting(other)]
+        others = dict.fromkeys([*job[kind], *finishing])
+        return [other for other in others if other in self.fresh or (self.is_live(other) and other not in self.skipped)]
+
+    def _sort(self, job: Job, room: float) -> None:
+        job_id, entry = job["job"], self._entries.get(job["job"])
+        is_blocked = any(other in self.deferred for other in job["after_any"] + job["after_ok"])
+        is_doomed = any(map(self._has_failed, job["after_ok"]))
+        if entry and self.is_waiting(job_id):
+            if not is_blocked and not is_doomed and self._can_stay(job, entry):
+                return
+            self.obsolete.append(job_id)
+        elif entry and self.is_live(job_id):
+            if entry.nodes != job["nodes"]:
+                raise RefusedError(f"job {job_id!r} is running on other nodes than the new plan gives it; replan again")
+            return
+        elif entry and entry.status() is not None and (entry.status() == "0" or not job["is_retry"]):
+            return  # it has ended since the plan was made
+        if is_doomed:
+            self.skipped.add(job_id)
+        elif is_blocked or len(self.fresh) >= room:
+            self.deferred[job_id] = job
+        else:
+            self.fresh[job_id] = job
+
+    def _can_stay(self, job: Job, entry: Entry) -> bool:
+        """A user may not raise a time limit."""
+        if entry.request != job["request"] or entry.walltime_s < job["walltime_s"]:
+            return False
+        begin_s = self._origin_s + job["begin_s"]
+        is_same = abs(entry.begin_s - begin_s) < 0.5 or (job["begin_s"] == 0 and entry.begin_s < begin_s)
+        for kind in ("after_any", "after_ok"):
+            waits = set(self.waits_of(job, kind))
+            is_same &= waits == set(filter(self.is_live, getattr(entry, kind))) and waits.isdisjoint(self.fresh)
+        if not is_same and self._can_rewire:
+            self.rewired[job["job"]] = job
+        return is_same or self._can_rewire
+
+    def _has_failed(self, job: str) -> bool:
+        if job in self.skipped:
+            return True
+        is_coming = job in self.fresh or job in self.deferred or self.is_live(job)
+        return not is_coming and job in self._entries and self._entries[job].status() != "0"

@@ -1,0 +1,83 @@
+"""The command line of the agent, the clock sweep, and an export's submit and cancel scripts."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+from pathlib import Path
+
+from .system import RefusedError, tell
+
+BAD_INPUT, FAILED = 2, 1
+
+
+def main(arguments: list[str]) -> int:
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    parser = _parser()
+    options, payload = parser.parse_args(arguments[:split]), arguments[split + 1 :]
+    if options.action in ("agent", "sweep") and not payload:
+        parser.error("give the command to run after --")
+    try:
+        return _run(options, payload)
+    except (RefusedError, OSError) as error:
+        tell(f"error: {error}")
+        return BAD_INPUT if options.action in ("agent", "sweep") else FAILED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _run(options: argparse.Namespace, payload: list[str]) -> int:
+    if options.action in ("agent", "follow"):
+        from . import agent
+
+        setting = agent.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
+        return agent.lead(setting, payload) if options.action == "agent" else agent.assist(setting, options.meeting)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that they undo what Ctrl-C undoes
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    if options.action == "sweep":
+        from .sweep import sweep
+
+        sweep(options, payload)
+    else:
+        from .submission import cancel, submit
+
+        (submit if options.action == "submit" else cancel)(options)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pulseplan")
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def add(name: str, prog: str, description: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return actions.add_parser(name, prog=prog, description=description, usage=usage)
+
+    usage = "%(prog)s TIMETABLE [options] -- COMMAND..."
+    agent = add("agent", "pulseplan agent", "Run a command while its GPUs follow a clock timetable.", usage)
+    follow = add("follow", "pulseplan follow", "The agent's part on each node of a job.")
+    for each in (agent, follow):
+        each.add_argument("timetable", type=Path, metavar="TIMETABLE", help="a file of an export's timetables folder")
+    follow.add_argument("meeting", type=Path)
+
+    usage = "%(prog)s --clocks MHZ,... --out FILE [options] -- COMMAND..."
+    sweep = add("sweep", "pulseplan calibrate sweep", "Time a command at each clock, for `calibrate app`.", usage)
+    sweep.add_argument("--clocks", required=True, metavar="MHZ,...", help="such as 705,900,1110,1260,1410")
+    sweep.add_argument("--out", required=True, type=Path, metavar="FILE", help="the table to add rows to")
+    sweep.add_argument("--repeats", type=int, default=3, metavar="N", help="runs at each clock (default: 3)")
+    for each in (agent, follow, sweep):
+        each.add_argument("--set-clock", metavar="COMMAND", help="with {gpus} or {gpu}, and {clock_mhz}; default: NVML")
+        each.add_argument("--reset-clock", metavar="COMMAND", help="with {gpus} or {gpu}")
+        each.add_argument("--gpus", metavar="0,1", help="default: CUDA_VISIBLE_DEVICES")
+
+    submit = add("submit", "submit.sh", "Check every job, submit all held, and release them. Safe to run again.")
+    submit.add_argument("--dry-run", action="store_true", help="check and list the jobs, but submit none")
+    submit.add_argument("--skip-check", action="store_true", help="leave out sbatch --test-only")
+    submit.add_argument(
+        "--shift", type=float, nargs="?", const=30.0, metavar="S", help="move the plan to begin in S seconds (30)"
+    )
+    submit.add_argument("--max-queued", type=int, metavar="N", help="the most jobs that you may have in the queue")
+    submit.add_argument("--no-wait", action="store_true", help="submit one batch and return, as from cron")
+    for each in (submit, add("cancel", "cancel.sh", "Cancel every job of the plan that is queued or running.")):
+        each.add_argument("folder", type=Path, help=argparse.SUPPRESS)
+    return parser

@@ -1,0 +1,83 @@
+"""What has been submitted from an export's folder."""
+
+from __future__ import annotations
+
+import csv
+import fcntl
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .system import RefusedError, read_json, write_json, write_text
+
+PLAN, RECORD, ID_MAP = "plan.json", "submitted.json", "job-ids.csv"
+
+
+@dataclass
+class Entry:
+    """A job as it was handed to the batch system."""
+
+    batch_id: str
+    name: str
+    folder: str  # of its timetable and its status
+    nodes: list[str]
+    request: str  # a digest of its options and its command
+    walltime_s: int
+    begin_s: float
+    after_any: list[str]  # ids in the plan
+    after_ok: list[str]
+
+    @property
+    def status_path(self) -> Path:
+        return Path(self.folder, "status", self.name)
+
+    def status(self) -> str | None:
+        """None if it never started, empty if it did not end by itself, and otherwise its exit status."""
+        return self.status_path.read_text("utf-8").strip() if self.status_path.exists() else None
+
+
+@dataclass
+class Record:
+    workdir: str = ""
+    shift_s: float = 0.0
+    is_begun: bool = False
+    jobs: dict[str, Entry] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)  # since a job that they need has failed
+    ended_by: str = ""  # "cancel.sh", or the folder of the plan that replaced this one
+    # A step that was cut short is undone or completed by the next run.
+    undo: dict[str, list[str]] | None = None
+    redo: dict[str, list[str]] | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Record:
+        if not (folder / RECORD).exists():
+            return cls()
+        content = read_json(folder / RECORD)
+        del content["format"]
+        try:
+            return cls(**{**content, "jobs": {job: Entry(**entry) for job, entry in content["jobs"].items()}})
+        except (KeyError, TypeError) as error:
+            raise RefusedError(f"{folder / RECORD} is damaged: {error!r}") from None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RECORD, asdict(self))
+        if self.jobs:
+            text = io.StringIO()
+            rows = [
+                (re.sub(r"^(?=[\s']*[=+\-@])", "'", job), each.batch_id, each.name) for job, each in self.jobs.items()
+            ]
+            csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows([("job", "batch_id", "name"), *rows])
+            write_text(folder / ID_MAP, text.getvalue())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    with (folder / ".lock").open("w") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise RefusedError(f"another submit.sh or cancel.sh is at work in {folder}; wait for it") from None
+        yield

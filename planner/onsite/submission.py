@@ -1,0 +1,214 @@
+"""Submitting an export: all of a batch or none of it, and each job once."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from .difference import Difference, Job
+from .queues import Order, Pbs, Slurm
+from .records import ID_MAP, PLAN, Entry, Record, locked
+from .system import RefusedError, read_json, tell
+from .timetable import write_timetable
+
+_STALE_S = 60.0  # how long ago the first job may have been due
+_BATCH_POLL_S = 30.0
+CANCELLED = "cancel.sh"
+
+
+def submit(options: argparse.Namespace) -> None:
+    submission = Submission(options.folder.resolve())
+    while submission.next_batch(options) and not (options.no_wait or options.dry_run):
+        time.sleep(_BATCH_POLL_S)
+
+
+def cancel(options: argparse.Namespace) -> None:
+    """It follows a plan to the one that replaced it."""
+    folder = options.folder.resolve()
+    while (successor := Record.read(folder).ended_by) not in ("", CANCELLED):
+        folder = Path(successor)
+    Submission(folder).cancel()
+
+
+class Submission:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.plan = folder, read_json(folder / PLAN)
+        self.queue = Slurm() if self.plan["scheduler"] == "slurm" else Pbs()
+        self.previous = Path(self.plan["replaces"]) if self.plan["replaces"] else None
+        self._told = ""
+
+    def next_batch(self, options: argparse.Namespace) -> int:
+        """Returns how many jobs must wait for room in the queue."""
+        with locked(self.folder), ExitStack() as locks:
+            saved = Record.read(self.folder)
+            if self.previous and not saved.is_begun:
+                locks.enter_context(locked(self.previous))
+            record = self._inherited(saved if options.dry_run else self._recovered(saved), options)
+            queued, most = self.queue.jobs(), options.max_queued or self.plan["max_queued"] or math.inf
+            known = {entry.batch_id for entry in record.jobs.values()}
+            if any(each.name.endswith(self.plan["tag"]) and key not in known for key, each in queued.items()):
+                raise RefusedError("this plan is already in the queue, from another folder; run cancel.sh there first")
+            difference = Difference(self.plan, record, queued, most - len(queued), self.queue.can_rewire)
+            if not record.is_begun:
+                self._check(record, difference, options)
+            has_work = (
+                difference.fresh or difference.skipped - set(record.skipped) or (self.previous and not record.is_begun)
+            )
+            if has_work and not options.dry_run:
+                self._apply(saved, record, difference)
+            self._report(difference, options.dry_run)
+            return len(difference.deferred)
+
+    def cancel(self) -> None:
+        with locked(self.folder):
+            record = self._recovered(Record.read(self.folder))
+            queued, names = self.queue.jobs(), {entry.name for entry in record.jobs.values()}
+            ours = [batch_id for batch_id, each in queued.items() if each.name in names]
+            if record.is_begun:
+                replace(record, ended_by=CANCELLED).write(self.folder)
+            # Otherwise cancelling one job would let the next on its GPUs start.
+            self.queue.hold([batch_id for batch_id in ours if queued[batch_id].is_waiting])
+            self.queue.cancel(ours)
+            tell(f"Cancelled {len(ours)} job(s).")
+
+    def _inherited(self, record: Record, options: argparse.Namespace) -> Record:
+        if record.ended_by == CANCELLED:
+            raise RefusedError("this plan was cancelled; replan it, or export it to another folder")
+        if record.ended_by:
+            raise RefusedError(f"this plan was replaced by the one in {record.ended_by}")
+        if record.is_begun or not self.previous:
+            return replace(record, workdir=record.workdir or str(Path.cwd()))
+        if options.shift is not None:
+            raise RefusedError("a replan cannot be shifted, since jobs are running; replan again")
+        earlier = Record.read(self.previous)
+        if earlier.ended_by not in ("", CANCELLED) or earlier.undo or earlier.redo:
+            raise RefusedError(
+                f"{self.previous} was replaced or is half submitted; run its submit.sh, and replan again"
+            )
+        return replace(record, workdir=earlier.workdir or str(Path.cwd()), jobs=earlier.jobs)
+
+    def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
+        """Refuse a stale plan and try every job. Sets the shift."""
+        jobs = [*difference.fresh.values(), *difference.deferred.values()]
+        first_s = self.plan["start"] + min(
+            (job["begin_s"] for job in (*jobs, *difference.rewired.values())), default=math.inf
+        )
+        if options.shift is None and (age_s := time.time() - first_s) > _STALE_S:
+            fix = "replan again" if self.previous else "plan again, or add --shift to move all of it to now"
+            raise RefusedError(f"the plan is stale: its first job was due {age_s / 60:,.0f} minutes ago; {fix}")
+        began_s = time.time()
+        for job in jobs if difference.fresh and not options.skip_check else ():
+            try:
+                self.queue.check(job, self.folder, record.workdir)
+            except RefusedError as error:
+                raise RefusedError(
+                    f"nothing was submitted, since job {job['job']!r} fails its dry run: {error}"
+                ) from None
+        if options.shift is not None and jobs:
+            submitting_s = (time.time() - began_s) * len(difference.fresh) / len(jobs)
+            record.shift_s = math.ceil(time.time() + submitting_s + options.shift - first_s)
+
+    def _apply(self, saved: Record, record: Record, difference: Difference) -> None:
+        """Nothing is cancelled or released until all is in place and on record."""
+        touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
+        obsolete = [record.jobs[job].batch_id for job in difference.obsolete]
+        replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
+        try:
+            self.queue.hold(touched)
+            queued = self.queue.jobs() if touched else {}
+            if not all(batch_id in queued and queued[batch_id].is_waiting for batch_id in touched):
+                raise RefusedError("a job started just as it was to be changed; run submit.sh again")
+            entries = self._queue_up(record, difference)
+        except BaseException:
+            self._recovered(Record.read(self.folder))
+            tell("Everything that this run had submitted or changed was undone.")
+            raise
+        held = [entries[job].batch_id for job in (*difference.fresh, *difference.rewired)]
+        redo = {"cancel": obsolete, "release": held, "retimed": [] if record.is_begun else list(entries)}
+        record = replace(record, is_begun=True, jobs=entries, skipped=sorted(difference.skipped), redo=redo)
+        record.write(self.folder)
+        self._recovered(record)
+
+    def _queue_up(self, record: Record, difference: Difference) -> dict[str, Entry]:
+        gone = {*difference.obsolete, *difference.deferred, *difference.skipped}
+        entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
+        origin_s = self.plan["start"] + record.shift_s
+        for job_id in difference.rewired:  # or a new order could meet the old one in a cycle
+            self.queue.rewire(entries[job_id].batch_id, Order(entries[job_id].begin_s, [], []))
+        for job in self.plan["jobs"]:
+            if (job_id := job["job"]) not in difference.fresh and job_id not in difference.rewired:
+                continue
+            after_any, after_ok = (difference.waits_of(job, kind) for kind in ("after_any", "after_ok"))
+            when = (origin_s + job["begin_s"], after_any, after_ok)
+            order = _order(entries, *when)
+            if job_id in difference.rewired:
+                self.queue.rewire(entries[job_id].batch_id, order)
+                entries[job_id] = replace(entries[job_id], begin_s=when[0], after_any=when[1], after_ok=when[2])
+            else:
+                self._retime(job, self.folder, job["name"], origin_s)
+                batch_id = self.queue.submit_held(job, self.folder, record.workdir, order)
+                request = (job["nodes"], job["request"], job["walltime_s"])
+                entries[job_id] = Entry(batch_id, job["name"], str(self.folder), *request, *when)
+        return entries
+
+    def _recovered(self, record: Record) -> Record:
+        """Undo a batch that was not complete, or finish one that was."""
+        if record.undo is None and record.redo is None:
+            return record
+        queued = self.queue.jobs()
+        if record.undo is not None:
+            earlier = Record.read(self.previous).jobs if self.previous else {}
+            live = {job: entry for job, entry in earlier.items() if entry.batch_id in queued}
+            rewired = [
+                live[job] for job in record.undo["rewired"] if job in live and queued[live[job].batch_id].is_waiting
+            ]
+            for entry in rewired:
+                self.queue.rewire(entry.batch_id, Order(entry.begin_s, [], []))
+            for entry in rewired:
+                self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok))
+            known = {entry.batch_id for entry in record.jobs.values()}
+            cancel = [key for key, each in queued.items() if each.name.endswith(self.plan["tag"]) and key not in known]
+            release = record.undo["held"]
+        else:
+            assert record.redo is not None
+            if self.previous:
+                replace(Record.read(self.previous), ended_by=str(self.folder)).write(self.previous)
+            retimed = set(record.redo["retimed"])
+            for job in (job for job in self.plan["jobs"] if job["job"] in retimed):
+                entry = record.jobs[job["job"]]
+                self._retime(job, Path(entry.folder), entry.name, self.plan["start"] + record.shift_s)
+            cancel, release = record.redo["cancel"], record.redo["release"]
+        self.queue.cancel([batch_id for batch_id in cancel if batch_id in queued])
+        self.queue.release([batch_id for batch_id in release if batch_id in queued and queued[batch_id].is_waiting])
+        record = replace(record, undo=None, redo=None)
+        record.write(self.folder)
+        return record
+
+    def _retime(self, job: Job, folder: Path, name: str, origin_s: float) -> None:
+        if self.plan["has_agent"]:
+            write_timetable(folder / "timetables" / f"{name}.json", job, origin_s)
+
+    def _report(self, difference: Difference, is_dry: bool) -> None:
+        counts = {
+            "submitted": len(difference.fresh),
+            "given another start or order": len(difference.rewired),
+            "cancelled": len(difference.obsolete),
+            "left out, since a job that they need has failed": len(difference.skipped),
+            "waiting for room in the queue": len(difference.deferred),
+        }
+        text = "; ".join(f"{count} job(s) {what}" for what, count in counts.items() if count) or "no job left to submit"
+        for job in difference.fresh.values() if is_dry else ():
+            tell(f"{job['name']}: at {job['begin_s']:g} s for {job['walltime_s']} s: {' '.join(job['options'])}")
+        if text != self._told or difference.fresh:
+            tell(f"A dry run, so nothing was done. It would give: {text}." if is_dry else f"{text}. See {ID_MAP}.")
+        self._told = text
+
+
+def _order(entries: dict[str, Entry], begin_s: float, after_any: list[str], after_ok: list[str]) -> Order:
+    return Order(
+        begin_s, *([entries[job].batch_id for job in jobs if job in entries] for jobs in (after_any, after_ok))
+    )

@@ -1,0 +1,62 @@
+"""Timing a command at each of several clocks, with the mean power of its GPUs."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean
+
+from .clocks import Clocks, own_gpus
+from .system import RefusedError, run, tell
+
+_HEADER = "clock_mhz,runtime_s,gpu_w\n"
+_SAMPLE_S = 0.2
+
+
+def sweep(options: argparse.Namespace, command: list[str]) -> None:
+    """Each row is saved as it is measured. The order turns round in every repeat, so that drift cancels."""
+    if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", options.clocks) or options.repeats < 1:
+        raise RefusedError("give --clocks as whole MHz with commas between, and --repeats as 1 or more")
+    if options.out.exists() and not options.out.read_text("utf-8").startswith(_HEADER):
+        raise RefusedError(f"{options.out} exists and is not a sweep; give --out another name")
+    clocks = Clocks(own_gpus(options.gpus), options.set_clock, options.reset_clock)
+    clocks_mhz = sorted(map(int, options.clocks.split(",")), reverse=True)
+    try:
+        for repeat in range(options.repeats):
+            for clock_mhz in clocks_mhz[:: -1 if repeat % 2 else 1]:
+                clocks.set(clock_mhz)
+                runtime_s, gpu_w = _measure(command, clocks.gpus)
+                with options.out.open("a", encoding="utf-8") as table:
+                    table.write(_HEADER * (table.tell() == 0) + f"{clock_mhz},{runtime_s:.4f},{gpu_w:.2f}\n")
+                tell(f"{clock_mhz} MHz: {runtime_s:.2f} s at {gpu_w:.0f} W")
+    finally:
+        clocks.reset()
+
+
+def _measure(command: list[str], gpus: list[str]) -> tuple[float, float]:
+    query = ["nvidia-smi", f"--id={','.join(gpus)}", "--query-gpu=power.draw", "--format=csv,noheader,nounits"]
+    began_s = time.monotonic()
+    with subprocess.Popen(command) as payload, ThreadPoolExecutor(1) as pool:
+
+        def sample() -> list[float]:
+            watts: list[float] = []
+            while not watts or payload.returncode is None:
+                readings = re.findall(r"^\s*(\d+(?:\.\d+)?)\s*$", run(query), re.M)
+                if not readings:
+                    raise RefusedError("nvidia-smi gives no power reading for these GPUs")
+                watts += map(float, readings)
+                time.sleep(_SAMPLE_S)
+            return watts
+
+        sampling = pool.submit(sample)
+        try:
+            status, runtime_s = payload.wait(), time.monotonic() - began_s
+        finally:
+            payload.terminate()
+            payload.wait()
+    if status:
+        raise RefusedError(f"{command[0]} ended with status {status}; the rows before this run are saved")
+    return runtime_s, mean(sampling.result())

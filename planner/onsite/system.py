@@ -1,0 +1,63 @@
+"""Commands, files and messages."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1  # of an export's plan, record and timetables
+_COMMAND_TIMEOUT_S = 300
+
+
+class RefusedError(Exception):
+    """Something that the user must put right. The message says what."""
+
+
+def tell(text: str) -> None:
+    with contextlib.suppress(OSError):  # a closed log must not keep the clocks from being restored
+        print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=sys.stderr, flush=True)
+
+
+def run(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+    """Its standard output. No shell is involved."""
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_COMMAND_TIMEOUT_S,
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise RefusedError(f"{command[0]} could not be run: {error}") from None
+    if done.returncode:
+        raise RefusedError(f"{command[0]} ended with status {done.returncode}: {(done.stderr or done.stdout).strip()}")
+    return done.stdout
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text("utf-8"))
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"{path} cannot be read: {error}") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise RefusedError(f"{path} is not in format {FORMAT}; use the pulseplan that exported it")
+    return content
+
+
+def write_text(path: Path, text: str) -> None:
+    """A reader sees the old text or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, "utf-8")
+    draft.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1) + "\n")

@@ -1,0 +1,42 @@
+"""A job's clocks by the wall clock."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .system import RefusedError, read_json, write_json
+
+
+class Timetable(NamedTuple):
+    pulses: list[tuple[float, float]]  # each one's end in Unix time, and its clock
+    nodes: int
+    set_clock: str | None
+    reset_clock: str | None
+
+    def at(self, time_s: float) -> tuple[float, float]:
+        """The clock, and until when it holds.
+
+        Past its last pulse a job gets its highest clock, so a late start never makes it run longer than planned.
+        """
+        current = (pulse for pulse in self.pulses if time_s < pulse[0])
+        end_s, clock_mhz = next(current, (math.inf, max(clock_mhz for _, clock_mhz in self.pulses)))
+        return clock_mhz, end_s
+
+
+def read_timetable(path: Path) -> Timetable:
+    content = read_json(path)
+    try:
+        pulses = sorted((float(pulse["end"]), float(pulse["clock_mhz"])) for pulse in content["pulses"])
+        if not pulses or not all(0 < figure < math.inf for pulse in pulses for figure in pulse):
+            raise ValueError("it needs pulses, with times and clocks above 0")
+        return Timetable(pulses, int(content.get("nodes", 1)), content.get("set_clock"), content.get("reset_clock"))
+    except (KeyError, TypeError, ValueError) as error:
+        raise RefusedError(f"{path} is no timetable ({error!r}); export the plan again") from None
+
+
+def write_timetable(path: Path, job: dict[str, Any], origin_s: float) -> None:
+    """For a job of an export's plan, whose times count from `origin_s`."""
+    pulses = [{"start": origin_s + start, "end": origin_s + end, "clock_mhz": mhz} for start, end, mhz in job["pulses"]]
+    write_json(path, {"job": job["job"], "nodes": len(job["nodes"]), **job["clock_commands"], "pulses": pulses})

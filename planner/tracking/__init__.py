@@ -1,0 +1,1 @@
+"""Setting what has happened beside a plan, and planning the rest again."""

@@ -1,0 +1,192 @@
+"""`pulseplan.audit`."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan import arguments
+from pulseplan.data.files import write_atomically
+from pulseplan.data.tables import write_table
+from pulseplan.data.telemetry import LogOptions, read_logs
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.accounting import JOULES_PER_KWH
+from pulseplan.models.replay.result import stays_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.tracking.course import Course, Stint, courses_of, nodes_used, replay_as_run
+from pulseplan.tracking.measured import Telemetry
+from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
+
+_PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """A plan beside what happened. Times count from the campaign's start, and what is not known is NaN."""
+
+    jobs: pd.DataFrame
+    apps: pd.DataFrame  # the error of the finished jobs' run times
+    shift_s: float  # by which submit.sh delayed the plan
+
+    def summary(self) -> dict[str, Any]:
+        jobs, delays_s = self.jobs, self.jobs["start_delay_s"].dropna()
+        figures = {
+            "states": jobs["state"].value_counts().to_dict(),
+            "shift_s": self.shift_s,
+            "start_delay_s": {"median": delays_s.median(), "max": delays_s.max()} if len(delays_s) else None,
+            "on_other_nodes": jobs["job"][jobs["on_other_nodes"]].tolist(),
+            "missed_deadlines": jobs["job"][jobs["missed_deadline"]].tolist(),
+            "planned_late_jobs": int((jobs["planned_finish_s"] - self.shift_s > jobs["deadline_s"] + 1e-6).sum()),
+            "apps": self.apps.set_index("app").to_dict("index"),
+        }
+        for name in _PAIRS:
+            both = jobs[[f"predicted_{name}", f"measured_{name}"]].dropna().to_numpy()
+            totals = (both.max if name == "peak_c" else both.sum)(axis=0) if len(both) else None
+            figures[name] = (
+                None if totals is None else {"jobs": len(both), "predicted": totals[0], "measured": totals[1]}
+            )
+        under_k = (jobs["measured_peak_c"] - jobs["predicted_peak_c"]).max()
+        return figures | {"worst_under_prediction_k": None if math.isnan(under_k) else under_k}
+
+    def write(self, directory: str | Path) -> list[Path]:
+        paths = [Path(directory, name) for name in ("audit-jobs.csv", "audit-apps.csv", "audit.json")]
+        write_table(self.jobs.round(6), paths[0])
+        write_table(self.apps.round(6), paths[1])
+        write_atomically(paths[2], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+        return paths
+
+
+def audit(
+    campaign: Campaign,
+    schedule: Schedule,
+    status: TableSource | Sequence[TableSource],
+    *,
+    submitted: str | Path | None = None,
+    telemetry: Sequence[str | Path] = (),
+    timezone: str | None = None,
+) -> Audit:
+    """Set sacct's output or a status table, and any logs of the GPUs, beside the plan.
+
+    `submitted` is the exported folder, which knows the batch ids. `timezone` is that of times without an offset.
+    Predictions are the model's for the times at which the jobs really ran.
+    """
+    arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    timezone = timezone or campaign.timezone
+    campaign, folder, shift_s = as_submitted(campaign, submitted)
+    courses = courses_of(campaign, schedule, shift_s)
+    outcomes, _ = read_outcomes(campaign, as_list(status), folder, timezone)
+    if not outcomes:
+        raise InputError(
+            "no job of the plan is in the records; check sacct's --starttime, or name the folder with --submitted"
+        )
+    latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
+    stints = {
+        job: Stint(
+            nodes_used(campaign, job, courses[job], each.nodes),
+            each.start_s,
+            latest_s if each.state == "running" else each.end_s,
+        )
+        for job, each in outcomes.items()
+    }
+    stints = {job: stint for job, stint in stints.items() if stint.end_s > stint.start_s}
+    rows = [
+        _row(campaign, job, course, outcomes.get(job, Outcome("waiting")), latest_s)
+        for job, course in enumerate(courses)
+    ]
+    jobs = pd.DataFrame(rows).join(_heat_and_energy(campaign, courses, stints, outcomes, as_list(telemetry), timezone))
+    errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
+    apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
+    return Audit(jobs, apps, shift_s)
+
+
+def as_list(given: Any) -> list[Any]:
+    return [] if given is None else [given] if isinstance(given, str | Path | pd.DataFrame) else list(given)
+
+
+def _row(campaign: Campaign, job: int, course: Course, outcome: Outcome, latest_s: float) -> dict[str, Any]:
+    """A run time's error is in work, so a late start that met other clocks does not count against the app."""
+    is_finished, deadline_s = outcome.state == "finished", campaign.jobs.deadline_s[job]
+    start_s = outcome.start_s
+    if start_s < 0 and course.start_s == 0:  # it was running when a replan made this campaign
+        start_s = 0.0
+    work_s = course.work_s(start_s, outcome.end_s) if is_finished and start_s <= outcome.end_s else math.nan
+    return {
+        "job": campaign.jobs.ids[job],
+        "app": campaign.jobs.app[job],
+        "state": outcome.state,
+        "planned_nodes": hostlist.fold(course.nodes),
+        "nodes": hostlist.fold(outcome.nodes),
+        "on_other_nodes": bool(outcome.nodes) and set(outcome.nodes) != set(course.nodes),
+        "planned_start_s": course.start_s,
+        "start_s": outcome.start_s,
+        "start_delay_s": start_s - course.start_s,
+        "planned_finish_s": course.finish_s,
+        "end_s": outcome.end_s,
+        "runtime_error": work_s / course.runtime_s - 1,
+        "deadline_s": deadline_s if deadline_s < math.inf else math.nan,
+        "lateness_s": np.maximum(outcome.end_s - deadline_s, 0) if is_finished else math.nan,
+        "missed_deadline": bool((outcome.end_s if is_finished else latest_s) > deadline_s),
+    }
+
+
+def _heat_and_energy(
+    campaign: Campaign,
+    courses: list[Course],
+    stints: dict[int, Stint],
+    outcomes: dict[int, Outcome],
+    logs: list[str | Path],
+    timezone: str | None,
+) -> pd.DataFrame:
+    table = pd.DataFrame(
+        np.nan, range(len(courses)), [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
+    )
+    series = read_logs(list(map(Path, logs)), LogOptions(timezone=timezone), ())
+    if not (
+        inside := {
+            job: stint._replace(start_s=max(stint.start_s, 0)) for job, stint in stints.items() if stint.end_s > 0
+        }
+    ):
+        return table
+    as_run = replay_as_run(campaign, courses, inside, max(stint.end_s for stint in inside.values()))
+    measured, peaks_c = (
+        Telemetry(campaign, series, list(inside.values())),
+        as_run.pulses.groupby("job")["peak_temperature_c"].max(),
+    )
+    gpu_kwh, node_kwh = _nodes_energy_kwh(campaign, as_run, list(inside.values()))
+    table.loc[list(inside)] = np.array(
+        [
+            (
+                peaks_c[campaign.jobs.ids[job]],
+                measured.peak_c(stint),
+                gpu_kwh[at],
+                measured.gpu_energy_j(stint) / JOULES_PER_KWH,
+                node_kwh[at],
+                outcomes[job].energy_j / JOULES_PER_KWH if outcomes[job].end_s > outcomes[job].start_s >= 0 else np.nan,
+            )
+            for at, (job, stint) in enumerate(inside.items())
+        ]
+    )
+    return table
+
+
+def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, stints: list[Stint]) -> tuple[list[float], list[float]]:
+    """Of all GPUs on a job's nodes while it ran, and of those nodes whole, since that is what the meters see."""
+    nodes, stays = campaign.cluster.nodes, stays_of(as_run)
+    rows_of = pd.Series(stays.node).groupby(stays.node).indices
+    gpu_kwh, node_kwh = [], []
+    for stint in stints:
+        own, length_s = [nodes.index_of[name] for name in stint.nodes], stint.end_s - stint.start_s
+        rows = np.concatenate([rows_of[node] for node in own])
+        shared_s = (np.minimum(stays.end_s[rows], stint.end_s) - np.maximum(stays.start_s[rows], stint.start_s)).clip(0)
+        above_idle_j = shared_s @ (stays.gpus[rows] * (stays.gpu_w[rows] - nodes.gpu_idle_w[stays.node[rows]]))
+        gpu_kwh.append((above_idle_j + length_s * (nodes.gpus[own] @ nodes.gpu_idle_w[own])) / JOULES_PER_KWH)
+        node_kwh.append(gpu_kwh[-1] + length_s * nodes.host_w[own].sum() / JOULES_PER_KWH)
+    return gpu_kwh, node_kwh

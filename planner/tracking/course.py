@@ -1,0 +1,108 @@
+"""The course that a job takes once it has started: the clocks that the agent gives it, and the work that they do."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.batch.runs import pulses_by_job
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.replay import Replay, replay
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+
+Pulse = tuple[float, float, float]  # start, end and clock
+
+
+@dataclass(frozen=True)
+class Course:
+    """A job's plan. Pulses hold by the wall clock: the first also before its time, and the highest after all."""
+
+    nodes: tuple[str, ...]
+    node_type: str
+    pulses: list[Pulse]
+    finish_s: float
+    runtime_s: float
+    speed_at: dict[float, float]
+
+    @property
+    def start_s(self) -> float:
+        return self.pulses[0][0]
+
+    def between(self, start_s: float, end_s: float) -> list[Pulse]:
+        ends_s = [*(pulse[1] for pulse in self.pulses), math.inf]
+        clocks_mhz = [pulse[2] for pulse in self.pulses]
+        edges = zip([-math.inf, *ends_s], ends_s, [*clocks_mhz, max(clocks_mhz)], strict=False)
+        return [(max(a, start_s), min(b, end_s), mhz) for a, b, mhz in edges if max(a, start_s) < min(b, end_s)]
+
+    def work_s(self, start_s: float, end_s: float) -> float:
+        return sum((b - a) * self.speed_at[mhz] for a, b, mhz in self.between(start_s, end_s))
+
+    def done_at_s(self, start_s: float, work_s: float) -> float:
+        for a, b, mhz in self.between(start_s, math.inf):
+            if (end_s := a + work_s / self.speed_at[mhz]) <= b + 1e-7:
+                return min(end_s, b)
+            work_s -= (b - a) * self.speed_at[mhz]
+        raise AssertionError("the last clock holds for ever")
+
+
+class Stint(NamedTuple):
+    """When and where a job ran."""
+
+    nodes: tuple[str, ...]
+    start_s: float
+    end_s: float
+
+
+def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[Course]:
+    """One for each job. The plan may break limits by now, but it must be whole."""
+    planned, jobs, cluster = replay(campaign, schedule), campaign.jobs, campaign.cluster
+    pulses, courses = pulses_by_job(planned), []
+    for job, finish_s in enumerate(planned.jobs["finish_s"].tolist()):
+        if math.isnan(finish_s):
+            raise InputError(
+                f"the schedule does not finish job {jobs.ids[job]!r}; give the campaign as it was planned, and any new "
+                "jobs in a table of their own"
+            )
+        hosts, own = pulses[jobs.ids[job]]
+        nodes = tuple(hostlist.expand(hosts))
+        node_type = cluster.node_types[cluster.nodes.type[cluster.nodes.index_of[nodes[0]]]]
+        speeds = campaign.apps[jobs.app[job]][node_type.name].speed
+        speed_at = {mhz: float(speeds[np.abs(node_type.clocks_mhz - mhz).argmin()]) for _, _, mhz in own}
+        shifted = [(a + shift_s, b + shift_s, mhz) for a, b, mhz in own]
+        runtime_s = float(jobs.runtime_on(node_type.name)[job])
+        courses.append(Course(nodes, node_type.name, shifted, finish_s + shift_s, runtime_s, speed_at))
+    return courses
+
+
+def nodes_used(campaign: Campaign, job: int, course: Course, reported: tuple[str, ...]) -> tuple[str, ...]:
+    """As reported, if they are as many as planned and of the planned site and type."""
+    nodes, job_id = campaign.cluster.nodes, campaign.jobs.ids[job]
+    for name in (name for name in reported if name not in nodes.index_of):
+        raise InputError(f"job {job_id!r} ran on {name!r}, which is not in the campaign; {suggest(name, nodes.names)}")
+    pools = {(nodes.site[at], nodes.type[at]) for at in map(nodes.index_of.__getitem__, (*course.nodes, *reported))}
+    if reported and (len(set(reported)) != len(course.nodes) or len(pools) > 1):
+        raise InputError(
+            f"job {job_id!r} ran on {hostlist.fold(reported)}, and was planned on {hostlist.fold(course.nodes)}, which "
+            "differ in number, type or site; give the plan that was submitted"
+        )
+    return reported or course.nodes
+
+
+def replay_as_run(campaign: Campaign, courses: list[Course], stints: dict[int, Stint], until_s: float) -> Replay:
+    """The model's account of the jobs at the times they really ran, from the campaign's start until `until_s`."""
+    spans = {job: (max(stint.start_s, 0), min(stint.end_s, until_s)) for job, stint in stints.items()}
+    spans = {job: span for job, span in spans.items() if span[1] > span[0]}
+    rows = [
+        (campaign.jobs.ids[job], hostlist.fold(stints[job].nodes), *pulse)
+        for job, span in spans.items()
+        for pulse in courses[job].between(*span)
+    ]
+    work_s = np.array([courses[job].work_s(*span) for job, span in spans.items()])
+    jobs = replace(campaign.jobs.select(list(spans)), runtime_s=work_s, runtime_by_type_s={})
+    slots = max(math.ceil(until_s / campaign.slot_s - 1e-9), 1)  # a shifted plan is off the grid, so the slots give way
+    so_far = replace(campaign, jobs=jobs, horizon_s=max(until_s, 1e-3), slot_s=max(until_s, 1e-3) / slots)
+    return replay(so_far, Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS))))

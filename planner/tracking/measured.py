@@ -1,0 +1,66 @@
+"""What telemetry says of a job."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.calibration.fleet import node_of
+from pulseplan.data.telemetry import Series
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.tracking.course import Stint
+
+_LEAST_COVER = 0.9  # of a job's time that its readings must span
+_GAP_STEPS = 10
+
+
+class Telemetry:
+    def __init__(self, campaign: Campaign, logs: Sequence[Series], stints: Sequence[Stint]) -> None:
+        self._campaign = campaign
+        parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
+        for series in logs:
+            if not series.is_dated:
+                raise InputError(
+                    f"{series.path}: its times are not dates, so they cannot be set beside the jobs'; log `timestamp`"
+                )
+            readings = series.readings.reindex(columns=["temperature", "power"])
+            readings.index -= campaign.start.timestamp()
+            parts[node_of(series, campaign.cluster.nodes.index_of), series.gpu].append(readings)
+        self._gpus_of: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        for (node, _), own in parts.items():
+            self._gpus_of[node].append(pd.concat(own).sort_index())
+        if logs and all(math.isnan(self.peak_c(stint)) for stint in stints):
+            message = "the telemetry covers no job whole; check its nodes, and name its time zone with --timezone"
+            warnings.warn(message, PulseplanWarning, stacklevel=3)
+
+    def peak_c(self, stint: Stint) -> float:
+        """Of any GPU on its nodes, as the model has it. NaN unless all its nodes are covered."""
+        peaks_c = [
+            max((np.max(each) for each in self._covering(node, "temperature", stint)), default=math.nan)
+            for node in stint.nodes
+        ]
+        return float(np.max(peaks_c))
+
+    def gpu_energy_j(self, stint: Stint) -> float:
+        """Of all GPUs on its nodes. NaN unless each is covered."""
+        nodes, power_w = self._campaign.cluster.nodes, 0.0
+        for node in stint.nodes:
+            logs = self._covering(node, "power", stint)
+            if len(logs) != nodes.gpus[nodes.index_of[node]]:
+                return math.nan
+            power_w += sum(np.trapezoid(each, each.index) / np.ptp(each.index) for each in logs)
+        return power_w * (stint.end_s - stint.start_s)
+
+    def _covering(self, node: str, field: str, stint: Stint) -> list["pd.Series[float]"]:
+        found = []
+        for readings in self._gpus_of.get(node, ()):
+            first, end = readings.index.searchsorted([stint.start_s, stint.end_s])
+            if len(during := readings[field].iloc[first:end].dropna()) > 1:
+                steps_s = np.diff(during.index)
+                covered_s = steps_s[steps_s <= _GAP_STEPS * np.median(steps_s)].sum() + 2 * np.median(steps_s)
+                found += [during] * bool(covered_s >= _LEAST_COVER * (stint.end_s - stint.start_s))
+        return found

@@ -1,0 +1,107 @@
+"""A campaign with what has been learnt since: new jobs, new signals and nodes that are down."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.campaigns.jobs import JOB_COLUMNS, JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, forecasts_from_s, read_signals
+from pulseplan.data.tables import Table, read_table, table_from_frame
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.jobs import Jobs
+from pulseplan.models.occupancy import Downtime
+from pulseplan.models.signal import Signal
+from pulseplan.tracking.outcomes import TableSource
+
+
+def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None) -> Campaign:
+    """They come after the old ones, and may wait for them."""
+    table, old = _table(source, "new_jobs", JOB_COLUMNS, JOB_LABELS), campaign.jobs
+    table.refuse(np.isin(table.text("id"), old.ids), "id", "is already in the campaign", "give the new job another id")
+    links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
+    table = table.with_text("after", (" ".join(name for name in names if name not in old.index_of) for names in links))
+    new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone)
+    if "script" in new.other_columns and isinstance(source, str | Path):
+        folder = Path(source).absolute().parent
+        new.other_columns["script"] = [cell and str(folder / cell) for cell in new.other_columns["script"].fillna("")]
+    index_of = old.index_of | {job_id: len(old) + job for job_id, job in new.index_of.items()}
+    numbers: dict[str, Any] = {
+        name: np.concatenate([getattr(old, name), getattr(new, name)])
+        for name in ("nodes", "gpus_per_node", "runtime_s", "release_s", "deadline_s")
+    }
+    jobs = Jobs(
+        ids=old.ids + new.ids,
+        app=old.app + new.app,
+        after=old.after + tuple(tuple(index_of[name] for name in dict.fromkeys(names)) for names in links),
+        other_columns=pd.concat(
+            [old.other_columns.astype("string"), new.other_columns.astype("string")], ignore_index=True
+        ),
+        runtime_by_type_s={
+            name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in (old, new)])
+            for name in {**old.runtime_by_type_s, **new.runtime_by_type_s}
+        },
+        **numbers,
+    )
+    return replace(campaign, jobs=jobs)
+
+
+def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:
+    """New values replace the old for as long as their table lasts; a single row holds for ever."""
+    sites = {site.name: site for site in campaign.cluster.sites}
+    if not isinstance(given, Mapping) and len(sites) > 1:
+        raise InputError("the campaign has several sites; say whose signals these are, as SITE=FILE")
+    for name, source in given.items() if isinstance(given, Mapping) else [(next(iter(sites)), given)]:
+        if name not in sites:
+            raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
+        table, site = _table(source, f"signals of {name}", SIGNAL_COLUMNS, ()), sites[name]
+        marks_s, changes = dict(site.forecast_from_s), dict[str, Any]()
+        for key, new in read_signals(table, campaign.start, timezone, from_start=False).items():
+            end_s = 2 * new.times_s[-1] - new.times_s[-2] if len(new.times_s) > 1 else math.inf
+            changes[key] = _spliced(getattr(site, key), new, end_s, f"{table.source}: {key}")
+            if new.times_s[0] <= marks_s.get(key, -math.inf) < end_s:
+                marks_s[key] = end_s
+        marks_s |= forecasts_from_s(table, campaign.start, timezone)
+        sites[name] = replace(
+            site, forecast_from_s={key: at for key, at in marks_s.items() if at < math.inf}, **changes
+        )
+    return with_sites(campaign, list(sites.values()))
+
+
+def with_nodes_down(campaign: Campaign, hosts: str, from_s: float) -> Campaign:
+    nodes, names = campaign.cluster.nodes, hostlist.expand(hosts)
+    for name in (name for name in names if name not in nodes.index_of):
+        raise InputError(f"the node {name!r} that is down is not in the campaign; {suggest(name, nodes.names)}")
+    sites = []
+    for index, site in enumerate(campaign.cluster.sites):
+        own = tuple(name for name in names if nodes.site[nodes.index_of[name]] == index)
+        sites.append(replace(site, downtime=(*site.downtime, Downtime(own, from_s, math.inf))) if own else site)
+    return with_sites(campaign, sites)
+
+
+def with_sites(campaign: Campaign, sites: Sequence[Site]) -> Campaign:
+    return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
+
+
+def _table(source: TableSource, name: str, columns: Sequence[str], labels: Sequence[str]) -> Table:
+    if isinstance(source, str | Path):
+        return read_table(source, expected=columns, labels=labels)
+    return table_from_frame(source, name, labels=labels)
+
+
+def _spliced(old: Signal | None, new: Signal, end_s: float, what: str) -> Signal:
+    if old is None:
+        if new.times_s[0] > 0:
+            raise InputError(f"{what} is new to the campaign, so it must begin at or before the campaign's start")
+        return new
+    before = old.times_s < new.times_s[0]
+    after_s = np.append(end_s, old.times_s[old.times_s > end_s]) if end_s < math.inf else np.zeros(0)
+    times_s = np.concatenate([old.times_s[before], new.times_s, after_s])
+    return Signal(times_s, np.concatenate([old.values[before], new.values, old.at(after_s.clip(old.times_s[0]))]))

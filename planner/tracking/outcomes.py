@@ -1,0 +1,237 @@
+"""What has become of each job: from sacct's output, a status table, and the folder that was submitted."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.batch.folder import safe_names
+from pulseplan.data.campaigns.occupancy import node_lists
+from pulseplan.data.campaigns.times import moments_s
+from pulseplan.data.files import read_text
+from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
+from pulseplan.data.tables.reading import PARQUET_SUFFIXES
+from pulseplan.data.tables.zones import zone_named
+from pulseplan.data.traces.records import Source
+from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
+from pulseplan.data.traces.values.columns import UNKNOWN, Clock, Column, durations_s, figures
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.onsite.records import PLAN, Record
+from pulseplan.onsite.system import RefusedError, read_json
+
+State = Literal["waiting", "running", "finished", "failed", "timed_out", "cancelled"]
+TableSource = str | Path | pd.DataFrame
+
+SACCT = "SLURM_TIME_FORMAT=%s sacct -D -X -P -o JobID,JobName,NodeList,Start,End,State,ConsumedEnergyRaw"
+_SPELLINGS: dict[State, tuple[str, ...]] = {
+    "waiting": ("waiting", "pending", "queued", "held", "requeued", "requeue_hold", "pd"),
+    "running": ("running", "completing", "configuring", "suspended", "r"),
+    "finished": ("finished", "completed", "done", "cd"),
+    "failed": ("failed", "node_fail", "boot_fail", "out_of_memory", "preempted", "deadline", "f", "oom", "nf"),
+    "timed_out": ("timed_out", "timeout", "to"),
+    "cancelled": ("cancelled", "canceled", "revoked", "ca"),
+}
+_STATE_OF = {spelling: state for state, spellings in _SPELLINGS.items() for spelling in spellings}
+_STATUS_COLUMNS = ("job", "id", "state", "start", "start_s", "end", "end_s", "nodes", "progress")
+
+
+class Outcome(NamedTuple):
+    """Times count from the campaign's start. What is not known is NaN or empty."""
+
+    state: State
+    start_s: float = math.nan
+    end_s: float = math.nan
+    nodes: tuple[str, ...] = ()
+    progress: float = math.nan  # the share of the whole job that is done
+    energy_j: float = math.nan
+
+    def over(self, earlier: "Outcome | None") -> "Outcome":
+        """With the gaps filled from an earlier report of the same run."""
+        if earlier is None or self.state == "waiting":
+            return self
+        known = {name: value for name, value in self._asdict().items() if value == value and (name != "nodes" or value)}
+        return (earlier._replace(end_s=math.nan) if self.state == "running" else earlier)._replace(**known)
+
+
+@dataclass(frozen=True)
+class Submitted:
+    folder: Path
+    plan: dict[str, object]
+    record: Record
+
+    @classmethod
+    def read(cls, folder: str | Path, campaign: Campaign) -> "Submitted":
+        try:
+            plan, record = read_json(Path(folder, PLAN)), Record.read(Path(folder))
+        except RefusedError as error:
+            raise InputError(f"{error}; name the folder that export wrote") from None
+        if not record.is_begun:
+            raise InputError(f"{folder}: it was never submitted; name the folder whose submit.sh was run last")
+        if abs(plan["start"] - campaign.start.timestamp()) > 1e-3 or {job["job"] for job in plan["jobs"]} != set(
+            campaign.jobs.ids
+        ):
+            raise InputError(
+                f"{folder}: it was exported from another campaign; give the campaign and schedule that it holds"
+            )
+        return cls(Path(folder), plan, record)
+
+
+def as_submitted(campaign: Campaign, folder: str | Path | None) -> tuple[Campaign, Submitted | None, float]:
+    """With the plan's delay against the campaign. One that was brought forward takes its campaign along."""
+    if folder is None:
+        return campaign, None, 0.0
+    submitted = Submitted.read(folder, campaign)
+    shift_s = submitted.record.shift_s
+    return replace(campaign, start=campaign.start + timedelta(seconds=min(shift_s, 0))), submitted, max(shift_s, 0)
+
+
+def read_outcomes(
+    campaign: Campaign, sources: Sequence[TableSource], submitted: Submitted | None, timezone: str | None
+) -> tuple[dict[int, Outcome], bool]:
+    """By job, a later source over an earlier one; and whether a job without an outcome is known not to have started."""
+    outcomes = dict(_from_folder(campaign, submitted)) if submitted else {}
+    is_complete = submitted is not None
+    for source in sources:
+        table = _table(source)
+        is_sacct = "job" not in table and "id" not in table and any(name in table for name in ("jobid", "jobname"))
+        found = (
+            _from_sacct(campaign, table, submitted, timezone) if is_sacct else _from_status(campaign, table, timezone)
+        )
+        outcomes |= {job: outcome.over(outcomes.get(job)) for job, outcome in found.items()}
+        is_complete |= is_sacct
+    return outcomes, is_complete
+
+
+def _table(source: TableSource) -> Table:
+    if not isinstance(source, str | Path):
+        return table_from_frame(source, "status", labels=("job", "id", "nodes"))
+    if Path(source).suffix.lower() in PARQUET_SUFFIXES:
+        return read_table(source)
+    text = read_text(source).replace("\r\n", "\n")
+    header = find_header(text.split("\n", 50)[:50])
+    if header and header.delimiter not in (",", ";", "\t") and {"jobid", "jobname"} & set(map(str.lower, header.names)):
+        return sacct_table(text, Source(Path(source)))
+    return table_from_text(
+        text, str(source), expected=(*_STATUS_COLUMNS, "jobid", "jobname"), labels=("job", "id", "nodes")
+    )
+
+
+def _from_folder(campaign: Campaign, submitted: Submitted) -> Iterator[tuple[int, Outcome]]:
+    """A job's script touches its status file as it starts, and writes its exit status there as it ends."""
+    for job_id, entry in submitted.record.jobs.items():
+        if (status := entry.status()) is None:
+            continue
+        if job_id not in campaign.jobs.index_of:
+            if status not in ("", "0"):
+                _warn(
+                    f"job {job_id!r} has failed, and is no longer in this campaign; add it as a new job to run it again"
+                )
+            continue
+        time_s = entry.status_path.stat().st_mtime - campaign.start.timestamp()
+        ended = Outcome("finished" if status == "0" else "failed", end_s=time_s)
+        yield campaign.jobs.index_of[job_id], ended if status else Outcome("running", start_s=time_s)
+
+
+def _from_sacct(
+    campaign: Campaign, table: Table, submitted: Submitted | None, timezone: str | None
+) -> dict[int, Outcome]:
+    key = "JobID" if submitted else "JobName"
+    if not all(name in table for name in ("state", "start", key)):
+        raise InputError(f"{table.source}: it needs State, Start and {key}; run {SACCT}")
+    jobs = _jobs_of_rows(campaign, table, submitted)
+    table = table.select(jobs >= 0)
+    if not len(table):
+        _warn(f"{table.source}: none of its rows is a job of this plan; check sacct's --starttime")
+    clock = Clock(table, Source(Path(table.source), zone=zone_named(timezone) if timezone else None))
+    starts_s, ends_s = (
+        clock.instants_s(Column(edge) if edge in table else None) - campaign.start.timestamp()
+        for edge in ("start", "end")
+    )
+    if elapsed := next((name for name in ("elapsedraw", "elapsed") if name in table and "end" not in table), None):
+        ends_s = starts_s + durations_s(table, Column(elapsed), minutes_first=True)
+    energy_j = figures(table, "consumedenergyraw") if "consumedenergyraw" in table else np.zeros(len(table))
+    hosts = table.text("nodelist", blank="") if "nodelist" in table else [""] * len(table)
+    never_ran = np.array([cell in UNKNOWN for cell in hosts], np.bool_)
+    nodes = node_lists(
+        table.with_text("nodelist", ("" if cell in UNKNOWN or "+" in cell else cell for cell in hosts)),
+        "nodelist",
+        blank=True,
+    )
+    outcomes = {}
+    for row, (job, state) in enumerate(
+        zip(jobs[jobs >= 0].tolist(), _states(table), strict=True)
+    ):  # the last run counts
+        end_s = math.nan if state == "running" else ends_s[row]
+        run = Outcome(state, starts_s[row], end_s, nodes[row], energy_j=energy_j[row] or math.nan)
+        outcomes[job] = Outcome(state) if state == "waiting" or never_ran[row] else run
+    return outcomes
+
+
+def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None) -> np.ndarray:
+    """-1 for steps and for other people's jobs."""
+    index_of = campaign.jobs.index_of
+    ids = table.text("jobid", blank="") if "jobid" in table else [""] * len(table)
+    if submitted:
+        known = {entry.batch_id: index_of.get(job, -1) for job, entry in submitted.record.jobs.items()}
+        return np.array([known.get(batch_id, -1) for batch_id in ids], np.int64)
+    known = {name: job for job, name in enumerate(safe_names(list(index_of)))} | index_of
+    names = table.text("jobname", blank="")
+    table.refuse(np.array([name.endswith("+") for name in names], np.bool_), "jobname", "is cut off", f"run {SACCT}")
+    found = (known.get(name, known.get(re.sub(r"\.[0-9a-f]{6}$", "", name), -1)) for name in names)
+    return np.array([-1 if "." in batch_id else job for batch_id, job in zip(ids, found, strict=True)], np.int64)
+
+
+def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict[int, Outcome]:
+    column, index_of = "id" if "id" in table and "job" not in table else "job", campaign.jobs.index_of
+    if column not in table:
+        raise InputError(f"{table.source}: it is neither sacct's output with its header, nor a table with a column job")
+    for header in (header for header in table.columns if header.casefold() not in _STATUS_COLUMNS):
+        _warn(f"{table.source}: the column {header!r} is ignored; {suggest(header, _STATUS_COLUMNS)}")
+    progress = np.full(len(table), np.nan)
+    if "progress" in table:
+        cells = table.text("progress", blank="")
+        progress = table.with_text("progress", (cell.removesuffix("%") for cell in cells)).numbers(
+            "progress", blank=np.nan
+        )
+        progress /= [100 if cell.endswith("%") else 1 for cell in cells]
+        table.refuse((progress < 0) | (progress > 1), "progress", "is no share", "write 0.4 or 40%")
+    states: list[State] = _states(table) if "state" in table or "progress" not in table else ["running"] * len(table)
+    starts_s, ends_s = (moments_s(table, edge, campaign.start, timezone, allow_inf=False) for edge in ("start", "end"))
+    for name in {"end", "end_s"}.intersection(map(str.casefold, table.columns)):
+        table.refuse(ends_s < starts_s, name, "is before the start", "correct one of the two")
+    nodes = (
+        node_lists(table, "nodes", campaign.cluster.nodes.index_of, blank=True)
+        if "nodes" in table
+        else [()] * len(table)
+    )
+    outcomes: dict[int, Outcome] = {}
+    for row, job_id in enumerate(table.text(column)):
+        if job_id not in index_of:
+            raise table.error(row, column, "is not a job of the campaign", suggest(job_id, index_of))
+        if index_of[job_id] in outcomes:
+            raise table.error(row, column, "has a row above", "keep the latest")
+        outcomes[index_of[job_id]] = Outcome(states[row], starts_s[row], ends_s[row], nodes[row], progress[row])
+    return outcomes
+
+
+def _states(table: Table) -> list[State]:
+    states = []
+    for row, cell in enumerate(table.text("state")):
+        word = re.sub(r" by \d+$", "", cell.casefold()).replace(" ", "_")
+        cut_off = (state for name, state in _STATE_OF.items() if word.endswith("+") and name.startswith(word[:-1]))
+        if (state := _STATE_OF.get(word) or next(cut_off, None)) is None:
+            raise table.error(row, "state", "is no state", suggest(word, _SPELLINGS))
+        states.append(state)
+    return states
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PulseplanWarning, stacklevel=3)

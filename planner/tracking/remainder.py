@@ -1,0 +1,194 @@
+"""What is left of a campaign, as a campaign that begins at the next slot."""
+
+import math
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.campaigns.sites import SIGNALS
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.jobs import Jobs
+from pulseplan.models.occupancy import Downtime
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import heat_left_k
+from pulseplan.models.signal import Signal
+from pulseplan.tracking.course import Course, Stint, nodes_used, replay_as_run
+from pulseplan.tracking.outcomes import Outcome
+
+DONE = "done_s"  # the column for the work that a running job did before the campaign's start
+_OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
+_AFTER_TIMEOUT = 1.25  # times the work that did not suffice
+_TELLING_PROGRESS = 0.05  # less says little about the pace
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    campaign: Campaign
+    begins_s: float  # in the old campaign's time, as are the stints
+    kept: list[int]  # each job's place in the old campaign
+    running: dict[int, Stint]  # by that place, with the end that its old timetable would give it
+    retried: list[int]
+    dropped: list[int]
+    past: Replay
+
+
+def as_planned(course: Course, now_s: float) -> Outcome:
+    if now_s <= course.start_s + 1e-6:
+        return Outcome("waiting")
+    return (
+        Outcome("finished", course.start_s, course.finish_s)
+        if course.finish_s <= now_s
+        else Outcome("running", course.start_s)
+    )
+
+
+def remainder_of(
+    campaign: Campaign,
+    courses: list[Course],
+    outcomes: dict[int, Outcome],
+    drop: Collection[int],
+    now_s: float,
+    begins_s: float,
+) -> Remainder:
+    """`courses` lacks the new jobs, which come last."""
+    jobs = campaign.jobs
+    earlier_s = (
+        pd.to_numeric(jobs.other_columns.get(DONE, pd.Series(0.0, range(len(jobs)))), errors="coerce")
+        .astype(float)
+        .fillna(0)
+        .to_numpy()
+    )
+    stints = {
+        job: stint
+        for job, outcome in outcomes.items()
+        if (stint := _stint(campaign, job, courses[job], outcome, earlier_s[job], now_s))
+    }
+    states = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
+    dropped = _dropped(jobs, states, drop)
+    running = {
+        job: stint for job, stint in stints.items() if states[job] == "running" and stint.end_s > begins_s + 1e-6
+    }
+    kept = [
+        job
+        for job in range(len(jobs))
+        if job in running or not (states[job] in ("finished", "running") or job in dropped)
+    ]
+    if not kept:
+        raise InputError("every job has ended, is dropped, or will end within this slot, so nothing is left to plan")
+
+    scale, done_s = np.ones(len(jobs)), np.zeros(len(jobs))
+    for job in (job for job in kept if job < len(courses)):
+        course, work_s = courses[job], courses[job].runtime_s + earlier_s[job]
+        if job in stints:
+            done_s[job] = earlier_s[job] + course.work_s(max(stints[job].start_s, 0), min(stints[job].end_s, begins_s))
+        if job in running:
+            work_s = course.work_s(begins_s, running[job].end_s)
+        else:
+            work_s, done_s[job] = max(work_s, _AFTER_TIMEOUT * done_s[job] * (states[job] == "timed_out")), 0
+        scale[job] = work_s / course.runtime_s
+    rest = _later_jobs(jobs, scale, done_s, running, begins_s).select(kept)
+
+    busy_until_s = {
+        node: stint.end_s for stint in sorted(running.values(), key=lambda stint: stint.end_s) for node in stint.nodes
+    }
+    sites = tuple(_later_site(site, begins_s, busy_until_s, campaign.slot_s) for site in campaign.cluster.sites)
+    slots = max(
+        math.ceil((end_s - begins_s) / campaign.slot_s - 1e-9)
+        for end_s in (campaign.horizon_s, begins_s + 1e-3, *busy_until_s.values())
+    )
+    start = campaign.start + timedelta(seconds=begins_s)
+    later = replace(
+        campaign,
+        start=start,
+        horizon_s=slots * campaign.slot_s,
+        jobs=rest,
+        cluster=replace(campaign.cluster, sites=sites),
+    )
+    past = replay_as_run(campaign, courses, stints, begins_s)
+    nodes = replace(later.cluster.nodes, initial_heat_k=heat_left_k(past, later).clip(0).round(9))
+    later = replace(later, cluster=replace(later.cluster, nodes=nodes))
+    retried = [job for job in kept if states[job] in ("failed", "timed_out", "cancelled")]
+    return Remainder(later, begins_s, kept, running, retried, sorted(dropped), past)
+
+
+def _stint(
+    campaign: Campaign, job: int, course: Course, outcome: Outcome, earlier_s: float, now_s: float
+) -> Stint | None:
+    """Times that were not reported are taken from the plan."""
+    job_id = campaign.jobs.ids[job]
+    if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
+        return None
+    if np.fmax(outcome.start_s, outcome.end_s) > now_s + 1:
+        raise InputError(f"the record of job {job_id!r} is later than the time now; check --now and --timezone")
+    nodes = nodes_used(campaign, job, course, outcome.nodes)
+    start_s = min(course.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
+    if outcome.state != "running":
+        return Stint(nodes, start_s, min(course.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
+    done_s, whole_s = course.work_s(max(start_s, 0), max(now_s, 0)) + earlier_s, course.runtime_s + earlier_s
+    if outcome.progress >= _TELLING_PROGRESS and done_s > 0:
+        whole_s = done_s / outcome.progress
+    left_s = whole_s - done_s if math.isnan(outcome.progress) else whole_s * (1 - outcome.progress)
+    if left_s <= 0 and math.isnan(outcome.progress):
+        left_s = _OVERRUN * whole_s
+        message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN:.0%} more; report its progress"
+        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    return Stint(nodes, start_s, course.done_at_s(max(now_s, 0), left_s))
+
+
+def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:
+    """Cancelled jobs and all that need them, but not those that the batch system cancelled for a failed parent."""
+    dropped, doomed = set[int](), set[int]()
+    for job in jobs.parents_first.tolist():
+        if states[job] in ("finished", "running"):
+            if job in drop and states[job] == "running":
+                raise InputError(f"job {jobs.ids[job]!r} is running, so it cannot be dropped; cancel it first")
+        elif job in drop or not dropped.isdisjoint(jobs.after[job]):
+            dropped.add(job)
+        elif states[job] in ("failed", "timed_out") or not doomed.isdisjoint(jobs.after[job]):
+            doomed.add(job)
+        elif states[job] == "cancelled":
+            dropped.add(job)
+    return dropped
+
+
+def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Collection[int], begins_s: float) -> Jobs:
+    release_s, others = (jobs.release_s - begins_s).clip(0), jobs.other_columns.drop(columns=DONE, errors="ignore")
+    release_s[list(running)] = 0
+    return replace(
+        jobs,
+        runtime_s=jobs.runtime_s * scale,
+        runtime_by_type_s={name: own_s * scale for name, own_s in jobs.runtime_by_type_s.items()},
+        release_s=release_s,
+        deadline_s=(jobs.deadline_s - begins_s).clip(0),
+        after=tuple(() if job in running else parents for job, parents in enumerate(jobs.after)),
+        other_columns=others.assign(**{DONE: done_s}) if running else others,
+    )
+
+
+def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slot_s: float) -> Site:
+    """A node is not down until the job that runs on it has ended, as when it is drained."""
+    signals: dict[str, Any] = {
+        name: Signal(signal.times_s - begins_s, signal.values) for name in SIGNALS if (signal := getattr(site, name))
+    }
+    downtime = []
+    for window in site.downtime:
+        by_start: dict[float, list[str]] = {}
+        for node in window.nodes:
+            free_s = math.ceil((busy_until_s.get(node, begins_s) - begins_s) / slot_s - 1e-9) * slot_s
+            by_start.setdefault(max(window.start_s - begins_s, free_s), []).append(node)
+        end_s = window.end_s - begins_s
+        downtime += [Downtime(tuple(nodes), start_s, end_s) for start_s, nodes in by_start.items() if start_s < end_s]
+    background = tuple(
+        each._replace(start_s=max(each.start_s - begins_s, 0), end_s=each.end_s - begins_s)
+        for each in site.background
+        if each.end_s > begins_s
+    )
+    marks_s = {name: max(time_s - begins_s, 0) for name, time_s in site.forecast_from_s.items()}
+    return replace(site, downtime=tuple(downtime), background=background, forecast_from_s=marks_s, **signals)

@@ -1,0 +1,238 @@
+"""`pulseplan.replan`."""
+
+import math
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan import arguments
+from pulseplan.batch.folder import Terms, check_replaceable, write_folder
+from pulseplan.batch.runs import pulses_by_job, runs_of
+from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
+from pulseplan.data.campaigns.origin import Origin
+from pulseplan.data.campaigns.writing import write_campaign
+from pulseplan.data.files import check_writable
+from pulseplan.data.tables import read_table, table_from_frame, write_table
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.schedule import Schedule
+from pulseplan.onsite.submission import CANCELLED
+from pulseplan.result import Result
+from pulseplan.solvers.interface import ProgressCallback
+from pulseplan.tracking import news
+from pulseplan.tracking.auditing import as_list
+from pulseplan.tracking.course import Course, Pulse, courses_of
+from pulseplan.tracking.outcomes import Outcome, Submitted, TableSource, as_submitted, read_outcomes
+from pulseplan.tracking.remainder import Remainder, as_planned, remainder_of
+from pulseplan.tracking.solving import plan_remainder
+
+MIN_GAIN, TIME_LIMIT_S = 0.02, 20.0
+BATCH, _CHANGES, _PAST = "batch", "changes.csv", "past.csv"
+_PAST_COLUMNS = ["job", "nodes", "start", "end", "clock_mhz"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Replan:
+    """A plan for what is left. Its campaign, `result.campaign`, begins at the next slot with the present heat."""
+
+    result: Result
+    changes: pd.DataFrame  # a row for each job that is new, retried, dropped, moved or given other clocks
+    past: pd.DataFrame  # the pulses that ran, by timestamp
+    _submitted: Submitted | None
+    _until_then: Mapping[str, list[Pulse]]  # the running jobs' clocks before the new campaign begins
+    _retried: Collection[str]
+    _earlier_folder: Path
+
+    def write(self, directory: str | Path) -> list[Path]:
+        """Write the campaign, the plan, the changes, the past, and for a submitted plan the folder `batch`."""
+        out, result, paths = Path(directory), self.result, []
+        check_out(out, self._earlier_folder)
+        if self._submitted and result.valid:
+            plan: dict[str, Any] = self._submitted.plan
+            terms = Terms(plan["margin"], plan["margin_s"], plan["command"], self._submitted.folder, self._retried)
+            runs = [
+                run._replace(pulses=[*self._until_then.get(result.campaign.jobs.ids[run.job], ()), *run.pulses])
+                for run in runs_of(result.campaign, result.replay)
+            ]
+            write_folder(result.campaign, runs, plan["scheduler"], out / BATCH, terms)
+            paths.append(out / BATCH / "submit.sh")
+        else:
+            (out / BATCH / "submit.sh").unlink(missing_ok=True)  # it is of an earlier try
+        write_table(self.changes, out / _CHANGES)
+        write_table(self.past, out / _PAST)
+        return [write_campaign(result.campaign, out), *result.write(out), out / _CHANGES, out / _PAST, *paths]
+
+
+def check_out(out: Path, earlier_folder: Path) -> None:
+    check_writable(out)
+    if out.resolve() == earlier_folder.resolve() or (
+        out.is_dir() and any(out.iterdir()) and not (out / _CHANGES).exists()
+    ):
+        raise InputError(
+            f"{out}: a replan writes a whole campaign, and would overwrite files here; choose a new folder"
+        )
+    check_replaceable(out / BATCH)
+
+
+def replan(
+    campaign: Campaign,
+    schedule: Schedule,
+    now: datetime | str | float,
+    *,
+    status: TableSource | Sequence[TableSource] | None = None,
+    submitted: str | Path | None = None,
+    new_jobs: TableSource | None = None,
+    signals: TableSource | Mapping[str, TableSource] | None = None,
+    down: str | None = None,
+    drop: Collection[str] = (),
+    min_gain: float = MIN_GAIN,
+    timezone: str | None = None,
+    time_limit: float | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: ProgressCallback | None = None,
+) -> Replan:
+    """Plan the rest of a campaign again at `now`: a timestamp, or seconds from the campaign's start.
+
+    `status` is sacct's output or a status table, and `submitted` the exported folder. Without them all went as planned.
+    Running jobs keep their nodes. A waiting job moves only to meet a deadline or a limit, or if that saves the share
+    `min_gain` of the mean job's value. Failed jobs run again, unless they are in `drop`. `down` is a host list.
+    """
+    arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    timezone = timezone or campaign.timezone
+    arguments.check_budget(time_limit, iterations, seed, threads)
+    if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:
+        raise InputError(f"the least gain is {min_gain!r}; give a share of the mean job's value, such as {MIN_GAIN}")
+    campaign, folder, shift_s = as_submitted(campaign, submitted)
+    now_s = _seconds(now, campaign, timezone)
+    if folder and folder.record.ended_by not in ("", CANCELLED):
+        raise InputError(f"{submitted}: it was replaced by {folder.record.ended_by}; replan that plan instead")
+    courses = courses_of(campaign, schedule, shift_s)
+    outcomes = _outcomes(campaign, courses, as_list(status), folder, now_s, timezone)
+    begins_s = shift_s + max(math.ceil((now_s - shift_s) / campaign.slot_s - 1e-9), 0) * campaign.slot_s
+
+    known = campaign if new_jobs is None else news.with_new_jobs(campaign, new_jobs, timezone)
+    known = known if signals is None else news.with_signals(known, signals, timezone)
+    known = news.with_nodes_down(known, down, now_s) if down else known
+    for job_id in (job_id for job_id in as_list(drop) if job_id not in known.jobs.index_of):
+        raise InputError(f"there is no job {job_id!r} to drop; {suggest(str(job_id), known.jobs.ids)}")
+    rest = remainder_of(known, courses, outcomes, {known.jobs.index_of[job] for job in as_list(drop)}, now_s, begins_s)
+    check_empty_cluster(rest.campaign, Origin("the rest of the campaign", campaign.folder))
+    time_limit = TIME_LIMIT_S if time_limit is None and iterations is None else time_limit
+    result = plan_remainder(rest, courses, min_gain, time_limit, iterations, seed, threads, progress)
+    until_then = {
+        known.jobs.ids[job]: [(a - begins_s, b - begins_s, mhz) for a, b, mhz in courses[job].between(now_s, begins_s)]
+        for job in rest.running
+    }
+    retried = [known.jobs.ids[job] for job in rest.retried]
+    return Replan(
+        result,
+        _changes(known, courses, rest, result),
+        _past(campaign, rest),
+        folder,
+        until_then,
+        retried,
+        campaign.folder,
+    )
+
+
+def _seconds(now: datetime | str | float, campaign: Campaign, timezone: str | None) -> float:
+    if isinstance(now, Real):
+        now_s = float(now)
+    else:
+        table = table_from_frame(pd.DataFrame({"now": [str(now)]}), "the time now")
+        now_s = (table.timestamps("now", timezone)[0] - campaign.start).total_seconds()
+    if not abs(now_s) < 1e9:
+        raise InputError(f"the time now is {now!r}; give a timestamp, or seconds from the campaign's start")
+    return now_s
+
+
+def _outcomes(
+    campaign: Campaign,
+    courses: list[Course],
+    sources: list[TableSource],
+    folder: Submitted | None,
+    now_s: float,
+    timezone: str | None,
+) -> dict[int, Outcome]:
+    outcomes, is_complete = read_outcomes(campaign, sources, folder, timezone)
+    if folder and folder.record.ended_by == CANCELLED:  # all were cancelled, and none for its own sake
+        return {
+            job: each if each.state == "finished" else each._replace(state="failed") for job, each in outcomes.items()
+        }
+    if is_complete:
+        return outcomes
+    assumed = {job: as_planned(course, now_s) for job, course in enumerate(courses) if job not in outcomes}
+    for job in campaign.jobs.parents_first.tolist():
+        parents = (assumed.get(parent) or outcomes[parent] for parent in campaign.jobs.after[job])
+        if job in assumed and any(parent.state != "finished" for parent in parents):
+            assumed[job] = Outcome("waiting")
+    if sources and (count := sum(each.state != "waiting" for each in assumed.values())):
+        message = (
+            f"{count:,} job(s) that were due to start are not in the status table, and are taken to run as planned"
+        )
+        warnings.warn(message, PulseplanWarning, stacklevel=3)
+    return assumed | outcomes
+
+
+def _changes(known: Campaign, courses: list[Course], rest: Remainder, result: Result) -> pd.DataFrame:
+    placed, rows = pulses_by_job(result.replay), []
+    for job in sorted([*rest.kept, *rest.dropped]):
+        hosts, pulses = placed.get(known.jobs.ids[job], ("", []))
+        pulses = [(a + rest.begins_s, b + rest.begins_s, mhz) for a, b, mhz in pulses]
+        was, start_s = courses[job] if job < len(courses) else None, pulses[0][0] if pulses else math.nan
+        if not pulses:
+            change = "dropped" if job in rest.dropped else "unplaced"
+        elif was is None or job in rest.retried:
+            change = "retried" if was else "new"
+        elif job not in rest.running and (
+            abs(start_s - was.start_s) > 1e-6 or set(hostlist.expand(hosts)) != set(was.nodes)
+        ):
+            change = "moved"
+        elif any(mhz != old_mhz for a, b, mhz in pulses for _, _, old_mhz in was.between(a + 1e-6, b - 1e-6)):
+            change = "clocks"
+        else:
+            continue
+        was_s = was.start_s if was else math.nan
+        rows.append(
+            (
+                known.jobs.ids[job],
+                change,
+                hostlist.fold(was.nodes) if was else "",
+                hosts,
+                was_s,
+                was_s if job in rest.running else start_s,
+            )
+        )
+    table = pd.DataFrame(rows, columns=["job", "change", "old_nodes", "nodes", "old_start", "start"])
+    for name in ("old_start", "start"):
+        table[name] = pd.Timestamp(known.start) + pd.to_timedelta(table[name].astype(np.float64), unit="s").dt.round(
+            "ms"
+        )
+    return table
+
+
+def _past(campaign: Campaign, rest: Remainder) -> pd.DataFrame:
+    """After the past of an earlier replan, if the campaign came from one."""
+    latest = rest.past.pulses.sort_values("start_s", kind="stable")[_PAST_COLUMNS]
+    if not ((campaign.folder / _PAST).exists() and (campaign.folder / _CHANGES).exists()):
+        return latest.reset_index(drop=True)
+    table = read_table(campaign.folder / _PAST, expected=_PAST_COLUMNS)
+    columns = (
+        table.text("job"),
+        table.text("nodes"),
+        table.timestamps("start"),
+        table.timestamps("end"),
+        table.numbers("clock_mhz"),
+    )
+    earlier = pd.DataFrame(dict(zip(_PAST_COLUMNS, columns, strict=True)))
+    return pd.concat([earlier, latest] if len(earlier) else [latest], ignore_index=True)

@@ -1,0 +1,51 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from stand_ins import wait_until
+
+
+class Slurm:
+    """Runs commands in the private network of a test cluster."""
+
+    def __init__(self, process, folder):
+        self._enter = ["nsenter", f"--target={process.pid}", "--net", "--uts"]
+        self.environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "SLURM_TIME_FORMAT": "%s"}
+
+    def __call__(self, *command, status=0):
+        done = subprocess.run([*self._enter, *map(str, command)], env=self.environment, capture_output=True, text=True)
+        assert status in (None, done.returncode), done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def queue(self):
+        """By batch id: the name, state, requested nodes, start and dependencies."""
+        lines = self("squeue", "--noheader", "--format=%i|%j|%T|%n|%S|%E").splitlines()
+        return {cells[0]: cells[1:] for cells in (line.split("|") for line in lines)}
+
+
+@pytest.fixture
+def slurm():
+    if not all(map(shutil.which, ("slurmctld", "slurmd", "munged", "ip", "unshare", "nsenter"))):
+        pytest.skip("Slurm is not installed; on Debian, install slurm-wlm, munge and iproute2")
+    if os.getuid() or subprocess.run(["unshare", "-n", "-u", "true"], capture_output=True).returncode:
+        pytest.skip("a test cluster needs root, and a private network from `unshare`")
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as log:  # a socket's path must be short
+        folder = Path(name)
+        # Other tests must not keep the nodes from their timetable.
+        command = ["nice", "-n", "-15", "unshare", "-n", "-u", "bash", Path(__file__).with_name("slurm.sh")]
+        environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log
+        ) as process:
+            wait_until((folder / "ctld.pid").exists)
+            cluster = Slurm(process, folder)
+            wait_until(lambda: cluster("sinfo", "-h", "-t", "idle", "-o", "%D", status=None).strip() == "4")
+            try:
+                yield cluster
+            finally:
+                cluster("scancel", "--user=root", status=None)
+                wait_until(lambda: not cluster.queue())

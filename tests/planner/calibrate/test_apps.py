@@ -1,0 +1,106 @@
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pulseplan.data.calibration.sweeps import read_sweep
+
+from support import SHARED, needs_shared
+
+CLEAN = "clock_mhz,runtime_s,gpu_w\n700,20,150\n1000,12.5,200\n1400,10,300\n"
+
+
+def calibrated(run, text, *options):
+    Path("sim.csv").write_text(text)
+    outcome = run("calibrate", "app", "sim.csv", "--json", *options)
+    assert outcome.status == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN + "1000,12.5,200\n1000,90,120\n",  # a disturbed repeat
+        "Sweep\n\nFrequency (MHz);Time (ms);Power (W)\n1400;10000;300,0\n;;\n700;20000;150,0\n1000;12500;200,0\n",
+        "clock,elapsed,energy_j\n700,00:00:20,3000\n1000,00:00:12.5,2500\n1400,00:00:10,3000\n",
+        "mhz,throughput,watts\n700,50,150\n1000,80,200\n1400,100,300\n",
+        "stage,frequency,time,energy\n0,700,5,1000\n1,700,15,2000\n0,1000,2.5,500\n1,1000,10,2000\n0,1400,5,1000\n"
+        "1,1400,5,2000\n0,500,30,900\n",
+    ],
+)
+def test_every_spelling_gives_the_same_curve(run, text):
+    curve = calibrated(run, text)
+    assert [curve[key] for key in ("clocks_mhz", "speed", "gpu_w")] == [
+        [700, 1000, 1400],
+        [0.5, 0.8, 1],
+        [150, 200, 300],
+    ]
+
+
+def test_a_clock_that_is_slower_and_hungrier_is_dropped(run):
+    assert calibrated(run, CLEAN + "1200,13,250\n")["clocks_mhz"] == [700, 1000, 1400]
+
+
+def test_smoothing_comes_closer_to_the_truth_than_the_measurements(run):
+    rng, clocks_mhz = np.random.default_rng(0), np.arange(510, 1411, 15)
+    speed, gpu_w = 1 / (0.4 + 0.6 * 1410 / clocks_mhz), 100 + 250 * (clocks_mhz / 1410) ** 3
+    noise = rng.normal(0, 0.02, (2, len(speed)))
+    sweep = pd.DataFrame(
+        {"clock_mhz": clocks_mhz, "runtime_s": 100 / speed * (1 + noise[0]), "gpu_w": gpu_w * (1 + noise[1])}
+    )
+    curve = calibrated(run, sweep.to_csv(index=False), "--max-clocks", 61)
+    for key, true, errors in (("speed", speed, noise[0]), ("gpu_w", gpu_w, noise[1])):
+        assert np.diff(curve[key]).min() > 0
+        assert np.log(curve[key] / np.interp(curve["clocks_mhz"], clocks_mhz, true)).std() < 0.8 * errors.std()
+
+
+def test_a_second_app_takes_the_profiles_clocks_or_is_refused(run):
+    calibrated(run, "clock_mhz,runtime_s,gpu_w\n700,10,100\n1000,10,120\n1400,10,150\n", "--out", "own.toml")
+    calibrated(run, "clock_mhz,runtime_s,gpu_w\n600,20,100\n1400,10,300\n", "--out", "own.toml", "--name", "other app")
+    profile = tomllib.loads(before := Path("own.toml").read_text())
+    assert (profile["clocks_mhz"], profile["apps"]["other app"]["gpu_w"]) == ([700, 1000, 1400], [125, 200, 300])
+    Path("sim.csv").write_text(CLEAN.replace("700", "900"))
+    assert "sweep that range" in run("calibrate", "app", "sim.csv", "--out", "own.toml").err
+    assert Path("own.toml").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("power_limit,time_per_epoch,average_power\n100,20,90\n200,10,180\n", "sweeps the power limit"),
+        ("clock_mhz,gpu_w\n700,100\n1400,200\n", "--map runtime="),
+        ("clock_mhz,runtime_s,gpu_w\n700,20,150\n700,21,150\n", "1 clock(s)"),
+        (CLEAN.replace("700", "0.7"), "line 2, column clock_mhz"),
+        (CLEAN.replace("12.5", "0"), "line 3, column runtime_s"),
+        ("clock,mem_clock,time,power\n700,800,2,100\n700,1200,1,120\n", "memory clock varies"),
+    ],
+)
+def test_a_sweep_that_cannot_tell_is_refused(run, text, cause):
+    Path("sim.csv").write_text(text)
+    outcome = run("calibrate", "app", "sim.csv")
+    assert outcome.status == 2
+    assert cause in outcome.err
+
+
+@needs_shared
+def test_real_sweeps_have_their_least_energy_within_2_percent_of_the_reference(run):
+    folder, checked = SHARED / "data/dvfs", set()
+    reference = pd.read_csv(folder / "reference_figures.csv")
+    for path in (path for prefix in ("a100", "v100", "perseus") for path in folder.glob(f"{prefix}*")):
+        curves = json.loads(run("calibrate", "app", path, "--json").out)["apps"]
+        for app, measured in read_sweep(path, {}).items():
+            [known] = reference[
+                np.isclose(reference["power_at_fmax_w"], measured["gpu_w"].iloc[-1], rtol=0, atol=0.006)
+            ].itertuples()
+            checked.add(known.Index)
+            for host_w in (0, 100, 250):
+                curve, energy = curves[app], (measured["gpu_w"] + host_w) * measured["runtime_s"]
+                best_mhz = curve["clocks_mhz"][np.argmin((np.array(curve["gpu_w"]) + host_w) / curve["speed"])]
+                assert energy[best_mhz] <= 1.02 * energy.iloc[-1] * (
+                    1 - getattr(known, f"saved_pct_host{host_w}") / 100
+                )
+    assert len(checked) == len(reference)

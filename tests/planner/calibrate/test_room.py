@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pulseplan as pp
+
+from small_campaign import write_campaign
+
+MATRIX = np.array([[0.004, 0.002], [-0.001, 0.003]])
+OFFSETS_C, HOST_W, HOST_IDLE_W = np.array([1, 2.5, -1.5]), np.array([240, 260, 300]), np.array([120, 130, 90])
+RACKS = [0, 0, 1]
+
+
+def room_log(seed=0, *, in_step=False, readings=3000):
+    rng = np.random.default_rng(seed)
+    gpus_w = rng.choice([100.0, 300, 600], (readings // 20, 1 if in_step else 3)).repeat(20, axis=0) * np.ones(3)
+    node_w = gpus_w + np.where(gpus_w > 100, HOST_W, HOST_IDLE_W)
+    supply_c = 20 + np.sin(np.arange(readings) / 100)[:, None]
+    inlet_c = supply_c + (node_w @ np.eye(2)[RACKS] @ MATRIX.T)[:, RACKS] + OFFSETS_C
+    noise = rng.normal(size=(3, *node_w.shape))
+    columns = {
+        "time": 1.75e9 + 30 * np.arange(readings)[:, None] + [0, 1, 2],  # the nodes are polled in turn
+        "Node": np.array(["n2", "n1", "n3"]),
+        "Inlet Temp": inlet_c + 0.2 * noise[0],
+        "supply_c": supply_c,
+        "node_power_w": node_w + 5 * noise[1],
+        "gpu_w": gpus_w + 2 * noise[2],
+    }
+    return pd.DataFrame({name: np.broadcast_to(cells, node_w.shape).ravel() for name, cells in columns.items()})
+
+
+def calibrated(run, log, *options):
+    write_campaign(Path())
+    log.to_csv("room.csv", index=False)
+    return run("calibrate", "room", "room.csv", "--campaign", "campaign.toml", *options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_room_is_recovered_within_5_percent(run, seed):
+    outcome = calibrated(run, room_log(seed), "--json")
+    assert json.loads(outcome.out)["sites"]["hall"]["holdout_rmse_c"] == pytest.approx(0.2, abs=0.02)
+    cluster = pp.load(".").cluster
+    assert cluster.sites[0].recirculation_k_per_w == pytest.approx(MATRIX, rel=0.05)
+    for name, true in (("inlet_offset_c", OFFSETS_C), ("host_w", HOST_W), ("host_idle_w", HOST_IDLE_W)):
+        assert getattr(cluster.nodes, name) == pytest.approx(true, rel=0.05)
+
+
+def test_without_the_gpus_power_the_busy_host_is_left_as_it_is(run):
+    outcome = calibrated(run, room_log().drop(columns="gpu_w").rename(columns={"node_power_w": "power_w"}))
+    assert "kept" in outcome.out
+    nodes = pp.load(".").cluster.nodes
+    assert nodes.host_w.tolist() == [200] * 3
+    assert nodes.host_idle_w == pytest.approx(HOST_IDLE_W, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (lambda: room_log(in_step=True), "moves in step"),
+        (lambda: room_log().assign(node_power_w=500.0), "one level of load"),
+        (lambda: room_log(readings=20), "too short"),
+        (lambda: room_log().query("Node != 'n1'"), "no log of n1"),
+        (lambda: room_log().replace("n1", "n7"), "'n7' is not a node"),
+    ],
+)
+def test_logs_that_cannot_tell_are_refused(run, log, cause):
+    outcome = calibrated(run, log())
+    assert outcome.status == 2
+    assert cause in outcome.err
+    assert pp.load(".").cluster.nodes.inlet_offset_c.tolist() == [0, 2, 0]

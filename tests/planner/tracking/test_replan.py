@@ -1,0 +1,162 @@
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pulseplan as pp
+from pulseplan.data.campaigns.writing import write_campaign
+
+from plain_campaign import HOUR_S, START, job, plain_campaign, starts_h
+from random_campaigns import occupied_campaign, random_campaign
+
+pytestmark = pytest.mark.usefixtures("_compiled")
+
+
+def by_hand(**settings):
+    """`long` runs on n1 from 0 to 4 h. On n2, `first` runs from 0 to 1 h, then `second`, and `loose` at 5 h."""
+    jobs = [
+        job("long", 2 * HOUR_S),
+        job("first", 0.5 * HOUR_S),
+        job("second", 0.5 * HOUR_S, after="first"),
+        job("loose", 0.5 * HOUR_S),
+    ]
+    settings = {"slots": 10, "objective": "cost", "signals": {"price_per_kwh": 1.0}} | settings
+    rows = [("long", "n1", 0, 4), ("first", "n2", 0, 1), ("second", "n2", 1, 2), ("loose", "n2", 5, 6)]
+    pulses = [(name, node, start_h * HOUR_S, end_h * HOUR_S, 700) for name, node, start_h, end_h in rows]
+    frame = pd.DataFrame(pulses, columns=["job", "nodes", "start_s", "end_s", "clock_mhz"])
+    return plain_campaign(jobs, nodes="n[1-2]", **settings), pp.Schedule.from_frame(frame)
+
+
+def replanned(now_h=1, plan=None, **news):
+    new = pp.replan(*plan or by_hand(), now_h * HOUR_S, iterations=5, **news)
+    assert new.result.valid, new.result.explanation
+    return new, dict(zip(new.changes["job"], new.changes["change"], strict=True))
+
+
+def status(**states):
+    return pd.DataFrame(
+        [{"job": name} | ({"state": each} if isinstance(each, str) else each) for name, each in states.items()]
+    )
+
+
+def prices(by_hour):
+    return pd.DataFrame(
+        {
+            "time": pd.date_range(START, periods=10, freq="h"),
+            "price_per_kwh": [by_hour.get(hour, 1.0) for hour in range(10)],
+        }
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning")
+def test_without_news_the_rest_is_the_old_plans_with_its_heat_and_no_worse(seed):
+    campaign = replace((occupied_campaign if seed % 2 else random_campaign)(seed), deadlines="soft")
+    old = pp.plan(campaign, "ga", iterations=2)
+    if not old.valid:
+        with pytest.raises(pp.InputError, match="does not finish job"):
+            pp.replan(campaign, old.schedule, 0)
+        return
+    slot = math.ceil(old.replay.jobs["start_s"].median() / campaign.slot_s)
+    now_s = slot * campaign.slot_s
+    new = pp.replan(campaign, old.schedule, now_s, min_gain=1e6, iterations=2)
+    rest, pulses = new.result.campaign, old.schedule.to_frame().query("end_s > @now_s")
+    same = pp.Schedule.from_frame(
+        pulses.assign(start_s=(pulses["start_s"] - now_s).clip(0), end_s=pulses["end_s"] - now_s)
+    )
+    carried_on = pp.replay(rest, same)
+    under_k = (old.replay.node_temperatures().iloc[slot:].to_numpy() - carried_on.node_temperatures()).to_numpy()
+    assert under_k.max() < 1e-6
+    assert under_k[:, rest.cluster.nodes.initial_heat_k > 0].min(initial=0) > -1e-6
+    assert new.result.valid
+    assert new.result.late_jobs <= carried_on.late_jobs
+    if not carried_on.late_jobs:
+        assert set(new.changes["change"]) <= {"clocks"}
+        assert new.result.value <= carried_on.value + 1e-6 * abs(carried_on.value)
+
+
+def test_a_job_moves_only_if_that_pays():
+    assert replanned(signals=prices({7: 0.99}))[1] == {}
+    new, changes = replanned(signals=prices({7: 0.5}))
+    assert changes == {"second": "moved", "loose": "moved"}
+    assert starts_h(new.result.replay) == {"long": 0, "second": 6, "loose": 6}
+    assert replanned(signals=prices({7: 0.5}), min_gain=1)[1] == {}
+
+
+def test_a_running_job_keeps_its_node_and_changes_its_clocks_only_with_an_agent():
+    dear = prices({2: 9, 3: 9})
+    new, changes = replanned(signals=dear)
+    assert changes == {"long": "clocks"}
+    assert new.result.schedule.to_frame().query("job == 'long'").iloc[0].tolist() == ["long", "n1", 0, HOUR_S, 1400]
+    assert replanned(plan=by_hand(pulses=False), signals=dear)[1] == {}
+
+
+@pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning")
+class TestWhatHappened:
+    def test_a_failed_job_runs_again_before_the_child_that_was_cancelled_for_it(self):
+        new, changes = replanned(status=status(first="failed", second="cancelled"))
+        starts = starts_h(new.result.replay)
+        assert changes == {"first": "retried", "second": "retried"}
+        assert starts["first"] < starts["second"]
+
+    @pytest.mark.parametrize(
+        "news", [{"status": status(first="cancelled")}, {"status": status(first="failed"), "drop": ["first"]}]
+    )
+    def test_a_cancelled_or_dropped_job_takes_its_children_along(self, news):
+        assert replanned(**news)[1] == {"first": "dropped", "second": "dropped"}
+
+    def test_measured_progress_sets_the_pace_and_delays_the_child(self):
+        new, changes = replanned(status=status(first={"state": "running", "progress": "25%"}))
+        jobs = new.result.campaign.jobs
+        assert jobs.runtime_s[jobs.index_of["first"]] == pytest.approx(1.5 * HOUR_S)
+        assert changes == {"second": "moved"}
+        assert starts_h(new.result.replay)["second"] >= 3
+
+    def test_a_job_that_timed_out_gets_more_time(self):
+        new, _ = replanned(2, status=status(first={"state": "timeout", "start_s": 0, "end_s": 2 * HOUR_S}))
+        assert new.result.campaign.jobs.runtime_s[1] == 1.25 * HOUR_S
+
+
+def test_a_node_that_is_down_finishes_its_job_and_takes_no_more():
+    new, changes = replanned(down="n2")
+    assert changes == {"second": "moved", "loose": "moved"}
+    assert set(new.result.schedule.pulses["nodes"]) == {"n1"}
+    assert replanned(down="n1")[1] == {}
+
+
+def test_an_urgent_job_displaces_another_and_more_work_extends_the_horizon():
+    urgent = job("urgent", HOUR_S, nodes=2, release_s=5 * HOUR_S, deadline_s=6 * HOUR_S, after="second")
+    new, changes = replanned(new_jobs=pd.DataFrame([urgent]))
+    assert (changes, new.result.late_jobs) == ({"loose": "moved", "urgent": "new"}, 0)
+    with pytest.warns(pp.PulseplanWarning, match="horizon"):
+        assert replanned(new_jobs=pd.DataFrame([job("huge", 20 * HOUR_S)]))[1] == {"huge": "new"}
+
+
+@pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning")
+def test_a_running_job_that_cannot_go_on_is_named():
+    cap = pd.DataFrame({"time": [START + pd.Timedelta(hours=2)], "power_cap_w": [50]})
+    result = pp.replan(*by_hand(), HOUR_S, signals=cap, iterations=2).result
+    assert not result.valid
+    assert "job long is running" in result.explanation
+
+
+def test_replans_follow_each_other_and_keep_the_past(run):
+    campaign, schedule = by_hand()
+    write_campaign(campaign, Path("0"))
+    schedule.to_frame().to_csv("0/schedule.csv", index=False)
+    for step, now in enumerate(["2025-01-01T00:20Z", "2025-01-01 04:00+01:00"]):
+        outcome = run("replan", step, f"{step}/schedule.csv", "--now", now, "--out", step + 1, "--iterations", 2)
+        assert "Nothing changes" in outcome.out
+    assert run("replay", 2, "2/schedule.csv").status == 0
+    past = pd.read_csv("2/past.csv", parse_dates=["start", "end"])
+    assert ((past["end"] - past["start"]).groupby(past["job"]).sum() / pd.Timedelta(hours=1)).to_dict() == {
+        "long": 3,
+        "first": 1,
+        "second": 1,
+    }
+    jobs = pp.load("2").jobs
+    np.testing.assert_allclose([jobs.runtime_s, jobs.other_columns["done_s"].astype(float)], [[1800, 1800], [5400, 0]])
+    assert "choose a new folder" in run("replan", 1, "1/schedule.csv", "--now", 0, "--out", 0).err

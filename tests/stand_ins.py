@@ -1,0 +1,46 @@
+"""A clock command that only keeps a log, and waiting for what other processes do."""
+
+import shlex
+import time
+from typing import NamedTuple
+
+
+class Switch(NamedTuple):
+    time_s: float
+    job: str
+    node: str
+    gpus: str
+    clock: str  # MHz, or "reset"
+
+
+def program(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+class ClockLog:
+    def __init__(self, folder):
+        self._log = folder / "clocks.log"
+        self._log.touch()
+        script = f'#!/bin/bash\necho "$EPOCHREALTIME ${{PULSEPLAN_JOB:--}} $*" >>{shlex.quote(str(self._log))}\n'
+        command = shlex.quote(str(program(folder / "set-clock", script)))
+        self.commands = {
+            "set_clock": command + " {node} {gpus} {clock_mhz}",
+            "reset_clock": command + " {node} {gpus} reset",
+        }
+
+    def switches(self, job=None, node=None):
+        rows = (line.split() for line in self._log.read_text().splitlines())
+        return [Switch(float(row[0]), *row[1:]) for row in rows if job in (None, row[1]) and node in (None, row[2])]
+
+    def clocks(self, job=None, node=None):
+        return [switch.clock for switch in self.switches(job, node)]
+
+
+def wait_until(condition, most_s=60):
+    give_up_s = time.monotonic() + most_s
+    while not condition():
+        assert time.monotonic() < give_up_s, "it never happened"
+        time.sleep(0.1)
