@@ -19,11 +19,10 @@ from llvmlite.binding import get_host_cpu_name
 import pulseplan as pp
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.device import Device
+from pulseplan.solvers.devices.device import Device, new_population
 from pulseplan.solvers.devices.finding import GPU_POPULATION, open_gpu, why_no_gpu
-from pulseplan.solvers.evolution.genetic import Genetic, founders
-from pulseplan.solvers.evolution.search import State
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.evolution.genetic import founders
+from pulseplan.solvers.operators.selection import copy_genomes
 from pulseplan.solvers.runtime.crew import default_threads
 
 from large_campaign import write_campaign
@@ -36,10 +35,14 @@ TESTS = Path(__file__).parents[1] / "tests/solvers/devices/test_on_gpu.py"
 
 
 def decodes_per_s(device: Device, genomes: np.ndarray, count: int) -> float:
-    """Those that were finished, with the ranking that follows them."""
-    search, began_s = Genetic(device, State(0, genomes), count, Options()), time.monotonic()
-    search.begin(pp.Stop(MOST_DECODE_S))
-    finished = np.isfinite(device.get(search.population.scores)["unplaced"]).sum()
+    """Of those that were finished."""
+    population, rows = new_population(device, 0, count), np.arange(count)
+    device.run(
+        copy_genomes, count, device.put(genomes), device.put(rows % len(genomes)), population.genomes, device.put(rows)
+    )
+    began_s = time.monotonic()
+    device.decode(population, pp.Stop(MOST_DECODE_S))
+    finished = np.isfinite(device.get(population.scores)["unplaced"]).sum()
     return finished / (time.monotonic() - began_s)
 
 

@@ -11,20 +11,20 @@ from pulseplan.data.files import check_writable
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.evolution.recipe import METHODS
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.heuristics.reporting import Report
 from pulseplan.solvers.interface import Progress, ProgressCallback
 
 _EVERY_S = 10.0
 _MOST_SHARE = 0.03  # of the time, for saving
-_METHODS = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}
 
 
 class Keeper:
     def __init__(
         self, instance: Instance, solver: str, path: str | Path | None, progress: ProgressCallback | None
     ) -> None:
-        self._instance, self._progress, self._method = instance, progress, _METHODS.get(solver)
+        self._instance, self._progress, self._method = instance, progress, METHODS.get(solver)
         self._jobs = [instance.campaign.jobs.ids[job] for job in instance.job_order.tolist()]
         self._due_s = time.monotonic() + _EVERY_S
         self._last_with_state: Report | None = None

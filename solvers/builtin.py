@@ -10,6 +10,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers import portfolio
 from pulseplan.solvers.evolution.driver import Variant
+from pulseplan.solvers.evolution.recipe import METHODS, STAGES
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.milp import solver as milp
@@ -32,7 +33,7 @@ def _easy(
 
 
 def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:
-    stages = ("evolve", "ants", "anneal") if variant == "aco" else ("evolve", "anneal")
+    stages = (*STAGES[METHODS[variant]], "anneal")
     return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True)
 
 

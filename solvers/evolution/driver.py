@@ -10,8 +10,8 @@ from pulseplan.solvers.compiled.instance import Draft, Score
 from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.evolution.genetic import founders
-from pulseplan.solvers.evolution.recipe import POPULATION, Recipe, check_fits, evolve
-from pulseplan.solvers.evolution.search import MOST_SAVED, Evolving, State
+from pulseplan.solvers.evolution.recipe import METHODS, POPULATION, STAGES, Recipe, check_fits, evolve
+from pulseplan.solvers.evolution.search import Evolving, State
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.heuristics.local_search import is_enough
 from pulseplan.solvers.interface import ProgressCallback, Stop
@@ -34,9 +34,8 @@ def evolved(
     nothing = Draft(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     baselines = [draft for _, draft in sorted(groundwork.backfiller.drafts.items())]
     best = min(baselines, key=lambda draft: draft.score) if groundwork.options.seeding else nothing
-    stages = ("evolve", "ants") if variant == "aco" else ("evolve",)
     if is_enough(instance, best.score, certificate) or not all(
-        first_run.wait_for(each, stop, progress) for each in stages
+        first_run.wait_for(each, stop, progress) for each in STAGES[METHODS[variant]]
     ):
         return best
     if stop():
@@ -62,9 +61,7 @@ def _best_genome(
     is_done: Callable[[Score, int], bool],
 ) -> Array | None:
     instance, options = groundwork.backfiller.instance, groundwork.options
-    recipe = Recipe(
-        "aco" if variant == "aco" else "ga", options, groundwork.charges.rent if groundwork.charges else None
-    )
+    recipe = Recipe(METHODS[variant], options, groundwork.charges.rent if groundwork.charges else None)
     state = groundwork.resumed or _first_state(variant, groundwork, rng)
     search: Evolving | None
     if options.scheduler is not None:
@@ -87,6 +84,6 @@ def _best_genome(
 def _first_state(variant: Variant, groundwork: Groundwork, rng: np.random.Generator) -> State:
     """Ants need no genomes to start from. A population larger than the founders begins with copies of them."""
     options = groundwork.options
-    size = 0 if variant == "aco" else min(options.population or POPULATION, MOST_SAVED)
+    size = 0 if variant == "aco" else options.population or POPULATION
     baselines = dict(sorted(groundwork.backfiller.drafts.items())) if options.seeding else None
     return State(int(rng.integers(2**63)), founders(groundwork.backfiller.instance.problem, baselines, size, rng))

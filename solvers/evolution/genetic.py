@@ -13,18 +13,24 @@ from pulseplan.solvers.operators.breeding import breed
 from pulseplan.solvers.options import Options
 
 _CROSSOVER_RATE = 0.9
-_MUTATION_RATE, _MUTATED_SEGMENTS = 0.03, 2  # the share of a child's segments, or this many if that is more
+_MUTATION_RATE, _MUTATED_SEGMENTS = 0.005, 3  # the share of a child's segments, or this many if that is more
+BROODS, _MOST_IN_BROODS = 4, 512
 
 
 class Genetic(Search):
     stage = "genetic search"
 
     def __init__(self, device: Device, state: State, size: int, options: Options) -> None:
-        super().__init__(device, state, size, size)
+        super().__init__(device, state, size, brood_size(size))
         self.rates = rates_for(device.instance.problem, options)
 
     def _make_newcomers(self, key: int) -> None:
         self.device.run(breed, self.newcomers, self.device.problem, self.population, self.rates, key)
+
+
+def brood_size(size: int) -> int:
+    """Children that join the parents early speed up a small population. A GPU's large one is decoded at once."""
+    return size if size > _MOST_IN_BROODS else -(-size // BROODS)
 
 
 def rates_for(problem: Problem, options: Options) -> Rates:

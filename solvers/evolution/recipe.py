@@ -12,7 +12,7 @@ from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.devices.device import Device, row_bytes
 from pulseplan.solvers.devices.finding import GPU_POPULATION, may_use_gpu, open_gpu
 from pulseplan.solvers.evolution.colony import Colony
-from pulseplan.solvers.evolution.genetic import Genetic
+from pulseplan.solvers.evolution.genetic import BROODS, Genetic
 from pulseplan.solvers.evolution.search import Evolving, Search, State
 from pulseplan.solvers.heuristics.reporting import report_score
 from pulseplan.solvers.interface import ProgressCallback, Stop
@@ -21,6 +21,8 @@ from pulseplan.solvers.options import Options
 Method = Literal["ga", "aco"]
 
 POPULATION = 32
+METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
+STAGES = {"ga": ("evolve",), "aco": ("evolve", "ants")}  # of first-run compilation
 _MOST_BYTES = 4e9  # of a population in the host's memory
 
 
@@ -38,7 +40,8 @@ class Recipe:
         return Colony(device, state, size, self.options, self.rent)
 
     def on_cpu(self, instance: Instance, state: State, threads: int, stop: Stop) -> Search:
-        size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, 2 * threads))
+        busy = 2 * threads * (BROODS if self.method == "ga" else 1)
+        size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, busy))
         check_fits(instance, size if self.options.population else 0)
         return self.on(Cpu(instance, threads), state, size)
 

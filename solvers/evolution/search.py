@@ -50,26 +50,30 @@ class Search(ABC):
         self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
         self.population = new_population(device, survivors, newcomers)
         self.best = Score(np.inf, 0, 0, 0)
-        self._founders = state.genomes[:newcomers]
+        self._size = max(survivors, newcomers)  # of a generation
+        self._founders = state.genomes[: self._size]
 
     def begin(self, give_up: Callable[[], bool]) -> None:
         """Score the genomes that it was given, if any."""
         device, survivors, founders = self.device, self.population.survivors, self._founders
-        if len(founders):
-            ranks = np.arange(self.newcomers)
+        firsts = range(0, self._size if len(founders) else 0, self.newcomers)
+        for first in reversed(firsts) if self.generation else firsts:  # of equal scores the latest ranks first
+            ranks = (first + np.arange(self.newcomers)).clip(max=self._size - 1)
             source = (device.put(founders), device.put(ranks % len(founders)))
-            device.run(copy_genomes, self.newcomers, *source, self.population.genomes, device.put(survivors + ranks))
+            rows = device.put(device.get(self.population.ranked)[survivors:])
+            device.run(copy_genomes, self.newcomers, *source, self.population.genomes, rows)
             self._select(give_up)
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         self.generation += 1
-        key = int(np.random.default_rng([self.seed, self.generation]).integers(2**63))
-        self._make_newcomers(key)
-        before = self.best
-        self._select(give_up)
-        if self.best < before:
-            self.improved_at = self.generation
-        self._learn(key)
+        broods = -(-self._size // self.newcomers)
+        for key in np.random.default_rng([self.seed, self.generation]).integers(2**63, size=broods).tolist():
+            self._make_newcomers(key)
+            before = self.best
+            self._select(give_up)
+            if self.best < before:
+                self.improved_at = self.generation
+            self._learn(key)
 
     def leaders(self, count: int) -> Array:
         """The best genomes, in the host's memory."""

@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.compiled.layout import Array, Problem
 from pulseplan.solvers.compiled.population import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.genetic import rates_for
+from pulseplan.solvers.evolution.genetic import brood_size, rates_for
 from pulseplan.solvers.evolution.search import MOST_SAVED, State
 from pulseplan.solvers.operators import breeding
 from pulseplan.solvers.options import Options
@@ -46,22 +46,30 @@ class Serial:
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         self.generation += 1
-        problem, before, children = self.device.problem, self.best, []
+        before, brood = self.best, brood_size(self.size)
         with seeded(f"{self.seed} {self.generation}"):
-            for _ in range(self.size):
-                mother, father = tools.selTournament(self.population, k=2, tournsize=2)
-                children.append(child := deepcopy(mother))
-                if random.random() < self.rates.crossover:
-                    cross(problem, child, father)
-                mutate(problem, child, self.rates.mutation)
-        self._evaluate(children, give_up)
-        self.population = self._survivors(children + self.population)
+            for _ in range(0, self.size, brood):
+                children = [self._child() for _ in range(brood)]
+                self._evaluate(children, give_up)
+                self.population = self._survivors(children + self.population)
         if self.best < before:
             self.improved_at = self.generation
 
     def state(self) -> State:
         genomes = np.array([each.genome for each in self.population[:MOST_SAVED]])
         return State(self.seed, genomes, self.generation, self.improved_at)
+
+    def _child(self) -> Individual:
+        mother, father = tools.selTournament(self.population, k=2, tournsize=breeding.TOURNAMENT)
+        child: Individual = deepcopy(mother)
+        if random.random() < self.rates.crossover:
+            if random.random() < breeding.BLEND_SHARE:
+                order, other = child.genome[:, PRIORITY], random.choice(self.population).genome[:, PRIORITY]
+                order += random.uniform(0, breeding.MOST_BLEND) * (other - order)
+            else:
+                cross(self.device.problem, child, father)
+        mutate(self.device.problem, child, self.rates.mutation)
+        return child
 
     def _evaluate(self, individuals: list[Individual], give_up: Callable[[], bool]) -> None:
         decoded = self.device.evaluate(np.array([each.genome for each in individuals]), give_up)
@@ -104,6 +112,8 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
     if rate == 0:
         return
     genome, segments = child.genome, problem.segments
+    if random.random() < breeding.WHOLE_SWEEP_CHANCE:
+        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, breeding.TOP_DRAW)
     if random.random() < breeding.SWEEP_CHANCE:
         start, length = random.randrange(len(genome)), breeding.stretch_length(len(genome), random.random())
         genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, breeding.TOP_DRAW)

@@ -5,6 +5,8 @@ about another. A child takes each stretch from the parent that did better there,
 small gains even though most mutations do harm.
 """
 
+import numpy as np
+
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import Array, Problem
 from pulseplan.solvers.compiled.population import (
@@ -24,7 +26,10 @@ LONGEST_STRETCH = 150
 BLIND_SHARE = 0.02  # of stretches, which go to the father whatever they cost
 FEW_SEGMENTS = 50  # up to here all segments crowd each other, so a stretch's burden misleads
 SWEEP_CHANCE = 0.3  # that a whole stretch gets one pace or one patience
-HURRY_CHANCE = 0.3  # for each late segment
+WHOLE_SWEEP_CHANCE = 0.25  # that all segments do
+HURRY_CHANCE = 0.8  # for each late segment
+BLEND_SHARE, MOST_BLEND = 0.2, 0.7  # of crossings, which move all priorities up to so far towards another order
+TOURNAMENT = 4
 GENE_ODDS = (0.35, 0.6, 0.8, 0.95, 1.0)  # running sums, by gene
 LEAP_CHANCE = 0.4  # that a priority is drawn afresh, not shifted
 TOP_DRAW = 1.1  # draws past 1 count as 1, so that the extreme has a chance
@@ -37,13 +42,28 @@ def breed(first: int, stride: int, problem: Problem, population: Population, rat
         stream, row = population.streams[child], population.ranked[population.survivors + child]
         start_stream(stream, key, child)
         mother, father = _tournament(population, stream), _tournament(population, stream)
-        _cross(problem, population, stream, row, mother, father if chance(stream, rates.crossover) else mother)
+        crosses = chance(stream, rates.crossover)
+        blends = crosses and chance(stream, BLEND_SHARE)
+        _cross(problem, population, stream, row, mother, father if crosses and not blends else mother)
+        if blends:
+            stranger = population.ranked[below(stream, population.survivors)]
+            _blend(population.genomes[row], population.genomes[stranger], MOST_BLEND * uniform(stream))
         _mutate(problem, population.genomes[row], population.burdens[row], population.fault, stream, rates.mutation)
 
 
 @kernel
 def _tournament(population: Population, stream: Array) -> int:
-    return int(population.ranked[min(below(stream, population.survivors), below(stream, population.survivors))])
+    rank = population.survivors
+    for _ in range(TOURNAMENT):
+        rank = min(rank, below(stream, population.survivors))
+    return int(population.ranked[rank])
+
+
+@kernel
+def _blend(genome: Array, other: Array, share: float) -> None:
+    for number in range(len(genome)):
+        own = np.float64(genome[number, PRIORITY])
+        genome[number, PRIORITY] = own + share * (np.float64(other[number, PRIORITY]) - own)
 
 
 @kernel
@@ -82,17 +102,24 @@ def _mutate(problem: Problem, genome: Array, burdens: Array, fault: float, strea
     if rate == 0:
         return
     segments = len(problem.segments)
+    if chance(stream, WHOLE_SWEEP_CHANCE):
+        _sweep(genome, 0, segments, stream)
     if chance(stream, SWEEP_CHANCE):
-        start, gene = below(stream, segments), PACE if chance(stream, 0.5) else PATIENCE
-        value = min(TOP_DRAW * uniform(stream), 1.0)
-        for number in range(start, min(start + stretch_length(segments, uniform(stream)), segments)):
-            genome[number, gene] = value
+        start = below(stream, segments)
+        _sweep(genome, start, min(start + stretch_length(segments, uniform(stream)), segments), stream)
     for number in range(segments):
         if burdens[number] >= fault and chance(stream, HURRY_CHANCE):
             _hurry(genome[number], stream)
         elif chance(stream, rate):
             segment = problem.segments[number]
             _redraw(genome[number], max(segment.due - segment.earliest, 1.0) / problem.slots, stream)
+
+
+@kernel
+def _sweep(genome: Array, start: int, end: int, stream: Array) -> None:
+    gene, value = PACE if chance(stream, 0.5) else PATIENCE, min(TOP_DRAW * uniform(stream), 1.0)
+    for number in range(start, end):
+        genome[number, gene] = value
 
 
 @kernel
