@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import gzip
+import io
 import os
 import tempfile
 import uuid
@@ -59,6 +60,11 @@ def read_text(path: str | Path) -> str:
         raise InputError(
             f'{path}, line {line}: not UTF-8 text; save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
         ) from None
+
+
+def read_lines(path: str | Path) -> str:
+    """As `read_text`, with a line feed for every kind of line end."""
+    return io.StringIO(read_text(path), newline=None).read()
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pulseplan.data.files import read_text
+from pulseplan.data.files import read_lines
 from pulseplan.data.tables import Table, table_from_text
 from pulseplan.data.tables.cells import fold, texts_of
 from pulseplan.models.errors import InputError
@@ -42,7 +42,7 @@ class Listing(NamedTuple):
 
 
 def read_listing(path: Path) -> Listing:
-    text = read_text(path)
+    text = read_lines(path)
     if nothing := _NOTHING.fullmatch(text):
         return Listing("jobs" if nothing[1].lower() == "jobs" else "reservations", _table(path, [], []))
     if first := _RECORD.search(text):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.files import read_text
+from pulseplan.data.files import read_lines
 from pulseplan.data.tables import Table, read_table, table_from_text
 from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.tables.layout import find_layout
@@ -33,7 +33,7 @@ _DIE_RANGE_C = (10, 110)
 def log_table(path: Path, columns: Sequence[str]) -> Table:
     if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(path)
-    text = re.sub(r"\r\n?", "\n", read_text(path))
+    text = read_lines(path)
     if "NVIDIA-SMI " in text[:10_000] and "Pwr:Usage" in text[:10_000]:
         return _screens(text, str(path))
     if header := _DMON_HEADER.search(text[:10_000]):

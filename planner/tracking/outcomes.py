@@ -15,7 +15,7 @@ import pandas as pd
 from pulseplan.batch.folder import safe_names
 from pulseplan.data.campaigns.occupancy import node_lists
 from pulseplan.data.campaigns.times import moments_s
-from pulseplan.data.files import read_text
+from pulseplan.data.files import read_lines
 from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.tables.zones import zone_named
@@ -115,7 +115,7 @@ def _table(source: TableSource) -> Table:
         return table_from_frame(source, "status", labels=("job", "id", "nodes"))
     if Path(source).suffix.lower() in PARQUET_SUFFIXES:
         return read_table(source)
-    text = read_text(source).replace("\r\n", "\n")
+    text = read_lines(source)
     header = find_header(text.split("\n", 50)[:50])
     if header and header.delimiter not in (",", ";", "\t") and {"jobid", "jobname"} & set(map(str.lower, header.names)):
         return sacct_table(text, Source(Path(source)))
@@ -203,10 +203,12 @@ def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict
         )
         progress /= [100 if cell.endswith("%") else 1 for cell in cells]
         table.refuse((progress < 0) | (progress > 1), "progress", "is no share", "write 0.4 or 40%")
-    states: list[State] = _states(table) if "state" in table or "progress" not in table else ["running"] * len(table)
     starts_s, ends_s = (moments_s(table, edge, campaign.start, timezone, allow_inf=False) for edge in ("start", "end"))
     for name in {"end", "end_s"}.intersection(map(str.casefold, table.columns)):
         table.refuse(ends_s < starts_s, name, "is before the start", "correct one of the two")
+    # A table of progress alone is about running jobs, but an end does not say whether a job failed.
+    is_running = "state" not in table and "progress" in table and np.isnan(ends_s).all()
+    states: list[State] = ["running"] * len(table) if is_running else _states(table)
     nodes = (
         node_lists(table, "nodes", campaign.cluster.nodes.index_of, blank=True)
         if "nodes" in table

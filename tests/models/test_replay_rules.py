@@ -75,8 +75,22 @@ def test_the_starting_schedule_is_valid(breaches):
 
 
 def test_every_rule_has_a_case():
-    tested_below = {"die_temperature", "inlet_temperature", "power_cap"}
+    tested_below = {"die_temperature", "inlet_temperature", "power_cap", "downtime", "short_pulse", "changed_clock"}
     assert {expected[0] for _, expected in CASES} | tested_below == set(get_args(Rule))
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"min_pulse_s": 300}, ("short_pulse", "wide", None, 100, 100, 200, 300)),
+        ({"pulses": False}, ("changed_clock", "wide", None, 300, 1000, 2000, 1000)),
+        ({"hall": {"downtime": "down.csv"}}, ("downtime", "wide", "a2", 300, 80, 80, 0)),
+    ],
+)
+def test_a_rule_that_the_campaign_adds_is_named(breaches, settings, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "down.csv").write_text("nodes,start_s,end_s\na2,390,395\n")
+    assert breaches({}, **settings) == [expected]
 
 
 @pytest.mark.parametrize(("change", "expected"), CASES, ids=[expected[0] for _, expected in CASES])

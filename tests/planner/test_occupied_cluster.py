@@ -59,7 +59,9 @@ def schedule(*rows):
     return pp.Schedule.from_frame(pd.DataFrame(rows, columns=["job", "nodes", "start_s", "end_s", "clock_mhz"]))
 
 
-@pytest.mark.parametrize("listing", [NODES, SINFO, SINFO.lower().replace("|", ";").replace("\n", "\r\n\r\n")])
+@pytest.mark.parametrize(
+    "listing", [NODES, NODES.replace("\n", "\r"), SINFO, SINFO.lower().replace("|", ";").replace("\n", "\r\n\r\n")]
+)
 @pytest.mark.parametrize("racks", [("--rack-pattern", r"(r\d+)n"), ("--racks", "racks.csv")])
 def test_a_listing_becomes_a_campaign_that_lacks_only_its_jobs(run, listing, racks):
     table("racks.csv", "Rack;Nodes\nr1;r1n[1-2]\nr2;r2n1\n")

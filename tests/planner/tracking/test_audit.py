@@ -77,6 +77,7 @@ def test_temperature_and_energy_are_set_beside_the_prediction(run):
     [
         ("job,state\nx,done\n", "is not a job of the campaign"),
         ("job,state\na,finnished\n", "did you mean 'finished'"),
+        ("job,progress,end_s\na,1,60\n", "no column 'state'"),
         ("job,progress\na,40\n", "write 0.4 or 40%"),
         ("job,state,nodes,start_s,end_s\na,done,n[1-2],0,9\n", "differ in number"),
         ("JobID|JobName|Elapsed\n5|a|00:01:00\n", "needs State, Start"),
