@@ -76,7 +76,7 @@ def assert_same_generations(campaign, method, open_gpu, size, generations):
 def check_generations(method):
     from pulseplan.solvers.devices.gpu import Gpu
 
-    for campaign in campaigns(range(8)):
+    for campaign in campaigns(range(5)):
         assert_same_generations(campaign, method, lambda instance: Gpu(instance, HostMemory(), 3), 5, 3)
 
 

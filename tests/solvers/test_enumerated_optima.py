@@ -11,11 +11,14 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 SEEDS = [*range(18), *range(20, 40)]  # the two left out take seconds to enumerate
 
 
-@pytest.mark.parametrize("solver", ["milp", "auto"])
 @pytest.mark.parametrize(("seed", "occupied"), [*product(SEEDS, [False]), *product(range(18), [True])])
-def test_the_plan_is_the_optimum_and_the_bound_is_no_higher(solver, seed, occupied):
+def test_the_plan_is_the_optimum_and_the_bound_is_no_higher(seed, occupied):
     campaign, best, _ = enumerated(seed, occupied=True) if occupied else enumerated(seed)
-    result = pp.plan(campaign, solver, iterations=20, threads=1)
+    for solver in ("milp", "auto"):  # in one test, so that no other process enumerates the case again
+        assert_optimal(pp.plan(campaign, solver, iterations=20, threads=1), best)
+
+
+def assert_optimal(result, best):
     assert result.valid == (best is not None)
     if best is not None:
         assert result.late_jobs == best.late_jobs

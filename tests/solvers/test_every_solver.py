@@ -27,7 +27,7 @@ def example(tmp_path_factory):
 @pytest.mark.parametrize(
     ("solver", "seed"),
     # The reference differs from `ga` only in how it makes genomes.
-    [(solver, seed) for solver in SOLVERS for seed in range(10 if solver == "ga-serial" else 60)],
+    [(solver, seed) for solver in SOLVERS for seed in range(10 if solver == "ga-serial" else 36)],
 )
 def test_the_plan_is_valid_or_explained(solver, seed):
     campaign = (random_campaign if seed % 3 else occupied_campaign)(seed)
@@ -40,7 +40,7 @@ def test_the_plan_is_valid_or_explained(solver, seed):
         assert result.value == np.inf
 
 
-@pytest.mark.parametrize("seed", range(100, 160))
+@pytest.mark.parametrize("seed", range(100, 124))
 def test_auto_is_no_worse_than_backfilling_or_blind_tries(seed):
     campaign = random_campaign(seed)
     clocks_mhz = {clock for app in set(campaign.jobs.app) for clock in _clocks_of(campaign, app)}

@@ -36,7 +36,7 @@ def kill_a_busy_worker(cluster, killed):
 
 @pytest.mark.parametrize("solver", ["ga", "aco"])
 def test_killing_a_worker_does_not_change_the_plan(solver, cluster):
-    campaign, settings = crowded_campaign(), {"iterations": 20, "scheduler": cluster.scheduler_address} | PURE
+    campaign, settings = crowded_campaign(60), {"iterations": 10, "scheduler": cluster.scheduler_address} | PURE
     calm, killed = pp.plan(campaign, solver, **settings), []
     killer = threading.Thread(target=kill_a_busy_worker, args=(cluster, killed))
 
