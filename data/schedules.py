@@ -1,4 +1,4 @@
-"""Read a schedule file, one edited by hand included."""
+"""Read a schedule's files, those edited by hand included."""
 
 from pathlib import Path
 
@@ -7,15 +7,35 @@ import pandas as pd
 from pulseplan.data.tables import Table, read_table
 from pulseplan.models import hostlist
 from pulseplan.models.errors import InputError
-from pulseplan.models.schedule import NUMBER_COLUMNS, PULSE_COLUMNS, Schedule
+from pulseplan.models.schedule import LABELS, OPTIONAL_COLUMNS, PULSE_COLUMNS, TABLE_COLUMNS, Schedule
 
 
 def read_schedule(path: str | Path) -> Schedule:
-    """The pulses in a CSV or Parquet file. Other columns are ignored, and whether it is valid is left to replay."""
-    table = read_table(path, expected=PULSE_COLUMNS, labels=("job", "nodes"))
-    table.require(*PULSE_COLUMNS)
-    labels = {"job": table.text("job"), "nodes": _host_lists(table)}
-    return Schedule.from_frame(pd.DataFrame(labels | {name: table.numbers(name) for name in NUMBER_COLUMNS}))
+    """The pulses in a CSV or Parquet file, and the tables beside it, such as `schedule.fans.csv`.
+
+    Other columns are ignored, and whether it is valid is left to replay.
+    """
+    table = read_table(path, expected=PULSE_COLUMNS, labels=LABELS)
+    pulses = _frame(table, PULSE_COLUMNS)
+    pulses = pulses.assign(**{name: table.text(name, blank="") for name in OPTIONAL_COLUMNS if name in table})
+    tables = {
+        name: _frame(read_table(beside, expected=columns, labels=LABELS), columns)
+        for name, columns in TABLE_COLUMNS.items()
+        if (beside := table_path(Path(path), name)).is_file()
+    }
+    return Schedule.from_frame(pulses, **tables)
+
+
+def table_path(pulses: Path, name: str) -> Path:
+    """It is CSV, whatever the pulses are."""
+    stem = pulses.with_suffix("") if pulses.suffix.lower() == ".gz" else pulses
+    return stem.with_name(f"{stem.stem}.{name}.csv")
+
+
+def _frame(table: Table, columns: tuple[str, ...]) -> pd.DataFrame:
+    table.require(*columns)
+    labels = {name: _host_lists(table) if name == "nodes" else table.text(name) for name in columns if name in LABELS}
+    return pd.DataFrame(labels | {name: table.numbers(name) for name in columns if name not in LABELS})
 
 
 def _host_lists(table: Table) -> list[str]:

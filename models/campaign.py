@@ -13,13 +13,22 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
+from pulseplan.models.levers.goals import WearModel, Weights
+from pulseplan.models.levers.offers import Offers
+from pulseplan.models.levers.usage import Lever, levers_of
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.occupancy import BackgroundPower, background_power, slots_touched
 
-Objective = Literal["energy", "cost", "carbon", "makespan"]
+Objective = Literal["energy", "cost", "carbon", "makespan", "weighted"]
 Deadlines = Literal["soft", "hard"]
 
-VALUE_UNITS: dict[Objective, str] = {"energy": "kWh", "cost": "currency", "carbon": "kg CO2", "makespan": "s"}
+VALUE_UNITS: dict[Objective, str] = {
+    "energy": "kWh",
+    "cost": "currency",
+    "carbon": "kg CO2",
+    "makespan": "s",
+    "weighted": "weighted sum",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +46,23 @@ class Campaign:
     min_pulse_s: float = 0.0  # only a job's last pulse may be shorter; inf keeps each job at one clock
     folder: Path = Path()  # from which the paths of the jobs' scripts count
     timezone: str | None = None  # of timestamps without an offset
+    weights: Weights = Weights()  # noqa: RUF009 - a tuple
+    wear: WearModel | None = None  # if the campaign asks for wear to be reported
+
+    @cached_property
+    def levers(self) -> list[Lever]:
+        levers = levers_of(self.cluster, self.apps, self.jobs)
+        if self.objective == "weighted":
+            levers += ["a weighted objective", "a weight on wear"] if self.weights.wear else ["a weighted objective"]
+        return levers
+
+    @cached_property
+    def offers(self) -> Offers:
+        return Offers(self.cluster, self.apps, self.jobs)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.levers or self.jobs.extras)
 
     @property
     def slots(self) -> int:

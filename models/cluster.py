@@ -1,5 +1,6 @@
 """The machines: node types, sites and nodes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,6 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints, ReadOnlyArrays
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.levers.plant import RESTING_FAN, Fan, Link, SupplyRange, chiller_w_per_w
 from pulseplan.models.occupancy import Background, Downtime
 from pulseplan.models.signal import Signal
 
@@ -18,6 +21,20 @@ class NodeType(ReadOnlyArrays):
     name: str
     gpus: int
     clocks_mhz: Floats  # distinct, in the order of the apps' tables
+    cores: int = 0
+    mips: float = 1.0  # of each core
+    cpu_w: float = 0.0  # on top of the host's, with every core at its full MIPS
+    bandwidth_gb_per_s: float = math.inf  # of the memory that a node's jobs share
+    fans: tuple[Fan, ...] = (RESTING_FAN,)  # by level
+
+    def holds(self, gpus: int, extras: Extras) -> bool:
+        """Whether one node has what a job takes of each of its nodes."""
+        has_speed = extras.mips <= self.mips or extras.mips == math.inf
+        return gpus <= self.gpus and extras.cores <= self.cores and has_speed
+
+    def utilisation(self, extras: Extras) -> float:
+        """A job's share of a node's MIPS."""
+        return extras.cores / self.cores * min(extras.mips / self.mips, 1.0) if self.cores else 0.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,8 @@ class Batch:
     set_clock: str | None = None  # a command with {gpus} and {clock_mhz}; None uses NVML
     reset_clock: str | None = None
     max_queued: int | None = None
+    checkpoint_signal: str | None = None  # USR1 unless given
+    checkpoint_lead_s: float | None = None  # before the queue's wall time limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +67,15 @@ class Site(ReadOnlyArrays):
     background: tuple[Background, ...] = ()
     forecast_from_s: Mapping[str, float] = field(default_factory=dict)  # by signal, for those that end in a forecast
     batch: Batch = field(default_factory=Batch)
+    max_walltime_s: float = math.inf
+    supply_range: SupplyRange | None = None
+    storage_gb: float = math.inf  # for data from other sites
 
-    def cooling_w_per_w(self, times_s: Floats) -> Floats:
-        """Cooling power for each watt that the nodes draw: 1 / CoP."""
+    def cooling_w_per_w(self, times_s: Floats, supply_c: Floats | None = None) -> Floats:
+        """Cooling power for each watt that the nodes draw, 1 / CoP, at the site's own supply or a planned one."""
         if self.cop is not None:
             return 1 / self.cop.at(times_s)
-        supply_c = self.supply_c.at(times_s)
-        return 1 / (0.0068 * supply_c**2 + 0.0008 * supply_c + 0.458)
+        return chiller_w_per_w(self.supply_c.at(times_s) if supply_c is None else supply_c)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +115,18 @@ class Cluster:
     node_types: tuple[NodeType, ...]
     sites: tuple[Site, ...]
     nodes: Nodes
+    links: tuple[Link, ...] = ()
+
+    @cached_property
+    def link_of(self) -> dict[tuple[int, int], int]:
+        """By the sites at its ends, in either order."""
+        return {(a, b): index for index, link in enumerate(self.links) for a, b in (link.sites, link.sites[::-1])}
+
+    def can_gather(self, data_gb: tuple[float, ...], site: int) -> bool:
+        """Whether a site has a link to all of a job's data, and room for it."""
+        away = [(other, size_gb) for other, size_gb in enumerate(data_gb) if size_gb and other != site]
+        is_linked = all((other, site) in self.link_of for other, _ in away)
+        return is_linked and sum(size_gb for _, size_gb in away) <= self.sites[site].storage_gb
 
     def nodes_in(self, site: int) -> slice:
         first, end = np.searchsorted(self.nodes.site, [site, site + 1])

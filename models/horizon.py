@@ -17,14 +17,31 @@ def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], clu
     """The later of the last deadline and the time to drain the queue plus twice the longest chain, in whole slots."""
     with np.errstate(over="ignore"):  # an absurd speed gives inf, which is past any limit on slots
         longest_s, share = _lengths_and_shares(jobs, apps, cluster)
+        _allow_for_levers(jobs, cluster, slot_s, longest_s, share)
         duration_s = np.ceil(longest_s / slot_s) * slot_s
         release_s = np.ceil((jobs.release_s - TOLERANCE) / slot_s) * slot_s
+        for job, extras in jobs.extras.items():
+            release_s[job] = max(release_s[job], extras.fixed_start_s or 0)
         release_s = release_s.clip(np.ceil(_last_occupied_s(cluster) / slot_s) * slot_s)
         latest_first = np.argsort(-release_s)
         drain_s = np.max(release_s[latest_first] + np.cumsum((share * duration_s)[latest_first]))
     last_deadline_s = np.max(jobs.deadline_s, where=np.isfinite(jobs.deadline_s), initial=0)
     needed_s = max(last_deadline_s, drain_s + 2 * _longest_chain_s(jobs, duration_s))
     return float(np.ceil((needed_s - TOLERANCE) / slot_s) * slot_s)
+
+
+def _allow_for_levers(jobs: Jobs, cluster: Cluster, slot_s: float, longest_s: Floats, share: Floats) -> None:
+    """Add restarts and transfers. Jobs that may compete for bandwidth or storage count as running one at a time."""
+    walltime_s = min(site.max_walltime_s for site in cluster.sites)
+    link_gb_per_s = min((link.bandwidth_gb_per_s for link in cluster.links), default=np.inf)
+    if any(each.bandwidth_gb_per_s < np.inf for each in cluster.node_types):
+        share[:] = 1
+    for job, extras in jobs.extras.items():
+        if extras.checkpoints and longest_s[job] > walltime_s:
+            longest_s[job] *= _PACKING_FACTOR * walltime_s / max(walltime_s - extras.restart_s, slot_s)
+        if extras.data_gb:
+            longest_s[job] += sum(extras.data_gb) / link_gb_per_s + slot_s
+            share[job] = 1
 
 
 def _last_occupied_s(cluster: Cluster) -> float:
@@ -38,15 +55,17 @@ def _lengths_and_shares(
     jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], cluster: Cluster
 ) -> tuple[Floats, Floats]:
     """Each job's longest run on any pool that fits it, and the share of the cluster that it keeps from others."""
-    shapes: dict[tuple[str, int, int], int] = {}
+    shapes: dict[tuple[str, int, int, int], int] = {}
     of_job = np.array(
         [
             shapes.setdefault(shape, len(shapes))
-            for shape in zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True)
+            for shape in zip(
+                jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), jobs.cores.tolist(), strict=True
+            )
         ]
     )
-    app_names, app_of = np.unique([app for app, _, _ in shapes], return_inverse=True)
-    width, gpus = np.array([shape[1:] for shape in shapes]).T
+    app_names, app_of = np.unique([app for app, *_ in shapes], return_inverse=True)
+    width, gpus, cores = np.array([shape[1:] for shape in shapes]).T
     longest_s, places, power_share = np.zeros(len(jobs)), np.zeros(len(shapes)), np.zeros(len(shapes))
 
     nodes = cluster.nodes
@@ -57,15 +76,20 @@ def _lengths_and_shares(
         curves = [apps[app].get(node_type.name) for app in app_names]
         slowest = np.array([curve.speed.min() if curve else np.inf for curve in curves])[app_of]
         least_gpu_w = np.array([curve.gpu_w.min() if curve else 0 for curve in curves])[app_of]
-        fits = np.isfinite(slowest) & (gpus <= node_type.gpus) & (width <= len(members))
+        fits = np.isfinite(slowest) & (gpus <= node_type.gpus) & (cores <= node_type.cores) & (width <= len(members))
 
         host_w = (nodes.host_w[members] - nodes.host_idle_w[members]).max()
+        host_w = host_w + node_type.cpu_w * cores / max(node_type.cores, 1)
         job_w = width * (host_w + gpus * (least_gpu_w - nodes.gpu_idle_w[members].min()))
         np.maximum(longest_s, jobs.runtime_on(node_type.name) / slowest[of_job], out=longest_s, where=fits[of_job])
         staying = sum(nodes.names[node] not in gone for node in members) if gone else len(members)
-        places[fits] += max(staying, 1) * (node_type.gpus // gpus[fits])
+        by_gpus, by_cores = (
+            np.where(taken > 0, has // taken.clip(1), np.inf)
+            for has, taken in ((node_type.gpus, gpus), (node_type.cores, cores))
+        )
+        places[fits] += max(staying, 1) * np.minimum(by_gpus, by_cores)[fits]
         power_share[fits] = np.maximum(power_share, job_w / room_w[site])[fits]
-    share = np.minimum(1, _PACKING_FACTOR * np.maximum(width / places, power_share))
+    share = np.minimum(1, _PACKING_FACTOR * np.maximum(width / places.clip(1), power_share))
     return longest_s, share[of_job]
 
 

@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models.arrays import Floats, Ints, ReadOnlyArrays
+from pulseplan.models.levers.extras import NO_EXTRAS, Extras
+
+DEFAULT_VARIANT = "default"
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,15 @@ class AppCurve(ReadOnlyArrays):
 
     speed: Floats  # seconds of work a second, above 0
     gpu_w: Floats
+    bandwidth_gb_per_s: Floats | None = None  # of the node's memory, for each GPU or, without GPUs, each core
+    cpu_w: Floats | None = None  # on a node without GPUs: what stands in for its type's figure
+    variants: Mapping[str, "AppCurve"] = field(default_factory=dict)  # other memory strategies
+    switch_s: float = 0.0  # the run time that a change of variant adds
+    rebate_w: Floats | None = None  # set only by solvers: watts for each GPU that count against limits but are not paid
+
+    @property
+    def strategies(self) -> dict[str, "AppCurve"]:
+        return {DEFAULT_VARIANT: self, **self.variants}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +45,7 @@ class Jobs(ReadOnlyArrays):
     after: tuple[tuple[int, ...], ...]  # indices of the jobs that must finish first
     other_columns: pd.DataFrame  # `command` and whatever else the table holds, carried through
     runtime_by_type_s: Mapping[str, Floats] = field(default_factory=dict)  # NaN where `runtime_s` holds
+    extras: Mapping[int, Extras] = field(default_factory=dict)  # only of the jobs that have any
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +63,15 @@ class Jobs(ReadOnlyArrays):
     def parents_first(self) -> Ints:
         """Job indices, each after those it waits for. Raises graphlib.CycleError if there is no such order."""
         return np.fromiter(TopologicalSorter(dict(enumerate(self.after))).static_order(), np.int64, len(self))
+
+    def extras_of(self, job: int) -> Extras:
+        return self.extras.get(job, NO_EXTRAS)
+
+    @cached_property
+    def cores(self) -> Ints:
+        cores = np.zeros(len(self), np.int64)
+        cores[list(self.extras)] = [each.cores for each in self.extras.values()]
+        return cores
 
     def runtime_on(self, type_name: str) -> Floats:
         """Each job's run time at speed 1 on a node type. It is finite even for the jobs that cannot use the type."""
@@ -78,6 +100,7 @@ class Jobs(ReadOnlyArrays):
             after=tuple(tuple(position[parent] for parent in self.after[job] if parent in position) for job in rows),
             other_columns=self.other_columns.iloc[rows].reset_index(drop=True),
             runtime_by_type_s={name: own_s[rows] for name, own_s in self.runtime_by_type_s.items()},
+            extras={at: self.extras[job] for at, job in enumerate(rows) if job in self.extras},
         )
 
     def to_frame(self) -> pd.DataFrame:

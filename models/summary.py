@@ -23,7 +23,7 @@ class Saving:
 
     amount: float  # in the unit of `value`
     share_of_value: float | None  # None if the baseline's value is 0
-    share_of_facility: float | None  # None for makespan, or if the facility's total is 0
+    share_of_facility: float | None  # None for makespan or a weighted sum, or if the facility's total is 0
 
 
 def saving(replay: Replay, baseline: Baseline) -> Saving | None:
@@ -34,7 +34,7 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     """
     if baseline.value is None or not replay.valid or math.isnan(amount := baseline.value - replay.value):
         return None
-    if replay.objective == "makespan":
+    if replay.objective not in MEASURE_OF:
         return Saving(amount, _share(amount, baseline.value), None)
     empty_cluster = float(replay.totals[MEASURE_OF[replay.objective]]["empty_cluster"])
     return Saving(amount, _share(amount, baseline.value), _share(amount, empty_cluster + baseline.value))

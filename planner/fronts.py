@@ -12,8 +12,9 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.data.tables import write_table
-from pulseplan.models.campaign import VALUE_UNITS, Campaign, Objective
+from pulseplan.models.campaign import Campaign, Objective
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.planning import ctrl_c_stops
@@ -84,6 +85,7 @@ def front(
     The campaign's own objective plays no part. The other arguments are as for `plan`.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    refuse_levers(campaign.levers, "a front", "use a campaign without that")
     pair = _check_objectives(campaign, objectives)
     arguments.check_budget(time_limit, iterations, seed, threads)
     arguments.check_count("points", points, least=2)
@@ -144,10 +146,10 @@ def _values(replay: Replay, objectives: tuple[Objective, Objective]) -> Values:
 
 def _check_objectives(campaign: Campaign, objectives: Sequence[str]) -> tuple[Objective, Objective]:
     if not isinstance(objectives, list | tuple) or len(objectives) != 2 or objectives[0] == objectives[1]:
-        raise InputError(f"the objectives are {objectives!r}; give two different ones of {', '.join(VALUE_UNITS)}")
+        raise InputError(f"the objectives are {objectives!r}; give two different ones of {', '.join(_COLUMNS)}")
     for name in map(str, objectives):
-        if name not in VALUE_UNITS:
-            raise InputError(f"there is no objective {name!r}; {suggest(name, VALUE_UNITS)}")
+        if name not in _COLUMNS:
+            raise InputError(f"there is no objective {name!r}; {suggest(name, _COLUMNS)}")
         for site in campaign.cluster.sites:
             if name in _SIGNALS and getattr(site, _SIGNALS[name]) is None:
                 raise InputError(f"the objective {name} needs {_SIGNALS[name]} in the signals of site {site.name}")

@@ -9,6 +9,7 @@ import numpy as np
 from pulseplan.data.checkpoints import FORMAT, Checkpoint, Header, read_checkpoint, write_checkpoint
 from pulseplan.data.files import check_writable
 from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.schedule import PULSE_COLUMNS
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.evolution.recipe import METHODS
@@ -73,7 +74,9 @@ class Keeper:
         header, genomes, pheromone = self._saved.header, self._saved.genomes, self._saved.pheromone
         if found and found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
             self.best = found
-            header = header.model_copy(update={"pulses": list(found.schedule.pulses.itertuples(False, None))})
+            header = header.model_copy(
+                update={"pulses": list(found.schedule.pulses[list(PULSE_COLUMNS)].itertuples(False, None))}
+            )
         if self._last_with_state and self._last_with_state.state:
             state, self._last_with_state = self._last_with_state.state(), None
             counts = {"seed": state.seed, "generation": state.generation, "improved_at": state.improved_at}

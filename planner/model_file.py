@@ -6,12 +6,14 @@ from pulseplan.arguments import check_type
 from pulseplan.data.files import check_writable, write_atomically
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
+from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.solvers.milp.size import MOST_WRITTEN_CELLS, has_at_most
 
 
 def write_model(campaign: Campaign, path: str | Path) -> None:
     """Write the `milp` solver's model as MPS or LP, by the path's ending. Its optimum is a lower bound."""
     check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    refuse_levers(campaign.levers, "a model file", "use a campaign without that")
     if not isinstance(path, Path):
         check_type("path", path, str, "give the name of an .mps or .lp file")
     file_format = Path(path).suffix.lower().removeprefix(".")

@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from pulseplan.data.files import write_atomically
+from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
 from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.schedule import TABLE_COLUMNS
 from pulseplan.reports.page import render_report
 from pulseplan.result import Result
 
@@ -23,12 +25,14 @@ def write_result(result: Result, directory: Path) -> list[Path]:
     else:
         _set_aside(directory)
         paths = [directory / _ATTEMPT] if len(result.replay.pulses) else []
-    if directory / _ATTEMPT not in paths:
-        _remove([directory / _ATTEMPT])
-    paths += [directory / "summary.json", directory / "report.html"]
+    tables = {table_path(paths[0], name): table for name, table in result.schedule.tables.items() if paths}
+    stale = [directory / _ATTEMPT, *_tables_of(directory / _ATTEMPT), *_tables_of(directory / _SCHEDULES[0])]
+    paths += [*tables, directory / "summary.json", directory / "report.html"]
     for done, path in enumerate(paths):
         try:
-            _write(result, path)
+            write_table(tables[path], path) if path in tables else _write(result, path)
+            if done == 0:
+                _remove([each for each in stale if each != path])
         except InputError as error:
             if done == 0:
                 raise
@@ -43,9 +47,13 @@ def _write(result: Result, path: Path) -> None:
         write_atomically(path, json.dumps(result.summary(), indent=2, allow_nan=False) + "\n")
     elif path.suffix == ".html":
         shown = (result.campaign, result.replay, result.baselines, result.solver, result.lower_bound, result.findings)
-        write_atomically(path, render_report(*shown))
+        write_atomically(path, render_report(*shown, result.health))
     else:
         write_table(result.replay.pulses.round(dict.fromkeys(_PREDICTIONS, 3)), path)
+
+
+def _tables_of(pulses: Path) -> list[Path]:
+    return [table_path(pulses, name) for name in TABLE_COLUMNS]
 
 
 def _remove(paths: list[Path]) -> None:
@@ -57,7 +65,9 @@ def _remove(paths: list[Path]) -> None:
 def _set_aside(directory: Path) -> None:
     """Keep an earlier plan whole, but not beside a summary that is no longer about it."""
     if (directory / _SCHEDULES[0]).is_file():
-        for name in (*_SCHEDULES, "summary.json", "report.html"):
+        tables = _tables_of(directory / "previous" / _SCHEDULES[0])
+        _remove(tables)
+        for name in (*_SCHEDULES, *(path.name for path in tables), "summary.json", "report.html"):
             if (directory / name).is_file():
                 write_atomically(directory / "previous" / name, (directory / name).read_bytes())
                 (directory / name).unlink()

@@ -1,43 +1,30 @@
-"""Planning from start to end: check, baselines, solver, replay."""
+"""`pulseplan.plan`: its arguments and its result."""
 
 import math
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from pulseplan import arguments
-from pulseplan.keeper import Keeper
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.models.findings import Findings
-from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
-from pulseplan.models.summary import Baseline
+from pulseplan.models.schedule import Schedule
+from pulseplan.planners.levered import plan_levered
+from pulseplan.planners.plain import plan_plain
+from pulseplan.planners.task import Task
 from pulseplan.result import Result
-from pulseplan.solvers.baselines import Backfilled, Backfiller
-from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
 from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
 from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.diagnosis.failures import explain_failure
-from pulseplan.solvers.diagnosis.proofs import prove_impossible
-from pulseplan.solvers.diagnosis.review import review, review_time_s
-from pulseplan.solvers.groundwork import Groundwork
-from pulseplan.solvers.interface import Progress, ProgressCallback, Solver, Stop, time_limit_s
+from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.options import Options
-from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import default_threads
 
 _ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
-_BASELINES = ("top_clock", "best_fixed_clock")
-_NO_BASELINE = Baseline(value=None, late_jobs=None, clock_mhz=None, fits_horizon=False)
 
 
 def plan(
@@ -94,52 +81,24 @@ def plan(
     name = solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     threads = 1 if built_in and built_in.is_serial else threads or default_threads()
-    certificate, findings, review_s = Certificate(gap), Findings(), review_time_s(stop)
-
+    certificate, rng = Certificate(gap), np.random.default_rng(seed)
+    chosen = built_in or cast("Solver", solver)
+    task = Task(campaign, name, chosen, options, start_from, checkpoint, certificate, threads, rng, stop, progress)
     with ctrl_c_stops(stop):
-        instance = Instance(campaign)
-        arguments.check_clock(clock_mhz, instance.clocks_mhz)
-        progress = keeper = Keeper(instance, name, checkpoint, progress)
-        starts = filter(None, [keeper.best, Checked.of(campaign, start_from) if start_from else None])
-        start = min(starts, key=Checked.rank, default=None)
-        if (explanation := prove_impossible(instance)) is not None:
-            best = Checked.of(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
-            baselines = dict.fromkeys(_BASELINES, _NO_BASELINE)
-        else:
-            first_run.start_compiling(["backfill", "bound", *(built_in.stages if built_in else ())], threads)
-            backfiller = Backfiller(instance, compile_here=first_run.wait_for("backfill", stop.stage(0.25), progress))
-            progress(Progress("baselines"))
-            baselines, fallbacks, checking_s = _run_baselines(backfiller, threads, stop)
-            prove_at_once(instance, certificate)
-            solver_stop = stop.stage(reserve_s=2 * checking_s + review_s)
-            charges = prove_by_windows(instance, certificate, threads, solver_stop, progress)
-            usable = start and _usable_part(start)
-            groundwork = Groundwork(backfiller, certificate, charges, threads, options, usable, keeper.state)
-            solve = partial(built_in.solve, groundwork) if built_in else solver
-            assert callable(solve)
-            schedule = solve(campaign, np.random.default_rng(seed), solver_stop.stage(), progress)
-            progress(Progress("replay"))
-            best = Checked.of(campaign, _as_schedule(schedule, name))
-            if built_in and built_in.improves:
-                rivals = [rival for rival in (*(fallbacks if seeding else ()), start) if rival and rival.replay.valid]
-                best = min([best, *rivals], key=Checked.rank)
-            keeper.finish(best)
-            searched = bool(built_in and built_in.improves)
-            findings = review(instance, best, certificate, stop, review_s, checking_s, threads, searched=searched)
-            if not best.replay.valid:
-                explanation = explain_failure(instance, best.replay, findings, stop, searched=searched)
+        outcome = plan_plain(task) if campaign.is_plain and solver != "split" else plan_levered(task)
     return Result(
         campaign=campaign,
-        schedule=best.schedule,
-        replay=best.replay,
-        baselines=baselines,
+        schedule=outcome.best.schedule,
+        replay=outcome.best.replay,
+        baselines=outcome.baselines,
         solver=name,
         seed=int(seed),
         runtime_s=time.monotonic() - began_s,
-        explanation=explanation,
+        explanation=outcome.explanation,
         interrupted=stop.interrupted,
-        lower_bound=_reported_bound(certificate, best),
-        findings=findings,
+        lower_bound=_reported_bound(certificate, outcome.best),
+        findings=outcome.findings,
+        health=outcome.best.replay.health(outcome.top_clock) if campaign.wear and outcome.best.replay.valid else None,
     )
 
 
@@ -150,35 +109,6 @@ def _reported_bound(certificate: Certificate, best: Checked) -> float | None:
         return None
     is_explained = best.replay.late_jobs or bound - value <= _ROUNDING * max(abs(value), 1e-3)
     return min(bound, value) if best.replay.valid and is_explained else bound
-
-
-def _run_baselines(
-    backfiller: Backfiller, threads: int, stop: Stop
-) -> tuple[dict[str, Baseline], list[Checked], float]:
-    """The baselines' figures, those of them that fit the horizon, and how long it takes to check a schedule."""
-    runs = [backfiller.top_clock(), backfiller.best_fixed_clock(threads, stop.stage(0.5, at_least_s=1))]
-    checks: dict[Backfilled, Checked] = {}
-    began_s = time.monotonic()
-    for run in dict.fromkeys(runs):
-        checks[run] = Checked.of(run.instance.campaign, run.schedule)
-    checking_s = (time.monotonic() - began_s) / len(checks)
-    fitting = {run: check for run, check in checks.items() if run.instance is backfiller.instance}
-    baselines = {
-        name: _NO_BASELINE
-        if run.draft.score.unplaced
-        else Baseline(checks[run].replay.value, checks[run].replay.late_jobs, run.clock_mhz, run in fitting)
-        for name, run in zip(_BASELINES, runs, strict=True)
-    }
-    return baselines, list(fitting.values()), checking_s
-
-
-def _usable_part(start: Checked) -> Schedule:
-    """The schedule without the jobs that the search cannot take over as they are."""
-    violations = start.replay.violations
-    if violations:
-        message = f"the schedule to start from is not valid, so only part of it is used: {violations[0].message}"
-        warnings.warn(message, PulseplanWarning, stacklevel=3)
-    return start.usable_part()
 
 
 @contextmanager
@@ -198,11 +128,3 @@ def ctrl_c_stops(stop: Stop) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def _as_schedule(returned: object, solver: str) -> Schedule:
-    if isinstance(returned, pd.DataFrame):
-        return Schedule.from_frame(returned)
-    if not isinstance(returned, Schedule):
-        raise InputError(f"solver {solver} returned {type(returned).__name__}; return a Schedule or its DataFrame")
-    return returned

@@ -28,6 +28,7 @@ class Result:
     interrupted: bool = False
     lower_bound: float | None = None  # no valid schedule without late jobs has a lower value
     findings: Findings = field(default_factory=Findings)
+    health: Mapping[str, Any] | None = None  # wear and hot spots against the top-clock baseline, if the campaign asks
 
     @property
     def valid(self) -> bool:
@@ -60,6 +61,7 @@ class Result:
             "explanation": self.explanation,
             "baselines": {name: self._describe(baseline) for name, baseline in self.baselines.items()},
             **self.findings.to_dict(),
+            **({"health": self.health} if self.health else {}),
         }
 
     def write(self, directory: str | Path) -> list[Path]:

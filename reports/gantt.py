@@ -16,6 +16,7 @@ from matplotlib.path import Path
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import stays_of
 from pulseplan.reports.style import INK, prepare, time_axis
 
 MOST_NODE_LABELS = 16
@@ -37,7 +38,7 @@ def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Ax
     bars[["left", "right"]] /= unit_s
     _fill_by_clock(ax, campaign, bars)
     if len(campaign.jobs) <= MOST_OUTLINED_JOBS:
-        blocks = bars.groupby(["job", "top", "bottom"], as_index=False).agg({"left": "min", "right": "max"})
+        blocks = bars.groupby(["job", "hold", "top", "bottom"], as_index=False).agg({"left": "min", "right": "max"})
         ax.add_artist(PathPatch(_rectangles(blocks), fill=False, edgecolor="white", linewidth=0.7))
         if len(campaign.jobs) <= MOST_NAMED_JOBS:
             _name_jobs(ax, campaign, blocks)
@@ -63,32 +64,48 @@ def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
     """One rectangle for each pulse and each run of lanes that its job holds. `left` and `right` are in seconds."""
     ran = replay.pulses[replay.pulses["power_w"].notna()]
     job = np.array([campaign.jobs.index_of[job_id] for job_id in ran["job"].tolist()], dtype=np.int64)
-    ends_s = np.fmin(ran["end_s"].to_numpy(), replay.jobs["finish_s"].to_numpy()[job]).clip(max=campaign.horizon_s)
-    pulses = ran[["nodes", "clock_mhz"]].assign(job=job, left=ran["start_s"].clip(lower=0) * 1.0, right=ends_s)
-    holds = pulses.groupby(["job", "nodes"], as_index=False).agg({"left": "min", "right": "max"}).sort_values("left")
+    stays, ends_s = stays_of(replay), np.zeros(len(replay.pulses))
+    ends_s[stays.row] = stays.end_s
+    pulses = ran[["nodes", "clock_mhz"]].assign(
+        job=job, left=ran["start_s"].clip(lower=0) * 1.0, right=ends_s[ran.index]
+    )
+    pulses = pulses.sort_values(["job", "nodes", "left"])
+    before = pulses.shift()
+    pulses["hold"] = (
+        (pulses[["job", "nodes"]] != before[["job", "nodes"]]).any(axis=1) | (pulses["left"] > before["right"])
+    ).cumsum()
+    holds = (
+        pulses.groupby("hold")
+        .agg({"job": "first", "nodes": "first", "left": "min", "right": "max"})
+        .sort_values("left")
+    )
     lanes = pd.DataFrame(list(_assign_lanes(campaign, holds)), columns=["hold", "top", "bottom"])
-    return pulses.merge(holds[["job", "nodes"]].reset_index(names="hold"), on=["job", "nodes"]).merge(lanes, on="hold")
+    return pulses.merge(lanes, on="hold")
 
 
 def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int, float, float]]:
     """Give each job the first free lanes of its nodes. A schedule names no GPUs, so this is only for the picture."""
     nodes, jobs = campaign.cluster.nodes, campaign.jobs
-    gpus = nodes.gpus.tolist()
-    free_from_s: dict[int, dict[int, float]] = defaultdict(dict)  # by node, then lane
+    cores = np.array([each.cores for each in campaign.cluster.node_types])[nodes.type]
+    # Where some jobs take no GPU, they have lanes of their own below the GPUs'.
+    spare = cores * ((nodes.gpus == 0) | (not jobs.gpus_per_node.all()))
+    free_from_s: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)  # by node and kind, then lane
     for hold, job, hosts, start_s, end_s in holds[["job", "nodes", "left", "right"]].itertuples():
-        wanted = int(jobs.gpus_per_node[job])
-        for name in hostlist.expand(hosts)[: jobs.nodes[job]]:
-            node = nodes.index_of[name]
-            if wanted >= gpus[node]:
-                yield hold, node, node + 1
+        gpus, widths = int(jobs.gpus_per_node[job]), (jobs.nodes[job], *dict(jobs.extras_of(job).widths))
+        for node in (nodes.index_of[name] for name in hostlist.expand(hosts)[: max(widths)]):
+            height = 0.5 if nodes.gpus[node] and spare[node] else 1.0
+            wanted, count = (gpus, nodes.gpus[node]) if gpus else (jobs.cores[job], spare[node])
+            top, own = node + (1 - height) * (not gpus), free_from_s[node, gpus > 0]
+            if wanted >= count:
+                yield hold, top, top + height
                 continue
-            waits_s = [max(free_from_s[node].get(lane, 0), start_s) for lane in range(gpus[node])]
-            taken = set(sorted(range(gpus[node]), key=waits_s.__getitem__)[:wanted])
-            free_from_s[node].update(dict.fromkeys(taken, end_s))
-            for is_taken, group in groupby(range(gpus[node]), key=taken.__contains__):
+            waits_s = [max(own.get(lane, 0), start_s) for lane in range(count)]
+            taken = set(sorted(range(count), key=waits_s.__getitem__)[:wanted])
+            own.update(dict.fromkeys(taken, end_s))
+            for is_taken, group in groupby(range(count), key=taken.__contains__):
                 if is_taken:
                     run = list(group)
-                    yield hold, node + run[0] / gpus[node], node + (run[-1] + 1) / gpus[node]
+                    yield hold, top + height * run[0] / count, top + height * (run[-1] + 1) / count
 
 
 def _rectangles(bars: pd.DataFrame) -> Path:

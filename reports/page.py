@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 from matplotlib.axes import Axes
@@ -43,6 +43,7 @@ def render_report(
     solver: str,
     lower_bound: float | None = None,
     findings: Findings | None = None,
+    health: Mapping[str, Any] | None = None,
 ) -> str:
     """The page for one replayed schedule, valid or not. `baselines` may be empty."""
     findings = findings or Findings()
@@ -57,6 +58,7 @@ def render_report(
         findings=findings,
         why_late={late.job: late for late in findings.why_late},
         wording=wording,
+        lists={"Levers": wording.describe_levers(replay), "Hardware life": health and wording.describe_health(health)},
         unit=VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],
         headroom_k=replay.series["headroom_k"].min(),

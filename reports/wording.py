@@ -2,14 +2,17 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
+from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Cause, Findings, Method, Proof, Worth
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import gap
 
-UNITS = {"energy": " kWh", "cost": "", "carbon": " kg", "makespan": " s"}
+UNITS = {"energy": " kWh", "cost": "", "carbon": " kg", "makespan": " s", "weighted": ""}
 CAUSE_NAMES: dict[Cause, str] = {
     "run_time": "own run time",
     "predecessor": "a predecessor",
@@ -122,3 +125,44 @@ def describe_forecasts(campaign: Campaign) -> list[str]:
         for name, from_s in site.forecast_from_s.items()
         if from_s < campaign.horizon_s
     ]
+
+
+def describe_levers(replay: Replay) -> dict[str, str]:
+    """What the schedule does beyond nodes, starts and clocks, and the terms of a weighted value."""
+    pulses, tables = replay.pulses, replay.schedule.tables
+    rows = {name: amount(figure) for name, figure in replay.terms.items()}
+    if "segment" in pulses and (cut := int((pulses.groupby("job")["segment"].nunique() > 1).sum())):
+        rows["in segments"] = counted(cut, "job")
+    if "variant" in pulses:
+        rows["variants"] = ", ".join(
+            f"{name or 'default'} {counted(count, 'pulse')}" for name, count in pulses["variant"].value_counts().items()
+        )
+    if (fans := tables.get("fans")) is not None:
+        node_s = (fans["end_s"] - fans["start_s"]) @ fans["nodes"].map(lambda hosts: len(hostlist.expand(hosts)))
+        rows["raised fans"] = f"{amount(node_s / 3600)} node-hours"
+    if (supply := tables.get("supply")) is not None:
+        rows["supply air"] = f"{amount(supply['supply_c'].min())} to {amount(supply['supply_c'].max())} C"
+    if (sent := tables.get("transfers")) is not None:
+        rows["transfers"] = f"{amount(sent['size_gb'].sum())} GB for {counted(sent['job'].nunique(), 'job')}"
+    return rows
+
+
+def describe_health(health: Mapping[str, Any]) -> dict[str, str]:
+    def beside(name: str) -> str:
+        return (
+            f", {amount(ratio)} times the baseline's"
+            if (ratio := health.get(f"{name}_to_baseline")) is not None
+            else ""
+        )
+
+    assumed, per_cost = health["assumptions"], health["busy_hours_per_cost"]
+    return {
+        "ageing": f"{amount(health['ageing_h'])} node-hours at {assumed['reference_c']:g} C{beside('ageing_h')}",
+        "cycling": f"{amount(health['cycles'])} cycles of {assumed['cycle_k']:g} K{beside('cycles')}",
+        "wear": f"{amount(health['wear'])} node lives{beside('wear')}",
+        "assumptions": ", ".join(f"{name} {figure:g}" for name, figure in assumed.items()),
+        "hot spots": ", ".join(f"{spot['node']} {spot['peak_c']:.1f} C" for spot in health["hot_spots"]),
+        "spread over nodes": f"{health['spread_k']:.1f} K in the mean, {health['peak_spread_k']:.1f} K at the peak",
+        "utilisation": f"{percent(health['utilisation'])}, {amount(health['busy_hours_per_kwh'])} busy hours a kWh"
+        + (f", {amount(per_cost)} for a unit of cost" if per_cost else ""),
+    }

@@ -14,7 +14,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.compiled import memory
 from pulseplan.solvers.compiled.instance import Draft, Instance, Score, is_plannable
 from pulseplan.solvers.compiled.jit import is_compiled
-from pulseplan.solvers.compiled.layout import SCORE, Array
+from pulseplan.solvers.compiled.layout import NONE, SCORE, Array
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.runtime.crew import ledgers_that_fit, run_together
 from pulseplan.solvers.search.backfill import backfill
@@ -36,12 +36,12 @@ class Backfilled:
 
 
 def _backfill(
-    run: Callable[..., None], instance: Instance, clock_mhz: float, halt: Array, *, conservative: bool
+    run: Callable[..., None], instance: Instance, clock_mhz: float, halt: Array, *, conservative: bool, rule: int = NONE
 ) -> Draft:
     problem, placed, scores = instance.problem, instance.new_placements(), np.zeros(1, SCORE)
     work = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
     with np.errstate(over="ignore"):  # uncompiled, counting bits overflows on purpose
-        run(problem, instance.new_ledger(), placed, *work, clock_mhz, conservative, halt, scores)
+        run(problem, instance.new_ledger(), placed, *work, clock_mhz, conservative, rule, halt, scores)
     return Draft(Score.of(scores[0]), placed)
 
 
@@ -54,8 +54,8 @@ def backfill_conservatively(instance: Instance, stop: Stop) -> Draft | None:
 class Backfiller:
     """Runs EASY backfilling at any clock ceiling, and keeps the runs."""
 
-    def __init__(self, instance: Instance, *, compile_here: bool = False) -> None:
-        self.instance = instance
+    def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
+        self.instance, self._rule = instance, rule
         self.compile_here = compile_here  # otherwise it runs uncompiled until another process has filled the cache
         self.runs: dict[float, Backfilled] = {}
         self.drafts: dict[float, Draft] = {}  # within the true horizon, so some may leave jobs out
@@ -100,7 +100,7 @@ class Backfiller:
         """Lengthen the horizon while that places more jobs. A run that never places them all keeps the true one."""
         tried: list[Backfilled] = []
         for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
-            draft = _backfill(run, instance, clock_mhz, halt, conservative=False)
+            draft = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
             if halt[0]:
                 return
             tried.append(Backfilled(clock_mhz, instance, draft))

@@ -7,12 +7,16 @@ from functools import partial
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.usage import LEVERS, Lever
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers import portfolio
+from pulseplan.solvers.baselines import Backfiller
+from pulseplan.solvers.compiled.layout import BY_INDEX, BY_THERMOSTAT
 from pulseplan.solvers.evolution.driver import Variant
 from pulseplan.solvers.evolution.recipe import METHODS, STAGES
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
 from pulseplan.solvers.milp import solver as milp
 
 
@@ -23,6 +27,7 @@ class BuiltIn:
     stages: tuple[str, ...]  # the compiled code that it needs beyond backfilling
     improves: bool  # whether it promises to be no worse than the baselines and its start
     is_serial: bool = False  # whether it keeps to one core
+    levers: frozenset[Lever] = LEVERS  # that a campaign may have
 
 
 def _easy(
@@ -32,11 +37,24 @@ def _easy(
     return (backfiller.top_clock() if clock_mhz is None else backfiller.at(clock_mhz)).schedule
 
 
+def _by_rule(
+    rule: int,
+    groundwork: Groundwork,
+    campaign: Campaign,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+) -> Schedule:
+    given = groundwork.backfiller
+    return Backfiller(given.instance, compile_here=given.compile_here, rule=rule).top_clock().schedule
+
+
 def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:
     stages = (*STAGES[METHODS[variant]], "anneal")
-    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True)
+    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True, levers=_DECODED)
 
 
+_DECODED = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs"}
 _STARTS = frozenset({"start_from", "checkpoint"})
 _POPULATIONS = _STARTS | {"population", "seeding", "local_search"}
 _GENETIC = _POPULATIONS | {"crossover_rate", "mutation_rate"}
@@ -47,5 +65,8 @@ SOLVERS = {
     "easy": BuiltIn(_easy, options=frozenset({"clock_mhz"}), stages=(), improves=False),
     "ga": _evolutionary("ga", _GENETIC | _ELSEWHERE),
     "ga-serial": replace(_evolutionary("ga-serial", _GENETIC), is_serial=True),
-    "milp": BuiltIn(milp.solve, options=_STARTS, stages=(), improves=True),
+    "milp": BuiltIn(milp.solve, options=_STARTS, stages=(), improves=True, levers=LINEAR_LEVERS),
+    "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False),
+    "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),
+    "split": BuiltIn(_easy, options=frozenset(), stages=(), improves=False),
 }

@@ -41,9 +41,9 @@ def auto(
 def _by_kind_of_campaign(
     groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    if suits(campaign):
+    if campaign.is_plain and suits(campaign):
         return solve_pooled(_evolve_briefly_then_anneal, groundwork, campaign, rng, stop, progress)
-    if fits_whole(campaign, _punctual_value(groundwork), stop.iterations):
+    if campaign.is_plain and fits_whole(campaign, _punctual_value(groundwork), stop.iterations):
         return _anneal_then_prove(groundwork, campaign, rng, stop, progress)
     start = packed(groundwork, rng, stop, progress)
     if start is not None and start.score[:2] == (0, 0) and not mostly_shares(groundwork.backfiller.instance.problem):

@@ -13,6 +13,7 @@ from pulseplan.solvers.evolution.recipe import Recipe
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.options import Options
 
+from lever_campaigns import lever_campaign
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign
 
@@ -49,7 +50,8 @@ def long_campaign():
 
 
 def campaigns(seeds):
-    return [long_campaign(), *(replace(random_campaign(seed), deadlines="soft") for seed in seeds)]
+    decoded = lever_campaign(1, levers=("widths", "walltime", "variants", "bandwidth", "data", "cores"), jobs=6)
+    return [long_campaign(), decoded, *(replace(random_campaign(seed), deadlines="soft") for seed in seeds)]
 
 
 def assert_same_generations(campaign, method, open_gpu, size, generations):

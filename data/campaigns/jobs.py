@@ -1,13 +1,17 @@
 """The jobs table, checked against the cluster and the apps."""
 
+import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
 from graphlib import CycleError
 
 import numpy as np
 
+from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS, is_lever_column, read_extras
+from pulseplan.data.campaigns.levers.fit import check_offers
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
 from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table
@@ -16,19 +20,29 @@ from pulseplan.models.arrays import Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.jobs import AppCurve, Jobs
+from pulseplan.models.levers.usage import levers_of
+from pulseplan.models.limits import TOLERANCE
 
 _REQUIRED = ("id", "app", "nodes", "gpus_per_node")
 _READ = (*_REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
 _EXPORTED = ("command", "script")
 JOB_COLUMNS = (*_READ, *_EXPORTED)
-JOB_LABELS = ("id", "app", "after", *_EXPORTED)
+JOB_LABELS = ("id", "app", "after", *_EXPORTED, *LEVER_LABELS)
 
 _SHOWN_IN_CYCLE = 20
 
 
 def read_jobs(
-    table: Table, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], start: datetime, timezone: str | None
+    table: Table,
+    cluster: Cluster,
+    apps: Mapping[str, Mapping[str, AppCurve]],
+    start: datetime,
+    timezone: str | None,
+    slot_s: float,
+    *,
+    with_levers: bool = False,
 ) -> Jobs:
+    """Without `with_levers` the levers' columns are carried through unread, as a trace's `cores` must be."""
     table.require(*_REQUIRED)
     headers_by_type = typed_headers(table, cluster)
     others = [
@@ -43,7 +57,7 @@ def read_jobs(
         ids=tuple(index_of),
         app=tuple(table.text("app")),
         nodes=_count(table, "nodes"),
-        gpus_per_node=_count(table, "gpus_per_node"),
+        gpus_per_node=_count(table, "gpus_per_node", least=int(not with_levers)),
         runtime_s=read_runtimes_s(table, "runtime_s", allow_blank=bool(headers_by_type)),
         release_s=np.nan_to_num(moments_s(table, "release", start, timezone, allow_inf=False, earliest_s=0)),
         deadline_s=np.nan_to_num(
@@ -55,11 +69,30 @@ def read_jobs(
         ),
         runtime_by_type_s={name: read_runtimes_s(table, header) for name, header in headers_by_type.items()},
     )
+    if with_levers:
+        jobs = _with_extras(
+            table, replace(jobs, extras=read_extras(table, jobs.nodes, cluster, start, timezone, slot_s))
+        )
     _check_fit(table, jobs, cluster, apps)
     check_runtimes(table, jobs, cluster, apps)
+    if jobs.extras or levers_of(cluster, apps, jobs):
+        check_offers(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
-    _warn_of_near_misses(table.source, others, cluster)
+    _warn_of_near_misses(table.source, others, cluster, with_levers)
     return jobs
+
+
+def _with_extras(table: Table, jobs: Jobs) -> Jobs:
+    """A fixed start is also the job's release, unless its data may be sent ahead."""
+    table.refuse(jobs.gpus_per_node + jobs.cores < 1, "gpus_per_node", "is less than 1", "give the job GPUs or cores")
+    release_s = jobs.release_s.copy()
+    for job, extras in jobs.extras.items():
+        if extras.fixed_start_s is not None:
+            if extras.fixed_start_s < release_s[job] - TOLERANCE:
+                name = "release_s" if "release_s" in table else "release"
+                raise table.error(job, name, "is after the job's fixed start", "correct one of the two")
+            release_s[job] = release_s[job] if extras.data_gb else extras.fixed_start_s
+    return replace(jobs, release_s=release_s)
 
 
 def _require_runtimes(table: Table, others: list[str], cluster: Cluster) -> None:
@@ -77,9 +110,9 @@ def _index_ids(table: Table) -> dict[str, int]:
     return index_of
 
 
-def _count(table: Table, name: str) -> Ints:
+def _count(table: Table, name: str, least: int = 1) -> Ints:
     counts = table.whole_numbers(name)
-    table.refuse(counts < 1, name, "is less than 1", "every job takes at least one GPU on at least one node")
+    table.refuse(counts < least, name, f"is less than {least}", "every job takes at least one GPU on at least one node")
     return counts
 
 
@@ -140,17 +173,25 @@ def _check_fit(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Ma
         raise table.error(row, "nodes", cause, "narrow the job or add nodes")
 
 
-def _warn_of_near_misses(source: str, headers: list[str], cluster: Cluster) -> None:
+def _warn_of_near_misses(source: str, headers: list[str], cluster: Cluster, with_levers: bool) -> None:
+    known = (*JOB_COLUMNS, *LEVER_COLUMNS) if with_levers else JOB_COLUMNS
     for header in headers:
         name = fold(header)
+        if is_lever_column(header):
+            if not with_levers and name not in ("cores", "mips"):
+                message = f"{source}: the column {header!r} is carried through but not used; set lever_columns = true"
+                warnings.warn(message, PulseplanWarning, stacklevel=2)
+            continue
         # The second test catches another unit or suffix, as in deadline_hours or release_time.
-        near = get_close_matches(name, JOB_COLUMNS, n=1, cutoff=0.8) or [
+        near = get_close_matches(name, known, n=1, cutoff=0.8) or [
             f"{stem}_s" for stem in ("release", "deadline") if name.startswith(stem)
         ]
         if meant := typed_header_like(header, cluster):
             near = [meant]
         elif not near and name.startswith("runtime_s"):
             near = ["runtime_s.TYPE"]
+        elif with_levers and re.match(r"data.?[kmgt]i?b", name):
+            near = [f"{DATA}.SITE"]
         if near and name not in _EXPORTED:
             message = f"{source}: the column {header!r} is carried through but not used; did you mean {near[0]!r}?"
             warnings.warn(message, PulseplanWarning, stacklevel=2)

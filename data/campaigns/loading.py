@@ -13,6 +13,8 @@ import pandas as pd
 from pulseplan.data.campaigns import occupancy
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.jobs import JOB_COLUMNS, JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.levers.goals import read_goals
+from pulseplan.data.campaigns.levers.machines import read_links, with_limits
 from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
 from pulseplan.data.campaigns.nodes import build_nodes
 from pulseplan.data.campaigns.origin import Origin
@@ -84,12 +86,17 @@ def _assemble(
     sites: list[Site] = []
     for name, section in settings.sites.items():
         site = build_site(name, section, signals.get(name, {}), settings.objective, origin)
+        site = with_limits(site, section, settings.slot_s, origin)
         if name in tables:
             site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == len(sites))}
         sites.append(_occupied(site, section, here, start, settings.timezone, origin))
-    cluster = Cluster(tuple(resolved.node_type for resolved in types.values()), tuple(sites), nodes)
-    jobs = read_jobs(_jobs_table(settings, jobs_frame, origin), cluster, apps, start, settings.timezone)
+    node_types = tuple(resolved.node_type for resolved in types.values())
+    cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
+    weights, wear = read_goals(settings, cluster, origin)
+    with_levers = settings.lever_columns or bool(cluster.links) or any(each.cores for each in node_types)
+    table = _jobs_table(settings, jobs_frame, origin)
+    jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, with_levers=with_levers)
 
     horizon_s = settings.horizon_s
     if horizon_s is None:
@@ -97,7 +104,9 @@ def _assemble(
         check_derived_horizon(horizon_s, settings.slot_s, origin)
     grid, goal = (start, settings.slot_s, horizon_s), (settings.objective, settings.deadlines)
     min_pulse_s = settings.min_pulse_s if settings.pulses else np.inf
-    campaign = Campaign(*grid, *goal, cluster, apps, jobs, min_pulse_s, origin.folder.absolute(), settings.timezone)
+    campaign = Campaign(
+        *grid, *goal, cluster, apps, jobs, min_pulse_s, origin.folder.absolute(), settings.timezone, weights, wear
+    )
     check_empty_cluster(campaign, origin)
     for name, table in tables.items():
         warn_if_short(table.source, signals[name], horizon_s)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pulseplan.data.campaigns.levers.apps import app_curve, entries
+from pulseplan.data.campaigns.levers.machines import TYPE_KEYS, WITHOUT_GPUS, with_levers
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import CampaignFile, CurveSection, ProfileFile, TypeFigures, TypeSection
 from pulseplan.data.profiles import read_profile
-from pulseplan.models.arrays import Floats
 from pulseplan.models.cluster import NodeType
 from pulseplan.models.errors import suggest
 from pulseplan.models.jobs import AppCurve
@@ -37,7 +38,7 @@ def resolve_apps(
             key = f"apps.{app}.{type_name}"
             if type_name not in types:
                 raise origin.error(key, f"{type_name!r} is not a node type", suggest(type_name, types))
-            apps[app][type_name] = _curve(section, len(types[type_name].node_type.clocks_mhz), key, origin)
+            apps[app][type_name] = app_curve(section, types[type_name].node_type, key, origin)
         if not apps[app]:
             raise origin.error(f"apps.{app}", "the app lists no node type", f"add a table [apps.{app}.NODE_TYPE]")
     return apps
@@ -45,7 +46,7 @@ def resolve_apps(
 
 def _resolve(name: str, section: TypeSection, origin: Origin) -> ResolvedType:
     key = f"node_types.{name}"
-    figures = section.model_dump(exclude_none=True, exclude={"profile"})
+    figures = section.model_dump(exclude_none=True, exclude={"profile", *TYPE_KEYS})
     _refuse_repeated_clocks(section, f"{key}.clocks_mhz", origin)
     profile_apps = {}
     if section.profile is not None:
@@ -55,11 +56,13 @@ def _resolve(name: str, section: TypeSection, origin: Origin) -> ResolvedType:
         if curves:
             kept = _positions(figures["clocks_mhz"], profile.clocks_mhz or [], f"{key}.clocks_mhz", origin)
             profile_apps = {app: AppCurve(curve.speed[kept], curve.gpu_w[kept]) for app, curve in curves.items()}
+    if section.gpus == 0:
+        figures = WITHOUT_GPUS | figures
     for figure in TypeFigures.model_fields:
         if figure not in figures:
             raise origin.error(f"{key}.{figure}", "this key is missing", "add it, or name a `profile` that has it")
-    node_type = NodeType(name, figures.pop("gpus"), _floats(figures.pop("clocks_mhz")))
-    return ResolvedType(node_type, figures, profile_apps)
+    node_type = NodeType(name, figures.pop("gpus"), np.array(figures.pop("clocks_mhz"), dtype=np.float64))
+    return ResolvedType(with_levers(node_type, section, figures["r_k_per_w"], origin), figures, profile_apps)
 
 
 def _read(name: str, campaign: Origin) -> tuple[ProfileFile, dict[str, AppCurve]]:
@@ -91,13 +94,5 @@ def _refuse_repeated_clocks(figures: TypeFigures, key: str, origin: Origin) -> N
 
 
 def _curve(section: CurveSection, clocks: int, key: str, origin: Origin) -> AppCurve:
-    for name, entries in (("speed", section.speed), ("gpu_w", section.gpu_w)):
-        if len(entries) != clocks:
-            raise origin.error(
-                f"{key}.{name}", f"{len(entries)} entries for {clocks} clocks", "give one for each of `clocks_mhz`"
-            )
-    return AppCurve(_floats(section.speed), _floats(section.gpu_w))
-
-
-def _floats(values: list[float]) -> Floats:
-    return np.array(values, dtype=np.float64)
+    speed = entries(section.speed, clocks, f"{key}.speed", origin)
+    return AppCurve(speed, entries(section.gpu_w, clocks, f"{key}.gpu_w", origin))

@@ -27,6 +27,8 @@ def build_nodes(settings: CampaignFile, types: dict[str, ResolvedType], origin: 
             rack_names.add(rack.name)
             if rack.type not in types:
                 raise origin.error(f"{key}.type", f"{rack.type!r} is not a node type", suggest(rack.type, types))
+            if types[rack.type].node_type.gpus == 0 and np.any(rack.gpu_idle_w or 0):
+                raise origin.error(f"{key}.gpu_idle_w", "the rack's node type has no GPUs", "remove the key")
             count = _add_names(rack_of, rack, site_name, f"{key}.nodes", origin)
             indices += [(site_index, rack_index, type_index[rack.type], types[rack.type].node_type.gpus)] * count
             for figure, values in figures.items():

@@ -1,7 +1,7 @@
 """The keys of campaign.toml and what each may hold. Checks that span keys are made where the keys are used."""
 
 from datetime import datetime
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 from pydantic_core import PydanticCustomError
@@ -9,6 +9,7 @@ from pydantic_core import PydanticCustomError
 from pulseplan.models import limits
 from pulseplan.models.campaign import Deadlines, Objective
 from pulseplan.models.errors import suggest
+from pulseplan.models.levers.goals import WearModel
 
 FORMAT = 1
 LARGEST = 1e12  # of any figure, so that sums and products stay finite
@@ -18,6 +19,7 @@ ONE, EACH = "<one>", "<each>"  # these show up in pydantic's error locations
 Signed = Annotated[float, Field(allow_inf_nan=False, ge=-LARGEST, le=LARGEST)]
 NotNegative = Annotated[float, Field(allow_inf_nan=False, ge=0, le=LARGEST)]
 Positive = Annotated[float, Field(allow_inf_nan=False, gt=0, le=LARGEST)]
+Bandwidth = Annotated[float, Field(allow_inf_nan=False, ge=0, le=1e8)]
 Name = Annotated[str, Field(min_length=1)]
 
 _Figure = TypeVar("_Figure")
@@ -56,6 +58,23 @@ class CurveSection(Section):
     gpu_w: list[NotNegative]
 
 
+class VariantSection(Section):
+    speed: list[Positive]
+    gpu_w: list[NotNegative] | None = None
+    cpu_w: list[NotNegative] | None = None
+    bandwidth_gb_per_s: list[Bandwidth] | None = None
+
+
+class AppSection(VariantSection):
+    variants: Annotated[dict[str, VariantSection], Field(max_length=limits.MAX_CHOICES)] = Field(default_factory=dict)
+    switch_s: NotNegative = 0.0
+
+
+class FanSection(Section):
+    power_w: NotNegative
+    r_k_per_w: NotNegative
+
+
 class TypeFigures(Section):
     """All are optional here, because a node type and its profile complete each other."""
 
@@ -71,7 +90,13 @@ class TypeFigures(Section):
 
 
 class TypeSection(TypeFigures):
+    gpus: Annotated[int, Field(ge=0, le=limits.MAX_GPUS_PER_NODE)] | None = None
     profile: Name | None = None
+    cores: Annotated[int, Field(ge=1, le=limits.MAX_CORES_PER_NODE)] | None = None
+    mips: Positive | None = None
+    cpu_w: NotNegative | None = None
+    bandwidth_gb_per_s: Annotated[float, Field(allow_inf_nan=False, gt=0, le=1e8)] | None = None
+    fans: Annotated[list[FanSection], Field(max_length=limits.MAX_CHOICES)] | None = None
 
 
 class ProfileFile(TypeFigures):
@@ -108,6 +133,8 @@ class BatchSection(Section):
     set_clock: Name | None = None
     reset_clock: Name | None = None
     max_queued: Annotated[int, Field(ge=1)] | None = None
+    checkpoint_signal: Literal["USR1", "USR2"] | None = None
+    checkpoint_lead_s: Positive | None = None
 
 
 class SiteSection(Section):
@@ -119,8 +146,41 @@ class SiteSection(Section):
     signals: Name | None = None
     downtime: Name | None = None
     background: Name | None = None
+    max_walltime_s: Positive | None = None
+    supply_range_c: list[NotNegative] | None = None
+    supply_ramp_k_per_h: Positive | None = None
+    storage_gb: NotNegative | None = None
     batch: BatchSection = BatchSection()
     racks: Annotated[list[RackSection], Field(min_length=1, max_length=limits.MAX_RACKS)]
+
+
+class LinkSection(Section):
+    sites: list[Name]
+    bandwidth_gb_per_s: Annotated[float, Field(allow_inf_nan=False, ge=1e-6, le=1e8)]
+
+
+class WeightsSection(Section):
+    energy_kwh: NotNegative = 0.0
+    cost: NotNegative = 0.0
+    carbon_kg: NotNegative = 0.0
+    makespan_s: NotNegative = 0.0
+    completion_s: NotNegative = 0.0
+    peak_power_kw: NotNegative = 0.0
+    peak_temperature_c: NotNegative = 0.0
+    wear: NotNegative = 0.0
+
+
+_ASSUMED = WearModel()
+_AtLeastOne = Annotated[float, Field(allow_inf_nan=False, ge=1, le=LARGEST)]
+
+
+class WearSection(Section):
+    activation_ev: Annotated[float, Field(allow_inf_nan=False, ge=0, le=5)] = _ASSUMED.activation_ev
+    reference_c: Annotated[float, Field(allow_inf_nan=False, ge=0, le=200)] = _ASSUMED.reference_c
+    life_h: _AtLeastOne = _ASSUMED.life_h
+    cycle_k: _AtLeastOne = _ASSUMED.cycle_k
+    cycle_exponent: Annotated[float, Field(allow_inf_nan=False, gt=0, le=12)] = _ASSUMED.cycle_exponent
+    life_cycles: _AtLeastOne = _ASSUMED.life_cycles
 
 
 class CampaignFile(Section):
@@ -135,5 +195,9 @@ class CampaignFile(Section):
     pulses: bool = True
     min_pulse_s: NotNegative = 0.0
     node_types: Annotated[dict[str, TypeSection], Field(min_length=1)]
-    apps: dict[str, dict[str, CurveSection]] = Field(default_factory=dict)
+    apps: dict[str, dict[str, AppSection]] = Field(default_factory=dict)
     sites: Annotated[dict[str, SiteSection], Field(min_length=1)]
+    links: list[LinkSection] = Field(default_factory=list)
+    weights: WeightsSection | None = None
+    wear: WearSection | None = None
+    lever_columns: bool = False

@@ -1,14 +1,19 @@
 """Put an example's files in a folder."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pulseplan.data.examples.cosmology import cosmology_files
+from pulseplan.data.examples.levers import LEVER_KINDS, lever_files
 from pulseplan.data.files import write_atomically
 from pulseplan.models.errors import InputError, suggest
 
 # Each kind gives the text of its files by name, the same on every call.
-KINDS: dict[str, Callable[[], dict[str, str]]] = {"cosmology": cosmology_files}
+KINDS: dict[str, Callable[[], dict[str, str]]] = {
+    "cosmology": cosmology_files,
+    **{kind: partial(lever_files, kind) for kind in LEVER_KINDS},
+}
 
 
 def write_example(directory: str | Path, kind: str = "cosmology") -> Path:

@@ -36,18 +36,22 @@ def _charge(campaign: Campaign, run: SiteRun, per_w: Floats) -> tuple[Floats, Fl
         return np.full(len(stays.job), np.nan), np.full(len(PARTS), np.nan)
 
     stretch_per_w = Ranges(stretches.first, stretches.end, len(per_w)).sum_of(per_w)
-    host_w_per_gpu = nodes.host_w[stretches.node] / np.maximum(stretches.busy_gpus, 1)
-    for_gpu = stays.gpu_w * load.stay_intervals.sum_of(per_w)
-    for_host = load.stay_stretches.sum_of(host_w_per_gpu * stretch_per_w)
-    charges = stays.gpus * (for_gpu + for_host)
+    # Jobs split a host by the larger of their shares of its GPUs and of its cores.
+    cores = np.array([each.cores for each in campaign.cluster.node_types])[nodes.type[stays.node]]
+    weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
+    weights = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
+    host_w_per_weight = nodes.host_w[stretches.node] / np.where(stretches.hottest_stay >= 0, weights, 1)
+    for_chips = (stays.gpus * stays.gpu_w + stays.cpu_w) * load.stay_intervals.sum_of(per_w)
+    charges = for_chips + weight * load.stay_stretches.sum_of(host_w_per_weight * stretch_per_w)
 
     # The facility is summed over intervals, not from the parts, so their agreement checks the shares above.
     background_w = load.per_interval(load.background.total_w)
+    usual_cooling = load.per_interval(load.site.cooling_w_per_w(campaign.slot_starts_s))
     parts = (
         charges,
         np.append(stretches.idle_w * stretch_per_w, background_w * per_w),
         run.series["node_power_w"] * run.cooling_w_per_w * per_w,
         run.series["facility_power_w"] * per_w,
-        (nodes.idle_w[load.nodes].sum() + background_w) * (1 + run.cooling_w_per_w) * per_w,
+        (nodes.idle_w[load.nodes].sum() + background_w) * (1 + usual_cooling) * per_w,
     )
     return charges, np.array([part.sum() for part in parts])

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.accounting import JOULES_PER_KWH, MEASURES, PARTS, Account, account
 from pulseplan.models.replay.job_rules import job_violations
+from pulseplan.models.replay.levers.plant import read_plant
+from pulseplan.models.replay.levers.transfers import Data
 from pulseplan.models.replay.load import site_loads
 from pulseplan.models.replay.progress import JobRun, run_jobs
 from pulseplan.models.replay.result import MEASURE_OF, Replay
@@ -28,24 +31,28 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     """
     if not isinstance(schedule, Schedule):
         raise InputError(f"replay takes a Schedule, not a {type(schedule).__name__}; see Schedule.from_frame")
-    runs = run_jobs(campaign, schedule)
+    data, plant = Data(campaign, schedule), read_plant(campaign, schedule)
+    runs = run_jobs(campaign, schedule, data.shares())
     _warn_of_spare_slots(runs)
-    starts_s, finishes_s = np.array([run.start_s for run in runs]), np.array([run.finish_s for run in runs])
-    loads = tuple(site_loads(campaign, [draw for run in runs for draw in run.draws]))
+    firsts = np.flatnonzero(np.diff([run.job for run in runs], prepend=-1))  # a divisible job has several runs
+    starts_s = np.fmin.reduceat([run.start_s for run in runs], firsts)
+    finishes_s = np.maximum.reduceat([run.finish_s for run in runs], firsts)
+    loads = tuple(site_loads(campaign, [draw for run in runs for draw in run.draws], plant))
     sites = [run_site(campaign, load, starts_s) for load in loads]
     accounts = [account(campaign, site) for site in sites]
 
-    violations = [*job_violations(campaign, runs), *(each for site in sites for each in site.violations)]
+    violations = [*job_violations(campaign, runs, finishes_s), *(each for site in sites for each in site.violations)]
+    violations += [*plant.violations, *data.violations(runs)]
     violations.sort(key=lambda each: -math.inf if each.time_s is None else each.time_s)
     totals = dict(zip(PARTS, np.sum([each.totals for each in accounts], axis=0), strict=True))
     above_empty = dict(zip(MEASURES, totals["facility"] - totals["empty_cluster"], strict=True))
     makespan_s = float(finishes_s.max(initial=0.0))
     overrun_s = finishes_s - campaign.jobs.deadline_s
     lateness_s = np.where(overrun_s <= TOLERANCE, 0.0, overrun_s)
-    return Replay(
+    found = Replay(
         violations=tuple(violations),
         objective=campaign.objective,
-        value=makespan_s if campaign.objective == "makespan" else float(above_empty[MEASURE_OF[campaign.objective]]),
+        value=float(above_empty[MEASURE_OF[campaign.objective]]) if campaign.objective in MEASURE_OF else makespan_s,
         late_jobs=int(np.count_nonzero(lateness_s > 0)),
         total_lateness_s=float(np.nansum(lateness_s)),
         makespan_s=makespan_s,
@@ -59,7 +66,22 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         series=_series_table(sites),
         _campaign=campaign,
         _loads=loads,
+        schedule=schedule,
     )
+    return _weighed(campaign, found, above_empty) if campaign.objective == "weighted" else found
+
+
+def _weighed(campaign: Campaign, found: Replay, above_empty: dict[str, float]) -> Replay:
+    weights = campaign.weights._asdict()
+    figures = above_empty | {
+        "makespan_s": found.makespan_s,
+        "completion_s": found.jobs["finish_s"].sum(skipna=False),
+        "peak_power_kw": found.peak_facility_power_w / 1000,
+        "peak_temperature_c": found.peak_temperature_c,
+        "wear": found.wear()["wear"].sum() if weights["wear"] else math.nan,
+    }
+    terms = {name: float(figures[name]) for name, weight in weights.items() if weight}
+    return replace(found, terms=terms, value=sum(weights[name] * figure for name, figure in terms.items()))
 
 
 def _warn_of_spare_slots(runs: list[JobRun]) -> None:

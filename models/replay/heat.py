@@ -25,6 +25,9 @@ class HeatBlock(NamedTuple):
     die_start_c: Floats
     die_end_c: Floats
     last_sink_c: Floats  # [node] at the block's end
+    sink_steady_c: Floats  # where each sink is heading
+    die_rise_k: Floats  # above the sink
+    resting_die_c: Floats  # [node] just before the horizon begins
 
 
 class _Room:
@@ -63,13 +66,14 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
     """The whole horizon, a few intervals at a time."""
     nodes, here, stretches = campaign.cluster.nodes, load.nodes, load.stretches
     room = _Room(campaign, load)
-    supply_c = load.per_interval(load.site.supply_c.at(campaign.slot_starts_s))
+    supply_c = load.per_interval(load.supply_c)
     lengths_s = np.diff(load.events_s)
     node_w = stretches.job_w + stretches.idle_w
     taus_s, tau_of_node = np.unique(nodes.tau_s[here], return_inverse=True)
     r_k_per_w, r_fast_k_per_w = nodes.r_k_per_w[here], nodes.r_fast_k_per_w[here]
 
     last_sink_c = empty_sinks_c(campaign, load) + nodes.initial_heat_k[here]
+    resting_c = last_sink_c + r_fast_k_per_w * nodes.gpu_idle_w[here]
     for intervals, stretch in _stretch_blocks(load):
         rack_w = room.rack_w(node_w.take(stretch), load.slot[intervals])
         inlet_c = room.inlet_c(supply_c[intervals], rack_w)
@@ -77,11 +81,16 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
         decay = np.exp(-lengths_s[intervals, None] / taus_s)
         if len(taus_s) > 1:
             decay = decay.take(tau_of_node, axis=1)
-        sink_c = _relax(last_sink_c, inlet_c + r_k_per_w * hottest_w, decay)
+        if stretches.r_k_per_w is not None:
+            r_k_per_w = stretches.r_k_per_w.take(stretch)
+        steady_c = inlet_c + r_k_per_w * hottest_w
+        sink_c = _relax(last_sink_c, steady_c, decay)
         last_sink_c = sink_c[-1]
         die_rise_k = r_fast_k_per_w * hottest_w
         dies_c = sink_c[:-1] + die_rise_k, sink_c[1:] + die_rise_k
-        yield HeatBlock(intervals, stretch, rack_w.sum(axis=1), inlet_c, *dies_c, last_sink_c)
+        yield HeatBlock(
+            intervals, stretch, rack_w.sum(axis=1), inlet_c, *dies_c, last_sink_c, steady_c, die_rise_k, resting_c
+        )
 
 
 def _relax(first_c: Floats, steady_c: Floats, decay: Floats) -> Floats:

@@ -2,25 +2,33 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, pairwise
 
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.progress import JobRun, Pulse, nearest_boundary_s
 from pulseplan.models.replay.violation import Rule, Violation, breach, show
 
 
-def job_violations(campaign: Campaign, runs: list[JobRun]) -> Iterator[Violation]:
+def job_violations(campaign: Campaign, runs: list[JobRun], finishes_s: Floats) -> Iterator[Violation]:
+    is_plain = campaign.is_plain
     for run in runs:
         yield from _work(run)
         yield from _grid(campaign, run)
-        yield from _continuity(run)
         yield from _clocks(run)
-        yield from _pulse_lengths(campaign, run)
-        yield from _nodes(campaign, run)
+        for segment in [replace(run, pulses=pulses) for pulses in run.segments] if run.restarts else [run]:
+            yield from _continuity(segment)
+            yield from _pulse_lengths(campaign, segment)
+            yield from _nodes(campaign, segment)
         yield from _downtime(campaign, run)
-        yield from _start(campaign, run, runs)
+        yield from _start(campaign, run, finishes_s)
         yield from _finish(campaign, run)
+        if run.draws and not is_plain:
+            yield from _segments(campaign, run)
+            yield from _variants(campaign, run)
+            yield from _machine(campaign, run)
 
 
 def _broken(
@@ -77,13 +85,17 @@ def _clocks(run: JobRun) -> Iterator[Violation]:
 
 
 def _pulse_lengths(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
-    """Rows that follow each other at one clock are one pulse."""
-    if not (least_s := campaign.min_pulse_s):
+    """Rows that follow each other at one clock and variant are one pulse."""
+    types = campaign.cluster.node_types
+    on_cpus = bool(run.pulses and (first := run.pulses[0][1]) and not types[first.node_type].gpus)
+    if not (least_s := math.inf if on_cpus else campaign.min_pulse_s):
         return
-    changes = [next(rows)[0] for _, rows in groupby(run.pulses, key=lambda row: row[1] and row[1].clock_mhz)]
+    changes = [next(rows)[0] for _, rows in groupby(run.pulses, key=lambda row: row[1])]
     for pulse, following in pairwise(changes):
         if least_s == math.inf:
-            says = f"changes its clock at {show(following.start_s)} s, but the campaign has pulses = false"
+            what = "variant" if following.clock_mhz == pulse.clock_mhz else "clock"
+            why = "on nodes without GPUs a job keeps it" if on_cpus else "the campaign has pulses = false"
+            says = f"changes its {what} at {show(following.start_s)} s, but {why}"
             yield _broken("changed_clock", run, says, following.start_s, following.clock_mhz, pulse.clock_mhz)
         elif (length_s := following.start_s - pulse.start_s) < least_s - TOLERANCE:
             says = f"has a pulse of {show(length_s)} s at {show(pulse.start_s)} s; min_pulse_s is {show(least_s)}"
@@ -124,8 +136,9 @@ def _nodes(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 def _width(campaign: Campaign, run: JobRun, pulse: Pulse) -> Iterator[Violation]:
     nodes, repeats = pulse.placement.nodes, pulse.placement.repeats
     listed, wanted = len(nodes) + len(repeats), campaign.jobs.nodes[run.job]
-    if listed != wanted:
-        says = f"lists {listed} node(s) at {show(pulse.start_s)} s, but takes {wanted}"
+    if listed != wanted and listed not in (others := dict(campaign.jobs.extras_of(run.job).widths)):
+        widths = " or ".join(map(str, sorted([wanted, *others])))
+        says = f"lists {listed} node(s) at {show(pulse.start_s)} s, but takes {widths}"
         yield _broken("node_count", run, says, pulse.start_s, listed, wanted)
     if repeats:
         node, mentions = campaign.cluster.nodes.names[repeats[0]], repeats.count(repeats[0]) + 1
@@ -154,17 +167,17 @@ def _pool(campaign: Campaign, run: JobRun, pulse: Pulse) -> Iterator[Violation]:
         yield _broken("mixed_sites", run, says, pulse.start_s, len(sites), 1, node)
 
 
-def _start(campaign: Campaign, run: JobRun, runs: list[JobRun]) -> Iterator[Violation]:
+def _start(campaign: Campaign, run: JobRun, finishes_s: Floats) -> Iterator[Violation]:
     """Comparisons with NaN are false, so a job that never starts or finishes is not blamed again here."""
     release_s = campaign.jobs.release_s[run.job]
     if run.start_s < release_s - TOLERANCE:
         says = f"starts at {show(run.start_s)} s, before its release at {show(release_s)} s"
         yield _broken("release", run, says, run.start_s, run.start_s, release_s)
-    for index in campaign.jobs.after[run.job]:
-        parent = runs[index]
-        if run.start_s < parent.finish_s - TOLERANCE:
-            says = f"starts at {show(run.start_s)} s, before job {parent.id} finishes at {show(parent.finish_s)} s"
-            yield _broken("precedence", run, says, run.start_s, run.start_s, parent.finish_s)
+    for parent in campaign.jobs.after[run.job]:
+        if run.start_s < (finish_s := finishes_s[parent]) - TOLERANCE:
+            name = campaign.jobs.ids[parent]
+            says = f"starts at {show(run.start_s)} s, before job {name} finishes at {show(finish_s)} s"
+            yield _broken("precedence", run, says, run.start_s, run.start_s, finish_s)
 
 
 def _finish(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
@@ -174,3 +187,38 @@ def _finish(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
     if campaign.deadlines == "hard" and run.finish_s > (deadline_s := campaign.jobs.deadline_s[run.job]) + TOLERANCE:
         says = f"finishes at {show(run.finish_s)} s, after its hard deadline at {show(deadline_s)} s"
         yield _broken("deadline", run, says, run.finish_s, run.finish_s, deadline_s)
+
+
+def _segments(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """Each keeps to the first one's site, and to its wall time limit."""
+    site = next(iter(run.pulses[0][0].placement.sites))
+    limit_s = campaign.cluster.sites[site].max_walltime_s
+    for pulses in run.segments:
+        first, last = pulses[0][0], pulses[-1][0]
+        if site not in first.placement.sites:
+            says = f"resumes in another site at {show(first.start_s)} s; it may use one"
+            yield _broken("mixed_sites", run, says, first.start_s, 2, 1)
+        if (length_s := min(last.end_s, run.draws[-1].end_s) - first.start_s) > limit_s + TOLERANCE:
+            says = f"runs for {show(length_s)} s from {show(first.start_s)} s; max_walltime_s is {show(limit_s)}"
+            yield _broken("walltime", run, says, first.start_s + limit_s, length_s, limit_s)
+
+
+def _variants(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    for pulse, point in run.pulses if "variants" in campaign.levers else ():
+        if point and pulse.variant not in ("", point.variant):
+            curve = campaign.apps[campaign.jobs.app[run.job]][campaign.cluster.node_types[point.node_type].name]
+            listed = ", ".join(curve.strategies)
+            says = f"uses the variant {pulse.variant!r} from {show(pulse.start_s)} s; its app lists {listed}"
+            yield _broken("unlisted_variant", run, says, pulse.start_s, 1, 0)
+
+
+def _machine(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """What a virtual machine asks for."""
+    extras = campaign.jobs.extras_of(run.job)
+    if extras.fixed_start_s is not None and abs(run.start_s - extras.fixed_start_s) > TOLERANCE:
+        says = f"starts at {show(run.start_s)} s; its start is fixed at {show(extras.fixed_start_s)} s"
+        yield _broken("fixed_start", run, says, run.start_s, run.start_s, extras.fixed_start_s)
+    for index in {point.node_type for _, point in run.pulses if point}:
+        if (node_type := campaign.cluster.node_types[index]).mips < extras.mips < math.inf:
+            says = f"needs {show(extras.mips)} MIPS a core; nodes of type {node_type.name} have {show(node_type.mips)}"
+            yield _broken("mips", run, says, run.start_s, extras.mips, node_type.mips)

@@ -16,6 +16,7 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.occupancy import BackgroundPower
+from pulseplan.models.replay.levers.plant import Gusts, Plant
 from pulseplan.models.replay.progress import Draw
 from pulseplan.models.replay.ranges import Ranges
 
@@ -28,6 +29,9 @@ class Stays(NamedTuple):
     end_s: Floats
     gpus: Ints
     gpu_w: Floats
+    cores: Ints
+    cpu_w: Floats
+    bandwidth_gb_per_s: Floats
 
 
 class Stretches(NamedTuple):
@@ -37,10 +41,11 @@ class Stretches(NamedTuple):
     first: Ints  # its first interval
     end: Ints  # the interval after its last
     busy_gpus: Floats
-    job_w: Floats  # the GPUs in use, and the host if there are any
-    idle_w: Floats  # the free GPUs, and the host of an empty node
+    job_w: Floats  # the GPUs and cores in use, and the host if there are any
+    idle_w: Floats  # the free GPUs, a raised fan, and the host of an empty node
     hottest_w: Floats
     hottest_stay: Ints  # -1 on an empty node
+    r_k_per_w: Floats | None  # None if no fan is raised
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +59,19 @@ class SiteLoad:
     stay_stretches: Ranges
     stretches: Stretches
     background: BackgroundPower
+    supply_c: Floats  # in each slot, as the schedule has it
 
     def per_interval(self, per_slot: Floats) -> Floats:
         return per_slot[self.slot]
 
 
-def site_loads(campaign: Campaign, draws: list[Draw]) -> Iterator[SiteLoad]:
+def site_loads(campaign: Campaign, draws: list[Draw], plant: Plant) -> Iterator[SiteLoad]:
     boundaries_s = np.arange(campaign.slots + 1, dtype=np.float64) * campaign.slot_s
     stays = _stays(campaign, draws, boundaries_s[-1])
     site_of_stay = np.where(stays.end_s > stays.start_s, campaign.cluster.nodes.site[stays.node], -1)
     for site in range(len(campaign.cluster.sites)):
         here = np.flatnonzero(site_of_stay == site)
-        yield _site_load(campaign, site, Stays._make(column[here] for column in stays), boundaries_s)
+        yield _site_load(campaign, site, Stays._make(column[here] for column in stays), boundaries_s, plant)
 
 
 def _stays(campaign: Campaign, draws: list[Draw], horizon_s: float) -> Stays:
@@ -80,10 +86,13 @@ def _stays(campaign: Campaign, draws: list[Draw], horizon_s: float) -> Stays:
         end_s=np.array([each.end_s for each in draws]).clip(0, horizon_s)[draw],
         gpus=campaign.jobs.gpus_per_node[job],
         gpu_w=np.array([each.gpu_w for each in draws])[draw],
+        cores=campaign.jobs.cores[job],
+        cpu_w=np.array([each.cpu_w for each in draws])[draw],
+        bandwidth_gb_per_s=np.array([each.bandwidth_gb_per_s for each in draws])[draw],
     )
 
 
-def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats) -> SiteLoad:
+def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats, plant: Plant) -> SiteLoad:
     nodes = campaign.cluster.nodes_in(site)
     events_s = np.unique(np.concatenate([boundaries_s, stays.start_s, stays.end_s]))
     events = len(events_s)
@@ -92,11 +101,22 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
     # One key for each (node, event) at which a stretch begins.
     origins = np.arange(nodes.start, nodes.stop) * events
     arrivals, departures = stays.node * events + intervals.first, stays.node * events + intervals.end
-    keys, stretch = np.unique(
-        np.concatenate([arrivals, departures, origins, origins + events - 1]), return_inverse=True
-    )
-    count = len(arrivals)
-    stay_stretches = Ranges(stretch[:count], stretch[count : 2 * count], len(keys))
+    gusts = Gusts._make(column[campaign.cluster.nodes.site[plant.gusts.node] == site] for column in plant.gusts)
+    edges = [
+        gusts.node * events + np.searchsorted(events_s, boundaries_s[slot])
+        for slot in (gusts.first_slot, gusts.end_slot)
+    ]
+    groups = [arrivals, departures, *edges, origins, origins + events - 1]
+    keys, stretch = np.unique(np.concatenate(groups), return_inverse=True)
+    arrived, departed, raised, lowered, *_ = np.split(stretch, np.cumsum([len(group) for group in groups]))
+    stay_stretches = Ranges(arrived, departed, len(keys))
+    stretches = _stretches(campaign, keys // events, keys % events, stays, stay_stretches)
+    if len(raised):
+        gust = Ranges(raised, lowered, len(keys)).spread_argmax(gusts.power_w)
+        stretches = stretches._replace(
+            idle_w=stretches.idle_w + np.append(gusts.power_w, 0.0)[gust],
+            r_k_per_w=campaign.cluster.nodes.r_k_per_w[stretches.node] * np.append(gusts.resistance_share, 1.0)[gust],
+        )
 
     return SiteLoad(
         site=campaign.cluster.sites[site],
@@ -106,24 +126,26 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
         stays=stays,
         stay_intervals=intervals,
         stay_stretches=stay_stretches,
-        stretches=_stretches(campaign, keys // events, keys % events, stays, stay_stretches),
+        stretches=stretches,
         background=campaign.background[site],
+        supply_c=plant.supply_c[site],
     )
 
 
 def _stretches(campaign: Campaign, node: Ints, first: Ints, stays: Stays, covered: Ranges) -> Stretches:
     nodes = campaign.cluster.nodes
     busy_gpus = covered.spread_sum(stays.gpus)
-    in_use = busy_gpus > 0
     free_gpus = np.maximum(nodes.gpus[node] - busy_gpus, 0)
     hottest_stay = covered.spread_argmax(stays.gpu_w)
+    in_use = hottest_stay >= 0
     return Stretches(
         node=node,
         first=first,
         end=np.maximum(first, np.roll(first, -1)),
         busy_gpus=busy_gpus,
-        job_w=covered.spread_sum(stays.gpus * stays.gpu_w) + in_use * nodes.host_w[node],
+        job_w=covered.spread_sum(stays.gpus * stays.gpu_w + stays.cpu_w) + in_use * nodes.host_w[node],
         idle_w=free_gpus * nodes.gpu_idle_w[node] + ~in_use * nodes.host_idle_w[node],
         hottest_w=np.maximum(np.append(stays.gpu_w, 0.0)[hottest_stay], nodes.gpu_idle_w[node]),
         hottest_stay=hottest_stay,
+        r_k_per_w=None,
     )

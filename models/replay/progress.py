@@ -1,17 +1,22 @@
 """Each job's progress through its pulses, whatever rules they break."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Nodes
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.jobs import DEFAULT_VARIANT
+from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.schedule import Schedule
+from pulseplan.models.schedule import OPTIONAL_COLUMNS, Schedule
 
 FARTHEST_SLOT = 2**40  # later times are read as this one, so that sums of times stay finite
 
@@ -31,6 +36,8 @@ class Pulse(NamedTuple):
     row: int  # position in the schedule
     clock_mhz: float
     placement: Placement
+    variant: str
+    segment: str
 
 
 class Draw(NamedTuple):
@@ -42,16 +49,25 @@ class Draw(NamedTuple):
     end_s: float
     gpu_w: float
     nodes: tuple[int, ...]
+    cpu_w: float  # on each node
+    bandwidth_gb_per_s: float  # likewise
 
 
 class OperatingPoint(NamedTuple):
     clock_mhz: float
     speed: float
     gpu_w: float
+    node_type: int
+    variant: str
+    cpu_w: float  # of a node at full utilisation
+    bandwidth_gb_per_s: float
+    switch_s: float
 
 
 @dataclass(slots=True)
 class JobRun:
+    """A job, or the part of a divisible job at one site."""
+
     job: int
     id: str
     runtime_s: float  # on the node type where it starts
@@ -62,12 +78,27 @@ class JobRun:
     # The pulses that begin before the finish, in order of start. None: the app runs on none of the pulse's nodes.
     pulses: list[tuple[Pulse, OperatingPoint | None]] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
+    restarts: tuple[int, ...] = ()  # the positions in `pulses` at which a later segment begins
+
+    @property
+    def segments(self) -> list[list[tuple[Pulse, OperatingPoint | None]]]:
+        if not self.restarts:
+            return [self.pulses]
+        return [self.pulses[first:end] for first, end in pairwise((0, *self.restarts, len(self.pulses)))]
 
 
-def run_jobs(campaign: Campaign, schedule: Schedule) -> list[JobRun]:
-    """One run for each job of the campaign."""
-    points = _OperatingPoints(campaign)
-    return [_run_job(campaign, job, pulses, points) for job, pulses in enumerate(_pulses_by_job(campaign, schedule))]
+def run_jobs(campaign: Campaign, schedule: Schedule, shares: Mapping[int, Floats]) -> list[JobRun]:
+    """The runs of every job. `shares` has each divisible job's share of work at each site."""
+    points, runs = _OperatingPoints(campaign), []
+    for job, pulses in enumerate(_pulses_by_job(campaign, schedule)):
+        if job not in shares:
+            runs.append(_run_job(campaign, job, pulses, points, 1.0))
+            continue
+        for site, share in enumerate(shares[job].tolist()):
+            here = [pulse for pulse in pulses if next(iter(pulse.placement.sites)) == site]
+            if here or share:
+                runs.append(_run_job(campaign, job, here, points, share))
+    return runs
 
 
 def nearest_boundary_s(time_s: float, slot_s: float) -> float:
@@ -80,54 +111,92 @@ def _snap(time_s: float, slot_s: float) -> float:
 
 
 class _OperatingPoints:
-    """Looks up how an app runs at a clock. The nearest listed clock stands in for an unlisted one."""
+    """Looks up how an app runs. The nearest listed clock, or the default variant, stands in for an unlisted one."""
 
     def __init__(self, campaign: Campaign) -> None:
         self._campaign = campaign
-        self._known: dict[tuple[str, int, float], OperatingPoint | None] = {}
+        self._known: dict[tuple[str, int, float, str, bool], OperatingPoint | None] = {}
 
-    def of(self, app: str, pulse: Pulse) -> OperatingPoint | None:
+    def of(self, app: str, pulse: Pulse, has_gpus: bool) -> OperatingPoint | None:
         for node_type in pulse.placement.types:
-            key = (app, node_type, pulse.clock_mhz)
+            key = (app, node_type, pulse.clock_mhz, pulse.variant, has_gpus)
             if key not in self._known:
                 self._known[key] = self._look_up(*key)
             if point := self._known[key]:
                 return point
         return None
 
-    def _look_up(self, app: str, type_index: int, clock_mhz: float) -> OperatingPoint | None:
-        node_type = self._campaign.cluster.node_types[type_index]
-        curve = self._campaign.apps[app].get(node_type.name)
-        if curve is None:
+    def _look_up(self, app: str, index: int, clock_mhz: float, variant: str, has_gpus: bool) -> OperatingPoint | None:
+        node_type = self._campaign.cluster.node_types[index]
+        if (default := self._campaign.apps[app].get(node_type.name)) is None:
             return None
-        level = np.abs(node_type.clocks_mhz - clock_mhz).argmin()
-        return OperatingPoint(float(node_type.clocks_mhz[level]), float(curve.speed[level]), float(curve.gpu_w[level]))
+        curve = default.variants.get(variant, default)
+        has_clock = has_gpus or not node_type.gpus  # otherwise the node's clocks are those of other jobs' GPUs
+        level = np.abs(node_type.clocks_mhz - clock_mhz).argmin() if has_clock else node_type.clocks_mhz.argmax()
+        return OperatingPoint(
+            clock_mhz=float(node_type.clocks_mhz[level]),
+            speed=float(curve.speed[level]),
+            gpu_w=float(curve.gpu_w[level]) * has_gpus,
+            node_type=index,
+            variant=DEFAULT_VARIANT if curve is default else variant,
+            cpu_w=node_type.cpu_w if curve.cpu_w is None else float(curve.cpu_w[level]),
+            bandwidth_gb_per_s=0.0 if curve.bandwidth_gb_per_s is None else float(curve.bandwidth_gb_per_s[level]),
+            switch_s=default.switch_s,
+        )
 
 
-def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _OperatingPoints) -> JobRun:
+def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _OperatingPoints, share: float) -> JobRun:
     """Where pulses overlap the earlier one holds, and nodes beyond those that the job asks for stay unused."""
-    jobs = campaign.jobs
-    pulses = sorted(pulses)
-    runtime_s = _runtime_s(campaign, job, pulses)
-    run = JobRun(job, jobs.ids[job], runtime_s, runtime_s)
-    busy_until_s = -math.inf
+    jobs, extras = campaign.jobs, campaign.jobs.extras_of(job)
+    pulses, gpus = sorted(pulses), jobs.gpus_per_node.item(job)
+    whole_s = _runtime_s(campaign, job, pulses)
+    run = JobRun(job, jobs.ids[job], share * whole_s, share * whole_s)
+    busy_until_s, saved_s, variant = -math.inf, run.work_left_s, None
     for pulse in pulses:
         if pulse.start_s >= run.finish_s:
             run.has_spare_slots = True
             break
-        point = points.of(jobs.app[job], pulse)
+        point, overhead_s = points.of(jobs.app[job], pulse, gpus > 0), 0.0 if run.pulses else extras.setup_s
+        if extras.checkpoints and run.pulses and _restarts(run.pulses[-1][0], pulse):
+            run.restarts += (len(run.pulses),)
+            run.work_left_s = saved_s = min(run.work_left_s, saved_s)  # a restart that is cut short undoes no work
+            overhead_s, variant = extras.restart_s, None
         run.pulses.append((pulse, point))
         start_s = max(pulse.start_s, busy_until_s)
-        if pulse.end_s <= start_s or run.work_left_s == 0:
+        if pulse.end_s <= start_s or (run.work_left_s == 0 and run.draws):
             continue
         if math.isnan(run.start_s):
             run.start_s = start_s
         busy_until_s = pulse.end_s
-        if point is not None:
-            end_s = _work(run, start_s, pulse.end_s, point.speed, campaign.slot_s)
-            nodes = pulse.placement.nodes[: jobs.nodes[job]]
-            run.draws.append(Draw(pulse.row, job, start_s, end_s, point.gpu_w, nodes))
+        if point is None:
+            continue
+        nodes, gain, cpu_w = _taken(campaign, job, extras, pulse, point, whole_s)
+        run.work_left_s += gain * (overhead_s + point.switch_s * (variant not in (None, point.variant)))
+        end_s, variant = _work(run, start_s, pulse.end_s, gain * point.speed, campaign.slot_s), point.variant
+        demand = point.bandwidth_gb_per_s * (gpus or extras.cores)
+        run.draws.append(Draw(pulse.row, job, start_s, end_s, point.gpu_w, nodes, cpu_w, demand))
     return run
+
+
+def _restarts(before: Pulse, pulse: Pulse) -> bool:
+    has_moved = set(pulse.placement.nodes) != set(before.placement.nodes)
+    is_next = pulse.start_s >= before.end_s - TOLERANCE
+    return is_next and (has_moved or pulse.segment != before.segment or pulse.start_s > before.end_s + TOLERANCE)
+
+
+def _taken(
+    campaign: Campaign, job: int, extras: Extras, pulse: Pulse, point: OperatingPoint, whole_s: float
+) -> tuple[tuple[int, ...], float, float]:
+    """The nodes that a pulse uses, the factor on its speed, and its processors' watts on each node."""
+    nodes, width = pulse.placement.nodes, campaign.jobs.nodes.item(job)
+    if extras is NO_EXTRAS:
+        return nodes[:width], 1.0, 0.0
+    nodes, node_type = (
+        nodes if len(nodes) in dict(extras.widths) else nodes[:width],
+        campaign.cluster.node_types[point.node_type],
+    )
+    gain = extras.speed_up(len(nodes)) * whole_s / campaign.jobs.runtime_on(node_type.name).item(job)
+    return nodes, gain, point.cpu_w * node_type.utilisation(extras)
 
 
 def _runtime_s(campaign: Campaign, job: int, pulses: list[Pulse]) -> float:
@@ -157,17 +226,19 @@ def _pulses_by_job(campaign: Campaign, schedule: Schedule) -> list[list[Pulse]]:
     table, slot_s, index_of = schedule.pulses, campaign.slot_s, campaign.jobs.index_of
     farthest_s = FARTHEST_SLOT * slot_s
     times_s = [table[name].to_numpy().clip(-farthest_s, farthest_s).tolist() for name in ("start_s", "end_s")]
-    rows = zip(table["job"].tolist(), table["nodes"].tolist(), *times_s, table["clock_mhz"].tolist(), strict=True)
+    labels = [table[name].tolist() if name in table else [""] * len(table) for name in OPTIONAL_COLUMNS]
+    jobs, hosts_lists, clocks_mhz = (table[name].tolist() for name in ("job", "nodes", "clock_mhz"))
+    rows = zip(jobs, hosts_lists, *times_s, clocks_mhz, *labels, strict=True)
     by_job: list[list[Pulse]] = [[] for _ in campaign.jobs.ids]
     placements: dict[str, Placement] = {}
-    for row, (job_id, hosts, start_s, end_s, clock_mhz) in enumerate(rows):
+    for row, (job_id, hosts, start_s, end_s, clock_mhz, variant, segment) in enumerate(rows):
         if job_id not in index_of:
             raise InputError(
                 f"the schedule names job {job_id!r}, which is not in the campaign; {suggest(job_id, index_of)}"
             )
         if hosts not in placements:
             placements[hosts] = _place(hosts, campaign.cluster.nodes, job_id)
-        pulse = Pulse(_snap(start_s, slot_s), _snap(end_s, slot_s), row, clock_mhz, placements[hosts])
+        pulse = Pulse(_snap(start_s, slot_s), _snap(end_s, slot_s), row, clock_mhz, placements[hosts], variant, segment)
         by_job[index_of[job_id]].append(pulse)
     return by_job
 

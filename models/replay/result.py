@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import VALUE_UNITS, Campaign, Objective
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay.heat import empty_sinks_c, heat_blocks
+from pulseplan.models.replay.levers.plant import read_plant
+from pulseplan.models.replay.levers.wear import beside_baseline, describe_health, node_wear
 from pulseplan.models.replay.load import SiteLoad, Stays, site_loads
 from pulseplan.models.replay.site import slot_peaks_c
 from pulseplan.models.replay.violation import Violation
+from pulseplan.models.schedule import Schedule
 
 MEASURE_OF: dict[Objective, str] = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg"}
 
@@ -41,6 +44,9 @@ class Replay:
     series: pd.DataFrame  # one row for each site and interval between two events
     _campaign: Campaign
     _loads: tuple[SiteLoad, ...]
+    schedule: Schedule
+    terms: Mapping[str, float] = field(default_factory=dict)  # the figures that a weighted objective sums
+    _wear: list[pd.DataFrame] = field(default_factory=list)  # once it is computed
 
     @property
     def valid(self) -> bool:
@@ -63,6 +69,25 @@ class Replay:
                 peaks_c[:, here] = slot_peaks_c(campaign, load, (wanted[here] - load.nodes.start).tolist())
         return pd.DataFrame(peaks_c, pd.Index(campaign.slot_starts_s, name="start_s"), names, copy=False)
 
+    def wear(self, baseline: "Replay | None" = None) -> pd.DataFrame:
+        """Each node's temperatures, ageing, cycles and share of life used; with a baseline, also the ratios to it."""
+        if not self._wear:
+            self._wear.append(node_wear(self._campaign, self._loads))
+        return self._wear[0].copy() if baseline is None else beside_baseline(self._wear[0], baseline.wear())
+
+    def health(self, baseline: "Replay | None" = None) -> dict[str, Any]:
+        """The cluster's wear, hot spots, spread of temperature and utilisation, fit for JSON."""
+        cluster, stays = self._campaign.cluster, stays_of(self)
+        cores = np.array([each.cores for each in cluster.node_types])[cluster.nodes.type]
+        has_gpus = cluster.nodes.gpus.any()  # otherwise cores count
+        busy_h = float((stays.end_s - stays.start_s) @ (stays.gpus if has_gpus else stays.cores)) / 3600
+        cost = float(self.totals["cost"]["facility"])
+        return describe_health(self._campaign, self.wear(), baseline.wear() if baseline else None) | {
+            "utilisation": busy_h * 3600 / self.horizon_s / float((cluster.nodes.gpus if has_gpus else cores).sum()),
+            "busy_hours_per_kwh": busy_h / self.facility_kwh if self.facility_kwh > 0 else None,
+            "busy_hours_per_cost": busy_h / cost if cost > 0 else None,
+        }
+
     def to_dict(self) -> dict[str, Any]:
         """The measured figures, fit for strict JSON: None stands for NaN."""
         return {
@@ -80,6 +105,7 @@ class Replay:
                 part: {measure: _or_none(amount) for measure, amount in amounts.items()}
                 for part, amounts in self.totals.to_dict("index").items()
             },
+            **({"terms": {name: _or_none(figure) for name, figure in self.terms.items()}} if self.terms else {}),
         }
 
     def __repr__(self) -> str:
@@ -93,10 +119,15 @@ def stays_of(replay: Replay) -> Stays:
     return Stays._make(np.concatenate(parts) for parts in zip(*(load.stays for load in replay._loads), strict=True))
 
 
+def loads_of(replay: Replay) -> tuple[SiteLoad, ...]:
+    return replay._loads
+
+
 def heat_left_k(replay: Replay, sequel: Campaign) -> Floats:
     """How much warmer each sink is at the horizon than in the empty cluster of a campaign that begins then."""
     ends_c = [deque(heat_blocks(replay._campaign, load), maxlen=1)[0].last_sink_c for load in replay._loads]
-    empty_c = [empty_sinks_c(sequel, load) for load in site_loads(sequel, [])]
+    at_rest = read_plant(sequel, Schedule(pd.DataFrame()))
+    empty_c = [empty_sinks_c(sequel, load) for load in site_loads(sequel, [], at_rest)]
     return np.asarray(np.concatenate(ends_c) - np.concatenate(empty_c))
 
 

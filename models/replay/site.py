@@ -10,7 +10,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
-from pulseplan.models.replay.site_rules import HeatWatch, cap_violations, gpu_violations
+from pulseplan.models.replay.site_rules import HeatWatch, cap_violations, capacity_violations
 from pulseplan.models.replay.violation import Violation
 from pulseplan.models.signal import Signal
 
@@ -44,7 +44,7 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
     def read(signal: Signal | None) -> Floats:
         return load.per_interval(signal.at(campaign.slot_starts_s)) if signal else np.full(len(load.slot), np.nan)
 
-    cooling_w_per_w = load.per_interval(site.cooling_w_per_w(campaign.slot_starts_s))
+    cooling_w_per_w = load.per_interval(site.cooling_w_per_w(campaign.slot_starts_s, load.supply_c))
     series = {
         "start_s": load.events_s[:-1],
         "end_s": load.events_s[1:],
@@ -53,14 +53,14 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
         "power_cap_w": read(site.power_cap_w),
         "price_per_kwh": read(site.price_per_kwh),
         "carbon_g_per_kwh": read(site.carbon_g_per_kwh),
-        "supply_c": read(site.supply_c),
+        "supply_c": load.per_interval(load.supply_c),
         "hottest_die_c": hottest_die_c,
         "headroom_k": headroom_k,
         "hottest_inlet_c": hottest_inlet_c,
         "busy_gpus": load.stay_intervals.spread_sum(load.stays.gpus),
     }
     violations = [
-        *gpu_violations(campaign, load, job_starts_s),
+        *capacity_violations(campaign, load, job_starts_s),
         *cap_violations(campaign, load, site_w, series["power_cap_w"]),
         *dies.violations(),
         *inlets.violations(),

@@ -1,10 +1,10 @@
-"""The hard rules that jobs break together: a node's GPUs, heat and the power cap.
+"""The hard rules that jobs break together: a node's GPUs, cores and memory bandwidth, heat and the power cap.
 
 Each gives one violation for an episode: an unbroken time over the limit, with its beginning and its peak.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -16,26 +16,36 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.heat import HeatBlock
 from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.ranges import Ranges
-from pulseplan.models.replay.violation import Violation, breach, show
+from pulseplan.models.replay.violation import Rule, Violation, breach, show
 
 MAX_HEAT_EPISODES = 10_000  # for one rule in one site; there could be as many as events times nodes
 
 
-def gpu_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Iterator[Violation]:
+def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Iterator[Violation]:
     """Blames the job that came last."""
-    nodes, stretches = campaign.cluster.nodes, load.stretches
-    over = stretches.busy_gpus > nodes.gpus[stretches.node]
-    if not over.any():
-        return
-    episodes = _episodes(over, stretches.node)
-    newest_stay = load.stay_stretches.spread_argmax(job_starts_s[load.stays.job])
-    for first, peak in zip(episodes.first, episodes.max_of(stretches.busy_gpus), strict=True):
-        node, gpus = nodes.names[stretches.node[first]], nodes.gpus[stretches.node[first]]
-        job, time_s = campaign.jobs.ids[load.stays.job[newest_stay[first]]], load.events_s[stretches.first[first]]
-        message = (
-            f"node {node} is asked for up to {show(peak)} GPUs from {show(time_s)} s, by job {job} last; it has {gpus}"
-        )
-        yield breach("gpu_capacity", message, time_s=time_s, figure=peak, limit=gpus, job=job, node=node)
+    nodes, stretches, stays, covered = campaign.cluster.nodes, load.stretches, load.stays, load.stay_stretches
+    types = campaign.cluster.node_types
+    resources: list[tuple[Rule, str, Floats, Sequence[float]]] = [
+        ("gpu_capacity", "GPUs", stretches.busy_gpus, [each.gpus for each in types])
+    ]
+    if stays.cores.any():
+        resources.append(("core_capacity", "cores", covered.spread_sum(stays.cores), [each.cores for each in types]))
+    if stays.bandwidth_gb_per_s.any():
+        demand, limits = covered.spread_sum(stays.bandwidth_gb_per_s), [each.bandwidth_gb_per_s for each in types]
+        resources.append(("memory_bandwidth", "GB/s of memory bandwidth", demand, limits))
+    for rule, unit, asked, by_type in resources:
+        capacity = np.array(by_type)[nodes.type[stretches.node]]
+        if not (over := asked > capacity + TOLERANCE).any():
+            continue
+        episodes, newest_stay = _episodes(over, stretches.node), covered.spread_argmax(job_starts_s[stays.job])
+        for first, peak in zip(episodes.first, episodes.max_of(asked), strict=True):
+            node, time_s = nodes.names[stretches.node[first]], load.events_s[stretches.first[first]]
+            job, has = campaign.jobs.ids[stays.job[newest_stay[first]]], capacity[first]
+            message = (
+                f"node {node} is asked for up to {show(peak)} {unit} from {show(time_s)} s, by job {job} last; "
+                f"it has {show(has)}"
+            )
+            yield breach(rule, message, time_s=time_s, figure=peak, limit=has, job=job, node=node)
 
 
 def cap_violations(campaign: Campaign, load: SiteLoad, site_w: Floats, cap_w: Floats) -> Iterator[Violation]:

@@ -28,6 +28,20 @@ Rule = Literal[
     "downtime",
     "short_pulse",
     "changed_clock",
+    "walltime",
+    "fixed_start",
+    "unlisted_variant",
+    "memory_bandwidth",
+    "core_capacity",
+    "mips",
+    "fan_level",
+    "supply_range",
+    "supply_ramp",
+    "data",
+    "transfer",
+    "link",
+    "link_bandwidth",
+    "storage",
 ]
 
 

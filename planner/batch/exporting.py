@@ -4,9 +4,12 @@ import math
 from numbers import Real
 from pathlib import Path
 
+from pulseplan.batch.entries import Terms
 from pulseplan.batch.flat import write_tables
-from pulseplan.batch.folder import Terms, write_folder
+from pulseplan.batch.folder import write_folder
+from pulseplan.batch.plant import settings_of
 from pulseplan.batch.runs import runs_of
+from pulseplan.batch.sites import write_sites
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import replay
@@ -29,7 +32,8 @@ def export(
     """Write a valid schedule as a folder for `slurm` or `pbs`, or as tables in `csv` or `parquet`.
 
     A job's wall time is its slowed duration, plus the share `margin` of that, plus `margin_s`. `command` is for jobs
-    that have neither a command nor a script. Returns the submit script, or the tables.
+    that have neither a command nor a script. Returns the submit script, or the tables. Linked sites have a
+    script each, followed by the timetable of transfers.
     """
     if to not in TARGETS:
         raise InputError(f"there is no export to {to!r}; {suggest(str(to), TARGETS)}")
@@ -41,7 +45,11 @@ def export(
     runs = runs_of(campaign, replayed)
     if to in ("csv", "parquet"):
         return write_tables(campaign, replayed, runs, to, Path(out), terms)
-    write_folder(campaign, runs, to, Path(out), terms)
+    if campaign.cluster.links:
+        return write_sites(campaign, replayed, runs, to, Path(out), terms)
+    write_folder(
+        campaign, runs, to, Path(out), terms, settings_of(campaign, replayed, range(len(campaign.cluster.sites)))
+    )
     return [Path(out, "submit.sh")]
 
 

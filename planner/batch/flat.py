@@ -1,16 +1,20 @@
-"""A plan as two tables: one row a job, and one row a pulse."""
+"""A plan as two tables: one row a batch job, and one row a pulse."""
 
 from pathlib import Path
 
 import pandas as pd
 
-from pulseplan.batch.folder import Terms
+from pulseplan.batch.entries import Terms
+from pulseplan.batch.plant import instants
 from pulseplan.batch.runs import Run
+from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import read_table, write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.accounting import MEASURES
+from pulseplan.models.schedule import TABLE_COLUMNS
 
 
 def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str, out: Path, terms: Terms) -> list[Path]:
@@ -25,29 +29,39 @@ def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str,
             raise InputError(f"{path}: the file exists and is not from an export; give --out another name")
     write_table(_jobs(campaign, replay, runs, terms), paths[0])
     write_table(replay.pulses, paths[1])
+    for name in TABLE_COLUMNS:
+        if name in replay.schedule.tables:
+            paths.append(table_path(paths[1], name))
+            write_table(replay.schedule.tables[name], paths[-1])
+        else:
+            table_path(paths[1], name).unlink(missing_ok=True)
     return paths
 
 
 def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], terms: Terms) -> pd.DataFrame:
-    jobs, runs = campaign.jobs, sorted(runs)
-    table = replay.jobs.dropna(axis="columns", how="all").copy()
-    table.insert(1, "app", jobs.app)
+    """A job in several rows has its energy, cost and carbon in the first."""
+    jobs, runs = campaign.jobs, sorted(runs, key=lambda run: run.number)
+    rows = [run.job for run in runs]
+    table = replay.jobs.dropna(axis="columns", how="all").iloc[rows].reset_index(drop=True)
+    table = table.assign(**{name: table[name].mask(table["job"].duplicated()) for name in MEASURES if name in table})
+    table["start_s"], table["finish_s"] = [run.start_s for run in runs], [run.finish_s for run in runs]
+    table.insert(1, "app", [jobs.app[job] for job in rows])
     table.insert(2, "nodes", [hostlist.fold(run.nodes) for run in runs])
-    table.insert(3, "gpus_per_node", jobs.gpus_per_node)
+    table.insert(3, "gpus_per_node", jobs.gpus_per_node[rows])
     for position, edge in enumerate(("start", "finish"), start=4):
-        table.insert(
-            position,
-            edge,
-            (pd.Timestamp(campaign.start) + pd.to_timedelta(table[f"{edge}_s"], unit="s")).dt.round("ms"),
-        )
-    table["walltime_s"] = [run.walltime_s(terms.margin, terms.margin_s) for run in runs]
+        table.insert(position, edge, instants(campaign, table[f"{edge}_s"]))
+    table["walltime_s"] = [run.walltime_s(campaign, terms.margin, terms.margin_s) for run in runs]
     table["pulses"] = [len(run.pulses) for run in runs]
     table["mean_clock_mhz"] = [
         sum(mhz * (min(end_s, run.finish_s) - start_s) for start_s, end_s, mhz in run.pulses)
         / (run.finish_s - run.start_s)
         for run in runs
     ]
-    table["peak_temperature_c"] = replay.pulses.groupby("job")["peak_temperature_c"].max()[list(jobs.ids)].to_numpy()
-    table["after"] = [" ".join(jobs.ids[parent] for parent in parents) for parents in jobs.after]
+    peaks_c = replay.pulses["peak_temperature_c"].tolist()
+    table["peak_temperature_c"] = [max(peaks_c[beat.row] for beat in run.leg.beats) for run in runs]
+    table["after"] = [" ".join(jobs.ids[parent] for parent in jobs.after[job]) for job in rows]
+    if not campaign.is_plain:
+        table["site"] = [campaign.cluster.sites[run.leg.site].name for run in runs]
+        table["segment"], table["share"] = [run.leg.segment + 1 for run in runs], [run.leg.share for run in runs]
     others = jobs.other_columns.rename(columns=lambda name: f"{name} (given)" if name.casefold() in table else name)
-    return pd.concat([table, others.reset_index(drop=True)], axis="columns")
+    return pd.concat([table, others.iloc[rows].reset_index(drop=True)], axis="columns")

@@ -15,6 +15,7 @@ _SLURM_OWNED = (
     *("nodes", "nodelist", "nodefile", "exclude", "begin", "time", "time-min", "dependency", "hold", "job-name"),
     *("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "gpu-freq", "requeue", "kill-on-invalid-dep"),
 )
+_SLURM_TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu")
 _SLURM_UNFIT = ("array", "wrap", "wait", "clusters", "test-only", "parsable")
 _SLURM_LETTERS = {
     **{"N": "nodes", "w": "nodelist", "F": "nodefile", "x": "exclude", "b": "begin", "t": "time", "d": "dependency"},
@@ -41,6 +42,8 @@ class Placement(NamedTuple):
     gpus_per_node: int
     takes_whole_nodes: bool
     only_clock_mhz: float | None  # if no agent sets it
+    cores_per_node: int = 0
+    cpu_clock_mhz: float | None = None  # on nodes without GPUs
 
 
 def sbatch_options(script: str, given: Options, placement: Placement, where: str) -> list[str]:
@@ -65,10 +68,16 @@ def sbatch_options(script: str, given: Options, placement: Placement, where: str
     gres = [each for each in str(options.pop("gres", "")).split(",") if each and each.split(":")[0] != "gpu"]
     options |= {"nodes": len(placement.nodes), "nodelist": hostlist.fold(placement.nodes)}
     options |= {
-        "gres": ",".join([f"gpu:{placement.gpus_per_node}", *gres]),
+        "gres": ",".join([f"gpu:{placement.gpus_per_node}"] * bool(placement.gpus_per_node) + gres) or False,
         "no-requeue": True,
         "kill-on-invalid-dep": "yes",
     }
+    if placement.cores_per_node and options.keys().isdisjoint(_SLURM_TASKS):
+        options |= {"ntasks-per-node": 1, "cpus-per-task": placement.cores_per_node}
+    elif placement.cores_per_node:
+        options["mincpus"] = placement.cores_per_node
+    if placement.cpu_clock_mhz is not None:
+        options["cpu-freq"] = round(1000 * placement.cpu_clock_mhz)  # in kHz; Slurm misreads any unit
     if placement.only_clock_mhz is not None:
         options["gpu-freq"] = (
             f"{placement.only_clock_mhz:.0f},memory=high"  # some versions ignore one without the other
@@ -103,7 +112,11 @@ def qsub_options(script: str, given: Options, placement: Placement, where: str) 
         if key in _PBS_OWNED:
             raise InputError(f"{where}: the plan itself sets the qsub option {key!r}; remove it")
         options[_PBS_LETTERS.get(key) or _PBS_CHUNK.get(key.replace("_", "-"), key)] = choice
-    arguments, chunk_text = ["-r", "n", *attributes], f"ngpus={placement.gpus_per_node}"
+    options |= {"ncpus": placement.cores_per_node} if placement.cores_per_node else {}
+    arguments, chunk_text = (
+        ["-r", "n", *attributes],
+        f":ngpus={placement.gpus_per_node}" * bool(placement.gpus_per_node),
+    )
     for name, choice in options.items():
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
         if name in _PBS_UNFIT or not (is_letter or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))):
@@ -119,7 +132,7 @@ def qsub_options(script: str, given: Options, placement: Placement, where: str) 
     for name in placement.nodes:
         if not _PBS_VALUE.fullmatch(name):
             raise InputError(f"{where}: PBS cannot name the node {name!r} in a request; use the node's real name")
-    select = "+".join(f"1:host={name}:{chunk_text}" for name in placement.nodes)
+    select = "+".join(f"1:host={name}{chunk_text}" for name in placement.nodes)
     return [
         *arguments,
         "-l",

@@ -1,26 +1,38 @@
-"""Each job of a valid plan as one record, with the jobs that it must wait for."""
+"""Each batch job of a valid plan as one record, with those that it must wait for. Most jobs are one batch job."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.legs import Leg, legs_of
 
 
 class Run(NamedTuple):
+    number: int  # in the order of the jobs, and of each job's segments or parts
     job: int
+    id: str
+    leg: Leg
     nodes: list[str]
-    start_s: float
-    finish_s: float
     pulses: list[tuple[float, float, float]]  # start, end and clock
-    follows: list[int]  # the jobs before it on its GPUs
+    follows: list[int]  # the runs before it on its GPUs or cores
+    needs: list[int]  # the runs that must succeed first
 
-    def walltime_s(self, margin: float, margin_s: float) -> int:
-        """In whole minutes, as Slurm counts it."""
-        return 60 * max(math.ceil(((self.finish_s - self.start_s) * (1 + margin) + margin_s - TOLERANCE) / 60), 1)
+    @property
+    def start_s(self) -> float:
+        return self.leg.beats[0].start_s
+
+    @property
+    def finish_s(self) -> float:
+        return self.leg.end_s
+
+    def walltime_s(self, campaign: Campaign, margin: float, margin_s: float) -> int:
+        """In whole minutes, as Slurm counts it, and within the queue's limit."""
+        wanted_s = (self.finish_s - self.start_s) * (1 + margin) + margin_s
+        limit_s = campaign.cluster.sites[self.leg.site].max_walltime_s
+        return 60 * max(math.floor(min(math.ceil((wanted_s - TOLERANCE) / 60), limit_s / 60)), 1)
 
 
 def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, float, float]]]]:
@@ -33,22 +45,36 @@ def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, floa
 
 
 def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
-    """In order of start. A job takes the GPUs that have been free the longest, so those that share a node overlap."""
-    jobs, nodes, pulses = campaign.jobs, campaign.cluster.nodes, pulses_by_job(replay)
-    starts_s, finishes_s = replay.jobs["start_s"].tolist(), replay.jobs["finish_s"].tolist()
-    last_on: dict[str, list[tuple[float, int]]] = defaultdict(list)  # for each GPU that was used: a finish and its job
+    """In order of start. A run takes the GPUs that have been free the longest, so those that share a node overlap."""
+    jobs, cluster, legs = campaign.jobs, campaign.cluster, legs_of(campaign, replay.schedule)
+    ids, lasts = _ids(campaign, legs), defaultdict[int, list[int]](list)
+    for number, leg in enumerate(legs):
+        lasts[leg.job] += [number] * leg.is_last
+    last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(list)  # a finish and its run, for each unit
     runs = []
-    for job in sorted(range(len(jobs)), key=starts_s.__getitem__):
-        hosts, own = pulses[jobs.ids[job]]
-        names, gpus, follows = (
-            sorted(hostlist.expand(hosts), key=nodes.index_of.__getitem__),
-            int(jobs.gpus_per_node[job]),
-            set(),
-        )
-        for name in names:
-            used = sorted(last_on[name])
-            reused = max(gpus - (nodes.gpus[nodes.index_of[name]] - len(used)), 0)
-            follows |= {other for _, other in used[:reused]}
-            last_on[name] = used[reused:] + [(finishes_s[job], job)] * gpus
-        runs.append(Run(job, names, starts_s[job], finishes_s[job], own, sorted(follows - set(jobs.after[job]))))
+    for number, leg in sorted(enumerate(legs), key=lambda each: each[1].beats[0].start_s):
+        follows = set()
+        for node in leg.nodes:
+            node_type = cluster.node_types[cluster.nodes.type[node]]
+            for unit, taken in (("gpus", jobs.gpus_per_node.item(leg.job)), ("cores", jobs.cores.item(leg.job))):
+                used = sorted(last_on[node, unit])
+                reused = max(taken - (getattr(node_type, unit) - len(used)), 0)
+                follows |= {other for _, other in used[:reused]}
+                last_on[node, unit] = used[reused:] + [(leg.end_s, number)] * taken
+        needs = [number - 1] if leg.segment else [last for parent in jobs.after[leg.job] for last in lasts[parent]]
+        names = [cluster.nodes.names[node] for node in sorted(leg.nodes)]
+        pulses = [(beat.start_s, beat.end_s, beat.clock_mhz) for beat in leg.beats]
+        runs.append(Run(number, leg.job, ids[number], leg, names, pulses, sorted(follows - set(needs)), needs))
     return runs
+
+
+def _ids(campaign: Campaign, legs: list[Leg]) -> list[str]:
+    counts, taken, ids = Counter(leg.job for leg in legs), set(campaign.jobs.ids), []
+    for leg in legs:
+        name = campaign.jobs.ids[leg.job]
+        is_part = campaign.jobs.extras_of(leg.job).is_divisible
+        while counts[leg.job] > 1 and name in taken:
+            name += f".{campaign.cluster.sites[leg.site].name if is_part else leg.segment + 1}"
+        taken.add(name)
+        ids.append(name)
+    return ids

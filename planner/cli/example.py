@@ -11,7 +11,9 @@ from pulseplan.cli.terminal import say
 
 def example(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write to. It is made if absent.")],
-    kind: Annotated[str, typer.Option(metavar="NAME", help="Which example: cosmology.")] = "cosmology",
+    kind: Annotated[
+        str, typer.Option(metavar="NAME", help="cosmology, width, memory, fans, cooling, wear, sites, data or vms.")
+    ] = "cosmology",
 ) -> None:
     """Write a synthetic campaign to try, and to copy as a template for your own."""
     from pulseplan.data.examples import write_example

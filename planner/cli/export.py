@@ -30,13 +30,16 @@ def export(
     if not (replayed := replay_file(campaign, schedule_file)).valid:
         say(f"The schedule is not valid, so it is not exported: {replayed.violations[0].message}", err=True)
         raise typer.Exit(NOT_VALID)
-    schedule = pulseplan.Schedule.from_frame(replayed.pulses)
+    schedule = replayed.schedule
     paths = pulseplan.export(campaign, schedule, to.lower(), out, margin=margin, margin_s=margin_s, command=command)
     say(f"Each wall time is the job's slowed duration plus {margin:.0%} and {margin_s:g} s, rounded up to minutes.")
     if paths[0].suffix == ".sh":
-        say(f"Wrote {len(campaign.jobs):,} job(s) to {out}. To submit them, run:\n\n  {shlex.quote(str(paths[0]))}")
+        scripts = "".join(f"\n  {shlex.quote(str(path))}" for path in paths if path.suffix == ".sh")
+        say(f"Wrote {len(campaign.jobs):,} job(s) to {out}. To submit them, run:\n{scripts}")
+        if campaign.cluster.links:
+            say(f"\nRun each at its own site. The data is yours to move, as {paths[-1]} has it.")
     else:
-        say(f"Wrote {paths[0]} and {paths[1]}.")
+        say(f"Wrote {', '.join(map(str, paths[:-1]))} and {paths[-1]}.")
 
 
 def agent() -> None:

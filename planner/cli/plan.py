@@ -32,7 +32,9 @@ def _tuning(metavar: str | None, text: str) -> Any:
 def plan(
     campaign_file: CampaignFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the schedule, summary and report.")],
-    solver: Annotated[str, typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial or easy.")] = "auto",
+    solver: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial, easy, index, pulse or split.")
+    ] = "auto",
     time_limit: TimeLimit = None,
     iterations: Iterations = None,
     seed: Seed = 0,
@@ -75,7 +77,7 @@ def plan(
 
     check_time_limit(time_limit)
     campaign = pulseplan.load(campaign_file)
-    start = None if start_from is None else pulseplan.Schedule.from_frame(replay_file(campaign, start_from).pulses)
+    start = None if start_from is None else replay_file(campaign, start_from).schedule
     check_writable(out)
     if write_model is not None:
         pulseplan.write_model(campaign, write_model)

@@ -24,20 +24,37 @@ def replay_file(campaign: "pulseplan.Campaign", path: Path) -> "pulseplan.Replay
         raise InputError(f"{path}: {error}") from None
 
 
+def _top_clock(campaign: "pulseplan.Campaign") -> "pulseplan.Replay | None":
+    result = pulseplan.plan(campaign, "easy", iterations=1)
+    return result.replay if result.replay.makespan_s <= campaign.horizon_s else None
+
+
 def replay(
     campaign_file: CampaignFile,
     schedule_file: ScheduleFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures and every violation as JSON.")] = False,
+    wear: Annotated[bool, typer.Option("--wear", help="Also report wear, hot spots and utilisation.")] = False,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="SCHEDULE", help="For wear. Default: top-clock backfilling.", readable=False)
+    ] = None,
 ) -> None:
     """Check a schedule against every hard rule, and measure it. Exits with 1 if it is not valid."""
-    from pulseplan.cli.summaries import describe_replay
+    from pulseplan.cli.summaries import describe_health, describe_replay
 
-    replayed = replay_file(pulseplan.load(campaign_file), schedule_file)
+    campaign = pulseplan.load(campaign_file)
+    replayed, health = replay_file(campaign, schedule_file), None
     violations = replayed.violations
+    if wear or baseline:
+        against = replay_file(campaign, baseline) if baseline else _top_clock(campaign)
+        health = replayed.health(against)
     if as_json:
-        say(json.dumps(replayed.to_dict() | {"violations": [asdict(each) for each in violations]}, allow_nan=False))
+        figures = replayed.to_dict() | {"violations": [asdict(each) for each in violations]}
+        if health:
+            nodes = replayed.wear(against).reset_index()
+            figures |= {"health": health, "nodes": json.loads(nodes.to_json(orient="records", double_precision=15))}
+        say(json.dumps(figures, allow_nan=False))
     elif replayed.valid:
-        say(f"The schedule is valid.\n{describe_replay(replayed)}")
+        say("\n".join(filter(None, ["The schedule is valid.", describe_replay(replayed), describe_health(health)])))
     else:
         lines = [f"The schedule is not valid: {len(violations):,} violation{'s' * (len(violations) > 1)}."]
         lines += [f"  {violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]

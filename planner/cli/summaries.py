@@ -1,6 +1,8 @@
 """What the terminal says about a replay and a plan."""
 
+from collections.abc import Mapping
 from textwrap import fill
+from typing import Any
 
 from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
@@ -17,6 +19,7 @@ def describe_plan(result: Result) -> str:
         describe_result(result),
         *(fill(note, _WIDTH) for note in wording.describe_forecasts(result.campaign)),
         describe_baselines(result),
+        describe_health(result.health),
         describe_late(result.findings),
         describe_worth(result),
     )
@@ -38,7 +41,7 @@ def describe_result(result: Result) -> str:
 
 
 def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) -> str:
-    basis = "" if replay.objective == "makespan" else " above the empty cluster"
+    basis = "" if replay.objective in ("makespan", "weighted") else " above the empty cluster"
     late = f"{replay.late_jobs:,} of {len(replay.jobs):,}"
     if replay.late_jobs:
         late += f", by {figure(replay.total_lateness_s)} s in all"
@@ -50,6 +53,14 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
         "peak facility power": f"{figure(round(replay.peak_facility_power_w / 1000, 2))} kW",
         "facility energy": f"{figure(replay.facility_kwh)} kWh in {figure(round(replay.horizon_s / 3600, 2))} h",
     }
+    return _listed(rows | wording.describe_levers(replay))
+
+
+def describe_health(health: Mapping[str, Any] | None) -> str:
+    return _listed(wording.describe_health(health)) if health else ""
+
+
+def _listed(rows: Mapping[str, str]) -> str:
     return "\n".join(f"  {name:<21}{text}" for name, text in rows.items())
 
 

@@ -10,13 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from .clocks import Clocks, node_name, own_gpus
-from .system import RefusedError, tell
-from .timetable import read_timetable
+from .system import RefusedError, tell, write_text
+from .timetable import Timetable, read_timetable
 
 _POLL_S, _RELOAD_S, _RETRY_S = 0.25, 1.0, 5.0
 _GATHERING_S = 120.0  # for the other nodes to set their first clock, and to restore it
@@ -48,20 +48,43 @@ class _Signals:
             self.payload.send_signal(number)
 
 
+class _VariantFile:
+    """It holds the name of the memory strategy that the job should use now."""
+
+    def __init__(self, path: Path, timetable: Timetable) -> None:
+        self._path, self._timetable, self._written = path, timetable, ""
+        self.variables = {"PULSEPLAN_VARIANT_FILE": str(path)} if timetable.variants else {}
+        self.update()
+
+    def update(self) -> None:
+        if self.variables and (variant := self._timetable.variant_at(time.time())) != self._written:
+            self._written = variant
+            try:
+                write_text(self._path, f"{variant}\n")
+            except OSError as error:
+                tell(f"pulseplan agent: the variant {variant} was not set: {error}")
+
+
 def lead(setting: Setting, command: list[str]) -> int:
     """Returns the command's exit status. It starts only once every node has its first clock."""
-    signals, nodes = _Signals(), read_timetable(setting.timetable).nodes
-    with _on_all_nodes(setting, nodes, signals) if nodes > 1 else _on_this_node(setting) as pause:
+    signals, timetable = _Signals(), read_timetable(setting.timetable)
+    if not timetable.has_gpus:
+        clocks: AbstractContextManager[Callable[[], None]] = nullcontext(lambda: time.sleep(_POLL_S))
+    else:
+        clocks = _on_all_nodes(setting, timetable.nodes, signals) if timetable.nodes > 1 else _on_this_node(setting)
+    with clocks as pause:
+        variant = _VariantFile(setting.timetable.absolute().with_suffix(".variant"), timetable)
         if signals.ending:
             return 128 + signals.ending
         try:
-            signals.payload = payload = subprocess.Popen(command)
+            signals.payload = payload = subprocess.Popen(command, env={**os.environ, **variant.variables})
         except OSError as error:
             tell(f"error: {command[0]} could not be run: {error.strerror}")
             return _NOT_RUN
         # On a request to end the clocks are restored at once, since a kill may come before the command has ended.
         while payload.poll() is None and not signals.ending:
             pause()
+            variant.update()
     status = payload.wait()
     return status if status >= 0 else 128 - status
 

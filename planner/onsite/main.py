@@ -1,4 +1,4 @@
-"""The command line of the agent, the clock sweep, and an export's submit and cancel scripts."""
+"""The command line of the agent, the clock sweep, and an export's scripts."""
 
 from __future__ import annotations
 
@@ -39,6 +39,10 @@ def _run(options: argparse.Namespace, payload: list[str]) -> int:
         from .sweep import sweep
 
         sweep(options, payload)
+    elif options.action == "plant":
+        from .plant import follow_plant
+
+        follow_plant(options)
     else:
         from .submission import cancel, submit
 
@@ -78,6 +82,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     submit.add_argument("--max-queued", type=int, metavar="N", help="the most jobs that you may have in the queue")
     submit.add_argument("--no-wait", action="store_true", help="submit one batch and return, as from cron")
-    for each in (submit, add("cancel", "cancel.sh", "Cancel every job of the plan that is queued or running.")):
+    plant = add("plant", "plant.sh", "Follow the plan's fan levels and supply temperatures until its horizon.")
+    plant.add_argument("--set-fan", metavar="COMMAND", help="with {node} and {level}; level 0 is the fan at rest")
+    plant.add_argument("--set-supply", metavar="COMMAND", help="with {supply_c}, and {site} if needed")
+    for each in (submit, plant, add("cancel", "cancel.sh", "Cancel every job of the plan that is queued or running.")):
         each.add_argument("folder", type=Path, help=argparse.SUPPRESS)
     return parser

@@ -14,6 +14,8 @@ class Timetable(NamedTuple):
     nodes: int
     set_clock: str | None
     reset_clock: str | None
+    variants: list[tuple[float, str]]  # likewise; empty if the app has none
+    has_gpus: bool
 
     def at(self, time_s: float) -> tuple[float, float]:
         """The clock, and until when it holds.
@@ -24,6 +26,9 @@ class Timetable(NamedTuple):
         end_s, clock_mhz = next(current, (math.inf, max(clock_mhz for _, clock_mhz in self.pulses)))
         return clock_mhz, end_s
 
+    def variant_at(self, time_s: float) -> str:
+        return next((variant for end_s, variant in self.variants if time_s < end_s), self.variants[-1][1])
+
 
 def read_timetable(path: Path) -> Timetable:
     content = read_json(path)
@@ -31,7 +36,9 @@ def read_timetable(path: Path) -> Timetable:
         pulses = sorted((float(pulse["end"]), float(pulse["clock_mhz"])) for pulse in content["pulses"])
         if not pulses or not all(0 < figure < math.inf for pulse in pulses for figure in pulse):
             raise ValueError("it needs pulses, with times and clocks above 0")
-        return Timetable(pulses, int(content.get("nodes", 1)), content.get("set_clock"), content.get("reset_clock"))
+        variants = sorted((float(each["end"]), str(each["variant"])) for each in content["pulses"] if "variant" in each)
+        commands = content.get("set_clock"), content.get("reset_clock")
+        return Timetable(pulses, int(content.get("nodes", 1)), *commands, variants, content.get("has_gpus", True))
     except (KeyError, TypeError, ValueError) as error:
         raise RefusedError(f"{path} is no timetable ({error!r}); export the plan again") from None
 
@@ -39,4 +46,7 @@ def read_timetable(path: Path) -> Timetable:
 def write_timetable(path: Path, job: dict[str, Any], origin_s: float) -> None:
     """For a job of an export's plan, whose times count from `origin_s`."""
     pulses = [{"start": origin_s + start, "end": origin_s + end, "clock_mhz": mhz} for start, end, mhz in job["pulses"]]
-    write_json(path, {"job": job["job"], "nodes": len(job["nodes"]), **job["clock_commands"], "pulses": pulses})
+    for pulse, variant in zip(pulses, job.get("variants", ())):
+        pulse["variant"] = variant
+    figures = {"job": job["job"], "nodes": len(job["nodes"]), "has_gpus": job.get("has_gpus", True)}
+    write_json(path, {**figures, **job["clock_commands"], "pulses": pulses})

@@ -17,6 +17,7 @@ from pulseplan.data.telemetry import LogOptions, read_logs
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
+from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.accounting import JOULES_PER_KWH
 from pulseplan.models.replay.result import stays_of
@@ -79,6 +80,7 @@ def audit(
     Predictions are the model's for the times at which the jobs really ran.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    refuse_levers(campaign.levers, "an audit", "use a campaign without that")
     timezone = timezone or campaign.timezone
     campaign, folder, shift_s = as_submitted(campaign, submitted)
     courses = courses_of(campaign, schedule, shift_s)

@@ -28,7 +28,7 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
     table.refuse(np.isin(table.text("id"), old.ids), "id", "is already in the campaign", "give the new job another id")
     links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
     table = table.with_text("after", (" ".join(name for name in names if name not in old.index_of) for names in links))
-    new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone)
+    new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s)
     if "script" in new.other_columns and isinstance(source, str | Path):
         folder = Path(source).absolute().parent
         new.other_columns["script"] = [cell and str(folder / cell) for cell in new.other_columns["script"].fillna("")]

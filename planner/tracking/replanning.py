@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from pulseplan import arguments
-from pulseplan.batch.folder import Terms, check_replaceable, write_folder
+from pulseplan.batch.entries import Terms
+from pulseplan.batch.folder import check_replaceable, write_folder
 from pulseplan.batch.runs import pulses_by_job, runs_of
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.origin import Origin
@@ -23,6 +24,7 @@ from pulseplan.data.tables import read_table, table_from_frame, write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.submission import CANCELLED
 from pulseplan.result import Result
@@ -108,6 +110,7 @@ def replan(
     `min_gain` of the mean job's value. Failed jobs run again, unless they are in `drop`. `down` is a host list.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    refuse_levers(campaign.levers, "replanning", "use a campaign without that")
     timezone = timezone or campaign.timezone
     arguments.check_budget(time_limit, iterations, seed, threads)
     if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:

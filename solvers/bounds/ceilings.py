@@ -68,6 +68,7 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
         bearable_w[pool.first_node : pool.end_node][::-1].sort()
     passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = bearable_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
+    gpu_w += modes["off_die_w"]
     warmth_k = inlet_c - inlet_c.min(axis=0)
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
     w_per_k = np.minimum.reduceat(settled / k_per_w, problem.pools["first_node"])

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a record array: a view, so kernels can change it
 
-RESOURCES = 1  # entries in a vector of needs
-GPUS = 0  # the entry that counts GPUs
+# A vector of needs. On nodes without GPUs the cores stand in for them, with watts for each core.
+GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
+RESOURCES = 1  # those that cells count; the others are summed over the tenants, and only where they are scarce
 VACANT = 0  # the row of `Ledger.fits` for nodes with no segment on them
 NONE = -1
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
@@ -41,6 +42,15 @@ SEGMENT = record(
 MODE = record(
     work="f8",
     top_speed="f8",
+    off_die_w="f8",  # the part of a point's watts that the processors draw
+    switch="f8",  # the work that a change of variant adds
+    finish_cost="f8",  # the value of finishing one slot later
+    toll_w="f8",  # breaks ties in favour of modes that take less bandwidth
+    longest="f8",
+    last_start="i8",
+    pulse_slots="i8",  # the shortest pulse
+    first_claim="i8",
+    end_claim="i8",
     pool="i8",
     width="i8",  # nodes
     gpus="i8",  # on each node
@@ -48,12 +58,22 @@ MODE = record(
     first_point="i8",  # least hungry first
     end_point="i8",
     shares="?",  # whether it leaves room on a node for another segment
+    is_bound="?",  # by `longest`, `last_start` or claims
+    stops_on_grid="?",  # it runs to the end of its last slot
+)
+CLAIM = record(
+    amount="f8",
+    row="i8",  # of Ledger.spare
+    slots="i8",  # of a transfer, which ends at SPOT.sent; 0 for storage, which is held while the segment runs
+    release="i8",
 )
 POINT = record(
     speed="f8",
     gpu_w="f8",
     load_w="f8",  # gpu_w, but never less than idle: the limits do not count on a segment to cool a node
     clock_mhz="f8",
+    variant="i8",
+    bandwidth="i8",  # on each node; the mode's need is the least of these
 )
 POOL = record(
     gpu_idle_w="f8",  # mean over its nodes, for estimates
@@ -65,6 +85,10 @@ POOL = record(
     end_word="i8",
     first_rack="i8",  # the racks of its site
     end_rack="i8",
+    cores="i8",  # of one node
+    bandwidth="i8",  # likewise
+    seats="i8",  # the most segments that can share a node
+    counts_more="?",  # whether cores or bandwidth can run out before the GPUs do
     uneven="?",  # whether its nodes differ in watts
 )
 NODE = record(
@@ -95,6 +119,7 @@ class Problem(NamedTuple):
     modes: Array  # MODE
     points: Array  # POINT: operating points
     needs: Array  # [need, resource]: what a segment takes on each of its nodes
+    claims: Array  # CLAIM
     pools: Array  # POOL: the nodes of one type in one site
     nodes: Array  # NODE
     racks: Array  # RACK
@@ -104,11 +129,12 @@ class Problem(NamedTuple):
     tariff: Array  # [site, slot]: the value of one watt for one slot, cooling included
     slots: int
     memory_slots: int  # slots after which a sink has forgotten a change
-    pulse_slots: int  # the shortest pulse
     lookahead_slots: int  # how many starts one search for a window compares
     epsilon: float  # an instant, in slots
     by_finish: bool  # whether the objective is the makespan
     can_sprint: bool  # whether slots are short enough for a cool sink to allow more than the steady state does
+    has_choices: bool  # whether modes differ in more than their pool, so that the cheapest may crowd out others
+    spreads: bool  # whether to choose the nodes that let the supply be warmest
 
 
 CELL = record(
@@ -135,10 +161,10 @@ class Ledger(NamedTuple):
     tenants: Array  # [node, slot, tenant]: the segments that share the node
     fits: Array  # [need, slot, word]: bit sets of the nodes with room for that need
     air: Array  # [boundary, INLET_C and so on, rack]
-    spare_w: Array  # [site, slot]: power left under the cap
+    spare: Array  # [row, slot]: each site's watts under its cap; with data, then its storage and each link's share
 
 
-SPOT = record(finish="f8", mode="i8", start="i8", end="i8")  # mode is NONE for a segment that is not placed
+SPOT = record(finish="f8", mode="i8", start="i8", end="i8", sent="i8")  # mode is NONE if it is not placed
 
 
 class Placements(NamedTuple):
@@ -159,7 +185,9 @@ class Home(NamedTuple):
     change_cost: float  # for each segment that leaves
 
 
-SPREAD, FRUGAL = range(2)  # the most headroom given the segment's own exhaust; the fewest watts
+# The most headroom given the segment's own exhaust; the fewest watts; the most headroom left in the whole room.
+SPREAD, FRUGAL, COOLING = range(3)
+BY_INDEX, BY_THERMOSTAT = range(2)  # the rules of the solvers `index` and `pulse`
 WISH = record(
     due="f8",  # finish by then if possible
     pace="f8",  # 0 to 1, from the slowest to the fastest sensible window; negative tries several
@@ -179,7 +207,8 @@ WISH = record(
     effort="i8",  # branches that the exact search for pulses may try
     mode="i8",  # NONE, or the only one to look for a window in
     rack="i8",  # NONE, or the one whose nodes come first
-    greed="i8",  # NONE, or SPREAD or FRUGAL: pick nodes one at a time by that measure instead
+    greed="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
+    rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
     snug="?",  # prefer nodes that are busy just before or after
     stretch="?",  # the pulses may outlast the window that the pace gave
     sprint="?",  # try clocks above the steady state first
@@ -220,7 +249,7 @@ class Scratch(NamedTuple):
     window: Array  # [1] WINDOW: the best found so far
     lane: Array  # [slot from the first start] LANE_SLOT
     masks: Array  # [row, word]: bit sets of one pool's nodes
-    steps: Array  # STEP: runs of `pulse_slots` slots
+    steps: Array  # STEP: runs of the mode's `pulse_slots`
     footprint: Array  # [GPU_K_PER_W and so on, rack within the site]
     heap: Array  # HEAP_ENTRY
 

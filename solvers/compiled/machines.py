@@ -8,7 +8,18 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
-from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C, LEAST_DECAY, MOST_DECAY, NODE, POOL, RACK, Array
+from pulseplan.solvers.compiled.layout import (
+    GPUS,
+    INLET_CEILING_C,
+    LEAST_DECAY,
+    MOST_DECAY,
+    NODE,
+    POOL,
+    RACK,
+    TOLERATED,
+    Array,
+)
+from pulseplan.solvers.compiled.modes import BYTES_PER_GB, UNLIMITED_BYTES
 
 _JOULES_PER_KWH = 3.6e6
 _FORGOTTEN = 1e-9  # of a change in temperature: far below the tolerance of the hard rules
@@ -40,8 +51,12 @@ def compile_machines(campaign: Campaign) -> Machines:
     inlet_c = np.empty((campaign.slots, first_racks[-1]))
     spare_w = np.empty((len(cluster.sites), campaign.slots))
     rise_k, drop_k = np.empty((2, first_racks[-1]))  # with every node at full power
-    top_gpu_w = max(curve.gpu_w.max() for curves in campaign.apps.values() for curve in curves.values())
+    curves = [each for own in campaign.apps.values() for curve in own.values() for each in curve.strategies.values()]
+    top_gpu_w = max(curve.gpu_w.max() for curve in curves)
+    top_cpu_w = max((curve.cpu_w.max() for curve in curves if curve.cpu_w is not None), default=0.0)
+    cores, cpu_w = np.array([(each.cores, each.cpu_w) for each in cluster.node_types])[nodes.type].T
     extra_w = (nodes.host_w - nodes.host_idle_w).clip(0) + nodes.gpus * max(top_gpu_w, nodes.gpu_idle_w.max())
+    extra_w += np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w))
     for index, site in enumerate(cluster.sites):
         here, racks = cluster.nodes_in(index), slice(first_racks[index], first_racks[index + 1])
         warming_k_per_w[racks, : len(site.racks)] = site.recirculation_k_per_w.T.clip(0)
@@ -58,10 +73,10 @@ def compile_machines(campaign: Campaign) -> Machines:
 
     compiled = np.zeros(len(nodes), NODE)
     compiled["gpu_idle_w"], compiled["host_extra_w"] = nodes.gpu_idle_w, nodes.host_w - nodes.host_idle_w
-    compiled["r_fast_k_per_w"], compiled["r_k_per_w"] = nodes.r_fast_k_per_w, nodes.r_k_per_w
+    compiled["r_fast_k_per_w"], compiled["r_k_per_w"] = (nodes.gpus > 0) * [nodes.r_fast_k_per_w, nodes.r_k_per_w]
     compiled["decay"] = np.exp(-campaign.slot_s / nodes.tau_s)
     compiled["idle_ceiling_c"], compiled["rack"] = idle_ceiling_c, rack
-    compiled["capacity"][:, GPUS] = nodes.gpus
+    compiled["capacity"][:, GPUS] = np.where(nodes.gpus > 0, nodes.gpus, cores)
     compiled = compiled[order]
     compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
     inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
@@ -142,6 +157,9 @@ def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
     pools["first_node"], pools["end_node"] = sizes.cumsum() - sizes, sizes.cumsum()
     pools["first_word"], pools["end_word"] = words.cumsum() - words, words.cumsum()
     pools["first_rack"], pools["end_rack"] = first_racks[pools["site"]], first_racks[pools["site"] + 1]
+    types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
+    pools["cores"] = [each.cores for each in types]
+    pools["bandwidth"] = [min((each.bandwidth_gb_per_s + TOLERATED) * BYTES_PER_GB, UNLIMITED_BYTES) for each in types]
     for figure in ("gpu_idle_w", "host_extra_w"):
         pools[figure] = np.add.reduceat(nodes[figure], pools["first_node"]) / sizes
         lowest, highest = (bound.reduceat(nodes[figure], pools["first_node"]) for bound in (np.minimum, np.maximum))

@@ -12,7 +12,7 @@ def new_placements(problem: Problem) -> Placements:
     last = problem.segments[-1]
     spots = np.zeros(len(problem.segments), layout.SPOT)
     spots["mode"] = NONE
-    nodes = np.zeros(last.nodes_at + problem.modes[last.first_mode].width, np.int32)
+    nodes = np.zeros(last.nodes_at + problem.modes["width"][last.first_mode :].max(), np.int32)
     return Placements(spots, nodes, np.zeros(last.pulses_at + last.most_slots, np.int32))
 
 
@@ -44,22 +44,22 @@ def new_heap(problem: Problem) -> Array:
     return np.zeros(len(problem.segments), layout.HEAP_ENTRY)
 
 
-def new_ledger(problem: Problem, machines: Machines) -> Ledger:
-    """The ledger of the empty cluster."""
+def new_ledger(problem: Problem, machines: Machines, stocks: Array) -> Ledger:
+    """The ledger of the empty cluster. `stocks` are what claims draw on."""
     slots, racks, capacity = problem.slots, problem.racks, problem.nodes["capacity"]
     air = np.zeros((slots + 1, layout.AIR_ROWS, len(racks)))
     air[:-1, layout.INLET_C], air[:, layout.LAGGED_C] = machines.inlet_c, machines.lagged_c
     air[:, layout.CEILING_C], air[:, layout.WEAKEST] = racks["idle_ceiling_c"], NONE
     air[:-1, layout.FULLEST_C] = machines.inlet_c + machines.full_rise_k
-    has_room = np.asarray((capacity >= problem.needs[:, None]).all(axis=2))  # [need, node]
+    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [need, node]
     words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
-    seats = capacity[:, GPUS].max() // problem.needs[1, GPUS] if problem.modes["shares"].any() else 0
+    seats = problem.pools["seats"].max()
     return Ledger(
         cells=np.zeros((len(problem.nodes), slots + 1), layout.CELL),
         tenants=np.zeros((len(problem.nodes), slots, min(seats, len(problem.segments))), np.int32),
         fits=np.repeat(np.hstack(words)[:, None], slots, axis=1),
         air=air,
-        spare_w=machines.spare_w.copy(),
+        spare=np.vstack([machines.spare_w, np.repeat(stocks[:, None], slots, axis=1)]),
     )
 
 

@@ -22,7 +22,7 @@ def decode_at_desks(problem: Problem, blank: Ledger, desks: Desk, population: Po
     at, ledger, placed, scratch = cuda.grid(1), desks.ledger, desks.placed, desks.scratch
     if at < len(desks.ready):
         desk = Desk(
-            Ledger(ledger.cells[at], ledger.tenants[at], ledger.fits[at], ledger.air[at], ledger.spare_w[at]),
+            Ledger(ledger.cells[at], ledger.tenants[at], ledger.fits[at], ledger.air[at], ledger.spare[at]),
             Placements(placed.spots[at], placed.nodes[at], placed.points[at]),
             Scratch(
                 scratch.wish[at],

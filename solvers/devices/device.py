@@ -55,5 +55,8 @@ def row_bytes(problem: Problem) -> int:
 def _fault(problem: Problem) -> float:
     modes, nodes = problem.modes, problem.nodes
     node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
-    node_slots = (problem.segments["most_slots"] * modes["width"][problem.segments["first_mode"]]).max()
-    return float(2 * node_slots * node_w * np.abs(problem.tariff).max()) or 1.0
+    node_slots = (
+        problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])
+    ).max()
+    value = node_slots * node_w * np.abs(problem.tariff).max() + modes["finish_cost"].max() * problem.slots
+    return float(2 * value) or 1.0

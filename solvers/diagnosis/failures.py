@@ -1,12 +1,11 @@
 """What stood in the way of a solver whose schedule is not valid, and a proof if there is one."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Findings
-from pulseplan.models.jobs import Jobs
 from pulseplan.models.replay import Replay
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.compiled.instance import Instance
@@ -59,7 +58,7 @@ def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop
 
 def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
     """Plan the job alone, and then without each limit in turn."""
-    alone = replace(campaign, jobs=_only(campaign.jobs, job), deadlines="hard" if is_late else "soft")
+    alone = replace(campaign, jobs=campaign.jobs.select([job]), deadlines="hard" if is_late else "soft")
     goal = "by its deadline" if is_late else f"inside the horizon of {campaign.horizon_s:.10g} s"
     if _fits(alone):
         return f"it fits alone, but not with the other jobs {goal}"
@@ -76,13 +75,6 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
         if _fits(replace(alone, cluster=relaxed)):
             return f"even alone, it was found to finish {goal} only without {limit}"
     return f"even alone, it was not found to finish {goal} under the heat and power limits together"
-
-
-def _only(jobs: Jobs, job: int) -> Jobs:
-    one = slice(job, job + 1)
-    sliced = {field.name: getattr(jobs, field.name)[one] for field in fields(jobs) if field.name != "runtime_by_type_s"}
-    by_type_s = {name: own_s[one] for name, own_s in jobs.runtime_by_type_s.items()}
-    return replace(Jobs(**sliced), after=((),), runtime_by_type_s=by_type_s)
 
 
 def _fits(campaign: Campaign) -> bool:

@@ -81,6 +81,7 @@ class _Limits:
         site, slowest = campaign.cluster.sites[pool.site], f"even at {point.clock_mhz:g} MHz"
         heat_w = (point.gpu_w - nodes["gpu_idle_w"]).clip(0)
         power_w = mode.gpus * heat_w + nodes["host_extra_w"].clip(0)
+        heat_w = (heat_w - mode.off_die_w).clip(0)
         needed_w, spare_w = np.sort(power_w)[: mode.width].sum(), self.instance.machines.spare_w[pool.site].max()
         if needed_w > spare_w + self.extremes.relief_w + TOLERANCE:
             return (

@@ -1,7 +1,7 @@
 """The options of an ant's four decisions, with their greedy and knowledge terms.
 
 The greedy term is what a segment would like if it had the cluster to itself. The knowledge term is what it should mind:
-its slack, the heat, and the rent that the lower bound charges for crowded slots.
+its slack, the heat, storage, and the rent that the lower bound charges for crowded slots.
 """
 
 from typing import NamedTuple
@@ -26,6 +26,7 @@ _NAMED_PLACE = 0.01  # the weight of one against the decoder's own choice
 _URGENCY_WEIGHT = 2.0  # against 1 for size
 _CROWDED_SHARE = 0.03  # rent, of the cost
 _TYPICAL_LOAD = 0.4
+_STORAGE_WEIGHT = 3.0
 _GOLDEN = 0.6180339887
 
 
@@ -55,6 +56,7 @@ class _Table:
         self.segments, self.modes = problem.segments, problem.modes[problem.segments["first_mode"]]
         self.genes = np.zeros((len(self.segments), OPTIONS, GENES), np.float32)
         self.slack = (self.segments["due"] - self.segments["least_length"] - self.segments["earliest"]).clip(0)
+        self.storages_gb = [site.storage_gb for site in instance.campaign.cluster.sites]
         pools = pools_of(problem)
         self.units, self.capacity = pools.units, pools.capacity
         self.rent = np.zeros((len(problem.pools), problem.slots)) if rent is None else rent
@@ -142,8 +144,18 @@ class _Table:
         costs = length if problem.by_finish else costs
         greedy, knowledge = _priced(costs, length * self.units[mode] * self.rent.mean(axis=1)[pool], costs.min(axis=1))
         has_headroom = self.bearable_w[node] >= problem.points["load_w"][self.points[mode, option]]
-        named = (_NAMED_PLACE * greedy, knowledge * np.where(has_headroom, 1, 0.1))
+        named = (_NAMED_PLACE * greedy, knowledge * np.where(has_headroom, 1, 0.1) * self._data_term(mode, length))
         return _Terms(*(np.hstack([term, np.ones((len(segments), 1))]) for term in named))
+
+    def _data_term(self, mode: Ints, length: Floats) -> Floats:
+        """A site is less welcome the more of its storage the data takes, and unwelcome if that arrives too late."""
+        claims, modes, taken, wait = self.problem.claims, self.problem.modes, *np.zeros((2, len(self.problem.modes)))
+        for number, (first, end) in enumerate(modes[["first_claim", "end_claim"]].tolist() if len(claims) else ()):
+            for amount, row, slots, _ in claims[first:end].tolist():
+                taken[number] += 0.0 if slots else amount / self.storages_gb[row - len(self.storages_gb)]
+                wait[number] = max(wait[number], slots)
+        is_late = (wait[mode] > 0) & (wait[mode] + length > (self.segments["least_length"] + self.slack)[:, None])
+        return np.asarray(np.exp(-_STORAGE_WEIGHT * taken[mode]) * np.where(is_late, _UNLIKELY, 1))
 
     def _points_by_pace(self) -> Ints:
         points, modes = self.problem.points, self.problem.modes

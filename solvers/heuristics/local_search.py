@@ -166,8 +166,8 @@ def lane_count(threads: int, stop: Stop) -> int:
 
 def region_count(problem: Problem, lanes: int) -> int:
     """As many as there are lanes, while each is long against the time in which most segments can move."""
-    if problem.by_finish:
-        return 1  # the makespan is no sum over regions
+    if problem.by_finish or len(problem.claims):
+        return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
     segments = problem.segments
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
     region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
@@ -183,4 +183,5 @@ def typical_change(problem: Problem) -> float:
     node_w = (
         modes["gpus"] * (problem.points["gpu_w"][modes["end_point"] - 1] - pools["gpu_idle_w"]) + pools["host_extra_w"]
     )
-    return max(float(np.abs(problem.tariff).mean() * np.abs(modes["work"] * modes["width"] * node_w).mean()), 1e-300)
+    value = np.abs(problem.tariff).mean() * np.abs(modes["work"] * modes["width"] * node_w).mean()
+    return max(float(value + (modes["finish_cost"] * problem.segments["least_length"]).mean()), 1e-300)

@@ -121,7 +121,7 @@ def first_breach(problem: Problem, ledger: Ledger, spot: Record) -> int:
         if _passes(air[boundary, LAGGED_C][first:end], air[boundary, CEILING_C][first:end]):
             return boundary
         if boundary < spot.end and (
-            ledger.spare_w[pool.site, boundary] < -TOLERATED
+            ledger.spare[pool.site, boundary] < -TOLERATED
             or _passes(air[boundary, INLET_C][first:end], problem.rack_rows[INLET_CEILING_C][first:end])
         ):
             return boundary

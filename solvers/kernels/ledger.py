@@ -4,7 +4,9 @@ import numpy as np
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
+    BANDWIDTH,
     BOOKED,
+    CORES,
     FULLEST_C,
     GPU_K_PER_W,
     HOST_K,
@@ -21,6 +23,7 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.claims import book_claims
 from pulseplan.solvers.kernels.heat import last_boundary, measure_footprint, settle_air, settle_node
 
 ENTER, STRIKE = 1, -1
@@ -52,12 +55,14 @@ def book(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch,
         point = problem.points[placed.points[segment.pulses_at + slot - spot.start]]
         value += sign * problem.tariff[pool.site, slot] * min(spot.finish - slot, 1.0) * (gpus * point.gpu_w - idle_w)
         load_w = point.load_w
-        ledger.spare_w[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
+        ledger.spare[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
         inlet_c = ledger.air[slot, INLET_C][pool.first_rack : pool.end_rack]
         for rack in range(len(inlet_c)):
             inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
     settle_air(ledger.air, problem.rack_rows, pool, spot.start, last)
-    return value
+    if mode.is_bound:
+        book_claims(problem.claims, ledger.spare, mode, spot, sign)
+    return float(value + sign * mode.finish_cost * spot.finish)
 
 
 @kernel
@@ -75,7 +80,7 @@ def _book_whole_nodes(
         node = placed.nodes[index]
         masks[BOOKED, (node - pool.first_node) >> 6] |= bit_of(node - pool.first_node)
         host_w += problem.nodes[node].host_extra_w
-        idle_w, at = problem.nodes[node].gpu_idle_w, segment.pulses_at - start
+        idle_w, at = problem.nodes[node].gpu_idle_w + mode.off_die_w, segment.pulses_at - start
         # Only shared nodes need `taken` and `host_on`: nothing joins a segment here, so nothing reads them.
         for slot in range(start, end):
             cells[node, slot].heat_w = (
@@ -108,7 +113,7 @@ def _book_shared_node(problem: Problem, ledger: Ledger, placed: Placements, numb
         if sign == ENTER:
             ledger.tenants[node, slot, cell.tenants - 1] = number
             load_w = problem.points[placed.points[segment.pulses_at + slot - spot.start]].load_w
-            _add_tenant(cell, load_w - figures.gpu_idle_w, spot.finish - slot)
+            _add_tenant(cell, load_w - mode.off_die_w - figures.gpu_idle_w, spot.finish - slot)
         else:
             cell.heat_w = cell.host_on = 0.0
             for seat in range(cell.tenants):
@@ -117,15 +122,18 @@ def _book_shared_node(problem: Problem, ledger: Ledger, placed: Placements, numb
                 other = ledger.tenants[node, slot, seat]
                 stays = placed.spots[other]
                 point = problem.points[placed.points[problem.segments[other].pulses_at + slot - stays.start]]
-                _add_tenant(cell, point.load_w - figures.gpu_idle_w, stays.finish - slot)
+                die_w = point.load_w - problem.modes[stays.mode].off_die_w
+                _add_tenant(cell, die_w - figures.gpu_idle_w, stays.finish - slot)
         host_tariff += problem.tariff[pool.site, slot] * (cell.host_on - was_on)
         for resource in range(RESOURCES):
             cell.taken[resource] += sign * problem.needs[mode.need, resource]
         _mark_room(ledger.fits, problem.needs, cell, figures, pool, node, slot)
+        if pool.counts_more:
+            _mark_other_room(problem, ledger, placed, pool, node, slot)
         if cell.tenants > max(sign, 0):
             # Another segment keeps the host on, but the footprint counts it for this one too.
             host_w = sign * max(figures.host_extra_w, 0.0)
-            ledger.spare_w[pool.site, slot] += host_w
+            ledger.spare[pool.site, slot] += host_w
             inlet_c = ledger.air[slot, INLET_C][pool.first_rack : pool.end_rack]
             for rack in range(len(inlet_c)):
                 inlet_c[rack] -= host_w * problem.warming_k_per_w[figures.rack, rack]
@@ -146,6 +154,31 @@ def _mark_room(fits: Array, needs: Array, cell: Record, figures: Record, pool: R
         for resource in range(RESOURCES):
             has_room &= cell.taken[resource] + needs[need, resource] <= figures.capacity[resource]
         fits[need, slot, word] = fits[need, slot, word] | bit if has_room else fits[need, slot, word] & ~bit
+
+
+@kernel
+def left_on_node(
+    problem: Problem, ledger: Ledger, placed: Placements, pool: Record, node: int, slot: int
+) -> tuple[int, int]:
+    """The cores and the memory bandwidth that its tenants leave."""
+    cores, bandwidth = pool.cores, pool.bandwidth
+    for seat in range(ledger.cells[node, slot].tenants):
+        tenant = ledger.tenants[node, slot, seat]
+        spot = placed.spots[tenant]
+        cores -= problem.needs[problem.modes[spot.mode].need, CORES]
+        bandwidth -= problem.points[placed.points[problem.segments[tenant].pulses_at + slot - spot.start]].bandwidth
+    return cores, bandwidth
+
+
+@kernel
+def _mark_other_room(problem: Problem, ledger: Ledger, placed: Placements, pool: Record, node: int, slot: int) -> None:
+    """Take the node out of the sets for which it lacks the cores or the memory bandwidth."""
+    needs, (cores, bandwidth) = problem.needs, left_on_node(problem, ledger, placed, pool, node, slot)
+    for need in range(len(needs)):
+        if needs[need, CORES] > cores or needs[need, BANDWIDTH] > bandwidth:
+            ledger.fits[need, slot, pool.first_word + ((node - pool.first_node) >> 6)] &= ~bit_of(
+                node - pool.first_node
+            )
 
 
 @kernel
@@ -176,8 +209,8 @@ def wipe(problem: Problem, ledger: Ledger, blank: Ledger, placed: Placements) ->
             for rack in range(len(problem.racks)):
                 ledger.air[boundary, row, rack] = blank.air[boundary, row, rack]
     for slot in range(problem.slots):
-        for site in range(len(ledger.spare_w)):
-            ledger.spare_w[site, slot] = blank.spare_w[site, slot]
+        for row in range(len(ledger.spare)):
+            ledger.spare[row, slot] = blank.spare[row, slot]
         for need in range(len(problem.needs)):
             for word in range(ledger.fits.shape[2]):
                 ledger.fits[need, slot, word] = blank.fits[need, slot, word]

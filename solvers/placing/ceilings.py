@@ -19,6 +19,7 @@ from pulseplan.solvers.compiled.layout import (
     Record,
     Scratch,
 )
+from pulseplan.solvers.kernels.ledger import left_on_node
 from pulseplan.solvers.kernels.rounding import round_up
 
 
@@ -28,6 +29,13 @@ def end_point_under(points: Array, mode: Record, ceiling_w: float) -> int:
     while end_point > mode.first_point and points[end_point - 1].load_w > ceiling_w:
         end_point -= 1
     return end_point
+
+
+@kernel
+def end_point_within(points: Array, point: int, end_point: int, bandwidth: int) -> int:
+    while point < end_point and points[point].bandwidth <= bandwidth:
+        point += 1
+    return point
 
 
 @kernel
@@ -55,10 +63,11 @@ def prepare_steps(
         idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
         host_w += max(problem.nodes[node].host_extra_w, 0.0)
     least_w, air, footprint = problem.points[mode.first_point].load_w, ledger.air, scratch.footprint
-    for first_slot in range(spot.start, end, problem.pulse_slots):
+    for first_slot in range(spot.start, end, mode.pulse_slots):
         step = scratch.steps[count]
-        end_slot = min(first_slot + problem.pulse_slots, end)
+        end_slot = min(first_slot + mode.pulse_slots, end)
         step.tariff = step.host_on = step.span = 0.0
+        bandwidth = pool.bandwidth
         ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.wish[0].most_w)
         for slot in range(first_slot, end_slot):
             waking_w, host_on = 0.0 if mode.shares else host_w, 0.0
@@ -66,7 +75,7 @@ def prepare_steps(
                 cell = ledger.cells[nodes[index], slot]
                 host_on += float(cell.host_on) / mode.width
                 waking_w += max(problem.nodes[nodes[index]].host_extra_w, 0.0) if cell.tenants == 0 else 0.0
-            spare_w = ledger.spare_w[pool.site, slot] + TOLERATED
+            spare_w = ledger.spare[pool.site, slot] + TOLERATED
             ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
             waking = waking_w / host_w if host_w > 0 else 0.0
             ceiling_w = _spare_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
@@ -77,12 +86,15 @@ def prepare_steps(
                 start_c = air[slot, LAGGED_C, rack] + (ledger.cells[node, slot].sink_k if remembers else 0.0)
                 relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
                 end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
-                ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, sprint, ceiling_w)
+                ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, mode.off_die_w, sprint, ceiling_w)
                 if caution > 0:
                     air_c = caution * air[slot, FULLEST_C, rack] + (1 - caution) * air[slot, INLET_C, rack]
-                    cautious_w = min(cautious_w, steady_ceiling_w(figures, air_c))
+                    cautious_w = min(cautious_w, steady_ceiling_w(figures, air_c) + mode.off_die_w)
             # A cautious segment must not run so hot that nothing else can start, unless it has no cooler clock.
             end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
+            for node in nodes[: mode.width if pool.counts_more and mode.shares else 0]:
+                bandwidth = min(bandwidth, left_on_node(problem, ledger, placed, pool, node, slot)[1])
+                end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
             # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
             is_whole_run = first_slot == spot.start and end_slot == end and slot > first_slot
             if end_point == mode.first_point or (
@@ -135,15 +147,23 @@ def _spare_racks(
 
 @kernel
 def _spare_node(
-    start_c: float, end_c: float, figures: Record, k_per_w: float, relief_k: float, sprint: bool, ceiling_w: float
+    start_c: float,
+    end_c: float,
+    figures: Record,
+    k_per_w: float,
+    relief_k: float,
+    off_die_w: float,
+    sprint: bool,
+    ceiling_w: float,
 ) -> float:
     """Lower the ceiling until one of the segment's own dies is safe, given its surroundings at a slot's two ends.
 
     The segment warms the node's inlet by `k_per_w` times its watts, less `relief_k`.
     """
+    unfelt_w = figures.gpu_idle_w + off_die_w
     at_start_k = figures.idle_ceiling_c - start_c
-    ceiling_w = _lower_to(ceiling_w, at_start_k + figures.r_fast_k_per_w * figures.gpu_idle_w, figures.r_fast_k_per_w)
+    ceiling_w = _lower_to(ceiling_w, at_start_k + figures.r_fast_k_per_w * unfelt_w, figures.r_fast_k_per_w)
     gain = 1 - figures.decay if sprint else 1.0
     own_k_per_w = figures.r_fast_k_per_w + gain * figures.r_k_per_w
-    at_end_k = figures.idle_ceiling_c - end_c + own_k_per_w * figures.gpu_idle_w + gain * relief_k
+    at_end_k = figures.idle_ceiling_c - end_c + own_k_per_w * unfelt_w + gain * relief_k
     return _lower_to(ceiling_w, at_end_k, own_k_per_w + gain * k_per_w)

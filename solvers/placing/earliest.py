@@ -15,6 +15,7 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import count_bits
+from pulseplan.solvers.kernels.claims import find_sending, lacks_storage
 from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
@@ -83,6 +84,15 @@ def _try_other_nodes(wish: Record, pool: Record, thorough: bool) -> bool:
 def _first_possible_start(problem: Problem, ledger: Ledger, mode: Record, start: int, end: int) -> int:
     """The slot after the last one in [start, end) that has too few nodes or too little power, or else `start`."""
     pool = problem.pools[mode.pool]
+    if mode.is_bound:
+        arrival = find_sending(problem.claims, ledger.spare, mode, 0, 1)
+        if arrival == NONE or max(start, arrival) > mode.last_start:
+            return problem.slots
+        if arrival > start:
+            return arrival
+        for slot in range(end - 1, start - 1, -1):
+            if lacks_storage(problem.claims, ledger.spare, mode, slot):
+                return slot + 1
     least_w = -math.inf  # on uneven nodes the pool's means prove nothing
     if not pool.uneven:
         gpus_w = mode.gpus * (problem.points[mode.first_point].load_w - pool.gpu_idle_w)
@@ -93,6 +103,6 @@ def _first_possible_start(problem: Problem, ledger: Ledger, mode: Record, start:
             free += count_bits(ledger.fits[mode.need, slot, word])
             if free >= mode.width:
                 break
-        if free < mode.width or ledger.spare_w[pool.site, slot] + 2 * TOLERATED < least_w:
+        if free < mode.width or ledger.spare[pool.site, slot] + 2 * TOLERATED < least_w:
             return slot + 1
     return start

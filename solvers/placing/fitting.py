@@ -3,13 +3,15 @@
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem, Scratch
+from pulseplan.solvers.compiled.layout import BY_THERMOSTAT, NONE, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.kernels.claims import allowed_until
 from pulseplan.solvers.kernels.heat import first_breach, measure_footprint
 from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book
 from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import prepare_steps
 from pulseplan.solvers.placing.exact_pulses import refine_pulses
 from pulseplan.solvers.placing.pulses import Task, shape_by_pace, shape_flat_out
+from pulseplan.solvers.placing.rules import shape_by_thermostat
 
 FAILED = math.inf
 _GENTLE_REPAIRS = 6  # after so many, a repair lowers every later step too
@@ -23,17 +25,22 @@ def fit(
     """Shape and book the segment so that it finishes by `until`. Returns the value it adds, or FAILED."""
     spot, wish = placed.spots[number], scratch.wish[0]
     mode = problem.modes[spot.mode]
+    if mode.is_bound:
+        until = allowed_until(problem.claims, ledger.spare, mode, spot, until, spot.start)
     nodes_at, idle_w, host_w = problem.segments[number].nodes_at, 0.0, 0.0
     for index in range(nodes_at, nodes_at + mode.width):
         idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
-    task = Task(mode.work, mode.top_speed, mode.first_point, idle_w, host_w, problem.epsilon)
+    work, delay_cost = mode.work, mode.finish_cost / (mode.width * mode.gpus)
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
     for attempt in range(2 if problem.can_sprint else 1):
         sprint = problem.can_sprint and wish.sprint == (attempt == 0)
         count = prepare_steps(problem, ledger, placed, scratch, number, until, sprint)
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
-            if flat_out:
+            task = Task(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
+            if wish.rule == BY_THERMOSTAT:
+                used = shape_by_thermostat(problem, ledger, placed, scratch.steps, count, number)
+            elif flat_out:
                 used = shape_flat_out(task, problem.points, scratch.steps, count, wish.clock_mhz)
             else:
                 used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
@@ -41,13 +48,17 @@ def fit(
                     used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, wish.effort)
             if used == 0:
                 break
-            _write_pulses(problem, placed, scratch.steps, number, used)
+            if mode.switch > 0:
+                used, work = _allow_for_switches(mode, problem.points, scratch.steps, used, problem.epsilon)
+                if used == 0:
+                    continue
+            _write_pulses(problem, placed, scratch.steps, number, used, work)
             value = book(problem, ledger, placed, scratch, number, ENTER)
             breach = first_breach(problem, ledger, spot)
             if breach == NONE:
                 return value
             book(problem, ledger, placed, scratch, number, STRIKE)
-            culprit = min((breach - spot.start) // problem.pulse_slots, used - 1)
+            culprit = min((breach - spot.start) // mode.pulse_slots, used - 1)
             if not _lower_ceiling(scratch.steps, count, culprit, task.first_point, repairs >= _GENTLE_REPAIRS):
                 break
     spot.mode = NONE
@@ -55,18 +66,32 @@ def fit(
 
 
 @kernel
-def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: int, used: int) -> None:
+def _allow_for_switches(mode: Record, points: Array, steps: Array, used: int, epsilon: float) -> tuple[int, float]:
+    """The steps that the work takes with its changes of variant, or 0 if it takes more; and that work."""
+    work, done = mode.work, 0.0
+    for index in range(used):
+        point = points[steps[index].point]
+        if index > 0 and point.variant != points[steps[index - 1].point].variant:
+            work += mode.switch
+        done += point.speed * steps[index].span
+        if work <= done + point.speed * epsilon:
+            return index + 1, work
+    return 0, work
+
+
+@kernel
+def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: int, used: int, work_left: float) -> None:
     spot, pulses_at = placed.spots[number], problem.segments[number].pulses_at
-    work_left = problem.modes[spot.mode].work
+    mode = problem.modes[spot.mode]
     for index in range(used - 1):
         work_left -= steps[index].span * problem.points[steps[index].point].speed
     last = steps[used - 1]
     last_length = min(work_left / problem.points[last.point].speed, last.span)
-    last_start = spot.start + (used - 1) * problem.pulse_slots
+    last_start = spot.start + (used - 1) * mode.pulse_slots
     spot.end = last_start + max(round_up(last_length - problem.epsilon), 1)
-    spot.finish = min(last_start + last_length, float(spot.end))
+    spot.finish = float(spot.end) if mode.stops_on_grid else min(last_start + last_length, float(spot.end))
     for offset in range(spot.end - spot.start):
-        placed.points[pulses_at + offset] = steps[offset // problem.pulse_slots].point
+        placed.points[pulses_at + offset] = steps[offset // mode.pulse_slots].point
 
 
 @kernel

@@ -15,6 +15,8 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
+from pulseplan.solvers.kernels.claims import find_sending, lacks_storage
+from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import end_point_under, steady_ceiling_w
 
 
@@ -28,8 +30,8 @@ def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anc
         here = lane[slot - first]
         here.host_on = 0.0 if anchor == NONE else ledger.cells[anchor, slot].host_on
         waking_w = mode.width * pool.host_extra_w if here.host_on == 0 else 0.0
-        cap_w = pool.gpu_idle_w + (ledger.spare_w[pool.site, slot] - waking_w) * gpu_share
-        heat_w = steady_ceiling_w(figures, ledger.air[slot, INLET_C, figures.rack])
+        cap_w = pool.gpu_idle_w + (ledger.spare[pool.site, slot] - waking_w) * gpu_share
+        heat_w = steady_ceiling_w(figures, ledger.air[slot, INLET_C, figures.rack]) + mode.off_die_w
         here.end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
     if anchor == NONE:
         _reach_on_any(ledger.fits, scratch, mode, pool, first, end)
@@ -42,6 +44,18 @@ def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anc
             index = anchor - pool.first_node
             reach = reach if ledger.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
+    if mode.is_bound:
+        _bind_reach(problem.claims, ledger.spare, lane, mode, first, end)
+
+
+@kernel
+def _bind_reach(claims: Array, spare: Array, lane: Array, mode: Record, first: int, end: int) -> None:
+    arrival, reach = find_sending(claims, spare, mode, 0, 1), end
+    for slot in range(end - 1, first - 1, -1):
+        reach = slot if lacks_storage(claims, spare, mode, slot) else reach
+        may_start = arrival != NONE and arrival <= slot <= mode.last_start
+        most = round_up(min(mode.longest, float(end))) if may_start else 0
+        lane[slot - first].reach = min(lane[slot - first].reach, reach, slot + most)
 
 
 @kernel
@@ -81,3 +95,6 @@ def find_anchors(fits: Array, masks: Array, mode: Record, pool: Record, first: i
         for word in range(words):
             column = pool.first_word + word
             masks[ANCHORS, word] |= fits[mode.need, slot, column] & ~fits[VACANT, slot, column]
+    if mode.last_start <= first:  # with a fixed start, only nodes that have room throughout are of use
+        for slot in range(first, min(first + round_up(mode.work / mode.top_speed - 1e-9), end)):
+            narrow(masks[ANCHORS], fits[mode.need, slot][pool.first_word : pool.end_word])

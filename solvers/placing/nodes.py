@@ -4,15 +4,19 @@ import math
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
+    BY_INDEX,
     CEILING_C,
     CHOSEN,
+    COOLING,
     FREE,
+    FRUGAL,
     HOST_K,
     INLET_C,
     INLET_CEILING_C,
     NONE,
     SPREAD,
     VACANT,
+    WEAKEST,
     Array,
     Ledger,
     Placements,
@@ -30,6 +34,7 @@ from pulseplan.solvers.kernels.bits import (
     lowest_bit,
     narrow,
 )
+from pulseplan.solvers.placing.rules import state_index
 
 _SPREAD_CANDIDATES = 64
 
@@ -76,8 +81,9 @@ def choose_nodes(
     pool = problem.pools[mode.pool]
     words, air = pool.end_word - pool.first_word, ledger.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
-    if wish.greed != NONE:
-        _choose_greedily(problem, ledger.air, placed, scratch, number, load_w, warm_slot)
+    load_w -= mode.off_die_w
+    if wish.greed != NONE or wish.rule == BY_INDEX:
+        _choose_greedily(problem, ledger, placed, scratch, number, load_w, warm_slot)
         return
     if wish.clock_mhz > 0 and wish.snug:
         _choose_as_listed(problem, ledger.fits, placed, scratch, number)
@@ -124,13 +130,13 @@ def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, numb
 
 @kernel
 def _choose_greedily(
-    problem: Problem, air: Array, placed: Placements, scratch: Scratch, number: int, load_w: float, warm_slot: int
+    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int, load_w: float, warm_slot: int
 ) -> None:
     """Take the best free node by `wish.greed`, again and again.
 
-    That costs width times nodes, so past the coolest few SPREAD looks at only one node in each word.
+    That costs width times nodes, so past the coolest few only one node in each word is looked at for heat.
     """
-    masks, exhaust_k = scratch.masks, scratch.footprint[HOST_K]
+    masks, exhaust_k, air, greed = scratch.masks, scratch.footprint[HOST_K], ledger.air, scratch.wish[0].greed
     mode = problem.modes[placed.spots[number].mode]
     pool = problem.pools[mode.pool]
     for rack in range(pool.end_rack - pool.first_rack):
@@ -145,7 +151,7 @@ def _choose_greedily(
             if not left:
                 break
             index, tried = 64 * word + lowest_bit(left), tried + 1
-            is_thorough = tried < _SPREAD_CANDIDATES or scratch.wish[0].greed != SPREAD
+            is_thorough = tried < _SPREAD_CANDIDATES or (greed != SPREAD and greed != COOLING)
             left = left & ~bit_of(index) if is_thorough else NO_BITS
             figures = problem.nodes[pool.first_node + index]
             power_w = mode.gpus * (load_w - figures.gpu_idle_w) + figures.host_extra_w
@@ -155,17 +161,33 @@ def _choose_greedily(
             ceiling_c = min(
                 problem.rack_rows[INLET_CEILING_C, figures.rack], air[warm_slot + 1, CEILING_C, figures.rack]
             )
-            merit = (
-                min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
-                if scratch.wish[0].greed == SPREAD
-                else -power_w
-            )
+            merit = -power_w if greed == FRUGAL else min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
+            if greed == COOLING:
+                merit = _room_left_k(problem, air, warm_slot, pool, exhaust_k, figures.rack, power_w, merit)
+            elif greed == NONE:
+                merit = -state_index(problem, ledger, pool.first_node + index, warm_slot, exhaust_k[rack])
             if merit > best_merit:
                 best, best_merit, best_w = index, merit, power_w
         masks[CHOSEN, best >> 6] |= bit_of(best)
         placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + best
         for rack in range(pool.end_rack - pool.first_rack):
             exhaust_k[rack] += best_w * problem.warming_k_per_w[problem.nodes[pool.first_node + best].rack, rack]
+
+
+@kernel
+def _room_left_k(
+    problem: Problem, air: Array, slot: int, pool: Record, exhaust_k: Array, source: int, power_w: float, least_k: float
+) -> float:
+    """The least headroom in the site once a rack draws so much more, less the mean warming, for later jobs' sake."""
+    warming_k = 0.0
+    for rack in range(pool.first_rack, pool.end_rack):
+        rise_k = power_w * problem.warming_k_per_w[source, rack - pool.first_rack]
+        ceiling_c = problem.rack_rows[INLET_CEILING_C, rack]
+        if air[slot + 1, WEAKEST, rack] != NONE:
+            ceiling_c = min(ceiling_c, air[slot + 1, CEILING_C, rack])
+        least_k = min(least_k, ceiling_c - air[slot, INLET_C, rack] - exhaust_k[rack - pool.first_rack] - rise_k)
+        warming_k += rise_k
+    return float(least_k - warming_k / (pool.end_rack - pool.first_rack))
 
 
 @kernel

@@ -33,7 +33,7 @@ def reset_wish(wish: Record, earliest: int, limit: int, due: float) -> None:
     wish.jitter = wish.rent = wish.haste = wish.caution = wish.clock_mhz = 0.0
     wish.margin_k = wish.most_w = math.inf
     wish.effort = 0
-    wish.mode = wish.rack = wish.greed = NONE
+    wish.mode = wish.rack = wish.greed = wish.rule = NONE
     wish.snug = wish.stretch = wish.sprint = False
 
 

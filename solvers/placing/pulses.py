@@ -21,13 +21,16 @@ class Task(NamedTuple):
     first_point: int
     gpu_idle_w: float
     host_w: float
+    delay_cost: float  # of running one slot longer
     epsilon: float
 
 
 @kernel
 def step_cost(task: Task, step: Record, point: Record, length: float) -> float:
     host_length = max(length - step.host_on, 0.0)
-    return float(step.tariff * ((point.gpu_w - task.gpu_idle_w) * length + task.host_w * host_length))
+    return float(
+        step.tariff * ((point.gpu_w - task.gpu_idle_w) * length + task.host_w * host_length) + task.delay_cost * length
+    )
 
 
 @kernel
@@ -85,9 +88,8 @@ def _start_slowest(task: Task, points: Array, step: Record) -> float:
     for point in range(task.first_point, step.end_point):
         if points[point].speed < points[step.trial].speed:
             step.trial = point
-        dearest = max(
-            dearest, step.tariff * (points[point].gpu_w - task.gpu_idle_w + task.host_w) / points[point].speed
-        )
+        cost = step.tariff * (points[point].gpu_w - task.gpu_idle_w + task.host_w) + task.delay_cost
+        dearest = max(dearest, cost / points[point].speed)
     return dearest
 
 

@@ -81,7 +81,7 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
     paces = 0 if problem.by_finish else 1 if wish.pace >= 0 else min(_MOST_PACES, mode.end_point - mode.first_point)
     fitted = False
     for turn in range(paces + 1):
-        if turn < paces or not fitted:
+        if turn < paces or not fitted or mode.finish_cost > 0:
             position = 1.0 if turn == paces else wish.pace if wish.pace >= 0 else (turn + wish.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
             _sum_lane(problem, scratch, mode, pace, mean_tariff, first, end)
@@ -95,7 +95,7 @@ def _sum_lane(
     """Pick each slot's point at the pace, and sum work and one GPU's cost along the lane."""
     pool, wish, lane = problem.pools[mode.pool], scratch.wish[0], scratch.lane
     host_w = pool.host_extra_w / mode.gpus * (wish.host_weight if mode.shares else 1.0)
-    rent = wish.rent * mean_tariff
+    rent = (wish.rent + mode.toll_w) * mean_tariff
     work = cost = 0.0
     point, point_tariff, point_ceiling = NONE, math.nan, NONE
     for slot in range(first, end):
@@ -145,6 +145,7 @@ def _sweep(
             last_w = (point.gpu_w - pool.gpu_idle_w) * length + host_w * max(length - lane[last].host_on, 0.0)
             cost = lane[last].cost - lane[start].cost + problem.tariff[pool.site, first + last] * last_w
             cost = (cost + mean_tariff * (wish.rent + wish.haste * start)) * mode.width * mode.gpus
+            cost += mode.finish_cost * (first + last + length)
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost, window.pace, window.mode, window.anchor = cost, pace, mode_number, anchor
             window.start, window.end = first + start, first + last + 1

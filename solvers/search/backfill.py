@@ -22,6 +22,7 @@ def backfill(
     queue: Array,
     clock_mhz: float,
     conservative: bool,
+    rule: int,
     halt: Array,
     scores: Array,
 ) -> None:
@@ -30,17 +31,19 @@ def backfill(
     `arrivals` is a heap and `queue` an array, each with room for every segment. Under EASY, a segment joins the queue
     once it is released and its parents have finished. The first that cannot start gets a reservation, and others may
     start before it where they do not disturb that. Under the conservative rule all get one, in order of release.
+    So do segments with a fixed start, ahead of the others.
     """
     coming = head = tail = now = reserved_start = 0
     value = 0.0
     for number in range(len(problem.segments)):
         segment = problem.segments[number]
-        if not conservative:
+        is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
+        if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
             coming = _arrive_if_ready(problem, placed.spots, arrivals, coming, number)
             continue
         ready = ready_slot(segment, problem.relatives, placed.spots)
         if ready != NONE and not halt[0]:
-            _wish_for(scratch.wish[0], ready, problem.slots - 1, problem.slots, clock_mhz)
+            _wish_for(scratch.wish[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
             added = place_earliest(problem, ledger, placed, scratch, number)
             value += 0.0 if added == FAILED else added
     while (coming > 0 or head < tail) and now < problem.slots and not halt[0]:
@@ -55,7 +58,7 @@ def backfill(
             number = queue[seen]
             seen += 1
             may_reserve = reserved_start <= now
-            _wish_for(scratch.wish[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz)
+            _wish_for(scratch.wish[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz, rule)
             added = place_earliest(problem, ledger, placed, scratch, number)
             if added != FAILED:
                 value += added
@@ -72,9 +75,9 @@ def backfill(
 
 
 @kernel
-def _wish_for(wish: Record, earliest: int, last_start: int, slots: int, clock_mhz: float) -> None:
+def _wish_for(wish: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
     reset_wish(wish, earliest, slots, float(slots))
-    wish.last_resort, wish.clock_mhz, wish.snug = last_start, clock_mhz, True
+    wish.last_resort, wish.clock_mhz, wish.snug, wish.rule = last_start, clock_mhz, True, rule
 
 
 @kernel

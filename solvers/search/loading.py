@@ -3,8 +3,9 @@
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Home, Ledger, Placements, Problem, Scratch
 from pulseplan.solvers.kernels.bits import bit_of
+from pulseplan.solvers.kernels.claims import allowed_until
 from pulseplan.solvers.kernels.heat import first_breach
-from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book
+from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book, left_on_node
 from pulseplan.solvers.kernels.score import write_score
 from pulseplan.solvers.placing.homing import moving_cost
 
@@ -18,7 +19,7 @@ def load(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch,
         spot = placed.spots[number]
         if spot.mode == NONE or problem.segments[number].is_running != (turn < count):
             continue
-        if not _has_room(problem, ledger.fits, placed, number):
+        if not _has_room(problem, ledger, placed, number):
             spot.mode = NONE
             continue
         value += book(problem, ledger, placed, scratch, number, ENTER)
@@ -30,13 +31,19 @@ def load(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch,
 
 
 @kernel
-def _has_room(problem: Problem, fits: Array, placed: Placements, number: int) -> bool:
+def _has_room(problem: Problem, ledger: Ledger, placed: Placements, number: int) -> bool:
     spot, nodes_at = placed.spots[number], problem.segments[number].nodes_at
     mode = problem.modes[spot.mode]
     pool = problem.pools[mode.pool]
     for position in range(nodes_at, nodes_at + mode.width):
         index = placed.nodes[position] - pool.first_node
         for slot in range(spot.start, spot.end):
-            if not fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index):
+            if not ledger.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index):
                 return False
-    return True
+            point = problem.points[placed.points[problem.segments[number].pulses_at + slot - spot.start]]
+            if point.bandwidth > left_on_node(problem, ledger, placed, pool, placed.nodes[position], slot)[1]:
+                return False
+    if not mode.is_bound:
+        return True
+    until = allowed_until(problem.claims, ledger.spare, mode, spot, float(spot.end), min(spot.sent, spot.start))
+    return bool(until > spot.start and until >= spot.finish - problem.epsilon)

@@ -6,7 +6,7 @@ Each would take its own cheapest window, which may crowd out the rest, so the or
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import FRUGAL, NONE, SPREAD, Array, Problem, Record
+from pulseplan.solvers.compiled.layout import COOLING, FRUGAL, NONE, SPREAD, Array, Problem, Record
 from pulseplan.solvers.kernels.draws import below, chance, uniform
 from pulseplan.solvers.kernels.heap import push
 from pulseplan.solvers.placing.place import EARLY_ON_TIES, reset_wish
@@ -77,6 +77,10 @@ def draw_wish(problem: Problem, spots: Array, saved_spots: Array, wish: Record, 
         wish.greed = FRUGAL
     elif explores and chance(stream, 0.05):
         wish.greed = SPREAD
+    if problem.spreads:
+        wish.greed = COOLING
+    if problem.has_choices and explores and chance(stream, 0.25):
+        wish.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
 
 
 @kernel

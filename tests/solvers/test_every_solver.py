@@ -26,8 +26,8 @@ def example(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("solver", "seed"),
-    # The reference differs from `ga` only in how it makes genomes.
-    [(solver, seed) for solver in SOLVERS for seed in range(10 if solver == "ga-serial" else 36)],
+    # The reference differs from `ga` only in how it makes genomes, and `split` from `easy` only in its order.
+    [(solver, seed) for solver in SOLVERS for seed in range(10 if solver in ("ga-serial", "split") else 36)],
 )
 def test_the_plan_is_valid_or_explained(solver, seed):
     campaign = (random_campaign if seed % 3 else occupied_campaign)(seed)

@@ -1,0 +1,1 @@
+"""Reading the optional keys and columns of the levers."""

@@ -1,0 +1,22 @@
+"""The weights of a weighted objective, and the constants of wear."""
+
+from pulseplan.data.campaigns.origin import Origin
+from pulseplan.data.campaigns.schema import CampaignFile
+from pulseplan.models.cluster import Cluster
+from pulseplan.models.levers.goals import WearModel, Weights
+
+_SIGNAL_OF = {"cost": "price_per_kwh", "carbon_kg": "carbon_g_per_kwh"}
+
+
+def read_goals(settings: CampaignFile, cluster: Cluster, origin: Origin) -> tuple[Weights, WearModel | None]:
+    weights = Weights(**dict(settings.weights or ()))
+    if settings.objective != "weighted" and settings.weights is not None:
+        raise origin.error("weights", f"the objective is {settings.objective!r}", 'set objective = "weighted"')
+    if settings.objective == "weighted" and not any(weights):
+        raise origin.error("weights", "no weight is above 0", "give [weights] any of " + ", ".join(Weights._fields))
+    for name, signal in _SIGNAL_OF.items():
+        for site in cluster.sites if getattr(weights, name) else ():
+            if getattr(site, signal) is None:
+                cause = f"site {site.name} has no signals table with the column {signal}"
+                raise origin.error(f"weights.{name}", cause, "add one (`pulseplan import signals` makes it)")
+    return weights, WearModel(**dict(settings.wear or ())) if settings.wear or weights.wear else None

@@ -1,0 +1,75 @@
+"""Cores, memory bandwidth and fans of a node type; the limits and supply range of a site; and links."""
+
+import math
+from dataclasses import replace
+
+from pulseplan.data.campaigns.origin import Origin
+from pulseplan.data.campaigns.schema import CampaignFile, SiteSection, TypeSection
+from pulseplan.models.cluster import NodeType, Site
+from pulseplan.models.errors import suggest
+from pulseplan.models.levers.plant import RESTING_FAN, Fan, Link, SupplyRange
+
+TYPE_KEYS = ("cores", "mips", "cpu_w", "bandwidth_gb_per_s", "fans")
+WITHOUT_GPUS = {"gpu_idle_w": 0.0, "r_fast_k_per_w": 0.0, "r_k_per_w": 0.0, "tau_s": 1.0, "limit_c": 100.0}
+
+
+def with_levers(node_type: NodeType, section: TypeSection, r_k_per_w: float, origin: Origin) -> NodeType:
+    key = f"node_types.{node_type.name}"
+    if section.cores is None:
+        if not node_type.gpus:
+            raise origin.error(f"{key}.gpus", "0 is not allowed without cores", "it must be at least 1, or add `cores`")
+        for name in ("mips", "cpu_w"):
+            if getattr(section, name) is not None:
+                raise origin.error(f"{key}.{name}", "the node type has no cores", "add `cores`")
+    for name in () if node_type.gpus else ("profile", "gpu_idle_w", "fans"):
+        if getattr(section, name):
+            raise origin.error(f"{key}.{name}", "this is for GPUs, and the node type has none", "remove the key")
+    fans, before_w, before_k_per_w = [RESTING_FAN], 0.0, r_k_per_w
+    for level, fan in enumerate(section.fans or (), start=1):
+        if fan.r_k_per_w >= before_k_per_w or fan.power_w < before_w:
+            cause = f"the level below has {before_w:g} W and {before_k_per_w:g} K/W"
+            fix = "list only raised levels, each with more watts and a lower r_k_per_w than the last"
+            raise origin.error(f"{key}.fans[{level}]", cause, fix)
+        fans.append(Fan(fan.power_w, fan.r_k_per_w / r_k_per_w))
+        before_w, before_k_per_w = fan.power_w, fan.r_k_per_w
+    figures = section.model_dump(exclude_none=True, include=set(TYPE_KEYS), exclude={"fans"})
+    return replace(node_type, **figures, fans=tuple(fans))
+
+
+def with_limits(site: Site, section: SiteSection, slot_s: float, origin: Origin) -> Site:
+    if section.max_walltime_s is not None and section.max_walltime_s < slot_s:
+        cause = f"{section.max_walltime_s:g} s is less than a slot of {slot_s:g} s"
+        raise origin.error(f"sites.{site.name}.max_walltime_s", cause, "give it in seconds, or shorten slot_s")
+    limits = section.model_dump(exclude_none=True, include={"max_walltime_s", "storage_gb"})
+    return replace(site, **limits, supply_range=_supply_range(site, section, origin))
+
+
+def _supply_range(site: Site, section: SiteSection, origin: Origin) -> SupplyRange | None:
+    key = f"sites.{site.name}.supply_range_c"
+    if section.supply_range_c is None:
+        if section.supply_ramp_k_per_h is not None:
+            raise origin.error(key, "this key is missing", "add it, or remove supply_ramp_k_per_h")
+        return None
+    if len(section.supply_range_c) != 2 or section.supply_range_c[0] > section.supply_range_c[1]:
+        raise origin.error(key, "this is no range", "give the coldest and the warmest supply, as in [15, 27]")
+    low_c, high_c = section.supply_range_c
+    if (site.supply_c.values != section.supply_c).any():
+        raise origin.error(key, "the signals also set supply_c", "keep one of the two")
+    if not low_c <= section.supply_c <= high_c:
+        raise origin.error(key, f"it leaves out the site's supply_c of {section.supply_c:g}", "widen the range")
+    return SupplyRange(low_c, high_c, section.supply_ramp_k_per_h or math.inf)
+
+
+def read_links(settings: CampaignFile, origin: Origin) -> tuple[Link, ...]:
+    names, links = list(settings.sites), dict[frozenset[str], Link]()
+    for number, link in enumerate(settings.links, start=1):
+        key, ends = f"links[{number}].sites", frozenset(link.sites)
+        for name in link.sites:
+            if name not in names:
+                raise origin.error(key, f"{name!r} is not a site", suggest(name, names))
+        if len(link.sites) != 2 or len(ends) != 2:
+            raise origin.error(key, "a link joins two different sites", "name two")
+        if ends in links:
+            raise origin.error(key, "an earlier link joins these sites", "keep one, with the sum of the bandwidths")
+        links[ends] = Link((names.index(link.sites[0]), names.index(link.sites[1])), link.bandwidth_gb_per_s)
+    return tuple(links.values())

@@ -1,0 +1,1 @@
+"""The optional parts of a campaign, beyond nodes, starts and clocks."""

@@ -1,0 +1,112 @@
+"""A schedule's fan levels and supply temperatures, and the rules on them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.violation import Violation, breach, show
+from pulseplan.models.schedule import Schedule
+
+
+class Gusts(NamedTuple):
+    """One entry for each node of each row that raises a fan. Where they overlap, the hungrier level holds."""
+
+    node: Ints
+    first_slot: Ints
+    end_slot: Ints
+    power_w: Floats
+    resistance_share: Floats
+
+
+class Plant(NamedTuple):
+    gusts: Gusts
+    supply_c: list[Floats]  # by site, then slot
+    violations: list[Violation]
+
+
+def read_plant(campaign: Campaign, schedule: Schedule) -> Plant:
+    violations: list[Violation] = []
+    gusts = _gusts(campaign, schedule.tables.get("fans"), violations)
+    return Plant(gusts, _supplies_c(campaign, schedule.tables.get("supply"), violations), violations)
+
+
+def site_named(campaign: Campaign, name: str, table: str) -> int:
+    names = [site.name for site in campaign.cluster.sites]
+    if name not in names:
+        raise InputError(f"the {table} table names site {name!r}, which is not in the campaign; {suggest(name, names)}")
+    return names.index(name)
+
+
+def _slots(campaign: Campaign, what: str, start_s: float, end_s: float, violations: list[Violation]) -> tuple[int, int]:
+    first, end = (round(min(max(time_s / campaign.slot_s, 0), campaign.slots)) for time_s in (start_s, end_s))
+    for time_s, slot in ((start_s, first), (end_s, end)):
+        if abs(time_s - (boundary_s := slot * campaign.slot_s)) > TOLERANCE:
+            message = f"{what} changes at {show(time_s)} s; the nearest slot boundary is {show(boundary_s)} s"
+            violations.append(breach("off_grid", message, time_s=time_s, figure=time_s, limit=boundary_s))
+    if end_s <= start_s:
+        message = f"{what} has a row of {show(end_s - start_s)} s at {show(start_s)} s"
+        violations.append(breach("empty_pulse", message, time_s=start_s, figure=end_s - start_s, limit=campaign.slot_s))
+    return first, end
+
+
+def _gusts(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> Gusts:
+    nodes, rows = campaign.cluster.nodes, []
+    for hosts, start_s, end_s, level in () if table is None else table.itertuples(index=False):
+        first, end = _slots(campaign, f"the fan of {hosts}", start_s, end_s, violations)
+        for name in hostlist.expand(hosts):
+            if (node := nodes.index_of.get(name)) is None:
+                fix = suggest(name, nodes.names)
+                raise InputError(f"the fans table names node {name!r}, which is not in the campaign; {fix}")
+            fans = campaign.cluster.node_types[nodes.type[node]].fans
+            if level not in range(len(fans)):
+                top = len(fans) - 1
+                message = f"node {name} has fan level {show(level)} at {show(start_s)} s; its type lists 0 to {top}"
+                violations.append(breach("fan_level", message, time_s=start_s, figure=level, limit=top, node=name))
+            elif level and first < end:
+                rows.append((node, first, end, *fans[int(level)]))
+    columns = np.array(rows).reshape(-1, len(Gusts._fields)).T
+    return Gusts._make([*columns[:3].astype(np.int64), *columns[3:]])
+
+
+def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> list[Floats]:
+    """A slot without a row has the site's own supply."""
+    supplies_c = [site.supply_c.at(campaign.slot_starts_s) for site in campaign.cluster.sites]
+    if table is None:
+        return supplies_c
+    is_set = np.zeros((len(supplies_c), campaign.slots), bool)
+    for name, start_s, end_s, supply_c in table.itertuples(index=False):
+        site = site_named(campaign, name, "supply")
+        slots = slice(*_slots(campaign, f"the supply of site {name}", start_s, end_s, violations))
+        if is_set[site, slots].any():
+            message = f"site {name} has two supply temperatures between {show(start_s)} s and {show(end_s)} s"
+            violations.append(breach("overlap", message, time_s=start_s, figure=2, limit=1))
+        supplies_c[site][slots], is_set[site, slots] = supply_c, True
+    for site, planned_c in enumerate(supplies_c):
+        violations += _supply_violations(campaign, site, planned_c)
+    return supplies_c
+
+
+def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Iterator[Violation]:
+    site, starts_s = campaign.cluster.sites[index], campaign.slot_starts_s
+    own_c, free = site.supply_c.at(starts_s), site.supply_range
+    allowed_c = planned_c.clip(free.low_c, free.high_c) if free else own_c
+    steps_k = np.abs(np.diff(planned_c, prepend=own_c[0]))
+    is_out = np.abs(planned_c - allowed_c) > TOLERANCE
+    for slot in np.flatnonzero(is_out & ((steps_k > 0) | ~np.append(False, is_out[:-1]))):
+        allows = f"its range is {show(free.low_c)} to {show(free.high_c)} C" if free else "it has no supply_range_c"
+        message = f"site {site.name} has a supply of {show(planned_c[slot])} C at {show(starts_s[slot])} s; {allows}"
+        yield breach("supply_range", message, time_s=starts_s[slot], figure=planned_c[slot], limit=allowed_c[slot])
+    most_k = free.step_k(campaign.slot_s) if free else np.inf
+    for slot in np.flatnonzero(steps_k > most_k + TOLERANCE):
+        message = (
+            f"site {site.name} changes its supply by {show(steps_k[slot])} K at {show(starts_s[slot])} s; "
+            f"it may change by {show(most_k)} K in a slot"
+        )
+        yield breach("supply_ramp", message, time_s=starts_s[slot], figure=steps_k[slot], limit=most_k)

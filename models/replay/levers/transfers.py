@@ -1,0 +1,128 @@
+"""Where each job's data is, and the rules on links, waiting and storage."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.levers.plant import site_named
+from pulseplan.models.replay.progress import JobRun
+from pulseplan.models.replay.violation import Rule, Violation, breach, show
+from pulseplan.models.schedule import Schedule
+
+
+class Transfer(NamedTuple):
+    source: int
+    target: int
+    start_s: float
+    end_s: float
+    size_gb: float
+
+
+class Data:
+    """A transfer runs at a steady rate, and sends only what lay at its source from the start."""
+
+    def __init__(self, campaign: Campaign, schedule: Schedule) -> None:
+        self._campaign, self._names = campaign, [site.name for site in campaign.cluster.sites]
+        self._transfers: dict[int, list[Transfer]] = defaultdict(list)
+        table, index_of = schedule.tables.get("transfers"), campaign.jobs.index_of
+        for job_id, source, target, *figures in () if table is None else table.itertuples(index=False):
+            if job_id not in index_of:
+                fix = suggest(job_id, index_of)
+                raise InputError(f"the transfers table names job {job_id!r}, which is not in the campaign; {fix}")
+            sites = (site_named(campaign, name, "transfers") for name in (source, target))
+            self._transfers[index_of[job_id]].append(Transfer._make([*sites, *figures]))
+
+    def shares(self) -> dict[int, Floats]:
+        """For each divisible job, the share of its work at each site."""
+        divisible = [job for job, extras in self._campaign.jobs.extras.items() if extras.is_divisible]
+        return {job: (held_gb := self._held_gb(job)) / held_gb.sum() for job in divisible}
+
+    def violations(self, runs: list[JobRun]) -> Iterator[Violation]:
+        yield from self._sending()
+        holds: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
+        for run in runs:
+            if run.draws and (extras := self._campaign.jobs.extras_of(run.job)).data_gb:
+                site = int(self._campaign.cluster.nodes.site[run.draws[0].nodes[0]])
+                yield from self._arrival(run, site)
+                size_gb = self._held_gb(run.job)[site] if extras.is_divisible else sum(extras.data_gb)
+                if size_gb > extras.data_gb[site] + TOLERANCE:
+                    brought_gb = size_gb - extras.data_gb[site]
+                    holds[site] += [(draw.start_s, draw.end_s, brought_gb, run.job) for draw in run.draws]
+        for site, own in holds.items():
+            what = f"the storage of site {self._names[site]}"
+            yield from self._overuse("storage", what, "GB", own, self._campaign.cluster.sites[site].storage_gb)
+
+    def _moved_gb(self, job: int) -> Floats:
+        """[from, to]"""
+        moved_gb = np.zeros((len(self._names),) * 2)
+        for each in self._transfers.get(job, ()):
+            moved_gb[each.source, each.target] += max(each.size_gb, 0)
+        return moved_gb
+
+    def _held_gb(self, job: int) -> Floats:
+        moved_gb = self._moved_gb(job)
+        held_gb = np.array(self._campaign.jobs.extras[job].data_gb) + moved_gb.sum(axis=0) - moved_gb.sum(axis=1)
+        return np.where(held_gb > min(TOLERANCE, held_gb.max() / 2), held_gb, 0.0)
+
+    def _broken(self, rule: Rule, job: int, says: str, time_s: float, figure: float, limit: float) -> Violation:
+        job_id = self._campaign.jobs.ids[job]
+        return breach(rule, f"job {job_id} {says}", time_s=time_s, figure=figure, limit=limit, job=job_id)
+
+    def _sending(self) -> Iterator[Violation]:
+        cluster, jobs = self._campaign.cluster, self._campaign.jobs
+        rates: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
+        for job, own in self._transfers.items():
+            for source, target, start_s, end_s, size_gb in own:
+                sends = f"sends {show(size_gb)} GB from {self._names[source]} to {self._names[target]}"
+                if (link := cluster.link_of.get((source, target))) is None:
+                    yield self._broken("link", job, f"{sends}, which no link joins", start_s, size_gb, 0)
+                elif end_s <= start_s or size_gb <= 0:
+                    yield self._broken("link", job, f"{sends} in {show(end_s - start_s)} s", start_s, size_gb, 0)
+                else:
+                    rates[link].append((start_s, end_s, size_gb / (end_s - start_s), job))
+                if start_s < (ready_s := jobs.release_s[job]) - TOLERANCE:
+                    says = f"{sends} at {show(start_s)} s, before its release at {show(ready_s)} s"
+                    yield self._broken("release", job, says, start_s, start_s, ready_s)
+            lying_gb = jobs.extras_of(job).data_gb or (0.0,) * len(self._names)
+            for name, sent_gb, there_gb in zip(self._names, self._moved_gb(job).sum(axis=1), lying_gb, strict=True):
+                if sent_gb > there_gb + TOLERANCE:
+                    says = f"sends {show(sent_gb)} GB from {name}, where it has {show(there_gb)} GB"
+                    yield self._broken("data", job, says, own[0].start_s, sent_gb, there_gb)
+        for link, spans in rates.items():
+            what = "the link between " + " and ".join(self._names[site] for site in cluster.links[link].sites)
+            yield from self._overuse("link_bandwidth", what, "GB/s", spans, cluster.links[link].bandwidth_gb_per_s)
+
+    def _arrival(self, run: JobRun, site: int) -> Iterator[Violation]:
+        extras, where = self._campaign.jobs.extras[run.job], self._names[site]
+        coming = [each for each in self._transfers.get(run.job, ()) if each.target == site]
+        if run.start_s < (arrival_s := max((each.end_s for each in coming), default=-math.inf)) - TOLERANCE:
+            says = f"starts in {where} at {show(run.start_s)} s, before its data arrives at {show(arrival_s)} s"
+            yield self._broken("transfer", run.job, says, run.start_s, run.start_s, arrival_s)
+        for source, (came_gb, needed_gb) in enumerate(
+            zip(self._moved_gb(run.job)[:, site], extras.data_gb, strict=True)
+        ):
+            if not extras.is_divisible and source != site and came_gb < needed_gb - TOLERANCE:
+                says = f"runs in {where} with {show(came_gb)} GB of its {show(needed_gb)} GB from {self._names[source]}"
+                yield self._broken("data", run.job, says, run.start_s, came_gb, needed_gb)
+
+    def _overuse(
+        self, rule: Rule, what: str, unit: str, spans: list[tuple[float, float, float, int]], limit: float
+    ) -> Iterator[Violation]:
+        """One violation each time that the sum over the spans passes the limit."""
+        changes = [(start_s + TOLERANCE / 2, amount, job) for start_s, _, amount, job in spans]
+        changes += [(max(end_s, start_s + TOLERANCE), -amount, job) for start_s, end_s, amount, job in spans]
+        level, was_over = 0.0, False
+        for time_s, amount, job in sorted(changes):
+            level += amount
+            if (is_over := level > limit + TOLERANCE) and not was_over:
+                time_s -= TOLERANCE / 2
+                says = f"brings {what} to {show(level)} {unit} at {show(time_s)} s; it has {show(limit)} {unit}"
+                yield self._broken(rule, job, says, time_s, level, limit)
+            was_over = is_over

@@ -1,0 +1,110 @@
+"""Thermal ageing (Arrhenius) and thermal cycling (rainflow counts, Coffin-Manson) of each node's hottest die."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import rainflow
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.replay.heat import HeatBlock, heat_blocks
+from pulseplan.models.replay.load import SiteLoad
+
+_BOLTZMANN_EV_PER_K, _ZERO_C_K, _HOUR_S = 8.617333262e-5, 273.15, 3600
+_RESOLUTION_K = 0.1  # of cycles; without it the ripple from other nodes' exhaust would be most of the work
+_PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+_HOT_SPOTS = 5
+_DAMAGES = ("ageing_h", "cycles", "wear")
+
+
+def node_wear(campaign: Campaign, loads: Sequence[SiteLoad]) -> pd.DataFrame:
+    model = campaign.wear or WearModel()
+    table = pd.concat([_site_wear(campaign, load, model) for load in loads])
+    return table.assign(wear=table["ageing_h"] / model.life_h + table["cycles"] / model.life_cycles)
+
+
+def beside_baseline(table: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    return table.join((table / baseline.where(baseline > 0))[list(_DAMAGES)].add_suffix("_to_baseline"))
+
+
+def describe_health(campaign: Campaign, table: pd.DataFrame, baseline: pd.DataFrame | None) -> dict[str, Any]:
+    sums, hottest = table[list(_DAMAGES)].sum(), table.nsmallest(_HOT_SPOTS, "headroom_k")
+    figures: dict[str, Any] = {name: float(sums[name]) for name in _DAMAGES}
+    for name in _DAMAGES if baseline is not None else ():
+        before = 0.0 if baseline is None else float(baseline[name].sum())
+        figures[f"{name}_to_baseline"] = figures[name] / before if before else None
+    return figures | {
+        "spread_k": float(np.ptp(table["mean_c"])),
+        "peak_spread_k": float(np.ptp(table["peak_c"])),
+        "hot_spots": hottest[["peak_c", "headroom_k"]].reset_index().to_dict("records"),
+        "assumptions": (campaign.wear or WearModel())._asdict(),
+    }
+
+
+def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataFrame:
+    nodes, lengths_s = campaign.cluster.nodes, np.diff(load.events_s)
+    tau_s, turns = nodes.tau_s[load.nodes], _Turns()
+    aged_s, degree_s = np.zeros((2, len(tau_s)))
+    peak_c = np.full(len(tau_s), -np.inf)
+    for block in heat_blocks(campaign, load):
+        length_s, steady_c = lengths_s[block.intervals, None], block.sink_steady_c + block.die_rise_k
+        settled = -np.expm1(-length_s / tau_s)
+        aged_s += _aged_s(model, block.die_start_c, steady_c, length_s, settled, tau_s).sum(axis=0)
+        degree_s += (steady_c * length_s + (block.die_start_c - steady_c) * tau_s * settled).sum(axis=0)
+        peak_c = np.maximum(peak_c, np.maximum(block.die_start_c, block.die_end_c).max(axis=0))
+        turns.see(block)
+    cycles = [
+        sum(count * (range_k / model.cycle_k) ** model.cycle_exponent for range_k, _, count, _, _ in counted)
+        for counted in map(rainflow.extract_cycles, turns.by_node())
+    ]
+    figures = {"peak_c": peak_c, "headroom_k": nodes.limit_c[load.nodes] - peak_c}
+    figures |= {
+        "mean_c": degree_s / campaign.horizon_s,
+        "ageing_h": aged_s / _HOUR_S,
+        "cycles": np.array(cycles, float),
+    }
+    return pd.DataFrame(figures, pd.Index(nodes.names[load.nodes], name="node"))
+
+
+def _aged_s(
+    model: WearModel, start_c: Floats, steady_c: Floats, length_s: Floats, settled: Floats, tau_s: Floats
+) -> Floats:
+    """The integral of the acceleration. By the share of the way that is left, it is smooth enough for Gauss's rule."""
+
+    def acceleration(die_c: Floats) -> Floats:
+        coldness = 1 / (model.reference_c + _ZERO_C_K) - 1 / (die_c + _ZERO_C_K).clip(1)
+        return np.asarray(np.exp((model.activation_ev / _BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
+
+    lasting = acceleration(steady_c)
+    aged_s = lasting * length_s
+    for place, weight in zip(_PLACES, _WEIGHTS, strict=True):
+        left = 1 - settled * (1 + place) / 2
+        aged_s += tau_s * settled * weight / 2 * (acceleration(steady_c + left * (start_c - steady_c)) - lasting) / left
+    return aged_s
+
+
+class _Turns:
+    """Each node's temperatures, without those that repeat the one before."""
+
+    def __init__(self) -> None:
+        self._last: Floats | None = None
+        self._kept: list[tuple[Ints, Floats]] = []
+
+    def see(self, block: HeatBlock) -> None:
+        ends_c = np.stack([block.die_start_c, block.die_end_c], axis=1).reshape(-1, block.die_end_c.shape[1])
+        ticks = np.rint(ends_c / _RESOLUTION_K)
+        if self._last is None:  # a job that starts at once warms the die from rest
+            self._last = np.rint(block.resting_die_c / _RESOLUTION_K)
+            self._kept.append((np.arange(len(self._last)), self._last))
+        rows, nodes = np.nonzero(np.diff(ticks, axis=0, prepend=self._last[None]))
+        self._kept.append((nodes, ticks[rows, nodes]))
+        self._last = ticks[-1]
+
+    def by_node(self) -> list[list[float]]:
+        nodes, ticks = (np.concatenate(column) for column in zip(*self._kept, strict=True))
+        series = np.split(ticks[np.argsort(nodes, kind="stable")] * _RESOLUTION_K, np.bincount(nodes).cumsum()[:-1])
+        # The library drops a last point that follows the first directly, so that one is given twice.
+        return [[*own.tolist(), float(own[-1])] for own in series]

@@ -1,0 +1,127 @@
+"""One run as an export holds it: its payload, its request and how it is launched."""
+
+import hashlib
+import json
+import math
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pulseplan.batch.requests import Placement, qsub_options, sbatch_options
+from pulseplan.batch.runs import Run
+from pulseplan.batch.scripts import Launch
+from pulseplan.data.files import read_text
+from pulseplan.data.tables.cells import fold
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import NodeType
+from pulseplan.models.errors import InputError
+from pulseplan.models.levers.offers import node_share
+from pulseplan.onsite.clocks import check_commands
+from pulseplan.onsite.system import RefusedError
+
+_PLAIN_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")  # columns that need no prefix
+_LEAD_S, _MOST_LEAD = 60.0, 0.1  # for a checkpoint before the wall time ends; the second is a share of that
+
+
+class Terms(NamedTuple):
+    margin: float  # of a job's duration, added to its wall time
+    margin_s: float
+    command: str | None  # for jobs that have none
+    replaces: Path | None = None  # a submitted folder, of which only the difference is then submitted
+    retries: Collection[str] = ()  # jobs that failed there
+
+
+def payload_of(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
+    command, script, job_id = str(cells.get("command", "")), str(cells.get("script", "")), campaign.jobs.ids[run.job]
+    if command and script:
+        raise InputError(f"job {job_id!r} has both a command and a script; keep one")
+    if not (command or script or default):
+        raise InputError(
+            f"job {job_id!r} has nothing to run; give the jobs table a column command or script, or use --command"
+        )
+    if run.leg.segment:
+        command, script = next((str(cell) for name, cell in cells.items() if fold(name) == "restart_command"), ""), ""
+        if not command:
+            raise InputError(f"job {job_id!r} runs in several segments; give it a restart_command in the jobs table")
+    text = (read_text(campaign.folder / script) if script else command or default or "").replace("\r\n", "\n")
+    if not script and not run.leg.is_last:
+        text = f"exec bash -c {shlex.quote(text)}"  # which hands its process, and so the signal, to the last command
+    return text if script and text.startswith("#!") else f"#!/bin/bash\n{text}\n"
+
+
+def entry_of(
+    campaign: Campaign,
+    run: Run,
+    ids: Mapping[int, str],
+    cells: Mapping[Any, Any],
+    payload: str,
+    scheduler: str,
+    terms: Terms,
+) -> dict[str, Any]:
+    """`ids` are those of the runs in the same folder."""
+    site, gpus, node_type = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), _node_type(campaign, run)
+    try:
+        check_commands(site.batch.set_clock, site.batch.reset_clock)
+    except RefusedError as error:
+        raise InputError(f"key sites.{site.name}.batch: {error}") from None
+    cores, clock_mhz = campaign.jobs.cores.item(run.job), run.pulses[0][2]
+    share = node_share(node_type, gpus, 0 if node_type.gpus else cores)
+    if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
+        share = (share + cores / node_type.cores) / 2  # jobs without GPUs may be planned beside it
+    only_clock_mhz = clock_mhz if gpus and campaign.min_pulse_s == math.inf else None
+    placement = Placement(run.nodes, gpus, share == 1, only_clock_mhz, cores, None if node_type.gpus else clock_mhz)
+    program, request = ("sbatch", sbatch_options) if scheduler == "slurm" else ("qsub", qsub_options)
+    given = dict(getattr(site.batch, program))
+    for header, cell in cells.items():
+        prefix, dot, name = header.partition(".")
+        if cell != "" and ((dot and fold(prefix) == program) or fold(header) in _PLAIN_OPTIONS):
+            given[name.strip() or fold(header)] = {"true": True, "false": False}.get(str(cell).lower(), cell)
+    script = read_text(campaign.folder / str(cells["script"])) if cells.get("script") else ""
+    options = request(script, given, placement, f"job {run.id!r}")
+    entry = {
+        "job": run.id,
+        "nodes": run.nodes,
+        "node_share": share,
+        "begin_s": run.start_s,
+        "walltime_s": run.walltime_s(campaign, terms.margin, terms.margin_s),
+        "after_any": [ids[other] for other in run.follows],
+        "after_ok": [ids[other] for other in run.needs if other in ids],
+        "options": options,
+        "request": digest([options, payload]),
+        "is_retry": run.id in terms.retries,
+        "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
+        "pulses": run.pulses,
+    }
+    if campaign.apps[campaign.jobs.app[run.job]][node_type.name].variants:
+        entry |= {"variants": [beat.variant for beat in run.leg.beats], "has_gpus": gpus > 0}
+    return entry
+
+
+def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any], names: Mapping[int, str]) -> Launch:
+    site, gpus, variables = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), {}
+    has_agent = (gpus > 0 and campaign.min_pulse_s < math.inf) or len(set(entry.get("variants", ()))) > 1
+    needs_step = not has_agent and (gpus > 0 or not _node_type(campaign, run).gpus)
+    if needs_step:
+        variables["CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
+    if not campaign.is_plain:
+        variables |= {"NODES": str(len(run.nodes)), "SEGMENT": str(run.leg.segment + 1), "SHARE": repr(run.leg.share)}
+    lead_s = site.batch.checkpoint_lead_s or min(_LEAD_S, _MOST_LEAD * entry["walltime_s"])
+    after_s = min(run.finish_s - run.start_s, entry["walltime_s"] - lead_s)
+    if after_s <= 0 and not run.leg.is_last:
+        raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
+    checkpoint = None if run.leg.is_last else (site.batch.checkpoint_signal or "USR1", after_s)
+    resumes = names[run.number - 1] if run.leg.segment else None
+    return Launch(names[run.number], variables, has_agent, needs_step, "variants" in entry, resumes, checkpoint)
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def _gpus(campaign: Campaign, run: Run) -> int:
+    return campaign.jobs.gpus_per_node.item(run.job)
+
+
+def _node_type(campaign: Campaign, run: Run) -> NodeType:
+    return campaign.cluster.node_types[campaign.cluster.nodes.type.item(run.leg.nodes[0])]

@@ -1,0 +1,47 @@
+"""A plan's fan levels and supply temperatures, as the changes that a site's hook must make."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import loads_of
+from pulseplan.solvers.levers.plant.fans import levels_of
+
+
+class Setting(NamedTuple):
+    time_s: float
+    kind: str  # fan or supply
+    target: str  # a node or a site
+    value: float  # a level or degrees Celsius
+
+
+def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> list[Setting]:
+    """In order of time. The last for each target puts it back as it was."""
+    cluster, series = campaign.cluster, []
+    if "fans" in replay.schedule.tables:
+        levels = levels_of(campaign, replay.schedule)
+        nodes = np.flatnonzero(np.isin(cluster.nodes.site, list(sites)))
+        series += [("fan", cluster.nodes.names[node], levels[:, node].astype(float), 0.0) for node in nodes]
+    for load in (loads_of(replay)[site] for site in sites):
+        if load.site.supply_range:
+            series.append(("supply", load.site.name, load.supply_c, float(load.site.supply_c.values[0])))
+    settings = []
+    for kind, target, planned, resting in series:
+        values = np.append(planned, resting)
+        changes = np.flatnonzero(np.diff(values, prepend=resting)).tolist()
+        settings += [Setting(slot * campaign.slot_s, kind, target, float(values[slot])) for slot in changes]
+    return sorted(settings)
+
+
+def settings_table(campaign: Campaign, settings: Sequence[Setting]) -> pd.DataFrame:
+    table = pd.DataFrame(settings)
+    table.insert(0, "time", instants(campaign, table["time_s"]))
+    return table
+
+
+def instants(campaign: Campaign, times_s: "pd.Series[float]") -> "pd.Series[pd.Timestamp]":
+    return (pd.Timestamp(campaign.start) + pd.to_timedelta(times_s, unit="s")).dt.round("ms")

@@ -1,0 +1,58 @@
+"""The export of linked sites: a folder for each one's own batch system, and a timetable of transfers."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from pulseplan.batch.entries import Terms
+from pulseplan.batch.folder import check_replaceable, safe_names, write_folder
+from pulseplan.batch.plant import instants, settings_of
+from pulseplan.batch.runs import Run
+from pulseplan.data.files import check_writable
+from pulseplan.data.tables import write_table
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.replay import Replay
+from pulseplan.models.schedule import TABLE_COLUMNS
+
+_TRANSFERS = "transfers.csv"
+
+
+def write_sites(
+    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, out: Path, terms: Terms
+) -> list[Path]:
+    """All of it or nothing. Returns each site's submit script, and then the timetable."""
+    names = safe_names([_TRANSFERS, *(site.name for site in campaign.cluster.sites)])[1:]
+    check_writable(out)
+    if out.is_dir() and {path.name for path in out.iterdir()} - {*names, _TRANSFERS}:
+        raise InputError(f"{out}: the folder holds other files than this export's; choose a new or empty one")
+    for name in names:
+        check_replaceable(out / name)
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        for site, name in enumerate(names):
+            here = [run for run in runs if run.leg.site == site]
+            write_folder(campaign, here, scheduler, new / name, terms, settings_of(campaign, replay, [site]))
+        write_table(_timetable(campaign, replay), new / _TRANSFERS)
+        for source, target in ((out, old), (new, out)):
+            source.mkdir(exist_ok=True)
+            target.mkdir(exist_ok=True)
+            for path in list(source.iterdir()):
+                path.rename(target / path.name)
+    site_of = {run.number: run.leg.site for run in runs}
+    if waiting := [run.id for run in runs if any(site_of[other] != run.leg.site for other in run.needs)]:
+        note = f"{len(waiting):,} job(s), such as {waiting[0]!r}, follow a job in another site only by their start time"
+        warnings.warn(note, PulseplanWarning, stacklevel=3)
+    return [*(out / name / "submit.sh" for name in names), out / _TRANSFERS]
+
+
+def _timetable(campaign: Campaign, replay: Replay) -> pd.DataFrame:
+    table = replay.schedule.tables.get("transfers", pd.DataFrame(columns=list(TABLE_COLUMNS["transfers"]), dtype=float))
+    return table.assign(
+        start=instants(campaign, table["start_s"]),
+        end=instants(campaign, table["end_s"]),
+        rate_gb_per_s=table["size_gb"] / (table["end_s"] - table["start_s"]),
+    ).sort_values("start_s", kind="stable")

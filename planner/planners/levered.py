@@ -1,0 +1,151 @@
+"""Planning a campaign with levers. The baselines leave at rest every lever that they can."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from pulseplan import arguments
+from pulseplan.keeper import Keeper
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.findings import Findings
+from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.schedule import Schedule
+from pulseplan.planners.task import BASELINES, Baselines, Outcome, Task, impossible, run_baselines, usable_part
+from pulseplan.solvers.baselines import Backfilled, Backfiller
+from pulseplan.solvers.builtin import BuiltIn
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.diagnosis.failures import explain_failure
+from pulseplan.solvers.diagnosis.proofs import prove_impossible
+from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.levers.bounds.proving import Relaxed
+from pulseplan.solvers.levers.dials import Dials
+from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
+from pulseplan.solvers.levers.dividing.splits import balanced_splits, local_splits
+from pulseplan.solvers.levers.exact.driver import improve_exactly, is_worth_proving
+from pulseplan.solvers.levers.finishing import standing
+from pulseplan.solvers.levers.lowering import Lowered, lower
+from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
+from pulseplan.solvers.levers.search import DialSearch
+
+_FAN_THRESHOLD_K = 10.0  # below the limit, for `index`
+_SHARE_BEFORE_EXACT = 0.6
+
+
+class _Rest(NamedTuple):
+    lowered: Lowered
+    backfiller: Backfiller
+    baselines: Baselines
+
+
+def plan_levered(task: Task) -> Outcome:
+    campaign, stop, certificate = task.campaign, task.stop, task.certificate
+    if isinstance(task.solver, BuiltIn):
+        refuse_levers(campaign.levers, f"solver {task.name}", "use solver auto", task.solver.levers)
+    if task.checkpoint is not None:
+        refuse_levers(campaign.levers, "a checkpoint of the search", "go on from a plan with --start-from instead")
+    settings = _resting_dials(campaign)
+    instances = [Instance(each.campaign) for each in settings]
+    arguments.check_clock(task.options.clock_mhz, instances[0].clocks_mhz)
+    progress = Keeper(instances[0], task.name, None, task.progress)
+    start, relaxed = task.start_from and Checked.of(campaign, task.start_from), Relaxed(campaign)
+    if relaxed.instance and (explanation := prove_impossible(relaxed.instance)) is not None:
+        return impossible(campaign, explanation)
+
+    is_compiled = task.start_compiling(progress)
+    progress(Progress("baselines"))
+    rests = [_rest(task, *pair, is_compiled) for pair in zip(settings, instances, strict=True)]
+    figures = {
+        name: min(
+            (rest.baselines.figures[name] for rest in rests),
+            key=lambda each: math.inf if each.value is None else each.value,
+        )
+        for name in BASELINES
+    }
+    rest = min(rests, key=lambda each: min(map(standing, each.baselines.fitting), default=(math.inf,)))
+    solver_stop = stop.stage(reserve_s=3 * rest.baselines.checking_s)
+    relaxed.prove(certificate, task.threads, solver_stop, progress)
+    groundwork = Groundwork(
+        rest.backfiller, certificate, None, task.threads, task.options, start and _warm_start(campaign, start)
+    )
+    rivals = [each for own in rests for each in own.baselines.fitting if task.options.seeding] + [start] * bool(start)
+    best = _solve(task, rest.lowered, groundwork, [each for each in rivals if each], solver_stop.stage(), progress)
+    findings = Findings(least_late_jobs=int(certificate.rules_out_punctual and best.replay.late_jobs > 0))
+    if best.replay.valid:
+        return Outcome(best, figures, rest.baselines.top_clock, None, findings)
+    explanation = explain_failure(instances[0], best.replay, findings, stop, searched=False)
+    return Outcome(
+        best,
+        figures,
+        rest.baselines.top_clock,
+        explanation + "\nThis is no proof that there is none." * task.improves,
+        findings,
+    )
+
+
+def _resting_dials(campaign: Campaign) -> list[Lowered]:
+    """A wall time limit must be met somehow, and how to cut for it depends on the clock."""
+    splits, settings = local_splits(campaign), []
+    for pace in PACES:
+        if (dials := Dials(cuts=walltime_cuts(campaign, pace), splits=splits)) not in settings:
+            settings.append(dials)
+    return [lower(campaign, dials) for dials in settings]
+
+
+def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -> _Rest:
+    def check(run: Backfilled) -> Checked:
+        whole = replace(lowered.whole, horizon_s=run.instance.campaign.horizon_s)
+        return Checked.of(whole, lowered.lift(run.schedule))
+
+    backfiller = Backfiller(instance, compile_here=is_compiled)
+    return _Rest(lowered, backfiller, run_baselines(backfiller, task.threads, task.stop.stage(0.5), check))
+
+
+def _warm_start(campaign: Campaign, start: Checked) -> Schedule:
+    """Jobs in several segments or parts are placed afresh."""
+    pulses, jobs = usable_part(start).pulses, campaign.jobs
+    in_pieces = {jobs.ids[job] for job, own in jobs.extras.items() if own.checkpoints or own.is_divisible}
+    return Schedule.from_frame(pulses[~pulses["job"].isin(in_pieces)], transfers=start.schedule.tables.get("transfers"))
+
+
+def _solve(
+    task: Task, resting: Lowered, groundwork: Groundwork, rivals: list[Checked], stop: Stop, progress: ProgressCallback
+) -> Checked:
+    campaign, solver = task.campaign, task.solver
+    if not isinstance(solver, BuiltIn):
+        return task.checked(solver(campaign, task.rng, stop, progress))
+    if not solver.improves:
+        return _by_rule(task, solver, resting, groundwork, progress)
+    rivals = [each for each in rivals if each.replay.valid]
+    is_exact = task.name == "milp" or (task.name == "auto" and is_worth_proving(campaign, stop))
+    if task.name == "milp":
+        rivals.append(Checked.of(campaign, resting.lift(_best_backfilled(groundwork))))
+    else:
+        search = DialSearch(solver.solve, resting, groundwork, task.rng, progress)
+        rivals.insert(0, search.run(stop.stage(_SHARE_BEFORE_EXACT) if is_exact else stop).plan)
+    best = min(rivals, key=standing)
+    return improve_exactly(campaign, best, groundwork, task.rng, stop, progress) if is_exact else best
+
+
+def _best_backfilled(groundwork: Groundwork) -> Schedule:
+    backfiller = groundwork.backfiller
+    return backfiller.instance.to_schedule(min(backfiller.drafts.values(), key=lambda draft: draft.score).placed)
+
+
+def _by_rule(
+    task: Task, solver: BuiltIn, lowered: Lowered, groundwork: Groundwork, progress: ProgressCallback
+) -> Checked:
+    campaign = task.campaign
+    if task.name == "split":
+        lowered = lower(campaign, replace(lowered.dials, splits=balanced_splits(campaign), shortest_first=True))
+        backfiller = Backfiller(Instance(lowered.campaign), compile_here=groundwork.backfiller.compile_here)
+        groundwork = replace(groundwork, backfiller=backfiller)
+    plan = Checked.of(campaign, lowered.lift(solver.solve(groundwork, lowered.campaign, task.rng, task.stop, progress)))
+    if task.name == "index" and "fans" in campaign.levers and plan.replay.valid:
+        threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
+        blown = Checked.of(
+            campaign, least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)
+        )
+        return blown if blown.replay.valid else plan  # their watts may break the cap
+    return plan

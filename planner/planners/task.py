@@ -1,0 +1,110 @@
+"""What a planner is given, and what it gives back."""
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.findings import Findings
+from pulseplan.models.replay import Replay
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.summary import Baseline
+from pulseplan.solvers.baselines import Backfilled, Backfiller
+from pulseplan.solvers.builtin import BuiltIn
+from pulseplan.solvers.certificate import Certificate
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
+from pulseplan.solvers.options import Options
+from pulseplan.solvers.runtime import first_run
+
+BASELINES = ("top_clock", "best_fixed_clock")
+NO_BASELINE = Baseline(value=None, late_jobs=None, clock_mhz=None, fits_horizon=False)
+
+
+@dataclass(frozen=True)
+class Task:
+    campaign: Campaign
+    name: str
+    solver: BuiltIn | Solver
+    options: Options
+    start_from: Schedule | None
+    checkpoint: str | Path | None
+    certificate: Certificate
+    threads: int
+    rng: np.random.Generator
+    stop: Stop
+    progress: ProgressCallback | None
+
+    @property
+    def improves(self) -> bool:
+        return isinstance(self.solver, BuiltIn) and self.solver.improves
+
+    def start_compiling(self, progress: ProgressCallback) -> bool:
+        """Whether backfilling can run compiled."""
+        stages = self.solver.stages if isinstance(self.solver, BuiltIn) else ()
+        first_run.start_compiling(["backfill", "bound", *stages], self.threads)
+        return first_run.wait_for("backfill", self.stop.stage(0.25), progress)
+
+    def checked(self, returned: object) -> Checked:
+        if isinstance(returned, pd.DataFrame):
+            returned = Schedule.from_frame(returned)
+        if not isinstance(returned, Schedule):
+            raise InputError(
+                f"solver {self.name} returned {type(returned).__name__}; return a Schedule or its DataFrame"
+            )
+        return Checked.of(self.campaign, returned)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    best: Checked
+    baselines: dict[str, Baseline]
+    top_clock: Replay | None  # that baseline's, if it fits the horizon
+    explanation: str | None = None
+    findings: Findings = field(default_factory=Findings)
+
+
+def impossible(campaign: Campaign, explanation: str) -> Outcome:
+    nothing = Checked.of(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
+    return Outcome(nothing, dict.fromkeys(BASELINES, NO_BASELINE), None, explanation)
+
+
+class Baselines(NamedTuple):
+    figures: dict[str, Baseline]
+    fitting: list[Checked]  # those that fit the horizon
+    checking_s: float  # how long it takes to check a schedule
+    top_clock: Replay | None
+
+
+def run_baselines(
+    backfiller: Backfiller, threads: int, stop: Stop, check: Callable[[Backfilled], Checked]
+) -> Baselines:
+    runs = [backfiller.top_clock(), backfiller.best_fixed_clock(threads, stop.stage(0.5, at_least_s=1))]
+    began_s = time.monotonic()
+    checks = {run: check(run) for run in dict.fromkeys(runs)}
+    checking_s = (time.monotonic() - began_s) / len(checks)
+    fitting = {run: check for run, check in checks.items() if run.instance is backfiller.instance}
+    figures = {
+        name: NO_BASELINE
+        if run.draft.score.unplaced
+        else Baseline(checks[run].replay.value, checks[run].replay.late_jobs, run.clock_mhz, run in fitting)
+        for name, run in zip(BASELINES, runs, strict=True)
+    }
+    return Baselines(
+        figures, list(fitting.values()), checking_s, fitting[runs[0]].replay if runs[0] in fitting else None
+    )
+
+
+def usable_part(start: Checked) -> Schedule:
+    """The schedule without the jobs that the search cannot take over as they are."""
+    if violations := start.replay.violations:
+        message = f"the schedule to start from is not valid, so only part of it is used: {violations[0].message}"
+        warnings.warn(message, PulseplanWarning, stacklevel=4)
+    return start.usable_part()

@@ -1,0 +1,195 @@
+"""Compiling the ways in which a job can run. Jobs of one shape share a list of modes, without their run times."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.levers.offers import Offer, Points
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.compiled.layout import CLAIM, MODE, POINT, Array
+
+BYTES_PER_GB, UNLIMITED_BYTES = 1e9, 2**61
+_MOST_BUDGETS = 5
+_TOLL_W = 1e-3
+
+
+class Modes(NamedTuple):
+    modes: Array  # each segment's in turn, quickest first
+    counts: Ints  # [segment]
+    slowest: Floats  # [mode]: its lowest speed
+    points: Array
+    needs: Ints
+    claims: Array
+
+
+class _Block(NamedTuple):
+    """Operating points between which a segment may change."""
+
+    first_point: int
+    end_point: int
+    top_speed: float
+    slowest: float
+    bandwidth: int
+    toll_w: float
+    off_die_w: float
+    is_mixed: bool
+
+
+def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
+    """`may_prune` says that watts never pay, so that a slower and hungrier point is of no use."""
+    jobs, shapes, known = campaign.jobs, _Shapes(campaign, may_prune), dict[tuple[object, ...], range]()
+    keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
+    for job, extras in jobs.extras.items():
+        keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+    own = [known.get(keys[job]) or known.setdefault(keys[job], shapes.add(job)) for job in order.tolist()]
+    counts = np.array([len(rows) for rows in own])
+    number = np.repeat(np.arange(len(own)), counts)
+    row = np.array([rows.start for rows in own])[number] + np.arange(len(number)) - (counts.cumsum() - counts)[number]
+
+    templates = np.zeros(len(shapes.rows), MODE)
+    for name in shapes.rows[0]:
+        templates[name] = [each[name] for each in shapes.rows]
+    needs, need_of = np.unique([(0, 0, 0), *shapes.needs], axis=0, return_inverse=True)
+    templates["need"] = need_of[1:]
+    modes, (speed_up, setup_s, slowest) = templates[row], np.array(shapes.paces).T[:, row]
+    types = np.array([node_type for _, node_type in campaign.cluster.pools])[modes["pool"]]
+    for index, node_type in enumerate(campaign.cluster.node_types):
+        modes["work"][types == index] = jobs.runtime_on(node_type.name)[order[number[types == index]]]
+    modes["work"] = (modes["work"] / speed_up + setup_s) / campaign.slot_s
+    lengths = modes["work"] / modes["top_speed"]
+    is_too_long = lengths > modes["longest"] + TOLERANCE / campaign.slot_s
+    ranked = np.lexsort((lengths, is_too_long, number))
+    ranked = ranked[~is_too_long[ranked] | (np.diff(number, prepend=-1) > 0)]  # every segment keeps one
+    points, claims = np.concatenate(shapes.points, dtype=POINT), np.array(shapes.claims, CLAIM)
+    return Modes(modes[ranked], np.bincount(number[ranked]), slowest[ranked], points, needs, claims)
+
+
+class _Shapes:
+    def __init__(self, campaign: Campaign, may_prune: bool) -> None:
+        self._campaign, self._may_prune = campaign, may_prune
+        self._idle_w = [campaign.cluster.nodes.gpu_idle_w[members].max() for members in campaign.cluster.pools.values()]
+        self._blocks: dict[tuple[object, ...], list[_Block]] = {}
+        self._point_count = 0
+        self.rows: list[dict[str, float]] = []  # fields of MODE
+        self.paces: list[tuple[float, float, float]] = []  # speed-up, set-up seconds and lowest speed
+        self.needs: list[tuple[int, int, int]] = []
+        self.points: list[Array] = []
+        self.claims: list[tuple[float, int, int, int]] = []
+
+    def add(self, job: int) -> range:
+        """The job's modes, fastest pool first, and of equal ones that with the most of its data."""
+        campaign, first = self._campaign, len(self.rows)
+        gpus, extras, slot_s = campaign.jobs.gpus_per_node.item(job), campaign.jobs.extras_of(job), campaign.slot_s
+        here_gb = extras.data_gb or (0.0,) * len(campaign.cluster.sites)
+        for offer in sorted(campaign.offers[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
+            node_type, limits = offer.node_type, self._limits(job, extras, offer.site)
+            units = (gpus or 1) if node_type.gpus else extras.cores
+            for block in self._blocks_of(job, offer, units):
+                self.paces.append((extras.speed_up(offer.width), extras.setup_s, block.slowest))
+                seats = (gpus, extras.cores) if node_type.gpus else (extras.cores, 0)
+                self.needs.append((*seats, block.bandwidth))
+                self.rows.append(
+                    {
+                        "pool": offer.pool,
+                        "width": offer.width,
+                        "gpus": units,
+                        "first_point": block.first_point,
+                        "end_point": block.end_point,
+                        "top_speed": block.top_speed,
+                        "off_die_w": block.off_die_w,
+                        "switch": block.is_mixed * offer.curve.switch_s / slot_s,
+                        "toll_w": block.toll_w,
+                        "pulse_slots": campaign.pulse_slots if node_type.gpus else campaign.slots,
+                        "finish_cost": extras.finish_cost_per_s * slot_s,
+                        "stops_on_grid": extras.stops_on_grid,
+                        **limits,
+                    }
+                )
+        return range(first, len(self.rows))
+
+    def _limits(self, job: int, extras: Extras, site: int) -> dict[str, float]:
+        campaign, cluster, first = self._campaign, self._campaign.cluster, len(self.claims)
+        away = [(source, size_gb) for source, size_gb in enumerate(extras.data_gb) if size_gb and source != site]
+        if away and cluster.sites[site].storage_gb < math.inf:
+            self.claims.append((sum(size_gb for _, size_gb in away), len(cluster.sites) + site, 0, 0))
+        for source, size_gb in () if extras.is_resumed else away:
+            link = cluster.link_of[source, site]
+            length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
+            self.claims.append((length / slots, 2 * len(cluster.sites) + link, slots, campaign.release_slots.item(job)))
+        longest, is_fixed = cluster.sites[site].max_walltime_s / campaign.slot_s, extras.fixed_start_s is not None
+        return {
+            "longest": np.floor(longest + 1e-12) if extras.stops_on_grid else longest,
+            "last_start": round((extras.fixed_start_s or 0) / campaign.slot_s) if is_fixed else campaign.slots,
+            "first_claim": first,
+            "end_claim": len(self.claims),
+            "is_bound": len(self.claims) > first or is_fixed or longest < math.inf,
+        }
+
+    def _blocks_of(self, job: int, offer: Offer, units: int) -> list[_Block]:
+        jobs, extras = self._campaign.jobs, self._campaign.jobs.extras_of(job)
+        gpus = jobs.gpus_per_node.item(job)
+        is_sized = extras.cores or offer.node_type.bandwidth_gb_per_s < math.inf
+        key = (jobs.app[job], offer.pool, is_sized and (gpus, extras.cores, extras.mips))
+        if key not in self._blocks:
+            subsets = dict.fromkeys(tuple(subset.tolist()) for subset in self._subsets(offer))
+            self._blocks[key] = [self._block(offer, np.array(subset), units, gpus > 0) for subset in subsets]
+        return self._blocks[key]
+
+    def _subsets(self, offer: Offer) -> Iterator[Ints]:
+        """Each variant alone and then all together, within each of a few budgets of memory bandwidth.
+
+        What a slot allows is always a leading part of a mode's points. So they are in order of watts, and where
+        bandwidth is scarce one more mode has them in order of that.
+        """
+        points, capacity = offer.points, offer.node_type.bandwidth_gb_per_s
+        by_watts = np.lexsort((points.speed, points.gpu_w + points.cpu_w))
+        groups = [by_watts[points.variant[by_watts] == variant] for variant in np.unique(points.variant)]
+        for group in groups + [by_watts] * (len(groups) > 1):
+            demands = np.unique(points.bandwidth_gb_per_s[group])[::-1]
+            spread = demands[np.linspace(0, len(demands) - 1, _MOST_BUDGETS).round().astype(int)]
+            for budget in [capacity] if capacity == math.inf else [*spread, capacity / 2]:
+                kept = group[points.bandwidth_gb_per_s[group] <= budget]
+                if len(kept):
+                    yield _undominated(points, kept) if self._may_prune and np.ptp(points.variant[kept]) else kept
+        if capacity < math.inf and len(groups) > 1:
+            yield by_watts[np.argsort(points.bandwidth_gb_per_s[by_watts], kind="stable")]
+
+    def _block(self, offer: Offer, subset: Ints, units: int, has_gpus: bool) -> _Block:
+        node_type, own = offer.node_type, Points._make(column[subset] for column in offer.points)
+        block, idle_w = np.zeros(len(subset), POINT), self._idle_w[offer.pool]
+        gpu_w = own.gpu_w if has_gpus else own.gpu_w + idle_w  # a job without any counts as one idle GPU
+        block["speed"], block["clock_mhz"], block["variant"] = own.speed, node_type.clocks_mhz[own.level], own.variant
+        block["gpu_w"], block["load_w"] = gpu_w + own.cpu_w / units, gpu_w.clip(idle_w) + own.cpu_w / units
+        block["load_w"] = np.maximum.accumulate(block["load_w"])
+        block["bandwidth"] = np.rint(own.bandwidth_gb_per_s * BYTES_PER_GB * (node_type.bandwidth_gb_per_s < math.inf))
+        for variant, curve in enumerate(offer.curve.strategies.values()):
+            if curve.rebate_w is not None:
+                block["gpu_w"] -= np.where(own.variant == variant, curve.rebate_w[own.level], 0.0)
+        self.points.append(block)
+        self._point_count += len(block)
+        return _Block(
+            first_point=self._point_count - len(block),
+            end_point=self._point_count,
+            top_speed=own.speed.max(),
+            slowest=own.speed.min(),
+            bandwidth=block["bandwidth"].min(),
+            toll_w=_TOLL_W * own.bandwidth_gb_per_s.max() / node_type.bandwidth_gb_per_s,
+            off_die_w=own.cpu_w[0] / units if node_type.gpus else 0.0,
+            is_mixed=bool(np.ptp(own.variant)),
+        )
+
+
+def transfer_slots(size_gb: float, bandwidth_gb_per_s: float, campaign: Campaign) -> tuple[float, int]:
+    """How long a transfer would take with the link to itself, and the whole slots over which it is spread."""
+    length = size_gb / bandwidth_gb_per_s / campaign.slot_s
+    return length, max(math.ceil(min(length, campaign.slots + 1) * (1 - 1e-15)), 1)
+
+
+def _undominated(points: Points, subset: Ints) -> Ints:
+    """`subset` is in order of watts."""
+    return subset[points.speed[subset] > np.maximum.accumulate(np.append(0, points.speed[subset][:-1]))]

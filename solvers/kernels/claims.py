@@ -1,0 +1,59 @@
+"""What binds a mode besides its nodes: a fixed start, a wall time limit, links and storage."""
+
+from pulseplan.solvers.compiled.jit import kernel
+from pulseplan.solvers.compiled.layout import NONE, Array, Record
+
+_ROUNDING = 1e-13  # of a link or a gigabyte
+
+
+@kernel
+def book_claims(claims: Array, spare: Array, mode: Record, spot: Record, sign: int) -> None:
+    for number in range(mode.first_claim, mode.end_claim):
+        claim = claims[number]
+        first, end = (spot.sent - claim.slots, spot.sent) if claim.slots else (spot.start, spot.end)
+        for slot in range(first, end):
+            spare[claim.row, slot] -= sign * claim.amount
+
+
+@kernel
+def _is_short(spare: Array, claim: Record, slot: int) -> bool:
+    return bool(spare[claim.row, slot] < claim.amount * (1 - _ROUNDING) - _ROUNDING)
+
+
+@kernel
+def find_sending(claims: Array, spare: Array, mode: Record, sent: int, step: int) -> int:
+    """From `sent` in the direction `step`, the first boundary at which all its transfers can end, or NONE."""
+    number = mode.first_claim
+    while number < mode.end_claim:
+        claim, before = claims[number], sent
+        if claim.slots and sent < claim.release + claim.slots:
+            sent = claim.release + claim.slots if step > 0 else NONE
+        if sent == NONE or sent > spare.shape[1]:
+            return NONE
+        for offset in range(claim.slots):
+            slot = sent - 1 - offset if step > 0 else sent - claim.slots + offset
+            if _is_short(spare, claim, slot):
+                sent = slot + 1 + claim.slots if step > 0 else slot
+                break
+        number = number + 1 if sent == before else mode.first_claim
+    return sent
+
+
+@kernel
+def lacks_storage(claims: Array, spare: Array, mode: Record, slot: int) -> bool:
+    """Storage is a mode's first claim."""
+    if mode.first_claim == mode.end_claim or claims[mode.first_claim].slots:
+        return False
+    return _is_short(spare, claims[mode.first_claim], slot)
+
+
+@kernel
+def allowed_until(claims: Array, spare: Array, mode: Record, spot: Record, until: float, sent_by: int) -> float:
+    """Time the transfers of a segment, and return how long it may run. That is its start if it may not."""
+    spot.sent = find_sending(claims, spare, mode, sent_by, -1)
+    if spot.sent == NONE or spot.start > mode.last_start:
+        return float(spot.start)
+    until, slot = min(until, spot.start + mode.longest), spot.start
+    while slot < until and not lacks_storage(claims, spare, mode, slot):
+        slot += 1
+    return min(until, float(slot))

@@ -1,0 +1,32 @@
+"""One setting of the levers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Cut(NamedTuple):
+    site: int
+    shares: tuple[float, ...]  # of the job's work, segment by segment
+
+
+Split = tuple[tuple[float, ...], ...]  # gigabytes, by the site that works on them and then the site where they lie
+
+
+@dataclass(frozen=True)
+class Dials:
+    """By default every lever is at rest."""
+
+    has_modes: bool = False  # other widths and variants, and sites away from a job's data
+    cuts: Mapping[int, Cut] = field(default_factory=dict)  # by job
+    splits: Mapping[int, Split] = field(default_factory=dict)  # a divisible job without one runs whole
+    shortest_first: bool = False  # the order of the queue
+    fan_level: int = 0  # the highest that a busy node may use
+    supplies_c: Mapping[int, float] = field(default_factory=dict)  # by site: every limit must hold in air this warm
+    # A weighted objective's terms that are no sums over jobs become limits.
+    by_finish: bool = False
+    makespan_s: float = math.inf
+    caps_w: Mapping[int, float] = field(default_factory=dict)
+    limit_c: float = math.inf
+    is_steady: bool = False  # each job keeps one clock

@@ -1,0 +1,1 @@
+"""Cutting jobs into segments, and splitting them between sites."""

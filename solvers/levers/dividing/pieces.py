@@ -1,0 +1,129 @@
+"""A job's segments or parts as jobs of their own, and their schedule as the job's again."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.jobs import Jobs
+from pulseplan.models.levers.extras import NO_EXTRAS, Extras
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.legs import legs_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.levers.dials import Dials
+
+
+class _Piece(NamedTuple):
+    job: int
+    id: str  # a piece keeps it only while it stays the same, so that a plan at other dials can be a start
+    share: float
+    extras: Extras
+    is_first: bool
+    is_last: bool
+
+
+def pieces_of(campaign: Campaign, dials: Dials) -> tuple[Jobs, list[int]]:
+    """Also the job of each."""
+    jobs, own = campaign.jobs, [list(_pieces(campaign, dials, job)) for job in range(len(campaign.jobs))]
+    order = list(range(len(jobs)))
+    if dials.shortest_first:
+        least_s = [min(offer.least_s for offer in campaign.offers[job]) for job in order]
+        order.sort(key=lambda job: least_s[job] * max(piece.share for piece in own[job]))
+    pieces = [piece for job in order for piece in own[job]]
+    owners, shares = [piece.job for piece in pieces], np.array([piece.share for piece in pieces])
+    lasts: list[list[int]] = [[] for _ in order]
+    for number, piece in enumerate(pieces):
+        lasts[piece.job] += [number] * piece.is_last
+    return Jobs(
+        ids=tuple(piece.id for piece in pieces),
+        app=tuple(jobs.app[job] for job in owners),
+        nodes=jobs.nodes[owners],
+        gpus_per_node=jobs.gpus_per_node[owners],
+        runtime_s=jobs.runtime_s[owners] * shares,
+        release_s=jobs.release_s[owners],
+        deadline_s=np.where([piece.is_last for piece in pieces], jobs.deadline_s[owners], np.inf),
+        after=tuple(
+            tuple(last for parent in jobs.after[piece.job] for last in lasts[parent])
+            if piece.is_first
+            else (number - 1,)
+            for number, piece in enumerate(pieces)
+        ),
+        other_columns=pd.DataFrame(index=range(len(pieces))),
+        runtime_by_type_s={name: own_s[owners] * shares for name, own_s in jobs.runtime_by_type_s.items()},
+        extras={number: piece.extras for number, piece in enumerate(pieces) if piece.extras != NO_EXTRAS},
+    ), owners
+
+
+def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
+    job_id, given, cost_per_s = campaign.jobs.ids[job], campaign.jobs.extras_of(job), campaign.weights.completion_s
+    extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
+    if job in dials.cuts:
+        site, shares = cut = dials.cuts[job]
+        for number, share in enumerate(shares):
+            is_last, own = number == len(shares) - 1, extras._replace(site=site)
+            if number:
+                own = own._replace(setup_s=given.restart_s, is_resumed=True, fixed_start_s=None)
+            if not is_last:
+                own = own._replace(stops_on_grid=True, finish_cost_per_s=0.0)
+            yield _Piece(job, f"{job_id} {number} {hash(cut)}", share, own, number == 0, is_last)
+    elif job in dials.splits:
+        parts = [(site, sizes_gb) for site, sizes_gb in enumerate(dials.splits[job]) if any(sizes_gb)]
+        for site, sizes_gb in parts:
+            own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
+            yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", sum(sizes_gb) / sum(given.data_gb), own, True, True)
+    else:
+        yield _Piece(job, job_id, 1.0, extras, True, True)
+
+
+def joined(whole: Campaign, dials: Dials, pieces: Jobs, owners: list[int], schedule: Schedule) -> Schedule:
+    if not dials.cuts and not dials.splits:
+        return schedule
+    id_of = {piece: whole.jobs.ids[job] for piece, job in zip(pieces.ids, owners, strict=True)}
+    tables = {name: table.assign(job=table["job"].map(id_of)) for name, table in schedule.tables.items()}
+    pulses = schedule.pulses.assign(job=schedule.pulses["job"].map(id_of))
+    if not dials.cuts or pulses.empty:
+        return Schedule.from_frame(pulses, **tables)
+    rows: list[dict[Any, Any]] = []
+    began_s = 0.0
+    for _, piece in pulses.groupby(schedule.pulses["job"], sort=False):
+        own, last = piece.to_dict("records"), rows[-1] if rows else {}
+        job = whole.jobs.index_of[own[0]["job"]]
+        is_later = job in dials.cuts and last.get("job") == own[0]["job"]
+        goes_on = is_later and _goes_on(whole, last, own[0], own[-1]["end_s"] - began_s)
+        segment, began_s = last["segment"] + (not goes_on) if is_later else 1, began_s if goes_on else own[0]["start_s"]
+        if goes_on and own[0]["clock_mhz"] == last["clock_mhz"]:
+            last["end_s"] = own.pop(0)["end_s"]
+        rows += [row | {"segment": segment} for row in own]
+    return trimmed(whole, Schedule.from_frame(pd.DataFrame(rows), **tables))
+
+
+def _goes_on(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], length_s: float) -> bool:
+    """Whether a segment can simply run on into the next, which saves the restart."""
+    cluster = campaign.cluster
+    node = cluster.nodes.index_of[hostlist.expand(first["nodes"])[0]]
+    may_change_clock = campaign.pulse_slots == 1 and cluster.nodes.gpus[node] > 0
+    return bool(
+        (last["nodes"], last["end_s"], last.get("variant")) == (first["nodes"], first["start_s"], first.get("variant"))
+        and (may_change_clock or last["clock_mhz"] == first["clock_mhz"])
+        and length_s <= cluster.sites[cluster.nodes.site[node]].max_walltime_s
+    )
+
+
+def trimmed(campaign: Campaign, schedule: Schedule) -> Schedule:
+    """Segments that run to the end of a slot, or save a restart, leave less for the last one to do."""
+    ends_s = {
+        beat.row: min(
+            beat.end_s, math.ceil(leg.end_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
+        )
+        for leg in legs_of(campaign, schedule)
+        for beat in leg.beats
+        if leg.share
+    }
+    pulses = schedule.pulses.iloc[list(ends_s)].reset_index(drop=True)
+    pulses["end_s"] = np.maximum(list(ends_s.values()), pulses["start_s"] + campaign.slot_s)
+    return replace(schedule, pulses=pulses)

@@ -1,0 +1,130 @@
+"""The linear programme for the split with the least completion time. It treats every pool as one fluid."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.solvers.levers.dials import Split
+from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, Effort, as_splits, efforts_of
+
+_MOST_COLUMNS = 200_000
+_FINISH_COST = 1e3  # of the whole horizon, for each job; moving the most data that any job has costs 1
+_MARGIN = 1e-6  # of the horizon: more than the solver's tolerance
+
+
+class Optimum(NamedTuple):
+    finish_s: float  # no valid schedule ends sooner, if the programme was solved as a bound
+    splits: dict[int, Split]
+
+
+def solve_split(
+    campaign: Campaign, time_limit_s: float, *, as_bound: bool = False, fixed: Mapping[int, Split] | None = None
+) -> Optimum | None:
+    """None if it is too large, has no solution or ran out of time. With `fixed` it only rates those splits."""
+    from scipy.optimize import linprog  # slow to import
+    from scipy.sparse import coo_array
+
+    if len(campaign.jobs) * len(campaign.cluster.pools) * len(campaign.cluster.sites) > _MOST_COLUMNS:
+        return None
+    model = _Model(campaign, fixed or {}, as_bound)
+    matrices = []
+    for rows in (model.limits, model.sums):
+        entries = [(row, column, factor) for row, terms in enumerate(rows.values()) for column, factor in terms]
+        row, column, factor = zip(*entries, strict=True)
+        matrices.append(coo_array((factor, (row, column)), shape=(len(rows), 1 + len(model.columns))))
+    moved_gb = np.array([column[-1] for column in model.columns])
+    costs = np.append(_FINISH_COST * len(campaign.jobs), moved_gb / max(moved_gb.max(), 1e-9) * (not as_bound))
+    found = linprog(
+        costs,
+        matrices[0],
+        [model.most.get(key, 0.0) for key in model.limits],
+        matrices[1],
+        [model.most[key] for key in model.sums],
+        options={"time_limit": max(time_limit_s, 0.01)} if time_limit_s < math.inf else {},
+    )
+    if found.status != 0:
+        return None
+    return Optimum((found.x[0] - _MARGIN * as_bound) * campaign.horizon_s, model.splits(found.x[1:].tolist()))
+
+
+class _Model:
+    """Column 0 is the finish, as a share of the horizon. The others are shares of a job's work."""
+
+    def __init__(self, campaign: Campaign, fixed: Mapping[int, Split], as_bound: bool) -> None:
+        self._campaign, self._as_bound = campaign, as_bound
+        self.columns: list[tuple[int, int, int | None, float]] = []  # job, site, source and the gigabytes that move
+        self.limits: dict[object, list[tuple[int, float]]] = defaultdict(list)
+        self.sums: dict[object, list[tuple[int, float]]] = defaultdict(list)
+        self.most: dict[object, float] = {}
+        for job in range(len(campaign.jobs)):
+            extras = campaign.jobs.extras_of(job)
+            sources = [source for source, size_gb in enumerate(extras.data_gb) if size_gb and extras.is_divisible]
+            for effort in efforts_of(campaign, job):
+                for source in sources:
+                    if source == effort.site or (source, effort.site) in campaign.cluster.link_of:
+                        self._add_part(job, effort, source, fixed.get(job))
+                if not sources:
+                    self._add(job, effort, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
+
+    def _add_part(self, job: int, effort: Effort, source: int, split: Split | None) -> None:
+        data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[effort.site]
+        key, size_gb = (
+            ((job, source), data_gb[source])
+            if split is None
+            else ((job, source, effort.site), split[effort.site][source])
+        )
+        column = self._add(job, effort, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
+        for name, factor, most in (
+            # Replay lets data that leaves make room for data that comes. The decoder does not.
+            ("storage", sum(data_gb), site.storage_gb + data_gb[effort.site])
+            if self._as_bound
+            else ("storage", sum(data_gb) * (source != effort.site), site.storage_gb),
+            ("wall time", effort.length_s, site.max_walltime_s),
+        ):
+            if most < math.inf:
+                self.limits[name, job, effort.site].append((column, factor))
+                self.most[name, job, effort.site] = most
+
+    def _add(
+        self, job: int, effort: Effort, source: int | None, sizes_gb: dict[int, float], key: object, share: float
+    ) -> int:
+        campaign, cluster = self._campaign, self._campaign.cluster
+        away = {cluster.link_of[at, effort.site]: size for at, size in sizes_gb.items() if size and at != effort.site}
+        sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in away.items()}
+        self.columns.append((job, effort.site, source, sum(away.values())))
+        column = len(self.columns)
+        self.sums[key].append((column, 1.0))
+        self.most[key] = share
+        times_s: dict[object, float] = {("pool", effort.pool): effort.load_s}
+        times_s |= {("link", link): time_s for link, time_s in sending_s.items()}
+        # A part waits for its data from each source, and then runs.
+        own = (
+            [("path", job, effort.site, at) for at in range(len(cluster.sites))]
+            if source is not None
+            else [("path", job)]
+        )
+        for path in own:
+            waits = source is None or path[-1] == source
+            times_s[path] = effort.length_s + waits * max(sending_s.values(), default=0.0)
+            self.most[path] = -campaign.jobs.release_s[job] / campaign.horizon_s
+        for row, time_s in times_s.items():
+            self.limits[row] += [(0, -1.0)] * (not self.limits[row]) + [(column, time_s / campaign.horizon_s)]
+        return column
+
+    def splits(self, shares: list[float]) -> dict[int, Split]:
+        """Slivers go to the site that gets the most of that data."""
+        extras, count = self._campaign.jobs.extras, len(self._campaign.cluster.sites)
+        flows = {job: np.zeros((count, count)) for job, own in extras.items() if own.is_divisible}
+        for (job, site, source, _), share in zip(self.columns, shares, strict=True):
+            if source is not None:
+                flows[job][site, source] += max(share, 0.0)
+        for job, flow in flows.items():
+            most = flow.argmax(axis=0), np.arange(count)
+            flow[:] = (flow * (flow >= LEAST_MOVED) * sum(extras[job].data_gb)).round(7)
+            flow[most] = 0
+            flow[most] = (np.array(extras[job].data_gb) - flow.sum(axis=0)).clip(0)
+        return as_splits(flows)

@@ -1,0 +1,135 @@
+"""Splitting divisible jobs between sites by rule: beside their data, or so that the sites finish together."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.offers import node_share
+from pulseplan.solvers.levers.dials import Split
+
+_BISECTIONS = 10
+LEAST_MOVED = 1e-3  # of a job's data
+
+
+class Effort(NamedTuple):
+    """What a whole job takes of one pool, at top speed and its best width."""
+
+    pool: int
+    site: int
+    length_s: float
+    load_s: float  # if it could be spread over all the pool's nodes
+
+
+def efforts_of(campaign: Campaign, job: int) -> list[Effort]:
+    found: dict[int, Effort] = {}
+    sizes = [len(members) for members in campaign.cluster.pools.values()]
+    for offer in campaign.offers[job]:
+        node_type, gpus = offer.node_type, campaign.jobs.gpus_per_node.item(job)
+        share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
+        load_s, known = offer.least_s * offer.width * share / sizes[offer.pool], found.get(offer.pool)
+        least_s = min(offer.least_s, known.length_s) if known else offer.least_s
+        found[offer.pool] = Effort(offer.pool, offer.site, least_s, min(load_s, known.load_s) if known else load_s)
+    return list(found.values())
+
+
+def as_splits(flows_gb: Mapping[int, Floats]) -> dict[int, Split]:
+    return {job: tuple(map(tuple, flow_gb.tolist())) for job, flow_gb in flows_gb.items()}
+
+
+def local_splits(campaign: Campaign) -> dict[int, Split]:
+    """Data is worked on where it lies. Only where the job cannot run is it sent, to the sites with the most storage."""
+    sites, flows_gb = campaign.cluster.sites, {}
+    for job, extras in campaign.jobs.extras.items():
+        if not extras.is_divisible:
+            continue
+        able = sorted({offer.site for offer in campaign.offers[job]}, key=lambda site: -sites[site].storage_gb)
+        flows_gb[job] = flow_gb = np.zeros((len(sites), len(sites)))
+        for source, left_gb in enumerate(extras.data_gb):
+            for site in (
+                [source] if source in able else [each for each in able if (source, each) in campaign.cluster.link_of]
+            ):
+                room_gb = math.inf if site == source else sites[site].storage_gb - _brought_gb(flow_gb, site)
+                flow_gb[site, source] = max(min(left_gb, room_gb), 0)
+                left_gb -= flow_gb[site, source]
+    return as_splits(flows_gb)
+
+
+def _brought_gb(flow_gb: Floats, site: int) -> float:
+    return float(flow_gb[site].sum() - flow_gb[site, site])
+
+
+def balanced_splits(campaign: Campaign) -> dict[int, Split]:
+    """The `split` heuristic. It looks for the earliest time by which moving pieces lets every site finish."""
+    balance = _Balance(campaign)
+    best = balance.local_gb
+    low_s, high_s = 0.0, balance.local_finish_s
+    for _ in range(_BISECTIONS if best else 0):
+        middle_s = (low_s + high_s) / 2
+        if (flows_gb := balance.within(middle_s)) is None:
+            low_s = middle_s
+        else:
+            best, high_s = flows_gb, middle_s
+    return as_splits(best)
+
+
+class _Balance:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign, count = campaign, len(campaign.cluster.sites)
+        self.local_gb = {job: np.array(split) for job, split in local_splits(campaign).items()}
+        self._loads_s = np.zeros(count)
+        self._per_gb: dict[int, tuple[list[float], list[float]]] = {}  # seconds of a site's load, and of length
+        pieces, self.local_finish_s = [], 0.0
+        for job in range(len(campaign.jobs)):
+            rates, lengths_s, data_gb = np.zeros(count), np.full(count, np.inf), campaign.jobs.extras_of(job).data_gb
+            for effort in efforts_of(campaign, job):
+                rates[effort.site] += 1 / max(effort.load_s, 1e-9)
+                lengths_s[effort.site] = min(lengths_s[effort.site], effort.length_s)
+            if job not in self.local_gb:
+                site = int(np.argmax((rates > 0) * (1 + np.array(data_gb)) if data_gb else rates / (1 + self._loads_s)))
+                self._loads_s[site] += 1 / rates[site]
+                continue
+            loads_s = np.divide(1, rates, out=np.full(count, np.inf), where=rates > 0) / sum(data_gb)
+            self._per_gb[job] = loads_s.tolist(), (lengths_s / sum(data_gb)).tolist()
+            for site in np.flatnonzero(held_gb := self.local_gb[job].sum(axis=1)).tolist():
+                self._loads_s[site] += held_gb[site] * loads_s[site]
+                finish_s = campaign.jobs.release_s[job] + held_gb[site] * self._per_gb[job][1][site]
+                self.local_finish_s = max(self.local_finish_s, finish_s)
+                pieces.append((-loads_s[site], data_gb[site], job, site))
+        self.local_finish_s = max(self.local_finish_s, self._loads_s.max())
+        self._pieces = [piece[2:] for piece in sorted(pieces)]  # the least data for its work first, then the smaller
+
+    def within(self, finish_s: float) -> dict[int, Floats] | None:
+        cluster, jobs = self._campaign.cluster, self._campaign.jobs
+        flows_gb, loads_s = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}, self._loads_s.tolist()
+        busy_s = [0.0] * len(cluster.links)
+        for is_balancing in (False, True):  # first the pieces that are too long by themselves
+            for job, source in self._pieces:
+                flow_gb, (load_s, length_s), time_s = flows_gb[job], self._per_gb[job], finish_s - jobs.release_s[job]
+                excess_gb = flow_gb[source].sum() - time_s / length_s[source]
+                excess_gb = min(
+                    (loads_s[source] - finish_s) / load_s[source] if is_balancing else excess_gb,
+                    flow_gb[source, source],
+                )
+                for site in sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else ():
+                    if (link := cluster.link_of.get((source, site))) is None or load_s[site] == math.inf:
+                        continue
+                    rate = cluster.links[link].bandwidth_gb_per_s
+                    size_gb = min(
+                        excess_gb,
+                        (finish_s - loads_s[site]) / load_s[site],
+                        (finish_s - busy_s[link]) * rate,
+                        (time_s - flow_gb[site].sum() * length_s[site]) / (length_s[site] + 1 / rate),
+                        cluster.sites[site].storage_gb - _brought_gb(flow_gb, site),
+                    )
+                    if size_gb >= LEAST_MOVED * flow_gb.sum():
+                        flow_gb[[source, site], source] += -size_gb, size_gb
+                        loads_s[source] -= size_gb * load_s[source]
+                        loads_s[site] += size_gb * load_s[site]
+                        busy_s[link], excess_gb = busy_s[link] + size_gb / rate, excess_gb - size_gb
+                if not is_balancing and excess_gb > LEAST_MOVED * flow_gb.sum():
+                    return None
+        return flows_gb if max(loads_s) <= finish_s * (1 + LEAST_MOVED) else None

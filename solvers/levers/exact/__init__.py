@@ -1,0 +1,1 @@
+"""The MILP of a campaign with levers."""

@@ -1,0 +1,42 @@
+"""Starting the exact search on a campaign with levers. Pyomo is imported only in its process."""
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.usage import LEVERS, Lever
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.exact.session import Session
+from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.levers.exact.scope import whole_scope
+
+LINEAR_LEVERS: frozenset[Lever] = LEVERS - {"a weight on wear", "a free supply temperature"}
+_SEARCH = "pulseplan.solvers.levers.exact.search:search"
+_MOST_BINARIES, _BINARIES_PER_ITERATION = 4000, 20
+_AUTO_SHARE, _LEAST_S = 0.25, 5.0
+
+
+def most_binaries(iterations: int | None) -> int:
+    return min(_MOST_BINARIES, _BINARIES_PER_ITERATION * iterations) if iterations else _MOST_BINARIES
+
+
+def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
+    """For `auto`, which asks only where HiGHS is likely to finish."""
+    most = _AUTO_SHARE * most_binaries(stop.iterations)
+    if not LINEAR_LEVERS.issuperset(campaign.levers) or stop.remaining_s < _LEAST_S or len(campaign.jobs) > most:
+        return False
+    return whole_scope(campaign, None, in_time=True).binaries(campaign, most) <= most
+
+
+def improve_exactly(
+    campaign: Campaign,
+    best: Checked,
+    groundwork: Groundwork,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+) -> Checked:
+    if stop() or (best.is_punctual and groundwork.certificate.is_met_by(best.replay.value)):
+        return best
+    with Session(_SEARCH, campaign, best, groundwork.certificate, groundwork.threads, rng, stop) as session:
+        return session.finish("exact search", progress) or best

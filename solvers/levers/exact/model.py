@@ -1,0 +1,127 @@
+"""A time-indexed model of some jobs, with widths, segments, variants, fans, data and cores. The others stay."""
+
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.replay import replay
+from pulseplan.models.replay.accounting import JOULES_PER_KWH
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+from pulseplan.solvers.levers.dividing.pieces import trimmed
+from pulseplan.solvers.levers.exact.data import Data
+from pulseplan.solvers.levers.exact.rooms import Room
+from pulseplan.solvers.levers.exact.runs import Numbered, Run
+from pulseplan.solvers.levers.exact.scope import Scope
+from pulseplan.solvers.levers.lowering import weighted_price
+from pulseplan.solvers.levers.plant.fans import levels_of, with_levels
+from pulseplan.solvers.milp.algebra import Expression, Variable, total
+
+
+class Model:
+    def __init__(self, campaign: Campaign, scope: Scope, best: Checked | None, *, strict: bool) -> None:
+        self._campaign, self._scope, self.algebra = campaign, scope, Numbered()
+        self._rest = _without(campaign, scope, best)
+        self._levels = levels_of(campaign, self._rest)
+        self._levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
+        with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
+            self._others = replay(campaign, with_levels(campaign, self._rest, self._levels))
+        self._data = Data(self.algebra, campaign, scope, strict=strict)
+        self._runs = {job: self._data.runs_of(job) for job in scope.windows}
+        self._data.share_with(self._others)
+        runs = [run for own in self._runs.values() for run in own]
+        self._rooms = [
+            Room(self.algebra, campaign, scope, site, runs, self._others, self._levels, strict=strict)
+            for site in range(len(campaign.cluster.sites))
+        ]
+        self._finishes_s = {
+            job: self._most("finish", [run.finish * campaign.slot_s for run in own]) for job, own in self._runs.items()
+        }
+        for run in runs:
+            for parent in (parent for job in campaign.jobs.after[run.job] for parent in self._runs.get(job, ())):
+                self._order(parent, run)
+        self.value = total(self._terms())
+
+    @property
+    def differs_if_strict(self) -> bool:
+        return any(room.has_heat for room in self._rooms) or "input data" in self._campaign.levers
+
+    def keep_deadlines(self, late: dict[int, float]) -> tuple[Expression, Expression]:
+        """The jobs in `late` may be so many seconds late. Returns how many are, and their lateness in slots."""
+        flags, slots = [], []
+        for job, finish_s in self._finishes_s.items():
+            if (deadline_s := self._campaign.jobs.deadline_s[job]) >= self._campaign.horizon_s:
+                continue
+            lateness: Expression = 0
+            if late.get(job):
+                flags.append(self.algebra.flag("is_late"))
+                slots.append(lateness := self.algebra.new("lateness"))
+                self.algebra.require("late", lateness <= late[job] / self._campaign.slot_s * flags[-1])
+            self.algebra.require("deadline", finish_s <= deadline_s + lateness * self._campaign.slot_s)
+        return total(flags), total(slots)
+
+    def schedule(self, read: Callable[[Variable], float]) -> Schedule:
+        campaign, levels = self._campaign, self._levels.copy()
+        new = pd.DataFrame([row for own in self._runs.values() for run in own for row in run.rows(read)])
+        labels = [
+            name for name, lever in (("variant", "variants"), ("segment", "checkpoints")) if lever in campaign.levers
+        ]
+        pulses = pd.concat([self._rest.pulses.astype(object), new.astype(object)], ignore_index=True)
+        for room in self._rooms:
+            for cell, flags in room.fans.items():
+                levels[cell] = sum(level for level, flag in enumerate(flags, start=1) if read(flag) > 0.5)
+        sent = self._rest.tables["transfers"].itertuples(False, None) if "transfers" in self._rest.tables else ()
+        schedule = Schedule.from_frame(pulses[[*PULSE_COLUMNS, *labels]]).with_table(
+            "transfers", [*sent, *self._data.rows(read)]
+        )
+        return trimmed(campaign, with_levels(campaign, schedule, levels))
+
+    def _most(self, name: str, figures: list[Expression]) -> Variable:
+        most = self.algebra.new(name, None)
+        for figure in figures:
+            self.algebra.require(f"{name}_at_least", most >= figure)
+        return most
+
+    def _order(self, parent: Run, child: Run) -> None:
+        for slot in child.slots:
+            self.algebra.require("after", parent.ending_from(slot) + child.started_by(slot) <= 1)
+
+    def _terms(self) -> Iterator[Expression]:
+        campaign, weights, slots = self._campaign, self._campaign.weights, self._scope.slots
+        loads = [1 + site.cooling_w_per_w(campaign.slot_starts_s) for site in campaign.cluster.sites]
+        for site, room, load in zip(campaign.cluster.sites, self._rooms, loads, strict=True):
+            tariff = (weighted_price(campaign, site) * load * campaign.slot_s / JOULES_PER_KWH).tolist()
+            yield total(tariff[slot] * room.mean_w[slot] for slot in slots if tariff[slot])
+        finishes_s = list(self._finishes_s.values())
+        yield weights.completion_s * total(finishes_s)
+        if weight := 1.0 if campaign.objective == "makespan" else weights.makespan_s:
+            yield weight * self._most("makespan", [*finishes_s, np.nan_to_num(self._others.jobs["finish_s"].max())])
+            yield 1e-3 * weight * total(finishes_s) * int(len(finishes_s) < len(campaign.jobs))  # which makes room
+        if weights.peak_power_kw:
+            rooms = list(zip(self._rooms, loads, strict=True))
+            powers_w = [
+                total(load[slot] * (room.others_w[slot] + room.first_w[slot]) for room, load in rooms) for slot in slots
+            ]
+            yield (
+                weights.peak_power_kw / 1000 * self._most("peak_power", [*powers_w, self._others.peak_facility_power_w])
+            )
+        if weights.peak_temperature_c:
+            is_whole = len(finishes_s) == len(campaign.jobs)  # then fans may keep even the empty cluster cooler
+            least_c = resting_dies_c(campaign).max() if is_whole else self._others.peak_temperature_c
+            yield weights.peak_temperature_c * self._most(
+                "peak_die", [least_c, *(die for room in self._rooms for die in room.dies_c)]
+            )
+
+
+def _without(campaign: Campaign, scope: Scope, best: Checked | None) -> Schedule:
+    if best is None:
+        return Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS)))
+    ids, tables = [campaign.jobs.ids[job] for job in scope.windows], dict(best.schedule.tables)
+    if "transfers" in tables:
+        tables["transfers"] = tables["transfers"][~tables["transfers"]["job"].isin(ids)]
+    return Schedule.from_frame(best.schedule.pulses[~best.schedule.pulses["job"].isin(ids)], **tables)

@@ -1,0 +1,210 @@
+"""The variables and rows of one job, or of a divisible job's part at one site. Times are in slots."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.offers import Offer
+from pulseplan.solvers.levers.exact.scope import Scope
+from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
+
+
+class Numbered(Algebra):
+    def new(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
+        return self.real(f"{family}_of", (len(self.variables),), low, high)
+
+    def flag(self, family: str) -> Variable:
+        return self.integer(f"{family}_if", (len(self.variables),))
+
+
+class Choice(NamedTuple):
+    """One operating point of one offer in one slot."""
+
+    offer: Offer
+    point: int
+    is_taken: Variable
+    share: Variable  # of the slot; less than all of it only in the last
+
+
+class Run:
+    def __init__(
+        self, algebra: Numbered, campaign: Campaign, scope: Scope, job: int, offers: list[Offer], work: Expression
+    ) -> None:
+        """`work` is its share of the job."""
+        self._algebra, self._campaign, self.job, self.offers = algebra, campaign, job, offers
+        self.slots, self.extras = scope.windows[job], campaign.jobs.extras_of(job)
+        self.choices = {
+            slot: [
+                Choice(offer, point, algebra.flag("taken"), algebra.new("share"))
+                for offer in offers
+                for point in range(len(offer.points.speed))
+            ]
+            for slot in self.slots
+        }
+        self.begins, self.ends = ({slot: algebra.flag(name) for slot in self.slots} for name in ("begins", "ends"))
+        self.opens = {slot: algebra.flag("opens") for slot in self.slots} if self.extras.checkpoints else self.begins
+        pools = {offer.pool: scope.nodes[offer.pool] for offer in offers}
+        self.seats = {
+            slot: {node: algebra.flag("seat") for own in pools.values() for node in own} for slot in self.slots
+        }
+        self.stays = {slot: {node: algebra.new("stay") for node in own} for slot, own in self.seats.items()}
+        self._stops: dict[int, Variable] = {}
+        self.exists = total(self.opens.values())
+        self.finish = (
+            total(slot * self.ends[slot] + self.shares(slot) - self.on(slot) for slot in self.slots) + self.exists
+        )
+        algebra.require("once", self.exists <= 1 if self.extras.is_divisible else self.exists == 1)
+        algebra.require("once", total(self.ends.values()) == self.exists)
+        for slot in self.slots:
+            self._sequence(slot)
+            for pool, nodes in pools.items():
+                self._seat(slot, pool, nodes)
+            self._keep_pulses(slot)
+        self._keep_site()
+        done = total(
+            each.share * (each.offer.points.speed[each.point] / each.offer.runtime_s)
+            for own in self.choices.values()
+            for each in own
+        )
+        scale_s = min(offer.runtime_s for offer in offers)
+        algebra.require("work", scale_s * done == scale_s / campaign.slot_s * (work + total(self._overheads())))
+
+    def on(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+        return total(each.is_taken for each in self.choices.get(slot, ()) if keep(each))
+
+    def shares(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+        return total(each.share for each in self.choices.get(slot, ()) if keep(each))
+
+    def at_site(self, slot: int, site: int) -> Expression:
+        return self.on(slot, lambda each: each.offer.site == site)
+
+    def started_by(self, slot: int) -> Expression:
+        return total(flag for at, flag in self.opens.items() if at <= slot)
+
+    def ending_from(self, slot: int) -> Expression:
+        return total(flag for at, flag in self.ends.items() if at >= slot)
+
+    def stops_within(self, slot: int, share: float) -> Variable:
+        """It can be 1 only if the job ends within that share of the slot, which is the same in every call."""
+        if slot not in self._stops:
+            self._stops[slot] = flag = self._algebra.flag("stops")
+            self._algebra.require("stops", flag <= self.ends[slot])
+            self._algebra.require("stops", self.shares(slot) <= 1 - (1 - share) * flag)
+        return self._stops[slot]
+
+    def amount(self, slot: int, figure: Callable[[Offer], Floats]) -> tuple[Expression, float]:
+        """A figure of the operating point in a slot, and the most that it can be."""
+        terms = [(float(figure(each.offer)[each.point]), each.is_taken) for each in self.choices[slot]]
+        return total(factor * flag for factor, flag in terms), max(factor for factor, _ in terms)
+
+    def _in(self, slot: int, offer: Offer) -> Expression:
+        return self.on(slot, lambda each: each.offer is offer)
+
+    def _sequence(self, slot: int) -> None:
+        require, on, fixed_s = self._algebra.require, self.on(slot), self.extras.fixed_start_s
+        for each in self.choices[slot]:
+            require("share", each.share <= each.is_taken)
+        require("whole_slots", self.shares(slot) >= on - self.ends[slot])
+        require("span", on <= self.started_by(slot) + self.ending_from(slot) - self.exists)
+        require("span", self.ends[slot] <= on)
+        require("span", self.begins[slot] <= on)
+        if self.extras.checkpoints:
+            require("span", self.opens[slot] <= self.begins[slot])
+        else:
+            require("span", on >= self.started_by(slot) + self.ending_from(slot) - self.exists)
+        for offer in self.offers:
+            require("segments", self._in(slot, offer) - self._in(slot - 1, offer) <= self.begins[slot])
+        if fixed_s is not None and round(fixed_s / self._campaign.slot_s) != slot:
+            require("fixed_start", self.opens[slot] == 0)
+
+    def _seat(self, slot: int, pool: int, nodes: list[int]) -> None:
+        require, seats, stays = self._algebra.require, self.seats[slot], self.stays[slot]
+        own = [each for each in self.choices[slot] if each.offer.pool == pool]
+        require(
+            "width", total(seats[node] for node in nodes) == total(each.offer.width * each.is_taken for each in own)
+        )
+        require("width", total(stays[node] for node in nodes) == total(each.offer.width * each.share for each in own))
+        for node in nodes:
+            require("stay", stays[node] <= seats[node])
+            require("stay", stays[node] <= total(each.share for each in own))
+            require("segments", seats[node] - self.seats.get(slot - 1, {}).get(node, 0) <= self.begins[slot])
+            if any(first <= slot < end for first, end in self._campaign.down_slots.get(node, ())):
+                require("downtime", seats[node] == 0)
+
+    def _keep_pulses(self, slot: int) -> None:
+        """A pulse that starts here lasts long enough, unless the job or the segment ends."""
+        for index, each in enumerate(self.choices[slot]):
+            least = self._campaign.pulse_slots if each.offer.node_type.gpus else self._campaign.slots
+            is_steady, before = (
+                least >= len(self.slots),
+                self.choices[slot - 1][index].is_taken if slot - 1 in self.slots else 0,
+            )
+            starts = [each.is_taken] if is_steady else [each.is_taken - before, each.is_taken + self.begins[slot] - 1]
+            for later in range(slot + 1, min(slot + (2 if is_steady else least), self.slots.stop)):
+                excuse = 1 - self.on(later) + total(self.begins[at] for at in range(slot + 1, later + 1))
+                for start in starts:
+                    self._algebra.require("pulses", start <= self.choices[later][index].is_taken + excuse)
+
+    def _keep_site(self) -> None:
+        """One site, and its wall time limit."""
+        self.sites = {site: self._algebra.flag("site") for site in {offer.site for offer in self.offers}}
+        self._algebra.require("site", total(self.sites.values()) == self.exists)
+        for site, flag in self.sites.items():
+            limit = self._campaign.cluster.sites[site].max_walltime_s / self._campaign.slot_s
+            for slot in self.slots:
+                self._algebra.require("site", self.at_site(slot, site) <= flag)
+                if limit < self.slots.stop - slot:
+                    span = range(slot, slot + math.floor(limit) + 1)
+                    excuse = total(self.begins[at] for at in span[1:]) + 1 - flag
+                    self._algebra.require("walltime", total(map(self.shares, span)) <= limit + excuse)
+
+    def _overheads(self) -> Iterator[Expression]:
+        """Restarts and changes of variant, as shares of the job."""
+        algebra = self._algebra
+        for slot in self.slots[1:]:
+            for offer in self.offers:
+                if self.extras.checkpoints and self.extras.restart_s:
+                    restart = algebra.new("restart", 0, 1)
+                    algebra.require(
+                        "restart", restart >= self.begins[slot] - self.opens[slot] + self._in(slot, offer) - 1
+                    )
+                    yield restart * (self.extras.restart_s / offer.runtime_s)
+                if offer.curve.switch_s:
+                    switch = algebra.new("switch", 0, 1)
+                    for variant in np.unique(offer.points.variant):
+                        now, before = (
+                            total(
+                                each.is_taken
+                                for each in self.choices[at]
+                                if each.offer is offer and offer.points.variant[each.point] == variant
+                            )
+                            for at in (slot, slot - 1)
+                        )
+                        algebra.require("switch", switch >= now - before - self.begins[slot])
+                    yield switch * (offer.curve.switch_s / offer.runtime_s)
+
+    def rows(self, read: Callable[[Variable], float]) -> list[dict[str, object]]:
+        campaign, rows, segment = self._campaign, list[dict[str, object]](), 0
+        for slot in self.slots:
+            for offer, point, *_ in (each for each in self.choices[slot] if read(each.is_taken) > 0.5):
+                segment += read(self.begins[slot]) > 0.5
+                row = {
+                    "job": campaign.jobs.ids[self.job],
+                    "nodes": hostlist.fold(
+                        campaign.cluster.nodes.names[node]
+                        for node, seat in sorted(self.seats[slot].items())
+                        if read(seat) > 0.5
+                    ),
+                    "clock_mhz": offer.node_type.clocks_mhz[offer.points.level[point]],
+                    "variant": list(offer.curve.strategies)[offer.points.variant[point]],
+                    "segment": segment,
+                }
+                if not (rows and row.items() <= rows[-1].items()):
+                    rows.append(row | {"start_s": slot * campaign.slot_s})
+                rows[-1]["end_s"] = (slot + 1) * campaign.slot_s
+        return rows

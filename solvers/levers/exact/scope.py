@@ -1,0 +1,83 @@
+"""The jobs, nodes and slots that one model is free to change."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.offers import Offer
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.legs import Leg, legs_of
+from pulseplan.solvers.checked import Checked
+
+_MOST_JOBS, _SPARE_NODES = 3, 2
+
+
+class Scope(NamedTuple):
+    windows: dict[int, range]  # the slots of each job
+    nodes: list[list[int]]  # by pool
+
+    @property
+    def slots(self) -> range:
+        return range(min(own.start for own in self.windows.values()), max(own.stop for own in self.windows.values()))
+
+    def offers(self, campaign: Campaign, job: int) -> list[Offer]:
+        return [offer for offer in campaign.offers[job] if offer.width <= len(self.nodes[offer.pool])]
+
+    def binaries(self, campaign: Campaign, most: float) -> int:
+        """About how many the model has. Counting ends once there are more than `most`."""
+        count = sum(map(len, self.nodes)) * len(self.slots) * ("fans" in campaign.levers)
+        for job, window in self.windows.items():
+            offers = self.offers(campaign, job)
+            seats = sum(len(self.nodes[pool]) for pool in {offer.pool for offer in offers})
+            if (count := count + len(window) * (seats + sum(len(offer.points.speed) for offer in offers))) > most:
+                break
+        return count
+
+
+def whole_scope(campaign: Campaign, best: Checked | None, *, in_time: bool) -> Scope:
+    due_s = campaign.jobs.deadline_s if in_time else np.full(len(campaign.jobs), np.inf)
+    if campaign.objective == "makespan" and best and best.is_punctual:
+        due_s = due_s.clip(max=best.replay.value)
+    ends = np.ceil((due_s.clip(max=campaign.horizon_s) + TOLERANCE / 2) / campaign.slot_s - TOLERANCE / campaign.slot_s)
+    windows = {
+        job: range(first, max(int(end), first))
+        for job, (first, end) in enumerate(zip(campaign.release_slots.tolist(), ends, strict=True))
+    }
+    return Scope(windows, [members.tolist() for members in campaign.cluster.pools.values()])
+
+
+def part_scope(campaign: Campaign, best: Checked, rng: np.random.Generator, most_binaries: int) -> Scope:
+    """A late job or any, some that run near it, their nodes and a few more. It shrinks until it is small enough."""
+    legs: dict[int, list[Leg]] = {}
+    for leg in legs_of(campaign, best.schedule):
+        legs.setdefault(leg.job, []).append(leg)
+    starts, ends = (best.replay.jobs[name].to_numpy() / campaign.slot_s for name in ("start_s", "finish_s"))
+    late = np.flatnonzero(best.replay.jobs["lateness_s"] > 0)
+    first = int(rng.choice(late) if len(late) and rng.random() < 0.5 else rng.integers(len(starts)))
+    first = int(ends.argmax()) if campaign.objective == "makespan" and rng.random() < 0.3 else first
+    distances = np.abs(starts - starts[first]) + rng.exponential(ends[first] - starts[first] + 1, len(starts))
+    jobs = list(dict.fromkeys([first, *np.argsort(distances)[: rng.integers(_MOST_JOBS)].tolist()]))
+    reach = math.ceil(rng.uniform(2, 2 * (ends[first] - starts[first]) + 12))
+    while True:
+        windows = {job: _window(campaign, job, jobs, starts.tolist(), ends.tolist(), reach) for job in jobs}
+        used, nodes = {node for job in jobs for leg in legs[job] for node in leg.nodes}, []
+        for pool, members in enumerate(campaign.cluster.pools.values()):
+            widest = max((each.width for job in jobs for each in campaign.offers[job] if each.pool == pool), default=0)
+            own, others = [node for node in members.tolist() if node in used], rng.permutation(members).tolist()
+            spare = max(widest - len(own), _SPARE_NODES) * bool(widest)
+            nodes.append(own + [node for node in others if node not in used][:spare])
+        if (scope := Scope(windows, nodes)).binaries(campaign, most_binaries) <= most_binaries or (
+            len(jobs),
+            reach,
+        ) == (1, 1):
+            return scope
+        jobs, reach = jobs[: max(len(jobs) - 1, 1)], max(reach // 2, 1)
+
+
+def _window(campaign: Campaign, job: int, free: list[int], starts: list[float], ends: list[float], reach: int) -> range:
+    parents = [math.ceil(ends[parent] - 1e-9) for parent in campaign.jobs.after[job] if parent not in free]
+    children = [round(starts[at]) for at, own in enumerate(campaign.jobs.after) if job in own and at not in free]
+    first = max(round(starts[job]) - reach, campaign.release_slots.item(job), *parents)
+    return range(first, min(math.ceil(ends[job]) + reach, campaign.slots, *children))

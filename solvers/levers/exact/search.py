@@ -1,0 +1,134 @@
+"""The entry point that the background process runs for a campaign with levers."""
+
+import math
+import time
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.exact.protocol import Brief, Finding, Report, is_closed
+from pulseplan.solvers.levers.bounds.conditions import is_orderly
+from pulseplan.solvers.levers.exact.driver import most_binaries
+from pulseplan.solvers.levers.exact.model import Model
+from pulseplan.solvers.levers.exact.scope import Scope, part_scope, whole_scope
+from pulseplan.solvers.levers.lowering import weighted_price
+from pulseplan.solvers.milp.highs import Effort, Outcome, Program
+
+_PART_BINARIES, _PART_S = 500, 3.0
+_FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
+_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60
+
+
+def search(brief: Brief, report: Report) -> None:
+    """Solve the whole model where it is small enough. Elsewhere, improve the schedule a few jobs at a time."""
+    pursuit, campaign = _Pursuit(brief, report), brief.campaign
+    most = most_binaries(brief.iterations)
+    if whole_scope(campaign, pursuit.best, in_time=True).binaries(campaign, most) <= most:
+        pursuit.improve_in_parts(_FIRST_SHARE, patience=2 * len(campaign.jobs))
+        if pursuit.is_over or pursuit.solve_whole():
+            return
+    pursuit.improve_in_parts(1.0, patience=20 + 5 * len(campaign.jobs))
+
+
+class _Pursuit:
+    def __init__(self, brief: Brief, report: Report) -> None:
+        self._brief, self._campaign, self._report = brief, brief.campaign, report
+        self._ends_s, self._lower_bound = time.monotonic() + brief.time_limit_s, brief.lower_bound
+        self._rng = np.random.default_rng(brief.seed)
+        self.best = Checked.of(brief.campaign, brief.start) if brief.start else None
+
+    @property
+    def is_over(self) -> bool:
+        closed = (
+            self.best
+            and self.best.is_punctual
+            and is_closed(self.best.replay.value, self._lower_bound, self._brief.gap)
+        )
+        return bool(closed) or time.monotonic() >= self._ends_s
+
+    def solve_whole(self) -> bool:
+        """True if the model has nothing better to offer."""
+        campaign, scope = self._campaign, whole_scope(self._campaign, self.best, in_time=True)
+        # Where watts can pay, the model's hosts, restarts and heat are neither exact nor a relaxation.
+        proves = is_orderly(campaign) and all(
+            weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
+        )
+        outcome = Outcome(None, math.inf, finished=True)
+        for strict in (False, True) if all(scope.windows.values()) else ():
+            model = Model(campaign, scope, None, strict=strict)
+            model.keep_deadlines({})
+            model.algebra.minimise(model.value)
+            outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
+            if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
+                break
+        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self._brief.iterations)
+        if (self.best and self.best.is_punctual) or campaign.deadlines == "hard" or self.is_over:
+            return outcome.finished
+        if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
+            return False
+        late = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)
+        return self._rank(Model(campaign, scope, None, strict=True), late, self._whole_effort())
+
+    def improve_in_parts(self, share: float, patience: int) -> None:
+        ends_s, idle, rounds = time.monotonic() + share * (self._ends_s - time.monotonic()), 0, 0
+        while (
+            self.best
+            and not self.is_over
+            and time.monotonic() < ends_s
+            and idle < patience
+            and rounds != self._brief.iterations
+        ):
+            before = self.best
+            self._solve_part(part_scope(self._campaign, before, self._rng, _PART_BINARIES), ends_s)
+            idle, rounds = (idle + 1) * (self.best is before), rounds + 1
+
+    def _solve_part(self, scope: Scope, ends_s: float) -> None:
+        assert self.best
+        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self._brief.iterations is None
+        seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
+        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self._brief.seed)
+        self._rank(
+            Model(self._campaign, scope, self.best, strict=True),
+            {job: lateness_s[job] for job in scope.windows},
+            effort,
+        )
+
+    def _rank(self, model: Model, late: dict[int, float], effort: Effort) -> bool:
+        """Late jobs, lateness and value in turn, each held at what the step before reached."""
+        outcome = Outcome(None, math.inf, finished=True)
+        for goal in (*model.keep_deadlines(late), model.value):
+            if isinstance(goal, int | float):
+                continue
+            reached = model.algebra.new("goal", None)
+            model.algebra.require("reached", reached >= goal)
+            model.algebra.minimise(reached if goal is not model.value else goal)
+            program = Program(model.algebra)
+            if (outcome := self._solve(model, effort, proves=False, program=program)).solution is None:
+                break
+            reached.setub(program.reader(outcome.solution)(reached) + 1e-6)
+        return outcome.finished
+
+    def _whole_effort(self) -> Effort:
+        seconds, brief = _WHOLE_SHARE * (self._ends_s - time.monotonic()), self._brief
+        return Effort(
+            seconds, checks=_CHECKS_PER_ITERATION * (brief.iterations or math.inf), gap=brief.gap / 2, seed=brief.seed
+        )
+
+    def _solve(self, model: Model, effort: Effort, *, proves: bool, program: Program | None = None) -> Outcome:
+        matrix = program or Program(model.algebra)
+
+        def offer(solution: Floats) -> None:
+            found = Checked.of(self._campaign, model.schedule(matrix.reader(solution)))
+            if found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
+                self.best = found
+                self._report(Finding(found.schedule))
+
+        def prove(bound: float) -> None:
+            """A bound above a plan in hand can only come from rounding."""
+            value = self.best.replay.value if self.best and self.best.is_punctual else math.inf
+            if proves and (bound < math.inf or value == math.inf) and min(bound, value) > self._lower_bound:
+                self._lower_bound = min(bound, value)
+                self._report(Finding(lower_bound=self._lower_bound))
+
+        return matrix.solve(effort, on_solution=offer, on_bound=prove, give_up=lambda: self.is_over)

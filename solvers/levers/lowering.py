@@ -1,0 +1,116 @@
+"""A campaign at one setting of the dials, as a campaign that the decoder can plan."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.cluster import Site
+from pulseplan.models.jobs import AppCurve
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.levers.goals import Weights
+from pulseplan.models.levers.offers import Offer
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.schedule import Schedule
+from pulseplan.models.signal import Signal
+from pulseplan.solvers.levers.dials import Dials
+from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
+from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
+from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
+
+MODE_LEVERS = frozenset({"widths", "variants", "input data"})
+
+
+class Lowered(NamedTuple):
+    whole: Campaign
+    dials: Dials
+    campaign: Campaign
+    owners: list[int]  # the whole campaign's job for each piece
+
+    def lift(self, schedule: Schedule) -> Schedule:
+        """A valid schedule of the pieces gives a valid one of the whole campaign."""
+        schedule = joined(self.whole, self.dials, self.campaign.jobs, self.owners, schedule)
+        if self.dials.fan_level:
+            schedule = blowing(self.whole, schedule, self.dials.fan_level)
+        if self.dials.supplies_c:
+            schedule = schedule.with_table("supply", floor_table(self.whole, self.dials.supplies_c))
+        return schedule
+
+
+def lower(whole: Campaign, dials: Dials) -> Lowered:
+    campaign = whole if dials.has_modes else _without_modes(whole, dials)
+    jobs, owners = pieces_of(campaign, dials)
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    sites = tuple(_capped(site, dials.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
+    cluster = replace(cluster, sites=sites, nodes=replace(nodes, limit_c=nodes.limit_c.clip(max=dials.limit_c)))
+    campaign = replace(
+        with_one_objective(replace(campaign, cluster=cluster), dials.by_finish),
+        jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=dials.makespan_s)),
+        min_pulse_s=math.inf if dials.is_steady else campaign.min_pulse_s,
+    )
+    campaign = with_fans_raised(with_supplies(campaign, dials.supplies_c), dials.fan_level)
+    return Lowered(whole, dials, campaign, owners)
+
+
+def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:
+    """Weighted energy, cost and carbon are a cost at another price."""
+    if campaign.objective != "weighted":
+        return campaign
+    weights, cluster = campaign.weights, campaign.cluster
+    objective: Objective = "cost"
+    if by_finish or not (weights.energy_kwh or weights.cost or weights.carbon_kg or weights.completion_s):
+        objective = "makespan" if by_finish or weights.makespan_s else "energy"
+    prices = (Signal(campaign.slot_starts_s, weighted_price(campaign, site)) for site in cluster.sites)
+    sites = tuple(replace(site, price_per_kwh=price) for site, price in zip(cluster.sites, prices, strict=True))
+    return replace(campaign, objective=objective, weights=Weights(), cluster=replace(cluster, sites=sites))
+
+
+def weighted_price(campaign: Campaign, site: Site) -> Floats:
+    """[slot]: what one of the facility's kWh adds to the value."""
+    of_objective = {"energy": Weights(energy_kwh=1.0), "cost": Weights(cost=1.0), "carbon": Weights(carbon_kg=1.0)}
+    weights = of_objective.get(campaign.objective, campaign.weights)
+    price = np.full(campaign.slots, float(weights.energy_kwh))
+    for weight, signal in ((weights.cost, site.price_per_kwh), (weights.carbon_kg / 1000, site.carbon_g_per_kwh)):
+        price += weight * signal.at(campaign.slot_starts_s) if weight and signal else 0.0
+    return price
+
+
+def _capped(site: Site, cap_w: float) -> Site:
+    return replace(site, power_cap_w=Signal(site.power_cap_w.times_s, site.power_cap_w.values.clip(max=cap_w)))
+
+
+def _without_modes(campaign: Campaign, dials: Dials) -> Campaign:
+    """A job that could not run otherwise keeps its widths and sites, and its app its variants."""
+    jobs = campaign.jobs
+    if MODE_LEVERS.isdisjoint(campaign.levers):
+        return campaign
+    apps: dict[str, dict[str, AppCurve]] = {
+        app: {name: replace(curve, variants={}, switch_s=0.0) for name, curve in curves.items()}
+        for app, curves in campaign.apps.items()
+    }
+    extras = {job: own._replace(widths=(), site=_home(own)) for job, own in jobs.extras.items()}
+    narrow = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
+
+    def is_stuck(job: int) -> bool:
+        needed = {site for site, sizes_gb in enumerate(dials.splits.get(job, ())) if any(sizes_gb)}
+        offers, share = narrow.offers[job], 0.0 if needed else 1.0
+        if job in dials.cuts:
+            needed, share = {dials.cuts[job].site}, max(dials.cuts[job].shares)
+        able = {offer.site for offer in offers if _is_in_time(campaign, offer, share)}
+        return not able or bool(needed - able)
+
+    for job in filter(is_stuck, range(len(jobs))):
+        apps[jobs.app[job]] = dict(campaign.apps[jobs.app[job]])
+        extras |= {job: jobs.extras[job]} if job in extras else {}
+    return replace(campaign, apps=apps, jobs=replace(jobs, extras=extras))
+
+
+def _home(extras: Extras) -> int | None:
+    return int(np.argmax(extras.data_gb)) if extras.data_gb and not extras.is_divisible else None
+
+
+def _is_in_time(campaign: Campaign, offer: Offer, share: float) -> bool:
+    return share * offer.least_s <= campaign.cluster.sites[offer.site].max_walltime_s + TOLERANCE

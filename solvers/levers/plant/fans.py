@@ -1,0 +1,151 @@
+"""Fans. The decoder counts on a raised fan wherever a job runs; each is then lowered as far as the limits allow."""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.jobs import AppCurve
+from pulseplan.models.levers.plant import RESTING_FAN
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.load import SiteLoad
+from pulseplan.models.replay.result import loads_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.levers.plant.peaks import peaks_of
+
+_TYPICAL_LOAD = 0.4
+
+
+def highest_level(campaign: Campaign) -> int:
+    return max(len(each.fans) for each in campaign.cluster.node_types) - 1
+
+
+def fan_tables(campaign: Campaign, top_level: int) -> tuple[Floats, Floats]:
+    """Watts and shares of resistance, by [level, node]. A type's last level stands in for those that it lacks."""
+    types = campaign.cluster.node_types
+    fans = np.array([[each.fans[min(level, len(each.fans) - 1)] for each in types] for level in range(top_level + 1)])
+    return fans[:, campaign.cluster.nodes.type, 0], fans[:, campaign.cluster.nodes.type, 1]
+
+
+def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
+    """A host draws the fan's watts too, and points that hardly need it get them back as a rebate."""
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    cluster = replace(cluster, node_types=tuple(replace(each, fans=(RESTING_FAN,)) for each in cluster.node_types))
+    if not level:
+        return replace(campaign, cluster=cluster)
+    (power_w, shares), top_w = fan_tables(campaign, level), np.zeros(len(nodes))
+    for index, node_type in enumerate(cluster.node_types):
+        curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
+        top_w[nodes.type == index] = max(
+            (each.gpu_w.max() for c in curves for each in c.strategies.values()), default=0
+        )
+    # The idle sink stays as warm as with a resting fan. This resistance is exact at the most watts, and safe below.
+    rise_k = nodes.r_k_per_w * (shares[-1] * top_w - nodes.gpu_idle_w)
+    r_k_per_w = (rise_k / (top_w - nodes.gpu_idle_w).clip(1e-9)).clip(0, nodes.r_k_per_w)
+    r_k_per_w = np.where(top_w > nodes.gpu_idle_w, r_k_per_w, nodes.r_k_per_w)
+    limit_c = nodes.limit_c - (nodes.r_k_per_w - r_k_per_w) * nodes.gpu_idle_w
+    k_per_w = (nodes.r_fast_k_per_w + nodes.r_k_per_w * shares).clip(1e-12)
+    bearable_w = (nodes.limit_c - _typical_inlet_c(campaign, top_w)) / k_per_w
+
+    def rebated(curve: AppCurve, name: str) -> AppCurve:
+        members = np.flatnonzero(nodes.type == [each.name for each in cluster.node_types].index(name))
+        if not len(members):
+            return curve
+        needed = (curve.gpu_w[:, None] > np.median(bearable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
+        rebate_w = (power_w[-1, members[0]] - power_w[needed, members[0]]) / max(nodes.gpus[members[0]], 1)
+        return replace(
+            curve, rebate_w=rebate_w, variants={key: rebated(own, name) for key, own in curve.variants.items()}
+        )
+
+    raised = replace(nodes, host_w=nodes.host_w + power_w[-1], r_k_per_w=r_k_per_w, limit_c=limit_c)
+    apps = {app: {name: rebated(curve, name) for name, curve in own.items()} for app, own in campaign.apps.items()}
+    return replace(campaign, cluster=replace(cluster, nodes=raised), apps=apps)
+
+
+def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
+    nodes, inlet_c = campaign.cluster.nodes, campaign.cluster.nodes.inlet_offset_c.copy()
+    node_w = nodes.idle_w + _TYPICAL_LOAD * (nodes.host_w + nodes.gpus * top_w - nodes.idle_w)
+    for index, site in enumerate(campaign.cluster.sites):
+        here = campaign.cluster.nodes_in(index)
+        warming_k = site.recirculation_k_per_w @ np.bincount(nodes.rack[here], node_w[here])
+        inlet_c[here] += site.supply_c.at(campaign.slot_starts_s).mean() + warming_k[nodes.rack[here]]
+    return inlet_c
+
+
+def blowing(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
+    """With that level, or a type's highest, wherever a job runs."""
+    cluster, levels = campaign.cluster, np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
+    top = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]
+    for hosts, start_s, end_s in schedule.pulses[["nodes", "start_s", "end_s"]].itertuples(index=False):
+        nodes = [cluster.nodes.index_of[name] for name in hostlist.expand(hosts)]
+        levels[round(start_s / campaign.slot_s) : round(end_s / campaign.slot_s), nodes] = top[nodes]
+    return with_levels(campaign, schedule, levels)
+
+
+def levels_of(campaign: Campaign, schedule: Schedule) -> Ints:
+    """[slot, node], for a valid schedule."""
+    levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
+    for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy() if "fans" in schedule.tables else ():
+        slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
+        for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
+            levels[slots, node] = levels[slots, node].clip(int(level))
+    return levels
+
+
+def with_levels(campaign: Campaign, schedule: Schedule, levels: Ints) -> Schedule:
+    """`levels` is by [slot, node]."""
+    names: dict[tuple[int, int, int], list[str]] = defaultdict(list)
+    for node in np.flatnonzero(levels.any(axis=0)).tolist():
+        start = 0
+        for level, run in groupby(levels[:, node].tolist()):
+            end = start + sum(1 for _ in run)
+            names[start, end, level] += [campaign.cluster.nodes.names[node]] * (level > 0)
+            start = end
+    rows: list[tuple[object, ...]] = [
+        (hostlist.fold(own), start * campaign.slot_s, end * campaign.slot_s, level)
+        for (start, end, level), own in sorted(names.items())
+        if own
+    ]
+    return schedule.with_table("fans", rows)
+
+
+def least_fans(
+    campaign: Campaign, replay: Replay, top_level: int, limit_c: Floats, *, looks_ahead: bool = True
+) -> Schedule:
+    """In each slot of a busy node, the lowest level that keeps `limit_c`, or else the highest.
+
+    Looking ahead, it also keeps a sink cool enough for what is to come.
+    """
+    _, shares = fan_tables(campaign, top_level)
+    levels = [
+        _least_levels(campaign, load, shares[:, load.nodes], limit_c[load.nodes], looks_ahead)
+        for load in loads_of(replay)
+    ]
+    return with_levels(campaign, replay.schedule, np.hstack(levels))
+
+
+def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: Floats, looks_ahead: bool) -> Ints:
+    nodes, here = campaign.cluster.nodes, load.nodes
+    inlet_c, heat_w, _, is_busy, sink_c = peaks_of(campaign, load)
+    decay, top = np.exp(-campaign.slot_s / nodes.tau_s[here]).clip(1e-9), shares.argmin(axis=0)
+
+    def gained_c(slot: int) -> Floats:
+        resistance = nodes.r_k_per_w[here] * np.where(is_busy[slot], shares, 1.0)
+        return np.asarray((1 - decay) * (inlet_c[slot] + resistance * heat_w[slot]))
+
+    allowed_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w  # for the sink at each slot's end
+    for slot in range(campaign.slots - 1, 0, -1) if looks_ahead else ():
+        at_start_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w[slot]
+        at_start_c = np.minimum(at_start_c, (allowed_c[slot] - gained_c(slot)[-1]) / decay).clip(-1e6)
+        allowed_c[slot - 1] = np.minimum(allowed_c[slot - 1], at_start_c)
+    levels = np.zeros(inlet_c.shape, np.int64)
+    for slot in range(campaign.slots):
+        ends_c = decay * sink_c + gained_c(slot)
+        levels[slot] = np.minimum((ends_c > allowed_c[slot]).sum(axis=0), top) * is_busy[slot]
+        sink_c = np.take_along_axis(ends_c, levels[slot][None], axis=0)[0]
+    return levels

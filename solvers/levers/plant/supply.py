@@ -1,0 +1,110 @@
+"""The supply air. The decoder plans for one temperature; the supply is then warmed slot by slot into what is left."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.heat import heat_blocks
+from pulseplan.models.replay.load import SiteLoad
+from pulseplan.models.replay.result import loads_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.models.signal import Signal
+
+_STEP_K = 0.01  # of a set point
+
+
+def ramped_c(campaign: Campaign, site: Site, target_c: float) -> Floats:
+    """[slot]: from the site's own supply to the target, as fast as it may change."""
+    own_c = site.supply_c.at(campaign.slot_starts_s)
+    if site.supply_range is None:
+        return own_c
+    reach_k = site.supply_range.step_k(campaign.slot_s) * np.arange(1, campaign.slots + 1)
+    return np.asarray(own_c + np.clip(target_c - own_c, -reach_k, reach_k))
+
+
+def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campaign:
+    """The other sites lose their range, which the decoder takes as a call to cut recirculation."""
+    cluster, sites, heat_k = campaign.cluster, [], campaign.cluster.nodes.initial_heat_k.copy()
+    for index, site in enumerate(cluster.sites):
+        if index in supplies_c:
+            planned_c = ramped_c(campaign, site, supplies_c[index])
+            heat_k[cluster.nodes_in(index)] += max(site.supply_c.values[0] - planned_c[0], 0)
+            sites.append(replace(site, supply_c=Signal(campaign.slot_starts_s, planned_c)))
+        else:
+            sites.append(replace(site, supply_range=None))
+    return replace(
+        campaign, cluster=replace(cluster, sites=tuple(sites), nodes=replace(cluster.nodes, initial_heat_k=heat_k))
+    )
+
+
+def floor_table(campaign: Campaign, supplies_c: Mapping[int, float]) -> list[tuple[object, ...]]:
+    sites = campaign.cluster.sites
+    return _table(campaign, {site: ramped_c(campaign, sites[site], target_c) for site, target_c in supplies_c.items()})
+
+
+def _table(campaign: Campaign, planned_c: Mapping[int, Floats]) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    for site, own_c in planned_c.items():
+        start = 0
+        for supply_c, run in groupby(own_c.round(9).tolist()):
+            end = start + sum(1 for _ in run)
+            rows.append((campaign.cluster.sites[site].name, start * campaign.slot_s, end * campaign.slot_s, supply_c))
+            start = end
+    return rows
+
+
+def warmest_supply(campaign: Campaign, replay: Replay, limit_c: Floats) -> Schedule:
+    """For a valid schedule. With a CoP of its own a site gains nothing, and is left alone."""
+    planned_c = {
+        site: load.supply_c if load.site.cop else _warmest_c(campaign, load, limit_c[load.nodes])
+        for site, load in enumerate(loads_of(replay))
+        if load.site.supply_range
+    }
+    return replay.schedule.with_table("supply", _table(campaign, planned_c))
+
+
+def coldest_needed_c(campaign: Campaign, replay: Replay, site: int) -> float:
+    """The warmest target that the schedule's supply never falls short of."""
+    load = loads_of(replay)[site]
+    assert load.site.supply_range
+    is_held_back = load.supply_c < ramped_c(campaign, load.site, load.site.supply_range.high_c) - _STEP_K / 2
+    return float(load.supply_c.min(where=is_held_back, initial=load.site.supply_range.high_c))
+
+
+def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
+    """The model is linear, so a warmer supply adds itself to every inlet, and itself, lagged, to every die."""
+    assert load.site.supply_range
+    starts_k, ends_k, inlets_k = np.empty((3, len(load.slot)))
+    for block in heat_blocks(campaign, load):
+        starts_k[block.intervals] = (limit_c - block.die_start_c).min(axis=1)
+        ends_k[block.intervals] = (limit_c - block.die_end_c).min(axis=1)
+        inlets_k[block.intervals] = load.site.inlet_limit_c - block.inlet_c.max(axis=1)
+    firsts = np.searchsorted(load.slot, np.arange(campaign.slots))
+    lasts = np.append(firsts[1:], len(load.slot)) - 1
+    first_k, last_k = starts_k[firsts], ends_k[lasts]
+    starts_k[firsts] = ends_k[lasts] = np.inf
+    inner_k = np.minimum.reduceat(np.minimum(starts_k, ends_k), firsts)
+    allowed_k = np.minimum(
+        np.append(np.minimum(first_k, inner_k), np.inf), np.append(np.inf, np.minimum(last_k, inner_k))
+    )
+    tau_s = campaign.cluster.nodes.tau_s[load.nodes]
+    decays = np.exp(-campaign.slot_s / np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
+    lagged_most_k = allowed_k.clip(0).tolist()  # at each boundary
+    for slot in reversed(range(campaign.slots)):
+        lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / decays[1])
+    most_k = np.minimum(np.minimum.reduceat(inlets_k, firsts), np.minimum(last_k, inner_k))
+    most_k, lagged_k = np.minimum(most_k, load.site.supply_range.high_c - load.supply_c).clip(0), 0.0
+    for slot in range(campaign.slots):
+        most_k[slot] = min(most_k[slot], *((lagged_most_k[slot + 1] - each * lagged_k) / (1 - each) for each in decays))
+        lagged_k = max(each * lagged_k + (1 - each) * most_k[slot] for each in decays)
+    planned_c = np.maximum(np.floor((load.supply_c + most_k) / _STEP_K + 1e-6) * _STEP_K, load.supply_c)
+    planned_c = np.minimum(planned_c, ramped_c(campaign, load.site, load.site.supply_range.high_c))
+    rise_k = min(load.site.supply_range.step_k(campaign.slot_s), np.ptp(planned_c)) * np.arange(campaign.slots)
+    planned_c = np.minimum.accumulate(planned_c - rise_k) + rise_k
+    return np.asarray(np.minimum.accumulate((planned_c + rise_k)[::-1])[::-1] - rise_k)
