@@ -36,7 +36,7 @@ def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs
         "memory bandwidth": any(each.bandwidth_gb_per_s < math.inf for each in types),
         "fans": any(len(each.fans) > 1 for each in types),
         "a free supply temperature": any(site.supply_range for site in sites),
-        "input data": any(each.data_gb for each in extras),
+        "input data": bool(cluster.links) or any(each.data_gb for each in extras),
         "divisible jobs": any(each.is_divisible for each in extras),
         "cores": any(each.cores for each in types),
         "fixed starts": any(each.fixed_start_s is not None for each in extras),

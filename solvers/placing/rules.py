@@ -55,7 +55,8 @@ def shape_by_thermostat(
             return index + 1
         work_left -= points[step.point].speed * step.span
         heat_w = points[step.point].load_w - mode.off_die_w - figures.gpu_idle_w
-        sink_k += (1 - figures.decay**step.span) * (figures.r_k_per_w * heat_w - sink_k)
+        for _ in range(int(step.span)):
+            sink_k += (1 - figures.decay) * (figures.r_k_per_w * heat_w - sink_k)
         air_c = ledger.air[slot + int(step.span), LAGGED_C, figures.rack]
         headroom_k = figures.idle_ceiling_c - air_c - sink_k - figures.r_fast_k_per_w * heat_w
         is_high = headroom_k > HIGH_UNTIL_K if is_high else headroom_k >= LOW_UNTIL_K

@@ -1,11 +1,14 @@
 """Replay catches each lever's misuse, and passes the schedule that is right."""
 
+from typing import get_args
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
 
 import pulseplan as pp
+from pulseplan.models.replay.violation import Rule
 from pulseplan.models.schedule import TABLE_COLUMNS
 
 URGENT = ("urgent", "n[1-2]", 0, 1, 1400)
@@ -34,48 +37,66 @@ def schedule_of(pulses, tables):
     )
 
 
-@pytest.mark.parametrize(
-    ("kind", "pulses", "tables", "rules"),
-    [
-        ("width", [URGENT, *LONG], {}, ""),
-        ("width", [("urgent", "n[1-3]", 0, 2, 1400), ("long", "n3", 2, 4, 1400)], {}, "node_count"),
-        ("width", [URGENT, ("long", "n3", 0, 4, 700)], {}, "walltime"),
-        ("width", [("urgent", "n1", 0, 1, 1400), ("urgent", "n1", 2, 3, 1400), *LONG], {}, "gap"),
-        ("width", [URGENT, LONG[0], ("long", "n3", 3, 4, 700), ("long", "n3", 5, 6, 700)], {}, "unfinished_work"),
-        ("memory", [QUICK, *SLOW], {}, ""),
-        ("memory", [QUICK, ("slow", "n1", 0, 2, 1400, "prefetch")], {}, "memory_bandwidth"),
-        ("memory", [("quick", "n1", 0, 2, 1400, "fast"), *SLOW], {}, "unlisted_variant memory_bandwidth"),
-        ("fans", HOT, {"fans": [("n1", 0, 7200, 1)]}, ""),
-        ("fans", HOT, {"fans": [("n1", 0, 3600, 1)]}, "die_temperature"),
-        ("fans", HOT, {"fans": [("n1", 0, 7200, 1), ("n1", 7200, 10800, 3)]}, "fan_level"),
-        ("fans", HOT, {"fans": [("n1", 0, 7300, 1)]}, "off_grid"),
-        ("cooling", FRONT, supplied(19, 23, 25), ""),
-        ("cooling", FRONT, supplied(19, 23, 26), "inlet_temperature"),
-        ("cooling", FRONT, supplied(20, 23, 25), "supply_ramp"),
-        ("cooling", FRONT, supplied(14, 15, 15), "supply_range"),
-        ("fans", [("a", "n1", 0, 2, 700), ("b", "n1", 2, 4, 700)], supplied(25), "supply_range"),
-        ("sites", [*HOME, NORTH], {"transfers": [SENT]}, ""),
-        ("sites", [*HOME, NORTH], {}, "data"),
-        ("sites", [*HOME, NORTH], {"transfers": [(*SENT[:4], 7200, 3600)]}, "transfer"),
-        ("sites", [*HOME, NORTH], {"transfers": [(*SENT[:4], 1800, 3600)]}, "link_bandwidth"),
-        ("sites", [*HOME, NORTH], {"transfers": [SENT, ("huge", "home", "north", 0, 3600, 10)]}, "link_bandwidth"),
-        (
-            "sites",
-            [HOME[0], NORTH, ("huge", "n2", 3, 4, 1400)],
-            {"transfers": [SENT, ("huge", "home", "north", 3600, 10800, 7200)]},
-            "storage",
-        ),
-        ("data", PARTS, {"transfers": [("scan", "east", "west", 0, 3600, 900)]}, ""),
-        ("data", PARTS[:1], {"transfers": [("scan", "east", "west", 0, 3600, 900)]}, "missing_job"),
-        ("data", PARTS, {"transfers": [("scan", "east", "west", 0, 3600, 800)]}, "unfinished_work"),
-        ("vms", [*MACHINES, ("test", "h2", 0, 1, 2400)], {}, ""),
-        ("vms", [*MACHINES, ("test", "h1", 0, 1, 2400)], {}, "core_capacity"),
-        ("vms", [*MACHINES, ("test", "h2", 1, 2, 2400)], {}, "fixed_start"),
-    ],
-)
+CASES = [
+    ("width", [URGENT, *LONG], {}, ""),
+    ("width", [("urgent", "n[1-3]", 0, 2, 1400), ("long", "n3", 2, 4, 1400)], {}, "node_count"),
+    ("width", [URGENT, ("long", "n3", 0, 4, 700)], {}, "walltime"),
+    ("width", [("urgent", "n1", 0, 1, 1400), ("urgent", "n1", 2, 3, 1400), *LONG], {}, "gap"),
+    ("width", [URGENT, LONG[0], ("long", "n3", 3, 4, 700), ("long", "n3", 5, 6, 700)], {}, "unfinished_work"),
+    ("memory", [QUICK, *SLOW], {}, ""),
+    ("memory", [QUICK, ("slow", "n1", 0, 2, 1400, "prefetch")], {}, "memory_bandwidth"),
+    ("memory", [("quick", "n1", 0, 2, 1400, "fast"), *SLOW], {}, "unlisted_variant memory_bandwidth"),
+    ("fans", HOT, {"fans": [("n1", 0, 7200, 1)]}, ""),
+    ("fans", HOT, {"fans": [("n1", 0, 3600, 1)]}, "die_temperature"),
+    ("fans", HOT, {"fans": [("n1", 0, 7200, 1), ("n1", 7200, 10800, 3)]}, "fan_level"),
+    ("fans", HOT, {"fans": [("n1", 0, 7300, 1)]}, "off_grid"),
+    ("cooling", FRONT, supplied(19, 23, 25), ""),
+    ("cooling", FRONT, supplied(19, 23, 26), "inlet_temperature"),
+    ("cooling", FRONT, supplied(20, 23, 25), "supply_ramp"),
+    ("cooling", FRONT, supplied(14, 15, 15), "supply_range"),
+    ("fans", [("a", "n1", 0, 2, 700), ("b", "n1", 2, 4, 700)], supplied(25), "supply_range"),
+    ("sites", [*HOME, NORTH], {"transfers": [SENT]}, ""),
+    ("sites", [*HOME, NORTH], {}, "data"),
+    ("sites", [*HOME, NORTH], {"transfers": [(*SENT[:4], 7200, 3600)]}, "transfer"),
+    ("sites", [*HOME, NORTH], {"transfers": [(*SENT[:4], 1800, 3600)]}, "link_bandwidth"),
+    ("sites", [*HOME, NORTH], {"transfers": [SENT, ("huge", "home", "north", 0, 3600, 10)]}, "link_bandwidth"),
+    (
+        "sites",
+        [HOME[0], NORTH, ("huge", "n2", 3, 4, 1400)],
+        {"transfers": [SENT, ("huge", "home", "north", 3600, 10800, 7200)]},
+        "storage",
+    ),
+    ("data", PARTS, {"transfers": [("scan", "east", "west", 0, 3600, 900)]}, ""),
+    ("data", PARTS[:1], {"transfers": [("scan", "east", "west", 0, 3600, 900)]}, "missing_job"),
+    ("data", PARTS, {"transfers": [("scan", "east", "west", 0, 3600, 800)]}, "unfinished_work"),
+    ("vms", [*MACHINES, ("test", "h2", 0, 1, 2400)], {}, ""),
+    ("vms", [*MACHINES, ("test", "h1", 0, 1, 2400)], {}, "core_capacity"),
+    ("vms", [*MACHINES, ("test", "h2", 1, 2, 2400)], {}, "fixed_start"),
+    ("sites", [*HOME, NORTH], {"transfers": [SENT, ("huge", "home", "home", 0, 1, 1)]}, "link"),
+]
+
+
+@pytest.mark.parametrize(("kind", "pulses", "tables", "rules"), CASES)
 def test_replay_names_the_broken_rules(example, kind, pulses, tables, rules):
     replay = pp.replay(example(kind), schedule_of(pulses, tables))
     assert {violation.rule for violation in replay.violations} == set(rules.split())
+
+
+def test_a_host_with_too_few_mips_is_caught(example):
+    slow = "[node_types.slow]\ngpus = 0\ncores = 8\nmips = 900\nclocks_mhz = [2400]\nhost_w = 1\nhost_idle_w = 0\n"
+    rack = '"h[1-3]"\n[[sites.cloud.racks]]\nname = "r2"\ntype = "slow"\nnodes = "s1"'
+    campaign = example(
+        "vms", ("[apps.vm.host]", f"{slow}[apps.vm.slow]\nspeed = [1.0]\n[apps.vm.host]"), ('"h[1-3]"', rack)
+    )
+    pulses = [MACHINES[0], ("mail", "s1", 0, 3, 2400), MACHINES[2], ("test", "s1", 0, 1, 2400)]
+    assert [(each.rule, each.job) for each in pp.replay(campaign, schedule_of(pulses, {})).violations] == [
+        ("mips", "mail")
+    ]
+
+
+def test_every_rule_of_the_levers_has_a_case():
+    rules = get_args(Rule)[get_args(Rule).index("walltime") :]
+    assert set(rules) - {rule for *_, names in CASES for rule in names.split()} == {"mips"}
 
 
 def test_pulses_that_buy_energy_with_hardware_show_in_the_wear(example):

@@ -76,7 +76,8 @@ def test_the_starting_schedule_is_valid(breaches):
 
 def test_every_rule_has_a_case():
     tested_below = {"die_temperature", "inlet_temperature", "power_cap", "downtime", "short_pulse", "changed_clock"}
-    assert {expected[0] for _, expected in CASES} | tested_below == set(get_args(Rule))
+    plain_rules = get_args(Rule)[: get_args(Rule).index("walltime")]  # the levers' tests have the rest
+    assert {expected[0] for _, expected in CASES} | tested_below == set(plain_rules)
 
 
 @pytest.mark.parametrize(
