@@ -202,6 +202,8 @@ def _taken(
 def _runtime_s(campaign: Campaign, job: int, pulses: list[Pulse]) -> float:
     """The run time on the first node type that the job runs on, or else on the first that its app lists."""
     jobs, node_types = campaign.jobs, campaign.cluster.node_types
+    if not jobs.runtime_by_type_s:
+        return jobs.runtime_s.item(job)
     listed = campaign.apps[jobs.app[job]]
     used = (node_types[index].name for pulse in pulses for index in pulse.placement.types)
     type_name = next((name for name in used if name in listed), next(iter(listed), ""))

@@ -1,5 +1,6 @@
 """A compiled campaign, and the way between its placements and schedules."""
 
+from bisect import bisect_right
 from functools import cached_property
 from typing import NamedTuple
 
@@ -139,5 +140,9 @@ class Instance:
     def number_of_node(self) -> list[int]:
         return list(map(int, np.argsort(self.machines.node_order)))
 
+    @cached_property
+    def _pool_ends(self) -> list[int]:
+        return list(map(int, self.problem.pools["end_node"]))
+
     def pool_of(self, node: int) -> int:
-        return int(np.searchsorted(self.problem.pools["end_node"], node, side="right"))
+        return bisect_right(self._pool_ends, node)

@@ -13,7 +13,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.jobs import DEFAULT_VARIANT
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.schedule import PULSE_COLUMNS, TABLE_COLUMNS, Schedule
-from pulseplan.solvers.compiled.layout import NONE, Placements, Record
+from pulseplan.solvers.compiled.layout import NONE, Placements
 from pulseplan.solvers.compiled.modes import transfer_slots
 
 if TYPE_CHECKING:
@@ -67,73 +67,69 @@ def _transfers(instance: "Instance", job: int, site: int, sent: int) -> Iterator
 
 def from_schedule(instance: "Instance", schedule: Schedule) -> Placements:
     """A job is left out if the campaign lacks it, or if none of its modes has its width and operating points."""
-    campaign, problem, placed = instance.campaign, instance.problem, instance.new_placements()
-    number_of, index_of, table = np.argsort(instance.job_order), campaign.cluster.nodes.index_of, schedule.pulses
+    campaign, table, reader = instance.campaign, schedule.pulses, _Reader(instance, schedule)
     if "variant" not in table or campaign.is_plain:
         table = table.assign(variant="")
-    sent_s = (
-        schedule.tables["transfers"].groupby("job")["end_s"].max().to_dict() if "transfers" in schedule.tables else {}
-    )
     rows = table.sort_values(["job", "start_s"])[[*PULSE_COLUMNS, "variant"]].to_numpy().tolist()
-    for job_id, group in groupby(rows, key=itemgetter(0)):
-        if (job := campaign.jobs.index_of.get(job_id)) is None:
-            continue
-        pulses, segment, spot = list(group), problem.segments[number_of[job]], placed.spots[number_of[job]]
-        nodes = [instance.number_of_node[index_of[name]] for name in hostlist.expand(pulses[0][1])]
-        if found := _mode_with(instance, job, segment, instance.pool_of(nodes[0]), len(nodes), pulses):
-            spot.mode, spot.start = found[0], round(pulses[0][2] / campaign.slot_s)
-            spot.sent = math.ceil((sent_s.get(job_id, pulses[0][2]) - TOLERANCE) / campaign.slot_s)
-            placed.nodes[segment.nodes_at : segment.nodes_at + len(nodes)] = nodes
-            _run(
-                instance,
-                placed,
-                segment,
-                spot,
-                [round((row[3] - row[2]) / campaign.slot_s) for row in pulses],
-                found[1],
-            )
-    return placed
+    for job_id, pulses in groupby(rows, key=itemgetter(0)):
+        if job_id in campaign.jobs.index_of:
+            reader.place(campaign.jobs.index_of[job_id], list(pulses))
+    return reader.placed
 
 
-def _mode_with(
-    instance: "Instance", job: int, segment: Record, pool: int, width: int, pulses: list[list[Any]]
-) -> tuple[int, list[int]] | None:
-    """The first that has them all, and the point of each pulse."""
-    problem = instance.problem
-    variants = {name: index for index, name in enumerate(_variants(instance, job, pool))} | {"": 0}
-    for number in range(segment.first_mode, segment.end_mode):
-        if (mode := problem.modes[number]).pool != pool or mode.width != width:
-            continue
-        listed = problem.points[["clock_mhz", "variant"]][mode.first_point : mode.end_point].tolist()
-        points = [
-            mode.first_point + at
-            for *_, clock_mhz, name in pulses
-            for at, (listed_mhz, variant) in enumerate(listed)
-            if abs(listed_mhz - clock_mhz) <= TOLERANCE and variant == variants.get(name)
+class _Reader:
+    def __init__(self, instance: "Instance", schedule: Schedule) -> None:
+        problem, transfers = instance.problem, schedule.tables.get("transfers")
+        self._instance, self.placed = instance, instance.new_placements()
+        self._number_of = np.argsort(instance.job_order).tolist()
+        self._sent_s = {} if transfers is None else transfers.groupby("job")["end_s"].max().to_dict()
+        self._segments = problem.segments[["first_mode", "end_mode", "nodes_at", "pulses_at", "most_slots"]].tolist()
+        self._modes = problem.modes[["pool", "width", "first_point", "end_point"]].tolist()
+        self._paces = problem.modes[["work", "switch", "stops_on_grid"]].tolist()
+        self._points = problem.points[["clock_mhz", "variant", "speed"]].tolist()
+
+    def place(self, job: int, pulses: list[list[Any]]) -> None:
+        instance, campaign, number = self._instance, self._instance.campaign, self._number_of[job]
+        first_mode, end_mode, nodes_at, _, _ = self._segments[number]
+        nodes = [
+            instance.number_of_node[campaign.cluster.nodes.index_of[name]] for name in hostlist.expand(pulses[0][1])
         ]
-        if len(points) == len(pulses):
-            return number, points
-    return None
+        pool = instance.pool_of(nodes[0])
+        variants = {"": 0} | {
+            name: at for at, name in enumerate(() if campaign.is_plain else _variants(instance, job, pool))
+        }
+        for mode in (mode for mode in range(first_mode, end_mode) if self._modes[mode][:2] == (pool, len(nodes))):
+            points = [
+                point
+                for *_, clock_mhz, name in pulses
+                for point in range(*self._modes[mode][2:])
+                if abs(self._points[point][0] - clock_mhz) <= TOLERANCE and self._points[point][1] == variants.get(name)
+            ]
+            if len(points) == len(pulses):
+                self.placed.nodes[nodes_at : nodes_at + len(nodes)] = nodes
+                self._run(number, mode, pulses, points)
+                return
 
-
-def _run(
-    instance: "Instance", placed: Placements, segment: Record, spot: Record, lengths: list[int], points: list[int]
-) -> None:
-    problem, instant = instance.problem, TOLERANCE / instance.campaign.slot_s
-    mode, slot, variant = problem.modes[spot.mode], spot.start, problem.points[points[0]].variant
-    work_left = mode.work
-    for length, point in zip(lengths, points, strict=True):
-        own = problem.points[point]
-        work_left, variant = work_left + mode.switch * (own.variant != variant), own.variant
-        needed = work_left / own.speed
-        slots = min(length, max(math.ceil(needed - instant), 1))
-        if slot + slots > min(spot.start + segment.most_slots, problem.slots):
-            break
-        at = segment.pulses_at + slot - spot.start
-        placed.points[at : at + slots] = point
-        spot.finish, spot.end = slot + (slots if mode.stops_on_grid else min(needed, slots)), slot + slots
-        if needed <= slots + instant:
-            return
-        work_left -= slots * own.speed
-        slot += slots
-    spot.mode = NONE
+    def _run(self, number: int, mode: int, pulses: list[list[Any]], points: list[int]) -> None:
+        slot_s, (*_, pulses_at, most_slots) = self._instance.campaign.slot_s, self._segments[number]
+        (work_left, switch, stops_on_grid), variant = self._paces[mode], self._points[points[0]][1]
+        start = slot = round(pulses[0][2] / slot_s)
+        for (_, _, start_s, end_s, _, _), point in zip(pulses, points, strict=True):
+            _, own_variant, speed = self._points[point]
+            work_left, variant = work_left + switch * (own_variant != variant), own_variant
+            needed = work_left / speed
+            slots = min(round((end_s - start_s) / slot_s), max(math.ceil(needed - TOLERANCE / slot_s), 1))
+            if slot + slots > min(start + most_slots, self._instance.problem.slots):
+                return
+            self.placed.points[pulses_at + slot - start :][:slots] = point
+            if needed <= slots + TOLERANCE / slot_s:
+                sent = math.ceil((self._sent_s.get(pulses[0][0], pulses[0][2]) - TOLERANCE) / slot_s)
+                self.placed.spots[number] = (
+                    slot + (slots if stops_on_grid else min(needed, slots)),
+                    mode,
+                    start,
+                    slot + slots,
+                    sent,
+                )
+                return
+            work_left, slot = work_left - slots * speed, slot + slots

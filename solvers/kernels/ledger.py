@@ -9,11 +9,11 @@ from pulseplan.solvers.compiled.layout import (
     CORES,
     FULLEST_C,
     GPU_K_PER_W,
+    GPUS,
     HOST_K,
     IDLE_K,
     INLET_C,
     NONE,
-    RESOURCES,
     VACANT,
     Array,
     Ledger,
@@ -89,9 +89,7 @@ def _book_whole_nodes(
     for slot in range(start, end):
         host_tariff += problem.tariff[pool.site, slot] * min(spot.finish - slot, 1.0)
     for need in range(len(problem.needs)):
-        has_room = sign == STRIKE
-        for resource in range(RESOURCES):
-            has_room &= problem.needs[need, resource] <= problem.nodes[pool.first_node].capacity[resource]
+        has_room = sign == STRIKE and problem.needs[need, GPUS] <= problem.nodes[pool.first_node].capacity[GPUS]
         for slot in range(start, end):
             room = ledger.fits[need, slot][pool.first_word : pool.end_word]
             for word in range(words):
@@ -125,8 +123,7 @@ def _book_shared_node(problem: Problem, ledger: Ledger, placed: Placements, numb
                 die_w = point.load_w - problem.modes[stays.mode].off_die_w
                 _add_tenant(cell, die_w - figures.gpu_idle_w, stays.finish - slot)
         host_tariff += problem.tariff[pool.site, slot] * (cell.host_on - was_on)
-        for resource in range(RESOURCES):
-            cell.taken[resource] += sign * problem.needs[mode.need, resource]
+        cell.taken[GPUS] += sign * problem.needs[mode.need, GPUS]
         _mark_room(ledger.fits, problem.needs, cell, figures, pool, node, slot)
         if pool.counts_more:
             _mark_other_room(problem, ledger, placed, pool, node, slot)
@@ -149,10 +146,9 @@ def _add_tenant(cell: Record, heat_w: float, slots_left: float) -> None:
 @kernel
 def _mark_room(fits: Array, needs: Array, cell: Record, figures: Record, pool: Record, node: int, slot: int) -> None:
     word, bit = pool.first_word + ((node - pool.first_node) >> 6), bit_of(node - pool.first_node)
+    free_gpus, is_vacant = figures.capacity[GPUS] - cell.taken[GPUS], cell.tenants == 0
     for need in range(len(needs)):
-        has_room = need != VACANT or cell.tenants == 0
-        for resource in range(RESOURCES):
-            has_room &= cell.taken[resource] + needs[need, resource] <= figures.capacity[resource]
+        has_room = is_vacant if need == VACANT else needs[need, GPUS] <= free_gpus
         fits[need, slot, word] = fits[need, slot, word] | bit if has_room else fits[need, slot, word] & ~bit
 
 

@@ -63,6 +63,7 @@ def prepare_steps(
         idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
         host_w += max(problem.nodes[node].host_extra_w, 0.0)
     least_w, air, footprint = problem.points[mode.first_point].load_w, ledger.air, scratch.footprint
+    counts_bandwidth, off_die_w = pool.counts_more and mode.shares, mode.off_die_w
     for first_slot in range(spot.start, end, mode.pulse_slots):
         step = scratch.steps[count]
         end_slot = min(first_slot + mode.pulse_slots, end)
@@ -86,14 +87,15 @@ def prepare_steps(
                 start_c = air[slot, LAGGED_C, rack] + (ledger.cells[node, slot].sink_k if remembers else 0.0)
                 relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
                 end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
-                ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, mode.off_die_w, sprint, ceiling_w)
+                ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, off_die_w, sprint, ceiling_w)
                 if caution > 0:
                     air_c = caution * air[slot, FULLEST_C, rack] + (1 - caution) * air[slot, INLET_C, rack]
-                    cautious_w = min(cautious_w, steady_ceiling_w(figures, air_c) + mode.off_die_w)
+                    cautious_w = min(cautious_w, steady_ceiling_w(figures, air_c) + off_die_w)
             # A cautious segment must not run so hot that nothing else can start, unless it has no cooler clock.
             end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
-            for node in nodes[: mode.width if pool.counts_more and mode.shares else 0]:
-                bandwidth = min(bandwidth, left_on_node(problem, ledger, placed, pool, node, slot)[1])
+            if counts_bandwidth:
+                for node in nodes:
+                    bandwidth = min(bandwidth, left_on_node(problem, ledger, placed, pool, node, slot)[1])
                 end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
             # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
             is_whole_run = first_slot == spot.start and end_slot == end and slot > first_slot

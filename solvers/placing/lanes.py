@@ -1,5 +1,7 @@
 """Surveying a lane: the slots ahead of a segment, either on any nodes of a pool or on one node, its anchor."""
 
+import math
+
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
     ANCHORS,
@@ -26,13 +28,17 @@ def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anc
     pool, lane = problem.pools[mode.pool], scratch.lane
     figures = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
-    for slot in range(first, end):
-        here = lane[slot - first]
-        here.host_on = 0.0 if anchor == NONE else ledger.cells[anchor, slot].host_on
-        waking_w = mode.width * pool.host_extra_w if here.host_on == 0 else 0.0
-        cap_w = pool.gpu_idle_w + (ledger.spare[pool.site, slot] - waking_w) * gpu_share
-        heat_w = steady_ceiling_w(figures, ledger.air[slot, INLET_C, figures.rack]) + mode.off_die_w
-        here.end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
+    hosts_w, idle_w, off_die_w = mode.width * pool.host_extra_w, pool.gpu_idle_w, mode.off_die_w
+    spare_w, rack, end_point = ledger.spare[pool.site][first:end], figures.rack, mode.end_point
+    last_air_c = last_cap_w = math.nan
+    for slot in range(len(spare_w)):
+        here, air_c = lane[slot], ledger.air[first + slot, INLET_C, rack]
+        here.host_on = host_on = 0.0 if anchor == NONE else ledger.cells[anchor, first + slot].host_on
+        cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
+        if air_c != last_air_c or cap_w != last_cap_w:
+            heat_w, last_air_c, last_cap_w = steady_ceiling_w(figures, air_c) + off_die_w, air_c, cap_w
+            end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
+        here.end_point = end_point
     if anchor == NONE:
         _reach_on_any(ledger.fits, scratch, mode, pool, first, end)
     reach = end

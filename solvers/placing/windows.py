@@ -96,16 +96,17 @@ def _sum_lane(
     pool, wish, lane = problem.pools[mode.pool], scratch.wish[0], scratch.lane
     host_w = pool.host_extra_w / mode.gpus * (wish.host_weight if mode.shares else 1.0)
     rent = (wish.rent + mode.toll_w) * mean_tariff
-    work = cost = 0.0
-    point, point_tariff, point_ceiling = NONE, math.nan, NONE
-    for slot in range(first, end):
-        here, tariff = lane[slot - first], problem.tariff[pool.site, slot]
+    work = cost = speed = added_w = 0.0
+    point, point_tariff, point_ceiling, tariffs = NONE, math.nan, NONE, problem.tariff[pool.site][first:end]
+    for slot in range(len(tariffs)):
+        here, tariff = lane[slot], tariffs[slot]
         if tariff != point_tariff or here.end_point != point_ceiling:
             point = point_at_pace(problem.points, mode.first_point, here.end_point, tariff, pace)
             point_tariff, point_ceiling = tariff, here.end_point
+            speed, added_w = problem.points[point].speed, problem.points[point].gpu_w - pool.gpu_idle_w
         here.work, here.cost, here.point = work, cost, point
-        work += problem.points[point].speed
-        cost += tariff * (problem.points[point].gpu_w - pool.gpu_idle_w + host_w * (1 - here.host_on)) + rent
+        work += speed
+        cost += tariff * (added_w + host_w * (1 - here.host_on)) + rent
     lane[end - first].work = work
 
 
@@ -124,9 +125,12 @@ def _sweep(
     mode, wish, lane, window = problem.modes[mode_number], scratch.wish[0], scratch.lane, scratch.window[0]
     pool = problem.pools[mode.pool]
     host_w = pool.host_extra_w / mode.gpus * (wish.host_weight if mode.shares else 1.0)
+    # Read once: the compiler must assume that writing to the window changes them.
+    work, due, idle_w, finish_cost = mode.work, wish.due + problem.epsilon, pool.gpu_idle_w, mode.finish_cost
+    rent, haste, width, gpus, tariff = wish.rent, wish.haste, mode.width, mode.gpus, problem.tariff[pool.site]
     fitted, last = False, 0  # lane indices from here on
     for start in range(min(wish.last_start + 1, end) - first):
-        goal = lane[start].work + mode.work - problem.epsilon
+        goal = lane[start].work + work - problem.epsilon
         last = max(last, start)
         while first + last < end and lane[last + 1].work < goal:
             last += 1
@@ -136,16 +140,15 @@ def _sweep(
             continue
         point = problem.points[lane[last].point]
         length = (goal - lane[last].work) / point.speed
-        if first + last + length > wish.due + problem.epsilon:
+        if first + last + length > due:
             break
         fitted = True
         if problem.by_finish:
             cost = first + last + length
         else:
-            last_w = (point.gpu_w - pool.gpu_idle_w) * length + host_w * max(length - lane[last].host_on, 0.0)
-            cost = lane[last].cost - lane[start].cost + problem.tariff[pool.site, first + last] * last_w
-            cost = (cost + mean_tariff * (wish.rent + wish.haste * start)) * mode.width * mode.gpus
-            cost += mode.finish_cost * (first + last + length)
+            last_w = (point.gpu_w - idle_w) * length + host_w * max(length - lane[last].host_on, 0.0)
+            cost = lane[last].cost - lane[start].cost + tariff[first + last] * last_w
+            cost = (cost + mean_tariff * (rent + haste * start)) * width * gpus + finish_cost * (first + last + length)
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost, window.pace, window.mode, window.anchor = cost, pace, mode_number, anchor
             window.start, window.end = first + start, first + last + 1

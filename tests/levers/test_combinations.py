@@ -78,7 +78,7 @@ def replayed(campaign, runs, level=0):
         (0, "widths checkpoints walltime"),
         (1, "variants bandwidth"),
         (2, "data fans"),
-        (7, "cores checkpoints"),
+        (9, "cores checkpoints"),
         (4, "fans widths"),
         (5, "cores data"),
         (6, "variants checkpoints"),
