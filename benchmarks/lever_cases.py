@@ -107,7 +107,8 @@ def fans(case: Case, limit_c: float = 58) -> tuple[Case, Case]:
 
 def cooling(case: Case) -> tuple[Case, Case]:
     """Inlets up to 27 C, and a supply that starts at 15 C and may go from 10 to 27 C at 4 K an hour."""
-    alone = case.copy()
+    signals = {name: table.drop(columns="supply_c", errors="ignore") for name, table in case.signals.items()}
+    alone = case.copy()._replace(signals=signals)
     alone.site.update(supply_c=15, inlet_limit_c=27)
     turned = alone.copy()
     turned.site.update(supply_range_c=[10, 27], supply_ramp_k_per_h=4)

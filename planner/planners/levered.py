@@ -99,7 +99,8 @@ def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -
         return Checked.of(whole, lowered.lift(run.schedule))
 
     backfiller = Backfiller(instance, compile_here=is_compiled)
-    return _Rest(lowered, backfiller, run_baselines(backfiller, task.threads, task.stop.stage(0.5), check))
+    stop, is_weighted = task.stop.stage(0.5), task.campaign.objective == "weighted"
+    return _Rest(lowered, backfiller, run_baselines(backfiller, task.threads, stop, check, by_replay=is_weighted))
 
 
 def _warm_start(campaign: Campaign, start: Checked) -> Schedule:

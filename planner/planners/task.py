@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,12 +85,17 @@ class Baselines(NamedTuple):
 
 
 def run_baselines(
-    backfiller: Backfiller, threads: int, stop: Stop, check: Callable[[Backfilled], Checked]
+    backfiller: Backfiller, threads: int, stop: Stop, check: Callable[[Backfilled], Checked], *, by_replay: bool = False
 ) -> Baselines:
+    """`by_replay` chooses the best fixed clock where the decoder knows only part of the value."""
     runs = [backfiller.top_clock(), backfiller.best_fixed_clock(threads, stop.stage(0.5, at_least_s=1))]
     began_s = time.monotonic()
     checks = {run: check(run) for run in dict.fromkeys(runs)}
     checking_s = (time.monotonic() - began_s) / len(checks)
+    if by_replay and not runs[1].draft.score.unplaced:
+        others = [run for run in backfiller.runs.values() if run not in checks and not run.draft.score.unplaced]
+        checks |= {run: check(run) for run in takewhile(lambda _: not stop(), others)}
+        runs[1] = min((run for run in checks if not run.draft.score.unplaced), key=lambda run: checks[run].replay.value)
     fitting = {run: check for run, check in checks.items() if run.instance is backfiller.instance}
     figures = {
         name: NO_BASELINE

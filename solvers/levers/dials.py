@@ -29,4 +29,5 @@ class Dials:
     makespan_s: float = math.inf
     caps_w: Mapping[int, float] = field(default_factory=dict)
     limit_c: float = math.inf
+    wear_weight: float = 0.0  # by which the decoder is charged for hot points
     is_steady: bool = False  # each job keeps one clock

@@ -38,14 +38,14 @@ def knobs_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Knob]:
         yield from (
             _supply(campaign, best, index) for index, site in enumerate(campaign.cluster.sites) if site.supply_range
         )
+    if weights.wear:
+        yield _wear(campaign, best)
     if weights.makespan_s:
         yield _makespans(best)
     if weights.peak_power_kw:
         yield _squeezed(lambda share: _capped(campaign, best(), share))
     if weights.peak_temperature_c or weights.wear:
         yield _squeezed(lambda share: _cooler(campaign, best(), share))
-    if weights.wear and campaign.pulse_slots < campaign.slots:
-        yield _steady(best)
 
 
 def _splits(campaign: Campaign, best: Best, stop: Stop) -> Knob:
@@ -126,5 +126,8 @@ def _cooler(campaign: Campaign, found: Found, share: float) -> Dials:
     return replace(found.dials, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
 
 
-def _steady(best: Best) -> Knob:
-    yield replace(best().dials, is_steady=True)
+def _wear(campaign: Campaign, best: Best) -> Knob:
+    if not (yield replace(best().dials, wear_weight=campaign.weights.wear)):
+        yield replace(best().dials, wear_weight=campaign.weights.wear / 4)
+    if campaign.pulse_slots < campaign.slots:
+        yield replace(best().dials, is_steady=True)

@@ -20,6 +20,7 @@ from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
+from pulseplan.solvers.levers.plant.wear import with_wear_charged
 
 MODE_LEVERS = frozenset({"widths", "variants", "input data"})
 
@@ -51,7 +52,8 @@ def lower(whole: Campaign, dials: Dials) -> Lowered:
         jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=dials.makespan_s)),
         min_pulse_s=math.inf if dials.is_steady else campaign.min_pulse_s,
     )
-    campaign = with_fans_raised(with_supplies(campaign, dials.supplies_c), dials.fan_level)
+    campaign = with_wear_charged(with_supplies(campaign, dials.supplies_c), dials.wear_weight)
+    campaign = with_fans_raised(campaign, dials.fan_level)
     return Lowered(whole, dials, campaign, owners)
 
 

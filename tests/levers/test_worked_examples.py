@@ -80,6 +80,7 @@ def test_wear_outweighs_the_energy_that_the_top_clock_saves(example):
     aged_h = sum(2 * math.exp(0.7 / 8.617333e-5 * (1 / 343.15 - 1 / kelvin)) for kelvin in (313.15, 293.15))
     assert result.value == pytest.approx(0.7 + 1e4 * (aged_h / 50_000 + 0.5**2.5 / 20_000), rel=2e-3)
     assert result.summary()["health"]["cycles_to_baseline"] == pytest.approx((20 / 60) ** 2.5)
+    assert result.baselines["best_fixed_clock"].clock_mhz == 700
 
 
 @pytest.mark.parametrize(

@@ -69,20 +69,29 @@ def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataF
     return pd.DataFrame(figures, pd.Index(nodes.names[load.nodes], name="node"))
 
 
+def acceleration(model: WearModel, die_c: Floats) -> Floats:
+    """How much faster a die ages than at the reference temperature."""
+    coldness = 1 / (model.reference_c + _ZERO_C_K) - 1 / (die_c + _ZERO_C_K).clip(1)
+    return np.asarray(np.exp((model.activation_ev / _BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
+
+
 def _aged_s(
     model: WearModel, start_c: Floats, steady_c: Floats, length_s: Floats, settled: Floats, tau_s: Floats
 ) -> Floats:
     """The integral of the acceleration. By the share of the way that is left, it is smooth enough for Gauss's rule."""
 
-    def acceleration(die_c: Floats) -> Floats:
-        coldness = 1 / (model.reference_c + _ZERO_C_K) - 1 / (die_c + _ZERO_C_K).clip(1)
-        return np.asarray(np.exp((model.activation_ev / _BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
-
-    lasting = acceleration(steady_c)
+    lasting = acceleration(model, steady_c)
     aged_s = lasting * length_s
     for place, weight in zip(_PLACES, _WEIGHTS, strict=True):
         left = 1 - settled * (1 + place) / 2
-        aged_s += tau_s * settled * weight / 2 * (acceleration(steady_c + left * (start_c - steady_c)) - lasting) / left
+        aged_s += (
+            tau_s
+            * settled
+            * weight
+            / 2
+            * (acceleration(model, steady_c + left * (start_c - steady_c)) - lasting)
+            / left
+        )
     return aged_s
 
 

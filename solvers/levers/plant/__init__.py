@@ -1,1 +1,1 @@
-"""Fans and the supply air: how the decoder sees them, and their timetables for a finished plan."""
+"""Fans, the supply air and wear: how the decoder sees them, and their timetables for a finished plan."""

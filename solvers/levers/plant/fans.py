@@ -58,6 +58,7 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
             return curve
         needed = (curve.gpu_w[:, None] > np.median(bearable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
         rebate_w = (power_w[-1, members[0]] - power_w[needed, members[0]]) / max(nodes.gpus[members[0]], 1)
+        rebate_w += 0.0 if curve.rebate_w is None else curve.rebate_w
         return replace(
             curve, rebate_w=rebate_w, variants={key: rebated(own, name) for key, own in curve.variants.items()}
         )

@@ -1,0 +1,44 @@
+"""Wear as the decoder sees it: a surcharge on each operating point, in watts at the mean tariff."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.jobs import AppCurve
+from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.replay.levers.wear import acceleration
+from pulseplan.solvers.compiled.machines import tariff_of
+from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+
+
+def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
+    """A point ages a type's middling node at its steady temperature, and costs a cycle for each average job."""
+    value_per_joule = np.abs(tariff_of(campaign)).mean() / campaign.slot_s if weight else 0.0
+    if not value_per_joule:
+        return campaign
+    model, nodes, resting_c = campaign.wear or WearModel(), campaign.cluster.nodes, resting_dies_c(campaign)
+    members = {each.name: np.flatnonzero(nodes.type == index) for index, each in enumerate(campaign.cluster.node_types)}
+
+    def charged(curve: AppCurve, name: str) -> AppCurve:
+        if not len(own := members[name]):
+            return curve
+        k_per_w, cold_c = (
+            np.median((nodes.r_k_per_w + nodes.r_fast_k_per_w)[own]),
+            np.median(resting_c[own], keepdims=True),
+        )
+        rise_k = k_per_w * (curve.gpu_w - np.median(nodes.gpu_idle_w[own])).clip(0)
+        lives_per_s = (acceleration(model, cold_c + rise_k) - acceleration(model, cold_c)) / (model.life_h * 3600)
+        cycles_per_s = (
+            (rise_k / model.cycle_k) ** model.cycle_exponent * curve.speed / campaign.jobs.runtime_on(name).mean()
+        )
+        lives_per_s += cycles_per_s / model.life_cycles
+        rebate_w = -weight * lives_per_s / value_per_joule / max(nodes.gpus[own[0]], 1)
+        return replace(
+            curve, rebate_w=rebate_w, variants={key: charged(each, name) for key, each in curve.variants.items()}
+        )
+
+    return replace(
+        campaign,
+        apps={app: {name: charged(each, name) for name, each in own.items()} for app, own in campaign.apps.items()},
+    )
