@@ -1,6 +1,6 @@
 """Each lever against the same campaign without it, or against its named rival.
 
-    uv run python benchmarks/levers.py [PART ...] [--campaigns NAME ...] [--time-limit S]
+    uv run python benchmarks/levers.py [PART ...] [--campaigns NAME ...] [--time-limit S] [--seed N]
 
 PULSEPLAN_SHARED names the folder of the reference data (default: ../shared). Run it on an otherwise idle machine.
 """
@@ -22,6 +22,7 @@ from pulseplan.solvers.levers.lowering import lower
 
 import lever_cases as cases
 from lever_rivals import at_warmest_fixed_supply, best_fit_decreasing, evenly_placed
+from parts import run_parts
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS
 
@@ -56,7 +57,7 @@ def savings(options: argparse.Namespace) -> None:
     for name in options.campaigns:
         for title, lever in levers.items():
             pair = lever(cases.from_folder(CAMPAIGNS / name))
-            alone, turned = (pp.plan(case.build(), time_limit=options.time_limit) for case in pair)
+            alone, turned = (pp.plan(case.build(), time_limit=options.time_limit, seed=options.seed) for case in pair)
             gap = "none" if turned.gap is None else f"{turned.gap:.1%}"
             print_row(
                 name, title, shown(alone.replay), shown(turned.replay), f"{1 - turned.value / alone.value:.1%}", gap
@@ -67,7 +68,7 @@ def cooling(options: argparse.Namespace) -> None:
     print_header("Campaign", "Plan", "Mean supply", "Cooling", "Less by", "Busy GPU-hours a kWh", "For a unit of cost")
     for name in options.campaigns:
         fixed, free = (case.build() for case in cases.cooling(cases.from_folder(CAMPAIGNS / name)))
-        planned = pp.plan(free, time_limit=options.time_limit)
+        planned = pp.plan(free, time_limit=options.time_limit, seed=options.seed)
         even = at_warmest_fixed_supply(fixed, evenly_placed(fixed, planned.schedule))
         plans = {"Even, fixed supply": even, "Planned, fixed supply": at_warmest_fixed_supply(fixed, planned.schedule)}
         for title, replay in (plans | {"Planned, free supply": planned.replay}).items():
@@ -133,7 +134,7 @@ def vms(options: argparse.Namespace) -> None:
         campaign = cases.machines(submitted_s - submitted_s.min(), runtimes_s, kinds).build()
         rival, plan = (
             pp.replay(campaign, best_fit_decreasing(campaign)),
-            partial(pp.plan, campaign, time_limit=options.time_limit),
+            partial(pp.plan, campaign, time_limit=options.time_limit, seed=options.seed),
         )
         assert rival.valid
         results = [plan("ga"), plan("ga-serial"), plan("ga", local_search=False)]
@@ -144,22 +145,5 @@ def vms(options: argparse.Namespace) -> None:
 PARTS = {part.__name__: part for part in (rules, savings, cooling, sites, split, vms)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--campaigns", nargs="+", default=["kth-200", "kth-1000"], metavar="NAME")
-    parser.add_argument("--time-limit", type=float, default=30, metavar="S")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()}")
-    if not CAMPAIGNS.is_dir():
-        print(f"Skipped: {CAMPAIGNS} is absent; set PULSEPLAN_SHARED.")
-        return
-    for solver in ("auto", "aco"):  # fills the cache of compiled code
-        pp.plan(cases.generated(60).build(), solver, iterations=1)
-    for part in options.parts or PARTS:
-        PARTS[part](options)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, PARTS, ["kth-200", "kth-1000"], time_limit_s=30)

@@ -31,6 +31,7 @@ from pulseplan.solvers.heuristics.local_search import anneal
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.portfolio import SHARE_BEFORE_LOCAL
 
+from parts import run_parts
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS, plan
 
@@ -163,22 +164,5 @@ def start_up(_: argparse.Namespace) -> None:
 PARTS = {"peers": peers, "quality": quality, "ablation": ablation, "scaling": scaling, "start-up": start_up}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--campaigns", nargs="+", default=["kth-200", "kth-1000", "alibaba-2000"], metavar="NAME")
-    parser.add_argument("--time-limit", type=float, default=60, metavar="S")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()}")
-    if not CAMPAIGNS.is_dir():
-        print(f"Skipped: {CAMPAIGNS} is absent; set PULSEPLAN_SHARED.")
-        return
-    pp.plan(pp.load(CAMPAIGNS / "kth-200"), "aco", iterations=1)  # fills the cache of compiled code
-    for part in options.parts or PARTS:
-        PARTS[part](options)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, PARTS, ["kth-200", "kth-1000", "alibaba-2000"], time_limit_s=60)

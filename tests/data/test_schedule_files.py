@@ -3,10 +3,12 @@ import re
 import pandas as pd
 import pytest
 
+import pulseplan as pp
 from pulseplan.data.schedules import read_schedule
 from pulseplan.data.tables import write_table
 from pulseplan.models.errors import InputError
 
+from plain_campaign import job, plain_campaign
 from support import SHARED, needs_shared
 
 PULSES = {
@@ -59,3 +61,15 @@ def test_reference_schedules_match_a_plain_reading():
     assert len(paths) == 8
     for path in paths:
         assert read_schedule(path).to_frame().to_dict("list") == pd.read_csv(path).to_dict("list")
+
+
+@pytest.mark.usefixtures("_compiled")
+@pytest.mark.parametrize("solver", ["auto", "milp"])
+def test_columns_named_as_the_levers_mean_nothing_to_a_campaign_without_them(solver, tmp_path):
+    path = tmp_path / "schedule.csv"
+    path.write_text(
+        "job,nodes,start_s,end_s,clock_mhz,variant,segment\na,n1,0,3600,700,mine,x\na,n1,3600,7200,700,,y\n"
+    )
+    campaign, schedule = plain_campaign([job("a", 3600)]), pp.read_schedule(path)
+    result = pp.plan(campaign, solver, start_from=schedule, iterations=2, checkpoint=tmp_path / "saved")
+    assert pp.replay(campaign, schedule).value == result.value == pytest.approx(0.2)

@@ -109,6 +109,9 @@ def _speed_ups(table: Table, row: int, cell: str, own: int, serial: float) -> tu
         if not (match := _WIDTH.fullmatch(word)) or not (width := int(match[1])) or width in found:
             fix = "list node counts once each, with spaces between, as 2 4 or with speed-ups as 2=1.8 4=3.2"
             raise table.error(row, "widths", f"has {word!r:.40}, which is no further width", fix)
+        if match[2] and "," in match[2] and not math.isnan(serial):
+            fix = "write the speed-up with a point, or put a space before the next width"
+            raise table.error(row, "widths", f"has {word!r:.40}, which could be one width or two", fix)
         if match[2]:
             found[width] = float(match[2].replace(",", "."))
         elif width == own:
