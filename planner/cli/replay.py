@@ -44,7 +44,7 @@ def replay(
     campaign = pulseplan.load(campaign_file)
     replayed, health = replay_file(campaign, schedule_file), None
     violations = replayed.violations
-    if wear or baseline:
+    if wear or baseline or campaign.wear:
         against = replay_file(campaign, baseline) if baseline else _top_clock(campaign)
         health = replayed.health(against)
     if as_json:

@@ -96,9 +96,9 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Knob:
 
 
 def _makespans(best: Best) -> Knob:
-    longest_s = best().plan.replay.makespan_s
+    longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
     yield replace(best().dials, by_finish=True)
-    for share in (1.0, 0.9, 0.75, 0.5) if not best().dials.by_finish else ():
+    for share in (1.0, 0.9, 0.75, 0.5) if longest_s > 0 and not best().dials.by_finish else ():
         yield replace(best().dials, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
     for share in (0.0, 0.2, 0.5) if shortest_s < longest_s else ():

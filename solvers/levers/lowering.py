@@ -22,7 +22,7 @@ from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
 
-MODE_LEVERS = frozenset({"widths", "variants", "input data"})
+_MODE_LEVERS = frozenset({"widths", "variants", "input data"})
 
 
 class Lowered(NamedTuple):
@@ -87,7 +87,7 @@ def _capped(site: Site, cap_w: float) -> Site:
 def _without_modes(campaign: Campaign, dials: Dials) -> Campaign:
     """A job that could not run otherwise keeps its widths and sites, and its app its variants."""
     jobs = campaign.jobs
-    if MODE_LEVERS.isdisjoint(campaign.levers):
+    if _MODE_LEVERS.isdisjoint(campaign.levers):
         return campaign
     apps: dict[str, dict[str, AppCurve]] = {
         app: {name: replace(curve, variants={}, switch_s=0.0) for name, curve in curves.items()}

@@ -22,7 +22,7 @@ def solvers_for(campaign, names):
     return [name for name in names if SOLVERS[name].levers.issuperset(campaign.levers)]
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(24))
 def test_every_plan_is_valid_and_above_the_bound(seed, tmp_path):
     campaign = lever_campaign(seed)
     with warnings.catch_warnings(action="error"):

@@ -46,7 +46,7 @@ def test_auto_is_no_worse_than_backfilling_or_blind_tries(seed):
     clocks_mhz = {clock for app in set(campaign.jobs.app) for clock in _clocks_of(campaign, app)}
     rivals = [pp.plan(campaign, "easy", clock_mhz=clock).replay for clock in clocks_mhz]
     rivals += [pp.replay(campaign, random_schedule(campaign, attempt)) for attempt in range(8)]
-    result = pp.plan(campaign, iterations=10)
+    result = pp.plan(campaign, iterations=5)
     for rival in (rival for rival in rivals if rival.valid):
         assert result.valid
         assert rank(result.replay) <= (*rank(rival)[:2], rival.value + 1e-7 * abs(rival.value))
