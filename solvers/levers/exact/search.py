@@ -15,7 +15,7 @@ from pulseplan.solvers.levers.exact.scope import Scope, part_scope, whole_scope
 from pulseplan.solvers.levers.lowering import weighted_price
 from pulseplan.solvers.milp.highs import Effort, Outcome, Program
 
-_PART_BINARIES, _PART_S = 500, 3.0
+_PART_BINARIES, _PART_S = 300, 1.5
 _FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
 _CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60
 
