@@ -11,5 +11,6 @@ MAX_CLOCKS = 1_000
 MAX_WINDOWS = 100_000  # rows of a downtime or background table
 MAX_FILE_BYTES = 2**30  # after decompression
 MAX_NODE_SLOTS = 250_000_000  # for planning only: the solvers keep a record for each node in each slot
+MAX_SIMULATED_JOBS = 100_000_000  # runs times jobs
 
 TOLERANCE = 1e-6  # kelvin, watts or seconds

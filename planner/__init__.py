@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
+    from pulseplan.data.examples.generated import generate as generate
     from pulseplan.data.schedules import read_schedule as read_schedule
     from pulseplan.fronts import Front as Front
     from pulseplan.fronts import front as front
@@ -18,7 +19,17 @@ if TYPE_CHECKING:
     from pulseplan.models.replay import Violation as Violation
     from pulseplan.models.replay import replay as replay
     from pulseplan.models.schedule import Schedule as Schedule
+    from pulseplan.models.simulation.disturbances import Disturbances as Disturbances
     from pulseplan.planning import plan as plan
+    from pulseplan.research.comparing import compare as compare
+    from pulseplan.research.decoding import Decoder as Decoder
+    from pulseplan.research.decoding import lower_bound as lower_bound
+    from pulseplan.research.pairing import paired as paired
+    from pulseplan.resilience.robust import plan_robustly as plan_robustly
+    from pulseplan.resilience.simulating import Simulation as Simulation
+    from pulseplan.resilience.simulating import simulate as simulate
+    from pulseplan.resilience.training import make_environment as make_environment
+    from pulseplan.resilience.training import train as train
     from pulseplan.result import Result as Result
     from pulseplan.solvers.interface import Progress as Progress
     from pulseplan.solvers.interface import Stop as Stop
@@ -31,6 +42,8 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "Audit": "tracking.auditing",
     "Campaign": "models.campaign",
+    "Decoder": "research.decoding",
+    "Disturbances": "models.simulation.disturbances",
     "Front": "fronts",
     "InputError": "models.errors",
     "Progress": "solvers.interface",
@@ -39,17 +52,26 @@ _MODULE_OF = {
     "Replay": "models.replay",
     "Result": "result",
     "Schedule": "models.schedule",
+    "Simulation": "resilience.simulating",
     "Stop": "solvers.interface",
     "Violation": "models.replay",
     "audit": "tracking.auditing",
     "build_campaign": "data.campaigns",
+    "compare": "research.comparing",
     "export": "batch.exporting",
     "front": "fronts",
+    "generate": "data.examples.generated",
     "load": "data.campaigns",
+    "lower_bound": "research.decoding",
+    "make_environment": "resilience.training",
+    "paired": "research.pairing",
     "plan": "planning",
+    "plan_robustly": "resilience.robust",
     "read_schedule": "data.schedules",
     "replan": "tracking.replanning",
     "replay": "models.replay",
+    "simulate": "resilience.simulating",
+    "train": "resilience.training",
     "write_model": "model_file",
 }
 __all__ = list(_MODULE_OF)

@@ -1,10 +1,16 @@
-"""Checks on the arguments of `plan`."""
+"""Checks on the arguments of the public functions."""
 
+import math
 from dataclasses import fields
 from importlib.util import find_spec
 from numbers import Integral, Real
+from pathlib import Path
 
+from pulseplan.data.files import reading
+from pulseplan.models.control.layout import CONTROLLERS, DEFAULT_CONTROLLER, LEARNED
+from pulseplan.models.control.policy import SHIPPED, Policy
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.solvers.builtin import SOLVERS, BuiltIn
 from pulseplan.solvers.devices.finding import DEVICES, require_gpu
 from pulseplan.solvers.interface import Solver
@@ -23,6 +29,7 @@ _FLAGS = {
     "seeding": "the switch for seeding",
     "local_search": "the switch for local search",
     "scheduler": "a scheduler",
+    "policy": "weights",
 }
 
 
@@ -72,13 +79,17 @@ def check_options(options: Options) -> None:
     elif not isinstance(options.scheduler, str) or not options.scheduler.strip():
         raise InputError(f"the scheduler is {options.scheduler!r}; give an address like tcp://host:8786")
     elif find_spec("distributed") is None:
-        raise InputError("a scheduler needs Dask; install the cluster extra (pip install 'pulseplan[cluster]')")
+        raise InputError("a scheduler needs Dask; install the cluster extra (in a clone: pip install '.[cluster]')")
 
 
 def check_clock(clock_mhz: float | None, clocks_mhz: list[float]) -> None:
     if clock_mhz is not None and clock_mhz not in clocks_mhz:
         listed = ", ".join(f"{clock:g}" for clock in clocks_mhz)
         raise InputError(f"no node type that the jobs use has a clock of {clock_mhz} MHz; use one of {listed}")
+
+
+def solver_name(solver: str | Solver) -> str:
+    return solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
 
 
 def find_solver(solver: str | Solver, options: Options, **others: object) -> BuiltIn | None:
@@ -96,3 +107,33 @@ def find_solver(solver: str | Solver, options: Options, **others: object) -> Bui
             name = f"solver {solver}" if built_in else "a solver function"
             raise InputError(f"{name} does not take {_FLAGS[option]}; leave it out, or use solver {takers}")
     return built_in
+
+
+def check_margins(margin: object, margin_s: object) -> None:
+    for name, value in (("margin", margin), ("margin in seconds", margin_s)):
+        if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+            raise InputError(f"the wall time's {name} is {value!r}; give 0 or more")
+
+
+def checked_disturbances(given: Disturbances | None) -> Disturbances:
+    given = Disturbances() if given is None else given
+    check_type("disturbances", given, Disturbances, "give pulseplan.Disturbances(runtime_error=0.1), for instance")
+    return given
+
+
+def find_controller(name: str | None, weights: str | Path | None) -> tuple[int, Policy | None]:
+    """Its number, and the policy if it is the learned one."""
+    name = DEFAULT_CONTROLLER if name is None else str(name).lower()
+    if name not in CONTROLLERS:
+        raise InputError(f"there is no controller {name!r}; {suggest(name, CONTROLLERS)}")
+    if (number := CONTROLLERS.index(name)) != LEARNED and weights is not None:
+        raise InputError(f"the controller {name} takes no weights; leave them out, or use the controller learned")
+    return number, read_policy(weights or SHIPPED) if number == LEARNED else None
+
+
+def read_policy(path: str | Path) -> Policy:
+    with reading(path):
+        try:
+            return Policy.read(Path(path))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path}: not a policy's weights ({error}); give the policy.npz of `train`") from None

@@ -49,6 +49,7 @@ def plan(
     knowledge: bool = True,
     seeding: bool = True,
     local_search: bool = True,
+    weights: str | Path | None = None,
 ) -> Result:
     """Plan a campaign with a named solver or with a function `solver(campaign, rng, stop, progress) -> Schedule`.
 
@@ -56,7 +57,7 @@ def plan(
     the same schedule on any number of `threads`. The search ends early once its plan is proved to be within `gap` of
     the best possible. Ctrl-C returns the best plan so far. If there is no valid schedule, the result is not `valid` and
     has an `explanation`. A `checkpoint` file is written as the search goes, and resumed from if it exists. The
-    arguments after it are for the genetic algorithm and the ant colony.
+    arguments after it are for the genetic algorithm and the ant colony, but `weights`, which is a policy for `rl`.
     """
     began_s = time.monotonic()
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
@@ -73,12 +74,13 @@ def plan(
         seeding=seeding,
         local_search=local_search,
         scheduler=scheduler,
+        policy=None if weights is None else arguments.read_policy(weights),
     )
     arguments.check_budget(time_limit, iterations, seed, threads)
     arguments.check_gap(gap)
     arguments.check_options(options)
     built_in = arguments.find_solver(solver, options, start_from=start_from, checkpoint=checkpoint)
-    name = solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
+    name = arguments.solver_name(solver)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     threads = 1 if built_in and built_in.is_serial else threads or default_threads()
     certificate, rng = Certificate(gap), np.random.default_rng(seed)

@@ -29,6 +29,7 @@ class Result:
     lower_bound: float | None = None  # no valid schedule without late jobs has a lower value
     findings: Findings = field(default_factory=Findings)
     health: Mapping[str, Any] | None = None  # wear and hot spots against the top-clock baseline, if the campaign asks
+    robustness: Mapping[str, Any] | None = None  # of a robust plan: its margins, their cost, and its simulation
 
     @property
     def valid(self) -> bool:
@@ -61,6 +62,7 @@ class Result:
             "explanation": self.explanation,
             "baselines": {name: self._describe(baseline) for name, baseline in self.baselines.items()},
             **self.findings.to_dict(),
+            **({"robustness": self.robustness} if self.robustness else {}),
             **({"health": self.health} if self.health else {}),
         }
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -166,3 +166,58 @@ def describe_health(health: Mapping[str, Any]) -> dict[str, str]:
         "utilisation": f"{percent(health['utilisation'])}, {amount(health['busy_hours_per_kwh'])} busy hours a kWh"
         + (f", {amount(per_cost)} for a unit of cost" if per_cost else ""),
     }
+
+
+def describe_margins(robustness: Mapping[str, Any]) -> dict[str, str]:
+    seconds, share = robustness["time_buffer_s"], robustness["cost_of_safety_share"]
+    verdict = "reached" if robustness["reached"] else "NOT reached"
+    return {
+        "aim": f"{percent(robustness['deadline_share'])} of deadlines, within the limits: {verdict}",
+        "thermal margin": f"{robustness['thermal_margin_k']:.1f} K",
+        "time buffer": f"{percent(robustness['time_buffer'])} of each run time"
+        + f" and {duration(seconds)}" * (seconds > 0),
+        **({"cap margin": percent(robustness["cap_margin"])} if robustness["cap_margin"] else {}),
+        "cost of safety": f"{amount(robustness['cost_of_safety'])} ({percent(share)} of the plan without margins)",
+    }
+
+
+def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
+    spread, runs = summary["spread"], summary["runs"]
+
+    def ranged(name: str, show: Callable[[float], str]) -> str:
+        own = spread[name]
+        return show(own["mean"]) + f" (9 runs in 10: {show(own['p5'])} to {show(own['p95'])})" * (
+            own["p5"] != own["p95"]
+        )
+
+    def longest(name: str) -> str:
+        return f"up to {duration(spread[name]['max'])} in a run" if spread[name]["max"] else "never"
+
+    unit = UNITS[summary["objective"]]
+    rows = {
+        summary[
+            "objective"
+        ]: f"{ranged('value', lambda value: amount(value) + unit)}; planned {amount(summary['planned_value'])}",
+        "facility energy": ranged("facility_kwh", lambda kwh: f"{amount(kwh)} kWh"),
+        "deadlines met": ranged("deadlines_met", percent),
+        "last finish": ranged("makespan_s", duration),
+        "peak temperature": f"up to {spread['peak_temperature_c']['max']:.1f} C",
+        "throttled": f"in {summary['throttled_runs']:,} of {counted(runs, 'run')}"
+        + f", {longest('throttled_s')}" * (summary["throttled_s"] > 0),
+        "over the die limit": longest("over_limit_s"),
+        "over the power cap": longest("over_cap_s"),
+    }
+    if summary["over_inlet_s"]:
+        rows["over the inlet limit"] = longest("over_inlet_s")
+    if summary["blind_s"]:
+        rows["at a safe clock"] = f"for want of readings, {longest('blind_s')}"
+    if most := round(spread["past_walltime"]["max"]):
+        rows["past the wall time"] = f"up to {counted(most, 'job')} in a run, which would be killed; raise --margin"
+    return rows
+
+
+def describe_risk(job: Mapping[str, Any]) -> str:
+    late = f"late in {job['late_share']:.0%} of runs ({job['why_late']})" * (job["late_share"] > 0)
+    return " and ".join(
+        filter(None, [late, f"throttled in {job['throttled_share']:.0%}" * (job["throttled_share"] > 0)])
+    )

@@ -18,6 +18,7 @@ from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
 from pulseplan.solvers.milp import solver as milp
+from pulseplan.solvers.runtime.first_run import SIMULATOR
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,20 @@ def _by_rule(
     return Backfiller(given.instance, compile_here=given.compile_here, rule=rule).top_clock().schedule
 
 
+def _learned(
+    groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+) -> Schedule:
+    from pulseplan.solvers.learning.rollout import roll_out  # other solvers need not import the simulator
+
+    return roll_out(groundwork, campaign, rng, stop, progress)
+
+
 def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:
     stages = (*STAGES[METHODS[variant]], "anneal")
-    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True, levers=_DECODED)
+    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True, levers=DECODED_LEVERS)
 
 
-_DECODED = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs"}
+DECODED_LEVERS = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs"}
 _STARTS = frozenset({"start_from", "checkpoint"})
 _POPULATIONS = _STARTS | {"population", "seeding", "local_search"}
 _GENETIC = _POPULATIONS | {"crossover_rate", "mutation_rate"}
@@ -68,5 +77,6 @@ SOLVERS = {
     "milp": BuiltIn(milp.solve, options=_STARTS, stages=(), improves=True, levers=LINEAR_LEVERS),
     "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False),
     "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),
+    "rl": BuiltIn(_learned, frozenset({"policy"}), (SIMULATOR, "anneal"), improves=False, levers=frozenset()),
     "split": BuiltIn(_easy, options=frozenset(), stages=(), improves=False),
 }

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pulseplan.models.control.policy import Policy
+
 MOST_POPULATION = 65_536
 
 
@@ -19,3 +21,4 @@ class Options:
     seeding: bool = True
     local_search: bool = True
     scheduler: str | None = None
+    policy: Policy | None = None

@@ -2,7 +2,6 @@ import highspy
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.runtime import first_run
 
 from plain_campaign import job, plain_campaign
@@ -12,9 +11,7 @@ from plain_campaign import job, plain_campaign
 def _compiled():
     """Pay for first-run compilation once, outside any test's time limit."""
     pp.plan(plain_campaign([job("a", 60)]), iterations=1)
-    first_run.start_compiling(list(first_run.ENTRY_POINTS), 1)
-    for stage in first_run.ENTRY_POINTS:
-        first_run.wait_for(stage, Stop(), lambda _: None)
+    first_run.compile_now(*first_run.ENTRY_POINTS)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+BOLTZMANN_EV_PER_K, ZERO_C_K = 8.617333262e-5, 273.15
+CYCLE_RESOLUTION_K = 0.1  # without it the ripple from other nodes' exhaust would be most of the counting
+
 
 class Weights(NamedTuple):
     """What one unit of each figure adds to the value."""

@@ -8,8 +8,8 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay.ranges import Ranges
 from pulseplan.models.replay.site import SiteRun
+from pulseplan.models.tariffs import JOULES_PER_KWH
 
-JOULES_PER_KWH = 3.6e6
 MEASURES = ("energy_kwh", "cost", "carbon_kg")
 PARTS = ("jobs", "idle", "cooling", "facility", "empty_cluster")
 

@@ -11,7 +11,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.accounting import JOULES_PER_KWH, MEASURES, PARTS, Account, account
+from pulseplan.models.replay.accounting import MEASURES, PARTS, Account, account
 from pulseplan.models.replay.job_rules import job_violations
 from pulseplan.models.replay.levers.plant import read_plant
 from pulseplan.models.replay.levers.transfers import Data
@@ -20,6 +20,7 @@ from pulseplan.models.replay.progress import JobRun, run_jobs
 from pulseplan.models.replay.result import MEASURE_OF, Replay
 from pulseplan.models.replay.site import SiteRun, run_site
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.tariffs import JOULES_PER_KWH
 
 FARTHEST_TIMESTAMP_S = 200 * 365 * 86_400  # from the start, either way
 

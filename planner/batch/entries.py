@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pulseplan.batch.requests import Placement, qsub_options, sbatch_options
-from pulseplan.batch.runs import Run
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.cluster import NodeType
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.offers import node_share
+from pulseplan.models.replay.runs import Run
 from pulseplan.onsite.clocks import check_commands
 from pulseplan.onsite.system import RefusedError
 
@@ -60,7 +59,7 @@ def entry_of(
     terms: Terms,
 ) -> dict[str, Any]:
     """`ids` are those of the runs in the same folder."""
-    site, gpus, node_type = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), _node_type(campaign, run)
+    site, gpus, node_type = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), run.node_type(campaign)
     try:
         check_commands(site.batch.set_clock, site.batch.reset_clock)
     except RefusedError as error:
@@ -101,7 +100,7 @@ def entry_of(
 def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any], names: Mapping[int, str]) -> Launch:
     site, gpus, variables = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), {}
     has_agent = (gpus > 0 and campaign.min_pulse_s < math.inf) or len(set(entry.get("variants", ()))) > 1
-    needs_step = not has_agent and (gpus > 0 or not _node_type(campaign, run).gpus)
+    needs_step = not has_agent and (gpus > 0 or not run.node_type(campaign).gpus)
     if needs_step:
         variables["CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
     if not campaign.is_plain:
@@ -121,7 +120,3 @@ def digest(content: object) -> str:
 
 def _gpus(campaign: Campaign, run: Run) -> int:
     return campaign.jobs.gpus_per_node.item(run.job)
-
-
-def _node_type(campaign: Campaign, run: Run) -> NodeType:
-    return campaign.cluster.node_types[campaign.cluster.nodes.type.item(run.leg.nodes[0])]

@@ -8,15 +8,14 @@ from pulseplan.batch.entries import Terms
 from pulseplan.batch.flat import write_tables
 from pulseplan.batch.folder import write_folder
 from pulseplan.batch.plant import settings_of
-from pulseplan.batch.runs import runs_of
 from pulseplan.batch.sites import write_sites
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import replay
+from pulseplan.models.replay.runs import MARGIN, MARGIN_S, runs_of
 from pulseplan.models.schedule import Schedule
 
 TARGETS = ("slurm", "pbs", "csv", "parquet")
-MARGIN, MARGIN_S = 0.15, 120.0
 
 
 def export(

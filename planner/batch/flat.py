@@ -6,7 +6,6 @@ import pandas as pd
 
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.plant import instants
-from pulseplan.batch.runs import Run
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import read_table, write_table
 from pulseplan.models import hostlist
@@ -14,6 +13,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.accounting import MEASURES
+from pulseplan.models.replay.runs import Run
 from pulseplan.models.schedule import TABLE_COLUMNS
 
 

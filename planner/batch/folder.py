@@ -12,11 +12,11 @@ from pulseplan import onsite
 from pulseplan.batch import scripts
 from pulseplan.batch.entries import Terms, digest, entry_of, launch_of, payload_of
 from pulseplan.batch.plant import Setting, settings_table
-from pulseplan.batch.runs import Run
 from pulseplan.data.files import check_writable
 from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.replay.runs import Run
 from pulseplan.onsite.records import PLAN, Record
 from pulseplan.onsite.system import RefusedError, write_json
 from pulseplan.onsite.timetable import write_timetable

@@ -8,8 +8,8 @@ import pandas as pd
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
-from pulseplan.solvers.levers.plant.fans import levels_of
 
 
 class Setting(NamedTuple):
@@ -23,7 +23,7 @@ def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> l
     """In order of time. The last for each target puts it back as it was."""
     cluster, series = campaign.cluster, []
     if "fans" in replay.schedule.tables:
-        levels = levels_of(campaign, replay.schedule)
+        levels = fan_levels(campaign, replay.schedule)
         nodes = np.flatnonzero(np.isin(cluster.nodes.site, list(sites)))
         series += [("fan", cluster.nodes.names[node], levels[:, node].astype(float), 0.0) for node in nodes]
     for load in (loads_of(replay)[site] for site in sites):

@@ -9,12 +9,12 @@ import pandas as pd
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.folder import check_replaceable, safe_names, write_folder
 from pulseplan.batch.plant import instants, settings_of
-from pulseplan.batch.runs import Run
 from pulseplan.data.files import check_writable
 from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.runs import Run
 from pulseplan.models.schedule import TABLE_COLUMNS
 
 _TRANSFERS = "transfers.csv"

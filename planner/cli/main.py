@@ -9,6 +9,7 @@ import warnings
 import typer
 
 from pulseplan.cli.calibrate import calibrators
+from pulseplan.cli.compare import compare
 from pulseplan.cli.example import example
 from pulseplan.cli.export import agent, export
 from pulseplan.cli.front import front
@@ -17,6 +18,7 @@ from pulseplan.cli.import_jobs import import_jobs
 from pulseplan.cli.import_signals import import_signals
 from pulseplan.cli.plan import plan
 from pulseplan.cli.replay import replay
+from pulseplan.cli.resilience import simulate, train
 from pulseplan.cli.terminal import discard, say
 from pulseplan.cli.tracking import audit, replan
 from pulseplan.models.errors import InputError, PulseplanWarning
@@ -37,11 +39,14 @@ importers.command("busy")(import_busy)
 app.command()(example)
 app.command()(plan)
 app.command()(replay)
+app.command()(simulate)
+app.command()(compare)
 app.command()(front)
 app.command()(export)
 app.command()(agent)
 app.command()(audit)
 app.command()(replan)
+app.command()(train)
 app.add_typer(importers, name="import")
 app.add_typer(calibrators, name="calibrate")
 

@@ -27,6 +27,8 @@ Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The zone of times without an offset, such as Europe/Oslo.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Margin = Annotated[float, typer.Option(metavar="SHARE", help="Of a job's duration, added to its wall time.")]
+MarginSeconds = Annotated[float, typer.Option(metavar="S", help="Added to every wall time.")]
 ProfileOut = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The profile to write, or to add to.")]
 BaseProfile = Annotated[
     str | None, typer.Option("--base", metavar="NAME", help="A bundled profile, for the figures that --out lacks.")

@@ -1,7 +1,9 @@
 """`pulseplan plan`."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import Annotated, Any
@@ -9,9 +11,11 @@ from typing import Annotated, Any
 import typer
 
 import pulseplan
+from pulseplan.cli import resilience
 from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
+from pulseplan.models.errors import InputError
 
 # Kept back from the time limit for starting Python, drawing the report, writing the files and leaving.
 _RESERVE_S, _RESERVE_S_PER_JOB = 1.5, 2e-4
@@ -33,7 +37,7 @@ def plan(
     campaign_file: CampaignFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the schedule, summary and report.")],
     solver: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial, easy, index, pulse or split.")
+        str, typer.Option(metavar="NAME", help="auto, milp, ga, aco, ga-serial, easy, index, pulse, split or rl.")
     ] = "auto",
     time_limit: TimeLimit = None,
     iterations: Iterations = None,
@@ -64,6 +68,17 @@ def plan(
     knowledge: Annotated[bool, _tuning(None, "For aco: use the knowledge term.")] = True,
     seeding: Annotated[bool, _tuning(None, "Start from the baselines and priority rules.")] = True,
     local_search: Annotated[bool, _tuning(None, "Improve the best plan by local search.")] = True,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Plan with margins for these errors.", rich_help_panel=resilience.PANEL)
+    ] = False,
+    runtime_error: resilience.RuntimeErrorShare = None,
+    thermal_error: resilience.ThermalError = None,
+    disturb: resilience.Disturb = None,
+    deadline_share: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="To meet. Default: 0.98.", rich_help_panel=resilience.PANEL)
+    ] = None,
+    controller: resilience.Controller = None,
+    weights: resilience.Weights = None,
 ) -> None:
     """Plan a campaign and check the plan. Ctrl-C writes the best so far. Exits with 1 if there is no valid one."""
     began_s = time.monotonic()
@@ -76,6 +91,13 @@ def plan(
     from pulseplan.solvers.interface import Stop
 
     check_time_limit(time_limit)
+    planner: Callable[..., pulseplan.Result] = pulseplan.plan
+    if robust:
+        expected = resilience.disturbances_of(runtime_error, thermal_error, disturb)
+        share: dict[str, Any] = {} if deadline_share is None else {"deadline_share": deadline_share}
+        planner = partial(pulseplan.plan_robustly, disturbances=expected, controller=controller, **share)
+    elif any(each is not None for each in (runtime_error, thermal_error, disturb or None, deadline_share, controller)):
+        raise InputError("errors, a share of deadlines and a controller are for a robust plan; add --robust")
     campaign = pulseplan.load(campaign_file)
     start = None if start_from is None else replay_file(campaign, start_from).schedule
     check_writable(out)
@@ -83,9 +105,9 @@ def plan(
         pulseplan.write_model(campaign, write_model)
     time_limit = time_for_search_s(time_limit, iterations, len(campaign.jobs), began_s)
     with ctrl_c_stops(Stop()), progress_line() as progress:  # a first Ctrl-C must not cut the writing short either
-        result = pulseplan.plan(
+        result = planner(
             campaign,
-            solver,
+            solver=solver,
             time_limit=time_limit,
             iterations=iterations,
             seed=seed,
@@ -104,6 +126,7 @@ def plan(
             knowledge=knowledge,
             seeding=seeding,
             local_search=local_search,
+            weights=weights,
         )
         result = replace(result, runtime_s=time.monotonic() - began_s)
         paths = write_result(result, out)

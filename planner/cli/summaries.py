@@ -10,7 +10,7 @@ from pulseplan.models.summary import saving
 from pulseplan.reports import wording
 from pulseplan.result import Result
 
-_MOST_LATE_JOBS = 3
+_MOST_LATE_JOBS, _MOST_AT_RISK = 3, 5
 _WIDTH = 100
 
 
@@ -20,6 +20,7 @@ def describe_plan(result: Result) -> str:
         *(fill(note, _WIDTH) for note in wording.describe_forecasts(result.campaign)),
         describe_baselines(result),
         describe_health(result.health),
+        describe_robustness(result.robustness),
         describe_late(result.findings),
         describe_worth(result),
     )
@@ -58,6 +59,24 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
 
 def describe_health(health: Mapping[str, Any] | None) -> str:
     return _listed(wording.describe_health(health)) if health else ""
+
+
+def describe_robustness(robustness: Mapping[str, Any] | None) -> str:
+    if not robustness:
+        return ""
+    export = f"It counts on that controller, so export it with --controller {robustness['controller']}."
+    parts = [f"Margins:\n{_listed(wording.describe_margins(robustness))}"]
+    parts += [describe_simulation(robustness["simulation"], "fresh seeds")] if robustness["simulation"] else []
+    return "\n\n".join(parts + [export] * (robustness["controller"] != "follow"))
+
+
+def describe_simulation(summary: Mapping[str, Any], seeds: str = "") -> str:
+    heading = f"{wording.counted(summary['runs'], 'run')}{seeds and ' on '}{seeds}, with the controller {summary['controller']}:"
+    lines = [heading, _listed(wording.describe_simulation(summary))]
+    if summary["at_risk"]:
+        lines.append(f"{wording.counted(summary['jobs_at_risk'], 'job')} at risk:")
+        lines += [f"  job {job['job']} is {wording.describe_risk(job)}" for job in summary["at_risk"][:_MOST_AT_RISK]]
+    return "\n".join(lines)
 
 
 def _listed(rows: Mapping[str, str]) -> str:

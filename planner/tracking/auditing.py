@@ -19,9 +19,9 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
-from pulseplan.models.replay.accounting import JOULES_PER_KWH
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.tracking.course import Course, Stint, courses_of, nodes_used, replay_as_run
 from pulseplan.tracking.measured import Telemetry
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes

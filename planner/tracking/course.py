@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pulseplan.batch.runs import pulses_by_job
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import Replay, replay
+from pulseplan.models.replay.runs import pulses_by_job
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 Pulse = tuple[float, float, float]  # start, end and clock

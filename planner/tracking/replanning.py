@@ -15,7 +15,6 @@ import pandas as pd
 from pulseplan import arguments
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.folder import check_replaceable, write_folder
-from pulseplan.batch.runs import pulses_by_job, runs_of
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.writing import write_campaign
@@ -25,6 +24,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.replay.runs import pulses_by_job, runs_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.submission import CANCELLED
 from pulseplan.result import Result

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,19 +19,23 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Code in one of these folders calls only into that folder and those before it.
 _FOLDERS = ("compiled", "kernels", "placing", "search", "windows", "packing")
 _LEAVES = ("operators", "pooled/assignment")  # these call nothing past the kernels
+# Part of every key, since a cluster's machines often share a home folder.
+_MACHINE = repr((numba.__version__, sys.version, get_host_cpu_name(), get_host_cpu_features().flatten()))
 
 
 def _hash_sources() -> dict[str, str]:
-    """A cache key for each folder. It includes the processor, since a cluster's machines often share a home folder."""
-    machine = (numba.__version__, sys.version, get_host_cpu_name(), get_host_cpu_features().flatten())
-    keys, key = {}, repr(machine)
+    """A cache key for each folder."""
+    keys, key = {}, _MACHINE
     for folder in _FOLDERS:
         keys[folder] = key = _hash_folder(key, folder)
     return keys | {Path(folder).name: _hash_folder(keys["kernels"], folder) for folder in _LEAVES}
 
 
 def _hash_folder(earlier_key: str, folder: str) -> str:
-    sources = sorted((Path(__file__).parents[1] / folder).glob("*.py"))
+    return _hash_files(earlier_key, sorted((Path(__file__).parents[1] / folder).glob("*.py")))
+
+
+def _hash_files(earlier_key: str, sources: Iterable[Path]) -> str:
     return hashlib.sha256(earlier_key.encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
 
 
@@ -49,6 +53,12 @@ def entry_point(function: Function) -> Function:
     """A kernel for Python to call. It releases the interpreter lock, so threads run it in parallel."""
     # numba names cache files after this, and by itself notices changes only in the function's own file.
     function.__qualname__ += "_" + CACHE_KEYS[function.__module__.split(".")[-2]]
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def foreign_entry_point(function: Function, sources: Iterable[Path]) -> Function:
+    """An entry point for code outside these folders, whose cache depends on `sources`."""
+    function.__qualname__ += "_" + _hash_files(_MACHINE, sources)
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 

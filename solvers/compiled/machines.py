@@ -8,6 +8,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
+from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 from pulseplan.solvers.compiled.layout import (
     GPUS,
     INLET_CEILING_C,
@@ -21,7 +22,6 @@ from pulseplan.solvers.compiled.layout import (
 )
 from pulseplan.solvers.compiled.modes import BYTES_PER_GB, UNLIMITED_BYTES
 
-_JOULES_PER_KWH = 3.6e6
 _FORGOTTEN = 1e-9  # of a change in temperature: far below the tolerance of the hard rules
 
 
@@ -127,13 +127,8 @@ def tariff_of(campaign: Campaign) -> Floats:
 
 
 def _tariff(campaign: Campaign, site: Site) -> Floats:
-    times_s = campaign.slot_starts_s
-    kwh = (1 + site.cooling_w_per_w(times_s)) * campaign.slot_s / _JOULES_PER_KWH
-    if campaign.objective == "cost" and site.price_per_kwh is not None:
-        return kwh * site.price_per_kwh.at(times_s)
-    if campaign.objective == "carbon" and site.carbon_g_per_kwh is not None:
-        return kwh * site.carbon_g_per_kwh.at(times_s) / 1000
-    return kwh
+    is_priced = campaign.objective in ("cost", "carbon")
+    return slot_kwh_per_w(campaign, site) * (weighted_price(campaign, site) if is_priced else 1.0)
 
 
 def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:

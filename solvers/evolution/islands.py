@@ -57,12 +57,12 @@ def evolve_islands(
     best, generations = Island(Score(np.inf, 0, 0, 0), first), 0
     islands: list[Island] = []
     usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
-    with _connect(recipe.options.scheduler, stop) as client:
+    with connect(recipe.options.scheduler, stop) as client:
         campaign = client.submit(
             lambda given: given, instance.campaign, pure=False
         )  # unlike a scatter, it can be redone
         while not stop(generations) and stop.remaining_s > _LEAST_EPOCH_S:
-            if not (workers := _workers(client, stop, progress)):
+            if not (workers := wait_for_workers(client, stop, progress)):
                 break
             count = _REPEATABLE_ISLANDS if stop.iterations else len(workers)
             islands = _resized(islands, count, best)
@@ -88,14 +88,14 @@ def evolve_islands(
     return best
 
 
-def _connect(address: str | None, stop: Stop) -> Any:
+def connect(address: str | None, stop: Stop) -> Any:
     try:
         return Client(address, timeout=np.clip(stop.remaining_s, 1, _CONNECTING_S), set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address} ({error}); give one like tcp://host:8786") from None
 
 
-def _workers(client: Any, stop: Stop, progress: ProgressCallback) -> list[str]:
+def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> list[str]:
     """Their addresses, once there is one. Empty if `stop` comes first or the scheduler is gone."""
     while not stop() and client.status == "running":
         try:

@@ -32,9 +32,8 @@ def stay_near(
 
     With `only_fit` the search ends once every job has a place.
     """
-    instance, patient = Instance(campaign), Stop()
-    first_run.start_compiling(["anneal"], threads)
-    first_run.wait_for("anneal", patient, progress)
+    instance = Instance(campaign)
+    first_run.compile_now("anneal", progress=progress)
     problem, was = instance.problem, instance.from_schedule(earlier)
     numbers = np.argsort(instance.job_order)[[campaign.jobs.index_of[job] for job in running]]
     problem.segments["is_running"][numbers] = True

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign, Objective
 from pulseplan.models.cluster import Site
 from pulseplan.models.jobs import AppCurve
@@ -16,6 +15,7 @@ from pulseplan.models.levers.offers import Offer
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
+from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
@@ -68,16 +68,6 @@ def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:
     prices = (Signal(campaign.slot_starts_s, weighted_price(campaign, site)) for site in cluster.sites)
     sites = tuple(replace(site, price_per_kwh=price) for site, price in zip(cluster.sites, prices, strict=True))
     return replace(campaign, objective=objective, weights=Weights(), cluster=replace(cluster, sites=sites))
-
-
-def weighted_price(campaign: Campaign, site: Site) -> Floats:
-    """[slot]: what one of the facility's kWh adds to the value."""
-    of_objective = {"energy": Weights(energy_kwh=1.0), "cost": Weights(cost=1.0), "carbon": Weights(carbon_kg=1.0)}
-    weights = of_objective.get(campaign.objective, campaign.weights)
-    price = np.full(campaign.slots, float(weights.energy_kwh))
-    for weight, signal in ((weights.cost, site.price_per_kwh), (weights.carbon_kg / 1000, site.carbon_g_per_kwh)):
-        price += weight * signal.at(campaign.slot_starts_s) if weight and signal else 0.0
-    return price
 
 
 def _capped(site: Site, cap_w: float) -> Site:

@@ -32,7 +32,7 @@ ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
     "anneal": (load, improve),
     "packing": (repack, lay),
 }
-GPU = "gpu"  # one more stage
+GPU, SIMULATOR = "gpu", "simulator"  # two more stages, whose code is imported only when it is needed
 _SLOWEST = "anneal"  # it gets a process of its own
 
 _compilers: dict[str, subprocess.Popen[bytes]] = {}
@@ -43,6 +43,10 @@ def is_ready(stage: str) -> bool:
         from pulseplan.solvers.devices.cuda_kernels import DECODE
 
         return is_compiled(DECODE)
+    if stage == SIMULATOR:
+        from pulseplan.solvers.simulating.compiled import advance
+
+        return is_compiled(advance)
     return all(is_compiled(entry) for entry in ENTRY_POINTS[stage])
 
 
@@ -65,3 +69,10 @@ def wait_for(stage: str, stop: Stop, progress: ProgressCallback) -> bool:
             return False
         time.sleep(0.05)
     return True
+
+
+def compile_now(*stages: str, progress: ProgressCallback = lambda _: None) -> None:
+    """For callers without a time limit to keep."""
+    start_compiling(stages, 2)
+    for stage in stages:
+        wait_for(stage, Stop(), progress)

@@ -92,6 +92,13 @@ def _compile(stage: str, instance: Instance) -> None:
 
         gpu = Gpu(instance, CupyMemory(), 1)
         gpu.decode(new_population(gpu, 0, 1), stop)
+    elif stage == first_run.SIMULATOR:
+        from pulseplan.models.simulation.drawing import new_runs
+        from pulseplan.solvers.learning.lessons import lesson
+        from pulseplan.solvers.simulating.running import run_to_the_end
+
+        scenario = lesson(rng)
+        run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
     elif stage == "packing":
         packer = Packer.start(instance, Relaxation(instance, 1).free_of_charge(), 1, rng, stop)
         assert packer

@@ -110,3 +110,13 @@ def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Ite
             f"it may change by {show(most_k)} K in a slot"
         )
         yield breach("supply_ramp", message, time_s=starts_s[slot], figure=steps_k[slot], limit=most_k)
+
+
+def fan_levels(campaign: Campaign, schedule: Schedule) -> Ints:
+    """[slot, node], for a valid schedule."""
+    levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int8)
+    for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy() if "fans" in schedule.tables else ():
+        slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
+        for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
+            levels[slots, node] = levels[slots, node].clip(int(level))
+    return levels

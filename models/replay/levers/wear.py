@@ -9,12 +9,11 @@ import rainflow
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.levers.goals import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K, WearModel
 from pulseplan.models.replay.heat import HeatBlock, heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 
-_BOLTZMANN_EV_PER_K, _ZERO_C_K, _HOUR_S = 8.617333262e-5, 273.15, 3600
-_RESOLUTION_K = 0.1  # of cycles; without it the ripple from other nodes' exhaust would be most of the work
+_HOUR_S = 3600
 _PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _HOT_SPOTS = 5
 _DAMAGES = ("ageing_h", "cycles", "wear")
@@ -71,8 +70,8 @@ def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataF
 
 def acceleration(model: WearModel, die_c: Floats) -> Floats:
     """How much faster a die ages than at the reference temperature."""
-    coldness = 1 / (model.reference_c + _ZERO_C_K) - 1 / (die_c + _ZERO_C_K).clip(1)
-    return np.asarray(np.exp((model.activation_ev / _BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
+    coldness = 1 / (model.reference_c + ZERO_C_K) - 1 / (die_c + ZERO_C_K).clip(1)
+    return np.asarray(np.exp((model.activation_ev / BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
 
 
 def _aged_s(
@@ -104,9 +103,9 @@ class _Turns:
 
     def see(self, block: HeatBlock) -> None:
         ends_c = np.stack([block.die_start_c, block.die_end_c], axis=1).reshape(-1, block.die_end_c.shape[1])
-        ticks = np.rint(ends_c / _RESOLUTION_K)
+        ticks = np.rint(ends_c / CYCLE_RESOLUTION_K)
         if self._last is None:  # a job that starts at once warms the die from rest
-            self._last = np.rint(block.resting_die_c / _RESOLUTION_K)
+            self._last = np.rint(block.resting_die_c / CYCLE_RESOLUTION_K)
             self._kept.append((np.arange(len(self._last)), self._last))
         rows, nodes = np.nonzero(np.diff(ticks, axis=0, prepend=self._last[None]))
         self._kept.append((nodes, ticks[rows, nodes]))
@@ -114,6 +113,8 @@ class _Turns:
 
     def by_node(self) -> list[list[float]]:
         nodes, ticks = (np.concatenate(column) for column in zip(*self._kept, strict=True))
-        series = np.split(ticks[np.argsort(nodes, kind="stable")] * _RESOLUTION_K, np.bincount(nodes).cumsum()[:-1])
+        series = np.split(
+            ticks[np.argsort(nodes, kind="stable")] * CYCLE_RESOLUTION_K, np.bincount(nodes).cumsum()[:-1]
+        )
         # The library drops a last point that follows the first directly, so that one is given twice.
         return [[*own.tolist(), float(own[-1])] for own in series]

@@ -10,8 +10,8 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.accounting import JOULES_PER_KWH
 from pulseplan.models.signal import Signal
+from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
@@ -23,7 +23,7 @@ from pulseplan.solvers.levers.bounds.conditions import is_orderly, resting_dies_
 from pulseplan.solvers.levers.bounds.fluid import Fluid
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import efforts_of
-from pulseplan.solvers.levers.lowering import weighted_price, with_one_objective
+from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.supply import ramped_c
 

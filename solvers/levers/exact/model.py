@@ -9,8 +9,9 @@ import pandas as pd
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.replay import replay
-from pulseplan.models.replay.accounting import JOULES_PER_KWH
+from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 from pulseplan.solvers.levers.dividing.pieces import trimmed
@@ -18,8 +19,7 @@ from pulseplan.solvers.levers.exact.data import Data
 from pulseplan.solvers.levers.exact.rooms import Room
 from pulseplan.solvers.levers.exact.runs import Numbered, Run
 from pulseplan.solvers.levers.exact.scope import Scope
-from pulseplan.solvers.levers.lowering import weighted_price
-from pulseplan.solvers.levers.plant.fans import levels_of, with_levels
+from pulseplan.solvers.levers.plant.fans import with_levels
 from pulseplan.solvers.milp.algebra import Expression, Variable, total
 
 
@@ -27,7 +27,7 @@ class Model:
     def __init__(self, campaign: Campaign, scope: Scope, best: Checked | None, *, strict: bool) -> None:
         self._campaign, self._scope, self.algebra = campaign, scope, Numbered()
         self._rest = _without(campaign, scope, best)
-        self._levels = levels_of(campaign, self._rest)
+        self._levels = fan_levels(campaign, self._rest)
         self._levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
         with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
             self._others = replay(campaign, with_levels(campaign, self._rest, self._levels))

@@ -6,13 +6,13 @@ import time
 import numpy as np
 
 from pulseplan.models.arrays import Floats
+from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.exact.protocol import Brief, Finding, Report, is_closed
 from pulseplan.solvers.levers.bounds.conditions import is_orderly
 from pulseplan.solvers.levers.exact.driver import most_binaries
 from pulseplan.solvers.levers.exact.model import Model
 from pulseplan.solvers.levers.exact.scope import Scope, part_scope, whole_scope
-from pulseplan.solvers.levers.lowering import weighted_price
 from pulseplan.solvers.milp.highs import Effort, Outcome, Program
 
 _PART_BINARIES, _PART_S = 300, 1.5

@@ -88,16 +88,6 @@ def blowing(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
     return with_levels(campaign, schedule, levels)
 
 
-def levels_of(campaign: Campaign, schedule: Schedule) -> Ints:
-    """[slot, node], for a valid schedule."""
-    levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
-    for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy() if "fans" in schedule.tables else ():
-        slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
-        for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
-            levels[slots, node] = levels[slots, node].clip(int(level))
-    return levels
-
-
 def with_levels(campaign: Campaign, schedule: Schedule, levels: Ints) -> Schedule:
     """`levels` is by [slot, node]."""
     names: dict[tuple[int, int, int], list[str]] = defaultdict(list)

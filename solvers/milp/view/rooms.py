@@ -5,7 +5,7 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.accounting import JOULES_PER_KWH
+from pulseplan.models.tariffs import JOULES_PER_KWH
 
 
 class Room:

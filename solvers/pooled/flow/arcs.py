@@ -6,7 +6,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.replay.accounting import JOULES_PER_KWH
+from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.reduction import Reduction
 

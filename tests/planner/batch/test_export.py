@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import pulseplan as pp
-from pulseplan.batch.runs import runs_of
 from pulseplan.data.campaigns.writing import write_campaign
+from pulseplan.models.replay.runs import runs_of
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign, random_schedule

@@ -5,9 +5,13 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import NodeType
+from pulseplan.models.jobs import AppCurve
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.legs import Leg, legs_of
+
+MARGIN, MARGIN_S = 0.15, 120.0  # of a wall time: a share of the planned time, and seconds on top
 
 
 class Run(NamedTuple):
@@ -27,6 +31,21 @@ class Run(NamedTuple):
     @property
     def finish_s(self) -> float:
         return self.leg.end_s
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it is told to checkpoint after its planned time."""
+        return not self.leg.is_last
+
+    @property
+    def is_resumed(self) -> bool:
+        return self.leg.segment > 0
+
+    def node_type(self, campaign: Campaign) -> NodeType:
+        return campaign.cluster.node_types[campaign.cluster.nodes.type.item(self.leg.nodes[0])]
+
+    def curve(self, campaign: Campaign) -> AppCurve:
+        return campaign.apps[campaign.jobs.app[self.job]][self.node_type(campaign).name]
 
     def walltime_s(self, campaign: Campaign, margin: float, margin_s: float) -> int:
         """In whole minutes, as Slurm counts it, and within the queue's limit."""

@@ -1,0 +1,104 @@
+"""Seeded campaigns of any size, load, slack and heat."""
+
+import math
+from datetime import UTC, datetime
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.campaigns import build_campaign
+from pulseplan.models import limits
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+
+_START, _SLOT_S, _HOUR_S = datetime(2025, 1, 6, tzinfo=UTC), 900, 3600
+_RACK_NODES, _MOST_RACKS = 10, 250
+_ROOM_K_PER_W = 1e-3  # how much a rack's inlet warms for each watt of the mean node
+_COOL_LIMIT_C, _HOT_LIMIT_C = 92.0, 60.0
+_APPS = {"compute": ["compute"], "mixed": ["mixed"], "memory": ["memory"], "all": ["compute", "mixed", "memory"]}
+
+
+def generate(
+    jobs: int = 100,
+    nodes: int = 16,
+    *,
+    load: float = 0.5,
+    slack: float = 2.0,
+    heat: float = 0.5,
+    apps: str = "all",
+    objective: str = "cost",
+    seed: int = 0,
+) -> Campaign:
+    """A synthetic campaign on nodes with four A100s, with hourly prices and carbon intensities.
+
+    `load` is the share of the nodes' time that the jobs take at top speed while they arrive. A job's deadline leaves
+    it `slack` times its run time to spare, on average. At `heat` 0 every clock is safe; at 1 only the frugal ones are.
+    `apps` is compute, mixed, memory or all.
+    """
+    for name, given, kind, least, most in (
+        ("jobs", jobs, Integral, 1, limits.MAX_JOBS),
+        ("nodes", nodes, Integral, 1, limits.MAX_NODES),
+        ("load", load, Real, 0.01, 100),
+        ("slack", slack, Real, 0, 1000),
+        ("heat", heat, Real, 0, 1),
+        ("seed", seed, Integral, 0, math.inf),
+    ):
+        if isinstance(given, bool) or not isinstance(given, kind) or not least <= given <= most:
+            raise InputError(
+                f"{name} is {given!r}; give a {'whole ' * (kind is Integral)}number from {least} to {most}"
+            )
+    if apps not in _APPS:
+        raise InputError(f"apps is {apps!r}; use one of {', '.join(_APPS)}")
+    rng = np.random.default_rng(seed)
+    table = _jobs(rng, jobs, nodes, load, slack).assign(app=rng.choice(_APPS[apps], jobs))
+    busy_s = (table["runtime_s"] + _SLOT_S) @ table["nodes"] / nodes
+    hours = math.ceil(max(table["deadline_s"].max(), 2 * busy_s) / _HOUR_S + 2 * table["runtime_s"].max() / _HOUR_S)
+    node_type = {"profile": "a100", "limit_c": _COOL_LIMIT_C + heat * (_HOT_LIMIT_C - _COOL_LIMIT_C)}
+    settings = {"format": 1, "start": _START, "slot_s": _SLOT_S, "horizon_s": hours * _HOUR_S, "objective": objective}
+    settings |= {"node_types": {"a100": node_type}, "sites": {"hall": _site(rng, nodes)}}
+    return build_campaign(settings, jobs=table, signals={"hall": _signals(rng, hours)})
+
+
+def _jobs(rng: np.random.Generator, count: int, nodes: int, load: float, slack: float) -> pd.DataFrame:
+    runtime_s = rng.lognormal(8.5, 0.9, count).clip(600, 24 * _HOUR_S).round()
+    widths = (2 ** rng.binomial(max(nodes.bit_length() - 2, 0), 0.25, count)).clip(max=128)
+    release_s = np.sort(rng.uniform(0, runtime_s @ widths / nodes / load, count)).round()
+    spare_s = slack * runtime_s * rng.uniform(0.5, 1.5, count)
+    return pd.DataFrame(
+        {
+            "id": [f"j{number}" for number in range(1, count + 1)],
+            "nodes": widths,
+            "gpus_per_node": 4,
+            "runtime_s": runtime_s,
+            "release_s": release_s,
+            "deadline_s": (np.ceil(release_s / _SLOT_S) * _SLOT_S + runtime_s + spare_s).round(),
+        }
+    )
+
+
+def _site(rng: np.random.Generator, nodes: int) -> dict[str, object]:
+    members = np.array_split(np.arange(1, nodes + 1), min(-(-nodes // _RACK_NODES), _MOST_RACKS))
+    nearness = 0.5 ** np.abs(np.subtract.outer(*[np.arange(len(members))] * 2))
+    racks = [
+        {"name": f"r{number}", "type": "a100", "nodes": f"n[{own[0]}-{own[-1]}]"}
+        | {"inlet_offset_c": np.linspace(0, 3, len(own)).round(1).tolist()}
+        | {"r_k_per_w": rng.uniform(0.055, 0.09, len(own)).round(3).tolist()}
+        for number, own in enumerate(members, 1)
+    ]
+    recirculation = _ROOM_K_PER_W / len(members[0]) * nearness / nearness.sum(axis=1, keepdims=True)
+    return {"supply_c": 22, "recirculation_k_per_w": recirculation.round(12).tolist(), "racks": racks}
+
+
+def _signals(rng: np.random.Generator, hours: int) -> pd.DataFrame:
+    """Dear evenings, and a dip at noon whose depth changes from day to day."""
+    hour = np.arange(hours + 1)
+    sun = rng.uniform(0.2, 1, hours // 24 + 1)[hour // 24] * np.exp(-(((hour % 24 - 13) / 3.5) ** 2))
+    evening = np.exp(-(((hour % 24 - 19) / 2.5) ** 2))
+    return pd.DataFrame(
+        {
+            "time": pd.date_range(_START, periods=len(hour), freq="h"),
+            "price_per_kwh": (0.16 - 0.11 * sun + 0.12 * evening + rng.normal(0, 0.008, len(hour))).round(4),
+            "carbon_g_per_kwh": (380 - 240 * sun + 60 * evening + rng.normal(0, 12, len(hour))).round(),
+        }
+    )

@@ -1,0 +1,93 @@
+"""The cluster of each run. Draws go by job, node and hour, so two plans of a campaign meet the same luck."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import CLAIM, Array, Memory, new_memory
+from pulseplan.models.control.observing import FEATURES, TOKENS
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.simulation.stepping import layout
+from pulseplan.models.simulation.stepping.layout import DRIFT_S, HOUR_S, State
+
+Seed = Sequence[int]
+
+
+def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tuple[State, Memory]:
+    world, count = scenario.world, len(seeds)
+    legs, nodes, (sites, slots) = len(world.legs), len(world.nodes), world.slots.shape
+    span_s = slots * scenario.campaign.slot_s
+
+    def zeros(dtype: Any, *shape: int) -> Array:
+        return np.zeros((count, *shape), dtype)
+
+    states = State(
+        run=zeros(layout.RUN, 1),
+        legs=zeros(layout.LEG_STATE, legs),
+        nodes=zeros(layout.NODE_STATE, nodes),
+        racks=zeros(layout.RACK_STATE, len(world.warming_k_per_w)),
+        sites=zeros(layout.SITE_STATE, sites),
+        ready=zeros(np.int64, legs),
+        running=zeros(np.int64, legs),
+        claims=zeros(CLAIM, legs),
+        stacks=zeros(float, nodes, layout.STACK),
+        sinks_c=zeros(float, world.setting[0].sensor_delay_ticks + 1, nodes),
+        drift_k=zeros(float, sites, math.ceil(span_s / DRIFT_S) + 1),
+        price_factors=zeros(float, sites, math.ceil(span_s / HOUR_S)),
+        tokens=zeros(np.float32, TOKENS, FEATURES),
+        order=zeros(np.int64, 2),
+        log=zeros(layout.SWITCH, log_size),
+    )
+    states.legs["waits"] = [len(own) for own in scenario.waits]
+    jobs, hottest_w = np.array([run.job for run in scenario.runs]), _hottest_w(scenario.campaign)
+    for at, seed in enumerate(seeds):
+        state, rngs = State._make(array[at] for array in states), np.random.default_rng(seed).spawn(3)
+        _draw_legs(scenario, state, jobs, rngs[0])
+        _draw_nodes(scenario, state.nodes, hottest_w, rngs[1])
+        _draw_events(scenario, state, rngs[2])
+    return states, new_memory(scenario.brief, count)
+
+
+def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
+    expected, draws = scenario.duty.expected, rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
+    state.legs["factor"] = 1 + expected.runtime_error * (2 * draws[0] - 1)
+    state.legs["delay_s"] = expected.late_start_s * draws[1]
+
+
+def _hottest_w(campaign: Campaign) -> Floats:
+    """[node]: of a GPU, in any app that a job has."""
+    apps = [campaign.apps[app] for app in set(campaign.jobs.app)]
+    by_type = [
+        max((each.gpu_w.max() for own in apps if name in own for each in own[name].strategies.values()), default=0.0)
+        for name in (node_type.name for node_type in campaign.cluster.node_types)
+    ]
+    return np.array(by_type)[campaign.cluster.nodes.type]
+
+
+def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.random.Generator) -> None:
+    """A node's error at its hottest is split at random between its inlet and its resistances."""
+    nodes, most_k = scenario.campaign.cluster.nodes, scenario.duty.expected.thermal_error_k
+    error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
+    rise_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * hottest_w
+    growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)
+    real["offset_k"] = nodes.inlet_offset_c + error_k - growth * rise_k
+    for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s"):  # a sink's heat capacity stays as it is
+        real[name] = getattr(nodes, name) * (1 + growth)
+    real["tick_decay"] = np.exp(-scenario.brief.tuning[0].tick_s / real["tau_s"])
+
+
+def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:
+    expected, run = scenario.duty.expected, state.run[0]
+    node_luck, site_luck, *shares = rng.random(4)
+    node_at_s, site_at_s = scenario.replay.makespan_s * np.array(shares)
+    run.failed_node, site, run.noise = rng.integers([0, 0, 1], [len(state.nodes), len(state.sites), 2**31 - 1])
+    run.failure_s = node_at_s if node_luck < expected.node_failure else math.inf
+    state.sites["failure_s"] = math.inf
+    state.sites["failure_s"][site] = site_at_s if site_luck < expected.cooling_failure else math.inf
+    drifting, pricing = rng.spawn(2)
+    state.drift_k[:] = expected.inlet_drift_k * drifting.uniform(-1, 1, state.drift_k.shape[::-1]).T
+    state.price_factors[:] = 1 + expected.price_error * pricing.uniform(-1, 1, state.price_factors.shape[::-1]).T

@@ -1,0 +1,56 @@
+"""What runs that have ended come to."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.arrays import Bools, Floats
+from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.simulation.stepping.layout import HOUR_S, State
+from pulseplan.models.tariffs import JOULES_PER_KWH, weights_of
+
+
+class Figures(NamedTuple):
+    runs: pd.DataFrame
+    finish_s: Floats  # [run, job]
+    is_throttled: Bools  # likewise
+    is_held_up: Bools  # likewise: whether it started late for another job
+
+
+def figures_of(scenario: Scenario, states: State) -> Figures:
+    campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.brief.jobs
+    where = (slice(None), np.array([each.job for each in scenario.runs]))
+    finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
+    np.maximum.at(finish_s, where, legs["done_s"])
+    np.add.at(throttled_s, where, legs["throttled_s"])
+    np.maximum.at(waited_s, where, legs["start_s"] - legs["delay_s"] - planned["begin_s"])
+    lateness_s, wear = finish_s - campaign.jobs.deadline_s, campaign.wear or WearModel()
+    is_late, added_kwh = lateness_s > TOLERANCE, run["energy_j"] / JOULES_PER_KWH
+    ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)
+    table = pd.DataFrame(
+        {
+            "energy_kwh": added_kwh,
+            "cost": run["cost"] / JOULES_PER_KWH,
+            "carbon_kg": run["carbon"] / JOULES_PER_KWH,
+            "facility_kwh": added_kwh + scenario.replay.totals["energy_kwh"]["empty_cluster"],
+            "deadlines_met": 1 - is_late.sum(axis=1) / max(np.isfinite(campaign.jobs.deadline_s).sum(), 1),
+            "late_jobs": is_late.sum(axis=1),
+            "total_lateness_s": np.where(is_late, lateness_s, 0).sum(axis=1),
+            "makespan_s": finish_s.max(axis=1),
+            "peak_temperature_c": run["peak_c"],
+            "peak_facility_power_w": run["peak_w"],
+            "throttled_s": throttled_s.sum(axis=1),
+            **{name: run[name] for name in ("over_limit_s", "over_inlet_s", "over_cap_s", "blind_s")},
+            "past_walltime": (legs["stop_s"] - legs["start_s"] > planned["walltime_s"] + TOLERANCE).sum(axis=1),
+            "ageing_h": ageing_h,
+            "cycles": cycles,
+            "wear": ageing_h / wear.life_h + cycles / wear.life_cycles,
+        }
+    )
+    terms = table.assign(completion_s=finish_s.sum(axis=1), peak_power_kw=run["peak_w"] / 1000)
+    weights = weights_of(campaign)._asdict()
+    table.insert(0, "value", sum((weight * terms[name] for name, weight in weights.items() if weight), 0 * added_kwh))
+    return Figures(table, finish_s, throttled_s > 0, waited_s > 1)

@@ -1,0 +1,121 @@
+"""The batch system: a leg starts after its planned time, and after the legs that the export makes it wait for."""
+
+import math
+
+from pulseplan.models.control.controllers import begin
+from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, State, World
+
+
+def make_ready(world: World, brief: Brief, state: State, number: int, from_s: float) -> None:
+    run, leg, slot_s = state.run[0], state.legs[number], brief.tuning[0].slot_s
+    leg.status, leg.start_s = READY, max(brief.jobs[number].begin_s, from_s) + leg.delay_s
+    if world.setting[0].on_grid:
+        leg.start_s = math.ceil((leg.start_s - TOLERANCE) / slot_s) * slot_s
+    state.ready[run.ready], run.ready, run.next_start_s = number, run.ready + 1, min(run.next_start_s, leg.start_s)
+
+
+def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
+    run, position = state.run[0], 0
+    run.next_start_s = math.inf
+    while position < run.ready:
+        number = state.ready[position]
+        leg = state.legs[number]
+        if leg.start_s <= run.now_s + TOLERANCE:
+            leg.start_s = _earliest_s(world, brief, state, number)
+        if leg.start_s > run.now_s:
+            run.next_start_s, position = min(run.next_start_s, leg.start_s), position + 1
+        else:
+            run.ready -= 1
+            state.ready[position] = state.ready[run.ready]
+            _start(world, brief, state, memory, number)
+
+
+def _earliest_s(world: World, brief: Brief, state: State, number: int) -> float:
+    """Not on a failed node. An agent also waits until the cap has room for every job at its lowest clock."""
+    run, job, tuning = state.run[0], brief.jobs[number], brief.tuning[0]
+    if run.now_s < run.repaired_s and _uses(brief, number, run.failed_node):
+        return float(run.repaired_s)
+    slot, taken_w = world.slots[job.site, run.slot], 0.0
+    for position in range(run.running if tuning.controller != FOLLOW and slot.cap_w < math.inf else 0):
+        other = state.running[position]
+        taken_w += state.legs[other].least_w if brief.jobs[other].site == job.site else 0.0
+    least_w = tuning.watts_factor * brief.points[job.first_point].claim_w
+    state.legs[number].least_w = least_w
+    is_full = taken_w > 0 and slot.empty_w + taken_w + least_w > slot.cap_w + TOLERANCE
+    return float((run.tick + 1) * tuning.tick_s if is_full else run.now_s)
+
+
+def _uses(brief: Brief, number: int, node: int) -> bool:
+    is_used = False
+    for seat in range(brief.jobs[number].first_seat, brief.jobs[number].end_seat):
+        is_used |= brief.seats[seat].node == node
+    return is_used
+
+
+def _start(world: World, brief: Brief, state: State, memory: Memory, number: int) -> None:
+    run, job, leg, previous = state.run[0], brief.jobs[number], state.legs[number], world.legs[number].previous
+    leg.share_left = 1.0 if previous == NONE else state.legs[previous].share_left
+    if leg.share_left == 0:  # an earlier segment did all the work
+        leg.done_s = state.legs[previous].done_s
+        _release(world, brief, state, number)
+        return
+    leg.status, leg.point, leg.left_s = (
+        RUNNING,
+        NONE,
+        leg.share_left * leg.factor * job.whole_s + world.legs[number].overhead_s,
+    )
+    leg.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
+    state.running[run.running], run.running, run.is_due = number, run.running + 1, True
+    begin(brief, memory, number, run.now_s)
+
+
+def next_end_s(brief: Brief, state: State) -> float:
+    run, end_s = state.run[0], math.inf
+    for position in range(run.running):
+        leg = state.legs[state.running[position]]
+        end_s = min(end_s, leg.stop_s, run.now_s + leg.left_s / brief.points[leg.point].speed)
+    return end_s
+
+
+def work(world: World, brief: Brief, state: State, step_s: float) -> None:
+    """Book the step that has just passed, and end the legs that are done or told to checkpoint."""
+    run = state.run[0]
+    for position in range(run.running - 1, -1, -1):
+        number = state.running[position]
+        leg, speed = state.legs[number], brief.points[state.legs[number].point].speed
+        leg.left_s, leg.throttled_s = leg.left_s - step_s * speed, leg.throttled_s + step_s * leg.is_throttled
+        is_done = leg.left_s <= 2 * TOLERANCE * speed
+        if is_done or run.now_s >= leg.stop_s - TOLERANCE:
+            share_left = 0.0 if is_done else leg.left_s / (leg.factor * brief.jobs[number].whole_s)
+            leg.share_left, leg.done_s = min(leg.share_left, share_left), run.now_s
+            _stop(state, position)
+            _release(world, brief, state, number)
+
+
+def fail_node(world: World, brief: Brief, state: State) -> None:
+    """The legs on it lose their work, and run again once it is repaired."""
+    run = state.run[0]
+    run.failure_s, run.repaired_s = math.inf, run.now_s + world.setting[0].repair_s
+    for position in range(run.running - 1, -1, -1):
+        number = state.running[position]
+        if _uses(brief, number, run.failed_node):
+            _stop(state, position)
+            make_ready(world, brief, state, number, run.repaired_s)
+
+
+def _stop(state: State, position: int) -> None:
+    run = state.run[0]
+    run.running, run.is_stale, run.changed_s = run.running - 1, True, run.now_s
+    state.running[position] = state.running[run.running]
+
+
+def _release(world: World, brief: Brief, state: State, number: int) -> None:
+    run, leg = state.run[0], state.legs[number]
+    leg.status, leg.stop_s, run.open_legs = ENDED, run.now_s, run.open_legs - 1
+    for entry in range(world.legs[number].first_next, world.legs[number].end_next):
+        later = state.legs[world.nexts[entry]]
+        later.waits -= 1
+        if later.waits == 0:
+            make_ready(world, brief, state, world.nexts[entry], run.now_s)

@@ -1,0 +1,145 @@
+"""The course of a run."""
+
+import math
+
+from pulseplan.models.control.layout import NONE, Array, Brief, Memory
+from pulseplan.models.control.observing import give_order, write_tokens
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.simulation.stepping import agents, batch, room
+from pulseplan.models.simulation.stepping.layout import BLOCKED, HOUR_S, State, World
+from pulseplan.models.simulation.stepping.wear import close_cycles, turn
+
+
+def advance(world: World, brief: Brief, states: State, memories: Memory, halt: Array) -> None:
+    """Take each run to its end, or until a leg asks the learned policy. The next call needs the answer in `order`."""
+    for at in range(len(states.run)):
+        state = State(
+            states.run[at],
+            states.legs[at],
+            states.nodes[at],
+            states.racks[at],
+            states.sites[at],
+            states.ready[at],
+            states.running[at],
+            states.claims[at],
+            states.stacks[at],
+            states.sinks_c[at],
+            states.drift_k[at],
+            states.price_factors[at],
+            states.tokens[at],
+            states.order[at],
+            states.log[at],
+        )
+        memory = Memory(memories.minds[at], memories.pasts[at], memories.beliefs[at], memories.readings[at])
+        _advance_one(world, brief, state, memory, halt)
+
+
+def _advance_one(world: World, brief: Brief, state: State, memory: Memory, halt: Array) -> None:
+    run = state.run[0]
+    if not run.is_begun:
+        _begin(world, brief, state)
+    elif run.asking != NONE:
+        give_order(brief, memory, run.asking, state.order[0], state.order[1])
+    while not run.is_over and not halt[0]:
+        if run.asking == NONE:
+            _take_events(world, brief, state, memory)
+        if run.is_due:
+            run.asking = agents.first_asking(brief, state, memory)
+            if run.asking != NONE:
+                write_tokens(brief, memory, run.asking, state.tokens)
+                return
+            agents.act(world, brief, state, memory)
+        _step(world, brief, state, memory)
+        run.is_over = run.open_legs == 0 and run.now_s >= world.setting[0].horizon_s - TOLERANCE
+        for node in range(len(state.nodes) if run.is_over else 0):
+            close_cycles(world.setting[0], state.nodes[node], state.stacks[node])
+
+
+def _begin(world: World, brief: Brief, state: State) -> None:
+    """The sinks start from the steady state of the empty cluster."""
+    run = state.run[0]
+    run.is_begun = run.is_tick = run.is_stale = True
+    run.asking, run.next_start_s, run.peak_c = NONE, math.inf, -math.inf
+    for index in range(len(state.nodes)):
+        node, figures = state.nodes[index], world.nodes[index]
+        air_c = figures.resting_air_c + state.drift_k[figures.site, 0] + node.offset_k
+        node.sink_c = air_c + node.r_k_per_w * figures.idle_w + figures.initial_heat_k
+        node.die_c, node.ageing_c = node.sink_c + node.r_fast_k_per_w * figures.idle_w, -math.inf
+        turn(world.setting[0], node, state.stacks[index], node.die_c)
+        for tick in range(len(state.sinks_c)):
+            state.sinks_c[tick, index] = node.sink_c
+    for number in range(len(state.legs)):
+        run.open_legs += state.legs[number].status == BLOCKED
+        if state.legs[number].status == BLOCKED and state.legs[number].waits == 0:
+            batch.make_ready(world, brief, state, number, run.now_s)
+
+
+def _take_events(world: World, brief: Brief, state: State, memory: Memory) -> None:
+    run = state.run[0]
+    run.is_due = run.is_tick
+    if run.is_tick:
+        room.blow(world, state)
+    if run.now_s >= run.failure_s - TOLERANCE:
+        batch.fail_node(world, brief, state)
+    if run.now_s >= run.next_start_s - TOLERANCE:
+        batch.start_due(world, brief, state, memory)
+    if run.is_due:
+        agents.sense(world, brief, state, memory)
+
+
+def _step(world: World, brief: Brief, state: State, memory: Memory) -> None:
+    """To the next tick, start, end or failure."""
+    run, setting, tick_s = state.run[0], world.setting[0], brief.tuning[0].tick_s
+    tick = run.tick + 1
+    if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:  # nothing needs a tick before the next slot
+        last = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
+        tick = max(int(min(last, min(run.next_start_s, run.failure_s) / tick_s)), tick)
+    tick_at_s = tick // setting.ticks_per_slot * brief.tuning[0].slot_s + tick % setting.ticks_per_slot * tick_s
+    end_s = min(batch.next_end_s(brief, state), run.next_start_s, run.failure_s)
+    run.is_tick = end_s >= tick_at_s - TOLERANCE
+    end_s = tick_at_s if run.is_tick else max(end_s, run.now_s)
+    if run.is_stale or setting.leakage_per_k > 0:
+        room.sum_loads(world, brief, state, memory)
+    ahead_s = tick_at_s - run.now_s if setting.on_grid else end_s - run.now_s
+    while room.foresee(world, brief, state, ahead_s) and room.throttle(brief, state):
+        room.sum_loads(world, brief, state, memory)
+    if ahead_s != end_s - run.now_s:
+        room.foresee(world, brief, state, end_s - run.now_s)
+    _log(state)
+    step_s = end_s - run.now_s
+    _account(world, state, step_s)
+    room.warm(world, state, step_s)
+    run.now_s = end_s
+    batch.work(world, brief, state, step_s)
+    if run.is_tick:
+        run.is_stale |= tick % setting.ticks_per_slot == 0
+        run.tick, run.slot = tick, min(tick // setting.ticks_per_slot, world.slots.shape[1] - 1)
+
+
+def _log(state: State) -> None:
+    run = state.run[0]
+    for position in range(run.running if run.is_due else 0):
+        if run.logged < len(state.log):
+            entry, number = state.log[run.logged], state.running[position]
+            entry.time_s, entry.leg, entry.point, run.logged = (
+                run.now_s,
+                number,
+                state.legs[number].point,
+                run.logged + 1,
+            )
+
+
+def _account(world: World, state: State, step_s: float) -> None:
+    run, total_w, is_capped, is_warm = state.run[0], 0.0, False, False
+    hour = min(int(run.now_s / HOUR_S), state.price_factors.shape[1] - 1)
+    for index in range(len(state.sites)):
+        site, slot = state.sites[index], world.slots[index, run.slot]
+        facility_w, empty_w = site.power_w * (1 + slot.cooling), slot.empty_w * (1 + slot.usual_cooling)
+        added_j, total_w = (facility_w - empty_w) * step_s, total_w + facility_w
+        run.energy_j += added_j
+        run.cost += added_j * slot.price * state.price_factors[index, hour]
+        run.carbon += added_j * slot.carbon * state.price_factors[index, hour]
+        is_capped |= site.power_w > slot.cap_w + TOLERANCE
+        is_warm |= site.inlet_c > slot.inlet_limit_c + TOLERANCE
+    run.peak_w = max(run.peak_w, total_w)
+    run.over_cap_s, run.over_inlet_s = run.over_cap_s + step_s * is_capped, run.over_inlet_s + step_s * is_warm

@@ -1,0 +1,134 @@
+"""Power, air and heat as they really are, and the hardware's own throttle."""
+
+import math
+
+from pulseplan.models.control.layout import Brief, Memory, Record
+from pulseplan.models.control.pace import under
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
+from pulseplan.models.simulation.stepping.layout import DRIFT_S, State, World
+from pulseplan.models.simulation.stepping.wear import age, turn
+
+_RAMP_S = 600.0  # in which a room warms once its cooling has failed, and cools again
+
+
+def planned_fan(world: World, slot: int, node: int) -> int:
+    return int(world.planned_fans[slot, node]) if slot < len(world.planned_fans) else 0
+
+
+def blow(world: World, state: State) -> None:
+    """The air that each site's cooling supplies now."""
+    run, setting = state.run[0], world.setting[0]
+    draw = min(int(run.now_s / DRIFT_S), state.drift_k.shape[1] - 2)
+    along = min(run.now_s / DRIFT_S - draw, 1.0)
+    for index in range(len(state.sites)):
+        site = state.sites[index]
+        drift_k = (1 - along) * state.drift_k[index, draw] + along * state.drift_k[index, draw + 1]
+        failed_s = run.now_s - site.failure_s
+        loss = min(max(min(failed_s, setting.repair_s + _RAMP_S - failed_s) / _RAMP_S, 0.0), 1.0)
+        air_c = world.slots[index, run.slot].supply_c + drift_k + loss * setting.cooling_loss_k
+        run.is_stale, site.air_c = run.is_stale or air_c != site.air_c, air_c
+
+
+def sum_loads(world: World, brief: Brief, state: State, memory: Memory) -> None:
+    """From the running legs' points to where each sink is heading."""
+    run, leakage_per_k = state.run[0], world.setting[0].leakage_per_k
+    for index in range(len(state.nodes)):
+        node = state.nodes[index]
+        node.power_w, node.hottest_w, node.busy_gpus, node.is_used = 0.0, world.nodes[index].idle_w, 0, False
+        node.fan = planned_fan(world, run.slot, index)
+        node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
+    for position in range(run.running):
+        number = state.running[position]
+        job, point, gpus = brief.jobs[number], brief.points[state.legs[number].point], world.legs[number].gpus
+        for seat in range(job.first_seat, job.end_seat):
+            node = state.nodes[brief.seats[seat].node]
+            node.power_w += gpus * point.gpu_w * node.leakage + point.cpu_w
+            node.hottest_w = max(node.hottest_w, point.gpu_w * node.leakage)
+            node.busy_gpus, node.is_used = node.busy_gpus + gpus, True
+            node.fan = max(node.fan, memory.beliefs[seat].raised_fan)
+    _sum_racks(world, brief, state)
+    for index in range(len(state.nodes)):
+        node, figures = state.nodes[index], world.nodes[index]
+        site, share = state.sites[figures.site], brief.fans[figures.first_fan + node.fan].resistance_share
+        inlet_c = site.air_c + state.racks[figures.rack].warming_k + node.offset_k
+        node.steady_c, site.inlet_c = inlet_c + share * node.r_k_per_w * node.hottest_w, max(site.inlet_c, inlet_c)
+    run.is_stale = False
+
+
+def _sum_racks(world: World, brief: Brief, state: State) -> None:
+    slot, racks = state.run[0].slot, state.racks
+    for index in range(len(state.sites)):
+        state.sites[index].power_w, state.sites[index].inlet_c = world.slots[index, slot].empty_w, -math.inf
+    for index in range(len(racks)):
+        racks[index].next_w = 0.0
+    for entry in range(len(world.background_racks)):
+        racks[world.background_racks[entry]].next_w += world.background_w[slot, entry]
+    for index in range(len(state.nodes)):
+        node, figures = state.nodes[index], world.nodes[index]
+        node.power_w += brief.fans[figures.first_fan + node.fan].power_w - node.busy_gpus * figures.idle_w
+        node.power_w += figures.host_w - figures.host_idle_w if node.is_used else 0.0
+        racks[figures.rack].next_w += node.power_w + figures.host_idle_w + figures.gpus * figures.idle_w
+        state.sites[figures.site].power_w += node.power_w
+    for index in range(len(racks)):
+        change_w, racks[index].power_w = racks[index].next_w - racks[index].power_w, racks[index].next_w
+        for warmed in range(len(racks) if change_w != 0 else 0):
+            racks[warmed].warming_k += world.warming_k_per_w[index, warmed] * change_w
+
+
+def _decay(node: Record, step_s: float, tick_s: float) -> float:
+    return float(node.tick_decay if abs(step_s - tick_s) < 1e-9 else math.exp(-step_s / node.tau_s))
+
+
+def foresee(world: World, brief: Brief, state: State, step_s: float) -> bool:
+    """Work out each sink at the step's end. True if a die would pass its limit."""
+    is_hot, tick_s = False, brief.tuning[0].tick_s
+    for index in range(len(state.nodes)):
+        node = state.nodes[index]
+        node.next_sink_c = node.steady_c + (node.sink_c - node.steady_c) * _decay(node, step_s, tick_s)
+        peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
+        is_hot |= peak_c > world.nodes[index].limit_c + TOLERANCE
+    return is_hot
+
+
+def throttle(brief: Brief, state: State) -> bool:
+    """Take a clock off each leg whose GPUs are the hottest on a node that is too hot. False if none has one to give."""
+    is_lowered = False
+    for position in range(state.run[0].running):
+        number = state.running[position]
+        job, leg, is_hot = brief.jobs[number], state.legs[number], False
+        gpu_w = brief.points[leg.point].gpu_w
+        for seat in range(job.first_seat, job.end_seat):
+            node, limit_c = state.nodes[brief.seats[seat].node], brief.seats[seat].limit_c
+            peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
+            is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
+        if is_hot:
+            lower = under(brief.points, job, leg.point, gpu_w - 1e-9, math.inf)
+            leg.is_throttled, is_lowered, leg.point = True, is_lowered or lower != leg.point, lower
+    return is_lowered
+
+
+def warm(world: World, state: State, step_s: float) -> None:
+    """Move each sink to what was foreseen, and book the wear and the time over the limit."""
+    run, setting, over_s, peak_c = state.run[0], world.setting[0], 0.0, state.run[0].peak_c
+    for index in range(len(state.nodes)):
+        node = state.nodes[index]
+        rise_k = node.r_fast_k_per_w * node.hottest_w
+        first_c, node.die_c, node.sink_c = node.sink_c + rise_k, node.next_sink_c + rise_k, node.next_sink_c
+        peak_c = max(peak_c, first_c, node.die_c)
+        if max(first_c, node.die_c) > world.nodes[index].limit_c + TOLERANCE:
+            over_s = max(
+                over_s, _over_s(first_c, node.steady_c + rise_k, world.nodes[index].limit_c, node.tau_s, step_s)
+            )
+        age(setting, node, (first_c + node.die_c) / 2, step_s)
+        if abs(first_c - node.turn_c) > 0.05 or abs(node.die_c - node.turn_c) > 0.05:
+            turn(setting, node, state.stacks[index], first_c)
+            turn(setting, node, state.stacks[index], node.die_c)
+    run.over_limit_s, run.peak_c = run.over_limit_s + over_s, peak_c
+
+
+def _over_s(first_c: float, steady_c: float, limit_c: float, tau_s: float, step_s: float) -> float:
+    if min(first_c, steady_c) >= limit_c:
+        return step_s
+    crossing_s = min(tau_s * math.log((first_c - steady_c) / (limit_c - steady_c)), step_s)
+    return crossing_s if first_c > limit_c else step_s - crossing_s

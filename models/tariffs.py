@@ -1,0 +1,34 @@
+"""What energy adds to a campaign's value."""
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.levers.goals import Weights
+
+JOULES_PER_KWH = 3.6e6
+_WEIGHTS = {"energy": Weights(energy_kwh=1.0), "cost": Weights(cost=1.0), "carbon": Weights(carbon_kg=1.0)}
+
+
+def weights_of(campaign: Campaign) -> Weights:
+    """Every objective is a weighted sum."""
+    return (
+        Weights(makespan_s=1.0)
+        if campaign.objective == "makespan"
+        else _WEIGHTS.get(campaign.objective, campaign.weights)
+    )
+
+
+def weighted_price(campaign: Campaign, site: Site) -> Floats:
+    """[slot]: what one of the facility's kWh adds to the value."""
+    weights = weights_of(campaign)
+    price = np.full(campaign.slots, float(weights.energy_kwh))
+    for weight, signal in ((weights.cost, site.price_per_kwh), (weights.carbon_kg / 1000, site.carbon_g_per_kwh)):
+        price += weight * signal.at(campaign.slot_starts_s) if weight and signal else 0.0
+    return price
+
+
+def slot_kwh_per_w(campaign: Campaign, site: Site, supply_c: Floats | None = None) -> Floats:
+    """[slot]: the facility's energy for one of a node's watts."""
+    return (1 + site.cooling_w_per_w(campaign.slot_starts_s, supply_c)) * campaign.slot_s / JOULES_PER_KWH

@@ -1,0 +1,81 @@
+"""`pulseplan compare`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pulseplan
+from pulseplan.cli import options
+from pulseplan.cli.replay import NOT_VALID
+from pulseplan.cli.terminal import interruptible, say
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare(
+    campaign_files: Annotated[list[Path], typer.Argument(metavar="CAMPAIGN...", readable=False)],
+    solver: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--solver",
+            "--solvers",
+            metavar="NAME,...",
+            help="With options as in ga:population=64:seeding=false. Repeatable. Default: easy,ga,aco,auto.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save each run here as it ends, and resume from those.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each solver on each campaign.")] = 1,
+    time_limit: Annotated[float | None, typer.Option(metavar="S", help="Seconds for each run. Default: 60.")] = None,
+    iterations: options.Iterations = None,
+    evaluations: Annotated[int | None, typer.Option(metavar="N", help="A budget of decoded genomes.")] = None,
+    threads: options.Threads = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run several solvers under one budget, and compare their replayed plans. Exits with 1 if none is valid."""
+    entrants = [_entrant(word) for text in solver or ["easy,ga,aco,auto"] for word in text.split(",")]
+    with interruptible(f"The runs that ended are in {out}; run the same command to go on." if out else ""):
+        table = pulseplan.compare(
+            campaign_files,
+            entrants,
+            seeds=seeds,
+            time_limit=time_limit,
+            iterations=iterations,
+            evaluations=evaluations,
+            threads=threads,
+            out=out,
+            scheduler=scheduler,
+        )
+    written = f"\n\nWrote comparison.csv to {out}." * bool(out)
+    say(table.to_json(orient="records", double_precision=15) if as_json else _describe(table) + written)
+    if not table["valid"].any():
+        raise typer.Exit(NOT_VALID)
+
+
+def _entrant(word: str) -> tuple[str, dict[str, Any]]:
+    name, *settings = word.strip().split(":")
+    given: dict[str, Any] = {key.replace("-", "_"): text for key, text in options.pairs(settings, "--solver").items()}
+    for key, text in given.items():
+        with suppress(ValueError):
+            given[key] = json.loads(text.lower())
+    return name, given
+
+
+def _describe(table: "pd.DataFrame") -> str:
+    runs = table.astype({"late_jobs": float}).groupby(["campaign", "solver"], sort=False)
+    medians = runs[["value", "gap", "late_jobs", "peak_temperature_c", "time_to_first_s", "time_to_best_s"]].median()
+    medians.insert(0, "valid", runs["valid"].sum().astype(str) + "/" + runs.size().astype(str))
+    medians.columns = ["valid", "value", "gap", "late", "peak C", "first s", "best s"]  # type: ignore[assignment]
+    formats: Any = {"value": "{:.6g}".format, "gap": "{:.2%}".format, "late": "{:g}".format}
+    text = "Medians over the seeds:\n" + medians.to_string(formatters=formats, float_format="{:.1f}".format, na_rep="-")
+    if table["solver"].nunique() == 1:
+        return text
+    shares: Any = dict.fromkeys(["difference", "low", "high"], "{:+.2%}".format)
+    pairs = pulseplan.paired(table).to_string(formatters=shares, float_format="{:+.1f}".format, na_rep="-")
+    return f"{text}\n\nValue against {table['solver'].iloc[0]}, with 95% intervals:\n{pairs}"

@@ -1,0 +1,1 @@
+"""For studying solvers: comparing them, and what it takes to write one."""

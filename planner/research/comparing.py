@@ -1,0 +1,125 @@
+"""`pulseplan.compare`."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
+from pathlib import Path
+
+import pandas as pd
+
+from pulseplan import arguments
+from pulseplan.data.files import check_writable, write_atomically
+from pulseplan.data.tables import write_table
+from pulseplan.display import progress_bar
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, named_solvers, within_evaluations
+from pulseplan.research.trials import COLUMNS, Row, Trial, carry_out, digest
+from pulseplan.solvers.interface import Progress, ProgressCallback
+from pulseplan.solvers.options import Options
+from pulseplan.solvers.runtime.crew import default_threads
+
+TABLE = "comparison.csv"
+_FORMAT = 1  # of a saved run
+_MOST_SEEDS = 10_000
+_FIGURES = COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")]
+
+
+def compare(
+    campaigns: Campaigns,
+    solvers: Entrants,
+    *,
+    seeds: int | Sequence[int] = 1,
+    time_limit: float | None = None,
+    iterations: int | None = None,
+    evaluations: int | None = None,
+    threads: int | None = None,
+    out: str | Path | None = None,
+    scheduler: str | None = None,
+    show_progress: bool = True,
+) -> pd.DataFrame:
+    """Plan each campaign with each solver and seed under one budget, and return a row of replayed figures for each.
+
+    `campaigns` are campaigns or paths. A solver is a name, a function, or a pair of one and its options for `plan`.
+    Either may be a dict, to name them. `seeds` is a count or a list. Runs are saved in the folder `out` as they end,
+    and are not made again. A run that fails has an `error` and no value. `scheduler` spreads the runs over Dask workers.
+    """
+    seed_list = _seeds(seeds)
+    arguments.check_budget(time_limit, iterations, 0, threads)
+    arguments.check_options(Options(scheduler=scheduler))
+    if evaluations is not None:
+        arguments.check_count("evaluations", evaluations, least=1)
+        if iterations is not None:
+            raise InputError("there is a budget of both iterations and evaluations; keep one")
+    entrants, named = named_solvers(solvers), named_campaigns(campaigns)
+    budget = {"time_limit": time_limit and float(time_limit), "iterations": iterations}
+    budget["threads"] = threads or default_threads()
+    for solver, options in entrants.values():
+        options |= budget | (within_evaluations(solver, options, evaluations) if evaluations else {})
+    # Solvers take turns, so that a machine whose speed drifts favours none.
+    trials = [
+        Trial(name, label, solver, options | {"seed": seed})
+        for name in named
+        for seed in seed_list
+        for label, (solver, options) in entrants.items()
+    ]
+    paths = _paths(trials, named, out)
+    rows = {index: row for index, path in enumerate(paths) if (row := _saved(path))}
+    left = [index for index in range(len(trials)) if index not in rows]
+    with progress_bar(len(left), show_progress) as bar:
+        for position, row in _rows(named, [trials[index] for index in left], scheduler, bar.describe):
+            rows[left[position]] = row
+            if paths and row["runtime_s"] is not None:  # a run that crashed is tried again next time
+                write_atomically(paths[left[position]], json.dumps({"format": _FORMAT, **row}))
+            bar.advance()
+    table = pd.DataFrame([rows[index] for index in range(len(trials))], columns=list(COLUMNS))
+    table = table.astype(dict.fromkeys(_FIGURES, float) | {"late_jobs": "Int64", "error": "string"})
+    if out is not None:
+        write_table(table.drop(columns="history"), Path(out, TABLE))
+    for label, errors in table.dropna(subset="error").groupby("solver", sort=False)["error"]:
+        message = f"{len(errors):,} run(s) of {label} gave no valid plan: {errors.iloc[0]}"
+        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    return table
+
+
+def _seeds(given: int | Sequence[int]) -> list[int]:
+    if isinstance(given, Integral) or not isinstance(given, Sequence):
+        arguments.check_count("the number of seeds", given, least=1)
+        given = range(min(int(given), _MOST_SEEDS + 1))  # type: ignore[arg-type]
+    if not 0 < len(given) <= _MOST_SEEDS:
+        raise InputError(f"give from 1 to {_MOST_SEEDS:,} seeds")
+    for seed in given:
+        arguments.check_count("a seed", seed, least=0)
+    return list(dict.fromkeys(map(int, given)))
+
+
+def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str | Path | None) -> list[Path]:
+    if out is None:
+        return []
+    check_writable(Path(out, "runs"))
+    digests = {name: digest(campaign) for name, campaign in campaigns.items()}
+    return [Path(out, "runs", f"{trial.key(digests[trial.campaign])}.json") for trial in trials]
+
+
+def _saved(path: Path) -> Row | None:
+    """A damaged run is made again."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        content = json.loads(path.read_bytes())
+        if content["format"] == _FORMAT:
+            return {name: content[name] for name in COLUMNS} | {"history": list(map(tuple, content["history"]))}
+    return None
+
+
+def _rows(
+    campaigns: Mapping[str, Campaign], trials: Sequence[Trial], scheduler: str | None, progress: ProgressCallback
+) -> Iterator[tuple[int, Row]]:
+    if scheduler is not None and trials:
+        from pulseplan.research.spreading import spread
+
+        yield from spread(campaigns, trials, scheduler, progress)
+        return
+    for index, trial in enumerate(trials):
+        progress(Progress(f"{trial.label} on {trial.campaign}, seed {trial.settings['seed']}"))
+        yield index, carry_out(campaigns[trial.campaign], trial)

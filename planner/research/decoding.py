@@ -1,0 +1,93 @@
+"""The compiled decoder and the lower bound, for solvers of one's own."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from pulseplan import arguments
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
+from pulseplan.solvers.builtin import DECODED_LEVERS
+from pulseplan.solvers.certificate import Certificate
+from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.compiled.population import GENES, OPENING
+from pulseplan.solvers.devices.cpu import Cpu
+from pulseplan.solvers.devices.device import row_bytes
+from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.levers.bounds.proving import Relaxed
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.crew import default_threads
+
+_WHOLE_JOBS = DECODED_LEVERS - {"checkpoints", "a wall time limit"}
+_BATCH_BYTES = 2**28
+
+
+class Decoder:
+    """Turns genomes into schedules that keep every hard rule. A genome has a row of `genes` for each job, from 0 to 1."""
+
+    genes = ("priority", "pace", "patience", "opening", "place")
+
+    def __init__(self, campaign: Campaign, threads: int | None = None) -> None:
+        arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+        arguments.check_budget(None, None, 0, threads)
+        refuse_levers(campaign.levers, "the decoder", "use a campaign without that", _WHOLE_JOBS)
+        self._instance = Instance(campaign)
+        first_run.compile_now("evolve")
+        self._cpu = Cpu(self._instance, threads or default_threads())
+        self.evaluations = 0  # genomes scored so far
+
+    def random(self, rng: np.random.Generator, count: int = 1) -> NDArray[np.float32]:
+        """[genome, job, gene], with the opening and the place left to the decoder."""
+        genomes = rng.random((count, len(self._instance.job_order), GENES), np.float32)
+        genomes[..., OPENING:] = 0
+        return genomes
+
+    def score(self, genomes: ArrayLike) -> pd.DataFrame:
+        """A row for each genome. Less is better, column by column. The figures are the decoder's, not replay's."""
+        ordered, problem = self._ordered(genomes, 3), self._instance.problem
+        batch, slot_s = max(_BATCH_BYTES // row_bytes(problem), 1), self._instance.campaign.slot_s
+        scores = np.concatenate(
+            [self._cpu.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
+        )
+        self.evaluations += len(scores)
+        return pd.DataFrame(
+            {
+                "left_out": scores["unplaced"].astype(np.int64),
+                "late_jobs": scores["late"].astype(np.int64),
+                "lateness_s": scores["lateness"] * slot_s,
+                "value": scores["value"] * (slot_s if problem.by_finish else 1),
+            }
+        )
+
+    def schedule(self, genome: ArrayLike) -> Schedule:
+        draft = self._cpu.draft_of(self._ordered(genome, 2))
+        assert draft
+        return self._instance.to_schedule(draft.placed)
+
+    def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
+        genes, shape = np.asarray(given, np.float32), (len(self._instance.job_order), GENES)
+        if genes.ndim != dimensions or genes.shape[-2:] != shape or not genes.size:
+            wanted = ("genomes", *shape)[-dimensions:]
+            raise InputError(f"the genes have the shape {genes.shape}; give ({', '.join(map(str, wanted))})")
+        if not ((genes >= 0) & (genes <= 1)).all():
+            raise InputError("a gene is not a number from 0 to 1; clip them")
+        return genes[..., self._instance.job_order, :]
+
+
+def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | None = None) -> float | None:
+    """A value that no valid schedule without late jobs can beat, or None if none was proved in time."""
+    arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    arguments.check_budget(time_limit, None, 0, threads)
+    first_run.compile_now("bound")
+    certificate, effort = Certificate(), (threads or default_threads(), Stop(time_limit), lambda _: None)
+    if campaign.is_plain:
+        prove_at_once(instance := Instance(campaign), certificate)
+        prove_by_windows(instance, certificate, *effort)
+    else:
+        Relaxed(campaign).prove(certificate, *effort)
+    return None if certificate.lower_bound == -math.inf else certificate.lower_bound

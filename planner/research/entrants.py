@@ -1,0 +1,103 @@
+"""The campaigns and solvers of a comparison, by their names in its table."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pulseplan import arguments
+from pulseplan.data.campaigns import load
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.planning import plan
+from pulseplan.solvers.builtin import SOLVERS
+from pulseplan.solvers.evolution.recipe import METHODS, POPULATION
+from pulseplan.solvers.interface import Solver
+from pulseplan.solvers.options import Options
+
+CampaignSource = Campaign | str | Path
+Campaigns = CampaignSource | Sequence[CampaignSource] | Mapping[str, CampaignSource]
+Entrant = str | Solver | tuple[str | Solver, Mapping[str, Any]]
+Entrants = str | Solver | Sequence[Entrant] | Mapping[str, Entrant]
+Named = TypeVar("Named")
+
+_SAME_FOR_ALL = {"campaign", "solver", "time_limit", "iterations", "seed", "threads", "progress", "checkpoint"}
+_OWN_OPTIONS = [name for name in inspect.signature(plan).parameters if name not in _SAME_FOR_ALL]
+
+
+def named_campaigns(given: Campaigns) -> dict[str, Campaign]:
+    if not isinstance(given, Mapping):
+        sources = given if isinstance(given, list | tuple) else [given]
+        given = _distinct([(_campaign_name(each, number), each) for number, each in enumerate(sources, 1)], "campaign")
+    campaigns = {str(name): load(each) if isinstance(each, str | Path) else each for name, each in given.items()}
+    for name, campaign in campaigns.items():
+        arguments.check_type(f"campaign {name}", campaign, Campaign, "give a campaign or the path of one")
+    if not campaigns:
+        raise InputError("there is no campaign to compare on; give at least one")
+    return campaigns
+
+
+def named_solvers(given: Entrants) -> dict[str, tuple[str | Solver, dict[str, Any]]]:
+    """Each with its own options, checked now so that a slip does not show only after hours."""
+    if isinstance(given, Mapping):
+        entrants = {str(label): _checked(each) for label, each in given.items()}
+    else:
+        is_several = isinstance(given, list) or (isinstance(given, tuple) and not _is_pair(given))
+        pairs = [_checked(each) for each in (given if is_several else [given])]  # type: ignore[union-attr]
+        entrants = _distinct([(_label(*pair), pair) for pair in pairs], "solver")
+    if not entrants:
+        raise InputError("there is no solver to compare; give at least one")
+    return entrants
+
+
+def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluations: int) -> dict[str, Any]:
+    """The arguments of `plan` with which a solver decodes at most so many genomes."""
+    if callable(solver):
+        return {"iterations": evaluations}
+    if solver in METHODS:
+        size = options.get("population") or POPULATION
+        generations = evaluations // size - 1  # the first population counts too
+        if generations < 1 or size % 4 or options.get("local_search") or options.get("scheduler"):
+            raise InputError(
+                f"solver {solver} cannot keep to {evaluations:,} evaluations; that takes at least twice its "
+                "population, a population that is a multiple of 4, and neither local search nor a scheduler"
+            )
+        return {"iterations": generations, "population": size, "local_search": False}
+    if SOLVERS[solver].improves:
+        raise InputError(f"solver {solver} does not work by evaluations; give it a time limit, or leave it out")
+    return {"iterations": 1}
+
+
+def _is_pair(given: object) -> bool:
+    return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
+
+
+def _checked(entrant: Any) -> tuple[str | Solver, dict[str, Any]]:
+    solver, options = entrant if _is_pair(entrant) else (entrant, {})
+    if not isinstance(solver, str) and not callable(solver):
+        raise InputError(f"a solver is {solver!r:.80}; give a name, a function, or a pair of one and its options")
+    for name in (name for name in options if name not in _OWN_OPTIONS):
+        raise InputError(f"{name!r} is no option that one solver can have; {suggest(str(name), _OWN_OPTIONS)}")
+    own = Options(**{each.name: options[each.name] for each in fields(Options) if each.name in options})
+    arguments.check_options(own)
+    arguments.find_solver(solver, own, start_from=options.get("start_from"))
+    return solver, dict(options)
+
+
+def _label(solver: str | Solver, options: Mapping[str, Any]) -> str:
+    return " ".join([arguments.solver_name(solver), *(f"{name}={value}" for name, value in options.items())])
+
+
+def _campaign_name(source: object, number: int) -> str:
+    if not isinstance(source, str | Path):
+        return f"campaign {number}"
+    path = Path(source).absolute()
+    return path.parent.name if path.name == "campaign.toml" else path.name.removesuffix(".toml")
+
+
+def _distinct(pairs: list[tuple[str, Named]], kind: str) -> dict[str, Named]:
+    names = [name for name, _ in pairs]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InputError(f"more than one {kind} is named {name!r}; keep one, or in Python name them in a dict")
+    return dict(pairs)

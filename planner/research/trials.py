@@ -1,0 +1,123 @@
+"""One run of a comparison: what it is, carrying it out, and the name under which it is saved."""
+
+import hashlib
+import inspect
+import math
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.examples.generated import generate
+from pulseplan.models.campaign import Campaign
+from pulseplan.planning import plan
+from pulseplan.solvers.interface import Progress, Solver
+from pulseplan.solvers.runtime import first_run
+
+Row = dict[str, Any]
+Moment = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
+
+COLUMNS = (
+    *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
+    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", "history"),
+)
+_LEAST_GAIN = 1e-9  # of the value; less is rounding
+
+
+@dataclass(frozen=True)
+class Trial:
+    campaign: str
+    label: str
+    solver: str | Solver
+    settings: Mapping[str, Any]  # for `plan`
+
+    def row(self, **figures: object) -> Row:
+        names = {"campaign": self.campaign, "solver": self.label, "seed": self.settings["seed"]}
+        return {**dict.fromkeys(COLUMNS), "valid": False, "history": [], **names, **figures}
+
+    def key(self, campaign_digest: str) -> str:
+        solver = self.solver if isinstance(self.solver, str) else _source_of(self.solver)
+        return digest([self.campaign, campaign_digest, self.label, solver, sorted(self.settings.items())])
+
+
+def carry_out(campaign: Campaign, trial: Trial) -> Row:
+    """A solver's failure is a row too."""
+    _warm_up()
+    history: list[Moment] = []
+    began_s = time.monotonic()
+
+    def note(progress: Progress) -> None:
+        if progress.value is not None:
+            _extend(history, (time.monotonic() - began_s, float(progress.value), int(progress.late_jobs or 0)))
+
+    try:
+        result = plan(campaign, trial.solver, progress=note, **trial.settings)
+    except Exception as error:
+        return trial.row(objective=campaign.objective, error=f"{type(error).__name__}: {error}")
+    if result.interrupted:
+        raise KeyboardInterrupt  # a run that was cut short must not be kept as a whole one
+    known = {"objective": campaign.objective, "runtime_s": result.runtime_s, "lower_bound": result.lower_bound}
+    if not result.valid:
+        return trial.row(**known, error=result.explanation)
+    _extend(history, (result.runtime_s, result.value, result.late_jobs))
+    return trial.row(
+        **known,
+        valid=True,
+        value=result.value,
+        gap=result.gap,
+        late_jobs=result.late_jobs,
+        peak_temperature_c=result.replay.peak_temperature_c,
+        time_to_first_s=history[0][0],
+        time_to_best_s=history[-1][0],
+        history=history,
+    )
+
+
+def _extend(history: list[Moment], moment: Moment) -> None:
+    _, value, late_jobs = history[-1] if history else (0, math.inf, math.inf)
+    if (moment[2], moment[1] + _LEAST_GAIN * abs(moment[1])) < (late_jobs, value):
+        history.append(moment)
+
+
+@cache
+def _warm_up() -> None:
+    """Compile and load the kernels, so that the first solver does not pay for the rest."""
+    first_run.compile_now(*first_run.ENTRY_POINTS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for solver in ("auto", "aco"):
+            if plan(generate(jobs=30, nodes=8), solver, iterations=1, device="cpu").interrupted:
+                raise KeyboardInterrupt
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(b"\0".join(_pieces(content))).hexdigest()[:20]
+
+
+def _pieces(content: object) -> Iterator[bytes]:
+    """Unlike a pickle, these do not depend on what has been cached, or on the folder that a campaign came from."""
+    if isinstance(content, np.ndarray):
+        yield content.tobytes()
+    elif isinstance(content, pd.DataFrame):
+        yield content.to_csv().encode()
+    elif is_dataclass(content):
+        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name != "folder"])
+    elif isinstance(content, Mapping | list | tuple):
+        yield b"%d" % len(content)
+        for each in content.items() if isinstance(content, Mapping) else content:
+            yield from _pieces(each)
+    else:
+        yield repr(content).encode()
+
+
+def _source_of(solver: Solver) -> object:
+    """With the values that it closes over. Without any source, its runs are kept only for this very object."""
+    try:
+        return inspect.getsource(solver), inspect.getclosurevars(solver).nonlocals, solver.__defaults__
+    except (OSError, TypeError, AttributeError):
+        return repr(solver)

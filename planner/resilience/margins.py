@@ -1,0 +1,71 @@
+"""A campaign with margins, and its plan as one of the campaign itself."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.replay import replay
+from pulseplan.models.replay.result import stays_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.models.signal import Signal
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+
+_MOST_OF_RISE = 0.5  # of the way from a limit down to the empty cluster
+
+
+class Margins(NamedTuple):
+    thermal_margin_k: float = 0.0  # off every die limit
+    time_buffer: float = 0.0  # a share of each run time, added to it
+    time_buffer_s: float = 0.0  # added on top
+    cap_margin: float = 0.0  # a share of what the cap leaves for jobs
+
+
+def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
+    """A deadline that the buffers would put out of reach moves just far enough, so that the job still hurries."""
+    cluster, nodes, jobs = campaign.cluster, campaign.cluster.nodes, campaign.jobs
+    margin_k = (_MOST_OF_RISE * (nodes.limit_c - resting_dies_c(campaign))).clip(0, margins.thermal_margin_k)
+    sites = []
+    for index, site in enumerate(cluster.sites):
+        empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
+        caps_w = site.power_cap_w.values
+        lowered_w = np.minimum(caps_w, empty_w + (1 - margins.cap_margin) * (caps_w - empty_w))
+        sites.append(replace(site, power_cap_w=Signal(site.power_cap_w.times_s, lowered_w)))
+
+    def longer(runtime_s: Floats) -> Floats:
+        return runtime_s * (1 + margins.time_buffer) + margins.time_buffer_s
+
+    by_type_s = {name: longer(own_s) for name, own_s in jobs.runtime_by_type_s.items()}
+    padded = replace(
+        campaign,
+        deadlines="soft",
+        cluster=replace(cluster, sites=tuple(sites), nodes=replace(nodes, limit_c=nodes.limit_c - margin_k)),
+        jobs=replace(jobs, runtime_s=longer(jobs.runtime_s), runtime_by_type_s=by_type_s),
+    )
+    return replace(padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _soonest_s(padded))))
+
+
+def _soonest_s(campaign: Campaign) -> Floats:
+    """Each job's finish with the cluster to itself."""
+    finish_s, slot_s = np.zeros(len(campaign.jobs)), campaign.slot_s
+    for job in campaign.jobs.parents_first.tolist():
+        ready_s = finish_s[list(campaign.jobs.after[job])].max(initial=campaign.release_slots[job] * slot_s)
+        least_s = min((offer.least_s for offer in campaign.offers[job]), default=0.0)
+        finish_s[job] = np.ceil(ready_s / slot_s - 1e-9) * slot_s + least_s
+    return finish_s
+
+
+def without_buffers(campaign: Campaign, padded: Schedule) -> Checked:
+    """Each job keeps its start and its pulses, and ends once its real work is done. The rest is a gap."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PulseplanWarning)  # of the slots that are cut off here
+        stays = stays_of(replay(campaign, padded))
+    end_s = np.zeros(len(padded.pulses))
+    end_s[stays.row] = np.ceil(stays.end_s / campaign.slot_s) * campaign.slot_s
+    pulses = padded.pulses.assign(end_s=np.minimum(padded.pulses["end_s"], end_s))
+    return Checked.of(campaign, Schedule.from_frame(pulses[end_s > 0], **padded.tables))

@@ -1,0 +1,216 @@
+"""`pulseplan.plan_robustly`."""
+
+import time
+import warnings
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pulseplan import arguments
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import CONTROLLERS, FOLLOW
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.simulation.briefing import Duty
+from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C, Disturbances
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.planning import ctrl_c_stops, plan
+from pulseplan.resilience.margins import Margins, with_margins, without_buffers
+from pulseplan.resilience.simulating import Simulation, simulation_of
+from pulseplan.result import Result
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.interface import Progress, Solver, Stop, time_limit_s
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.simulating.running import simulate_runs
+
+DEADLINE_SHARE = 0.98
+_MOST_TRIES = 3  # with margins
+_RUNS, _LEAST_RUNS = 100, 4
+_FIRST_SHARE, _TRIAL_SHARE = 0.35, 0.06  # of the time: for the plan without margins, and for each simulation
+_TUNING, _CHECKING = 1, 2  # in the seeds, so that neither meets the draws of `simulate`
+_NOTICEABLE = 0.002  # a share of deadlines that is worth a dearer plan
+_RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
+
+
+class _Candidate(NamedTuple):
+    margins: Margins
+    plan: Checked
+    simulation: Simulation | None = None  # None if there was no time
+
+
+def plan_robustly(
+    campaign: Campaign,
+    disturbances: Disturbances,
+    solver: str | Solver = "auto",
+    *,
+    deadline_share: float = DEADLINE_SHARE,
+    controller: str | None = None,
+    weights: str | Path | None = None,
+    time_limit: float | None = None,
+    iterations: int | None = None,
+    **options: Any,
+) -> Result:
+    """As `plan`, with the least margins at which simulation meets `deadline_share` without throttling or passing a cap.
+
+    The plan is for the `controller` that will run it, by default the tracker. The result's `robustness` has the
+    margins, what they cost, and the figures of runs on fresh seeds. If none reach the share, the best are kept.
+    """
+    began_s, disturbances = time.monotonic(), arguments.checked_disturbances(disturbances)
+    if not disturbances.given():
+        raise InputError("a robust plan needs the errors to expect, such as a run-time error of 0.1; give at least one")
+    if isinstance(deadline_share, bool) or not isinstance(deadline_share, Real) or not 0 < deadline_share <= 1:
+        raise InputError(f"the share of deadlines is {deadline_share!r}; give one above 0 and up to 1, such as 0.98")
+    arguments.check_budget(time_limit, iterations, options.get("seed", 0), options.get("threads"))
+    search = _Search(campaign, disturbances, solver, controller, weights, deadline_share, options)
+    stop = Stop(time_limit_s(time_limit, iterations), iterations)
+    with ctrl_c_stops(stop):
+        plain = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)
+        if not plain.valid:
+            return plain
+        chosen, robustness = search.run(Checked(plain.schedule, plain.replay), stop)
+    if chosen.schedule is not plain.schedule:
+        findings = replace(plain.findings, why_late=(), worth=())  # those are about the other plan
+        bound = plain.lower_bound and min(plain.lower_bound, chosen.replay.value)
+        health = plain.health and chosen.replay.health()
+        plain = replace(
+            plain, schedule=chosen.schedule, replay=chosen.replay, findings=findings, lower_bound=bound, health=health
+        )
+    return replace(plain, robustness=robustness, runtime_s=time.monotonic() - began_s, interrupted=stop.interrupted)
+
+
+class _Search:
+    def __init__(
+        self,
+        campaign: Campaign,
+        disturbances: Disturbances,
+        solver: str | Solver,
+        controller: str | None,
+        weights: str | Path | None,
+        share: float,
+        options: dict[str, Any],
+    ) -> None:
+        number, self._policy = arguments.find_controller(controller, weights)
+        self._campaign, self._duty, self._share = campaign, Duty(number, disturbances), float(share)
+        self._solver, self._options = solver, options
+        self._progress = options.get("progress") or (lambda _: None)
+
+    def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
+        limit_s = max(stop.remaining_s, 1e-3) if stop.remaining_s < float("inf") else None
+        options = self._options | ({} if is_first else {"start_from": None, "checkpoint": None})
+        with warnings.catch_warnings():
+            if is_first:
+                first_run.start_compiling([first_run.SIMULATOR], 1)
+            else:
+                warnings.simplefilter("ignore", PulseplanWarning)
+            result = plan(campaign, self._solver, time_limit=limit_s, iterations=stop.iterations, **options)
+        if result.interrupted:
+            stop.interrupt()
+        return result
+
+    def run(self, plain: Checked, stop: Stop) -> tuple[Checked, dict[str, Any]]:
+        trial_s = _TRIAL_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
+        tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, trial_s))]
+        margins, last = Margins(), tried[0].simulation
+        for left in range(_MOST_TRIES, 0, -1):
+            if (
+                last is None
+                or self._holds(last, surely=True)
+                or stop()
+                or margins == (margins := self._wider(margins, last))
+            ):
+                break
+            stage = stop.stage(1 / min(left, 2), reserve_s=(left + 2) * trial_s)
+            padded = self.planned(with_margins(self._campaign, margins), stage)
+            if padded.valid and (found := without_buffers(self._campaign, padded.schedule)).replay.valid:
+                tried.append(_Candidate(margins, found, last := self._simulated(found, _TUNING, stop, trial_s)))
+        best = self._best(tried)
+        checked = self._simulated(best.plan, _CHECKING, stop, 3 * trial_s)
+        if checked is None or not self._holds(checked):
+            outcome = (
+                f"meets {checked.deadlines_met:.1%} of deadlines, and throttles in {checked.throttled_runs} and passes a cap in {(checked.runs['over_cap_s'] > 0).sum()} of {len(checked.runs)} runs"
+                if checked
+                else "was not simulated in time"
+            )
+            message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {outcome}"
+            warnings.warn(message, PulseplanWarning, stacklevel=3)
+        return best.plan, self._report(best, tried, checked)
+
+    def _simulated(self, found: Checked, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
+        """As many runs as there is time for, and a few in any case."""
+        if not first_run.wait_for(first_run.SIMULATOR, stop, self._progress):
+            return None
+        self._progress(Progress("simulating"))
+        seed, threads = self._options.get("seed", 0), self._options.get("threads") or default_threads()
+        scenario, stage, done = Scenario(self._campaign, found.replay, self._duty), stop.stage(at_most_s=most_s), [0]
+        seeds = [(seed, run, purpose) for run in range(_RUNS)]
+        figures = simulate_runs(
+            scenario,
+            seeds,
+            self._policy,
+            threads,
+            lambda: stop() or (stage() and sum(done) >= threads * _LEAST_RUNS),
+            done.append,
+        )
+        return figures and simulation_of(scenario, figures, seed)
+
+    def _holds(self, simulation: Simulation, *, surely: bool = False) -> bool:
+        """`surely` asks it of the interval's lower end, so that fresh seeds will agree."""
+        met = simulation.spread()["low"]["deadlines_met"] if surely else simulation.deadlines_met
+        return bool(met >= self._share - 1e-12 and not _faults(simulation))
+
+    def _wider(self, margins: Margins, simulation: Simulation) -> Margins:
+        """Each margin answers the fault that it can mend."""
+        expected, nodes = self._duty.expected, self._campaign.cluster.nodes
+        leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
+        full_k = expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE
+        if simulation.throttled_runs:  # shifted jobs also meet other air than planned
+            margins = margins._replace(thermal_margin_k=max(full_k + 0.5, margins.thermal_margin_k + 1.5))
+        if simulation.runs["over_cap_s"].any():
+            margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + 0.1), 0.5))
+        is_short = not simulation.spread()["low"]["deadlines_met"] >= self._share
+        if is_short or (_faults(simulation) and self._duty.controller == FOLLOW):
+            step = 1.0 if self._duty.controller == FOLLOW else 0.5
+            margins = margins._replace(
+                thermal_margin_k=max(margins.thermal_margin_k, min(margins.thermal_margin_k + step * full_k, full_k)),
+                time_buffer=min(margins.time_buffer + step * expected.runtime_error, 1.5 * expected.runtime_error),
+                time_buffer_s=expected.late_start_s,
+            )
+        return margins
+
+    def _best(self, tried: list[_Candidate]) -> _Candidate:
+        """The cheapest that holds; or else the cheapest that is about as good as the safest."""
+        known = [(each, each.simulation) for each in tried if each.simulation]
+        if not known:
+            return tried[0]
+        near = [pair for pair in known if self._holds(pair[1], surely=True)]
+        if not near:
+            known = [pair for pair in known if _faults(pair[1]) == min(_faults(each) for _, each in known)]
+            most = max(simulation.deadlines_met for _, simulation in known)
+            near = [pair for pair in known if pair[1].deadlines_met >= most - _NOTICEABLE]
+        return min(near, key=lambda pair: pair[0].plan.replay.value)[0]
+
+    def _report(self, best: _Candidate, tried: list[_Candidate], checked: Simulation | None) -> dict[str, Any]:
+        plain_value = tried[0].plan.replay.value
+        cost = best.plan.replay.value - plain_value
+        return {
+            "deadline_share": self._share,
+            "reached": checked is not None and self._holds(checked),
+            "controller": CONTROLLERS[self._duty.controller],
+            **best.margins._asdict(),
+            "value_without_margins": plain_value,
+            "cost_of_safety": cost,
+            "cost_of_safety_share": cost / abs(plain_value) if plain_value else None,
+            "tried": [each.margins._asdict() | _brief(each.plan, each.simulation) for each in tried if each.simulation],
+            "simulation": checked and checked.summary(),
+        }
+
+
+def _faults(simulation: Simulation) -> float:
+    return float(simulation.throttled_runs + (simulation.runs["over_cap_s"] > 0).sum()) / len(simulation.runs)
+
+
+def _brief(found: Checked, simulation: Simulation) -> dict[str, float]:
+    summary = simulation.summary()
+    names = ("runs", "deadlines_met", "throttled_runs", "over_cap_runs")
+    return {"value": found.replay.value, "simulated_value": summary["value"], **{name: summary[name] for name in names}}

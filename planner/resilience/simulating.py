@@ -1,0 +1,166 @@
+"""`pulseplan.simulate`."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan import arguments
+from pulseplan.data.files import write_atomically
+from pulseplan.data.tables import write_table
+from pulseplan.display import progress_bar
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import CONTROLLERS
+from pulseplan.models.errors import InputError
+from pulseplan.models.intervals import half_width
+from pulseplan.models.limits import MAX_SIMULATED_JOBS, TOLERANCE
+from pulseplan.models.replay import replay
+from pulseplan.models.replay.runs import MARGIN, MARGIN_S
+from pulseplan.models.schedule import Schedule
+from pulseplan.models.simulation.briefing import Duty
+from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.figures import Figures
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.solvers.interface import Progress
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.simulating.running import simulate_runs
+
+_MOST_AT_RISK = 100  # in the summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """Many runs of one plan. Energy, cost and carbon are above the empty cluster, like a plan's value."""
+
+    runs: pd.DataFrame  # a row for each
+    jobs: pd.DataFrame  # a row for each, in the campaign's order
+    objective: str
+    planned_value: float
+    controller: str
+    disturbances: Disturbances
+    seed: int
+
+    @property
+    def deadlines_met(self) -> float:
+        """The mean share, among the jobs that have one."""
+        return float(self.runs["deadlines_met"].mean())
+
+    @property
+    def throttled_runs(self) -> int:
+        """Those in which the hardware had to slow a job, or could not keep a die within its limit."""
+        return int(((self.runs["throttled_s"] > 0) | (self.runs["over_limit_s"] > 0)).sum())
+
+    @property
+    def at_risk(self) -> pd.DataFrame:
+        """The jobs that were ever late or throttled, the most often late first."""
+        risks = ["late_share", "throttled_share"]
+        return self.jobs[self.jobs[risks].any(axis=1)].sort_values(risks, ascending=False, kind="stable")
+
+    def spread(self) -> pd.DataFrame:
+        """For each figure: its mean with a 95% interval, its quantiles and its extremes."""
+        runs = self.runs.dropna(axis="columns").astype(float)
+        widths = runs.apply(lambda column: half_width(column.to_numpy()))
+        columns = {"mean": runs.mean(), "low": runs.mean() - widths, "high": runs.mean() + widths, "min": runs.min()}
+        columns |= {f"p{percent}": runs.quantile(percent / 100) for percent in (5, 50, 95)}
+        return pd.DataFrame(columns | {"max": runs.max()})
+
+    def summary(self) -> dict[str, Any]:
+        """What `simulate --json` prints: each figure's mean under its own name, and more of it under `spread`."""
+        spread, at_risk = _for_json(self.spread()), _for_json(self.at_risk.head(_MOST_AT_RISK))
+        return {
+            "runs": len(self.runs),
+            **{name: getattr(self, name) for name in ("seed", "controller", "objective", "planned_value")},
+            "disturbances": self.disturbances.given(),
+            **{name: spread["mean"].get(name) for name in self.runs},
+            "throttled_runs": self.throttled_runs,
+            "over_cap_runs": int((self.runs["over_cap_s"] > 0).sum()),
+            "spread": spread.to_dict("index"),
+            "jobs_at_risk": len(self.at_risk),
+            "at_risk": at_risk.to_dict("records"),
+        }
+
+    def write(self, directory: str | Path) -> list[Path]:
+        paths = [Path(directory, f"simulation{ending}") for ending in (".json", "-runs.csv", "-jobs.csv")]
+        write_atomically(paths[0], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+        write_table(self.runs.reset_index(), paths[1])
+        write_table(self.jobs, paths[2])
+        return paths
+
+    def __repr__(self) -> str:
+        outcome = f"{self.deadlines_met:.1%} of deadlines met, {self.throttled_runs} throttled"
+        return f"Simulation({len(self.runs)} runs with {self.controller}: {outcome})"
+
+    def _repr_html_(self) -> str:
+        return self.spread().to_html(float_format="{:,.6g}".format)
+
+
+def simulate(
+    campaign: Campaign,
+    schedule: Schedule,
+    disturbances: Disturbances | None = None,
+    *,
+    runs: int = 100,
+    seed: int = 0,
+    controller: str | None = None,
+    weights: str | Path | None = None,
+    reports_progress: bool = True,
+    probes: bool = False,
+    margin: float = MARGIN,
+    margin_s: float = MARGIN_S,
+    threads: int | None = None,
+    show_progress: bool = True,
+) -> Simulation:
+    """Run a valid plan many times on a cluster that differs from the model. With no disturbances it equals replay.
+
+    `controller` is follow, thermostat, tracker or learned: by default the tracker, or follow if nothing is disturbed.
+    `weights` is a policy that `train` wrote. `probes` gives every node an inlet and a surface probe. `margin` and
+    `margin_s` are those of the export's wall times. A seed gives the same runs on any number of threads.
+    """
+    arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
+    disturbances = arguments.checked_disturbances(disturbances)
+    arguments.check_budget(None, None, seed, threads)
+    arguments.check_count("the number of runs", runs, least=1)
+    if runs > (most := MAX_SIMULATED_JOBS // max(len(campaign.jobs), 100)):
+        raise InputError(f"{runs:,} runs of {len(campaign.jobs):,} jobs are too many; ask for at most {most:,}")
+    arguments.check_margins(margin, margin_s)
+    number, policy = arguments.find_controller(controller or (None if disturbances.given() else "follow"), weights)
+    if not (replayed := replay(campaign, schedule)).valid:
+        raise InputError(f"the schedule is not valid, so it is not simulated: {replayed.violations[0].message}")
+    duty = Duty(number, disturbances, margin, margin_s, has_probes=bool(probes))
+    scenario, seeds = Scenario(campaign, replayed, duty, bool(reports_progress)), [(seed, run) for run in range(runs)]
+    with progress_bar(runs, show_progress) as bar:
+        first_run.compile_now(first_run.SIMULATOR, progress=bar.describe)
+        bar.describe(Progress("simulating"))
+        figures = simulate_runs(scenario, seeds, policy, threads or default_threads(), count_done=bar.advance)
+    assert figures
+    return simulation_of(scenario, figures, seed)
+
+
+def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation:
+    planned, duty = scenario.replay.jobs, scenario.duty
+    is_late = figures.finish_s > scenario.campaign.jobs.deadline_s + TOLERANCE
+    causes = {
+        "late in the plan": (planned["lateness_s"] > 0).to_numpy(),
+        "waits for another job": (is_late & figures.is_held_up).sum(axis=0) > is_late.sum(axis=0) / 2,
+        "throttled": (is_late & figures.is_throttled).sum(axis=0) > is_late.sum(axis=0) / 2,
+        "too little slack": is_late.any(axis=0),
+    }
+    jobs = planned[["job", "deadline_s"]].assign(
+        planned_finish_s=planned["finish_s"],
+        mean_finish_s=figures.finish_s.mean(axis=0),
+        latest_finish_s=figures.finish_s.max(axis=0),
+        late_share=is_late.mean(axis=0),
+        throttled_share=figures.is_throttled.mean(axis=0),
+        why_late=np.select(list(causes.values()), list(causes), ""),
+    )
+    replayed, controller = scenario.replay, CONTROLLERS[duty.controller]
+    return Simulation(figures.runs, jobs, replayed.objective, replayed.value, controller, duty.expected, int(seed))
+
+
+def _for_json(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype(object).where(table.notna() & (table != math.inf), None)

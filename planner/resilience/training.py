@@ -1,0 +1,64 @@
+"""`pulseplan.train`."""
+
+from importlib.util import find_spec
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from pulseplan import arguments
+from pulseplan.data.files import check_writable, write_atomically
+from pulseplan.data.tables import write_table
+from pulseplan.display import progress_bar
+from pulseplan.models.errors import InputError
+from pulseplan.reports.learning import plot_learning
+from pulseplan.solvers.interface import Progress
+from pulseplan.solvers.runtime.crew import default_threads
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+STEPS = 600_000
+WEIGHTS = "policy.npz"
+
+
+def train(
+    out: str | Path, *, steps: int = STEPS, seed: int = 0, threads: int | None = None, show_progress: bool = True
+) -> pd.DataFrame:
+    """Train the learned controller, write its weights and learning curve into the folder `out`, and return the curve."""
+    arguments.check_budget(None, None, seed, threads)
+    arguments.check_count("the number of steps", steps, least=1)
+    check_writable(Path(out))
+    _require("training", "torch", "gymnasium", "stable_baselines3")
+    from pulseplan.solvers.learning.training import Exam, train_policy
+
+    with progress_bar(steps, show_progress) as bar:
+        shown = 0
+
+        def report(done: int, exam: Exam) -> None:
+            nonlocal shown
+            bar.advance(done - shown)
+            bar.describe(Progress(f"reward {exam.reward:.3f}, {exam.late_share:.1%} late (Ctrl-C keeps the best)"))
+            shown = done
+
+        policy, exams = train_policy(steps, seed % 2**32, threads or default_threads(), report)
+    curve, picture = pd.DataFrame(exams), BytesIO()
+    write_atomically(Path(out, WEIGHTS), policy.to_bytes())
+    write_table(curve, Path(out, "learning-curve.csv"))
+    plot_learning(curve).figure.savefig(picture, format="png")  # type: ignore[union-attr]
+    write_atomically(Path(out, "learning-curve.png"), picture.getvalue())
+    return curve
+
+
+def make_environment() -> "Env[Any, Any]":
+    """The Gymnasium environment in which the learned controller is trained."""
+    _require("the environment", "gymnasium")
+    from pulseplan.solvers.learning.environment import PulseEnv
+
+    return PulseEnv()
+
+
+def _require(what: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise InputError(f"{what} needs {missing[0]}; install the rl extra (in a clone: pip install '.[rl]')")

@@ -1,0 +1,78 @@
+"""A Gymnasium environment over the simulator. An episode is one job, and a step is one pulse."""
+
+from functools import cache
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from pulseplan.models.control.layout import Array, Memory
+from pulseplan.models.control.observing import FEATURES, LENGTHS_S, LEVELS, MOST_FEATURE, TOKENS
+from pulseplan.models.simulation.drawing import new_runs
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.simulation.stepping.layout import BLOCKED, ENDED, State
+from pulseplan.solvers.learning.lessons import lesson
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.simulating.compiled import advance
+
+_LESSONS = 400
+_SCALE = 10.0  # of a reward: a tenth of the job's cost is 1
+_LATE, _LATENESS, _HOT, _PULSE = 0.1, 1.0, 0.02, 0.0002  # as shares of the job's cost
+
+
+@cache
+def _lesson(series: int, number: int) -> Scenario:
+    return lesson(np.random.default_rng([series, number]))
+
+
+class PulseEnv(gymnasium.Env[Array, Array]):
+    """An action is a level and a length. The reward charges cost, lateness, and the time for which a pulse is too hot.
+
+    Cost is counted against what the same work costs at the job's most frugal clock and the mean price before its
+    deadline, so that a reward says how well a pulse was chosen, and not how long it was. The shield is in force.
+    Environments of different `series` share no job.
+    """
+
+    def __init__(self, series: int = 0, lessons: int = _LESSONS) -> None:
+        first_run.compile_now(first_run.SIMULATOR)
+        self.observation_space = gymnasium.spaces.Box(-MOST_FEATURE, MOST_FEATURE, (TOKENS, FEATURES), np.float32)
+        self.action_space = gymnasium.spaces.MultiDiscrete([LEVELS, len(LENGTHS_S)])
+        self._series, self._lessons, self._halt = series, lessons, np.zeros(1, np.bool_)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._scenario = scenario = _lesson(self._series, int(self.np_random.integers(self._lessons)))
+        self._number = number = int(self.np_random.integers(len(scenario.runs)))
+        self._job, self._draw = scenario.brief.jobs[number], [int(self.np_random.integers(2**63))]
+        self._states, self._memories = self._new_run()
+        self._run, self._leg = self._states.run[0, 0], self._states.legs[0, number]
+        advance(scenario.world, scenario.brief, self._states, self._memories, self._halt)
+        points, slots = scenario.brief.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
+        window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
+        self._per_work = (points["cost_w"] / points["speed"]).min() * (window["price"] * (1 + window["cooling"])).mean()
+        self._par = self._per_work * self._leg.left_s
+        return self._states.tokens[0].copy(), {}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        scenario, run, leg, mind = self._scenario, self._run, self._leg, self._memories.minds[0, self._number]
+        cost, left_s, now_s, lasting_w = run.cost, leg.left_s, run.now_s, mind.steady_w
+        self._states.order[0] = action
+        advance(scenario.world, scenario.brief, self._states, self._memories, self._halt)
+        is_hot = scenario.brief.points[mind.order].gpu_w > lasting_w and not mind.is_pressed
+        charge = (run.cost - cost - self._per_work * (left_s - leg.left_s)) / self._par + _PULSE
+        charge += _HOT * is_hot * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s
+        figures = {}
+        if run.is_over:
+            lateness = max(leg.done_s - self._job.due_s, 0) / self._job.whole_s
+            charge += _LATE * (lateness > 0) + _LATENESS * (lateness + leg.throttled_s / self._job.whole_s)
+            figures = {"cost_to_par": float(run.cost / self._par), "is_late": bool(lateness > 0)}
+        return self._states.tokens[0].copy(), -_SCALE * float(charge), bool(run.is_over), False, figures
+
+    def _new_run(self) -> tuple[State, Memory]:
+        states, memories = new_runs(self._scenario, [self._draw])
+        states.legs["status"], states.legs["waits"] = ENDED, -1
+        states.legs["status"][0, self._number], states.legs["waits"][0, self._number] = BLOCKED, 0
+        run, setting = states.run[0, 0], self._scenario.world.setting[0]
+        run.now_s, run.slot = self._job.begin_s, round(self._job.begin_s / self._scenario.campaign.slot_s)
+        run.tick = run.slot * setting.ticks_per_slot
+        return states, memories

@@ -1,0 +1,69 @@
+"""What the policy trains on: made-up jobs, clock curves, nodes and prices, with one job at a time."""
+
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Cluster, Nodes, NodeType, Site
+from pulseplan.models.control.layout import LEARNED
+from pulseplan.models.jobs import AppCurve, Jobs
+from pulseplan.models.replay import replay
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.signal import Signal
+from pulseplan.models.simulation.briefing import Duty
+from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.scenario import Scenario
+
+_JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
+_NO_WALLTIME = 1e3  # a margin
+
+
+def lesson(rng: np.random.Generator) -> Scenario:
+    """One node, whose jobs are all released at random times of one week. An episode runs only one of them."""
+    clocks_mhz = np.linspace(rng.uniform(500, 750), 1400, rng.integers(5, 11))
+    idle_w, host_w, nodes = rng.uniform(30, 70), rng.uniform(100, 700), ("node",)
+    apps = {str(job): {"gpu": _curve(rng, clocks_mhz / 1400, idle_w)} for job in range(_JOBS)}
+    runtime_s = np.exp(rng.uniform(math.log(600), math.log(12 * _HOUR_S), _JOBS))
+    slowest = np.array([own["gpu"].speed[0] for own in apps.values()])
+    allowed_s = runtime_s * (1.02 + np.exp(rng.uniform(math.log(0.03), math.log(3), _JOBS)))
+    slots = np.ceil(runtime_s / slowest / _SLOT_S)
+    start_s = _SLOT_S * (np.cumsum(slots + 1 + np.ceil(allowed_s / _SLOT_S)) - slots - np.ceil(allowed_s / _SLOT_S))
+    horizon_s = _SLOT_S * math.ceil((start_s + allowed_s + slots * _SLOT_S).max() / _SLOT_S)
+    ones, zeros, zero, one = np.ones(_JOBS, np.int64), np.zeros(1, np.int64), np.zeros(1), np.ones(1)
+    jobs = Jobs(
+        tuple(apps), tuple(apps), ones, 4 * ones, runtime_s, start_s, start_s + allowed_s, ((),) * _JOBS, pd.DataFrame()
+    )
+    figures = (idle_w, 300 + host_w * rng.random(), 300, 0.035, rng.uniform(0.05, 0.11), rng.uniform(30, 90), 80)
+    node = Nodes(nodes, zeros, zeros, zeros, zeros + 4, *(figure * one for figure in figures), zero, zero)
+    air, cap = Signal.constant(rng.uniform(18, 30)), Signal.constant(np.inf)
+    site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, air, cap, price_per_kwh=_prices(rng, horizon_s))
+    cluster = Cluster((NodeType("gpu", 4, clocks_mhz),), (site,), node)
+    campaign = Campaign(datetime(2025, 1, 1, tzinfo=UTC), _SLOT_S, horizon_s, "cost", "soft", cluster, apps, jobs)
+    rows = zip(jobs.ids, nodes * _JOBS, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
+    plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
+    expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
+    scenario = Scenario(campaign, replay(campaign, plan), Duty(LEARNED, expected, _NO_WALLTIME))
+    # The plan is only there to place the jobs, so its slow pace must not move their due times.
+    scenario.brief.jobs["due_s"] = scenario.brief.jobs["free_s"] = jobs.deadline_s
+    scenario.world.setting["horizon_s"] = 0  # an episode ends with its job
+    return scenario
+
+
+def _curve(rng: np.random.Generator, clocks: np.ndarray, idle_w: float) -> AppCurve:
+    """Part of the time waits for memory. Watts follow the clock, and past a knee the voltage too."""
+    bound = rng.choice([rng.uniform(0, 1), rng.uniform(0.6, 1)])
+    speed = 1 / (bound / clocks + 1 - bound)
+    voltage = 1 + rng.uniform(0.1, 0.4) * ((clocks - (knee := rng.uniform(0.65, 0.85))) / (1 - knee)).clip(0) ** 1.5
+    shape = (0.25 + 0.75 * clocks) * voltage**2
+    return AppCurve(speed, idle_w + (rng.uniform(200, 480) - idle_w) * shape / shape[-1])
+
+
+def _prices(rng: np.random.Generator, horizon_s: float) -> Signal:
+    """Flat in a third of the lessons, as for least energy."""
+    hours = np.arange(math.ceil(horizon_s / _HOUR_S))
+    swing = rng.uniform(0.05, 0.5) * (rng.random() > 1 / 3)
+    waves = sum(np.sin(2 * np.pi * (hours / period + rng.random())) * rng.uniform(0.3, 1) for period in (12, 24, 61))
+    return Signal(hours * _HOUR_S, 0.15 * (1 + swing * (waves + rng.normal(0, 0.2, len(hours)))).clip(0.05))

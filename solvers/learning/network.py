@@ -1,0 +1,83 @@
+"""The transformer in torch, as a policy for Stable-Baselines3. `models.control.policy` is the same in numpy."""
+
+from typing import Any
+
+import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pulseplan.models.control.observing import FEATURES, LENGTHS_S, LEVELS, TOKENS
+from pulseplan.models.control.policy import HEADS, KIND_OF_TOKEN, LAYERS, WIDTH, Policy
+
+_CRITIC_WIDTH = 128
+
+
+class _Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attend, self.merge = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.widen, self.narrow = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, state: Tensor) -> Tensor:
+        projected = self.attend(functional.rms_norm(state, [WIDTH], eps=1e-6))
+        heads = projected.view(-1, TOKENS, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4)
+        state = state + self.merge(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        hidden: Tensor = self.narrow(self.widen(functional.rms_norm(state, [WIDTH], eps=1e-6)).relu())
+        return state + hidden
+
+
+class Transformer(nn.Module):
+    """Each level's token gives that level's score, so the policy does not depend on how many clocks a GPU has."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Parameter(torch.randn(3, FEATURES, WIDTH) * FEATURES**-0.5)
+        self.position = nn.Parameter(0.1 * torch.randn(TOKENS, WIDTH))
+        self.layers = nn.Sequential(*(_Layer() for _ in range(LAYERS)))
+        self.level, self.length = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, len(LENGTHS_S))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        state = self.layers(torch.einsum("ctf,tfw->ctw", tokens, self.embedding[KIND_OF_TOKEN]) + self.position)
+        return torch.cat([self.level(state[:, :LEVELS])[..., 0], self.length(state.mean(dim=1))], dim=1)
+
+    def as_policy(self) -> Policy:
+        return Policy({name: weight.numpy().copy() for name, weight in self.state_dict().items()})
+
+
+class _Networks(nn.Module):
+    """The actor's scores, and features for the critic, which is needed only in training."""
+
+    latent_dim_pi, latent_dim_vf = LEVELS + len(LENGTHS_S), _CRITIC_WIDTH
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.actor = Transformer()
+        widths = (TOKENS * FEATURES, _CRITIC_WIDTH)
+        self.critic = nn.Sequential(
+            *(part for width in widths for part in (nn.Linear(width, _CRITIC_WIDTH), nn.GELU()))
+        )
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.forward_actor(features), self.forward_critic(features)
+
+    def forward_actor(self, features: Tensor) -> Tensor:
+        scores: Tensor = self.actor(features.view(-1, TOKENS, FEATURES))
+        return scores
+
+    def forward_critic(self, features: Tensor) -> Tensor:
+        hidden: Tensor = self.critic(features)
+        return hidden
+
+
+class TransformerPolicy(ActorCriticPolicy):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options, ortho_init=False)
+        self.action_net = nn.Identity()  # the transformer's scores are the logits
+
+    def _build_mlp_extractor(self) -> None:
+        self.mlp_extractor = _Networks()  # type: ignore[assignment]
+
+    def as_policy(self) -> Policy:
+        assert isinstance(self.mlp_extractor.actor, Transformer)
+        return self.mlp_extractor.actor.as_policy()

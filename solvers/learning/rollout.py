@@ -1,0 +1,69 @@
+"""The solver `rl`: backfilling gives the order and the nodes, and the learned policy each pulse."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import LEARNED, Array
+from pulseplan.models.control.policy import Policy
+from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.simulation.briefing import Duty
+from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.drawing import new_runs
+from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.heuristics.local_search import Annealer
+from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.simulating.running import run_to_the_end
+
+_NO_WALLTIME = 1e3  # a margin; the export sets wall times only once the pulses are known
+
+
+def roll_out(
+    groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+) -> Schedule:
+    base, instance = Checked.of(campaign, groundwork.backfiller.top_clock().schedule), groundwork.backfiller.instance
+    if not base.replay.valid:
+        return _kept(base, "backfilling does not fit the horizon")
+    if not all(first_run.wait_for(stage, stop, progress) for stage in (first_run.SIMULATOR, "anneal")):
+        return _kept(base, "first-run compilation goes on in the background")
+    progress(Progress("rolling out"))
+    scenario = Scenario(campaign, base.replay, Duty(LEARNED, Disturbances(), _NO_WALLTIME, on_grid=True), False)
+    jobs, policy = scenario.brief.jobs, groundwork.options.policy or Policy.read()
+    most_slots = np.ceil(
+        jobs["work_s"] / np.minimum.reduceat(scenario.brief.points["speed"], jobs["first_point"]) / campaign.slot_s
+    )
+    states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
+    run_together([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
+    if not states.run[0, 0].is_over:
+        return _kept(base, "the time ran out")
+    rolled = Checked.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
+    if not rolled.replay.valid:  # controllers know nothing of downtime, inlet limits or a shortest pulse
+        mended = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
+        rolled = Checked.of(campaign, instance.to_schedule(mended.placed))
+    return rolled.schedule if rolled.replay.valid else _kept(base, "its pulses break a limit")
+
+
+def _kept(base: Checked, cause: str) -> Schedule:
+    warnings.warn(f"the policy was not used, since {cause}; this is top-clock backfilling", PulseplanWarning, 3)
+    return base.schedule
+
+
+def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
+    slots = pd.DataFrame({name: log[name] for name in ("leg", "time_s", "point")}).sort_values(["leg", "time_s"])
+    pulses = slots.groupby((slots["point"].diff() != 0).cumsum()).agg(
+        leg=("leg", "first"), point=("point", "first"), start_s=("time_s", "first"), last_s=("time_s", "last")
+    )
+    names = [(run.id, hostlist.fold(run.nodes)) for run in scenario.runs]
+    rows = [
+        (*names[leg], start_s, last_s + scenario.campaign.slot_s, scenario.brief.points[point].clock_mhz)
+        for leg, point, start_s, last_s in pulses.itertuples(index=False)
+    ]
+    return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))

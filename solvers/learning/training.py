@@ -1,0 +1,100 @@
+"""Training the policy by PPO."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv
+from threadpoolctl import threadpool_limits
+
+from pulseplan.models.control.policy import Policy
+from pulseplan.solvers.learning.environment import PulseEnv
+from pulseplan.solvers.learning.network import TransformerPolicy
+
+ENVIRONMENTS, _ROLLOUT_STEPS = 32, 64
+ROLLOUT = ENVIRONMENTS * _ROLLOUT_STEPS
+_EXAMS = 20  # in one training
+_LEARNING_RATE = 1.5e-3
+_LESSONS_PER_STEP, _MOST_LESSONS = 0.002, 600
+
+
+class Exam(NamedTuple):
+    """Means over the same jobs every time, which training never sees."""
+
+    steps: int
+    time_s: float
+    reward: float
+    cost_to_par: float
+    late_share: float
+
+
+def examine(policy: Policy, episodes: int) -> tuple[float, float, float]:
+    """The mean reward, cost and share of late jobs, with the policy's likeliest choices."""
+    environments = [PulseEnv(series=1, lessons=max(episodes // 8, 1)) for _ in range(episodes)]
+    tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
+    reward, endings = 0.0, []
+    while tokens:
+        for each, action in zip(list(tokens), policy.choose(np.stack(list(tokens.values()))), strict=True):
+            tokens[each], gain, is_over, _, figures = each.step(action)
+            reward += gain
+            if is_over:
+                del tokens[each]
+                endings.append((figures["cost_to_par"], figures["is_late"]))
+    cost, late = np.mean(endings, axis=0).tolist()
+    return reward / episodes, cost, late
+
+
+class _Examiner(BaseCallback):
+    def __init__(self, steps: int, report: Callable[[int, Exam], None]) -> None:
+        super().__init__()
+        self._steps, self._report, self._began_s = steps, report, time.monotonic()
+        self.exams: list[tuple[Exam, Policy]] = []
+
+    def examine(self) -> None:
+        assert isinstance(self.model.policy, TransformerPolicy)
+        policy, episodes = self.model.policy.as_policy(), int(np.clip(self._steps // 1000, 64, 400))
+        self.exams.append(
+            (Exam(self.model.num_timesteps, time.monotonic() - self._began_s, *examine(policy, episodes)), policy)
+        )
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps >= len(self.exams) * max(self._steps / _EXAMS, 4 * ROLLOUT):
+            self.examine()
+        self._report(self.model.num_timesteps, self.exams[-1][0])
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def train_policy(steps: int, seed: int, threads: int, report: Callable[[int, Exam], None]) -> tuple[Policy, list[Exam]]:
+    """The policy that did best in an exam, and all exams. The first is of the untrained policy. Ctrl-C ends it early."""
+    lessons, threads_before = int(np.clip(_LESSONS_PER_STEP * steps, 16, _MOST_LESSONS)), torch.get_num_threads()
+    model = PPO(
+        TransformerPolicy,
+        DummyVecEnv([lambda: PulseEnv(lessons=lessons)] * ENVIRONMENTS),
+        learning_rate=lambda left: _LEARNING_RATE * max(left, 0.02),
+        n_steps=_ROLLOUT_STEPS,
+        batch_size=256,
+        n_epochs=3,
+        gamma=1.0,
+        gae_lambda=0.8,
+        ent_coef=0.003,
+        seed=seed,
+        device="cpu",
+    )
+    examiner = _Examiner(steps, report)
+    try:
+        torch.set_num_threads(threads)
+        with threadpool_limits(1, "blas"):
+            model.learn(steps, examiner)
+    except KeyboardInterrupt:
+        if not examiner.exams:
+            raise
+    finally:
+        torch.set_num_threads(threads_before)
+    examiner.examine()
+    return max(examiner.exams, key=lambda pair: pair[0].reward)[1], [exam for exam, _ in examiner.exams]

@@ -1,0 +1,1 @@
+"""The simulator of `models.simulation`, compiled and run on all cores."""
