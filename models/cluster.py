@@ -48,6 +48,11 @@ class Batch:
     max_queued: int | None = None
     checkpoint_signal: str | None = None  # USR1 unless given
     checkpoint_lead_s: float | None = None  # before the queue's wall time limit
+    # For a controller:
+    read_temperature: str | None = None  # a command with {gpus}; None uses NVML
+    probes: str | None = None  # a file; it may have {node} in its name
+    read_probes: str | None = None  # or a command
+    set_fan: str | None = None  # a command with {level}
 
 
 @dataclass(frozen=True, eq=False)

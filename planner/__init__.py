@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
+    from pulseplan.data.campaigns.varying import vary as vary
     from pulseplan.data.examples.generated import generate as generate
     from pulseplan.data.schedules import read_schedule as read_schedule
     from pulseplan.fronts import Front as Front
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from pulseplan.tracking.auditing import audit as audit
     from pulseplan.tracking.replanning import Replan as Replan
     from pulseplan.tracking.replanning import replan as replan
+    from pulseplan.watching.rounds import Round as Round
+    from pulseplan.watching.rounds import watch as watch
 
 # Every import of a submodule runs this file, so a name's module is loaded only when the name is first used.
 _MODULE_OF = {
@@ -51,6 +54,7 @@ _MODULE_OF = {
     "Replan": "tracking.replanning",
     "Replay": "models.replay",
     "Result": "result",
+    "Round": "watching.rounds",
     "Schedule": "models.schedule",
     "Simulation": "resilience.simulating",
     "Stop": "solvers.interface",
@@ -72,6 +76,8 @@ _MODULE_OF = {
     "replay": "models.replay",
     "simulate": "resilience.simulating",
     "train": "resilience.training",
+    "vary": "data.campaigns.varying",
+    "watch": "watching.rounds",
     "write_model": "model_file",
 }
 __all__ = list(_MODULE_OF)

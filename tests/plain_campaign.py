@@ -55,3 +55,9 @@ def crowded_campaign(count=120, seed=0, **settings):
     return plain_campaign(
         jobs, **{"slots": slots, "nodes": "n[1-4]", "signals": signals, "objective": "cost"} | settings
     )
+
+
+def schedule_of(*pulses, **tables):
+    """Each pulse is a job, its nodes, its start and end in seconds, its clock, and perhaps its variant."""
+    columns = ["job", "nodes", "start_s", "end_s", "clock_mhz", "variant"][: len(pulses[0])]
+    return pp.Schedule.from_frame(pd.DataFrame(pulses, columns=columns), **tables)

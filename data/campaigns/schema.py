@@ -132,6 +132,10 @@ class BatchSection(Section):
     qsub: dict[str, Annotated[Any, BeforeValidator(_batch_option)]] = Field(default_factory=dict)
     set_clock: Name | None = None
     reset_clock: Name | None = None
+    read_temperature: Name | None = None
+    probes: Name | None = None
+    read_probes: Name | None = None
+    set_fan: Name | None = None
     max_queued: Annotated[int, Field(ge=1)] | None = None
     checkpoint_signal: Literal["USR1", "USR2"] | None = None
     checkpoint_lead_s: Positive | None = None

@@ -22,16 +22,16 @@ from pulseplan.models.signal import Signal
 SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w")
 SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS)
 
-_NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
+NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 
 
 def build_site(
     name: str, section: SiteSection, signals: dict[str, Signal], objective: Objective, origin: Origin
 ) -> Site:
-    if objective in _NEEDED_BY and _NEEDED_BY[objective] not in signals:
+    if objective in NEEDED_BY and NEEDED_BY[objective] not in signals:
         raise origin.error(
             f"sites.{name}.signals",
-            f"the objective {objective!r} needs a signals table with the column {_NEEDED_BY[objective]}",
+            f"the objective {objective!r} needs a signals table with the column {NEEDED_BY[objective]}",
             "add one (`pulseplan import signals` makes it), or choose another objective",
         )
     constants = {"supply_c": section.supply_c, "power_cap_w": section.power_cap_w, "cop": section.cop}
@@ -86,6 +86,10 @@ def _batch(section: SiteSection, key: str, origin: Origin) -> Batch:
     batch = Batch(**dict(section.batch))
     if (batch.set_clock is None) != (batch.reset_clock is None):
         raise origin.error(key, "set_clock and reset_clock go together", "give both, or neither to use NVML")
+    if batch.probes and batch.read_probes:
+        raise origin.error(key, "there are both probes and read_probes", "keep the file or the command")
+    if batch.set_fan and "{level}" not in batch.set_fan:
+        raise origin.error(f"{key}.set_fan", "the command has no {level}", "put it where the fan's level goes")
     return batch
 
 

@@ -43,6 +43,8 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     settings |= {"objective": campaign.objective, "deadlines": campaign.deadlines, "jobs": "jobs.csv"}
     if campaign.timezone:
         settings["timezone"] = campaign.timezone
+    if campaign.jobs.extras:
+        settings["lever_columns"] = True
     if campaign.min_pulse_s:
         settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
     settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
@@ -60,8 +62,9 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
 def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
     keys: dict[str, Any] = {"supply_c": float(site.supply_c.at(np.zeros(1))[0])}
-    if site.inlet_limit_c < math.inf:
-        keys["inlet_limit_c"] = site.inlet_limit_c
+    keys |= {
+        name: getattr(site, name) for name in ("inlet_limit_c", "max_walltime_s") if getattr(site, name) < math.inf
+    }
     if site.recirculation_k_per_w.any():
         keys["recirculation_k_per_w"] = site.recirculation_k_per_w.tolist()
     tables = {

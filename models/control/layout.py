@@ -24,7 +24,7 @@ def record(reals: str = "", wholes: str = "", flags: str = "") -> np.dtype[Any]:
 
 
 TUNING = record(
-    "tick_s slot_s"  # between two decisions; between two prices
+    "tick_s slot_s tariff_from_s"  # between two decisions; between two prices; the first price's time
     " runtime_error thermal_error_k sensor_noise_k"  # the most that it must expect
     " watts_factor",  # on a job's watts, against the power cap
     "controller",

@@ -32,9 +32,7 @@ def point_of(brief: Brief, job: Record, mind: Record, level: int) -> int:
 
 
 def _price(brief: Brief, job: Record, start_s: float, end_s: float) -> float:
-    slot_s = brief.tuning[0].slot_s
-    spent = cost_until(brief.tariff_before, job.site, slot_s, end_s)
-    return (spent - cost_until(brief.tariff_before, job.site, slot_s, start_s)) / (end_s - start_s)
+    return (cost_until(brief, job.site, end_s) - cost_until(brief, job.site, start_s)) / (end_s - start_s)
 
 
 def write_tokens(brief: Brief, memory: Memory, number: int, tokens: Array) -> None:

@@ -55,18 +55,19 @@ def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
     return pace if (points[pace].speed > points[planned].speed) == is_floor else planned
 
 
-def cost_until(tariff_before: Array, site: int, slot_s: float, time_s: float) -> float:
+def cost_until(brief: Brief, site: int, time_s: float) -> float:
     """Of one watt. The first and the last price hold beyond the table."""
-    slot = min(max(int(time_s / slot_s), 0), tariff_before.shape[1] - 2)
+    tariff_before, slots = brief.tariff_before, (time_s - brief.tuning[0].tariff_from_s) / brief.tuning[0].slot_s
+    slot = min(max(int(slots), 0), tariff_before.shape[1] - 2)
     before = tariff_before[site, slot]
-    return float(before + (tariff_before[site, slot + 1] - before) * (time_s / slot_s - slot))
+    return float(before + (tariff_before[site, slot + 1] - before) * (slots - slot))
 
 
 def _roll_out(brief: Brief, job: Record, mind: Record, pace: int, is_floor: bool) -> tuple[float, float]:
     """The finish and the cost of the rest of the job."""
-    points, slot_s = brief.points, brief.tuning[0].slot_s
+    points = brief.points
     time_s, left_s, cost = mind.at_s, mind.left_s, 0.0
-    before, spent = mind.point, cost_until(brief.tariff_before, job.site, slot_s, time_s)
+    before, spent = mind.point, cost_until(brief, job.site, time_s)
     for pulse in range(mind.pulse, job.end_pulse):
         point = under(points, job, paced(points, brief.pulses[pulse].point, pace, is_floor), mind.steady_w, math.inf)
         left_s += job.switch_s if before != NONE and points[before].variant != points[point].variant else 0.0
@@ -74,7 +75,7 @@ def _roll_out(brief: Brief, job: Record, mind: Record, pace: int, is_floor: bool
         if pulse < job.end_pulse - 1:
             length_s = min(length_s, brief.pulses[pulse].end_s - time_s)
         time_s, left_s, before = time_s + length_s, left_s - length_s * points[point].speed, point
-        spent_by_end = cost_until(brief.tariff_before, job.site, slot_s, time_s)
+        spent_by_end = cost_until(brief, job.site, time_s)
         cost, spent = cost + points[point].cost_w * (spent_by_end - spent), spent_by_end
         if left_s <= 1e-9:
             break

@@ -1,17 +1,19 @@
 """Each batch job of a valid plan as one record, with those that it must wait for. Most jobs are one batch job."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import NodeType
-from pulseplan.models.jobs import AppCurve
+from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.legs import Leg, legs_of
 
 MARGIN, MARGIN_S = 0.15, 120.0  # of a wall time: a share of the planned time, and seconds on top
+SEGMENT_OF = "segment_of"  # a column of the jobs table, with cells like "2 of 3: ID"
 
 
 class Run(NamedTuple):
@@ -23,6 +25,9 @@ class Run(NamedTuple):
     pulses: list[tuple[float, float, float]]  # start, end and clock
     follows: list[int]  # the runs before it on its GPUs or cores
     needs: list[int]  # the runs that must succeed first
+    whole_id: str  # of the job that it is a segment of, if it is one
+    segment: int  # from 0
+    is_timed: bool  # whether it is told to checkpoint after its planned time
 
     @property
     def start_s(self) -> float:
@@ -33,13 +38,8 @@ class Run(NamedTuple):
         return self.leg.end_s
 
     @property
-    def is_timed(self) -> bool:
-        """Whether it is told to checkpoint after its planned time."""
-        return not self.leg.is_last
-
-    @property
     def is_resumed(self) -> bool:
-        return self.leg.segment > 0
+        return self.segment > 0
 
     def node_type(self, campaign: Campaign) -> NodeType:
         return campaign.cluster.node_types[campaign.cluster.nodes.type.item(self.leg.nodes[0])]
@@ -70,7 +70,7 @@ def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
     for number, leg in enumerate(legs):
         lasts[leg.job] += [number] * leg.is_last
     last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(list)  # a finish and its run, for each unit
-    runs = []
+    runs, segments = [], segments_among(jobs)
     for number, leg in sorted(enumerate(legs), key=lambda each: each[1].beats[0].start_s):
         follows = set()
         for node in leg.nodes:
@@ -83,8 +83,16 @@ def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
         needs = [number - 1] if leg.segment else [last for parent in jobs.after[leg.job] for last in lasts[parent]]
         names = [cluster.nodes.names[node] for node in sorted(leg.nodes)]
         pulses = [(beat.start_s, beat.end_s, beat.clock_mhz) for beat in leg.beats]
-        runs.append(Run(number, leg.job, ids[number], leg, names, pulses, sorted(follows - set(needs)), needs))
+        place = segments.get(leg.job, (jobs.ids[leg.job], leg.segment, not leg.is_last))
+        runs.append(Run(number, leg.job, ids[number], leg, names, pulses, sorted(follows - set(needs)), needs, *place))
     return runs
+
+
+def segments_among(jobs: Jobs) -> dict[int, tuple[str, int, bool]]:
+    """The jobs that a replan has made of segments: the whole job's id, the number from 0, and whether more follow."""
+    cells = jobs.other_columns[SEGMENT_OF].fillna("") if SEGMENT_OF in jobs.other_columns else ()
+    matches = {job: re.fullmatch(r"(\d{1,9}) of (\d{1,9}): (.+)", str(cell), re.S) for job, cell in enumerate(cells)}
+    return {job: (each[3], int(each[1]) - 1, each[1] != each[2]) for job, each in matches.items() if each}
 
 
 def _ids(campaign: Campaign, legs: list[Leg]) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pulseplan.batch.control import Control, briefs_of
 from pulseplan.batch.requests import Placement, qsub_options, sbatch_options
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
@@ -15,8 +16,9 @@ from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.offers import node_share
+from pulseplan.models.replay import Replay
 from pulseplan.models.replay.runs import Run
-from pulseplan.onsite.clocks import check_commands
+from pulseplan.onsite.clocks import check_commands, filled
 from pulseplan.onsite.system import RefusedError
 
 _PLAIN_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")  # columns that need no prefix
@@ -29,6 +31,13 @@ class Terms(NamedTuple):
     command: str | None  # for jobs that have none
     replaces: Path | None = None  # a submitted folder, of which only the difference is then submitted
     retries: Collection[str] = ()  # jobs that failed there
+    control: Control | None = None
+    briefs: Mapping[int, dict[str, Any]] = {}  # for it, by the runs' numbers
+
+    def briefed(self, campaign: Campaign, replay: Replay, runs: list[Run]) -> "Terms":
+        if self.control is None:
+            return self
+        return self._replace(briefs=briefs_of(campaign, replay, runs, self.control, self.margin, self.margin_s))
 
 
 def payload_of(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
@@ -44,7 +53,7 @@ def payload_of(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: 
         if not command:
             raise InputError(f"job {job_id!r} runs in several segments; give it a restart_command in the jobs table")
     text = (read_text(campaign.folder / script) if script else command or default or "").replace("\r\n", "\n")
-    if not script and not run.leg.is_last:
+    if not script and run.is_timed:
         text = f"exec bash -c {shlex.quote(text)}"  # which hands its process, and so the signal, to the last command
     return text if script and text.startswith("#!") else f"#!/bin/bash\n{text}\n"
 
@@ -62,6 +71,8 @@ def entry_of(
     site, gpus, node_type = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), run.node_type(campaign)
     try:
         check_commands(site.batch.set_clock, site.batch.reset_clock)
+        for command in filter(None, (site.batch.read_temperature, site.batch.read_probes, site.batch.set_fan)):
+            filled(command)
     except RefusedError as error:
         raise InputError(f"key sites.{site.name}.batch: {error}") from None
     cores, clock_mhz = campaign.jobs.cores.item(run.job), run.pulses[0][2]
@@ -87,31 +98,31 @@ def entry_of(
         "after_any": [ids[other] for other in run.follows],
         "after_ok": [ids[other] for other in run.needs if other in ids],
         "options": options,
-        "request": digest([options, payload]),
+        "request": digest([options, payload, *[round(run.finish_s - run.start_s)] * run.is_timed]),
         "is_retry": run.id in terms.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
         "pulses": run.pulses,
     }
     if campaign.apps[campaign.jobs.app[run.job]][node_type.name].variants:
         entry |= {"variants": [beat.variant for beat in run.leg.beats], "has_gpus": gpus > 0}
-    return entry
+    return entry | ({"control": terms.briefs[run.number]} if terms.control and gpus else {})
 
 
-def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any], names: Mapping[int, str]) -> Launch:
+def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any]) -> Launch:
     site, gpus, variables = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), {}
     has_agent = (gpus > 0 and campaign.min_pulse_s < math.inf) or len(set(entry.get("variants", ()))) > 1
     needs_step = not has_agent and (gpus > 0 or not run.node_type(campaign).gpus)
     if needs_step:
         variables["CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
-    if not campaign.is_plain:
-        variables |= {"NODES": str(len(run.nodes)), "SEGMENT": str(run.leg.segment + 1), "SHARE": repr(run.leg.share)}
+    if not campaign.is_plain or run.is_timed or run.is_resumed:
+        variables |= {"NODES": str(len(run.nodes)), "SEGMENT": str(run.segment + 1), "SHARE": repr(run.leg.share)}
     lead_s = site.batch.checkpoint_lead_s or min(_LEAD_S, _MOST_LEAD * entry["walltime_s"])
     after_s = min(run.finish_s - run.start_s, entry["walltime_s"] - lead_s)
-    if after_s <= 0 and not run.leg.is_last:
+    if after_s <= 0 and run.is_timed:
         raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
-    checkpoint = None if run.leg.is_last else (site.batch.checkpoint_signal or "USR1", after_s)
-    resumes = names[run.number - 1] if run.leg.segment else None
-    return Launch(names[run.number], variables, has_agent, needs_step, "variants" in entry, resumes, checkpoint)
+    checkpoint = (site.batch.checkpoint_signal or "USR1", after_s) if run.is_timed else None
+    segments = (digest(run.whole_id), run.is_resumed, checkpoint)
+    return Launch(entry["name"], variables, has_agent, needs_step, "variants" in entry, *segments)
 
 
 def digest(content: object) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pulseplan import onsite
 from pulseplan.batch import scripts
+from pulseplan.batch.control import WEIGHTS, write_controller
 from pulseplan.batch.entries import Terms, digest, entry_of, launch_of, payload_of
 from pulseplan.batch.plant import Setting, settings_table
 from pulseplan.data.files import check_writable
@@ -17,12 +18,13 @@ from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.replay.runs import Run
-from pulseplan.onsite.records import PLAN, Record
+from pulseplan.onsite.records import COMMON, PLAN, Record
 from pulseplan.onsite.system import RefusedError, write_json
 from pulseplan.onsite.timetable import write_timetable
 
 _LONGEST_NAME = 60
 _OWN_FILES = {PLAN, "submitted.json", ".lock", "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
+_OWN_FILES |= {WEIGHTS, COMMON}
 _OWN_FOLDERS = ("jobs", "timetables", "status", "logs")
 
 
@@ -57,6 +59,14 @@ def write_folder(
         shutil.copytree(Path(onsite.__file__).parent, draft / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
         for name in _OWN_FOLDERS:
             (draft / name).mkdir()
+        if terms.replaces:
+            (terms.replaces / COMMON).mkdir(exist_ok=True)
+            (draft / COMMON).symlink_to((terms.replaces / COMMON).resolve())
+        else:
+            (draft / COMMON).mkdir()
+        if terms.control:
+            write_controller(draft, terms.control)
+            plan["control"] = terms.control.to_dict()
         plan |= {"margin": terms.margin, "margin_s": terms.margin_s, "command": terms.command}  # for a replan
         write_json(draft / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
         texts = {"submit.sh": scripts.launcher("submit"), "cancel.sh": scripts.launcher("cancel")}
@@ -65,7 +75,7 @@ def write_folder(
             texts["plant.sh"] = scripts.launcher("plant")
             write_table(settings_table(campaign, settings), draft / "plant.csv")
         for job, run, payload in zip(jobs, runs, payloads, strict=True):
-            launch, name = launch_of(campaign, run, job, names), job["name"]
+            launch, name = launch_of(campaign, run, job), job["name"]
             texts[f"jobs/{name}.sh"] = scripts.job_script(campaign.jobs.ids[run.job], payload, scheduler, launch)
             texts[f"jobs/{name}.payload"] = payload
             if launch.has_agent:

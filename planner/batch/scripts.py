@@ -28,8 +28,7 @@ exit $status
 """
 # A segment that ends before its signal has done all the work, and the later ones have nothing to resume.
 _SKIP = """\
-if [ -e "$folder/status/{before}.done" ]; then
-  : >"$folder/status/{name}.done"
+if [ -e "$folder/common/{whole}.done" ]; then
   echo 0 >"$folder/status/{name}"
   exit 0
 fi
@@ -46,7 +45,7 @@ timer=$!
 """
 _ENDING = """\
 kill $timer 2>/dev/null
-[ -e "$folder/status/{name}.signalled" ] || [ $status != 0 ] || : >"$folder/status/{name}.done"
+[ -e "$folder/status/{name}.signalled" ] || [ $status != 0 ] || : >"$folder/common/{whole}.done"
 """
 
 
@@ -58,7 +57,8 @@ class Launch(NamedTuple):
     has_agent: bool
     needs_step: bool  # since --gpu-freq and --cpu-freq apply only to steps
     has_variants: bool = False
-    resumes: str | None = None  # the name of the segment before
+    whole: str = ""  # what all segments of its job have in common
+    resumes: bool = False
     checkpoint: tuple[str, float] | None = None  # the signal, and the seconds after which it is sent
 
 
@@ -71,13 +71,13 @@ def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str
     setup, timer, ending = 'cd -- "$2" || exit\n' * (scheduler == "pbs"), "", ""
     setup += "".join(f"export PULSEPLAN_{key}={value}\n" for key, value in launch.variables.items())
     setup += f'export PULSEPLAN_VARIANT_FILE="$folder/timetables/{name}.variant"\n' * launch.has_variants
-    setup += _SKIP.format(name=name, before=launch.resumes) if launch.resumes else ""
+    setup += _SKIP.format(name=name, whole=launch.whole) if launch.resumes else ""
     if launch.has_agent:
         command = f'{_PYTHON} "$folder/onsite" agent "$folder/timetables/{name}.json" -- {command}'
     elif launch.needs_step and scheduler == "slurm" and not re.search(r"\b(srun|mpirun|mpiexec)\b", payload):
         command = f"srun --overlap --nodes=1 --ntasks=1 {command}"
     if launch.checkpoint:
         timer = _TIMER.format(name=name, signal=launch.checkpoint[0], after_s=launch.checkpoint[1])
-        ending = _ENDING.format(name=name)
+        ending = _ENDING.format(name=name, whole=launch.whole)
     escaped = re.sub(rb"[^\w.-]", lambda byte: rb"\x%02x" % byte[0][0], job_id.encode()).decode()
     return _JOB.format(job=escaped, name=name, setup=setup, command=command, timer=timer, ending=ending)

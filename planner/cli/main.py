@@ -21,6 +21,7 @@ from pulseplan.cli.replay import replay
 from pulseplan.cli.resilience import simulate, train
 from pulseplan.cli.terminal import discard, say
 from pulseplan.cli.tracking import audit, replan
+from pulseplan.cli.watch import watch
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 BAD_INPUT = 2
@@ -46,6 +47,7 @@ app.command()(export)
 app.command()(agent)
 app.command()(audit)
 app.command()(replan)
+app.command()(watch)
 app.command()(train)
 app.add_typer(importers, name="import")
 app.add_typer(calibrators, name="calibrate")

@@ -29,6 +29,9 @@ Timezone = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Margin = Annotated[float, typer.Option(metavar="SHARE", help="Of a job's duration, added to its wall time.")]
 MarginSeconds = Annotated[float, typer.Option(metavar="S", help="Added to every wall time.")]
+Signals = Annotated[
+    list[str] | None, typer.Option(metavar="[SITE=]FILE", help="New prices or other signals. Repeatable.")
+]
 ProfileOut = Annotated[Path | None, typer.Option("--out", metavar="FILE", help="The profile to write, or to add to.")]
 BaseProfile = Annotated[
     str | None, typer.Option("--base", metavar="NAME", help="A bundled profile, for the figures that --out lacks.")
@@ -49,6 +52,12 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
         if not all(item.partition("=")):
             raise InputError(f"{flag} {item}: write it as NAME=VALUE")
     return {name.strip(): value for name, _, value in (item.partition("=") for item in items or ())}
+
+
+def signal_files(items: list[str] | None) -> str | dict[str, str] | None:
+    if items and len(items) == 1 and ("=" not in items[0] or Path(items[0]).exists()):
+        return items[0]
+    return pairs(items, "--signals") or None
 
 
 def log_options(

@@ -66,12 +66,12 @@ def describe_robustness(robustness: Mapping[str, Any] | None) -> str:
         return ""
     export = f"It counts on that controller, so export it with --controller {robustness['controller']}."
     parts = [f"Margins:\n{_listed(wording.describe_margins(robustness))}"]
-    parts += [describe_simulation(robustness["simulation"], "fresh seeds")] if robustness["simulation"] else []
+    parts += [describe_simulation(robustness["simulation"], " on fresh seeds")] if robustness["simulation"] else []
     return "\n\n".join(parts + [export] * (robustness["controller"] != "follow"))
 
 
 def describe_simulation(summary: Mapping[str, Any], seeds: str = "") -> str:
-    heading = f"{wording.counted(summary['runs'], 'run')}{seeds and ' on '}{seeds}, with the controller {summary['controller']}:"
+    heading = f"{wording.counted(summary['runs'], 'run')}{seeds}, with the controller {summary['controller']}:"
     lines = [heading, _listed(wording.describe_simulation(summary))]
     if summary["at_risk"]:
         lines.append(f"{wording.counted(summary['jobs_at_risk'], 'job')} at risk:")

@@ -56,9 +56,7 @@ def replan(
     ] = None,
     submitted: _Submitted = None,
     new_jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="A jobs table.")] = None,
-    signals: Annotated[
-        list[str] | None, typer.Option(metavar="[SITE=]FILE", help="New prices or other signals. Repeatable.")
-    ] = None,
+    signals: options.Signals = None,
     down: Annotated[str | None, typer.Option(metavar="NODES", help="Nodes that take no more jobs.")] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="JOB", help="Leave out, with all that need it.")] = None,
     min_gain: Annotated[
@@ -77,7 +75,6 @@ def replan(
 
     campaign, schedule = _read(campaign_file, schedule_file)
     check_out(out, campaign.folder)
-    is_plain = signals and len(signals) == 1 and ("=" not in signals[0] or Path(signals[0]).exists())
     with progress_line() as progress:
         new = pulseplan.replan(
             campaign,
@@ -86,7 +83,7 @@ def replan(
             status=status,
             submitted=submitted,
             new_jobs=new_jobs,
-            signals=signals[0] if signals and is_plain else options.pairs(signals, "--signals") or None,
+            signals=options.signal_files(signals),
             down=down,
             drop=drop or (),
             min_gain=min_gain,
@@ -114,7 +111,7 @@ def replan(
 
 def _read(campaign_file: Path, schedule_file: Path) -> tuple["pulseplan.Campaign", "pulseplan.Schedule"]:
     campaign = pulseplan.load(campaign_file)
-    return campaign, pulseplan.Schedule.from_frame(replay_file(campaign, schedule_file).pulses)
+    return campaign, replay_file(campaign, schedule_file).schedule
 
 
 def _named(jobs: list[str]) -> str:

@@ -31,10 +31,7 @@ def check_commands(set_clock: str | None, reset_clock: str | None) -> None:
     if (set_clock is None) != (reset_clock is None):
         raise RefusedError("the commands that set and reset the clock go together; give both, or neither for NVML")
     for command in filter(None, (set_clock, reset_clock)):
-        try:
-            shlex.split(command)
-        except ValueError as error:
-            raise RefusedError(f"the command {command!r} cannot be split into words: {error}") from None
+        filled(command)
         names = set(re.findall(r"(?<!\$)\{(\w+)\}", command))
         wanted = {"clock_mhz"} if command is set_clock else set()
         if not names & {"gpus", "gpu"} or names - {"gpus", "gpu", "node"} != wanted:
@@ -51,44 +48,50 @@ class Clocks:
         if self._set_clock:
             self._run(self._set_clock.replace("{clock_mhz}", f"{clock_mhz:g}"))
         else:
-            self._call(lambda nvml, gpu: nvml.nvmlDeviceSetGpuLockedClocks(gpu, round(clock_mhz), round(clock_mhz)))
+            with_nvml(
+                self.gpus, lambda nvml, gpu: nvml.nvmlDeviceSetGpuLockedClocks(gpu, round(clock_mhz), round(clock_mhz))
+            )
 
     def reset(self) -> None:
         if self._reset_clock:
             self._run(self._reset_clock)
         else:
-            self._call(lambda nvml, gpu: nvml.nvmlDeviceResetGpuLockedClocks(gpu))
+            with_nvml(self.gpus, lambda nvml, gpu: nvml.nvmlDeviceResetGpuLockedClocks(gpu))
 
     def _run(self, command: str) -> None:
-        def for_gpu(gpu: str) -> None:
-            values = {"gpus": ",".join(self.gpus), "gpu": gpu, "node": node_name()}
-            run([re.sub(r"\{(gpus?|node)\}", lambda name: values[name[1]], word) for word in shlex.split(command)])
+        gpus = self.gpus if "{gpu}" in command else self.gpus[:1]
+        _for_each(gpus, lambda gpu: run(filled(command, gpus=",".join(self.gpus), gpu=gpu)))
 
-        _for_each(self.gpus if "{gpu}" in command else self.gpus[:1], for_gpu)
 
-    def _call(self, action: Callable[[Any, Any], None]) -> None:
+def filled(command: str, **values: str) -> list[str]:
+    """A site's command as words, with these values and {node} in their places."""
+    values = {"node": node_name(), **values}
+    try:
+        return [re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], name[0]), word) for word in shlex.split(command)]
+    except ValueError as error:
+        raise RefusedError(f"the command {command!r} cannot be split into words: {error}") from None
+
+
+def with_nvml(gpus: list[str], action: Callable[[Any, Any], object]) -> None:
+    """Call `action(nvml, handle)` for each GPU."""
+    try:
+        import pynvml
+    except ImportError:
+        raise RefusedError("NVML needs nvidia-ml-py (the agent extra); install it, or give commands") from None
+
+    def for_gpu(gpu: str) -> None:
         try:
-            import pynvml
-        except ImportError:
-            raise RefusedError(
-                "NVML needs nvidia-ml-py (the agent extra); install it, or give clock commands"
-            ) from None
+            pynvml.nvmlInit()
+            by_index = gpu.isdigit()
+            handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if by_index else pynvml.nvmlDeviceGetHandleByUUID(gpu)
+            action(pynvml, handle)
+        except pynvml.NVMLError as error:
+            raise RefusedError(f"NVML refused for GPU {gpu}: {error}; without root, give commands") from None
 
-        def for_gpu(gpu: str) -> None:
-            try:
-                pynvml.nvmlInit()
-                by_index = gpu.isdigit()
-                handle = (
-                    pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if by_index else pynvml.nvmlDeviceGetHandleByUUID(gpu)
-                )
-                action(pynvml, handle)
-            except pynvml.NVMLError as error:
-                raise RefusedError(f"NVML refused for GPU {gpu}: {error}; without root, give clock commands") from None
-
-        _for_each(self.gpus, for_gpu)
+    _for_each(gpus, for_gpu)
 
 
-def _for_each(gpus: list[str], action: Callable[[str], None]) -> None:
+def _for_each(gpus: list[str], action: Callable[[str], object]) -> None:
     """One GPU's failure does not leave the others as they are."""
     errors = []
     for gpu in gpus:

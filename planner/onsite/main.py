@@ -28,9 +28,9 @@ def main(arguments: list[str]) -> int:
 
 def _run(options: argparse.Namespace, payload: list[str]) -> int:
     if options.action in ("agent", "follow"):
-        from . import agent
+        from . import agent, station
 
-        setting = agent.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
+        setting = station.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
         return agent.lead(setting, payload) if options.action == "agent" else agent.assist(setting, options.meeting)
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that they undo what Ctrl-C undoes
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         return actions.add_parser(name, prog=prog, description=description, usage=usage)
 
     usage = "%(prog)s TIMETABLE [options] -- COMMAND..."
-    agent = add("agent", "pulseplan agent", "Run a command while its GPUs follow a clock timetable.", usage)
+    agent = add("agent", "pulseplan agent", "Run a command while its GPUs follow a timetable or its controller.", usage)
     follow = add("follow", "pulseplan follow", "The agent's part on each node of a job.")
     for each in (agent, follow):
         each.add_argument("timetable", type=Path, metavar="TIMETABLE", help="a file of an export's timetables folder")

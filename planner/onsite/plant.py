@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import re
-import shlex
 import time
 
+from .clocks import filled
 from .records import PLAN, Record
 from .system import RefusedError, read_json, run, tell
 
@@ -16,7 +15,7 @@ _NAMES = {"fan": ("node", "level"), "supply": ("site", "supply_c")}
 def follow_plant(options: argparse.Namespace) -> None:
     """It joins by the wall clock. However it ends, it puts back what it has changed."""
     plan, record = read_json(options.folder / PLAN), Record.read(options.folder)
-    commands = {kind: _words(kind, getattr(options, f"set_{kind}")) for kind in {each[1] for each in plan["plant"]}}
+    commands = {kind: _checked(kind, getattr(options, f"set_{kind}")) for kind in {each[1] for each in plan["plant"]}}
     if not record.is_begun:
         raise RefusedError("the plan is not submitted, so its start is not known; run submit.sh first")
     origin_s, settings = plan["start"] + record.shift_s, plan["plant"]
@@ -28,7 +27,7 @@ def follow_plant(options: argparse.Namespace) -> None:
     def apply(key: tuple[str, str], value: float) -> None:
         values = dict(zip(_NAMES[key[0]], (key[1], f"{value:g}")))
         try:
-            run([re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], name[0]), word) for word in commands[key[0]]])
+            run(filled(commands[key[0]], **values))
             tell(f"{key[0]} of {key[1]}: {value:g}")
         except RefusedError as error:
             tell(f"{key[0]} of {key[1]} was NOT set to {value:g}: {error}")
@@ -44,11 +43,9 @@ def follow_plant(options: argparse.Namespace) -> None:
             apply(key, resting[key])
 
 
-def _words(kind: str, command: str | None) -> list[str]:
+def _checked(kind: str, command: str | None) -> str:
     target, value = _NAMES[kind]
     if not command or f"{{{value}}}" not in command or (kind == "fan" and f"{{{target}}}" not in command):
         raise RefusedError(f"nothing was set; give --set-{kind} a command with {{{target}}} and {{{value}}}")
-    try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise RefusedError(f"the command {command!r} cannot be split into words: {error}") from None
+    filled(command)
+    return command

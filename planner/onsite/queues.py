@@ -43,6 +43,22 @@ class Slurm:
         rows = re.findall(r"^(\S+?)\|([A-Z_]+)\|(.*)$", text, re.M)
         return {batch_id: Queued(name, state == "PENDING") for batch_id, state, name in rows}
 
+    def history(self, ids: list[str]) -> str:
+        """As sacct prints it. Without a database it has only the jobs that the controller still remembers."""
+        fields = "JobID,State,Start,End,NodeList"
+        try:
+            rows = [self._run("sacct", "-X", "-P", "-n", "-o", fields, "-j", ",".join(some)) for some in _in_parts(ids)]
+        except RefusedError:
+            rows = []
+        recent = ["squeue", "--all", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%S|%e|%N"]
+        return "".join([fields.replace(",", "|") + "\n", *rows, self._run(*recent)])
+
+    def nodes_down(self) -> set[str]:
+        rows = re.findall(
+            r"^(\S+)\|(\S+)$", self._run("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T"), re.M
+        )
+        return {node for node, state in rows if state.startswith(("down", "drain", "fail"))}
+
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:
         """Without a hold, which would let an impossible request pass."""
         self._run("sbatch", "--test-only", *self._arguments(job, folder, workdir, []))
@@ -101,9 +117,10 @@ class Slurm:
 
     def _run(self, *command: str) -> str:
         """Without the user's default filters, which would hide or spare jobs."""
-        return run(
-            command, {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
-        )
+        kept = {
+            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
+        }
+        return run(command, {**kept, "SLURM_TIME_FORMAT": "%s"})
 
 
 class Pbs:

@@ -28,10 +28,15 @@ def submit(options: argparse.Namespace) -> None:
 
 def cancel(options: argparse.Namespace) -> None:
     """It follows a plan to the one that replaced it."""
-    folder = options.folder.resolve()
-    while (successor := Record.read(folder).ended_by) not in ("", CANCELLED):
-        folder = Path(successor)
-    Submission(folder).cancel()
+    Submission(succession(options.folder)[-1]).cancel()
+
+
+def succession(folder: Path) -> list[Path]:
+    """A plan's folder, and those of the replans that have replaced it in turn."""
+    folders = [folder.resolve()]
+    while (successor := Record.read(folders[-1]).ended_by) not in ("", CANCELLED):
+        folders.append(Path(successor))
+    return folders
 
 
 class Submission:
@@ -62,6 +67,10 @@ class Submission:
                 self._apply(saved, record, difference)
             self._report(difference, options.dry_run)
             return len(difference.deferred)
+
+    def recover(self) -> None:
+        with locked(self.folder):
+            self._recovered(Record.read(self.folder))
 
     def cancel(self) -> None:
         with locked(self.folder):

@@ -24,7 +24,9 @@ def tell(text: str) -> None:
         print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=sys.stderr, flush=True)
 
 
-def run(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+def run(
+    command: Sequence[str], environment: Mapping[str, str] | None = None, timeout_s: float = _COMMAND_TIMEOUT_S
+) -> str:
     """Its standard output. No shell is involved."""
     try:
         done = subprocess.run(
@@ -33,7 +35,7 @@ def run(command: Sequence[str], environment: Mapping[str, str] | None = None) ->
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_COMMAND_TIMEOUT_S,
+            timeout=timeout_s,
         )
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise RefusedError(f"{command[0]} could not be run: {error}") from None

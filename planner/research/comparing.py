@@ -44,7 +44,7 @@ def compare(
 
     `campaigns` are campaigns or paths. A solver is a name, a function, or a pair of one and its options for `plan`.
     Either may be a dict, to name them. `seeds` is a count or a list. Runs are saved in the folder `out` as they end,
-    and are not made again. A run that fails has an `error` and no value. `scheduler` spreads the runs over Dask workers.
+    and are not made again. A run that fails has an `error` and no value. `scheduler` spreads the runs over Dask.
     """
     seed_list = _seeds(seeds)
     arguments.check_budget(time_limit, iterations, 0, threads)

@@ -28,7 +28,7 @@ _BATCH_BYTES = 2**28
 
 
 class Decoder:
-    """Turns genomes into schedules that keep every hard rule. A genome has a row of `genes` for each job, from 0 to 1."""
+    """Turns genomes into schedules that keep every hard rule. A genome has `genes` from 0 to 1 for each job."""
 
     genes = ("priority", "pace", "patience", "opening", "place")
 

@@ -127,12 +127,7 @@ class _Search:
         best = self._best(tried)
         checked = self._simulated(best.plan, _CHECKING, stop, 3 * trial_s)
         if checked is None or not self._holds(checked):
-            outcome = (
-                f"meets {checked.deadlines_met:.1%} of deadlines, and throttles in {checked.throttled_runs} and passes a cap in {(checked.runs['over_cap_s'] > 0).sum()} of {len(checked.runs)} runs"
-                if checked
-                else "was not simulated in time"
-            )
-            message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {outcome}"
+            message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {_verdict(checked)}"
             warnings.warn(message, PulseplanWarning, stacklevel=3)
         return best.plan, self._report(best, tried, checked)
 
@@ -166,7 +161,7 @@ class _Search:
         full_k = expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE
         if simulation.throttled_runs:  # shifted jobs also meet other air than planned
             margins = margins._replace(thermal_margin_k=max(full_k + 0.5, margins.thermal_margin_k + 1.5))
-        if simulation.runs["over_cap_s"].any():
+        if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + 0.1), 0.5))
         is_short = not simulation.spread()["low"]["deadlines_met"] >= self._share
         if is_short or (_faults(simulation) and self._duty.controller == FOLLOW):
@@ -207,10 +202,17 @@ class _Search:
 
 
 def _faults(simulation: Simulation) -> float:
-    return float(simulation.throttled_runs + (simulation.runs["over_cap_s"] > 0).sum()) / len(simulation.runs)
+    return float(simulation.throttled_runs + simulation.over_cap_runs) / len(simulation.runs)
 
 
 def _brief(found: Checked, simulation: Simulation) -> dict[str, float]:
     summary = simulation.summary()
     names = ("runs", "deadlines_met", "throttled_runs", "over_cap_runs")
     return {"value": found.replay.value, "simulated_value": summary["value"], **{name: summary[name] for name in names}}
+
+
+def _verdict(checked: Simulation | None) -> str:
+    if checked is None:
+        return "was not simulated in time"
+    faults = f"it throttles in {checked.throttled_runs} and passes a cap in {checked.over_cap_runs}"
+    return f"meets {checked.deadlines_met:.1%}, and of {len(checked.runs)} runs {faults}"

@@ -56,6 +56,10 @@ class Simulation:
         return int(((self.runs["throttled_s"] > 0) | (self.runs["over_limit_s"] > 0)).sum())
 
     @property
+    def over_cap_runs(self) -> int:
+        return int((self.runs["over_cap_s"] > 0).sum())
+
+    @property
     def at_risk(self) -> pd.DataFrame:
         """The jobs that were ever late or throttled, the most often late first."""
         risks = ["late_share", "throttled_share"]
@@ -78,7 +82,7 @@ class Simulation:
             "disturbances": self.disturbances.given(),
             **{name: spread["mean"].get(name) for name in self.runs},
             "throttled_runs": self.throttled_runs,
-            "over_cap_runs": int((self.runs["over_cap_s"] > 0).sum()),
+            "over_cap_runs": self.over_cap_runs,
             "spread": spread.to_dict("index"),
             "jobs_at_risk": len(self.at_risk),
             "at_risk": at_risk.to_dict("records"),

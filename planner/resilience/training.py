@@ -26,7 +26,7 @@ WEIGHTS = "policy.npz"
 def train(
     out: str | Path, *, steps: int = STEPS, seed: int = 0, threads: int | None = None, show_progress: bool = True
 ) -> pd.DataFrame:
-    """Train the learned controller, write its weights and learning curve into the folder `out`, and return the curve."""
+    """Train the learned controller, write its weights and learning curve into `out`, and return the curve."""
     arguments.check_budget(None, None, seed, threads)
     arguments.check_count("the number of steps", steps, least=1)
     check_writable(Path(out))

@@ -17,7 +17,6 @@ from pulseplan.data.telemetry import LogOptions, read_logs
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
@@ -25,6 +24,7 @@ from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.tracking.course import Course, Stint, courses_of, nodes_used, replay_as_run
 from pulseplan.tracking.measured import Telemetry
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
+from pulseplan.tracking.segments import as_batch_jobs
 
 _PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
 
@@ -80,7 +80,7 @@ def audit(
     Predictions are the model's for the times at which the jobs really ran.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    refuse_levers(campaign.levers, "an audit", "use a campaign without that")
+    campaign, schedule = as_batch_jobs(campaign, schedule, "an audit")
     timezone = timezone or campaign.timezone
     campaign, folder, shift_s = as_submitted(campaign, submitted)
     courses = courses_of(campaign, schedule, shift_s)

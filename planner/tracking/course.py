@@ -11,7 +11,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import Replay, replay
-from pulseplan.models.replay.runs import pulses_by_job
+from pulseplan.models.replay.runs import pulses_by_job, segments_among
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 Pulse = tuple[float, float, float]  # start, end and clock
@@ -27,6 +27,7 @@ class Course:
     finish_s: float
     runtime_s: float
     speed_at: dict[float, float]
+    is_timed: bool  # a segment that is told to checkpoint after its planned time
 
     @property
     def start_s(self) -> float:
@@ -40,6 +41,11 @@ class Course:
 
     def work_s(self, start_s: float, end_s: float) -> float:
         return sum((b - a) * self.speed_at[mhz] for a, b, mhz in self.between(start_s, end_s))
+
+    def steady_mhz(self, start_s: float, end_s: float) -> float:
+        """The slowest of its clocks that, held throughout, does no less work than its pulses would."""
+        least = self.work_s(start_s, end_s) / (end_s - start_s) * (1 - 1e-9)
+        return min((speed, mhz) for mhz, speed in self.speed_at.items() if speed >= least)[1]
 
     def done_at_s(self, start_s: float, work_s: float) -> float:
         for a, b, mhz in self.between(start_s, math.inf):
@@ -61,6 +67,7 @@ def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[C
     """One for each job. The plan may break limits by now, but it must be whole."""
     planned, jobs, cluster = replay(campaign, schedule), campaign.jobs, campaign.cluster
     pulses, courses = pulses_by_job(planned), []
+    timed = {job for job, (*_, is_timed) in segments_among(jobs).items() if is_timed}
     for job, finish_s in enumerate(planned.jobs["finish_s"].tolist()):
         if math.isnan(finish_s):
             raise InputError(
@@ -74,7 +81,7 @@ def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[C
         speed_at = {mhz: float(speeds[np.abs(node_type.clocks_mhz - mhz).argmin()]) for _, _, mhz in own}
         shifted = [(a + shift_s, b + shift_s, mhz) for a, b, mhz in own]
         runtime_s = float(jobs.runtime_on(node_type.name)[job])
-        courses.append(Course(nodes, node_type.name, shifted, finish_s + shift_s, runtime_s, speed_at))
+        courses.append(Course(nodes, node_type.name, shifted, finish_s + shift_s, runtime_s, speed_at, job in timed))
     return courses
 
 

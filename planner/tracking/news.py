@@ -20,6 +20,7 @@ from pulseplan.models.jobs import Jobs
 from pulseplan.models.occupancy import Downtime
 from pulseplan.models.signal import Signal
 from pulseplan.tracking.outcomes import TableSource
+from pulseplan.tracking.segments import with_widths
 
 
 def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None) -> Campaign:
@@ -48,9 +49,10 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
             name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in (old, new)])
             for name in {**old.runtime_by_type_s, **new.runtime_by_type_s}
         },
+        extras=old.extras,
         **numbers,
     )
-    return replace(campaign, jobs=jobs)
+    return replace(campaign, jobs=with_widths(jobs, dict(old.extras)) if old.extras else jobs)
 
 
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.data.campaigns.sites import SIGNALS
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError, PulseplanWarning
@@ -21,11 +22,16 @@ from pulseplan.models.replay.result import heat_left_k
 from pulseplan.models.signal import Signal
 from pulseplan.tracking.course import Course, Stint, nodes_used, replay_as_run
 from pulseplan.tracking.outcomes import Outcome
+from pulseplan.tracking.segments import with_widths
 
 DONE = "done_s"  # the column for the work that a running job did before the campaign's start
 _OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
 _AFTER_TIMEOUT = 1.25  # times the work that did not suffice
 _TELLING_PROGRESS = 0.05  # less says little about the pace
+
+
+class NothingLeftError(InputError):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +65,11 @@ def remainder_of(
 ) -> Remainder:
     """`courses` lacks the new jobs, which come last."""
     jobs = campaign.jobs
-    earlier_s = (
-        pd.to_numeric(jobs.other_columns.get(DONE, pd.Series(0.0, range(len(jobs)))), errors="coerce")
-        .astype(float)
-        .fillna(0)
-        .to_numpy()
-    )
+    earlier_s = earlier_work_s(jobs)
     stints = {
         job: stint
         for job, outcome in outcomes.items()
-        if (stint := _stint(campaign, job, courses[job], outcome, earlier_s[job], now_s))
+        if (stint := stint_of(campaign, job, courses[job], outcome, earlier_s[job], now_s))
     }
     states = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
     dropped = _dropped(jobs, states, drop)
@@ -81,14 +82,18 @@ def remainder_of(
         if job in running or not (states[job] in ("finished", "running") or job in dropped)
     ]
     if not kept:
-        raise InputError("every job has ended, is dropped, or will end within this slot, so nothing is left to plan")
+        raise NothingLeftError(
+            "every job has ended, is dropped, or will end within this slot, so nothing is left to plan"
+        )
 
     scale, done_s = np.ones(len(jobs)), np.zeros(len(jobs))
     for job in (job for job in kept if job < len(courses)):
         course, work_s = courses[job], courses[job].runtime_s + earlier_s[job]
         if job in stints:
             done_s[job] = earlier_s[job] + course.work_s(max(stints[job].start_s, 0), min(stints[job].end_s, begins_s))
-        if job in running:
+        if job in running and course.is_timed:  # its end is fixed, so the replan holds one clock until then
+            work_s = (running[job].end_s - begins_s) * course.speed_at[course.steady_mhz(begins_s, running[job].end_s)]
+        elif job in running:
             work_s = course.work_s(begins_s, running[job].end_s)
         else:
             work_s, done_s[job] = max(work_s, _AFTER_TIMEOUT * done_s[job] * (states[job] == "timed_out")), 0
@@ -118,7 +123,12 @@ def remainder_of(
     return Remainder(later, begins_s, kept, running, retried, sorted(dropped), past)
 
 
-def _stint(
+def earlier_work_s(jobs: Jobs) -> Floats:
+    cells = jobs.other_columns.get(DONE, pd.Series(0.0, range(len(jobs))))
+    return np.asarray(pd.to_numeric(cells, errors="coerce").astype(float).fillna(0))
+
+
+def stint_of(
     campaign: Campaign, job: int, course: Course, outcome: Outcome, earlier_s: float, now_s: float
 ) -> Stint | None:
     """Times that were not reported are taken from the plan."""
@@ -131,6 +141,8 @@ def _stint(
     start_s = min(course.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
     if outcome.state != "running":
         return Stint(nodes, start_s, min(course.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
+    if course.is_timed:
+        return Stint(nodes, start_s, max(max(start_s, 0) + course.finish_s - course.start_s, now_s))
     done_s, whole_s = course.work_s(max(start_s, 0), max(now_s, 0)) + earlier_s, course.runtime_s + earlier_s
     if outcome.progress >= _TELLING_PROGRESS and done_s > 0:
         whole_s = done_s / outcome.progress
@@ -161,7 +173,7 @@ def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:
 def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Collection[int], begins_s: float) -> Jobs:
     release_s, others = (jobs.release_s - begins_s).clip(0), jobs.other_columns.drop(columns=DONE, errors="ignore")
     release_s[list(running)] = 0
-    return replace(
+    later = replace(
         jobs,
         runtime_s=jobs.runtime_s * scale,
         runtime_by_type_s={name: own_s * scale for name, own_s in jobs.runtime_by_type_s.items()},
@@ -169,6 +181,11 @@ def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Coll
         deadline_s=(jobs.deadline_s - begins_s).clip(0),
         after=tuple(() if job in running else parents for job, parents in enumerate(jobs.after)),
         other_columns=others.assign(**{DONE: done_s}) if running else others,
+    )
+    return (
+        with_widths(later, {job: own for job, own in jobs.extras.items() if job not in running})
+        if jobs.extras
+        else later
     )
 
 

@@ -23,7 +23,6 @@ from pulseplan.data.tables import read_table, table_from_frame, write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
-from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay.runs import pulses_by_job, runs_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.submission import CANCELLED
@@ -34,10 +33,11 @@ from pulseplan.tracking.auditing import as_list
 from pulseplan.tracking.course import Course, Pulse, courses_of
 from pulseplan.tracking.outcomes import Outcome, Submitted, TableSource, as_submitted, read_outcomes
 from pulseplan.tracking.remainder import Remainder, as_planned, remainder_of
+from pulseplan.tracking.segments import as_batch_jobs
 from pulseplan.tracking.solving import plan_remainder
 
 MIN_GAIN, TIME_LIMIT_S = 0.02, 20.0
-BATCH, _CHANGES, _PAST = "batch", "changes.csv", "past.csv"
+BATCH, CHANGES, _PAST = "batch", "changes.csv", "past.csv"
 _PAST_COLUMNS = ["job", "nodes", "start", "end", "clock_mhz"]
 
 
@@ -60,23 +60,22 @@ class Replan:
         if self._submitted and result.valid:
             plan: dict[str, Any] = self._submitted.plan
             terms = Terms(plan["margin"], plan["margin_s"], plan["command"], self._submitted.folder, self._retried)
-            runs = [
-                run._replace(pulses=[*self._until_then.get(result.campaign.jobs.ids[run.job], ()), *run.pulses])
-                for run in runs_of(result.campaign, result.replay)
-            ]
+            runs = runs_of(result.campaign, result.replay)
+            terms = terms._replace(control=self._submitted.control()).briefed(result.campaign, result.replay, runs)
+            runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
             write_folder(result.campaign, runs, plan["scheduler"], out / BATCH, terms)
             paths.append(out / BATCH / "submit.sh")
         else:
             (out / BATCH / "submit.sh").unlink(missing_ok=True)  # it is of an earlier try
-        write_table(self.changes, out / _CHANGES)
+        write_table(self.changes, out / CHANGES)
         write_table(self.past, out / _PAST)
-        return [write_campaign(result.campaign, out), *result.write(out), out / _CHANGES, out / _PAST, *paths]
+        return [write_campaign(result.campaign, out), *result.write(out), out / CHANGES, out / _PAST, *paths]
 
 
 def check_out(out: Path, earlier_folder: Path) -> None:
     check_writable(out)
     if out.resolve() == earlier_folder.resolve() or (
-        out.is_dir() and any(out.iterdir()) and not (out / _CHANGES).exists()
+        out.is_dir() and any(out.iterdir()) and not (out / CHANGES).exists()
     ):
         raise InputError(
             f"{out}: a replan writes a whole campaign, and would overwrite files here; choose a new folder"
@@ -110,7 +109,7 @@ def replan(
     `min_gain` of the mean job's value. Failed jobs run again, unless they are in `drop`. `down` is a host list.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    refuse_levers(campaign.levers, "replanning", "use a campaign without that")
+    campaign, schedule = as_batch_jobs(campaign, schedule, "replanning")
     timezone = timezone or campaign.timezone
     arguments.check_budget(time_limit, iterations, seed, threads)
     if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:
@@ -227,7 +226,7 @@ def _changes(known: Campaign, courses: list[Course], rest: Remainder, result: Re
 def _past(campaign: Campaign, rest: Remainder) -> pd.DataFrame:
     """After the past of an earlier replan, if the campaign came from one."""
     latest = rest.past.pulses.sort_values("start_s", kind="stable")[_PAST_COLUMNS]
-    if not ((campaign.folder / _PAST).exists() and (campaign.folder / _CHANGES).exists()):
+    if not ((campaign.folder / _PAST).exists() and (campaign.folder / CHANGES).exists()):
         return latest.reset_index(drop=True)
     table = read_table(campaign.folder / _PAST, expected=_PAST_COLUMNS)
     columns = (

@@ -43,7 +43,11 @@ def plan_remainder(
         ids[job]: max(stint.end_s, stint.start_s + courses[job].finish_s - courses[job].start_s) - rest.begins_s
         for job, stint in rest.running.items()
     }
-    fixed_mhz = {ids[job]: courses[job].pulses[0][2] for job in rest.running if campaign.min_pulse_s == math.inf}
+    fixed_mhz = {
+        ids[job]: courses[job].steady_mhz(rest.begins_s, stint.end_s)
+        for job, stint in rest.running.items()
+        if campaign.min_pulse_s == math.inf or courses[job].is_timed
+    }
 
     def search(
         campaign: Campaign, rng: np.random.Generator, stop: Stop, report: ProgressCallback, *, is_trial: bool = False
@@ -85,6 +89,8 @@ def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
         start_s = rest.begins_s if stint else max(course.start_s, rest.begins_s)
         work_s = float(campaign.jobs.runtime_on(course.node_type)[campaign.jobs.index_of[job_id]])
         hosts = hostlist.fold(stint.nodes if stint else course.nodes)
+        if stint and course.is_timed:
+            course = replace(course, pulses=[(start_s, stint.end_s, course.steady_mhz(start_s, stint.end_s))])
         for *edges_s, clock_mhz in course.between(start_s, course.done_at_s(start_s, work_s)):
             first, end = (math.ceil((edge_s - rest.begins_s - 1e-6) / campaign.slot_s) for edge_s in edges_s)
             rows += [(job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz)] * (first < end)

@@ -49,6 +49,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A kernel that is copied into its callers, where passing its tuples of arrays would cost more than its work."""
+    KERNEL_NAMES.add(function.__qualname__)
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
 def entry_point(function: Function) -> Function:
     """A kernel for Python to call. It releases the interpreter lock, so threads run it in parallel."""
     # numba names cache files after this, and by itself notices changes only in the function's own file.

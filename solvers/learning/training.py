@@ -71,7 +71,7 @@ class _Examiner(BaseCallback):
 
 
 def train_policy(steps: int, seed: int, threads: int, report: Callable[[int, Exam], None]) -> tuple[Policy, list[Exam]]:
-    """The policy that did best in an exam, and all exams. The first is of the untrained policy. Ctrl-C ends it early."""
+    """The policy that did best in an exam, and all exams, the untrained policy's first. Ctrl-C ends it early."""
     lessons, threads_before = int(np.clip(_LESSONS_PER_STEP * steps, 16, _MOST_LESSONS)), torch.get_num_threads()
     model = PPO(
         TransformerPolicy,

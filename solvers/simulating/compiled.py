@@ -9,7 +9,7 @@ from pulseplan.models.control import controllers, heat, layout, observing, pace,
 from pulseplan.models.levers import goals
 from pulseplan.models.simulation import disturbances, stepping
 from pulseplan.models.simulation.stepping import agents, batch, course, room, wear
-from pulseplan.solvers.compiled.jit import foreign_entry_point, kernel
+from pulseplan.solvers.compiled.jit import foreign_entry_point, inlined_kernel
 
 _MODULES = (controllers, heat, observing, pace, power, agents, batch, course, room, wear)
 _CONSTANTS = (limits, layout, goals, disturbances)
@@ -18,7 +18,7 @@ for _module in _MODULES:
     for _function in vars(_module).values():
         _is_own = isinstance(_function, FunctionType) and _function.__module__ == _module.__name__
         if _is_own and _function is not course.advance:
-            kernel(_function)
+            inlined_kernel(_function)
 
 _sources = [Path(inspect.getfile(each)) for each in (*_MODULES, *_CONSTANTS)]
 advance = foreign_entry_point(course.advance, [*_sources, Path(inspect.getfile(stepping)).with_name("layout.py")])

@@ -7,7 +7,8 @@
  *   blocked    sweeps tile by tile, so that each stays in the cache
  * Any other word, or no file, sweeps down the columns without help.
  *
- * It prints its progress. On SIGUSR1 it writes stencil.checkpoint and exits, and --resume goes on from there.
+ * It prints its progress, and appends it to the file that PULSEPLAN_PROGRESS_FILE names.
+ * On SIGUSR1 it writes stencil.checkpoint and exits, and --resume goes on from there.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <signal.h>
@@ -56,6 +57,12 @@ static void read_variant(char variant[64]) {
     if (file) fclose(file);
 }
 
+static void report_progress(long step, long steps) {
+    const char *path = getenv("PULSEPLAN_PROGRESS_FILE");
+    FILE *file = path ? fopen(path, "a") : NULL;
+    if (file) fprintf(file, "%ld/%ld\n", step, steps), fclose(file);
+}
+
 static void save(const double *plate, long size, long step) {
     long header[2] = {size, step};
     FILE *file = fopen(DRAFT, "wb");
@@ -94,6 +101,7 @@ int main(int count, char **arguments) {
         if (strcmp(variant, before) || step % (steps / 100 + 1) == 0) {
             printf("step %ld of %ld, %s\n", step, steps, strcpy(before, variant));
             fflush(stdout);
+            report_progress(step, steps);
         }
         if (!strcmp(variant, "blocked")) sweep_tiles(old, next, size);
         else sweep_columns(old, next, size, !strcmp(variant, "prefetch"));

@@ -5,7 +5,7 @@ import math
 from pulseplan.models.control.layout import Array, Record
 from pulseplan.models.levers.goals import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K
 
-_SAME_K = 0.02
+_SAME_K = 0.05
 
 
 def age(setting: Record, node: Record, die_c: float, step_s: float) -> None:

@@ -9,7 +9,7 @@ import pytest
 import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
 
-from plain_campaign import HOUR_S, START, job, plain_campaign, starts_h
+from plain_campaign import HOUR_S, START, job, plain_campaign, schedule_of, starts_h
 from random_campaigns import occupied_campaign, random_campaign
 
 pytestmark = pytest.mark.usefixtures("_compiled")
@@ -160,3 +160,24 @@ def test_replans_follow_each_other_and_keep_the_past(run):
     jobs = pp.load("2").jobs
     np.testing.assert_allclose([jobs.runtime_s, jobs.other_columns["done_s"].astype(float)], [[1800, 1800], [5400, 0]])
     assert "choose a new folder" in run("replan", 1, "1/schedule.csv", "--now", 0, "--out", 0).err
+
+
+def test_a_later_segment_gets_another_width_when_an_earlier_one_was_late(tmp_path):
+    cut = job("a", 3 * HOUR_S, deadline_s=4 * HOUR_S, widths="2=2", restart_s=0, command="go", restart_command="resume")
+    campaign = plain_campaign([cut], nodes="n[1-2]", node_type={"host_w": 1}, lever_columns=True)
+    schedule = schedule_of(("a", "n1", 0, HOUR_S, 1400), ("a", "n1", 2 * HOUR_S, 4 * HOUR_S, 1400))
+    status = pd.DataFrame({"job": ["a.1", "a.2"], "state": ["running", "waiting"], "start_s": [1.5 * HOUR_S, None]})
+    new = pp.replan(campaign, schedule, 2 * HOUR_S, status=status, iterations=3)
+    rows = [["a.1", "n1", 0, HOUR_S, 1400], ["a.2", "n[1-2]", HOUR_S, 2 * HOUR_S, 1400]]
+    assert new.result.schedule.to_frame().to_numpy().tolist() == rows
+    new.write(tmp_path / "day2")
+    later = pp.load(tmp_path / "day2")
+    assert pp.replan(later, new.result.schedule, 0.1, iterations=1).result.schedule.pulses["nodes"].tolist() == [
+        "n[1-2]"
+    ]
+    with pytest.warns(pp.PulseplanWarning, match="in the past"):
+        pp.export(later, new.result.schedule, "slurm", tmp_path / "out")
+    first, second = (path.read_text() for path in sorted((tmp_path / "out/jobs").glob("*.sh")))
+    assert "kill -USR1 $payload\n" in first
+    assert "PULSEPLAN_NODES=2\nexport PULSEPLAN_SEGMENT=2" in second
+    assert "resume" in next((tmp_path / "out/jobs").glob("a.2*.payload")).read_text()

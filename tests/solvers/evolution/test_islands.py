@@ -74,3 +74,16 @@ def test_an_address_without_a_scheduler_is_an_error():
         own.bind(("127.0.0.1", 0))
         with pytest.raises(pp.InputError, match="no Dask scheduler answers"):
             pp.plan(crowded_campaign(), "ga", time_limit=4, scheduler=f"tcp://127.0.0.1:{own.getsockname()[1]}")
+
+
+def test_a_comparison_on_workers_survives_the_loss_of_one(cluster, tmp_path):
+    def dies_once(campaign, rng, stop, progress):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pp.plan(campaign, "easy").schedule
+
+    campaign, settings = crowded_campaign(10), {"seeds": 2, "iterations": 1, "threads": 1}
+    spread = pp.compare(campaign, ["ga", dies_once], scheduler=cluster.scheduler_address, **settings)
+    assert (tmp_path / "died").exists()
+    assert spread["value"].tolist() == pp.compare(campaign, ["ga", "easy"], **settings)["value"].tolist()

@@ -1,0 +1,110 @@
+"""A campaign with one thing changed, for what-if studies."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
+from pulseplan.data.campaigns.jobs import JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.origin import Origin
+from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST
+from pulseplan.data.campaigns.sites import NEEDED_BY, read_signals
+from pulseplan.data.campaigns.times import check_given_horizon
+from pulseplan.data.tables import table_from_frame
+from pulseplan.models import limits
+from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.cluster import Site
+from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.jobs import Jobs
+from pulseplan.models.levers.goals import Weights
+from pulseplan.models.signal import Signal
+
+
+def vary(
+    campaign: Campaign,
+    *,
+    jobs: pd.DataFrame | None = None,
+    signals: Mapping[str, pd.DataFrame] | None = None,
+    limit_c: float | None = None,
+    power_cap_w: float | None = None,
+    supply_c: float | None = None,
+    slack_factor: float | None = None,
+    objective: str | None = None,
+    horizon_s: float | None = None,
+) -> Campaign:
+    """A checked copy. `signals`, by site, replace those that they have. A figure holds everywhere and throughout.
+
+    `slack_factor` scales the time that each deadline leaves beyond the job's release and run time.
+    """
+    if not isinstance(campaign, Campaign):
+        raise InputError(f"campaign is {type(campaign).__name__}, not Campaign; make one with pulseplan.load")
+    for name, given, least, most in (
+        ("limit_c", limit_c, ABSOLUTE_ZERO_C, LARGEST),
+        ("supply_c", supply_c, ABSOLUTE_ZERO_C, LARGEST),
+        ("power_cap_w", power_cap_w, 0, math.inf),
+        ("slack_factor", slack_factor, 0, LARGEST),
+        ("horizon_s", horizon_s, campaign.slot_s, LARGEST),
+    ):
+        if given is not None and (isinstance(given, bool) or not isinstance(given, Real) or not least <= given <= most):
+            raise InputError(f"{name} is {given!r}; give a number from {least:g} to {most:g}")
+    origin, cluster = Origin("the varied campaign", campaign.folder), campaign.cluster
+    constants = {"supply_c": supply_c, "power_cap_w": power_cap_w}
+    cluster = replace(cluster, sites=_sites(campaign, {} if signals is None else signals, constants))
+    if limit_c is not None:
+        cluster = replace(cluster, nodes=replace(cluster.nodes, limit_c=np.full(len(cluster.nodes), float(limit_c))))
+    varied = replace(campaign, cluster=cluster, jobs=_jobs(campaign, jobs, slack_factor))
+    if horizon_s is not None:
+        check_given_horizon(horizon_s, campaign.slot_s, origin)
+        varied = replace(varied, horizon_s=float(horizon_s))
+    if objective is not None and objective != campaign.objective:
+        varied = replace(varied, objective=_objective(objective, cluster.sites), weights=Weights())
+    check_empty_cluster(varied, origin)
+    return varied
+
+
+def _sites(
+    campaign: Campaign, frames: Mapping[str, pd.DataFrame], constants: Mapping[str, float | None]
+) -> tuple[Site, ...]:
+    sites = {site.name: site for site in campaign.cluster.sites}
+    if not isinstance(frames, Mapping):
+        raise InputError(f"signals: got {type(frames).__name__}; pass a dict of DataFrames by site name")
+    for name in (name for name in frames if name not in sites):
+        raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
+    for name, site in sites.items():
+        table = table_from_frame(frames[name], f"signals of {name}") if name in frames else None
+        changes: dict[str, Any] = {} if table is None else read_signals(table, campaign.start, campaign.timezone)
+        changes |= {key: Signal.constant(value) for key, value in constants.items() if value is not None}
+        if site.supply_range and "supply_c" in changes:
+            raise InputError(f"site {name} has a supply range, so its supply_c cannot be varied; edit its settings")
+        marks_s = {key: time_s for key, time_s in site.forecast_from_s.items() if key not in changes}
+        sites[name] = replace(site, forecast_from_s=marks_s, **changes)
+    return tuple(sites.values())
+
+
+def _jobs(campaign: Campaign, frame: pd.DataFrame | None, slack_factor: float | None) -> Jobs:
+    jobs = campaign.jobs
+    if frame is not None:
+        table = table_from_frame(frame, "jobs", labels=JOB_LABELS, max_rows=limits.MAX_JOBS)
+        settings = (campaign.cluster, campaign.apps, campaign.start, campaign.timezone, campaign.slot_s)
+        jobs = read_jobs(table, *settings, with_levers=bool(jobs.extras or campaign.cluster.links))
+    if slack_factor is None:
+        return jobs
+    soonest_s = jobs.release_s + np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
+    slack_s = np.where(np.isinf(jobs.deadline_s), 0, jobs.deadline_s - soonest_s).clip(0)
+    return replace(jobs, deadline_s=jobs.deadline_s + (slack_factor - 1) * slack_s)
+
+
+def _objective(name: str, sites: tuple[Site, ...]) -> Any:
+    known = [each for each in get_args(Objective) if each != "weighted"]
+    if name not in known:
+        raise InputError(f"there is no objective {name!r} to change to; {suggest(str(name), known)}")
+    for site in (
+        site for site in sites for each, signal in NEEDED_BY.items() if each == name and not getattr(site, signal)
+    ):
+        raise InputError(f"the objective {name} needs a signal that site {site.name} lacks; give it in `signals`")
+    return name

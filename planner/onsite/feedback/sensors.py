@@ -1,0 +1,85 @@
+"""What a node can measure, and what a job says of its progress. A sensor that fails keeps its last reading and time."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..clocks import filled, node_name, with_nvml
+from ..system import RefusedError, run
+
+_TIMEOUT_S = 10.0
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+_PROBE = re.compile(rf"""\b(inlet|surface)(?:_c)?["']?[ \t]*[=:,;\t ][ \t]*["']?({_NUMBER})[ \t]*(°?[a-z]+)?""", re.I)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+class Sensors:
+    def __init__(self, gpus: list[str], commands: Mapping[str, Any], log: Callable[[str], None]) -> None:
+        self._gpus, self._commands, self._log = gpus, commands, log
+        self._latest: dict[str, float] = {}
+        self._faults: dict[str, str] = {}
+
+    def read(self) -> dict[str, float]:
+        """`die_c` and any of `inlet_c` and `surface_c`, each with its Unix time as `die_at_s` and so on."""
+        has_probes = self._commands.get("probes") or self._commands.get("read_probes")
+        for name, reader in (("die", self._die), ("probes", self._probes))[: 1 + bool(has_probes)]:
+            try:
+                self._latest.update(reader())
+                self._faults.pop(name, None)
+            except (RefusedError, OSError) as error:
+                if self._faults.get(name) != str(error):
+                    self._log(f"no reading of the {name}: {error}")
+                self._faults[name] = str(error)
+        return self._latest
+
+    def _die(self) -> dict[str, float]:
+        """The hottest GPU, unless one reads so cold that its sensor must be broken."""
+        at_s, values_c = time.time(), list[float]()
+        if command := self._commands.get("read_temperature"):
+            printed = run(filled(command, gpus=",".join(self._gpus)), timeout_s=_TIMEOUT_S)
+            if not printed.split() or not all(re.fullmatch(_NUMBER, word) for word in printed.split()):
+                raise RefusedError(f"the command printed {printed[:80]!r}, not a number for each GPU")
+            values_c = list(map(_number, printed.split()))
+        else:
+            with_nvml(
+                self._gpus,
+                lambda nvml, gpu: values_c.append(nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU)),
+            )
+        return {"die_c": float(max(values_c) if min(values_c) > 0 else min(values_c)), "die_at_s": at_s}
+
+    def _probes(self) -> dict[str, float]:
+        if command := self._commands.get("read_probes"):
+            at_s, text = time.time(), run(filled(command), timeout_s=_TIMEOUT_S)
+        else:
+            path = Path(self._commands["probes"].replace("{node}", node_name()))
+            at_s, text = path.stat().st_mtime, path.read_text("utf-8-sig", "replace")
+        found = {}
+        for name, value, unit in _PROBE.findall(text):
+            if unit.lower().lstrip("°") not in ("", "c", "degc"):
+                raise RefusedError(f"{name} is in {unit!r}; give degrees Celsius")
+            found[f"{name.lower()}_c"], found[f"{name.lower()}_at_s"] = _number(value), at_s
+        if not found:
+            raise RefusedError(f"{text[:80]!r} has no line like inlet_c=24.5 or surface_c=51")
+        return found
+
+
+def read_progress(path: Path) -> float:
+    """The last line, as 0.4, 40% or 400/1000. NaN for anything else."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 200, 0))
+            lines = file.read().decode("utf-8-sig", "replace").strip().splitlines()
+    except OSError:
+        return math.nan
+    match = re.fullmatch(rf"\s*({_NUMBER})\s*(?:(%)|/\s*({_NUMBER}))?", lines[-1] if lines else "", re.I)
+    whole = 100.0 if match and match[2] else _number(match[3]) if match and match[3] else 1.0
+    share = _number(match[1]) / whole if match and whole > 0 else math.nan
+    return share if 0 <= share <= 1 else math.nan

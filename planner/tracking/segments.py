@@ -1,0 +1,87 @@
+"""A plan's segments as jobs of their own, as the batch system has them. Those that wait keep their choice of widths."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.data.tables.cells import fold
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+from pulseplan.models.jobs import Jobs
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.levers.usage import Lever, refuse_levers
+from pulseplan.models.replay import replay
+from pulseplan.models.replay.runs import SEGMENT_OF, Run, runs_of
+from pulseplan.models.schedule import Schedule
+
+_TRACKED: tuple[Lever, ...] = ("widths", "checkpoints", "a wall time limit")
+_REPLACED = ("widths", "serial_fraction", "restart_s", "restart_command")
+
+
+def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Campaign, Schedule]:
+    refuse_levers(campaign.levers, who, "use a campaign without that", _TRACKED)
+    if not campaign.jobs.extras:
+        return campaign, schedule
+    if (planned := replay(campaign, schedule)).jobs["finish_s"].isna().any():
+        raise InputError("the schedule does not finish every job; give the campaign as it was planned")
+    runs = sorted(runs_of(campaign, planned), key=lambda run: run.number)
+    rows = [(beat.row, run.id) for run in runs for beat in run.leg.beats]
+    pulses = schedule.pulses.iloc[[row for row, _ in rows]].assign(job=[job_id for _, job_id in rows])
+    return replace(campaign, jobs=_jobs(campaign, runs)), Schedule.from_frame(
+        pulses.drop(columns="segment", errors="ignore")
+    )
+
+
+def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:
+    """In the table too, so that they are written."""
+    others = jobs.other_columns.drop(columns=[name for name in jobs.other_columns if fold(name) in _REPLACED])
+    cells = {job: " ".join(f"{width}={gain:.12f}" for width, gain in own.widths) for job, own in extras.items()}
+    widths = {"widths": [cells.get(job, "") for job in range(len(jobs))]} if extras else {}
+    return replace(jobs, extras=extras, other_columns=others.assign(**widths))
+
+
+def _jobs(campaign: Campaign, runs: list[Run]) -> Jobs:
+    whole, owners = campaign.jobs, [run.job for run in runs]
+    work_s = np.array([_work_s(campaign, run) for run in runs])
+    scale = work_s / [whole.runtime_on(run.node_type(campaign).name)[run.job] for run in runs]
+    copies = whole.select(owners)
+    jobs = replace(
+        copies,
+        ids=tuple(run.id for run in runs),
+        nodes=np.array([len(run.nodes) for run in runs]),
+        runtime_s=copies.runtime_s * scale,
+        runtime_by_type_s={name: own_s * scale for name, own_s in copies.runtime_by_type_s.items()},
+        deadline_s=np.where([run.leg.is_last for run in runs], copies.deadline_s, np.inf),
+        after=tuple(tuple(run.needs) for run in runs),
+        other_columns=_columns(copies.other_columns, runs),
+    )
+    extras = {run.number: _widths(whole, run, own_s) for run, own_s in zip(runs, work_s, strict=True)}
+    return with_widths(jobs, {number: own for number, own in extras.items() if own.widths})
+
+
+def _work_s(campaign: Campaign, run: Run) -> float:
+    """At speed 1 and its planned width, a restart included."""
+    clocks_mhz, speeds = run.node_type(campaign).clocks_mhz, run.curve(campaign).speed
+    return float(
+        sum((min(b, run.finish_s) - a) * speeds[np.abs(clocks_mhz - mhz).argmin()] for a, b, mhz in run.pulses)
+    )
+
+
+def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:
+    """Speed-ups count from the planned width, and no width shortens a restart."""
+    own, width = whole.extras_of(run.job), len(run.nodes)
+    restart_s = min(own.restart_s, work_s) if run.leg.segment else 0.0
+    gains = {whole.nodes.item(run.job): 1.0} | dict(own.widths)
+    times_s = {other: restart_s + (work_s - restart_s) * gains[width] / gain for other, gain in gains.items()}
+    return Extras(tuple((other, round(work_s / times_s[other], 12)) for other in sorted(gains) if other != width))
+
+
+def _columns(given: pd.DataFrame, runs: list[Run]) -> pd.DataFrame:
+    columns, counts = given.astype(object), np.bincount([run.job for run in runs])
+    restart = next((name for name in columns if fold(name) == "restart_command"), None)
+    for run in (run for run in runs if counts[run.job] > 1):
+        columns.loc[run.number, SEGMENT_OF] = f"{run.segment + 1} of {counts[run.job]}: {run.whole_id}"
+        if run.segment and restart:
+            columns.loc[run.number, ["command", "script"]] = [columns[restart][run.number], ""]
+    return columns.fillna("")
