@@ -18,6 +18,7 @@ from pulseplan.models.levers.offers import Offers
 from pulseplan.models.levers.usage import Lever, levers_of
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.occupancy import BackgroundPower, background_power, slots_touched
+from pulseplan.models.showing import as_html
 
 Objective = Literal["energy", "cost", "carbon", "makespan", "weighted"]
 Deadlines = Literal["soft", "hard"]
@@ -107,3 +108,11 @@ class Campaign:
             f"Campaign({len(self.jobs)} jobs, {len(self.cluster.nodes)} nodes, "
             f"{self.slots} slots of {self.slot_s:g} s, least {self.objective})"
         )
+
+    def _repr_html_(self) -> str:
+        sizes = {
+            "jobs": len(self.jobs),
+            "nodes": len(self.cluster.nodes),
+            "slots": f"{self.slots} of {self.slot_s:g} s",
+        }
+        return as_html({"start": self.start, "objective": self.objective, **sizes}, self.jobs.to_frame())

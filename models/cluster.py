@@ -127,6 +127,10 @@ class Cluster:
         """By the sites at its ends, in either order."""
         return {(a, b): index for index, link in enumerate(self.links) for a, b in (link.sites, link.sites[::-1])}
 
+    @cached_property
+    def node_cores(self) -> Ints:
+        return np.array([each.cores for each in self.node_types], np.int64)[self.nodes.type]
+
     def can_gather(self, data_gb: tuple[float, ...], site: int) -> bool:
         """Whether a site has a link to all of a job's data, and room for it."""
         away = [(other, size_gb) for other, size_gb in enumerate(data_gb) if size_gb and other != site]

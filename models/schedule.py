@@ -9,6 +9,7 @@ import pandas as pd
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError
+from pulseplan.models.showing import as_html
 
 NUMBER_COLUMNS = ("start_s", "end_s", "clock_mhz")
 PULSE_COLUMNS = ("job", "nodes", *NUMBER_COLUMNS)
@@ -67,6 +68,9 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"Schedule({self.pulses['job'].nunique()} jobs, {len(self.pulses)} pulses)"
+
+    def _repr_html_(self) -> str:
+        return as_html({"jobs": self.pulses["job"].nunique(), "pulses": len(self.pulses)}, self.to_frame())
 
 
 def _checked(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:

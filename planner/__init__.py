@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pulseplan import plots as plots
     from pulseplan.batch.exporting import export as export
     from pulseplan.data.campaigns import build_campaign as build_campaign
     from pulseplan.data.campaigns import load as load
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pulseplan.research.decoding import Decoder as Decoder
     from pulseplan.research.decoding import lower_bound as lower_bound
     from pulseplan.research.pairing import paired as paired
+    from pulseplan.resilience.reporting import report as report
     from pulseplan.resilience.robust import plan_robustly as plan_robustly
     from pulseplan.resilience.simulating import Simulation as Simulation
     from pulseplan.resilience.simulating import simulate as simulate
@@ -74,16 +76,19 @@ _MODULE_OF = {
     "read_schedule": "data.schedules",
     "replan": "tracking.replanning",
     "replay": "models.replay",
+    "report": "resilience.reporting",
     "simulate": "resilience.simulating",
     "train": "resilience.training",
     "vary": "data.campaigns.varying",
     "watch": "watching.rounds",
     "write_model": "model_file",
 }
-__all__ = list(_MODULE_OF)
+__all__ = [*_MODULE_OF, "plots"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module(f"{__name__}.plots")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

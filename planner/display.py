@@ -1,15 +1,19 @@
-"""A progress bar for a terminal or a notebook."""
+"""Progress, in a terminal or a notebook."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from pulseplan.reports.wording import amount
 
 if TYPE_CHECKING:
-    from pulseplan.solvers.interface import ProgressCallback
+    from pulseplan.solvers.interface import Progress, ProgressCallback
+
+_REDRAW_S = 0.2
+Draw = Callable[[float, str], None]
 
 
 class Bar(NamedTuple):
@@ -17,16 +21,56 @@ class Bar(NamedTuple):
     describe: "ProgressCallback"
 
 
+def notebook_shell() -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell if hasattr(shell, "kernel") else None
+
+
 @contextmanager
-def progress_bar(total: int, is_wanted: bool = True) -> Iterator[Bar]:
-    """It shows only where someone is watching."""
-    console = Console(stderr=True)
+def progress_bar(total: int | None, is_wanted: bool = True) -> Iterator[Bar]:
+    """It shows only where someone is watching. No thread redraws it, since that would slow what is being timed."""
+    if not is_wanted or total == 0 or not (notebook_shell() or sys.stderr.isatty()):
+        yield Bar(lambda count=1: None, lambda progress: None)
+        return
+    done, stage, drawn_s = 0, "", 0.0
+    with _in_notebook(total) if notebook_shell() else _in_terminal(total) as draw:
+
+        def advance(count: int = 1) -> None:
+            nonlocal done
+            done += count
+            draw(done, stage)
+
+        def describe(progress: "Progress") -> None:
+            nonlocal stage, drawn_s
+            if progress.stage != stage or time.monotonic() > drawn_s + _REDRAW_S:
+                stage, drawn_s = progress.stage, time.monotonic()
+                best = f": best {amount(progress.value)} with {progress.late_jobs} late" * (progress.value is not None)
+                draw(done, stage + best)
+
+        yield Bar(advance, describe)
+
+
+@contextmanager
+def _in_terminal(total: int | None) -> Iterator[Draw]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    is_shown = is_wanted and total > 0 and (console.is_jupyter or sys.stderr.isatty())
-    # A thread that redraws the bar would take time from what is being timed.
-    with Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not is_shown) as display:
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as display:
         task = display.add_task("", total=total)
-        yield Bar(
-            lambda count=1: display.update(task, advance=count, refresh=True),
-            lambda progress: display.update(task, description=progress.stage, refresh=True),
-        )
+        yield lambda done, text: display.update(task, completed=done, description=text, refresh=True)
+
+
+@contextmanager
+def _in_notebook(total: int | None) -> Iterator[Draw]:
+    """Plain HTML, since rich's bar needs the widgets extension there."""
+    handle = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+
+    def draw(done: float, text: str) -> None:
+        share = f'value="{done}" max="{total}"' if total else ""
+        handle.update({"text/html": f"<progress {share}></progress> {escape(text)}", "text/plain": text}, raw=True)
+
+    try:
+        yield draw
+    finally:
+        handle.update({"text/plain": ""}, raw=True)

@@ -68,6 +68,9 @@ class Front:
     def __repr__(self) -> str:
         return f"Front({len(self.schedules)} points, {' against '.join(self.objectives)})"
 
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=10)
+
 
 def front(
     campaign: Campaign,

@@ -2,15 +2,17 @@
 
 import json
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pulseplan.data.files import write_atomically
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import TABLE_COLUMNS
-from pulseplan.reports.page import render_report
+from pulseplan.painter import Painter
 from pulseplan.result import Result
 
 _SCHEDULES = ("schedule.csv", "schedule.parquet")
@@ -18,7 +20,7 @@ _ATTEMPT = "invalid-schedule.csv"
 _PREDICTIONS = ("gpu_w", "power_w", "peak_temperature_c")
 
 
-def write_result(result: Result, directory: Path) -> list[Path]:
+def write_result(result: Result, directory: Path, painter: Painter | None = None) -> list[Path]:
     """Only a valid schedule is ever named `schedule.*`, so that no script picks up one that breaks a rule."""
     if result.valid:
         paths = [directory / name for name in _SCHEDULES]
@@ -30,7 +32,7 @@ def write_result(result: Result, directory: Path) -> list[Path]:
     paths += [*tables, directory / "summary.json", directory / "report.html"]
     for done, path in enumerate(paths):
         try:
-            write_table(tables[path], path) if path in tables else _write(result, path)
+            write_table(tables[path], path) if path in tables else _write(result, path, painter)
             if done == 0:
                 _remove([each for each in stale if each != path])
         except InputError as error:
@@ -42,12 +44,30 @@ def write_result(result: Result, directory: Path) -> list[Path]:
     return paths
 
 
-def _write(result: Result, path: Path) -> None:
+def page_of(result: Result, simulation: Mapping[str, Any] | None = None, painter: Painter | None = None) -> str:
+    shown = (
+        result.campaign,
+        result.replay,
+        result.baselines,
+        result.solver,
+        result.lower_bound,
+        result.findings,
+        result.health,
+        result.robustness,
+        simulation,
+    )
+    if painter and (page := painter(shown)):
+        return page
+    from pulseplan.reports.page.rendering import render_report  # matplotlib is slow to import
+
+    return render_report(*shown)
+
+
+def _write(result: Result, path: Path, painter: Painter | None) -> None:
     if path.suffix == ".json":
         write_atomically(path, json.dumps(result.summary(), indent=2, allow_nan=False) + "\n")
     elif path.suffix == ".html":
-        shown = (result.campaign, result.replay, result.baselines, result.solver, result.lower_bound, result.findings)
-        write_atomically(path, render_report(*shown, result.health))
+        write_atomically(path, page_of(result, painter=painter))
     else:
         write_table(result.replay.pulses.round(dict.fromkeys(_PREDICTIONS, 3)), path)
 

@@ -12,12 +12,13 @@ from typing import cast
 import numpy as np
 
 from pulseplan import arguments
+from pulseplan.display import notebook_shell, progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.planners.levered import plan_levered
 from pulseplan.planners.plain import plan_plain
 from pulseplan.planners.task import Task
 from pulseplan.result import Result
+from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
@@ -85,9 +86,26 @@ def plan(
     threads = 1 if built_in and built_in.is_serial else threads or default_threads()
     certificate, rng = Certificate(gap), np.random.default_rng(seed)
     chosen = built_in or cast("Solver", solver)
-    task = Task(campaign, name, chosen, options, start_from, checkpoint, certificate, threads, rng, stop, progress)
-    with ctrl_c_stops(stop):
-        outcome = plan_plain(task) if campaign.is_plain and solver != "split" else plan_levered(task)
+    with ctrl_c_stops(stop), progress_bar(None, progress is None and notebook_shell() is not None) as bar:
+        task = Task(
+            campaign,
+            name,
+            chosen,
+            options,
+            start_from,
+            checkpoint,
+            certificate,
+            threads,
+            rng,
+            stop,
+            progress or bar.describe,
+        )
+        if campaign.is_plain and not (isinstance(task.solver, BuiltIn) and task.solver.splits_jobs):
+            outcome = plan_plain(task)
+        else:
+            from pulseplan.planners.levered import plan_levered  # a plain campaign need not wait for this import
+
+            outcome = plan_levered(task)
     return Result(
         campaign=campaign,
         schedule=outcome.best.schedule,

@@ -10,7 +10,9 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.showing import as_html
 from pulseplan.models.summary import Baseline, gap, saving
+from pulseplan.reports.wording import percent
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +70,7 @@ class Result:
 
     def write(self, directory: str | Path) -> list[Path]:
         """Write the schedule, the summary and the report, and return their paths."""
-        from pulseplan.outputs import write_result  # it draws, and matplotlib is slow to import
+        from pulseplan.outputs import write_result  # which imports this module
 
         return write_result(self, Path(directory))
 
@@ -78,3 +80,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.solver}: {self.replay!r})"
+
+    def _repr_html_(self) -> str:
+        names = ("solver", "valid", "objective", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c")
+        summary = self.summary()
+        rows = {name: summary[name] for name in (*names, "facility_kwh", "runtime_s")}
+        for name, baseline in summary["baselines"].items():
+            rows[f"saving against {name}"] = percent(baseline["saving"] and baseline["saving"]["share_of_value"])
+        return as_html(rows | ({"explanation": self.explanation} if self.explanation else {}))

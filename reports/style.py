@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
@@ -11,15 +10,20 @@ from pulseplan.models.replay import Replay
 
 # From Okabe and Ito's palette, whose colours stay distinct under colour blindness.
 BLUE, SKY, ORANGE, VERMILION, GREEN = "#0072b2", "#56b4e9", "#e69f00", "#d55e00", "#009e73"
+PALETTE = (BLUE, ORANGE, GREEN, VERMILION, SKY, "#cc79a7", "#555555")
 INK, GRID = "#222222", "#e4e4e4"
 
 _TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 _CROWDED_STEPS = 1000
+_MOST_NODE_LABELS, _LABEL_CHARACTERS = 16, 12
 
 
 def prepare(ax: Axes | None) -> Axes:
-    """The given axes, or those of a new figure that pyplot knows nothing of."""
-    ax = ax or Figure(figsize=(10, 3.5), layout="constrained").add_subplot()
+    """The given axes, or those of a new pyplot figure, which a notebook shows."""
+    if ax is None:
+        from matplotlib import pyplot  # it picks a backend, which the report has no need of
+
+        ax = pyplot.figure(figsize=(10, 3.5), layout="constrained").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
     return ax
@@ -53,3 +57,23 @@ def draw_steps(ax: Axes, series: pd.DataFrame, values: pd.Series, unit_s: float,
 
 def legend_above(ax: Axes) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.1, borderpad=0)
+
+
+def shorten(name: str) -> str:
+    """Keeps the end, where names in a series differ."""
+    name = " ".join(name.split())
+    return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
+
+
+def node_axis(ax: Axes, names: tuple[str, ...]) -> None:
+    labelled = np.arange(0, len(names), -(-len(names) // _MOST_NODE_LABELS))
+    ax.set_yticks(labelled + 0.5, [shorten(names[node]) for node in labelled], parse_math=False)
+    ax.set_ylim(len(names), 0)
+    ax.set_ylabel("Node")
+    if len(names) <= _MOST_NODE_LABELS:
+        ax.hlines(range(1, len(names)), *ax.get_xlim(), color="#bbbbbb", linewidth=0.6, zorder=2)
+
+
+def plain_text(label: str) -> str:
+    """A user's label, which matplotlib would otherwise read as mathematics or leave out of a legend."""
+    return ("\u200b" if label.startswith("_") else "") + label.replace("$", r"\$")

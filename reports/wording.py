@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Cause, Findings, Method, Proof, Worth
 from pulseplan.models.replay import Replay
@@ -186,9 +187,8 @@ def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
 
     def ranged(name: str, show: Callable[[float], str]) -> str:
         own = spread[name]
-        return show(own["mean"]) + f" (9 runs in 10: {show(own['p5'])} to {show(own['p95'])})" * (
-            own["p5"] != own["p95"]
-        )
+        usual = f" (9 runs in 10: {show(own['p5'])} to {show(own['p95'])})" if own["p5"] != own["p95"] else ""
+        return show(own["mean"]) + usual
 
     def longest(name: str) -> str:
         return f"up to {duration(spread[name]['max'])} in a run" if spread[name]["max"] else "never"
@@ -221,3 +221,29 @@ def describe_risk(job: Mapping[str, Any]) -> str:
     return " and ".join(
         filter(None, [late, f"throttled in {job['throttled_share']:.0%}" * (job["throttled_share"] > 0)])
     )
+
+
+def describe_assumptions(campaign: Campaign) -> dict[str, str]:
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+
+    def span(values: Floats, unit: str = "") -> str:
+        return " to ".join(dict.fromkeys([amount(values.min()), amount(values.max())])) + unit
+
+    rows = {"Run times": "As in the jobs table, with each app's speed and watts at each clock from the campaign."}
+    for index, node_type in ((index, each) for index, each in enumerate(cluster.node_types) if index in nodes.type):
+        own = nodes.type == index
+        text = f"{counted(int(own.sum()), 'node')} with {counted(node_type.gpus, 'GPU')}. A host draws "
+        text += f"{span(nodes.host_w[own], ' W')} in use and {span(nodes.host_idle_w[own], ' W')} idle."
+        rise = span((nodes.r_k_per_w + nodes.r_fast_k_per_w)[own], " K")
+        heat = f" A die runs {rise} a watt above its inlet, and may reach {span(nodes.limit_c[own], ' °C')}."
+        rows[f"Node type {node_type.name}"] = text + heat * bool(node_type.gpus)
+    for site in cluster.sites:
+        times_s = campaign.slot_starts_s
+        text = f"Supply air at {span(site.supply_c.at(times_s), ' °C')}. Cooling adds "
+        text += f"{span(100 * site.cooling_w_per_w(times_s), '%')} to the nodes' power."
+        text += "" if site.recirculation_k_per_w.any() else " No exhaust air reaches an inlet."
+        text += (
+            f" Prices of {span(site.price_per_kwh.at(times_s))} a kWh are taken as known." if site.price_per_kwh else ""
+        )
+        rows[f"Site {site.name}"] = text
+    return rows

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class BuiltIn:
     improves: bool  # whether it promises to be no worse than the baselines and its start
     is_serial: bool = False  # whether it keeps to one core
     levers: frozenset[Lever] = LEVERS  # that a campaign may have
+    exact_levers: Literal["never", "if small", "always"] = "never"  # when it plans levers by their MILP
+    splits_jobs: bool = False  # whether a rule balances divisible jobs, and starts the shortest first
+    raises_fans: bool = False  # whether a rule does so above a threshold
 
 
 def _easy(
@@ -70,13 +74,15 @@ _GENETIC = _POPULATIONS | {"crossover_rate", "mutation_rate"}
 _ELSEWHERE = {"gpu", "scheduler"}
 SOLVERS = {
     "aco": _evolutionary("aco", _POPULATIONS | _ELSEWHERE | {"evaporation_rate", "knowledge"}),
-    "auto": BuiltIn(portfolio.auto, options=_STARTS | {"gpu"}, stages=("evolve", "anneal", "packing"), improves=True),
+    "auto": BuiltIn(
+        portfolio.auto, _STARTS | {"gpu"}, ("evolve", "anneal", "packing"), improves=True, exact_levers="if small"
+    ),
     "easy": BuiltIn(_easy, options=frozenset({"clock_mhz"}), stages=(), improves=False),
     "ga": _evolutionary("ga", _GENETIC | _ELSEWHERE),
     "ga-serial": replace(_evolutionary("ga-serial", _GENETIC), is_serial=True),
-    "milp": BuiltIn(milp.solve, options=_STARTS, stages=(), improves=True, levers=LINEAR_LEVERS),
-    "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False),
+    "milp": BuiltIn(milp.solve, _STARTS, stages=(), improves=True, levers=LINEAR_LEVERS, exact_levers="always"),
+    "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False, raises_fans=True),
     "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),
     "rl": BuiltIn(_learned, frozenset({"policy"}), (SIMULATOR, "anneal"), improves=False, levers=frozenset()),
-    "split": BuiltIn(_easy, options=frozenset(), stages=(), improves=False),
+    "split": BuiltIn(_easy, options=frozenset(), stages=(), improves=False, splits_jobs=True),
 }

@@ -3,18 +3,26 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sysconfig
+import tomllib
 from pathlib import Path
 
+import jsonschema
 import pytest
+import typer
 
+import pulseplan as pp
+from pulseplan.cli.main import app
+from pulseplan.data.campaigns.schema import json_schema
 from pulseplan.data.examples import write_example
 
 from small_campaign import JOBS, edited, write_campaign
 from support import SHARED, needs_shared
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 pytestmark = pytest.mark.usefixtures("_compiled")
 
 
@@ -24,9 +32,9 @@ def blocks(page, language):
 
 def run_shell(script, folder):
     script = script.replace("--out plan", "--out plan --iterations 2")  # instead of a minute's search
+    script = script.replace("--seeds 3 --time-limit 10", "--seeds 2 --iterations 1")
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, check=True)
-    return json.loads((folder / "plan/summary.json").read_text())
 
 
 @needs_shared
@@ -44,9 +52,48 @@ def test_the_readme_takes_a_real_trace_to_a_replayed_plan(trace, tmp_path):
         )
         (tmp_path / "sacct.txt").write_bytes(header.encode() + source.read_bytes())
         script = from_sacct.partition("\n")[2] + from_swf[from_swf.index("cat >") :]
-    summary = run_shell(script, tmp_path)
+    run_shell(script, tmp_path)
+    summary = json.loads((tmp_path / "plan/summary.json").read_text())
     assert summary["valid"]
     assert summary["value"] < summary["baselines"]["top_clock"]["value"]
+
+
+@pytest.mark.parametrize(
+    ("page", "written"),
+    [("simulation", "batch/submit.sh"), ("comparing", "comparison/comparison.csv"), ("report", "stressed.html")],
+)
+def test_a_page_that_starts_from_the_example_runs(page, written, tmp_path):
+    run_shell("".join(blocks(f"docs/{page}.md", "sh")), tmp_path)
+    assert (tmp_path / written).stat().st_size
+    for block in blocks(f"docs/{page}.md", "python"):
+        exec(block, {})
+
+
+def test_every_command_in_the_manual_has_the_options_that_it_is_shown_with():
+    script = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    lines = [line for line in re.findall(r"^pulseplan (.*)", script, re.MULTILINE) if " -- " not in line]
+    assert len(lines) > 30
+    for line in lines:
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+def test_the_python_page_names_the_whole_api():
+    assert set(pp.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs/python.md").read_text("utf-8")))
+
+
+def test_the_published_schema_is_current_and_agrees_with_the_loader(tmp_path):
+    schema = json.loads((ROOT / "docs/campaign.schema.json").read_text("utf-8"))
+    assert schema == json_schema()
+    validator = jsonschema.Draft202012Validator(schema)
+    for path in (ROOT / "data/examples").rglob("*.toml"):
+        settings = tomllib.loads(path.read_text("utf-8"))
+        settings["start"] = str(settings["start"])  # as an editor hands it over
+        validator.validate(settings)
+        assert not any(validator.is_valid(settings | slip) for slip in ({"slots_s": 1}, {"slot_s": -1}))
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):
@@ -79,7 +126,7 @@ def test_the_why_not_page_prints_the_findings(tmp_path, monkeypatch, capsys):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\(((?:\w+/)?[\w-]+\.md)?(?:#([\w-]+))?\)", page.read_text("utf-8")):
             text = (page.parent / target if target else page).read_text("utf-8")
             headings = {re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in text.splitlines()}

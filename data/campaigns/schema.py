@@ -40,7 +40,7 @@ def _timestamp(value: object) -> datetime:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
@@ -205,3 +205,15 @@ class CampaignFile(Section):
     weights: WeightsSection | None = None
     wear: WearSection | None = None
     lever_columns: bool = False
+
+
+def json_schema() -> dict[str, Any]:
+    """JSON has no infinity, so such defaults are left out."""
+
+    def finite(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: finite(each) for key, each in part.items() if each != float("inf")}
+        return list(map(finite, part)) if isinstance(part, list) else part
+
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A pulseplan campaign"}
+    return {**finite(CampaignFile.model_json_schema()), **head}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .layout import Array
-from .observing import FEATURES, LENGTHS_S, LEVELS, REMEMBERED, TOKENS, WINDOWS
+from .layout import REMEMBERED, Array
+from .observing import FEATURES, LENGTHS_S, LEVELS, TOKENS, WINDOWS
 
 SHIPPED = Path(__file__).with_name("policy.npz")
 FORMAT = 1
@@ -54,7 +54,7 @@ class Policy:
 
     def to_bytes(self) -> bytes:
         content = io.BytesIO()
-        np.savez(content, **{"format": np.array(FORMAT), **self.weights})
+        np.savez(content, allow_pickle=False, format=np.array(FORMAT), **self.weights)
         return content.getvalue()
 
     def choose(self, tokens: Array) -> Array:

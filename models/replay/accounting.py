@@ -37,7 +37,7 @@ def _charge(campaign: Campaign, run: SiteRun, per_w: Floats) -> tuple[Floats, Fl
 
     stretch_per_w = Ranges(stretches.first, stretches.end, len(per_w)).sum_of(per_w)
     # Jobs split a host by the larger of their shares of its GPUs and of its cores.
-    cores = np.array([each.cores for each in campaign.cluster.node_types])[nodes.type[stays.node]]
+    cores = campaign.cluster.node_cores[stays.node]
     weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
     weights = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
     host_w_per_weight = nodes.host_w[stretches.node] / np.where(stretches.hottest_stay >= 0, weights, 1)

@@ -20,6 +20,7 @@ from pulseplan.models.replay.load import SiteLoad, Stays, site_loads
 from pulseplan.models.replay.site import slot_peaks_c
 from pulseplan.models.replay.violation import Violation
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.showing import as_html
 
 MEASURE_OF: dict[Objective, str] = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg"}
 
@@ -78,12 +79,12 @@ class Replay:
     def health(self, baseline: "Replay | None" = None) -> dict[str, Any]:
         """The cluster's wear, hot spots, spread of temperature and utilisation, fit for JSON."""
         cluster, stays = self._campaign.cluster, stays_of(self)
-        cores = np.array([each.cores for each in cluster.node_types])[cluster.nodes.type]
         has_gpus = cluster.nodes.gpus.any()  # otherwise cores count
         busy_h = float((stays.end_s - stays.start_s) @ (stays.gpus if has_gpus else stays.cores)) / 3600
         cost = float(self.totals["cost"]["facility"])
+        capacity = float((cluster.nodes.gpus if has_gpus else cluster.node_cores).sum())
         return describe_health(self._campaign, self.wear(), baseline.wear() if baseline else None) | {
-            "utilisation": busy_h * 3600 / self.horizon_s / float((cluster.nodes.gpus if has_gpus else cores).sum()),
+            "utilisation": busy_h * 3600 / self.horizon_s / capacity,
             "busy_hours_per_kwh": busy_h / self.facility_kwh if self.facility_kwh > 0 else None,
             "busy_hours_per_cost": busy_h / cost if cost > 0 else None,
         }
@@ -112,6 +113,11 @@ class Replay:
         state = "valid" if self.valid else f"{len(self.violations)} violations"
         value = f"{self.objective} {self.value:.6g} {VALUE_UNITS[self.objective]}"
         return f"Replay({state}, {value}, {self.late_jobs} late jobs, peak {self.peak_temperature_c:.1f} C)"
+
+    def _repr_html_(self) -> str:
+        figures = {name: each for name, each in self.to_dict().items() if not isinstance(each, dict)}
+        violations = pd.DataFrame({"violation": [each.message for each in self.violations]})
+        return as_html(figures, self.jobs if self.valid else violations)
 
 
 def stays_of(replay: Replay) -> Stays:

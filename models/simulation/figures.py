@@ -22,11 +22,11 @@ class Figures(NamedTuple):
 
 def figures_of(scenario: Scenario, states: State) -> Figures:
     campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.brief.jobs
-    where = (slice(None), np.array([each.job for each in scenario.runs]))
+    job = np.array([each.job for each in scenario.runs])
     finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
-    np.maximum.at(finish_s, where, legs["done_s"])
-    np.add.at(throttled_s, where, legs["throttled_s"])
-    np.maximum.at(waited_s, where, legs["start_s"] - legs["delay_s"] - planned["begin_s"])
+    np.maximum.at(finish_s.T, job, legs["done_s"].T)
+    np.add.at(throttled_s.T, job, legs["throttled_s"].T)
+    np.maximum.at(waited_s.T, job, (legs["start_s"] - legs["delay_s"] - planned["begin_s"]).T)
     lateness_s, wear = finish_s - campaign.jobs.deadline_s, campaign.wear or WearModel()
     is_late, added_kwh = lateness_s > TOLERANCE, run["energy_j"] / JOULES_PER_KWH
     ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)

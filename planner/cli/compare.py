@@ -71,7 +71,7 @@ def _describe(table: "pd.DataFrame") -> str:
     runs = table.astype({"late_jobs": float}).groupby(["campaign", "solver"], sort=False)
     medians = runs[["value", "gap", "late_jobs", "peak_temperature_c", "time_to_first_s", "time_to_best_s"]].median()
     medians.insert(0, "valid", runs["valid"].sum().astype(str) + "/" + runs.size().astype(str))
-    medians.columns = ["valid", "value", "gap", "late", "peak C", "first s", "best s"]  # type: ignore[assignment]
+    medians.columns = ["valid", "value", "gap", "late", "peak C", "first s", "best s"]
     formats: Any = {"value": "{:.6g}".format, "gap": "{:.2%}".format, "late": "{:g}".format}
     text = "Medians over the seeds:\n" + medians.to_string(formatters=formats, float_format="{:.1f}".format, na_rep="-")
     if table["solver"].nunique() == 1:

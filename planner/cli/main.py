@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -18,6 +19,7 @@ from pulseplan.cli.import_jobs import import_jobs
 from pulseplan.cli.import_signals import import_signals
 from pulseplan.cli.plan import plan
 from pulseplan.cli.replay import replay
+from pulseplan.cli.report import report, schema
 from pulseplan.cli.resilience import simulate, train
 from pulseplan.cli.terminal import discard, say
 from pulseplan.cli.tracking import audit, replan
@@ -29,9 +31,27 @@ BAD_INPUT = 2
 app = typer.Typer(
     help="Plan campaigns of GPU jobs: nodes, starts and clocks within heat limits and deadlines.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        say(f"pulseplan {version('pulseplan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 importers = typer.Typer(help="Turn other programs' files into a campaign's tables.", no_args_is_help=True)
 importers.command("jobs")(import_jobs)
 importers.command("signals")(import_signals)
@@ -40,6 +60,7 @@ importers.command("busy")(import_busy)
 app.command()(example)
 app.command()(plan)
 app.command()(replay)
+app.command()(report)
 app.command()(simulate)
 app.command()(compare)
 app.command()(front)
@@ -49,6 +70,7 @@ app.command()(audit)
 app.command()(replan)
 app.command()(watch)
 app.command()(train)
+app.command()(schema)
 app.add_typer(importers, name="import")
 app.add_typer(calibrators, name="calibrate")
 

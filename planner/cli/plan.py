@@ -1,5 +1,6 @@
 """`pulseplan plan`."""
 
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeL
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
 from pulseplan.models.errors import InputError
+from pulseplan.painter import painter
 
 # Kept back from the time limit for starting Python, drawing the report, writing the files and leaving.
 _RESERVE_S, _RESERVE_S_PER_JOB = 1.5, 2e-4
@@ -34,6 +36,7 @@ def _tuning(metavar: str | None, text: str) -> Any:
 
 
 def plan(
+    context: typer.Context,
     campaign_file: CampaignFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the schedule, summary and report.")],
     solver: Annotated[
@@ -82,14 +85,19 @@ def plan(
 ) -> None:
     """Plan a campaign and check the plan. Ctrl-C writes the best so far. Exits with 1 if there is no valid one."""
     began_s = time.monotonic()
+    paint = context.with_resource(painter())
+    gc.disable()  # imports make many objects and no garbage
+    context.call_on_close(gc.enable)
     from pulseplan.arguments import check_time_limit
     from pulseplan.cli.summaries import describe_plan
     from pulseplan.data.files import check_writable
-    from pulseplan.outputs import write_result  # now, so that its import is not left for after the search
+    from pulseplan.outputs import write_result
     from pulseplan.planning import ctrl_c_stops
     from pulseplan.solvers.certificate import DEFAULT_GAP
     from pulseplan.solvers.interface import Stop
 
+    gc.freeze()
+    gc.enable()
     check_time_limit(time_limit)
     planner: Callable[..., pulseplan.Result] = pulseplan.plan
     if robust:
@@ -129,7 +137,7 @@ def plan(
             weights=weights,
         )
         result = replace(result, runtime_s=time.monotonic() - began_s)
-        paths = write_result(result, out)
+        paths = write_result(result, out, paint)
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)

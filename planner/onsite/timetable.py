@@ -54,8 +54,8 @@ def read_timetable(path: Path) -> Timetable:
             raise ValueError("it needs pulses, with times and clocks above 0")
         variants = sorted((float(each["end"]), str(each["variant"])) for each in content["pulses"] if "variant" in each)
         commands = content.get("set_clock"), content.get("reset_clock")
-        others = variants, content.get("has_gpus", True), content.get("control")
-        return Timetable(pulses, int(content.get("nodes", 1)), *commands, *others)
+        has_gpus, control = content.get("has_gpus", True), content.get("control")
+        return Timetable(pulses, int(content.get("nodes", 1)), *commands, variants, has_gpus, control)
     except (KeyError, TypeError, ValueError) as error:
         raise RefusedError(f"{path} is no timetable ({error!r}); export the plan again") from None
 

@@ -119,8 +119,10 @@ def _solve(
     if not solver.improves:
         return _by_rule(task, solver, resting, groundwork, progress)
     rivals = [each for each in rivals if each.replay.valid]
-    is_exact = task.name == "milp" or (task.name == "auto" and is_worth_proving(campaign, stop))
-    if task.name == "milp":
+    is_exact = solver.exact_levers == "always" or (
+        solver.exact_levers == "if small" and is_worth_proving(campaign, stop)
+    )
+    if solver.exact_levers == "always":
         rivals.append(Checked.of(campaign, resting.lift(_best_backfilled(groundwork))))
     else:
         search = DialSearch(solver.solve, resting, groundwork, task.rng, progress)
@@ -138,12 +140,12 @@ def _by_rule(
     task: Task, solver: BuiltIn, lowered: Lowered, groundwork: Groundwork, progress: ProgressCallback
 ) -> Checked:
     campaign = task.campaign
-    if task.name == "split":
+    if solver.splits_jobs:
         lowered = lower(campaign, replace(lowered.dials, splits=balanced_splits(campaign), shortest_first=True))
         backfiller = Backfiller(Instance(lowered.campaign), compile_here=groundwork.backfiller.compile_here)
         groundwork = replace(groundwork, backfiller=backfiller)
     plan = Checked.of(campaign, lowered.lift(solver.solve(groundwork, lowered.campaign, task.rng, task.stop, progress)))
-    if task.name == "index" and "fans" in campaign.levers and plan.replay.valid:
+    if solver.raises_fans and "fans" in campaign.levers and plan.replay.valid:
         threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
         blown = Checked.of(
             campaign, least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)

@@ -87,7 +87,7 @@ def compare(
 def _seeds(given: int | Sequence[int]) -> list[int]:
     if isinstance(given, Integral) or not isinstance(given, Sequence):
         arguments.check_count("the number of seeds", given, least=1)
-        given = range(min(int(given), _MOST_SEEDS + 1))  # type: ignore[arg-type]
+        given = range(min(int(given), _MOST_SEEDS + 1))
     if not 0 < len(given) <= _MOST_SEEDS:
         raise InputError(f"give from 1 to {_MOST_SEEDS:,} seeds")
     for seed in given:

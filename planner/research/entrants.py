@@ -28,7 +28,7 @@ _OWN_OPTIONS = [name for name in inspect.signature(plan).parameters if name not 
 
 def named_campaigns(given: Campaigns) -> dict[str, Campaign]:
     if not isinstance(given, Mapping):
-        sources = given if isinstance(given, list | tuple) else [given]
+        sources: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         given = _distinct([(_campaign_name(each, number), each) for number, each in enumerate(sources, 1)], "campaign")
     campaigns = {str(name): load(each) if isinstance(each, str | Path) else each for name, each in given.items()}
     for name, campaign in campaigns.items():
@@ -74,7 +74,8 @@ def _is_pair(given: object) -> bool:
 
 
 def _checked(entrant: Any) -> tuple[str | Solver, dict[str, Any]]:
-    solver, options = entrant if _is_pair(entrant) else (entrant, {})
+    pair: tuple[Any, Mapping[str, Any]] = entrant if _is_pair(entrant) else (entrant, {})
+    solver, options = pair
     if not isinstance(solver, str) and not callable(solver):
         raise InputError(f"a solver is {solver!r:.80}; give a name, a function, or a pair of one and its options")
     for name in (name for name in options if name not in _OWN_OPTIONS):

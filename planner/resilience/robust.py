@@ -97,7 +97,7 @@ class _Search:
 
     def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
         limit_s = max(stop.remaining_s, 1e-3) if stop.remaining_s < float("inf") else None
-        options = self._options | ({} if is_first else {"start_from": None, "checkpoint": None})
+        options: dict[str, Any] = self._options | ({} if is_first else {"start_from": None, "checkpoint": None})
         with warnings.catch_warnings():
             if is_first:
                 first_run.start_compiling([first_run.SIMULATOR], 1)

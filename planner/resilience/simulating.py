@@ -80,7 +80,7 @@ class Simulation:
             "runs": len(self.runs),
             **{name: getattr(self, name) for name in ("seed", "controller", "objective", "planned_value")},
             "disturbances": self.disturbances.given(),
-            **{name: spread["mean"].get(name) for name in self.runs},
+            **{name: spread["mean"].get(name) for name in self.runs.columns},
             "throttled_runs": self.throttled_runs,
             "over_cap_runs": self.over_cap_runs,
             "spread": spread.to_dict("index"),

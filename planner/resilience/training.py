@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from pulseplan import arguments
 from pulseplan.data.files import check_writable, write_atomically
@@ -46,7 +47,8 @@ def train(
     curve, picture = pd.DataFrame(exams), BytesIO()
     write_atomically(Path(out, WEIGHTS), policy.to_bytes())
     write_table(curve, Path(out, "learning-curve.csv"))
-    plot_learning(curve).figure.savefig(picture, format="png")  # type: ignore[union-attr]
+    plot_learning(curve, (figure := Figure((8, 3.5), layout="constrained")).add_subplot())
+    figure.savefig(picture, format="png")
     write_atomically(Path(out, "learning-curve.png"), picture.getvalue())
     return curve
 

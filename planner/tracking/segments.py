@@ -35,7 +35,7 @@ def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Cam
 
 def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:
     """In the table too, so that they are written."""
-    others = jobs.other_columns.drop(columns=[name for name in jobs.other_columns if fold(name) in _REPLACED])
+    others = jobs.other_columns.drop(columns=[name for name in jobs.other_columns.columns if fold(name) in _REPLACED])
     cells = {job: " ".join(f"{width}={gain:.12f}" for width, gain in own.widths) for job, own in extras.items()}
     widths = {"widths": [cells.get(job, "") for job in range(len(jobs))]} if extras else {}
     return replace(jobs, extras=extras, other_columns=others.assign(**widths))
@@ -79,7 +79,7 @@ def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:
 
 def _columns(given: pd.DataFrame, runs: list[Run]) -> pd.DataFrame:
     columns, counts = given.astype(object), np.bincount([run.job for run in runs])
-    restart = next((name for name in columns if fold(name) == "restart_command"), None)
+    restart = next((name for name in columns.columns if fold(name) == "restart_command"), None)
     for run in (run for run in runs if counts[run.job] > 1):
         columns.loc[run.number, SEGMENT_OF] = f"{run.segment + 1} of {counts[run.job]}: {run.whole_id}"
         if run.segment and restart:

@@ -32,12 +32,16 @@ def lesson(rng: np.random.Generator) -> Scenario:
     slots = np.ceil(runtime_s / slowest / _SLOT_S)
     start_s = _SLOT_S * (np.cumsum(slots + 1 + np.ceil(allowed_s / _SLOT_S)) - slots - np.ceil(allowed_s / _SLOT_S))
     horizon_s = _SLOT_S * math.ceil((start_s + allowed_s + slots * _SLOT_S).max() / _SLOT_S)
-    ones, zeros, zero, one = np.ones(_JOBS, np.int64), np.zeros(1, np.int64), np.zeros(1), np.ones(1)
+    ones, zeros = np.ones(_JOBS, np.int64), np.zeros(1, np.int64)
     jobs = Jobs(
         tuple(apps), tuple(apps), ones, 4 * ones, runtime_s, start_s, start_s + allowed_s, ((),) * _JOBS, pd.DataFrame()
     )
-    figures = (idle_w, 300 + host_w * rng.random(), 300, 0.035, rng.uniform(0.05, 0.11), rng.uniform(30, 90), 80)
-    node = Nodes(nodes, zeros, zeros, zeros, zeros + 4, *(figure * one for figure in figures), zero, zero)
+    figures = {"gpu_idle_w": idle_w, "host_w": 300 + host_w * rng.random(), "host_idle_w": 300, "r_fast_k_per_w": 0.035}
+    figures |= {"r_k_per_w": rng.uniform(0.05, 0.11), "tau_s": rng.uniform(30, 90), "limit_c": 80}
+    figures |= {"inlet_offset_c": 0, "initial_heat_k": 0}
+    node = Nodes(
+        nodes, zeros, zeros, zeros, zeros + 4, **{name: np.full(1, float(each)) for name, each in figures.items()}
+    )
     air, cap = Signal.constant(rng.uniform(18, 30)), Signal.constant(np.inf)
     site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, air, cap, price_per_kwh=_prices(rng, horizon_s))
     cluster = Cluster((NodeType("gpu", 4, clocks_mhz),), (site,), node)
@@ -63,7 +67,7 @@ def _curve(rng: np.random.Generator, clocks: np.ndarray, idle_w: float) -> AppCu
 
 def _prices(rng: np.random.Generator, horizon_s: float) -> Signal:
     """Flat in a third of the lessons, as for least energy."""
-    hours = np.arange(math.ceil(horizon_s / _HOUR_S))
+    hours = np.arange(math.ceil(horizon_s / _HOUR_S), dtype=np.float64)
     swing = rng.uniform(0.05, 0.5) * (rng.random() > 1 / 3)
     waves = sum(np.sin(2 * np.pi * (hours / period + rng.random())) * rng.uniform(0.3, 1) for period in (12, 24, 61))
     return Signal(hours * _HOUR_S, 0.15 * (1 + swing * (waves + rng.normal(0, 0.2, len(hours)))).clip(0.05))

@@ -23,8 +23,8 @@ class _Layer(nn.Module):
         projected = self.attend(functional.rms_norm(state, [WIDTH], eps=1e-6))
         heads = projected.view(-1, TOKENS, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4)
         state = state + self.merge(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
-        hidden: Tensor = self.narrow(self.widen(functional.rms_norm(state, [WIDTH], eps=1e-6)).relu())
-        return state + hidden
+        mixed: Tensor = state + self.narrow(self.widen(functional.rms_norm(state, [WIDTH], eps=1e-6)).relu())
+        return mixed
 
 
 class Transformer(nn.Module):
@@ -72,7 +72,7 @@ class _Networks(nn.Module):
 
 class TransformerPolicy(ActorCriticPolicy):
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options, ortho_init=False)
+        super().__init__(*arguments, **options | {"ortho_init": False})
         self.action_net = nn.Identity()  # the transformer's scores are the logits
 
     def _build_mlp_extractor(self) -> None:

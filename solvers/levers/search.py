@@ -26,6 +26,7 @@ from pulseplan.solvers.runtime import first_run
 Solve = Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
 _RESTING_SHARE, _MODES_SHARE, _PROBE_SHARE, _LAST_SHARE = 0.35, 0.45, 0.12, 0.25  # of the time left
+_SCOUTING_SHARE, _PUNCTUAL_SHARE = 0.12, 0.88
 _MOST_PROBES = 48
 _HEAT = 0.01
 _PRICED = {"widths", "variants", "memory bandwidth"}  # the bound's prices and packing know what these mean
@@ -62,8 +63,14 @@ class DialSearch:
         has_modes = "variants" in self._campaign.levers or any(
             own.widths or (own.data_gb and not own.is_divisible) for own in self._campaign.jobs.extras.values()
         )
-        groundwork, first = self._groundwork, stop.stage(_RESTING_SHARE) if knobs or has_modes else stop
-        self._offer(self._resting, self._solved(self._resting, groundwork.backfiller, groundwork.start_from, first))
+        groundwork = self._groundwork
+        if set(self._campaign.levers) == {"fans"} and stop.remaining_s < np.inf:
+            # Fans mostly pay by rescuing late jobs, so a campaign that has none keeps its time.
+            self._solve_resting(stop.stage(_SCOUTING_SHARE))
+            if not self._is_over(stop):
+                self._solve_resting(stop.stage(_PUNCTUAL_SHARE if self.best().plan.is_punctual else _RESTING_SHARE))
+        else:
+            self._solve_resting(stop.stage(_RESTING_SHARE) if knobs or has_modes else stop)
         if has_modes and not self._is_over(stop):
             lowered = lower(self._campaign, replace(self._resting.dials, has_modes=True))
             backfiller = Backfiller(Instance(lowered.campaign), compile_here=groundwork.backfiller.compile_here)
@@ -74,6 +81,10 @@ class DialSearch:
         if knobs:
             self._turn(deque((knob, None) for knob in knobs), stop)
         return self.best()
+
+    def _solve_resting(self, stop: Stop) -> None:
+        given = self._groundwork
+        self._offer(self._resting, self._solved(self._resting, given.backfiller, given.start_from, stop))
 
     def _turn(self, knobs: deque[tuple[Knob, bool | None]], stop: Stop) -> None:
         probing = stop.stage(1 - _LAST_SHARE)

@@ -1,3 +1,4 @@
+import gc
 import sys
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ def run(monkeypatch, capsys, tmp_path, _compiled):
         monkeypatch.setattr(sys, "argv", ["pulseplan", *map(str, arguments)])
         with pytest.raises(SystemExit) as ending:
             main()
+        gc.unfreeze()  # the command freezes what it imported
         return Outcome(ending.value.code, *capsys.readouterr())
 
     return run

@@ -23,7 +23,7 @@ def pulses(*rows):
 
 
 def test_every_public_name_exists_and_importing_the_package_loads_none():
-    assert all(getattr(pp, name).__name__ == name for name in pp.__all__)
+    assert all(getattr(pp, name).__name__.removeprefix("pulseplan.") == name for name in pp.__all__)
     probe = "import sys, pulseplan.cli.main; assert not {'numba', 'pandas', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-P", "-c", probe], check=True)
 

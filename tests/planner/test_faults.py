@@ -54,7 +54,7 @@ def test_a_pipe_that_nobody_reads_gets_one_message(run, monkeypatch):
 def test_a_closed_stream_does_not_cost_the_plan(run, tmp_path, monkeypatch, stream, status, says):
     write_campaign(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("pulseplan.outputs.render_report", lambda *_: "page")
+        patch.setattr("pulseplan.outputs.page_of", lambda *_, **__: "page")
         patch.setattr(sys, stream, None)
         outcome = run(*PLAN)
     assert (outcome.status, says in outcome.err) == (status, True)

@@ -6,7 +6,7 @@ import pytest
 from pulseplan.models.replay import replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.summary import Baseline
-from pulseplan.reports.page import render_report
+from pulseplan.reports.page.rendering import render_report
 
 from random_campaigns import random_campaign, random_schedule
 
@@ -16,7 +16,7 @@ BASELINES = {"top_clock": Baseline(500, 2, 2000, True), "best_fixed_clock": Base
 
 
 def words(page):
-    return " ".join(re.sub(r"<style>.*</style>|<[^>]*>", " ", page, flags=re.DOTALL).split())
+    return " ".join(re.sub(r"<style>.*</style>|<script.*</script>|<[^>]*>", " ", page, flags=re.DOTALL).split())
 
 
 def test_the_page_gives_savings_on_both_bases_and_late_jobs(replayed):
@@ -38,15 +38,16 @@ def test_names_stay_text_and_the_page_needs_no_other_file(replayed):
     name = r"<b>$\x$&"
     page = render_report(*replayed(name, nodes=(r"$\y$", "節点")), {}, "<script>")
     assert escape(name) in page
-    assert "<script" not in page
-    assert set(re.findall(r'(?:src|href)="([^,"]*)', page)) == {"data:image/png;base64"}
+    assert page.count("<script") == 2  # the look-up's data and code
+    assert "<b>$" not in page
+    assert set(re.findall(r'(?:src|href)="([^,"]*)', page)) == {"data:image/png;base64", "#job"}
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_objective_and_site_is_drawn(seed):
     campaign = random_campaign(seed)
     page = render_report(campaign, replay(campaign, random_schedule(campaign, seed)), BASELINES, "ga")
-    assert page.count("<img") == 2 + 2 * len(campaign.cluster.sites)
+    assert page.count("<img") == 3 + 2 * len(campaign.cluster.sites)
     assert "nan" not in words(page).split()
 
 

@@ -1,14 +1,16 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from pulseplan import plots
 from pulseplan.models.errors import InputError
-from pulseplan.reports.energy import plot_energy
-from pulseplan.reports.gantt import plot_gantt
-from pulseplan.reports.power import plot_power
-from pulseplan.reports.rates import plot_rates
-from pulseplan.reports.temperatures import plot_temperatures
+from pulseplan.reports.schedules.energy import plot_energy
+from pulseplan.reports.schedules.gantt import plot_gantt
+from pulseplan.reports.schedules.power import plot_power
+from pulseplan.reports.schedules.rates import plot_rates
+from pulseplan.reports.schedules.temperatures import plot_temperatures
 
 
 def lines(ax):
@@ -54,3 +56,25 @@ def test_the_energy_bars_add_up_to_the_facility(replayed):
 def test_an_unknown_site_is_named(replayed):
     with pytest.raises(InputError, match="did you mean 'hall'"):
         plot_power(*replayed(), site="hal")
+
+
+def test_the_heat_map_shows_each_nodes_peak_in_each_slot(replayed):
+    campaign, result = replayed()
+    [image] = plots.plot_heat_map(campaign, result).images
+    assert image.get_array().data == pytest.approx(result.node_temperatures().T.to_numpy())
+
+
+def test_plots_of_a_comparison_show_its_figures_and_label_their_axes():
+    runs = {"campaign": "c", "solver": ["a", "a", "b"], "seed": [0, 1, 0], "valid": True, "value": [11.0, 13, 20]}
+    runs |= {"lower_bound": [9, 10, 8], "late_jobs": 0, "time_to_best_s": 2.0, "runtime_s": 3.0, "objective": "energy"}
+    table = pd.DataFrame(runs).assign(history=[[(1, 30, 0), (2, value, 0)] for value in runs["value"]])
+    convergence, quality, spread = plots.plot_convergence(table), plots.plot_quality(table), plots.plot_spread(table)
+
+    def heights(ax):
+        points = [*(line.get_xydata() for line in ax.lines), *(each.get_offsets() for each in ax.collections)]
+        return {round(float(y), 6) for each in points for _, y in each}
+
+    assert heights(convergence) == {10, 11, 13, 20, 30}
+    assert len(heights(quality)) >= 3
+    assert heights(spread) >= {11, 13, 20}
+    assert all("(" in ax.get_ylabel() for ax in (convergence, quality, spread))

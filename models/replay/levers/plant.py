@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats, Ints
@@ -112,7 +113,7 @@ def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Ite
         yield breach("supply_ramp", message, time_s=starts_s[slot], figure=steps_k[slot], limit=most_k)
 
 
-def fan_levels(campaign: Campaign, schedule: Schedule) -> Ints:
+def fan_levels(campaign: Campaign, schedule: Schedule) -> NDArray[np.int8]:
     """[slot, node], for a valid schedule."""
     levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int8)
     for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy() if "fans" in schedule.tables else ():

@@ -120,7 +120,7 @@ def warm(world: World, state: State, step_s: float) -> None:
             over_s = max(
                 over_s, _over_s(first_c, node.steady_c + rise_k, world.nodes[index].limit_c, node.tau_s, step_s)
             )
-        age(setting, node, (first_c + node.die_c) / 2, step_s)
+        age(setting, node, first_c, node.steady_c + rise_k, step_s)
         if abs(first_c - node.turn_c) > 0.05 or abs(node.die_c - node.turn_c) > 0.05:
             turn(setting, node, state.stacks[index], first_c)
             turn(setting, node, state.stacks[index], node.die_c)

@@ -5,10 +5,20 @@ import math
 from pulseplan.models.control.layout import Array, Record
 from pulseplan.models.levers.goals import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K
 
-_SAME_K = 0.05
+_SAME_K, _STEEP_K = 0.05, 2.0
+_GAUSS = 0.5 / math.sqrt(3)
 
 
-def age(setting: Record, node: Record, die_c: float, step_s: float) -> None:
+def age(setting: Record, node: Record, first_c: float, steady_c: float, step_s: float) -> None:
+    """Over a step from `first_c` to the node's present temperature. A steep one takes Gauss's rule."""
+    if abs(node.die_c - first_c) < _STEEP_K:
+        _age_at(setting, node, (first_c + node.die_c) / 2, step_s)
+        return
+    for place in (0.5 - _GAUSS, 0.5 + _GAUSS):
+        _age_at(setting, node, steady_c + (first_c - steady_c) * math.exp(-place * step_s / node.tau_s), step_s / 2)
+
+
+def _age_at(setting: Record, node: Record, die_c: float, step_s: float) -> None:
     if abs(die_c - node.ageing_c) > _SAME_K:
         coldness = 1 / (setting.reference_c + ZERO_C_K) - 1 / max(die_c + ZERO_C_K, 1.0)
         node.ageing_c, node.ageing = die_c, math.exp(min(setting.activation_ev / BOLTZMANN_EV_PER_K * coldness, 100.0))

@@ -42,7 +42,7 @@ class _Gauge:
 
     def update(self, control: dict[str, Any]) -> bool:
         ahead_s = min(1.0, control["tick_s"] / 2)
-        tick = math.floor((time.time() + ahead_s - control["origin_s"]) / control["tick_s"])
+        tick: int = math.floor((time.time() + ahead_s - control["origin_s"]) / control["tick_s"])
         if is_due := tick != self._tick:
             self._tick, self.latest = tick, self._sensors.read()
         return is_due

@@ -11,10 +11,10 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.hull import lines_below
 from pulseplan.solvers.compiled.layout import INLET_CEILING_C, Record
 from pulseplan.solvers.diagnosis.extremes import Extremes
 from pulseplan.solvers.diagnosis.lateness.effort import Effort
-from pulseplan.solvers.diagnosis.lateness.hull import lines_below
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
 _AIR_LEVELS = 12

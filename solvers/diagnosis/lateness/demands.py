@@ -9,10 +9,10 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.hull import lines_below
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import GPUS, Array
 from pulseplan.solvers.diagnosis.extremes import Extremes
-from pulseplan.solvers.diagnosis.lateness.hull import lines_below
 
 _MOST_LINES = 6
 

@@ -6,6 +6,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.offers import Offer, node_share
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.hull import lower_hull
 
 
 class Fluid:
@@ -30,7 +31,7 @@ class Fluid:
             rates, least_w, most_w = np.hstack([self._rates(job, offer) for offer in offers if offer.site == site])
             tariff, prices, amounts = self._tariff[site, slots], [], []
             for watts, chosen in ((least_w, tariff >= 0), (-most_w, tariff < 0)):
-                steps, slopes = _hull(rates, watts)
+                steps, slopes = lower_hull(rates, watts)
                 prices.append(np.outer(np.abs(tariff[chosen]), slopes).ravel())
                 amounts.append(np.outer(spans[chosen], steps).ravel())
             markets.append((np.concatenate(prices), np.concatenate(amounts)))
@@ -54,18 +55,6 @@ class Fluid:
         return np.array(
             [points.speed * self._campaign.slot_s / offer.runtime_s, *(offer.width * each for each in watts)]
         )
-
-
-def _hull(rates: Floats, watts: Floats) -> tuple[Floats, Floats]:
-    """The steps in rate and the slopes of the lower convex hull from the origin."""
-    rate, power_w, steps, slopes = 0.0, 0.0, [], []
-    while (faster := rates > rate).any():
-        own = (watts[faster] - power_w) / (rates[faster] - rate)
-        best = own.argmin()
-        steps.append(rates[faster][best] - rate)
-        slopes.append(own[best])
-        rate, power_w = rates[faster][best], watts[faster][best]
-    return np.array(steps), np.array(slopes)
 
 
 def _bought(prices: Floats, amounts: Floats, work: float) -> float:

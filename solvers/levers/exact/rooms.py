@@ -46,7 +46,7 @@ class Room:
         *,
         strict: bool,
     ) -> None:
-        self._algebra, self._campaign, self._site, self._runs, self._strict = algebra, campaign, site, runs, strict
+        self._algebra, self._campaign, self._runs, self._strict = algebra, campaign, runs, strict
         self._load, self._slots, self._levels = loads_of(others)[site], scope.slots, levels
         self._peaks, self._first = peaks_of(campaign, self._load), self._load.nodes.start
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]

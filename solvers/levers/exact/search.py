@@ -3,12 +3,11 @@
 import math
 import time
 
-import numpy as np
-
 from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.exact.protocol import Brief, Finding, Report, is_closed
+from pulseplan.solvers.exact.protocol import Brief, Report
+from pulseplan.solvers.exact.quest import Quest
 from pulseplan.solvers.levers.bounds.conditions import is_orderly
 from pulseplan.solvers.levers.exact.driver import most_binaries
 from pulseplan.solvers.levers.exact.model import Model
@@ -31,25 +30,14 @@ def search(brief: Brief, report: Report) -> None:
     pursuit.improve_in_parts(1.0, patience=20 + 5 * len(campaign.jobs))
 
 
-class _Pursuit:
+class _Pursuit(Quest):
     def __init__(self, brief: Brief, report: Report) -> None:
-        self._brief, self._campaign, self._report = brief, brief.campaign, report
-        self._ends_s, self._lower_bound = time.monotonic() + brief.time_limit_s, brief.lower_bound
-        self._rng = np.random.default_rng(brief.seed)
+        super().__init__(brief, report)
         self.best = Checked.of(brief.campaign, brief.start) if brief.start else None
-
-    @property
-    def is_over(self) -> bool:
-        closed = (
-            self.best
-            and self.best.is_punctual
-            and is_closed(self.best.replay.value, self._lower_bound, self._brief.gap)
-        )
-        return bool(closed) or time.monotonic() >= self._ends_s
 
     def solve_whole(self) -> bool:
         """True if the model has nothing better to offer."""
-        campaign, scope = self._campaign, whole_scope(self._campaign, self.best, in_time=True)
+        campaign, scope = self.campaign, whole_scope(self.campaign, self.best, in_time=True)
         # Where watts can pay, the model's hosts, restarts and heat are neither exact nor a relaxation.
         proves = is_orderly(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
@@ -62,7 +50,7 @@ class _Pursuit:
             outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
             if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
                 break
-        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self._brief.iterations)
+        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self.brief.iterations)
         if (self.best and self.best.is_punctual) or campaign.deadlines == "hard" or self.is_over:
             return outcome.finished
         if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
@@ -71,25 +59,25 @@ class _Pursuit:
         return self._rank(Model(campaign, scope, None, strict=True), late, self._whole_effort())
 
     def improve_in_parts(self, share: float, patience: int) -> None:
-        ends_s, idle, rounds = time.monotonic() + share * (self._ends_s - time.monotonic()), 0, 0
+        ends_s, idle, rounds = time.monotonic() + share * self.remaining_s, 0, 0
         while (
             self.best
             and not self.is_over
             and time.monotonic() < ends_s
             and idle < patience
-            and rounds != self._brief.iterations
+            and rounds != self.brief.iterations
         ):
             before = self.best
-            self._solve_part(part_scope(self._campaign, before, self._rng, _PART_BINARIES), ends_s)
+            self._solve_part(part_scope(self.campaign, before, self.rng, _PART_BINARIES), ends_s)
             idle, rounds = (idle + 1) * (self.best is before), rounds + 1
 
     def _solve_part(self, scope: Scope, ends_s: float) -> None:
         assert self.best
-        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self._brief.iterations is None
+        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.brief.iterations is None
         seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
-        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self._brief.seed)
+        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.brief.seed)
         self._rank(
-            Model(self._campaign, scope, self.best, strict=True),
+            Model(self.campaign, scope, self.best, strict=True),
             {job: lateness_s[job] for job in scope.windows},
             effort,
         )
@@ -110,7 +98,7 @@ class _Pursuit:
         return outcome.finished
 
     def _whole_effort(self) -> Effort:
-        seconds, brief = _WHOLE_SHARE * (self._ends_s - time.monotonic()), self._brief
+        seconds, brief = _WHOLE_SHARE * self.remaining_s, self.brief
         return Effort(
             seconds, checks=_CHECKS_PER_ITERATION * (brief.iterations or math.inf), gap=brief.gap / 2, seed=brief.seed
         )
@@ -119,16 +107,7 @@ class _Pursuit:
         matrix = program or Program(model.algebra)
 
         def offer(solution: Floats) -> None:
-            found = Checked.of(self._campaign, model.schedule(matrix.reader(solution)))
-            if found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
-                self.best = found
-                self._report(Finding(found.schedule))
+            self.check(model.schedule(matrix.reader(solution)))
 
-        def prove(bound: float) -> None:
-            """A bound above a plan in hand can only come from rounding."""
-            value = self.best.replay.value if self.best and self.best.is_punctual else math.inf
-            if proves and (bound < math.inf or value == math.inf) and min(bound, value) > self._lower_bound:
-                self._lower_bound = min(bound, value)
-                self._report(Finding(lower_bound=self._lower_bound))
-
+        prove = self.prove if proves else lambda bound: None
         return matrix.solve(effort, on_solution=offer, on_bound=prove, give_up=lambda: self.is_over)

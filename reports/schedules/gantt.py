@@ -17,13 +17,11 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
-from pulseplan.reports.style import INK, prepare, time_axis
+from pulseplan.reports.style import INK, node_axis, prepare, shorten, time_axis
 
-MOST_NODE_LABELS = 16
 MOST_CLOCK_LABELS = 10
 MOST_OUTLINED_JOBS = 300
 MOST_NAMED_JOBS = 60
-LABEL_CHARACTERS = 12
 CHARACTERS_ACROSS, LINES_DOWN = 130, 24  # about how much small text the chart holds
 
 
@@ -31,7 +29,7 @@ def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Ax
     """Each node is a band with one lane for each GPU, so jobs that share a node lie side by side."""
     ax = prepare(ax)
     unit_s = time_axis(ax, campaign)
-    _node_axis(ax, campaign.cluster.nodes.names)
+    node_axis(ax, campaign.cluster.nodes.names)
     bars = _bars(campaign, replay)
     if bars.empty:
         return ax
@@ -43,21 +41,6 @@ def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Ax
         if len(campaign.jobs) <= MOST_NAMED_JOBS:
             _name_jobs(ax, campaign, blocks)
     return ax
-
-
-def _shorten(name: str) -> str:
-    """Keeps the end, where names in a series differ."""
-    name = " ".join(name.split())
-    return name if len(name) <= LABEL_CHARACTERS else "…" + name[1 - LABEL_CHARACTERS :]
-
-
-def _node_axis(ax: Axes, names: tuple[str, ...]) -> None:
-    labelled = np.arange(0, len(names), -(-len(names) // MOST_NODE_LABELS))
-    ax.set_yticks(labelled + 0.5, [_shorten(names[node]) for node in labelled], parse_math=False)
-    ax.set_ylim(len(names), 0)
-    ax.set_ylabel("Node")
-    if len(names) <= MOST_NODE_LABELS:
-        ax.hlines(range(1, len(names)), *ax.get_xlim(), color="#bbbbbb", linewidth=0.6, zorder=2)
 
 
 def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
@@ -86,7 +69,7 @@ def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
 def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int, float, float]]:
     """Give each job the first free lanes of its nodes. A schedule names no GPUs, so this is only for the picture."""
     nodes, jobs = campaign.cluster.nodes, campaign.jobs
-    cores = np.array([each.cores for each in campaign.cluster.node_types])[nodes.type]
+    cores = campaign.cluster.node_cores
     # Where some jobs take no GPU, they have lanes of their own below the GPUs'.
     spare = cores * ((nodes.gpus == 0) | (not jobs.gpus_per_node.all()))
     free_from_s: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)  # by node and kind, then lane
@@ -134,7 +117,7 @@ def _name_jobs(ax: Axes, campaign: Campaign, blocks: pd.DataFrame) -> None:
     character, line = ax.get_xlim()[1] / CHARACTERS_ACROSS, len(campaign.cluster.nodes) / LINES_DOWN
     plate = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
     for job, left, right, top, bottom in blocks[["job", "left", "right", "top", "bottom"]].itertuples(index=False):
-        name = _shorten(campaign.jobs.ids[job])
+        name = shorten(campaign.jobs.ids[job])
         if right - left >= (len(name) + 1) * character and bottom - top >= line:
             x, y = (left + right) / 2, (top + bottom) / 2
             ax.text(x, y, name, ha="center", va="center", size=8, color=INK, bbox=plate, parse_math=False)

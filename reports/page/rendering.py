@@ -1,13 +1,13 @@
-"""The report: one HTML page that needs no other file."""
+"""Filling in the page."""
 
 import warnings
 from base64 import b64encode
-from collections.abc import Mapping
-from importlib.resources import files
+from collections.abc import Callable, Mapping
+from functools import cache
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -17,14 +17,16 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording
-from pulseplan.reports.energy import plot_energy
-from pulseplan.reports.gantt import plot_gantt
-from pulseplan.reports.power import plot_power
-from pulseplan.reports.rates import plot_rates
-from pulseplan.reports.temperatures import plot_temperatures
+from pulseplan.reports.page.jobs import USUAL_ERROR_K, USUAL_OVERRUN, lookup_of, risks_of
+from pulseplan.reports.schedules.energy import plot_energy
+from pulseplan.reports.schedules.gantt import plot_gantt
+from pulseplan.reports.schedules.heatmap import plot_heat_map
+from pulseplan.reports.schedules.power import plot_power
+from pulseplan.reports.schedules.rates import plot_rates
+from pulseplan.reports.schedules.temperatures import plot_temperatures
 
 MOST_ROWS = 50  # of late jobs, and of violations
-MOST_SITES = 4
+MOST_SITES, MOST_RISKS = 4, 15
 WIDTH_IN, DOTS_PER_INCH = 11, 120
 # Margins are fixed: that lines up the time axes of all pictures, and spares a layout pass.
 LEFT_IN, RIGHT_IN, TOP_IN, BOTTOM_IN = 1.3, 1.05, 0.35, 0.55
@@ -44,13 +46,14 @@ def render_report(
     lower_bound: float | None = None,
     findings: Findings | None = None,
     health: Mapping[str, Any] | None = None,
+    robustness: Mapping[str, Any] | None = None,
+    simulation: Mapping[str, Any] | None = None,
 ) -> str:
     """The page for one replayed schedule, valid or not. `baselines` may be empty."""
     findings = findings or Findings()
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(amount=wording.amount, percent=wording.percent, duration=wording.duration)
-    template = environment.from_string(files("pulseplan.reports").joinpath("page.html.jinja").read_text("utf-8"))
-    return template.render(
+    simulation = simulation or (robustness or {}).get("simulation")
+    risky, risks = risks_of(campaign, replay, simulation) if replay.valid else (0, [])
+    return _template().render(
         campaign=campaign,
         replay=replay,
         solver=solver,
@@ -58,22 +61,54 @@ def render_report(
         findings=findings,
         why_late={late.job: late for late in findings.why_late},
         wording=wording,
-        lists={"Levers": wording.describe_levers(replay), "Hardware life": health and wording.describe_health(health)},
+        lists={
+            "Margins": robustness and wording.describe_margins(robustness),
+            "Levers": wording.describe_levers(replay),
+            "Hardware life": health and wording.describe_health(health),
+        },
+        simulation=simulation,
+        risky=risky,
+        risks=risks[:MOST_RISKS],
+        usual=(USUAL_OVERRUN, USUAL_ERROR_K),
+        due_jobs=int(replay.jobs["deadline_s"].notna().sum()),
+        assumptions=wording.describe_assumptions(campaign),
+        lookup={"startMs": 1000 * campaign.start.timestamp(), "jobs": lookup_of(replay)},
         unit=VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],
         headroom_k=replay.series["headroom_k"].min(),
         totals=replay.totals.dropna(axis="columns"),
         late=replay.jobs[replay.jobs["lateness_s"] > 0].nlargest(MOST_ROWS, "lateness_s").to_dict("records"),
         violations=replay.violations[:MOST_ROWS],
-        gantt=_gantt_picture(campaign, replay),
+        gantt=_node_picture(campaign, replay, plot_gantt, 5.5),
+        heat_map=_node_picture(campaign, replay, plot_heat_map, 3.5),
         sites=[_site_pictures(campaign, replay, site) for site in campaign.cluster.sites[:MOST_SITES]],
         energy=_energy_picture(replay),
     )
 
 
-def _gantt_picture(campaign: Campaign, replay: Replay) -> str:
-    figure, [ax] = _panels(min(max(0.55 * len(campaign.cluster.nodes), 2.6), 5.5))
-    plot_gantt(campaign, replay, ax)
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(amount=wording.amount, percent=wording.percent, duration=wording.duration)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    return environment.get_template("page.html.jinja")
+
+
+def warm_up() -> None:
+    """Load the template, the fonts and the back end."""
+    _template()
+    _as_url(_panels(1.0)[0])
+
+
+def _node_picture(campaign: Campaign, replay: Replay, plot: Callable[..., Axes], most_in: float) -> str:
+    figure, [ax] = _panels(min(max(0.55 * len(campaign.cluster.nodes), 2.6), most_in))
+    plot(campaign, replay, ax)
     return _as_url(figure)
 
 
@@ -109,5 +144,7 @@ def _as_url(figure: Figure) -> str:
     image = BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        figure.savefig(image, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        figure.savefig(
+            image, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+        )
     return "data:image/png;base64," + b64encode(image.getvalue()).decode()

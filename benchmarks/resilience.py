@@ -1,0 +1,128 @@
+"""Plans and controllers under errors, and what any schedule can save.
+
+    uv run python benchmarks/resilience.py [PART ...] [--campaigns NAME ...] [--time-limit S] [--seed N]
+
+controllers  Baselines, the plan with each controller, and the robust plan, in the same 100 disturbed runs.
+savings      Energy against the top clock for three kinds of work, beside the provable limit.
+training     Train the learned controller again, and examine it beside the shipped weights. Needs the rl extra.
+"""
+
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import pulseplan as pp
+from pulseplan.data.examples import write_example
+from pulseplan.models.control.policy import Policy
+from pulseplan.models.intervals import half_width
+from pulseplan.models.replay.result import stays_of
+
+from parts import run_parts
+from reference_campaigns import CAMPAIGNS
+
+ERRORS, RUNS = pp.Disturbances(runtime_error=0.1, thermal_error_k=3), 100
+CONTROLLERS = ("follow", "thermostat", "tracker", "learned")
+KINDS = {"Compute-bound": ["dgemm"], "Mixed": None, "Memory-bound": ["stream"]}  # None keeps the campaign's six apps
+
+
+def print_row(*cells, is_heading=False):
+    print("| " + " | ".join(cells) + " |" + ("\n" + "| --- " * len(cells) + "|") * is_heading, flush=True)
+
+
+def with_interval(figures, style):
+    return f"{figures.mean():{style}} ± {half_width(np.asarray(figures)):{style}}"
+
+
+def load(name):
+    with tempfile.TemporaryDirectory() as folder:
+        return pp.load(write_example(Path(folder)) if name == "cosmology" else CAMPAIGNS / name)
+
+
+def controllers(options):
+    for name in options.campaigns:
+        campaign, limit_s = load(name), options.time_limit
+        plain = pp.plan(campaign, time_limit=limit_s, seed=options.seed)
+        fixed_mhz = plain.baselines["best_fixed_clock"].clock_mhz
+        top, fixed = pp.plan(campaign, "easy"), pp.plan(campaign, "easy", clock_mhz=fixed_mhz)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pp.PulseplanWarning)  # the table says what it reached
+            robust = pp.plan_robustly(campaign, ERRORS, time_limit=3 * limit_s, seed=options.seed)
+        entries = [("Top clock", top, "follow"), ("Best fixed clock", fixed, "follow")]
+        entries += [("Plan", plain, each) for each in CONTROLLERS]
+        entries += [("Robust plan", robust, each) for each in CONTROLLERS[2:]]
+        margins = {key: robust.robustness[key] for key in ("thermal_margin_k", "time_buffer", "cost_of_safety_share")}
+        print(f"\n{name}: undisturbed {campaign.objective} {plain.value:.6g}, top clock {top.value:.6g}; {margins}\n")
+        figures = ("Energy, kWh", "Deadlines met, %", "Makespan, h", "Wear, % of top clock's", "Runs throttled")
+        print_row("Schedule", "Controller", *figures, "Saving kept", is_heading=True)
+        runs = {}
+        for label, result, controller in entries:
+            simulation = pp.simulate(
+                campaign, result.schedule, ERRORS, runs=RUNS, seed=options.seed, controller=controller
+            )
+            runs[label, controller] = own = simulation.runs
+            base = runs["Top clock", "follow"]
+            print_row(
+                label,
+                controller,
+                with_interval(own["energy_kwh"], ",.1f"),
+                with_interval(100 * own["deadlines_met"], ".2f"),
+                with_interval(own["makespan_s"] / 3600, ".1f"),
+                with_interval(100 * own["wear"] / base["wear"].mean(), ".1f"),
+                str(simulation.throttled_runs),
+                f"{(base['value'].mean() - own['value'].mean()) / (top.value - plain.value):.1%}",
+            )
+        for rival in ("thermostat", "tracker"):
+            excess = runs["Plan", "learned"] - runs["Plan", rival]
+            figures = (f"{each} {with_interval(excess[each], '.2f')}" for each in ("value", "energy_kwh", "late_jobs"))
+            print(f"\nlearned less {rival}, run by run: {', '.join(figures)}", flush=True)
+
+
+def gpu_kwh(replay):
+    stays = stays_of(replay)
+    return float((stays.gpus * stays.gpu_w) @ (stays.end_s - stays.start_s)) / 3.6e6
+
+
+def least_gpu_kwh(campaign):
+    """Each job at the clock at which its GPUs spend least on a unit of work. No schedule spends less."""
+    jobs = campaign.jobs
+    least_w = [min((own.gpu_w / own.speed).min() for own in campaign.apps[app].values()) for app in jobs.app]
+    return float((jobs.nodes * jobs.gpus_per_node * jobs.runtime_s) @ np.array(least_w)) / 3.6e6
+
+
+def savings(options):
+    campaign, jobs = load("kth-200"), pd.read_csv(CAMPAIGNS / "kth-200/jobs.csv")
+    bases = ("GPUs alone", "Limit", "Above the empty cluster", "Limit", "Whole facility", "Limit")
+    print_row("Work", *bases, "Late jobs (top clock)", is_heading=True)
+    for kind, apps in KINDS.items():
+        varied = pp.vary(campaign, jobs=jobs.assign(app=np.resize(apps, len(jobs))) if apps else jobs)
+        result, top = pp.plan(varied, time_limit=options.time_limit, seed=options.seed), pp.plan(varied, "easy").replay
+        # Without deadlines the bound also covers plans with late jobs.
+        bound = pp.lower_bound(pp.vary(varied, jobs=jobs.assign(app=varied.jobs.app, deadline_s=None)))
+        shares = [1 - each / gpu_kwh(top) for each in (gpu_kwh(result.replay), least_gpu_kwh(varied))]
+        shares += [
+            (top.value - each) / base for base in (top.value, top.facility_kwh) for each in (result.value, bound)
+        ]
+        print_row(kind, *(f"{share:.1%}" for share in shares), f"{result.late_jobs} ({top.late_jobs})")
+
+
+def training(options):
+    from pulseplan.solvers.learning.training import examine
+
+    with tempfile.TemporaryDirectory() as folder:
+        began_s = time.monotonic()
+        curve = pp.train(folder, seed=options.seed + 1)  # the shipped weights have seed 0
+        print(f"Trained in {(time.monotonic() - began_s) / 60:.1f} min.")
+        policies = {"Trained again": Policy.read(Path(folder, "policy.npz")), "Shipped": Policy.read()}
+    print_row("Policy", "Reward", "Cost to par", "Late", is_heading=True)
+    exams = {"Untrained": curve.iloc[0][["reward", "cost_to_par", "late_share"]]}
+    for name, (reward, cost, late) in (exams | {name: examine(each, 400) for name, each in policies.items()}).items():
+        print_row(name, f"{reward:.3f}", f"{cost:.3f}", f"{late:.1%}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (controllers, savings, training)}
+    run_parts(__doc__, parts, ["cosmology", "kth-200", "kth-1000"], 60)

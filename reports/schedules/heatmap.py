@@ -1,0 +1,32 @@
+"""Every node's temperature over time."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.heat import heat_blocks
+from pulseplan.models.replay.result import loads_of
+from pulseplan.reports.style import node_axis, prepare, time_axis
+
+_MOST_ROWS, _MOST_COLUMNS = 250, 1000  # fewer than the pixels, so that no hot spot falls between two
+
+
+def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Axes:
+    """Each cell is the peak of the dies and slots that it covers."""
+    ax, nodes = prepare(ax), campaign.cluster.nodes
+    rows, columns = min(len(nodes), _MOST_ROWS), min(campaign.slots, _MOST_COLUMNS)
+    peaks_c = np.full((columns, rows), -np.inf)
+    for load in loads_of(replay):
+        own_rows, firsts = np.unique(np.arange(len(nodes))[load.nodes] * rows // len(nodes), return_index=True)
+        for block in heat_blocks(campaign, load):
+            own_columns, starts = np.unique(load.slot[block.intervals] * columns // campaign.slots, return_index=True)
+            by_column_c = np.maximum.reduceat(np.maximum(block.die_start_c, block.die_end_c), starts, axis=0)
+            cells = np.ix_(own_columns, own_rows)
+            peaks_c[cells] = np.maximum(peaks_c[cells], np.maximum.reduceat(by_column_c, firsts, axis=1))
+    extent = (0, campaign.horizon_s / time_axis(ax, campaign), len(nodes), 0)
+    top_c = max(peaks_c.max(), min(nodes.limit_c.max(), peaks_c.max() + 20))
+    image = ax.imshow(peaks_c.T, "magma", aspect="auto", interpolation="nearest", extent=extent, vmax=top_c)
+    node_axis(ax, nodes.names)
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.015, 0, 0.015, 1)), label="Hottest die (°C)")
+    return ax
