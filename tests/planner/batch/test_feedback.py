@@ -102,6 +102,8 @@ def test_a_job_that_reports_little_progress_is_sped_up_and_gets_a_fan(start, log
     time.sleep(7)  # 3.5 s of work for 5% makes 70 s, which would take 140
     progress.write_text("5%\n")
     wait_for_clock(log, "1400")
+    assert not Path("fan").exists()
+    Path("die").write_text("55\n")
     wait_until(Path("fan").exists)
     agent.terminate()
     agent.wait()

@@ -91,6 +91,7 @@ def test_watch_replans_on_drift_survives_kills_and_never_acts_twice(slurm, tmp_p
     watch("--apply", killed_at="sbatch --hold")
     assert len(succession(Path("batch"))) == 1
     watch("--apply", killed_at="scancel --quiet")  # as it undoes the first
+    assert "0001/batch/submit.sh" in watch()  # finishes the undoing, which releases jobs too
     watch("--apply", killed_at="scontrol release")
     assert "Nothing to replan" in watch("--apply")
     [_, second] = succession(Path("batch"))
@@ -110,7 +111,7 @@ def test_watch_replans_on_drift_survives_kills_and_never_acts_twice(slurm, tmp_p
     assert all(
         text in printed for text in ("prices of hall have changed", "5.0 K off", "0002/batch/submit.sh", "absurd")
     )
-    assert pp.load("batch/replans/0002").cluster.sites[0].supply_c.values.tolist() == [25, 25]
+    assert set(pp.load("batch/replans/0002").cluster.sites[0].supply_c.values) == {25}
     assert len(succession(Path("batch"))) == 2
     slurm("batch/cancel.sh")
     assert "has ended" in watch("--every", 1)

@@ -9,7 +9,7 @@ from scipy import stats
 
 import pulseplan as pp
 
-from plain_campaign import crowded_campaign
+from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 CALLS = []
@@ -81,11 +81,12 @@ def test_the_decoders_scores_are_replays_and_genes_follow_the_jobs_table():
     campaign = pp.vary(campaign, jobs=campaign.jobs.to_frame()[::-1])
     decoder = pp.Decoder(campaign)
     genomes = decoder.random(np.random.default_rng(0), 3)
-    genomes[:, :, decoder.genes.index("pace")] = np.arange(15) == 2
     for genome, score in zip(genomes, decoder.score(genomes).itertuples(), strict=True):
         replay = pp.replay(campaign, decoder.schedule(genome))
         assert (replay.valid, replay.late_jobs, replay.value) == (True, score.late_jobs, pytest.approx(score.value))
-        assert replay.pulses["clock_mhz"][replay.pulses["job"] == "j12"].iloc[0] == 1400
+    roomy = pp.Decoder(plain_campaign([job(name, 2 * HOUR_S) for name in "cab"], nodes="n[1-3]"))
+    pulses = roomy.schedule([[0, pace, 0, 0, 0] for pace in (1, 0, 0)]).to_frame()
+    assert dict(zip(pulses["job"], pulses["clock_mhz"], strict=True)) == {"c": 1400, "a": 700, "b": 700}
     for bad in (genomes[:, 1:], genomes + 1, genomes * np.nan):
         with pytest.raises(pp.InputError, match="gene"):
             decoder.score(bad)

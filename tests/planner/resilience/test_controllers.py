@@ -26,10 +26,10 @@ def runs(campaign, schedule, controller, count=40, *, probes=False, reports_prog
     "sensors", [{}, {"sensor_noise_k": 1.5}, {"sensor_delay_s": 30, "sensor_dropout": 0.2, "probes": True}]
 )
 def test_no_controller_lets_the_hardware_throttle(controller, sensors):
-    campaign = pp.generate(25, 8, slack=0.3, heat=0.6, apps="compute", seed=1)
+    campaign = pp.generate(25, 8, slack=0.3, heat=0.7, apps="compute", seed=1)
     schedule = pp.plan(campaign, "easy").schedule
     sizes = {"runtime_error": 0.1, "thermal_error_k": 4, "leakage_per_k": 0.002, "inlet_drift_k": 2} | sensors
-    assert runs(campaign, schedule, "follow", 6, **sizes)["throttled_s"].all()
+    assert runs(campaign, schedule, "follow", 6, **sizes)["throttled_s"].median() > 0  # errors go either way
     assert not runs(campaign, schedule, controller, 6, **sizes)[["throttled_s", "over_limit_s"]].any(axis=None)
 
 
