@@ -3,6 +3,7 @@
     uv run python benchmarks/resilience.py [PART ...] [--campaigns NAME ...] [--time-limit S] [--seed N]
 
 controllers  Baselines, the plan with each controller, and the robust plan, in the same 100 disturbed runs.
+matching     The robust plan when it is asked for only 98% as many deadlines as the top clock meets in those runs.
 savings      Energy against the top clock for three kinds of work, beside the provable limit.
 training     Train the learned controller again, and examine it beside the shipped weights. Needs the rl extra.
 """
@@ -10,6 +11,7 @@ training     Train the learned controller again, and examine it beside the shipp
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +26,10 @@ from pulseplan.models.replay.result import stays_of
 from parts import run_parts
 from reference_campaigns import CAMPAIGNS
 
-ERRORS, RUNS = pp.Disturbances(runtime_error=0.1, thermal_error_k=3), 100
+ERRORS, RUNS, DEADLINE_SHARE = pp.Disturbances(runtime_error=0.1, thermal_error_k=3), 100, 0.98
 CONTROLLERS = ("follow", "thermostat", "tracker", "learned")
 KINDS = {"Compute-bound": ["dgemm"], "Mixed": None, "Memory-bound": ["stream"]}  # None keeps the campaign's six apps
+LIMITS_C = (80, 100)  # the campaign's own, which holds its baseline back, and one that never binds
 
 
 def print_row(*cells, is_heading=False):
@@ -42,43 +45,65 @@ def load(name):
         return pp.load(write_example(Path(folder)) if name == "cosmology" else CAMPAIGNS / name)
 
 
-def controllers(options):
-    for name in options.campaigns:
-        campaign, limit_s = load(name), options.time_limit
-        plain = pp.plan(campaign, time_limit=limit_s, seed=options.seed)
-        fixed_mhz = plain.baselines["best_fixed_clock"].clock_mhz
-        top, fixed = pp.plan(campaign, "easy"), pp.plan(campaign, "easy", clock_mhz=fixed_mhz)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pp.PulseplanWarning)  # the table says what it reached
-            robust = pp.plan_robustly(campaign, ERRORS, time_limit=3 * limit_s, seed=options.seed)
-        entries = [("Top clock", top, "follow"), ("Best fixed clock", fixed, "follow")]
-        entries += [("Plan", plain, each) for each in CONTROLLERS]
-        entries += [("Robust plan", robust, each) for each in CONTROLLERS[2:]]
-        margins = {key: robust.robustness[key] for key in ("thermal_margin_k", "time_buffer", "cost_of_safety_share")}
-        print(f"\n{name}: undisturbed {campaign.objective} {plain.value:.6g}, top clock {top.value:.6g}; {margins}\n")
+class Table:
+    """Schedules in the same disturbed runs, a row each, against the top clock."""
+
+    def __init__(self, name, options):
+        self.campaign, self._options = load(name), options
+        self.plain = pp.plan(self.campaign, time_limit=options.time_limit, seed=options.seed)
+        top = pp.plan(self.campaign, "easy")
+        self._saving = top.value - self.plain.value
+        print(f"\n{name}: undisturbed {self.campaign.objective} {self.plain.value:.6g}, top clock {top.value:.6g}\n")
         figures = ("Energy, kWh", "Deadlines met, %", "Makespan, h", "Wear, % of top clock's", "Runs throttled")
         print_row("Schedule", "Controller", *figures, "Saving kept", is_heading=True)
-        runs = {}
-        for label, result, controller in entries:
-            simulation = pp.simulate(
-                campaign, result.schedule, ERRORS, runs=RUNS, seed=options.seed, controller=controller
-            )
-            runs[label, controller] = own = simulation.runs
-            base = runs["Top clock", "follow"]
-            print_row(
-                label,
-                controller,
-                with_interval(own["energy_kwh"], ",.1f"),
-                with_interval(100 * own["deadlines_met"], ".2f"),
-                with_interval(own["makespan_s"] / 3600, ".1f"),
-                with_interval(100 * own["wear"] / base["wear"].mean(), ".1f"),
-                str(simulation.throttled_runs),
-                f"{(base['value'].mean() - own['value'].mean()) / (top.value - plain.value):.1%}",
-            )
+        self.top_runs = None
+        self.top_runs = self.add("Top clock", top, "follow")
+
+    def add(self, label, result, controller):
+        settings = {"runs": RUNS, "seed": self._options.seed, "controller": controller}
+        simulation = pp.simulate(self.campaign, result.schedule, ERRORS, **settings)
+        own = simulation.runs
+        base = own if self.top_runs is None else self.top_runs
+        print_row(
+            label,
+            controller,
+            with_interval(own["energy_kwh"], ",.1f"),
+            with_interval(100 * own["deadlines_met"], ".2f"),
+            with_interval(own["makespan_s"] / 3600, ".1f"),
+            with_interval(100 * own["wear"] / base["wear"].mean(), ".1f"),
+            str(simulation.throttled_runs),
+            f"{(base['value'].mean() - own['value'].mean()) / self._saving:.1%}",
+        )
+        return own
+
+    def add_robust(self, share, controllers):
+        settings = {"deadline_share": share, "time_limit": 3 * self._options.time_limit, "seed": self._options.seed}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pp.PulseplanWarning)  # the table says what it reached
+            robust = pp.plan_robustly(self.campaign, ERRORS, **settings)
+        for controller in controllers:
+            self.add(f"Robust, for {share:.1%}", robust, controller)
+        margins = ("thermal_margin_k", "time_buffer", "cost_of_safety_share")
+        print("\n" + ", ".join(f"{name} {robust.robustness[name]:.3f}" for name in margins), flush=True)
+
+
+def controllers(options):
+    for name in options.campaigns:
+        table = Table(name, options)
+        fixed_mhz = table.plain.baselines["best_fixed_clock"].clock_mhz
+        table.add("Best fixed clock", pp.plan(table.campaign, "easy", clock_mhz=fixed_mhz), "follow")
+        runs = {controller: table.add("Plan", table.plain, controller) for controller in CONTROLLERS}
+        table.add_robust(DEADLINE_SHARE, CONTROLLERS[2:])
         for rival in ("thermostat", "tracker"):
-            excess = runs["Plan", "learned"] - runs["Plan", rival]
+            excess = runs["learned"] - runs[rival]
             figures = (f"{each} {with_interval(excess[each], '.2f')}" for each in ("value", "energy_kwh", "late_jobs"))
-            print(f"\nlearned less {rival}, run by run: {', '.join(figures)}", flush=True)
+            print(f"learned less {rival}, run by run: {', '.join(figures)}", flush=True)
+
+
+def matching(options):
+    for name in options.campaigns:
+        table = Table(name, options)
+        table.add_robust(DEADLINE_SHARE * table.top_runs["deadlines_met"].mean(), ["tracker"])
 
 
 def gpu_kwh(replay):
@@ -96,9 +121,9 @@ def least_gpu_kwh(campaign):
 def savings(options):
     campaign, jobs = load("kth-200"), pd.read_csv(CAMPAIGNS / "kth-200/jobs.csv")
     bases = ("GPUs alone", "Limit", "Above the empty cluster", "Limit", "Whole facility", "Limit")
-    print_row("Work", *bases, "Late jobs (top clock)", is_heading=True)
-    for kind, apps in KINDS.items():
-        varied = pp.vary(campaign, jobs=jobs.assign(app=np.resize(apps, len(jobs))) if apps else jobs)
+    print_row("Work", "Die limit", *bases, "Late jobs (top clock)", is_heading=True)
+    for limit_c, (kind, apps) in product(LIMITS_C, KINDS.items()):
+        varied = pp.vary(campaign, jobs=jobs.assign(app=np.resize(apps, len(jobs))) if apps else jobs, limit_c=limit_c)
         result, top = pp.plan(varied, time_limit=options.time_limit, seed=options.seed), pp.plan(varied, "easy").replay
         # Without deadlines the bound also covers plans with late jobs.
         bound = pp.lower_bound(pp.vary(varied, jobs=jobs.assign(app=varied.jobs.app, deadline_s=None)))
@@ -106,7 +131,8 @@ def savings(options):
         shares += [
             (top.value - each) / base for base in (top.value, top.facility_kwh) for each in (result.value, bound)
         ]
-        print_row(kind, *(f"{share:.1%}" for share in shares), f"{result.late_jobs} ({top.late_jobs})")
+        cells = (f"{share:.1%}" for share in shares)
+        print_row(kind, f"{limit_c} C", *cells, f"{result.late_jobs} ({top.late_jobs})")
 
 
 def training(options):
@@ -124,5 +150,5 @@ def training(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (controllers, savings, training)}
+    parts = {part.__name__: part for part in (controllers, matching, savings, training)}
     run_parts(__doc__, parts, ["cosmology", "kth-200", "kth-1000"], 60)
