@@ -55,6 +55,7 @@ class Table:
         self._saving = top.value - self.plain.value
         print(f"\n{name}: undisturbed {self.campaign.objective} {self.plain.value:.6g}, top clock {top.value:.6g}\n")
         figures = ("Energy, kWh", "Deadlines met, %", "Makespan, h", "Wear, % of top clock's", "Runs throttled")
+        figures += ("Runs over the cap",)
         print_row("Schedule", "Controller", *figures, "Saving kept", is_heading=True)
         self.top_runs = None
         self.top_runs = self.add("Top clock", top, "follow")
@@ -72,6 +73,7 @@ class Table:
             with_interval(own["makespan_s"] / 3600, ".1f"),
             with_interval(100 * own["wear"] / base["wear"].mean(), ".1f"),
             str(simulation.throttled_runs),
+            str(simulation.over_cap_runs),
             f"{(base['value'].mean() - own['value'].mean()) / self._saving:.1%}",
         )
         return own
@@ -83,7 +85,7 @@ class Table:
             robust = pp.plan_robustly(self.campaign, ERRORS, **settings)
         for controller in controllers:
             self.add(f"Robust, for {share:.1%}", robust, controller)
-        margins = ("thermal_margin_k", "time_buffer", "cost_of_safety_share")
+        margins = ("thermal_margin_k", "time_buffer", "cap_margin", "cost_of_safety_share")
         print("\n" + ", ".join(f"{name} {robust.robustness[name]:.3f}" for name in margins), flush=True)
 
 

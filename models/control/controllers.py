@@ -12,7 +12,7 @@ import math
 from . import heat
 from .layout import FOLLOW, LEARNED, NONE, THERMOSTAT, Brief, Memory, Record
 from .pace import cannot_wait, count_work, fastest, paced, review, under
-from .power import fan_w
+from .power import fan_w, promise
 
 HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # a thermostat's, below the limit
 _REVIEWS, _LONGEST_REVIEW_S = 20, 300.0  # in the time left; between two
@@ -22,13 +22,15 @@ _FAN_HYSTERESIS_K = 2.0
 def begin(brief: Brief, memory: Memory, number: int, now_s: float) -> None:
     job, mind = brief.jobs[number], memory.minds[number]
     mind.at_s = mind.started_s = mind.review_s = mind.ordered_until_s = now_s
-    mind.changed_s = -math.inf
+    mind.changed_s, mind.clear_s = -math.inf, math.inf
     mind.done_s = mind.first_done_s = mind.work_per_progress_s = 0.0
     mind.progress = mind.first_progress = math.nan if job.is_resumed else 0.0
     mind.point = mind.pace = mind.order = NONE
     mind.pulse, mind.is_high, mind.is_pressed = job.first_pulse, True, False
     for seat in range(job.first_seat, job.end_seat):
         heat.forget(memory.beliefs[seat], memory.readings[seat], job, brief.tuning[0])
+    count_work(mind, job, brief.tuning[0], math.nan)
+    promise(brief, job, mind)
 
 
 def perceive(brief: Brief, memory: Memory, number: int, now_s: float, progress: float) -> None:
@@ -40,6 +42,7 @@ def perceive(brief: Brief, memory: Memory, number: int, now_s: float, progress: 
     if tuning.controller != FOLLOW:
         mind.done_s += 0.0 if mind.point == NONE else elapsed_s * brief.points[mind.point].speed
         count_work(mind, job, tuning, progress)
+        promise(brief, job, mind)
         _feel_heat(brief, memory, job, mind, elapsed_s)
 
 

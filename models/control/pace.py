@@ -25,8 +25,8 @@ def count_work(mind: Record, job: Record, tuning: Record, progress: float) -> No
 
 
 def due_s(mind: Record, job: Record) -> float:
-    """Also before the batch system would kill it."""
-    return float(min(job.due_s, mind.started_s + job.walltime_s))
+    """Also before the batch system would kill it, and before the fall of the cap that others count on it to miss."""
+    return float(min(job.due_s, mind.started_s + job.walltime_s, mind.clear_s))
 
 
 def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:

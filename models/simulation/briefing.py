@@ -8,7 +8,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import FAN, JOB, POINT, PULSE, SEAT, TUNING, Array, Brief
+from pulseplan.models.control.layout import FALL, FAN, JOB, POINT, PULSE, SEAT, TUNING, Array, Brief
 from pulseplan.models.levers.offers import node_share, points_of
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.replay import Replay
@@ -16,6 +16,7 @@ from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.replay.runs import MARGIN, MARGIN_S, Run
+from pulseplan.models.simulation.caps import with_falls
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C, Disturbances
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
@@ -83,10 +84,12 @@ def brief_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: Duty
         records(SEAT, len(seats), node=seats, **figures),
         fans,
         np.array(pulses, PULSE),
+        np.zeros(0, FALL),
         np.pad(np.array([_tariff(campaign, load) for load in loads]).cumsum(axis=1), ((0, 0), (1, 0))),
     )
+    jobs["sure_speed"] = [_sure_speed(brief, job) for job in jobs]
     _set_due_times(campaign, replay, runs, brief, duty)
-    return brief
+    return with_falls(campaign, runs, brief)
 
 
 def _tuning(campaign: Campaign, duty: Duty) -> Array:
@@ -181,21 +184,24 @@ def _set_due_times(campaign: Campaign, replay: Replay, runs: Sequence[Run], brie
     jobs["due_s"] = jobs["free_s"] = np.maximum(due_s, jobs["finish_s"])
     for run, job in reversed(list(zip(runs, jobs, strict=True))):
         job.free_s = max(min(job.free_s, job.due_s), job.finish_s)
-        latest_s = job.due_s - _needed_s(brief, job, duty.expected)
+        latest_s = job.due_s - _needed_s(job, duty.expected)
         latest_s = math.floor(latest_s / campaign.slot_s + 1e-9) * campaign.slot_s if duty.on_grid else latest_s
         for earlier in (jobs[place[number]] for number in (*run.follows, *run.needs)):
             earlier.due_s = min(earlier.due_s, max(latest_s, job.begin_s))
             earlier.free_s = min(earlier.free_s, job.begin_s)
 
 
-def _needed_s(brief: Brief, job: Any, expected: Disturbances) -> float:
-    """Its planned time, or more if its longest run would need that even at the fastest clock that is likely to last."""
-    planned_s, tuning = float(job.finish_s - job.begin_s), brief.tuning[0]
-    if job.is_timed:
-        return planned_s + expected.late_start_s
+def _needed_s(job: Any, expected: Disturbances) -> float:
+    """Its planned time, or more if its longest run would need that even at its sure speed."""
+    planned_s = float(job.finish_s - job.begin_s)
+    longest_s = (job.work_s + expected.runtime_error * job.whole_s) / job.sure_speed * (1 + _LIKELY_RESERVE)
+    return float(max(planned_s, longest_s if expected.given() and not job.is_timed else 0.0) + expected.late_start_s)
+
+
+def _sure_speed(brief: Brief, job: Any) -> float:
+    """That of the fastest clock that is likely to last, or nearly the planned one."""
     seats, points = brief.seats[job.first_seat : job.end_seat], brief.points[job.first_point : job.end_point]
-    room_k = seats["limit_c"] - job.warm_air_c - tuning.thermal_error_k - _LIKELY_GUARD_K
+    room_k = seats["limit_c"] - job.warm_air_c - brief.tuning[0].thermal_error_k - _LIKELY_GUARD_K
     most_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
-    speed = points["speed"][points["gpu_w"] <= most_w].max(initial=job.work_s / planned_s * (1 - _LIKELY_RESERVE))
-    longest_s = (job.work_s + expected.runtime_error * job.whole_s) / speed * (1 + _LIKELY_RESERVE)
-    return float(max(planned_s, longest_s if expected.given() else 0.0) + expected.late_start_s)
+    planned = job.work_s / (job.finish_s - job.begin_s)
+    return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - _LIKELY_RESERVE)))

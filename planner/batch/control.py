@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pulseplan.models import control
-from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS
 from pulseplan.models.control.policy import Policy
@@ -18,6 +17,7 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.briefing import Duty, brief_of
+from pulseplan.models.simulation.caps import budgets_w
 from pulseplan.models.simulation.disturbances import Disturbances
 
 WEIGHTS = "policy.npz"
@@ -41,20 +41,19 @@ def briefs_of(
     sites, slot_s = campaign.cluster.sites, campaign.slot_s
     brief = brief_of(campaign, replay, runs, Duty(given.controller, given.expected, margin, margin_s))
     levels = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
-    budgets_w, briefs = [_budgets_w(campaign, site) for site in range(len(sites))], {}
+    caps_w, briefs = [budgets_w(campaign, site) for site in range(len(sites))], {}
     for position, (run, job) in enumerate(zip(runs, brief.jobs, strict=True)):
-        batch, until_s = sites[job.site].batch, min(job.due_s, job.finish_s + _LATE_S) + 2 * job.walltime_s
+        batch, until_s = sites[job.site].batch, min(job.due_s, job.finish_s + _LATE_S) + 2 * job.walltime_s + job.wait_s
         slots = slice(int(job.begin_s / slot_s), min(math.ceil(until_s / slot_s), campaign.slots))
         job.owns_fans &= batch.set_fan is not None
         briefs[run.number] = {
             **{name: getattr(batch, name) for name in _COMMANDS},
+            "wait_s": int(job.wait_s),
             "has_probes": bool(batch.probes or batch.read_probes),
             "nodes": run.nodes,
             "variants": list(run.curve(campaign).strategies),
             "tick_s": brief.tuning[0].tick_s,
-            "budgets_w": _steps(budgets_w[job.site], slots.start, slot_s)
-            if np.isfinite(budgets_w[job.site]).any()
-            else [],
+            "budgets_w": _steps(caps_w[job.site], slots.start, slot_s) if np.isfinite(caps_w[job.site]).any() else [],
             "fans": {
                 name: _steps(levels[:, node], slots.start, slot_s)
                 for name, node in zip(run.nodes, sorted(run.leg.nodes), strict=True)
@@ -63,13 +62,6 @@ def briefs_of(
             "brief": to_lists(brief, position, slots),
         }
     return briefs
-
-
-def _budgets_w(campaign: Campaign, site: int) -> Floats:
-    """[slot]: what the cap leaves for jobs."""
-    cluster = campaign.cluster
-    empty_w = cluster.nodes.idle_w[cluster.nodes_in(site)].sum() + campaign.background[site].total_w
-    return np.asarray(cluster.sites[site].power_cap_w.at(campaign.slot_starts_s) - empty_w)
 
 
 def _steps(values: np.ndarray, first: int, slot_s: float, most: int = 500) -> list[tuple[float, float | None]]:

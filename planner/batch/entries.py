@@ -89,7 +89,7 @@ def entry_of(
             given[name.strip() or fold(header)] = {"true": True, "false": False}.get(str(cell).lower(), cell)
     script = read_text(campaign.folder / str(cells["script"])) if cells.get("script") else ""
     options = request(script, given, placement, f"job {run.id!r}")
-    entry = {
+    entry: dict[str, Any] = {
         "job": run.id,
         "nodes": run.nodes,
         "node_share": share,
@@ -105,7 +105,10 @@ def entry_of(
     }
     if campaign.apps[campaign.jobs.app[run.job]][node_type.name].variants:
         entry |= {"variants": [beat.variant for beat in run.leg.beats], "has_gpus": gpus > 0}
-    return entry | ({"control": terms.briefs[run.number]} if terms.control and gpus else {})
+    if terms.control and gpus:
+        entry["control"] = terms.briefs[run.number]
+        entry["walltime_s"] += entry["control"]["wait_s"]
+    return entry
 
 
 def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any]) -> Launch:

@@ -158,7 +158,7 @@ class _Search:
         """Each margin answers the fault that it can mend."""
         expected, nodes = self._duty.expected, self._campaign.cluster.nodes
         leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
-        full_k = expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE
+        full_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
         if simulation.throttled_runs:  # shifted jobs also meet other air than planned
             margins = margins._replace(thermal_margin_k=max(full_k + 0.5, margins.thermal_margin_k + 1.5))
         if simulation.over_cap_runs:

@@ -4,6 +4,7 @@ import math
 
 from pulseplan.models.control.controllers import begin
 from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory
+from pulseplan.models.control.power import has_room
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, State, World
 
@@ -13,6 +14,7 @@ def make_ready(world: World, brief: Brief, state: State, number: int, from_s: fl
     leg.status, leg.start_s = READY, max(brief.jobs[number].begin_s, from_s) + leg.delay_s
     if world.setting[0].on_grid:
         leg.start_s = math.ceil((leg.start_s - TOLERANCE) / slot_s) * slot_s
+    leg.patient_until_s = leg.start_s + brief.jobs[number].wait_s
     state.ready[run.ready], run.ready, run.next_start_s = number, run.ready + 1, min(run.next_start_s, leg.start_s)
 
 
@@ -23,7 +25,7 @@ def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
         number = state.ready[position]
         leg = state.legs[number]
         if leg.start_s <= run.now_s + TOLERANCE:
-            leg.start_s = _earliest_s(world, brief, state, number)
+            leg.start_s = _earliest_s(world, brief, state, memory, number)
         if leg.start_s > run.now_s:
             run.next_start_s, position = min(run.next_start_s, leg.start_s), position + 1
         else:
@@ -32,19 +34,27 @@ def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
             _start(world, brief, state, memory, number)
 
 
-def _earliest_s(world: World, brief: Brief, state: State, number: int) -> float:
+def _earliest_s(world: World, brief: Brief, state: State, memory: Memory, number: int) -> float:
     """Not on a failed node. An agent also waits until the cap has room for every job at its lowest clock."""
     run, job, tuning = state.run[0], brief.jobs[number], brief.tuning[0]
     if run.now_s < run.repaired_s and _uses(brief, number, run.failed_node):
+        state.legs[number].patient_until_s = run.repaired_s + job.wait_s
         return float(run.repaired_s)
-    slot, taken_w = world.slots[job.site, run.slot], 0.0
-    for position in range(run.running if tuning.controller != FOLLOW and slot.cap_w < math.inf else 0):
-        other = state.running[position]
-        taken_w += state.legs[other].least_w if brief.jobs[other].site == job.site else 0.0
-    least_w = tuning.watts_factor * brief.points[job.first_point].claim_w
-    state.legs[number].least_w = least_w
-    is_full = taken_w > 0 and slot.empty_w + taken_w + least_w > slot.cap_w + TOLERANCE
-    return float((run.tick + 1) * tuning.tick_s if is_full else run.now_s)
+    if tuning.controller == FOLLOW:
+        return float(run.now_s)
+    begin(brief, memory, number, run.now_s)
+    state.legs[number].least_w, count = tuning.watts_factor * brief.points[job.first_point].claim_w, 0
+    for position in range(run.running + 1):
+        other = state.running[position] if position < run.running else number
+        if brief.jobs[other].site == job.site:
+            claim, count = state.claims[count], count + 1
+            claim.least_w, claim.clear_s = state.legs[other].least_w, memory.minds[other].clear_s
+    slot, own = world.slots[job.site, run.slot], state.claims[count - 1]
+    is_impatient = run.now_s >= state.legs[number].patient_until_s
+    may_start = is_impatient or has_room(
+        brief, job, own, state.claims[: count - 1], run.now_s, slot.cap_w - slot.empty_w
+    )
+    return float(run.now_s if may_start else (run.tick + 1) * tuning.tick_s)
 
 
 def _uses(brief: Brief, number: int, node: int) -> bool:

@@ -25,7 +25,8 @@ RUN = record(
     "is_begun is_over is_tick is_due is_stale",  # stale: the loads must be summed again
 )
 LEG_STATE = record(
-    "factor delay_s start_s stop_s done_s left_s share_left least_w throttled_s",  # done_s: when its job's work ended
+    "factor delay_s patient_until_s start_s stop_s left_s share_left least_w throttled_s"
+    " done_s",  # when its job's work ended
     "status waits point",
     "is_throttled",
 )

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from pulseplan.models.control.layout import CLAIM
-from pulseplan.models.control.power import allowance_w
+from pulseplan.models.control.layout import CLAIM, Brief
+from pulseplan.models.control.power import allowance_w, has_room
 
 from ..system import RefusedError, read_json, write_json
 
@@ -25,19 +25,22 @@ _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
 
 
 class Ledger:
-    def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name = path, name
+    def __init__(self, path: Path, name: str, origin_s: float) -> None:
+        """The job's times count from `origin_s`, and the file's are Unix times."""
+        self._path, self._name, self._origin_s = path, name, origin_s
 
-    def grant_w(self, claim: Any, held_w: float, budget_w: float, *, is_running: bool) -> float | None:
+    def grant_w(self, brief: Brief, claim: Any, held_w: float, budget_w: float, *, is_running: bool) -> float | None:
         """What the job may draw now. None if it has not started, and there is no room yet even for its least."""
-        own = {name: float(claim[name]) for name in ("slack_s", "least_w", "wanted_w")}
+        own = {name: float(claim[name]) for name in CLAIM.names or ()}
+        own["clear_s"] += self._origin_s
         with self._entries() as entries:
             others = [each for each in entries.values() if each["held_w"] > 0]
-            if not is_running and others and own["least_w"] + sum(each["least_w"] for each in others) > budget_w:
+            now_s = time.time() - self._origin_s
+            if not is_running and not has_room(brief, brief.jobs[0], claim, self._claims(others), now_s, budget_w):
                 return None
             entries[self._name] = own
             names = sorted(entries)
-            claims = np.array([tuple(entries[name][key] for key in own) for name in names], CLAIM)
+            claims = self._claims([entries[name] for name in names])
             free_w = budget_w - sum(each["held_w"] for each in others) if others else math.inf
             grant_w = min(allowance_w(claims, names.index(self._name), budget_w), free_w, own["wanted_w"])
             may_run = is_running or free_w >= own["least_w"]
@@ -47,6 +50,11 @@ class Ledger:
     def leave(self) -> None:
         with self._entries():
             pass
+
+    def _claims(self, entries: list[dict[str, float]]) -> Any:
+        claims = np.array([tuple(each[name] for name in CLAIM.names or ()) for each in entries], CLAIM)
+        claims["clear_s"] -= self._origin_s
+        return claims
 
     @contextmanager
     def _entries(self) -> Iterator[dict[str, dict[str, float]]]:

@@ -24,6 +24,7 @@ from .ledger import Ledger
 from .sensors import read_progress
 
 _EXCHANGE_S, _CAP_LEAD_S = 2.0, 6.0  # between two looks at the others' claims; ahead of a fall of the cap
+_HANDOVER_S = 30.0  # that any job waits for the others to lower their clocks
 _ROUNDING_K = 0.5  # NVML reads whole degrees
 Readings = Callable[[str], Mapping[str, float]]  # of a node
 
@@ -40,9 +41,10 @@ class Pilot:
             self._policy = Policy.read(folder / "policy.npz") if is_learned else None
         except ValueError as error:
             raise RefusedError(f"the policy's weights cannot be read: {error}") from None
-        self._ledger = Ledger(folder / COMMON / f"power-{self._brief.jobs[0].site}.json", path.stem)
+        self._ledger = Ledger(folder / COMMON / f"power-{self._brief.jobs[0].site}.json", path.stem, self._origin_s)
         self._tick, self._exchanged_s, self._held_w = -math.inf, -math.inf, 0.0
         self._was_blind, self._order = False, timetable.cautious_order()
+        self._patient_until_s = time.time() + self._brief.jobs[0].wait_s + _HANDOVER_S
         self.may_start = False  # whether the cap has room for the job
 
     def _briefed(self, control: Mapping[str, Any], later_s: float) -> layout.Brief:
@@ -115,8 +117,13 @@ class Pilot:
         if control["budgets_w"]:
             self._exchanged_s = now_s
             write_claim(brief, memory, 0, self._claim)
+            if not self.may_start and time.time() > self._patient_until_s:
+                self._log("its wall time allows no longer a wait, so it starts although the power cap may be passed")
+                self.may_start = True
             try:
-                granted_w = self._ledger.grant_w(self._claim, self._held_w, self._budget_w(), is_running=self.may_start)
+                granted_w = self._ledger.grant_w(
+                    brief, self._claim, self._held_w, self._budget_w(), is_running=self.may_start
+                )
             except OSError as error:
                 self._log(f"the others' power is not known, so the clock is the lowest: {error}")
                 granted_w = 0.0

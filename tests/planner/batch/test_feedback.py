@@ -1,5 +1,6 @@
 """An export's own agent with a controller, as processes, with stand-ins for the sensors and the clock."""
 
+import json
 import math
 import os
 import subprocess
@@ -40,9 +41,9 @@ def log(tmp_path, monkeypatch):
 def start(log):
     agents = []
 
-    def start(jobs, pulses, controller="tracker", node_type=BOX, site=None, batch=None):
+    def start(jobs, pulses, controller="tracker", node_type=BOX, site=None, batch=None, signals=None):
         site = {"batch": log.commands | {"read_temperature": "cat die"} | (batch or {})} | (site or {})
-        campaign = plain_campaign(jobs, slot_s=900, nodes="n[1-2]", node_type=node_type, site=site)
+        campaign = plain_campaign(jobs, slot_s=900, nodes="n[1-2]", node_type=node_type, site=site, signals=signals)
         campaign = replace(campaign, start=datetime.now(UTC))
         pp.export(campaign, schedule_of(*pulses), "slurm", "out", command="true", controller=controller)
 
@@ -122,6 +123,20 @@ def test_two_agents_keep_the_cap_between_them(start, log):
     wait_until(lambda: log.clocks("b") == ["1400", "700", "1400"])
     [raised] = (each.time_s for each in log.switches("a") if each.clock == "1400")
     assert log.switches("b")[1].time_s < raised < log.switches("a")[-1].time_s < log.switches("b")[2].time_s
+
+
+def test_an_agent_waits_while_another_job_may_run_into_a_fall_of_the_cap(start, log):
+    jobs, caps_w = [job("a", 900), job("b", 900)], [400] + [150] * 7
+    launch = start(jobs, [("a", "n1", 0, 900, 1400), ("b", "n2", 0, 1800, 700)], signals={"power_cap_w": caps_w})
+    walltimes_s = [each["walltime_s"] for each in json.loads(Path("out/plan.json").read_text())["jobs"]]
+    assert walltimes_s == [2 * 1200 + 6300, 2 * 2220 + 6300]  # with the longest wait
+    first = launch("a")
+    wait_until(Path("a.began").exists)
+    launch("b")
+    time.sleep(4)
+    assert not Path("b.began").exists()
+    first.terminate()
+    wait_until(Path("b.began").exists, 30)
 
 
 @pytest.mark.parametrize(

@@ -105,3 +105,22 @@ def test_the_cap_holds_when_jobs_overlap_that_were_planned_apart(controller):
         campaign = box(jobs, nodes="n[1-3]", signals={"power_cap_w": caps_w})
         assert runs(campaign, schedule, "follow", runtime_error=0.1, late_start_s=300)["over_cap_s"].any()
         assert not runs(campaign, schedule, controller, runtime_error=0.1, late_start_s=300)["over_cap_s"].any()
+
+
+@pytest.mark.parametrize("controller", FEEDBACK)
+@pytest.mark.parametrize("clock_mhz", [700, 1400])  # the first job can hurry to beat the fall, or it cannot
+def test_the_cap_holds_when_it_falls_to_one_jobs_lowest_clock(controller, clock_mhz):
+    jobs = [job("a", 2 * HOUR_S * clock_mhz / 1400), job("b", HOUR_S)]
+    campaign = box(jobs, nodes="n[1-2]", signals={"power_cap_w": [600] * 2 + [150] * 6})
+    schedule = schedule_of(("a", "n1", 0, 2 * HOUR_S, clock_mhz), ("b", "n2", HOUR_S, 3 * HOUR_S, 700))
+    assert runs(campaign, schedule, "follow", runtime_error=0.1)["over_cap_s"].any()
+    found = runs(campaign, schedule, controller, runtime_error=0.1)
+    assert not found["over_cap_s"].any()
+    assert (found["makespan_s"].max() < 3.21 * HOUR_S) == (clock_mhz == 700)  # the second waits only if it must
+
+
+def test_a_job_that_alone_passes_a_low_cap_waits_for_it_to_rise_if_it_is_late():
+    campaign = box([job("a", HOUR_S)], signals={"power_cap_w": [400] * 2 + [50] * 2 + [400] * 4})
+    found = runs(campaign, schedule_of(("a", "n1", 0, 2 * HOUR_S, 700)), "tracker", late_start_s=2 * HOUR_S)
+    assert not found["over_cap_s"].any()
+    assert set(found["makespan_s"] // HOUR_S) == {1, 6}  # it hurried, or it began at 4 h
