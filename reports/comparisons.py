@@ -6,6 +6,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from pulseplan.models.campaign import VALUE_UNITS
 from pulseplan.models.errors import InputError, suggest
@@ -25,7 +26,7 @@ def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str 
             ax.step(times_s, values, where="post", color=colour, linestyle=":", linewidth=1)
             ax.step(times_s, np.where(late_jobs == 0, values, np.nan), where="post", color=colour)
             ax.plot(runtime_s, values[-1], marker, color=colour, label=None if number else name)
-    ax.set(xscale="log", xlabel="Time (s)")
+    _log_time(ax, "Time (s)")
     return _finished(ax, runs)
 
 
@@ -36,7 +37,8 @@ def plot_quality(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     runs = runs.assign(excess=100 * (runs["value"] - bound) / runs["value"].abs())
     for name, own, colour, marker in _by_solver(runs):
         _scatter(ax, own["time_to_best_s"], own["excess"], own, colour, marker, name)
-    ax.set(xscale="log", xlabel="Time to the best plan (s)", ylabel="Above the bound (% of the value)")
+    _log_time(ax, "Time to the best plan (s)")
+    ax.set_ylabel("Above the bound (% of the value)")
     ax.grid(axis="y", color=GRID)
     ax.legend(frameon=False)
     return ax
@@ -107,3 +109,10 @@ def _finished(ax: Axes, runs: pd.DataFrame) -> Axes:
     ax.grid(axis="y", color=GRID)
     ax.legend(frameon=False)
     return ax
+
+
+def _log_time(ax: Axes, label: str) -> None:
+    ax.set(xscale="log", xlabel=label)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())

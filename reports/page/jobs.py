@@ -36,7 +36,7 @@ def risks_of(campaign: Campaign, replay: Replay, simulation: Mapping[str, Any] |
     for job in sorted(np.flatnonzero(is_tight | is_hot).tolist(), key=urgency.__getitem__):
         tight = f"late if it runs {overrun[job]:.1%} longer ({wording.duration(max(slack_s[job], 0))} to spare)"
         reasons = [tight] * int(is_tight[job]) + [f"{headroom_k[job]:z.1f} K below its limit"] * int(is_hot[job])
-        risks.append(Risk(campaign.jobs.ids[job], " and ".join(reasons)))
+        risks.append(Risk(campaign.jobs.ids[job], ", and only ".join(reasons)))
     return len(risks), risks
 
 

@@ -72,7 +72,8 @@ class _Networks(nn.Module):
 
 class TransformerPolicy(ActorCriticPolicy):
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"ortho_init": False})
+        options["ortho_init"] = False
+        super().__init__(*arguments, **options)
         self.action_net = nn.Identity()  # the transformer's scores are the logits
 
     def _build_mlp_extractor(self) -> None:

@@ -27,7 +27,7 @@ class Model:
     def __init__(self, campaign: Campaign, scope: Scope, best: Checked | None, *, strict: bool) -> None:
         self._campaign, self._scope, self.algebra = campaign, scope, Numbered()
         self._rest = _without(campaign, scope, best)
-        self._levels = fan_levels(campaign, self._rest)
+        self._levels = fan_levels(campaign, self._rest).astype(np.int64)
         self._levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
         with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
             self._others = replay(campaign, with_levels(campaign, self._rest, self._levels))
