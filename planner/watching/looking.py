@@ -10,6 +10,7 @@ import pandas as pd
 
 from pulseplan.data.files import reading, write_atomically
 from pulseplan.data.tables import read_table, table_from_text
+from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.replay.runs import segments_among
@@ -21,6 +22,7 @@ from pulseplan.onsite.system import run
 from pulseplan.tracking.outcomes import TableSource
 
 _ROOM_COLUMNS, _ROOM_C, _STALE_ROOM_S = ("site", "supply_c"), (1.0, 60.0), 1800.0
+_NO_READING = ("nan", "NaN", "n/a", "N/A", "NA", "null", "NULL", "-")  # as a dead sensor is written
 _TERMINATED = "143"  # the exit status after scancel
 
 
@@ -64,10 +66,13 @@ def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None)
     table.require(*_ROOM_COLUMNS[len(names) == 1 :])
     if "time" in table:
         raise InputError(f"{table.source}: it has times, but every row is read as one sensor now; give only the latest")
-    sites = table.text("site") if "site" in table else names * len(table)
+    spelling = {fold(name): name for name in names}
+    given = table.text("site") if "site" in table else names * len(table)
+    sites = [name if name in names else spelling.get(fold(name), name) for name in given]
     for row in (row for row, name in enumerate(sites) if name not in names):
         raise table.error(row, "site", "is not a site", suggest(sites[row], names))
-    readings = pd.Series(table.numbers("supply_c", blank=np.nan), list(map(names.index, sites)), float)
+    values_c = table.numbers("supply_c", blank=np.nan, missing=_NO_READING, allow_inf=True)
+    readings = pd.Series(values_c, list(map(names.index, sites)), float)
     if not (is_sound := readings.between(*_ROOM_C)).all():
         warnings.warn(
             f"{table.source}: {(~is_sound).sum()} blank or absurd reading(s) are ignored", PulseplanWarning, 2

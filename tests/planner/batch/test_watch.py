@@ -16,6 +16,7 @@ import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.onsite.records import Record, locked
 from pulseplan.onsite.submission import succession
+from pulseplan.watching.looking import supplies_c
 
 from plain_campaign import job, plain_campaign, schedule_of
 from stand_ins import ClockLog, program, wait_until
@@ -115,3 +116,9 @@ def test_watch_replans_on_drift_survives_kills_and_never_acts_twice(slurm, tmp_p
     assert len(succession(Path("batch"))) == 2
     slurm("batch/cancel.sh")
     assert "has ended" in watch("--every", 1)
+
+
+def test_a_dead_room_sensor_is_left_out_and_a_site_may_be_in_capitals(tmp_path):
+    (tmp_path / "room.csv").write_text("Site;Supply_C\nHALL;24,5\nhall;NaN\nhall;N/A\nHall;25,5\n")
+    with pytest.warns(pp.PulseplanWarning, match="2 blank or absurd"):
+        assert supplies_c(plain_campaign([job("a", 60)]), tmp_path / "room.csv", None) == {0: 25}
