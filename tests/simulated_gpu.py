@@ -16,6 +16,7 @@ from pulseplan.solvers.options import Options
 from lever_campaigns import lever_campaign
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign
+from support import IS_THOROUGH, some
 
 
 class HostMemory:
@@ -78,8 +79,8 @@ def assert_same_generations(campaign, method, open_gpu, size, generations):
 def check_generations(method):
     from pulseplan.solvers.devices.gpu import Gpu
 
-    for campaign in campaigns(range(5)):
-        assert_same_generations(campaign, method, lambda instance: Gpu(instance, HostMemory(), 3), 5, 3)
+    for campaign in campaigns(some(range(5), 2)):
+        assert_same_generations(campaign, method, lambda instance: Gpu(instance, HostMemory(), 3), 5, 2 + IS_THOROUGH)
 
 
 def check_plans():

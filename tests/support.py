@@ -1,4 +1,4 @@
-"""What tests share: the location of the reference data."""
+"""What tests share: the location of the reference data, and how thorough a run is."""
 
 import os
 from pathlib import Path
@@ -10,3 +10,11 @@ SHARED = Path(os.environ.get("PULSEPLAN_SHARED", Path(__file__).parents[2] / "sh
 needs_shared = pytest.mark.skipif(
     not (SHARED / "campaigns").is_dir(), reason="the reference data is absent; set PULSEPLAN_SHARED to its folder"
 )
+
+IS_THOROUGH = bool(os.environ.get("PULSEPLAN_THOROUGH"))
+thorough_only = pytest.mark.skipif(not IS_THOROUGH, reason="it is slow; set PULSEPLAN_THOROUGH=1")
+
+
+def some(seeds, count):
+    """The first so many, or in a thorough run all."""
+    return seeds if IS_THOROUGH else seeds[:count]

@@ -12,6 +12,7 @@ from pulseplan.models.schedule import TABLE_COLUMNS
 from pulseplan.solvers.builtin import SOLVERS
 
 from lever_campaigns import lever_campaign
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 ONLY_TOO_LITTLE_TIME = {"missing_job", "unfinished_work", "horizon"}
@@ -22,7 +23,7 @@ def solvers_for(campaign, names):
     return [name for name in names if SOLVERS[name].levers.issuperset(campaign.levers)]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", some(range(24), 12))
 def test_every_plan_is_valid_and_above_the_bound(seed, tmp_path):
     campaign = lever_campaign(seed)
     with warnings.catch_warnings(action="error"):

@@ -16,6 +16,7 @@ from pulseplan.solvers.interface import Stop
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign, random_schedule
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -24,7 +25,7 @@ def bound_of(campaign):
     return pp.plan(campaign, "easy", iterations=20).lower_bound
 
 
-@pytest.mark.parametrize("seed", range(200, 320))
+@pytest.mark.parametrize("seed", some(range(200, 320), 36))
 def test_no_bound_is_above_a_valid_plan_without_late_jobs(seed):
     campaign = random_campaign(seed)
     instance, certificate, bounds, relaxations = Instance(campaign), Certificate(), [], []

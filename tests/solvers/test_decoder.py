@@ -13,6 +13,7 @@ from pulseplan.solvers.heuristics.local_search import anneal
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import occupied_campaign, random_campaign
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -39,7 +40,7 @@ def assert_replay_agrees(instance, draft):
     assert replay.value == pytest.approx(draft.score.value * (slot_s if instance.problem.by_finish else 1), rel=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", some(range(200), 60))
 @pytest.mark.parametrize("make", [random_campaign, occupied_campaign])
 def test_any_genome_and_any_move_keep_the_limits_and_score_as_replay_does(make, seed):
     instance, rng = Instance(replace(make(seed), deadlines="soft")), np.random.default_rng(seed)

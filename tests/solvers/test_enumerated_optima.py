@@ -7,11 +7,14 @@ from enumeration import enumerated
 
 import pulseplan as pp
 
+from support import some
+
 pytestmark = pytest.mark.usefixtures("_compiled")
-SEEDS = [*range(18), *range(20, 40)]  # the two left out take seconds to enumerate
+# 22 is a hot case with carbon as its objective. 18 and 19 take seconds to enumerate.
+SEEDS = some([22, *range(18), 20, 21, *range(23, 40)], 19)
 
 
-@pytest.mark.parametrize(("seed", "occupied"), [*product(SEEDS, [False]), *product(range(18), [True])])
+@pytest.mark.parametrize(("seed", "occupied"), [*product(SEEDS, [False]), *product(some(range(18), 6), [True])])
 def test_the_plan_is_the_optimum_and_the_bound_is_no_higher(seed, occupied):
     campaign, best, _ = enumerated(seed, occupied=True) if occupied else enumerated(seed)
     for solver in ("milp", "auto"):  # in one test, so that no other process enumerates the case again

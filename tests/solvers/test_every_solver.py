@@ -9,6 +9,7 @@ from pulseplan.solvers.builtin import SOLVERS
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import occupied_campaign, random_campaign, random_schedule
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 # What a solver may report when it fails: it never hands over a schedule that breaks a physical limit.
@@ -26,8 +27,7 @@ def example(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("solver", "seed"),
-    # The reference differs from `ga` only in how it makes genomes, and `split` from `easy` only in its order.
-    [(solver, seed) for solver in SOLVERS for seed in range(10 if solver in ("ga-serial", "split") else 36)],
+    [(solver, seed) for solver in SOLVERS for seed in some(range(36), 12)],
 )
 def test_the_plan_is_valid_or_explained(solver, seed):
     campaign = (random_campaign if seed % 3 else occupied_campaign)(seed)
@@ -40,7 +40,7 @@ def test_the_plan_is_valid_or_explained(solver, seed):
         assert result.value == np.inf
 
 
-@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("seed", some(range(100, 124), 8))
 def test_auto_is_no_worse_than_backfilling_or_blind_tries(seed):
     campaign = random_campaign(seed)
     clocks_mhz = {clock for app in set(campaign.jobs.app) for clock in _clocks_of(campaign, app)}

@@ -11,6 +11,7 @@ from pulseplan.data.campaigns.writing import write_campaign
 
 from plain_campaign import HOUR_S, START, job, plain_campaign, schedule_of, starts_h
 from random_campaigns import occupied_campaign, random_campaign
+from support import some
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -51,7 +52,7 @@ def prices(by_hour):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", some(range(40), 20))
 @pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning")
 def test_without_news_the_rest_is_the_old_plans_with_its_heat_and_no_worse(seed):
     campaign = replace((occupied_campaign if seed % 2 else random_campaign)(seed), deadlines="soft")

@@ -22,7 +22,7 @@ from pulseplan.solvers.milp.whole.solving import solve_whole
 from plain_campaign import HOUR_S, job, plain_campaign
 from pooled_campaigns import enumerated_optimum, pooled_campaign
 from random_campaigns import OBJECTIVES, random_campaign
-from support import SHARED, needs_shared
+from support import SHARED, needs_shared, some, thorough_only
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -44,7 +44,7 @@ def long_campaign(objective):
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", some(range(8), 4))
 def test_it_proves_the_optimum_on_several_node_types(seed):
     campaign = pooled_campaign(seed, OBJECTIVES[seed % 4])
     findings = []
@@ -68,6 +68,7 @@ def test_the_plan_in_hand_is_the_start_of_the_whole_model(monkeypatch):
     assert first_values[0] is not None
 
 
+@thorough_only
 def test_rebuilding_often_leaves_a_local_optimum():
     gains = []
     for seed in range(4):
