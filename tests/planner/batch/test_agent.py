@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,10 @@ def write_timetable(commands, *pulses):
 
 def start(*payload, environment=GPUS):
     command = [*PULSEPLAN, "agent", "timetable.json", "--", *payload]
-    return subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE, text=True)
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # even if the tests run under nohup
+    return subprocess.Popen(
+        command, env=os.environ | environment, stderr=subprocess.PIPE, text=True, preexec_fn=heed_hangups
+    )
 
 
 @pytest.mark.parametrize(
