@@ -7,6 +7,7 @@ PULSEPLAN_SHARED names the folder of the reference data (default: ../shared). Ru
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -41,7 +42,7 @@ TARGETS = {
 
 class Run(NamedTuple):
     value: float
-    gap: float
+    gap: float  # infinite if none is proved
     late_jobs: int
     baselines: dict[str, dict[str, float]]
     wall_s: float
@@ -60,9 +61,8 @@ def plan(campaign: Path, *options: object) -> Run:
         if not replay.valid:
             sys.exit(f"{campaign.name}: {replay.violations[0]}")
         summary = json.loads(Path(out, "summary.json").read_text())
-    return Run(
-        replay.value, summary["gap"], replay.late_jobs, summary["baselines"], wall_s, usage.ru_maxrss * 1024 / 1e9
-    )
+    gap = math.inf if summary["gap"] is None else summary["gap"]
+    return Run(replay.value, gap, replay.late_jobs, summary["baselines"], wall_s, usage.ru_maxrss * 1024 / 1e9)
 
 
 def meets(runs: list[Run], target: Target, best_known: float) -> bool:
@@ -89,11 +89,11 @@ def main() -> None:
         target, best_known = TARGETS[name], json.loads((CAMPAIGNS / name / "figures.json").read_text())["best_known"]
         options = ("--solver", arguments.solver, "--time-limit", arguments.time_limit or target.time_limit_s)
         runs = [plan(CAMPAIGNS / name, *options, "--seed", seed) for seed in range(arguments.seeds)]
-        value = statistics.median(run.value for run in runs)
+        value, gap = statistics.median(run.value for run in runs), statistics.median(run.gap for run in runs)
         cells = [
             name,
             f"{value:.6g}",
-            f"{statistics.median(run.gap for run in runs):.3%}",
+            f"{gap:.3%}" if gap < math.inf else "none",
             f"{round(value / best_known - 1, 6) + 0:+.2%}",
             str(max(run.late_jobs for run in runs)),
             *(f"{each['value']:.6g} ({each['late_jobs']})" for each in runs[0].baselines.values()),
