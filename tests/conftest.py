@@ -1,4 +1,3 @@
-import highspy
 import pytest
 
 import pulseplan as pp
@@ -12,9 +11,3 @@ def _compiled():
     """Pay for first-run compilation once, outside any test's time limit."""
     pp.plan(plain_campaign([job("a", 60)]), iterations=1)
     first_run.compile_now(*first_run.ENTRY_POINTS)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_highs():
-    """HiGHS refuses to run with another number of threads than it first had. The product gives it a new process."""
-    highspy.Highs.resetGlobalScheduler(True)

@@ -12,6 +12,7 @@ import pyomo.core as pyo
 from pyomo.repn import generate_standard_repn
 
 from pulseplan.models.arrays import Floats
+from pulseplan.solvers.exact.highs import new_highs
 from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
@@ -126,10 +127,8 @@ class Program:
         return [self._column[id(each)] for each in linear.linear_vars], list(linear.linear_coefs), linear.constant
 
     def _load(self, effort: Effort, zero: Sequence[Variable]) -> Any:
-        highs = highspy.Highs()
+        highs = new_highs()
         options = {
-            "output_flag": False,
-            "threads": 1,
             "random_seed": effort.seed,
             "time_limit": max(effort.seconds, 0.01),
             "mip_rel_gap": effort.gap,

@@ -9,6 +9,7 @@ import highspy
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.solvers.exact.highs import new_highs
 from pulseplan.solvers.interface import Stop
 
 
@@ -124,8 +125,7 @@ def _load(program: Program, kept: Ints, *, whole: bool) -> Any:
     order = np.flatnonzero(place[column] >= 0)
     order = order[np.argsort(column[order], kind="stable")]
     starts = np.searchsorted(place[column[order]], np.arange(len(kept) + 1))
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
+    highs = new_highs()
     highs.setOptionValue("parallel", "off")
     highs.passModel(
         *(len(kept), len(program.totals), len(order), highspy.MatrixFormat.kColwise, highspy.ObjSense.kMinimize, 0.0),

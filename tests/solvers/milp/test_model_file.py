@@ -10,6 +10,7 @@ import pytest
 from enumeration import enumerated
 
 import pulseplan as pp
+from pulseplan.solvers.exact.highs import new_highs
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from small_campaign import write_campaign
@@ -19,8 +20,7 @@ FORMATS = pytest.mark.parametrize("ending", ["mps", "lp"])
 
 def optimum_of(campaign, path):
     pp.write_model(campaign, path)
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
+    highs = new_highs()
     highs.setOptionValue("mip_rel_gap", 0.0)
     highs.setOptionValue("mip_abs_gap", 0.0)
     assert highs.readModel(str(path)) == highspy.HighsStatus.kOk

@@ -9,6 +9,7 @@ import pytest
 from enumeration import enumerated
 
 import pulseplan as pp
+from pulseplan.solvers.exact import background
 from pulseplan.solvers.exact.protocol import Brief
 from pulseplan.solvers.milp import solver
 from pulseplan.solvers.milp.highs import Program
@@ -20,7 +21,7 @@ from pulseplan.solvers.milp.size import fits_whole
 from pulseplan.solvers.milp.whole.solving import solve_whole
 
 from plain_campaign import HOUR_S, job, plain_campaign
-from pooled_campaigns import enumerated_optimum, pooled_campaign
+from pooled_campaigns import enumerated_optimum, pooled_campaign, random_problem
 from random_campaigns import OBJECTIVES, random_campaign
 from support import SHARED, needs_shared, some, thorough_only
 
@@ -101,6 +102,17 @@ def test_a_seed_and_iterations_give_one_schedule(campaign):
     assert first.value < first.baselines["best_fixed_clock"].value
     assert first.schedule.to_frame().equals(second.schedule.to_frame())
     assert first.lower_bound == second.lower_bound
+
+
+@pytest.mark.parametrize("kind", ["flow", "assignment"])
+def test_it_works_after_a_pooled_search_in_the_same_process(kind):
+    """HiGHS keeps the number of threads that it first had, so the pooled search has to come first."""
+    while background._idle:
+        background._idle.pop().process.kill()
+    pp.plan(random_problem(kind, jobs=40).campaign(), iterations=2)
+    assert background._idle
+    result = pp.plan(random_campaign(9), "milp", iterations=4, seed=5)
+    assert result.value < result.baselines["best_fixed_clock"].value
 
 
 @pytest.mark.parametrize("search_name", [solver.SEARCH, "pooled_searches:never_returns"])
