@@ -1,6 +1,6 @@
 """`pp.front` against the exact makespan and cost fronts of tou-parallel, by hypervolume.
 
-    uv run python benchmarks/fronts.py [INSTANCE ...] [--time-limit S]
+    uv run python benchmarks/fronts.py [INSTANCE ...] [--time-limit S] [--points N]
 
 By default it takes every third instance. PULSEPLAN_SHARED names the folder of the reference data (default: ../shared).
 """
@@ -14,6 +14,7 @@ import pandas as pd
 from pymoo.indicators.hv import HV
 
 import pulseplan as pp
+from pulseplan.fronts import DEFAULT_POINTS
 
 from public_cases import SLOT_S, read_time_of_use
 from public_sets import FOLDER, print_header, print_row
@@ -31,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("instances", nargs="*", type=int)
     parser.add_argument("--time-limit", type=float, default=60)
+    parser.add_argument("--points", type=int, default=DEFAULT_POINTS)
     options, folder = parser.parse_args(), FOLDER / "tou-parallel"
     if not folder.is_dir():
         print(f"Skipped: {folder} is absent; set PULSEPLAN_SHARED.")
@@ -45,7 +47,8 @@ def main() -> None:
         if not shares:
             pp.front(campaign, iterations=1, points=2)  # fills the cache of compiled code
         began_s = time.monotonic()
-        table = pp.front(campaign, ("makespan", "cost"), time_limit=options.time_limit).to_frame()
+        front = pp.front(campaign, ("makespan", "cost"), points=options.points, time_limit=options.time_limit)
+        table = front.to_frame()
         shares.append(share_of_hypervolume(table[["makespan_s", "cost"]].to_numpy() / [SLOT_S, 1], exact))
         elapsed = f"{time.monotonic() - began_s:.0f} s"
         print_row(instance, len(campaign.jobs), len(exact), len(table), f"{shares[-1]:.2%}", elapsed)
