@@ -16,7 +16,7 @@ from pulseplan.solvers.evolution.scout import scouting
 from pulseplan.solvers.exact.session import Session
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.heuristics.local_search import anneal, mostly_shares
-from pulseplan.solvers.heuristics.starts import packed
+from pulseplan.solvers.heuristics.starts import mended, packed
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.milp.size import fits_whole
 from pulseplan.solvers.milp.solver import SEARCH
@@ -63,7 +63,7 @@ def evolutionary(
         best = evolved(variant, groundwork, rng, stop, progress, _PURE_SHARE, patience=math.inf)
         return groundwork.backfiller.instance.to_schedule(best.placed)
     start = evolved(variant, groundwork, rng, stop, progress, SHARE_BEFORE_LOCAL, _PATIENCE)
-    return _annealed(groundwork, start, rng, stop, progress)
+    return _annealed(groundwork, mended(groundwork, start, rng, stop, progress), rng, stop, progress)
 
 
 def _evolve_briefly_then_anneal(

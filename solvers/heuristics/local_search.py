@@ -25,6 +25,7 @@ _HEAT_PER_EXCESS, _HEAT_PER_SHARED_EXCESS = 0.4, 1.6  # over the bound, in the s
 _MOVES_PER_SEGMENT = 3000  # in one cooling, if there is time
 _IDLE_COOLINGS = 6
 _INSISTING_SHARE, _INSISTENCE = 0.6, 0.5  # early in a cooling, a fault counts for more each time it fails to mend
+_LEAST_IDLE_ROUNDS = 3
 _TIDYING_SHARE = 0.03
 _REPEATABLE_LANES = 4  # with an iteration budget the work must not depend on the number of threads
 _ROUND_S = 0.25
@@ -64,6 +65,16 @@ class Annealer:
             moves += self._round(temperature, insistence, stop)
             self.rounds += 1
             report_draft(progress, "local search", self.rounds, self.instance, self.best)
+
+    def insist(self, stop: Stop) -> None:
+        self._restart(self.island_count)
+        temperature, last_round = _MILD * typical_change(self.instance.problem), _LEAST_IDLE_ROUNDS
+        while self.best.score[:2] != (0, 0) and self.rounds < last_round and not stop(self.rounds):
+            before = self.best.score
+            self._round(temperature, _INSISTENCE, stop)
+            self.rounds += 1
+            if self.best.score[:3] < before[:3]:
+                last_round = self.rounds + max(self.rounds, _LEAST_IDLE_ROUNDS)
 
     def tidy(self, stop: Stop) -> None:
         """Move each segment alone to its earliest best window, with nearly exact pulses."""
@@ -139,6 +150,13 @@ def mend(instance: Instance, start: Placements, threads: int, rng: np.random.Gen
     """Put in what a schedule lacks, and work on its late segments without losing its shape."""
     annealer = Annealer(instance, [start], threads, rng, stop)
     annealer.cool(_MILD, stop, lambda _: None, lambda score: score[:2] == (0, 0))
+    return annealer.best
+
+
+def insist(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Draft:
+    """Work on faults until none is left, or as many rounds have failed as it took to make the last gain."""
+    annealer = Annealer(instance, [start], threads, rng, stop)
+    annealer.insist(stop)
     return annealer.best
 
 

@@ -1,10 +1,12 @@
-"""Packing, as a start for local search."""
+"""Starts for local search: by packing, or by mending another."""
+
+import math
 
 import numpy as np
 
 from pulseplan.solvers.compiled.instance import Draft
 from pulseplan.solvers.groundwork import Groundwork
-from pulseplan.solvers.heuristics.local_search import is_enough, mend, mostly_shares
+from pulseplan.solvers.heuristics.local_search import insist, is_enough, mend, mostly_shares
 from pulseplan.solvers.heuristics.packer import Packer, tally
 from pulseplan.solvers.heuristics.reporting import report_draft
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
@@ -16,6 +18,7 @@ _MOVES_PER_SEGMENT = 10_000
 _PACKING_SHARE, _RETRYING_SHARE, _MENDING_SHARE = 0.6, 0.04, 0.05  # of the time left
 _LEAST_MENDING_S = 2.0
 _WAITING_SHARE = 0.15  # for first-run compilation
+_ATTEMPTS, _ATTEMPTS_SHARE = 20, 0.5  # at most, to mend one start; of the time left
 
 
 def packed(groundwork: Groundwork, rng: np.random.Generator, stop: Stop, progress: ProgressCallback) -> Draft | None:
@@ -50,4 +53,22 @@ def packed(groundwork: Groundwork, rng: np.random.Generator, stop: Stop, progres
         is_futile = loses_much and (share > _TRIAL_SHARE or mostly_shares(instance.problem))
         if is_futile or packing(packer.rounds) or is_enough(instance, best.score, certificate):
             break
+    return best
+
+
+def mended(
+    groundwork: Groundwork, start: Draft, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+) -> Draft:
+    """The best of several attempts from `start`, since one can wedge a late job in for good between wide ones."""
+    instance, best = groundwork.backfiller.instance, start
+    if groundwork.certificate.rules_out_punctual or not first_run.wait_for("anneal", stop, progress):
+        return start
+    stage = stop.stage(_ATTEMPTS_SHARE)
+    stage.iterations = stop.iterations and math.ceil(stop.iterations / _ATTEMPTS)
+    for attempt in range(_ATTEMPTS):
+        if best.score[:2] == (0, 0) or stage():
+            break
+        draft = insist(instance, start.placed, groundwork.threads, rng, stage)
+        best = draft if draft.score < best.score else best
+        report_draft(progress, "local search", attempt, instance, best)
     return best
