@@ -85,7 +85,7 @@ class Table:
             robust = pp.plan_robustly(self.campaign, ERRORS, **settings)
         for controller in controllers:
             self.add(f"Robust, for {share:.1%}", robust, controller)
-        margins = ("thermal_margin_k", "time_buffer", "cap_margin", "cost_of_safety_share")
+        margins = ("thermal_margin_k", "time_buffer", "cap_margin", "cap_lead_s", "cost_of_safety_share")
         print("\n" + ", ".join(f"{name} {robust.robustness[name]:.3f}" for name in margins), flush=True)
 
 

@@ -27,6 +27,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
     np.maximum.at(finish_s.T, job, legs["done_s"].T)
     np.add.at(throttled_s.T, job, legs["throttled_s"].T)
     np.maximum.at(waited_s.T, job, (legs["start_s"] - legs["delay_s"] - planned["begin_s"]).T)
+    cap_wait_s = legs["start_s"] - (legs["patient_until_s"] - planned["wait_s"])
     lateness_s, wear = finish_s - campaign.jobs.deadline_s, campaign.wear or WearModel()
     is_late, added_kwh = lateness_s > TOLERANCE, run["energy_j"] / JOULES_PER_KWH
     ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)
@@ -44,6 +45,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
             "peak_facility_power_w": run["peak_w"],
             "throttled_s": throttled_s.sum(axis=1),
             **{name: run[name] for name in ("over_limit_s", "over_inlet_s", "over_cap_s", "blind_s")},
+            "cap_wait_s": np.where(cap_wait_s > 1, cap_wait_s, 0).sum(axis=1),
             "past_walltime": (legs["stop_s"] - legs["start_s"] > planned["walltime_s"] + TOLERANCE).sum(axis=1),
             "ageing_h": ageing_h,
             "cycles": cycles,

@@ -1,10 +1,12 @@
 """A campaign with margins, and its plan as one of the campaign itself."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
@@ -24,6 +26,7 @@ class Margins(NamedTuple):
     time_buffer: float = 0.0  # a share of each run time, added to it
     time_buffer_s: float = 0.0  # added on top
     cap_margin: float = 0.0  # a share of what the cap leaves for jobs
+    cap_lead_s: float = 0.0  # by which every fall of a cap comes sooner
 
 
 def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
@@ -33,9 +36,10 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     sites = []
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
-        caps_w = site.power_cap_w.values
+        cap_w = _falling_sooner(campaign, site.power_cap_w, margins.cap_lead_s)
+        caps_w = cap_w.values
         lowered_w = np.minimum(caps_w, empty_w + (1 - margins.cap_margin) * (caps_w - empty_w))
-        sites.append(replace(site, power_cap_w=Signal(site.power_cap_w.times_s, lowered_w)))
+        sites.append(replace(site, power_cap_w=Signal(cap_w.times_s, lowered_w)))
 
     def longer(runtime_s: Floats) -> Floats:
         return runtime_s * (1 + margins.time_buffer) + margins.time_buffer_s
@@ -48,6 +52,12 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
         jobs=replace(jobs, runtime_s=longer(jobs.runtime_s), runtime_by_type_s=by_type_s),
     )
     return replace(padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _soonest_s(padded))))
+
+
+def _falling_sooner(campaign: Campaign, cap_w: Signal, lead_s: float) -> Signal:
+    slots, starts_s = math.ceil(lead_s / campaign.slot_s), campaign.slot_starts_s
+    ahead_w = sliding_window_view(np.pad(cap_w.at(starts_s), (0, slots), "edge"), slots + 1)
+    return Signal(starts_s, ahead_w.min(axis=1))
 
 
 def _soonest_s(campaign: Campaign) -> Floats:

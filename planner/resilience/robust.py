@@ -1,11 +1,14 @@
 """`pulseplan.plan_robustly`."""
 
+import math
 import time
 import warnings
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pulseplan import arguments
 from pulseplan.models.campaign import Campaign
@@ -171,7 +174,16 @@ class _Search:
                 time_buffer=min(margins.time_buffer + step * expected.runtime_error, 1.5 * expected.runtime_error),
                 time_buffer_s=expected.late_start_s,
             )
+        if is_short and simulation.runs["cap_wait_s"].any():
+            margins = margins._replace(cap_lead_s=margins.cap_lead_s + self._lead_step_s())
         return margins
+
+    def _lead_step_s(self) -> float:
+        """Half the run-time error of the job that a busy node typically runs, in whole slots."""
+        jobs, slot_s = self._campaign.jobs, self._campaign.slot_s
+        runtime_s = np.min([jobs.runtime_on(each.name) for each in self._campaign.cluster.node_types], axis=0)
+        typical_s = np.average(runtime_s, weights=jobs.nodes * runtime_s)
+        return float(slot_s * max(math.ceil(typical_s * self._duty.expected.runtime_error / 2 / slot_s), 1))
 
     def _best(self, tried: list[_Candidate]) -> _Candidate:
         """The cheapest that holds; or else the cheapest that is about as good as the safest."""

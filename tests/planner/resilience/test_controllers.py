@@ -117,6 +117,7 @@ def test_the_cap_holds_when_it_falls_to_one_jobs_lowest_clock(controller, clock_
     found = runs(campaign, schedule, controller, runtime_error=0.1)
     assert not found["over_cap_s"].any()
     assert (found["makespan_s"].max() < 3.21 * HOUR_S) == (clock_mhz == 700)  # the second waits only if it must
+    assert found["cap_wait_s"].any() == (clock_mhz == 1400)
 
 
 def test_a_job_that_alone_passes_a_low_cap_waits_for_it_to_rise_if_it_is_late():
@@ -124,3 +125,4 @@ def test_a_job_that_alone_passes_a_low_cap_waits_for_it_to_rise_if_it_is_late():
     found = runs(campaign, schedule_of(("a", "n1", 0, 2 * HOUR_S, 700)), "tracker", late_start_s=2 * HOUR_S)
     assert not found["over_cap_s"].any()
     assert set(found["makespan_s"] // HOUR_S) == {1, 6}  # it hurried, or it began at 4 h
+    assert found["cap_wait_s"].between(2 * HOUR_S, 3.1 * HOUR_S).equals(found["makespan_s"] > 4 * HOUR_S)

@@ -36,6 +36,20 @@ def test_the_tracker_needs_no_margin_where_it_can_make_up_time():
     assert (result.robustness["reached"], result.robustness["cost_of_safety"]) == (True, 0)
 
 
+@pytest.mark.parametrize("column", ["runtime_s", "runtime_s.box"])
+def test_a_job_that_would_sit_out_a_low_cap_is_planned_well_before_its_fall(column):
+    signals = {"power_cap_w": [400] * 24 + [50] * 16 + [400] * 24, "price_per_kwh": [1 - n / 100 for n in range(64)]}
+    settings = {"node_type": {"clocks_mhz": [1400]}, "curve": {"speed": [1.0], "gpu_w": [300]}, "objective": "cost"}
+    jobs = [job("a", None, deadline_s=8 * HOUR_S) | {column: 4 * HOUR_S}]
+    campaign = plain_campaign(jobs, slots=64, slot_s=900, signals=signals, **settings)
+    result = pp.plan_robustly(campaign, pp.Disturbances(runtime_error=0.1), "ga", iterations=2)
+    robustness = result.robustness
+    assert robustness["tried"][0]["deadlines_met"] == 0  # it was planned to end at the fall, at 6 h
+    assert (robustness["reached"], robustness["cap_lead_s"]) == (True, 1800)
+    assert result.schedule.pulses["start_s"].min() == HOUR_S  # 4.4 h, to end by 5.5 h
+    assert robustness["simulation"]["cap_wait_s"] == 0
+
+
 def test_a_share_that_cannot_be_reached_is_a_warning_and_not_a_failure():
     with pytest.warns(pp.PulseplanWarning, match="no plan was shown to reach 98.0%"):
         result = pp.plan_robustly(plain_campaign([job("a", HOUR_S, deadline_s=HOUR_S)]), ERRORS, "ga", iterations=1)
