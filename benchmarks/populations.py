@@ -127,9 +127,12 @@ def ablation(options: argparse.Namespace) -> None:
 
 
 def decodes_per_s(cpu: Cpu, genomes: np.ndarray) -> float:
-    began_s = time.monotonic()
-    cpu.evaluate(genomes)
-    return len(genomes) / (time.monotonic() - began_s)
+    """Over some seconds, since a short burst measures the machine's other load."""
+    began_s, decodes = time.monotonic(), 0
+    while (elapsed_s := time.monotonic() - began_s) < 3:
+        cpu.evaluate(genomes)
+        decodes += len(genomes)
+    return decodes / elapsed_s
 
 
 def scaling(options: argparse.Namespace) -> None:
