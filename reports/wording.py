@@ -178,7 +178,7 @@ def describe_margins(robustness: Mapping[str, Any]) -> dict[str, str]:
         "time buffer": f"{percent(robustness['time_buffer'])} of each run time"
         + f" and {duration(seconds)}" * (seconds > 0),
         **({"cap margin": percent(robustness["cap_margin"])} if robustness["cap_margin"] else {}),
-        **({"cap lead": duration(robustness["cap_lead_s"])} if robustness.get("cap_lead_s") else {}),
+        **({"cap lead": duration(robustness["cap_lead_s"])} if robustness["cap_lead_s"] else {}),
         "cost of safety": f"{amount(robustness['cost_of_safety'])} ({percent(share)} of the plan without margins)",
     }
 
@@ -210,7 +210,7 @@ def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
     }
     if summary["over_inlet_s"]:
         rows["over the inlet limit"] = longest("over_inlet_s")
-    if summary.get("cap_wait_s"):
+    if summary["cap_wait_s"]:
         rows["waiting for the cap"] = f"summed over the jobs, {longest('cap_wait_s')}"
     if summary["blind_s"]:
         rows["at a safe clock"] = f"for want of readings, {longest('blind_s')}"

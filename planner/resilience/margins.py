@@ -36,10 +36,9 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     sites = []
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
-        cap_w = _falling_sooner(campaign, site.power_cap_w, margins.cap_lead_s)
-        caps_w = cap_w.values
+        caps_w = _falling_sooner_w(campaign, site.power_cap_w, margins.cap_lead_s)
         lowered_w = np.minimum(caps_w, empty_w + (1 - margins.cap_margin) * (caps_w - empty_w))
-        sites.append(replace(site, power_cap_w=Signal(cap_w.times_s, lowered_w)))
+        sites.append(replace(site, power_cap_w=Signal(campaign.slot_starts_s, lowered_w)))
 
     def longer(runtime_s: Floats) -> Floats:
         return runtime_s * (1 + margins.time_buffer) + margins.time_buffer_s
@@ -54,10 +53,11 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     return replace(padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _soonest_s(padded))))
 
 
-def _falling_sooner(campaign: Campaign, cap_w: Signal, lead_s: float) -> Signal:
-    slots, starts_s = math.ceil(lead_s / campaign.slot_s), campaign.slot_starts_s
-    ahead_w = sliding_window_view(np.pad(cap_w.at(starts_s), (0, slots), "edge"), slots + 1)
-    return Signal(starts_s, ahead_w.min(axis=1))
+def _falling_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floats:
+    """[slot]: the lowest cap from then until `lead_s` later."""
+    slots = math.ceil(lead_s / campaign.slot_s)
+    ahead_w = sliding_window_view(np.pad(cap_w.at(campaign.slot_starts_s), (0, slots), "edge"), slots + 1)
+    return np.asarray(ahead_w.min(axis=1))
 
 
 def _soonest_s(campaign: Campaign) -> Floats:
