@@ -12,6 +12,7 @@ from pulseplan.models.arrays import Floats, Ints, ReadOnlyArrays
 from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 
 DEFAULT_VARIANT = "default"
+TIME_LIMIT = "time_limit_s"  # a column of the jobs table
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,12 @@ class Jobs(ReadOnlyArrays):
         cores = np.zeros(len(self), np.int64)
         cores[list(self.extras)] = [each.cores for each in self.extras.values()]
         return cores
+
+    @cached_property
+    def time_limit_s(self) -> Floats:
+        """Each job's own limit at the top clock: NaN where the user gave none, and inf for "unlimited"."""
+        cells = self.other_columns.get(TIME_LIMIT, pd.Series(np.nan, range(len(self))))
+        return np.asarray(pd.to_numeric(cells, errors="coerce").astype(np.float64))
 
     def runtime_on(self, type_name: str) -> Floats:
         """Each job's run time at speed 1 on a node type. It is finite even for the jobs that cannot use the type."""

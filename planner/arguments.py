@@ -7,10 +7,12 @@ from numbers import Integral, Real
 from pathlib import Path
 
 from pulseplan.data.files import reading
-from pulseplan.models.control.layout import CONTROLLERS, DEFAULT_CONTROLLER, LEARNED
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, LEARNED
 from pulseplan.models.control.policy import SHIPPED, Policy
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.duty import Duty, default_controller
 from pulseplan.solvers.builtin import SOLVERS, BuiltIn
 from pulseplan.solvers.devices.finding import DEVICES, require_gpu
 from pulseplan.solvers.interface import Solver
@@ -110,7 +112,7 @@ def find_solver(solver: str | Solver, options: Options, **others: object) -> Bui
 
 
 def check_margins(margin: object, margin_s: object) -> None:
-    for name, value in (("margin", margin), ("margin in seconds", margin_s)):
+    for name, value in (("margin", 0 if margin is None else margin), ("margin in seconds", margin_s)):
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
             raise InputError(f"the wall time's {name} is {value!r}; give 0 or more")
 
@@ -121,14 +123,24 @@ def checked_disturbances(given: Disturbances | None) -> Disturbances:
     return given
 
 
-def find_controller(name: str | None, weights: str | Path | None) -> tuple[int, Policy | None]:
-    """Its number, and the policy if it is the learned one."""
-    name = DEFAULT_CONTROLLER if name is None else str(name).lower()
+def find_controller(campaign: Campaign, name: str | None, weights: str | Path | None) -> tuple[int, Policy | None]:
+    """The number of the named controller or of the default one, and the policy if it is the learned one."""
+    name = CONTROLLERS[default_controller(campaign)] if name is None else str(name).lower()
     if name not in CONTROLLERS:
         raise InputError(f"there is no controller {name!r}; {suggest(name, CONTROLLERS)}")
     if (number := CONTROLLERS.index(name)) != LEARNED and weights is not None:
         raise InputError(f"the controller {name} takes no weights; leave them out, or use the controller learned")
+    if number != FOLLOW and campaign.min_pulse_s == math.inf:
+        raise InputError(f"the controller {name} runs in the agent, which pulses = false rules out; leave one out")
     return number, read_policy(weights or SHIPPED) if number == LEARNED else None
+
+
+def simulated_duty(
+    campaign: Campaign, name: str | None, weights: str | Path | None, disturbances: Disturbances
+) -> tuple[Duty, Policy | None]:
+    """What a simulation runs: the default export as it is, or a named controller that is told of the disturbances."""
+    number, policy = find_controller(campaign, name, weights)
+    return Duty(number) if name is None else Duty(number, disturbances, assumes_fans=True), policy
 
 
 def read_policy(path: str | Path) -> Policy:

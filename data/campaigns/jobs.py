@@ -7,9 +7,11 @@ from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
 from graphlib import CycleError
+from pathlib import Path
 
 import numpy as np
 
+from pulseplan.data.campaigns.job_scripts import with_time_limits
 from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS, is_lever_column, read_extras
 from pulseplan.data.campaigns.levers.fit import check_offers
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
@@ -39,6 +41,7 @@ def read_jobs(
     start: datetime,
     timezone: str | None,
     slot_s: float,
+    folder: Path,
     *,
     with_levers: bool = False,
 ) -> Jobs:
@@ -79,7 +82,7 @@ def read_jobs(
         check_offers(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
     _warn_of_near_misses(table.source, others, cluster, with_levers)
-    return jobs
+    return with_time_limits(table, jobs, cluster, apps, folder)
 
 
 def _with_extras(table: Table, jobs: Jobs) -> Jobs:

@@ -96,7 +96,9 @@ def _assemble(
     weights, wear = read_goals(settings, cluster, origin)
     with_levers = settings.lever_columns or bool(cluster.links) or any(each.cores for each in node_types)
     table = _jobs_table(settings, jobs_frame, origin)
-    jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, with_levers=with_levers)
+    jobs = read_jobs(
+        table, cluster, apps, start, settings.timezone, settings.slot_s, origin.folder, with_levers=with_levers
+    )
 
     horizon_s = settings.horizon_s
     if horizon_s is None:

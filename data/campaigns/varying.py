@@ -91,7 +91,7 @@ def _jobs(campaign: Campaign, frame: pd.DataFrame | None, slack_factor: float | 
     if frame is not None:
         table = table_from_frame(frame, "jobs", labels=JOB_LABELS, max_rows=limits.MAX_JOBS)
         settings = (campaign.cluster, campaign.apps, campaign.start, campaign.timezone, campaign.slot_s)
-        jobs = read_jobs(table, *settings, with_levers=bool(jobs.extras or campaign.cluster.links))
+        jobs = read_jobs(table, *settings, campaign.folder, with_levers=bool(jobs.extras or campaign.cluster.links))
     if slack_factor is None:
         return jobs
     soonest_s = jobs.release_s + np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])

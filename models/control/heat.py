@@ -1,4 +1,7 @@
-"""Estimating a node's heat from its sensors by a Kalman filter, and the watts that it can then take."""
+"""Estimating a node's heat, and the watts that it can then take.
+
+With a sensor the estimate is a Kalman filter's. Without one it is the model's, in the warmest air to be expected.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ _MOST_SURPRISE_K = 30.0
 _AIR_K2 = 0.5  # how much the inlet's variance grows in a tick
 _LEAST_NOISE_K, _SURFACE_NOISE_K = 0.1, 2.0
 _GUARD_K, _GUARD_DEVIATIONS = 0.2, 3.0
-_BLIND_GUARD_K = 5.0
+BLIND_GUARD_K = 5.0
 
 
 def forget(belief: Record, reading: Record, job: Record, tuning: Record) -> None:
@@ -87,10 +90,25 @@ def fuse(
     return True
 
 
-def headroom_k(belief: Record, seat: Record, job: Record) -> float:
+def assume(belief: Record, seat: Record, air_c: float, r_k_per_w: float) -> None:
+    """Take the place of `fuse` on a node without a sensor. `air_c` holds the model's whole error.
+
+    The heat of other jobs, before this one or beside it, is not known. They keep the same limit, so they are taken to
+    have drawn the most that can last.
+    """
+    belief.air_c, belief.sink_k2, belief.cross_k2, belief.air_k2 = air_c, 0.0, 0.0, 0.0
+    lasting_w = (seat.limit_c - _GUARD_K - air_c) / max(seat.r_fast_k_per_w + r_k_per_w, 1e-12)
+    warmest_c = air_c + r_k_per_w * lasting_w
+    if math.isnan(belief.sink_c):
+        belief.sink_c = air_c + r_k_per_w * seat.idle_w if seat.starts_cold else warmest_c
+    if seat.is_shared:
+        belief.sink_c = max(belief.sink_c, warmest_c)
+
+
+def headroom_k(belief: Record, seat: Record, surge_k: float) -> float:
     """From the sink to the limit, less a guard for what can happen before the next look."""
     doubt_k = _GUARD_DEVIATIONS * math.sqrt(max(belief.sink_k2, 0.0))
-    return float(seat.limit_c - belief.sink_c - _GUARD_K - doubt_k - (1 - seat.tick_decay) * job.surge_k)
+    return float(seat.limit_c - belief.sink_c - _GUARD_K - doubt_k - (1 - seat.tick_decay) * surge_k)
 
 
 def most_w(
@@ -103,7 +121,7 @@ def most_w(
     return float(min(at_end_w, room_k / max(seat.r_fast_k_per_w, 1e-12)))
 
 
-def blind_w(seat: Record, job: Record, tuning: Record, r_k_per_w: float) -> float:
+def blind_w(seat: Record, job: Record, tuning: Record, r_k_per_w: float, guard_k: float) -> float:
     """What a GPU can draw for ever in the worst air, whatever its sensors would say."""
-    room_k = seat.limit_c - job.warm_air_c - tuning.thermal_error_k - _BLIND_GUARD_K
+    room_k = seat.limit_c - job.warm_air_c - tuning.thermal_error_k - guard_k
     return float(room_k / max(seat.r_fast_k_per_w + r_k_per_w, 1e-12))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from .layout import REMEMBERED, Array, Brief, Memory, Record
-from .pace import cost_until, due_s
+from .pace import due_s
+from .series import cost_until
 
 LEVELS, WINDOWS = 8, 6  # clocks to choose from; stretches of coming prices
 LENGTHS_S = (300.0, 900.0, 1800.0, 3600.0)
@@ -68,7 +69,7 @@ def write_tokens(brief: Brief, memory: Memory, number: int, tokens: Array) -> No
         )
         token[4], token[5], token[6], token[7] = math.log(window_s / 3600) / 2, 0.0, 0.0, size
     for age in range(REMEMBERED):
-        past, token = memory.pasts[number, age], tokens[LEVELS + WINDOWS + age]
+        past, token = memory.pasts[number][age], tokens[LEVELS + WINDOWS + age]
         token[0], token[1], token[2], token[3] = (
             past.headroom_k / 20,
             past.watts_share,
@@ -92,9 +93,9 @@ def give_order(brief: Brief, memory: Memory, number: int, level: int, length: in
     length_s = min(LENGTHS_S[length], max(_LONGEST_PULSE * mind.left_s, LENGTHS_S[0] / 3))
     mind.ordered_until_s = mind.at_s + length_s
     for age in range(REMEMBERED - 1, -1, -1):
-        past, later = memory.pasts[number, age], memory.pasts[number, max(age - 1, 0)]
+        past, later = memory.pasts[number][age], memory.pasts[number][max(age - 1, 0)]
         past.headroom_k, past.watts_share = later.headroom_k, later.watts_share
         past.progress, past.length_s = later.progress, later.length_s
-    past = memory.pasts[number, 0]
+    past = memory.pasts[number][0]
     past.headroom_k, past.progress, past.length_s = mind.headroom_k, _share_done(mind), length_s
     past.watts_share = points[mind.order].gpu_w / max(job.top_w, 1.0)

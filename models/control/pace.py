@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 
 from .layout import NONE, Array, Brief, Record
+from .series import cost_until
 
 _TELLING_PROGRESS = 0.05  # less says little about the pace
 _RESERVE = 0.01  # of the work left
+_KILL_RESERVE, _MOST_KILL_RESERVE_S = 0.05, 30.0  # of the wall time, for the agent to start and the job to end
 
 
 def count_work(mind: Record, job: Record, tuning: Record, progress: float) -> None:
@@ -26,7 +28,34 @@ def count_work(mind: Record, job: Record, tuning: Record, progress: float) -> No
 
 def due_s(mind: Record, job: Record) -> float:
     """Also before the batch system would kill it, and before the fall of the cap that others count on it to miss."""
-    return float(min(job.due_s, mind.started_s + job.walltime_s, mind.clear_s))
+    return float(min(job.due_s, mind.killed_at_s, mind.clear_s))
+
+
+def is_urgent(brief: Brief, job: Record, mind: Record) -> bool:
+    """Whether only its highest speed from now on still does all the work that the job is allowed in its wall time.
+
+    Until then it may run as slowly as it likes, and most jobs end long before.
+    """
+    tuning, work_s = brief.tuning[0], job.allowed_work_s - mind.done_s
+    reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
+    time_s = mind.killed_at_s - mind.at_s - reserve_s
+    if job.is_timed or work_s < time_s * job.slowest_speed:
+        return False
+    variant = brief.points[brief.pulses[mind.pulse].point if mind.point == NONE else mind.point].variant
+    return bool(work_s >= time_s * brief.points[fastest(brief.points, job, variant, mind.steady_w)].speed)
+
+
+def least_point(brief: Brief, job: Record, mind: Record) -> int:
+    """How far a shared limit may lower the wanted point.
+
+    That is to the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan
+    asks, and not at all once it has outrun its estimate.
+    """
+    if not mind.is_urgent:
+        return under(brief.points, job, mind.wanted, -math.inf, -math.inf)
+    if mind.done_s < job.work_s:
+        return under(brief.points, job, mind.wanted, math.inf, brief.points[brief.pulses[mind.pulse].point].claim_w)
+    return int(mind.wanted)
 
 
 def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
@@ -53,14 +82,6 @@ def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
     if pace == NONE or points[pace].speed == points[planned].speed:
         return planned
     return pace if (points[pace].speed > points[planned].speed) == is_floor else planned
-
-
-def cost_until(brief: Brief, site: int, time_s: float) -> float:
-    """Of one watt. The first and the last price hold beyond the table."""
-    tariff_before, slots = brief.tariff_before, (time_s - brief.tuning[0].tariff_from_s) / brief.tuning[0].slot_s
-    slot = min(max(int(slots), 0), tariff_before.shape[1] - 2)
-    before = tariff_before[site, slot]
-    return float(before + (tariff_before[site, slot + 1] - before) * (slots - slot))
 
 
 def _roll_out(brief: Brief, job: Record, mind: Record, pace: int, is_floor: bool) -> tuple[float, float]:

@@ -1,18 +1,18 @@
 """Each batch job of a valid plan as one record, with those that it must wait for. Most jobs are one batch job."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import NodeType
 from pulseplan.models.jobs import AppCurve, Jobs
-from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.legs import Leg, legs_of
+from pulseplan.models.walltime import LONGEST_S, USUAL_ALLOWANCE, allowance, within_limit_s
 
-MARGIN, MARGIN_S = 0.15, 120.0  # of a wall time: a share of the planned time, and seconds on top
 SEGMENT_OF = "segment_of"  # a column of the jobs table, with cells like "2 of 3: ID"
 
 
@@ -47,11 +47,47 @@ class Run(NamedTuple):
     def curve(self, campaign: Campaign) -> AppCurve:
         return campaign.apps[campaign.jobs.app[self.job]][self.node_type(campaign).name]
 
-    def walltime_s(self, campaign: Campaign, margin: float, margin_s: float) -> int:
-        """In whole minutes, as Slurm counts it, and within the queue's limit."""
-        wanted_s = (self.finish_s - self.start_s) * (1 + margin) + margin_s
+    @property
+    def planned_s(self) -> float:
+        return self.finish_s - self.start_s
+
+    def whole_work_s(self, campaign: Campaign) -> float:
+        """The run time at speed 1 and this width, of all its job's segments."""
+        runtime_s = campaign.jobs.runtime_on(self.node_type(campaign).name).item(self.job)
+        return self.leg.share * runtime_s / campaign.jobs.extras_of(self.job).speed_up(len(self.nodes))
+
+    def work_s(self, campaign: Campaign) -> float:
+        """What its pulses do, in seconds at speed 1. That includes a restart and any change of variant."""
+        clocks_mhz, curves = self.node_type(campaign).clocks_mhz, self.curve(campaign).strategies
+        return float(
+            sum(
+                (min(beat.end_s, self.finish_s) - beat.start_s)
+                * curves[beat.variant].speed[np.abs(clocks_mhz - beat.clock_mhz).argmin()]
+                for beat in self.leg.beats
+            )
+        )
+
+    def covered_s(self, campaign: Campaign, margin: float | None) -> float:
+        """The longest run at the planned pace that its wall time must cover.
+
+        That is the user's own limit, stretched by the planned slowdown, or without one twice the planned time. A
+        `margin` takes the place of the doubling. A job's last segment makes up for the error of all of them, while the
+        others are told when to stop.
+        """
+        own_limit = None if self.is_timed else allowance(campaign, self.job)
+        whole_s = self.planned_s
+        if self.leg.segment and not self.is_timed:
+            whole_s *= self.whole_work_s(campaign) / self.work_s(campaign)
+        wanted_s = [] if margin is None else [self.planned_s * (1 + margin)]
+        if own_limit is not None:
+            wanted_s.append(self.planned_s + (own_limit - 1) * whole_s)
+            wanted_s.append(self.leg.share * min(campaign.jobs.time_limit_s.item(self.job), LONGEST_S))
+        return max(wanted_s, default=self.planned_s + (USUAL_ALLOWANCE - 1) * whole_s)
+
+    def walltime_s(self, campaign: Campaign, margin: float | None, margin_s: float) -> int:
+        """The wall time where no controller slows the job further or makes it wait."""
         limit_s = campaign.cluster.sites[self.leg.site].max_walltime_s
-        return 60 * max(math.floor(min(math.ceil((wanted_s - TOLERANCE) / 60), limit_s / 60)), 1)
+        return within_limit_s(self.covered_s(campaign, margin) + margin_s, self.planned_s, limit_s)
 
 
 def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, float, float]]]]:

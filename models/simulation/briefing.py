@@ -2,94 +2,109 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import FALL, FAN, JOB, POINT, PULSE, SEAT, TUNING, Array, Brief
+from pulseplan.models.control import layout
+from pulseplan.models.control.layout import NONE, Array, Brief, Record
 from pulseplan.models.levers.offers import node_share, points_of
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
-from pulseplan.models.replay.runs import MARGIN, MARGIN_S, Run
-from pulseplan.models.simulation.caps import with_falls
-from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C, Disturbances
+from pulseplan.models.replay.runs import Run
+from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
+from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times, set_launch_times
+from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.records import dtype_of, ranges, records
+from pulseplan.models.simulation.shared_limits import NodeLoads, SharedLimits, most_above_supply_k, shared_limits
+from pulseplan.models.simulation.time_limits import downtime_of, set_wall_times
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
 _TICKS_PER_TAU, _TICK_S = 3, (1.0, 30.0)
-_LIKELY_GUARD_K, _LIKELY_RESERVE = 2.0, 0.03  # what a controller keeps back, of the limit and of the time
+_LIKELY_GUARD_K = 2.0  # what a controller keeps back of the limit
+_HORIZONS = 2  # jobs may overrun, so the signals are read for this many times the horizon
 
 
-class Duty(NamedTuple):
-    """How the controllers are to work."""
-
-    controller: int
-    expected: Disturbances
-    margin: float = MARGIN  # of the wall times
-    margin_s: float = MARGIN_S
-    has_fans: bool = True  # whether they can set them
-    has_probes: bool = False
-    on_grid: bool = False  # deciding only at slot boundaries, as a schedule must
+class Briefing(NamedTuple):
+    brief: Brief  # its jobs are the runs, in their order
+    limits: list[SharedLimits]  # by site
+    first_falls: list[int]  # [site + 1]: where each site's falls begin in the brief
 
 
-def records(dtype: np.dtype[Any], count: int, **columns: Any) -> Array:
-    array = np.zeros(count, dtype)
-    for name, values in columns.items():
-        array[name] = values
-    return array
+class _Air(NamedTuple):
+    """What the plan expects of a site's inlets."""
+
+    warmest_c: Floats  # [slot]: of any node
+    above_supply_k: Floats  # [node of the site]: at any time
+    surge_k: float  # the sharpest rise of one
 
 
-def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
-    ends = np.cumsum(sizes, dtype=np.int64)
-    return {f"first_{name}": ends - np.asarray(sizes, np.int64), f"end_{name}": ends}
+def with_overtime(campaign: Campaign) -> Campaign:
+    """The campaign with a horizon that leaves time for jobs that overrun."""
+    return replace(campaign, horizon_s=_HORIZONS * campaign.horizon_s)
 
 
-def brief_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: Duty) -> Brief:
-    """Its jobs are `runs`, in their order."""
-    nodes, tuning, loads = campaign.cluster.nodes, _tuning(campaign, duty), loads_of(replay)
-    points = [_points(campaign, run) for run in runs]
-    seats = np.array([node for run in runs for node in sorted(run.leg.nodes)])
+def supply_with_overtime_c(longer: Campaign, load: SiteLoad) -> Floats:
+    """[slot]: a site's supply air as planned, and past the plan's horizon as its signal has it."""
+    return np.append(load.supply_c, load.site.supply_c.at(longer.slot_starts_s[len(load.supply_c) :]))
+
+
+def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: Duty) -> Briefing:
+    """`runs` are in order of start."""
+    longer, tuning, site_loads = with_overtime(campaign), _tuning(campaign, duty), loads_of(replay)
+    supply_c = np.array([supply_with_overtime_c(longer, load) for load in site_loads])
+    points, downtime = [_points(campaign, run) for run in runs], [downtime_of(longer, run) for run in runs]
     jobs = records(
-        JOB,
+        layout.JOB,
         len(runs),
         **ranges("point", [len(own) for own in points]),
         **ranges("seat", [len(run.nodes) for run in runs]),
         **ranges("pulse", [len(run.pulses) for run in runs]),
+        **ranges("downtime", [len(own) for own in downtime]),
         begin_s=[run.start_s for run in runs],
         finish_s=[run.finish_s for run in runs],
         site=[run.leg.site for run in runs],
         top_w=[own["gpu_w"].max() for own in points],
-        walltime_s=[run.walltime_s(campaign, duty.margin, duty.margin_s) for run in runs],
+        slowest_speed=[own["speed"].min() for own in points],
     )
-    airs = [_air(campaign, load) for load in loads]
-    pulses = []
+    airs, pulses = [_air(campaign, load) for load in site_loads], []
     for job, run, own in zip(jobs, runs, points, strict=True):
         pulses += _planned(campaign, run, job, own, duty)
-        warmest_c, surge_k = airs[job.site]
-        later_s = job.finish_s + (job.finish_s - job.begin_s) / 2 + 3600  # since it may run late
-        job.warm_air_c = warmest_c[int(job.begin_s / campaign.slot_s) : int(later_s / campaign.slot_s) + 1].max()
-        job.surge_k = 0.0 if duty.on_grid else surge_k
+        _set_heat(campaign, run, job, own, airs[job.site], supply_c[job.site], duty)
     fans, first_fans = _fans(campaign)
-    figures = {name: getattr(nodes, name)[seats] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")}
-    figures |= {name: ends[nodes.type[seats]] for name, ends in first_fans.items()}
-    figures |= {"idle_w": nodes.gpu_idle_w[seats], "tick_decay": np.exp(-tuning[0].tick_s / nodes.tau_s[seats])}
+    loads = _node_loads(campaign, runs, points, tuning[0].watts_factor, fans["power_w"].max())
+    limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
+    falls, first_falls = _falls(limits, campaign.slot_s)
     brief = Brief(
-        tuning,
-        jobs,
-        np.concatenate(points).view(POINT),
-        records(SEAT, len(seats), node=seats, **figures),
-        fans,
-        np.array(pulses, PULSE),
-        np.zeros(0, FALL),
-        np.pad(np.array([_tariff(campaign, load) for load in loads]).cumsum(axis=1), ((0, 0), (1, 0))),
+        tuning=tuning,
+        jobs=jobs,
+        points=np.concatenate(points).view(dtype_of(layout.POINT)),
+        seats=_seats(longer, runs, tuning[0].tick_s, first_fans, loads),
+        fans=fans,
+        pulses=np.array(pulses, dtype_of(layout.PULSE)),
+        falls=falls,
+        downtime=np.array([window for own in downtime for window in own], dtype_of(layout.DOWNTIME)),
+        tariff_before=np.pad(
+            np.array([_tariff(campaign, load) for load in site_loads]).cumsum(axis=1), ((0, 0), (1, 0))
+        ),
+        supply_c=supply_c,
+        budgets_w=_budgets_w(limits, longer.slots),
+        weights=_weights(campaign, runs, jobs, limits),
     )
+    jobs["host_w"] *= tuning[0].watts_factor
     jobs["sure_speed"] = [_sure_speed(brief, job) for job in jobs]
-    _set_due_times(campaign, replay, runs, brief, duty)
-    return with_falls(campaign, runs, brief)
+    set_due_times(campaign, replay.makespan_s, runs, brief, duty)
+    set_launch_times(campaign, runs, brief, duty)
+    set_wall_times(campaign, runs, brief, duty, limits)
+    _find_falls(jobs, falls, first_falls)
+    return Briefing(brief, limits, first_falls)
 
 
 def _tuning(campaign: Campaign, duty: Duty) -> Array:
@@ -97,10 +112,11 @@ def _tuning(campaign: Campaign, duty: Duty) -> Array:
     nodes, expected = campaign.cluster.nodes, duty.expected
     ticks = 1 if duty.on_grid else math.ceil(campaign.slot_s / np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_S))
     return records(
-        TUNING,
+        layout.TUNING,
         1,
         tick_s=campaign.slot_s / ticks,
         slot_s=campaign.slot_s,
+        min_pulse_s=campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,  # inf leaves only one point
         runtime_error=expected.runtime_error,
         thermal_error_k=expected.thermal_error_k + expected.inlet_drift_k,
         sensor_noise_k=expected.sensor_noise_k,
@@ -113,11 +129,23 @@ def _tuning(campaign: Campaign, duty: Duty) -> Array:
 
 def _fans(campaign: Campaign) -> tuple[Array, dict[str, Any]]:
     """Every type's levels, and where each type's lie."""
-    types = campaign.cluster.node_types
+    types, dtype = campaign.cluster.node_types, dtype_of(layout.FAN)
     if all(len(each.fans) == 1 for each in types):
-        return np.array([tuple(RESTING_FAN)], FAN), {"end_fan": np.ones(len(types), np.int64)}
-    fans = np.array([tuple(fan) for each in types for fan in each.fans], FAN)
+        return np.array([tuple(RESTING_FAN)], dtype), {"end_fan": np.ones(len(types), np.int64)}
+    fans = np.array([tuple(fan) for each in types for fan in each.fans], dtype)
     return fans, ranges("fan", [len(each.fans) for each in types])
+
+
+def _share(campaign: Campaign, run: Run) -> float:
+    """How much of each of its nodes a run takes."""
+    jobs = campaign.jobs
+    return node_share(run.node_type(campaign), jobs.gpus_per_node.item(run.job), jobs.cores.item(run.job))
+
+
+def _hosts_w(campaign: Campaign, run: Run) -> float:
+    """What its hosts draw in use, above what they draw idle."""
+    nodes, members = campaign.cluster.nodes, list(run.leg.nodes)
+    return float(nodes.host_w[members].sum() - nodes.host_idle_w[members].sum())
 
 
 def _points(campaign: Campaign, run: Run) -> Array:
@@ -125,10 +153,10 @@ def _points(campaign: Campaign, run: Run) -> Array:
     node_type, gpus = run.node_type(campaign), campaign.jobs.gpus_per_node.item(run.job)
     offered = points_of(run.curve(campaign), node_type, gpus, extras)
     chips_w = len(members) * (gpus * offered.gpu_w + offered.cpu_w) - gpus * nodes.gpu_idle_w[members].sum()
-    hosts_w, share = (nodes.host_w - nodes.host_idle_w)[members].sum(), node_share(node_type, gpus, extras.cores)
+    hosts_w, share = _hosts_w(campaign, run), _share(campaign, run)
     figures = {name: getattr(offered, name) for name in ("speed", "gpu_w", "cpu_w", "variant")}
     figures |= {"claim_w": chips_w + max(hosts_w, share * hosts_w), "cost_w": chips_w + share * hosts_w}
-    points = records(POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
+    points = records(layout.POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
     is_planned = np.isin(np.arange(len(points)), list(_positions(campaign, run, points)))
     # The memory bandwidth that the plan does not give a job may be another's.
     demand = offered.bandwidth_gb_per_s
@@ -145,27 +173,125 @@ def _positions(campaign: Campaign, run: Run, points: Array) -> Iterator[int]:
         yield int(np.where(points["variant"] == names.index(beat.variant), distance, np.inf).argmin())
 
 
-def _planned(campaign: Campaign, run: Run, job: Any, points: Array, duty: Duty) -> list[tuple[float, int]]:
+def _planned(campaign: Campaign, run: Run, job: Record, points: Array, duty: Duty) -> list[tuple[float, int]]:
     """The run's pulses. Also fills in what follows from them."""
     positions, leg, node_type = list(_positions(campaign, run, points)), run.leg, run.node_type(campaign)
-    extras, switch_s = campaign.jobs.extras_of(run.job), run.curve(campaign).switch_s
-    work_s = points["speed"][positions] @ [min(beat.end_s, leg.end_s) - beat.start_s for beat in leg.beats]
-    job.work_s, job.switch_s = work_s - switch_s * np.count_nonzero(np.diff(points["variant"][positions])), switch_s
-    job.whole_s = leg.share * campaign.jobs.runtime_on(node_type.name)[run.job] / extras.speed_up(len(leg.nodes))
-    job.is_timed, job.is_resumed = run.is_timed, run.is_resumed
-    is_alone = campaign.jobs.gpus_per_node[run.job] == node_type.gpus
-    job.owns_fans = duty.has_fans and len(node_type.fans) > 1 and is_alone
+    job.switch_s = run.curve(campaign).switch_s
+    job.work_s = run.work_s(campaign) - job.switch_s * np.count_nonzero(np.diff(points["variant"][positions]))
+    job.whole_s, job.is_timed, job.is_resumed = run.whole_work_s(campaign), run.is_timed, run.is_resumed
+    can_set_fans = duty.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
+    job.owns_fans = can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[run.job] == node_type.gpus
+    shares_host = len(leg.nodes) == 1 and _may_share(campaign, run) and _hosts_w(campaign, run) > 0
+    job.shared_node, job.host_w = (leg.nodes[0], _hosts_w(campaign, run)) if shares_host else (NONE, 0.0)
     return [(beat.end_s, job.first_point + position) for beat, position in zip(leg.beats, positions, strict=True)]
 
 
-def _air(campaign: Campaign, load: SiteLoad) -> tuple[Floats, float]:
-    """The warmest inlet in each slot, and the sharpest rise of any inlet."""
+def _may_share(campaign: Campaign, run: Run) -> bool:
+    node_type = run.node_type(campaign)
+    return _share(campaign, run) < 1 or bool(node_type.gpus and node_type.cores)
+
+
+def _set_heat(
+    campaign: Campaign, run: Run, job: Record, points: Array, air: _Air, supply_c: Floats, duty: Duty
+) -> None:
+    """Fill in the air that a job must expect, and the point that it can keep once its pulses have run out.
+
+    That is at its highest planned clock, so that a late start never makes it run longer, unless only a cold node can
+    stand that clock.
+    """
+    nodes, members = campaign.cluster.nodes, np.array(run.leg.nodes)
+    later_s = job.finish_s + run.planned_s / 2 + 3600  # since it may run late
+    slots = slice(int(job.begin_s / campaign.slot_s), int(later_s / campaign.slot_s) + 1)
+    job.warm_air_c = air.warmest_c[slots].max()
+    job.surge_k = 0.0 if duty.on_grid else air.surge_k
+    inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
+    k_per_w = (nodes.r_k_per_w[members] + nodes.r_fast_k_per_w[members]).clip(1e-12)
+    lasting_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
+    planned = list(_positions(campaign, run, points))
+    is_alike = points["variant"] == points["variant"][planned[-1]]
+    is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= lasting_w)
+    fastest = np.where(is_fit, points["clock_mhz"], 0).argmax() if is_fit.any() else is_alike.argmax()
+    job.overrun_point = job.first_point + fastest
+
+
+def _seats(
+    campaign: Campaign, runs: Sequence[Run], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
+) -> Array:
+    nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
+    node = np.array([node for run in runs for node in sorted(run.leg.nodes)])
+    is_first = np.zeros(len(node), np.bool_)
+    is_first[np.unique(node, return_index=True)[1]] = True
+    is_shared = [campaign.jobs.gpus_per_node[run.job] < run.node_type(campaign).gpus for run in runs]
+    return records(
+        layout.SEAT,
+        len(node),
+        node=node,
+        **{name: getattr(nodes, name)[node] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")},
+        **{name: ends[nodes.type[node]] for name, ends in first_fans.items()},
+        idle_w=nodes.gpu_idle_w[node],
+        tick_decay=np.exp(-tick_s / nodes.tau_s[node]),
+        above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],
+        starts_cold=is_first & (nodes.initial_heat_k[node] == 0),
+        is_shared=np.repeat(is_shared, [len(run.nodes) for run in runs]),
+    )
+
+
+def _node_loads(
+    campaign: Campaign, runs: Sequence[Run], points: Sequence[Array], watts_factor: float, fan_w: float
+) -> NodeLoads:
+    """Each node as if it were full of its hungriest job, at the highest fan level."""
+    top_w, least_w = np.zeros((2, len(campaign.cluster.nodes)))
+    has_guests = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
+    for run, own in zip(runs, points, strict=True):
+        members, taken = list(run.leg.nodes), len(run.nodes) * max(_share(campaign, run), 1e-6)
+        full_w = watts_factor * own["cost_w"] / taken + fan_w + has_guests * run.node_type(campaign).cpu_w
+        top_w[members] = top_w[members].clip(full_w.max())
+        least_w[members] = least_w[members].clip(full_w[0])
+    return NodeLoads(top_w, least_w)
+
+
+def _falls(limits: Sequence[SharedLimits], slot_s: float) -> tuple[Array, list[int]]:
+    """Every site's in turn, and where each site's begin."""
+    by_site = [own.falls(slot_s) for own in limits]
+    falls = np.array([fall for own in by_site for fall in own], dtype_of(layout.FALL))
+    return falls, list(accumulate(map(len, by_site), initial=0))
+
+
+def _find_falls(jobs: Array, falls: Array, first_falls: Sequence[int]) -> None:
+    """Fill in the falls that each job may meet."""
+    for site, (first, end) in enumerate(pairwise(first_falls)):
+        is_here = jobs["site"] == site
+        earlier = np.searchsorted(falls["at_s"][first:end], jobs["launch_s"][is_here], "right")
+        jobs["first_fall"][is_here], jobs["end_fall"][is_here] = first + earlier, end
+
+
+def _budgets_w(limits: Sequence[SharedLimits], slots: int) -> Floats:
+    """[site, limit, slot], with inf where a site has fewer limits than another."""
+    budgets_w = np.full((len(limits), max(len(own.names) for own in limits), slots), np.inf)
+    for site, own in enumerate(limits):
+        budgets_w[site, : len(own.names)] = own.budgets_w
+    return budgets_w
+
+
+def _weights(campaign: Campaign, runs: Sequence[Run], jobs: Array, limits: Sequence[SharedLimits]) -> Floats:
+    """[row, limit]. Jobs with the same weights share a row, which this also fills in."""
+    most, rows = max(len(own.names) for own in limits), dict[tuple[float, ...], int]()
+    for run, job in zip(runs, jobs, strict=True):
+        own = limits[job.site].rack_weights[:, campaign.cluster.nodes.rack[list(run.leg.nodes)]].mean(axis=1)
+        job.weight_row = rows.setdefault((*own.tolist(), *[0.0] * (most - len(own))), len(rows))
+    return np.array(list(rows), np.float64).reshape(len(rows), most)
+
+
+def _air(campaign: Campaign, load: SiteLoad) -> _Air:
     warmest_c, surge_k, last_c = np.full(campaign.slots, -np.inf), 0.0, None
+    above_supply_k = np.full(load.nodes.stop - load.nodes.start, -np.inf)
     for block in heat_blocks(campaign, load):
-        np.maximum.at(warmest_c, load.slot[block.intervals], block.inlet_c.max(axis=1))
+        slots = load.slot[block.intervals]
+        np.maximum.at(warmest_c, slots, block.inlet_c.max(axis=1))
+        above_supply_k = np.maximum(above_supply_k, (block.inlet_c - load.supply_c[slots, None]).max(axis=0))
         rises_k = np.diff(block.inlet_c, axis=0, prepend=block.inlet_c[:1] if last_c is None else last_c)
         surge_k, last_c = max(surge_k, rises_k.max()), block.inlet_c[-1:]
-    return warmest_c, surge_k
+    return _Air(warmest_c, above_supply_k, surge_k)
 
 
 def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
@@ -174,34 +300,10 @@ def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
     return slot_kwh_per_w(campaign, load.site, load.supply_c) * (price if price.any() else 1.0)
 
 
-def _set_due_times(campaign: Campaign, replay: Replay, runs: Sequence[Run], brief: Brief, duty: Duty) -> None:
-    """Backwards through the order that the batch system keeps. A job that is planned late is due when planned."""
-    jobs, place = brief.jobs, {run.number: position for position, run in enumerate(runs)}
-    wants_haste = campaign.objective == "makespan" or campaign.weights.makespan_s
-    due_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(
-        max=replay.makespan_s if wants_haste else campaign.horizon_s
-    )
-    jobs["due_s"] = jobs["free_s"] = np.maximum(due_s, jobs["finish_s"])
-    for run, job in reversed(list(zip(runs, jobs, strict=True))):
-        job.free_s = max(min(job.free_s, job.due_s), job.finish_s)
-        latest_s = job.due_s - _needed_s(job, duty.expected)
-        latest_s = math.floor(latest_s / campaign.slot_s + 1e-9) * campaign.slot_s if duty.on_grid else latest_s
-        for earlier in (jobs[place[number]] for number in (*run.follows, *run.needs)):
-            earlier.due_s = min(earlier.due_s, max(latest_s, job.begin_s))
-            earlier.free_s = min(earlier.free_s, job.begin_s)
-
-
-def _needed_s(job: Any, expected: Disturbances) -> float:
-    """Its planned time, or more if its longest run would need that even at its sure speed."""
-    planned_s = float(job.finish_s - job.begin_s)
-    longest_s = (job.work_s + expected.runtime_error * job.whole_s) / job.sure_speed * (1 + _LIKELY_RESERVE)
-    return float(max(planned_s, longest_s if expected.given() and not job.is_timed else 0.0) + expected.late_start_s)
-
-
-def _sure_speed(brief: Brief, job: Any) -> float:
+def _sure_speed(brief: Brief, job: Record) -> float:
     """That of the fastest clock that is likely to last, or nearly the planned one."""
     seats, points = brief.seats[job.first_seat : job.end_seat], brief.points[job.first_point : job.end_point]
     room_k = seats["limit_c"] - job.warm_air_c - brief.tuning[0].thermal_error_k - _LIKELY_GUARD_K
     most_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
     planned = job.work_s / (job.finish_s - job.begin_s)
-    return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - _LIKELY_RESERVE)))
+    return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - LIKELY_RESERVE)))

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import CLAIM, Array, Memory, new_memory
+from pulseplan.models.control.layout import CLAIM, Array, Fields, Memory
 from pulseplan.models.control.observing import FEATURES, TOKENS
+from pulseplan.models.simulation.records import dtype_of, new_memory
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping import layout
 from pulseplan.models.simulation.stepping.layout import DRIFT_S, HOUR_S, State
@@ -22,8 +22,8 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
     legs, nodes, (sites, slots) = len(world.legs), len(world.nodes), world.slots.shape
     span_s = slots * scenario.campaign.slot_s
 
-    def zeros(dtype: Any, *shape: int) -> Array:
-        return np.zeros((count, *shape), dtype)
+    def zeros(kind: Fields | type, *shape: int) -> Array:
+        return np.zeros((count, *shape), dtype_of(kind) if isinstance(kind, Fields) else kind)
 
     states = State(
         run=zeros(layout.RUN, 1),
@@ -34,6 +34,8 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         ready=zeros(np.int64, legs),
         running=zeros(np.int64, legs),
         claims=zeros(CLAIM, legs),
+        leg_claims=zeros(CLAIM, legs),
+        marks=zeros(np.bool_, nodes),
         stacks=zeros(float, nodes, layout.STACK),
         sinks_c=zeros(float, world.setting[0].sensor_delay_ticks + 1, nodes),
         drift_k=zeros(float, sites, math.ceil(span_s / DRIFT_S) + 1),
@@ -53,9 +55,9 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
 
 
 def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
-    expected, draws = scenario.duty.expected, rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
-    state.legs["factor"] = 1 + expected.runtime_error * (2 * draws[0] - 1)
-    state.legs["delay_s"] = expected.late_start_s * draws[1]
+    sizes, draws = scenario.disturbances, rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
+    state.legs["factor"] = 1 + sizes.runtime_error * (2 * draws[0] - 1)
+    state.legs["delay_s"] = sizes.late_start_s * draws[1]
 
 
 def _hottest_w(campaign: Campaign) -> Floats:
@@ -70,7 +72,7 @@ def _hottest_w(campaign: Campaign) -> Floats:
 
 def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.random.Generator) -> None:
     """A node's error at its hottest is split at random between its inlet and its resistances."""
-    nodes, most_k = scenario.campaign.cluster.nodes, scenario.duty.expected.thermal_error_k
+    nodes, most_k = scenario.campaign.cluster.nodes, scenario.disturbances.thermal_error_k
     error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
     rise_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * hottest_w
     growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)
@@ -81,13 +83,13 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
 
 
 def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:
-    expected, run = scenario.duty.expected, state.run[0]
+    sizes, run = scenario.disturbances, state.run[0]
     node_luck, site_luck, *shares = rng.random(4)
     node_at_s, site_at_s = scenario.replay.makespan_s * np.array(shares)
     run.failed_node, site, run.noise = rng.integers([0, 0, 1], [len(state.nodes), len(state.sites), 2**31 - 1])
-    run.failure_s = node_at_s if node_luck < expected.node_failure else math.inf
+    run.failure_s = node_at_s if node_luck < sizes.node_failure else math.inf
     state.sites["failure_s"] = math.inf
-    state.sites["failure_s"][site] = site_at_s if site_luck < expected.cooling_failure else math.inf
+    state.sites["failure_s"][site] = site_at_s if site_luck < sizes.cooling_failure else math.inf
     drifting, pricing = rng.spawn(2)
-    state.drift_k[:] = expected.inlet_drift_k * drifting.uniform(-1, 1, state.drift_k.shape[::-1]).T
-    state.price_factors[:] = 1 + expected.price_error * pricing.uniform(-1, 1, state.price_factors.shape[::-1]).T
+    state.drift_k[:] = sizes.inlet_drift_k * drifting.uniform(-1, 1, state.drift_k.shape[::-1]).T
+    state.price_factors[:] = 1 + sizes.price_error * pricing.uniform(-1, 1, state.price_factors.shape[::-1]).T

@@ -15,7 +15,10 @@ from pulseplan.models.tariffs import JOULES_PER_KWH, weights_of
 
 class Figures(NamedTuple):
     runs: pd.DataFrame
-    finish_s: Floats  # [run, job]
+    finish_s: Floats  # [run, job]; for a job that was killed or cancelled, when that happened
+    is_late: Bools  # likewise; a job that never finishes misses its deadline
+    is_killed: Bools  # likewise
+    is_cancelled: Bools  # likewise: since a job that it needs was killed
     is_throttled: Bools  # likewise
     is_held_up: Bools  # likewise: whether it started late for another job
 
@@ -24,12 +27,18 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
     campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.brief.jobs
     job = np.array([each.job for each in scenario.runs])
     finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
-    np.maximum.at(finish_s.T, job, legs["done_s"].T)
+    is_killed, is_cancelled = np.zeros((2, *finish_s.shape), np.bool_)
+    np.logical_or.at(is_killed.T, job, legs["is_killed"].T)
+    np.logical_or.at(is_cancelled.T, job, legs["is_cancelled"].T)
+    is_cancelled &= ~is_killed  # a killed segment takes the later ones of its own job along
+    np.maximum.at(finish_s.T, job, np.where(legs["is_killed"] | legs["is_cancelled"], legs["stop_s"], legs["done_s"]).T)
     np.add.at(throttled_s.T, job, legs["throttled_s"].T)
     np.maximum.at(waited_s.T, job, (legs["start_s"] - legs["delay_s"] - planned["begin_s"]).T)
-    cap_wait_s = legs["start_s"] - (legs["patient_until_s"] - planned["wait_s"])
+    cap_wait_s = legs["start_s"] - legs["launched_s"]
     lateness_s, wear = finish_s - campaign.jobs.deadline_s, campaign.wear or WearModel()
-    is_late, added_kwh = lateness_s > TOLERANCE, run["energy_j"] / JOULES_PER_KWH
+    is_late = (lateness_s > TOLERANCE) | ((is_killed | is_cancelled) & np.isfinite(campaign.jobs.deadline_s))
+    added_kwh = run["energy_j"] / JOULES_PER_KWH
+    lost_s = (legs["stop_s"] - legs["start_s"]) * legs["is_killed"]
     ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)
     table = pd.DataFrame(
         {
@@ -39,14 +48,18 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
             "facility_kwh": added_kwh + scenario.replay.totals["energy_kwh"]["empty_cluster"],
             "deadlines_met": 1 - is_late.sum(axis=1) / max(np.isfinite(campaign.jobs.deadline_s).sum(), 1),
             "late_jobs": is_late.sum(axis=1),
-            "total_lateness_s": np.where(is_late, lateness_s, 0).sum(axis=1),
+            "total_lateness_s": np.where(is_late, lateness_s.clip(0), 0).sum(axis=1),
             "makespan_s": finish_s.max(axis=1),
             "peak_temperature_c": run["peak_c"],
             "peak_facility_power_w": run["peak_w"],
             "throttled_s": throttled_s.sum(axis=1),
-            **{name: run[name] for name in ("over_limit_s", "over_inlet_s", "over_cap_s", "blind_s")},
+            **{name: run[name] for name in ("over_limit_s", "over_inlet_s", "over_cap_s", "over_cap_w")},
+            "in_downtime_s": run["downtime_s"],
+            "blind_s": run["blind_s"],
             "cap_wait_s": np.where(cap_wait_s > 1, cap_wait_s, 0).sum(axis=1),
-            "past_walltime": (legs["stop_s"] - legs["start_s"] > planned["walltime_s"] + TOLERANCE).sum(axis=1),
+            "past_walltime": legs["is_killed"].sum(axis=1),
+            "lost_node_hours": lost_s @ (planned["end_seat"] - planned["first_seat"]) / HOUR_S,
+            "cancelled_jobs": is_cancelled.sum(axis=1),
             "ageing_h": ageing_h,
             "cycles": cycles,
             "wear": ageing_h / wear.life_h + cycles / wear.life_cycles,
@@ -55,4 +68,4 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
     terms = table.assign(completion_s=finish_s.sum(axis=1), peak_power_kw=run["peak_w"] / 1000)
     weights = weights_of(campaign)._asdict()
     table.insert(0, "value", sum((weight * terms[name] for name, weight in weights.items() if weight), 0 * added_kwh))
-    return Figures(table, finish_s, throttled_s > 0, waited_s > 1)
+    return Figures(table, finish_s, is_late, is_killed, is_cancelled, throttled_s > 0, waited_s > 1)

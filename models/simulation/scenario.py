@@ -1,7 +1,7 @@
 """A plan, its controllers and its disturbances, as the simulator's arrays."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,12 @@ from pulseplan.models.replay.heat import empty_sinks_c
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.replay.runs import Run, runs_of
-from pulseplan.models.simulation.briefing import Duty, brief_of, ranges, records
+from pulseplan.models.simulation.briefing import briefing_of, supply_with_overtime_c, with_overtime
+from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.stepping.layout import LEG, NODE, SETTING, SLOT, World
 
-_BEYOND_HORIZON = 0.25  # for so much longer the signals are still read
 _SETTLING_TAUS = 10
 
 
@@ -26,7 +28,9 @@ class Scenario:
     campaign: Campaign
     replay: Replay  # of a valid plan
     duty: Duty
-    reports_progress: bool = True
+    disturbances: Disturbances  # what happens, whatever the controllers expect
+    reports_progress: bool = False
+    has_sensors: bool = True
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -34,18 +38,18 @@ class Scenario:
 
     @cached_property
     def brief(self) -> Brief:
-        return brief_of(self.campaign, self.replay, self.runs, self.duty)
+        return briefing_of(self.campaign, self.replay, self.runs, self.duty).brief
 
     @cached_property
     def waits(self) -> list[list[int]]:
-        """For each leg, those that it waits for."""
+        """For each leg, those that it waits for. The legs that it needs to succeed come first."""
         place = {run.number: position for position, run in enumerate(self.runs)}
         return [[place[number] for number in (*run.needs, *run.follows)] for run in self.runs]
 
     @cached_property
     def world(self) -> World:
         campaign, sites = self.campaign, self.campaign.cluster.sites
-        longer = replace(campaign, horizon_s=math.ceil((1 + _BEYOND_HORIZON) * campaign.slots) * campaign.slot_s)
+        longer = with_overtime(campaign)
         first_racks = np.cumsum([0, *(len(site.racks) for site in sites)])
         warming_k_per_w = np.zeros((first_racks[-1], first_racks[-1]))
         for site, first, end in zip(sites, first_racks, first_racks[1:], strict=False):
@@ -55,7 +59,7 @@ class Scenario:
             self._setting(),
             *self._legs(),
             self._nodes(first_racks),
-            np.stack([self._slots(longer, site) for site in range(len(sites))]).view(SLOT),
+            np.stack([self._slots(longer, site) for site in range(len(sites))]).view(dtype_of(SLOT)),
             warming_k_per_w,
             np.concatenate([first + each.racks for first, each in zip(first_racks, longer.background, strict=False)]),
             np.concatenate([each.power_w for each in longer.background], axis=1).copy(order="C"),
@@ -63,30 +67,30 @@ class Scenario:
         )
 
     def _setting(self) -> Array:
-        expected, wear, tuning = self.duty.expected, self.campaign.wear or WearModel(), self.brief.tuning[0]
+        sizes, wear, tuning = self.disturbances, self.campaign.wear or WearModel(), self.brief.tuning[0]
         figures = {
-            name: getattr(each, name)
-            for each in (expected, wear)
-            for name in SETTING.names or ()
-            if hasattr(each, name)
+            name: getattr(each, name) for each in (sizes, wear) for name in SETTING.reals.split() if hasattr(each, name)
         }
         return records(
             SETTING,
             1,
             **figures,
             horizon_s=self.campaign.horizon_s,
-            settling_s=_SETTLING_TAUS * self.campaign.cluster.nodes.tau_s.max() + expected.sensor_delay_s,
+            settling_s=_SETTLING_TAUS * self.campaign.cluster.nodes.tau_s.max() + sizes.sensor_delay_s,
             ticks_per_slot=round(tuning.slot_s / tuning.tick_s),
-            sensor_delay_ticks=math.ceil(expected.sensor_delay_s / tuning.tick_s - 1e-9),
+            sensor_delay_ticks=math.ceil(sizes.sensor_delay_s / tuning.tick_s - 1e-9),
             on_grid=self.duty.on_grid,
             reports_progress=self.reports_progress,
+            has_sensors=self.has_sensors,
         )
 
     def _legs(self) -> tuple[Array, Array]:
-        jobs, nexts = self.campaign.jobs, [list[int]() for _ in self.runs]
-        for number, earlier in enumerate(self.waits):
-            for other in earlier:
-                nexts[other].append(number)
+        jobs = self.campaign.jobs
+        dependents, followers = [list[int]() for _ in self.runs], [list[int]() for _ in self.runs]
+        for number, (run, earlier) in enumerate(zip(self.runs, self.waits, strict=True)):
+            for position, other in enumerate(earlier):
+                (dependents if position < len(run.needs) else followers)[other].append(number)
+        nexts = [first + second for first, second in zip(dependents, followers, strict=True)]
         extras = [(run.leg.segment > 0, jobs.extras_of(run.job)) for run in self.runs]
         legs = records(
             LEG,
@@ -96,6 +100,7 @@ class Scenario:
             gpus=jobs.gpus_per_node[[run.job for run in self.runs]],
             previous=[waits[0] if is_later else NONE for waits, (is_later, _) in zip(self.waits, extras, strict=True)],
         )
+        legs["end_dependent"] = legs["first_next"] + [len(own) for own in dependents]
         return legs, np.array([number for own in nexts for number in own], np.int64)
 
     def _nodes(self, first_racks: Array) -> Array:
@@ -115,7 +120,7 @@ class Scenario:
 
     def _slots(self, longer: Campaign, index: int) -> Array:
         site, times_s = longer.cluster.sites[index], longer.slot_starts_s
-        supply_c = np.append(loads_of(self.replay)[index].supply_c, site.supply_c.at(times_s[self.campaign.slots :]))
+        supply_c = supply_with_overtime_c(longer, loads_of(self.replay)[index])
         return records(
             SLOT,
             longer.slots,

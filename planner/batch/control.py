@@ -1,81 +1,150 @@
-"""What an export holds for a controller: each job's brief, and the code and weights that the agents need."""
+"""What an export holds for its agents: each job's brief, the series that they share, and the controllers' code."""
 
-import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pulseplan.arguments import find_controller
 from pulseplan.models import control
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import CONTROLLERS
+from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, Array, Brief, Record
 from pulseplan.models.control.policy import Policy
-from pulseplan.models.control.texts import to_lists
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.runs import Run
-from pulseplan.models.simulation.briefing import Duty, brief_of
-from pulseplan.models.simulation.caps import budgets_w
+from pulseplan.models.simulation.briefing import Briefing, briefing_of
 from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.duty import USUAL_ERRORS, Duty
+from pulseplan.onsite.system import write_json
+from pulseplan.onsite.timetable import SERIES
 
 WEIGHTS = "policy.npz"
+_EARLIER_MARGIN = 0.15
 _COMMANDS = ("read_temperature", "probes", "read_probes", "set_fan")
-_LATE_S = 2 * 86_400  # a job that starts later than this finds no prices for its time
+# A job's own tables, by the word in its fields `first_WORD` and `end_WORD`.
+_OWN_TABLES = {"point": "points", "seat": "seats", "pulse": "pulses", "downtime": "downtime"}
 
 
 class Control(NamedTuple):
-    controller: int
-    expected: Disturbances
-    policy: Policy | None
+    """How an export's jobs are controlled and timed. A replan takes it over."""
+
+    duty: Duty = Duty()
+    policy: Policy | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"controller": CONTROLLERS[self.controller], "expected": self.expected.given()}
+        """Its keys of plan.json."""
+        duty = self.duty
+        control = {"controller": CONTROLLERS[duty.controller], "expected": duty.expected.given()}
+        return {"control": control, "margin": duty.margin, "margin_s": duty.margin_s}
 
 
-def briefs_of(
-    campaign: Campaign, replay: Replay, runs: Sequence[Run], given: Control, margin: float, margin_s: float
-) -> dict[int, dict[str, Any]]:
-    """By the runs' numbers."""
-    sites, slot_s = campaign.cluster.sites, campaign.slot_s
-    brief = brief_of(campaign, replay, runs, Duty(given.controller, given.expected, margin, margin_s))
-    levels = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
-    caps_w, briefs = [budgets_w(campaign, site) for site in range(len(sites))], {}
-    for position, (run, job) in enumerate(zip(runs, brief.jobs, strict=True)):
-        batch, until_s = sites[job.site].batch, min(job.due_s, job.finish_s + _LATE_S) + 2 * job.walltime_s + job.wait_s
-        slots = slice(int(job.begin_s / slot_s), min(math.ceil(until_s / slot_s), campaign.slots))
-        job.owns_fans &= batch.set_fan is not None
-        briefs[run.number] = {
+def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) -> Control:
+    """That of an exported folder, from its plan.json.
+
+    One whose jobs have no `wait_s` is from before wall times covered the users' limits. Where it has the defaults of
+    that time, it gets today's.
+    """
+    given, weights = plan.get("control", {}), folder / WEIGHTS
+    number, policy = find_controller(campaign, given.get("controller"), weights if weights.exists() else None)
+    expected = Disturbances(**given["expected"]) if given else USUAL_ERRORS
+    is_migrated = all("wait_s" not in job for job in plan["jobs"]) and plan["margin"] == _EARLIER_MARGIN
+    return Control(Duty(number, expected, None if is_migrated else plan["margin"], plan["margin_s"]), policy)
+
+
+class Briefs:
+    """What the simulator would tell each of a plan's controllers, in the form that the agents read."""
+
+    def __init__(self, campaign: Campaign, replay: Replay, runs: Sequence[Run], control: Control) -> None:
+        self.control, self._campaign = control, campaign
+        self._briefing: Briefing = briefing_of(campaign, replay, runs, control.duty)
+        self._position = {run.number: position for position, run in enumerate(runs)}
+        self._fans = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
+
+    def job(self, run: Run) -> Record:
+        return self._briefing.brief.jobs[self._position[run.number]]
+
+    def overrun_mhz(self, run: Run) -> float:
+        return float(self._briefing.brief.points[self.job(run).overrun_point].clock_mhz)
+
+    def top_speed(self, run: Run) -> float:
+        """The highest that its controller can choose."""
+        job = self.job(run)
+        return float(self._briefing.brief.points["speed"][job.first_point : job.end_point].max())
+
+    def of_controller(self, run: Run) -> dict[str, Any] | None:
+        """That part of the run's timetable. None if it follows its pulses, or has neither GPUs nor a limit to share."""
+        brief, job = self._briefing.brief, self.job(run)
+        limits, batch = self._briefing.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
+        if self.control.duty.controller == FOLLOW or not (job.top_w or limits):
+            return None
+        return {
             **{name: getattr(batch, name) for name in _COMMANDS},
-            "wait_s": int(job.wait_s),
-            "has_probes": bool(batch.probes or batch.read_probes),
+            "site": int(job.site),
             "nodes": run.nodes,
-            "variants": list(run.curve(campaign).strategies),
-            "tick_s": brief.tuning[0].tick_s,
-            "budgets_w": _steps(caps_w[job.site], slots.start, slot_s) if np.isfinite(caps_w[job.site]).any() else [],
-            "fans": {
-                name: _steps(levels[:, node], slots.start, slot_s)
-                for name, node in zip(run.nodes, sorted(run.leg.nodes), strict=True)
-                if levels is not None and levels[slots, node].any()
-            },
-            "brief": to_lists(brief, position, slots),
+            "variants": list(run.curve(self._campaign).strategies),
+            "tick_s": float(brief.tuning[0].tick_s),
+            "fans": self._planned_fans(run),
+            "weights": brief.weights[job.weight_row, : len(limits)].tolist(),
+            "tables": self._own_tables(self._position[run.number]),
         }
-    return briefs
+
+    def write(self, folder: Path, sites: Sequence[int]) -> None:
+        """Add what all agents share to an export's folder, so that the nodes need nothing installed."""
+        package = folder / "onsite" / "lib" / "pulseplan"
+        ignored = shutil.ignore_patterns("__pycache__", "*.npz")
+        shutil.copytree(Path(control.__file__).parent, package / "models" / "control", ignore=ignored)
+        for each in (package, package / "models"):
+            (each / "__init__.py").touch()
+        if self.control.policy:
+            (folder / WEIGHTS).write_bytes(self.control.policy.to_bytes())
+        if self.control.duty.controller != FOLLOW:
+            write_json(folder / SERIES, {"sites": {str(site): self._series(site) for site in sites}})
+
+    def _own_tables(self, position: int) -> dict[str, Any]:
+        """The brief of one job, numbered as if it were the only one."""
+        brief = self._briefing.brief
+        jobs = brief.jobs[position : position + 1].copy()
+        job, tables = jobs[0], {"jobs": jobs}
+        job.overrun_point -= job.first_point
+        for word, name in _OWN_TABLES.items():
+            tables[name] = getattr(brief, name)[job[f"first_{word}"] : job[f"end_{word}"]].copy()
+        tables["pulses"]["point"] -= job.first_point
+        for word, name in _OWN_TABLES.items():
+            job[f"first_{word}"], job[f"end_{word}"] = 0, len(tables[name])
+        earlier_falls = self._falls_of(job.site).start
+        job.first_fall, job.end_fall = job.first_fall - earlier_falls, job.end_fall - earlier_falls
+        job.site = job.weight_row = 0
+        return {name: _columns(table) for name, table in tables.items()}
+
+    def _series(self, site: int) -> dict[str, Any]:
+        brief: Brief = self._briefing.brief
+        limits = self._briefing.limits[site]
+        tables = {"tuning": brief.tuning, "fans": brief.fans, "falls": brief.falls[self._falls_of(site)]}
+        return {
+            "tables": {name: _columns(table) for name, table in tables.items()},
+            "limits": limits.names,
+            "budgets_w": limits.budgets_w.tolist(),
+            "tariff_before": brief.tariff_before[site].tolist(),
+            "supply_c": brief.supply_c[site].tolist(),
+        }
+
+    def _falls_of(self, site: int) -> slice:
+        first, end = self._briefing.first_falls[site : site + 2]
+        return slice(first, end)
+
+    def _planned_fans(self, run: Run) -> dict[str, list[tuple[float, int]]]:
+        """For each node whose fan the plan raises: the time and the level of each change."""
+        fans = {}
+        for name, node in zip(run.nodes, sorted(run.leg.nodes), strict=True):
+            if self._fans is not None and self._fans[:, node].any():
+                levels = np.append(self._fans[:, node], 0)
+                slots = np.flatnonzero(np.diff(levels, prepend=-1)).tolist()
+                fans[name] = [(slot * self._campaign.slot_s, int(levels[slot])) for slot in slots]
+        return fans
 
 
-def _steps(values: np.ndarray, first: int, slot_s: float, most: int = 500) -> list[tuple[float, float | None]]:
-    """From a slot on: each change's time and value. None stands for no limit."""
-    slots = [first, *(first + 1 + np.flatnonzero(values[first + 1 :] != values[first:-1]))[:most].tolist()]
-    return [(slot * slot_s, values[slot].item() if np.isfinite(values[slot]) else None) for slot in slots]
-
-
-def write_controller(folder: Path, given: Control) -> None:
-    """The agents' own copy, so that the nodes need only numpy."""
-    package = folder / "onsite" / "lib" / "pulseplan"
-    ignored = shutil.ignore_patterns("__pycache__", "*.npz")
-    shutil.copytree(Path(control.__file__).parent, package / "models" / "control", ignore=ignored)
-    for each in (package, package / "models"):
-        (each / "__init__.py").touch()
-    if given.policy:
-        (folder / WEIGHTS).write_bytes(given.policy.to_bytes())
+def _columns(table: Array) -> dict[str, list[Any]]:
+    return {field: table[field].tolist() for field in table.dtype.names}

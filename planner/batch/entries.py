@@ -8,39 +8,47 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pulseplan.batch.control import Control, briefs_of
-from pulseplan.batch.requests import Placement, qsub_options, sbatch_options
+from pulseplan.batch.control import Briefs
+from pulseplan.batch.requests import Placement, gpu_freq, qsub_arguments, sbatch_arguments
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
+from pulseplan.data.scripts import pbs, slurm
+from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, Value, has_directives
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.offers import node_share
-from pulseplan.models.replay import Replay
+from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.runs import Run
 from pulseplan.onsite.clocks import check_commands, filled
 from pulseplan.onsite.system import RefusedError
 
 _PLAIN_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")  # columns that need no prefix
 _LEAD_S, _MOST_LEAD = 60.0, 0.1  # for a checkpoint before the wall time ends; the second is a share of that
+# Part of each request, so that a replan submits again any waiting job whose agent could not read the new timetable.
+_AGENT_VERSION = 2
 
 
 class Terms(NamedTuple):
-    margin: float  # of a job's duration, added to its wall time
-    margin_s: float
+    """What an export needs to know besides the plan."""
+
+    briefs: Briefs
     command: str | None  # for jobs that have none
     replaces: Path | None = None  # a submitted folder, of which only the difference is then submitted
     retries: Collection[str] = ()  # jobs that failed there
-    control: Control | None = None
-    briefs: Mapping[int, dict[str, Any]] = {}  # for it, by the runs' numbers
-
-    def briefed(self, campaign: Campaign, replay: Replay, runs: list[Run]) -> "Terms":
-        if self.control is None:
-            return self
-        return self._replace(briefs=briefs_of(campaign, replay, runs, self.control, self.margin, self.margin_s))
 
 
-def payload_of(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
+class Exported(NamedTuple):
+    """One run, ready to be written."""
+
+    entry: dict[str, Any]  # in plan.json
+    payload: str
+    script_name: str | None  # the job's name in its own script
+    overridden: list[str]  # the script's options to which the campaign gives another value
+
+
+def _payload(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
     command, script, job_id = str(cells.get("command", "")), str(cells.get("script", "")), campaign.jobs.ids[run.job]
     if command and script:
         raise InputError(f"job {job_id!r} has both a command and a script; keep one")
@@ -58,74 +66,156 @@ def payload_of(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: 
     return text if script and text.startswith("#!") else f"#!/bin/bash\n{text}\n"
 
 
-def entry_of(
+def exported(
     campaign: Campaign,
     run: Run,
     ids: Mapping[int, str],
     cells: Mapping[Any, Any],
-    payload: str,
+    shape: Shape,
     scheduler: str,
     terms: Terms,
-) -> dict[str, Any]:
-    """`ids` are those of the runs in the same folder."""
-    site, gpus, node_type = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), run.node_type(campaign)
+) -> Exported:
+    """`ids` are those of the runs in the same folder, and `cells` the job's row of the jobs table."""
+    payload, site, job = (
+        _payload(campaign, run, cells, terms.command),
+        _checked_site(campaign, run),
+        terms.briefs.job(run),
+    )
+    request, share = _request(campaign, run, cells, shape, scheduler), _node_share(campaign, run)
+    program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
+    given = {**getattr(site.batch, program), **_own_options(cells, program)}
+    arguments = arguments_of(request, given, _placement(campaign, run, share), f"job {run.id!r}")
+    controller = terms.briefs.of_controller(run)
+    identity = [arguments.words, request.dependency, payload, run.is_timed and round(run.planned_s), _AGENT_VERSION]
+    entry: dict[str, Any] = {
+        "job": run.id,
+        "nodes": run.nodes,
+        "node_share": share,
+        "gpus_per_node": _gpus(campaign, run),
+        "has_gpus": _gpus(campaign, run) > 0,
+        "begin_s": float(job.launch_s),
+        "walltime_s": int(job.walltime_s),
+        "wait_s": float(job.wait_s),
+        "least_walltime_s": _least_walltime_s(campaign, run, terms.briefs, can_hurry=controller is not None),
+        "after_any": [ids[other] for other in run.follows],
+        "after_ok": [ids[other] for other in run.needs if other in ids],
+        "dependency": "" if run.is_resumed else request.dependency,
+        "options": arguments.words,
+        "request": digest(identity),
+        "is_retry": run.id in terms.retries,
+        "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
+        "pulses": run.pulses,
+        "overrun_mhz": terms.briefs.overrun_mhz(run),
+        "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
+    }
+    if run.curve(campaign).variants:
+        entry["variants"] = [beat.variant for beat in run.leg.beats]
+    if controller:
+        entry["controller"] = controller
+    return Exported(entry, payload, request.name, arguments.overridden)
+
+
+def _checked_site(campaign: Campaign, run: Run) -> Site:
+    site = campaign.cluster.sites[run.leg.site]
     try:
         check_commands(site.batch.set_clock, site.batch.reset_clock)
         for command in filter(None, (site.batch.read_temperature, site.batch.read_probes, site.batch.set_fan)):
             filled(command)
     except RefusedError as error:
         raise InputError(f"key sites.{site.name}.batch: {error}") from None
-    cores, clock_mhz = campaign.jobs.cores.item(run.job), run.pulses[0][2]
-    share = node_share(node_type, gpus, 0 if node_type.gpus else cores)
-    if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
-        share = (share + cores / node_type.cores) / 2  # jobs without GPUs may be planned beside it
-    only_clock_mhz = clock_mhz if gpus and campaign.min_pulse_s == math.inf else None
-    placement = Placement(run.nodes, gpus, share == 1, only_clock_mhz, cores, None if node_type.gpus else clock_mhz)
-    program, request = ("sbatch", sbatch_options) if scheduler == "slurm" else ("qsub", qsub_options)
-    given = dict(getattr(site.batch, program))
+    return site
+
+
+def _request(campaign: Campaign, run: Run, cells: Mapping[Any, Any], shape: Shape, scheduler: str) -> Request:
+    """What the job's own script asks of this batch system."""
+    if not cells.get("script"):
+        return Request()
+    script, where = read_text(campaign.folder / str(cells["script"])), f"job {run.id!r}, {cells['script']}"
+    own, other = (slurm.PREFIX, pbs.PREFIX) if scheduler == "slurm" else (pbs.PREFIX, slurm.PREFIX)
+    if has_directives(script, other) and not has_directives(script, own):
+        raise InputError(f"{where}: its {other} lines would be lost in an export to {scheduler}; write them as {own}")
+    try:
+        return slurm.read_sbatch(script, shape) if scheduler == "slurm" else pbs.read_qsub(script, shape)
+    except DirectiveError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _own_options(cells: Mapping[Any, Any], program: str) -> dict[str, Value]:
+    """Those in the job's row."""
+    options = {}
     for header, cell in cells.items():
         prefix, dot, name = header.partition(".")
         if cell != "" and ((dot and fold(prefix) == program) or fold(header) in _PLAIN_OPTIONS):
-            given[name.strip() or fold(header)] = {"true": True, "false": False}.get(str(cell).lower(), cell)
-    script = read_text(campaign.folder / str(cells["script"])) if cells.get("script") else ""
-    options = request(script, given, placement, f"job {run.id!r}")
-    entry: dict[str, Any] = {
-        "job": run.id,
-        "nodes": run.nodes,
-        "node_share": share,
-        "begin_s": run.start_s,
-        "walltime_s": run.walltime_s(campaign, terms.margin, terms.margin_s),
-        "after_any": [ids[other] for other in run.follows],
-        "after_ok": [ids[other] for other in run.needs if other in ids],
-        "options": options,
-        "request": digest([options, payload, *[round(run.finish_s - run.start_s)] * run.is_timed]),
-        "is_retry": run.id in terms.retries,
-        "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
-        "pulses": run.pulses,
-    }
-    if campaign.apps[campaign.jobs.app[run.job]][node_type.name].variants:
-        entry |= {"variants": [beat.variant for beat in run.leg.beats], "has_gpus": gpus > 0}
-    if terms.control and gpus:
-        entry["control"] = terms.briefs[run.number]
-        entry["walltime_s"] += entry["control"]["wait_s"]
-    return entry
+            options[name.strip() or fold(header)] = {"true": True, "false": False}.get(str(cell).lower(), cell)
+    return options
 
 
-def launch_of(campaign: Campaign, run: Run, entry: Mapping[str, Any]) -> Launch:
-    site, gpus, variables = campaign.cluster.sites[run.leg.site], _gpus(campaign, run), {}
-    has_agent = (gpus > 0 and campaign.min_pulse_s < math.inf) or len(set(entry.get("variants", ()))) > 1
-    needs_step = not has_agent and (gpus > 0 or not run.node_type(campaign).gpus)
-    if needs_step:
-        variables["CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
+def _node_share(campaign: Campaign, run: Run) -> float:
+    node_type, cores = run.node_type(campaign), campaign.jobs.cores.item(run.job)
+    share = node_share(node_type, _gpus(campaign, run), 0 if node_type.gpus else cores)
+    if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
+        share = (share + cores / node_type.cores) / 2  # jobs without GPUs may be planned beside it
+    return share
+
+
+def _placement(campaign: Campaign, run: Run, share: float) -> Placement:
+    gpus, clock_mhz = _gpus(campaign, run), run.pulses[0][2]
+    return Placement(
+        nodes=run.nodes,
+        gpus_per_node=gpus,
+        takes_whole_nodes=share == 1,
+        only_clock_mhz=clock_mhz if gpus and campaign.min_pulse_s == math.inf else None,
+        cores_per_node=campaign.jobs.cores.item(run.job),
+        cpu_clock_mhz=None if run.node_type(campaign).gpus else clock_mhz,
+    )
+
+
+def _least_walltime_s(campaign: Campaign, run: Run, briefs: Briefs, *, can_hurry: bool) -> float:
+    """The least to which a partition's limit may cut the wall time, without the plan being what kills the job."""
+    job = briefs.job(run)
+    if run.is_timed:
+        return min(run.planned_s + _checkpoint_lead_s(campaign, run, job.walltime_s), float(job.walltime_s))
+    top_speed = max(own.speed.max() for own in run.curve(campaign).strategies.values())
+    speed = briefs.top_speed(run) if can_hurry else job.work_s / run.planned_s
+    if speed >= top_speed - TOLERANCE:  # it can run as fast as it would have without the plan
+        return float(job.work_s / speed)
+    return float(min(job.allowed_work_s / speed, job.walltime_s))
+
+
+def _checkpoint_lead_s(campaign: Campaign, run: Run, walltime_s: float) -> float:
+    return campaign.cluster.sites[run.leg.site].batch.checkpoint_lead_s or min(_LEAD_S, _MOST_LEAD * walltime_s)
+
+
+def launch_of(campaign: Campaign, run: Run, job: Exported) -> Launch:
+    """How the job's batch script starts its payload."""
+    entry, gpus, variables = job.entry, _gpus(campaign, run), {}
+    sets_clocks = gpus > 0 and campaign.min_pulse_s < math.inf
+    has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
+    has_cpu_clock = not run.node_type(campaign).gpus
+    if has_cpu_clock or (gpus and not sets_clocks):
+        variables["PULSEPLAN_CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
     if not campaign.is_plain or run.is_timed or run.is_resumed:
-        variables |= {"NODES": str(len(run.nodes)), "SEGMENT": str(run.segment + 1), "SHARE": repr(run.leg.share)}
-    lead_s = site.batch.checkpoint_lead_s or min(_LEAD_S, _MOST_LEAD * entry["walltime_s"])
-    after_s = min(run.finish_s - run.start_s, entry["walltime_s"] - lead_s)
-    if after_s <= 0 and run.is_timed:
-        raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
-    checkpoint = (site.batch.checkpoint_signal or "USR1", after_s) if run.is_timed else None
-    segments = (digest(run.whole_id), run.is_resumed, checkpoint)
-    return Launch(entry["name"], variables, has_agent, needs_step, "variants" in entry, *segments)
+        variables["PULSEPLAN_NODES"], variables["PULSEPLAN_SEGMENT"] = str(len(run.nodes)), str(run.segment + 1)
+        variables["PULSEPLAN_SHARE"] = repr(run.leg.share)
+    checkpoint = None
+    if run.is_timed:
+        running_s = entry["walltime_s"] - entry["wait_s"]
+        if (after_s := min(run.planned_s, running_s - _checkpoint_lead_s(campaign, run, running_s))) <= 0:
+            raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
+        checkpoint = campaign.cluster.sites[run.leg.site].batch.checkpoint_signal or "USR1", after_s
+    return Launch(
+        name=entry["name"],
+        script_name=job.script_name,
+        variables=variables,
+        nodes=len(run.nodes),
+        has_agent=has_agent,
+        gpu_freq=gpu_freq(run.pulses[0][2]) if gpus and not sets_clocks else None,
+        has_cpu_clock=has_cpu_clock,
+        has_variants="variants" in entry,
+        whole=digest(run.whole_id),
+        resumes=run.is_resumed,
+        checkpoint=checkpoint,
+    )
 
 
 def digest(content: object) -> str:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from pulseplan.batch.entries import Terms
 from pulseplan.batch.plant import instants
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import read_table, write_table
@@ -15,9 +14,10 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.accounting import MEASURES
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.schedule import TABLE_COLUMNS
+from pulseplan.models.simulation.duty import Duty
 
 
-def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str, out: Path, terms: Terms) -> list[Path]:
+def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str, out: Path, duty: Duty) -> list[Path]:
     """`out` is the jobs' table if it has the suffix, and otherwise a folder for both."""
     suffix = f".{kind}"
     if out.suffix.lower() in (".csv", ".parquet") and out.suffix.lower() != suffix:
@@ -27,7 +27,7 @@ def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str,
     for path, telling in zip(paths, ("walltime_s", "peak_temperature_c"), strict=True):
         if path.exists() and path.stat().st_size and telling not in read_table(path):
             raise InputError(f"{path}: the file exists and is not from an export; give --out another name")
-    write_table(_jobs(campaign, replay, runs, terms), paths[0])
+    write_table(_jobs(campaign, replay, runs, duty), paths[0])
     write_table(replay.pulses, paths[1])
     for name in TABLE_COLUMNS:
         if name in replay.schedule.tables:
@@ -38,7 +38,7 @@ def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str,
     return paths
 
 
-def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], terms: Terms) -> pd.DataFrame:
+def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], duty: Duty) -> pd.DataFrame:
     """A job in several rows has its energy, cost and carbon in the first."""
     jobs, runs = campaign.jobs, sorted(runs, key=lambda run: run.number)
     rows = [run.job for run in runs]
@@ -50,7 +50,7 @@ def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], terms: Terms) -> 
     table.insert(3, "gpus_per_node", jobs.gpus_per_node[rows])
     for position, edge in enumerate(("start", "finish"), start=4):
         table.insert(position, edge, instants(campaign, table[f"{edge}_s"]))
-    table["walltime_s"] = [run.walltime_s(campaign, terms.margin, terms.margin_s) for run in runs]
+    table["walltime_s"] = [run.walltime_s(campaign, duty.margin, duty.margin_s) for run in runs]
     table["pulses"] = [len(run.pulses) for run in runs]
     table["mean_clock_mhz"] = [
         sum(mhz * (min(end_s, run.finish_s) - start_s) for start_s, end_s, mhz in run.pulses)

@@ -1,15 +1,16 @@
 """What a job asks of Slurm or PBS: its script's directives, then the site's options, then its own, then the plan's."""
 
 import re
-import shlex
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from pulseplan.data.scripts.directives import Request, Value
+from pulseplan.data.scripts.pbs import ATTRIBUTE, CHUNK
+from pulseplan.data.scripts.slurm import full_name
 from pulseplan.models import hostlist
-from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.errors import InputError
 
-Options = Mapping[str, str | float | bool]
+Options = Mapping[str, Value]
 
 _SLURM_OWNED = (
     *("nodes", "nodelist", "nodefile", "exclude", "begin", "time", "time-min", "dependency", "hold", "job-name"),
@@ -17,13 +18,6 @@ _SLURM_OWNED = (
 )
 _SLURM_TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu")
 _SLURM_UNFIT = ("array", "wrap", "wait", "clusters", "test-only", "parsable")
-_SLURM_LETTERS = {
-    **{"N": "nodes", "w": "nodelist", "F": "nodefile", "x": "exclude", "b": "begin", "t": "time", "d": "dependency"},
-    **{"H": "hold", "J": "job-name", "G": "gpus", "a": "array", "W": "wait", "M": "clusters", "A": "account"},
-    **{"p": "partition", "q": "qos", "c": "cpus-per-task", "n": "ntasks", "o": "output", "e": "error", "D": "chdir"},
-    **{"C": "constraint", "i": "input", "L": "licenses", "m": "distribution", "O": "overcommit", "k": "no-kill"},
-    **{"s": "oversubscribe", "S": "core-spec", "B": "extra-node-info", "Q": "quiet", "v": "verbose"},
-}
 _PBS_LETTERS = {"account": "A", "queue": "q", "partition": "q", "project": "P"}
 _PBS_CHUNK = {
     "ncpus": "ncpus",
@@ -46,32 +40,60 @@ class Placement(NamedTuple):
     cpu_clock_mhz: float | None = None  # on nodes without GPUs
 
 
-def sbatch_options(script: str, given: Options, placement: Placement, where: str) -> list[str]:
-    options: dict[str, str | float | bool] = {"exclusive": placement.takes_whole_nodes}
-    for flag, value in _directives(script, "#SBATCH", where):
-        name = flag[2:] if flag.startswith("--") else _SLURM_LETTERS.get(flag[1:], flag)
-        if name == "exclusive" or _abbreviates(name, _SLURM_OWNED):
-            _warn_of_override("#SBATCH", flag)
-        else:
-            options[name] = value
+class Arguments(NamedTuple):
+    """A job's options for sbatch or qsub."""
+
+    words: list[str]
+    overridden: list[str]  # the script's options to which the campaign gives another value
+
+
+def sbatch_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
+    """`request` is the script's, and `given` the options of the site and of the job's row."""
+    options, overridden = dict(request.options), []
     for key, choice in given.items():
-        if _abbreviates(name := key.strip("-").replace("_", "-").lower(), _SLURM_OWNED):
-            raise InputError(f"{where}: the plan itself sets the sbatch option {key!r}; remove it")
-        options[name] = choice
-    for name in options:
+        name = full_name(key.strip("-").replace("_", "-").lower())
+        if _abbreviates(name, _SLURM_OWNED):
+            fix = "use the column time_limit_s" if name == "time" else "remove it"
+            raise InputError(f"{where}: the plan itself sets the sbatch option {key!r}; {fix}")
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name) or _abbreviates(name, _SLURM_UNFIT):
             raise InputError(f"{where}: the sbatch option {name!r} cannot be passed on; use long names, and no array")
-    if not placement.takes_whole_nodes:
-        del options["exclusive"]  # others are planned beside it
+        if name in options and _text(options[name]) != _text(choice):
+            overridden.append(f"--{name}")
+        options[name] = choice
+    if placement.takes_whole_nodes:
+        options.setdefault("exclusive", "oversubscribe" not in options)
+    elif options.get("exclusive") is True:
+        del options["exclusive"]  # a site's default; others are planned beside this job
     if any("/" in name for name in placement.nodes):
         raise InputError(f"{where}: Slurm would read a node name with / in it as a file; use the node's real name")
-    gres = [each for each in str(options.pop("gres", "")).split(",") if each and each.split(":")[0] != "gpu"]
     options |= {"nodes": len(placement.nodes), "nodelist": hostlist.fold(placement.nodes)}
-    options |= {
-        "gres": ",".join([f"gpu:{placement.gpus_per_node}"] * bool(placement.gpus_per_node) + gres) or False,
-        "no-requeue": True,
-        "kill-on-invalid-dep": "yes",
-    }
+    _ask_for_gpus(options, request.gpu_type, placement)
+    _ask_for_cores_and_clocks(options, placement)
+    options.setdefault("no-requeue", "requeue" not in options)
+    options.setdefault("kill-on-invalid-dep", "yes")
+    for name in ("output", "error"):
+        if request.name and name in options:
+            options[name] = _with_job_name(str(options[name]), request.name)
+    words = [
+        f"--{name}" if value is True else f"--{name}={_text(value)}"
+        for name, value in options.items()
+        if value is not False
+    ]
+    return Arguments(words, overridden)
+
+
+def _ask_for_gpus(options: dict[str, Value], gpu_type: str | None, placement: Placement) -> None:
+    """The same number on every node. A script's own options stay, since its commands may read their variables."""
+    prefix, gpus = f"{gpu_type}:" if gpu_type else "", placement.gpus_per_node
+    gres = [each for each in str(options.get("gres", "")).split(",") if each and each.split(":")[0] != "gpu"]
+    if gpus and "gpus-per-node" not in options:
+        gres.insert(0, f"gpu:{prefix}{gpus}")
+    options["gres"] = ",".join(gres) or False
+    if "gpus" in options:  # the plan may have chosen another width
+        options["gpus"] = f"{prefix}{gpus * len(placement.nodes)}"
+
+
+def _ask_for_cores_and_clocks(options: dict[str, Value], placement: Placement) -> None:
     if placement.cores_per_node and options.keys().isdisjoint(_SLURM_TASKS):
         options |= {"ntasks-per-node": 1, "cpus-per-task": placement.cores_per_node}
     elif placement.cores_per_node:
@@ -79,96 +101,66 @@ def sbatch_options(script: str, given: Options, placement: Placement, where: str
     if placement.cpu_clock_mhz is not None:
         options["cpu-freq"] = round(1000 * placement.cpu_clock_mhz)  # in kHz; Slurm misreads any unit
     if placement.only_clock_mhz is not None:
-        options["gpu-freq"] = (
-            f"{placement.only_clock_mhz:.0f},memory=high"  # some versions ignore one without the other
-        )
-    return [
-        f"--{name}" if value is True else f"--{name}={_text(value)}"
-        for name, value in options.items()
-        if value is not False
-    ]
+        options["gpu-freq"] = gpu_freq(placement.only_clock_mhz)
 
 
-def qsub_options(script: str, given: Options, placement: Placement, where: str) -> list[str]:
-    options: dict[str, str | float | bool] = {}
-    attributes = []
-    for flag, value in _directives(script, "#PBS", where):
-        pairs = (
-            [each.partition("=")[::2] for each in str(value).split(",")]
-            if flag in ("-l", "-W")
-            else [(flag[1:], value)]
-        )
-        for name, setting in pairs:
-            if name == "select":
-                chunk = (each.partition("=")[::2] for each in str(setting).split("+")[0].split(":"))
-                options |= {key: amount for key, amount in chunk if key in _PBS_CHUNK}
-            if name in _PBS_OWNED:
-                _warn_of_override("#PBS", name)
-            elif flag == "-W" and name not in _PBS_UNFIT:
-                attributes += ["-W", f"{name}={setting}"]
-            else:
-                options[name] = setting
+def gpu_freq(clock_mhz: float) -> str:
+    """The value of Slurm's --gpu-freq. Some versions ignore a clock that comes without one for the memory."""
+    return f"{clock_mhz:.0f},memory=high"
+
+
+def _with_job_name(pattern: str, name: str) -> str:
+    """A file name pattern with the script's own name for `%x`, since the job has the plan's name in the queue."""
+    return re.sub(r"%%|%x", lambda match: match[0] if match[0] == "%%" else name.replace("%", "%%"), pattern)
+
+
+def qsub_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
+    """As `sbatch_arguments`."""
+    options: dict[str, Value] = {"r": "n"}
+    options |= {_chunk_or_job_wide(name): value for name, value in request.options.items()}
+    overridden = []
     for key, choice in given.items():
         if key in _PBS_OWNED:
             raise InputError(f"{where}: the plan itself sets the qsub option {key!r}; remove it")
-        options[_PBS_LETTERS.get(key) or _PBS_CHUNK.get(key.replace("_", "-"), key)] = choice
-    options |= {"ncpus": placement.cores_per_node} if placement.cores_per_node else {}
-    arguments, chunk_text = (
-        ["-r", "n", *attributes],
-        f":ngpus={placement.gpus_per_node}" * bool(placement.gpus_per_node),
-    )
+        name = _PBS_LETTERS.get(key) or _chunk_or_job_wide(key)
+        if name in options and _text(options[name]) != _text(choice):
+            overridden.append(name.removeprefix(CHUNK))
+        options[name] = choice
+    if placement.cores_per_node:
+        options[f"{CHUNK}ncpus"] = placement.cores_per_node
+    words, chunk = [], f":ngpus={placement.gpus_per_node}" if placement.gpus_per_node else ""
     for name, choice in options.items():
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
-        if name in _PBS_UNFIT or not (is_letter or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))):
+        is_plain = name.startswith(ATTRIBUTE) or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))
+        if name in _PBS_UNFIT or not (is_letter or is_plain or (name in request.options and CHUNK not in name)):
             raise InputError(
                 f"{where}: the qsub option {name!r} = {choice!r} cannot be passed on; simplify or remove it"
             )
-        if is_letter:
-            arguments += [] if choice is False else [f"-{name}"] if choice is True else [f"-{name}", _text(choice)]
-        elif name in _PBS_CHUNK:
-            chunk_text += f":{name}={_text(choice)}"
-        else:
-            arguments += ["-l", f"{name}={_text(choice)}"]
+        if is_letter and choice is not False:
+            words += [f"-{name}"] if choice is True else [f"-{name}", _text(choice)]
+        elif name.startswith(CHUNK):
+            chunk += f":{name.removeprefix(CHUNK)}={_text(choice)}"
+        elif name.startswith(ATTRIBUTE):
+            words += ["-W", f"{name.removeprefix(ATTRIBUTE)}={_text(choice)}"]
+        elif not is_letter:
+            words += ["-l", f"{name}={_text(choice)}"]
     for name in placement.nodes:
         if not _PBS_VALUE.fullmatch(name):
             raise InputError(f"{where}: PBS cannot name the node {name!r} in a request; use the node's real name")
-    select = "+".join(f"1:host={name}{chunk_text}" for name in placement.nodes)
-    return [
-        *arguments,
-        "-l",
-        f"select={select}",
-        "-l",
-        f"place=scatter:{'exclhost' if placement.takes_whole_nodes else 'shared'}",
-    ]
+    select = "+".join(f"1:host={name}{chunk}" for name in placement.nodes)
+    place = "exclhost" if placement.takes_whole_nodes else "shared"
+    return Arguments([*words, "-l", f"select={select}", "-l", f"place=scatter:{place}"], overridden)
 
 
-def _directives(script: str, prefix: str, where: str) -> Iterator[tuple[str, str | bool]]:
-    """Each flag and its value, from the lines before the script's first command."""
-    for line in script.splitlines():
-        if line.strip() and not line.lstrip().startswith("#"):
-            return
-        if not re.match(rf"{prefix}\s", line):
-            continue
-        try:
-            words = shlex.split(line.removeprefix(prefix), comments=True)
-        except ValueError as error:
-            raise InputError(f"{where}: the line {line!r} cannot be read ({error}); correct it") from None
-        while words:
-            word = words.pop(0)
-            if not word.startswith("-"):
-                raise InputError(f"{where}: {word!r} in the line {line!r} is no option; correct or remove the line")
-            flag, value = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:])
-            yield flag, value or (words.pop(0) if words and not words[0].startswith("-") else True)
+def _chunk_or_job_wide(name: str) -> str:
+    """PBS takes these resources only within a chunk once a job has `select`."""
+    resource = _PBS_CHUNK.get(name.replace("_", "-"))
+    return CHUNK + resource if resource else name
 
 
 def _abbreviates(name: str, names: tuple[str, ...]) -> bool:
-    """sbatch takes any unique beginning of an option."""
     return any(each.startswith(name) for each in names)
 
 
-def _warn_of_override(prefix: str, flag: str) -> None:
-    warnings.warn(f"the plan overrides {prefix} {flag} in the jobs' scripts", PulseplanWarning, stacklevel=2)
-
-
-def _text(value: str | float | bool) -> str:
+def _text(value: Value) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -1,7 +1,10 @@
-"""The shell scripts of an export. No user's text is in them, apart from a job's id with every odd byte escaped."""
+"""The shell scripts of an export. Of users' text they hold only a job's id and name, with odd bytes escaped."""
 
 import re
 from typing import NamedTuple
+
+from pulseplan.onsite.steps import JOB_VARIABLES, OPTION_PREFIXES, srun_on_each_node
+from pulseplan.onsite.timetable import CLOCK_LOG
 
 EPILOG = """\
 #!/bin/sh
@@ -13,9 +16,9 @@ _PYTHON = '"${PULSEPLAN_PYTHON:-python3}"'
 _JOB = """\
 #!/bin/bash
 folder=${{1:?this script is started by submit.sh}}
-export PULSEPLAN_JOB=$'{job}'
+export PULSEPLAN_JOB={job}
 {setup}: >"$folder/status/{name}"
-{command} &
+{clock_step}{command} <&0 &
 payload=$!
 {timer}trap : TERM HUP
 trap 'kill -USR1 $payload' USR1
@@ -26,6 +29,27 @@ status=$?
 {ending}echo $status >"$folder/status/{name}"
 exit $status
 """
+# Slurm applies --gpu-freq only on the nodes of a running step. A payload may start none, or like Open MPI none on its
+# first node, so an idle step holds the clock on all. It ends with this script, which closes its input.
+_CLOCK_STEP = """\
+coproc clock_step {{
+  for variable in {options}; do
+    case $variable in {kept}) ;; *) unset "$variable" ;; esac
+  done
+  exec {srun} --gpu-freq={gpu_freq} sh -c 'echo ready; exec cat' 2>&1
+}}
+ready=0
+while [ $ready -lt {nodes} ] && read -r -t 120 line <&"${{clock_step[0]}}"; do
+  case $line in
+  ready) ready=$((ready + 1)) ;;
+  *control_disabled*) echo "pulseplan: this Slurm cannot set GPU clocks, so the planned one is NOT set" >&2 ;;
+  *) echo "$line" >&2 ;;
+  esac
+done
+[ $ready = {nodes} ] || echo "pulseplan: the planned clock is NOT set on every node" >&2
+"""
+# The agent may first have to wait for its turn.
+_AWAIT_START = '  until [ -s "$folder/timetables/{name}{suffix}" ]; do sleep 0.2; done\n'
 # A segment that ends before its signal has done all the work, and the later ones have nothing to resume.
 _SKIP = """\
 if [ -e "$folder/common/{whole}.done" ]; then
@@ -35,8 +59,8 @@ fi
 """
 _TIMER = """\
 (
-  trap 'kill $!; exit' TERM
-  sleep {after_s:.3f} &
+  trap 'kill $! 2>/dev/null; exit' TERM
+{await_start}  sleep {after_s:.3f} &
   wait $!
   : >"$folder/status/{name}.signalled"
   kill -{signal} $payload
@@ -50,16 +74,19 @@ kill $timer 2>/dev/null
 
 
 class Launch(NamedTuple):
-    """Names, variables and the signal hold only letters, digits and `_.-`."""
+    """How a batch script starts its payload. All but `script_name` hold only letters, digits and `_.,=-`."""
 
     name: str
+    script_name: str | None  # the job's name in its own script
     variables: dict[str, str]
+    nodes: int
     has_agent: bool
-    needs_step: bool  # since --gpu-freq and --cpu-freq apply only to steps
-    has_variants: bool = False
-    whole: str = ""  # what all segments of its job have in common
-    resumes: bool = False
-    checkpoint: tuple[str, float] | None = None  # the signal, and the seconds after which it is sent
+    gpu_freq: str | None  # the value of Slurm's option, where that sets the clock
+    has_cpu_clock: bool  # --cpu-freq applies only to steps
+    has_variants: bool
+    whole: str  # what all segments of its job have in common
+    resumes: bool
+    checkpoint: tuple[str, float] | None  # the signal, and the seconds after which it is sent
 
 
 def launcher(action: str) -> str:
@@ -67,17 +94,52 @@ def launcher(action: str) -> str:
 
 
 def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str:
+    """The script that the batch system runs."""
     name, command = launch.name, f'"$folder/jobs/{launch.name}.payload"'
-    setup, timer, ending = 'cd -- "$2" || exit\n' * (scheduler == "pbs"), "", ""
-    setup += "".join(f"export PULSEPLAN_{key}={value}\n" for key, value in launch.variables.items())
-    setup += f'export PULSEPLAN_VARIANT_FILE="$folder/timetables/{name}.variant"\n' * launch.has_variants
-    setup += _SKIP.format(name=name, whole=launch.whole) if launch.resumes else ""
+    if launch.has_cpu_clock and scheduler == "slurm" and not re.search(r"\b(srun|mpirun|mpiexec)\b", payload):
+        command = f"srun --overlap --nodes=1 --ntasks=1 {command}"
     if launch.has_agent:
         command = f'{_PYTHON} "$folder/onsite" agent "$folder/timetables/{name}.json" -- {command}'
-    elif launch.needs_step and scheduler == "slurm" and not re.search(r"\b(srun|mpirun|mpiexec)\b", payload):
-        command = f"srun --overlap --nodes=1 --ntasks=1 {command}"
+    timer = ending = ""
     if launch.checkpoint:
-        timer = _TIMER.format(name=name, signal=launch.checkpoint[0], after_s=launch.checkpoint[1])
+        await_start = _AWAIT_START.format(name=name, suffix=CLOCK_LOG) if launch.has_agent else ""
+        signal, after_s = launch.checkpoint
+        timer = _TIMER.format(name=name, signal=signal, after_s=after_s, await_start=await_start)
         ending = _ENDING.format(name=name, whole=launch.whole)
-    escaped = re.sub(rb"[^\w.-]", lambda byte: rb"\x%02x" % byte[0][0], job_id.encode()).decode()
-    return _JOB.format(job=escaped, name=name, setup=setup, command=command, timer=timer, ending=ending)
+    return _JOB.format(
+        job=_quoted(job_id),
+        name=name,
+        setup=_setup(scheduler, launch),
+        clock_step=_clock_step(launch) if launch.gpu_freq and scheduler == "slurm" else "",
+        command=command,
+        timer=timer,
+        ending=ending,
+    )
+
+
+def _setup(scheduler: str, launch: Launch) -> str:
+    lines = ['cd -- "$2" || exit\n'] if scheduler == "pbs" else []
+    lines += [f"export {key}={value}\n" for key, value in launch.variables.items()]
+    if launch.script_name:
+        variable = "SLURM_JOB_NAME" if scheduler == "slurm" else "PBS_JOBNAME"
+        lines.append(f"export {variable}={_quoted(launch.script_name)}\n")
+    if launch.has_variants:
+        lines.append(f'export PULSEPLAN_VARIANT_FILE="$folder/timetables/{launch.name}.variant"\n')
+    if launch.resumes:
+        lines.append(_SKIP.format(name=launch.name, whole=launch.whole))
+    return "".join(lines)
+
+
+def _clock_step(launch: Launch) -> str:
+    return _CLOCK_STEP.format(
+        options=" ".join(f'"${{!{prefix}@}}"' for prefix in OPTION_PREFIXES),
+        kept=" | ".join(JOB_VARIABLES),
+        srun=" ".join(srun_on_each_node(launch.nodes)),
+        gpu_freq=launch.gpu_freq,
+        nodes=launch.nodes,
+    )
+
+
+def _quoted(text: str) -> str:
+    """As one word of bash, whatever it holds."""
+    return "$'" + re.sub(rb"[^\w.-]", lambda byte: rb"\x%02x" % byte[0][0], text.encode()).decode() + "'"

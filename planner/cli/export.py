@@ -1,5 +1,6 @@
 """`pulseplan export` and `pulseplan agent`."""
 
+import math
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,10 @@ from pulseplan.cli.options import CampaignFile, Margin, MarginSeconds, ScheduleF
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import say
 from pulseplan.onsite.main import main
+from pulseplan.onsite.records import PLAN
+from pulseplan.onsite.system import read_json
+
+_PLANT_OPTIONS = {"fan": "--set-fan 'COMMAND {node} {level}'", "supply": "--set-supply 'COMMAND {supply_c}'"}
 
 
 def export(
@@ -19,13 +24,13 @@ def export(
     schedule_file: ScheduleFile,
     to: Annotated[str, typer.Option(metavar="NAME", help="slurm, pbs, csv or parquet.")],
     out: Annotated[Path, typer.Option(metavar="PATH", help="The folder to write; for a table, also a file.")],
-    margin: Margin = 0.15,
+    margin: Margin = None,
     margin_s: MarginSeconds = 120,
     command: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="For jobs without a command or script. It can use $PULSEPLAN_JOB."),
     ] = None,
-    controller: resilience.Controller = "follow",
+    controller: resilience.Controller = None,
     runtime_error: resilience.RuntimeErrorShare = None,
     thermal_error: resilience.ThermalError = None,
     disturb: resilience.Disturb = None,
@@ -46,18 +51,33 @@ def export(
         margin=margin,
         margin_s=margin_s,
         command=command,
-        controller=controller or "follow",
+        controller=controller,
         disturbances=expected,
         weights=weights,
     )
-    say(f"Each wall time is the job's slowed duration plus {margin:.0%} and {margin_s:g} s, rounded up to minutes.")
+    say(_describe_wall_times(campaign, margin, margin_s))
     if paths[0].suffix == ".sh":
-        scripts = "".join(f"\n  {shlex.quote(str(path))}" for path in paths if path.suffix == ".sh")
+        scripts = "".join(f"\n  {_submit_command(path)}" for path in paths if path.suffix == ".sh")
         say(f"Wrote {len(campaign.jobs):,} job(s) to {out}. To submit them, run:\n{scripts}")
         if campaign.cluster.links:
             say(f"\nRun each at its own site. The data is yours to move, as {paths[-1]} has it.")
     else:
         say(f"Wrote {', '.join(map(str, paths[:-1]))} and {paths[-1]}.")
+
+
+def _describe_wall_times(campaign: "pulseplan.Campaign", margin: float | None, margin_s: float) -> str:
+    usual = "twice its slowed duration" if margin is None else f"its slowed duration plus {margin:.0%}"
+    text = f"Each wall time covers the job's own limit at its planned pace, or {usual}, and {margin_s:g} s more."
+    if any(site.max_walltime_s < math.inf for site in campaign.cluster.sites):
+        text += " None passes max_walltime_s."
+    return text
+
+
+def _submit_command(script: Path) -> str:
+    """With the options that it will not do without."""
+    plan = read_json(script.with_name(PLAN))
+    kinds = {kind for _, kind, _, _ in plan.get("plant", ())} - set(plan.get("plant_commands", ()))
+    return " ".join([shlex.quote(str(script)), *(_PLANT_OPTIONS[kind] for kind in sorted(kinds))])
 
 
 def agent() -> None:

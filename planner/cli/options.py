@@ -27,7 +27,12 @@ Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The zone of times without an offset, such as Europe/Oslo.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
-Margin = Annotated[float, typer.Option(metavar="SHARE", help="Of a job's duration, added to its wall time.")]
+Margin = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE", help="Of a job's duration, added to its wall time. Default: its own limit, or else 1."
+    ),
+]
 MarginSeconds = Annotated[float, typer.Option(metavar="S", help="Added to every wall time.")]
 Signals = Annotated[
     list[str] | None, typer.Option(metavar="[SITE=]FILE", help="New prices or other signals. Repeatable.")

@@ -31,7 +31,7 @@ def _option(metavar: str, text: str) -> Any:
 RuntimeErrorShare = Annotated[float | None, _option("SHARE", "Run times are off by up to this: 0.1 for 10%.")]
 ThermalError = Annotated[float | None, _option("K", "A node runs up to this much hotter or cooler than modelled.")]
 Disturb = Annotated[list[str] | None, _option("NAME=SIZE", f"Repeatable: {', '.join(_KEYS)}.")]
-Controller = Annotated[str | None, _option("NAME", "follow, thermostat, tracker or learned.")]
+Controller = Annotated[str | None, _option("NAME", "follow, thermostat, tracker (the default) or learned.")]
 Weights = Annotated[Path | None, _option("FILE", "A policy from `pulseplan train`, in place of the shipped one.")]
 
 
@@ -57,11 +57,12 @@ def simulate(
     disturb: Disturb = None,
     controller: Controller = None,
     weights: Weights = None,
-    progress_reports: Annotated[bool, typer.Option(help="Jobs report their progress.", rich_help_panel=PANEL)] = True,
+    progress_reports: Annotated[bool, typer.Option(help="Jobs report their progress.", rich_help_panel=PANEL)] = False,
+    sensors: Annotated[bool, typer.Option(help="The dies' temperatures can be read.", rich_help_panel=PANEL)] = True,
     probes: Annotated[bool, typer.Option(help="Nodes have inlet and surface probes.", rich_help_panel=PANEL)] = False,
     runs: Annotated[int, typer.Option(metavar="N", help="How many times to run the plan.")] = 100,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of the draws.")] = 0,
-    margin: options.Margin = 0.15,
+    margin: options.Margin = None,
     margin_s: options.MarginSeconds = 120,
     threads: options.Threads = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a row for each run and job here.")] = None,
@@ -86,6 +87,7 @@ def simulate(
         controller=controller,
         weights=weights,
         reports_progress=progress_reports,
+        sensors=sensors,
         probes=probes,
         margin=margin,
         margin_s=margin_s,

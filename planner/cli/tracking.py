@@ -6,7 +6,7 @@ import shlex
 from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +18,12 @@ from pulseplan.cli.terminal import progress_line, say
 if TYPE_CHECKING:
     from pulseplan.tracking.auditing import Audit
 
-_MOST_NAMED = 8
+_MOST_NAMED, _MOST_BREACHES = 8, 20
+_LIMITS = {
+    "power_cap": ("power cap", "W"),
+    "die_temperature": ("die limit", "C"),
+    "inlet_temperature": ("inlet limit", "C"),
+}
 _Submitted = Annotated[Path | None, typer.Option(metavar="DIR", help="The exported folder whose submit.sh was run.")]
 
 
@@ -34,7 +39,7 @@ def audit(
     timezone: options.Timezone = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Set what happened beside the plan: delays, run times, deadlines, temperature and energy."""
+    """Set what happened beside the plan: delays, run times, deadlines, limits, temperature and energy."""
     campaign, schedule = _read(campaign_file, schedule_file)
     logs = [log for path in telemetry or () for log in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
     found = pulseplan.audit(campaign, schedule, status, submitted=submitted, telemetry=logs, timezone=timezone)
@@ -118,6 +123,17 @@ def _named(jobs: list[str]) -> str:
     return f"{len(jobs):,}" + f": {', '.join(jobs[:_MOST_NAMED])}{', ...' * (len(jobs) > _MOST_NAMED)}" * bool(jobs)
 
 
+def _describe_breach(breach: dict[str, Any]) -> str:
+    when = f"from {breach['start_s']:,.0f} s"
+    if breach["duration_s"] is not None:
+        when += f" for {breach['duration_s']:,.0f} s"
+    if breach["rule"] == "downtime":
+        return f"downtime of {breach['where']}: a job ran there {when}"
+    name, unit = _LIMITS[breach["rule"]]
+    peak, limit = (f"{breach[key]:,.{0 if unit == 'W' else 1}f} {unit}" for key in ("peak", "limit"))
+    return f"{name} of {breach['where']}: up to {peak} against {limit}, {when} ({breach['source']})"
+
+
 def _describe(found: "Audit") -> str:
     figures = found.summary()
     rows = {"jobs": ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in figures["states"].items())}
@@ -138,7 +154,12 @@ def _describe(found: "Audit") -> str:
             )
     if (under_k := figures["worst_under_prediction_k"]) is not None:
         rows["worst job"] = f"{abs(under_k):.1f} K {'hotter' if under_k > 0 else 'cooler'} than predicted"
+    breaches = figures["breaches"]
+    rows["limits passed"] = f"{len(breaches):,} time(s)" if breaches else "none"
     lines = [f"  {name:<21}{text}" for name, text in rows.items()]
+    lines += [f"    {_describe_breach(breach)}" for breach in breaches[:_MOST_BREACHES]]
+    if len(breaches) > _MOST_BREACHES:
+        lines.append("    --json and --out list them all.")
     lines += ["", "Run time against the jobs table, at the clocks that each job got:"] * bool(figures["apps"])
     for app, own in figures["apps"].items():
         spread = f"from {own['least_error']:+.1%} to {own['most_error']:+.1%}"

@@ -7,5 +7,6 @@ from pathlib import Path
 if __name__ == "__main__":
     folder = Path(__file__).absolute().parent
     sys.path[:] = [*(entry for entry in sys.path if Path(entry).absolute() != folder), str(folder.parent)]
-    sys.path[:0] = [str(folder / "lib")] * (folder / "lib").is_dir()  # an export's own copy of the controllers
+    if (folder / "lib").is_dir():  # an export's own copy of the controllers
+        sys.path.insert(0, str(folder / "lib"))
     sys.exit(import_module(f"{folder.name}.main").main(sys.argv[1:]))

@@ -10,19 +10,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, Optional
 
 from .clocks import node_name
 from .feedback import steering
-from .station import POLL_S, Setting, Steer, Watchkeeper, log, on_this_node
+from .feedback.pilot import Pilot
+from .station import POLL_S, Setting, Watchkeeper, log, on_this_node
+from .steps import launcher
 from .system import RefusedError, tell, write_text
-from .timetable import Order, Timetable, read_timetable
+from .timetable import CLOCK_LOG, Order, Steer, Timetable, following, read_timetable
 
-_GATHERING_S = 120.0  # for the other nodes to set their first clock, and to restore it
+_GATHERING_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_STOP, _READY = "stop", "ready-"
+_STOP, _PRESENT, _READY = "stop", "present-", "ready-"
 _NOT_RUN = 127  # as a shell has it
+Pause = Callable[[], Optional[Order]]  # waits a moment, and gives the order in force
 
 
 class _Signals:
@@ -58,28 +62,34 @@ class _VariantFile:
                 tell(f"pulseplan agent: the variant {order.variant} was not set: {error}")
 
 
+class _ClockLog:
+    """The clocks at which the job really runs, for `audit` and `replan`. It stays empty until the work begins."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._clock_mhz = path, 0.0
+        with suppress(OSError):
+            path.write_text("", "utf-8")
+
+    def update(self, order: Order) -> None:
+        if order.clock_mhz != self._clock_mhz:
+            with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+                file.write(f"{time.time():.3f},{order.clock_mhz:g}\n")
+                self._clock_mhz = order.clock_mhz
+
+
 def lead(setting: Setting, command: list[str]) -> int:
-    """Returns the command's exit status. It starts only once every node has its first clock, and the cap has room."""
+    """Returns the command's exit status. It starts once it is the job's turn and every node has its first clock."""
     signals, timetable, path = _Signals(), read_timetable(setting.timetable), setting.timetable.absolute()
-    pilot = steering.new_pilot(path, timetable, log) if timetable.control and timetable.has_gpus else None
+    variant, clock_log = _VariantFile(path.with_suffix(".variant"), timetable), _ClockLog(path.with_suffix(CLOCK_LOG))
     with ExitStack() as stack:
-        if pilot:
-            stack.callback(pilot.leave)
-        if timetable.has_gpus and timetable.nodes == 1:
-            steer = steering.on_board(pilot, setting.gpus, timetable, log) if pilot else Timetable.order
-            pause = stack.enter_context(on_this_node(setting, steer))
-        else:
-            meeting = (
-                stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals)) if timetable.has_gpus else None
-            )
-            pause = _from_here(path, steering.to_followers(pilot, meeting) if pilot and meeting else Timetable.order)
-        variant = _VariantFile(path.with_suffix(".variant"), timetable)
-        while pilot and not signals.ending:
-            variant.update(pause())
-            if pilot.may_start:
-                break
-        if signals.ending:
+        pause = _take_charge(stack, setting, timetable, signals)
+        order = None
+        while order is None and not signals.ending:
+            order = pause()
+        if order is None or signals.ending:
             return 128 + signals.ending
+        variant.update(order)
+        clock_log.update(order)
         variables = {**os.environ, **variant.variables, "PULSEPLAN_PROGRESS_FILE": str(path.with_suffix(".progress"))}
         try:
             signals.payload = payload = subprocess.Popen(command, env=variables)
@@ -88,12 +98,42 @@ def lead(setting: Setting, command: list[str]) -> int:
             return _NOT_RUN
         # On a request to end the clocks are restored at once, since a kill may come before the command has ended.
         while payload.poll() is None and not signals.ending:
-            variant.update(pause())
+            order = pause() or order
+            variant.update(order)
+            clock_log.update(order)
     status = payload.wait()
     return status if status >= 0 else 128 - status
 
 
-def _from_here(path: Path, steer: Steer) -> Callable[[], Order]:
+def _take_charge(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Pause:
+    """Set up the job's nodes until `stack` closes."""
+    path, controller = setting.timetable.absolute(), timetable.controller
+    pilot = Pilot(path, timetable, log) if controller else None
+    if pilot:
+        stack.callback(pilot.leave)
+    if not timetable.has_gpus:  # it sets no clock, but still takes its share of the limits
+        return _from_here(path, steering.by_pilot(pilot, lambda _: {}, log) if pilot else following())
+    if timetable.nodes == 1:
+        gpus = setting.own_gpus(timetable)
+        steer = steering.on_board(pilot, gpus, controller, log) if pilot and controller else following()
+        return stack.enter_context(on_this_node(setting, gpus, steer))
+    followers = stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals))
+    followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
+    pause = _from_here(path, steering.to_followers(pilot, followers.meeting, log) if pilot else following())
+    is_gathered = False
+
+    def pause_for_all() -> Order | None:
+        nonlocal is_gathered
+        order = pause()
+        if order and not is_gathered:
+            followers.wait_until_all(_READY, pause)
+            is_gathered = True
+        return order
+
+    return pause_for_all
+
+
+def _from_here(path: Path, steer: Steer) -> Pause:
     """For a leader that sets no clock itself."""
     keeper = Watchkeeper(path)
     return lambda: steer(keeper.wait())
@@ -102,41 +142,56 @@ def _from_here(path: Path, steer: Steer) -> Callable[[], Order]:
 def assist(setting: Setting, meeting: Path) -> int:
     """Serve one node of several, until the leader says stop."""
     signals, timetable = _Signals(), read_timetable(setting.timetable)
-    steer = steering.from_afar(meeting, setting.gpus, timetable, log) if timetable.control else Timetable.order
-    with on_this_node(setting, steer) as pause:
-        (meeting / f"{_READY}{node_name()}").touch()
-        while not signals.ending and _STOP not in _names_in(meeting):
-            pause()
+    try:
+        gpus, controller = setting.own_gpus(timetable), timetable.controller
+        steer = steering.from_afar(meeting, gpus, controller, log) if controller else following()
+        with on_this_node(setting, gpus, steer) as pause:
+            order = pause()
+            (meeting / f"{_PRESENT}{node_name()}").touch()
+            while order is None and not signals.ending and _STOP not in _names_in(meeting):
+                order = pause()
+            (meeting / f"{_READY}{node_name()}").touch()
+            while not signals.ending and _STOP not in _names_in(meeting):
+                pause()
+    except RefusedError:
+        (meeting / _STOP).touch()  # so that the leader and the other nodes need not wait for this one
+        raise
     return 0
 
 
+class _Followers(NamedTuple):
+    """The agents on all of a job's nodes, as the leader sees them."""
+
+    process: subprocess.Popen[bytes]
+    meeting: Path  # the folder in which they leave each other files
+    nodes: int
+    signals: _Signals
+
+    def wait_until_all(self, stage: str, pause: Callable[[], object]) -> None:
+        give_up_s = time.monotonic() + _GATHERING_S
+        while not self.signals.ending:
+            names = _names_in(self.meeting)
+            if _STOP in names or self.process.poll() is not None or time.monotonic() > give_up_s:
+                raise RefusedError(f"not all of the {self.nodes} nodes could set their first clock")
+            if sum(name.startswith(stage) for name in names) >= self.nodes:
+                return
+            pause()
+
+
 @contextmanager
-def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[Path]:
-    """Gives the followers' meeting place. A file stops them: killing srun would leave their clocks unrestored."""
-    if "SLURM_JOB_ID" in os.environ:
-        launcher = ["srun", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--mpi=none"]
-        launcher += ["--job-name=pulseplan-agent", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"]
-    elif "PBS_JOBID" in os.environ:
-        launcher = ["pbsdsh", "--"]
-    else:
-        raise RefusedError(
-            f"{setting.timetable} is for {nodes} nodes, which can be reached only from inside a batch job"
-        )
+def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_Followers]:
+    """A file stops the followers: killing srun would leave their clocks unrestored."""
+    on_each_node, variables = launcher(nodes)
     meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=setting.timetable.absolute().parent))
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in list(setting._asdict().items())[1:] if value]
     follower = [sys.executable, str(Path(__file__).parent), "follow", str(setting.timetable.absolute()), str(meeting)]
-    followers = subprocess.Popen([*launcher, *follower, *flags], stdin=subprocess.DEVNULL)
+    process = subprocess.Popen([*on_each_node, *follower, *flags], stdin=subprocess.DEVNULL, env=variables)
     try:
-        give_up_s = time.monotonic() + _GATHERING_S
-        while (ready := sum(name.startswith(_READY) for name in _names_in(meeting))) < nodes and not signals.ending:
-            if followers.poll() is not None or time.monotonic() > give_up_s:
-                raise RefusedError(f"only {ready} of {nodes} nodes could set their first clock")
-            time.sleep(POLL_S / 5)
-        yield meeting
+        yield _Followers(process, meeting, nodes, signals)
     finally:
         (meeting / _STOP).touch()
         try:
-            if followers.wait(_GATHERING_S) and not signals.ending:
+            if process.wait(_GATHERING_S) and not signals.ending:
                 tell("pulseplan agent: it ended badly on some node, whose clocks may NOT be restored")
             shutil.rmtree(meeting, ignore_errors=True)
         except subprocess.TimeoutExpired:

@@ -6,25 +6,20 @@ import os
 import re
 import shlex
 import socket
-from collections.abc import Callable
-from typing import Any
+import time
 
+from .gpus import for_each, numbers, with_nvml
 from .system import RefusedError, run
 
-_GPU = re.compile(r"\d+|GPU-[0-9a-fA-F-]+")
+# nvidia-smi prints this and exits with 0. A command may also set persistence mode, whose lack does no harm.
+_UNSUPPORTED = re.compile(r"^.*(?:clock|power).*(?:not supported|unsupported).*$", re.I | re.M)
+_POWER_LIMIT = re.compile(r"\s(?:-pl|--power-limit)\b")  # such a command's levels are watts
+_STEP_MHZ = 15.0  # a GPU takes the nearest clock that it has
+_SETTLING_S = 2.0
 
 
 def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-
-
-def own_gpus(given: str | None) -> list[str]:
-    """CUDA_VISIBLE_DEVICES numbers them as NVML does inside the job, whether or not a cgroup hides the others."""
-    text = given or os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    gpus = [gpu.strip() for gpu in text.split(",")]
-    if not all(map(_GPU.fullmatch, gpus)):
-        raise RefusedError(f"{text!r} does not name whole GPUs, so none is touched; set CUDA_VISIBLE_DEVICES or --gpus")
-    return gpus
 
 
 def check_commands(set_clock: str | None, reset_clock: str | None) -> None:
@@ -45,12 +40,27 @@ class Clocks:
         self.gpus, self._set_clock, self._reset_clock = gpus, set_clock, reset_clock
 
     def set(self, clock_mhz: float) -> None:
+        """Lock the clock, and make sure that the lock holds."""
         if self._set_clock:
             self._run(self._set_clock.replace("{clock_mhz}", f"{clock_mhz:g}"))
         else:
             with_nvml(
                 self.gpus, lambda nvml, gpu: nvml.nvmlDeviceSetGpuLockedClocks(gpu, round(clock_mhz), round(clock_mhz))
             )
+        self.check(clock_mhz)
+
+    def check(self, clock_mhz: float) -> None:
+        """Raise RefusedError if a GPU stays above this clock.
+
+        A lower reading proves nothing, since an idle or throttled GPU falls below its lock. Nor does the lack of one.
+        """
+        if _POWER_LIMIT.search(self._set_clock or ""):
+            return
+        settled_s = time.monotonic() + _SETTLING_S
+        while (highest_mhz := self._highest_mhz()) > clock_mhz + _STEP_MHZ:
+            if time.monotonic() > settled_s:
+                raise RefusedError(f"a GPU runs at {highest_mhz:g} MHz, although it was locked at {clock_mhz:g} MHz")
+            time.sleep(_SETTLING_S / 10)
 
     def reset(self) -> None:
         if self._reset_clock:
@@ -58,9 +68,19 @@ class Clocks:
         else:
             with_nvml(self.gpus, lambda nvml, gpu: nvml.nvmlDeviceResetGpuLockedClocks(gpu))
 
+    def _highest_mhz(self) -> float:
+        try:
+            return max(numbers(self.gpus, "clocks.sm"))
+        except RefusedError:
+            return 0.0
+
     def _run(self, command: str) -> None:
-        gpus = self.gpus if "{gpu}" in command else self.gpus[:1]
-        _for_each(gpus, lambda gpu: run(filled(command, gpus=",".join(self.gpus), gpu=gpu)))
+        def run_for(gpu: str) -> None:
+            words = filled(command, gpus=",".join(self.gpus), gpu=gpu)
+            if refusal := _UNSUPPORTED.search(run(words)):
+                raise RefusedError(f"{words[0]} says: {refusal[0].strip()}")
+
+        for_each(self.gpus if "{gpu}" in command else self.gpus[:1], run_for)
 
 
 def filled(command: str, **values: str) -> list[str]:
@@ -70,34 +90,3 @@ def filled(command: str, **values: str) -> list[str]:
         return [re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], name[0]), word) for word in shlex.split(command)]
     except ValueError as error:
         raise RefusedError(f"the command {command!r} cannot be split into words: {error}") from None
-
-
-def with_nvml(gpus: list[str], action: Callable[[Any, Any], object]) -> None:
-    """Call `action(nvml, handle)` for each GPU."""
-    try:
-        import pynvml
-    except ImportError:
-        raise RefusedError("NVML needs nvidia-ml-py (the agent extra); install it, or give commands") from None
-
-    def for_gpu(gpu: str) -> None:
-        try:
-            pynvml.nvmlInit()
-            by_index = gpu.isdigit()
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if by_index else pynvml.nvmlDeviceGetHandleByUUID(gpu)
-            action(pynvml, handle)
-        except pynvml.NVMLError as error:
-            raise RefusedError(f"NVML refused for GPU {gpu}: {error}; without root, give commands") from None
-
-    _for_each(gpus, for_gpu)
-
-
-def _for_each(gpus: list[str], action: Callable[[str], object]) -> None:
-    """One GPU's failure does not leave the others as they are."""
-    errors = []
-    for gpu in gpus:
-        try:
-            action(gpu)
-        except RefusedError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]

@@ -83,8 +83,10 @@ def _parser() -> argparse.ArgumentParser:
     submit.add_argument("--max-queued", type=int, metavar="N", help="the most jobs that you may have in the queue")
     submit.add_argument("--no-wait", action="store_true", help="submit one batch and return, as from cron")
     plant = add("plant", "plant.sh", "Follow the plan's fan levels and supply temperatures until its horizon.")
-    plant.add_argument("--set-fan", metavar="COMMAND", help="with {node} and {level}; level 0 is the fan at rest")
-    plant.add_argument("--set-supply", metavar="COMMAND", help="with {supply_c}, and {site} if needed")
+    for each in (submit, plant):
+        each.add_argument("--set-fan", metavar="COMMAND", help="with {node} and {level}; level 0 is the fan at rest")
+        each.add_argument("--set-supply", metavar="COMMAND", help="with {supply_c}, and {site} if needed")
+    submit.add_argument("--own-plant", action="store_true", help="something else sets what plant.csv lists")
     for each in (submit, plant, add("cancel", "cancel.sh", "Cancel every job of the plan that is queued or running.")):
         each.add_argument("folder", type=Path, help=argparse.SUPPRESS)
     return parser

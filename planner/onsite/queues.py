@@ -8,6 +8,7 @@ import math
 import os
 import re
 import time
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,11 @@ from typing import Any, NamedTuple
 from .system import RefusedError, run
 
 _IDS_AT_ONCE = 500
+# The states of sinfo in which a node takes jobs, or will once it is awake. One that does not answer has a *.
+_USABLE_NODE = re.compile(r"(idle|mixed|allocated|completing|planned|reserved|cloud|power\w*)[~#!%$@+-]*")
+_DEFAULT_MEMORY = re.compile(r"DefMemPer\w+ *= *[1-9]")
+_MEMORY_IS_SHARED_OUT = re.compile(r"SelectTypeParameters *=.*MEMORY")
+_JSON_TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*")|([^\s"{}\[\],:]+)""", re.S)
 
 
 class Queued(NamedTuple):
@@ -29,9 +35,10 @@ class Order(NamedTuple):
     after_any: list[str]  # batch ids
     after_ok: list[str]
 
-    def dependency(self) -> str:
+    def dependency(self, outside: str = "") -> str:
+        """Joined to any dependency on jobs outside the plan."""
         kinds = (("afterany", self.after_any), ("afterok", self.after_ok))
-        return ",".join(":".join([kind, *ids]) for kind, ids in kinds if ids)
+        return ",".join(filter(None, [*(":".join([kind, *ids]) for kind, ids in kinds if ids), outside]))
 
 
 class Slurm:
@@ -57,25 +64,36 @@ class Slurm:
         rows = re.findall(
             r"^(\S+)\|(\S+)$", self._run("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T"), re.M
         )
-        return {node for node, state in rows if state.startswith(("down", "drain", "fail"))}
+        return {node for node, state in rows if not _USABLE_NODE.fullmatch(state)}
+
+    def longest_s(self, job: dict[str, Any]) -> float:
+        """The wall time limit of the job's partition."""
+        return min((_limit_s(each.get("MaxTime", "")) for each in self._partitions_of(job)), default=math.inf)
 
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:
         """Without a hold, which would let an impossible request pass."""
         self._run("sbatch", "--test-only", *self._arguments(job, folder, workdir, []))
 
     def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: Order) -> str:
-        when = [
-            f"--begin=uts{math.ceil(order.begin_s)}",
-            *[f"--dependency={order.dependency()}"] * bool(order.dependency()),
-        ]
+        when = [f"--begin=uts{math.ceil(order.begin_s)}"]
+        if dependency := order.dependency(job.get("dependency", "")):
+            when.append(f"--dependency={dependency}")
         printed = self._run("sbatch", "--parsable", "--hold", *self._arguments(job, folder, workdir, when))
         if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", printed, re.M)):
             raise RefusedError(f"sbatch printed {printed!r} and no job id")
         return str(ids[-1])
 
-    def rewire(self, batch_id: str, order: Order) -> None:
+    def still_known(self, dependency: str) -> str:
+        """A dependency without the jobs that have ended and been forgotten, which Slurm would refuse."""
+        known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
+        return _only(dependency, lambda batch_id: batch_id in known)
+
+    def rewire(self, batch_id: str, order: Order, ours: Collection[str]) -> None:
+        """What it waits for among jobs that are not `ours` stays."""
+        pending = self._run("squeue", "--all", "--noheader", f"--jobs={batch_id}", "--format=%E").strip()
+        outside = _only(re.sub(r"_\*|\(\w+\)", "", pending), lambda other: other not in ours)
         begin = f"StartTime=uts{math.ceil(order.begin_s)}"
-        self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={order.dependency()}")
+        self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={order.dependency(outside)}")
 
     def hold(self, ids: list[str]) -> None:
         for some in _in_parts(ids):
@@ -93,24 +111,38 @@ class Slurm:
         """Later options win, so the user's may move the log or the working directory."""
         log = str(folder / "logs" / f"{job['name']}.out").replace("%", "%%")
         script = [str(folder / "jobs" / f"{job['name']}.sh"), str(folder)]
-        own = [f"--job-name={job['name']}", f"--time={job['walltime_s'] // 60}", *when]
+        own = [f"--job-name={job['name']}", f"--time={math.ceil(job['walltime_s'] / 60)}", *when]
         return [f"--chdir={workdir}", f"--output={log}", *self._memory(job), *job["options"], *own, *script]
 
     def _memory(self, job: dict[str, Any]) -> list[str]:
         """Without a request or a default Slurm gives a job all of a node's memory, and none could run beside it."""
         if job["node_share"] == 1 or any(re.match(r"--mem(=|-per)", option) for option in job["options"]):
             return []
-        share_mb = int(job["node_share"] * min(self._undivided_mb.get(node, 0) for node in job["nodes"]))
-        return [f"--mem={share_mb}"] * (share_mb > 0)
+        has_default = all(_DEFAULT_MEMORY.search(each["line"]) for each in self._partitions_of(job) or [{"line": ""}])
+        if has_default or _DEFAULT_MEMORY.search(self._config) or not _MEMORY_IS_SHARED_OUT.search(self._config):
+            return []
+        share_mb = int(job["node_share"] * min(self._memory_mb.get(node, 0) for node in job["nodes"]))
+        return [f"--mem={share_mb}"] if share_mb > 0 else []
+
+    def _partitions_of(self, job: dict[str, Any]) -> list[dict[str, str]]:
+        """Those that a job names, or else the one that sbatch would take."""
+        named = [option.partition("=")[2] for option in job["options"] if option.startswith("--partition=")]
+        if names := named[-1] if named else os.environ.get("SBATCH_PARTITION"):
+            return [each for each in self._partitions if each["PartitionName"] in names.split(",")]
+        return [each for each in self._partitions if each.get("Default") == "YES"]
 
     @cached_property
-    def _undivided_mb(self) -> dict[str, int]:
-        """Each node's memory, or nothing if the site has a default."""
-        settings = self._run("scontrol", "show", "config") + self._run("scontrol", "show", "partitions")
-        if re.search(r"DefMemPer\w+ *= *[1-9]", settings) or not re.search(
-            r"SelectTypeParameters *=.*MEMORY", settings
-        ):
-            return {}
+    def _config(self) -> str:
+        return self._run("scontrol", "show", "config")
+
+    @cached_property
+    def _partitions(self) -> list[dict[str, str]]:
+        lines = self._run("scontrol", "--all", "--oneliner", "show", "partitions").splitlines()
+        found = [{**dict(re.findall(r"(?<!\S)(\w+)=(\S+)", line)), "line": line} for line in lines]
+        return [each for each in found if "PartitionName" in each]
+
+    @cached_property
+    def _memory_mb(self) -> dict[str, int]:
         lines = self._run("scontrol", "--oneliner", "show", "nodes").splitlines()
         nodes = [dict(re.findall(r"\b(NodeName|RealMemory|MemSpecLimit)=(\S+)", line)) for line in lines]
         return {each["NodeName"]: int(each["RealMemory"]) - int(each.get("MemSpecLimit", 0)) for each in nodes if each}
@@ -130,7 +162,9 @@ class Pbs:
 
     def jobs(self) -> dict[str, Queued]:
         try:
-            listed = json.loads(run(["qstat", "-f", "-F", "json"]) or "{}", strict=False).get("Jobs", {})
+            # Up to 23.06, a name such as 007.436215 is printed without quotes, as if it were a number.
+            text = _JSON_TOKEN.sub(lambda token: token[1] or json.dumps(token[2]), run(["qstat", "-f", "-F", "json"]))
+            listed = json.loads(text or "{}", strict=False).get("Jobs", {})
         except ValueError as error:
             raise RefusedError(f"the output of qstat -f -F json cannot be read: {error}") from None
         return {
@@ -142,17 +176,24 @@ class Pbs:
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:
         pass
 
+    def longest_s(self, job: dict[str, Any]) -> float:
+        """qsub itself refuses a job that is too long for its queue."""
+        return math.inf
+
+    def still_known(self, dependency: str) -> str:
+        return dependency
+
     def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: Order) -> str:
         own = ["-h", "-N", job["name"], "-l", f"walltime={job['walltime_s']}"]
         if order.begin_s > time.time():
             own += ["-a", time.strftime("%Y%m%d%H%M.%S", time.gmtime(math.ceil(order.begin_s)))]
-        if order.dependency():
-            own += ["-W", f"depend={order.dependency()}"]
+        if dependency := order.dependency(job.get("dependency", "")):
+            own += ["-W", f"depend={dependency}"]
         log = [] if "-o" in job["options"] else ["-j", "oe", "-o", str(folder / "logs" / f"{job['name']}.out")]
         script = ["/bin/bash", str(folder / "jobs" / f"{job['name']}.sh"), str(folder), workdir]
         return run(["qsub", *log, *job["options"], *own, "--", *script], {**os.environ, "TZ": "UTC0"}).strip()
 
-    def rewire(self, batch_id: str, order: Order) -> None:
+    def rewire(self, batch_id: str, order: Order, ours: Collection[str]) -> None:
         raise RefusedError("PBS jobs are submitted again, not rewired")
 
     def hold(self, ids: list[str]) -> None:
@@ -167,6 +208,21 @@ class Pbs:
         """The last first, since deleting a job also deletes those that wait for it."""
         for some in _in_parts(ids[::-1]):
             run(["qdel", *some])
+
+
+def _limit_s(text: str) -> float:
+    """From `[days-]hours:minutes:seconds`. Anything else is no limit."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)):
+        return math.inf
+    return sum(int(part or 0) * unit_s for part, unit_s in zip(match.groups(), (86_400, 3600, 60, 1)))
+
+
+def _only(dependency: str, is_kept: Callable[[str], bool]) -> str:
+    """The part of a dependency that names such jobs."""
+    kept = []
+    for kind, *items in (clause.split(":") for clause in dependency.split(",")):
+        kept += [f"{kind}:{item}" for item in items if is_kept(re.split(r"[_+]", item)[0])]
+    return ",".join(kept)
 
 
 def _in_parts(ids: list[str]) -> list[list[str]]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import csv
-import fcntl
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .system import RefusedError, read_json, write_json, write_text
+from .system import RefusedError, exclusively, read_json, write_json, write_text
 
 PLAN, RECORD, ID_MAP = "plan.json", "submitted.json", "job-ids.csv"
 COMMON = "common"  # a folder that a plan shares with all its replans
@@ -30,6 +29,10 @@ class Entry:
     begin_s: float
     after_any: list[str]  # ids in the plan
     after_ok: list[str]
+
+    @property
+    def timetable_path(self) -> Path:
+        return Path(self.folder, "timetables", f"{self.name}.json")
 
     @property
     def status_path(self) -> Path:
@@ -76,9 +79,9 @@ class Record:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    with (folder / ".lock").open("w") as file:
+    with ExitStack() as stack:
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
+            stack.enter_context(exclusively(folder / ".lock", waits=False))
+        except BlockingIOError:
             raise RefusedError(f"another submit.sh or cancel.sh is at work in {folder}; wait for it") from None
         yield

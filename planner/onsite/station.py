@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from .clocks import Clocks, filled, node_name, own_gpus
+from .clocks import Clocks, filled, node_name
+from .gpus import own_gpus
 from .system import RefusedError, run, tell
-from .timetable import Order, Timetable, read_timetable
+from .timetable import Order, Steer, Timetable, read_timetable
 
 POLL_S, _RELOAD_S, _RETRY_S = 0.25, 1.0, 5.0
-Steer = Callable[[Timetable], Order]
+_FIRST_CHECK_S, _CHECK_S = 10.0, 120.0  # a lock that has failed may show only under load
 
 
 class Setting(NamedTuple):
@@ -21,6 +22,9 @@ class Setting(NamedTuple):
     set_clock: str | None  # None leaves it to the timetable
     reset_clock: str | None
     gpus: str | None
+
+    def own_gpus(self, timetable: Timetable) -> list[str]:
+        return own_gpus(self.gpus, timetable.gpus_per_node, takes_whole_node=timetable.takes_whole_nodes)
 
 
 def log(text: str) -> None:
@@ -32,10 +36,12 @@ class Watchkeeper:
 
     def __init__(self, path: Path) -> None:
         self._path, self._read_s, self.timetable = path, time.monotonic(), read_timetable(path)
+        self._pause_s = 0.0
 
     def wait(self) -> Timetable:
-        """For a moment, or until the next pulse."""
-        time.sleep(max(min(self.timetable.at(time.time())[1] - time.time(), POLL_S), 0))
+        """For a moment, or until the next pulse. The first call returns at once."""
+        time.sleep(max(min(self.timetable.at(time.time())[1] - time.time(), self._pause_s), 0))
+        self._pause_s = POLL_S
         if time.monotonic() - self._read_s >= _RELOAD_S:
             self._read_s = time.monotonic()
             try:
@@ -47,13 +53,12 @@ class Watchkeeper:
 
 
 class _Station:
-    def __init__(self, setting: Setting, timetable: Timetable) -> None:
+    def __init__(self, setting: Setting, gpus: list[str], timetable: Timetable) -> None:
         own = (setting.set_clock, setting.reset_clock)
-        self._clocks = Clocks(
-            own_gpus(setting.gpus), *(own if any(own) else (timetable.set_clock, timetable.reset_clock))
-        )
-        self._set_fan, self._gpus = (timetable.control or {}).get("set_fan"), f"GPUs {','.join(self._clocks.gpus)}"
+        self._clocks = Clocks(gpus, *(own if any(own) else (timetable.set_clock, timetable.reset_clock)))
+        self._set_fan, self._gpus = (timetable.controller or {}).get("set_fan"), f"GPUs {','.join(gpus)}"
         self._clock_mhz: float | None = None
+        self._check_s = 0.0
         self._fan, self._planned_fan = -1, 0  # the first is the level that it has raised the fan to, if it has
 
     def obey(self, order: Order) -> None:
@@ -65,8 +70,12 @@ class _Station:
         if order.clock_mhz != self._clock_mhz:
             self._clock_mhz = None  # unknown, if only some GPUs take it
             self._clocks.set(order.clock_mhz)
-            self._clock_mhz = order.clock_mhz
+            self._clock_mhz, self._check_s = order.clock_mhz, time.monotonic() + _FIRST_CHECK_S
             log(f"{self._gpus}: {order.clock_mhz:g} MHz")
+        elif time.monotonic() >= self._check_s:
+            self._clock_mhz = None  # so that it is set again if the check fails
+            self._clocks.check(order.clock_mhz)
+            self._clock_mhz, self._check_s = order.clock_mhz, time.monotonic() + _CHECK_S
 
     def restore(self) -> None:
         try:
@@ -88,24 +97,30 @@ class _Station:
 
 
 @contextmanager
-def on_this_node(setting: Setting, steer: Steer) -> Iterator[Callable[[], Order]]:
-    """Gives a function that waits a moment and then brings the node up to date."""
-    keeper, retry_s = Watchkeeper(setting.timetable), 0.0
-    station = _Station(setting, keeper.timetable)
+def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Order | None]]:
+    """Gives a function that waits a moment and then brings the node up to date.
 
-    def pause() -> Order:
-        nonlocal retry_s
+    That returns the order in force, or None before the first. If the first cannot be carried out, it raises.
+    """
+    keeper, retry_s = Watchkeeper(setting.timetable), 0.0
+    station = _Station(setting, gpus, keeper.timetable)
+    in_force: Order | None = None
+
+    def pause() -> Order | None:
+        nonlocal retry_s, in_force
         order = steer(keeper.wait())
-        if time.monotonic() >= retry_s:
+        if order and time.monotonic() >= retry_s:
             try:
                 station.obey(order)
+                in_force = order
             except RefusedError as error:
-                log(f"did not set the clock, and will try again: {error}")
+                if in_force is None:
+                    raise
+                log(f"the clock is NOT as ordered, and is set again soon: {error}")
                 retry_s = time.monotonic() + _RETRY_S
-        return order
+        return in_force
 
     try:
-        station.obey(steer(keeper.timetable))
         yield pause
     finally:
         station.restore()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .difference import Difference, Job
+from .plant import check_hook, start_hook
 from .queues import Order, Pbs, Slurm
 from .records import ID_MAP, PLAN, Entry, Record, locked
 from .system import RefusedError, read_json, tell
@@ -22,8 +23,13 @@ CANCELLED = "cancel.sh"
 
 def submit(options: argparse.Namespace) -> None:
     submission = Submission(options.folder.resolve())
-    while submission.next_batch(options) and not (options.no_wait or options.dry_run):
+    hook = check_hook(submission.folder, submission.plan, options)
+    waiting = submission.next_batch(options)
+    if hook and not options.dry_run:
+        start_hook(submission.folder, hook)
+    while waiting and not (options.no_wait or options.dry_run):
         time.sleep(_BATCH_POLL_S)
+        waiting = submission.next_batch(options)
 
 
 def cancel(options: argparse.Namespace) -> None:
@@ -45,6 +51,7 @@ class Submission:
         self.queue = Slurm() if self.plan["scheduler"] == "slurm" else Pbs()
         self.previous = Path(self.plan["replaces"]) if self.plan["replaces"] else None
         self._told = ""
+        self._is_fitted = False
 
     def next_batch(self, options: argparse.Namespace) -> int:
         """Returns how many jobs must wait for room in the queue."""
@@ -53,6 +60,7 @@ class Submission:
             if self.previous and not saved.is_begun:
                 locks.enter_context(locked(self.previous))
             record = self._inherited(saved if options.dry_run else self._recovered(saved), options)
+            self._fit_wall_times()
             queued, most = self.queue.jobs(), options.max_queued or self.plan["max_queued"] or math.inf
             known = {entry.batch_id for entry in record.jobs.values()}
             if any(each.name.endswith(self.plan["tag"]) and key not in known for key, each in queued.items()):
@@ -83,6 +91,24 @@ class Submission:
             self.queue.hold([batch_id for batch_id in ours if queued[batch_id].is_waiting])
             self.queue.cancel(ours)
             tell(f"Cancelled {len(ours)} job(s).")
+
+    def _fit_wall_times(self) -> None:
+        """Cut each wall time to its partition's limit. The agent is told, and keeps the job fast enough."""
+        if self._is_fitted:
+            return
+        cut = 0
+        for job in self.plan["jobs"]:
+            if (excess_s := job["walltime_s"] - (limit_s := self.queue.longest_s(job))) <= 0:
+                continue
+            if limit_s < job.get("least_walltime_s", job["walltime_s"]):
+                raise RefusedError(
+                    f"nothing was submitted, since job {job['job']!r} could be killed at its partition's limit of "
+                    f"{limit_s / 60:g} minutes; give the site max_walltime_s = {limit_s:g}, and plan again"
+                )
+            job["walltime_s"], job["wait_s"], cut = int(limit_s), max(job["wait_s"] - excess_s, 0), cut + 1
+        if cut:
+            tell(f"The wall time of {cut} job(s) is cut to their partition's limit.")
+        self._is_fitted = True
 
     def _inherited(self, record: Record, options: argparse.Namespace) -> Record:
         if record.ended_by == CANCELLED:
@@ -146,8 +172,9 @@ class Submission:
         gone = {*difference.obsolete, *difference.deferred, *difference.skipped}
         entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
         origin_s = self.plan["start"] + record.shift_s
+        ours = {entry.batch_id for entry in record.jobs.values()}
         for job_id in difference.rewired:  # or a new order could meet the old one in a cycle
-            self.queue.rewire(entries[job_id].batch_id, Order(entries[job_id].begin_s, [], []))
+            self.queue.rewire(entries[job_id].batch_id, Order(entries[job_id].begin_s, [], []), ours)
         for job in self.plan["jobs"]:
             if (job_id := job["job"]) not in difference.fresh and job_id not in difference.rewired:
                 continue
@@ -155,10 +182,12 @@ class Submission:
             when = (origin_s + job["begin_s"], after_any, after_ok)
             order = _order(entries, *when)
             if job_id in difference.rewired:
-                self.queue.rewire(entries[job_id].batch_id, order)
+                self.queue.rewire(entries[job_id].batch_id, order, ours)
                 entries[job_id] = replace(entries[job_id], begin_s=when[0], after_any=when[1], after_ok=when[2])
             else:
-                self._retime(job, self.folder, job["name"], origin_s)
+                self._retime(job, self.folder, job["name"], record.shift_s)
+                if record.jobs and job.get("dependency"):  # time has passed since the user named those jobs
+                    job = {**job, "dependency": self.queue.still_known(job["dependency"])}
                 batch_id = self.queue.submit_held(job, self.folder, record.workdir, order)
                 request = (job["nodes"], job["request"], job["walltime_s"])
                 entries[job_id] = Entry(batch_id, job["name"], str(self.folder), *request, *when)
@@ -175,21 +204,23 @@ class Submission:
             rewired = [
                 live[job] for job in record.undo["rewired"] if job in live and queued[live[job].batch_id].is_waiting
             ]
-            for entry in rewired:
-                self.queue.rewire(entry.batch_id, Order(entry.begin_s, [], []))
-            for entry in rewired:
-                self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok))
             known = {entry.batch_id for entry in record.jobs.values()}
             cancel = [key for key, each in queued.items() if each.name.endswith(self.plan["tag"]) and key not in known]
+            ours = {*cancel, *(entry.batch_id for entry in earlier.values())}
+            for entry in rewired:
+                self.queue.rewire(entry.batch_id, Order(entry.begin_s, [], []), ours)
+            for entry in rewired:
+                self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok), ours)
             release = record.undo["held"]
         else:
             assert record.redo is not None
             if self.previous:
                 replace(Record.read(self.previous), ended_by=str(self.folder)).write(self.previous)
+            self._fit_wall_times()
             retimed = set(record.redo["retimed"])
             for job in (job for job in self.plan["jobs"] if job["job"] in retimed):
                 entry = record.jobs[job["job"]]
-                self._retime(job, Path(entry.folder), entry.name, self.plan["start"] + record.shift_s)
+                self._retime(job, Path(entry.folder), entry.name, record.shift_s)
             cancel, release = record.redo["cancel"], record.redo["release"]
         self.queue.cancel([batch_id for batch_id in cancel if batch_id in queued])
         self.queue.release([batch_id for batch_id in release if batch_id in queued and queued[batch_id].is_waiting])
@@ -197,9 +228,9 @@ class Submission:
         record.write(self.folder)
         return record
 
-    def _retime(self, job: Job, folder: Path, name: str, origin_s: float) -> None:
+    def _retime(self, job: Job, folder: Path, name: str, shift_s: float) -> None:
         if self.plan["has_agent"]:
-            write_timetable(folder / "timetables" / f"{name}.json", job, origin_s)
+            write_timetable(folder / "timetables" / f"{name}.json", job, self.plan["start"], shift_s, self.folder)
 
     def _report(self, difference: Difference, is_dry: bool) -> None:
         counts = {

@@ -9,8 +9,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 
-from .clocks import Clocks, own_gpus
-from .system import RefusedError, run, tell
+from .clocks import Clocks
+from .gpus import numbers, own_gpus
+from .system import RefusedError, tell
 
 _HEADER = "clock_mhz,runtime_s,gpu_w\n"
 _SAMPLE_S = 0.2
@@ -28,7 +29,7 @@ def sweep(options: argparse.Namespace, command: list[str]) -> None:
         for repeat in range(options.repeats):
             for clock_mhz in clocks_mhz[:: -1 if repeat % 2 else 1]:
                 clocks.set(clock_mhz)
-                runtime_s, gpu_w = _measure(command, clocks.gpus)
+                runtime_s, gpu_w = _measure(command, clocks, clock_mhz)
                 with options.out.open("a", encoding="utf-8") as table:
                     table.write(_HEADER * (table.tell() == 0) + f"{clock_mhz},{runtime_s:.4f},{gpu_w:.2f}\n")
                 tell(f"{clock_mhz} MHz: {runtime_s:.2f} s at {gpu_w:.0f} W")
@@ -36,18 +37,16 @@ def sweep(options: argparse.Namespace, command: list[str]) -> None:
         clocks.reset()
 
 
-def _measure(command: list[str], gpus: list[str]) -> tuple[float, float]:
-    query = ["nvidia-smi", f"--id={','.join(gpus)}", "--query-gpu=power.draw", "--format=csv,noheader,nounits"]
+def _measure(command: list[str], clocks: Clocks, clock_mhz: float) -> tuple[float, float]:
+    """The run time and the mean watts of a GPU. The clock is checked under load, where a lock that failed shows."""
     began_s = time.monotonic()
     with subprocess.Popen(command) as payload, ThreadPoolExecutor(1) as pool:
 
         def sample() -> list[float]:
             watts: list[float] = []
             while not watts or payload.returncode is None:
-                readings = re.findall(r"^\s*(\d+(?:\.\d+)?)\s*$", run(query), re.M)
-                if not readings:
-                    raise RefusedError("nvidia-smi gives no power reading for these GPUs")
-                watts += map(float, readings)
+                watts += numbers(clocks.gpus, "power.draw")
+                clocks.check(clock_mhz)
                 time.sleep(_SAMPLE_S)
             return watts
 

@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,22 @@ def run(
     if done.returncode:
         raise RefusedError(f"{command[0]} ended with status {done.returncode}: {(done.stderr or done.stdout).strip()}")
     return done.stdout
+
+
+@contextlib.contextmanager
+def exclusively(path: Path, *, waits: bool = True) -> Iterator[None]:
+    """Hold the lock on a file. Unless it `waits`, it raises BlockingIOError if another process has that."""
+    try:
+        import fcntl  # here, so that an export can be written on Windows
+    except ImportError:
+        raise RefusedError("submitting and running a plan need a Unix system; do that on the cluster") from None
+
+    with path.open("w") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except PermissionError:  # as some systems say it
+            raise BlockingIOError from None
+        yield
 
 
 def read_json(path: Path) -> dict[str, Any]:

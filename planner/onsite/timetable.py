@@ -1,13 +1,18 @@
-"""A job's clocks by the wall clock."""
+"""A job's clocks by the wall clock, with all else that its agent must know."""
 
 from __future__ import annotations
 
 import math
+import os
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from .system import RefusedError, read_json, write_json
+
+SERIES = "series.json"  # in an export's folder: the prices, air and shared limits that all its controllers read
+CLOCK_LOG = ".clocks"  # the suffix of the file, beside a timetable, of the clocks at which its job really ran
 
 
 class Order(NamedTuple):
@@ -20,30 +25,49 @@ class Order(NamedTuple):
 
 class Timetable(NamedTuple):
     pulses: list[tuple[float, float]]  # each one's end in Unix time, and its clock
+    overrun_mhz: float  # the clock past the last pulse
+    min_pulse_s: float
     nodes: int
+    gpus_per_node: int  # 0 if it is not known
+    takes_whole_nodes: bool
     set_clock: str | None
     reset_clock: str | None
-    variants: list[tuple[float, str]]  # likewise; empty if the app has none
+    variants: list[tuple[float, str]]  # each one's end and name; empty if the app has none
     has_gpus: bool
-    control: dict[str, Any] | None  # what a controller needs; None follows the pulses as they are
+    controller: dict[str, Any] | None  # its brief; None follows the pulses as they are
 
     def at(self, time_s: float) -> tuple[float, float]:
-        """The clock, and until when it holds.
-
-        Past its last pulse a job gets its highest clock, so a late start never makes it run longer than planned.
-        """
+        """The clock, and until when it holds."""
         current = (pulse for pulse in self.pulses if time_s < pulse[0])
-        end_s, clock_mhz = next(current, (math.inf, max(clock_mhz for _, clock_mhz in self.pulses)))
+        end_s, clock_mhz = next(current, (math.inf, self.overrun_mhz))
         return clock_mhz, end_s
 
     def order(self) -> Order:
+        """What the plan asks for now."""
         variants, now_s = self.variants or [(0.0, "")], time.time()
         return Order(self.at(now_s)[0], next((name for end_s, name in variants if now_s < end_s), variants[-1][1]), {})
 
-    def cautious_order(self) -> Order:
-        """For a node that has not heard from its controller."""
-        assert self.control
-        return self.order()._replace(clock_mhz=min(self.control["brief"]["points"]["clock_mhz"]))
+
+# Gives the order for now, or None while the job waits for its turn.
+Steer = Callable[[Timetable], Optional[Order]]
+
+
+def following() -> Steer:
+    """Steers by the pulses alone. A job that joins its timetable late still keeps its first clock long enough."""
+    held: Order | None = None
+    held_until_s = 0.0
+
+    def steer(timetable: Timetable) -> Order:
+        nonlocal held, held_until_s
+        order = timetable.order()
+        if held is None or order.clock_mhz != held.clock_mhz:
+            if held is not None and time.monotonic() < held_until_s:
+                return held
+            held_until_s = time.monotonic() + timetable.min_pulse_s
+        held = order
+        return order
+
+    return steer
 
 
 def read_timetable(path: Path) -> Timetable:
@@ -52,20 +76,55 @@ def read_timetable(path: Path) -> Timetable:
         pulses = sorted((float(pulse["end"]), float(pulse["clock_mhz"])) for pulse in content["pulses"])
         if not pulses or not all(0 < figure < math.inf for pulse in pulses for figure in pulse):
             raise ValueError("it needs pulses, with times and clocks above 0")
-        variants = sorted((float(each["end"]), str(each["variant"])) for each in content["pulses"] if "variant" in each)
-        commands = content.get("set_clock"), content.get("reset_clock")
-        has_gpus, control = content.get("has_gpus", True), content.get("control")
-        return Timetable(pulses, int(content.get("nodes", 1)), *commands, variants, has_gpus, control)
+        return Timetable(
+            pulses=pulses,
+            overrun_mhz=float(content.get("overrun_mhz") or max(clock_mhz for _, clock_mhz in pulses)),
+            min_pulse_s=float(content.get("min_pulse_s", 0)),
+            nodes=int(content.get("nodes", 1)),
+            gpus_per_node=int(content.get("gpus_per_node", 0)),
+            takes_whole_nodes=bool(content.get("takes_whole_nodes")),
+            set_clock=content.get("set_clock"),
+            reset_clock=content.get("reset_clock"),
+            variants=sorted(
+                (float(each["end"]), str(each["variant"])) for each in content["pulses"] if "variant" in each
+            ),
+            has_gpus=content.get("has_gpus", True),
+            controller=content.get("controller"),
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise RefusedError(f"{path} is no timetable ({error!r}); export the plan again") from None
 
 
-def write_timetable(path: Path, job: dict[str, Any], origin_s: float) -> None:
-    """For a job of an export's plan, whose times count from `origin_s`."""
+def write_timetable(path: Path, job: dict[str, Any], start_s: float, shift_s: float, folder: Path) -> None:
+    """For a job of the plan in `folder`, which was planned to begin at `start_s` and is delayed by `shift_s`.
+
+    A replan also rewrites the timetables of earlier folders, each of which runs its own copy of the agent. So keys that
+    are not written here stay as they are.
+    """
+    origin_s = start_s + shift_s
     pulses = [{"start": origin_s + start, "end": origin_s + end, "clock_mhz": mhz} for start, end, mhz in job["pulses"]]
     for pulse, variant in zip(pulses, job.get("variants", ())):
         pulse["variant"] = variant
-    figures = {"job": job["job"], "nodes": len(job["nodes"]), "has_gpus": job.get("has_gpus", True)}
-    if "control" in job:
-        figures["control"] = {**job["control"], "origin_s": origin_s}
-    write_json(path, {**figures, **job["clock_commands"], "pulses": pulses})
+    content = read_json(path) if path.exists() else {}
+    content.update(job=job["job"], nodes=len(job["nodes"]), takes_whole_nodes=job["node_share"] == 1, pulses=pulses)
+    content.update(job["clock_commands"])
+    content.update({key: job[key] for key in ("has_gpus", "gpus_per_node", "overrun_mhz", "min_pulse_s") if key in job})
+    if "controller" in job:
+        times = {"origin_s": origin_s, "shift_s": shift_s, "walltime_s": job["walltime_s"], "wait_s": job["wait_s"]}
+        content["controller"] = {**job["controller"], **times, "series": os.path.relpath(folder / SERIES, path.parent)}
+    write_json(path, content)
+
+
+def read_clock_log(timetable: Path) -> list[tuple[float, float]] | None:
+    """Each clock that a job has had since its work began, with the Unix time from which it held. None without a log.
+
+    The log is empty while the job waits for its turn.
+    """
+    try:
+        lines = timetable.with_suffix(CLOCK_LOG).read_text("utf-8").splitlines(keepends=True)
+        cells = [line.split(",") for line in lines if line.endswith("\n")]  # the last may be half written
+        return [(float(time_s), float(clock_mhz)) for time_s, clock_mhz in cells]
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"{timetable.with_suffix(CLOCK_LOG)} cannot be read: {error}") from None

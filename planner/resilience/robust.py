@@ -14,7 +14,6 @@ from pulseplan import arguments
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS, FOLLOW
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.models.simulation.briefing import Duty
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C, Disturbances
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.planning import ctrl_c_stops, plan
@@ -56,7 +55,7 @@ def plan_robustly(
 ) -> Result:
     """As `plan`, with the least margins at which simulation meets `deadline_share` without throttling or passing a cap.
 
-    The plan is for the `controller` that will run it, by default the tracker. The result's `robustness` has the
+    The plan is for a default export, or for the `controller` that will run it. The result's `robustness` has the
     margins, what they cost, and the figures of runs on fresh seeds. If none reach the share, the best are kept.
     """
     began_s, disturbances = time.monotonic(), arguments.checked_disturbances(disturbances)
@@ -93,8 +92,9 @@ class _Search:
         share: float,
         options: dict[str, Any],
     ) -> None:
-        number, self._policy = arguments.find_controller(controller, weights)
-        self._campaign, self._duty, self._share = campaign, Duty(number, disturbances), float(share)
+        self._duty, self._policy = arguments.simulated_duty(campaign, controller, weights, disturbances)
+        self._campaign, self._disturbances, self._share = campaign, disturbances, float(share)
+        self._is_default = controller is None
         self._solver, self._options = solver, options
         self._progress = options.get("progress") or (lambda _: None)
 
@@ -140,7 +140,8 @@ class _Search:
             return None
         self._progress(Progress("simulating"))
         seed, threads = self._options.get("seed", 0), self._options.get("threads") or default_threads()
-        scenario, stage, done = Scenario(self._campaign, found.replay, self._duty), stop.stage(at_most_s=most_s), [0]
+        scenario = Scenario(self._campaign, found.replay, self._duty, self._disturbances)
+        stage, done = stop.stage(at_most_s=most_s), [0]
         seeds = [(seed, run, purpose) for run in range(_RUNS)]
         figures = simulate_runs(
             scenario,
@@ -159,7 +160,7 @@ class _Search:
 
     def _wider(self, margins: Margins, simulation: Simulation) -> Margins:
         """Each margin answers the fault that it can mend."""
-        expected, nodes = self._duty.expected, self._campaign.cluster.nodes
+        expected, nodes = self._disturbances, self._campaign.cluster.nodes
         leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
         full_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
         if simulation.throttled_runs:  # shifted jobs also meet other air than planned
@@ -183,7 +184,7 @@ class _Search:
         jobs, slot_s = self._campaign.jobs, self._campaign.slot_s
         runtime_s = np.min([jobs.runtime_on(each.name) for each in self._campaign.cluster.node_types], axis=0)
         typical_s = np.average(runtime_s, weights=jobs.nodes * runtime_s)
-        return float(slot_s * max(math.ceil(typical_s * self._duty.expected.runtime_error / 2 / slot_s), 1))
+        return float(slot_s * max(math.ceil(typical_s * self._disturbances.runtime_error / 2 / slot_s), 1))
 
     def _best(self, tried: list[_Candidate]) -> _Candidate:
         """The cheapest that holds; or else the cheapest that is about as good as the safest."""
@@ -204,6 +205,7 @@ class _Search:
             "deadline_share": self._share,
             "reached": checked is not None and self._holds(checked),
             "controller": CONTROLLERS[self._duty.controller],
+            "for_default_export": self._is_default,
             **best.margins._asdict(),
             "value_without_margins": plain_value,
             "cost_of_safety": cost,
@@ -214,7 +216,8 @@ class _Search:
 
 
 def _faults(simulation: Simulation) -> float:
-    return float(simulation.throttled_runs + simulation.over_cap_runs) / len(simulation.runs)
+    killing_runs = int((simulation.runs["past_walltime"] > 0).sum())
+    return float(simulation.throttled_runs + simulation.over_cap_runs + killing_runs) / len(simulation.runs)
 
 
 def _brief(found: Checked, simulation: Simulation) -> dict[str, float]:

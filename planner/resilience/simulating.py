@@ -17,14 +17,13 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS
 from pulseplan.models.errors import InputError
 from pulseplan.models.intervals import half_width
-from pulseplan.models.limits import MAX_SIMULATED_JOBS, TOLERANCE
+from pulseplan.models.limits import MAX_SIMULATED_JOBS
 from pulseplan.models.replay import replay
-from pulseplan.models.replay.runs import MARGIN, MARGIN_S
 from pulseplan.models.schedule import Schedule
-from pulseplan.models.simulation.briefing import Duty
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.figures import Figures
 from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.walltime import MARGIN_S
 from pulseplan.solvers.interface import Progress
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import default_threads
@@ -61,8 +60,8 @@ class Simulation:
 
     @property
     def at_risk(self) -> pd.DataFrame:
-        """The jobs that were ever late or throttled, the most often late first."""
-        risks = ["late_share", "throttled_share"]
+        """The jobs that were ever killed, cancelled, late or throttled, in that order and the most often first."""
+        risks = ["killed_share", "cancelled_share", "late_share", "throttled_share"]
         return self.jobs[self.jobs[risks].any(axis=1)].sort_values(risks, ascending=False, kind="stable")
 
     def spread(self) -> pd.DataFrame:
@@ -112,18 +111,21 @@ def simulate(
     seed: int = 0,
     controller: str | None = None,
     weights: str | Path | None = None,
-    reports_progress: bool = True,
+    reports_progress: bool = False,
+    sensors: bool = True,
     probes: bool = False,
-    margin: float = MARGIN,
+    margin: float | None = None,
     margin_s: float = MARGIN_S,
     threads: int | None = None,
     show_progress: bool = True,
 ) -> Simulation:
     """Run a valid plan many times on a cluster that differs from the model. With no disturbances it equals replay.
 
-    `controller` is follow, thermostat, tracker or learned: by default the tracker, or follow if nothing is disturbed.
-    `weights` is a policy that `train` wrote. `probes` gives every node an inlet and a surface probe. `margin` and
-    `margin_s` are those of the export's wall times. A seed gives the same runs on any number of threads.
+    Without a `controller` it runs what a default export runs, or with nothing disturbed the pulses as they are. A named
+    one (follow, thermostat, tracker or learned) is told how large the disturbances are, as `export` can tell it.
+    `weights` is a policy that `train` wrote. `reports_progress` says that jobs report their progress, `sensors` that
+    the dies' temperatures can be read, and `probes` that every node also has an inlet and a surface probe. `margin`
+    and `margin_s` are those of the export's wall times. A seed gives the same runs on any number of threads.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     disturbances = arguments.checked_disturbances(disturbances)
@@ -132,11 +134,13 @@ def simulate(
     if runs > (most := MAX_SIMULATED_JOBS // max(len(campaign.jobs), 100)):
         raise InputError(f"{runs:,} runs of {len(campaign.jobs):,} jobs are too many; ask for at most {most:,}")
     arguments.check_margins(margin, margin_s)
-    number, policy = arguments.find_controller(controller or (None if disturbances.given() else "follow"), weights)
+    name = controller or (None if disturbances.given() else "follow")
+    duty, policy = arguments.simulated_duty(campaign, name, weights, disturbances)
     if not (replayed := replay(campaign, schedule)).valid:
         raise InputError(f"the schedule is not valid, so it is not simulated: {replayed.violations[0].message}")
-    duty = Duty(number, disturbances, margin, margin_s, has_probes=bool(probes))
-    scenario, seeds = Scenario(campaign, replayed, duty, bool(reports_progress)), [(seed, run) for run in range(runs)]
+    duty = duty._replace(margin=margin, margin_s=margin_s, has_probes=bool(probes))
+    scenario = Scenario(campaign, replayed, duty, disturbances, bool(reports_progress), bool(sensors))
+    seeds = [(seed, run) for run in range(runs)]
     with progress_bar(runs, show_progress) as bar:
         first_run.compile_now(first_run.SIMULATOR, progress=bar.describe)
         bar.describe(Progress("simulating"))
@@ -146,9 +150,10 @@ def simulate(
 
 
 def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation:
-    planned, duty = scenario.replay.jobs, scenario.duty
-    is_late = figures.finish_s > scenario.campaign.jobs.deadline_s + TOLERANCE
+    planned, is_late = scenario.replay.jobs, figures.is_late
     causes = {
+        "killed": (is_late & figures.is_killed).sum(axis=0) > is_late.sum(axis=0) / 2,
+        "cancelled": (is_late & figures.is_cancelled).sum(axis=0) > is_late.sum(axis=0) / 2,
         "late in the plan": (planned["lateness_s"] > 0).to_numpy(),
         "waits for another job": (is_late & figures.is_held_up).sum(axis=0) > is_late.sum(axis=0) / 2,
         "throttled": (is_late & figures.is_throttled).sum(axis=0) > is_late.sum(axis=0) / 2,
@@ -160,10 +165,14 @@ def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation
         latest_finish_s=figures.finish_s.max(axis=0),
         late_share=is_late.mean(axis=0),
         throttled_share=figures.is_throttled.mean(axis=0),
+        killed_share=figures.is_killed.mean(axis=0),
+        cancelled_share=figures.is_cancelled.mean(axis=0),
         why_late=np.select(list(causes.values()), list(causes), ""),
     )
-    replayed, controller = scenario.replay, CONTROLLERS[duty.controller]
-    return Simulation(figures.runs, jobs, replayed.objective, replayed.value, controller, duty.expected, int(seed))
+    replayed, controller = scenario.replay, CONTROLLERS[scenario.duty.controller]
+    return Simulation(
+        figures.runs, jobs, replayed.objective, replayed.value, controller, scenario.disturbances, int(seed)
+    )
 
 
 def _for_json(table: pd.DataFrame) -> pd.DataFrame:

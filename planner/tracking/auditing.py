@@ -21,8 +21,10 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
+from pulseplan.tracking.breaches import breaches_of, table_of
 from pulseplan.tracking.course import Course, Stint, courses_of, nodes_used, replay_as_run
 from pulseplan.tracking.measured import Telemetry
+from pulseplan.tracking.observing import observed
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
 from pulseplan.tracking.segments import as_batch_jobs
 
@@ -35,6 +37,7 @@ class Audit:
 
     jobs: pd.DataFrame
     apps: pd.DataFrame  # the error of the finished jobs' run times
+    breaches: pd.DataFrame  # of the power cap, a temperature limit or a downtime, in order of time
     shift_s: float  # by which submit.sh delayed the plan
 
     def summary(self) -> dict[str, Any]:
@@ -47,6 +50,7 @@ class Audit:
             "missed_deadlines": jobs["job"][jobs["missed_deadline"]].tolist(),
             "planned_late_jobs": int((jobs["planned_finish_s"] - self.shift_s > jobs["deadline_s"] + 1e-6).sum()),
             "apps": self.apps.set_index("app").to_dict("index"),
+            "breaches": self.breaches.astype(object).where(self.breaches.notna(), None).to_dict("records"),
         }
         for name in _PAIRS:
             both = jobs[[f"predicted_{name}", f"measured_{name}"]].dropna().to_numpy()
@@ -58,10 +62,12 @@ class Audit:
         return figures | {"worst_under_prediction_k": None if math.isnan(under_k) else under_k}
 
     def write(self, directory: str | Path) -> list[Path]:
-        paths = [Path(directory, name) for name in ("audit-jobs.csv", "audit-apps.csv", "audit.json")]
+        names = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
+        paths = [Path(directory, name) for name in names]
         write_table(self.jobs.round(6), paths[0])
         write_table(self.apps.round(6), paths[1])
         write_atomically(paths[2], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+        write_table(self.breaches.round(6), paths[3])
         return paths
 
 
@@ -77,7 +83,8 @@ def audit(
     """Set sacct's output or a status table, and any logs of the GPUs, beside the plan.
 
     `submitted` is the exported folder, which knows the batch ids. `timezone` is that of times without an offset.
-    Predictions are the model's for the times at which the jobs really ran.
+    Predictions are the model's for the times at which the jobs really ran, and for the clocks that their agents
+    logged in `submitted`.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     campaign, schedule = as_batch_jobs(campaign, schedule, "an audit")
@@ -90,6 +97,7 @@ def audit(
             "no job of the plan is in the records; check sacct's --starttime, or name the folder with --submitted"
         )
     latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
+    courses, outcomes, latest_s = observed(campaign, courses, outcomes, folder, latest_s)
     stints = {
         job: Stint(
             nodes_used(campaign, job, courses[job], each.nodes),
@@ -103,10 +111,11 @@ def audit(
         _row(campaign, job, course, outcomes.get(job, Outcome("waiting")), latest_s)
         for job, course in enumerate(courses)
     ]
-    jobs = pd.DataFrame(rows).join(_heat_and_energy(campaign, courses, stints, outcomes, as_list(telemetry), timezone))
+    figures, breaches = _heat_and_energy(campaign, courses, stints, outcomes, as_list(telemetry), timezone)
+    jobs = pd.DataFrame(rows).join(figures)
     errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
     apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
-    return Audit(jobs, apps, shift_s)
+    return Audit(jobs, apps, breaches, shift_s)
 
 
 def as_list(given: Any) -> list[Any]:
@@ -146,7 +155,8 @@ def _heat_and_energy(
     outcomes: dict[int, Outcome],
     logs: list[str | Path],
     timezone: str | None,
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each job's predicted and measured figures, and the breaches."""
     table = pd.DataFrame(
         np.nan, range(len(courses)), [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
     )
@@ -156,8 +166,9 @@ def _heat_and_energy(
             job: stint._replace(start_s=max(stint.start_s, 0)) for job, stint in stints.items() if stint.end_s > 0
         }
     ):
-        return table
-    as_run = replay_as_run(campaign, courses, inside, max(stint.end_s for stint in inside.values()))
+        return table, table_of([])
+    slots = math.ceil(max(stint.end_s for stint in inside.values()) / campaign.slot_s)
+    as_run = replay_as_run(campaign, courses, inside, slots * campaign.slot_s)
     measured, peaks_c = (
         Telemetry(campaign, series, list(inside.values())),
         as_run.pulses.groupby("job")["peak_temperature_c"].max(),
@@ -176,7 +187,7 @@ def _heat_and_energy(
             for at, (job, stint) in enumerate(inside.items())
         ]
     )
-    return table
+    return table, breaches_of(campaign, as_run, list(inside.values()), measured)
 
 
 def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, stints: list[Stint]) -> tuple[list[float], list[float]]:

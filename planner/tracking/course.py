@@ -1,7 +1,7 @@
 """The course that a job takes once it has started: the clocks that the agent gives it, and the work that they do."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,10 @@ Pulse = tuple[float, float, float]  # start, end and clock
 
 @dataclass(frozen=True)
 class Course:
-    """A job's plan. Pulses hold by the wall clock: the first also before its time, and the highest after all."""
+    """A job's plan. Pulses hold by the wall clock: the first also before its time, and the highest after all.
+
+    Where its agent has logged the clocks that it really got, those take the place of the pulses.
+    """
 
     nodes: tuple[str, ...]
     node_type: str
@@ -28,15 +31,20 @@ class Course:
     runtime_s: float
     speed_at: dict[float, float]
     is_timed: bool  # a segment that is told to checkpoint after its planned time
+    switches: list[tuple[float, float]] = field(default_factory=list)  # as logged: from when, and which clock
+    logged_until_s: float = -math.inf
 
     @property
     def start_s(self) -> float:
         return self.pulses[0][0]
 
     def between(self, start_s: float, end_s: float) -> list[Pulse]:
-        ends_s = [*(pulse[1] for pulse in self.pulses), math.inf]
-        clocks_mhz = [pulse[2] for pulse in self.pulses]
-        edges = zip([-math.inf, *ends_s], ends_s, [*clocks_mhz, max(clocks_mhz)], strict=False)
+        coming = [pulse for pulse in self.pulses if pulse[1] > self.logged_until_s]
+        ends_s = [*(time_s for time_s, _ in self.switches[1:]), self.logged_until_s] if self.switches else []
+        ends_s += [*(pulse[1] for pulse in coming), math.inf]
+        clocks_mhz = [*(mhz for _, mhz in self.switches), *(pulse[2] for pulse in coming)]
+        clocks_mhz.append(max(pulse[2] for pulse in self.pulses))
+        edges = zip([-math.inf, *ends_s], ends_s, clocks_mhz, strict=False)
         return [(max(a, start_s), min(b, end_s), mhz) for a, b, mhz in edges if max(a, start_s) < min(b, end_s)]
 
     def work_s(self, start_s: float, end_s: float) -> float:
@@ -45,7 +53,7 @@ class Course:
     def steady_mhz(self, start_s: float, end_s: float) -> float:
         """The slowest of its clocks that, held throughout, does no less work than its pulses would."""
         least = self.work_s(start_s, end_s) / (end_s - start_s) * (1 - 1e-9)
-        return min((speed, mhz) for mhz, speed in self.speed_at.items() if speed >= least)[1]
+        return min((speed, mhz) for *_, mhz in self.pulses if (speed := self.speed_at[mhz]) >= least)[1]
 
     def done_at_s(self, start_s: float, work_s: float) -> float:
         for a, b, mhz in self.between(start_s, math.inf):
@@ -78,7 +86,8 @@ def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[C
         nodes = tuple(hostlist.expand(hosts))
         node_type = cluster.node_types[cluster.nodes.type[cluster.nodes.index_of[nodes[0]]]]
         speeds = campaign.apps[jobs.app[job]][node_type.name].speed
-        speed_at = {mhz: float(speeds[np.abs(node_type.clocks_mhz - mhz).argmin()]) for _, _, mhz in own}
+        clocks_mhz = {*node_type.clocks_mhz.tolist(), *(mhz for *_, mhz in own)}
+        speed_at = {mhz: float(speeds[np.abs(node_type.clocks_mhz - mhz).argmin()]) for mhz in clocks_mhz}
         shifted = [(a + shift_s, b + shift_s, mhz) for a, b, mhz in own]
         runtime_s = float(jobs.runtime_on(node_type.name)[job])
         courses.append(Course(nodes, node_type.name, shifted, finish_s + shift_s, runtime_s, speed_at, job in timed))

@@ -27,7 +27,7 @@ class Telemetry:
                 raise InputError(
                     f"{series.path}: its times are not dates, so they cannot be set beside the jobs'; log `timestamp`"
                 )
-            readings = series.readings.reindex(columns=["temperature", "power"])
+            readings = series.readings.reindex(columns=["temperature", "power", "inlet"])
             readings.index -= campaign.start.timestamp()
             parts[node_of(series, campaign.cluster.nodes.index_of), series.gpu].append(readings)
         self._gpus_of: dict[str, list[pd.DataFrame]] = defaultdict(list)
@@ -54,6 +54,11 @@ class Telemetry:
                 return math.nan
             power_w += sum(np.trapezoid(each, each.index) / np.ptp(each.index) for each in logs)
         return power_w * (stint.end_s - stint.start_s)
+
+    def logs(self, node: str, field: str, until_s: float) -> list["pd.Series[float]"]:
+        """Each GPU's readings of a field, by time, from the campaign's start on."""
+        found = (readings[field].loc[0.0:until_s].dropna() for readings in self._gpus_of.get(node, ()))
+        return [each[~each.index.duplicated()] for each in found if len(each)]
 
     def _covering(self, node: str, field: str, stint: Stint) -> list["pd.Series[float]"]:
         found = []

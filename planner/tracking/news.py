@@ -29,9 +29,9 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
     table.refuse(np.isin(table.text("id"), old.ids), "id", "is already in the campaign", "give the new job another id")
     links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
     table = table.with_text("after", (" ".join(name for name in names if name not in old.index_of) for names in links))
-    new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s)
-    if "script" in new.other_columns and isinstance(source, str | Path):
-        folder = Path(source).absolute().parent
+    folder = Path(source).absolute().parent if isinstance(source, str | Path) else campaign.folder
+    new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s, folder)
+    if "script" in new.other_columns:
         new.other_columns["script"] = [cell and str(folder / cell) for cell in new.other_columns["script"].fillna("")]
     index_of = old.index_of | {job_id: len(old) + job for job_id, job in new.index_of.items()}
     numbers: dict[str, Any] = {

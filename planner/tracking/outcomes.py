@@ -12,8 +12,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pulseplan.arguments import find_controller
-from pulseplan.batch.control import WEIGHTS, Control
 from pulseplan.batch.folder import safe_names
 from pulseplan.data.campaigns.occupancy import node_lists
 from pulseplan.data.campaigns.times import moments_s
@@ -26,7 +24,6 @@ from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.values.columns import UNKNOWN, Clock, Column, durations_s, figures
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
-from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.onsite.records import PLAN, Record
 from pulseplan.onsite.system import RefusedError, read_json
 
@@ -85,13 +82,6 @@ class Submitted:
                 f"{folder}: it was exported from another campaign; give the campaign and schedule that it holds"
             )
         return cls(Path(folder), plan, record)
-
-    def control(self) -> Control | None:
-        if not (given := self.plan.get("control")):
-            return None
-        weights = self.folder / WEIGHTS
-        number, policy = find_controller(given["controller"], weights if weights.exists() else None)
-        return Control(number, Disturbances(**given["expected"]), policy)
 
 
 def as_submitted(campaign: Campaign, folder: str | Path | None) -> tuple[Campaign, Submitted | None, float]:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan import arguments
+from pulseplan.batch.control import Briefs, stored_control
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.folder import check_replaceable, write_folder
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
@@ -31,6 +32,7 @@ from pulseplan.solvers.interface import ProgressCallback
 from pulseplan.tracking import news
 from pulseplan.tracking.auditing import as_list
 from pulseplan.tracking.course import Course, Pulse, courses_of
+from pulseplan.tracking.observing import observed
 from pulseplan.tracking.outcomes import Outcome, Submitted, TableSource, as_submitted, read_outcomes
 from pulseplan.tracking.remainder import Remainder, as_planned, remainder_of
 from pulseplan.tracking.segments import as_batch_jobs
@@ -59,9 +61,12 @@ class Replan:
         check_out(out, self._earlier_folder)
         if self._submitted and result.valid:
             plan: dict[str, Any] = self._submitted.plan
-            terms = Terms(plan["margin"], plan["margin_s"], plan["command"], self._submitted.folder, self._retried)
-            runs = runs_of(result.campaign, result.replay)
-            terms = terms._replace(control=self._submitted.control()).briefed(result.campaign, result.replay, runs)
+            runs, control = (
+                runs_of(result.campaign, result.replay),
+                stored_control(result.campaign, self._submitted.folder, plan),
+            )
+            briefs = Briefs(result.campaign, result.replay, runs, control)
+            terms = Terms(briefs, plan["command"], self._submitted.folder, self._retried)
             runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
             write_folder(result.campaign, runs, plan["scheduler"], out / BATCH, terms)
             paths.append(out / BATCH / "submit.sh")
@@ -120,6 +125,7 @@ def replan(
         raise InputError(f"{submitted}: it was replaced by {folder.record.ended_by}; replan that plan instead")
     courses = courses_of(campaign, schedule, shift_s)
     outcomes = _outcomes(campaign, courses, as_list(status), folder, now_s, timezone)
+    courses, outcomes, now_s = observed(campaign, courses, outcomes, folder, now_s)
     begins_s = shift_s + max(math.ceil((now_s - shift_s) / campaign.slot_s - 1e-9), 0) * campaign.slot_s
 
     known = campaign if new_jobs is None else news.with_new_jobs(campaign, new_jobs, timezone)

@@ -43,7 +43,7 @@ def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:
 
 def _jobs(campaign: Campaign, runs: list[Run]) -> Jobs:
     whole, owners = campaign.jobs, [run.job for run in runs]
-    work_s = np.array([_work_s(campaign, run) for run in runs])
+    work_s = np.array([run.work_s(campaign) for run in runs])
     scale = work_s / [whole.runtime_on(run.node_type(campaign).name)[run.job] for run in runs]
     copies = whole.select(owners)
     jobs = replace(
@@ -58,14 +58,6 @@ def _jobs(campaign: Campaign, runs: list[Run]) -> Jobs:
     )
     extras = {run.number: _widths(whole, run, own_s) for run, own_s in zip(runs, work_s, strict=True)}
     return with_widths(jobs, {number: own for number, own in extras.items() if own.widths})
-
-
-def _work_s(campaign: Campaign, run: Run) -> float:
-    """At speed 1 and its planned width, a restart included."""
-    clocks_mhz, speeds = run.node_type(campaign).clocks_mhz, run.curve(campaign).speed
-    return float(
-        sum((min(b, run.finish_s) - a) * speeds[np.abs(clocks_mhz - mhz).argmin()] for a, b, mhz in run.pulses)
-    )
 
 
 def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:

@@ -36,7 +36,7 @@ def job_sources(campaign: Campaign, record: Record, queue: Slurm | Pbs, scratch:
             state = {None: "cancelled", _TERMINATED: "cancelled", "": "failed"}.get(status)
             gone += [(job, state)] if state else []
         elif status == "" and campaign.jobs.index_of[job] not in segments:  # a segment reports its whole job's share
-            share = read_progress(Path(entry.folder, "timetables", f"{entry.name}.progress"))
+            share = read_progress(entry.timetable_path.with_suffix(".progress"))
             running += [] if math.isnan(share) else [(job, share)]
     sources: list[TableSource] = [pd.DataFrame(gone, columns=["job", "state"])] * bool(gone)
     sources += [pd.DataFrame(running, columns=["job", "progress"])] * bool(running)

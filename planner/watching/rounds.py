@@ -30,6 +30,7 @@ from pulseplan.onsite.submission import CANCELLED, Submission, succession
 from pulseplan.onsite.system import RefusedError
 from pulseplan.tracking import news
 from pulseplan.tracking.course import courses_of
+from pulseplan.tracking.observing import observed
 from pulseplan.tracking.outcomes import Outcome, Submitted, TableSource, as_submitted, read_outcomes
 from pulseplan.tracking.remainder import NothingLeftError
 from pulseplan.tracking.replanning import BATCH, CHANGES, replan
@@ -121,6 +122,12 @@ def _refusals_as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
+    """The nodes in a downtime that the plan already allows for, and after which they come back."""
+    windows = [window for site in campaign.cluster.sites for window in site.downtime]
+    return {node for window in windows if window.start_s <= now_s < window.end_s < math.inf for node in window.nodes}
+
+
 class _Look:
     def __init__(self, campaign: Campaign, schedule: Schedule, folders: list[Path], replans: Path) -> None:
         self._given, self._schedule, self._folders, self._replans = campaign, schedule, folders, replans
@@ -129,9 +136,11 @@ class _Look:
         self.submission, self._courses = Submission(folders[-1]), courses_of(self._campaign, schedule, shift_s)
         queue = self.submission.queue
         self._sources = looking.job_sources(self._campaign, submitted.record, queue, replans / "sacct.txt")
-        self._outcomes, _ = read_outcomes(self._campaign, self._sources, submitted, None)
-        self._down = (queue.nodes_down() if isinstance(queue, Slurm) else set()) & set(campaign.cluster.nodes.names)
-        self._now_s = time.time() - self._campaign.start.timestamp()
+        outcomes, _ = read_outcomes(self._campaign, self._sources, submitted, None)
+        now_s = time.time() - self._campaign.start.timestamp()
+        self._courses, self._outcomes, self._now_s = observed(self._campaign, self._courses, outcomes, submitted, now_s)
+        down = queue.nodes_down() if isinstance(queue, Slurm) else set()
+        self._down = down.intersection(campaign.cluster.nodes.names) - _known_to_be_down(self._campaign, self._now_s)
         states = {self._outcomes.get(job, Outcome("waiting")).state for job in range(len(self._courses))}
         self.has_ended = submitted.record.ended_by == CANCELLED or states == {"finished"}
 

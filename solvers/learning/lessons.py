@@ -13,8 +13,8 @@ from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.replay import replay
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.signal import Signal
-from pulseplan.models.simulation.briefing import Duty
 from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
 
 _JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
@@ -49,7 +49,9 @@ def lesson(rng: np.random.Generator) -> Scenario:
     rows = zip(jobs.ids, nodes * _JOBS, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
-    scenario = Scenario(campaign, replay(campaign, plan), Duty(LEARNED, expected, _NO_WALLTIME))
+    scenario = Scenario(
+        campaign, replay(campaign, plan), Duty(LEARNED, expected, _NO_WALLTIME), expected, reports_progress=True
+    )
     # The plan is only there to place the jobs, so its slow pace must not move their due times.
     scenario.brief.jobs["due_s"] = scenario.brief.jobs["free_s"] = jobs.deadline_s
     scenario.world.setting["horizon_s"] = 0  # an episode ends with its job

@@ -11,9 +11,9 @@ from pulseplan.models.control.layout import LEARNED, Array
 from pulseplan.models.control.policy import Policy
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
-from pulseplan.models.simulation.briefing import Duty
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.drawing import new_runs
+from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.groundwork import Groundwork
@@ -35,7 +35,9 @@ def roll_out(
     if not all(first_run.wait_for(stage, stop, progress) for stage in (first_run.SIMULATOR, "anneal")):
         return _kept(base, "first-run compilation goes on in the background")
     progress(Progress("rolling out"))
-    scenario = Scenario(campaign, base.replay, Duty(LEARNED, Disturbances(), _NO_WALLTIME, on_grid=True), False)
+    scenario = Scenario(
+        campaign, base.replay, Duty(LEARNED, Disturbances(), _NO_WALLTIME, on_grid=True), Disturbances()
+    )
     jobs, policy = scenario.brief.jobs, groundwork.options.policy or Policy.read()
     most_slots = np.ceil(
         jobs["work_s"] / np.minimum.reduceat(scenario.brief.points["speed"], jobs["first_point"]) / campaign.slot_s
@@ -45,7 +47,7 @@ def roll_out(
     if not states.run[0, 0].is_over:
         return _kept(base, "the time ran out")
     rolled = Checked.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
-    if not rolled.replay.valid:  # controllers know nothing of downtime, inlet limits or a shortest pulse
+    if not rolled.replay.valid:  # a job whose wait has run out starts all the same
         mended = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
         rolled = Checked.of(campaign, instance.to_schedule(mended.placed))
     return rolled.schedule if rolled.replay.valid else _kept(base, "its pulses break a limit")

@@ -5,13 +5,13 @@ from pathlib import Path
 from types import FunctionType
 
 from pulseplan.models import limits
-from pulseplan.models.control import controllers, heat, layout, observing, pace, power
+from pulseplan.models.control import admission, controllers, heat, layout, observing, pace, series, sharing
 from pulseplan.models.levers import goals
 from pulseplan.models.simulation import disturbances, stepping
 from pulseplan.models.simulation.stepping import agents, batch, course, room, wear
 from pulseplan.solvers.compiled.jit import foreign_entry_point, inlined_kernel
 
-_MODULES = (controllers, heat, observing, pace, power, agents, batch, course, room, wear)
+_MODULES = (admission, controllers, heat, observing, pace, series, sharing, agents, batch, course, room, wear)
 _CONSTANTS = (limits, layout, goals, disturbances)
 
 for _module in _MODULES:

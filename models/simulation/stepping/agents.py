@@ -4,7 +4,7 @@ import math
 
 from pulseplan.models.control.controllers import commit, needs_order, perceive, wish
 from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory, Record
-from pulseplan.models.control.power import allowance_w, write_claim
+from pulseplan.models.control.sharing import allowance_w, drawn_w, is_scarce, write_claim
 from pulseplan.models.simulation.stepping.layout import State, World
 from pulseplan.models.simulation.stepping.room import planned_fan
 
@@ -43,7 +43,8 @@ def _read(world: World, brief: Brief, state: State, memory: Memory, number: int)
     for seat in range(job.first_seat, job.end_seat):
         index, reading = brief.seats[seat].node, memory.readings[seat]
         node, figures, reading.planned_fan = state.nodes[index], world.nodes[index], planned_fan(world, run.slot, index)
-        if setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout:
+        reading.has_sensor = setting.has_sensors
+        if not setting.has_sensors or (setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout):
             continue
         sink_c = state.sinks_c[tick % len(state.sinks_c), index] if setting.sensor_delay_ticks else node.sink_c
         die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, figures.idle_w)
@@ -61,30 +62,49 @@ def first_asking(brief: Brief, state: State, memory: Memory) -> int:
     return NONE
 
 
-def act(world: World, brief: Brief, state: State, memory: Memory) -> None:
-    run = state.run[0]
+def gather_claims(brief: Brief, state: State, site: int) -> int:
+    """Copy the claims of a site's running legs into `state.claims`, and return how many there are."""
+    count = 0
+    for position in range(state.run[0].running):
+        number = state.running[position]
+        if brief.jobs[number].site == site:
+            state.claims[count] = state.leg_claims[number]
+            count += 1
+    return count
+
+
+def act(brief: Brief, state: State, memory: Memory) -> None:
+    """Let each controller wish, share out the limits, and set the points."""
+    run, tuning = state.run[0], brief.tuning[0]
+    shares_limits = tuning.controller != FOLLOW and brief.budgets_w.shape[1] > 0
     for position in range(run.running):
-        wish(brief, memory, state.running[position])
+        number = state.running[position]
+        wish(brief, memory, number)
+        if shares_limits:
+            write_claim(brief, memory, number, state.leg_claims[number])
     for site in range(len(state.sites)):
-        slot = world.slots[site, run.slot]
-        budget_w = math.inf if brief.tuning[0].controller == FOLLOW else slot.cap_w - slot.empty_w
-        count, wanted_w = 0, 0.0
-        for position in range(run.running if budget_w < math.inf else 0):
-            if brief.jobs[state.running[position]].site == site:
-                write_claim(brief, memory, state.running[position], state.claims[count])
-                state.legs[state.running[position]].least_w = state.claims[count].least_w
-                count, wanted_w = count + 1, wanted_w + state.claims[count].wanted_w
-        claims, own = state.claims[:count], 0
+        claims, own = state.claims[: gather_claims(brief, state, site) if shares_limits else 0], 0
+        must_share = shares_limits and is_scarce(brief, site, claims, brief.weights, run.now_s, tuning.min_pulse_s)
         for position in range(run.running):
-            if brief.jobs[state.running[position]].site == site:
-                allowed_w = allowance_w(claims, own, budget_w) if wanted_w > budget_w else math.inf
-                _set(brief, state, memory, state.running[position], allowed_w)
-                own += 1
+            number, allowed_w, lasting_w = state.running[position], math.inf, math.inf
+            if brief.jobs[number].site != site:
+                continue
+            if must_share:
+                allowed_w = lasting_w = allowance_w(
+                    brief, site, claims, brief.weights, state.marks, own, run.now_s, 0.0
+                )
+                if tuning.min_pulse_s > 0:
+                    pulse_s = tuning.min_pulse_s
+                    lasting_w = allowance_w(brief, site, claims, brief.weights, state.marks, own, run.now_s, pulse_s)
+            _set(brief, state, memory, number, allowed_w, lasting_w)
+            if shares_limits and run.now_s < memory.minds[number].held_until_s:
+                state.leg_claims[number].least_w = drawn_w(brief, memory, brief.jobs[number], state.legs[number].point)
+            own += 1
 
 
-def _set(brief: Brief, state: State, memory: Memory, number: int, allowed_w: float) -> None:
+def _set(brief: Brief, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float) -> None:
     run, leg, mind = state.run[0], state.legs[number], memory.minds[number]
-    point = commit(brief, memory, number, allowed_w)
+    point = commit(brief, memory, number, allowed_w, lasting_w)
     if leg.point != NONE and brief.points[point].variant != brief.points[leg.point].variant:
         leg.left_s += brief.jobs[number].switch_s
     if point != leg.point or mind.changed_s == run.now_s:

@@ -1,20 +1,28 @@
-"""The batch system: a leg starts after its planned time, and after the legs that the export makes it wait for."""
+"""The batch system.
+
+A leg is launched after its planned time, and after the legs that the export makes it wait for. It is killed at its wall
+time, and the legs that need it are then cancelled.
+"""
 
 import math
 
+from pulseplan.models.control.admission import awaits_downtime, has_room
 from pulseplan.models.control.controllers import begin
-from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory
-from pulseplan.models.control.power import has_room
+from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory, Record
+from pulseplan.models.control.sharing import write_claim
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.simulation.stepping.agents import gather_claims
 from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, State, World
 
 
 def make_ready(world: World, brief: Brief, state: State, number: int, from_s: float) -> None:
     run, leg, slot_s = state.run[0], state.legs[number], brief.tuning[0].slot_s
-    leg.status, leg.start_s = READY, max(brief.jobs[number].begin_s, from_s) + leg.delay_s
-    if world.setting[0].on_grid:
+    leg.status, leg.start_s = READY, max(brief.jobs[number].launch_s, from_s) + leg.delay_s
+    if leg.is_cancelled:
+        leg.start_s = from_s
+    elif world.setting[0].on_grid:
         leg.start_s = math.ceil((leg.start_s - TOLERANCE) / slot_s) * slot_s
-    leg.patient_until_s = leg.start_s + brief.jobs[number].wait_s
+    leg.launched_s = leg.start_s
     state.ready[run.ready], run.ready, run.next_start_s = number, run.ready + 1, min(run.next_start_s, leg.start_s)
 
 
@@ -24,7 +32,7 @@ def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
     while position < run.ready:
         number = state.ready[position]
         leg = state.legs[number]
-        if leg.start_s <= run.now_s + TOLERANCE:
+        if leg.start_s <= run.now_s + TOLERANCE and not leg.is_cancelled:
             leg.start_s = _earliest_s(world, brief, state, memory, number)
         if leg.start_s > run.now_s:
             run.next_start_s, position = min(run.next_start_s, leg.start_s), position + 1
@@ -35,26 +43,30 @@ def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
 
 
 def _earliest_s(world: World, brief: Brief, state: State, memory: Memory, number: int) -> float:
-    """Not on a failed node. An agent also waits until the cap has room for every job at its lowest clock."""
-    run, job, tuning = state.run[0], brief.jobs[number], brief.tuning[0]
-    if run.now_s < run.repaired_s and _uses(brief, number, run.failed_node):
-        state.legs[number].patient_until_s = run.repaired_s + job.wait_s
-        return float(run.repaired_s)
-    if tuning.controller == FOLLOW:
+    """Not on a node that has failed or is down. Once launched, an agent may wait for its turn too."""
+    run, job, leg, tuning = state.run[0], brief.jobs[number], state.legs[number], brief.tuning[0]
+    free_s = run.repaired_s if _uses(brief, number, run.failed_node) else 0.0
+    window = _downtime_at(brief, job, run.now_s)
+    if window != NONE and leg.launched_s >= run.now_s - TOLERANCE and brief.downtime[window].end_s < math.inf:
+        free_s = max(free_s, brief.downtime[window].end_s)
+    if run.now_s < free_s - TOLERANCE:
+        leg.launched_s = free_s
+        return float(free_s)
+    if tuning.controller == FOLLOW or run.now_s >= leg.launched_s + job.wait_s:
         return float(run.now_s)
-    begin(brief, memory, number, run.now_s)
-    state.legs[number].least_w, count = tuning.watts_factor * brief.points[job.first_point].claim_w, 0
-    for position in range(run.running + 1):
-        other = state.running[position] if position < run.running else number
-        if brief.jobs[other].site == job.site:
-            claim, count = state.claims[count], count + 1
-            claim.least_w, claim.clear_s = state.legs[other].least_w, memory.minds[other].clear_s
-    slot, own = world.slots[job.site, run.slot], state.claims[count - 1]
-    is_impatient = run.now_s >= state.legs[number].patient_until_s
-    may_start = is_impatient or has_room(
-        brief, job, own, state.claims[: count - 1], run.now_s, slot.cap_w - slot.empty_w
-    )
-    return float(run.now_s if may_start else (run.tick + 1) * tuning.tick_s)
+    begin(brief, memory, number, run.now_s, leg.launched_s)
+    count = gather_claims(brief, state, job.site)
+    write_claim(brief, memory, number, state.claims[count])
+    is_turn = has_room(brief, job, state.claims[: count + 1], brief.weights, state.marks, run.now_s)
+    is_turn = is_turn and not awaits_downtime(brief, job, memory.minds[number])
+    return float(run.now_s if is_turn else min((run.tick + 1) * tuning.tick_s, leg.launched_s + job.wait_s))
+
+
+def _downtime_at(brief: Brief, job: Record, time_s: float) -> int:
+    for index in range(job.first_downtime, job.end_downtime):
+        if brief.downtime[index].start_s <= time_s + TOLERANCE < brief.downtime[index].end_s:
+            return int(index)
+    return NONE
 
 
 def _uses(brief: Brief, number: int, node: int) -> bool:
@@ -67,6 +79,9 @@ def _uses(brief: Brief, number: int, node: int) -> bool:
 def _start(world: World, brief: Brief, state: State, memory: Memory, number: int) -> None:
     run, job, leg, previous = state.run[0], brief.jobs[number], state.legs[number], world.legs[number].previous
     leg.share_left = 1.0 if previous == NONE else state.legs[previous].share_left
+    if leg.is_cancelled:
+        _release(world, brief, state, number)
+        return
     if leg.share_left == 0:  # an earlier segment did all the work
         leg.done_s = state.legs[previous].done_s
         _release(world, brief, state, number)
@@ -78,30 +93,38 @@ def _start(world: World, brief: Brief, state: State, memory: Memory, number: int
     )
     leg.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running], run.running, run.is_due = number, run.running + 1, True
-    begin(brief, memory, number, run.now_s)
+    begin(brief, memory, number, run.now_s, leg.launched_s)
+    write_claim(brief, memory, number, state.leg_claims[number])
 
 
 def next_end_s(brief: Brief, state: State) -> float:
     run, end_s = state.run[0], math.inf
     for position in range(run.running):
-        leg = state.legs[state.running[position]]
-        end_s = min(end_s, leg.stop_s, run.now_s + leg.left_s / brief.points[leg.point].speed)
+        number = state.running[position]
+        leg, killed_s = state.legs[number], state.legs[number].launched_s + brief.jobs[number].walltime_s
+        end_s = min(end_s, leg.stop_s, killed_s, run.now_s + leg.left_s / brief.points[leg.point].speed)
     return end_s
 
 
 def work(world: World, brief: Brief, state: State, step_s: float) -> None:
-    """Book the step that has just passed, and end the legs that are done or told to checkpoint."""
+    """Book the step that has just passed, and end the legs that are done, told to checkpoint or out of time."""
     run = state.run[0]
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
         leg, speed = state.legs[number], brief.points[state.legs[number].point].speed
         leg.left_s, leg.throttled_s = leg.left_s - step_s * speed, leg.throttled_s + step_s * leg.is_throttled
+        if _downtime_at(brief, brief.jobs[number], run.now_s - step_s / 2) != NONE:
+            run.downtime_s += step_s
         is_done = leg.left_s <= 2 * TOLERANCE * speed
         if is_done or run.now_s >= leg.stop_s - TOLERANCE:
             share_left = 0.0 if is_done else leg.left_s / (leg.factor * brief.jobs[number].whole_s)
             leg.share_left, leg.done_s = min(leg.share_left, share_left), run.now_s
-            _stop(state, position)
-            _release(world, brief, state, number)
+        elif run.now_s >= leg.launched_s + brief.jobs[number].walltime_s - TOLERANCE:
+            leg.is_killed = True
+        else:
+            continue
+        _stop(state, position)
+        _release(world, brief, state, number)
 
 
 def fail_node(world: World, brief: Brief, state: State) -> None:
@@ -127,5 +150,7 @@ def _release(world: World, brief: Brief, state: State, number: int) -> None:
     for entry in range(world.legs[number].first_next, world.legs[number].end_next):
         later = state.legs[world.nexts[entry]]
         later.waits -= 1
+        if (leg.is_killed or leg.is_cancelled) and entry < world.legs[number].end_dependent:
+            later.is_cancelled = True
         if later.waits == 0:
             make_ready(world, brief, state, world.nexts[entry], run.now_s)

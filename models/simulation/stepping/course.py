@@ -22,6 +22,8 @@ def advance(world: World, brief: Brief, states: State, memories: Memory, halt: A
             states.ready[at],
             states.running[at],
             states.claims[at],
+            states.leg_claims[at],
+            states.marks[at],
             states.stacks[at],
             states.sinks_c[at],
             states.drift_k[at],
@@ -48,7 +50,7 @@ def _advance_one(world: World, brief: Brief, state: State, memory: Memory, halt:
             if run.asking != NONE:
                 write_tokens(brief, memory, run.asking, state.tokens)
                 return
-            agents.act(world, brief, state, memory)
+            agents.act(brief, state, memory)
         _step(world, brief, state, memory)
         run.is_over = run.open_legs == 0 and run.now_s >= world.setting[0].horizon_s - TOLERANCE
         for node in range(len(state.nodes) if run.is_over else 0):
@@ -139,7 +141,8 @@ def _account(world: World, state: State, step_s: float) -> None:
         run.energy_j += added_j
         run.cost += added_j * slot.price * state.price_factors[index, hour]
         run.carbon += added_j * slot.carbon * state.price_factors[index, hour]
-        is_capped |= site.power_w > slot.cap_w + TOLERANCE
+        if site.power_w > slot.cap_w + TOLERANCE and step_s > 0:
+            is_capped, run.over_cap_w = True, max(run.over_cap_w, site.power_w - slot.cap_w)
         is_warm |= site.inlet_c > slot.inlet_limit_c + TOLERANCE
     run.peak_w = max(run.peak_w, total_w)
     run.over_cap_s, run.over_inlet_s = run.over_cap_s + step_s * is_capped, run.over_inlet_s + step_s * is_warm

@@ -1,66 +1,85 @@
-"""The claims of a site's running jobs on its power cap, in a file that they all see.
+"""The claims of a site's running jobs on its shared limits, in a file that they all see.
 
-A job's watts count as held from before it raises them until after it has lowered them, so the sum keeps the cap even
-while agents are out of step.
+A job's watts count as held from before it raises them until after it has lowered them, so the sum keeps each limit
+even while agents are out of step.
 """
 
 from __future__ import annotations
 
-import fcntl
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-import numpy as np
+from pulseplan.models.control.admission import has_room
+from pulseplan.models.control.layout import NONE, Brief, Record
+from pulseplan.models.control.sharing import ROUNDING, allowance_w
 
-from pulseplan.models.control.layout import CLAIM, Brief
-from pulseplan.models.control.power import allowance_w, has_room
-
-from ..system import RefusedError, read_json, write_json
+from ..system import RefusedError, exclusively, read_json, write_json
 
 _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
+_PERIOD_S = 2.0, 30.0  # the least and the most between two looks of one agent
+_LOOKS_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
+_SETTING_S = 4.0  # for a lower clock to reach all of a job's nodes
+_PLAIN_CLAIM = {"host_w": 0.0, "shared_node": NONE, "weights": {"cap": 1.0}}  # for what an entry leaves out
+Entry = dict[str, Any]
+
+
+class Grant(NamedTuple):
+    allowed_w: float  # now
+    lasting_w: float  # for as long as a new pulse must last
 
 
 class Ledger:
     def __init__(self, path: Path, name: str, origin_s: float) -> None:
         """The job's times count from `origin_s`, and the file's are Unix times."""
         self._path, self._name, self._origin_s = path, name, origin_s
+        self.period_s = _PERIOD_S[0]
 
-    def grant_w(self, brief: Brief, claim: Any, held_w: float, budget_w: float, *, is_running: bool) -> float | None:
-        """What the job may draw now. None if it has not started, and there is no room yet even for its least."""
-        own = {name: float(claim[name]) for name in CLAIM.names or ()}
-        own["clear_s"] += self._origin_s
+    def exchange(
+        self, brief: Brief, limits: list[str], claim: Record, held_w: float, *, is_running: bool
+    ) -> Grant | None:
+        """Enter the job's claim, and return what it may draw. None if it has not started and there is no room yet."""
+        own = {**vars(claim), "clear_s": claim.clear_s + self._origin_s, "weights": dict(zip(limits, brief.weights[0]))}
         with self._entries() as entries:
-            others = [each for each in entries.values() if each["held_w"] > 0]
-            now_s = time.time() - self._origin_s
-            if not is_running and not has_room(brief, brief.jobs[0], claim, self._claims(others), now_s, budget_w):
+            self.period_s = min(max(len(entries) / _LOOKS_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
+            now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
+            running = [each for each in entries.values() if each["held_w"] > 0]
+            if not is_running and not has_room(brief, brief.jobs[0], *self._claims([*running, own], limits), now_s):
                 return None
             entries[self._name] = own
             names = sorted(entries)
-            claims = self._claims([entries[name] for name in names])
-            free_w = budget_w - sum(each["held_w"] for each in others) if others else math.inf
-            grant_w = min(allowance_w(claims, names.index(self._name), budget_w), free_w, own["wanted_w"])
-            may_run = is_running or free_w >= own["least_w"]
-            own.update(at_s=time.time(), held_w=max(held_w, grant_w, own["least_w"]) if may_run else 0.0)
-        return grant_w if may_run else None
+            # What the others hold is theirs until they give it up, and this job comes after them.
+            holders = [{**each, "least_w": each["held_w"], "wanted_w": each["held_w"]} for each in running]
+            free_w = allowance_w(brief, 0, *self._claims([*holders, own], limits), len(holders), now_s, lead_s)
+            claims, position = self._claims([entries[name] for name in names], limits), names.index(self._name)
+            allowed_w, lasting_w = (
+                min(allowance_w(brief, 0, *claims, position, now_s, length_s), free_w, claim.wanted_w)
+                for length_s in (lead_s, lead_s + brief.tuning[0].min_pulse_s)
+            )
+            may_run = is_running or free_w >= claim.least_w - ROUNDING
+            own.update(at_s=time.time(), held_w=max(held_w, allowed_w, claim.least_w) if may_run else 0.0)
+        return Grant(allowed_w, lasting_w) if may_run else None
 
     def leave(self) -> None:
         with self._entries():
             pass
 
-    def _claims(self, entries: list[dict[str, float]]) -> Any:
-        claims = np.array([tuple(each[name] for name in CLAIM.names or ()) for each in entries], CLAIM)
-        claims["clear_s"] -= self._origin_s
-        return claims
+    def _claims(
+        self, entries: list[Entry], limits: list[str]
+    ) -> tuple[list[Record], list[list[float]], dict[int, bool]]:
+        """The claims, weights and scratch space that the functions for sharing take."""
+        claims = [SimpleNamespace(**{**_PLAIN_CLAIM, **each, "weight_row": row}) for row, each in enumerate(entries)]
+        for claim in claims:
+            claim.clear_s -= self._origin_s
+        return claims, [[claim.weights.get(name, 0.0) for name in limits] for claim in claims], {}
 
     @contextmanager
-    def _entries(self) -> Iterator[dict[str, dict[str, float]]]:
+    def _entries(self) -> Iterator[dict[str, Entry]]:
         """The other jobs', under a lock. They are written back."""
-        with self._path.with_suffix(".lock").open("w") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
+        with exclusively(self._path.with_suffix(".lock")):
             try:
                 entries = read_json(self._path)["claims"]
             except RefusedError:  # there is none yet; or it is damaged, and every agent soon claims again

@@ -7,142 +7,170 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from pulseplan.models.control import controllers, layout
-from pulseplan.models.control.observing import FEATURES, TOKENS, give_order, write_tokens
-from pulseplan.models.control.policy import Policy
-from pulseplan.models.control.power import fan_w, write_claim
-from pulseplan.models.control.texts import from_lists
+from pulseplan.models.control.admission import awaits_downtime
+from pulseplan.models.control.sharing import drawn_w, write_claim
 
 from ..records import COMMON
 from ..system import RefusedError
 from ..timetable import Order, Timetable
-from .ledger import Ledger
+from .brief import new_memory, read_brief
+from .ledger import Grant, Ledger
 from .sensors import read_progress
 
-_EXCHANGE_S, _CAP_LEAD_S = 2.0, 6.0  # between two looks at the others' claims; ahead of a fall of the cap
-_HANDOVER_S = 30.0  # that any job waits for the others to lower their clocks
-_ROUNDING_K = 0.5  # NVML reads whole degrees
+if TYPE_CHECKING:
+    from .learned import Learned
+
+# How long any job waits for the others to lower their clocks, and how long one does that is short of wall time.
+_HANDOVER_S, _URGENT_HANDOVER_S = 30.0, 5.0
+# A replan's brief describes only the rest of a running job, so these stay as they were.
+_KEPT_IN_REPLANS = ("work_s", "whole_s", "allowed_work_s", "begin_s", "walltime_s", "wait_s")
+_UNLIMITED = Grant(math.inf, math.inf)
 Readings = Callable[[str], Mapping[str, float]]  # of a node
 
 
 class Pilot:
     def __init__(self, path: Path, timetable: Timetable, log: Callable[[str], None]) -> None:
-        assert timetable.control
-        self._path, self._log, self._control = path.absolute(), log, timetable.control
-        self._origin_s, self._brief = float(self._control["origin_s"]), self._briefed(self._control, 0.0)
-        self._memory, self._claim = layout.new_memory(self._brief), np.zeros(1, layout.CLAIM)[0]
+        assert timetable.controller
+        self._path, self._log, self._given = path.absolute(), log, timetable.controller
+        self._origin_s = float(self._given["origin_s"])
+        self._launched_s = time.time() - self._origin_s
+        self._brief, self._limits = self._read_brief(self._given)
+        self._memory, self._claim = new_memory(self._brief), layout.CLAIM.blank()
         folder = self._path.parents[1]
-        try:
-            is_learned = self._brief.tuning[0].controller == layout.LEARNED
-            self._policy = Policy.read(folder / "policy.npz") if is_learned else None
-        except ValueError as error:
-            raise RefusedError(f"the policy's weights cannot be read: {error}") from None
-        self._ledger = Ledger(folder / COMMON / f"power-{self._brief.jobs[0].site}.json", path.stem, self._origin_s)
+        self._policy = self._read_policy(folder / "policy.npz")
+        self._ledger = Ledger(folder / COMMON / f"power-{self._given['site']}.json", path.stem, self._origin_s)
         self._tick, self._exchanged_s, self._held_w = -math.inf, -math.inf, 0.0
-        self._was_blind, self._order = False, timetable.cautious_order()
-        self._patient_until_s = time.time() + self._brief.jobs[0].wait_s + _HANDOVER_S
-        self.may_start = False  # whether the cap has room for the job
+        self._told: dict[str, str] = {}
+        self._order: Order | None = None
 
-    def _briefed(self, control: Mapping[str, Any], later_s: float) -> layout.Brief:
+    def _read_brief(self, given: dict[str, Any]) -> tuple[layout.Brief, list[str]]:
         try:
-            brief = from_lists(control["brief"], later_s)
+            return read_brief(self._path, given, given["origin_s"] - self._origin_s)
         except (KeyError, TypeError, ValueError) as error:
             raise RefusedError(f"{self._path} has no brief for its controller ({error!r}); export it again") from None
-        brief.tuning["sensor_noise_k"] = max(brief.tuning[0].sensor_noise_k, _ROUNDING_K)
-        return brief
+
+    def _read_policy(self, path: Path) -> Learned | None:
+        if self._brief.tuning[0].controller != layout.LEARNED:
+            return None
+        try:
+            from .learned import Learned
+
+            return Learned(path)
+        except (ImportError, OSError, ValueError) as error:
+            self._log(f"the learned controller cannot run here, so the tracker does: {error}")
+            self._brief.tuning[0].controller = layout.TRACKER
+            return None
 
     def follow(self, timetable: Timetable) -> None:
         """Take up a replan. What the job has done, and what is known of its nodes, still holds."""
-        if not timetable.control or timetable.control == self._control:
+        if not timetable.controller or timetable.controller == self._given:
             return
         old, mind = self._brief, self._memory.minds[0]
-        new = self._briefed(timetable.control, timetable.control["origin_s"] - self._origin_s)
-        for name in ("work_s", "whole_s", "begin_s", "walltime_s"):
-            new.jobs[name] = old.jobs[name]
+        new, self._limits = self._read_brief(timetable.controller)
+        new.tuning[0].controller = old.tuning[0].controller
+        for name in _KEPT_IN_REPLANS:
+            setattr(new.jobs[0], name, getattr(old.jobs[0], name))
         for name in ("point", "wanted"):
-            was = old.points[mind[name]]
-            distance = np.abs(new.points["clock_mhz"] - was.clock_mhz) + 1e9 * (new.points["variant"] != was.variant)
-            mind[name] = distance.argmin() if mind[name] != layout.NONE else layout.NONE
+            if getattr(mind, name) != layout.NONE:
+                setattr(mind, name, _nearest(new.points, old.points[getattr(mind, name)]))
         mind.pulse, mind.pace, mind.review_s, mind.ordered_until_s = 0, layout.NONE, mind.at_s, mind.at_s
-        self._brief, self._control, self._tick = new, timetable.control, -math.inf
+        self._brief, self._given, self._tick = new, timetable.controller, -math.inf
 
-    def order(self, readings: Readings) -> Order:
-        now_s = time.time() - self._origin_s
-        tick = math.floor((now_s + self._origin_s - self._control["origin_s"]) / self._brief.tuning[0].tick_s)
-        is_due = self._control["budgets_w"] and now_s >= self._exchanged_s + _EXCHANGE_S
-        if tick != self._tick or is_due:
-            if not self.may_start:
-                controllers.begin(self._brief, self._memory, 0, now_s)
-            if tick != self._tick or not self.may_start:
+    def order(self, readings: Readings) -> Order | None:
+        """What the job's nodes are to do now, or None while it waits for its turn."""
+        now_s, mind = time.time() - self._origin_s, self._memory.minds[0]
+        tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._brief.tuning[0].tick_s)
+        is_waiting = self._order is None
+        must_decide = tick != self._tick or mind.at_s < mind.held_until_s <= now_s
+        must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._ledger.period_s
+        if must_decide or must_exchange:
+            if is_waiting:
+                controllers.begin(self._brief, self._memory, 0, now_s, self._launched_s)
+            if must_decide or is_waiting:
                 self._tick = tick
                 self._decide(readings, now_s)
             else:
                 controllers.perceive(self._brief, self._memory, 0, now_s, math.nan)
-            self._commit(now_s)
+            self._exchanged_s = now_s
+            if grant := self._grant(now_s):
+                self._commit(grant)
         return self._order
 
     def leave(self) -> None:
-        if self._control["budgets_w"]:
+        if self._limits:
             with suppress(OSError):  # the claim lapses by itself
                 self._ledger.leave()
 
     def _decide(self, readings: Readings, now_s: float) -> None:
         brief, memory, tuning = self._brief, self._memory, self._brief.tuning[0]
-        for node, reading in zip(self._control["nodes"], memory.readings):
+        for node, reading in zip(self._given["nodes"], memory.readings):
             for name, value in readings(node).items():
-                reading[name] = value - self._origin_s if name.endswith("_at_s") else value
-            reading.planned_fan = self._planned_fan(node, now_s)
-        if self._control["has_probes"]:  # those that have ever answered must go on doing so, and one at least
-            tuning.has_surface_probe = bool(np.isfinite(memory.readings["surface_at_s"]).any())
-            tuning.has_inlet_probe = np.isfinite(memory.readings["inlet_at_s"]).any() or not tuning.has_surface_probe
+                setattr(reading, name, value - self._origin_s if name.endswith("_at_s") else value)
+            # A sensor that the site names, or that has once answered, must go on doing so.
+            reading.has_sensor = bool(self._given["read_temperature"]) or math.isfinite(reading.die_at_s)
+            reading.planned_fan = self._planned_fan(node)
+        if self._given["probes"] or self._given["read_probes"]:  # likewise, and one at least
+            tuning.has_surface_probe = any(math.isfinite(each.surface_at_s) for each in memory.readings)
+            has_inlet = any(math.isfinite(each.inlet_at_s) for each in memory.readings)
+            tuning.has_inlet_probe = has_inlet or not tuning.has_surface_probe
         controllers.perceive(brief, memory, 0, now_s, read_progress(self._path.with_suffix(".progress")))
         if self._policy and controllers.needs_order(brief, memory, 0):
-            tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
-            write_tokens(brief, memory, 0, tokens[0])
-            give_order(brief, memory, 0, *self._policy.choose(tokens)[0].tolist())
+            self._policy.choose_pulse(brief, memory)
         controllers.wish(brief, memory, 0)
-        if (is_blind := bool(memory.minds[0].is_blind)) != self._was_blind:
-            self._log(
-                "a reading is stale or absurd, so the clock is a safe one" if is_blind else "the readings are back"
-            )
-        self._was_blind = is_blind
+        if memory.minds[0].is_blind:
+            self._tell("readings", "a reading is stale or absurd, so the clock is a safe one")
+        elif "readings" in self._told:
+            self._tell("readings", "the readings are back")
 
-    def _commit(self, now_s: float) -> None:
-        brief, memory, control = self._brief, self._memory, self._control
-        granted_w: float | None = math.inf
-        if control["budgets_w"]:
-            self._exchanged_s = now_s
-            write_claim(brief, memory, 0, self._claim)
-            if not self.may_start and time.time() > self._patient_until_s:
-                self._log("its wall time allows no longer a wait, so it starts although the power cap may be passed")
-                self.may_start = True
-            try:
-                granted_w = self._ledger.grant_w(
-                    brief, self._claim, self._held_w, self._budget_w(), is_running=self.may_start
-                )
-            except OSError as error:
-                self._log(f"the others' power is not known, so the clock is the lowest: {error}")
-                granted_w = 0.0
-        if granted_w is None:
-            return
-        self.may_start, point = True, brief.points[controllers.commit(brief, memory, 0, granted_w)]
-        self._held_w = float(brief.tuning[0].watts_factor * point.claim_w + fan_w(brief, memory, brief.jobs[0]))
-        levels = zip(control["nodes"], memory.beliefs["fan"].tolist(), memory.readings["planned_fan"].tolist())
-        fans = {node: (level, planned) for node, level, planned in levels}
-        self._order = Order(float(point.clock_mhz), control["variants"][point.variant], fans)
+    def _grant(self, now_s: float) -> Grant | None:
+        """What the shared limits allow. None if the job must go on waiting."""
+        brief, job, mind = self._brief, self._brief.jobs[0], self._memory.minds[0]
+        is_running = self._order is not None
+        if not is_running and awaits_downtime(brief, job, mind):
+            self._tell("start", "waits, since it could run into a downtime of its nodes")
+            return None
+        if not self._limits:
+            return _UNLIMITED
+        handover_s = _URGENT_HANDOVER_S if mind.is_urgent else _HANDOVER_S
+        if not is_running and now_s > self._launched_s + job.wait_s + handover_s:
+            self._tell("start", "its wall time allows no longer a wait, so it starts although a limit may be passed")
+            is_running = True
+        write_claim(brief, self._memory, 0, self._claim)
+        try:
+            grant = self._ledger.exchange(brief, self._limits, self._claim, self._held_w, is_running=is_running)
+        except OSError as error:
+            self._tell("ledger", f"the others' power is not known, so the clock is the lowest: {error}")
+            return Grant(0.0, 0.0)
+        if grant is None:
+            self._tell("start", "waits for room under the power cap or an inlet limit")
+        return grant
 
-    def _budget_w(self) -> float:
-        steps, now_s = self._control["budgets_w"], time.time() - self._control["origin_s"]
-        budgets_w = [_at(steps, now_s), *(watts for from_s, watts in steps if now_s < from_s <= now_s + _CAP_LEAD_S)]
-        return min(math.inf if watts is None else float(watts) for watts in budgets_w)
+    def _commit(self, grant: Grant) -> None:
+        brief, memory = self._brief, self._memory
+        index = controllers.commit(brief, memory, 0, *grant)
+        self._held_w = drawn_w(brief, memory, brief.jobs[0], index)
+        fans = {
+            node: (belief.fan, reading.planned_fan)
+            for node, belief, reading in zip(self._given["nodes"], memory.beliefs, memory.readings)
+        }
+        self._order = Order(brief.points[index].clock_mhz, self._given["variants"][brief.points[index].variant], fans)
 
-    def _planned_fan(self, node: str, now_s: float) -> int:
-        return int(_at(self._control["fans"].get(node, [(0, 0)]), now_s + self._origin_s - self._control["origin_s"]))
+    def _planned_fan(self, node: str) -> int:
+        steps, now_s = self._given["fans"].get(node, [(0, 0)]), time.time() - self._given["origin_s"]
+        return int(next((level for from_s, level in reversed(steps) if from_s <= now_s), steps[0][1]))
+
+    def _tell(self, topic: str, text: str) -> None:
+        """Log what is new on a topic."""
+        if self._told.get(topic) != text:
+            self._log(text)
+        self._told[topic] = text
 
 
-def _at(steps: list[Any], time_s: float) -> Any:
-    return next((value for from_s, value in reversed(steps) if from_s <= time_s), steps[0][1])
+def _nearest(points: list[layout.Record], was: layout.Record) -> int:
+    return min(
+        range(len(points)),
+        key=lambda at: (points[at].variant != was.variant, abs(points[at].clock_mhz - was.clock_mhz)),
+    )

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..clocks import filled, node_name, with_nvml
+from ..clocks import filled, node_name
+from ..gpus import numbers
 from ..system import RefusedError, run
 
 _TIMEOUT_S = 10.0
@@ -36,23 +37,23 @@ class Sensors:
                 self._faults.pop(name, None)
             except (RefusedError, OSError) as error:
                 if self._faults.get(name) != str(error):
-                    self._log(f"no reading of the {name}: {error}")
+                    is_absent = (
+                        name == "die" and not self._commands.get("read_temperature") and "die_c" not in self._latest
+                    )
+                    self._log(f"no reading of the {name}{', so the model stands in' if is_absent else ''}: {error}")
                 self._faults[name] = str(error)
         return self._latest
 
     def _die(self) -> dict[str, float]:
         """The hottest GPU, unless one reads so cold that its sensor must be broken."""
-        at_s, values_c = time.time(), list[float]()
+        at_s = time.time()
         if command := self._commands.get("read_temperature"):
             printed = run(filled(command, gpus=",".join(self._gpus)), timeout_s=_TIMEOUT_S)
             if not printed.split() or not all(re.fullmatch(_NUMBER, word) for word in printed.split()):
                 raise RefusedError(f"the command printed {printed[:80]!r}, not a number for each GPU")
             values_c = list(map(_number, printed.split()))
         else:
-            with_nvml(
-                self._gpus,
-                lambda nvml, gpu: values_c.append(nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU)),
-            )
+            values_c = numbers(self._gpus, "temperature.gpu")
         return {"die_c": float(max(values_c) if min(values_c) > 0 else min(values_c)), "die_at_s": at_s}
 
     def _probes(self) -> dict[str, float]:

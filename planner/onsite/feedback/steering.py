@@ -7,74 +7,89 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..clocks import node_name, own_gpus
+from ..clocks import node_name
 from ..system import RefusedError, read_json, write_json
-from ..timetable import Order, Timetable
+from ..timetable import Order, Steer, Timetable, following
+from .pilot import Pilot, Readings
 from .sensors import Sensors
-
-if TYPE_CHECKING:
-    from .pilot import Pilot
 
 Log = Callable[[str], None]
 _ORDER, _READING = "order", "reading-"
 _SILENT_S, _REPEAT_S = 60.0, 5.0  # after which an order is stale, and within which it is written again
 
 
-def new_pilot(path: Path, timetable: Timetable, log: Log) -> Pilot:
-    try:
-        from .pilot import Pilot
-    except ImportError as error:
-        raise RefusedError(
-            f"a controller needs numpy ({error}); name a Python that has it in PULSEPLAN_PYTHON"
-        ) from None
-    return Pilot(path, timetable, log)
-
-
 class _Gauge:
     """Reads the sensors once a tick, a little ahead of it."""
 
-    def __init__(self, gpus: str | None, timetable: Timetable, log: Log) -> None:
-        assert timetable.control
-        self._sensors, self._tick = Sensors(own_gpus(gpus), timetable.control, log), -math.inf
+    def __init__(self, gpus: list[str], controller: dict[str, Any], log: Log) -> None:
+        self._sensors, self._tick = Sensors(gpus, controller, log), -math.inf
+        self._controller = controller
         self.latest: dict[str, float] = {}
 
-    def update(self, control: dict[str, Any]) -> bool:
-        ahead_s = min(1.0, control["tick_s"] / 2)
-        tick: int = math.floor((time.time() + ahead_s - control["origin_s"]) / control["tick_s"])
+    def update(self, timetable: Timetable) -> bool:
+        """Whether there are new readings."""
+        controller = timetable.controller or self._controller
+        ahead_s = min(1.0, controller["tick_s"] / 2)
+        tick: int = math.floor((time.time() + ahead_s - controller["origin_s"]) / controller["tick_s"])
         if is_due := tick != self._tick:
             self._tick, self.latest = tick, self._sensors.read()
         return is_due
 
 
-def on_board(pilot: Pilot, gpus: str | None, first: Timetable, log: Log) -> Callable[[Timetable], Order]:
-    gauge = _Gauge(gpus, first, log)
+def by_pilot(pilot: Pilot, readings: Readings, log: Log) -> Steer:
+    """A controller that fails must not take the job with it. The job then follows its pulses."""
+    by_pulses, has_failed = following(), False
 
-    def steer(timetable: Timetable) -> Order:
-        pilot.follow(timetable)
-        gauge.update(timetable.control or first.control or {})
-        return pilot.order(lambda _: gauge.latest)
-
-    return steer
-
-
-def from_afar(meeting: Path, gpus: str | None, first: Timetable, log: Log) -> Callable[[Timetable], Order]:
-    gauge = _Gauge(gpus, first, log)
-
-    def steer(timetable: Timetable) -> Order:
+    def steer(timetable: Timetable) -> Order | None:
+        nonlocal has_failed
         try:
-            if gauge.update(timetable.control or first.control or {}):
-                write_json(meeting / f"{_READING}{node_name()}", {"reading": gauge.latest})
-            content = read_json(meeting / _ORDER)
-        except (RefusedError, OSError):
-            return timetable.cautious_order()
-        return Order(*content["order"]) if time.time() - content["at_s"] < _SILENT_S else timetable.cautious_order()
+            pilot.follow(timetable)
+            return pilot.order(readings)
+        except Exception as error:
+            if not has_failed:
+                log(f"the controller has failed, so the job follows its timetable until it recovers: {error!r}")
+            has_failed = True
+            return by_pulses(timetable)
 
     return steer
 
 
-def to_followers(pilot: Pilot, meeting: Path) -> Callable[[Timetable], Order]:
+def on_board(pilot: Pilot, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+    """For a job on one node."""
+    gauge = _Gauge(gpus, controller, log)
+    decide = by_pilot(pilot, lambda _: gauge.latest, log)
+
+    def steer(timetable: Timetable) -> Order | None:
+        gauge.update(timetable)
+        return decide(timetable)
+
+    return steer
+
+
+def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+    """For each node of a wide job. One that stops hearing from the controller takes its lowest clock."""
+    gauge, lowest_mhz = _Gauge(gpus, controller, log), min(controller["tables"]["points"]["clock_mhz"])
+    order: Order | None = None
+    sent_s = 0.0
+
+    def steer(timetable: Timetable) -> Order | None:
+        nonlocal order, sent_s
+        with suppress(RefusedError, OSError):  # there is no order yet, or the file system falters
+            if gauge.update(timetable):
+                write_json(meeting / f"{_READING}{node_name()}", {"reading": gauge.latest})
+            # A listing first, since a network file system may remember for a minute that a name was absent.
+            if order or any(path.name == _ORDER for path in meeting.iterdir()):
+                content = read_json(meeting / _ORDER)
+                order, sent_s = Order(*content["order"]), content["at_s"]
+        return order._replace(clock_mhz=lowest_mhz) if order and time.time() - sent_s > _SILENT_S else order
+
+    return steer
+
+
+def to_followers(pilot: Pilot, meeting: Path, log: Log) -> Steer:
+    """For the first node of a wide job, which runs the controller for all."""
     sent: tuple[Order | None, float] = (None, 0.0)
 
     def reading_of(node: str) -> dict[str, float]:
@@ -83,11 +98,12 @@ def to_followers(pilot: Pilot, meeting: Path) -> Callable[[Timetable], Order]:
         except RefusedError:
             return {}
 
-    def steer(timetable: Timetable) -> Order:
+    decide = by_pilot(pilot, reading_of, log)
+
+    def steer(timetable: Timetable) -> Order | None:
         nonlocal sent
-        pilot.follow(timetable)
-        order = pilot.order(reading_of)
-        if order != sent[0] or time.time() > sent[1] + _REPEAT_S:
+        order = decide(timetable)
+        if order and (order != sent[0] or time.time() > sent[1] + _REPEAT_S):
             sent = order, time.time()
             with suppress(OSError):  # the followers fall back on their lowest clock by themselves
                 write_json(meeting / _ORDER, {"order": order, "at_s": sent[1]})

@@ -1,0 +1,59 @@
+"""What the jobs themselves ask of the batch system: their time limits, and the directives of their scripts."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pulseplan.data.files import read_text
+from pulseplan.data.scripts import pbs, slurm
+from pulseplan.data.scripts.directives import DirectiveError, Shape, Shapes, has_directives
+from pulseplan.data.tables import Table
+from pulseplan.data.tables.cells import fold
+from pulseplan.models.cluster import Cluster
+from pulseplan.models.errors import InputError
+from pulseplan.models.jobs import TIME_LIMIT, AppCurve, Jobs
+
+
+def with_time_limits(
+    table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], folder: Path
+) -> Jobs:
+    """The jobs with the longer of each one's `time_limit_s` and its script's limit in that column.
+
+    A job whose script has a line that no plan can honour is refused here, before any time goes into planning.
+    """
+    limits_s = np.full(len(jobs), np.nan)
+    if TIME_LIMIT in table:
+        limits_s = table.numbers(TIME_LIMIT, blank=np.nan, allow_inf=True).copy()
+        table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
+    shapes, limit_of = Shapes(cluster, apps, jobs), cache(_script_limit_s)
+    for job, script in enumerate(jobs.other_columns["script"].fillna("") if "script" in jobs.other_columns else ()):
+        # A campaign may be planned where its scripts are not. The export then checks them.
+        if script and (folder / script).is_file():
+            try:
+                limits_s[job] = np.fmax(limits_s[job], limit_of(folder / script, shapes[job]))
+            except DirectiveError as error:
+                raise InputError(
+                    f"{table.source}, {table.place(job)}: job {jobs.ids[job]!r}, {script}: {error}"
+                ) from None
+    if TIME_LIMIT not in table and np.isnan(limits_s).all():
+        return jobs
+    others = jobs.other_columns.rename(columns=lambda name: TIME_LIMIT if fold(name) == TIME_LIMIT else name)
+    return replace(jobs, other_columns=others.assign(**{TIME_LIMIT: limits_s}))
+
+
+def _script_limit_s(path: Path, shape: Shape) -> float:
+    """A script with lines for both batch systems passes if either's can be honoured."""
+    script, limits_s, errors = read_text(path), [], []
+    for prefix, read in ((slurm.PREFIX, slurm.read_sbatch), (pbs.PREFIX, pbs.read_qsub)):
+        if has_directives(script, prefix):
+            try:
+                limits_s.append(read(script, shape).time_limit_s)
+            except DirectiveError as error:
+                errors.append(error)
+    if errors and not limits_s:
+        raise errors[0]
+    return float(np.fmax.reduce([math.nan, *limits_s]))

@@ -1,0 +1,91 @@
+"""A script's `#PBS` lines, as OpenPBS's qsub reads them."""
+
+import re
+
+from pulseplan.data.scripts.directives import Request, Shape, Value, check_count, directives, refusal
+
+PREFIX = "#PBS"
+CHUNK, ATTRIBUTE = "select.", "-W "  # before the names of a chunk's resources, and of attributes, among the options
+_PLAN_SUBMITS = "the plan's own script submits the job", "remove the line"
+_PLAN_PLACES = "the plan chooses the nodes", "remove it, and leave the nodes that must not be used out of the campaign"
+# Each with the cause and the fix.
+_REFUSED = {
+    "J": ("a job array is not one job", "give each task a row of the jobs table"),
+    "a": ("the plan chooses the start", "give the time in the column release instead"),
+    "nodes": ("it is the old way to ask for nodes", "write it as select=N:ngpus=G"),
+    **dict.fromkeys(("host", "vnode"), _PLAN_PLACES),
+    **dict.fromkeys(("h", "I", "z", "block"), _PLAN_SUBMITS),
+}
+_WALLTIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,9}(?:\.\d+)?)")
+
+
+def read_qsub(script: str, shape: Shape) -> Request:
+    """Raises DirectiveError for a line that a plan for a job of this shape cannot honour."""
+    request = Request()
+    for flag, value in directives(script, PREFIX):
+        line = f"{PREFIX} {flag}" if value is True else f"{PREFIX} {flag} {value}"
+        if flag in ("-l", "-W"):
+            # A comma also separates the kinds of a dependency, which have no = of their own.
+            for item in re.split(r",(?=[\w.-]+=)", str(value)):
+                name, _, setting = item.partition("=")
+                _take(request, shape, line, name, setting, is_attribute=flag == "-W")
+        else:
+            _take(request, shape, line, flag[1:], value, is_attribute=False)
+    if "S" in request.options and not script.startswith("#!") and not str(request.options["S"]).endswith("/bash"):
+        raise refusal(f"{PREFIX} -S {request.options['S']}", "bash runs the script", "name its shell in a #! line")
+    return request
+
+
+def _take(request: Request, shape: Shape, line: str, name: str, value: Value, *, is_attribute: bool) -> None:
+    if name in _REFUSED:
+        raise refusal(line, *_REFUSED[name])
+    if name == "walltime":
+        if not (match := _WALLTIME.fullmatch(str(value))):
+            raise refusal(line, "it is no time limit", "write it like 1:30:00")
+        request.time_limit_s = 3600 * int(match[1] or 0) + 60 * int(match[2] or 0) + float(match[3])
+    elif name == "select":
+        _take_chunks(request, shape, line, str(value))
+    elif name == "place":
+        _check_place(shape, line, str(value))
+    elif name == "ngpus":
+        check_count(line, _count(line, value) / shape.nodes, "gpus_per_node", shape.gpus_per_node)
+    elif name == "depend":
+        request.dependency = str(value)
+    elif name == "N":
+        request.name = str(value)
+    else:
+        request.options[ATTRIBUTE + name if is_attribute else name] = value
+
+
+def _take_chunks(request: Request, shape: Shape, line: str, select: str) -> None:
+    """A plan gives each of a job's nodes one chunk, and all the same."""
+    chunks, kinds = 0, []
+    for chunk in select.split("+"):
+        items = chunk.split(":")
+        chunks += _count(line, items.pop(0)) if "=" not in items[0] else 1
+        kinds.append(dict(item.partition("=")[::2] for item in items))
+    if any(kind != kinds[0] for kind in kinds):
+        raise refusal(line, "its chunks differ", "ask for the same on every node")
+    check_count(line, chunks, "nodes", shape.nodes)
+    for name, amount in kinds[0].items():
+        if name in ("host", "vnode"):
+            raise refusal(line, *_PLAN_PLACES)
+        if name == "ngpus":
+            check_count(line, _count(line, amount), "gpus_per_node", shape.gpus_per_node)
+        else:
+            request.options[CHUNK + name] = amount
+
+
+def _check_place(shape: Shape, line: str, place: str) -> None:
+    for part in place.split(":"):
+        if part in ("excl", "exclhost") and not shape.takes_whole_nodes:
+            cause = "the jobs table gives the job only part of a node, so others may be planned beside it"
+            raise refusal(line, cause, "remove it, or give the job all of a node's GPUs")
+        if part.startswith("group") or (part == "pack" and shape.nodes > 1):
+            raise refusal(line, *_PLAN_PLACES)
+
+
+def _count(line: str, value: Value) -> int:
+    if not re.fullmatch(r"\d{1,9}", str(value)):
+        raise refusal(line, f"{value!r} is no count", "write a whole number")
+    return int(value)

@@ -1,0 +1,69 @@
+"""Whether a job may begin its work now.
+
+A running job cannot go below its lowest clock or leave its nodes, so its start must look ahead. A shared limit may
+drop while it runs. Each job therefore promises to end by the first such fall that it can beat, and hurries if it must.
+A job starts only if every fall before its own leaves room for all the jobs that may then still run.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .layout import Array, Brief, Record
+from .series import lowest
+from .sharing import ROUNDING, least_total_w
+
+_RESERVE, _RESERVE_TICKS = 0.03, 2  # on the time that a promise needs
+
+
+def _sure_end_s(brief: Brief, job: Record, mind: Record) -> float:
+    """When the job can be done if it hurries, with the most work that it expects."""
+    if job.is_timed:
+        return float(mind.started_s + job.finish_s - job.begin_s)
+    return float(mind.at_s + mind.left_s / job.sure_speed * (1 + _RESERVE) + _RESERVE_TICKS * brief.tuning[0].tick_s)
+
+
+def promise(brief: Brief, job: Record, mind: Record) -> None:
+    """The first fall that it can beat by hurrying, and that the plan has it beat. A promise stands until its time."""
+    end_s = max(_sure_end_s(brief, job, mind), job.finish_s, mind.at_s + ROUNDING)
+    if mind.clear_s <= mind.at_s:
+        mind.clear_s = math.inf
+    for fall in range(job.first_fall, job.end_fall):
+        if brief.falls[fall].at_s >= end_s:
+            mind.clear_s = min(mind.clear_s, brief.falls[fall].at_s)
+            break
+
+
+def has_room(brief: Brief, job: Record, claims: Array, weights: Array, marks: Array, now_s: float) -> bool:
+    """Whether the shared limits take one more job, now and at each fall that it may live to see. Its claim is last."""
+    own = claims[len(claims) - 1]
+    for limit in range(len(brief.budgets_w[job.site])):
+        budget_w = lowest(brief.tuning[0], brief.budgets_w[job.site][limit], now_s, 0.0)
+        if not _fits(claims, weights, marks, limit, -math.inf, budget_w):
+            return False
+    for index in range(job.first_fall, job.end_fall):
+        fall = brief.falls[index]
+        if fall.at_s > own.clear_s - ROUNDING:
+            break
+        if fall.at_s > now_s and not _fits(claims, weights, marks, fall.limit, fall.at_s, fall.budget_w):
+            return False
+    return True
+
+
+def _fits(claims: Array, weights: Array, marks: Array, limit: int, at_s: float, budget_w: float) -> bool:
+    if weights[claims[len(claims) - 1].weight_row][limit] == 0:
+        return True
+    return least_total_w(claims, weights, marks, limit, at_s) <= budget_w + ROUNDING
+
+
+def awaits_downtime(brief: Brief, job: Record, mind: Record) -> bool:
+    """Whether the job could run into a downtime of its nodes, and has the wall time to sit that out."""
+    expected_s = mind.left_s / job.sure_speed
+    if job.is_timed or mind.left_s <= job.work_s:  # then the plan shows that its own time will do
+        expected_s = min(expected_s, job.finish_s - job.begin_s)
+    latest_start_s = mind.killed_at_s - job.walltime_s + job.wait_s
+    for index in range(job.first_downtime, job.end_downtime):
+        window = brief.downtime[index]
+        if mind.at_s < window.end_s <= latest_start_s and mind.at_s + expected_s > window.start_s + ROUNDING:
+            return True
+    return False

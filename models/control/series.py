@@ -1,0 +1,38 @@
+"""Reading the series of a brief, which have a value for each slot."""
+
+from __future__ import annotations
+
+from .layout import Array, Brief, Record
+
+_ROUNDING_S = 1e-6
+
+
+def _slot_at(tuning: Record, time_s: float, slots: int) -> int:
+    """The first and the last slot stand for all time beyond them."""
+    return int(min(max((time_s - tuning.series_from_s) / tuning.slot_s, 0.0), slots - 1.0))
+
+
+def lowest(tuning: Record, series: Array, from_s: float, length_s: float) -> float:
+    """The least value in a stretch of time. Its end is not part of it, unless it has no length."""
+    first = _slot_at(tuning, from_s + _ROUNDING_S, len(series))
+    found = series[first]
+    for slot in range(first, _slot_at(tuning, from_s + length_s - _ROUNDING_S, len(series)) + 1):
+        found = min(found, series[slot])
+    return float(found)
+
+
+def highest(tuning: Record, series: Array, from_s: float, length_s: float) -> float:
+    """The greatest value, likewise."""
+    first = _slot_at(tuning, from_s + _ROUNDING_S, len(series))
+    found = series[first]
+    for slot in range(first, _slot_at(tuning, from_s + length_s - _ROUNDING_S, len(series)) + 1):
+        found = max(found, series[slot])
+    return float(found)
+
+
+def cost_until(brief: Brief, site: int, time_s: float) -> float:
+    """What one watt has cost by this time. The first and the last price hold beyond the table."""
+    tuning, before = brief.tuning[0], brief.tariff_before[site]
+    slot = _slot_at(tuning, time_s, len(before) - 1)
+    share = (time_s - tuning.series_from_s) / tuning.slot_s - slot
+    return float(before[slot] + (before[slot + 1] - before[slot]) * share)

@@ -1,0 +1,97 @@
+"""Sharing a site's limits among its running jobs. Each job works out the same shares from all their claims.
+
+A shared limit is the power cap, or the inlet limit of one rack. Each has a budget of watts in every slot. A job's watts
+count against it with a weight: 1 for the cap, and for an inlet as far as the job's exhaust reaches that rack.
+
+`marks` is scratch space with a flag for each shared node, so that a host's watts count once however many jobs use it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .layout import NONE, Array, Brief, Memory, Record
+from .pace import due_s, least_point
+from .series import lowest
+
+ROUNDING = 1e-3  # of seconds and watts
+
+
+def fan_w(brief: Brief, memory: Memory, job: Record) -> float:
+    """What the fans of a job's nodes draw at their present levels."""
+    total_w = 0.0
+    if len(brief.fans) > 1:
+        for seat in range(job.first_seat, job.end_seat):
+            total_w += brief.fans[brief.seats[seat].first_fan + memory.beliefs[seat].fan].power_w
+    return total_w
+
+
+def drawn_w(brief: Brief, memory: Memory, job: Record, point: int) -> float:
+    """The most that a job adds to its site's power at an operating point."""
+    return float(brief.tuning[0].watts_factor * brief.points[point].claim_w + fan_w(brief, memory, job))
+
+
+def write_claim(brief: Brief, memory: Memory, number: int, claim: Record) -> None:
+    """State what a job wants to draw, and the least that it can do with."""
+    job, mind = brief.jobs[number], memory.minds[number]
+    is_held = mind.at_s < mind.held_until_s
+    claim.least_w = drawn_w(brief, memory, job, mind.wanted if is_held else least_point(brief, job, mind))
+    claim.wanted_w = drawn_w(brief, memory, job, mind.wanted)
+    claim.slack_s = due_s(mind, job) - mind.at_s - mind.left_s / brief.points[mind.wanted].speed
+    if mind.is_urgent:
+        claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
+    claim.clear_s, claim.host_w = mind.clear_s, job.host_w
+    claim.weight_row, claim.shared_node = job.weight_row, job.shared_node
+
+
+def least_total_w(claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:
+    """What the jobs that may still run at `at_s` take of a limit at their least."""
+    for index in range(len(claims)):
+        if claims[index].shared_node != NONE:
+            marks[claims[index].shared_node] = False
+    total_w = 0.0
+    for index in range(len(claims)):
+        claim = claims[index]
+        if claim.clear_s > at_s + ROUNDING:
+            own_w = claim.least_w
+            if claim.shared_node != NONE:
+                own_w -= claim.host_w if marks[claim.shared_node] else 0.0
+                marks[claim.shared_node] = True
+            total_w += weights[claim.weight_row][limit] * own_w
+    return total_w
+
+
+def is_scarce(brief: Brief, site: int, claims: Array, weights: Array, from_s: float, length_s: float) -> bool:
+    """Whether the jobs together may want more than some limit allows in a stretch of time."""
+    for limit in range(len(brief.budgets_w[site])):
+        wanted_w = 0.0
+        for index in range(len(claims)):
+            wanted_w += weights[claims[index].weight_row][limit] * claims[index].wanted_w
+        if wanted_w > lowest(brief.tuning[0], brief.budgets_w[site][limit], from_s, length_s):
+            return True
+    return False
+
+
+def allowance_w(
+    brief: Brief, site: int, claims: Array, weights: Array, marks: Array, own: int, from_s: float, length_s: float
+) -> float:
+    """What one job may draw in a stretch of time.
+
+    Every job gets its least, and then each in order of slack what it wants, while that lasts. If a limit does not even
+    leave the least for all, the allowance is 0.
+    """
+    allowed_w = math.inf
+    for limit in range(len(brief.budgets_w[site])):
+        weight = weights[claims[own].weight_row][limit]
+        budget_w = lowest(brief.tuning[0], brief.budgets_w[site][limit], from_s, length_s)
+        if weight == 0 or budget_w == math.inf:
+            continue
+        spare_w = budget_w - least_total_w(claims, weights, marks, limit, -math.inf)
+        if spare_w < -ROUNDING:
+            return 0.0
+        for index in range(len(claims)):
+            other = claims[index]
+            if other.slack_s < claims[own].slack_s or (other.slack_s == claims[own].slack_s and index < own):
+                spare_w -= weights[other.weight_row][limit] * (other.wanted_w - other.least_w)
+        allowed_w = min(allowed_w, claims[own].least_w + max(spare_w, 0.0) / weight)
+    return allowed_w

@@ -1,0 +1,26 @@
+"""How a plan's controllers are to work. The defaults are those of `export`, `simulate` and `--robust` alike."""
+
+import math
+from typing import NamedTuple
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import FOLLOW, TRACKER
+from pulseplan.models.simulation.disturbances import Disturbances
+from pulseplan.models.walltime import MARGIN_S
+
+USUAL_ERRORS = Disturbances(runtime_error=0.1, thermal_error_k=3)
+
+
+class Duty(NamedTuple):
+    controller: int = TRACKER  # the best in the benchmarks
+    expected: Disturbances = USUAL_ERRORS  # what the controllers are told, which may not be what happens
+    margin: float | None = None  # of the wall times; None covers the user's limit, or twice the planned time
+    margin_s: float = MARGIN_S
+    assumes_fans: bool = False  # that fans can be set even where a site names no command for it
+    has_probes: bool = False
+    on_grid: bool = False  # deciding only at slot boundaries, as a schedule must
+
+
+def default_controller(campaign: Campaign) -> int:
+    """With `pulses = false` no agent runs, so nothing can correct the plan."""
+    return FOLLOW if campaign.min_pulse_s == math.inf else Duty().controller

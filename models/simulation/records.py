@@ -1,0 +1,38 @@
+"""Records as numpy arrays, which the simulator's compiled code can read."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pulseplan.models.control.layout import BELIEF, MIND, PAST, READING, REMEMBERED, Array, Brief, Fields, Memory
+
+
+@cache
+def dtype_of(fields: Fields) -> np.dtype[Any]:
+    kinds = ((fields.reals, "f8"), (fields.wholes, "i8"), (fields.flags, "?"))
+    columns = [(name, kind) for names, kind in kinds for name in names.split()]
+    return np.dtype((np.record, np.dtype(columns, align=True)))
+
+
+def records(fields: Fields, shape: int | tuple[int, ...], **columns: Any) -> Array:
+    """An array with these columns, and zeros in the others."""
+    array = np.zeros(shape, dtype_of(fields))
+    for name, values in columns.items():
+        array[name] = values
+    return array
+
+
+def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
+    """The columns `first_NAME` and `end_NAME` for lists of these sizes that are laid end to end."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    return {f"first_{name}": ends - np.asarray(sizes, np.int64), f"end_{name}": ends}
+
+
+def new_memory(brief: Brief, runs: int) -> Memory:
+    """The controllers' memory, with a leading axis for the runs."""
+    jobs, seats = (runs, len(brief.jobs)), (runs, len(brief.seats))
+    return Memory(
+        records(MIND, jobs), records(PAST, (*jobs, REMEMBERED)), records(BELIEF, seats), records(READING, seats)
+    )

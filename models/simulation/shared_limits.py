@@ -1,0 +1,79 @@
+"""The limits that a site's jobs share, as budgets of watts: the power cap, and each rack's inlet limit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Bools, Floats
+from pulseplan.models.campaign import Campaign
+
+CAP = "cap"  # the name of the power cap among the limits
+
+
+class NodeLoads(NamedTuple):
+    """[node]: the most that the plan's jobs can add to a node's idle watts."""
+
+    top_w: Floats  # at their highest clocks
+    least_w: Floats  # at their lowest
+
+
+class SharedLimits(NamedTuple):
+    """Those limits of one site that its jobs can reach."""
+
+    names: list[str]
+    budgets_w: Floats  # [limit, slot]: what is left for jobs
+    rack_weights: Floats  # [limit, rack]: how much one watt in a rack counts, from 0 to 1
+    can_bind: Bools  # [limit, slot]: whether the highest clocks can pass the budget
+    is_tight: Bools  # [limit, slot]: whether even the lowest clocks can
+
+    def falls(self, slot_s: float) -> list[tuple[float, float, int]]:
+        """The time, new budget and limit of each drop that jobs must look ahead to, in order of time."""
+        is_fall = self.is_tight[:, 1:] & (self.budgets_w[:, 1:] < self.budgets_w[:, :-1])
+        return [
+            ((slot + 1) * slot_s, self.budgets_w.item(limit, slot + 1), limit)
+            for slot, limit in np.argwhere(is_fall.T).tolist()
+        ]
+
+
+def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLoads) -> SharedLimits:
+    """`supply_c` is the site's supply air in each slot."""
+    room, nodes, here = campaign.cluster.sites[site], campaign.cluster.nodes, campaign.cluster.nodes_in(site)
+    empty_w = nodes.idle_w[here].sum() + campaign.background[site].total_w
+    names, weights = [CAP], [np.ones(len(room.racks))]
+    budgets_w = [room.power_cap_w.at(campaign.slot_starts_s) - empty_w]
+    if room.inlet_limit_c < np.inf:
+        spare_k = room.inlet_limit_c - supply_c[:, None] - _empty_warming_k(campaign, site)
+        # A job that cools an inlet may end at any time, so nothing may count on it.
+        for rack, warming_k_per_w in enumerate(room.recirculation_k_per_w.clip(0)):
+            if (most_k_per_w := warming_k_per_w.max()) > 0:
+                offset_k = nodes.inlet_offset_c[here][nodes.rack[here] == rack].max()
+                names.append(f"inlet of {room.racks[rack]}")
+                weights.append(warming_k_per_w / most_k_per_w)
+                budgets_w.append((spare_k[:, rack] - offset_k) / most_k_per_w)
+    rack_weights, all_budgets_w = np.array(weights), np.array(budgets_w)
+    can_bind = all_budgets_w < (rack_weights @ _by_rack(campaign, site, loads.top_w))[:, None]
+    is_tight = all_budgets_w < (rack_weights @ _by_rack(campaign, site, loads.least_w))[:, None]
+    kept = np.flatnonzero(can_bind.any(axis=1))
+    return SharedLimits(
+        [names[limit] for limit in kept], all_budgets_w[kept], rack_weights[kept], can_bind[kept], is_tight[kept]
+    )
+
+
+def most_above_supply_k(campaign: Campaign, site: int, loads: NodeLoads) -> Floats:
+    """[node of the site]: how much warmer than the supply its inlet is with every job at its highest clock."""
+    nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
+    jobs_k = campaign.cluster.sites[site].recirculation_k_per_w.clip(0) @ _by_rack(campaign, site, loads.top_w)
+    warming_k = _empty_warming_k(campaign, site).max(axis=0) + jobs_k
+    return np.asarray(nodes.inlet_offset_c[here] + warming_k[nodes.rack[here]])
+
+
+def _empty_warming_k(campaign: Campaign, site: int) -> Floats:
+    """[slot, rack]: by idle nodes and the background load."""
+    recirculation_k_per_w = campaign.cluster.sites[site].recirculation_k_per_w
+    idle_k = recirculation_k_per_w @ _by_rack(campaign, site, campaign.cluster.nodes.idle_w)
+    return np.asarray(idle_k + campaign.background[site].warming_k(recirculation_k_per_w))
+
+
+def _by_rack(campaign: Campaign, site: int, node_w: Floats) -> Floats:
+    here, racks = campaign.cluster.nodes_in(site), len(campaign.cluster.sites[site].racks)
+    return np.asarray(np.bincount(campaign.cluster.nodes.rack[here], node_w[here], racks), np.float64)

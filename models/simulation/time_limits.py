@@ -1,0 +1,104 @@
+"""The limits that the batch system sets each job: its wall time, and the downtime of its nodes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.layout import FOLLOW, Brief, Record
+from pulseplan.models.replay.runs import Run
+from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.shared_limits import SharedLimits
+from pulseplan.models.walltime import within_limit_s
+
+_LONGEST_WAIT_S = 86_400.0
+_MOST_DOWNTIMES = 8  # that one job is told of
+
+
+def downtime_of(campaign: Campaign, run: Run) -> list[tuple[float, float]]:
+    """The next stretches after its planned start in which some node of a run is down, in order and apart."""
+    spans = sorted(span for node in run.leg.nodes for span in campaign.down_slots.get(node, ()))
+    merged: list[tuple[float, float]] = []
+    for first, end in spans:
+        start_s, end_s = first * campaign.slot_s, end * campaign.slot_s if end < campaign.slots else math.inf
+        if merged and start_s <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end_s, merged[-1][1])
+        elif end_s > run.start_s:
+            merged.append((start_s, end_s))
+    return merged[:_MOST_DOWNTIMES]
+
+
+def set_wall_times(
+    campaign: Campaign, runs: Sequence[Run], brief: Brief, duty: Duty, limits: Sequence[SharedLimits]
+) -> None:
+    """Fill in each job's wall time, which also covers what its controller may do to it: slow it and make it wait.
+
+    `runs` are in order of start.
+    """
+    pressures = [_Pressure(campaign.slot_s, own) for own in limits]
+    busy_until_s = [0.0] * len(limits)  # by site: how long the jobs so far may run
+    for run, job in zip(runs, brief.jobs, strict=True):
+        pressure, covered_s = pressures[job.site], run.covered_s(campaign, duty.margin)
+        pace = job.work_s / run.planned_s
+        job.allowed_work_s = covered_s * pace
+        speed = _imposed_speed(brief, job, is_limited=pressure.binds(job.begin_s, job.begin_s + 2 * covered_s))
+        running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + duty.margin_s
+        wait_s = 0.0
+        if duty.controller != FOLLOW:
+            overrun_s = busy_until_s[job.site] - job.begin_s
+            wait_s = _wait_s(brief, job, pressure, running_s, overrun_s) + (job.begin_s - job.launch_s)
+        busy_until_s[job.site] = max(busy_until_s[job.site], job.begin_s + covered_s)
+        limit_s = campaign.cluster.sites[job.site].max_walltime_s
+        job.walltime_s = within_limit_s(running_s + wait_s, run.planned_s, limit_s)
+        job.wait_s = min(wait_s, max(job.walltime_s - running_s, 0.0))
+
+
+class _Pressure:
+    """When a site's shared limits can slow its jobs, and when they can make them wait."""
+
+    def __init__(self, slot_s: float, limits: SharedLimits) -> None:
+        self._slot_s = slot_s
+        self._binding_before = np.append(0, limits.can_bind.any(axis=0).cumsum())
+        self.is_tight = bool(limits.is_tight.any())
+        is_low = (limits.is_tight & (limits.budgets_w < limits.budgets_w.max(axis=1, keepdims=True))).any(axis=0)
+        edges = np.flatnonzero(np.diff(is_low, prepend=False, append=False))
+        self.longest_low_s = float((edges[1::2] - edges[::2]).max(initial=0) * slot_s)
+
+    def binds(self, from_s: float, until_s: float) -> bool:
+        last = len(self._binding_before) - 2
+        first, end = min(int(from_s / self._slot_s), last), min(int(until_s / self._slot_s), last) + 1
+        return bool(self._binding_before[end] > self._binding_before[first])
+
+
+def _imposed_speed(brief: Brief, job: Record, *, is_limited: bool) -> float:
+    """The lowest speed that the job may be held to for good, by a shared limit or by heat."""
+    tuning, points = brief.tuning[0], brief.points[job.first_point : job.end_point]
+    if tuning.controller == FOLLOW:
+        return float(brief.points[job.overrun_point].speed)
+    if is_limited:
+        return float(job.slowest_speed)
+    seats = brief.seats[job.first_seat : job.end_seat]
+    supply_c = brief.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
+    room_k = seats["limit_c"] - supply_c - seats["above_supply_k"] - tuning.thermal_error_k - 1.0
+    lasting_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
+    return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= lasting_w].max(initial=job.slowest_speed))
+
+
+def _wait_s(brief: Brief, job: Record, pressure: _Pressure, running_s: float, overrun_s: float) -> float:
+    """The longest that the job may wait for its turn.
+
+    It may just miss a fall and sit out the low stretch after it, or wait for an earlier job's overrun. Likewise it may
+    just miss a downtime.
+    """
+    wait_s = brief.tuning[0].min_pulse_s if pressure.binds(job.begin_s, job.begin_s + running_s) else 0.0
+    if pressure.is_tight:
+        wait_s += job.allowed_work_s / job.sure_speed + max(pressure.longest_low_s, overrun_s)
+    if job.first_downtime < job.end_downtime:
+        window = brief.downtime[job.first_downtime]
+        spare_s = window.start_s - job.begin_s - running_s
+        if spare_s > 0:  # Slurm does not start a job whose wall time reaches into a reservation
+            wait_s = min(wait_s, spare_s / 2)
+        elif window.end_s - job.begin_s <= _LONGEST_WAIT_S:
+            wait_s = max(wait_s, window.end_s - job.begin_s)
+    return float(min(wait_s, _LONGEST_WAIT_S))

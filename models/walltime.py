@@ -1,0 +1,31 @@
+"""How long a batch job may run before the batch system kills it."""
+
+import math
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+
+USUAL_ALLOWANCE = 2.0  # times its estimate, for a job without a limit of its own
+MARGIN_S = 120.0  # on top of every wall time
+LONGEST_S = 365 * 86_400  # stands for a job that asks for no limit at all
+
+
+def allowance(campaign: Campaign, job: int) -> float | None:
+    """The user's own limit as a multiple of the job's run time at the top clock, or None if there is no limit.
+
+    The limit counts for the job's own width on its fastest node type, which gives the larger multiple.
+    """
+    limit_s = min(campaign.jobs.time_limit_s.item(job), LONGEST_S)
+    if math.isnan(limit_s):
+        return None
+    top_clock_s = min(offer.least_s for offer in campaign.offers[job] if offer.width == campaign.jobs.nodes[job])
+    return max(limit_s / top_clock_s, 1.0)
+
+
+def within_limit_s(wanted_s: float, planned_s: float, limit_s: float) -> int:
+    """A wall time in whole minutes, as Slurm counts it, that does not pass a site's limit."""
+    minutes = max(math.ceil((min(wanted_s, LONGEST_S) - TOLERANCE) / 60), 1)
+    if 60 * minutes <= limit_s:
+        return 60 * minutes
+    rounded_s = 60 * math.floor(limit_s / 60)
+    return rounded_s if rounded_s >= planned_s - TOLERANCE else math.ceil(limit_s)

@@ -1,0 +1,82 @@
+"""A job's brief from its timetable, as plain objects."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from pulseplan.models.control import layout
+
+from ..system import read_json
+
+_ROUNDING_K = 0.5  # GPUs report whole degrees
+_TIMES = {
+    "tuning": ("series_from_s",),
+    "jobs": ("begin_s", "finish_s", "launch_s", "free_s", "due_s"),
+    "pulses": ("end_s",),
+    "falls": ("at_s",),
+    "downtime": ("start_s", "end_s"),
+}
+
+
+def read_brief(timetable: Path, controller: dict[str, Any], later_s: float) -> tuple[layout.Brief, list[str]]:
+    """The brief of one job, with all its times so much later, and the names of its site's shared limits.
+
+    `controller` is that part of the timetable. The job is number 0, and so is its site.
+    """
+    site = read_json(timetable.parent / controller["series"])["sites"][str(controller["site"])]
+    tables = {name: _records(columns) for name, columns in {**site["tables"], **controller["tables"]}.items()}
+    if controller["shift_s"] > 0:
+        _add_real_limits(site, tables, controller["shift_s"])
+    for name, fields in _TIMES.items():
+        for record in tables[name]:
+            for field in fields:
+                setattr(record, field, getattr(record, field) + later_s)
+    tuning, job = tables["tuning"][0], tables["jobs"][0]
+    tuning.sensor_noise_k = max(tuning.sensor_noise_k, _ROUNDING_K)
+    job.walltime_s, job.wait_s = controller["walltime_s"], controller["wait_s"]  # submitting may have cut them
+    series = {name: [site[name]] for name in ("tariff_before", "supply_c", "budgets_w")}
+    return layout.Brief(**tables, **series, weights=[controller["weights"]]), site["limits"]
+
+
+def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]], shift_s: float) -> None:
+    """A delayed plan takes its signals along, but the real cap, air and downtime stay where they were. Keep both."""
+    slots = shift_s / tables["tuning"][0].slot_s
+
+    def worst(series: list[float], choose: Callable[..., float]) -> list[float]:
+        def ahead(slot: int, by: int) -> float:
+            return series[min(slot + by, len(series) - 1)]
+
+        return [
+            choose(own, ahead(slot, math.floor(slots)), ahead(slot, math.ceil(slots)))
+            for slot, own in enumerate(series)
+        ]
+
+    site["supply_c"] = worst(site["supply_c"], max)
+    site["budgets_w"] = [worst(series, min) for series in site["budgets_w"]]
+    for name in ("falls", "downtime"):
+        fields = _TIMES[name]
+        real = [
+            SimpleNamespace(**{**vars(each), **{field: getattr(each, field) - shift_s for field in fields}})
+            for each in tables[name]
+        ]
+        tables[name] = sorted([*tables[name], *real], key=operator.attrgetter(fields[0]))
+    job = tables["jobs"][0]
+    job.first_fall, job.end_fall, job.end_downtime = 0, len(tables["falls"]), len(tables["downtime"])
+
+
+def _records(columns: dict[str, list[Any]]) -> list[layout.Record]:
+    return [SimpleNamespace(**dict(zip(columns, row))) for row in zip(*columns.values())]
+
+
+def new_memory(brief: layout.Brief) -> layout.Memory:
+    return layout.Memory(
+        minds=[layout.MIND.blank()],
+        pasts=[[layout.PAST.blank() for _ in range(layout.REMEMBERED)]],
+        beliefs=[layout.BELIEF.blank() for _ in brief.seats],
+        readings=[layout.READING.blank() for _ in brief.seats],
+    )

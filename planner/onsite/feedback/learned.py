@@ -1,0 +1,21 @@
+"""The learned policy in the agent. It is the only part that needs numpy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from pulseplan.models.control.layout import Brief, Memory
+from pulseplan.models.control.observing import FEATURES, TOKENS, give_order, write_tokens
+from pulseplan.models.control.policy import Policy
+
+
+class Learned:
+    def __init__(self, weights: Path) -> None:
+        self._policy = Policy.read(weights)
+
+    def choose_pulse(self, brief: Brief, memory: Memory) -> None:
+        tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
+        write_tokens(brief, memory, 0, tokens[0])
+        give_order(brief, memory, 0, *self._policy.choose(tokens)[0].tolist())

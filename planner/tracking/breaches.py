@@ -1,0 +1,117 @@
+"""Where the power cap, a temperature limit or a downtime was not kept, by the records of what ran."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import stays_of
+from pulseplan.tracking.course import Stint
+from pulseplan.tracking.measured import Telemetry
+
+
+class Breach(NamedTuple):
+    """One unbroken stretch of time past a limit."""
+
+    rule: str  # as in replay's violations
+    where: str  # a site or a node
+    source: str  # "measured", or "modelled" from the times and clocks at which the jobs ran
+    start_s: float
+    duration_s: float  # NaN where only its beginning is known
+    peak: float  # watts or degrees Celsius; NaN for a downtime
+    limit: float
+
+
+def breaches_of(campaign: Campaign, as_run: Replay, stints: list[Stint], telemetry: Telemetry) -> pd.DataFrame:
+    """A row for each, in order of time."""
+    found = [
+        *_of_caps(campaign, as_run, telemetry),
+        *_of_modelled_heat(as_run),
+        *_of_measured_heat(campaign, telemetry, as_run.horizon_s),
+        *_of_downtime(campaign, stints),
+    ]
+    return table_of(found).sort_values("start_s", kind="stable", ignore_index=True)
+
+
+def table_of(breaches: list[Breach]) -> pd.DataFrame:
+    return pd.DataFrame(breaches, columns=list(Breach._fields))
+
+
+def _episodes(rule: str, where: str, source: str, times_s: Floats, values: Floats, limits: Floats) -> Iterator[Breach]:
+    """Each value and limit holds until the next time, and the last for none."""
+    is_over = values > limits + TOLERANCE
+    edges = np.flatnonzero(np.diff(is_over, prepend=False, append=False))
+    for first, end in edges.reshape(-1, 2).tolist():
+        worst = first + int((values - limits)[first:end].argmax())
+        duration_s = times_s[min(end, len(times_s) - 1)] - times_s[first]
+        yield Breach(rule, where, source, *map(float, (times_s[first], duration_s, values[worst], limits[worst])))
+
+
+def _of_caps(campaign: Campaign, as_run: Replay, telemetry: Telemetry) -> Iterator[Breach]:
+    """Where GPUs' power was logged, the site's is also worked out with those watts in place of the model's."""
+    nodes = campaign.cluster.nodes
+    for index, site in enumerate(campaign.cluster.sites):
+        series, cap_w = as_run.series[as_run.series["site"] == site.name], site.power_cap_w
+        events_s, site_w = series["start_s"].to_numpy(), series["node_power_w"].to_numpy()
+        times_s = np.union1d(events_s, np.append(cap_w.times_s.clip(0, as_run.horizon_s), as_run.horizon_s))
+        modelled_w = site_w[np.searchsorted(events_s, times_s, "right") - 1]
+        modelled_w[-1] = 0  # the end of the records
+        yield from _episodes("power_cap", site.name, "modelled", times_s, modelled_w, cap_w.at(times_s))
+
+        here = range(len(nodes))[campaign.cluster.nodes_in(index)]
+        logs = {node: telemetry.logs(nodes.names[node], "power", as_run.horizon_s) for node in here}
+        logs = {node: own for node, own in logs.items() if own and len(own) == nodes.gpus[node]}
+        if logs:
+            times_s = np.unique(np.concatenate([each.index for own in logs.values() for each in own]))
+            measured_w = site_w[np.searchsorted(events_s, times_s, "right") - 1]
+            for node, own in logs.items():
+                logged_w = sum(np.interp(times_s, each.index, each, math.nan, math.nan) for each in own)
+                measured_w += np.nan_to_num(logged_w - _modelled_gpus_w(campaign, as_run, node, times_s))
+            yield from _episodes("power_cap", site.name, "measured", times_s, measured_w, cap_w.at(times_s))
+
+
+def _modelled_gpus_w(campaign: Campaign, as_run: Replay, node: int, times_s: Floats) -> Floats:
+    nodes, stays = campaign.cluster.nodes, stays_of(as_run)
+    is_here, steps_w = stays.node == node, np.zeros(len(times_s) + 1)
+    above_idle_w = stays.gpus[is_here] * (stays.gpu_w[is_here] - nodes.gpu_idle_w[node])
+    np.add.at(steps_w, np.searchsorted(times_s, stays.start_s[is_here]), above_idle_w)
+    np.add.at(steps_w, np.searchsorted(times_s, stays.end_s[is_here]), -above_idle_w)
+    return np.asarray(nodes.gpus[node] * nodes.gpu_idle_w[node] + steps_w.cumsum()[:-1])
+
+
+def _of_modelled_heat(as_run: Replay) -> Iterator[Breach]:
+    for each in as_run.violations:
+        if each.rule in ("die_temperature", "inlet_temperature") and each.node and each.time_s is not None:
+            yield Breach(each.rule, each.node, "modelled", each.time_s, math.nan, each.figure, each.limit)
+
+
+def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) -> Iterator[Breach]:
+    """Of a node's hottest GPU, and of its inlet."""
+    nodes, sites = campaign.cluster.nodes, campaign.cluster.sites
+    for node, name in enumerate(nodes.names):
+        for rule, field, limit_c in (
+            ("die_temperature", "temperature", nodes.limit_c[node]),
+            ("inlet_temperature", "inlet", sites[nodes.site[node]].inlet_limit_c),
+        ):
+            if logs := telemetry.logs(name, field, until_s):
+                hottest_c = pd.concat(logs, axis="columns").sort_index().ffill(limit_area="inside").max(axis="columns")
+                times_s, limits_c = hottest_c.index.to_numpy(), np.full(len(hottest_c), limit_c)
+                yield from _episodes(rule, name, "measured", times_s, hottest_c.to_numpy(), limits_c)
+
+
+def _of_downtime(campaign: Campaign, stints: list[Stint]) -> Iterator[Breach]:
+    windows: dict[str, list[tuple[float, float]]] = {}
+    for window in (window for site in campaign.cluster.sites for window in site.downtime):
+        for node in window.nodes:
+            windows.setdefault(node, []).append((window.start_s, window.end_s))
+    for stint in stints:
+        for node in stint.nodes:
+            for start_s, end_s in windows.get(node, ()):
+                if (from_s := max(start_s, stint.start_s)) < (until_s := min(end_s, stint.end_s)):
+                    yield Breach("downtime", node, "measured", from_s, until_s - from_s, math.nan, math.nan)
