@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +49,12 @@ class Campaign:
     timezone: str | None = None  # of timestamps without an offset
     weights: Weights = Weights()  # noqa: RUF009 - a tuple
     wear: WearModel | None = None  # if the campaign asks for wear to be reported
+
+    def __post_init__(self) -> None:
+        # Every campaign passes here, whether loaded, varied or replanned, so no reader of a signal can miss the rule.
+        sites = tuple(site.on_slots(self.slot_s) for site in self.cluster.sites)
+        if sites != self.cluster.sites:
+            object.__setattr__(self, "cluster", replace(self.cluster, sites=sites))
 
     @cached_property
     def levers(self) -> list[Lever]:

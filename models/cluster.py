@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,16 @@ from pulseplan.models.arrays import Floats, Ints, ReadOnlyArrays
 from pulseplan.models.levers.extras import Extras
 from pulseplan.models.levers.plant import RESTING_FAN, Fan, Link, SupplyRange, chiller_w_per_w
 from pulseplan.models.occupancy import Background, Downtime
-from pulseplan.models.signal import Signal
+from pulseplan.models.signal import Signal, SlotRule, Statistic
+
+# A limit must hold at every instant of a slot, so its worst value counts.
+_WITHIN_SLOT: dict[str, Statistic] = {
+    "power_cap_w": "lowest",
+    "supply_c": "highest",
+    "cop": "mean",
+    "price_per_kwh": "mean",
+    "carbon_g_per_kwh": "mean",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +67,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Site(ReadOnlyArrays):
-    """One machine room. Its signals are read at the start of each slot."""
+    """One machine room. In a campaign, each of its signals has one value a slot."""
 
     name: str
     racks: tuple[str, ...]
@@ -75,6 +85,16 @@ class Site(ReadOnlyArrays):
     max_walltime_s: float = math.inf
     supply_range: SupplyRange | None = None
     storage_gb: float = math.inf  # for data from other sites
+
+    def on_slots(self, slot_s: float) -> "Site":
+        """This site with signals that give one value a slot. It is the same object if they already do."""
+        changes: dict[str, Any] = {}
+        for name, statistic in _WITHIN_SLOT.items():
+            if (signal := getattr(self, name)) is None:
+                continue
+            if (ruled := signal.with_slot_rule(SlotRule(slot_s, statistic))) is not signal:
+                changes[name] = ruled
+        return replace(self, **changes) if changes else self
 
     def cooling_w_per_w(self, times_s: Floats, supply_c: Floats | None = None) -> Floats:
         """Cooling power for each watt that the nodes draw, 1 / CoP, at the site's own supply or a planned one."""

@@ -61,7 +61,7 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
 
 def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
-    keys: dict[str, Any] = {"supply_c": float(site.supply_c.at(np.zeros(1))[0])}
+    keys: dict[str, Any] = {"supply_c": float(site.supply_c.given_at(np.zeros(1))[0])}
     keys |= {
         name: getattr(site, name) for name in ("inlet_limit_c", "max_walltime_s") if getattr(site, name) < math.inf
     }
@@ -99,7 +99,7 @@ def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
     times_s = np.unique(np.append(times_s, campaign.horizon_s))
     frame = pd.DataFrame(
-        {name: signal.at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
+        {name: signal.given_at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
     )
     marks = {name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()}
     return with_marks(frame, marks).rename_axis("time").reset_index()

@@ -106,4 +106,4 @@ def _spliced(old: Signal | None, new: Signal, end_s: float, what: str) -> Signal
     before = old.times_s < new.times_s[0]
     after_s = np.append(end_s, old.times_s[old.times_s > end_s]) if end_s < math.inf else np.zeros(0)
     times_s = np.concatenate([old.times_s[before], new.times_s, after_s])
-    return Signal(times_s, np.concatenate([old.values[before], new.values, old.at(after_s.clip(old.times_s[0]))]))
+    return Signal(times_s, np.concatenate([old.values[before], new.values, old.given_at(after_s.clip(old.times_s[0]))]))

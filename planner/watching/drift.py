@@ -54,7 +54,7 @@ def with_measured_air(campaign: Campaign, supplies_c: Mapping[int, float], now_s
         if abs(off_k := measured_c - planned.at(np.array([from_s]))[0]) > least_k:
             times_s = np.union1d(planned.times_s, [from_s])
             sites[index] = replace(
-                sites[index], supply_c=Signal(times_s, planned.at(times_s) + off_k * (times_s >= from_s))
+                sites[index], supply_c=Signal(times_s, planned.given_at(times_s) + off_k * (times_s >= from_s))
             )
     return with_sites(campaign, sites)
 

@@ -35,9 +35,15 @@ def running_spans(campaign, schedule):
     return spans
 
 
-def read(signal, campaign, time_s):
-    slot_start_s = time_s // campaign.slot_s * campaign.slot_s
-    return np.nan if signal is None else signal.values[signal.times_s <= slot_start_s][-1]
+def read(signal, campaign, time_s, statistic=None):
+    """The mean over the time's slot, or a statistic such as `min` of the values in it."""
+    if signal is None:
+        return np.nan
+    first_s = time_s // campaign.slot_s * campaign.slot_s
+    end_s = first_s + campaign.slot_s
+    starts_s = [first_s, *(at_s for at_s in signal.times_s if first_s + 1e-6 < at_s < end_s - 1e-6)]
+    values = [signal.values[signal.times_s <= at_s + 1e-6][-1] for at_s in starts_s]
+    return statistic(values) if statistic else np.average(values, weights=np.diff([*starts_s, end_s]))
 
 
 def background_w(campaign, site, rack, time_s):
@@ -66,7 +72,7 @@ def state_at(campaign, running, time_s):
             )
     for n in range(len(nodes)):
         site = sites[nodes.site[n]]
-        supply_c = read(site.supply_c, campaign, time_s)
+        supply_c = read(site.supply_c, campaign, time_s, max)
         room = np.flatnonzero(nodes.site == nodes.site[n])
         warming_k = sum(site.recirculation_k_per_w[nodes.rack[n], nodes.rack[m]] * power_w[m] for m in room)
         inlet_c[n] = supply_c + warming_k + nodes.inlet_offset_c[n]
@@ -133,7 +139,7 @@ def integrated(seed):
                 found.onsets["inlet_temperature"].append((name, start_s))
             was_over["die", n], was_over["inlet", n] = die_c[-1, n] > nodes.limit_c[n], inlet_is_over
         for index, site in enumerate(campaign.cluster.sites):
-            cap_w = read(site.power_cap_w, campaign, start_s)
+            cap_w = read(site.power_cap_w, campaign, start_s, min)
             broken_cap_w = cap_w if state.power_w[nodes.site == index].sum() > cap_w else None
             if broken_cap_w and broken_cap_w != was_over["cap", index]:
                 found.onsets["power_cap"].append(("", start_s))
