@@ -11,7 +11,7 @@ from pulseplan.models.schedule import LABELS, OPTIONAL_COLUMNS, PULSE_COLUMNS, T
 
 
 def read_schedule(path: str | Path) -> Schedule:
-    """The pulses in a CSV or Parquet file, and the tables beside it, such as `schedule.fans.csv`.
+    """The pulses in a CSV, Excel or Parquet file, and the tables beside it, such as `schedule.fans.csv`.
 
     Other columns are ignored, and whether it is valid is left to replay.
     """

@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them: CSV, Parquet or a DataFrame in, typed columns out."""
+"""Tables as people and spreadsheets save them: CSV, Excel, Parquet or a DataFrame in, typed columns out."""
 
 from pulseplan.data.tables.reading import read_table, table_from_frame, table_from_text
 from pulseplan.data.tables.table import Table

@@ -1,4 +1,4 @@
-"""Find the separator and the header row of a delimited text."""
+"""Find the header row of a table, and the separator of a delimited text."""
 
 import csv
 import io
@@ -11,33 +11,47 @@ from statistics import median_low
 
 from pulseplan.data.tables.cells import fold
 
+HEADER_WITHIN_LINES = 200
+
 _SEPARATORS = "\t;|,"  # the comma loses a tie, because decimal commas also come once in each row
 _SAMPLE_CHARACTERS = 2**20
-_SAMPLE_LINES = 200
 
 
 def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     """The separator, and the number of lines above the header."""
-    lines = list(islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), _SAMPLE_LINES))
+    lines = list(islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), HEADER_WITHIN_LINES))
     declared = re.match(r'"?sep=([^\r\n])', text, re.IGNORECASE)
     if declared and declared[1] not in '" ':
         samples = {declared[1]: _rows(["\n", *lines[1:]], declared[1])}
     else:
         samples = {separator: _rows(lines, separator) for separator in _SEPARATORS}
 
-    wanted = set(map(fold, expected))
     named = {
-        (separator, line): len(wanted.intersection(map(fold, row)))
+        (separator, line): count
         for separator, rows in samples.items()
-        for line, row in rows.items()
-        if _filled(row) > 1
+        for line, count in _expected_by_row(rows, expected).items()
     }
-    if any(named.values()):
+    if named:
         return max(named, key=named.__getitem__)
     separator = max(samples, key=lambda separator: _regularity(samples[separator].values()))
     if not _regularity(samples[separator].values()) and not declared:
         separator = ","
     return separator, _first_full_row(samples[separator])
+
+
+def find_header(rows: dict[int, list[str]], expected: Collection[str]) -> int:
+    """The key of the header among the first rows that hold anything, once they are split into cells."""
+    named = _expected_by_row(rows, expected)
+    return max(named, key=named.__getitem__) if named else _first_full_row(rows) or min(rows)
+
+
+def count_expected(row: list[str], expected: Collection[str]) -> int:
+    """How many of the expected headers a row has. A lone cell is a title, whatever it says."""
+    return len(set(map(fold, expected)).intersection(map(fold, row))) if _filled(row) > 1 else 0
+
+
+def _expected_by_row(rows: dict[int, list[str]], expected: Collection[str]) -> dict[int, int]:
+    return {line: count for line, row in rows.items() if (count := count_expected(row, expected))}
 
 
 def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
@@ -66,4 +80,14 @@ def _first_full_row(rows: dict[int, list[str]]) -> int:
     """The header reaches as far right as most rows do, and a title does not."""
     reach = {line: max(index for index, cell in enumerate(row) if cell.strip()) for line, row in rows.items()}
     usual = median_low(list(reach.values())[len(reach) // 2 :] or [0])
-    return next((line for line, row in rows.items() if reach[line] >= usual and _filled(row) > min(usual, 1)), 0)
+    above = None
+    for line, row in rows.items():
+        if reach[line] >= usual and _filled(row) > min(usual, 1):
+            return above if above is not None and _heads_a_series(rows[above], row) else line
+        above = line
+    return 0
+
+
+def _heads_a_series(above: list[str], row: list[str]) -> bool:
+    """pandas saves a series under a header such as `,0`, in which the index has no name."""
+    return len(above) == len(row) == 2 and not above[0].strip() and row[0][:1].isdigit()

@@ -1,6 +1,9 @@
 """Make a Table from a file, a text or a DataFrame."""
 
+import io
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,26 +24,38 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 200_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+UNREAD_WORKBOOK_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_TITLE_CHARACTERS = 10_000
 _LINES_PER_ROW = 4  # room for empty rows and cells of several lines, when lines are counted ahead of rows
 
 
 def read_table(
-    path: str | Path, *, expected: Collection[str] = (), labels: Collection[str] = (), max_rows: int = MAX_ROWS
+    path: str | Path,
+    *,
+    expected: Collection[str] = (),
+    labels: Collection[str] = (),
+    max_rows: int = MAX_ROWS,
+    sheet: str | None = None,
 ) -> Table:
-    """Read Parquet if the suffix says so, and otherwise delimited text, gzipped or not.
+    """Read Parquet or an Excel workbook if the suffix says so, and otherwise delimited text, gzipped or not.
 
-    `expected` names columns that the header may hold; they tell it from title rows, and none is required.
+    `expected` names the columns that the caller may read, and none is required. They tell the header from title rows
+    and the table's sheet from others, and only they are evidence of the decimal mark.
     `labels` names columns of ids, where 12.0 is no evidence of a decimal point.
     """
     suffix = Path(path).suffix.lower()
-    if suffix in _WORKBOOK_SUFFIXES:
-        raise InputError(f'{path}: workbooks are not read; save the sheet as "CSV UTF-8"')
-    if suffix in PARQUET_SUFFIXES:
+    if suffix in UNREAD_WORKBOOK_SUFFIXES:
+        raise InputError(f'{path}: {suffix} workbooks are not read; save it as .xlsx, or the sheet as "CSV UTF-8"')
+    if suffix in WORKBOOK_SUFFIXES:
+        table = _read_workbook(path, expected, labels, max_rows, sheet)
+    elif suffix in PARQUET_SUFFIXES:
         stored = _read_parquet(path, max_rows)
-        return _typed_table(str(path), stored.column_names, stored.columns, stored.num_rows, labels)
-    return table_from_text(read_text(path), str(path), expected=expected, labels=labels, max_rows=max_rows)
+        table = _typed_table(str(path), stored.column_names, stored.columns, stored.num_rows, labels)
+    else:
+        return table_from_text(read_text(path), str(path), expected=expected, labels=labels, max_rows=max_rows)
+    return replace(table, read_columns=expected or None)
 
 
 def table_from_text(
@@ -56,7 +71,16 @@ def table_from_text(
     _check_size(source, len(rows.lines), len(rows.headers), max_rows)
     rows.check_widths()
     columns = [rows.column(index) for index in range(len(rows.headers))]
-    return Table(source, _by_header(source, rows.headers, columns), rows.lines, separator, labels)
+    return Table(
+        source,
+        _by_header(source, rows.headers, columns),
+        rows.lines,
+        separator,
+        labels,
+        read_columns=expected or None,
+        point_is_usual=separator not in (";", "\t"),
+        titles=[line.strip() for line in islice(io.StringIO(text[:_TITLE_CHARACTERS], newline=""), lines_above)],
+    )
 
 
 def table_from_frame(
@@ -77,6 +101,18 @@ def _from_series(series: "pd.Series[str]") -> Column:
     if series.dtype.kind in "iufbM" or isinstance(series.dtype, pd.StringDtype):
         return pa.array(series)
     return texts_of_series(series)
+
+
+def _read_workbook(
+    path: str | Path, expected: Collection[str], labels: Collection[str], max_rows: int, name: str | None
+) -> Table:
+    from pulseplan.data.tables.workbook import read_sheet  # its library is slow to import, and rarely needed
+
+    sheet = read_sheet(path, expected, name)
+    _check_size(sheet.source, len(sheet.row_numbers), len(sheet.headers), max_rows)
+    cells = _by_header(sheet.source, sheet.headers, sheet.columns)
+    # A figure that a spreadsheet left as text may be in any country's spelling.
+    return Table(sheet.source, cells, sheet.row_numbers, labels=labels, point_is_usual=False, titles=sheet.titles)
 
 
 def _read_parquet(path: str | Path, max_rows: int) -> Column:

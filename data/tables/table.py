@@ -1,6 +1,6 @@
 """A table whose columns are read by type, with errors that point at the cell."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pulseplan.data.tables.cells import CellError, Column, flags, fold, is_text, refuse, texts_of
 from pulseplan.data.tables.numbers import marks_shown, parse_numbers
-from pulseplan.data.tables.timestamps import orders_shown, parse_timestamps
+from pulseplan.data.tables.timestamps import ISO_FIX, Order, orders_shown, parse_timestamps
 from pulseplan.data.tables.zones import to_utc, zone_named
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.errors import InputError
@@ -36,6 +36,10 @@ class Table:
     separator: str | None = None  # None unless it comes from a text file
     labels: Collection[str] = ()  # columns of names, which say nothing about how numbers and dates are spelled
     whole: "Table | None" = None  # what this is a selection from
+    read_columns: Collection[str] | None = None  # those that the caller may read; None for all
+    point_is_usual: bool = True  # whether 1.234 has a decimal point where nothing else settles it
+    date_order: Order | None = None  # of 01/02/2024, if the user or the publisher has stated it
+    titles: Sequence[str] = ()  # the text above the header
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -71,6 +75,17 @@ class Table:
         cells = {**self.cells, self._headers.get(fold(name), name): pc.utf8_trim_whitespace(texts_of(values))}
         return replace(self, cells=cells)
 
+    def only(self, names: Iterable[str]) -> "Table":
+        """Some columns. The others still show how numbers and dates are spelled."""
+        cells = {header: self.cells[header] for header in map(self.header, names)}
+        return replace(self, cells=cells, whole=self if self.whole is None else self.whole)
+
+    def renamed(self, name: str, new_name: str) -> "Table":
+        old = self.header(name)
+        return replace(
+            self, cells={new_name if header == old else header: cells for header, cells in self.cells.items()}
+        )
+
     def to_frame(self, names: Iterable[str] | None = None) -> pd.DataFrame:
         """The columns as they are: text from a text file, and otherwise their own types."""
         headers = self.columns if names is None else [self.header(name) for name in names]
@@ -96,8 +111,8 @@ class Table:
             with self._locating(name):
                 values = parse_numbers(
                     self._texts(name, missing),
-                    lambda: marks_shown(self._evidence(name)),
-                    point_is_usual=self.separator not in (";", "\t"),
+                    lambda: marks_shown(self._evidence(name, self.read_columns)),
+                    point_is_usual=self.point_is_usual,
                 )
         if not allow_inf:
             self.refuse(np.isinf(values), name, "is not a finite number", "write the real figure")
@@ -129,13 +144,27 @@ class Table:
         the clocks skip is an error. So is one that they repeat, unless the rows are a `series`, oldest or newest first.
         """
         zone = zone_named(timezone) if isinstance(timezone, str) else timezone
+        readings, offset_s = self.clock_readings(name, series=series, missing=missing)
         with self._locating(name):
-            readings, offset_s = parse_timestamps(
-                self._texts(name, missing), lambda: orders_shown(self._evidence(name))
-            )
             if not allow_blank:
                 self._refuse_blanks(name, np.isnat(readings.to_numpy()))
             return to_utc(readings, offset_s, zone, series=series, zone_fix=zone_fix)
+
+    def clock_readings(
+        self, name: str, *, series: bool = False, missing: Collection[str] = (), order_fix: str = ISO_FIX
+    ) -> tuple[pd.DatetimeIndex, Floats]:
+        """Each cell's time as written (NaT if empty), and its offset from UTC in seconds (NaN if it gives none).
+
+        A date whose order of day and month nothing settles is an error that ends with `order_fix`.
+        """
+        with self._locating(name):
+            return parse_timestamps(
+                self._texts(name, missing),
+                lambda: orders_shown(self._evidence(name, None)),  # 13/01/2024 is a date in whatever column it stands
+                stated_order=self.date_order,
+                series=series,
+                order_fix=order_fix,
+            )
 
     def place(self, row: int) -> str:
         """Where a row is within the file, such as `line 7`."""
@@ -166,12 +195,15 @@ class Table:
         texts = column.cast(pa.large_string()).fill_null("")
         return pc.if_else(pc.is_in(texts, texts_of(missing)), "", texts) if missing else texts
 
-    def _evidence(self, name: str) -> Iterator[Column]:
-        """The cells that may show how column `name` is spelled."""
-        labels = set(map(fold, self.labels))
+    def _evidence(self, name: str, among: Collection[str] | None) -> Iterator[Column]:
+        """The cells that may show how column `name` is spelled: its own, and those `among` these columns or all.
+
+        A column that is not read may hold anything: 12.4 may be a version there, and 0,1 a list.
+        """
+        witnesses = {fold(name), *map(fold, self.cells if among is None else among)} - set(map(fold, self.labels))
         yield self._texts(name)
         for header, column in (self if self.whole is None else self.whole).cells.items():
-            if is_text(column) and fold(header) not in labels:
+            if is_text(column) and fold(header) in witnesses:
                 yield column
 
     def _refuse_blanks(self, name: str, blank: Bools) -> None:

@@ -1,7 +1,7 @@
 """Dates and times in the spellings of ISO 8601 and of spreadsheets."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from pulseplan.models.arrays import Bools, Floats
 
 Order = Literal["day first", "month first"]
 
+ISO_FIX = "write it as 2024-07-01T13:00:00Z"
+
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = texts_of(name[:letters] for letters in (3, 4, None) for name in _MONTHS.split())
 _TIMESTAMP = (
@@ -22,7 +24,6 @@ _TIMESTAMP = (
     r"(?:(?P<sign>[+-])(?P<offset_h>[01]\d):?(?P<offset_min>[0-5]\d)?)?)?$"
 )
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d):?(\d\d):?(\d\d)"
-_FIX = "write it as 2024-07-01T13:00:00Z"
 
 
 class _Parts:
@@ -34,8 +35,9 @@ class _Parts:
         self.found = flags(self._fields.is_valid())
         self.year_first = self.digits("first") == 4
         numeric = (self.digits("first") > 0) & (self.digits("second") > 0)
-        # Dots always put the day first. Slashes and dashes do so in some countries only.
-        self.order_open = numeric & ~self.year_first & (self.digits("third") == 4) & ~self.equals("mark", ".")
+        self.year_last = numeric & ~self.year_first & (self.digits("third") == 4)
+        # Dots put the day first. Slashes and dashes do so in some countries only.
+        self.order_open = self.year_last & ~self.equals("mark", ".")
 
     def text(self, name: str) -> Column:
         return pc.struct_field(self._fields, name).fill_null("")
@@ -68,11 +70,25 @@ def orders_shown(columns: Iterable[Column]) -> set[Order]:
     return shown
 
 
-def parse_timestamps(texts: Column, orders_in_file: Callable[[], set[Order]]) -> tuple[pd.DatetimeIndex, Floats]:
+def parse_timestamps(
+    texts: Column,
+    orders_in_file: Callable[[], set[Order]],
+    *,
+    stated_order: Order | None,
+    series: bool,
+    order_fix: str,
+) -> tuple[pd.DatetimeIndex, Floats]:
     """Each cell's clock reading (NaT if empty) and its offset from UTC in seconds (NaN if it gives none)."""
     parts = _Parts(texts)
-    refuse(~parts.found & flags(pc.not_equal(texts, "")), "is not a date and time", _FIX)
-    since_1970_us = (_days_since_1970(parts, orders_in_file) * 86_400 + _seconds_of_day(parts)).astype(np.int64) * 10**6
+    refuse(~parts.found & flags(pc.not_equal(texts, "")), "is not a date and time", ISO_FIX)
+    refuse(parts.found & ~parts.year_first & (parts.digits("third") != 4), "has no four-digit year", ISO_FIX)
+    if stated_order is None:
+        month_first = parts.order_open & (_settle_order(parts, orders_in_file, series, order_fix) == "month first")
+    else:
+        month_first = parts.year_last & (stated_order == "month first")
+        month = parts.number("first" if stated_order == "month first" else "second")
+        refuse(parts.year_last & (month > 12), f"cannot have the {stated_order}", "check the order of day and month")
+    since_1970_us = (_days_since_1970(parts, month_first) * 86_400 + _seconds_of_day(parts)).astype(np.int64) * 10**6
     since_1970_us += np.rint(parts.number("fraction") * 10 ** (6 - parts.digits("fraction"))).astype(np.int64)
     readings = np.where(parts.found, since_1970_us.astype("datetime64[us]"), np.datetime64("NaT", "us"))
 
@@ -82,24 +98,39 @@ def parse_timestamps(texts: Column, orders_in_file: Callable[[], set[Order]]) ->
     return pd.DatetimeIndex(readings), offset_s
 
 
-def _days_since_1970(parts: _Parts, orders_in_file: Callable[[], set[Order]]) -> Floats:
-    refuse(parts.found & ~parts.year_first & (parts.digits("third") != 4), "has no four-digit year", _FIX)
-    first, second, third = parts.number("first"), parts.number("second"), parts.number("third")
-    month_first = parts.digits("first") == 0
-    if (twofold := parts.order_open & (first != second)).any():
-        shown = orders_in_file()
-        if len(shown) != 1:
-            refuse(twofold, "may be day/month or month/day, and the rest of the file does not settle which", _FIX)
-        if "month first" in shown:
-            month_first |= parts.order_open
+def _settle_order(parts: _Parts, orders_in_file: Callable[[], set[Order]], series: bool, fix: str) -> Order:
+    twofold = parts.order_open & (parts.number("first") != parts.number("second"))
+    if not twofold.any():
+        return "day first"  # either order gives the same dates
+    shown = orders_in_file()
+    if series and not shown:
+        shown = {order for order in get_args(Order) if _runs_through_midnight(parts, order)}
+    if len(shown) != 1:
+        refuse(twofold, "may be day/month or month/day, and the rest of the file does not settle which", fix)
+    return next(iter(shown))
 
+
+def _runs_through_midnight(parts: _Parts, order: Order) -> bool:
+    """Whether, in this order, some day follows another by a step that the series also takes within a day.
+
+    The wrong order puts a month between the two. A series of whole days has no such step, and stays in doubt.
+    """
+    days = _days_since_1970(parts, parts.order_open & (order == "month first"))[parts.found]
+    times_s, rows = np.unique(days * 86_400 + _seconds_of_day(parts)[parts.found], return_index=True)
+    steps_s, to_next_day = np.diff(times_s), np.diff(days[rows]) != 0
+    return bool(np.isin(steps_s[to_next_day], steps_s[~to_next_day]).any())
+
+
+def _days_since_1970(parts: _Parts, numeric_month_first: Bools) -> Floats:
+    first, second, third = parts.number("first"), parts.number("second"), parts.number("third")
+    month_first = numeric_month_first | (parts.digits("first") == 0)
     year = np.where(parts.year_first, first, third)
     month = np.where(month_first, parts.month("first"), parts.month("second"))
     day = np.where(parts.year_first, third, np.where(month_first, second, first))
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     dates = months.astype("datetime64[D]") + (day - 1).astype(np.int64).astype("timedelta64[D]")
     real = (month >= 1) & (month <= 12) & (dates.astype("datetime64[M]") == months)
-    refuse(parts.found & ~real, "is not a date in the calendar", _FIX)
+    refuse(parts.found & ~real, "is not a date in the calendar", ISO_FIX)
     refuse(parts.found & ((year < 1900) | (year > 2200)), "is not in the years 1900 to 2200", "correct the year")
     return np.asarray(dates.astype(np.int64), dtype=np.float64)
 
@@ -107,6 +138,6 @@ def _days_since_1970(parts: _Parts, orders_in_file: Callable[[], set[Order]]) ->
 def _seconds_of_day(parts: _Parts) -> Floats:
     hour, twelve_hour = parts.number("hour"), ~parts.equals("half", "")
     past_hour_s = parts.number("minute") * 60 + parts.number("seconds")
-    refuse((hour * 3600 + past_hour_s > 86_400) | (twelve_hour & (hour > 12)), "is not a time of day", _FIX)
+    refuse((hour * 3600 + past_hour_s > 86_400) | (twelve_hour & (hour > 12)), "is not a time of day", ISO_FIX)
     seconds: Floats = np.where(twelve_hour, hour % 12 + 12 * parts.equals("half", "pm"), hour) * 3600 + past_hour_s
     return seconds

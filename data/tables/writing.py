@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from pulseplan.data.files import write_atomically
 from pulseplan.data.tables.cells import FORMULA, Column, texts_of, texts_of_series
-from pulseplan.data.tables.reading import PARQUET_SUFFIXES
+from pulseplan.data.tables.reading import PARQUET_SUFFIXES, UNREAD_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES
+from pulseplan.models.errors import InputError
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
@@ -18,6 +19,8 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     In CSV, timestamps with a zone are written in UTC, and text that a spreadsheet would run gets a leading apostrophe.
     """
     suffix = Path(path).suffix.lower()
+    if suffix in (*WORKBOOK_SUFFIXES, *UNREAD_WORKBOOK_SUFFIXES):
+        raise InputError(f"{path}: workbooks are not written; name a .csv or .parquet file")
     if suffix in PARQUET_SUFFIXES:
         write_atomically(path, frame.to_parquet(index=False))
         return

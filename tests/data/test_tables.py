@@ -159,9 +159,10 @@ def test_the_size_limit_counts_bytes_after_decompression(tmp_path, monkeypatch, 
         ("t.csv", "id\n".encode("utf-16"), "save the file as UTF-8"),
         ("t.csv.gz", gzip.compress(b"id\n" * 99)[:-12], "the gzip file is damaged"),
         ("t.parquet", b"id\na\n", "not a readable Parquet file"),
-        ("t.xlsx", b"PK", "workbooks are not read"),
+        ("t.xlsx", b"PK", "not a readable workbook"),
+        ("t.ods", b"PK", r"\.ods workbooks are not read; save it as \.xlsx"),
     ],
-    ids=["windows", "utf-16", "cut gzip", "no parquet", "workbook"],
+    ids=["windows", "utf-16", "cut gzip", "no parquet", "cut workbook", "other workbook"],
 )
 def test_unreadable_files(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -49,6 +49,15 @@ def test_ids_are_no_evidence_of_the_decimal_mark():
         column(["14.655"], beside="12.0", labels=["beside"]).numbers("cell")
 
 
+@pytest.mark.parametrize("beside", ["12.4", "0,1"])
+def test_a_column_that_is_not_read_is_no_evidence_of_the_decimal_mark(beside):
+    text = f"cell;beside\n3.600;{beside}\n"
+    with pytest.raises(InputError, match="does not settle"):
+        table_from_text(text, "t.csv", expected=["cell"]).numbers("cell")
+    number = table_from_text(text, "t.csv", expected=["cell", "beside"]).numbers("cell")[0]
+    assert number == (3.6 if "." in beside else 3600)
+
+
 def test_rows_left_out_of_a_selection_are_still_evidence():
     assert column(["1.234", "0,5"]).select(np.array([True, False])).numbers("cell").tolist() == [1234]
 
@@ -123,6 +132,27 @@ def test_the_file_settles_the_order_of_day_and_month():
 def test_bad_times(cells, message):
     with pytest.raises(InputError, match=f"line 2, .*{message}"):
         utc(cells, "Europe/Berlin")
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%m-%d-%Y %H:%M"])
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+def test_even_steps_through_midnight_settle_the_order_of_day_and_month(spelling, step):
+    instants = pd.date_range("2025-03-07 21:00", periods=30, freq="h", tz="UTC")[::step]
+    assert (column(instants.strftime(spelling)).timestamps("cell", "UTC", series=True) == instants).all()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["01/01/2025", "02/01/2025", "03/01/2025"],
+        ["07/03/2025 22:00", "07/03/2025 23:00", "07/03/2025 24:00"],
+        ["07/03/2025 06:00", "07/03/2025 22:00", "08/03/2025 06:00"],
+    ],
+    ids=["days or months", "one day", "a list of changes"],
+)
+def test_a_series_that_fits_both_orders_is_refused(cells):
+    with pytest.raises(InputError, match="day/month or month/day"):
+        utc(cells, "UTC", series=True)
 
 
 def test_local_times_need_a_known_zone():
