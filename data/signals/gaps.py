@@ -8,7 +8,7 @@ import pandas as pd
 
 from pulseplan.data.tables import Table
 from pulseplan.models.arrays import Floats
-from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.errors import InputError, PulseplanWarning
 
 Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC
 
@@ -32,12 +32,8 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
     """Oldest first, each time once, without the rows that have no value. Warns of all that it leaves out."""
     rows = pd.DataFrame({"time": starts, "value": values, "line": table.lines})
     copies = rows.duplicated(["time", "value"])
-    table.refuse(
-        (rows.duplicated("time") & ~copies).to_numpy(),
-        header,
-        "differs from an earlier row with the same time",
-        "remove one, keep one series with --where COLUMN=VALUE, or check --time-column and --timezone",
-    )
+    if (clashes := (rows.duplicated("time") & ~copies).to_numpy()).any():
+        raise _clash(table, header, starts, int(clashes.argmax()))
     if copies.any():
         first = table.place(int(copies.argmax()))
         warn(f"{table.source}: {_rows(copies.sum())} repeated an earlier one, first at {first}; each is kept once")
@@ -45,6 +41,20 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
     _warn_of_absent_rows(table.source, pd.DatetimeIndex(series.index))
     _warn_of_blanks(f"{table.source}, column {header}", series)
     return series.dropna()
+
+
+def _clash(table: Table, header: str, starts: pd.DatetimeIndex, row: int) -> InputError:
+    """Names both rows and their instant, since the two cells may spell it in different ways."""
+    earlier = int(np.argmax(starts == starts[row]))
+    cause = (
+        f"differs from {table.text(header, blank='')[earlier]!r:.60} on {table.place(earlier)}, "
+        f"which is for the same time, {stamp(starts[row])}"
+    )
+    fix = (
+        "remove one, or check --timezone. If the time of day has a column of its own, list both in --time-column; "
+        "if the file holds several series, keep one with --where COLUMN=VALUE"
+    )
+    return table.error(row, header, cause, fix)
 
 
 def _rows(count: int) -> str:
@@ -62,16 +72,22 @@ def _warn_of_blanks(column: str, series: Series) -> None:
         warn(f"{column}: no value in {_rows(after)} at the end; the last one is for {stamp(known[-1])}")
 
 
-def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
-    """A hole is a step longer than the even steps around it. So hours may turn into quarter hours unremarked."""
+def usual_steps_s(times: pd.DatetimeIndex) -> Floats:
+    """For each step between rising times, the length of the even steps around it. NaN if there are none."""
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
     like_neighbour = (steps_s == steps_s.shift(1)) | (steps_s == steps_s.shift(-1))
     even_s = steps_s.where(like_neighbour | ((steps_s == steps_s.shift(2)) & (steps_s <= _HOUR_S)))
     usual_s = np.fmax(even_s.ffill().to_numpy(), even_s.bfill().to_numpy())
-    usual_s = np.minimum(usual_s, np.fmax(even_s.min(), _HOUR_S))  # two equal holes in a row are not a resolution
-    holes = steps_s[steps_s > 1.5 * usual_s]
+    longest_s = np.fmax(even_s.min(), _HOUR_S)  # two equal holes in a row are not a resolution
+    return np.asarray(np.minimum(usual_s, longest_s))
+
+
+def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
+    """A hole is a step longer than the even steps around it. So hours may turn into quarter hours unremarked."""
+    steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
+    holes = steps_s[steps_s > 1.5 * usual_steps_s(times)]
     if len(holes):
-        row = int(holes.idxmax())
+        row = int(holes.index[holes.argmax()])
         warn(
             f"{source}: rows are missing in {len(holes):,} place{'s' * (len(holes) > 1)}, the longest between "
             f"{stamp(times[row])} and {stamp(times[row + 1])}; the value before holds there"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from datetime import timezone as fixed_offset
 from pathlib import Path
@@ -10,13 +11,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.signals import selecting, times
+from pulseplan.data.signals import periods, selecting, time_columns
 from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
 from pulseplan.data.signals.gaps import Series, end_of, published_series, warn
 from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
+from pulseplan.data.signals.stated_units import settle_unit
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
-from pulseplan.data.signals.units import UNIT_CHOICES, Unit, settle_unit, unit_in
+from pulseplan.data.signals.times import Times, join_times
+from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
+from pulseplan.data.signals.zones import parse_zone, stated_zone
 from pulseplan.data.tables import Table, write_table
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, suggest
@@ -34,6 +38,9 @@ def import_signals(
     unit: str | None = None,
     timezone: str | None = None,
     time_column: str | None = None,
+    day_first: bool | None = None,
+    period_end: bool | None = None,
+    table: str | None = None,
     where: Mapping[str, str] | None = None,
     markup: float | str | None = None,
     fees: Sequence[str] = (),
@@ -46,29 +53,37 @@ def import_signals(
 ) -> pd.DataFrame:
     """Read one series of a download as `signal`, and write it to `out` if that is given.
 
-    The options are those of `pulseplan import signals`, with `signal` for --as. The table has `time` in UTC, oldest
-    first, and no blank cell. Its `attrs["column"]` is the header that was read. What is left out or held is warned of.
+    The options are those of `pulseplan import signals`, with `signal` for --as, `day_first=False` for --month-first
+    and `period_end=False` for --period-start. The table has `time` in UTC, oldest first, and no blank cell. Its
+    `attrs["column"]` is the header that was read. What is left out or held is warned of.
     """
     _check_options(signal, has_tariff=markup is not None or bool(fees), air=(offset, floor, ceiling))
     tariff_markup = parse_markup(0 if markup is None else markup)
     tariff_fees = [parse_fee(fee) for fee in ([fees] if isinstance(fees, str) else fees)]
-    given_zone = None if timezone is None else times.parse_zone(timezone)
+    given_zone = None if timezone is None else parse_zone(timezone)
     if merge and out is None:
         raise InputError("--merge adds to the file that --out names; give --out")
 
-    source = open_source(Path(path))
+    source = open_source(Path(path), table)
     if not len(source.table):
         raise InputError(f"{path}: there are no rows below the header; download a period that has figures")
-    table = selecting.select_rows(source.table, where or {})
-    time_header = times.choose_time_column(table, time_column)
-    units = _units_by_column(source, time_header)
-    header = selecting.choose_value_column(table, units, signal, column)
-    file_unit = settle_unit(signal, units[header], unit, f"{path}: column {header!r}")
-    file_zone = times.zone_in_header(time_header) or source.zone
+    rows = selecting.select_rows(source.table, where or {})
+    if day_first is not None:
+        rows = replace(rows, date_order="day first" if day_first else "month first")
+    time_headers = time_columns.choose_time_columns(rows, time_column)
+    units = _units_by_column(source, time_headers.headers)
+    header = selecting.choose_value_column(rows, units, signal, column)
+    file_unit = settle_unit(rows, header, units[header], signal, unit)
+    # A column with a unit holds figures, so it may show the decimal mark though it is not the one imported.
+    rows = replace(rows, read_columns=[name for name, own_unit in units.items() if own_unit])
 
-    table = times.with_plain_times(table, time_header)
-    selecting.refuse_interleaved_series(table, times.clock_readings(table, time_header), units.keys() - {header})
-    series = _read_series(table, time_header, header, file_unit, file_zone or given_zone)
+    file_zone = stated_zone(rows, time_headers.headers) or source.zone
+    is_known_end = period_end is None and time_headers.telling.upper() in source.end_headers
+    times = join_times(rows, time_headers, file_zone or given_zone, is_known_end or period_end)
+    selecting.refuse_interleaved_series(times.table, times.readings, [name for name in units if name != header])
+    series = _read_series(times, header, file_unit, file_zone or given_zone)
+    if period_end is None:
+        periods.warn_of_assumed_ends(times, time_headers.telling)
     if file_zone and given_zone and all(fee.is_flat for fee in tariff_fees):
         _warn_if_zones_differ(str(path), series, file_zone, given_zone)
 
@@ -119,23 +134,23 @@ def _check_options(signal: str, *, has_tariff: bool, air: tuple[float | None, fl
         raise InputError(f"--floor {floor:g} is above --ceiling {ceiling:g}; swap them")
 
 
-def _units_by_column(source: Source, time_header: str) -> dict[str, Unit | None]:
+def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, Unit | None]:
     def unit_of(header: str) -> Unit | None:
         implied = (unit for pattern, unit in source.units if re.fullmatch(pattern, header.replace(" ", ""), re.I))
         return unit_in(next(implied, header))
 
-    time_headers = {time_header, *times.time_like_columns(source.table)}
-    return {header: unit_of(header) for header in source.table.columns if header not in time_headers}
+    left_out = {*time_headers, *time_columns.time_like_columns(source.table)}
+    return {header: unit_of(header) for header in source.table.columns if header not in left_out}
 
 
-def _read_series(table: Table, time_header: str, header: str, unit: Unit, zone: tzinfo | None) -> Series:
-    blank = table.is_blank(header, missing=selecting.MISSING)
-    table = table.select(~(blank & times.skipped_by_clocks(table, time_header, zone)))
+def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> Series:
+    blank = times.table.is_blank(header, missing=selecting.MISSING)
+    table = times.table.select(~(blank & periods.skipped_by_clocks(times, zone)))
     values = table.numbers(header, blank=np.nan, missing=selecting.MISSING) * unit.scale + unit.shift
     if np.isnan(values).all():
         raise InputError(f"{table.source}: column {header!r} has no published value; choose another with --column")
     _check_range(table, header, unit.signal, values)
-    return published_series(table, header, times.read_starts(table, time_header, zone), values)
+    return published_series(table, header, periods.read_starts(replace(times, table=table), zone), values)
 
 
 def _check_range(table: Table, header: str, signal: str, values: Floats) -> None:

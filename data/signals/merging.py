@@ -16,7 +16,10 @@ def read_signals(path: Path) -> pd.DataFrame:
     """A signals table indexed by time. Columns that are not signals are carried as they are."""
     table = read_table(path, expected=("time", *UNIT_CHOICES))
     times = table.timestamps("time", zone_fix="import that file first, with --timezone")
-    table.refuse(times.duplicated(), "time", "comes twice", "remove one of the rows")
+    if times.has_duplicates:
+        row = int(times.duplicated().argmax())
+        cause = f"comes twice: {table.place(int(np.argmax(times == times[row])))} is also for {stamp(times[row])}"
+        raise table.error(row, "time", cause, "remove one of the rows")
     signals = {table.header(signal): signal for signal in UNIT_CHOICES if signal in table}
     frame = table.to_frame().drop(columns=table.header("time"))
     for header in signals:

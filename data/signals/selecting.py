@@ -38,6 +38,10 @@ def first_cells(table: Table, header: str) -> list[str]:
     return [str(cell) for cell in table.cells[header].take(filled).to_pylist()]
 
 
+def numeric_columns(table: Table) -> list[str]:
+    return [header for header in table.columns if any(map(_NUMBER.fullmatch, first_cells(table, header)))]
+
+
 def _plain(name: str) -> str:
     """Without case, accents or subscripts, so that `gCO2` finds `gCO₂` and `Osterreich` finds `Österreich`."""
     letters = unicodedata.normalize("NFKD", name).casefold().replace("_", " ")
@@ -61,7 +65,7 @@ def name_among(choices: Collection[str], wanted: str, option: str) -> str:
 
 def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: str, name: str | None) -> str:
     """The column to import. `units` has an entry for each column that is not a time."""
-    numeric = [header for header in units if any(map(_NUMBER.fullmatch, first_cells(table, header)))]
+    numeric = [header for header in numeric_columns(table) if header in units]
     if name is not None and units:
         named = [header for header in numeric if _plain(name) in _plain(header)]
         exact = any(_plain(name) == _plain(header) for header in units)
@@ -91,11 +95,11 @@ def select_rows(table: Table, where: Mapping[str, str]) -> Table:
     """The rows that meet every condition. They must be of one area."""
     for name, wanted in where.items():
         header = name_among(table.columns, name, f"{table.source}: --where column")
-        value = name_among(_distinct(table, header), wanted, f"{table.source}: --where {header}:")
+        value = name_among(distinct(table, header), wanted, f"{table.source}: --where {header}:")
         table = table.select(np.array(table.text(header, blank="")) == value)
     for name in _IDENTITY_COLUMNS:
-        if name in table and len(_distinct(table, name)) > 1:
-            raise _several_series(table, table.header(name))
+        if name in table and len(distinct(table, name)) > 1:
+            raise several_series(table, table.header(name))
     return table
 
 
@@ -103,22 +107,24 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
     """Refuse times that repeat because a column of labels, such as ENTSO-E's Sequence, tells series apart."""
     if readings.is_unique:
         return
+    figures = numeric_columns(table)
     for header in others:
-        if any(map(_NUMBER.fullmatch, first_cells(table, header))):
+        if header in figures:
             continue
         rows = pd.DataFrame({"time": readings, "label": table.text(header, blank="")})
         told_apart = rows[rows.duplicated("time") & ~rows.duplicated()]
         # The clocks repeat one hour a year, and a column such as CET/CEST may tell just that apart.
-        if told_apart["time"].dt.floor("h").nunique() > readings.year.nunique() and len(_distinct(table, header)) > 1:
-            raise _several_series(table, header)
+        if told_apart["time"].dt.floor("h").nunique() > readings.year.nunique() and len(distinct(table, header)) > 1:
+            raise several_series(table, header)
 
 
-def _distinct(table: Table, header: str) -> list[str]:
+def distinct(table: Table, header: str) -> list[str]:
+    """The different texts in a column, without blanks."""
     return sorted(set(table.text(header, blank="")) - {"", *MISSING})
 
 
-def _several_series(table: Table, header: str) -> InputError:
-    values = _distinct(table, header)
+def several_series(table: Table, header: str) -> InputError:
+    values = distinct(table, header)
     return InputError(
         f"{table.source}: column {header} mixes the rows of {quoted(values)}; "
         f"keep one with --where '{header}={values[0]}'"

@@ -11,7 +11,9 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from pulseplan.data.files import read_text
+from pulseplan.data.signals.documents import table_in_document
 from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
+from pulseplan.data.tables.reading import PARQUET_SUFFIXES, UNREAD_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES
 from pulseplan.models.errors import InputError
 
 _SMARD_TIMES = ("Datum von", "Datum", "Start date", "Date")
@@ -19,7 +21,8 @@ _ENERGINET_TIMES = ("HourUTC", "HourDK", "TimeUTC", "TimeDK")
 _TIME_HEADERS = (*_SMARD_TIMES, *_ENERGINET_TIMES, "time", "timestamp", "datetime", "Datetime (UTC)", "MTU (CET/CEST)")
 _OFFSET_HEADER = re.compile("utc[_ ]offset[_ ]seconds", re.I)
 _EIA_FUELS = ("WND", "SUN", "WAT", "NG", "COL", "NUC")
-_RECORD_KEYS = ("records", "history", "data")
+_AEMO_FIGURES = ("RRP", "TOTALDEMAND", "REGIONID")
+_OPEN_METEO_KEYS = ("hourly", "minutely_15", "daily")
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,23 @@ class Source:
     zone: tzinfo | None = None  # of times whose header names none
     local_zone: tzinfo | None = None  # the market's clock, which fees follow
     units: tuple[tuple[str, str], ...] = ()  # a pattern for a header that gives no unit, and its unit
+    end_headers: tuple[str, ...] = ()  # columns, in upper case, that give a period's end without saying so
 
 
-def open_source(path: Path) -> Source:
-    if path.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".ods"):
-        return _recognise(read_table(path))
-    if path.suffix.lower() in (".zip", ".xml"):
+def open_source(path: Path, table_name: str | None) -> Source:
+    """`table_name` chooses among the sheets of a workbook, or the lists of a JSON document."""
+    suffix = path.suffix.lower()
+    if suffix in (*WORKBOOK_SUFFIXES, *UNREAD_WORKBOOK_SUFFIXES):
+        return _recognise(read_table(path, expected=_TIME_HEADERS, sheet=table_name))
+    if suffix in (".zip", ".xml"):
         raise InputError(f"{path}: {path.suffix} files are not read; unpack or download the CSV file")
-    text = read_text(path)
-    if path.suffix.lower() == ".json" or re.match(r"\s*(\{|\[\s*[{\]])", text):
-        return _from_json(text, str(path))
+    text = "" if suffix in PARQUET_SUFFIXES else read_text(path)
+    if suffix == ".json" or re.match(r"\s*(\{|\[\s*[{\[\]])", text):
+        return _from_json(text, str(path), table_name)
+    if table_name is not None:
+        raise InputError(f"{path}: --table is for a workbook or a JSON document; leave it out")
+    if suffix in PARQUET_SUFFIXES:
+        return _recognise(read_table(path))
     if _OFFSET_HEADER.search(text, endpos=2000):
         return _from_open_meteo_csv(text, str(path))
     return _recognise(table_from_text(_unwrapped(text), str(path), expected=_TIME_HEADERS))
@@ -61,6 +71,9 @@ def _recognise(table: Table) -> Source:
     if _is_smard(table):
         germany = ZoneInfo("Europe/Berlin")
         return Source(table, zone=germany, local_zone=germany)
+    if "SETTLEMENTDATE" in table and any(name in table for name in _AEMO_FIGURES):
+        market_time = timezone(timedelta(hours=10))  # in every region, all year
+        return Source(table, zone=market_time, units=(("RRP", "AUD/MWh"),), end_headers=("SETTLEMENTDATE",))
     if "avg_CI" in table and any(fuel in table for fuel in _EIA_FUELS):
         return Source(table, units=(("avg_CI", "g/kWh"),))
     return Source(table)
@@ -74,27 +87,30 @@ def _is_smard(table: Table) -> bool:
     return named and any(name in table for name in _SMARD_TIMES)
 
 
-def _from_json(text: str, source: str) -> Source:
+def _from_json(text: str, source: str, key: str | None) -> Source:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source}: not valid JSON ({error}); download it again") from None
     places = document if isinstance(document, list) else [document]
-    if places and isinstance(places[0], dict) and "latitude" in places[0] and "time" not in places[0]:
+    if places and _is_open_meteo(places[0]):
         if len(places) > 1:
             raise InputError(f"{source}: holds the weather of {len(places)} places; download one place a file")
-        return _from_open_meteo(places[0], source)
-    if isinstance(document, dict):
-        document = next((document[key] for key in _RECORD_KEYS if key in document), None)
-    if not document or not isinstance(document, list) or not all(isinstance(record, dict) for record in document):
-        raise InputError(
-            f"{source}: found neither Open-Meteo's `hourly` arrays nor a list of records; download the series as CSV"
-        )
-    return _recognise(table_from_frame(pd.DataFrame(document), source))
+        return _from_open_meteo(places[0], source, key)
+    try:
+        return _recognise(table_in_document(document, source, key))
+    except RecursionError:
+        raise InputError(f"{source}: the JSON is nested too deeply; download the series as CSV") from None
 
 
-def _from_open_meteo(document: dict[str, Any], source: str) -> Source:
-    key = next((key for key in ("hourly", "minutely_15", "daily") if key in document), "hourly")
+def _is_open_meteo(place: object) -> bool:
+    if not isinstance(place, dict) or "latitude" not in place or "time" in place:
+        return False
+    return "utc_offset_seconds" in place or any(f"{key}_units" in place for key in _OPEN_METEO_KEYS)
+
+
+def _from_open_meteo(document: dict[str, Any], source: str, key: str | None) -> Source:
+    key = key or next((key for key in _OPEN_METEO_KEYS if key in document), "hourly")
     arrays, units = document.get(key), document.get(f"{key}_units")
     if not isinstance(arrays, dict) or not all(isinstance(array, list) for array in arrays.values()):
         raise InputError(f"{source}: key {key} holds no arrays; download it with hourly=temperature_2m")

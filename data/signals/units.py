@@ -4,8 +4,6 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from pulseplan.models.errors import InputError
-
 UNIT_CHOICES = {
     "price_per_kwh": "EUR/MWh, EUR/kWh or ct/kWh (any currency)",
     "carbon_g_per_kwh": "g/kWh, kg/kWh, kg/MWh, t/MWh, lb/kWh or lb/MWh",
@@ -32,6 +30,10 @@ class Unit(NamedTuple):
     scale: float = 1
     shift: float = 0
     currency: str = ""  # empty if unknown
+
+    def agrees_with(self, other: "Unit") -> bool:
+        same_figures = self._replace(currency="") == other._replace(currency="")
+        return same_figures and (self.currency == other.currency or not self.currency or not other.currency)
 
 
 _CELSIUS, _FAHRENHEIT, _KELVIN = Unit("supply_c"), Unit("supply_c", 5 / 9, -160 / 9), Unit("supply_c", 1, -273.15)
@@ -68,21 +70,44 @@ def _price_unit(money: str, says_per: bool, kwh: float) -> Unit | None:
     return None
 
 
-def settle_unit(signal: str, in_file: Unit | None, option: str | None, column: str) -> Unit:
-    """The unit from the file or from --unit. If both give one, they must agree. `column` opens each message."""
-    if in_file and in_file.signal != signal:
-        if option is None:
-            raise InputError(f"{column} has a unit for {in_file.signal}, not {signal}; check --as and --column")
-        in_file = None  # such as the c in tariff_c
-    if option is None:
-        if in_file is None and signal != "cop":
-            raise InputError(f"{column} names no unit; give it with --unit: {UNIT_CHOICES[signal]}")
-        return in_file or Unit(signal)
-    given = unit_in(f"/{option}" if option.casefold() in _KWH else option)
-    if given is None or given.signal != signal:
-        raise InputError(f"--unit {option!r} is not a unit for {signal}, which takes {UNIT_CHOICES[signal]}")
-    if in_file and (in_file[:3] != given[:3] or len({in_file.currency, given.currency} - {""}) > 1):
-        raise InputError(
-            f"{column} is not in {option}; --unit describes the file, so leave it out, or correct the header"
-        )
-    return given
+def parse_unit(option: str) -> Unit | None:
+    """The unit that a user names. `MWh` alone is a price for each MWh."""
+    return unit_in(f"/{option}" if option.casefold() in _KWH else option)
+
+
+def is_bare_suffix(text: str) -> bool:
+    """Whether a text ends in a letter that may be a unit or just a name, as the c in `tariff_c` may."""
+    return bool(re.search(r"[_ ][cfkw]$", text, re.I))
+
+
+def parts_differ(text: str, option: str, *, names_currency: bool) -> bool:
+    """Whether a text that names only a part of a unit, as `Price (EUR)` and `price_mwh` do, contradicts --unit.
+
+    A text that `names_currency`, as the cell of a currency column does, also fits that currency's hundredths.
+    """
+    in_text, in_option = _parts(text), _parts(option)
+    if names_currency:
+        in_text.pop("denomination", None)
+    return any(in_text[kind].isdisjoint(in_option[kind]) for kind in in_text.keys() & in_option.keys())
+
+
+def _parts(text: str) -> dict[str, set[str | float]]:
+    """The energy, mass, currency and denomination that a text names."""
+    folded = unicodedata.normalize("NFKC", re.sub(r"(?<=[a-z])(?=[A-Z]{3})", " ", text)).casefold()
+    parts: dict[str, set[str | float]] = {}
+    for word in re.findall(r"[^\W\d_]+|[€£$¢]", folded.replace("co2", " ")):
+        if word in _KWH:
+            parts.setdefault("energy", set()).add(word)
+        elif word in _GRAMS and len(word) > 1:
+            parts.setdefault("mass", set()).add(_GRAMS[word])
+        elif _HUNDREDTHS.fullmatch(word) and len(word) > 1:
+            parts["denomination"] = {"hundredths"}
+        elif word in _CODES or _CURRENCIES.get(word):
+            parts.setdefault("currency", set()).add(_CURRENCIES.get(word, word.upper()))
+            parts.setdefault("denomination", {"whole"})
+    # A single letter is a unit only before `per kWh`, where `unit_in` knows it.
+    if (ratio := _PER_ENERGY.search(folded.replace("co2", ""))) and ratio["amount"] in _GRAMS:
+        parts["mass"] = {_GRAMS[ratio["amount"]]}
+    elif ratio and _HUNDREDTHS.fullmatch(ratio["amount"]):
+        parts["denomination"] = {"hundredths"}
+    return parts

@@ -17,8 +17,12 @@ def _option(metavar: str, panel: str, text: str) -> Any:
     return typer.Option(metavar=metavar, rich_help_panel=panel, help=text, show_default=False)
 
 
+def _choice(flags: str, text: str) -> Any:
+    return typer.Option(flags, rich_help_panel=_READING, help=text, show_default=False)
+
+
 def import_signals(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The download: CSV, JSON or Parquet.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The download: CSV, JSON, Excel or Parquet.")],
     signal: Annotated[
         str,
         typer.Option("--as", metavar="COLUMN", help="price_per_kwh, carbon_g_per_kwh, supply_c, cop or power_cap_w."),
@@ -41,7 +45,18 @@ def import_signals(
         str | None,
         _option("ZONE", _READING, "The zone of times without an offset and of --fee, such as Europe/Berlin."),
     ] = None,
-    time_column: Annotated[str | None, _option("NAME", _READING, "The column of times.")] = None,
+    time_column: Annotated[
+        str | None, _option("NAME", _READING, "The column of times, or its parts, as date,hour or year,month,day,hour.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, _choice("--day-first/--month-first", "Whether 04/06/2024 is in June or in April.")
+    ] = None,
+    period_end: Annotated[
+        bool | None, _choice("--period-end/--period-start", "Whether a row's time ends its period or starts it.")
+    ] = None,
+    table: Annotated[
+        str | None, _option("NAME", _READING, "The sheet of a workbook, or the key of the records in JSON.")
+    ] = None,
     where: Annotated[
         list[str] | None, _option("NAME=VALUE", _READING, "Keep only these rows, such as PriceArea=DK1. Repeatable.")
     ] = None,
@@ -58,7 +73,7 @@ def import_signals(
 ) -> None:
     """Turn a download of prices, carbon intensity or weather into a signals table.
 
-    Reads SMARD, ENTSO-E, Energinet, Electricity Maps, EIA, Open-Meteo and any table with a time column.
+    Reads SMARD, ENTSO-E, Energinet, AEMO, Electricity Maps, EIA, Open-Meteo and any table with a time column.
     """
     from pulseplan.data import signals
 
@@ -70,6 +85,9 @@ def import_signals(
         unit=unit,
         timezone=timezone,
         time_column=time_column,
+        day_first=day_first,
+        period_end=period_end,
+        table=table,
         where=_conditions(where or []),
         markup=markup,
         fees=fee or [],

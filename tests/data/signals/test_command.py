@@ -42,3 +42,13 @@ def test_prices_then_weather_make_one_table(run, tmp_path):
 def test_malformed_condition_is_refused(run, where):
     with pytest.raises(InputError, match="as in PriceArea=DK1"):
         run(f"spot.csv --as price_per_kwh --out signals.csv {where}")
+
+
+@pytest.mark.parametrize(
+    ("options", "first"),
+    [("--day-first --period-start", "2023-02-01T07:00:00Z"), ("--month-first --period-end", "2023-01-02T06:00:00Z")],
+)
+def test_options_for_the_order_of_dates_and_for_ends(run, tmp_path, options, first):
+    (tmp_path / "spot.csv").write_text("time,price_per_kwh\n01/02/2023 07:00,1\n01/02/2023 08:00,2\n")
+    run(f"spot.csv --as price_per_kwh --out signals.csv --timezone UTC {options}")
+    assert (tmp_path / "signals.csv").read_text().splitlines()[1] == f"{first},1"

@@ -223,7 +223,7 @@ def test_outdoor_air_becomes_supply_air(imported):
     [
         (json.dumps(WEATHER)[:-20], "not valid JSON"),
         (json.dumps([WEATHER, WEATHER]), "2 places"),
-        (json.dumps({"error": True}), "neither Open-Meteo"),
+        (json.dumps({"error": True}), "found no list of records"),
         (json.dumps(WEATHER | {"hourly": None}), "holds no arrays"),
         (json.dumps(WEATHER | {"hourly": WEATHER["hourly"] | {"rain": [0]}}), "differ in length"),
         (json.dumps(WEATHER | {"utc_offset_seconds": "two hours"}), "utc_offset_seconds"),

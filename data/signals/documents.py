@@ -1,0 +1,132 @@
+"""Find the tables in a JSON document, under whatever keys and in whichever of the usual shapes."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from pulseplan.data.signals.selecting import name_among, numeric_columns, quoted
+from pulseplan.data.signals.stated_units import describes_unit
+from pulseplan.data.signals.time_columns import DATE, UNIX_TIME, has_times
+from pulseplan.data.signals.zones import ZONE_HEADER
+from pulseplan.data.tables import Table, table_from_frame
+from pulseplan.models.errors import InputError
+
+_Record: TypeAlias = dict[str, Any]
+
+_MAIN_KEYS = ("records", "history", "data")  # beside one of these, any other list is an extra
+_METADATA_KEY = re.compile("_?meta|metadata|info|header|attributes", re.I)
+_TOP_LEVEL = "(top level)"
+
+
+def table_in_document(document: object, source: str, key: str | None) -> Table:
+    """The table under `key`, or else the one with times and figures. A nested value gets a header such as `a.b`."""
+    records_by_key: dict[str, list[_Record]] = {}
+    for found_key, records in _find_records(document, "", {}):
+        records_by_key.setdefault(found_key or _TOP_LEVEL, []).extend(records)
+    if not records_by_key:
+        raise InputError(
+            f"{source}: found no list of records and no arrays of times and figures; "
+            "check that the download succeeded, or download the series as CSV"
+        )
+    if key is not None:
+        return _table(records_by_key[name_among(records_by_key, key, f"{source}: --table")], source)
+
+    tables = {name: _table(records, source) for name, records in records_by_key.items()}
+    series = [name for name, table in tables.items() if has_times(table) and numeric_columns(table)]
+    choices = [name for name in _MAIN_KEYS if name in series][:1] or series or list(tables)
+    if len(choices) > 1:
+        raise InputError(f"{source}: holds several tables; choose with --table: {quoted(choices)}")
+    return tables[choices[0]]
+
+
+def _table(records: list[_Record], source: str) -> Table:
+    return table_from_frame(pd.DataFrame(records), source)
+
+
+def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[str, list[_Record]]]:
+    """Each table at or below a node, with its dotted key. Every record also gets the `inherited` cells."""
+    if isinstance(node, dict):
+        inherited = inherited | _statements(node)
+        if records := _keyed_by_time(node, key) or _arrays_as_records(node):
+            yield key, [inherited | record for record in records]
+            return
+        for name, child in node.items():
+            yield from _find_records(child, f"{key}.{name}" if key else name, inherited)
+    elif _is_list_of(node, dict):
+        assert isinstance(node, list)
+        yield key, [inherited | _flattened(record) for record in node]
+        for record in node:
+            # A record may head a list of its own, as an area or a day does. Its names then label those rows.
+            labels = {name: cell for name, cell in record.items() if isinstance(cell, str)}
+            if nested := {name: child for name, child in record.items() if isinstance(child, list | dict)}:
+                yield from _find_records(nested, key, inherited | labels)
+    elif _is_list_of(node, list):
+        assert isinstance(node, list)
+        headers = ["time", "value", *(f"value {number}" for number in range(2, max(map(len, node))))]
+        yield key, [inherited | dict(zip(headers, row, strict=False)) for row in node]
+
+
+def _statements(node: _Record) -> _Record:
+    """What an object says about the unit and the time zone of the figures below it."""
+    statements: _Record = {}
+    for name, child in node.items():
+        if isinstance(child, dict) and _METADATA_KEY.fullmatch(name):
+            statements |= _statements(child)
+        elif describes_unit(name) or ZONE_HEADER.fullmatch(name):
+            statements |= {header: cell for header, cell in _flattened({name: child}).items() if isinstance(cell, str)}
+    return statements
+
+
+def _keyed_by_time(node: _Record, key: str) -> list[_Record]:
+    """From `{"2024-07-01T00:00Z": 80, ...}`. The figures take their name from the object's key."""
+    if not all(DATE.match(name) or UNIX_TIME.fullmatch(name) for name in node):
+        return []
+    if any(isinstance(cell, list) for cell in node.values()):
+        return []
+    header = key.rpartition(".")[2] or "value"
+    return [
+        {"time": time} | _flattened(cell if isinstance(cell, dict) else {header: cell}) for time, cell in node.items()
+    ]
+
+
+def _arrays_as_records(node: _Record) -> list[_Record]:
+    """From an array for each column, or from rows with their headers apart, as pandas and many services write them."""
+    headers, rows = node.get("columns") or node.get("fields"), node.get("data")
+    if isinstance(headers, list) and isinstance(rows, list) and _is_list_of(rows, list):
+        names = [str(header.get("name") if isinstance(header, dict) else header) for header in headers]
+        index = node["index"] if isinstance(node.get("index"), list) else []
+        if all(len(row) == len(names) for row in rows):
+            records = [dict(zip(names, row, strict=True)) for row in rows]
+            for record, label in zip(records, index, strict=False):
+                record.setdefault("index", label)
+            return records
+
+    arrays = {name: cells for name, child in node.items() if (cells := _plain_array(child))}
+    longest = max(map(len, arrays.values()), default=0)
+    arrays = {name: cells for name, cells in arrays.items() if len(cells) == longest}
+    if len(arrays) < 2 or any(_is_list_of(child, dict) and len(child) >= longest for child in node.values()):
+        return []
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+
+
+def _plain_array(node: object) -> list[Any]:
+    """The cells of a list of single values, or of an object that numbers them from 0. Empty for anything else."""
+    if isinstance(node, dict) and all(name == str(position) for position, name in enumerate(node)):
+        node = list(node.values())
+    return node if isinstance(node, list) and not any(isinstance(cell, list | dict) for cell in node) else []
+
+
+def _flattened(record: _Record, prefix: str = "") -> _Record:
+    cells: _Record = {}
+    for name, cell in record.items():
+        if isinstance(cell, dict):
+            cells |= _flattened(cell, f"{prefix}{name}.")
+        elif not isinstance(cell, list):
+            cells[prefix + name] = cell
+    return cells
+
+
+def _is_list_of(node: object, kind: type) -> bool:
+    return isinstance(node, list) and bool(node) and all(isinstance(entry, kind) for entry in node)
