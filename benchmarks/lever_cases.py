@@ -70,7 +70,6 @@ def generated(jobs: int, *, sites: int = 1, objective: str = "cost", gap_s: floa
 def width(case: Case) -> tuple[Case, Case]:
     """Half or twice the nodes at a serial fraction of 2%, and a restart of five minutes."""
     turned = case.copy()
-    turned.settings["lever_columns"] = True
     widths = [f"{nodes // 2} {2 * nodes}".removeprefix("0 ") for nodes in case.jobs["nodes"]]
     return case, turned._replace(jobs=case.jobs.assign(widths=widths, serial_fraction=0.02, restart_s=300))
 

@@ -39,7 +39,6 @@ def _campaign(rng, has, objective, count, slots, nodes):
         "slot_s": slot_s,
         "horizon_s": slots * slot_s,
         "objective": objective,
-        "lever_columns": True,
         "node_types": {"box": _box(rng, has)},
         "apps": {"sim": {"box": _curve(rng, has, slot_s, "gpu_w")}},
         "sites": {name: _site(rng, has, name, slot_s, nodes, has_hosts) for name in names},

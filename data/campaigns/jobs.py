@@ -1,16 +1,21 @@
 """The jobs table, checked against the cluster and the apps."""
 
-import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from difflib import get_close_matches
 from graphlib import CycleError
 
 import numpy as np
 
-from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS, is_lever_column, read_extras
+from pulseplan.data.campaigns.job_columns import (
+    EXPORTED,
+    JOB_COLUMNS,
+    PLANNED,
+    REQUIRED,
+    check_unread_columns,
+    with_standard_names,
+)
+from pulseplan.data.campaigns.levers.columns import lever_headers, read_extras
 from pulseplan.data.campaigns.levers.fit import check_offers
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
 from pulseplan.data.campaigns.times import moments_s
@@ -18,16 +23,10 @@ from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Ints
 from pulseplan.models.cluster import Cluster
-from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.levers.usage import levers_of
 from pulseplan.models.limits import TOLERANCE
-
-_REQUIRED = ("id", "app", "nodes", "gpus_per_node")
-_READ = (*_REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
-_EXPORTED = ("command", "script")
-JOB_COLUMNS = (*_READ, *_EXPORTED)
-JOB_LABELS = ("id", "app", "after", *_EXPORTED, *LEVER_LABELS)
 
 _SHOWN_IN_CYCLE = 20
 
@@ -39,14 +38,16 @@ def read_jobs(
     start: datetime,
     timezone: str | None,
     slot_s: float,
-    *,
-    with_levers: bool = False,
 ) -> Jobs:
-    """Without `with_levers` the levers' columns are carried through unread, as a trace's `cores` must be."""
-    table.require(*_REQUIRED)
+    """The checked jobs. Columns that planning does not need are carried through, for the export or as notes."""
+    table = with_standard_names(table)
+    table.require(*REQUIRED)
     headers_by_type = typed_headers(table, cluster)
+    levers = lever_headers(table, cluster)
+    more_read = [*headers_by_type.values(), *levers]
+    table = replace(table, read_columns=[*JOB_COLUMNS, *more_read])
     others = [
-        header for header in table.columns if fold(header) not in _READ and header not in headers_by_type.values()
+        header for header in table.columns if fold(header) not in PLANNED and header not in headers_by_type.values()
     ]
     if not headers_by_type:
         _require_runtimes(table, others, cluster)
@@ -57,7 +58,7 @@ def read_jobs(
         ids=tuple(index_of),
         app=tuple(table.text("app")),
         nodes=_count(table, "nodes"),
-        gpus_per_node=_count(table, "gpus_per_node", least=int(not with_levers)),
+        gpus_per_node=_count(table, "gpus_per_node", least=0 if "cores" in map(fold, levers) else 1),
         runtime_s=read_runtimes_s(table, "runtime_s", allow_blank=bool(headers_by_type)),
         release_s=np.nan_to_num(moments_s(table, "release", start, timezone, allow_inf=False, earliest_s=0)),
         deadline_s=np.nan_to_num(
@@ -65,20 +66,19 @@ def read_jobs(
         ),
         after=_parents(table, index_of),
         other_columns=table.to_frame(others).rename(
-            columns=lambda name: fold(name) if fold(name) in _EXPORTED else name
+            columns=lambda name: fold(name) if fold(name) in EXPORTED else name
         ),
         runtime_by_type_s={name: read_runtimes_s(table, header) for name, header in headers_by_type.items()},
     )
-    if with_levers:
-        jobs = _with_extras(
-            table, replace(jobs, extras=read_extras(table, jobs.nodes, cluster, start, timezone, slot_s))
-        )
+    if levers:
+        extras = read_extras(table.only(levers), jobs.nodes, cluster, start, timezone, slot_s)
+        jobs = _with_extras(table, replace(jobs, extras=extras))
     _check_fit(table, jobs, cluster, apps)
     check_runtimes(table, jobs, cluster, apps)
     if jobs.extras or levers_of(cluster, apps, jobs):
         check_offers(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
-    _warn_of_near_misses(table.source, others, cluster, with_levers)
+    check_unread_columns(table, more_read, cluster)
     return jobs
 
 
@@ -171,27 +171,3 @@ def _check_fit(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Ma
             raise table.error(row, "gpus_per_node", cause, "spread the job over more nodes")
         cause = f"is too many, {job}: one site has at most {most_nodes} nodes of one type that can run it"
         raise table.error(row, "nodes", cause, "narrow the job or add nodes")
-
-
-def _warn_of_near_misses(source: str, headers: list[str], cluster: Cluster, with_levers: bool) -> None:
-    known = (*JOB_COLUMNS, *LEVER_COLUMNS) if with_levers else JOB_COLUMNS
-    for header in headers:
-        name = fold(header)
-        if is_lever_column(header):
-            if not with_levers and name not in ("cores", "mips"):
-                message = f"{source}: the column {header!r} is carried through but not used; set lever_columns = true"
-                warnings.warn(message, PulseplanWarning, stacklevel=2)
-            continue
-        # The second test catches another unit or suffix, as in deadline_hours or release_time.
-        near = get_close_matches(name, known, n=1, cutoff=0.8) or [
-            f"{stem}_s" for stem in ("release", "deadline") if name.startswith(stem)
-        ]
-        if meant := typed_header_like(header, cluster):
-            near = [meant]
-        elif not near and name.startswith("runtime_s"):
-            near = ["runtime_s.TYPE"]
-        elif with_levers and re.match(r"data.?[kmgt]i?b", name):
-            near = [f"{DATA}.SITE"]
-        if near and name not in _EXPORTED:
-            message = f"{source}: the column {header!r} is carried through but not used; did you mean {near[0]!r}?"
-            warnings.warn(message, PulseplanWarning, stacklevel=2)

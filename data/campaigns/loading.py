@@ -12,7 +12,8 @@ import pandas as pd
 
 from pulseplan.data.campaigns import occupancy
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
-from pulseplan.data.campaigns.jobs import JOB_COLUMNS, JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
+from pulseplan.data.campaigns.jobs import read_jobs
 from pulseplan.data.campaigns.levers.goals import read_goals
 from pulseplan.data.campaigns.levers.machines import read_links, with_limits
 from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
@@ -94,9 +95,8 @@ def _assemble(
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
     weights, wear = read_goals(settings, cluster, origin)
-    with_levers = settings.lever_columns or bool(cluster.links) or any(each.cores for each in node_types)
     table = _jobs_table(settings, jobs_frame, origin)
-    jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, with_levers=with_levers)
+    jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s)
 
     horizon_s = settings.horizon_s
     if horizon_s is None:

@@ -3,14 +3,17 @@
 import warnings
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from difflib import get_close_matches
 
 import numpy as np
 
 from pulseplan.data.campaigns.schema import LARGEST
 from pulseplan.data.campaigns.times import moments_s
+from pulseplan.data.campaigns.unread import report_unread
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.occupancy import Background, Downtime
 
@@ -70,12 +73,31 @@ def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: st
                 f"{table.source}: there is no column {edge} or {edge}_s, and {others[0]!r} is not read; "
                 f"rename it, or add an empty column {edge}"
             )
-    for header in others:
-        message = f"{table.source}: the column {header!r} is ignored; {suggest(header, known)}"
-        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    meant = {header: next(iter(get_close_matches(fold(header), known, n=1)), None) for header in others}
+    report_unread(table, meant, {}, "not read")
     starts_s, ends_s = (moments_s(table, edge, start, timezone, allow_inf=edge == "end") for edge in ("start", "end"))
     column = "end" if "end" in table else "end_s"
     if column in table:
         table.refuse(ends_s < starts_s, column, "is before the window's start", "swap the two")
+        _check_lengths(table, column, starts_s, ends_s)
     starts_s, ends_s = np.nan_to_num(starts_s).clip(0), np.where(np.isnan(ends_s), np.inf, ends_s).clip(0)
     return list(zip(starts_s.tolist(), ends_s.tolist(), strict=True))
+
+
+def _check_lengths(table: Table, column: str, starts_s: Floats, ends_s: Floats) -> None:
+    """A date alone is the midnight at which that day begins, though people often mean the whole day by it."""
+    is_date = np.array(
+        [column == "end" and cell != "" and ":" not in cell for cell in table.text(column, blank="")], bool
+    )
+    is_empty = ends_s == starts_s
+    fix = "to cover that day, end the window on the next date, or at 24:00"
+    table.refuse(is_empty & is_date, column, "is also the window's start, so the window has no length", fix)
+    doubts = (
+        (is_date, "has no time of day, so the window ends as that day begins", "add 24:00 to include it, or 00:00"),
+        # A campaign that is written out has 0 to 0 for a window that was over before its start.
+        (is_empty & ((ends_s > 0) | (column == "end")), "is also the start, so the window has no length", "correct it"),
+    )
+    for rows, cause, fix in doubts:
+        if rows.any():
+            message = f"{table.error(int(rows.argmax()), column, cause, fix)} (rows like this: {rows.sum():,})"
+            warnings.warn(message, PulseplanWarning, stacklevel=2)

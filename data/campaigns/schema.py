@@ -204,7 +204,8 @@ class CampaignFile(Section):
     links: list[LinkSection] = Field(default_factory=list)
     weights: WeightsSection | None = None
     wear: WearSection | None = None
-    lever_columns: bool = False
+    # Format 1 allows this key, so it must not be refused as unknown.
+    lever_columns: Annotated[bool, Field(description="Has no effect.", json_schema_extra={"deprecated": True})] = False
 
 
 def json_schema() -> dict[str, Any]:

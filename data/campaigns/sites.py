@@ -1,7 +1,10 @@
 """A site from its keys and its signals table."""
 
+import re
 import warnings
+from dataclasses import replace
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -9,13 +12,14 @@ import numpy as np
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST, SiteSection
 from pulseplan.data.campaigns.times import seconds_since
+from pulseplan.data.campaigns.unread import report_unread, words_of
 from pulseplan.data.signals.forecast import MARKS
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Objective
 from pulseplan.models.cluster import Batch, Site
-from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 
@@ -23,6 +27,18 @@ SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w"
 SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS)
 
 NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
+
+# Patterns for the words of a header that is meant as a signal. The first two are limits, and must not be dropped.
+_LOOK_ALIKES = {
+    "power_cap_w": r"\b(power ?)?cap\b(?<!price cap)|\b(power|load|demand) ?(limit|budget|max)|\bmax(imum)? ?power"
+    r"|\b(limit|max|budget) [km]?w(atts)?$|\bcurtail",
+    "supply_c": r"\bsupply( air)?( ?temp\w*)?( (deg ?)?[cfk]| celsius| fahrenheit)?$",
+    "price_per_kwh": r"price|tariff",
+    "carbon_g_per_kwh": r"carbon|co2|intensity",
+}
+_LIMITS = {"power_cap_w": "in watts", "supply_c": "in degrees Celsius"}
+_SITE_KEYS = ("limit_c", "inlet_limit_c")
+_UNNAMED_INDEX = "column 1"  # where pandas saves the times, under an empty header
 
 
 def build_site(
@@ -49,7 +65,7 @@ def build_site(
 
 def read_signals(table: Table, start: datetime, timezone: str | None, *, from_start: bool = True) -> dict[str, Signal]:
     """The table's signals by column, sorted by time, with rows that are exact repeats dropped."""
-    table.require("time")
+    table = replace(_with_time(table), read_columns=SIGNALS)
     _check_columns(table)
     if not len(table):
         raise InputError(f"{table.source}: there are no rows; add one at or before the campaign's start")
@@ -77,6 +93,7 @@ def forecasts_from_s(table: Table, start: datetime, timezone: str | None) -> dic
     """When each signal's forecast begins."""
     if MARKS not in table:
         return {}
+    table = _with_time(table)
     marks, times_s = table.text(MARKS, blank=""), seconds_since(start, table, "time", timezone, series=True)
     marked = {name: np.array([name in cell.casefold().split() for cell in marks]) for name in SIGNALS if name in table}
     return {name: float(times_s[rows].min()) for name, rows in marked.items() if rows.any()}
@@ -105,14 +122,38 @@ def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> 
         )
 
 
+def _with_time(table: Table) -> Table:
+    if "time" not in table and _UNNAMED_INDEX in table:
+        return table.renamed(_UNNAMED_INDEX, "time")
+    table.require("time")
+    return table
+
+
 def _check_columns(table: Table) -> None:
-    unknown = [header for header in table.columns if fold(header) not in SIGNAL_COLUMNS]
-    if not any(name in table for name in SIGNALS):
+    """Refuse a column that would drop a limit, and name the others that are not read."""
+    meant = {header: _signal_like(header) for header in table.columns if fold(header) not in SIGNAL_COLUMNS}
+    fixes = {}
+    for header, name in meant.items():
+        if table.is_blank(header).all():
+            continue
+        if name in _LIMITS and name not in table:
+            fixes[header] = f"use {name!r} ({_LIMITS[name]}; `pulseplan import signals` converts other units)"
+        elif fold(header) in _SITE_KEYS:
+            fixes[header] = "set that key in the campaign, since it cannot change over time"
+    if not fixes and not any(name in table for name in SIGNALS):
         fix = f"name one of its columns {', '.join(SIGNALS[:-1])} or {SIGNALS[-1]}"
         raise InputError(f"{table.source}: no column is a signal (found: {', '.join(table.columns):.200}); {fix}")
-    for header in unknown:
-        message = f"{table.source}: the column {header!r} is not a signal and is ignored; {suggest(header, SIGNALS)}"
-        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    report_unread(table, meant, fixes, "not read")
+
+
+def _signal_like(header: str) -> str | None:
+    words = words_of(header)
+    if words[:1] == ["note"]:
+        return None
+    for name, pattern in _LOOK_ALIKES.items():
+        if re.search(pattern, " ".join(words)):
+            return name
+    return next(iter(get_close_matches(fold(header), SIGNALS, n=1, cutoff=0.85)), None)
 
 
 def _values(table: Table, name: str) -> Floats:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
-from pulseplan.data.campaigns.jobs import JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.job_columns import JOB_LABELS
+from pulseplan.data.campaigns.jobs import read_jobs
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST
 from pulseplan.data.campaigns.sites import NEEDED_BY, read_signals
@@ -90,8 +91,7 @@ def _jobs(campaign: Campaign, frame: pd.DataFrame | None, slack_factor: float | 
     jobs = campaign.jobs
     if frame is not None:
         table = table_from_frame(frame, "jobs", labels=JOB_LABELS, max_rows=limits.MAX_JOBS)
-        settings = (campaign.cluster, campaign.apps, campaign.start, campaign.timezone, campaign.slot_s)
-        jobs = read_jobs(table, *settings, with_levers=bool(jobs.extras or campaign.cluster.links))
+        jobs = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, campaign.timezone, campaign.slot_s)
     if slack_factor is None:
         return jobs
     soonest_s = jobs.release_s + np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])

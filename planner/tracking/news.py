@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.campaigns.jobs import JOB_COLUMNS, JOB_LABELS, read_jobs
+from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
+from pulseplan.data.campaigns.jobs import read_jobs
 from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, forecasts_from_s, read_signals
 from pulseplan.data.tables import Table, read_table, table_from_frame
 from pulseplan.models import hostlist
@@ -17,10 +18,12 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import Jobs
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.levers.usage import levers_of, refuse_levers
 from pulseplan.models.occupancy import Downtime
 from pulseplan.models.signal import Signal
 from pulseplan.tracking.outcomes import TableSource
-from pulseplan.tracking.segments import with_widths
+from pulseplan.tracking.segments import TRACKED, with_widths
 
 
 def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None) -> Campaign:
@@ -30,6 +33,7 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
     links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
     table = table.with_text("after", (" ".join(name for name in names if name not in old.index_of) for names in links))
     new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s)
+    extras = dict(old.extras) | {len(old) + job: own for job, own in _widths_only(campaign, new, table.source).items()}
     if "script" in new.other_columns and isinstance(source, str | Path):
         folder = Path(source).absolute().parent
         new.other_columns["script"] = [cell and str(folder / cell) for cell in new.other_columns["script"].fillna("")]
@@ -49,10 +53,15 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
             name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in (old, new)])
             for name in {**old.runtime_by_type_s, **new.runtime_by_type_s}
         },
-        extras=old.extras,
         **numbers,
     )
-    return replace(campaign, jobs=with_widths(jobs, dict(old.extras)) if old.extras else jobs)
+    return replace(campaign, jobs=with_widths(jobs, extras) if old.extras or new.extras else jobs)
+
+
+def _widths_only(campaign: Campaign, new: Jobs, source: str) -> dict[int, Extras]:
+    """A replan may choose a job's width, but does not cut it, so its checkpoints go unused."""
+    refuse_levers(levers_of(campaign.cluster, campaign.apps, new), "replanning", f"take it out of {source}", TRACKED)
+    return {job: Extras(own.widths) for job, own in new.extras.items() if own.widths}
 
 
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:

@@ -15,12 +15,12 @@ from pulseplan.models.replay import replay
 from pulseplan.models.replay.runs import SEGMENT_OF, Run, runs_of
 from pulseplan.models.schedule import Schedule
 
-_TRACKED: tuple[Lever, ...] = ("widths", "checkpoints", "a wall time limit")
+TRACKED: tuple[Lever, ...] = ("widths", "checkpoints", "a wall time limit")
 _REPLACED = ("widths", "serial_fraction", "restart_s", "restart_command")
 
 
 def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Campaign, Schedule]:
-    refuse_levers(campaign.levers, who, "use a campaign without that", _TRACKED)
+    refuse_levers(campaign.levers, who, "use a campaign without that", TRACKED)
     if not campaign.jobs.extras:
         return campaign, schedule
     if (planned := replay(campaign, schedule)).jobs["finish_s"].isna().any():

@@ -12,7 +12,7 @@ from pulseplan.data.campaigns import build_campaign, load
 from pulseplan.data.profiles import read_profile
 from pulseplan.models.errors import PulseplanWarning
 
-from small_campaign import JOBS, SETTINGS, SIGNALS, edited, write_campaign
+from small_campaign import JOBS, SETTINGS, edited, write_campaign
 from support import SHARED, needs_shared
 
 
@@ -70,10 +70,12 @@ def test_timestamps_stand_in_for_seconds(tmp_path):
 
 
 def test_other_columns_are_carried_and_near_misses_warned_of(tmp_path):
-    jobs = "id,app,nodes,gpus_per_node,runtime_s,Command,user,deadline_hours,afer\na,sim,1,1,60,./go,007,2,\n"
+    jobs = "id,app,nodes,gpus_per_node,runtime_s,Command,user,deadline_hours,afer\na,sim,1,1,60,./go,007,,\n"
     with pytest.warns(PulseplanWarning) as caught:
         campaign = load(write_campaign(tmp_path, jobs=jobs))
-    assert [str(warning.message).split("did you mean ")[1] for warning in caught] == ["'deadline_s'?", "'after'?"]
+    assert [str(warning.message).split("not used: ")[1] for warning in caught] == [
+        "'user', 'deadline_hours' (did you mean 'deadline_s'?), 'afer' (did you mean 'after'?)"
+    ]
     assert campaign.jobs.other_columns.loc[0, ["command", "user"]].tolist() == ["./go", "007"]
 
 
@@ -90,12 +92,6 @@ def test_signals_warn_when_the_last_row_outlasts_its_interval(tmp_path):
         load(write_campaign(tmp_path, edited(SETTINGS, "7200", "10800")))
     with pytest.warns(PulseplanWarning, match=r"signals\.csv: the last row is 2 h before the horizon"):
         load(write_campaign(tmp_path, edited(SETTINGS, "7200", "14400")))
-
-
-def test_an_unknown_signal_is_warned_of(tmp_path):
-    signals = SIGNALS.replace("\n", ",1\n").replace("kwh,1", "kwh,power_cap_kw")
-    with pytest.warns(PulseplanWarning, match="'power_cap_kw' is not a signal.*did you mean 'power_cap_w'"):
-        load(write_campaign(tmp_path, signals=signals))
 
 
 def test_a_profile_is_overridden_and_cut_to_the_listed_clocks(tmp_path):

@@ -93,11 +93,11 @@ def test_errors(columns, cells, message):
     ],
 )
 def test_another_spelling_of_the_column_gets_a_warning_that_names_it(header, meant):
-    with pytest.warns(PulseplanWarning, match=f"not used; did you mean 'runtime_s.{meant}'"):
+    with pytest.warns(PulseplanWarning, match=f"not used: '{header}' .did you mean 'runtime_s.{meant}'"):
         campaign_of(f"runtime_s,{header}", "a,sim,1,1,5,5")
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("header", ["old_id", "runtime_threshold"])
-def test_a_column_that_is_no_run_time_of_a_type_is_carried_quietly(header):
-    assert list(campaign_of(f"runtime_s,{header}", "a,sim,1,1,5,5").jobs.other_columns) == [header]
+def test_a_column_that_is_no_run_time_of_a_type_is_carried_without_a_suggestion(header):
+    with pytest.warns(PulseplanWarning, match=f"not used: '{header}'$"):
+        assert list(campaign_of(f"runtime_s,{header}", "a,sim,1,1,5,5").jobs.other_columns) == [header]

@@ -1,10 +1,10 @@
 """Bad values of the levers' keys and columns, and tables as users save them."""
 
-import warnings
-
 import pytest
 
 import pulseplan as pp
+
+from plain_campaign import HOUR_S, job, plain_campaign
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,15 @@ def test_a_spreadsheets_spelling_reads_the_same(example, tmp_path):
     assert pp.load(clean.folder).jobs.extras == clean.jobs.extras
 
 
-def test_columns_of_the_same_names_keep_their_meaning_in_a_campaign_without_levers(example):
-    with warnings.catch_warnings(action="error"):
-        assert not example("fans", ("runtime_s,command", "runtime_s,cores")).jobs.extras
-    with pytest.warns(pp.PulseplanWarning, match="set lever_columns = true"):
-        assert not example("fans", ("runtime_s,command", "runtime_s,widths")).jobs.extras
+@pytest.mark.parametrize("header", ["cores", "mips", "data_gb"])
+def test_a_name_that_a_trace_may_have_is_no_lever_on_a_cluster_without_it(example, header):
+    with pytest.warns(pp.PulseplanWarning, match=f"not used: '{header}'"):
+        assert not example("fans", ("runtime_s,command", f"runtime_s,{header}")).jobs.extras
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("settings", [{}, {"lever_columns": True}, {"lever_columns": False}])
+def test_unmistakable_lever_columns_are_read_with_or_without_the_key(settings):
+    jobs = [job("a", 60, widths="2=1.5", restart_s=5, restart_command="resume"), job("b", 60, fixed_start_s=HOUR_S)]
+    first, second = plain_campaign(jobs, nodes="n[1-2]", **settings).jobs.extras.values()
+    assert (first.widths, first.restart_s, second.fixed_start_s) == (((2, 1.5),), 5, HOUR_S)

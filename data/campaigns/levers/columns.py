@@ -19,17 +19,31 @@ from pulseplan.models.limits import MAX_CHOICES, TOLERANCE
 LEVER_LABELS = ("widths", "restart_command", "divisible")
 LEVER_COLUMNS = (*LEVER_LABELS, "serial_fraction", "restart_s", "cores", "mips", "fixed_start_s", "fixed_start")
 DATA = "data_gb"
+_CORE_COLUMNS = ("cores", "mips")
 _WIDTH = re.compile(r"(\d{1,9})(?:\.0+)?(?:=(\d{1,9}(?:[.,]\d+)?))?[,;]?")
 _YES, _NO = ("true", "yes", "1", "1.0"), ("", "false", "no", "0", "0.0")
 
 
-def is_lever_column(header: str) -> bool:
-    return fold(header) in LEVER_COLUMNS or fold(header.partition(".")[0].strip()) == DATA
+def lever_headers(table: Table, cluster: Cluster) -> list[str]:
+    """The columns that set a lever. A trace may have `cores`, `mips` or `data_gb` in another sense.
+
+    So the first two count only if a node type has cores, and the last, without a site, only if there are links.
+    """
+    has_cores = any(node_type.cores for node_type in cluster.node_types)
+
+    def is_lever(header: str) -> bool:
+        stem, dot, _ = header.partition(".")
+        if fold(stem) == DATA:
+            return bool(dot or cluster.links)
+        return has_cores if fold(header) in _CORE_COLUMNS else fold(header) in LEVER_COLUMNS
+
+    return list(filter(is_lever, table.columns))
 
 
 def read_extras(
     table: Table, nodes: Ints, cluster: Cluster, start: datetime, timezone: str | None, slot_s: float
 ) -> dict[int, Extras]:
+    """What each job has beyond the plain columns, from a table of just the `lever_headers`."""
     restart_s, data_gb = _amounts(table, "restart_s", math.inf), _data_gb(table, cluster)
     is_divisible, cores, mips = (
         _flags(table, "divisible"),

@@ -182,3 +182,13 @@ def test_a_later_segment_gets_another_width_when_an_earlier_one_was_late(tmp_pat
     assert "kill -USR1 $payload\n" in first
     assert "PULSEPLAN_NODES=2\nexport PULSEPLAN_SEGMENT=2" in second
     assert "resume" in next((tmp_path / "out/jobs").glob("a.2*.payload")).read_text()
+
+
+def test_a_new_job_keeps_its_widths_and_other_levers_are_refused(tmp_path):
+    wide = job("wide", 2 * HOUR_S, widths="2=2", release_s=7 * HOUR_S, deadline_s=8 * HOUR_S)
+    new, _ = replanned(new_jobs=pd.DataFrame([wide]))
+    assert new.result.schedule.pulses.set_index("job")["nodes"]["wide"] == "n[1-2]"
+    new.write(tmp_path / "next")
+    assert [each.widths for each in pp.load(tmp_path / "next").jobs.extras.values()] == [((2, 2),)]
+    with pytest.raises(pp.InputError, match="does not support fixed starts"):
+        replanned(new_jobs=pd.DataFrame([job("pinned", 60, fixed_start_s=3 * HOUR_S)]))

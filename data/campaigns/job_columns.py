@@ -1,0 +1,154 @@
+"""The names of the jobs table's columns, and what becomes of any other name."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS
+from pulseplan.data.campaigns.runtimes import typed_header_like
+from pulseplan.data.campaigns.unread import report_unread, words_of
+from pulseplan.data.tables import Table
+from pulseplan.data.tables.cells import fold
+from pulseplan.models.arrays import Bools
+from pulseplan.models.cluster import Cluster
+from pulseplan.models.replay.runs import SEGMENT_OF
+
+REQUIRED = ("id", "app", "nodes", "gpus_per_node")
+PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
+EXPORTED = ("command", "script")
+_BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
+_BATCH_PREFIXES = ("sbatch.", "qsub.")
+_REPLANNED = (SEGMENT_OF, "done_s")  # a replan writes these, and the next one reads them
+_TIME_LIMIT = "time_limit_s"
+_WALLTIME = "walltime_s"  # the exported tables' name for the same figure
+
+JOB_COLUMNS = (*PLANNED, _TIME_LIMIT, *EXPORTED)
+JOB_LABELS = ("id", "app", "after", *EXPORTED, *LEVER_LABELS)
+_KNOWN = (*JOB_COLUMNS, *_BATCH_OPTIONS, *_REPLANNED)
+
+
+class _Constraint(NamedTuple):
+    columns: tuple[str, ...]  # that are read for it
+    form: str  # what they hold
+    other_names: str  # a pattern for the words of a header, joined, without the fillers
+
+
+_CONSTRAINTS = (
+    _Constraint(
+        ("after",),
+        "the ids that must finish first, separated by spaces",
+        "depend(s|ency|encies|ent)?|deps?|(run)?after(ok|any)?|parents?|predecessors?|prereq(uisite)?s?"
+        "|requires|needs|waits?for|blockedby|upstream|precedence|holdjid",
+    ),
+    _Constraint(
+        ("deadline_s", "deadline"),
+        "seconds from the campaign's start, or timestamps",
+        "(hard|soft)?deadlines?|due(by)?|(finish|end|complete|done|needed)(by|before)|latest(finish|end|completion)?"
+        "|mustfinish(by)?|notafter",
+    ),
+    _Constraint(
+        ("release_s", "release"),
+        "seconds from the campaign's start, or timestamps",
+        "release|earliest(start|begin)?|(start)?notbefore|startafter|begin|arrival|ready|eligible|availablefrom|submit",
+    ),
+    _Constraint(
+        (_TIME_LIMIT,),
+        "seconds",
+        "(max|req|requested)?wall(clock)?(time)?(limit)?|(run)?timelimit(raw)?|(max|req|requested)(run)?time"
+        "|maxduration|timeout",
+    ),
+    _Constraint(
+        ("fixed_start_s", "fixed_start"),
+        "seconds from the campaign's start, or timestamps",
+        "(fixed|must|pinned|exact)start",
+    ),
+)
+_FILLER = re.compile(
+    "m?s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|time|date|datetime|timestamp|utc|local|at|on|in"
+    r"|ids?|jobs?|list|names?|\d+"
+)
+# These may only be a record of an earlier run, so they get a suggestion and no refusal.
+_SUGGESTIONS = {
+    "queue": "partition",
+    "project": "account",
+    "memory": "mem",
+    "cpus": "cpus_per_task",
+    "constraint": "sbatch.constraint",
+    "reservation": "sbatch.reservation",
+    "licenses": "sbatch.licenses",
+    "start": "release_s",
+    "end": "deadline_s",
+}
+_NEAR = 0.8  # difflib's ratio from which a name counts as misspelt
+
+
+def with_standard_names(table: Table) -> Table:
+    """The table with `walltime_s` read as the time limit. Its name leaves no doubt of the meaning or the unit."""
+    if _WALLTIME in table and _TIME_LIMIT not in table:
+        return table.renamed(_WALLTIME, _TIME_LIMIT)
+    return table
+
+
+def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) -> None:
+    """Refuse a column that would drop a constraint, and name the others. `read` has more headers that are read."""
+    fixes, meant = {}, {}
+    for header in table.columns:
+        if header in read or fold(header) in _KNOWN or fold(header).startswith(_BATCH_PREFIXES):
+            continue
+        constraint = _constraint_like(header)
+        meant[header] = constraint.columns[0] if constraint else _column_like(header, cluster)
+        if constraint and (~table.is_blank(header) & _lacks(table, constraint)).any():
+            fixes[header] = f"use {' or '.join(map(repr, constraint.columns))} ({constraint.form})"
+    report_unread(table, meant, fixes, "carried through but not used")
+
+
+def _lacks(table: Table, constraint: _Constraint) -> Bools:
+    """The rows that do not have the constraint under its right name too, as those of a helper column do."""
+    lacking = np.ones(len(table), dtype=np.bool_)
+    for name in constraint.columns:
+        if name in table:
+            lacking &= table.is_blank(name)
+    return lacking
+
+
+def _constraint_like(header: str) -> _Constraint | None:
+    """The constraint that a header names in other words, in another unit or with a slip."""
+    stems = _stems(header)
+    for constraint in _CONSTRAINTS:
+        if any(re.fullmatch(constraint.other_names, stem) for stem in stems):
+            return constraint
+    for constraint in _CONSTRAINTS:
+        own_stem = constraint.columns[0].removesuffix("_s").replace("_", "")
+        # A misspelling is about as long as the name: `release_note` is not one.
+        if get_close_matches(own_stem, [stem for stem in stems if abs(len(stem) - len(own_stem)) <= 1], cutoff=_NEAR):
+            return constraint
+    return None
+
+
+def _stems(header: str) -> list[str]:
+    """A header's words joined, with fewer and fewer fillers at the end: `duedateutc`, `duedate`, `due`."""
+    words = words_of(header)
+    if words[:1] == ["job"]:
+        del words[0]
+    stems = ["".join(words)]
+    while len(words) > 1 and _FILLER.fullmatch(words.pop()):
+        stems.append("".join(words))
+    return stems
+
+
+def _column_like(header: str, cluster: Cluster) -> str | None:
+    name = fold(header)
+    if typed := typed_header_like(header, cluster):
+        return typed
+    if name in LEVER_COLUMNS:
+        return None  # `cores` on a cluster that has none
+    if near := get_close_matches(name, (*_KNOWN, *LEVER_COLUMNS), n=1, cutoff=_NEAR):
+        return near[0]
+    if name.startswith("runtime_s"):
+        return "runtime_s.TYPE"
+    if re.match(r"data.?[kmgt]i?b", name):
+        return f"{DATA}.SITE"
+    return next((_SUGGESTIONS[stem] for stem in _stems(header) if stem in _SUGGESTIONS), None)
