@@ -8,7 +8,7 @@ import pandas as pd
 
 from pulseplan.data.signals.selecting import name_among, numeric_columns, quoted
 from pulseplan.data.signals.stated_units import describes_unit
-from pulseplan.data.signals.time_columns import DATE, UNIX_TIME, has_times
+from pulseplan.data.signals.time_columns import DATE, UNIX_TIME, count_times
 from pulseplan.data.signals.zones import ZONE_HEADER
 from pulseplan.data.tables import Table, table_from_frame
 from pulseplan.models.errors import InputError
@@ -27,18 +27,34 @@ def table_in_document(document: object, source: str, key: str | None) -> Table:
         records_by_key.setdefault(found_key or _TOP_LEVEL, []).extend(records)
     if not records_by_key:
         raise InputError(
-            f"{source}: found no list of records and no arrays of times and figures; "
+            f"{source}: found no list of records and no equally long arrays of times and figures; "
             "check that the download succeeded, or download the series as CSV"
         )
     if key is not None:
         return _table(records_by_key[name_among(records_by_key, key, f"{source}: --table")], source)
 
     tables = {name: _table(records, source) for name, records in records_by_key.items()}
-    series = [name for name, table in tables.items() if has_times(table) and numeric_columns(table)]
-    choices = [name for name in _MAIN_KEYS if name in series][:1] or series or list(tables)
+    series = _series_among(tables)
+    main = [name for name in _MAIN_KEYS if name in series and not any(_is_within(each, name) for each in series)]
+    choices = main[:1] or series or list(tables)
     if len(choices) > 1:
         raise InputError(f"{source}: holds several tables; choose with --table: {quoted(choices)}")
     return tables[choices[0]]
+
+
+def _series_among(tables: dict[str, Table]) -> list[str]:
+    """The keys of tables with times and figures, but not of details that only repeat the times of a series."""
+    times = {key: count_times(table) for key, table in tables.items() if numeric_columns(table)}
+    series = [key for key, count in times.items() if count]
+
+    def is_detail(key: str, outer: str) -> bool:
+        return _is_within(key, outer) and times[key] <= times[outer]
+
+    return [key for key in series if not any(is_detail(key, outer) for outer in series)]
+
+
+def _is_within(key: str, outer: str) -> bool:
+    return key != outer and (outer == _TOP_LEVEL or key.startswith(f"{outer}."))
 
 
 def _table(records: list[_Record], source: str) -> Table:
@@ -54,18 +70,16 @@ def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[
             return
         for name, child in node.items():
             yield from _find_records(child, f"{key}.{name}" if key else name, inherited)
-    elif _is_list_of(node, dict):
-        assert isinstance(node, list)
-        yield key, [inherited | _flattened(record) for record in node]
-        for record in node:
+    elif records := _entries(node, dict):
+        yield key, [inherited | _flattened(record) for record in records]
+        for record in records:
             # A record may head a list of its own, as an area or a day does. Its names then label those rows.
-            labels = {name: cell for name, cell in record.items() if isinstance(cell, str)}
             if nested := {name: child for name, child in record.items() if isinstance(child, list | dict)}:
+                labels = {name: cell for name, cell in _flattened(record).items() if isinstance(cell, str)}
                 yield from _find_records(nested, key, inherited | labels)
-    elif _is_list_of(node, list):
-        assert isinstance(node, list)
-        headers = ["time", "value", *(f"value {number}" for number in range(2, max(map(len, node))))]
-        yield key, [inherited | dict(zip(headers, row, strict=False)) for row in node]
+    elif rows := _entries(node, list):
+        headers = ["time", "value", *(f"value {number}" for number in range(2, max(map(len, rows))))]
+        yield key, [inherited | dict(zip(headers, row, strict=False)) for row in rows]
 
 
 def _statements(node: _Record) -> _Record:
@@ -93,8 +107,8 @@ def _keyed_by_time(node: _Record, key: str) -> list[_Record]:
 
 def _arrays_as_records(node: _Record) -> list[_Record]:
     """From an array for each column, or from rows with their headers apart, as pandas and many services write them."""
-    headers, rows = node.get("columns") or node.get("fields"), node.get("data")
-    if isinstance(headers, list) and isinstance(rows, list) and _is_list_of(rows, list):
+    headers, rows = node.get("columns") or node.get("fields"), _entries(node.get("data"), list)
+    if isinstance(headers, list) and rows:
         names = [str(header.get("name") if isinstance(header, dict) else header) for header in headers]
         index = node["index"] if isinstance(node.get("index"), list) else []
         if all(len(row) == len(names) for row in rows):
@@ -105,8 +119,12 @@ def _arrays_as_records(node: _Record) -> list[_Record]:
 
     arrays = {name: cells for name, child in node.items() if (cells := _plain_array(child))}
     longest = max(map(len, arrays.values()), default=0)
+    # A short list of names is no column. A short list of figures is a damaged one, and no other may be taken for it.
+    shorter = [cells for cells in arrays.values() if len(cells) < longest]
+    if any(isinstance(cell, int | float) for cells in shorter for cell in cells):
+        return []
     arrays = {name: cells for name, cells in arrays.items() if len(cells) == longest}
-    if len(arrays) < 2 or any(_is_list_of(child, dict) and len(child) >= longest for child in node.values()):
+    if len(arrays) < 2 or any(len(_entries(child, dict)) >= longest for child in node.values()):
         return []
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
@@ -128,5 +146,7 @@ def _flattened(record: _Record, prefix: str = "") -> _Record:
     return cells
 
 
-def _is_list_of(node: object, kind: type) -> bool:
-    return isinstance(node, list) and bool(node) and all(isinstance(entry, kind) for entry in node)
+def _entries(node: object, kind: type) -> list[Any]:
+    """The entries of a list that holds only this kind, nulls aside. Empty for anything else."""
+    entries = [entry for entry in node if entry is not None] if isinstance(node, list) else []
+    return entries if all(isinstance(entry, kind) for entry in entries) else []

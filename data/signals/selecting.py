@@ -115,7 +115,10 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
         told_apart = rows[rows.duplicated("time") & ~rows.duplicated()]
         # The clocks repeat one hour a year, and a column such as CET/CEST may tell just that apart.
         if told_apart["time"].dt.floor("h").nunique() > readings.year.nunique() and len(distinct(table, header)) > 1:
-            raise several_series(table, header)
+            error = several_series(table, header)
+            if (readings == readings.normalize()).all():  # keeping one hour of each day would pass for daily figures
+                raise InputError(f"{error}, but if it gives the time of day, list it after the date in --time-column")
+            raise error
 
 
 def distinct(table: Table, header: str) -> list[str]:

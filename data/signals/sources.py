@@ -42,6 +42,8 @@ def open_source(path: Path, table_name: str | None) -> Source:
     if suffix in (".zip", ".xml"):
         raise InputError(f"{path}: {path.suffix} files are not read; unpack or download the CSV file")
     text = "" if suffix in PARQUET_SUFFIXES else read_text(path)
+    if suffix in (".jsonl", ".ndjson"):
+        text = "[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]"
     if suffix == ".json" or re.match(r"\s*(\{|\[\s*[{\[\]])", text):
         return _from_json(text, str(path), table_name)
     if table_name is not None:

@@ -17,21 +17,23 @@ COMPACT_TIME = re.compile(r"(20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:([01]
 MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?$")
 PERIOD_NUMBER = re.compile(r"(?:he? ?)?(\d{1,3})(?:\.0+)?(\s*[-\u2013]\s*\d\d?)?", re.I)  # 7, HE07 or 06 - 07
 
-_TIME_HEADER = re.compile(r"time|date|datum|epoch|unix|start|yyyymmdd|^(ts|dt|day|index)$", re.I)
+_TIME_HEADER = re.compile(r"time|date|datum|epoch|unix|millis|start|yyyymmdd|^(ts|dt|day|index)$", re.I)
 _END_HEADER = re.compile(
     r"(?<![a-z])(?i:end|ende|ending|bis|to|until)(?![a-z])|(?<=[a-z])End"
-    r"|(?i:end(time|date)|(hour|interval|period)end|^he$)"
+    r"|(?i:end(time|date)|(hour|interval|period)end|^he$|\(he\))"
 )
 _START_HEADER = re.compile(r"start|begin|from|von|anfang", re.I)
 _BOOKKEEPING_HEADER = re.compile(r"created|updated|published|fetched|intraday period", re.I)
 
-# These are compared with the letters of a header, without any part in brackets.
+# These are compared with the letters and digits of a header, without any part in brackets.
 _YEAR = re.compile("year|yr|yyyy|yy|y|jahr")
 _MONTH = re.compile("month|mon|mo|mm|m|monat")
 _DAY = re.compile("day|dy|dd|d|tag|dayofmonth")
-_MARKET = "(?:delivery|trading|settlement|operating|opr|local)?"
-_HOUR = re.compile(f"{_MARKET}(?:hours?|hr|hh|he|h|stunde|heure|hora|ora|uur)(?:ending|end|beginning|start|ofday|utc)?")
-_INTERVAL = re.compile(f"{_MARKET}(?:period|interval|quarter)")
+_QUALIFIER = "(?:delivery|trading|settlement|operating|opr|local|start|end)?"
+_HOUR = re.compile(
+    f"{_QUALIFIER}(?:hours?|hr|hh|he|h|stunde|heure|hora|ora|uur)(?:ending|end|beginning|start|ofday|utc)?"
+)
+_INTERVAL = re.compile(f"{_QUALIFIER}(?:period|interval|quarter)")
 _MINUTE = re.compile("minutes?|min|mi")
 
 
@@ -61,11 +63,11 @@ def names_start(header: str) -> bool:
 
 
 def names_hour(header: str) -> bool:
-    return bool(_HOUR.fullmatch(_letters(header)))
+    return bool(_HOUR.fullmatch(_bare(header)))
 
 
 def names_interval(header: str) -> bool:
-    return bool(_INTERVAL.fullmatch(_letters(header)))
+    return bool(_INTERVAL.fullmatch(_bare(header)))
 
 
 def time_like_columns(table: Table) -> list[str]:
@@ -78,8 +80,12 @@ def time_like_columns(table: Table) -> list[str]:
     return [header for header in table.columns if any(is_time(header, cell) for cell in first_cells(table, header))]
 
 
-def has_times(table: Table) -> bool:
-    return bool(time_like_columns(table) or _year_month_day(table))
+def count_times(table: Table) -> int:
+    """How many different times the rows have, by any column that may give a part of one."""
+    if not (dates := time_like_columns(table) or list(_year_month_day(table))):
+        return 0
+    headers = {*dates, *_with_time_of_day(table, tuple(dates)).headers}
+    return len(table.to_frame(headers).drop_duplicates())
 
 
 def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
@@ -164,8 +170,8 @@ def _numbering(table: Table, pattern: re.Pattern[str]) -> str | None:
 
 
 def _first_named(table: Table, pattern: re.Pattern[str]) -> str | None:
-    return next((header for header in table.columns if pattern.fullmatch(_letters(header))), None)
+    return next((header for header in table.columns if pattern.fullmatch(_bare(header))), None)
 
 
-def _letters(header: str) -> str:
-    return re.sub(r"[\[(].*|[^a-z]", "", header.casefold())
+def _bare(header: str) -> str:
+    return re.sub(r"[\[(].*|[^a-z0-9]", "", header.casefold())

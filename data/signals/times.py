@@ -16,6 +16,7 @@ from pulseplan.models.errors import InputError
 
 _LABEL_OFFSETS = {"UTC": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _SECOND_OF_TWO_TIMES = "\\s+[-\u2013]\\s+.*"
+_DATE_AND_BARE_HOUR = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?)$"
 _ORDER_FIX = "say which with --day-first or --month-first"
 _FEWEST_HOURS_A_DAY = 23
 _MOST_OFFSETS = 2  # of one place: in summer and in winter
@@ -62,9 +63,10 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
         cells, period_end = cells.str.replace(_SECOND_OF_TWO_TIMES, "", regex=True), False
     for label, hours in _LABEL_OFFSETS.items():
         cells = cells.str.replace(rf"\s*\({label}\)$", f"+{hours:02}:00", regex=True)
+    cells = _with_closing_midnights(cells)
     if period_end is None:
         period_end = not time_columns.names_start(columns.telling) and _days_end_at_24(cells)
-    is_hourly = period_end and len(table) == 1 and time_columns.names_hour(columns.telling)  # or else steps tell
+    is_hourly = time_columns.names_hour(columns.telling) and cells.str.contains(r"[ T]\d\d?:00").all()
     return Times(table.with_text(header, cells), header, period_end, pd.Timedelta(hours=1) if is_hourly else None)
 
 
@@ -97,7 +99,16 @@ def _date_cells(table: Table, headers: tuple[str, ...]) -> "pd.Series[str]":
         ticks = pd.to_numeric(cells).to_numpy(dtype=np.float64)
         instants = pd.to_datetime(np.where(ticks > 1e11, ticks / 1000, ticks), unit="s")
         return pd.Series(instants.strftime("%Y-%m-%dT%H:%M:%SZ"), dtype="string")
-    return cells
+    return cells.str.replace(_DATE_AND_BARE_HOUR, r"\1:00", regex=True)
+
+
+def _with_closing_midnights(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """Some meters close a day with 00:00 under that day's own date, right after its last hour. That is 24:00."""
+    dates = cells.str.replace(r"[ T]\d\d?:\d\d.*", "", regex=True)
+    previous, second_previous = cells.shift(1, fill_value=""), cells.shift(2, fill_value="")
+    follows_evening = previous.str.contains("[ T]23:") & second_previous.str.contains("[ T]2[23]:")
+    is_midnight = cells.str.contains("[ T]0?0:00(?::00)?$")
+    return cells.mask(is_midnight & follows_evening & (dates == dates.shift(1, fill_value="")), dates + " 24:00")
 
 
 def _is_entsoe(header: str, cells: "pd.Series[str]") -> bool:

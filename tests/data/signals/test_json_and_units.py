@@ -30,6 +30,7 @@ def records(**cells):
             {"span": {"from": each["at"]}, "cost": {"net": each["price"], "band": "low"}, "tags": []}
             for each in records()
         ],
+        {"rates": [*records(mix=[{"fuel": "gas", "share": 3}, {"fuel": "wind", "share": 9}]), None]},
         {"unix_seconds": UNIX, "price": [80, 60], "deprecated": False},
         {"series": [[1000 * UNIX[0], 80], [1000 * UNIX[1], 60]]},
         {"fields": [{"name": "when"}, {"name": "price"}], "data": [[TIMES[0], 80], [TIMES[1], 60]]},
@@ -48,6 +49,23 @@ def test_several_lists_are_not_guessed_among(imported):
     with pytest.raises(InputError, match=r"--table: 'prices\.today', 'prices\.tomorrow'"):
         imported(text, unit="EUR/MWh")
     assert imported(text, unit="EUR/MWh", table="tomorrow") == PRICES
+
+
+def test_daily_totals_are_not_taken_for_the_hours_within_them(imported):
+    hours = [{"hour": 10, "price": 80}, {"hour": 11, "price": 60}]
+    text = json.dumps({"data": [{"date": "2025-02-03", "mean": 70, "hours": hours}]})
+    with pytest.raises(InputError, match=r"--table: 'data', 'data\.hours'"):
+        imported(text, unit="EUR/MWh")
+    assert imported(text, unit="EUR/MWh", table="hours", timezone="UTC", period_end=False) == PRICES
+
+
+def test_another_array_is_not_taken_for_one_that_is_cut_short(imported):
+    with pytest.raises(InputError, match="equally long arrays"):
+        imported(json.dumps({"time": TIMES, "price": [80], "load": [5, 6]}), unit="EUR/MWh")
+
+
+def test_a_record_on_each_line(imported):
+    assert imported("".join(f"{json.dumps(each)}\n" for each in records()), name="a.jsonl", unit="EUR/MWh") == PRICES
 
 
 def test_lists_of_several_areas_are_not_mixed(imported):

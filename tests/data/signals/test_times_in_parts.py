@@ -30,6 +30,8 @@ def whole_days(first, zone, step="h"):
         ("Date,Time,Time zone", "%Y-%m-%d,%H:%M,UTC", {}),
         ("Date,Hour", "%Y-%m-%d 00:00:00,%H", {"timezone": "UTC"}),
         ("Date,Hours", "%Y%m%d,%H - 99", {"timezone": "UTC"}),
+        ("period", "%Y-%m-%dT%H", {"timezone": "UTC"}),
+        ("Date,Start hour", "%Y-%m-%d,%H", {"timezone": "UTC"}),
         ("date", "%Y%m%d%H", {"timezone": "UTC"}),
         ("date", "%Y%m%d%H%M", {"timezone": "UTC"}),
         ("vuosi,kk,pv,klo", "%Y,%m,%d,%H:%M", {"timezone": "UTC", "time_column": "vuosi,kk,pv,klo"}),
@@ -66,6 +68,10 @@ def old_clock_numbers(starts):
     return [f"{start:%Y-%m-%d},{start.hour + 1}" for start in starts]
 
 
+def closing_midnight(starts):
+    return [cell.replace(",24:", ",00:") for cell in old_clock(starts)]
+
+
 def new_clock(starts):
     return (starts + pd.Timedelta(hours=1)).strftime("%Y-%m-%d,%H:%M")
 
@@ -86,11 +92,18 @@ def test_hours_by_their_ends_across_a_change_of_the_clocks(imported, label, firs
         assert imported(table("Date,HourEnding", label(starts)), timezone=zone) == by_time(starts)
 
 
-@pytest.mark.parametrize(("headers", "label"), [("Date,Hour", old_clock_numbers), ("Date,Time", old_clock)])
+@pytest.mark.parametrize(
+    ("headers", "label"), [("Date,Hour", old_clock_numbers), ("Date,Time", old_clock), ("Date,Time", closing_midnight)]
+)
 def test_days_that_run_to_24_are_given_by_ends(imported, headers, label):
     starts = whole_days("2025-02-03", "UTC")
     with pytest.warns(PulseplanWarning, match="60 minutes earlier"):
         assert imported(table(headers, label(starts)), timezone="UTC") == by_time(starts)
+
+
+def test_midnight_stays_the_start_of_its_day_in_rows_that_run_backwards(imported):
+    starts = whole_days("2025-02-03", "UTC")[::-1]
+    assert imported(table("Date,Time", starts.strftime("%Y-%m-%d,%H:%M")), timezone="UTC") == by_time(starts)
 
 
 def test_numbered_half_hours(imported):
@@ -167,6 +180,7 @@ def test_a_saved_pandas_series(imported, name):
         ("Date,Hour", ["2025-02-03,0", "2025-02-03,noon"], {}, "line 3, column Hour"),
         ("Date,Period", ["2025-02-03,1", "2025-02-03,2"], {}, "how long a period is"),
         ("Year,Month,Day", ["25,2,3"], {}, "no four-digit year"),
+        ("Date,n", [f"2025-02-0{day},{n}" for day in "34" for n in "ab"], {}, "if it gives the time of day"),
         ("Date,n", ["2025-02-03,1", "2025-02-03,2"], {}, "list both in --time-column"),
         (
             "time",
