@@ -130,10 +130,12 @@ def test_the_derived_horizon(tmp_path, rows, cap_w, horizon_s):
 @needs_shared
 def test_the_reference_campaigns_load_and_a_derived_horizon_would_hold_their_best_plans(monkeypatch):
     folders = sorted(path.parent for path in SHARED.glob("campaigns/*/campaign.toml"))
-    assert len(folders) == 8
     for folder in folders:
         with warnings.catch_warnings(action="error"):
             assert load(folder).jobs.runtime_s.tolist() == pd.read_csv(folder / "jobs.csv")["runtime_s"].tolist()
+    solved = [folder for folder in folders if (folder / "best-known-schedule.csv").exists()]
+    assert len(solved) == 8
+    for folder in solved:
         settings = tomllib.loads((folder / "campaign.toml").read_text())
         del settings["horizon_s"]
         monkeypatch.chdir(folder)
