@@ -42,8 +42,11 @@ def too_large(path: str | Path) -> InputError:
     )
 
 
-def read_text(path: str | Path) -> str:
-    """The text of a UTF-8 file, gzipped or not, without its byte-order mark. Line ends stay as they are."""
+def read_text(path: str | Path, *, errors: str = "strict") -> str:
+    """The text of a UTF-8 file, gzipped or not, without its byte-order mark. Line ends stay as they are.
+
+    `errors` is as for `bytes.decode`.
+    """
     content = bytearray()
     with reading(path), Path(path).open("rb") as file:
         if Path(path).stat().st_size > limits.MAX_FILE_BYTES:
@@ -54,7 +57,7 @@ def read_text(path: str | Path) -> str:
                 raise too_large(path)
             content += block
     try:
-        return content.decode("utf-8-sig")
+        return content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(

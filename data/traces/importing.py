@@ -19,6 +19,7 @@ from pulseplan.data.traces.options import Duration, Moment
 from pulseplan.data.traces.records import Skip, Source
 from pulseplan.data.traces.selection import Selection
 from pulseplan.data.traces.timeline import Timeline, releases_s, time_assumptions, to_microseconds
+from pulseplan.data.traces.values.text import refuse_stray_bytes
 from pulseplan.data.traces.widths import NodeSize
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.limits import MAX_GPUS_PER_NODE, MAX_JOBS, MAX_NODES
@@ -98,6 +99,8 @@ def import_jobs(
     selection = Selection(window_s, first, gpu_only, min_runtime_s, max_runtime_s, max_nodes or MAX_NODES)
     kept, skipped = selection.apply(trace.records, size.fit(trace.records)[0])
     _check_number_kept(len(kept), skipped, timeline)
+    for field in ("id", "app"):
+        refuse_stray_bytes(kept[field], field, source.path)
 
     zero_s = timeline.zero_s(kept, window_s)
     jobs = _jobs_table(kept, size, app_weights, seed).assign(release_s=releases_s(kept, zero_s))

@@ -17,13 +17,13 @@ from pulseplan.batch.control import WEIGHTS, Control
 from pulseplan.batch.folder import safe_names
 from pulseplan.data.campaigns.occupancy import node_lists
 from pulseplan.data.campaigns.times import moments_s
-from pulseplan.data.files import read_lines
 from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.data.traces.records import Source
 from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.values.columns import UNKNOWN, Clock, Column, durations_s, figures
+from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.simulation.disturbances import Disturbances
@@ -123,9 +123,9 @@ def read_outcomes(
 def _table(source: TableSource) -> Table:
     if not isinstance(source, str | Path):
         return table_from_frame(source, "status", labels=("job", "id", "nodes"))
-    if Path(source).suffix.lower() in PARQUET_SUFFIXES:
+    if Path(source).suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(source)
-    text = read_lines(source)
+    text = read_printout(source)
     header = find_header(text.split("\n", 50)[:50])
     if header and header.delimiter not in (",", ";", "\t") and {"jobid", "jobname"} & set(map(str.lower, header.names)):
         return sacct_table(text, Source(Path(source)))
@@ -203,6 +203,7 @@ def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict
     column, index_of = "id" if "id" in table and "job" not in table else "job", campaign.jobs.index_of
     if column not in table:
         raise InputError(f"{table.source}: it is neither sacct's output with its header, nor a table with a column job")
+    refuse_stray_bytes(table.text(column), "job", table.source)
     for header in (header for header in table.columns if header.casefold() not in _STATUS_COLUMNS):
         _warn(f"{table.source}: the column {header!r} is ignored; {suggest(header, _STATUS_COLUMNS)}")
     progress = np.full(len(table), np.nan)

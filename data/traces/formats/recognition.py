@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.files import read_text
 from pulseplan.data.tables import Table, read_table, table_from_text
 from pulseplan.data.tables.layout import find_layout
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
@@ -24,6 +23,7 @@ from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.slurm.sacct import read_sacct
 from pulseplan.data.traces.slurm.sacct_json import read_sacct_json
 from pulseplan.data.traces.values.documents import parse_document
+from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 FORMATS = ("swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table")
@@ -41,7 +41,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
         raise InputError(f"--format: unknown format {format!r}; {suggest(format, FORMATS)}")
     if source.path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return _read_cells(read_table(source.path), source, format)
-    text = read_text(source.path).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_printout(source.path)
     top = [line for line in text.lstrip("\n")[:_TOP_CHARACTERS].split("\n") if line.strip()]
     if not top:
         raise InputError(f"{source.path}: the file is empty; export the trace again")
@@ -63,6 +63,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
 
 
 def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
+    refuse_stray_bytes(table.columns, "header", source.path)
     if format is None and is_alibaba(table) and not source.mapping:
         format = "alibaba"
     format = format or ("sacct" if _are_sacct_fields(table.columns) else "table")

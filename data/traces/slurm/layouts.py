@@ -13,6 +13,7 @@ from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.traces.records import Source
 from pulseplan.data.traces.slurm.delimited import Row, split_delimited
 from pulseplan.data.traces.slurm.fields import IDS, KNOWN, misfit
+from pulseplan.data.traces.values.text import STRAY_BYTE
 from pulseplan.models.errors import InputError
 
 _LINES_BEFORE_HEADER = 20
@@ -118,7 +119,8 @@ def _split_fixed(body: Iterable[tuple[int, str]], names: list[str], rule: str, s
 
 def _slice(line: str, widths: list[int]) -> list[str]:
     """sacct pads by bytes. A number or time that is too wide overflows and pushes the rest of its line along."""
-    raw, cells, start = line.encode() + b" ", [], 0
+    raw = line.encode().replace(STRAY_BYTE.encode(), b"\xff") + b" "  # it stands for one byte
+    cells, start = [], 0
     for width in widths:
         end = max(raw.find(b" ", start + width), start + width) if start + width < len(raw) else len(raw)
         cells.append(raw[start:end].decode(errors="replace").strip())

@@ -169,3 +169,22 @@ DEFAULT_LAYOUT = fixed(
 def test_bad_input_is_explained(imported, text, options, message):
     with pytest.raises(InputError, match=message):
         imported(text, **options)
+
+
+@pytest.mark.parametrize("delimiter", ["|", ","])
+def test_a_stray_byte_matters_only_in_a_cell_that_is_read(rows, delimiter):
+    text = delimited(delimiter).encode().replace(b"train", b"caf\xe9")
+    assert rows(text) == JOBS
+    with pytest.raises(InputError, match=r"the app 'caf.' is not UTF-8"):
+        rows(text, app_column="JobName")
+
+
+def test_a_name_cut_inside_a_character_leaves_the_fixed_columns_in_place(rows):
+    widths = {"JobID": 12, "JobName": 10, "Submit": 19, "Elapsed": 10}
+    text = fixed(widths, ["5", "a name XX+", "2024-03-01T08:00:00", "00:01:00"])
+    assert rows(text.encode().replace(b"XX", "€".encode()[:2])) == [("5", 1, 1, 60, 0)]
+
+
+def test_utf_16_is_refused_as_such(rows):
+    with pytest.raises(InputError, match="not UTF-8"):
+        rows(delimited("|").encode("utf-16"))
