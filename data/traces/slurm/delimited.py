@@ -2,13 +2,15 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice, pairwise
 
 from pulseplan.data.traces.records import Source
-from pulseplan.data.traces.slurm.fields import FREE_TEXT, USED, misfit
+from pulseplan.data.traces.slurm.fields import FREE_TEXT, LIMITS, USED, fits, is_usual, misfit
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 Row = tuple[int, list[str]]  # a line number and the cells
+_Split = tuple[int, ...]  # the piece of a line at which each field begins
 
 _RESOURCE = re.compile(r"(?:billing|cpu|energy|mem|node|pages|vmem|\w+/[^=]+)=")
 _SAFE_EXPORT = "export again with sacct -P --delimiter='|#|'"
@@ -31,7 +33,12 @@ def split_delimited(
         elif ragged and USED.isdisjoint(names[len(cells) :]):
             cells += [""] * (len(names) - len(cells))
         if len(cells) != len(names):
-            fix = f"check --columns, or {_SAFE_EXPORT}" if ragged else f"complete the line, or {_SAFE_EXPORT}"
+            if ragged:
+                fix = f"check --columns, or {_SAFE_EXPORT}"
+            elif len(cells) > len(names):
+                fix = f"some text holds {delimiter!r}, and the other cells do not tell which, so {_SAFE_EXPORT}"
+            else:
+                fix = f"complete the line, or {_SAFE_EXPORT}"
             raise InputError(f"{where}: {len(cells)} fields for {len(names)} columns; {fix}")
         if ragged and (column := misfit(names, cells)) is not None:
             raise InputError(
@@ -85,16 +92,40 @@ def _split_at_commas(line: str) -> list[str]:
 
 
 def _readings_with_delimiter_in_text(
-    cells: list[str], names: list[str], delimiter: str, source: Source
+    pieces: list[str], names: list[str], delimiter: str, source: Source
 ) -> list[list[str]]:
-    """The sound ways to put a row's surplus into one text field, less those that differ in nothing that is read."""
-    surplus = len(cells) - len(names)
-    read = USED.union(name.lower() for name in (source.app_column or "", *source.mapping.values()))
-    readings = {}
+    """The sound ways to put a row's surplus into its text fields: none, the only one, or two that differ."""
+    read = USED.union(LIMITS, (name.lower() for name in (source.app_column or "", *source.mapping.values())))
+    texts = FREE_TEXT | {"nodelist", "allocgres", "reqgres"} if delimiter == "," else FREE_TEXT
+    splits = _splits(pieces, names, texts, read, is_usual) or _splits(pieces, names, texts, read, fits)
+    return [[delimiter.join(pieces[first:end]) for first, end in pairwise((*split, len(pieces)))] for split in splits]
+
+
+def _splits(
+    pieces: list[str], names: list[str], texts: Collection[str], read: Collection[str], test: Callable[[str, str], bool]
+) -> list[_Split]:
+    """Ways to share the pieces among the fields. One in `texts` may take several, and any other takes one that passes.
+
+    Ways that agree on every field in `read` count as one. Two are enough to show that a row is ambiguous, and keeping
+    no more makes the work proportional to fields times pieces.
+    """
+    surplus = len(pieces) - len(names)
+    # By the next piece to take, then by what has been read so far.
+    ways: dict[int, dict[tuple[object, ...], _Split]] = {0: {(): ()}}
     for column, name in enumerate(names):
-        if name in FREE_TEXT or (delimiter == "," and name in ("nodelist", "allocgres", "reqgres")):
-            end = column + surplus + 1
-            reading = [*cells[:column], delimiter.join(cells[column:end]), *cells[end:]]
-            if misfit(names, reading) is None:
-                readings[tuple(cell for name, cell in zip(names, reading, strict=True) if name in read)] = reading
-    return list(readings.values())
+        extended: dict[int, dict[tuple[object, ...], _Split]] = {}
+        begun: dict[tuple[object, ...], _Split] = {}
+        for position in range(column, column + surplus + 1):
+            if name not in texts:
+                begun = {}
+            if position in ways and (name in texts or test(name, pieces[position])):
+                for seen, split in ways[position].items():
+                    value = position if name in texts else pieces[position]
+                    begun.setdefault((*seen, value) if name in read else seen, (*split, position))
+                begun = dict(islice(begun.items(), 2))
+            if name in texts and name in read:
+                extended[position + 1] = {(*seen, position): split for seen, split in begun.items()}
+            elif begun:
+                extended[position + 1] = dict(begun)
+        ways = extended
+    return list(ways.get(len(pieces), {}).values())

@@ -8,8 +8,9 @@ ELAPSED = ("elapsedraw", "elapsed")
 TIMES = ("submit", "eligible", "start", "end")
 PROCESSORS = ("alloccpus", "ncpus", "reqcpus")
 NODES = ("allocnodes", "nnodes", "reqnodes")
+LIMITS = ("timelimitraw", "timelimit")
 RESOURCE_LISTS = ("alloctres", "reqtres", "allocgres", "reqgres")
-BLANK_IN_STEPS = ("partition", "user", "timelimit", "timelimitraw", "reqtres")
+BLANK_IN_STEPS = ("partition", "user", *LIMITS, "reqtres")
 USED = frozenset((*IDS, *ELAPSED, *TIMES, *PROCESSORS, *NODES, *RESOURCE_LISTS, "nodelist", "user", "cluster"))
 
 # Users write these, so they can hold the delimiter or a line break.
@@ -33,11 +34,35 @@ _SHAPES = {
     )
     for name in names
 }
+# What other fields hold as a rule. A site may differ, so these only choose among the ways to split a row.
+_USUAL_SHAPES = {
+    name: re.compile(shape)
+    for names, shape in (
+        (LIMITS, r"[\d:-]*|UNLIMITED|Partition_Limit|INVALID"),
+        (("cputime", "totalcpu", "usercpu", "systemcpu", "suspended", "reserved", "planned"), r"[\d:.-]*|INVALID"),
+        (("uid", "gid", "priority", "ntasks", "cputimeraw", "consumedenergyraw"), r"\d*"),
+        (("reqmem", "maxrss", "maxvmsize", "consumedenergy"), r"(?:[\d.]+[KMGTP?]?[nc]?)?"),
+        (("user", "group", "account", "cluster", "partition", "qos", "reservation"), r"[\w.@,\\-]*"),
+        (("nodelist",), r"[\w.,\[\]-]*|None assigned"),
+        (("",), ""),  # what follows the last delimiter of sacct -p
+    )
+    for name in names
+}
+
+
+def fits(name: str, cell: str) -> bool:
+    """Whether the cell can be a value of this field."""
+    return name not in _SHAPES or bool(_SHAPES[name].fullmatch(cell.strip()))
+
+
+def is_usual(name: str, cell: str) -> bool:
+    """Whether the cell looks as this field's values do on most clusters."""
+    return fits(name, cell) and (name not in _USUAL_SHAPES or bool(_USUAL_SHAPES[name].fullmatch(cell)))
 
 
 def misfit(names: Sequence[str], cells: Sequence[str]) -> int | None:
     """The first column whose cell cannot be one of its values. That shows a row that was split wrongly."""
     for column, (name, cell) in enumerate(zip(names, cells, strict=True)):
-        if name in _SHAPES and not _SHAPES[name].fullmatch(cell.strip()):
+        if not fits(name, cell):
             return column
     return None

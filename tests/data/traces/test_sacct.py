@@ -188,3 +188,22 @@ def test_a_name_cut_inside_a_character_leaves_the_fixed_columns_in_place(rows):
 def test_utf_16_is_refused_as_such(rows):
     with pytest.raises(InputError, match="not UTF-8"):
         rows(delimited("|").encode("utf-16"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("SubmitLine|Timelimit|User|WorkDir", "sbatch --wrap=cat a | sort|04:00:00|ada|/work/ada"),
+        ("SubmitLine|User|WorkDir", "sbatch --wrap=cat a | sort | uniq|ada|/work/ada"),
+        ("JobName|State|User|SubmitLine", "a|b|COMPLETED|ada|sbatch --wrap=true || false"),
+        ("Constraints|TimelimitRaw|User|Comment|ExitCode|SubmitLine", "a100|h100|240|ada|x|y|0:0|srun ls | wc"),
+    ],
+)
+def test_the_other_cells_tell_which_texts_hold_the_delimiter(records, columns, cells):
+    record = records(f"JobID|{columns}|Elapsed\n1|{cells}|01:00:00\n").loc[0]
+    assert record[["user", "runtime_s"]].tolist() == ["ada", 3600]
+
+
+def test_a_row_that_splits_in_two_ways_names_the_cause(imported):
+    with pytest.raises(InputError, match=r"line 2: .* some text holds '\|'.*--delimiter"):
+        imported("JobID|Elapsed|JobName|User|Comment\n1|01:00|a|bob|ada|c\n")
