@@ -18,9 +18,9 @@ from pulseplan.data.clusters.listings import Listing, read_listing
 from pulseplan.data.tables import read_table, write_table
 from pulseplan.data.tables.cells import fold
 from pulseplan.data.tables.zones import zone_named
-from pulseplan.data.traces.records import Source
 from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres
-from pulseplan.data.traces.values.columns import Clock, Column
+from pulseplan.data.traces.values.clock import Clock
+from pulseplan.data.traces.values.columns import Column
 from pulseplan.models import hostlist
 from pulseplan.models.errors import InputError
 
@@ -113,7 +113,7 @@ def _claims(listing: Listing, zone: str | None, ours: Sequence[str]) -> Iterator
             f"{table.source}: it gives no end times; save `scontrol show jobs`, or squeue -o '%i|%T|%N|%e|%b'"
         )
     listing = Listing(listing.kind, table.select(holds))
-    clock = Clock(listing.table, Source(Path(table.source), zone=zone_named(zone) if zone else None))
+    clock = Clock(listing.table, zone_named(zone) if zone else None)
     starts_s, ends_s = (clock.instants_s(Column(edge) if edge in table else None) for edge in ("start", "end"))
     ends_s[np.isnan(ends_s) | (ends_s - starts_s > _NO_LIMIT_S)] = np.inf
     columns = (

@@ -21,11 +21,13 @@ from pulseplan.data.traces.selection import Selection
 from pulseplan.data.traces.timeline import Timeline, releases_s, time_assumptions, to_microseconds
 from pulseplan.data.traces.values.text import refuse_stray_bytes
 from pulseplan.data.traces.widths import NodeSize
+from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.limits import MAX_GPUS_PER_NODE, MAX_JOBS, MAX_NODES
 
 DEFAULT_APP = "mixed"
 
+_YEAR_S = 365 * 86_400
 _FIXES_FOR_NO_JOBS = {
     Skip.STEP: "export the jobs too, or use --format table if ids such as 12.0 are not steps",
     Skip.NOT_A_JOB: "give a log in which jobs end",
@@ -107,6 +109,9 @@ def import_jobs(
     deadlines_s = timeline.deadlines_s(kept, zero_s, slack, common_deadline)
     if not np.isnan(deadlines_s).all():
         jobs["deadline_s"] = deadlines_s
+    limits_s = _time_limits_s(kept, jobs)
+    if not np.isnan(limits_s).all():
+        jobs["time_limit_s"] = limits_s
     named = _naming_assumptions(kept, jobs, app_given=app is not None)
     for assumption in chain(size.assumptions(kept), named, time_assumptions(kept, jobs)):
         warnings.warn(f"{source.path}: {assumption}", PulseplanWarning, stacklevel=2)
@@ -140,6 +145,13 @@ def _jobs_table(kept: pd.DataFrame, size: NodeSize, app_weights: dict[str, float
             "runtime_s": to_microseconds(kept["runtime_s"].to_numpy(np.float64).clip(1e-6, 1e15)),
         }
     )
+
+
+def _time_limits_s(kept: pd.DataFrame, jobs: pd.DataFrame) -> Floats:
+    """NaN for none. A job that timed out ran a little past its limit, so no limit is below the run time."""
+    limits_s = to_microseconds(kept["time_limit_s"].to_numpy(np.float64))
+    is_limit = (limits_s > 0) & (limits_s < _YEAR_S)  # batch systems write "no limit" as 0, or as a year or more
+    return np.where(is_limit, np.maximum(limits_s, jobs["runtime_s"].to_numpy(np.float64)), np.nan)
 
 
 def _naming_assumptions(kept: pd.DataFrame, jobs: pd.DataFrame, *, app_given: bool) -> Iterator[str]:

@@ -36,6 +36,7 @@ class Record(NamedTuple):
     id: str = ""
     submit_s: float = nan
     runtime_s: float = nan
+    time_limit_s: float = nan  # what the user asked for
     deadline_s: float = nan
     processors: float = nan
     nodes: float = nan

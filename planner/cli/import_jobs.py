@@ -35,8 +35,8 @@ def import_jobs(
         _option(
             _READ,
             "FIELD=COLUMN",
-            "The column that holds id, submit, start, end, runtime, deadline, processors, nodes, gpus, gpus_per_node "
-            "or user. Repeat it as needed. Add a unit if not seconds: runtime=Wall:h.",
+            "The column that holds id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus, "
+            "gpus_per_node or user. Repeat it as needed. Add a unit if not seconds: runtime=Wall:h.",
         ),
     ] = None,
     timezone: Annotated[

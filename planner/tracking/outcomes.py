@@ -22,7 +22,9 @@ from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.data.traces.records import Source
 from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
-from pulseplan.data.traces.values.columns import UNKNOWN, Clock, Column, durations_s, figures
+from pulseplan.data.traces.slurm.times import refuse_incomplete_times
+from pulseplan.data.traces.values.clock import Clock
+from pulseplan.data.traces.values.columns import UNKNOWN, Column, durations_s, figures
 from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
@@ -160,11 +162,10 @@ def _from_sacct(
     table = table.select(jobs >= 0)
     if not len(table):
         _warn(f"{table.source}: none of its rows is a job of this plan; check sacct's --starttime")
-    clock = Clock(table, Source(Path(table.source), zone=zone_named(timezone) if timezone else None))
-    starts_s, ends_s = (
-        clock.instants_s(Column(edge) if edge in table else None) - campaign.start.timestamp()
-        for edge in ("start", "end")
-    )
+    refuse_incomplete_times(table, "start", "end")
+    clock = Clock(table, zone_named(timezone) if timezone else None)
+    edges = clock.events(*(Column(edge) if edge in table else None for edge in ("start", "end")))
+    starts_s, ends_s = (edge.earliest_s - campaign.start.timestamp() for edge in edges)
     if elapsed := next((name for name in ("elapsedraw", "elapsed") if name in table and "end" not in table), None):
         ends_s = starts_s + durations_s(table, Column(elapsed), minutes_first=True)
     energy_j = figures(table, "consumedenergyraw") if "consumedenergyraw" in table else np.zeros(len(table))

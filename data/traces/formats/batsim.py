@@ -31,6 +31,7 @@ def read_batsim(document: dict[str, Any], source: Source) -> Trace:
                     id=label(job, "id"),
                     submit_s=figure(job, "subtime"),
                     runtime_s=runtime_s,
+                    time_limit_s=walltime_s,
                     processors=figure(job, "res"),
                     user=label(job, "user"),
                     app=label(job, source.app_column) if source.app_column else "",

@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 from pulseplan.data.traces.values.cells import UNITS_S
+from pulseplan.data.traces.values.headers import header_words
 
 
 def _counts(*nouns: str) -> tuple[str, ...]:
@@ -28,6 +29,10 @@ HEADERS: dict[str, tuple[str, ...]] = {
     "start": _times("start", "started", "starting", "begin", "scheduled"),
     "end": _times("end", "ended", "finish", "finished", "completion", "completed"),
     "runtime": ("runtime", "duration", "elapsedraw", "elapsed", "elapsedtime", "executiontime", "exectime"),
+    "time_limit": (
+        *("timelimitraw", "timelimit", "walltimelimit", "requestedtime", "timerequested", "reqtime", "timereq"),
+        *("requestedwalltime", "walltimerequested", "reqwalltime", "walltimereq", "wallclockreq", "reqwallclock"),
+    ),
     "deadline": _times("deadline", "due"),
     "processors": (
         *_counts("processors", "procs", "cpus", "cores", "resources"),
@@ -41,9 +46,9 @@ HEADERS: dict[str, tuple[str, ...]] = {
     "gpus_per_node": ("gpuspernode", "gpupernode"),
     "user": ("user", "username", "userid", "iduser", "uid", "owner"),
 }
-_TIMED = ("submit", "start", "end", "runtime", "deadline")
+_TIMED = ("submit", "start", "end", "runtime", "time_limit", "deadline")
 _ALL_NAMES = frozenset(name for names in HEADERS.values() for name in names)
-_WORD = re.compile(r"[a-z0-9]+")
+_UNIT_WORDS = frozenset((*UNITS_S, "utc", "gmt", "hh", "mm", "ss"))
 
 
 def recognise(headers: list[str]) -> dict[str, str]:
@@ -64,6 +69,7 @@ def likely_headers(text: str) -> list[str]:
 
 
 def _key(header: str, *, drop_unit: bool = False) -> str:
-    words = _WORD.findall(header.lower())
-    has_unit = len(words) > 1 and (words[-1] in UNITS_S or words[-1] == "utc")
-    return "".join(words[:-1] if drop_unit and has_unit else words)
+    words = header_words(header)
+    while drop_unit and len(words) > 1 and (words[-1] in _UNIT_WORDS or words[-1] == "in"):
+        words.pop()
+    return "".join(words)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from math import isnan, nan
 
 from pulseplan.data.traces.records import Record, Skip, Source, Trace
-from pulseplan.data.traces.values.cells import duration_s, first_known, seconds
+from pulseplan.data.traces.values.cells import duration_s, first_known, seconds, unless_no_value
 from pulseplan.models.errors import InputError, suggest
 
 _LINE = re.compile(r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(?P<type>\w);(?P<id>[^;]*);?(?P<attributes>.*)")
 _ATTRIBUTE = re.compile(r"""(?<!\S)([\w.-]+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
+_SLOT_RANGE = re.compile(r"(\d+)(?:-(\d+))?")
 _RUN_ENDED = {"E", "R"}  # for good, or to be run again
 _PROCESSOR_KEYS = ("ncpus", "ppn")
 _GPU_KEYS = ("ngpus", "gpus", "gpu")
@@ -60,15 +61,21 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
     # Chunks may share a host, so the hosts that ran the job count before those it asked for.
     hosts = {slot.partition("/")[0] for slot in attributes.get("exec_host", "").split("+") if slot}
     start_s = instant_s("start")
+    # A site's hook or default can give a job what it did not ask for, so what it got counts first.
+    vnodes = attributes.get("exec_vnode", "").replace("(", "").replace(")", "")
+    gpus = (_total(vnodes, _GPU_KEYS), _slots(attributes.get("exec_gpus", "")), _total(request, _GPU_KEYS))
     # The wall time used is sampled, so it can be 0 for a job that held its nodes for minutes.
     used_s = duration_s(attributes.get("resources_used.walltime", "")) or nan
     return Record(
         id=re.sub(r"\[(\d+)\]$", r"_\1", job_id),
         submit_s=first_known(instant_s("ctime"), instant_s("qtime")),
         runtime_s=first_known(used_s, instant_s("end") - start_s),
-        processors=first_known(_total(request, _PROCESSOR_KEYS), requested("ncpus", "procs")),
+        time_limit_s=_limit_s(attributes.get("Resource_List.walltime", "")),
+        processors=first_known(
+            _total(request, _PROCESSOR_KEYS), requested("ncpus", "procs"), _total(vnodes, _PROCESSOR_KEYS)
+        ),
         nodes=len(hosts) or _total(request, ()),
-        gpus=first_known(_total(request, _GPU_KEYS), requested(*_GPU_KEYS)),
+        gpus=first_known(*gpus, requested(*_GPU_KEYS)),
         user=attributes.get("user", ""),
         app=attributes.get(app_key or "", ""),
         run="" if isnan(start_s) else f"{job_id} {start_s}",
@@ -88,6 +95,17 @@ def _total(request: str, keys: tuple[str, ...]) -> float:
     return sum(amounts) if amounts else nan
 
 
+def _slots(devices: str) -> float:
+    """The size of a list of Torque's, such as `n1-gpu/0+n1-gpu/1` or `n1-gpu/0-2,5`."""
+    slots = ",".join(entry.partition("/")[2] for entry in devices.split("+"))
+    return sum(float(last or first) - float(first) + 1 for first, last in _SLOT_RANGE.findall(slots)) or nan
+
+
+def _limit_s(walltime: str) -> float:
+    """NaN for a word such as `unlimited`."""
+    return duration_s(walltime) if walltime[:1].isdigit() else nan
+
+
 def _amount(text: str) -> float:
     """A count, or NaN for a host name or a resource such as `gpu=True`."""
-    return float(text) if text.isdecimal() else nan
+    return unless_no_value(float(text)) if text.isdecimal() else nan

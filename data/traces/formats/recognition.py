@@ -107,7 +107,7 @@ def _is_sacct_text(text: str, top: list[str], source: Source, *, settled: bool) 
 def _are_sacct_fields(names: list[str]) -> bool:
     """Two or more of sacct's names, and no other name that would be read in a plain table."""
     others = [name for name in names if name.lower() not in KNOWN | {"uid"}]
-    return len(names) - len(others) >= 2 and not recognise(others)
+    return len(names) - len(others) >= 2 and recognise(others).keys() <= {"time_limit"}
 
 
 def _spreadsheet_table(text: str, source: Source) -> Table:

@@ -4,6 +4,7 @@ import re
 from math import isfinite, nan
 
 from pulseplan.data.traces.records import Record, Skip, Source, Trace
+from pulseplan.data.traces.values.cells import unless_no_value
 from pulseplan.models.errors import InputError, suggest
 
 FIELDS = (
@@ -61,7 +62,7 @@ def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) 
             value = nan
         if not isfinite(value):
             raise InputError(f"{where}: {name} is {job[name]!r}, not a number; write -1 if it is unknown")
-        return value if value >= 0 else nan
+        return unless_no_value(value) if value >= 0 else nan
 
     def label(name: str) -> str:
         return "" if job[name].startswith("-1") else job[name].removesuffix(".0")
@@ -71,6 +72,7 @@ def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) 
         id=label("job"),
         submit_s=origin_s + figure("submit"),
         runtime_s=figure("runtime"),
+        time_limit_s=figure("requested_time") if _NUMBER.fullmatch(job["requested_time"]) else nan,
         processors=allocated if allocated > 0 else figure("requested_processors"),
         user=label("user"),
         app=label(app_field) if app_field else "",

@@ -9,11 +9,16 @@ from pulseplan.data.tables import Table
 from pulseplan.data.traces.formats.column_names import recognise
 from pulseplan.data.traces.records import Source, Trace
 from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres, tres_counts
-from pulseplan.data.traces.values.columns import Clock, Column, durations_s, each_cell, figures, labels, mapped_column
+from pulseplan.data.traces.values.clock import Clock
+from pulseplan.data.traces.values.columns import Column, durations_s, each_cell, figures, labels, mapped_column
+from pulseplan.data.traces.values.headers import stated_unit
+from pulseplan.data.traces.values.time_limits import time_limits_s
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _SLURM_STEP = re.compile(r"(\d+(?:[_+]\d+)?)\.(?:(batch|extern|interactive)|\d+)")
+_COUNTED = re.compile(r"(?<=\d) ?(?:gpu|node|cpu|core|processor)s?$", re.IGNORECASE)
+_THOUSANDTHS = ("milli", "millicore", "millicores", "millicpu", "millicpus")  # as Kubernetes counts
 
 
 def read_job_table(table: Table, source: Source) -> Trace:
@@ -21,16 +26,20 @@ def read_job_table(table: Table, source: Source) -> Trace:
     names = {field: column.name for field, column in columns.items()}
     is_job = ~_steps(labels(table, names.get("id")))
     jobs = table.select(is_job)
+    for field in names.keys() & {"processors", "nodes", "gpus", "gpus_per_node"}:
+        cells = labels(jobs, names[field])
+        if any(map(_COUNTED.search, set(cells))):
+            jobs = jobs.with_text(names[field], (_COUNTED.sub("", cell) for cell in cells))
 
     def counts(field: str) -> Floats:
-        return figures(jobs, names[field]) if field in names else np.full(len(jobs), np.nan)
+        if field not in names:
+            return np.full(len(jobs), np.nan)
+        return figures(jobs, names[field]) / (1000 if stated_unit(names[field], _THOUSANDTHS) else 1)
 
-    clock = Clock(jobs, source)
-    submit_s = clock.instants_s(columns.get("submit"))
-    if "runtime" in columns:
-        runtime_s = durations_s(jobs, columns["runtime"])
-    else:
-        runtime_s = clock.instants_s(columns["end"]) - clock.instants_s(columns["start"])
+    clock = Clock(jobs, source.zone)
+    events = clock.events(*map(columns.get, ("submit", "start", "end")))
+    submit_s, start_s, end_s = (event.earliest_s for event in events)
+    runtime_s = durations_s(jobs, columns["runtime"]) if "runtime" in columns else end_s - start_s
     deadline_s = clock.instants_s(columns.get("deadline"))
     processors, nodes = counts("processors"), counts("nodes")
     if "gpus_per_node" in columns:
@@ -48,6 +57,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
         id=labels(jobs, names.get("id")),
         submit_s=submit_s,
         runtime_s=runtime_s,
+        time_limit_s=time_limits_s(jobs, names.get("time_limit"), source.mapping),
         deadline_s=deadline_s,
         processors=processors,
         nodes=nodes,

@@ -20,14 +20,20 @@ FREE_TEXT = frozenset((
 ))  # fmt: skip
 KNOWN = USED | FREE_TEXT | {*BLANK_IN_STEPS, "account", "state", "exitcode", "maxrss", "qos", "cputime", "totalcpu"}
 
+# What SLURM_TIME_FORMAT=relative prints for today, for nearby days, for this year and for other years.
+RELATIVE_TIME = (
+    r"\d\d:\d\d:\d\d|(?:Ystday|Tomorr|Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d\d:\d\d(?::\d\d)?"
+    r"|\d\d? (?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) (?:\d\d:\d\d|\d{4})"
+)
+
 _NONE = "|Unknown|None|INVALID"
 _SHAPES = {
     name: re.compile(shape)
     for names, shape in (
         (IDS, r"\d[\d_+\[\],%:-]*(?:\.[\w+.]*)?"),
         (ELAPSED, r"[\d:.-]*\+?" + _NONE),
-        (TIMES, r"\d{4}-\d\d-\d\d[T \d:.+Z-]*|\d*" + _NONE),
-        ((*PROCESSORS, *NODES), r"[\d.KM-]*\+?"),
+        (TIMES, r"\d{4}-\d\d-\d\d[T \d:.+Z-]*|\d*|" + RELATIVE_TIME + _NONE),
+        ((*PROCESSORS, *NODES), r"[\d.KMG-]*\+?"),
         (("alloctres", "reqtres"), r"(?:[^\s=+]*[=+]\S*)?"),
         (("exitcode",), r"(?:\d+:\d+)?"),
         (("state",), r"[A-Z_]*(?: b?y? ?\d*)?\+?"),

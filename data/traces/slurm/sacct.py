@@ -10,13 +10,16 @@ import numpy as np
 from pulseplan.data.tables import Table
 from pulseplan.data.traces.records import Source, Trace
 from pulseplan.data.traces.slurm import fields
+from pulseplan.data.traces.slurm.times import refuse_incomplete_times
 from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres, tres_counts
 from pulseplan.data.traces.values.cells import count
-from pulseplan.data.traces.values.columns import Clock, Column, durations_s, each_cell, labels, mapped_column
+from pulseplan.data.traces.values.clock import Clock
+from pulseplan.data.traces.values.columns import Column, durations_s, each_cell, labels, mapped_column
+from pulseplan.data.traces.values.time_limits import time_limits_s
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-_EXPORT = "export again with sacct -P --format=JobID,User,Submit,Start,Elapsed,NNodes,AllocCPUS,AllocTRES"
+_EXPORT = "export again with sacct -P --format=JobID,User,Submit,Start,Elapsed,Timelimit,NNodes,AllocCPUS,AllocTRES"
 _STEP = re.compile(r"\d[\d_+\[\],%:-]*\.")
 _HOSTS = re.compile(r"(?:[^\[\],]++|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
@@ -25,7 +28,7 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 def read_sacct(table: Table, source: Source) -> Trace:
     def columns(field: str, *names: str) -> list[Column]:
         if field in source.mapping:
-            return [mapped_column(table, source.mapping[field])]
+            return [mapped_column(table, source.mapping[field])] if source.mapping[field] else []
         return [Column(table.header(name)) for name in names if name in table]
 
     def texts(field: str, *names: str) -> list[str]:
@@ -38,13 +41,22 @@ def read_sacct(table: Table, source: Source) -> Trace:
         raise InputError(f"{source.path}: sacct output has no {min(unused)}; leave it out of --map")
     steps = _steps(table)
     jobs = table.select(~steps)
-    clock = Clock(jobs, source)
-    submit_s = _first_known(jobs, map(clock.instants_s, columns("submit", "submit", "eligible")))
-    start_s = _first_known(jobs, map(clock.instants_s, columns("start", "start")))
-    runtime_s = _runtimes_s(jobs, columns("runtime", *fields.ELAPSED), columns("end", "end"), start_s, clock)
-    if not columns("runtime", *fields.ELAPSED) and not (columns("start", "start") and columns("end", "end")):
+    submits, starts, ends = columns("submit", "submit", "eligible"), columns("start", "start"), columns("end", "end")
+    runtime_s = _elapsed_s(jobs, columns("runtime", *fields.ELAPSED))
+    needed_ends = ends if np.isnan(runtime_s).any() else []
+    refuse_incomplete_times(jobs, *(column.name for column in (*submits, *starts, *needed_ends)))
+    clock = Clock(jobs, source.zone)
+    events = clock.events(*(found[0] if found else None for found in (submits, starts, needed_ends)))
+    submit_s, start_s, end_s = (event.earliest_s for event in events)
+    submit_s = _first_known(jobs, [submit_s, *map(clock.instants_s, submits[1:])])
+    # Elapsed leaves out the time a job was suspended, so it counts before End less Start.
+    runtime_s = _first_known(jobs, [runtime_s, end_s - start_s])
+    for column in columns("runtime", *fields.ELAPSED):
+        jobs.refuse(_cut_off(jobs, column.name) & np.isnan(runtime_s), column.name, "is cut off", _EXPORT)
+    if not columns("runtime", *fields.ELAPSED) and not (starts and ends):
         raise InputError(f"{source.path}: no column gives a run time; add Elapsed, or Start and End: {_EXPORT}")
 
+    limit = next((name for name in fields.LIMITS if name in table), None)
     ids = texts("id", *fields.IDS)
     gpus = _first_known(jobs, counts("gpus") or _gpus(jobs))
     _warn_of_losses(jobs, ids, gpus, ran=runtime_s > 0)
@@ -56,6 +68,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
         id=[job_id.removesuffix("+") for job_id in ids],
         submit_s=submit_s,
         runtime_s=runtime_s,
+        time_limit_s=time_limits_s(jobs, limit, source.mapping, minutes_first=True),
         processors=_first_positive(jobs, [*counts("processors", *fields.PROCESSORS), *_resource(jobs, "cpu")]),
         nodes=_first_positive(jobs, [*counts("nodes", *fields.NODES), *_resource(jobs, "node"), *_listed_nodes(jobs)]),
         gpus=gpus,
@@ -82,19 +95,14 @@ def _steps(table: Table) -> Bools:
     return steps
 
 
-def _runtimes_s(jobs: Table, elapsed: list[Column], ends: list[Column], start_s: Floats, clock: Clock) -> Floats:
-    """Elapsed leaves out the time a job was suspended, so it counts before End less Start."""
-    runtime_s = np.full(len(jobs), np.nan)
-    cut = {column: _cut_off(jobs, column.name) for column in elapsed}
-    for column in reversed(elapsed):
-        values_s = np.full(len(jobs), np.nan)
-        values_s[~cut[column]] = durations_s(jobs.select(~cut[column]), column, minutes_first=True)
-        runtime_s = _first_known(jobs, [values_s, runtime_s])
-    if ends and np.isnan(runtime_s).any():
-        runtime_s = _first_known(jobs, [runtime_s, clock.instants_s(ends[0]) - start_s])
-    for column in elapsed:
-        jobs.refuse(cut[column] & np.isnan(runtime_s), column.name, "is cut off", _EXPORT)
-    return runtime_s
+def _elapsed_s(jobs: Table, columns: list[Column]) -> Floats:
+    """From the first column in which a job's cell is known and whole."""
+    choices = []
+    for column in columns:
+        whole, values_s = ~_cut_off(jobs, column.name), np.full(len(jobs), np.nan)
+        values_s[whole] = durations_s(jobs.select(whole), column, minutes_first=True)
+        choices.append(values_s)
+    return _first_known(jobs, choices)
 
 
 def _resource(jobs: Table, name: str) -> list[Floats]:

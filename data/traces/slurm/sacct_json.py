@@ -9,8 +9,6 @@ from pulseplan.data.traces.values.cells import first_known
 from pulseplan.data.traces.values.documents import check_key, figure, label, lookup
 from pulseplan.models.errors import InputError
 
-_NO_VALUE = 0xFFFFFFFE  # how versions without {"set": false} mark an unset number
-
 
 def read_sacct_json(document: dict[str, Any], source: Source) -> Trace:
     check_key(document["jobs"], source)
@@ -33,6 +31,7 @@ def _record(job: object, app_key: str | None) -> Record:
         id=job_id,
         submit_s=submit_s,
         runtime_s=first_known(_number(job, "time.elapsed"), end_s - start_s),
+        time_limit_s=60 * _number(job, "time.limit"),
         processors=first_known(tres.get("cpu", nan), _number(job, "required.CPUs")),
         nodes=first_known(tres.get("node", nan), _number(job, "allocation_nodes")),
         gpus=gpus_in(tres),
@@ -48,8 +47,7 @@ def _number(job: object, key: str) -> float:
         if not lookup(job, f"{key}.set") or lookup(job, f"{key}.infinite"):
             return nan
         key += ".number"
-    value = figure(job, key)
-    return value if value < _NO_VALUE else nan
+    return figure(job, key)
 
 
 def _job_id(job: object) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import nan
 
 from pulseplan.data.tables import Table
-from pulseplan.data.traces.values.cells import count
+from pulseplan.data.traces.values.cells import count, unless_no_value
 from pulseplan.data.traces.values.columns import each_cell
 from pulseplan.models.arrays import Floats
 
@@ -36,5 +36,5 @@ def gpus_in_tres(text: str) -> float:
 
 
 def gpus_in_gres(text: str) -> float:
-    amounts = [float(amount or 1) for amount in _GRES_GPU.findall(text)]
+    amounts = [unless_no_value(float(amount or 1)) for amount in _GRES_GPU.findall(text)]
     return sum(amounts) if amounts and not text.endswith("+") else nan

@@ -9,22 +9,39 @@ UNITS_S |= {
     for word in ("sec", "second", "min", "minute", "hr", "hour", "day", "week")
     for plural in ("", "s")
 }
+UNITS_S |= {
+    word + plural: UNITS_S[symbol]
+    for symbol, prefix in (("ms", "milli"), ("us", "micro"), ("ns", "nano"))
+    for word in (f"{symbol}ec", f"{prefix}sec", f"{prefix}second")
+    for plural in ("", "s")
+}
+UNITS_S |= {"millis": 1e-3, "micros": 1e-6, "nanos": 1e-9}
 
-_DECIMAL = r"\d{1,15}(?:\.\d{1,12})?"
-_CLOCK = re.compile(rf"(?:(\d{{1,9}})(?:-| days?,? ))?(?:(\d{{1,9}}):)?(\d{{1,9}}):({_DECIMAL})")
+# Slurm's NO_VAL and INFINITE are the two largest values of an unsigned field, and other tools cut them to a signed one.
+NO_VALUES_32_BIT = (2**32 - 2, 2**32 - 1, 2**31 - 1)
+NO_VALUE_RANGE_64_BIT = (9.2e18, 1.85e19)  # from 2**63 to 2**64 and a little more, since floats and spreadsheets round
+
+_DECIMAL = r"\d{1,20}(?:\.\d{1,12})?"
+_CLOCK = re.compile(rf"(?:(\d{{1,15}})(?:-| days?,? ))?(?:(\d{{1,9}}):)?(\d{{1,9}}):({_DECIMAL})")
 _AMOUNT = re.compile(rf"({_DECIMAL}) ?({'|'.join(sorted(UNITS_S, key=len, reverse=True))}) ?")
-_COUNT = re.compile(rf"({_DECIMAL})([KM]?)(?:-[\dK]+)?")
-_MULTIPLES = {"": 1, "K": 2**10, "M": 2**20}
+_COUNT = re.compile(rf"({_DECIMAL})([KMG]?)(?:-[\dK]+)?")
+_MULTIPLES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 def first_known(*values: float) -> float:
     return next((value for value in values if not isnan(value)), nan)
 
 
+def unless_no_value(value: float) -> float:
+    """NaN in place of a number that stands for "no value" or "infinite"."""
+    low, high = NO_VALUE_RANGE_64_BIT
+    return nan if value in NO_VALUES_32_BIT or low <= value <= high else value
+
+
 def seconds(text: str) -> float:
     if text and not re.fullmatch(_DECIMAL, text):
         raise ValueError(f"{text[:40]!r} is not a number of seconds; correct it or remove the line")
-    return float(text or nan)
+    return unless_no_value(float(text or nan))
 
 
 def duration_s(text: str) -> float:
@@ -32,10 +49,12 @@ def duration_s(text: str) -> float:
     if not text or re.fullmatch(_DECIMAL, text):
         return seconds(text)
     if (clock := _CLOCK.fullmatch(text)) and (clock[2] or not clock[1]):
-        return sum(float(part or 0) * UNITS_S[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
-    if _AMOUNT.sub("", text.lower()):
+        total_s = sum(float(part or 0) * UNITS_S[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
+        return total_s if total_s < min(NO_VALUES_32_BIT) else nan  # sacct spells "no value" out as 49710-06:28:14
+    amounts = text.casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+    if _AMOUNT.sub("", amounts):
         raise ValueError(f"{text[:40]!r} is not a duration; write it like 5400, 90m, 1.5h or 1-02:30:00")
-    return sum(float(amount) * UNITS_S[unit] for amount, unit in _AMOUNT.findall(text.lower()))
+    return sum(float(amount) * UNITS_S[unit] for amount, unit in _AMOUNT.findall(amounts))
 
 
 def count(text: str) -> float:
@@ -45,4 +64,5 @@ def count(text: str) -> float:
     match = _COUNT.fullmatch(text)
     if match is None:
         raise ValueError(f"{text[:40]!r} is not a count; write a whole number")
-    return round(float(match[1]) * _MULTIPLES[match[2]])
+    amount = round(float(match[1]) * _MULTIPLES[match[2]])
+    return amount if amount < min(NO_VALUES_32_BIT) else nan  # "no value", which may be rounded to 4G

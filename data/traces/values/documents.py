@@ -5,6 +5,7 @@ from math import isfinite, nan
 from typing import Any
 
 from pulseplan.data.traces.records import Source
+from pulseplan.data.traces.values.cells import unless_no_value
 from pulseplan.models.errors import InputError, suggest
 
 
@@ -35,7 +36,7 @@ def label(parent: object, key: str) -> str:
 
 
 def figure(parent: object, key: str) -> float:
-    """A number, or NaN if it is absent or negative, which is how both Slurm and Batsim say "none"."""
+    """A number, or NaN if it is absent, negative or all ones, which is how Slurm and Batsim say "none"."""
     text = label(parent, key)
     try:
         value = float(text or -1)
@@ -43,7 +44,7 @@ def figure(parent: object, key: str) -> float:
         value = nan
     if not isfinite(value):
         raise ValueError(f"{key} is {text[:40]!r}; write a number")
-    return value if value >= 0 else nan
+    return unless_no_value(value) if value >= 0 else nan
 
 
 def check_key(jobs: list[object], source: Source) -> None:

@@ -52,3 +52,17 @@ def test_sizes(records, attributes, size):
 def test_bad_input_is_explained(imported, text, message):
     with pytest.raises(InputError, match=message):
         imported(text)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size"),
+    [
+        ("exec_vnode=(a:ncpus=6:ngpus=2)+(b:ncpus=6:ngpus=1) Resource_List.select=2:ncpus=6", [2, 12, 3]),
+        ("exec_vnode=(a[0]:ncpus=2:ngpus=1+a[1]:ngpus=1) exec_host=a/0*2", [1, 2, 2]),
+        ("exec_vnode=(a:ncpus=6:ngpus=4) Resource_List.select=1:ncpus=6:ngpus=1", [1, 6, 4]),
+        ("exec_gpus=n7-gpu/1+n7-gpu/0+n8-gpu/0-2,5 Resource_List.nodes=2:ppn=8", [2, 16, 6]),
+    ],
+)
+def test_the_gpus_that_a_job_got_count_before_its_request(records, attributes, size):
+    record = records(entry("E", "1.head", f"{TIMES} {attributes}")).loc[0]
+    assert record[["nodes", "processors", "gpus"]].tolist() == size

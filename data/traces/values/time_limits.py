@@ -1,0 +1,45 @@
+"""The time limits that users asked for, from a column of a trace."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from pulseplan.data.tables import Table
+from pulseplan.data.traces.values.columns import Column, durations_s, is_numeric, labels, mapped_column
+from pulseplan.models.arrays import Floats
+from pulseplan.models.errors import InputError, PulseplanWarning
+
+
+def time_limits_s(
+    table: Table, recognised: str | None, mapping: Mapping[str, str], *, minutes_first: bool = False
+) -> Floats:
+    """From the mapped column, or else the recognised one. NaN is none.
+
+    A job can be planned without its limit, so a column that the user did not name is left out if it is unclear.
+    """
+    none = np.full(len(table), np.nan)
+    if mapping.get("time_limit"):
+        return _read_s(table, mapped_column(table, mapping["time_limit"]), minutes_first)
+    if recognised is None or "time_limit" in mapping:
+        return none
+    column = Column.named(table.header(recognised))
+    try:
+        limits_s = _read_s(table, column, minutes_first)
+    except InputError as error:
+        warnings.warn(f"{error} (the time limits are left out)", PulseplanWarning, stacklevel=2)
+        return none
+    if column.unit_s is None and is_numeric(table, column.name) and (limits_s > 0).any():
+        warnings.warn(
+            f"{table.source}: the time limits are left out, since {column.name} may be in minutes or in seconds; "
+            f"say which with --map time_limit={column.name}:m or :s",
+            PulseplanWarning,
+            stacklevel=2,
+        )
+        return none
+    return limits_s
+
+
+def _read_s(table: Table, column: Column, minutes_first: bool) -> Floats:
+    whole = ("" if cell.endswith("+") else cell for cell in labels(table, column.name))  # sacct cuts cells with a plus
+    return durations_s(table.with_text(column.name, whole), column, minutes_first=minutes_first)
