@@ -1,19 +1,25 @@
 """A cluster's nodes from a listing, and their racks."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from pulseplan.data.campaigns.occupancy import node_lists
-from pulseplan.data.clusters.listings import Listing
+from pulseplan.data.clusters.listings import MAY_BE_CUT, Listing
 from pulseplan.data.tables import read_table
 from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres
 from pulseplan.models import limits
-from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 _DOWN = re.compile(r"down|drain|drng|fail|maint|inval|future|futr|unk|not_responding|\*|\$", re.I)
 _MODEL = re.compile(r"gpu:(?!\d+(?:[,(=]|$))([^,:(=]+)", re.I)
+
+_GPU_WITHOUT_COUNT = re.compile(r"(?:^|,)gpu(?::(?!\d+(?:[,(]|$))[^,:(]*)?:?(?=[,(]|$)", re.I)
+# At the end of a cell that may be cut: the start of another GPU entry, or a 1 that may be the start of 16.
+_GPU_UNFINISHED = re.compile(r"(?:^|,)(?:g?|gp|gpu(?::[^,:(]+)?:1)$", re.I)
+_UNCUT = "save `scontrol show nodes`, or sinfo -N -o '%N|%P|%T|%G', which sets no widths"
 
 
 class Node(NamedTuple):
@@ -33,11 +39,12 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
     if partition is not None and partition not in (known := {name for names in partitions for name in names if name}):
         raise InputError(f"{table.source}: there is no partition {partition!r}; {suggest(partition, sorted(known))}")
     nodes: dict[str, Node] = {}
-    rows = zip(node_lists(table, "nodes"), *map(listing.cells, ("gres", "tres", "state")), partitions, strict=True)
+    gres_cells = _whole_gres(listing)
+    rows = zip(node_lists(table, "nodes"), gres_cells, *map(listing.cells, ("tres", "state")), partitions, strict=True)
     for row, (names, gres, tres, state, own_partitions) in enumerate(rows):
         gpus = next((int(count) for count in (gpus_in_gres(gres.lower()), gpus_in_tres(tres.lower())) if count > 0), 0)
         if "gpu" in gres.lower() and not gpus and not gres.endswith(":0"):
-            raise table.error(row, "gres", "gives no number of GPUs, or is cut off", "use sinfo -N -o '%N|%P|%T|%G'")
+            raise table.error(row, "gres", "gives no number of GPUs, or is cut off", _UNCUT)
         model = "+".join(dict.fromkeys(_MODEL.findall(gres) or _MODEL.findall(tres))).lower()
         down_as = state.lower() if _DOWN.search(re.sub(r"(?i)power\w*_down", "", state)) else ""
         for name in names if partition is None or partition in own_partitions else ():
@@ -45,6 +52,26 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
         if len(nodes) > limits.MAX_NODES:
             raise InputError(f"{table.source}: more than the limit of {limits.MAX_NODES:,} nodes; give --partition")
     return list(nodes.values())
+
+
+def _whole_gres(listing: Listing) -> list[str]:
+    """The cells of generic resources, once it is clear that sinfo cut no count of GPUs from them."""
+    if not listing.in_columns or "gres" not in listing.table:
+        return listing.cells("gres")
+    marked = listing.cells("gres")
+    cells = [cell.removesuffix(MAY_BE_CUT) for cell in marked]
+    table = listing.table.with_text("gres", cells)
+    full_rows = [row for row, cell in enumerate(marked) if cell.endswith(MAY_BE_CUT)]
+    for row, cell in enumerate(cells):
+        if _GPU_WITHOUT_COUNT.search(cell):
+            raise table.error(row, "gres", "gives no number of GPUs, as when sinfo cuts a cell at its width", _UNCUT)
+    for row in full_rows:
+        if _GPU_UNFINISHED.search(cells[row]) or not gpus_in_gres(cells[row].lower()) >= 0:
+            raise table.error(row, "gres", "fills its column, so sinfo may have cut GPUs from it", _UNCUT)
+    if full_rows:
+        cause = "fills its column, so sinfo may have cut a second model of GPU from it"
+        warnings.warn(str(table.error(full_rows[0], "gres", cause, _UNCUT)), PulseplanWarning, stacklevel=2)
+    return cells
 
 
 def racks_by_table(names: Iterable[str], path: Path) -> dict[str, str]:

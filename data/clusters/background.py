@@ -1,0 +1,74 @@
+"""The power that other people's jobs and reservations add to each rack."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+from pulseplan.data.campaigns.editing import CampaignDocument
+from pulseplan.data.clusters.claims import Claim, check_window_count
+
+Loads = dict[tuple[int, float, float], float]  # watts above idle, by rack, start and end
+
+
+def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float | None) -> Loads:
+    """A busy GPU is taken to draw as much as the campaign's hungriest app."""
+    nodes = document.nodes
+    top_w = [
+        max((curves[name].gpu_w.max() for curves in document.apps.values() if name in curves), default=0.0)
+        for name in document.types
+    ]
+    load_w: Loads = defaultdict(float)
+    for members, own in _nodes_with_same_claims(document, claims):
+        first = members[0]  # a rack holds one type of node
+        busy_gpu_w = top_w[nodes.type[first]] if gpu_w is None else gpu_w
+        hosts_w = (nodes.host_w[members] - nodes.host_idle_w[members]).clip(0).sum()
+        one_gpu_each_w = (busy_gpu_w - nodes.gpu_idle_w[members]).clip(0).sum()
+        for start_s, end_s, gpus in _gpus_in_use(own, int(nodes.gpus[first])):
+            load_w[int(nodes.rack[first]), start_s, end_s] += hosts_w + gpus * one_gpu_each_w
+        check_window_count(len(load_w), "the background load")
+    return load_w
+
+
+def _nodes_with_same_claims(document: CampaignDocument, claims: list[Claim]) -> list[tuple[list[int], list[Claim]]]:
+    """Groups of nodes of one rack, each with the claims under which its nodes work."""
+    by_host_list = defaultdict(list)
+    for claim in claims:
+        if claim.gpus is not None:
+            by_host_list[claim.nodes].append(claim)
+    lists_of_node = defaultdict(list)
+    for number, names in enumerate(by_host_list):
+        for name in names:
+            lists_of_node[document.nodes.index_of[name]].append(number)
+    groups = defaultdict(list)
+    for node, numbers in lists_of_node.items():
+        groups[int(document.nodes.rack[node]), tuple(numbers)].append(node)
+    claims_of_list = list(by_host_list.values())
+    return [
+        (members, [claim for number in numbers for claim in claims_of_list[number]])
+        for (_, numbers), members in groups.items()
+    ]
+
+
+def _gpus_in_use(claims: list[Claim], node_gpus: int) -> Iterator[tuple[float, float, float]]:
+    """Start, end and busy GPUs of each stretch of time in which some claim holds a node."""
+    more_claims: dict[float, int] = defaultdict(int)
+    more_gpus: dict[float, float] = defaultdict(float)
+    for claim in claims:
+        for time_s, sign in ((claim.start_s, 1), (claim.end_s, -1)):
+            more_claims[time_s] += sign
+            more_gpus[time_s] += sign * min(claim.gpus or 0, node_gpus)
+    holding, gpus = 0, 0.0
+    for start_s, end_s in pairwise(sorted(more_claims)):
+        holding += more_claims[start_s]
+        gpus += more_gpus[start_s]
+        if holding > 0:
+            yield start_s, end_s, min(gpus, node_gpus)
+
+
+def highest_w(load_w: Loads) -> float:
+    """The most that all racks draw at one time."""
+    more_w: dict[float, float] = defaultdict(float)
+    for (_, start_s, end_s), watts in load_w.items():
+        more_w[start_s] += watts
+        more_w[end_s] -= watts
+    return max(accumulate(more_w[time_s] for time_s in sorted(more_w)), default=0.0)

@@ -1,0 +1,111 @@
+"""Who holds which nodes and when, from a listing of jobs or reservations."""
+
+import math
+import warnings
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from pulseplan.data.campaigns.occupancy import node_lists
+from pulseplan.data.clusters.listings import MAY_BE_CUT, Listing
+from pulseplan.data.traces.slurm.times import SAVE_AGAIN, refuse_incomplete_times
+from pulseplan.data.traces.slurm.tres import gpus_in_gres, gpus_in_tres
+from pulseplan.data.traces.values.clock import Clock
+from pulseplan.data.traces.values.columns import Column
+from pulseplan.models.arrays import Floats
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.limits import MAX_WINDOWS
+
+RECURRENCES = ("HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY")  # of several, Slurm takes the first
+
+_HOLDING_CODES = ("", "R", "CG", "CF", "S", "ST", "SI", "SO", "RS")
+_HOLDING_STATES = ("RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING")
+_NO_LIMIT_S = 360 * 86_400  # Slurm prints a year from now for what has no end
+
+
+class Claim(NamedTuple):
+    holder: str  # such as "job 12" or "reservation course"
+    nodes: tuple[str, ...]
+    start_s: float  # Unix time
+    end_s: float
+    gpus: float | None  # in use on each node: inf for all, and None if the nodes stand idle
+    recurrence: str = ""  # one of RECURRENCES
+
+
+def check_window_count(count: int, what: str) -> None:
+    """A campaign could not read a longer table of downtime or background load."""
+    if count > MAX_WINDOWS:
+        raise InputError(f"{what} needs more than the limit of {MAX_WINDOWS:,} windows; set a shorter horizon_s")
+
+
+def claims_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str]) -> Iterator[Claim]:
+    """`ours` names reservations to leave out."""
+    is_job = listing.kind == "jobs"
+    holds = [
+        bool(nodes) and not nodes.startswith("(") and (_holds_nodes(state) if is_job else name not in ours)
+        for name, nodes, state in zip(*map(listing.cells, ("name", "nodes", "state")), strict=True)
+    ]
+    if not any(holds):
+        return
+    listing = listing._replace(table=listing.table.select(np.array(holds)))
+    if not is_job and "flags" not in listing.table and listing.in_columns:
+        _warn(listing, "it does not tell which reservations recur; `scontrol show reservations` does")
+    columns = map(listing.cells, ("name", "gres", "tres", "flags"))
+    rows = zip(node_lists(listing.table, "nodes"), *columns, *_windows_s(listing, zone), strict=True)
+    for nodes, name, gres, tres, flags, start_s, end_s in rows:
+        if is_job:
+            yield Claim(f"job {name}", nodes, 0, end_s, _gpus_of_job(gres, tres, len(nodes)))
+        else:
+            whole_nodes = Claim(f"reservation {name}", nodes, float(np.nan_to_num(start_s)), end_s, math.inf)
+            yield _with_flags(whole_nodes, flags.upper().split(","), listing)
+
+
+def _holds_nodes(state: str) -> bool:
+    state = state.upper()
+    is_start_of_name = len(state) > 2 and any(name.startswith(state) for name in _HOLDING_STATES)  # squeue cuts it
+    return is_start_of_name or state in _HOLDING_CODES
+
+
+def _windows_s(listing: Listing, zone: ZoneInfo | None) -> tuple[Floats, Floats]:
+    """Starts and ends. Of a time in the hour that the clocks repeat, the reading that makes the window longer."""
+    table = listing.table
+    if "end" not in table:
+        raise InputError(
+            f"{table.source}: it gives no end times; save `scontrol show jobs`, or squeue -o '%i|%T|%N|%e|%b'"
+        )
+    refuse_incomplete_times(table, "start", "end")
+    clock = Clock(table, zone)
+    starts, ends = clock.events(Column("start") if "start" in table else None, Column("end"))
+    if not clock.dated:
+        table.refuse(ends.latest_s > 0, "end", "is no date", SAVE_AGAIN)
+    is_endless = np.isnan(ends.latest_s) | (ends.latest_s - starts.earliest_s > _NO_LIMIT_S)
+    return starts.earliest_s, np.where(is_endless, np.inf, ends.latest_s)
+
+
+def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
+    """On each node. Only a whole list of resources can show that a job has none."""
+    gpus = float(np.fmax(gpus_in_gres(gres), np.ceil(gpus_in_tres(tres) / nodes)))
+    if not math.isnan(gpus):
+        return gpus
+    return 0 if tres and not tres.endswith(MAY_BE_CUT) and not gres.endswith(MAY_BE_CUT) else math.inf
+
+
+def _with_flags(reservation: Claim, flags: list[str], listing: Listing) -> Claim:
+    if "TIME_FLOAT" in flags:
+        _warn(
+            listing,
+            f"{reservation.holder} moves on with the time, and always keeps longer jobs out, so its nodes count as "
+            "taken for good from its start; name it with --ours if your jobs are short enough",
+        )
+        return reservation._replace(end_s=math.inf, gpus=None)
+    if "MAINT" in flags:
+        reservation = reservation._replace(gpus=None)
+    if reservation.start_s > 0 and reservation.end_s < math.inf:
+        return reservation._replace(recurrence=next((flag for flag in RECURRENCES if flag in flags), ""))
+    return reservation
+
+
+def _warn(listing: Listing, message: str) -> None:
+    warnings.warn(f"{listing.table.source}: {message}", PulseplanWarning, stacklevel=3)

@@ -1,0 +1,55 @@
+"""The `Key=value` records that `scontrol show` prints."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pulseplan.models.errors import InputError
+
+Kind = Literal["nodes", "jobs", "reservations"]
+
+_FIRST_KEYS: dict[str, Kind] = {"nodename": "nodes", "jobid": "jobs", "reservationname": "reservations"}
+# A reservation of cores has a line `NodeName=n1 CoreIDs=0-7` for each of its nodes, which begins no record.
+_RECORD = re.compile(r"^[ \t]*(NodeName|JobId|ReservationName)=(?!\S+\s+CoreIDs=)", re.M | re.I)
+_PAIR = re.compile(r"(?:^|\s)([A-Za-z][\w/:]*)=(\S*)")
+_TIME = re.compile(r"(?:^|\s)(StartTime|EndTime)=(.*?)(?=\s+[\w/:]+=|$)", re.M | re.I)  # its format may hold blanks
+_NOT_KEYS = re.compile(r"JobName=.*?(?=\sUserId=)|NodeName=\S+\s+CoreIDs=", re.S | re.I)  # a name may look like keys
+# What only slurm.conf and gres.conf have: defaults, host lists, and keys that scontrol does not print for a node.
+_CONFIGURATION = re.compile(
+    r"^[ \t]*(?:(?:PartitionName|ClusterName|SlurmctldHost|GresTypes|DownNodes)=|Include\s"
+    r"|NodeName=(?:DEFAULT\s|\S*[\[,]|.*\s(?:CPUs=|Procs=|Feature=|Name=|File=|State=UNKNOWN\b)|.*\\$))",
+    re.M | re.I,
+)
+
+
+class Records(NamedTuple):
+    kind: Kind
+    rows: list[dict[str, str]]  # values by lower-case key
+    lines: list[int]
+
+
+def find_records(text: str, path: Path) -> Records | None:
+    """None if the text is not in this layout."""
+    starts = list(_RECORD.finditer(text))
+    if not starts:
+        return None
+    kinds = {_FIRST_KEYS[match[1].lower()] for match in starts}
+    if len(kinds) > 1:
+        raise InputError(f"{path}: it mixes {' and '.join(sorted(kinds))}; save each listing in a file of its own")
+    kind = kinds.pop()
+    if kind == "nodes" and "CPUTot=" not in text and _CONFIGURATION.search(text):
+        raise InputError(
+            f"{path}: this is Slurm's configuration, such as slurm.conf, which does not tell what the nodes have "
+            "or whether they are up; save the output of `scontrol show nodes`"
+        )
+    rows, lines, line, counted = [], [], 1, 0
+    for match, end in zip(starts, [*(match.start() for match in starts[1:]), len(text)], strict=True):
+        record = _NOT_KEYS.sub("", text[match.start() : end])
+        row: dict[str, str] = {}
+        for key, value in (*_TIME.findall(record), *_PAIR.findall(record)):
+            row.setdefault(key.lower(), value)
+        rows.append(row)
+        line += text.count("\n", counted, match.start())
+        counted = match.start()
+        lines.append(line)
+    return Records(kind, rows, lines)
