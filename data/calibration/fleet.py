@@ -49,8 +49,8 @@ def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused:
         worst = min(own, key=lambda fit: (type_limit_c - fit.margin_c - _air_c(fit)) / _resistance(fit))
         r_fast, r, tau_s, base_c = worst.figures
         offset_c = nodes.inlet_offset_c[node]
-        unmodelled_k = base_c if _has_inlet(worst) else base_c - idle_air_c[node] - offset_c
-        if not _has_inlet(worst) and sites[nodes.site[node]].inlet_limit_c == np.inf:
+        unmodelled_k = base_c if worst.series.has_inlet else base_c - idle_air_c[node] - offset_c
+        if not worst.series.has_inlet and sites[nodes.site[node]].inlet_limit_c == np.inf:
             offset_c, unmodelled_k = offset_c + unmodelled_k, 0.0  # only the die feels it, so it may pass for air
         limit_c = min(
             nodes.limit_c[node], np.floor(10 * (type_limit_c - worst.margin_c - max(unmodelled_k, 0)) + 1e-6) / 10
@@ -72,12 +72,8 @@ def _resistance(fit: ThermalFit) -> float:
     return fit.figures.r_fast_k_per_w + fit.figures.r_k_per_w
 
 
-def _has_inlet(fit: ThermalFit) -> bool:
-    return "inlet" in fit.series.readings and bool(fit.series.readings["inlet"].notna().any())
-
-
 def _air_c(fit: ThermalFit) -> float:
-    return fit.figures.base_c + (float(fit.series.readings["inlet"].mean()) if _has_inlet(fit) else 0)
+    return fit.figures.base_c + (float(fit.series.readings["inlet"].mean()) if fit.series.has_inlet else 0)
 
 
 def _idle_air_c(document: CampaignDocument) -> list[float]:

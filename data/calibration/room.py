@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.data.calibration.fleet import node_of
-from pulseplan.data.calibration.thermal import FITTED_SHARE
+from pulseplan.data.calibration.thermal import FITTED_SHARE, STUCK_INLET_K
 from pulseplan.data.campaigns.editing import CampaignDocument
 from pulseplan.data.telemetry import Series
 from pulseplan.models import hostlist
@@ -103,6 +103,8 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
                 stacklevel=2,
             )
     rise_k = inlet_c - pd.DataFrame(supply_c).mean(axis=1).to_numpy()[:, None]
+    names = [nodes.names[node] for node in members]
+    _drop_stuck_inlets(rise_k, inlet_c, names)
     whole = np.isfinite(node_w).all(axis=1) & np.isfinite(rise_k[:, np.isfinite(rise_k).any(axis=0)]).all(axis=1)
     rise_k, rack_w = rise_k[whole], np.add.reduceat(node_w[whole], np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
     _check_identifies(name, racks, rack_of, rise_k, rack_w)
@@ -114,7 +116,6 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
     hosts_w = np.array(
         [_host_w(log, nodes.gpus[node] * nodes.gpu_idle_w[node]) for node, log in zip(members, logs, strict=True)]
     )
-    names = [nodes.names[node] for node in members]
     return RoomFit(
         name,
         racks,
@@ -126,6 +127,20 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
         hosts_w[:, 1],
         float(np.sqrt(np.nanmean(holdout_k**2))),
     )
+
+
+def _drop_stuck_inlets(rise_k: Floats, inlet_c: Floats, names: list[str]) -> None:
+    """Air that is far from the supply's temperature has passed the racks, and so changes with their load."""
+    is_steady = pd.DataFrame(inlet_c).nunique().to_numpy() == 1
+    stuck = np.flatnonzero(is_steady & (pd.DataFrame(rise_k).mean().abs().to_numpy() > STUCK_INLET_K))
+    if len(stuck):
+        rise_k[:, stuck] = np.nan
+        warnings.warn(
+            f"the inlets of {hostlist.fold([names[node] for node in stuck]):.200} never change, and are far from the "
+            "supply; the sensors are taken for stuck, and are not used",
+            PulseplanWarning,
+            stacklevel=2,
+        )
 
 
 def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats, rack_w: Floats) -> None:

@@ -1,8 +1,9 @@
 """One GPU's thermal figures from its log, by least squares on the temperature that the model simulates."""
 
 import math
+import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from scipy.optimize import minimize_scalar
 
 from pulseplan.data.telemetry import Series
 from pulseplan.models.arrays import Bools, Floats
+from pulseplan.models.errors import PulseplanWarning
 
 FITTED_SHARE = 0.6  # of the readings; the rest is held out
+STUCK_INLET_K = 5.0  # an inlet that never changes is believed only this near to what else is known of the air
 _LEAST_READINGS, _LEAST_SPAN_S, _LEAST_TAUS = 50, 120.0, 3
 _LEAST_SWING, _LEAST_SWING_W = 0.2, 10.0  # between the levels of load, as a share of the higher
 _LEVEL_S = 20.0  # a shorter dip or burst is no level of load
@@ -52,11 +55,15 @@ class _Log:
 
     def __init__(self, series: Series) -> None:
         readings = series.readings.dropna(subset=["power", "temperature"])
+        if readings["power"].any():
+            readings = readings[readings["power"] > 0]  # a GPU that answers draws power, so 0 W is a failed reading
         self.times_s = readings.index.to_numpy(np.float64)
         self.power_w, self.die_c = readings["power"].to_numpy(), readings["temperature"].to_numpy()
         inlet_c = readings["inlet"].ffill().bfill().fillna(0) if "inlet" in readings else 0 * readings["power"]
         self._inlet_c = inlet_c.to_numpy()
         if len(readings) < _LEAST_READINGS:
+            if len(series.readings) >= _LEAST_READINGS and series.readings["temperature"].isna().all():
+                raise UnidentifiedError("the temperature sensor is stuck at 0 C, or gives no readings; check it")
             raise UnidentifiedError(
                 f"it is too short: {len(readings)} readings have power and temperature; log {_LEAST_READINGS}"
             )
@@ -82,7 +89,24 @@ class _Log:
 
 
 def fit_thermal(series: Series) -> ThermalFit:
-    """The model runs through the held-out part without a look at its temperatures. Raises UnidentifiedError."""
+    """A GPU's figures, without its inlet if that sensor is stuck. Raises UnidentifiedError."""
+    fit = _fit_with_holdout(series)
+    if not series.has_inlet or series.readings["inlet"].nunique() > 1 or abs(fit.figures.base_c) <= STUCK_INLET_K:
+        return fit
+    # A constant inlet only shifts the base, so the fit stands.
+    inlet_c = float(series.readings["inlet"].mean())
+    figures = fit.figures._replace(base_c=fit.figures.base_c + inlet_c)
+    warnings.warn(
+        f"{series.path}: the inlet of {series.node_name} reads {inlet_c:g} C throughout, while GPU {series.gpu} "
+        f"implies air of {figures.base_c:.0f} C; the sensor is taken for stuck, and is not used",
+        PulseplanWarning,
+        stacklevel=2,
+    )
+    return replace(fit, figures=figures, series=replace(series, readings=series.readings.drop(columns="inlet")))
+
+
+def _fit_with_holdout(series: Series) -> ThermalFit:
+    """The model runs through the held-out part without a look at its temperatures."""
     if series.cards > 1:
         raise UnidentifiedError(f"{series.cards} different cards go by this number (see their Bus-Id); log one card")
     log = _Log(series)

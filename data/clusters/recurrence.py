@@ -64,7 +64,7 @@ def _windows_s(claim: Claim, from_s: float, until_s: float, zone: ZoneInfo) -> t
     first = max(0, math.floor((from_s - claim.end_s) / period_s) - 1)
     last = max(0, math.ceil((until_s - claim.start_s) / period_s)) + 7  # a weekend comes within seven days
     check_window_count(last - first, claim.holder)
-    shifts_s = period_s * np.arange(first, last + 1)
+    shifts_s: Floats = period_s * np.arange(first, last + 1, dtype=np.float64)
     if claim.recurrence == "HOURLY":
         return claim.start_s + shifts_s, claim.end_s + shifts_s
     # Slurm moves both ends by days of the calendar, so they keep their time of day when the clocks change.

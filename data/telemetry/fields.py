@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 from pulseplan.data.tables import Table
+from pulseplan.data.telemetry.units import POWER
+from pulseplan.data.traces.values.headers import header_words
 from pulseplan.models.errors import InputError, suggest
 
 FIELDS = ("time", "node", "gpu", "temperature", "power", "inlet", "supply", "node_power", "busy")
@@ -19,52 +21,59 @@ _NAMES = {
         *("gpu", "index", "gpu_index", "gpu_idx", "gpu_id", "gpuid", "device", "device_id", "entity", "minor_number"),
         *("uuid", "gpu_uuid", "pci_bus_id", "gpu_bus_id", "bus_id", "serial", "gpu_serial", "card", "id"),
     ),
-    "busy": ("busy", "busy_gpus", "jobs", "allocated"),
+    "busy": ("busy", "busy_percent", "busy_gpus", "jobs", "allocated"),
 }
 _TIME = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "elapsed", "seconds"}
-_POWER = {"power", "pwr", "watts", "watt", "w", "kw", "mw"}
+_POWER = {"power", "pwr", *POWER.units}
 _TEMPERATURE = {"temperature", "temp", "tmptr", "gtemp", "celsius"}
 _WHOLE_NODE = {"node", "host", "system", "chassis", "server", "psu", "ipmi"}
 _OTHER = {
     *("limit", "tlimit", "cap", "max", "min", "management", "state", "violation", "reasons", "slowdown", "shutdown"),
     *("memory", "mem", "hbm", "cpu", "module", "outlet", "exhaust"),
 }
+_SHARES = {"pct", "percent", "percentage"}
+# These have a power and a temperature of their own, which are not the GPU's.
+_OTHER_PARTS = {"fan", "fans", "pump", "cooling", "coolant", "water", "dram", "vram", "disk", "nic", "rack", "pdu"}
 _PREFERRED = {"power": ("power_draw_instant", "power_draw"), "time": ("timestamp", "time")}
 
 
 def words_of(header: str) -> list[str]:
-    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", header).casefold())
+    """Without digits, so that `gpu0_power` has the word gpu."""
+    return re.findall(r"[a-z]+", " ".join(header_words(header.replace("%", " percent "))))
 
 
 def fields_of(header: str) -> list[str]:
     """None or one."""
     words = words_of(header)
+    if words[-1:] in (["min"], ["minutes"], ["hours"]) and words != ["min"] and _TIME.issuperset(words[:-1]):
+        return ["time"]  # elapsed_min is in minutes, while power_min is a minimum
     return [field for field, names in _NAMES.items() if "_".join(words) in names] or _by_words(set(words))
 
 
 def _by_words(words: set[str]) -> list[str]:
-    if words & _OTHER:
+    if words & _OTHER or words & _SHARES:
         return []
     if words & _POWER:
-        return ["node_power" if words & _WHOLE_NODE else "power"]
+        return [] if words & _OTHER_PARTS else ["node_power" if words & _WHOLE_NODE else "power"]
     if words & {"inlet", "ambient", "intake", "supply"}:
         return ["supply" if "supply" in words else "inlet"]
-    return ["temperature"] if words & _TEMPERATURE else ["time"] if words & _TIME else []
+    if words & _TEMPERATURE:
+        return [] if words & _OTHER_PARTS else ["temperature"]
+    return ["time"] if words & _TIME else []
 
 
 def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
-    """Each field's header, for those that the log has."""
-    for field, name in mapping.items():
+    """Each field's header, for those that the log has. A field that is mapped to nothing is not read."""
+    for field in mapping:
         if field not in FIELDS:
             raise InputError(f"--map: there is no field {field!r}; {suggest(field, FIELDS)}")
-        table.require(name)
-    found = {field: table.header(name) for field, name in mapping.items()}
+    found = {field: table.header(name) for field, name in mapping.items() if name}
     free = [header for header in table.columns if header not in found.values()]
     for field in (field for field in FIELDS if field not in mapping):
-        headers = {
-            "_".join(words_of(header)).removesuffix("_w"): header for header in free if field in fields_of(header)
-        }
         rivals = [header for header in free if field in fields_of(header)]
+        if field in ("power", "temperature"):
+            rivals = _of_the_gpu(rivals, field)
+        headers = {"_".join(words_of(header)).removesuffix("_w"): header for header in rivals}
         best = [headers[name] for name in _NAMES.get(field) or _PREFERRED.get(field, ()) if name in headers]
         if len(rivals) > 1 and (not best or len(headers) < len(rivals)):
             raise InputError(
@@ -73,3 +82,12 @@ def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
         if rivals:
             found[field] = (best or rivals)[0]
     return found
+
+
+def _of_the_gpu(headers: list[str], field: str) -> list[str]:
+    """Those that name the GPU or are nvidia-smi's for it, if there are any."""
+    return [
+        header
+        for header in headers
+        if "gpu" in words_of(header) or "_".join(words_of(header)).startswith(_PREFERRED.get(field, ()))
+    ] or headers

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.files import read_lines
 from pulseplan.data.tables import Table, read_table, table_from_text
 from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.tables.layout import find_layout
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.telemetry.fields import COMMON_HEADERS, fields_of
+from pulseplan.data.telemetry.messages import without_messages
+from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _DMON_HEADER = re.compile(r"^#\s*((?:Entity|gpu|Date|Time)\b[^,;|\n]*\b(?:POWER|TMPTR|pwr)\b.*)$", re.M | re.I)
@@ -33,7 +34,7 @@ _DIE_RANGE_C = (10, 110)
 def log_table(path: Path, columns: Sequence[str]) -> Table:
     if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(path)
-    text = read_lines(path)
+    text = read_printout(path)
     if "NVIDIA-SMI " in text[:10_000] and "Pwr:Usage" in text[:10_000]:
         return _screens(text, str(path))
     if header := _DMON_HEADER.search(text[:10_000]):
@@ -47,7 +48,10 @@ def log_table(path: Path, columns: Sequence[str]) -> Table:
         if columns:
             raise InputError(f"{path}: the log has a header; leave out --columns, or choose columns with --map")
         rest = re.sub(rf"(?m)^{re.escape(first)}$", "", rest)  # appended runs repeat it
+        refuse_stray_bytes(first.split(separator), "header", path)
+        rest = without_messages(rest, separator, str(path), lines_above=above + 1)
         return table_from_text("\n".join([*before, first, rest]), str(path), expected=COMMON_HEADERS)
+    rest = without_messages(rest, separator, str(path), lines_above=above + 1)
     width = len(first.rstrip(separator + " ").split(separator))
     if columns and len(columns) != width:
         raise InputError(f"{path}: --columns names {len(columns)} columns, and the rows have {width}; name each once")

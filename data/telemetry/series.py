@@ -4,24 +4,26 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from pulseplan.data.tables import Table
-from pulseplan.data.tables.cells import is_text
+from pulseplan.data.tables.cells import matches, texts_of
 from pulseplan.data.telemetry.fields import find_columns, words_of
 from pulseplan.data.telemetry.layouts import log_table
+from pulseplan.data.telemetry.units import NO_READING, POWER, TEMPERATURE, measurements
+from pulseplan.data.traces.records import LATEST_S
+from pulseplan.data.traces.values.clock import unix_s
 from pulseplan.data.traces.values.columns import Column, durations_s
-from pulseplan.models.arrays import Floats, Ints
+from pulseplan.data.traces.values.headers import states_utc
+from pulseplan.data.traces.values.text import refuse_stray_bytes
+from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-_NO_READING = r"(?i)^(\[.*\]|n/?a|nan|null|none|err!|-+|unknown error|not supported)$"
 _TEMPERATURES, _POWERS = ("temperature", "inlet", "supply"), ("power", "node_power")
 _RANGE_C, _MOST_W = (-40, 130), {"power": 50_000, "node_power": 500_000}
 _UNIX_S = 1e9  # since 2001; milliseconds and finer are a thousand times that, and so on
@@ -44,6 +46,10 @@ class Series:
     readings: pd.DataFrame  # by rising time in seconds; a column for each field, in C or W, and NaN for none
     is_dated: bool  # whether times are Unix times
     cards: int  # how many different cards went by this GPU's number
+
+    @property
+    def has_inlet(self) -> bool:
+        return "inlet" in self.readings and bool(self.readings["inlet"].notna().any())
 
     @property
     def node_name(self) -> str:
@@ -69,11 +75,14 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
             f"{path}: no column gives the {name.replace('_', ' ')} (the columns are: {', '.join(table.columns):.300}); "
             f"name it with --map {name}=COLUMN"
         )
-    if not len(table):
-        raise InputError(f"{path}: the log has no readings; check that the logger ran")
     frame = pd.DataFrame(
         {name: _figures(table, name, columns[name]) for name in columns if name in (*_TEMPERATURES, *_POWERS, "busy")}
     )
+    if (failed := _failed_queries(table, columns, frame)).any():
+        table, frame = table.select(~failed), frame[~failed].reset_index(drop=True)
+    if not len(table):
+        raise InputError(f"{path}: the log has no readings; check that the logger ran")
+    _drop_zeros(frame, table, columns)
     labels = pd.DataFrame(
         {name: table.text(columns[name]) if name in columns else "" for name in ("node", "gpu")}, frame.index
     )
@@ -82,6 +91,7 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
     frame.index = pd.Index(times_s)
     for rows in labels.groupby(["node", "gpu"], sort=False).indices.values():
         node, gpu = labels.iloc[rows[0]]
+        refuse_stray_bytes([node], "node", path)
         rows = np.asarray(rows)[np.argsort(times_s[rows], kind="stable")]
         turns = np.zeros(len(rows), np.int64) if gpu or by_node else _turns(times_s[rows], path)
         for turn in range(turns.max() + 1):
@@ -90,31 +100,39 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
 
 
 def _figures(table: Table, name: str, header: str) -> Floats:
-    if is_text(cells := table.cells[header]):
-        cells = pc.replace_substring_regex(cells, _NO_READING, "")
-        table = replace(
-            table, cells={**table.cells, header: pc.replace_substring_regex(cells, r"(\d) ?(W|°?C)$", r"\1")}
-        )
-    elif pa.types.is_boolean(cells.type):
-        table = replace(table, cells={**table.cells, header: cells.cast(pa.int8())})
-    values, words = table.numbers(header, blank=np.nan), set(words_of(header))
     if name in _POWERS:
-        values = values * (1e3 if "kw" in words else 1e-3 if "mw" in words else 1)
-        table.refuse(
-            (values < 0) | (values > _MOST_W[name]),
-            header,
-            "is no power in watts",
-            "end the header in _mw if it is in mW",
-        )
-    elif name in _TEMPERATURES:
-        values = (values - 32) / 1.8 if words & {"f", "degf", "fahrenheit"} else values
-        table.refuse(
-            (values < _RANGE_C[0]) | (values > _RANGE_C[1]),
-            header,
-            "is no temperature in C",
-            "convert it, or empty the cell",
-        )
-    return values
+        values = measurements(table, header, POWER)
+        bad = (values < 0) | (values > _MOST_W[name])
+        table.refuse(bad, header, "is no power in watts", "end the header in _mw if it is in mW")
+        return values
+    if name in _TEMPERATURES:
+        values = measurements(table, header, TEMPERATURE)
+        bad = (values < _RANGE_C[0]) | (values > _RANGE_C[1])
+        table.refuse(bad, header, "is no temperature in C", f"convert it, empty the cell, or use --map {name}=")
+        return values
+    return measurements(table, header, None)
+
+
+def _failed_queries(table: Table, columns: Mapping[str, str], frame: pd.DataFrame) -> Bools:
+    """Rows without a reading that do not even tell their GPU, as nvidia-smi prints for one that it has lost."""
+    empty = frame.isna().all(axis="columns").to_numpy()
+    if "gpu" not in columns or not empty.any():
+        return np.zeros(len(table), np.bool_)
+    return empty & matches(texts_of(table.text(columns["gpu"], blank="-")), NO_READING)
+
+
+def _drop_zeros(frame: pd.DataFrame, table: Table, columns: Mapping[str, str]) -> None:
+    """A sensor that is absent or does not answer reads 0 C, which nothing in a machine room is."""
+    for name in (name for name in _TEMPERATURES if name in frame):
+        zero = (frame[name] == 0).to_numpy()
+        if zero.any():
+            frame.loc[zero, name] = np.nan
+            warnings.warn(
+                f"{table.source}, {table.place(int(zero.argmax()))}, column {columns[name]}: 0 C is a sensor that is "
+                f"stuck or absent, and counts as no reading (cells like this: {zero.sum():,})",
+                PulseplanWarning,
+                stacklevel=2,
+            )
 
 
 def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: LogOptions) -> tuple[Floats, bool]:
@@ -134,11 +152,18 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
         table = table.with_text(header, map(" ".join, zip(table.text("date"), table.text(header), strict=True)))
     elif re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", first) and len(re.findall(r"\.", first)) < 2:
         times_s = table.numbers(header)
+        if unit_s := Column.named(header).unit_s:
+            table.refuse(
+                times_s * unit_s > LATEST_S, header, "is too large for the header's unit", "correct the header"
+            )
+            return times_s * unit_s, bool(np.median(times_s) * unit_s > _UNIX_S)
         if np.median(times_s) > _UNIX_S:
             return times_s / 1000 ** int(math.log(np.median(times_s) / _UNIX_S, 1000)), True
-        return times_s * (Column.named(header).unit_s or 1), False
-    instants = table.timestamps(header, options.timezone or UTC, series=True)
-    return np.array((instants - pd.Timestamp(0, tz=UTC)).total_seconds(), np.float64), True
+        return times_s, False
+    elif re.fullmatch(r"[\d.]+ ?[^\W\d]+", first):  # such as 250 ms
+        return durations_s(table, Column.named(header)), False
+    zone = UTC if states_utc(header) else options.timezone or UTC
+    return unix_s(table.timestamps(header, zone, series=True)), True
 
 
 def _turns(times_s: Floats, path: Path) -> Ints:

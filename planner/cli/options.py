@@ -47,9 +47,10 @@ LogMap = Annotated[
 ]
 
 
-def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+def pairs(items: list[str] | None, flag: str, *, allow_empty: bool = False) -> dict[str, str]:
     for item in items or ():
-        if not all(item.partition("=")):
+        name, sign, value = item.partition("=")
+        if not (name and sign and (value or allow_empty)):
             raise InputError(f"{flag} {item}: write it as NAME=VALUE")
     return {name.strip(): value for name, _, value in (item.partition("=") for item in items or ())}
 
@@ -65,4 +66,6 @@ def log_options(
 ) -> "LogOptions":
     from pulseplan.data.telemetry import LogOptions
 
-    return LogOptions(interval_s, columns.split(",") if columns else (), pairs(mapping, "--map"), zone)
+    return LogOptions(
+        interval_s, columns.split(",") if columns else (), pairs(mapping, "--map", allow_empty=True), zone
+    )

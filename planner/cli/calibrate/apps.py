@@ -37,7 +37,8 @@ def app(
     from pulseplan.data.calibration.sweeps import read_sweep
     from pulseplan.data.profiles.writing import ProfileDocument
 
-    profile, sweeps = out and ProfileDocument(out, base), read_sweep(file, options.pairs(mapping, "--map"))
+    profile = out and ProfileDocument(out, base)
+    sweeps = read_sweep(file, options.pairs(mapping, "--map", allow_empty=True))
     for unknown in set(apps or ()).difference(sweeps):
         raise InputError(f"{file}: there is no app {unknown!r}; {suggest(unknown, sweeps)}")
     if name and len(apps or sweeps) > 1:

@@ -120,7 +120,7 @@ def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) 
         name = f"GPU {worst.series.gpu}{f' of {worst.series.node_name}' * is_fleet}"
         lines.append(f"A profile takes the figures of {name}, and this margin covers all {len(fits):,}.")
     lines.append(f"Plan with limit_c at least {worst.margin_c} K below the GPU's real limit.")
-    if "inlet" not in worst.series.readings:
+    if not worst.series.has_inlet:
         lines.append(
             f"The fit implies air of {worst.figures.base_c:.1f} C; supply_c plus inlet_offset_c should reach that."
         )

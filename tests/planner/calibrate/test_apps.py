@@ -104,3 +104,61 @@ def test_real_sweeps_have_their_least_energy_within_2_percent_of_the_reference(r
                     1 - getattr(known, f"saved_pct_host{host_w}") / 100
                 )
     assert len(checked) == len(reference)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("clock_ghz,runtime_min,energy_wh\n0.7,20,50\n1.0,12,40\n1.4,10,50\n", ()),
+        ("clock,time (h),Energy (kW·h)\n700,2,0.3\n1000,1.2,0.24\n1400,1,0.3\n", ()),
+        ("clock,time_ms,energy_mJ\n700,20,3000\n1000,12,2400\n1400,10,3000\n", ()),
+        ("clock,time_s,Energy [MJ]\n700,20000,3\n1000,12000,2.4\n1400,10000,3\n", ()),
+        ("clock,time_s,used_kilojoules\n700,20,3\n1000,12,2.4\n1400,10,3\n", ("--map", "energy=used_kilojoules")),
+        ("freq_hz,time,gpu_kw\n7e8,20,0.15\n1e9,12,0.2\n1.4e9,10,0.3\n", ()),
+        ("clock,time,power\n700 MHz,20 s,150 W\n1 GHz,12 s,0.2 kW\n1.4GHz,10 s,300000 mW\n", ()),
+        ("clock,time,energy\n700,20 min,50 Wh\n1000,12 min,144 kJ\n1400,10 min,50 Wh\n", ()),
+    ],
+)
+def test_a_unit_in_a_header_or_a_cell_is_honoured(run, text, options):
+    curve = calibrated(run, text, *options)
+    assert [curve[key] for key in ("clocks_mhz", "speed", "gpu_w")] == [
+        [700, 1000, 1400],
+        [0.5, 0.8333, 1],
+        [150, 200, 300],
+    ]
+
+
+TWO_APPS = "{},clock_mhz,runtime_s,gpu_w\nlu,700,20,150\nlu,1400,10,300\nsort,700,11,90\nsort,1400,10,120\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "options"), [("appName", ()), ("Benchmark name", ()), ("workload", ()), ("code", ("--map", "app=code"))]
+)
+def test_each_app_gets_its_own_curve(run, header, options):
+    apps = calibrated(run, TWO_APPS.format(header), *options)["apps"]
+    assert {name: curve["gpu_w"] for name, curve in apps.items()} == {"lu": [150, 300], "sort": [90, 120]}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (TWO_APPS.format("code"), (), "--map app=code"),
+        ("app,size,clock,time,power\na,1,700,2,99\na,1,900,1,99\na,8,700,16,99\na,8,900,8,99\n", (), "column 'size'"),
+        (CLEAN + "700,200,150\n1000,125,200\n1400,100,300\n", (), "line 2 and line 5"),
+        ("clock,time,energy\n700,20,0.8\n1400,10,0.9\n", (), "gives 0.04 W"),
+        ("clock,time,energy\n700,20,700 cal\n1400,10,720 cal\n", (), "no unit of energy"),
+        ("clock,time,used_wh\n700,20,8\n1400,10,9\n", ("--map", "power=used_wh"), "a unit of energy"),
+    ],
+)
+def test_rows_or_units_that_do_not_fit_together_are_refused(run, text, options, cause):
+    Path("sim.csv").write_text(text)
+    outcome = run("calibrate", "app", "sim.csv", *options)
+    assert outcome.status == 2
+    assert cause in outcome.err
+
+
+def test_true_repeats_count_by_their_median(run):
+    runs = [(1, "g1", 3.0), (2, "g1", 1.0), (3, "g1", 1.0), (4, "g2", 1.02), (5, "g2", 0.98)]  # the first is a warm-up
+    rows = [f"{n},{node},700,{20 * slow},150\n{n},{node},1400,{10 * slow},300\n" for n, node, slow in runs]
+    assert calibrated(run, "run,node,clock,time,power\n" + "".join(rows))["speed"] == [0.5, 1]
+    assert calibrated(run, TWO_APPS.format("code"), "--map", "app=")["gpu_w"] == [120, 210]

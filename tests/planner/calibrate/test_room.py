@@ -71,3 +71,13 @@ def test_logs_that_cannot_tell_are_refused(run, log, cause):
     assert outcome.status == 2
     assert cause in outcome.err
     assert pp.load(".").cluster.nodes.inlet_offset_c.tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize("stuck_c", [0.0, 50.0])
+def test_a_stuck_inlet_is_left_out(run, stuck_c):
+    log = room_log()
+    log.loc[log["Node"] == "n1", "Inlet Temp"] = stuck_c
+    assert "stuck" in calibrated(run, log).err
+    cluster = pp.load(".").cluster
+    assert cluster.sites[0].recirculation_k_per_w == pytest.approx(MATRIX, rel=0.05)
+    assert cluster.nodes.inlet_offset_c == pytest.approx([1, 2, -1.5], rel=0.05)  # n1 keeps its own

@@ -20,6 +20,13 @@ def lines(template, log=None):
     return "".join(template.format(t=t, c=c, w=w, unix=t.timestamp()) + "\n" for t, c, w in log.itertuples(index=False))
 
 
+def converted(template, from_s=0):
+    return "".join(
+        template.format(s=s, min=s / 60, c=c, k=c + 273.15, f=1.8 * c + 32, w=w, kw=w / 1000) + "\n"
+        for s, (_, c, w) in enumerate(simulated().itertuples(index=False), start=from_s)
+    )
+
+
 def fitted(run, text, *options):
     Path("gpu.log").write_text(text)
     outcome = run("calibrate", "thermal", "gpu.log", "--json", *options)
@@ -61,6 +68,11 @@ LAYOUTS = {
         (),
     ),
     "screens": (lambda: lines(SCREEN), ()),
+    "other parts": (lambda: "time,fan_power_w,gpu_power_w,coolant_temp,temp\n" + lines("{unix},9,{w},20,{c}"), ()),
+    "rivals": (lambda: "time,total_w,gpu_w,board_temp,gpu_temp,Power (%)\n" + lines("{unix},999,{w},20,{c},5"), ()),
+    "units in headers": (lambda: "elapsed_min,temp_k,power_microwatts\n" + converted("{min},{k},{w}e6"), ()),
+    "units in cells": (lambda: "time,temp,power\n" + converted("{s} s,{f} °F,{kw} kW"), ()),
+    "microseconds from the start": (lambda: "time_us,temp,power\n" + converted("{s}500000,{c},{w}", from_s=5000), ()),
 }
 
 
@@ -86,6 +98,61 @@ def test_a_gap_and_missing_readings_do_no_harm(run):
     assert [found[key] for key in KEYS] == pytest.approx(TRUE, rel=0.05)
 
 
+@pytest.mark.parametrize("header", [HEADER, ""])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unable to determine the device handle for GPU0000:07:00.0: Unknown Error",
+        "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 550.54",
+        "NVIDIA-SMI has failed, since it couldn't talk to the driver. Make sure, and try again.",
+        "2025/03/13 23:50:30.000, No devices were found",
+        "Killed",
+    ],
+)
+def test_a_drivers_message_is_skipped_with_a_warning(run, header, message):
+    rows = lines(ROW).splitlines(keepends=True)
+    clean = fitted(run, header + "".join(rows))
+    Path("gpu.log").write_text(header + "".join([*rows[:30], message + "\n", *rows[30:]]))
+    outcome = run("calibrate", "thermal", "gpu.log", "--json")
+    assert json.loads(outcome.out) == clean
+    assert f"line {31 + bool(header)}: skipped a message" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "[GPU is lost], [GPU is lost], [N/A], [GPU is lost], [N/A]",
+        "0, 0, [N/A], 60.00 W, 400.00 W",
+        "0, 40, [N/A], 0.00 W, 400.00 W",
+        "0, 2147483634, [N/A], 140737488355330, 400.00 W",
+    ],
+)
+def test_a_failed_reading_is_no_reading(run, cells):
+    clean = fitted(run, HEADER + lines(ROW))
+    assert fitted(run, HEADER + lines(ROW) + f"2025/03/13 23:55:00.750, {cells}\n") == clean
+
+
+@pytest.mark.parametrize(
+    ("inlet_c", "options", "base_c", "note"),
+    [
+        (0, (), 24, "stuck"),
+        (3, (), 24, "stuck"),
+        (99, (), 24, "stuck"),
+        (23, ("--map", "inlet="), 24, ""),
+        (23, (), 1, ""),
+    ],
+)
+def test_an_inlet_that_is_stuck_or_turned_off_does_not_lower_the_limit(run, tmp_path, inlet_c, options, base_c, note):
+    write_campaign(tmp_path)
+    Path("n3.csv").write_text("time,temp,power,inlet_c\n" + lines(f"{{unix}},{{c}},{{w}},{inlet_c}"))
+    outcome = run("calibrate", "thermal", "n3.csv", "--campaign", "campaign.toml", "--json", *options)
+    found = json.loads(outcome.out)
+    assert found["base_c"] == pytest.approx(base_c, abs=0.3)
+    assert ("stuck" in outcome.err) == bool(note)
+    unmodelled_k = 1 if base_c == 1 else 0
+    assert pp.load(".").cluster.nodes.limit_c[2] == pytest.approx(80 - found["margin_c"] - unmodelled_k, abs=0.3)
+
+
 def test_the_held_out_part_is_not_seen_by_the_fit(run):
     log = simulated().copy()
     log.loc[1500:, "temperature"] += 6
@@ -109,6 +176,9 @@ def test_the_held_out_part_is_not_seen_by_the_fit(run):
         (lambda: "temp,power\n" + lines("{c},{w}"), "--interval"),
         (lambda: "time,temp,power\n" + lines("{unix},{c}0,{w}"), "line 2, column temp"),
         (lambda: HEADER, "no readings"),
+        (lambda: HEADER + lines(ROW, simulated().assign(temperature=0)), "temperature sensor is stuck"),
+        (lambda: "time,temp,fan_power_w\n" + lines("{unix},{c},{w}"), "no column gives the power"),
+        (lambda: "time,temp,power_kwh\n" + lines("{unix},{c},{w}"), "a unit of energy"),
     ],
 )
 def test_a_log_that_cannot_tell_is_refused_with_the_reason(run, text, cause):

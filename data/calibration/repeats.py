@@ -1,0 +1,66 @@
+"""Whether the rows of a sweep that share an app and a clock are repeats of one measurement."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from pulseplan.data.tables import Table
+from pulseplan.data.telemetry.fields import words_of
+from pulseplan.models.errors import InputError
+
+_MEASUREMENT = ["app", "part", "clock_mhz"]
+_FIGURES = ["runtime_s", "gpu_w"]
+_MOST_RATIO = 1.25  # between repeats, or between the GPUs of one type
+_COUNTERS = frozenset(("run", "repeat", "repetition", "rep", "trial", "iteration", "iter", "sample", "seed", "attempt"))
+
+
+def check_repeats(rows: pd.DataFrame, table: Table, columns: Mapping[str, str]) -> None:
+    """Refuse a sweep in which an app is really several. `rows` are indexed by their position in the table.
+
+    A few disturbed runs do no harm to a median, so only a difference at most clocks counts.
+    """
+    repeated = rows[rows.duplicated(_MEASUREMENT, keep=False)]
+    if repeated.empty:
+        return
+    # Beside a column of apps, --map app= would merge those too.
+    or_confirm = "" if "app" in columns else ". If the rows are repeats all the same, say so with --map app="
+    for header in (header for header in table.columns if header not in columns.values()):
+        if not _COUNTERS.issuperset(set(words_of(header)) - {"id", "no", "number", "index"}):
+            _check_column(repeated.assign(label=pd.Series(table.text(header, blank=""))), table, header, or_confirm)
+    measurements = repeated.groupby(_MEASUREMENT)
+    ratios = repeated[_FIGURES] / measurements[_FIGURES].transform("median")
+    agrees = ((ratios < _MOST_RATIO) & (ratios > 1 / _MOST_RATIO)).all(axis="columns")
+    is_split = repeated.assign(agrees=agrees).groupby(_MEASUREMENT)["agrees"].mean() <= 0.5
+    if split := _at_most_clocks(is_split, rows):
+        own = measurements.get_group(split)
+        figure = "runtime_s" if own["runtime_s"].max() > _MOST_RATIO * own["runtime_s"].min() else "gpu_w"
+        by_size = own.sort_values(figure).index.tolist()
+        first, second = sorted((by_size[0], by_size[-1]))
+        raise InputError(
+            f"{table.source}: {table.place(first)} and {table.place(second)} are of one app and clock, but differ too "
+            f"much to be repeats ({figure} {own[figure][first]:g} and {own[figure][second]:g}), as do the rows of most "
+            f"clocks; tell them apart in a column app, or remove the disturbed runs{or_confirm}"
+        )
+
+
+def _check_column(rows: pd.DataFrame, table: Table, header: str, or_confirm: str) -> None:
+    """Refuse a column whose values each have a sweep of their own, if those sweeps differ."""
+    if rows.groupby("label")["clock_mhz"].nunique().median() < 2:
+        return  # a measured figure, or a number for each row
+    sweeps = rows.groupby([*_MEASUREMENT, "label"])[_FIGURES].median().groupby(_MEASUREMENT)
+    differs = (sweeps.max() > _MOST_RATIO * sweeps.min()).any(axis="columns")
+    if _at_most_clocks(differs, rows):
+        values = ", ".join(rows["label"].unique()[:3])
+        raise InputError(
+            f"{table.source}: rows of one clock differ with the column {header!r} ({values:.100}), so they are no "
+            f"repeats; if it names the app, use --map app={header}, or else keep the rows of one value{or_confirm}"
+        )
+
+
+def _at_most_clocks(differs: "pd.Series[bool]", rows: pd.DataFrame) -> tuple[object, ...] | None:
+    """The first measurement that differs, in an app of which at least half do."""
+    measurements_of_app = rows.drop_duplicates(_MEASUREMENT)["app"].value_counts()
+    for app, own in differs.groupby(level="app"):
+        if own.sum() >= max(2, measurements_of_app[str(app)] / 2):
+            return tuple(own.index[int(own.argmax())])
+    return None

@@ -1,0 +1,86 @@
+"""Which column of a sweep holds what, by its header."""
+
+from collections.abc import Collection, Mapping
+
+from pulseplan.data.tables import Table
+from pulseplan.data.telemetry.fields import words_of
+from pulseplan.data.telemetry.units import ENERGY, FREQUENCY, POWER
+from pulseplan.data.traces.values.cells import UNITS_S
+from pulseplan.models.errors import InputError, suggest
+
+APP_HEADERS = tuple(
+    name + ending
+    for name in ("app", "application", "program", "benchmark", "workload")
+    for ending in ("", "_name", "name")
+)
+# Headers in lower case with _ between their words, the best first. Any unit may replace a name's, or follow it.
+_NAMES = {
+    "clock": (
+        *("clock_mhz", "sm_app_clock", "nvml_gr_clock", "clock", "frequency", "freq", "mhz", "gpu_clock", "gpu_freq"),
+        *("core_clock", "graphics_clock", "sm_clock", "clocks_sm", "clocks_gr", "clocks_current_sm"),
+    ),
+    "runtime": (
+        *("runtime_s", "run_time", "runtime", "time_s", "elapsed_s", "elapsed", "duration_s", "duration", "seconds"),
+        *("time", "elapsed_time", "execution_time", "exec_time", "wall_time"),
+    ),
+    "speed": ("speed", "throughput"),
+    "power": (
+        *("gpu_w", "power_usage", "nvml_power", "power_w", "power", "average_power", "mean_power", "power_draw"),
+        *("watts", "gpu_power", "avg_power"),
+    ),
+    "energy": ("energy_j", "energy", "joules", "gpu_energy", "gpu_j"),
+    "app": APP_HEADERS,
+    "memory_clock": ("mem_clock", "memory_clock", "nvml_mem_clock", "mem_app_clock"),
+}
+# For each field with a unit: the words for its units, and the one that `_NAMES` has.
+_UNITS: dict[str, tuple[Collection[str], str]] = {
+    "clock": (FREQUENCY.units, "mhz"),
+    "memory_clock": (FREQUENCY.units, "mhz"),
+    "runtime": (UNITS_S, "s"),
+    "power": (POWER.units, "w"),
+    "energy": (ENERGY.units, "j"),
+}
+EXPECTED_HEADERS = frozenset(name for names in _NAMES.values() for name in names) | {
+    f"{name}_{unit}" for field, (_, unit) in _UNITS.items() for name in _NAMES[field]
+}
+
+
+def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
+    """Each field's header. A field that is mapped to nothing is not read."""
+    for field in mapping:
+        if field not in _NAMES:
+            raise InputError(f"--map: there is no field {field!r}; {suggest(field, _NAMES)}")
+    found = {field: table.header(name) for field, name in mapping.items() if name}
+    free = [header for header in table.columns if header not in found.values()]
+    for field in (field for field in _NAMES if field not in mapping):
+        if header := _recognised(free, field):
+            found[field] = header
+    if "clock" not in found and any("limit" in header.lower() for header in table.columns):
+        raise InputError(
+            f"{table.source}: this sweeps the power limit, and plans set clocks; run `pulseplan calibrate sweep`"
+        )
+    for field, other in (("runtime", "speed"), ("power", "energy")):
+        if field in found and other in found:
+            del found[field if other in mapping else other]
+    if "speed" in found and "energy" in found:
+        raise InputError(f"{table.source}: energy gives the power only with a run time; add a column gpu_w")
+    for fields in (("clock",), ("runtime", "speed"), ("power", "energy")):
+        if found.keys().isdisjoint(fields):
+            raise InputError(
+                f"{table.source}: no column gives the {fields[0]} (the columns are: {', '.join(table.columns):.300}); "
+                f"call it {_NAMES[fields[0]][0]}, or name it with --map {fields[0]}=COLUMN"
+            )
+    return found
+
+
+def _recognised(headers: list[str], field: str) -> str | None:
+    units, usual_unit = _UNITS.get(field, ((), ""))
+    by_name: dict[str, str] = {}
+    for header in headers:
+        by_name.setdefault("_".join(words_of(header)), header)
+    for header in headers:
+        *stem, last = [word for word in words_of(header) if word != "in"] or [""]
+        if last in units:
+            by_name.setdefault("_".join([*stem, usual_unit]), header)
+            by_name.setdefault("_".join(stem), header)
+    return next((by_name[name] for name in _NAMES[field] if name in by_name), None)
