@@ -14,6 +14,7 @@ from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools
 from pulseplan.models.cluster import Cluster
+from pulseplan.models.jobs import TIME_LIMIT
 from pulseplan.models.replay.runs import SEGMENT_OF
 
 REQUIRED = ("id", "app", "nodes", "gpus_per_node")
@@ -22,10 +23,9 @@ EXPORTED = ("command", "script")
 _BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
 _BATCH_PREFIXES = ("sbatch.", "qsub.")
 _REPLANNED = (SEGMENT_OF, "done_s")  # a replan writes these, and the next one reads them
-_TIME_LIMIT = "time_limit_s"
 _WALLTIME = "walltime_s"  # the exported tables' name for the same figure
 
-JOB_COLUMNS = (*PLANNED, _TIME_LIMIT, *EXPORTED)
+JOB_COLUMNS = (*PLANNED, TIME_LIMIT, *EXPORTED)
 JOB_LABELS = ("id", "app", "after", *EXPORTED, *LEVER_LABELS)
 _KNOWN = (*JOB_COLUMNS, *_BATCH_OPTIONS, *_REPLANNED)
 
@@ -55,7 +55,7 @@ _CONSTRAINTS = (
         "release|earliest(start|begin)?|(start)?notbefore|startafter|begin|arrival|ready|eligible|availablefrom|submit",
     ),
     _Constraint(
-        (_TIME_LIMIT,),
+        (TIME_LIMIT,),
         "seconds",
         "(max|req|requested)?wall(clock)?(time)?(limit)?|(run)?timelimit(raw)?|(max|req|requested)(run)?time"
         "|maxduration|timeout",
@@ -87,8 +87,8 @@ _NEAR = 0.8  # difflib's ratio from which a name counts as misspelt
 
 def with_standard_names(table: Table) -> Table:
     """The table with `walltime_s` read as the time limit. Its name leaves no doubt of the meaning or the unit."""
-    if _WALLTIME in table and _TIME_LIMIT not in table:
-        return table.renamed(_WALLTIME, _TIME_LIMIT)
+    if _WALLTIME in table and TIME_LIMIT not in table:
+        return table.renamed(_WALLTIME, TIME_LIMIT)
     return table
 
 
