@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from pulseplan.models.levers.reserve import Reserve
+
 
 class Extras(NamedTuple):
     widths: tuple[tuple[int, float], ...] = ()  # other node counts, each with its speed-up over the job's `nodes`
@@ -12,7 +14,8 @@ class Extras(NamedTuple):
     cores: int = 0  # on each node
     mips: float = math.inf  # of each core; inf takes what the node has
     fixed_start_s: float | None = None
-    # The rest is set only by solvers, for the pieces into which they cut a job.
+    # The rest is set only by solvers: the first for whole jobs too, the others for the pieces into which they cut one.
+    reserve: Reserve | None = None
     site: int | None = None
     setup_s: float = 0.0  # run time that no width shortens
     is_resumed: bool = False  # its data has been sent for an earlier piece

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pulseplan import arguments
@@ -20,17 +21,18 @@ from pulseplan.solvers.diagnosis.proofs import prove_impossible
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.levers.bounds.proving import Relaxed
-from pulseplan.solvers.levers.dials import Dials
-from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
-from pulseplan.solvers.levers.dividing.splits import balanced_splits, local_splits
+from pulseplan.solvers.levers.dividing.splits import balanced_splits
 from pulseplan.solvers.levers.exact.driver import improve_exactly, is_worth_proving
 from pulseplan.solvers.levers.finishing import standing
-from pulseplan.solvers.levers.lowering import Lowered, lower
+from pulseplan.solvers.levers.lowering import Lowered, lower, resting_dials
 from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
+from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.levers.search import DialSearch
+from pulseplan.solvers.slowdown import warn_of_slowed
 
 _FAN_THRESHOLD_K = 10.0  # below the limit, for `index`
 _SHARE_BEFORE_EXACT = 0.6
+_SHARE_WITH_RESERVES = 0.7  # of the time, while no valid plan is known that keeps them
 
 
 class _Rest(NamedTuple):
@@ -40,22 +42,58 @@ class _Rest(NamedTuple):
 
 
 def plan_levered(task: Task) -> Outcome:
-    campaign, stop, certificate = task.campaign, task.stop, task.certificate
+    campaign = task.campaign
     if isinstance(task.solver, BuiltIn):
         refuse_levers(campaign.levers, f"solver {task.name}", "use solver auto", task.solver.levers)
     if task.checkpoint is not None:
         refuse_levers(campaign.levers, "a checkpoint of the search", "go on from a plan with --start-from instead")
-    settings = _resting_dials(campaign)
-    instances = [Instance(each.campaign) for each in settings]
-    arguments.check_clock(task.options.clock_mhz, instances[0].clocks_mhz)
-    progress = Keeper(instances[0], task.name, None, task.progress)
-    start, relaxed = task.start_from and Checked.of(campaign, task.start_from), Relaxed(campaign)
+    settings = _settings(campaign)
+    arguments.check_clock(task.options.clock_mhz, settings[0][1].clocks_mhz)
+    progress = Keeper(settings[0][1], task.name, None, task.progress)
+    relaxed = Relaxed(campaign)  # without reserves, since the bound is for all valid schedules
     if relaxed.instance and (explanation := prove_impossible(relaxed.instance)) is not None:
         return impossible(campaign, explanation)
 
     is_compiled = task.start_compiling(progress)
     progress(Progress("baselines"))
-    rests = [_rest(task, *pair, is_compiled) for pair in zip(settings, instances, strict=True)]
+    search = partial(_search, relaxed=relaxed, is_compiled=is_compiled, progress=progress)
+    reserves, schedules = find_reserves(campaign, compile_here=is_compiled)
+    if not reserves:
+        return search(task, settings, [])
+    careful = with_reserves(campaign, reserves)
+    if not isinstance(task.solver, BuiltIn):  # only its baselines keep the reserves
+        return search(task, _settings(careful), [])
+    if task.start_from and (slowed := Checked.of(careful, task.start_from).slowed):
+        warn_of_slowed(campaign, slowed, "in the schedule to start from, so they are planned again")
+    top_clocks = [each for each in (Checked.of(careful, own) for own in schedules) if each.replay.valid]
+    stop = task.stop if top_clocks else task.stop.stage(_SHARE_WITH_RESERVES)
+    outcome = search(replace(task, campaign=careful, stop=stop), _settings(careful), top_clocks)
+    if not outcome.best.replay.valid:
+        outcome = search(task, settings, [])
+        outcome = replace(outcome, best=Checked.of(careful, outcome.best.schedule))
+    if outcome.best.slowed and top_clocks:
+        return replace(outcome, best=min(top_clocks, key=standing))
+    if slowed := outcome.best.slowed:
+        warn_of_slowed(campaign, slowed, "since no other valid plan was found; lengthen the horizon or the deadlines")
+    return outcome
+
+
+def _settings(campaign: Campaign) -> list[tuple[Lowered, Instance]]:
+    return [(each, Instance(each.campaign)) for each in resting_dials(campaign)]
+
+
+def _search(
+    task: Task,
+    settings: list[tuple[Lowered, Instance]],
+    known: list[Checked],
+    relaxed: Relaxed,
+    is_compiled: bool,
+    progress: ProgressCallback,
+) -> Outcome:
+    """`known` are plans to beat, besides the baselines."""
+    campaign, stop, certificate = task.campaign, task.stop, task.certificate
+    start = task.start_from and Checked.of(campaign, task.start_from)
+    rests = [_rest(task, *pair, is_compiled) for pair in settings]
     figures = {
         name: min(
             (rest.baselines.figures[name] for rest in rests),
@@ -69,12 +107,13 @@ def plan_levered(task: Task) -> Outcome:
     groundwork = Groundwork(
         rest.backfiller, certificate, None, task.threads, task.options, start and _warm_start(campaign, start)
     )
-    rivals = [each for own in rests for each in own.baselines.fitting if task.options.seeding] + [start] * bool(start)
+    baselines = [each for own in rests for each in own.baselines.fitting] + known
+    rivals = [each for each in baselines if task.options.seeding] + [start] * bool(start)
     best = _solve(task, rest.lowered, groundwork, [each for each in rivals if each], solver_stop.stage(), progress)
     findings = Findings(least_late_jobs=int(certificate.rules_out_punctual and best.replay.late_jobs > 0))
     if best.replay.valid:
         return Outcome(best, figures, rest.baselines.top_clock, None, findings)
-    explanation = explain_failure(instances[0], best.replay, findings, stop, searched=False)
+    explanation = explain_failure(settings[0][1], best.replay, findings, stop, searched=False)
     return Outcome(
         best,
         figures,
@@ -82,15 +121,6 @@ def plan_levered(task: Task) -> Outcome:
         explanation + "\nThis is no proof that there is none." * task.improves,
         findings,
     )
-
-
-def _resting_dials(campaign: Campaign) -> list[Lowered]:
-    """A wall time limit must be met somehow, and how to cut for it depends on the clock."""
-    splits, settings = local_splits(campaign), []
-    for pace in PACES:
-        if (dials := Dials(cuts=walltime_cuts(campaign, pace), splits=splits)) not in settings:
-            settings.append(dials)
-    return [lower(campaign, dials) for dials in settings]
 
 
 def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -> _Rest:

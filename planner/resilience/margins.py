@@ -11,12 +11,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.jobs import TIME_LIMIT
 from pulseplan.models.replay import replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 
 _MOST_OF_RISE = 0.5  # of the way from a limit down to the empty cluster
 
@@ -44,13 +46,23 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
         return runtime_s * (1 + margins.time_buffer) + margins.time_buffer_s
 
     by_type_s = {name: longer(own_s) for name, own_s in jobs.runtime_by_type_s.items()}
+    columns = jobs.other_columns
+    if TIME_LIMIT in columns:  # each job keeps its allowance, and so its reserve under max_walltime_s
+        least_s = np.min([jobs.runtime_on(each.name) for each in cluster.node_types], axis=0)
+        columns = columns.assign(**{TIME_LIMIT: jobs.time_limit_s * longer(least_s) / least_s})
     padded = replace(
         campaign,
         deadlines="soft",
         cluster=replace(cluster, sites=tuple(sites), nodes=replace(nodes, limit_c=nodes.limit_c - margin_k)),
-        jobs=replace(jobs, runtime_s=longer(jobs.runtime_s), runtime_by_type_s=by_type_s),
+        jobs=replace(jobs, runtime_s=longer(jobs.runtime_s), runtime_by_type_s=by_type_s, other_columns=columns),
     )
     return replace(padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _soonest_s(padded))))
+
+
+def with_reserves_at(campaign: Campaign, margins: Margins) -> Campaign:
+    """The campaign itself with its jobs' reserves. A margin on heat or the cap may slow a job, as the limit may."""
+    cautious = with_margins(campaign, margins._replace(time_buffer=0.0, time_buffer_s=0.0))
+    return with_reserves(campaign, find_reserves(cautious).reserves)
 
 
 def _falling_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floats:

@@ -17,7 +17,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C, Disturbances
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.planning import ctrl_c_stops, plan
-from pulseplan.resilience.margins import Margins, with_margins, without_buffers
+from pulseplan.resilience.margins import Margins, with_margins, with_reserves_at, without_buffers
 from pulseplan.resilience.simulating import Simulation, simulation_of
 from pulseplan.result import Result
 from pulseplan.solvers.checked import Checked
@@ -125,7 +125,8 @@ class _Search:
                 break
             stage = stop.stage(1 / min(left, 2), reserve_s=(left + 2) * trial_s)
             padded = self.planned(with_margins(self._campaign, margins), stage)
-            if padded.valid and (found := without_buffers(self._campaign, padded.schedule)).replay.valid:
+            found = padded.valid and without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
+            if found and found.replay.valid and not found.slowed:
                 tried.append(_Candidate(margins, found, last := self._simulated(found, _TUNING, stop, trial_s)))
         best = self._best(tried)
         checked = self._simulated(best.plan, _CHECKING, stop, 3 * trial_s)

@@ -136,7 +136,7 @@ def replan(
     rest = remainder_of(known, courses, outcomes, {known.jobs.index_of[job] for job in as_list(drop)}, now_s, begins_s)
     check_empty_cluster(rest.campaign, Origin("the rest of the campaign", campaign.folder))
     time_limit = TIME_LIMIT_S if time_limit is None and iterations is None else time_limit
-    result = plan_remainder(rest, courses, min_gain, time_limit, iterations, seed, threads, progress)
+    result = plan_remainder(campaign, rest, courses, min_gain, time_limit, iterations, seed, threads, progress)
     until_then = {
         known.jobs.ids[job]: [(a - begins_s, b - begins_s, mhz) for a, b, mhz in courses[job].between(now_s, begins_s)]
         for job in rest.running

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,14 +19,17 @@ from pulseplan.planning import plan
 from pulseplan.result import Result
 from pulseplan.solvers.heuristics.staying import stay_near
 from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.remainder import Remainder
+from pulseplan.tracking.reserves import keeping_reserves, reserves_of
 
 _TRIAL_SHARE = 0.25  # of the time, to find out whether the jobs fit the old horizon
 
 
 def plan_remainder(
+    old: Campaign,
     rest: Remainder,
     courses: list[Course],
     min_gain: float,
@@ -48,14 +52,17 @@ def plan_remainder(
         for job, stint in rest.running.items()
         if campaign.min_pulse_s == math.inf or courses[job].is_timed
     }
+    reserves = reserves_of(old, rest, courses)
 
     def search(
         campaign: Campaign, rng: np.random.Generator, stop: Stop, report: ProgressCallback, *, is_trial: bool = False
     ) -> Schedule:
         held = _at_fixed_clocks(campaign, fixed_mhz)
-        pulses = stay_near(
-            earlier, latest_s, min_gain, threads or default_threads(), is_trial, held, rng, stop, report
-        ).pulses
+        solve = partial(stay_near, earlier, latest_s, min_gain, threads or default_threads(), is_trial)
+        if is_trial:
+            pulses = solve(with_reserves(held, reserves), rng, stop, report).pulses
+        else:
+            pulses = keeping_reserves(solve, reserves, held, rng, stop, report).pulses
         return Schedule.from_frame(pulses.assign(clock_mhz=pulses["job"].map(fixed_mhz).fillna(pulses["clock_mhz"])))
 
     trial = search(

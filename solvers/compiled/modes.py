@@ -46,6 +46,7 @@ def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
     keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
     for job, extras in jobs.extras.items():
         keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+        keys[job] += (job,) if extras.reserve and extras.setup_s else ()  # its limit depends on its run time
     own = [known.get(keys[job]) or known.setdefault(keys[job], shapes.add(job)) for job in order.tolist()]
     counts = np.array([len(rows) for rows in own])
     number = np.repeat(np.arange(len(own)), counts)
@@ -87,7 +88,7 @@ class _Shapes:
         gpus, extras, slot_s = campaign.jobs.gpus_per_node.item(job), campaign.jobs.extras_of(job), campaign.slot_s
         here_gb = extras.data_gb or (0.0,) * len(campaign.cluster.sites)
         for offer in sorted(campaign.offers[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
-            node_type, limits = offer.node_type, self._limits(job, extras, offer.site)
+            node_type, limits = offer.node_type, self._limits(job, extras, offer)
             units = (gpus or 1) if node_type.gpus else extras.cores
             for block in self._blocks_of(job, offer, units):
                 self.paces.append((extras.speed_up(offer.width), extras.setup_s, block.slowest))
@@ -112,8 +113,8 @@ class _Shapes:
                 )
         return range(first, len(self.rows))
 
-    def _limits(self, job: int, extras: Extras, site: int) -> dict[str, float]:
-        campaign, cluster, first = self._campaign, self._campaign.cluster, len(self.claims)
+    def _limits(self, job: int, extras: Extras, offer: Offer) -> dict[str, float]:
+        campaign, cluster, first, site = self._campaign, self._campaign.cluster, len(self.claims), offer.site
         away = [(source, size_gb) for source, size_gb in enumerate(extras.data_gb) if size_gb and source != site]
         if away and cluster.sites[site].storage_gb < math.inf:
             self.claims.append((sum(size_gb for _, size_gb in away), len(cluster.sites) + site, 0, 0))
@@ -121,7 +122,10 @@ class _Shapes:
             link = cluster.link_of[source, site]
             length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
             self.claims.append((length / slots, 2 * len(cluster.sites) + link, slots, campaign.release_slots.item(job)))
-        longest, is_fixed = cluster.sites[site].max_walltime_s / campaign.slot_s, extras.fixed_start_s is not None
+        longest_s = cluster.sites[site].max_walltime_s
+        if reserve := extras.reserve:
+            longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / offer.runtime_s) / reserve.share)
+        longest, is_fixed = longest_s / campaign.slot_s, extras.fixed_start_s is not None
         return {
             "longest": np.floor(longest + 1e-12) if extras.stops_on_grid else longest,
             "last_start": round((extras.fixed_start_s or 0) / campaign.slot_s) if is_fixed else campaign.slots,

@@ -17,10 +17,10 @@ class Found(NamedTuple):
     plan: Checked
 
 
-def standing(plan: Checked) -> tuple[int, int, float, float]:
+def standing(plan: Checked) -> tuple[int, int, int, float, float]:
     """The ranking, with invalid schedules by their number of violations."""
-    _, late_jobs, lateness_s, value = plan.rank()
-    return len(plan.replay.violations), late_jobs, lateness_s, math.inf if math.isnan(value) else value
+    _, slowed, late_jobs, lateness_s, value = plan.rank()
+    return len(plan.replay.violations), slowed, late_jobs, lateness_s, math.inf if math.isnan(value) else value
 
 
 def finished(lowered: Lowered, pieces: Schedule) -> Found:

@@ -63,6 +63,7 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Knob:
 def _cuts(campaign: Campaign, best: Best) -> Knob:
     for pace in PACES:
         yield replace(best().dials, cuts=walltime_cuts(campaign, pace))
+        yield replace(best().dials, cuts=walltime_cuts(campaign, pace, for_reserves=True))
     tariff = tariff_of(with_one_objective(campaign, by_finish=False))
     for keeps_pace in (False, True) if campaign.objective != "makespan" else ():
         yield replace(

@@ -17,7 +17,9 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.levers.dials import Dials
+from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
+from pulseplan.solvers.levers.dividing.splits import local_splits
 from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
@@ -55,6 +57,15 @@ def lower(whole: Campaign, dials: Dials) -> Lowered:
     campaign = with_wear_charged(with_supplies(campaign, dials.supplies_c), dials.wear_weight)
     campaign = with_fans_raised(campaign, dials.fan_level)
     return Lowered(whole, dials, campaign, owners)
+
+
+def resting_dials(campaign: Campaign) -> list[Lowered]:
+    """A wall time limit must be met somehow, and how to cut for it depends on the clock."""
+    splits, settings = local_splits(campaign), []
+    for pace in PACES:
+        if (dials := Dials(cuts=walltime_cuts(campaign, pace), splits=splits)) not in settings:
+            settings.append(dials)
+    return [lower(campaign, dials) for dials in settings]
 
 
 def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:

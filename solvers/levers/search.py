@@ -153,5 +153,5 @@ class DialSearch:
         return is_better
 
 
-def _less_noise(rank: tuple[int, int, float, float]) -> tuple[int, int, float, float]:
-    return *rank[:3], rank[3] * (1 - 1e-9 * np.sign(rank[3]))
+def _less_noise(rank: tuple[int, int, int, float, float]) -> tuple[int, int, int, float, float]:
+    return *rank[:-1], rank[-1] * (1 - 1e-9 * np.sign(rank[-1]))

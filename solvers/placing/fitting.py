@@ -41,7 +41,7 @@ def fit(
             if wish.rule == BY_THERMOSTAT:
                 used = shape_by_thermostat(problem, ledger, placed, scratch.steps, count, number)
             elif flat_out:
-                used = shape_flat_out(task, problem.points, scratch.steps, count, wish.clock_mhz)
+                used = _shape_at_clock(task, mode, problem.points, scratch.steps, count, wish.clock_mhz)
             else:
                 used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
                 if used > 0 and wish.effort > 0:
@@ -63,6 +63,21 @@ def fit(
                 break
     spot.mode = NONE
     return FAILED
+
+
+@kernel
+def _shape_at_clock(task: Task, mode: Record, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
+    """As `shape_flat_out`, but the clock is raised for a segment that would last longer than its mode allows."""
+    if clock_mhz == 0 or mode.longest == math.inf:
+        return shape_flat_out(task, points, steps, count, clock_mhz)
+    least_mhz = math.inf
+    for point in range(mode.first_point, mode.end_point):
+        if task.work <= points[point].speed * (mode.longest + task.epsilon):
+            least_mhz = min(least_mhz, points[point].clock_mhz)
+    used = shape_flat_out(task, points, steps, count, max(clock_mhz, least_mhz))
+    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - task.epsilon:
+        return shape_flat_out(task, points, steps, count, 0.0)  # to make up for steps that heat or the cap slow
+    return used
 
 
 @kernel

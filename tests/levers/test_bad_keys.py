@@ -63,7 +63,7 @@ def test_the_refusal_names_the_place_and_the_cause(example, kind, old, new, says
 
 def test_amdahl_counts_from_the_jobs_own_width(example):
     row = "urgent,sim,1,1,6480,3600,2=1.8,,./simulate,"
-    header, rest = ("restart_command\n", "restart_command,serial_fraction\n"), ("--resume", "--resume,")
+    header, rest = ("restart_command,", "restart_command,serial_fraction,"), ("--resume", "--resume,")
     campaign = example("width", header, rest, (row, "urgent,sim,2,1,6480,3600,1 2 3,,,,0.25"))
     assert dict(campaign.jobs.extras[0].widths) == pytest.approx({1: 0.625, 3: 1.25})
 

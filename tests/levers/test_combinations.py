@@ -6,6 +6,7 @@ import warnings
 
 import pandas as pd
 import pytest
+from wall_times import needlessly_slowed
 
 import pulseplan as pp
 from pulseplan.models.schedule import TABLE_COLUMNS
@@ -97,11 +98,14 @@ def test_the_bounds_are_below_the_enumerated_optimum_and_the_milp_reaches_it(see
         ]
         for job in range(2)
     ]
+    top_clock, least_with_room = pp.plan(campaign, "easy").replay, math.inf
     for *runs, level in itertools.product(*viable, levels):
-        replay = replayed(campaign, runs, level)
-        least = min(least, replay.value) if replay.valid and not replay.late_jobs else least
-    assert least < math.inf
+        if (replay := replayed(campaign, runs, level)).valid and not replay.late_jobs:
+            least = min(least, replay.value)
+            if "a wall time limit" not in campaign.levers or not needlessly_slowed(campaign, replay, top_clock):
+                least_with_room = min(least_with_room, replay.value)
+    assert least_with_room < math.inf
     for name in solvers_for(campaign, ["easy", "milp"]):
         result = pp.plan(campaign, name, iterations=50)
         assert result.lower_bound <= least + 1e-9
-        assert name == "easy" or result.value <= least + 1e-6 * abs(least)
+        assert name == "easy" or result.value <= least_with_room + 1e-6 * abs(least_with_room)

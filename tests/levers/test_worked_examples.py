@@ -32,12 +32,19 @@ def test_one_job_widens_and_another_pauses_over_the_peak(example):
     assert pulses.loc["long", ["start_s", "end_s"]].to_numpy().tolist() == [[0, 7200], [14400, 21600]]
 
 
+def test_without_a_limit_of_its_own_the_paused_job_ends_at_the_top_clock(example):
+    campaign = example("width", (",8400", ","))
+    # Twice the work never fits at half speed. Three slow hours do 5,100 s, and a third segment 1,800 s and a restart.
+    assert pp.plan(campaign, "milp", iterations=50).value == pytest.approx(0.06 + 0.03 + 0.03 * 2100 / HOUR_S)
+
+
 def test_a_job_is_cut_to_fit_the_wall_time_limit(example):
     campaign = example("width", ("max_walltime_s = 10800", "max_walltime_s = 3600"), ('"cost"', '"energy"'))
     result = pp.plan(campaign, iterations=5)
-    # At half speed 6,900 s of work and four restarts take five segments, and 4.5 h.
+    # At half speed 6,900 s of work and four restarts take five segments. The last has 900 s of work. Its
+    # wall time must cover 1,500 s more, which fits the hour only at the top clock.
     assert result.schedule.pulses.query("job == 'long'")["segment"].nunique() == 5
-    assert result.value == pytest.approx(0.6 + 0.45)
+    assert result.value == pytest.approx(0.6 + 0.4 + 0.075)
 
 
 def test_a_job_switches_variant_once_the_bandwidth_is_free(example):

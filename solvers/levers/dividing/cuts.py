@@ -21,22 +21,28 @@ _LEAST_GAIN = 0.005  # of a job's value
 _MOST_RESTART = 0.2  # of its run time, for halves
 
 
-def walltime_cuts(campaign: Campaign, pace: Pace) -> dict[int, Cut]:
-    """Each segment but the last fills the limit at that pace."""
+def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False) -> dict[int, Cut]:
+    """Each segment but the last fills the limit at that pace.
+
+    `for_reserves` also cuts off the last slot of a job that would run into its reserve, so that only this must hurry.
+    """
     sites, cuts = campaign.cluster.sites, {}
     load = np.zeros(len(sites))
     for job, extras in campaign.jobs.extras.items() if "a wall time limit" in campaign.levers else ():
         offers = [offer for offer in campaign.offers[job] if offer.width == campaign.jobs.nodes[job]]
         speeds = [_speed(campaign, job, offer, pace) for offer in offers]
         spans = [(offer.runtime_s / speed, offer.site) for offer, speed in zip(offers, speeds, strict=True)]
-        if not extras.checkpoints or any(span_s <= sites[site].max_walltime_s + TOLERANCE for span_s, site in spans):
+        longest_s = [site.max_walltime_s for site in sites]
+        if for_reserves and extras.reserve:
+            longest_s = list(map(extras.reserve.longest_s, longest_s))
+        if not extras.checkpoints or any(span_s <= longest_s[site] + TOLERANCE for span_s, site in spans):
             continue
         here_gb = extras.data_gb or (0.0,) * len(sites)
-        for _, _, _, index in sorted(
+        for _, _, span_s, index in sorted(
             (-here_gb[site], load[site], span_s, at) for at, (span_s, site) in enumerate(spans)
         ):
             offer = offers[index]
-            limit_s = sites[offer.site].max_walltime_s // campaign.slot_s * campaign.slot_s
+            limit_s = min(sites[offer.site].max_walltime_s, span_s - TOLERANCE) // campaign.slot_s * campaign.slot_s
             speed = speeds[index] if limit_s * speeds[index] > 2 * extras.restart_s else offer.points.speed.max()
             first, later = limit_s * speed / offer.runtime_s, (limit_s * speed - extras.restart_s) / offer.runtime_s
             if later > 0 and first < 1:

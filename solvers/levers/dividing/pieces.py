@@ -1,7 +1,7 @@
 """A job's segments or parts as jobs of their own, and their schedule as the job's again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.legs import legs_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.dials import Dials
+from pulseplan.solvers.slowdown import slowed_jobs
 
 
 class _Piece(NamedTuple):
@@ -62,10 +63,12 @@ def pieces_of(campaign: Campaign, dials: Dials) -> tuple[Jobs, list[int]]:
 def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
     job_id, given, cost_per_s = campaign.jobs.ids[job], campaign.jobs.extras_of(job), campaign.weights.completion_s
     extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
+    reserve = given.reserve
     if job in dials.cuts:
         site, shares = cut = dials.cuts[job]
         for number, share in enumerate(shares):
-            is_last, own = number == len(shares) - 1, extras._replace(site=site)
+            is_last = number == len(shares) - 1
+            own = extras._replace(site=site, reserve=reserve._replace(share=share) if reserve and is_last else None)
             if number:
                 own = own._replace(setup_s=given.restart_s, is_resumed=True, fixed_start_s=None)
             if not is_last:
@@ -75,7 +78,9 @@ def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
         parts = [(site, sizes_gb) for site, sizes_gb in enumerate(dials.splits[job]) if any(sizes_gb)]
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
-            yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", sum(sizes_gb) / sum(given.data_gb), own, True, True)
+            share = sum(sizes_gb) / sum(given.data_gb)
+            own = own._replace(reserve=reserve and reserve._replace(baseline_s=share * reserve.baseline_s))
+            yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, True, True)
     else:
         yield _Piece(job, job_id, 1.0, extras, True, True)
 
@@ -88,18 +93,32 @@ def joined(whole: Campaign, dials: Dials, pieces: Jobs, owners: list[int], sched
     pulses = schedule.pulses.assign(job=schedule.pulses["job"].map(id_of))
     if not dials.cuts or pulses.empty:
         return Schedule.from_frame(pulses, **tables)
+
+    def lifted(apart: Collection[str]) -> Schedule:
+        rows = _segments(whole, dials, pulses, schedule.pulses["job"], apart)
+        return trimmed(whole, Schedule.from_frame(rows, **tables))
+
+    # A slow segment that ran on into the last one would no longer be told when to stop.
+    slowed, last_piece = slowed_jobs(whole, found := lifted(())), dict(zip(owners, pieces.ids, strict=True))
+    return lifted({last_piece[job] for job in slowed}) if slowed else found
+
+
+def _segments(
+    whole: Campaign, dials: Dials, pulses: pd.DataFrame, piece_ids: "pd.Series[str]", apart: Collection[str]
+) -> pd.DataFrame:
+    """The pulses with their segments' numbers. The pieces in `apart` always begin a new one."""
     rows: list[dict[Any, Any]] = []
     began_s = 0.0
-    for _, piece in pulses.groupby(schedule.pulses["job"], sort=False):
+    for piece_id, piece in pulses.groupby(piece_ids, sort=False):
         own, last = piece.to_dict("records"), rows[-1] if rows else {}
         job = whole.jobs.index_of[own[0]["job"]]
         is_later = job in dials.cuts and last.get("job") == own[0]["job"]
-        goes_on = is_later and _goes_on(whole, last, own[0], own[-1]["end_s"] - began_s)
+        goes_on = is_later and piece_id not in apart and _goes_on(whole, last, own[0], own[-1]["end_s"] - began_s)
         segment, began_s = last["segment"] + (not goes_on) if is_later else 1, began_s if goes_on else own[0]["start_s"]
         if goes_on and own[0]["clock_mhz"] == last["clock_mhz"]:
             last["end_s"] = own.pop(0)["end_s"]
         rows += [row | {"segment": segment} for row in own]
-    return trimmed(whole, Schedule.from_frame(pd.DataFrame(rows), **tables))
+    return pd.DataFrame(rows)
 
 
 def _goes_on(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], length_s: float) -> bool:

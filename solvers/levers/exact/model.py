@@ -16,6 +16,7 @@ from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 from pulseplan.solvers.levers.dividing.pieces import trimmed
 from pulseplan.solvers.levers.exact.data import Data
+from pulseplan.solvers.levers.exact.reserves import keep_reserve
 from pulseplan.solvers.levers.exact.rooms import Room
 from pulseplan.solvers.levers.exact.runs import Numbered, Run
 from pulseplan.solvers.levers.exact.scope import Scope
@@ -35,6 +36,8 @@ class Model:
         self._runs = {job: self._data.runs_of(job) for job in scope.windows}
         self._data.share_with(self._others)
         runs = [run for own in self._runs.values() for run in own]
+        for run in runs if strict else ():  # the bound is for all valid schedules
+            keep_reserve(self.algebra, campaign, run)
         self._rooms = [
             Room(self.algebra, campaign, scope, site, runs, self._others, self._levels, strict=strict)
             for site in range(len(campaign.cluster.sites))
@@ -49,7 +52,8 @@ class Model:
 
     @property
     def differs_if_strict(self) -> bool:
-        return any(room.has_heat for room in self._rooms) or "input data" in self._campaign.levers
+        has_reserves = any(own.reserve for own in self._campaign.jobs.extras.values())
+        return has_reserves or any(room.has_heat for room in self._rooms) or "input data" in self._campaign.levers
 
     def keep_deadlines(self, late: dict[int, float]) -> tuple[Expression, Expression]:
         """The jobs in `late` may be so many seconds late. Returns how many are, and their lateness in slots."""

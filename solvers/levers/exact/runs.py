@@ -37,7 +37,7 @@ class Run:
     ) -> None:
         """`work` is its share of the job."""
         self._algebra, self._campaign, self.job, self.offers = algebra, campaign, job, offers
-        self.slots, self.extras = scope.windows[job], campaign.jobs.extras_of(job)
+        self.slots, self.extras, self.work = scope.windows[job], campaign.jobs.extras_of(job), work
         self.choices = {
             slot: [
                 Choice(offer, point, algebra.flag("taken"), algebra.new("share"))
@@ -164,8 +164,11 @@ class Run:
                     self._algebra.require("walltime", total(map(self.shares, span)) <= limit + excuse)
 
     def _overheads(self) -> Iterator[Expression]:
-        """Restarts and changes of variant, as shares of the job."""
-        algebra = self._algebra
+        """Restarts and changes of variant, as shares of the job.
+
+        Under a reserve none may be invented, since that would give work to a last segment that never runs.
+        """
+        algebra, is_exact = self._algebra, self.extras.checkpoints and self.extras.reserve
         for slot in self.slots[1:]:
             for offer in self.offers:
                 if self.extras.checkpoints and self.extras.restart_s:
@@ -173,6 +176,8 @@ class Run:
                     algebra.require(
                         "restart", restart >= self.begins[slot] - self.opens[slot] + self._in(slot, offer) - 1
                     )
+                    for most in (self.begins[slot] - self.opens[slot], self._in(slot, offer)) if is_exact else ():
+                        algebra.require("restart", restart <= most)
                     yield restart * (self.extras.restart_s / offer.runtime_s)
                 if offer.curve.switch_s:
                     switch = algebra.new("switch", 0, 1)
@@ -186,6 +191,10 @@ class Run:
                             for at in (slot, slot - 1)
                         )
                         algebra.require("switch", switch >= now - before - self.begins[slot])
+                        if is_exact:
+                            algebra.require("switch", switch <= 2 - now - before)
+                    for most in (1 - self.begins[slot], self._in(slot, offer)) if is_exact else ():
+                        algebra.require("switch", switch <= most)
                     yield switch * (offer.curve.switch_s / offer.runtime_s)
 
     def rows(self, read: Callable[[Variable], float]) -> list[dict[str, object]]:

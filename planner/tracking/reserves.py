@@ -1,0 +1,48 @@
+"""Keeping the jobs that still wait out of their reserves under a wall time limit."""
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.reserve import Reserve
+from pulseplan.models.replay.runs import segments_among
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
+from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
+from pulseplan.solvers.slowdown import warn_of_slowed
+from pulseplan.tracking.course import Course
+from pulseplan.tracking.remainder import Remainder
+
+_SHARE_WITH_RESERVES = 0.8  # of the time
+
+
+def reserves_of(old: Campaign, rest: Remainder, courses: list[Course]) -> dict[int, Reserve]:
+    """By the remainder's jobs. A pace that was allowed in the old campaign still is, so that nothing moves for it."""
+    allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(old).reserves.items()}
+    allowed_s |= {job: courses[job].finish_s - courses[job].start_s for job in segments_among(old.jobs)}
+    return {
+        number: reserve._replace(baseline_s=max(reserve.baseline_s, allowed_s.get(rest.kept[number], 0.0)))
+        for number, reserve in find_reserves(rest.campaign).reserves.items()
+        if rest.kept[number] not in rest.running
+    }
+
+
+def keeping_reserves(
+    solve: Solver,
+    reserves: dict[int, Reserve],
+    campaign: Campaign,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+) -> Schedule:
+    """They are given up, with a warning, only where that makes the plan valid."""
+    if not reserves:
+        return solve(campaign, rng, stop, progress)
+    careful = with_reserves(campaign, reserves)
+    schedule = solve(careful, rng, stop.stage(_SHARE_WITH_RESERVES), progress)
+    if Checked.of(careful, schedule).replay.valid:
+        return schedule
+    other = Checked.of(careful, solve(campaign, rng, stop, progress))
+    if other.slowed:
+        warn_of_slowed(campaign, other.slowed, "since no other valid plan was found")
+    return other.schedule
