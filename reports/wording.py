@@ -208,22 +208,32 @@ def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
         "over the die limit": longest("over_limit_s"),
         "over the power cap": longest("over_cap_s"),
     }
+    if summary["over_cap_s"]:
+        rows["over the power cap"] += f", by up to {amount(spread['over_cap_w']['max'])} W"
     if summary["over_inlet_s"]:
         rows["over the inlet limit"] = longest("over_inlet_s")
+    if summary["in_downtime_s"]:
+        rows["in a downtime"] = f"summed over the jobs, {longest('in_downtime_s')}"
     if summary["cap_wait_s"]:
-        rows["waiting for the cap"] = f"summed over the jobs, {longest('cap_wait_s')}"
+        rows["waiting for room"] = f"summed over the jobs, {longest('cap_wait_s')}"
     if summary["blind_s"]:
         rows["at a safe clock"] = f"for want of readings, {longest('blind_s')}"
+    rows["killed"] = "no job"
     if most := round(spread["past_walltime"]["max"]):
-        rows["past the wall time"] = f"up to {counted(most, 'job')} in a run, which would be killed; raise --margin"
+        lost = f"{amount(spread['lost_node_hours']['max'])} node-hours"
+        rows["killed"] = f"at the wall time, up to {counted(most, 'job')} and {lost} in a run"
+    if most := round(spread["cancelled_jobs"]["max"]):
+        rows["cancelled"] = f"after a killed job, up to {counted(most, 'job')} in a run"
     return rows
 
 
 def describe_risk(job: Mapping[str, Any]) -> str:
-    late = f"late in {job['late_share']:.0%} of runs ({job['why_late']})" * (job["late_share"] > 0)
-    return " and ".join(
-        filter(None, [late, f"throttled in {job['throttled_share']:.0%}" * (job["throttled_share"] > 0)])
-    )
+    risks = [
+        f"{fate} in {job[f'{fate}_share']:.0%} of runs" + (f" ({job['why_late']})" if fate == "late" else "")
+        for fate in ("killed", "cancelled", "late", "throttled")
+        if job[f"{fate}_share"] > 0
+    ]
+    return " and ".join(risks)
 
 
 def describe_assumptions(campaign: Campaign) -> dict[str, str]:

@@ -52,6 +52,8 @@ def read_sbatch(script: str, shape: Shape) -> Request:
         name = full_name(flag[2:]) if flag.startswith("--") else _LETTERS.get(flag[1:], flag)
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             raise refusal(f"{PREFIX} {flag}", "it is no option that is known here", "write its long name")
+        if name not in _KNOWN and any(each.startswith(name) for each in _KNOWN):
+            raise refusal(f"{PREFIX} {flag}", "it is short for several options", "write its whole name")
         if name in _REFUSED:
             raise refusal(_line(name, value), *_REFUSED[name])
         options.pop({"requeue": "no-requeue", "no-requeue": "requeue"}.get(name, name), None)  # the last one counts

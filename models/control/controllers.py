@@ -12,7 +12,7 @@ import math
 from . import heat
 from .admission import promise
 from .layout import FOLLOW, LEARNED, NONE, THERMOSTAT, Brief, Memory, Record
-from .pace import cannot_wait, count_work, fastest, is_urgent, least_point, paced, review, under
+from .pace import cannot_wait, count_work, fastest, least_point, paced, review, under, wall_slack_s
 from .series import highest
 from .sharing import ROUNDING, fan_w
 
@@ -32,7 +32,7 @@ def begin(brief: Brief, memory: Memory, number: int, now_s: float, launched_s: f
     mind.point = mind.pace = mind.order = NONE
     mind.pulse, mind.is_high, mind.is_pressed = job.first_pulse, True, False
     _find_pulse(brief, job, mind)
-    mind.wanted, mind.is_urgent = brief.pulses[mind.pulse].point, is_urgent(brief, job, mind)
+    mind.wanted, mind.is_urgent = brief.pulses[mind.pulse].point, wall_slack_s(brief, job, mind) <= 0
     for seat in range(job.first_seat, job.end_seat):
         heat.forget(memory.beliefs[seat], memory.readings[seat], job, brief.tuning[0])
     count_work(mind, job, brief.tuning[0], math.nan)
@@ -49,7 +49,7 @@ def perceive(brief: Brief, memory: Memory, number: int, now_s: float, progress: 
         count_work(mind, job, tuning, progress)
         promise(brief, job, mind)
         _feel_heat(brief, memory, job, mind, elapsed_s)
-        mind.is_urgent = is_urgent(brief, job, mind)
+        mind.is_urgent = wall_slack_s(brief, job, mind) <= 0
 
 
 def _find_pulse(brief: Brief, job: Record, mind: Record) -> None:
@@ -64,6 +64,7 @@ def _feel_heat(brief: Brief, memory: Memory, job: Record, mind: Record, elapsed_
     pulse_s = brief.pulses[mind.pulse].end_s - mind.at_s if mind.pulse < job.end_pulse - 1 else math.inf
     pulse_s = max(min(pulse_s, mind.left_s / points[job.first_point].speed), tuning.tick_s, tuning.min_pulse_s)
     brief_w = lasting_w = steady_w = safe_w = headroom_k = math.inf
+    leakage = tuning.watts_factor - 1  # the share by which a hot GPU may draw more than its curve says
     mind.is_blind = False
     for index in range(job.first_seat, job.end_seat if job.top_w > 0 else job.first_seat):
         seat, belief, reading = brief.seats[index], memory.beliefs[index], memory.readings[index]
@@ -71,10 +72,12 @@ def _feel_heat(brief: Brief, memory: Memory, job: Record, mind: Record, elapsed_
         heat.predict(belief, seat, tuning, r_k_per_w * gpu_w, elapsed_s)
         if reading.has_sensor:
             is_sound = heat.fuse(belief, reading, seat, tuning, gpu_w, r_k_per_w * gpu_w, mind.changed_s, mind.at_s)
-            error_k_per_w, surge_k, die_c = tuning.thermal_error_k / max(job.top_w, 1.0), job.surge_k, reading.die_c
+            error_k_per_w = tuning.thermal_error_k / max(job.top_w, 1.0) + leakage * (r_k_per_w + seat.r_fast_k_per_w)
+            surge_k, leakage_k, die_c = job.surge_k, leakage * job.top_w * seat.r_fast_k_per_w, reading.die_c
         else:
-            heat.assume(belief, seat, _warmest_air_c(brief, job, seat, mind.at_s), r_k_per_w)
-            is_sound, error_k_per_w, surge_k, die_c = True, 0.0, 0.0, belief.sink_c + seat.r_fast_k_per_w * gpu_w
+            heat.assume(belief, seat, _warmest_air_c(brief, job, seat, reading, mind.at_s), r_k_per_w)
+            is_sound, die_c = True, belief.sink_c + seat.r_fast_k_per_w * gpu_w
+            error_k_per_w = surge_k = leakage_k = 0.0  # the assumed air holds them all
         if job.owns_fans or reading.planned_fan != belief.fan:
             _turn_fan(brief, job, mind, seat, belief, reading.planned_fan, gpu_w)
             r_k_per_w = _resistance(brief, seat, belief.fan)
@@ -83,7 +86,7 @@ def _feel_heat(brief: Brief, memory: Memory, job: Record, mind: Record, elapsed_
             mind.is_blind, safe_w = True, min(safe_w, heat.blind_w(seat, job, tuning, r_k_per_w, guard_k))
             steady_w = min(steady_w, heat.blind_w(seat, job, tuning, r_k_per_w, 0.0))
             continue
-        room_k = heat.headroom_k(belief, seat, surge_k)
+        room_k = heat.headroom_k(belief, seat, surge_k) - leakage_k
         for_ever_w = heat.most_w(belief, seat, room_k, r_k_per_w, 0.0, gpu_w, error_k_per_w)
         steady_w, headroom_k = min(steady_w, for_ever_w), min(headroom_k, seat.limit_c - die_c)
         if for_ever_w < job.top_w:  # otherwise no point is too hot for any time
@@ -94,12 +97,16 @@ def _feel_heat(brief: Brief, memory: Memory, job: Record, mind: Record, elapsed_
     mind.headroom_k = headroom_k
 
 
-def _warmest_air_c(brief: Brief, job: Record, seat: Record, now_s: float) -> float:
-    """The worst inlet until the clock can next change, with the model's error and the heat of leakage added."""
+def _warmest_air_c(brief: Brief, job: Record, seat: Record, reading: Record, now_s: float) -> float:
+    """The worst inlet until the clock can next change, with the model's error and the heat of leakage added.
+
+    A probe can only make it warmer, as when the cooling fails.
+    """
     tuning = brief.tuning[0]
     supply_c = highest(tuning, brief.supply_c[job.site], now_s, max(tuning.tick_s, tuning.min_pulse_s))
     leakage_k = (tuning.watts_factor - 1) * job.top_w * (seat.r_k_per_w + seat.r_fast_k_per_w)
-    return float(supply_c + seat.above_supply_k + tuning.thermal_error_k + leakage_k)
+    inlet_c = max(supply_c + seat.above_supply_k, heat.probed_air_c(reading, tuning, now_s))
+    return float(inlet_c + tuning.thermal_error_k + leakage_k)
 
 
 def _resistance(brief: Brief, seat: Record, fan: int) -> float:
@@ -150,9 +157,8 @@ def wish(brief: Brief, memory: Memory, number: int) -> None:
     if mind.is_urgent:
         point = fastest(brief.points, job, brief.points[point].variant, math.inf)
     # Holding the highest clock that lasts wears less than riding the limit, which only a job in a hurry does.
-    rides = (
-        mind.is_pressed or mind.is_urgent or tuning.controller == THERMOSTAT
-    ) and tuning.min_pulse_s <= tuning.tick_s
+    is_hurried = mind.is_pressed or (mind.is_urgent and wall_slack_s(brief, job, mind) < -tuning.tick_s)
+    rides = (is_hurried or tuning.controller == THERMOSTAT) and tuning.min_pulse_s <= tuning.tick_s
     if is_held and brief.points[mind.point].gpu_w <= mind.brief_w:
         mind.wanted = mind.point
     else:

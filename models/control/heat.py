@@ -105,6 +105,12 @@ def assume(belief: Record, seat: Record, air_c: float, r_k_per_w: float) -> None
         belief.sink_c = max(belief.sink_c, warmest_c)
 
 
+def probed_air_c(reading: Record, tuning: Record, now_s: float) -> float:
+    """What an inlet probe shows, or -inf without a sound reading."""
+    is_sound = tuning.has_inlet_probe and _is_sound(reading.inlet_c, reading.inlet_at_s, now_s, tuning)
+    return float(reading.inlet_c) if is_sound else -math.inf
+
+
 def headroom_k(belief: Record, seat: Record, surge_k: float) -> float:
     """From the sink to the limit, less a guard for what can happen before the next look."""
     doubt_k = _GUARD_DEVIATIONS * math.sqrt(max(belief.sink_k2, 0.0))

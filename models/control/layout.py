@@ -41,6 +41,7 @@ JOB = Fields(
     " allowed_work_s"  # the most work that must still end within the wall time
     " begin_s finish_s launch_s"  # as planned; the last is when the batch system may start it
     " free_s due_s"  # until when it delays nobody, and until when it makes nobody late
+    " deadline_s"  # when even its longest run must have ended
     " walltime_s wait_s"  # the second is the part of the first that it may spend waiting for its turn
     " switch_s top_w slowest_speed sure_speed"  # the last is what heat is likely to let it keep up
     " warm_air_c surge_k"  # the warmest inlet that the plan expects in its site, and the sharpest rise of one

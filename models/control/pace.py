@@ -9,6 +9,8 @@ from .series import cost_until
 
 _TELLING_PROGRESS = 0.05  # less says little about the pace
 _RESERVE = 0.01  # of the work left
+_LEAST_LIKELY = 0.1  # of the most work that may be left, once the estimate has run out
+_DEAR_SPEED = 0.05  # the share of its top speed for which a GPU's watts rise steeply
 _KILL_RESERVE, _MOST_KILL_RESERVE_S = 0.05, 30.0  # of the wall time, for the agent to start and the job to end
 
 
@@ -31,18 +33,18 @@ def due_s(mind: Record, job: Record) -> float:
     return float(min(job.due_s, mind.killed_at_s, mind.clear_s))
 
 
-def is_urgent(brief: Brief, job: Record, mind: Record) -> bool:
-    """Whether only its highest speed from now on still does all the work that the job is allowed in its wall time.
+def wall_slack_s(brief: Brief, job: Record, mind: Record) -> float:
+    """The wall time that would be left if the job did all the work that it is allowed, at its highest lasting speed.
 
-    Until then it may run as slowly as it likes, and most jobs end long before.
+    Until that is used up it may run as slowly as it likes, and most jobs end long before.
     """
     tuning, work_s = brief.tuning[0], job.allowed_work_s - mind.done_s
     reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
     time_s = mind.killed_at_s - mind.at_s - reserve_s
     if job.is_timed or work_s < time_s * job.slowest_speed:
-        return False
+        return math.inf
     variant = brief.points[brief.pulses[mind.pulse].point if mind.point == NONE else mind.point].variant
-    return bool(work_s >= time_s * brief.points[fastest(brief.points, job, variant, mind.steady_w)].speed)
+    return float(time_s - work_s / brief.points[fastest(brief.points, job, variant, mind.steady_w)].speed)
 
 
 def least_point(brief: Brief, job: Record, mind: Record) -> int:
@@ -84,10 +86,10 @@ def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
     return pace if (points[pace].speed > points[planned].speed) == is_floor else planned
 
 
-def _roll_out(brief: Brief, job: Record, mind: Record, pace: int, is_floor: bool) -> tuple[float, float]:
-    """The finish and the cost of the rest of the job."""
+def _roll_out(brief: Brief, job: Record, mind: Record, work_s: float, pace: int, is_floor: bool) -> tuple[float, float]:
+    """The finish and the cost of so much more work."""
     points = brief.points
-    time_s, left_s, cost = mind.at_s, mind.left_s, 0.0
+    time_s, left_s, cost = mind.at_s, work_s, 0.0
     before, spent = mind.point, cost_until(brief, job.site, time_s)
     for pulse in range(mind.pulse, job.end_pulse):
         point = under(points, job, paced(points, brief.pulses[pulse].point, pace, is_floor), mind.steady_w, math.inf)
@@ -104,16 +106,28 @@ def _roll_out(brief: Brief, job: Record, mind: Record, pace: int, is_floor: bool
 
 
 def review(brief: Brief, job: Record, mind: Record) -> None:
-    """Try the plan, and each point as a floor and as a ceiling on it. If none is in time, the job is pressed."""
-    reserve_s = _RESERVE * mind.left_s + brief.tuning[0].tick_s
-    latest_s = due_s(mind, job) - reserve_s
-    finish_s, least = _roll_out(brief, job, mind, NONE, True)
-    mind.pace, mind.is_pressed = NONE, finish_s > latest_s
-    aim_s = min(max(job.free_s - reserve_s, finish_s), latest_s)  # a saving is no reason to delay others
+    """Try the plan, and each point as a floor and as a ceiling on it. If none is in time, the job is pressed.
+
+    Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
+    too, and it does not pay the steep price of the last few percent of speed for them.
+    """
+    tuning, knows_its_work = brief.tuning[0], mind.work_per_progress_s > 0
+    doubt_s = 0.0 if knows_its_work else tuning.runtime_error * job.whole_s
+    likely_s = max(mind.left_s - doubt_s, _LEAST_LIKELY * mind.left_s)
+    reserve_s = _RESERVE * mind.left_s + tuning.tick_s
+    top_speed = brief.points[fastest(brief.points, job, NONE, mind.steady_w)].speed
+    likely_by_s = max(job.due_s - reserve_s, mind.at_s + likely_s / top_speed * (1 + _DEAR_SPEED))
+    surely_by_s = min(job.deadline_s, mind.killed_at_s, mind.clear_s) - reserve_s
+    finish_s, least = _roll_out(brief, job, mind, likely_s, NONE, True)
+    mind.pace = NONE
+    mind.is_pressed = finish_s > likely_by_s or _roll_out(brief, job, mind, mind.left_s, NONE, True)[0] > surely_by_s
+    # Only a job that is known to be ahead of its plan may fall back to it.
+    aim_s = min(max(job.finish_s - reserve_s, finish_s) if knows_its_work else finish_s, likely_by_s)
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0
-        finish_s, cost = _roll_out(brief, job, mind, pace, is_floor)
-        if finish_s <= aim_s and (mind.is_pressed or cost < least - 1e-3 * abs(least)):
+        finish_s, cost = _roll_out(brief, job, mind, likely_s, pace, is_floor)
+        is_better = finish_s <= aim_s and (mind.is_pressed or cost < least - 1e-3 * abs(least))
+        if is_better and _roll_out(brief, job, mind, mind.left_s, pace, is_floor)[0] <= surely_by_s:
             mind.pace, mind.is_floor, mind.is_pressed, least = pace, is_floor, False, cost
 
 

@@ -20,7 +20,7 @@ from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
-from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times, set_launch_times
+from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times
 from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.shared_limits import NodeLoads, SharedLimits, most_above_supply_k, shared_limits
@@ -69,6 +69,7 @@ def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: D
         **ranges("pulse", [len(run.pulses) for run in runs]),
         **ranges("downtime", [len(own) for own in downtime]),
         begin_s=[run.start_s for run in runs],
+        launch_s=[run.start_s for run in runs],
         finish_s=[run.finish_s for run in runs],
         site=[run.leg.site for run in runs],
         top_w=[own["gpu_w"].max() for own in points],
@@ -100,10 +101,10 @@ def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: D
     )
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sure_speed"] = [_sure_speed(brief, job) for job in jobs]
-    set_due_times(campaign, replay.makespan_s, runs, brief, duty)
-    set_launch_times(campaign, runs, brief, duty)
-    set_wall_times(campaign, runs, brief, duty, limits)
     _find_falls(jobs, falls, first_falls)
+    set_due_times(campaign, replay.makespan_s, runs, brief, duty)
+    set_wall_times(campaign, runs, brief, duty, limits)
+    _find_falls(jobs, falls, first_falls)  # again, since an early start may meet more of them
     return Briefing(brief, limits, first_falls)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW, Brief, Record
 from pulseplan.models.limits import TOLERANCE
@@ -12,57 +13,117 @@ from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.duty import Duty
 
 LIKELY_RESERVE = 0.03  # the share of its time that a controller keeps back
+_LATE_LAUNCH_S = 90.0  # Slurm starts a job up to a minute late, and its agent takes a few ticks more
+# A deadline counts the same for any job, while hurrying costs by its size. So all but the largest jobs, by node-hours
+# against the mean, are guarded against a rare overrun too, which is a multiple of the expected one.
+_RARE_OVERRUN, _LARGE_JOB = 3.0, 6.0
+_MOST_ADVANCE = 1.5  # of a job's guarded overrun, or the advances would add up along every chain of jobs
+_CRITICAL_SHARE = 0.5  # of a shared limit's budget after a fall
 
 
 def set_due_times(campaign: Campaign, makespan_s: float, runs: Sequence[Run], brief: Brief, duty: Duty) -> None:
-    """Fill in when each job must end, backwards through the order that the batch system keeps.
+    """Fill in when each job must end and may start, backwards through the order that the batch system keeps.
 
-    A job is due at its deadline, at the next downtime of its nodes, and early enough for the jobs after it. One that is
-    planned late is due when planned.
+    A job's deadline is also the next downtime of its nodes. One that is planned late has its planned finish. It is due
+    by then, and early enough for the jobs after it.
     """
     jobs, place = brief.jobs, {run.number: position for position, run in enumerate(runs)}
-    wants_haste = campaign.objective == "makespan" or campaign.weights.makespan_s
-    due_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(
-        max=makespan_s if wants_haste else campaign.horizon_s
-    )
-    has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
-    due_s[has_downtime] = due_s[has_downtime].clip(max=brief.downtime["start_s"][jobs["first_downtime"][has_downtime]])
-    jobs["due_s"] = jobs["free_s"] = np.maximum(due_s, jobs["finish_s"])
-    for run, job in reversed(list(zip(runs, jobs, strict=True))):
+    predecessors = [[place[number] for number in (*run.follows, *run.needs)] for run in runs]
+    jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, brief), jobs["finish_s"])
+    overruns = _guarded_overruns(runs, duty)
+    if duty.controller != FOLLOW and not duty.on_grid and duty.expected.runtime_error:
+        earliest_s = [_earliest_s(campaign, run) for run in runs]
+        _start_early_for_falls(brief, predecessors, earliest_s, duty.expected.runtime_error)
+        _start_early_for_deadlines(brief, predecessors, earliest_s, overruns)
+    jobs["due_s"] = jobs["free_s"] = jobs["deadline_s"]
+    for position in reversed(range(len(jobs))):
+        job = jobs[position]
         job.free_s = max(min(job.free_s, job.due_s), job.finish_s)
-        latest_s = job.due_s - _needed_s(job, duty)
-        if duty.on_grid:
-            latest_s = math.floor((latest_s + TOLERANCE) / campaign.slot_s) * campaign.slot_s
-        for earlier in (jobs[place[number]] for number in (*run.follows, *run.needs)):
-            earlier.due_s = min(earlier.due_s, max(latest_s, job.begin_s))
-            earlier.free_s = min(earlier.free_s, job.begin_s)
-
-
-def _needed_s(job: Record, duty: Duty) -> float:
-    """Its planned time, or more if its longest run would need that even at its sure speed."""
-    expected, planned_s = duty.expected, float(job.finish_s - job.begin_s)
-    longest_s = (job.work_s + expected.runtime_error * job.whole_s) / job.sure_speed * (1 + LIKELY_RESERVE)
-    return float(max(planned_s, longest_s if expected.given() and not job.is_timed else 0.0) + expected.late_start_s)
-
-
-def set_launch_times(campaign: Campaign, runs: Sequence[Run], brief: Brief, duty: Duty) -> None:
-    """Fill in when the batch system may start each job: as planned, or earlier where an overrun would make it late.
-
-    Starting a little early usually costs less than hurrying at the end. The jobs before it then make way likewise.
-    """
-    jobs, place = brief.jobs, {run.number: position for position, run in enumerate(runs)}
-    jobs["launch_s"] = jobs["begin_s"]
-    if duty.controller == FOLLOW or duty.on_grid:
-        return
-    end_by_s = jobs["due_s"].copy()
-    for position, (run, job) in reversed(list(enumerate(zip(runs, jobs, strict=True)))):
-        overrun_s = duty.expected.runtime_error * run.planned_s
-        advance_s = min(max(job.finish_s + overrun_s - end_by_s[position], 0.0), overrun_s)
-        job.launch_s = max(job.begin_s - advance_s, _earliest_s(campaign, run))
-        for number in (*run.follows, *run.needs):
-            end_by_s[place[number]] = min(
-                end_by_s[place[number]], max(end_by_s[position] - run.planned_s - overrun_s, job.launch_s)
+        for earlier in predecessors[position]:
+            latest_s = min(
+                job.due_s - _needed_s(job, duty, 0.0), job.deadline_s - _needed_s(job, duty, overruns[earlier])
             )
+            if duty.on_grid:
+                latest_s = math.floor((latest_s + TOLERANCE) / campaign.slot_s) * campaign.slot_s
+            jobs[earlier].due_s = min(jobs[earlier].due_s, max(latest_s, job.launch_s))
+            jobs[earlier].free_s = min(jobs[earlier].free_s, job.begin_s)
+
+
+def _deadlines_s(campaign: Campaign, makespan_s: float, runs: Sequence[Run], brief: Brief) -> Floats:
+    jobs, wants_haste = brief.jobs, campaign.objective == "makespan" or campaign.weights.makespan_s
+    last_s = makespan_s if wants_haste else campaign.horizon_s
+    deadlines_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(max=last_s)
+    has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
+    down_from_s = brief.downtime["start_s"][jobs["first_downtime"][has_downtime]]
+    deadlines_s[has_downtime] = deadlines_s[has_downtime].clip(max=down_from_s)
+    return deadlines_s
+
+
+def _guarded_overruns(runs: Sequence[Run], duty: Duty) -> Floats:
+    """For each job, the share of extra work that early starts and hurrying are to make up for."""
+    node_s = np.array([len(run.nodes) * run.planned_s for run in runs])
+    return duty.expected.runtime_error * np.where(node_s <= _LARGE_JOB * node_s.mean(), _RARE_OVERRUN, 1.0)
+
+
+def _hurried_s(job: Record, overrun: float) -> float:
+    """How long a job lasts at its sure speed, with so much more work than planned."""
+    return float((job.work_s + overrun * job.whole_s) / job.sure_speed)
+
+
+def _needed_s(job: Record, duty: Duty, overrun: float) -> float:
+    """Its planned time, or more if it would need that for such an overrun even in a hurry."""
+    expected, planned_s = duty.expected, float(job.finish_s - job.begin_s)
+    hurried_s = _hurried_s(job, overrun) * (1 + LIKELY_RESERVE) if expected.given() and not job.is_timed else 0.0
+    return max(planned_s, hurried_s) + expected.late_start_s
+
+
+def _start_early_for_falls(
+    brief: Brief, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overrun: float
+) -> None:
+    """Let each job start in time to promise that it ends before the next fall of a shared limit.
+
+    A job that needs much of the limit would otherwise sit out the whole low stretch, and hold up all behind it. So for
+    such a job those before it make way, as far back as it takes.
+    """
+    jobs, start_by_s = brief.jobs, brief.jobs["begin_s"].copy()
+    surely_s = [_hurried_s(job, overrun) * (1 + LIKELY_RESERVE) + _LATE_LAUNCH_S for job in jobs]
+    planned_s = jobs["finish_s"] - jobs["begin_s"]
+    for position in reversed(range(len(jobs))):
+        job, fall = jobs[position], _next_fall(brief, jobs[position])
+        is_critical, beats_fall_s = False, math.inf
+        if fall is not None:
+            is_critical = brief.points[job.first_point].claim_w > _CRITICAL_SHARE * fall.budget_w
+            beats_fall_s = fall.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
+        job.launch_s = max(min(start_by_s[position], beats_fall_s), earliest_s[position])
+        for earlier in predecessors[position]:
+            if is_critical or start_by_s[position] < job.begin_s:
+                start_by_s[earlier] = min(start_by_s[earlier], job.launch_s - planned_s[earlier])
+            if fall is not None and is_critical:
+                end_by_s = max(fall.at_s - surely_s[position], job.launch_s)
+                jobs[earlier].deadline_s = min(jobs[earlier].deadline_s, end_by_s)
+                start_by_s[earlier] = min(start_by_s[earlier], end_by_s - surely_s[earlier])
+
+
+def _next_fall(brief: Brief, job: Record) -> Record | None:
+    """The first fall of a shared limit after the job's planned finish."""
+    falls = brief.falls[job.first_fall : job.end_fall]
+    later = falls[falls["at_s"] >= job.finish_s - TOLERANCE]
+    return later[0] if len(later) else None
+
+
+def _start_early_for_deadlines(
+    brief: Brief, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overruns: Floats
+) -> None:
+    """Let each job start in time for its guarded overrun. That usually costs less than hurrying at the end."""
+    jobs, end_by_s = brief.jobs, brief.jobs["deadline_s"].copy()
+    for position in reversed(range(len(jobs))):
+        job, overrun = jobs[position], overruns[position]
+        planned_s = job.finish_s - job.begin_s
+        wanted_s = min(end_by_s[position] - planned_s * (1 + overrun), job.deadline_s - _hurried_s(job, overrun))
+        allowed_s = max(job.begin_s - _MOST_ADVANCE * overrun * planned_s, earliest_s[position])
+        job.launch_s = min(job.launch_s, max(wanted_s, allowed_s))
+        for earlier in predecessors[position]:
+            end_by_s[earlier] = min(end_by_s[earlier], max(wanted_s, job.launch_s))
 
 
 def _earliest_s(campaign: Campaign, run: Run) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.control.heat import BLIND_GUARD_K
 from pulseplan.models.control.layout import FOLLOW, Brief, Record
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.duty import Duty
@@ -72,7 +73,7 @@ class _Pressure:
 
 
 def _imposed_speed(brief: Brief, job: Record, *, is_limited: bool) -> float:
-    """The lowest speed that the job may be held to for good, by a shared limit or by heat."""
+    """The lowest speed that the job may be held to for good, by a shared limit, or by heat once its sensors fail."""
     tuning, points = brief.tuning[0], brief.points[job.first_point : job.end_point]
     if tuning.controller == FOLLOW:
         return float(brief.points[job.overrun_point].speed)
@@ -80,7 +81,7 @@ def _imposed_speed(brief: Brief, job: Record, *, is_limited: bool) -> float:
         return float(job.slowest_speed)
     seats = brief.seats[job.first_seat : job.end_seat]
     supply_c = brief.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
-    room_k = seats["limit_c"] - supply_c - seats["above_supply_k"] - tuning.thermal_error_k - 1.0
+    room_k = seats["limit_c"] - supply_c - seats["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
     lasting_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
     return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= lasting_w].max(initial=job.slowest_speed))
 

@@ -67,7 +67,7 @@ def describe_robustness(robustness: Mapping[str, Any] | None) -> str:
     export = f"It counts on that controller, so export it with --controller {robustness['controller']}."
     parts = [f"Margins:\n{_listed(wording.describe_margins(robustness))}"]
     parts += [describe_simulation(robustness["simulation"], " on fresh seeds")] if robustness["simulation"] else []
-    return "\n\n".join(parts + [export] * (robustness["controller"] != "follow"))
+    return "\n\n".join(parts + ([] if robustness["for_default_export"] else [export]))
 
 
 def describe_simulation(summary: Mapping[str, Any], seeds: str = "") -> str:

@@ -19,7 +19,7 @@ from .feedback import steering
 from .feedback.pilot import Pilot
 from .station import POLL_S, Setting, Watchkeeper, log, on_this_node
 from .steps import launcher
-from .system import RefusedError, tell, write_text
+from .system import RefusedError, read_json, tell, write_text
 from .timetable import CLOCK_LOG, Order, Steer, Timetable, following, read_timetable
 
 _GATHERING_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
@@ -79,6 +79,7 @@ class _ClockLog:
 
 def lead(setting: Setting, command: list[str]) -> int:
     """Returns the command's exit status. It starts once it is the job's turn and every node has its first clock."""
+    _hand_over_if_older(setting, command)
     signals, timetable, path = _Signals(), read_timetable(setting.timetable), setting.timetable.absolute()
     variant, clock_log = _VariantFile(path.with_suffix(".variant"), timetable), _ClockLog(path.with_suffix(CLOCK_LOG))
     with ExitStack() as stack:
@@ -103,6 +104,14 @@ def lead(setting: Setting, command: list[str]) -> int:
             clock_log.update(order)
     status = payload.wait()
     return status if status >= 0 else 128 - status
+
+
+def _hand_over_if_older(setting: Setting, command: list[str]) -> None:
+    """A brief under the key `control` has an older layout, which the copy of the agent in its own folder reads."""
+    own_agent = setting.timetable.absolute().parent.parent / "onsite"
+    if "control" in read_json(setting.timetable) and own_agent.is_dir():
+        arguments = ["agent", str(setting.timetable), *setting.flags(), "--", *command]
+        os.execv(sys.executable, [sys.executable, str(own_agent), *arguments])
 
 
 def _take_charge(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Pause:
@@ -183,9 +192,8 @@ def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_
     """A file stops the followers: killing srun would leave their clocks unrestored."""
     on_each_node, variables = launcher(nodes)
     meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=setting.timetable.absolute().parent))
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in list(setting._asdict().items())[1:] if value]
     follower = [sys.executable, str(Path(__file__).parent), "follow", str(setting.timetable.absolute()), str(meeting)]
-    process = subprocess.Popen([*on_each_node, *follower, *flags], stdin=subprocess.DEVNULL, env=variables)
+    process = subprocess.Popen([*on_each_node, *follower, *setting.flags()], stdin=subprocess.DEVNULL, env=variables)
     try:
         yield _Followers(process, meeting, nodes, signals)
     finally:

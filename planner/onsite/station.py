@@ -23,6 +23,11 @@ class Setting(NamedTuple):
     reset_clock: str | None
     gpus: str | None
 
+    def flags(self) -> list[str]:
+        """The options that give another agent the same setting."""
+        options = {"--set-clock": self.set_clock, "--reset-clock": self.reset_clock, "--gpus": self.gpus}
+        return [f"{flag}={value}" for flag, value in options.items() if value]
+
     def own_gpus(self, timetable: Timetable) -> list[str]:
         return own_gpus(self.gpus, timetable.gpus_per_node, takes_whole_node=timetable.takes_whole_nodes)
 

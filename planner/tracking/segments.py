@@ -1,5 +1,6 @@
 """A plan's segments as jobs of their own, as the batch system has them. Those that wait keep their choice of widths."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,13 @@ import pandas as pd
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.models.jobs import Jobs
+from pulseplan.models.jobs import TIME_LIMIT, Jobs
 from pulseplan.models.levers.extras import Extras
 from pulseplan.models.levers.usage import Lever, refuse_levers
 from pulseplan.models.replay import replay
 from pulseplan.models.replay.runs import SEGMENT_OF, Run, runs_of
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.walltime import allowance
 
 TRACKED: tuple[Lever, ...] = ("widths", "checkpoints", "a wall time limit")
 _REPLACED = ("widths", "serial_fraction", "restart_s", "restart_command")
@@ -56,8 +58,19 @@ def _jobs(campaign: Campaign, runs: list[Run]) -> Jobs:
         after=tuple(tuple(run.needs) for run in runs),
         other_columns=_columns(copies.other_columns, runs),
     )
+    if TIME_LIMIT in jobs.other_columns:
+        jobs.other_columns[TIME_LIMIT] = [_time_limit_s(campaign, run) for run in runs]
     extras = {run.number: _widths(whole, run, own_s) for run, own_s in zip(runs, work_s, strict=True)}
     return with_widths(jobs, {number: own for number, own in extras.items() if own.widths})
+
+
+def _time_limit_s(campaign: Campaign, run: Run) -> float:
+    """The user's limit for this batch job's own work and width. A last segment covers the whole job's overrun."""
+    if run.is_timed or (allowed := allowance(campaign, run.job)) is None:
+        return math.nan
+    if not run.leg.segment and len(run.nodes) == campaign.jobs.nodes[run.job]:
+        return campaign.jobs.time_limit_s.item(run.job)
+    return run.work_s(campaign) + (allowed - 1) * run.whole_work_s(campaign)
 
 
 def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:

@@ -53,7 +53,8 @@ def lesson(rng: np.random.Generator) -> Scenario:
         campaign, replay(campaign, plan), Duty(LEARNED, expected, _NO_WALLTIME), expected, reports_progress=True
     )
     # The plan is only there to place the jobs, so its slow pace must not move their due times.
-    scenario.brief.jobs["due_s"] = scenario.brief.jobs["free_s"] = jobs.deadline_s
+    for name in ("free_s", "due_s", "deadline_s"):
+        scenario.brief.jobs[name] = jobs.deadline_s
     scenario.world.setting["horizon_s"] = 0  # an episode ends with its job
     return scenario
 

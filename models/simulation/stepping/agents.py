@@ -44,11 +44,12 @@ def _read(world: World, brief: Brief, state: State, memory: Memory, number: int)
         index, reading = brief.seats[seat].node, memory.readings[seat]
         node, figures, reading.planned_fan = state.nodes[index], world.nodes[index], planned_fan(world, run.slot, index)
         reading.has_sensor = setting.has_sensors
-        if not setting.has_sensors or (setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout):
+        if setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout:
             continue
         sink_c = state.sinks_c[tick % len(state.sinks_c), index] if setting.sensor_delay_ticks else node.sink_c
-        die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, figures.idle_w)
-        reading.die_c, reading.die_at_s = die_c + _noise_k(run, setting), at_s
+        if setting.has_sensors:
+            die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, figures.idle_w)
+            reading.die_c, reading.die_at_s = die_c + _noise_k(run, setting), at_s
         if brief.tuning[0].has_inlet_probe:
             inlet_c = state.sites[figures.site].air_c + state.racks[figures.rack].warming_k
             reading.inlet_c, reading.inlet_at_s = inlet_c + _noise_k(run, setting), run.now_s

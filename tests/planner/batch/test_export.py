@@ -84,8 +84,9 @@ def test_options_come_from_the_script_then_the_site_then_the_job():
     )
     site = {"batch": {"sbatch": {"account": "lab", "cpus_per_task": 4}}}
     plan = pair({"command": "", "script": "job.sh", "qos": "high", "sbatch.mail-type": "END"}, site)
-    with pytest.warns(pp.PulseplanWarning, match="overrides #SBATCH -t"):
+    with pytest.warns(pp.PulseplanWarning, match="'a' get --(account|qos) from the campaign") as warned:
         first, second = exported(*plan, margin=0.1, margin_s=30)
+    assert len(warned) == 2
     given = {"--account=lab", "--qos=high", "--mem=8G", "--cpus-per-task=4", "--mail-type=END", "--exclusive"}
     planned = {"--nodes=2", "--nodelist=n[1-2]", "--gres=gpu:2", "--no-requeue", "--kill-on-invalid-dep=yes"}
     assert set(first["options"]) == given | planned
@@ -127,12 +128,13 @@ def test_a_folder_with_other_files_is_left_alone():
 def test_pbs_gets_held_jobs_with_their_hosts_times_and_order(tmp_path):
     for name in ("qsub", "qstat", "qrls", "qhold", "qdel"):
         program(tmp_path / "bin" / name, PBS)
-    [submit] = pp.export(*pair(site={"batch": {"qsub": {"account": "lab", "ncpus": 8}}}), "pbs", "out")
+    with pytest.warns(pp.PulseplanWarning, match="'b' will not start unless PBS's cgroups hook"):
+        [submit] = pp.export(*pair(site={"batch": {"qsub": {"account": "lab", "ncpus": 8}}}), "pbs", "out")
     environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     for script in (submit, submit, "out/cancel.sh"):
         subprocess.run([script], env=environment, check=True)
     first, second, *others = (" ".join(json.loads(line)) for line in Path("calls").read_text().splitlines())
-    for part in (" -h ", "-A lab", "-a 210001010000.00", "walltime=8400", "place=scatter:exclhost"):
+    for part in (" -h ", "-A lab", "-a 210001010000.00", "walltime=14520", "place=scatter:exclhost"):
         assert part in first
     assert "select=1:host=n1:ngpus=2:ncpus=8+1:host=n2:ngpus=2:ncpus=8" in first
     assert "-a 210001010200.00 -W depend=afterok:0.pbs" in second

@@ -86,7 +86,9 @@ def test_a_job_in_segments_needs_its_restart_command(run):
     assert not Path("out").exists()
 
 
-def test_the_plant_hook_is_off_until_it_is_given_commands(run):
+@pytest.fixture
+def plan_with_plant(run):
+    """It raises a fan for two seconds, and the supply air from the first second to the third."""
     fans = [{"power_w": 10, "r_k_per_w": 0.05}]
     campaign = plain_campaign(
         [job("a", 2)], slot_s=1, slots=3, node_type={"fans": fans}, site={"supply_range_c": [15, 25]}
@@ -94,15 +96,29 @@ def test_the_plant_hook_is_off_until_it_is_given_commands(run):
     pulses = pd.DataFrame([{"job": "a", "nodes": "n1", "start_s": 0, "end_s": 2, "clock_mhz": 1400}])
     supply = pd.DataFrame([{"site": "hall", "start_s": 1, "end_s": 3, "supply_c": 22.5}])
     schedule = pp.Schedule.from_frame(pulses, fans=pulses.assign(level=1), supply=supply)
-    with pytest.warns(pp.PulseplanWarning, match="until plant.sh is run"):
-        pp.export(starting_in(campaign, 2), schedule, "slurm", "out", command="true")
+    hook = program(Path("hook").absolute(), '#!/bin/sh\necho "$*" >>hook.log\n')
+    pp.export(starting_in(campaign, 2), schedule, "slurm", "out", command="true")
+    return [f"--set-fan={hook} {{node}} {{level}}", f"--set-supply={hook} {{site}} {{supply_c}}"]
+
+
+def test_the_plant_hook_is_off_until_it_is_given_commands(plan_with_plant):
     assert pd.read_csv("out/plant.csv")["time_s"].tolist() == [0, 1, 2, 3]
     Path("out/submitted.json").write_text('{"format": 1, "is_begun": true, "jobs": {}}')
-    hook = program(Path("hook").absolute(), '#!/bin/sh\necho "$*" >>hook.log\n')
     assert "nothing was set" in subprocess.run(["out/plant.sh"], capture_output=True, text=True).stderr
-    commands = [f"--set-fan={hook} {{node}} {{level}}", f"--set-supply={hook} {{site}} {{supply_c}}"]
-    subprocess.run(["out/plant.sh", *commands], check=True)
+    subprocess.run(["out/plant.sh", *plan_with_plant], check=True)
     assert Path("hook.log").read_text().splitlines() == ["n1 1", "hall 22.5", "n1 0", "hall 20"]
+
+
+def test_a_plan_with_fans_is_submitted_only_with_commands_that_work(slurm, plan_with_plant):
+    fan, supply = plan_with_plant
+    for options in ([], [fan], [fan, "--set-supply=false {supply_c}"]):
+        assert "nothing was submitted" in slurm("out/submit.sh", "--shift", 3, *options, status=1)
+        assert not slurm.queue()
+    assert "would give: 1 job(s) submitted" in slurm("out/submit.sh", "--shift", 3, "--own-plant", "--dry-run")
+    Path("hook.log").unlink()
+    slurm("out/submit.sh", "--shift", 3, fan, supply)
+    trial = ["n1 0", "hall 20"]
+    wait_until(lambda: Path("hook.log").read_text().splitlines() == [*trial, "n1 1", "hall 22.5", "n1 0", "hall 20"])
 
 
 def test_both_strategies_of_the_stencil_give_the_same_heat(stencil, monkeypatch):
@@ -173,7 +189,9 @@ def test_the_agent_keeps_the_variant_file_up_to_date(stencil, tmp_path):
     pulses = pd.DataFrame(
         {"job": "a", "nodes": "n1", "start_s": [0, 4], "end_s": [4, 8], "clock_mhz": 1400, "variant": list(VARIANTS)}
     )
-    pp.export(starting_in(campaign, 0), pp.Schedule.from_frame(pulses), "slurm", "out", command="true")
+    pp.export(
+        starting_in(campaign, 0), pp.Schedule.from_frame(pulses), "slurm", "out", command="true", controller="follow"
+    )
     [timetable] = Path("out/timetables").glob("*.json")
     command = ["python3", "out/onsite", "agent", timetable, "--gpus=0", "--", "./stencil", "300", "99999999"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as agent:

@@ -58,7 +58,9 @@ def test_an_overrun_delays_the_next_job_and_an_early_end_does_not_advance_it():
     assert found.runs["makespan_s"].min() >= 1.4 * HOUR_S
     assert found.runs["energy_kwh"].std() == pytest.approx(0.3 * np.sqrt(0.2**2 / 3 * 1.25), rel=0.05)
     assert found.at_risk[["job", "why_late"]].to_numpy().tolist() == [["b", "waits for another job"]]
-    assert found.runs["past_walltime"].mean() == pytest.approx(1 / 24, abs=0.01)  # a has 71 of its 48 to 72 minutes
+    assert not found.runs["past_walltime"].any()
+    tight = pp.simulate(campaign, schedule, found.disturbances, runs=2000, controller="follow", margin=0.15)
+    assert tight.runs["past_walltime"].mean() == pytest.approx(1 / 24, abs=0.01)  # a has 71 of its 48 to 72 minutes
 
 
 def test_a_late_job_joins_its_timetable_and_then_keeps_its_highest_clock():
