@@ -89,7 +89,7 @@ def check_writable(directory: Path) -> None:
     """Refuse an output folder before the work starts, not after. Nothing is made."""
     existing = next(folder for folder in (directory, *directory.absolute().parents) if os.path.lexists(folder))
     if not existing.is_dir():
-        raise InputError(f"{directory}: {existing} is not a folder; choose another path")
+        raise InputError(f"{directory}: cannot be written, since {existing} is not a folder; choose another path")
     try:
         with tempfile.TemporaryFile(dir=existing) as trial:
             trial.write(bytes(_TRIAL_BYTES))  # a full disk still takes an empty file

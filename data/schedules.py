@@ -1,5 +1,6 @@
 """Read a schedule's files, those edited by hand included."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +24,8 @@ def read_schedule(path: str | Path) -> Schedule:
         for name, columns in TABLE_COLUMNS.items()
         if (beside := table_path(Path(path), name)).is_file()
     }
-    return Schedule.from_frame(pulses, **tables)
+    files = (Path(path), *(table_path(Path(path), name) for name in tables))
+    return replace(Schedule.from_frame(pulses, **tables), files=tuple(file.absolute() for file in files))
 
 
 def table_path(pulses: Path, name: str) -> Path:

@@ -49,6 +49,7 @@ class Campaign:
     timezone: str | None = None  # of timestamps without an offset
     weights: Weights = Weights()  # noqa: RUF009 - a tuple
     wear: WearModel | None = None  # if the campaign asks for wear to be reported
+    files: tuple[Path, ...] = ()  # that it was read from or refers to, which no output may replace
 
     def __post_init__(self) -> None:
         # Every campaign passes here, whether loaded, varied or replanned, so no reader of a signal can miss the rule.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ class Schedule:
 
     pulses: pd.DataFrame  # PULSE_COLUMNS and any OPTIONAL_COLUMNS: labels are text, and the rest finite floats
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # those of TABLE_COLUMNS that have rows
+    files: tuple[Path, ...] = ()  # that it was read from, which no output may replace
 
     @classmethod
     def from_frame(

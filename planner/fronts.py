@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan import arguments
+from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign, Objective
 from pulseplan.models.errors import InputError, suggest
@@ -29,6 +30,7 @@ from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import default_threads
 
 DEFAULT_POINTS = 100
+_TABLE = "front.csv"
 _COLUMNS = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg", "makespan": "makespan_s"}
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 _EVOLVING_SHARE, _CHECKING_SHARE = 0.35, 0.25  # of the time left; the second at most
@@ -51,18 +53,19 @@ class Front:
         columns = [*(_COLUMNS[name] for name in self.objectives), "late_jobs", "peak_temperature_c"]
         return pd.DataFrame(rows, columns=columns).rename_axis("point")
 
-    def write(self, directory: str | Path) -> list[Path]:
+    def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write front.csv and a schedule for each point, in place of an earlier front. Returns their paths."""
         paths = [Path(directory, f"point-{index:03}.csv") for index in range(len(self.schedules))]
         if not paths:
             return []
-        for schedule, path in zip(self.schedules, paths, strict=True):
-            write_table(schedule.to_frame(), path)
-        table = Path(directory, "front.csv")
-        write_table(self.to_frame().reset_index().assign(schedule=[path.name for path in paths]), table)
-        for path in set(Path(directory).iterdir()) - set(paths):
-            if re.fullmatch(r"point-\d{3,}\.csv", path.name):
-                path.unlink()
+        table, names, earlier = Path(directory, _TABLE), [path.name for path in paths], files_in(Path(directory))
+        destination = Destination(Path(directory), "front", self.replays[0].files, overwrite)
+        with destination.replacing([*earlier, *names]):
+            for schedule, path in zip(self.schedules, paths, strict=True):
+                write_table(schedule.to_frame(), path)
+            write_table(self.to_frame().reset_index().assign(schedule=names), table)
+            for name in set(earlier) - {_TABLE, *names}:
+                Path(directory, name).unlink()
         return [table, *paths]
 
     def __repr__(self) -> str:
@@ -70,6 +73,12 @@ class Front:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=10)
+
+
+def files_in(directory: Path) -> list[str]:
+    """The names that writing a front there replaces or removes."""
+    names = (path.name for path in directory.glob("point-*.csv"))
+    return [_TABLE, *sorted(name for name in names if re.fullmatch(r"point-\d{3,}\.csv", name))]
 
 
 def front(

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from pulseplan.arguments import check_type
-from pulseplan.data.files import check_writable, write_atomically
+from pulseplan.data.outputs import Destination
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.solvers.milp.size import MOST_WRITTEN_CELLS, has_at_most
 
 
-def write_model(campaign: Campaign, path: str | Path) -> None:
+def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False) -> None:
     """Write the `milp` solver's model as MPS or LP, by the path's ending. Its optimum is a lower bound."""
     check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     refuse_levers(campaign.levers, "a model file", "use a campaign without that")
@@ -19,7 +19,8 @@ def write_model(campaign: Campaign, path: str | Path) -> None:
     file_format = Path(path).suffix.lower().removeprefix(".")
     if file_format not in ("mps", "lp"):
         raise InputError(f"{path}: the ending chooses the model's format; end the name in .mps or .lp")
-    check_writable(Path(path).parent)
+    destination = Destination(Path(path).parent, "plan --write-model", campaign.files, overwrite)
+    destination.check([Path(path).name])
     if not has_at_most(MOST_WRITTEN_CELLS, campaign, campaign.jobs.deadline_s):
         raise InputError(
             f"the campaign is too large to write as one model: it has over {MOST_WRITTEN_CELLS:,} combinations of job, "
@@ -27,4 +28,4 @@ def write_model(campaign: Campaign, path: str | Path) -> None:
         )
     from pulseplan.solvers.milp.text import model_text  # only now, since Pyomo is slow to import
 
-    write_atomically(path, model_text(campaign, file_format))
+    destination.write({Path(path).name: model_text(campaign, file_format)})

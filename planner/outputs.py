@@ -4,10 +4,13 @@ import json
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pulseplan.data.files import write_atomically
+from pulseplan.data.outputs import Destination
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
 from pulseplan.models.errors import InputError, PulseplanWarning
@@ -18,21 +21,29 @@ from pulseplan.result import Result
 _SCHEDULES = ("schedule.csv", "schedule.parquet")
 _ATTEMPT = "invalid-schedule.csv"
 _PREDICTIONS = ("gpu_w", "power_w", "peak_temperature_c")
+_SCHEDULE_TABLES, _ATTEMPT_TABLES = (
+    [table_path(Path(pulses), name).name for name in TABLE_COLUMNS] for pulses in (_SCHEDULES[0], _ATTEMPT)
+)
+_VALID_PLAN = (*_SCHEDULES, *_SCHEDULE_TABLES, "summary.json", "report.html")
+PLAN_FILES = (*_VALID_PLAN, _ATTEMPT, *_ATTEMPT_TABLES)  # all that writing a plan may replace or remove
 
 
-def write_result(result: Result, directory: Path, painter: Painter | None = None) -> list[Path]:
+def write_result(result: Result, destination: Destination, painter: Painter | None = None) -> list[Path]:
     """Only a valid schedule is ever named `schedule.*`, so that no script picks up one that breaks a rule."""
+    destination.check(PLAN_FILES)
+    directory = destination.folder
     if result.valid:
         paths = [directory / name for name in _SCHEDULES]
     else:
-        _set_aside(directory)
+        _set_aside(destination)
         paths = [directory / _ATTEMPT] if len(result.replay.pulses) else []
     tables = {table_path(paths[0], name): table for name, table in result.schedule.tables.items() if paths}
-    stale = [directory / _ATTEMPT, *_tables_of(directory / _ATTEMPT), *_tables_of(directory / _SCHEDULES[0])]
+    stale = [directory / name for name in (_ATTEMPT, *_ATTEMPT_TABLES, *_SCHEDULE_TABLES)]
     paths += [*tables, directory / "summary.json", directory / "report.html"]
     for done, path in enumerate(paths):
         try:
-            write_table(tables[path], path) if path in tables else _write(result, path, painter)
+            with destination.replacing([path.name]):
+                write_table(tables[path], path) if path in tables else _write(result, path, painter)
             if done == 0:
                 _remove([each for each in stale if each != path])
         except InputError as error:
@@ -72,23 +83,26 @@ def _write(result: Result, path: Path, painter: Painter | None) -> None:
         write_table(result.replay.pulses.round(dict.fromkeys(_PREDICTIONS, 3)), path)
 
 
-def _tables_of(pulses: Path) -> list[Path]:
-    return [table_path(pulses, name) for name in TABLE_COLUMNS]
-
-
 def _remove(paths: list[Path]) -> None:
     for path in paths:
         with suppress(OSError):
             path.unlink()
 
 
-def _set_aside(directory: Path) -> None:
+def _set_aside(destination: Destination) -> None:
     """Keep an earlier plan whole, but not beside a summary that is no longer about it."""
-    if (directory / _SCHEDULES[0]).is_file():
-        tables = _tables_of(directory / "previous" / _SCHEDULES[0])
-        _remove(tables)
-        for name in (*_SCHEDULES, *(path.name for path in tables), "summary.json", "report.html"):
+    directory = destination.folder
+    if not (directory / _SCHEDULES[0]).is_file():
+        return
+    for number in count(1):  # `previous` may by now hold the user's own work
+        folder = directory / ("previous" if number == 1 else f"previous-{number}")
+        previous = replace(destination, folder=folder, overwrite=False)
+        if not folder.exists() or previous.allows(_VALID_PLAN):
+            break
+    with previous.replacing(_VALID_PLAN):
+        _remove([folder / name for name in _VALID_PLAN])
+        for name in _VALID_PLAN:
             if (directory / name).is_file():
-                write_atomically(directory / "previous" / name, (directory / name).read_bytes())
+                write_atomically(folder / name, (directory / name).read_bytes())
                 (directory / name).unlink()
-        warnings.warn(f"the earlier plan was moved to {directory / 'previous'}", PulseplanWarning, stacklevel=2)
+    warnings.warn(f"the earlier plan was moved to {folder}", PulseplanWarning, stacklevel=2)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pulseplan.data.outputs import Destination
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
@@ -68,11 +69,11 @@ class Result:
             **({"health": self.health} if self.health else {}),
         }
 
-    def write(self, directory: str | Path) -> list[Path]:
+    def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write the schedule, the summary and the report, and return their paths."""
         from pulseplan.outputs import write_result  # which imports this module
 
-        return write_result(self, Path(directory))
+        return write_result(self, Destination(Path(directory), "plan", self.campaign.files, overwrite))
 
     def _describe(self, baseline: Baseline) -> dict[str, Any]:
         saved = saving(self.replay, baseline)

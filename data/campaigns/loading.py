@@ -23,17 +23,21 @@ from pulseplan.data.campaigns.schema import FORMAT, CampaignFile, SiteSection
 from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, build_site, forecasts_from_s, read_signals, warn_if_short
 from pulseplan.data.campaigns.times import check_derived_horizon, check_given_horizon, start_in_utc
 from pulseplan.data.files import read_text, reading
+from pulseplan.data.profiles.reading import bundled_profiles
 from pulseplan.data.tables import Table, read_table, table_from_frame
 from pulseplan.models import limits
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Cluster, Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.horizon import derive_horizon_s
+from pulseplan.models.jobs import Jobs
 
 
 def load(path: str | Path) -> Campaign:
     """Read a campaign file, or the campaign.toml in a folder. Bad input raises InputError."""
-    return _assemble(*read_settings(path), None, {})
+    settings, origin = read_settings(path)
+    campaign = _assemble(settings, origin, None, {})
+    return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
 
 
 def read_settings(path: str | Path) -> tuple[dict[str, Any], Origin]:
@@ -104,13 +108,22 @@ def _assemble(
         check_derived_horizon(horizon_s, settings.slot_s, origin)
     grid, goal = (start, settings.slot_s, horizon_s), (settings.objective, settings.deadlines)
     min_pulse_s = settings.min_pulse_s if settings.pulses else np.inf
-    campaign = Campaign(
-        *grid, *goal, cluster, apps, jobs, min_pulse_s, origin.folder.absolute(), settings.timezone, weights, wear
-    )
+    folder = origin.folder.absolute()
+    files = _files_named(settings, jobs, folder)
+    campaign = Campaign(*grid, *goal, cluster, apps, jobs, min_pulse_s, folder, settings.timezone, weights, wear, files)
     check_empty_cluster(campaign, origin)
     for name, table in tables.items():
         warn_if_short(table.source, signals[name], horizon_s)
     return campaign
+
+
+def _files_named(settings: CampaignFile, jobs: Jobs, folder: Path) -> tuple[Path, ...]:
+    names = [settings.jobs]
+    names += [name for site in settings.sites.values() for name in (site.signals, site.downtime, site.background)]
+    profiles = (each.profile for each in settings.node_types.values() if each.profile)
+    names += [profile for profile in profiles if profile.casefold() not in bundled_profiles()]
+    names += jobs.other_columns["script"].dropna().tolist() if "script" in jobs.other_columns else []
+    return tuple(folder / name for name in dict.fromkeys(names) if name)
 
 
 def _occupied(

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import tomlkit
 
+from pulseplan.data.campaigns.levers import writing as levers
 from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
 from pulseplan.data.campaigns.sites import SIGNALS
 from pulseplan.data.files import write_atomically
@@ -30,13 +31,12 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     types = {
         each.name: {"gpus": each.gpus, "clocks_mhz": each.clocks_mhz.tolist()}
         | {name: float(getattr(nodes, name)[nodes.type == index][0]) for name in _TYPE_FIGURES}
+        | levers.type_keys(each, float(nodes.r_k_per_w[nodes.type == index][0]))
         for index, each in enumerate(cluster.node_types)
         if index in nodes.type
     }
     apps = {
-        app: {
-            name: {"speed": c.speed.tolist(), "gpu_w": c.gpu_w.tolist()} for name, c in curves.items() if name in types
-        }
+        app: {name: levers.app_keys(curve) for name, curve in curves.items() if name in types}
         for app, curves in campaign.apps.items()
     }
     settings = {"format": FORMAT, "start": campaign.start, "slot_s": campaign.slot_s, "horizon_s": campaign.horizon_s}
@@ -47,6 +47,7 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
         settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
     settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
     settings["sites"] = {site.name: _site(campaign, index, types, folder) for index, site in enumerate(cluster.sites)}
+    settings |= levers.campaign_keys(campaign)
 
     jobs = campaign.jobs.to_frame()
     jobs = jobs.drop(columns=[f"runtime_s.{name}" for name in campaign.jobs.runtime_by_type_s if name not in types])
@@ -57,12 +58,23 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     return folder / "campaign.toml"
 
 
+def table_name(key: str, site: int) -> str:
+    return f"{key}-{site + 1}.csv" if site else f"{key}.csv"
+
+
+def names_written(campaign: Campaign) -> list[str]:
+    """All that `write_campaign` may write for a campaign with so many sites."""
+    keys, sites = ("signals", "downtime", "background"), range(len(campaign.cluster.sites))
+    return ["campaign.toml", "jobs.csv", *(table_name(key, site) for site in sites for key in keys)]
+
+
 def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
     keys: dict[str, Any] = {"supply_c": float(site.supply_c.given_at(np.zeros(1))[0])}
     keys |= {
         name: getattr(site, name) for name in ("inlet_limit_c", "max_walltime_s") if getattr(site, name) < math.inf
     }
+    keys |= levers.site_keys(site)
     if site.recirculation_k_per_w.any():
         keys["recirculation_k_per_w"] = site.recirculation_k_per_w.tolist()
     tables = {
@@ -72,7 +84,7 @@ def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, objec
     }
     for key, table in tables.items():
         if len(table):
-            keys[key] = f"{key}-{index + 1}.csv" if index else f"{key}.csv"
+            keys[key] = table_name(key, index)
             write_table(table, folder / keys[key])
     if batch := {key: value for key, value in asdict(site.batch).items() if value}:
         keys["batch"] = batch

@@ -12,11 +12,13 @@ import pandas as pd
 
 from pulseplan.data.campaigns.editing import CampaignDocument
 from pulseplan.data.campaigns.occupancy import BACKGROUND_COLUMNS, DOWNTIME_COLUMNS
+from pulseplan.data.campaigns.writing import table_name
 from pulseplan.data.clusters.background import background_w, highest_w
 from pulseplan.data.clusters.claims import check_window_count, claims_in
 from pulseplan.data.clusters.inventory import Node, nodes_in
 from pulseplan.data.clusters.listings import read_listing
 from pulseplan.data.clusters.recurrence import with_repeats
+from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import read_table, write_table
 from pulseplan.data.tables.cells import fold
 from pulseplan.data.tables.zones import zone_named
@@ -46,7 +48,13 @@ def node_state_rows(nodes: Iterable[Node]) -> list[Row]:
 
 
 def import_busy(
-    paths: Sequence[Path], campaign: Path, *, timezone: str | None, gpu_w: float | None, ours: Sequence[str] = ()
+    paths: Sequence[Path],
+    campaign: Path,
+    *,
+    timezone: str | None,
+    gpu_w: float | None,
+    ours: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> Imported:
     """Replace the rows of an earlier import in each site's tables. `ours` names reservations to leave free."""
     if gpu_w is not None and not 0 <= gpu_w < math.inf:
@@ -59,6 +67,7 @@ def import_busy(
     claims = [claim for claim in with_repeats(claims, document, zone) if claim.end_s > document.start.timestamp()]
     states = [node for each in listings if each.kind == "nodes" for node in nodes_in(each)]
     tables: dict[Path, pd.DataFrame] = {}
+    destination, new_names = Destination(document.origin.folder, "import busy", paths, overwrite), list[str]()
     windows, peak_w = 0, 0.0
     for index, (site_name, site) in enumerate(document.settings.sites.items()):
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == index)}
@@ -84,14 +93,19 @@ def import_busy(
         windows += len(downtime)
         peak_w += highest_w(load_w)
         for key, rows in (("downtime", downtime), ("background", background)):
-            name = getattr(site, key) or (f"{key}-{index + 1}.csv" if index else f"{key}.csv")
+            name = getattr(site, key) or table_name(key, index)
             path = document.origin.folder / name
             if rows or getattr(site, key):
-                tables[path] = _with_rows(path, key, rows, keeps_states=not states)
+                destination.check_inputs([name])
+                if getattr(site, key):
+                    tables[path] = _with_rows(path, key, rows, keeps_states=not states)
+                else:  # a file that the campaign does not name is not its table to add to
+                    tables[path], new_names = _new_table(key, rows), [*new_names, name]
                 check_window_count(len(tables[path]), str(path))
                 document.set_for_site(site_name, key, name)
-    for path, table in tables.items():
-        write_table(table, path)
+    with destination.replacing(new_names):
+        for path, table in tables.items():
+            write_table(table, path if path.name in new_names else path.resolve())
     document.save()
     return Imported(windows, peak_w, list(tables))
 
@@ -103,10 +117,14 @@ def _edges(start_s: float, end_s: float) -> Row:
     }
 
 
+def _new_table(key: str, rows: list[Row]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=[name for name in _columns(key) if not name.endswith("_s")])
+
+
 def _with_rows(path: Path, key: str, rows: list[Row], *, keeps_states: bool) -> pd.DataFrame:
     """The user's own rows stay."""
     if not path.exists():
-        return pd.DataFrame(rows, columns=[name for name in _columns(key) if not name.endswith("_s")])
+        return _new_table(key, rows)
     old = read_table(path, expected=_columns(key)).to_frame().rename(columns=fold)
     reasons = old["reason"].fillna("").astype(str) if "reason" in old else pd.Series("", old.index, str)
     kept = ~reasons.str.startswith(_IMPORTED) | (reasons.str.startswith(_NODE_STATE) & keeps_states)

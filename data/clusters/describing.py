@@ -13,9 +13,9 @@ from pulseplan.data.campaigns.schema import FORMAT
 from pulseplan.data.clusters.busy import node_state_rows
 from pulseplan.data.clusters.inventory import Node, nodes_in, racks_by_pattern, racks_by_table
 from pulseplan.data.clusters.listings import read_listing
-from pulseplan.data.files import write_atomically
+from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.data.profiles.reading import bundled_profiles
-from pulseplan.data.tables import write_table
+from pulseplan.data.tables import table_content
 from pulseplan.models import hostlist
 from pulseplan.models.errors import InputError, PulseplanWarning
 
@@ -51,9 +51,8 @@ def import_cluster(
     names = [node.name for node in nodes]
     rack_of = racks_by_table(names, racks) if racks else racks_by_pattern(names, rack_pattern) if rack_pattern else {}
     down = node_state_rows(nodes)
-    for target in [out, *[out.parent / _DOWNTIME] * bool(down)]:
-        if target.exists() and (not overwrite or target.samefile(path)):
-            raise InputError(f"{target}: the file exists; choose another folder, or add --overwrite")
+    if down and out.name == _DOWNTIME:
+        raise InputError(f"{out}: this name is for the table of the nodes that are down; give --out another")
 
     type_of = _type_names(nodes)
     members: dict[tuple[str, str], list[str]] = {}
@@ -77,9 +76,9 @@ def import_cluster(
     if not rack_of:
         to_do.append("racks, if hot air recirculates: import again with --racks or --rack-pattern")
     to_do += ["running jobs and reservations (`pulseplan import busy`)", "how clocks are set, or else pulses = false"]
-    if down:
-        write_table(pd.DataFrame(down), out.parent / _DOWNTIME)
-    write_atomically(out, _heading(to_do) + body)
+    contents: dict[str, str | bytes] = {_DOWNTIME: table_content(pd.DataFrame(down), _DOWNTIME)} if down else {}
+    destination = Destination(out.parent, "import cluster", paths_among(path, racks), overwrite)
+    destination.write(contents | {out.name: _heading(to_do) + body})
     return Described(len(nodes), len(members), sum(bool(node.down_as) for node in nodes), to_do)
 
 

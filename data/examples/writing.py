@@ -7,6 +7,7 @@ from pathlib import Path
 from pulseplan.data.examples.cosmology import cosmology_files
 from pulseplan.data.examples.levers import LEVER_KINDS, lever_files
 from pulseplan.data.files import write_atomically
+from pulseplan.data.outputs import Destination
 from pulseplan.models.errors import InputError, suggest
 
 # Each kind gives the text of its files by name, the same on every call.
@@ -16,24 +17,13 @@ KINDS: dict[str, Callable[[], dict[str, str]]] = {
 }
 
 
-def write_example(directory: str | Path, kind: str = "cosmology") -> Path:
-    """Write a synthetic campaign and return the path of its campaign.toml. Files that differ are never replaced."""
+def write_example(directory: str | Path, kind: str = "cosmology", *, overwrite: bool = False) -> Path:
+    """Write a synthetic campaign and return the path of its campaign.toml."""
     if kind not in KINDS:
         raise InputError(f"unknown kind of example {kind!r}: {suggest(kind, KINDS)}")
-    folder = Path(directory)
-    contents = {folder / name: text.encode() for name, text in KINDS[kind]().items()}
-    try:
-        if in_the_way := [path.name for path, content in contents.items() if _differs(path, content)]:
-            raise InputError(
-                f"{folder} already holds {', '.join(in_the_way)}, which the example would overwrite with other "
-                "content; name another folder, or remove what you do not need"
-            )
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write the example here: {error.strerror}; name another folder") from error
-    for path, content in contents.items():
-        write_atomically(path, content)
-    return folder / "campaign.toml"
-
-
-def _differs(path: Path, content: bytes) -> bool:
-    return path.exists() and (path.stat().st_size != len(content) or path.read_bytes() != content)
+    contents = {name: text.encode() for name, text in KINDS[kind]().items()}
+    # The same kind always gives the same files, so they need no record.
+    Destination(Path(directory), f"example --kind {kind}", overwrite=overwrite).check(contents, contents)
+    for name, content in contents.items():
+        write_atomically(Path(directory, name), content)
+    return Path(directory, "campaign.toml")

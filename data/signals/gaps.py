@@ -87,7 +87,7 @@ def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
     holes = steps_s[steps_s > 1.5 * usual_steps_s(times)]
     if len(holes):
-        row = int(holes.index[holes.argmax()])
+        row = int(holes.index[int(holes.argmax())])
         warn(
             f"{source}: rows are missing in {len(holes):,} place{'s' * (len(holes) > 1)}, the longest between "
             f"{stamp(times[row])} and {stamp(times[row + 1])}; the value before holds there"

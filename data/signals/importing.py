@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pulseplan.data.outputs import Destination
 from pulseplan.data.signals import periods, selecting, time_columns
 from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
 from pulseplan.data.signals.gaps import Series, end_of, published_series, warn
@@ -21,7 +22,7 @@ from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
 from pulseplan.data.signals.zones import parse_zone, stated_zone
-from pulseplan.data.tables import Table, write_table
+from pulseplan.data.tables import Table, table_content, write_table
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, suggest
 
@@ -64,6 +65,7 @@ def import_signals(
     if merge and out is None:
         raise InputError("--merge adds to the file that --out names; give --out")
 
+    destination = None if out is None else _destination(Path(path), Path(out), signal, overwrite)
     source = open_source(Path(path), table)
     if not len(source.table):
         raise InputError(f"{path}: there are no rows below the header; download a period that has figures")
@@ -106,15 +108,21 @@ def import_signals(
         series, marks[signal] = pd.concat([series, ahead]), ahead.index[0]
     indexed = with_marks(merged(old, series, signal, Path(out or ""), may_drop_rows=overwrite), marks)
     frame = indexed.rename_axis("time").reset_index()
-    if out is not None:
-        if Path(out).is_file() and not (merge or overwrite or _already_holds(Path(out), indexed)):
-            raise InputError(
-                f"{out}: the file exists; add --merge to put {signal} into it, or --overwrite to replace it"
-            )
-        write_table(frame, out)
+    if destination and out is not None:
+        if merge and Path(out).is_file():  # an edit, which leaves a table that no single import wrote
+            write_table(frame, Path(out).resolve())
+        elif overwrite or not _already_holds(Path(out), indexed):
+            destination.write({Path(out).name: table_content(frame, out)})
     frame.attrs["forecast_from"] = marks.get(signal)
     frame.attrs["column"] = header
     return frame
+
+
+def _destination(download: Path, out: Path, signal: str, overwrite: bool) -> Destination:
+    advice = f"add --merge to put {signal} into it, or --overwrite to replace it"
+    destination = Destination(out.parent, f"import signals --as {signal}", [download], overwrite, advice)
+    destination.check_inputs([out.name])
+    return destination
 
 
 def _check_options(signal: str, *, has_tariff: bool, air: tuple[float | None, float | None, float | None]) -> None:

@@ -18,16 +18,20 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 
     In CSV, timestamps with a zone are written in UTC, and text that a spreadsheet would run gets a leading apostrophe.
     """
+    write_atomically(path, table_content(frame, path))
+
+
+def table_content(frame: pd.DataFrame, path: str | Path) -> bytes:
+    """What `write_table` puts in the file. The same table always gives the same bytes."""
     suffix = Path(path).suffix.lower()
     if suffix in (*WORKBOOK_SUFFIXES, *UNREAD_WORKBOOK_SUFFIXES):
         raise InputError(f"{path}: workbooks are not written; name a .csv or .parquet file")
     if suffix in PARQUET_SUFFIXES:
-        write_atomically(path, frame.to_parquet(index=False))
-        return
+        return frame.to_parquet(index=False)
     header = ",".join(_guarded(texts_of(map(str, frame.columns))).to_pylist())
     rows = pc.binary_join_element_wise(*(_cells(series) for _, series in frame.items()), texts_of(",")[0])
     content = "\n".join([header, *rows.to_pylist(), ""]).encode()
-    write_atomically(path, gzip.compress(content) if suffix == ".gz" else content)
+    return gzip.compress(content, mtime=0) if suffix == ".gz" else content
 
 
 def _cells(series: "pd.Series[str]") -> Column:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class Replay:
     @property
     def valid(self) -> bool:
         return not self.violations
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Those that the campaign and the schedule came from."""
+        return (*self._campaign.files, *self.schedule.files)
 
     def node_temperatures(self, nodes: str | Iterable[str] | None = None) -> pd.DataFrame:
         """The peak die temperature in each slot (rows, by `start_s`) of each node (columns). Computed on each call.

@@ -9,6 +9,7 @@ from pulseplan.batch.flat import write_tables
 from pulseplan.batch.folder import write_folder
 from pulseplan.batch.plant import settings_of
 from pulseplan.batch.sites import write_sites
+from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW
 from pulseplan.models.errors import InputError, suggest
@@ -34,6 +35,7 @@ def export(
     controller: str | None = None,
     disturbances: Disturbances | None = None,
     weights: str | Path | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a valid schedule as a folder for `slurm` or `pbs`, or as tables in `csv` or `parquet`.
 
@@ -59,12 +61,12 @@ def export(
     if not (replayed := replay(campaign, schedule)).valid:
         raise InputError(f"the schedule is not valid, so it is not exported: {replayed.violations[0].message}")
     runs, duty = runs_of(campaign, replayed), Duty(number, expected, margin, margin_s)
+    destination = Destination(Path(out), "export", paths_among(campaign.files, schedule.files, weights), overwrite)
     if is_flat:
-        return write_tables(campaign, replayed, runs, to, Path(out), duty)
+        return write_tables(campaign, replayed, runs, to, destination, duty)
     terms = Terms(Briefs(campaign, replayed, runs, Control(duty, policy)), command)
     if campaign.cluster.links:
-        return write_sites(campaign, replayed, runs, to, Path(out), terms)
-    write_folder(
-        campaign, runs, to, Path(out), terms, settings_of(campaign, replayed, range(len(campaign.cluster.sites)))
-    )
+        return write_sites(campaign, replayed, runs, to, destination, terms)
+    settings = settings_of(campaign, replayed, range(len(campaign.cluster.sites)))
+    write_folder(campaign, schedule, runs, to, destination, terms, settings)
     return [Path(out, "submit.sh")]

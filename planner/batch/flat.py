@@ -1,12 +1,14 @@
 """A plan as two tables: one row a batch job, and one row a pulse."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from pulseplan.batch.plant import instants
+from pulseplan.data.outputs import Destination
 from pulseplan.data.schedules import table_path
-from pulseplan.data.tables import read_table, write_table
+from pulseplan.data.tables import write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
@@ -17,24 +19,25 @@ from pulseplan.models.schedule import TABLE_COLUMNS
 from pulseplan.models.simulation.duty import Duty
 
 
-def write_tables(campaign: Campaign, replay: Replay, runs: list[Run], kind: str, out: Path, duty: Duty) -> list[Path]:
-    """`out` is the jobs' table if it has the suffix, and otherwise a folder for both."""
-    suffix = f".{kind}"
+def write_tables(
+    campaign: Campaign, replay: Replay, runs: list[Run], kind: str, destination: Destination, duty: Duty
+) -> list[Path]:
+    """The destination is the jobs' table if it has the suffix, and otherwise a folder for both."""
+    out, suffix = destination.folder, f".{kind}"
     if out.suffix.lower() in (".csv", ".parquet") and out.suffix.lower() != suffix:
         raise InputError(f"{out}: the name does not fit --to {kind}; end it in {suffix}, or name a folder")
     is_file = out.suffix.lower() == suffix
     paths = [out, out.with_suffix(f".pulses{suffix}")] if is_file else [out / f"jobs{suffix}", out / f"pulses{suffix}"]
-    for path, telling in zip(paths, ("walltime_s", "peak_temperature_c"), strict=True):
-        if path.exists() and path.stat().st_size and telling not in read_table(path):
-            raise InputError(f"{path}: the file exists and is not from an export; give --out another name")
-    write_table(_jobs(campaign, replay, runs, duty), paths[0])
-    write_table(replay.pulses, paths[1])
-    for name in TABLE_COLUMNS:
-        if name in replay.schedule.tables:
-            paths.append(table_path(paths[1], name))
-            write_table(replay.schedule.tables[name], paths[-1])
-        else:
-            table_path(paths[1], name).unlink(missing_ok=True)
+    beside = {name: table_path(paths[1], name) for name in TABLE_COLUMNS}
+    with replace(destination, folder=paths[0].parent).replacing(path.name for path in (*paths, *beside.values())):
+        write_table(_jobs(campaign, replay, runs, duty), paths[0])
+        write_table(replay.pulses, paths[1])
+        for name, path in beside.items():
+            if name in replay.schedule.tables:
+                paths.append(path)
+                write_table(replay.schedule.tables[name], path)
+            else:
+                path.unlink(missing_ok=True)
     return paths
 
 

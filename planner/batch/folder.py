@@ -11,32 +11,38 @@ from typing import Any
 
 from pulseplan import onsite
 from pulseplan.batch import scripts
-from pulseplan.batch.control import WEIGHTS
 from pulseplan.batch.entries import Exported, Terms, digest, exported, launch_of
 from pulseplan.batch.plant import Setting, settings_table
-from pulseplan.data.files import check_writable
+from pulseplan.batch.replacing import JOB_FOLDERS, check_replaceable, record_export
+from pulseplan.batch.source import write_source
+from pulseplan.data.outputs import Destination
 from pulseplan.data.scripts.directives import Shapes
 from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
-from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.replay.runs import Run
+from pulseplan.models.schedule import Schedule
 from pulseplan.models.simulation.time_limits import downtime_of
-from pulseplan.onsite.records import COMMON, PLAN, Record
-from pulseplan.onsite.system import RefusedError, write_json
-from pulseplan.onsite.timetable import SERIES, write_timetable
+from pulseplan.onsite.records import COMMON, PLAN
+from pulseplan.onsite.system import write_json
+from pulseplan.onsite.timetable import write_timetable
 
 _LONGEST_NAME, _MOST_NAMED = 60, 5
-_OWN_FILES = {PLAN, "submitted.json", ".lock", "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
-_OWN_FILES |= {WEIGHTS, SERIES, COMMON, ".plant.lock"}
-_OWN_FOLDERS = ("jobs", "timetables", "status", "logs")
 
 
 def write_folder(
-    campaign: Campaign, runs: list[Run], scheduler: str, out: Path, terms: Terms, settings: Sequence[Setting] = ()
+    campaign: Campaign,
+    schedule: Schedule,
+    runs: list[Run],
+    scheduler: str,
+    destination: Destination,
+    terms: Terms,
+    settings: Sequence[Setting] = (),
 ) -> None:
     """All of it or nothing."""
-    check_replaceable(out)
+    check_replaceable(destination)
+    out = destination.folder
     has_agent = campaign.min_pulse_s < float("inf")
     columns, ids = campaign.jobs.other_columns, {run.number: run.id for run in sorted(runs, key=lambda run: run.number)}
     cells = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
@@ -60,7 +66,7 @@ def write_folder(
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
         draft = Path(scratch, "new")
         shutil.copytree(Path(onsite.__file__).parent, draft / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
-        for name in _OWN_FOLDERS:
+        for name in JOB_FOLDERS:
             (draft / name).mkdir()
         if terms.replaces:
             (terms.replaces / COMMON).mkdir(exist_ok=True)
@@ -86,6 +92,8 @@ def write_folder(
         for name, text in texts.items():
             (draft / name).write_text(text, "utf-8", newline="\n")
             (draft / name).chmod((draft / name).stat().st_mode | 0o111)
+        write_source(campaign, schedule, draft)
+        record_export(draft, destination.command)
         out.mkdir(exist_ok=True)
         for path in list(out.iterdir()):
             path.rename(Path(scratch, path.name))
@@ -132,19 +140,6 @@ def _warn_of_downtime(campaign: Campaign, runs: Sequence[Run], jobs: Sequence[Ma
 def _named(jobs: Sequence[str]) -> str:
     listed = ", ".join(map(repr, jobs[:_MOST_NAMED]))
     return f"job(s) {listed}" + (f" and {len(jobs) - _MOST_NAMED:,} more" if len(jobs) > _MOST_NAMED else "")
-
-
-def check_replaceable(out: Path) -> None:
-    check_writable(out)
-    present = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    try:
-        record = Record.read(out)
-    except RefusedError as error:
-        raise InputError(str(error)) from None
-    if record.is_begun or record.undo is not None:
-        raise InputError(f"{out}: this export was submitted, and its job ids would be lost; choose another folder")
-    if present and (PLAN not in present or present - {*_OWN_FILES, *_OWN_FOLDERS, "onsite"}):
-        raise InputError(f"{out}: the folder holds other files than an export's; choose a new or empty one")
 
 
 def safe_names(ids: list[str]) -> list[str]:

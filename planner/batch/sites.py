@@ -2,15 +2,18 @@
 
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from pulseplan.batch.entries import Terms
-from pulseplan.batch.folder import check_replaceable, safe_names, write_folder
+from pulseplan.batch.folder import safe_names, write_folder
 from pulseplan.batch.plant import instants, settings_of
-from pulseplan.data.files import check_writable
-from pulseplan.data.tables import write_table
+from pulseplan.batch.replacing import check_replaceable
+from pulseplan.data.outputs import Destination
+from pulseplan.data.outputs.record import RECORD
+from pulseplan.data.tables import table_content
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.replay import Replay
@@ -21,22 +24,26 @@ _TRANSFERS = "transfers.csv"
 
 
 def write_sites(
-    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, out: Path, terms: Terms
+    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, destination: Destination, terms: Terms
 ) -> list[Path]:
     """All of it or nothing. Returns each site's submit script, and then the timetable."""
     names = safe_names([_TRANSFERS, *(site.name for site in campaign.cluster.sites)])[1:]
-    check_writable(out)
-    if out.is_dir() and {path.name for path in out.iterdir()} - {*names, _TRANSFERS}:
+    out = destination.folder
+    destination.check([_TRANSFERS])
+    if out.is_dir() and {path.name for path in out.iterdir()} - {*names, _TRANSFERS, RECORD}:
         raise InputError(f"{out}: the folder holds other files than this export's; choose a new or empty one")
     for name in names:
-        check_replaceable(out / name)
+        check_replaceable(replace(destination, folder=out / name))
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         for site, name in enumerate(names):
             here = [run for run in runs if run.leg.site == site]
-            write_folder(campaign, here, scheduler, new / name, terms, settings_of(campaign, replay, [site]))
-        write_table(_timetable(campaign, replay), new / _TRANSFERS)
+            folder = replace(destination, folder=new / name)
+            write_folder(
+                campaign, replay.schedule, here, scheduler, folder, terms, settings_of(campaign, replay, [site])
+            )
+        replace(destination, folder=new).write({_TRANSFERS: table_content(_timetable(campaign, replay), _TRANSFERS)})
         for source, target in ((out, old), (new, out)):
             source.mkdir(exist_ok=True)
             target.mkdir(exist_ok=True)

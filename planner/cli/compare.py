@@ -36,6 +36,7 @@ def compare(
     evaluations: Annotated[int | None, typer.Option(metavar="N", help="A budget of decoded genomes.")] = None,
     threads: options.Threads = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run several solvers under one budget, and compare their replayed plans. Exits with 1 if none is valid."""
@@ -51,6 +52,7 @@ def compare(
             threads=threads,
             out=out,
             scheduler=scheduler,
+            overwrite=overwrite,
         )
     written = f"\n\nWrote comparison.csv to {out}." * bool(out)
     say(table.to_json(orient="records", double_precision=15) if as_json else _describe(table) + written)

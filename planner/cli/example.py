@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from pulseplan.cli.options import Overwrite
 from pulseplan.cli.terminal import say
 
 
@@ -14,11 +15,12 @@ def example(
     kind: Annotated[
         str, typer.Option(metavar="NAME", help="cosmology, width, memory, fans, cooling, wear, sites, data or vms.")
     ] = "cosmology",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a synthetic campaign to try, and to copy as a template for your own."""
     from pulseplan.data.examples import write_example
 
-    campaign = write_example(directory, kind)
+    campaign = write_example(directory, kind, overwrite=overwrite)
     say(f"Wrote {campaign} and its tables: a synthetic {kind} campaign.")
     say("Its jobs, machine room and prices are made up. To plan it, run:\n")
     say("  " + shlex.join(["pulseplan", "plan", str(campaign), "--out", str(directory / "plan")]))

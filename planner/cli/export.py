@@ -9,7 +9,7 @@ import typer
 
 import pulseplan
 from pulseplan.cli import resilience
-from pulseplan.cli.options import CampaignFile, Margin, MarginSeconds, ScheduleFile
+from pulseplan.cli.options import CampaignFile, Margin, MarginSeconds, Overwrite, ScheduleFile
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import say
 from pulseplan.onsite.main import main
@@ -35,6 +35,7 @@ def export(
     thermal_error: resilience.ThermalError = None,
     disturb: resilience.Disturb = None,
     weights: resilience.Weights = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a plan for a batch system, or as flat tables. Exits with 1 if the schedule is not valid."""
     campaign = pulseplan.load(campaign_file)
@@ -54,6 +55,7 @@ def export(
         controller=controller,
         disturbances=expected,
         weights=weights,
+        overwrite=overwrite,
     )
     say(_describe_wall_times(campaign, margin, margin_s))
     if paths[0].suffix == ".sh":

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import pulseplan
-from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
+from pulseplan.cli.options import CampaignFile, Iterations, Overwrite, Seed, Threads, TimeLimit
 from pulseplan.cli.plan import time_for_search_s
 from pulseplan.cli.replay import NOT_VALID
 from pulseplan.cli.terminal import progress_line, say
@@ -26,17 +26,19 @@ def front(
     iterations: Iterations = None,
     seed: Seed = 0,
     threads: Threads = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find the trade-off between two objectives, with a checked schedule for each point. Exits with 1 if none is."""
     began_s = time.monotonic()
     from pulseplan.arguments import check_time_limit
     from pulseplan.cli.summaries import figure
-    from pulseplan.data.files import check_writable
+    from pulseplan.data.outputs import Destination
+    from pulseplan.fronts import files_in
     from pulseplan.fronts import front as find_front
 
     check_time_limit(time_limit)
     campaign = pulseplan.load(campaign_file)
-    check_writable(out)
+    Destination(out, "front", campaign.files, overwrite).check(files_in(out))
     with progress_line() as progress:
         found = find_front(
             campaign,
@@ -51,7 +53,7 @@ def front(
     if not found.schedules:
         say(f"No valid schedule: {found.explanation}", err=True)
         raise typer.Exit(NOT_VALID)
-    found.write(out)
+    found.write(out, overwrite=overwrite)
     table, last = found.to_frame().reset_index(), len(found.schedules) - 1
     shown = sorted({round(row * last / (_MOST_ROWS - 1)) for row in range(_MOST_ROWS)})
     say(table.iloc[shown].to_string(index=False, float_format=figure))

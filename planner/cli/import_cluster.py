@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pulseplan.cli.options import Timezone
+from pulseplan.cli.options import Overwrite, Timezone
 from pulseplan.cli.terminal import say
 
 
@@ -17,7 +17,7 @@ def import_cluster(
         str | None, typer.Option(metavar="REGEX", help=r"Finds the rack in a node's name, such as '(r\d+)n'.")
     ] = None,
     partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only the nodes of this partition.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn Slurm's list of nodes into a commented campaign file."""
     from pulseplan.data.clusters import describing
@@ -42,11 +42,12 @@ def import_busy(
     ours: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A reservation that is for this campaign. Repeatable.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Put running jobs, reservations and nodes that are down into a campaign's downtime and background load."""
     from pulseplan.data.clusters import busy
 
-    found = busy.import_busy(files, campaign, timezone=timezone, gpu_w=gpu_w, ours=ours or ())
+    found = busy.import_busy(files, campaign, timezone=timezone, gpu_w=gpu_w, ours=ours or (), overwrite=overwrite)
     say(f"{found.windows:,} window(s) of downtime, and up to {found.peak_background_w:,.0f} W of background load.")
     if found.paths:
         say(f"Wrote {', '.join(map(str, found.paths))}.")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pulseplan.cli.options import Overwrite
 from pulseplan.cli.terminal import say
-from pulseplan.models.errors import InputError
 
 if TYPE_CHECKING:
     from pulseplan.data.traces import ImportedJobs
@@ -23,6 +23,7 @@ def import_jobs(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The trace, gzipped or not.", readable=False)],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The jobs table to write: CSV, or Parquet by its suffix.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print read, kept, skipped and start as JSON.")] = False,
+    overwrite: Overwrite = False,
     format: Annotated[
         str | None,
         _option(_READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba or table. Default: from the content."),
@@ -77,10 +78,11 @@ def import_jobs(
     Reads SWF, Slurm's sacct (text or JSON), PBS accounting logs, Batsim, Alibaba's GPU trace, CSV and Parquet.
     """
     from pulseplan.data import traces
-    from pulseplan.data.tables import write_table
+    from pulseplan.data.outputs import Destination
+    from pulseplan.data.tables import table_content
 
-    if _is_same_file(file, out):
-        raise InputError(f"{out}: this is the trace itself, which would be lost; give --out another name")
+    destination = Destination(out.parent, "import jobs", [file], overwrite)
+    destination.check_inputs([out.name])
     imported = traces.import_jobs(
         file,
         format=format,
@@ -102,19 +104,12 @@ def import_jobs(
         slack=slack,
         deadline=deadline,
     )
-    write_table(imported.jobs, out)
+    destination.write({out.name: table_content(imported.jobs, out)})
     start = imported.start.isoformat().replace("+00:00", "Z") if imported.start else None
     if as_json:
         say(json.dumps({"read": imported.read, "kept": imported.kept, "skipped": imported.skipped, "start": start}))
     else:
         say(_summary(imported, out, start))
-
-
-def _is_same_file(first: Path, second: Path) -> bool:
-    try:
-        return first.resolve().samefile(second.resolve())
-    except (OSError, RuntimeError):
-        return False  # reading or writing will say what is wrong
 
 
 def _summary(imported: "ImportedJobs", out: Path, start: str | None) -> str:

@@ -32,7 +32,7 @@ def import_signals(
     overwrite: Annotated[
         bool,
         typer.Option(
-            "--overwrite", help="Replace an existing --out. With --merge: drop its rows before the new column begins."
+            "--overwrite", help="Replace any --out. With --merge: drop its rows before the new column begins."
         ),
     ] = False,
     forecast_until: Annotated[

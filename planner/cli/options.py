@@ -27,6 +27,9 @@ Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The zone of times without an offset, such as Europe/Oslo.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Also replace files that this command did not write. Never an input.")
+]
 Margin = Annotated[
     float | None,
     typer.Option(

@@ -13,7 +13,7 @@ import typer
 
 import pulseplan
 from pulseplan.cli import resilience
-from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
+from pulseplan.cli.options import CampaignFile, Iterations, Overwrite, Seed, Threads, TimeLimit
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
 from pulseplan.models.errors import InputError
@@ -63,6 +63,7 @@ def plan(
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the search here, and resume from it.", readable=False)
     ] = None,
+    overwrite: Overwrite = False,
     scheduler: Annotated[str | None, _tuning("ADDRESS", "Run islands on the workers of this Dask scheduler.")] = None,
     population: Annotated[int | None, _tuning("N", "Genomes or ants in a generation.")] = None,
     crossover_rate: Annotated[float | None, _tuning("SHARE", "For ga: children with two parents.")] = None,
@@ -90,8 +91,8 @@ def plan(
     context.call_on_close(gc.enable)
     from pulseplan.arguments import check_time_limit
     from pulseplan.cli.summaries import describe_plan
-    from pulseplan.data.files import check_writable
-    from pulseplan.outputs import write_result
+    from pulseplan.data.outputs import Destination, paths_among
+    from pulseplan.outputs import PLAN_FILES, write_result
     from pulseplan.planning import ctrl_c_stops
     from pulseplan.solvers.certificate import DEFAULT_GAP
     from pulseplan.solvers.interface import Stop
@@ -108,9 +109,11 @@ def plan(
         raise InputError("errors, a share of deadlines and a controller are for a robust plan; add --robust")
     campaign = pulseplan.load(campaign_file)
     start = None if start_from is None else replay_file(campaign, start_from).schedule
-    check_writable(out)
+    inputs = paths_among(campaign.files, start and start.files, checkpoint, weights)
+    destination = Destination(out, "plan", inputs, overwrite)
+    destination.check(PLAN_FILES)
     if write_model is not None:
-        pulseplan.write_model(campaign, write_model)
+        pulseplan.write_model(replace(campaign, files=inputs), write_model, overwrite=overwrite)
     time_limit = time_for_search_s(time_limit, iterations, len(campaign.jobs), began_s)
     with ctrl_c_stops(Stop()), progress_line() as progress:  # a first Ctrl-C must not cut the writing short either
         result = planner(
@@ -137,7 +140,7 @@ def plan(
             weights=weights,
         )
         result = replace(result, runtime_s=time.monotonic() - began_s)
-        paths = write_result(result, out, paint)
+        paths = write_result(result, destination, paint)
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)

@@ -21,16 +21,23 @@ def report(
     thermal_error: resilience.ThermalError = None,
     disturb: resilience.Disturb = None,
     controller: resilience.Controller = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write the report for any schedule. With errors, simulation finds the jobs at risk. Exits with 1 if not valid."""
+    from pulseplan.resilience.reporting import checked_destination
+
     campaign, disturbances = (
         pulseplan.load(campaign_file),
         resilience.disturbances_of(runtime_error, thermal_error, disturb),
     )
     replayed, simulation = replay_file(campaign, schedule_file), None
+    checked_destination(campaign, replayed.schedule, out, overwrite)
     if replayed.valid and (disturbances.given() or controller):
         simulation = pulseplan.simulate(campaign, replayed.schedule, disturbances, controller=controller)
-    say(f"Wrote {pulseplan.report(campaign, replayed.schedule, out, simulation=simulation, time_limit=time_limit)}.")
+    page = pulseplan.report(
+        campaign, replayed.schedule, out, simulation=simulation, time_limit=time_limit, overwrite=overwrite
+    )
+    say(f"Wrote {page}.")
     if not replayed.valid:
         say(f"The schedule is not valid: {replayed.violations[0].message}", err=True)
         raise typer.Exit(NOT_VALID)

@@ -66,18 +66,20 @@ def simulate(
     margin_s: options.MarginSeconds = 120,
     threads: options.Threads = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a row for each run and job here.")] = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a plan many times on a cluster that differs from the model. Exits with 1 if the schedule is not valid."""
     from pulseplan.cli.summaries import describe_simulation
-    from pulseplan.data.files import check_writable
+    from pulseplan.data.outputs import Destination, paths_among
+    from pulseplan.resilience.simulating import FILES
 
     disturbances, campaign = disturbances_of(runtime_error, thermal_error, disturb), pulseplan.load(campaign_file)
     if not (replayed := replay_file(campaign, schedule_file)).valid:
         say(f"The schedule is not valid, so it is not simulated: {replayed.violations[0].message}", err=True)
         raise typer.Exit(NOT_VALID)
     if out:
-        check_writable(out)
+        Destination(out, "simulate", paths_among(replayed.files, weights), overwrite).check(FILES)
     found = pulseplan.simulate(
         campaign,
         replayed.schedule,
@@ -93,7 +95,8 @@ def simulate(
         margin_s=margin_s,
         threads=threads,
     )
-    written = f"\n\nWrote {', '.join(path.name for path in found.write(out))} to {out}." if out else ""
+    paths = found.write(out, overwrite=overwrite) if out else []
+    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." * bool(paths)
     say(json.dumps(found.summary(), allow_nan=False) if as_json else describe_simulation(found.summary()) + written)
 
 
@@ -102,11 +105,14 @@ def train(
     steps: Annotated[int | None, typer.Option(metavar="N", help="Pulses to train on. Default: as shipped.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of the training.")] = 0,
     threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train the learned controller. It needs the rl extra. Ctrl-C keeps the best policy so far."""
     from pulseplan.resilience.training import STEPS, WEIGHTS
 
     with interruptible("Nothing was trained yet."):
-        curve = pulseplan.train(out, steps=STEPS if steps is None else steps, seed=seed, threads=threads)
+        curve = pulseplan.train(
+            out, steps=STEPS if steps is None else steps, seed=seed, threads=threads, overwrite=overwrite
+        )
     table = curve.to_string(index=False, formatters={"time_s": "{:.0f}".format}, float_format="{:.3f}".format)
     say(f"{table}\n\nWrote the best policy to {out / WEIGHTS}, with its learning curve. Use it with --weights.")

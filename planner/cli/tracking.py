@@ -37,13 +37,19 @@ def audit(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a row for each job and app here.")] = None,
     timezone: options.Timezone = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Set what happened beside the plan: delays, run times, deadlines, limits, temperature and energy."""
+    from pulseplan.data.outputs import Destination, paths_among
+    from pulseplan.tracking.auditing import FILES
+
     campaign, schedule = _read(campaign_file, schedule_file)
     logs = [log for path in telemetry or () for log in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
+    if out:
+        Destination(out, "audit", paths_among(campaign.files, schedule.files, status, logs), overwrite).check(FILES)
     found = pulseplan.audit(campaign, schedule, status, submitted=submitted, telemetry=logs, timezone=timezone)
-    paths = found.write(out) if out else []
+    paths = found.write(out, overwrite=overwrite) if out else []
     written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." * bool(paths)
     say(json.dumps(found.summary(), allow_nan=False) if as_json else _describe(found) + written)
 
@@ -72,14 +78,17 @@ def replan(
     iterations: options.Iterations = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Plan the rest again, changing little, and export only the difference. Exits with 1 if there is no valid plan."""
     moment = datetime.now(UTC) if now is None else float(now) if re.fullmatch(r"-?\d+(\.\d*)?", now) else now
     from pulseplan.cli.summaries import describe_late, describe_result
-    from pulseplan.tracking.replanning import check_out
+    from pulseplan.data.outputs import paths_among
+    from pulseplan.tracking.replanning import checked_destination
 
     campaign, schedule = _read(campaign_file, schedule_file)
-    check_out(out, campaign.folder)
+    inputs = paths_among(campaign.files, schedule.files, status, new_jobs, options.signal_files(signals))
+    checked_destination(out, campaign, campaign.folder, inputs, overwrite)
     with progress_line() as progress:
         new = pulseplan.replan(
             campaign,
@@ -99,7 +108,7 @@ def replan(
             threads=threads,
             progress=progress,
         )
-    paths, result = new.write(out), new.result
+    paths, result = new.write(out, overwrite=overwrite), new.result
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)

@@ -11,7 +11,8 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.data.files import check_writable, write_atomically
-from pulseplan.data.tables import write_table
+from pulseplan.data.outputs import Destination, paths_among
+from pulseplan.data.tables import table_content
 from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
@@ -39,6 +40,7 @@ def compare(
     out: str | Path | None = None,
     scheduler: str | None = None,
     show_progress: bool = True,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Plan each campaign with each solver and seed under one budget, and return a row of replayed figures for each.
 
@@ -65,6 +67,10 @@ def compare(
         for seed in seed_list
         for label, (solver, options) in entrants.items()
     ]
+    inputs = paths_among([each.files for each in named.values()])
+    destination = None if out is None else Destination(Path(out), "compare", inputs, overwrite)
+    if destination:
+        destination.check([TABLE])
     paths = _paths(trials, named, out)
     rows = {index: row for index, path in enumerate(paths) if (row := _saved(path))}
     left = [index for index in range(len(trials)) if index not in rows]
@@ -76,8 +82,8 @@ def compare(
             bar.advance()
     table = pd.DataFrame([rows[index] for index in range(len(trials))], columns=list(COLUMNS))
     table = table.astype(dict.fromkeys(_FIGURES, float) | {"late_jobs": "Int64", "error": "string"})
-    if out is not None:
-        write_table(table.drop(columns="history"), Path(out, TABLE))
+    if destination:
+        destination.write({TABLE: table_content(table.drop(columns="history"), TABLE)})
     for label, errors in table.dropna(subset="error").groupby("solver", sort=False)["error"]:
         message = f"{len(errors):,} run(s) of {label} gave no valid plan: {errors.iloc[0]}"
         warnings.warn(message, PulseplanWarning, stacklevel=2)

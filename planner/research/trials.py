@@ -26,6 +26,7 @@ COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
     *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", "history"),
 )
+_PLACES = ("folder", "files")
 _LEAST_GAIN = 1e-9  # of the value; less is rounding
 
 
@@ -100,13 +101,13 @@ def digest(content: object) -> str:
 
 
 def _pieces(content: object) -> Iterator[bytes]:
-    """Unlike a pickle, these do not depend on what has been cached, or on the folder that a campaign came from."""
+    """Unlike a pickle, these do not depend on what has been cached, or on the place that a campaign came from."""
     if isinstance(content, np.ndarray):
         yield content.tobytes()
     elif isinstance(content, pd.DataFrame):
         yield content.to_csv().encode()
     elif is_dataclass(content):
-        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name != "folder"])
+        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name not in _PLACES])
     elif isinstance(content, Mapping | list | tuple):
         yield b"%d" % len(content)
         for each in content.items() if isinstance(content, Mapping) else content:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.data.files import write_atomically
+from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import write_table
 from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
@@ -29,6 +30,7 @@ from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
+FILES = ("simulation.json", "simulation-runs.csv", "simulation-jobs.csv")
 _MOST_AT_RISK = 100  # in the summary
 
 
@@ -43,6 +45,7 @@ class Simulation:
     controller: str
     disturbances: Disturbances
     seed: int
+    _inputs: tuple[Path, ...] = ()
 
     @property
     def deadlines_met(self) -> float:
@@ -87,11 +90,12 @@ class Simulation:
             "at_risk": at_risk.to_dict("records"),
         }
 
-    def write(self, directory: str | Path) -> list[Path]:
-        paths = [Path(directory, f"simulation{ending}") for ending in (".json", "-runs.csv", "-jobs.csv")]
-        write_atomically(paths[0], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
-        write_table(self.runs.reset_index(), paths[1])
-        write_table(self.jobs, paths[2])
+    def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
+        paths = [Path(directory, name) for name in FILES]
+        with Destination(Path(directory), "simulate", self._inputs, overwrite).replacing(FILES):
+            write_atomically(paths[0], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+            write_table(self.runs.reset_index(), paths[1])
+            write_table(self.jobs, paths[2])
         return paths
 
     def __repr__(self) -> str:
@@ -171,7 +175,14 @@ def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation
     )
     replayed, controller = scenario.replay, CONTROLLERS[scenario.duty.controller]
     return Simulation(
-        figures.runs, jobs, replayed.objective, replayed.value, controller, scenario.disturbances, int(seed)
+        figures.runs,
+        jobs,
+        replayed.objective,
+        replayed.value,
+        controller,
+        scenario.disturbances,
+        int(seed),
+        replayed.files,
     )
 
 

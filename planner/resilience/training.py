@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pulseplan import arguments
-from pulseplan.data.files import check_writable, write_atomically
-from pulseplan.data.tables import write_table
+from pulseplan.data.outputs import Destination
+from pulseplan.data.tables import table_content
 from pulseplan.display import progress_bar
 from pulseplan.models.errors import InputError
 from pulseplan.reports.learning import plot_learning
@@ -21,16 +21,23 @@ if TYPE_CHECKING:
     from gymnasium import Env
 
 STEPS = 600_000
-WEIGHTS = "policy.npz"
+WEIGHTS, _CURVE, _PICTURE = "policy.npz", "learning-curve.csv", "learning-curve.png"
 
 
 def train(
-    out: str | Path, *, steps: int = STEPS, seed: int = 0, threads: int | None = None, show_progress: bool = True
+    out: str | Path,
+    *,
+    steps: int = STEPS,
+    seed: int = 0,
+    threads: int | None = None,
+    show_progress: bool = True,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Train the learned controller, write its weights and learning curve into `out`, and return the curve."""
     arguments.check_budget(None, None, seed, threads)
     arguments.check_count("the number of steps", steps, least=1)
-    check_writable(Path(out))
+    destination = Destination(Path(out), "train", overwrite=overwrite)
+    destination.check((WEIGHTS, _CURVE, _PICTURE))
     _require("training", "torch", "gymnasium", "stable_baselines3")
     from pulseplan.solvers.learning.training import Exam, train_policy
 
@@ -45,11 +52,9 @@ def train(
 
         policy, exams = train_policy(steps, seed % 2**32, threads or default_threads(), report)
     curve, picture = pd.DataFrame(exams), BytesIO()
-    write_atomically(Path(out, WEIGHTS), policy.to_bytes())
-    write_table(curve, Path(out, "learning-curve.csv"))
     plot_learning(curve, (figure := Figure((8, 3.5), layout="constrained")).add_subplot())
     figure.savefig(picture, format="png")
-    write_atomically(Path(out, "learning-curve.png"), picture.getvalue())
+    destination.write({WEIGHTS: policy.to_bytes(), _CURVE: table_content(curve, _CURVE), _PICTURE: picture.getvalue()})
     return curve
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.data.files import write_atomically
+from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.data.tables import write_table
 from pulseplan.data.telemetry import LogOptions, read_logs
 from pulseplan.models import hostlist
@@ -28,6 +29,7 @@ from pulseplan.tracking.observing import observed
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
 from pulseplan.tracking.segments import as_batch_jobs
 
+FILES = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
 _PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
 
 
@@ -39,6 +41,7 @@ class Audit:
     apps: pd.DataFrame  # the error of the finished jobs' run times
     breaches: pd.DataFrame  # of the power cap, a temperature limit or a downtime, in order of time
     shift_s: float  # by which submit.sh delayed the plan
+    _inputs: tuple[Path, ...] = ()
 
     def summary(self) -> dict[str, Any]:
         jobs, delays_s = self.jobs, self.jobs["start_delay_s"].dropna()
@@ -61,13 +64,13 @@ class Audit:
         under_k = (jobs["measured_peak_c"] - jobs["predicted_peak_c"]).max()
         return figures | {"worst_under_prediction_k": None if math.isnan(under_k) else under_k}
 
-    def write(self, directory: str | Path) -> list[Path]:
-        names = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
-        paths = [Path(directory, name) for name in names]
-        write_table(self.jobs.round(6), paths[0])
-        write_table(self.apps.round(6), paths[1])
-        write_atomically(paths[2], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
-        write_table(self.breaches.round(6), paths[3])
+    def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
+        paths = [Path(directory, name) for name in FILES]
+        with Destination(Path(directory), "audit", self._inputs, overwrite).replacing(FILES):
+            write_table(self.jobs.round(6), paths[0])
+            write_table(self.apps.round(6), paths[1])
+            write_atomically(paths[2], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+            write_table(self.breaches.round(6), paths[3])
         return paths
 
 
@@ -89,7 +92,7 @@ def audit(
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     campaign, schedule = as_batch_jobs(campaign, schedule, "an audit")
     timezone = timezone or campaign.timezone
-    campaign, folder, shift_s = as_submitted(campaign, submitted)
+    campaign, folder, shift_s = as_submitted(campaign, schedule, submitted)
     courses = courses_of(campaign, schedule, shift_s)
     outcomes, _ = read_outcomes(campaign, as_list(status), folder, timezone)
     if not outcomes:
@@ -115,7 +118,7 @@ def audit(
     jobs = pd.DataFrame(rows).join(figures)
     errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
     apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
-    return Audit(jobs, apps, breaches, shift_s)
+    return Audit(jobs, apps, breaches, shift_s, paths_among(campaign.files, schedule.files, status, telemetry))
 
 
 def as_list(given: Any) -> list[Any]:

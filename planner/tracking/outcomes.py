@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.batch.folder import safe_names
+from pulseplan.batch.source import advice_for, check_schedule
 from pulseplan.data.campaigns.occupancy import node_lists
 from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
@@ -26,6 +27,7 @@ from pulseplan.data.traces.values.columns import UNKNOWN, Column, durations_s, f
 from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.records import PLAN, Record
 from pulseplan.onsite.system import RefusedError, read_json
 
@@ -70,7 +72,7 @@ class Submitted:
     record: Record
 
     @classmethod
-    def read(cls, folder: str | Path, campaign: Campaign) -> "Submitted":
+    def read(cls, folder: str | Path, campaign: Campaign, schedule: Schedule) -> "Submitted":
         try:
             plan, record = read_json(Path(folder, PLAN)), Record.read(Path(folder))
         except RefusedError as error:
@@ -80,17 +82,18 @@ class Submitted:
         if abs(plan["start"] - campaign.start.timestamp()) > 1e-3 or {job["job"] for job in plan["jobs"]} != set(
             campaign.jobs.ids
         ):
-            raise InputError(
-                f"{folder}: it was exported from another campaign; give the campaign and schedule that it holds"
-            )
+            raise InputError(f"{folder}: it was exported from another campaign or schedule; {advice_for(Path(folder))}")
+        check_schedule(schedule, plan["jobs"], Path(folder))
         return cls(Path(folder), plan, record)
 
 
-def as_submitted(campaign: Campaign, folder: str | Path | None) -> tuple[Campaign, Submitted | None, float]:
+def as_submitted(
+    campaign: Campaign, schedule: Schedule, folder: str | Path | None
+) -> tuple[Campaign, Submitted | None, float]:
     """With the plan's delay against the campaign. One that was brought forward takes its campaign along."""
     if folder is None:
         return campaign, None, 0.0
-    submitted = Submitted.read(folder, campaign)
+    submitted = Submitted.read(folder, campaign, schedule)
     shift_s = submitted.record.shift_s
     return replace(campaign, start=campaign.start + timedelta(seconds=min(shift_s, 0))), submitted, max(shift_s, 0)
 

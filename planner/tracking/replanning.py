@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from numbers import Real
 from pathlib import Path
@@ -15,11 +15,12 @@ import pandas as pd
 from pulseplan import arguments
 from pulseplan.batch.control import Briefs, stored_control
 from pulseplan.batch.entries import Terms
-from pulseplan.batch.folder import check_replaceable, write_folder
+from pulseplan.batch.folder import write_folder
+from pulseplan.batch.replacing import check_replaceable
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.origin import Origin
-from pulseplan.data.campaigns.writing import write_campaign
-from pulseplan.data.files import check_writable
+from pulseplan.data.campaigns.writing import names_written, write_campaign
+from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.data.tables import read_table, table_from_frame, write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
@@ -27,6 +28,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.replay.runs import pulses_by_job, runs_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.submission import CANCELLED
+from pulseplan.outputs import PLAN_FILES, write_result
 from pulseplan.result import Result
 from pulseplan.solvers.interface import ProgressCallback
 from pulseplan.tracking import news
@@ -54,11 +56,12 @@ class Replan:
     _until_then: Mapping[str, list[Pulse]]  # the running jobs' clocks before the new campaign begins
     _retried: Collection[str]
     _earlier_folder: Path
+    _inputs: tuple[Path, ...]
 
-    def write(self, directory: str | Path) -> list[Path]:
+    def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write the campaign, the plan, the changes, the past, and for a submitted plan the folder `batch`."""
         out, result, paths = Path(directory), self.result, []
-        check_out(out, self._earlier_folder)
+        destination = checked_destination(out, result.campaign, self._earlier_folder, self._inputs, overwrite)
         if self._submitted and result.valid:
             plan: dict[str, Any] = self._submitted.plan
             runs, control = (
@@ -68,24 +71,27 @@ class Replan:
             briefs = Briefs(result.campaign, result.replay, runs, control)
             terms = Terms(briefs, plan["command"], self._submitted.folder, self._retried)
             runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
-            write_folder(result.campaign, runs, plan["scheduler"], out / BATCH, terms)
+            batch = replace(destination, folder=out / BATCH)
+            write_folder(result.campaign, result.schedule, runs, plan["scheduler"], batch, terms)
             paths.append(out / BATCH / "submit.sh")
         else:
             (out / BATCH / "submit.sh").unlink(missing_ok=True)  # it is of an earlier try
-        write_table(self.changes, out / CHANGES)
-        write_table(self.past, out / _PAST)
-        return [write_campaign(result.campaign, out), *result.write(out), out / CHANGES, out / _PAST, *paths]
+        with destination.replacing([CHANGES, _PAST, *names_written(result.campaign)]):
+            write_table(self.changes, out / CHANGES)
+            write_table(self.past, out / _PAST)
+            campaign_file = write_campaign(result.campaign, out)
+        return [campaign_file, *write_result(result, destination), out / CHANGES, out / _PAST, *paths]
 
 
-def check_out(out: Path, earlier_folder: Path) -> None:
-    check_writable(out)
-    if out.resolve() == earlier_folder.resolve() or (
-        out.is_dir() and any(out.iterdir()) and not (out / CHANGES).exists()
-    ):
-        raise InputError(
-            f"{out}: a replan writes a whole campaign, and would overwrite files here; choose a new folder"
-        )
-    check_replaceable(out / BATCH)
+def checked_destination(
+    out: Path, campaign: Campaign, earlier_folder: Path, inputs: Collection[Path], overwrite: bool
+) -> Destination:
+    if out.resolve() == earlier_folder.resolve():
+        raise InputError(f"{out}: this is the campaign's own folder, and a replan writes a new one; choose another")
+    destination = Destination(out, "replan", inputs, overwrite)
+    destination.check([*names_written(campaign), *PLAN_FILES, CHANGES, _PAST])
+    check_replaceable(replace(destination, folder=out / BATCH))
+    return destination
 
 
 def replan(
@@ -119,7 +125,7 @@ def replan(
     arguments.check_budget(time_limit, iterations, seed, threads)
     if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:
         raise InputError(f"the least gain is {min_gain!r}; give a share of the mean job's value, such as {MIN_GAIN}")
-    campaign, folder, shift_s = as_submitted(campaign, submitted)
+    campaign, folder, shift_s = as_submitted(campaign, schedule, submitted)
     now_s = _seconds(now, campaign, timezone)
     if folder and folder.record.ended_by not in ("", CANCELLED):
         raise InputError(f"{submitted}: it was replaced by {folder.record.ended_by}; replan that plan instead")
@@ -150,6 +156,7 @@ def replan(
         until_then,
         retried,
         campaign.folder,
+        paths_among(campaign.files, schedule.files, status, new_jobs, signals),
     )
 
 

@@ -28,9 +28,8 @@ def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Cam
     runs = sorted(runs_of(campaign, planned), key=lambda run: run.number)
     rows = [(beat.row, run.id) for run in runs for beat in run.leg.beats]
     pulses = schedule.pulses.iloc[[row for row, _ in rows]].assign(job=[job_id for _, job_id in rows])
-    return replace(campaign, jobs=_jobs(campaign, runs)), Schedule.from_frame(
-        pulses.drop(columns="segment", errors="ignore")
-    )
+    renamed = Schedule.from_frame(pulses.drop(columns="segment", errors="ignore"))
+    return replace(campaign, jobs=_jobs(campaign, runs)), replace(renamed, files=schedule.files)
 
 
 def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:

@@ -8,21 +8,24 @@ import argparse
 import math
 import shutil
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
 from pulseplan import arguments
 from pulseplan.data.campaigns import load
+from pulseplan.data.outputs.record import holds_edits
 from pulseplan.data.schedules import read_schedule
 from pulseplan.data.tables import read_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError
+from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.queues import Slurm
 from pulseplan.onsite.records import Record, locked
@@ -84,7 +87,7 @@ def watch(
     if room is not None and room_command is not None:
         raise InputError("there are both a file and a command for the room; keep one")
     campaign, schedule = as_batch_jobs(campaign, schedule, "watching")
-    replans = Submitted.read(submitted, campaign).folder.resolve() / _REPLANS
+    replans = Submitted.read(submitted, campaign, schedule).folder.resolve() / _REPLANS
     with _refusals_as_input_errors(), ExitStack() as lock:
         replans.mkdir(exist_ok=True)
         try:
@@ -122,6 +125,12 @@ def _refusals_as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _set_aside(proposal: Path) -> None:
+    names = (proposal.with_name(f"{proposal.name}-edited-{number}") for number in count(1))
+    kept = proposal.rename(next(name for name in names if not name.exists()))
+    warnings.warn(f"the earlier proposal was edited, so it was moved to {kept}", PulseplanWarning, stacklevel=2)
+
+
 def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
     """The nodes in a downtime that the plan already allows for, and after which they come back."""
     windows = [window for site in campaign.cluster.sites for window in site.downtime]
@@ -131,7 +140,7 @@ def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
 class _Look:
     def __init__(self, campaign: Campaign, schedule: Schedule, folders: list[Path], replans: Path) -> None:
         self._given, self._schedule, self._folders, self._replans = campaign, schedule, folders, replans
-        self._campaign, submitted, shift_s = as_submitted(campaign, folders[-1])
+        self._campaign, submitted, shift_s = as_submitted(campaign, schedule, folders[-1])
         assert submitted
         self.submission, self._courses = Submission(folders[-1]), courses_of(self._campaign, schedule, shift_s)
         queue = self.submission.queue
@@ -180,6 +189,8 @@ class _Look:
         out = self._replans / f"{len(self._folders):04}"
         if Record.read(out / BATCH).is_begun:
             raise InputError(f"{out}: it has just been submitted by hand; look again")
+        if holds_edits(out):
+            _set_aside(out)
         shutil.rmtree(out, ignore_errors=True)  # an earlier proposal, or what a killed round left
         new.write(out)
         return Round("proposed", found, out)

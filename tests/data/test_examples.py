@@ -70,7 +70,7 @@ def test_writing_again_gives_the_same_files(tmp_path):
 
 def test_nothing_is_written_if_one_file_differs(tmp_path):
     (tmp_path / "signals.csv").write_text("mine")
-    with pytest.raises(InputError, match=r"already holds signals\.csv"):
+    with pytest.raises(InputError, match=r"signals\.csv: the file exists"):
         write_example(tmp_path)
     assert contents(tmp_path) == {"signals.csv": b"mine"}
 

@@ -8,10 +8,12 @@ import sys
 import pandas as pd
 import pytest
 
+from pulseplan.data.outputs.record import RECORD
+
 from small_campaign import JOBS, SETTINGS, SIGNALS, edited, write_campaign
 
 PLAN = ("plan", "campaign.toml", "--out", "plan", "--iterations", 2)
-FILES = {"schedule.csv", "schedule.parquet", "summary.json", "report.html"}
+FILES = {"schedule.csv", "schedule.parquet", "summary.json", "report.html", RECORD}
 
 
 def names_in(folder):
@@ -92,7 +94,7 @@ def test_an_impossible_campaign_leaves_no_schedule_and_loses_no_earlier_one(run,
     outcome = run(*PLAN)
     assert (outcome.status, outcome.out) == (1, "")
     assert "job NA cannot stay under 33 C on any node even at 700 MHz" in outcome.err
-    assert names_in(tmp_path / "plan") == {"summary.json", "report.html", "previous"}
+    assert names_in(tmp_path / "plan") == {"summary.json", "report.html", "previous", RECORD}
     assert json.loads((tmp_path / "plan/summary.json").read_text())["valid"] is False
     assert (tmp_path / "plan/previous/schedule.csv").read_text() == earlier
 

@@ -68,7 +68,7 @@ def test_a_disk_that_fills_keeps_the_schedule_and_no_file_of_an_earlier_plan(run
         return write(path, content)
 
     (write_campaign(tmp_path) / "plan").mkdir()
-    (tmp_path / "plan/summary.json").write_text("{}")
+    (tmp_path / "plan/summary.json").write_text('{"valid": true, "objective": "cost"}')
     monkeypatch.setattr(Path, "write_bytes", write_only_csv)
     outcome = run(*PLAN)
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import pulseplan as pp
+from pulseplan.data.outputs.record import RECORD
 from pulseplan.solvers.compiled.population import GENES
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.fronts.balance import Balancer
@@ -86,5 +87,10 @@ def test_the_command_writes_schedules_that_replay_and_clears_an_earlier_front(ru
     assert found.status == 0
     table = pd.read_csv(tmp_path / "front/front.csv")
     assert list(table)[:3] == ["point", "makespan_s", "energy_kwh"]
-    assert {path.name for path in (tmp_path / "front").iterdir()} == {"front.csv", "notes.csv", *table["schedule"]}
+    assert {path.name for path in (tmp_path / "front").iterdir()} == {
+        RECORD,
+        "front.csv",
+        "notes.csv",
+        *table["schedule"],
+    }
     assert all(run("replay", "campaign.toml", f"front/{name}").status == 0 for name in table["schedule"][:3])

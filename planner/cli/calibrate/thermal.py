@@ -36,11 +36,13 @@ def thermal(
     columns: options.LogColumns = None,
     mapping: options.LogMap = None,
     timezone: options.Timezone = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Fit each GPU's thermal figures to logs of its power and temperature."""
     from pulseplan.data.calibration.fleet import for_profile, write_fleet
     from pulseplan.data.campaigns.editing import CampaignDocument
+    from pulseplan.data.outputs import Destination, paths_among
     from pulseplan.data.profiles.writing import ProfileDocument
     from pulseplan.data.telemetry import read_logs
 
@@ -50,12 +52,15 @@ def thermal(
     if limit_c is not None and not 30 <= limit_c <= 150:
         raise InputError(f"--limit-c is {limit_c:g}; give the GPU's highest operating temperature, such as 85")
     profile, document = out and ProfileDocument(out, base), campaign and CampaignDocument(campaign)
+    if plot:
+        destination = Destination(plot.parent, "calibrate thermal", paths_among(logs, out, campaign), overwrite)
+        destination.check([plot.name])
     all_series = read_logs(logs, options.log_options(interval, columns, mapping, timezone), ("power", "temperature"))
     fits, refused = _fit_each(all_series, gpu)
     worst = for_profile(fits)
     written = write_fleet(fits, document, refused) if document else []
     if plot:
-        _draw(worst, plot)
+        destination.write({plot.name: _picture(worst, plot.suffix.lower()[1:])})
     if profile:
         profile.set_figures(
             {key: _figures(worst)[key] for key in _KEYS}, f"fitted; keep a margin of {worst.margin_c} K"
@@ -127,11 +132,10 @@ def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) 
     return "\n".join(lines)
 
 
-def _draw(fit: "ThermalFit", path: Path) -> None:
-    from pulseplan.data.files import write_atomically
+def _picture(fit: "ThermalFit", file_format: str) -> bytes:
     from pulseplan.reports.fits import plot_fit
 
     picture, ax = io.BytesIO(), plot_fit(fit.times_s, fit.measured_c, fit.predicted_c, fit.is_held_out)
     figure: Any = ax.figure
-    figure.savefig(picture, format=path.suffix.lower()[1:], dpi=130)
-    write_atomically(path, picture.getvalue())
+    figure.savefig(picture, format=file_format, dpi=130)
+    return picture.getvalue()

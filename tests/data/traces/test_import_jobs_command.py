@@ -46,7 +46,7 @@ def test_keeping_no_job_writes_nothing(write, tmp_path):
 def test_the_trace_is_never_overwritten(write, tmp_path, out):
     trace = write(TRACE)
     (tmp_path / "link").symlink_to(trace)
-    with pytest.raises(InputError, match="this is the trace itself"):
+    with pytest.raises(InputError, match="this is an input"):
         run(trace, "--out", tmp_path / out)
     assert trace.read_text() == TRACE
 

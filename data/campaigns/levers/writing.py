@@ -1,0 +1,50 @@
+"""The keys of a campaign file that describe its levers."""
+
+import math
+from typing import Any
+
+from pulseplan.data.campaigns.schema import VariantSection
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import NodeType, Site
+from pulseplan.models.jobs import AppCurve
+
+
+def campaign_keys(campaign: Campaign) -> dict[str, Any]:
+    sites, keys = campaign.cluster.sites, dict[str, Any]()
+    if campaign.cluster.links:
+        keys["links"] = [
+            {"sites": [sites[end].name for end in link.sites], "bandwidth_gb_per_s": link.bandwidth_gb_per_s}
+            for link in campaign.cluster.links
+        ]
+    if campaign.objective == "weighted":
+        keys["weights"] = {name: weight for name, weight in campaign.weights._asdict().items() if weight}
+    if campaign.wear:
+        keys["wear"] = campaign.wear._asdict()
+    return keys
+
+
+def type_keys(node_type: NodeType, r_k_per_w: float) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    if node_type.cores:
+        keys |= {"cores": node_type.cores, "mips": node_type.mips, "cpu_w": node_type.cpu_w}
+    if node_type.bandwidth_gb_per_s < math.inf:
+        keys["bandwidth_gb_per_s"] = node_type.bandwidth_gb_per_s
+    if raised := node_type.fans[1:]:
+        keys["fans"] = [{"power_w": fan.power_w, "r_k_per_w": fan.resistance_share * r_k_per_w} for fan in raised]
+    return keys
+
+
+def app_keys(curve: AppCurve) -> dict[str, Any]:
+    keys = {name: own.tolist() for name in VariantSection.model_fields if (own := getattr(curve, name)) is not None}
+    if curve.variants:
+        keys |= {"switch_s": curve.switch_s, "variants": {name: app_keys(own) for name, own in curve.variants.items()}}
+    return keys
+
+
+def site_keys(site: Site) -> dict[str, Any]:
+    keys: dict[str, Any] = {"storage_gb": site.storage_gb} if site.storage_gb < math.inf else {}
+    if site.supply_range:
+        keys["supply_range_c"] = [site.supply_range.low_c, site.supply_range.high_c]
+        if site.supply_range.ramp_k_per_h < math.inf:
+            keys["supply_ramp_k_per_h"] = site.supply_range.ramp_k_per_h
+    return keys

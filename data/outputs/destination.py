@@ -1,0 +1,134 @@
+"""Where a command writes, and what it may replace there."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pulseplan.data.files import check_writable, reading, write_atomically
+from pulseplan.data.outputs.record import Written, add_to_record, digest_of, read_record
+from pulseplan.data.outputs.unrecorded import is_recognised
+from pulseplan.models.errors import InputError
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A folder that a command writes to. Files are named by their paths from it.
+
+    Without `overwrite`, a file is replaced only if the same command wrote it and it has not changed since, or if
+    nothing is lost by that. An input is never replaced.
+    """
+
+    folder: Path
+    command: str  # as the user types it, such as "import jobs"
+    inputs: Collection[Path] = ()
+    overwrite: bool = False
+    advice: str = "choose another path, or add --overwrite"
+
+    def check(self, names: Iterable[str], contents: Mapping[str, bytes] | None = None) -> None:
+        """Refuse unless all these files may be replaced or removed. One that already has its `contents` may."""
+        names = list(names)
+        self.check_inputs(names)
+        check_writable(self.folder)
+        record = read_record(self._real_folder)
+        for name in names:
+            path = self._real_folder / name
+            with reading(self.folder / name):
+                if path.exists() and not path.is_file():
+                    raise InputError(
+                        f"{self.folder / name}: cannot be written, since it is no file; choose another path"
+                    )
+                if self.overwrite or not os.path.lexists(path) or _loses_nothing(path, (contents or {}).get(name)):
+                    continue
+                if cause := self._why_kept(name, record):
+                    raise InputError(f"{self.folder / name}: {cause}; {self.advice}")
+
+    def check_inputs(self, names: Iterable[str]) -> None:
+        """Refuse to write over an input, by whatever path or link it is reached."""
+        taken = {key for path in self.inputs for key in _identities(path)}
+        for name in names:
+            if not taken.isdisjoint(_identities(self.folder / name)):
+                raise InputError(
+                    f"{self.folder / name}: this is an input of `{self.command}`, and is never replaced; "
+                    "write to another path"
+                )
+
+    def allows(self, names: Iterable[str]) -> bool:
+        try:
+            self.check(names)
+        except InputError:
+            return False
+        return True
+
+    @contextmanager
+    def replacing(self, names: Iterable[str], contents: Mapping[str, bytes] | None = None) -> Iterator[None]:
+        """Check these files, and afterwards record those that were written, even if not all were."""
+        before = {name: _version(self._real_folder / name) for name in names}
+        self.check(before, contents)
+        try:
+            yield
+        finally:
+            if changed := [name for name, version in before.items() if _version(self._real_folder / name) != version]:
+                add_to_record(self._real_folder, self.command, changed)
+
+    def write(self, contents: Mapping[str, str | bytes]) -> list[Path]:
+        """Write these files, unless any of them is refused, and return their paths."""
+        encoded = {name: each.encode() if isinstance(each, str) else each for name, each in contents.items()}
+        with self.replacing(encoded, encoded):
+            for name, content in encoded.items():
+                write_atomically(self.folder / name, content)
+        return [self.folder / name for name in encoded]
+
+    @property
+    def _real_folder(self) -> Path:
+        """A path such as `absent/..` leads somewhere only once writing has made its folders."""
+        return Path(os.path.realpath(self.folder))
+
+    def _why_kept(self, name: str, record: Mapping[str, Written]) -> str | None:
+        path, written = self._real_folder / name, record.get(name)
+        if path.is_symlink():
+            return "a link is there"
+        if written is None:
+            is_own = is_recognised(self.command, self._real_folder, name, record)
+            return None if is_own else f"the file exists, and is not known as an output of `{self.command}`"
+        if written.sha256 != digest_of(path):
+            return f"the file has been changed since `{written.command}` wrote it"
+        return None if written.command == self.command else f"the file exists, and `{written.command}` wrote it"
+
+
+def paths_among(*given: object) -> tuple[Path, ...]:
+    """The files among arguments that may also be tables, None, or lists or dicts of those."""
+    paths: list[Path] = []
+    for each in given:
+        if isinstance(each, str | Path):
+            paths.append(Path(each).absolute())
+        elif isinstance(each, Mapping | list | tuple):
+            paths += paths_among(*(each.values() if isinstance(each, Mapping) else each))
+    return tuple(paths)
+
+
+def _identities(path: Path) -> list[object]:
+    """The real path, which even an absent file has; and the inode, which sees through letter case and hard links."""
+    real = Path(os.path.realpath(path))
+    try:
+        status = real.stat()
+    except OSError:
+        return [real]
+    return [real, (status.st_dev, status.st_ino)] if status.st_ino else [real]
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _loses_nothing(path: Path, content: bytes | None) -> bool:
+    """An empty file is what `mktemp` makes."""
+    if path.is_symlink():
+        return False
+    size = path.stat().st_size
+    return size == 0 or (content is not None and size == len(content) and path.read_bytes() == content)

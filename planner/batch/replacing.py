@@ -1,0 +1,75 @@
+"""When an export's folder may be written again. It is replaced as a whole, so it must hold nothing else."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pulseplan.batch.control import WEIGHTS
+from pulseplan.batch.source import SOURCE
+from pulseplan.data.files import check_writable
+from pulseplan.data.outputs import Destination
+from pulseplan.data.outputs.record import RECORD as WRITTEN
+from pulseplan.data.outputs.record import add_to_record, read_record
+from pulseplan.models.errors import InputError
+from pulseplan.onsite.records import COMMON, ID_MAP, PLAN, RECORD, Record
+from pulseplan.onsite.system import RefusedError, read_json
+from pulseplan.onsite.timetable import SERIES
+
+JOB_FOLDERS = ("jobs", "timetables", "status", "logs")
+_FILES = {PLAN, WEIGHTS, SERIES, "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
+_STATE = {WRITTEN, RECORD, ID_MAP, COMMON, ".lock", ".plant.lock"}
+_TOP_LEVEL = {*_FILES, *_STATE, *JOB_FOLDERS, SOURCE, "onsite"}
+
+
+def check_replaceable(destination: Destination) -> None:
+    out = destination.folder
+    check_writable(out)
+    try:
+        record = Record.read(out)
+    except RefusedError as error:
+        raise InputError(str(error)) from None
+    if record.is_begun or record.undo is not None:
+        raise InputError(f"{out}: this export was submitted, and its job ids would be lost; choose another folder")
+    real = out.resolve()
+    tag, written = _tag_of(real), read_record(real)
+    # The top level comes first, since the folder may be as large as a home directory.
+    _refuse_others(out, (path.name for path in real.glob("*") if tag is None or path.name not in _TOP_LEVEL))
+    names = _names_in(real)
+    destination.check_inputs(names)
+    _refuse_others(out, (name for name in names if name not in written and not _is_of_export(name, tag)))
+    destination.check(name for name in names if not _is_state(name))
+
+
+def _refuse_others(out: Path, names: Iterable[str]) -> None:
+    for name in names:
+        raise InputError(
+            f"{out}: the folder holds other files than an export's, such as {name}; choose a new or empty one"
+        )
+
+
+def record_export(folder: Path, command: str) -> None:
+    add_to_record(folder, command, (name for name in _names_in(folder) if not _is_state(name)))
+
+
+def _names_in(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _tag_of(folder: Path) -> str | None:
+    """What ends the name of each of its jobs. None if the folder is no export."""
+    try:
+        return str(read_json(folder / PLAN)["tag"])
+    except (RefusedError, KeyError):
+        return None
+
+
+def _is_of_export(name: str, tag: str | None) -> bool:
+    top = name.partition("/")[0]
+    if top in JOB_FOLDERS:
+        return f"{tag}." in f"{name}."
+    return name in _FILES or top in _STATE or (top == "onsite" and name.endswith((".py", ".pyc")))
+
+
+def _is_state(name: str) -> bool:
+    """Whether submit.sh writes it, as it may have in a try that failed."""
+    return name.partition("/")[0] in (*_STATE, "timetables") or name.endswith(".pyc")
