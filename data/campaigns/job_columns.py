@@ -46,8 +46,8 @@ _CONSTRAINTS = (
     _Constraint(
         ("deadline_s", "deadline"),
         "seconds from the campaign's start, or timestamps",
-        "(hard|soft)?deadlines?|due(by)?|(finish|end|complete|done|needed)(by|before)|latest(finish|end|completion)?"
-        "|mustfinish(by)?|notafter",
+        "(hard|soft)?deadlines?|due(by)?|(finish|end|complete|done|needed)(by|before)|latest(start|finish|end|completion)?"
+        "|startby|mustfinish(by)?|notafter",
     ),
     _Constraint(
         ("release_s", "release"),

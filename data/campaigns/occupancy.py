@@ -1,5 +1,6 @@
 """A site's downtime and background tables."""
 
+import re
 import warnings
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -9,7 +10,7 @@ import numpy as np
 
 from pulseplan.data.campaigns.schema import LARGEST
 from pulseplan.data.campaigns.times import moments_s
-from pulseplan.data.campaigns.unread import report_unread
+from pulseplan.data.campaigns.unread import report_unread, words_of
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models import hostlist
@@ -21,6 +22,7 @@ _WINDOW_COLUMNS = ("start", "end", "start_s", "end_s", "reason")
 DOWNTIME_COLUMNS = ("nodes", *_WINDOW_COLUMNS)
 BACKGROUND_COLUMNS = ("rack", "power_w", *_WINDOW_COLUMNS)
 OCCUPANCY_LABELS = ("nodes", "rack", "reason")
+_RECURS = re.compile("repeat|recur|rrule|every|frequency|daily|weekly|weekdays?$|days?ofweek")
 
 
 def read_downtime(table: Table, nodes: Collection[str], start: datetime, timezone: str | None) -> tuple[Downtime, ...]:
@@ -74,7 +76,10 @@ def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: st
                 f"rename it, or add an empty column {edge}"
             )
     meant = {header: next(iter(get_close_matches(fold(header), known, n=1)), None) for header in others}
-    report_unread(table, meant, {}, "not read")
+    recurring = (each for each in others if _RECURS.match("".join(words_of(each))) and not table.is_blank(each).all())
+    report_unread(
+        table, meant, dict.fromkeys(recurring, "write a row for each time that the window recurs"), "not read"
+    )
     starts_s, ends_s = (moments_s(table, edge, start, timezone, allow_inf=edge == "end") for edge in ("start", "end"))
     column = "end" if "end" in table else "end_s"
     if column in table:

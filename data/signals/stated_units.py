@@ -95,4 +95,4 @@ def _listed(statements: dict[str, str]) -> str:
 
 
 def _words(header: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold())
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header.replace("UoM", "Uom")).casefold())

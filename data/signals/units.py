@@ -17,6 +17,10 @@ _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "tonne": 1e6, "tonnes": 1e6, "lb": 453.
 _HUNDREDTHS = re.compile(r"(euro?|us|usd|€)?-?(c|ct|cts|cents?|¢)(€|euro?|usd)?|p|gbx|pence|øre|öre|ore|rp|snt")
 _CURRENCIES = {"€": "EUR", "euro": "EUR", "£": "GBP", "$": "", "kr": "", "kč": "CZK", "zł": "PLN", "currency": ""}
 _CODES = {"eur", "usd", "gbp", "dkk", "nok", "sek", "chf", "czk", "pln", "huf", "ron", "cad", "aud", "nzd", "jpy"}
+_SYMBOLS = {
+    **{"megawatt[ _-]?hour": "mwh", "kilowatt[ _-]?hour": "kwh", "megawatt": "mw", "kilowatt": "kw", "watt": "w"},
+    **{"kilogram": "kg", "gram": "g", "dollar": "$", "euro": "euro"},
+}
 _PER_ENERGY = re.compile(r"(?P<amount>[^\s\[(/,]*)\s*(?P<per>/|\bper\b|\s)\s*(?P<energy>[km]wh)")
 _TRAILING = re.compile(
     r"(?:^|[_\[(/°] ?|deg(?:rees)? ?| (?=\w\w))(c|f|k|celsius|fahrenheit|kelvin|w|kw|mw)\s*(?:[\])].*)?$"
@@ -46,7 +50,7 @@ _SIMPLE = {
 
 def unit_in(text: str) -> Unit | None:
     """The unit in a header such as `Price [€/MWh]`, `price_eur_mwh` or `temperature_2m (°F)`, if it is certain."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
+    folded = _folded(text)
     words = re.sub(r"\s*co2[ .-]?(eq?(?![a-z])\.?)?", " ", folded.replace("_", " "))
     if ratio := _PER_ENERGY.search(words):
         amount, kwh = ratio["amount"].rstrip("."), _KWH[ratio["energy"]]
@@ -58,6 +62,14 @@ def unit_in(text: str) -> Unit | None:
         return _price_unit("ct" if in_cents else amount, bool(ratio["per"].strip()), kwh)
     trailing = _TRAILING.search(folded)
     return _SIMPLE[trailing[1]] if trailing else None
+
+
+def _folded(text: str) -> str:
+    """In lower case, with symbols for the units that are spelled out."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    for name, symbol in _SYMBOLS.items():
+        folded = re.sub(rf"(?<![a-z]){name}s?(?![a-z])", symbol, folded)
+    return folded
 
 
 def _price_unit(money: str, says_per: bool, kwh: float) -> Unit | None:
@@ -93,7 +105,7 @@ def parts_differ(text: str, option: str, *, names_currency: bool) -> bool:
 
 def _parts(text: str) -> dict[str, set[str | float]]:
     """The energy, mass, currency and denomination that a text names."""
-    folded = unicodedata.normalize("NFKC", re.sub(r"(?<=[a-z])(?=[A-Z]{3})", " ", text)).casefold()
+    folded = _folded(re.sub(r"(?<=[a-z])(?=[A-Z]{3})", " ", text))
     parts: dict[str, set[str | float]] = {}
     for word in re.findall(r"[^\W\d_]+|[€£$¢]", folded.replace("co2", " ")):
         if word in _KWH:

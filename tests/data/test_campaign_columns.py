@@ -27,6 +27,7 @@ def signals_with(header, cell):
     [
         *((name, "after") for name in ("Depends on", "dependencies", "parent_ids", "afterok", "afer", "waitFor")),
         *((name, "deadline_s") for name in ("DueDate", "due (h)", "deadline_hours", "finish_by", "dealine_s")),
+        *((name, "deadline_s") for name in ("latest_start_s", "start_by")),
         *((name, "release_s") for name in ("earliest_start", "not_before_s", "release_time", "relase_s", "arrival_s")),
         *(
             (name, "time_limit_s")
@@ -146,3 +147,9 @@ def test_a_window_from_a_date_to_itself_is_refused(downtime, date):
 def test_a_window_that_may_be_shorter_than_meant_is_warned_of(downtime, text, window, message):
     with pytest.warns(PulseplanWarning, match=f"line 2.*{message}"):
         assert downtime(text) == [window]
+
+
+@pytest.mark.parametrize("header", ["repeat", "Recurrence", "every_days", "day of week"])
+def test_a_window_that_is_said_to_recur_is_refused(downtime, header):
+    with pytest.raises(InputError, match=f"for '{header}', write a row for each time"):
+        downtime(f"nodes,start_s,end_s,{header}\nn1,0,600,7\n")

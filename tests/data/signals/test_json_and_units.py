@@ -155,3 +155,20 @@ def test_only_columns_with_a_unit_show_the_decimal_mark(imported):
         imported(text, column="North")
     with_south = text.replace("version", "South [EUR/MWh]").replace("2.1", "80,5")
     assert imported(with_south, column="North") == {"2025-02-03 10:00": 1.2}
+
+
+@pytest.mark.parametrize(
+    ("header", "stated", "signal", "value", "wrong"),
+    [
+        ("UoM", "MW", "power_cap_w", 8e7, "kW"),
+        ("unit", "Kilowatts", "power_cap_w", 8e4, "W"),
+        ("value-units", "dollars per megawatthour", "price_per_kwh", 0.08, "USD/kWh"),
+        ("unit", "Euros per kilowatt-hour", "price_per_kwh", 80, "EUR/MWh"),
+        ("unit", "kilograms per megawatt hour", "carbon_g_per_kwh", 80, "kg/kWh"),
+    ],
+)
+def test_a_unit_counts_however_it_is_spelled(imported, header, stated, signal, value, wrong):
+    text = f"time,value,{header}\n2024-05-01T00:00Z,80,{stated}\n"
+    assert imported(text, signal) == {"2024-05-01 00:00": value}
+    with pytest.raises(InputError, match=f"is not in {wrong}"):
+        imported(text, signal, unit=wrong)
