@@ -39,7 +39,10 @@ class Destination:
                     raise InputError(
                         f"{self.folder / name}: cannot be written, since it is no file; choose another path"
                     )
-                if self.overwrite or not os.path.lexists(path) or _loses_nothing(path, (contents or {}).get(name)):
+                content = (contents or {}).get(name)
+                if self.overwrite or not os.path.lexists(path) or _loses_nothing(path, content):
+                    continue
+                if name not in record and content is not None and _only_gains_columns(path, content):
                     continue
                 if cause := self._why_kept(name, record):
                     raise InputError(f"{self.folder / name}: {cause}; {self.advice}")
@@ -132,3 +135,13 @@ def _loses_nothing(path: Path, content: bytes | None) -> bool:
         return False
     size = path.stat().st_size
     return size == 0 or (content is not None and size == len(content) and path.read_bytes() == content)
+
+
+def _only_gains_columns(path: Path, content: bytes) -> bool:
+    """Whether the content is the file's own table, with more columns at its end."""
+    if path.suffix.lower() != ".csv" or path.is_symlink() or path.stat().st_size > len(content):
+        return False
+    old_rows, rows = path.read_bytes().splitlines(), content.splitlines()
+    return len(old_rows) == len(rows) and all(
+        row.startswith(old + b",") for old, row in zip(old_rows, rows, strict=True)
+    )

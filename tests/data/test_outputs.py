@@ -57,6 +57,15 @@ def test_a_file_of_which_nothing_is_lost_is_replaced(present):
     assert Path("a.txt").read_text() == "1"
 
 
+def test_a_table_may_gain_columns_but_keeps_its_cells():
+    Path("t.csv").write_text("id,n\na,1\n")
+    for other in ("id,n,more\na,10,2\n", "id,n,more\na,1,2\nb,1,2\n"):
+        with pytest.raises(InputError, match="--overwrite"):
+            Destination(Path(), "count").write({"t.csv": other})
+    Destination(Path(), "count").write({"t.csv": "id,n,more\na,1,2\n"})
+    assert Path("t.csv").read_text() == "id,n,more\na,1,2\n"
+
+
 def test_nothing_is_written_if_one_file_is_refused():
     Path("b.txt").write_text("mine")
     with pytest.raises(InputError, match=r"b\.txt"):
