@@ -226,3 +226,7 @@ def test_an_export_never_removes_a_file_that_was_put_into_it(run, name):
     run(*command.split())
     Path("out", name).write_text("mine")
     refused(run, command + " --overwrite", f"other files than an export's, such as {name}")
+
+
+def test_a_replan_never_goes_into_the_campaigns_own_folder(run):
+    refused(run, "replan . mine.csv --now 100 --out . --overwrite", "the campaign's own folder")

@@ -160,7 +160,7 @@ def test_replans_follow_each_other_and_keep_the_past(run):
     }
     jobs = pp.load("2").jobs
     np.testing.assert_allclose([jobs.runtime_s, jobs.other_columns["done_s"].astype(float)], [[1800, 1800], [5400, 0]])
-    assert "choose a new folder" in run("replan", 1, "1/schedule.csv", "--now", 0, "--out", 0).err
+    assert "0/campaign.toml: the file exists" in run("replan", 1, "1/schedule.csv", "--now", 0, "--out", 0).err
 
 
 def test_a_later_segment_gets_another_width_when_an_earlier_one_was_late(tmp_path):
