@@ -4,6 +4,7 @@ import re
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -73,7 +74,7 @@ def test_jobs_of_half_to_twice_their_estimates_all_finish_and_keep_a_falling_cap
 
     origin_s, watts, peaks_w = campaign.start.timestamp() + Record.read(Path("out")).shift_s, {}, {False: 0, True: 0}
     switches = sorted(log.switches())
-    for switch, following in zip(switches, switches[1:], strict=False):
+    for switch, following in pairwise(switches):
         watts[switch.job, switch.node] = GPU_W[switch.clock] * len(switch.gpus.split(","))
         is_low = following.time_s > origin_s + fall_s
         peaks_w[is_low] = max(peaks_w[is_low], sum(watts.values()))
