@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -56,11 +55,12 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    with reading(path):
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            raise too_large(path)
+        content = path.read_bytes()
     try:
-        with reading(path), zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > limits.MAX_FILE_BYTES:
-                raise too_large(path)
-            arrays = {Path(name).stem: np.lib.format.read_array(archive.open(name)) for name in archive.namelist()}
+        arrays = _unpacked(content, path)
         text = arrays.pop("header").tobytes()
         if (version := _Version.model_validate_json(text).format) != FORMAT:
             raise InputError(f"{path}: the checkpoint has format {version}, not {FORMAT}; upgrade pulseplan")
@@ -69,9 +69,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
             return checkpoint
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, MemoryError):
+    except Exception:  # zipfile, each of its decompressors and numpy answer a changed byte with errors of their own
         pass
     raise InputError(f"{path}: not a checkpoint, or a damaged one; remove it or name another file")
+
+
+def _unpacked(content: bytes, path: Path) -> dict[str, NDArray[Any]]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > limits.MAX_FILE_BYTES:
+            raise too_large(path)
+        # Each member is read to its end first, since only then is its checksum compared.
+        members = {Path(name).stem: archive.read(name) for name in archive.namelist()}
+    return {name: np.lib.format.read_array(io.BytesIO(member)) for name, member in members.items()}
 
 
 def _is_whole(checkpoint: Checkpoint) -> bool:

@@ -2,10 +2,11 @@
 
 import signal
 import sys
+from types import FrameType
 
 
 def run() -> None:
-    """Ctrl-C ends the process quietly, except while `plan` has something to save.
+    """Ctrl-C ends the process quietly, except while a command has something to save. SIGTERM does the same.
 
     A KeyboardInterrupt would not do: inside an import it can turn into another error, or be printed and ignored.
     """
@@ -16,9 +17,24 @@ def run() -> None:
         sys.exit(on_site(arguments[arguments[0] == "calibrate" :]))
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from pulseplan.cli.main import main
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _as_ctrl_c)
+    from pulseplan.cli.failures import reporting_failures
+
+    with reporting_failures():
+        from pulseplan.cli.main import main
 
     main()
+
+
+def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
+    """Hand the signal to whatever handles Ctrl-C at this moment. If nothing does, it ends the process as usual."""
+    handler = signal.getsignal(signal.SIGINT)
+    if callable(handler):
+        handler(number, frame)
+    else:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
 
 if __name__ == "__main__":

@@ -52,11 +52,12 @@ def progress_bar(total: int | None, is_wanted: bool = True) -> Iterator[Bar]:
 
 @contextmanager
 def _in_terminal(total: int | None) -> Iterator[Draw]:
-    from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+    from pulseplan.solvers.runtime.console import shared_console
+
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as display:
+    with Progress(*columns, console=shared_console(), transient=True, auto_refresh=False) as display:
         task = display.add_task("", total=total)
         yield lambda done, text: display.update(task, completed=done, description=text, refresh=True)
 

@@ -27,10 +27,12 @@ from pulseplan.solvers.fronts.polish import polished
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop, time_limit_s
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
 
 DEFAULT_POINTS = 100
 _COLUMNS = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg", "makespan": "makespan_s"}
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
+_STAGES = ("evolve", "front", "anneal")  # the compiled code that it needs
 _EVOLVING_SHARE, _CHECKING_SHARE = 0.35, 0.25  # of the time left; the second at most
 _PATIENCE = 50  # generations without a change in the front
 _WRITING_FACTOR = 1.6  # of the time that checking takes, to check and write
@@ -44,6 +46,7 @@ class Front:
     schedules: tuple[Schedule, ...]
     replays: tuple[Replay, ...]
     explanation: str | None = None  # why there is no schedule
+    interrupted: bool = False
 
     def to_frame(self) -> pd.DataFrame:
         """One row a point. Energy, cost and carbon are above the empty cluster, like a plan's value."""
@@ -94,21 +97,22 @@ def front(
     arguments.check_count("points", points, least=2)
     stop, rng = Stop(time_limit_s(time_limit, iterations), iterations), np.random.default_rng(seed)
     threads, progress = threads or default_threads(), progress or (lambda _: None)
-    with ctrl_c_stops(stop):
+    with ctrl_c_stops(stop), explaining_lack_of_memory(campaign):
         balancer = Balancer(campaign, pair)
         if explanation := prove_impossible(balancer.instance):
             return Front(pair, (), (), explanation)
-        first_run.start_compiling(["evolve", "front", "anneal"], threads)
-        if not all(first_run.wait_for(stage, stop, progress) for stage in ("evolve", "front")):
-            return Front(pair, (), (), "first-run compilation goes on in the background; try again shortly")
+        first_run.start_compiling(_STAGES, threads)
+        if not first_run.wait_for(_STAGES, stop, progress):
+            return Front(pair, (), (), "it was interrupted during first-run compilation", interrupted=True)
         checks = [
             _check(campaign, balancer, point) for point in _search(balancer, points, threads, rng, stop, progress)
         ]
     valid = [check for check in checks if check.replay.valid]
     kept = undominated([(each.replay.late_jobs,) for each in valid], [_values(each.replay, pair) for each in valid])
     if not kept:
-        return Front(pair, (), (), "none was found; allow more time, or run `plan`, which says what is in the way")
-    return Front(pair, tuple(valid[index].schedule for index in kept), tuple(valid[index].replay for index in kept))
+        explanation = "none was found; allow more time, or run `plan`, which says what is in the way"
+    schedules, replays = tuple(valid[index].schedule for index in kept), tuple(valid[index].replay for index in kept)
+    return Front(pair, schedules, replays, explanation, stop.interrupted)
 
 
 def _search(
@@ -130,7 +134,7 @@ def _search(
     points = int(np.clip(_CHECKING_SHARE * stop.remaining_s / each_s, 2, points))
     found = best_of(nsga.archive, points)
     polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
-    if first_run.wait_for("anneal", polishing, progress) and not polishing():
+    if not polishing():
         progress(Progress("local search"))
         found = best_of(found + polished(balancer, found, points, nsga.cpu.width, rng, polishing), points)
     progress(Progress("replay"))

@@ -35,12 +35,13 @@ def write_result(result: Result, directory: Path, painter: Painter | None = None
             write_table(tables[path], path) if path in tables else _write(result, path, painter)
             if done == 0:
                 _remove([each for each in stale if each != path])
-        except InputError as error:
+        except (InputError, MemoryError) as error:
             if done == 0:
                 raise
             _remove(paths[done:])  # they are about an earlier plan
             written = ", ".join(path.name for path in paths[:done])
-            raise InputError(f"{error}. Of this plan there is only {written}") from None
+            cause = error if isinstance(error, InputError) else f"{path}: there is not enough memory to make it"
+            raise InputError(f"{cause}. Of this plan there is only {written}") from None
     return paths
 
 

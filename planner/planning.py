@@ -3,7 +3,6 @@
 import math
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +20,11 @@ from pulseplan.result import Result
 from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
 from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
+from pulseplan.solvers.interface import CTRL_C, ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.runtime import clock
 from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
 
 _ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
 
@@ -54,13 +55,14 @@ def plan(
 ) -> Result:
     """Plan a campaign with a named solver or with a function `solver(campaign, rng, stop, progress) -> Schedule`.
 
-    `time_limit` is in seconds: 60 by default, and none if `iterations` is given. With `iterations` alone, a seed gives
-    the same schedule on any number of `threads`. The search ends early once its plan is proved to be within `gap` of
-    the best possible. Ctrl-C returns the best plan so far. If there is no valid schedule, the result is not `valid` and
-    has an `explanation`. A `checkpoint` file is written as the search goes, and resumed from if it exists. The
-    arguments after it are for the genetic algorithm and the ant colony, but `weights`, which is a policy for `rl`.
+    `time_limit` is in seconds: 60 by default, and none if `iterations` is given. One-time compilation does not count
+    against it. With `iterations` alone, a seed gives the same schedule on any number of `threads`. The search ends
+    early once its plan is proved to be within `gap` of the best possible. Ctrl-C returns the best plan so far. If there
+    is no valid schedule, the result is not `valid` and has an `explanation`. A `checkpoint` file is written as the
+    search goes, and resumed from if it exists. The arguments after it are for the genetic algorithm and the ant colony,
+    but `weights`, which is a policy for `rl`.
     """
-    began_s = time.monotonic()
+    began_s = clock.now_s()
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     if start_from is not None:
         arguments.check_type("start_from", start_from, Schedule, "give a result's schedule, or use read_schedule")
@@ -86,7 +88,8 @@ def plan(
     threads = 1 if built_in and built_in.is_serial else threads or default_threads()
     certificate, rng = Certificate(gap), np.random.default_rng(seed)
     chosen = built_in or cast("Solver", solver)
-    with ctrl_c_stops(stop), progress_bar(None, progress is None and notebook_shell() is not None) as bar:
+    shows_bar = progress is None and notebook_shell() is not None
+    with ctrl_c_stops(stop), explaining_lack_of_memory(campaign), progress_bar(None, shows_bar) as bar:
         task = Task(
             campaign,
             name,
@@ -113,7 +116,7 @@ def plan(
         baselines=outcome.baselines,
         solver=name,
         seed=int(seed),
-        runtime_s=time.monotonic() - began_s,
+        runtime_s=clock.now_s() - began_s,
         explanation=outcome.explanation,
         interrupted=stop.interrupted,
         lower_bound=_reported_bound(certificate, outcome.best),
@@ -133,18 +136,27 @@ def _reported_bound(certificate: Certificate, best: Checked) -> float | None:
 
 @contextmanager
 def ctrl_c_stops(stop: Stop) -> Iterator[None]:
-    """The first Ctrl-C ends the search; a second one is an ordinary KeyboardInterrupt."""
+    """Within this, the first Ctrl-C ends every search and lets the rest finish. A second is a KeyboardInterrupt.
 
-    def interrupt(*_: object) -> None:
-        if stop.interrupted:
-            raise KeyboardInterrupt
-        stop.interrupt()
-
+    Afterwards `stop.interrupted` tells whether there was one.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGINT, interrupt)
+    previous = signal.signal(signal.SIGINT, _end_searches)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
+        if CTRL_C.is_set():
+            stop.interrupt()
+        if previous is not _end_searches:
+            CTRL_C.clear()
+
+
+def _end_searches(number: int, _: object) -> None:
+    # The command line passes SIGTERM here too. That often comes twice, to the process and to its group.
+    if not CTRL_C.is_set():
+        CTRL_C.set()
+    elif number == signal.SIGINT:
+        raise KeyboardInterrupt

@@ -56,7 +56,7 @@ class Backfiller:
 
     def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
         self.instance, self._rule = instance, rule
-        self.compile_here = compile_here  # otherwise it runs uncompiled until another process has filled the cache
+        self.compile_here = compile_here  # False may run it uncompiled, for a plan after Ctrl-C during compilation
         self.runs: dict[float, Backfilled] = {}
         self.drafts: dict[float, Draft] = {}  # within the true horizon, so some may leave jobs out
         self._instances = {1: instance}

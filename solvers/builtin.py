@@ -80,7 +80,9 @@ SOLVERS = {
     "easy": BuiltIn(_easy, options=frozenset({"clock_mhz"}), stages=(), improves=False),
     "ga": _evolutionary("ga", _GENETIC | _ELSEWHERE),
     "ga-serial": replace(_evolutionary("ga-serial", _GENETIC), is_serial=True),
-    "milp": BuiltIn(milp.solve, _STARTS, stages=(), improves=True, levers=LINEAR_LEVERS, exact_levers="always"),
+    "milp": BuiltIn(
+        milp.solve, _STARTS, stages=("anneal",), improves=True, levers=LINEAR_LEVERS, exact_levers="always"
+    ),
     "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False, raises_fans=True),
     "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),
     "rl": BuiltIn(_learned, frozenset({"policy"}), (SIMULATOR, "anneal"), improves=False, levers=frozenset()),

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,8 +9,11 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.runtime import clock
 
 DEFAULT_TIME_LIMIT_S = 60.0
+# A signal is meant for the whole process, so while this is set it ends every search, however they are nested.
+CTRL_C = threading.Event()
 
 
 def time_limit_s(given: float | None, iterations: int | None) -> float | None:
@@ -24,7 +26,7 @@ class Stop:
 
     def __init__(self, time_limit: float | None = None, iterations: int | None = None) -> None:
         self.iterations = iterations
-        self._began_s = time.monotonic()
+        self._began_s = clock.now_s()
         self._ends_s = math.inf if time_limit is None else self._began_s + time_limit
         self._interrupted = threading.Event()
 
@@ -35,18 +37,18 @@ class Stop:
     @property
     def remaining_s(self) -> float:
         """Seconds left; infinite without a time limit."""
-        return self._ends_s - time.monotonic()
+        return self._ends_s - clock.now_s()
 
     @property
     def interrupted(self) -> bool:
-        return self._interrupted.is_set()
+        return self._interrupted.is_set() or CTRL_C.is_set()
 
     def interrupt(self) -> None:
         self._interrupted.set()
 
     def share_used(self, iteration: int) -> float:
         """From 0 to 1: how much of the time or the iterations has gone, whichever is more."""
-        of_time = (time.monotonic() - self._began_s) / max(self._ends_s - self._began_s, 1e-9)
+        of_time = (clock.now_s() - self._began_s) / max(self._ends_s - self._began_s, 1e-9)
         return min(max(of_time, iteration / self.iterations if self.iterations else 0.0), 1.0)
 
     def stage(

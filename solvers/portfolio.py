@@ -1,13 +1,11 @@
 """How `auto`, `ga` and `aco` spend their time."""
 
 import math
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Draft
@@ -22,7 +20,6 @@ from pulseplan.solvers.milp.size import fits_whole
 from pulseplan.solvers.milp.solver import SEARCH
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
-from pulseplan.solvers.runtime import first_run
 
 SHARE_BEFORE_LOCAL, _PATIENCE = 0.4, 50  # of the time, and generations without a gain, for `ga` and `aco`
 _PURE_SHARE = 0.97  # the rest is for building the best genome's schedule
@@ -84,13 +81,7 @@ def _annealed(
 ) -> Schedule:
     instance, start = groundwork.backfiller.instance, _better(start, groundwork.scouted())
     starts = [start.placed]
-    if not first_run.wait_for("anneal", stop, progress):
-        warnings.warn(
-            "the search had to wait for first-run compilation, which goes on in the background; plan again shortly",
-            PulseplanWarning,
-            stacklevel=2,
-        )
-    elif not stop():
+    if not stop():
         if groundwork.start_from is not None:
             starts.append(instance.from_schedule(groundwork.start_from))
         start = anneal(instance, starts, groundwork.threads, rng, stop, progress, groundwork.certificate)
@@ -106,7 +97,7 @@ def _anneal_then_prove(
 ) -> Schedule:
     """Local search, then the whole MILP from its plan."""
     certificate = groundwork.certificate
-    has_time = (1 - _SHARE_BEFORE_EXACT) * stop.remaining_s >= _LEAST_EXACT_S and first_run.is_ready("anneal")
+    has_time = (1 - _SHARE_BEFORE_EXACT) * stop.remaining_s >= _LEAST_EXACT_S
     stage = stop.stage(_SHARE_BEFORE_EXACT) if has_time else stop
     best = Checked.of(campaign, _evolve_briefly_then_anneal(groundwork, campaign, rng, stage, progress))
     if stop() or stop.remaining_s < _LEAST_EXACT_S or (best.is_punctual and certificate.is_met_by(best.replay.value)):

@@ -11,6 +11,7 @@ import pulseplan
 from pulseplan.cli import options
 from pulseplan.cli.replay import NOT_VALID
 from pulseplan.cli.terminal import interruptible, say
+from pulseplan.models.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +55,8 @@ def compare(
         )
     written = f"\n\nWrote comparison.csv to {out}." * bool(out)
     say(table.to_json(orient="records", double_precision=15) if as_json else _describe(table) + written)
+    if table["runtime_s"].isna().all():  # every run failed, so nothing is known about the campaigns
+        raise InputError(f"no run came to an end: {table['error'].iloc[0]}")
     if not table["valid"].any():
         raise typer.Exit(NOT_VALID)
 

@@ -1,6 +1,5 @@
 """`pulseplan front`."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,8 @@ import pulseplan
 from pulseplan.cli.options import CampaignFile, Iterations, Seed, Threads, TimeLimit
 from pulseplan.cli.plan import time_for_search_s
 from pulseplan.cli.replay import NOT_VALID
-from pulseplan.cli.terminal import progress_line, say
+from pulseplan.cli.terminal import exit_interrupted, progress_line, say
+from pulseplan.solvers.runtime.clock import now_s
 
 _MOST_ROWS = 12
 
@@ -28,7 +28,7 @@ def front(
     threads: Threads = None,
 ) -> None:
     """Find the trade-off between two objectives, with a checked schedule for each point. Exits with 1 if none is."""
-    began_s = time.monotonic()
+    began_s = now_s()
     from pulseplan.arguments import check_time_limit
     from pulseplan.cli.summaries import figure
     from pulseplan.data.files import check_writable
@@ -48,11 +48,14 @@ def front(
             threads=threads,
             progress=progress,
         )
+        found.write(out)
+    if found.interrupted and not found.schedules:
+        exit_interrupted("No schedule was found yet.")
     if not found.schedules:
         say(f"No valid schedule: {found.explanation}", err=True)
         raise typer.Exit(NOT_VALID)
-    found.write(out)
     table, last = found.to_frame().reset_index(), len(found.schedules) - 1
     shown = sorted({round(row * last / (_MOST_ROWS - 1)) for row in range(_MOST_ROWS)})
     say(table.iloc[shown].to_string(index=False, float_format=figure))
-    say(f"\nWrote front.csv and {len(table)} valid schedule(s) to {out}.")
+    ending = " The search was interrupted." if found.interrupted else ""
+    say(f"\nWrote front.csv and {len(table)} valid schedule(s) to {out}.{ending}")

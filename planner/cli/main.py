@@ -13,6 +13,7 @@ from pulseplan.cli.calibrate import calibrators
 from pulseplan.cli.compare import compare
 from pulseplan.cli.example import example
 from pulseplan.cli.export import agent, export
+from pulseplan.cli.failures import reporting_failures
 from pulseplan.cli.front import front
 from pulseplan.cli.import_cluster import import_busy, import_cluster
 from pulseplan.cli.import_jobs import import_jobs
@@ -21,12 +22,10 @@ from pulseplan.cli.plan import plan
 from pulseplan.cli.replay import replay
 from pulseplan.cli.report import report, schema
 from pulseplan.cli.resilience import simulate, train
-from pulseplan.cli.terminal import discard, say
+from pulseplan.cli.terminal import say
 from pulseplan.cli.tracking import audit, replan
 from pulseplan.cli.watch import watch
-from pulseplan.models.errors import InputError, PulseplanWarning
-
-BAD_INPUT = 2
+from pulseplan.models.errors import PulseplanWarning
 
 app = typer.Typer(
     help="Plan campaigns of GPU jobs: nodes, starts and clocks within heat limits and deadlines.",
@@ -83,13 +82,5 @@ def main() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("default", PulseplanWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", err=True)
-        try:
+        with reporting_failures():
             app(prog_name="pulseplan")
-        except InputError as error:
-            say(f"error: {error}", err=True)
-            sys.exit(BAD_INPUT)
-        except OSError as error:  # from a library: printing the help, say, or writing its cache
-            say(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
-            if sys.stdout is not None:
-                discard(sys.stdout)
-            sys.exit(BAD_INPUT)

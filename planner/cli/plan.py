@@ -1,7 +1,6 @@
 """`pulseplan plan`."""
 
 import gc
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
 from pulseplan.models.errors import InputError
 from pulseplan.painter import painter
+from pulseplan.solvers.runtime.clock import now_s
 
 # Kept back from the time limit for starting Python, drawing the report, writing the files and leaving.
 _RESERVE_S, _RESERVE_S_PER_JOB = 1.5, 2e-4
@@ -28,7 +28,7 @@ def time_for_search_s(given_s: float | None, iterations: int | None, jobs: int, 
 
     if (limit_s := time_limit_s(given_s, iterations)) is None:
         return None
-    return max(limit_s - _RESERVE_S - _RESERVE_S_PER_JOB * jobs - (time.monotonic() - began_s), 1e-3)
+    return max(limit_s - _RESERVE_S - _RESERVE_S_PER_JOB * jobs - (now_s() - began_s), 1e-3)
 
 
 def _tuning(metavar: str | None, text: str) -> Any:
@@ -84,7 +84,7 @@ def plan(
     weights: resilience.Weights = None,
 ) -> None:
     """Plan a campaign and check the plan. Ctrl-C writes the best so far. Exits with 1 if there is no valid one."""
-    began_s = time.monotonic()
+    began_s = now_s()
     paint = context.with_resource(painter())
     gc.disable()  # imports make many objects and no garbage
     context.call_on_close(gc.enable)
@@ -92,14 +92,13 @@ def plan(
     from pulseplan.cli.summaries import describe_plan
     from pulseplan.data.files import check_writable
     from pulseplan.outputs import write_result
-    from pulseplan.planning import ctrl_c_stops
+    from pulseplan.planning import plan as plan_campaign
     from pulseplan.solvers.certificate import DEFAULT_GAP
-    from pulseplan.solvers.interface import Stop
 
     gc.freeze()
     gc.enable()
     check_time_limit(time_limit)
-    planner: Callable[..., pulseplan.Result] = pulseplan.plan
+    planner: Callable[..., pulseplan.Result] = plan_campaign
     if robust:
         expected = resilience.disturbances_of(runtime_error, thermal_error, disturb)
         share: dict[str, Any] = {} if deadline_share is None else {"deadline_share": deadline_share}
@@ -112,7 +111,7 @@ def plan(
     if write_model is not None:
         pulseplan.write_model(campaign, write_model)
     time_limit = time_for_search_s(time_limit, iterations, len(campaign.jobs), began_s)
-    with ctrl_c_stops(Stop()), progress_line() as progress:  # a first Ctrl-C must not cut the writing short either
+    with progress_line() as progress:
         result = planner(
             campaign,
             solver=solver,
@@ -136,7 +135,7 @@ def plan(
             local_search=local_search,
             weights=weights,
         )
-        result = replace(result, runtime_s=time.monotonic() - began_s)
+        result = replace(result, runtime_s=now_s() - began_s)
         paths = write_result(result, out, paint)
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)

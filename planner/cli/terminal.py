@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from pulseplan.models.errors import InputError
 
@@ -38,35 +38,50 @@ def discard(stream: TextIO) -> None:
 
 @contextmanager
 def interruptible(advice: str) -> Iterator[None]:
-    """Ctrl-C unwinds the work, gives the advice, and exits as a shell expects."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Ctrl-C or SIGTERM unwinds the work, gives the advice, and exits as a shell expects."""
+    is_unwinding = False
+
+    def unwind(number: int, _: object) -> None:
+        nonlocal is_unwinding
+        # SIGTERM often comes twice, and the second must not cut short what the first has the command save.
+        if number == signal.SIGINT or not is_unwinding:
+            is_unwinding = True
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, unwind)
     try:
         yield
     except KeyboardInterrupt:
-        say(f"Interrupted. {advice}".strip(), err=True)
-        sys.exit(128 + signal.SIGINT)
+        exit_interrupted(advice)
     finally:
         signal.signal(signal.SIGINT, previous)
 
 
+def exit_interrupted(advice: str) -> NoReturn:
+    say(f"Interrupted. {advice}".strip(), err=True)
+    sys.exit(128 + signal.SIGINT)
+
+
 @contextmanager
 def progress_line() -> Iterator["ProgressCallback"]:
-    """A callback that keeps a status line on a terminal. Anywhere, it says once that compilation is under way."""
-    from rich.console import Console
+    """A callback that keeps a status line on a terminal, for a command's search and the writing of its result.
+
+    While the line is up, a first Ctrl-C or SIGTERM only ends the search.
+    """
     from rich.progress import Progress as Display
     from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
     from pulseplan.cli.summaries import figure
-    from pulseplan.solvers.runtime.first_run import COMPILING
+    from pulseplan.planning import ctrl_c_stops
+    from pulseplan.solvers.interface import Stop
+    from pulseplan.solvers.runtime.console import shared_console
 
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Display(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as display:
-        task, stages = display.add_task("preparing"), set()
+    display = Display(*columns, console=shared_console(), transient=True, disable=not sys.stderr.isatty())
+    with ctrl_c_stops(Stop()), display:
+        task = display.add_task("preparing")
 
         def show(progress: "Progress") -> None:
-            if progress.stage == COMPILING and COMPILING not in stages:
-                say("First run: compiling the solvers. It takes about half a minute, once.", err=True)
-            stages.add(progress.stage)
             text = progress.stage
             if progress.value is not None:
                 text += f": best {figure(progress.value)} with {progress.late_jobs} late (Ctrl-C keeps it)"

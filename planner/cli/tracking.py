@@ -94,7 +94,7 @@ def replan(
             threads=threads,
             progress=progress,
         )
-    paths, result = new.write(out), new.result
+        paths, result = new.write(out), new.result
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)

@@ -43,6 +43,8 @@ def watch(
     threads: options.Threads = None,
 ) -> None:
     """Watch a submitted plan, and replan it when it drifts. Exits with 1 if a replan finds no valid plan."""
+    from pulseplan.planning import ctrl_c_stops
+
     if every is not None and not 0 < every < 1e9:
         raise InputError(f"--every is {every:g}; give seconds above 0")
     campaign = pulseplan.load(campaign_file)
@@ -64,11 +66,14 @@ def watch(
         seed=seed,
         threads=threads,
     )
-    _tell(last := look())
-    while every is not None and last.outcome != "ended":
+    stop = pulseplan.Stop()
+    with ctrl_c_stops(stop):  # a look that has begun is finished, so that no submission is left half done
+        _tell(last := look())
+    while every is not None and last.outcome != "ended" and not stop.interrupted:
         time.sleep(every)
         try:
-            _tell(last := look())
+            with ctrl_c_stops(stop):
+                _tell(last := look())
         except InputError as error:  # the first look has shown the arguments to be right, so this may pass
             say(f"warning: this look failed, and the next will try again: {error}", err=True)
     if last.outcome == "no_plan":

@@ -53,7 +53,7 @@ def plan_levered(task: Task) -> Outcome:
     if relaxed.instance and (explanation := prove_impossible(relaxed.instance)) is not None:
         return impossible(campaign, explanation)
 
-    is_compiled = task.start_compiling(progress)
+    is_compiled = task.compile(progress)
     progress(Progress("baselines"))
     rests = [_rest(task, *pair, is_compiled) for pair in zip(settings, instances, strict=True)]
     figures = {

@@ -26,7 +26,7 @@ def plan_plain(task: Task) -> Outcome:
     start = min(starts, key=Checked.rank, default=None)
     if (explanation := prove_impossible(instance)) is not None:
         return impossible(campaign, explanation)
-    backfiller = Backfiller(instance, compile_here=task.start_compiling(progress))
+    backfiller = Backfiller(instance, compile_here=task.compile(progress))
     progress(Progress("baselines"))
     baselines, fallbacks, checking_s, top_clock = run_baselines(
         backfiller, threads, stop, lambda run: Checked.of(run.instance.campaign, run.schedule)

@@ -47,11 +47,13 @@ class Task:
     def improves(self) -> bool:
         return isinstance(self.solver, BuiltIn) and self.solver.improves
 
-    def start_compiling(self, progress: ProgressCallback) -> bool:
-        """Whether backfilling can run compiled."""
-        stages = self.solver.stages if isinstance(self.solver, BuiltIn) else ()
-        first_run.start_compiling(["backfill", "bound", *stages], self.threads)
-        return first_run.wait_for("backfill", self.stop.stage(0.25), progress)
+    def compile(self, progress: ProgressCallback) -> bool:
+        """Have all the code ready that the solver needs. False if Ctrl-C came first."""
+        stages = ["backfill", "bound", *(self.solver.stages if isinstance(self.solver, BuiltIn) else ())]
+        if self.improves and self.campaign.objective == "makespan":
+            stages.append(first_run.ASSIGNMENT)
+        first_run.start_compiling(stages, self.threads)
+        return first_run.wait_for(stages, self.stop, progress)
 
     def checked(self, returned: object) -> Checked:
         if isinstance(returned, pd.DataFrame):

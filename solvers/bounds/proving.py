@@ -9,9 +9,8 @@ from pulseplan.solvers.bounds.table import entries_within
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
 
-_PROVING_SHARE, _WAITING_SHARE = 0.15, 0.5  # of the time left, at most; the second for first-run compilation
+_PROVING_SHARE = 0.15  # of the time left, at most
 _STEPS, _STEPS_PER_ITERATION = 400, 20
 
 
@@ -25,7 +24,7 @@ def prove_by_windows(
     instance: Instance, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
 ) -> Charges | None:
     """Raise the certificate, and return the charges that prove it. None for the makespan, or if time ran out."""
-    if instance.problem.by_finish or not first_run.wait_for("bound", stop.stage(_WAITING_SHARE), progress) or stop():
+    if instance.problem.by_finish or stop():
         return None
     stop = stop.stage(_PROVING_SHARE)
     progress(Progress("lower bound"))

@@ -10,6 +10,8 @@ import numba
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 from numba.extending import register_jitable
 
+from pulseplan.solvers.runtime.cache import open_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without its runtime numba can neither allocate nor count references, which keeps kernels quick and fit for a GPU.
@@ -59,13 +61,19 @@ def entry_point(function: Function) -> Function:
     """A kernel for Python to call. It releases the interpreter lock, so threads run it in parallel."""
     # numba names cache files after this, and by itself notices changes only in the function's own file.
     function.__qualname__ += "_" + CACHE_KEYS[function.__module__.split(".")[-2]]
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return _cached(function)
 
 
 def foreign_entry_point(function: Function, sources: Iterable[Path]) -> Function:
     """An entry point for code outside these folders, whose cache depends on `sources`."""
     function.__qualname__ += "_" + _hash_files(_MACHINE, sources)
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return _cached(function)
+
+
+def _cached(function: Function) -> Function:
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = open_cache(function)  # what `cache=True` does, with a cache of our own
+    return cast(Function, dispatcher)
 
 
 def cache_folder(entry: Any) -> Path:

@@ -1,10 +1,9 @@
 """Whether there is a GPU, and whether to use it."""
 
-import warnings
 from functools import cache
 from importlib.util import find_spec
 
-from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.errors import InputError
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.device import Device
 from pulseplan.solvers.interface import ProgressCallback, Stop
@@ -33,7 +32,7 @@ def require_gpu() -> None:
     if reason := why_no_gpu():
         raise InputError(
             f"the device is gpu, but {reason}; it needs an NVIDIA GPU and the gpu extra "
-            "(pip install 'pulseplan[gpu]'), or use the device cpu"
+            "(in a clone: pip install '.[gpu]'), or use the device cpu"
         )
 
 
@@ -45,7 +44,7 @@ def may_use_gpu(device: str, stop: Stop) -> bool:
 
 
 def open_gpu(instance: Instance, device: str, genomes: int, stop: Stop, progress: ProgressCallback) -> Device | None:
-    """None if time ran out first or, for `auto`, if it does not pay."""
+    """None if Ctrl-C came first or, for `auto`, if it does not pay."""
     require_gpu()
     from pulseplan.solvers.devices.cupy_memory import CupyMemory
     from pulseplan.solvers.devices.gpu import Gpu
@@ -54,8 +53,6 @@ def open_gpu(instance: Instance, device: str, genomes: int, stop: Stop, progress
     if device == "auto" and (genomes < _LEAST_WIDTH or not first_run.is_ready(first_run.GPU)):
         return None
     if not first_run.wait_for(first_run.GPU, stop, progress):
-        message = "the GPU was not used: its first-run compilation goes on in the background; plan again shortly"
-        warnings.warn(message, PulseplanWarning, stacklevel=2)
         return None
     gpu = Gpu(instance, CupyMemory(), genomes)
     return gpu if device == "gpu" or gpu.width >= _LEAST_WIDTH else None

@@ -12,7 +12,6 @@ from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.diagnosis.lateness.causes import prove_missing
 from pulseplan.solvers.heuristics.local_search import anneal
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime import first_run
 
 _MOST_LINES = 5
 _NO_LIMIT_C = 1e6
@@ -33,7 +32,7 @@ def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop
             parents = [campaign.jobs.ids[parent] for parent in campaign.jobs.after[job]]
             if blocked_by := next((parent for parent in parents if parent in missing), None):
                 line += f": it waits for job {blocked_by}"
-            elif first_run.is_ready("anneal") and not out_of_time():
+            elif not (stop.interrupted or out_of_time()):
                 line += f": {_find_cause(campaign, job, violation.rule == 'deadline')}"
         lines.append(line)
     if len(replay.violations) > _MOST_LINES:

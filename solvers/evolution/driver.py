@@ -10,12 +10,11 @@ from pulseplan.solvers.compiled.instance import Draft, Score
 from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.evolution.genetic import founders
-from pulseplan.solvers.evolution.recipe import METHODS, POPULATION, STAGES, Recipe, check_fits, evolve
+from pulseplan.solvers.evolution.recipe import METHODS, POPULATION, Recipe, check_fits, evolve
 from pulseplan.solvers.evolution.search import Evolving, State
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.heuristics.local_search import is_enough
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
 
 Variant = Literal["ga", "ga-serial", "aco"]
 
@@ -34,11 +33,7 @@ def evolved(
     nothing = Draft(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     baselines = [draft for _, draft in sorted(groundwork.backfiller.drafts.items())]
     best = min(baselines, key=lambda draft: draft.score) if groundwork.options.seeding else nothing
-    if is_enough(instance, best.score, certificate) or not all(
-        first_run.wait_for(each, stop, progress) for each in STAGES[METHODS[variant]]
-    ):
-        return best
-    if stop():
+    if is_enough(instance, best.score, certificate) or stop():
         return best
     stage = stop.stage(share)
     found = [best, backfill_conservatively(instance, stage) if groundwork.options.seeding else None]

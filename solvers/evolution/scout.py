@@ -16,7 +16,6 @@ from pulseplan.solvers.evolution.recipe import Recipe, evolve, excuse_gpu
 from pulseplan.solvers.evolution.search import MOST_SAVED, State
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import Progress, Stop
-from pulseplan.solvers.runtime import first_run
 
 
 @contextmanager
@@ -42,8 +41,7 @@ def scouting(groundwork: Groundwork, rng: np.random.Generator, stop: Stop) -> It
     def scouted() -> Draft | None:
         if stop.iterations is not None:
             running.exception()  # waits, since a repeatable run must not depend on which is faster
-        has_one = leaders and first_run.is_ready("evolve")
-        return Cpu(instance, 1).draft_of(leaders[0], lambda: stop.remaining_s < -1) if has_one else None
+        return Cpu(instance, 1).draft_of(leaders[0], lambda: stop.remaining_s < -1) if leaders else None
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(run)

@@ -10,24 +10,19 @@ from pulseplan.solvers.heuristics.local_search import insist, is_enough, mend, m
 from pulseplan.solvers.heuristics.packer import Packer, tally
 from pulseplan.solvers.heuristics.reporting import report_draft
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
 
 _PASSES = (0.04, 0.12, 0.28, 0.52, 0.76, 1.0)  # a packing is laid on nodes after these shares of its budget
 _TRIAL_SHARE = 0.5
 _MOVES_PER_SEGMENT = 10_000
 _PACKING_SHARE, _RETRYING_SHARE, _MENDING_SHARE = 0.6, 0.04, 0.05  # of the time left
 _LEAST_MENDING_S = 2.0
-_WAITING_SHARE = 0.15  # for first-run compilation
 _ATTEMPTS, _ATTEMPTS_SHARE = 20, 0.5  # at most, to mend one start; of the time left
 
 
 def packed(groundwork: Groundwork, rng: np.random.Generator, stop: Stop, progress: ProgressCallback) -> Draft | None:
     """The best of several packings of windows, each laid on nodes and mended. None without prices or time."""
     instance, certificate, threads = groundwork.backfiller.instance, groundwork.certificate, groundwork.threads
-    waiting = stop.stage(_WAITING_SHARE)
-    if groundwork.charges is None or not all(
-        first_run.wait_for(stage, waiting, progress) for stage in ("anneal", "packing")
-    ):
+    if groundwork.charges is None:
         return None
     packing = stop.stage(_PACKING_SHARE)
     if stop() or (packer := Packer.start(instance, groundwork.charges, threads, rng, packing)) is None:
@@ -61,7 +56,7 @@ def mended(
 ) -> Draft:
     """The best of several attempts from `start`, since one can wedge a late job in for good between wide ones."""
     instance, best = groundwork.backfiller.instance, start
-    if groundwork.certificate.rules_out_punctual or not first_run.wait_for("anneal", stop, progress):
+    if groundwork.certificate.rules_out_punctual:
         return start
     stage = stop.stage(_ATTEMPTS_SHARE)
     stage.iterations = stop.iterations and math.ceil(stop.iterations / _ATTEMPTS)

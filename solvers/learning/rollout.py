@@ -19,7 +19,6 @@ from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.heuristics.local_search import Annealer
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.crew import run_together
 from pulseplan.solvers.simulating.running import run_to_the_end
 
@@ -32,8 +31,8 @@ def roll_out(
     base, instance = Checked.of(campaign, groundwork.backfiller.top_clock().schedule), groundwork.backfiller.instance
     if not base.replay.valid:
         return _kept(base, "backfilling does not fit the horizon")
-    if not all(first_run.wait_for(stage, stop, progress) for stage in (first_run.SIMULATOR, "anneal")):
-        return _kept(base, "first-run compilation goes on in the background")
+    if stop.interrupted:
+        return _kept(base, "planning was interrupted")
     progress(Progress("rolling out"))
     scenario = Scenario(campaign, base.replay, Duty(LEARNED, Disturbances(), _NO_WALLTIME, on_grid=True), False)
     jobs, policy = scenario.brief.jobs, groundwork.options.policy or Policy.read()

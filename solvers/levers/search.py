@@ -21,7 +21,6 @@ from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.finishing import Found, finished, standing
 from pulseplan.solvers.levers.knobs import Knob, knobs_of
 from pulseplan.solvers.levers.lowering import Lowered, lower
-from pulseplan.solvers.runtime import first_run
 
 Solve = Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
@@ -125,8 +124,6 @@ class DialSearch:
             backfiller = Backfiller(instance, compile_here=given.backfiller.compile_here)
             backfiller.top_clock()
             return self._offer(lowered, self._solved(lowered, backfiller, None, stop))
-        if not first_run.wait_for("anneal", stop, self._progress):
-            return False
         starts, certificate = (
             [instance.from_schedule(start) if start else instance.new_placements()],
             self._certificate(lowered),

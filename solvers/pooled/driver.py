@@ -12,7 +12,6 @@ from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.exact.session import Session
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
 
 LocalSearch = Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
@@ -51,16 +50,12 @@ def _start(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Checked:
-    """The exact search needs no compiled local search, so only a repeatable run waits for that."""
-    instance, drafts = groundwork.backfiller.instance, groundwork.backfiller.drafts
+    """The better of a brief local search and the user's own start."""
     if stop.iterations is not None:
         stage = stop.stage(0.5)
         stage.iterations = math.ceil(_START_SHARE * stop.iterations)
-        schedules = [local_search(groundwork, campaign, rng, stage, progress)]
-    elif first_run.is_ready("evolve") and first_run.is_ready("anneal"):
-        stage = stop.stage(_START_SHARE, at_most_s=_MOST_START_S)
-        schedules = [local_search(groundwork, campaign, rng, stage, progress)]
     else:
-        schedules = [instance.to_schedule(min(drafts.values(), key=lambda draft: draft.score).placed)]
+        stage = stop.stage(_START_SHARE, at_most_s=_MOST_START_S)
+    schedules = [local_search(groundwork, campaign, rng, stage, progress)]
     schedules += filter(None, [groundwork.start_from])
     return min((Checked.of(campaign, schedule) for schedule in schedules), key=Checked.rank)

@@ -1,9 +1,9 @@
-"""Compiling in other processes, so that a first run still keeps its time limit and answers to Ctrl-C."""
+"""One-time compilation. It runs in other processes, so that it uses two cores and Ctrl-C is still answered."""
 
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pulseplan.solvers.compiled.jit import is_compiled
@@ -12,6 +12,7 @@ from pulseplan.solvers.operators.ants import deposit, walk, weigh
 from pulseplan.solvers.operators.breeding import breed
 from pulseplan.solvers.operators.selection import copy_genomes, mark_copies, rank
 from pulseplan.solvers.packing.moves import repack
+from pulseplan.solvers.runtime import clock
 from pulseplan.solvers.runtime.processes import start_module
 from pulseplan.solvers.search.backfill import backfill
 from pulseplan.solvers.search.decoder import decode
@@ -32,26 +33,20 @@ ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
     "anneal": (load, improve),
     "packing": (repack, lay),
 }
-GPU, SIMULATOR = "gpu", "simulator"  # two more stages, whose code is imported only when it is needed
+# More stages, whose code is imported only when it is needed.
+GPU, SIMULATOR, ASSIGNMENT = "gpu", "simulator", "assignment"
 _SLOWEST = "anneal"  # it gets a process of its own
+_POLL_S = 0.1
 
 _compilers: dict[str, subprocess.Popen[bytes]] = {}
 
 
 def is_ready(stage: str) -> bool:
-    if stage == GPU:
-        from pulseplan.solvers.devices.cuda_kernels import DECODE
-
-        return is_compiled(DECODE)
-    if stage == SIMULATOR:
-        from pulseplan.solvers.simulating.compiled import advance
-
-        return is_compiled(advance)
-    return all(is_compiled(entry) for entry in ENTRY_POINTS[stage])
+    return all(is_compiled(entry) for entry in _entry_points(stage))
 
 
 def start_compiling(stages: Sequence[str], threads: int) -> None:
-    """Start on the stages that are not in the cache. The processes outlive a short run, so that the next is quick."""
+    """Start on the stages that are not in the cache. The processes outlive an interrupted run, to spare the next."""
     missing = [stage for stage in stages if stage not in _compilers and not is_ready(stage)]
     aside = [stage for stage in missing if stage == _SLOWEST and threads > 1]
     for batch in filter(None, [[stage for stage in missing if stage not in aside], aside]):
@@ -60,19 +55,55 @@ def start_compiling(stages: Sequence[str], threads: int) -> None:
         _compilers.update(dict.fromkeys(batch, compiler))
 
 
-def wait_for(stage: str, stop: Stop, progress: ProgressCallback) -> bool:
-    """False if `stop` came first. If no process is left to compile the stage, calling it will."""
-    if not is_ready(stage):
-        progress(Progress(COMPILING))
-    while not is_ready(stage) and stage in _compilers and _compilers[stage].poll() is None:
-        if stop():
-            return False
-        time.sleep(0.05)
-    return True
+def wait_for(stages: str | Sequence[str], stop: Stop, progress: ProgressCallback) -> bool:
+    """Wait for what `start_compiling` began, with every time limit on hold. False if Ctrl-C came first."""
+    return _wait([stages] if isinstance(stages, str) else stages, lambda: stop.interrupted, progress)
 
 
 def compile_now(*stages: str, progress: ProgressCallback = lambda _: None) -> None:
-    """For callers without a time limit to keep."""
+    """For callers that have nothing to give without the compiled code, and so wait even after a first Ctrl-C."""
     start_compiling(stages, 2)
-    for stage in stages:
-        wait_for(stage, Stop(), progress)
+    _wait(stages, lambda: False, progress)
+
+
+def _wait(stages: Sequence[str], give_up: Callable[[], bool], progress: ProgressCallback) -> bool:
+    missing = [stage for stage in stages if not is_ready(stage)]
+    if not missing:
+        return True
+    entries = [entry for stage in missing for entry in _entry_points(stage)]
+    with clock.paused():
+        from pulseplan.solvers.runtime.console import compilation_bar  # later runs need not import rich
+
+        progress(Progress(COMPILING))
+        with compilation_bar(len(entries)) as show:
+            for stage in missing:
+                while not is_ready(stage) and _is_under_way(stage) and not give_up():
+                    show(sum(map(is_compiled, entries)))
+                    time.sleep(_POLL_S)
+                if give_up():
+                    return False
+                if not is_ready(stage):  # its process has failed, or could not store the code
+                    from pulseplan.solvers.runtime.warmup import compile_stage  # which imports this module
+
+                    compile_stage(stage)
+    return True
+
+
+def _is_under_way(stage: str) -> bool:
+    return stage in _compilers and _compilers[stage].poll() is None
+
+
+def _entry_points(stage: str) -> tuple[Any, ...]:
+    if stage == GPU:
+        from pulseplan.solvers.devices.cuda_kernels import DECODE
+
+        return (DECODE,)
+    if stage == SIMULATOR:
+        from pulseplan.solvers.simulating.compiled import advance
+
+        return (advance,)
+    if stage == ASSIGNMENT:
+        from pulseplan.solvers.pooled.assignment.annealing import anneal_lanes
+
+        return (anneal_lanes,)
+    return ENTRY_POINTS[stage]

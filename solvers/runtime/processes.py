@@ -13,5 +13,6 @@ def start_module(module: str, *arguments: str, pipes: int = subprocess.DEVNULL) 
         stdin=pipes,
         stdout=pipes,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,
+        start_new_session=True,  # Windows ignores this, and takes the flag below instead
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -71,8 +72,9 @@ def _finish_entry_points_only() -> None:
     JITCPUCodegen.set_env = set_environment_if_assembled
 
 
-def _compile(stage: str, instance: Instance) -> None:
-    rng, stop = np.random.default_rng(0), Stop(iterations=1)
+def compile_stage(stage: str) -> None:
+    """Compile a stage's entry points by calling them on a campaign of one job."""
+    instance, rng, stop = Instance(_one_job_campaign()), np.random.default_rng(0), Stop(iterations=1)
     if stage == "backfill":
         Backfiller(instance, compile_here=True).top_clock()
     elif stage == "bound":
@@ -99,6 +101,15 @@ def _compile(stage: str, instance: Instance) -> None:
 
         scenario = lesson(rng)
         run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
+    elif stage == first_run.ASSIGNMENT:
+        from pulseplan.solvers.pooled.assignment.annealing import meet
+        from pulseplan.solvers.pooled.assignment.lanes import Lanes
+        from pulseplan.solvers.pooled.reduction import reduce
+
+        reduction = reduce(replace(instance.campaign, objective="makespan"))
+        assert reduction
+        lanes = Lanes(reduction, np.inf)
+        meet(lanes, lanes.target(lanes.least_tick()), lanes.fill_greedily(), 1, rng)
     elif stage == "packing":
         packer = Packer.start(instance, Relaxation(instance, 1).free_of_charge(), 1, rng, stop)
         assert packer
@@ -110,9 +121,9 @@ def _compile(stage: str, instance: Instance) -> None:
 if __name__ == "__main__":
     gc.disable()  # the compiler makes millions of objects, and this process is short-lived
     if hasattr(os, "nice"):
-        os.nice(5)  # the planner has a time limit to keep
+        os.nice(5)  # the GPU's and the simulator's code may be compiled while a search runs
     _finish_entry_points_only()
     for name in sys.argv[1:]:
         # Plans started side by side wait for one compilation instead of each doing its own.
         with FileLock(jit.cache_folder(backfill) / f"{name}.lock"):
-            _compile(name, Instance(_one_job_campaign()))
+            compile_stage(name)

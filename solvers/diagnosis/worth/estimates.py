@@ -1,6 +1,5 @@
 """The worth of each relaxation: none, the bound's price for it, or what a short re-plan gains by it."""
 
-import math
 from dataclasses import replace
 
 from pulseplan.models.findings import Worth
@@ -10,7 +9,6 @@ from pulseplan.solvers.compiled.instance import Instance, Score, is_plannable
 from pulseplan.solvers.diagnosis.worth.relaxations import Relaxation, list_relaxations
 from pulseplan.solvers.diagnosis.worth.replanning import replan
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime import first_run
 
 _PRICED_GAP, _PRICED_JOBS = 0.05, 100  # prices hold for a plan near the bound, and where one node is a small step
 _MOST_MOVES_PER_JOB = 200
@@ -36,16 +34,9 @@ def estimate_worth(
             saved = float(price) if price > _ROUNDING * abs(value) else 0.0
             known[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
     unknown = [each for each in relaxations if each.question not in known]
-    if unknown and stop.remaining_s > _LEAST_CHECKS * checking_s and _can_search(stop):
+    if unknown and stop.remaining_s > _LEAST_CHECKS * checking_s:
         known |= _by_replanning(instance, plan, unknown, threads, stop)
     return tuple(known.get(each.question, each.question) for each in relaxations)
-
-
-def _can_search(stop: Stop) -> bool:
-    """Without a time limit it waits for compilation, so that a first run says the same as a later one."""
-    if math.isfinite(stop.remaining_s):
-        return first_run.is_ready("anneal")
-    return first_run.wait_for("anneal", stop, lambda _: None)
 
 
 def _by_replanning(

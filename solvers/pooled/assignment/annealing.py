@@ -4,7 +4,7 @@ It minimises weighted load plus fines for overload. A lane's fine rises while it
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.kernels.draws import below, uniform
-from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
+
+if TYPE_CHECKING:  # the planner looks here to see what is compiled, and must not load HiGHS for that
+    from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
 
 _SHIFT_SHARE, _SWAP_SHARE = 0.1, 0.5  # the rest send the displaced job on to a third lane
 _MOVES_PER_REVIEW = 2000
@@ -44,13 +46,13 @@ class State(NamedTuple):
 
     @classmethod
     def of(cls, lane_of: Ints, fine: Floats) -> "State":
-        """`_anneal` fills in the rest."""
+        """`anneal_lanes` fills in the rest."""
         members = np.empty((len(fine), len(lane_of)), np.int64)
         size, load, closers = np.zeros((3, len(fine)), np.int64)
         return cls(lane_of.copy(), np.empty_like(lane_of), members, size, load, closers, fine)
 
 
-def meet(lanes: Lanes, target: Target, start: Ints, moves: int, rng: np.random.Generator) -> Ints | None:
+def meet(lanes: "Lanes", target: "Target", start: Ints, moves: int, rng: np.random.Generator) -> Ints | None:
     """An assignment that meets the target, if annealing from `start` finds one."""
     regret = np.where(target.allowed, target.regret, np.inf)
     temperature = _natural_temperature(regret, target.budget) * rng.uniform(*_HEAT)
@@ -62,7 +64,11 @@ def meet(lanes: Lanes, target: Target, start: Ints, moves: int, rng: np.random.G
     )
     state, stream = State.of(start, lanes.weight.clip(min=1)), rng.integers(2**63, size=1, dtype=np.uint64)
     reviews = math.ceil(moves / _MOVES_PER_REVIEW) if len(movable) else 0
-    return state.lane_of if _anneal(choices, state, stream, reviews, temperature, rng.uniform(*_FINE_GROWTH)) else None
+    return (
+        state.lane_of
+        if anneal_lanes(choices, state, stream, reviews, temperature, rng.uniform(*_FINE_GROWTH))
+        else None
+    )
 
 
 def _natural_temperature(regret: Floats, budget: float) -> float:
@@ -77,7 +83,7 @@ def _natural_temperature(regret: Floats, budget: float) -> float:
 
 
 @entry_point
-def _anneal(choices: Choices, state: State, stream: Array, reviews: int, hot: float, growth: float) -> bool:
+def anneal_lanes(choices: Choices, state: State, stream: Array, reviews: int, hot: float, growth: float) -> bool:
     """True as soon as no lane is overloaded. A lane that always is has its fine multiplied by `growth` in all."""
     for job in range(len(state.lane_of)):
         _enter(choices, state, job, state.lane_of[job])

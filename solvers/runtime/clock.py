@@ -1,0 +1,33 @@
+"""The clock on which time limits run. It stands still while a first run waits for compilation."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_lock = threading.Lock()
+_pauses = 0  # under way; plans on several threads may wait for the same compilation
+_paused_at_s = 0.0
+_skipped_s = 0.0
+
+
+def now_s() -> float:
+    """Seconds from an arbitrary origin, as `time.monotonic`, less all pauses."""
+    with _lock:
+        return (_paused_at_s if _pauses else time.monotonic()) - _skipped_s
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    global _pauses, _paused_at_s, _skipped_s
+    with _lock:
+        if not _pauses:
+            _paused_at_s = time.monotonic()
+        _pauses += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _pauses -= 1
+            if not _pauses:
+                _skipped_s += time.monotonic() - _paused_at_s

@@ -1,0 +1,31 @@
+"""Progress on standard error: the console that all bars share, and the bar of first-run compilation."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+_NOTICE = "First run: compiling the solvers. This happens once, and does not count against the time limit."
+
+
+@cache
+def shared_console() -> Console:
+    """Bars on one console stack up. On separate consoles they would draw over each other."""
+    return Console(stderr=True, force_jupyter=False)
+
+
+@contextmanager
+def compilation_bar(total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes the number of compiled parts. Away from a terminal there is only a notice."""
+    if sys.stderr is None:
+        yield lambda done: None
+        return
+    with suppress(OSError):  # a message that cannot be shown is no reason to give up the work
+        print(_NOTICE, file=sys.stderr, flush=True)
+    columns = (TextColumn("compiling"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=shared_console(), transient=True, disable=not sys.stderr.isatty()) as display:
+        task = display.add_task("", total=total)
+        yield lambda done: display.update(task, completed=done)
