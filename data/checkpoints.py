@@ -60,7 +60,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             raise too_large(path)
         content = path.read_bytes()
     try:
-        arrays = _unpacked(content, path)
+        arrays = _unpacked(content)
         text = arrays.pop("header").tobytes()
         if (version := _Version.model_validate_json(text).format) != FORMAT:
             raise InputError(f"{path}: the checkpoint has format {version}, not {FORMAT}; upgrade pulseplan")
@@ -74,10 +74,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     raise InputError(f"{path}: not a checkpoint, or a damaged one; remove it or name another file")
 
 
-def _unpacked(content: bytes, path: Path) -> dict[str, NDArray[Any]]:
+def _unpacked(content: bytes) -> dict[str, NDArray[Any]]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > limits.MAX_FILE_BYTES:
-            raise too_large(path)
+            raise zipfile.BadZipFile  # members are not compressed, so none is rightly larger than the file
         # Each member is read to its end first, since only then is its checksum compared.
         members = {Path(name).stem: archive.read(name) for name in archive.namelist()}
     return {name: np.lib.format.read_array(io.BytesIO(member)) for name, member in members.items()}

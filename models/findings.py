@@ -6,7 +6,7 @@ from typing import Any, Literal
 Cause = Literal["run_time", "predecessor", "gpus", "heat", "power_cap", "heat_and_cap", "search", "unknown"]
 Proof = Literal["job", "group"]  # that this job must be late; that some jobs of its overload must
 Resource = Literal["node", "degree", "kilowatt"]
-Method = Literal["replan", "shadow_price", "cannot_bind", "no_time"]
+Method = Literal["replan", "shadow_price", "cannot_bind", "no_time", "no_figures"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Overload:
 
 @dataclass(frozen=True)
 class Worth:
-    """An estimate of what one more unit would save. The figures are None if there was too little time to tell."""
+    """An estimate of what one more unit would save. The figures are None if there is no telling."""
 
     resource: Resource
     site: str | None  # None for a degree, which is added everywhere

@@ -1,43 +1,100 @@
 """What a plan is reported beside: the baselines that it saves against, and the bound that it falls short of."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import HeldRate, held_rates
 from pulseplan.models.replay import Replay
-from pulseplan.models.replay.result import MEASURE_OF
+from pulseplan.models.replay.footprint import Footprint, footprint_of
+from pulseplan.models.replay.result import MEASURE_OF, campaign_of
 
 
 @dataclass(frozen=True)
 class Baseline:
     """A baseline's replayed figures, work past the horizon included. They are None if it could not be built."""
 
-    value: float | None
-    late_jobs: int | None
-    clock_mhz: float | None
-    fits_horizon: bool
+    value: float | None = None
+    late_jobs: int | None = None
+    clock_mhz: float | None = None
+    fits_horizon: bool = False
+    mean_wait_s: float | None = None
+    max_wait_s: float | None = None
+    makespan_s: float | None = None
+    footprint: Footprint | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, campaign: Campaign, replay: Replay, clock_mhz: float) -> Self:
+        """`replay` is on `campaign`, or on a copy with a longer horizon if the baseline did not fit."""
+        return cls(
+            value=replay.value,
+            late_jobs=replay.late_jobs,
+            clock_mhz=clock_mhz,
+            fits_horizon=replay.horizon_s <= campaign.horizon_s,
+            mean_wait_s=replay.mean_wait_s,
+            max_wait_s=replay.max_wait_s,
+            makespan_s=replay.makespan_s,
+            footprint=footprint_of(replay, held_rates(campaign)),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: figure for name, figure in asdict(self).items() if name != "footprint"}
 
 
 @dataclass(frozen=True)
 class Saving:
-    """What a plan saves against a baseline. All three are negative if the plan does worse."""
+    """What a plan saves against a baseline. The amount and its shares are negative if the plan does worse.
 
-    amount: float  # in the unit of `value`
+    The amount and the two parts that it leaves out add up to the baseline's value less the plan's.
+    """
+
+    amount: float  # on the jobs, in the unit of `value`
     share_of_value: float | None  # None if the baseline's value is 0
     share_of_facility: float | None  # None for makespan or a weighted sum, or if the facility's total is 0
+    on_idle_nodes: float  # cooling that a planned supply spares them, which grows with the horizon
+    without_figures: float  # what rests on a price or carbon intensity that is only held
 
 
 def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     """None if there is no baseline, or if the plan is invalid: leaving work undone is no saving.
 
-    The facility's total is the empty cluster's over the horizon plus the baseline's value. Shares are of a total's
-    size, so that they keep the sign of the amount when prices are negative.
+    The facility's total is the baseline's value plus the empty cluster's until the later of the two has finished, so
+    it does not depend on the horizon. Shares are of a total's size, so that they keep the sign of the amount when
+    prices are negative.
     """
-    if baseline.value is None or not replay.valid or math.isnan(amount := baseline.value - replay.value):
+    if baseline.value is None or baseline.footprint is None or baseline.makespan_s is None:
         return None
-    if replay.objective not in MEASURE_OF:
-        return Saving(amount, _share(amount, baseline.value), None)
-    empty_cluster = float(replay.totals[MEASURE_OF[replay.objective]]["empty_cluster"])
-    return Saving(amount, _share(amount, baseline.value), _share(amount, empty_cluster + baseline.value))
+    if not replay.valid or math.isnan(difference := baseline.value - replay.value):
+        return None
+    held = held_rates(campaign_of(replay))
+    plan, other = footprint_of(replay, held), baseline.footprint
+    on_jobs = difference - plan.idle_saving
+    amount = _earned(on_jobs, held, plan, other)
+    unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
+    empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
+    return Saving(
+        amount=amount,
+        share_of_value=_share(amount, baseline.value),
+        share_of_facility=_share(amount, empty_cluster + baseline.value) if replay.objective in MEASURE_OF else None,
+        on_idle_nodes=plan.idle_saving - unknown_idle,
+        without_figures=on_jobs - amount + unknown_idle,
+    )
+
+
+def _earned(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, baseline: Footprint) -> float:
+    """The part of a saving that does not rest on hours without figures.
+
+    If the plan uses more in them than the baseline, that is charged at the highest known rate. If it uses less, that
+    can make up for work moved into known hours, but is no saving.
+    """
+    in_known_hours = at_worst = on_jobs
+    for rate, plan_kwh, baseline_kwh in zip(held, plan.unknown_job_kwh, baseline.unknown_job_kwh, strict=True):
+        extra_kwh = plan_kwh - baseline_kwh
+        in_known_hours += extra_kwh * rate.weight * rate.last
+        at_worst -= max(extra_kwh, 0.0) * rate.weight * (rate.highest - rate.last)
+    return min(at_worst, max(in_known_hours, 0.0))
 
 
 def gap(replay: Replay, lower_bound: float | None) -> float | None:

@@ -20,12 +20,19 @@ def weights_of(campaign: Campaign) -> Weights:
     )
 
 
+def rate_weights(campaign: Campaign) -> dict[str, float]:
+    """The signals that are part of the value, and what one kWh adds to it for each unit of theirs."""
+    weights = weights_of(campaign)
+    by_signal = {"price_per_kwh": weights.cost, "carbon_g_per_kwh": weights.carbon_kg / 1000}
+    return {name: weight for name, weight in by_signal.items() if weight}
+
+
 def weighted_price(campaign: Campaign, site: Site) -> Floats:
     """[slot]: what one of the facility's kWh adds to the value."""
-    weights = weights_of(campaign)
-    price = np.full(campaign.slots, float(weights.energy_kwh))
-    for weight, signal in ((weights.cost, site.price_per_kwh), (weights.carbon_kg / 1000, site.carbon_g_per_kwh)):
-        price += weight * signal.at(campaign.slot_starts_s) if weight and signal else 0.0
+    price = np.full(campaign.slots, float(weights_of(campaign).energy_kwh))
+    for name, weight in rate_weights(campaign).items():
+        if signal := getattr(site, name):
+            price += weight * signal.at(campaign.slot_starts_s)
     return price
 
 

@@ -31,6 +31,7 @@ from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
 
 DEFAULT_POINTS = 100
 _COLUMNS = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg", "makespan": "makespan_s"}
+_FIGURES = ("late_jobs", "peak_temperature_c", "mean_wait_s", "max_wait_s")  # beside the objectives
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 _STAGES = ("evolve", "front", "anneal")  # the compiled code that it needs
 _EVOLVING_SHARE, _CHECKING_SHARE = 0.35, 0.25  # of the time left; the second at most
@@ -50,8 +51,8 @@ class Front:
 
     def to_frame(self) -> pd.DataFrame:
         """One row a point. Energy, cost and carbon are above the empty cluster, like a plan's value."""
-        rows = [(*_values(each, self.objectives), each.late_jobs, each.peak_temperature_c) for each in self.replays]
-        columns = [*(_COLUMNS[name] for name in self.objectives), "late_jobs", "peak_temperature_c"]
+        rows = [(*_values(each, self.objectives), *(getattr(each, name) for name in _FIGURES)) for each in self.replays]
+        columns = [*(_COLUMNS[name] for name in self.objectives), *_FIGURES]
         return pd.DataFrame(rows, columns=columns).rename_axis("point")
 
     def write(self, directory: str | Path) -> list[Path]:
@@ -62,7 +63,9 @@ class Front:
         for schedule, path in zip(self.schedules, paths, strict=True):
             write_table(schedule.to_frame(), path)
         table = Path(directory, "front.csv")
-        write_table(self.to_frame().reset_index().assign(schedule=[path.name for path in paths]), table)
+        points = self.to_frame().reset_index()
+        points.insert(len(points.columns) - 2, "schedule", [path.name for path in paths])  # ahead of the two waits
+        write_table(points, table)
         for path in set(Path(directory).iterdir()) - set(paths):
             if re.fullmatch(r"point-\d{3,}\.csv", path.name):
                 path.unlink()

@@ -13,20 +13,23 @@ import numpy as np
 from pulseplan import arguments
 from pulseplan.display import notebook_shell, progress_bar
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import held_rates
 from pulseplan.models.schedule import Schedule
+from pulseplan.planners.cautious import plan_cautiously
 from pulseplan.planners.plain import plan_plain
-from pulseplan.planners.task import Task
+from pulseplan.planners.task import Outcome, Task
 from pulseplan.result import Result
 from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
 from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.interface import CTRL_C, ProgressCallback, Solver, Stop, time_limit_s
+from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import clock
 from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
 
 _ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
+_stopped_by_ctrl_c: list[Stop] = []  # from the outermost `ctrl_c_stops` to the innermost
 
 
 def plan(
@@ -103,12 +106,7 @@ def plan(
             stop,
             progress or bar.describe,
         )
-        if campaign.is_plain and not (isinstance(task.solver, BuiltIn) and task.solver.splits_jobs):
-            outcome = plan_plain(task)
-        else:
-            from pulseplan.planners.levered import plan_levered  # a plain campaign need not wait for this import
-
-            outcome = plan_levered(task)
+        outcome = plan_cautiously(task, _planned) if task.follows_rates and held_rates(campaign) else _planned(task)
     return Result(
         campaign=campaign,
         schedule=outcome.best.schedule,
@@ -125,38 +123,46 @@ def plan(
     )
 
 
+def _planned(task: Task) -> Outcome:
+    if task.campaign.is_plain and not (isinstance(task.solver, BuiltIn) and task.solver.splits_jobs):
+        return plan_plain(task)
+    from pulseplan.planners.levered import plan_levered  # a plain campaign need not wait for this import
+
+    return plan_levered(task)
+
+
 def _reported_bound(certificate: Certificate, best: Checked) -> float | None:
-    """Lowered to the plan's value where late jobs or rounding put that below it."""
+    """The proved bound. A plan with late jobs may be below it; one without can be so only by rounding."""
     bound, value = certificate.lower_bound, best.replay.value
     if bound == -math.inf:
         return None
-    is_explained = best.replay.late_jobs or bound - value <= _ROUNDING * max(abs(value), 1e-3)
-    return min(bound, value) if best.replay.valid and is_explained else bound
+    is_rounding = 0 < bound - value <= _ROUNDING * max(abs(value), 1e-3)
+    return value if best.is_punctual and is_rounding else bound
 
 
 @contextmanager
 def ctrl_c_stops(stop: Stop) -> Iterator[None]:
-    """Within this, the first Ctrl-C ends every search and lets the rest finish. A second is a KeyboardInterrupt.
+    """The first Ctrl-C ends the search; a second one is an ordinary KeyboardInterrupt.
 
-    Afterwards `stop.interrupted` tells whether there was one.
+    Where these are nested it ends every one, even those that begin afterwards.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+    _stopped_by_ctrl_c.append(stop)
     previous = signal.signal(signal.SIGINT, _end_searches)
+    if _stopped_by_ctrl_c[0].interrupted:
+        stop.interrupt()
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
-        if CTRL_C.is_set():
-            stop.interrupt()
-        if previous is not _end_searches:
-            CTRL_C.clear()
+        _stopped_by_ctrl_c.pop()
 
 
 def _end_searches(number: int, _: object) -> None:
     # The command line passes SIGTERM here too. That often comes twice, to the process and to its group.
-    if not CTRL_C.is_set():
-        CTRL_C.set()
-    elif number == signal.SIGINT:
+    if number == signal.SIGINT and any(stop.interrupted for stop in _stopped_by_ctrl_c):
         raise KeyboardInterrupt
+    for stop in _stopped_by_ctrl_c:
+        stop.interrupt()

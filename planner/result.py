@@ -76,7 +76,7 @@ class Result:
 
     def _describe(self, baseline: Baseline) -> dict[str, Any]:
         saved = saving(self.replay, baseline)
-        return asdict(baseline) | {"saving": saved and asdict(saved)}
+        return baseline.to_dict() | {"saving": saved and asdict(saved)}
 
     def __repr__(self) -> str:
         return f"Result({self.solver}: {self.replay!r})"
@@ -84,7 +84,8 @@ class Result:
     def _repr_html_(self) -> str:
         names = ("solver", "valid", "objective", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c")
         summary = self.summary()
-        rows = {name: summary[name] for name in (*names, "facility_kwh", "runtime_s")}
+        rows = {name: summary[name] for name in (*names, "facility_kwh", "mean_wait_s", "max_wait_s", "runtime_s")}
         for name, baseline in summary["baselines"].items():
             rows[f"saving against {name}"] = percent(baseline["saving"] and baseline["saving"]["share_of_value"])
+            rows[f"mean_wait_s of {name}"] = baseline["mean_wait_s"]
         return as_html(rows | ({"explanation": self.explanation} if self.explanation else {}))

@@ -30,6 +30,7 @@ METHOD_NAMES: dict[Method, str] = {
     "shadow_price": "the bound's prices",
     "cannot_bind": "it is never the limit",
     "no_time": "needs a longer run",
+    "no_figures": "the plan runs in hours without figures",
 }
 
 
@@ -50,12 +51,16 @@ def duration(seconds: float) -> str:
     return "n/a" if math.isnan(seconds) else f"{amount(seconds)} s"
 
 
+def instant(campaign: Campaign, time_s: float) -> str:
+    return f"{campaign.start + timedelta(seconds=time_s):%Y-%m-%d %H:%M} UTC"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def describe_bound(replay: Replay, lower_bound: float) -> str:
-    """A late plan's value can equal the bound, which must not pass for a proof that it is the best."""
+    """A late plan's value can be at or below the bound, which must not pass for a proof that it is the best."""
     looks_best = replay.late_jobs and replay.value <= lower_bound
     return "for a plan without late jobs" + ("; it does not show this one to be best" if looks_best else "")
 
@@ -120,8 +125,8 @@ def _two_digits(number: float) -> str:
 
 def describe_forecasts(campaign: Campaign) -> list[str]:
     return [
-        f"From {campaign.start + timedelta(seconds=max(from_s, 0)):%Y-%m-%d %H:%M} UTC on, {name} in {site.name} is a "
-        "forecast from a typical week. Replan as the real figures come in."
+        f"From {instant(campaign, max(from_s, 0))} on, {name} in {site.name} is a forecast from a typical week. "
+        "Replan as the real figures come in."
         for site in campaign.cluster.sites
         for name, from_s in site.forecast_from_s.items()
         if from_s < campaign.horizon_s

@@ -1,9 +1,9 @@
 """What every solver is given and what it returns."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.runtime import clock
 
 DEFAULT_TIME_LIMIT_S = 60.0
-# A signal is meant for the whole process, so while this is set it ends every search, however they are nested.
-CTRL_C = threading.Event()
 
 
 def time_limit_s(given: float | None, iterations: int | None) -> float | None:
@@ -28,7 +26,8 @@ class Stop:
         self.iterations = iterations
         self._began_s = clock.now_s()
         self._ends_s = math.inf if time_limit is None else self._began_s + time_limit
-        self._interrupted = threading.Event()
+        # Shared with its stages. A threading.Event would deadlock if a second signal came while the first set it.
+        self._ctrl_c = SimpleNamespace(has_come=False)
 
     def __call__(self, iteration: int = 0) -> bool:
         out_of_iterations = self.iterations is not None and iteration >= self.iterations
@@ -41,10 +40,10 @@ class Stop:
 
     @property
     def interrupted(self) -> bool:
-        return self._interrupted.is_set() or CTRL_C.is_set()
+        return bool(self._ctrl_c.has_come)
 
     def interrupt(self) -> None:
-        self._interrupted.set()
+        self._ctrl_c.has_come = True
 
     def share_used(self, iteration: int) -> float:
         """From 0 to 1: how much of the time or the iterations has gone, whichever is more."""
@@ -56,7 +55,7 @@ class Stop:
     ) -> "Stop":
         """The rule for one stage of a solver: a share of the time left less a reserve, and the same iterations."""
         stage = Stop(min(max(share * (self.remaining_s - reserve_s), at_least_s), at_most_s), self.iterations)
-        stage._interrupted = self._interrupted
+        stage._ctrl_c = self._ctrl_c
         return stage
 
 

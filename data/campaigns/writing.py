@@ -12,7 +12,7 @@ import pandas as pd
 import tomlkit
 
 from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
-from pulseplan.data.campaigns.sites import SIGNALS
+from pulseplan.data.campaigns.sites import NEEDED_BY, SIGNALS
 from pulseplan.data.files import write_atomically
 from pulseplan.data.signals.forecast import with_marks
 from pulseplan.data.tables import write_table
@@ -20,6 +20,8 @@ from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
+from pulseplan.models.held_rates import known_until_s
+from pulseplan.models.signal import Signal
 
 _TYPE_FIGURES = [name for name in NODE_FIGURES if name in TypeFigures.model_fields]
 
@@ -94,15 +96,26 @@ def one_or_each(values: Floats) -> float | list[float]:
 
 
 def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
-    """From the start on, with a last row that reaches the horizon."""
+    """From the start on, with a last row that reaches the horizon or, if they end sooner, the end of the rates."""
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
-    times_s = np.unique(np.append(times_s, campaign.horizon_s))
+    times_s = _row_times_s(np.unique(times_s), signals, campaign)
     frame = pd.DataFrame(
         {name: signal.at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
     )
     marks = {name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()}
     return with_marks(frame, marks).rename_axis("time").reset_index()
+
+
+def _row_times_s(changes_s: Floats, signals: Mapping[str, Signal], campaign: Campaign) -> Floats:
+    """A row after the end of the prices would pass their held value off as known, so none is added there."""
+    end_s = min((known_until_s(signals[name]) for name in NEEDED_BY.values() if name in signals), default=math.inf)
+    last_s = max(signal.times_s[-1] for signal in signals.values())
+    if not last_s < end_s < campaign.horizon_s:
+        return np.union1d(changes_s, [campaign.horizon_s])
+    # The last row lasts as long as the one before it, so two even steps up to the end say where that is.
+    step_s = (end_s - last_s) / 2
+    return np.union1d(changes_s[changes_s < last_s], [last_s, last_s + step_s])
 
 
 def _instants(start: datetime, times_s: Floats) -> pd.DatetimeIndex:

@@ -50,6 +50,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     makespan_s = float(finishes_s.max(initial=0.0))
     overrun_s = finishes_s - campaign.jobs.deadline_s
     lateness_s = np.where(overrun_s <= TOLERANCE, 0.0, overrun_s)
+    waits_s = (starts_s - campaign.jobs.release_s)[~np.isnan(starts_s)].clip(0)
     found = Replay(
         violations=tuple(violations),
         objective=campaign.objective,
@@ -57,6 +58,8 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         late_jobs=int(np.count_nonzero(lateness_s > 0)),
         total_lateness_s=float(np.nansum(lateness_s)),
         makespan_s=makespan_s,
+        mean_wait_s=float(waits_s.mean()) if len(waits_s) else math.nan,
+        max_wait_s=float(waits_s.max()) if len(waits_s) else math.nan,
         peak_temperature_c=max(float(site.series["hottest_die_c"].max()) for site in sites),
         peak_facility_power_w=_peak_facility_power_w(sites),
         facility_kwh=float(totals["facility"][MEASURES.index("energy_kwh")]),

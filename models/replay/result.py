@@ -35,6 +35,8 @@ class Replay:
     late_jobs: int
     total_lateness_s: float
     makespan_s: float  # NaN unless every job finishes
+    mean_wait_s: float  # from release to start, over the jobs that start
+    max_wait_s: float
     peak_temperature_c: float
     peak_facility_power_w: float
     facility_kwh: float
@@ -98,6 +100,8 @@ class Replay:
             "late_jobs": self.late_jobs,
             "total_lateness_s": _or_none(self.total_lateness_s),
             "makespan_s": _or_none(self.makespan_s),
+            "mean_wait_s": _or_none(self.mean_wait_s),
+            "max_wait_s": _or_none(self.max_wait_s),
             "peak_temperature_c": _or_none(self.peak_temperature_c),
             "peak_facility_power_w": _or_none(self.peak_facility_power_w),
             "facility_kwh": _or_none(self.facility_kwh),
@@ -123,6 +127,10 @@ class Replay:
 def stays_of(replay: Replay) -> Stays:
     """Every pulse on every node, as far as it ran."""
     return Stays._make(np.concatenate(parts) for parts in zip(*(load.stays for load in replay._loads), strict=True))
+
+
+def campaign_of(replay: Replay) -> Campaign:
+    return replay._campaign
 
 
 def loads_of(replay: Replay) -> tuple[SiteLoad, ...]:

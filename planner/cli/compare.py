@@ -16,6 +16,17 @@ from pulseplan.models.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+_HEADINGS = {
+    "value": "value",
+    "gap": "gap",
+    "late_jobs": "late",
+    "mean_wait_s": "mean wait",
+    "max_wait_s": "max wait",
+    "peak_temperature_c": "peak C",
+    "time_to_first_s": "first s",
+    "time_to_best_s": "best s",
+}
+
 
 def compare(
     campaign_files: Annotated[list[Path], typer.Argument(metavar="CAMPAIGN...", readable=False)],
@@ -71,11 +82,13 @@ def _entrant(word: str) -> tuple[str, dict[str, Any]]:
 
 
 def _describe(table: "pd.DataFrame") -> str:
+    from pulseplan.reports.wording import duration
+
     runs = table.astype({"late_jobs": float}).groupby(["campaign", "solver"], sort=False)
-    medians = runs[["value", "gap", "late_jobs", "peak_temperature_c", "time_to_first_s", "time_to_best_s"]].median()
+    medians = runs[list(_HEADINGS)].median().rename(columns=_HEADINGS)
     medians.insert(0, "valid", runs["valid"].sum().astype(str) + "/" + runs.size().astype(str))
-    medians.columns = ["valid", "value", "gap", "late", "peak C", "first s", "best s"]
     formats: Any = {"value": "{:.6g}".format, "gap": "{:.2%}".format, "late": "{:g}".format}
+    formats |= {"mean wait": duration, "max wait": duration}
     text = "Medians over the seeds:\n" + medians.to_string(formatters=formats, float_format="{:.1f}".format, na_rep="-")
     if table["solver"].nunique() == 1:
         return text

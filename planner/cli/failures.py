@@ -17,10 +17,11 @@ def reporting_failures() -> Iterator[None]:
     try:
         yield
     except SystemExit as ending:
-        # typer and rich answer a closed pipe, or input that ends too soon, with a status of 1.
-        if ending.code != 1 or not isinstance(ending.__context__, OSError | EOFError):
+        # typer and rich answer a closed pipe with a status of 1, and typer an EOFError too, by way of an Abort.
+        cause = getattr(ending.__context__, "__cause__", None) or ending.__context__
+        if ending.code != 1 or not isinstance(cause, OSError | EOFError):
             raise
-        _fail(ending.__context__)
+        _fail(cause)
     except Exception as error:
         if os.environ.get(TRACEBACK) and not isinstance(error, InputError | OSError | MemoryError):
             raise
@@ -42,8 +43,10 @@ def _describe(error: Exception) -> str:
         return f"{place}{error.strerror or error}"
     text = " ".join(str(error).split())
     if isinstance(error, MemoryError):
-        detail = f" ({text})" if text else ""
-        return f"out of memory{detail}; allow more memory, or give smaller input"
+        request = text.partition(" for an array")[0]  # numpy goes on to list every field of the array's type
+        detail = f" ({request:.100})" if request else ""
+        advice = getattr(error, "__notes__", ["allow more memory, or give smaller input"])[0]
+        return f"out of memory{detail}: {advice}"
     if isinstance(error, ImportError):
         return f"a library cannot be loaded ({text:.300}); check the installation, and any limit on memory"
     return f"unexpected {type(error).__name__}: {text:.300}; to see where it arose, set {TRACEBACK}=1"

@@ -6,8 +6,9 @@ from typing import Any
 
 from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
-from pulseplan.models.summary import saving
+from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording
+from pulseplan.reports.savings import describe_left_out, describe_waits
 from pulseplan.result import Result
 
 _MOST_LATE_JOBS, _MOST_AT_RISK = 3, 5
@@ -19,6 +20,7 @@ def describe_plan(result: Result) -> str:
         describe_result(result),
         *(fill(note, _WIDTH) for note in wording.describe_forecasts(result.campaign)),
         describe_baselines(result),
+        *(fill(note, _WIDTH) for note in describe_left_out(result.campaign, result.replay, result.baselines).values()),
         describe_health(result.health),
         describe_robustness(result.robustness),
         describe_late(result.findings),
@@ -50,6 +52,7 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
         replay.objective: f"{figure(replay.value)}{wording.UNITS[replay.objective]}{basis}",
         **(beside_value or {}),
         "late jobs": late,
+        "wait for a start": describe_waits(replay),
         "peak temperature": f"{replay.peak_temperature_c:.1f} C",
         "peak facility power": f"{figure(round(replay.peak_facility_power_w / 1000, 2))} kW",
         "facility energy": f"{figure(replay.facility_kwh)} kWh in {figure(round(replay.horizon_s / 3600, 2))} h",
@@ -84,18 +87,28 @@ def _listed(rows: Mapping[str, str]) -> str:
 
 
 def describe_baselines(result: Result) -> str:
-    row = "  {:<30}{:>10}{:>11}{:>9}{:>13}{}".format
-    lines = [row("baseline", result.replay.objective, "late jobs", "saving", "of facility", "")]
+    """The plan has a row too, so that each saving stands beside the waits that buy it."""
+    row, replay = "  {:<28}{:>10}{:>11}{:>11}{:>11}{:>9}{:>13}{}".format, result.replay
+    lines = [
+        row("schedule", replay.objective, "late jobs", "mean wait", "max wait", "saving", "of facility", ""),
+        row("this plan", figure(replay.value), replay.late_jobs, *_waits(replay), "", "", "").rstrip(),
+    ]
     for name, baseline in result.baselines.items():
         label = name.replace("_", " ")
-        if baseline.value is None or (saved := saving(result.replay, baseline)) is None:
-            lines.append(f"  {label:<30}backfilling could not place every job")
+        if baseline.value is None or (saved := saving(replay, baseline)) is None:
+            lines.append(f"  {label:<28}backfilling could not place every job")
             continue
         label += f" ({baseline.clock_mhz:g} MHz)"
-        shares = ("-" if share is None else f"{share:.1%}" for share in (saved.share_of_value, saved.share_of_facility))
+        shares = (
+            "-" if share is None else f"{share:z.1%}" for share in (saved.share_of_value, saved.share_of_facility)
+        )
         overrun = "" if baseline.fits_horizon else "  runs past the horizon"
-        lines.append(row(label, figure(baseline.value), baseline.late_jobs, *shares, overrun))
+        lines.append(row(label, figure(baseline.value), baseline.late_jobs, *_waits(baseline), *shares, overrun))
     return "\n".join(lines)
+
+
+def _waits(figures: Replay | Baseline) -> list[str]:
+    return [wording.duration(wait_s or 0) for wait_s in (figures.mean_wait_s, figures.max_wait_s)]
 
 
 def describe_late(findings: Findings) -> str:
@@ -122,7 +135,7 @@ def describe_worth(result: Result) -> str:
     """A resource without a figure keeps its row, since it may be the very one that binds."""
     rows = {
         wording.name_resource(worth): wording.describe_worth(worth, result.replay)
-        + (f": {wording.METHOD_NAMES[worth.method]}" if worth.method == "no_time" else "")
+        + (f": {wording.METHOD_NAMES[worth.method]}" if worth.value is None else "")
         for worth in result.findings.worth
     }
     if not rows:

@@ -74,10 +74,12 @@ def progress_line() -> Iterator["ProgressCallback"]:
     from pulseplan.cli.summaries import figure
     from pulseplan.planning import ctrl_c_stops
     from pulseplan.solvers.interface import Stop
+    from pulseplan.solvers.runtime.clock import now_s
     from pulseplan.solvers.runtime.console import shared_console
 
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    display = Display(*columns, console=shared_console(), transient=True, disable=not sys.stderr.isatty())
+    is_hidden = not sys.stderr.isatty()
+    display = Display(*columns, console=shared_console(), transient=True, disable=is_hidden, get_time=now_s)
     with ctrl_c_stops(Stop()), display:
         task = display.add_task("preparing")
 

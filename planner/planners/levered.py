@@ -100,7 +100,7 @@ def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -
 
     backfiller = Backfiller(instance, compile_here=is_compiled)
     stop, is_weighted = task.stop.stage(0.5), task.campaign.objective == "weighted"
-    return _Rest(lowered, backfiller, run_baselines(backfiller, task.threads, stop, check, by_replay=is_weighted))
+    return _Rest(lowered, backfiller, run_baselines(task, backfiller, stop, check, by_replay=is_weighted))
 
 
 def _warm_start(campaign: Campaign, start: Checked) -> Schedule:

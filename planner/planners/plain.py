@@ -29,7 +29,7 @@ def plan_plain(task: Task) -> Outcome:
     backfiller = Backfiller(instance, compile_here=task.compile(progress))
     progress(Progress("baselines"))
     baselines, fallbacks, checking_s, top_clock = run_baselines(
-        backfiller, threads, stop, lambda run: Checked.of(run.instance.campaign, run.schedule)
+        task, backfiller, stop, lambda run: Checked.of(run.instance.campaign, run.schedule)
     )
     prove_at_once(instance, certificate)
     solver_stop = stop.stage(reserve_s=2 * checking_s + review_s)

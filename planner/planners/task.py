@@ -26,7 +26,7 @@ from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import first_run
 
 BASELINES = ("top_clock", "best_fixed_clock")
-NO_BASELINE = Baseline(value=None, late_jobs=None, clock_mhz=None, fits_horizon=False)
+NO_BASELINE = Baseline()
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class Task:
     @property
     def improves(self) -> bool:
         return isinstance(self.solver, BuiltIn) and self.solver.improves
+
+    @property
+    def follows_rates(self) -> bool:
+        """Whether the solver is one of ours that moves work or clocks towards cheap hours."""
+        return isinstance(self.solver, BuiltIn) and (self.solver.improves or "policy" in self.solver.options)
 
     def compile(self, progress: ProgressCallback) -> bool:
         """Have all the code ready that the solver needs. False if Ctrl-C came first."""
@@ -87,10 +92,10 @@ class Baselines(NamedTuple):
 
 
 def run_baselines(
-    backfiller: Backfiller, threads: int, stop: Stop, check: Callable[[Backfilled], Checked], *, by_replay: bool = False
+    task: Task, backfiller: Backfiller, stop: Stop, check: Callable[[Backfilled], Checked], *, by_replay: bool = False
 ) -> Baselines:
     """`by_replay` chooses the best fixed clock where the decoder knows only part of the value."""
-    runs = [backfiller.top_clock(), backfiller.best_fixed_clock(threads, stop.stage(0.5, at_least_s=1))]
+    runs = [backfiller.top_clock(), backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))]
     began_s = time.monotonic()
     checks = {run: check(run) for run in dict.fromkeys(runs)}
     checking_s = (time.monotonic() - began_s) / len(checks)
@@ -100,9 +105,7 @@ def run_baselines(
         runs[1] = min((run for run in checks if not run.draft.score.unplaced), key=lambda run: checks[run].replay.value)
     fitting = {run: check for run, check in checks.items() if run.instance is backfiller.instance}
     figures = {
-        name: NO_BASELINE
-        if run.draft.score.unplaced
-        else Baseline(checks[run].replay.value, checks[run].replay.late_jobs, run.clock_mhz, run in fitting)
+        name: NO_BASELINE if run.draft.score.unplaced else Baseline.of(task.campaign, checks[run].replay, run.clock_mhz)
         for name, run in zip(BASELINES, runs, strict=True)
     }
     return Baselines(

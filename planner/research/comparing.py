@@ -16,7 +16,7 @@ from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, named_solvers, within_evaluations
-from pulseplan.research.trials import COLUMNS, Row, Trial, carry_out, digest
+from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, carry_out, digest
 from pulseplan.solvers.interface import Progress, ProgressCallback
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime.crew import default_threads
@@ -24,7 +24,7 @@ from pulseplan.solvers.runtime.crew import default_threads
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run
 _MOST_SEEDS = 10_000
-_FIGURES = COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")]
+_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *WAITS)
 
 
 def compare(
@@ -106,7 +106,7 @@ def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str 
 def _saved(path: Path) -> Row | None:
     """A damaged run is made again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        content = json.loads(path.read_bytes())
+        content = dict.fromkeys(WAITS) | json.loads(path.read_bytes())  # a saved run need not have its waits
         if content["format"] == _FORMAT:
             return {name: content[name] for name in COLUMNS} | {"history": list(map(tuple, content["history"]))}
     return None

@@ -22,9 +22,10 @@ from pulseplan.solvers.runtime import first_run
 Row = dict[str, Any]
 Moment = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
 
+WAITS = ("mean_wait_s", "max_wait_s")
 COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
-    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", "history"),
+    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history"),
 )
 _LEAST_GAIN = 1e-9  # of the value; less is rounding
 
@@ -72,6 +73,8 @@ def carry_out(campaign: Campaign, trial: Trial) -> Row:
         gap=result.gap,
         late_jobs=result.late_jobs,
         peak_temperature_c=result.replay.peak_temperature_c,
+        mean_wait_s=result.replay.mean_wait_s,
+        max_wait_s=result.replay.max_wait_s,
         time_to_first_s=history[0][0],
         time_to_best_s=history[-1][0],
         history=history,

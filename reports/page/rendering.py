@@ -18,6 +18,7 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording
 from pulseplan.reports.page.jobs import USUAL_ERROR_K, USUAL_OVERRUN, lookup_of, risks_of
+from pulseplan.reports.savings import describe_left_out, describe_waits
 from pulseplan.reports.schedules.energy import plot_energy
 from pulseplan.reports.schedules.gantt import plot_gantt
 from pulseplan.reports.schedules.heatmap import plot_heat_map
@@ -75,6 +76,7 @@ def render_report(
         lookup={"startMs": 1000 * campaign.start.timestamp(), "jobs": lookup_of(replay)},
         unit=VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],
+        left_out=describe_left_out(campaign, replay, baselines),
         headroom_k=replay.series["headroom_k"].min(),
         totals=replay.totals.dropna(axis="columns"),
         late=replay.jobs[replay.jobs["lateness_s"] > 0].nlargest(MOST_ROWS, "lateness_s").to_dict("records"),
@@ -95,7 +97,9 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(amount=wording.amount, percent=wording.percent, duration=wording.duration)
+    environment.filters.update(
+        amount=wording.amount, percent=wording.percent, duration=wording.duration, waits=describe_waits
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return environment.get_template("page.html.jinja")
 

@@ -3,12 +3,16 @@
 from matplotlib.axes import Axes
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import held_rates
 from pulseplan.models.replay import Replay
-from pulseplan.reports.style import GREEN, draw_steps, prepare, site_series, time_axis
+from pulseplan.reports.style import GREEN, GRID, draw_steps, prepare, site_series, time_axis
 
 
 def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
-    """One site's price; or its carbon intensity, if that is the objective or there is no price."""
+    """One site's price; or its carbon intensity, if that is the objective or there is no price.
+
+    Hours after the figures of the objective have run out are shaded.
+    """
     ax = prepare(ax)
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)
     if campaign.objective == "carbon" or series["price_per_kwh"].isna().all():
@@ -16,5 +20,10 @@ def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
     else:
         column, label = "price_per_kwh", "Price\n(currency per kWh)"
     draw_steps(ax, series, series[column], unit_s, color=GREEN)
+    for rate in held_rates(campaign):
+        if rate.signal == column and campaign.cluster.sites[rate.site].name == series["site"].iloc[0]:
+            from_s = rate.first_slot * campaign.slot_s
+            ax.axvspan(from_s / unit_s, campaign.horizon_s / unit_s, color=GRID, zorder=0)
+            ax.text(0.995, 0.92, "no figures", transform=ax.transAxes, ha="right", va="top")
     ax.set_ylabel(label)
     return ax

@@ -32,7 +32,7 @@ def require_gpu() -> None:
     if reason := why_no_gpu():
         raise InputError(
             f"the device is gpu, but {reason}; it needs an NVIDIA GPU and the gpu extra "
-            "(in a clone: pip install '.[gpu]'), or use the device cpu"
+            "(pip install 'pulseplan[gpu]'), or use the device cpu"
         )
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.held_rates import with_cautious_rates
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.compiled.instance import Instance
@@ -24,7 +25,9 @@ _LOOKAHEAD_SLOTS = 1024
 class Balancer:
     def __init__(self, campaign: Campaign, objectives: tuple[Objective, Objective]) -> None:
         self.objectives, self.has_makespan = objectives, "makespan" in objectives
-        priced = {name: replace(campaign, objective=name) for name in objectives if name != "makespan"}
+        priced = {
+            name: with_cautious_rates(replace(campaign, objective=name)) for name in objectives if name != "makespan"
+        }
         self.tariffs = {name: tariff_of(variant) for name, variant in priced.items()}
         self.instance = Instance(next(iter(priced.values())))
         problem = self.instance.problem

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
@@ -12,6 +13,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Home, Placements, Pro
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.heuristics.local_search import anneal, mend, typical_change
 from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
 from pulseplan.solvers.runtime import first_run
 
 _HEAT = 0.01
@@ -32,6 +34,27 @@ def stay_near(
 
     With `only_fit` the search ends once every job has a place.
     """
+
+    def search(seen: Campaign, within: Stop) -> Schedule:
+        return _search(earlier, running, min_gain, threads, only_fit, seen, rng, within, progress)
+
+    if only_fit or not held_rates(campaign):
+        return search(with_cautious_rates(campaign), stop)
+    schedule = search(with_cautious_rates(campaign), stop.stage(SEARCH_SHARE))
+    return schedule if stop() else pulled_in(campaign, schedule, lambda pinned: search(pinned, stop.stage()))
+
+
+def _search(
+    earlier: Schedule,
+    running: Mapping[str, float],
+    min_gain: float,
+    threads: int,
+    only_fit: bool,
+    campaign: Campaign,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+) -> Schedule:
     instance = Instance(campaign)
     first_run.compile_now("anneal", progress=progress)
     problem, was = instance.problem, instance.from_schedule(earlier)

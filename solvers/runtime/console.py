@@ -8,7 +8,7 @@ from functools import cache
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-_NOTICE = "First run: compiling the solvers. This happens once, and does not count against the time limit."
+_NOTICE = "First run: compiling the solvers, once. The time limit does not run meanwhile."
 
 
 @cache

@@ -4,28 +4,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError
 from pulseplan.solvers.compiled.layout import CELL
 
 _TENANT_BYTES = 4  # a ledger has room for at least one job on each node
 _LEDGERS = 2  # that a search on one thread holds at once
 _LIBRARIES_GIB = 2.0  # of address space
+_SMALL_GIB = 0.05  # a smaller ledger is not what the memory ran out on
 
 
 @contextmanager
 def explaining_lack_of_memory(campaign: Campaign) -> Iterator[None]:
-    """Turn a MemoryError into an InputError that says how much is needed.
+    """Add a note to a MemoryError that says how much is needed.
 
     The need is not checked beforehand: ledgers take real memory only where jobs are booked, so a sparse campaign
     often fits a machine that its size would rule out.
     """
     try:
         yield
-    except MemoryError:
+    except MemoryError as error:
         nodes = len(campaign.cluster.nodes)
         ledger_gib = nodes * campaign.slots * (CELL.itemsize + _TENANT_BYTES) / 2**30
-        raise InputError(
-            f"out of memory: planning {nodes:,} nodes in {campaign.slots:,} slots needs about "
-            f"{_LIBRARIES_GIB + _LEDGERS * ledger_gib:,.0f} GiB or more; allow more memory, use fewer threads, "
-            "lengthen slot_s or shorten horizon_s"
-        ) from None
+        if ledger_gib > _SMALL_GIB:
+            error.add_note(
+                f"planning {nodes:,} nodes in {campaign.slots:,} slots needs about "
+                f"{_LIBRARIES_GIB + _LEDGERS * ledger_gib:,.0f} GiB or more; allow more memory, use fewer threads, "
+                "lengthen slot_s or shorten horizon_s"
+            )
+        raise

@@ -1,15 +1,17 @@
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
 from pulseplan.models.replay import replay
+from pulseplan.models.replay.result import campaign_of
 from pulseplan.models.summary import Baseline, saving
 
-PRICE = 3600.0  # makes a kilojoule cost 1: the job adds 320 and the empty cluster takes 2400
+PRICE = 3600.0  # makes a kilojoule cost 1: the job adds 320, and in its 200 s the empty cluster takes 480
 
 
-def baseline(value):
-    return Baseline(value, late_jobs=0, clock_mhz=2000, fits_horizon=True)
+def against(plan, value):
+    """The saving against a baseline that takes as long as the plan, and has this value."""
+    return saving(plan, replace(Baseline.of(campaign_of(plan), plan, 2000), value=value))
 
 
 @pytest.fixture
@@ -23,21 +25,21 @@ def planned(make_campaign, make_schedule):
 
 
 def test_a_saving_has_both_bases(planned):
-    assert astuple(saving(planned(), baseline(400))) == pytest.approx((80, 80 / 400, 80 / 2800))
+    assert astuple(against(planned(), 400)) == pytest.approx((80, 80 / 400, 80 / 880, 0, 0))
 
 
 def test_shares_keep_the_sign_of_the_amount_at_negative_prices(planned):
-    assert astuple(saving(planned(price=-PRICE), baseline(-200))) == pytest.approx((120, 120 / 200, 120 / 2600))
+    assert astuple(against(planned(price=-PRICE), -200)) == pytest.approx((120, 120 / 200, 120 / 680, 0, 0))
 
 
 def test_nothing_is_a_share_of_zero(planned):
-    assert astuple(saving(planned(price=0.0), baseline(0))) == (0, None, None)
+    assert astuple(against(planned(price=0.0), 0)) == (0, None, None, 0, 0)
 
 
 def test_makespan_has_no_facility_basis(planned):
-    assert astuple(saving(planned("makespan"), baseline(160))) == (-40, -0.25, None)
+    assert astuple(against(planned("makespan"), 160)) == (-40, -0.25, None, 0, 0)
 
 
 def test_there_is_no_saving_without_a_baseline_or_a_valid_plan(planned):
-    assert saving(planned(), Baseline(None, None, None, fits_horizon=False)) is None
-    assert saving(planned(end_s=100), baseline(400)) is None
+    assert saving(planned(), Baseline()) is None
+    assert against(planned(end_s=100), 400) is None

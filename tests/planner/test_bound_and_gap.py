@@ -8,7 +8,7 @@ import pytest
 import pulseplan as pp
 from pulseplan.cli.summaries import describe_result
 
-from plain_campaign import HOUR_S, job, plain_campaign
+from plain_campaign import HOUR_S, job, plain_campaign, schedule_of
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 
@@ -49,3 +49,13 @@ def test_the_files_give_the_bound_and_the_gap(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<dt>Lower bound</dt><dd><b>0.24</b>" in page
     assert "<dt>Gap</dt><dd><b>20.00%</b>" in page
+
+
+def test_a_late_plan_has_the_true_bound_even_above_its_value():
+    # In time, the job must run in the dear first hour. The given plan is late, and ten times cheaper.
+    campaign = plain_campaign(
+        [job("a", HOUR_S, deadline_s=HOUR_S)], signals={"price_per_kwh": [1] + [0.1] * 7}, objective="cost"
+    )
+    result = pp.plan(campaign, lambda *_: schedule_of(("a", "n1", HOUR_S, 2 * HOUR_S, 1400)))
+    assert (result.late_jobs, result.gap) == (1, None)
+    assert (result.value, result.summary()["lower_bound"]) == pytest.approx((0.03, 0.3))

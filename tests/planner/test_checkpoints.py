@@ -108,3 +108,19 @@ def test_a_file_that_cannot_be_resumed_is_refused_and_kept(write, message, path,
     with pytest.raises(pp.InputError, match=message):
         pp.plan(two_jobs, checkpoint=path, iterations=1)
     assert path.read_bytes() == before
+
+
+def test_a_flipped_bit_anywhere_is_refused_or_changes_nothing(path):
+    write_format_1(path)
+    whole, content, refusals = read_checkpoint(path), path.read_bytes(), set()
+    for position in range(len(content)):
+        for bit in (0x01, 0x08, 0x80):
+            path.write_bytes(content[:position] + bytes([content[position] ^ bit]) + content[position + 1 :])
+            try:
+                read = read_checkpoint(path)
+            except pp.InputError as error:
+                refusals.add(str(error).removeprefix(f"{path}: ").partition(";")[0])
+            else:
+                assert read.header == whole.header
+                np.testing.assert_array_equal(read.genomes, whole.genomes)
+    assert refusals == {"not a checkpoint, or a damaged one"}

@@ -1,4 +1,4 @@
-"""Ctrl-C, a full disk and standard streams that do not work."""
+"""Ctrl-C, a full disk, too little memory, and standard streams that do not work."""
 
 import errno
 import os
@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from small_campaign import write_campaign
+from pulseplan.cli.failures import TRACEBACK
+
+from small_campaign import SETTINGS, edited, write_campaign
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="these are POSIX signals and devices")
 PLAN = ("plan", ".", "--out", "plan", "--solver", "easy")
@@ -88,3 +90,61 @@ first_run._compilers.clear()
 """
     ended = python("-W", "always::ResourceWarning", "-c", script)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def raising(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize("command", [PLAN, ("front", ".", "--out", "front")])
+def test_a_campaign_too_large_for_the_memory_says_how_much_it_needs(command, run, tmp_path, monkeypatch):
+    settings = edited(SETTINGS, 'nodes = "n3"', 'nodes = "m[1-4998]"').replace("= 7200", "= 12_000_000")
+    write_campaign(
+        tmp_path, settings.replace("0.001, -0.0005", "0, 0"), signals="time,price_per_kwh\n2025-03-01T00:00Z,1\n"
+    )
+    monkeypatch.setattr("pulseplan.solvers.compiled.memory.new_ledger", raising(MemoryError()))
+    outcome = run(*command)
+    assert outcome.status == 2
+    assert "error: out of memory: planning 5,000 nodes in 20,000 slots needs about 7 GiB" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("error", "says"),
+    [
+        (MemoryError(), "out of memory"),
+        (ImportError("libhighs.so: failed to map segment"), "a library cannot be loaded (libhighs.so"),
+        (
+            RuntimeError("can't start\nnew thread"),
+            f"unexpected RuntimeError: can't start new thread; to see where it arose, set {TRACEBACK}=1",
+        ),
+        (EOFError(), "unexpected EOFError"),
+        (BrokenPipeError(errno.EPIPE, "Broken pipe"), "Broken pipe"),
+    ],
+)
+def test_no_failure_passes_for_the_lack_of_a_valid_schedule(error, says, run, monkeypatch):
+    monkeypatch.delenv(TRACEBACK)
+    monkeypatch.setattr("pulseplan.load", raising(error))
+    monkeypatch.setattr("pulseplan.cli.failures.discard", lambda _: None)
+    for stream in ("stdout", "stderr"):  # typer wraps them after a broken pipe
+        monkeypatch.setattr(sys, stream, getattr(sys, stream))
+    outcome = run("replay", ".", "schedule.csv")
+    assert (outcome.status, says in outcome.err, "Traceback" in outcome.err) == (2, True, False)
+
+
+def test_a_comparison_in_which_every_run_fails_is_an_error(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("pulseplan.research.trials._warm_up", lambda: None)
+    monkeypatch.setattr("pulseplan.research.trials.plan", raising(MemoryError("no room")))
+    outcome = run("compare", write_campaign(tmp_path), "--solver", "easy")
+    assert (outcome.status, "error: no run came to an end: MemoryError: no room" in outcome.err) == (2, True)
+
+
+def test_a_report_too_large_for_the_memory_leaves_the_schedule_and_no_older_page(run, tmp_path, monkeypatch):
+    (write_campaign(tmp_path) / "plan").mkdir()
+    (tmp_path / "plan/report.html").write_text("of an earlier plan")
+    monkeypatch.setattr("pulseplan.outputs.page_of", raising(MemoryError()))
+    outcome = run(*PLAN)
+    assert (outcome.status, "not enough memory" in outcome.err) == (2, True)
+    assert {path.name for path in (tmp_path / "plan").iterdir()} == {"schedule.csv", "schedule.parquet", "summary.json"}

@@ -4,6 +4,7 @@ from html import escape
 import pytest
 
 from pulseplan.models.replay import replay
+from pulseplan.models.replay.footprint import Footprint
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.summary import Baseline
 from pulseplan.reports.page.rendering import render_report
@@ -12,7 +13,10 @@ from random_campaigns import random_campaign, random_schedule
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
-BASELINES = {"top_clock": Baseline(500, 2, 2000, True), "best_fixed_clock": Baseline(None, None, None, False)}
+TOP_CLOCK = Baseline(
+    500, 2, 2000, True, mean_wait_s=20, max_wait_s=60, makespan_s=200, footprint=Footprint(200, 0, (), ())
+)
+BASELINES = {"top_clock": TOP_CLOCK, "best_fixed_clock": Baseline()}
 
 
 def words(page):
@@ -22,7 +26,7 @@ def words(page):
 def test_the_page_gives_savings_on_both_bases_and_late_jobs(replayed):
     text = words(render_report(*replayed(), BASELINES, "ga"))
     # A kilojoule costs 1. The jobs add 258.5 kJ to an empty cluster's 160 kJ, and cooling adds a quarter to both.
-    assert "This plan 323.1 1 Top clock (2000 MHz) 500 2 176.9 35.4% 25.3%" in text
+    assert "This plan 323.1 1 16.67 s 50 s Top clock (2000 MHz) 500 2 20 s 60 s 176.9 35.4% 25.3%" in text
     assert "Best fixed clock could not be built" in text
     assert "1 late job Job Start (s) Deadline (s) Finish (s) Late by late 0 70 100 30 s" in text
 

@@ -1,0 +1,55 @@
+"""A replay's energy, split up as a fair comparison of two schedules needs it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.held_rates import HeldRate
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.load import SiteLoad
+from pulseplan.models.replay.result import Replay, campaign_of, loads_of
+from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
+
+
+class Footprint(NamedTuple):
+    """The first two are in the unit of `value`. The others have an entry for each held rate."""
+
+    empty_cluster: float  # from the start to the last finish
+    idle_saving: float  # the cooling that a planned supply spares the empty cluster, over the horizon
+    unknown_job_kwh: tuple[float, ...]  # what the jobs add in that rate's hours without figures
+    unknown_idle_kwh: tuple[float, ...]  # the part of the spared cooling that falls in them
+
+
+class _SlotEnergy(NamedTuple):
+    """One site's kWh in each slot, cooling included."""
+
+    empty: Floats  # at the site's own supply
+    spared: Floats  # of that, by the planned supply
+    jobs: Floats  # what they add, at the planned supply
+
+
+def footprint_of(replay: Replay, held: Sequence[HeldRate]) -> Footprint:
+    """`held` are those of the campaign that is planned; a baseline may have been replayed on a longer horizon."""
+    campaign = campaign_of(replay)
+    sites = [_slot_energy(campaign, replay, load) for load in loads_of(replay)]
+    prices = [weighted_price(campaign, site) for site in campaign.cluster.sites]
+    share_needed = ((replay.makespan_s - campaign.slot_starts_s) / campaign.slot_s).clip(0, 1)
+    return Footprint(
+        empty_cluster=float(sum(own.empty * price @ share_needed for own, price in zip(sites, prices, strict=True))),
+        idle_saving=float(sum(own.spared @ price for own, price in zip(sites, prices, strict=True))),
+        unknown_job_kwh=tuple(float(sites[rate.site].jobs[rate.first_slot :].sum()) for rate in held),
+        unknown_idle_kwh=tuple(float(sites[rate.site].spared[rate.first_slot :].sum()) for rate in held),
+    )
+
+
+def _slot_energy(campaign: Campaign, replay: Replay, load: SiteLoad) -> _SlotEnergy:
+    empty_w = campaign.cluster.nodes.idle_w[load.nodes].sum() + load.background.total_w
+    usual, planned = slot_kwh_per_w(campaign, load.site), slot_kwh_per_w(campaign, load.site, load.supply_c)
+    series = replay.series[replay.series["site"] == load.site.name]
+    job_w = series["node_power_w"].to_numpy() - load.per_interval(empty_w)
+    job_w[np.abs(job_w) < TOLERANCE] = 0  # an hour without work must come to exactly nothing
+    mean_job_w = np.bincount(load.slot, job_w * np.diff(load.events_s), campaign.slots) / campaign.slot_s
+    return _SlotEnergy(empty_w * usual, empty_w * (usual - planned), mean_job_w * planned)

@@ -1,0 +1,50 @@
+"""Planning a campaign whose prices or carbon intensities end before its horizon."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.findings import Worth
+from pulseplan.models.held_rates import held_rates, with_cautious_rates
+from pulseplan.models.replay.footprint import footprint_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.planners.task import Outcome, Task
+from pulseplan.solvers.builtin import SOLVERS
+from pulseplan.solvers.certificate import Certificate
+from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
+
+
+def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
+    """Search at rates that keep work out of hours without figures, and report on the campaign as it was given.
+
+    The baselines and the lower bound are defined by the given rates, so they come from a pass of their own.
+    """
+    campaign, gap = task.campaign, task.certificate.gap
+    task.compile(task.progress or (lambda _: None))  # all at once, and not a part for each pass
+    given = planner(replace(task, name="easy", solver=SOLVERS["easy"], start_from=None, checkpoint=None))
+    certificate = Certificate(gap, rules_out_punctual=task.certificate.rules_out_punctual)
+    stop = task.stop.stage(SEARCH_SHARE)
+    found = planner(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
+    schedule, findings = found.best.schedule, found.findings
+
+    def search_again(pinned: Campaign) -> Schedule:
+        own = Certificate(gap, certificate.lower_bound)
+        again = replace(task, campaign=pinned, start_from=found.best.schedule, checkpoint=None, certificate=own)
+        return planner(again).best.schedule
+
+    if task.improves and not task.stop():
+        schedule = pulled_in(campaign, schedule, search_again)
+    best = Checked.of(campaign, schedule)
+    if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
+        findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))
+    return Outcome(best, given.baselines, given.top_clock, found.explanation, findings)
+
+
+def _without_value(worth: Worth) -> Worth:
+    """For a plan with work in hours without figures, whose estimates rest on rates that were made up for the search."""
+    if not worth.value:
+        return worth
+    if worth.late_jobs or worth.lateness_s:
+        return replace(worth, value=0.0)
+    return replace(worth, method="no_figures", late_jobs=None, lateness_s=None, value=None)

@@ -1,0 +1,75 @@
+"""Pulling in the jobs that run a little past the end of the prices or carbon intensities.
+
+A higher rate keeps work out of hours without figures, but no rate is high enough to stop every job from filling the
+last cheap slot and finishing a moment after it.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.held_rates import held_rates, with_cautious_rates
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import stays_of
+from pulseplan.models.schedule import Schedule
+from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
+from pulseplan.solvers.checked import Checked
+
+SEARCH_SHARE = 0.85  # of the time left, for the search that comes first
+
+
+def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign], Schedule]) -> Schedule:
+    """Search again with the end of the figures as a deadline, if a job that could keep it runs across it.
+
+    The new schedule is taken only if it keeps these deadlines, changes no job's lateness, and costs no more than
+    starts on slot boundaries can explain. If it costs more, the known hours are too few for the work.
+    """
+    cautious, jobs = with_cautious_rates(campaign), campaign.jobs
+    old = Checked.of(cautious, schedule).replay
+    if not old.valid:
+        return schedule
+    ends_s = _ends_to_keep_s(campaign, old)
+    if _keeps(old, ends_s):
+        return schedule
+    pinned = replace(cautious, jobs=replace(jobs, deadline_s=np.minimum(jobs.deadline_s, ends_s)), deadlines="soft")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PulseplanWarning)  # they would be about a campaign that the user never gave
+        new = Checked.of(cautious, search(pinned)).replay
+    is_better = (
+        new.valid
+        and _keeps(new, ends_s)
+        and np.allclose(new.jobs["lateness_s"], old.jobs["lateness_s"], rtol=0, atol=TOLERANCE)
+        and new.value <= old.value + _slot_premium(cautious, old, ends_s)
+    )
+    return new.schedule if is_better else schedule
+
+
+def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
+    """When the figures of each job's site end, for the jobs that start before then and could finish. Otherwise inf."""
+    site_ends_s = np.full(len(campaign.cluster.sites), np.inf)
+    for rate in held_rates(campaign):
+        site_ends_s[rate.site] = min(site_ends_s[rate.site], rate.first_slot * campaign.slot_s)
+    stays, ends_s = stays_of(plan), np.full(len(campaign.jobs), np.inf)
+    np.minimum.at(ends_s, stays.job, site_ends_s[campaign.cluster.nodes.site[stays.node]])
+    jobs, starts_s, finishes_s = campaign.jobs, plan.jobs["start_s"].to_numpy(), plan.jobs["finish_s"].to_numpy()
+    shortest_s = np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
+    could_fit = campaign.release_slots * campaign.slot_s + shortest_s <= ends_s + TOLERANCE
+    return np.where((finishes_s <= ends_s + TOLERANCE) | (could_fit & (starts_s < ends_s)), ends_s, np.inf)
+
+
+def _slot_premium(campaign: Campaign, plan: Replay, ends_s: Floats) -> float:
+    """What it costs to move one slot of each job that runs past its end from the cheapest hour to the dearest."""
+    past = plan.jobs["job"][plan.jobs["finish_s"] > ends_s + TOLERANCE]
+    peak_w = plan.pulses.groupby("job")["power_w"].max()[past].sum()
+    per_w = [weighted_price(campaign, site) * slot_kwh_per_w(campaign, site) for site in campaign.cluster.sites]
+    return float(peak_w * np.ptp(per_w))
+
+
+def _keeps(plan: Replay, ends_s: Floats) -> bool:
+    return bool((plan.jobs["finish_s"] <= ends_s + TOLERANCE).all())
