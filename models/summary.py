@@ -84,17 +84,19 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
 
 
 def _earned(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, baseline: Footprint) -> float:
-    """The part of a saving that does not rest on hours without figures.
+    """The part of a saving, or of a loss, that does not rest on hours without figures.
 
-    If the plan uses more in them than the baseline, that is charged at the highest known rate. If it uses less, that
-    can make up for work moved into known hours, but is no saving.
+    It must hold both with them at the last known rate and at the highest. Using less in them than the baseline can
+    make up for work moved into known hours, but is no saving.
     """
-    in_known_hours = at_worst = on_jobs
+    in_known_hours = at_highest = on_jobs
     for rate, plan_kwh, baseline_kwh in zip(held, plan.unknown_job_kwh, baseline.unknown_job_kwh, strict=True):
         extra_kwh = plan_kwh - baseline_kwh
         in_known_hours += extra_kwh * rate.weight * rate.last
-        at_worst -= max(extra_kwh, 0.0) * rate.weight * (rate.highest - rate.last)
-    return min(at_worst, max(in_known_hours, 0.0))
+        at_highest -= extra_kwh * rate.weight * (rate.highest - rate.last)
+    sure_saving = max(min(on_jobs, at_highest, in_known_hours), 0.0)
+    sure_loss = min(max(on_jobs, at_highest), 0.0)
+    return sure_saving + sure_loss
 
 
 def gap(replay: Replay, lower_bound: float | None) -> float | None:

@@ -53,7 +53,8 @@ def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mappi
         else:
             sentences.append("No job runs there after that.")
     left_out = [
-        f"{amount(saved.without_figures)}{UNITS[campaign.objective]} against the {name.replace('_', ' ')}"
+        f"{'a loss of ' * (saved.without_figures < 0)}{amount(abs(saved.without_figures))}{UNITS[campaign.objective]} "
+        f"against the {name.replace('_', ' ')}"
         for name, baseline in baselines.items()
         if (saved := saving(replay, baseline)) and saved.without_figures
     ]

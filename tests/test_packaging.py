@@ -1,14 +1,37 @@
+import re
 import tomllib
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
 ROOT = Path(__file__).parents[1]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
 def test_every_source_folder_is_listed_for_the_wheel():
-    setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    setuptools = PYPROJECT["tool"]["setuptools"]
     found = {
         ".".join([package, *source.parent.relative_to(ROOT / folder).parts])
         for package, folder in setuptools["package-dir"].items()
         for source in (ROOT / folder).rglob("*.py")
     }
     assert found == set(setuptools["packages"])
+
+
+def admits(requirements, name, version):
+    return all(version in each.specifier for each in map(Requirement, requirements) if each.name == name)
+
+
+def test_versions_that_break_are_not_admitted():
+    project = PYPROJECT["project"]
+    assert not any(admits(project["dependencies"], "highspy", version) for version in ("1.15.0", "1.15.1"))
+    for with_numba_cuda in (project["optional-dependencies"]["gpu"], PYPROJECT["dependency-groups"]["dev"]):
+        assert not admits(with_numba_cuda, "numpy", "2.5.0")
+    assert admits(project["dependencies"], "numpy", "2.5.0")
+
+
+def test_ci_tries_the_newest_python_that_is_admitted():
+    minor = int(re.search(r"^newest_python=3\.(\d+)", (ROOT / ".ci/run").read_text(), re.MULTILINE)[1])
+    admitted = SpecifierSet(PYPROJECT["project"]["requires-python"])
+    assert (f"3.{minor}" in admitted, f"3.{minor + 1}" in admitted) == (True, False)

@@ -172,6 +172,14 @@ def test_only_what_is_saved_in_known_hours_counts():
     assert (saved(result)["amount"], saved(result)["without_figures"]) == pytest.approx((0.1, 0.05))
 
 
+def test_a_loss_that_rests_on_the_held_price_is_left_out_too():
+    # The slow clock costs 0.1 + 0.01 and then 0.02 at the held price, which would be 0.2 at the highest known one.
+    result = pp.plan(priced([job("a", 2 * HOUR_S)], [1, 0.1]), given(("a", 0, 2, 1400)))
+    slow = saved(result, "best_fixed_clock")
+    assert (result.value, slow["amount"], slow["without_figures"]) == pytest.approx((0.33, -0.02, -0.18))
+    assert "leave out a loss of 0.18 against the best fixed clock" in shown(result)
+
+
 @pytest.mark.parametrize("prices", [[0.5], [1] * 23 + [0.5]])
 def test_a_constant_and_a_last_row_that_reaches_the_horizon_are_figures(prices):
     assert held_rates(priced([job("a", HOUR_S)], prices)) == []

@@ -65,6 +65,14 @@ def test_an_interrupted_comparison_resumes_and_other_settings_run_afresh(tmp_pat
     assert CALLS[7:] == [24, 24]
 
 
+def test_a_saved_run_without_waits_is_not_made_again(tmp_path):
+    first = pp.compare(crowded_campaign(10), "easy", out=tmp_path)
+    [path] = (tmp_path / "runs").iterdir()
+    path.write_text(json.dumps({key: each for key, each in json.loads(path.read_text()).items() if "wait" not in key}))
+    again = pp.compare(crowded_campaign(10), "easy", out=tmp_path)
+    assert (again["runtime_s"][0], again["mean_wait_s"].isna().all()) == (first["runtime_s"][0], True)
+
+
 @pytest.mark.parametrize("solver", ["ga", "ga-serial", "aco"])
 def test_a_budget_of_evaluations_is_kept(solver, monkeypatch):
     from pulseplan.solvers.devices import cpu
