@@ -1,15 +1,15 @@
 """What every solver is given and what it returns."""
 
 import math
-import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.runtime import clock
 
 DEFAULT_TIME_LIMIT_S = 60.0
 
@@ -24,9 +24,10 @@ class Stop:
 
     def __init__(self, time_limit: float | None = None, iterations: int | None = None) -> None:
         self.iterations = iterations
-        self._began_s = time.monotonic()
+        self._began_s = clock.now_s()
         self._ends_s = math.inf if time_limit is None else self._began_s + time_limit
-        self._interrupted = threading.Event()
+        # Shared with its stages. A threading.Event would deadlock if a second signal came while the first set it.
+        self._ctrl_c = SimpleNamespace(has_come=False)
 
     def __call__(self, iteration: int = 0) -> bool:
         out_of_iterations = self.iterations is not None and iteration >= self.iterations
@@ -35,18 +36,18 @@ class Stop:
     @property
     def remaining_s(self) -> float:
         """Seconds left; infinite without a time limit."""
-        return self._ends_s - time.monotonic()
+        return self._ends_s - clock.now_s()
 
     @property
     def interrupted(self) -> bool:
-        return self._interrupted.is_set()
+        return bool(self._ctrl_c.has_come)
 
     def interrupt(self) -> None:
-        self._interrupted.set()
+        self._ctrl_c.has_come = True
 
     def share_used(self, iteration: int) -> float:
         """From 0 to 1: how much of the time or the iterations has gone, whichever is more."""
-        of_time = (time.monotonic() - self._began_s) / max(self._ends_s - self._began_s, 1e-9)
+        of_time = (clock.now_s() - self._began_s) / max(self._ends_s - self._began_s, 1e-9)
         return min(max(of_time, iteration / self.iterations if self.iterations else 0.0), 1.0)
 
     def stage(
@@ -54,7 +55,7 @@ class Stop:
     ) -> "Stop":
         """The rule for one stage of a solver: a share of the time left less a reserve, and the same iterations."""
         stage = Stop(min(max(share * (self.remaining_s - reserve_s), at_least_s), at_most_s), self.iterations)
-        stage._interrupted = self._interrupted
+        stage._ctrl_c = self._ctrl_c
         return stage
 
 

@@ -54,7 +54,7 @@ def plan_levered(task: Task) -> Outcome:
     if relaxed.instance and (explanation := prove_impossible(relaxed.instance)) is not None:
         return impossible(campaign, explanation)
 
-    is_compiled = task.start_compiling(progress)
+    is_compiled = task.compile(progress)
     progress(Progress("baselines"))
     search = partial(_search, relaxed=relaxed, is_compiled=is_compiled, progress=progress)
     reserves, schedules = find_reserves(campaign, compile_here=is_compiled)
@@ -130,7 +130,7 @@ def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -
 
     backfiller = Backfiller(instance, compile_here=is_compiled)
     stop, is_weighted = task.stop.stage(0.5), task.campaign.objective == "weighted"
-    return _Rest(lowered, backfiller, run_baselines(backfiller, task.threads, stop, check, by_replay=is_weighted))
+    return _Rest(lowered, backfiller, run_baselines(task, backfiller, stop, check, by_replay=is_weighted))
 
 
 def _warm_start(campaign: Campaign, start: Checked) -> Schedule:

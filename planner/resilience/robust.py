@@ -1,7 +1,6 @@
 """`pulseplan.plan_robustly`."""
 
 import math
-import time
 import warnings
 from dataclasses import replace
 from numbers import Real
@@ -23,6 +22,7 @@ from pulseplan.result import Result
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.interface import Progress, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.clock import now_s
 from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
@@ -58,7 +58,7 @@ def plan_robustly(
     The plan is for a default export, or for the `controller` that will run it. The result's `robustness` has the
     margins, what they cost, and the figures of runs on fresh seeds. If none reach the share, the best are kept.
     """
-    began_s, disturbances = time.monotonic(), arguments.checked_disturbances(disturbances)
+    began_s, disturbances = now_s(), arguments.checked_disturbances(disturbances)
     if not disturbances.given():
         raise InputError("a robust plan needs the errors to expect, such as a run-time error of 0.1; give at least one")
     if isinstance(deadline_share, bool) or not isinstance(deadline_share, Real) or not 0 < deadline_share <= 1:
@@ -73,12 +73,9 @@ def plan_robustly(
         chosen, robustness = search.run(Checked(plain.schedule, plain.replay), stop)
     if chosen.schedule is not plain.schedule:
         findings = replace(plain.findings, why_late=(), worth=())  # those are about the other plan
-        bound = plain.lower_bound and min(plain.lower_bound, chosen.replay.value)
         health = plain.health and chosen.replay.health()
-        plain = replace(
-            plain, schedule=chosen.schedule, replay=chosen.replay, findings=findings, lower_bound=bound, health=health
-        )
-    return replace(plain, robustness=robustness, runtime_s=time.monotonic() - began_s, interrupted=stop.interrupted)
+        plain = replace(plain, schedule=chosen.schedule, replay=chosen.replay, findings=findings, health=health)
+    return replace(plain, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
 
 
 class _Search:
