@@ -2,6 +2,7 @@
 
     uv run python benchmarks/resilience.py [PART ...] [--campaigns NAME ...] [--time-limit S] [--seed N]
 
+defaults     The default plan under the default export, against the top clock, with errors of 10% and 30% and 3 K.
 controllers  Baselines, the plan with each controller, and the robust plan, in the same 100 disturbed runs.
 matching     The robust plan when it is asked for only 98% as many deadlines as the top clock meets in those runs.
 savings      Energy against the top clock for three kinds of work, beside the provable limit.
@@ -11,6 +12,7 @@ training     Train the learned controller again, and examine it beside the shipp
 import tempfile
 import time
 import warnings
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -45,12 +47,36 @@ def load(name):
         return pp.load(write_example(Path(folder)) if name == "cosmology" else CAMPAIGNS / name)
 
 
+@cache
+def default_plan(name, time_limit, seed):
+    return pp.plan(load(name), time_limit=time_limit, seed=seed)
+
+
+def defaults(options):
+    figures = ("Deadlines met, %", "Jobs killed", "Runs throttled", "Runs over the cap", "Saving kept")
+    print_row("Campaign", "Run-time error", "Schedule", *figures, is_heading=True)
+    for name, error in product(options.campaigns, (0.1, 0.3)):
+        plan = default_plan(name, options.time_limit, options.seed)
+        top, errors = pp.plan(plan.campaign, "easy"), pp.Disturbances(runtime_error=error, thermal_error_k=3)
+        simulate = partial(pp.simulate, plan.campaign, disturbances=errors, runs=RUNS, seed=options.seed)
+        rows = {
+            "Top clock": simulate(top.schedule, controller="follow"),
+            "Default": simulate(plan.schedule),
+            "Default, no sensors": simulate(plan.schedule, sensors=False),
+        }
+        for label, found in rows.items():
+            kept = (rows["Top clock"].runs["value"].mean() - found.runs["value"].mean()) / (top.value - plan.value)
+            counts = (found.runs["past_walltime"].sum(), found.throttled_runs, found.over_cap_runs)
+            met = with_interval(100 * found.runs["deadlines_met"], ".2f")
+            print_row(f"`{name}`", f"{error:.0%}", label, met, *map(str, counts), f"{kept:.1%}")
+
+
 class Table:
     """Schedules in the same disturbed runs, a row each, against the top clock."""
 
     def __init__(self, name, options):
-        self.campaign, self._options = load(name), options
-        self.plain = pp.plan(self.campaign, time_limit=options.time_limit, seed=options.seed)
+        self.plain, self._options = default_plan(name, options.time_limit, options.seed), options
+        self.campaign = self.plain.campaign
         top = pp.plan(self.campaign, "easy")
         self._saving = top.value - self.plain.value
         print(f"\n{name}: undisturbed {self.campaign.objective} {self.plain.value:.6g}, top clock {top.value:.6g}\n")
@@ -152,5 +178,5 @@ def training(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (controllers, matching, savings, training)}
+    parts = {part.__name__: part for part in (defaults, controllers, matching, savings, training)}
     run_parts(__doc__, parts, ["cosmology", "kth-200", "kth-1000"], 60)

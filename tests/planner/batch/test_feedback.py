@@ -125,11 +125,30 @@ def test_two_agents_keep_the_cap_between_them(start, log):
     assert log.switches("b")[1].time_s < raised < log.switches("a")[-1].time_s < log.switches("b")[2].time_s
 
 
+def test_the_default_agent_keeps_the_limit_with_neither_a_sensor_nor_a_library(log):
+    """The model says that the top clock reaches the limit after some seconds, while the job runs on past its plan."""
+    campaign = plain_campaign(
+        [job("a", 1)], slot_s=1, node_type={"tau_s": 9, "limit_c": 43}, site={"batch": log.commands}
+    )
+    campaign = replace(campaign, start=datetime.now(UTC))
+    pp.export(campaign, schedule_of(("a", "n1", 0, 1, 1400)), "slurm", "out", command="true")
+    [timetable] = Path("out/timetables").glob("*.json")
+    python = os.environ.get("PULSEPLAN_PYTHON", sys.executable)
+    command = [python, "-S", "-E", "out/onsite", "agent", timetable, "--gpus=0", "--", "sleep", "100"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as agent:
+        wait_until(lambda: log.clocks()[:2] == ["1400", "700"], 30)
+        agent.terminate()
+        printed = agent.communicate()[1]
+    assert "the model stands in" in printed
+    assert "has failed" not in printed
+
+
 def test_an_agent_waits_while_another_job_may_run_into_a_fall_of_the_cap(start, log):
     jobs, caps_w = [job("a", 900), job("b", 900)], [400] + [150] * 7
     launch = start(jobs, [("a", "n1", 0, 900, 1400), ("b", "n2", 0, 1800, 700)], signals={"power_cap_w": caps_w})
     walltimes_s = [each["walltime_s"] for each in json.loads(Path("out/plan.json").read_text())["jobs"]]
-    assert walltimes_s == [2 * 1200 + 6300, 2 * 2220 + 6300]  # with the longest wait
+    # Twice the work at half speed, and the longest wait: that work at full speed, and the 15 low slots that are known.
+    assert walltimes_s == [3600 + 120 + 1800 + 15 * 900] * 2
     first = launch("a")
     wait_until(Path("a.began").exists)
     launch("b")

@@ -88,9 +88,8 @@ def test_a_campaign_is_submitted_followed_audited_and_replanned(slurm, run, tmp_
     Path("ends").mkdir()
     for name, end_s in ends_s.items():
         Path("ends", name).write_text(str(round(start_s + end_s)))
-    assert (
-        run("export", "first", "plan/schedule.csv", "--to", "slurm", "--out", "batch", "--command", PAYLOAD).status == 0
-    )
+    options = ("--to", "slurm", "--out", "batch", "--command", PAYLOAD, "--controller", "follow")
+    assert run("export", "first", "plan/schedule.csv", *options).status == 0
 
     slurm("batch/submit.sh", "--dry-run")
     assert not slurm.queue()
