@@ -55,10 +55,13 @@ class Signal(ReadOnlyArrays):
         if self.slot_rule is None:
             return Signal(self.times_s, self.values)
         slot_s = self.slot_rule.slot_s
-        boundaries_s = np.rint(self.times_s / slot_s) * slot_s
-        on_boundary = np.abs(self.times_s - boundaries_s) <= TOLERANCE
-        snapped = Signal(np.where(on_boundary, boundaries_s, self.times_s), self.values)
-        inside_s = self.times_s[~on_boundary & (self.times_s > 0)]
+        # Rows that repeat a value are left out, so that they cannot change how a mean rounds.
+        is_change = np.append(True, self.values[1:] != self.values[:-1])
+        times_s = self.times_s[is_change]
+        boundaries_s = np.rint(times_s / slot_s) * slot_s
+        on_boundary = np.abs(times_s - boundaries_s) <= TOLERANCE
+        snapped = Signal(np.where(on_boundary, boundaries_s, times_s), self.values[is_change])
+        inside_s = times_s[~on_boundary & (times_s > 0)]
         if not len(inside_s):
             return snapped
 

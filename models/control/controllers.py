@@ -87,11 +87,13 @@ def _feel_heat(brief: Brief, memory: Memory, job: Record, mind: Record, elapsed_
             steady_w = min(steady_w, heat.blind_w(seat, job, tuning, r_k_per_w, 0.0))
             continue
         room_k = heat.headroom_k(belief, seat, surge_k) - leakage_k
-        for_ever_w = heat.most_w(belief, seat, room_k, r_k_per_w, 0.0, gpu_w, error_k_per_w)
+        # A clock that must be held cannot answer warmer air at the next tick, so it leaves room for all of it.
+        held_k = room_k - surge_k if tuning.min_pulse_s > tuning.tick_s else room_k
+        for_ever_w = heat.most_w(belief, seat, held_k, r_k_per_w, 0.0, gpu_w, error_k_per_w)
         steady_w, headroom_k = min(steady_w, for_ever_w), min(headroom_k, seat.limit_c - die_c)
         if for_ever_w < job.top_w:  # otherwise no point is too hot for any time
             decay = math.exp(-pulse_s / seat.tau_s)
-            lasting_w = min(lasting_w, heat.most_w(belief, seat, room_k, r_k_per_w, decay, gpu_w, error_k_per_w))
+            lasting_w = min(lasting_w, heat.most_w(belief, seat, held_k, r_k_per_w, decay, gpu_w, error_k_per_w))
             brief_w = min(brief_w, heat.most_w(belief, seat, room_k, r_k_per_w, seat.tick_decay, gpu_w, error_k_per_w))
     mind.brief_w, mind.lasting_w, mind.steady_w = min(brief_w, safe_w), min(lasting_w, brief_w, safe_w), steady_w
     mind.headroom_k = headroom_k

@@ -16,9 +16,9 @@ from pulseplan.models.signal import Signal
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.walltime import LONGEST_S
 
 _JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
-_NO_WALLTIME = 1e3  # a margin
 
 
 def lesson(rng: np.random.Generator) -> Scenario:
@@ -49,9 +49,8 @@ def lesson(rng: np.random.Generator) -> Scenario:
     rows = zip(jobs.ids, nodes * _JOBS, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
-    scenario = Scenario(
-        campaign, replay(campaign, plan), Duty(LEARNED, expected, _NO_WALLTIME), expected, reports_progress=True
-    )
+    duty = Duty(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
+    scenario = Scenario(campaign, replay(campaign, plan), duty, expected, reports_progress=True)
     # The plan is only there to place the jobs, so its slow pace must not move their due times.
     for name in ("free_s", "due_s", "deadline_s"):
         scenario.brief.jobs[name] = jobs.deadline_s

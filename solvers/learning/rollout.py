@@ -15,6 +15,7 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
+from pulseplan.models.walltime import LONGEST_S
 from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.heuristics.local_search import Annealer
@@ -22,7 +23,8 @@ from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.runtime.crew import run_together
 from pulseplan.solvers.simulating.running import run_to_the_end
 
-_NO_WALLTIME = 1e3  # a margin; the export sets wall times only once the pulses are known
+# The export sets wall times only once the pulses are known, so here they must not bind.
+_DUTY = Duty(LEARNED, Disturbances(), margin=0.0, margin_s=LONGEST_S, on_grid=True)
 
 
 def roll_out(
@@ -34,9 +36,7 @@ def roll_out(
     if stop.interrupted:
         return _kept(base, "planning was interrupted")
     progress(Progress("rolling out"))
-    scenario = Scenario(
-        campaign, base.replay, Duty(LEARNED, Disturbances(), _NO_WALLTIME, on_grid=True), Disturbances()
-    )
+    scenario = Scenario(campaign, base.replay, _DUTY, Disturbances())
     jobs, policy = scenario.brief.jobs, groundwork.options.policy or Policy.read()
     most_slots = np.ceil(
         jobs["work_s"] / np.minimum.reduceat(scenario.brief.points["speed"], jobs["first_point"]) / campaign.slot_s

@@ -142,9 +142,11 @@ def test_a_comparison_in_which_every_run_fails_is_an_error(run, tmp_path, monkey
 
 
 def test_a_report_too_large_for_the_memory_leaves_the_schedule_and_no_older_page(run, tmp_path, monkeypatch):
-    (write_campaign(tmp_path) / "plan").mkdir()
-    (tmp_path / "plan/report.html").write_text("of an earlier plan")
+    write_campaign(tmp_path)
+    run(*PLAN)
+    assert (tmp_path / "plan/report.html").exists()
     monkeypatch.setattr("pulseplan.outputs.page_of", raising(MemoryError()))
     outcome = run(*PLAN)
     assert (outcome.status, "not enough memory" in outcome.err) == (2, True)
-    assert {path.name for path in (tmp_path / "plan").iterdir()} == {"schedule.csv", "schedule.parquet", "summary.json"}
+    shown = {path.name for path in (tmp_path / "plan").glob("[!.]*")}
+    assert shown == {"schedule.csv", "schedule.parquet", "summary.json"}

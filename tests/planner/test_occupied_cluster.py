@@ -72,7 +72,10 @@ def test_a_listing_becomes_a_campaign_that_lacks_only_its_jobs(run, listing, rac
     campaign = pp.load(".")
     assert (campaign.cluster.sites[0].racks, campaign.cluster.nodes.rack.tolist()) == (("r1", "r2"), [0, 0, 1])
     assert set(pp.plan(campaign, "easy").schedule.pulses["nodes"]) == {"r1n1,r2n1"}
-    assert "exists" in run("import", "cluster", "nodes.txt", "--out", "campaign.toml").err
+    filled_in = Path("campaign.toml").read_text() + "# checked\n"
+    Path("campaign.toml").write_text(filled_in)
+    assert "--overwrite" in run("import", "cluster", "nodes.txt", "--out", "campaign.toml").err
+    assert Path("campaign.toml").read_text() == filled_in
 
 
 @needs_shared

@@ -44,15 +44,15 @@ def read_brief(timetable: Path, controller: dict[str, Any], later_s: float) -> t
 
 
 def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]], shift_s: float) -> None:
-    """A delayed plan takes its signals along, but the real cap, air and downtime stay where they were. Keep both.
-
-    Of the real ones nothing is known past the end of the series.
-    """
+    """A delayed plan takes its signals along, but the real cap, air and downtime stay where they were. Keep both."""
     slots = shift_s / tables["tuning"][0].slot_s
 
     def worst(series: list[float], choose: Callable[..., float]) -> list[float]:
+        def ahead(slot: int, by: int) -> float:
+            return series[min(slot + by, len(series) - 1)]
+
         return [
-            choose([own, *series[slot + math.floor(slots) : slot + math.ceil(slots) + 1]])
+            choose(own, ahead(slot, math.floor(slots)), ahead(slot, math.ceil(slots)))
             for slot, own in enumerate(series)
         ]
 

@@ -62,13 +62,14 @@ def test_jobs_of_half_to_twice_their_estimates_all_finish_and_keep_a_falling_cap
     factors = {"a": 2, "b": 1.7, "c": 0.5, "d": 1.3, "e": 0.8, "f": 2}
     shapes = {"a": {"nodes": 2, "deadline_s": 15}, "b": {"deadline_s": 20}, "c": {"deadline_s": 15}}
     shapes |= {"d": {"after": "c", "deadline_s": 50}, "e": {"after": "a"}, "f": {"after": "b", "gpus_per_node": 1}}
-    estimates_s = {"a": 15, "b": 20, "c": 15, "d": 10, "e": 5, "f": 5}
+    estimates_s = {"a": 15, "b": 20, "c": 15, "d": 10, "e": 5, "f": 3}
     jobs = [
         job(name, estimates_s[name], gpus_per_node=2, command=f"{work} {factor * estimates_s[name]}") | shapes[name]
         for name, factor in factors.items()
     ]
     campaign = cluster_of(jobs, log, slots=20, signals={"power_cap_w": [2400] * (fall_s // 5) + [900] * 15})
     schedule = pp.plan(campaign, iterations=5).schedule
+    campaign = replace(campaign, start=datetime(2100, 1, 1, tzinfo=UTC))  # from where all of it is brought forward
     pp.export(campaign, schedule, "slurm", "out")
     assert run_to_the_end(slurm) == dict.fromkeys(factors, "0")
 

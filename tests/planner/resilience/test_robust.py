@@ -36,13 +36,23 @@ def test_the_tracker_needs_no_margin_where_it_can_make_up_time():
     assert (result.robustness["reached"], result.robustness["cost_of_safety"]) == (True, 0)
 
 
+def before_a_low_cap(column="runtime_s", **node_type):
+    """Prices fall, so the job is planned to end just as the cap drops below what it needs."""
+    signals = {"power_cap_w": [400] * 24 + [50] * 16 + [400] * 24, "price_per_kwh": [1 - n / 100 for n in range(64)]}
+    settings = {"node_type": {"clocks_mhz": [1400]} | node_type, "curve": {"speed": [1.0], "gpu_w": [300]}}
+    jobs = [job("a", None, deadline_s=8 * HOUR_S) | {column: 4 * HOUR_S}]
+    campaign = plain_campaign(jobs, slots=64, slot_s=900, signals=signals, objective="cost", **settings)
+    return pp.plan_robustly(campaign, pp.Disturbances(runtime_error=0.1), iterations=2)
+
+
+def test_an_early_start_needs_no_margin_to_beat_a_low_cap():
+    robustness = before_a_low_cap().robustness
+    assert (robustness["reached"], robustness["cost_of_safety"], robustness["simulation"]["cap_wait_s"]) == (True, 0, 0)
+
+
 @pytest.mark.parametrize("column", ["runtime_s", "runtime_s.box"])
 def test_a_job_that_would_sit_out_a_low_cap_is_planned_well_before_its_fall(column):
-    signals = {"power_cap_w": [400] * 24 + [50] * 16 + [400] * 24, "price_per_kwh": [1 - n / 100 for n in range(64)]}
-    settings = {"node_type": {"clocks_mhz": [1400]}, "curve": {"speed": [1.0], "gpu_w": [300]}, "objective": "cost"}
-    jobs = [job("a", None, deadline_s=8 * HOUR_S) | {column: 4 * HOUR_S}]
-    campaign = plain_campaign(jobs, slots=64, slot_s=900, signals=signals, **settings)
-    result = pp.plan_robustly(campaign, pp.Disturbances(runtime_error=0.1), "ga", iterations=2)
+    result = before_a_low_cap(column, bandwidth_gb_per_s=100)  # which rules out an early start
     robustness = result.robustness
     assert robustness["tried"][0]["deadlines_met"] == 0  # it was planned to end at the fall, at 6 h
     assert (robustness["reached"], robustness["cap_lead_s"]) == (True, 1800)
