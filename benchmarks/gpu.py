@@ -21,9 +21,9 @@ from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.devices.device import Device, new_population
 from pulseplan.solvers.devices.finding import GPU_POPULATION, open_gpu, why_no_gpu
-from pulseplan.solvers.evolution.genetic import founders
+from pulseplan.solvers.evolution.genetic import initial_population
 from pulseplan.solvers.operators.selection import copy_genomes
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 
 from large_campaign import write_campaign
 
@@ -48,7 +48,7 @@ def decodes_per_s(device: Device, genomes: np.ndarray, count: int) -> float:
 
 def speeds(campaign: pp.Campaign, gpu_for: Callable[[Instance], Device]) -> Iterator[str]:
     instance = Instance(campaign)
-    genomes, cores = founders(instance.problem, {}, 64, np.random.default_rng(0)), default_threads()
+    genomes, cores = initial_population(instance.problem, {}, 64, np.random.default_rng(0)), default_threads()
     one, every = (decodes_per_s(Cpu(instance, threads), genomes, 64 * threads) for threads in (1, cores))
     yield f"{len(campaign.jobs)} jobs: {one:.4g} decodes a second on one core, {every:.4g} on all {cores}."
     gpu = gpu_for(instance)

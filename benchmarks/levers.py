@@ -15,10 +15,10 @@ import pandas as pd
 import pulseplan as pp
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits, local_splits
 from pulseplan.solvers.levers.lowering import lower
+from pulseplan.solvers.levers.settings import LeverSettings
 
 import lever_cases as cases
 from lever_rivals import at_warmest_fixed_supply, best_fit_decreasing, evenly_placed
@@ -33,8 +33,8 @@ def shown(replay: pp.Replay) -> str:
     return f"{replay.value:.5g} ({replay.late_jobs})" if replay.valid else "invalid"
 
 
-def backfilled(campaign: pp.Campaign, dials: Dials) -> pp.Replay:
-    lowered = lower(campaign, dials)
+def backfilled(campaign: pp.Campaign, settings: LeverSettings) -> pp.Replay:
+    lowered = lower(campaign, settings)
     schedule = Backfiller(Instance(lowered.campaign), compile_here=True).top_clock().schedule
     return pp.replay(campaign, lowered.lift(schedule))
 
@@ -87,7 +87,7 @@ def sites(_: argparse.Namespace) -> None:
     ants = partial(pp.plan, campaign, "aco", iterations=40, seeding=False, local_search=False)
     plans = {
         "Beside the data": [pp.plan(campaign, "easy").replay],
-        "Greedy: the earliest start anywhere": [backfilled(campaign, Dials(has_modes=True))],
+        "Greedy: the earliest start anywhere": [backfilled(campaign, LeverSettings(has_modes=True))],
         "Classical ant rule": [ants(seed=seed, knowledge=False).replay for seed in SEEDS],
         "`aco`, ants alone": [ants(seed=seed).replay for seed in SEEDS],
         "`aco` by default, 10 s": [pp.plan(campaign, "aco", seed=seed, time_limit=10).replay for seed in SEEDS],
@@ -112,7 +112,10 @@ def split(_: argparse.Namespace) -> None:
         finders = {"Linear programme": lambda each: solve_split(each, np.inf).splits}
         for title, find in (finders | {"`split`": balanced_splits, "Beside the data": local_splits}).items():
             began_s, splits = time.monotonic(), find(campaign)
-            took_s, replay = time.monotonic() - began_s, backfilled(campaign, Dials(splits=splits, shortest_first=True))
+            took_s, replay = (
+                time.monotonic() - began_s,
+                backfilled(campaign, LeverSettings(splits=splits, shortest_first=True)),
+            )
             assert replay.valid
             hours = np.array([solve_split(campaign, np.inf, fixed=splits).finish_s, replay.makespan_s]) / HOUR_S
             best = hours if best is None else best

@@ -23,8 +23,8 @@ import pulseplan as pp
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.genetic import Genetic, founders
-from pulseplan.solvers.evolution.recipe import POPULATION
+from pulseplan.solvers.evolution.config import POPULATION
+from pulseplan.solvers.evolution.genetic import Genetic, initial_population
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.evolution.serial import Serial
 from pulseplan.solvers.heuristics.local_search import anneal
@@ -79,7 +79,9 @@ def peers(options: argparse.Namespace) -> None:
         instance = Instance(pp.load(CAMPAIGNS / name))
         backfiller = Backfiller(instance)
         backfiller.best_fixed_clock(THREADS, pp.Stop())
-        genomes = founders(instance.problem, backfiller.drafts, POPULATION, np.random.default_rng(options.seed))
+        genomes = initial_population(
+            instance.problem, backfiller.solutions, POPULATION, np.random.default_rng(options.seed)
+        )
         state, problem = State(options.seed, genomes), ForPymoo(instance, genomes.shape[1:])
         algorithm = GA(pop_size=POPULATION, sampling=genomes.reshape(POPULATION, -1).astype(float))
         minimize(problem, algorithm, TimeBasedTermination(options.time_limit), seed=options.seed)
@@ -97,7 +99,7 @@ def with_local_search(instance: Instance, state: State, time_limit_s: float) -> 
     """With the time divided as the solver `ga` divides it."""
     stop, cpu = pp.Stop(time_limit_s), Cpu(instance, THREADS)
     history_of(search := Genetic(cpu, state, POPULATION, Options()), SHARE_BEFORE_LOCAL * time_limit_s)
-    start = cpu.draft_of(search.leaders(1)[0]).placed
+    start = cpu.solution_of(search.leaders(1)[0]).placed
     return anneal(instance, [start], THREADS, np.random.default_rng(state.seed), stop.stage(), lambda _: None).score
 
 
@@ -142,7 +144,7 @@ def scaling(options: argparse.Namespace) -> None:
     for name in dict.fromkeys([*options.campaigns, "kth-1000", "kth-10000"]):
         instance = Instance(pp.load(CAMPAIGNS / name))
         count = 16 if len(instance.problem.segments) > 5000 else 64
-        genomes = founders(instance.problem, {}, count, np.random.default_rng(options.seed))
+        genomes = initial_population(instance.problem, {}, count, np.random.default_rng(options.seed))
         devices = [Cpu(instance, threads) for threads in (1, 2)]
         rounds = [[decodes_per_s(cpu, genomes) for cpu in devices] for _ in range(3)]
         single[name], double = map(median, zip(*rounds, strict=True))

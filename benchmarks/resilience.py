@@ -164,7 +164,7 @@ def savings(options):
 
 
 def training(options):
-    from pulseplan.solvers.learning.training import examine
+    from pulseplan.solvers.learning.training import validate
 
     with tempfile.TemporaryDirectory() as folder:
         began_s = time.monotonic()
@@ -172,8 +172,10 @@ def training(options):
         print(f"Trained in {(time.monotonic() - began_s) / 60:.1f} min.")
         policies = {"Trained again": Policy.read(Path(folder, "policy.npz")), "Shipped": Policy.read()}
     print_row("Policy", "Reward", "Cost to par", "Late", is_heading=True)
-    exams = {"Untrained": curve.iloc[0][["reward", "cost_to_par", "late_share"]]}
-    for name, (reward, cost, late) in (exams | {name: examine(each, 400) for name, each in policies.items()}).items():
+    validations = {"Untrained": curve.iloc[0][["reward", "cost_to_par", "late_share"]]}
+    for name, (reward, cost, late) in (
+        validations | {name: validate(each, 400) for name, each in policies.items()}
+    ).items():
         print_row(name, f"{reward:.3f}", f"{cost:.3f}", f"{late:.1%}")
 
 

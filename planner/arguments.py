@@ -11,8 +11,8 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, LEARNED
 from pulseplan.models.control.policy import SHIPPED, Policy
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.simulation.control_options import ControlOptions, default_controller
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.models.simulation.duty import Duty, default_controller
 from pulseplan.solvers.builtin import SOLVERS, BuiltIn
 from pulseplan.solvers.devices.finding import DEVICES, require_gpu
 from pulseplan.solvers.interface import Solver
@@ -135,12 +135,12 @@ def find_controller(campaign: Campaign, name: str | None, weights: str | Path | 
     return number, read_policy(weights or SHIPPED) if number == LEARNED else None
 
 
-def simulated_duty(
+def simulated_options(
     campaign: Campaign, name: str | None, weights: str | Path | None, disturbances: Disturbances
-) -> tuple[Duty, Policy | None]:
+) -> tuple[ControlOptions, Policy | None]:
     """What a simulation runs: the default export as it is, or a named controller that is told of the disturbances."""
     number, policy = find_controller(campaign, name, weights)
-    return Duty(number) if name is None else Duty(number, disturbances, assumes_fans=True), policy
+    return ControlOptions(number) if name is None else ControlOptions(number, disturbances, assumes_fans=True), policy
 
 
 def read_policy(path: str | Path) -> Policy:

@@ -19,16 +19,16 @@ from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.planning import ctrl_c_stops
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.diagnosis.proofs import prove_impossible
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.fronts.archive import Point, best_of, undominated
 from pulseplan.solvers.fronts.balance import Balancer, Values
 from pulseplan.solvers.fronts.nsga import Nsga
 from pulseplan.solvers.fronts.polish import polished
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop, time_limit_s
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
+from pulseplan.solvers.runtime.threads import default_threads
 
 DEFAULT_POINTS = 100
 _TABLE = "front.csv"
@@ -153,8 +153,10 @@ def _search(
     return found
 
 
-def _check(campaign: Campaign, balancer: Balancer, point: Point) -> Checked:
-    return Checked.of(replace(campaign, objective=balancer.objectives[0]), balancer.instance.to_schedule(point.placed))
+def _check(campaign: Campaign, balancer: Balancer, point: Point) -> Evaluated:
+    return Evaluated.of(
+        replace(campaign, objective=balancer.objectives[0]), balancer.instance.to_schedule(point.placed)
+    )
 
 
 def _values(replay: Replay, objectives: tuple[Objective, Objective]) -> Values:

@@ -15,7 +15,7 @@ from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import TABLE_COLUMNS
-from pulseplan.painter import Painter
+from pulseplan.report_worker import ReportWorker
 from pulseplan.result import Result
 
 _SCHEDULES = ("schedule.csv", "schedule.parquet")
@@ -28,7 +28,7 @@ _VALID_PLAN = (*_SCHEDULES, *_SCHEDULE_TABLES, "summary.json", "report.html")
 PLAN_FILES = (*_VALID_PLAN, _ATTEMPT, *_ATTEMPT_TABLES)  # all that writing a plan may replace or remove
 
 
-def write_result(result: Result, destination: Destination, painter: Painter | None = None) -> list[Path]:
+def write_result(result: Result, destination: Destination, report_worker: ReportWorker | None = None) -> list[Path]:
     """Only a valid schedule is ever named `schedule.*`, so that no script picks up one that breaks a rule."""
     destination.check(PLAN_FILES)
     directory = destination.folder
@@ -43,7 +43,7 @@ def write_result(result: Result, destination: Destination, painter: Painter | No
     for done, path in enumerate(paths):
         try:
             with destination.replacing([path.name]):
-                write_table(tables[path], path) if path in tables else _write(result, path, painter)
+                write_table(tables[path], path) if path in tables else _write(result, path, report_worker)
             if done == 0:
                 _remove([each for each in stale if each != path])
         except (InputError, MemoryError) as error:
@@ -56,7 +56,9 @@ def write_result(result: Result, destination: Destination, painter: Painter | No
     return paths
 
 
-def page_of(result: Result, simulation: Mapping[str, Any] | None = None, painter: Painter | None = None) -> str:
+def page_of(
+    result: Result, simulation: Mapping[str, Any] | None = None, report_worker: ReportWorker | None = None
+) -> str:
     shown = (
         result.campaign,
         result.replay,
@@ -68,18 +70,18 @@ def page_of(result: Result, simulation: Mapping[str, Any] | None = None, painter
         result.robustness,
         simulation,
     )
-    if painter and (page := painter(shown)):
+    if report_worker and (page := report_worker(shown)):
         return page
     from pulseplan.reports.page.rendering import render_report  # matplotlib is slow to import
 
     return render_report(*shown)
 
 
-def _write(result: Result, path: Path, painter: Painter | None) -> None:
+def _write(result: Result, path: Path, report_worker: ReportWorker | None) -> None:
     if path.suffix == ".json":
         write_atomically(path, json.dumps(result.summary(), indent=2, allow_nan=False) + "\n")
     elif path.suffix == ".html":
-        write_atomically(path, page_of(result, painter=painter))
+        write_atomically(path, page_of(result, report_worker=report_worker))
     else:
         write_table(result.replay.pulses.round(dict.fromkeys(_PREDICTIONS, 3)), path)
 

@@ -21,12 +21,12 @@ from pulseplan.planners.task import Outcome, Task
 from pulseplan.result import Result
 from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import clock
-from pulseplan.solvers.runtime.crew import default_threads
 from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
+from pulseplan.solvers.runtime.threads import default_threads
 
 _ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
 _stopped_by_ctrl_c: list[Stop] = []  # from the outermost `ctrl_c_stops` to the innermost
@@ -131,13 +131,13 @@ def _planned(task: Task) -> Outcome:
     return plan_levered(task)
 
 
-def _reported_bound(certificate: Certificate, best: Checked) -> float | None:
+def _reported_bound(certificate: Certificate, best: Evaluated) -> float | None:
     """The proved bound. A plan with late jobs may be below it; one without can be so only by rounding."""
     bound, value = certificate.lower_bound, best.replay.value
     if bound == -math.inf:
         return None
     is_rounding = 0 < bound - value <= _ROUNDING * max(abs(value), 1e-3)
-    return value if best.is_punctual and is_rounding else bound
+    return value if best.is_on_time and is_rounding else bound
 
 
 @contextmanager

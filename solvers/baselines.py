@@ -12,11 +12,11 @@ from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.limits import MAX_SLOTS
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.compiled import memory
-from pulseplan.solvers.compiled.instance import Draft, Instance, Score, is_plannable
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution, is_plannable
 from pulseplan.solvers.compiled.jit import is_compiled
 from pulseplan.solvers.compiled.layout import NONE, SCORE, Array
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import ledgers_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 from pulseplan.solvers.search.backfill import backfill
 
 _HORIZON_FACTORS = (1, 3, 12, 48)
@@ -28,24 +28,24 @@ class Backfilled:
 
     clock_mhz: float
     instance: Instance
-    draft: Draft
+    solution: Solution
 
     @cached_property
     def schedule(self) -> Schedule:
-        return self.instance.to_schedule(self.draft.placed)
+        return self.instance.to_schedule(self.solution.placed)
 
 
 def _backfill(
     run: Callable[..., None], instance: Instance, clock_mhz: float, halt: Array, *, conservative: bool, rule: int = NONE
-) -> Draft:
+) -> Solution:
     problem, placed, scores = instance.problem, instance.new_placements(), np.zeros(1, SCORE)
     work = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
     with np.errstate(over="ignore"):  # uncompiled, counting bits overflows on purpose
-        run(problem, instance.new_ledger(), placed, *work, clock_mhz, conservative, rule, halt, scores)
-    return Draft(Score.of(scores[0]), placed)
+        run(problem, instance.new_profile(), placed, *work, clock_mhz, conservative, rule, halt, scores)
+    return Solution(Score.of(scores[0]), placed)
 
 
-def backfill_conservatively(instance: Instance, stop: Stop) -> Draft | None:
+def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
     """A start for the search, at the top clock. No job is delayed by a later one, so wide jobs are late less often."""
     task = partial(_backfill, backfill, instance, instance.clocks_mhz[-1], conservative=True)
     return run_together([task], 1, stop)[0]
@@ -58,7 +58,7 @@ class Backfiller:
         self.instance, self._rule = instance, rule
         self.compile_here = compile_here  # False may run it uncompiled, for a plan after Ctrl-C during compilation
         self.runs: dict[float, Backfilled] = {}
-        self.drafts: dict[float, Draft] = {}  # within the true horizon, so some may leave jobs out
+        self.solutions: dict[float, Solution] = {}  # within the true horizon, so some may leave jobs out
         self._instances = {1: instance}
         self._lock = threading.Lock()
 
@@ -76,7 +76,7 @@ class Backfiller:
         self.top_clock()
         # The best lies near four fifths of the top clock on every GPU measured, so those go first.
         clocks_mhz = sorted(self.instance.clocks_mhz, key=lambda clock: abs(clock - 0.8 * self.instance.clocks_mhz[-1]))
-        threads = ledgers_that_fit(threads, self.instance.new_ledger())
+        threads = profiles_that_fit(threads, self.instance.new_profile())
         while (untried := [clock for clock in clocks_mhz if clock not in self.runs]) and not stop():
             self._run_all(untried, threads, stop)
         if untried:
@@ -86,7 +86,7 @@ class Backfiller:
                 stacklevel=2,
             )
         return min(
-            self.runs.values(), key=lambda run: (run.draft.score.unplaced, run.draft.score.value, -run.clock_mhz)
+            self.runs.values(), key=lambda run: (run.solution.score.unplaced, run.solution.score.value, -run.clock_mhz)
         )
 
     def _run_all(self, clocks_mhz: list[float], threads: int, give_up: Callable[[], bool]) -> None:
@@ -100,15 +100,15 @@ class Backfiller:
         """Lengthen the horizon while that places more jobs. A run that never places them all keeps the true one."""
         tried: list[Backfilled] = []
         for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
-            draft = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
+            solution = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
             if halt[0]:
                 return
-            tried.append(Backfilled(clock_mhz, instance, draft))
-            unplaced = [each.draft.score.unplaced for each in tried]
+            tried.append(Backfilled(clock_mhz, instance, solution))
+            unplaced = [each.solution.score.unplaced for each in tried]
             if unplaced[-1] == 0 or (len(tried) > 1 and unplaced[-1] >= unplaced[-2]):
                 break
-        self.drafts[clock_mhz] = tried[0].draft
-        self.runs[clock_mhz] = tried[0] if tried[-1].draft.score.unplaced else tried[-1]
+        self.solutions[clock_mhz] = tried[0].solution
+        self.runs[clock_mhz] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
 
     def _stretched(self, factor: int) -> Instance | None:
         campaign = replace(self.instance.campaign, horizon_s=factor * self.instance.campaign.horizon_s)

@@ -13,9 +13,9 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers import portfolio
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.layout import BY_INDEX, BY_THERMOSTAT
+from pulseplan.solvers.context import SolveContext
+from pulseplan.solvers.evolution.config import METHODS, STAGES
 from pulseplan.solvers.evolution.driver import Variant
-from pulseplan.solvers.evolution.recipe import METHODS, STAGES
-from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
 from pulseplan.solvers.milp import solver as milp
@@ -24,7 +24,7 @@ from pulseplan.solvers.runtime.first_run import SIMULATOR
 
 @dataclass(frozen=True)
 class BuiltIn:
-    solve: Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
+    solve: Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
     options: frozenset[str]  # the arguments of `plan` that only some solvers take
     stages: tuple[str, ...]  # the compiled code that it needs beyond backfilling
     improves: bool  # whether it promises to be no worse than the baselines and its start
@@ -36,30 +36,30 @@ class BuiltIn:
 
 
 def _easy(
-    groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    backfiller, clock_mhz = groundwork.backfiller, groundwork.options.clock_mhz
+    backfiller, clock_mhz = context.backfiller, context.options.clock_mhz
     return (backfiller.top_clock() if clock_mhz is None else backfiller.at(clock_mhz)).schedule
 
 
 def _by_rule(
     rule: int,
-    groundwork: Groundwork,
+    context: SolveContext,
     campaign: Campaign,
     rng: np.random.Generator,
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
-    given = groundwork.backfiller
+    given = context.backfiller
     return Backfiller(given.instance, compile_here=given.compile_here, rule=rule).top_clock().schedule
 
 
 def _learned(
-    groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
     from pulseplan.solvers.learning.rollout import roll_out  # other solvers need not import the simulator
 
-    return roll_out(groundwork, campaign, rng, stop, progress)
+    return roll_out(context, campaign, rng, stop, progress)
 
 
 def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:

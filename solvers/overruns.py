@@ -19,7 +19,7 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 
 SEARCH_SHARE = 0.85  # of the time left, for the search that comes first
 
@@ -31,7 +31,7 @@ def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign
     starts on slot boundaries can explain. If it costs more, the known hours are too few for the work.
     """
     cautious, jobs = with_cautious_rates(campaign), campaign.jobs
-    old = Checked.of(cautious, schedule).replay
+    old = Evaluated.of(cautious, schedule).replay
     if not old.valid:
         return schedule
     ends_s = _ends_to_keep_s(campaign, old)
@@ -40,7 +40,7 @@ def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign
     pinned = replace(cautious, jobs=replace(jobs, deadline_s=np.minimum(jobs.deadline_s, ends_s)), deadlines="soft")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PulseplanWarning)  # they would be about a campaign that the user never gave
-        new = Checked.of(cautious, search(pinned)).replay
+        new = Evaluated.of(cautious, search(pinned)).replay
     is_better = (
         new.valid
         and _keeps(new, ends_s)

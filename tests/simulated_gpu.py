@@ -8,8 +8,8 @@ import numpy as np
 
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.genetic import founders
-from pulseplan.solvers.evolution.recipe import Recipe
+from pulseplan.solvers.evolution.config import PopulationConfig
+from pulseplan.solvers.evolution.genetic import initial_population
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.options import Options
 
@@ -58,9 +58,11 @@ def campaigns(seeds):
 def assert_same_generations(campaign, method, open_gpu, size, generations):
     """Both devices must hold the same population after every generation."""
     instance, rng = Instance(campaign), np.random.default_rng(0)
-    state = State(1, founders(instance.problem, {}, size if method == "ga" else 0, rng))
-    recipe = Recipe(method, Options(mutation_rate=0.4), rng.random((len(instance.problem.pools), campaign.slots)) / 100)
-    cpu, gpu = (recipe.on(device, state, size) for device in (Cpu(instance, 2), open_gpu(instance)))
+    state = State(1, initial_population(instance.problem, {}, size if method == "ga" else 0, rng))
+    config = PopulationConfig(
+        method, Options(mutation_rate=0.4), rng.random((len(instance.problem.pools), campaign.slots)) / 100
+    )
+    cpu, gpu = (config.on(device, state, size) for device in (Cpu(instance, 2), open_gpu(instance)))
     for search in (cpu, gpu):
         search.begin(lambda: False)
     for _ in range(generations):
@@ -88,7 +90,7 @@ def check_plans():
     import pulseplan as pp
     from pulseplan.solvers.devices import finding
     from pulseplan.solvers.devices.gpu import Gpu
-    from pulseplan.solvers.evolution import recipe
+    from pulseplan.solvers.evolution import config
 
     opened = []
 
@@ -96,7 +98,7 @@ def check_plans():
         opened.append(Gpu(instance, HostMemory(), 4))
         return opened[-1]
 
-    finding.why_no_gpu, recipe.open_gpu = lambda: None, open_simulator
+    finding.why_no_gpu, config.open_gpu = lambda: None, open_simulator
     campaign = long_campaign()
     for solver in ("ga", "aco"):
         settings = {"iterations": 2, "population": 4, "local_search": False, "seeding": False}

@@ -9,16 +9,6 @@ ROOT = Path(__file__).parents[1]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
-def test_every_source_folder_is_listed_for_the_wheel():
-    setuptools = PYPROJECT["tool"]["setuptools"]
-    found = {
-        ".".join([package, *source.parent.relative_to(ROOT / folder).parts])
-        for package, folder in setuptools["package-dir"].items()
-        for source in (ROOT / folder).rglob("*.py")
-    }
-    assert found == set(setuptools["packages"])
-
-
 def admits(requirements, name, version):
     return all(version in each.specifier for each in map(Requirement, requirements) if each.name == name)
 

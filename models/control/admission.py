@@ -9,40 +9,42 @@ from __future__ import annotations
 
 import math
 
-from .layout import Array, Brief, Record
+from .layout import Array, ControlConfig, Record
 from .series import lowest
 from .sharing import ROUNDING, least_total_w
 
 _RESERVE, _RESERVE_TICKS = 0.03, 2  # on the time that a promise needs
 
 
-def _sure_end_s(brief: Brief, job: Record, mind: Record) -> float:
+def _sure_end_s(config: ControlConfig, job: Record, control: Record) -> float:
     """When the job can be done if it hurries, with the most work that it expects."""
     if job.is_timed:
-        return float(mind.started_s + job.finish_s - job.begin_s)
-    return float(mind.at_s + mind.left_s / job.sure_speed * (1 + _RESERVE) + _RESERVE_TICKS * brief.tuning[0].tick_s)
+        return float(control.started_s + job.finish_s - job.begin_s)
+    return float(
+        control.at_s + control.left_s / job.sure_speed * (1 + _RESERVE) + _RESERVE_TICKS * config.tuning[0].tick_s
+    )
 
 
-def promise(brief: Brief, job: Record, mind: Record) -> None:
+def promise(config: ControlConfig, job: Record, control: Record) -> None:
     """The first fall that it can beat by hurrying, and that the plan has it beat. A promise stands until its time."""
-    end_s = max(_sure_end_s(brief, job, mind), job.finish_s, mind.at_s + ROUNDING)
-    if mind.clear_s <= mind.at_s:
-        mind.clear_s = math.inf
+    end_s = max(_sure_end_s(config, job, control), job.finish_s, control.at_s + ROUNDING)
+    if control.clear_s <= control.at_s:
+        control.clear_s = math.inf
     for fall in range(job.first_fall, job.end_fall):
-        if brief.falls[fall].at_s >= end_s:
-            mind.clear_s = min(mind.clear_s, brief.falls[fall].at_s)
+        if config.falls[fall].at_s >= end_s:
+            control.clear_s = min(control.clear_s, config.falls[fall].at_s)
             break
 
 
-def has_room(brief: Brief, job: Record, claims: Array, weights: Array, marks: Array, now_s: float) -> bool:
+def has_room(config: ControlConfig, job: Record, claims: Array, weights: Array, marks: Array, now_s: float) -> bool:
     """Whether the shared limits take one more job, now and at each fall that it may live to see. Its claim is last."""
     own = claims[len(claims) - 1]
-    for limit in range(len(brief.budgets_w[job.site])):
-        budget_w = lowest(brief.tuning[0], brief.budgets_w[job.site][limit], now_s, 0.0)
+    for limit in range(len(config.budgets_w[job.site])):
+        budget_w = lowest(config.tuning[0], config.budgets_w[job.site][limit], now_s, 0.0)
         if not _fits(claims, weights, marks, limit, -math.inf, budget_w):
             return False
     for index in range(job.first_fall, job.end_fall):
-        fall = brief.falls[index]
+        fall = config.falls[index]
         if fall.at_s > own.clear_s - ROUNDING:
             break
         if fall.at_s > now_s and not _fits(claims, weights, marks, fall.limit, fall.at_s, fall.budget_w):
@@ -56,14 +58,14 @@ def _fits(claims: Array, weights: Array, marks: Array, limit: int, at_s: float, 
     return least_total_w(claims, weights, marks, limit, at_s) <= budget_w + ROUNDING
 
 
-def awaits_downtime(brief: Brief, job: Record, mind: Record) -> bool:
+def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool:
     """Whether the job could run into a downtime of its nodes, and has the wall time to sit that out."""
-    expected_s = mind.left_s / job.sure_speed
-    if job.is_timed or mind.left_s <= job.work_s:  # then the plan shows that its own time will do
+    expected_s = control.left_s / job.sure_speed
+    if job.is_timed or control.left_s <= job.work_s:  # then the plan shows that its own time will do
         expected_s = min(expected_s, job.finish_s - job.begin_s)
-    latest_start_s = mind.killed_at_s - job.walltime_s + job.wait_s
+    latest_start_s = control.killed_at_s - job.walltime_s + job.wait_s
     for index in range(job.first_downtime, job.end_downtime):
-        window = brief.downtime[index]
-        if mind.at_s < window.end_s <= latest_start_s and mind.at_s + expected_s > window.start_s + ROUNDING:
+        window = config.downtime[index]
+        if control.at_s < window.end_s <= latest_start_s and control.at_s + expected_s > window.start_s + ROUNDING:
             return True
     return False

@@ -47,13 +47,14 @@ JOB = Fields(
     " warm_air_c surge_k"  # the warmest inlet that the plan expects in its site, and the sharpest rise of one
     " host_w",  # what its claims hold for a host that it shares with other jobs
     "site weight_row shared_node overrun_point"  # the last is what `follow` runs past the last pulse
-    " first_point end_point first_seat end_seat first_pulse end_pulse first_fall end_fall first_downtime end_downtime",
+    " first_point end_point first_allocation end_allocation first_pulse end_pulse"
+    " first_fall end_fall first_downtime end_downtime",
     "is_timed is_resumed owns_fans",  # a timed one is told to checkpoint after its planned time
 )
 # A clock and a variant, in order of variant and then of watts. All watts but gpu_w are the job's, above idle nodes.
 POINT = Fields("clock_mhz speed gpu_w cpu_w claim_w cost_w", "variant")
 # A job on one of its nodes.
-SEAT = Fields(
+NODE_ALLOCATION = Fields(
     "r_k_per_w r_fast_k_per_w tau_s tick_decay limit_c idle_w"
     " above_supply_k",  # the most by which its inlet can be warmer than the supply air
     "node first_fan end_fan",
@@ -67,17 +68,17 @@ DOWNTIME = Fields("start_s end_s")  # of any of a job's nodes
 # The latest of each sensor. The die is the hottest of the job's own GPUs, and the surface is their heat sink.
 READING = Fields("die_c die_at_s inlet_c inlet_at_s surface_c surface_at_s", "planned_fan", "has_sensor")
 # `air_c` is the inlet that explains the readings, so it takes up every error of the model too.
-BELIEF = Fields(
+THERMAL_ESTIMATE = Fields(
     "sink_c air_c sink_k2 cross_k2 air_k2"  # the estimate, and its covariance
     " die_at_s surface_at_s inlet_c",  # the readings that it has used
     "fan raised_fan",
 )
-MIND = Fields(
+CONTROL_STATE = Fields(
     "at_s started_s changed_s"  # when it last looked, began, and changed its watts or a fan
     " held_until_s killed_at_s"  # when the clock may change again, and when the wall time ends
     " done_s left_s"  # work at speed 1
     " progress first_progress first_done_s work_per_progress_s"
-    " brief_w lasting_w steady_w"  # what a GPU may draw for a tick, for a pulse, and for ever
+    " tick_w lasting_w steady_w"  # what a GPU may draw for a tick, for a pulse, and for ever
     " clear_s"  # the fall by which it has promised to end
     " headroom_k review_s ordered_until_s",
     "point wanted pulse pace order",
@@ -89,13 +90,13 @@ PAST = Fields("headroom_k watts_share progress length_s")
 CLAIM = Fields("slack_s least_w wanted_w host_w clear_s", "weight_row shared_node")
 
 
-class Brief(NamedTuple):
+class ControlConfig(NamedTuple):
     """The plan and the model, as the controllers need them. The last value of a series holds for ever."""
 
     tuning: Array  # [1]
     jobs: Array
     points: Array
-    seats: Array
+    allocations: Array
     fans: Array
     pulses: Array
     falls: Array
@@ -107,7 +108,7 @@ class Brief(NamedTuple):
 
 
 class Memory(NamedTuple):
-    minds: Array  # [job]
+    controls: Array  # [job]
     pasts: Array  # [job][REMEMBERED], the latest first
-    beliefs: Array  # [seat]
+    estimates: Array  # [seat]
     readings: Array  # [seat]

@@ -4,60 +4,62 @@ from __future__ import annotations
 
 import math
 
-from .layout import NONE, Array, Brief, Record
+from .layout import NONE, Array, ControlConfig, Record
 from .series import cost_until
 
 _TELLING_PROGRESS = 0.05  # less says little about the pace
 _RESERVE = 0.01  # of the work left
 _LEAST_LIKELY = 0.1  # of the most work that may be left, once the estimate has run out
-_DEAR_SPEED = 0.05  # the share of its top speed for which a GPU's watts rise steeply
+_COSTLY_SPEED = 0.05  # the share of its top speed for which a GPU's watts rise steeply
 _KILL_RESERVE, _MOST_KILL_RESERVE_S = 0.05, 30.0  # of the wall time, for the agent to start and the job to end
 
 
-def count_work(mind: Record, job: Record, tuning: Record, progress: float) -> None:
+def count_work(control: Record, job: Record, tuning: Record, progress: float) -> None:
     """`progress` is the share that the job last reported, or NaN. Without that it expects the longest run."""
-    if progress > mind.progress or (progress >= 0 and math.isnan(mind.progress)):
-        if not math.isnan(mind.progress) and math.isnan(mind.first_progress):
-            mind.first_progress, mind.first_done_s = progress, mind.done_s
-        if progress - mind.first_progress >= _TELLING_PROGRESS:
-            mind.work_per_progress_s = (mind.done_s - mind.first_done_s) / (progress - mind.first_progress)
-        mind.progress = progress
+    if progress > control.progress or (progress >= 0 and math.isnan(control.progress)):
+        if not math.isnan(control.progress) and math.isnan(control.first_progress):
+            control.first_progress, control.first_done_s = progress, control.done_s
+        if progress - control.first_progress >= _TELLING_PROGRESS:
+            control.work_per_progress_s = (control.done_s - control.first_done_s) / (progress - control.first_progress)
+        control.progress = progress
     total_s = job.work_s + tuning.runtime_error * job.whole_s
-    if mind.work_per_progress_s > 0:
-        total_s = mind.first_done_s + (1 - mind.first_progress) * mind.work_per_progress_s
-    mind.left_s = max(total_s - mind.done_s, _RESERVE * job.work_s * (total_s <= mind.done_s))
+    if control.work_per_progress_s > 0:
+        total_s = control.first_done_s + (1 - control.first_progress) * control.work_per_progress_s
+    control.left_s = max(total_s - control.done_s, _RESERVE * job.work_s * (total_s <= control.done_s))
 
 
-def due_s(mind: Record, job: Record) -> float:
+def due_s(control: Record, job: Record) -> float:
     """Also before the batch system would kill it, and before the fall of the cap that others count on it to miss."""
-    return float(min(job.due_s, mind.killed_at_s, mind.clear_s))
+    return float(min(job.due_s, control.killed_at_s, control.clear_s))
 
 
-def wall_slack_s(brief: Brief, job: Record, mind: Record) -> float:
+def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
     """The wall time that would be left if the job did all the work that it is allowed, at its highest lasting speed.
 
     Until that is used up it may run as slowly as it likes, and most jobs end long before.
     """
-    tuning, work_s = brief.tuning[0], job.allowed_work_s - mind.done_s
+    tuning, work_s = config.tuning[0], job.allowed_work_s - control.done_s
     reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
-    time_s = mind.killed_at_s - mind.at_s - reserve_s
+    time_s = control.killed_at_s - control.at_s - reserve_s
     if job.is_timed or work_s < time_s * job.slowest_speed:
         return math.inf
-    variant = brief.points[brief.pulses[mind.pulse].point if mind.point == NONE else mind.point].variant
-    return float(time_s - work_s / brief.points[fastest(brief.points, job, variant, mind.steady_w)].speed)
+    variant = config.points[config.pulses[control.pulse].point if control.point == NONE else control.point].variant
+    return float(time_s - work_s / config.points[fastest(config.points, job, variant, control.steady_w)].speed)
 
 
-def least_point(brief: Brief, job: Record, mind: Record) -> int:
+def least_point(config: ControlConfig, job: Record, control: Record) -> int:
     """How far a shared limit may lower the wanted point.
 
     That is to the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan
     asks, and not at all once it has outrun its estimate.
     """
-    if not mind.is_urgent:
-        return under(brief.points, job, mind.wanted, -math.inf, -math.inf)
-    if mind.done_s < job.work_s:
-        return under(brief.points, job, mind.wanted, math.inf, brief.points[brief.pulses[mind.pulse].point].claim_w)
-    return int(mind.wanted)
+    if not control.is_urgent:
+        return under(config.points, job, control.wanted, -math.inf, -math.inf)
+    if control.done_s < job.work_s:
+        return under(
+            config.points, job, control.wanted, math.inf, config.points[config.pulses[control.pulse].point].claim_w
+        )
+    return int(control.wanted)
 
 
 def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
@@ -86,54 +88,60 @@ def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
     return pace if (points[pace].speed > points[planned].speed) == is_floor else planned
 
 
-def _roll_out(brief: Brief, job: Record, mind: Record, work_s: float, pace: int, is_floor: bool) -> tuple[float, float]:
+def _roll_out(
+    config: ControlConfig, job: Record, control: Record, work_s: float, pace: int, is_floor: bool
+) -> tuple[float, float]:
     """The finish and the cost of so much more work."""
-    points = brief.points
-    time_s, left_s, cost = mind.at_s, work_s, 0.0
-    before, spent = mind.point, cost_until(brief, job.site, time_s)
-    for pulse in range(mind.pulse, job.end_pulse):
-        point = under(points, job, paced(points, brief.pulses[pulse].point, pace, is_floor), mind.steady_w, math.inf)
+    points = config.points
+    time_s, left_s, cost = control.at_s, work_s, 0.0
+    before, spent = control.point, cost_until(config, job.site, time_s)
+    for pulse in range(control.pulse, job.end_pulse):
+        point = under(
+            points, job, paced(points, config.pulses[pulse].point, pace, is_floor), control.steady_w, math.inf
+        )
         left_s += job.switch_s if before != NONE and points[before].variant != points[point].variant else 0.0
         length_s = left_s / points[point].speed
         if pulse < job.end_pulse - 1:
-            length_s = min(length_s, brief.pulses[pulse].end_s - time_s)
+            length_s = min(length_s, config.pulses[pulse].end_s - time_s)
         time_s, left_s, before = time_s + length_s, left_s - length_s * points[point].speed, point
-        spent_by_end = cost_until(brief, job.site, time_s)
+        spent_by_end = cost_until(config, job.site, time_s)
         cost, spent = cost + points[point].cost_w * (spent_by_end - spent), spent_by_end
         if left_s <= 1e-9:
             break
     return time_s, cost
 
 
-def review(brief: Brief, job: Record, mind: Record) -> None:
+def review(config: ControlConfig, job: Record, control: Record) -> None:
     """Try the plan, and each point as a floor and as a ceiling on it. If none is in time, the job is pressed.
 
     Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
     too, and it does not pay the steep price of the last few percent of speed for them.
     """
-    tuning, knows_its_work = brief.tuning[0], mind.work_per_progress_s > 0
+    tuning, knows_its_work = config.tuning[0], control.work_per_progress_s > 0
     doubt_s = 0.0 if knows_its_work else tuning.runtime_error * job.whole_s
-    likely_s = max(mind.left_s - doubt_s, _LEAST_LIKELY * mind.left_s)
-    reserve_s = _RESERVE * mind.left_s + tuning.tick_s
-    top_speed = brief.points[fastest(brief.points, job, NONE, mind.steady_w)].speed
-    likely_by_s = max(job.due_s - reserve_s, mind.at_s + likely_s / top_speed * (1 + _DEAR_SPEED))
-    surely_by_s = min(job.deadline_s, mind.killed_at_s, mind.clear_s) - reserve_s
-    finish_s, least = _roll_out(brief, job, mind, likely_s, NONE, True)
-    mind.pace = NONE
-    mind.is_pressed = finish_s > likely_by_s or _roll_out(brief, job, mind, mind.left_s, NONE, True)[0] > surely_by_s
+    likely_s = max(control.left_s - doubt_s, _LEAST_LIKELY * control.left_s)
+    reserve_s = _RESERVE * control.left_s + tuning.tick_s
+    top_speed = config.points[fastest(config.points, job, NONE, control.steady_w)].speed
+    likely_by_s = max(job.due_s - reserve_s, control.at_s + likely_s / top_speed * (1 + _COSTLY_SPEED))
+    surely_by_s = min(job.deadline_s, control.killed_at_s, control.clear_s) - reserve_s
+    finish_s, least = _roll_out(config, job, control, likely_s, NONE, True)
+    control.pace = NONE
+    control.is_pressed = (
+        finish_s > likely_by_s or _roll_out(config, job, control, control.left_s, NONE, True)[0] > surely_by_s
+    )
     # Only a job that is known to be ahead of its plan may fall back to it.
     aim_s = min(max(job.finish_s - reserve_s, finish_s) if knows_its_work else finish_s, likely_by_s)
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0
-        finish_s, cost = _roll_out(brief, job, mind, likely_s, pace, is_floor)
-        is_better = finish_s <= aim_s and (mind.is_pressed or cost < least - 1e-3 * abs(least))
-        if is_better and _roll_out(brief, job, mind, mind.left_s, pace, is_floor)[0] <= surely_by_s:
-            mind.pace, mind.is_floor, mind.is_pressed, least = pace, is_floor, False, cost
+        finish_s, cost = _roll_out(config, job, control, likely_s, pace, is_floor)
+        is_better = finish_s <= aim_s and (control.is_pressed or cost < least - 1e-3 * abs(least))
+        if is_better and _roll_out(config, job, control, control.left_s, pace, is_floor)[0] <= surely_by_s:
+            control.pace, control.is_floor, control.is_pressed, least = pace, is_floor, False, cost
 
 
-def cannot_wait(points: Array, job: Record, mind: Record, point: int, tick_s: float) -> bool:
+def cannot_wait(points: Array, job: Record, control: Record, point: int, tick_s: float) -> bool:
     """Whether one more tick at this point would leave too little time even for the fastest that lasts."""
-    top_speed = points[fastest(points, job, points[point].variant, mind.steady_w)].speed
-    slow_s = min(tick_s, mind.left_s / points[point].speed)
-    needed_s = slow_s + (mind.left_s - slow_s * points[point].speed) / top_speed
-    return bool(mind.at_s + needed_s * (1 + 2 * _RESERVE) + min(tick_s, 60.0) > due_s(mind, job))
+    top_speed = points[fastest(points, job, points[point].variant, control.steady_w)].speed
+    slow_s = min(tick_s, control.left_s / points[point].speed)
+    needed_s = slow_s + (control.left_s - slow_s * points[point].speed) / top_speed
+    return bool(control.at_s + needed_s * (1 + 2 * _RESERVE) + min(tick_s, 60.0) > due_s(control, job))

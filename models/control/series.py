@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .layout import Array, Brief, Record
+from .layout import Array, ControlConfig, Record
 
 _ROUNDING_S = 1e-6
 
@@ -30,9 +30,9 @@ def highest(tuning: Record, series: Array, from_s: float, length_s: float) -> fl
     return float(found)
 
 
-def cost_until(brief: Brief, site: int, time_s: float) -> float:
+def cost_until(config: ControlConfig, site: int, time_s: float) -> float:
     """What one watt has cost by this time. The first and the last price hold beyond the table."""
-    tuning, before = brief.tuning[0], brief.tariff_before[site]
+    tuning, before = config.tuning[0], config.tariff_before[site]
     slot = _slot_at(tuning, time_s, len(before) - 1)
     share = (time_s - tuning.series_from_s) / tuning.slot_s - slot
     return float(before[slot] + (before[slot + 1] - before[slot]) * share)

@@ -10,37 +10,37 @@ from __future__ import annotations
 
 import math
 
-from .layout import NONE, Array, Brief, Memory, Record
+from .layout import NONE, Array, ControlConfig, Memory, Record
 from .pace import due_s, least_point
 from .series import lowest
 
 ROUNDING = 1e-3  # of seconds and watts
 
 
-def fan_w(brief: Brief, memory: Memory, job: Record) -> float:
+def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
     """What the fans of a job's nodes draw at their present levels."""
     total_w = 0.0
-    if len(brief.fans) > 1:
-        for seat in range(job.first_seat, job.end_seat):
-            total_w += brief.fans[brief.seats[seat].first_fan + memory.beliefs[seat].fan].power_w
+    if len(config.fans) > 1:
+        for allocation in range(job.first_allocation, job.end_allocation):
+            total_w += config.fans[config.allocations[allocation].first_fan + memory.estimates[allocation].fan].power_w
     return total_w
 
 
-def drawn_w(brief: Brief, memory: Memory, job: Record, point: int) -> float:
+def drawn_w(config: ControlConfig, memory: Memory, job: Record, point: int) -> float:
     """The most that a job adds to its site's power at an operating point."""
-    return float(brief.tuning[0].watts_factor * brief.points[point].claim_w + fan_w(brief, memory, job))
+    return float(config.tuning[0].watts_factor * config.points[point].claim_w + fan_w(config, memory, job))
 
 
-def write_claim(brief: Brief, memory: Memory, number: int, claim: Record) -> None:
+def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Record) -> None:
     """State what a job wants to draw, and the least that it can do with."""
-    job, mind = brief.jobs[number], memory.minds[number]
-    is_held = mind.at_s < mind.held_until_s
-    claim.least_w = drawn_w(brief, memory, job, mind.wanted if is_held else least_point(brief, job, mind))
-    claim.wanted_w = drawn_w(brief, memory, job, mind.wanted)
-    claim.slack_s = due_s(mind, job) - mind.at_s - mind.left_s / brief.points[mind.wanted].speed
-    if mind.is_urgent:
+    job, control = config.jobs[number], memory.controls[number]
+    is_held = control.at_s < control.held_until_s
+    claim.least_w = drawn_w(config, memory, job, control.wanted if is_held else least_point(config, job, control))
+    claim.wanted_w = drawn_w(config, memory, job, control.wanted)
+    claim.slack_s = due_s(control, job) - control.at_s - control.left_s / config.points[control.wanted].speed
+    if control.is_urgent:
         claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
-    claim.clear_s, claim.host_w = mind.clear_s, job.host_w
+    claim.clear_s, claim.host_w = control.clear_s, job.host_w
     claim.weight_row, claim.shared_node = job.weight_row, job.shared_node
 
 
@@ -61,19 +61,26 @@ def least_total_w(claims: Array, weights: Array, marks: Array, limit: int, at_s:
     return total_w
 
 
-def is_scarce(brief: Brief, site: int, claims: Array, weights: Array, from_s: float, length_s: float) -> bool:
+def is_scarce(config: ControlConfig, site: int, claims: Array, weights: Array, from_s: float, length_s: float) -> bool:
     """Whether the jobs together may want more than some limit allows in a stretch of time."""
-    for limit in range(len(brief.budgets_w[site])):
+    for limit in range(len(config.budgets_w[site])):
         wanted_w = 0.0
         for index in range(len(claims)):
             wanted_w += weights[claims[index].weight_row][limit] * claims[index].wanted_w
-        if wanted_w > lowest(brief.tuning[0], brief.budgets_w[site][limit], from_s, length_s):
+        if wanted_w > lowest(config.tuning[0], config.budgets_w[site][limit], from_s, length_s):
             return True
     return False
 
 
 def allowance_w(
-    brief: Brief, site: int, claims: Array, weights: Array, marks: Array, own: int, from_s: float, length_s: float
+    config: ControlConfig,
+    site: int,
+    claims: Array,
+    weights: Array,
+    marks: Array,
+    own: int,
+    from_s: float,
+    length_s: float,
 ) -> float:
     """What one job may draw in a stretch of time.
 
@@ -81,9 +88,9 @@ def allowance_w(
     leave the least for all, the allowance is 0.
     """
     allowed_w = math.inf
-    for limit in range(len(brief.budgets_w[site])):
+    for limit in range(len(config.budgets_w[site])):
         weight = weights[claims[own].weight_row][limit]
-        budget_w = lowest(brief.tuning[0], brief.budgets_w[site][limit], from_s, length_s)
+        budget_w = lowest(config.tuning[0], config.budgets_w[site][limit], from_s, length_s)
         if weight == 0 or budget_w == math.inf:
             continue
         spare_w = budget_w - least_total_w(claims, weights, marks, limit, -math.inf)

@@ -51,7 +51,7 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         _draw_legs(scenario, state, jobs, rngs[0])
         _draw_nodes(scenario, state.nodes, hottest_w, rngs[1])
         _draw_events(scenario, state, rngs[2])
-    return states, new_memory(scenario.brief, count)
+    return states, new_memory(scenario.config, count)
 
 
 def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
@@ -79,7 +79,7 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
     real["offset_k"] = nodes.inlet_offset_c + error_k - growth * rise_k
     for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s"):  # a sink's heat capacity stays as it is
         real[name] = getattr(nodes, name) * (1 + growth)
-    real["tick_decay"] = np.exp(-scenario.brief.tuning[0].tick_s / real["tau_s"])
+    real["tick_decay"] = np.exp(-scenario.config.tuning[0].tick_s / real["tau_s"])
 
 
 def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import FOLLOW, Brief, Record
+from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.runs import Run
-from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.control_options import ControlOptions
 
 LIKELY_RESERVE = 0.03  # the share of its time that a controller keeps back
 _LATE_LAUNCH_S = 90.0  # Slurm starts a job up to a minute late, and its agent takes a few ticks more
@@ -21,48 +21,50 @@ _MOST_ADVANCE = 1.5  # of a job's guarded overrun, or the advances would add up 
 _CRITICAL_SHARE = 0.5  # of a shared limit's budget after a fall
 
 
-def set_due_times(campaign: Campaign, makespan_s: float, runs: Sequence[Run], brief: Brief, duty: Duty) -> None:
+def set_due_times(
+    campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig, options: ControlOptions
+) -> None:
     """Fill in when each job must end and may start, backwards through the order that the batch system keeps.
 
     A job's deadline is also the next downtime of its nodes. One that is planned late has its planned finish. It is due
     by then, and early enough for the jobs after it.
     """
-    jobs, place = brief.jobs, {run.number: position for position, run in enumerate(runs)}
+    jobs, place = config.jobs, {run.number: position for position, run in enumerate(runs)}
     predecessors = [[place[number] for number in (*run.follows, *run.needs)] for run in runs]
-    jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, brief), jobs["finish_s"])
-    overruns = _guarded_overruns(runs, duty)
-    if duty.controller != FOLLOW and not duty.on_grid and duty.expected.runtime_error:
+    jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, config), jobs["finish_s"])
+    overruns = _guarded_overruns(runs, options)
+    if options.controller != FOLLOW and not options.on_grid and options.expected.runtime_error:
         earliest_s = [_earliest_s(campaign, run) for run in runs]
-        _start_early_for_falls(brief, predecessors, earliest_s, duty.expected.runtime_error)
-        _start_early_for_deadlines(brief, predecessors, earliest_s, overruns)
+        _start_early_for_falls(config, predecessors, earliest_s, options.expected.runtime_error)
+        _start_early_for_deadlines(config, predecessors, earliest_s, overruns)
     jobs["due_s"] = jobs["free_s"] = jobs["deadline_s"]
     for position in reversed(range(len(jobs))):
         job = jobs[position]
         job.free_s = max(min(job.free_s, job.due_s), job.finish_s)
         for earlier in predecessors[position]:
             latest_s = min(
-                job.due_s - _needed_s(job, duty, 0.0), job.deadline_s - _needed_s(job, duty, overruns[earlier])
+                job.due_s - _needed_s(job, options, 0.0), job.deadline_s - _needed_s(job, options, overruns[earlier])
             )
-            if duty.on_grid:
+            if options.on_grid:
                 latest_s = math.floor((latest_s + TOLERANCE) / campaign.slot_s) * campaign.slot_s
             jobs[earlier].due_s = min(jobs[earlier].due_s, max(latest_s, job.launch_s))
             jobs[earlier].free_s = min(jobs[earlier].free_s, job.begin_s)
 
 
-def _deadlines_s(campaign: Campaign, makespan_s: float, runs: Sequence[Run], brief: Brief) -> Floats:
-    jobs, wants_haste = brief.jobs, campaign.objective == "makespan" or campaign.weights.makespan_s
-    last_s = makespan_s if wants_haste else campaign.horizon_s
+def _deadlines_s(campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig) -> Floats:
+    jobs, minimises_makespan = config.jobs, campaign.objective == "makespan" or campaign.weights.makespan_s
+    last_s = makespan_s if minimises_makespan else campaign.horizon_s
     deadlines_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(max=last_s)
     has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
-    down_from_s = brief.downtime["start_s"][jobs["first_downtime"][has_downtime]]
+    down_from_s = config.downtime["start_s"][jobs["first_downtime"][has_downtime]]
     deadlines_s[has_downtime] = deadlines_s[has_downtime].clip(max=down_from_s)
     return deadlines_s
 
 
-def _guarded_overruns(runs: Sequence[Run], duty: Duty) -> Floats:
+def _guarded_overruns(runs: Sequence[Run], options: ControlOptions) -> Floats:
     """For each job, the share of extra work that early starts and hurrying are to make up for."""
     node_s = np.array([len(run.nodes) * run.planned_s for run in runs])
-    return duty.expected.runtime_error * np.where(node_s <= _LARGE_JOB * node_s.mean(), _RARE_OVERRUN, 1.0)
+    return options.expected.runtime_error * np.where(node_s <= _LARGE_JOB * node_s.mean(), _RARE_OVERRUN, 1.0)
 
 
 def _hurried_s(job: Record, overrun: float) -> float:
@@ -70,29 +72,29 @@ def _hurried_s(job: Record, overrun: float) -> float:
     return float((job.work_s + overrun * job.whole_s) / job.sure_speed)
 
 
-def _needed_s(job: Record, duty: Duty, overrun: float) -> float:
+def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
     """Its planned time, or more if it would need that for such an overrun even in a hurry."""
-    expected, planned_s = duty.expected, float(job.finish_s - job.begin_s)
+    expected, planned_s = options.expected, float(job.finish_s - job.begin_s)
     hurried_s = _hurried_s(job, overrun) * (1 + LIKELY_RESERVE) if expected.given() and not job.is_timed else 0.0
     return max(planned_s, hurried_s) + expected.late_start_s
 
 
 def _start_early_for_falls(
-    brief: Brief, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overrun: float
+    config: ControlConfig, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overrun: float
 ) -> None:
     """Let each job start in time to promise that it ends before the next fall of a shared limit.
 
     A job that needs much of the limit would otherwise sit out the whole low stretch, and hold up all behind it. So for
     such a job those before it make way, as far back as it takes.
     """
-    jobs, start_by_s = brief.jobs, brief.jobs["begin_s"].copy()
+    jobs, start_by_s = config.jobs, config.jobs["begin_s"].copy()
     surely_s = [_hurried_s(job, overrun) * (1 + LIKELY_RESERVE) + _LATE_LAUNCH_S for job in jobs]
     planned_s = jobs["finish_s"] - jobs["begin_s"]
     for position in reversed(range(len(jobs))):
-        job, fall = jobs[position], _next_fall(brief, jobs[position])
+        job, fall = jobs[position], _next_fall(config, jobs[position])
         is_critical, beats_fall_s = False, math.inf
         if fall is not None:
-            is_critical = brief.points[job.first_point].claim_w > _CRITICAL_SHARE * fall.budget_w
+            is_critical = config.points[job.first_point].claim_w > _CRITICAL_SHARE * fall.budget_w
             beats_fall_s = fall.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
         job.launch_s = max(min(start_by_s[position], beats_fall_s), earliest_s[position])
         for earlier in predecessors[position]:
@@ -104,18 +106,18 @@ def _start_early_for_falls(
                 start_by_s[earlier] = min(start_by_s[earlier], end_by_s - surely_s[earlier])
 
 
-def _next_fall(brief: Brief, job: Record) -> Record | None:
+def _next_fall(config: ControlConfig, job: Record) -> Record | None:
     """The first fall of a shared limit after the job's planned finish."""
-    falls = brief.falls[job.first_fall : job.end_fall]
+    falls = config.falls[job.first_fall : job.end_fall]
     later = falls[falls["at_s"] >= job.finish_s - TOLERANCE]
     return later[0] if len(later) else None
 
 
 def _start_early_for_deadlines(
-    brief: Brief, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overruns: Floats
+    config: ControlConfig, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overruns: Floats
 ) -> None:
     """Let each job start in time for its guarded overrun. That usually costs less than hurrying at the end."""
-    jobs, end_by_s = brief.jobs, brief.jobs["deadline_s"].copy()
+    jobs, end_by_s = config.jobs, config.jobs["deadline_s"].copy()
     for position in reversed(range(len(jobs))):
         job, overrun = jobs[position], overruns[position]
         planned_s = job.finish_s - job.begin_s

@@ -24,7 +24,7 @@ class Figures(NamedTuple):
 
 
 def figures_of(scenario: Scenario, states: State) -> Figures:
-    campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.brief.jobs
+    campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.config.jobs
     job = np.array([each.job for each in scenario.runs])
     finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
     is_killed, is_cancelled = np.zeros((2, *finish_s.shape), np.bool_)
@@ -58,7 +58,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
             "blind_s": run["blind_s"],
             "cap_wait_s": np.where(cap_wait_s > 1, cap_wait_s, 0).sum(axis=1),
             "past_walltime": legs["is_killed"].sum(axis=1),
-            "lost_node_hours": lost_s @ (planned["end_seat"] - planned["first_seat"]) / HOUR_S,
+            "lost_node_hours": lost_s @ (planned["end_allocation"] - planned["first_allocation"]) / HOUR_S,
             "cancelled_jobs": is_cancelled.sum(axis=1),
             "ageing_h": ageing_h,
             "cycles": cycles,

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pulseplan.models.control.layout import BELIEF, MIND, PAST, READING, REMEMBERED, Array, Brief, Fields, Memory
+from pulseplan.models.control.layout import (
+    CONTROL_STATE,
+    PAST,
+    READING,
+    REMEMBERED,
+    THERMAL_ESTIMATE,
+    Array,
+    ControlConfig,
+    Fields,
+    Memory,
+)
 
 
 @cache
@@ -30,9 +40,12 @@ def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
     return {f"first_{name}": ends - np.asarray(sizes, np.int64), f"end_{name}": ends}
 
 
-def new_memory(brief: Brief, runs: int) -> Memory:
+def new_memory(config: ControlConfig, runs: int) -> Memory:
     """The controllers' memory, with a leading axis for the runs."""
-    jobs, seats = (runs, len(brief.jobs)), (runs, len(brief.seats))
+    jobs, allocations = (runs, len(config.jobs)), (runs, len(config.allocations))
     return Memory(
-        records(MIND, jobs), records(PAST, (*jobs, REMEMBERED)), records(BELIEF, seats), records(READING, seats)
+        records(CONTROL_STATE, jobs),
+        records(PAST, (*jobs, REMEMBERED)),
+        records(THERMAL_ESTIMATE, allocations),
+        records(READING, allocations),
     )

@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import NONE, Array, Brief
+from pulseplan.models.control.layout import NONE, Array, ControlConfig
 from pulseplan.models.levers.goals import WearModel
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.heat import empty_sinks_c
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.replay.runs import Run, runs_of
-from pulseplan.models.simulation.briefing import briefing_of, supply_with_overtime_c, with_overtime
+from pulseplan.models.simulation.control_options import ControlOptions
+from pulseplan.models.simulation.control_setup import control_setup_of, supply_with_overtime_c, with_overtime
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.stepping.layout import LEG, NODE, SETTING, SLOT, World
 
@@ -27,7 +27,7 @@ _SETTLING_TAUS = 10
 class Scenario:
     campaign: Campaign
     replay: Replay  # of a valid plan
-    duty: Duty
+    options: ControlOptions
     disturbances: Disturbances  # what happens, whatever the controllers expect
     reports_progress: bool = False
     has_sensors: bool = True
@@ -37,8 +37,8 @@ class Scenario:
         return runs_of(self.campaign, self.replay)
 
     @cached_property
-    def brief(self) -> Brief:
-        return briefing_of(self.campaign, self.replay, self.runs, self.duty).brief
+    def config(self) -> ControlConfig:
+        return control_setup_of(self.campaign, self.replay, self.runs, self.options).config
 
     @cached_property
     def waits(self) -> list[list[int]]:
@@ -67,7 +67,7 @@ class Scenario:
         )
 
     def _setting(self) -> Array:
-        sizes, wear, tuning = self.disturbances, self.campaign.wear or WearModel(), self.brief.tuning[0]
+        sizes, wear, tuning = self.disturbances, self.campaign.wear or WearModel(), self.config.tuning[0]
         figures = {
             name: getattr(each, name) for each in (sizes, wear) for name in SETTING.reals.split() if hasattr(each, name)
         }
@@ -79,7 +79,7 @@ class Scenario:
             settling_s=_SETTLING_TAUS * self.campaign.cluster.nodes.tau_s.max() + sizes.sensor_delay_s,
             ticks_per_slot=round(tuning.slot_s / tuning.tick_s),
             sensor_delay_ticks=math.ceil(sizes.sensor_delay_s / tuning.tick_s - 1e-9),
-            on_grid=self.duty.on_grid,
+            on_grid=self.options.on_grid,
             reports_progress=self.reports_progress,
             has_sensors=self.has_sensors,
         )
@@ -106,7 +106,7 @@ class Scenario:
     def _nodes(self, first_racks: Array) -> Array:
         nodes, types = self.campaign.cluster.nodes, self.campaign.cluster.node_types
         sinks_c = np.concatenate([empty_sinks_c(self.campaign, load) for load in loads_of(self.replay)])
-        first_fans = ranges("fan", [len(each.fans) * (len(self.brief.fans) > 1) for each in types])["first_fan"]
+        first_fans = ranges("fan", [len(each.fans) * (len(self.config.fans) > 1) for each in types])["first_fan"]
         same = ("host_w", "host_idle_w", "limit_c", "initial_heat_k", "site", "gpus")
         return records(
             NODE,

@@ -7,9 +7,9 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.heat import BLIND_GUARD_K
-from pulseplan.models.control.layout import FOLLOW, Brief, Record
+from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
 from pulseplan.models.replay.runs import Run
-from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.shared_limits import SharedLimits
 from pulseplan.models.walltime import within_limit_s
 
@@ -31,7 +31,11 @@ def downtime_of(campaign: Campaign, run: Run) -> list[tuple[float, float]]:
 
 
 def set_wall_times(
-    campaign: Campaign, runs: Sequence[Run], brief: Brief, duty: Duty, limits: Sequence[SharedLimits]
+    campaign: Campaign,
+    runs: Sequence[Run],
+    config: ControlConfig,
+    options: ControlOptions,
+    limits: Sequence[SharedLimits],
 ) -> None:
     """Fill in each job's wall time, which also covers what its controller may do to it: slow it and make it wait.
 
@@ -39,16 +43,16 @@ def set_wall_times(
     """
     pressures = [_Pressure(campaign.slot_s, own) for own in limits]
     busy_until_s = [0.0] * len(limits)  # by site: how long the jobs so far may run
-    for run, job in zip(runs, brief.jobs, strict=True):
-        pressure, covered_s = pressures[job.site], run.covered_s(campaign, duty.margin)
+    for run, job in zip(runs, config.jobs, strict=True):
+        pressure, covered_s = pressures[job.site], run.covered_s(campaign, options.margin)
         pace = job.work_s / run.planned_s
         job.allowed_work_s = covered_s * pace
-        speed = _imposed_speed(brief, job, is_limited=pressure.binds(job.begin_s, job.begin_s + 2 * covered_s))
-        running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + duty.margin_s
+        speed = _imposed_speed(config, job, is_limited=pressure.binds(job.begin_s, job.begin_s + 2 * covered_s))
+        running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + options.margin_s
         wait_s = 0.0
-        if duty.controller != FOLLOW:
+        if options.controller != FOLLOW:
             overrun_s = busy_until_s[job.site] - job.begin_s
-            wait_s = _wait_s(brief, job, pressure, running_s, overrun_s) + (job.begin_s - job.launch_s)
+            wait_s = _wait_s(config, job, pressure, running_s, overrun_s) + (job.begin_s - job.launch_s)
         busy_until_s[job.site] = max(busy_until_s[job.site], job.begin_s + covered_s)
         limit_s = campaign.cluster.sites[job.site].max_walltime_s
         job.walltime_s = within_limit_s(running_s + wait_s, run.planned_s, limit_s)
@@ -72,31 +76,31 @@ class _Pressure:
         return bool(self._binding_before[end] > self._binding_before[first])
 
 
-def _imposed_speed(brief: Brief, job: Record, *, is_limited: bool) -> float:
+def _imposed_speed(config: ControlConfig, job: Record, *, is_limited: bool) -> float:
     """The lowest speed that the job may be held to for good, by a shared limit, or by heat once its sensors fail."""
-    tuning, points = brief.tuning[0], brief.points[job.first_point : job.end_point]
+    tuning, points = config.tuning[0], config.points[job.first_point : job.end_point]
     if tuning.controller == FOLLOW:
-        return float(brief.points[job.overrun_point].speed)
+        return float(config.points[job.overrun_point].speed)
     if is_limited:
         return float(job.slowest_speed)
-    seats = brief.seats[job.first_seat : job.end_seat]
-    supply_c = brief.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
-    room_k = seats["limit_c"] - supply_c - seats["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
-    lasting_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
+    allocations = config.allocations[job.first_allocation : job.end_allocation]
+    supply_c = config.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
+    room_k = allocations["limit_c"] - supply_c - allocations["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
+    lasting_w = (room_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
     return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= lasting_w].max(initial=job.slowest_speed))
 
 
-def _wait_s(brief: Brief, job: Record, pressure: _Pressure, running_s: float, overrun_s: float) -> float:
+def _wait_s(config: ControlConfig, job: Record, pressure: _Pressure, running_s: float, overrun_s: float) -> float:
     """The longest that the job may wait for its turn.
 
     It may just miss a fall and sit out the low stretch after it, or wait for an earlier job's overrun. Likewise it may
     just miss a downtime.
     """
-    wait_s = brief.tuning[0].min_pulse_s if pressure.binds(job.begin_s, job.begin_s + running_s) else 0.0
+    wait_s = config.tuning[0].min_pulse_s if pressure.binds(job.begin_s, job.begin_s + running_s) else 0.0
     if pressure.is_tight:
         wait_s += job.allowed_work_s / job.sure_speed + max(pressure.longest_low_s, overrun_s)
     if job.first_downtime < job.end_downtime:
-        window = brief.downtime[job.first_downtime]
+        window = config.downtime[job.first_downtime]
         spare_s = window.start_s - job.begin_s - running_s
         if spare_s > 0:  # Slurm does not start a job whose wall time reaches into a reservation
             wait_s = min(wait_s, spare_s / 2)

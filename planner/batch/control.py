@@ -10,14 +10,14 @@ import numpy as np
 from pulseplan.arguments import find_controller
 from pulseplan.models import control
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, Array, Brief, Record
+from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, Array, ControlConfig, Record
 from pulseplan.models.control.policy import Policy
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.runs import Run
-from pulseplan.models.simulation.briefing import Briefing, briefing_of
+from pulseplan.models.simulation.control_options import USUAL_ERRORS, ControlOptions
+from pulseplan.models.simulation.control_setup import ControlSetup, control_setup_of
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.models.simulation.duty import USUAL_ERRORS, Duty
 from pulseplan.onsite.system import write_json
 from pulseplan.onsite.timetable import SERIES
 
@@ -25,20 +25,20 @@ WEIGHTS = "policy.npz"
 _EARLIER_MARGIN = 0.15
 _COMMANDS = ("read_temperature", "probes", "read_probes", "set_fan")
 # A job's own tables, by the word in its fields `first_WORD` and `end_WORD`.
-_OWN_TABLES = {"point": "points", "seat": "seats", "pulse": "pulses", "downtime": "downtime"}
+_OWN_TABLES = {"point": "points", "allocation": "allocations", "pulse": "pulses", "downtime": "downtime"}
 
 
 class Control(NamedTuple):
     """How an export's jobs are controlled and timed. A replan takes it over."""
 
-    duty: Duty = Duty()
+    options: ControlOptions = ControlOptions()
     policy: Policy | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Its keys of plan.json."""
-        duty = self.duty
-        control = {"controller": CONTROLLERS[duty.controller], "expected": duty.expected.given()}
-        return {"control": control, "margin": duty.margin, "margin_s": duty.margin_s}
+        options = self.options
+        control = {"controller": CONTROLLERS[options.controller], "expected": options.expected.given()}
+        return {"control": control, "margin": options.margin, "margin_s": options.margin_s}
 
 
 def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) -> Control:
@@ -51,43 +51,43 @@ def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) ->
     number, policy = find_controller(campaign, given.get("controller"), weights if weights.exists() else None)
     expected = Disturbances(**given["expected"]) if given else USUAL_ERRORS
     is_migrated = all("wait_s" not in job for job in plan["jobs"]) and plan["margin"] == _EARLIER_MARGIN
-    return Control(Duty(number, expected, None if is_migrated else plan["margin"], plan["margin_s"]), policy)
+    return Control(ControlOptions(number, expected, None if is_migrated else plan["margin"], plan["margin_s"]), policy)
 
 
-class Briefs:
+class AgentConfigs:
     """What the simulator would tell each of a plan's controllers, in the form that the agents read."""
 
     def __init__(self, campaign: Campaign, replay: Replay, runs: Sequence[Run], control: Control) -> None:
         self.control, self._campaign = control, campaign
-        self._briefing: Briefing = briefing_of(campaign, replay, runs, control.duty)
+        self._setup: ControlSetup = control_setup_of(campaign, replay, runs, control.options)
         self._position = {run.number: position for position, run in enumerate(runs)}
         self._fans = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
 
     def job(self, run: Run) -> Record:
-        return self._briefing.brief.jobs[self._position[run.number]]
+        return self._setup.config.jobs[self._position[run.number]]
 
     def overrun_mhz(self, run: Run) -> float:
-        return float(self._briefing.brief.points[self.job(run).overrun_point].clock_mhz)
+        return float(self._setup.config.points[self.job(run).overrun_point].clock_mhz)
 
     def top_speed(self, run: Run) -> float:
         """The highest that its controller can choose."""
         job = self.job(run)
-        return float(self._briefing.brief.points["speed"][job.first_point : job.end_point].max())
+        return float(self._setup.config.points["speed"][job.first_point : job.end_point].max())
 
     def of_controller(self, run: Run) -> dict[str, Any] | None:
         """That part of the run's timetable. None if it follows its pulses, or has neither GPUs nor a limit to share."""
-        brief, job = self._briefing.brief, self.job(run)
-        limits, batch = self._briefing.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
-        if self.control.duty.controller == FOLLOW or not (job.top_w or limits):
+        config, job = self._setup.config, self.job(run)
+        limits, batch = self._setup.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
+        if self.control.options.controller == FOLLOW or not (job.top_w or limits):
             return None
         return {
             **{name: getattr(batch, name) for name in _COMMANDS},
             "site": int(job.site),
             "nodes": run.nodes,
             "variants": list(run.curve(self._campaign).strategies),
-            "tick_s": float(brief.tuning[0].tick_s),
+            "tick_s": float(config.tuning[0].tick_s),
             "fans": self._planned_fans(run),
-            "weights": brief.weights[job.weight_row, : len(limits)].tolist(),
+            "weights": config.weights[job.weight_row, : len(limits)].tolist(),
             "tables": self._own_tables(self._position[run.number]),
         }
 
@@ -100,17 +100,17 @@ class Briefs:
             (each / "__init__.py").touch()
         if self.control.policy:
             (folder / WEIGHTS).write_bytes(self.control.policy.to_bytes())
-        if self.control.duty.controller != FOLLOW:
+        if self.control.options.controller != FOLLOW:
             write_json(folder / SERIES, {"sites": {str(site): self._series(site) for site in sites}})
 
     def _own_tables(self, position: int) -> dict[str, Any]:
         """The brief of one job, numbered as if it were the only one."""
-        brief = self._briefing.brief
-        jobs = brief.jobs[position : position + 1].copy()
+        config = self._setup.config
+        jobs = config.jobs[position : position + 1].copy()
         job, tables = jobs[0], {"jobs": jobs}
         job.overrun_point -= job.first_point
         for word, name in _OWN_TABLES.items():
-            tables[name] = getattr(brief, name)[job[f"first_{word}"] : job[f"end_{word}"]].copy()
+            tables[name] = getattr(config, name)[job[f"first_{word}"] : job[f"end_{word}"]].copy()
         tables["pulses"]["point"] -= job.first_point
         for word, name in _OWN_TABLES.items():
             job[f"first_{word}"], job[f"end_{word}"] = 0, len(tables[name])
@@ -120,19 +120,19 @@ class Briefs:
         return {name: _columns(table) for name, table in tables.items()}
 
     def _series(self, site: int) -> dict[str, Any]:
-        brief: Brief = self._briefing.brief
-        limits = self._briefing.limits[site]
-        tables = {"tuning": brief.tuning, "fans": brief.fans, "falls": brief.falls[self._falls_of(site)]}
+        config: ControlConfig = self._setup.config
+        limits = self._setup.limits[site]
+        tables = {"tuning": config.tuning, "fans": config.fans, "falls": config.falls[self._falls_of(site)]}
         return {
             "tables": {name: _columns(table) for name, table in tables.items()},
             "limits": limits.names,
             "budgets_w": limits.budgets_w.tolist(),
-            "tariff_before": brief.tariff_before[site].tolist(),
-            "supply_c": brief.supply_c[site].tolist(),
+            "tariff_before": config.tariff_before[site].tolist(),
+            "supply_c": config.supply_c[site].tolist(),
         }
 
     def _falls_of(self, site: int) -> slice:
-        first, end = self._briefing.first_falls[site : site + 2]
+        first, end = self._setup.first_falls[site : site + 2]
         return slice(first, end)
 
     def _planned_fans(self, run: Run) -> dict[str, list[tuple[float, int]]]:

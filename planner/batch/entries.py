@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pulseplan.batch.control import Briefs
+from pulseplan.batch.control import AgentConfigs
 from pulseplan.batch.requests import Placement, gpu_freq, qsub_arguments, sbatch_arguments
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
@@ -33,7 +33,7 @@ _AGENT_VERSION = 2
 class Terms(NamedTuple):
     """What an export needs to know besides the plan."""
 
-    briefs: Briefs
+    configs: AgentConfigs
     command: str | None  # for jobs that have none
     replaces: Path | None = None  # a submitted folder, of which only the difference is then submitted
     retries: Collection[str] = ()  # jobs that failed there
@@ -79,13 +79,13 @@ def exported(
     payload, site, job = (
         _payload(campaign, run, cells, terms.command),
         _checked_site(campaign, run),
-        terms.briefs.job(run),
+        terms.configs.job(run),
     )
     request, share = _request(campaign, run, cells, shape, scheduler), _node_share(campaign, run)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, run, share), f"job {run.id!r}")
-    controller = terms.briefs.of_controller(run)
+    controller = terms.configs.of_controller(run)
     identity = [arguments.words, request.dependency, payload, run.is_timed and round(run.planned_s), _AGENT_VERSION]
     entry: dict[str, Any] = {
         "job": run.id,
@@ -96,7 +96,7 @@ def exported(
         "begin_s": float(job.launch_s),
         "walltime_s": int(job.walltime_s),
         "wait_s": float(job.wait_s),
-        "least_walltime_s": _least_walltime_s(campaign, run, terms.briefs, can_hurry=controller is not None),
+        "least_walltime_s": _least_walltime_s(campaign, run, terms.configs, can_hurry=controller is not None),
         "after_any": [ids[other] for other in run.follows],
         "after_ok": [ids[other] for other in run.needs if other in ids],
         "dependency": "" if run.is_resumed else request.dependency,
@@ -105,7 +105,7 @@ def exported(
         "is_retry": run.id in terms.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
         "pulses": run.pulses,
-        "overrun_mhz": terms.briefs.overrun_mhz(run),
+        "overrun_mhz": terms.configs.overrun_mhz(run),
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
     if run.curve(campaign).variants:
@@ -170,13 +170,13 @@ def _placement(campaign: Campaign, run: Run, share: float) -> Placement:
     )
 
 
-def _least_walltime_s(campaign: Campaign, run: Run, briefs: Briefs, *, can_hurry: bool) -> float:
+def _least_walltime_s(campaign: Campaign, run: Run, configs: AgentConfigs, *, can_hurry: bool) -> float:
     """The least to which a partition's limit may cut the wall time, without the plan being what kills the job."""
-    job = briefs.job(run)
+    job = configs.job(run)
     if run.is_timed:
         return min(run.planned_s + _checkpoint_lead_s(campaign, run, job.walltime_s), float(job.walltime_s))
     top_speed = max(own.speed.max() for own in run.curve(campaign).strategies.values())
-    speed = briefs.top_speed(run) if can_hurry else job.work_s / run.planned_s
+    speed = configs.top_speed(run) if can_hurry else job.work_s / run.planned_s
     if speed >= top_speed - TOLERANCE:  # it can run as fast as it would have without the plan
         return float(job.work_s / speed)
     return float(min(job.allowed_work_s / speed, job.walltime_s))

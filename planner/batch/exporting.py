@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pulseplan import arguments
-from pulseplan.batch.control import Briefs, Control
+from pulseplan.batch.control import AgentConfigs, Control
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.flat import write_tables
 from pulseplan.batch.folder import write_folder
@@ -16,8 +16,8 @@ from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import replay
 from pulseplan.models.replay.runs import runs_of
 from pulseplan.models.schedule import Schedule
+from pulseplan.models.simulation.control_options import USUAL_ERRORS, ControlOptions
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.models.simulation.duty import USUAL_ERRORS, Duty
 from pulseplan.models.walltime import MARGIN_S
 
 TARGETS = ("slurm", "pbs", "csv", "parquet")
@@ -60,11 +60,11 @@ def export(
         raise InputError("only a controller in the agent uses the errors to expect; leave them out")
     if not (replayed := replay(campaign, schedule)).valid:
         raise InputError(f"the schedule is not valid, so it is not exported: {replayed.violations[0].message}")
-    runs, duty = runs_of(campaign, replayed), Duty(number, expected, margin, margin_s)
+    runs, options = runs_of(campaign, replayed), ControlOptions(number, expected, margin, margin_s)
     destination = Destination(Path(out), "export", paths_among(campaign.files, schedule.files, weights), overwrite)
     if is_flat:
-        return write_tables(campaign, replayed, runs, to, destination, duty)
-    terms = Terms(Briefs(campaign, replayed, runs, Control(duty, policy)), command)
+        return write_tables(campaign, replayed, runs, to, destination, options)
+    terms = Terms(AgentConfigs(campaign, replayed, runs, Control(options, policy)), command)
     if campaign.cluster.links:
         return write_sites(campaign, replayed, runs, to, destination, terms)
     settings = settings_of(campaign, replayed, range(len(campaign.cluster.sites)))

@@ -16,11 +16,11 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.accounting import MEASURES
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.schedule import TABLE_COLUMNS
-from pulseplan.models.simulation.duty import Duty
+from pulseplan.models.simulation.control_options import ControlOptions
 
 
 def write_tables(
-    campaign: Campaign, replay: Replay, runs: list[Run], kind: str, destination: Destination, duty: Duty
+    campaign: Campaign, replay: Replay, runs: list[Run], kind: str, destination: Destination, options: ControlOptions
 ) -> list[Path]:
     """The destination is the jobs' table if it has the suffix, and otherwise a folder for both."""
     out, suffix = destination.folder, f".{kind}"
@@ -30,7 +30,7 @@ def write_tables(
     paths = [out, out.with_suffix(f".pulses{suffix}")] if is_file else [out / f"jobs{suffix}", out / f"pulses{suffix}"]
     beside = {name: table_path(paths[1], name) for name in TABLE_COLUMNS}
     with replace(destination, folder=paths[0].parent).replacing(path.name for path in (*paths, *beside.values())):
-        write_table(_jobs(campaign, replay, runs, duty), paths[0])
+        write_table(_jobs(campaign, replay, runs, options), paths[0])
         write_table(replay.pulses, paths[1])
         for name, path in beside.items():
             if name in replay.schedule.tables:
@@ -41,7 +41,7 @@ def write_tables(
     return paths
 
 
-def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], duty: Duty) -> pd.DataFrame:
+def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], options: ControlOptions) -> pd.DataFrame:
     """A job in several rows has its energy, cost and carbon in the first."""
     jobs, runs = campaign.jobs, sorted(runs, key=lambda run: run.number)
     rows = [run.job for run in runs]
@@ -53,7 +53,7 @@ def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], duty: Duty) -> pd
     table.insert(3, "gpus_per_node", jobs.gpus_per_node[rows])
     for position, edge in enumerate(("start", "finish"), start=4):
         table.insert(position, edge, instants(campaign, table[f"{edge}_s"]))
-    table["walltime_s"] = [run.walltime_s(campaign, duty.margin, duty.margin_s) for run in runs]
+    table["walltime_s"] = [run.walltime_s(campaign, options.margin, options.margin_s) for run in runs]
     table["pulses"] = [len(run.pulses) for run in runs]
     table["mean_clock_mhz"] = [
         sum(mhz * (min(end_s, run.finish_s) - start_s) for start_s, end_s, mhz in run.pulses)

@@ -73,8 +73,8 @@ def write_folder(
             (draft / COMMON).symlink_to((terms.replaces / COMMON).resolve())
         else:
             (draft / COMMON).mkdir()
-        terms.briefs.write(draft, sorted({run.leg.site for run in runs}))
-        plan |= terms.briefs.control.to_dict() | {"command": terms.command}  # for a replan
+        terms.configs.write(draft, sorted({run.leg.site for run in runs}))
+        plan |= terms.configs.control.to_dict() | {"command": terms.command}  # for a replan
         write_json(draft / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
         texts = {"submit.sh": scripts.launcher("submit"), "cancel.sh": scripts.launcher("cancel")}
         texts |= {"epilog.sh": scripts.EPILOG} if scheduler == "slurm" and has_agent else {}

@@ -16,7 +16,7 @@ from pulseplan.cli.options import CampaignFile, Iterations, Overwrite, Seed, Thr
 from pulseplan.cli.replay import NOT_VALID, replay_file
 from pulseplan.cli.terminal import progress_line, say
 from pulseplan.models.errors import InputError
-from pulseplan.painter import painter
+from pulseplan.report_worker import report_worker
 from pulseplan.solvers.runtime.clock import now_s
 
 # Kept back from the time limit for starting Python, drawing the report, writing the files and leaving.
@@ -86,7 +86,7 @@ def plan(
 ) -> None:
     """Plan a campaign and check the plan. Ctrl-C writes the best so far. Exits with 1 if there is no valid one."""
     began_s = now_s()
-    paint = context.with_resource(painter())
+    render = context.with_resource(report_worker())
     gc.disable()  # imports make many objects and no garbage
     context.call_on_close(gc.enable)
     from pulseplan.arguments import check_time_limit
@@ -139,7 +139,7 @@ def plan(
             weights=weights,
         )
         result = replace(result, runtime_s=now_s() - began_s)
-        paths = write_result(result, destination, paint)
+        paths = write_result(result, destination, render)
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)

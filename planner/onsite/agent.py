@@ -14,10 +14,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
 
+from .actuator import POLL_S, Setting, TimetableWatcher, log, on_this_node
 from .clocks import node_name
 from .feedback import steering
-from .feedback.pilot import Pilot
-from .station import POLL_S, Setting, Watchkeeper, log, on_this_node
+from .feedback.control_loop import ControlLoop
 from .steps import launcher
 from .system import RefusedError, read_json, tell, write_text
 from .timetable import CLOCK_LOG, Order, Steer, Timetable, following, read_timetable
@@ -117,18 +117,18 @@ def _hand_over_if_older(setting: Setting, command: list[str]) -> None:
 def _take_charge(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Pause:
     """Set up the job's nodes until `stack` closes."""
     path, controller = setting.timetable.absolute(), timetable.controller
-    pilot = Pilot(path, timetable, log) if controller else None
-    if pilot:
-        stack.callback(pilot.leave)
+    loop = ControlLoop(path, timetable, log) if controller else None
+    if loop:
+        stack.callback(loop.leave)
     if not timetable.has_gpus:  # it sets no clock, but still takes its share of the limits
-        return _from_here(path, steering.by_pilot(pilot, lambda _: {}, log) if pilot else following())
+        return _from_here(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
     if timetable.nodes == 1:
         gpus = setting.own_gpus(timetable)
-        steer = steering.on_board(pilot, gpus, controller, log) if pilot and controller else following()
+        steer = steering.on_board(loop, gpus, controller, log) if loop and controller else following()
         return stack.enter_context(on_this_node(setting, gpus, steer))
     followers = stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
-    pause = _from_here(path, steering.to_followers(pilot, followers.meeting, log) if pilot else following())
+    pause = _from_here(path, steering.to_followers(loop, followers.meeting, log) if loop else following())
     is_gathered = False
 
     def pause_for_all() -> Order | None:
@@ -144,8 +144,8 @@ def _take_charge(stack: ExitStack, setting: Setting, timetable: Timetable, signa
 
 def _from_here(path: Path, steer: Steer) -> Pause:
     """For a leader that sets no clock itself."""
-    keeper = Watchkeeper(path)
-    return lambda: steer(keeper.wait())
+    watcher = TimetableWatcher(path)
+    return lambda: steer(watcher.wait())
 
 
 def assist(setting: Setting, meeting: Path) -> int:

@@ -28,9 +28,9 @@ def main(arguments: list[str]) -> int:
 
 def _run(options: argparse.Namespace, payload: list[str]) -> int:
     if options.action in ("agent", "follow"):
-        from . import agent, station
+        from . import actuator, agent
 
-        setting = station.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
+        setting = actuator.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
         return agent.lead(setting, payload) if options.action == "agent" else agent.assist(setting, options.meeting)
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that they undo what Ctrl-C undoes
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -11,7 +11,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.planners.task import Outcome, Task
 from pulseplan.solvers.builtin import SOLVERS
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
 
 
@@ -23,7 +23,7 @@ def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
     campaign, gap = task.campaign, task.certificate.gap
     task.compile(task.progress or (lambda _: None))  # all at once, and not a part for each pass
     given = planner(replace(task, name="easy", solver=SOLVERS["easy"], start_from=None, checkpoint=None))
-    certificate = Certificate(gap, rules_out_punctual=task.certificate.rules_out_punctual)
+    certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
     stop = task.stop.stage(SEARCH_SHARE)
     found = planner(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
     schedule, findings = found.best.schedule, found.findings
@@ -35,7 +35,7 @@ def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
 
     if task.improves and not task.stop():
         schedule = pulled_in(campaign, schedule, search_again)
-    best = Checked.of(campaign, schedule)
+    best = Evaluated.of(campaign, schedule)
     if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
         findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))
     return Outcome(best, given.baselines, given.top_clock, found.explanation, findings)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pulseplan import arguments
-from pulseplan.keeper import Keeper
+from pulseplan.checkpointer import Checkpointer
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Findings
 from pulseplan.models.levers.usage import refuse_levers
@@ -14,20 +14,20 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.planners.task import BASELINES, Baselines, Outcome, Task, impossible, run_baselines, usable_part
 from pulseplan.solvers.baselines import Backfilled, Backfiller
 from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.diagnosis.failures import explain_failure
 from pulseplan.solvers.diagnosis.proofs import prove_impossible
-from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.levers.bounds.proving import Relaxed
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
 from pulseplan.solvers.levers.exact.driver import improve_exactly, is_worth_proving
 from pulseplan.solvers.levers.finishing import standing
-from pulseplan.solvers.levers.lowering import Lowered, lower, resting_dials
+from pulseplan.solvers.levers.lowering import Lowered, default_settings, lower
 from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
-from pulseplan.solvers.levers.search import DialSearch
+from pulseplan.solvers.levers.search import SettingsSearch
 from pulseplan.solvers.slowdown import warn_of_slowed
 
 _FAN_THRESHOLD_K = 10.0  # below the limit, for `index`
@@ -49,7 +49,7 @@ def plan_levered(task: Task) -> Outcome:
         refuse_levers(campaign.levers, "a checkpoint of the search", "go on from a plan with --start-from instead")
     settings = _settings(campaign)
     arguments.check_clock(task.options.clock_mhz, settings[0][1].clocks_mhz)
-    progress = Keeper(settings[0][1], task.name, None, task.progress)
+    progress = Checkpointer(settings[0][1], task.name, None, task.progress)
     relaxed = Relaxed(campaign)  # without reserves, since the bound is for all valid schedules
     if relaxed.instance and (explanation := prove_impossible(relaxed.instance)) is not None:
         return impossible(campaign, explanation)
@@ -63,14 +63,14 @@ def plan_levered(task: Task) -> Outcome:
     careful = with_reserves(campaign, reserves)
     if not isinstance(task.solver, BuiltIn):  # only its baselines keep the reserves
         return search(task, _settings(careful), [])
-    if task.start_from and (slowed := Checked.of(careful, task.start_from).slowed):
+    if task.start_from and (slowed := Evaluated.of(careful, task.start_from).slowed):
         warn_of_slowed(campaign, slowed, "in the schedule to start from, so they are planned again")
-    top_clocks = [each for each in (Checked.of(careful, own) for own in schedules) if each.replay.valid]
+    top_clocks = [each for each in (Evaluated.of(careful, own) for own in schedules) if each.replay.valid]
     stop = task.stop if top_clocks else task.stop.stage(_SHARE_WITH_RESERVES)
     outcome = search(replace(task, campaign=careful, stop=stop), _settings(careful), top_clocks)
     if not outcome.best.replay.valid:
         outcome = search(task, settings, [])
-        outcome = replace(outcome, best=Checked.of(careful, outcome.best.schedule))
+        outcome = replace(outcome, best=Evaluated.of(careful, outcome.best.schedule))
     if outcome.best.slowed and top_clocks:
         return replace(outcome, best=min(top_clocks, key=standing))
     if slowed := outcome.best.slowed:
@@ -79,20 +79,20 @@ def plan_levered(task: Task) -> Outcome:
 
 
 def _settings(campaign: Campaign) -> list[tuple[Lowered, Instance]]:
-    return [(each, Instance(each.campaign)) for each in resting_dials(campaign)]
+    return [(each, Instance(each.campaign)) for each in default_settings(campaign)]
 
 
 def _search(
     task: Task,
     settings: list[tuple[Lowered, Instance]],
-    known: list[Checked],
+    known: list[Evaluated],
     relaxed: Relaxed,
     is_compiled: bool,
     progress: ProgressCallback,
 ) -> Outcome:
     """`known` are plans to beat, besides the baselines."""
     campaign, stop, certificate = task.campaign, task.stop, task.certificate
-    start = task.start_from and Checked.of(campaign, task.start_from)
+    start = task.start_from and Evaluated.of(campaign, task.start_from)
     rests = [_rest(task, *pair, is_compiled) for pair in settings]
     figures = {
         name: min(
@@ -104,13 +104,13 @@ def _search(
     rest = min(rests, key=lambda each: min(map(standing, each.baselines.fitting), default=(math.inf,)))
     solver_stop = stop.stage(reserve_s=3 * rest.baselines.checking_s)
     relaxed.prove(certificate, task.threads, solver_stop, progress)
-    groundwork = Groundwork(
+    context = SolveContext(
         rest.backfiller, certificate, None, task.threads, task.options, start and _warm_start(campaign, start)
     )
     baselines = [each for own in rests for each in own.baselines.fitting] + known
     rivals = [each for each in baselines if task.options.seeding] + [start] * bool(start)
-    best = _solve(task, rest.lowered, groundwork, [each for each in rivals if each], solver_stop.stage(), progress)
-    findings = Findings(least_late_jobs=int(certificate.rules_out_punctual and best.replay.late_jobs > 0))
+    best = _solve(task, rest.lowered, context, [each for each in rivals if each], solver_stop.stage(), progress)
+    findings = Findings(least_late_jobs=int(certificate.rules_out_on_time and best.replay.late_jobs > 0))
     if best.replay.valid:
         return Outcome(best, figures, rest.baselines.top_clock, None, findings)
     explanation = explain_failure(settings[0][1], best.replay, findings, stop, searched=False)
@@ -124,16 +124,16 @@ def _search(
 
 
 def _rest(task: Task, lowered: Lowered, instance: Instance, is_compiled: bool) -> _Rest:
-    def check(run: Backfilled) -> Checked:
+    def check(run: Backfilled) -> Evaluated:
         whole = replace(lowered.whole, horizon_s=run.instance.campaign.horizon_s)
-        return Checked.of(whole, lowered.lift(run.schedule))
+        return Evaluated.of(whole, lowered.lift(run.schedule))
 
     backfiller = Backfiller(instance, compile_here=is_compiled)
     stop, is_weighted = task.stop.stage(0.5), task.campaign.objective == "weighted"
     return _Rest(lowered, backfiller, run_baselines(task, backfiller, stop, check, by_replay=is_weighted))
 
 
-def _warm_start(campaign: Campaign, start: Checked) -> Schedule:
+def _warm_start(campaign: Campaign, start: Evaluated) -> Schedule:
     """Jobs in several segments or parts are placed afresh."""
     pulses, jobs = usable_part(start).pulses, campaign.jobs
     in_pieces = {jobs.ids[job] for job, own in jobs.extras.items() if own.checkpoints or own.is_divisible}
@@ -141,43 +141,45 @@ def _warm_start(campaign: Campaign, start: Checked) -> Schedule:
 
 
 def _solve(
-    task: Task, resting: Lowered, groundwork: Groundwork, rivals: list[Checked], stop: Stop, progress: ProgressCallback
-) -> Checked:
+    task: Task, resting: Lowered, context: SolveContext, rivals: list[Evaluated], stop: Stop, progress: ProgressCallback
+) -> Evaluated:
     campaign, solver = task.campaign, task.solver
     if not isinstance(solver, BuiltIn):
         return task.checked(solver(campaign, task.rng, stop, progress))
     if not solver.improves:
-        return _by_rule(task, solver, resting, groundwork, progress)
+        return _by_rule(task, solver, resting, context, progress)
     rivals = [each for each in rivals if each.replay.valid]
     is_exact = solver.exact_levers == "always" or (
         solver.exact_levers == "if small" and is_worth_proving(campaign, stop)
     )
     if solver.exact_levers == "always":
-        rivals.append(Checked.of(campaign, resting.lift(_best_backfilled(groundwork))))
+        rivals.append(Evaluated.of(campaign, resting.lift(_best_backfilled(context))))
     else:
-        search = DialSearch(solver.solve, resting, groundwork, task.rng, progress)
+        search = SettingsSearch(solver.solve, resting, context, task.rng, progress)
         rivals.insert(0, search.run(stop.stage(_SHARE_BEFORE_EXACT) if is_exact else stop).plan)
     best = min(rivals, key=standing)
-    return improve_exactly(campaign, best, groundwork, task.rng, stop, progress) if is_exact else best
+    return improve_exactly(campaign, best, context, task.rng, stop, progress) if is_exact else best
 
 
-def _best_backfilled(groundwork: Groundwork) -> Schedule:
-    backfiller = groundwork.backfiller
-    return backfiller.instance.to_schedule(min(backfiller.drafts.values(), key=lambda draft: draft.score).placed)
+def _best_backfilled(context: SolveContext) -> Schedule:
+    backfiller = context.backfiller
+    return backfiller.instance.to_schedule(
+        min(backfiller.solutions.values(), key=lambda solution: solution.score).placed
+    )
 
 
 def _by_rule(
-    task: Task, solver: BuiltIn, lowered: Lowered, groundwork: Groundwork, progress: ProgressCallback
-) -> Checked:
+    task: Task, solver: BuiltIn, lowered: Lowered, context: SolveContext, progress: ProgressCallback
+) -> Evaluated:
     campaign = task.campaign
     if solver.splits_jobs:
-        lowered = lower(campaign, replace(lowered.dials, splits=balanced_splits(campaign), shortest_first=True))
-        backfiller = Backfiller(Instance(lowered.campaign), compile_here=groundwork.backfiller.compile_here)
-        groundwork = replace(groundwork, backfiller=backfiller)
-    plan = Checked.of(campaign, lowered.lift(solver.solve(groundwork, lowered.campaign, task.rng, task.stop, progress)))
+        lowered = lower(campaign, replace(lowered.settings, splits=balanced_splits(campaign), shortest_first=True))
+        backfiller = Backfiller(Instance(lowered.campaign), compile_here=context.backfiller.compile_here)
+        context = replace(context, backfiller=backfiller)
+    plan = Evaluated.of(campaign, lowered.lift(solver.solve(context, lowered.campaign, task.rng, task.stop, progress)))
     if solver.raises_fans and "fans" in campaign.levers and plan.replay.valid:
         threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
-        blown = Checked.of(
+        blown = Evaluated.of(
             campaign, least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)
         )
         return blown if blown.replay.valid else plan  # their watts may break the cap

@@ -3,17 +3,17 @@
 from functools import partial
 
 from pulseplan import arguments
-from pulseplan.keeper import Keeper
+from pulseplan.checkpointer import Checkpointer
 from pulseplan.planners.task import Outcome, Task, impossible, run_baselines, usable_part
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
 from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.diagnosis.failures import explain_failure
 from pulseplan.solvers.diagnosis.proofs import prove_impossible
 from pulseplan.solvers.diagnosis.review import review, review_time_s
-from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Progress
 
 
@@ -21,23 +21,23 @@ def plan_plain(task: Task) -> Outcome:
     campaign, stop, threads, certificate = task.campaign, task.stop, task.threads, task.certificate
     review_s, instance = review_time_s(stop), Instance(campaign)
     arguments.check_clock(task.options.clock_mhz, instance.clocks_mhz)
-    progress = keeper = Keeper(instance, task.name, task.checkpoint, task.progress)
-    starts = filter(None, [keeper.best, Checked.of(campaign, task.start_from) if task.start_from else None])
-    start = min(starts, key=Checked.rank, default=None)
+    progress = checkpointer = Checkpointer(instance, task.name, task.checkpoint, task.progress)
+    starts = filter(None, [checkpointer.best, Evaluated.of(campaign, task.start_from) if task.start_from else None])
+    start = min(starts, key=Evaluated.rank, default=None)
     if (explanation := prove_impossible(instance)) is not None:
         return impossible(campaign, explanation)
     backfiller = Backfiller(instance, compile_here=task.compile(progress))
     progress(Progress("baselines"))
     baselines, fallbacks, checking_s, top_clock = run_baselines(
-        task, backfiller, stop, lambda run: Checked.of(run.instance.campaign, run.schedule)
+        task, backfiller, stop, lambda run: Evaluated.of(run.instance.campaign, run.schedule)
     )
     prove_at_once(instance, certificate)
     solver_stop = stop.stage(reserve_s=2 * checking_s + review_s)
-    charges = prove_by_windows(instance, certificate, threads, solver_stop, progress)
-    groundwork = Groundwork(
-        backfiller, certificate, charges, threads, task.options, start and usable_part(start), keeper.state
+    dual_prices = prove_by_windows(instance, certificate, threads, solver_stop, progress)
+    context = SolveContext(
+        backfiller, certificate, dual_prices, threads, task.options, start and usable_part(start), checkpointer.state
     )
-    solve = partial(task.solver.solve, groundwork) if isinstance(task.solver, BuiltIn) else task.solver
+    solve = partial(task.solver.solve, context) if isinstance(task.solver, BuiltIn) else task.solver
     schedule = solve(campaign, task.rng, solver_stop.stage(), progress)
     progress(Progress("replay"))
     best = task.checked(schedule)
@@ -45,8 +45,8 @@ def plan_plain(task: Task) -> Outcome:
         rivals = [
             rival for rival in (*(fallbacks if task.options.seeding else ()), start) if rival and rival.replay.valid
         ]
-        best = min([best, *rivals], key=Checked.rank)
-    keeper.finish(best)
+        best = min([best, *rivals], key=Evaluated.rank)
+    checkpointer.finish(best)
     findings = review(instance, best, certificate, stop, review_s, checking_s, threads, searched=task.improves)
     if not best.replay.valid:
         explanation = explain_failure(instance, best.replay, findings, stop, searched=task.improves)

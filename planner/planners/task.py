@@ -20,7 +20,7 @@ from pulseplan.models.summary import Baseline
 from pulseplan.solvers.baselines import Backfilled, Backfiller
 from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import first_run
@@ -60,19 +60,19 @@ class Task:
         first_run.start_compiling(stages, self.threads)
         return first_run.wait_for(stages, self.stop, progress)
 
-    def checked(self, returned: object) -> Checked:
+    def checked(self, returned: object) -> Evaluated:
         if isinstance(returned, pd.DataFrame):
             returned = Schedule.from_frame(returned)
         if not isinstance(returned, Schedule):
             raise InputError(
                 f"solver {self.name} returned {type(returned).__name__}; return a Schedule or its DataFrame"
             )
-        return Checked.of(self.campaign, returned)
+        return Evaluated.of(self.campaign, returned)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    best: Checked
+    best: Evaluated
     baselines: dict[str, Baseline]
     top_clock: Replay | None  # that baseline's, if it fits the horizon
     explanation: str | None = None
@@ -80,32 +80,36 @@ class Outcome:
 
 
 def impossible(campaign: Campaign, explanation: str) -> Outcome:
-    nothing = Checked.of(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
+    nothing = Evaluated.of(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
     return Outcome(nothing, dict.fromkeys(BASELINES, NO_BASELINE), None, explanation)
 
 
 class Baselines(NamedTuple):
     figures: dict[str, Baseline]
-    fitting: list[Checked]  # those that fit the horizon
+    fitting: list[Evaluated]  # those that fit the horizon
     checking_s: float  # how long it takes to check a schedule
     top_clock: Replay | None
 
 
 def run_baselines(
-    task: Task, backfiller: Backfiller, stop: Stop, check: Callable[[Backfilled], Checked], *, by_replay: bool = False
+    task: Task, backfiller: Backfiller, stop: Stop, check: Callable[[Backfilled], Evaluated], *, by_replay: bool = False
 ) -> Baselines:
     """`by_replay` chooses the best fixed clock where the decoder knows only part of the value."""
     runs = [backfiller.top_clock(), backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))]
     began_s = time.monotonic()
     checks = {run: check(run) for run in dict.fromkeys(runs)}
     checking_s = (time.monotonic() - began_s) / len(checks)
-    if by_replay and not runs[1].draft.score.unplaced:
-        others = [run for run in backfiller.runs.values() if run not in checks and not run.draft.score.unplaced]
+    if by_replay and not runs[1].solution.score.unplaced:
+        others = [run for run in backfiller.runs.values() if run not in checks and not run.solution.score.unplaced]
         checks |= {run: check(run) for run in takewhile(lambda _: not stop(), others)}
-        runs[1] = min((run for run in checks if not run.draft.score.unplaced), key=lambda run: checks[run].replay.value)
+        runs[1] = min(
+            (run for run in checks if not run.solution.score.unplaced), key=lambda run: checks[run].replay.value
+        )
     fitting = {run: check for run, check in checks.items() if run.instance is backfiller.instance}
     figures = {
-        name: NO_BASELINE if run.draft.score.unplaced else Baseline.of(task.campaign, checks[run].replay, run.clock_mhz)
+        name: NO_BASELINE
+        if run.solution.score.unplaced
+        else Baseline.of(task.campaign, checks[run].replay, run.clock_mhz)
         for name, run in zip(BASELINES, runs, strict=True)
     }
     return Baselines(
@@ -113,7 +117,7 @@ def run_baselines(
     )
 
 
-def usable_part(start: Checked) -> Schedule:
+def usable_part(start: Evaluated) -> Schedule:
     """The schedule without the jobs that the search cannot take over as they are."""
     if violations := start.replay.violations:
         message = f"the schedule to start from is not valid, so only part of it is used: {violations[0].message}"

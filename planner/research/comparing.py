@@ -20,7 +20,7 @@ from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, na
 from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, carry_out, digest
 from pulseplan.solvers.interface import Progress, ProgressCallback
 from pulseplan.solvers.options import Options
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run

@@ -21,7 +21,7 @@ from pulseplan.solvers.devices.device import row_bytes
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.levers.bounds.proving import Relaxed
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 
 _WHOLE_JOBS = DECODED_LEVERS - {"checkpoints", "a wall time limit"}
 _BATCH_BYTES = 2**28
@@ -65,9 +65,9 @@ class Decoder:
         )
 
     def schedule(self, genome: ArrayLike) -> Schedule:
-        draft = self._cpu.draft_of(self._ordered(genome, 2))
-        assert draft
-        return self._instance.to_schedule(draft.placed)
+        solution = self._cpu.solution_of(self._ordered(genome, 2))
+        assert solution
+        return self._instance.to_schedule(solution.placed)
 
     def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
         genes, shape = np.asarray(given, np.float32), (len(self._instance.job_order), GENES)

@@ -12,7 +12,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.planning import plan
 from pulseplan.solvers.builtin import SOLVERS
-from pulseplan.solvers.evolution.recipe import METHODS, POPULATION
+from pulseplan.solvers.evolution.config import METHODS, POPULATION
 from pulseplan.solvers.interface import Solver
 from pulseplan.solvers.options import Options
 

@@ -16,7 +16,7 @@ from pulseplan.models.replay import replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 
@@ -82,7 +82,7 @@ def _soonest_s(campaign: Campaign) -> Floats:
     return finish_s
 
 
-def without_buffers(campaign: Campaign, padded: Schedule) -> Checked:
+def without_buffers(campaign: Campaign, padded: Schedule) -> Evaluated:
     """Each job keeps its start and its pulses, and ends once its real work is done. The rest is a gap."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PulseplanWarning)  # of the slots that are cut off here
@@ -90,4 +90,4 @@ def without_buffers(campaign: Campaign, padded: Schedule) -> Checked:
     end_s = np.zeros(len(padded.pulses))
     end_s[stays.row] = np.ceil(stays.end_s / campaign.slot_s) * campaign.slot_s
     pulses = padded.pulses.assign(end_s=np.minimum(padded.pulses["end_s"], end_s))
-    return Checked.of(campaign, Schedule.from_frame(pulses[end_s > 0], **padded.tables))
+    return Evaluated.of(campaign, Schedule.from_frame(pulses[end_s > 0], **padded.tables))

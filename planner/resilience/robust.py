@@ -19,11 +19,11 @@ from pulseplan.planning import ctrl_c_stops, plan
 from pulseplan.resilience.margins import Margins, with_margins, with_reserves_at, without_buffers
 from pulseplan.resilience.simulating import Simulation, simulation_of
 from pulseplan.result import Result
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Progress, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.clock import now_s
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
 DEADLINE_SHARE = 0.98
@@ -37,7 +37,7 @@ _RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
 
 class _Candidate(NamedTuple):
     margins: Margins
-    plan: Checked
+    plan: Evaluated
     simulation: Simulation | None = None  # None if there was no time
 
 
@@ -70,7 +70,7 @@ def plan_robustly(
         plain = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)
         if not plain.valid:
             return plain
-        chosen, robustness = search.run(Checked(plain.schedule, plain.replay), stop)
+        chosen, robustness = search.run(Evaluated(plain.schedule, plain.replay), stop)
     if chosen.schedule is not plain.schedule:
         findings = replace(plain.findings, why_late=(), worth=())  # those are about the other plan
         health = plain.health and chosen.replay.health()
@@ -89,7 +89,7 @@ class _Search:
         share: float,
         options: dict[str, Any],
     ) -> None:
-        self._duty, self._policy = arguments.simulated_duty(campaign, controller, weights, disturbances)
+        self._control_options, self._policy = arguments.simulated_options(campaign, controller, weights, disturbances)
         self._campaign, self._disturbances, self._share = campaign, disturbances, float(share)
         self._is_default = controller is None
         self._solver, self._options = solver, options
@@ -108,7 +108,7 @@ class _Search:
             stop.interrupt()
         return result
 
-    def run(self, plain: Checked, stop: Stop) -> tuple[Checked, dict[str, Any]]:
+    def run(self, plain: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
         trial_s = _TRIAL_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
         tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, trial_s))]
         margins, last = Margins(), tried[0].simulation
@@ -132,13 +132,13 @@ class _Search:
             warnings.warn(message, PulseplanWarning, stacklevel=3)
         return best.plan, self._report(best, tried, checked)
 
-    def _simulated(self, found: Checked, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
+    def _simulated(self, found: Evaluated, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
         """As many runs as there is time for, and a few in any case."""
         if not first_run.wait_for(first_run.SIMULATOR, stop, self._progress):
             return None
         self._progress(Progress("simulating"))
         seed, threads = self._options.get("seed", 0), self._options.get("threads") or default_threads()
-        scenario = Scenario(self._campaign, found.replay, self._duty, self._disturbances)
+        scenario = Scenario(self._campaign, found.replay, self._control_options, self._disturbances)
         stage, done = stop.stage(at_most_s=most_s), [0]
         seeds = [(seed, run, purpose) for run in range(_RUNS)]
         figures = simulate_runs(
@@ -166,8 +166,8 @@ class _Search:
         if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + 0.1), 0.5))
         is_short = not simulation.spread()["low"]["deadlines_met"] >= self._share
-        if is_short or (_faults(simulation) and self._duty.controller == FOLLOW):
-            step = 1.0 if self._duty.controller == FOLLOW else 0.5
+        if is_short or (_faults(simulation) and self._control_options.controller == FOLLOW):
+            step = 1.0 if self._control_options.controller == FOLLOW else 0.5
             margins = margins._replace(
                 thermal_margin_k=max(margins.thermal_margin_k, min(margins.thermal_margin_k + step * full_k, full_k)),
                 time_buffer=min(margins.time_buffer + step * expected.runtime_error, 1.5 * expected.runtime_error),
@@ -202,7 +202,7 @@ class _Search:
         return {
             "deadline_share": self._share,
             "reached": checked is not None and self._holds(checked),
-            "controller": CONTROLLERS[self._duty.controller],
+            "controller": CONTROLLERS[self._control_options.controller],
             "for_default_export": self._is_default,
             **best.margins._asdict(),
             "value_without_margins": plain_value,
@@ -218,7 +218,7 @@ def _faults(simulation: Simulation) -> float:
     return float(simulation.throttled_runs + simulation.over_cap_runs + killing_runs) / len(simulation.runs)
 
 
-def _brief(found: Checked, simulation: Simulation) -> dict[str, float]:
+def _brief(found: Evaluated, simulation: Simulation) -> dict[str, float]:
     summary = simulation.summary()
     names = ("runs", "deadlines_met", "throttled_runs", "over_cap_runs")
     return {"value": found.replay.value, "simulated_value": summary["value"], **{name: summary[name] for name in names}}

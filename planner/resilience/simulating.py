@@ -27,7 +27,7 @@ from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import MARGIN_S
 from pulseplan.solvers.interface import Progress
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
 FILES = ("simulation.json", "simulation-runs.csv", "simulation-jobs.csv")
@@ -139,11 +139,11 @@ def simulate(
         raise InputError(f"{runs:,} runs of {len(campaign.jobs):,} jobs are too many; ask for at most {most:,}")
     arguments.check_margins(margin, margin_s)
     name = controller or (None if disturbances.given() else "follow")
-    duty, policy = arguments.simulated_duty(campaign, name, weights, disturbances)
+    options, policy = arguments.simulated_options(campaign, name, weights, disturbances)
     if not (replayed := replay(campaign, schedule)).valid:
         raise InputError(f"the schedule is not valid, so it is not simulated: {replayed.violations[0].message}")
-    duty = duty._replace(margin=margin, margin_s=margin_s, has_probes=bool(probes))
-    scenario = Scenario(campaign, replayed, duty, disturbances, bool(reports_progress), bool(sensors))
+    options = options._replace(margin=margin, margin_s=margin_s, has_probes=bool(probes))
+    scenario = Scenario(campaign, replayed, options, disturbances, bool(reports_progress), bool(sensors))
     seeds = [(seed, run) for run in range(runs)]
     with progress_bar(runs, show_progress) as bar:
         first_run.compile_now(first_run.SIMULATOR, progress=bar.describe)
@@ -173,7 +173,7 @@ def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation
         cancelled_share=figures.is_cancelled.mean(axis=0),
         why_late=np.select(list(causes.values()), list(causes), ""),
     )
-    replayed, controller = scenario.replay, CONTROLLERS[scenario.duty.controller]
+    replayed, controller = scenario.replay, CONTROLLERS[scenario.options.controller]
     return Simulation(
         figures.runs,
         jobs,

@@ -15,7 +15,7 @@ from pulseplan.display import progress_bar
 from pulseplan.models.errors import InputError
 from pulseplan.reports.learning import plot_learning
 from pulseplan.solvers.interface import Progress
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -39,15 +39,17 @@ def train(
     destination = Destination(Path(out), "train", overwrite=overwrite)
     destination.check((WEIGHTS, _CURVE, _PICTURE))
     _require("training", "torch", "gymnasium", "stable_baselines3")
-    from pulseplan.solvers.learning.training import Exam, train_policy
+    from pulseplan.solvers.learning.training import Validation, train_policy
 
     with progress_bar(steps, show_progress) as bar:
         shown = 0
 
-        def report(done: int, exam: Exam) -> None:
+        def report(done: int, validation: Validation) -> None:
             nonlocal shown
             bar.advance(done - shown)
-            bar.describe(Progress(f"reward {exam.reward:.3f}, {exam.late_share:.1%} late (Ctrl-C keeps the best)"))
+            bar.describe(
+                Progress(f"reward {validation.reward:.3f}, {validation.late_share:.1%} late (Ctrl-C keeps the best)")
+            )
             shown = done
 
         policy, exams = train_policy(steps, seed % 2**32, threads or default_threads(), report)

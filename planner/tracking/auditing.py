@@ -23,7 +23,7 @@ from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.tracking.breaches import breaches_of, table_of
-from pulseplan.tracking.course import Course, Stint, courses_of, nodes_used, replay_as_run
+from pulseplan.tracking.course import Attempt, Course, courses_of, nodes_used, replay_as_run
 from pulseplan.tracking.measured import Telemetry
 from pulseplan.tracking.observing import observed
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
@@ -101,20 +101,20 @@ def audit(
         )
     latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
     courses, outcomes, latest_s = observed(campaign, courses, outcomes, folder, latest_s)
-    stints = {
-        job: Stint(
+    attempts = {
+        job: Attempt(
             nodes_used(campaign, job, courses[job], each.nodes),
             each.start_s,
             latest_s if each.state == "running" else each.end_s,
         )
         for job, each in outcomes.items()
     }
-    stints = {job: stint for job, stint in stints.items() if stint.end_s > stint.start_s}
+    attempts = {job: attempt for job, attempt in attempts.items() if attempt.end_s > attempt.start_s}
     rows = [
         _row(campaign, job, course, outcomes.get(job, Outcome("waiting")), latest_s)
         for job, course in enumerate(courses)
     ]
-    figures, breaches = _heat_and_energy(campaign, courses, stints, outcomes, as_list(telemetry), timezone)
+    figures, breaches = _heat_and_energy(campaign, courses, attempts, outcomes, as_list(telemetry), timezone)
     jobs = pd.DataFrame(rows).join(figures)
     errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
     apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
@@ -154,7 +154,7 @@ def _row(campaign: Campaign, job: int, course: Course, outcome: Outcome, latest_
 def _heat_and_energy(
     campaign: Campaign,
     courses: list[Course],
-    stints: dict[int, Stint],
+    attempts: dict[int, Attempt],
     outcomes: dict[int, Outcome],
     logs: list[str | Path],
     timezone: str | None,
@@ -166,11 +166,13 @@ def _heat_and_energy(
     series = read_logs(list(map(Path, logs)), LogOptions(timezone=timezone), ())
     if not (
         inside := {
-            job: stint._replace(start_s=max(stint.start_s, 0)) for job, stint in stints.items() if stint.end_s > 0
+            job: attempt._replace(start_s=max(attempt.start_s, 0))
+            for job, attempt in attempts.items()
+            if attempt.end_s > 0
         }
     ):
         return table, table_of([])
-    slots = math.ceil(max(stint.end_s for stint in inside.values()) / campaign.slot_s)
+    slots = math.ceil(max(attempt.end_s for attempt in inside.values()) / campaign.slot_s)
     as_run = replay_as_run(campaign, courses, inside, slots * campaign.slot_s)
     measured, peaks_c = (
         Telemetry(campaign, series, list(inside.values())),
@@ -181,27 +183,29 @@ def _heat_and_energy(
         [
             (
                 peaks_c[campaign.jobs.ids[job]],
-                measured.peak_c(stint),
+                measured.peak_c(attempt),
                 gpu_kwh[at],
-                measured.gpu_energy_j(stint) / JOULES_PER_KWH,
+                measured.gpu_energy_j(attempt) / JOULES_PER_KWH,
                 node_kwh[at],
                 outcomes[job].energy_j / JOULES_PER_KWH if outcomes[job].end_s > outcomes[job].start_s >= 0 else np.nan,
             )
-            for at, (job, stint) in enumerate(inside.items())
+            for at, (job, attempt) in enumerate(inside.items())
         ]
     )
     return table, breaches_of(campaign, as_run, list(inside.values()), measured)
 
 
-def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, stints: list[Stint]) -> tuple[list[float], list[float]]:
+def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, attempts: list[Attempt]) -> tuple[list[float], list[float]]:
     """Of all GPUs on a job's nodes while it ran, and of those nodes whole, since that is what the meters see."""
     nodes, stays = campaign.cluster.nodes, stays_of(as_run)
     rows_of = pd.Series(stays.node).groupby(stays.node).indices
     gpu_kwh, node_kwh = [], []
-    for stint in stints:
-        own, length_s = [nodes.index_of[name] for name in stint.nodes], stint.end_s - stint.start_s
+    for attempt in attempts:
+        own, length_s = [nodes.index_of[name] for name in attempt.nodes], attempt.end_s - attempt.start_s
         rows = np.concatenate([rows_of[node] for node in own])
-        shared_s = (np.minimum(stays.end_s[rows], stint.end_s) - np.maximum(stays.start_s[rows], stint.start_s)).clip(0)
+        shared_s = (
+            np.minimum(stays.end_s[rows], attempt.end_s) - np.maximum(stays.start_s[rows], attempt.start_s)
+        ).clip(0)
         above_idle_j = shared_s @ (stays.gpus[rows] * (stays.gpu_w[rows] - nodes.gpu_idle_w[stays.node[rows]]))
         gpu_kwh.append((above_idle_j + length_s * (nodes.gpus[own] @ nodes.gpu_idle_w[own])) / JOULES_PER_KWH)
         node_kwh.append(gpu_kwh[-1] + length_s * nodes.host_w[own].sum() / JOULES_PER_KWH)

@@ -12,7 +12,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
-from pulseplan.tracking.course import Stint
+from pulseplan.tracking.course import Attempt
 from pulseplan.tracking.measured import Telemetry
 
 
@@ -28,13 +28,13 @@ class Breach(NamedTuple):
     limit: float
 
 
-def breaches_of(campaign: Campaign, as_run: Replay, stints: list[Stint], telemetry: Telemetry) -> pd.DataFrame:
+def breaches_of(campaign: Campaign, as_run: Replay, attempts: list[Attempt], telemetry: Telemetry) -> pd.DataFrame:
     """A row for each, in order of time."""
     found = [
         *_of_caps(campaign, as_run, telemetry),
         *_of_modelled_heat(as_run),
         *_of_measured_heat(campaign, telemetry, as_run.horizon_s),
-        *_of_downtime(campaign, stints),
+        *_of_downtime(campaign, attempts),
     ]
     return table_of(found).sort_values("start_s", kind="stable", ignore_index=True)
 
@@ -105,13 +105,13 @@ def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) 
                 yield from _episodes(rule, name, "measured", times_s, hottest_c.to_numpy(), limits_c)
 
 
-def _of_downtime(campaign: Campaign, stints: list[Stint]) -> Iterator[Breach]:
+def _of_downtime(campaign: Campaign, attempts: list[Attempt]) -> Iterator[Breach]:
     windows: dict[str, list[tuple[float, float]]] = {}
     for window in (window for site in campaign.cluster.sites for window in site.downtime):
         for node in window.nodes:
             windows.setdefault(node, []).append((window.start_s, window.end_s))
-    for stint in stints:
-        for node in stint.nodes:
+    for attempt in attempts:
+        for node in attempt.nodes:
             for start_s, end_s in windows.get(node, ()):
-                if (from_s := max(start_s, stint.start_s)) < (until_s := min(end_s, stint.end_s)):
+                if (from_s := max(start_s, attempt.start_s)) < (until_s := min(end_s, attempt.end_s)):
                     yield Breach("downtime", node, "measured", from_s, until_s - from_s, math.nan, math.nan)

@@ -63,7 +63,7 @@ class Course:
         raise AssertionError("the last clock holds for ever")
 
 
-class Stint(NamedTuple):
+class Attempt(NamedTuple):
     """When and where a job ran."""
 
     nodes: tuple[str, ...]
@@ -108,12 +108,12 @@ def nodes_used(campaign: Campaign, job: int, course: Course, reported: tuple[str
     return reported or course.nodes
 
 
-def replay_as_run(campaign: Campaign, courses: list[Course], stints: dict[int, Stint], until_s: float) -> Replay:
+def replay_as_run(campaign: Campaign, courses: list[Course], attempts: dict[int, Attempt], until_s: float) -> Replay:
     """The model's account of the jobs at the times they really ran, from the campaign's start until `until_s`."""
-    spans = {job: (max(stint.start_s, 0), min(stint.end_s, until_s)) for job, stint in stints.items()}
+    spans = {job: (max(attempt.start_s, 0), min(attempt.end_s, until_s)) for job, attempt in attempts.items()}
     spans = {job: span for job, span in spans.items() if span[1] > span[0]}
     rows = [
-        (campaign.jobs.ids[job], hostlist.fold(stints[job].nodes), *pulse)
+        (campaign.jobs.ids[job], hostlist.fold(attempts[job].nodes), *pulse)
         for job, span in spans.items()
         for pulse in courses[job].between(*span)
     ]

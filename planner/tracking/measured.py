@@ -12,14 +12,14 @@ from pulseplan.data.calibration.fleet import node_of
 from pulseplan.data.telemetry import Series
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.tracking.course import Stint
+from pulseplan.tracking.course import Attempt
 
 _LEAST_COVER = 0.9  # of a job's time that its readings must span
 _GAP_STEPS = 10
 
 
 class Telemetry:
-    def __init__(self, campaign: Campaign, logs: Sequence[Series], stints: Sequence[Stint]) -> None:
+    def __init__(self, campaign: Campaign, logs: Sequence[Series], attempts: Sequence[Attempt]) -> None:
         self._campaign = campaign
         parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
         for series in logs:
@@ -33,39 +33,39 @@ class Telemetry:
         self._gpus_of: dict[str, list[pd.DataFrame]] = defaultdict(list)
         for (node, _), own in parts.items():
             self._gpus_of[node].append(pd.concat(own).sort_index())
-        if logs and all(math.isnan(self.peak_c(stint)) for stint in stints):
+        if logs and all(math.isnan(self.peak_c(attempt)) for attempt in attempts):
             message = "the telemetry covers no job whole; check its nodes, and name its time zone with --timezone"
             warnings.warn(message, PulseplanWarning, stacklevel=3)
 
-    def peak_c(self, stint: Stint) -> float:
+    def peak_c(self, attempt: Attempt) -> float:
         """Of any GPU on its nodes, as the model has it. NaN unless all its nodes are covered."""
         peaks_c = [
-            max((np.max(each) for each in self._covering(node, "temperature", stint)), default=math.nan)
-            for node in stint.nodes
+            max((np.max(each) for each in self._covering(node, "temperature", attempt)), default=math.nan)
+            for node in attempt.nodes
         ]
         return float(np.max(peaks_c))
 
-    def gpu_energy_j(self, stint: Stint) -> float:
+    def gpu_energy_j(self, attempt: Attempt) -> float:
         """Of all GPUs on its nodes. NaN unless each is covered."""
         nodes, power_w = self._campaign.cluster.nodes, 0.0
-        for node in stint.nodes:
-            logs = self._covering(node, "power", stint)
+        for node in attempt.nodes:
+            logs = self._covering(node, "power", attempt)
             if len(logs) != nodes.gpus[nodes.index_of[node]]:
                 return math.nan
             power_w += sum(np.trapezoid(each, each.index) / np.ptp(each.index) for each in logs)
-        return power_w * (stint.end_s - stint.start_s)
+        return power_w * (attempt.end_s - attempt.start_s)
 
     def logs(self, node: str, field: str, until_s: float) -> list["pd.Series[float]"]:
         """Each GPU's readings of a field, by time, from the campaign's start on."""
         found = (readings[field].loc[0.0:until_s].dropna() for readings in self._gpus_of.get(node, ()))
         return [each[~each.index.duplicated()] for each in found if len(each)]
 
-    def _covering(self, node: str, field: str, stint: Stint) -> list["pd.Series[float]"]:
+    def _covering(self, node: str, field: str, attempt: Attempt) -> list["pd.Series[float]"]:
         found = []
         for readings in self._gpus_of.get(node, ()):
-            first, end = readings.index.searchsorted([stint.start_s, stint.end_s])
+            first, end = readings.index.searchsorted([attempt.start_s, attempt.end_s])
             if len(during := readings[field].iloc[first:end].dropna()) > 1:
                 steps_s = np.diff(during.index)
                 covered_s = steps_s[steps_s <= _GAP_STEPS * np.median(steps_s)].sum() + 2 * np.median(steps_s)
-                found += [during] * bool(covered_s >= _LEAST_COVER * (stint.end_s - stint.start_s))
+                found += [during] * bool(covered_s >= _LEAST_COVER * (attempt.end_s - attempt.start_s))
         return found

@@ -20,7 +20,7 @@ from pulseplan.models.occupancy import Downtime
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import heat_left_k
 from pulseplan.models.signal import Signal
-from pulseplan.tracking.course import Course, Stint, nodes_used, replay_as_run
+from pulseplan.tracking.course import Attempt, Course, nodes_used, replay_as_run
 from pulseplan.tracking.outcomes import Outcome
 from pulseplan.tracking.segments import with_widths
 
@@ -39,7 +39,7 @@ class Remainder:
     campaign: Campaign
     begins_s: float  # in the old campaign's time, as are the stints
     kept: list[int]  # each job's place in the old campaign
-    running: dict[int, Stint]  # by that place, with the end that its old timetable would give it
+    running: dict[int, Attempt]  # by that place, with the end that its old timetable would give it
     retried: list[int]
     dropped: list[int]
     past: Replay
@@ -66,15 +66,17 @@ def remainder_of(
     """`courses` lacks the new jobs, which come last."""
     jobs = campaign.jobs
     earlier_s = earlier_work_s(jobs)
-    stints = {
-        job: stint
+    attempts = {
+        job: attempt
         for job, outcome in outcomes.items()
-        if (stint := stint_of(campaign, job, courses[job], outcome, earlier_s[job], now_s))
+        if (attempt := attempt_of(campaign, job, courses[job], outcome, earlier_s[job], now_s))
     }
     states = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
     dropped = _dropped(jobs, states, drop)
     running = {
-        job: stint for job, stint in stints.items() if states[job] == "running" and stint.end_s > begins_s + 1e-6
+        job: attempt
+        for job, attempt in attempts.items()
+        if states[job] == "running" and attempt.end_s > begins_s + 1e-6
     }
     kept = [
         job
@@ -89,8 +91,10 @@ def remainder_of(
     scale, done_s = np.ones(len(jobs)), np.zeros(len(jobs))
     for job in (job for job in kept if job < len(courses)):
         course, work_s = courses[job], courses[job].runtime_s + earlier_s[job]
-        if job in stints:
-            done_s[job] = earlier_s[job] + course.work_s(max(stints[job].start_s, 0), min(stints[job].end_s, begins_s))
+        if job in attempts:
+            done_s[job] = earlier_s[job] + course.work_s(
+                max(attempts[job].start_s, 0), min(attempts[job].end_s, begins_s)
+            )
         if job in running and course.is_timed:  # its end is fixed, so the replan holds one clock until then
             work_s = (running[job].end_s - begins_s) * course.speed_at[course.steady_mhz(begins_s, running[job].end_s)]
         elif job in running:
@@ -101,7 +105,9 @@ def remainder_of(
     rest = _later_jobs(jobs, scale, done_s, running, begins_s).select(kept)
 
     busy_until_s = {
-        node: stint.end_s for stint in sorted(running.values(), key=lambda stint: stint.end_s) for node in stint.nodes
+        node: attempt.end_s
+        for attempt in sorted(running.values(), key=lambda attempt: attempt.end_s)
+        for node in attempt.nodes
     }
     sites = tuple(_later_site(site, begins_s, busy_until_s, campaign.slot_s) for site in campaign.cluster.sites)
     slots = max(
@@ -116,7 +122,7 @@ def remainder_of(
         jobs=rest,
         cluster=replace(campaign.cluster, sites=sites),
     )
-    past = replay_as_run(campaign, courses, stints, begins_s)
+    past = replay_as_run(campaign, courses, attempts, begins_s)
     nodes = replace(later.cluster.nodes, initial_heat_k=heat_left_k(past, later).clip(0).round(9))
     later = replace(later, cluster=replace(later.cluster, nodes=nodes))
     retried = [job for job in kept if states[job] in ("failed", "timed_out", "cancelled")]
@@ -128,9 +134,9 @@ def earlier_work_s(jobs: Jobs) -> Floats:
     return np.asarray(pd.to_numeric(cells, errors="coerce").astype(float).fillna(0))
 
 
-def stint_of(
+def attempt_of(
     campaign: Campaign, job: int, course: Course, outcome: Outcome, earlier_s: float, now_s: float
-) -> Stint | None:
+) -> Attempt | None:
     """Times that were not reported are taken from the plan."""
     job_id = campaign.jobs.ids[job]
     if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
@@ -140,9 +146,9 @@ def stint_of(
     nodes = nodes_used(campaign, job, course, outcome.nodes)
     start_s = min(course.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
     if outcome.state != "running":
-        return Stint(nodes, start_s, min(course.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
+        return Attempt(nodes, start_s, min(course.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
     if course.is_timed:
-        return Stint(nodes, start_s, max(max(start_s, 0) + course.finish_s - course.start_s, now_s))
+        return Attempt(nodes, start_s, max(max(start_s, 0) + course.finish_s - course.start_s, now_s))
     done_s, whole_s = course.work_s(max(start_s, 0), max(now_s, 0)) + earlier_s, course.runtime_s + earlier_s
     if outcome.progress >= _TELLING_PROGRESS and done_s > 0:
         whole_s = done_s / outcome.progress
@@ -151,7 +157,7 @@ def stint_of(
         left_s = _OVERRUN * whole_s
         message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN:.0%} more; report its progress"
         warnings.warn(message, PulseplanWarning, stacklevel=2)
-    return Stint(nodes, start_s, course.done_at_s(max(now_s, 0), left_s))
+    return Attempt(nodes, start_s, course.done_at_s(max(now_s, 0), left_s))
 
 
 def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan import arguments
-from pulseplan.batch.control import Briefs, stored_control
+from pulseplan.batch.control import AgentConfigs, stored_control
 from pulseplan.batch.entries import Terms
 from pulseplan.batch.folder import write_folder
 from pulseplan.batch.replacing import check_replaceable
@@ -68,8 +68,8 @@ class Replan:
                 runs_of(result.campaign, result.replay),
                 stored_control(result.campaign, self._submitted.folder, plan),
             )
-            briefs = Briefs(result.campaign, result.replay, runs, control)
-            terms = Terms(briefs, plan["command"], self._submitted.folder, self._retried)
+            configs = AgentConfigs(result.campaign, result.replay, runs, control)
+            terms = Terms(configs, plan["command"], self._submitted.folder, self._retried)
             runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
             batch = replace(destination, folder=out / BATCH)
             write_folder(result.campaign, result.schedule, runs, plan["scheduler"], batch, terms)

@@ -6,7 +6,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.reserve import Reserve
 from pulseplan.models.replay.runs import segments_among
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.slowdown import warn_of_slowed
@@ -40,9 +40,9 @@ def keeping_reserves(
         return solve(campaign, rng, stop, progress)
     careful = with_reserves(campaign, reserves)
     schedule = solve(careful, rng, stop.stage(_SHARE_WITH_RESERVES), progress)
-    if Checked.of(careful, schedule).replay.valid:
+    if Evaluated.of(careful, schedule).replay.valid:
         return schedule
-    other = Checked.of(careful, solve(campaign, rng, stop, progress))
+    other = Evaluated.of(careful, solve(campaign, rng, stop, progress))
     if other.slowed:
         warn_of_slowed(campaign, other.slowed, "since no other valid plan was found")
     return other.schedule

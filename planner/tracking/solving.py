@@ -20,7 +20,7 @@ from pulseplan.result import Result
 from pulseplan.solvers.heuristics.staying import stay_near
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.reserving import with_reserves
-from pulseplan.solvers.runtime.crew import default_threads
+from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.remainder import Remainder
 from pulseplan.tracking.reserves import keeping_reserves, reserves_of
@@ -44,12 +44,12 @@ def plan_remainder(
     ids = dict(zip(rest.kept, campaign.jobs.ids, strict=True))
     # A running job has its wall time, so it is never made to last longer than planned.
     latest_s = {
-        ids[job]: max(stint.end_s, stint.start_s + courses[job].finish_s - courses[job].start_s) - rest.begins_s
-        for job, stint in rest.running.items()
+        ids[job]: max(attempt.end_s, attempt.start_s + courses[job].finish_s - courses[job].start_s) - rest.begins_s
+        for job, attempt in rest.running.items()
     }
     fixed_mhz = {
-        ids[job]: courses[job].steady_mhz(rest.begins_s, stint.end_s)
-        for job, stint in rest.running.items()
+        ids[job]: courses[job].steady_mhz(rest.begins_s, attempt.end_s)
+        for job, attempt in rest.running.items()
         if campaign.min_pulse_s == math.inf or courses[job].is_timed
     }
     reserves = reserves_of(old, rest, courses)
@@ -92,12 +92,12 @@ def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
     for job_id, job in zip(campaign.jobs.ids, rest.kept, strict=True):
         if job >= len(courses) or (job in retried and courses[job].start_s < rest.begins_s):
             continue
-        course, stint = courses[job], rest.running.get(job)
-        start_s = rest.begins_s if stint else max(course.start_s, rest.begins_s)
+        course, attempt = courses[job], rest.running.get(job)
+        start_s = rest.begins_s if attempt else max(course.start_s, rest.begins_s)
         work_s = float(campaign.jobs.runtime_on(course.node_type)[campaign.jobs.index_of[job_id]])
-        hosts = hostlist.fold(stint.nodes if stint else course.nodes)
-        if stint and course.is_timed:
-            course = replace(course, pulses=[(start_s, stint.end_s, course.steady_mhz(start_s, stint.end_s))])
+        hosts = hostlist.fold(attempt.nodes if attempt else course.nodes)
+        if attempt and course.is_timed:
+            course = replace(course, pulses=[(start_s, attempt.end_s, course.steady_mhz(start_s, attempt.end_s))])
         for *edges_s, clock_mhz in course.between(start_s, course.done_at_s(start_s, work_s)):
             first, end = (math.ceil((edge_s - rest.begins_s - 1e-6) / campaign.slot_s) for edge_s in edges_s)
             rows += [(job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz)] * (first < end)

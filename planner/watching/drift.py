@@ -17,7 +17,7 @@ from pulseplan.reports.wording import duration
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.news import with_sites
 from pulseplan.tracking.outcomes import Outcome
-from pulseplan.tracking.remainder import earlier_work_s, stint_of
+from pulseplan.tracking.remainder import attempt_of, earlier_work_s
 
 
 def of_jobs(
@@ -34,8 +34,8 @@ def of_jobs(
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PulseplanWarning)  # a replan says what it assumes
-                stint = stint_of(campaign, job, course, outcome, earlier_s[job], now_s)
-            if stint and abs(off_s := stint.end_s - course.finish_s) > most_s:
+                attempt = attempt_of(campaign, job, course, outcome, earlier_s[job], now_s)
+            if attempt and abs(off_s := attempt.end_s - course.finish_s) > most_s:
                 verb = "ended" if outcome.state == "finished" else "will end about"
                 yield f"{name} {verb} {duration(abs(off_s))} {'late' if off_s > 0 else 'early'}"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.pools import Pools
-from pulseplan.solvers.bounds.relaxation import Charges, Relaxation
+from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
 from pulseplan.solvers.compiled.layout import Problem
 from pulseplan.solvers.interface import Stop
@@ -38,44 +38,46 @@ class _Direction:
         return np.asarray(self.mean / (1 - self.momentum**self.steps) / (size + 1e-12))
 
 
-def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[float], None]) -> Charges | None:
+def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[float], None]) -> DualPrices | None:
     """Report rising bounds, and return the charges of the highest. None if there was no time for one."""
-    problem, pools, charges = relaxation.problem, relaxation.pools, relaxation.free_of_charge()
+    problem, pools, dual_prices = relaxation.problem, relaxation.pools, relaxation.free_of_charge()
     began_s = time.monotonic()
-    if not relaxation.retabulate(charges, _ROUGH_PACES, stop):
+    if not relaxation.retabulate(dual_prices, _ROUGH_PACES, stop):
         return None
     climb = stop.stage(reserve_s=3 * (time.monotonic() - began_s))
     tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
-    rent_scale = unit_cost(problem, pools, relaxation.table)
+    capacity_price_scale = unit_cost(problem, pools, relaxation.table)
     site_of = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
-    rent_direction, power_direction, host_direction = _Direction(_MOMENTUM), _Direction(0.3), _Direction(0.3)
-    best, best_bound, tables, samples = charges, -math.inf, 0, []
+    capacity_price_direction, power_direction, host_direction = _Direction(_MOMENTUM), _Direction(0.3), _Direction(0.3)
+    best, best_bound, tables, samples = dual_prices, -math.inf, 0, []
     for step in range(steps):
-        if (bound := relaxation.bound(charges.rent)) > best_bound:
-            best, best_bound = charges, bound
+        if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
+            best, best_bound = dual_prices, bound
             report(bound)
         if climb():
             break
         done = max(step / steps, climb.share_used(0))
         size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** done
         usage = relaxation.usage(with_power)
-        rent = charges.rent + size * rent_scale * rent_direction(usage.units - relaxation.capacity)
-        charges = replace(charges, rent=rent.clip(0))
+        capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_price_direction(
+            usage.units - relaxation.capacity
+        )
+        dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
         samples.append(np.array([usage.power_w, usage.hosts], np.float32))
         if done * _TABLES < tables + 1:
             continue
         (power_w, hosts), tables, samples = np.mean(samples, axis=0), int(done * _TABLES), []
         over_cap_w = (site_of @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
-        power = (charges.power + _POWER_STEP * size * tariff * power_direction(over_cap_w)).clip(0)
+        power = (dual_prices.power + _POWER_STEP * size * tariff * power_direction(over_cap_w)).clip(0)
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
-        host_share = (charges.host_share + _HOST_STEP * size * host_direction(over_limit)).clip(0, 1)
-        if (power != charges.power).any() or (host_share != charges.host_share).any():
-            charges = Charges(charges.rent, power, host_share)
-            if not relaxation.retabulate(charges, _ROUGH_PACES, climb):
+        host_share = (dual_prices.host_share + _HOST_STEP * size * host_direction(over_limit)).clip(0, 1)
+        if (power != dual_prices.power).any() or (host_share != dual_prices.host_share).any():
+            dual_prices = DualPrices(dual_prices.capacity_price, power, host_share)
+            if not relaxation.retabulate(dual_prices, _ROUGH_PACES, climb):
                 break
     if relaxation.retabulate(best, MOST_PACES, stop):
-        report(relaxation.bound(best.rent))
+        report(relaxation.bound(best.capacity_price))
     return best
 
 

@@ -4,7 +4,7 @@ from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.floor import value_floor
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
-from pulseplan.solvers.bounds.relaxation import Charges, Relaxation
+from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import entries_within
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
@@ -22,7 +22,7 @@ def prove_at_once(instance: Instance, certificate: Certificate) -> None:
 
 def prove_by_windows(
     instance: Instance, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
-) -> Charges | None:
+) -> DualPrices | None:
     """Raise the certificate, and return the charges that prove it. None for the makespan, or if time ran out."""
     if instance.problem.by_finish or stop():
         return None
@@ -30,10 +30,10 @@ def prove_by_windows(
     progress(Progress("lower bound"))
     relaxation = Relaxation(instance, threads, entries_within(stop))
     steps = _STEPS if stop.iterations is None else min(_STEPS, _STEPS_PER_ITERATION * stop.iterations)
-    charges = ascend(relaxation, steps, stop, certificate.raise_to)
-    certificate.rules_out_punctual |= relaxation.rules_out_punctual
-    if charges is not None:
-        node_worth = charges.rent.sum(axis=1) * relaxation.pools.seats
+    dual_prices = ascend(relaxation, steps, stop, certificate.raise_to)
+    certificate.rules_out_on_time |= relaxation.rules_out_on_time
+    if dual_prices is not None:
+        node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.seats
         certificate.node_worth = dict(zip(instance.campaign.cluster.pools, node_worth.tolist(), strict=True))
-        certificate.kilowatt_worth = dict(enumerate((1000 * charges.power.sum(axis=1)).tolist()))
-    return charges
+        certificate.kilowatt_worth = dict(enumerate((1000 * dual_prices.power.sum(axis=1)).tolist()))
+    return dual_prices

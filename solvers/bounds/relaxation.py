@@ -18,7 +18,7 @@ from pulseplan.solvers.bounds.table import MOST_ENTRIES, fill, new_table
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.windows.layout import PICK, Prices, Table
 from pulseplan.solvers.windows.pricing import ONWARD, Choices, Usage, choose, measure
 
@@ -27,16 +27,16 @@ _PARTS = 16  # of a large table, whatever the threads, so that sums round alike
 
 
 @dataclass(frozen=True, eq=False)
-class Charges:
-    rent: Floats  # [pool, slot] for a unit of capacity
+class DualPrices:
+    capacity_price: Floats  # [pool, slot] for a unit of capacity
     power: Floats  # [site, slot] for a watt under the cap
     host_share: Floats  # [pool, slot], 0 to 1: how much of a shared host's cost falls on its jobs
 
 
-def prices_for(problem: Problem, pools: Pools, charges: Charges) -> Prices:
-    tariff = (problem.tariff + charges.power)[problem.pools["site"]]
+def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Prices:
+    tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
-    return Prices(tariff, (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0), host, host * charges.host_share)
+    return Prices(tariff, (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0), host, host * dual_prices.host_share)
 
 
 class Relaxation:
@@ -49,10 +49,10 @@ class Relaxation:
         self.threads = int(np.clip(len(table.costs) // _THREAD_ENTRIES, 1, threads))
         self.capacity = instance.nodes_up * pools.seats[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
-        self.rules_out_punctual = bool((table.ranges["due"] > problem.segments["due"] + table.slack).any())
+        self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.slack).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
         self._choices = Choices(
-            rent_before=np.zeros((len(problem.pools), problem.slots + 1)),
+            capacity_price_before=np.zeros((len(problem.pools), problem.slots + 1)),
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
             picks=np.zeros(len(problem.segments), PICK),
         )
@@ -60,28 +60,28 @@ class Relaxation:
         parts = _split_forest(table.ranges, _PARTS if len(table.costs) > 2 * _THREAD_ENTRIES else 1)
         self._tasks = [partial(self._choose, part, np.zeros((2, lane))) for part in parts]
 
-    def free_of_charge(self) -> Charges:
+    def free_of_charge(self) -> DualPrices:
         shape = (len(self.problem.pools), self.problem.slots)
-        return Charges(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
+        return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
 
-    def retabulate(self, charges: Charges, paces: int, stop: Stop) -> bool:
+    def retabulate(self, dual_prices: DualPrices, paces: int, stop: Stop) -> bool:
         """Take over the charges for power and hosts. False if `stop` came first; `bound` must not be called then."""
-        self.prices = prices = prices_for(self.problem, self.pools, charges)
+        self.prices = prices = prices_for(self.problem, self.pools, dual_prices)
         self.host_limit = np.where(prices.host >= 0, self.busy_hosts, self.pools.sizes[:, None])
-        capped = charges.power > 0
+        capped = dual_prices.power > 0
         self._constant = float(((prices.host - prices.shared_host) * self.host_limit).sum())
-        self._constant -= float((charges.power[capped] * self.spare_w[capped]).sum())
+        self._constant -= float((dual_prices.power[capped] * self.spare_w[capped]).sum())
         return fill(self.problem, self.table, prices, paces, self.threads, stop)
 
-    def bound(self, rent: Floats) -> float:
-        np.cumsum(rent, axis=1, out=self._choices.rent_before[:, 1:])
+    def bound(self, capacity_price: Floats) -> float:
+        np.cumsum(capacity_price, axis=1, out=self._choices.capacity_price_before[:, 1:])
         if self.threads > 1:
             outcomes = run_together(self._tasks, self.threads, lambda: False)
         else:
             outcomes = [task(np.zeros(0)) for task in self._tasks]
         costs, hopeless = zip(*filter(None, outcomes), strict=True)
-        self.rules_out_punctual |= any(hopeless)
-        return math.fsum(costs) + self._constant - float((rent * self.capacity).sum())
+        self.rules_out_on_time |= any(hopeless)
+        return math.fsum(costs) + self._constant - float((capacity_price * self.capacity).sum())
 
     @property
     def picks(self) -> Array:

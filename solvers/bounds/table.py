@@ -11,7 +11,7 @@ from pulseplan.solvers.bounds.pools import Pools, forgiven_slots
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.windows.costs import REACH, Sums, tabulate
 from pulseplan.solvers.windows.layout import CURVE, OFFER, RANGE, Prices, Table
 

@@ -12,7 +12,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.compiled import memory, schedules
-from pulseplan.solvers.compiled.layout import Array, Ledger, Placements, Problem
+from pulseplan.solvers.compiled.layout import Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.compiled.machines import compile_machines
 from pulseplan.solvers.compiled.work import compile_work
 from pulseplan.solvers.kernels.bits import bit_of
@@ -36,7 +36,7 @@ class Score(NamedTuple):
         return cls(unplaced, late, round(lateness, 9), value)  # rounding noise in lateness must not outrank value
 
 
-class Draft(NamedTuple):
+class Solution(NamedTuple):
     """A schedule in compiled form."""
 
     score: Score
@@ -55,7 +55,7 @@ class Instance:
                 f"{MAX_NODE_SLOTS:,} node-slots that can be planned; lengthen slot_s or shorten horizon_s"
             )
         self.campaign = campaign
-        self.home = memory.no_home()
+        self.reference = memory.no_reference()
         epsilon = 0.9 * TOLERANCE / campaign.slot_s
         self.machines = machines = compile_machines(campaign)
         work = compile_work(campaign, machines, epsilon)
@@ -97,21 +97,21 @@ class Instance:
     def new_placements(self) -> Placements:
         return memory.new_placements(self.problem)
 
-    def new_ledger(self) -> Ledger:
+    def new_profile(self) -> ResourceProfile:
         """The cluster with nothing booked: its downtime, background load and initial heat."""
         problem, cluster = self.problem, self.campaign.cluster
         stocks = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links) if len(problem.claims) else []
-        ledger = memory.new_ledger(problem, self.machines, np.array(stocks))
+        profile = memory.new_profile(problem, self.machines, np.array(stocks))
         heat_k = self.campaign.cluster.nodes.initial_heat_k[self.machines.node_order]
         for node in np.flatnonzero(heat_k).tolist():
-            ledger.cells["sink_k"][node, 0] = heat_k[node]
+            profile.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
-            settle_node(ledger.cells, ledger.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
+            settle_node(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
         for node, first, end in self.down_spans:
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)
-            ledger.fits[:, first:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
-        return ledger
+            profile.fits[:, first:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
+        return profile
 
     @cached_property
     def down_spans(self) -> list[tuple[int, int, int]]:

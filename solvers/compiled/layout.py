@@ -15,7 +15,7 @@ Record: TypeAlias = Any  # one element of a record array: a view, so kernels can
 # A vector of needs. On nodes without GPUs the cores stand in for them, with watts for each core.
 GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
 RESOURCES = 1  # those that cells count; the others are summed over the tenants, and only where they are scarce
-VACANT = 0  # the row of `Ledger.fits` for nodes with no segment on them
+VACANT = 0  # the row of `ResourceProfile.fits` for nodes with no segment on them
 NONE = -1
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
 
@@ -37,7 +37,7 @@ SEGMENT = record(
     first_parent="i8",  # Problem.relatives holds its parents, then its children
     first_child="i8",
     end_child="i8",
-    is_running="?",  # it must keep the start and nodes of its Home
+    is_running="?",  # it must keep the start and nodes of its ReferenceSchedule
 )
 MODE = record(
     work="f8",
@@ -45,7 +45,7 @@ MODE = record(
     off_die_w="f8",  # the part of a point's watts that the processors draw
     switch="f8",  # the work that a change of variant adds
     finish_cost="f8",  # the value of finishing one slot later
-    toll_w="f8",  # breaks ties in favour of modes that take less bandwidth
+    tie_break_w="f8",  # breaks ties in favour of modes that take less bandwidth
     longest="f8",
     last_start="i8",
     pulse_slots="i8",  # the shortest pulse
@@ -54,7 +54,7 @@ MODE = record(
     pool="i8",
     width="i8",  # nodes
     gpus="i8",  # on each node
-    need="i8",  # row of Problem.needs and of Ledger.fits
+    need="i8",  # row of Problem.needs and of ResourceProfile.fits
     first_point="i8",  # least hungry first
     end_point="i8",
     shares="?",  # whether it leaves room on a node for another segment
@@ -63,8 +63,8 @@ MODE = record(
 )
 CLAIM = record(
     amount="f8",
-    row="i8",  # of Ledger.spare
-    slots="i8",  # of a transfer, which ends at SPOT.sent; 0 for storage, which is held while the segment runs
+    row="i8",  # of ResourceProfile.spare
+    slots="i8",  # of a transfer, which ends at ASSIGNMENT.sent; 0 for storage, which is held while the segment runs
     release="i8",
 )
 POINT = record(
@@ -154,7 +154,7 @@ AIR_ROWS = 5
 ) = range(AIR_ROWS)
 
 
-class Ledger(NamedTuple):
+class ResourceProfile(NamedTuple):
     """What the placed segments take. A segment counts against the limits for the whole of its last slot."""
 
     cells: Array  # [node, boundary] CELL; all zero is an idle node, so untouched memory costs nothing
@@ -164,21 +164,21 @@ class Ledger(NamedTuple):
     spare: Array  # [row, slot]: each site's watts under its cap; with data, then its storage and each link's share
 
 
-SPOT = record(finish="f8", mode="i8", start="i8", end="i8", sent="i8")  # mode is NONE if it is not placed
+ASSIGNMENT = record(finish="f8", mode="i8", start="i8", end="i8", sent="i8")  # mode is NONE if it is not placed
 
 
 class Placements(NamedTuple):
     """A schedule."""
 
-    spots: Array  # [segment] SPOT
+    assignments: Array  # [segment] ASSIGNMENT
     nodes: Array  # each segment's nodes
     points: Array  # each segment's operating point in each of its slots
 
 
-class Home(NamedTuple):
+class ReferenceSchedule(NamedTuple):
     """Where an earlier plan had the segments. Both arrays are empty if there was none."""
 
-    spots: (
+    assignments: (
         Array  # `finish` is the latest that a segment may choose there, and `end` the latest that it can be forced to
     )
     nodes: Array
@@ -186,14 +186,14 @@ class Home(NamedTuple):
 
 
 # The most headroom given the segment's own exhaust; the fewest watts; the most headroom left in the whole room.
-SPREAD, FRUGAL, COOLING = range(3)
+SPREAD, LEAST_WATTS, COOLING = range(3)
 BY_INDEX, BY_THERMOSTAT = range(2)  # the rules of the solvers `index` and `pulse`
-WISH = record(
+INSERTION_PARAMS = record(
     due="f8",  # finish by then if possible
     pace="f8",  # 0 to 1, from the slowest to the fastest sensible window; negative tries several
     jitter="f8",  # 0 to 1: shifts the paces and anchors that are tried
-    rent="f8",  # a charge for each GPU and slot, in watts at the mean tariff: favours short windows
-    haste="f8",  # a charge for each GPU and slot of delay, likewise; negative favours late windows
+    capacity_price="f8",  # a charge for each GPU and slot, in watts at the mean tariff: favours short windows
+    delay_penalty="f8",  # a charge for each GPU and slot of delay, likewise; negative favours late windows
     host_weight="f8",  # under 1 expects others to share the host
     margin_k="f8",  # a node suffices if it has this much headroom; inf takes the coolest nodes
     clock_mhz="f8",  # above 0: the highest clock up to this one that is safe whatever else runs
@@ -209,7 +209,7 @@ WISH = record(
     rack="i8",  # NONE, or the one whose nodes come first
     greed="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
     rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
-    snug="?",  # prefer nodes that are busy just before or after
+    best_fit="?",  # prefer nodes that are busy just before or after
     stretch="?",  # the pulses may outlast the window that the pace gave
     sprint="?",  # try clocks above the steady state first
 )
@@ -245,7 +245,7 @@ SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8")  # in the or
 class Scratch(NamedTuple):
     """One thread's working memory. Nothing in it outlives a call."""
 
-    wish: Array  # [1] WISH: how to place the next segment
+    params: Array  # [1] INSERTION_PARAMS: how to place the next segment
     window: Array  # [1] WINDOW: the best found so far
     lane: Array  # [slot from the first start] LANE_SLOT
     masks: Array  # [row, word]: bit sets of one pool's nodes
@@ -255,4 +255,4 @@ class Scratch(NamedTuple):
 
 
 # Rows of Scratch.masks. The rest hold running intersections, one for each lane slot.
-FREE, CHOSEN, BOOKED, ANCHORS, RUNNING, FIRST_SUFFIX = range(6)
+FREE, CHOSEN, UPDATED, ANCHORS, RUNNING, FIRST_SUFFIX = range(6)

@@ -3,25 +3,34 @@
 import numpy as np
 
 from pulseplan.solvers.compiled import layout
-from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Home, Ledger, Placements, Problem, Scratch
+from pulseplan.solvers.compiled.layout import (
+    GPUS,
+    NONE,
+    Array,
+    Placements,
+    Problem,
+    ReferenceSchedule,
+    ResourceProfile,
+    Scratch,
+)
 from pulseplan.solvers.compiled.machines import Machines
 
 
 def new_placements(problem: Problem) -> Placements:
     """A schedule with nothing placed."""
     last = problem.segments[-1]
-    spots = np.zeros(len(problem.segments), layout.SPOT)
-    spots["mode"] = NONE
+    assignments = np.zeros(len(problem.segments), layout.ASSIGNMENT)
+    assignments["mode"] = NONE
     nodes = np.zeros(last.nodes_at + problem.modes["width"][last.first_mode :].max(), np.int32)
-    return Placements(spots, nodes, np.zeros(last.pulses_at + last.most_slots, np.int32))
+    return Placements(assignments, nodes, np.zeros(last.pulses_at + last.most_slots, np.int32))
 
 
 def copy_placements(placed: Placements) -> Placements:
     return Placements(*(array.copy() for array in placed))
 
 
-def no_home() -> Home:
-    return Home(np.zeros(0, layout.SPOT), np.zeros(0, np.int32), 0.0)
+def no_reference() -> ReferenceSchedule:
+    return ReferenceSchedule(np.zeros(0, layout.ASSIGNMENT), np.zeros(0, np.int32), 0.0)
 
 
 def new_scratch(problem: Problem) -> Scratch:
@@ -29,7 +38,7 @@ def new_scratch(problem: Problem) -> Scratch:
     lane_slots = problem.lookahead_slots + longest + 3
     words = int((problem.pools["end_word"] - problem.pools["first_word"]).max())
     return Scratch(
-        wish=np.zeros(1, layout.WISH),
+        params=np.zeros(1, layout.INSERTION_PARAMS),
         window=np.zeros(1, layout.WINDOW),
         lane=np.zeros(lane_slots, layout.LANE_SLOT),
         masks=np.zeros((layout.FIRST_SUFFIX + lane_slots, words), np.uint64),
@@ -44,7 +53,7 @@ def new_heap(problem: Problem) -> Array:
     return np.zeros(len(problem.segments), layout.HEAP_ENTRY)
 
 
-def new_ledger(problem: Problem, machines: Machines, stocks: Array) -> Ledger:
+def new_profile(problem: Problem, machines: Machines, stocks: Array) -> ResourceProfile:
     """The ledger of the empty cluster. `stocks` are what claims draw on."""
     slots, racks, capacity = problem.slots, problem.racks, problem.nodes["capacity"]
     air = np.zeros((slots + 1, layout.AIR_ROWS, len(racks)))
@@ -54,7 +63,7 @@ def new_ledger(problem: Problem, machines: Machines, stocks: Array) -> Ledger:
     has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [need, node]
     words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
     seats = problem.pools["seats"].max()
-    return Ledger(
+    return ResourceProfile(
         cells=np.zeros((len(problem.nodes), slots + 1), layout.CELL),
         tenants=np.zeros((len(problem.nodes), slots, min(seats, len(problem.segments))), np.int32),
         fits=np.repeat(np.hstack(words)[:, None], slots, axis=1),

@@ -15,7 +15,7 @@ from pulseplan.solvers.compiled.layout import CLAIM, MODE, POINT, Array
 
 BYTES_PER_GB, UNLIMITED_BYTES = 1e9, 2**61
 _MOST_BUDGETS = 5
-_TOLL_W = 1e-3
+_TIE_BREAK_W = 1e-3
 
 
 class Modes(NamedTuple):
@@ -35,7 +35,7 @@ class _Block(NamedTuple):
     top_speed: float
     slowest: float
     bandwidth: int
-    toll_w: float
+    tie_break_w: float
     off_die_w: float
     is_mixed: bool
 
@@ -104,7 +104,7 @@ class _Shapes:
                         "top_speed": block.top_speed,
                         "off_die_w": block.off_die_w,
                         "switch": block.is_mixed * offer.curve.switch_s / slot_s,
-                        "toll_w": block.toll_w,
+                        "tie_break_w": block.tie_break_w,
                         "pulse_slots": campaign.pulse_slots if node_type.gpus else campaign.slots,
                         "finish_cost": extras.finish_cost_per_s * slot_s,
                         "stops_on_grid": extras.stops_on_grid,
@@ -182,7 +182,7 @@ class _Shapes:
             top_speed=own.speed.max(),
             slowest=own.speed.min(),
             bandwidth=block["bandwidth"].min(),
-            toll_w=_TOLL_W * own.bandwidth_gb_per_s.max() / node_type.bandwidth_gb_per_s,
+            tie_break_w=_TIE_BREAK_W * own.bandwidth_gb_per_s.max() / node_type.bandwidth_gb_per_s,
             off_die_w=own.cpu_w[0] / units if node_type.gpus else 0.0,
             is_mixed=bool(np.ptp(own.variant)),
         )

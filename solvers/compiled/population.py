@@ -6,22 +6,22 @@ item reads what another writes, so one thread may run them all, or a GPU may giv
 
 from typing import NamedTuple
 
-from pulseplan.solvers.compiled.layout import Array, Ledger, Placements, Scratch, record
+from pulseplan.solvers.compiled.layout import Array, Placements, ResourceProfile, Scratch, record
 
 GENES = 5
 PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)
 UNSET = 0.5  # up to here, OPENING and PLACE leave the choice to the decoder
 
-STANDING = record(age="i8", is_copy="?")
+SURVIVAL = record(age="i8", is_copy="?")
 
 
 class Population(NamedTuple):
     """Each row is a survivor or a newcomer. Rows never move: `ranked` says which is which."""
 
     genomes: Array  # [row, segment, gene] float32
-    burdens: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
+    contributions: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
     scores: Array  # [row] SCORE
-    standings: Array  # [row] STANDING
+    survivals: Array  # [row] SURVIVAL
     ranked: Array  # rows, best first: the survivors, then the rows that the next newcomers overwrite
     best: Array  # [1] SCORE
     streams: Array  # [newcomer, 1]
@@ -29,10 +29,10 @@ class Population(NamedTuple):
     fault: float  # more than twice the value of any segment
 
 
-class Desk(NamedTuple):
+class Workspace(NamedTuple):
     """What one thread needs to decode."""
 
-    ledger: Ledger
+    profile: ResourceProfile
     placed: Placements
     scratch: Scratch
     ready: Array  # a heap with room for every segment

@@ -24,10 +24,10 @@ def to_schedule(instance: "Instance", placed: Placements) -> Schedule:
     campaign, problem, rows, transfers = instance.campaign, instance.problem, [], list[tuple[object, ...]]()
     names, slot_s, has_variants = campaign.cluster.nodes.names, campaign.slot_s, "variants" in campaign.levers
     points, modes = problem.points[["clock_mhz", "variant"]].tolist(), problem.modes[["width", "pool"]].tolist()
-    spots = placed.spots[["mode", "start", "end", "sent"]].tolist()
+    assignments = placed.assignments[["mode", "start", "end", "sent"]].tolist()
     offsets = problem.segments[["nodes_at", "pulses_at"]].tolist()
     for job, number in enumerate(np.argsort(instance.job_order).tolist()):
-        (mode, start, end, sent), (nodes_at, pulses_at) = spots[number], offsets[number]
+        (mode, start, end, sent), (nodes_at, pulses_at) = assignments[number], offsets[number]
         if mode == NONE:
             continue
         width, pool = modes[mode]
@@ -124,7 +124,7 @@ class _Reader:
             self.placed.points[pulses_at + slot - start :][:slots] = point
             if needed <= slots + TOLERANCE / slot_s:
                 sent = math.ceil((self._sent_s.get(pulses[0][0], pulses[0][2]) - TOLERANCE) / slot_s)
-                self.placed.spots[number] = (
+                self.placed.assignments[number] = (
                     slot + (slots if stops_on_grid else min(needed, slots)),
                     mode,
                     start,

@@ -8,24 +8,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pulseplan.solvers.compiled import memory
-from pulseplan.solvers.compiled.instance import Draft, Instance, Score
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.compiled.population import Desk, Population
+from pulseplan.solvers.compiled.population import Population, Workspace
 from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.runtime.crew import ledgers_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 from pulseplan.solvers.search.decoder import decode
 
 
-def new_desk(instance: Instance) -> Desk:
+def new_workspace(instance: Instance) -> Workspace:
     problem = instance.problem
-    return Desk(instance.new_ledger(), instance.new_placements(), memory.new_scratch(problem), memory.new_heap(problem))
+    return Workspace(
+        instance.new_profile(), instance.new_placements(), memory.new_scratch(problem), memory.new_heap(problem)
+    )
 
 
 class Cpu:
     def __init__(self, instance: Instance, threads: int) -> None:
-        self.instance, self.problem, self.blank = instance, instance.problem, instance.new_ledger()
-        self.width = ledgers_that_fit(threads, self.blank)
-        self.desks = [new_desk(instance) for _ in range(self.width)]
+        self.instance, self.problem, self.blank = instance, instance.problem, instance.new_profile()
+        self.width = profiles_that_fit(threads, self.blank)
+        self.workspaces = [new_workspace(instance) for _ in range(self.width)]
 
     def put(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
@@ -43,12 +45,12 @@ class Cpu:
         count = len(population.streams)
         pending, decoded = iter(range(count)), np.zeros(count, np.bool_)
 
-        def work(desk: Desk, halt: Array) -> None:
+        def work(workspace: Workspace, halt: Array) -> None:
             for newcomer in pending:  # one at a time, since some take far longer than others
-                decode(newcomer, count, self.problem, self.blank, desk, population, halt)
+                decode(newcomer, count, self.problem, self.blank, workspace, population, halt)
                 decoded[newcomer] = True
 
-        run_together([partial(work, desk) for desk in self.desks[:count]], self.width, give_up)
+        run_together([partial(work, workspace) for workspace in self.workspaces[:count]], self.width, give_up)
         population.scores["unplaced"][population.ranked[population.survivors :][~decoded]] = np.inf
 
     def evaluate(self, genomes: Array, give_up: Callable[[], bool] = lambda: False) -> Population:
@@ -58,7 +60,7 @@ class Cpu:
         self.decode(population, give_up)
         return population
 
-    def draft_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Draft | None:
+    def solution_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Solution | None:
         """None if it had to give up."""
         score = Score.of(self.evaluate(genome[None], give_up).scores[0])
-        return Draft(score, memory.copy_placements(self.desks[0].placed)) if score.unplaced < np.inf else None
+        return Solution(score, memory.copy_placements(self.workspaces[0].placed)) if score.unplaced < np.inf else None

@@ -8,8 +8,8 @@ from typing import Any
 from numba import cuda
 
 from pulseplan.solvers.compiled.jit import CACHE_KEYS, kernel
-from pulseplan.solvers.compiled.layout import Array, Ledger, Placements, Problem, Scratch
-from pulseplan.solvers.compiled.population import Desk, Population
+from pulseplan.solvers.compiled.layout import Array, Placements, Problem, ResourceProfile, Scratch
+from pulseplan.solvers.compiled.population import Population, Workspace
 from pulseplan.solvers.search.decoder import decode
 
 # Optimising at link time could fuse again what `rounding_as_the_cpu` keeps apart. The simulator has no such option.
@@ -17,15 +17,19 @@ _OPTIONS = {} if cuda.config.ENABLE_CUDASIM else {"lto": False}
 _decode = kernel(decode.py_func)  # type: ignore[attr-defined]
 
 
-def decode_at_desks(problem: Problem, blank: Ledger, desks: Desk, population: Population, halt: Array) -> None:
-    """Each array of `desks` has one more axis in front, and each thread takes one entry of it."""
-    at, ledger, placed, scratch = cuda.grid(1), desks.ledger, desks.placed, desks.scratch
-    if at < len(desks.ready):
-        desk = Desk(
-            Ledger(ledger.cells[at], ledger.tenants[at], ledger.fits[at], ledger.air[at], ledger.spare[at]),
-            Placements(placed.spots[at], placed.nodes[at], placed.points[at]),
+def decode_in_workspaces(
+    problem: Problem, blank: ResourceProfile, workspaces: Workspace, population: Population, halt: Array
+) -> None:
+    """Each array of `workspaces` has one more axis in front, and each thread takes one entry of it."""
+    at, profile, placed, scratch = cuda.grid(1), workspaces.profile, workspaces.placed, workspaces.scratch
+    if at < len(workspaces.ready):
+        workspace = Workspace(
+            ResourceProfile(
+                profile.cells[at], profile.tenants[at], profile.fits[at], profile.air[at], profile.spare[at]
+            ),
+            Placements(placed.assignments[at], placed.nodes[at], placed.points[at]),
             Scratch(
-                scratch.wish[at],
+                scratch.params[at],
                 scratch.window[at],
                 scratch.lane[at],
                 scratch.masks[at],
@@ -33,13 +37,13 @@ def decode_at_desks(problem: Problem, blank: Ledger, desks: Desk, population: Po
                 scratch.footprint[at],
                 scratch.heap[at],
             ),
-            desks.ready[at],
+            workspaces.ready[at],
         )
-        _decode(at, len(desks.ready), problem, blank, desk, population, halt)
+        _decode(at, len(workspaces.ready), problem, blank, workspace, population, halt)
 
 
-decode_at_desks.__qualname__ += "_" + CACHE_KEYS["search"]  # as for an entry point
-DECODE = cuda.jit(cache=True, **_OPTIONS)(decode_at_desks)
+decode_in_workspaces.__qualname__ += "_" + CACHE_KEYS["search"]  # as for an entry point
+DECODE = cuda.jit(cache=True, **_OPTIONS)(decode_in_workspaces)
 
 
 def across_grid(step: Any) -> Callable[[tuple[object, ...]], None]:

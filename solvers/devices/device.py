@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import SCORE, Array, Problem
-from pulseplan.solvers.compiled.population import GENES, STANDING, Population
+from pulseplan.solvers.compiled.population import GENES, SURVIVAL, Population
 
 
 class Device(Protocol):
@@ -37,10 +37,10 @@ def new_population(device: Device, survivors: int, newcomers: int) -> Population
     scores["unplaced"] = np.inf
     return Population(
         genomes=device.zeros((rows, len(problem.segments), GENES), np.float32),
-        burdens=device.zeros((rows, len(problem.segments)), np.float64),
+        contributions=device.zeros((rows, len(problem.segments)), np.float64),
         best=device.put(scores[:1].copy()),
         scores=device.put(scores),
-        standings=device.zeros((rows,), STANDING),
+        survivals=device.zeros((rows,), SURVIVAL),
         ranked=device.put(np.arange(rows)),
         streams=device.zeros((newcomers, 1), np.uint64),
         survivors=survivors,

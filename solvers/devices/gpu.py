@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import Array, Problem
 from pulseplan.solvers.compiled.population import Population
 from pulseplan.solvers.devices import cuda_kernels
-from pulseplan.solvers.devices.cpu import new_desk
+from pulseplan.solvers.devices.cpu import new_workspace
 from pulseplan.solvers.devices.device import row_bytes
 
 if TYPE_CHECKING:
@@ -26,14 +26,14 @@ _BLOCK = 128
 class Gpu:
     def __init__(self, instance: Instance, memory: "CupyMemory", genomes: int) -> None:
         """`genomes` is the most that it will be asked to decode at once."""
-        self.instance, self._memory, desk = instance, memory, new_desk(instance)
+        self.instance, self._memory, workspace = instance, memory, new_workspace(instance)
         self.problem: Problem = self._put_all(instance.problem)
-        self._blank = self._put_all(desk.ledger)
-        each_bytes = _bytes_of(desk) + 2 * row_bytes(instance.problem)
+        self._blank = self._put_all(workspace.profile)
+        each_bytes = _bytes_of(workspace) + 2 * row_bytes(instance.problem)
         self.width = min(genomes, int(_USABLE_SHARE * memory.free_bytes()) // each_bytes)
         if self.width == 0:
             raise InputError(f"the GPU lacks the {each_bytes / 1e9:.2g} GB that one schedule needs; use the device cpu")
-        self._desks = self._put_all(desk, (self.width,))
+        self._workspaces = self._put_all(workspace, (self.width,))
         # The threads of a warp take turns wherever their genomes differ, so they are spread over all the warps.
         self.threads_per_block = min(math.ceil(self.width / (memory.processors * _WARPS_PER_PROCESSOR)), _WARP)
 
@@ -51,7 +51,7 @@ class Gpu:
 
     def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
         halt = self.zeros((1,), np.bool_)
-        arguments = (self.problem, self._blank, self._desks, population, halt)
+        arguments = (self.problem, self._blank, self._workspaces, population, halt)
         self._launch(cuda_kernels.DECODE, self.width, self.threads_per_block, *arguments)
         self._memory.wait(halt, give_up)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from pulseplan.models.findings import Findings
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.diagnosis.lateness.causes import explain_late
 from pulseplan.solvers.diagnosis.worth.estimates import estimate_worth
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Stop
 
 _TIME_SHARE = 0.03
@@ -25,7 +25,7 @@ def review_time_s(stop: Stop) -> float:
 
 def review(
     instance: Instance,
-    plan: Checked,
+    plan: Evaluated,
     certificate: Certificate,
     stop: Stop,
     time_s: float,
@@ -44,7 +44,7 @@ def review(
     wants_worth = searched and replay.valid
     if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
         findings = explain_late(instance, replay, stop.stage(0.6 if wants_worth else 1.0))
-    if certificate.rules_out_punctual and replay.late_jobs:
+    if certificate.rules_out_on_time and replay.late_jobs:
         findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
     if wants_worth and not stop.interrupted:
         findings = replace(findings, worth=estimate_worth(instance, plan, certificate, threads, stop, checking_s))

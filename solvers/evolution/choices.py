@@ -41,8 +41,8 @@ class _Terms(NamedTuple):
     knowledge: Floats
 
 
-def choices_of(instance: Instance, rent: Floats | None) -> Choices:
-    table = _Table(instance, rent)
+def choices_of(instance: Instance, capacity_price: Floats | None) -> Choices:
+    table = _Table(instance, capacity_price)
     terms = [table.order(), table.pace(), table.window(), table.place()]
     greedy, knowledge = (np.stack(each, axis=1).clip(_UNLIKELY) for each in zip(*terms, strict=True))
     return Choices(table.genes, greedy, knowledge)
@@ -51,7 +51,7 @@ def choices_of(instance: Instance, rent: Floats | None) -> Choices:
 class _Table:
     """Each method fills in the genes of one decision and returns its terms. Estimates are for the fastest mode."""
 
-    def __init__(self, instance: Instance, rent: Floats | None) -> None:
+    def __init__(self, instance: Instance, capacity_price: Floats | None) -> None:
         self.problem = problem = instance.problem
         self.segments, self.modes = problem.segments, problem.modes[problem.segments["first_mode"]]
         self.genes = np.zeros((len(self.segments), OPTIONS, GENES), np.float32)
@@ -59,7 +59,9 @@ class _Table:
         self.storages_gb = [site.storage_gb for site in instance.campaign.cluster.sites]
         pools = pools_of(problem)
         self.units, self.capacity = pools.units, pools.capacity
-        self.rent = np.zeros((len(problem.pools), problem.slots)) if rent is None else rent
+        self.capacity_price = (
+            np.zeros((len(problem.pools), problem.slots)) if capacity_price is None else capacity_price
+        )
         self.tariff = problem.tariff[problem.pools["site"]]  # [pool, slot]
         nodes, machines = problem.nodes, instance.machines
         air_c = machines.inlet_c.mean(axis=0) + _TYPICAL_LOAD * machines.full_rise_k
@@ -67,7 +69,7 @@ class _Table:
         self.bearable_w = nodes["gpu_idle_w"] + (nodes["idle_ceiling_c"] - air_c[nodes["rack"]]) / k_per_w
         self.points = self._points_by_pace()  # [mode, option]
         self.lengths, self.power_w = self._lengths_and_power()  # likewise
-        self.frugal = (self.lengths * self.power_w).argmin(axis=1)  # [mode]: the option with the least energy
+        self.least_energy = (self.lengths * self.power_w).argmin(axis=1)  # [mode]: the option with the least energy
 
     def order(self) -> _Terms:
         """Eight classes, and within each by latest start. Large segments like to go first; urgent ones may have to."""
@@ -88,10 +90,10 @@ class _Table:
         first, pool = self.segments["first_mode"], self.modes["pool"]
         lengths = self.segments["least_length"]
         window = (pool, self.segments["earliest"], lengths + self.slack)
-        rent = (lengths * self.units[first] * _mean(self.rent, *window)).sum()
+        capacity_price = (lengths * self.units[first] * _mean(self.capacity_price, *window)).sum()
         cost = (lengths * self.power_w[first, -1] * _mean(np.abs(self.tariff), *window)).sum()
         has_wide_jobs = (2 * self.units[first] > self.capacity[pool]).any()
-        return 1.0 if has_wide_jobs else float(min(rent / max(_CROWDED_SHARE * cost, 1e-300), 1))
+        return 1.0 if has_wide_jobs else float(min(capacity_price / max(_CROWDED_SHARE * cost, 1e-300), 1))
 
     def pace(self) -> _Terms:
         self.genes[..., population.PACE] = _PACES
@@ -101,11 +103,11 @@ class _Table:
             return _Terms(np.ones(lengths.shape), np.ones(lengths.shape))  # the decoder runs flat out
         window = (pool, segments["earliest"], np.maximum(segments["due"] - segments["earliest"], 1))
         costs = lengths * self.power_w[first] * _mean(np.abs(self.tariff), *window)[:, None]
-        rents = lengths * (self.units[first] * _mean(self.rent, *window))[:, None]
+        capacity_prices = lengths * (self.units[first] * _mean(self.capacity_price, *window))[:, None]
         coolest_w = self.bearable_w[self.problem.pools["first_node"][pool] + self.modes["width"] - 1]
         is_too_hot = self.problem.points["load_w"][self.points[first]] > coolest_w[:, None]
         is_too_slow = lengths > (segments["least_length"] + self.slack)[:, None] + 1
-        terms = _priced(costs, rents, costs.min(axis=1))
+        terms = _priced(costs, capacity_prices, costs.min(axis=1))
         return terms._replace(knowledge=terms.knowledge * np.where(is_too_hot | is_too_slow, 0.3, 1))
 
     def window(self) -> _Terms:
@@ -118,17 +120,19 @@ class _Table:
             soonest = np.tile(np.append(np.zeros(_NARROW), 1), (len(self.segments), 1))
             return _Terms(soonest, np.ones(soonest.shape))
         first = self.segments["first_mode"]
-        power_w = self.power_w[first, self.frugal[first]][:, None]
-        length = np.minimum(self.lengths[first, self.frugal[first]], self.segments["least_length"] + self.slack)[
+        power_w = self.power_w[first, self.least_energy[first]][:, None]
+        length = np.minimum(self.lengths[first, self.least_energy[first]], self.segments["least_length"] + self.slack)[
             :, None
         ]
         starts = self.segments["earliest"][:, None] + (bands + 0.5 / _NARROW) * self.slack[:, None]
         stay = (self.modes["pool"][:, None], starts, length)
         costs = _mean(self.tariff, *stay) * length * power_w
-        rents = _mean(self.rent, *stay) * length * self.units[first][:, None]
+        capacity_prices = _mean(self.capacity_price, *stay) * length * self.units[first][:, None]
         cheapest = costs.argmin(axis=1, keepdims=True)  # where the decoder would go by itself
-        costs, rents = (np.hstack([each, np.take_along_axis(each, cheapest, axis=1)]) for each in (costs, rents))
-        return _priced(costs, rents, np.abs(costs).mean(axis=1))
+        costs, capacity_prices = (
+            np.hstack([each, np.take_along_axis(each, cheapest, axis=1)]) for each in (costs, capacity_prices)
+        )
+        return _priced(costs, capacity_prices, np.abs(costs).mean(axis=1))
 
     def place(self) -> _Terms:
         """Seven places spread over the segment's pools and racks, other ones for each segment."""
@@ -137,12 +141,14 @@ class _Table:
         self.genes[:, :_NARROW, population.PLACE] = UNSET + (1 - UNSET) * positions
         along = positions * (segments["end_mode"] - segments["first_mode"])[:, None]
         mode = segments["first_mode"][:, None] + along.astype(int)
-        pool, option = problem.modes["pool"][mode], self.frugal[mode]
+        pool, option = problem.modes["pool"][mode], self.least_energy[mode]
         pools, length = problem.pools[pool], self.lengths[mode, option]
         node = pools["first_node"] + (along % 1 * (pools["end_node"] - pools["first_node"])).astype(int)
         costs = length * self.power_w[mode, option] * np.abs(self.tariff).mean(axis=1)[pool]
         costs = length if problem.by_finish else costs
-        greedy, knowledge = _priced(costs, length * self.units[mode] * self.rent.mean(axis=1)[pool], costs.min(axis=1))
+        greedy, knowledge = _priced(
+            costs, length * self.units[mode] * self.capacity_price.mean(axis=1)[pool], costs.min(axis=1)
+        )
         has_headroom = self.bearable_w[node] >= problem.points["load_w"][self.points[mode, option]]
         named = (_NAMED_PLACE * greedy, knowledge * np.where(has_headroom, 1, 0.1) * self._data_term(mode, length))
         return _Terms(*(np.hstack([term, np.ones((len(segments), 1))]) for term in named))
@@ -184,11 +190,11 @@ def _mean(series: Floats, row: Ints, start: Array, length: Array) -> Floats:
     return np.asarray((before[row, end] - before[row, first]) / (end - first))
 
 
-def _priced(costs: Floats, rents: Floats, scale: Floats) -> _Terms:
+def _priced(costs: Floats, capacity_prices: Floats, scale: Floats) -> _Terms:
     """The greedy term favours a low cost, and its product with the knowledge term a low cost plus rent."""
     tolerated = (_TOLERATED_SHARE * scale[:, None]).clip(1e-300)
     greedy, both = (
         np.exp(-((each - each.min(axis=1, keepdims=True)) / tolerated).clip(max=-np.log(_UNLIKELY)))
-        for each in (costs, costs + rents)
+        for each in (costs, costs + capacity_prices)
     )
     return _Terms(greedy, both / greedy)

@@ -21,10 +21,12 @@ RESTART_AFTER = 40  # generations without a better plan
 class Colony(Search):
     stage = "ant colony"
 
-    def __init__(self, device: Device, state: State, size: int, options: Options, rent: Floats | None) -> None:
-        """`rent` is the lower bound's price for a unit of capacity, by [pool, slot]."""
+    def __init__(
+        self, device: Device, state: State, size: int, options: Options, capacity_price: Floats | None
+    ) -> None:
+        """`capacity_price` is the lower bound's price for a unit of capacity, by [pool, slot]."""
         super().__init__(device, state, min(_ELITE, size), size)
-        choices = choices_of(device.instance, rent)
+        choices = choices_of(device.instance, capacity_price)
         evaporation = _EVAPORATION_RATE if options.evaporation_rate is None else float(options.evaporation_rate)
         appeal = choices.greedy * choices.knowledge if options.knowledge else choices.greedy
         self.trails = Trails(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pulseplan.solvers.compiled.instance import Draft
+from pulseplan.solvers.compiled.instance import Solution
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem
 from pulseplan.solvers.compiled.population import GENES, OPENING, PACE, PATIENCE, PRIORITY, Rates
 from pulseplan.solvers.devices.device import Device
@@ -14,23 +14,23 @@ from pulseplan.solvers.options import Options
 
 _CROSSOVER_RATE = 0.9
 _MUTATION_RATE, _MUTATED_SEGMENTS = 0.005, 3  # the share of a child's segments, or this many if that is more
-BROODS, _MOST_IN_BROODS = 4, 512
+OFFSPRING_BATCHES, _MOST_OFFSPRING = 4, 512
 
 
 class Genetic(Search):
     stage = "genetic search"
 
     def __init__(self, device: Device, state: State, size: int, options: Options) -> None:
-        super().__init__(device, state, size, brood_size(size))
+        super().__init__(device, state, size, offspring_count(size))
         self.rates = rates_for(device.instance.problem, options)
 
     def _make_newcomers(self, key: int) -> None:
         self.device.run(breed, self.newcomers, self.device.problem, self.population, self.rates, key)
 
 
-def brood_size(size: int) -> int:
+def offspring_count(size: int) -> int:
     """Children that join the parents early speed up a small population. A GPU's large one is decoded at once."""
-    return size if size > _MOST_IN_BROODS else -(-size // BROODS)
+    return size if size > _MOST_OFFSPRING else -(-size // OFFSPRING_BATCHES)
 
 
 def rates_for(problem: Problem, options: Options) -> Rates:
@@ -41,7 +41,9 @@ def rates_for(problem: Problem, options: Options) -> Rates:
     )
 
 
-def founders(problem: Problem, baselines: Mapping[float, Draft] | None, size: int, rng: np.random.Generator) -> Array:
+def initial_population(
+    problem: Problem, baselines: Mapping[float, Solution] | None, size: int, rng: np.random.Generator
+) -> Array:
     """The baselines' orders and clocks, then the usual priority rules at various paces. With None, random genomes."""
     genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
     if baselines is None:
@@ -53,7 +55,9 @@ def founders(problem: Problem, baselines: Mapping[float, Draft] | None, size: in
     for index, genome in enumerate(genomes):
         if index % 2 == 0 and index // 2 < len(best_baselines):
             clock_mhz, (_, placed) = best_baselines[index // 2]
-            genome[:, PRIORITY] = np.where(placed.spots["mode"] == NONE, 0, placed.spots["start"]) / problem.slots
+            genome[:, PRIORITY] = (
+                np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"]) / problem.slots
+            )
             genome[:, PACE] = np.searchsorted(clocks_mhz, clock_mhz, side="right") / len(clocks_mhz)
         else:
             genome[:, PRIORITY] = rules[rng.integers(len(rules))]

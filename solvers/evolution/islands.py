@@ -18,7 +18,7 @@ from distributed import Client, KilledWorker, get_worker
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.compiled.instance import Instance, Score
-from pulseplan.solvers.evolution.recipe import Recipe, evolve
+from pulseplan.solvers.evolution.config import PopulationConfig, evolve
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.heuristics.reporting import report_score
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
@@ -35,10 +35,12 @@ class Island(NamedTuple):
     state: State
 
 
-def run_epoch(campaign: Campaign, recipe: Recipe, state: State, epoch_s: float, generations: int | None) -> Island:
+def run_epoch(
+    campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
+) -> Island:
     """On a worker."""
     stop, instance = Stop(epoch_s, generations), Instance(campaign)
-    search = recipe.begun(instance, state, get_worker().state.nthreads, stop, lambda _: None)
+    search = config.begun(instance, state, get_worker().state.nthreads, stop, lambda _: None)
     if search is None:
         return Island(Score(np.inf, 0, 0, 0), state)
     evolve(instance, search, stop, lambda _: None, lambda *_: False)
@@ -47,7 +49,7 @@ def run_epoch(campaign: Campaign, recipe: Recipe, state: State, epoch_s: float, 
 
 def evolve_islands(
     instance: Instance,
-    recipe: Recipe,
+    config: PopulationConfig,
     first: State,
     stop: Stop,
     progress: ProgressCallback,
@@ -57,7 +59,7 @@ def evolve_islands(
     best, generations = Island(Score(np.inf, 0, 0, 0), first), 0
     islands: list[Island] = []
     usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
-    with connect(recipe.options.scheduler, stop) as client:
+    with connect(config.options.scheduler, stop) as client:
         campaign = client.submit(
             lambda given: given, instance.campaign, pure=False
         )  # unlike a scatter, it can be redone
@@ -68,7 +70,7 @@ def evolve_islands(
             islands = _resized(islands, count, best)
             budget = stop.iterations and min(_EPOCH_GENERATIONS, stop.iterations - generations)
             epoch_s = min(math.inf if budget else usual_s, 0.8 * stop.remaining_s)
-            submit = partial(client.submit, run_epoch, campaign, recipe, pure=False, allow_other_workers=True)
+            submit = partial(client.submit, run_epoch, campaign, config, pure=False, allow_other_workers=True)
             futures = [
                 submit(state, epoch_s, budget, workers=[workers[index % len(workers)]])
                 for index, state in enumerate(_after_migration(islands))
@@ -82,7 +84,7 @@ def evolve_islands(
                 break
     if best.score.unplaced == np.inf and not stop.interrupted:
         message = (
-            f"no worker of {recipe.options.scheduler} finished an epoch in time; allow more, or start workers first"
+            f"no worker of {config.options.scheduler} finished an epoch in time; allow more, or start workers first"
         )
         warnings.warn(message, PulseplanWarning, stacklevel=2)
     return best

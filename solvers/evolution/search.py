@@ -51,23 +51,23 @@ class Search(ABC):
         self.population = new_population(device, survivors, newcomers)
         self.best = Score(np.inf, 0, 0, 0)
         self._size = max(survivors, newcomers)  # of a generation
-        self._founders = state.genomes[: self._size]
+        self._initial_population = state.genomes[: self._size]
 
     def begin(self, give_up: Callable[[], bool]) -> None:
         """Score the genomes that it was given, if any."""
-        device, survivors, founders = self.device, self.population.survivors, self._founders
-        firsts = range(0, self._size if len(founders) else 0, self.newcomers)
+        device, survivors, initial_population = self.device, self.population.survivors, self._initial_population
+        firsts = range(0, self._size if len(initial_population) else 0, self.newcomers)
         for first in reversed(firsts) if self.generation else firsts:  # of equal scores the latest ranks first
             ranks = (first + np.arange(self.newcomers)).clip(max=self._size - 1)
-            source = (device.put(founders), device.put(ranks % len(founders)))
+            source = (device.put(initial_population), device.put(ranks % len(initial_population)))
             rows = device.put(device.get(self.population.ranked)[survivors:])
             device.run(copy_genomes, self.newcomers, *source, self.population.genomes, rows)
             self._select(give_up)
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         self.generation += 1
-        broods = -(-self._size // self.newcomers)
-        for key in np.random.default_rng([self.seed, self.generation]).integers(2**63, size=broods).tolist():
+        offspring_batches = -(-self._size // self.newcomers)
+        for key in np.random.default_rng([self.seed, self.generation]).integers(2**63, size=offspring_batches).tolist():
             self._make_newcomers(key)
             before = self.best
             self._select(give_up)

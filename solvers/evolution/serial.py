@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.compiled.layout import Array, Problem
 from pulseplan.solvers.compiled.population import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.genetic import brood_size, rates_for
+from pulseplan.solvers.evolution.genetic import offspring_count, rates_for
 from pulseplan.solvers.evolution.search import MOST_SAVED, State
 from pulseplan.solvers.operators import breeding
 from pulseplan.solvers.options import Options
@@ -24,7 +24,11 @@ class Fitness(base.Fitness):  # type: ignore[misc]
 
 class Individual:
     def __init__(self, genome: Array) -> None:
-        self.genome, self.is_faulty, self.burdens = genome.copy(), np.zeros(len(genome), bool), np.zeros(len(genome))
+        self.genome, self.is_faulty, self.contributions = (
+            genome.copy(),
+            np.zeros(len(genome), bool),
+            np.zeros(len(genome)),
+        )
         self.fitness = Fitness()
 
 
@@ -46,10 +50,10 @@ class Serial:
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         self.generation += 1
-        before, brood = self.best, brood_size(self.size)
+        before, offspring = self.best, offspring_count(self.size)
         with seeded(f"{self.seed} {self.generation}"):
-            for _ in range(0, self.size, brood):
-                children = [self._child() for _ in range(brood)]
+            for _ in range(0, self.size, offspring):
+                children = [self._child() for _ in range(offspring)]
                 self._evaluate(children, give_up)
                 self.population = self._survivors(children + self.population)
         if self.best < before:
@@ -73,8 +77,12 @@ class Serial:
 
     def _evaluate(self, individuals: list[Individual], give_up: Callable[[], bool]) -> None:
         decoded = self.device.evaluate(np.array([each.genome for each in individuals]), give_up)
-        for each, score, burdens in zip(individuals, decoded.scores, decoded.burdens, strict=True):
-            each.fitness.values, each.burdens, each.is_faulty = Score.of(score), burdens, burdens >= decoded.fault
+        for each, score, contributions in zip(individuals, decoded.scores, decoded.contributions, strict=True):
+            each.fitness.values, each.contributions, each.is_faulty = (
+                Score.of(score),
+                contributions,
+                contributions >= decoded.fault,
+            )
 
     def _survivors(self, youngest_first: list[Individual]) -> list[Individual]:
         originals: dict[tuple[float, ...], Individual] = {}
@@ -102,7 +110,7 @@ def cross(problem: Problem, child: Individual, father: Individual) -> None:
         if not breeding.is_separable(problem) or random.random() < breeding.BLIND_SHARE:
             is_handed_over = random.random() < 0.5
         else:
-            is_handed_over = father.burdens[stretch].sum() < child.burdens[stretch].sum()
+            is_handed_over = father.contributions[stretch].sum() < child.contributions[stretch].sum()
         if is_handed_over:
             child.genome[stretch], child.is_faulty[stretch] = father.genome[stretch], father.is_faulty[stretch]
         start = stretch.stop

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Self
 
 from pulseplan.models.errors import PulseplanWarning
-from pulseplan.solvers.exact.protocol import Brief, Finding
+from pulseplan.solvers.exact.protocol import Finding, SolveRequest
 from pulseplan.solvers.runtime.processes import start_module
 
 Message = Finding | str | None  # text is the reason for a failure, and None the end of a search
@@ -50,7 +50,7 @@ def _dismiss_idle() -> None:
 class Background:
     """A running search, named as `module:function` so that this process need not import its solver."""
 
-    def __init__(self, search: str, brief: Brief) -> None:
+    def __init__(self, search: str, request: SolveRequest) -> None:
         try:
             self._worker = _idle.pop()
         except IndexError:
@@ -59,7 +59,7 @@ class Background:
             self._worker = _Worker()
         self.running = True
         self._reusable = False
-        order = pickle.dumps((search, brief, time.time()))
+        order = pickle.dumps((search, request, time.time()))
         threading.Thread(target=self._worker.send, args=[order], daemon=True).start()
 
     def findings(self, wait_s: float = 0.0) -> list[Finding]:

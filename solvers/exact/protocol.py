@@ -9,7 +9,7 @@ from pulseplan.models.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)
-class Brief:
+class SolveRequest:
     campaign: Campaign
     start: Schedule | None  # the best schedule so far, if there is a valid one; it may have late jobs
     lower_bound: float  # proved so far; -inf if none
@@ -29,7 +29,7 @@ class Finding:
 
 
 Report = Callable[[Finding], None]
-Search = Callable[[Brief, Report], None]
+Search = Callable[[SolveRequest, Report], None]
 
 
 def is_closed(value: float, lower_bound: float, gap: float) -> bool:

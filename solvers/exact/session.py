@@ -6,9 +6,9 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.background import Background
-from pulseplan.solvers.exact.protocol import Brief
+from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 
 _POLL_S = 0.05
@@ -20,7 +20,7 @@ class Session:
         self,
         search: str,
         campaign: Campaign,
-        start: Checked | None,
+        start: Evaluated | None,
         certificate: Certificate,
         threads: int,
         rng: np.random.Generator,
@@ -28,8 +28,8 @@ class Session:
     ) -> None:
         self.campaign, self.certificate, self.stop = campaign, certificate, stop
         self.best = start if start and start.replay.valid else None
-        self.latest_invalid: Checked | None = None  # from a relaxed model; local search may mend it
-        brief = Brief(
+        self.latest_invalid: Evaluated | None = None  # from a relaxed model; local search may mend it
+        request = SolveRequest(
             campaign=campaign,
             start=self.best.schedule if self.best else None,
             lower_bound=certificate.lower_bound,
@@ -39,11 +39,11 @@ class Session:
             threads=threads,
             seed=int(rng.integers(2**30)),
         )
-        self._background = Background(search, brief)
+        self._background = Background(search, request)
 
     @property
     def is_over(self) -> bool:
-        closed = self.best and self.best.is_punctual and self.certificate.is_met_by(self.best.replay.value)
+        closed = self.best and self.best.is_on_time and self.certificate.is_met_by(self.best.replay.value)
         # Under a budget of iterations the search ends by itself, so that timing cannot change what it has found.
         return not self._background.running or self.stop() or bool(closed and self.stop.iterations is None)
 
@@ -54,7 +54,7 @@ class Session:
         schedules = [finding.schedule for finding in findings if finding.schedule is not None]
         # Later schedules are usually better, so those go first in case time runs out.
         for schedule in schedules if self.stop.iterations else reversed(schedules):
-            checked = Checked.of(self.campaign, schedule)
+            checked = Evaluated.of(self.campaign, schedule)
             if not checked.replay.valid:
                 self.latest_invalid = checked
             elif self.best is None or checked.rank() < self.best.rank():
@@ -62,7 +62,7 @@ class Session:
             if self.stop():
                 break
 
-    def finish(self, stage: str, progress: ProgressCallback) -> Checked | None:
+    def finish(self, stage: str, progress: ProgressCallback) -> Evaluated | None:
         """Wait until the search ends, the gap is closed or time is up, and return the best valid schedule."""
         while not self.is_over:
             self.poll(_POLL_S)

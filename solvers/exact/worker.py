@@ -10,13 +10,13 @@ import traceback
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from pulseplan.solvers.exact.protocol import Brief, Finding
+from pulseplan.solvers.exact.protocol import Finding, SolveRequest
 
 
 def _serve() -> None:
     channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)  # solvers print from C, which must not reach the channel
-    orders: queue.SimpleQueue[tuple[str, Brief, float]] = queue.SimpleQueue()
+    orders: queue.SimpleQueue[tuple[str, SolveRequest, float]] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
@@ -32,11 +32,11 @@ def _serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        name, brief, sent_s = orders.get()
+        name, request, sent_s = orders.get()
         try:
             search = resolve_name(name)
             spent_s = max(time.time() - sent_s, 0.0)  # on starting and importing
-            search(replace(brief, time_limit_s=max(brief.time_limit_s - spent_s, 0.0)), send)
+            search(replace(request, time_limit_s=max(request.time_limit_s - spent_s, 0.0)), send)
         except Exception as error:
             send("".join(traceback.format_exception_only(error)).strip())
         else:

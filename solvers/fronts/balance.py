@@ -13,7 +13,7 @@ from pulseplan.models.held_rates import with_cautious_rates
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.compiled.machines import tariff_of
 from pulseplan.solvers.search.power import add_power
 
@@ -58,13 +58,13 @@ class Balancer:
             instance.problem.segments["deadline"] = instance.problem.segments["deadline"].clip(max=end)
         return instance
 
-    def values_of(self, ledger: Ledger, placed: Placements) -> Values:
+    def values_of(self, profile: ResourceProfile, placed: Placements) -> Values:
         """A makespan is in slots."""
         problem = self.instance.problem
         power_w = np.zeros(problem.tariff.shape)
-        add_power(problem, ledger, placed, power_w)
+        add_power(problem, profile, placed, power_w)
         first, second = (
-            float(_makespan(placed.spots) if name == "makespan" else (self.tariffs[name] * power_w).sum())
+            float(_makespan(placed.assignments) if name == "makespan" else (self.tariffs[name] * power_w).sum())
             for name in self.objectives
         )
         return first, second
@@ -75,8 +75,8 @@ class Balancer:
         return self.instance.problem._replace(segments=segments)
 
 
-def _makespan(spots: Array) -> float:
-    return round(float(spots["finish"][spots["mode"] != NONE].max(initial=0)), 9)
+def _makespan(assignments: Array) -> float:
+    return round(float(assignments["finish"][assignments["mode"] != NONE].max(initial=0)), 9)
 
 
 def _tails(problem: Problem) -> Array:

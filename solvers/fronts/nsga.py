@@ -9,7 +9,7 @@ from deap import base, tools
 
 from pulseplan.solvers.compiled import memory
 from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.compiled.population import GENES, PACE, PATIENCE, PRIORITY, Desk
+from pulseplan.solvers.compiled.population import GENES, PACE, PATIENCE, PRIORITY, Workspace
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.devices.device import new_population
 from pulseplan.solvers.evolution import serial
@@ -18,7 +18,7 @@ from pulseplan.solvers.fronts.archive import Point, best_of
 from pulseplan.solvers.fronts.balance import Balancer
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.options import Options
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.search.decoder import decode
 
 _POPULATION = 64  # DEAP's tournament needs a multiple of four
@@ -45,7 +45,7 @@ class Nsga:
     def __init__(self, balancer: Balancer, threads: int, rng: np.random.Generator, stop: Stop) -> None:
         self.balancer, self.cpu, self.rng = balancer, Cpu(balancer.instance, threads), rng
         self.archive: list[Point] = []
-        self.population = self._select(self._evaluate(self._founders(), stop))
+        self.population = self._select(self._evaluate(self._initial_population(), stop))
 
     def advance(self, stop: Stop) -> None:
         problem, rates = self.cpu.problem, rates_for(self.cpu.problem, Options())
@@ -61,16 +61,16 @@ class Nsga:
                     serial.mutate(problem, child, rates.mutation)
         self.population = self._select(self._evaluate(children, stop) + self.population)
 
-    def _founders(self) -> list[Individual]:
+    def _initial_population(self) -> list[Individual]:
         """Each priority rule across the whole front, its ends first."""
-        rules, founders = priority_rules(self.cpu.problem), []
+        rules, initial_population = priority_rules(self.cpu.problem), []
         for balance in [0.0, 1.0, *self.rng.permutation(np.linspace(0, 1, _POPULATION // 2)[1:-1]).tolist()]:
             for rule in rules:
                 genome = np.zeros((len(rule), GENES), np.float32)
                 genome[:, PRIORITY], genome[:, PACE] = rule, self.rng.uniform(0.3, 1)
                 genome[:, PATIENCE] = self.rng.choice([0, 1, 1, 1])
-                founders.append(Individual(genome, balance))
-        return founders
+                initial_population.append(Individual(genome, balance))
+        return initial_population
 
     def _select(self, individuals: list[Individual]) -> list[Individual]:
         """Copies come last. The log-time sort would ignore `dominates`."""
@@ -82,18 +82,18 @@ class Nsga:
         """Those that there was time for."""
         pending, points = iter(enumerate(individuals)), dict[int, Point]()
 
-        def work(desk: Desk, halt: Array) -> None:
+        def work(workspace: Workspace, halt: Array) -> None:
             one = new_population(self.cpu, 0, 1)
             for index, each in pending:
                 one.genomes[0] = each.genome
-                decode(0, 1, self.balancer.problem_at(each.balance), self.cpu.blank, desk, one, halt)
+                decode(0, 1, self.balancer.problem_at(each.balance), self.cpu.blank, workspace, one, halt)
                 if halt[0]:
                     return
-                each.burdens, each.is_faulty = one.burdens[0].copy(), one.burdens[0] >= one.fault
-                each.fitness.values = values = self.balancer.values_of(desk.ledger, desk.placed)
+                each.contributions, each.is_faulty = one.contributions[0].copy(), one.contributions[0] >= one.fault
+                each.fitness.values = values = self.balancer.values_of(workspace.profile, workspace.placed)
                 each.fitness.faults = faults = (one.scores[0].unplaced, one.scores[0].late)
-                points[index] = Point(faults, values, each.balance, memory.copy_placements(desk.placed))
+                points[index] = Point(faults, values, each.balance, memory.copy_placements(workspace.placed))
 
-        run_together([partial(work, desk) for desk in self.cpu.desks], self.cpu.width, stop)
+        run_together([partial(work, workspace) for workspace in self.cpu.workspaces], self.cpu.width, stop)
         self.archive = best_of(self.archive + [points[index] for index in sorted(points)], _MOST_KEPT)
         return [individuals[index] for index in sorted(points)]

@@ -14,7 +14,7 @@ from pulseplan.solvers.fronts.balance import Balancer
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.heuristics.local_search import lane_count, typical_change
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 
 _HOT, _COLD = 0.03, 0.002  # temperatures, as in local search
 _MOST_ROUNDS = 100
@@ -79,11 +79,11 @@ def _polish(
     while not stop(done) and not halt[0]:
         temperature = scale * _HOT * (_COLD / _HOT) ** stop.share_used(done)
         for region in island.regions(1, temperature, 0.0, rng):
-            island.booked_value += island.improve(region, moves, halt)[1]
+            island.placed_value += island.improve(region, moves, halt)[1]
         done += 1
         if (score := island.score()) < best_score:
             placed, deadlines = memory.copy_placements(island.placed), balancer.instance.problem.segments["deadline"]
-            late = (placed.spots["finish"] > deadlines + instance.problem.epsilon).sum()
-            values = balancer.values_of(island.ledger, placed)
+            late = (placed.assignments["finish"] > deadlines + instance.problem.epsilon).sum()
+            values = balancer.values_of(island.profile, placed)
             best_score, best = score, Point((score.unplaced, int(late)), values, aim.balance, placed)
     return best

@@ -15,8 +15,8 @@ from pulseplan.solvers.packing.state import MOST_MOVED, MOVE, Packing, Shift
 from pulseplan.solvers.windows.layout import Table
 
 _HOT, _COLD, _STEPS = 0.15, 0.002, 10  # temperatures, as shares of the mean member's cost
-_RENT_WEIGHT = 0.5  # at first; it falls to nothing
-_INSISTING_SHARE, _INSISTENCE = 0.5, 0.1
+_CAPACITY_PRICE_WEIGHT = 0.5  # at first; it falls to nothing
+_PENALTY_REPAIR_SHARE, _PENALTY_INCREMENT = 0.5, 0.1
 
 
 class Stretch(NamedTuple):
@@ -31,7 +31,7 @@ class WindowModel:
     pools: Pools
     table: Table
     capacity: Ints  # [pool, slot]
-    rent_before: Floats  # [pool, boundary]: the bound's price of a unit in all slots before it
+    capacity_price_before: Floats  # [pool, boundary]: the bound's price of a unit in all slots before it
 
     @cached_property
     def unit_cost(self) -> float:
@@ -43,10 +43,12 @@ class WindowModel:
         segments = self.problem.segments
         return np.asarray(self.pools.units[segments["first_mode"]] * segments["least_length"])
 
-    def cost_with_rent(self, picks: Array) -> Floats:
-        pool, rent_before = self.problem.modes["pool"][picks["mode"]], self.rent_before
-        rent = self.pools.units[picks["mode"]] * (rent_before[pool, picks["end"]] - rent_before[pool, picks["start"]])
-        return np.where(picks["mode"] == NONE, 0.0, self.table.costs[picks["entry"]] + rent)
+    def cost_with_capacity_price(self, picks: Array) -> Floats:
+        pool, capacity_price_before = self.problem.modes["pool"][picks["mode"]], self.capacity_price_before
+        capacity_price = self.pools.units[picks["mode"]] * (
+            capacity_price_before[pool, picks["end"]] - capacity_price_before[pool, picks["start"]]
+        )
+        return np.where(picks["mode"] == NONE, 0.0, self.table.costs[picks["entry"]] + capacity_price)
 
 
 def run_episode(
@@ -69,8 +71,8 @@ def run_episode(
         shift = shift._replace(
             members=members,
             temperature=model.unit_cost * float(model.sizes[members].mean()) * _HOT * (_COLD / _HOT) ** done,
-            rent_weight=_RENT_WEIGHT * (1 - done),
-            insistence=_INSISTENCE if done < _INSISTING_SHARE else 0.0,
+            capacity_price_weight=_CAPACITY_PRICE_WEIGHT * (1 - done),
+            penalty_increment=_PENALTY_INCREMENT if done < _PENALTY_REPAIR_SHARE else 0.0,
         )
         repack(problem, model.table, packing, shift, moves // _STEPS, halt)
     return np.asarray(picks[members])
@@ -90,7 +92,7 @@ def _empty_packing(model: WindowModel, picks: Array) -> Packing:
         tenant_counts=np.zeros(shape, np.int32),
         weights=np.ones(len(picks)),
         moved=np.zeros(len(picks), np.bool_),
-        rent_before=model.rent_before,
+        capacity_price_before=model.capacity_price_before,
         unit_cost=model.unit_cost,
         is_capped=bool(np.isfinite(model.table.spare_w).any()),
     )
@@ -100,8 +102,8 @@ def _filling_shift(problem: Problem, stretch: Stretch, rng: np.random.Generator)
     return Shift(
         *stretch,
         temperature=0.0,
-        rent_weight=0.0,
-        insistence=0.0,
+        capacity_price_weight=0.0,
+        penalty_increment=0.0,
         stream=rng.integers(2**64, size=1, dtype=np.uint64),
         move=np.zeros(1, MOVE),
         moved=np.zeros(MOST_MOVED, np.int64),

@@ -12,19 +12,22 @@ import numpy as np
 
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled import memory
-from pulseplan.solvers.compiled.instance import Draft, Instance, Score
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.compiled.layout import NONE, Placements, Problem
 from pulseplan.solvers.heuristics.island import Island
-from pulseplan.solvers.heuristics.reporting import report_draft, value_of
+from pulseplan.solvers.heuristics.reporting import report_solution, value_of
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.runtime.crew import ledgers_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 from pulseplan.solvers.search.region import Region
 
 _HOT, _MILD, _COLD = 0.06, 0.003, 0.0007  # temperatures, as shares of the mean segment's value
 _HEAT_PER_EXCESS, _HEAT_PER_SHARED_EXCESS = 0.4, 1.6  # over the bound, in the same measure
 _MOVES_PER_SEGMENT = 3000  # in one cooling, if there is time
 _IDLE_COOLINGS = 6
-_INSISTING_SHARE, _INSISTENCE = 0.6, 0.5  # early in a cooling, a fault counts for more each time it fails to mend
+_PENALTY_REPAIR_SHARE, _PENALTY_INCREMENT = (
+    0.6,
+    0.5,
+)  # early in a cooling, a fault counts for more each time it fails to mend
 _LEAST_IDLE_ROUNDS = 3
 _TIDYING_SHARE = 0.03
 _REPEATABLE_LANES = 4  # with an iteration budget the work must not depend on the number of threads
@@ -40,9 +43,9 @@ class Annealer:
         lanes = lane_count(threads, stop)
         self.regions = region_count(instance.problem, lanes)
         first = min((self._completed(start, stop) for start in starts), key=Island.score)
-        self.island_count = ledgers_that_fit(lanes // self.regions, first.ledger)
+        self.island_count = profiles_that_fit(lanes // self.regions, first.profile)
         self.islands = [first]
-        self.best = Draft(first.score(), memory.copy_placements(first.placed))
+        self.best = Solution(first.score(), memory.copy_placements(first.placed))
         self.rounds = 0
 
     def cool(self, hot: float, stop: Stop, progress: ProgressCallback, suffices: Callable[[Score], bool]) -> None:
@@ -51,27 +54,27 @@ class Annealer:
         problem, first_round, moves = self.instance.problem, self.rounds, 0
         scale = typical_change(problem)
         budget = _MOVES_PER_SEGMENT * len(problem.segments) * self.island_count
-        insistence = _INSISTENCE
+        penalty_increment = _PENALTY_INCREMENT
         used_before = stop.share_used(first_round)
         while not stop(self.rounds) and not suffices(self.best.score):
             cooled = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
             if cooled >= 1:
                 break
             temperature = scale * hot * (_COLD / hot) ** cooled
-            if insistence and cooled > _INSISTING_SHARE:
-                insistence = 0.0
+            if penalty_increment and cooled > _PENALTY_REPAIR_SHARE:
+                penalty_increment = 0.0
                 if self.best.score[:2] != (0, 0):
                     self._restart(self.island_count)  # the weights have led away from the true ranking
-            moves += self._round(temperature, insistence, stop)
+            moves += self._round(temperature, penalty_increment, stop)
             self.rounds += 1
-            report_draft(progress, "local search", self.rounds, self.instance, self.best)
+            report_solution(progress, "local search", self.rounds, self.instance, self.best)
 
-    def insist(self, stop: Stop) -> None:
+    def repair_with_penalties(self, stop: Stop) -> None:
         self._restart(self.island_count)
         temperature, last_round = _MILD * typical_change(self.instance.problem), _LEAST_IDLE_ROUNDS
         while self.best.score[:2] != (0, 0) and self.rounds < last_round and not stop(self.rounds):
             before = self.best.score
-            self._round(temperature, _INSISTENCE, stop)
+            self._round(temperature, _PENALTY_INCREMENT, stop)
             self.rounds += 1
             if self.best.score[:3] < before[:3]:
                 last_round = self.rounds + max(self.rounds, _LEAST_IDLE_ROUNDS)
@@ -85,12 +88,12 @@ class Annealer:
             shifts = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
             self._run(shifts, stop, race=False)
         if (score := island.score())[:3] <= self.best.score[:3]:
-            self.best = Draft(score, island.placed)
+            self.best = Solution(score, island.placed)
 
     def _completed(self, start: Placements, stop: Stop) -> Island:
         """Put in what a start lacks, or any whole schedule would outrank it."""
         island = Island(self.instance, start)
-        if len(missing := np.flatnonzero(island.placed.spots["mode"] == NONE)):
+        if len(missing := np.flatnonzero(island.placed.assignments["mode"] == NONE)):
             [region] = island.regions(1, 0.0, 0.0, self.rng)
             self._run([(island, region._replace(members=missing), len(missing))], stop, race=False)
         return island
@@ -100,24 +103,24 @@ class Annealer:
             self.islands.clear()  # free the old ledgers first
             self.islands += [Island(self.instance, self.best.placed) for _ in range(count)]
 
-    def _round(self, temperature: float, insistence: float, stop: Stop) -> int:
+    def _round(self, temperature: float, penalty_increment: float, stop: Stop) -> int:
         shifts = [
             (island, region, max(2 * len(region.members), _LEAST_MOVES))
             for island in self.islands
-            for region in island.regions(self.regions, temperature, insistence, self.rng)
+            for region in island.regions(self.regions, temperature, penalty_increment, self.rng)
         ]
         ends_s = np.inf if self.repeatable else time.monotonic() + _ROUND_S
         moves = self._run(shifts, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
         for island in self.islands:
             if (score := island.score()) < self.best.score:
-                self.best = Draft(score, memory.copy_placements(island.placed))
+                self.best = Solution(score, memory.copy_placements(island.placed))
         return moves
 
     def _run(self, shifts: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
         tasks = [partial(island.improve, region, moves) for island, region, moves in shifts]
         outcomes = [outcome or (0, 0.0) for outcome in run_together(tasks, self.threads, give_up, race=race)]
         for (island, _, _), (_, change) in zip(shifts, outcomes, strict=True):
-            island.booked_value += change
+            island.placed_value += change
         return sum(moves for moves, _ in outcomes)
 
 
@@ -130,7 +133,7 @@ def anneal(
     progress: ProgressCallback,
     certificate: Certificate | None = None,
     first_heat: float | None = None,
-) -> Draft:
+) -> Solution:
     """Improve the best of some schedules until `stop`, the certificate's gap, or several coolings in a row fail."""
     annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
     search_stop, coolings, idle_coolings = stop.stage(1 - _TIDYING_SHARE), 0, 0
@@ -146,17 +149,19 @@ def anneal(
     return annealer.best
 
 
-def mend(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Draft:
+def repair(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Solution:
     """Put in what a schedule lacks, and work on its late segments without losing its shape."""
     annealer = Annealer(instance, [start], threads, rng, stop)
     annealer.cool(_MILD, stop, lambda _: None, lambda score: score[:2] == (0, 0))
     return annealer.best
 
 
-def insist(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Draft:
+def repair_with_penalties(
+    instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop
+) -> Solution:
     """Work on faults until none is left, or as many rounds have failed as it took to make the last gain."""
     annealer = Annealer(instance, [start], threads, rng, stop)
-    annealer.insist(stop)
+    annealer.repair_with_penalties(stop)
     return annealer.best
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Ints
 from pulseplan.solvers.bounds.ceilings import Ceilings, likely_ceilings, provable_ceilings
-from pulseplan.solvers.bounds.relaxation import Charges, Relaxation
+from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES, entries_within
 from pulseplan.solvers.compiled import memory
 from pulseplan.solvers.compiled.instance import Instance
@@ -18,9 +18,9 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Placements
 from pulseplan.solvers.heuristics.episode import Stretch, WindowModel, run_episode
 from pulseplan.solvers.heuristics.local_search import lane_count
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import run_together
-from pulseplan.solvers.windows.laying import lay
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.windows.layout import PICK
+from pulseplan.solvers.windows.node_assignment import assign_nodes
 
 _FIRST_MOVES, _MORE_MOVES = 10, 3  # for each member of an episode: in the first round, and added in each later one
 _MOST_MOVES, _FEW_MEMBERS = 25, 500  # with more members an episode runs longer, and starts afresh less often
@@ -37,7 +37,7 @@ class Packer:
         self, instance: Instance, model: WindowModel, ideal: Array, threads: int, rng: np.random.Generator
     ) -> None:
         self.instance, self.model, self.threads, self.rng = instance, model, threads, rng
-        self.ideal_costs = model.cost_with_rent(ideal)
+        self.ideal_costs = model.cost_with_capacity_price(ideal)
         first_entries = model.table.offers["at"][model.problem.segments["first_mode"]]
         self.placeable = np.isfinite(np.minimum.reduceat(model.table.costs, first_entries))
         self.picks = np.zeros(len(ideal), PICK)
@@ -46,15 +46,17 @@ class Packer:
 
     @classmethod
     def start(
-        cls, instance: Instance, charges: Charges, threads: int, rng: np.random.Generator, stop: Stop
+        cls, instance: Instance, dual_prices: DualPrices, threads: int, rng: np.random.Generator, stop: Stop
     ) -> "Packer | None":
         """With a greedy packing. None if `stop` came first, or if no segment has a window."""
         relaxation = Relaxation(instance, threads, entries_within(stop), _ceilings(instance))
-        if not relaxation.retabulate(charges, MOST_PACES, stop):
+        if not relaxation.retabulate(dual_prices, MOST_PACES, stop):
             return None
-        relaxation.bound(charges.rent)
-        rent_before = np.pad(charges.rent.cumsum(axis=1), ((0, 0), (1, 0)))
-        model = WindowModel(instance.problem, relaxation.pools, relaxation.table, relaxation.capacity, rent_before)
+        relaxation.bound(dual_prices.capacity_price)
+        capacity_price_before = np.pad(dual_prices.capacity_price.cumsum(axis=1), ((0, 0), (1, 0)))
+        model = WindowModel(
+            instance.problem, relaxation.pools, relaxation.table, relaxation.capacity, capacity_price_before
+        )
         packer = cls(instance, model, relaxation.picks, threads, rng)
         packer._run([(Stretch(0, instance.problem.slots, np.flatnonzero(packer.placeable)), 0, False)], stop)
         return packer if packer.placeable.any() and not stop() else None
@@ -72,9 +74,9 @@ class Packer:
         self._run(episodes, stop)
         self.rounds += 1
 
-    def lay(self, stop: Stop, retrying: Stop) -> Placements:
+    def assign_nodes(self, stop: Stop, retrying: Stop) -> Placements:
         """The packing on nodes, less what heat or the cap stop. Until `retrying`, those segments seek other windows."""
-        best, lost = self._lay_once(stop)
+        best, lost = self._assign_nodes_once(stop)
         least_lost = self.model.sizes[lost].sum()
         for attempt in range(_MOST_RETRIES):
             if len(lost) == 0 or retrying():
@@ -82,22 +84,22 @@ class Packer:
             self._run([(Stretch(0, self.model.problem.slots, lost), 0, True)], retrying)
             if attempt % 2:
                 self._run([(each, _FIRST_MOVES * len(each.members), False) for each in self._stretches(lost)], retrying)
-            placed, lost = self._lay_once(stop)
+            placed, lost = self._assign_nodes_once(stop)
             if (lost_size := self.model.sizes[lost].sum()) < least_lost:
                 best, least_lost = placed, lost_size
         return best
 
-    def _lay_once(self, stop: Stop) -> tuple[Placements, Ints]:
+    def _assign_nodes_once(self, stop: Stop) -> tuple[Placements, Ints]:
         """Also the segments left out. The windows that failed cost more from now on."""
         problem, picks, placed = self.model.problem, self.picks, self.instance.new_placements()
         picked = np.flatnonzero(picks["mode"] != NONE)
         orders = [picked[np.argsort(key[picked], kind="stable")] for key in (picks["start"], -self.model.sizes)]
-        work = (self.instance.new_ledger(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
-        run_together([partial(lay, problem, *work, self.model.table, picks, *orders)], 1, stop)
+        work = (self.instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
+        run_together([partial(assign_nodes, problem, *work, self.model.table, picks, *orders)], 1, stop)
         if not stop():
-            for number in picked[placed.spots["mode"][picked] == NONE]:
+            for number in picked[placed.assignments["mode"][picked] == NONE]:
                 self._deter(number)
-        return placed, np.flatnonzero(self.placeable & (placed.spots["mode"] == NONE))
+        return placed, np.flatnonzero(self.placeable & (placed.assignments["mode"] == NONE))
 
     def _run(self, episodes: list[tuple[Stretch, int, bool]], stop: Stop) -> None:
         tasks = [
@@ -112,7 +114,9 @@ class Packer:
         """Disjoint stretches, fullest first, around `foci` or else segments that pay more than they ideally would."""
         model, picks, ranges, rng = self.model, self.picks, self.model.table.ranges, self.rng
         is_placed, windows = picks["mode"] != NONE, ranges["end"] - ranges["first_start"]
-        excess = (model.cost_with_rent(picks) - self.ideal_costs).clip(0) / model.unit_cost + 1e-3 * model.sizes
+        excess = (model.cost_with_capacity_price(picks) - self.ideal_costs).clip(
+            0
+        ) / model.unit_cost + 1e-3 * model.sizes
         excess = np.where(is_placed, excess, excess.max()) * self.placeable
         span = np.ptp(ranges["first_start"])
         reach = max(np.quantile(windows, 0.9), span / _MOST_STRETCHES, 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pulseplan.solvers.compiled.instance import Draft, Instance, Score
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.interface import Progress, ProgressCallback
 
@@ -12,7 +12,7 @@ from pulseplan.solvers.interface import Progress, ProgressCallback
 class Report(Progress):
     """With what a checkpoint needs. A user's callback gets the plain progress."""
 
-    draft: Draft | None = None
+    solution: Solution | None = None
     state: Callable[[], State] | None = None
 
 
@@ -21,8 +21,10 @@ def value_of(instance: Instance, score: Score) -> float:
     return score.value * (instance.campaign.slot_s if instance.problem.by_finish else 1.0)
 
 
-def report_draft(progress: ProgressCallback, stage: str, iteration: int, instance: Instance, draft: Draft) -> None:
-    progress(Report(stage, iteration, *_figures(instance, draft.score), draft=draft))
+def report_solution(
+    progress: ProgressCallback, stage: str, iteration: int, instance: Instance, solution: Solution
+) -> None:
+    progress(Report(stage, iteration, *_figures(instance, solution.score), solution=solution))
 
 
 def report_score(

@@ -7,11 +7,11 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE, Array, Home, Placements, Problem
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, ReferenceSchedule
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.heuristics.island import Island
-from pulseplan.solvers.heuristics.local_search import anneal, mend, typical_change
+from pulseplan.solvers.heuristics.local_search import anneal, repair, typical_change
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
 from pulseplan.solvers.runtime import first_run
@@ -60,8 +60,8 @@ def _search(
     problem, was = instance.problem, instance.from_schedule(earlier)
     numbers = np.argsort(instance.job_order)[[campaign.jobs.index_of[job] for job in running]]
     problem.segments["is_running"][numbers] = True
-    was.spots["end"] = problem.slots
-    instance.home = Home(was.spots.copy(), was.nodes, min_gain * typical_change(problem))
+    was.assignments["end"] = problem.slots
+    instance.reference = ReferenceSchedule(was.assignments.copy(), was.nodes, min_gain * typical_change(problem))
     island = Island(instance, instance.from_schedule(_unchanged_part(campaign, earlier, running)))
     _sweep(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_stray=False)
     if len(np.intersect1d(numbers, _missing(island.placed))):  # the others are in its way, so it goes first
@@ -74,25 +74,25 @@ def _search(
     if only_fit:
         placed = island.placed
         return instance.to_schedule(
-            mend(instance, placed, threads, rng, stop).placed if len(_missing(placed)) else placed
+            repair(instance, placed, threads, rng, stop).placed if len(_missing(placed)) else placed
         )
 
     # Now that all have a place, each may stretch into the time that is free after it.
-    instance.home.spots["finish"] = problem.slots
-    instance.home.spots["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
-    _sweep(island, np.flatnonzero(island.placed.spots["mode"] != NONE), rng, may_stray=False)
+    instance.reference.assignments["finish"] = problem.slots
+    instance.reference.assignments["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
+    _sweep(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_stray=False)
     return instance.to_schedule(
         anneal(instance, [island.placed], threads, rng, stop, progress, first_heat=_HEAT).placed
     )
 
 
 def _unchanged_part(campaign: Campaign, earlier: Schedule, running: Collection[str]) -> Schedule:
-    usable, pulses = Checked.of(campaign, earlier).usable_part().pulses, earlier.pulses
+    usable, pulses = Evaluated.of(campaign, earlier).usable_part().pulses, earlier.pulses
     return Schedule.from_frame(pulses[pulses["job"].isin({*usable["job"], *running})])
 
 
 def _missing(placed: Placements) -> Array:
-    return np.flatnonzero(placed.spots["mode"] == NONE)
+    return np.flatnonzero(placed.assignments["mode"] == NONE)
 
 
 def _sweep(island: Island, members: Array, rng: np.random.Generator, *, may_stray: bool) -> None:
@@ -104,7 +104,7 @@ def _sweep(island: Island, members: Array, rng: np.random.Generator, *, may_stra
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:
     """A job that must find a new place may have to push its descendants along."""
-    modes = placed.spots["mode"]
+    modes = placed.assignments["mode"]
     for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
         if first < end and (modes[problem.relatives[first:end]] == NONE).any():
             modes[number] = NONE

@@ -7,10 +7,12 @@ _ROUNDING = 1e-13  # of a link or a gigabyte
 
 
 @kernel
-def book_claims(claims: Array, spare: Array, mode: Record, spot: Record, sign: int) -> None:
+def update_claims(claims: Array, spare: Array, mode: Record, assignment: Record, sign: int) -> None:
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
-        first, end = (spot.sent - claim.slots, spot.sent) if claim.slots else (spot.start, spot.end)
+        first, end = (
+            (assignment.sent - claim.slots, assignment.sent) if claim.slots else (assignment.start, assignment.end)
+        )
         for slot in range(first, end):
             spare[claim.row, slot] -= sign * claim.amount
 
@@ -48,12 +50,12 @@ def lacks_storage(claims: Array, spare: Array, mode: Record, slot: int) -> bool:
 
 
 @kernel
-def allowed_until(claims: Array, spare: Array, mode: Record, spot: Record, until: float, sent_by: int) -> float:
+def allowed_until(claims: Array, spare: Array, mode: Record, assignment: Record, until: float, sent_by: int) -> float:
     """Time the transfers of a segment, and return how long it may run. That is its start if it may not."""
-    spot.sent = find_sending(claims, spare, mode, sent_by, -1)
-    if spot.sent == NONE or spot.start > mode.last_start:
-        return float(spot.start)
-    until, slot = min(until, spot.start + mode.longest), spot.start
+    assignment.sent = find_sending(claims, spare, mode, sent_by, -1)
+    if assignment.sent == NONE or assignment.start > mode.last_start:
+        return float(assignment.start)
+    until, slot = min(until, assignment.start + mode.longest), assignment.start
     while slot < until and not lacks_storage(claims, spare, mode, slot):
         slot += 1
     return min(until, float(slot))

@@ -20,9 +20,9 @@ from pulseplan.solvers.compiled.layout import (
     TOLERATED,
     WEAKEST,
     Array,
-    Ledger,
     Problem,
     Record,
+    ResourceProfile,
 )
 
 
@@ -113,15 +113,15 @@ def _passes(values: Array, limits: Array) -> bool:
 
 
 @kernel
-def first_breach(problem: Problem, ledger: Ledger, spot: Record) -> int:
+def first_breach(problem: Problem, profile: ResourceProfile, assignment: Record) -> int:
     """The first boundary at which a limit is broken while the placed segment is felt, or NONE."""
-    pool, air = problem.pools[problem.modes[spot.mode].pool], ledger.air
+    pool, air = problem.pools[problem.modes[assignment.mode].pool], profile.air
     first, end = pool.first_rack, pool.end_rack
-    for boundary in range(spot.start, last_boundary(problem, spot.end) + 1):
+    for boundary in range(assignment.start, last_boundary(problem, assignment.end) + 1):
         if _passes(air[boundary, LAGGED_C][first:end], air[boundary, CEILING_C][first:end]):
             return boundary
-        if boundary < spot.end and (
-            ledger.spare[pool.site, boundary] < -TOLERATED
+        if boundary < assignment.end and (
+            profile.spare[pool.site, boundary] < -TOLERATED
             or _passes(air[boundary, INLET_C][first:end], problem.rack_rows[INLET_CEILING_C][first:end])
         ):
             return boundary

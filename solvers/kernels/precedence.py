@@ -5,12 +5,12 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Record
 
 
 @kernel
-def ready_slot(segment: Record, relatives: Array, spots: Array) -> int:
+def ready_slot(segment: Record, relatives: Array, assignments: Array) -> int:
     """The first slot in which the segment may start, or NONE while one of its parents is not placed."""
     ready = int(segment.earliest)
     # Later parents tend to be placed last, so looking at them first keeps a large fan-in cheap.
     for relative in range(segment.first_child - 1, segment.first_parent - 1, -1):
-        parent = spots[relatives[relative]]
+        parent = assignments[relatives[relative]]
         if parent.mode == NONE:
             return NONE
         ready = max(ready, parent.end)

@@ -10,28 +10,28 @@ def clear_score(score: Record) -> None:
 
 
 @kernel
-def add_faults(score: Record, segment: Record, spot: Record, epsilon: float, weight: float) -> None:
+def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, weight: float) -> None:
     """Count a segment `weight` times if it is missing or late."""
-    if spot.mode == NONE:
+    if assignment.mode == NONE:
         score.unplaced += weight
-    elif spot.finish > segment.deadline + epsilon:
+    elif assignment.finish > segment.deadline + epsilon:
         score.late += weight
-        score.lateness += spot.finish - segment.deadline
+        score.lateness += assignment.finish - segment.deadline
 
 
 @kernel
-def last_finish(spots: Array) -> float:
+def last_finish(assignments: Array) -> float:
     finish = 0.0
-    for number in range(len(spots)):
-        if spots[number].mode != NONE:
-            finish = max(finish, spots[number].finish)
+    for number in range(len(assignments)):
+        if assignments[number].mode != NONE:
+            finish = max(finish, assignments[number].finish)
     return finish
 
 
 @kernel
-def write_score(problem: Problem, spots: Array, booked_value: float, score: Record) -> None:
-    """Score a whole schedule, given the sum of what `book` returned for it."""
+def write_score(problem: Problem, assignments: Array, placed_value: float, score: Record) -> None:
+    """Score a whole schedule, given the sum of what `update_profile` returned for it."""
     clear_score(score)
-    for number in range(len(spots)):
-        add_faults(score, problem.segments[number], spots[number], problem.epsilon, 1.0)
-    score.value = last_finish(spots) if problem.by_finish else booked_value
+    for number in range(len(assignments)):
+        add_faults(score, problem.segments[number], assignments[number], problem.epsilon, 1.0)
+    score.value = last_finish(assignments) if problem.by_finish else placed_value

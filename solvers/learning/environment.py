@@ -11,18 +11,18 @@ from pulseplan.models.control.observing import FEATURES, LENGTHS_S, LEVELS, MOST
 from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping.layout import BLOCKED, ENDED, State
-from pulseplan.solvers.learning.lessons import lesson
+from pulseplan.solvers.learning.instances import training_instance
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.simulating.compiled import advance
 
-_LESSONS = 400
+_INSTANCES = 400
 _SCALE = 10.0  # of a reward: a tenth of the job's cost is 1
 _LATE, _LATENESS, _HOT, _PULSE = 0.1, 1.0, 0.02, 0.0002  # as shares of the job's cost
 
 
 @cache
-def _lesson(series: int, number: int) -> Scenario:
-    return lesson(np.random.default_rng([series, number]))
+def _instance(series: int, number: int) -> Scenario:
+    return training_instance(np.random.default_rng([series, number]))
 
 
 class PulseEnv(gymnasium.Env[Array, Array]):
@@ -33,39 +33,39 @@ class PulseEnv(gymnasium.Env[Array, Array]):
     Environments of different `series` share no job.
     """
 
-    def __init__(self, series: int = 0, lessons: int = _LESSONS) -> None:
+    def __init__(self, series: int = 0, instances: int = _INSTANCES) -> None:
         first_run.compile_now(first_run.SIMULATOR)
         self.observation_space = gymnasium.spaces.Box(-MOST_FEATURE, MOST_FEATURE, (TOKENS, FEATURES), np.float32)
         self.action_space = gymnasium.spaces.MultiDiscrete([LEVELS, len(LENGTHS_S)])
-        self._series, self._lessons, self._halt = series, lessons, np.zeros(1, np.bool_)
+        self._series, self._instances, self._halt = series, instances, np.zeros(1, np.bool_)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._scenario = scenario = _lesson(self._series, int(self.np_random.integers(self._lessons)))
+        self._scenario = scenario = _instance(self._series, int(self.np_random.integers(self._instances)))
         self._number = number = int(self.np_random.integers(len(scenario.runs)))
-        self._job, self._draw = scenario.brief.jobs[number], [int(self.np_random.integers(2**63))]
+        self._job, self._draw = scenario.config.jobs[number], [int(self.np_random.integers(2**63))]
         self._states, self._memories = self._new_run()
         self._run, self._leg = self._states.run[0, 0], self._states.legs[0, number]
-        advance(scenario.world, scenario.brief, self._states, self._memories, self._halt)
-        points, slots = scenario.brief.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
+        advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
+        points, slots = scenario.config.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
         self._per_work = (points["cost_w"] / points["speed"]).min() * (window["price"] * (1 + window["cooling"])).mean()
-        self._par = self._per_work * self._leg.left_s
+        self._reference_cost = self._per_work * self._leg.left_s
         return self._states.tokens[0].copy(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        scenario, run, leg, mind = self._scenario, self._run, self._leg, self._memories.minds[0, self._number]
-        cost, left_s, now_s, lasting_w = run.cost, leg.left_s, run.now_s, mind.steady_w
+        scenario, run, leg, control = self._scenario, self._run, self._leg, self._memories.controls[0, self._number]
+        cost, left_s, now_s, lasting_w = run.cost, leg.left_s, run.now_s, control.steady_w
         self._states.order[0] = action
-        advance(scenario.world, scenario.brief, self._states, self._memories, self._halt)
-        is_hot = scenario.brief.points[mind.order].gpu_w > lasting_w and not mind.is_pressed
-        charge = (run.cost - cost - self._per_work * (left_s - leg.left_s)) / self._par + _PULSE
+        advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
+        is_hot = scenario.config.points[control.order].gpu_w > lasting_w and not control.is_pressed
+        charge = (run.cost - cost - self._per_work * (left_s - leg.left_s)) / self._reference_cost + _PULSE
         charge += _HOT * is_hot * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s
         figures = {}
         if run.is_over:
             lateness = max(leg.done_s - self._job.due_s, 0) / self._job.whole_s
             charge += _LATE * (lateness > 0) + _LATENESS * (lateness + leg.throttled_s / self._job.whole_s)
-            figures = {"cost_to_par": float(run.cost / self._par), "is_late": bool(lateness > 0)}
+            figures = {"cost_to_par": float(run.cost / self._reference_cost), "is_late": bool(lateness > 0)}
         return self._states.tokens[0].copy(), -_SCALE * float(charge), bool(run.is_over), False, figures
 
     def _new_run(self) -> tuple[State, Memory]:

@@ -11,48 +11,48 @@ from pulseplan.models.control.layout import LEARNED, Array
 from pulseplan.models.control.policy import Policy
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.drawing import new_runs
-from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import LONGEST_S
-from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.context import SolveContext
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.heuristics.local_search import Annealer
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.simulating.running import run_to_the_end
 
 # The export sets wall times only once the pulses are known, so here they must not bind.
-_DUTY = Duty(LEARNED, Disturbances(), margin=0.0, margin_s=LONGEST_S, on_grid=True)
+_CONTROL_OPTIONS = ControlOptions(LEARNED, Disturbances(), margin=0.0, margin_s=LONGEST_S, on_grid=True)
 
 
 def roll_out(
-    groundwork: Groundwork, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    base, instance = Checked.of(campaign, groundwork.backfiller.top_clock().schedule), groundwork.backfiller.instance
+    base, instance = Evaluated.of(campaign, context.backfiller.top_clock().schedule), context.backfiller.instance
     if not base.replay.valid:
         return _kept(base, "backfilling does not fit the horizon")
     if stop.interrupted:
         return _kept(base, "planning was interrupted")
     progress(Progress("rolling out"))
-    scenario = Scenario(campaign, base.replay, _DUTY, Disturbances())
-    jobs, policy = scenario.brief.jobs, groundwork.options.policy or Policy.read()
+    scenario = Scenario(campaign, base.replay, _CONTROL_OPTIONS, Disturbances())
+    jobs, policy = scenario.config.jobs, context.options.policy or Policy.read()
     most_slots = np.ceil(
-        jobs["work_s"] / np.minimum.reduceat(scenario.brief.points["speed"], jobs["first_point"]) / campaign.slot_s
+        jobs["work_s"] / np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"]) / campaign.slot_s
     )
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_together([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
         return _kept(base, "the time ran out")
-    rolled = Checked.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
+    rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
     if not rolled.replay.valid:  # a job whose wait has run out starts all the same
-        mended = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
-        rolled = Checked.of(campaign, instance.to_schedule(mended.placed))
+        repaired = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
+        rolled = Evaluated.of(campaign, instance.to_schedule(repaired.placed))
     return rolled.schedule if rolled.replay.valid else _kept(base, "its pulses break a limit")
 
 
-def _kept(base: Checked, cause: str) -> Schedule:
+def _kept(base: Evaluated, cause: str) -> Schedule:
     warnings.warn(f"the policy was not used, since {cause}; this is top-clock backfilling", PulseplanWarning, 3)
     return base.schedule
 
@@ -64,7 +64,7 @@ def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
     )
     names = [(run.id, hostlist.fold(run.nodes)) for run in scenario.runs]
     rows = [
-        (*names[leg], start_s, last_s + scenario.campaign.slot_s, scenario.brief.points[point].clock_mhz)
+        (*names[leg], start_s, last_s + scenario.campaign.slot_s, scenario.config.points[point].clock_mhz)
         for leg, point, start_s, last_s in pulses.itertuples(index=False)
     ]
     return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))

@@ -17,12 +17,12 @@ from pulseplan.solvers.learning.network import TransformerPolicy
 
 ENVIRONMENTS, _ROLLOUT_STEPS = 32, 64
 ROLLOUT = ENVIRONMENTS * _ROLLOUT_STEPS
-_EXAMS = 20  # in one training
+_VALIDATIONS = 20  # in one training
 _LEARNING_RATE = 1.5e-3
-_LESSONS_PER_STEP, _MOST_LESSONS = 0.002, 600
+_INSTANCES_PER_STEP, _MOST_INSTANCES = 0.002, 600
 
 
-class Exam(NamedTuple):
+class Validation(NamedTuple):
     """Means over the same jobs every time, which training never sees."""
 
     steps: int
@@ -32,9 +32,9 @@ class Exam(NamedTuple):
     late_share: float
 
 
-def examine(policy: Policy, episodes: int) -> tuple[float, float, float]:
+def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
     """The mean reward, cost and share of late jobs, with the policy's likeliest choices."""
-    environments = [PulseEnv(series=1, lessons=max(episodes // 8, 1)) for _ in range(episodes)]
+    environments = [PulseEnv(series=1, instances=max(episodes // 8, 1)) for _ in range(episodes)]
     tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
     reward, endings = 0.0, []
     while tokens:
@@ -48,34 +48,39 @@ def examine(policy: Policy, episodes: int) -> tuple[float, float, float]:
     return reward / episodes, cost, late
 
 
-class _Examiner(BaseCallback):
-    def __init__(self, steps: int, report: Callable[[int, Exam], None]) -> None:
+class _Validator(BaseCallback):
+    def __init__(self, steps: int, report: Callable[[int, Validation], None]) -> None:
         super().__init__()
         self._steps, self._report, self._began_s = steps, report, time.monotonic()
-        self.exams: list[tuple[Exam, Policy]] = []
+        self.exams: list[tuple[Validation, Policy]] = []
 
-    def examine(self) -> None:
+    def validate(self) -> None:
         assert isinstance(self.model.policy, TransformerPolicy)
         policy, episodes = self.model.policy.as_policy(), int(np.clip(self._steps // 1000, 64, 400))
         self.exams.append(
-            (Exam(self.model.num_timesteps, time.monotonic() - self._began_s, *examine(policy, episodes)), policy)
+            (
+                Validation(self.model.num_timesteps, time.monotonic() - self._began_s, *validate(policy, episodes)),
+                policy,
+            )
         )
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= len(self.exams) * max(self._steps / _EXAMS, 4 * ROLLOUT):
-            self.examine()
+        if self.model.num_timesteps >= len(self.exams) * max(self._steps / _VALIDATIONS, 4 * ROLLOUT):
+            self.validate()
         self._report(self.model.num_timesteps, self.exams[-1][0])
 
     def _on_step(self) -> bool:
         return True
 
 
-def train_policy(steps: int, seed: int, threads: int, report: Callable[[int, Exam], None]) -> tuple[Policy, list[Exam]]:
+def train_policy(
+    steps: int, seed: int, threads: int, report: Callable[[int, Validation], None]
+) -> tuple[Policy, list[Validation]]:
     """The policy that did best in an exam, and all exams, the untrained policy's first. Ctrl-C ends it early."""
-    lessons, threads_before = int(np.clip(_LESSONS_PER_STEP * steps, 16, _MOST_LESSONS)), torch.get_num_threads()
+    instances, threads_before = int(np.clip(_INSTANCES_PER_STEP * steps, 16, _MOST_INSTANCES)), torch.get_num_threads()
     model = PPO(
         TransformerPolicy,
-        DummyVecEnv([lambda: PulseEnv(lessons=lessons)] * ENVIRONMENTS),
+        DummyVecEnv([lambda: PulseEnv(instances=instances)] * ENVIRONMENTS),
         learning_rate=lambda left: _LEARNING_RATE * max(left, 0.02),
         n_steps=_ROLLOUT_STEPS,
         batch_size=256,
@@ -86,7 +91,7 @@ def train_policy(steps: int, seed: int, threads: int, report: Callable[[int, Exa
         seed=seed,
         device="cpu",
     )
-    examiner = _Examiner(steps, report)
+    examiner = _Validator(steps, report)
     try:
         torch.set_num_threads(threads)
         with threadpool_limits(1, "blas"):
@@ -96,5 +101,5 @@ def train_policy(steps: int, seed: int, threads: int, report: Callable[[int, Exa
             raise
     finally:
         torch.set_num_threads(threads_before)
-    examiner.examine()
-    return max(examiner.exams, key=lambda pair: pair[0].reward)[1], [exam for exam, _ in examiner.exams]
+    examiner.validate()
+    return max(examiner.exams, key=lambda pair: pair[0].reward)[1], [validation for validation, _ in examiner.exams]

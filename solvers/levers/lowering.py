@@ -16,56 +16,56 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import weighted_price
-from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.dividing.splits import local_splits
 from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
+from pulseplan.solvers.levers.settings import LeverSettings
 
 _MODE_LEVERS = frozenset({"widths", "variants", "input data"})
 
 
 class Lowered(NamedTuple):
     whole: Campaign
-    dials: Dials
+    settings: LeverSettings
     campaign: Campaign
     owners: list[int]  # the whole campaign's job for each piece
 
     def lift(self, schedule: Schedule) -> Schedule:
         """A valid schedule of the pieces gives a valid one of the whole campaign."""
-        schedule = joined(self.whole, self.dials, self.campaign.jobs, self.owners, schedule)
-        if self.dials.fan_level:
-            schedule = blowing(self.whole, schedule, self.dials.fan_level)
-        if self.dials.supplies_c:
-            schedule = schedule.with_table("supply", floor_table(self.whole, self.dials.supplies_c))
+        schedule = joined(self.whole, self.settings, self.campaign.jobs, self.owners, schedule)
+        if self.settings.fan_level:
+            schedule = blowing(self.whole, schedule, self.settings.fan_level)
+        if self.settings.supplies_c:
+            schedule = schedule.with_table("supply", floor_table(self.whole, self.settings.supplies_c))
         return schedule
 
 
-def lower(whole: Campaign, dials: Dials) -> Lowered:
-    campaign = whole if dials.has_modes else _without_modes(whole, dials)
-    jobs, owners = pieces_of(campaign, dials)
+def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
+    campaign = whole if settings.has_modes else _without_modes(whole, settings)
+    jobs, owners = pieces_of(campaign, settings)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
-    sites = tuple(_capped(site, dials.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
-    cluster = replace(cluster, sites=sites, nodes=replace(nodes, limit_c=nodes.limit_c.clip(max=dials.limit_c)))
+    sites = tuple(_capped(site, settings.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
+    cluster = replace(cluster, sites=sites, nodes=replace(nodes, limit_c=nodes.limit_c.clip(max=settings.limit_c)))
     campaign = replace(
-        with_one_objective(replace(campaign, cluster=cluster), dials.by_finish),
-        jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=dials.makespan_s)),
-        min_pulse_s=math.inf if dials.is_steady else campaign.min_pulse_s,
+        with_one_objective(replace(campaign, cluster=cluster), settings.by_finish),
+        jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=settings.makespan_s)),
+        min_pulse_s=math.inf if settings.is_steady else campaign.min_pulse_s,
     )
-    campaign = with_wear_charged(with_supplies(campaign, dials.supplies_c), dials.wear_weight)
-    campaign = with_fans_raised(campaign, dials.fan_level)
-    return Lowered(whole, dials, campaign, owners)
+    campaign = with_wear_charged(with_supplies(campaign, settings.supplies_c), settings.wear_weight)
+    campaign = with_fans_raised(campaign, settings.fan_level)
+    return Lowered(whole, settings, campaign, owners)
 
 
-def resting_dials(campaign: Campaign) -> list[Lowered]:
+def default_settings(campaign: Campaign) -> list[Lowered]:
     """A wall time limit must be met somehow, and how to cut for it depends on the clock."""
-    splits, settings = local_splits(campaign), []
+    splits, distinct = local_splits(campaign), []
     for pace in PACES:
-        if (dials := Dials(cuts=walltime_cuts(campaign, pace), splits=splits)) not in settings:
-            settings.append(dials)
-    return [lower(campaign, dials) for dials in settings]
+        if (settings := LeverSettings(cuts=walltime_cuts(campaign, pace), splits=splits)) not in distinct:
+            distinct.append(settings)
+    return [lower(campaign, settings) for settings in distinct]
 
 
 def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:
@@ -85,7 +85,7 @@ def _capped(site: Site, cap_w: float) -> Site:
     return replace(site, power_cap_w=Signal(site.power_cap_w.times_s, site.power_cap_w.values.clip(max=cap_w)))
 
 
-def _without_modes(campaign: Campaign, dials: Dials) -> Campaign:
+def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
     """A job that could not run otherwise keeps its widths and sites, and its app its variants."""
     jobs = campaign.jobs
     if _MODE_LEVERS.isdisjoint(campaign.levers):
@@ -94,14 +94,14 @@ def _without_modes(campaign: Campaign, dials: Dials) -> Campaign:
         app: {name: replace(curve, variants={}, switch_s=0.0) for name, curve in curves.items()}
         for app, curves in campaign.apps.items()
     }
-    extras = {job: own._replace(widths=(), site=_home(own)) for job, own in jobs.extras.items()}
+    extras = {job: own._replace(widths=(), site=_reference(own)) for job, own in jobs.extras.items()}
     narrow = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
 
     def is_stuck(job: int) -> bool:
-        needed = {site for site, sizes_gb in enumerate(dials.splits.get(job, ())) if any(sizes_gb)}
+        needed = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
         offers, share = narrow.offers[job], 0.0 if needed else 1.0
-        if job in dials.cuts:
-            needed, share = {dials.cuts[job].site}, max(dials.cuts[job].shares)
+        if job in settings.cuts:
+            needed, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
         able = {offer.site for offer in offers if _is_in_time(campaign, offer, share)}
         return not able or bool(needed - able)
 
@@ -111,7 +111,7 @@ def _without_modes(campaign: Campaign, dials: Dials) -> Campaign:
     return replace(campaign, apps=apps, jobs=replace(jobs, extras=extras))
 
 
-def _home(extras: Extras) -> int | None:
+def _reference(extras: Extras) -> int | None:
     return int(np.argmax(extras.data_gb)) if extras.data_gb and not extras.is_divisible else None
 
 

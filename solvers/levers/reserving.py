@@ -12,7 +12,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.walltime import USUAL_ALLOWANCE, allowance
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.levers.lowering import resting_dials
+from pulseplan.solvers.levers.lowering import default_settings
 from pulseplan.solvers.slowdown import last_runs
 
 
@@ -28,7 +28,7 @@ def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved
         return Reserved({}, [])
     unbound = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
     baseline_s, schedules = {job: _top_clock_s(campaign, job) for job in allowances}, []
-    for lowered in resting_dials(unbound):
+    for lowered in default_settings(unbound):
         run = Backfiller(Instance(lowered.campaign), compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
         whole = replace(unbound, horizon_s=run.instance.campaign.horizon_s)
@@ -36,7 +36,7 @@ def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved
             baseline_s[last.job] = max(baseline_s[last.job], last.whole_s)
         # Joining and trimming segments can change the last one's pace, and the decoder plans them before that.
         for last in last_runs(run.instance.campaign, run.schedule):
-            if (job := lowered.owners[last.job]) in lowered.dials.cuts:
+            if (job := lowered.owners[last.job]) in lowered.settings.cuts:
                 baseline_s[job] = max(baseline_s[job], last.whole_s)
     return Reserved({job: Reserve(factor, baseline_s[job]) for job, factor in allowances.items()}, schedules)
 

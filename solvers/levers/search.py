@@ -14,43 +14,43 @@ from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.groundwork import Groundwork
+from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.heuristics.local_search import anneal
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.finishing import Found, finished, standing
-from pulseplan.solvers.levers.knobs import Knob, knobs_of
 from pulseplan.solvers.levers.lowering import Lowered, lower
+from pulseplan.solvers.levers.proposals import Proposals, proposers_of
+from pulseplan.solvers.levers.settings import LeverSettings
 
-Solve = Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
+Solve = Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
 _RESTING_SHARE, _MODES_SHARE, _PROBE_SHARE, _LAST_SHARE = 0.35, 0.45, 0.12, 0.25  # of the time left
-_SCOUTING_SHARE, _PUNCTUAL_SHARE = 0.12, 0.88
+_BACKGROUND_GA_SHARE, _ON_TIME_SHARE = 0.12, 0.88
 _MOST_PROBES = 48
 _HEAT = 0.01
 _PRICED = {"widths", "variants", "memory bandwidth"}  # the bound's prices and packing know what these mean
 
 
-class DialSearch:
-    """`groundwork` is that of `resting`, with the whole campaign's certificate."""
+class SettingsSearch:
+    """`context` is that of `resting`, with the whole campaign's certificate."""
 
     def __init__(
         self,
         solve: Solve,
         resting: Lowered,
-        groundwork: Groundwork,
+        context: SolveContext,
         rng: np.random.Generator,
         progress: ProgressCallback,
     ) -> None:
-        self._solve, self._resting, self._groundwork, self._rng, self._progress = (
+        self._solve, self._resting, self._context, self._rng, self._progress = (
             solve,
             resting,
-            groundwork,
+            context,
             rng,
             progress,
         )
         self._campaign, self._finishing_s = resting.whole, 0.0
-        self._tried = [resting.dials]
+        self._tried = [resting.settings]
         self._best: Found | None = None
 
     def best(self) -> Found:
@@ -58,68 +58,73 @@ class DialSearch:
         return self._best
 
     def run(self, stop: Stop) -> Found:
-        knobs = list(knobs_of(self._campaign, self.best, stop))
+        proposers = list(proposers_of(self._campaign, self.best, stop))
         has_modes = "variants" in self._campaign.levers or any(
             own.widths or (own.data_gb and not own.is_divisible) for own in self._campaign.jobs.extras.values()
         )
-        groundwork = self._groundwork
+        context = self._context
         if set(self._campaign.levers) == {"fans"} and stop.remaining_s < np.inf:
             # Fans mostly pay by rescuing late jobs, so a campaign that has none keeps its time.
-            self._solve_resting(stop.stage(_SCOUTING_SHARE))
+            self._solve_resting(stop.stage(_BACKGROUND_GA_SHARE))
             if not self._is_over(stop):
-                self._solve_resting(stop.stage(_PUNCTUAL_SHARE if self.best().plan.is_punctual else _RESTING_SHARE))
+                self._solve_resting(stop.stage(_ON_TIME_SHARE if self.best().plan.is_on_time else _RESTING_SHARE))
         else:
-            self._solve_resting(stop.stage(_RESTING_SHARE) if knobs or has_modes else stop)
+            self._solve_resting(stop.stage(_RESTING_SHARE) if proposers or has_modes else stop)
         if has_modes and not self._is_over(stop):
-            lowered = lower(self._campaign, replace(self._resting.dials, has_modes=True))
-            backfiller = Backfiller(Instance(lowered.campaign), compile_here=groundwork.backfiller.compile_here)
+            lowered = lower(self._campaign, replace(self._resting.settings, has_modes=True))
+            backfiller = Backfiller(Instance(lowered.campaign), compile_here=context.backfiller.compile_here)
             backfiller.top_clock()
-            stage = stop.stage(_MODES_SHARE if knobs else 1.0, reserve_s=self._finishing_s)
+            stage = stop.stage(_MODES_SHARE if proposers else 1.0, reserve_s=self._finishing_s)
             self._offer(lowered, self._solved(lowered, backfiller, self.best().pieces, stage))
-            self._best = self.best()._replace(dials=lowered.dials)  # other levers may need them
-        if knobs:
-            self._turn(deque((knob, None) for knob in knobs), stop)
+            self._best = self.best()._replace(settings=lowered.settings)  # other levers may need them
+        if proposers:
+            self._turn(deque((proposals, None) for proposals in proposers), stop)
         return self.best()
 
     def _solve_resting(self, stop: Stop) -> None:
-        given = self._groundwork
+        given = self._context
         self._offer(self._resting, self._solved(self._resting, given.backfiller, given.start_from, stop))
 
-    def _turn(self, knobs: deque[tuple[Knob, bool | None]], stop: Stop) -> None:
+    def _turn(self, proposers: deque[tuple[Proposals, bool | None]], stop: Stop) -> None:
         probing = stop.stage(1 - _LAST_SHARE)
-        while knobs and len(self._tried) < _MOST_PROBES and not self._is_over(probing):
-            knob, answer = knobs.popleft()
+        while proposers and len(self._tried) < _MOST_PROBES and not self._is_over(probing):
+            proposals, answer = proposers.popleft()
             try:
-                dials = next(knob) if answer is None else knob.send(answer)
+                settings = next(proposals) if answer is None else proposals.send(answer)
             except StopIteration:
                 continue
-            is_new = dials != self.best().dials and dials not in self._tried
-            self._tried += [dials] * is_new
-            knobs.append((knob, is_new and self._probe(dials, stop.stage(_PROBE_SHARE))))
+            is_new = settings != self.best().settings and settings not in self._tried
+            self._tried += [settings] * is_new
+            proposers.append((proposals, is_new and self._probe(settings, stop.stage(_PROBE_SHARE))))
         if not self._is_over(stop):
-            self._probe(self.best().dials, stop.stage(reserve_s=self._finishing_s))
+            self._probe(self.best().settings, stop.stage(reserve_s=self._finishing_s))
 
     def _is_over(self, stop: Stop) -> bool:
         plan = self.best().plan
-        is_enough = plan.is_punctual and self._groundwork.certificate.is_met_by(plan.replay.value)
+        is_enough = plan.is_on_time and self._context.certificate.is_met_by(plan.replay.value)
         return is_enough or stop() or stop.remaining_s < 2 * self._finishing_s
 
     def _solved(self, lowered: Lowered, backfiller: Backfiller, start: Schedule | None, stop: Stop) -> Schedule:
         """By the named solver."""
-        campaign, given = lowered.campaign, self._groundwork
-        certificate, charges = self._certificate(lowered), None
+        campaign, given = lowered.campaign, self._context
+        certificate, dual_prices = self._certificate(lowered), None
         if set(campaign.levers) <= _PRICED and all(
             own._replace(widths=()) == NO_EXTRAS for own in campaign.jobs.extras.values()
         ):
             prove_at_once(backfiller.instance, certificate)
-            charges = prove_by_windows(backfiller.instance, certificate, given.threads, stop, self._progress)
-        groundwork = replace(given, backfiller=backfiller, certificate=certificate, charges=charges, start_from=start)
-        return self._solve(groundwork, campaign, self._rng, stop.stage(), self._progress)
+            dual_prices = prove_by_windows(backfiller.instance, certificate, given.threads, stop, self._progress)
+        context = replace(
+            given, backfiller=backfiller, certificate=certificate, dual_prices=dual_prices, start_from=start
+        )
+        return self._solve(context, campaign, self._rng, stop.stage(), self._progress)
 
-    def _probe(self, dials: Dials, stop: Stop) -> bool:
+    def _probe(self, settings: LeverSettings, stop: Stop) -> bool:
         """By local search from the best plan, if the solver may use that."""
-        lowered, best, given = lower(self._campaign, dials), self.best(), self._groundwork
-        instance, start = Instance(lowered.campaign), best.pieces if dials.is_steady == best.dials.is_steady else None
+        lowered, best, given = lower(self._campaign, settings), self.best(), self._context
+        instance, start = (
+            Instance(lowered.campaign),
+            best.pieces if settings.is_steady == best.settings.is_steady else None,
+        )
         if not given.options.local_search:
             backfiller = Backfiller(instance, compile_here=given.backfiller.compile_here)
             backfiller.top_clock()
@@ -128,12 +133,12 @@ class DialSearch:
             [instance.from_schedule(start) if start else instance.new_placements()],
             self._certificate(lowered),
         )
-        draft = anneal(instance, starts, given.threads, self._rng, stop, lambda _: None, certificate, _HEAT)
-        return self._offer(lowered, instance.to_schedule(draft.placed))
+        solution = anneal(instance, starts, given.threads, self._rng, stop, lambda _: None, certificate, _HEAT)
+        return self._offer(lowered, instance.to_schedule(solution.placed))
 
     def _certificate(self, lowered: Lowered) -> Certificate:
         """The whole campaign's bound holds for the pieces if they have the same value."""
-        whole = self._groundwork.certificate
+        whole = self._context.certificate
         is_alike = not {"a weighted objective", "fans", "a free supply temperature"} & set(lowered.whole.levers)
         return Certificate(whole.gap, whole.lower_bound) if is_alike else Certificate(whole.gap)
 

@@ -13,9 +13,9 @@ _CELLS_PER_ITERATION = 150
 _SEATS_PER_CELL, _COUPLINGS_PER_CELL = 3, 20  # these take about as much memory as a cell
 
 
-def fits_whole(campaign: Campaign, punctual_value: float = math.inf, iterations: int | None = None) -> bool:
+def fits_whole(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
     """Whether the whole model is small enough to be worth solving, given the value of a plan without late jobs."""
-    return has_at_most(most_cells(iterations), campaign, finish_limits_s(campaign, punctual_value))
+    return has_at_most(most_cells(iterations), campaign, finish_limits_s(campaign, on_time_value))
 
 
 def most_cells(iterations: int | None) -> int:
@@ -23,9 +23,9 @@ def most_cells(iterations: int | None) -> int:
     return _MOST_CELLS if iterations is None else min(_CELLS_PER_ITERATION * iterations, _MOST_CELLS)
 
 
-def finish_limits_s(campaign: Campaign, punctual_value: float) -> Floats:
+def finish_limits_s(campaign: Campaign, on_time_value: float) -> Floats:
     """No plan that is at least as good finishes a job later."""
-    return campaign.jobs.deadline_s.clip(max=punctual_value if campaign.objective == "makespan" else math.inf)
+    return campaign.jobs.deadline_s.clip(max=on_time_value if campaign.objective == "makespan" else math.inf)
 
 
 def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:

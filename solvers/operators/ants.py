@@ -18,7 +18,7 @@ from pulseplan.solvers.compiled.population import (
 )
 from pulseplan.solvers.kernels.draws import start_stream, uniform
 from pulseplan.solvers.operators.breeding import is_separable
-from pulseplan.solvers.operators.selection import burden_of
+from pulseplan.solvers.operators.selection import contribution_of
 
 STRETCH = 40
 _HURRY = 0.97
@@ -42,7 +42,7 @@ def weigh(first: int, stride: int, population: Population, trails: Trails) -> No
     for number in range(first, len(trails.genes), stride):
         late = 0
         for rank in range(elite if trails.elite_weight > 0 else 0):
-            late += population.burdens[population.ranked[rank], number] >= population.fault
+            late += population.contributions[population.ranked[rank], number] >= population.fault
         for decision in range(DECISIONS):
             total, hurry = 0.0, 1.0
             for option in range(OPTIONS):
@@ -80,7 +80,7 @@ def deposit(
     for stretch in range(first, segments // STRETCH + 2, stride):
         start = stretch * STRETCH - key % STRETCH  # the cuts move, so that no two neighbours are always apart
         start, end = max(start, 0), min(start + STRETCH, segments)
-        row = _least_burdened(population, start, end) if is_separable(problem) else population.ranked[0]
+        row = _least_contributing(population, start, end) if is_separable(problem) else population.ranked[0]
         for number in range(start, end):
             for decision in range(DECISIONS):
                 for option in range(OPTIONS):
@@ -91,12 +91,12 @@ def deposit(
 
 
 @kernel
-def _least_burdened(population: Population, start: int, end: int) -> int:
+def _least_contributing(population: Population, start: int, end: int) -> int:
     best = population.ranked[0]
-    least = burden_of(population.burdens, best, start, end)
+    least = contribution_of(population.contributions, best, start, end)
     for rank in range(1, len(population.ranked)):
         row = population.ranked[rank]
-        burden = burden_of(population.burdens, row, start, end)
-        if burden < least and population.scores[row].unplaced <= population.best[0].unplaced:
-            best, least = row, burden
+        contribution = contribution_of(population.contributions, row, start, end)
+        if contribution < least and population.scores[row].unplaced <= population.best[0].unplaced:
+            best, least = row, contribution
     return int(best)

@@ -20,7 +20,7 @@ from pulseplan.solvers.compiled.population import (
     Rates,
 )
 from pulseplan.solvers.kernels.draws import below, chance, start_stream, uniform
-from pulseplan.solvers.operators.selection import burden_of
+from pulseplan.solvers.operators.selection import contribution_of
 
 LONGEST_STRETCH = 150
 BLIND_SHARE = 0.02  # of stretches, which go to the father whatever they cost
@@ -48,7 +48,9 @@ def breed(first: int, stride: int, problem: Problem, population: Population, rat
         if blends:
             stranger = population.ranked[below(stream, population.survivors)]
             _blend(population.genomes[row], population.genomes[stranger], MOST_BLEND * uniform(stream))
-        _mutate(problem, population.genomes[row], population.burdens[row], population.fault, stream, rates.mutation)
+        _mutate(
+            problem, population.genomes[row], population.contributions[row], population.fault, stream, rates.mutation
+        )
 
 
 @kernel
@@ -79,7 +81,7 @@ def is_separable(problem: Problem) -> bool:
 
 @kernel
 def _cross(problem: Problem, population: Population, stream: Array, row: int, mother: int, father: int) -> None:
-    genomes, burdens, segments = population.genomes, population.burdens, len(problem.segments)
+    genomes, contributions, segments = population.genomes, population.contributions, len(problem.segments)
     blind_share = BLIND_SHARE if is_separable(problem) else 1.0
     start = 0
     while start < segments:
@@ -88,17 +90,20 @@ def _cross(problem: Problem, population: Population, stream: Array, row: int, mo
             parent = father if chance(stream, 0.5) else mother
         else:
             parent = (
-                father if burden_of(burdens, father, start, end) < burden_of(burdens, mother, start, end) else mother
+                father
+                if contribution_of(contributions, father, start, end)
+                < contribution_of(contributions, mother, start, end)
+                else mother
             )
         for number in range(start, end):
-            burdens[row, number] = burdens[parent, number]
+            contributions[row, number] = contributions[parent, number]
             for gene in range(GENES):
                 genomes[row, number, gene] = genomes[parent, number, gene]
         start = end
 
 
 @kernel
-def _mutate(problem: Problem, genome: Array, burdens: Array, fault: float, stream: Array, rate: float) -> None:
+def _mutate(problem: Problem, genome: Array, contributions: Array, fault: float, stream: Array, rate: float) -> None:
     if rate == 0:
         return
     segments = len(problem.segments)
@@ -108,7 +113,7 @@ def _mutate(problem: Problem, genome: Array, burdens: Array, fault: float, strea
         start = below(stream, segments)
         _sweep(genome, start, min(start + stretch_length(segments, uniform(stream)), segments), stream)
     for number in range(segments):
-        if burdens[number] >= fault and chance(stream, HURRY_CHANCE):
+        if contributions[number] >= fault and chance(stream, HURRY_CHANCE):
             _hurry(genome[number], stream)
         elif chance(stream, rate):
             segment = problem.segments[number]

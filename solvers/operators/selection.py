@@ -20,10 +20,10 @@ def compare(score: Record, other: Record) -> int:
 
 
 @kernel
-def burden_of(burdens: Array, row: int, start: int, end: int) -> float:
+def contribution_of(contributions: Array, row: int, start: int, end: int) -> float:
     total = 0.0
     for number in range(start, end):
-        total += burdens[row, number]
+        total += contributions[row, number]
     return total
 
 
@@ -33,25 +33,25 @@ def mark_copies(first: int, stride: int, population: Population) -> None:
     ranked, rows = population.ranked, len(population.ranked)
     for age in range(first, rows, stride):
         row = ranked[(age + population.survivors) % rows]
-        standing = population.standings[row]
-        standing.age, standing.is_copy = age, population.scores[row].unplaced == math.inf  # unscored rows go last
+        survival = population.survivals[row]
+        survival.age, survival.is_copy = age, population.scores[row].unplaced == math.inf  # unscored rows go last
         for younger in range(age):
             other = ranked[(younger + population.survivors) % rows]
             if compare(population.scores[row], population.scores[other]) == 0:
-                standing.is_copy = True
+                survival.is_copy = True
                 break
 
 
 @entry_point
 def rank(first: int, stride: int, population: Population) -> None:
     """Sort by counting. Beside decoding that is cheap, and no thread waits for another."""
-    scores, standings = population.scores, population.standings
+    scores, survivals = population.scores, population.survivals
     for row in range(first, len(scores), stride):
         ahead = 0
         for other in range(len(scores)):
-            order = int(standings[other].is_copy) - int(standings[row].is_copy)
+            order = int(survivals[other].is_copy) - int(survivals[row].is_copy)
             order = order if order != 0 else compare(scores[other], scores[row])
-            if order < 0 or (order == 0 and standings[other].age < standings[row].age):
+            if order < 0 or (order == 0 and survivals[other].age < survivals[row].age):
                 ahead += 1
         population.ranked[ahead] = row
         if ahead == 0:

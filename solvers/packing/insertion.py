@@ -52,21 +52,25 @@ def _scan(
     if first_index >= end_index:
         return least
     limit = min(limit, origin + (end_index - 1 + offer.least + offer.lengths) * stride)
-    free, rent_before, price_before, reach = (
+    free, capacity_price_before, price_before, reach = (
         packing.free[pool],
-        packing.rent_before[pool],
+        packing.capacity_price_before[pool],
         shift.price_before,
         shift.reach,
     )
-    rent_weight, haste, forces = move.rent_weight * units, move.haste * units, crowding < math.inf
+    capacity_price_weight, delay_penalty, forces = (
+        move.capacity_price_weight * units,
+        move.delay_penalty * units,
+        crowding < math.inf,
+    )
     until, extra = limit, 0.0
-    price_before[limit] = rent_weight * rent_before[limit]
+    price_before[limit] = capacity_price_weight * capacity_price_before[limit]
     for slot in range(limit - 1, origin + first_index * stride - 1, -1):
         if forces:
             extra += crowding * max(units - free[slot], 0)
         else:
             until = slot if free[slot] < units else until
-        price_before[slot], reach[slot] = rent_weight * rent_before[slot] - extra, until
+        price_before[slot], reach[slot] = capacity_price_weight * capacity_price_before[slot] - extra, until
     alive, count = shift.alive, 0
     for index in range(first_index, end_index):
         alive[count] = index
@@ -80,7 +84,7 @@ def _scan(
             end = min(start + slots, due_end)
             alive[survivors] = index
             survivors += end < due_end and min(end + stride, due_end) <= reach[start]
-            price = costs[index] + price_before[end] - price_before[start] + haste * (start - origin)
+            price = costs[index] + price_before[end] - price_before[start] + delay_penalty * (start - origin)
             if price < least and (
                 forces or not packing.is_capped or _has_power(problem, table, packing, mode, start, end)
             ):

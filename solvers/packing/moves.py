@@ -20,9 +20,9 @@ _FORCING_SHARE, _AIMING_SHARE = 0.6, 0.6
 _NUDGE_SLOTS, _MOST_RADIUS = 4, 0.3  # the second is a share of the starts
 _MOST_NEIGHBOURS, _MOST_NEW_NEIGHBOURS = 6.0, 4.0
 _MOST_RIVALS, _LATER_FORCINGS = 4, 2
-_MOST_RENT_WEIGHT = 1.2
-_MOST_HASTE, _MOST_CROWDING, _LATER_CROWDING = 0.002, 0.5, 2.0  # as shares of a unit's cost in a slot
-_MENDING_SHARE, _LATE_MENDING_SHARE = 0.3, 0.01  # of the moves, while the search insists and after
+_MOST_CAPACITY_PRICE_WEIGHT = 1.2
+_MOST_DELAY_PENALTY, _MOST_CROWDING, _LATER_CROWDING = 0.002, 0.5, 2.0  # as shares of a unit's cost in a slot
+_REPAIR_SHARE, _LATE_REPAIR_SHARE = 0.3, 0.01  # of the moves, while the search insists and after
 
 
 @entry_point
@@ -41,7 +41,7 @@ def repack(problem: Problem, table: Table, packing: Packing, shift: Shift, moves
             _try_move(problem, table, packing, shift)
         else:
             number = shift.members[turn]
-            move.rent_weight, move.haste = 1.0, 0.0
+            move.capacity_price_weight, move.delay_penalty = 1.0, 0.0
             if packing.picks[number].mode != NONE or find_pick(
                 problem, table, packing, shift, number, 0, problem.slots, math.inf
             ):
@@ -54,25 +54,27 @@ def repack(problem: Problem, table: Table, packing: Packing, shift: Shift, moves
 def _try_move(problem: Problem, table: Table, packing: Packing, shift: Shift) -> None:
     move, stream = shift.move[0], shift.stream
     first = _choose_first(problem, table, packing, shift)
-    mends = packing.kept[first].mode == NONE
+    repairs = packing.kept[first].mode == NONE
     move.count = move.waiting = 0
-    move.rent_weight = _MOST_RENT_WEIGHT * uniform(stream)
-    move.haste = _MOST_HASTE * packing.unit_cost * (2 * uniform(stream) - 1) ** 3
+    move.capacity_price_weight = _MOST_CAPACITY_PRICE_WEIGHT * uniform(stream)
+    move.delay_penalty = _MOST_DELAY_PENALTY * packing.unit_cost * (2 * uniform(stream) - 1) ** 3
     take_out(problem, table, packing, shift, first)
     move.waiting = 0  # the first need not queue
     take_relatives(problem, table, packing, shift)
-    forces = mends or chance(stream, _FORCING_SHARE)
-    if not mends:
+    forces = repairs or chance(stream, _FORCING_SHARE)
+    if not repairs:
         count = int(_MOST_NEIGHBOURS ** uniform(stream)) - int(forces)
         take_neighbours(problem, table, packing, shift, packing.kept[first], count)
     if not forces:
         enqueue(problem, table, shift, first)
     accepted = not forces or _force_first(problem, table, packing, shift, first)
-    accepted = accepted and _put_back(problem, table, packing, shift, packing.weights[first] + _NOISE if mends else 0.0)
-    if accepted and not mends:
+    accepted = accepted and _put_back(
+        problem, table, packing, shift, packing.weights[first] + _NOISE if repairs else 0.0
+    )
+    if accepted and not repairs:
         accepted = _worsening(problem, table, packing, shift) <= -shift.temperature * math.log(1 - uniform(stream))
-    if mends and not accepted:
-        packing.weights[first] += shift.insistence
+    if repairs and not accepted:
+        packing.weights[first] += shift.penalty_increment
     _settle(problem, table, packing, shift, accepted)
 
 
@@ -108,7 +110,7 @@ def _put_back(problem: Problem, table: Table, packing: Packing, shift: Shift, fo
         forcings -= 1
         if forcings < 0 or not force_in(problem, table, packing, shift, number, 0, problem.slots, crowding):
             forgiven -= packing.weights[number]
-            if forgiven <= 0 or shift.insistence == 0:
+            if forgiven <= 0 or shift.penalty_increment == 0:
                 return False
     return True
 
@@ -117,7 +119,7 @@ def _put_back(problem: Problem, table: Table, packing: Packing, shift: Shift, fo
 def _choose_first(problem: Problem, table: Table, packing: Packing, shift: Shift) -> int:
     """Often one that is missing; otherwise any, with larger ones favoured."""
     move, stream = shift.move[0], shift.stream
-    if move.faults > 0 and chance(stream, _MENDING_SHARE if shift.insistence > 0 else _LATE_MENDING_SHARE):
+    if move.faults > 0 and chance(stream, _REPAIR_SHARE if shift.penalty_increment > 0 else _LATE_REPAIR_SHARE):
         index = below(stream, move.faults)
         if packing.kept[shift.faults[index]].mode == NONE:
             return int(shift.faults[index])
@@ -133,9 +135,11 @@ def _worsening(problem: Problem, table: Table, packing: Packing, shift: Shift) -
     worsening = 0.0
     for number in shift.moved[: shift.move[0].count]:
         for pick, sign in ((packing.picks[number], 1.0), (packing.kept[number], -1.0)):
-            rent_before = packing.rent_before[problem.modes[pick.mode].pool]
-            rent = table.offers[pick.mode].units * (rent_before[pick.end] - rent_before[pick.start])
-            worsening += sign * (pick.cost + shift.rent_weight * rent)
+            capacity_price_before = packing.capacity_price_before[problem.modes[pick.mode].pool]
+            capacity_price = table.offers[pick.mode].units * (
+                capacity_price_before[pick.end] - capacity_price_before[pick.start]
+            )
+            worsening += sign * (pick.cost + shift.capacity_price_weight * capacity_price)
     return worsening
 
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record, record
-from pulseplan.solvers.windows.laying import coolest_point
 from pulseplan.solvers.windows.layout import Table
+from pulseplan.solvers.windows.node_assignment import coolest_point
 
 MOST_MOVED = 64
 TAKE, FREE = -1, 1
 
 MOVE = record(
-    rent_weight="f8",  # how much of the rent its choices heed
-    haste="f8",  # a charge for each unit and slot of delay
+    capacity_price_weight="f8",  # how much of the rent its choices heed
+    delay_penalty="f8",  # a charge for each unit and slot of delay
     count="i8",  # of segments taken out so far
     waiting="i8",  # of those, in the queue
     faults="i8",  # members known to be missing, some perhaps mended since
@@ -31,7 +31,7 @@ class Packing(NamedTuple):
     tenant_counts: Array  # [pool, slot]
     weights: Array  # [segment] how many times it counts if it is missing
     moved: Array  # [segment] whether the move under way has taken it out
-    rent_before: Array  # [pool, boundary]: the bound's price of a unit in all slots before it
+    capacity_price_before: Array  # [pool, boundary]: the bound's price of a unit in all slots before it
     unit_cost: float  # what a unit typically costs in a slot
     is_capped: bool
 
@@ -43,8 +43,8 @@ class Shift(NamedTuple):
     end: int
     members: Array  # the segments inside it, and the missing ones that it may take in
     temperature: float  # 0 books the members in their order, and finds windows for the missing ones
-    rent_weight: float  # how much of the rent counts when a move is judged
-    insistence: float  # what a weight gains when a move fails to mend the fault
+    capacity_price_weight: float  # how much of the rent counts when a move is judged
+    penalty_increment: float  # what a weight gains when a move fails to mend the fault
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     moved: Array  # [MOST_MOVED] segment numbers

@@ -13,13 +13,13 @@ from pulseplan.solvers.compiled.layout import (
     LEAST_DECAY,
     TOLERATED,
     Array,
-    Ledger,
     Placements,
     Problem,
     Record,
+    ResourceProfile,
     Scratch,
 )
-from pulseplan.solvers.kernels.ledger import left_on_node
+from pulseplan.solvers.kernels.profile import left_on_node
 from pulseplan.solvers.kernels.rounding import round_up
 
 
@@ -47,44 +47,50 @@ def steady_ceiling_w(figures: Record, air_c: float) -> float:
 
 @kernel
 def prepare_steps(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int, until: float, sprint: bool
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    until: float,
+    sprint: bool,
 ) -> int:
     """Fill the steps from the segment's start to the instant `until`, and return how many it can run in.
 
     The ceilings assume that the point is held for ever or, in a sprint, for one slot. `first_breach` has the last word.
     """
-    spot, nodes_at = placed.spots[number], problem.segments[number].nodes_at
-    mode = problem.modes[spot.mode]
+    assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
+    mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     end = round_up(until - problem.epsilon)
-    count, caution = 0, 1.0 if scratch.wish[0].clock_mhz > 0 else scratch.wish[0].caution
+    count, caution = 0, 1.0 if scratch.params[0].clock_mhz > 0 else scratch.params[0].caution
     nodes, idle_w, host_w = placed.nodes[nodes_at : nodes_at + mode.width], 0.0, 0.0
     for node in nodes:
         idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
         host_w += max(problem.nodes[node].host_extra_w, 0.0)
-    least_w, air, footprint = problem.points[mode.first_point].load_w, ledger.air, scratch.footprint
+    least_w, air, footprint = problem.points[mode.first_point].load_w, profile.air, scratch.footprint
     counts_bandwidth, off_die_w = pool.counts_more and mode.shares, mode.off_die_w
-    for first_slot in range(spot.start, end, mode.pulse_slots):
+    for first_slot in range(assignment.start, end, mode.pulse_slots):
         step = scratch.steps[count]
         end_slot = min(first_slot + mode.pulse_slots, end)
         step.tariff = step.host_on = step.span = 0.0
         bandwidth = pool.bandwidth
-        ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.wish[0].most_w)
+        ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.params[0].most_w)
         for slot in range(first_slot, end_slot):
             waking_w, host_on = 0.0 if mode.shares else host_w, 0.0
             for index in range(mode.width if mode.shares else 0):
-                cell = ledger.cells[nodes[index], slot]
+                cell = profile.cells[nodes[index], slot]
                 host_on += float(cell.host_on) / mode.width
                 waking_w += max(problem.nodes[nodes[index]].host_extra_w, 0.0) if cell.tenants == 0 else 0.0
-            spare_w = ledger.spare[pool.site, slot] + TOLERATED
+            spare_w = profile.spare[pool.site, slot] + TOLERATED
             ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
             waking = waking_w / host_w if host_w > 0 else 0.0
             ceiling_w = _spare_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
-            remembers = mode.shares or slot - spot.start <= problem.memory_slots  # else no heat of others is left
+            remembers = mode.shares or slot - assignment.start <= problem.memory_slots  # else no heat of others is left
             for node in nodes:
                 figures = problem.nodes[node]
                 rack, column = figures.rack, figures.rack - pool.first_rack
-                start_c = air[slot, LAGGED_C, rack] + (ledger.cells[node, slot].sink_k if remembers else 0.0)
+                start_c = air[slot, LAGGED_C, rack] + (profile.cells[node, slot].sink_k if remembers else 0.0)
                 relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
                 end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
                 ceiling_w = _spare_node(start_c, end_c, figures, k_per_w, relief_k, off_die_w, sprint, ceiling_w)
@@ -95,13 +101,13 @@ def prepare_steps(
             end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
             if counts_bandwidth:
                 for node in nodes:
-                    bandwidth = min(bandwidth, left_on_node(problem, ledger, placed, pool, node, slot)[1])
+                    bandwidth = min(bandwidth, left_on_node(problem, profile, placed, pool, node, slot)[1])
                 end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
             # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
-            is_whole_run = first_slot == spot.start and end_slot == end and slot > first_slot
+            is_whole_run = first_slot == assignment.start and end_slot == end and slot > first_slot
             if end_point == mode.first_point or (
                 is_whole_run
-                and problem.points[end_point - 1].speed * (until - spot.start + problem.epsilon) < mode.work
+                and problem.points[end_point - 1].speed * (until - assignment.start + problem.epsilon) < mode.work
             ):
                 return count + (slot > first_slot)
             step.tariff += (problem.tariff[pool.site, slot] - step.tariff) / (slot + 1 - first_slot)

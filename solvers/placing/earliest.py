@@ -4,14 +4,14 @@ import math
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
-    FRUGAL,
+    LEAST_WATTS,
     NONE,
     SPREAD,
     TOLERATED,
-    Ledger,
     Placements,
     Problem,
     Record,
+    ResourceProfile,
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import count_bits
@@ -24,40 +24,44 @@ _THOROUGH_STARTS, _PATIENT_STARTS = 4, 16
 
 
 @kernel
-def place_earliest(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int) -> float:
+def place_earliest(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
+) -> float:
     """Book the first start at which the segment can run flat out, in its fastest possible mode.
 
     After many starts that heat has spoilt it skips some, up to an eighth of the segment's length at a time, so that
     a long segment that fits nowhere does not cost its length for every slot of the horizon.
     """
-    segment, wish, spot = problem.segments[number], scratch.wish[0], placed.spots[number]
-    snug, start, spoilt = wish.snug, wish.earliest, 0
-    while start <= wish.last_resort:
-        longest_end, next_start = min(wish.limit, start + segment.most_slots), wish.limit
+    segment, params, assignment = problem.segments[number], scratch.params[0], placed.assignments[number]
+    best_fit, start, spoilt = params.best_fit, params.earliest, 0
+    while start <= params.last_resort:
+        longest_end, next_start = min(params.limit, start + segment.most_slots), params.limit
         for mode_number in range(segment.first_mode, segment.end_mode):
             mode = problem.modes[mode_number]
             pool = problem.pools[mode.pool]
             shortest_end = start + max(round_up(mode.work / mode.top_speed - problem.epsilon), 1)
             if shortest_end > longest_end:
                 continue
-            retry = _first_possible_start(problem, ledger, mode, start, shortest_end)
+            retry = _first_possible_start(problem, profile, mode, start, shortest_end)
             if retry == start:
                 retry += 1
-                wanted_end, wish.snug, wish.greed = shortest_end, snug, NONE
+                wanted_end, params.best_fit, params.greed = shortest_end, best_fit, NONE
                 while True:
-                    free_end = find_free(ledger.fits, scratch.masks, mode, pool, start, wanted_end)
+                    free_end = find_free(profile.fits, scratch.masks, mode, pool, start, wanted_end)
                     if free_end < shortest_end:
                         break
-                    spot.mode, spot.start, spot.end = mode_number, start, shortest_end
+                    assignment.mode, assignment.start, assignment.end = mode_number, start, shortest_end
                     load_w = problem.points[mode.end_point - 1].load_w
-                    choose_nodes(problem, ledger, placed, scratch, number, load_w, start)
-                    end = chosen_until(ledger.fits, scratch.masks, mode, pool, free_end, longest_end)
-                    value = fit(problem, ledger, placed, scratch, number, float(end), True)
+                    choose_nodes(problem, profile, placed, scratch, number, load_w, start)
+                    end = chosen_until(profile.fits, scratch.masks, mode, pool, free_end, longest_end)
+                    value = fit(problem, profile, placed, scratch, number, float(end), True)
                     if value != FAILED:
                         return value
-                    if not wish.snug and end < longest_end and wanted_end < longest_end:
+                    if not params.best_fit and end < longest_end and wanted_end < longest_end:
                         wanted_end = longest_end  # these nodes are taken before a slowed segment would end
-                    elif not _try_other_nodes(wish, pool, spoilt < _THOROUGH_STARTS or spoilt % _THOROUGH_STARTS == 0):
+                    elif not _try_other_nodes(
+                        params, pool, spoilt < _THOROUGH_STARTS or spoilt % _THOROUGH_STARTS == 0
+                    ):
                         spoilt += 1
                         retry += min(spoilt // _PATIENT_STARTS, (shortest_end - start) // 8)
                         break
@@ -67,31 +71,31 @@ def place_earliest(problem: Problem, ledger: Ledger, placed: Placements, scratch
 
 
 @kernel
-def _try_other_nodes(wish: Record, pool: Record, thorough: bool) -> bool:
+def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
     """Move on to the next way of choosing nodes. False if there is none."""
-    if wish.snug:
-        wish.snug = False
-    elif thorough and wish.greed == NONE:
-        wish.greed = SPREAD
-    elif wish.greed == SPREAD and pool.uneven:
-        wish.greed = FRUGAL
+    if params.best_fit:
+        params.best_fit = False
+    elif thorough and params.greed == NONE:
+        params.greed = SPREAD
+    elif params.greed == SPREAD and pool.uneven:
+        params.greed = LEAST_WATTS
     else:
         return False
     return True
 
 
 @kernel
-def _first_possible_start(problem: Problem, ledger: Ledger, mode: Record, start: int, end: int) -> int:
+def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Record, start: int, end: int) -> int:
     """The slot after the last one in [start, end) that has too few nodes or too little power, or else `start`."""
     pool = problem.pools[mode.pool]
     if mode.is_bound:
-        arrival = find_sending(problem.claims, ledger.spare, mode, 0, 1)
+        arrival = find_sending(problem.claims, profile.spare, mode, 0, 1)
         if arrival == NONE or max(start, arrival) > mode.last_start:
             return problem.slots
         if arrival > start:
             return arrival
         for slot in range(end - 1, start - 1, -1):
-            if lacks_storage(problem.claims, ledger.spare, mode, slot):
+            if lacks_storage(problem.claims, profile.spare, mode, slot):
                 return slot + 1
     least_w = -math.inf  # on uneven nodes the pool's means prove nothing
     if not pool.uneven:
@@ -100,9 +104,9 @@ def _first_possible_start(problem: Problem, ledger: Ledger, mode: Record, start:
     for slot in range(end - 1, start - 1, -1):
         free = 0
         for word in range(pool.first_word, pool.end_word):
-            free += count_bits(ledger.fits[mode.need, slot, word])
+            free += count_bits(profile.fits[mode.need, slot, word])
             if free >= mode.width:
                 break
-        if free < mode.width or ledger.spare[pool.site, slot] + 2 * TOLERATED < least_w:
+        if free < mode.width or profile.spare[pool.site, slot] + 2 * TOLERATED < least_w:
             return slot + 1
     return start

@@ -3,10 +3,19 @@
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import BY_THERMOSTAT, NONE, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import (
+    BY_THERMOSTAT,
+    NONE,
+    Array,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
 from pulseplan.solvers.kernels.claims import allowed_until
 from pulseplan.solvers.kernels.heat import first_breach, measure_footprint
-from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book
+from pulseplan.solvers.kernels.profile import INSERT, REMOVE, update_profile
 from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import prepare_steps
 from pulseplan.solvers.placing.exact_pulses import refine_pulses
@@ -20,13 +29,19 @@ _MOST_REPAIRS = 16
 
 @kernel
 def fit(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int, until: float, flat_out: bool
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    until: float,
+    flat_out: bool,
 ) -> float:
     """Shape and book the segment so that it finishes by `until`. Returns the value it adds, or FAILED."""
-    spot, wish = placed.spots[number], scratch.wish[0]
-    mode = problem.modes[spot.mode]
+    assignment, params = placed.assignments[number], scratch.params[0]
+    mode = problem.modes[assignment.mode]
     if mode.is_bound:
-        until = allowed_until(problem.claims, ledger.spare, mode, spot, until, spot.start)
+        until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
     nodes_at, idle_w, host_w = problem.segments[number].nodes_at, 0.0, 0.0
     for index in range(nodes_at, nodes_at + mode.width):
         idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
@@ -34,18 +49,18 @@ def fit(
     work, delay_cost = mode.work, mode.finish_cost / (mode.width * mode.gpus)
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
     for attempt in range(2 if problem.can_sprint else 1):
-        sprint = problem.can_sprint and wish.sprint == (attempt == 0)
-        count = prepare_steps(problem, ledger, placed, scratch, number, until, sprint)
+        sprint = problem.can_sprint and params.sprint == (attempt == 0)
+        count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
             task = Task(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
-            if wish.rule == BY_THERMOSTAT:
-                used = shape_by_thermostat(problem, ledger, placed, scratch.steps, count, number)
+            if params.rule == BY_THERMOSTAT:
+                used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
             elif flat_out:
-                used = _shape_at_clock(task, mode, problem.points, scratch.steps, count, wish.clock_mhz)
+                used = _shape_at_clock(task, mode, problem.points, scratch.steps, count, params.clock_mhz)
             else:
                 used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
-                if used > 0 and wish.effort > 0:
-                    used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, wish.effort)
+                if used > 0 and params.effort > 0:
+                    used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, params.effort)
             if used == 0:
                 break
             if mode.switch > 0:
@@ -53,15 +68,15 @@ def fit(
                 if used == 0:
                     continue
             _write_pulses(problem, placed, scratch.steps, number, used, work)
-            value = book(problem, ledger, placed, scratch, number, ENTER)
-            breach = first_breach(problem, ledger, spot)
+            value = update_profile(problem, profile, placed, scratch, number, INSERT)
+            breach = first_breach(problem, profile, assignment)
             if breach == NONE:
                 return value
-            book(problem, ledger, placed, scratch, number, STRIKE)
-            culprit = min((breach - spot.start) // mode.pulse_slots, used - 1)
+            update_profile(problem, profile, placed, scratch, number, REMOVE)
+            culprit = min((breach - assignment.start) // mode.pulse_slots, used - 1)
             if not _lower_ceiling(scratch.steps, count, culprit, task.first_point, repairs >= _GENTLE_REPAIRS):
                 break
-    spot.mode = NONE
+    assignment.mode = NONE
     return FAILED
 
 
@@ -96,16 +111,18 @@ def _allow_for_switches(mode: Record, points: Array, steps: Array, used: int, ep
 
 @kernel
 def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: int, used: int, work_left: float) -> None:
-    spot, pulses_at = placed.spots[number], problem.segments[number].pulses_at
-    mode = problem.modes[spot.mode]
+    assignment, pulses_at = placed.assignments[number], problem.segments[number].pulses_at
+    mode = problem.modes[assignment.mode]
     for index in range(used - 1):
         work_left -= steps[index].span * problem.points[steps[index].point].speed
     last = steps[used - 1]
     last_length = min(work_left / problem.points[last.point].speed, last.span)
-    last_start = spot.start + (used - 1) * mode.pulse_slots
-    spot.end = last_start + max(round_up(last_length - problem.epsilon), 1)
-    spot.finish = float(spot.end) if mode.stops_on_grid else min(last_start + last_length, float(spot.end))
-    for offset in range(spot.end - spot.start):
+    last_start = assignment.start + (used - 1) * mode.pulse_slots
+    assignment.end = last_start + max(round_up(last_length - problem.epsilon), 1)
+    assignment.finish = (
+        float(assignment.end) if mode.stops_on_grid else min(last_start + last_length, float(assignment.end))
+    )
+    for offset in range(assignment.end - assignment.start):
         placed.points[pulses_at + offset] = steps[offset // mode.pulse_slots].point
 
 

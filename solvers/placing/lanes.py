@@ -11,9 +11,9 @@ from pulseplan.solvers.compiled.layout import (
     RUNNING,
     VACANT,
     Array,
-    Ledger,
     Problem,
     Record,
+    ResourceProfile,
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
@@ -23,24 +23,26 @@ from pulseplan.solvers.placing.ceilings import end_point_under, steady_ceiling_w
 
 
 @kernel
-def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anchor: int, first: int, end: int) -> None:
+def survey(
+    problem: Problem, profile: ResourceProfile, scratch: Scratch, mode: Record, anchor: int, first: int, end: int
+) -> None:
     """Fill the lane's ceilings, hosts and reach. With no anchor, the ceilings assume the pool's coolest nodes."""
     pool, lane = problem.pools[mode.pool], scratch.lane
     figures = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
     hosts_w, idle_w, off_die_w = mode.width * pool.host_extra_w, pool.gpu_idle_w, mode.off_die_w
-    spare_w, rack, end_point = ledger.spare[pool.site][first:end], figures.rack, mode.end_point
+    spare_w, rack, end_point = profile.spare[pool.site][first:end], figures.rack, mode.end_point
     last_air_c = last_cap_w = math.nan
     for slot in range(len(spare_w)):
-        here, air_c = lane[slot], ledger.air[first + slot, INLET_C, rack]
-        here.host_on = host_on = 0.0 if anchor == NONE else ledger.cells[anchor, first + slot].host_on
+        here, air_c = lane[slot], profile.air[first + slot, INLET_C, rack]
+        here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
         if air_c != last_air_c or cap_w != last_cap_w:
             heat_w, last_air_c, last_cap_w = steady_ceiling_w(figures, air_c) + off_die_w, air_c, cap_w
             end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
         here.end_point = end_point
     if anchor == NONE:
-        _reach_on_any(ledger.fits, scratch, mode, pool, first, end)
+        _reach_on_any(profile.fits, scratch, mode, pool, first, end)
     reach = end
     for slot in range(end - 1, first - 1, -1):
         here = lane[slot - first]
@@ -48,10 +50,10 @@ def survey(problem: Problem, ledger: Ledger, scratch: Scratch, mode: Record, anc
             reach = slot
         elif anchor != NONE:
             index = anchor - pool.first_node
-            reach = reach if ledger.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
+            reach = reach if profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
     if mode.is_bound:
-        _bind_reach(problem.claims, ledger.spare, lane, mode, first, end)
+        _bind_reach(problem.claims, profile.spare, lane, mode, first, end)
 
 
 @kernel
@@ -74,7 +76,7 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
     masks, lane, words = scratch.masks, scratch.lane, pool.end_word - pool.first_word
     running = masks[RUNNING]
     reach = middle = first
-    for start in range(first, min(scratch.wish[0].last_start + 1, end)):
+    for start in range(first, min(scratch.params[0].last_start + 1, end)):
         if start >= middle:
             middle = reach = max(reach, start)
             fill_row(masks, RUNNING, words, ALL_BITS)

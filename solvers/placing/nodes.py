@@ -9,19 +9,19 @@ from pulseplan.solvers.compiled.layout import (
     CHOSEN,
     COOLING,
     FREE,
-    FRUGAL,
     HOST_K,
     INLET_C,
     INLET_CEILING_C,
+    LEAST_WATTS,
     NONE,
     SPREAD,
     VACANT,
     WEAKEST,
     Array,
-    Ledger,
     Placements,
     Problem,
     Record,
+    ResourceProfile,
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import (
@@ -69,41 +69,49 @@ def chosen_until(fits: Array, masks: Array, mode: Record, pool: Record, start: i
 
 @kernel
 def choose_nodes(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int, load_w: float, warm_slot: int
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    load_w: float,
+    warm_slot: int,
 ) -> None:
     """Take the segment's nodes from the FREE row, and mark them in the CHOSEN row.
 
     First come nodes that leave the least gap, then any that can stand `load_w` in `warm_slot`, each weakest first so
     that cool nodes stay free for segments that need them, and last the coolest of the rest.
     """
-    spot, wish, masks = placed.spots[number], scratch.wish[0], scratch.masks
-    mode = problem.modes[spot.mode]
+    assignment, params, masks = placed.assignments[number], scratch.params[0], scratch.masks
+    mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
-    words, air = pool.end_word - pool.first_word, ledger.air[warm_slot, INLET_C]
+    words, air = pool.end_word - pool.first_word, profile.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
     load_w -= mode.off_die_w
-    if wish.greed != NONE or wish.rule == BY_INDEX:
-        _choose_greedily(problem, ledger, placed, scratch, number, load_w, warm_slot)
+    if params.greed != NONE or params.rule == BY_INDEX:
+        _choose_greedily(problem, profile, placed, scratch, number, load_w, warm_slot)
         return
-    if wish.clock_mhz > 0 and wish.snug:
-        _choose_as_listed(problem, ledger.fits, placed, scratch, number)
+    if params.clock_mhz > 0 and params.best_fit:
+        _choose_as_listed(problem, profile.fits, placed, scratch, number)
         return
-    taken = 0 if wish.rack == NONE else _choose_in_rack(problem, placed, scratch, number)
-    for tier in range(0 if wish.snug else 1, 3 if taken < mode.width else 0):
-        coolest_first = tier == 2 or wish.margin_k == math.inf
+    taken = 0 if params.rack == NONE else _choose_in_rack(problem, placed, scratch, number)
+    for tier in range(0 if params.best_fit else 1, 3 if taken < mode.width else 0):
+        coolest_first = tier == 2 or params.margin_k == math.inf
         for turn in range(words):
             word = turn if coolest_first else words - 1 - turn
             left = masks[FREE, word] & ~masks[CHOSEN, word]
             if tier == 0:
-                left &= ~_loose_nodes(ledger.fits, mode, spot, pool.first_word + word, wish.earliest, wish.limit)
+                left &= ~_loose_nodes(
+                    profile.fits, mode, assignment, pool.first_word + word, params.earliest, params.limit
+                )
             if left and not coolest_first:
                 coolest = problem.nodes[pool.first_node + 64 * word + lowest_bit(left)]
-                if _headroom_k(coolest, air, load_w) < wish.margin_k:
+                if _headroom_k(coolest, air, load_w) < params.margin_k:
                     continue  # the others in this word will hardly do better
             while left:
                 index = 64 * word + (lowest_bit(left) if coolest_first else highest_bit(left))
                 left &= ~bit_of(index)
-                if coolest_first or _headroom_k(problem.nodes[pool.first_node + index], air, load_w) >= wish.margin_k:
+                if coolest_first or _headroom_k(problem.nodes[pool.first_node + index], air, load_w) >= params.margin_k:
                     masks[CHOSEN, word] |= bit_of(index)
                     placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
                     taken += 1
@@ -114,8 +122,8 @@ def choose_nodes(
 @kernel
 def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, number: int) -> int:
     """Take as many nodes as the wished rack has free, coolest first, and return how many."""
-    rack, masks = problem.racks[scratch.wish[0].rack], scratch.masks
-    mode = problem.modes[placed.spots[number].mode]
+    rack, masks = problem.racks[scratch.params[0].rack], scratch.masks
+    mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
     taken = 0
     for member in range(rack.first_member, rack.end_member):
@@ -130,14 +138,20 @@ def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, numb
 
 @kernel
 def _choose_greedily(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int, load_w: float, warm_slot: int
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    load_w: float,
+    warm_slot: int,
 ) -> None:
-    """Take the best free node by `wish.greed`, again and again.
+    """Take the best free node by `params.greed`, again and again.
 
     That costs width times nodes, so past the coolest few only one node in each word is looked at for heat.
     """
-    masks, exhaust_k, air, greed = scratch.masks, scratch.footprint[HOST_K], ledger.air, scratch.wish[0].greed
-    mode = problem.modes[placed.spots[number].mode]
+    masks, exhaust_k, air, greed = scratch.masks, scratch.footprint[HOST_K], profile.air, scratch.params[0].greed
+    mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
     for rack in range(pool.end_rack - pool.first_rack):
         exhaust_k[rack] = 0.0
@@ -161,11 +175,11 @@ def _choose_greedily(
             ceiling_c = min(
                 problem.rack_rows[INLET_CEILING_C, figures.rack], air[warm_slot + 1, CEILING_C, figures.rack]
             )
-            merit = -power_w if greed == FRUGAL else min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
+            merit = -power_w if greed == LEAST_WATTS else min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
             if greed == COOLING:
                 merit = _room_left_k(problem, air, warm_slot, pool, exhaust_k, figures.rack, power_w, merit)
             elif greed == NONE:
-                merit = -state_index(problem, ledger, pool.first_node + index, warm_slot, exhaust_k[rack])
+                merit = -state_index(problem, profile, pool.first_node + index, warm_slot, exhaust_k[rack])
             if merit > best_merit:
                 best, best_merit, best_w = index, merit, power_w
         masks[CHOSEN, best >> 6] |= bit_of(best)
@@ -207,17 +221,17 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
 
     A reservation first takes those that only just come free, which leaves the others for backfilling.
     """
-    spot, masks = placed.spots[number], scratch.masks
-    mode = problem.modes[spot.mode]
+    assignment, masks = placed.assignments[number], scratch.masks
+    mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     taken = 0
-    for tier in range(0 if spot.start > scratch.wish[0].earliest else 1, 2):
+    for tier in range(0 if assignment.start > scratch.params[0].earliest else 1, 2):
         for place in range(pool.first_node, pool.end_node):
             index = problem.nodes[place].listed - pool.first_node
             word = index >> 6
             left = masks[FREE, word] & ~masks[CHOSEN, word]
             if tier == 0:
-                left &= ~fits[mode.need, spot.start - 1, pool.first_word + word]
+                left &= ~fits[mode.need, assignment.start - 1, pool.first_word + word]
             if left & bit_of(index):
                 masks[CHOSEN, word] |= bit_of(index)
                 placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
@@ -227,9 +241,9 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
 
 
 @kernel
-def _loose_nodes(fits: Array, mode: Record, spot: Record, word: int, earliest: int, limit: int) -> Record:
+def _loose_nodes(fits: Array, mode: Record, assignment: Record, word: int, earliest: int, limit: int) -> Record:
     """The nodes on which the segment would touch no other. It looks no further than it may move."""
     if mode.shares:
-        return fits[VACANT, spot.start, word]
-    loose = fits[VACANT, max(spot.start - 1, earliest), word]
-    return loose & fits[VACANT, min(spot.end, limit - 1), word]
+        return fits[VACANT, assignment.start, word]
+    loose = fits[VACANT, max(assignment.start - 1, earliest), word]
+    return loose & fits[VACANT, min(assignment.end, limit - 1), word]

@@ -84,13 +84,13 @@ def _start_slowest(task: Task, points: Array, step: Record) -> float:
     """Set the step to its slowest point, and return the most that a unit of work can cost in it."""
     step.trial = task.first_point
     step.changed_at = 0
-    dearest = 0.0
+    costliest = 0.0
     for point in range(task.first_point, step.end_point):
         if points[point].speed < points[step.trial].speed:
             step.trial = point
         cost = step.tariff * (points[point].gpu_w - task.gpu_idle_w + task.host_w) + task.delay_cost
-        dearest = max(dearest, cost / points[point].speed)
-    return dearest
+        costliest = max(costliest, cost / points[point].speed)
+    return costliest
 
 
 @kernel
@@ -100,10 +100,10 @@ def shape_by_pace(task: Task, points: Array, steps: Array, count: int, heap: Arr
     That breaks ties step by step, and goes on past the first pace that fits, since finishing early can be cheaper.
     """
     last, size = count - 1, 0
-    work = cost = dearest = 0.0  # work and cost of the steps before `last`
+    work = cost = costliest = 0.0  # work and cost of the steps before `last`
     for index in range(count):
         step = steps[index]
-        dearest = max(dearest, _start_slowest(task, points, step))
+        costliest = max(costliest, _start_slowest(task, points, step))
         if index < last:
             work += step.span * points[step.trial].speed
             cost += step_cost(task, step, points[step.trial], step.span)
@@ -121,7 +121,7 @@ def shape_by_pace(task: Task, points: Array, steps: Array, count: int, heap: Arr
             best_cost, best_pace, best_last, best_point, best_at = cost + finish_cost, pace, last, point, upgrades
         while size > 0 and heap[0].number >= last:
             size = drop_first(heap, size)
-        if size == 0 or (best_last != NONE and heap[0].key > dearest):
+        if size == 0 or (best_last != NONE and heap[0].key > costliest):
             break
         pace, index = heap[0].key, heap[0].number
         step = steps[index]

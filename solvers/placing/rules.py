@@ -3,7 +3,7 @@
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import GPUS, INLET_C, LAGGED_C, Array, Ledger, Placements, Problem
+from pulseplan.solvers.compiled.layout import GPUS, INLET_C, LAGGED_C, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.placing.ceilings import steady_ceiling_w
 
 HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # below the limit
@@ -12,27 +12,27 @@ _INDEX_SPAN_K = 20.0  # so many degrees weigh as much as full utilisation
 
 
 @kernel
-def state_index(problem: Problem, ledger: Ledger, node: int, slot: int, exhaust_k: float) -> float:
+def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int, exhaust_k: float) -> float:
     """A node's utilisation of late, plus how close its die is to the limit."""
     figures, first, busy = problem.nodes[node], max(slot - _RECENT_SLOTS, 0), 0.0
     for earlier in range(first, slot + 1):
-        cell = ledger.cells[node, earlier]
+        cell = profile.cells[node, earlier]
         busy += cell.taken[GPUS] / figures.capacity[GPUS] if cell.tenants else 1.0 if cell.heat_w > 0 else 0.0
-    air_c = ledger.air[slot, INLET_C, figures.rack] + exhaust_k
-    headroom_k = figures.idle_ceiling_c - air_c - ledger.cells[node, slot].sink_k
+    air_c = profile.air[slot, INLET_C, figures.rack] + exhaust_k
+    headroom_k = figures.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k
     return float(busy / (slot + 1 - first) - headroom_k / _INDEX_SPAN_K)
 
 
 @kernel
 def shape_by_thermostat(
-    problem: Problem, ledger: Ledger, placed: Placements, steps: Array, count: int, number: int
+    problem: Problem, profile: ResourceProfile, placed: Placements, steps: Array, count: int, number: int
 ) -> int:
     """The fastest safe point until the weakest die is warm, then the least hungry until it is cool or time is short."""
-    segment, spot, points = problem.segments[number], placed.spots[number], problem.points
-    mode, node, least_w = problem.modes[spot.mode], 0, math.inf
+    segment, assignment, points = problem.segments[number], placed.assignments[number], problem.points
+    mode, node, least_w = problem.modes[assignment.mode], 0, math.inf
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
         figures = problem.nodes[placed.nodes[index]]
-        ceiling_w = steady_ceiling_w(figures, ledger.air[spot.start, INLET_C, figures.rack])
+        ceiling_w = steady_ceiling_w(figures, profile.air[assignment.start, INLET_C, figures.rack])
         if ceiling_w < least_w:
             node, least_w = placed.nodes[index], ceiling_w
     later_work = 0.0  # that can still be done in time
@@ -42,12 +42,12 @@ def shape_by_thermostat(
         for point in range(mode.first_point, step.end_point):
             step.point = point if points[point].speed > points[step.point].speed else step.point
         later_work += points[step.point].speed * max(
-            min(step.span, segment.due - spot.start - index * mode.pulse_slots), 0.0
+            min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0
         )
     figures, work_left, is_high = problem.nodes[node], mode.work, True
-    sink_k = ledger.cells[node, spot.start].sink_k
+    sink_k = profile.cells[node, assignment.start].sink_k
     for index in range(count):
-        step, slot = steps[index], spot.start + index * mode.pulse_slots
+        step, slot = steps[index], assignment.start + index * mode.pulse_slots
         in_time = max(min(step.span, segment.due - slot), 0.0)
         if not is_high and work_left <= points[mode.first_point].speed * in_time + step.most_work:
             step.point = mode.first_point
@@ -57,7 +57,7 @@ def shape_by_thermostat(
         heat_w = points[step.point].load_w - mode.off_die_w - figures.gpu_idle_w
         for _ in range(int(step.span)):
             sink_k += (1 - figures.decay) * (figures.r_k_per_w * heat_w - sink_k)
-        air_c = ledger.air[slot + int(step.span), LAGGED_C, figures.rack]
+        air_c = profile.air[slot + int(step.span), LAGGED_C, figures.rack]
         headroom_k = figures.idle_ceiling_c - air_c - sink_k - figures.r_fast_k_per_w * heat_w
         is_high = headroom_k > HIGH_UNTIL_K if is_high else headroom_k >= LOW_UNTIL_K
     return 0

@@ -3,7 +3,7 @@
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import ANCHORS, NONE, Array, Ledger, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.rounding import round_down, round_up
 from pulseplan.solvers.placing.lanes import find_anchors, survey
@@ -14,29 +14,29 @@ _TOP_PACE = 1e100
 
 
 @kernel
-def find_window(problem: Problem, ledger: Ledger, scratch: Scratch, number: int) -> bool:
+def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, number: int) -> bool:
     """Put the best window that the wish allows in `scratch.window`. False if there is none."""
-    segment, wish = problem.segments[number], scratch.wish[0]
-    first = wish.first_start
-    end = min(wish.limit, wish.last_start + segment.most_slots, round_up(min(wish.due, float(wish.limit))))
+    segment, params = problem.segments[number], scratch.params[0]
+    first = params.first_start
+    end = min(params.limit, params.last_start + segment.most_slots, round_up(min(params.due, float(params.limit))))
     scratch.window[0].cost = math.inf
     if first >= end:
         return False
     for mode_number in range(segment.first_mode, segment.end_mode):
-        if wish.mode != NONE and wish.mode != mode_number:
+        if params.mode != NONE and params.mode != mode_number:
             continue
         mode = problem.modes[mode_number]
         pool = problem.pools[mode.pool]
         anchors = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.by_finish else 0
         if anchors:
-            find_anchors(ledger.fits, scratch.masks, mode, pool, first, end)
+            find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
         size = pool.end_node - pool.first_node
         for turn in range(-1, size if anchors else 0):
-            index = (turn + int(wish.jitter * size)) % size
+            index = (turn + int(params.jitter * size)) % size
             if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, index >> 6] & bit_of(index)):
                 anchor = NONE if turn < 0 else pool.first_node + index
                 anchors -= turn >= 0
-                survey(problem, ledger, scratch, mode, anchor, first, end)
+                survey(problem, profile, scratch, mode, anchor, first, end)
                 _try_paces(problem, scratch, mode_number, anchor, first, end)
     return bool(scratch.window[0].cost < math.inf)
 
@@ -73,16 +73,16 @@ def _slope(points: Array, point: int) -> float:
 @kernel
 def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int, first: int, end: int) -> None:
     """Sweep the lane at the wished pace or at a spread of paces, and at the top pace if none of those fits."""
-    mode, wish = problem.modes[mode_number], scratch.wish[0]
+    mode, params = problem.modes[mode_number], scratch.params[0]
     site = problem.pools[mode.pool].site
     mean_tariff = 1e-300
     for slot in range(first, end):
         mean_tariff += abs(problem.tariff[site, slot]) / (end - first)
-    paces = 0 if problem.by_finish else 1 if wish.pace >= 0 else min(_MOST_PACES, mode.end_point - mode.first_point)
+    paces = 0 if problem.by_finish else 1 if params.pace >= 0 else min(_MOST_PACES, mode.end_point - mode.first_point)
     fitted = False
     for turn in range(paces + 1):
         if turn < paces or not fitted or mode.finish_cost > 0:
-            position = 1.0 if turn == paces else wish.pace if wish.pace >= 0 else (turn + wish.jitter) / paces
+            position = 1.0 if turn == paces else params.pace if params.pace >= 0 else (turn + params.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
             _sum_lane(problem, scratch, mode, pace, mean_tariff, first, end)
             fitted |= _sweep(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
@@ -93,9 +93,9 @@ def _sum_lane(
     problem: Problem, scratch: Scratch, mode: Record, pace: float, mean_tariff: float, first: int, end: int
 ) -> None:
     """Pick each slot's point at the pace, and sum work and one GPU's cost along the lane."""
-    pool, wish, lane = problem.pools[mode.pool], scratch.wish[0], scratch.lane
-    host_w = pool.host_extra_w / mode.gpus * (wish.host_weight if mode.shares else 1.0)
-    rent = (wish.rent + mode.toll_w) * mean_tariff
+    pool, params, lane = problem.pools[mode.pool], scratch.params[0], scratch.lane
+    host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
+    capacity_price = (params.capacity_price + mode.tie_break_w) * mean_tariff
     work = cost = speed = added_w = 0.0
     point, point_tariff, point_ceiling, tariffs = NONE, math.nan, NONE, problem.tariff[pool.site][first:end]
     for slot in range(len(tariffs)):
@@ -106,7 +106,7 @@ def _sum_lane(
             speed, added_w = problem.points[point].speed, problem.points[point].gpu_w - pool.gpu_idle_w
         here.work, here.cost, here.point = work, cost, point
         work += speed
-        cost += tariff * (added_w + host_w * (1 - here.host_on)) + rent
+        cost += tariff * (added_w + host_w * (1 - here.host_on)) + capacity_price
     lane[end - first].work = work
 
 
@@ -122,14 +122,20 @@ def _sweep(
     end: int,
 ) -> bool:
     """Compare every start with the best window so far. Returns whether any start fits."""
-    mode, wish, lane, window = problem.modes[mode_number], scratch.wish[0], scratch.lane, scratch.window[0]
+    mode, params, lane, window = problem.modes[mode_number], scratch.params[0], scratch.lane, scratch.window[0]
     pool = problem.pools[mode.pool]
-    host_w = pool.host_extra_w / mode.gpus * (wish.host_weight if mode.shares else 1.0)
+    host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
     # Read once: the compiler must assume that writing to the window changes them.
-    work, due, idle_w, finish_cost = mode.work, wish.due + problem.epsilon, pool.gpu_idle_w, mode.finish_cost
-    rent, haste, width, gpus, tariff = wish.rent, wish.haste, mode.width, mode.gpus, problem.tariff[pool.site]
+    work, due, idle_w, finish_cost = mode.work, params.due + problem.epsilon, pool.gpu_idle_w, mode.finish_cost
+    capacity_price, delay_penalty, width, gpus, tariff = (
+        params.capacity_price,
+        params.delay_penalty,
+        mode.width,
+        mode.gpus,
+        problem.tariff[pool.site],
+    )
     fitted, last = False, 0  # lane indices from here on
-    for start in range(min(wish.last_start + 1, end) - first):
+    for start in range(min(params.last_start + 1, end) - first):
         goal = lane[start].work + work - problem.epsilon
         last = max(last, start)
         while first + last < end and lane[last + 1].work < goal:
@@ -148,7 +154,9 @@ def _sweep(
         else:
             last_w = (point.gpu_w - idle_w) * length + host_w * max(length - lane[last].host_on, 0.0)
             cost = lane[last].cost - lane[start].cost + tariff[first + last] * last_w
-            cost = (cost + mean_tariff * (rent + haste * start)) * width * gpus + finish_cost * (first + last + length)
+            cost = (cost + mean_tariff * (capacity_price + delay_penalty * start)) * width * gpus + finish_cost * (
+                first + last + length
+            )
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost, window.pace, window.mode, window.anchor = cost, pace, mode_number, anchor
             window.start, window.end = first + start, first + last + 1

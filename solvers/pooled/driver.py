@@ -8,12 +8,12 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.context import SolveContext
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.session import Session
-from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
 
-LocalSearch = Callable[[Groundwork, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
+LocalSearch = Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
 _SEARCH = "pulseplan.solvers.pooled.search:search"
 _START_SHARE, _MOST_START_S = 0.03, 0.5
@@ -21,41 +21,41 @@ _START_SHARE, _MOST_START_S = 0.03, 0.5
 
 def solve_pooled(
     local_search: LocalSearch,
-    groundwork: Groundwork,
+    context: SolveContext,
     campaign: Campaign,
     rng: np.random.Generator,
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
     """For a campaign that `suits` accepts."""
-    certificate = groundwork.certificate
-    best = _start(local_search, groundwork, campaign, rng, stop, progress)
-    if stop() or certificate.rules_out_punctual or (best.is_punctual and certificate.is_met_by(best.replay.value)):
-        is_settled = best.is_punctual
+    certificate = context.certificate
+    best = _start(local_search, context, campaign, rng, stop, progress)
+    if stop() or certificate.rules_out_on_time or (best.is_on_time and certificate.is_met_by(best.replay.value)):
+        is_settled = best.is_on_time
     else:
-        with Session(_SEARCH, campaign, best, certificate, groundwork.threads, rng, stop) as session:
+        with Session(_SEARCH, campaign, best, certificate, context.threads, rng, stop) as session:
             best = session.finish("exact search", progress) or best
-        is_settled = best.is_punctual and (stop.iterations is not None or certificate.is_met_by(best.replay.value))
-    if is_settled or stop() or (best.is_punctual and stop.remaining_s < 1):
+        is_settled = best.is_on_time and (stop.iterations is not None or certificate.is_met_by(best.replay.value))
+    if is_settled or stop() or (best.is_on_time and stop.remaining_s < 1):
         return best.schedule
-    mended = local_search(replace(groundwork, start_from=best.usable_part()), campaign, rng, stop, progress)
-    return min(best, Checked.of(campaign, mended), key=Checked.rank).schedule
+    repaired = local_search(replace(context, start_from=best.usable_part()), campaign, rng, stop, progress)
+    return min(best, Evaluated.of(campaign, repaired), key=Evaluated.rank).schedule
 
 
 def _start(
     local_search: LocalSearch,
-    groundwork: Groundwork,
+    context: SolveContext,
     campaign: Campaign,
     rng: np.random.Generator,
     stop: Stop,
     progress: ProgressCallback,
-) -> Checked:
+) -> Evaluated:
     """The better of a brief local search and the user's own start."""
     if stop.iterations is not None:
         stage = stop.stage(0.5)
         stage.iterations = math.ceil(_START_SHARE * stop.iterations)
     else:
         stage = stop.stage(_START_SHARE, at_most_s=_MOST_START_S)
-    schedules = [local_search(groundwork, campaign, rng, stage, progress)]
-    schedules += filter(None, [groundwork.start_from])
-    return min((Checked.of(campaign, schedule) for schedule in schedules), key=Checked.rank)
+    schedules = [local_search(context, campaign, rng, stage, progress)]
+    schedules += filter(None, [context.start_from])
+    return min((Evaluated.of(campaign, schedule) for schedule in schedules), key=Evaluated.rank)

@@ -8,9 +8,9 @@ import numpy as np
 from ortools.sat.python import cp_model
 
 from pulseplan.models.arrays import Ints
+from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.reduction import Reduction
-from pulseplan.solvers.pooled.standing import Standing
 from pulseplan.solvers.pooled.ticks import Ticks
 from pulseplan.solvers.pooled.tidying import shift_left
 
@@ -138,69 +138,69 @@ def _last_tick(ticks: Ticks, plan: Plan) -> int:
 
 
 class _Listener(cp_model.CpSolverSolutionCallback):
-    def __init__(self, model: _Model, standing: Standing, solver: cp_model.CpSolver) -> None:
+    def __init__(self, model: _Model, incumbent: PooledIncumbent, solver: cp_model.CpSolver) -> None:
         super().__init__()
-        self._model, self._standing, self._solver = model, standing, solver
+        self._model, self._incumbent, self._solver = model, incumbent, solver
 
     def on_solution_callback(self) -> None:
         model = self._model
         groups = [next(mode.group for mode in modes if self.boolean_value(mode.chosen)) for modes in model.modes]
         plan = Plan(np.array(groups), np.array([self.value(start) for start in model.starts]))
         plan = shift_left(model.reduction, plan)
-        self._standing.offer(plan, model.ticks.seconds(_last_tick(model.ticks, plan)))
+        self._incumbent.offer(plan, model.ticks.seconds(_last_tick(model.ticks, plan)))
         self._stop_if_over()
 
     def on_bound(self, tick: float) -> None:
-        self._standing.prove(self._model.ticks.seconds(math.ceil(tick - 1e-3)))
+        self._incumbent.prove(self._model.ticks.seconds(math.ceil(tick - 1e-3)))
         self._stop_if_over()
 
     def _stop_if_over(self) -> None:
-        if self._standing.is_over:
+        if self._incumbent.is_over:
             self._solver.stop_search()
 
 
-def _new_solver(standing: Standing) -> cp_model.CpSolver:
-    brief, solver = standing.brief, cp_model.CpSolver()
-    solver.parameters.random_seed = brief.seed
+def _new_solver(incumbent: PooledIncumbent) -> cp_model.CpSolver:
+    request, solver = incumbent.request, cp_model.CpSolver()
+    solver.parameters.random_seed = request.seed
     solver.parameters.catch_sigint_signal = False
-    solver.parameters.stop_after_first_solution = standing.plan is None
-    budget = standing.patience if standing.plan is None else standing.stop
+    solver.parameters.stop_after_first_solution = incumbent.plan is None
+    budget = incumbent.patience if incumbent.plan is None else incumbent.stop
     solver.parameters.max_time_in_seconds = max(budget.remaining_s, 0)
-    if brief.iterations is None:
-        solver.parameters.num_workers = max(brief.threads, 2)  # with one, there is no neighbourhood search
+    if request.iterations is None:
+        solver.parameters.num_workers = max(request.threads, 2)  # with one, there is no neighbourhood search
     else:
         solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = _WORK_PER_ITERATION * brief.iterations
+        solver.parameters.max_deterministic_time = _WORK_PER_ITERATION * request.iterations
     return solver
 
 
-def minimise_makespan(standing: Standing) -> None:
-    ticks, first = Ticks(standing.reduction), standing.first_plan()
+def minimise_makespan(incumbent: PooledIncumbent) -> None:
+    ticks, first = Ticks(incumbent.reduction), incumbent.first_plan()
     if first is None:
-        _solve(standing, ticks)
+        _solve(incumbent, ticks)
     else:
-        standing.offer(first, ticks.seconds(_last_tick(ticks, first)))
-    if standing.plan is not None:
-        _solve(standing, ticks)
+        incumbent.offer(first, ticks.seconds(_last_tick(ticks, first)))
+    if incumbent.plan is not None:
+        _solve(incumbent, ticks)
 
 
-def _solve(standing: Standing, ticks: Ticks) -> None:
+def _solve(incumbent: PooledIncumbent, ticks: Ticks) -> None:
     """Find a first plan if there is none, and otherwise the best."""
-    reduction, first = standing.reduction, standing.plan
+    reduction, first = incumbent.reduction, incumbent.plan
     last_tick = reduction.campaign.slots * ticks.per_slot - 1 if first is None else _last_tick(ticks, first)
     allowed = np.minimum(reduction.last_start, (last_tick - ticks.length) // ticks.per_slot)
     if np.any(allowed.max(axis=1) < reduction.campaign.release_slots):
-        standing.prove(math.inf)
-    if standing.is_over:
+        incumbent.prove(math.inf)
+    if incumbent.is_over:
         return
     model = _Model(reduction, ticks, allowed, last_tick)
     if first is not None:
         _hint(model, first)
-    solver = _new_solver(standing)
-    listener = _Listener(model, standing, solver)
+    solver = _new_solver(incumbent)
+    listener = _Listener(model, incumbent, solver)
     solver.best_bound_callback = listener.on_bound
     status = solver.solve(model.sat, listener)
     if status == cp_model.INFEASIBLE:
-        standing.prove(math.inf)
+        incumbent.prove(math.inf)
     elif status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         listener.on_bound(solver.best_objective_bound)

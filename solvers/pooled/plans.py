@@ -30,7 +30,7 @@ def from_schedule(reduction: Reduction, schedule: Schedule) -> Plan:
     return Plan(group_of[node], np.rint(firsts["start_s"].to_numpy() / campaign.slot_s).astype(np.int64))
 
 
-def is_punctual(reduction: Reduction, plan: Plan) -> bool:
+def is_on_time(reduction: Reduction, plan: Plan) -> bool:
     return bool(np.all(plan.start <= reduction.last_start[np.arange(len(plan.start)), plan.group]))
 
 

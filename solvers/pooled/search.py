@@ -2,11 +2,11 @@
 
 from pkgutil import resolve_name
 
-from pulseplan.solvers.exact.protocol import Brief, Report
+from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.reduction import reduce
 from pulseplan.solvers.pooled.scope import Kind, kind_of
-from pulseplan.solvers.pooled.standing import Standing
 
 # By name, since each brings a solver that takes a while to import.
 _MODELS: dict[Kind, str] = {
@@ -16,8 +16,8 @@ _MODELS: dict[Kind, str] = {
 }
 
 
-def search(brief: Brief, report: Report) -> None:
+def search(request: SolveRequest, report: Report) -> None:
     """It returns at once, with nothing to report, if no model fits the campaign."""
-    stop = Stop(brief.time_limit_s)
-    if (reduction := reduce(brief.campaign)) is not None and (kind := kind_of(reduction)) is not None:
-        resolve_name(_MODELS[kind])(Standing(brief, report, reduction, stop))
+    stop = Stop(request.time_limit_s)
+    if (reduction := reduce(request.campaign)) is not None and (kind := kind_of(reduction)) is not None:
+        resolve_name(_MODELS[kind])(PooledIncumbent(request, report, reduction, stop))

@@ -25,19 +25,19 @@ def shift_left(reduction: Reduction, plan: Plan, no_dearer: NoDearer | None = No
         if group.site in spare_w:
             claims[job].append((spare_w[group.site], float(group.added_w[job])))
 
-    def book(job: int, sign: int) -> None:
+    def update_profile(job: int, sign: int) -> None:
         for left, need in claims[job]:
             left[start[job] : start[job] + slots[job]] -= sign * need
 
     for job in jobs.tolist():
-        book(job, 1)
+        update_profile(job, 1)
     for job in np.argsort(start, kind="stable").tolist():
         first = max([campaign.release_slots[job], *(start[each] + slots[each] for each in campaign.jobs.after[job])])
         if first < start[job]:
-            book(job, -1)
+            update_profile(job, -1)
             is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in claims[job]], axis=0)
             full_before, starts = np.append(0, is_full.cumsum()), np.arange(int(first), int(start[job]) + 1)
             fits = full_before[slots[job] :] == full_before[: len(starts)]
             start[job] = starts[fits if no_dearer is None else fits & no_dearer(job, starts)].min(initial=start[job])
-            book(job, 1)
+            update_profile(job, 1)
     return Plan(plan.group, start)

@@ -20,7 +20,7 @@ from pulseplan.solvers.search.loading import load
 from pulseplan.solvers.search.power import add_power
 from pulseplan.solvers.search.reinsertion import improve
 from pulseplan.solvers.windows.costs import tabulate
-from pulseplan.solvers.windows.laying import lay
+from pulseplan.solvers.windows.node_assignment import assign_nodes
 from pulseplan.solvers.windows.pricing import choose, measure
 
 COMPILING = "compiling"  # the stage that progress reports name
@@ -31,7 +31,7 @@ ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
     "ants": (weigh, walk, deposit),
     "front": (add_power,),
     "anneal": (load, improve),
-    "packing": (repack, lay),
+    "packing": (repack, assign_nodes),
 }
 # More stages, whose code is imported only when it is needed.
 GPU, SIMULATOR, ASSIGNMENT = "gpu", "simulator", "assignment"

@@ -7,7 +7,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.compiled.layout import CELL
 
 _TENANT_BYTES = 4  # a ledger has room for at least one job on each node
-_LEDGERS = 2  # that a search on one thread holds at once
+_PROFILES = 2  # that a search on one thread holds at once
 _LIBRARIES_GIB = 2.0  # of address space
 _SMALL_GIB = 0.05  # a smaller ledger is not what the memory ran out on
 
@@ -23,11 +23,11 @@ def explaining_lack_of_memory(campaign: Campaign) -> Iterator[None]:
         yield
     except MemoryError as error:
         nodes = len(campaign.cluster.nodes)
-        ledger_gib = nodes * campaign.slots * (CELL.itemsize + _TENANT_BYTES) / 2**30
-        if ledger_gib > _SMALL_GIB:
+        profile_gib = nodes * campaign.slots * (CELL.itemsize + _TENANT_BYTES) / 2**30
+        if profile_gib > _SMALL_GIB:
             error.add_note(
                 f"planning {nodes:,} nodes in {campaign.slots:,} slots needs about "
-                f"{_LIBRARIES_GIB + _LEDGERS * ledger_gib:,.0f} GiB or more; allow more memory, use fewer threads, "
+                f"{_LIBRARIES_GIB + _PROFILES * profile_gib:,.0f} GiB or more; allow more memory, use fewer threads, "
                 "lengthen slot_s or shorten horizon_s"
             )
         raise

@@ -23,8 +23,8 @@ from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled import jit
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.evolution.genetic import founders
-from pulseplan.solvers.evolution.recipe import Recipe
+from pulseplan.solvers.evolution.config import PopulationConfig
+from pulseplan.solvers.evolution.genetic import initial_population
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.heuristics.local_search import anneal
 from pulseplan.solvers.heuristics.packer import Packer
@@ -80,13 +80,13 @@ def compile_stage(stage: str) -> None:
     elif stage == "bound":
         prove_by_windows(instance, Certificate(), 1, stop, lambda _: None)
     elif stage in ("evolve", "ants"):
-        recipe = Recipe("ga" if stage == "evolve" else "aco", Options(), None)
-        search = recipe.on_cpu(instance, State(0, founders(instance.problem, None, 1, rng)), 1, stop)
+        config = PopulationConfig("ga" if stage == "evolve" else "aco", Options(), None)
+        search = config.on_cpu(instance, State(0, initial_population(instance.problem, None, 1, rng)), 1, stop)
         search.begin(stop)
         search.advance(stop)
     elif stage == "front":
         add_power(
-            instance.problem, instance.new_ledger(), instance.new_placements(), np.zeros(instance.problem.tariff.shape)
+            instance.problem, instance.new_profile(), instance.new_placements(), np.zeros(instance.problem.tariff.shape)
         )
     elif stage == first_run.GPU:
         from pulseplan.solvers.devices.cupy_memory import CupyMemory
@@ -96,10 +96,10 @@ def compile_stage(stage: str) -> None:
         gpu.decode(new_population(gpu, 0, 1), stop)
     elif stage == first_run.SIMULATOR:
         from pulseplan.models.simulation.drawing import new_runs
-        from pulseplan.solvers.learning.lessons import lesson
+        from pulseplan.solvers.learning.instances import training_instance
         from pulseplan.solvers.simulating.running import run_to_the_end
 
-        scenario = lesson(rng)
+        scenario = training_instance(rng)
         run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
     elif stage == first_run.ASSIGNMENT:
         from pulseplan.solvers.pooled.assignment.annealing import meet
@@ -113,7 +113,7 @@ def compile_stage(stage: str) -> None:
     elif stage == "packing":
         packer = Packer.start(instance, Relaxation(instance, 1).free_of_charge(), 1, rng, stop)
         assert packer
-        packer.lay(stop, stop)
+        packer.assign_nodes(stop, stop)
     else:
         anneal(instance, [instance.new_placements()], 1, rng, stop, lambda _: None)
 

@@ -1,13 +1,13 @@
 """First come, first served, with EASY or conservative backfilling."""
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.heap import drop_first, push
 from pulseplan.solvers.kernels.precedence import ready_slot
 from pulseplan.solvers.kernels.score import write_score
 from pulseplan.solvers.placing.earliest import place_earliest
 from pulseplan.solvers.placing.fitting import FAILED
-from pulseplan.solvers.placing.place import reset_wish
+from pulseplan.solvers.placing.place import reset_params
 
 BACKFILL_DEPTH = 1000  # waiting segments passed over in one slot; batch systems have such a limit too
 
@@ -15,7 +15,7 @@ BACKFILL_DEPTH = 1000  # waiting segments passed over in one slot; batch systems
 @entry_point
 def backfill(
     problem: Problem,
-    ledger: Ledger,
+    profile: ResourceProfile,
     placed: Placements,
     scratch: Scratch,
     arrivals: Array,
@@ -39,12 +39,12 @@ def backfill(
         segment = problem.segments[number]
         is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
         if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
-            coming = _arrive_if_ready(problem, placed.spots, arrivals, coming, number)
+            coming = _arrive_if_ready(problem, placed.assignments, arrivals, coming, number)
             continue
-        ready = ready_slot(segment, problem.relatives, placed.spots)
+        ready = ready_slot(segment, problem.relatives, placed.assignments)
         if ready != NONE and not halt[0]:
-            _wish_for(scratch.wish[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
-            added = place_earliest(problem, ledger, placed, scratch, number)
+            _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
+            added = place_earliest(problem, profile, placed, scratch, number)
             value += 0.0 if added == FAILED else added
     while (coming > 0 or head < tail) and now < problem.slots and not halt[0]:
         if head == tail:
@@ -58,12 +58,14 @@ def backfill(
             number = queue[seen]
             seen += 1
             may_reserve = reserved_start <= now
-            _wish_for(scratch.wish[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz, rule)
-            added = place_earliest(problem, ledger, placed, scratch, number)
+            _params_for(
+                scratch.params[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz, rule
+            )
+            added = place_earliest(problem, profile, placed, scratch, number)
             if added != FAILED:
                 value += added
-                reserved_start = max(reserved_start, placed.spots[number].start)
-                coming = _release_children(problem, placed.spots, arrivals, coming, number)
+                reserved_start = max(reserved_start, placed.assignments[number].start)
+                coming = _release_children(problem, placed.assignments, arrivals, coming, number)
             elif not may_reserve:
                 queue[head + waiting] = number
                 waiting += 1
@@ -71,24 +73,24 @@ def backfill(
             queue[seen - waiting + index] = queue[head + index]
         head = seen - waiting
         now += 1
-    write_score(problem, placed.spots, value, scores[0])
+    write_score(problem, placed.assignments, value, scores[0])
 
 
 @kernel
-def _wish_for(wish: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
-    reset_wish(wish, earliest, slots, float(slots))
-    wish.last_resort, wish.clock_mhz, wish.snug, wish.rule = last_start, clock_mhz, True, rule
+def _params_for(params: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
+    reset_params(params, earliest, slots, float(slots))
+    params.last_resort, params.clock_mhz, params.best_fit, params.rule = last_start, clock_mhz, True, rule
 
 
 @kernel
-def _release_children(problem: Problem, spots: Array, arrivals: Array, coming: int, number: int) -> int:
+def _release_children(problem: Problem, assignments: Array, arrivals: Array, coming: int, number: int) -> int:
     for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
-        coming = _arrive_if_ready(problem, spots, arrivals, coming, problem.relatives[relative])
+        coming = _arrive_if_ready(problem, assignments, arrivals, coming, problem.relatives[relative])
     return coming
 
 
 @kernel
-def _arrive_if_ready(problem: Problem, spots: Array, arrivals: Array, coming: int, number: int) -> int:
+def _arrive_if_ready(problem: Problem, assignments: Array, arrivals: Array, coming: int, number: int) -> int:
     segment = problem.segments[number]
-    ready = ready_slot(segment, problem.relatives, spots)
+    ready = ready_slot(segment, problem.relatives, assignments)
     return coming if ready == NONE else push(arrivals, coming, float(ready), number)

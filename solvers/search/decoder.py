@@ -9,14 +9,14 @@ A segment that fits nowhere in the horizon is left out, and the score counts it.
 import math
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Problem, Record
-from pulseplan.solvers.compiled.population import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Desk, Population
+from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record, ResourceProfile
+from pulseplan.solvers.compiled.population import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Population, Workspace
 from pulseplan.solvers.kernels.heap import drop_first, push
-from pulseplan.solvers.kernels.ledger import wipe
 from pulseplan.solvers.kernels.precedence import ready_slot
+from pulseplan.solvers.kernels.profile import wipe
 from pulseplan.solvers.kernels.score import write_score
 from pulseplan.solvers.placing.fitting import FAILED
-from pulseplan.solvers.placing.place import EARLY_ON_TIES, place, place_in_window, reset_wish
+from pulseplan.solvers.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
 
 MARGIN_K = 3.0
 _FAULTS_IF_LEFT_OUT = 100.0
@@ -24,7 +24,13 @@ _FAULTS_IF_LEFT_OUT = 100.0
 
 @entry_point
 def decode(
-    first: int, stride: int, problem: Problem, blank: Ledger, desk: Desk, population: Population, halt: Array
+    first: int,
+    stride: int,
+    problem: Problem,
+    blank: ResourceProfile,
+    workspace: Workspace,
+    population: Population,
+    halt: Array,
 ) -> None:
     """Score the newcomers, and leave the last one's schedule on the desk. `blank` has nothing placed.
 
@@ -34,57 +40,63 @@ def decode(
         row = population.ranked[rank]
         score = population.scores[row]
         if not halt[0]:
-            wipe(problem, desk.ledger, blank, desk.placed)
-            value = _place_all(problem, desk, population.genomes[row], population.burdens[row], population.fault, halt)
-            write_score(problem, desk.placed.spots, value, score)
+            wipe(problem, workspace.profile, blank, workspace.placed)
+            value = _place_all(
+                problem, workspace, population.genomes[row], population.contributions[row], population.fault, halt
+            )
+            write_score(problem, workspace.placed.assignments, value, score)
             score.lateness = math.floor(score.lateness * 1e9 + 0.5) / 1e9  # rounding noise must not outrank value
         if halt[0]:
             score.unplaced = math.inf
 
 
 @kernel
-def _place_all(problem: Problem, desk: Desk, genome: Array, burdens: Array, fault: float, halt: Array) -> float:
-    spots, ready = desk.placed.spots, desk.ready
+def _place_all(
+    problem: Problem, workspace: Workspace, genome: Array, contributions: Array, fault: float, halt: Array
+) -> float:
+    assignments, ready = workspace.placed.assignments, workspace.ready
     size, value = 0, 0.0
     for number in range(len(problem.segments)):
-        burdens[number] = _FAULTS_IF_LEFT_OUT * fault
-        size = _offer_if_ready(problem, spots, ready, size, genome, number)
+        contributions[number] = _FAULTS_IF_LEFT_OUT * fault
+        size = _offer_if_ready(problem, assignments, ready, size, genome, number)
     while size > 0 and not halt[0]:
         number = ready[0].number
         size = drop_first(ready, size)
-        segment, added = problem.segments[number], _place_one(problem, desk, genome[number], number)
+        segment, added = problem.segments[number], _place_one(problem, workspace, genome[number], number)
         if added != FAILED:
             value += added
-            lateness = spots[number].finish - segment.deadline
-            burdens[number] = added + (fault * (2 + lateness / problem.slots) if lateness > problem.epsilon else 0.0)
+            lateness = assignments[number].finish - segment.deadline
+            contributions[number] = added + (
+                fault * (2 + lateness / problem.slots) if lateness > problem.epsilon else 0.0
+            )
             for relative in range(segment.first_child, segment.end_child):
-                size = _offer_if_ready(problem, spots, ready, size, genome, problem.relatives[relative])
+                size = _offer_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
     return value
 
 
 @kernel
-def _offer_if_ready(problem: Problem, spots: Array, ready: Array, size: int, genome: Array, number: int) -> int:
+def _offer_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
     segment = problem.segments[number]
-    if ready_slot(segment, problem.relatives, spots) == NONE:
+    if ready_slot(segment, problem.relatives, assignments) == NONE:
         return size
     return push(ready, size, float(genome[number, PRIORITY]), number)
 
 
 @kernel
-def _place_one(problem: Problem, desk: Desk, genes: Array, number: int) -> float:
-    segment, wish = problem.segments[number], desk.scratch.wish[0]
-    earliest = ready_slot(segment, problem.relatives, desk.placed.spots)
+def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int) -> float:
+    segment, params = problem.segments[number], workspace.scratch.params[0]
+    earliest = ready_slot(segment, problem.relatives, workspace.placed.assignments)
     opening, position = _past_unset(genes[OPENING]), _past_unset(genes[PLACE])
     if opening > 0 or position > 0:
-        _wish_for(problem, segment, wish, earliest, opening, genes[PATIENCE], genes[PACE])
+        _params_for(problem, segment, params, earliest, opening, genes[PATIENCE], genes[PACE])
         if position > 0:
-            wish.mode, node = place_at(problem, segment, position)
-            wish.rack = problem.nodes[node].rack
-        value = place_in_window(problem, desk.ledger, desk.placed, desk.scratch, number)
+            params.mode, node = place_at(problem, segment, position)
+            params.rack = problem.nodes[node].rack
+        value = place_in_window(problem, workspace.profile, workspace.placed, workspace.scratch, number)
         if value != FAILED:
             return value
-    _wish_for(problem, segment, wish, earliest, 0.0, 1.0 if opening > 0 else genes[PATIENCE], genes[PACE])
-    return place(problem, desk.ledger, desk.placed, desk.scratch, number)
+    _params_for(problem, segment, params, earliest, 0.0, 1.0 if opening > 0 else genes[PATIENCE], genes[PACE])
+    return place(problem, workspace.profile, workspace.placed, workspace.scratch, number)
 
 
 @kernel
@@ -93,14 +105,14 @@ def _past_unset(gene: float) -> float:
 
 
 @kernel
-def _wish_for(
-    problem: Problem, segment: Record, wish: Record, earliest: int, opening: float, patience: float, pace: float
+def _params_for(
+    problem: Problem, segment: Record, params: Record, earliest: int, opening: float, patience: float, pace: float
 ) -> None:
-    reset_wish(wish, earliest, problem.slots, segment.due)
+    reset_params(params, earliest, problem.slots, segment.due)
     slack = max(segment.due - segment.least_length - earliest, 0.0)
-    wish.first_start = earliest + int(opening * slack)
-    wish.last_start = wish.first_start + int(float(patience) * min(slack, float(problem.lookahead_slots)) + 0.5)
-    wish.pace, wish.haste, wish.margin_k = pace, EARLY_ON_TIES, MARGIN_K
+    params.first_start = earliest + int(opening * slack)
+    params.last_start = params.first_start + int(float(patience) * min(slack, float(problem.lookahead_slots)) + 0.5)
+    params.pace, params.delay_penalty, params.margin_k = pace, EARLY_ON_TIES, MARGIN_K
 
 
 @kernel

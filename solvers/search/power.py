@@ -1,23 +1,23 @@
 """What a decoded schedule draws, from which its value under any tariff follows."""
 
 from pulseplan.solvers.compiled.jit import entry_point
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, ResourceProfile
 
 
 @entry_point
-def add_power(problem: Problem, ledger: Ledger, placed: Placements, power_w: Array) -> None:
+def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, power_w: Array) -> None:
     """Add the mean watts above idle to `power_w[site, slot]`. Segments that share a node split its host."""
     for number in range(len(problem.segments)):
-        segment, spot = problem.segments[number], placed.spots[number]
-        if spot.mode == NONE:
+        segment, assignment = problem.segments[number], placed.assignments[number]
+        if assignment.mode == NONE:
             continue
-        mode = problem.modes[spot.mode]
+        mode = problem.modes[assignment.mode]
         site = problem.pools[mode.pool].site
-        for slot in range(spot.start, spot.end):
-            length = min(spot.finish - slot, 1.0)
-            gpu_w = problem.points[placed.points[segment.pulses_at + slot - spot.start]].gpu_w
+        for slot in range(assignment.start, assignment.end):
+            length = min(assignment.finish - slot, 1.0)
+            gpu_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].gpu_w
             for index in range(segment.nodes_at, segment.nodes_at + mode.width):
-                figures, cell = problem.nodes[placed.nodes[index]], ledger.cells[placed.nodes[index], slot]
+                figures, cell = problem.nodes[placed.nodes[index]], profile.cells[placed.nodes[index], slot]
                 host_share = float(cell.host_on) / cell.tenants if mode.shares else length
                 power_w[site, slot] += length * mode.gpus * (gpu_w - figures.gpu_idle_w)
                 power_w[site, slot] += host_share * figures.host_extra_w

@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-from pulseplan.solvers.compiled.layout import Array, Home, record
+from pulseplan.solvers.compiled.layout import Array, ReferenceSchedule, record
 
 MOST_REMOVED = 100
 BEFORE, AFTER = range(2)  # entries of Region.scores
 
 ROOM = record(due="f8", earliest="i8", limit="i8", removed="?")
 MOVE = record(
-    rent="f8",  # the biases that its segments share; see WISH
-    haste="f8",
+    capacity_price="f8",  # the biases that its segments share; see INSERTION_PARAMS
+    delay_penalty="f8",
     host_weight="f8",
     first="i8",  # the segment that the move is built around
     focus_start="i8",  # the slots that it has, or might want
     focus_end="i8",
     count="i8",  # of removed segments
-    mends="?",  # whether the first is missing or late
+    repairs="?",  # whether the first is missing or late
     evicts="?",  # whether nodes were cleared for it
     has_faults="?",  # false once no member was found to be missing or late
 )
@@ -29,14 +29,14 @@ class Region(NamedTuple):
     end: int
     members: Array  # the segments inside it, and in a region that spans the horizon the unplaced ones too
     temperature: float  # 0 tidies up instead: each member in turn moves alone to its earliest best window
-    insistence: float  # what a weight gains when a move fails to mend the fault
+    penalty_increment: float  # what a weight gains when a move fails to mend the fault
     weights: Array  # [segment] how many times its fault counts; the threads of an island share it
-    home: Home
+    reference: ReferenceSchedule
     may_stray: bool  # whether a member that cannot go home may go elsewhere
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     removed: Array  # [MOST_REMOVED] segment numbers, ascending
     order: Array  # HEAP_ENTRY: the order in which they go back, or a ranking of nodes
-    burden: Array  # [node] how hard it would be to clear
+    contribution: Array  # [node] how hard it would be to clear
     rooms: Array  # [segment] ROOM: the time that its relatives leave it; set only while it is removed
     scores: Array  # [2] SCORE: of the removed segments

@@ -7,17 +7,17 @@ further apart than a sink remembers and their members stay inside, so no thread'
 import math
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Ledger, Placements, Problem, Record, Scratch
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.draws import chance, uniform
 from pulseplan.solvers.kernels.heap import drop_first
-from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book, copy_placement
+from pulseplan.solvers.kernels.profile import INSERT, REMOVE, copy_placement, update_profile
 from pulseplan.solvers.kernels.score import add_faults, clear_score, last_finish
 from pulseplan.solvers.placing.fitting import FAILED
-from pulseplan.solvers.placing.homing import go_home, moving_cost
 from pulseplan.solvers.placing.place import place
+from pulseplan.solvers.placing.reference import moving_cost, place_as_in_reference
+from pulseplan.solvers.search.insertion_params import draw_order, draw_params
 from pulseplan.solvers.search.region import AFTER, BEFORE, Region
 from pulseplan.solvers.search.removal import choose_removed
-from pulseplan.solvers.search.wishes import draw_order, draw_wish
 
 _NOISE = 1e-9
 
@@ -25,7 +25,7 @@ _NOISE = 1e-9
 @entry_point
 def improve(
     problem: Problem,
-    ledger: Ledger,
+    profile: ResourceProfile,
     placed: Placements,
     saved: Placements,
     scratch: Scratch,
@@ -45,13 +45,13 @@ def improve(
             move.count = 1
             move.first = region.removed[0] = region.members[turn % len(region.members)]
             region.rooms[move.first].removed = True
-        change += _try_move(problem, ledger, placed, saved, scratch, region)
+        change += _try_move(problem, profile, placed, saved, scratch, region)
     return moves, change
 
 
 @kernel
 def _try_move(
-    problem: Problem, ledger: Ledger, placed: Placements, saved: Placements, scratch: Scratch, region: Region
+    problem: Problem, profile: ResourceProfile, placed: Placements, saved: Placements, scratch: Scratch, region: Region
 ) -> float:
     move, before, after = region.move[0], region.scores[BEFORE], region.scores[AFTER]
     clear_score(before)
@@ -59,40 +59,42 @@ def _try_move(
     before_moving = after_moving = 0.0
     for index in range(move.count):
         number = region.removed[index]
-        add_faults(before, problem.segments[number], placed.spots[number], problem.epsilon, region.weights[number])
-        before_moving += moving_cost(problem, placed, region.home, number)
-        before.value -= _take_out(problem, ledger, placed, scratch, number)
+        add_faults(
+            before, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number]
+        )
+        before_moving += moving_cost(problem, placed, region.reference, number)
+        before.value -= _take_out(problem, profile, placed, scratch, number)
     draw_order(problem, region)
     waiting = move.count
     while waiting > 0 and not _has_more_faults(after, before):
         number = region.order[0].number
         waiting = drop_first(region.order, waiting)
-        draw_wish(problem, placed.spots, saved.spots, scratch.wish[0], region, number)
-        added = _put_back(problem, ledger, placed, scratch, region, number)
+        draw_params(problem, placed.assignments, saved.assignments, scratch.params[0], region, number)
+        added = _put_back(problem, profile, placed, scratch, region, number)
         if added == FAILED and problem.segments[number].is_running:
             after.unplaced = math.inf
-        after_moving += moving_cost(problem, placed, region.home, number)
+        after_moving += moving_cost(problem, placed, region.reference, number)
         after.value += 0.0 if added == FAILED else added
-        add_faults(after, problem.segments[number], placed.spots[number], problem.epsilon, region.weights[number])
+        add_faults(after, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number])
     worsening = after.value - before.value
     if problem.by_finish:
-        worsening = _finish_worsening(placed.spots, saved.spots, region)
+        worsening = _finish_worsening(placed.assignments, saved.assignments, region)
     worsening += after_moving - before_moving
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
     accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
-    if move.mends and not accepted:
-        region.weights[move.first] += region.insistence
+    if move.repairs and not accepted:
+        region.weights[move.first] += region.penalty_increment
     if accepted:
         for index in range(move.count):
             copy_placement(problem, placed, saved, region.removed[index])
     else:
         for index in range(move.count):
-            _take_out(problem, ledger, placed, scratch, region.removed[index])
+            _take_out(problem, profile, placed, scratch, region.removed[index])
         for index in range(move.count):
             number = region.removed[index]
             copy_placement(problem, saved, placed, number)
-            if placed.spots[number].mode != NONE:
-                book(problem, ledger, placed, scratch, number, ENTER)
+            if placed.assignments[number].mode != NONE:
+                update_profile(problem, profile, placed, scratch, number, INSERT)
     for index in range(move.count):
         region.rooms[region.removed[index]].removed = False
     return float(after.value - before.value + after_moving - before_moving) if accepted else 0.0
@@ -100,25 +102,25 @@ def _try_move(
 
 @kernel
 def _put_back(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, region: Region, number: int
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, region: Region, number: int
 ) -> float:
     """After an earlier plan, all but the segment that a move is built around try their old place first."""
-    if len(region.home.spots):
+    if len(region.reference.assignments):
         must_stay = problem.segments[number].is_running or not region.may_stray
         explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
         if must_stay or not explores:
-            added = go_home(problem, ledger, placed, scratch, region.home, number)
+            added = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)
             if added != FAILED or must_stay:
                 return added
-    return place(problem, ledger, placed, scratch, number)
+    return place(problem, profile, placed, scratch, number)
 
 
 @kernel
-def _take_out(problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, number: int) -> float:
-    if placed.spots[number].mode == NONE:
+def _take_out(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
+    if placed.assignments[number].mode == NONE:
         return 0.0
-    value = book(problem, ledger, placed, scratch, number, STRIKE)
-    placed.spots[number].mode = NONE
+    value = update_profile(problem, profile, placed, scratch, number, REMOVE)
+    placed.assignments[number].mode = NONE
     return value
 
 
@@ -134,9 +136,9 @@ def _has_more_faults(score: Record, other: Record) -> bool:
 
 
 @kernel
-def _finish_worsening(spots: Array, saved_spots: Array, region: Region) -> float:
+def _finish_worsening(assignments: Array, saved_assignments: Array, region: Region) -> float:
     """The change in makespan, plus a little for every finish, since most moves leave the last one alone."""
     later = 0.0
     for index in range(region.move[0].count):
-        later += spots[region.removed[index]].finish - saved_spots[region.removed[index]].finish
-    return last_finish(spots) - last_finish(saved_spots) + later / len(spots)
+        later += assignments[region.removed[index]].finish - saved_assignments[region.removed[index]].finish
+    return last_finish(assignments) - last_finish(saved_assignments) + later / len(assignments)

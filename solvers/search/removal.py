@@ -15,24 +15,24 @@ _MOST_SAMPLED = 10  # sizes are spread evenly on a log scale; only clearing node
 def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
     """Pick a first segment, a stretch of time that it has or might want, and others that run then."""
     move, stream = region.move[0], region.stream
-    first = _choose_first(problem, saved.spots, region)
-    segment, spot = problem.segments[first], saved.spots[first]
+    first = _choose_first(problem, saved.assignments, region)
+    segment, assignment = problem.segments[first], saved.assignments[first]
     move.first, move.count = first, 0
     _remove(region, first)
     length = math.ceil(segment.least_length * (1 + 0.4 * uniform(stream)))
-    move.evicts = chance(stream, 0.7 if move.mends else 0.25)
-    if spot.mode != NONE and not move.evicts and chance(stream, 0.4):
-        move.focus_start, move.focus_end = spot.start, spot.end
+    move.evicts = chance(stream, 0.7 if move.repairs else 0.25)
+    if assignment.mode != NONE and not move.evicts and chance(stream, 0.4):
+        move.focus_start, move.focus_end = assignment.start, assignment.end
     else:
         earliest = max(segment.earliest, region.start)
         latest = int(min(segment.due, float(region.end)) - segment.least_length)
-        if spot.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, 0.5):
-            latest = min(latest, spot.start)
+        if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, 0.5):
+            latest = min(latest, assignment.start)
         move.focus_start = earliest + below(stream, max(latest - earliest, 0) + 1)
         move.focus_end = move.focus_start + length
     wanted = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))
     if segment.end_child > segment.first_parent and chance(stream, 0.5):
-        _remove_relatives(problem, saved.spots, region, wanted)
+        _remove_relatives(problem, saved.assignments, region, wanted)
     if move.evicts:
         _clear_nodes(problem, saved, region)
     if move.count < wanted:
@@ -58,21 +58,23 @@ def size_of(problem: Problem, number: int) -> float:
 
 
 @kernel
-def _choose_first(problem: Problem, spots: Array, region: Region) -> int:
+def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
     """Often one that is missing or late, or ends last; otherwise any, with larger ones favoured."""
     members, stream, move = region.members, region.stream, region.move[0]
     first = members[below(stream, len(members))]
-    move.mends = False
-    if move.has_faults and chance(stream, 0.7 if region.insistence > 0 else 0.2):
+    move.repairs = False
+    if move.has_faults and chance(stream, 0.7 if region.penalty_increment > 0 else 0.2):
         seen = 0
         for number in members:
-            if _can_mend(problem.segments[number], spots[number], problem.epsilon, region.insistence > 0):
+            if _can_repair(
+                problem.segments[number], assignments[number], problem.epsilon, region.penalty_increment > 0
+            ):
                 seen += 1
                 first = number if below(stream, seen) == 0 else first
-        move.has_faults = move.mends = seen > 0
+        move.has_faults = move.repairs = seen > 0
     elif problem.by_finish and chance(stream, 0.3):
         for number in members:
-            first = number if spots[number].finish > spots[first].finish else first
+            first = number if assignments[number].finish > assignments[first].finish else first
     else:
         for _ in range(below(stream, 4)):
             rival = members[below(stream, len(members))]
@@ -81,23 +83,23 @@ def _choose_first(problem: Problem, spots: Array, region: Region) -> int:
 
 
 @kernel
-def _can_mend(segment: Record, spot: Record, epsilon: float, wholly: bool) -> bool:
+def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: bool) -> bool:
     """Whether it is missing, or late and could be in time or, unless `wholly`, less late."""
     soonest = segment.earliest + segment.least_length
-    if spot.mode == NONE:
+    if assignment.mode == NONE:
         return True
     if wholly and soonest > segment.deadline + epsilon:
         return False
-    return bool(spot.finish > max(segment.deadline, soonest) + epsilon)
+    return bool(assignment.finish > max(segment.deadline, soonest) + epsilon)
 
 
 @kernel
-def _is_member(spot: Record, region: Region) -> bool:
-    return bool(spot.mode == NONE or (spot.start >= region.start and spot.end <= region.end))
+def _is_member(assignment: Record, region: Region) -> bool:
+    return bool(assignment.mode == NONE or (assignment.start >= region.start and assignment.end <= region.end))
 
 
 @kernel
-def _remove_relatives(problem: Problem, spots: Array, region: Region, wanted: int) -> None:
+def _remove_relatives(problem: Problem, assignments: Array, region: Region, wanted: int) -> None:
     """Spread from the first segment along precedences: a chain can only move together."""
     move, index = region.move[0], 0
     while index < move.count:
@@ -109,7 +111,7 @@ def _remove_relatives(problem: Problem, spots: Array, region: Region, wanted: in
             relative = problem.relatives[segment.first_parent + (offset + turn) % relatives]
             if move.count >= wanted:
                 return
-            is_free = _is_member(spots[relative], region)
+            is_free = _is_member(assignments[relative], region)
             if is_free and not region.rooms[relative].removed and chance(region.stream, 0.7):
                 _remove(region, relative)
 
@@ -120,43 +122,43 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
 
     A sample rarely does that for a wide segment, since narrow ones are strewn over all the nodes.
     """
-    move, stream, burden = region.move[0], region.stream, region.burden
+    move, stream, contribution = region.move[0], region.stream, region.contribution
     segment = problem.segments[move.first]
     mode = problem.modes[segment.first_mode + below(stream, segment.end_mode - segment.first_mode)]
     pool = problem.pools[mode.pool]
     warmth = 3 * uniform(stream) ** 2 / (pool.end_node - pool.first_node)
     for node in range(pool.first_node, pool.end_node):
-        burden[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
+        contribution[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
     for number in region.members:
-        if _overlaps(saved.spots[number], move.focus_start, move.focus_end) and not region.rooms[number].removed:
-            other, width = problem.segments[number], problem.modes[saved.spots[number].mode].width
+        if _overlaps(saved.assignments[number], move.focus_start, move.focus_end) and not region.rooms[number].removed:
+            other, width = problem.segments[number], problem.modes[saved.assignments[number].mode].width
             urgency = other.least_length / max(other.due - other.earliest, other.least_length)
             weight = region.weights[number] * (0.2 + urgency) * (0.5 + uniform(stream))
             for index in range(other.nodes_at, other.nodes_at + width):
-                burden[saved.nodes[index]] += weight
+                contribution[saved.nodes[index]] += weight
     size = 0
     for node in range(pool.first_node, pool.end_node):  # keep the lightest, with the heaviest of them on top
-        if size < mode.width or -burden[node] > region.order[0].key:
+        if size < mode.width or -contribution[node] > region.order[0].key:
             size = push(
-                region.order, size if size < mode.width else drop_first(region.order, size), -burden[node], node
+                region.order, size if size < mode.width else drop_first(region.order, size), -contribution[node], node
             )
     for index in range(size):
-        burden[region.order[index].number] = -1.0
+        contribution[region.order[index].number] = -1.0
     for number in region.members:
-        spot = saved.spots[number]
-        if _overlaps(spot, move.focus_start, move.focus_end) and not region.rooms[number].removed:
-            if move.count == MOST_REMOVED or problem.modes[spot.mode].pool != mode.pool:
+        assignment = saved.assignments[number]
+        if _overlaps(assignment, move.focus_start, move.focus_end) and not region.rooms[number].removed:
+            if move.count == MOST_REMOVED or problem.modes[assignment.mode].pool != mode.pool:
                 continue
             nodes_at = problem.segments[number].nodes_at
-            for index in range(nodes_at, nodes_at + problem.modes[saved.spots[number].mode].width):
-                if burden[saved.nodes[index]] < 0:
+            for index in range(nodes_at, nodes_at + problem.modes[saved.assignments[number].mode].width):
+                if contribution[saved.nodes[index]] < 0:
                     _remove(region, number)
                     break
 
 
 @kernel
-def _overlaps(spot: Record, start: int, end: int) -> bool:
-    return bool(spot.start < end and spot.end > start and spot.mode != NONE)
+def _overlaps(assignment: Record, start: int, end: int) -> bool:
+    return bool(assignment.start < end and assignment.end > start and assignment.mode != NONE)
 
 
 @kernel
@@ -169,17 +171,17 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
     if chance(stream, 0.3):
         width = problem.modes[problem.segments[move.first].first_mode].width
         centre = below(stream, end_node)
-        if saved.spots[move.first].mode != NONE and chance(stream, 0.5):
+        if saved.assignments[move.first].mode != NONE and chance(stream, 0.5):
             centre = saved.nodes[problem.segments[move.first].nodes_at]
         radius = int((width + 1) * 2 * uniform(stream) ** 2)
         first_node, end_node = centre - radius, centre + radius + 1
     kept, seen = move.count, 0
     for number in region.members:
-        spot = saved.spots[number]
-        if not _overlaps(spot, start, end) or region.rooms[number].removed:
+        assignment = saved.assignments[number]
+        if not _overlaps(assignment, start, end) or region.rooms[number].removed:
             continue
         if not _touches(
-            saved.nodes, problem.segments[number].nodes_at, problem.modes[spot.mode].width, first_node, end_node
+            saved.nodes, problem.segments[number].nodes_at, problem.modes[assignment.mode].width, first_node, end_node
         ):
             continue
         seen += 1

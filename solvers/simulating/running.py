@@ -13,7 +13,7 @@ from pulseplan.models.simulation.drawing import Seed, new_runs
 from pulseplan.models.simulation.figures import Figures, figures_of
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping.layout import State
-from pulseplan.solvers.runtime.crew import run_together
+from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.simulating.compiled import advance
 
 _BATCH_BYTES = 2**28
@@ -22,7 +22,7 @@ _PLAIN_BATCH, _LEARNED_BATCH = 4, 50
 
 def run_to_the_end(scenario: Scenario, states: State, memories: Memory, policy: Policy | None, halt: Array) -> None:
     while True:
-        advance(scenario.world, scenario.brief, states, memories, halt)
+        advance(scenario.world, scenario.config, states, memories, halt)
         if halt[0] or not (is_asking := ~states.run["is_over"][:, 0]).any():
             return
         assert policy

@@ -17,7 +17,7 @@ ONWARD = record(cost="f8", index="i8")
 
 
 class Choices(NamedTuple):
-    rent_before: Array  # [pool, boundary]: the price of one unit of capacity in all slots before it
+    capacity_price_before: Array  # [pool, boundary]: the price of one unit of capacity in all slots before it
     onward: Array  # ONWARD, by start: the best start from this one on, and its cost with all descendants
     picks: Array  # [segment] PICK
 
@@ -76,10 +76,10 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
     for index in range(starts):
         onward[index].cost, onward[index].index = math.inf, index
     for mode in range(segment.first_mode, segment.end_mode):
-        offer, rent_before = table.offers[mode], choices.rent_before[problem.modes[mode].pool]
+        offer, capacity_price_before = table.offers[mode], choices.capacity_price_before[problem.modes[mode].pool]
         for index in range(starts + offer.lengths - 1):
             end = min(span.first_start + (offer.least + index) * stride + 1, problem.slots)
-            ending[index] = offer.rented * rent_before[end]
+            ending[index] = offer.rented * capacity_price_before[end]
             if segment.end_child > segment.first_child:
                 ending[index] += _children_cost(problem, table, choices.onward, number, end)
         for index in range(starts):
@@ -88,7 +88,7 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
             _lower(least[:starts], table.costs[offer.at + length * starts :], ending[length:])
         for index in range(starts):
             start = min(span.first_start + index * stride + stride - 1, problem.slots)
-            onward[index].cost = min(onward[index].cost, least[index] - offer.rented * rent_before[start])
+            onward[index].cost = min(onward[index].cost, least[index] - offer.rented * capacity_price_before[start])
     for index in range(starts - 2, -1, -1):
         if onward[index + 1].cost < onward[index].cost:
             onward[index] = onward[index + 1]
@@ -107,11 +107,11 @@ def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, 
     first = span.first_start + index * span.stride
     pick.start = min(first + span.stride - 1, problem.slots)
     for mode in range(segment.first_mode, segment.end_mode):
-        offer, rent_before = table.offers[mode], choices.rent_before[problem.modes[mode].pool]
+        offer, capacity_price_before = table.offers[mode], choices.capacity_price_before[problem.modes[mode].pool]
         for length in range(offer.lengths):
             entry = offer.at + length * span.starts + index
             end = min(first + (offer.least + length) * span.stride + 1, problem.slots)
-            cost = table.costs[entry] + offer.rented * (rent_before[end] - rent_before[pick.start])
+            cost = table.costs[entry] + offer.rented * (capacity_price_before[end] - capacity_price_before[pick.start])
             cost += _children_cost(problem, table, choices.onward, number, end)
             if cost < pick.cost:
                 pick.cost, pick.mode, pick.end, pick.entry = cost, mode, end, entry

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan import keeper
+from pulseplan import checkpointer
 from pulseplan.data.checkpoints import read_checkpoint
 
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign, starts_h
@@ -42,8 +42,8 @@ def test_a_search_that_dies_goes_on_from_its_last_plan(path, monkeypatch):
             if progress.iteration == 3:
                 raise SystemExit
 
-    monkeypatch.setattr(keeper, "_EVERY_S", 0)
-    monkeypatch.setattr(keeper, "_MOST_SHARE", np.inf)
+    monkeypatch.setattr(checkpointer, "_EVERY_S", 0)
+    monkeypatch.setattr(checkpointer, "_MOST_SHARE", np.inf)
     with pytest.raises(SystemExit):
         pp.plan(crowded_campaign(), "ga", iterations=10, checkpoint=path, progress=die)
     resumed = pp.plan(crowded_campaign(), "aco", iterations=1, checkpoint=path, **PURE)

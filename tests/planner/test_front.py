@@ -50,11 +50,11 @@ def test_points_are_valid_undominated_and_the_same_on_any_threads():
 def test_the_search_values_a_schedule_as_replay_does(seed):
     balancer = Balancer(replace(random_campaign(seed), deadlines="soft"), ("energy", "makespan"))
     instance, cpu = balancer.instance, Cpu(balancer.instance, 1)
-    draft = cpu.draft_of(np.random.default_rng(seed).random((len(instance.problem.segments), GENES), np.float32))
-    energy_kwh, slots = balancer.values_of(cpu.desks[0].ledger, draft.placed)
-    replay = pp.replay(instance.campaign, instance.to_schedule(draft.placed))
+    solution = cpu.solution_of(np.random.default_rng(seed).random((len(instance.problem.segments), GENES), np.float32))
+    energy_kwh, slots = balancer.values_of(cpu.workspaces[0].profile, solution.placed)
+    replay = pp.replay(instance.campaign, instance.to_schedule(solution.placed))
     assert energy_kwh == pytest.approx(replay.value, rel=1e-5, abs=1e-12)
-    assert draft.score.unplaced or slots * instance.campaign.slot_s == pytest.approx(replay.makespan_s)
+    assert solution.score.unplaced or slots * instance.campaign.slot_s == pytest.approx(replay.makespan_s)
 
 
 @pytest.mark.parametrize(

@@ -49,4 +49,4 @@ def test_uncompiled_backfilling_gives_the_same_schedule(seed, monkeypatch):
     monkeypatch.setattr(baselines, "is_compiled", lambda _: False)
     uncompiled = baselines.Backfiller(instance).top_clock()
     assert uncompiled.schedule.to_frame().equals(compiled.schedule.to_frame())
-    np.testing.assert_allclose(uncompiled.draft.score, compiled.draft.score)
+    np.testing.assert_allclose(uncompiled.solution.score, compiled.solution.score)

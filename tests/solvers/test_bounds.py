@@ -38,7 +38,7 @@ def test_no_bound_is_above_a_valid_plan_without_late_jobs(seed):
     plans += [pp.replay(campaign, random_schedule(campaign, attempt)) for attempt in range(4)]
     for plan in (plan for plan in plans if plan.valid and not plan.late_jobs):
         assert max([certificate.lower_bound, *bounds]) <= plan.value + 1e-9 * abs(plan.value)
-        assert not any(relaxation.rules_out_punctual for relaxation in relaxations)
+        assert not any(relaxation.rules_out_on_time for relaxation in relaxations)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -119,7 +119,7 @@ def test_a_job_that_heat_makes_late_is_ruled_out():
     campaign = plain_campaign([job("a", 3 * HOUR_S, deadline_s=4 * HOUR_S)], node_type={"limit_c": 40})
     relaxation = Relaxation(Instance(campaign), 1)
     ascend(relaxation, 1, Stop(), lambda _: None)
-    assert relaxation.rules_out_punctual
+    assert relaxation.rules_out_on_time
 
 
 def test_without_time_there_is_still_a_bound():

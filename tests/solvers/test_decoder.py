@@ -19,33 +19,33 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 def decode_random(instance, rng):
-    return Cpu(instance, threads=1).draft_of(rng.random((len(instance.problem.segments), GENES), np.float32))
+    return Cpu(instance, threads=1).solution_of(rng.random((len(instance.problem.segments), GENES), np.float32))
 
 
 def search(instance, rng):
     return anneal(instance, [instance.new_placements()], 2, rng, pp.Stop(iterations=3), lambda _: None)
 
 
-def assert_replay_agrees(instance, draft):
-    replay = pp.replay(instance.campaign, instance.to_schedule(draft.placed))
+def assert_replay_agrees(instance, solution):
+    replay = pp.replay(instance.campaign, instance.to_schedule(solution.placed))
     broken = [violation.rule for violation in replay.violations]
-    assert broken.count("missing_job") == draft.score.unplaced
-    if draft.score.unplaced:
+    assert broken.count("missing_job") == solution.score.unplaced
+    if solution.score.unplaced:
         assert set(broken) <= {"missing_job", "precedence"}
         return
     assert broken == []
     slot_s = instance.campaign.slot_s
-    assert replay.late_jobs == draft.score.late
-    assert replay.total_lateness_s == pytest.approx(draft.score.lateness * slot_s, abs=1e-4)
-    assert replay.value == pytest.approx(draft.score.value * (slot_s if instance.problem.by_finish else 1), rel=1e-5)
+    assert replay.late_jobs == solution.score.late
+    assert replay.total_lateness_s == pytest.approx(solution.score.lateness * slot_s, abs=1e-4)
+    assert replay.value == pytest.approx(solution.score.value * (slot_s if instance.problem.by_finish else 1), rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", some(range(200), 60))
 @pytest.mark.parametrize("make", [random_campaign, occupied_campaign])
 def test_any_genome_and_any_move_keep_the_limits_and_score_as_replay_does(make, seed):
     instance, rng = Instance(replace(make(seed), deadlines="soft")), np.random.default_rng(seed)
-    for draft in (decode_random(instance, rng), decode_random(instance, rng), search(instance, rng)):
-        assert_replay_agrees(instance, draft)
+    for solution in (decode_random(instance, rng), decode_random(instance, rng), search(instance, rng)):
+        assert_replay_agrees(instance, solution)
 
 
 def test_a_genome_scores_the_same_whatever_was_decoded_before():
@@ -59,6 +59,6 @@ def test_a_genome_scores_the_same_whatever_was_decoded_before():
 def test_nodes_beyond_the_first_word_of_a_bit_set_are_used():
     jobs = [job(f"j{width}", HOUR_S, nodes=width, deadline_s=HOUR_S) for width in (1, 63, 65, 21)]
     instance = Instance(plain_campaign(jobs, nodes="n[001-150]"))
-    draft = decode_random(instance, np.random.default_rng(0))
-    assert_replay_agrees(instance, draft)
-    assert draft.score[:2] == (0, 0)
+    solution = decode_random(instance, np.random.default_rng(0))
+    assert_replay_agrees(instance, solution)
+    assert solution.score[:2] == (0, 0)

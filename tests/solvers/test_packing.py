@@ -23,15 +23,15 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 def packer_for(campaign, rounds):
     instance, stop = Instance(campaign), Stop(iterations=rounds)
-    charges = ascend(Relaxation(instance, 1), 40, stop, lambda _: None)
-    packer = Packer.start(instance, charges, 2, np.random.default_rng(0), stop)
+    dual_prices = ascend(Relaxation(instance, 1), 40, stop, lambda _: None)
+    packer = Packer.start(instance, dual_prices, 2, np.random.default_rng(0), stop)
     for _ in range(rounds if packer else 0):
         packer.improve(stop)
     return packer
 
 
-def laid(packer, retrying=True):
-    placed = packer.lay(Stop(), Stop(None if retrying else 0))
+def assigned(packer, retrying=True):
+    placed = packer.assign_nodes(Stop(), Stop(None if retrying else 0))
     return pp.replay(packer.instance.campaign, packer.instance.to_schedule(placed))
 
 
@@ -46,7 +46,7 @@ def test_a_packing_keeps_capacity_and_its_layout_keeps_every_limit(entries, monk
             for slot in range(pick["start"], pick["end"]):
                 used[modes["pool"][pick["mode"]], slot] += pools.units[pick["mode"]]
         assert all(units <= pools.capacity[pool] for (pool, _), units in used.items())
-        replay = laid(packer)
+        replay = assigned(packer)
         assert {violation.rule for violation in replay.violations} <= {"missing_job", "deadline"}
         whole += replay.valid
     assert whole > len(campaigns) / 3
@@ -67,7 +67,7 @@ def test_wide_and_narrow_jobs_reach_the_enumerated_optimum(seed):
     jobs = [job(f"j{index}", hours[index] * HOUR_S, nodes=width) for index, width in enumerate(widths)]
     settings = {"slots": 7, "nodes": "n[1-4]", "signals": {"price_per_kwh": prices}, "objective": "cost"}
     campaign = plain_campaign(jobs, **settings, node_type={"clocks_mhz": [1400]}, curve={"speed": [1], "gpu_w": [300]})
-    replay = laid(packer_for(campaign, 10))
+    replay = assigned(packer_for(campaign, 10))
     assert replay.valid
     assert replay.value == pytest.approx(least)
 
@@ -86,7 +86,7 @@ def test_a_window_that_cannot_be_laid_is_given_up():
         objective="cost",
     )
     packer = packer_for(campaign, 1)
-    assert [violation.rule for violation in laid(packer, retrying=False).violations] == ["missing_job"]
-    replay = laid(packer)
+    assert [violation.rule for violation in assigned(packer, retrying=False).violations] == ["missing_job"]
+    replay = assigned(packer)
     assert replay.valid
     assert replay.value == pytest.approx(0.3 * 2.1)

@@ -4,11 +4,11 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.diagnosis.review import review_time_s
 from pulseplan.solvers.diagnosis.worth.estimates import estimate_worth
 from pulseplan.solvers.diagnosis.worth.relaxations import list_relaxations
+from pulseplan.solvers.evaluated import Evaluated
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign
@@ -63,7 +63,9 @@ def test_a_short_run_keeps_enough_time_for_estimates_but_most_for_the_solver(tim
 
 def estimated(campaign, certificate, stop):
     hasty = pp.plan(campaign, "easy")
-    return savings(estimate_worth(Instance(campaign), Checked(hasty.schedule, hasty.replay), certificate, 1, stop, 0.0))
+    return savings(
+        estimate_worth(Instance(campaign), Evaluated(hasty.schedule, hasty.replay), certificate, 1, stop, 0.0)
+    )
 
 
 def test_what_the_solver_left_undone_does_not_pass_for_worth():

@@ -2,8 +2,8 @@
 
 import math
 
-from pulseplan.models.control.controllers import commit, needs_order, perceive, wish
-from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory, Record
+from pulseplan.models.control.controllers import commit, needs_order, perceive, request_point
+from pulseplan.models.control.layout import FOLLOW, NONE, ControlConfig, Memory, Record
 from pulseplan.models.control.sharing import allowance_w, drawn_w, is_scarce, write_claim
 from pulseplan.models.simulation.stepping.layout import State, World
 from pulseplan.models.simulation.stepping.room import planned_fan
@@ -21,27 +21,27 @@ def _noise_k(run: Record, setting: Record) -> float:
     return float(setting.sensor_noise_k * (2 * _uniform(run) - 1)) if setting.sensor_noise_k > 0 else 0.0
 
 
-def sense(world: World, brief: Brief, state: State, memory: Memory) -> None:
+def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     run, setting = state.run[0], world.setting[0]
     for node in range(len(state.nodes) if setting.sensor_delay_ticks and run.is_tick else 0):
         state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
     for position in range(run.running):
         number = state.running[position]
         leg, progress = state.legs[number], math.nan
-        if brief.tuning[0].controller != FOLLOW:
-            _read(world, brief, state, memory, number)
+        if config.tuning[0].controller != FOLLOW:
+            _read(world, config, state, memory, number)
             if setting.reports_progress:
-                share_left = min(leg.left_s / (leg.factor * brief.jobs[number].whole_s), leg.share_left)
+                share_left = min(leg.left_s / (leg.factor * config.jobs[number].whole_s), leg.share_left)
                 progress = math.floor((1 - share_left) * _PROGRESS_STEPS) / _PROGRESS_STEPS
-        perceive(brief, memory, number, run.now_s, progress)
+        perceive(config, memory, number, run.now_s, progress)
 
 
-def _read(world: World, brief: Brief, state: State, memory: Memory, number: int) -> None:
-    run, setting, job, point = state.run[0], world.setting[0], brief.jobs[number], state.legs[number].point
-    tick, own_w = run.tick - setting.sensor_delay_ticks, 0.0 if point == NONE else brief.points[point].gpu_w
-    at_s = tick * brief.tuning[0].tick_s if setting.sensor_delay_ticks else run.now_s
-    for seat in range(job.first_seat, job.end_seat):
-        index, reading = brief.seats[seat].node, memory.readings[seat]
+def _read(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
+    run, setting, job, point = state.run[0], world.setting[0], config.jobs[number], state.legs[number].point
+    tick, own_w = run.tick - setting.sensor_delay_ticks, 0.0 if point == NONE else config.points[point].gpu_w
+    at_s = tick * config.tuning[0].tick_s if setting.sensor_delay_ticks else run.now_s
+    for allocation in range(job.first_allocation, job.end_allocation):
+        index, reading = config.allocations[allocation].node, memory.readings[allocation]
         node, figures, reading.planned_fan = state.nodes[index], world.nodes[index], planned_fan(world, run.slot, index)
         reading.has_sensor = setting.has_sensors
         if setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout:
@@ -50,65 +50,67 @@ def _read(world: World, brief: Brief, state: State, memory: Memory, number: int)
         if setting.has_sensors:
             die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, figures.idle_w)
             reading.die_c, reading.die_at_s = die_c + _noise_k(run, setting), at_s
-        if brief.tuning[0].has_inlet_probe:
+        if config.tuning[0].has_inlet_probe:
             inlet_c = state.sites[figures.site].air_c + state.racks[figures.rack].warming_k
             reading.inlet_c, reading.inlet_at_s = inlet_c + _noise_k(run, setting), run.now_s
             reading.surface_c, reading.surface_at_s = sink_c + _noise_k(run, setting), at_s
 
 
-def first_asking(brief: Brief, state: State, memory: Memory) -> int:
+def first_asking(config: ControlConfig, state: State, memory: Memory) -> int:
     for position in range(state.run[0].running):
-        if needs_order(brief, memory, state.running[position]):
+        if needs_order(config, memory, state.running[position]):
             return int(state.running[position])
     return NONE
 
 
-def gather_claims(brief: Brief, state: State, site: int) -> int:
+def gather_claims(config: ControlConfig, state: State, site: int) -> int:
     """Copy the claims of a site's running legs into `state.claims`, and return how many there are."""
     count = 0
     for position in range(state.run[0].running):
         number = state.running[position]
-        if brief.jobs[number].site == site:
+        if config.jobs[number].site == site:
             state.claims[count] = state.leg_claims[number]
             count += 1
     return count
 
 
-def act(brief: Brief, state: State, memory: Memory) -> None:
+def act(config: ControlConfig, state: State, memory: Memory) -> None:
     """Let each controller wish, share out the limits, and set the points."""
-    run, tuning = state.run[0], brief.tuning[0]
-    shares_limits = tuning.controller != FOLLOW and brief.budgets_w.shape[1] > 0
+    run, tuning = state.run[0], config.tuning[0]
+    shares_limits = tuning.controller != FOLLOW and config.budgets_w.shape[1] > 0
     for position in range(run.running):
         number = state.running[position]
-        wish(brief, memory, number)
+        request_point(config, memory, number)
         if shares_limits:
-            write_claim(brief, memory, number, state.leg_claims[number])
+            write_claim(config, memory, number, state.leg_claims[number])
     for site in range(len(state.sites)):
-        claims, own = state.claims[: gather_claims(brief, state, site) if shares_limits else 0], 0
-        must_share = shares_limits and is_scarce(brief, site, claims, brief.weights, run.now_s, tuning.min_pulse_s)
+        claims, own = state.claims[: gather_claims(config, state, site) if shares_limits else 0], 0
+        must_share = shares_limits and is_scarce(config, site, claims, config.weights, run.now_s, tuning.min_pulse_s)
         for position in range(run.running):
             number, allowed_w, lasting_w = state.running[position], math.inf, math.inf
-            if brief.jobs[number].site != site:
+            if config.jobs[number].site != site:
                 continue
             if must_share:
                 allowed_w = lasting_w = allowance_w(
-                    brief, site, claims, brief.weights, state.marks, own, run.now_s, 0.0
+                    config, site, claims, config.weights, state.marks, own, run.now_s, 0.0
                 )
                 if tuning.min_pulse_s > 0:
                     pulse_s = tuning.min_pulse_s
-                    lasting_w = allowance_w(brief, site, claims, brief.weights, state.marks, own, run.now_s, pulse_s)
-            _set(brief, state, memory, number, allowed_w, lasting_w)
-            if shares_limits and run.now_s < memory.minds[number].held_until_s:
-                state.leg_claims[number].least_w = drawn_w(brief, memory, brief.jobs[number], state.legs[number].point)
+                    lasting_w = allowance_w(config, site, claims, config.weights, state.marks, own, run.now_s, pulse_s)
+            _set(config, state, memory, number, allowed_w, lasting_w)
+            if shares_limits and run.now_s < memory.controls[number].held_until_s:
+                state.leg_claims[number].least_w = drawn_w(
+                    config, memory, config.jobs[number], state.legs[number].point
+                )
             own += 1
 
 
-def _set(brief: Brief, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float) -> None:
-    run, leg, mind = state.run[0], state.legs[number], memory.minds[number]
-    point = commit(brief, memory, number, allowed_w, lasting_w)
-    if leg.point != NONE and brief.points[point].variant != brief.points[leg.point].variant:
-        leg.left_s += brief.jobs[number].switch_s
-    if point != leg.point or mind.changed_s == run.now_s:
+def _set(config: ControlConfig, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float) -> None:
+    run, leg, control = state.run[0], state.legs[number], memory.controls[number]
+    point = commit(config, memory, number, allowed_w, lasting_w)
+    if leg.point != NONE and config.points[point].variant != config.points[leg.point].variant:
+        leg.left_s += config.jobs[number].switch_s
+    if point != leg.point or control.changed_s == run.now_s:
         run.is_stale, run.changed_s = True, run.now_s
     leg.point, leg.is_throttled = point, False
-    run.blind_s += brief.tuning[0].tick_s if mind.is_blind and run.is_tick else 0.0
+    run.blind_s += config.tuning[0].tick_s if control.is_blind and run.is_tick else 0.0

@@ -8,16 +8,16 @@ import math
 
 from pulseplan.models.control.admission import awaits_downtime, has_room
 from pulseplan.models.control.controllers import begin
-from pulseplan.models.control.layout import FOLLOW, NONE, Brief, Memory, Record
+from pulseplan.models.control.layout import FOLLOW, NONE, ControlConfig, Memory, Record
 from pulseplan.models.control.sharing import write_claim
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.stepping.agents import gather_claims
 from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, State, World
 
 
-def make_ready(world: World, brief: Brief, state: State, number: int, from_s: float) -> None:
-    run, leg, slot_s = state.run[0], state.legs[number], brief.tuning[0].slot_s
-    leg.status, leg.start_s = READY, max(brief.jobs[number].launch_s, from_s) + leg.delay_s
+def make_ready(world: World, config: ControlConfig, state: State, number: int, from_s: float) -> None:
+    run, leg, slot_s = state.run[0], state.legs[number], config.tuning[0].slot_s
+    leg.status, leg.start_s = READY, max(config.jobs[number].launch_s, from_s) + leg.delay_s
     if leg.is_cancelled:
         leg.start_s = from_s
     elif world.setting[0].on_grid:
@@ -26,65 +26,65 @@ def make_ready(world: World, brief: Brief, state: State, number: int, from_s: fl
     state.ready[run.ready], run.ready, run.next_start_s = number, run.ready + 1, min(run.next_start_s, leg.start_s)
 
 
-def start_due(world: World, brief: Brief, state: State, memory: Memory) -> None:
+def start_due(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     run, position = state.run[0], 0
     run.next_start_s = math.inf
     while position < run.ready:
         number = state.ready[position]
         leg = state.legs[number]
         if leg.start_s <= run.now_s + TOLERANCE and not leg.is_cancelled:
-            leg.start_s = _earliest_s(world, brief, state, memory, number)
+            leg.start_s = _earliest_s(world, config, state, memory, number)
         if leg.start_s > run.now_s:
             run.next_start_s, position = min(run.next_start_s, leg.start_s), position + 1
         else:
             run.ready -= 1
             state.ready[position] = state.ready[run.ready]
-            _start(world, brief, state, memory, number)
+            _start(world, config, state, memory, number)
 
 
-def _earliest_s(world: World, brief: Brief, state: State, memory: Memory, number: int) -> float:
+def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> float:
     """Not on a node that has failed or is down. Once launched, an agent may wait for its turn too."""
-    run, job, leg, tuning = state.run[0], brief.jobs[number], state.legs[number], brief.tuning[0]
-    free_s = run.repaired_s if _uses(brief, number, run.failed_node) else 0.0
-    window = _downtime_at(brief, job, run.now_s)
-    if window != NONE and leg.launched_s >= run.now_s - TOLERANCE and brief.downtime[window].end_s < math.inf:
-        free_s = max(free_s, brief.downtime[window].end_s)
+    run, job, leg, tuning = state.run[0], config.jobs[number], state.legs[number], config.tuning[0]
+    free_s = run.repaired_s if _uses(config, number, run.failed_node) else 0.0
+    window = _downtime_at(config, job, run.now_s)
+    if window != NONE and leg.launched_s >= run.now_s - TOLERANCE and config.downtime[window].end_s < math.inf:
+        free_s = max(free_s, config.downtime[window].end_s)
     if run.now_s < free_s - TOLERANCE:
         leg.launched_s = free_s
         return float(free_s)
     if tuning.controller == FOLLOW or run.now_s >= leg.launched_s + job.wait_s:
         return float(run.now_s)
-    begin(brief, memory, number, run.now_s, leg.launched_s)
-    count = gather_claims(brief, state, job.site)
-    write_claim(brief, memory, number, state.claims[count])
-    is_turn = has_room(brief, job, state.claims[: count + 1], brief.weights, state.marks, run.now_s)
-    is_turn = is_turn and not awaits_downtime(brief, job, memory.minds[number])
+    begin(config, memory, number, run.now_s, leg.launched_s)
+    count = gather_claims(config, state, job.site)
+    write_claim(config, memory, number, state.claims[count])
+    is_turn = has_room(config, job, state.claims[: count + 1], config.weights, state.marks, run.now_s)
+    is_turn = is_turn and not awaits_downtime(config, job, memory.controls[number])
     return float(run.now_s if is_turn else min((run.tick + 1) * tuning.tick_s, leg.launched_s + job.wait_s))
 
 
-def _downtime_at(brief: Brief, job: Record, time_s: float) -> int:
+def _downtime_at(config: ControlConfig, job: Record, time_s: float) -> int:
     for index in range(job.first_downtime, job.end_downtime):
-        if brief.downtime[index].start_s <= time_s + TOLERANCE < brief.downtime[index].end_s:
+        if config.downtime[index].start_s <= time_s + TOLERANCE < config.downtime[index].end_s:
             return int(index)
     return NONE
 
 
-def _uses(brief: Brief, number: int, node: int) -> bool:
+def _uses(config: ControlConfig, number: int, node: int) -> bool:
     is_used = False
-    for seat in range(brief.jobs[number].first_seat, brief.jobs[number].end_seat):
-        is_used |= brief.seats[seat].node == node
+    for allocation in range(config.jobs[number].first_allocation, config.jobs[number].end_allocation):
+        is_used |= config.allocations[allocation].node == node
     return is_used
 
 
-def _start(world: World, brief: Brief, state: State, memory: Memory, number: int) -> None:
-    run, job, leg, previous = state.run[0], brief.jobs[number], state.legs[number], world.legs[number].previous
+def _start(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
+    run, job, leg, previous = state.run[0], config.jobs[number], state.legs[number], world.legs[number].previous
     leg.share_left = 1.0 if previous == NONE else state.legs[previous].share_left
     if leg.is_cancelled:
-        _release(world, brief, state, number)
+        _release(world, config, state, number)
         return
     if leg.share_left == 0:  # an earlier segment did all the work
         leg.done_s = state.legs[previous].done_s
-        _release(world, brief, state, number)
+        _release(world, config, state, number)
         return
     leg.status, leg.point, leg.left_s = (
         RUNNING,
@@ -93,49 +93,49 @@ def _start(world: World, brief: Brief, state: State, memory: Memory, number: int
     )
     leg.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running], run.running, run.is_due = number, run.running + 1, True
-    begin(brief, memory, number, run.now_s, leg.launched_s)
-    write_claim(brief, memory, number, state.leg_claims[number])
+    begin(config, memory, number, run.now_s, leg.launched_s)
+    write_claim(config, memory, number, state.leg_claims[number])
 
 
-def next_end_s(brief: Brief, state: State) -> float:
+def next_end_s(config: ControlConfig, state: State) -> float:
     run, end_s = state.run[0], math.inf
     for position in range(run.running):
         number = state.running[position]
-        leg, killed_s = state.legs[number], state.legs[number].launched_s + brief.jobs[number].walltime_s
-        end_s = min(end_s, leg.stop_s, killed_s, run.now_s + leg.left_s / brief.points[leg.point].speed)
+        leg, killed_s = state.legs[number], state.legs[number].launched_s + config.jobs[number].walltime_s
+        end_s = min(end_s, leg.stop_s, killed_s, run.now_s + leg.left_s / config.points[leg.point].speed)
     return end_s
 
 
-def work(world: World, brief: Brief, state: State, step_s: float) -> None:
+def work(world: World, config: ControlConfig, state: State, step_s: float) -> None:
     """Book the step that has just passed, and end the legs that are done, told to checkpoint or out of time."""
     run = state.run[0]
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
-        leg, speed = state.legs[number], brief.points[state.legs[number].point].speed
+        leg, speed = state.legs[number], config.points[state.legs[number].point].speed
         leg.left_s, leg.throttled_s = leg.left_s - step_s * speed, leg.throttled_s + step_s * leg.is_throttled
-        if _downtime_at(brief, brief.jobs[number], run.now_s - step_s / 2) != NONE:
+        if _downtime_at(config, config.jobs[number], run.now_s - step_s / 2) != NONE:
             run.downtime_s += step_s
         is_done = leg.left_s <= 2 * TOLERANCE * speed
         if is_done or run.now_s >= leg.stop_s - TOLERANCE:
-            share_left = 0.0 if is_done else leg.left_s / (leg.factor * brief.jobs[number].whole_s)
+            share_left = 0.0 if is_done else leg.left_s / (leg.factor * config.jobs[number].whole_s)
             leg.share_left, leg.done_s = min(leg.share_left, share_left), run.now_s
-        elif run.now_s >= leg.launched_s + brief.jobs[number].walltime_s - TOLERANCE:
+        elif run.now_s >= leg.launched_s + config.jobs[number].walltime_s - TOLERANCE:
             leg.is_killed = True
         else:
             continue
         _stop(state, position)
-        _release(world, brief, state, number)
+        _release(world, config, state, number)
 
 
-def fail_node(world: World, brief: Brief, state: State) -> None:
+def fail_node(world: World, config: ControlConfig, state: State) -> None:
     """The legs on it lose their work, and run again once it is repaired."""
     run = state.run[0]
     run.failure_s, run.repaired_s = math.inf, run.now_s + world.setting[0].repair_s
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
-        if _uses(brief, number, run.failed_node):
+        if _uses(config, number, run.failed_node):
             _stop(state, position)
-            make_ready(world, brief, state, number, run.repaired_s)
+            make_ready(world, config, state, number, run.repaired_s)
 
 
 def _stop(state: State, position: int) -> None:
@@ -144,7 +144,7 @@ def _stop(state: State, position: int) -> None:
     state.running[position] = state.running[run.running]
 
 
-def _release(world: World, brief: Brief, state: State, number: int) -> None:
+def _release(world: World, config: ControlConfig, state: State, number: int) -> None:
     run, leg = state.run[0], state.legs[number]
     leg.status, leg.stop_s, run.open_legs = ENDED, run.now_s, run.open_legs - 1
     for entry in range(world.legs[number].first_next, world.legs[number].end_next):
@@ -153,4 +153,4 @@ def _release(world: World, brief: Brief, state: State, number: int) -> None:
         if (leg.is_killed or leg.is_cancelled) and entry < world.legs[number].end_dependent:
             later.is_cancelled = True
         if later.waits == 0:
-            make_ready(world, brief, state, world.nexts[entry], run.now_s)
+            make_ready(world, config, state, world.nexts[entry], run.now_s)

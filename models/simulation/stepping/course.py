@@ -2,7 +2,7 @@
 
 import math
 
-from pulseplan.models.control.layout import NONE, Array, Brief, Memory
+from pulseplan.models.control.layout import NONE, Array, ControlConfig, Memory
 from pulseplan.models.control.observing import give_order, write_tokens
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.stepping import agents, batch, room
@@ -10,7 +10,7 @@ from pulseplan.models.simulation.stepping.layout import BLOCKED, HOUR_S, State, 
 from pulseplan.models.simulation.stepping.wear import close_cycles, turn
 
 
-def advance(world: World, brief: Brief, states: State, memories: Memory, halt: Array) -> None:
+def advance(world: World, config: ControlConfig, states: State, memories: Memory, halt: Array) -> None:
     """Take each run to its end, or until a leg asks the learned policy. The next call needs the answer in `order`."""
     for at in range(len(states.run)):
         state = State(
@@ -32,32 +32,32 @@ def advance(world: World, brief: Brief, states: State, memories: Memory, halt: A
             states.order[at],
             states.log[at],
         )
-        memory = Memory(memories.minds[at], memories.pasts[at], memories.beliefs[at], memories.readings[at])
-        _advance_one(world, brief, state, memory, halt)
+        memory = Memory(memories.controls[at], memories.pasts[at], memories.estimates[at], memories.readings[at])
+        _advance_one(world, config, state, memory, halt)
 
 
-def _advance_one(world: World, brief: Brief, state: State, memory: Memory, halt: Array) -> None:
+def _advance_one(world: World, config: ControlConfig, state: State, memory: Memory, halt: Array) -> None:
     run = state.run[0]
     if not run.is_begun:
-        _begin(world, brief, state)
+        _begin(world, config, state)
     elif run.asking != NONE:
-        give_order(brief, memory, run.asking, state.order[0], state.order[1])
+        give_order(config, memory, run.asking, state.order[0], state.order[1])
     while not run.is_over and not halt[0]:
         if run.asking == NONE:
-            _take_events(world, brief, state, memory)
+            _take_events(world, config, state, memory)
         if run.is_due:
-            run.asking = agents.first_asking(brief, state, memory)
+            run.asking = agents.first_asking(config, state, memory)
             if run.asking != NONE:
-                write_tokens(brief, memory, run.asking, state.tokens)
+                write_tokens(config, memory, run.asking, state.tokens)
                 return
-            agents.act(brief, state, memory)
-        _step(world, brief, state, memory)
+            agents.act(config, state, memory)
+        _step(world, config, state, memory)
         run.is_over = run.open_legs == 0 and run.now_s >= world.setting[0].horizon_s - TOLERANCE
         for node in range(len(state.nodes) if run.is_over else 0):
             close_cycles(world.setting[0], state.nodes[node], state.stacks[node])
 
 
-def _begin(world: World, brief: Brief, state: State) -> None:
+def _begin(world: World, config: ControlConfig, state: State) -> None:
     """The sinks start from the steady state of the empty cluster."""
     run = state.run[0]
     run.is_begun = run.is_tick = run.is_stale = True
@@ -73,46 +73,46 @@ def _begin(world: World, brief: Brief, state: State) -> None:
     for number in range(len(state.legs)):
         run.open_legs += state.legs[number].status == BLOCKED
         if state.legs[number].status == BLOCKED and state.legs[number].waits == 0:
-            batch.make_ready(world, brief, state, number, run.now_s)
+            batch.make_ready(world, config, state, number, run.now_s)
 
 
-def _take_events(world: World, brief: Brief, state: State, memory: Memory) -> None:
+def _take_events(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     run = state.run[0]
     run.is_due = run.is_tick
     if run.is_tick:
         room.blow(world, state)
     if run.now_s >= run.failure_s - TOLERANCE:
-        batch.fail_node(world, brief, state)
+        batch.fail_node(world, config, state)
     if run.now_s >= run.next_start_s - TOLERANCE:
-        batch.start_due(world, brief, state, memory)
+        batch.start_due(world, config, state, memory)
     if run.is_due:
-        agents.sense(world, brief, state, memory)
+        agents.sense(world, config, state, memory)
 
 
-def _step(world: World, brief: Brief, state: State, memory: Memory) -> None:
+def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """To the next tick, start, end or failure."""
-    run, setting, tick_s = state.run[0], world.setting[0], brief.tuning[0].tick_s
+    run, setting, tick_s = state.run[0], world.setting[0], config.tuning[0].tick_s
     tick = run.tick + 1
     if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:  # nothing needs a tick before the next slot
         last = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
         tick = max(int(min(last, min(run.next_start_s, run.failure_s) / tick_s)), tick)
-    tick_at_s = tick // setting.ticks_per_slot * brief.tuning[0].slot_s + tick % setting.ticks_per_slot * tick_s
-    end_s = min(batch.next_end_s(brief, state), run.next_start_s, run.failure_s)
+    tick_at_s = tick // setting.ticks_per_slot * config.tuning[0].slot_s + tick % setting.ticks_per_slot * tick_s
+    end_s = min(batch.next_end_s(config, state), run.next_start_s, run.failure_s)
     run.is_tick = end_s >= tick_at_s - TOLERANCE
     end_s = tick_at_s if run.is_tick else max(end_s, run.now_s)
     if run.is_stale or setting.leakage_per_k > 0:
-        room.sum_loads(world, brief, state, memory)
+        room.sum_loads(world, config, state, memory)
     ahead_s = tick_at_s - run.now_s if setting.on_grid else end_s - run.now_s
-    while room.foresee(world, brief, state, ahead_s) and room.throttle(brief, state):
-        room.sum_loads(world, brief, state, memory)
+    while room.foresee(world, config, state, ahead_s) and room.throttle(config, state):
+        room.sum_loads(world, config, state, memory)
     if ahead_s != end_s - run.now_s:
-        room.foresee(world, brief, state, end_s - run.now_s)
+        room.foresee(world, config, state, end_s - run.now_s)
     _log(state)
     step_s = end_s - run.now_s
     _account(world, state, step_s)
     room.warm(world, state, step_s)
     run.now_s = end_s
-    batch.work(world, brief, state, step_s)
+    batch.work(world, config, state, step_s)
     if run.is_tick:
         run.is_stale |= tick % setting.ticks_per_slot == 0
         run.tick, run.slot = tick, min(tick // setting.ticks_per_slot, world.slots.shape[1] - 1)

@@ -2,7 +2,7 @@
 
 import math
 
-from pulseplan.models.control.layout import Brief, Memory, Record
+from pulseplan.models.control.layout import ControlConfig, Memory, Record
 from pulseplan.models.control.pace import under
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
@@ -30,7 +30,7 @@ def blow(world: World, state: State) -> None:
         run.is_stale, site.air_c = run.is_stale or air_c != site.air_c, air_c
 
 
-def sum_loads(world: World, brief: Brief, state: State, memory: Memory) -> None:
+def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """From the running legs' points to where each sink is heading."""
     run, leakage_per_k = state.run[0], world.setting[0].leakage_per_k
     for index in range(len(state.nodes)):
@@ -40,23 +40,23 @@ def sum_loads(world: World, brief: Brief, state: State, memory: Memory) -> None:
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
     for position in range(run.running):
         number = state.running[position]
-        job, point, gpus = brief.jobs[number], brief.points[state.legs[number].point], world.legs[number].gpus
-        for seat in range(job.first_seat, job.end_seat):
-            node = state.nodes[brief.seats[seat].node]
+        job, point, gpus = config.jobs[number], config.points[state.legs[number].point], world.legs[number].gpus
+        for allocation in range(job.first_allocation, job.end_allocation):
+            node = state.nodes[config.allocations[allocation].node]
             node.power_w += gpus * point.gpu_w * node.leakage + point.cpu_w
             node.hottest_w = max(node.hottest_w, point.gpu_w * node.leakage)
             node.busy_gpus, node.is_used = node.busy_gpus + gpus, True
-            node.fan = max(node.fan, memory.beliefs[seat].raised_fan)
-    _sum_racks(world, brief, state)
+            node.fan = max(node.fan, memory.estimates[allocation].raised_fan)
+    _sum_racks(world, config, state)
     for index in range(len(state.nodes)):
         node, figures = state.nodes[index], world.nodes[index]
-        site, share = state.sites[figures.site], brief.fans[figures.first_fan + node.fan].resistance_share
+        site, share = state.sites[figures.site], config.fans[figures.first_fan + node.fan].resistance_share
         inlet_c = site.air_c + state.racks[figures.rack].warming_k + node.offset_k
         node.steady_c, site.inlet_c = inlet_c + share * node.r_k_per_w * node.hottest_w, max(site.inlet_c, inlet_c)
     run.is_stale = False
 
 
-def _sum_racks(world: World, brief: Brief, state: State) -> None:
+def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
     slot, racks = state.run[0].slot, state.racks
     for index in range(len(state.sites)):
         state.sites[index].power_w, state.sites[index].inlet_c = world.slots[index, slot].empty_w, -math.inf
@@ -66,7 +66,7 @@ def _sum_racks(world: World, brief: Brief, state: State) -> None:
         racks[world.background_racks[entry]].next_w += world.background_w[slot, entry]
     for index in range(len(state.nodes)):
         node, figures = state.nodes[index], world.nodes[index]
-        node.power_w += brief.fans[figures.first_fan + node.fan].power_w - node.busy_gpus * figures.idle_w
+        node.power_w += config.fans[figures.first_fan + node.fan].power_w - node.busy_gpus * figures.idle_w
         node.power_w += figures.host_w - figures.host_idle_w if node.is_used else 0.0
         racks[figures.rack].next_w += node.power_w + figures.host_idle_w + figures.gpus * figures.idle_w
         state.sites[figures.site].power_w += node.power_w
@@ -80,9 +80,9 @@ def _decay(node: Record, step_s: float, tick_s: float) -> float:
     return float(node.tick_decay if abs(step_s - tick_s) < 1e-9 else math.exp(-step_s / node.tau_s))
 
 
-def foresee(world: World, brief: Brief, state: State, step_s: float) -> bool:
+def foresee(world: World, config: ControlConfig, state: State, step_s: float) -> bool:
     """Work out each sink at the step's end. True if a die would pass its limit."""
-    is_hot, tick_s = False, brief.tuning[0].tick_s
+    is_hot, tick_s = False, config.tuning[0].tick_s
     for index in range(len(state.nodes)):
         node = state.nodes[index]
         node.next_sink_c = node.steady_c + (node.sink_c - node.steady_c) * _decay(node, step_s, tick_s)
@@ -91,19 +91,19 @@ def foresee(world: World, brief: Brief, state: State, step_s: float) -> bool:
     return is_hot
 
 
-def throttle(brief: Brief, state: State) -> bool:
+def throttle(config: ControlConfig, state: State) -> bool:
     """Take a clock off each leg whose GPUs are the hottest on a node that is too hot. False if none has one to give."""
     is_lowered = False
     for position in range(state.run[0].running):
         number = state.running[position]
-        job, leg, is_hot = brief.jobs[number], state.legs[number], False
-        gpu_w = brief.points[leg.point].gpu_w
-        for seat in range(job.first_seat, job.end_seat):
-            node, limit_c = state.nodes[brief.seats[seat].node], brief.seats[seat].limit_c
+        job, leg, is_hot = config.jobs[number], state.legs[number], False
+        gpu_w = config.points[leg.point].gpu_w
+        for allocation in range(job.first_allocation, job.end_allocation):
+            node, limit_c = state.nodes[config.allocations[allocation].node], config.allocations[allocation].limit_c
             peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
             is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
         if is_hot:
-            lower = under(brief.points, job, leg.point, gpu_w - 1e-9, math.inf)
+            lower = under(config.points, job, leg.point, gpu_w - 1e-9, math.inf)
             leg.is_throttled, is_lowered, leg.point = True, is_lowered or lower != leg.point, lower
     return is_lowered
 

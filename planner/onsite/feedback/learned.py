@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pulseplan.models.control.layout import Brief, Memory
+from pulseplan.models.control.layout import ControlConfig, Memory
 from pulseplan.models.control.observing import FEATURES, TOKENS, give_order, write_tokens
 from pulseplan.models.control.policy import Policy
 
@@ -15,7 +15,7 @@ class Learned:
     def __init__(self, weights: Path) -> None:
         self._policy = Policy.read(weights)
 
-    def choose_pulse(self, brief: Brief, memory: Memory) -> None:
+    def choose_pulse(self, config: ControlConfig, memory: Memory) -> None:
         tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
-        write_tokens(brief, memory, 0, tokens[0])
-        give_order(brief, memory, 0, *self._policy.choose(tokens)[0].tolist())
+        write_tokens(config, memory, 0, tokens[0])
+        give_order(config, memory, 0, *self._policy.choose(tokens)[0].tolist())

@@ -12,7 +12,7 @@ from typing import Any
 from ..clocks import node_name
 from ..system import RefusedError, read_json, write_json
 from ..timetable import Order, Steer, Timetable, following
-from .pilot import Pilot, Readings
+from .control_loop import ControlLoop, Readings
 from .sensors import Sensors
 
 Log = Callable[[str], None]
@@ -38,15 +38,15 @@ class _Gauge:
         return is_due
 
 
-def by_pilot(pilot: Pilot, readings: Readings, log: Log) -> Steer:
+def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
     """A controller that fails must not take the job with it. The job then follows its pulses."""
     by_pulses, has_failed = following(), False
 
     def steer(timetable: Timetable) -> Order | None:
         nonlocal has_failed
         try:
-            pilot.follow(timetable)
-            return pilot.order(readings)
+            loop.follow(timetable)
+            return loop.order(readings)
         except Exception as error:
             if not has_failed:
                 log(f"the controller has failed, so the job follows its timetable until it recovers: {error!r}")
@@ -56,10 +56,10 @@ def by_pilot(pilot: Pilot, readings: Readings, log: Log) -> Steer:
     return steer
 
 
-def on_board(pilot: Pilot, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+def on_board(loop: ControlLoop, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
     """For a job on one node."""
     gauge = _Gauge(gpus, controller, log)
-    decide = by_pilot(pilot, lambda _: gauge.latest, log)
+    decide = by_controller(loop, lambda _: gauge.latest, log)
 
     def steer(timetable: Timetable) -> Order | None:
         gauge.update(timetable)
@@ -88,7 +88,7 @@ def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: L
     return steer
 
 
-def to_followers(pilot: Pilot, meeting: Path, log: Log) -> Steer:
+def to_followers(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
     """For the first node of a wide job, which runs the controller for all."""
     sent: tuple[Order | None, float] = (None, 0.0)
 
@@ -98,7 +98,7 @@ def to_followers(pilot: Pilot, meeting: Path, log: Log) -> Steer:
         except RefusedError:
             return {}
 
-    decide = by_pilot(pilot, reading_of, log)
+    decide = by_controller(loop, reading_of, log)
 
     def steer(timetable: Timetable) -> Order | None:
         nonlocal sent

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from pulseplan.models.findings import Worth
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance, Score, is_plannable
 from pulseplan.solvers.diagnosis.worth.relaxations import Relaxation, list_relaxations
 from pulseplan.solvers.diagnosis.worth.replanning import replan
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Stop
 
 _PRICED_GAP, _PRICED_JOBS = 0.05, 100  # prices hold for a plan near the bound, and where one node is a small step
@@ -20,12 +20,12 @@ _ROUNDING = 1e-9
 
 
 def estimate_worth(
-    instance: Instance, plan: Checked, certificate: Certificate, threads: int, stop: Stop, checking_s: float
+    instance: Instance, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, checking_s: float
 ) -> tuple[Worth, ...]:
     """For a valid plan. `checking_s` is how long its replay takes."""
     relaxations = list(list_relaxations(instance, certificate))
     value = plan.replay.value
-    is_near_bound = plan.is_punctual and value - certificate.lower_bound <= _PRICED_GAP * abs(value)
+    is_near_bound = plan.is_on_time and value - certificate.lower_bound <= _PRICED_GAP * abs(value)
     known: dict[Worth, Worth] = {}
     for question, _, can_bind, price in relaxations:
         if not can_bind:
@@ -40,7 +40,7 @@ def estimate_worth(
 
 
 def _by_replanning(
-    instance: Instance, plan: Checked, relaxations: list[Relaxation], threads: int, stop: Stop
+    instance: Instance, plan: Evaluated, relaxations: list[Relaxation], threads: int, stop: Stop
 ) -> dict[Worth, Worth]:
     """The unchanged campaign gets the same moves, so that what the search had left undone does not pass for worth."""
     jobs = len(instance.campaign.jobs)

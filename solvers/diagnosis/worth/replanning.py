@@ -10,7 +10,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.compiled.layout import Array, Placements
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.crew import ledgers_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 
 _COLD = 1e-300  # only descend: annealing would first undo the plan, and has no time to make up for that
 _LEAST_ROUND, _ROUNDS_PER_PASS = 60, 4
@@ -27,13 +27,13 @@ def replan(
     placed = instance.from_schedule(schedule)
     islands = [Island(instance, placed)]
     for variant in variants:
-        if stop() or ledgers_that_fit(len(islands) + 1, islands[0].ledger) <= len(islands):
+        if stop() or profiles_that_fit(len(islands) + 1, islands[0].profile) <= len(islands):
             break
         has_same_modes = len(variant.problem.modes) == len(instance.problem.modes)
         start = _renumbered(placed, instance, variant) if has_same_modes else variant.from_schedule(schedule)
         islands.append(Island(variant, start))
     rounds = [[island.score() for island in islands]]
-    size = max(len(placed.spots) // _ROUNDS_PER_PASS, _LEAST_ROUND)
+    size = max(len(placed.assignments) // _ROUNDS_PER_PASS, _LEAST_ROUND)
     for seed in range(1 + moves // size):
         tasks = [partial(_descend, island, size, seed) if seed else partial(_tidy, island) for island in islands]
         if stop() or not all(run_together(tasks, threads, stop)):
@@ -50,7 +50,7 @@ def _renumbered(placed: Placements, instance: Instance, variant: Instance) -> Pl
 
 def _tidy(island: Island, halt: Array) -> bool:
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
-    island.booked_value += island.improve(region, len(region.members), halt)[1]
+    island.placed_value += island.improve(region, len(region.members), halt)[1]
     return not halt[0]
 
 
@@ -61,5 +61,5 @@ def _descend(island: Island, moves: int, seed: int, halt: Array) -> bool:
         if halt[0]:
             return False
         region.stream[0] = state
-        island.booked_value += island.improve(region, _MOVES_PER_SEED, halt)[1]
+        island.placed_value += island.improve(region, _MOVES_PER_SEED, halt)[1]
     return not halt[0]

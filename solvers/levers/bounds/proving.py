@@ -105,7 +105,7 @@ class Relaxed:
         if self.instance:
             prove_at_once(self.instance, own)
             prove_by_windows(self.instance, own, threads, stop, progress)
-            certificate.rules_out_punctual |= own.rules_out_punctual
+            certificate.rules_out_on_time |= own.rules_out_on_time
             value += own.lower_bound
         fans_w = fan_tables(whole, highest_level(whole))[0][-1]
         for index, site in enumerate(whole.cluster.sites):

@@ -12,10 +12,10 @@ from pulseplan.models.levers.offers import Offer
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.legs import Leg, legs_of
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.levers.dials import Cut, Dials
+from pulseplan.solvers.levers.settings import Cut, LeverSettings
 
-Pace = Literal["top", "frugal", "slowest"]
-PACES: tuple[Pace, ...] = ("top", "frugal", "slowest")
+Pace = Literal["top", "least_energy", "slowest"]
+PACES: tuple[Pace, ...] = ("top", "least_energy", "slowest")
 _MOST_PAUSES, _MOST_PACES = 6, 4
 _LEAST_GAIN = 0.005  # of a job's value
 _MOST_RESTART = 0.2  # of its run time, for halves
@@ -57,7 +57,7 @@ def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False)
 def _speed(campaign: Campaign, job: int, offer: Offer, pace: Pace) -> float:
     points = offer.points
     own = points.variant == points.variant.min()
-    if pace != "frugal":
+    if pace != "least_energy":
         return float(points.speed[own].max() if pace == "top" else points.speed[own].min())
     return float(points.speed[own][(_node_w(campaign, job, offer) / points.speed)[own].argmin()])
 
@@ -69,10 +69,10 @@ def _node_w(campaign: Campaign, job: int, offer: Offer) -> Floats:
 
 
 def pause_cuts(
-    campaign: Campaign, dials: Dials, schedule: Schedule, tariff: Floats, *, keeps_pace: bool
+    campaign: Campaign, settings: LeverSettings, schedule: Schedule, tariff: Floats, *, keeps_pace: bool
 ) -> dict[int, Cut]:
     """Each job's segments follow the cheapest slots before its deadline, at its present pace or at the best one."""
-    cuts, slot_s = dict(dials.cuts), campaign.slot_s
+    cuts, slot_s = dict(settings.cuts), campaign.slot_s
     for job, leg, length_s in _running_times(campaign, schedule):
         first, end = campaign.release_slots[job], int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
         own, restart = tariff[leg.site, first:end], campaign.jobs.extras[job].restart_s / slot_s
@@ -106,8 +106,8 @@ def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
     taken = np.zeros(len(tariff), bool)
     taken[np.argsort(tariff, kind="stable")[:slots]] = True
     edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))[1:-1].reshape(-1, 2)
-    dearest, before = tariff[taken].max(), np.append(0, tariff.cumsum())
-    savings = before[edges[:, 1]] - before[edges[:, 0]] - dearest * np.diff(edges)[:, 0] - restart * abs(dearest)
+    costliest, before = tariff[taken].max(), np.append(0, tariff.cumsum())
+    savings = before[edges[:, 1]] - before[edges[:, 0]] - costliest * np.diff(edges)[:, 0] - restart * abs(costliest)
     for rank, pause in enumerate(np.argsort(-savings)):
         if rank >= _MOST_PAUSES or savings[pause] <= 0:
             taken[edges[pause, 0] : edges[pause, 1]] = True
@@ -123,14 +123,14 @@ def _shares(length: float, runs: list[int], restart: float, most_slots: int) -> 
     return *shares[:-1], 1 - sum(shares[:-1])
 
 
-def half_cuts(campaign: Campaign, dials: Dials, schedule: Schedule) -> dict[int, Cut]:
+def half_cuts(campaign: Campaign, settings: LeverSettings, schedule: Schedule) -> dict[int, Cut]:
     """Halves can fill gaps and change width. Those that end up side by side are joined again at no cost."""
     halves = {
         job: Cut(leg.site, (0.5, 0.5))
         for job, leg, length_s in _running_times(campaign, schedule)
         if length_s >= 2 * campaign.slot_s and campaign.jobs.extras[job].restart_s <= _MOST_RESTART * length_s
     }
-    return halves | dict(dials.cuts)
+    return halves | dict(settings.cuts)
 
 
 def _running_times(campaign: Campaign, schedule: Schedule) -> Iterator[tuple[int, Leg, float]]:

@@ -15,7 +15,7 @@ from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.legs import legs_of
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.levers.dials import Dials
+from pulseplan.solvers.levers.settings import LeverSettings
 from pulseplan.solvers.slowdown import slowed_jobs
 
 
@@ -28,11 +28,11 @@ class _Piece(NamedTuple):
     is_last: bool
 
 
-def pieces_of(campaign: Campaign, dials: Dials) -> tuple[Jobs, list[int]]:
+def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[int]]:
     """Also the job of each."""
-    jobs, own = campaign.jobs, [list(_pieces(campaign, dials, job)) for job in range(len(campaign.jobs))]
+    jobs, own = campaign.jobs, [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
-    if dials.shortest_first:
+    if settings.shortest_first:
         least_s = [min(offer.least_s for offer in campaign.offers[job]) for job in order]
         order.sort(key=lambda job: least_s[job] * max(piece.share for piece in own[job]))
     pieces = [piece for job in order for piece in own[job]]
@@ -60,12 +60,12 @@ def pieces_of(campaign: Campaign, dials: Dials) -> tuple[Jobs, list[int]]:
     ), owners
 
 
-def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
+def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_Piece]:
     job_id, given, cost_per_s = campaign.jobs.ids[job], campaign.jobs.extras_of(job), campaign.weights.completion_s
     extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
     reserve = given.reserve
-    if job in dials.cuts:
-        site, shares = cut = dials.cuts[job]
+    if job in settings.cuts:
+        site, shares = cut = settings.cuts[job]
         for number, share in enumerate(shares):
             is_last = number == len(shares) - 1
             own = extras._replace(site=site, reserve=reserve._replace(share=share) if reserve and is_last else None)
@@ -74,8 +74,8 @@ def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
             if not is_last:
                 own = own._replace(stops_on_grid=True, finish_cost_per_s=0.0)
             yield _Piece(job, f"{job_id} {number} {hash(cut)}", share, own, number == 0, is_last)
-    elif job in dials.splits:
-        parts = [(site, sizes_gb) for site, sizes_gb in enumerate(dials.splits[job]) if any(sizes_gb)]
+    elif job in settings.splits:
+        parts = [(site, sizes_gb) for site, sizes_gb in enumerate(settings.splits[job]) if any(sizes_gb)]
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
             share = sum(sizes_gb) / sum(given.data_gb)
@@ -85,17 +85,17 @@ def _pieces(campaign: Campaign, dials: Dials, job: int) -> Iterator[_Piece]:
         yield _Piece(job, job_id, 1.0, extras, True, True)
 
 
-def joined(whole: Campaign, dials: Dials, pieces: Jobs, owners: list[int], schedule: Schedule) -> Schedule:
-    if not dials.cuts and not dials.splits:
+def joined(whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: list[int], schedule: Schedule) -> Schedule:
+    if not settings.cuts and not settings.splits:
         return schedule
     id_of = {piece: whole.jobs.ids[job] for piece, job in zip(pieces.ids, owners, strict=True)}
     tables = {name: table.assign(job=table["job"].map(id_of)) for name, table in schedule.tables.items()}
     pulses = schedule.pulses.assign(job=schedule.pulses["job"].map(id_of))
-    if not dials.cuts or pulses.empty:
+    if not settings.cuts or pulses.empty:
         return Schedule.from_frame(pulses, **tables)
 
     def lifted(apart: Collection[str]) -> Schedule:
-        rows = _segments(whole, dials, pulses, schedule.pulses["job"], apart)
+        rows = _segments(whole, settings, pulses, schedule.pulses["job"], apart)
         return trimmed(whole, Schedule.from_frame(rows, **tables))
 
     # A slow segment that ran on into the last one would no longer be told when to stop.
@@ -104,7 +104,7 @@ def joined(whole: Campaign, dials: Dials, pieces: Jobs, owners: list[int], sched
 
 
 def _segments(
-    whole: Campaign, dials: Dials, pulses: pd.DataFrame, piece_ids: "pd.Series[str]", apart: Collection[str]
+    whole: Campaign, settings: LeverSettings, pulses: pd.DataFrame, piece_ids: "pd.Series[str]", apart: Collection[str]
 ) -> pd.DataFrame:
     """The pulses with their segments' numbers. The pieces in `apart` always begin a new one."""
     rows: list[dict[Any, Any]] = []
@@ -112,7 +112,7 @@ def _segments(
     for piece_id, piece in pulses.groupby(piece_ids, sort=False):
         own, last = piece.to_dict("records"), rows[-1] if rows else {}
         job = whole.jobs.index_of[own[0]["job"]]
-        is_later = job in dials.cuts and last.get("job") == own[0]["job"]
+        is_later = job in settings.cuts and last.get("job") == own[0]["job"]
         goes_on = is_later and piece_id not in apart and _goes_on(whole, last, own[0], own[-1]["end_s"] - began_s)
         segment, began_s = last["segment"] + (not goes_on) if is_later else 1, began_s if goes_on else own[0]["start_s"]
         if goes_on and own[0]["clock_mhz"] == last["clock_mhz"]:

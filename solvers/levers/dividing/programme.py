@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.levers.dials import Split
 from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, Effort, as_splits, efforts_of
+from pulseplan.solvers.levers.settings import Split
 
 _MOST_COLUMNS = 200_000
 _FINISH_COST = 1e3  # of the whole horizon, for each job; moving the most data that any job has costs 1

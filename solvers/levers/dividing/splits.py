@@ -9,7 +9,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.offers import node_share
-from pulseplan.solvers.levers.dials import Split
+from pulseplan.solvers.levers.settings import Split
 
 _BISECTIONS = 10
 LEAST_MOVED = 1e-3  # of a job's data

@@ -4,9 +4,9 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import LEVERS, Lever
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.context import SolveContext
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.session import Session
-from pulseplan.solvers.groundwork import Groundwork
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.exact.scope import whole_scope
 
@@ -30,13 +30,13 @@ def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
 
 def improve_exactly(
     campaign: Campaign,
-    best: Checked,
-    groundwork: Groundwork,
+    best: Evaluated,
+    context: SolveContext,
     rng: np.random.Generator,
     stop: Stop,
     progress: ProgressCallback,
-) -> Checked:
-    if stop() or (best.is_punctual and groundwork.certificate.is_met_by(best.replay.value)):
+) -> Evaluated:
+    if stop() or (best.is_on_time and context.certificate.is_met_by(best.replay.value)):
         return best
-    with Session(_SEARCH, campaign, best, groundwork.certificate, groundwork.threads, rng, stop) as session:
+    with Session(_SEARCH, campaign, best, context.certificate, context.threads, rng, stop) as session:
         return session.finish("exact search", progress) or best

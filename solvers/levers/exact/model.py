@@ -12,7 +12,7 @@ from pulseplan.models.replay import replay
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 from pulseplan.solvers.levers.dividing.pieces import trimmed
 from pulseplan.solvers.levers.exact.data import Data
@@ -25,7 +25,7 @@ from pulseplan.solvers.milp.algebra import Expression, Variable, total
 
 
 class Model:
-    def __init__(self, campaign: Campaign, scope: Scope, best: Checked | None, *, strict: bool) -> None:
+    def __init__(self, campaign: Campaign, scope: Scope, best: Evaluated | None, *, strict: bool) -> None:
         self._campaign, self._scope, self.algebra = campaign, scope, Numbered()
         self._rest = _without(campaign, scope, best)
         self._levels = fan_levels(campaign, self._rest).astype(np.int64)
@@ -122,7 +122,7 @@ class Model:
             )
 
 
-def _without(campaign: Campaign, scope: Scope, best: Checked | None) -> Schedule:
+def _without(campaign: Campaign, scope: Scope, best: Evaluated | None) -> Schedule:
     if best is None:
         return Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS)))
     ids, tables = [campaign.jobs.ids[job] for job in scope.windows], dict(best.schedule.tables)

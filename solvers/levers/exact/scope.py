@@ -9,7 +9,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.offers import Offer
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.legs import Leg, legs_of
-from pulseplan.solvers.checked import Checked
+from pulseplan.solvers.evaluated import Evaluated
 
 _MOST_JOBS, _SPARE_NODES = 3, 2
 
@@ -36,9 +36,9 @@ class Scope(NamedTuple):
         return count
 
 
-def whole_scope(campaign: Campaign, best: Checked | None, *, in_time: bool) -> Scope:
+def whole_scope(campaign: Campaign, best: Evaluated | None, *, in_time: bool) -> Scope:
     due_s = campaign.jobs.deadline_s if in_time else np.full(len(campaign.jobs), np.inf)
-    if campaign.objective == "makespan" and best and best.is_punctual:
+    if campaign.objective == "makespan" and best and best.is_on_time:
         due_s = due_s.clip(max=best.replay.value)
     ends = np.ceil((due_s.clip(max=campaign.horizon_s) + TOLERANCE / 2) / campaign.slot_s - TOLERANCE / campaign.slot_s)
     windows = {
@@ -48,7 +48,7 @@ def whole_scope(campaign: Campaign, best: Checked | None, *, in_time: bool) -> S
     return Scope(windows, [members.tolist() for members in campaign.cluster.pools.values()])
 
 
-def part_scope(campaign: Campaign, best: Checked, rng: np.random.Generator, most_binaries: int) -> Scope:
+def part_scope(campaign: Campaign, best: Evaluated, rng: np.random.Generator, most_binaries: int) -> Scope:
     """A late job or any, some that run near it, their nodes and a few more. It shrinks until it is small enough."""
     legs: dict[int, list[Leg]] = {}
     for leg in legs_of(campaign, best.schedule):

@@ -5,9 +5,9 @@ import time
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
-from pulseplan.solvers.checked import Checked
-from pulseplan.solvers.exact.protocol import Brief, Report
-from pulseplan.solvers.exact.quest import Quest
+from pulseplan.solvers.evaluated import Evaluated
+from pulseplan.solvers.exact.incumbent import Incumbent
+from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.levers.bounds.conditions import is_orderly
 from pulseplan.solvers.levers.exact.driver import most_binaries
 from pulseplan.solvers.levers.exact.model import Model
@@ -19,21 +19,21 @@ _FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
 _CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60
 
 
-def search(brief: Brief, report: Report) -> None:
+def search(request: SolveRequest, report: Report) -> None:
     """Solve the whole model where it is small enough. Elsewhere, improve the schedule a few jobs at a time."""
-    pursuit, campaign = _Pursuit(brief, report), brief.campaign
-    most = most_binaries(brief.iterations)
-    if whole_scope(campaign, pursuit.best, in_time=True).binaries(campaign, most) <= most:
-        pursuit.improve_in_parts(_FIRST_SHARE, patience=2 * len(campaign.jobs))
-        if pursuit.is_over or pursuit.solve_whole():
+    incumbent, campaign = _LeverIncumbent(request, report), request.campaign
+    most = most_binaries(request.iterations)
+    if whole_scope(campaign, incumbent.best, in_time=True).binaries(campaign, most) <= most:
+        incumbent.improve_in_parts(_FIRST_SHARE, patience=2 * len(campaign.jobs))
+        if incumbent.is_over or incumbent.solve_whole():
             return
-    pursuit.improve_in_parts(1.0, patience=20 + 5 * len(campaign.jobs))
+    incumbent.improve_in_parts(1.0, patience=20 + 5 * len(campaign.jobs))
 
 
-class _Pursuit(Quest):
-    def __init__(self, brief: Brief, report: Report) -> None:
-        super().__init__(brief, report)
-        self.best = Checked.of(brief.campaign, brief.start) if brief.start else None
+class _LeverIncumbent(Incumbent):
+    def __init__(self, request: SolveRequest, report: Report) -> None:
+        super().__init__(request, report)
+        self.best = Evaluated.of(request.campaign, request.start) if request.start else None
 
     def solve_whole(self) -> bool:
         """True if the model has nothing better to offer."""
@@ -50,8 +50,8 @@ class _Pursuit(Quest):
             outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
             if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
                 break
-        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self.brief.iterations)
-        if (self.best and self.best.is_punctual) or campaign.deadlines == "hard" or self.is_over:
+        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self.request.iterations)
+        if (self.best and self.best.is_on_time) or campaign.deadlines == "hard" or self.is_over:
             return outcome.finished
         if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
             return False
@@ -65,7 +65,7 @@ class _Pursuit(Quest):
             and not self.is_over
             and time.monotonic() < ends_s
             and idle < patience
-            and rounds != self.brief.iterations
+            and rounds != self.request.iterations
         ):
             before = self.best
             self._solve_part(part_scope(self.campaign, before, self.rng, _PART_BINARIES), ends_s)
@@ -73,9 +73,9 @@ class _Pursuit(Quest):
 
     def _solve_part(self, scope: Scope, ends_s: float) -> None:
         assert self.best
-        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.brief.iterations is None
+        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.request.iterations is None
         seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
-        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.brief.seed)
+        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.request.seed)
         self._rank(
             Model(self.campaign, scope, self.best, strict=True),
             {job: lateness_s[job] for job in scope.windows},
@@ -98,9 +98,12 @@ class _Pursuit(Quest):
         return outcome.finished
 
     def _whole_effort(self) -> Effort:
-        seconds, brief = _WHOLE_SHARE * self.remaining_s, self.brief
+        seconds, request = _WHOLE_SHARE * self.remaining_s, self.request
         return Effort(
-            seconds, checks=_CHECKS_PER_ITERATION * (brief.iterations or math.inf), gap=brief.gap / 2, seed=brief.seed
+            seconds,
+            checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
+            gap=request.gap / 2,
+            seed=request.seed,
         )
 
     def _solve(self, model: Model, effort: Effort, *, proves: bool, program: Program | None = None) -> Outcome:

@@ -24,11 +24,11 @@ class _Spot(NamedTuple):
 
 def rows_broken_by(chosen: Load, background: Load, runs: list[Run], from_slot: int) -> list[tuple[Floats, float]]:
     """For the worst breaches in `chosen`: what each of `runs` adds to the figure, and what the background leaves."""
-    spots = _worst_spots(chosen, background, from_slot - background.slots.start)
-    if not spots:
+    assignments = _worst_spots(chosen, background, from_slot - background.slots.start)
+    if not assignments:
         return []
-    spare, per_rack_w, air, node, own_k_per_w = map(np.array, zip(*spots, strict=True))
-    effects = np.zeros((len(spots), len(runs)))
+    spare, per_rack_w, air, node, own_k_per_w = map(np.array, zip(*assignments, strict=True))
+    effects = np.zeros((len(assignments), len(runs)))
     for index, run in enumerate(runs):
         if run.fit.pool.site == background.site:
             rows, columns = background.place_of(run)
@@ -41,7 +41,7 @@ def rows_broken_by(chosen: Load, background: Load, runs: list[Run], from_slot: i
 
 def _worst_spots(chosen: Load, background: Load, from_row: int) -> list[_Spot]:
     """A limit that the background alone seems to break may not be pressed further."""
-    spots = []
+    assignments = []
     for kind in ("cap_w", "inlet_k", "die_at_start_k", "die_at_end_k"):
         before = getattr(background.spare, kind)
         excess = (np.minimum(before, 0) - getattr(chosen.spare, kind))[from_row:]
@@ -50,8 +50,8 @@ def _worst_spots(chosen: Load, background: Load, from_row: int) -> list[_Spot]:
         # Neighbouring slots would give much the same row, so the picks are spread out.
         for at in worst_first[:: len(rows) // _MOST_OF_A_KIND + 1].tolist():
             row, column = int(rows[at]) + from_row, int(columns[at])
-            spots.append(_spot(background, kind, row, column, float(before[row, column])))
-    return spots
+            assignments.append(_spot(background, kind, row, column, float(before[row, column])))
+    return assignments
 
 
 def _spot(load: Load, kind: str, row: int, column: int, spare: float) -> _Spot:

@@ -23,7 +23,7 @@ class Leeway(NamedTuple):
     hurried: bool  # an early finish matters more than cost
 
 
-class Scout:
+class BackgroundGa:
     """Looks for runs of one job in one pool. Slots and nodes count as in the background's arrays."""
 
     def __init__(self, background: Load, leeway: Leeway, fit: Fit, rng: np.random.Generator) -> None:

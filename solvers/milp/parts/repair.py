@@ -6,12 +6,12 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.milp.highs import Effort
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.parts.breaches import rows_broken_by
-from pulseplan.solvers.milp.parts.candidates import Leeway, Scout
+from pulseplan.solvers.milp.parts.candidates import BackgroundGa, Leeway
 from pulseplan.solvers.milp.parts.load import Load
 from pulseplan.solvers.milp.parts.model import PartModel
 from pulseplan.solvers.milp.parts.placement import Placement
-from pulseplan.solvers.milp.pursuit import Pursuit
 from pulseplan.solvers.milp.view.runs import Run
 
 MOST_NODE_SLOTS, MOST_SLOTS = 4_000_000, 20_000  # a larger neighbourhood is passed over, to bound the memory
@@ -21,38 +21,38 @@ _MOST_ROUNDS, _MOST_NODES = 6, 20
 _NEXT_RANK = 1e-2  # the weight of each step of the ranking against the one before
 
 
-def repair(pursuit: Pursuit, placement: Placement, spans: dict[int, tuple[int, float]]) -> list[Run] | None:
+def repair(incumbent: MilpIncumbent, placement: Placement, spans: dict[int, tuple[int, float]]) -> list[Run] | None:
     """Better runs for the jobs, given each one's earliest start and latest finish; or None."""
-    campaign = pursuit.campaign
+    campaign = incumbent.campaign
     first, end = min(span[0] for span in spans.values()), max(math.ceil(span[1]) for span in spans.values())
-    taus_s = [campaign.cluster.nodes.tau_s[room.die_binds].max(initial=0) for room in pursuit.rooms]
+    taus_s = [campaign.cluster.nodes.tau_s[room.die_binds].max(initial=0) for room in incumbent.rooms]
     margin = math.ceil(_FORGETTING_TAUS * max(taus_s) / campaign.slot_s)
     slots = slice(max(first - margin, 0), min(end + margin, campaign.slots))
     if first >= end or slots.stop - slots.start > min(MOST_NODE_SLOTS // len(campaign.cluster.nodes), MOST_SLOTS):
         return None
-    return _Part(pursuit, placement, spans, slots).solve(first)
+    return _Part(incumbent, placement, spans, slots).solve(first)
 
 
 class _Part:
     def __init__(
-        self, pursuit: Pursuit, placement: Placement, spans: dict[int, tuple[int, float]], slots: slice
+        self, incumbent: MilpIncumbent, placement: Placement, spans: dict[int, tuple[int, float]], slots: slice
     ) -> None:
-        self._pursuit, self._placement, self._spans, self._slots = pursuit, placement, spans, slots
-        self._campaign = campaign = pursuit.campaign
+        self._incumbent, self._placement, self._spans, self._slots = incumbent, placement, spans, slots
+        self._campaign = campaign = incumbent.campaign
         self._current = [placement.runs[job] for job in spans if job in placement.runs]
         others = [placement.runs[job] for job in placement.during(slots) if job not in spans]
-        sites = sorted({fit.pool.site for job in spans for fit in pursuit.fits[job]})
-        self._backgrounds = {site: Load(campaign, pursuit.rooms[site], site, slots).plus(others) for site in sites}
+        sites = sorted({fit.pool.site for job in spans for fit in incumbent.fits[job]})
+        self._backgrounds = {site: Load(campaign, incumbent.rooms[site], site, slots).plus(others) for site in sites}
         self._before = {site: load.plus(self._current) for site, load in self._backgrounds.items()}
         # Until every job has a run, slow and cheap ones would only take up room.
         self._hurried = campaign.objective == "makespan" or not placement.is_complete
         self._others_finish = float(np.delete(placement.finish, list(spans)).max(initial=slots.start))
 
     def solve(self, from_slot: int) -> list[Run] | None:
-        pursuit, model = self._pursuit, self._model()
+        incumbent, model = self._incumbent, self._model()
         for _ in range(_MOST_ROUNDS if model else 0):
             assert model
-            effort = Effort(pursuit.remaining_s, nodes=_MOST_NODES, gap=1e-3, seed=pursuit.brief.seed, small=True)
+            effort = Effort(incumbent.remaining_s, nodes=_MOST_NODES, gap=1e-3, seed=incumbent.request.seed, small=True)
             chosen = model.solve(effort, self._current)
             if chosen is None or {id(run) for run in chosen} == {id(run) for run in self._current}:
                 break
@@ -93,7 +93,7 @@ class _Part:
         return model
 
     def _candidates(self, job: int) -> list[Run]:
-        rng, fits, current = self._pursuit.rng, self._pursuit.fits[job], self._placement.runs.get(job)
+        rng, fits, current = self._incumbent.rng, self._incumbent.fits[job], self._placement.runs.get(job)
         earliest, finish_by = self._spans[job]
         due = self._placement.due[job]
         runs = [current] if current else []
@@ -103,10 +103,10 @@ class _Part:
             tries = rng.permutation(max(len(fits), _NODE_SETS))[:_NODE_SETS] % max(len(fits), 1)
             for index, fit in enumerate(fits):
                 if index in tries or (current and current.fit is fit):
-                    scout = Scout(self._backgrounds[fit.pool.site], leeway, fit, rng)
-                    runs += scout.on_same_nodes(current) if current and current.fit is fit else []
+                    background_ga = BackgroundGa(self._backgrounds[fit.pool.site], leeway, fit, rng)
+                    runs += background_ga.on_same_nodes(current) if current and current.fit is fit else []
                     for attempt in np.flatnonzero(tries == index):
-                        runs += scout.on_other_nodes(self._before[fit.pool.site] if attempt % 2 else None)
+                        runs += background_ga.on_other_nodes(self._before[fit.pool.site] if attempt % 2 else None)
         distinct: dict[object, Run] = {}
         for run in runs:
             distinct.setdefault((run.nodes, run.first, run.levels.tobytes()), run)

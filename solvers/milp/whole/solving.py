@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.milp.highs import Effort, Outcome, Program
-from pulseplan.solvers.milp.pursuit import Pursuit
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.size import finish_limits_s, has_at_most, most_cells
 from pulseplan.solvers.milp.view.runs import Run
 from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
@@ -19,33 +19,33 @@ _LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the plan in han
 
 
 class _Goal(Enum):
-    PUNCTUAL_VALUE = auto()
+    ON_TIME_VALUE = auto()
     # Where some job must be late, the ranking's three steps:
     LATE_JOBS = auto()
     LATENESS = auto()
     VALUE = auto()
 
 
-def solve_whole(pursuit: Pursuit) -> bool:
+def solve_whole(incumbent: MilpIncumbent) -> bool:
     """True if nothing better is left to find."""
-    campaign = pursuit.campaign
-    checkpoints = Checkpoints(campaign, pursuit.rooms)
-    if pursuit.is_over:
+    campaign = incumbent.campaign
+    checkpoints = Checkpoints(campaign, incumbent.rooms)
+    if incumbent.is_over:
         return True
-    if pursuit.lower_bound < math.inf:
-        punctual = _Stage(pursuit, checkpoints, finish_limits_s(campaign, pursuit.punctual_value))
-        if not punctual.minimise(_Goal.PUNCTUAL_VALUE):
+    if incumbent.lower_bound < math.inf:
+        on_time = _Stage(incumbent, checkpoints, finish_limits_s(campaign, incumbent.on_time_value))
+        if not on_time.minimise(_Goal.ON_TIME_VALUE):
             return False
-    if pursuit.lower_bound < math.inf or campaign.deadlines == "hard":
+    if incumbent.lower_bound < math.inf or campaign.deadlines == "hard":
         return True
     horizon_s = campaign.jobs.deadline_s + math.inf
-    if not has_at_most(most_cells(pursuit.brief.iterations), campaign, horizon_s):
+    if not has_at_most(most_cells(incumbent.request.iterations), campaign, horizon_s):
         return False
-    late = _Stage(pursuit, checkpoints, horizon_s)
+    late = _Stage(incumbent, checkpoints, horizon_s)
     for goal in (_Goal.LATE_JOBS, _Goal.LATENESS, _Goal.VALUE):
         if not late.minimise(goal):
             return False
-        if pursuit.best is None:
+        if incumbent.best is None:
             break
     return True
 
@@ -53,17 +53,17 @@ def solve_whole(pursuit: Pursuit) -> bool:
 class _Stage:
     """The models in which each job finishes by a given time."""
 
-    def __init__(self, pursuit: Pursuit, checkpoints: Checkpoints, finish_by_s: Floats) -> None:
-        self._pursuit, self._checkpoints = pursuit, checkpoints
-        self._options = options_of(pursuit.campaign, pursuit.rooms, pursuit.fits, finish_by_s)
+    def __init__(self, incumbent: MilpIncumbent, checkpoints: Checkpoints, finish_by_s: Floats) -> None:
+        self._incumbent, self._checkpoints = incumbent, checkpoints
+        self._options = options_of(incumbent.campaign, incumbent.rooms, incumbent.fits, finish_by_s)
 
     def minimise(self, goal: _Goal) -> bool:
         """True if the best schedule is then optimal, or if there is proved to be none."""
-        pursuit, began_s, rounds = self._pursuit, time.monotonic(), 0
-        while not pursuit.is_over and rounds != pursuit.brief.iterations:
+        incumbent, began_s, rounds = self._incumbent, time.monotonic(), 0
+        while not incumbent.is_over and rounds != incumbent.request.iterations:
             rounds += 1
             outcome, invalid = self._relax(goal, patience_s=max(time.monotonic() - began_s, _FIRST_PATIENCE_S))
-            if invalid is None or pursuit.is_over:
+            if invalid is None or incumbent.is_over:
                 return outcome.finished
             refined = self._checkpoints.add_finishes(invalid, strict=False)
             # With nothing left to refine, the solution misses a limit by a hair, and the strict model takes over.
@@ -74,43 +74,43 @@ class _Stage:
 
     def _relax(self, goal: _Goal, patience_s: float) -> tuple[Outcome, list[Run] | None]:
         """Also gives the last solution if it is not valid. Holding such a one, HiGHS is stopped after `patience_s`."""
-        pursuit = self._pursuit
+        incumbent = self._incumbent
         model, program = self._build(goal, self._checkpoints, strict=False)
         invalid: list[Run] | None = None
-        restart_s = time.monotonic() + patience_s if pursuit.brief.iterations is None else math.inf
+        restart_s = time.monotonic() + patience_s if incumbent.request.iterations is None else math.inf
 
         def check(solution: Floats) -> None:
             nonlocal invalid
             runs = model.runs(program.reader(solution))
-            invalid = None if pursuit.offer(runs) else runs
+            invalid = None if incumbent.offer(runs) else runs
 
         outcome = program.solve(
             self._effort(goal),
             start=self._start(goal, model, program),
             on_solution=check,
-            on_bound=pursuit.prove if goal is _Goal.PUNCTUAL_VALUE else lambda _: None,
-            give_up=lambda: pursuit.is_over or (invalid is not None and time.monotonic() > restart_s),
+            on_bound=incumbent.prove if goal is _Goal.ON_TIME_VALUE else lambda _: None,
+            give_up=lambda: incumbent.is_over or (invalid is not None and time.monotonic() > restart_s),
         )
         return outcome, invalid
 
     def _restrict(self, goal: _Goal, keeping: list[Run]) -> None:
         """Look for valid schedules in which some jobs keep their nodes and windows."""
-        pursuit = self._pursuit
-        checkpoints = Checkpoints(pursuit.campaign, pursuit.rooms) if keeping else self._checkpoints
-        checkpoints.add_finishes(keeping or pursuit.runs, strict=True)
+        incumbent = self._incumbent
+        checkpoints = Checkpoints(incumbent.campaign, incumbent.rooms) if keeping else self._checkpoints
+        checkpoints.add_finishes(keeping or incumbent.runs, strict=True)
         model, program = self._build(goal, checkpoints, strict=True)
         program.solve(
             self._effort(goal, share=0.1 if keeping else 1),
             start=None if keeping else self._start(goal, model, program),
             zero=model.ruled_out_by(keeping, clocks=False),
-            on_solution=lambda solution: pursuit.offer(model.runs(program.reader(solution))),
+            on_solution=lambda solution: incumbent.offer(model.runs(program.reader(solution))),
         )
 
     def _build(self, goal: _Goal, checkpoints: Checkpoints, *, strict: bool) -> tuple[WholeModel, Program]:
-        campaign, best = self._pursuit.campaign, self._pursuit.best
-        model = WholeModel(campaign, self._pursuit.rooms, self._options, checkpoints, strict=strict)
+        campaign, best = self._incumbent.campaign, self._incumbent.best
+        model = WholeModel(campaign, self._incumbent.rooms, self._options, checkpoints, strict=strict)
         algebra = model.algebra
-        if goal is not _Goal.PUNCTUAL_VALUE:
+        if goal is not _Goal.ON_TIME_VALUE:
             late_jobs, lateness_slots = model.add_lateness()
             if best:
                 algebra.require("ranking", late_jobs <= best.replay.late_jobs)
@@ -122,17 +122,17 @@ class _Stage:
 
     def _start(self, goal: _Goal, model: WholeModel, program: Program) -> Floats | None:
         """The best schedule as a value for every variable, which HiGHS works out from its nodes and clocks."""
-        best = self._pursuit.best
-        if best is None or (goal is _Goal.PUNCTUAL_VALUE and not best.is_punctual):
+        best = self._incumbent.best
+        if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None
-        return program.solve(self._effort(goal), zero=model.ruled_out_by(self._pursuit.runs)).solution
+        return program.solve(self._effort(goal), zero=model.ruled_out_by(self._incumbent.runs)).solution
 
     def _effort(self, goal: _Goal, share: float = 1.0) -> Effort:
-        brief = self._pursuit.brief
+        request = self._incumbent.request
         return Effort(
-            seconds=share * self._pursuit.remaining_s,
-            checks=_CHECKS_PER_ITERATION * (brief.iterations or math.inf),
+            seconds=share * self._incumbent.remaining_s,
+            checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
             # Half, so that the bound's safety margin cannot leave the gap just open.
-            gap=brief.gap / 2 if goal in (_Goal.PUNCTUAL_VALUE, _Goal.VALUE) else 0.0,
-            seed=brief.seed,
+            gap=request.gap / 2 if goal in (_Goal.ON_TIME_VALUE, _Goal.VALUE) else 0.0,
+            seed=request.seed,
         )

@@ -9,8 +9,8 @@ from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.assignment import annealing
 from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
 from pulseplan.solvers.pooled.assignment.model import Model
+from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.linear import Effort, branch
-from pulseplan.solvers.pooled.standing import Standing
 from pulseplan.solvers.pooled.turns import take_turns
 
 # An attempt's moves. They grow with each failure, since a slow cooling gets further than many quick ones.
@@ -20,18 +20,18 @@ _RESTART_SHARE = 0.5  # of the attempts; the best assignment can hold long jobs 
 _CORE_PAIRS_PER_LANE, _CORE_NODES, _CORE_S = 8, 300, 3.0
 
 
-def balance_loads(standing: Standing) -> None:
-    if not standing.reduction.usable.any(axis=1).all():
-        standing.prove(math.inf)
+def balance_loads(incumbent: PooledIncumbent) -> None:
+    if not incumbent.reduction.usable.any(axis=1).all():
+        incumbent.prove(math.inf)
     else:
-        search = _Search(standing)
-        take_turns(standing, search.improve, search.prove)
+        search = _Search(incumbent)
+        take_turns(incumbent, search.improve, search.prove)
 
 
 class _Search:
-    def __init__(self, standing: Standing) -> None:
-        self.standing, self.lanes = standing, Lanes(standing.reduction, standing.patience.remaining_s)
-        campaign, lanes = standing.reduction.campaign, self.lanes
+    def __init__(self, incumbent: PooledIncumbent) -> None:
+        self.incumbent, self.lanes = incumbent, Lanes(incumbent.reduction, incumbent.patience.remaining_s)
+        campaign, lanes = incumbent.reduction.campaign, self.lanes
         self.last_tick = lanes.ticks.last_by(min(campaign.jobs.deadline_s.min(), campaign.horizon_s))
         greedy = lanes.fill_greedily()
         self.lane_of, self.tick = greedy, math.inf  # the best so far, even if it is late
@@ -39,7 +39,7 @@ class _Search:
         self.core_tick = math.inf  # the last target that branching on few pairs has tried
         self.moves_per_job = float(_FIRST_MOVES_PER_JOB)
         self._rule_out(lanes.least_tick() - 1)
-        if (first := standing.first_plan()) is not None:
+        if (first := incumbent.first_plan()) is not None:
             self._offer(lanes.lanes_of(first))
         self._offer(greedy)
         self.drop = int(self.tick)  # how many ticks the next attempt tries to gain, at most
@@ -69,14 +69,14 @@ class _Search:
 
     def _branch_on_core(self, target: Target, tick: int, rng: np.random.Generator) -> None:
         """Where jobs far outnumber lanes, nearly all belong on their best, and branching soon settles the rest."""
-        standing = self.standing
-        limit_s = min(standing.stop.remaining_s, _CORE_S if standing.brief.iterations is None else math.inf)
+        incumbent = self.incumbent
+        limit_s = min(incumbent.stop.remaining_s, _CORE_S if incumbent.request.iterations is None else math.inf)
         core = target.narrowed(_CORE_PAIRS_PER_LANE * len(self.lanes.group), rng)
         self._has_no_solution(core, tick, Effort(Stop(limit_s), _CORE_NODES, int(rng.integers(2**30))))
 
     def prove(self, effort: Effort) -> None:
         """From the bound upwards, in strides that double, since targets far below the optimum fall quickly."""
-        while not (self.standing.is_over or effort.stop()):
+        while not (self.incumbent.is_over or effort.stop()):
             highest = min(int(self.tick) - 1, self.last_tick)
             tick = self.least_tick + min(self.stride - 1, (highest - self.least_tick) // 2)
             if self._has_no_solution(self.lanes.target(tick), tick, effort):
@@ -95,19 +95,21 @@ class _Search:
         def found(values: Floats) -> None:
             self._offer(model.lanes_of(values))
 
-        bound = branch(model.program, math.inf, effort, found, lambda _: self.tick > tick and not self.standing.is_over)
+        bound = branch(
+            model.program, math.inf, effort, found, lambda _: self.tick > tick and not self.incumbent.is_over
+        )
         return bound == math.inf and self.tick > tick
 
     def _offer(self, lane_of: Ints) -> None:
         plan, tick = self.lanes.arrange(lane_of)
-        with self.standing.lock:
+        with self.incumbent.lock:
             if tick < self.tick:
                 self.lane_of, self.tick = lane_of, tick
                 if tick <= self.last_tick:
-                    self.standing.offer(plan, self.lanes.ticks.seconds(tick))
+                    self.incumbent.offer(plan, self.lanes.ticks.seconds(tick))
 
     def _rule_out(self, tick: int) -> None:
-        with self.standing.lock:
+        with self.incumbent.lock:
             self.least_tick = max(self.least_tick, tick + 1)
             is_late = self.least_tick > self.last_tick
-            self.standing.prove(math.inf if is_late else self.lanes.ticks.seconds(self.least_tick))
+            self.incumbent.prove(math.inf if is_late else self.lanes.ticks.seconds(self.least_tick))

@@ -9,9 +9,9 @@ from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.flow import model
 from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
 from pulseplan.solvers.pooled.flow.rounding import dive
+from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.linear import Effort, Relaxation, Relaxed, branch
 from pulseplan.solvers.pooled.plans import Plan
-from pulseplan.solvers.pooled.standing import Standing
 from pulseplan.solvers.pooled.tidying import shift_left
 from pulseplan.solvers.pooled.turns import take_turns
 
@@ -23,53 +23,53 @@ _NOISE = 1e-12
 _LEAST_GAIN = 1e-7  # as a share of the value, where costs are not whole numbers
 
 
-def minimise_cost(standing: Standing) -> None:
-    classes = Classes(standing.reduction)
+def minimise_cost(incumbent: PooledIncumbent) -> None:
+    classes = Classes(incumbent.reduction)
     if not classes.starts.any(axis=1).all():
-        standing.prove(math.inf)
+        incumbent.prove(math.inf)
     else:
-        _Search(standing, Arcs(standing.reduction, classes)).run()
+        _Search(incumbent, Arcs(incumbent.reduction, classes)).run()
 
 
 class _Search:
-    def __init__(self, standing: Standing, arcs: Arcs) -> None:
-        self.standing, self.arcs = standing, arcs
+    def __init__(self, incumbent: PooledIncumbent, arcs: Arcs) -> None:
+        self.incumbent, self.arcs = incumbent, arcs
         self.program, self.unit, self.is_integral = model.build(arcs)
         self.least_with = np.full(len(self.program.cost), -np.inf)  # a bound on the plans that use each arc
         self.relaxed_bound, self.margin = -math.inf, 0.5
         self.freed = 3.0 * _FEWEST_FREED  # how many jobs a repair moves
 
     def run(self) -> None:
-        standing, relaxation = self.standing, Relaxation(self.program)
-        if (first := standing.first_plan()) is not None:
+        incumbent, relaxation = self.incumbent, Relaxation(self.program)
+        if (first := incumbent.first_plan()) is not None:
             self._offer(self.arcs.flows_of(first))
         # The program is so degenerate that the simplex method can take twenty times as long from a cold start.
-        relaxed = relaxation.solve(standing.patience.remaining_s, "ipm")
+        relaxed = relaxation.solve(incumbent.patience.remaining_s, "ipm")
         if relaxed is None:
-            standing.prove(math.inf if relaxation.is_infeasible and first is None else -math.inf)
+            incumbent.prove(math.inf if relaxation.is_infeasible and first is None else -math.inf)
             return
         self.relaxed_bound = bound = self.program.bound(relaxed.duals)
         self.least_with[: len(self.arcs)] = bound + self.program.reduced_costs(relaxed.duals)[: len(self.arcs)].clip(0)
         self._prove(bound)
-        if not standing.is_over:
-            self._round(relaxation, relaxed, np.random.default_rng(standing.brief.seed))
-        take_turns(standing, self._improve, self._branch_and_bound)
+        if not incumbent.is_over:
+            self._round(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
+        take_turns(incumbent, self._improve, self._branch_and_bound)
 
     def _round(self, relaxation: Relaxation, relaxed: Relaxed, rng: np.random.Generator) -> None:
-        self._complete(dive(self.arcs, self.program, relaxation, relaxed, rng, self.standing.stop.stage(0.5)), rng)
+        self._complete(dive(self.arcs, self.program, relaxation, relaxed, rng, self.incumbent.stop.stage(0.5)), rng)
 
     def _improve(self, rng: np.random.Generator) -> None:
-        if (plan := self.standing.plan) is None:
+        if (plan := self.incumbent.plan) is None:
             relaxation = Relaxation(self.program)
-            if relaxed := relaxation.solve(self.standing.patience.remaining_s, "ipm"):
+            if relaxed := relaxation.solve(self.incumbent.patience.remaining_s, "ipm"):
                 self._round(relaxation, relaxed, rng)
             return
         lower = self.program.lower.copy()
         lower[: len(self.arcs)] = self.arcs.flows_of(plan, _kept_jobs(plan, round(self.freed), rng))
-        value = self.standing.value
+        value = self.incumbent.value
         if not self._complete(lower, rng):
             self.freed = max(self.freed / 1.2, _FEWEST_FREED)
-        elif self.standing.value == value:
+        elif self.incumbent.value == value:
             self.freed = min(self.freed * 1.05, len(plan.start))
 
     def _complete(self, lower: Floats, rng: np.random.Generator) -> bool:
@@ -79,24 +79,24 @@ class _Search:
         left = (arcs.classes.size - np.bincount(arcs.job_class, placed))[arcs.job_class]
         upper[: len(arcs)] = np.minimum(upper[: len(arcs)], placed + left)
         upper = np.where(self.least_with > cutoff, lower, upper)
-        limit_s = self.standing.stop.remaining_s
-        if self.standing.brief.iterations is None:
+        limit_s = self.incumbent.stop.remaining_s
+        if self.incumbent.request.iterations is None:
             limit_s = min(limit_s, _REPAIR_S)
         effort = Effort(Stop(limit_s), _REPAIR_NODES, int(rng.integers(2**30)))
         program = self.program.within(lower, upper)
-        bound = branch(program, cutoff, effort, self._offer, lambda _: not self.standing.is_over)
+        bound = branch(program, cutoff, effort, self._offer, lambda _: not self.incumbent.is_over)
         return bound >= self._cutoff()
 
     def _branch_and_bound(self, effort: Effort) -> None:
         """On the arcs within a margin of the relaxation's bound, which widens each time that they are exhausted."""
         is_exhausted = True
-        while is_exhausted and not self.standing.is_over:
+        while is_exhausted and not self.incumbent.is_over:
             reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _SLACK)) + self.margin)
             if reach >= self.least_with.max():
                 reach = self._cutoff()
             bound = self._branch_within(reach, effort)
             if bound >= self._cutoff():
-                self.standing.end()
+                self.incumbent.end()
             if is_exhausted := bound >= reach:
                 self.margin *= 4
 
@@ -105,7 +105,7 @@ class _Search:
 
         def keep_going(bound: float) -> bool:
             self._prove(min(bound, reach))
-            return bound < reach and not self.standing.is_over
+            return bound < reach and not self.incumbent.is_over
 
         program = self.program.within(self.program.lower, np.where(self.least_with > reach, 0, self.program.upper))
         bound = min(branch(program, self._cutoff(), effort, self._offer, keep_going), reach)
@@ -114,7 +114,7 @@ class _Search:
 
     def _cutoff(self) -> float:
         """A plan is worth finding if it costs less than this."""
-        best = self.standing.value / self.unit
+        best = self.incumbent.value / self.unit
         if best == math.inf:
             return best
         return best - (0.5 if self.is_integral else max(_LEAST_GAIN * abs(best), 1e-9))
@@ -130,10 +130,10 @@ class _Search:
             return np.asarray(costs <= costs[-1] + _NOISE * abs(costs[-1]))
 
         tidy = shift_left(arcs.reduction, plan, no_dearer)
-        self.standing.offer(tidy, float(cost @ arcs.flows_of(tidy)) * self.unit)
+        self.incumbent.offer(tidy, float(cost @ arcs.flows_of(tidy)) * self.unit)
 
     def _prove(self, bound: float) -> None:
-        self.standing.prove(self.unit * (float(np.ceil(bound - _SLACK)) if self.is_integral else bound))
+        self.incumbent.prove(self.unit * (float(np.ceil(bound - _SLACK)) if self.is_integral else bound))
 
 
 def _kept_jobs(plan: Plan, freed: int, rng: np.random.Generator) -> Bools:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import pulseplan as pp
-from pulseplan.arguments import simulated_duty
+from pulseplan.arguments import simulated_options
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.scenario import Scenario
@@ -117,8 +117,8 @@ def test_a_job_stays_out_of_a_downtime(controller, clock_mhz, tmp_path):
 def pulse_lengths_s(campaign, schedule, controller):
     """Of each pulse of one run that ends in a change of clock."""
     errors = pp.Disturbances(runtime_error=0.3)
-    duty, policy = simulated_duty(campaign, controller, None, errors)
-    scenario = Scenario(campaign, pp.replay(campaign, schedule), duty, errors)
+    options, policy = simulated_options(campaign, controller, None, errors)
+    scenario = Scenario(campaign, pp.replay(campaign, schedule), options, errors)
     states, memories = new_runs(scenario, [[0]], log_size=100_000)
     run_to_the_end(scenario, states, memories, policy, np.zeros(1, np.bool_))
     ticks = pd.DataFrame(states.log[0, : states.run[0, 0].logged].view(np.ndarray))

@@ -22,12 +22,12 @@ def test_the_environment_passes_gymnasiums_checker():
 def test_a_short_training_improves_on_the_untrained_policy_and_numpy_agrees_with_torch(run):
     torch = pytest.importorskip("torch", reason="the rl extra is not installed")
     from pulseplan.solvers.learning.network import Transformer
-    from pulseplan.solvers.learning.training import examine
+    from pulseplan.solvers.learning.training import validate
 
     assert run("train", "--out", "t", "--steps", 8000, "--threads", 1).status == 0
     curve, policy = pd.read_csv("t/learning-curve.csv"), Policy.read(Path("t/policy.npz"))
     assert curve["reward"].iloc[-1] > curve["reward"][0] + 0.5
-    assert examine(Policy.read(), 64)[0] > examine(policy, 64)[0] == pytest.approx(curve["reward"].max())
+    assert validate(Policy.read(), 64)[0] > validate(policy, 64)[0] == pytest.approx(curve["reward"].max())
     network, tokens = Transformer(), np.random.default_rng(0).normal(size=(5, TOKENS, FEATURES)).astype(np.float32)
     network.load_state_dict({name: torch.tensor(weight) for name, weight in policy.weights.items()})
     assert np.hstack(policy.scores(tokens)) == pytest.approx(network(torch.tensor(tokens)).detach().numpy(), abs=1e-4)

@@ -16,8 +16,8 @@ import pulseplan as pp
 from pulseplan.solvers.compiled import jit
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices import finding
-from pulseplan.solvers.evolution import recipe
-from pulseplan.solvers.evolution.genetic import founders
+from pulseplan.solvers.evolution import config
+from pulseplan.solvers.evolution.genetic import initial_population
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import first_run
@@ -41,9 +41,11 @@ def launches_of_both_solvers(monkeypatch):
 
     launches, instance = {}, Instance(simulated_gpu.long_campaign())
     monkeypatch.setattr(Gpu, "_launch", lambda _, kernel, threads, block, *given: launches.setdefault(kernel, given))
-    state = State(0, founders(instance.problem, None, 4, np.random.default_rng(0)))
+    state = State(0, initial_population(instance.problem, None, 4, np.random.default_rng(0)))
     for method in ("ga", "aco"):
-        search = recipe.Recipe(method, Options(), None).on(Gpu(instance, simulated_gpu.HostMemory(), 4), state, 4)
+        search = config.PopulationConfig(method, Options(), None).on(
+            Gpu(instance, simulated_gpu.HostMemory(), 4), state, 4
+        )
         search.begin(bool)
         search.advance(bool)
     return launches
@@ -93,7 +95,7 @@ def test_arrays_in_device_memory_have_the_types_that_were_compiled(monkeypatch):
     monkeypatch.setattr(cuda, "from_cuda_array_interface", inspect.unwrap(cuda.from_cuda_array_interface))
     memory_class = runpy.run_module("pulseplan.solvers.devices.cupy_memory")["CupyMemory"]
     memory, instance = memory_class.__new__(memory_class), Instance(simulated_gpu.long_campaign())
-    for array in (each for each in (*instance.problem, *instance.new_ledger()) if isinstance(each, np.ndarray)):
+    for array in (each for each in (*instance.problem, *instance.new_profile()) if isinstance(each, np.ndarray)):
         for copies in ((), (3,)):
             view, expected = memory.put(array, copies), simulated_gpu.HostMemory().put(array, copies)
             assert typeof(view) == typeof(expected)
@@ -106,7 +108,7 @@ def test_only_as_many_desks_as_fit_are_made(monkeypatch):
     instance, memory = Instance(simulated_gpu.long_campaign()), simulated_gpu.HostMemory()
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**6)
     gpu = Gpu(instance, memory, 10_000)
-    taken = sum(array.nbytes for part in gpu._desks[:3] for array in part)
+    taken = sum(array.nbytes for part in gpu._workspaces[:3] for array in part)
     assert 0.4e6 < taken < 1e6
     monkeypatch.setattr(memory, "free_bytes", lambda: 1000)
     with pytest.raises(pp.InputError, match="the GPU lacks"):
@@ -127,7 +129,7 @@ def test_a_failing_gpu_is_an_error_only_if_it_was_asked_for(solver, monkeypatch)
 
     monkeypatch.setattr(finding, "why_no_gpu", lambda: None)
     monkeypatch.setattr(finding, "_LEAST_TIME_S", 0)
-    monkeypatch.setattr(recipe, "open_gpu", fail)
+    monkeypatch.setattr(config, "open_gpu", fail)
     with pytest.warns(pp.PulseplanWarning, match="the GPU failed"):
         assert pp.plan(simulated_gpu.long_campaign(), solver, time_limit=3).valid
     with pytest.raises(MemoryError):

@@ -86,7 +86,7 @@ def decoded(campaign, **genes):
     genome = np.ones((len(campaign.jobs), GENES), np.float32)
     for name, gene in {"opening": OPENING, "patience": PATIENCE, "place": PLACE}.items():
         genome[:, gene] = genes.get(name, 0)
-    return instance.to_schedule(Cpu(instance, 1).draft_of(genome).placed).pulses
+    return instance.to_schedule(Cpu(instance, 1).solution_of(genome).placed).pulses
 
 
 def test_genes_name_the_rack_and_the_start_and_give_way_if_there_is_no_room():

@@ -10,12 +10,12 @@ from enumeration import enumerated
 
 import pulseplan as pp
 from pulseplan.solvers.exact import background
-from pulseplan.solvers.exact.protocol import Brief
+from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.milp import solver
 from pulseplan.solvers.milp.highs import Program
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.parts.improving import improve_in_parts
 from pulseplan.solvers.milp.parts.rebuilding import rebuild
-from pulseplan.solvers.milp.pursuit import Pursuit
 from pulseplan.solvers.milp.search import search
 from pulseplan.solvers.milp.size import fits_whole
 from pulseplan.solvers.milp.whole.solving import solve_whole
@@ -49,7 +49,7 @@ def long_campaign(objective):
 def test_it_proves_the_optimum_on_several_node_types(seed):
     campaign = pooled_campaign(seed, OBJECTIVES[seed % 4])
     findings = []
-    search(Brief(campaign, None, -math.inf, 1e-9, math.inf, None, 1, seed=0), findings.append)
+    search(SolveRequest(campaign, None, -math.inf, 1e-9, math.inf, None, 1, seed=0), findings.append)
     optimum = enumerated_optimum(campaign)
     assert max(finding.lower_bound for finding in findings) == pytest.approx(optimum, rel=1e-6)
 
@@ -65,7 +65,9 @@ def test_the_plan_in_hand_is_the_start_of_the_whole_model(monkeypatch):
 
     monkeypatch.setattr(Program, "solve", without_search)
     start = pp.Schedule.from_frame(best.pulses)
-    assert solve_whole(Pursuit(Brief(campaign, start, -math.inf, 1e-6, math.inf, None, 1, seed=0), lambda _: None))
+    assert solve_whole(
+        MilpIncumbent(SolveRequest(campaign, start, -math.inf, 1e-6, math.inf, None, 1, seed=0), lambda _: None)
+    )
     assert first_values[0] is not None
 
 
@@ -73,11 +75,13 @@ def test_the_plan_in_hand_is_the_start_of_the_whole_model(monkeypatch):
 def test_rebuilding_often_leaves_a_local_optimum():
     gains = []
     for seed in range(4):
-        pursuit = Pursuit(Brief(random_campaign(8), None, -math.inf, 0.0, math.inf, 600, 1, seed=seed), lambda _: None)
-        improve_in_parts(pursuit, 1.0, patience=20)
-        stuck_at = pursuit.punctual_value
-        rebuild(pursuit, 1.0)
-        gains.append(1 - pursuit.punctual_value / stuck_at)
+        incumbent = MilpIncumbent(
+            SolveRequest(random_campaign(8), None, -math.inf, 0.0, math.inf, 600, 1, seed=seed), lambda _: None
+        )
+        improve_in_parts(incumbent, 1.0, patience=20)
+        stuck_at = incumbent.on_time_value
+        rebuild(incumbent, 1.0)
+        gains.append(1 - incumbent.on_time_value / stuck_at)
     assert all(gain >= 0 for gain in gains)
     assert sum(gain > 0.005 for gain in gains) >= 2
 
@@ -89,7 +93,7 @@ def test_neighbourhoods_improve_a_campaign_that_is_too_large(objective):
     start = pp.plan(campaign, "easy", iterations=1)
     iterations = 100 if objective == "makespan" else 20  # only the last jobs count, and the start packs them tightly
     findings = []
-    search(Brief(campaign, start.schedule, -math.inf, 0.0, math.inf, iterations, 1, seed=0), findings.append)
+    search(SolveRequest(campaign, start.schedule, -math.inf, 0.0, math.inf, iterations, 1, seed=0), findings.append)
     assert all(finding.lower_bound == -math.inf for finding in findings)  # their model is stricter than replay
     plan = pp.replay(campaign, findings[-1].schedule)
     assert plan.valid

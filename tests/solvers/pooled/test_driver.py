@@ -8,7 +8,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.models.errors import PulseplanWarning
-from pulseplan.solvers.exact.protocol import Brief
+from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.pooled import driver
 from pulseplan.solvers.pooled.search import search
 
@@ -44,7 +44,7 @@ def test_auto_gives_one_schedule_on_any_threads():
 def test_each_model_ends_by_itself_when_its_time_is_up(kind, threads):
     """With a negative gap nothing else would end it, short of a search of the whole tree."""
     campaign, findings = random_problem(kind, jobs=200).campaign(), []
-    search(Brief(campaign, None, -math.inf, -1.0, 0.3, None, threads, seed=0), findings.append)
+    search(SolveRequest(campaign, None, -math.inf, -1.0, 0.3, None, threads, seed=0), findings.append)
     assert all(finding.lower_bound < math.inf for finding in findings)  # running out of time proves nothing
 
 

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from pulseplan.solvers.exact.protocol import Brief
+from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.pooled.scope import suits
 from pulseplan.solvers.pooled.search import search
 
@@ -40,7 +40,7 @@ def test_deciding_and_building_the_model_take_little_memory(problem, is_taken):
     tracemalloc.start()
     try:
         assert suits(campaign) == is_taken
-        search(Brief(campaign, None, -math.inf, 0.0, 0.0, None, threads=1, seed=0), lambda _: None)
+        search(SolveRequest(campaign, None, -math.inf, 0.0, 0.0, None, threads=1, seed=0), lambda _: None)
         assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
     finally:
         tracemalloc.stop()

@@ -23,7 +23,7 @@ _TIMES = {
 }
 
 
-def read_brief(timetable: Path, controller: dict[str, Any], later_s: float) -> tuple[layout.Brief, list[str]]:
+def read_config(timetable: Path, controller: dict[str, Any], later_s: float) -> tuple[layout.ControlConfig, list[str]]:
     """The brief of one job, with all its times so much later, and the names of its site's shared limits.
 
     `controller` is that part of the timetable. The job is number 0, and so is its site.
@@ -40,7 +40,7 @@ def read_brief(timetable: Path, controller: dict[str, Any], later_s: float) -> t
     tuning.sensor_noise_k = max(tuning.sensor_noise_k, _ROUNDING_K)
     job.walltime_s, job.wait_s = controller["walltime_s"], controller["wait_s"]  # submitting may have cut them
     series = {name: [site[name]] for name in ("tariff_before", "supply_c", "budgets_w")}
-    return layout.Brief(**tables, **series, weights=[controller["weights"]]), site["limits"]
+    return layout.ControlConfig(**tables, **series, weights=[controller["weights"]]), site["limits"]
 
 
 def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]], shift_s: float) -> None:
@@ -73,10 +73,10 @@ def _records(columns: dict[str, list[Any]]) -> list[layout.Record]:
     return [SimpleNamespace(**dict(zip(columns, row))) for row in zip(*columns.values())]
 
 
-def new_memory(brief: layout.Brief) -> layout.Memory:
+def new_memory(config: layout.ControlConfig) -> layout.Memory:
     return layout.Memory(
-        minds=[layout.MIND.blank()],
+        controls=[layout.CONTROL_STATE.blank()],
         pasts=[[layout.PAST.blank() for _ in range(layout.REMEMBERED)]],
-        beliefs=[layout.BELIEF.blank() for _ in brief.seats],
-        readings=[layout.READING.blank() for _ in brief.seats],
+        estimates=[layout.THERMAL_ESTIMATE.blank() for _ in config.allocations],
+        readings=[layout.READING.blank() for _ in config.allocations],
     )

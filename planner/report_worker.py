@@ -11,19 +11,19 @@ from typing import Any
 
 from pulseplan.solvers.runtime.processes import start_module
 
-Painter = Callable[[tuple[Any, ...]], str | None]  # from the arguments of `render_report` to the page, if it can
+ReportWorker = Callable[[tuple[Any, ...]], str | None]  # from the arguments of `render_report` to the page, if it can
 
 
 @contextmanager
-def painter() -> Iterator[Painter]:
+def report_worker() -> Iterator[ReportWorker]:
     with start_module(__name__, pipes=subprocess.PIPE) as process:
 
-        def paint(shown: tuple[Any, ...]) -> str | None:
+        def render(shown: tuple[Any, ...]) -> str | None:
             page, _ = process.communicate(pickle.dumps(shown))
             return None if process.returncode else page.decode()
 
         try:
-            yield paint
+            yield render
         finally:
             process.kill()
 

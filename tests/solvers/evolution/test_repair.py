@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Draft, Instance, Score
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.heuristics import starts
 from pulseplan.solvers.heuristics.local_search import Annealer
 from pulseplan.solvers.interface import Stop
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 @pytest.mark.parametrize(
-    ("late_at_start", "rules_out_punctual", "late_after_each", "late_at_end"),
+    ("late_at_start", "rules_out_on_time", "late_after_each", "late_at_end"),
     [
         pytest.param(0, False, [], 0, id="nothing to mend"),
         pytest.param(9, True, [], 9, id="proved hopeless"),
@@ -25,25 +25,25 @@ pytestmark = pytest.mark.usefixtures("_compiled")
         pytest.param(9, False, [3, 1] + [2] * 18, 1, id="keeps the best of twenty"),
     ],
 )
-def test_every_attempt_begins_afresh(late_at_start, rules_out_punctual, late_after_each, late_at_end, monkeypatch):
+def test_every_attempt_begins_afresh(late_at_start, rules_out_on_time, late_after_each, late_at_end, monkeypatch):
     instance, outcomes = Instance(crowded_campaign(9)), list(late_after_each)
 
-    def draft(late):
-        return Draft(Score(0, late, late, 1), instance.new_placements())
+    def solution(late):
+        return Solution(Score(0, late, late, 1), instance.new_placements())
 
-    def insist(_instance, placed, _threads, _rng, stop):
+    def repair_with_penalties(_instance, placed, _threads, _rng, stop):
         assert placed is start.placed
         assert stop.iterations == 5
-        return draft(outcomes.pop(0))
+        return solution(outcomes.pop(0))
 
-    monkeypatch.setattr(starts, "insist", insist)
-    start, certificate = draft(late_at_start), Certificate(rules_out_punctual=rules_out_punctual)
-    groundwork = SimpleNamespace(backfiller=SimpleNamespace(instance=instance), certificate=certificate, threads=1)
-    best = starts.mended(groundwork, start, np.random.default_rng(0), Stop(iterations=100), lambda _: None)
+    monkeypatch.setattr(starts, "repair_with_penalties", repair_with_penalties)
+    start, certificate = solution(late_at_start), Certificate(rules_out_on_time=rules_out_on_time)
+    context = SimpleNamespace(backfiller=SimpleNamespace(instance=instance), certificate=certificate, threads=1)
+    best = starts.repaired(context, start, np.random.default_rng(0), Stop(iterations=100), lambda _: None)
     assert (best.score.late, outcomes) == (late_at_end, [])
 
 
-@pytest.mark.parametrize(("deadline_h", "late"), [(2, 0), (1, 1)], ids=["mended", "stuck"])
+@pytest.mark.parametrize(("deadline_h", "late"), [(2, 0), (1, 1)], ids=["repaired", "stuck"])
 def test_an_attempt_ends_long_before_its_budget(deadline_h, late):
     jobs = [job("first", HOUR_S, deadline_s=deadline_h * HOUR_S), job("second", HOUR_S, deadline_s=HOUR_S)]
     instance, stop = Instance(plain_campaign(jobs, nodes="n1")), Stop(iterations=100)
@@ -51,6 +51,6 @@ def test_an_attempt_ends_long_before_its_budget(deadline_h, late):
     start = schedule_of(("first", "n1", 0, HOUR_S, mhz), ("second", "n1", HOUR_S, 2 * HOUR_S, mhz))
     annealer = Annealer(instance, [instance.from_schedule(start)], 1, np.random.default_rng(0), stop)
     assert annealer.best.score[:2] == (0, 1)
-    annealer.insist(stop)
+    annealer.repair_with_penalties(stop)
     assert annealer.best.score[:2] == (0, late)
     assert annealer.rounds == (3 if late else 1)

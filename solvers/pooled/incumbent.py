@@ -3,18 +3,18 @@
 import math
 import threading
 
-from pulseplan.solvers.exact.protocol import Brief, Finding, Report, is_closed
+from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled import plans
 from pulseplan.solvers.pooled.reduction import Reduction
 
 
-class Standing:
+class PooledIncumbent:
     """Reports each improvement. Threads may share it."""
 
-    def __init__(self, brief: Brief, report: Report, reduction: Reduction, stop: Stop) -> None:
-        self.brief, self.reduction, self.stop = brief, reduction, stop
-        self.value, self.lower_bound = math.inf, brief.lower_bound
+    def __init__(self, request: SolveRequest, report: Report, reduction: Reduction, stop: Stop) -> None:
+        self.request, self.reduction, self.stop = request, reduction, stop
+        self.value, self.lower_bound = math.inf, request.lower_bound
         self.plan: plans.Plan | None = None
         # Without a plan by then, the rest of the time is better spent on a search that allows late jobs.
         self.patience = stop.stage(0.5)
@@ -22,10 +22,10 @@ class Standing:
 
     def first_plan(self) -> plans.Plan | None:
         """The schedule to start from, if there is one and it has no late job."""
-        if self.brief.start is None:
+        if self.request.start is None:
             return None
-        plan = plans.from_schedule(self.reduction, self.brief.start)
-        return plan if plans.is_punctual(self.reduction, plan) else None
+        plan = plans.from_schedule(self.reduction, self.request.start)
+        return plan if plans.is_on_time(self.reduction, plan) else None
 
     def offer(self, plan: plans.Plan, value: float) -> None:
         with self.lock:
@@ -46,4 +46,4 @@ class Standing:
     def is_over(self) -> bool:
         if self.plan is None:
             return self.lower_bound == math.inf or self.patience()
-        return is_closed(self.value, self.lower_bound, self.brief.gap) or self.stop()
+        return is_closed(self.value, self.lower_bound, self.request.gap) or self.stop()

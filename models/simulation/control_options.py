@@ -11,7 +11,7 @@ from pulseplan.models.walltime import MARGIN_S
 USUAL_ERRORS = Disturbances(runtime_error=0.1, thermal_error_k=3)
 
 
-class Duty(NamedTuple):
+class ControlOptions(NamedTuple):
     controller: int = TRACKER  # the best in the benchmarks
     expected: Disturbances = USUAL_ERRORS  # what the controllers are told, which may not be what happens
     margin: float | None = None  # of the wall times; None covers the user's limit, or twice the planned time
@@ -23,4 +23,4 @@ class Duty(NamedTuple):
 
 def default_controller(campaign: Campaign) -> int:
     """With `pulses = false` no agent runs, so nothing can correct the plan."""
-    return FOLLOW if campaign.min_pulse_s == math.inf else Duty().controller
+    return FOLLOW if campaign.min_pulse_s == math.inf else ControlOptions().controller

@@ -14,18 +14,18 @@ from pulseplan.solvers.compiled.layout import (
     NONE,
     SPREAD,
     Array,
-    Ledger,
     Placements,
     Problem,
     Record,
+    ResourceProfile,
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row
-from pulseplan.solvers.kernels.ledger import ENTER, STRIKE, book, copy_placement
 from pulseplan.solvers.kernels.precedence import ready_slot
+from pulseplan.solvers.kernels.profile import INSERT, REMOVE, copy_placement, update_profile
 from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
-from pulseplan.solvers.placing.place import reset_wish
+from pulseplan.solvers.placing.place import reset_params
 from pulseplan.solvers.placing.windows import point_at_pace
 from pulseplan.solvers.windows.layout import Table
 
@@ -45,9 +45,9 @@ def coolest_point(points: Array, mode: Record, span: Record, start: int, end: in
 
 
 @entry_point
-def lay(
+def assign_nodes(
     problem: Problem,
-    ledger: Ledger,
+    profile: ResourceProfile,
     placed: Placements,
     saved: Placements,
     scratch: Scratch,
@@ -59,23 +59,40 @@ def lay(
 ) -> None:
     """Book the picks of the segments in `by_start`, and leave out those that find no nodes or lack a parent."""
     for number in by_start:
-        if not halt[0] and ready_slot(problem.segments[number], problem.relatives, placed.spots) != NONE:
-            _lay_segment(problem, ledger, placed, scratch, table, picks[number], number)
+        if not halt[0] and ready_slot(problem.segments[number], problem.relatives, placed.assignments) != NONE:
+            _assign_segment(problem, profile, placed, scratch, table, picks[number], number)
     for number in by_size:
-        if not halt[0] and placed.spots[number].mode != NONE:
+        if not halt[0] and placed.assignments[number].mode != NONE:
             _warm_up(
-                problem, ledger, placed, saved, scratch, min(float(picks[number].end), table.ranges[number].due), number
+                problem,
+                profile,
+                placed,
+                saved,
+                scratch,
+                min(float(picks[number].end), table.ranges[number].due),
+                number,
             )
 
 
 @kernel
-def _lay_segment(
-    problem: Problem, ledger: Ledger, placed: Placements, scratch: Scratch, table: Table, pick: Record, number: int
+def _assign_segment(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    table: Table,
+    pick: Record,
+    number: int,
 ) -> None:
-    mode, span, wish, spot = problem.modes[pick.mode], table.ranges[number], scratch.wish[0], placed.spots[number]
+    mode, span, params, assignment = (
+        problem.modes[pick.mode],
+        table.ranges[number],
+        scratch.params[0],
+        placed.assignments[number],
+    )
     pool, curve = problem.pools[mode.pool], table.offers[pick.mode].curve
     end = find_free(
-        ledger.fits,
+        profile.fits,
         scratch.masks,
         mode,
         pool,
@@ -91,45 +108,56 @@ def _lay_segment(
     hottest = max(point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest)
     rack, warm_slot = problem.nodes[pool.first_node].rack, pick.start
     for slot in range(pick.start, end):
-        warm_slot = slot if ledger.air[slot, FULLEST_C, rack] > ledger.air[warm_slot, FULLEST_C, rack] else warm_slot
+        warm_slot = slot if profile.air[slot, FULLEST_C, rack] > profile.air[warm_slot, FULLEST_C, rack] else warm_slot
     rise_k = 0.0
     for rack in range(pool.first_rack, pool.end_rack):
-        rise_k = max(rise_k, ledger.air[warm_slot, FULLEST_C, rack] - ledger.air[warm_slot, INLET_C, rack])
+        rise_k = max(rise_k, profile.air[warm_slot, FULLEST_C, rack] - profile.air[warm_slot, INLET_C, rack])
     for attempt in range(_SPREAD_OUT + 1):
-        reset_wish(wish, 0, problem.slots, span.due)
-        wish.snug = mode.shares and attempt == _WARM_NODES
-        wish.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
-        wish.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
-        wish.caution = _CAUTION if attempt <= _ANY_POINT else _CAUTION / 2 if attempt == _BOLDER else 0.0
-        wish.greed = SPREAD if attempt == _SPREAD_OUT else NONE
-        spot.mode, spot.start, spot.end = pick.mode, pick.start, end
-        choose_nodes(problem, ledger, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
-        if fit(problem, ledger, placed, scratch, number, min(float(end), span.due), False) != FAILED:
+        reset_params(params, 0, problem.slots, span.due)
+        params.best_fit = mode.shares and attempt == _WARM_NODES
+        params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
+        params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
+        params.caution = _CAUTION if attempt <= _ANY_POINT else _CAUTION / 2 if attempt == _BOLDER else 0.0
+        params.greed = SPREAD if attempt == _SPREAD_OUT else NONE
+        assignment.mode, assignment.start, assignment.end = pick.mode, pick.start, end
+        choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
+        if fit(problem, profile, placed, scratch, number, min(float(end), span.due), False) != FAILED:
             return
 
 
 @kernel
 def _warm_up(
-    problem: Problem, ledger: Ledger, placed: Placements, saved: Placements, scratch: Scratch, until: float, number: int
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    saved: Placements,
+    scratch: Scratch,
+    until: float,
+    number: int,
 ) -> None:
     """Shape the pulses again with every point allowed, as far as the segment's nodes are still free."""
-    segment, spot = problem.segments[number], placed.spots[number]
+    segment, assignment = problem.segments[number], placed.assignments[number]
     copy_placement(problem, placed, saved, number)
-    before = -book(problem, ledger, placed, scratch, number, STRIKE)
-    mode = problem.modes[spot.mode]
+    before = -update_profile(problem, profile, placed, scratch, number, REMOVE)
+    mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     fill_row(scratch.masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
     for position in range(segment.nodes_at, segment.nodes_at + mode.width):
         index = placed.nodes[position] - pool.first_node
         scratch.masks[CHOSEN, index >> 6] |= bit_of(index)
     end = chosen_until(
-        ledger.fits, scratch.masks, mode, pool, spot.end, min(math.ceil(until), spot.start + segment.most_slots)
+        profile.fits,
+        scratch.masks,
+        mode,
+        pool,
+        assignment.end,
+        min(math.ceil(until), assignment.start + segment.most_slots),
     )
-    reset_wish(scratch.wish[0], spot.start, end, until)
-    scratch.wish[0].effort = _EFFORT
-    after = fit(problem, ledger, placed, scratch, number, min(float(end), until), False)
+    reset_params(scratch.params[0], assignment.start, end, until)
+    scratch.params[0].effort = _EFFORT
+    after = fit(problem, profile, placed, scratch, number, min(float(end), until), False)
     if after > before:
         if after != FAILED:
-            book(problem, ledger, placed, scratch, number, STRIKE)
+            update_profile(problem, profile, placed, scratch, number, REMOVE)
         copy_placement(problem, saved, placed, number)
-        book(problem, ledger, placed, scratch, number, ENTER)
+        update_profile(problem, profile, placed, scratch, number, INSERT)

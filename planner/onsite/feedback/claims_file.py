@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pulseplan.models.control.admission import has_room
-from pulseplan.models.control.layout import NONE, Brief, Record
+from pulseplan.models.control.layout import NONE, ControlConfig, Record
 from pulseplan.models.control.sharing import ROUNDING, allowance_w
 
 from ..system import RefusedError, exclusively, read_json, write_json
@@ -32,32 +32,36 @@ class Grant(NamedTuple):
     lasting_w: float  # for as long as a new pulse must last
 
 
-class Ledger:
+class ClaimsFile:
     def __init__(self, path: Path, name: str, origin_s: float) -> None:
         """The job's times count from `origin_s`, and the file's are Unix times."""
         self._path, self._name, self._origin_s = path, name, origin_s
         self.period_s = _PERIOD_S[0]
 
     def exchange(
-        self, brief: Brief, limits: list[str], claim: Record, held_w: float, *, is_running: bool
+        self, config: ControlConfig, limits: list[str], claim: Record, held_w: float, *, is_running: bool
     ) -> Grant | None:
         """Enter the job's claim, and return what it may draw. None if it has not started and there is no room yet."""
-        own = {**vars(claim), "clear_s": claim.clear_s + self._origin_s, "weights": dict(zip(limits, brief.weights[0]))}
+        own = {
+            **vars(claim),
+            "clear_s": claim.clear_s + self._origin_s,
+            "weights": dict(zip(limits, config.weights[0])),
+        }
         with self._entries() as entries:
             self.period_s = min(max(len(entries) / _LOOKS_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
             now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
             running = [each for each in entries.values() if each["held_w"] > 0]
-            if not is_running and not has_room(brief, brief.jobs[0], *self._claims([*running, own], limits), now_s):
+            if not is_running and not has_room(config, config.jobs[0], *self._claims([*running, own], limits), now_s):
                 return None
             entries[self._name] = own
             names = sorted(entries)
             # What the others hold is theirs until they give it up, and this job comes after them.
             holders = [{**each, "least_w": each["held_w"], "wanted_w": each["held_w"]} for each in running]
-            free_w = allowance_w(brief, 0, *self._claims([*holders, own], limits), len(holders), now_s, lead_s)
+            free_w = allowance_w(config, 0, *self._claims([*holders, own], limits), len(holders), now_s, lead_s)
             claims, position = self._claims([entries[name] for name in names], limits), names.index(self._name)
             allowed_w, lasting_w = (
-                min(allowance_w(brief, 0, *claims, position, now_s, length_s), free_w, claim.wanted_w)
-                for length_s in (lead_s, lead_s + brief.tuning[0].min_pulse_s)
+                min(allowance_w(config, 0, *claims, position, now_s, length_s), free_w, claim.wanted_w)
+                for length_s in (lead_s, lead_s + config.tuning[0].min_pulse_s)
             )
             may_run = is_running or free_w >= claim.least_w - ROUNDING
             own.update(at_s=time.time(), held_w=max(held_w, allowed_w, claim.least_w) if may_run else 0.0)

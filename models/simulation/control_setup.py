@@ -11,7 +11,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control import layout
-from pulseplan.models.control.layout import NONE, Array, Brief, Record
+from pulseplan.models.control.layout import NONE, Array, ControlConfig, Record
 from pulseplan.models.levers.offers import node_share, points_of
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.replay import Replay
@@ -19,9 +19,9 @@ from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.replay.runs import Run
+from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
 from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times
-from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.shared_limits import NodeLoads, SharedLimits, most_above_supply_k, shared_limits
 from pulseplan.models.simulation.time_limits import downtime_of, set_wall_times
@@ -32,8 +32,8 @@ _LIKELY_GUARD_K = 2.0  # what a controller keeps back of the limit
 _HORIZONS = 2  # jobs may overrun, so the signals are read for this many times the horizon
 
 
-class Briefing(NamedTuple):
-    brief: Brief  # its jobs are the runs, in their order
+class ControlSetup(NamedTuple):
+    config: ControlConfig  # its jobs are the runs, in their order
     limits: list[SharedLimits]  # by site
     first_falls: list[int]  # [site + 1]: where each site's falls begin in the brief
 
@@ -56,16 +56,16 @@ def supply_with_overtime_c(longer: Campaign, load: SiteLoad) -> Floats:
     return np.append(load.supply_c, load.site.supply_c.at(longer.slot_starts_s[len(load.supply_c) :]))
 
 
-def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: Duty) -> Briefing:
+def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], options: ControlOptions) -> ControlSetup:
     """`runs` are in order of start."""
-    longer, tuning, site_loads = with_overtime(campaign), _tuning(campaign, duty), loads_of(replay)
+    longer, tuning, site_loads = with_overtime(campaign), _tuning(campaign, options), loads_of(replay)
     supply_c = np.array([supply_with_overtime_c(longer, load) for load in site_loads])
     points, downtime = [_points(campaign, run) for run in runs], [downtime_of(longer, run) for run in runs]
     jobs = records(
         layout.JOB,
         len(runs),
         **ranges("point", [len(own) for own in points]),
-        **ranges("seat", [len(run.nodes) for run in runs]),
+        **ranges("allocation", [len(run.nodes) for run in runs]),
         **ranges("pulse", [len(run.pulses) for run in runs]),
         **ranges("downtime", [len(own) for own in downtime]),
         begin_s=[run.start_s for run in runs],
@@ -77,17 +77,17 @@ def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: D
     )
     airs, pulses = [_air(campaign, load) for load in site_loads], []
     for job, run, own in zip(jobs, runs, points, strict=True):
-        pulses += _planned(campaign, run, job, own, duty)
-        _set_heat(campaign, run, job, own, airs[job.site], supply_c[job.site], duty)
+        pulses += _planned(campaign, run, job, own, options)
+        _set_heat(campaign, run, job, own, airs[job.site], supply_c[job.site], options)
     fans, first_fans = _fans(campaign)
     loads = _node_loads(campaign, runs, points, tuning[0].watts_factor, fans["power_w"].max())
     limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
     falls, first_falls = _falls(limits, campaign.slot_s)
-    brief = Brief(
+    config = ControlConfig(
         tuning=tuning,
         jobs=jobs,
         points=np.concatenate(points).view(dtype_of(layout.POINT)),
-        seats=_seats(longer, runs, tuning[0].tick_s, first_fans, loads),
+        allocations=_allocations(longer, runs, tuning[0].tick_s, first_fans, loads),
         fans=fans,
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
         falls=falls,
@@ -100,18 +100,18 @@ def briefing_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], duty: D
         weights=_weights(campaign, runs, jobs, limits),
     )
     jobs["host_w"] *= tuning[0].watts_factor
-    jobs["sure_speed"] = [_sure_speed(brief, job) for job in jobs]
+    jobs["sure_speed"] = [_sure_speed(config, job) for job in jobs]
     _find_falls(jobs, falls, first_falls)
-    set_due_times(campaign, replay.makespan_s, runs, brief, duty)
-    set_wall_times(campaign, runs, brief, duty, limits)
+    set_due_times(campaign, replay.makespan_s, runs, config, options)
+    set_wall_times(campaign, runs, config, options, limits)
     _find_falls(jobs, falls, first_falls)  # again, since an early start may meet more of them
-    return Briefing(brief, limits, first_falls)
+    return ControlSetup(config, limits, first_falls)
 
 
-def _tuning(campaign: Campaign, duty: Duty) -> Array:
+def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
     """Ticks divide the slot, so that a planned pulse begins on one."""
-    nodes, expected = campaign.cluster.nodes, duty.expected
-    ticks = 1 if duty.on_grid else math.ceil(campaign.slot_s / np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_S))
+    nodes, expected = campaign.cluster.nodes, options.expected
+    ticks = 1 if options.on_grid else math.ceil(campaign.slot_s / np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_S))
     return records(
         layout.TUNING,
         1,
@@ -122,9 +122,9 @@ def _tuning(campaign: Campaign, duty: Duty) -> Array:
         thermal_error_k=expected.thermal_error_k + expected.inlet_drift_k,
         sensor_noise_k=expected.sensor_noise_k,
         watts_factor=1 + 1.2 * expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0),
-        controller=duty.controller,
-        has_inlet_probe=duty.has_probes,
-        has_surface_probe=duty.has_probes,
+        controller=options.controller,
+        has_inlet_probe=options.has_probes,
+        has_surface_probe=options.has_probes,
     )
 
 
@@ -174,13 +174,15 @@ def _positions(campaign: Campaign, run: Run, points: Array) -> Iterator[int]:
         yield int(np.where(points["variant"] == names.index(beat.variant), distance, np.inf).argmin())
 
 
-def _planned(campaign: Campaign, run: Run, job: Record, points: Array, duty: Duty) -> list[tuple[float, int]]:
+def _planned(
+    campaign: Campaign, run: Run, job: Record, points: Array, options: ControlOptions
+) -> list[tuple[float, int]]:
     """The run's pulses. Also fills in what follows from them."""
     positions, leg, node_type = list(_positions(campaign, run, points)), run.leg, run.node_type(campaign)
     job.switch_s = run.curve(campaign).switch_s
     job.work_s = run.work_s(campaign) - job.switch_s * np.count_nonzero(np.diff(points["variant"][positions]))
     job.whole_s, job.is_timed, job.is_resumed = run.whole_work_s(campaign), run.is_timed, run.is_resumed
-    can_set_fans = duty.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
+    can_set_fans = options.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
     job.owns_fans = can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[run.job] == node_type.gpus
     shares_host = len(leg.nodes) == 1 and _may_share(campaign, run) and _hosts_w(campaign, run) > 0
     job.shared_node, job.host_w = (leg.nodes[0], _hosts_w(campaign, run)) if shares_host else (NONE, 0.0)
@@ -193,7 +195,7 @@ def _may_share(campaign: Campaign, run: Run) -> bool:
 
 
 def _set_heat(
-    campaign: Campaign, run: Run, job: Record, points: Array, air: _Air, supply_c: Floats, duty: Duty
+    campaign: Campaign, run: Run, job: Record, points: Array, air: _Air, supply_c: Floats, options: ControlOptions
 ) -> None:
     """Fill in the air that a job must expect, and the point that it can keep once its pulses have run out.
 
@@ -204,7 +206,7 @@ def _set_heat(
     later_s = job.finish_s + run.planned_s / 2 + 3600  # since it may run late
     slots = slice(int(job.begin_s / campaign.slot_s), int(later_s / campaign.slot_s) + 1)
     job.warm_air_c = air.warmest_c[slots].max()
-    job.surge_k = 0.0 if duty.on_grid else air.surge_k
+    job.surge_k = 0.0 if options.on_grid else air.surge_k
     inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
     k_per_w = (nodes.r_k_per_w[members] + nodes.r_fast_k_per_w[members]).clip(1e-12)
     lasting_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
@@ -215,7 +217,7 @@ def _set_heat(
     job.overrun_point = job.first_point + fastest
 
 
-def _seats(
+def _allocations(
     campaign: Campaign, runs: Sequence[Run], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
 ) -> Array:
     nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
@@ -224,7 +226,7 @@ def _seats(
     is_first[np.unique(node, return_index=True)[1]] = True
     is_shared = [campaign.jobs.gpus_per_node[run.job] < run.node_type(campaign).gpus for run in runs]
     return records(
-        layout.SEAT,
+        layout.NODE_ALLOCATION,
         len(node),
         node=node,
         **{name: getattr(nodes, name)[node] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")},
@@ -301,10 +303,13 @@ def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
     return slot_kwh_per_w(campaign, load.site, load.supply_c) * (price if price.any() else 1.0)
 
 
-def _sure_speed(brief: Brief, job: Record) -> float:
+def _sure_speed(config: ControlConfig, job: Record) -> float:
     """That of the fastest clock that is likely to last, or nearly the planned one."""
-    seats, points = brief.seats[job.first_seat : job.end_seat], brief.points[job.first_point : job.end_point]
-    room_k = seats["limit_c"] - job.warm_air_c - brief.tuning[0].thermal_error_k - _LIKELY_GUARD_K
-    most_w = (room_k / (seats["r_k_per_w"] + seats["r_fast_k_per_w"]).clip(1e-12)).min()
+    allocations, points = (
+        config.allocations[job.first_allocation : job.end_allocation],
+        config.points[job.first_point : job.end_point],
+    )
+    room_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K
+    most_w = (room_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
     planned = job.work_s / (job.finish_s - job.begin_s)
     return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - LIKELY_RESERVE)))

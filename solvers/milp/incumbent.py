@@ -3,22 +3,22 @@
 import time
 from collections.abc import Sequence
 
-from pulseplan.solvers.exact.protocol import Brief, Report
-from pulseplan.solvers.exact.quest import Quest
+from pulseplan.solvers.exact.incumbent import Incumbent
+from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.view.pools import fits_of
 from pulseplan.solvers.milp.view.rooms import rooms_of
 from pulseplan.solvers.milp.view.runs import Run, to_runs, to_schedule
 
 
-class Pursuit(Quest):
-    def __init__(self, brief: Brief, report: Report) -> None:
-        super().__init__(brief, report)
+class MilpIncumbent(Incumbent):
+    def __init__(self, request: SolveRequest, report: Report) -> None:
+        super().__init__(request, report)
         self.rooms = rooms_of(self.campaign)
         self.fits = fits_of(self.campaign, self.rooms)
         self.checking_s = 0.0  # how long the latest replay took
         self.runs: list[Run] = []  # of the best schedule
-        if brief.start is not None:
-            self.offer(to_runs(self.campaign, self.fits, brief.start))
+        if request.start is not None:
+            self.offer(to_runs(self.campaign, self.fits, request.start))
 
     def offer(self, runs: Sequence[Run]) -> bool:
         """Replay a run for every job, and report them if they are the best so far. False if they break a rule."""

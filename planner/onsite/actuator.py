@@ -36,7 +36,7 @@ def log(text: str) -> None:
     tell(f"pulseplan agent: {time.strftime('%FT%TZ', time.gmtime())} {node_name()} {text}")
 
 
-class Watchkeeper:
+class TimetableWatcher:
     """Keeps a timetable up to date with its file."""
 
     def __init__(self, path: Path) -> None:
@@ -57,7 +57,7 @@ class Watchkeeper:
         return self.timetable
 
 
-class _Station:
+class _Actuator:
     def __init__(self, setting: Setting, gpus: list[str], timetable: Timetable) -> None:
         own = (setting.set_clock, setting.reset_clock)
         self._clocks = Clocks(gpus, *(own if any(own) else (timetable.set_clock, timetable.reset_clock)))
@@ -107,16 +107,16 @@ def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Ca
 
     That returns the order in force, or None before the first. If the first cannot be carried out, it raises.
     """
-    keeper, retry_s = Watchkeeper(setting.timetable), 0.0
-    station = _Station(setting, gpus, keeper.timetable)
+    watcher, retry_s = TimetableWatcher(setting.timetable), 0.0
+    actuator = _Actuator(setting, gpus, watcher.timetable)
     in_force: Order | None = None
 
     def pause() -> Order | None:
         nonlocal retry_s, in_force
-        order = steer(keeper.wait())
+        order = steer(watcher.wait())
         if order and time.monotonic() >= retry_s:
             try:
-                station.obey(order)
+                actuator.obey(order)
                 in_force = order
             except RefusedError as error:
                 if in_force is None:
@@ -128,4 +128,4 @@ def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Ca
     try:
         yield pause
     finally:
-        station.restore()
+        actuator.restore()

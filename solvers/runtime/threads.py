@@ -7,12 +7,12 @@ from typing import TypeVar
 import numba
 import numpy as np
 
-from pulseplan.solvers.compiled.layout import Array, Ledger
+from pulseplan.solvers.compiled.layout import Array, ResourceProfile
 
 Outcome = TypeVar("Outcome")
 
 _POLL_S = 0.02
-_LEDGERS_BYTES = 3 * 2**30
+_PROFILES_BYTES = 3 * 2**30
 
 
 def default_threads() -> int:
@@ -20,8 +20,8 @@ def default_threads() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def ledgers_that_fit(wanted: int, ledger: Ledger) -> int:
-    return max(min(wanted, _LEDGERS_BYTES // sum(array.nbytes for array in ledger)), 1)
+def profiles_that_fit(wanted: int, profile: ResourceProfile) -> int:
+    return max(min(wanted, _PROFILES_BYTES // sum(array.nbytes for array in profile)), 1)
 
 
 def run_together(

@@ -9,7 +9,6 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.compiled.machines import tariff_of
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c, warmest_supply_c
-from pulseplan.solvers.levers.dials import Dials
 from pulseplan.solvers.levers.dividing.cuts import PACES, half_cuts, pause_cuts, walltime_cuts
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
@@ -17,8 +16,9 @@ from pulseplan.solvers.levers.finishing import Found
 from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import highest_level
 from pulseplan.solvers.levers.plant.supply import coldest_needed_c
+from pulseplan.solvers.levers.settings import LeverSettings
 
-Knob = Generator[Dials, bool, None]
+Proposals = Generator[LeverSettings, bool, None]
 Best = Callable[[], Found]
 
 _FIRST_STEP_K, _LAST_STEP_K = 2.0, 0.2
@@ -26,7 +26,7 @@ _FIRST_SHARE, _LAST_SHARE = 0.5, 0.02
 _PROGRAMME_SHARE = 0.15  # of the time left
 
 
-def knobs_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Knob]:
+def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposals]:
     levers, weights = campaign.levers, campaign.weights
     if "divisible jobs" in levers:
         yield _splits(campaign, best, stop)
@@ -48,47 +48,50 @@ def knobs_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Knob]:
         yield _squeezed(lambda share: _cooler(campaign, best(), share))
 
 
-def _splits(campaign: Campaign, best: Best, stop: Stop) -> Knob:
+def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
     if optimum := solve_split(campaign, _PROGRAMME_SHARE * stop.remaining_s):
-        yield replace(best().dials, splits=optimum.splits)
-    yield replace(best().dials, splits=balanced_splits(campaign))
+        yield replace(best().settings, splits=optimum.splits)
+    yield replace(best().settings, splits=balanced_splits(campaign))
 
     def can_run_whole(job: int) -> bool:
         data_gb = campaign.jobs.extras[job].data_gb
         return any(campaign.cluster.can_gather(data_gb, offer.site) for offer in campaign.offers[job])
 
-    yield replace(best().dials, splits={job: own for job, own in best().dials.splits.items() if not can_run_whole(job)})
+    yield replace(
+        best().settings, splits={job: own for job, own in best().settings.splits.items() if not can_run_whole(job)}
+    )
 
 
-def _cuts(campaign: Campaign, best: Best) -> Knob:
+def _cuts(campaign: Campaign, best: Best) -> Proposals:
     for pace in PACES:
-        yield replace(best().dials, cuts=walltime_cuts(campaign, pace))
-        yield replace(best().dials, cuts=walltime_cuts(campaign, pace, for_reserves=True))
+        yield replace(best().settings, cuts=walltime_cuts(campaign, pace))
+        yield replace(best().settings, cuts=walltime_cuts(campaign, pace, for_reserves=True))
     tariff = tariff_of(with_one_objective(campaign, by_finish=False))
     for keeps_pace in (False, True) if campaign.objective != "makespan" else ():
         yield replace(
-            best().dials, cuts=pause_cuts(campaign, best().dials, best().plan.schedule, tariff, keeps_pace=keeps_pace)
+            best().settings,
+            cuts=pause_cuts(campaign, best().settings, best().plan.schedule, tariff, keeps_pace=keeps_pace),
         )
-    yield replace(best().dials, cuts=half_cuts(campaign, best().dials, best().plan.schedule))
+    yield replace(best().settings, cuts=half_cuts(campaign, best().settings, best().plan.schedule))
 
 
-def _fans(campaign: Campaign, best: Best) -> Knob:
+def _fans(campaign: Campaign, best: Best) -> Proposals:
     for level in range(highest_level(campaign), 0, -1):
-        yield replace(best().dials, fan_level=level)
+        yield replace(best().settings, fan_level=level)
 
 
-def _supply(campaign: Campaign, best: Best, site: int) -> Knob:
+def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
     """Warmer while that pays, in ever smaller steps. If it never does, or jobs are late, colder."""
     free = campaign.cluster.sites[site].supply_range
     assert free
 
-    def shifted(step_k: float) -> Dials:
+    def shifted(step_k: float) -> LeverSettings:
         target_c = min(coldest_needed_c(campaign, best().plan.replay, site) + step_k, warmest_supply_c(campaign, site))
-        return replace(best().dials, supplies_c={**best().dials.supplies_c, site: max(target_c, free.low_c)})
+        return replace(best().settings, supplies_c={**best().settings.supplies_c, site: max(target_c, free.low_c)})
 
     yield shifted(0.0)
     has_paid, step_k = False, _FIRST_STEP_K
-    while step_k > _LAST_STEP_K and best().plan.is_punctual:
+    while step_k > _LAST_STEP_K and best().plan.is_on_time:
         is_better = yield shifted(step_k)
         has_paid, step_k = has_paid or is_better, step_k * (1.5 if is_better else 0.5)
     for step_k in () if has_paid else (-1.0, -3.0, -8.0, -np.inf):
@@ -96,39 +99,39 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Knob:
             pass
 
 
-def _makespans(best: Best) -> Knob:
+def _makespans(best: Best) -> Proposals:
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
-    yield replace(best().dials, by_finish=True)
-    for share in (1.0, 0.9, 0.75, 0.5) if longest_s > 0 and not best().dials.by_finish else ():
-        yield replace(best().dials, makespan_s=share * longest_s)
+    yield replace(best().settings, by_finish=True)
+    for share in (1.0, 0.9, 0.75, 0.5) if longest_s > 0 and not best().settings.by_finish else ():
+        yield replace(best().settings, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
     for share in (0.0, 0.2, 0.5) if shortest_s < longest_s else ():
-        yield replace(best().dials, by_finish=False, makespan_s=shortest_s + share * (longest_s - shortest_s))
+        yield replace(best().settings, by_finish=False, makespan_s=shortest_s + share * (longest_s - shortest_s))
 
 
-def _squeezed(propose: Callable[[float], Dials]) -> Knob:
+def _squeezed(propose: Callable[[float], LeverSettings]) -> Proposals:
     share = _FIRST_SHARE
     while share > _LAST_SHARE:
         share *= 1.0 if (yield propose(share)) else 0.6
 
 
-def _capped(campaign: Campaign, found: Found, share: float) -> Dials:
+def _capped(campaign: Campaign, found: Found, share: float) -> LeverSettings:
     """Less so much of what the jobs add at the peak."""
     cluster, peaks_w, caps_w = campaign.cluster, found.plan.replay.series.groupby("site")["node_power_w"].max(), {}
     for index, site in enumerate(cluster.sites):
         empty_w = cluster.nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
         if (added_w := peaks_w[site.name] - empty_w) > 0:
             caps_w[index] = float(empty_w + (1 - share) * added_w)
-    return replace(found.dials, caps_w=caps_w)
+    return replace(found.settings, caps_w=caps_w)
 
 
-def _cooler(campaign: Campaign, found: Found, share: float) -> Dials:
+def _cooler(campaign: Campaign, found: Found, share: float) -> LeverSettings:
     peak_c, resting_c = found.plan.replay.peak_temperature_c, resting_dies_c(campaign).max()
-    return replace(found.dials, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
+    return replace(found.settings, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
 
 
-def _wear(campaign: Campaign, best: Best) -> Knob:
-    if not (yield replace(best().dials, wear_weight=campaign.weights.wear)):
-        yield replace(best().dials, wear_weight=campaign.weights.wear / 4)
+def _wear(campaign: Campaign, best: Best) -> Proposals:
+    if not (yield replace(best().settings, wear_weight=campaign.weights.wear)):
+        yield replace(best().settings, wear_weight=campaign.weights.wear / 4)
     if campaign.pulse_slots < campaign.slots:
-        yield replace(best().dials, is_steady=True)
+        yield replace(best().settings, is_steady=True)

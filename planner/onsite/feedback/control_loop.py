@@ -16,8 +16,8 @@ from pulseplan.models.control.sharing import drawn_w, write_claim
 from ..records import COMMON
 from ..system import RefusedError
 from ..timetable import Order, Timetable
-from .brief import new_memory, read_brief
-from .ledger import Grant, Ledger
+from .claims_file import ClaimsFile, Grant
+from .config import new_memory, read_config
 from .sensors import read_progress
 
 if TYPE_CHECKING:
@@ -31,29 +31,29 @@ _UNLIMITED = Grant(math.inf, math.inf)
 Readings = Callable[[str], Mapping[str, float]]  # of a node
 
 
-class Pilot:
+class ControlLoop:
     def __init__(self, path: Path, timetable: Timetable, log: Callable[[str], None]) -> None:
         assert timetable.controller
         self._path, self._log, self._given = path.absolute(), log, timetable.controller
         self._origin_s = float(self._given["origin_s"])
         self._launched_s = time.time() - self._origin_s
-        self._brief, self._limits = self._read_brief(self._given)
-        self._memory, self._claim = new_memory(self._brief), layout.CLAIM.blank()
+        self._config, self._limits = self._read_config(self._given)
+        self._memory, self._claim = new_memory(self._config), layout.CLAIM.blank()
         folder = self._path.parents[1]
         self._policy = self._read_policy(folder / "policy.npz")
-        self._ledger = Ledger(folder / COMMON / f"power-{self._given['site']}.json", path.stem, self._origin_s)
+        self._claims_file = ClaimsFile(folder / COMMON / f"power-{self._given['site']}.json", path.stem, self._origin_s)
         self._tick, self._exchanged_s, self._held_w = -math.inf, -math.inf, 0.0
         self._told: dict[str, str] = {}
         self._order: Order | None = None
 
-    def _read_brief(self, given: dict[str, Any]) -> tuple[layout.Brief, list[str]]:
+    def _read_config(self, given: dict[str, Any]) -> tuple[layout.ControlConfig, list[str]]:
         try:
-            return read_brief(self._path, given, given["origin_s"] - self._origin_s)
+            return read_config(self._path, given, given["origin_s"] - self._origin_s)
         except (KeyError, TypeError, ValueError) as error:
             raise RefusedError(f"{self._path} has no brief for its controller ({error!r}); export it again") from None
 
     def _read_policy(self, path: Path) -> Learned | None:
-        if self._brief.tuning[0].controller != layout.LEARNED:
+        if self._config.tuning[0].controller != layout.LEARNED:
             return None
         try:
             from .learned import Learned
@@ -61,39 +61,44 @@ class Pilot:
             return Learned(path)
         except (ImportError, OSError, ValueError) as error:
             self._log(f"the learned controller cannot run here, so the tracker does: {error}")
-            self._brief.tuning[0].controller = layout.TRACKER
+            self._config.tuning[0].controller = layout.TRACKER
             return None
 
     def follow(self, timetable: Timetable) -> None:
         """Take up a replan. What the job has done, and what is known of its nodes, still holds."""
         if not timetable.controller or timetable.controller == self._given:
             return
-        old, mind = self._brief, self._memory.minds[0]
-        new, self._limits = self._read_brief(timetable.controller)
+        old, control = self._config, self._memory.controls[0]
+        new, self._limits = self._read_config(timetable.controller)
         new.tuning[0].controller = old.tuning[0].controller
         for name in _KEPT_IN_REPLANS:
             setattr(new.jobs[0], name, getattr(old.jobs[0], name))
         for name in ("point", "wanted"):
-            if getattr(mind, name) != layout.NONE:
-                setattr(mind, name, _nearest(new.points, old.points[getattr(mind, name)]))
-        mind.pulse, mind.pace, mind.review_s, mind.ordered_until_s = 0, layout.NONE, mind.at_s, mind.at_s
-        self._brief, self._given, self._tick = new, timetable.controller, -math.inf
+            if getattr(control, name) != layout.NONE:
+                setattr(control, name, _nearest(new.points, old.points[getattr(control, name)]))
+        control.pulse, control.pace, control.review_s, control.ordered_until_s = (
+            0,
+            layout.NONE,
+            control.at_s,
+            control.at_s,
+        )
+        self._config, self._given, self._tick = new, timetable.controller, -math.inf
 
     def order(self, readings: Readings) -> Order | None:
         """What the job's nodes are to do now, or None while it waits for its turn."""
-        now_s, mind = time.time() - self._origin_s, self._memory.minds[0]
-        tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._brief.tuning[0].tick_s)
+        now_s, control = time.time() - self._origin_s, self._memory.controls[0]
+        tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._config.tuning[0].tick_s)
         is_waiting = self._order is None
-        must_decide = tick != self._tick or mind.at_s < mind.held_until_s <= now_s
-        must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._ledger.period_s
+        must_decide = tick != self._tick or control.at_s < control.held_until_s <= now_s
+        must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._claims_file.period_s
         if must_decide or must_exchange:
             if is_waiting:
-                controllers.begin(self._brief, self._memory, 0, now_s, self._launched_s)
+                controllers.begin(self._config, self._memory, 0, now_s, self._launched_s)
             if must_decide or is_waiting:
                 self._tick = tick
                 self._decide(readings, now_s)
             else:
-                controllers.perceive(self._brief, self._memory, 0, now_s, math.nan)
+                controllers.perceive(self._config, self._memory, 0, now_s, math.nan)
             self._exchanged_s = now_s
             if grant := self._grant(now_s):
                 self._commit(grant)
@@ -102,10 +107,10 @@ class Pilot:
     def leave(self) -> None:
         if self._limits:
             with suppress(OSError):  # the claim lapses by itself
-                self._ledger.leave()
+                self._claims_file.leave()
 
     def _decide(self, readings: Readings, now_s: float) -> None:
-        brief, memory, tuning = self._brief, self._memory, self._brief.tuning[0]
+        config, memory, tuning = self._config, self._memory, self._config.tuning[0]
         for node, reading in zip(self._given["nodes"], memory.readings):
             for name, value in readings(node).items():
                 setattr(reading, name, value - self._origin_s if name.endswith("_at_s") else value)
@@ -116,31 +121,31 @@ class Pilot:
             tuning.has_surface_probe = any(math.isfinite(each.surface_at_s) for each in memory.readings)
             has_inlet = any(math.isfinite(each.inlet_at_s) for each in memory.readings)
             tuning.has_inlet_probe = has_inlet or not tuning.has_surface_probe
-        controllers.perceive(brief, memory, 0, now_s, read_progress(self._path.with_suffix(".progress")))
-        if self._policy and controllers.needs_order(brief, memory, 0):
-            self._policy.choose_pulse(brief, memory)
-        controllers.wish(brief, memory, 0)
-        if memory.minds[0].is_blind:
+        controllers.perceive(config, memory, 0, now_s, read_progress(self._path.with_suffix(".progress")))
+        if self._policy and controllers.needs_order(config, memory, 0):
+            self._policy.choose_pulse(config, memory)
+        controllers.request_point(config, memory, 0)
+        if memory.controls[0].is_blind:
             self._tell("readings", "a reading is stale or absurd, so the clock is a safe one")
         elif "readings" in self._told:
             self._tell("readings", "the readings are back")
 
     def _grant(self, now_s: float) -> Grant | None:
         """What the shared limits allow. None if the job must go on waiting."""
-        brief, job, mind = self._brief, self._brief.jobs[0], self._memory.minds[0]
+        config, job, control = self._config, self._config.jobs[0], self._memory.controls[0]
         is_running = self._order is not None
-        if not is_running and awaits_downtime(brief, job, mind):
+        if not is_running and awaits_downtime(config, job, control):
             self._tell("start", "waits, since it could run into a downtime of its nodes")
             return None
         if not self._limits:
             return _UNLIMITED
-        handover_s = _URGENT_HANDOVER_S if mind.is_urgent else _HANDOVER_S
+        handover_s = _URGENT_HANDOVER_S if control.is_urgent else _HANDOVER_S
         if not is_running and now_s > self._launched_s + job.wait_s + handover_s:
             self._tell("start", "its wall time allows no longer a wait, so it starts although a limit may be passed")
             is_running = True
-        write_claim(brief, self._memory, 0, self._claim)
+        write_claim(config, self._memory, 0, self._claim)
         try:
-            grant = self._ledger.exchange(brief, self._limits, self._claim, self._held_w, is_running=is_running)
+            grant = self._claims_file.exchange(config, self._limits, self._claim, self._held_w, is_running=is_running)
         except OSError as error:
             self._tell("ledger", f"the others' power is not known, so the clock is the lowest: {error}")
             return Grant(0.0, 0.0)
@@ -149,14 +154,14 @@ class Pilot:
         return grant
 
     def _commit(self, grant: Grant) -> None:
-        brief, memory = self._brief, self._memory
-        index = controllers.commit(brief, memory, 0, *grant)
-        self._held_w = drawn_w(brief, memory, brief.jobs[0], index)
+        config, memory = self._config, self._memory
+        index = controllers.commit(config, memory, 0, *grant)
+        self._held_w = drawn_w(config, memory, config.jobs[0], index)
         fans = {
-            node: (belief.fan, reading.planned_fan)
-            for node, belief, reading in zip(self._given["nodes"], memory.beliefs, memory.readings)
+            node: (estimate.fan, reading.planned_fan)
+            for node, estimate, reading in zip(self._given["nodes"], memory.estimates, memory.readings)
         }
-        self._order = Order(brief.points[index].clock_mhz, self._given["variants"][brief.points[index].variant], fans)
+        self._order = Order(config.points[index].clock_mhz, self._given["variants"][config.points[index].variant], fans)
 
     def _planned_fan(self, node: str) -> int:
         steps, now_s = self._given["fans"].get(node, [(0, 0)]), time.time() - self._given["origin_s"]

@@ -15,7 +15,7 @@ Split = tuple[tuple[float, ...], ...]  # gigabytes, by the site that works on th
 
 
 @dataclass(frozen=True)
-class Dials:
+class LeverSettings:
     """By default every lever is at rest."""
 
     has_modes: bool = False  # other widths and variants, and sites away from a job's data

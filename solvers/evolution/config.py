@@ -12,7 +12,7 @@ from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.devices.device import Device, row_bytes
 from pulseplan.solvers.devices.finding import GPU_POPULATION, may_use_gpu, open_gpu
 from pulseplan.solvers.evolution.colony import Colony
-from pulseplan.solvers.evolution.genetic import BROODS, Genetic
+from pulseplan.solvers.evolution.genetic import OFFSPRING_BATCHES, Genetic
 from pulseplan.solvers.evolution.search import Evolving, Search, State
 from pulseplan.solvers.heuristics.reporting import report_score
 from pulseplan.solvers.interface import ProgressCallback, Stop
@@ -27,20 +27,20 @@ _MOST_BYTES = 4e9  # of a population in the host's memory
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class PopulationConfig:
     """What to run. It holds no device, so it can be sent to another machine."""
 
     method: Method
     options: Options
-    rent: Floats | None  # the lower bound's, by [pool, slot]
+    capacity_price: Floats | None  # the lower bound's, by [pool, slot]
 
     def on(self, device: Device, state: State, size: int) -> Search:
         if self.method == "ga":
             return Genetic(device, state, size, self.options)
-        return Colony(device, state, size, self.options, self.rent)
+        return Colony(device, state, size, self.options, self.capacity_price)
 
     def on_cpu(self, instance: Instance, state: State, threads: int, stop: Stop) -> Search:
-        busy = 2 * threads * (BROODS if self.method == "ga" else 1)
+        busy = 2 * threads * (OFFSPRING_BATCHES if self.method == "ga" else 1)
         size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, busy))
         check_fits(instance, size if self.options.population else 0)
         return self.on(Cpu(instance, threads), state, size)

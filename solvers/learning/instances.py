@@ -13,15 +13,15 @@ from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.replay import replay
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.signal import Signal
+from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.models.simulation.duty import Duty
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import LONGEST_S
 
 _JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
 
 
-def lesson(rng: np.random.Generator) -> Scenario:
+def training_instance(rng: np.random.Generator) -> Scenario:
     """One node, whose jobs are all released at random times of one week. An episode runs only one of them."""
     clocks_mhz = np.linspace(rng.uniform(500, 750), 1400, rng.integers(5, 11))
     idle_w, host_w, nodes = rng.uniform(30, 70), rng.uniform(100, 700), ("node",)
@@ -49,11 +49,11 @@ def lesson(rng: np.random.Generator) -> Scenario:
     rows = zip(jobs.ids, nodes * _JOBS, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
-    duty = Duty(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
-    scenario = Scenario(campaign, replay(campaign, plan), duty, expected, reports_progress=True)
+    options = ControlOptions(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
+    scenario = Scenario(campaign, replay(campaign, plan), options, expected, reports_progress=True)
     # The plan is only there to place the jobs, so its slow pace must not move their due times.
     for name in ("free_s", "due_s", "deadline_s"):
-        scenario.brief.jobs[name] = jobs.deadline_s
+        scenario.config.jobs[name] = jobs.deadline_s
     scenario.world.setting["horizon_s"] = 0  # an episode ends with its job
     return scenario
 

@@ -8,10 +8,18 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.slowdown import slowed_jobs
 
 # Rules that the search checks again as it loads a schedule, and can mend.
-_MENDABLE = {"missing_job", "deadline", "gpu_capacity", "die_temperature", "inlet_temperature", "power_cap", "downtime"}
+_REPAIRABLE = {
+    "missing_job",
+    "deadline",
+    "gpu_capacity",
+    "die_temperature",
+    "inlet_temperature",
+    "power_cap",
+    "downtime",
+}
 
 
-class Checked(NamedTuple):
+class Evaluated(NamedTuple):
     schedule: Schedule
     replay: Replay
     slowed: frozenset[int] = frozenset()  # the jobs that run into their reserve, which replay allows
@@ -22,7 +30,7 @@ class Checked(NamedTuple):
         return cls(schedule, replayed, slowed_jobs(campaign, schedule) if replayed.valid else frozenset())
 
     @property
-    def is_punctual(self) -> bool:
+    def is_on_time(self) -> bool:
         return self.replay.valid and not self.slowed and not self.replay.late_jobs
 
     def rank(self) -> tuple[bool, int, int, float, float]:
@@ -31,6 +39,6 @@ class Checked(NamedTuple):
 
     def usable_part(self) -> Schedule:
         """The schedule without the jobs that the search cannot take over as they are."""
-        broken = {violation.job for violation in self.replay.violations if violation.rule not in _MENDABLE}
+        broken = {violation.job for violation in self.replay.violations if violation.rule not in _REPAIRABLE}
         pulses = self.replay.pulses
         return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()])

@@ -6,14 +6,14 @@ Each would take its own cheapest window, which may crowd out the rest, so the or
 import math
 
 from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import COOLING, FRUGAL, NONE, SPREAD, Array, Problem, Record
+from pulseplan.solvers.compiled.layout import COOLING, LEAST_WATTS, NONE, SPREAD, Array, Problem, Record
 from pulseplan.solvers.kernels.draws import below, chance, uniform
 from pulseplan.solvers.kernels.heap import push
-from pulseplan.solvers.placing.place import EARLY_ON_TIES, reset_wish
+from pulseplan.solvers.placing.place import EARLY_ON_TIES, reset_params
 from pulseplan.solvers.search.region import BEFORE, Region
 from pulseplan.solvers.search.removal import size_of
 
-_MOST_RENT_W, _MOST_MENDING_RENT_W, _MOST_HASTE_W = 100.0, 3000.0, 2.0
+_MOST_CAPACITY_PRICE_W, _MOST_REPAIR_CAPACITY_PRICE_W, _MOST_DELAY_PENALTY_W = 100.0, 3000.0, 2.0
 _MOST_MARGIN_K = 8.0
 _SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000
 
@@ -22,14 +22,14 @@ _SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000
 def draw_order(problem: Problem, region: Region) -> None:
     """Queue the removed segments by size, by urgency or at random, and draw the biases that they share."""
     move, stream = region.move[0], region.stream
-    move.rent, move.haste, move.host_weight = 0.0, EARLY_ON_TIES, 1.0
+    move.capacity_price, move.delay_penalty, move.host_weight = 0.0, EARLY_ON_TIES, 1.0
     if region.temperature > 0:
-        if move.mends and chance(stream, 0.5):
-            move.rent = _MOST_MENDING_RENT_W * uniform(stream)
+        if move.repairs and chance(stream, 0.5):
+            move.capacity_price = _MOST_REPAIR_CAPACITY_PRICE_W * uniform(stream)
         elif chance(stream, 0.3):
-            move.rent = _MOST_RENT_W * uniform(stream) ** 2
-        most_haste_w = _MOST_HASTE_W * uniform(stream) if chance(stream, 0.3) else EARLY_ON_TIES
-        move.haste = most_haste_w * (2 * uniform(stream) - 0.9)
+            move.capacity_price = _MOST_CAPACITY_PRICE_W * uniform(stream) ** 2
+        most_delay_penalty_w = _MOST_DELAY_PENALTY_W * uniform(stream) if chance(stream, 0.3) else EARLY_ON_TIES
+        move.delay_penalty = most_delay_penalty_w * (2 * uniform(stream) - 0.9)
         if chance(stream, 0.6):
             move.host_weight = uniform(stream)
     rule, first_leads = uniform(stream), move.evicts or chance(stream, 0.5)
@@ -46,45 +46,55 @@ def draw_order(problem: Problem, region: Region) -> None:
 
 
 @kernel
-def draw_wish(problem: Problem, spots: Array, saved_spots: Array, wish: Record, region: Region, number: int) -> None:
+def draw_params(
+    problem: Problem, assignments: Array, saved_assignments: Array, params: Record, region: Region, number: int
+) -> None:
     segment, move, stream, room = problem.segments[number], region.move[0], region.stream, region.rooms[number]
-    explores, is_first, was_placed = region.temperature > 0, number == move.first, saved_spots[number].mode != NONE
+    explores, is_first, was_placed = (
+        region.temperature > 0,
+        number == move.first,
+        saved_assignments[number].mode != NONE,
+    )
     if segment.first_parent == segment.end_child:
         room.earliest, room.limit, room.due = max(segment.earliest, region.start), region.end, segment.due
     else:
-        _bound_by_parents(problem, spots, saved_spots, region)
-        _bound_by_children(problem, spots, saved_spots, region)
-    reset_wish(wish, room.earliest, room.limit, room.due)
+        _bound_by_parents(problem, assignments, saved_assignments, region)
+        _bound_by_children(problem, assignments, saved_assignments, region)
+    reset_params(params, room.earliest, room.limit, room.due)
     latest = int(min(room.due, float(room.limit)) - segment.least_length + problem.epsilon)
     if region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0 or (move.evicts and is_first and was_placed):
         # The move is lost if this segment is late, so a late place is not worth the search.
-        wish.last_resort = int(min(segment.deadline, float(room.limit)) - segment.least_length + problem.epsilon)
+        params.last_resort = int(min(segment.deadline, float(room.limit)) - segment.least_length + problem.epsilon)
     if explores and is_first and chance(stream, 0.2):
         # Forcing it into the focus is how a segment gets to a worse window that makes room for others.
-        wish.first_start = max(min(move.focus_start, latest), room.earliest)
-        latest = min(latest, wish.first_start + below(stream, 3))
+        params.first_start = max(min(move.focus_start, latest), room.earliest)
+        latest = min(latest, params.first_start + below(stream, 3))
     elif explores and latest - room.earliest > problem.lookahead_slots:
-        near = saved_spots[number].start if was_placed and not is_first else move.focus_start
-        wish.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), room.earliest)
-    wish.last_start = min(latest, wish.first_start + problem.lookahead_slots)
-    wish.pace, wish.jitter = -1.0, uniform(stream)
-    wish.rent, wish.haste, wish.host_weight = move.rent, move.haste, move.host_weight
-    wish.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
-    wish.stretch, wish.sprint, wish.snug = move.rent == 0, chance(stream, 0.5), chance(stream, 0.6)
+        near = saved_assignments[number].start if was_placed and not is_first else move.focus_start
+        params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), room.earliest)
+    params.last_start = min(latest, params.first_start + problem.lookahead_slots)
+    params.pace, params.jitter = -1.0, uniform(stream)
+    params.capacity_price, params.delay_penalty, params.host_weight = (
+        move.capacity_price,
+        move.delay_penalty,
+        move.host_weight,
+    )
+    params.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
+    params.stretch, params.sprint, params.best_fit = move.capacity_price == 0, chance(stream, 0.5), chance(stream, 0.6)
     if explores and chance(stream, 0.4):
-        wish.margin_k = _MOST_MARGIN_K * uniform(stream)
+        params.margin_k = _MOST_MARGIN_K * uniform(stream)
     if problem.pools[problem.modes[segment.first_mode].pool].uneven and chance(stream, 0.5):
-        wish.greed = FRUGAL
+        params.greed = LEAST_WATTS
     elif explores and chance(stream, 0.05):
-        wish.greed = SPREAD
+        params.greed = SPREAD
     if problem.spreads:
-        wish.greed = COOLING
+        params.greed = COOLING
     if problem.has_choices and explores and chance(stream, 0.25):
-        wish.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
+        params.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
 
 
 @kernel
-def _bound_by_parents(problem: Problem, spots: Array, saved_spots: Array, region: Region) -> None:
+def _bound_by_parents(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
     """Start each removed segment after its placed ancestors, with time for those in between that wait too."""
     rooms = region.rooms
     for index in range(region.move[0].count):
@@ -92,16 +102,16 @@ def _bound_by_parents(problem: Problem, spots: Array, saved_spots: Array, region
         room.earliest = max(segment.earliest, region.start)
         for relative in range(segment.first_parent, segment.first_child):
             parent = problem.relatives[relative]
-            spot = spots[parent] if rooms[parent].removed else saved_spots[parent]
-            if spot.mode != NONE:
-                room.earliest = max(room.earliest, spot.end)
+            assignment = assignments[parent] if rooms[parent].removed else saved_assignments[parent]
+            if assignment.mode != NONE:
+                room.earliest = max(room.earliest, assignment.end)
             elif rooms[parent].removed:
                 length = min(problem.segments[parent].least_length - problem.epsilon, float(region.end))
                 room.earliest = max(room.earliest, min(rooms[parent].earliest + math.ceil(length), region.end))
 
 
 @kernel
-def _bound_by_children(problem: Problem, spots: Array, saved_spots: Array, region: Region) -> None:
+def _bound_by_children(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
     """End each removed segment before its placed descendants, and make it due in time for those that wait."""
     rooms = region.rooms
     for index in range(region.move[0].count - 1, -1, -1):
@@ -109,10 +119,10 @@ def _bound_by_children(problem: Problem, spots: Array, saved_spots: Array, regio
         room.limit, room.due = region.end, min(segment.deadline, float(region.end))
         for relative in range(segment.first_child, segment.end_child):
             child = problem.relatives[relative]
-            spot = spots[child] if rooms[child].removed else saved_spots[child]
+            assignment = assignments[child] if rooms[child].removed else saved_assignments[child]
             length = problem.segments[child].least_length - problem.epsilon
-            if spot.mode != NONE:
-                room.limit = min(room.limit, spot.start)
+            if assignment.mode != NONE:
+                room.limit = min(room.limit, assignment.start)
             elif rooms[child].removed:
                 room.limit = min(room.limit, max(rooms[child].limit - math.ceil(length), 0))
                 room.due = min(room.due, float(math.floor(rooms[child].due - length)))

@@ -10,9 +10,9 @@ from pulseplan.data.checkpoints import FORMAT, Checkpoint, Header, read_checkpoi
 from pulseplan.data.files import check_writable
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS
-from pulseplan.solvers.checked import Checked
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.evolution.recipe import METHODS
+from pulseplan.solvers.evaluated import Evaluated
+from pulseplan.solvers.evolution.config import METHODS
 from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.heuristics.reporting import Report
 from pulseplan.solvers.interface import Progress, ProgressCallback
@@ -21,7 +21,7 @@ _EVERY_S = 10.0
 _MOST_SHARE = 0.03  # of the time, for saving
 
 
-class Keeper:
+class Checkpointer:
     def __init__(
         self, instance: Instance, solver: str, path: str | Path | None, progress: ProgressCallback | None
     ) -> None:
@@ -30,7 +30,7 @@ class Keeper:
         self._due_s = time.monotonic() + _EVERY_S
         self._last_with_state: Report | None = None
         self._saved = Checkpoint(Header(format=FORMAT, jobs=self._jobs))
-        self.best: Checked | None = None
+        self.best: Evaluated | None = None
         self.state: State | None = None  # that the solver can resume from
         if path is not None and not isinstance(path, str | Path):
             raise InputError(f"checkpoint is {type(path).__name__}; give the path of a file")
@@ -45,13 +45,15 @@ class Keeper:
             if progress.state and self._method:
                 self._last_with_state = progress
             if (began_s := time.monotonic()) >= self._due_s:
-                draft = progress.draft
-                self._save(draft and Checked.of(self._instance.campaign, self._instance.to_schedule(draft.placed)))
+                solution = progress.solution
+                self._save(
+                    solution and Evaluated.of(self._instance.campaign, self._instance.to_schedule(solution.placed))
+                )
                 self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
         if self._progress:
             self._progress(Progress(progress.stage, progress.iteration, progress.value, progress.late_jobs))
 
-    def finish(self, best: Checked) -> None:
+    def finish(self, best: Evaluated) -> None:
         if self._path is not None:
             self._save(best)
 
@@ -65,11 +67,11 @@ class Keeper:
         genomes = None if saved.genomes is None else np.ascontiguousarray(saved.genomes[:, order], np.float32)
         pheromone = None if saved.pheromone is None else saved.pheromone[order].astype(np.float64)
         self._saved = Checkpoint(header.model_copy(update={"jobs": self._jobs}), genomes, pheromone)
-        self.best = Checked.of(self._instance.campaign, schedule) if (schedule := saved.schedule) else None
+        self.best = Evaluated.of(self._instance.campaign, schedule) if (schedule := saved.schedule) else None
         if genomes is not None and header.method == self._method:
             self.state = State(header.seed, genomes, header.generation, header.improved_at, pheromone)
 
-    def _save(self, found: Checked | None) -> None:
+    def _save(self, found: Evaluated | None) -> None:
         """What this run has not bettered or replaced stays as it was."""
         header, genomes, pheromone = self._saved.header, self._saved.genomes, self._saved.pheromone
         if found and found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
