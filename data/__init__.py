@@ -1,1 +1,1 @@
-"""Files in and out."""
+"""Reading, checking and writing pulseplan's files, and importing data from other systems."""

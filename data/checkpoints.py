@@ -1,4 +1,4 @@
-"""Checkpoint files: a NumPy archive with a JSON header, and no pickled objects."""
+"""Checkpoint files, from which a search resumes. Each is a NumPy archive with a JSON header, and no pickled objects."""
 
 import io
 import zipfile
@@ -17,7 +17,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 FORMAT = 1
-_SHAPES = {"genomes": (5,), "pheromone": (4, 8)}  # for each job
+_SHAPES = {"genomes": (5,), "pheromone": (4, 8)}  # the shape of each array for one job
 
 
 class _Version(BaseModel):
@@ -25,6 +25,8 @@ class _Version(BaseModel):
 
 
 class Header(_Version):
+    """The part of a checkpoint that is stored as JSON: the job ids, the search's progress and the best schedule."""
+
     model_config = ConfigDict(extra="forbid")
 
     jobs: list[str]  # in the order of the arrays
@@ -37,17 +39,21 @@ class Header(_Version):
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """The saved state of a search: its header, and the arrays of the genetic algorithm or the ant colony."""
+
     header: Header
     genomes: NDArray[Any] | None = None  # [genome, job, gene], if the header names a method
     pheromone: NDArray[Any] | None = None  # [job, decision, option]
 
     @property
     def schedule(self) -> Schedule | None:
+        """The best valid schedule that the search had found, or None if it had found none."""
         pulses = self.header.pulses
         return None if pulses is None else Schedule.from_frame(pd.DataFrame(pulses, columns=list(PULSE_COLUMNS)))
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """Write a checkpoint atomically, so that an interrupted write leaves the previous one intact."""
     arrays = {name: array for name in _SHAPES if (array := getattr(checkpoint, name)) is not None}
     content = io.BytesIO()
     np.savez(content, header=np.frombuffer(checkpoint.header.model_dump_json().encode(), np.uint8), **arrays)
@@ -55,6 +61,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint. Raises InputError if the file is damaged, too large or in another format."""
     with reading(path):
         if path.stat().st_size > limits.MAX_FILE_BYTES:
             raise too_large(path)
@@ -65,7 +72,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if (version := _Version.model_validate_json(text).format) != FORMAT:
             raise InputError(f"{path}: the checkpoint has format {version}, not {FORMAT}; upgrade pulseplan")
         checkpoint = Checkpoint(Header.model_validate_json(text), **arrays)
-        if _is_whole(checkpoint):
+        if _is_consistent(checkpoint):
             return checkpoint
     except InputError:
         raise
@@ -83,7 +90,8 @@ def _unpacked(content: bytes) -> dict[str, NDArray[Any]]:
     return {name: np.lib.format.read_array(io.BytesIO(member)) for name, member in members.items()}
 
 
-def _is_whole(checkpoint: Checkpoint) -> bool:
+def _is_consistent(checkpoint: Checkpoint) -> bool:
+    """Whether the arrays agree with the header in presence and shape, and hold only values from 0 to 1."""
     jobs, genomes, pheromone = len(checkpoint.header.jobs), checkpoint.genomes, checkpoint.pheromone
     if genomes is None:
         return checkpoint.header.method is None

@@ -1,4 +1,4 @@
-"""Whole files in and out, with the operating system's failures put in the user's terms."""
+"""Read and write whole files, and turn the operating system's errors into messages that tell the user what to do."""
 
 import contextlib
 import errno
@@ -15,7 +15,8 @@ from pulseplan.models import limits
 from pulseplan.models.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_BLOCK_BYTES, _TRIAL_BYTES = 2**22, 2**13
+_BLOCK_BYTES = 2**22  # read at a time, so that the size limit stops a huge gzip file early
+_TRIAL_BYTES = 2**13  # written to find out whether a folder has space
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -37,6 +38,7 @@ def reading(path: str | Path) -> Iterator[None]:
 
 
 def too_large(path: str | Path) -> InputError:
+    """Return the error for a file that exceeds the size limit."""
     return InputError(
         f"{path}: larger than the limit of {limits.MAX_FILE_BYTES:,} bytes after decompression; split or shorten it"
     )
@@ -66,27 +68,27 @@ def read_text(path: str | Path, *, errors: str = "strict") -> str:
 
 
 def read_lines(path: str | Path) -> str:
-    """As `read_text`, with a line feed for every kind of line end."""
+    """Read a file as `read_text` does, but turn every kind of line end into a line feed."""
     return io.StringIO(read_text(path), newline=None).read()
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:
     """Write a file, and its folders, so that a reader sees the old content or the new, never a part."""
     target = Path(path)
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(target)
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        temporary.replace(target)
     except OSError as error:
         raise _unwritable(path, error) from None
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def check_writable(directory: Path) -> None:
-    """Refuse an output folder before the work starts, not after. Nothing is made."""
+    """Raise InputError if an output folder cannot be written to. Call this before long work; it creates nothing."""
     existing = next(folder for folder in (directory, *directory.absolute().parents) if os.path.lexists(folder))
     if not existing.is_dir():
         raise InputError(f"{directory}: cannot be written, since {existing} is not a folder; choose another path")

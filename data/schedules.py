@@ -12,9 +12,19 @@ from pulseplan.models.schedule import LABELS, OPTIONAL_COLUMNS, PULSE_COLUMNS, T
 
 
 def read_schedule(path: str | Path) -> Schedule:
-    """The pulses in a CSV, Excel or Parquet file, and the tables beside it, such as `schedule.fans.csv`.
+    """Read a schedule from its table of pulses, and from the tables beside it, such as `schedule.fans.csv`.
 
-    Other columns are ignored, and whether it is valid is left to replay.
+    Columns that a schedule does not have are ignored. The schedule is not checked against any campaign: `replay` tells
+    whether it is valid.
+
+    Args:
+        path: A CSV, Excel or Parquet file with one row for each pulse.
+
+    Returns:
+        The schedule. Its `files` are the absolute paths of the files that were read.
+
+    Raises:
+        InputError: A file cannot be read, lacks a required column, or has a cell that cannot be read.
     """
     table = read_table(path, expected=PULSE_COLUMNS, labels=LABELS)
     pulses = _frame(table, PULSE_COLUMNS)
@@ -29,7 +39,7 @@ def read_schedule(path: str | Path) -> Schedule:
 
 
 def table_path(pulses: Path, name: str) -> Path:
-    """It is CSV, whatever the pulses are."""
+    """Return the path of the table `name` beside the file of pulses. It is CSV, whatever format the pulses have."""
     stem = pulses.with_suffix("") if pulses.suffix.lower() == ".gz" else pulses
     return stem.with_name(f"{stem.stem}.{name}.csv")
 

@@ -1,1 +1,1 @@
-"""Fitting a campaign's figures to measurements."""
+"""Fit a campaign's speed, power and thermal figures to measurements."""

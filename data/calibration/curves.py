@@ -1,4 +1,4 @@
-"""From a sweep's measurements to an app's speed and watts at the clocks worth planning with."""
+"""Turn a clock sweep's measurements into an app's speed and power at the clocks that are worth planning with."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,35 +9,40 @@ from scipy.optimize import isotonic_regression
 
 from pulseplan.models.arrays import Floats
 
-HOST_SHARES_W = (0, 100, 250)  # for each GPU; the clock of least energy with each is always kept
+HOST_SHARES_W = (0, 100, 250)  # host watts for each GPU; the clock of least energy under each has priority
 _DENSE_STEP = 0.03  # of the top clock: neighbours nearer than this are averaged in
 _MOST_SLOWING = 0.008  # disturbance only ever slows a run, so smoothing may hardly slow a fast one
 
 
 class Curve(NamedTuple):
-    """By rising clock."""
+    """An app's speed and its watts per GPU at each clock, in order of rising clock."""
 
     clocks_mhz: Floats
     speed: Floats
     gpu_w: Floats
 
     def at(self, clocks_mhz: Sequence[float]) -> "Curve":
+        """Interpolate the curve linearly at these clocks, rounded as a profile stores it."""
         speed, gpu_w = (np.interp(clocks_mhz, self.clocks_mhz, values) for values in self[1:])
         return Curve(np.array(clocks_mhz, np.float64), speed.round(4), gpu_w.round(2))
 
     def useful(self) -> "Curve":
-        """Without the clocks that another matches in speed at no more power, or beats at the same."""
+        """Drop the dominated clocks: those for which another clock is at least as fast and draws no more power."""
         speed, gpu_w = self.speed.round(4), self.gpu_w.round(2)
         order = np.lexsort((self.clocks_mhz, -speed, gpu_w))
         gains = np.diff(np.maximum.accumulate(speed[order]), prepend=0) > 0
         return self.at(self.clocks_mhz[np.sort(order[gains])].tolist())
 
     def best_mhz(self, host_w: float) -> float:
+        """Return the clock of least energy for the same work, if the host adds `host_w` for each GPU."""
         return float(self.clocks_mhz[np.argmin((self.gpu_w + host_w) / self.speed)])
 
 
 def smoothed(sweep: pd.DataFrame) -> Curve:
-    """Neither speed nor power falls as the clock rises. The top clock has speed 1."""
+    """Fit a curve to a sweep by isotonic regression, so that neither speed nor power falls as the clock rises.
+
+    `sweep` has `runtime_s` and `gpu_w` by rising clock. The top clock gets speed 1.
+    """
     clocks_mhz, measured = sweep.index.to_numpy(np.float64), 1 / sweep["runtime_s"].to_numpy()
     speed, gpu_w = (isotonic_regression(_blended(clocks_mhz, each)).x for each in (measured, sweep["gpu_w"].to_numpy()))
     speed = np.maximum.accumulate(np.maximum(speed, measured * (1 - _MOST_SLOWING)))
@@ -45,14 +50,15 @@ def smoothed(sweep: pd.DataFrame) -> Curve:
 
 
 def scatter(sweep: pd.DataFrame, curve: Curve) -> float:
-    """Of the run times about the curve, as a share."""
+    """Return the relative scatter of the run times about the curve: the standard deviation of the log ratios."""
     return float(np.log(sweep["runtime_s"].to_numpy() * curve.speed).std())
 
 
 def common_clocks(curves: Sequence[Curve], most: int, *, for_others: bool = False) -> list[float]:
-    """The highest and lowest useful clocks, those of least energy, and then the widest gaps filled.
+    """Choose at most `most` clocks that the apps can share, in rising order, within the range that all curves cover.
 
-    `for_others` keeps clocks that are of no use to these apps, since later ones will share the list.
+    The highest and the lowest useful clock come first, then the clocks of least energy. The rest fill the widest gaps.
+    `for_others` also considers clocks that are of no use to these apps, since later apps will share the list.
     """
     low_mhz, high_mhz = max(each.clocks_mhz[0] for each in curves), min(each.clocks_mhz[-1] for each in curves)
     useful = [each.useful() for each in curves]
@@ -65,6 +71,7 @@ def common_clocks(curves: Sequence[Curve], most: int, *, for_others: bool = Fals
             [offered[-1], offered[0], *best.value_counts(sort=False).sort_values(ascending=False, kind="stable").index]
         )
     )
+    # Several apps may have many clocks of least energy, so half of the list is left for filling gaps.
     chosen = wanted[: most if len(curves) == 1 else max(most // 2, 2)]
     while len(chosen) < min(most, len(offered)):
         chosen.append(offered[np.abs(offered[:, None] - chosen).min(axis=1).argmax()])
@@ -72,7 +79,7 @@ def common_clocks(curves: Sequence[Curve], most: int, *, for_others: bool = Fals
 
 
 def _blended(clocks_mhz: Floats, values: Floats) -> Floats:
-    """Halfway to the line between the two neighbours, where the sweep is dense enough for that to be straight."""
+    """Move each value halfway to the line between its two neighbours, where the sweep is dense enough to be linear."""
     before, after = np.diff(clocks_mhz)[:-1], np.diff(clocks_mhz)[1:]
     line = (values[:-2] * after + values[2:] * before) / (before + after)
     is_dense = np.maximum(before, after) <= _DENSE_STEP * clocks_mhz[-1]

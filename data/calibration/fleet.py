@@ -1,4 +1,4 @@
-"""From the fits of many GPUs to one set of figures for each node of a campaign."""
+"""Combine the thermal fits of many GPUs into the figures of one profile, or of each node of a campaign."""
 
 import math
 import warnings
@@ -16,15 +16,21 @@ from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 
 def for_profile(fits: Sequence[ThermalFit]) -> ThermalFit:
-    """The GPU of the highest resistance, with a margin that covers all the others at the logs' top power."""
+    """Return the fit of highest thermal resistance, with a margin that covers all the others at the logs' top power."""
     worst, top_w = max(fits, key=_resistance), max(fit.power_w.max() for fit in fits)
     peak_c = max(_air_c(fit) + _resistance(fit) * top_w + fit.margin_c for fit in fits)
     return replace(worst, margin_c=math.ceil(10 * (peak_c - _air_c(worst) - _resistance(worst) * top_w) - 1e-6) / 10)
 
 
 def node_of(series: Series, known: Collection[str]) -> str:
-    """By the log's own column, the file's name or its folder's. A domain after the name is dropped."""
-    names = [series.node_name, *([] if series.node else [series.path.absolute().parent.name])]
+    """Return which of the `known` nodes a log belongs to, or raise InputError.
+
+    The name comes from the log's node column, or else from the file's name or its folder's. A domain after the name is
+    dropped.
+    """
+    names = [series.node_name]
+    if not series.node:
+        names.append(series.path.absolute().parent.name)
     for name in (each for whole in names for each in (whole, whole.partition(".")[0])):
         if name in known:
             return name
@@ -33,17 +39,19 @@ def node_of(series: Series, known: Collection[str]) -> str:
 
 
 def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused: Collection[Series]) -> list[str]:
-    """Give each node its GPU that reaches the limit at the least power, and return them. No limit is raised."""
+    """Set each node's thermal figures in `document` to those of its GPU that reaches the limit at the least power.
+
+    No temperature limit is raised. `refused` are the logs that could not be fitted, which cause a warning if their node
+    has other fits. Returns the names of the nodes that were set.
+    """
     nodes, by_node = document.nodes, defaultdict(list)
     for fit in fits:
         by_node[nodes.index_of[node_of(fit.series, nodes.index_of)]].append(fit)
     names = ("r_fast_k_per_w", "r_k_per_w", "tau_s", "limit_c", "inlet_offset_c")
     values = np.full((len(nodes), len(names)), np.nan)
-    sites, types, idle_air_c = (
-        list(document.settings.sites.values()),
-        list(document.types.values()),
-        _idle_air_c(document),
-    )
+    sites = list(document.settings.sites.values())
+    types = list(document.types.values())
+    idle_air_c = _idle_air_c(document)
     for node, own in by_node.items():
         type_limit_c = types[nodes.type[node]].figures["limit_c"]
         worst = min(own, key=lambda fit: (type_limit_c - fit.margin_c - _air_c(fit)) / _resistance(fit))
@@ -51,7 +59,9 @@ def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused:
         offset_c = nodes.inlet_offset_c[node]
         unmodelled_k = base_c if worst.series.has_inlet else base_c - idle_air_c[node] - offset_c
         if not worst.series.has_inlet and sites[nodes.site[node]].inlet_limit_c == np.inf:
-            offset_c, unmodelled_k = offset_c + unmodelled_k, 0.0  # only the die feels it, so it may pass for air
+            # Without an inlet limit only the die feels the difference, so it can count as warmer air.
+            offset_c += unmodelled_k
+            unmodelled_k = 0.0
         limit_c = min(
             nodes.limit_c[node], np.floor(10 * (type_limit_c - worst.margin_c - max(unmodelled_k, 0)) + 1e-6) / 10
         )
@@ -73,11 +83,12 @@ def _resistance(fit: ThermalFit) -> float:
 
 
 def _air_c(fit: ThermalFit) -> float:
+    """Return the temperature at which the fitted die would settle at no power, under the log's mean inlet."""
     return fit.figures.base_c + (float(fit.series.readings["inlet"].mean()) if fit.series.has_inlet else 0)
 
 
 def _idle_air_c(document: CampaignDocument) -> list[float]:
-    """At each node's inlet in the empty cluster, before its offset."""
+    """Return the air temperature at each node's inlet in the empty cluster, without the node's own offset."""
     nodes, air_c = document.nodes, list[float]()
     for index, site in enumerate(document.settings.sites.values()):
         racks, count = nodes.rack[nodes.site == index], len(site.racks)

@@ -1,4 +1,4 @@
-"""Whether the rows of a sweep that share an app and a clock are repeats of one measurement."""
+"""Check that the rows of a sweep that share an app and a clock are repeats of one measurement."""
 
 from collections.abc import Mapping
 
@@ -10,14 +10,15 @@ from pulseplan.models.errors import InputError
 
 _MEASUREMENT = ["app", "part", "clock_mhz"]
 _FIGURES = ["runtime_s", "gpu_w"]
-_MOST_RATIO = 1.25  # between repeats, or between the GPUs of one type
+_MOST_RATIO = 1.25  # the largest plausible ratio between repeats, or between GPUs of one type
 _COUNTERS = frozenset(("run", "repeat", "repetition", "rep", "trial", "iteration", "iter", "sample", "seed", "attempt"))
 
 
 def check_repeats(rows: pd.DataFrame, table: Table, columns: Mapping[str, str]) -> None:
-    """Refuse a sweep in which an app is really several. `rows` are indexed by their position in the table.
+    """Refuse a sweep in which the rows of one app really come from several workloads.
 
-    A few disturbed runs do no harm to a median, so only a difference at most clocks counts.
+    `rows` are indexed by their position in `table`, and `columns` has the header of each field that is read. A few
+    disturbed runs do no harm to a median, so a difference counts only if it shows at most clocks.
     """
     repeated = rows[rows.duplicated(_MEASUREMENT, keep=False)]
     if repeated.empty:
@@ -58,7 +59,7 @@ def _check_column(rows: pd.DataFrame, table: Table, header: str, or_confirm: str
 
 
 def _at_most_clocks(differs: "pd.Series[bool]", rows: pd.DataFrame) -> tuple[object, ...] | None:
-    """The first measurement that differs, in an app of which at least half do."""
+    """Return the key of the first measurement that differs, in an app where at least half, and at least two, differ."""
     measurements_of_app = rows.drop_duplicates(_MEASUREMENT)["app"].value_counts()
     for app, own in differs.groupby(level="app"):
         if own.sum() >= max(2, measurements_of_app[str(app)] / 2):

@@ -1,4 +1,4 @@
-"""A room's recirculation, inlet offsets and host watts, from logs of each node's inlet temperature and power."""
+"""Fit a site's recirculation matrix, inlet offsets and host power to logs of its nodes' inlet air and power."""
 
 import warnings
 from collections import defaultdict
@@ -16,14 +16,17 @@ from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-_READINGS_PER_FIGURE, _LEAST_AT_A_LEVEL = 10, 5
-_LEAST_OWN_SWING = 0.01  # of a rack's mean power: how much it must vary apart from the other racks
-_LEAST_OWN_SHARE = 0.1  # of all its variation
-_BUSY_FACTOR = 1.3  # times the least power that a node's GPUs draw
-_MOST_CELLS = 50_000_000  # instants times nodes
+_READINGS_PER_FIGURE = 10  # the least for each coefficient of a rack's regression
+_LEAST_AT_A_LEVEL = 5  # readings of a busy or an idle node, for the median of its host's power
+_LEAST_OWN_SWING = 0.01  # how much a rack's power must vary, as a share of its mean
+_LEAST_OWN_SHARE = 0.1  # how much of that variation must be independent of the other racks
+_BUSY_FACTOR = 1.3  # a node counts as busy above this multiple of the least power that its GPUs draw
+_MOST_CELLS = 50_000_000  # instants times nodes; longer logs are thinned
 
 
 class RoomFit(NamedTuple):
+    """The figures fitted for one site, and their prediction error on the readings that were held out."""
+
     site: str
     racks: list[str]
     nodes: list[str]
@@ -36,7 +39,7 @@ class RoomFit(NamedTuple):
 
 
 def fit_rooms(logs: Sequence[Series], document: CampaignDocument) -> list[RoomFit]:
-    """One fit for each site that has logs."""
+    """Fit each site that has logs, by linear regression of the inlet temperatures on the racks' power."""
     nodes, by_node = document.nodes, defaultdict(list)
     for series in logs:
         by_node[nodes.index_of[node_of(series, nodes.index_of)]].append(series)
@@ -47,6 +50,7 @@ def fit_rooms(logs: Sequence[Series], document: CampaignDocument) -> list[RoomFi
 
 
 def write_rooms(fits: Sequence[RoomFit], document: CampaignDocument) -> None:
+    """Set the fitted figures in `document`. A figure that the logs do not show keeps its value."""
     for fit in fits:
         matrix = [[float(f"{entry:.4g}") for entry in row] for row in fit.recirculation_k_per_w]
         document.set_for_site(fit.site, "recirculation_k_per_w", matrix)
@@ -58,7 +62,7 @@ def write_rooms(fits: Sequence[RoomFit], document: CampaignDocument) -> None:
 
 
 def _of_node(logs: list[Series]) -> pd.DataFrame:
-    """Rows for single GPUs repeat the node's readings, and their watts add up."""
+    """Merge a node's logs into one frame. Rows for single GPUs repeat the node's readings, and their watts add up."""
     by_gpu = [
         pd.concat([each.readings for each in logs if each.gpu == gpu]).groupby(level=0).mean()
         for gpu in dict.fromkeys(each.gpu for each in logs)
@@ -72,7 +76,7 @@ def _of_node(logs: list[Series]) -> pd.DataFrame:
 
 
 def _at(readings: "pd.Series[float]", times_s: Floats) -> Floats:
-    """The nearest reading, unless it is more than a step and a half away."""
+    """Return the reading nearest to each time, or NaN if it is more than one and a half sampling steps away."""
     known = readings.dropna()
     if len(known) < 2:
         return np.full(len(times_s), np.nan)
@@ -130,7 +134,10 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
 
 
 def _drop_stuck_inlets(rise_k: Floats, inlet_c: Floats, names: list[str]) -> None:
-    """Air that is far from the supply's temperature has passed the racks, and so changes with their load."""
+    """Set `rise_k` to NaN, in place, for inlet sensors that never change and are far from the supply's temperature.
+
+    Air that is far from the supply's temperature has passed the racks, and so would change with their load.
+    """
     is_steady = pd.DataFrame(inlet_c).nunique().to_numpy() == 1
     stuck = np.flatnonzero(is_steady & (pd.DataFrame(rise_k).mean().abs().to_numpy() > STUCK_INLET_K))
     if len(stuck):
@@ -144,6 +151,7 @@ def _drop_stuck_inlets(rise_k: Floats, inlet_c: Floats, names: list[str]) -> Non
 
 
 def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats, rack_w: Floats) -> None:
+    """Refuse logs that cannot identify the matrix: too short, or with a rack that lacks inlets or a load of its own."""
     if len(rack_w) < (least := _READINGS_PER_FIGURE * (len(racks) + 1)):
         raise InputError(
             f"site {site}: the logs are too short: they cover every node at {len(rack_w)} times, and {least} are needed"
@@ -164,7 +172,7 @@ def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats
 
 
 def _regress(rise_k: Floats, rack_w: Floats, rack_of: Ints) -> tuple[Floats, Floats, Floats]:
-    """The matrix, each node's offset, and the matrix's standard errors."""
+    """Return the least-squares recirculation matrix, each node's inlet offset, and the matrix's standard errors."""
     swings_w = rack_w - rack_w.mean(axis=0)
     swings_k = pd.DataFrame((rise_k - rise_k.mean(axis=0)).T).groupby(rack_of).mean().to_numpy().T
     matrix = np.linalg.lstsq(swings_w, swings_k)[0].T
@@ -174,7 +182,10 @@ def _regress(rise_k: Floats, rack_w: Floats, rack_of: Ints) -> tuple[Floats, Flo
 
 
 def _host_w(log: pd.DataFrame, idle_gpus_w: float) -> tuple[float, float]:
-    """Busy and idle: the node's power less its GPUs'. Without the GPUs' own readings, only the second shows."""
+    """Return the host's power when busy and when idle: the node's power less its GPUs', or NaN if it is unknown.
+
+    Without the GPUs' own readings, only the idle power can be found.
+    """
     node_w = log["node_power"].dropna()
     gpus_w, busy = (_at(log[field], node_w.index.to_numpy()) for field in ("power", "busy"))
     has_gpus = np.isfinite(gpus_w).any()

@@ -1,4 +1,4 @@
-"""Which column of a sweep holds what, by its header."""
+"""Recognise the columns of a clock sweep by their headers."""
 
 from collections.abc import Collection, Mapping
 
@@ -46,7 +46,10 @@ EXPECTED_HEADERS = frozenset(name for names in _NAMES.values() for name in names
 
 
 def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
-    """Each field's header. A field that is mapped to nothing is not read."""
+    """Return the header of each field that the sweep has, or raise InputError if a necessary one is missing.
+
+    `mapping` has the headers that the user chose, by field. A field that is mapped to an empty name is not read.
+    """
     for field in mapping:
         if field not in _NAMES:
             raise InputError(f"--map: there is no field {field!r}; {suggest(field, _NAMES)}")

@@ -1,4 +1,4 @@
-"""Clock sweeps: how long an app took at each clock, and what its GPU drew."""
+"""Read clock sweeps, which tell how long an app took at each clock and what its GPU drew."""
 
 import json
 import warnings
@@ -19,11 +19,15 @@ _QUANTITIES = {"speed": None, "power": POWER, "energy": ENERGY}
 _GPU_RANGE_W = (1, 50_000)
 _PARTS = ("stage", "instruction", "phase", "layer")  # of one run, so that their times add up
 _CLOCK_RANGE_MHZ = (50, 10_000)
-_LEAST_CLOCKS, _MOST_ROWS = 2, 1_000_000
+_LEAST_CLOCKS = 2
+_MOST_ROWS = 1_000_000
 
 
 def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame]:
-    """For each app, `runtime_s` and `gpu_w` by rising clock. Repeats count by their median."""
+    """Read a sweep from a table or from Kernel Tuner's cache. `mapping` has the headers that the user chose, by field.
+
+    Returns a frame for each app, with `runtime_s` and `gpu_w` by rising clock. Repeats count by their median.
+    """
     if ".json" in map(str.lower, path.suffixes):
         table = _tuner_cache(path)
     else:
@@ -37,7 +41,8 @@ def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame
         raise InputError(f"{path}: the memory clock varies too; keep the rows of the one that your GPUs run at")
     if lacking := int(rows.isna().any(axis="columns").sum()):
         warnings.warn(f"{path}: left out {lacking:,} row(s) without a time or a power", PulseplanWarning, stacklevel=2)
-    if not len(rows := rows.dropna()):
+    rows = rows.dropna()
+    if not len(rows):
         raise InputError(f"{path}: there are no measurements; add a row for each clock")
     if mapping.get("app") != "":
         check_repeats(rows, table, columns)
@@ -73,6 +78,7 @@ def _measured(table: Table, columns: Mapping[str, str]) -> pd.DataFrame:
 
 
 def _by_clock(rows: pd.DataFrame, where: str) -> pd.DataFrame:
+    """Add up the parts of a run at each clock at which all were measured. The power is their time-weighted mean."""
     parts = rows.groupby(["clock_mhz", "part"])[["runtime_s", "gpu_w"]].median()
     parts = parts.assign(energy_j=parts["runtime_s"] * parts["gpu_w"], count=1)
     whole = parts.groupby(level="clock_mhz").sum()
@@ -83,7 +89,7 @@ def _by_clock(rows: pd.DataFrame, where: str) -> pd.DataFrame:
 
 
 def _tuner_cache(path: Path) -> Table:
-    """Kernel Tuner's cache file."""
+    """Read Kernel Tuner's cache file as a table."""
     try:
         content = json.loads(read_text(path))
         frame = pd.DataFrame(list(content["cache"].values()))

@@ -1,4 +1,4 @@
-"""One GPU's thermal figures from its log, by least squares on the temperature that the model simulates."""
+"""Fit one GPU's thermal figures to its log, by least squares on the temperature that the model simulates."""
 
 import math
 import warnings
@@ -17,13 +17,15 @@ from pulseplan.models.errors import PulseplanWarning
 
 FITTED_SHARE = 0.6  # of the readings; the rest is held out
 STUCK_INLET_K = 5.0  # an inlet that never changes is believed only this near to what else is known of the air
-_LEAST_READINGS, _LEAST_SPAN_S, _LEAST_TAUS = 50, 120.0, 3
+_LEAST_READINGS = 50
+_LEAST_SPAN_S = 120.0
+_LEAST_TAUS = 3  # time constants that the log must span
 _LEAST_SWING, _LEAST_SWING_W = 0.2, 10.0  # between the levels of load, as a share of the higher
 _LEVEL_S = 20.0  # a shorter dip or burst is no level of load
-_HOT_QUANTILE = 0.9
+_HOT_QUANTILE = 0.9  # the margin covers every reading above this quantile of the temperature
 _LEAST_EXPLAINED = 0.6  # of the temperature's variance
-_GAP_STEPS, _LEAST_GAP_S = 10, 10.0
-_TAUS = 24  # tried on a logarithmic grid, before the best is refined
+_GAP_STEPS, _LEAST_GAP_S = 10, 10.0  # a pause is a gap if it exceeds both this many usual steps and this time
+_TAUS = 24  # time constants tried on a logarithmic grid, before the best is refined
 
 
 class UnidentifiedError(Exception):
@@ -31,6 +33,8 @@ class UnidentifiedError(Exception):
 
 
 class Figures(NamedTuple):
+    """The parameters of one GPU's thermal model: the fast and the slow resistance, the time constant and the base."""
+
     r_fast_k_per_w: float
     r_k_per_w: float
     tau_s: float
@@ -39,6 +43,8 @@ class Figures(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ThermalFit:
+    """One GPU's fitted figures, their error on the held-out readings, and the readings themselves for plotting."""
+
     series: Series
     figures: Figures  # from the whole log, if that identifies them too
     holdout_rmse_c: float  # of the figures from the part that was not held out
@@ -51,7 +57,10 @@ class ThermalFit:
 
 
 class _Log:
-    """After each gap the sink starts again from the first reading, since the power in between is unknown."""
+    """The usable readings of one GPU, and the thermal model's prediction for them.
+
+    After each gap in the log, the model restarts from the first reading, since the power in between is unknown.
+    """
 
     def __init__(self, series: Series) -> None:
         readings = series.readings.dropna(subset=["power", "temperature"])
@@ -74,7 +83,10 @@ class _Log:
         self._first = np.maximum.accumulate(np.where(is_first, np.arange(len(is_first)), 0))
 
     def terms(self, tau_s: float) -> tuple[Floats, Floats]:
-        """The die is `known + terms @ (r_fast, r, base)`. A reading of power holds for the interval before it."""
+        """Return `known` and `terms` such that, for this time constant, the die is `known + terms @ (r_fast, r, base)`.
+
+        A reading of power holds for the interval before it.
+        """
         gain = -np.expm1(-self.steps_s / tau_s)
         kept = np.where(self.steps_s > 0, 1 - gain, 0.0)
         bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
@@ -89,7 +101,10 @@ class _Log:
 
 
 def fit_thermal(series: Series) -> ThermalFit:
-    """A GPU's figures, without its inlet if that sensor is stuck. Raises UnidentifiedError."""
+    """Fit a GPU's figures, and leave out its inlet temperature if that sensor is stuck.
+
+    Raises UnidentifiedError if the log cannot identify the figures.
+    """
     fit = _fit_with_holdout(series)
     if not series.has_inlet or series.readings["inlet"].nunique() > 1 or abs(fit.figures.base_c) <= STUCK_INLET_K:
         return fit
@@ -106,7 +121,10 @@ def fit_thermal(series: Series) -> ThermalFit:
 
 
 def _fit_with_holdout(series: Series) -> ThermalFit:
-    """The model runs through the held-out part without a look at its temperatures."""
+    """Fit the first part of the log, or failing that the last, and measure the error on the rest.
+
+    The model runs through the held-out part without seeing its temperatures, except to restart after a gap.
+    """
     if series.cards > 1:
         raise UnidentifiedError(f"{series.cards} different cards go by this number (see their Bus-Id); log one card")
     log = _Log(series)
@@ -132,6 +150,7 @@ def _fit_with_holdout(series: Series) -> ThermalFit:
 
 
 def _fit(log: _Log, rows: Bools) -> Figures:
+    """Fit the figures to these rows: a search over the time constant, with linear least squares for the others."""
     span_s = float(log.steps_s[rows].sum())
     _check_variety(log, rows)
 
@@ -140,7 +159,8 @@ def _fit(log: _Log, rows: Bools) -> Figures:
         wanted_c, terms = (log.die_c - known_c)[rows], terms[rows]
         r_fast, r, base_c = np.linalg.lstsq(terms, wanted_c)[0]
         if r_fast < 0:
-            r_fast, (r, base_c) = 0.0, np.linalg.lstsq(terms[:, 1:], wanted_c)[0]
+            r_fast = 0.0
+            r, base_c = np.linalg.lstsq(terms[:, 1:], wanted_c)[0]
         figures = Figures(float(r_fast), float(r), math.exp(log_tau), float(base_c))
         return float(np.mean((wanted_c - terms @ [r_fast, r, base_c]) ** 2)), figures
 
@@ -162,6 +182,7 @@ def _fit(log: _Log, rows: Bools) -> Figures:
 
 
 def _check_variety(log: _Log, rows: Bools) -> None:
+    """Raise UnidentifiedError if these rows are too short, have one level of load, or come from a stuck sensor."""
     power_w, die_c, span_s = log.power_w[rows], log.die_c[rows], log.steps_s[rows].sum()
     if not np.ptp(power_w) and np.ptp(die_c) > 2:
         raise UnidentifiedError(

@@ -1,4 +1,4 @@
-"""Campaign files, or the same keys and tables in memory, checked and turned into a Campaign."""
+"""Check a campaign's files, or the same keys and tables in memory, and turn them into a Campaign."""
 
 from pulseplan.data.campaigns.loading import build_campaign, load
 

@@ -16,9 +16,15 @@ from pulseplan.models.arrays import Floats
 
 
 class CampaignDocument:
+    """A campaign file opened for editing. Changes reach the disk with `save`.
+
+    `settings`, `start`, `types`, `apps` and `nodes` describe the file as it was opened, and do not follow the changes.
+    """
+
     def __init__(self, path: Path) -> None:
         given, self.origin = read_settings(path)
-        self.path, self.settings = Path(self.origin.name), checked_settings(given, self.origin)
+        self.path = Path(self.origin.name)
+        self.settings = checked_settings(given, self.origin)
         self.start = start_in_utc(self.settings, self.origin)
         self.types = resolve_types(self.settings, self.origin)
         self.apps = resolve_apps(self.settings, self.types, self.origin)
@@ -29,7 +35,7 @@ class CampaignDocument:
         self._document["sites"][site][key] = value
 
     def set_for_nodes(self, figure: str, values: Floats) -> None:
-        """NaN leaves a node's figure as it is."""
+        """Set a figure in the racks' keys, from one value for each node. NaN leaves a node's figure as it is."""
         merged = np.where(np.isnan(values), getattr(self.nodes, figure), values)
         for index, site in enumerate(self.settings.sites):
             for rack, keys in enumerate(self._document["sites"][site]["racks"]):

@@ -12,6 +12,7 @@ from pulseplan.models.limits import TOLERANCE
 
 
 def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
+    """Raise InputError if the idle nodes and the background load break a power cap, an inlet limit or a GPU limit."""
     nodes, starts_s = campaign.cluster.nodes, campaign.slot_starts_s
     for index, site in enumerate(campaign.cluster.sites):
         members, key = campaign.cluster.nodes_in(index), f"sites.{site.name}"
@@ -28,7 +29,7 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
         inlet_rise_k = (site.recirculation_k_per_w @ np.bincount(racks, idle_w))[racks] + nodes.inlet_offset_c[members]
         die_rise_k = inlet_rise_k + ((nodes.r_k_per_w + nodes.r_fast_k_per_w) * nodes.gpu_idle_w)[members]
         limit_c, tau_s, heat_k = nodes.limit_c[members], nodes.tau_s[members], nodes.initial_heat_k[members]
-        for here, air_c in _airs_c(campaign, index):
+        for here, air_c in _supply_air_by_group(campaign, index):
             node, slot = here[inlet_rise_k[here].argmax()], air_c.argmax()
             if (inlet_c := air_c[slot] + inlet_rise_k[node]) > site.inlet_limit_c + TOLERANCE:
                 cause = (
@@ -37,20 +38,22 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
                 )
                 raise origin.error(f"{key}.inlet_limit_c", cause, "raise the limit or lower supply_c")
             if hot := _first_too_hot(air_c, campaign.slot_s, tau_s[here], (limit_c - die_rise_k)[here]):
-                node, felt_c, time_s = here[hot[0]], hot[1], hot[2]
+                node, lagged_c, time_s = here[hot[0]], hot[1], hot[2]
                 cause = (
-                    f"in {empty}, the GPUs of {names[node]} reach {felt_c + die_rise_k[node]:.8g} C at "
+                    f"in {empty}, the GPUs of {names[node]} reach {lagged_c + die_rise_k[node]:.8g} C at "
                     f"{time_s:.15g} s, above their limit_c of {limit_c[node]:g} C"
                 )
                 fix = "raise limit_c, lower supply_c, or check the thermal resistances and the recirculation"
                 raise origin.error(f"{key}.racks[{racks[node] + 1}]", cause, fix)
-            for node in here[(air_c[0] + die_rise_k + heat_k > limit_c + TOLERANCE)[here]]:
+            starts_too_hot = here[(air_c[0] + die_rise_k + heat_k > limit_c + TOLERANCE)[here]]
+            if len(starts_too_hot):
+                node = starts_too_hot[0]
                 cause = f"it starts the GPUs of {names[node]} above their limit_c of {limit_c[node]:g} C"
                 raise origin.error(f"{key}.racks[{racks[node] + 1}].initial_heat_k", cause, "lower it")
 
 
-def _airs_c(campaign: Campaign, index: int) -> Iterator[tuple[Ints, Floats]]:
-    """Sets of the site's nodes, each with its supply air in every slot as the background load warms it."""
+def _supply_air_by_group(campaign: Campaign, index: int) -> Iterator[tuple[Ints, Floats]]:
+    """Yield groups of a site's nodes, each with its supply air in every slot as the background load warms it."""
     site, racks = campaign.cluster.sites[index], campaign.cluster.nodes.rack[campaign.cluster.nodes_in(index)]
     supply_c = site.supply_c.at(campaign.slot_starts_s)
     if not site.background:
@@ -61,20 +64,22 @@ def _airs_c(campaign: Campaign, index: int) -> Iterator[tuple[Ints, Floats]]:
 
 
 def _first_too_hot(
-    supply_c: Floats, slot_s: float, tau_s: Floats, bearable_c: Floats
+    supply_c: Floats, slot_s: float, tau_s: Floats, max_supply_c: Floats
 ) -> tuple[int, float, float] | None:
-    """A node whose sink feels warmer supply air than it can bear, with that temperature and its time.
+    """Find a node that overheats when idle, and return its position, its peak lagged supply air, and that peak's time.
 
-    A slower sink never peaks higher, so the quickest sink's peak clears every node that can bear it.
+    A heat sink follows the supply air with a first-order lag, and `max_supply_c` is the most that each node can take. A
+    slower sink never peaks higher, so the quickest sink's peak clears every node that can take it. Returns None if no
+    node overheats.
     """
-    suspects = np.flatnonzero(supply_c.max() > bearable_c + TOLERANCE)
+    suspects = np.flatnonzero(supply_c.max() > max_supply_c + TOLERANCE)
     while len(suspects):
-        quickest = suspects[np.lexsort((bearable_c[suspects], tau_s[suspects]))[0]]
+        quickest = suspects[np.lexsort((max_supply_c[suspects], tau_s[suspects]))[0]]
         lagging = pd.Series(np.append(supply_c[0], supply_c)).ewm(
             alpha=-np.expm1(-slot_s / tau_s[quickest]), adjust=False
         )
-        felt_c = lagging.mean().to_numpy()  # at each slot boundary
-        suspects = suspects[felt_c.max() > bearable_c[suspects] + TOLERANCE]
+        lagged_c = lagging.mean().to_numpy()  # at each slot boundary
+        suspects = suspects[lagged_c.max() > max_supply_c[suspects] + TOLERANCE]
         if quickest in suspects:
-            return int(quickest), float(felt_c.max()), float(felt_c.argmax() * slot_s)
+            return int(quickest), float(lagged_c.max()), float(lagged_c.argmax() * slot_s)
     return None

@@ -1,4 +1,4 @@
-"""The names of the jobs table's columns, and what becomes of any other name."""
+"""The column names of the jobs table, and the checks on columns with any other name."""
 
 import re
 from collections.abc import Collection
@@ -31,6 +31,8 @@ _KNOWN = (*JOB_COLUMNS, *_BATCH_OPTIONS, *_REPLANNED)
 
 
 class _Constraint(NamedTuple):
+    """A constraint on a job, with the other names under which people write its column."""
+
     columns: tuple[str, ...]  # that are read for it
     form: str  # what they hold
     other_names: str  # a pattern for the words of a header, joined, without the fillers
@@ -86,14 +88,17 @@ _NEAR = 0.8  # difflib's ratio from which a name counts as misspelt
 
 
 def with_standard_names(table: Table) -> Table:
-    """The table with `walltime_s` read as the time limit. Its name leaves no doubt of the meaning or the unit."""
+    """Return the table with `walltime_s` renamed to the time limit. That name leaves no doubt of meaning or unit."""
     if _WALLTIME in table and TIME_LIMIT not in table:
         return table.renamed(_WALLTIME, TIME_LIMIT)
     return table
 
 
 def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) -> None:
-    """Refuse a column that would drop a constraint, and name the others. `read` has more headers that are read."""
+    """Refuse an unread column that looks like a constraint, and warn of the other unread columns.
+
+    `read` has the headers that are read besides the standard ones.
+    """
     fixes, meant = {}, {}
     for header in table.columns:
         if header in read or fold(header) in _KNOWN or fold(header).startswith(_BATCH_PREFIXES):
@@ -106,7 +111,7 @@ def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) 
 
 
 def _lacks(table: Table, constraint: _Constraint) -> Bools:
-    """The rows that do not have the constraint under its right name too, as those of a helper column do."""
+    """Which rows have no value for the constraint under its right name. Where they have one, nothing is lost."""
     lacking = np.ones(len(table), dtype=np.bool_)
     for name in constraint.columns:
         if name in table:
@@ -115,7 +120,7 @@ def _lacks(table: Table, constraint: _Constraint) -> Bools:
 
 
 def _constraint_like(header: str) -> _Constraint | None:
-    """The constraint that a header names in other words, in another unit or with a slip."""
+    """Return the constraint that a header names in other words, in another unit or with a misspelling."""
     stems = _stems(header)
     for constraint in _CONSTRAINTS:
         if any(re.fullmatch(constraint.other_names, stem) for stem in stems):
@@ -140,6 +145,7 @@ def _stems(header: str) -> list[str]:
 
 
 def _column_like(header: str, cluster: Cluster) -> str | None:
+    """Return the known column that an unread header was probably meant to be, if there is one."""
     name = fold(header)
     if typed := typed_header_like(header, cluster):
         return typed

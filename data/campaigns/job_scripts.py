@@ -1,4 +1,4 @@
-"""What the jobs themselves ask of the batch system: their time limits, and the directives of their scripts."""
+"""Read what the jobs ask of the batch system: their time limits, and the directives in their scripts."""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ from pulseplan.models.jobs import TIME_LIMIT, AppCurve, Jobs
 def with_time_limits(
     table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], folder: Path
 ) -> Jobs:
-    """The jobs with the longer of each one's `time_limit_s` and its script's limit in that column.
+    """Return the jobs with `time_limit_s` set to the longer of the table's limit and the limit in the job's script.
 
     A job whose script has a line that no plan can honour is refused here, before any time goes into planning.
     """
@@ -29,8 +29,10 @@ def with_time_limits(
     if TIME_LIMIT in table:
         limits_s = table.numbers(TIME_LIMIT, blank=np.nan, allow_inf=True).copy()
         table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
-    shapes, limit_of = Shapes(cluster, apps, jobs), cache(_script_limit_s)
-    for job, script in enumerate(jobs.other_columns["script"].fillna("") if "script" in jobs.other_columns else ()):
+    shapes = Shapes(cluster, apps, jobs)
+    limit_of = cache(_script_limit_s)
+    scripts = jobs.other_columns["script"].fillna("").tolist() if "script" in jobs.other_columns else []
+    for job, script in enumerate(scripts):
         # A campaign may be planned where its scripts are not. The export then checks them.
         if script and (folder / script).is_file():
             try:
@@ -46,8 +48,9 @@ def with_time_limits(
 
 
 def _script_limit_s(path: Path, shape: Shape) -> float:
-    """A script with lines for both batch systems passes if either's can be honoured."""
-    script, limits_s, errors = read_text(path), [], []
+    """Return a script's time limit, or NaN. One with both Slurm and PBS lines passes if either set can be honoured."""
+    script = read_text(path)
+    limits_s, errors = [], []
     for prefix, read in ((slurm.PREFIX, slurm.read_sbatch), (pbs.PREFIX, pbs.read_qsub)):
         if has_directives(script, prefix):
             try:

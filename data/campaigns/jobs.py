@@ -1,4 +1,4 @@
-"""The jobs table, checked against the cluster and the apps."""
+"""Read the jobs table, and check it against the cluster and the apps."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -42,7 +42,11 @@ def read_jobs(
     slot_s: float,
     folder: Path,
 ) -> Jobs:
-    """The checked jobs. Columns that planning does not need are carried through, for the export or as notes."""
+    """Read and check the jobs. Columns that planning does not need are carried through, for the export or as notes.
+
+    Timestamps become seconds since `start`, and are in `timezone` if they have no offset. The paths of scripts are
+    relative to `folder`.
+    """
     table = with_standard_names(table)
     table.require(*REQUIRED)
     headers_by_type = typed_headers(table, cluster)
@@ -86,7 +90,7 @@ def read_jobs(
 
 
 def _with_extras(table: Table, jobs: Jobs) -> Jobs:
-    """A fixed start is also the job's release, unless its data may be sent ahead."""
+    """Check the lever columns, and make a fixed start the job's release too, unless its data may be sent ahead."""
     table.refuse(jobs.gpus_per_node + jobs.cores < 1, "gpus_per_node", "is less than 1", "give the job GPUs or cores")
     release_s = jobs.release_s.copy()
     for job, extras in jobs.extras.items():
@@ -94,12 +98,15 @@ def _with_extras(table: Table, jobs: Jobs) -> Jobs:
             if extras.fixed_start_s < release_s[job] - TOLERANCE:
                 name = "release_s" if "release_s" in table else "release"
                 raise table.error(job, name, "is after the job's fixed start", "correct one of the two")
-            release_s[job] = release_s[job] if extras.data_gb else extras.fixed_start_s
+            if not extras.data_gb:
+                release_s[job] = extras.fixed_start_s
     return replace(jobs, release_s=release_s)
 
 
 def _require_runtimes(table: Table, others: list[str], cluster: Cluster) -> None:
-    for header in others if "runtime_s" not in table else ():
+    if "runtime_s" in table:
+        return
+    for header in others:
         if meant := typed_header_like(header, cluster):
             raise InputError(f"{table.source}: there is no column of run times; rename {header!r} to {meant!r}")
     table.require("runtime_s")
@@ -120,8 +127,11 @@ def _count(table: Table, name: str, least: int = 1) -> Ints:
 
 
 def _parents(table: Table, index_of: dict[str, int]) -> tuple[tuple[int, ...], ...]:
+    """Return, for each job, the indices of the jobs that must finish before it starts."""
     after: list[tuple[int, ...]] = [()] * len(table)
-    for row, cell in enumerate(table.text("after", blank="") if "after" in table else ()):
+    if "after" not in table:
+        return tuple(after)
+    for row, cell in enumerate(table.text("after", blank="")):
         if not cell:
             continue
         names = dict.fromkeys(cell.split())
@@ -142,13 +152,15 @@ def _refuse_cycles(table: Table, jobs: Jobs) -> None:
         _ = jobs.parents_first
     except CycleError as error:
         cycle = error.args[1][::-1]
-        names = [jobs.ids[job] for job in cycle[:_SHOWN_IN_CYCLE]] + ["..."] * (len(cycle) > _SHOWN_IN_CYCLE)
+        names = [jobs.ids[job] for job in cycle[:_SHOWN_IN_CYCLE]]
+        if len(cycle) > _SHOWN_IN_CYCLE:
+            names.append("...")
         cause = f"makes a cycle, {' after '.join(names)}"
         raise table.error(cycle[0], "after", cause, "remove one of these links") from None
 
 
 def _check_fit(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]]) -> None:
-    """Each job needs one site with enough nodes, of one type that its app lists, with enough GPUs."""
+    """Refuse a job unless one site has enough nodes for it, of one type that its app lists and that has enough GPUs."""
     gpus_of = {node_type.name: node_type.gpus for node_type in cluster.node_types}
     widest: dict[str, int] = {}
     for (_, type_index), members in cluster.pools.items():

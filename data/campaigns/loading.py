@@ -34,13 +34,25 @@ from pulseplan.models.jobs import Jobs
 
 
 def load(path: str | Path) -> Campaign:
-    """Read a campaign file, or the campaign.toml in a folder. Bad input raises InputError."""
+    """Read a campaign from its files, and check it.
+
+    Args:
+        path: A campaign file, or a folder that holds `campaign.toml`. Paths inside the file are relative to its folder.
+
+    Returns:
+        The campaign. Its `files` are the absolute paths of the campaign file and of the files that it names.
+
+    Raises:
+        InputError: A file is missing or wrong, or the cluster breaks a limit with no job on it. The message says where,
+            and what to do.
+    """
     settings, origin = read_settings(path)
     campaign = _assemble(settings, origin, None, {})
     return replace(campaign, files=(Path(origin.name).absolute(), *campaign.files))
 
 
 def read_settings(path: str | Path) -> tuple[dict[str, Any], Origin]:
+    """Parse a campaign file, or a folder's `campaign.toml`. Returns its keys, unchecked, and their Origin."""
     with reading(path):
         file = Path(path) / "campaign.toml" if Path(path).is_dir() else Path(path)
     text = read_text(file)
@@ -53,6 +65,7 @@ def read_settings(path: str | Path) -> tuple[dict[str, Any], Origin]:
 
 
 def checked_settings(given: Mapping[str, Any], origin: Origin) -> CampaignFile:
+    """Validate a campaign's keys against the schema. Checks that span several keys are not made here."""
     _refuse_newer_format(given.get("format"), origin)
     return origin.validate(CampaignFile, given)
 
@@ -63,10 +76,19 @@ def build_campaign(
     jobs: pd.DataFrame | None = None,
     signals: Mapping[str, pd.DataFrame] | None = None,
 ) -> Campaign:
-    """Make a campaign from the keys of campaign.toml, with the same checks as `load`.
+    """Make a campaign from settings and tables in memory, with the same checks as `load`.
 
-    `jobs`, and `signals` by site name, stand in for the files that the settings would name. Any paths that remain
-    count from the working directory.
+    Args:
+        settings: The keys of `campaign.toml`, as nested dicts and lists. Paths in them are relative to the working
+            directory.
+        jobs: The jobs table, in place of the file that the key `jobs` names.
+        signals: A signals table for each of some sites, by site name, in place of the file that the site names.
+
+    Returns:
+        The checked campaign.
+
+    Raises:
+        InputError: A key or a table is wrong, or the cluster breaks a limit with no job on it.
     """
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: got {type(settings).__name__}; pass a dict, or give a file's path to `load`")
@@ -95,7 +117,7 @@ def _assemble(
         if name in tables:
             site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == len(sites))}
-        sites.append(_occupied(site, section, here, start, settings.timezone, origin))
+        sites.append(_with_occupancy(site, section, here, start, settings.timezone, origin))
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
     weights, wear = read_goals(settings, cluster, origin)
@@ -122,13 +144,16 @@ def _files_named(settings: CampaignFile, jobs: Jobs, folder: Path) -> tuple[Path
     names += [name for site in settings.sites.values() for name in (site.signals, site.downtime, site.background)]
     profiles = (each.profile for each in settings.node_types.values() if each.profile)
     names += [profile for profile in profiles if profile.casefold() not in bundled_profiles()]
-    names += jobs.other_columns["script"].dropna().tolist() if "script" in jobs.other_columns else []
+    if "script" in jobs.other_columns:
+        names += jobs.other_columns["script"].dropna().tolist()
     return tuple(folder / name for name in dict.fromkeys(names) if name)
 
 
-def _occupied(
+def _with_occupancy(
     site: Site, section: SiteSection, nodes: Collection[str], start: datetime, timezone: str | None, origin: Origin
 ) -> Site:
+    """Return the site with the downtime and the background load from the tables that its section names."""
+
     def table(key: str, name: str, columns: Collection[str]) -> Table:
         path = _existing(name, f"sites.{site.name}.{key}", origin)
         return read_table(path, expected=columns, labels=occupancy.OCCUPANCY_LABELS, max_rows=limits.MAX_WINDOWS)
@@ -143,7 +168,7 @@ def _occupied(
 
 
 def _refuse_newer_format(version: object, origin: Origin) -> None:
-    """Ahead of every other check, since a newer file is likely to fail them for no fault of its own."""
+    """Refuse a newer format. This comes first, since a correct file in that format is likely to fail other checks."""
     if isinstance(version, int | float) and version > FORMAT:
         raise origin.error(
             "format", f"{version} is newer than format {FORMAT}, which is read here", "upgrade pulseplan"

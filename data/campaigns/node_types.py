@@ -1,4 +1,4 @@
-"""Node types and the apps' curves on them, completed from profiles."""
+"""Build the node types, and the apps' curves on them, with missing figures taken from profiles."""
 
 from dataclasses import dataclass
 
@@ -16,19 +16,22 @@ from pulseplan.models.jobs import AppCurve
 
 @dataclass(frozen=True)
 class ResolvedType:
+    """A node type merged with its profile: the type, the default figures of its nodes, and the profile's apps."""
+
     node_type: NodeType
     figures: dict[str, float]  # what its racks may override
     profile_apps: dict[str, AppCurve]
 
 
 def resolve_types(settings: CampaignFile, origin: Origin) -> dict[str, ResolvedType]:
+    """Merge each node type with its profile, and return them by name. The campaign's keys replace the profile's."""
     return {name: _resolve(name, section, origin) for name, section in settings.node_types.items()}
 
 
 def resolve_apps(
     settings: CampaignFile, types: dict[str, ResolvedType], origin: Origin
 ) -> dict[str, dict[str, AppCurve]]:
-    """Curves by app and node type. The campaign's own replace a profile's."""
+    """Return the curves by app and node type. The campaign's own curves replace a profile's."""
     apps: dict[str, dict[str, AppCurve]] = {app: {} for app in settings.apps}
     for type_name, resolved in types.items():
         for app, curve in resolved.profile_apps.items():
@@ -76,6 +79,7 @@ def _read(name: str, campaign: Origin) -> tuple[ProfileFile, dict[str, AppCurve]
 
 
 def _positions(clocks_mhz: list[float], profile_mhz: list[float], key: str, origin: Origin) -> list[int]:
+    """Return the index of each of the node type's clocks among the profile's clocks."""
     for clock_mhz in clocks_mhz:
         if clock_mhz not in profile_mhz:
             listed = ", ".join(f"{known:g}" for known in profile_mhz)

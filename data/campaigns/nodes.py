@@ -1,4 +1,4 @@
-"""The racks of all sites, spelled out node by node."""
+"""Expand the racks of all sites into a table of single nodes."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pulseplan.models.errors import suggest
 
 
 def build_nodes(settings: CampaignFile, types: dict[str, ResolvedType], origin: Origin) -> Nodes:
+    """Return all nodes in order of site and rack. Each has its rack's figures, or else its node type's."""
     if sum(len(site.racks) for site in settings.sites.values()) > limits.MAX_RACKS:
         raise origin.error("sites", f"more than the limit of {limits.MAX_RACKS:,} racks", "merge racks")
     type_index = {name: index for index, name in enumerate(types)}
@@ -42,6 +43,7 @@ def build_nodes(settings: CampaignFile, types: dict[str, ResolvedType], origin: 
 
 
 def _add_names(rack_of: dict[str, str], rack: RackSection, site_name: str, key: str, origin: Origin) -> int:
+    """Add the names of a rack's nodes to `rack_of`, refuse any that is already there, and return their number."""
     with origin.at(key):
         names = hostlist.expand(rack.nodes)
     if len(rack_of) + len(names) > limits.MAX_NODES:

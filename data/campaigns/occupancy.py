@@ -1,4 +1,4 @@
-"""A site's downtime and background tables."""
+"""Read a site's tables of downtime and background load."""
 
 import re
 import warnings
@@ -26,6 +26,7 @@ _RECURS = re.compile("repeat|recur|rrule|every|frequency|daily|weekly|weekdays?$
 
 
 def read_downtime(table: Table, nodes: Collection[str], start: datetime, timezone: str | None) -> tuple[Downtime, ...]:
+    """Read the windows in which some of a site's `nodes` cannot be used, in seconds since `start`."""
     table.require("nodes")
     windows = _windows_s(table, DOWNTIME_COLUMNS, start, timezone)
     return tuple(
@@ -36,6 +37,7 @@ def read_downtime(table: Table, nodes: Collection[str], start: datetime, timezon
 def read_background(
     table: Table, racks: Sequence[str], start: datetime, timezone: str | None
 ) -> tuple[Background, ...]:
+    """Read the windows in which other work adds power to one of a site's `racks`, in seconds since `start`."""
     table.require("rack", "power_w")
     index_of, names = {rack: index for index, rack in enumerate(racks)}, table.text("rack")
     for row, name in enumerate(names):
@@ -50,7 +52,10 @@ def read_background(
 def node_lists(
     table: Table, column: str, known: Collection[str] | None = None, *, blank: bool = False
 ) -> list[tuple[str, ...]]:
-    """A column of host lists, which may name only `known` nodes if that is given."""
+    """Expand a column of host lists into node names. If `known` is given, any other name is an error.
+
+    `blank` allows empty cells, which name no nodes.
+    """
     lists = []
     for row, cell in enumerate(table.text(column, blank="" if blank else None)):
         try:
@@ -66,7 +71,7 @@ def node_lists(
 
 
 def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: str | None) -> list[tuple[float, float]]:
-    """An empty start is the campaign's, and an empty end is never."""
+    """Return each row's start and end in seconds. An empty start is the campaign's start, and an empty end is never."""
     others = [header for header in table.columns if fold(header) not in known]
     for edge in ("start", "end"):
         # A window would silently grow if its edge were in a column that is not read.
@@ -90,7 +95,10 @@ def _windows_s(table: Table, known: Sequence[str], start: datetime, timezone: st
 
 
 def _check_lengths(table: Table, column: str, starts_s: Floats, ends_s: Floats) -> None:
-    """A date alone is the midnight at which that day begins, though people often mean the whole day by it."""
+    """Refuse, or warn of, windows that have no length or that end on a date without a time.
+
+    A date alone is the midnight at which that day begins, though people often mean the whole day by it.
+    """
     is_date = np.array(
         [column == "end" and cell != "" and ":" not in cell for cell in table.text(column, blank="")], bool
     )

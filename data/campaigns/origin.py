@@ -1,4 +1,4 @@
-"""Where settings come from, and errors that name their key."""
+"""Record where settings come from, so that an error can name the file and the key."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -37,21 +37,25 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class Origin:
+    """The source of some settings: a file, or a caller's dict."""
+
     name: str  # as messages call it
-    folder: Path  # what its paths count from
+    folder: Path  # what its paths are relative to
 
     def error(self, key: str, cause: str, fix: str) -> InputError:
+        """Return the InputError `<name>, key <key>: <cause>; <fix>`."""
         return InputError(f"{self.name}, key {key}: {cause}; {fix}")
 
     @contextmanager
     def at(self, key: str) -> Iterator[None]:
-        """Add this place to an InputError that does not know it."""
+        """Put this source and key in front of any InputError that is raised inside the block."""
         try:
             yield
         except InputError as error:
             raise InputError(f"{self.name}, key {key}: {error}") from None
 
     def validate(self, schema: type[_Section], settings: Mapping[str, object]) -> _Section:
+        """Validate settings against a pydantic model, and turn its first complaint into an InputError."""
         try:
             return schema.model_validate(_plain(settings))
         except ValidationError as error:
@@ -76,7 +80,7 @@ class Origin:
 
 
 def _key(*steps: str | int) -> str:
-    """`sites.hall.racks[2].tau_s`, with entries counted from 1."""
+    """Write a pydantic location as a key such as `sites.hall.racks[2].tau_s`, with entries counted from 1."""
     parts = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in steps if step not in (ONE, EACH))
     return "".join(parts).removeprefix(".")
 
@@ -88,7 +92,7 @@ def _shown(value: object) -> str:
 
 
 def _plain(value: object) -> object:
-    """What a Python caller naturally passes, as the types that TOML gives."""
+    """Convert what a Python caller may pass, such as tuples, arrays and paths, to the types that TOML gives."""
     if isinstance(value, Mapping):
         return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple | range):

@@ -1,4 +1,4 @@
-"""The run times in the jobs table: `runtime_s`, and `runtime_s.TYPE` for one node type."""
+"""Read the run times in the jobs table: `runtime_s`, and `runtime_s.TYPE` for one node type."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from pulseplan.models.jobs import AppCurve, Jobs
 
 
 def typed_headers(table: Table, cluster: Cluster) -> dict[str, str]:
-    """The header of each node type's own column."""
+    """Return the header of each `runtime_s.TYPE` column, by the name of its node type."""
     names = [node_type.name for node_type in cluster.node_types]
     spellings: dict[str, list[str]] = {}
     for name in names:
@@ -49,7 +49,7 @@ def _words(name: str) -> str:
 
 
 def read_runtimes_s(table: Table, name: str, *, allow_blank: bool = True) -> Floats:
-    """NaN for an empty cell or an absent column."""
+    """Read a column of run times, with NaN for an empty cell or an absent column."""
     if name not in table:
         return np.full(len(table), np.nan)
     runtime_s = table.numbers(name, blank=np.nan if allow_blank else None)
@@ -59,7 +59,7 @@ def read_runtimes_s(table: Table, name: str, *, allow_blank: bool = True) -> Flo
 
 
 def check_runtimes(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]]) -> None:
-    """Each job needs a run time on every node type that it can use."""
+    """Refuse a job that lacks a run time on some node type that it can use."""
     no_default = np.isnan(jobs.runtime_s)
     if not no_default.any():
         return

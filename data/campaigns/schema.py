@@ -46,7 +46,9 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         # Ahead of the fields, since a misspelt key is a better message than the missing key that it causes.
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 context = {"key": str(key), "fix": suggest(str(key), cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key", context)
@@ -209,7 +211,7 @@ class CampaignFile(Section):
 
 
 def json_schema() -> dict[str, Any]:
-    """JSON has no infinity, so such defaults are left out."""
+    """Return the JSON Schema of a campaign file. JSON has no infinity, so infinite defaults are left out."""
 
     def finite(part: Any) -> Any:
         if isinstance(part, dict):

@@ -1,4 +1,4 @@
-"""A site from its keys and its signals table."""
+"""Build a site from its keys and its signals table."""
 
 import re
 import warnings
@@ -44,6 +44,10 @@ _UNNAMED_INDEX = "column 1"  # where pandas saves the times, under an empty head
 def build_site(
     name: str, section: SiteSection, signals: dict[str, Signal], objective: Objective, origin: Origin
 ) -> Site:
+    """Build a site, without its levers, downtime or background load. A signal replaces the constant of the same name.
+
+    Raises InputError if the objective needs a signal that the site lacks.
+    """
     if objective in NEEDED_BY and NEEDED_BY[objective] not in signals:
         raise origin.error(
             f"sites.{name}.signals",
@@ -64,7 +68,10 @@ def build_site(
 
 
 def read_signals(table: Table, start: datetime, timezone: str | None, *, from_start: bool = True) -> dict[str, Signal]:
-    """The table's signals by column, sorted by time, with rows that are exact repeats dropped."""
+    """Read the table's signals by column, sorted by time in seconds since `start`. Exact repeats of a row are dropped.
+
+    With `from_start`, the first row must be at or before `start`.
+    """
     table = replace(_with_time(table), read_columns=SIGNALS)
     _check_columns(table)
     if not len(table):
@@ -82,7 +89,8 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
     signals = {}
     for name in (name for name in SIGNALS if name in table):
         values = _values(table, name)[order]
-        if len(clashes := np.flatnonzero(repeated & (values != np.roll(values, 1)))):
+        clashes = np.flatnonzero(repeated & (values != np.roll(values, 1)))
+        if len(clashes):
             cause = f"is also on {table.place(order[clashes[0] - 1])}, with another {name}"
             raise table.error(int(order[clashes[0]]), "time", cause, "keep one row for each time")
         signals[name] = Signal(times_s[order][~repeated], values[~repeated])
@@ -90,7 +98,7 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
 
 
 def forecasts_from_s(table: Table, start: datetime, timezone: str | None) -> dict[str, float]:
-    """When each signal's forecast begins."""
+    """Return, for each signal that the table marks as a forecast, the time of its first marked row."""
     if MARKS not in table:
         return {}
     table = _with_time(table)
@@ -111,6 +119,7 @@ def _batch(section: SiteSection, key: str, origin: Origin) -> Batch:
 
 
 def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> None:
+    """Warn if the signals' last row comes more than one of their steps before the horizon."""
     times_s = next(iter(signals.values())).times_s
     held_s = horizon_s - times_s[-1]
     if held_s > (times_s[-1] - times_s[-2] if len(times_s) > 1 else 0) + TOLERANCE:
@@ -147,6 +156,7 @@ def _check_columns(table: Table) -> None:
 
 
 def _signal_like(header: str) -> str | None:
+    """Return the signal that an unread header was probably meant to be, if there is one."""
     words = words_of(header)
     if words[:1] == ["note"]:
         return None

@@ -1,4 +1,4 @@
-"""The campaign's start and horizon, and timestamps as seconds since the start."""
+"""Check the campaign's start and horizon, and read timestamps as seconds since the start."""
 
 from datetime import UTC, datetime
 
@@ -15,6 +15,7 @@ _AGREEMENT_S = 1.0  # timestamps are often cut to whole seconds
 
 
 def start_in_utc(settings: CampaignFile, origin: Origin) -> datetime:
+    """Return the campaign's start in UTC. A start without an offset needs a `timezone` in which it is unambiguous."""
     with origin.at("timezone"):
         zone = None if settings.timezone is None else zone_named(settings.timezone)
     start = settings.start
@@ -28,7 +29,7 @@ def start_in_utc(settings: CampaignFile, origin: Origin) -> datetime:
 
 
 def seconds_since(start: datetime, table: Table, name: str, timezone: str | None, *, series: bool = False) -> Floats:
-    """A column of timestamps as seconds. Outside a series, an empty cell is allowed and gives NaN."""
+    """Read a column of timestamps as seconds since `start`. Unless the rows are a `series`, an empty cell gives NaN."""
     instants = table.timestamps(
         name, timezone, series=series, allow_blank=not series, zone_fix="set `timezone` in the campaign"
     )
@@ -38,7 +39,11 @@ def seconds_since(start: datetime, table: Table, name: str, timezone: str | None
 def moments_s(
     table: Table, stamp: str, start: datetime, timezone: str | None, *, allow_inf: bool, earliest_s: float = -np.inf
 ) -> Floats:
-    """From the column `STAMP_s` of seconds or else `STAMP` of timestamps, with NaN where a row has neither."""
+    """Read a time for each row, in seconds since `start`, with NaN where a row has none.
+
+    With `stamp` as "release", the time comes from the column `release_s` of seconds, or else from the column `release`
+    of timestamps. A row that has both must agree. A timestamp before `earliest_s` counts as that time.
+    """
     name, seconds = f"{stamp}_s", np.full(len(table), np.nan)
     if name in table:
         seconds = table.numbers(name, blank=np.nan, allow_inf=allow_inf)
@@ -52,6 +57,7 @@ def moments_s(
 
 
 def check_given_horizon(horizon_s: float, slot_s: float, origin: Origin) -> None:
+    """Refuse a horizon that is not a whole number of slots, or that has too many slots."""
     slots = round(horizon_s / slot_s)
     if slots > limits.MAX_SLOTS:
         cause = f"{slots:,} slots are past the limit of {limits.MAX_SLOTS:,}"
@@ -62,6 +68,7 @@ def check_given_horizon(horizon_s: float, slot_s: float, origin: Origin) -> None
 
 
 def check_derived_horizon(horizon_s: float, slot_s: float, origin: Origin) -> None:
+    """Refuse a horizon that was derived from the jobs if it has too many slots."""
     if not horizon_s / slot_s < limits.MAX_SLOTS + 0.5:
         raise origin.error(
             "horizon_s",

@@ -1,4 +1,4 @@
-"""Columns that a table has and pulseplan does not read. None passes in silence."""
+"""Report the columns of a table that pulseplan does not read, so that none is ignored silently."""
 
 import re
 import warnings
@@ -14,9 +14,10 @@ def words_of(header: str) -> list[str]:
 
 
 def report_unread(table: Table, meant: Mapping[str, str | None], fixes: Mapping[str, str], fate: str) -> None:
-    """Refuse the columns that would drop a constraint, all at once, and name the other unread ones in one line.
+    """Refuse the unread columns that look like a constraint, all at once, and name the other unread ones in a warning.
 
-    By header, `meant` has the name that each unread column may stand for, and `fixes` the cure for each refused one.
+    `meant` maps every unread header to the name that it may stand for, or to None. `fixes` maps each header to refuse
+    to the advice for it. `fate` tells the user what becomes of the others, such as "not read".
     """
     harmless = [
         f"{header!r} (did you mean {name!r}?)" if name else repr(header)

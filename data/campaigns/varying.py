@@ -1,4 +1,4 @@
-"""A campaign with one thing changed, for what-if studies."""
+"""Copy a campaign with some things changed, for what-if studies."""
 
 import math
 from collections.abc import Mapping
@@ -38,9 +38,24 @@ def vary(
     objective: str | None = None,
     horizon_s: float | None = None,
 ) -> Campaign:
-    """A checked copy. `signals`, by site, replace those that they have. A figure holds everywhere and throughout.
+    """Return a checked copy of a campaign with some of its inputs changed. An argument left as None changes nothing.
 
-    `slack_factor` scales the time that each deadline leaves beyond the job's release and run time.
+    Args:
+        campaign: The campaign to start from. It is not modified.
+        jobs: A jobs table to use in place of the campaign's. The horizon stays, unless `horizon_s` is given too.
+        signals: Signals tables by site name. Each replaces the signals that it has columns for, and leaves the others.
+        limit_c: The GPUs' temperature limit, on every node.
+        power_cap_w: The power cap of every site, over the whole horizon.
+        supply_c: The supply air temperature of every site, over the whole horizon.
+        slack_factor: A factor on the time that each deadline leaves beyond the job's release and run time.
+        objective: "energy", "cost", "carbon" or "makespan". A change of objective drops the campaign's weights.
+        horizon_s: The horizon, which must be a whole number of slots.
+
+    Returns:
+        The new campaign.
+
+    Raises:
+        InputError: An argument is wrong, or the changed cluster breaks a limit with no job on it.
     """
     if not isinstance(campaign, Campaign):
         raise InputError(f"campaign is {type(campaign).__name__}, not Campaign; make one with pulseplan.load")
@@ -74,8 +89,9 @@ def _sites(
     sites = {site.name: site for site in campaign.cluster.sites}
     if not isinstance(frames, Mapping):
         raise InputError(f"signals: got {type(frames).__name__}; pass a dict of DataFrames by site name")
-    for name in (name for name in frames if name not in sites):
-        raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
+    for name in frames:
+        if name not in sites:
+            raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
     for name, site in sites.items():
         table = table_from_frame(frames[name], f"signals of {name}") if name in frames else None
         changes: dict[str, Any] = {} if table is None else read_signals(table, campaign.start, campaign.timezone)
@@ -104,8 +120,8 @@ def _objective(name: str, sites: tuple[Site, ...]) -> Any:
     known = [each for each in get_args(Objective) if each != "weighted"]
     if name not in known:
         raise InputError(f"there is no objective {name!r} to change to; {suggest(str(name), known)}")
-    for site in (
-        site for site in sites for each, signal in NEEDED_BY.items() if each == name and not getattr(site, signal)
-    ):
-        raise InputError(f"the objective {name} needs a signal that site {site.name} lacks; give it in `signals`")
+    needed = [signal for objective, signal in NEEDED_BY.items() if objective == name]
+    for site in sites:
+        if not all(getattr(site, signal) for signal in needed):
+            raise InputError(f"the objective {name} needs a signal that site {site.name} lacks; give it in `signals`")
     return name

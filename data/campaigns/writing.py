@@ -28,7 +28,10 @@ _TYPE_FIGURES = [name for name in NODE_FIGURES if name in TypeFigures.model_fiel
 
 
 def write_campaign(campaign: Campaign, folder: Path) -> Path:
-    """Returns the path of campaign.toml. Node types that no rack has are left out."""
+    """Write `campaign.toml` and its tables into `folder`, and return the path of `campaign.toml`.
+
+    Node types that no rack has are left out.
+    """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     types = {
         each.name: {"gpus": each.gpus, "clocks_mhz": each.clocks_mhz.tolist()}
@@ -54,23 +57,26 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     jobs = campaign.jobs.to_frame()
     jobs = jobs.drop(columns=[f"runtime_s.{name}" for name in campaign.jobs.runtime_by_type_s if name not in types])
     if "script" in jobs:
-        jobs["script"] = [script and str((campaign.folder / script).absolute()) for script in jobs["script"].fillna("")]
+        scripts = jobs["script"].fillna("")
+        jobs["script"] = [str((campaign.folder / script).absolute()) if script else script for script in scripts]
     write_table(jobs, folder / "jobs.csv")
     write_atomically(folder / "campaign.toml", tomlkit.dumps(settings))
     return folder / "campaign.toml"
 
 
 def table_name(key: str, site: int) -> str:
+    """Return the file name of a site's table: `signals.csv` for site 0, `signals-2.csv` for site 1, and so on."""
     return f"{key}-{site + 1}.csv" if site else f"{key}.csv"
 
 
 def names_written(campaign: Campaign) -> list[str]:
-    """All that `write_campaign` may write for a campaign with so many sites."""
+    """Return the names of all files that `write_campaign` may write for a campaign with this many sites."""
     keys, sites = ("signals", "downtime", "background"), range(len(campaign.cluster.sites))
     return ["campaign.toml", "jobs.csv", *(table_name(key, site) for site in sites for key in keys)]
 
 
 def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
+    """Write the tables of site `index` into `folder`, and return the site's keys."""
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
     keys: dict[str, Any] = {"supply_c": float(site.supply_c.given_at(np.zeros(1))[0])}
     keys |= {
@@ -102,11 +108,15 @@ def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, objec
 
 
 def one_or_each(values: Floats) -> float | list[float]:
+    """Return a figure of a rack's nodes as a campaign file has it: one number if all are equal, or else a list."""
     return values.tolist() if np.ptp(values) else float(values[0])
 
 
 def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
-    """From the start on, with a last row that reaches the horizon or, if they end sooner, the end of the rates."""
+    """Return a site's signals table from the start on.
+
+    Its last row reaches the horizon or, if they end sooner, the end of the known prices and carbon intensities.
+    """
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
     times_s = _row_times_s(np.unique(times_s), signals, campaign)
@@ -118,7 +128,10 @@ def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
 
 
 def _row_times_s(changes_s: Floats, signals: Mapping[str, Signal], campaign: Campaign) -> Floats:
-    """A row after the end of the prices would pass their held value off as known, so none is added there."""
+    """Return the times of the signals table's rows: the times of the changes, and a closing row.
+
+    A row after the end of the prices would make their held value look known, so none is added there.
+    """
     end_s = min((known_until_s(signals[name]) for name in NEEDED_BY.values() if name in signals), default=math.inf)
     last_s = max(signal.times_s[-1] for signal in signals.values())
     if not last_s < end_s < campaign.horizon_s:

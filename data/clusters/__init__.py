@@ -1,1 +1,1 @@
-"""What Slurm says about a cluster: its nodes, and what is on them now."""
+"""Import what Slurm says about a cluster: its nodes, and the jobs and reservations that are on them."""

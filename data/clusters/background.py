@@ -1,4 +1,4 @@
-"""The power that other people's jobs and reservations add to each rack."""
+"""Estimate the power that other people's jobs and reservations add to each rack."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ Loads = dict[tuple[int, float, float], float]  # watts above idle, by rack, star
 
 
 def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float | None) -> Loads:
-    """A busy GPU is taken to draw as much as the campaign's hungriest app."""
+    """Return the watts above idle that the claims add, by rack, start and end.
+
+    A busy GPU draws `gpu_w` or, if that is None, the highest power of any of the campaign's apps on its node type.
+    """
     nodes = document.nodes
     top_w = [
         max((curves[name].gpu_w.max() for curves in document.apps.values() if name in curves), default=0.0)
@@ -30,7 +33,7 @@ def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float |
 
 
 def _nodes_with_same_claims(document: CampaignDocument, claims: list[Claim]) -> list[tuple[list[int], list[Claim]]]:
-    """Groups of nodes of one rack, each with the claims under which its nodes work."""
+    """Group each rack's nodes by the claims that keep them busy. Returns each group's nodes and claims."""
     by_host_list = defaultdict(list)
     for claim in claims:
         if claim.gpus is not None:
@@ -66,7 +69,7 @@ def _gpus_in_use(claims: list[Claim], node_gpus: int) -> Iterator[tuple[float, f
 
 
 def highest_w(load_w: Loads) -> float:
-    """The most that all racks draw at one time."""
+    """Return the peak over time of the load of all racks together."""
     more_w: dict[float, float] = defaultdict(float)
     for (_, start_s, end_s), watts in load_w.items():
         more_w[start_s] += watts

@@ -1,4 +1,4 @@
-"""Running jobs, reservations and nodes that are down, as a campaign's downtime and background load."""
+"""Import running jobs, reservations and nodes that are down, as a campaign's downtime and background load."""
 
 import math
 from collections import defaultdict
@@ -31,12 +31,15 @@ Row = dict[str, object]
 
 
 class Imported(NamedTuple):
+    """What `import_busy` wrote: the number of downtime windows, the sum of the sites' peak loads, and the tables."""
+
     windows: int
     peak_background_w: float
     paths: list[Path]
 
 
 def node_state_rows(nodes: Iterable[Node]) -> list[Row]:
+    """Return the rows of a downtime table for the nodes that are down: one for each state, without start or end."""
     by_state = defaultdict(list)
     for node in nodes:
         by_state[node.down_as].append(node.name)
@@ -56,7 +59,18 @@ def import_busy(
     ours: Sequence[str] = (),
     overwrite: bool = False,
 ) -> Imported:
-    """Replace the rows of an earlier import in each site's tables. `ours` names reservations to leave free."""
+    """Add what Slurm's listings show to each site's downtime and background tables, and name those in the campaign.
+
+    The rows of an earlier import are replaced, and the user's own rows stay.
+
+    Args:
+        paths: Saved listings of jobs, reservations or nodes.
+        campaign: The campaign file, which is edited in place.
+        timezone: The zone of the listings' times, or None for the campaign's.
+        gpu_w: What a busy GPU draws, or None for the highest power of the campaign's apps.
+        ours: The names of reservations that are for this campaign, and so leave their nodes free.
+        overwrite: Whether a new table may replace a file that this command did not write, or that was edited since.
+    """
     if gpu_w is not None and not 0 <= gpu_w < math.inf:
         raise InputError(f"--gpu-w is {gpu_w}; give watts, 0 or more")
     document, listings = CampaignDocument(campaign), [read_listing(path) for path in paths]
@@ -67,7 +81,8 @@ def import_busy(
     claims = [claim for claim in with_repeats(claims, document, zone) if claim.end_s > document.start.timestamp()]
     states = [node for each in listings if each.kind == "nodes" for node in nodes_in(each)]
     tables: dict[Path, pd.DataFrame] = {}
-    destination, new_names = Destination(document.origin.folder, "import busy", paths, overwrite), list[str]()
+    destination = Destination(document.origin.folder, "import busy", paths, overwrite)
+    new_names: list[str] = []
     windows, peak_w = 0, 0.0
     for index, (site_name, site) in enumerate(document.settings.sites.items()):
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == index)}
@@ -100,7 +115,8 @@ def import_busy(
                 if getattr(site, key):
                     tables[path] = _with_rows(path, key, rows, keeps_states=not states)
                 else:  # a file that the campaign does not name is not its table to add to
-                    tables[path], new_names = _new_table(key, rows), [*new_names, name]
+                    tables[path] = _new_table(key, rows)
+                    new_names.append(name)
                 check_window_count(len(tables[path]), str(path))
                 document.set_for_site(site_name, key, name)
     with destination.replacing(new_names):
@@ -111,6 +127,7 @@ def import_busy(
 
 
 def _edges(start_s: float, end_s: float) -> Row:
+    """Return a window's `start` and `end` cells from Unix times. An open side is an empty cell."""
     return {
         edge: f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%dT%H:%M:%SZ}" if 0 < time_s < math.inf else ""
         for edge, time_s in (("start", start_s), ("end", end_s))
@@ -122,7 +139,10 @@ def _new_table(key: str, rows: list[Row]) -> pd.DataFrame:
 
 
 def _with_rows(path: Path, key: str, rows: list[Row], *, keeps_states: bool) -> pd.DataFrame:
-    """The user's own rows stay."""
+    """Return the table at `path` with `rows` in place of its imported rows. The user's own rows stay.
+
+    With `keeps_states`, the imported rows for nodes that are down stay too.
+    """
     if not path.exists():
         return _new_table(key, rows)
     old = read_table(path, expected=_columns(key)).to_frame().rename(columns=fold)

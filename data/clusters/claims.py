@@ -1,4 +1,4 @@
-"""Who holds which nodes and when, from a listing of jobs or reservations."""
+"""Read which job or reservation holds which nodes and when, from a listing of Slurm's."""
 
 import math
 import warnings
@@ -26,6 +26,8 @@ _NO_LIMIT_S = 360 * 86_400  # Slurm prints a year from now for what has no end
 
 
 class Claim(NamedTuple):
+    """A window of time in which a job or a reservation holds some nodes."""
+
     holder: str  # such as "job 12" or "reservation course"
     nodes: tuple[str, ...]
     start_s: float  # Unix time
@@ -35,13 +37,16 @@ class Claim(NamedTuple):
 
 
 def check_window_count(count: int, what: str) -> None:
-    """A campaign could not read a longer table of downtime or background load."""
+    """Refuse more windows than a campaign can read from a table of downtime or background load."""
     if count > MAX_WINDOWS:
         raise InputError(f"{what} needs more than the limit of {MAX_WINDOWS:,} windows; set a shorter horizon_s")
 
 
 def claims_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str]) -> Iterator[Claim]:
-    """`ours` names reservations to leave out."""
+    """Yield a claim for each job or reservation in the listing that holds nodes.
+
+    `zone` is the zone of the listing's times, and `ours` names reservations to leave out.
+    """
     is_job = listing.kind == "jobs"
     holds = [
         bool(nodes) and not nodes.startswith("(") and (_holds_nodes(state) if is_job else name not in ours)
@@ -69,7 +74,10 @@ def _holds_nodes(state: str) -> bool:
 
 
 def _windows_s(listing: Listing, zone: ZoneInfo | None) -> tuple[Floats, Floats]:
-    """Starts and ends. Of a time in the hour that the clocks repeat, the reading that makes the window longer."""
+    """Return the starts and the ends in Unix time, with inf for no end.
+
+    A time in the hour that the clocks repeat is read in the way that makes the window longer.
+    """
     table = listing.table
     if "end" not in table:
         raise InputError(
@@ -85,7 +93,7 @@ def _windows_s(listing: Listing, zone: ZoneInfo | None) -> tuple[Floats, Floats]
 
 
 def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
-    """On each node. Only a whole list of resources can show that a job has none."""
+    """Return a job's GPUs on each node, or inf if unknown. Only an uncut list of resources can show it has none."""
     gpus = float(np.fmax(gpus_in_gres(gres), np.ceil(gpus_in_tres(tres) / nodes)))
     if not math.isnan(gpus):
         return gpus

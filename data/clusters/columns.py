@@ -1,4 +1,4 @@
-"""The columns that sinfo and squeue print. Both cut a cell at its column's width, and leave no mark that they did."""
+"""Parse the columns that sinfo and squeue print. Both cut a cell at its column's width, and do not mark the cut."""
 
 import re
 from collections.abc import Collection
@@ -20,6 +20,8 @@ _CELL = re.compile(rf"(?:\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d|{RELATIVE_TIME})(?!\S)
 
 
 class Columns(NamedTuple):
+    """A parsed listing: its headers, each row's cells by header, each row's line number, and the suspect cells."""
+
     headers: list[str]  # in lower case
     rows: list[dict[str, str]]
     lines: list[int]
@@ -32,7 +34,7 @@ class _Span(NamedTuple):
 
 
 def find_columns(text: str, path: Path, expected: Collection[str]) -> Columns | None:
-    """None if no line is a header with a column of nodes."""
+    """Parse a delimited or space-aligned listing. Returns None if no line is a header with a column of nodes."""
     lines = text.split("\n")
     for above, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
         if re.search(r"(?i)\b(nodelist|hostnames)\b", line) and not re.search(r"\b(sinfo|squeue) ", line):
@@ -55,14 +57,15 @@ def _aligned(lines: list[str], above: int, path: Path) -> Columns:
     header_line = lines[above]
     headers = header_line.lower().split()
     titles = [_Span(*word.span()) for word in _WORD.finditer(header_line)]
-    rooms = _rooms(titles, len(header_line))
+    spans_by_column = _full_spans(titles, len(header_line))
     columns = Columns(headers, [], [], [])
     for number, line in enumerate(lines[above + 1 :], start=above + 2):
         spans = [_Span(*cell.span()) for cell in _CELL.finditer(line)]
         words = [line[span.start : span.end] for span in spans]
         if not words or _has_no_nodes(words, headers):
             continue
-        if (column := _run_together(spans, titles)) is not None:
+        column = _run_together(spans, titles)
+        if column is not None:
             raise InputError(
                 f"{path}, line {number}: Slurm cut the cell under {headers[column].upper()} at the column's width, "
                 f"and it runs into the next: {words[column][:60]!r}; {WITHOUT_WIDTHS}"
@@ -79,7 +82,9 @@ def _aligned(lines: list[str], above: int, path: Path) -> Columns:
         row = dict.fromkeys(headers, "") | {headers[column]: line[start:end] for column, (start, end) in cells.items()}
         columns.rows.append(row)
         columns.lines.append(number)
-        columns.full.append({headers[column] for column, span in (placed or {}).items() if span in rooms[column]})
+        columns.full.append(
+            {headers[column] for column, span in (placed or {}).items() if span in spans_by_column[column]}
+        )
     return columns
 
 
@@ -90,25 +95,25 @@ def _has_no_nodes(words: list[str], headers: list[str]) -> bool:
     return len(words) == len(headers) - 1 and (is_waiting or is_empty_partition)
 
 
-def _rooms(titles: list[_Span], line_length: int) -> list[set[_Span]]:
-    """Where a cell of each column lies if it fills the column, going by the blanks that pad the header."""
+def _full_spans(titles: list[_Span], line_length: int) -> list[set[_Span]]:
+    """Return, for each column, the spans at which a cell would fill it, going by the blanks that pad the header."""
     ends = [title.start for title in titles[1:]]
     is_default = bool(ends) and all(end % _DEFAULT_WIDTH == 0 for end in ends)
     was_trimmed = line_length == titles[-1].end
     ends.append(titles[-1].start + _DEFAULT_WIDTH if is_default and was_trimmed else line_length)
     starts = [0, *(title.end + 1 for title in titles[:-1])]
-    rooms: list[set[_Span]] = []
+    spans_by_column: list[set[_Span]] = []
     for title, start, end in zip(titles, starts, ends, strict=True):
-        room = set()
+        filling = set()
         if end > title.end + 1:
-            room.add(_Span(title.start, end))
+            filling.add(_Span(title.start, end))
             # --format has a blank between columns and --Format has none. People choose round widths, which tells.
             if (end - title.start) % 5:
-                room.add(_Span(title.start, end - 1))
+                filling.add(_Span(title.start, end - 1))
         if start < title.start:
-            room.add(_Span(start, title.end))  # the column is justified to the right
-        rooms.append(room)
-    return rooms
+            filling.add(_Span(start, title.end))  # the column is justified to the right
+        spans_by_column.append(filling)
+    return spans_by_column
 
 
 def _run_together(spans: list[_Span], titles: list[_Span]) -> int | None:

@@ -1,4 +1,4 @@
-"""A commented campaign file from a cluster's nodes."""
+"""Write a commented campaign file, for the user to complete, from a listing of a cluster's nodes."""
 
 import warnings
 from collections import Counter
@@ -35,6 +35,8 @@ sbatch = {sbatch}  # such as {{ account = "lab", qos = "normal", cpus-per-gpu = 
 
 
 class Described(NamedTuple):
+    """What `import_cluster` found: the numbers of nodes, racks and nodes that are down, and what is left to fill in."""
+
     nodes: int
     racks: int
     down: int
@@ -44,12 +46,26 @@ class Described(NamedTuple):
 def import_cluster(
     path: Path, out: Path, *, racks: Path | None, rack_pattern: str | None, partition: str | None, overwrite: bool
 ) -> Described:
-    """Write the campaign file, and beside it a downtime table if some nodes are down."""
+    """Write a campaign file for the GPU nodes in a listing, and beside it a downtime table if some nodes are down.
+
+    Args:
+        path: A saved listing of nodes, from scontrol or sinfo.
+        out: The campaign file to write.
+        racks: A table of nodes and their racks.
+        rack_pattern: A regular expression that finds the rack in a node's name. Without this or `racks`, each node type
+            is one rack.
+        partition: The only partition to import, or None for all.
+        overwrite: Whether to replace files that this command did not write, or that were edited since.
+    """
     if racks is not None and rack_pattern is not None:
         raise InputError("--racks and --rack-pattern both name the racks; give one")
     nodes = _with_gpus(nodes_in(read_listing(path), partition), path)
     names = [node.name for node in nodes]
-    rack_of = racks_by_table(names, racks) if racks else racks_by_pattern(names, rack_pattern) if rack_pattern else {}
+    rack_of: dict[str, str] = {}
+    if racks:
+        rack_of = racks_by_table(names, racks)
+    elif rack_pattern:
+        rack_of = racks_by_pattern(names, rack_pattern)
     down = node_state_rows(nodes)
     if down and out.name == _DOWNTIME:
         raise InputError(f"{out}: this name is for the table of the nodes that are down; give --out another")
@@ -65,8 +81,10 @@ def import_cluster(
     ]
     body = "".join(_node_type(name, model, gpus, to_do) for (model, gpus), name in type_of.items())
     options = tomlkit.inline_table()
-    options.update({"partition": partition} if partition else {})
-    body += _SITE.format(downtime=f'downtime = "{_DOWNTIME}"\n' * bool(down), sbatch=options.as_string())
+    if partition:
+        options.update({"partition": partition})
+    downtime_line = f'downtime = "{_DOWNTIME}"\n' if down else ""
+    body += _SITE.format(downtime=downtime_line, sbatch=options.as_string())
     types_in = Counter(rack for rack, _ in members)
     for (rack, node_type), own in members.items():
         name = rack if types_in[rack] == 1 else f"{rack}/{node_type}"  # a rack holds one type
@@ -83,7 +101,8 @@ def import_cluster(
 
 
 def _with_gpus(nodes: list[Node], path: Path) -> list[Node]:
-    if not (kept := [node for node in nodes if node.gpus != 0]):
+    kept = [node for node in nodes if node.gpus != 0]
+    if not kept:
         raise InputError(f"{path}: no node has a GPU among its generic resources; check the listing or --partition")
     if len(kept) < len(nodes):
         warnings.warn(
@@ -93,12 +112,18 @@ def _with_gpus(nodes: list[Node], path: Path) -> list[Node]:
 
 
 def _type_names(nodes: list[Node]) -> dict[tuple[str, int | None], str]:
+    """Name a node type for each GPU model and count. The count is in the name only if the model has several."""
     kinds = dict.fromkeys((node.model, node.gpus) for node in nodes)
     counts = Counter(model for model, _ in kinds)
-    return {(model, gpus): (model or "gpu") + f"-x{gpus}" * (counts[model] > 1) for model, gpus in kinds}
+    names = {}
+    for model, gpus in kinds:
+        suffix = f"-x{gpus}" if counts[model] > 1 else ""
+        names[model, gpus] = (model or "gpu") + suffix
+    return names
 
 
 def _node_type(name: str, model: str, gpus: int | None, to_do: list[str]) -> str:
+    """Return the TOML section of a node type, and append to `to_do` what the user must still supply for it."""
     key = tomlkit.key(name).as_string()
     lines = [f"\n[node_types.{key}]", f"gpus = {gpus}" if gpus else "# gpus = 4  # TODO: the listing does not say"]
     if gpus is None:

@@ -1,4 +1,4 @@
-"""A cluster's nodes from a listing, and their racks."""
+"""Read a cluster's nodes from a listing, and find their racks."""
 
 import re
 import warnings
@@ -23,6 +23,8 @@ _UNCUT = "save `scontrol show nodes`, or sinfo -N -o '%N|%P|%T|%G', which sets n
 
 
 class Node(NamedTuple):
+    """One node as a listing of Slurm's describes it."""
+
     name: str
     gpus: int | None  # None if the listing does not say
     model: str
@@ -30,13 +32,14 @@ class Node(NamedTuple):
 
 
 def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
-    """Each once, in the listing's order."""
+    """Return each node of the listing once, in the listing's order. If `partition` is given, only its nodes count."""
     table = listing.table
     if listing.kind != "nodes" or not len(table):
         raise InputError(f"{table.source}: it lists no nodes; save the output of `scontrol show nodes` or sinfo")
     tells_gpus = "gres" in table or "tres" in table
     partitions = [cell.replace("*", "").split(",") for cell in listing.cells("partitions")]
-    if partition is not None and partition not in (known := {name for names in partitions for name in names if name}):
+    known = {name for names in partitions for name in names if name}
+    if partition is not None and partition not in known:
         raise InputError(f"{table.source}: there is no partition {partition!r}; {suggest(partition, sorted(known))}")
     nodes: dict[str, Node] = {}
     gres_cells = _whole_gres(listing)
@@ -47,8 +50,9 @@ def nodes_in(listing: Listing, partition: str | None = None) -> list[Node]:
             raise table.error(row, "gres", "gives no number of GPUs, or is cut off", _UNCUT)
         model = "+".join(dict.fromkeys(_MODEL.findall(gres) or _MODEL.findall(tres))).lower()
         down_as = state.lower() if _DOWN.search(re.sub(r"(?i)power\w*_down", "", state)) else ""
-        for name in names if partition is None or partition in own_partitions else ():
-            nodes[name] = Node(name, gpus if tells_gpus else None, model, down_as)
+        if partition is None or partition in own_partitions:
+            for name in names:
+                nodes[name] = Node(name, gpus if tells_gpus else None, model, down_as)
         if len(nodes) > limits.MAX_NODES:
             raise InputError(f"{table.source}: more than the limit of {limits.MAX_NODES:,} nodes; give --partition")
     return list(nodes.values())
@@ -75,6 +79,7 @@ def _whole_gres(listing: Listing) -> list[str]:
 
 
 def racks_by_table(names: Iterable[str], path: Path) -> dict[str, str]:
+    """Read each node's rack from a table. Every one of `names` must have exactly one."""
     table = read_table(path, expected=("node", "nodes", "rack"), labels=("node", "nodes", "rack"))
     column = "nodes" if "nodes" in table else "node"
     table.require(column, "rack")
@@ -89,7 +94,7 @@ def racks_by_table(names: Iterable[str], path: Path) -> dict[str, str]:
 
 
 def racks_by_pattern(names: Iterable[str], pattern: str) -> dict[str, str]:
-    """The rack is the pattern's first group, or else all that it matches."""
+    """Find each node's rack in its name. The rack is the pattern's first group, or else all that it matches."""
     try:
         compiled = re.compile(pattern)
     except re.error as error:
@@ -98,7 +103,9 @@ def racks_by_pattern(names: Iterable[str], pattern: str) -> dict[str, str]:
         ) from None
     rack_of = {}
     for name in names:
-        if not (match := compiled.search(name)) or not (rack := match[1 if compiled.groups else 0]):
+        match = compiled.search(name)
+        rack = match[1 if compiled.groups else 0] if match else None
+        if not rack:
             raise InputError(f"--rack-pattern {pattern!r} finds no rack in {name!r}; change it, or give --racks")
         rack_of[name] = rack
     return rack_of

@@ -1,4 +1,4 @@
-"""The output of scontrol, sinfo and squeue, as a table with one set of column names."""
+"""Read the output of scontrol, sinfo and squeue as a table with one set of column names."""
 
 import re
 from collections.abc import Sequence
@@ -32,15 +32,19 @@ _COLUMNS = {
 
 
 class Listing(NamedTuple):
+    """A listing of nodes, jobs or reservations, with the same column names whichever command printed it."""
+
     kind: Kind
     table: Table
     in_columns: bool = False  # as sinfo and squeue print, which cut cells; scontrol does not
 
     def cells(self, column: str) -> list[str]:
+        """Return a column's cells, which are all empty if the listing lacks the column."""
         return self.table.text(column, blank="") if column in self.table else [""] * len(self.table)
 
 
 def read_listing(path: Path) -> Listing:
+    """Read the saved output of scontrol, sinfo or squeue, and recognise what it lists."""
     text = read_printout(path)
     if nothing := _NOTHING.fullmatch(text):
         return Listing("jobs" if nothing[1].lower() == "jobs" else "reservations", _table(path, [], [], []))
@@ -52,7 +56,11 @@ def read_listing(path: Path) -> Listing:
             f"{path}: this is no listing of Slurm's; save the output of `scontrol show nodes`, `scontrol show jobs` or "
             "`scontrol show reservations`, or of sinfo or squeue with its header and a NODELIST column"
         )
-    kind: Kind = "jobs" if "jobid" in columns.headers else "reservations" if "resv_name" in columns.headers else "nodes"
+    kind: Kind = "nodes"
+    if "jobid" in columns.headers:
+        kind = "jobs"
+    elif "resv_name" in columns.headers:
+        kind = "reservations"
     return Listing(kind, _table(path, columns.rows, columns.lines, columns.full), in_columns=True)
 
 
@@ -78,5 +86,8 @@ def _table(path: Path, rows: list[dict[str, str]], lines: list[int], full: Seque
 
 
 def _is_whole_host_list(cell: str) -> bool:
-    """A closed range shows that the list ends there. The reason why a job waits is no list, and is not read."""
+    """Whether a cell that fills its column is safe to use all the same.
+
+    A closed range shows that the list ends there. The reason why a job waits is no list, and is not read.
+    """
     return cell.endswith("]") or cell.startswith("(")

@@ -1,4 +1,4 @@
-"""The `Key=value` records that `scontrol show` prints."""
+"""Parse the `Key=value` records that `scontrol show` prints."""
 
 import re
 from pathlib import Path
@@ -23,13 +23,15 @@ _CONFIGURATION = re.compile(
 
 
 class Records(NamedTuple):
+    """The records of one listing: what they describe, their values, and the line on which each begins."""
+
     kind: Kind
     rows: list[dict[str, str]]  # values by lower-case key
     lines: list[int]
 
 
 def find_records(text: str, path: Path) -> Records | None:
-    """None if the text is not in this layout."""
+    """Parse the output of `scontrol show`. Returns None if the text is not in that layout."""
     starts = list(_RECORD.finditer(text))
     if not starts:
         return None
@@ -42,7 +44,8 @@ def find_records(text: str, path: Path) -> Records | None:
             f"{path}: this is Slurm's configuration, such as slurm.conf, which does not tell what the nodes have "
             "or whether they are up; save the output of `scontrol show nodes`"
         )
-    rows, lines, line, counted = [], [], 1, 0
+    rows, lines = [], []
+    line, counted = 1, 0  # the line number at position `counted` of the text
     for match, end in zip(starts, [*(match.start() for match in starts[1:]), len(text)], strict=True):
         record = _NOT_KEYS.sub("", text[match.start() : end])
         row: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Every window of the reservations that recur. Slurm lists only the next one."""
+"""Expand recurring reservations into all their windows. Slurm lists only the next one."""
 
 import math
 import warnings
@@ -24,10 +24,10 @@ _SPAN_WITHOUT_JOBS_S = 4 * _WEEK_S
 
 
 def with_repeats(claims: Sequence[Claim], document: CampaignDocument, zone: ZoneInfo | None) -> list[Claim]:
-    """The claims, with one for each window of a recurring one up to the campaign's horizon.
+    """Return the claims with each recurring one expanded into a claim for each window up to the campaign's horizon.
 
-    A derived horizon always reaches past the last window that ends. Without `horizon_s`, the last one therefore has
-    no end, so that no plan can use the nodes at a time that is reserved.
+    A derived horizon always reaches past the last window that ends. So if the campaign has no `horizon_s`, the last
+    window is given no end, and no plan can use the nodes at a time that is reserved.
     """
     once = [claim for claim in claims if not claim.recurrence]
     recurring = [claim for claim in claims if claim.recurrence]

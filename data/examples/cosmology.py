@@ -22,6 +22,8 @@ EVENING_CAP_W = 24_000
 
 
 class Run(NamedTuple):
+    """One simulation, which becomes a chain of jobs with their analyses."""
+
     name: str
     app: str
     nodes: int
@@ -31,6 +33,8 @@ class Run(NamedTuple):
 
 
 class Job(NamedTuple):
+    """One row of the jobs table."""
+
     id: str
     app: str
     nodes: int
@@ -52,6 +56,7 @@ RUNS = (
 
 
 def cosmology_files() -> dict[str, str]:
+    """Return the text of the example's files by name. It is the same on every call."""
     campaign = read_text(Path(__file__).with_name("cosmology.toml"))
     settings = tomllib.loads(campaign)
     random = Random(SEED)  # unlike numpy's, its stream is the same in every version
@@ -65,7 +70,7 @@ def cosmology_files() -> dict[str, str]:
 
 
 def _jobs_of(run: Run, random: Random) -> Iterator[Job]:
-    """Initial conditions, then each segment with the analysis of its snapshot, then a summary of them all."""
+    """Yield a run's jobs: initial conditions, each segment with the analysis of its snapshot, and a summary."""
 
     def job(step: str, app: str, nodes: int, gpus: int, hours: tuple[float, float], after: list[Job]) -> Job:
         return Job(

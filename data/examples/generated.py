@@ -1,4 +1,4 @@
-"""Seeded campaigns of any size, load, slack and heat."""
+"""Generate seeded synthetic campaigns of any size, load, slack and heat."""
 
 import math
 from datetime import UTC, datetime
@@ -12,10 +12,12 @@ from pulseplan.models import limits
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 
-_START, _SLOT_S, _HOUR_S = datetime(2025, 1, 6, tzinfo=UTC), 900, 3600
+_START = datetime(2025, 1, 6, tzinfo=UTC)
+_SLOT_S = 900
+_HOUR_S = 3600
 _RACK_NODES, _MOST_RACKS = 10, 250
-_ROOM_K_PER_W = 1e-3  # how much a rack's inlet warms for each watt of the mean node
-_COOL_LIMIT_C, _HOT_LIMIT_C = 92.0, 60.0
+_RECIRCULATION_K_PER_W = 1e-3  # how much a rack's inlet warms for each watt of the mean node
+_COOL_LIMIT_C, _HOT_LIMIT_C = 92.0, 60.0  # the temperature limits at `heat` 0 and 1
 _APPS = {"compute": ["compute"], "mixed": ["mixed"], "memory": ["memory"], "all": ["compute", "mixed", "memory"]}
 
 
@@ -30,11 +32,23 @@ def generate(
     objective: str = "cost",
     seed: int = 0,
 ) -> Campaign:
-    """A synthetic campaign on nodes with four A100s, with hourly prices and carbon intensities.
+    """Generate a synthetic campaign on nodes with four A100s, with hourly prices and carbon intensities.
 
-    `load` is the share of the nodes' time that the jobs take at top speed while they arrive. A job's deadline leaves
-    it `slack` times its run time to spare, on average. At `heat` 0 every clock is safe; at 1 only the frugal ones are.
-    `apps` is compute, mixed, memory or all.
+    Args:
+        jobs: The number of jobs.
+        nodes: The number of nodes.
+        load: The share of the nodes' time that the jobs take at top speed, over the period in which they arrive.
+        slack: The time that a job's deadline leaves to spare, as a multiple of its run time, on average.
+        heat: How tight the temperature limit is. At 0 every clock is safe, and at 1 only the low-power clocks are.
+        apps: The jobs' app: "compute", "mixed" or "memory", or "all" for a random one of these for each job.
+        objective: "energy", "cost", "carbon" or "makespan".
+        seed: The random seed. The same arguments give the same campaign.
+
+    Returns:
+        The checked campaign.
+
+    Raises:
+        InputError: An argument is of the wrong type or out of range.
     """
     for name, given, kind, least, most in (
         ("jobs", jobs, Integral, 1, limits.MAX_JOBS),
@@ -45,9 +59,8 @@ def generate(
         ("seed", seed, Integral, 0, math.inf),
     ):
         if isinstance(given, bool) or not isinstance(given, kind) or not least <= given <= most:
-            raise InputError(
-                f"{name} is {given!r}; give a {'whole ' * (kind is Integral)}number from {least} to {most}"
-            )
+            wanted = "whole number" if kind is Integral else "number"
+            raise InputError(f"{name} is {given!r}; give a {wanted} from {least} to {most}")
     if apps not in _APPS:
         raise InputError(f"apps is {apps!r}; use one of {', '.join(_APPS)}")
     rng = np.random.default_rng(seed)
@@ -86,12 +99,12 @@ def _site(rng: np.random.Generator, nodes: int) -> dict[str, object]:
         | {"r_k_per_w": rng.uniform(0.055, 0.09, len(own)).round(3).tolist()}
         for number, own in enumerate(members, 1)
     ]
-    recirculation = _ROOM_K_PER_W / len(members[0]) * nearness / nearness.sum(axis=1, keepdims=True)
+    recirculation = _RECIRCULATION_K_PER_W / len(members[0]) * nearness / nearness.sum(axis=1, keepdims=True)
     return {"supply_c": 22, "recirculation_k_per_w": recirculation.round(12).tolist(), "racks": racks}
 
 
 def _signals(rng: np.random.Generator, hours: int) -> pd.DataFrame:
-    """Dear evenings, and a dip at noon whose depth changes from day to day."""
+    """Return hourly prices and carbon with an evening peak, and a dip at noon whose depth changes from day to day."""
     hour = np.arange(hours + 1)
     sun = rng.uniform(0.2, 1, hours // 24 + 1)[hour // 24] * np.exp(-(((hour % 24 - 13) / 3.5) ** 2))
     evening = np.exp(-(((hour % 24 - 19) / 2.5) ** 2))

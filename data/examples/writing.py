@@ -18,7 +18,20 @@ KINDS: dict[str, Callable[[], dict[str, str]]] = {
 
 
 def write_example(directory: str | Path, kind: str = "cosmology", *, overwrite: bool = False) -> Path:
-    """Write a synthetic campaign and return the path of its campaign.toml."""
+    """Write the files of a synthetic example campaign into a folder.
+
+    Args:
+        directory: The folder, which is created if need be.
+        kind: "cosmology", or the example of one lever: "width", "memory", "fans", "cooling", "wear", "sites", "data" or
+            "vms".
+        overwrite: Whether to replace existing files whose content would be lost.
+
+    Returns:
+        The path of the example's `campaign.toml`.
+
+    Raises:
+        InputError: The kind is unknown, a file may not be replaced, or the folder cannot be written to.
+    """
     if kind not in KINDS:
         raise InputError(f"unknown kind of example {kind!r}: {suggest(kind, KINDS)}")
     contents = {name: text.encode() for name, text in KINDS[kind]().items()}

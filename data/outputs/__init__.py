@@ -1,4 +1,4 @@
-"""The one rule for which files a command may replace."""
+"""Decide which existing files a command may replace. Every command follows the same rule."""
 
 from pulseplan.data.outputs.destination import Destination, paths_among
 

@@ -1,4 +1,4 @@
-"""Where a command writes, and what it may replace there."""
+"""The folder that a command writes to, and the checks on what it may replace there."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,7 +27,10 @@ class Destination:
     advice: str = "choose another path, or add --overwrite"
 
     def check(self, names: Iterable[str], contents: Mapping[str, bytes] | None = None) -> None:
-        """Refuse unless all these files may be replaced or removed. One that already has its `contents` may."""
+        """Raise InputError unless all these files may be replaced or removed.
+
+        `contents` has the new content of files, where it is known. A file that already has its new content passes.
+        """
         names = list(names)
         self.check_inputs(names)
         check_writable(self.folder)
@@ -58,6 +61,7 @@ class Destination:
                 )
 
     def allows(self, names: Iterable[str]) -> bool:
+        """Whether all these files pass `check`."""
         try:
             self.check(names)
         except InputError:
@@ -66,7 +70,7 @@ class Destination:
 
     @contextmanager
     def replacing(self, names: Iterable[str], contents: Mapping[str, bytes] | None = None) -> Iterator[None]:
-        """Check these files, and afterwards record those that were written, even if not all were."""
+        """Check these files before the block. After it, record those that were written, even if the block failed."""
         before = {name: _version(self._real_folder / name) for name in names}
         self.check(before, contents)
         try:
@@ -85,10 +89,11 @@ class Destination:
 
     @property
     def _real_folder(self) -> Path:
-        """A path such as `absent/..` leads somewhere only once writing has made its folders."""
+        """The folder with links and `..` resolved. A path such as `absent/..` exists only once its folders are made."""
         return Path(os.path.realpath(self.folder))
 
     def _why_kept(self, name: str, record: Mapping[str, Written]) -> str | None:
+        """Return the reason why an existing file must not be replaced, or None if it may be."""
         path, written = self._real_folder / name, record.get(name)
         if path.is_symlink():
             return "a link is there"
@@ -101,7 +106,7 @@ class Destination:
 
 
 def paths_among(*given: object) -> tuple[Path, ...]:
-    """The files among arguments that may also be tables, None, or lists or dicts of those."""
+    """Return the absolute paths among some arguments, which may also be tables, None, or lists or dicts of those."""
     paths: list[Path] = []
     for each in given:
         if isinstance(each, str | Path):
@@ -112,7 +117,11 @@ def paths_among(*given: object) -> tuple[Path, ...]:
 
 
 def _identities(path: Path) -> list[object]:
-    """The real path, which even an absent file has; and the inode, which sees through letter case and hard links."""
+    """Return the keys by which two paths are known to be one file.
+
+    One is the real path, which even an absent file has. The other is the inode, which sees through letter case and hard
+    links.
+    """
     real = Path(os.path.realpath(path))
     try:
         status = real.stat()
@@ -122,6 +131,7 @@ def _identities(path: Path) -> list[object]:
 
 
 def _version(path: Path) -> tuple[int, int] | None:
+    """Return the file's inode and modification time, which change when it is written, or None if it is absent."""
     try:
         status = path.lstat()
     except OSError:
@@ -130,7 +140,7 @@ def _version(path: Path) -> tuple[int, int] | None:
 
 
 def _loses_nothing(path: Path, content: bytes | None) -> bool:
-    """An empty file is what `mktemp` makes."""
+    """Whether the file already has this content, or is empty, as one from `mktemp` is."""
     if path.is_symlink():
         return False
     size = path.stat().st_size

@@ -15,17 +15,20 @@ _FORMAT = 1
 
 
 class Written(NamedTuple):
+    """One entry of the record: the command that wrote a file, and the digest of what it wrote."""
+
     command: str
     sha256: str
 
 
 def digest_of(path: Path) -> str:
+    """Return the SHA-256 digest of a file, in hexadecimal."""
     with reading(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_record(folder: Path) -> dict[str, Written]:
-    """By the path from the folder. A damaged record vouches for nothing."""
+    """Return a folder's record, by each file's path from the folder. An absent or damaged record counts as empty."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         content = json.loads((folder / RECORD).read_bytes())
         if content["format"] == _FORMAT:
@@ -34,7 +37,7 @@ def read_record(folder: Path) -> dict[str, Written]:
 
 
 def add_to_record(folder: Path, command: str, names: Iterable[str]) -> None:
-    """Note what these files hold now, and forget any that are gone."""
+    """Record that `command` wrote what these files hold, and drop the entries of files that are gone."""
     with suppress(InputError):  # a full disk must not cost the output; at worst the next run asks for --overwrite
         added = {name: Written(command, digest_of(folder / name)) for name in names if (folder / name).is_file()}
         kept = {name: entry for name, entry in read_record(folder).items() if (folder / name).is_file()}

@@ -1,6 +1,6 @@
-"""Telling a command's files by their form, where the folder has no record of them.
+"""Recognise a command's output files by their names and first bytes, where the folder has no record of them.
 
-Imported tables are not here: one that was written or edited by hand has the same form.
+Imported tables are not recognised, since one that was written or edited by hand has the same form.
 """
 
 import re
@@ -19,6 +19,8 @@ _WRITING_S = 2.0  # a file that is newer than the last of its run by more was ed
 
 
 class _Forms(NamedTuple):
+    """What the files that one command writes look like."""
+
     heads: Mapping[str, bytes]  # for each pattern of names, how such a file begins
     last: tuple[str, ...] = ()  # patterns of the files that end a run; one of them must be there
 
@@ -99,6 +101,7 @@ def is_recognised(command: str, folder: Path, name: str, recorded: Collection[st
 
 
 def _is_other_kind_of_plan(command: str, folder: Path) -> bool:
+    """Whether `plan` is about to write into the folder of a replan, or `replan` into a folder that holds none."""
     is_replan = _has_form(_FORMS["replan"], folder / "changes.csv")
     return command == ("plan" if is_replan else "replan")
 
@@ -109,7 +112,7 @@ def _has_form(forms: _Forms, path: Path) -> bool:
 
 
 def _head_of(path: Path) -> bytes:
-    """For Parquet, the header that it would have as CSV."""
+    """Return a file's first bytes or, for Parquet, the header that it would have as CSV."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     try:
@@ -119,7 +122,10 @@ def _head_of(path: Path) -> bytes:
 
 
 def _differs_from_parquet(path: Path) -> bool:
-    """A plan writes its schedule twice, which shows an edit even in a folder that was copied since."""
+    """Whether a schedule's CSV file differs from the Parquet file beside it.
+
+    A plan writes both, so a difference shows an edit even in a copied folder, whose modification times tell nothing.
+    """
     try:
         return table_content(pd.read_parquet(path.with_suffix(".parquet")), path) != path.read_bytes()
     except (pa.ArrowException, OSError):

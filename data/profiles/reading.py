@@ -11,6 +11,7 @@ FORMAT = 1
 
 
 def bundled_profiles() -> dict[str, Path]:
+    """Return the paths of the profiles that come with pulseplan, by name."""
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 

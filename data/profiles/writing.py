@@ -12,8 +12,10 @@ from pulseplan.models.errors import InputError, suggest
 
 
 class ProfileDocument:
+    """A profile file, new or existing, opened for editing. Changes reach the disk with `save`."""
+
     def __init__(self, path: Path, base: str | None = None) -> None:
-        """A new file starts with the node-type figures of the bundled profile `base`, or with none."""
+        """Open or start the file. Node-type figures that it lacks come from the bundled profile `base`, if given."""
         self._path = path
         if base is not None and base.casefold() not in bundled_profiles():
             raise InputError(f"there is no bundled profile {base!r}; {suggest(base, bundled_profiles())}")
@@ -23,19 +25,23 @@ class ProfileDocument:
             self._document: Any = tomlkit.parse(read_text(path))
         else:
             self._document = tomlkit.parse(f"format = {FORMAT}\n")
-        for key, value in read_profile(base, Path()).items() if base else ():
-            if key not in self._document and key not in ("apps", "clocks_mhz"):
-                self._set(key, value, f"assumed, as in the bundled profile {base}")
+        if base:
+            for key, value in read_profile(base, Path()).items():
+                if key not in self._document and key not in ("apps", "clocks_mhz"):
+                    self._set(key, value, f"assumed, as in the bundled profile {base}")
 
     def __contains__(self, key: str) -> bool:
         return key in self._document
 
     def clocks_beside(self, apps: Sequence[str]) -> list[float] | None:
-        """Its clocks, if other apps than these have figures for them."""
-        is_bound = set(self._document.get("apps", {})).difference(apps) and "clocks_mhz" in self._document
-        return list(map(float, self._document["clocks_mhz"])) if is_bound else None
+        """Return the profile's clocks if apps other than `apps` have figures for them, or None if they may change."""
+        other_apps = set(self._document.get("apps", {})).difference(apps)
+        if other_apps and "clocks_mhz" in self._document:
+            return list(map(float, self._document["clocks_mhz"]))
+        return None
 
     def set_figures(self, figures: Mapping[str, object], remark: str) -> None:
+        """Set top-level keys, each with `remark` as its comment."""
         for key, value in figures.items():
             self._set(key, value, remark)
 

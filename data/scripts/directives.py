@@ -1,4 +1,4 @@
-"""What the readers of Slurm's and PBS's directives share."""
+"""The types and helpers that the readers of Slurm's and PBS's directives share."""
 
 import math
 import shlex
@@ -37,7 +37,7 @@ class Request:
 
 
 class Shapes:
-    """The shapes of a campaign's jobs. Jobs of one app and size share theirs."""
+    """The Shape of each job of a campaign, by job index. Jobs of one app and size share one cached Shape."""
 
     def __init__(self, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> None:
         self._cluster, self._apps, self._jobs = cluster, apps, jobs
@@ -51,7 +51,9 @@ class Shapes:
         return self._known[key]
 
     def _shape(self, app: str, nodes: int, gpus: int, cores: int) -> Shape:
-        cluster, usable, is_whole = self._cluster, set[str](), True
+        cluster = self._cluster
+        usable: set[str] = set()
+        is_whole = True
         for (_, index), members in cluster.pools.items():
             node_type = cluster.node_types[index]
             fits = gpus <= node_type.gpus and cores <= node_type.cores and nodes <= len(members)
@@ -62,7 +64,10 @@ class Shapes:
 
 
 def directives(script: str, prefix: str) -> Iterator[tuple[str, str | bool]]:
-    """Each flag and its value, from the lines before the script's first command. A flag without a value has True."""
+    """Yield each flag and its value, from the lines that begin with `prefix` before the script's first command.
+
+    A flag without a value has True.
+    """
     for line in script.splitlines():
         if line.strip() and not line.lstrip().startswith("#"):
             return
@@ -76,13 +81,17 @@ def directives(script: str, prefix: str) -> Iterator[tuple[str, str | bool]]:
             word = words.pop(0)
             if not word.startswith("-"):
                 raise DirectiveError(f"{word!r} in the line {line!r} is no option; correct or remove the line")
-            flag, value = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:])
+            if word.startswith("--"):
+                flag, _, value = word.partition("=")
+            else:
+                flag, value = word[:2], word[2:]
             if not value and words and not words[0].startswith("-"):
                 value = words.pop(0)
             yield flag, value or True
 
 
 def has_directives(script: str, prefix: str) -> bool:
+    """Whether the script has any directive with this prefix, even one that cannot be read."""
     try:
         return any(directives(script, prefix))
     except DirectiveError:
@@ -90,6 +99,7 @@ def has_directives(script: str, prefix: str) -> bool:
 
 
 def refusal(line: str, cause: str, fix: str) -> DirectiveError:
+    """Return the error for a directive that a plan cannot honour."""
     return DirectiveError(f"`{line}` cannot be honoured, since {cause}; {fix}")
 
 

@@ -1,4 +1,4 @@
-"""A script's `#PBS` lines, as OpenPBS's qsub reads them."""
+"""Read a script's `#PBS` lines as OpenPBS's qsub reads them."""
 
 import re
 
@@ -20,7 +20,10 @@ _WALLTIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,9}(?:\.\d+)?)")
 
 
 def read_qsub(script: str, shape: Shape) -> Request:
-    """Raises DirectiveError for a line that a plan for a job of this shape cannot honour."""
+    """Return what a script's `#PBS` lines ask for.
+
+    Raises DirectiveError for a line that a plan for a job of this shape cannot honour.
+    """
     request = Request()
     for flag, value in directives(script, PREFIX):
         line = f"{PREFIX} {flag}" if value is True else f"{PREFIX} {flag} {value}"
@@ -37,6 +40,7 @@ def read_qsub(script: str, shape: Shape) -> Request:
 
 
 def _take(request: Request, shape: Shape, line: str, name: str, value: Value, *, is_attribute: bool) -> None:
+    """Check one option, resource or attribute, and put it into `request`."""
     if name in _REFUSED:
         raise refusal(line, *_REFUSED[name])
     if name == "walltime":
@@ -58,7 +62,7 @@ def _take(request: Request, shape: Shape, line: str, name: str, value: Value, *,
 
 
 def _take_chunks(request: Request, shape: Shape, line: str, select: str) -> None:
-    """A plan gives each of a job's nodes one chunk, and all the same."""
+    """Check a `select` statement, and put its resources into `request`. A plan gives each node one identical chunk."""
     chunks, kinds = 0, []
     for chunk in select.split("+"):
         items = chunk.split(":")

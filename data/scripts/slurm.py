@@ -1,4 +1,4 @@
-"""A script's `#SBATCH` lines, as sbatch reads them."""
+"""Read a script's `#SBATCH` lines as sbatch reads them."""
 
 import math
 import re
@@ -39,14 +39,17 @@ _DEPENDENCY = re.compile(r"after(?:any|ok|notok|corr|burstbuffer)?(?::\d+(?:_\d+
 
 
 def full_name(name: str) -> str:
-    """sbatch takes any beginning of an option that is unique."""
+    """Expand an abbreviated option name, since sbatch takes any unique prefix. Other names are returned as they are."""
     name = "ntasks-per-node" if name == "tasks-per-node" else name
     matches = [each for each in _KNOWN if each.startswith(name)]
     return matches[0] if name not in _KNOWN and len(matches) == 1 else name
 
 
 def read_sbatch(script: str, shape: Shape) -> Request:
-    """Raises DirectiveError for a line that a plan for a job of this shape cannot honour."""
+    """Return what a script's `#SBATCH` lines ask for.
+
+    Raises DirectiveError for a line that a plan for a job of this shape cannot honour.
+    """
     options: dict[str, Value] = {}
     for flag, value in directives(script, PREFIX):
         name = full_name(flag[2:]) if flag.startswith("--") else _LETTERS.get(flag[1:], flag)
@@ -80,7 +83,7 @@ def _line(name: str, value: Value) -> str:
 
 
 def _time_limit_s(value: Value) -> float:
-    """A number alone is minutes, and so is the first of two. After days, the first is hours."""
+    """Parse `--time`. A number alone is minutes, and so is the first of two. After days, the first is hours."""
     if str(value).upper() in ("UNLIMITED", "INFINITE"):
         return math.inf
     if not (match := _TIME.fullmatch(str(value))):
@@ -92,7 +95,7 @@ def _time_limit_s(value: Value) -> float:
 
 
 def _dependency(value: Value) -> str:
-    """Only a list of which all must hold can be joined to the plan's own dependencies."""
+    """Check `--dependency`. Only a list of which all must hold can be joined to the plan's own dependencies."""
     if not all(map(_DEPENDENCY.fullmatch, str(value).split(","))):
         cause = "only job ids, with commas between the kinds, can join the plan's own order"
         raise refusal(_line("dependency", value), cause, "name jobs of the campaign in the column after")
@@ -121,7 +124,7 @@ def _check_nodes(options: dict[str, Value], shape: Shape) -> None:
 
 
 def _check_signal(options: dict[str, Value]) -> None:
-    """The job's own script is not the batch script, which passes on only these two."""
+    """Refuse any `--signal` but USR1 and USR2, the only two that the batch script passes on to the job's own script."""
     if "signal" in options and not re.fullmatch(
         r"(?:[RB]{1,2}:)?(?:(?:SIG)?USR[12]|10|12)(?:@\d+)?", str(options["signal"]), re.I
     ):
@@ -129,7 +132,7 @@ def _check_signal(options: dict[str, Value]) -> None:
 
 
 def _checked_gpus(options: dict[str, Value], shape: Shape) -> str | None:
-    """Every way to ask for GPUs must come to the table's number on each node. Returns their type, if one is named."""
+    """Check that every request for GPUs comes to the table's number on each node. Returns their type, if named."""
     tasks = _number(options, "ntasks", 0) / shape.nodes or _number(options, "ntasks-per-node", 1)
     times = {"gres": 1.0, "gpus-per-node": 1.0, "gpus": 1 / shape.nodes, "gpus-per-task": tasks, "tres-per-task": tasks}
     times["gpus-per-socket"] = _number(options, "sockets-per-node", 1)

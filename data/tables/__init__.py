@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them: CSV, Excel, Parquet or a DataFrame in, typed columns out."""
+"""Read typed columns from CSV, Excel, Parquet or a DataFrame, as people and spreadsheets save them; write tables."""
 
 from pulseplan.data.tables.reading import read_table, table_from_frame, table_from_text
 from pulseplan.data.tables.table import Table

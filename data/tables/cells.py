@@ -1,4 +1,4 @@
-"""What the readers of columns share."""
+"""Helpers on Arrow columns and headers that the readers of tables share."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -25,32 +25,37 @@ class CellError(Exception):
 
 
 def refuse(bad: Bools, cause: str, fix: str) -> None:
+    """Raise CellError for the first row where `bad` is true, if there is one."""
     if bad.any():
         raise CellError(int(bad.argmax()), cause, fix)
 
 
 def fold(name: str) -> str:
-    """A header as it is compared: `Runtime S` and `runtime_s` are the same."""
+    """Normalise a header for comparison, so that `Runtime S` and `runtime_s` are the same."""
     return "_".join(name.casefold().split())
 
 
 def flags(booleans: Column) -> Bools:
+    """Convert an Arrow column of booleans to a NumPy array, with False for null."""
     return np.asarray(booleans.fill_null(False), dtype=np.bool_)
 
 
 def matches(texts: Column, pattern: str) -> Bools:
+    """Which cells match the regular expression from start to end."""
     return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
 def texts_of(values: Iterable[str]) -> Column:
+    """Make an Arrow column of text."""
     return pa.array(list(values), pa.large_string())
 
 
 def texts_of_series(series: "pd.Series[Any]") -> Column:
-    """Each cell as text, and empty for NaN or None."""
+    """Make an Arrow column of text from a Series, with an empty cell for NaN or None."""
     cells = zip(series.tolist(), series.isna().tolist(), strict=True)
     return texts_of("" if blank else str(cell) for cell, blank in cells)
 
 
 def is_text(column: Column) -> bool:
+    """Whether a column holds text, and not numbers, booleans or timestamps."""
     return bool(pa.types.is_large_string(column.type))

@@ -22,11 +22,16 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
 
 
 class Rows:
-    """The rows from the header on that hold anything: all their cells end to end, and where each row begins."""
+    """The non-empty rows of a delimited text, from the header on.
+
+    All cells are stored end to end in one Arrow array, with the position at which each row begins. `headers` are the
+    first row's cells, and `lines` the line numbers of the rows below it.
+    """
 
     def __init__(self, text: str, source: str, separator: str, lines_above: int, max_rows: int) -> None:
         self.source, self.separator = source, separator
-        cells, widths, lines, count = [], [], [], 0
+        cells, widths, lines = [], [], []
+        count = 0
         for batch, batch_lines in self._batches(text, lines_above):
             trimmed = pc.utf8_trim_whitespace(batch.flatten())
             offsets = np.asarray(batch.offsets)
@@ -35,7 +40,8 @@ class Rows:
             cells.append(trimmed.filter(pa.array(np.repeat(keep, np.diff(offsets)))))
             widths.append(np.diff(offsets)[keep])
             lines.append(batch_lines[keep])
-            if (count := count + int(keep.sum())) > max_rows + 1:
+            count += int(keep.sum())
+            if count > max_rows + 1:
                 raise too_many_rows(source, max_rows)
         if not count:
             raise InputError(f"{source}: the file is empty; it needs a header and a row for each entry")
@@ -50,7 +56,10 @@ class Rows:
         return self._cells.take(pa.array(self._begins[1:] + index, mask=self._widths[1:] <= index)).fill_null("")
 
     def check_widths(self) -> None:
-        """A stray or lost separator shifts cells. Where the row may be sound all the same, it is only a warning."""
+        """Refuse rows with too many cells, since a stray or lost separator shifts cells to the wrong column.
+
+        A row of odd length that may be sound all the same causes only a warning.
+        """
         widths, named = self._widths[1:], max(index for index, header in enumerate(self.headers) if header) + 1
         filled_before = np.concatenate([[0], np.cumsum(flags(pc.not_equal(self._cells, "")))])
         ends = self._begins[1:] + widths
@@ -94,4 +103,5 @@ class Rows:
 
 
 def too_many_rows(source: str, max_rows: int) -> InputError:
+    """Return the error for a table that exceeds its limit on rows."""
     return InputError(f"{source}: more than the limit of {max_rows:,} rows; split or shorten the table")

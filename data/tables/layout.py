@@ -18,7 +18,11 @@ _SAMPLE_CHARACTERS = 2**20
 
 
 def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
-    """The separator, and the number of lines above the header."""
+    """Return the separator of a delimited text, and the number of lines above its header.
+
+    The header is the row with the most `expected` names. If no row has any, the separator is the one that splits the
+    rows most regularly, and the header is the first full row.
+    """
     lines = list(islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), HEADER_WITHIN_LINES))
     declared = re.match(r'"?sep=([^\r\n])', text, re.IGNORECASE)
     if declared and declared[1] not in '" ':
@@ -40,9 +44,11 @@ def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
 
 
 def find_header(rows: dict[int, list[str]], expected: Collection[str]) -> int:
-    """The key of the header among the first rows that hold anything, once they are split into cells."""
+    """Return the key of the header row among `rows`, which are the first non-empty rows, split into cells."""
     named = _expected_by_row(rows, expected)
-    return max(named, key=named.__getitem__) if named else _first_full_row(rows) or min(rows)
+    if named:
+        return max(named, key=named.__getitem__)
+    return _first_full_row(rows) or min(rows)
 
 
 def count_expected(row: list[str], expected: Collection[str]) -> int:
@@ -77,7 +83,7 @@ def _regularity(rows: Collection[list[str]]) -> tuple[int, ...]:
 
 
 def _first_full_row(rows: dict[int, list[str]]) -> int:
-    """The header reaches as far right as most rows do, and a title does not."""
+    """Return the key of the first row that reaches as far right as most rows do, as a header does and a title not."""
     reach = {line: max(index for index, cell in enumerate(row) if cell.strip()) for line, row in rows.items()}
     usual = median_low(list(reach.values())[len(reach) // 2 :] or [0])
     above = None
@@ -89,5 +95,5 @@ def _first_full_row(rows: dict[int, list[str]]) -> int:
 
 
 def _heads_a_series(above: list[str], row: list[str]) -> bool:
-    """pandas saves a series under a header such as `,0`, in which the index has no name."""
+    """Whether `above` is a header such as `,0`, under which pandas saves a Series whose index has no name."""
     return len(above) == len(row) == 2 and not above[0].strip() and row[0][:1].isdigit()

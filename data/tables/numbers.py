@@ -1,4 +1,4 @@
-"""Numbers with a decimal point or comma, and with or without thousands marks."""
+"""Parse numbers with a decimal point or comma, and with or without thousands marks."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal
@@ -17,6 +17,7 @@ _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 
 def _reads_with(texts: Column, mark: Mark) -> Bools:
+    """Which cells are numbers if `mark` is the decimal mark."""
     grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_GAPS}]\d{{3}})+"
     digits = rf"(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+"
     exponent = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)[eE][+-]?\d+"
@@ -39,7 +40,11 @@ def marks_shown(columns: Iterable[Column]) -> set[Mark]:
 
 
 def parse_numbers(texts: Column, marks_in_file: Callable[[], set[Mark]], *, point_is_usual: bool) -> Floats:
-    """Read a column of text, with NaN for empty cells. The file is asked only about cells such as 1.234."""
+    """Parse a column of text, with NaN for empty cells. Raises CellError for a cell that is no number or is ambiguous.
+
+    `marks_in_file` gives the decimal marks that the rest of the file shows, and is called only for ambiguous cells such
+    as 1.234. If nothing settles such a cell, its point is a decimal point if `point_is_usual`.
+    """
     blank = flags(pc.equal(texts, ""))
     mark: Mark = "."
     if not (blank | matches(texts, r"-?\d+")).all():
@@ -57,8 +62,8 @@ def _decimal_mark(texts: Column, blank: Bools, marks_in_file: Callable[[], set[M
         rarer = needs_comma if needs_comma.sum() <= needs_point.sum() else needs_point
         refuse(rarer, "has another decimal mark than the rest of the column", "use points or commas, not both")
 
-    twofold = with_point & with_comma & matches(texts, ".*[.,].*")
-    if not twofold.any():
+    is_ambiguous = with_point & with_comma & matches(texts, ".*[.,].*")
+    if not is_ambiguous.any():
         return "," if needs_comma.any() else "."
     if needs_point.any():
         return "."
@@ -66,9 +71,9 @@ def _decimal_mark(texts: Column, blank: Bools, marks_in_file: Callable[[], set[M
     if len(shown) == 1 and not (needs_comma.any() and "," not in shown):
         return next(iter(shown))
     if point_is_usual and not needs_comma.any():
-        twofold &= matches(texts, ".*,.*")
+        is_ambiguous &= matches(texts, ".*,.*")
     refuse(
-        twofold,
+        is_ambiguous,
         "may have a decimal mark or a thousands mark, and the rest of the file does not settle which",
         "remove thousands marks, or give decimals a fourth digit",
     )

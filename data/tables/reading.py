@@ -61,7 +61,7 @@ def read_table(
 def table_from_text(
     text: str, source: str, *, expected: Collection[str] = (), labels: Collection[str] = (), max_rows: int = MAX_ROWS
 ) -> Table:
-    """As `read_table`, for delimited text that is already in hand. Messages call it `source`."""
+    """Read delimited text that is already in memory, as `read_table` reads a file. Messages call it `source`."""
     if "\0" in text:
         raise InputError(f'{source}: not UTF-8 text; save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
     if max(text.count("\n"), text.count("\r")) > _LINES_PER_ROW * max_rows + 1_000:
@@ -86,7 +86,7 @@ def table_from_text(
 def table_from_frame(
     frame: pd.DataFrame, source: str, *, labels: Collection[str] = (), max_rows: int = MAX_ROWS
 ) -> Table:
-    """A DataFrame as a Table. A named index counts as a column, and NaN or None as an empty cell."""
+    """Make a Table from a DataFrame. A named index counts as a column, and NaN or None as an empty cell."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"{source}: got {type(frame).__name__}; pass a pandas DataFrame")
     _check_size(source, len(frame), frame.shape[1], max_rows)
@@ -149,7 +149,7 @@ def _typed_table(
 
 
 def _plain(column: Column) -> Column:
-    """One array of numbers, booleans, timestamps or trimmed text."""
+    """Convert a column to one array of numbers, booleans, timestamps or trimmed text."""
     kind = column.type
     if pa.types.is_nested(kind):
         column = texts_of("" if cell is None else str(cell) for cell in column.to_pylist())

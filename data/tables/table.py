@@ -57,6 +57,7 @@ class Table:
         return self._headers[fold(name)]
 
     def require(self, *names: str) -> None:
+        """Raise InputError unless the table has all these columns."""
         for name in names:
             if name not in self:
                 found = ", ".join(self.columns[:20]) or "none"
@@ -76,7 +77,7 @@ class Table:
         return replace(self, cells=cells)
 
     def only(self, names: Iterable[str]) -> "Table":
-        """Some columns. The others still show how numbers and dates are spelled."""
+        """Return a table of just these columns. The others still show how numbers and dates are spelled."""
         cells = {header: self.cells[header] for header in map(self.header, names)}
         return replace(self, cells=cells, whole=self if self.whole is None else self.whole)
 
@@ -103,7 +104,10 @@ class Table:
     def numbers(
         self, name: str, *, blank: float | None = None, missing: Collection[str] = (), allow_inf: bool = False
     ) -> Floats:
-        """Finite numbers. An empty cell gives `blank` (which may be NaN), and is an error without one."""
+        """Read a column of numbers, which must be finite unless `allow_inf`.
+
+        An empty cell gives `blank` (which may be NaN), and is an error without one.
+        """
         column = self.cells[self.header(name)]
         if pa.types.is_integer(column.type) or pa.types.is_float64(column.type):
             values = np.array(column.cast(pa.float64(), safe=False).fill_null(np.nan), dtype=np.float64)
@@ -122,7 +126,7 @@ class Table:
         return np.where(np.isnan(values), blank, values)
 
     def whole_numbers(self, name: str, *, blank: int | None = None, missing: Collection[str] = ()) -> Ints:
-        """As `numbers`, but 4 and 4.0 pass and 4.5 does not."""
+        """Read a column as `numbers` does, but as integers: 4 and 4.0 pass, and 4.5 does not."""
         values = self.numbers(name, blank=blank, missing=missing)
         self.refuse(values != np.rint(values), name, "is not a whole number", "round it")
         self.refuse(np.abs(values) >= 2**53, name, "is too large", "write the real figure")
@@ -171,7 +175,7 @@ class Table:
         return f"{'row' if self.separator is None else 'line'} {self.lines[row]}"
 
     def error(self, row: int, name: str, cause: str, fix: str) -> InputError:
-        """`jobs.csv, line 7, column nodes: '-1' <cause>; <fix>`."""
+        """Return an InputError for one cell, such as `jobs.csv, line 7, column nodes: '-1' <cause>; <fix>`."""
         cell = self._texts(name)[row].as_py()
         shown = repr(cell if len(cell) <= _SHOWN_CHARACTERS else cell[:_SHOWN_CHARACTERS] + "...")
         where = f"{self.source}, {self.place(row)}, column {self.header(name)}"
@@ -200,10 +204,12 @@ class Table:
 
         A column that is not read may hold anything: 12.4 may be a version there, and 0,1 a list.
         """
-        witnesses = {fold(name), *map(fold, self.cells if among is None else among)} - set(map(fold, self.labels))
+        evidence_columns = {fold(name), *map(fold, self.cells if among is None else among)} - set(
+            map(fold, self.labels)
+        )
         yield self._texts(name)
         for header, column in (self if self.whole is None else self.whole).cells.items():
-            if is_text(column) and fold(header) in witnesses:
+            if is_text(column) and fold(header) in evidence_columns:
                 yield column
 
     def _refuse_blanks(self, name: str, blank: Bools) -> None:
@@ -211,6 +217,7 @@ class Table:
 
     @contextmanager
     def _locating(self, name: str) -> Iterator[None]:
+        """Turn a CellError in column `name` into an InputError that names the file, the row and the column."""
         try:
             yield
         except CellError as error:

@@ -1,4 +1,4 @@
-"""Dates and times in the spellings of ISO 8601 and of spreadsheets."""
+"""Parse dates and times in the spellings of ISO 8601 and of spreadsheets."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, get_args
@@ -27,7 +27,7 @@ _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d):?(\d\d):?(\d\d)"
 
 
 class _Parts:
-    """The fields of each cell of a column."""
+    """The fields of the date and time in each cell of a column, as the pattern `_TIMESTAMP` names them."""
 
     def __init__(self, texts: Column) -> None:
         spelled_out = pc.replace_substring_regex(pc.utf8_lower(texts), _COMPACT, r"\1-\2-\3t\4:\5:\6")
@@ -60,7 +60,7 @@ class _Parts:
 
 
 def orders_shown(columns: Iterable[Column]) -> set[Order]:
-    """The orders that some cell needs, such as day first for 13/01/2024."""
+    """Return the orders of day and month that some cell needs, such as day first for 13/01/2024."""
     shown: set[Order] = set()
     for parts in map(_Parts, columns):
         if (parts.order_open & (parts.number("first") > 12)).any():
@@ -78,7 +78,12 @@ def parse_timestamps(
     series: bool,
     order_fix: str,
 ) -> tuple[pd.DatetimeIndex, Floats]:
-    """Each cell's clock reading (NaT if empty) and its offset from UTC in seconds (NaN if it gives none)."""
+    """Return each cell's clock reading (NaT if empty), and its offset from UTC in seconds (NaN if it gives none).
+
+    The order of day and month is `stated_order`, or else the one that `orders_in_file` shows, or else, in a `series`,
+    the one in which the rows run on through midnight. If none of these settles an ambiguous date, the CellError ends
+    with `order_fix`.
+    """
     parts = _Parts(texts)
     refuse(~parts.found & flags(pc.not_equal(texts, "")), "is not a date and time", ISO_FIX)
     refuse(parts.found & ~parts.year_first & (parts.digits("third") != 4), "has no four-digit year", ISO_FIX)
@@ -99,14 +104,14 @@ def parse_timestamps(
 
 
 def _settle_order(parts: _Parts, orders_in_file: Callable[[], set[Order]], series: bool, fix: str) -> Order:
-    twofold = parts.order_open & (parts.number("first") != parts.number("second"))
-    if not twofold.any():
+    is_ambiguous = parts.order_open & (parts.number("first") != parts.number("second"))
+    if not is_ambiguous.any():
         return "day first"  # either order gives the same dates
     shown = orders_in_file()
     if series and not shown:
         shown = {order for order in get_args(Order) if _runs_through_midnight(parts, order)}
     if len(shown) != 1:
-        refuse(twofold, "may be day/month or month/day, and the rest of the file does not settle which", fix)
+        refuse(is_ambiguous, "may be day/month or month/day, and the rest of the file does not settle which", fix)
     return next(iter(shown))
 
 

@@ -1,4 +1,4 @@
-"""The cells of one sheet of an Excel workbook."""
+"""Read the cells of one sheet of an Excel workbook."""
 
 import warnings
 import zipfile
@@ -33,6 +33,8 @@ _Rows = dict[int, list[_Value]]  # those that hold anything, by their number in 
 
 
 class Sheet(NamedTuple):
+    """The table on one sheet: its headers, the columns below them, and each row's number in the sheet."""
+
     source: str  # the file and the sheet, as messages name them
     titles: list[str]  # the cells above the header
     headers: list[str]
@@ -41,7 +43,7 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(path: str | Path, expected: Collection[str], name: str | None) -> Sheet:
-    """The sheet called `name`, or else the only visible one with content, or with the expected headers."""
+    """Read the sheet called `name`, or else the only visible one with content, or with the `expected` headers."""
     sheets = {sheet.title: sheet for sheet in _open(path, formulas_as_values=False)}
     if name is not None:
         if name not in sheets:
@@ -111,7 +113,10 @@ def _check_extent(source: str, sheet: Worksheet) -> None:
 
 
 def _with_calculated_values(path: str | Path, source: str, sheet: Worksheet) -> Worksheet:
-    """A formula counts as the result that is stored with it. One without a result must not pass for an empty cell."""
+    """Return the sheet with each formula replaced by its stored result.
+
+    A formula without a result is refused, since it would pass for an empty cell.
+    """
     formulas = [cell.coordinate for row in sheet.iter_rows() for cell in row if cell.data_type == "f"]
     if not formulas:
         return sheet
@@ -127,7 +132,7 @@ def _with_calculated_values(path: str | Path, source: str, sheet: Worksheet) -> 
 
 
 def _fill_merged_rows(sheet: Worksheet) -> None:
-    """A cell that is merged over several rows, such as a shared deadline, speaks for each of them."""
+    """Copy a cell that is merged over several rows, such as a shared deadline, into each of them, in place."""
     for merged in list(sheet.merged_cells.ranges):
         first = sheet.cell(merged.min_row, merged.min_col)
         sheet.unmerge_cells(merged.coord)
@@ -168,7 +173,7 @@ def _value(value: object, number_format: str) -> _Value:
 
 
 def _column(values: list[_Value]) -> Column:
-    """Numbers if the column holds nothing else, which leaves no doubt about a decimal mark."""
+    """Make a column of numbers if all cells are numbers, so that no decimal mark is in doubt, or else of text."""
     filled = [value for value in values if value != ""]
     if not filled or any(isinstance(value, str) for value in filled):
         return texts_of(map(str, values))

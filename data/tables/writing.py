@@ -22,7 +22,7 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
 
 
 def table_content(frame: pd.DataFrame, path: str | Path) -> bytes:
-    """What `write_table` puts in the file. The same table always gives the same bytes."""
+    """Return the bytes that `write_table` would put in the file. The same table always gives the same bytes."""
     suffix = Path(path).suffix.lower()
     if suffix in (*WORKBOOK_SUFFIXES, *UNREAD_WORKBOOK_SUFFIXES):
         raise InputError(f"{path}: workbooks are not written; name a .csv or .parquet file")
@@ -46,6 +46,9 @@ def _cells(series: "pd.Series[str]") -> Column:
 
 
 def _guarded(texts: Column) -> Column:
-    """Quoted if any separator is inside, since a spreadsheet may split at another one than the comma."""
+    """Escape text for CSV: put an apostrophe before what a spreadsheet would run as a formula, and quote as needed.
+
+    A cell is quoted if any separator is inside, since a spreadsheet may split at another one than the comma.
+    """
     texts = pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
     return pc.replace_substring_regex(pc.replace_substring(texts, '"', '""'), '(?s)^(.*[,;|"\t\r\n].*)$', r'"\1"')

@@ -1,4 +1,4 @@
-"""From clock readings to instants, across daylight-saving changes."""
+"""Convert local clock readings to instants in UTC, across daylight-saving changes."""
 
 from datetime import tzinfo
 from zoneinfo import ZoneInfo, available_timezones
@@ -22,7 +22,11 @@ def zone_named(name: str) -> ZoneInfo:
 def to_utc(
     readings: pd.DatetimeIndex, offset_s: Floats, zone: tzinfo | None, *, series: bool, zone_fix: str
 ) -> pd.DatetimeIndex:
-    """Apply each reading's own offset, or else the zone's."""
+    """Convert readings to UTC by each one's own `offset_s` or, where that is NaN, by `zone`.
+
+    Raises CellError for a reading with neither (the message ends with `zone_fix`), and for one that the clocks skip. A
+    reading that they repeat is an error too, unless the order of the rows in a `series` settles it.
+    """
     instants = (readings - pd.to_timedelta(np.nan_to_num(offset_s), unit="s")).as_unit("us").tz_localize("UTC")
     local = np.isnan(offset_s) & readings.notna()
     if zone is None or not local.any():
@@ -34,10 +38,8 @@ def to_utc(
         for summer in (True, False)
     ]
     refuse(local & either[0].isna(), f"does not exist in {zone}: the clocks skip it", "correct the time or the zone")
-    earlier, later = (
-        either[0].where(either[0] < either[1], either[1]),
-        either[0].where(either[0] > either[1], either[1]),
-    )
+    earlier = either[0].where(either[0] < either[1], either[1])
+    later = either[0].where(either[0] > either[1], either[1])
     twice = local & (earlier != later)
     if twice.any():
         second_pass = _second_pass(readings.as_unit("us").to_numpy().view(np.int64), local, twice) if series else None

@@ -1,4 +1,4 @@
-"""Logs of temperature and power, as monitoring tools write them."""
+"""Read logs of temperature and power, as monitoring tools write them."""
 
 from pulseplan.data.telemetry.series import LogOptions, Series, read_logs
 

@@ -1,4 +1,4 @@
-"""Which column of a log holds what, by the words in its header."""
+"""Recognise the columns of a log by the words in their headers."""
 
 import re
 from collections.abc import Mapping
@@ -38,12 +38,12 @@ _PREFERRED = {"power": ("power_draw_instant", "power_draw"), "time": ("timestamp
 
 
 def words_of(header: str) -> list[str]:
-    """Without digits, so that `gpu0_power` has the word gpu."""
+    """Split a header into lower-case words without digits, so that `gpu0_power` has the word gpu."""
     return re.findall(r"[a-z]+", " ".join(header_words(header.replace("%", " percent "))))
 
 
 def fields_of(header: str) -> list[str]:
-    """None or one."""
+    """Return the field that a header names, in a list of one, or an empty list if it names none."""
     words = words_of(header)
     if words[-1:] in (["min"], ["minutes"], ["hours"]) and words != ["min"] and _TIME.issuperset(words[:-1]):
         return ["time"]  # elapsed_min is in minutes, while power_min is a minimum
@@ -63,29 +63,33 @@ def _by_words(words: set[str]) -> list[str]:
 
 
 def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
-    """Each field's header, for those that the log has. A field that is mapped to nothing is not read."""
+    """Return the header of each field that the log has, or raise InputError if two columns could be the same field.
+
+    `mapping` has the headers that the user chose, by field. A field that is mapped to an empty name is not read.
+    """
     for field in mapping:
         if field not in FIELDS:
             raise InputError(f"--map: there is no field {field!r}; {suggest(field, FIELDS)}")
     found = {field: table.header(name) for field, name in mapping.items() if name}
     free = [header for header in table.columns if header not in found.values()]
     for field in (field for field in FIELDS if field not in mapping):
-        rivals = [header for header in free if field in fields_of(header)]
+        candidates = [header for header in free if field in fields_of(header)]
         if field in ("power", "temperature"):
-            rivals = _of_the_gpu(rivals, field)
-        headers = {"_".join(words_of(header)).removesuffix("_w"): header for header in rivals}
+            candidates = _of_the_gpu(candidates, field)
+        headers = {"_".join(words_of(header)).removesuffix("_w"): header for header in candidates}
         best = [headers[name] for name in _NAMES.get(field) or _PREFERRED.get(field, ()) if name in headers]
-        if len(rivals) > 1 and (not best or len(headers) < len(rivals)):
+        if len(candidates) > 1 and (not best or len(headers) < len(candidates)):
             raise InputError(
-                f"{table.source}: {rivals[0]!r} or {rivals[1]!r} could be the {field}; choose with --map {field}=COLUMN"
+                f"{table.source}: {candidates[0]!r} or {candidates[1]!r} could be the {field}; "
+                f"choose with --map {field}=COLUMN"
             )
-        if rivals:
-            found[field] = (best or rivals)[0]
+        if candidates:
+            found[field] = (best or candidates)[0]
     return found
 
 
 def _of_the_gpu(headers: list[str], field: str) -> list[str]:
-    """Those that name the GPU or are nvidia-smi's for it, if there are any."""
+    """Keep the headers that name the GPU, or that nvidia-smi uses for this field. If there are none, keep all."""
     return [
         header
         for header in headers

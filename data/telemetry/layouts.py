@@ -1,4 +1,4 @@
-"""A log's text as a table: delimited with or without a header, a `dmon` listing, or whole `nvidia-smi` screens."""
+"""Read a log as a table: delimited text with or without a header, a `dmon` listing, or whole `nvidia-smi` screens."""
 
 import re
 import warnings
@@ -32,6 +32,10 @@ _DIE_RANGE_C = (10, 110)
 
 
 def log_table(path: Path, columns: Sequence[str]) -> Table:
+    """Recognise a log's layout, and read it as a table.
+
+    `columns` names the columns of a log without a header. If it is empty, they are guessed from their content.
+    """
     if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(path)
     text = read_printout(path)
@@ -67,9 +71,12 @@ def _table(rows: list[list[str]], names: Sequence[str], lines: list[int], source
 
 
 def _screens(text: str, source: str) -> Table:
-    rows, lines, time, line, position = [], [], "", 1, 0
+    rows, lines = [], []
+    time = ""
+    line, position = 1, 0  # the line number at this position of the text
     for part in _SCREEN_PART.finditer(text):
-        line, position = line + text.count("\n", position, part.start()), part.start()
+        line += text.count("\n", position, part.start())
+        position = part.start()
         if part["year"]:
             time = "{day} {month} {year} {clock}".format(**part.groupdict())
         else:
@@ -79,10 +86,12 @@ def _screens(text: str, source: str) -> Table:
 
 
 def _dmon(text: str, names: list[str], source: str) -> Table:
-    rows, lines, all_lines = [], [], text.rstrip().split("\n")
+    rows, lines = [], []
+    all_lines = text.rstrip().split("\n")
     for number, line in enumerate(all_lines, start=1):
         cells = line.split()
-        cells = cells[1:] if cells[:1] == ["GPU"] else cells
+        if cells[:1] == ["GPU"]:
+            cells = cells[1:]
         if not cells or not cells[0][0].isdigit():  # headers, units, and entities other than whole GPUs
             continue
         if len(cells) == len(names):
@@ -94,7 +103,10 @@ def _dmon(text: str, names: list[str], source: str) -> Table:
 
 
 def _named_by_content(table: Table) -> Table:
-    """nvidia-smi prints watts with decimals, and temperatures as whole numbers without a unit."""
+    """Name the columns of a log without a header by what they hold, and warn of the guess.
+
+    nvidia-smi prints watts with decimals, and temperatures as whole numbers without a unit.
+    """
     found: dict[str, list[str]] = {"time": [], "gpu": [], "power": [], "temperature": []}
     steady: dict[str, list[str]] = {"power": [], "temperature": []}  # a limit, unless the sensor is stuck
     sample = table.select(np.arange(len(table)) % max(len(table) // _SAMPLE_ROWS, 1) == 0)
@@ -127,7 +139,7 @@ def _named_by_content(table: Table) -> Table:
 
 
 def _cycles(cells: list[str]) -> bool:
-    """Whether they go round a few small numbers, as the index of the GPUs does."""
+    """Whether the cells cycle through a few small numbers, as the index of the GPUs does."""
     period = len(set(cells))
     repeats = sum(cell == later for cell, later in zip(cells, cells[period:], strict=False))
     return (

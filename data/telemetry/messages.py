@@ -1,4 +1,4 @@
-"""Lines that a driver or a shell wrote among the readings of a log."""
+"""Remove the lines that a driver or a shell wrote among the readings of a log."""
 
 import re
 import warnings
@@ -11,7 +11,10 @@ _BRACKETED = re.compile(r"\[[^\]]*\]")
 
 
 def without_messages(rows: str, separator: str, source: str, *, lines_above: int) -> str:
-    """The rows of a delimited log, with an empty line for each message, so that the others keep their numbers."""
+    """Return the rows of a delimited log with each message replaced by an empty line, and warn if there were any.
+
+    The empty lines let the other rows keep their numbers. `lines_above` is the number of lines before `rows`.
+    """
     mark = re.escape(separator)
     has_reading = rf'.*?{mark} *"?[-+]?\d[\d.,]*(?: ?[^\s\d{mark}]{{1,3}})?"? *(?:{mark}|$)'
     found: list[re.Match[str]] = []

@@ -1,4 +1,4 @@
-"""Logs as one series of readings for each GPU, or for each node."""
+"""Read logs as one series of readings for each GPU, or for each node."""
 
 import math
 import re
@@ -24,14 +24,18 @@ from pulseplan.data.traces.values.text import refuse_stray_bytes
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-_TEMPERATURES, _POWERS = ("temperature", "inlet", "supply"), ("power", "node_power")
-_RANGE_C, _MOST_W = (-40, 130), {"power": 50_000, "node_power": 500_000}
+_TEMPERATURES = ("temperature", "inlet", "supply")
+_POWERS = ("power", "node_power")
+_RANGE_C = (-40, 130)
+_MOST_W = {"power": 50_000, "node_power": 500_000}
 _UNIX_S = 1e9  # since 2001; milliseconds and finer are a thousand times that, and so on
 _DAY_S = 86_400
 
 
 @dataclass(frozen=True)
 class LogOptions:
+    """What the user says about logs that do not describe themselves: times, columns and zone."""
+
     interval_s: float | None = None  # between readings, for a log without times
     columns: Sequence[str] = ()  # for a log without a header
     mapping: Mapping[str, str] = field(default_factory=dict)
@@ -40,6 +44,8 @@ class LogOptions:
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    """The readings of one GPU, or of one node, from one log."""
+
     path: Path
     node: str  # empty if the log does not say
     gpu: str
@@ -53,13 +59,18 @@ class Series:
 
     @property
     def node_name(self) -> str:
+        """The node's name as the log gives it, or else the file's name without its suffix."""
         return self.node or self.path.name.removesuffix(".gz").rsplit(".", 1)[0]
 
 
 def read_logs(
     paths: Sequence[Path], options: LogOptions, needs: Sequence[str], *, by_node: bool = False
 ) -> list[Series]:
-    """`needs` are the fields that each log must have. With `by_node`, the only power in a log is the node's."""
+    """Read logs, and split each into a Series for every node and GPU in it.
+
+    `needs` are the fields that each log must have. With `by_node`, a log's only power column is taken for the node's
+    power, unless its header names the GPU.
+    """
     if options.interval_s is not None and not 0 < options.interval_s < math.inf:
         raise InputError(f"--interval is {options.interval_s}; give the seconds between readings, above 0")
     return [series for path in paths for series in _read(path, options, needs, by_node)]
@@ -70,7 +81,8 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
     columns = find_columns(table, options.mapping)
     if by_node and "node_power" not in columns and "power" in columns and "gpu" not in words_of(columns["power"]):
         columns["node_power"] = columns.pop("power")
-    for name in (name for name in needs if name not in columns):
+    if missing := [name for name in needs if name not in columns]:
+        name = missing[0]
         raise InputError(
             f"{path}: no column gives the {name.replace('_', ' ')} (the columns are: {', '.join(table.columns):.300}); "
             f"name it with --map {name}=COLUMN"
@@ -93,10 +105,10 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
         node, gpu = labels.iloc[rows[0]]
         refuse_stray_bytes([node], "node", path)
         rows = np.asarray(rows)[np.argsort(times_s[rows], kind="stable")]
-        turns = np.zeros(len(rows), np.int64) if gpu or by_node else _turns(times_s[rows], path)
-        for turn in range(turns.max() + 1):
-            readings = frame.iloc[rows[turns == turn]].groupby(level=0).mean()
-            yield Series(path, str(node), str(gpu or turn), readings, is_dated, cards.iloc[rows].nunique())
+        numbers = np.zeros(len(rows), np.int64) if gpu or by_node else _infer_gpu_numbers(times_s[rows], path)
+        for number in range(numbers.max() + 1):
+            readings = frame.iloc[rows[numbers == number]].groupby(level=0).mean()
+            yield Series(path, str(node), str(gpu or number), readings, is_dated, cards.iloc[rows].nunique())
 
 
 def _figures(table: Table, name: str, header: str) -> Floats:
@@ -122,7 +134,10 @@ def _failed_queries(table: Table, columns: Mapping[str, str], frame: pd.DataFram
 
 
 def _drop_zeros(frame: pd.DataFrame, table: Table, columns: Mapping[str, str]) -> None:
-    """A sensor that is absent or does not answer reads 0 C, which nothing in a machine room is."""
+    """Replace temperatures of exactly 0 C by NaN, in place.
+
+    A sensor that is absent or does not answer reads 0 C, and nothing in a machine room is that cold.
+    """
     for name in (name for name in _TEMPERATURES if name in frame):
         zero = (frame[name] == 0).to_numpy()
         if zero.any():
@@ -136,6 +151,7 @@ def _drop_zeros(frame: pd.DataFrame, table: Table, columns: Mapping[str, str]) -
 
 
 def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: LogOptions) -> tuple[Floats, bool]:
+    """Return each row's time in seconds, and whether those are Unix times."""
     if header is None:
         if options.interval_s is None:
             raise InputError(
@@ -166,8 +182,11 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
     return unix_s(table.timestamps(header, zone, series=True)), True
 
 
-def _turns(times_s: Floats, path: Path) -> Ints:
-    """Without a column for the GPU, nvidia-smi's rows for several come in bursts, in the order of their numbers."""
+def _infer_gpu_numbers(times_s: Floats, path: Path) -> Ints:
+    """Infer each row's GPU number in a log without a column for it.
+
+    nvidia-smi prints the rows of several GPUs in bursts, in the order of their numbers.
+    """
     steps_s = np.diff(times_s)
     is_apart = steps_s > 0.2 * np.quantile(steps_s, 0.95) if len(steps_s) else np.zeros(0, np.bool_)
     if is_apart.sum() > 0.6 * len(steps_s) or len(steps_s) < 20:

@@ -1,4 +1,4 @@
-"""Columns of measurements in W, J, MHz or C, whatever unit their header or their cells state."""
+"""Read columns of measurements in W, J, MHz or C, whatever unit their header or their cells state."""
 
 import re
 from collections.abc import Mapping
@@ -17,13 +17,15 @@ from pulseplan.models.errors import InputError
 
 
 class Unit(NamedTuple):
-    """A value times `factor` plus `offset` is in the quantity's own unit."""
+    """A conversion to a quantity's standard unit: multiply by `factor`, then add `offset`."""
 
     factor: float
     offset: float = 0.0
 
 
 class Quantity(NamedTuple):
+    """A physical quantity, with its standard unit and the units that are converted to it."""
+
     name: str
     symbol: str  # of the unit that readings are given in
     units: Mapping[str, Unit]  # by their words in lower case
@@ -65,7 +67,10 @@ _BLANKS = (0x7FFF_FFF0, 0x7FFF_FFFF_FFFF_FFF0, 2**47, 0xFFFF_FFF0, 0xFFFF_FFFF_F
 
 
 def measurements(table: Table, header: str, quantity: Quantity | None) -> Floats:
-    """A column in the quantity's own unit, with NaN for no reading. A cell's unit counts before the header's."""
+    """Read a column in the quantity's standard unit, with NaN for no reading.
+
+    A unit in a cell takes precedence over one in the header. If `quantity` is None, the numbers are not converted.
+    """
     cells, units = table.cells[header], pa.repeat("", len(table))
     if is_text(cells):
         cells = pc.replace_substring_regex(cells, NO_READING, "")

@@ -1,1 +1,1 @@
-"""Reading the optional keys and columns of the levers."""
+"""Read and write the optional keys and columns that describe a campaign's levers."""

@@ -1,4 +1,4 @@
-"""An app's figures on one node type, with its variants."""
+"""Read an app's figures on one node type, with its variants."""
 
 import re
 from dataclasses import replace
@@ -13,6 +13,7 @@ from pulseplan.models.jobs import DEFAULT_VARIANT, AppCurve
 
 
 def app_curve(section: AppSection, node_type: NodeType, key: str, origin: Origin) -> AppCurve:
+    """Build and check an app's curve on a node type, with its variants. `key` names the section in error messages."""
     variants = {}
     for name, variant in section.variants.items():
         where = f"{key}.variants.{name}"
@@ -22,19 +23,20 @@ def app_curve(section: AppSection, node_type: NodeType, key: str, origin: Origin
             raise origin.error(where, "a job could not read this name", "use letters, digits and _.-, a letter first")
         if section.bandwidth_gb_per_s and variant.bandwidth_gb_per_s is None:
             raise origin.error(f"{where}.bandwidth_gb_per_s", "this key is missing", "add it, as the app has it")
-        variants[name] = _strategy(variant, node_type, where, origin)
+        variants[name] = _variant_curve(variant, node_type, where, origin)
     if section.switch_s and not variants:
         raise origin.error(f"{key}.switch_s", "the app has no variants", f"add [{key}.variants.NAME], or remove it")
-    return replace(_strategy(section, node_type, key, origin), variants=variants, switch_s=section.switch_s)
+    return replace(_variant_curve(section, node_type, key, origin), variants=variants, switch_s=section.switch_s)
 
 
 def entries(values: list[float], clocks: int, key: str, origin: Origin) -> Floats:
+    """Return a list of figures as an array, or raise InputError unless it has one entry for each clock."""
     if len(values) != clocks:
         raise origin.error(key, f"{len(values)} entries for {clocks} clocks", "give one for each of `clocks_mhz`")
     return np.array(values, dtype=np.float64)
 
 
-def _strategy(section: VariantSection, node_type: NodeType, key: str, origin: Origin) -> AppCurve:
+def _variant_curve(section: VariantSection, node_type: NodeType, key: str, origin: Origin) -> AppCurve:
     if node_type.gpus and section.gpu_w is None:
         raise origin.error(f"{key}.gpu_w", "this key is missing", "add it")
     if node_type.gpus and section.cpu_w is not None:

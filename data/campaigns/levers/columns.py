@@ -1,4 +1,4 @@
-"""The levers' columns of the jobs table."""
+"""Read the columns of the jobs table that describe levers."""
 
 import math
 import re
@@ -25,9 +25,10 @@ _YES, _NO = ("true", "yes", "1", "1.0"), ("", "false", "no", "0", "0.0")
 
 
 def lever_headers(table: Table, cluster: Cluster) -> list[str]:
-    """The columns that set a lever. A trace may have `cores`, `mips` or `data_gb` in another sense.
+    """Return the headers of the columns that set a lever.
 
-    So the first two count only if a node type has cores, and the last, without a site, only if there are links.
+    A trace may have `cores`, `mips` or `data_gb` in another sense. So the first two count only if a node type has
+    cores, and `data_gb` without a site counts only if there are links.
     """
     has_cores = any(node_type.cores for node_type in cluster.node_types)
 
@@ -43,13 +44,15 @@ def lever_headers(table: Table, cluster: Cluster) -> list[str]:
 def read_extras(
     table: Table, nodes: Ints, cluster: Cluster, start: datetime, timezone: str | None, slot_s: float
 ) -> dict[int, Extras]:
-    """What each job has beyond the plain columns, from a table of just the `lever_headers`."""
-    restart_s, data_gb = _amounts(table, "restart_s", math.inf), _data_gb(table, cluster)
-    is_divisible, cores, mips = (
-        _flags(table, "divisible"),
-        _amounts(table, "cores", 0),
-        _amounts(table, "mips", math.inf),
-    )
+    """Read the lever columns, and return the Extras of each job that has any, by row.
+
+    `table` has just the `lever_headers`, and `nodes` is each job's own number of nodes.
+    """
+    restart_s = _amounts(table, "restart_s", math.inf)
+    data_gb = _data_gb(table, cluster)
+    is_divisible = _flags(table, "divisible")
+    cores = _amounts(table, "cores", 0)
+    mips = _amounts(table, "mips", math.inf)
     fixed_s = moments_s(table, "fixed_start", start, timezone, allow_inf=False)
     fixed = "fixed_start_s" if "fixed_start_s" in table else "fixed_start"
     on_grid_s = np.rint(fixed_s / slot_s) * slot_s
@@ -91,8 +94,9 @@ def _flags(table: Table, name: str) -> Bools:
 
 
 def _data_gb(table: Table, cluster: Cluster) -> Floats:
-    """[job, site]"""
-    names, sizes_gb = [site.name for site in cluster.sites], np.zeros((len(table), len(cluster.sites)))
+    """Return the gigabytes of input that each job has at each site, as an array [job, site]."""
+    names = [site.name for site in cluster.sites]
+    sizes_gb = np.zeros((len(table), len(cluster.sites)))
     headers: dict[str, str] = {}
     for header in table.columns:
         stem, _, written = (part.strip() for part in header.partition("."))
@@ -104,7 +108,8 @@ def _data_gb(table: Table, cluster: Cluster) -> Floats:
             raise InputError(f"{table.source}, column {header}: this does not name one site; {fix}")
         if headers.setdefault(meant[0], header) != header:
             raise InputError(f"{table.source}, column {header}: {headers[meant[0]]} is for the same site; keep one")
-        sizes_gb[:, names.index(meant[0])] = own_gb = _amounts(table, header, 0)
+        own_gb = _amounts(table, header, 0)
+        sizes_gb[:, names.index(meant[0])] = own_gb
         table.refuse((own_gb > 0) & (own_gb < 1e-3), header, "is less than a megabyte", "write 0 or at least 0.001")
     return sizes_gb
 
@@ -118,9 +123,15 @@ def _widths(table: Table, nodes: Ints) -> list[tuple[tuple[int, float], ...]]:
 
 
 def _speed_ups(table: Table, row: int, cell: str, own: int, serial: float) -> tuple[tuple[int, float], ...]:
+    """Parse a cell of `widths` into (nodes, speed-up) pairs, sorted, and without the job's `own` number of nodes.
+
+    A width without a speed-up gets one from Amdahl's law, with the serial fraction `serial`.
+    """
     found: dict[int, float] = {}
     for word in re.sub(r" ?= ?", "=", " ".join(cell.split())).split():
-        if not (match := _WIDTH.fullmatch(word)) or not (width := int(match[1])) or width in found:
+        match = _WIDTH.fullmatch(word)
+        width = int(match[1]) if match else 0
+        if not match or width == 0 or width in found:
             fix = "list node counts once each, with spaces between, as 2 4 or with speed-ups as 2=1.8 4=3.2"
             raise table.error(row, "widths", f"has {word!r:.40}, which is no further width", fix)
         if match[2] and "," in match[2] and not math.isnan(serial):

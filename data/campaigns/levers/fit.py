@@ -1,4 +1,4 @@
-"""Refuse a job that the levers' limits leave no place to run."""
+"""Refuse a job that has nowhere to run once the levers' limits are applied."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,43 +14,52 @@ from pulseplan.models.limits import TOLERANCE
 def check_offers(
     table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], slot_s: float
 ) -> None:
+    """Raise InputError for the first job that cannot run for lack of cores, memory bandwidth, data or wall time."""
     offers = Offers(cluster, apps, jobs)
     for job in range(len(jobs)):
         own = offers[job]
         if any(offer.width == jobs.nodes[job] for offer in own):
             fault = _stranded_data(cluster, jobs, job, own) or _too_long(cluster, jobs, job, own, slot_s)
         else:
-            fault = _lack(cluster, apps, jobs.select([job]))
+            fault = _why_no_mode(cluster, apps, jobs.select([job]))
         if fault:
             raise InputError(f"{table.source}, {table.place(job)}: job {jobs.ids[job]} {fault}")
 
 
-def _lack(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], alone: Jobs) -> str:
+def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], alone: Jobs) -> str:
+    """Explain why the one job in `alone` has no mode at its own width, by lifting one limit after another."""
     extras = alone.extras_of(0)
 
     def fits(cluster: Cluster, jobs: Jobs) -> bool:
         return any(offer.width == jobs.nodes[0] for offer in Offers(cluster, apps, jobs)[0])
 
-    if fits(cluster, anywhere := replace(alone, extras={0: extras._replace(data_gb=())})):
+    without_data = replace(alone, extras={0: extras._replace(data_gb=())})
+    if fits(cluster, without_data):
         return "has no site that can run it, is linked to all its data and can store it; add a link or storage_gb"
     unlimited = tuple(replace(each, bandwidth_gb_per_s=float("inf")) for each in cluster.node_types)
-    if fits(replace(cluster, node_types=unlimited), anywhere):
+    if fits(replace(cluster, node_types=unlimited), without_data):
         return "needs more memory bandwidth than a node has, at every clock; spread it over more nodes"
     speed = f" of {extras.mips:g} MIPS" if extras.mips < float("inf") else ""
     return f"asks for {extras.cores} cores{speed} on each node, which no node that can run it has; ask for less"
 
 
 def _stranded_data(cluster: Cluster, jobs: Jobs, job: int, offers: list[Offer]) -> str | None:
-    extras, able = jobs.extras_of(job), {offer.site for offer in offers}
-    for source, size_gb in enumerate(extras.data_gb if extras.is_divisible else ()):
-        room_gb = sum(cluster.sites[site].storage_gb for site in able if (source, site) in cluster.link_of)
-        if source not in able and size_gb > room_gb:
+    """Explain why some data of a divisible job cannot reach a site that can run the job, or return None if it can."""
+    extras, usable_sites = jobs.extras_of(job), {offer.site for offer in offers}
+    if not extras.is_divisible:
+        return None
+    for source, size_gb in enumerate(extras.data_gb):
+        linked_storage_gb = sum(
+            cluster.sites[site].storage_gb for site in usable_sites if (source, site) in cluster.link_of
+        )
+        if source not in usable_sites and size_gb > linked_storage_gb:
             where = f"has data in {cluster.sites[source].name}, where it cannot run"
             return f"{where}, and no linked site that can run it has room for that; add a link or storage_gb"
     return None
 
 
 def _too_long(cluster: Cluster, jobs: Jobs, job: int, offers: list[Offer], slot_s: float) -> str | None:
+    """Explain why the job cannot keep to `max_walltime_s` in any of its modes, or return None if it can."""
     extras = jobs.extras_of(job)
     for offer in offers:
         limit_s = cluster.sites[offer.site].max_walltime_s

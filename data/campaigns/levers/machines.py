@@ -1,4 +1,4 @@
-"""Cores, memory bandwidth and fans of a node type; the limits and supply range of a site; and links."""
+"""Read the cluster's levers: a node type's cores, bandwidth and fans, a site's limits and supply range, and links."""
 
 import math
 from dataclasses import replace
@@ -14,6 +14,10 @@ WITHOUT_GPUS = {"gpu_idle_w": 0.0, "r_fast_k_per_w": 0.0, "r_k_per_w": 0.0, "tau
 
 
 def with_levers(node_type: NodeType, section: TypeSection, r_k_per_w: float, origin: Origin) -> NodeType:
+    """Return the node type with its cores, memory bandwidth and fan levels.
+
+    `r_k_per_w` is the type's thermal resistance with the fans at rest, of which each fan level's is stored as a share.
+    """
     key = f"node_types.{node_type.name}"
     if section.cores is None:
         if not node_type.gpus:
@@ -21,10 +25,12 @@ def with_levers(node_type: NodeType, section: TypeSection, r_k_per_w: float, ori
         for name in ("mips", "cpu_w"):
             if getattr(section, name) is not None:
                 raise origin.error(f"{key}.{name}", "the node type has no cores", "add `cores`")
-    for name in () if node_type.gpus else ("profile", "gpu_idle_w", "fans"):
-        if getattr(section, name):
-            raise origin.error(f"{key}.{name}", "this is for GPUs, and the node type has none", "remove the key")
-    fans, before_w, before_k_per_w = [RESTING_FAN], 0.0, r_k_per_w
+    if not node_type.gpus:
+        for name in ("profile", "gpu_idle_w", "fans"):
+            if getattr(section, name):
+                raise origin.error(f"{key}.{name}", "this is for GPUs, and the node type has none", "remove the key")
+    fans = [RESTING_FAN]
+    before_w, before_k_per_w = 0.0, r_k_per_w
     for level, fan in enumerate(section.fans or (), start=1):
         if fan.r_k_per_w >= before_k_per_w or fan.power_w < before_w:
             cause = f"the level below has {before_w:g} W and {before_k_per_w:g} K/W"
@@ -37,6 +43,7 @@ def with_levers(node_type: NodeType, section: TypeSection, r_k_per_w: float, ori
 
 
 def with_limits(site: Site, section: SiteSection, slot_s: float, origin: Origin) -> Site:
+    """Return the site with its wall-time limit, its storage and the range of its supply temperature."""
     if section.max_walltime_s is not None and section.max_walltime_s < slot_s:
         cause = f"{section.max_walltime_s:g} s is less than a slot of {slot_s:g} s"
         raise origin.error(f"sites.{site.name}.max_walltime_s", cause, "give it in seconds, or shorten slot_s")
@@ -61,7 +68,9 @@ def _supply_range(site: Site, section: SiteSection, origin: Origin) -> SupplyRan
 
 
 def read_links(settings: CampaignFile, origin: Origin) -> tuple[Link, ...]:
-    names, links = list(settings.sites), dict[frozenset[str], Link]()
+    """Read and check the network links between sites. Two sites have at most one link."""
+    names = list(settings.sites)
+    links: dict[frozenset[str], Link] = {}
     for number, link in enumerate(settings.links, start=1):
         key, ends = f"links[{number}].sites", frozenset(link.sites)
         for name in link.sites:

@@ -1,4 +1,4 @@
-"""The keys of a campaign file that describe its levers."""
+"""Turn a campaign's levers back into the keys of a campaign file."""
 
 import math
 from typing import Any
@@ -10,7 +10,9 @@ from pulseplan.models.jobs import AppCurve
 
 
 def campaign_keys(campaign: Campaign) -> dict[str, Any]:
-    sites, keys = campaign.cluster.sites, dict[str, Any]()
+    """Return the top-level keys for the campaign's links, weights and wear model, where it has them."""
+    sites = campaign.cluster.sites
+    keys: dict[str, Any] = {}
     if campaign.cluster.links:
         keys["links"] = [
             {"sites": [sites[end].name for end in link.sites], "bandwidth_gb_per_s": link.bandwidth_gb_per_s}
@@ -24,6 +26,7 @@ def campaign_keys(campaign: Campaign) -> dict[str, Any]:
 
 
 def type_keys(node_type: NodeType, r_k_per_w: float) -> dict[str, Any]:
+    """Return a node type's keys for cores, bandwidth and fans. `r_k_per_w` is its resistance with the fans at rest."""
     keys: dict[str, Any] = {}
     if node_type.cores:
         keys |= {"cores": node_type.cores, "mips": node_type.mips, "cpu_w": node_type.cpu_w}
@@ -35,6 +38,7 @@ def type_keys(node_type: NodeType, r_k_per_w: float) -> dict[str, Any]:
 
 
 def app_keys(curve: AppCurve) -> dict[str, Any]:
+    """Return the keys of an app on one node type: its figures at each clock, and its variants."""
     keys = {name: own.tolist() for name in VariantSection.model_fields if (own := getattr(curve, name)) is not None}
     if curve.variants:
         keys |= {"switch_s": curve.switch_s, "variants": {name: app_keys(own) for name, own in curve.variants.items()}}
@@ -42,6 +46,7 @@ def app_keys(curve: AppCurve) -> dict[str, Any]:
 
 
 def site_keys(site: Site) -> dict[str, Any]:
+    """Return a site's keys for its storage and its supply range, where it has them."""
     keys: dict[str, Any] = {"storage_gb": site.storage_gb} if site.storage_gb < math.inf else {}
     if site.supply_range:
         keys["supply_range_c"] = [site.supply_range.low_c, site.supply_range.high_c]

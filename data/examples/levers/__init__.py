@@ -1,4 +1,4 @@
-"""One small campaign for each lever. Its files are named KIND.NAME."""
+"""One small example campaign for each lever. Its files are in this folder, named KIND.NAME."""
 
 from pathlib import Path
 
@@ -8,5 +8,6 @@ LEVER_KINDS = ("width", "memory", "fans", "cooling", "wear", "sites", "data", "v
 
 
 def lever_files(kind: str) -> dict[str, str]:
+    """Return the text of the files of one lever's example, by name."""
     paths = sorted(Path(__file__).parent.glob(f"{kind}.*"))
     return {path.name.removeprefix(f"{kind}."): read_text(path) for path in paths}
