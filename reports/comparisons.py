@@ -1,4 +1,4 @@
-"""Solvers side by side, from the table of a comparison, and the front of a trade-off."""
+"""Plots that compare solvers, from the table that `compare` returns, and the plot of a Pareto front."""
 
 from collections.abc import Iterator
 from itertools import cycle
@@ -18,10 +18,27 @@ _FRONT_LABELS |= {"makespan_s": "Makespan (s)"}
 
 
 def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str | None = None) -> Axes:
-    """Each run's best plan so far, dotted while it has late jobs, above the best bound. One campaign: the first."""
-    ax, runs = prepare(ax), _of_campaign(table, campaign)
-    for name, own, colour, marker in _by_solver(runs):
-        for number, (history, runtime_s) in enumerate(zip(own["history"], own["runtime_s"], strict=True)):
+    """Plot the value of each valid run's best plan over time, with the best lower bound.
+
+    A line is dotted while its plan has late jobs.
+
+    Args:
+        table: The table that `compare` returns.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        campaign: The name of the campaign to show. By default, the first that has a valid run.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the table has no valid run of that campaign.
+    """
+    ax = prepare(ax)
+    runs = _of_campaign(table, campaign)
+    for name, solver_runs, colour, marker in _by_solver(runs):
+        for number, (history, runtime_s) in enumerate(
+            zip(solver_runs["history"], solver_runs["runtime_s"], strict=True)
+        ):
             times_s, values, late_jobs = np.array([*history, (runtime_s, *history[-1][1:])]).T
             ax.step(times_s, values, where="post", color=colour, linestyle=":", linewidth=1)
             ax.step(times_s, np.where(late_jobs == 0, values, np.nan), where="post", color=colour)
@@ -31,12 +48,26 @@ def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str 
 
 
 def plot_quality(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each run's distance from its campaign's best bound, against its time to that plan. Hollow ones have late jobs."""
-    ax, runs = prepare(ax), _valid(table)
+    """Plot each valid run's gap to its campaign's best lower bound, against the time that it took to find its plan.
+
+    A hollow marker is a plan with late jobs.
+
+    Args:
+        table: The table that `compare` returns.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the table has no valid run.
+    """
+    ax = prepare(ax)
+    runs = _valid(table)
     bound = runs.groupby("campaign")["lower_bound"].transform("max")
     runs = runs.assign(excess=100 * (runs["value"] - bound) / runs["value"].abs())
-    for name, own, colour, marker in _by_solver(runs):
-        _scatter(ax, own["time_to_best_s"], own["excess"], own, colour, marker, name)
+    for name, solver_runs, colour, marker in _by_solver(runs):
+        _scatter(ax, solver_runs["time_to_best_s"], solver_runs["excess"], solver_runs, colour, marker, name)
     _log_time(ax, "Time to the best plan (s)")
     ax.set_ylabel("Above the bound (% of the value)")
     ax.grid(axis="y", color=GRID)
@@ -45,12 +76,28 @@ def plot_quality(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def plot_spread(table: pd.DataFrame, ax: Axes | None = None, campaign: str | None = None) -> Axes:
-    """Each seed's value, and their median. Hollow ones have late jobs. One campaign: the first."""
-    ax, runs, names = prepare(ax), _of_campaign(table, campaign), list[str]()
-    for name, own, colour, marker in _by_solver(runs):
-        across = len(names) + np.linspace(-0.2, 0.2, len(own) + 2)[1:-1]
-        _scatter(ax, across, own["value"], own, colour, marker, None)
-        ax.hlines(own["value"].median(), len(names) - 0.3, len(names) + 0.3, color=colour)
+    """Plot, for each solver, the value of each seed's valid plan and their median.
+
+    A hollow marker is a plan with late jobs.
+
+    Args:
+        table: The table that `compare` returns.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        campaign: The name of the campaign to show. By default, the first that has a valid run.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the table has no valid run of that campaign.
+    """
+    ax = prepare(ax)
+    runs = _of_campaign(table, campaign)
+    names: list[str] = []
+    for name, solver_runs, colour, marker in _by_solver(runs):
+        x_values = len(names) + np.linspace(-0.2, 0.2, len(solver_runs) + 2)[1:-1]
+        _scatter(ax, x_values, solver_runs["value"], solver_runs, colour, marker, None)
+        ax.hlines(solver_runs["value"].median(), len(names) - 0.3, len(names) + 0.3, color=colour)
         names.append(name)
     ax.set_xticks(range(len(names)), names)
     ax.set_xlabel("Solver")
@@ -58,11 +105,21 @@ def plot_spread(table: pd.DataFrame, ax: Axes | None = None, campaign: str | Non
 
 
 def plot_front(points: pd.DataFrame, ax: Axes | None = None, label: str | None = None) -> Axes:
-    """`points` is a front's `to_frame()`. Several fronts may share the axes."""
+    """Plot a Pareto front of two objectives as a step line. Several fronts may share the axes.
+
+    Args:
+        points: The table that `Front.to_frame` returns.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        label: The front's name in the legend.
+
+    Returns:
+        The axes that were drawn on.
+    """
     ax = prepare(ax)
     first, second = points.columns[:2]
     colour = PALETTE[len(ax.lines) % len(PALETTE)] if ax.lines else BLUE
-    ax.step(points[first], points[second], where="post", color=colour, marker="o", label=label and plain_text(label))
+    escaped = None if label is None else plain_text(label)
+    ax.step(points[first], points[second], where="post", color=colour, marker="o", label=escaped)
     ax.set(xlabel=_FRONT_LABELS[first], ylabel=_FRONT_LABELS[second])
     ax.grid(color=GRID)
     if label:
@@ -84,24 +141,26 @@ def _of_campaign(table: pd.DataFrame, name: str | None) -> pd.DataFrame:
 
 
 def _by_solver(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, str, str]]:
-    for (name, own), colour, marker in zip(runs.groupby("solver", sort=False), cycle(PALETTE), cycle(_MARKERS)):
-        yield plain_text(str(name)), own, colour, marker
+    """Yield each solver's label, runs, colour and marker."""
+    for (name, solver_runs), colour, marker in zip(runs.groupby("solver", sort=False), cycle(PALETTE), cycle(_MARKERS)):
+        yield plain_text(str(name)), solver_runs, colour, marker
 
 
 def _scatter(
     ax: Axes,
-    across: "pd.Series[float] | np.ndarray",
-    up: "pd.Series[float]",
+    x_values: "pd.Series[float] | np.ndarray",
+    y_values: "pd.Series[float]",
     runs: pd.DataFrame,
     colour: str,
     marker: str,
     name: str | None,
 ) -> None:
     faces = ["none" if late else colour for late in runs["late_jobs"]]
-    ax.scatter(across, up, marker=marker, facecolors=faces, edgecolors=colour, label=name)
+    ax.scatter(x_values, y_values, marker=marker, facecolors=faces, edgecolors=colour, label=name)
 
 
 def _finished(ax: Axes, runs: pd.DataFrame) -> Axes:
+    """Add the best lower bound, the label of the value axis, the grid and the legend."""
     if runs["lower_bound"].notna().any():
         ax.axhline(runs["lower_bound"].max(), color=INK, linestyle="--", linewidth=1, label="Lower bound")
     objective = runs["objective"].iloc[0]

@@ -1,4 +1,4 @@
-"""How the learned controller improves in training."""
+"""The plot of the learned controller's learning curve."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,7 +7,15 @@ from pulseplan.reports.style import BLUE, GRID, prepare
 
 
 def plot_learning(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """`curve` is what `train` returns."""
+    """Plot the learned controller's mean reward on unseen jobs against the number of training pulses.
+
+    Args:
+        curve: The table that `train` returns.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+    """
     ax = prepare(ax)
     ax.plot(curve["steps"], curve["reward"], color=BLUE, marker="o")
     ax.grid(axis="y", color=GRID)

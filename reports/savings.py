@@ -1,4 +1,4 @@
-"""What stands beside a saving, in words: the waits that buy it, and what it leaves out."""
+"""Text that puts a saving in context: the waiting that it costs, and what it leaves out."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ from pulseplan.reports.wording import UNITS, amount, duration, instant
 
 
 def describe_waits(figures: Replay | Baseline) -> str:
+    """Describe the mean and the longest wait for a start, in a plan or a baseline."""
     if figures.mean_wait_s is None or figures.max_wait_s is None:
         return "n/a"
     if not figures.max_wait_s:
@@ -19,7 +20,7 @@ def describe_waits(figures: Replay | Baseline) -> str:
 
 
 def describe_left_out(campaign: Campaign, replay: Replay, baselines: Mapping[str, Baseline]) -> dict[str, str]:
-    """By title, a paragraph for each part of a valid plan's value that its savings do not count."""
+    """Return a paragraph, by title, for each part of a valid plan's value that its savings do not count."""
     if not replay.valid:
         return {}
     notes = {
@@ -30,7 +31,8 @@ def describe_left_out(campaign: Campaign, replay: Replay, baselines: Mapping[str
 
 
 def _describe_idle_nodes(campaign: Campaign, replay: Replay) -> str:
-    spared, unit = footprint_of(replay, []).idle_saving, UNITS[campaign.objective]
+    spared = footprint_of(replay, []).idle_saving
+    unit = UNITS[campaign.objective]
     if not spared:
         return ""
     return (
@@ -41,23 +43,26 @@ def _describe_idle_nodes(campaign: Campaign, replay: Replay) -> str:
 
 
 def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mapping[str, Baseline]) -> str:
+    """Explain how the hours after the last known price or carbon intensity are valued, if there are any."""
     held = held_rates(campaign)
     if not held:
         return ""
     sentences = []
     for rate, kwh in zip(held, footprint_of(replay, held).unknown_job_kwh, strict=True):
-        site, end = campaign.cluster.sites[rate.site].name, instant(campaign, rate.first_slot * campaign.slot_s)
+        site = campaign.cluster.sites[rate.site].name
+        end = instant(campaign, rate.first_slot * campaign.slot_s)
         sentences.append(f"The figures for {rate.signal} in {site} end at {end}.")
         if kwh:
             sentences.append(f"The jobs use {amount(kwh)} kWh there after that, valued at the last figure.")
         else:
             sentences.append("No job runs there after that.")
-    left_out = [
-        f"{'a loss of ' * (saved.without_figures < 0)}{amount(abs(saved.without_figures))}{UNITS[campaign.objective]} "
-        f"against the {name.replace('_', ' ')}"
-        for name, baseline in baselines.items()
-        if (saved := saving(replay, baseline)) and saved.without_figures
-    ]
+    left_out = []
+    for name, baseline in baselines.items():
+        saved = saving(replay, baseline)
+        if saved and saved.without_figures:
+            loss = "a loss of " if saved.without_figures < 0 else ""
+            size = f"{amount(abs(saved.without_figures))}{UNITS[campaign.objective]}"
+            left_out.append(f"{loss}{size} against the {name.replace('_', ' ')}")
     omission = f", so the savings leave out {' and '.join(left_out)}" if left_out else ""
     sentences.append(f"Later hours earn no saving{omission}.")
     sentences.append("The lower bound takes them at the last figure, which can widen the gap.")

@@ -1,4 +1,4 @@
-"""What the plots have in common."""
+"""The colours, axes and labels that all plots share."""
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ PALETTE = (BLUE, ORANGE, GREEN, VERMILION, SKY, "#cc79a7", "#555555")
 INK, GRID = "#222222", "#e4e4e4"
 
 _TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
-_CROWDED_STEPS = 1000
+_CROWDED_STEPS = 1000  # a line with more steps than this is drawn thinner
 _MOST_NODE_LABELS, _LABEL_CHARACTERS = 16, 12
 
 
 def prepare(ax: Axes | None) -> Axes:
-    """The given axes, or those of a new pyplot figure, which a notebook shows."""
+    """Apply the common style to the given axes, or to those of a new pyplot figure, and return them.
+
+    A notebook shows the new figure by itself.
+    """
     if ax is None:
         from matplotlib import pyplot  # it picks a backend, which the report has no need of
 
@@ -30,7 +33,7 @@ def prepare(ax: Axes | None) -> Axes:
 
 
 def time_axis(ax: Axes, campaign: Campaign) -> float:
-    """Lay the horizon along x, and return the seconds in one unit of it."""
+    """Make the x axis span the horizon in a suitable unit of time, and return the seconds in that unit."""
     unit, unit_s = next((each for each in _TIME_UNITS if campaign.horizon_s >= 4 * each[1]), ("seconds", 1))
     ax.set_xlim(0, campaign.horizon_s / unit_s)
     ax.set_xlabel(f"Time from the start ({unit})")
@@ -38,7 +41,7 @@ def time_axis(ax: Axes, campaign: Campaign) -> float:
 
 
 def site_series(replay: Replay, site: str | None) -> pd.DataFrame:
-    """One site's time series; the first site's by default."""
+    """Return one site's rows of the replay's time series. The default is the first site."""
     sites = replay.series["site"]
     chosen = sites == (sites.iloc[0] if site is None else site)
     if not chosen.any():
@@ -56,16 +59,18 @@ def draw_steps(ax: Axes, series: pd.DataFrame, values: pd.Series, unit_s: float,
 
 
 def legend_above(ax: Axes) -> None:
+    """Put the legend in a row above the axes, where it hides no data."""
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.1, borderpad=0)
 
 
 def shorten(name: str) -> str:
-    """Keeps the end, where names in a series differ."""
+    """Shorten a name for a label. The end is kept, since that is where names in a series differ."""
     name = " ".join(name.split())
     return name if len(name) <= _LABEL_CHARACTERS else "…" + name[1 - _LABEL_CHARACTERS :]
 
 
 def node_axis(ax: Axes, names: tuple[str, ...]) -> None:
+    """Give each node a band of height 1 on the y axis, the first at the top, and label as many as fit."""
     labelled = np.arange(0, len(names), -(-len(names) // _MOST_NODE_LABELS))
     ax.set_yticks(labelled + 0.5, [shorten(names[node]) for node in labelled], parse_math=False)
     ax.set_ylim(len(names), 0)
@@ -75,5 +80,5 @@ def node_axis(ax: Axes, names: tuple[str, ...]) -> None:
 
 
 def plain_text(label: str) -> str:
-    """A user's label, which matplotlib would otherwise read as mathematics or leave out of a legend."""
+    """Escape a user's label, which matplotlib might otherwise read as mathematics or leave out of a legend."""
     return ("\u200b" if label.startswith("_") else "") + label.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Figures and findings in words, for the page and the terminal alike."""
+"""Put figures and findings into words, for both the HTML report and the terminal."""
 
 import math
 from collections import Counter
@@ -35,16 +35,19 @@ METHOD_NAMES: dict[Method, str] = {
 
 
 def amount(number: float | None) -> str:
+    """Format a number to four significant digits, or whole from 1,000 up. None, NaN and infinity give "n/a"."""
     if number is None or not math.isfinite(number):
         return "n/a"
     return f"{number:,.0f}" if abs(number) >= 1000 else f"{round(number, 9) + 0.0:.4g}"
 
 
 def percent(share: float | None) -> str:
+    """Format a share as a percentage with one decimal. None gives "n/a"."""
     return "n/a" if share is None else f"{share:z.1%}"
 
 
 def duration(seconds: float) -> str:
+    """Format seconds in the largest of days, hours and minutes of which there are at least two, or else in seconds."""
     for unit, unit_s in (("days", 86_400), ("h", 3600), ("min", 60)):
         if abs(seconds) >= 2 * unit_s:
             return f"{amount(round(seconds / unit_s, 1))} {unit}"
@@ -52,21 +55,30 @@ def duration(seconds: float) -> str:
 
 
 def instant(campaign: Campaign, time_s: float) -> str:
+    """Format a time in seconds from the campaign's start as a date and time in UTC."""
     return f"{campaign.start + timedelta(seconds=time_s):%Y-%m-%d %H:%M} UTC"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun in the singular or plural, as in "1 job" and "2 jobs"."""
+    plural = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural}"
 
 
 def describe_bound(replay: Replay, lower_bound: float) -> str:
-    """A late plan's value can be at or below the bound, which must not pass for a proof that it is the best."""
+    """Return a phrase that says which plans the lower bound holds for.
+
+    A late plan's value can be at or below the bound, which must not pass for a proof that it is the best.
+    """
     looks_best = replay.late_jobs and replay.value <= lower_bound
     return "for a plan without late jobs" + ("; it does not show this one to be best" if looks_best else "")
 
 
 def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
-    """The gap as a figure, and what that says. It is rounded up, so that the claim still holds."""
+    """Return the optimality gap as text, and a phrase that says what it means or why there is none.
+
+    The gap is rounded up, so that the claim still holds.
+    """
     if (share := gap(replay, lower_bound)) is not None:
         if share == 0:
             return "0%", "no plan is better"
@@ -79,7 +91,7 @@ def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
 
 
 def describe_least_late(findings: Findings) -> str:
-    """How much of the lateness is proved, and how much only was not avoided."""
+    """Say how many late jobs are proved unavoidable, and whether a plan with fewer than this one may exist."""
     late, least = len(findings.why_late), findings.least_late_jobs
     if least == 0:
         return "Not proved: a plan that meets every deadline may exist, but none was found."
@@ -88,18 +100,23 @@ def describe_least_late(findings: Findings) -> str:
 
 
 def describe_causes(findings: Findings) -> str:
+    """List the causes of lateness with the number of late jobs for each, the commonest first."""
     tally = Counter(late.cause for late in findings.why_late)
     return ", ".join(f"{CAUSE_NAMES[cause]} {count:,}" for cause, count in tally.most_common())
 
 
 def name_resource(worth: Worth) -> str:
+    """Name the unit of a resource whose worth was estimated: a node, a degree of temperature limit or a kW of cap."""
     if worth.resource == "node":
         return f"{worth.node_type} node in {worth.site}"
     return "degree of temperature limit" if worth.resource == "degree" else f"kW of power cap in {worth.site}"
 
 
 def describe_worth(worth: Worth, replay: Replay) -> str:
-    """What it would save, in the order of the ranking. Two digits are all that an estimate deserves."""
+    """Say what one more unit of a resource would save, in the order of the ranking: late jobs, lateness, then value.
+
+    The value is only an estimate, so it gets two significant digits.
+    """
     if worth.late_jobs is None or worth.lateness_s is None or worth.value is None:
         return "unknown"
     saved: list[str] = []
@@ -124,6 +141,7 @@ def _two_digits(number: float) -> str:
 
 
 def describe_forecasts(campaign: Campaign) -> list[str]:
+    """Return a note for each signal that is a forecast during some of the horizon."""
     return [
         f"From {instant(campaign, max(from_s, 0))} on, {name} in {site.name} is a forecast from a typical week. "
         "Replan as the real figures come in."
@@ -134,7 +152,9 @@ def describe_forecasts(campaign: Campaign) -> list[str]:
 
 
 def describe_levers(replay: Replay) -> dict[str, str]:
-    """What the schedule does beyond nodes, starts and clocks, and the terms of a weighted value."""
+    """Return labelled rows for the terms of a weighted value, and for what the schedule sets besides nodes, starts and
+    clocks.
+    """
     pulses, tables = replay.pulses, replay.schedule.tables
     rows = {name: amount(figure) for name, figure in replay.terms.items()}
     if "segment" in pulses and (cut := int((pulses.groupby("job")["segment"].nunique() > 1).sum())):
@@ -154,12 +174,11 @@ def describe_levers(replay: Replay) -> dict[str, str]:
 
 
 def describe_health(health: Mapping[str, Any]) -> dict[str, str]:
+    """Return labelled rows for a summary of hardware wear, hot spots and utilisation."""
+
     def beside(name: str) -> str:
-        return (
-            f", {amount(ratio)} times the baseline's"
-            if (ratio := health.get(f"{name}_to_baseline")) is not None
-            else ""
-        )
+        ratio = health.get(f"{name}_to_baseline")
+        return "" if ratio is None else f", {amount(ratio)} times the baseline's"
 
     assumed, per_cost = health["assumptions"], health["busy_hours_per_cost"]
     return {
@@ -175,20 +194,29 @@ def describe_health(health: Mapping[str, Any]) -> dict[str, str]:
 
 
 def describe_margins(robustness: Mapping[str, Any]) -> dict[str, str]:
+    """Return labelled rows for a robust plan's aim, its margins and what they cost."""
     seconds, share = robustness["time_buffer_s"], robustness["cost_of_safety_share"]
     verdict = "reached" if robustness["reached"] else "NOT reached"
-    return {
+    time_buffer = f"{percent(robustness['time_buffer'])} of each run time"
+    if seconds > 0:
+        time_buffer += f" and {duration(seconds)}"
+    rows = {
         "aim": f"{percent(robustness['deadline_share'])} of deadlines, within the limits: {verdict}",
         "thermal margin": f"{robustness['thermal_margin_k']:.1f} K",
-        "time buffer": f"{percent(robustness['time_buffer'])} of each run time"
-        + f" and {duration(seconds)}" * (seconds > 0),
-        **({"cap margin": percent(robustness["cap_margin"])} if robustness["cap_margin"] else {}),
-        **({"cap lead": duration(robustness["cap_lead_s"])} if robustness["cap_lead_s"] else {}),
-        "cost of safety": f"{amount(robustness['cost_of_safety'])} ({percent(share)} of the plan without margins)",
+        "time buffer": time_buffer,
     }
+    if robustness["cap_margin"]:
+        rows["cap margin"] = percent(robustness["cap_margin"])
+    if robustness["cap_lead_s"]:
+        rows["cap lead"] = duration(robustness["cap_lead_s"])
+    rows["cost of safety"] = f"{amount(robustness['cost_of_safety'])} ({percent(share)} of the plan without margins)"
+    return rows
 
 
 def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Return labelled rows for the summary of a simulation: the spread of its outcomes, and the limits that were
+    passed.
+    """
     spread, runs = summary["spread"], summary["runs"]
 
     def ranged(name: str, show: Callable[[float], str]) -> str:
@@ -200,19 +228,19 @@ def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
         return f"up to {duration(spread[name]['max'])} in a run" if spread[name]["max"] else "never"
 
     unit = UNITS[summary["objective"]]
+    values = ranged("value", lambda value: amount(value) + unit)
     rows = {
-        summary[
-            "objective"
-        ]: f"{ranged('value', lambda value: amount(value) + unit)}; planned {amount(summary['planned_value'])}",
+        summary["objective"]: f"{values}; planned {amount(summary['planned_value'])}",
         "facility energy": ranged("facility_kwh", lambda kwh: f"{amount(kwh)} kWh"),
         "deadlines met": ranged("deadlines_met", percent),
         "last finish": ranged("makespan_s", duration),
         "peak temperature": f"up to {spread['peak_temperature_c']['max']:.1f} C",
-        "throttled": f"in {summary['throttled_runs']:,} of {counted(runs, 'run')}"
-        + f", {longest('throttled_s')}" * (summary["throttled_s"] > 0),
+        "throttled": f"in {summary['throttled_runs']:,} of {counted(runs, 'run')}",
         "over the die limit": longest("over_limit_s"),
         "over the power cap": longest("over_cap_s"),
     }
+    if summary["throttled_s"] > 0:
+        rows["throttled"] += f", {longest('throttled_s')}"
     if summary["over_cap_s"]:
         rows["over the power cap"] += f", by up to {amount(spread['over_cap_w']['max'])} W"
     if summary["over_inlet_s"]:
@@ -233,6 +261,7 @@ def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def describe_risk(job: Mapping[str, Any]) -> str:
+    """Say in what share of the simulated runs a job was killed, cancelled, late or throttled."""
     risks = [
         f"{fate} in {job[f'{fate}_share']:.0%} of runs" + (f" ({job['why_late']})" if fate == "late" else "")
         for fate in ("killed", "cancelled", "late", "throttled")
@@ -242,26 +271,29 @@ def describe_risk(job: Mapping[str, Any]) -> str:
 
 
 def describe_assumptions(campaign: Campaign) -> dict[str, str]:
+    """Return labelled rows for what the plan assumes about run times, each node type and each site."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
 
     def span(values: Floats, unit: str = "") -> str:
         return " to ".join(dict.fromkeys([amount(values.min()), amount(values.max())])) + unit
 
     rows = {"Run times": "As in the jobs table, with each app's speed and watts at each clock from the campaign."}
-    for index, node_type in ((index, each) for index, each in enumerate(cluster.node_types) if index in nodes.type):
+    for index, node_type in enumerate(cluster.node_types):
+        if index not in nodes.type:
+            continue
         own = nodes.type == index
         text = f"{counted(int(own.sum()), 'node')} with {counted(node_type.gpus, 'GPU')}. A host draws "
         text += f"{span(nodes.host_w[own], ' W')} in use and {span(nodes.host_idle_w[own], ' W')} idle."
         rise = span((nodes.r_k_per_w + nodes.r_fast_k_per_w)[own], " K")
         heat = f" A die runs {rise} a watt above its inlet, and may reach {span(nodes.limit_c[own], ' °C')}."
-        rows[f"Node type {node_type.name}"] = text + heat * bool(node_type.gpus)
+        rows[f"Node type {node_type.name}"] = text + heat if node_type.gpus else text
     for site in cluster.sites:
         times_s = campaign.slot_starts_s
         text = f"Supply air at {span(site.supply_c.at(times_s), ' °C')}. Cooling adds "
         text += f"{span(100 * site.cooling_w_per_w(times_s), '%')} to the nodes' power."
-        text += "" if site.recirculation_k_per_w.any() else " No exhaust air reaches an inlet."
-        text += (
-            f" Prices of {span(site.price_per_kwh.at(times_s))} a kWh are taken as known." if site.price_per_kwh else ""
-        )
+        if not site.recirculation_k_per_w.any():
+            text += " No exhaust air reaches an inlet."
+        if site.price_per_kwh:
+            text += f" Prices of {span(site.price_per_kwh.at(times_s))} a kWh are taken as known."
         rows[f"Site {site.name}"] = text
     return rows

@@ -1,4 +1,4 @@
-"""Price, carbon and weather downloads in, a signals table out."""
+"""Import downloads of prices, carbon intensity and weather into a campaign's signals table."""
 
 from pulseplan.data.signals.importing import import_signals
 

@@ -21,7 +21,10 @@ _TOP_LEVEL = "(top level)"
 
 
 def table_in_document(document: object, source: str, key: str | None) -> Table:
-    """The table under `key`, or else the one with times and figures. A nested value gets a header such as `a.b`."""
+    """Return the table under `key` in a parsed JSON document, or without a key the one that has times and numbers.
+
+    A nested value gets a dotted header such as `a.b`. `source` names the file in messages.
+    """
     records_by_key: dict[str, list[_Record]] = {}
     for found_key, records in _find_records(document, "", {}):
         records_by_key.setdefault(found_key or _TOP_LEVEL, []).extend(records)
@@ -43,7 +46,7 @@ def table_in_document(document: object, source: str, key: str | None) -> Table:
 
 
 def _series_among(tables: dict[str, Table]) -> list[str]:
-    """The keys of tables with times and figures, but not of details that only repeat the times of a series."""
+    """Return the keys of the tables with times and numbers, except nested ones that add no times to their parent."""
     times = {key: count_times(table) for key, table in tables.items() if numeric_columns(table)}
     series = [key for key, count in times.items() if count]
 
@@ -62,7 +65,9 @@ def _table(records: list[_Record], source: str) -> Table:
 
 
 def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[str, list[_Record]]]:
-    """Each table at or below a node, with its dotted key. Every record also gets the `inherited` cells."""
+    """Yield the dotted key and the records of each table at or below `node`. Each record also gets the `inherited`
+    cells.
+    """
     if isinstance(node, dict):
         inherited = inherited | _statements(node)
         if records := _keyed_by_time(node, key) or _arrays_as_records(node):
@@ -83,7 +88,7 @@ def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[
 
 
 def _statements(node: _Record) -> _Record:
-    """What an object says about the unit and the time zone of the figures below it."""
+    """Return what a JSON object says about the unit and the time zone of the values below it, as cells by header."""
     statements: _Record = {}
     for name, child in node.items():
         if isinstance(child, dict) and _METADATA_KEY.fullmatch(name):
@@ -94,7 +99,10 @@ def _statements(node: _Record) -> _Record:
 
 
 def _keyed_by_time(node: _Record, key: str) -> list[_Record]:
-    """From `{"2024-07-01T00:00Z": 80, ...}`. The figures take their name from the object's key."""
+    """Return the records of an object such as `{"2024-07-01T00:00Z": 80, ...}`, or none if it has another shape.
+
+    The value column is named after the last part of the object's `key`.
+    """
     if not all(DATE.match(name) or UNIX_TIME.fullmatch(name) for name in node):
         return []
     if any(isinstance(cell, list) for cell in node.values()):
@@ -106,7 +114,10 @@ def _keyed_by_time(node: _Record, key: str) -> list[_Record]:
 
 
 def _arrays_as_records(node: _Record) -> list[_Record]:
-    """From an array for each column, or from rows with their headers apart, as pandas and many services write them."""
+    """Return the records of an object that has one array per column, or rows with a separate list of headers.
+
+    pandas and many services write these shapes. Any other shape gives no records.
+    """
     headers, rows = node.get("columns") or node.get("fields"), _entries(node.get("data"), list)
     if isinstance(headers, list) and rows:
         names = [str(header.get("name") if isinstance(header, dict) else header) for header in headers]

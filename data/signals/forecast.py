@@ -1,4 +1,4 @@
-"""Extending a series by its typical week, and marking in the table which values are no more than that."""
+"""Extend a series by its typical week, and mark in the signals table which values are forecast."""
 
 from collections.abc import Mapping
 from datetime import UTC, tzinfo
@@ -10,18 +10,23 @@ from pulseplan.data.signals.gaps import Series, end_of, stamp, warn
 from pulseplan.models.errors import InputError
 
 MARKS = "forecast"  # the column that names, in each row, the signals that are forecast there
-_MOST_PERIODS = 4
+_MOST_PERIODS = 4  # the latest weeks, or days, that are averaged
 _MOST_ROWS = 1_000_000
 _DAY, _WEEK = pd.Timedelta(days=1), pd.Timedelta(weeks=1)
 
 
 def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: str) -> Series:
-    """From the history's end: the mean at the same local time in its last four weeks, or in its days if it is short."""
+    """Return a seasonal-average forecast from the end of `history` up to, but not including, `until`.
+
+    Each value is the mean at the same local time of the week, in `zone`, over at most the last four weeks. With less
+    than a week of history, it is the mean at the same time of day over at most the last four days.
+    """
     times = pd.DatetimeIndex(history.index)
     end = end_of(times)
     if len(times) < 2 or end - times[0] < _DAY:
         raise InputError(f"{source}: a forecast needs at least a day of history; download a few weeks")
-    if (period := _WEEK if end - times[0] >= _WEEK else _DAY) == _DAY:
+    period = _WEEK if end - times[0] >= _WEEK else _DAY
+    if period == _DAY:
         warn(f"{source}: with less than a week of history, the forecast repeats a typical day")
     step = min(end - times[-1], pd.Timedelta(hours=1))
     if (until - end) / step > _MOST_ROWS:
@@ -39,12 +44,15 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
 
 
 def marked_from(frame: pd.DataFrame) -> dict[str, pd.Timestamp]:
-    """When each forecast in a table that is indexed by rising time begins."""
+    """Return the time at which each signal's forecast begins, for a table that is indexed by ascending time."""
     cells = frame[MARKS].fillna("").drop_duplicates()[::-1] if MARKS in frame else pd.Series()
     return {name: time for time, cell in zip(cells.index, cells, strict=True) for name in str(cell).split()}
 
 
 def with_marks(frame: pd.DataFrame, starts: Mapping[str, pd.Timestamp]) -> pd.DataFrame:
+    """Return the table with a new forecast column, given when each signal's forecast begins. It is left out if none
+    does.
+    """
     frame = frame.drop(columns=MARKS, errors="ignore")
     if starts:
         frame[MARKS] = [" ".join(name for name, start in starts.items() if time >= start) for time in frame.index]

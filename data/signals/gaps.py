@@ -1,4 +1,4 @@
-"""Put a series in order, and say where it has holes."""
+"""Sort a series by time, drop its repeated and blank rows, and warn of its gaps."""
 
 import warnings
 from typing import TypeAlias
@@ -16,20 +16,26 @@ _HOUR_S = 3600
 
 
 def warn(message: str) -> None:
+    """Issue a `PulseplanWarning`."""
     warnings.warn(message, PulseplanWarning, stacklevel=3)
 
 
 def stamp(instant: pd.Timestamp) -> str:
+    """Format an instant in UTC for a message, as in 2024-07-01T13:00:00Z."""
     return f"{instant:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def end_of(times: "pd.Index[pd.Timestamp]") -> pd.Timestamp:
-    """Until when a series speaks: its last row lasts as long as the one before, and a lone row for ever."""
+    """Return when a series ends: its last row lasts as long as the one before, and a single row in effect for ever."""
     return times[-1] + (times[-1] - times[-2]) if len(times) > 1 else pd.Timestamp("2201-01-01", tz="UTC")
 
 
 def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values: Floats) -> Series:
-    """Oldest first, each time once, without the rows that have no value. Warns of all that it leaves out."""
+    """Return the values of column `header` as a series: oldest first, each time once, and without blank values.
+
+    `starts` and `values` have an entry for each row of the table. Everything that is left out causes a warning, and two
+    different values for one time are an error.
+    """
     rows = pd.DataFrame({"time": starts, "value": values, "line": table.lines})
     copies = rows.duplicated(["time", "value"])
     if (clashes := (rows.duplicated("time") & ~copies).to_numpy()).any():
@@ -44,7 +50,9 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
 
 
 def _clash(table: Table, header: str, starts: pd.DatetimeIndex, row: int) -> InputError:
-    """Names both rows and their instant, since the two cells may spell it in different ways."""
+    """Build the error for two rows with the same time. It names the instant, since their cells may spell it
+    differently.
+    """
     earlier = int(np.argmax(starts == starts[row]))
     cause = (
         f"differs from {table.text(header, blank='')[earlier]!r:.60} on {table.place(earlier)}, "
@@ -73,7 +81,10 @@ def _warn_of_blanks(column: str, series: Series) -> None:
 
 
 def usual_steps_s(times: pd.DatetimeIndex) -> Floats:
-    """For each step between rising times, the length of the even steps around it. NaN if there are none."""
+    """Return the series' local resolution at each step between ascending times, or NaN if no steps are regular.
+
+    That is the length of the nearest regular steps on either side, whichever are longer.
+    """
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
     like_neighbour = (steps_s == steps_s.shift(1)) | (steps_s == steps_s.shift(-1))
     even_s = steps_s.where(like_neighbour | ((steps_s == steps_s.shift(2)) & (steps_s <= _HOUR_S)))
@@ -83,12 +94,13 @@ def usual_steps_s(times: pd.DatetimeIndex) -> Floats:
 
 
 def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
-    """A hole is a step longer than the even steps around it. So hours may turn into quarter hours unremarked."""
+    """Warn of steps that are much longer than the local resolution. A change from hours to quarter hours is no gap."""
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
     holes = steps_s[steps_s > 1.5 * usual_steps_s(times)]
     if len(holes):
         row = int(holes.index[int(holes.argmax())])
+        places = "places" if len(holes) > 1 else "place"
         warn(
-            f"{source}: rows are missing in {len(holes):,} place{'s' * (len(holes) > 1)}, the longest between "
+            f"{source}: rows are missing in {len(holes):,} {places}, the longest between "
             f"{stamp(times[row])} and {stamp(times[row + 1])}; the value before holds there"
         )

@@ -1,4 +1,4 @@
-"""A download in, a signals table out."""
+"""Read one series from a download, convert it to a signal, and write or merge it into a signals table."""
 
 import math
 import re
@@ -52,11 +52,43 @@ def import_signals(
     overwrite: bool = False,
     forecast_until: str | None = None,
 ) -> pd.DataFrame:
-    """Read one series of a download as `signal`, and write it to `out` if that is given.
+    """Read one series of a download as a signal, and optionally write it to a signals table.
 
-    The options are those of `pulseplan import signals`, with `signal` for --as, `day_first=False` for --month-first
-    and `period_end=False` for --period-start. The table has `time` in UTC, oldest first, and no blank cell. Its
-    `attrs["column"]` is the header that was read. What is left out or held is warned of.
+    This is `pulseplan import signals` for Python. Rows that are left out, and gaps over which the previous value holds,
+    are reported as a `PulseplanWarning`.
+
+    Args:
+        path: The download: CSV, JSON, an Excel workbook or Parquet.
+        signal: What the series is (--as): `price_per_kwh`, `carbon_g_per_kwh`, `supply_c`, `cop` or `power_cap_w`.
+        out: The signals table to write, as CSV or Parquet. Without it, nothing is written.
+        column: The column to read, by its name or a part of it. By default, the only one that suits the signal.
+        unit: The unit of that column, such as "EUR/MWh". It must agree with any unit that the file states.
+        timezone: The zone of times without an offset, unless the file states one, and the zone of `fees`. Give an IANA
+            name or a fixed offset such as "UTC+1".
+        time_column: The column of times, or its parts, as in "date,hour" or "year,month,day,hour".
+        day_first: True if 04/06/2024 is in June, and False (--month-first) if it is in April. By default it is
+            inferred.
+        period_end: True if a row's time ends its period, and False (--period-start) if it starts it. By default it is
+            inferred.
+        table: The sheet of a workbook, or the key of the records in a JSON document.
+        where: The value to keep in each of some columns, such as `{"PriceArea": "DK1"}`.
+        markup: For prices: an amount to add per kWh, such as 0.08, or a share of the spot price, such as "5%".
+        fees: For prices: amounts to add per kWh at local times, such as "0.05 Mon-Fri 07:00-20:00".
+        offset: For `supply_c`: kelvins to add to the temperature.
+        floor: For `supply_c`: the lowest temperature after the offset, in degrees Celsius.
+        ceiling: For `supply_c`: the highest temperature after the offset, in degrees Celsius.
+        merge: Whether to add the series to the table that is already at `out`, which may have any resolution.
+        overwrite: Whether to replace a file at `out` that this command did not write. With `merge`, whether to drop the
+            table's rows from before the new series begins.
+        forecast_until: Extend the series by its typical week, up to a date such as "2025-03-01" or by days such as
+            "30d".
+
+    Returns:
+        The signals table, with `time` in UTC, oldest first, and no blank cell in any signal. `attrs["column"]` is the
+            header that was read, and `attrs["forecast_from"]` is when the signal's forecast begins, or None.
+
+    Raises:
+        InputError: If an option is wrong, the file is unreadable or ambiguous, or `out` may not be replaced.
     """
     _check_options(signal, has_tariff=markup is not None or bool(fees), air=(offset, floor, ceiling))
     tariff_markup = parse_markup(0 if markup is None else markup)
@@ -96,16 +128,19 @@ def import_signals(
         if offset is None and floor is None and ceiling is None and _OUTDOOR_HEADER.search(header):
             warn(f"{path}: outdoor air is taken as the supply air; --offset, --floor and --ceiling describe cooling")
         series = (series + (offset or 0)).clip(floor, ceiling)
-    series = series.round(_DECIMALS) + 0.0  # and no negative zero
+    series = series.round(_DECIMALS) + 0.0  # adding 0.0 turns a negative zero into zero
 
     local_zone = given_zone or source.local_zone or file_zone
     old = read_signals(Path(out)) if out is not None and merge and Path(out).is_file() else pd.DataFrame()
-    series, marks = with_history(old, series, signal, Path(out or "")), marked_from(old)
-    until = end_of(old.index) if marks.pop(signal, None) is not None else None  # an old forecast is made afresh
+    series = with_history(old, series, signal, Path(out or ""))
+    marks = marked_from(old)
+    old_forecast_start = marks.pop(signal, None)
+    until = None if old_forecast_start is None else end_of(old.index)  # an old forecast is made afresh
     if forecast_until is not None:
         until = _instant(forecast_until, end_of(series.index), local_zone)
     if until is not None and len(ahead := forecast(series, until, local_zone, str(path))):
-        series, marks[signal] = pd.concat([series, ahead]), ahead.index[0]
+        series = pd.concat([series, ahead])
+        marks[signal] = ahead.index[0]
     indexed = with_marks(merged(old, series, signal, Path(out or ""), may_drop_rows=overwrite), marks)
     frame = indexed.rename_axis("time").reset_index()
     if destination and out is not None:
@@ -143,6 +178,8 @@ def _check_options(signal: str, *, has_tariff: bool, air: tuple[float | None, fl
 
 
 def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, Unit | None]:
+    """Return the unit that the header or the publisher gives each column that is not a time, or None if it has none."""
+
     def unit_of(header: str) -> Unit | None:
         implied = (unit for pattern, unit in source.units if re.fullmatch(pattern, header.replace(" ", ""), re.I))
         return unit_in(next(implied, header))
@@ -152,6 +189,7 @@ def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, U
 
 
 def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> Series:
+    """Read column `header` in the signal's own unit, indexed by the start of each period in UTC."""
     blank = times.table.is_blank(header, missing=selecting.MISSING)
     table = times.table.select(~(blank & periods.skipped_by_clocks(times, zone)))
     values = table.numbers(header, blank=np.nan, missing=selecting.MISSING) * unit.scale + unit.shift
@@ -178,7 +216,7 @@ def _warn_if_zones_differ(source: str, series: Series, file_zone: tzinfo, given_
 
 
 def _instant(text: str, after: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
-    """A date, or so many days after an instant."""
+    """Parse --forecast-until, which is a date in `zone` or a number of days after `after`."""
     if days := re.fullmatch(r"(\d{1,4}) ?d", text.strip()):
         return after + pd.Timedelta(days=int(days[1]))
     try:

@@ -13,7 +13,7 @@ from pulseplan.models.errors import InputError
 
 
 def read_signals(path: Path) -> pd.DataFrame:
-    """A signals table indexed by time. Columns that are not signals are carried as they are."""
+    """Read a signals table, indexed by ascending time. Columns that are not signals are kept as they are."""
     table = read_table(path, expected=("time", *UNIT_CHOICES))
     times = table.timestamps("time", zone_fix="import that file first, with --timezone")
     if times.has_duplicates:
@@ -24,12 +24,17 @@ def read_signals(path: Path) -> pd.DataFrame:
     frame = table.to_frame().drop(columns=table.header("time"))
     for header in signals:
         frame[header] = table.numbers(header, allow_inf=True)
-    signals |= {table.header(MARKS): MARKS} if MARKS in table else {}
+    if MARKS in table:
+        signals[table.header(MARKS)] = MARKS
     return frame.rename(columns=signals).set_index(times.rename("time")).sort_index()
 
 
 def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Series:
-    """The new values among the table's own. Those that were only forecast give way."""
+    """Splice a new series into the values that the table `old` already has for `signal`, except those that are
+    forecast.
+
+    `path` names the table in warnings.
+    """
     known = old[signal] if signal in old else new[:0]
     if (start := marked_from(old).get(signal)) is not None:
         known = known[known.index < start]
@@ -37,7 +42,11 @@ def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Ser
 
 
 def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
-    """A row for every time of either, each value held until its next. It starts where every column has a value."""
+    """Return the table `old` with `series` as its column `signal`.
+
+    The result has a row for every time in either, and each value holds until the next one. It starts where every column
+    has a value. If that would drop rows of `old`, it is an error unless `may_drop_rows`.
+    """
     if old.empty:
         return series.to_frame(signal)
     others = old.drop(columns=[signal, MARKS], errors="ignore")
@@ -53,6 +62,7 @@ def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_dr
 
 
 def _common_start(others: pd.DataFrame, series: Series, signal: str, path: Path, may_drop_rows: bool) -> pd.Timestamp:
+    """Return the first time at which both the series and the table's other columns have values."""
     old_start: pd.Timestamp = others.index[0]
     new_start: pd.Timestamp = series.index[0]
     if end_of(series.index) <= old_start:
@@ -73,7 +83,7 @@ def _common_start(others: pd.DataFrame, series: Series, signal: str, path: Path,
 
 
 def _spliced(old: Series, new: Series, column: str) -> Series:
-    """The new values for their own period, and the old ones before and after it."""
+    """Return the new values for the period that they cover, and the old ones before and after it."""
     start, end = new.index[0], end_of(new.index)
     before, after = old[old.index < start], old[old.index >= end]
     if old.index[0] < end < end_of(old.index) and end not in old.index and len(new) > 1:

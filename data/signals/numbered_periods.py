@@ -1,4 +1,4 @@
-"""Times given as a date and the number of an hour, or of a shorter period of the day."""
+"""Read times that are given as a date and the number of an hour, or of a shorter period of the day."""
 
 from datetime import tzinfo
 from typing import NamedTuple
@@ -18,6 +18,8 @@ _SPELLING = "%Y-%m-%d %H:%M"
 
 
 class NumberedTimes(NamedTuple):
+    """Each row's timestamp as text, whether these end their periods, and the length of a period if it is known."""
+
     cells: list[str]  # timestamps
     are_ends: bool
     period: pd.Timedelta | None
@@ -26,7 +28,11 @@ class NumberedTimes(NamedTuple):
 def numbered_times(
     table: Table, columns: TimeColumns, dates: pd.DatetimeIndex, zone: tzinfo | None, period_end: bool | None
 ) -> NumberedTimes:
-    """Numbers from 0 give the start of their period, and numbers from 1 its end: hour 1 ends at 01:00."""
+    """Combine each row's date with the number of its period into a timestamp.
+
+    Unless `period_end` or the header says otherwise, numbers from 0 give the start of their period, and numbers from 1
+    its end: hour 1 ends at 01:00.
+    """
     header, within_hour = columns.telling, columns.within_hour
     numbers, are_ranges = _numbers(table, header)
     if within_hour is not None and not names_interval(within_hour):
@@ -64,7 +70,7 @@ def numbered_times(
 
 
 def _numbers(table: Table, header: str) -> tuple[Ints, bool]:
-    """The numbers, and whether they are the first of a range such as `06 - 07`."""
+    """Return the numbers in a column, and whether they are the starts of ranges such as `06 - 07`."""
     found = [PERIOD_NUMBER.fullmatch(cell) for cell in table.text(header)]
     unread = np.array([match is None for match in found], dtype=np.bool_)
     table.refuse(unread, header, "is neither a time of day nor the number of a period", "write it as 13:00 or 13")
@@ -72,8 +78,10 @@ def _numbers(table: Table, header: str) -> tuple[Ints, bool]:
 
 
 def _period_of_day(table: Table, header: str, numbers: Ints) -> pd.Timedelta:
-    """The length that the number of periods shows, in a day of 23 to 25 hours."""
-    count = int(numbers.max()) + int(numbers.min() == 0)
+    """Infer the length of a period from how many there are in a day of 23 to 25 hours."""
+    count = int(numbers.max())
+    if numbers.min() == 0:
+        count += 1
     for each_hour in _PERIODS_AN_HOUR:
         if count in (23 * each_hour, 24 * each_hour, 25 * each_hour):
             warn(f"{table.source}: column {header!r} counts to {count}, so a period is {60 // each_hour} minutes long")
@@ -96,7 +104,7 @@ def _count_from_one(table: Table, header: str, numbers: Ints) -> bool:
 
 
 def _counted_from_midnight(dates: pd.DatetimeIndex, ordinals: Ints, period: pd.Timedelta, zone: tzinfo | None) -> Bools:
-    """The rows of days on which the clocks change and the numbers simply run on, to 23 or 25 hours.
+    """Mark the rows of days on which the clocks change and the numbers count elapsed time, to 23 or 25 hours.
 
     Other publishers number by the clock, and skip or repeat a number on those days.
     """

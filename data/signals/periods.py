@@ -1,4 +1,4 @@
-"""From a download's plain timestamps to the instant at which each row's period starts."""
+"""Convert a download's timestamps to the instant at which each row's period starts."""
 
 from datetime import tzinfo
 
@@ -21,15 +21,17 @@ _HOURS_A_DAY = 24
 
 
 def skipped_by_clocks(times: Times, zone: tzinfo | None) -> Bools:
-    """Rows for the hour that does not exist in spring."""
-    readings, skipped = times.readings, np.zeros(len(times.table), dtype=np.bool_)
-    for lead in _CLOCK_LEADS if times.are_ends else _CLOCK_LEADS[:1]:
+    """Mark the rows whose local time falls in the hour that the clocks skip in spring."""
+    readings = times.readings
+    skipped = np.zeros(len(times.table), dtype=np.bool_)
+    leads = _CLOCK_LEADS if times.are_ends else _CLOCK_LEADS[:1]
+    for lead in leads:
         skipped |= (readings - lead).tz_localize(zone, ambiguous=np.ones_like(skipped), nonexistent="NaT").isna()
     return skipped
 
 
 def read_starts(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
-    """When each row's period starts, in UTC."""
+    """Return when each row's period starts, in UTC. `zone` applies to times without an offset."""
     if not times.are_ends:
         return times.table.timestamps(times.header, zone, series=True, zone_fix=_ZONE_FIX)
     ends = _read_ends(times, zone)
@@ -37,7 +39,10 @@ def read_starts(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
 
 
 def warn_of_assumed_ends(times: Times, header: str) -> None:
-    """Where the user has not said what the times mark: tell if they were moved, or look as if they should be."""
+    """Warn if the times were read as the ends of periods, or look like ends but were read as starts.
+
+    This is for when the user has not said which they are.
+    """
     if times.are_ends:
         readings = times.readings.unique().sort_values()
         steps = {times.period} if times.period is not None else set(readings[1:] - readings[:-1])
@@ -62,7 +67,7 @@ def _warn_if_days_end_at_midnight(times: Times) -> None:
 
 
 def _read_ends(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
-    """By the clock under which every time exists, and the fewest come twice."""
+    """Read the periods' ends in UTC, by the clock-change convention under which all exist and the fewest repeat."""
     readings, offset_s = times.table.clock_readings(times.header, series=True)
     choices, faults = [], []
     for lead in _CLOCK_LEADS:
@@ -76,7 +81,10 @@ def _read_ends(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
 
 
 def _lengths(times: Times, ends: pd.DatetimeIndex) -> pd.TimedeltaIndex:
-    """A period reaches back to the end before it, unless rows are missing there. The first is as long as the second."""
+    """Return the length of each row's period, which reaches back to the previous end unless rows are missing there.
+
+    The first period is taken to be as long as the second.
+    """
     rising = ends.unique().sort_values()
     if len(rising) < 2:
         raise InputError(

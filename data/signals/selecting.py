@@ -28,28 +28,33 @@ _IDENTITY_COLUMNS = ("PriceArea", "Price Area", "Area", "Bidding Zone", "Zone Id
 
 
 def quoted(names: Iterable[str]) -> str:
+    """List names in quotes for a message, cutting a long list short."""
     listed = [repr(name) for name in names]
     return ", ".join(listed[:_LISTED]) + (", ..." if len(listed) > _LISTED else "")
 
 
 def first_cells(table: Table, header: str) -> list[str]:
-    """A few cells of a column that hold something."""
+    """Return the first few cells of a column that are neither blank nor marked as missing."""
     filled = np.flatnonzero(~table.is_blank(header, missing=MISSING))[:_SAMPLE_CELLS]
     return [str(cell) for cell in table.cells[header].take(filled).to_pylist()]
 
 
 def numeric_columns(table: Table) -> list[str]:
+    """Return the headers of the columns that have a number among their first cells."""
     return [header for header in table.columns if any(map(_NUMBER.fullmatch, first_cells(table, header)))]
 
 
 def _plain(name: str) -> str:
-    """Without case, accents or subscripts, so that `gCO2` finds `gCO₂` and `Osterreich` finds `Österreich`."""
+    """Drop case, accents and subscripts, so that `gCO2` finds `gCO₂` and `Osterreich` finds `Österreich`."""
     letters = unicodedata.normalize("NFKD", name).casefold().replace("_", " ")
     return " ".join("".join(letter for letter in letters if not unicodedata.combining(letter)).split())
 
 
 def name_among(choices: Collection[str], wanted: str, option: str) -> str:
-    """The choice that is `wanted`, with or without its unit, or else the only one that contains it."""
+    """Return the choice that equals `wanted`, with or without its unit, or else the only one that contains it.
+
+    No match or several are an error, whose message starts with `option`.
+    """
     key = _plain(wanted)
     matches = (
         [choice for choice in choices if _plain(choice) == key]
@@ -64,7 +69,10 @@ def name_among(choices: Collection[str], wanted: str, option: str) -> str:
 
 
 def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: str, name: str | None) -> str:
-    """The column to import. `units` has an entry for each column that is not a time."""
+    """Return the header of the column to import: the one that matches `name`, or else the only one that suits `signal`.
+
+    `units` has an entry for each column that is not a time.
+    """
     numeric = [header for header in numeric_columns(table) if header in units]
     if name is not None and units:
         named = [header for header in numeric if _plain(name) in _plain(header)]
@@ -92,7 +100,7 @@ def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: 
 
 
 def select_rows(table: Table, where: Mapping[str, str]) -> Table:
-    """The rows that meet every condition. They must be of one area."""
+    """Return the rows that meet every --where condition. It is an error if they mix price areas or currencies."""
     for name, wanted in where.items():
         header = name_among(table.columns, name, f"{table.source}: --where column")
         value = name_among(distinct(table, header), wanted, f"{table.source}: --where {header}:")
@@ -104,7 +112,11 @@ def select_rows(table: Table, where: Mapping[str, str]) -> Table:
 
 
 def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: Iterable[str]) -> None:
-    """Refuse times that repeat because a column of labels, such as ENTSO-E's Sequence, tells series apart."""
+    """Raise an error if times repeat because a column of labels, such as ENTSO-E's Sequence, tells several series
+    apart.
+
+    `readings` are the rows' times, and `others` the headers of the columns that may hold such labels.
+    """
     if readings.is_unique:
         return
     figures = numeric_columns(table)
@@ -122,11 +134,12 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
 
 
 def distinct(table: Table, header: str) -> list[str]:
-    """The different texts in a column, without blanks."""
+    """Return the different texts in a column, sorted, without blanks or marks for a missing value."""
     return sorted(set(table.text(header, blank="")) - {"", *MISSING})
 
 
 def several_series(table: Table, header: str) -> InputError:
+    """Build the error for a column that mixes several series, with a --where option that would pick one."""
     values = distinct(table, header)
     return InputError(
         f"{table.source}: column {header} mixes the rows of {quoted(values)}; "

@@ -1,4 +1,4 @@
-"""Open a download, and note what its publisher's layout settles without saying so in a header."""
+"""Open a download, recognise its publisher, and supply the zone and units that the publisher leaves unstated."""
 
 import json
 import re
@@ -27,6 +27,8 @@ _OPEN_METEO_KEYS = ("hourly", "minutely_15", "daily")
 
 @dataclass(frozen=True)
 class Source:
+    """A download's table, with what is known about it from its publisher's conventions."""
+
     table: Table
     zone: tzinfo | None = None  # of times whose header names none
     local_zone: tzinfo | None = None  # the market's clock, which fees follow
@@ -35,7 +37,7 @@ class Source:
 
 
 def open_source(path: Path, table_name: str | None) -> Source:
-    """`table_name` chooses among the sheets of a workbook, or the lists of a JSON document."""
+    """Read a download in any supported format. `table_name` chooses a sheet of a workbook, or a list in JSON."""
     suffix = path.suffix.lower()
     if suffix in (*WORKBOOK_SUFFIXES, *UNREAD_WORKBOOK_SUFFIXES):
         return _recognise(read_table(path, expected=_TIME_HEADERS, sheet=table_name))
@@ -56,7 +58,7 @@ def open_source(path: Path, table_name: str | None) -> Source:
 
 
 def _unwrapped(text: str) -> str:
-    """A spreadsheet set to semicolons puts each row of ENTSO-E's download in one cell, and saves it quoted again."""
+    """Undo the quoting of whole rows, which a spreadsheet set to semicolons adds when it saves ENTSO-E's download."""
     if not re.match(r'"[^"\n]*,""', text):
         return text
     rows = text.splitlines()
@@ -66,6 +68,7 @@ def _unwrapped(text: str) -> str:
 
 
 def _recognise(table: Table) -> Source:
+    """Add the conventions of Energinet, SMARD, AEMO or EIA, if the headers show that the table is theirs."""
     if any(name in table for name in _ENERGINET_TIMES):
         denmark = ZoneInfo("Europe/Copenhagen")
         units = tuple((rf"(spot|day_?ahead)_?price_?{code}", f"{code}/MWh") for code in ("DKK", "EUR"))
@@ -125,7 +128,7 @@ def _from_open_meteo(document: dict[str, Any], source: str, key: str | None) -> 
 
 
 def _from_open_meteo_csv(text: str, source: str) -> Source:
-    """A table of the place comes first, then one table for each resolution, with empty rows between them."""
+    """Read Open-Meteo's CSV: a table for the place, then one for each resolution, with empty rows between them."""
     text = re.sub(r"\r\n?", "\n", text)
     blocks = re.split(r"\n(?:[,;\t\" ]*\n)+", text)
     place = next(filter(_OFFSET_HEADER.search, blocks))
@@ -144,7 +147,7 @@ def _from_open_meteo_csv(text: str, source: str) -> Source:
 
 
 def _fixed_zone(offset_s: object, source: str) -> tzinfo | None:
-    """Open-Meteo names a zone too, but its times keep this one offset all year."""
+    """Return Open-Meteo's UTC offset as a zone. The file names a zone too, but its times keep one offset all year."""
     if offset_s is None:
         return None
     if not isinstance(offset_s, int | float) or not abs(offset_s) < 86_400:

@@ -1,4 +1,4 @@
-"""Settle a column's unit from all that the file says about it, and from --unit."""
+"""Determine a column's unit from all that the file says about it, and from --unit."""
 
 import re
 
@@ -20,7 +20,11 @@ def describes_unit(header: str) -> bool:
 
 
 def settle_unit(table: Table, header: str, in_header: Unit | None, signal: str, option: str | None) -> Unit:
-    """The unit of column `header`. Wherever the file names all or part of one, --unit must agree with that."""
+    """Return the unit of column `header`, from the header itself, unit columns, the file's titles or --unit.
+
+    `in_header` is the unit that the header gives, and `option` the text of --unit. Wherever the file names all or part
+    of a unit, --unit must agree with that.
+    """
     column = f"{table.source}: column {header!r}"
     statements = _statements(table, header, signal)
     if in_header and in_header.signal != signal and is_bare_suffix(header) and (option or statements):
@@ -28,7 +32,7 @@ def settle_unit(table: Table, header: str, in_header: Unit | None, signal: str, 
     stated = _stated_unit(statements)
     if in_header and stated and not in_header.agrees_with(stated) and len(_figure_columns(table)) == 1:
         raise InputError(f"{column} names another unit than {_listed(statements)}; correct one of the two")
-    # Among several columns, a header speaks of its own, and a unit for the whole file may be that of the others.
+    # Among several columns, the header wins, since a unit for the whole file may be that of the other columns.
     in_file = in_header or stated or _unit_in_titles(table, signal)
     if in_file and in_file.signal != signal:
         raise InputError(f"{column} has a unit for {in_file.signal}, not {signal}; check --as and --column")
@@ -48,9 +52,10 @@ def settle_unit(table: Table, header: str, in_header: Unit | None, signal: str, 
         raise InputError(f"{column} is not in {option}, according to {evidence}; {fix}")
     if parts_differ(header, option, names_currency=False):
         raise InputError(f"{column} is not in {option}, according to its header; {fix}")
-    for name, text in statements.items() if in_header is None else ():
-        if parts_differ(text, option, names_currency="currency" in _words(name)):
-            raise InputError(f"{column} is not in {option}, according to {_listed({name: text})}; {fix}")
+    if in_header is None:
+        for name, text in statements.items():
+            if parts_differ(text, option, names_currency="currency" in _words(name)):
+                raise InputError(f"{column} is not in {option}, according to {_listed({name: text})}; {fix}")
     units = {name: text for name, text in statements.items() if "currency" not in _words(name)}
     if in_file is None and units and not any(text.casefold() in option.casefold() for text in units.values()):
         warn(f"{column} is read in {option}, though the file has {_listed(units)}; check that they mean the same")
@@ -58,7 +63,7 @@ def settle_unit(table: Table, header: str, in_header: Unit | None, signal: str, 
 
 
 def _statements(table: Table, header: str, signal: str) -> dict[str, str]:
-    """By column, the unit or currency that is stated for the figures under `header`."""
+    """Return the units and currencies that other columns state for the values under `header`, by stating column."""
     statements = {}
     figures = numeric_columns(table)
     for name in table.columns:
@@ -79,12 +84,12 @@ def _figure_columns(table: Table) -> set[str]:
 
 
 def _stated_unit(statements: dict[str, str]) -> Unit | None:
-    """A unit of just `MWh` is not one, since the price may be in a currency or in its hundredths."""
+    """Return the first complete unit among the statements. `MWh` alone is none, since the price may be in cents."""
     return next((unit for text in statements.values() if (unit := unit_in(text))), None)
 
 
 def _unit_in_titles(table: Table, signal: str) -> Unit | None:
-    """From a title such as `Day-ahead prices in EUR/MWh`. A last word such as `Hall C` is no unit."""
+    """Return the unit in a title such as `Day-ahead prices in EUR/MWh`. A last word such as in `Hall C` is no unit."""
     cells = [cell.strip('" ') for title in table.titles for cell in re.split("[,;|\t]", title)]
     units = {unit for cell in cells if (unit := unit_in(cell)) and unit.signal == signal and not is_bare_suffix(cell)}
     return units.pop() if len(units) == 1 else None

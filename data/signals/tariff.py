@@ -1,4 +1,4 @@
-"""From the spot price to the bill: a markup, and fees by local hour and weekday."""
+"""Convert spot prices to billed prices, with a markup and with fees by local hour and weekday."""
 
 import math
 import re
@@ -25,11 +25,15 @@ _FEE = re.compile(
 
 
 class Markup(NamedTuple):
+    """A surcharge on the spot price: a share of it, and a fixed amount per kWh."""
+
     share: float = 0
     per_kwh: float = 0
 
 
 class Fee(NamedTuple):
+    """An amount per kWh that is charged on some weekdays between two local times."""
+
     per_kwh: float
     weekdays: tuple[int, ...]  # Monday is 0
     from_h: float
@@ -37,9 +41,11 @@ class Fee(NamedTuple):
 
     @property
     def is_flat(self) -> bool:
+        """Whether the fee applies at all times."""
         return len(self.weekdays) == len(_DAYS) and (self.from_h, self.to_h) == (0, 24)
 
     def at(self, local: pd.DatetimeIndex) -> Floats:
+        """Return the fee at each local time, which is 0 outside its days and hours."""
         hour = local.hour.to_numpy() + local.minute.to_numpy() / 60
         begun, not_over = hour >= self.from_h, hour < self.to_h
         in_hours = begun & not_over if self.from_h < self.to_h else begun | not_over
@@ -47,6 +53,7 @@ class Fee(NamedTuple):
 
 
 def parse_markup(markup: float | str) -> Markup:
+    """Parse --markup: an amount per kWh such as 0.08, or a share such as "5%"."""
     text = str(markup).strip()
     try:
         figure = float(text.removesuffix("%"))
@@ -58,6 +65,7 @@ def parse_markup(markup: float | str) -> Markup:
 
 
 def parse_fee(text: str) -> Fee:
+    """Parse one --fee: an amount, then optional days and hours, as in "0.05 Mon-Fri 07:00-20:00"."""
     fee = _FEE.fullmatch(str(text).strip().casefold())
     from_h, to_h = (_hours(fee["from"] or "0"), _hours(fee["to"] or "24")) if fee else (0, 0)
     if not fee or from_h == to_h or from_h == 24:
@@ -82,7 +90,10 @@ def _weekdays(ranges: str) -> tuple[int, ...]:
 
 
 def billed(spot: Series, markup: Markup, fees: Sequence[Fee], zone: tzinfo | None) -> Series:
-    """The price with markup and fees. A fee that changes between two rows gets a row of its own."""
+    """Return the spot prices with the markup and fees added. A fee that changes between two rows adds a row.
+
+    The hours of the fees are local to `zone`.
+    """
     prices = spot * (1 + markup.share) + markup.per_kwh
     if all(fee.is_flat for fee in fees):
         return prices + sum(fee.per_kwh for fee in fees)

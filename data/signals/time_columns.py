@@ -55,23 +55,27 @@ class TimeColumns(NamedTuple):
 
 
 def names_end(header: str) -> bool:
+    """Whether a header says that its times are the ends of periods."""
     return bool(_END_HEADER.search(header)) and not _START_HEADER.search(header)
 
 
 def names_start(header: str) -> bool:
+    """Whether a header says that its times are the starts of periods."""
     return bool(_START_HEADER.search(header)) and not _END_HEADER.search(header)
 
 
 def names_hour(header: str) -> bool:
+    """Whether a header is a name for the hour of the day, such as `Hour ending` or `Stunde`."""
     return bool(_HOUR.fullmatch(_bare(header)))
 
 
 def names_interval(header: str) -> bool:
+    """Whether a header is a name for a numbered period, such as `Settlement period`."""
     return bool(_INTERVAL.fullmatch(_bare(header)))
 
 
 def time_like_columns(table: Table) -> list[str]:
-    """The columns that hold whole dates."""
+    """Return the headers of the columns that hold whole dates, with or without a time of day."""
 
     def is_time(header: str, cell: str) -> bool:
         is_digits = UNIX_TIME.fullmatch(cell) or COMPACT_TIME.fullmatch(cell)
@@ -81,7 +85,7 @@ def time_like_columns(table: Table) -> list[str]:
 
 
 def count_times(table: Table) -> int:
-    """How many different times the rows have, by any column that may give a part of one."""
+    """Count the different times in a table, by every column that may give a part of one. It is 0 without dates."""
     if not (dates := time_like_columns(table) or list(_year_month_day(table))):
         return 0
     headers = {*dates, *_with_time_of_day(table, tuple(dates)).headers}
@@ -89,7 +93,10 @@ def count_times(table: Table) -> int:
 
 
 def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
-    """The columns that --time-column lists, or else the likeliest. A date without a time of day looks for one."""
+    """Return the columns that --time-column (`option`) lists, or else the likeliest ones.
+
+    If the date has no time of day, that is looked for in the other columns.
+    """
     if option is None:
         date, rest = _find_date(table), []
     else:
@@ -150,7 +157,7 @@ def _with_time_of_day(table: Table, date: tuple[str, ...]) -> TimeColumns:
 
 
 def _lacks_time_of_day(table: Table, header: str) -> bool:
-    """A spreadsheet or a DataFrame may have added midnight to every date."""
+    """Whether a column holds only dates, to which a spreadsheet or a DataFrame may have added midnight."""
     if not _has_clock(table, header):
         return True
     return all(map(MIDNIGHT.search, table.text(header, blank=""))) and _repeats(table, (header,))
@@ -165,6 +172,7 @@ def _repeats(table: Table, headers: tuple[str, ...]) -> bool:
 
 
 def _numbering(table: Table, pattern: re.Pattern[str]) -> str | None:
+    """Return the first header that matches `pattern`, provided that its column holds numbers of periods."""
     header = _first_named(table, pattern)
     return header if header and any(map(PERIOD_NUMBER.fullmatch, first_cells(table, header))) else None
 

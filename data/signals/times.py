@@ -1,4 +1,4 @@
-"""Join a download's time columns into one plain timestamp a row."""
+"""Join a download's time columns into a single timestamp for each row."""
 
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -33,13 +33,18 @@ class Times:
 
     @property
     def readings(self) -> pd.DatetimeIndex:
-        """The times before any zone is applied. They repeat for each area that a file holds."""
+        """The times before any zone is applied, less any offset that a cell states. They repeat for each area in a
+        file.
+        """
         readings, offset_s = self.table.clock_readings(self.header, series=True, order_fix=_ORDER_FIX)
         return readings - pd.to_timedelta(np.nan_to_num(offset_s), unit="s")
 
 
 def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_end: bool | None) -> Times:
-    """`period_end` is what the user or the publisher says. If it is None, the headers and cells decide."""
+    """Combine the time columns into one column of timestamps, and work out whether these start or end their periods.
+
+    `period_end` is what the user or the publisher says about that. If it is None, the headers and cells decide.
+    """
     header = columns.date[-1]
     cells = _date_cells(table, columns.date)
     if _is_entsoe(header, cells) and table.date_order is None:
@@ -60,7 +65,8 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
     if cells.str.contains(_SECOND_OF_TWO_TIMES).any():
         if period_end and not time_columns.names_end(columns.telling):
             raise _starts_are_stated(table, columns.telling)
-        cells, period_end = cells.str.replace(_SECOND_OF_TWO_TIMES, "", regex=True), False
+        cells = cells.str.replace(_SECOND_OF_TWO_TIMES, "", regex=True)
+        period_end = False
     for label, hours in _LABEL_OFFSETS.items():
         cells = cells.str.replace(rf"\s*\({label}\)$", f"+{hours:02}:00", regex=True)
     cells = _with_closing_midnights(cells)
@@ -75,7 +81,7 @@ def _cells(table: Table, header: str) -> "pd.Series[str]":
 
 
 def _clock_cells(table: Table, header: str) -> "pd.Series[str]":
-    """`06:00-07:00` is a period and not a UTC offset if the part after the dash changes with the row."""
+    """Return the times of day. `06:00-07:00` is a period, not a UTC offset, if its second part changes with the row."""
     cells = _cells(table, header)
     after_dash = cells.str.extract("^[\\d:]+[-\u2013](\\d.*)", expand=False)
     is_period = after_dash.nunique() > _MOST_OFFSETS or 1 < after_dash.nunique() == cells.nunique()
@@ -83,13 +89,13 @@ def _clock_cells(table: Table, header: str) -> "pd.Series[str]":
 
 
 def _date_cells(table: Table, headers: tuple[str, ...]) -> "pd.Series[str]":
-    """Dates as text, also where the file has them in parts or as bare digits."""
+    """Return the dates as text, also where the file has them in three columns or as bare digits."""
     if len(headers) == 3:
         year, month, day = (_cells(table, header).str.replace(r"\.0*$", "", regex=True) for header in headers)
         table.refuse(~year.str.fullmatch(r"\d{4}").to_numpy(bool), headers[0], "is no four-digit year", "write one")
         return year + "-" + month + "-" + day
     cells = _cells(table, headers[0])
-    # Ahead of Unix times, which 2024070113 also looks like. A run of those soon has digits that fit no calendar.
+    # 2024070113 also looks like a Unix time. Try dates first: a run of Unix times soon has digits that fit no calendar.
     if cells.str.fullmatch(time_columns.COMPACT_TIME.pattern).all():
         parts = cells.str.extract(time_columns.COMPACT_TIME.pattern)
         clocks = " " + parts[3] + ":" + parts[4].fillna("00") + ":" + parts[5].fillna("00")
@@ -97,7 +103,7 @@ def _date_cells(table: Table, headers: tuple[str, ...]) -> "pd.Series[str]":
         return dates
     if cells.str.fullmatch(time_columns.UNIX_TIME.pattern).all():
         ticks = pd.to_numeric(cells).to_numpy(dtype=np.float64)
-        instants = pd.to_datetime(np.where(ticks > 1e11, ticks / 1000, ticks), unit="s")
+        instants = pd.to_datetime(np.where(ticks > 1e11, ticks / 1000, ticks), unit="s")  # large ones are in ms
         return pd.Series(instants.strftime("%Y-%m-%dT%H:%M:%SZ"), dtype="string")
     return cells.str.replace(_DATE_AND_BARE_HOUR, r"\1:00", regex=True)
 

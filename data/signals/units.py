@@ -28,7 +28,7 @@ _TRAILING = re.compile(
 
 
 class Unit(NamedTuple):
-    """A figure in the signal's own unit is `scale * figure + shift`."""
+    """A unit of one signal, as a conversion: a value `x` in this unit is `scale * x + shift` in the signal's own."""
 
     signal: str
     scale: float = 1
@@ -36,6 +36,7 @@ class Unit(NamedTuple):
     currency: str = ""  # empty if unknown
 
     def agrees_with(self, other: "Unit") -> bool:
+        """Whether two units convert alike and do not name different currencies."""
         same_figures = self._replace(currency="") == other._replace(currency="")
         return same_figures and (self.currency == other.currency or not self.currency or not other.currency)
 
@@ -49,7 +50,7 @@ _SIMPLE = {
 
 
 def unit_in(text: str) -> Unit | None:
-    """The unit in a header such as `Price [€/MWh]`, `price_eur_mwh` or `temperature_2m (°F)`, if it is certain."""
+    """Return the unit in a text such as `Price [€/MWh]`, `price_eur_mwh` or `temperature_2m (°F)`, if it is certain."""
     folded = _folded(text)
     words = re.sub(r"\s*co2[ .-]?(eq?(?![a-z])\.?)?", " ", folded.replace("_", " "))
     if ratio := _PER_ENERGY.search(words):
@@ -65,7 +66,7 @@ def unit_in(text: str) -> Unit | None:
 
 
 def _folded(text: str) -> str:
-    """In lower case, with symbols for the units that are spelled out."""
+    """Return the text in lower case, with symbols in place of units that are spelled out."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     for name, symbol in _SYMBOLS.items():
         folded = re.sub(rf"(?<![a-z]){name}s?(?![a-z])", symbol, folded)
@@ -83,7 +84,7 @@ def _price_unit(money: str, says_per: bool, kwh: float) -> Unit | None:
 
 
 def parse_unit(option: str) -> Unit | None:
-    """The unit that a user names. `MWh` alone is a price for each MWh."""
+    """Parse --unit, or return None if it is no unit. `MWh` alone means a price per MWh."""
     return unit_in(f"/{option}" if option.casefold() in _KWH else option)
 
 
@@ -104,7 +105,7 @@ def parts_differ(text: str, option: str, *, names_currency: bool) -> bool:
 
 
 def _parts(text: str) -> dict[str, set[str | float]]:
-    """The energy, mass, currency and denomination that a text names."""
+    """Return the parts of a unit that a text names, by kind: energy, mass, currency and denomination."""
     folded = _folded(re.sub(r"(?<=[a-z])(?=[A-Z]{3})", " ", text))
     parts: dict[str, set[str | float]] = {}
     for word in re.findall(r"[^\W\d_]+|[€£$¢]", folded.replace("co2", " ")):

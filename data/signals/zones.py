@@ -16,12 +16,13 @@ _HEADER_ZONES = {"CET/CEST": "Europe/Brussels", "EET/EEST": "Europe/Athens", "WE
 
 
 def parse_zone(name: str) -> tzinfo:
-    """An IANA name, or a fixed offset such as UTC+1."""
+    """Parse an IANA zone name, or a fixed offset such as UTC+1."""
     offset = _UTC_OFFSET.fullmatch(name)
     return _offset_zone(offset) if offset else zone_named(name)
 
 
 def zone_in_header(header: str) -> tzinfo | None:
+    """Return the zone that a header such as `Time (UTC+1)` or `MTU (CET/CEST)` names, or None."""
     if offset := _UTC_OFFSET.search(header):
         return _offset_zone(offset)
     for pair, zone in _HEADER_ZONES.items():

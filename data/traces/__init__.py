@@ -1,4 +1,4 @@
-"""Workload traces in, a jobs table out."""
+"""Import workload traces from batch systems and archives into a campaign's jobs table."""
 
 from pulseplan.data.traces.importing import ImportedJobs, import_jobs
 

@@ -1,4 +1,4 @@
-"""From a trace file to a campaign's jobs table."""
+"""Convert a trace file to a campaign's jobs table."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,16 +42,25 @@ _FIXES_FOR_NO_JOBS = {
 
 @dataclass(frozen=True, eq=False)
 class ImportedJobs:
-    """A jobs table, and what became of each row of the trace: `read` is `kept` plus all of `skipped`."""
+    """The result of `import_jobs`: a jobs table, and what became of each row of the trace.
+
+    Attributes:
+        jobs: The jobs table, in order of submission.
+        read: The number of rows in the trace, which is `kept` plus all of `skipped`.
+        skipped: The number of rows left out for each reason, without the reasons that never applied.
+        start: The instant of release 0 in UTC, or None if the trace has no dates.
+        start_in_trace_s: The same instant on the trace's own clock, or None if it has no submit times.
+    """
 
     jobs: pd.DataFrame
     read: int
-    skipped: dict[str, int]  # by reason, without the reasons that never applied
-    start: datetime | None  # the instant of release 0, in UTC, if the trace has dates
-    start_in_trace_s: float | None  # the same on the trace's own clock, if it has submit times
+    skipped: dict[str, int]
+    start: datetime | None
+    start_in_trace_s: float | None
 
     @property
     def kept(self) -> int:
+        """The number of jobs in the table."""
         return len(self.jobs)
 
 
@@ -77,9 +86,43 @@ def import_jobs(
     slack: float | None = None,
     deadline: Moment | None = None,
 ) -> ImportedJobs:
-    """Read a workload trace. The options are those of `pulseplan import jobs`; numbers of time are seconds.
+    """Read a workload trace and convert it to a campaign's jobs table.
 
-    Each default that shaped the result is reported as a PulseplanWarning. Raises InputError if no job is kept.
+    This is `pulseplan import jobs` for Python, except that it writes no file. A duration is a number of seconds or a
+    text such as "90m". Each default that shaped the result is reported as a `PulseplanWarning`.
+
+    Args:
+        path: The trace, gzipped or not.
+        format: One of "swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba" and "table". By default it is detected.
+        columns: The column names of a file that has no header, in order, as a list or separated by commas.
+        map: The column that holds each field, as a dict or as texts such as "runtime=Wall:h", where ":h" is an optional
+            unit. The fields are id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus,
+            gpus_per_node and user.
+        timezone: The IANA zone of times without an offset, in the trace and in these arguments. The default is UTC.
+        since: Keep only jobs submitted at or after this date, or this duration after the trace's first job. Releases
+            then count from this instant.
+        until: Keep only jobs submitted before this, which is written like `since`.
+        first: Keep only this many of the earliest jobs that pass the other filters.
+        gpu_only: Keep only jobs for which the trace records GPUs.
+        min_runtime: The shortest run time to keep.
+        max_runtime: The longest run time to keep.
+        max_nodes: The most nodes that a kept job may take.
+        gpus_per_node: The GPUs in a node of the cluster to plan for. The default is 4.
+        processors_per_node: For jobs that record no GPUs, the processors that make one node. By default each processor
+            becomes one GPU.
+        app: The app of all jobs, or a weighted mix as a dict or a text such as "compute=2,memory=1". One app of the mix
+            is drawn for each user, or for each job that has no user. The default is "mixed".
+        app_column: The column or key that holds each job's app. `app` fills its gaps.
+        seed: The seed for drawing apps from the mix.
+        slack: Give each job a deadline at its release plus this multiple of its run time.
+        deadline: One deadline for all jobs: a date, or a duration after release 0. With `slack`, the earlier of the two
+            applies. A deadline in the trace overrides both.
+
+    Returns:
+        The jobs table, with counts of the rows that were read and skipped, and the instant of release 0.
+
+    Raises:
+        InputError: If an option is wrong, the trace cannot be read, or no job or too many jobs are kept.
     """
     options.check_range(first, "--first", 1, MAX_JOBS)
     options.check_range(max_nodes, "--max-nodes", 1, MAX_NODES)
@@ -148,13 +191,17 @@ def _jobs_table(kept: pd.DataFrame, size: NodeSize, app_weights: dict[str, float
 
 
 def _time_limits_s(kept: pd.DataFrame, jobs: pd.DataFrame) -> Floats:
-    """NaN for none. A job that timed out ran a little past its limit, so no limit is below the run time."""
+    """Return each job's time limit, or NaN for none.
+
+    A job that timed out ran a little past its limit, so a limit is raised to the run time where it is below that.
+    """
     limits_s = to_microseconds(kept["time_limit_s"].to_numpy(np.float64))
     is_limit = (limits_s > 0) & (limits_s < _YEAR_S)  # batch systems write "no limit" as 0, or as a year or more
     return np.where(is_limit, np.maximum(limits_s, jobs["runtime_s"].to_numpy(np.float64)), np.nan)
 
 
 def _naming_assumptions(kept: pd.DataFrame, jobs: pd.DataFrame, *, app_given: bool) -> Iterator[str]:
+    """Yield a warning for each way in which ids or apps had to be made up."""
     recorded = kept["id"].to_numpy(object)
     if count := (recorded == "").sum():
         yield f"{count:,} job(s) have no id and got their row number"

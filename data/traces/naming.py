@@ -1,4 +1,4 @@
-"""Each job's id and app."""
+"""Give each imported job a unique id and an app."""
 
 import re
 from bisect import bisect_right
@@ -10,7 +10,7 @@ _BLANKS = re.compile(r"[\s\x00-\x1f\x7f\ud800-\udfff]+")
 
 
 def unique_ids(names: Iterable[str]) -> list[str]:
-    """The names with `_` for white space. A repeat gets -2, -3 and so on, passing over names that exist."""
+    """Turn names into unique ids. White space becomes `_`, and a repeat gets the next free suffix of -2, -3, ..."""
     ids = [_BLANKS.sub("_", name) for name in names]
     taken = set(ids)
     copies: dict[str, int] = {}
@@ -25,7 +25,10 @@ def unique_ids(names: Iterable[str]) -> list[str]:
 
 
 def draw_apps(owners: Iterable[str], weights: Mapping[str, float], seed: int) -> list[str]:
-    """An app for each owner. A hash draws it, so an owner's app does not depend on which jobs are kept."""
+    """Draw an app for each owner, with probabilities in proportion to `weights`.
+
+    The draw is a hash of the seed and the owner, so an owner's app does not depend on which jobs are kept.
+    """
     apps = sorted(app for app, weight in weights.items() if weight > 0)
     bounds = list(accumulate(weights[app] for app in apps))
 

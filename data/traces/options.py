@@ -1,4 +1,4 @@
-"""The import's options, from the forms that people type. Messages name them as the command line does."""
+"""Parse and check the options of `import_jobs`. Messages name them as the command line does."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
@@ -14,11 +14,14 @@ Moment = datetime | float | str  # a date, or a duration from some origin
 
 
 class When(NamedTuple):
+    """A parsed time option: either a date, or a duration from an origin that depends on the option."""
+
     seconds: float
     is_date: bool  # Unix seconds, or else seconds from some origin
 
 
 def parse_duration_s(value: Duration, option: str) -> float:
+    """Parse a number of seconds or a text such as 90m. `option` names it in messages."""
     try:
         seconds = duration_s(value.strip()) if isinstance(value, str) else float(value)
     except ValueError as error:
@@ -29,6 +32,7 @@ def parse_duration_s(value: Duration, option: str) -> float:
 
 
 def parse_moment(value: Moment | None, option: str, zone: tzinfo | None) -> When | None:
+    """Parse a date or a duration. A date without an offset is in `zone`, or else in UTC. None gives None."""
     if value is None:
         return None
     if isinstance(value, str):
@@ -47,17 +51,19 @@ def parse_moment(value: Moment | None, option: str, zone: tzinfo | None) -> When
 
 
 def check_range(value: float | None, option: str, lowest: float, highest: float) -> None:
+    """Raise an `InputError` if the option is given and lies outside the closed range."""
     if value is not None and not lowest <= value <= highest:
         raise InputError(f"{option}: {value} is out of range; give a number from {lowest:,} to {highest:,}")
 
 
 def parse_columns(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Parse --columns, which is a list of names or one text with commas between them."""
     names = columns.strip(", ").split(",") if isinstance(columns, str) else columns or ()
     return tuple(name.strip() for name in names)
 
 
 def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None) -> dict[str, str]:
-    """Columns by field, from a dictionary or from texts such as `runtime=Wall,gpus=Cards`."""
+    """Parse --map into the column for each field, from a dict or from texts such as `runtime=Wall,gpus=Cards`."""
     if not isinstance(mapping, Mapping):
         texts = [mapping] if isinstance(mapping, str) else mapping or ()
         pairs = [pair.partition("=") for text in texts for pair in text.split(",")]
@@ -72,7 +78,9 @@ def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None) -> dict[str
 
 
 def parse_app_weights(app: str | Mapping[str, float]) -> dict[str, float]:
-    """From one name, or from a mix such as `compute=2,memory`, in which a weight left out is 1."""
+    """Parse --app into a weight for each app, from one name or a mix such as `compute=2,memory`. The default weight is
+    1.
+    """
     if isinstance(app, str):
         entries = [entry.partition("=") for entry in app.split(",")]
         weights = {name.strip(): _number(weight) if sign else 1.0 for name, sign, weight in entries}

@@ -1,4 +1,4 @@
-"""What every reader yields: one record for each row of the trace, still in the trace's own terms."""
+"""The types that all trace readers share: the file to read, and a record for each row, in the trace's own terms."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -49,16 +49,23 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """A trace as its reader returns it: one record for each row, including the rows that will be skipped."""
+
     records: pd.DataFrame  # with the columns of Record
     dated: bool  # whether times are Unix seconds, or count from an instant that the trace does not name
 
     @classmethod
     def of(cls, records: Iterable[Record], *, dated: bool) -> "Trace":
+        """Build a trace from one record for each row."""
         return cls(pd.DataFrame(list(records), columns=list(Record._fields)), dated)
 
     @classmethod
     def of_columns(cls, is_job: Bools, *, dated: bool, **columns: Floats | list[str]) -> "Trace":
-        """From fields of Record with an entry for each job. The rows that are not jobs are steps."""
+        """Build a trace from columns named after the fields of `Record`.
+
+        `is_job` has an entry for each row, and each column has one for each job. The other rows are marked as job
+        steps.
+        """
         records = pd.DataFrame(columns, index=is_job.nonzero()[0]).reindex(range(len(is_job)))
         for name, default in Record._field_defaults.items():
             records[name] = records[name].fillna(default).astype(type(default)) if name in records else default

@@ -1,4 +1,4 @@
-"""Which records become jobs, and the reason for each that does not."""
+"""Choose which records become jobs, and count the others by the reason for skipping them."""
 
 from dataclasses import dataclass
 from math import inf
@@ -12,6 +12,8 @@ from pulseplan.models.arrays import Bools, Floats
 
 @dataclass(frozen=True)
 class Selection:
+    """The user's filters on the records of a trace."""
+
     window_s: tuple[float, float] | None  # submit times from the first up to, not including, the second
     first: int | None
     gpu_only: bool
@@ -20,7 +22,10 @@ class Selection:
     max_nodes: int
 
     def apply(self, records: pd.DataFrame, nodes: Floats) -> tuple[pd.DataFrame, dict[str, int]]:
-        """The kept records in order of submission, and the number of the others by reason."""
+        """Return the kept records in order of submission, and the number of skipped ones by reason.
+
+        `nodes` is the number of nodes that each record would take on the cluster to plan for.
+        """
         skipped = {reason.value: int((records["skip"] == reason.value).sum()) for reason in Skip}
         keep = (records["skip"] == "").to_numpy(copy=True)
 

@@ -1,4 +1,4 @@
-"""The trace's clock: the window, time zero, releases and deadlines."""
+"""Convert a trace's times to a campaign's: the window to import, time zero, releases and deadlines."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from pulseplan.models.errors import InputError
 
 @dataclass(frozen=True)
 class Timeline:
+    """The span of a trace's submit times, against which the user's time options are resolved."""
+
     path: Path
     first_submit_s: float  # NaN if the trace has no submit times
     last_submit_s: float
@@ -25,6 +27,7 @@ class Timeline:
 
     @classmethod
     def of(cls, trace: Trace, path: Path) -> "Timeline":
+        """Find the span of a trace, and refuse submit times that are too large to be seconds."""
         submit_s = trace.records["submit_s"].astype(float)
         if (too_late := submit_s > LATEST_S).any():
             row = int(too_late.argmax())
@@ -32,6 +35,9 @@ class Timeline:
         return cls(path, float(submit_s.min()), float(submit_s.max()), trace.dated and bool(submit_s.notna().any()))
 
     def window_s(self, since: When | None, until: When | None) -> tuple[float, float] | None:
+        """Return --since and --until on the trace's clock, with an infinity for an open end, or None if both are
+        absent.
+        """
         if since is None and until is None:
             return None
         if isnan(self.first_submit_s):
@@ -43,24 +49,32 @@ class Timeline:
         return since_s, until_s
 
     def zero_s(self, kept: pd.DataFrame, window_s: tuple[float, float] | None) -> float:
-        """The instant that releases count from, or NaN if the trace has no submit times."""
+        """Return the instant that releases count from: --since, or else the first kept job's submit time.
+
+        It is NaN if the trace has no submit times.
+        """
         if window_s and window_s[0] > -inf:
             return window_s[0]
         return first_known(float(kept["submit_s"].min()), self.first_submit_s)
 
     def date(self, instant_s: float) -> datetime | None:
+        """Convert a time on the trace's clock to a date in UTC. It is None for NaN, or if the trace has no dates."""
         if not self.dated or isnan(instant_s):
             return None
         return datetime.fromtimestamp(0, UTC) + timedelta(seconds=instant_s)
 
     def span(self) -> str:
+        """Describe the span of the submit times, for a message."""
         first, last = self.date(self.first_submit_s), self.date(self.last_submit_s)
         if first and last:
             return f"submissions run from {first:%Y-%m-%dT%H:%M:%SZ} to {last:%Y-%m-%dT%H:%M:%SZ}"
         return f"submissions span {self.last_submit_s - self.first_submit_s:,.0f} s"
 
     def deadlines_s(self, kept: pd.DataFrame, zero_s: float, slack: float | None, deadline: When | None) -> Floats:
-        """The trace's own, or else the earlier of what the two options give. NaN is none."""
+        """Return each kept job's deadline in seconds after `zero_s`, or NaN for none.
+
+        It is the trace's own, or else the earlier of those that --slack and --deadline give.
+        """
         derived_s = releases_s(kept, zero_s) + (slack or np.nan) * kept["runtime_s"].to_numpy(np.float64)
         zero_s = 0 if isnan(zero_s) else zero_s
         if deadline:
@@ -83,15 +97,17 @@ class Timeline:
 
 
 def releases_s(kept: pd.DataFrame, zero_s: float) -> Floats:
+    """Return each kept job's release in seconds after `zero_s`. A job without a submit time gets 0."""
     return to_microseconds(np.nan_to_num(kept["submit_s"].to_numpy(np.float64) - zero_s))
 
 
 def to_microseconds(times_s: Floats) -> Floats:
-    """Differences of Unix times carry rounding noise below a microsecond."""
+    """Round seconds to whole microseconds, since differences of Unix times carry rounding noise below that."""
     return np.round(times_s, 6)
 
 
 def time_assumptions(kept: pd.DataFrame, jobs: pd.DataFrame) -> Iterator[str]:
+    """Yield warnings about missing submit times, and about deadlines that are absent or cannot be met."""
     if count := kept["submit_s"].isna().sum():
         yield f"{count:,} job(s) have no submit time and got release 0"
     if "deadline_s" not in jobs:

@@ -1,4 +1,4 @@
-"""From the processors, nodes and GPUs that a trace records to `nodes` and `gpus_per_node`."""
+"""Convert the processors, nodes and GPUs that a trace records to a job's `nodes` and `gpus_per_node`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ DEFAULT_GPUS_PER_NODE = 4
 
 @dataclass(frozen=True)
 class NodeSize:
-    """The node that the jobs are fitted to. None is a figure that the user left to its default."""
+    """The GPUs and processors of the node that jobs are fitted to. None means that the user gave no value."""
 
     gpus: int | None = None
     processors: float | None = None
 
     def fit(self, records: pd.DataFrame) -> tuple[Floats, Floats]:
-        """Each record's nodes and GPUs a node. A job keeps its recorded nodes where its GPUs fit on them."""
+        """Return two arrays: each record's number of nodes, and its GPUs per node.
+
+        A job keeps its recorded nodes where its GPUs fit on them. One that records no GPUs gets them from its
+        processors, or else from its nodes, or else gets one.
+        """
         node_gpus = self.gpus or DEFAULT_GPUS_PER_NODE
         gpus, processors, nodes = _recorded(records)
         converted = np.ceil(np.round(processors * node_gpus / (self.processors or node_gpus), 9))
@@ -34,7 +38,7 @@ class NodeSize:
         return nodes, np.ceil(gpus / nodes)
 
     def assumptions(self, kept: pd.DataFrame) -> Iterator[str]:
-        """What `fit` had to assume for these records."""
+        """Yield a warning for each assumption that `fit` had to make about these records."""
         node_gpus = self.gpus or DEFAULT_GPUS_PER_NODE
         gpus, processors, nodes = _recorded(kept)
         no_gpus, no_processors = np.isnan(gpus), np.isnan(processors)
@@ -58,7 +62,7 @@ class NodeSize:
 
 
 def _recorded(records: pd.DataFrame) -> tuple[Floats, Floats, Floats]:
-    """GPUs, processors and nodes, with NaN for none. Part of a GPU or node counts as all of it."""
+    """Return the recorded GPUs, processors and nodes, with NaN for none. Part of a GPU or node counts as all of it."""
     counts = records[["gpus", "processors", "nodes"]].to_numpy(np.float64).T
     gpus, processors, nodes = np.where(counts > 0, np.minimum(counts, 1e15), np.nan)
     return np.ceil(gpus), processors, np.ceil(nodes)

@@ -1,4 +1,4 @@
-"""`pulseplan compare`."""
+"""The command `pulseplan compare`, which benchmarks several solvers under one budget."""
 
 import json
 from contextlib import suppress
@@ -52,11 +52,11 @@ def compare(
     as_json: options.AsJson = False,
 ) -> None:
     """Run several solvers under one budget, and compare their replayed plans. Exits with 1 if none is valid."""
-    entrants = [_entrant(word) for text in solver or ["easy,ga,aco,auto"] for word in text.split(",")]
+    solver_specs = [_parse_solver(word) for text in solver or ["easy,ga,aco,auto"] for word in text.split(",")]
     with interruptible(f"The runs that ended are in {out}; run the same command to go on." if out else ""):
         table = pulseplan.compare(
             campaign_files,
-            entrants,
+            solver_specs,
             seeds=seeds,
             time_limit=time_limit,
             iterations=iterations,
@@ -66,7 +66,7 @@ def compare(
             scheduler=scheduler,
             overwrite=overwrite,
         )
-    written = f"\n\nWrote comparison.csv to {out}." * bool(out)
+    written = f"\n\nWrote comparison.csv to {out}." if out else ""
     say(table.to_json(orient="records", double_precision=15) if as_json else _describe(table) + written)
     if table["runtime_s"].isna().all():  # every run failed, so nothing is known about the campaigns
         raise InputError(f"no run came to an end: {table['error'].iloc[0]}")
@@ -74,7 +74,8 @@ def compare(
         raise typer.Exit(NOT_VALID)
 
 
-def _entrant(word: str) -> tuple[str, dict[str, Any]]:
+def _parse_solver(word: str) -> tuple[str, dict[str, Any]]:
+    """Split a text such as `ga:population=64` into the solver's name and its options, read as JSON where possible."""
     name, *settings = word.strip().split(":")
     given: dict[str, Any] = {key.replace("-", "_"): text for key, text in options.pairs(settings, "--solver").items()}
     for key, text in given.items():

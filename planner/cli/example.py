@@ -1,4 +1,4 @@
-"""`pulseplan example`."""
+"""The command `pulseplan example`, which writes a synthetic campaign."""
 
 import shlex
 from pathlib import Path

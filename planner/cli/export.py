@@ -1,4 +1,4 @@
-"""`pulseplan export` and `pulseplan agent`."""
+"""The commands `pulseplan export`, which writes a plan for a batch system, and `agent`, which exported jobs run."""
 
 import math
 import shlex
@@ -76,7 +76,7 @@ def _describe_wall_times(campaign: "pulseplan.Campaign", margin: float | None, m
 
 
 def _submit_command(script: Path) -> str:
-    """With the options that it will not do without."""
+    """Return the command that runs a submit script, with placeholders for the plant commands that it still needs."""
     plan = read_json(script.with_name(PLAN))
     kinds = {kind for _, kind, _, _ in plan.get("plant", ())} - set(plan.get("plant_commands", ()))
     return " ".join([shlex.quote(str(script)), *(_PLANT_OPTIONS[kind] for kind in sorted(kinds))])

@@ -1,4 +1,4 @@
-"""How a command ends when it cannot do its work: with one line, and never with the status of "no valid schedule"."""
+"""Report a failed command in one line, and exit with a status other than that of "no valid schedule"."""
 
 import os
 import sys
@@ -14,6 +14,10 @@ TRACEBACK = "PULSEPLAN_TRACEBACK"  # the environment variable that lets an unexp
 
 @contextmanager
 def reporting_failures() -> Iterator[None]:
+    """Turn an exception into a message on standard error and the exit status `BAD_INPUT`.
+
+    An unexpected exception propagates instead if the environment variable that `TRACEBACK` names is set.
+    """
     try:
         yield
     except SystemExit as ending:

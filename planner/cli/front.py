@@ -1,4 +1,4 @@
-"""`pulseplan front`."""
+"""The command `pulseplan front`, which finds the Pareto front of two objectives."""
 
 from pathlib import Path
 from typing import Annotated
@@ -56,7 +56,8 @@ def front(
     if not found.schedules:
         say(f"No valid schedule: {found.explanation}", err=True)
         raise typer.Exit(NOT_VALID)
-    table, last = found.to_frame().reset_index(), len(found.schedules) - 1
+    table = found.to_frame().reset_index()
+    last = len(found.schedules) - 1
     shown = sorted({round(row * last / (_MOST_ROWS - 1)) for row in range(_MOST_ROWS)})
     say(table.iloc[shown].to_string(index=False, float_format=figure))
     ending = " The search was interrupted." if found.interrupted else ""

@@ -1,4 +1,4 @@
-"""`pulseplan import cluster` and `pulseplan import busy`."""
+"""The commands `pulseplan import cluster` and `import busy`, which read Slurm's nodes and their current use."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,7 +25,7 @@ def import_cluster(
     found = describing.import_cluster(
         file, out, racks=racks, rack_pattern=rack_pattern, partition=partition, overwrite=overwrite
     )
-    down = f"; downtime.csv keeps {found.down:,} free that are down" * bool(found.down)
+    down = f"; downtime.csv keeps {found.down:,} free that are down" if found.down else ""
     say(f"Wrote {out}: {found.nodes:,} node(s) in {found.racks:,} rack(s){down}.\nLeft to fill in:")
     say("\n".join(f"  - {item}" for item in found.to_do))
 

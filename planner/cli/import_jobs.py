@@ -1,4 +1,4 @@
-"""`pulseplan import jobs`."""
+"""The command `pulseplan import jobs`, which converts a workload trace to a jobs table."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`pulseplan import signals`."""
+"""The command `pulseplan import signals`, which converts a download to a signals table."""
 
 from pathlib import Path
 from typing import Annotated, Any

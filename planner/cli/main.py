@@ -75,6 +75,7 @@ app.add_typer(calibrators, name="calibrate")
 
 
 def main() -> None:
+    """Run the command line, printing each warning and error as a plain message on standard error."""
     atexit.register(gc.freeze)  # collecting the libraries' objects on the way out would take half a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a job's name

@@ -56,6 +56,7 @@ LogMap = Annotated[
 
 
 def pairs(items: list[str] | None, flag: str, *, allow_empty: bool = False) -> dict[str, str]:
+    """Parse the NAME=VALUE items of the repeatable option `flag`. With `allow_empty`, a value may be empty."""
     for item in items or ():
         name, sign, value = item.partition("=")
         if not (name and sign and (value or allow_empty)):
@@ -64,6 +65,7 @@ def pairs(items: list[str] | None, flag: str, *, allow_empty: bool = False) -> d
 
 
 def signal_files(items: list[str] | None) -> str | dict[str, str] | None:
+    """Parse --signals into a single file, a file for each site, or None if the option is absent."""
     if items and len(items) == 1 and ("=" not in items[0] or Path(items[0]).exists()):
         return items[0]
     return pairs(items, "--signals") or None
@@ -72,6 +74,7 @@ def signal_files(items: list[str] | None) -> str | dict[str, str] | None:
 def log_options(
     interval_s: float | None, columns: str | None, mapping: list[str] | None, zone: str | None
 ) -> "LogOptions":
+    """Collect the options that say how to read a telemetry log."""
     from pulseplan.data.telemetry import LogOptions
 
     return LogOptions(

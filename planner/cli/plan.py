@@ -1,4 +1,4 @@
-"""`pulseplan plan`."""
+"""The command `pulseplan plan`, which plans a campaign and writes the schedule, summary and report."""
 
 import gc
 from collections.abc import Callable
@@ -24,6 +24,11 @@ _RESERVE_S, _RESERVE_S_PER_JOB = 1.5, 2e-4
 
 
 def time_for_search_s(given_s: float | None, iterations: int | None, jobs: int, began_s: float) -> float | None:
+    """Return the seconds left for the search, or None if only iterations limit it.
+
+    The time limit `given_s` is for the whole command. So the time since `began_s` is taken off, and a reserve that
+    grows with the number of `jobs`.
+    """
     from pulseplan.solvers.interface import time_limit_s
 
     if (limit_s := time_limit_s(given_s, iterations)) is None:
@@ -108,7 +113,7 @@ def plan(
         raise InputError("errors, a share of deadlines and a controller are for a robust plan; add --robust")
     campaign = pulseplan.load(campaign_file)
     start = None if start_from is None else replay_file(campaign, start_from).schedule
-    inputs = paths_among(campaign.files, start and start.files, checkpoint, weights)
+    inputs = paths_among(campaign.files, start.files if start else None, checkpoint, weights)
     destination = Destination(out, "plan", inputs, overwrite)
     destination.check(PLAN_FILES)
     if write_model is not None:

@@ -1,4 +1,4 @@
-"""`pulseplan replay`."""
+"""The command `pulseplan replay`, which checks and measures a schedule."""
 
 import json
 from dataclasses import asdict
@@ -17,6 +17,7 @@ _MOST_VIOLATIONS = 20
 
 
 def replay_file(campaign: "pulseplan.Campaign", path: Path) -> "pulseplan.Replay":
+    """Read a schedule and replay it, naming its file in any error."""
     schedule = pulseplan.read_schedule(path)
     try:
         return pulseplan.replay(campaign, schedule)
@@ -25,6 +26,7 @@ def replay_file(campaign: "pulseplan.Campaign", path: Path) -> "pulseplan.Replay
 
 
 def _top_clock(campaign: "pulseplan.Campaign") -> "pulseplan.Replay | None":
+    """Return the replay of EASY backfilling at the top clock, or None if that runs past the horizon."""
     result = pulseplan.plan(campaign, "easy", iterations=1)
     return result.replay if result.replay.makespan_s <= campaign.horizon_s else None
 
@@ -42,7 +44,8 @@ def replay(
     from pulseplan.cli.summaries import describe_health, describe_replay
 
     campaign = pulseplan.load(campaign_file)
-    replayed, health = replay_file(campaign, schedule_file), None
+    replayed = replay_file(campaign, schedule_file)
+    health = None
     violations = replayed.violations
     if wear or baseline or campaign.wear:
         against = replay_file(campaign, baseline) if baseline else _top_clock(campaign)
@@ -56,7 +59,8 @@ def replay(
     elif replayed.valid:
         say("\n".join(filter(None, ["The schedule is valid.", describe_replay(replayed), describe_health(health)])))
     else:
-        lines = [f"The schedule is not valid: {len(violations):,} violation{'s' * (len(violations) > 1)}."]
+        noun = "violations" if len(violations) > 1 else "violation"
+        lines = [f"The schedule is not valid: {len(violations):,} {noun}."]
         lines += [f"  {violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
         if len(violations) > _MOST_VIOLATIONS:
             lines.append(f"  and {len(violations) - _MOST_VIOLATIONS:,} more; --json lists them all")

@@ -1,4 +1,4 @@
-"""`pulseplan report` and `pulseplan schema`."""
+"""The commands `pulseplan report`, which writes the HTML report, and `schema`, which prints the campaign's schema."""
 
 import json
 from pathlib import Path
@@ -26,11 +26,10 @@ def report(
     """Write the report for any schedule. With errors, simulation finds the jobs at risk. Exits with 1 if not valid."""
     from pulseplan.resilience.reporting import checked_destination
 
-    campaign, disturbances = (
-        pulseplan.load(campaign_file),
-        resilience.disturbances_of(runtime_error, thermal_error, disturb),
-    )
-    replayed, simulation = replay_file(campaign, schedule_file), None
+    campaign = pulseplan.load(campaign_file)
+    disturbances = resilience.disturbances_of(runtime_error, thermal_error, disturb)
+    replayed = replay_file(campaign, schedule_file)
+    simulation = None
     checked_destination(campaign, replayed.schedule, out, overwrite)
     if replayed.valid and (disturbances.given() or controller):
         simulation = pulseplan.simulate(campaign, replayed.schedule, disturbances, controller=controller)

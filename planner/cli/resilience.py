@@ -1,4 +1,4 @@
-"""`pulseplan simulate` and `pulseplan train`, and the options that name disturbances."""
+"""The commands `pulseplan simulate` and `train`, and the disturbance options that other commands share."""
 
 import json
 from pathlib import Path
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pulseplan.models.simulation.disturbances import Disturbances
 
 PANEL = "Disturbances and control"
+# The field of `Disturbances` for each name that --disturb takes.
 _KEYS = {
     **{"leakage": "leakage_per_k", "inlet-drift": "inlet_drift_k", "price-error": "price_error"},
     **{"late-start": "late_start_s", "node-failure": "node_failure", "cooling-failure": "cooling_failure"},
@@ -38,6 +39,7 @@ Weights = Annotated[Path | None, _option("FILE", "A policy from `pulseplan train
 def disturbances_of(
     runtime_error: float | None, thermal_error_k: float | None, others: list[str] | None
 ) -> "Disturbances":
+    """Build the disturbances from --runtime-error, --thermal-error and the NAME=SIZE items of --disturb (`others`)."""
     sizes: dict[str, float] = {}
     for name, text in options.pairs(others, "--disturb").items():
         if (key := _KEYS.get(name.lower().replace("_", "-"), name)) not in _KEYS.values():
@@ -74,7 +76,8 @@ def simulate(
     from pulseplan.data.outputs import Destination, paths_among
     from pulseplan.resilience.simulating import FILES
 
-    disturbances, campaign = disturbances_of(runtime_error, thermal_error, disturb), pulseplan.load(campaign_file)
+    disturbances = disturbances_of(runtime_error, thermal_error, disturb)
+    campaign = pulseplan.load(campaign_file)
     if not (replayed := replay_file(campaign, schedule_file)).valid:
         say(f"The schedule is not valid, so it is not simulated: {replayed.violations[0].message}", err=True)
         raise typer.Exit(NOT_VALID)
@@ -96,7 +99,7 @@ def simulate(
         threads=threads,
     )
     paths = found.write(out, overwrite=overwrite) if out else []
-    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." * bool(paths)
+    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." if paths else ""
     say(json.dumps(found.summary(), allow_nan=False) if as_json else describe_simulation(found.summary()) + written)
 
 

@@ -1,4 +1,4 @@
-"""What the terminal says about a replay and a plan."""
+"""The text summaries of plans, replays and simulations that the commands print."""
 
 from collections.abc import Mapping
 from textwrap import fill
@@ -16,6 +16,7 @@ _WIDTH = 100
 
 
 def describe_plan(result: Result) -> str:
+    """Return the whole summary that `pulseplan plan` prints for a valid plan."""
     parts = (
         describe_result(result),
         *(fill(note, _WIDTH) for note in wording.describe_forecasts(result.campaign)),
@@ -30,10 +31,12 @@ def describe_plan(result: Result) -> str:
 
 
 def figure(number: float) -> str:
+    """Format a number for the terminal, with thousands separators: six significant digits, or whole from 100,000 up."""
     return f"{number:,.0f}" if abs(number) >= 1e5 else f"{number:,.6g}"
 
 
 def describe_result(result: Result) -> str:
+    """List a plan's main figures, with its lower bound and gap."""
     proved = {"gap": ": ".join(wording.describe_gap(result.replay, result.lower_bound))}
     if result.lower_bound is not None:
         bound = f"{figure(result.lower_bound)}{wording.UNITS[result.replay.objective]}"
@@ -44,6 +47,7 @@ def describe_result(result: Result) -> str:
 
 
 def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) -> str:
+    """List a replay's main figures. The rows in `beside_value` go right below the objective's value."""
     basis = "" if replay.objective in ("makespan", "weighted") else " above the empty cluster"
     late = f"{replay.late_jobs:,} of {len(replay.jobs):,}"
     if replay.late_jobs:
@@ -61,19 +65,25 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
 
 
 def describe_health(health: Mapping[str, Any] | None) -> str:
+    """List the figures on hardware wear, or return an empty text if there are none."""
     return _listed(wording.describe_health(health)) if health else ""
 
 
 def describe_robustness(robustness: Mapping[str, Any] | None) -> str:
+    """Describe a robust plan's margins and its simulation, or return an empty text for any other plan."""
     if not robustness:
         return ""
     export = f"It counts on that controller, so export it with --controller {robustness['controller']}."
     parts = [f"Margins:\n{_listed(wording.describe_margins(robustness))}"]
-    parts += [describe_simulation(robustness["simulation"], " on fresh seeds")] if robustness["simulation"] else []
-    return "\n\n".join(parts + ([] if robustness["for_default_export"] else [export]))
+    if robustness["simulation"]:
+        parts.append(describe_simulation(robustness["simulation"], " on fresh seeds"))
+    if not robustness["for_default_export"]:
+        parts.append(export)
+    return "\n\n".join(parts)
 
 
 def describe_simulation(summary: Mapping[str, Any], seeds: str = "") -> str:
+    """Describe a simulation's outcomes and the jobs most at risk. `seeds` is a phrase to follow the number of runs."""
     heading = f"{wording.counted(summary['runs'], 'run')}{seeds}, with the controller {summary['controller']}:"
     lines = [heading, _listed(wording.describe_simulation(summary))]
     if summary["at_risk"]:
@@ -87,8 +97,12 @@ def _listed(rows: Mapping[str, str]) -> str:
 
 
 def describe_baselines(result: Result) -> str:
-    """The plan has a row too, so that each saving stands beside the waits that buy it."""
-    row, replay = "  {:<28}{:>10}{:>11}{:>11}{:>11}{:>9}{:>13}{}".format, result.replay
+    """Tabulate the baselines, with the plan's saving against each.
+
+    The plan has a row too, so that each saving can be weighed against the waiting that it costs.
+    """
+    row = "  {:<28}{:>10}{:>11}{:>11}{:>11}{:>9}{:>13}{}".format
+    replay = result.replay
     lines = [
         row("schedule", replay.objective, "late jobs", "mean wait", "max wait", "saving", "of facility", ""),
         row("this plan", figure(replay.value), replay.late_jobs, *_waits(replay), "", "", "").rstrip(),
@@ -112,7 +126,10 @@ def _waits(figures: Replay | Baseline) -> list[str]:
 
 
 def describe_late(findings: Findings) -> str:
-    """The latest few, with one job to speak for each group."""
+    """Explain why the few latest jobs are late, or return an empty text if none is.
+
+    Of the jobs that are late because of the same overload, only one is listed.
+    """
     if not findings.why_late:
         return ""
     lines, groups = [wording.describe_least_late(findings)], set()
@@ -132,7 +149,10 @@ def describe_late(findings: Findings) -> str:
 
 
 def describe_worth(result: Result) -> str:
-    """A resource without a figure keeps its row, since it may be the very one that binds."""
+    """List what one more unit of each resource would save, or return an empty text if there are no estimates.
+
+    A resource without a figure keeps its row, since it may be the very one that binds.
+    """
     rows = {
         wording.name_resource(worth): wording.describe_worth(worth, result.replay)
         + (f": {wording.METHOD_NAMES[worth.method]}" if worth.value is None else "")

@@ -1,4 +1,4 @@
-"""Text for the terminal: messages and the progress line."""
+"""Interaction with the terminal: messages, the progress line and Ctrl-C."""
 
 import os
 import re
@@ -18,7 +18,10 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: str, *, err: bool = False) -> None:
-    """Print text that may quote the user's. Control characters are shown, so they cannot drive the terminal."""
+    """Print a message to standard output, or with `err` to standard error.
+
+    The text may quote the user's input, so control characters are escaped and cannot drive the terminal.
+    """
     stream = sys.stderr if err else sys.stdout
     if stream is None and not err:
         raise InputError("standard output is closed; to discard it, send it to /dev/null")
@@ -31,14 +34,14 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def discard(stream: TextIO) -> None:
-    """Drop what a broken stream still holds, or Python would try it again on the way out and complain."""
+    """Redirect a broken stream to the null device, or Python would try to flush it again at exit and complain."""
     with suppress(OSError), Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager
 def interruptible(advice: str) -> Iterator[None]:
-    """Ctrl-C or SIGTERM unwinds the work, gives the advice, and exits as a shell expects."""
+    """Make Ctrl-C or SIGTERM unwind the enclosed work, print `advice`, and exit with the status a shell expects."""
     is_unwinding = False
 
     def unwind(number: int, _: object) -> None:
@@ -58,13 +61,15 @@ def interruptible(advice: str) -> Iterator[None]:
 
 
 def exit_interrupted(advice: str) -> NoReturn:
+    """Say that the command was interrupted, add `advice`, and exit with the status for SIGINT."""
     say(f"Interrupted. {advice}".strip(), err=True)
     sys.exit(128 + signal.SIGINT)
 
 
 @contextmanager
 def progress_line() -> Iterator["ProgressCallback"]:
-    """A callback that keeps a status line on a terminal, for a command's search and the writing of its result.
+    """Yield a progress callback that keeps a status line on the terminal, while a command searches and writes its
+    result.
 
     While the line is up, a first Ctrl-C or SIGTERM only ends the search.
     """

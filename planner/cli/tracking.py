@@ -1,4 +1,4 @@
-"""`pulseplan audit` and `pulseplan replan`."""
+"""The commands `pulseplan audit`, which compares a plan with what ran, and `replan`, which plans the rest again."""
 
 import json
 import re
@@ -50,7 +50,7 @@ def audit(
         Destination(out, "audit", paths_among(campaign.files, schedule.files, status, logs), overwrite).check(FILES)
     found = pulseplan.audit(campaign, schedule, status, submitted=submitted, telemetry=logs, timezone=timezone)
     paths = found.write(out, overwrite=overwrite) if out else []
-    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." * bool(paths)
+    written = f"\n\nWrote {', '.join(path.name for path in paths)} to {out}." if paths else ""
     say(json.dumps(found.summary(), allow_nan=False) if as_json else _describe(found) + written)
 
 
@@ -81,7 +81,13 @@ def replan(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Plan the rest again, changing little, and export only the difference. Exits with 1 if there is no valid plan."""
-    moment = datetime.now(UTC) if now is None else float(now) if re.fullmatch(r"-?\d+(\.\d*)?", now) else now
+    moment: datetime | float | str
+    if now is None:
+        moment = datetime.now(UTC)
+    elif re.fullmatch(r"-?\d+(\.\d*)?", now):
+        moment = float(now)
+    else:
+        moment = now
     from pulseplan.cli.summaries import describe_late, describe_result
     from pulseplan.data.outputs import paths_among
     from pulseplan.tracking.replanning import checked_destination
@@ -108,17 +114,21 @@ def replan(
             threads=threads,
             progress=progress,
         )
-        paths, result = new.write(out, overwrite=overwrite), new.result
+        paths = new.write(out, overwrite=overwrite)
+        result = new.result
     if not result.valid:
         say(f"No valid schedule:\n{indent(result.explanation or '', '  ')}", err=True)
         raise typer.Exit(NOT_VALID)
     changes = [f"  {kind:<21}{_named(rows['job'].tolist())}" for kind, rows in new.changes.groupby("change")]
+    written = f"Wrote {out}."
+    if submitted:
+        written += f" To apply the difference, run:\n\n  {shlex.quote(str(paths[-1]))}"
     parts = [
         f"A valid plan for the {len(result.campaign.jobs):,} job(s) left at {result.campaign.start:%FT%TZ}.\n"
         + describe_result(result),
         "\n".join(["Changes:", *changes]) if changes else "Nothing changes.",
         describe_late(result.findings),
-        f"Wrote {out}." + f" To apply the difference, run:\n\n  {shlex.quote(str(paths[-1]))}" * bool(submitted),
+        written,
     ]
     say("\n\n".join(filter(None, parts)))
 
@@ -129,7 +139,13 @@ def _read(campaign_file: Path, schedule_file: Path) -> tuple["pulseplan.Campaign
 
 
 def _named(jobs: list[str]) -> str:
-    return f"{len(jobs):,}" + f": {', '.join(jobs[:_MOST_NAMED])}{', ...' * (len(jobs) > _MOST_NAMED)}" * bool(jobs)
+    """Return the number of jobs, followed by the first few ids."""
+    text = f"{len(jobs):,}"
+    if jobs:
+        text += f": {', '.join(jobs[:_MOST_NAMED])}"
+    if len(jobs) > _MOST_NAMED:
+        text += ", ..."
+    return text
 
 
 def _describe_breach(breach: dict[str, Any]) -> str:
@@ -169,7 +185,8 @@ def _describe(found: "Audit") -> str:
     lines += [f"    {_describe_breach(breach)}" for breach in breaches[:_MOST_BREACHES]]
     if len(breaches) > _MOST_BREACHES:
         lines.append("    --json and --out list them all.")
-    lines += ["", "Run time against the jobs table, at the clocks that each job got:"] * bool(figures["apps"])
+    if figures["apps"]:
+        lines += ["", "Run time against the jobs table, at the clocks that each job got:"]
     for app, own in figures["apps"].items():
         spread = f"from {own['least_error']:+.1%} to {own['most_error']:+.1%}"
         lines.append(f"  {app:<20} {own['mean_error']:+.1%} over {own['jobs']:,} job(s), {spread}")

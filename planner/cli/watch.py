@@ -1,4 +1,4 @@
-"""`pulseplan watch`."""
+"""The command `pulseplan watch`, which monitors a submitted plan and replans it when it drifts."""
 
 import shlex
 import time
@@ -48,7 +48,7 @@ def watch(
     if every is not None and not 0 < every < 1e9:
         raise InputError(f"--every is {every:g}; give seconds above 0")
     campaign = pulseplan.load(campaign_file)
-    look = partial(
+    run_round = partial(
         pulseplan.watch,
         campaign,
         replay_file(campaign, schedule_file).schedule,
@@ -67,20 +67,22 @@ def watch(
         threads=threads,
     )
     stop = pulseplan.Stop()
-    with ctrl_c_stops(stop):  # a look that has begun is finished, so that no submission is left half done
-        _tell(last := look())
+    with ctrl_c_stops(stop):  # a round that has begun is finished, so that no submission is left half done
+        last = run_round()
+        _print_round(last)
     while every is not None and last.outcome != "ended" and not stop.interrupted:
         time.sleep(every)
         try:
             with ctrl_c_stops(stop):
-                _tell(last := look())
-        except InputError as error:  # the first look has shown the arguments to be right, so this may pass
+                last = run_round()
+                _print_round(last)
+        except InputError as error:  # the first round showed the arguments to be right, so this may be transient
             say(f"warning: this look failed, and the next will try again: {error}", err=True)
     if last.outcome == "no_plan":
         raise typer.Exit(NOT_VALID)
 
 
-def _tell(found: "Round") -> None:
+def _print_round(found: "Round") -> None:
     text = {
         "steady": "Nothing to replan.",
         "busy": "Another watch is at work on this plan, so this one did nothing.",
@@ -89,5 +91,5 @@ def _tell(found: "Round") -> None:
         "applied": f"Replanned into {found.folder}, and applied the difference.",
         "proposed": f"Replanned. To apply the difference, run {shlex.quote(f'{found.folder}/batch/submit.sh')}",
     }[found.outcome]
-    more = [f"and {len(found.drift) - _MOST_NAMED:,} more"] * (len(found.drift) > _MOST_NAMED)
+    more = [f"and {len(found.drift) - _MOST_NAMED:,} more"] if len(found.drift) > _MOST_NAMED else []
     say("\n  ".join([f"{time.strftime('%FT%TZ', time.gmtime())} {text}", *found.drift[:_MOST_NAMED], *more]))

@@ -1,4 +1,4 @@
-"""What the page says of single jobs: those at risk, and every job's pulses for looking up."""
+"""The report's data on single jobs: which are at risk, and every job's pulses for the look-up box."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,38 +10,55 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.reports import wording
 
+# Without a simulation, a job is at risk if this share more run time makes it late, or this many kelvins too hot.
 USUAL_OVERRUN, USUAL_ERROR_K = 0.1, 3.0
 _MOST_CHARACTERS, _PULSE_CHARACTERS, _JOB_CHARACTERS = 7_000_000, 36, 50  # so that the page stays under 10 MB
 
 
 class Risk(NamedTuple):
+    """The id of a job that is at risk, and the reason in words."""
+
     job: str
     why: str
 
 
 def risks_of(campaign: Campaign, replay: Replay, simulation: Mapping[str, Any] | None) -> tuple[int, list[Risk]]:
-    """How many jobs are at risk, and the worst first. Without a simulation each is judged alone, by its own margins."""
+    """Return the number of jobs at risk, and a list of them with the worst first.
+
+    Given the summary of a `simulation`, both come from it. Otherwise each job is judged alone, by its own slack to its
+    deadline and its own headroom to the temperature limit.
+    """
     if simulation:
         return simulation["jobs_at_risk"], [
             Risk(job["job"], wording.describe_risk(job)) for job in simulation["at_risk"]
         ]
     jobs, stays = replay.jobs, stays_of(replay)
-    slack_s, headroom_k = (jobs["deadline_s"] - jobs["finish_s"]).to_numpy(), np.full(len(jobs), np.inf)
+    slack_s = (jobs["deadline_s"] - jobs["finish_s"]).to_numpy()
+    headroom_k = np.full(len(jobs), np.inf)
     peaks_c = replay.pulses["peak_temperature_c"].to_numpy()[stays.row]
     np.minimum.at(headroom_k, stays.job, campaign.cluster.nodes.limit_c[stays.node] - peaks_c)
     overrun = slack_s.clip(0) / (jobs["finish_s"] - jobs["start_s"]).clip(1e-9).to_numpy()
-    is_tight, is_hot = (overrun < USUAL_OVERRUN) & (jobs["lateness_s"] == 0).to_numpy(), headroom_k < USUAL_ERROR_K
-    urgency = np.where(is_tight, overrun / USUAL_OVERRUN, 1) + np.minimum(headroom_k / USUAL_ERROR_K, 1)
+    is_tight = (overrun < USUAL_OVERRUN) & (jobs["lateness_s"] == 0).to_numpy()
+    is_hot = headroom_k < USUAL_ERROR_K
+    relative_margin = np.where(is_tight, overrun / USUAL_OVERRUN, 1) + np.minimum(headroom_k / USUAL_ERROR_K, 1)
     risks = []
-    for job in sorted(np.flatnonzero(is_tight | is_hot).tolist(), key=urgency.__getitem__):
+    for job in sorted(np.flatnonzero(is_tight | is_hot).tolist(), key=relative_margin.__getitem__):
         tight = f"late if it runs {overrun[job]:.1%} longer ({wording.duration(max(slack_s[job], 0))} to spare)"
-        reasons = [tight] * int(is_tight[job]) + [f"{headroom_k[job]:z.1f} K below its limit"] * int(is_hot[job])
+        reasons = []
+        if is_tight[job]:
+            reasons.append(tight)
+        if is_hot[job]:
+            reasons.append(f"{headroom_k[job]:z.1f} K below its limit")
         risks.append(Risk(campaign.jobs.ids[job], ", and only ".join(reasons)))
     return len(risks), risks
 
 
 def lookup_of(replay: Replay) -> list[list[Any]]:
-    """For as many jobs as fit: the id, finish, deadline, host lists and pulses. NaN is None."""
+    """Return the data for the page's job look-up, for as many jobs as fit its size limit.
+
+    Each job is `[id, finish_s, deadline_s, host lists, pulses]`. Each pulse is `[index of its host list, start_s,
+    end_s, clock_mhz, power_w, peak_temperature_c]`, followed by its variant if it has one. NaN becomes None.
+    """
     ran = replay.pulses[replay.pulses["gpu_w"].notna()].sort_values("start_s", kind="stable")
     figures = ran[["start_s", "end_s", "clock_mhz", "power_w", "peak_temperature_c"]].round({"power_w": 0}).round(1)
     variants = ran["variant"].tolist() if "variant" in ran else [""] * len(ran)
@@ -50,15 +67,22 @@ def lookup_of(replay: Replay) -> list[list[Any]]:
         for job, *times_s in replay.jobs[["job", "finish_s", "deadline_s"]].round(1).itertuples(index=False)
     }
     for job, hosts, variant, own in zip(ran["job"], ran["nodes"], variants, figures.to_numpy().tolist(), strict=True):
-        places, pulses = jobs[job][3:]
-        places += [hosts] * (hosts not in places)
-        pulses.append([places.index(hosts), *map(_short, own), *[variant] * bool(variant)])
+        host_lists, pulses = jobs[job][3:]
+        if hosts not in host_lists:
+            host_lists.append(hosts)
+        pulse = [host_lists.index(hosts), *map(_short, own)]
+        if variant:
+            pulse.append(variant)
+        pulses.append(pulse)
     sizes = [
-        _JOB_CHARACTERS + len(job) + sum(map(len, places)) + _PULSE_CHARACTERS * len(own)
-        for job, _, _, places, own in jobs.values()
+        _JOB_CHARACTERS + len(job) + sum(map(len, host_lists)) + _PULSE_CHARACTERS * len(own)
+        for job, _, _, host_lists, own in jobs.values()
     ]
     return list(jobs.values())[: np.searchsorted(np.cumsum(sizes), _MOST_CHARACTERS)]
 
 
 def _short(number: float) -> float | None:
-    return None if not np.isfinite(number) else int(number) if float(number).is_integer() else number
+    """Return a number in its shortest form for JSON: None if it is not finite, and an int if it is whole."""
+    if not np.isfinite(number):
+        return None
+    return int(number) if float(number).is_integer() else number

@@ -1,4 +1,4 @@
-"""Filling in the page."""
+"""Render the HTML report from its template, with the plots embedded as images."""
 
 import warnings
 from base64 import b64encode
@@ -50,7 +50,11 @@ def render_report(
     robustness: Mapping[str, Any] | None = None,
     simulation: Mapping[str, Any] | None = None,
 ) -> str:
-    """The page for one replayed schedule, valid or not. `baselines` may be empty."""
+    """Return the HTML report for one replayed schedule, valid or not.
+
+    `baselines` may be empty. `health`, `robustness` and `simulation` are the summaries of hardware wear, of a robust
+    plan's margins and of a simulation. The last defaults to the robust plan's own simulation.
+    """
     findings = findings or Findings()
     simulation = simulation or (robustness or {}).get("simulation")
     risky, risks = risks_of(campaign, replay, simulation) if replay.valid else (0, [])
@@ -63,9 +67,9 @@ def render_report(
         why_late={late.job: late for late in findings.why_late},
         wording=wording,
         lists={
-            "Margins": robustness and wording.describe_margins(robustness),
+            "Margins": wording.describe_margins(robustness) if robustness else None,
             "Levers": wording.describe_levers(replay),
-            "Hardware life": health and wording.describe_health(health),
+            "Hardware life": wording.describe_health(health) if health else None,
         },
         simulation=simulation,
         risky=risky,
@@ -105,12 +109,13 @@ def _template() -> Template:
 
 
 def warm_up() -> None:
-    """Load the template, the fonts and the back end."""
+    """Load the template, the fonts and matplotlib's back end ahead of time, so that the first report renders sooner."""
     _template()
     _as_url(_panels(1.0)[0])
 
 
 def _node_picture(campaign: Campaign, replay: Replay, plot: Callable[..., Axes], most_in: float) -> str:
+    """Draw a plot that has a row for each node, at most `most_in` inches high, and return it as a data URL."""
     figure, [ax] = _panels(min(max(0.55 * len(campaign.cluster.nodes), 2.6), most_in))
     plot(campaign, replay, ax)
     return _as_url(figure)
@@ -144,7 +149,7 @@ def _panels(*heights_in: float) -> tuple[Figure, list[Axes]]:
 
 
 def _as_url(figure: Figure) -> str:
-    """Pixels, since their size does not grow with the campaign."""
+    """Return a figure as a PNG data URL. Unlike a vector image, its size does not grow with the campaign."""
     image = BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks

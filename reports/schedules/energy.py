@@ -1,4 +1,4 @@
-"""Where the facility's energy goes."""
+"""The plot of how the facility's energy divides among jobs, idling and cooling."""
 
 from matplotlib.axes import Axes
 
@@ -9,6 +9,15 @@ PART_LABELS = {"jobs": "Jobs", "idle": "Idle", "cooling": "Cooling"}
 
 
 def plot_energy(replay: Replay, ax: Axes | None = None) -> Axes:
+    """Plot the facility's energy over the horizon as three bars: jobs, idle and cooling.
+
+    Args:
+        replay: The replay of a schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+    """
     ax = prepare(ax)
     parts_kwh = replay.totals["energy_kwh"][list(PART_LABELS)]
     bars = ax.barh(list(PART_LABELS.values()), parts_kwh, color=[BLUE, SKY, ORANGE], height=0.65)

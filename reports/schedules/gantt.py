@@ -1,4 +1,4 @@
-"""Nodes over time, coloured by clock."""
+"""The Gantt chart of a schedule: nodes over time, coloured by clock."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +26,18 @@ CHARACTERS_ACROSS, LINES_DOWN = 130, 24  # about how much small text the chart h
 
 
 def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Axes:
-    """Each node is a band with one lane for each GPU, so jobs that share a node lie side by side."""
+    """Plot a schedule as a Gantt chart of nodes over time, with each pulse coloured by its clock.
+
+    Each node is a band with one lane for each GPU, so jobs that share a node lie side by side.
+
+    Args:
+        campaign: The campaign that the schedule is for.
+        replay: The replay of the schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+    """
     ax = prepare(ax)
     unit_s = time_axis(ax, campaign)
     node_axis(ax, campaign.cluster.nodes.names)
@@ -44,10 +55,15 @@ def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Ax
 
 
 def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
-    """One rectangle for each pulse and each run of lanes that its job holds. `left` and `right` are in seconds."""
+    """Return one rectangle for each pulse and each run of adjacent lanes that its job holds.
+
+    `left` and `right` are in seconds, and `top` and `bottom` in nodes. `hold` numbers the unbroken periods in which one
+    job holds the same nodes.
+    """
     ran = replay.pulses[replay.pulses["power_w"].notna()]
     job = np.array([campaign.jobs.index_of[job_id] for job_id in ran["job"].tolist()], dtype=np.int64)
-    stays, ends_s = stays_of(replay), np.zeros(len(replay.pulses))
+    stays = stays_of(replay)
+    ends_s = np.zeros(len(replay.pulses))
     ends_s[stays.row] = stays.end_s
     pulses = ran[["nodes", "clock_mhz"]].assign(
         job=job, left=ran["start_s"].clip(lower=0) * 1.0, right=ends_s[ran.index]
@@ -67,24 +83,30 @@ def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
 
 
 def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int, float, float]]:
-    """Give each job the first free lanes of its nodes. A schedule names no GPUs, so this is only for the picture."""
+    """Give each hold the first free lanes of its nodes, and yield (hold, top, bottom) for each run of adjacent lanes.
+
+    A schedule names no GPUs, so this is only for the picture.
+    """
     nodes, jobs = campaign.cluster.nodes, campaign.jobs
     cores = campaign.cluster.node_cores
     # Where some jobs take no GPU, they have lanes of their own below the GPUs'.
-    spare = cores * ((nodes.gpus == 0) | (not jobs.gpus_per_node.all()))
+    has_core_lanes = (nodes.gpus == 0) | (not jobs.gpus_per_node.all())
+    core_lanes = np.where(has_core_lanes, cores, 0)
     free_from_s: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)  # by node and kind, then lane
     for hold, job, hosts, start_s, end_s in holds[["job", "nodes", "left", "right"]].itertuples():
-        gpus, widths = int(jobs.gpus_per_node[job]), (jobs.nodes[job], *dict(jobs.extras_of(job).widths))
+        gpus = int(jobs.gpus_per_node[job])
+        widths = (jobs.nodes[job], *dict(jobs.extras_of(job).widths))
         for node in (nodes.index_of[name] for name in hostlist.expand(hosts)[: max(widths)]):
-            height = 0.5 if nodes.gpus[node] and spare[node] else 1.0
-            wanted, count = (gpus, nodes.gpus[node]) if gpus else (jobs.cores[job], spare[node])
-            top, own = node + (1 - height) * (not gpus), free_from_s[node, gpus > 0]
+            height = 0.5 if nodes.gpus[node] and core_lanes[node] else 1.0
+            wanted, count = (gpus, nodes.gpus[node]) if gpus else (jobs.cores[job], core_lanes[node])
+            top = node + (0.0 if gpus else 1 - height)
+            lane_free_s = free_from_s[node, gpus > 0]
             if wanted >= count:
                 yield hold, top, top + height
                 continue
-            waits_s = [max(own.get(lane, 0), start_s) for lane in range(count)]
+            waits_s = [max(lane_free_s.get(lane, 0), start_s) for lane in range(count)]
             taken = set(sorted(range(count), key=waits_s.__getitem__)[:wanted])
-            own.update(dict.fromkeys(taken, end_s))
+            lane_free_s.update(dict.fromkeys(taken, end_s))
             for is_taken, group in groupby(range(count), key=taken.__contains__):
                 if is_taken:
                     run = list(group)
@@ -92,14 +114,16 @@ def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int
 
 
 def _rectangles(bars: pd.DataFrame) -> Path:
-    """One path for them all, which draws far sooner than one artist each."""
+    """Return all the rectangles as one path, which draws much faster than an artist for each."""
     across = bars[["left", "right", "right", "left"]].to_numpy(dtype=float)
     down = bars[["top", "top", "bottom", "bottom"]].to_numpy(dtype=float)
     return Path.make_compound_path_from_polys(np.stack([across, down], axis=-1))
 
 
 def _fill_by_clock(ax: Axes, campaign: Campaign, bars: pd.DataFrame) -> None:
-    """The scale holds every listed clock, so that two plans for one campaign have the same colours."""
+    """Colour the bars by clock. The scale has every listed clock, so that two plans for one campaign share their
+    colours.
+    """
     listed_mhz = np.concatenate([node_type.clocks_mhz for node_type in campaign.cluster.node_types])
     clocks_mhz = np.union1d(listed_mhz, bars["clock_mhz"])
     colours = colormaps["viridis"](np.linspace(0.05, 0.95, len(clocks_mhz)))

@@ -1,4 +1,4 @@
-"""Every node's temperature over time."""
+"""The heat map of every node's temperature over time."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,8 +13,20 @@ _MOST_ROWS, _MOST_COLUMNS = 250, 1000  # fewer than the pixels, so that no hot s
 
 
 def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Axes:
-    """Each cell is the peak of the dies and slots that it covers."""
-    ax, nodes = prepare(ax), campaign.cluster.nodes
+    """Plot the die temperature of every node over time as a heat map.
+
+    In a large campaign a cell covers several nodes and slots, and shows their peak.
+
+    Args:
+        campaign: The campaign that the schedule is for.
+        replay: The replay of the schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+    """
+    ax = prepare(ax)
+    nodes = campaign.cluster.nodes
     rows, columns = min(len(nodes), _MOST_ROWS), min(campaign.slots, _MOST_COLUMNS)
     peaks_c = np.full((columns, rows), -np.inf)
     for load in loads_of(replay):

@@ -1,4 +1,4 @@
-"""Power against the cap."""
+"""The plot of a site's power against its cap."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,20 @@ from pulseplan.reports.style import BLUE, INK, ORANGE, draw_steps, legend_above,
 
 
 def plot_power(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
-    """One site's power, with and without its cooling."""
+    """Plot one site's power over time, with and without its cooling, and its power cap if it has one.
+
+    Args:
+        campaign: The campaign that the schedule is for.
+        replay: The replay of the schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        site: The name of the site. By default, the first.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the campaign has no such site.
+    """
     ax = prepare(ax)
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)
     draw_steps(ax, series, series["facility_power_w"] / 1000, unit_s, color=ORANGE, label="Nodes and cooling")

@@ -1,4 +1,4 @@
-"""What a kilowatt-hour costs, in money or in carbon."""
+"""The plot of a site's electricity price or carbon intensity."""
 
 from matplotlib.axes import Axes
 
@@ -9,9 +9,21 @@ from pulseplan.reports.style import GREEN, GRID, draw_steps, prepare, site_serie
 
 
 def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
-    """One site's price; or its carbon intensity, if that is the objective or there is no price.
+    """Plot one site's price over time, or its carbon intensity if that is the objective or there is no price.
 
-    Hours after the figures of the objective have run out are shaded.
+    If the objective uses that signal and its figures end before the horizon does, the remaining hours are shaded.
+
+    Args:
+        campaign: The campaign that the schedule is for.
+        replay: The replay of the schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        site: The name of the site. By default, the first.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the campaign has no such site.
     """
     ax = prepare(ax)
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)

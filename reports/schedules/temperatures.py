@@ -1,4 +1,4 @@
-"""Temperatures against their limits."""
+"""The plot of a site's temperatures against their limits."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,22 @@ from pulseplan.reports.style import BLUE, INK, VERMILION, draw_steps, legend_abo
 
 
 def plot_temperatures(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
-    """The peak of one site's dies and inlets between each two events."""
+    """Plot one site's hottest die and hottest inlet over time, against their limits.
+
+    Each step is the peak between two consecutive events of the replay.
+
+    Args:
+        campaign: The campaign that the schedule is for.
+        replay: The replay of the schedule.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+        site: The name of the site. By default, the first.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: If the campaign has no such site.
+    """
     ax = prepare(ax)
     series, unit_s = site_series(replay, site), time_axis(ax, campaign)
     draw_steps(ax, series, series["hottest_die_c"], unit_s, color=VERMILION, label="Hottest die")

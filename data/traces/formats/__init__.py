@@ -1,1 +1,1 @@
-"""Recognising a trace's format, and a reader for each but Slurm's."""
+"""Detection of a trace's format, and the readers for all formats but Slurm's."""

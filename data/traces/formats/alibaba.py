@@ -14,10 +14,12 @@ _POD_TIMES = ("creation_time", "scheduled_time", "deletion_time")
 
 
 def is_alibaba(table: Table) -> bool:
+    """Whether a table has a column that is peculiar to one of Alibaba's traces."""
     return "cpu_milli" in table or "plan_gpu" in table
 
 
 def read_alibaba(table: Table, source: Source) -> Trace:
+    """Read the 2020 task table or a 2023 pod list. A job that uses part of a GPU counts as using all of it."""
     return _read_tasks(table, source) if "plan_gpu" in table else _read_pods(table, source)
 
 
@@ -46,7 +48,7 @@ def _read_pods(table: Table, source: Source) -> Trace:
 
 
 def _read_tasks(table: Table, source: Source) -> Trace:
-    """A task has several instances, and each asks for hundredths of a GPU and of a processor."""
+    """Read the 2020 table. A task has several instances, and each asks for GPUs and processors in hundredths."""
     instances, start_s = figures(table, "inst_num"), figures(table, "start_time")
     runtime_s = figures(table, "end_time") - start_s
     gpus_each = figures(table, "plan_gpu") / 100

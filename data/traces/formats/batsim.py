@@ -1,4 +1,4 @@
-"""Batsim workloads: jobs that name a profile, which holds the run time."""
+"""Read Batsim workloads, in which each job names a profile that holds its run time."""
 
 import warnings
 from graphlib import CycleError, TopologicalSorter
@@ -11,6 +11,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 
 def read_batsim(document: dict[str, Any], source: Source) -> Trace:
+    """Read a parsed Batsim workload. A job whose profile has no fixed duration takes its wall time as its run time."""
     profiles = document.get("profiles")
     if not isinstance(profiles, dict):
         raise InputError(f"{source.path}: no 'profiles' object; a Batsim workload keeps its run times there")
@@ -46,7 +47,7 @@ def read_batsim(document: dict[str, Any], source: Source) -> Trace:
 
 
 def _profile_runtimes_s(profiles: dict[str, Any], source: Source) -> dict[str, float]:
-    """Each profile's delay, or the sum over its sequence; NaN for one that is given in flops and bytes."""
+    """Return each profile's run time: its delay, the sum over its sequence, or NaN if given in flops and bytes."""
     sequences = {name: lookup(profile, "seq") for name, profile in profiles.items()}
     parts = {name: list(map(str, names)) if isinstance(names, list) else [] for name, names in sequences.items()}
     try:

@@ -1,4 +1,4 @@
-"""The fields that a table can give, and the headers they are known by without a mapping."""
+"""The job fields that a table can give, and the headers by which each is recognised without --map."""
 
 import re
 from itertools import product
@@ -8,7 +8,9 @@ from pulseplan.data.traces.values.headers import header_words
 
 
 def _counts(*nouns: str) -> tuple[str, ...]:
-    """What was allocated comes first, then a plain count, then what was asked for."""
+    """Spell out the headers for a count of `nouns`: what was allocated first, then a plain count, then what was
+    requested.
+    """
     numbers = ("num", "n", "nb", "numberof", "count", "total", "")
     return tuple(
         "".join(words)
@@ -52,7 +54,10 @@ _UNIT_WORDS = frozenset((*UNITS_S, "utc", "gmt", "hh", "mm", "ss"))
 
 
 def recognise(headers: list[str]) -> dict[str, str]:
-    """The likeliest header for each field that has one. Only times take a unit: `gpu_hours` is no count of GPUs."""
+    """Return the likeliest header for each field that has one.
+
+    Only the headers of times may end in a unit, since `gpu_hours` is no count of GPUs.
+    """
     whole = {_key(header): header for header in reversed(headers)}
     with_units = {_key(header, drop_unit=True): header for header in reversed(headers)} | whole
     found = {}
@@ -64,7 +69,7 @@ def recognise(headers: list[str]) -> dict[str, str]:
 
 
 def likely_headers(text: str) -> list[str]:
-    """The cells in a text that are known headers, which tell the header row from a title."""
+    """Return the cells in a text that are known headers. They serve to tell the header row from a title."""
     return [cell for cell in set(re.split(r'[,;|\t\n"]', text)) if _key(cell, drop_unit=True) in _ALL_NAMES]
 
 

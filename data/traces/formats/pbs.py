@@ -17,10 +17,12 @@ _GPU_KEYS = ("ngpus", "gpus", "gpu")
 
 
 def is_pbs(lines: list[str]) -> bool:
+    """Whether any of the first few lines is a PBS accounting record."""
     return any(_LINE.match(line.strip()) for line in lines[:5])
 
 
 def read_pbs(text: str, source: Source) -> Trace:
+    """Read a PBS accounting log. Only the records that end a run are jobs; the others are marked as skipped."""
     records = []
     keys: set[str] = set()
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
@@ -83,7 +85,10 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
 
 
 def _total(request: str, keys: tuple[str, ...]) -> float:
-    """The sum of a resource over a request such as `2:ppn=8:gpus=1+host7:ppn=4`. With no keys, of its chunks."""
+    """Sum the resource that `keys` name over a request such as `2:ppn=8:gpus=1+host7:ppn=4`, or return NaN if absent.
+
+    With no keys, count the request's chunks.
+    """
     amounts = []
     for chunk in filter(None, request.partition("#")[0].split("+")):
         parts = chunk.split(":")
@@ -96,13 +101,13 @@ def _total(request: str, keys: tuple[str, ...]) -> float:
 
 
 def _slots(devices: str) -> float:
-    """The size of a list of Torque's, such as `n1-gpu/0+n1-gpu/1` or `n1-gpu/0-2,5`."""
+    """Count the devices in one of Torque's lists, such as `n1-gpu/0+n1-gpu/1` or `n1-gpu/0-2,5`. NaN if it is empty."""
     slots = ",".join(entry.partition("/")[2] for entry in devices.split("+"))
     return sum(float(last or first) - float(first) + 1 for first, last in _SLOT_RANGE.findall(slots)) or nan
 
 
 def _limit_s(walltime: str) -> float:
-    """NaN for a word such as `unlimited`."""
+    """Return a wall-time limit in seconds, or NaN for a word such as `unlimited`."""
     return duration_s(walltime) if walltime[:1].isdigit() else nan
 
 

@@ -29,7 +29,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 FORMATS = ("swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table")
 
 _TABLE_READERS = {"sacct": read_sacct, "alibaba": read_alibaba, "table": read_job_table}
-_TOP_CHARACTERS = 2**18
+_TOP_CHARACTERS = 2**18  # how much of a file is examined to detect its format
 _JSON = re.compile(r"\s*(?:\{|\[\s*[{\]])")
 _TIME_OF_DAY = re.compile(r"\d:\d\d:\d\d")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -37,6 +37,7 @@ _QUOTED_CELL = re.compile(r'(?:^|[,;\t])"', re.MULTILINE)
 
 
 def read_trace(source: Source, format: str | None = None) -> Trace:
+    """Read a trace file in the given `format`, one of `FORMATS`, or by default in the one that its content shows."""
     if format is not None and format not in FORMATS:
         raise InputError(f"--format: unknown format {format!r}; {suggest(format, FORMATS)}")
     if source.path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
@@ -63,6 +64,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
 
 
 def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
+    """Read a trace that is already split into cells. A last row of totals is skipped with a warning."""
     refuse_stray_bytes(table.columns, "header", source.path)
     if format is None and is_alibaba(table) and not source.mapping:
         format = "alibaba"
@@ -72,7 +74,8 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
     if format == "alibaba" and source.mapping:
         raise InputError(f"{source.path}: the Alibaba trace has fixed columns; leave out --map or --format")
     ids = [name for name in (source.mapping.get("id"), recognise(table.columns).get("id")) if name]
-    table, read = replace(table, labels=ids), _TABLE_READERS[format]
+    table = replace(table, labels=ids)
+    read = _TABLE_READERS[format]
     if not _ends_with_totals(table):
         return read(table, source)
     warnings.warn(f"{source.path}: took the last row for totals and skipped it", PulseplanWarning, stacklevel=2)
@@ -105,7 +108,7 @@ def _is_sacct_text(text: str, top: list[str], source: Source, *, settled: bool) 
 
 
 def _are_sacct_fields(names: list[str]) -> bool:
-    """Two or more of sacct's names, and no other name that would be read in a plain table."""
+    """Whether two or more names are sacct's, and no other would be read in a plain table, except as a time limit."""
     others = [name for name in names if name.lower() not in KNOWN | {"uid"}]
     return len(names) - len(others) >= 2 and recognise(others).keys() <= {"time_limit"}
 

@@ -25,7 +25,8 @@ def is_swf(lines: list[str]) -> bool:
 
 
 def read_swf(text: str, source: Source) -> Trace:
-    app_field = source.app_column and source.app_column.lower()
+    """Read an SWF trace. Its times are dates only if a header comment gives UnixStartTime."""
+    app_field = source.app_column.lower() if source.app_column else None
     if app_field and app_field not in FIELDS:
         raise InputError(f"{source.path}: SWF has no field {source.app_column!r}; {suggest(app_field, FIELDS)}")
     start_time = _START_TIME.search(text)

@@ -1,4 +1,4 @@
-"""Any CSV or Parquet table with a row for each job."""
+"""Read jobs from any table that has a row for each job, such as a CSV or Parquet file."""
 
 import re
 import warnings
@@ -22,6 +22,7 @@ _THOUSANDTHS = ("milli", "millicore", "millicores", "millicpu", "millicpus")  # 
 
 
 def read_job_table(table: Table, source: Source) -> Trace:
+    """Read a table of jobs, taking each field from the column that --map names or whose header is recognised."""
     columns = _choose_columns(table, source)
     names = {field: column.name for field, column in columns.items()}
     is_job = ~_steps(labels(table, names.get("id")))
@@ -68,7 +69,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
 
 
 def _choose_columns(table: Table, source: Source) -> dict[str, Column]:
-    """The mapped columns, and recognised ones for the other fields. An empty mapping turns a field off."""
+    """Return each field's column: the mapped one, or else a recognised one. Mapping to nothing turns a field off."""
     mapped = {field: mapped_column(table, text) for field, text in source.mapping.items() if text}
     taken = {column.name for column in mapped.values()}
     recognised = recognise([header for header in table.columns if header not in taken])
@@ -98,7 +99,7 @@ def _choose_columns(table: Table, source: Source) -> dict[str, Column]:
 
 
 def _steps(ids: list[str]) -> Bools:
-    """Steps in a table made from sacct's output. 12.0 is one only beside a job 12, since it may be a float."""
+    """Mark the ids that are Slurm job steps. 12.0 is a step only beside a job 12, since it may just be a float."""
     known = set(ids)
     steps = map(_SLURM_STEP.fullmatch, ids)
     return np.array([bool(step and (step[2] or step[1] in known)) for step in steps], dtype=np.bool_)

@@ -1,4 +1,4 @@
-"""The rows of `sacct -P` and `-p`, in which a job's name may hold the delimiter or a line break."""
+"""Split the rows of `sacct -P` and `-p`, in which a job's name may hold the delimiter or a line break."""
 
 import re
 import warnings
@@ -19,7 +19,10 @@ _SAFE_EXPORT = "export again with sacct -P --delimiter='|#|'"
 def split_delimited(
     body: list[tuple[int, str]], names: list[str], delimiter: str, source: Source, *, ragged: bool
 ) -> Iterator[Row]:
-    """With `ragged`, the names came from the user, and rows may have more or fewer fields at their end."""
+    """Yield the line number and the cells of each row, given numbered lines and the lower-case field `names`.
+
+    With `ragged`, the names came from the user, and rows may have more or fewer fields at their end.
+    """
     longer_rows = 0
     for number, cells in _join_broken_lines(body, names, delimiter):
         where = f"{source.path}, line {number}"
@@ -52,7 +55,7 @@ def split_delimited(
 
 
 def _join_broken_lines(body: list[tuple[int, str]], names: list[str], delimiter: str) -> Iterator[Row]:
-    """A line that stops inside a free-text field goes on in the next."""
+    """Yield the rows, joining a line that stops inside a free-text field with the line that continues it."""
     number, cells = 0, list[str]()
     for next_number, line in body:
         if not line.replace(delimiter, "").strip() and (not cells or len(cells) >= len(names)):
@@ -76,7 +79,7 @@ def _continues(cells: list[str], more: list[str], names: list[str]) -> bool:
 
 
 def _split_at_commas(line: str) -> list[str]:
-    """sacct quotes nothing, so the commas in a node range or a resource list have to be told by their place."""
+    """Split a line at its commas, except those inside a node range or a resource list, which sacct does not quote."""
     cells: list[list[str]] = []
     depth, resources = 0, set[str]()
     for piece in line.split(","):
@@ -86,7 +89,8 @@ def _split_at_commas(line: str) -> list[str]:
         else:
             cells.append([piece])
             resources = set()
-        resources.update(filter(None, [resource]))
+        if resource:
+            resources.add(resource)
         depth = max(0, depth + piece.count("[") - piece.count("]"))
     return [",".join(pieces) for pieces in cells]
 
@@ -94,7 +98,10 @@ def _split_at_commas(line: str) -> list[str]:
 def _readings_with_delimiter_in_text(
     pieces: list[str], names: list[str], delimiter: str, source: Source
 ) -> list[list[str]]:
-    """The sound ways to put a row's surplus into its text fields: none, the only one, or two that differ."""
+    """Return the plausible cells of a row that has more pieces than fields, because a text field holds the delimiter.
+
+    There are no readings, one, or two that differ if the row is ambiguous.
+    """
     read = USED.union(LIMITS, (name.lower() for name in (source.app_column or "", *source.mapping.values())))
     texts = FREE_TEXT | {"nodelist", "allocgres", "reqgres"} if delimiter == "," else FREE_TEXT
     splits = _splits(pieces, names, texts, read, is_usual) or _splits(pieces, names, texts, read, fits)
@@ -104,10 +111,11 @@ def _readings_with_delimiter_in_text(
 def _splits(
     pieces: list[str], names: list[str], texts: Collection[str], read: Collection[str], test: Callable[[str, str], bool]
 ) -> list[_Split]:
-    """Ways to share the pieces among the fields. One in `texts` may take several, and any other takes one that passes.
+    """Find ways to share the pieces among the fields, by dynamic programming over the fields.
 
-    Ways that agree on every field in `read` count as one. Two are enough to show that a row is ambiguous, and keeping
-    no more makes the work proportional to fields times pieces.
+    A field in `texts` may take several pieces, and any other takes one that passes `test`. Ways that agree on every
+    field in `read` count as one. Two are enough to show that a row is ambiguous, and keeping no more makes the work
+    proportional to fields times pieces.
     """
     surplus = len(pieces) - len(names)
     # By the next piece to take, then by what has been read so far.

@@ -67,7 +67,7 @@ def is_usual(name: str, cell: str) -> bool:
 
 
 def misfit(names: Sequence[str], cells: Sequence[str]) -> int | None:
-    """The first column whose cell cannot be one of its values. That shows a row that was split wrongly."""
+    """Return the index of the first cell that cannot be a value of its field, which shows a wrong split, or None."""
     for column, (name, cell) in enumerate(zip(names, cells, strict=True)):
         if not fits(name, cell):
             return column

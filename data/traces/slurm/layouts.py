@@ -1,4 +1,4 @@
-"""Splitting sacct's text into cells, in its fixed-width and its delimited layouts."""
+"""Split sacct's text into cells, in its fixed-width and its delimited layouts."""
 
 import re
 from collections import Counter
@@ -25,13 +25,15 @@ _DELIMITER = re.compile(r"[^\w \-+:.,=/\[\]()%]+")
 
 
 class Header(NamedTuple):
+    """The header line of sacct's output: its position, its field names and the delimiter between them."""
+
     line: int  # counted from 0
     names: list[str]
     delimiter: str | None  # None in the fixed-width layout
 
 
 def find_header(lines: Sequence[str]) -> Header | None:
-    """The first line made of field names with one delimiter between them, two or more of them sacct's."""
+    """Find the first line near the top that consists of field names, two or more of them sacct's."""
     filled = ((index, line) for index, line in enumerate(lines) if line.strip())
     for index, line in islice(filled, _LINES_BEFORE_HEADER):
         first, *gaps = _NAME.split(line)
@@ -45,7 +47,7 @@ def find_header(lines: Sequence[str]) -> Header | None:
 
 
 def sacct_table(text: str, source: Source) -> Table:
-    """The cells under their field names. sacct quotes nothing, so a CSV reader cannot split its lines."""
+    """Split sacct's output into a table under its field names. sacct quotes nothing, so a CSV reader cannot do this."""
     lines = text.split("\n")
     header = find_header(lines)
     names = header.names if header else [name.partition("%")[0] for name in source.columns]
@@ -82,7 +84,10 @@ def _split_headerless(body: list[tuple[int, str]], names: list[str], source: Sou
 
 
 def _guess_delimiter(sample: list[str], fields: int) -> str | None:
-    """What occurs most nearly once between each two fields. Empty cells repeat it, so runs count by their unit."""
+    """Return the text that occurs most nearly once between each two fields, or None for the fixed-width layout.
+
+    Empty cells repeat the delimiter, so the repeating unit of a run of symbols is a candidate too.
+    """
     runs = Counter(run for line in sample for run in _DELIMITER.findall(line))
     units = [unit for run, _ in runs.most_common(5) for unit in (run[: (run + run).index(run, 1)], run)]
 
@@ -118,7 +123,11 @@ def _split_fixed(body: Iterable[tuple[int, str]], names: list[str], rule: str, s
 
 
 def _slice(line: str, widths: list[int]) -> list[str]:
-    """sacct pads by bytes. A number or time that is too wide overflows and pushes the rest of its line along."""
+    """Cut a fixed-width line into cells, or return none if text is left over.
+
+    sacct pads by bytes, not characters. A number or time that is too wide overflows and pushes the rest of its line
+    along.
+    """
     raw = line.encode().replace(STRAY_BYTE.encode(), b"\xff") + b" "  # it stands for one byte
     cells, start = [], 0
     for width in widths:

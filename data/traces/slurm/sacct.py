@@ -1,4 +1,4 @@
-"""Jobs from the fields that Slurm's `sacct` prints."""
+"""Read jobs from the fields that Slurm's `sacct` prints."""
 
 import re
 import warnings
@@ -26,6 +26,8 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 
 
 def read_sacct(table: Table, source: Source) -> Trace:
+    """Read a table of sacct's fields, skipping job steps. Each value comes from the first field that gives it."""
+
     def columns(field: str, *names: str) -> list[Column]:
         if field in source.mapping:
             return [mapped_column(table, source.mapping[field])] if source.mapping[field] else []
@@ -79,15 +81,15 @@ def read_sacct(table: Table, source: Source) -> Trace:
 
 
 def _steps(table: Table) -> Bools:
-    """A step's id has a dot. Where the fixed-width layout cuts that off, the step's other cells tell."""
+    """Mark the rows that are job steps. A step's id has a dot; where the layout cuts that off, its other cells tell."""
     steps, cut = np.zeros(len(table), dtype=np.bool_), np.ones(len(table), dtype=np.bool_)
     id_columns = [name for name in fields.IDS if name in table]
     for name in id_columns:
         steps |= np.array([bool(_STEP.match(job_id)) for job_id in labels(table, name)], dtype=np.bool_)
         cut &= _cut_off(table, name)
     cut &= ~steps
-    if telling := [name for name in fields.BLANK_IN_STEPS if name in table and not table.is_blank(name).all()]:
-        steps |= cut & np.all([table.is_blank(name) for name in telling], axis=0)
+    if job_only_fields := [name for name in fields.BLANK_IN_STEPS if name in table and not table.is_blank(name).all()]:
+        steps |= cut & np.all([table.is_blank(name) for name in job_only_fields], axis=0)
     elif id_columns:
         table.refuse(cut, id_columns[0], "is cut off, so it may be a job or a step", _EXPORT)
     if "jobname" in table:
@@ -96,10 +98,11 @@ def _steps(table: Table) -> Bools:
 
 
 def _elapsed_s(jobs: Table, columns: list[Column]) -> Floats:
-    """From the first column in which a job's cell is known and whole."""
+    """Return each job's elapsed time from the first of the columns in which its cell is known and not cut off."""
     choices = []
     for column in columns:
-        whole, values_s = ~_cut_off(jobs, column.name), np.full(len(jobs), np.nan)
+        whole = ~_cut_off(jobs, column.name)
+        values_s = np.full(len(jobs), np.nan)
         values_s[whole] = durations_s(jobs.select(whole), column, minutes_first=True)
         choices.append(values_s)
     return _first_known(jobs, choices)
@@ -110,10 +113,14 @@ def _resource(jobs: Table, name: str) -> list[Floats]:
 
 
 def _gpus(jobs: Table) -> list[Floats]:
-    """What was allocated counts before what was asked for. ReqGRES alone is for each node."""
+    """Return the jobs' total GPUs by each field that gives them: allocated ones first, then requested ones.
+
+    ReqGRES alone counts per node, so it is multiplied by the nodes.
+    """
     totals = [each_cell(jobs, column, gpus_in_tres) for column in _tres_columns(jobs)]
     if "allocgres" in jobs:
-        totals.insert(int("alloctres" in jobs), each_cell(jobs, "allocgres", gpus_in_gres))
+        position = 1 if "alloctres" in jobs else 0  # after AllocTRES, and before ReqTRES
+        totals.insert(position, each_cell(jobs, "allocgres", gpus_in_gres))
     if "reqgres" in jobs:
         counted = [each_cell(jobs, name, _unless_cut(count)) for name in fields.NODES if name in jobs]
         nodes = _first_positive(jobs, [*counted, *_listed_nodes(jobs), np.ones(len(jobs))])
@@ -130,7 +137,7 @@ def _listed_nodes(jobs: Table) -> list[Floats]:
 
 
 def _count_hosts(hosts: str) -> float:
-    """The size of a host list, by arithmetic, since a range may be huge."""
+    """Count the hosts in a host list without expanding it, since a range may be huge."""
     sizes = (
         prod(
             sum(float(last or first) - float(first) + 1 for first, last in _RANGE.findall(group.partition("]")[0]))
@@ -142,6 +149,7 @@ def _count_hosts(hosts: str) -> float:
 
 
 def _cut_off(table: Table, name: str) -> Bools:
+    """Mark the cells that sacct has truncated, which it shows by a final plus sign."""
     return np.array([cell.endswith("+") for cell in labels(table, name)], dtype=np.bool_)
 
 

@@ -1,4 +1,4 @@
-"""The output of `sacct --json`, from Slurm 21.08 on."""
+"""Read the output of `sacct --json`, from Slurm 21.08 on."""
 
 from math import nan
 from typing import Any
@@ -11,6 +11,7 @@ from pulseplan.models.errors import InputError
 
 
 def read_sacct_json(document: dict[str, Any], source: Source) -> Trace:
+    """Read the parsed output of `sacct --json`, with one record for each entry of its list of jobs."""
     check_key(document["jobs"], source)
     records = []
     for index, job in enumerate(document["jobs"]):
@@ -37,7 +38,7 @@ def _record(job: object, app_key: str | None) -> Record:
         gpus=gpus_in(tres),
         user=label(job, "user") or label(job, "association.user"),
         app=label(job, app_key) if app_key else "",
-        run=job_id and f"{label(job, 'cluster')} {job_id} {start_s}",
+        run=f"{label(job, 'cluster')} {job_id} {start_s}" if job_id else "",
     )
 
 
@@ -51,7 +52,7 @@ def _number(job: object, key: str) -> float:
 
 
 def _job_id(job: object) -> str:
-    """The id as sacct's text gives it."""
+    """Return the id as sacct's text gives it: 12_3 for an array task, and 12+1 for part of a heterogeneous job."""
     for parent_key, separator, part_key in (
         ("array.job_id", "_", "array.task_id"),
         ("het.job_id", "+", "het.job_offset"),

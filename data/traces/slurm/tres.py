@@ -1,4 +1,4 @@
-"""Slurm's resource lists: `cpu=8,gres/gpu:a100=2,gres/gpu=2` and the older `gpu:a100:2`."""
+"""Parse Slurm's resource lists: TRES (`cpu=8,gres/gpu:a100=2,gres/gpu=2`) and the older GRES (`gpu:a100:2`)."""
 
 import re
 from collections.abc import Mapping
@@ -15,26 +15,37 @@ _GRES_GPU = re.compile(r"(?:^|,)(?:gres[/:])?(?:gpu|7696487)(?::(?!\d+(?:[,(]|$)
 
 
 def parse_tres(text: str) -> dict[str, float]:
-    """The processors, nodes and GPUs in a list. The last entry of a list cut off with + cannot be trusted."""
-    entries = text.split(",")[: -1 if text.endswith("+") else None]
+    """Return the counts of processors, nodes and GPUs in a TRES list, by their names there.
+
+    If the list is cut off with +, its last entry cannot be trusted and is dropped.
+    """
+    entries = text.split(",")
+    if text.endswith("+"):
+        entries.pop()
     pairs = (entry.strip().partition("=") for entry in entries)
     return {name: count(amount) for name, _, amount in pairs if _COUNTED.fullmatch(name)}
 
 
 def tres_counts(table: Table, column: str, resource: str) -> Floats:
+    """Return each row's count of one resource, such as `cpu`, from a column of TRES lists. NaN where it is absent."""
     return each_cell(table, column, lambda cell: parse_tres(cell).get(resource, nan))
 
 
 def gpus_in(tres: Mapping[str, float]) -> float:
-    """The untyped entry is the total and the typed ones are its parts, so they are never added to it."""
+    """Return the number of GPUs in a parsed TRES list, or NaN if it names none.
+
+    The untyped entry is the total and the typed ones are its parts, so they are summed only if it is absent.
+    """
     typed = [amount for name, amount in tres.items() if name.startswith("gres/gpu:")]
     return tres.get("gres/gpu", sum(typed) if typed else nan)
 
 
 def gpus_in_tres(text: str) -> float:
+    """Return the number of GPUs in the text of a TRES list, or NaN if it names none."""
     return gpus_in(parse_tres(text))
 
 
 def gpus_in_gres(text: str) -> float:
+    """Return the number of GPUs in a GRES list such as `gpu:a100:2`, or NaN if it names none or is cut off."""
     amounts = [unless_no_value(float(amount or 1)) for amount in _GRES_GPU.findall(text)]
     return sum(amounts) if amounts and not text.endswith("+") else nan

@@ -1,4 +1,4 @@
-"""Single cells of a trace. Each function gives NaN for an empty cell and raises ValueError for a bad one."""
+"""Parse single cells of a trace. Each parser gives NaN for an empty cell and raises ValueError for a bad one."""
 
 import re
 from math import isnan, nan
@@ -29,23 +29,25 @@ _MULTIPLES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 def first_known(*values: float) -> float:
+    """Return the first value that is not NaN, or NaN if there is none."""
     return next((value for value in values if not isnan(value)), nan)
 
 
 def unless_no_value(value: float) -> float:
-    """NaN in place of a number that stands for "no value" or "infinite"."""
+    """Return the value, or NaN if it is a sentinel that stands for "no value" or "infinite"."""
     low, high = NO_VALUE_RANGE_64_BIT
     return nan if value in NO_VALUES_32_BIT or low <= value <= high else value
 
 
 def seconds(text: str) -> float:
+    """Parse a plain decimal number of seconds."""
     if text and not re.fullmatch(_DECIMAL, text):
         raise ValueError(f"{text[:40]!r} is not a number of seconds; correct it or remove the line")
     return unless_no_value(float(text or nan))
 
 
 def duration_s(text: str) -> float:
-    """Seconds, `[days-][hours:]minutes:seconds`, or amounts with units such as `1h30m`."""
+    """Parse a duration into seconds: a plain number, `[days-][hours:]minutes:seconds`, or a text such as `1h30m`."""
     if not text or re.fullmatch(_DECIMAL, text):
         return seconds(text)
     if (clock := _CLOCK.fullmatch(text)) and (clock[2] or not clock[1]):
@@ -58,7 +60,7 @@ def duration_s(text: str) -> float:
 
 
 def count(text: str) -> float:
-    """A count as Slurm writes it: 2048 may be 2K, and a waiting job may ask for a range, 2-4."""
+    """Parse a count as Slurm writes it: 2048 may be 2K, and a waiting job may ask for a range, 2-4, which gives 2."""
     if not text:
         return nan
     match = _COUNT.fullmatch(text)

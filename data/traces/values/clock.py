@@ -1,4 +1,4 @@
-"""The time columns of a trace or a listing, as seconds."""
+"""Read the time columns of a trace, or of a listing from a batch system, as seconds."""
 
 import warnings
 from datetime import UTC, timedelta, timezone
@@ -21,7 +21,10 @@ _DAY_S = 86_400
 
 
 class Instants(NamedTuple):
-    """The two readings of each time, which differ only in the hour that the clocks repeat. NaN is unknown."""
+    """The earliest and the latest instant that each time may mean, or NaN if it is unknown.
+
+    The two differ only in the hour that the clocks repeat in autumn.
+    """
 
     earliest_s: Floats
     latest_s: Floats
@@ -37,13 +40,18 @@ class Clock:
 
     @property
     def dated(self) -> bool:
+        """Whether the columns that have been read so far hold dates."""
         return True in self._dated_columns
 
     def instants_s(self, column: Column | None) -> Floats:
+        """Read one column as seconds, taking the earlier instant of an ambiguous time. No column gives all NaN."""
         return self.events(column)[0].earliest_s
 
     def events(self, *columns: Column | None) -> list[Instants]:
-        """Times that follow each other in a row, such as submit, start and end. Their order can settle a reading."""
+        """Read columns whose times follow each other within a row, such as submit, start and end.
+
+        Their order is used to resolve times in the hour that the clocks repeat. A column that is None gives all NaN.
+        """
         events = [self._read(column) for column in columns]
         for before, after in combinations(events, 2):
             must_be_late = (after.earliest_s < before.earliest_s) & (before.earliest_s <= after.latest_s)
@@ -73,6 +81,7 @@ class Clock:
         return instants
 
     def _counted_s(self, column: Column) -> tuple[Floats, bool]:
+        """Read a column of numbers as seconds, and also return whether they are Unix times."""
         table, name = self._table, column.name
         values_s = figures(table, name) * (column.unit_s or 1)
         name_unit = f"give its unit, as in --map FIELD={name}:ms"
@@ -81,7 +90,8 @@ class Clock:
         if column.unit_s is None and _may_be_dates(known_s):
             fix = f"write dates as 2024-07-01T13:00:00, or confirm seconds with --map FIELD={name}:s"
             table.refuse(values_s > 0, name, "may be a date, or a spreadsheet's day number", fix)
-        if np.median(known_s) > _EARLIEST_UNIX_S if len(known_s) else self.dated:
+        is_unix = np.median(known_s) > _EARLIEST_UNIX_S if len(known_s) else self.dated
+        if is_unix:
             table.refuse(
                 (values_s > 0) & (values_s < _EARLIEST_UNIX_S), name, "is no Unix time, as others are", name_unit
             )
@@ -89,6 +99,7 @@ class Clock:
         return values_s, False
 
     def _written(self, name: str) -> Instants:
+        """Read a column of dates and times that are written as text."""
         # A cell that moves with the zone has no offset of its own.
         in_utc, elsewhere = (
             self._table.timestamps(name, zone, allow_blank=True, missing=UNKNOWN)
@@ -124,7 +135,7 @@ class Clock:
 
 
 def localised(readings: pd.DatetimeIndex, zone: ZoneInfo) -> Instants:
-    """What the clocks of a zone show, as Unix times. A time that they skip is the first one after it."""
+    """Convert local times in `zone` to Unix times. A time that the clocks skip becomes the first one after the gap."""
     summer_s, winter_s = (
         unix_s(readings.tz_localize(zone, ambiguous=np.full(len(readings), is_summer), nonexistent="shift_forward"))
         for is_summer in (True, False)
@@ -133,6 +144,7 @@ def localised(readings: pd.DatetimeIndex, zone: ZoneInfo) -> Instants:
 
 
 def unix_s(instants: pd.DatetimeIndex) -> Floats:
+    """Convert zone-aware instants to Unix seconds, with NaN for a missing one."""
     return np.array((instants - pd.Timestamp(0, tz="UTC")).total_seconds(), dtype=np.float64)
 
 

@@ -1,4 +1,4 @@
-"""Whole columns of a tabular trace: labels, durations and counts, with NaN where the trace does not know."""
+"""Read whole columns of a tabular trace as labels, durations or counts, with NaN for unknown numbers."""
 
 import re
 from collections.abc import Callable
@@ -26,18 +26,20 @@ _MINUTES_OR_HOURS = re.compile(r"\d+:\d+")
 
 
 class Column(NamedTuple):
+    """The header of a column, with its unit of time if that is known."""
+
     name: str
     unit_s: float | None = None  # of plain numbers, if the header or the user gives it
 
     @classmethod
     def named(cls, name: str) -> "Column":
-        """With the unit of time that its header states."""
+        """Return the column of this name, with the unit of time that the name states."""
         unit = stated_time_unit(name)
         return cls(name, UNITS_S[unit] if unit else None)
 
 
 def mapped_column(table: Table, text: str) -> Column:
-    """The column that the user names, as `NAME` or `NAME:UNIT`."""
+    """Return the column that the user names as `NAME` or `NAME:UNIT`. The unit must not contradict the header's."""
     name, _, unit = text.rpartition(":")
     if text in table or unit not in UNITS_S:
         name, unit = text, ""
@@ -53,11 +55,16 @@ def mapped_column(table: Table, text: str) -> Column:
 
 
 def labels(table: Table, name: str | None) -> list[str]:
+    """Return the cells of a column as text, or an empty text for each row if no column is named."""
     return table.text(mapped_column(table, name).name, blank="") if name else [""] * len(table)
 
 
 def each_cell(table: Table, name: str, parse: Callable[[str], float]) -> Floats:
-    """Parse each distinct cell once. `parse` raises ValueError with a cause and a fix."""
+    """Return `parse` of each cell of a column, or NaN for a cell in `UNKNOWN`.
+
+    Each distinct cell is parsed once. `parse` raises ValueError with a cause and a fix, to which the cell's place is
+    added.
+    """
     cells = table.text(name, blank="")
     values = dict.fromkeys(UNKNOWN, np.nan)
     for row, cell in enumerate(cells):
@@ -70,7 +77,7 @@ def each_cell(table: Table, name: str, parse: Callable[[str], float]) -> Floats:
 
 
 def figures(table: Table, name: str) -> Floats:
-    """Plain numbers. For a figure that they do not know, traces write -1 or Slurm's "no value"."""
+    """Read a column of plain numbers. Negative ones and Slurm's "no value" mean unknown, and become NaN."""
     values = table.numbers(name, blank=np.nan, missing=UNKNOWN)
     low, high = NO_VALUE_RANGE_64_BIT
     unknown = (values < 0) | np.isin(values, NO_VALUES_32_BIT) | ((low <= values) & (values <= high))
@@ -78,14 +85,18 @@ def figures(table: Table, name: str) -> Floats:
 
 
 def durations_s(table: Table, column: Column, *, minutes_first: bool = False) -> Floats:
-    """A cell's own unit counts before the column's. With `minutes_first`, 10:30 is minutes and seconds, as in Slurm."""
+    """Read a column of durations as seconds. A cell's own unit overrides the column's.
+
+    Unless the header says what 10:30 means, it is minutes and seconds with `minutes_first`, as in Slurm, and otherwise
+    an error.
+    """
     name = column.name
     if is_numeric(table, name):
         return figures(table, name) * (column.unit_s or 1)
     form = stated_clock_form(name)
     if not form and not minutes_first:
-        twofold = np.array([bool(_MINUTES_OR_HOURS.fullmatch(cell)) for cell in table.text(name, blank="")])
-        table.refuse(twofold, name, "may be hours:minutes or minutes:seconds", "write it as HH:MM:SS")
+        ambiguous = np.array([bool(_MINUTES_OR_HOURS.fullmatch(cell)) for cell in table.text(name, blank="")])
+        table.refuse(ambiguous, name, "may be hours:minutes or minutes:seconds", "write it as HH:MM:SS")
 
     def parse(cell: str) -> float:
         if form == "hours:minutes" and _MINUTES_OR_HOURS.fullmatch(cell):

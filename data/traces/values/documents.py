@@ -1,4 +1,4 @@
-"""Values in a JSON trace, by dotted key."""
+"""Read values from a JSON trace by dotted key."""
 
 import json
 from math import isfinite, nan
@@ -10,7 +10,7 @@ from pulseplan.models.errors import InputError, suggest
 
 
 def parse_document(text: str, source: Source) -> dict[str, Any]:
-    """A JSON object that is known to hold a list of jobs."""
+    """Parse a JSON trace, and check that it is an object with a list under `jobs`."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -31,12 +31,18 @@ def lookup(value: object, key: str) -> object:
 
 
 def label(parent: object, key: str) -> str:
+    """Return the value at a dotted key as text, which is empty if it is absent. A whole number has no decimals."""
     value = lookup(parent, key)
-    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if value is None:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def figure(parent: object, key: str) -> float:
-    """A number, or NaN if it is absent, negative or all ones, which is how Slurm and Batsim say "none"."""
+    """Return the number at a dotted key, or raise ValueError if something else is there.
+
+    It is NaN if it is absent, negative or has all bits set, which is how Slurm and Batsim say "none".
+    """
     text = label(parent, key)
     try:
         value = float(text or -1)
@@ -48,7 +54,7 @@ def figure(parent: object, key: str) -> float:
 
 
 def check_key(jobs: list[object], source: Source) -> None:
-    """Refuse an app column that no job has."""
+    """Raise an `InputError` if --app-column names a key that no job has."""
     key = source.app_column
     if key and jobs and all(lookup(job, key) is None for job in jobs):
         known = jobs[0] if isinstance(jobs[0], dict) else {}

@@ -14,7 +14,7 @@ _UNITS_ONLY_AT_THE_END = frozenset(("s", "m", "h", "d", "w", "us", "min", "secon
 
 
 def header_words(header: str) -> list[str]:
-    """In lower case. A unit is one word, however it was spaced: `Energy (kW·h)` gives energy and kwh."""
+    """Split a header into lower-case words. A unit stays one word: `Energy (kW·h)` gives energy and kwh."""
     folded = _CAMEL_CASE.sub(" ", header).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
     spaced = " ".join(re.findall(r"[a-z0-9]+", folded))
     return _WATT_TIMES.sub(r"\1\2", _PREFIX.sub(r"\1", spaced)).split()
@@ -36,11 +36,14 @@ def stated_time_unit(header: str) -> str | None:
 
 
 def stated_clock_form(header: str) -> str | None:
-    """Whether the header says that 10:30 is "hours:minutes" or "minutes:seconds"."""
+    """Return "hours:minutes" or "minutes:seconds" if the header says which of them 10:30 is, or else None."""
     form = re.search(r"(?<![a-z:])(?:(hh?:mm?)|mm?:ss?)(?![a-z:])", header.lower())
-    return form and ("hours:minutes" if form[1] else "minutes:seconds")
+    if form is None:
+        return None
+    return "hours:minutes" if form[1] else "minutes:seconds"
 
 
 def states_utc(header: str) -> bool:
+    """Whether the last word of a header is UTC or GMT."""
     words = header_words(header)
     return bool(words) and words[-1] in ("utc", "gmt")

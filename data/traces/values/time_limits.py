@@ -14,9 +14,10 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 def time_limits_s(
     table: Table, recognised: str | None, mapping: Mapping[str, str], *, minutes_first: bool = False
 ) -> Floats:
-    """From the mapped column, or else the recognised one. NaN is none.
+    """Return each row's time limit in seconds, or NaN for none, from the column that --map names or else `recognised`.
 
-    A job can be planned without its limit, so a column that the user did not name is left out if it is unclear.
+    A job can be planned without its limit, so a column that the user did not name is left out, with a warning, if it is
+    unclear.
     """
     none = np.full(len(table), np.nan)
     if mapping.get("time_limit"):

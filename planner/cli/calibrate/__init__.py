@@ -1,4 +1,4 @@
-"""`pulseplan calibrate`."""
+"""The `pulseplan calibrate` group of commands, which fit the model's parameters to measurements."""
 
 import typer
 

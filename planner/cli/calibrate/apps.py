@@ -1,4 +1,4 @@
-"""`pulseplan calibrate app` and `pulseplan calibrate sweep`."""
+"""The commands `pulseplan calibrate app` and `sweep`, which measure and fit an app's speed and watts at each clock."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pulseplan.data.calibration.curves import Curve
     from pulseplan.data.profiles.writing import ProfileDocument
 
-_NOISY = 0.02
+_NOISY = 0.02  # the relative scatter of run times about the fitted curve above which a warning is given
 
 
 def app(
@@ -37,9 +37,10 @@ def app(
     from pulseplan.data.calibration.sweeps import read_sweep
     from pulseplan.data.profiles.writing import ProfileDocument
 
-    profile = out and ProfileDocument(out, base)
+    profile = ProfileDocument(out, base) if out else None
     sweeps = read_sweep(file, options.pairs(mapping, "--map", allow_empty=True))
-    for unknown in set(apps or ()).difference(sweeps):
+    if unknown_apps := set(apps or ()).difference(sweeps):
+        unknown = next(iter(unknown_apps))
         raise InputError(f"{file}: there is no app {unknown!r}; {suggest(unknown, sweeps)}")
     if name and len(apps or sweeps) > 1:
         raise InputError(f"{file}: --name is for one app, and there are several; choose one with --app")
@@ -54,7 +55,8 @@ def app(
         _store(profile, curves, kept_mhz or common_clocks(list(curves.values()), max_clocks, for_others=True))
     figures = {each: _figures(curve.at(common_clocks([curve], max_clocks))) for each, curve in curves.items()}
     if as_json:
-        say(json.dumps((next(iter(figures.values())) if len(figures) == 1 else {}) | {"apps": figures}))
+        single_app = next(iter(figures.values())) if len(figures) == 1 else {}
+        say(json.dumps(single_app | {"apps": figures}))
         return
     for each, own in figures.items():
         rows = [
@@ -70,6 +72,7 @@ def _figures(curve: "Curve") -> dict[str, Any]:
 
 
 def _store(profile: "ProfileDocument", curves: dict[str, "Curve"], clocks_mhz: list[float]) -> None:
+    """Write each app's speed and watts at `clocks_mhz` into the profile, and save it."""
     for name, curve in curves.items():
         if min(clocks_mhz) < curve.clocks_mhz[0] or max(clocks_mhz) > curve.clocks_mhz[-1]:
             raise InputError(

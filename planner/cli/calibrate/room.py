@@ -1,4 +1,4 @@
-"""`pulseplan calibrate room`."""
+"""The command `pulseplan calibrate room`, which fits recirculation, inlet offsets and host watts to logs."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,8 @@ def room(
     from pulseplan.data.campaigns.editing import CampaignDocument
     from pulseplan.data.telemetry import read_logs
 
-    document, reading = CampaignDocument(campaign), options.log_options(interval, columns, mapping, timezone)
+    document = CampaignDocument(campaign)
+    reading = options.log_options(interval, columns, mapping, timezone)
     fits = fit_rooms(read_logs(logs, reading, ("inlet", "node_power"), by_node=True), document)
     if not dry_run:
         write_rooms(fits, document)
@@ -52,7 +53,8 @@ def room(
             f"with a standard error of at most {error_k_per_kw:.2g}"
         )
         for name in ("inlet_offset_c", "host_idle_w", "host_w"):
-            known = (values := getattr(fit, name))[np.isfinite(values)]
+            values = getattr(fit, name)
+            known = values[np.isfinite(values)]
             found = f"{known.min():.4g} to {known.max():.4g} on {len(known):,} node(s)" if len(known) else None
             lines.append(f"  {name:<16}{found or 'kept: it takes logs of node and GPU power, both idle and busy'}")
         say("\n".join(lines))

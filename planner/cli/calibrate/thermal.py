@@ -1,4 +1,4 @@
-"""`pulseplan calibrate thermal`."""
+"""The command `pulseplan calibrate thermal`, which fits each GPU's thermal model to logs."""
 
 import io
 import json
@@ -46,12 +46,14 @@ def thermal(
     from pulseplan.data.profiles.writing import ProfileDocument
     from pulseplan.data.telemetry import read_logs
 
-    plot = plot or (out and out.with_suffix(".png"))
+    if out and not plot:
+        plot = out.with_suffix(".png")
     if plot and plot.suffix.lower()[1:] not in _PICTURES:
         raise InputError(f"{plot}: the plot's name must end in .{', .'.join(_PICTURES)}")
     if limit_c is not None and not 30 <= limit_c <= 150:
         raise InputError(f"--limit-c is {limit_c:g}; give the GPU's highest operating temperature, such as 85")
-    profile, document = out and ProfileDocument(out, base), campaign and CampaignDocument(campaign)
+    profile = ProfileDocument(out, base) if out else None
+    document = CampaignDocument(campaign) if campaign else None
     if plot:
         destination = Destination(plot.parent, "calibrate thermal", paths_among(logs, out, campaign), overwrite)
         destination.check([plot.name])
@@ -82,6 +84,7 @@ def thermal(
 
 
 def _fit_each(all_series: list["Series"], gpu: str | None) -> tuple[list["ThermalFit"], dict["Series", str]]:
+    """Fit every GPU, or only `gpu`. Return the fits, and the reason for each series that could not be fitted."""
     from pulseplan.data.calibration.thermal import UnidentifiedError, fit_thermal
 
     chosen = [series for series in all_series if gpu in (None, series.gpu)]
@@ -95,11 +98,12 @@ def _fit_each(all_series: list["Series"], gpu: str | None) -> tuple[list["Therma
             fits.append(fit_thermal(series))
         except UnidentifiedError as error:
             refused[series] = str(error)
-    lines = [
-        f"{series.path}: {f'{series.node}, ' * bool(series.node)}GPU {series.gpu} cannot be fitted: {reason}"
-        for series, reason in list(refused.items())[:_MOST_ROWS]
-    ]
-    lines += [f"and {len(refused) - _MOST_ROWS:,} more GPUs"] * (len(refused) > _MOST_ROWS)
+    lines = []
+    for series, reason in list(refused.items())[:_MOST_ROWS]:
+        node = f"{series.node}, " if series.node else ""
+        lines.append(f"{series.path}: {node}GPU {series.gpu} cannot be fitted: {reason}")
+    if len(refused) > _MOST_ROWS:
+        lines.append(f"and {len(refused) - _MOST_ROWS:,} more GPUs")
     if not fits:
         raise InputError("\n".join(lines))
     for line in lines:
@@ -117,12 +121,16 @@ def _figures(fit: "ThermalFit") -> dict[str, Any]:
 
 
 def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) -> str:
-    keys = [*["node"] * is_fleet, "gpu", *_KEYS, "base_c", "holdout_rmse_c", "margin_c"]
+    keys = ["gpu", *_KEYS, "base_c", "holdout_rmse_c", "margin_c"]
+    if is_fleet:
+        keys.insert(0, "node")
     shown = fits if len(fits) <= _MOST_ROWS else [worst]
     rows = [keys, *([str(_figures(fit)[key]) for key in keys] for fit in shown)]
     lines = ["  ".join(cell.rjust(max(len(row[at]) for row in rows)) for at, cell in enumerate(row)) for row in rows]
     if len(fits) > 1:
-        name = f"GPU {worst.series.gpu}{f' of {worst.series.node_name}' * is_fleet}"
+        name = f"GPU {worst.series.gpu}"
+        if is_fleet:
+            name += f" of {worst.series.node_name}"
         lines.append(f"A profile takes the figures of {name}, and this margin covers all {len(fits):,}.")
     lines.append(f"Plan with limit_c at least {worst.margin_c} K below the GPU's real limit.")
     if not worst.series.has_inlet:
@@ -135,7 +143,8 @@ def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) 
 def _picture(fit: "ThermalFit", file_format: str) -> bytes:
     from pulseplan.reports.fits import plot_fit
 
-    picture, ax = io.BytesIO(), plot_fit(fit.times_s, fit.measured_c, fit.predicted_c, fit.is_held_out)
+    picture = io.BytesIO()
+    ax = plot_fit(fit.times_s, fit.measured_c, fit.predicted_c, fit.is_held_out)
     figure: Any = ax.figure
     figure.savefig(picture, format=file_format, dpi=130)
     return picture.getvalue()
