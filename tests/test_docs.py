@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -26,21 +27,36 @@ PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 pytestmark = pytest.mark.usefixtures("_compiled")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+def blocks(page, language, heading=None):
+    """The page's code blocks in one language, or only those between a heading and the next."""
+    text = (ROOT / page).read_text("utf-8")
+    if heading:
+        text = text.split(f"# {heading}\n")[1].partition("\n##")[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def run_shell(script, folder):
     script = script.replace("--out plan", "--out plan --iterations 2")  # instead of a minute's search
     script = script.replace("--seeds 3 --time-limit 10", "--seeds 2 --iterations 1")
+    script = script.replace("--time-limit 20", "--iterations 2")
     path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, check=True)
 
 
+def test_the_tutorial_runs(tmp_path):
+    run_shell("".join(blocks("docs/tutorial.md", "sh")), tmp_path)
+    for folder, objective in (("plan", "cost"), ("energy", "energy")):
+        summary = json.loads((tmp_path / folder / "summary.json").read_text())
+        assert summary["valid"]
+        assert summary["objective"] == objective
+    assert (tmp_path / "plan/report.html").stat().st_size
+    assert (tmp_path / "batch/submit.sh").stat().st_size
+
+
 @needs_shared
 @pytest.mark.parametrize("trace", ["swf/KTH-SP2-1996.swf", "sacct/xdmod-phillips.noheader.txt"])
-def test_the_readme_takes_a_real_trace_to_a_replayed_plan(trace, tmp_path):
-    from_swf, from_sacct = (block for block in blocks("README.md", "sh") if "import jobs" in block)
+def test_the_importing_page_takes_a_real_trace_to_a_replayed_plan(trace, tmp_path):
+    from_swf, from_sacct = blocks("docs/importing.md", "sh", "From a trace to a checked plan")
     source = SHARED / "data/traces" / trace
     if trace.startswith("swf"):
         (tmp_path / source.name).symlink_to(source.resolve())
@@ -59,14 +75,24 @@ def test_the_readme_takes_a_real_trace_to_a_replayed_plan(trace, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "written"),
-    [("simulation", "batch/submit.sh"), ("comparing", "comparison/comparison.csv"), ("report", "stressed.html")],
+    ("page", "commands_heading", "python_heading", "written"),
+    [
+        ("simulation", "Uncertainty", "Robust planning", "batch/submit.sh"),
+        ("studies", "Comparing solvers", "In a notebook", "comparison/comparison.csv"),
+        ("planning", "The report", None, "stressed.html"),
+    ],
 )
-def test_a_page_that_starts_from_the_example_runs(page, written, tmp_path):
-    run_shell("".join(blocks(f"docs/{page}.md", "sh")), tmp_path)
+def test_a_page_that_starts_from_the_example_runs(page, commands_heading, python_heading, written, tmp_path):
+    run_shell("".join(blocks(f"docs/{page}.md", "sh", commands_heading)), tmp_path)
     assert (tmp_path / written).stat().st_size
-    for block in blocks(f"docs/{page}.md", "python"):
+    if python_heading:
+        [block] = blocks(f"docs/{page}.md", "python", python_heading)
         exec(block, {})
+
+
+def test_the_command_reference_is_current():
+    current_page = runpy.run_path(str(ROOT / "docs/commands.py"))["current_page"]
+    assert (ROOT / "docs/commands.md").read_text("utf-8") == current_page(), "run docs/commands.py"
 
 
 def test_every_command_in_the_manual_has_the_options_that_it_is_shown_with():
@@ -116,9 +142,9 @@ def test_the_model_page_replays_a_schedule_file(tmp_path, monkeypatch, capsys):
     assert hungriest.split()[1] == "007"
 
 
-def test_the_why_not_page_prints_the_findings(tmp_path, monkeypatch, capsys):
+def test_the_planning_page_prints_the_findings(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(write_campaign(tmp_path, jobs=edited(JOBS, "30,,007", "30,1500,007")))
-    [block] = blocks("docs/why-not.md", "python")
+    [block] = blocks("docs/planning.md", "python", "What one more would save")
     exec(block, {})
     late, *worth = capsys.readouterr().out.splitlines()
     assert late.startswith("NA predecessor job job 007")
@@ -126,7 +152,7 @@ def test_the_why_not_page_prints_the_findings(tmp_path, monkeypatch, capsys):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for target, anchor in re.findall(r"\]\(((?:\w+/)?[\w-]+\.md)?(?:#([\w-]+))?\)", page.read_text("utf-8")):
             text = (page.parent / target if target else page).read_text("utf-8")
             headings = {re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in text.splitlines()}
