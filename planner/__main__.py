@@ -6,15 +6,16 @@ from types import FrameType
 
 
 def run() -> None:
-    """Ctrl-C ends the process quietly, except while a command has something to save. SIGTERM does the same.
+    """Run the command line. Ctrl-C and SIGTERM end the process quietly, except while a command has something to save.
 
-    A KeyboardInterrupt would not do: inside an import it can turn into another error, or be printed and ignored.
+    The signals end it directly, because a KeyboardInterrupt inside an import can turn into another error, or be printed
+    and ignored.
     """
     arguments = sys.argv[1:]
     if arguments[:1] == ["agent"] or arguments[:2] == ["calibrate", "sweep"]:  # these need none of the libraries
         from pulseplan.onsite.main import main as on_site
 
-        sys.exit(on_site(arguments[arguments[0] == "calibrate" :]))
+        sys.exit(on_site(arguments[1:] if arguments[0] == "calibrate" else arguments))
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:

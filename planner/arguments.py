@@ -1,4 +1,4 @@
-"""Checks on the arguments of the public functions."""
+"""Checks on the arguments of the public functions. Each raises an InputError that says what to give instead."""
 
 import math
 from dataclasses import fields
@@ -18,7 +18,8 @@ from pulseplan.solvers.devices.finding import DEVICES, require_gpu
 from pulseplan.solvers.interface import Solver
 from pulseplan.solvers.options import MOST_POPULATION, Options
 
-_FLAGS = {
+# The options that only some solvers take, and what an error message calls each.
+_OPTION_PHRASES = {
     "start_from": "a schedule to start from",
     "checkpoint": "a checkpoint",
     "clock_mhz": "a fixed clock",
@@ -36,26 +37,31 @@ _FLAGS = {
 
 
 def check_type(name: str, given: object, wanted: type, fix: str) -> None:
+    """Refuse an argument that is not of the type `wanted`. `fix` is the advice that ends the message."""
     if not isinstance(given, wanted):
         raise InputError(f"{name} is {type(given).__name__}, not {wanted.__name__}; {fix}")
 
 
 def check_count(name: str, given: object, least: int) -> None:
+    """Refuse an argument that is not an integer of at least `least`. A bool does not count as one."""
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < least:
         raise InputError(f"{name} is {given!r}; give a whole number, at least {least}")
 
 
 def check_time_limit(given: object) -> None:
+    """Refuse a time limit that is neither None nor a positive number."""
     if given is not None and (isinstance(given, bool) or not isinstance(given, Real) or not float(given) > 0):
         raise InputError(f"the time limit is {given!r}; give a number of seconds above 0")
 
 
 def check_gap(given: object) -> None:
+    """Refuse an optimality gap outside [0, 1)."""
     if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) < 1:
         raise InputError(f"the gap is {given!r}; give a share from 0 to below 1, such as 0.01 for 1%")
 
 
 def check_budget(time_limit: object, iterations: object, seed: object, threads: object) -> None:
+    """Check the four arguments that every search takes. All but the seed may be None."""
     check_time_limit(time_limit)
     check_count("iterations", 1 if iterations is None else iterations, least=1)
     check_count("threads", 1 if threads is None else threads, least=1)
@@ -63,6 +69,7 @@ def check_budget(time_limit: object, iterations: object, seed: object, threads: 
 
 
 def check_options(options: Options) -> None:
+    """Refuse solver options that are out of range, or that need a GPU or Dask which this machine lacks."""
     if options.device not in DEVICES:
         raise InputError(f"the device is {options.device!r}; use {', '.join(DEVICES[:-1])} or {DEVICES[-1]}")
     if options.population is not None:
@@ -85,46 +92,61 @@ def check_options(options: Options) -> None:
 
 
 def check_clock(clock_mhz: float | None, clocks_mhz: list[float]) -> None:
+    """Refuse a fixed clock that is not one of `clocks_mhz`. None is accepted."""
     if clock_mhz is not None and clock_mhz not in clocks_mhz:
         listed = ", ".join(f"{clock:g}" for clock in clocks_mhz)
         raise InputError(f"no node type that the jobs use has a clock of {clock_mhz} MHz; use one of {listed}")
 
 
 def solver_name(solver: str | Solver) -> str:
+    """Return the name under which a built-in solver or a user's function is reported."""
     return solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
 
 
 def find_solver(solver: str | Solver, options: Options, **others: object) -> BuiltIn | None:
-    """The named solver, or None for a user's function. It must take every option that is given."""
+    """Return the named built-in solver, or None for a user's function.
+
+    An option that the solver does not take is refused, whether it is set in `options` or is among `others` and not
+    None.
+    """
     if not callable(solver) and solver not in SOLVERS:
         raise InputError(f"there is no solver {solver!r}; {suggest(str(solver), SOLVERS)}")
     built_in = None if callable(solver) else SOLVERS[solver]
-    given = [name for name, value in others.items() if value is not None] + ["gpu"] * (options.device == "gpu")
+    given = [name for name, value in others.items() if value is not None]
+    if options.device == "gpu":
+        given.append("gpu")
     given += [
-        each.name for each in fields(options) if each.name in _FLAGS and getattr(options, each.name) != each.default
+        each.name
+        for each in fields(options)
+        if each.name in _OPTION_PHRASES and getattr(options, each.name) != each.default
     ]
     for option in given:
         if built_in is None or option not in built_in.options:
             takers = " or ".join(name for name, other in SOLVERS.items() if option in other.options)
             name = f"solver {solver}" if built_in else "a solver function"
-            raise InputError(f"{name} does not take {_FLAGS[option]}; leave it out, or use solver {takers}")
+            raise InputError(f"{name} does not take {_OPTION_PHRASES[option]}; leave it out, or use solver {takers}")
     return built_in
 
 
 def check_margins(margin: object, margin_s: object) -> None:
+    """Refuse wall time margins that are negative or not finite. `margin` may be None."""
     for name, value in (("margin", 0 if margin is None else margin), ("margin in seconds", margin_s)):
         if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
             raise InputError(f"the wall time's {name} is {value!r}; give 0 or more")
 
 
 def checked_disturbances(given: Disturbances | None) -> Disturbances:
+    """Return the given disturbances after a type check. None means that nothing is disturbed."""
     given = Disturbances() if given is None else given
     check_type("disturbances", given, Disturbances, "give pulseplan.Disturbances(runtime_error=0.1), for instance")
     return given
 
 
 def find_controller(campaign: Campaign, name: str | None, weights: str | Path | None) -> tuple[int, Policy | None]:
-    """The number of the named controller or of the default one, and the policy if it is the learned one."""
+    """Return the index of a controller in `CONTROLLERS`, and its policy if it is the learned one.
+
+    Without a `name` it is the campaign's default controller, and without `weights` the policy is the shipped one.
+    """
     name = CONTROLLERS[default_controller(campaign)] if name is None else str(name).lower()
     if name not in CONTROLLERS:
         raise InputError(f"there is no controller {name!r}; {suggest(name, CONTROLLERS)}")
@@ -132,18 +154,26 @@ def find_controller(campaign: Campaign, name: str | None, weights: str | Path | 
         raise InputError(f"the controller {name} takes no weights; leave them out, or use the controller learned")
     if number != FOLLOW and campaign.min_pulse_s == math.inf:
         raise InputError(f"the controller {name} runs in the agent, which pulses = false rules out; leave one out")
-    return number, read_policy(weights or SHIPPED) if number == LEARNED else None
+    policy = read_policy(weights or SHIPPED) if number == LEARNED else None
+    return number, policy
 
 
 def simulated_options(
     campaign: Campaign, name: str | None, weights: str | Path | None, disturbances: Disturbances
 ) -> tuple[ControlOptions, Policy | None]:
-    """What a simulation runs: the default export as it is, or a named controller that is told of the disturbances."""
+    """Return the control options and the policy with which to simulate a plan.
+
+    Without a `name` they are those of a default export. A named controller is told how large the disturbances are, and
+    may assume that fans can be set.
+    """
     number, policy = find_controller(campaign, name, weights)
-    return ControlOptions(number) if name is None else ControlOptions(number, disturbances, assumes_fans=True), policy
+    if name is None:
+        return ControlOptions(number), policy
+    return ControlOptions(number, disturbances, assumes_fans=True), policy
 
 
 def read_policy(path: str | Path) -> Policy:
+    """Read a learned policy's weights from a file that `train` wrote."""
     with reading(path):
         try:
             return Policy.read(Path(path))

@@ -1,4 +1,4 @@
-"""Between a solver and the user's progress callback: keeping the checkpoint, if there is one."""
+"""Saving a search to a checkpoint file as it runs, and resuming from that file."""
 
 import time
 import warnings
@@ -17,21 +17,28 @@ from pulseplan.solvers.evolution.search import State
 from pulseplan.solvers.heuristics.reporting import Report
 from pulseplan.solvers.interface import Progress, ProgressCallback
 
-_EVERY_S = 10.0
-_MOST_SHARE = 0.03  # of the time, for saving
+_EVERY_S = 10.0  # the shortest interval between two checkpoints
+_MOST_SHARE = 0.03  # the largest share of the time that saving may take
 
 
 class Checkpointer:
+    """The progress callback that a solver is given. It saves checkpoints, and passes each report on to the user's.
+
+    If the file at `path` exists, it is read at once into `best` and `state`. Without a `path` nothing is saved.
+    """
+
     def __init__(
         self, instance: Instance, solver: str, path: str | Path | None, progress: ProgressCallback | None
     ) -> None:
-        self._instance, self._progress, self._method = instance, progress, METHODS.get(solver)
+        self._instance = instance
+        self._progress = progress
+        self._method = METHODS.get(solver)
         self._jobs = [instance.campaign.jobs.ids[job] for job in instance.job_order.tolist()]
         self._due_s = time.monotonic() + _EVERY_S
         self._last_with_state: Report | None = None
         self._saved = Checkpoint(Header(format=FORMAT, jobs=self._jobs))
         self.best: Evaluated | None = None
-        self.state: State | None = None  # that the solver can resume from
+        self.state: State | None = None  # the saved population, if this solver can resume from it
         if path is not None and not isinstance(path, str | Path):
             raise InputError(f"checkpoint is {type(path).__name__}; give the path of a file")
         self._path = None if path is None else Path(path)
@@ -45,20 +52,24 @@ class Checkpointer:
             if progress.state and self._method:
                 self._last_with_state = progress
             if (began_s := time.monotonic()) >= self._due_s:
-                solution = progress.solution
-                self._save(
-                    solution and Evaluated.of(self._instance.campaign, self._instance.to_schedule(solution.placed))
-                )
+                found = None
+                if solution := progress.solution:
+                    found = Evaluated.of(self._instance.campaign, self._instance.to_schedule(solution.placed))
+                self._save(found)
                 self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
         if self._progress:
             self._progress(Progress(progress.stage, progress.iteration, progress.value, progress.late_jobs))
 
     def finish(self, best: Evaluated) -> None:
+        """Save the last checkpoint, with the final schedule if that is the best so far."""
         if self._path is not None:
             self._save(best)
 
     def _resume(self, saved: Checkpoint) -> None:
-        """Prices, deadlines and limits may have changed, since everything is scored again."""
+        """Load a checkpoint of the same jobs.
+
+        Prices, deadlines and limits may have changed since it was written, because everything is evaluated again.
+        """
         header = saved.header
         if sorted(header.jobs) != sorted(self._jobs):
             raise InputError(f"{self._path}: the checkpoint is of other jobs; remove it or name another file")
@@ -72,7 +83,7 @@ class Checkpointer:
             self.state = State(header.seed, genomes, header.generation, header.improved_at, pheromone)
 
     def _save(self, found: Evaluated | None) -> None:
-        """What this run has not bettered or replaced stays as it was."""
+        """Write the checkpoint, keeping the saved schedule and population unless there is a better or newer one."""
         header, genomes, pheromone = self._saved.header, self._saved.genomes, self._saved.pheromone
         if found and found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
             self.best = found
@@ -80,7 +91,8 @@ class Checkpointer:
                 update={"pulses": list(found.schedule.pulses[list(PULSE_COLUMNS)].itertuples(False, None))}
             )
         if self._last_with_state and self._last_with_state.state:
-            state, self._last_with_state = self._last_with_state.state(), None
+            state = self._last_with_state.state()
+            self._last_with_state = None
             counts = {"seed": state.seed, "generation": state.generation, "improved_at": state.improved_at}
             header = header.model_copy(update={"method": self._method, **counts})
             genomes, pheromone = state.genomes, state.pheromone

@@ -1,4 +1,4 @@
-"""Progress, in a terminal or a notebook."""
+"""A progress bar for a terminal or a notebook."""
 
 import sys
 import time
@@ -17,18 +17,24 @@ Draw = Callable[[float, str], None]
 
 
 class Bar(NamedTuple):
-    advance: Callable[..., None]  # by one, or by so many
-    describe: "ProgressCallback"
+    """The two functions that update a progress bar."""
+
+    advance: Callable[..., None]  # by one step, or by the given number
+    describe: "ProgressCallback"  # shows the solver's stage and its best value
 
 
 def notebook_shell() -> Any:
+    """Return the IPython shell if this process is a notebook's kernel, and otherwise None."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return shell if hasattr(shell, "kernel") else None
 
 
 @contextmanager
 def progress_bar(total: int | None, is_wanted: bool = True) -> Iterator[Bar]:
-    """It shows only where someone is watching. No thread redraws it, since that would slow what is being timed."""
+    """Show a bar of `total` steps while the context lasts. None means that the number is not known.
+
+    The bar appears only in a terminal or a notebook. No thread redraws it, since that would slow what is being timed.
+    """
     if not is_wanted or total == 0 or not (notebook_shell() or sys.stderr.isatty()):
         yield Bar(lambda count=1: None, lambda progress: None)
         return
@@ -44,7 +50,9 @@ def progress_bar(total: int | None, is_wanted: bool = True) -> Iterator[Bar]:
             nonlocal stage, drawn_s
             if progress.stage != stage or time.monotonic() > drawn_s + _REDRAW_S:
                 stage, drawn_s = progress.stage, time.monotonic()
-                best = f": best {amount(progress.value)} with {progress.late_jobs} late" * (progress.value is not None)
+                best = ""
+                if progress.value is not None:
+                    best = f": best {amount(progress.value)} with {progress.late_jobs} late"
                 draw(done, stage + best)
 
         yield Bar(advance, describe)
@@ -64,7 +72,7 @@ def _in_terminal(total: int | None) -> Iterator[Draw]:
 
 @contextmanager
 def _in_notebook(total: int | None) -> Iterator[Draw]:
-    """Plain HTML, since rich's bar needs the widgets extension there."""
+    """Draw the bar as plain HTML, since rich's bar needs the widgets extension in a notebook."""
     handle = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
 
     def draw(done: float, text: str) -> None:

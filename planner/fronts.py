@@ -1,4 +1,4 @@
-"""The trade-off between two objectives, with a replayed schedule for each point."""
+"""`pulseplan.front`: the Pareto front of two objectives, with a replayed schedule for each point."""
 
 import re
 import time
@@ -36,14 +36,23 @@ _COLUMNS = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg", "make
 _FIGURES = ("late_jobs", "peak_temperature_c", "mean_wait_s", "max_wait_s")  # beside the objectives
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 _STAGES = ("evolve", "front", "anneal")  # the compiled code that it needs
-_EVOLVING_SHARE, _CHECKING_SHARE = 0.35, 0.25  # of the time left; the second at most
-_PATIENCE = 50  # generations without a change in the front
-_WRITING_FACTOR = 1.6  # of the time that checking takes, to check and write
+_EVOLVING_SHARE = 0.35  # of the time left, for NSGA-II
+_CHECKING_SHARE = 0.25  # the largest share of the time left after that, for replaying and writing the points
+_PATIENCE = 50  # NSGA-II stops after this many generations without a change in the front
+_WRITING_FACTOR = 1.6  # the time to replay and write a point, as a multiple of the time to replay it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Front:
-    """Valid schedules, by the first objective, of which none is better than another in both."""
+    """A Pareto front: valid schedules of which none is better than another in both objectives.
+
+    Attributes:
+        objectives: The two objectives.
+        schedules: The schedule of each point, in order of the first objective.
+        replays: The replay of each schedule.
+        explanation: Why the front is empty, or None if it is not.
+        interrupted: Whether Ctrl-C ended the search.
+    """
 
     objectives: tuple[Objective, Objective]
     schedules: tuple[Schedule, ...]
@@ -52,17 +61,28 @@ class Front:
     interrupted: bool = False
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a point. Energy, cost and carbon are above the empty cluster, like a plan's value."""
+        """Return a row for each point. Energy, cost and carbon are above the empty cluster, like a plan's value."""
         rows = [(*_values(each, self.objectives), *(getattr(each, name) for name in _FIGURES)) for each in self.replays]
         columns = [*(_COLUMNS[name] for name in self.objectives), *_FIGURES]
         return pd.DataFrame(rows, columns=columns).rename_axis("point")
 
     def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
-        """Write front.csv and a schedule for each point, in place of an earlier front. Returns their paths."""
+        """Write front.csv and a schedule for each point, in place of an earlier front.
+
+        Args:
+            directory: The folder to write to.
+            overwrite: Whether to also replace files that this command did not write, or that were edited since. An
+                input is never replaced.
+
+        Returns:
+            The path of front.csv, and then those of the schedules. An empty front writes nothing.
+        """
         paths = [Path(directory, f"point-{index:03}.csv") for index in range(len(self.schedules))]
         if not paths:
             return []
-        table, names, earlier = Path(directory, _TABLE), [path.name for path in paths], files_in(Path(directory))
+        table = Path(directory, _TABLE)
+        names = [path.name for path in paths]
+        earlier = files_in(Path(directory))
         destination = Destination(Path(directory), "front", self.replays[0].files, overwrite)
         with destination.replacing([*earlier, *names]):
             for schedule, path in zip(self.schedules, paths, strict=True):
@@ -82,7 +102,7 @@ class Front:
 
 
 def files_in(directory: Path) -> list[str]:
-    """The names that writing a front there replaces or removes."""
+    """List the files that writing a front to this folder would replace or remove."""
     names = (path.name for path in directory.glob("point-*.csv"))
     return [_TABLE, *sorted(name for name in names if re.fullmatch(r"point-\d{3,}\.csv", name))]
 
@@ -98,9 +118,23 @@ def front(
     threads: int | None = None,
     progress: ProgressCallback | None = None,
 ) -> Front:
-    """Up to `points` schedules along the trade-off between two objectives, all with the fewest late jobs found.
+    """Find the trade-off between two objectives, by NSGA-II followed by local search.
 
-    The campaign's own objective plays no part. The other arguments are as for `plan`.
+    Args:
+        campaign: The campaign, which must have no levers. Its own objective plays no part.
+        objectives: Two different ones of "energy", "cost", "carbon" and "makespan".
+        points: The most schedules to return, at least 2.
+        time_limit: Seconds for the search: 60 by default, and no limit if `iterations` is given.
+        iterations: A budget of iterations, as for `plan`.
+        seed: The seed of the search.
+        threads: The number of threads. The default is one for each available core.
+        progress: A function that is called with a `Progress` as the search goes.
+
+    Returns:
+        The front. All its schedules have the fewest late jobs found. If it is empty, it has an `explanation`.
+
+    Raises:
+        InputError: If an argument is wrong, the campaign has levers, or a site lacks the signal for an objective.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     refuse_levers(campaign.levers, "a front", "use a campaign without that")
@@ -116,10 +150,10 @@ def front(
         first_run.start_compiling(_STAGES, threads)
         if not first_run.wait_for(_STAGES, stop, progress):
             return Front(pair, (), (), "it was interrupted during first-run compilation", interrupted=True)
-        checks = [
-            _check(campaign, balancer, point) for point in _search(balancer, points, threads, rng, stop, progress)
+        evaluated = [
+            _evaluate(campaign, balancer, point) for point in _search(balancer, points, threads, rng, stop, progress)
         ]
-    valid = [check for check in checks if check.replay.valid]
+    valid = [each for each in evaluated if each.replay.valid]
     kept = undominated([(each.replay.late_jobs,) for each in valid], [_values(each.replay, pair) for each in valid])
     if not kept:
         explanation = "none was found; allow more time, or run `plan`, which says what is in the way"
@@ -130,18 +164,21 @@ def front(
 def _search(
     balancer: Balancer, points: int, threads: int, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> list[Point]:
-    evolving, generation, gained_at = stop.stage(_EVOLVING_SHARE), 0, 0
+    """Run NSGA-II and then local search, and return as many points as there is time to replay and write."""
+    evolving = stop.stage(_EVOLVING_SHARE)
+    generation = changed_at = 0
     nsga = Nsga(balancer, threads, rng, evolving)
     if not nsga.archive:
         return []
-    while not evolving(generation) and generation - gained_at < _PATIENCE:
+    while not evolving(generation) and generation - changed_at < _PATIENCE:
         progress(Progress("NSGA-II", generation))
         before = [point.values for point in nsga.archive]
         nsga.advance(evolving)
         generation += 1
-        gained_at = gained_at if before == [point.values for point in nsga.archive] else generation
+        if before != [point.values for point in nsga.archive]:
+            changed_at = generation
     began_s = time.monotonic()
-    _check(balancer.instance.campaign, balancer, nsga.archive[0])
+    _evaluate(balancer.instance.campaign, balancer, nsga.archive[0])
     each_s = _WRITING_FACTOR * (time.monotonic() - began_s)
     points = int(np.clip(_CHECKING_SHARE * stop.remaining_s / each_s, 2, points))
     found = best_of(nsga.archive, points)
@@ -153,7 +190,7 @@ def _search(
     return found
 
 
-def _check(campaign: Campaign, balancer: Balancer, point: Point) -> Evaluated:
+def _evaluate(campaign: Campaign, balancer: Balancer, point: Point) -> Evaluated:
     return Evaluated.of(
         replace(campaign, objective=balancer.objectives[0]), balancer.instance.to_schedule(point.placed)
     )

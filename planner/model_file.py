@@ -1,4 +1,4 @@
-"""Writing a campaign's exact model to a file."""
+"""`pulseplan.write_model`: a campaign's MILP as a file for another solver."""
 
 from pathlib import Path
 
@@ -11,7 +11,18 @@ from pulseplan.solvers.milp.size import MOST_WRITTEN_CELLS, has_at_most
 
 
 def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False) -> None:
-    """Write the `milp` solver's model as MPS or LP, by the path's ending. Its optimum is a lower bound."""
+    """Write the `milp` solver's model to a file. The model's optimum is a lower bound on the campaign's value.
+
+    Args:
+        campaign: The campaign, which must have no levers.
+        path: The file to write. Its ending, .mps or .lp, chooses the format.
+        overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
+            never replaced.
+
+    Raises:
+        InputError: If the campaign has levers or is too large for one model, the ending is neither of the two, or the
+            file may not be replaced.
+    """
     check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     refuse_levers(campaign.levers, "a model file", "use a campaign without that")
     if not isinstance(path, Path):

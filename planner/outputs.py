@@ -1,4 +1,4 @@
-"""The files of a plan."""
+"""Writing a plan's files: its schedule, its summary and its report."""
 
 import json
 import warnings
@@ -19,31 +19,37 @@ from pulseplan.report_worker import ReportWorker
 from pulseplan.result import Result
 
 _SCHEDULES = ("schedule.csv", "schedule.parquet")
-_ATTEMPT = "invalid-schedule.csv"
+_INVALID_SCHEDULE = "invalid-schedule.csv"
 _PREDICTIONS = ("gpu_w", "power_w", "peak_temperature_c")
-_SCHEDULE_TABLES, _ATTEMPT_TABLES = (
-    [table_path(Path(pulses), name).name for name in TABLE_COLUMNS] for pulses in (_SCHEDULES[0], _ATTEMPT)
+_SCHEDULE_TABLES, _INVALID_TABLES = (
+    [table_path(Path(pulses), name).name for name in TABLE_COLUMNS] for pulses in (_SCHEDULES[0], _INVALID_SCHEDULE)
 )
 _VALID_PLAN = (*_SCHEDULES, *_SCHEDULE_TABLES, "summary.json", "report.html")
-PLAN_FILES = (*_VALID_PLAN, _ATTEMPT, *_ATTEMPT_TABLES)  # all that writing a plan may replace or remove
+PLAN_FILES = (*_VALID_PLAN, _INVALID_SCHEDULE, *_INVALID_TABLES)  # all that writing a plan may replace or remove
 
 
 def write_result(result: Result, destination: Destination, report_worker: ReportWorker | None = None) -> list[Path]:
-    """Only a valid schedule is ever named `schedule.*`, so that no script picks up one that breaks a rule."""
+    """Write a result's files in place of an earlier plan's, and return their paths.
+
+    Only a valid schedule is ever named `schedule.*`, so that no script picks up one that breaks a rule.
+    """
     destination.check(PLAN_FILES)
     directory = destination.folder
     if result.valid:
         paths = [directory / name for name in _SCHEDULES]
     else:
         _set_aside(destination)
-        paths = [directory / _ATTEMPT] if len(result.replay.pulses) else []
-    tables = {table_path(paths[0], name): table for name, table in result.schedule.tables.items() if paths}
-    stale = [directory / name for name in (_ATTEMPT, *_ATTEMPT_TABLES, *_SCHEDULE_TABLES)]
+        paths = [directory / _INVALID_SCHEDULE] if len(result.replay.pulses) else []
+    tables = {table_path(paths[0], name): table for name, table in result.schedule.tables.items()} if paths else {}
+    stale = [directory / name for name in (_INVALID_SCHEDULE, *_INVALID_TABLES, *_SCHEDULE_TABLES)]
     paths += [*tables, directory / "summary.json", directory / "report.html"]
     for done, path in enumerate(paths):
         try:
             with destination.replacing([path.name]):
-                write_table(tables[path], path) if path in tables else _write(result, path, report_worker)
+                if path in tables:
+                    write_table(tables[path], path)
+                else:
+                    _write(result, path, report_worker)
             if done == 0:
                 _remove([each for each in stale if each != path])
         except (InputError, MemoryError) as error:
@@ -59,7 +65,11 @@ def write_result(result: Result, destination: Destination, report_worker: Report
 def page_of(
     result: Result, simulation: Mapping[str, Any] | None = None, report_worker: ReportWorker | None = None
 ) -> str:
-    shown = (
+    """Render a result's HTML report, with the summary of a simulation if one is given.
+
+    The `report_worker` renders it if it can, and otherwise this process does.
+    """
+    contents = (
         result.campaign,
         result.replay,
         result.baselines,
@@ -70,11 +80,11 @@ def page_of(
         result.robustness,
         simulation,
     )
-    if report_worker and (page := report_worker(shown)):
+    if report_worker and (page := report_worker(contents)):
         return page
     from pulseplan.reports.page.rendering import render_report  # matplotlib is slow to import
 
-    return render_report(*shown)
+    return render_report(*contents)
 
 
 def _write(result: Result, path: Path, report_worker: ReportWorker | None) -> None:
@@ -93,7 +103,7 @@ def _remove(paths: list[Path]) -> None:
 
 
 def _set_aside(destination: Destination) -> None:
-    """Keep an earlier plan whole, but not beside a summary that is no longer about it."""
+    """Move an earlier valid plan to a subfolder, so that it does not lie beside the summary of an invalid one."""
     directory = destination.folder
     if not (directory / _SCHEDULES[0]).is_file():
         return

@@ -1,4 +1,4 @@
-"""`pulseplan.plan`: its arguments and its result."""
+"""`pulseplan.plan`: it checks the arguments, chooses a planner and builds the result."""
 
 import math
 import signal
@@ -56,14 +56,42 @@ def plan(
     local_search: bool = True,
     weights: str | Path | None = None,
 ) -> Result:
-    """Plan a campaign with a named solver or with a function `solver(campaign, rng, stop, progress) -> Schedule`.
+    """Plan a campaign: choose each job's nodes, start and clocks, and check the schedule by replay.
 
-    `time_limit` is in seconds: 60 by default, and none if `iterations` is given. One-time compilation does not count
-    against it. With `iterations` alone, a seed gives the same schedule on any number of `threads`. The search ends
-    early once its plan is proved to be within `gap` of the best possible. Ctrl-C returns the best plan so far. If there
-    is no valid schedule, the result is not `valid` and has an `explanation`. A `checkpoint` file is written as the
-    search goes, and resumed from if it exists. The arguments after it are for the genetic algorithm and the ant colony,
-    but `weights`, which is a policy for `rl`.
+    Ctrl-C ends the search and returns the best plan so far. An option that the chosen solver does not take is refused.
+
+    Args:
+        campaign: The campaign, from `load` or `build_campaign`.
+        solver: One of "auto", "milp", "ga", "ga-serial", "aco", "easy", "index", "pulse", "split" and "rl", or a
+            function `solver(campaign, rng, stop, progress) -> Schedule`.
+        time_limit: Seconds for planning: 60 by default, and no limit if `iterations` is given. One-time compilation
+            does not count against it.
+        iterations: A budget of iterations. With this alone, a seed gives the same schedule on any number of threads.
+        seed: The seed of the search.
+        gap: The search ends early once its plan is proved to be within this share of the best possible.
+        device: "auto", "cpu" or "gpu". Only the solvers "auto", "ga" and "aco" can use a GPU.
+        start_from: A schedule to improve.
+        clock_mhz: For "easy": one fixed clock in place of the top one.
+        threads: The number of threads. The default is one for each available core.
+        progress: A function that is called with a `Progress` as the search goes. Without it, a notebook shows a bar.
+        checkpoint: A file to which the search is saved as it goes, and from which it resumes if the file exists.
+        scheduler: For "ga" and "aco": the address of a Dask scheduler, on whose workers islands then run.
+        population: For the genetic algorithm and the ant colony: the genomes or ants in a generation.
+        crossover_rate: For the genetic algorithm: the share of children that have two parents.
+        mutation_rate: For the genetic algorithm: the share of jobs that mutate in a child.
+        evaporation_rate: For the ant colony: the share of pheromone that is lost in a generation.
+        knowledge: For the ant colony: whether ants weigh their choices by the knowledge term too.
+        seeding: For the genetic algorithm and the ant colony: whether the search starts from the baselines. Without it,
+            the result may be worse than they are.
+        local_search: For the genetic algorithm and the ant colony: whether local search improves their schedules.
+        weights: For "rl": a policy file that `train` wrote, in place of the shipped one.
+
+    Returns:
+        The schedule with its replay, the baselines and a lower bound. If no valid schedule was found, the result is not
+        `valid` and has an `explanation`.
+
+    Raises:
+        InputError: If an argument is wrong, or the solver does not take a given option or one of the campaign's levers.
     """
     began_s = clock.now_s()
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
@@ -88,7 +116,7 @@ def plan(
     built_in = arguments.find_solver(solver, options, start_from=start_from, checkpoint=checkpoint)
     name = arguments.solver_name(solver)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
-    threads = 1 if built_in and built_in.is_serial else threads or default_threads()
+    threads = 1 if built_in and built_in.is_serial else (threads or default_threads())
     certificate, rng = Certificate(gap), np.random.default_rng(seed)
     chosen = built_in or cast("Solver", solver)
     shows_bar = progress is None and notebook_shell() is not None
@@ -106,7 +134,10 @@ def plan(
             stop,
             progress or bar.describe,
         )
-        outcome = plan_cautiously(task, _planned) if task.follows_rates and held_rates(campaign) else _planned(task)
+        if task.follows_rates and held_rates(campaign):
+            outcome = plan_cautiously(task, _run_planner)
+        else:
+            outcome = _run_planner(task)
     return Result(
         campaign=campaign,
         schedule=outcome.best.schedule,
@@ -123,7 +154,7 @@ def plan(
     )
 
 
-def _planned(task: Task) -> Outcome:
+def _run_planner(task: Task) -> Outcome:
     if task.campaign.is_plain and not (isinstance(task.solver, BuiltIn) and task.solver.splits_jobs):
         return plan_plain(task)
     from pulseplan.planners.levered import plan_levered  # a plain campaign need not wait for this import
@@ -132,7 +163,11 @@ def _planned(task: Task) -> Outcome:
 
 
 def _reported_bound(certificate: Certificate, best: Evaluated) -> float | None:
-    """The proved bound. A plan with late jobs may be below it; one without can be so only by rounding."""
+    """Return the proved lower bound, or None if there is none.
+
+    A plan with late jobs may lie below the bound. A plan without can do so only by rounding, and the bound is then
+    lowered to its value.
+    """
     bound, value = certificate.lower_bound, best.replay.value
     if bound == -math.inf:
         return None
@@ -142,9 +177,10 @@ def _reported_bound(certificate: Certificate, best: Evaluated) -> float | None:
 
 @contextmanager
 def ctrl_c_stops(stop: Stop) -> Iterator[None]:
-    """The first Ctrl-C ends the search; a second one is an ordinary KeyboardInterrupt.
+    """Let the first Ctrl-C interrupt `stop` while the context lasts. A second one is an ordinary KeyboardInterrupt.
 
-    Where these are nested it ends every one, even those that begin afterwards.
+    Where these contexts are nested, Ctrl-C interrupts all of them, even those that begin afterwards. Outside the main
+    thread this does nothing.
     """
     if threading.current_thread() is not threading.main_thread():
         yield

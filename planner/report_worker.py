@@ -1,4 +1,7 @@
-"""A second process for the report. Loading matplotlib takes as long as a small plan, so it does that meanwhile."""
+"""A second process that renders the report.
+
+Importing matplotlib takes as long as a small plan, so the worker does that while the solver runs.
+"""
 
 import gc
 import os
@@ -16,10 +19,11 @@ ReportWorker = Callable[[tuple[Any, ...]], str | None]  # from the arguments of 
 
 @contextmanager
 def report_worker() -> Iterator[ReportWorker]:
+    """Start the worker, and yield a function that renders one page in it. The function returns None if it fails."""
     with start_module(__name__, pipes=subprocess.PIPE) as process:
 
-        def render(shown: tuple[Any, ...]) -> str | None:
-            page, _ = process.communicate(pickle.dumps(shown))
+        def render(contents: tuple[Any, ...]) -> str | None:
+            page, _ = process.communicate(pickle.dumps(contents))
             return None if process.returncode else page.decode()
 
         try:

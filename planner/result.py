@@ -1,4 +1,4 @@
-"""What planning returns."""
+"""The result that `plan` returns."""
 
 import math
 from collections.abc import Mapping
@@ -18,33 +18,51 @@ from pulseplan.reports.wording import percent
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """A schedule with its replay. Every figure is the replay's, never the solver's."""
+    """A planned schedule with its replay. Every figure comes from the replay, never from the solver.
+
+    Attributes:
+        campaign: The campaign that was planned.
+        schedule: The best schedule found, which may be invalid.
+        replay: The schedule's replay.
+        baselines: The figures of "top_clock" and "best_fixed_clock".
+        solver: The solver's name.
+        seed: The seed of the search.
+        runtime_s: The seconds that planning took.
+        explanation: Why the schedule is not valid, or None if it is.
+        interrupted: Whether Ctrl-C ended the search.
+        lower_bound: A value that no valid schedule without late jobs can beat, or None if none was proved.
+        findings: What the review of the plan found, such as why jobs are late.
+        health: Wear and hot spots against the top-clock baseline, if the campaign asks for them.
+        robustness: For a robust plan: its margins, their cost, and its simulation.
+    """
 
     campaign: Campaign
     schedule: Schedule
     replay: Replay
-    baselines: Mapping[str, Baseline]  # top_clock and best_fixed_clock
+    baselines: Mapping[str, Baseline]
     solver: str
     seed: int
     runtime_s: float
-    explanation: str | None  # why the schedule is not valid; None if it is
+    explanation: str | None
     interrupted: bool = False
-    lower_bound: float | None = None  # no valid schedule without late jobs has a lower value
+    lower_bound: float | None = None
     findings: Findings = field(default_factory=Findings)
-    health: Mapping[str, Any] | None = None  # wear and hot spots against the top-clock baseline, if the campaign asks
-    robustness: Mapping[str, Any] | None = None  # of a robust plan: its margins, their cost, and its simulation
+    health: Mapping[str, Any] | None = None
+    robustness: Mapping[str, Any] | None = None
 
     @property
     def valid(self) -> bool:
+        """Whether the schedule keeps every hard rule."""
         return self.replay.valid
 
     @property
     def value(self) -> float:
-        """Infinite for an invalid schedule, so that it cannot pass for a saving."""
+        """The objective's value. It is infinite for an invalid schedule, so that it cannot pass for a saving."""
         return self.replay.value if self.valid else math.inf
 
     @property
     def late_jobs(self) -> int:
+        """The number of jobs that finish after their deadlines."""
         return self.replay.late_jobs
 
     @property
@@ -53,7 +71,7 @@ class Result:
         return gap(self.replay, self.lower_bound)
 
     def summary(self) -> dict[str, Any]:
-        """The content of summary.json."""
+        """Return the content of summary.json."""
         return self.replay.to_dict() | {
             "value": self.value if self.valid else None,
             "lower_bound": self.lower_bound,
@@ -70,14 +88,23 @@ class Result:
         }
 
     def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
-        """Write the schedule, the summary and the report, and return their paths."""
+        """Write the schedule, the summary and the report.
+
+        Args:
+            directory: The folder to write to.
+            overwrite: Whether to also replace files that this command did not write, or that were edited since. An
+                input is never replaced.
+
+        Returns:
+            The paths of the files. An invalid schedule is written as invalid-schedule.csv.
+        """
         from pulseplan.outputs import write_result  # which imports this module
 
         return write_result(self, Destination(Path(directory), "plan", self.campaign.files, overwrite))
 
     def _describe(self, baseline: Baseline) -> dict[str, Any]:
         saved = saving(self.replay, baseline)
-        return baseline.to_dict() | {"saving": saved and asdict(saved)}
+        return baseline.to_dict() | {"saving": asdict(saved) if saved else None}
 
     def __repr__(self) -> str:
         return f"Result({self.solver}: {self.replay!r})"
@@ -87,6 +114,9 @@ class Result:
         summary = self.summary()
         rows = {name: summary[name] for name in (*names, "facility_kwh", "mean_wait_s", "max_wait_s", "runtime_s")}
         for name, baseline in summary["baselines"].items():
-            rows[f"saving against {name}"] = percent(baseline["saving"] and baseline["saving"]["share_of_value"])
+            saved = baseline["saving"]
+            rows[f"saving against {name}"] = percent(saved["share_of_value"] if saved else None)
             rows[f"mean_wait_s of {name}"] = baseline["mean_wait_s"]
-        return as_html(rows | ({"explanation": self.explanation} if self.explanation else {}))
+        if self.explanation:
+            rows["explanation"] = self.explanation
+        return as_html(rows)

@@ -1,1 +1,1 @@
-"""Handing a plan to a batch system."""
+"""Exporting a plan to a batch system, or as plain tables."""

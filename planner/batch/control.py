@@ -1,4 +1,4 @@
-"""What an export holds for its agents: each job's brief, the series that they share, and the controllers' code."""
+"""What an export holds for its agents: each job's controller configuration, the shared series, and the code."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -22,30 +22,30 @@ from pulseplan.onsite.system import write_json
 from pulseplan.onsite.timetable import SERIES
 
 WEIGHTS = "policy.npz"
-_EARLIER_MARGIN = 0.15
+_EARLIER_MARGIN = 0.15  # the default wall time margin of exports whose jobs have no `wait_s`
 _COMMANDS = ("read_temperature", "probes", "read_probes", "set_fan")
 # A job's own tables, by the word in its fields `first_WORD` and `end_WORD`.
 _OWN_TABLES = {"point": "points", "allocation": "allocations", "pulse": "pulses", "downtime": "downtime"}
 
 
 class Control(NamedTuple):
-    """How an export's jobs are controlled and timed. A replan takes it over."""
+    """The controller and the wall time margins of an export. A replan keeps them."""
 
     options: ControlOptions = ControlOptions()
     policy: Policy | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Its keys of plan.json."""
+        """Return the keys under which plan.json stores this."""
         options = self.options
         control = {"controller": CONTROLLERS[options.controller], "expected": options.expected.given()}
         return {"control": control, "margin": options.margin, "margin_s": options.margin_s}
 
 
 def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) -> Control:
-    """That of an exported folder, from its plan.json.
+    """Read an exported folder's control settings from `plan`, the content of its plan.json.
 
-    One whose jobs have no `wait_s` is from before wall times covered the users' limits. Where it has the defaults of
-    that time, it gets today's.
+    If its jobs have no `wait_s`, the export is in an older layout whose wall times did not cover the users' limits.
+    Where such an export has that layout's default margin, it gets the current default.
     """
     given, weights = plan.get("control", {}), folder / WEIGHTS
     number, policy = find_controller(campaign, given.get("controller"), weights if weights.exists() else None)
@@ -55,7 +55,7 @@ def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) ->
 
 
 class AgentConfigs:
-    """What the simulator would tell each of a plan's controllers, in the form that the agents read."""
+    """The configurations that the simulator would give a plan's controllers, in the form that the agents read."""
 
     def __init__(self, campaign: Campaign, replay: Replay, runs: Sequence[Run], control: Control) -> None:
         self.control, self._campaign = control, campaign
@@ -64,18 +64,23 @@ class AgentConfigs:
         self._fans = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
 
     def job(self, run: Run) -> Record:
+        """Return the run's record in the jobs table of the configuration."""
         return self._setup.config.jobs[self._position[run.number]]
 
     def overrun_mhz(self, run: Run) -> float:
+        """Return the clock at which the run goes on if it outlasts its last pulse."""
         return float(self._setup.config.points[self.job(run).overrun_point].clock_mhz)
 
     def top_speed(self, run: Run) -> float:
-        """The highest that its controller can choose."""
+        """Return the highest speed that the run's controller can choose."""
         job = self.job(run)
         return float(self._setup.config.points["speed"][job.first_point : job.end_point].max())
 
     def of_controller(self, run: Run) -> dict[str, Any] | None:
-        """That part of the run's timetable. None if it follows its pulses, or has neither GPUs nor a limit to share."""
+        """Return the `controller` part of the run's timetable.
+
+        It is None if the run only follows its pulses, or has neither GPUs nor a limit to share.
+        """
         config, job = self._setup.config, self.job(run)
         limits, batch = self._setup.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
         if self.control.options.controller == FOLLOW or not (job.top_w or limits):
@@ -104,7 +109,7 @@ class AgentConfigs:
             write_json(folder / SERIES, {"sites": {str(site): self._series(site) for site in sites}})
 
     def _own_tables(self, position: int) -> dict[str, Any]:
-        """The brief of one job, numbered as if it were the only one."""
+        """Return the configuration tables of one job, renumbered as if it were the only one."""
         config = self._setup.config
         jobs = config.jobs[position : position + 1].copy()
         job, tables = jobs[0], {"jobs": jobs}
@@ -120,6 +125,7 @@ class AgentConfigs:
         return {name: _columns(table) for name, table in tables.items()}
 
     def _series(self, site: int) -> dict[str, Any]:
+        """Return what all of a site's controllers share: tuning, fans, limits, tariff and supply temperatures."""
         config: ControlConfig = self._setup.config
         limits = self._setup.limits[site]
         tables = {"tuning": config.tuning, "fans": config.fans, "falls": config.falls[self._falls_of(site)]}
@@ -132,6 +138,7 @@ class AgentConfigs:
         }
 
     def _falls_of(self, site: int) -> slice:
+        """Return the site's rows in `falls`, the table of times at which a shared limit drops."""
         first, end = self._setup.first_falls[site : site + 2]
         return slice(first, end)
 

@@ -1,4 +1,4 @@
-"""One run as an export holds it: its payload, its request and how it is launched."""
+"""One batch job of an export: its payload (the user's command or script), its resource request and its launch."""
 
 import hashlib
 import json
@@ -25,7 +25,8 @@ from pulseplan.onsite.clocks import check_commands, filled
 from pulseplan.onsite.system import RefusedError
 
 _PLAIN_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")  # columns that need no prefix
-_LEAD_S, _MOST_LEAD = 60.0, 0.1  # for a checkpoint before the wall time ends; the second is a share of that
+_LEAD_S = 60.0  # by default, how long before its wall time ends a segment is told to checkpoint, at the latest
+_MOST_LEAD = 0.1  # the largest share of the wall time that this default may take
 # Part of each request, so that a replan submits again any waiting job whose agent could not read the new timetable.
 _AGENT_VERSION = 2
 
@@ -40,7 +41,7 @@ class Terms(NamedTuple):
 
 
 class Exported(NamedTuple):
-    """One run, ready to be written."""
+    """One batch job, ready to be written."""
 
     entry: dict[str, Any]  # in plan.json
     payload: str
@@ -49,6 +50,7 @@ class Exported(NamedTuple):
 
 
 def _payload(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
+    """Return the script that does the run's work: the job's own, or one around its command or restart command."""
     command, script, job_id = str(cells.get("command", "")), str(cells.get("script", "")), campaign.jobs.ids[run.job]
     if command and script:
         raise InputError(f"job {job_id!r} has both a command and a script; keep one")
@@ -75,18 +77,20 @@ def exported(
     scheduler: str,
     terms: Terms,
 ) -> Exported:
-    """`ids` are those of the runs in the same folder, and `cells` the job's row of the jobs table."""
-    payload, site, job = (
-        _payload(campaign, run, cells, terms.command),
-        _checked_site(campaign, run),
-        terms.configs.job(run),
-    )
+    """Build a run's entry in plan.json, with its payload.
+
+    `ids` has the ids of the runs in the same folder, by run number. `cells` is the job's row of the jobs table.
+    """
+    payload = _payload(campaign, run, cells, terms.command)
+    site = _checked_site(campaign, run)
+    job = terms.configs.job(run)
     request, share = _request(campaign, run, cells, shape, scheduler), _node_share(campaign, run)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, run, share), f"job {run.id!r}")
     controller = terms.configs.of_controller(run)
-    identity = [arguments.words, request.dependency, payload, run.is_timed and round(run.planned_s), _AGENT_VERSION]
+    checkpoint_after_s = round(run.planned_s) if run.is_timed else False  # submitted folders hold a digest of this
+    identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
     entry: dict[str, Any] = {
         "job": run.id,
         "nodes": run.nodes,
@@ -109,7 +113,7 @@ def exported(
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
     if run.curve(campaign).variants:
-        entry["variants"] = [beat.variant for beat in run.leg.beats]
+        entry["variants"] = [pulse.variant for pulse in run.leg.beats]
     if controller:
         entry["controller"] = controller
     return Exported(entry, payload, request.name, arguments.overridden)
@@ -127,7 +131,7 @@ def _checked_site(campaign: Campaign, run: Run) -> Site:
 
 
 def _request(campaign: Campaign, run: Run, cells: Mapping[Any, Any], shape: Shape, scheduler: str) -> Request:
-    """What the job's own script asks of this batch system."""
+    """Read what the directives in the job's own script ask of this batch system."""
     if not cells.get("script"):
         return Request()
     script, where = read_text(campaign.folder / str(cells["script"])), f"job {run.id!r}, {cells['script']}"
@@ -141,7 +145,7 @@ def _request(campaign: Campaign, run: Run, cells: Mapping[Any, Any], shape: Shap
 
 
 def _own_options(cells: Mapping[Any, Any], program: str) -> dict[str, Value]:
-    """Those in the job's row."""
+    """Return the options for `program`, sbatch or qsub, that the job's row of the jobs table gives."""
     options = {}
     for header, cell in cells.items():
         prefix, dot, name = header.partition(".")
@@ -151,6 +155,7 @@ def _own_options(cells: Mapping[Any, Any], program: str) -> dict[str, Value]:
 
 
 def _node_share(campaign: Campaign, run: Run) -> float:
+    """Return the share of each of its nodes that the run takes."""
     node_type, cores = run.node_type(campaign), campaign.jobs.cores.item(run.job)
     share = node_share(node_type, _gpus(campaign, run), 0 if node_type.gpus else cores)
     if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
@@ -171,7 +176,10 @@ def _placement(campaign: Campaign, run: Run, share: float) -> Placement:
 
 
 def _least_walltime_s(campaign: Campaign, run: Run, configs: AgentConfigs, *, can_hurry: bool) -> float:
-    """The least to which a partition's limit may cut the wall time, without the plan being what kills the job."""
+    """Return the least to which a partition's limit may cut the wall time, without the plan being what kills the job.
+
+    `can_hurry` says that a controller may run the job faster than planned.
+    """
     job = configs.job(run)
     if run.is_timed:
         return min(run.planned_s + _checkpoint_lead_s(campaign, run, job.walltime_s), float(job.walltime_s))
@@ -187,7 +195,7 @@ def _checkpoint_lead_s(campaign: Campaign, run: Run, walltime_s: float) -> float
 
 
 def launch_of(campaign: Campaign, run: Run, job: Exported) -> Launch:
-    """How the job's batch script starts its payload."""
+    """Work out how the job's batch script starts its payload."""
     entry, gpus, variables = job.entry, _gpus(campaign, run), {}
     sets_clocks = gpus > 0 and campaign.min_pulse_s < math.inf
     has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
@@ -200,7 +208,8 @@ def launch_of(campaign: Campaign, run: Run, job: Exported) -> Launch:
     checkpoint = None
     if run.is_timed:
         running_s = entry["walltime_s"] - entry["wait_s"]
-        if (after_s := min(run.planned_s, running_s - _checkpoint_lead_s(campaign, run, running_s))) <= 0:
+        after_s = min(run.planned_s, running_s - _checkpoint_lead_s(campaign, run, running_s))
+        if after_s <= 0:
             raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
         checkpoint = campaign.cluster.sites[run.leg.site].batch.checkpoint_signal or "USR1", after_s
     return Launch(
@@ -219,6 +228,7 @@ def launch_of(campaign: Campaign, run: Run, job: Exported) -> Launch:
 
 
 def digest(content: object) -> str:
+    """Return a short, stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 

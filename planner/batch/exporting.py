@@ -1,4 +1,4 @@
-"""`pulseplan.export`."""
+"""`pulseplan.export`: a schedule as batch jobs for Slurm or PBS, or as tables."""
 
 from pathlib import Path
 
@@ -37,14 +37,33 @@ def export(
     weights: str | Path | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write a valid schedule as a folder for `slurm` or `pbs`, or as tables in `csv` or `parquet`.
+    """Write a valid schedule as a folder to submit to Slurm or PBS, or as tables.
 
-    A job's wall time covers its own limit, stretched by the planned slowdown, or without one twice its planned
-    duration. With a `margin`, that share of the duration is added in place of the doubling. `margin_s` comes on top.
-    `command` is for jobs that have neither a command nor a script. The agents correct the plan with the `controller`,
-    by default the tracker, which expects errors up to `disturbances`.
+    A job's wall time covers its own limit, stretched by the planned slowdown. A job without a limit gets twice its
+    planned duration.
 
-    Returns the submit script, or the tables. Linked sites have a script each, followed by the timetable of transfers.
+    Args:
+        campaign: The campaign that was planned.
+        schedule: A valid schedule for it.
+        to: "slurm", "pbs", "csv" or "parquet".
+        out: The folder to write. For tables it may also be the file of the jobs' table.
+        margin: A share of a job's duration to add to its wall time, in place of the doubling.
+        margin_s: Seconds to add to every wall time on top of that.
+        command: What jobs run that have neither a command nor a script.
+        controller: How the agents correct the plan: "follow", "thermostat", "tracker" or "learned". The default is the
+            tracker, or "follow" if the campaign has `pulses = false`.
+        disturbances: The largest errors that the controller is to expect. The default is 10% in run times and 3 K.
+        weights: For the learned controller: a policy file that `train` wrote, in place of the shipped one.
+        overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
+            never replaced.
+
+    Returns:
+        The path of the submit script, or those of the tables. Linked sites have a script each, followed by the
+        timetable of transfers.
+
+    Raises:
+        InputError: If an argument is wrong, the schedule is not valid, a job has nothing to run, or `out` may not be
+            replaced.
     """
     if to not in TARGETS:
         raise InputError(f"there is no export to {to!r}; {suggest(str(to), TARGETS)}")

@@ -1,4 +1,4 @@
-"""A plan as two tables: one row a batch job, and one row a pulse."""
+"""Exporting a plan as two tables: one with a row for each batch job, and one with a row for each pulse."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,10 @@ from pulseplan.models.simulation.control_options import ControlOptions
 def write_tables(
     campaign: Campaign, replay: Replay, runs: list[Run], kind: str, destination: Destination, options: ControlOptions
 ) -> list[Path]:
-    """The destination is the jobs' table if it has the suffix, and otherwise a folder for both."""
+    """Write the jobs, the pulses and the schedule's other tables as `kind`, csv or parquet, and return their paths.
+
+    The destination is the file of the jobs' table if it has that suffix, and otherwise a folder for all of them.
+    """
     out, suffix = destination.folder, f".{kind}"
     if out.suffix.lower() in (".csv", ".parquet") and out.suffix.lower() != suffix:
         raise InputError(f"{out}: the name does not fit --to {kind}; end it in {suffix}, or name a folder")
@@ -42,7 +45,7 @@ def write_tables(
 
 
 def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], options: ControlOptions) -> pd.DataFrame:
-    """A job in several rows has its energy, cost and carbon in the first."""
+    """Build the table of batch jobs. A job that takes several rows has its energy, cost and carbon in the first."""
     jobs, runs = campaign.jobs, sorted(runs, key=lambda run: run.number)
     rows = [run.job for run in runs]
     table = replay.jobs.dropna(axis="columns", how="all").iloc[rows].reset_index(drop=True)
@@ -61,7 +64,7 @@ def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], options: ControlO
         for run in runs
     ]
     peaks_c = replay.pulses["peak_temperature_c"].tolist()
-    table["peak_temperature_c"] = [max(peaks_c[beat.row] for beat in run.leg.beats) for run in runs]
+    table["peak_temperature_c"] = [max(peaks_c[pulse.row] for pulse in run.leg.beats) for run in runs]
     table["after"] = [" ".join(jobs.ids[parent] for parent in jobs.after[job]) for job in rows]
     if not campaign.is_plain:
         table["site"] = [campaign.cluster.sites[run.leg.site].name for run in runs]

@@ -1,4 +1,4 @@
-"""The folder that a user submits to Slurm or PBS."""
+"""Writing the folder that a user submits to Slurm or PBS."""
 
 import re
 import shutil
@@ -28,7 +28,8 @@ from pulseplan.onsite.records import COMMON, PLAN
 from pulseplan.onsite.system import write_json
 from pulseplan.onsite.timetable import write_timetable
 
-_LONGEST_NAME, _MOST_NAMED = 60, 5
+_LONGEST_NAME = 60  # characters of a job's id that its batch name keeps
+_MOST_NAMED = 5  # jobs that one warning lists
 
 
 def write_folder(
@@ -40,7 +41,11 @@ def write_folder(
     terms: Terms,
     settings: Sequence[Setting] = (),
 ) -> None:
-    """All of it or nothing."""
+    """Write the export of these runs: plan.json, the job scripts, the timetables and a copy of the agent.
+
+    The folder is built in a temporary place and then moved, so that it is written whole or not at all. `settings` are
+    the planned changes of fans and supply air.
+    """
     check_replaceable(destination)
     out = destination.folder
     has_agent = campaign.min_pulse_s < float("inf")
@@ -49,7 +54,8 @@ def write_folder(
     shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
     exports = [exported(campaign, run, ids, cells[run.job], shapes[run.job], scheduler, terms) for run in runs]
     jobs = [each.entry for each in exports]
-    start_s, replaces = campaign.start.timestamp(), terms.replaces and str(terms.replaces.resolve())
+    start_s = campaign.start.timestamp()
+    replaces = str(terms.replaces.resolve()) if terms.replaces else None
     tag = "." + digest([start_s, jobs, replaces])[:6]
     names = {number: name + tag for number, name in zip(ids, safe_names(list(ids.values())), strict=True)}
     for job, run in zip(jobs, runs, strict=True):
@@ -64,40 +70,43 @@ def write_folder(
 
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
-        draft = Path(scratch, "new")
-        shutil.copytree(Path(onsite.__file__).parent, draft / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
+        staging = Path(scratch, "new")
+        shutil.copytree(Path(onsite.__file__).parent, staging / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
         for name in JOB_FOLDERS:
-            (draft / name).mkdir()
+            (staging / name).mkdir()
         if terms.replaces:
             (terms.replaces / COMMON).mkdir(exist_ok=True)
-            (draft / COMMON).symlink_to((terms.replaces / COMMON).resolve())
+            (staging / COMMON).symlink_to((terms.replaces / COMMON).resolve())
         else:
-            (draft / COMMON).mkdir()
-        terms.configs.write(draft, sorted({run.leg.site for run in runs}))
+            (staging / COMMON).mkdir()
+        terms.configs.write(staging, sorted({run.leg.site for run in runs}))
         plan |= terms.configs.control.to_dict() | {"command": terms.command}  # for a replan
-        write_json(draft / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
+        write_json(staging / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
         texts = {"submit.sh": scripts.launcher("submit"), "cancel.sh": scripts.launcher("cancel")}
-        texts |= {"epilog.sh": scripts.EPILOG} if scheduler == "slurm" and has_agent else {}
+        if scheduler == "slurm" and has_agent:
+            texts["epilog.sh"] = scripts.EPILOG
         if settings:
             texts["plant.sh"] = scripts.launcher("plant")
-            write_table(settings_table(campaign, settings), draft / "plant.csv")
+            write_table(settings_table(campaign, settings), staging / "plant.csv")
         for each, run in zip(exports, runs, strict=True):
-            launch, job, payload, name = launch_of(campaign, run, each), each.entry, each.payload, each.entry["name"]
+            launch = launch_of(campaign, run, each)
+            job, payload = each.entry, each.payload
+            name = job["name"]
             texts[f"jobs/{name}.sh"] = scripts.job_script(campaign.jobs.ids[run.job], payload, scheduler, launch)
             texts[f"jobs/{name}.payload"] = payload
             if launch.has_agent:
-                write_timetable(draft / "timetables" / f"{name}.json", job, start_s, 0.0, draft)
+                write_timetable(staging / "timetables" / f"{name}.json", job, start_s, 0.0, staging)
             if launch.has_variants:
-                (draft / "timetables" / f"{name}.variant").write_text(job["variants"][0] + "\n", "utf-8")
+                (staging / "timetables" / f"{name}.variant").write_text(job["variants"][0] + "\n", "utf-8")
         for name, text in texts.items():
-            (draft / name).write_text(text, "utf-8", newline="\n")
-            (draft / name).chmod((draft / name).stat().st_mode | 0o111)
-        write_source(campaign, schedule, draft)
-        record_export(draft, destination.command)
+            (staging / name).write_text(text, "utf-8", newline="\n")
+            (staging / name).chmod((staging / name).stat().st_mode | 0o111)
+        write_source(campaign, schedule, staging)
+        record_export(staging, destination.command)
         out.mkdir(exist_ok=True)
         for path in list(out.iterdir()):
             path.rename(Path(scratch, path.name))
-        for path in sorted(draft.iterdir(), key=lambda path: path.name == PLAN):
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == PLAN):  # plan.json comes last
             path.rename(out / path.name)
     if jobs and not replaces and start_s + min(job["begin_s"] for job in jobs) < datetime.now(UTC).timestamp():
         _warn("the plan's first job is in the past, so submit.sh will refuse it; plan again, or use submit.sh --shift")
@@ -110,13 +119,13 @@ def write_folder(
 
 
 def _plant_commands(sites: Sequence[Site]) -> dict[str, str]:
-    """The sites' own command for fans serves the hook too, if it can name any node."""
+    """Return the sites' fan command for the site hook to use, if they all have the same one and it takes a node."""
     commands = {site.batch.set_fan or "" for site in sites}
     return {"fan": min(commands)} if len(commands) == 1 and "{node}" in min(commands) else {}
 
 
 def _warn_of_scripts(exports: Sequence[Exported]) -> None:
-    """Of the scripts' lines that do not reach the batch system as they are."""
+    """Warn of directives in the jobs' scripts that do not reach the batch system as they were written."""
     if named := [each.entry["job"] for each in exports if each.script_name]:
         _warn(f"{_named(named)} have the plan's names in the queue, and their scripts' own in files and variables")
     for option in sorted({option for each in exports for option in each.overridden}):
@@ -143,7 +152,7 @@ def _named(jobs: Sequence[str]) -> str:
 
 
 def safe_names(ids: list[str]) -> list[str]:
-    """Distinct whatever the letter case, and fit for a file, a batch job and a shell."""
+    """Turn ids into names that are safe for a file, a batch job and a shell, and distinct whatever the letter case."""
     names: list[str] = []
     taken = set()
     for job_id in ids:

@@ -13,6 +13,8 @@ from pulseplan.models.replay.result import loads_of
 
 
 class Setting(NamedTuple):
+    """One change of a node's fan level or of a site's supply temperature."""
+
     time_s: float
     kind: str  # fan or supply
     target: str  # a node or a site
@@ -20,7 +22,7 @@ class Setting(NamedTuple):
 
 
 def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> list[Setting]:
-    """In order of time. The last for each target puts it back as it was."""
+    """List a plan's changes in these sites, in order of time. The last for each target restores its default."""
     cluster, series = campaign.cluster, []
     if "fans" in replay.schedule.tables:
         levels = fan_levels(campaign, replay.schedule)
@@ -30,18 +32,20 @@ def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> l
         if load.site.supply_range:
             series.append(("supply", load.site.name, load.supply_c, float(load.site.supply_c.values[0])))
     settings = []
-    for kind, target, planned, resting in series:
-        values = np.append(planned, resting)
-        changes = np.flatnonzero(np.diff(values, prepend=resting)).tolist()
+    for kind, target, planned, default in series:
+        values = np.append(planned, default)
+        changes = np.flatnonzero(np.diff(values, prepend=default)).tolist()
         settings += [Setting(slot * campaign.slot_s, kind, target, float(values[slot])) for slot in changes]
     return sorted(settings)
 
 
 def settings_table(campaign: Campaign, settings: Sequence[Setting]) -> pd.DataFrame:
+    """Return the changes as the table plant.csv, with a timestamp for each."""
     table = pd.DataFrame(settings)
     table.insert(0, "time", instants(campaign, table["time_s"]))
     return table
 
 
 def instants(campaign: Campaign, times_s: "pd.Series[float]") -> "pd.Series[pd.Timestamp]":
+    """Convert seconds from the campaign's start to timestamps, rounded to a millisecond."""
     return (pd.Timestamp(campaign.start) + pd.to_timedelta(times_s, unit="s")).dt.round("ms")

@@ -1,4 +1,4 @@
-"""When an export's folder may be written again. It is replaced as a whole, so it must hold nothing else."""
+"""The rule for when an export's folder may be written again. It is replaced whole, so it must hold nothing else."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +21,7 @@ _TOP_LEVEL = {*_FILES, *_STATE, *JOB_FOLDERS, SOURCE, "onsite"}
 
 
 def check_replaceable(destination: Destination) -> None:
+    """Refuse a folder that was submitted, or that holds files which an export may not replace."""
     out = destination.folder
     check_writable(out)
     try:
@@ -47,6 +48,7 @@ def _refuse_others(out: Path, names: Iterable[str]) -> None:
 
 
 def record_export(folder: Path, command: str) -> None:
+    """Record the files of a new export, so that a later one can tell whether they were edited."""
     add_to_record(folder, command, (name for name in _names_in(folder) if not _is_state(name)))
 
 
@@ -56,7 +58,7 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _tag_of(folder: Path) -> str | None:
-    """What ends the name of each of its jobs. None if the folder is no export."""
+    """Return the tag that ends the name of each job in an export, or None if the folder is no export."""
     try:
         return str(read_json(folder / PLAN)["tag"])
     except (RefusedError, KeyError):
@@ -71,5 +73,5 @@ def _is_of_export(name: str, tag: str | None) -> bool:
 
 
 def _is_state(name: str) -> bool:
-    """Whether submit.sh writes it, as it may have in a try that failed."""
+    """Whether submit.sh writes this file, as it may have done in an attempt that failed."""
     return name.partition("/")[0] in (*_STATE, "timetables") or name.endswith(".pyc")

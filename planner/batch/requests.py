@@ -1,4 +1,7 @@
-"""What a job asks of Slurm or PBS: its script's directives, then the site's options, then its own, then the plan's."""
+"""The options with which a job is submitted to Slurm or PBS.
+
+They are merged in this order, and later ones win: the script's directives, the site's, the job's own, and the plan's.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,6 +15,7 @@ from pulseplan.models.errors import InputError
 
 Options = Mapping[str, Value]
 
+# "Owned" options are those that the plan itself sets, and "unfit" ones cannot be passed on at all.
 _SLURM_OWNED = (
     *("nodes", "nodelist", "nodefile", "exclude", "begin", "time", "time-min", "dependency", "hold", "job-name"),
     *("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "gpu-freq", "requeue", "kill-on-invalid-dep"),
@@ -32,6 +36,8 @@ _PBS_VALUE = re.compile(r"[\w.@/-]+")
 
 
 class Placement(NamedTuple):
+    """The nodes, GPUs, cores and fixed clocks that the plan gives a batch job."""
+
     nodes: list[str]
     gpus_per_node: int
     takes_whole_nodes: bool
@@ -48,7 +54,11 @@ class Arguments(NamedTuple):
 
 
 def sbatch_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
-    """`request` is the script's, and `given` the options of the site and of the job's row."""
+    """Build a job's options for sbatch.
+
+    `request` holds the script's directives, and `given` the options of the site and of the job's row. `where` names the
+    job in error messages.
+    """
     options, overridden = dict(request.options), []
     for key, choice in given.items():
         name = full_name(key.strip("-").replace("_", "-").lower())
@@ -83,12 +93,16 @@ def sbatch_arguments(request: Request, given: Options, placement: Placement, whe
 
 
 def _ask_for_gpus(options: dict[str, Value], gpu_type: str | None, placement: Placement) -> None:
-    """The same number on every node. A script's own options stay, since its commands may read their variables."""
-    prefix, gpus = f"{gpu_type}:" if gpu_type else "", placement.gpus_per_node
+    """Add a request for the same number of GPUs on every node.
+
+    A script's own GPU options stay, since its commands may read the variables that they set.
+    """
+    prefix = f"{gpu_type}:" if gpu_type else ""
+    gpus = placement.gpus_per_node
     gres = [each for each in str(options.get("gres", "")).split(",") if each and each.split(":")[0] != "gpu"]
     if gpus and "gpus-per-node" not in options:
         gres.insert(0, f"gpu:{prefix}{gpus}")
-    options["gres"] = ",".join(gres) or False
+    options["gres"] = ",".join(gres) if gres else False  # False leaves the option out
     if "gpus" in options:  # the plan may have chosen another width
         options["gpus"] = f"{prefix}{gpus * len(placement.nodes)}"
 
@@ -105,17 +119,17 @@ def _ask_for_cores_and_clocks(options: dict[str, Value], placement: Placement) -
 
 
 def gpu_freq(clock_mhz: float) -> str:
-    """The value of Slurm's --gpu-freq. Some versions ignore a clock that comes without one for the memory."""
+    """Return the value of Slurm's --gpu-freq. Some versions ignore a clock that comes without one for the memory."""
     return f"{clock_mhz:.0f},memory=high"
 
 
 def _with_job_name(pattern: str, name: str) -> str:
-    """A file name pattern with the script's own name for `%x`, since the job has the plan's name in the queue."""
+    """Put the script's own job name for `%x` in a file name pattern, since the queue has the plan's name for it."""
     return re.sub(r"%%|%x", lambda match: match[0] if match[0] == "%%" else name.replace("%", "%%"), pattern)
 
 
 def qsub_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
-    """As `sbatch_arguments`."""
+    """Build a job's options for qsub. The parameters are those of `sbatch_arguments`."""
     options: dict[str, Value] = {"r": "n"}
     options |= {_chunk_or_job_wide(name): value for name, value in request.options.items()}
     overridden = []
@@ -128,7 +142,8 @@ def qsub_arguments(request: Request, given: Options, placement: Placement, where
         options[name] = choice
     if placement.cores_per_node:
         options[f"{CHUNK}ncpus"] = placement.cores_per_node
-    words, chunk = [], f":ngpus={placement.gpus_per_node}" if placement.gpus_per_node else ""
+    words = []
+    chunk = f":ngpus={placement.gpus_per_node}" if placement.gpus_per_node else ""
     for name, choice in options.items():
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
         is_plain = name.startswith(ATTRIBUTE) or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))
@@ -153,7 +168,7 @@ def qsub_arguments(request: Request, given: Options, placement: Placement, where
 
 
 def _chunk_or_job_wide(name: str) -> str:
-    """PBS takes these resources only within a chunk once a job has `select`."""
+    """Mark a resource that PBS takes only within a chunk once a job has `select`. Other names stay as they are."""
     resource = _PBS_CHUNK.get(name.replace("_", "-"))
     return CHUNK + resource if resource else name
 

@@ -1,4 +1,4 @@
-"""The shell scripts of an export. Of users' text they hold only a job's id and name, with odd bytes escaped."""
+"""The shell scripts of an export. The only user's text in them is a job's id and name, with odd bytes escaped."""
 
 import re
 from typing import NamedTuple
@@ -84,17 +84,18 @@ class Launch(NamedTuple):
     gpu_freq: str | None  # the value of Slurm's option, where that sets the clock
     has_cpu_clock: bool  # --cpu-freq applies only to steps
     has_variants: bool
-    whole: str  # what all segments of its job have in common
+    whole: str  # a digest of the whole job's id, which all its segments share
     resumes: bool
     checkpoint: tuple[str, float] | None  # the signal, and the seconds after which it is sent
 
 
 def launcher(action: str) -> str:
+    """Return a script that runs one action of the export's own command line: submit, cancel or plant."""
     return f'#!/bin/sh\nfolder=$(dirname -- "$0")\nexec {_PYTHON} "$folder/onsite" {action} "$folder" "$@"\n'
 
 
 def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str:
-    """The script that the batch system runs."""
+    """Return the script that the batch system runs. It starts the payload, passes on signals and records the status."""
     name, command = launch.name, f'"$folder/jobs/{launch.name}.payload"'
     if launch.has_cpu_clock and scheduler == "slurm" and not re.search(r"\b(srun|mpirun|mpiexec)\b", payload):
         command = f"srun --overlap --nodes=1 --ntasks=1 {command}"
@@ -141,5 +142,5 @@ def _clock_step(launch: Launch) -> str:
 
 
 def _quoted(text: str) -> str:
-    """As one word of bash, whatever it holds."""
+    """Quote any text as one word of bash."""
     return "$'" + re.sub(rb"[^\w.-]", lambda byte: rb"\x%02x" % byte[0][0], text.encode()).decode() + "'"

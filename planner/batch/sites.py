@@ -26,7 +26,10 @@ _TRANSFERS = "transfers.csv"
 def write_sites(
     campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, destination: Destination, terms: Terms
 ) -> list[Path]:
-    """All of it or nothing. Returns each site's submit script, and then the timetable."""
+    """Write each site's folder and the timetable of transfers, either all of them or none.
+
+    Returns the path of each site's submit script, and then that of the timetable.
+    """
     names = safe_names([_TRANSFERS, *(site.name for site in campaign.cluster.sites)])[1:]
     out = destination.folder
     destination.check([_TRANSFERS])

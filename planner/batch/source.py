@@ -1,4 +1,4 @@
-"""An export's own copy of the campaign and schedule, and telling whether a schedule is the exported one."""
+"""An export's own copy of the campaign and schedule, and the check that a schedule is the exported one."""
 
 import math
 from collections import defaultdict
@@ -19,6 +19,7 @@ _DECIMALS = 3  # a schedule may have been through a spreadsheet
 
 
 def write_source(campaign: Campaign, schedule: Schedule, export: Path) -> None:
+    """Copy the campaign and the schedule into the export's folder `source`."""
     write_campaign(campaign, export / SOURCE)
     write_table(schedule.to_frame(), export / SOURCE / _SCHEDULE)
     for name, table in schedule.tables.items():
@@ -26,7 +27,7 @@ def write_source(campaign: Campaign, schedule: Schedule, export: Path) -> None:
 
 
 def advice_for(export: Path) -> str:
-    """What to give in place of a campaign or schedule that is not the export's."""
+    """Return the advice for a user who gave a campaign or schedule that is not the export's."""
     if (export / SOURCE / _SCHEDULE).is_file():
         return f"give its own copies, {export / SOURCE} and {export / SOURCE / _SCHEDULE}"
     return "give the campaign and schedule from which it was exported"
@@ -58,7 +59,7 @@ def check_schedule(schedule: Schedule, jobs: Iterable[Mapping[str, Any]], export
 
 
 def _clocks(pulses: Iterable[Sequence[float]], until_s: float) -> list[list[float]]:
-    """The pulses from time 0 to `until_s`, with neighbours at one clock joined.
+    """Return the pulses from time 0 to `until_s`, with neighbours at one clock joined.
 
     A replan's entries begin with what a running job does before time 0, and a schedule may list slots after a finish.
     """

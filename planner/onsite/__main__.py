@@ -1,4 +1,4 @@
-"""`python3 FOLDER ...`, where FOLDER is this package or a copy of it."""
+"""The entry point of `python3 FOLDER ...`, where FOLDER is this package or an export's copy of it."""
 
 import sys
 from importlib import import_module

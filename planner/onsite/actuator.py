@@ -1,4 +1,4 @@
-"""One node's part of a job: it sets the clock and the fan as it is told, and puts them back at the end."""
+"""The agent's work on one node: it sets the clock and the fan as ordered, and restores them at the end."""
 
 from __future__ import annotations
 
@@ -13,38 +13,47 @@ from .gpus import own_gpus
 from .system import RefusedError, run, tell
 from .timetable import Order, Steer, Timetable, read_timetable
 
-POLL_S, _RELOAD_S, _RETRY_S = 0.25, 1.0, 5.0
-_FIRST_CHECK_S, _CHECK_S = 10.0, 120.0  # a lock that has failed may show only under load
+POLL_S = 0.25  # between two updates of the node
+_RELOAD_S = 1.0  # between two readings of the timetable
+_RETRY_S = 5.0  # after a failure to read the timetable or to set the clock
+# A failed clock lock may show only under load, so it is checked soon after it is set, and then at intervals.
+_FIRST_CHECK_S, _CHECK_S = 10.0, 120.0
 
 
 class Setting(NamedTuple):
+    """The agent's command-line options."""
+
     timetable: Path
     set_clock: str | None  # None leaves it to the timetable
     reset_clock: str | None
     gpus: str | None
 
     def flags(self) -> list[str]:
-        """The options that give another agent the same setting."""
+        """Return the command-line options that give another agent the same setting."""
         options = {"--set-clock": self.set_clock, "--reset-clock": self.reset_clock, "--gpus": self.gpus}
         return [f"{flag}={value}" for flag, value in options.items() if value]
 
     def own_gpus(self, timetable: Timetable) -> list[str]:
+        """Find the job's GPUs on this node, and check their number against the timetable."""
         return own_gpus(self.gpus, timetable.gpus_per_node, takes_whole_node=timetable.takes_whole_nodes)
 
 
 def log(text: str) -> None:
+    """Write a line to the job's log, with the time and the node's name."""
     tell(f"pulseplan agent: {time.strftime('%FT%TZ', time.gmtime())} {node_name()} {text}")
 
 
 class TimetableWatcher:
-    """Keeps a timetable up to date with its file."""
+    """Rereads a timetable's file from time to time, since a replan may rewrite it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._read_s, self.timetable = path, time.monotonic(), read_timetable(path)
+        self._path = path
+        self._read_s = time.monotonic()
+        self.timetable = read_timetable(path)
         self._pause_s = 0.0
 
     def wait(self) -> Timetable:
-        """For a moment, or until the next pulse. The first call returns at once."""
+        """Sleep for one poll or until the next pulse, and return the timetable. The first call does not sleep."""
         time.sleep(max(min(self.timetable.at(time.time())[1] - time.time(), self._pause_s), 0))
         self._pause_s = POLL_S
         if time.monotonic() - self._read_s >= _RELOAD_S:
@@ -64,14 +73,19 @@ class _Actuator:
         self._set_fan, self._gpus = (timetable.controller or {}).get("set_fan"), f"GPUs {','.join(gpus)}"
         self._clock_mhz: float | None = None
         self._check_s = 0.0
-        self._fan, self._planned_fan = -1, 0  # the first is the level that it has raised the fan to, if it has
+        self._fan = -1  # the level to which the agent has raised the fan, or -1 if it has not
+        self._planned_fan = 0
 
-    def obey(self, order: Order) -> None:
-        """The fan first, since the clock may count on it."""
-        level, self._planned_fan = (
-            next(iter(order.fans.values())) if len(order.fans) == 1 else order.fans.get(node_name(), (0, 0))
-        )
-        self._turn_fan(level if level > self._planned_fan else -1)
+    def apply(self, order: Order) -> None:
+        """Carry out an order, or from time to time check that its clock still holds.
+
+        The fan is set first, since the clock may count on it.
+        """
+        if len(order.fans) == 1:
+            level, self._planned_fan = next(iter(order.fans.values()))
+        else:
+            level, self._planned_fan = order.fans.get(node_name(), (0, 0))
+        self._change_fan(level if level > self._planned_fan else -1)
         if order.clock_mhz != self._clock_mhz:
             self._clock_mhz = None  # unknown, if only some GPUs take it
             self._clocks.set(order.clock_mhz)
@@ -88,12 +102,16 @@ class _Actuator:
             log(f"{self._gpus}: restored")
         except RefusedError as error:
             log(f"{self._gpus}: NOT restored: {error}")
-        self._turn_fan(-1)
+        self._change_fan(-1)
 
-    def _turn_fan(self, level: int) -> None:
-        """A fan that does not answer shows in the readings, so the clock gives way."""
+    def _change_fan(self, level: int) -> None:
+        """Raise the fan to `level`, or with -1 return it to the plan's level.
+
+        A failure is only logged: it shows in the temperature readings, so the controller lowers the clock.
+        """
         if level != self._fan and self._set_fan:
-            self._fan, level = level, max(level, self._planned_fan)
+            self._fan = level
+            level = max(level, self._planned_fan)
             try:
                 run(filled(self._set_fan, level=str(level)))
                 log(f"fan: {level}")
@@ -103,20 +121,21 @@ class _Actuator:
 
 @contextmanager
 def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Order | None]]:
-    """Gives a function that waits a moment and then brings the node up to date.
+    """Control this node's clock and fan while the context lasts, and restore them afterwards.
 
-    That returns the order in force, or None before the first. If the first cannot be carried out, it raises.
+    It yields a function that waits a moment, gets an order from `steer` and carries it out. The function returns the
+    order in force, or None before the first. If the first order cannot be carried out, it raises RefusedError.
     """
     watcher, retry_s = TimetableWatcher(setting.timetable), 0.0
     actuator = _Actuator(setting, gpus, watcher.timetable)
     in_force: Order | None = None
 
-    def pause() -> Order | None:
+    def poll() -> Order | None:
         nonlocal retry_s, in_force
         order = steer(watcher.wait())
         if order and time.monotonic() >= retry_s:
             try:
-                actuator.obey(order)
+                actuator.apply(order)
                 in_force = order
             except RefusedError as error:
                 if in_force is None:
@@ -126,6 +145,6 @@ def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Ca
         return in_force
 
     try:
-        yield pause
+        yield poll
     finally:
         actuator.restore()

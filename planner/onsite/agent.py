@@ -1,4 +1,8 @@
-"""The node agent: it runs a job's command while the job's GPUs follow their timetable or a controller."""
+"""The node agent: it runs a job's command while the job's GPUs follow their timetable or a controller.
+
+The agent that starts the command is the leader. For a job on several nodes it also starts a follower on each node, and
+they communicate through files in a shared folder, `meeting`.
+"""
 
 from __future__ import annotations
 
@@ -22,31 +26,32 @@ from .steps import launcher
 from .system import RefusedError, read_json, tell, write_text
 from .timetable import CLOCK_LOG, Order, Steer, Timetable, following, read_timetable
 
-_GATHERING_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
-_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_FOLLOWER_TIMEOUT_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _STOP, _PRESENT, _READY = "stop", "present-", "ready-"
-_NOT_RUN = 127  # as a shell has it
-Pause = Callable[[], Optional[Order]]  # waits a moment, and gives the order in force
+_NOT_RUN = 127  # a shell's exit status for a command that it cannot find
+Poll = Callable[[], Optional[Order]]  # waits a moment, and gives the order in force
 
 
 class _Signals:
     """Notes a request to end, and passes every signal on to the job's command."""
 
     def __init__(self) -> None:
-        self.ending = 0
+        self.ending = 0  # the first signal that asked the agent to end, or 0
         self.payload: subprocess.Popen[bytes] | None = None
-        for number in (*_ENDING, signal.SIGUSR1, signal.SIGUSR2):
+        for number in (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._receive)
 
     def _receive(self, number: int, _: object) -> None:
-        self.ending = self.ending or (number if number in _ENDING else 0)
+        if not self.ending and number in _ENDING_SIGNALS:
+            self.ending = number
         if self.payload:
             self.payload.send_signal(number)
 
 
 class _VariantFile:
-    """It holds the name of the memory strategy that the job should use now."""
+    """The file that tells the job which variant, or memory strategy, to use now."""
 
     def __init__(self, path: Path, timetable: Timetable) -> None:
         self._path, self._written = path, ""
@@ -63,7 +68,7 @@ class _VariantFile:
 
 
 class _ClockLog:
-    """The clocks at which the job really runs, for `audit` and `replan`. It stays empty until the work begins."""
+    """The log of the clocks at which the job really runs, for `audit` and `replan`. It is empty until work begins."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._clock_mhz = path, 0.0
@@ -78,15 +83,21 @@ class _ClockLog:
 
 
 def lead(setting: Setting, command: list[str]) -> int:
-    """Returns the command's exit status. It starts once it is the job's turn and every node has its first clock."""
+    """Run the job's command under the agent, and return its exit status.
+
+    The command starts once it is the job's turn and every node has its first clock.
+    """
     _hand_over_if_older(setting, command)
-    signals, timetable, path = _Signals(), read_timetable(setting.timetable), setting.timetable.absolute()
-    variant, clock_log = _VariantFile(path.with_suffix(".variant"), timetable), _ClockLog(path.with_suffix(CLOCK_LOG))
+    signals = _Signals()
+    timetable = read_timetable(setting.timetable)
+    path = setting.timetable.absolute()
+    variant = _VariantFile(path.with_suffix(".variant"), timetable)
+    clock_log = _ClockLog(path.with_suffix(CLOCK_LOG))
     with ExitStack() as stack:
-        pause = _take_charge(stack, setting, timetable, signals)
+        poll = _control_nodes(stack, setting, timetable, signals)
         order = None
         while order is None and not signals.ending:
-            order = pause()
+            order = poll()
         if order is None or signals.ending:
             return 128 + signals.ending
         variant.update(order)
@@ -99,7 +110,7 @@ def lead(setting: Setting, command: list[str]) -> int:
             return _NOT_RUN
         # On a request to end the clocks are restored at once, since a kill may come before the command has ended.
         while payload.poll() is None and not signals.ending:
-            order = pause() or order
+            order = poll() or order
             variant.update(order)
             clock_log.update(order)
     status = payload.wait()
@@ -107,61 +118,64 @@ def lead(setting: Setting, command: list[str]) -> int:
 
 
 def _hand_over_if_older(setting: Setting, command: list[str]) -> None:
-    """A brief under the key `control` has an older layout, which the copy of the agent in its own folder reads."""
+    """Replace this process by the export's own copy of the agent, if the timetable is in an older layout.
+
+    Such a timetable has its controller configuration under the key `control`, which only that copy can read.
+    """
     own_agent = setting.timetable.absolute().parent.parent / "onsite"
     if "control" in read_json(setting.timetable) and own_agent.is_dir():
         arguments = ["agent", str(setting.timetable), *setting.flags(), "--", *command]
         os.execv(sys.executable, [sys.executable, str(own_agent), *arguments])
 
 
-def _take_charge(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Pause:
-    """Set up the job's nodes until `stack` closes."""
+def _control_nodes(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Poll:
+    """Control the job's nodes until `stack` closes, and return the function that polls for orders."""
     path, controller = setting.timetable.absolute(), timetable.controller
     loop = ControlLoop(path, timetable, log) if controller else None
     if loop:
         stack.callback(loop.leave)
     if not timetable.has_gpus:  # it sets no clock, but still takes its share of the limits
-        return _from_here(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
+        return _poll_without_clocks(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
     if timetable.nodes == 1:
         gpus = setting.own_gpus(timetable)
         steer = steering.on_board(loop, gpus, controller, log) if loop and controller else following()
         return stack.enter_context(on_this_node(setting, gpus, steer))
     followers = stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
-    pause = _from_here(path, steering.to_followers(loop, followers.meeting, log) if loop else following())
-    is_gathered = False
+    poll = _poll_without_clocks(path, steering.to_followers(loop, followers.meeting, log) if loop else following())
+    all_are_ready = False
 
-    def pause_for_all() -> Order | None:
-        nonlocal is_gathered
-        order = pause()
-        if order and not is_gathered:
-            followers.wait_until_all(_READY, pause)
-            is_gathered = True
+    def poll_all() -> Order | None:
+        nonlocal all_are_ready
+        order = poll()
+        if order and not all_are_ready:
+            followers.wait_until_all(_READY, poll)
+            all_are_ready = True
         return order
 
-    return pause_for_all
+    return poll_all
 
 
-def _from_here(path: Path, steer: Steer) -> Pause:
-    """For a leader that sets no clock itself."""
+def _poll_without_clocks(path: Path, steer: Steer) -> Poll:
+    """Return the polling function of a leader that sets no clock itself."""
     watcher = TimetableWatcher(path)
     return lambda: steer(watcher.wait())
 
 
 def assist(setting: Setting, meeting: Path) -> int:
-    """Serve one node of several, until the leader says stop."""
+    """Run as the follower on one node of a multi-node job, until the leader says stop. Returns the exit status."""
     signals, timetable = _Signals(), read_timetable(setting.timetable)
     try:
         gpus, controller = setting.own_gpus(timetable), timetable.controller
         steer = steering.from_afar(meeting, gpus, controller, log) if controller else following()
-        with on_this_node(setting, gpus, steer) as pause:
-            order = pause()
+        with on_this_node(setting, gpus, steer) as poll:
+            order = poll()
             (meeting / f"{_PRESENT}{node_name()}").touch()
             while order is None and not signals.ending and _STOP not in _names_in(meeting):
-                order = pause()
+                order = poll()
             (meeting / f"{_READY}{node_name()}").touch()
             while not signals.ending and _STOP not in _names_in(meeting):
-                pause()
+                poll()
     except RefusedError:
         (meeting / _STOP).touch()  # so that the leader and the other nodes need not wait for this one
         raise
@@ -176,20 +190,24 @@ class _Followers(NamedTuple):
     nodes: int
     signals: _Signals
 
-    def wait_until_all(self, stage: str, pause: Callable[[], object]) -> None:
-        give_up_s = time.monotonic() + _GATHERING_S
+    def wait_until_all(self, stage: str, poll: Callable[[], object]) -> None:
+        """Call `poll` until every follower has left its file for this stage. Raises RefusedError if one fails to."""
+        give_up_s = time.monotonic() + _FOLLOWER_TIMEOUT_S
         while not self.signals.ending:
             names = _names_in(self.meeting)
             if _STOP in names or self.process.poll() is not None or time.monotonic() > give_up_s:
                 raise RefusedError(f"not all of the {self.nodes} nodes could set their first clock")
             if sum(name.startswith(stage) for name in names) >= self.nodes:
                 return
-            pause()
+            poll()
 
 
 @contextmanager
 def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_Followers]:
-    """A file stops the followers: killing srun would leave their clocks unrestored."""
+    """Run a follower on each node while the context lasts.
+
+    A file tells them to stop, since killing srun would leave their clocks unrestored.
+    """
     on_each_node, variables = launcher(nodes)
     meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=setting.timetable.absolute().parent))
     follower = [sys.executable, str(Path(__file__).parent), "follow", str(setting.timetable.absolute()), str(meeting)]
@@ -199,7 +217,7 @@ def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_
     finally:
         (meeting / _STOP).touch()
         try:
-            if process.wait(_GATHERING_S) and not signals.ending:
+            if process.wait(_FOLLOWER_TIMEOUT_S) and not signals.ending:
                 tell("pulseplan agent: it ended badly on some node, whose clocks may NOT be restored")
             shutil.rmtree(meeting, ignore_errors=True)
         except subprocess.TimeoutExpired:
@@ -207,7 +225,7 @@ def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_
 
 
 def _names_in(meeting: Path) -> list[str]:
-    """A listing, since a network file system may remember for a minute that a name was absent."""
+    """List the shared folder, since a network file system may remember for a minute that a name was absent."""
     try:
         return [path.name for path in meeting.iterdir()]
     except FileNotFoundError:

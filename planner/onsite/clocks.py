@@ -15,14 +15,16 @@ from .system import RefusedError, run
 _UNSUPPORTED = re.compile(r"^.*(?:clock|power).*(?:not supported|unsupported).*$", re.I | re.M)
 _POWER_LIMIT = re.compile(r"\s(?:-pl|--power-limit)\b")  # such a command's levels are watts
 _STEP_MHZ = 15.0  # a GPU takes the nearest clock that it has
-_SETTLING_S = 2.0
+_SETTLING_S = 2.0  # how long a GPU may take to come down to a new lock
 
 
 def node_name() -> str:
+    """Return this node's name: Slurm's if it gives one, and otherwise the host name."""
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def check_commands(set_clock: str | None, reset_clock: str | None) -> None:
+    """Refuse clock commands that do not come as a pair, or that have the wrong placeholders."""
     if (set_clock is None) != (reset_clock is None):
         raise RefusedError("the commands that set and reset the clock go together; give both, or neither for NVML")
     for command in filter(None, (set_clock, reset_clock)):
@@ -30,11 +32,13 @@ def check_commands(set_clock: str | None, reset_clock: str | None) -> None:
         names = set(re.findall(r"(?<!\$)\{(\w+)\}", command))
         wanted = {"clock_mhz"} if command is set_clock else set()
         if not names & {"gpus", "gpu"} or names - {"gpus", "gpu", "node"} != wanted:
-            needs = "{gpus} or {gpu}" + " and {clock_mhz}" * len(wanted)
+            needs = "{gpus} or {gpu} and {clock_mhz}" if wanted else "{gpus} or {gpu}"
             raise RefusedError(f"the command {command!r} must hold {needs}, and besides those only {{node}}")
 
 
 class Clocks:
+    """Locks and resets the clock of some GPUs, by the given commands or, without any, through NVML."""
+
     def __init__(self, gpus: list[str], set_clock: str | None, reset_clock: str | None) -> None:
         check_commands(set_clock, reset_clock)
         self.gpus, self._set_clock, self._reset_clock = gpus, set_clock, reset_clock
@@ -63,6 +67,7 @@ class Clocks:
             time.sleep(_SETTLING_S / 10)
 
     def reset(self) -> None:
+        """Remove the lock."""
         if self._reset_clock:
             self._run(self._reset_clock)
         else:
@@ -84,7 +89,7 @@ class Clocks:
 
 
 def filled(command: str, **values: str) -> list[str]:
-    """A site's command as words, with these values and {node} in their places."""
+    """Split a site's command into words, and fill in {node} and the placeholders that `values` names."""
     values = {"node": node_name(), **values}
     try:
         return [re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], name[0]), word) for word in shlex.split(command)]

@@ -1,4 +1,4 @@
-"""What must be done to the queue so that it holds a plan."""
+"""The changes that bring the batch system's queue into line with a plan."""
 
 from __future__ import annotations
 
@@ -12,43 +12,56 @@ Job = dict[str, Any]
 
 
 class Difference:
-    """`record` has the jobs submitted so far: from this plan once it is begun, and otherwise from the one before."""
+    """Sorts a plan's jobs into those to submit, to rewire, to defer and to skip, and finds those to cancel.
+
+    To rewire a waiting job is to change its start time and dependencies in place. `record` has the jobs submitted so
+    far: from this plan once it is begun, and otherwise from the plan that it replaces. `room` is how many more jobs the
+    queue takes.
+    """
 
     def __init__(
         self, plan: dict[str, Any], record: Record, queued: dict[str, Queued], room: float, can_rewire: bool
     ) -> None:
-        self._entries, self._queued, self._can_rewire = record.jobs, queued, can_rewire
-        self._origin_s, self._planned = plan["start"] + record.shift_s, {job["job"] for job in plan["jobs"]}
+        self._entries = record.jobs
+        self._queued = queued
+        self._can_rewire = can_rewire
+        self._origin_s = plan["start"] + record.shift_s
+        self._planned = {job["job"] for job in plan["jobs"]}
         self.fresh: dict[str, Job] = {}  # to submit, in order
         self.rewired: dict[str, Job] = {}
         self.deferred: dict[str, Job] = {}  # for a later batch
-        self.skipped = set(record.skipped)
+        self.skipped = set(record.skipped)  # since a job that they need has failed
         self.obsolete = [job for job in record.jobs if job not in self._planned and self.is_waiting(job)]
         for job in plan["jobs"]:
             if not record.is_begun or (job["job"] not in record.jobs and job["job"] not in self.skipped):
-                self._sort(job, room)
+                self._classify(job, room)
 
     def is_live(self, job: str) -> bool:
-        """Ids come round again, so the name must agree too."""
+        """Whether the job is in the queue. Batch ids are reused, so its name must agree too."""
         entry = self._entries.get(job)
         return entry is not None and self._queued.get(entry.batch_id, Queued("", False)).name == entry.name
 
     def is_waiting(self, job: str) -> bool:
+        """Whether the job is in the queue and has not started."""
         return self.is_live(job) and self._queued[self._entries[job].batch_id].is_waiting
 
     def waits_of(self, job: Job, kind: str) -> list[str]:
-        """Only jobs in the queue, since Slurm forgets the others. A plan leaves out those that are about to finish."""
+        """List the jobs on which `job` must depend, where `kind` is "after_any" or "after_ok".
+
+        Only jobs that are or will be in the queue count, since Slurm forgets the others. A replan leaves out jobs that
+        are about to finish, so earlier dependencies on those are kept.
+        """
         before = getattr(self._entries[job["job"]], kind) if job["job"] in self._entries else []
         finishing = [other for other in before if other not in self._planned and not self.is_waiting(other)]
         others = dict.fromkeys([*job[kind], *finishing])
         return [other for other in others if other in self.fresh or (self.is_live(other) and other not in self.skipped)]
 
-    def _sort(self, job: Job, room: float) -> None:
+    def _classify(self, job: Job, room: float) -> None:
         job_id, entry = job["job"], self._entries.get(job["job"])
         is_blocked = any(other in self.deferred for other in job["after_any"] + job["after_ok"])
-        is_doomed = any(map(self._has_failed, job["after_ok"]))
+        parent_failed = any(map(self._has_failed, job["after_ok"]))
         if entry and self.is_waiting(job_id):
-            if not is_blocked and not is_doomed and self._can_stay(job, entry):
+            if not is_blocked and not parent_failed and self._can_stay(job, entry):
                 return
             self.obsolete.append(job_id)
         elif entry and self.is_live(job_id):
@@ -57,7 +70,7 @@ class Difference:
             return
         elif entry and entry.status() is not None and (entry.status() == "0" or not job["is_retry"]):
             return  # it has ended since the plan was made
-        if is_doomed:
+        if parent_failed:
             self.skipped.add(job_id)
         elif is_blocked or len(self.fresh) >= room:
             self.deferred[job_id] = job
@@ -65,7 +78,10 @@ class Difference:
             self.fresh[job_id] = job
 
     def _can_stay(self, job: Job, entry: Entry) -> bool:
-        """A user may not raise a time limit."""
+        """Whether a waiting job can stay in the queue. If it must be rewired for that, it is added to `rewired`.
+
+        A job that needs a longer wall time cannot stay, since a user may not raise a time limit.
+        """
         if entry.request != job["request"] or entry.walltime_s < job["walltime_s"]:
             return False
         begin_s = self._origin_s + job["begin_s"]

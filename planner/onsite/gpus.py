@@ -22,7 +22,7 @@ _NVML_READERS: dict[str, Callable[[Any, Any], object]] = {
 
 
 def own_gpus(given: str | None, planned: int = 0, *, takes_whole_node: bool = False) -> list[str]:
-    """The job's GPUs, by UUID where that can be had. `planned` is how many there must be, or 0 for any number.
+    """Return the job's GPUs, by UUID where that can be had. `planned` is how many there must be, or 0 for any number.
 
     Inside a job's cgroup the GPUs are numbered from 0. A command that leaves the cgroup, as sudo may, would take those
     numbers for the GPUs of another job. A UUID means the same everywhere.
@@ -41,7 +41,11 @@ def own_gpus(given: str | None, planned: int = 0, *, takes_whole_node: bool = Fa
 
 
 def _unlisted_gpus(planned: int, takes_whole_node: bool) -> str:
-    """Without its cgroups hook, OpenPBS does not say which GPUs are a job's. They are known if it can see no others."""
+    """Work out a PBS job's GPUs when the environment does not list them. Returns "" outside PBS.
+
+    Without its cgroups hook, OpenPBS does not say which GPUs are a job's. They are known if the job can see no others,
+    or takes the whole node.
+    """
     if "PBS_JOBID" not in os.environ or not planned:
         return ""
     with suppress(RefusedError):
@@ -57,7 +61,7 @@ def _unlisted_gpus(planned: int, takes_whole_node: bool) -> str:
 
 
 def query(gpus: list[str], figure: str) -> list[str]:
-    """One figure of each GPU, as text. Neither way needs root."""
+    """Read one figure of each GPU as text, through NVML or else nvidia-smi. Neither way needs root."""
     values: list[object] = []
     try:
         with_nvml(gpus, lambda nvml, gpu: values.append(_NVML_READERS[figure](nvml, gpu)))
@@ -67,7 +71,7 @@ def query(gpus: list[str], figure: str) -> list[str]:
 
 
 def numbers(gpus: list[str], figure: str) -> list[float]:
-    """As `query`, for a figure that is a number."""
+    """Read one numeric figure of each GPU. `figure` is nvidia-smi's name for it."""
     texts = query(gpus, figure)
     if not all(re.fullmatch(r"-?\d+(\.\d*)?", text) for text in texts):
         raise RefusedError(f"the GPUs give {', '.join(texts)} for {figure}")
@@ -104,7 +108,7 @@ def with_nvml(gpus: list[str], action: Callable[[Any, Any], object]) -> None:
 
 
 def for_each(gpus: list[str], action: Callable[[str], object]) -> None:
-    """One GPU's failure does not leave the others as they are."""
+    """Call `action` for every GPU, even if it is refused for some, and then raise the first refusal."""
     errors = []
     for gpu in gpus:
         try:

@@ -12,6 +12,7 @@ BAD_INPUT, FAILED = 2, 1
 
 
 def main(arguments: list[str]) -> int:
+    """Run one action, and return the exit status. What follows `--` is the command for the agent or the sweep."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = _parser()
     options, payload = parser.parse_args(arguments[:split]), arguments[split + 1 :]
@@ -46,7 +47,10 @@ def _run(options: argparse.Namespace, payload: list[str]) -> int:
     else:
         from .submission import cancel, submit
 
-        (submit if options.action == "submit" else cancel)(options)
+        if options.action == "submit":
+            submit(options)
+        else:
+            cancel(options)
     return 0
 
 

@@ -27,9 +27,10 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
     try:
         commands = _commands(plan, options)
         # Each is tried at a value that is in force already, as a dry run.
-        resting = {kind: (target, value) for _, kind, target, value in plan["plant"]}
-        for kind in commands if not (options.dry_run or Record.read(folder).is_begun) else ():
-            _set(commands, kind, *resting[kind])
+        defaults = {kind: (target, value) for _, kind, target, value in plan["plant"]}
+        if not (options.dry_run or Record.read(folder).is_begun):
+            for kind in commands:
+                _set(commands, kind, *defaults[kind])
     except RefusedError as error:
         raise RefusedError(
             f"nothing was submitted, since the plan's temperatures count on the settings in plant.csv: {error}. If "
@@ -39,7 +40,7 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
 
 
 def start_hook(folder: Path, commands: Commands) -> None:
-    """In the background, so that it outlives the login."""
+    """Start the hook in the background, in its own session so that it outlives the login."""
     flags = [f"--set-{kind}={command}" for kind, command in commands.items()]
     with (folder / _LOG).open("a") as log:
         command = [sys.executable, str(folder / "onsite"), "plant", str(folder), *flags]
@@ -48,14 +49,18 @@ def start_hook(folder: Path, commands: Commands) -> None:
 
 
 def follow_plant(options: argparse.Namespace) -> None:
-    """It joins by the wall clock. However it ends, it puts back what it has changed."""
+    """Run the hook: apply the settings that are already due by the wall clock, and then each at its time.
+
+    However it ends, it restores what it has changed.
+    """
     folder = options.folder
     plan, record = read_json(folder / PLAN), Record.read(folder)
     commands = _commands(plan, options)
     if not record.is_begun:
         raise RefusedError("the plan is not submitted, so its start is not known; give these options to submit.sh")
     origin_s, settings = plan["start"] + record.shift_s, plan["plant"]
-    resting, changed = {(kind, target): value for _, kind, target, value in settings}, set()
+    defaults = {(kind, target): value for _, kind, target, value in settings}  # each target's last setting
+    changed: set[tuple[str, str]] = set()
     now_s = time.time() - origin_s
     due = {(kind, target): value for time_s, kind, target, value in settings if time_s <= now_s}
     coming = [(time_s, (kind, target), value) for time_s, kind, target, value in settings if time_s > now_s]
@@ -73,21 +78,21 @@ def follow_plant(options: argparse.Namespace) -> None:
         except BlockingIOError:
             raise RefusedError(f"the hook of this plan is already running; see {_LOG}") from None
         try:
-            for time_s, key, value in [
-                (0.0, key, value) for key, value in due.items() if value != resting[key]
-            ] + coming:
+            overdue = [(0.0, key, value) for key, value in due.items() if value != defaults[key]]
+            for time_s, key, value in overdue + coming:
                 if not _wait_until(origin_s + time_s, folder):
                     break
                 changed.add(key)
                 apply(key, value)
-                changed -= {key} if value == resting[key] else set()
+                if value == defaults[key]:
+                    changed.discard(key)
         finally:
             for key in sorted(changed):
-                apply(key, resting[key])
+                apply(key, defaults[key])
 
 
 def _wait_until(time_s: float, folder: Path) -> bool:
-    """False if the plan is cancelled before then."""
+    """Sleep until a Unix time. Returns False if the plan is cancelled or replaced before then."""
     while (left_s := time_s - time.time()) > 0:
         time.sleep(min(left_s, _POLL_S))
         if Record.read(folder).ended_by:
@@ -104,7 +109,7 @@ def _is_running(folder: Path) -> bool:
 
 
 def _commands(plan: dict[str, Any], options: argparse.Namespace) -> Commands:
-    """For each kind of setting in the plan: the option's command, or else the site's."""
+    """Return the command for each kind of setting in the plan: the option's, or else the site's."""
     kinds, by_site = sorted({kind for _, kind, _, _ in plan["plant"]}), plan.get("plant_commands", {})
     return {kind: _checked(kind, getattr(options, f"set_{kind}") or by_site.get(kind)) for kind in kinds}
 

@@ -1,4 +1,4 @@
-"""The few things that submitting asks of a batch system."""
+"""Slurm and PBS behind one interface, for listing, submitting, holding, releasing and cancelling jobs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from .system import RefusedError, run
 
-_IDS_AT_ONCE = 500
+_IDS_AT_ONCE = 500  # on one command line
 # The states of sinfo in which a node takes jobs, or will once it is awake. One that does not answer has a *.
 _USABLE_NODE = re.compile(r"(idle|mixed|allocated|completing|planned|reserved|cloud|power\w*)[~#!%$@+-]*")
 _DEFAULT_MEMORY = re.compile(r"DefMemPer\w+ *= *[1-9]")
@@ -24,57 +24,68 @@ _JSON_TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*")|([^\s"{}\[\],:]+)""", re.S)
 
 
 class Queued(NamedTuple):
+    """A job as the queue lists it."""
+
     name: str
     is_waiting: bool
 
 
 class Order(NamedTuple):
-    """When a job may start."""
+    """When a job may start: not before a time, and after certain other jobs."""
 
     begin_s: float  # Unix time
     after_any: list[str]  # batch ids
     after_ok: list[str]
 
     def dependency(self, outside: str = "") -> str:
-        """Joined to any dependency on jobs outside the plan."""
+        """Return the dependency in the batch system's syntax, joined to any on jobs `outside` the plan."""
         kinds = (("afterany", self.after_any), ("afterok", self.after_ok))
         return ",".join(filter(None, [*(":".join([kind, *ids]) for kind, ids in kinds if ids), outside]))
 
 
 class Slurm:
+    """A Slurm queue, reached through its commands. A `job` is an entry of plan.json."""
+
     can_rewire = True
 
     def jobs(self) -> dict[str, Queued]:
-        """The user's, by id."""
+        """Return the user's queued and running jobs, by batch id."""
         text = self._run("squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%i|%T|%j")
         rows = re.findall(r"^(\S+?)\|([A-Z_]+)\|(.*)$", text, re.M)
         return {batch_id: Queued(name, state == "PENDING") for batch_id, state, name in rows}
 
     def history(self, ids: list[str]) -> str:
-        """As sacct prints it. Without a database it has only the jobs that the controller still remembers."""
+        """Return these jobs' states, times and nodes as sacct prints them, followed by the user's recent jobs.
+
+        Without an accounting database it has only the jobs that Slurm's controller still remembers.
+        """
         fields = "JobID,State,Start,End,NodeList"
         try:
-            rows = [self._run("sacct", "-X", "-P", "-n", "-o", fields, "-j", ",".join(some)) for some in _in_parts(ids)]
+            rows = [
+                self._run("sacct", "-X", "-P", "-n", "-o", fields, "-j", ",".join(some)) for some in _in_chunks(ids)
+            ]
         except RefusedError:
             rows = []
         recent = ["squeue", "--all", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%S|%e|%N"]
         return "".join([fields.replace(",", "|") + "\n", *rows, self._run(*recent)])
 
     def nodes_down(self) -> set[str]:
+        """Return the nodes that take no jobs at present."""
         rows = re.findall(
             r"^(\S+)\|(\S+)$", self._run("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T"), re.M
         )
         return {node for node, state in rows if not _USABLE_NODE.fullmatch(state)}
 
     def longest_s(self, job: dict[str, Any]) -> float:
-        """The wall time limit of the job's partition."""
+        """Return the wall time limit of the job's partition."""
         return min((_limit_s(each.get("MaxTime", "")) for each in self._partitions_of(job)), default=math.inf)
 
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:
-        """Without a hold, which would let an impossible request pass."""
+        """Have sbatch test the job. It is tested without a hold, which would let an impossible request pass."""
         self._run("sbatch", "--test-only", *self._arguments(job, folder, workdir, []))
 
     def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: Order) -> str:
+        """Submit the job on hold, and return its batch id."""
         when = [f"--begin=uts{math.ceil(order.begin_s)}"]
         if dependency := order.dependency(job.get("dependency", "")):
             when.append(f"--dependency={dependency}")
@@ -84,38 +95,41 @@ class Slurm:
         return str(ids[-1])
 
     def still_known(self, dependency: str) -> str:
-        """A dependency without the jobs that have ended and been forgotten, which Slurm would refuse."""
+        """Return a dependency without the jobs that have ended and been forgotten, which Slurm would refuse."""
         known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
         return _only(dependency, lambda batch_id: batch_id in known)
 
     def rewire(self, batch_id: str, order: Order, ours: Collection[str]) -> None:
-        """What it waits for among jobs that are not `ours` stays."""
+        """Change a waiting job's start time and dependencies. Those on jobs that are not `ours` stay."""
         pending = self._run("squeue", "--all", "--noheader", f"--jobs={batch_id}", "--format=%E").strip()
         outside = _only(re.sub(r"_\*|\(\w+\)", "", pending), lambda other: other not in ours)
         begin = f"StartTime=uts{math.ceil(order.begin_s)}"
         self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={order.dependency(outside)}")
 
     def hold(self, ids: list[str]) -> None:
-        for some in _in_parts(ids):
+        for some in _in_chunks(ids):
             self._run("scontrol", "uhold", ",".join(some))
 
     def release(self, ids: list[str]) -> None:
-        for some in _in_parts(ids):
+        for some in _in_chunks(ids):
             self._run("scontrol", "release", ",".join(some))
 
     def cancel(self, ids: list[str]) -> None:
-        for some in _in_parts(ids):
+        for some in _in_chunks(ids):
             self._run("scancel", "--quiet", *some)
 
     def _arguments(self, job: dict[str, Any], folder: Path, workdir: str, when: list[str]) -> list[str]:
-        """Later options win, so the user's may move the log or the working directory."""
+        """Build sbatch's arguments. Later options win, so the user's may move the log or the working directory."""
         log = str(folder / "logs" / f"{job['name']}.out").replace("%", "%%")
         script = [str(folder / "jobs" / f"{job['name']}.sh"), str(folder)]
         own = [f"--job-name={job['name']}", f"--time={math.ceil(job['walltime_s'] / 60)}", *when]
         return [f"--chdir={workdir}", f"--output={log}", *self._memory(job), *job["options"], *own, *script]
 
     def _memory(self, job: dict[str, Any]) -> list[str]:
-        """Without a request or a default Slurm gives a job all of a node's memory, and none could run beside it."""
+        """Return a memory request for a job that shares its nodes, if it needs one.
+
+        Without a request or a default, Slurm gives a job all of a node's memory, and none could run beside it.
+        """
         if job["node_share"] == 1 or any(re.match(r"--mem(=|-per)", option) for option in job["options"]):
             return []
         has_default = all(_DEFAULT_MEMORY.search(each["line"]) for each in self._partitions_of(job) or [{"line": ""}])
@@ -125,7 +139,7 @@ class Slurm:
         return [f"--mem={share_mb}"] if share_mb > 0 else []
 
     def _partitions_of(self, job: dict[str, Any]) -> list[dict[str, str]]:
-        """Those that a job names, or else the one that sbatch would take."""
+        """Return the partitions that a job names, or else the one that sbatch would take."""
         named = [option.partition("=")[2] for option in job["options"] if option.startswith("--partition=")]
         if names := named[-1] if named else os.environ.get("SBATCH_PARTITION"):
             return [each for each in self._partitions if each["PartitionName"] in names.split(",")]
@@ -148,7 +162,7 @@ class Slurm:
         return {each["NodeName"]: int(each["RealMemory"]) - int(each.get("MemSpecLimit", 0)) for each in nodes if each}
 
     def _run(self, *command: str) -> str:
-        """Without the user's default filters, which would hide or spare jobs."""
+        """Run a Slurm command without the user's default filters, which would hide or spare jobs."""
         kept = {
             name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
         }
@@ -156,7 +170,10 @@ class Slurm:
 
 
 class Pbs:
-    """Written from OpenPBS's manual pages. It has no dry run, and qalter cannot be relied on to drop a dependency."""
+    """A PBS queue, with the methods of `Slurm` that submitting needs. It is written from OpenPBS's manual pages.
+
+    PBS has no dry run. Jobs are not rewired, since qalter cannot be relied on to drop a dependency.
+    """
 
     can_rewire = False
 
@@ -177,7 +194,7 @@ class Pbs:
         pass
 
     def longest_s(self, job: dict[str, Any]) -> float:
-        """qsub itself refuses a job that is too long for its queue."""
+        """Return no limit, since qsub itself refuses a job that is too long for its queue."""
         return math.inf
 
     def still_known(self, dependency: str) -> str:
@@ -197,33 +214,33 @@ class Pbs:
         raise RefusedError("PBS jobs are submitted again, not rewired")
 
     def hold(self, ids: list[str]) -> None:
-        for some in _in_parts(ids):
+        for some in _in_chunks(ids):
             run(["qhold", "-h", "u", *some])
 
     def release(self, ids: list[str]) -> None:
-        for some in _in_parts(ids):
+        for some in _in_chunks(ids):
             run(["qrls", "-h", "u", *some])
 
     def cancel(self, ids: list[str]) -> None:
-        """The last first, since deleting a job also deletes those that wait for it."""
-        for some in _in_parts(ids[::-1]):
+        """Delete jobs in reverse order, since deleting a job also deletes those that wait for it."""
+        for some in _in_chunks(ids[::-1]):
             run(["qdel", *some])
 
 
 def _limit_s(text: str) -> float:
-    """From `[days-]hours:minutes:seconds`. Anything else is no limit."""
+    """Convert `[days-]hours:minutes:seconds` to seconds. Anything else means no limit."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", text)):
         return math.inf
     return sum(int(part or 0) * unit_s for part, unit_s in zip(match.groups(), (86_400, 3600, 60, 1)))
 
 
 def _only(dependency: str, is_kept: Callable[[str], bool]) -> str:
-    """The part of a dependency that names such jobs."""
+    """Return the part of a dependency that names the batch ids for which `is_kept` is true."""
     kept = []
     for kind, *items in (clause.split(":") for clause in dependency.split(",")):
         kept += [f"{kind}:{item}" for item in items if is_kept(re.split(r"[_+]", item)[0])]
     return ",".join(kept)
 
 
-def _in_parts(ids: list[str]) -> list[list[str]]:
+def _in_chunks(ids: list[str]) -> list[list[str]]:
     return [ids[first : first + _IDS_AT_ONCE] for first in range(0, len(ids), _IDS_AT_ONCE)]

@@ -1,4 +1,4 @@
-"""What has been submitted from an export's folder."""
+"""The record of what has been submitted from an export's folder."""
 
 from __future__ import annotations
 
@@ -39,15 +39,17 @@ class Entry:
         return Path(self.folder, "status", self.name)
 
     def status(self) -> str | None:
-        """None if it never started, empty if it did not end by itself, and otherwise its exit status."""
+        """Return the job's exit status as text: None if it never started, and empty if it has not ended by itself."""
         return self.status_path.read_text("utf-8").strip() if self.status_path.exists() else None
 
 
 @dataclass
 class Record:
+    """The content of submitted.json: the submitted jobs by their ids in the plan, and the submission's state."""
+
     workdir: str = ""
-    shift_s: float = 0.0
-    is_begun: bool = False
+    shift_s: float = 0.0  # by which submit.sh moved the plan in time
+    is_begun: bool = False  # whether a first batch has been submitted
     jobs: dict[str, Entry] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)  # since a job that they need has failed
     ended_by: str = ""  # "cancel.sh", or the folder of the plan that replaced this one
@@ -57,6 +59,7 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Record:
+        """Read a folder's record. A folder that was never submitted has an empty one."""
         if not (folder / RECORD).exists():
             return cls()
         content = read_json(folder / RECORD)
@@ -67,9 +70,11 @@ class Record:
             raise RefusedError(f"{folder / RECORD} is damaged: {error!r}") from None
 
     def write(self, folder: Path) -> None:
+        """Write the record, and the table that maps the plan's job ids to batch ids."""
         write_json(folder / RECORD, asdict(self))
         if self.jobs:
             text = io.StringIO()
+            # A leading apostrophe keeps a spreadsheet from reading an id as a formula.
             rows = [
                 (re.sub(r"^(?=[\s']*[=+\-@])", "'", job), each.batch_id, each.name) for job, each in self.jobs.items()
             ]
@@ -79,6 +84,7 @@ class Record:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock while the context lasts. Raises RefusedError if another process has it."""
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusively(folder / ".lock", waits=False))

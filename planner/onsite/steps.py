@@ -1,4 +1,4 @@
-"""Starting one task on each node of the batch job that we are in."""
+"""Starting one task on each node of the current batch job."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ JOB_VARIABLES = (
 
 
 def srun_on_each_node(nodes: int) -> list[str]:
-    """The command for a step that runs beside the job's own, and sees all the job's GPUs on each node."""
+    """Return the command for a step that runs beside the job's own, and sees all the job's GPUs on each node."""
     layout = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--cpus-per-task=1"]
     conduct = ["--job-name=pulseplan", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"]
     return ["srun", "--overlap", *layout, *conduct]
 
 
 def launcher(nodes: int) -> tuple[list[str], dict[str, str]]:
-    """What to put before a command so that it runs on each node, and the environment to start that in."""
+    """Return the words to put before a command so that it runs on each node, and the environment to start it in."""
     if "SLURM_JOB_ID" in os.environ:
         variables = {
             name: value

@@ -1,4 +1,4 @@
-"""Submitting an export: all of a batch or none of it, and each job once."""
+"""Submitting an export's jobs. Each batch of jobs is submitted whole or not at all, and no job twice."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ CANCELLED = "cancel.sh"
 
 
 def submit(options: argparse.Namespace) -> None:
+    """Run submit.sh: submit the plan in batches as the queue has room, and start the site hook if there is one."""
     submission = Submission(options.folder.resolve())
     hook = check_hook(submission.folder, submission.plan, options)
     waiting = submission.next_batch(options)
@@ -33,12 +34,12 @@ def submit(options: argparse.Namespace) -> None:
 
 
 def cancel(options: argparse.Namespace) -> None:
-    """It follows a plan to the one that replaced it."""
+    """Run cancel.sh: cancel the plan's jobs, or those of the latest replan that has replaced it."""
     Submission(succession(options.folder)[-1]).cancel()
 
 
 def succession(folder: Path) -> list[Path]:
-    """A plan's folder, and those of the replans that have replaced it in turn."""
+    """List a plan's folder, and then those of the replans that have replaced it in turn."""
     folders = [folder.resolve()]
     while (successor := Record.read(folders[-1]).ended_by) not in ("", CANCELLED):
         folders.append(Path(successor))
@@ -46,6 +47,12 @@ def succession(folder: Path) -> list[Path]:
 
 
 class Submission:
+    """Submits or cancels the plan in one exported folder.
+
+    Each change is written to the record before it is made, so that the next run can undo or complete one that was cut
+    short.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.plan = folder, read_json(folder / PLAN)
         self.queue = Slurm() if self.plan["scheduler"] == "slurm" else Pbs()
@@ -54,7 +61,7 @@ class Submission:
         self._is_fitted = False
 
     def next_batch(self, options: argparse.Namespace) -> int:
-        """Returns how many jobs must wait for room in the queue."""
+        """Submit as many jobs as the queue has room for, and return how many must still wait."""
         with locked(self.folder), ExitStack() as locks:
             saved = Record.read(self.folder)
             if self.previous and not saved.is_begun:
@@ -77,10 +84,12 @@ class Submission:
             return len(difference.deferred)
 
     def recover(self) -> None:
+        """Undo or complete a submission that was cut short."""
         with locked(self.folder):
             self._recovered(Record.read(self.folder))
 
     def cancel(self) -> None:
+        """Cancel the plan's waiting and running jobs."""
         with locked(self.folder):
             record = self._recovered(Record.read(self.folder))
             queued, names = self.queue.jobs(), {entry.name for entry in record.jobs.values()}
@@ -98,19 +107,24 @@ class Submission:
             return
         cut = 0
         for job in self.plan["jobs"]:
-            if (excess_s := job["walltime_s"] - (limit_s := self.queue.longest_s(job))) <= 0:
+            limit_s = self.queue.longest_s(job)
+            excess_s = job["walltime_s"] - limit_s
+            if excess_s <= 0:
                 continue
             if limit_s < job.get("least_walltime_s", job["walltime_s"]):
                 raise RefusedError(
                     f"nothing was submitted, since job {job['job']!r} could be killed at its partition's limit of "
                     f"{limit_s / 60:g} minutes; give the site max_walltime_s = {limit_s:g}, and plan again"
                 )
-            job["walltime_s"], job["wait_s"], cut = int(limit_s), max(job["wait_s"] - excess_s, 0), cut + 1
+            job["walltime_s"] = int(limit_s)
+            job["wait_s"] = max(job["wait_s"] - excess_s, 0)
+            cut += 1
         if cut:
             tell(f"The wall time of {cut} job(s) is cut to their partition's limit.")
         self._is_fitted = True
 
     def _inherited(self, record: Record, options: argparse.Namespace) -> Record:
+        """Return the record to work from. A replan that is not yet begun takes over the jobs of the plan before."""
         if record.ended_by == CANCELLED:
             raise RefusedError("this plan was cancelled; replan it, or export it to another folder")
         if record.ended_by:
@@ -127,7 +141,7 @@ class Submission:
         return replace(record, workdir=earlier.workdir or str(Path.cwd()), jobs=earlier.jobs)
 
     def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
-        """Refuse a stale plan and try every job. Sets the shift."""
+        """Refuse a stale plan, and have the batch system test every job. With --shift, set `record.shift_s`."""
         jobs = [*difference.fresh.values(), *difference.deferred.values()]
         first_s = self.plan["start"] + min(
             (job["begin_s"] for job in (*jobs, *difference.rewired.values())), default=math.inf
@@ -136,19 +150,20 @@ class Submission:
             fix = "replan again" if self.previous else "plan again, or add --shift to move all of it to now"
             raise RefusedError(f"the plan is stale: its first job was due {age_s / 60:,.0f} minutes ago; {fix}")
         began_s = time.time()
-        for job in jobs if difference.fresh and not options.skip_check else ():
-            try:
-                self.queue.check(job, self.folder, record.workdir)
-            except RefusedError as error:
-                raise RefusedError(
-                    f"nothing was submitted, since job {job['job']!r} fails its dry run: {error}"
-                ) from None
+        if difference.fresh and not options.skip_check:
+            for job in jobs:
+                try:
+                    self.queue.check(job, self.folder, record.workdir)
+                except RefusedError as error:
+                    raise RefusedError(
+                        f"nothing was submitted, since job {job['job']!r} fails its dry run: {error}"
+                    ) from None
         if options.shift is not None and jobs:
             submitting_s = (time.time() - began_s) * len(difference.fresh) / len(jobs)
             record.shift_s = math.ceil(time.time() + submitting_s + options.shift - first_s)
 
     def _apply(self, saved: Record, record: Record, difference: Difference) -> None:
-        """Nothing is cancelled or released until all is in place and on record."""
+        """Make the changes to the queue. Nothing is cancelled or released until all is in place and on record."""
         touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
         obsolete = [record.jobs[job].batch_id for job in difference.obsolete]
         replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
@@ -169,6 +184,7 @@ class Submission:
         self._recovered(record)
 
     def _queue_up(self, record: Record, difference: Difference) -> dict[str, Entry]:
+        """Submit the new jobs on hold and rewire the changed ones. Returns the entries for the new record."""
         gone = {*difference.obsolete, *difference.deferred, *difference.skipped}
         entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
         origin_s = self.plan["start"] + record.shift_s
@@ -229,6 +245,7 @@ class Submission:
         return record
 
     def _retime(self, job: Job, folder: Path, name: str, shift_s: float) -> None:
+        """Write a job's timetable for the time at which the plan really starts."""
         if self.plan["has_agent"]:
             write_timetable(folder / "timetables" / f"{name}.json", job, self.plan["start"], shift_s, self.folder)
 
@@ -241,8 +258,9 @@ class Submission:
             "waiting for room in the queue": len(difference.deferred),
         }
         text = "; ".join(f"{count} job(s) {what}" for what, count in counts.items() if count) or "no job left to submit"
-        for job in difference.fresh.values() if is_dry else ():
-            tell(f"{job['name']}: at {job['begin_s']:g} s for {job['walltime_s']} s: {' '.join(job['options'])}")
+        if is_dry:
+            for job in difference.fresh.values():
+                tell(f"{job['name']}: at {job['begin_s']:g} s for {job['walltime_s']} s: {' '.join(job['options'])}")
         if text != self._told or difference.fresh:
             tell(f"A dry run, so nothing was done. It would give: {text}." if is_dry else f"{text}. See {ID_MAP}.")
         self._told = text

@@ -18,7 +18,11 @@ _SAMPLE_S = 0.2
 
 
 def sweep(options: argparse.Namespace, command: list[str]) -> None:
-    """Each row is saved as it is measured. The order turns round in every repeat, so that drift cancels."""
+    """Run the command at each clock, and append its run time and GPU power to the table.
+
+    Each row is saved as it is measured. The order of the clocks is reversed in every other repeat, so that drift
+    cancels.
+    """
     if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", options.clocks) or options.repeats < 1:
         raise RefusedError("give --clocks as whole MHz with commas between, and --repeats as 1 or more")
     if options.out.exists() and not options.out.read_text("utf-8").startswith(_HEADER):
@@ -31,14 +35,18 @@ def sweep(options: argparse.Namespace, command: list[str]) -> None:
                 clocks.set(clock_mhz)
                 runtime_s, gpu_w = _measure(command, clocks, clock_mhz)
                 with options.out.open("a", encoding="utf-8") as table:
-                    table.write(_HEADER * (table.tell() == 0) + f"{clock_mhz},{runtime_s:.4f},{gpu_w:.2f}\n")
+                    header = _HEADER if table.tell() == 0 else ""
+                    table.write(f"{header}{clock_mhz},{runtime_s:.4f},{gpu_w:.2f}\n")
                 tell(f"{clock_mhz} MHz: {runtime_s:.2f} s at {gpu_w:.0f} W")
     finally:
         clocks.reset()
 
 
 def _measure(command: list[str], clocks: Clocks, clock_mhz: float) -> tuple[float, float]:
-    """The run time and the mean watts of a GPU. The clock is checked under load, where a lock that failed shows."""
+    """Run the command once, and return its run time and the mean watts of a GPU.
+
+    The clock is checked under load, where a lock that failed shows.
+    """
     began_s = time.monotonic()
     with subprocess.Popen(command) as payload, ThreadPoolExecutor(1) as pool:
 

@@ -1,4 +1,4 @@
-"""Commands, files and messages."""
+"""Running commands, locking and writing files, and printing messages, with the standard library alone."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class RefusedError(Exception):
 
 
 def tell(text: str) -> None:
+    """Print a message to standard error, with unprintable characters escaped."""
     with contextlib.suppress(OSError):  # a closed log must not keep the clocks from being restored
         print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=sys.stderr, flush=True)
 
@@ -27,7 +28,7 @@ def tell(text: str) -> None:
 def run(
     command: Sequence[str], environment: Mapping[str, str] | None = None, timeout_s: float = _COMMAND_TIMEOUT_S
 ) -> str:
-    """Its standard output. No shell is involved."""
+    """Run a command without a shell, and return its standard output. Raises RefusedError if it fails."""
     try:
         done = subprocess.run(
             command,
@@ -61,6 +62,7 @@ def exclusively(path: Path, *, waits: bool = True) -> Iterator[None]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that `write_json` wrote. Raises RefusedError if it is unreadable or in another format."""
     try:
         content = json.loads(path.read_text("utf-8"))
     except (OSError, ValueError) as error:
@@ -71,11 +73,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, "utf-8")
-    draft.replace(path)
+    """Write a file atomically, so that a reader sees the old text or the new, never a part."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary.write_text(text, "utf-8")
+    temporary.replace(path)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON file atomically, marked with the number of the format."""
     write_text(path, json.dumps({"format": FORMAT, **content}, indent=1) + "\n")

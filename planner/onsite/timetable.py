@@ -1,4 +1,4 @@
-"""A job's clocks by the wall clock, with all else that its agent must know."""
+"""A job's timetable: the file that gives its agent the clocks by wall-clock time, and all else that it must know."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ class Order(NamedTuple):
 
 
 class Timetable(NamedTuple):
+    """A job's timetable as the agent reads it."""
+
     pulses: list[tuple[float, float]]  # each one's end in Unix time, and its clock
     overrun_mhz: float  # the clock past the last pulse
     min_pulse_s: float
@@ -34,18 +36,21 @@ class Timetable(NamedTuple):
     reset_clock: str | None
     variants: list[tuple[float, str]]  # each one's end and name; empty if the app has none
     has_gpus: bool
-    controller: dict[str, Any] | None  # its brief; None follows the pulses as they are
+    controller: dict[str, Any] | None  # the controller's configuration; None follows the pulses as they are
 
     def at(self, time_s: float) -> tuple[float, float]:
-        """The clock, and until when it holds."""
+        """Return the planned clock at a Unix time, and the time until which it holds."""
         current = (pulse for pulse in self.pulses if time_s < pulse[0])
         end_s, clock_mhz = next(current, (math.inf, self.overrun_mhz))
         return clock_mhz, end_s
 
     def order(self) -> Order:
-        """What the plan asks for now."""
-        variants, now_s = self.variants or [(0.0, "")], time.time()
-        return Order(self.at(now_s)[0], next((name for end_s, name in variants if now_s < end_s), variants[-1][1]), {})
+        """Return the clock and the variant that the plan asks for now."""
+        variants = self.variants or [(0.0, "")]
+        now_s = time.time()
+        clock_mhz, _ = self.at(now_s)
+        variant = next((name for end_s, name in variants if now_s < end_s), variants[-1][1])
+        return Order(clock_mhz, variant, {})
 
 
 # Gives the order for now, or None while the job waits for its turn.
@@ -53,7 +58,11 @@ Steer = Callable[[Timetable], Optional[Order]]
 
 
 def following() -> Steer:
-    """Steers by the pulses alone. A job that joins its timetable late still keeps its first clock long enough."""
+    """Return a steering function that follows the pulses, without a controller.
+
+    It holds each clock for at least `min_pulse_s`, so a job that joins its timetable late still keeps its first clock
+    long enough.
+    """
     held: Order | None = None
     held_until_s = 0.0
 
@@ -71,6 +80,7 @@ def following() -> Steer:
 
 
 def read_timetable(path: Path) -> Timetable:
+    """Read a timetable's file. Raises RefusedError if it is unreadable or malformed."""
     content = read_json(path)
     try:
         pulses = sorted((float(pulse["end"]), float(pulse["clock_mhz"])) for pulse in content["pulses"])
@@ -96,10 +106,11 @@ def read_timetable(path: Path) -> Timetable:
 
 
 def write_timetable(path: Path, job: dict[str, Any], start_s: float, shift_s: float, folder: Path) -> None:
-    """For a job of the plan in `folder`, which was planned to begin at `start_s` and is delayed by `shift_s`.
+    """Write the timetable of a job of the plan in `folder`.
 
-    A replan also rewrites the timetables of earlier folders, each of which runs its own copy of the agent. So keys that
-    are not written here stay as they are.
+    The plan was to begin at the Unix time `start_s`, and is delayed by `shift_s`. A replan also rewrites the timetables
+    of earlier folders, each of which runs its own copy of the agent. So keys that are not written here stay as they
+    are.
     """
     origin_s = start_s + shift_s
     pulses = [{"start": origin_s + start, "end": origin_s + end, "clock_mhz": mhz} for start, end, mhz in job["pulses"]]
@@ -116,9 +127,9 @@ def write_timetable(path: Path, job: dict[str, Any], start_s: float, shift_s: fl
 
 
 def read_clock_log(timetable: Path) -> list[tuple[float, float]] | None:
-    """Each clock that a job has had since its work began, with the Unix time from which it held. None without a log.
+    """Read the clocks that a job has had since its work began, as pairs of the Unix time of a change and the clock.
 
-    The log is empty while the job waits for its turn.
+    Returns None if there is no log. The log is empty while the job waits for its turn.
     """
     try:
         lines = timetable.with_suffix(CLOCK_LOG).read_text("utf-8").splitlines(keepends=True)

@@ -1,1 +1,1 @@
-"""The course of planning, for plain campaigns and for those with levers."""
+"""The steps of planning, for plain campaigns and for those with levers."""

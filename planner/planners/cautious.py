@@ -16,9 +16,10 @@ from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
 
 
 def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
-    """Search at rates that keep work out of hours without figures, and report on the campaign as it was given.
+    """Plan with rates that keep work out of the hours without data, and report on the campaign as it was given.
 
-    The baselines and the lower bound are defined by the given rates, so they come from a pass of their own.
+    `planner` plans one task. The baselines and the lower bound are defined by the given rates, so they come from a pass
+    of their own.
     """
     campaign, gap = task.campaign, task.certificate.gap
     task.compile(task.progress or (lambda _: None))  # all at once, and not a part for each pass
@@ -42,7 +43,10 @@ def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
 
 
 def _without_value(worth: Worth) -> Worth:
-    """For a plan with work in hours without figures, whose estimates rest on rates that were made up for the search."""
+    """Remove the estimated change in value from a finding.
+
+    If a plan has work in hours without data, that estimate rests on rates that were made up for the search.
+    """
     if not worth.value:
         return worth
     if worth.late_jobs or worth.lateness_s:

@@ -18,6 +18,10 @@ from pulseplan.solvers.interface import Progress
 
 
 def plan_plain(task: Task) -> Outcome:
+    """Plan a campaign without levers.
+
+    A solver that improves schedules returns nothing worse than a valid start, or, with seeding, than a valid baseline.
+    """
     campaign, stop, threads, certificate = task.campaign, task.stop, task.threads, task.certificate
     review_s, instance = review_time_s(stop), Instance(campaign)
     arguments.check_clock(task.options.clock_mhz, instance.clocks_mhz)
@@ -34,17 +38,15 @@ def plan_plain(task: Task) -> Outcome:
     prove_at_once(instance, certificate)
     solver_stop = stop.stage(reserve_s=2 * checking_s + review_s)
     dual_prices = prove_by_windows(instance, certificate, threads, solver_stop, progress)
-    context = SolveContext(
-        backfiller, certificate, dual_prices, threads, task.options, start and usable_part(start), checkpointer.state
-    )
+    warm_start = usable_part(start) if start else None
+    context = SolveContext(backfiller, certificate, dual_prices, threads, task.options, warm_start, checkpointer.state)
     solve = partial(task.solver.solve, context) if isinstance(task.solver, BuiltIn) else task.solver
     schedule = solve(campaign, task.rng, solver_stop.stage(), progress)
     progress(Progress("replay"))
     best = task.checked(schedule)
     if task.improves:
-        rivals = [
-            rival for rival in (*(fallbacks if task.options.seeding else ()), start) if rival and rival.replay.valid
-        ]
+        candidates = [*fallbacks, start] if task.options.seeding else [start]
+        rivals = [rival for rival in candidates if rival and rival.replay.valid]
         best = min([best, *rivals], key=Evaluated.rank)
     checkpointer.finish(best)
     findings = review(instance, best, certificate, stop, review_s, checking_s, threads, searched=task.improves)

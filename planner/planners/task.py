@@ -1,4 +1,4 @@
-"""What a planner is given, and what it gives back."""
+"""A planner's input and output, and the steps that all planners share."""
 
 import time
 import warnings
@@ -31,6 +31,8 @@ NO_BASELINE = Baseline()
 
 @dataclass(frozen=True)
 class Task:
+    """One call of `plan`, with its arguments checked. `name` is the solver's."""
+
     campaign: Campaign
     name: str
     solver: BuiltIn | Solver
@@ -45,6 +47,7 @@ class Task:
 
     @property
     def improves(self) -> bool:
+        """Whether the solver is a built-in one that promises to be no worse than the baselines and its start."""
         return isinstance(self.solver, BuiltIn) and self.solver.improves
 
     @property
@@ -53,7 +56,7 @@ class Task:
         return isinstance(self.solver, BuiltIn) and (self.solver.improves or "policy" in self.solver.options)
 
     def compile(self, progress: ProgressCallback) -> bool:
-        """Have all the code ready that the solver needs. False if Ctrl-C came first."""
+        """Compile or load the kernels that the solver needs. Returns False if Ctrl-C came first."""
         stages = ["backfill", "bound", *(self.solver.stages if isinstance(self.solver, BuiltIn) else ())]
         if self.improves and self.campaign.objective == "makespan":
             stages.append(first_run.ASSIGNMENT)
@@ -61,6 +64,7 @@ class Task:
         return first_run.wait_for(stages, self.stop, progress)
 
     def checked(self, returned: object) -> Evaluated:
+        """Replay what a solver returned, which must be a Schedule or its DataFrame."""
         if isinstance(returned, pd.DataFrame):
             returned = Schedule.from_frame(returned)
         if not isinstance(returned, Schedule):
@@ -72,29 +76,38 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a planner returns: the best schedule, the baselines' figures, and what explains the result."""
+
     best: Evaluated
     baselines: dict[str, Baseline]
-    top_clock: Replay | None  # that baseline's, if it fits the horizon
+    top_clock: Replay | None  # the replay of the top-clock baseline, if that fits the horizon
     explanation: str | None = None
     findings: Findings = field(default_factory=Findings)
 
 
 def impossible(campaign: Campaign, explanation: str) -> Outcome:
+    """Return the outcome for a campaign that is proved infeasible: an empty schedule and the reason."""
     nothing = Evaluated.of(campaign, Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS))))
     return Outcome(nothing, dict.fromkeys(BASELINES, NO_BASELINE), None, explanation)
 
 
 class Baselines(NamedTuple):
+    """The two baselines' figures, and the backfilled schedules that a planner may fall back on."""
+
     figures: dict[str, Baseline]
-    fitting: list[Evaluated]  # those that fit the horizon
-    checking_s: float  # how long it takes to check a schedule
+    fitting: list[Evaluated]  # the replayed schedules that fit the horizon
+    checking_s: float  # how long it takes to replay one schedule
     top_clock: Replay | None
 
 
 def run_baselines(
     task: Task, backfiller: Backfiller, stop: Stop, check: Callable[[Backfilled], Evaluated], *, by_replay: bool = False
 ) -> Baselines:
-    """`by_replay` chooses the best fixed clock where the decoder knows only part of the value."""
+    """Run EASY backfilling at the top clock and at the best fixed clock, and evaluate each by `check`.
+
+    With `by_replay`, the best fixed clock is chosen by replayed values. That is for objectives of which the decoder
+    knows only a part.
+    """
     runs = [backfiller.top_clock(), backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))]
     began_s = time.monotonic()
     checks = {run: check(run) for run in dict.fromkeys(runs)}
@@ -118,7 +131,7 @@ def run_baselines(
 
 
 def usable_part(start: Evaluated) -> Schedule:
-    """The schedule without the jobs that the search cannot take over as they are."""
+    """Return a starting schedule without the jobs that the search cannot take over. Warn if it is not valid."""
     if violations := start.replay.violations:
         message = f"the schedule to start from is not valid, so only part of it is used: {violations[0].message}"
         warnings.warn(message, PulseplanWarning, stacklevel=4)

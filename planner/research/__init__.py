@@ -1,1 +1,1 @@
-"""For studying solvers: comparing them, and what it takes to write one."""
+"""Tools for studying solvers: comparing them, and building blocks for writing one."""

@@ -1,4 +1,4 @@
-"""`pulseplan.compare`."""
+"""`pulseplan.compare`: running several solvers on several campaigns under one budget."""
 
 import json
 import warnings
@@ -42,11 +42,28 @@ def compare(
     show_progress: bool = True,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Plan each campaign with each solver and seed under one budget, and return a row of replayed figures for each.
+    """Plan each campaign with each solver and seed under one budget, and tabulate the replayed figures.
 
-    `campaigns` are campaigns or paths. A solver is a name, a function, or a pair of one and its options for `plan`.
-    Either may be a dict, to name them. `seeds` is a count or a list. Runs are saved in the folder `out` as they end,
-    and are not made again. A run that fails has an `error` and no value. `scheduler` spreads the runs over Dask.
+    Args:
+        campaigns: A campaign or its path, a list of them, or a dict that names them.
+        solvers: A solver, a list of them, or a dict that names them. Each is a name, a function, or a pair of one and
+            its options for `plan`.
+        seeds: The number of seeds, counted from 0, or a list of seeds.
+        time_limit: Seconds for each run: 60 by default, and no limit if `iterations` or `evaluations` is given.
+        iterations: A budget of iterations for each run.
+        evaluations: A budget of decoded genomes for each run, in place of `iterations`.
+        threads: The number of threads for each run. The default is one for each available core.
+        out: A folder for comparison.csv. Each run is saved there as it ends, and a saved run is not made again.
+        scheduler: The address of a Dask scheduler, over whose workers the runs are spread.
+        show_progress: Whether to show a progress bar in a terminal or notebook.
+        overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
+            never replaced.
+
+    Returns:
+        A row for each campaign, seed and solver. A run that fails has an `error` and no value.
+
+    Raises:
+        InputError: If an argument or a solver's option is wrong, or a solver cannot keep to `evaluations`.
     """
     seed_list = _seeds(seeds)
     arguments.check_budget(time_limit, iterations, 0, threads)
@@ -56,10 +73,11 @@ def compare(
         if iterations is not None:
             raise InputError("there is a budget of both iterations and evaluations; keep one")
     entrants, named = named_solvers(solvers), named_campaigns(campaigns)
-    budget = {"time_limit": time_limit and float(time_limit), "iterations": iterations}
+    budget = {"time_limit": None if time_limit is None else float(time_limit), "iterations": iterations}
     budget["threads"] = threads or default_threads()
     for solver, options in entrants.values():
-        options |= budget | (within_evaluations(solver, options, evaluations) if evaluations else {})
+        own_budget = within_evaluations(solver, options, evaluations) if evaluations else {}
+        options |= budget | own_budget
     # Solvers take turns, so that a machine whose speed drifts favours none.
     trials = [
         Trial(name, label, solver, options | {"seed": seed})
@@ -110,7 +128,7 @@ def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str 
 
 
 def _saved(path: Path) -> Row | None:
-    """A damaged run is made again."""
+    """Read a saved run. Returns None if it is missing or damaged, so that it is made again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = dict.fromkeys(WAITS) | json.loads(path.read_bytes())  # a saved run need not have its waits
         if content["format"] == _FORMAT:
@@ -121,6 +139,7 @@ def _saved(path: Path) -> Row | None:
 def _rows(
     campaigns: Mapping[str, Campaign], trials: Sequence[Trial], scheduler: str | None, progress: ProgressCallback
 ) -> Iterator[tuple[int, Row]]:
+    """Run the trials, here or on Dask, and yield each one's position and row as it ends."""
     if scheduler is not None and trials:
         from pulseplan.research.spreading import spread
 

@@ -1,4 +1,4 @@
-"""The compiled decoder and the lower bound, for solvers of one's own."""
+"""The compiled decoder and the lower bound, as building blocks for a user's own solver."""
 
 import math
 
@@ -24,11 +24,26 @@ from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.threads import default_threads
 
 _WHOLE_JOBS = DECODED_LEVERS - {"checkpoints", "a wall time limit"}
-_BATCH_BYTES = 2**28
+_BATCH_BYTES = 2**28  # the most memory for the genomes that are decoded at once
 
 
 class Decoder:
-    """Turns genomes into schedules that keep every hard rule. A genome has `genes` from 0 to 1 for each job."""
+    """A random-key decoder, which turns genomes into schedules that keep the cluster's limits.
+
+    A genome has five `genes` from 0 to 1 for each job, in the campaign's order of jobs. A job that fits nowhere in the
+    horizon is left out.
+
+    Args:
+        campaign: The campaign to decode for.
+        threads: The number of threads. The default is one for each available core.
+
+    Attributes:
+        genes: The genes' names, in order.
+        evaluations: The number of genomes scored so far.
+
+    Raises:
+        InputError: If the campaign has a lever that the decoder does not handle.
+    """
 
     genes = ("priority", "pace", "patience", "opening", "place")
 
@@ -39,16 +54,35 @@ class Decoder:
         self._instance = Instance(campaign)
         first_run.compile_now("evolve")
         self._cpu = Cpu(self._instance, threads or default_threads())
-        self.evaluations = 0  # genomes scored so far
+        self.evaluations = 0
 
     def random(self, rng: np.random.Generator, count: int = 1) -> NDArray[np.float32]:
-        """[genome, job, gene], with the opening and the place left to the decoder."""
+        """Draw random genomes, which leave the opening and the place to the decoder.
+
+        Args:
+            rng: The random generator.
+            count: The number of genomes.
+
+        Returns:
+            An array of shape [genome, job, gene].
+        """
         genomes = rng.random((count, len(self._instance.job_order), GENES), np.float32)
         genomes[..., OPENING:] = 0
         return genomes
 
     def score(self, genomes: ArrayLike) -> pd.DataFrame:
-        """A row for each genome. Less is better, column by column. The figures are the decoder's, not replay's."""
+        """Decode genomes and score them. The figures are the decoder's own, not replay's.
+
+        Args:
+            genomes: An array of shape [genome, job, gene].
+
+        Returns:
+            A row for each genome, with `left_out`, `late_jobs`, `lateness_s` and `value`. Less is better, and the
+            columns rank in that order.
+
+        Raises:
+            InputError: If the shape is wrong, or a gene is not from 0 to 1.
+        """
         ordered, problem = self._ordered(genomes, 3), self._instance.problem
         batch, slot_s = max(_BATCH_BYTES // row_bytes(problem), 1), self._instance.campaign.slot_s
         scores = np.concatenate(
@@ -65,11 +99,23 @@ class Decoder:
         )
 
     def schedule(self, genome: ArrayLike) -> Schedule:
+        """Decode one genome.
+
+        Args:
+            genome: An array of shape [job, gene].
+
+        Returns:
+            Its schedule.
+
+        Raises:
+            InputError: If the shape is wrong, or a gene is not from 0 to 1.
+        """
         solution = self._cpu.solution_of(self._ordered(genome, 2))
         assert solution
         return self._instance.to_schedule(solution.placed)
 
     def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
+        """Check genes, and put their jobs in the order of the compiled instance."""
         genes, shape = np.asarray(given, np.float32), (len(self._instance.job_order), GENES)
         if genes.ndim != dimensions or genes.shape[-2:] != shape or not genes.size:
             wanted = ("genomes", *shape)[-dimensions:]
@@ -80,13 +126,26 @@ class Decoder:
 
 
 def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | None = None) -> float | None:
-    """A value that no valid schedule without late jobs can beat, or None if none was proved in time."""
+    """Prove a lower bound on a campaign's value, without planning it.
+
+    Args:
+        campaign: The campaign.
+        time_limit: Seconds for the proof.
+        threads: The number of threads. The default is one for each available core.
+
+    Returns:
+        A value that no valid schedule without late jobs can beat, or None if none was proved in time.
+
+    Raises:
+        InputError: If an argument is wrong.
+    """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     arguments.check_budget(time_limit, None, 0, threads)
     first_run.compile_now("bound")
     certificate, effort = Certificate(), (threads or default_threads(), Stop(time_limit), lambda _: None)
     if campaign.is_plain:
-        prove_at_once(instance := Instance(campaign), certificate)
+        instance = Instance(campaign)
+        prove_at_once(instance, certificate)
         prove_by_windows(instance, certificate, *effort)
     else:
         Relaxed(campaign).prove(certificate, *effort)

@@ -1,4 +1,4 @@
-"""The campaigns and solvers of a comparison, by their names in its table."""
+"""Checking the campaigns and solvers of a comparison, and naming them for its table."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -27,6 +27,7 @@ _OWN_OPTIONS = [name for name in inspect.signature(plan).parameters if name not 
 
 
 def named_campaigns(given: Campaigns) -> dict[str, Campaign]:
+    """Return the campaigns by name. Those given as paths are loaded."""
     if not isinstance(given, Mapping):
         sources: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         given = _distinct([(_campaign_name(each, number), each) for number, each in enumerate(sources, 1)], "campaign")
@@ -39,7 +40,10 @@ def named_campaigns(given: Campaigns) -> dict[str, Campaign]:
 
 
 def named_solvers(given: Entrants) -> dict[str, tuple[str | Solver, dict[str, Any]]]:
-    """Each with its own options, checked now so that a slip does not show only after hours."""
+    """Return each solver with its own options, by label.
+
+    The options are checked here, so that a mistake does not show only after hours.
+    """
     if isinstance(given, Mapping):
         entrants = {str(label): _checked(each) for label, each in given.items()}
     else:
@@ -52,7 +56,7 @@ def named_solvers(given: Entrants) -> dict[str, tuple[str | Solver, dict[str, An
 
 
 def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluations: int) -> dict[str, Any]:
-    """The arguments of `plan` with which a solver decodes at most so many genomes."""
+    """Return the arguments of `plan` with which a solver decodes at most `evaluations` genomes."""
     if callable(solver):
         return {"iterations": evaluations}
     if solver in METHODS:
@@ -78,8 +82,9 @@ def _checked(entrant: Any) -> tuple[str | Solver, dict[str, Any]]:
     solver, options = pair
     if not isinstance(solver, str) and not callable(solver):
         raise InputError(f"a solver is {solver!r:.80}; give a name, a function, or a pair of one and its options")
-    for name in (name for name in options if name not in _OWN_OPTIONS):
-        raise InputError(f"{name!r} is no option that one solver can have; {suggest(str(name), _OWN_OPTIONS)}")
+    for name in options:
+        if name not in _OWN_OPTIONS:
+            raise InputError(f"{name!r} is no option that one solver can have; {suggest(str(name), _OWN_OPTIONS)}")
     own = Options(**{each.name: options[each.name] for each in fields(Options) if each.name in options})
     arguments.check_options(own)
     arguments.find_solver(solver, own, start_from=options.get("start_from"))
@@ -99,6 +104,7 @@ def _campaign_name(source: object, number: int) -> str:
 
 def _distinct(pairs: list[tuple[str, Named]], kind: str) -> dict[str, Named]:
     names = [name for name, _ in pairs]
-    for name in (name for name in names if names.count(name) > 1):
-        raise InputError(f"more than one {kind} is named {name!r}; keep one, or in Python name them in a dict")
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"more than one {kind} is named {name!r}; keep one, or in Python name them in a dict")
     return dict(pairs)

@@ -1,4 +1,4 @@
-"""Paired differences between solvers."""
+"""`pulseplan.paired`: paired differences between the solvers of a comparison."""
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,23 @@ _PAIR = ["campaign", "seed"]
 
 
 def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 0.95) -> pd.DataFrame:
-    """Each solver of a comparison beside one of them (by default the first), on the same campaigns and seeds.
+    """Compare each solver with a reference solver, on the same campaigns and seeds.
 
-    `difference` is the mean difference in value, as a share of that one's, and `low` to `high` is its Student interval.
-    With several campaigns each counts once, since the seeds of one are not independent of each other. `wins` and
-    `losses` count runs by the ranking: valid, then late jobs, then value.
+    With several campaigns each counts as one sample, since the seeds of one campaign are not independent of each other.
+
+    Args:
+        table: The table that `compare` returns, or some of its rows.
+        against: The reference solver's name. The default is the first in the table.
+        confidence: The confidence level of the interval.
+
+    Returns:
+        A row for each other solver. `difference` is the mean difference in value, as a share of the reference's, over
+        `pairs` pairs of runs, and `low` to `high` is its Student's t interval. `more_late_jobs` is the mean difference
+        in late jobs. `wins` and `losses` count runs by the ranking: valid, then late jobs, then value.
+
+    Raises:
+        InputError: If the table is not from `compare`, repeats a run or lacks the reference, or the confidence is not
+            between 0 and 1.
     """
     if not isinstance(table, pd.DataFrame) or not {*_PAIR, "solver", "value", "late_jobs"} <= set(table) or table.empty:
         raise InputError("paired takes the table that compare returns, or some of its rows")
@@ -26,16 +38,18 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
     against = table["solver"].iloc[0] if against is None else against
     if against not in runs:
         raise InputError(f"the comparison has no solver {against!r}; {suggest(str(against), map(str, runs))}")
-    rows = {name: _beside(*own.align(runs[against], "inner", 0), confidence) for name, own in runs.items()}
+    rows = {name: _difference(*own.align(runs[against], "inner", 0), confidence) for name, own in runs.items()}
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="solver")).drop(against)
 
 
-def _beside(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> dict[str, float]:
+def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> dict[str, float]:
     change = own["value"] - other["value"]
     shares = (change / other["value"].abs()).mask(change == 0, 0.0).replace([np.inf, -np.inf], np.nan).dropna()
     by_campaign = shares.groupby("campaign").mean()
     samples = (by_campaign if len(by_campaign) > 1 else shares).to_numpy()
-    mean, width = samples.mean() if len(samples) else np.nan, half_width(samples, confidence)
+    mean = samples.mean() if len(samples) else np.nan
+    width = half_width(samples, confidence)
+    # An invalid run has no count of late jobs, and loses to every valid one.
     more_late = own["late_jobs"].fillna(1e18) - other["late_jobs"].fillna(1e18)
     verdict = np.sign(more_late.where(more_late != 0, change.mask(change.abs() <= 1e-9 * other["value"].abs(), 0)))
     return {

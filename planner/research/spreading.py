@@ -1,4 +1,4 @@
-"""A comparison's runs on Dask workers."""
+"""Running a comparison's trials on Dask workers."""
 
 import time
 from collections import deque
@@ -15,13 +15,16 @@ from pulseplan.solvers.evolution.islands import connect, wait_for_workers
 from pulseplan.solvers.interface import ProgressCallback, Stop
 
 _POLL_S = 0.1
-_MOST_LOSSES = 3  # of one run; it is then taken to be what kills the workers
+_MOST_LOSSES = 3  # after losing this many workers, a trial is taken to be what kills them
 
 
 def spread(
     campaigns: Mapping[str, Campaign], trials: Sequence[Trial], scheduler: str, progress: ProgressCallback
 ) -> Iterator[tuple[int, Row]]:
-    """Each trial's position and row, as it ends. A worker has one run at a time, so that none slows another."""
+    """Run the trials on the scheduler's workers, and yield each one's position and row as it ends.
+
+    A worker has one trial at a time, so that none slows another. A trial whose worker is lost is run again.
+    """
     waiting, losses = deque(range(len(trials))), [0] * len(trials)
     running: dict[str, tuple[int, Any]] = {}  # by worker
     with connect(scheduler, Stop()) as client:
@@ -30,14 +33,17 @@ def spread(
                 raise InputError(f"the Dask scheduler at {scheduler} has gone; run the comparison again to resume it")
             for worker in workers:
                 if waiting and worker not in running:
-                    trial = trials[index := waiting.popleft()]
+                    index = waiting.popleft()
+                    trial = trials[index]
                     task = (carry_out, campaigns[trial.campaign], trial)
                     running[worker] = index, client.submit(*task, workers=[worker], pure=False)
             time.sleep(_POLL_S)
             for worker, (index, future) in list(running.items()):
                 if future.done() or worker not in workers:
                     del running[worker]
-                    losses[index] += (row := _row_of(future, trials[index])) is None
+                    row = _row_of(future, trials[index])
+                    if row is None:
+                        losses[index] += 1
                     if row is None and losses[index] < _MOST_LOSSES:
                         waiting.append(index)
                     else:
@@ -45,7 +51,7 @@ def spread(
 
 
 def _row_of(future: Any, trial: Trial) -> Row | None:
-    """None if its worker was lost."""
+    """Return a trial's row, or None if its worker was lost."""
     try:
         row: Row | None = future.result() if future.done() else future.cancel()
     except (KilledWorker, CancelledError, OSError):

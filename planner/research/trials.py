@@ -27,28 +27,32 @@ COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
     *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history"),
 )
-_PLACES = ("folder", "files")
+_PATH_FIELDS = ("folder", "files")  # left out of a digest
 _LEAST_GAIN = 1e-9  # of the value; less is rounding
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a comparison: a campaign's name, a solver with its label, and the arguments for `plan`."""
+
     campaign: str
     label: str
     solver: str | Solver
     settings: Mapping[str, Any]  # for `plan`
 
     def row(self, **figures: object) -> Row:
+        """Return this trial's row of the table, with the given figures. The defaults are those of a failed run."""
         names = {"campaign": self.campaign, "solver": self.label, "seed": self.settings["seed"]}
         return {**dict.fromkeys(COLUMNS), "valid": False, "history": [], **names, **figures}
 
     def key(self, campaign_digest: str) -> str:
+        """Return the name under which the run is saved. It changes with the campaign, the solver and the settings."""
         solver = self.solver if isinstance(self.solver, str) else _source_of(self.solver)
         return digest([self.campaign, campaign_digest, self.label, solver, sorted(self.settings.items())])
 
 
 def carry_out(campaign: Campaign, trial: Trial) -> Row:
-    """A solver's failure is a row too."""
+    """Run a trial, and return its row. If the solver fails, the row holds the error."""
     _warm_up()
     history: list[Moment] = []
     began_s = time.monotonic()
@@ -83,6 +87,7 @@ def carry_out(campaign: Campaign, trial: Trial) -> Row:
 
 
 def _extend(history: list[Moment], moment: Moment) -> None:
+    """Append a moment to the history, if its plan is better than the last one's."""
     _, value, late_jobs = history[-1] if history else (0, math.inf, math.inf)
     if (moment[2], moment[1] + _LEAST_GAIN * abs(moment[1])) < (late_jobs, value):
         history.append(moment)
@@ -100,17 +105,18 @@ def _warm_up() -> None:
 
 
 def digest(content: object) -> str:
+    """Return a short hash of nested dataclasses, arrays, tables and containers."""
     return hashlib.sha256(b"\0".join(_pieces(content))).hexdigest()[:20]
 
 
 def _pieces(content: object) -> Iterator[bytes]:
-    """Unlike a pickle, these do not depend on what has been cached, or on the place that a campaign came from."""
+    """Yield the bytes to hash. Unlike a pickle, they do not depend on caches or on where a campaign was read from."""
     if isinstance(content, np.ndarray):
         yield content.tobytes()
     elif isinstance(content, pd.DataFrame):
         yield content.to_csv().encode()
     elif is_dataclass(content):
-        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name not in _PLACES])
+        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name not in _PATH_FIELDS])
     elif isinstance(content, Mapping | list | tuple):
         yield b"%d" % len(content)
         for each in content.items() if isinstance(content, Mapping) else content:
@@ -120,7 +126,10 @@ def _pieces(content: object) -> Iterator[bytes]:
 
 
 def _source_of(solver: Solver) -> object:
-    """With the values that it closes over. Without any source, its runs are kept only for this very object."""
+    """Return what identifies a solver function: its source, the values that it closes over, and its defaults.
+
+    Without source it is the function's repr, so saved runs are reused only for this very object.
+    """
     try:
         return inspect.getsource(solver), inspect.getclosurevars(solver).nonlocals, solver.__defaults__
     except (OSError, TypeError, AttributeError):

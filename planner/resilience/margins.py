@@ -1,4 +1,4 @@
-"""A campaign with margins, and its plan as one of the campaign itself."""
+"""Adding safety margins to a campaign, and turning the resulting plan into one for the original campaign."""
 
 import math
 import warnings
@@ -20,10 +20,12 @@ from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 
-_MOST_OF_RISE = 0.5  # of the way from a limit down to the empty cluster
+_MOST_OF_RISE = 0.5  # the thermal margin is at most this share of the range from an idle die up to its limit
 
 
 class Margins(NamedTuple):
+    """The safety margins of a robust plan, on temperature, run time and power."""
+
     thermal_margin_k: float = 0.0  # off every die limit
     time_buffer: float = 0.0  # a share of each run time, added to it
     time_buffer_s: float = 0.0  # added on top
@@ -32,7 +34,10 @@ class Margins(NamedTuple):
 
 
 def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
-    """A deadline that the buffers would put out of reach moves just far enough, so that the job still hurries."""
+    """Return the campaign with lower limits, longer run times and soft deadlines.
+
+    A deadline that the time buffers would put out of reach moves just far enough, so that the job still hurries.
+    """
     cluster, nodes, jobs = campaign.cluster, campaign.cluster.nodes, campaign.jobs
     margin_k = (_MOST_OF_RISE * (nodes.limit_c - resting_dies_c(campaign))).clip(0, margins.thermal_margin_k)
     sites = []
@@ -60,30 +65,36 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
 
 
 def with_reserves_at(campaign: Campaign, margins: Margins) -> Campaign:
-    """The campaign itself with its jobs' reserves. A margin on heat or the cap may slow a job, as the limit may."""
+    """Return the original campaign with its jobs' wall time reserves, as found under the thermal and power margins.
+
+    Such a margin may slow a job, just as the limit itself may.
+    """
     cautious = with_margins(campaign, margins._replace(time_buffer=0.0, time_buffer_s=0.0))
     return with_reserves(campaign, find_reserves(cautious).reserves)
 
 
 def _falling_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floats:
-    """[slot]: the lowest cap from then until `lead_s` later."""
+    """Return, for each slot, the lowest cap from then until `lead_s` later."""
     slots = math.ceil(lead_s / campaign.slot_s)
     ahead_w = sliding_window_view(np.pad(cap_w.at(campaign.slot_starts_s), (0, slots), "edge"), slots + 1)
     return np.asarray(ahead_w.min(axis=1))
 
 
 def _soonest_s(campaign: Campaign) -> Floats:
-    """Each job's finish with the cluster to itself."""
+    """Return each job's earliest finish, if it had the cluster to itself."""
     finish_s, slot_s = np.zeros(len(campaign.jobs)), campaign.slot_s
     for job in campaign.jobs.parents_first.tolist():
         ready_s = finish_s[list(campaign.jobs.after[job])].max(initial=campaign.release_slots[job] * slot_s)
-        least_s = min((offer.least_s for offer in campaign.offers[job]), default=0.0)
+        least_s = min((mode.least_s for mode in campaign.offers[job]), default=0.0)
         finish_s[job] = np.ceil(ready_s / slot_s - 1e-9) * slot_s + least_s
     return finish_s
 
 
 def without_buffers(campaign: Campaign, padded: Schedule) -> Evaluated:
-    """Each job keeps its start and its pulses, and ends once its real work is done. The rest is a gap."""
+    """Evaluate a plan that was made with time buffers on the campaign without them.
+
+    Each job keeps its start and its pulses, and ends once its real work is done. The rest of its time stays idle.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PulseplanWarning)  # of the slots that are cut off here
         stays = stays_of(replay(campaign, padded))

@@ -24,7 +24,23 @@ def report(
     time_limit: float = 20.0,
     overwrite: bool = False,
 ) -> Path:
-    """Write one HTML page, or report.html if `out` is a folder. `time_limit` is for the baselines and the bound."""
+    """Write the HTML report for a schedule from any source.
+
+    Args:
+        campaign: The campaign.
+        schedule: A schedule for it.
+        out: The page to write, or an existing folder for report.html.
+        simulation: A result of `simulate`, to show on the page.
+        time_limit: Seconds for the baselines and the lower bound.
+        overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
+            never replaced.
+
+    Returns:
+        The page's path.
+
+    Raises:
+        InputError: If an argument is wrong, the name does not end in .html or .htm, or the file may not be replaced.
+    """
     arguments.check_type("schedule", schedule, Schedule, "give a result's schedule, or use read_schedule")
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     destination, name = checked_destination(campaign, schedule, out, overwrite)
@@ -39,7 +55,7 @@ def report(
 def checked_destination(
     campaign: Campaign, schedule: Schedule, out: str | Path, overwrite: bool
 ) -> tuple[Destination, str]:
-    """With the page's name there."""
+    """Check that the report may be written to `out`, and return its destination and its file name there."""
     path = Path(out, "report.html") if Path(out).is_dir() else Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: the report is a web page; end its name in .html")

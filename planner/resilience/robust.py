@@ -1,4 +1,4 @@
-"""`pulseplan.plan_robustly`."""
+"""`pulseplan.plan_robustly`: planning with safety margins that are tuned by simulation."""
 
 import math
 import warnings
@@ -27,11 +27,13 @@ from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
 DEADLINE_SHARE = 0.98
-_MOST_TRIES = 3  # with margins
-_RUNS, _LEAST_RUNS = 100, 4
-_FIRST_SHARE, _TRIAL_SHARE = 0.35, 0.06  # of the time: for the plan without margins, and for each simulation
-_TUNING, _CHECKING = 1, 2  # in the seeds, so that neither meets the draws of `simulate`
-_NOTICEABLE = 0.002  # a share of deadlines that is worth a dearer plan
+_MOST_TRIES = 3  # plans with margins
+_RUNS = 100  # of each simulation, if there is time
+_LEAST_RUNS = 4  # for each thread, even if the simulation's share of the time is used up
+_FIRST_SHARE = 0.35  # of the time, for the plan without margins
+_TRIAL_SHARE = 0.06  # of the time, for each simulation
+_TUNING, _CHECKING = 1, 2  # part of the seeds, so that these draws differ from each other and from those of `simulate`
+_NOTICEABLE = 0.002  # a share of deadlines that is worth a more expensive plan
 _RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
 
 
@@ -53,10 +55,28 @@ def plan_robustly(
     iterations: int | None = None,
     **options: Any,
 ) -> Result:
-    """As `plan`, with the least margins at which simulation meets `deadline_share` without throttling or passing a cap.
+    """Plan with the least safety margins at which simulated runs meet their deadlines and keep the limits.
 
-    The plan is for a default export, or for the `controller` that will run it. The result's `robustness` has the
-    margins, what they cost, and the figures of runs on fresh seeds. If none reach the share, the best are kept.
+    It plans without margins first. It then widens them and plans again, until simulation meets `deadline_share` without
+    throttling or passing a cap. If no plan reaches that, the best is kept, with a warning.
+
+    Args:
+        campaign: The campaign.
+        disturbances: The errors to expect. At least one must be given.
+        solver: A solver's name or a function, as for `plan`.
+        deadline_share: The share of deadlines that simulated runs must meet.
+        controller: The controller that will run the plan. Without it, the plan is for a default export.
+        weights: For the learned controller: a policy file that `train` wrote, in place of the shipped one.
+        time_limit: Seconds for all plans and simulations: 60 by default, and no limit if `iterations` is given.
+        iterations: A budget of iterations for each plan.
+        **options: Other arguments of `plan`.
+
+    Returns:
+        A result as from `plan`. Its `robustness` has the margins, what they cost, and the figures of runs on fresh
+        seeds. If even the plan without margins is invalid, that plan is returned as it is.
+
+    Raises:
+        InputError: If an argument is wrong, or no disturbance is given.
     """
     began_s, disturbances = now_s(), arguments.checked_disturbances(disturbances)
     if not disturbances.given():
@@ -73,12 +93,14 @@ def plan_robustly(
         chosen, robustness = search.run(Evaluated(plain.schedule, plain.replay), stop)
     if chosen.schedule is not plain.schedule:
         findings = replace(plain.findings, why_late=(), worth=())  # those are about the other plan
-        health = plain.health and chosen.replay.health()
+        health = chosen.replay.health() if plain.health else plain.health
         plain = replace(plain, schedule=chosen.schedule, replay=chosen.replay, findings=findings, health=health)
     return replace(plain, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
 
 
 class _Search:
+    """The search for margins: it plans, simulates, and widens the margins that the simulation shows to be short."""
+
     def __init__(
         self,
         campaign: Campaign,
@@ -96,8 +118,11 @@ class _Search:
         self._progress = options.get("progress") or (lambda _: None)
 
     def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
+        """Plan within `stop`. Only the first plan gives warnings, and uses the user's start and checkpoint."""
         limit_s = max(stop.remaining_s, 1e-3) if stop.remaining_s < float("inf") else None
-        options: dict[str, Any] = self._options | ({} if is_first else {"start_from": None, "checkpoint": None})
+        options = dict(self._options)
+        if not is_first:
+            options.update(start_from=None, checkpoint=None)
         with warnings.catch_warnings():
             if is_first:
                 first_run.start_compiling([first_run.SIMULATOR], 1)
@@ -109,22 +134,25 @@ class _Search:
         return result
 
     def run(self, plain: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
+        """Try wider and wider margins, and return the chosen plan and the result's `robustness`."""
         trial_s = _TRIAL_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
         tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, trial_s))]
         margins, last = Margins(), tried[0].simulation
         for left in range(_MOST_TRIES, 0, -1):
-            if (
-                last is None
-                or self._holds(last, surely=True)
-                or stop()
-                or margins == (margins := self._wider(margins, last))
-            ):
+            if last is None or self._holds(last, surely=True) or stop():
                 break
+            wider = self._wider(margins, last)
+            if wider == margins:
+                break
+            margins = wider
             stage = stop.stage(1 / min(left, 2), reserve_s=(left + 2) * trial_s)
             padded = self.planned(with_margins(self._campaign, margins), stage)
-            found = padded.valid and without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
-            if found and found.replay.valid and not found.slowed:
-                tried.append(_Candidate(margins, found, last := self._simulated(found, _TUNING, stop, trial_s)))
+            if not padded.valid:
+                continue
+            found = without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
+            if found.replay.valid and not found.slowed:
+                last = self._simulated(found, _TUNING, stop, trial_s)
+                tried.append(_Candidate(margins, found, last))
         best = self._best(tried)
         checked = self._simulated(best.plan, _CHECKING, stop, 3 * trial_s)
         if checked is None or not self._holds(checked):
@@ -133,7 +161,7 @@ class _Search:
         return best.plan, self._report(best, tried, checked)
 
     def _simulated(self, found: Evaluated, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
-        """As many runs as there is time for, and a few in any case."""
+        """Simulate a plan as often as `most_s` allows, and a few times in any case unless `stop` comes first."""
         if not first_run.wait_for(first_run.SIMULATOR, stop, self._progress):
             return None
         self._progress(Progress("simulating"))
@@ -149,15 +177,18 @@ class _Search:
             lambda: stop() or (stage() and sum(done) >= threads * _LEAST_RUNS),
             done.append,
         )
-        return figures and simulation_of(scenario, figures, seed)
+        return simulation_of(scenario, figures, seed) if figures else None
 
     def _holds(self, simulation: Simulation, *, surely: bool = False) -> bool:
-        """`surely` asks it of the interval's lower end, so that fresh seeds will agree."""
+        """Whether the runs meet the share of deadlines without a fault.
+
+        With `surely`, the lower end of the confidence interval must meet it, so that fresh seeds will agree.
+        """
         met = simulation.spread()["low"]["deadlines_met"] if surely else simulation.deadlines_met
         return bool(met >= self._share - 1e-12 and not _faults(simulation))
 
     def _wider(self, margins: Margins, simulation: Simulation) -> Margins:
-        """Each margin answers the fault that it can mend."""
+        """Widen each margin that guards against a fault seen in the simulation."""
         expected, nodes = self._disturbances, self._campaign.cluster.nodes
         leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
         full_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
@@ -185,7 +216,7 @@ class _Search:
         return float(slot_s * max(math.ceil(typical_s * self._disturbances.runtime_error / 2 / slot_s), 1))
 
     def _best(self, tried: list[_Candidate]) -> _Candidate:
-        """The cheapest that holds; or else the cheapest that is about as good as the safest."""
+        """Choose the cheapest candidate that holds, or else the cheapest that is about as good as the safest."""
         known = [(each, each.simulation) for each in tried if each.simulation]
         if not known:
             return tried[0]
@@ -208,17 +239,20 @@ class _Search:
             "value_without_margins": plain_value,
             "cost_of_safety": cost,
             "cost_of_safety_share": cost / abs(plain_value) if plain_value else None,
-            "tried": [each.margins._asdict() | _brief(each.plan, each.simulation) for each in tried if each.simulation],
-            "simulation": checked and checked.summary(),
+            "tried": [
+                each.margins._asdict() | _key_figures(each.plan, each.simulation) for each in tried if each.simulation
+            ],
+            "simulation": checked.summary() if checked else None,
         }
 
 
 def _faults(simulation: Simulation) -> float:
+    """Count the runs that throttle, that pass a cap and that pass a wall time, relative to the number of runs."""
     killing_runs = int((simulation.runs["past_walltime"] > 0).sum())
     return float(simulation.throttled_runs + simulation.over_cap_runs + killing_runs) / len(simulation.runs)
 
 
-def _brief(found: Evaluated, simulation: Simulation) -> dict[str, float]:
+def _key_figures(found: Evaluated, simulation: Simulation) -> dict[str, float]:
     summary = simulation.summary()
     names = ("runs", "deadlines_met", "throttled_runs", "over_cap_runs")
     return {"value": found.replay.value, "simulated_value": summary["value"], **{name: summary[name] for name in names}}

@@ -1,4 +1,4 @@
-"""`pulseplan.simulate`."""
+"""`pulseplan.simulate`: Monte Carlo runs of a plan on a cluster that differs from the model."""
 
 import json
 import math
@@ -31,15 +31,27 @@ from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 
 FILES = ("simulation.json", "simulation-runs.csv", "simulation-jobs.csv")
-_MOST_AT_RISK = 100  # in the summary
+_MOST_AT_RISK = 100  # jobs that the summary lists
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """Many runs of one plan. Energy, cost and carbon are above the empty cluster, like a plan's value."""
+    """The figures of many simulated runs of one plan.
 
-    runs: pd.DataFrame  # a row for each
-    jobs: pd.DataFrame  # a row for each, in the campaign's order
+    Energy, cost and carbon are above the empty cluster, like a plan's value.
+
+    Attributes:
+        runs: A row for each run.
+        jobs: A row for each job, in the campaign's order.
+        objective: The campaign's objective.
+        planned_value: The plan's value by replay, with nothing disturbed.
+        controller: The name of the controller that ran the plan.
+        disturbances: How the cluster differed from the model.
+        seed: The seed of the draws.
+    """
+
+    runs: pd.DataFrame
+    jobs: pd.DataFrame
     objective: str
     planned_value: float
     controller: str
@@ -49,16 +61,17 @@ class Simulation:
 
     @property
     def deadlines_met(self) -> float:
-        """The mean share, among the jobs that have one."""
+        """The share of jobs with a deadline that met it, averaged over the runs."""
         return float(self.runs["deadlines_met"].mean())
 
     @property
     def throttled_runs(self) -> int:
-        """Those in which the hardware had to slow a job, or could not keep a die within its limit."""
+        """The number of runs in which the hardware had to slow a job, or could not keep a die within its limit."""
         return int(((self.runs["throttled_s"] > 0) | (self.runs["over_limit_s"] > 0)).sum())
 
     @property
     def over_cap_runs(self) -> int:
+        """The number of runs in which a site drew more than its power cap."""
         return int((self.runs["over_cap_s"] > 0).sum())
 
     @property
@@ -68,7 +81,7 @@ class Simulation:
         return self.jobs[self.jobs[risks].any(axis=1)].sort_values(risks, ascending=False, kind="stable")
 
     def spread(self) -> pd.DataFrame:
-        """For each figure: its mean with a 95% interval, its quantiles and its extremes."""
+        """Return a row for each figure: its mean with a 95% confidence interval, its quantiles and its extremes."""
         runs = self.runs.dropna(axis="columns").astype(float)
         widths = runs.apply(lambda column: half_width(column.to_numpy()))
         columns = {"mean": runs.mean(), "low": runs.mean() - widths, "high": runs.mean() + widths, "min": runs.min()}
@@ -76,7 +89,7 @@ class Simulation:
         return pd.DataFrame(columns | {"max": runs.max()})
 
     def summary(self) -> dict[str, Any]:
-        """What `simulate --json` prints: each figure's mean under its own name, and more of it under `spread`."""
+        """Return what `simulate --json` prints: each figure's mean under its own name, and the rest under `spread`."""
         spread, at_risk = _for_json(self.spread()), _for_json(self.at_risk.head(_MOST_AT_RISK))
         return {
             "runs": len(self.runs),
@@ -91,6 +104,16 @@ class Simulation:
         }
 
     def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
+        """Write the summary, the table of runs and the table of jobs.
+
+        Args:
+            directory: The folder to write to.
+            overwrite: Whether to also replace files that this command did not write, or that were edited since. An
+                input is never replaced.
+
+        Returns:
+            The paths of the three files.
+        """
         paths = [Path(directory, name) for name in FILES]
         with Destination(Path(directory), "simulate", self._inputs, overwrite).replacing(FILES):
             write_atomically(paths[0], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
@@ -125,11 +148,29 @@ def simulate(
 ) -> Simulation:
     """Run a valid plan many times on a cluster that differs from the model. With no disturbances it equals replay.
 
-    Without a `controller` it runs what a default export runs, or with nothing disturbed the pulses as they are. A named
-    one (follow, thermostat, tracker or learned) is told how large the disturbances are, as `export` can tell it.
-    `weights` is a policy that `train` wrote. `reports_progress` says that jobs report their progress, `sensors` that
-    the dies' temperatures can be read, and `probes` that every node also has an inlet and a surface probe. `margin`
-    and `margin_s` are those of the export's wall times. A seed gives the same runs on any number of threads.
+    Args:
+        campaign: The campaign that was planned.
+        schedule: A valid schedule for it.
+        disturbances: How the cluster differs from the model. By default it does not.
+        runs: The number of runs.
+        seed: The seed of the draws. It gives the same runs on any number of threads.
+        controller: "follow", "thermostat", "tracker" or "learned". A named controller is told how large the
+            disturbances are, as `export` can tell it. Without one, the plan runs as a default export would, or with
+            nothing disturbed follows its pulses as they are.
+        weights: For the learned controller: a policy file that `train` wrote, in place of the shipped one.
+        reports_progress: Whether jobs report their progress.
+        sensors: Whether the dies' temperatures can be read.
+        probes: Whether every node also has an inlet probe and a surface probe.
+        margin: The wall times' margin as a share, as for `export`.
+        margin_s: The wall times' margin in seconds, as for `export`.
+        threads: The number of threads. The default is one for each available core.
+        show_progress: Whether to show a progress bar in a terminal or notebook.
+
+    Returns:
+        The figures of each run and of each job.
+
+    Raises:
+        InputError: If an argument is wrong, the schedule is not valid, or the runs are too many for this many jobs.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     disturbances = arguments.checked_disturbances(disturbances)
@@ -154,6 +195,7 @@ def simulate(
 
 
 def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation:
+    """Build a Simulation from the simulator's figures, with the main cause of each job's lateness."""
     planned, is_late = scenario.replay.jobs, figures.is_late
     causes = {
         "killed": (is_late & figures.is_killed).sum(axis=0) > is_late.sum(axis=0) / 2,

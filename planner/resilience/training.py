@@ -1,4 +1,4 @@
-"""`pulseplan.train`."""
+"""`pulseplan.train` and `pulseplan.make_environment`: reinforcement learning of the learned controller."""
 
 from importlib.util import find_spec
 from io import BytesIO
@@ -33,7 +33,23 @@ def train(
     show_progress: bool = True,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Train the learned controller, write its weights and learning curve into `out`, and return the curve."""
+    """Train the learned controller, and write its weights and its learning curve.
+
+    Args:
+        out: The folder for policy.npz and the curve, as a table and as a picture.
+        steps: The number of pulses to train on. The default is that of the shipped policy.
+        seed: The seed of the training.
+        threads: The number of threads. The default is one for each available core.
+        show_progress: Whether to show a progress bar in a terminal or notebook.
+        overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
+            never replaced.
+
+    Returns:
+        The learning curve, with a row for each validation.
+
+    Raises:
+        InputError: If an argument is wrong, the `rl` extra is not installed, or a file may not be replaced.
+    """
     arguments.check_budget(None, None, seed, threads)
     arguments.check_count("the number of steps", steps, least=1)
     destination = Destination(Path(out), "train", overwrite=overwrite)
@@ -52,16 +68,24 @@ def train(
             )
             shown = done
 
-        policy, exams = train_policy(steps, seed % 2**32, threads or default_threads(), report)
-    curve, picture = pd.DataFrame(exams), BytesIO()
-    plot_learning(curve, (figure := Figure((8, 3.5), layout="constrained")).add_subplot())
+        policy, validations = train_policy(steps, seed % 2**32, threads or default_threads(), report)
+    curve, picture = pd.DataFrame(validations), BytesIO()
+    figure = Figure((8, 3.5), layout="constrained")
+    plot_learning(curve, figure.add_subplot())
     figure.savefig(picture, format="png")
     destination.write({WEIGHTS: policy.to_bytes(), _CURVE: table_content(curve, _CURVE), _PICTURE: picture.getvalue()})
     return curve
 
 
 def make_environment() -> "Env[Any, Any]":
-    """The Gymnasium environment in which the learned controller is trained."""
+    """Make the Gymnasium environment in which the learned controller is trained.
+
+    Returns:
+        A new environment.
+
+    Raises:
+        InputError: If Gymnasium is not installed.
+    """
     _require("the environment", "gymnasium")
     from pulseplan.solvers.learning.environment import PulseEnv
 

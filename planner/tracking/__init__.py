@@ -1,1 +1,1 @@
-"""Setting what has happened beside a plan, and planning the rest again."""
+"""Comparing what has happened with a plan, and planning the rest again."""

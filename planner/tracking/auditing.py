@@ -1,4 +1,4 @@
-"""`pulseplan.audit`."""
+"""`pulseplan.audit`: comparing a plan with the records of how it ran."""
 
 import json
 import math
@@ -35,15 +35,23 @@ _PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measure
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """A plan beside what happened. Times count from the campaign's start, and what is not known is NaN."""
+    """A plan compared with what happened. Times count from the campaign's start, and what is not known is NaN.
+
+    Attributes:
+        jobs: A row for each batch job, with its planned and real times, and its predicted and measured heat and energy.
+        apps: A row for each app, with the error in the run times of its finished jobs.
+        breaches: A row for each breach of the power cap, a temperature limit or a downtime, in order of time.
+        shift_s: The seconds by which submit.sh delayed the plan.
+    """
 
     jobs: pd.DataFrame
-    apps: pd.DataFrame  # the error of the finished jobs' run times
-    breaches: pd.DataFrame  # of the power cap, a temperature limit or a downtime, in order of time
-    shift_s: float  # by which submit.sh delayed the plan
+    apps: pd.DataFrame
+    breaches: pd.DataFrame
+    shift_s: float
     _inputs: tuple[Path, ...] = ()
 
     def summary(self) -> dict[str, Any]:
+        """Return the content of audit.json."""
         jobs, delays_s = self.jobs, self.jobs["start_delay_s"].dropna()
         figures = {
             "states": jobs["state"].value_counts().to_dict(),
@@ -57,14 +65,25 @@ class Audit:
         }
         for name in _PAIRS:
             both = jobs[[f"predicted_{name}", f"measured_{name}"]].dropna().to_numpy()
-            totals = (both.max if name == "peak_c" else both.sum)(axis=0) if len(both) else None
-            figures[name] = (
-                None if totals is None else {"jobs": len(both), "predicted": totals[0], "measured": totals[1]}
-            )
+            if len(both):
+                totals = both.max(axis=0) if name == "peak_c" else both.sum(axis=0)
+                figures[name] = {"jobs": len(both), "predicted": totals[0], "measured": totals[1]}
+            else:
+                figures[name] = None
         under_k = (jobs["measured_peak_c"] - jobs["predicted_peak_c"]).max()
         return figures | {"worst_under_prediction_k": None if math.isnan(under_k) else under_k}
 
     def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
+        """Write the three tables and the summary.
+
+        Args:
+            directory: The folder to write to.
+            overwrite: Whether to also replace files that this command did not write, or that were edited since. An
+                input is never replaced.
+
+        Returns:
+            The paths of the four files.
+        """
         paths = [Path(directory, name) for name in FILES]
         with Destination(Path(directory), "audit", self._inputs, overwrite).replacing(FILES):
             write_table(self.jobs.round(6), paths[0])
@@ -83,11 +102,25 @@ def audit(
     telemetry: Sequence[str | Path] = (),
     timezone: str | None = None,
 ) -> Audit:
-    """Set sacct's output or a status table, and any logs of the GPUs, beside the plan.
+    """Compare a plan with the batch system's records, and with any logs of the GPUs.
 
-    `submitted` is the exported folder, which knows the batch ids. `timezone` is that of times without an offset.
-    Predictions are the model's for the times at which the jobs really ran, and for the clocks that their agents
-    logged in `submitted`.
+    Predictions are the model's for the times at which the jobs really ran, and for the clocks that their agents logged
+    in `submitted`.
+
+    Args:
+        campaign: The campaign as it was planned.
+        schedule: The schedule that was submitted.
+        status: sacct's output or a status table, as a path or a DataFrame, or a list of these. Later ones win.
+        submitted: The exported folder, which knows the batch ids.
+        telemetry: Logs of the GPUs, or folders of logs.
+        timezone: The time zone of times without an offset. The default is the campaign's.
+
+    Returns:
+        The comparison for each job and each app, and the breaches of limits.
+
+    Raises:
+        InputError: If the records cannot be read or hold no job of the plan, the folder is of another plan, or the
+            campaign has a lever that cannot be audited.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     campaign, schedule = as_batch_jobs(campaign, schedule, "an audit")
@@ -122,11 +155,17 @@ def audit(
 
 
 def as_list(given: Any) -> list[Any]:
-    return [] if given is None else [given] if isinstance(given, str | Path | pd.DataFrame) else list(given)
+    """Turn an argument that may be None, one item or several into a list."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | Path | pd.DataFrame) else list(given)
 
 
 def _row(campaign: Campaign, job: int, course: Course, outcome: Outcome, latest_s: float) -> dict[str, Any]:
-    """A run time's error is in work, so a late start that met other clocks does not count against the app."""
+    """Build a job's row of the audit.
+
+    The error of its run time is measured in work, so a late start that met other clocks does not count against the app.
+    """
     is_finished, deadline_s = outcome.state == "finished", campaign.jobs.deadline_s[job]
     start_s = outcome.start_s
     if start_s < 0 and course.start_s == 0:  # it was running when a replan made this campaign
@@ -159,25 +198,20 @@ def _heat_and_energy(
     logs: list[str | Path],
     timezone: str | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each job's predicted and measured figures, and the breaches."""
+    """Return two tables: each job's predicted and measured heat and energy, and the breaches."""
     table = pd.DataFrame(
         np.nan, range(len(courses)), [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
     )
     series = read_logs(list(map(Path, logs)), LogOptions(timezone=timezone), ())
-    if not (
-        inside := {
-            job: attempt._replace(start_s=max(attempt.start_s, 0))
-            for job, attempt in attempts.items()
-            if attempt.end_s > 0
-        }
-    ):
+    inside = {
+        job: attempt._replace(start_s=max(attempt.start_s, 0)) for job, attempt in attempts.items() if attempt.end_s > 0
+    }
+    if not inside:
         return table, table_of([])
     slots = math.ceil(max(attempt.end_s for attempt in inside.values()) / campaign.slot_s)
     as_run = replay_as_run(campaign, courses, inside, slots * campaign.slot_s)
-    measured, peaks_c = (
-        Telemetry(campaign, series, list(inside.values())),
-        as_run.pulses.groupby("job")["peak_temperature_c"].max(),
-    )
+    measured = Telemetry(campaign, series, list(inside.values()))
+    peaks_c = as_run.pulses.groupby("job")["peak_temperature_c"].max()
     gpu_kwh, node_kwh = _nodes_energy_kwh(campaign, as_run, list(inside.values()))
     table.loc[list(inside)] = np.array(
         [
@@ -196,7 +230,10 @@ def _heat_and_energy(
 
 
 def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, attempts: list[Attempt]) -> tuple[list[float], list[float]]:
-    """Of all GPUs on a job's nodes while it ran, and of those nodes whole, since that is what the meters see."""
+    """Predict each attempt's energy in all the GPUs of its nodes, and in those nodes as a whole.
+
+    Both include other jobs on the same nodes, since that is what the meters see.
+    """
     nodes, stays = campaign.cluster.nodes, stays_of(as_run)
     rows_of = pd.Series(stays.node).groupby(stays.node).indices
     gpu_kwh, node_kwh = [], []

@@ -29,7 +29,7 @@ class Breach(NamedTuple):
 
 
 def breaches_of(campaign: Campaign, as_run: Replay, attempts: list[Attempt], telemetry: Telemetry) -> pd.DataFrame:
-    """A row for each, in order of time."""
+    """Return a row for each modelled or measured breach, in order of time. `as_run` is from `replay_as_run`."""
     found = [
         *_of_caps(campaign, as_run, telemetry),
         *_of_modelled_heat(as_run),
@@ -40,11 +40,15 @@ def breaches_of(campaign: Campaign, as_run: Replay, attempts: list[Attempt], tel
 
 
 def table_of(breaches: list[Breach]) -> pd.DataFrame:
+    """Return breaches as a table, which has its columns even if it is empty."""
     return pd.DataFrame(breaches, columns=list(Breach._fields))
 
 
 def _episodes(rule: str, where: str, source: str, times_s: Floats, values: Floats, limits: Floats) -> Iterator[Breach]:
-    """Each value and limit holds until the next time, and the last for none."""
+    """Yield each unbroken stretch in which the values pass the limits.
+
+    Each value and limit holds until the next time, and the last for no time at all.
+    """
     is_over = values > limits + TOLERANCE
     edges = np.flatnonzero(np.diff(is_over, prepend=False, append=False))
     for first, end in edges.reshape(-1, 2).tolist():
@@ -54,7 +58,10 @@ def _episodes(rule: str, where: str, source: str, times_s: Floats, values: Float
 
 
 def _of_caps(campaign: Campaign, as_run: Replay, telemetry: Telemetry) -> Iterator[Breach]:
-    """Where GPUs' power was logged, the site's is also worked out with those watts in place of the model's."""
+    """Yield the breaches of power caps.
+
+    Where the GPUs' power was logged, the site's is also worked out with those watts in place of the model's.
+    """
     nodes = campaign.cluster.nodes
     for index, site in enumerate(campaign.cluster.sites):
         series, cap_w = as_run.series[as_run.series["site"] == site.name], site.power_cap_w
@@ -92,7 +99,7 @@ def _of_modelled_heat(as_run: Replay) -> Iterator[Breach]:
 
 
 def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) -> Iterator[Breach]:
-    """Of a node's hottest GPU, and of its inlet."""
+    """Yield the breaches in the logs of each node's hottest GPU and of its inlet."""
     nodes, sites = campaign.cluster.nodes, campaign.cluster.sites
     for node, name in enumerate(nodes.names):
         for rule, field, limit_c in (

@@ -1,4 +1,4 @@
-"""The course that a job takes once it has started: the clocks that the agent gives it, and the work that they do."""
+"""The course that a job takes once it has started: the clocks that its agent sets, and the work done at them."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -19,9 +19,10 @@ Pulse = tuple[float, float, float]  # start, end and clock
 
 @dataclass(frozen=True)
 class Course:
-    """A job's plan. Pulses hold by the wall clock: the first also before its time, and the highest after all.
+    """A job's planned nodes and pulses, from which its work between any two times can be computed.
 
-    Where its agent has logged the clocks that it really got, those take the place of the pulses.
+    Pulses hold by the wall clock. The first clock also holds before its pulse, and the highest after the last pulse.
+    Where the agent has logged the clocks that the job really got, those take the place of the pulses.
     """
 
     nodes: tuple[str, ...]
@@ -29,7 +30,7 @@ class Course:
     pulses: list[Pulse]
     finish_s: float
     runtime_s: float
-    speed_at: dict[float, float]
+    speed_at: dict[float, float]  # by clock
     is_timed: bool  # a segment that is told to checkpoint after its planned time
     switches: list[tuple[float, float]] = field(default_factory=list)  # as logged: from when, and which clock
     logged_until_s: float = -math.inf
@@ -39,6 +40,7 @@ class Course:
         return self.pulses[0][0]
 
     def between(self, start_s: float, end_s: float) -> list[Pulse]:
+        """Return the pulses that the job has if it runs from `start_s` to `end_s`."""
         coming = [pulse for pulse in self.pulses if pulse[1] > self.logged_until_s]
         ends_s = [*(time_s for time_s, _ in self.switches[1:]), self.logged_until_s] if self.switches else []
         ends_s += [*(pulse[1] for pulse in coming), math.inf]
@@ -48,14 +50,16 @@ class Course:
         return [(max(a, start_s), min(b, end_s), mhz) for a, b, mhz in edges if max(a, start_s) < min(b, end_s)]
 
     def work_s(self, start_s: float, end_s: float) -> float:
+        """Return the work that the job does between these times, in seconds at speed 1."""
         return sum((b - a) * self.speed_at[mhz] for a, b, mhz in self.between(start_s, end_s))
 
     def steady_mhz(self, start_s: float, end_s: float) -> float:
-        """The slowest of its clocks that, held throughout, does no less work than its pulses would."""
+        """Return the slowest of its clocks that, held between these times, does no less work than its pulses would."""
         least = self.work_s(start_s, end_s) / (end_s - start_s) * (1 - 1e-9)
         return min((speed, mhz) for *_, mhz in self.pulses if (speed := self.speed_at[mhz]) >= least)[1]
 
     def done_at_s(self, start_s: float, work_s: float) -> float:
+        """Return the time at which the job has done `work_s` of work, counting from `start_s`."""
         for a, b, mhz in self.between(start_s, math.inf):
             if (end_s := a + work_s / self.speed_at[mhz]) <= b + 1e-7:
                 return min(end_s, b)
@@ -72,7 +76,7 @@ class Attempt(NamedTuple):
 
 
 def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[Course]:
-    """One for each job. The plan may break limits by now, but it must be whole."""
+    """Return each job's course, delayed by `shift_s`. The schedule may break limits, but must finish every job."""
     planned, jobs, cluster = replay(campaign, schedule), campaign.jobs, campaign.cluster
     pulses, courses = pulses_by_job(planned), []
     timed = {job for job, (*_, is_timed) in segments_among(jobs).items() if is_timed}
@@ -95,10 +99,16 @@ def courses_of(campaign: Campaign, schedule: Schedule, shift_s: float) -> list[C
 
 
 def nodes_used(campaign: Campaign, job: int, course: Course, reported: tuple[str, ...]) -> tuple[str, ...]:
-    """As reported, if they are as many as planned and of the planned site and type."""
+    """Return the nodes on which a job ran: the reported ones, or the planned ones if none are reported.
+
+    Reported nodes are refused unless they are as many as planned, and of the planned site and type.
+    """
     nodes, job_id = campaign.cluster.nodes, campaign.jobs.ids[job]
-    for name in (name for name in reported if name not in nodes.index_of):
-        raise InputError(f"job {job_id!r} ran on {name!r}, which is not in the campaign; {suggest(name, nodes.names)}")
+    for name in reported:
+        if name not in nodes.index_of:
+            raise InputError(
+                f"job {job_id!r} ran on {name!r}, which is not in the campaign; {suggest(name, nodes.names)}"
+            )
     pools = {(nodes.site[at], nodes.type[at]) for at in map(nodes.index_of.__getitem__, (*course.nodes, *reported))}
     if reported and (len(set(reported)) != len(course.nodes) or len(pools) > 1):
         raise InputError(
@@ -109,7 +119,7 @@ def nodes_used(campaign: Campaign, job: int, course: Course, reported: tuple[str
 
 
 def replay_as_run(campaign: Campaign, courses: list[Course], attempts: dict[int, Attempt], until_s: float) -> Replay:
-    """The model's account of the jobs at the times they really ran, from the campaign's start until `until_s`."""
+    """Replay the jobs at the times when they really ran, from the campaign's start until `until_s`."""
     spans = {job: (max(attempt.start_s, 0), min(attempt.end_s, until_s)) for job, attempt in attempts.items()}
     spans = {job: span for job, span in spans.items() if span[1] > span[0]}
     rows = [
@@ -119,6 +129,6 @@ def replay_as_run(campaign: Campaign, courses: list[Course], attempts: dict[int,
     ]
     work_s = np.array([courses[job].work_s(*span) for job, span in spans.items()])
     jobs = replace(campaign.jobs.select(list(spans)), runtime_s=work_s, runtime_by_type_s={})
-    slots = max(math.ceil(until_s / campaign.slot_s - 1e-9), 1)  # a shifted plan is off the grid, so the slots give way
+    slots = max(math.ceil(until_s / campaign.slot_s - 1e-9), 1)  # resized below, as a shifted plan is off the grid
     so_far = replace(campaign, jobs=jobs, horizon_s=max(until_s, 1e-3), slot_s=max(until_s, 1e-3) / slots)
     return replay(so_far, Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS))))

@@ -1,4 +1,4 @@
-"""What telemetry says of a job."""
+"""The measured temperatures and power of jobs, from the logs of their GPUs."""
 
 import math
 import warnings
@@ -15,10 +15,12 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.tracking.course import Attempt
 
 _LEAST_COVER = 0.9  # of a job's time that its readings must span
-_GAP_STEPS = 10
+_GAP_STEPS = 10  # a pause of more than this many median intervals is a gap in the log
 
 
 class Telemetry:
+    """The GPUs' logs by node, with times that count from the campaign's start."""
+
     def __init__(self, campaign: Campaign, logs: Sequence[Series], attempts: Sequence[Attempt]) -> None:
         self._campaign = campaign
         parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
@@ -38,7 +40,10 @@ class Telemetry:
             warnings.warn(message, PulseplanWarning, stacklevel=3)
 
     def peak_c(self, attempt: Attempt) -> float:
-        """Of any GPU on its nodes, as the model has it. NaN unless all its nodes are covered."""
+        """Return the peak temperature of any GPU on the attempt's nodes, which is the figure that the model predicts.
+
+        It is NaN unless the logs cover all those nodes.
+        """
         peaks_c = [
             max((np.max(each) for each in self._covering(node, "temperature", attempt)), default=math.nan)
             for node in attempt.nodes
@@ -46,7 +51,7 @@ class Telemetry:
         return float(np.max(peaks_c))
 
     def gpu_energy_j(self, attempt: Attempt) -> float:
-        """Of all GPUs on its nodes. NaN unless each is covered."""
+        """Return the energy of all GPUs on the attempt's nodes while it ran. It is NaN unless the logs cover each."""
         nodes, power_w = self._campaign.cluster.nodes, 0.0
         for node in attempt.nodes:
             logs = self._covering(node, "power", attempt)
@@ -56,16 +61,18 @@ class Telemetry:
         return power_w * (attempt.end_s - attempt.start_s)
 
     def logs(self, node: str, field: str, until_s: float) -> list["pd.Series[float]"]:
-        """Each GPU's readings of a field, by time, from the campaign's start on."""
+        """Return each of a node's GPUs' readings of a field, by time, from the campaign's start to `until_s`."""
         found = (readings[field].loc[0.0:until_s].dropna() for readings in self._gpus_of.get(node, ()))
         return [each[~each.index.duplicated()] for each in found if len(each)]
 
     def _covering(self, node: str, field: str, attempt: Attempt) -> list["pd.Series[float]"]:
+        """Return the readings during an attempt, for each of the node's GPUs whose log covers enough of it."""
         found = []
         for readings in self._gpus_of.get(node, ()):
             first, end = readings.index.searchsorted([attempt.start_s, attempt.end_s])
             if len(during := readings[field].iloc[first:end].dropna()) > 1:
                 steps_s = np.diff(during.index)
                 covered_s = steps_s[steps_s <= _GAP_STEPS * np.median(steps_s)].sum() + 2 * np.median(steps_s)
-                found += [during] * bool(covered_s >= _LEAST_COVER * (attempt.end_s - attempt.start_s))
+                if covered_s >= _LEAST_COVER * (attempt.end_s - attempt.start_s):
+                    found.append(during)
         return found

@@ -1,4 +1,4 @@
-"""A campaign with what has been learnt since: new jobs, new signals and nodes that are down."""
+"""Updating a campaign with what has been learnt since it was planned: new jobs, new signals and nodes that are down."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ from pulseplan.tracking.segments import TRACKED, with_widths
 
 
 def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None) -> Campaign:
-    """They come after the old ones, and may wait for them."""
+    """Return the campaign with the jobs of a table added after its own. The new jobs may wait for the old ones."""
     table, old = _table(source, "new_jobs", JOB_COLUMNS, JOB_LABELS), campaign.jobs
     table.refuse(np.isin(table.text("id"), old.ids), "id", "is already in the campaign", "give the new job another id")
     links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
@@ -36,7 +36,9 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
     new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s, folder)
     extras = dict(old.extras) | {len(old) + job: own for job, own in _widths_only(campaign, new, table.source).items()}
     if "script" in new.other_columns:
-        new.other_columns["script"] = [cell and str(folder / cell) for cell in new.other_columns["script"].fillna("")]
+        new.other_columns["script"] = [
+            str(folder / cell) if cell else cell for cell in new.other_columns["script"].fillna("")
+        ]
     index_of = old.index_of | {job_id: len(old) + job for job_id, job in new.index_of.items()}
     numbers: dict[str, Any] = {
         name: np.concatenate([getattr(old, name), getattr(new, name)])
@@ -59,17 +61,21 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
 
 
 def _widths_only(campaign: Campaign, new: Jobs, source: str) -> dict[int, Extras]:
-    """A replan may choose a job's width, but does not cut it, so its checkpoints go unused."""
+    """Keep only the new jobs' choices of width. A replan does not cut a job, so its checkpoints go unused."""
     refuse_levers(levers_of(campaign.cluster, campaign.apps, new), "replanning", f"take it out of {source}", TRACKED)
     return {job: Extras(own.widths) for job, own in new.extras.items() if own.widths}
 
 
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:
-    """New values replace the old for as long as their table lasts; a single row holds for ever."""
+    """Return the campaign with new signals, from one table or from a table for each named site.
+
+    New values replace the old for as long as their table lasts. A single row holds for ever.
+    """
     sites = {site.name: site for site in campaign.cluster.sites}
     if not isinstance(given, Mapping) and len(sites) > 1:
         raise InputError("the campaign has several sites; say whose signals these are, as SITE=FILE")
-    for name, source in given.items() if isinstance(given, Mapping) else [(next(iter(sites)), given)]:
+    sources = given if isinstance(given, Mapping) else {next(iter(sites)): given}
+    for name, source in sources.items():
         if name not in sites:
             raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
         table, site = _table(source, f"signals of {name}", SIGNAL_COLUMNS, ()), sites[name]
@@ -87,9 +93,11 @@ def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSour
 
 
 def with_nodes_down(campaign: Campaign, hosts: str, from_s: float) -> Campaign:
+    """Return the campaign with the nodes of a host list down from `from_s` on."""
     nodes, names = campaign.cluster.nodes, hostlist.expand(hosts)
-    for name in (name for name in names if name not in nodes.index_of):
-        raise InputError(f"the node {name!r} that is down is not in the campaign; {suggest(name, nodes.names)}")
+    for name in names:
+        if name not in nodes.index_of:
+            raise InputError(f"the node {name!r} that is down is not in the campaign; {suggest(name, nodes.names)}")
     sites = []
     for index, site in enumerate(campaign.cluster.sites):
         own = tuple(name for name in names if nodes.site[nodes.index_of[name]] == index)
@@ -98,6 +106,7 @@ def with_nodes_down(campaign: Campaign, hosts: str, from_s: float) -> Campaign:
 
 
 def with_sites(campaign: Campaign, sites: Sequence[Site]) -> Campaign:
+    """Return the campaign with these sites in place of its own."""
     return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
 
 
@@ -108,6 +117,7 @@ def _table(source: TableSource, name: str, columns: Sequence[str], labels: Seque
 
 
 def _spliced(old: Signal | None, new: Signal, end_s: float, what: str) -> Signal:
+    """Return the old signal with the new one in its place from the new one's first time until `end_s`."""
     if old is None:
         if new.times_s[0] > 0:
             raise InputError(f"{what} is new to the campaign, so it must begin at or before the campaign's start")

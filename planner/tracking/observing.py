@@ -18,6 +18,8 @@ _PRESENT_S = 600.0  # within this of the computer's clock, a time stands for the
 
 
 class Observed(NamedTuple):
+    """The jobs' courses and outcomes as their agents' logs correct them, and the time up to which they are known."""
+
     courses: list[Course]
     outcomes: dict[int, Outcome]
     now_s: float
@@ -26,7 +28,11 @@ class Observed(NamedTuple):
 def observed(
     campaign: Campaign, courses: list[Course], outcomes: dict[int, Outcome], submitted: Submitted | None, now_s: float
 ) -> Observed:
-    """The jobs as they really ran until `now_s`, which moves on if jobs started or ended while they were looked at."""
+    """Correct the jobs' clocks and start times from their agents' logs. The arguments are not changed.
+
+    If `now_s` stands for the present, it moves on to include any job that started or ended while the records were being
+    read.
+    """
     start_s, courses, outcomes = campaign.start.timestamp(), list(courses), dict(outcomes)
     logs = {job: log for job in outcomes if submitted and (log := _log_of(campaign, submitted, job)) is not None}
     present_s = time.time() - start_s

@@ -48,7 +48,7 @@ _STATUS_COLUMNS = ("job", "id", "state", "start", "start_s", "end", "end_s", "no
 
 
 class Outcome(NamedTuple):
-    """Times count from the campaign's start. What is not known is NaN or empty."""
+    """What has become of one job. Times count from the campaign's start, and what is not known is NaN or empty."""
 
     state: State
     start_s: float = math.nan
@@ -58,21 +58,25 @@ class Outcome(NamedTuple):
     energy_j: float = math.nan
 
     def over(self, earlier: "Outcome | None") -> "Outcome":
-        """With the gaps filled from an earlier report of the same run."""
+        """Return this outcome with its gaps filled from an earlier report of the same run."""
         if earlier is None or self.state == "waiting":
             return self
+        # A value that differs from itself is NaN.
         known = {name: value for name, value in self._asdict().items() if value == value and (name != "nodes" or value)}
         return (earlier._replace(end_s=math.nan) if self.state == "running" else earlier)._replace(**known)
 
 
 @dataclass(frozen=True)
 class Submitted:
+    """An exported folder that has been submitted, with the content of its plan.json and its record."""
+
     folder: Path
     plan: dict[str, Any]
     record: Record
 
     @classmethod
     def read(cls, folder: str | Path, campaign: Campaign, schedule: Schedule) -> "Submitted":
+        """Read a folder, and refuse it unless it was submitted, and was exported from this campaign and schedule."""
         try:
             plan, record = read_json(Path(folder, PLAN)), Record.read(Path(folder))
         except RefusedError as error:
@@ -90,7 +94,10 @@ class Submitted:
 def as_submitted(
     campaign: Campaign, schedule: Schedule, folder: str | Path | None
 ) -> tuple[Campaign, Submitted | None, float]:
-    """With the plan's delay against the campaign. One that was brought forward takes its campaign along."""
+    """Return the campaign, the submitted folder if one is given, and the plan's delay against the campaign.
+
+    If submit.sh brought the plan forward, the campaign's start moves with it and the delay is 0.
+    """
     if folder is None:
         return campaign, None, 0.0
     submitted = Submitted.read(folder, campaign, schedule)
@@ -101,7 +108,10 @@ def as_submitted(
 def read_outcomes(
     campaign: Campaign, sources: Sequence[TableSource], submitted: Submitted | None, timezone: str | None
 ) -> tuple[dict[int, Outcome], bool]:
-    """By job, a later source over an earlier one; and whether a job without an outcome is known not to have started."""
+    """Read the jobs' outcomes from the submitted folder and then from each source. Later reports win.
+
+    Returns the outcomes by job, and whether a job without one is known not to have started.
+    """
     outcomes = dict(_from_folder(campaign, submitted)) if submitted else {}
     is_complete = submitted is not None
     for source in sources:
@@ -130,7 +140,10 @@ def _table(source: TableSource) -> Table:
 
 
 def _from_folder(campaign: Campaign, submitted: Submitted) -> Iterator[tuple[int, Outcome]]:
-    """A job's script touches its status file as it starts, and writes its exit status there as it ends."""
+    """Yield the outcomes that the jobs' status files show.
+
+    A job's script touches its status file as it starts, and writes its exit status there as it ends.
+    """
     for job_id, entry in submitted.record.jobs.items():
         if (status := entry.status()) is None:
             continue
@@ -170,9 +183,8 @@ def _from_sacct(
         blank=True,
     )
     outcomes = {}
-    for row, (job, state) in enumerate(
-        zip(jobs[jobs >= 0].tolist(), _states(table), strict=True)
-    ):  # the last run counts
+    # Of a job with several rows, the last counts.
+    for row, (job, state) in enumerate(zip(jobs[jobs >= 0].tolist(), _states(table), strict=True)):
         end_s = math.nan if state == "running" else ends_s[row]
         run = Outcome(state, starts_s[row], end_s, nodes[row], energy_j=energy_j[row] or math.nan)
         outcomes[job] = Outcome(state) if state == "waiting" or never_ran[row] else run
@@ -180,7 +192,7 @@ def _from_sacct(
 
 
 def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None) -> np.ndarray:
-    """-1 for steps and for other people's jobs."""
+    """Return the campaign's job for each row of sacct's output, or -1 for steps and for other people's jobs."""
     index_of = campaign.jobs.index_of
     ids = table.text("jobid", blank="") if "jobid" in table else [""] * len(table)
     if submitted:
@@ -194,12 +206,14 @@ def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None)
 
 
 def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict[int, Outcome]:
-    column, index_of = "id" if "id" in table and "job" not in table else "job", campaign.jobs.index_of
+    column = "id" if "id" in table and "job" not in table else "job"
+    index_of = campaign.jobs.index_of
     if column not in table:
         raise InputError(f"{table.source}: it is neither sacct's output with its header, nor a table with a column job")
     refuse_stray_bytes(table.text(column), "job", table.source)
-    for header in (header for header in table.columns if header.casefold() not in _STATUS_COLUMNS):
-        _warn(f"{table.source}: the column {header!r} is ignored; {suggest(header, _STATUS_COLUMNS)}")
+    for header in table.columns:
+        if header.casefold() not in _STATUS_COLUMNS:
+            _warn(f"{table.source}: the column {header!r} is ignored; {suggest(header, _STATUS_COLUMNS)}")
     progress = np.full(len(table), np.nan)
     if "progress" in table:
         cells = table.text("progress", blank="")

@@ -26,26 +26,29 @@ from pulseplan.tracking.segments import with_widths
 
 DONE = "done_s"  # the column for the work that a running job did before the campaign's start
 _OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
-_AFTER_TIMEOUT = 1.25  # times the work that did not suffice
-_TELLING_PROGRESS = 0.05  # less says little about the pace
+_AFTER_TIMEOUT = 1.25  # a job that timed out is taken to need at least this multiple of the work that it did
+_TELLING_PROGRESS = 0.05  # the least reported progress from which a job's run time is estimated
 
 
 class NothingLeftError(InputError):
-    pass
+    """Every job has ended, is dropped or is about to end, so there is nothing to replan."""
 
 
 @dataclass(frozen=True, eq=False)
 class Remainder:
+    """The rest of a campaign, and how its jobs and times relate to those of the old one."""
+
     campaign: Campaign
-    begins_s: float  # in the old campaign's time, as are the stints
+    begins_s: float  # in the old campaign's time, as are the attempts
     kept: list[int]  # each job's place in the old campaign
     running: dict[int, Attempt]  # by that place, with the end that its old timetable would give it
     retried: list[int]
     dropped: list[int]
-    past: Replay
+    past: Replay  # of what ran before `begins_s`
 
 
 def as_planned(course: Course, now_s: float) -> Outcome:
+    """Return the outcome that a job has at `now_s` if all goes as planned."""
     if now_s <= course.start_s + 1e-6:
         return Outcome("waiting")
     return (
@@ -63,7 +66,12 @@ def remainder_of(
     now_s: float,
     begins_s: float,
 ) -> Remainder:
-    """`courses` lacks the new jobs, which come last."""
+    """Build the campaign that is left at `begins_s`, the first slot boundary from `now_s` on.
+
+    A running job keeps only its remaining work, a failed one runs again from its start, and the nodes begin with the
+    heat that the past has left in them. `courses` lacks the new jobs, which come last in the campaign. `drop` has the
+    jobs that the user leaves out.
+    """
     jobs = campaign.jobs
     earlier_s = earlier_work_s(jobs)
     attempts = {
@@ -100,7 +108,9 @@ def remainder_of(
         elif job in running:
             work_s = course.work_s(begins_s, running[job].end_s)
         else:
-            work_s, done_s[job] = max(work_s, _AFTER_TIMEOUT * done_s[job] * (states[job] == "timed_out")), 0
+            if states[job] == "timed_out":
+                work_s = max(work_s, _AFTER_TIMEOUT * done_s[job])
+            done_s[job] = 0
         scale[job] = work_s / course.runtime_s
     rest = _later_jobs(jobs, scale, done_s, running, begins_s).select(kept)
 
@@ -130,6 +140,7 @@ def remainder_of(
 
 
 def earlier_work_s(jobs: Jobs) -> Floats:
+    """Return the work that each job did before the campaign's start. Only a replan's running jobs have any."""
     cells = jobs.other_columns.get(DONE, pd.Series(0.0, range(len(jobs))))
     return np.asarray(pd.to_numeric(cells, errors="coerce").astype(float).fillna(0))
 
@@ -137,7 +148,11 @@ def earlier_work_s(jobs: Jobs) -> Floats:
 def attempt_of(
     campaign: Campaign, job: int, course: Course, outcome: Outcome, earlier_s: float, now_s: float
 ) -> Attempt | None:
-    """Times that were not reported are taken from the plan."""
+    """Return when and where a job ran, or None if it has not started. A running job's end is an estimate.
+
+    Times that were not reported are taken from the plan. `earlier_s` is the work that the job did before the campaign's
+    start.
+    """
     job_id = campaign.jobs.ids[job]
     if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
         return None
@@ -161,22 +176,26 @@ def attempt_of(
 
 
 def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:
-    """Cancelled jobs and all that need them, but not those that the batch system cancelled for a failed parent."""
-    dropped, doomed = set[int](), set[int]()
+    """Find the jobs to leave out: those in `drop`, the cancelled ones, and all that need them.
+
+    A job that the batch system cancelled because its parent failed is kept.
+    """
+    dropped, failed_or_blocked = set[int](), set[int]()
     for job in jobs.parents_first.tolist():
         if states[job] in ("finished", "running"):
             if job in drop and states[job] == "running":
                 raise InputError(f"job {jobs.ids[job]!r} is running, so it cannot be dropped; cancel it first")
         elif job in drop or not dropped.isdisjoint(jobs.after[job]):
             dropped.add(job)
-        elif states[job] in ("failed", "timed_out") or not doomed.isdisjoint(jobs.after[job]):
-            doomed.add(job)
+        elif states[job] in ("failed", "timed_out") or not failed_or_blocked.isdisjoint(jobs.after[job]):
+            failed_or_blocked.add(job)
         elif states[job] == "cancelled":
             dropped.add(job)
     return dropped
 
 
 def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Collection[int], begins_s: float) -> Jobs:
+    """Return the jobs with times counted from `begins_s`, and with run times scaled to the work that is left."""
     release_s, others = (jobs.release_s - begins_s).clip(0), jobs.other_columns.drop(columns=DONE, errors="ignore")
     release_s[list(running)] = 0
     later = replace(
@@ -196,7 +215,10 @@ def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Coll
 
 
 def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slot_s: float) -> Site:
-    """A node is not down until the job that runs on it has ended, as when it is drained."""
+    """Return the site with times counted from `begins_s`.
+
+    A node is not down until the job that runs on it has ended, as when it is drained.
+    """
     signals: dict[str, Any] = {
         name: Signal(signal.times_s - begins_s, signal.values) for name in SIGNALS if (signal := getattr(site, name))
     }

@@ -1,4 +1,4 @@
-"""`pulseplan.replan`."""
+"""`pulseplan.replan`: planning the rest of a campaign again, from what has happened so far."""
 
 import math
 import warnings
@@ -47,11 +47,17 @@ _PAST_COLUMNS = ["job", "nodes", "start", "end", "clock_mhz"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Replan:
-    """A plan for what is left. Its campaign, `result.campaign`, begins at the next slot with the present heat."""
+    """A plan for what is left of a campaign.
+
+    Attributes:
+        result: The new plan. Its campaign, `result.campaign`, begins at the next slot with the present heat.
+        changes: A row for each job that is new, retried, dropped, unplaced, moved or given other clocks.
+        past: The pulses that ran, by timestamp.
+    """
 
     result: Result
-    changes: pd.DataFrame  # a row for each job that is new, retried, dropped, moved or given other clocks
-    past: pd.DataFrame  # the pulses that ran, by timestamp
+    changes: pd.DataFrame
+    past: pd.DataFrame
     _submitted: Submitted | None
     _until_then: Mapping[str, list[Pulse]]  # the running jobs' clocks before the new campaign begins
     _retried: Collection[str]
@@ -59,15 +65,25 @@ class Replan:
     _inputs: tuple[Path, ...]
 
     def write(self, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
-        """Write the campaign, the plan, the changes, the past, and for a submitted plan the folder `batch`."""
+        """Write the new campaign, its plan, the changes and the past.
+
+        If the old plan was submitted and the new one is valid, it also writes the folder `batch`, whose submit.sh
+        applies the difference.
+
+        Args:
+            directory: The folder to write to, which must not be the old campaign's own.
+            overwrite: Whether to also replace files that this command did not write, or that were edited since. An
+                input is never replaced.
+
+        Returns:
+            The paths of the campaign file, the plan's files, the two tables and any submit script.
+        """
         out, result, paths = Path(directory), self.result, []
         destination = checked_destination(out, result.campaign, self._earlier_folder, self._inputs, overwrite)
         if self._submitted and result.valid:
             plan: dict[str, Any] = self._submitted.plan
-            runs, control = (
-                runs_of(result.campaign, result.replay),
-                stored_control(result.campaign, self._submitted.folder, plan),
-            )
+            runs = runs_of(result.campaign, result.replay)
+            control = stored_control(result.campaign, self._submitted.folder, plan)
             configs = AgentConfigs(result.campaign, result.replay, runs, control)
             terms = Terms(configs, plan["command"], self._submitted.folder, self._retried)
             runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
@@ -86,6 +102,7 @@ class Replan:
 def checked_destination(
     out: Path, campaign: Campaign, earlier_folder: Path, inputs: Collection[Path], overwrite: bool
 ) -> Destination:
+    """Check that a replan may write all its files to `out`, and return that destination."""
     if out.resolve() == earlier_folder.resolve():
         raise InputError(f"{out}: this is the campaign's own folder, and a replan writes a new one; choose another")
     destination = Destination(out, "replan", inputs, overwrite)
@@ -113,11 +130,36 @@ def replan(
     threads: int | None = None,
     progress: ProgressCallback | None = None,
 ) -> Replan:
-    """Plan the rest of a campaign again at `now`: a timestamp, or seconds from the campaign's start.
+    """Plan the rest of a campaign again, and move as few jobs as it can.
 
-    `status` is sacct's output or a status table, and `submitted` the exported folder. Without them all went as planned.
-    Running jobs keep their nodes. A waiting job moves only to meet a deadline or a limit, or if that saves the share
-    `min_gain` of the mean job's value. Failed jobs run again, unless they are in `drop`. `down` is a host list.
+    Running jobs keep their nodes. A waiting job moves only to meet a deadline or a limit, or if that saves `min_gain`.
+    Failed jobs run again, unless they are in `drop`. Without `status` and `submitted`, all is taken to have gone as
+    planned.
+
+    Args:
+        campaign: The campaign as it was planned.
+        schedule: The schedule in force.
+        now: A timestamp, or seconds from the campaign's start.
+        status: sacct's output or a status table, as a path or a DataFrame, or a list of these. Later ones win.
+        submitted: The exported folder whose submit.sh was run.
+        new_jobs: A table of jobs to add.
+        signals: A table of new prices or other signals. With several sites, a dict of tables by site.
+        down: A host list of nodes that take no more jobs.
+        drop: The ids of jobs to leave out, with all that need them.
+        min_gain: What moving a job must save, as a share of the mean job's value.
+        timezone: The time zone of times without an offset. The default is the campaign's.
+        time_limit: Seconds for the search: 20 by default, and no limit if `iterations` is given.
+        iterations: A budget of iterations, as for `plan`.
+        seed: The seed of the search.
+        threads: The number of threads. The default is one for each available core.
+        progress: A function that is called with a `Progress` as the search goes.
+
+    Returns:
+        The new plan, with its changes from the old one.
+
+    Raises:
+        InputError: If an argument is wrong, the records do not fit the plan, the campaign has a lever that cannot be
+            replanned, or no job is left.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     campaign, schedule = as_batch_jobs(campaign, schedule, "replanning")
@@ -137,8 +179,9 @@ def replan(
     known = campaign if new_jobs is None else news.with_new_jobs(campaign, new_jobs, timezone)
     known = known if signals is None else news.with_signals(known, signals, timezone)
     known = news.with_nodes_down(known, down, now_s) if down else known
-    for job_id in (job_id for job_id in as_list(drop) if job_id not in known.jobs.index_of):
-        raise InputError(f"there is no job {job_id!r} to drop; {suggest(str(job_id), known.jobs.ids)}")
+    for job_id in as_list(drop):
+        if job_id not in known.jobs.index_of:
+            raise InputError(f"there is no job {job_id!r} to drop; {suggest(str(job_id), known.jobs.ids)}")
     rest = remainder_of(known, courses, outcomes, {known.jobs.index_of[job] for job in as_list(drop)}, now_s, begins_s)
     check_empty_cluster(rest.campaign, Origin("the rest of the campaign", campaign.folder))
     time_limit = TIME_LIMIT_S if time_limit is None and iterations is None else time_limit
@@ -179,6 +222,7 @@ def _outcomes(
     now_s: float,
     timezone: str | None,
 ) -> dict[int, Outcome]:
+    """Read the jobs' outcomes. Where the records may be incomplete, a job that they lack is taken to go as planned."""
     outcomes, is_complete = read_outcomes(campaign, sources, folder, timezone)
     if folder and folder.record.ended_by == CANCELLED:  # all were cancelled, and none for its own sake
         return {
@@ -200,11 +244,13 @@ def _outcomes(
 
 
 def _changes(known: Campaign, courses: list[Course], rest: Remainder, result: Result) -> pd.DataFrame:
+    """Build the table of the jobs whose plan has changed."""
     placed, rows = pulses_by_job(result.replay), []
     for job in sorted([*rest.kept, *rest.dropped]):
         hosts, pulses = placed.get(known.jobs.ids[job], ("", []))
         pulses = [(a + rest.begins_s, b + rest.begins_s, mhz) for a, b, mhz in pulses]
-        was, start_s = courses[job] if job < len(courses) else None, pulses[0][0] if pulses else math.nan
+        was = courses[job] if job < len(courses) else None
+        start_s = pulses[0][0] if pulses else math.nan
         if not pulses:
             change = "dropped" if job in rest.dropped else "unplaced"
         elif was is None or job in rest.retried:
@@ -237,7 +283,7 @@ def _changes(known: Campaign, courses: list[Course], rest: Remainder, result: Re
 
 
 def _past(campaign: Campaign, rest: Remainder) -> pd.DataFrame:
-    """After the past of an earlier replan, if the campaign came from one."""
+    """Build the table of the pulses that ran, after those of an earlier replan if the campaign came from one."""
     latest = rest.past.pulses.sort_values("start_s", kind="stable")[_PAST_COLUMNS]
     if not ((campaign.folder / _PAST).exists() and (campaign.folder / CHANGES).exists()):
         return latest.reset_index(drop=True)

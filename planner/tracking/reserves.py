@@ -1,4 +1,4 @@
-"""Keeping the jobs that still wait out of their reserves under a wall time limit."""
+"""Wall time reserves in a replan: a waiting job must leave part of the site's limit free, in case it overruns."""
 
 import numpy as np
 
@@ -17,7 +17,10 @@ _SHARE_WITH_RESERVES = 0.8  # of the time
 
 
 def reserves_of(old: Campaign, rest: Remainder, courses: list[Course]) -> dict[int, Reserve]:
-    """By the remainder's jobs. A pace that was allowed in the old campaign still is, so that nothing moves for it."""
+    """Return the reserves of the waiting jobs, by their index in the remainder.
+
+    A duration that was allowed in the old campaign still is, so that no job moves only for its reserve.
+    """
     allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(old).reserves.items()}
     allowed_s |= {job: courses[job].finish_s - courses[job].start_s for job in segments_among(old.jobs)}
     return {
@@ -35,14 +38,14 @@ def keeping_reserves(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
-    """They are given up, with a warning, only where that makes the plan valid."""
+    """Solve with the reserves. If that gives no valid plan, solve without them, and warn of jobs that lose theirs."""
     if not reserves:
         return solve(campaign, rng, stop, progress)
-    careful = with_reserves(campaign, reserves)
-    schedule = solve(careful, rng, stop.stage(_SHARE_WITH_RESERVES), progress)
-    if Evaluated.of(careful, schedule).replay.valid:
+    reserved = with_reserves(campaign, reserves)
+    schedule = solve(reserved, rng, stop.stage(_SHARE_WITH_RESERVES), progress)
+    if Evaluated.of(reserved, schedule).replay.valid:
         return schedule
-    other = Evaluated.of(careful, solve(campaign, rng, stop, progress))
+    other = Evaluated.of(reserved, solve(campaign, rng, stop, progress))
     if other.slowed:
         warn_of_slowed(campaign, other.slowed, "since no other valid plan was found")
     return other.schedule

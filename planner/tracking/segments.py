@@ -22,20 +22,24 @@ _REPLACED = ("widths", "serial_fraction", "restart_s", "restart_command")
 
 
 def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Campaign, Schedule]:
+    """Return the campaign and the schedule with each segment as a job of its own.
+
+    Levers that cannot be tracked are refused, and `who` names the caller in that message.
+    """
     refuse_levers(campaign.levers, who, "use a campaign without that", TRACKED)
     if not campaign.jobs.extras:
         return campaign, schedule
     if (planned := replay(campaign, schedule)).jobs["finish_s"].isna().any():
         raise InputError("the schedule does not finish every job; give the campaign as it was planned")
     runs = sorted(runs_of(campaign, planned), key=lambda run: run.number)
-    rows = [(beat.row, run.id) for run in runs for beat in run.leg.beats]
+    rows = [(pulse.row, run.id) for run in runs for pulse in run.leg.beats]
     pulses = schedule.pulses.iloc[[row for row, _ in rows]].assign(job=[job_id for _, job_id in rows])
     renamed = Schedule.from_frame(pulses.drop(columns="segment", errors="ignore"))
     return replace(campaign, jobs=_jobs(campaign, runs)), replace(renamed, files=schedule.files)
 
 
 def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:
-    """In the table too, so that they are written."""
+    """Return the jobs with these choices of width, which are also put in their table so that they are written."""
     others = jobs.other_columns.drop(columns=[name for name in jobs.other_columns.columns if fold(name) in _REPLACED])
     cells = {job: " ".join(f"{width}={gain:.12f}" for width, gain in own.widths) for job, own in extras.items()}
     widths = {"widths": [cells.get(job, "") for job in range(len(jobs))]} if extras else {}
@@ -64,7 +68,7 @@ def _jobs(campaign: Campaign, runs: list[Run]) -> Jobs:
 
 
 def _time_limit_s(campaign: Campaign, run: Run) -> float:
-    """The user's limit for this batch job's own work and width. A last segment covers the whole job's overrun."""
+    """Scale the user's time limit to this batch job's work and width. A last segment covers the whole job's overrun."""
     if run.is_timed or (allowed := allowance(campaign, run.job)) is None:
         return math.nan
     if not run.leg.segment and len(run.nodes) == campaign.jobs.nodes[run.job]:
@@ -73,7 +77,7 @@ def _time_limit_s(campaign: Campaign, run: Run) -> float:
 
 
 def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:
-    """Speed-ups count from the planned width, and no width shortens a restart."""
+    """Return a segment's other widths, with speed-ups relative to the planned one. No width shortens a restart."""
     own, width = whole.extras_of(run.job), len(run.nodes)
     restart_s = min(own.restart_s, work_s) if run.leg.segment else 0.0
     gains = {whole.nodes.item(run.job): 1.0} | dict(own.widths)
@@ -82,6 +86,7 @@ def _widths(whole: Jobs, run: Run, work_s: float) -> Extras:
 
 
 def _columns(given: pd.DataFrame, runs: list[Run]) -> pd.DataFrame:
+    """Return the batch jobs' other columns. A segment is marked as one, and a later one runs the restart command."""
     columns, counts = given.astype(object), np.bincount([run.job for run in runs])
     restart = next((name for name in columns.columns if fold(name) == "restart_command"), None)
     for run in (run for run in runs if counts[run.job] > 1):

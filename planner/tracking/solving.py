@@ -1,4 +1,4 @@
-"""Planning a remainder, starting from what the old plan has in store for it."""
+"""Planning the rest of a campaign, with the old plan as the starting point."""
 
 import math
 import warnings
@@ -39,8 +39,14 @@ def plan_remainder(
     threads: int | None,
     progress: ProgressCallback | None,
 ) -> Result:
-    """The horizon grows if the jobs no longer fit it."""
-    campaign, earlier, budget = rest.campaign, _earlier(rest, courses), Stop(time_limit, iterations)
+    """Plan the remainder with a search that stays near the old plan.
+
+    A short trial comes first, and the horizon is lengthened if the jobs no longer fit it. `old` and `courses` are the
+    campaign and the plan before the replan. The other arguments are as for `replan`.
+    """
+    campaign = rest.campaign
+    earlier = _earlier(rest, courses)
+    budget = Stop(time_limit, iterations)
     ids = dict(zip(rest.kept, campaign.jobs.ids, strict=True))
     # A running job has its wall time, so it is never made to last longer than planned.
     latest_s = {
@@ -87,7 +93,7 @@ def plan_remainder(
 
 
 def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
-    """On the new grid. A job that is overdue starts at once, and one that failed has no place."""
+    """Return the old plan on the remainder's slots. An overdue job starts at once, and one that failed is left out."""
     rows, campaign, retried = [], rest.campaign, set(rest.retried)
     for job_id, job in zip(campaign.jobs.ids, rest.kept, strict=True):
         if job >= len(courses) or (job in retried and courses[job].start_s < rest.begins_s):
@@ -100,12 +106,16 @@ def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
             course = replace(course, pulses=[(start_s, attempt.end_s, course.steady_mhz(start_s, attempt.end_s))])
         for *edges_s, clock_mhz in course.between(start_s, course.done_at_s(start_s, work_s)):
             first, end = (math.ceil((edge_s - rest.begins_s - 1e-6) / campaign.slot_s) for edge_s in edges_s)
-            rows += [(job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz)] * (first < end)
+            if first < end:
+                rows.append((job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz))
     return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
 
 
 def _at_fixed_clocks(campaign: Campaign, fixed_mhz: dict[str, float]) -> Campaign:
-    """Without an agent a running job keeps its clock, so the search sees an app that is the same at every clock."""
+    """Give each of these jobs an app that is the same at every clock, so that the search cannot change its speed.
+
+    Without an agent a running job keeps its clock, and so does a segment whose end is fixed.
+    """
     apps, app_of = dict(campaign.apps), list(campaign.jobs.app)
     clocks_mhz = {node_type.name: node_type.clocks_mhz for node_type in campaign.cluster.node_types}
     for job_id, clock_mhz in fixed_mhz.items():

@@ -1,1 +1,1 @@
-"""The loop for the whole cluster: look, and on drift replan and apply the difference."""
+"""Watching a submitted plan: checking it for drift, replanning it, and submitting the difference."""

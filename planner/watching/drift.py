@@ -1,4 +1,4 @@
-"""How far things have moved from a plan. Each finding is a sentence."""
+"""Detecting where jobs, nodes and signals have drifted from a plan. Each finding is a sentence."""
 
 import math
 import warnings
@@ -23,6 +23,7 @@ from pulseplan.tracking.remainder import attempt_of, earlier_work_s
 def of_jobs(
     campaign: Campaign, courses: list[Course], outcomes: Mapping[int, Outcome], now_s: float, most_s: float
 ) -> Iterator[str]:
+    """Yield a finding for each job that failed or was cancelled, or is more than `most_s` off its plan."""
     earlier_s = earlier_work_s(campaign.jobs)
     for job, course in enumerate(courses):
         outcome, name = outcomes.get(job, Outcome("waiting")), f"job {campaign.jobs.ids[job]}"
@@ -41,13 +42,17 @@ def of_jobs(
 
 
 def of_nodes(courses: list[Course], outcomes: Mapping[int, Outcome], down: Collection[str]) -> Iterator[str]:
+    """Yield a finding if waiting jobs are planned on nodes that are down."""
     waiting = [course for job, course in enumerate(courses) if outcomes.get(job, Outcome("waiting")).state == "waiting"]
     if needed := sorted({node for course in waiting for node in course.nodes}.intersection(down)):
         yield f"jobs are planned on {hostlist.fold(needed)}, which takes none"
 
 
 def with_measured_air(campaign: Campaign, supplies_c: Mapping[int, float], now_s: float, least_k: float) -> Campaign:
-    """A supply that is off by more than `least_k` is taken to stay off by as much."""
+    """Return the campaign with its supply temperatures corrected by the measured ones, which are given by site.
+
+    A supply that is off by more than `least_k` is taken to stay off by as much.
+    """
     sites, from_s = list(campaign.cluster.sites), max(math.floor(now_s / campaign.slot_s), 0) * campaign.slot_s
     for index, measured_c in supplies_c.items():
         planned = sites[index].supply_c
@@ -62,14 +67,21 @@ def with_measured_air(campaign: Campaign, supplies_c: Mapping[int, float], now_s
 def of_signals(
     old: Campaign, new: Campaign, now_s: float, until_s: float, most_share: float, most_k: float
 ) -> Iterator[str]:
-    """Over the time that the plan still has work."""
+    """Yield the changes in each site's signals between `now_s` and `until_s`, when the plan's work ends.
+
+    They are supply air that is off by more than `most_k`, a lower power cap, and prices that have changed by more than
+    `most_share`.
+    """
     is_ahead = (old.slot_starts_s + old.slot_s > now_s) & (old.slot_starts_s < until_s)
     times_s = old.slot_starts_s[is_ahead]
-    for was, now in zip(old.cluster.sites, new.cluster.sites, strict=True) if len(times_s) else ():
+    if not len(times_s):
+        return
+    for was, now in zip(old.cluster.sites, new.cluster.sites, strict=True):
         if (off_k := np.abs(now.supply_c.at(times_s) - was.supply_c.at(times_s)).max()) > most_k:
             yield f"the supply air of {now.name} is up to {off_k:.1f} K off"
         if (now.power_cap_w.at(times_s) < was.power_cap_w.at(times_s) - TOLERANCE).any():
             yield f"the power cap of {now.name} is lower"
         before, after = ((weighted_price(old, site) * slot_kwh_per_w(old, site))[is_ahead] for site in (was, now))
-        if (change := np.abs(after - before).sum()) > most_share * (total := np.abs(before).sum()):
+        change, total = np.abs(after - before).sum(), np.abs(before).sum()
+        if change > most_share * total:
             yield f"the prices of {now.name} have changed" + (f" by {change / total:.0%}" if total else "")

@@ -1,4 +1,4 @@
-"""What the batch system, the jobs and the room say now."""
+"""Reading the present state of the batch system, the jobs and the machine room's supply air."""
 
 import math
 import time
@@ -21,25 +21,38 @@ from pulseplan.onsite.records import Record
 from pulseplan.onsite.system import run
 from pulseplan.tracking.outcomes import TableSource
 
-_ROOM_COLUMNS, _ROOM_C, _STALE_ROOM_S = ("site", "supply_c"), (1.0, 60.0), 1800.0
+_ROOM_COLUMNS = ("site", "supply_c")
+_ROOM_C = (1.0, 60.0)  # the range of plausible supply temperatures
+_STALE_ROOM_S = 1800.0  # the age beyond which a file of readings is ignored
 _NO_READING = ("nan", "NaN", "n/a", "N/A", "NA", "null", "NULL", "-")  # as a dead sensor is written
 _TERMINATED = "143"  # the exit status after scancel
 
 
 def job_sources(campaign: Campaign, record: Record, queue: Slurm | Pbs, scratch: Path) -> list[TableSource]:
-    """For `read_outcomes`. The queue is read first, so a job that has left it has its last word on file."""
+    """Collect status tables for `read_outcomes` from the queue, the jobs' files and Slurm's accounting.
+
+    The accounting is written to the file `scratch`. The queue is read first, so that a job which has left it has
+    already written its final status.
+    """
     entries = {job: entry for job, entry in record.jobs.items() if job in campaign.jobs.index_of}
-    queued, segments, gone, running = queue.jobs(), segments_among(campaign.jobs), [], []
+    queued = queue.jobs()
+    segments = segments_among(campaign.jobs)
+    gone, running = [], []
     for job, entry in entries.items():
         status = entry.status()
         if entry.batch_id not in queued or queued[entry.batch_id].name != entry.name:
             state = {None: "cancelled", _TERMINATED: "cancelled", "": "failed"}.get(status)
-            gone += [(job, state)] if state else []
+            if state:
+                gone.append((job, state))
         elif status == "" and campaign.jobs.index_of[job] not in segments:  # a segment reports its whole job's share
             share = read_progress(entry.timetable_path.with_suffix(".progress"))
-            running += [] if math.isnan(share) else [(job, share)]
-    sources: list[TableSource] = [pd.DataFrame(gone, columns=["job", "state"])] * bool(gone)
-    sources += [pd.DataFrame(running, columns=["job", "progress"])] * bool(running)
+            if not math.isnan(share):
+                running.append((job, share))
+    sources: list[TableSource] = []
+    if gone:
+        sources.append(pd.DataFrame(gone, columns=["job", "state"]))
+    if running:
+        sources.append(pd.DataFrame(running, columns=["job", "progress"]))
     if isinstance(queue, Slurm):
         header, *rows = queue.history([entry.batch_id for entry in entries.values()]).splitlines()
         ids = {entry.batch_id for entry in entries.values()}
@@ -50,7 +63,10 @@ def job_sources(campaign: Campaign, record: Record, queue: Slurm | Pbs, scratch:
 
 
 def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None) -> dict[int, float]:
-    """By site, the mean of its sensors. Stale or absurd readings are left out, with a warning."""
+    """Read the supply air's sensors from a file or a command, and return their mean by site.
+
+    Stale or absurd readings are left out, with a warning.
+    """
     if command is not None:
         table = table_from_text(run(filled(command)), "the room command", expected=_ROOM_COLUMNS, labels=("site",))
     elif file is None:
@@ -63,14 +79,16 @@ def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None)
             return {}
         table = read_table(file, expected=_ROOM_COLUMNS, labels=("site",))
     names = [site.name for site in campaign.cluster.sites]
-    table.require(*_ROOM_COLUMNS[len(names) == 1 :])
+    required = ("supply_c",) if len(names) == 1 else _ROOM_COLUMNS
+    table.require(*required)
     if "time" in table:
         raise InputError(f"{table.source}: it has times, but every row is read as one sensor now; give only the latest")
     spelling = {fold(name): name for name in names}
     given = table.text("site") if "site" in table else names * len(table)
     sites = [name if name in names else spelling.get(fold(name), name) for name in given]
-    for row in (row for row, name in enumerate(sites) if name not in names):
-        raise table.error(row, "site", "is not a site", suggest(sites[row], names))
+    for row, name in enumerate(sites):
+        if name not in names:
+            raise table.error(row, "site", "is not a site", suggest(name, names))
     values_c = table.numbers("supply_c", blank=np.nan, missing=_NO_READING, allow_inf=True)
     readings = pd.Series(values_c, list(map(names.index, sites)), float)
     if not (is_sound := readings.between(*_ROOM_C)).all():

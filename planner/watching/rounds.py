@@ -1,7 +1,7 @@
-"""`pulseplan.watch`.
+"""`pulseplan.watch`: one round of checking a submitted plan, and replanning it if it has drifted.
 
-It keeps no state of its own. The plan in force is found from the submitted folders' records, and a submission that
-was cut short is undone or completed from those, so a round may be killed at any point.
+It keeps no state of its own. The plan in force is found from the submitted folders' records, and a submission that was
+cut short is undone or completed from those, so a round may be killed at any point.
 """
 
 import argparse
@@ -46,12 +46,21 @@ _SUBMITTING = argparse.Namespace(dry_run=False, skip_check=False, shift=None, ma
 
 @dataclass(frozen=True)
 class Round:
-    """What one look found, and what came of it."""
+    """What one call of `watch` found and did.
+
+    Attributes:
+        outcome: "steady" if no new plan is called for, "proposed" if one was written, "applied" if it was also
+            submitted, "no_plan" if no valid one was found, "ended" if the plan is over or cancelled, and "busy" if
+            another round is at work.
+        drift: A sentence for each way in which things have moved from the plan.
+        folder: The folder of the new plan, if there is one.
+        explanation: Why no valid plan was found, if none was.
+    """
 
     outcome: Literal["steady", "proposed", "applied", "no_plan", "ended", "busy"]
     drift: tuple[str, ...] = ()
-    folder: Path | None = None  # of the new plan
-    explanation: str | None = None  # why there is none
+    folder: Path | None = None
+    explanation: str | None = None
 
 
 def watch(
@@ -72,10 +81,33 @@ def watch(
     seed: int = 0,
     threads: int | None = None,
 ) -> Round:
-    """Look once at a submitted plan, and replan it if it has drifted. With `apply`, submit the difference.
+    """Check a submitted plan once, and replan it if it has drifted.
 
-    Always give the first campaign, schedule and folder; the replans that have replaced them are found from there.
-    `max_delay_s` is two slots by default. A job that has failed more often than `retries` is dropped.
+    Always give the first campaign, schedule and folder. The replans that have replaced them are found from there.
+
+    Args:
+        campaign: The campaign as it was first planned.
+        schedule: The schedule that was first submitted.
+        submitted: The folder from which it was submitted. New plans are written under `replans` in it.
+        apply: Whether to submit a new plan's difference, and not only write it.
+        signals: A table of new prices or other signals. With several sites, a dict of tables by site.
+        room: A table of the latest readings of the supply air's sensors.
+        room_command: A command that prints such a table, in place of `room`.
+        max_delay_s: How far a job may be off its plan. The default is two slots.
+        max_price_change: The share by which the prices still to come may change.
+        max_air_change_k: How far the supply air may be off.
+        retries: How often a failed job runs again before it is dropped.
+        time_limit: Seconds for a replan: 20 by default, and no limit if `iterations` is given.
+        iterations: A budget of iterations for a replan.
+        seed: The seed of a replan's search.
+        threads: The number of threads. The default is one for each available core.
+
+    Returns:
+        What the round found and did.
+
+    Raises:
+        InputError: If an argument is wrong, the folder was not submitted or is of another plan, or a command of the
+            batch system fails.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     arguments.check_budget(time_limit, iterations, seed, threads)
@@ -101,19 +133,19 @@ def watch(
         if len(folders) > 1:
             latest = folders[-1].parent
             campaign, schedule = as_batch_jobs(load(latest), read_schedule(latest / "schedule.csv"), "watching")
-        look = _Look(campaign, schedule, folders, replans)
-        if look.has_ended:
+        snapshot = _Snapshot(campaign, schedule, folders, replans)
+        if snapshot.has_ended:
             return Round("ended")
         supplies_c = looking.supplies_c(campaign, room, room_command)
-        known = look.with_news(signals, supplies_c, max_air_change_k)
-        found = tuple(look.drift(known, max_delay_s, max_price_change, max_air_change_k))
+        known = snapshot.with_news(signals, supplies_c, max_air_change_k)
+        found = tuple(snapshot.drift(known, max_delay_s, max_price_change, max_air_change_k))
         budget = {"time_limit": time_limit, "iterations": iterations, "seed": seed, "threads": threads}
-        done = look.replanned(known, found, retries, budget) if found else Round("steady")
+        done = snapshot.replanned(known, found, retries, budget) if found else Round("steady")
         if apply and done.outcome == "proposed" and done.folder:
             Submission(done.folder / BATCH).next_batch(_SUBMITTING)
             return replace(done, outcome="applied")
-        if apply and look.submission.plan["max_queued"]:
-            look.submission.next_batch(_SUBMITTING)
+        if apply and snapshot.submission.plan["max_queued"]:
+            snapshot.submission.next_batch(_SUBMITTING)
         return done
 
 
@@ -132,14 +164,19 @@ def _set_aside(proposal: Path) -> None:
 
 
 def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
-    """The nodes in a downtime that the plan already allows for, and after which they come back."""
+    """Return the nodes in a downtime that the plan already allows for, and after which they come back."""
     windows = [window for site in campaign.cluster.sites for window in site.downtime]
     return {node for window in windows if window.start_s <= now_s < window.end_s < math.inf for node in window.nodes}
 
 
-class _Look:
+class _Snapshot:
+    """The present state of the plan in force, which is the last of `folders`."""
+
     def __init__(self, campaign: Campaign, schedule: Schedule, folders: list[Path], replans: Path) -> None:
-        self._given, self._schedule, self._folders, self._replans = campaign, schedule, folders, replans
+        self._given = campaign
+        self._schedule = schedule
+        self._folders = folders
+        self._replans = replans
         self._campaign, submitted, shift_s = as_submitted(campaign, schedule, folders[-1])
         assert submitted
         self.submission, self._courses = Submission(folders[-1]), courses_of(self._campaign, schedule, shift_s)
@@ -156,6 +193,7 @@ class _Look:
     def with_news(
         self, signals: TableSource | Mapping[str, TableSource] | None, supplies_c: Mapping[int, float], least_k: float
     ) -> Campaign:
+        """Return the campaign with the new signals and the measured supply air."""
         known = (
             self._campaign if signals is None else news.with_signals(self._campaign, signals, self._campaign.timezone)
         )
@@ -168,6 +206,7 @@ class _Look:
         yield from drift.of_signals(self._campaign, known, self._now_s, until_s, most_share, most_k)
 
     def replanned(self, known: Campaign, found: tuple[str, ...], retries: int, budget: Mapping[str, Any]) -> Round:
+        """Replan the `known` campaign for the drift that was `found`, and write a valid plan as a proposal."""
         tries, ids = self._retries_so_far(), self._campaign.jobs.ids
         failed = [ids[job] for job, each in self._outcomes.items() if each.state in ("failed", "timed_out")]
         try:

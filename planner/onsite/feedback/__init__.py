@@ -1,1 +1,1 @@
-"""The agent with a controller: its sensors, its share of the power cap, and the controller itself."""
+"""Feedback control in the agent: the sensors, the job's share of the power cap, and the control loop."""

@@ -20,35 +20,42 @@ from pulseplan.models.control.sharing import ROUNDING, allowance_w
 from ..system import RefusedError, exclusively, read_json, write_json
 
 _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
-_PERIOD_S = 2.0, 30.0  # the least and the most between two looks of one agent
-_LOOKS_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
+_PERIOD_S = 2.0, 30.0  # the least and the most time between two exchanges of one agent
+_EXCHANGES_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
 _SETTING_S = 4.0  # for a lower clock to reach all of a job's nodes
 _PLAIN_CLAIM = {"host_w": 0.0, "shared_node": NONE, "weights": {"cap": 1.0}}  # for what an entry leaves out
 Entry = dict[str, Any]
 
 
 class Grant(NamedTuple):
+    """The power that the shared limits allow a job."""
+
     allowed_w: float  # now
     lasting_w: float  # for as long as a new pulse must last
 
 
 class ClaimsFile:
+    """One job's access to its site's file of claims. `period_s` is how often it should renew its claim."""
+
     def __init__(self, path: Path, name: str, origin_s: float) -> None:
-        """The job's times count from `origin_s`, and the file's are Unix times."""
+        """Open the file for the job `name`. The job's times count from `origin_s`, and the file's are Unix times."""
         self._path, self._name, self._origin_s = path, name, origin_s
         self.period_s = _PERIOD_S[0]
 
     def exchange(
         self, config: ControlConfig, limits: list[str], claim: Record, held_w: float, *, is_running: bool
     ) -> Grant | None:
-        """Enter the job's claim, and return what it may draw. None if it has not started and there is no room yet."""
+        """Enter the job's claim, and return what it may draw. Returns None if it has not started and has no room yet.
+
+        `limits` names the site's shared limits, and `held_w` is what the job draws at present.
+        """
         own = {
             **vars(claim),
             "clear_s": claim.clear_s + self._origin_s,
             "weights": dict(zip(limits, config.weights[0])),
         }
         with self._entries() as entries:
-            self.period_s = min(max(len(entries) / _LOOKS_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
+            self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
             now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
             running = [each for each in entries.values() if each["held_w"] > 0]
             if not is_running and not has_room(config, config.jobs[0], *self._claims([*running, own], limits), now_s):
@@ -68,13 +75,14 @@ class ClaimsFile:
         return Grant(allowed_w, lasting_w) if may_run else None
 
     def leave(self) -> None:
-        with self._entries():
+        """Remove the job's claim."""
+        with self._entries():  # which leaves out this job's entry
             pass
 
     def _claims(
         self, entries: list[Entry], limits: list[str]
     ) -> tuple[list[Record], list[list[float]], dict[int, bool]]:
-        """The claims, weights and scratch space that the functions for sharing take."""
+        """Convert entries to the claims, weights and scratch space that the functions for sharing take."""
         claims = [SimpleNamespace(**{**_PLAIN_CLAIM, **each, "weight_row": row}) for row, each in enumerate(entries)]
         for claim in claims:
             claim.clear_s -= self._origin_s
@@ -82,7 +90,7 @@ class ClaimsFile:
 
     @contextmanager
     def _entries(self) -> Iterator[dict[str, Entry]]:
-        """The other jobs', under a lock. They are written back."""
+        """Yield the other jobs' live entries under the file's lock, and write the dict back afterwards."""
         with exclusively(self._path.with_suffix(".lock")):
             try:
                 entries = read_json(self._path)["claims"]

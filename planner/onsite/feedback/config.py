@@ -1,4 +1,4 @@
-"""A job's brief from its timetable, as plain objects."""
+"""Reading a job's controller configuration from its timetable, as plain objects that need no numpy."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pulseplan.models.control import layout
 from ..system import read_json
 
 _ROUNDING_K = 0.5  # GPUs report whole degrees
+# The fields that hold a point in time, by table.
 _TIMES = {
     "tuning": ("series_from_s",),
     "jobs": ("begin_s", "finish_s", "launch_s", "free_s", "due_s", "deadline_s"),
@@ -24,9 +25,10 @@ _TIMES = {
 
 
 def read_config(timetable: Path, controller: dict[str, Any], later_s: float) -> tuple[layout.ControlConfig, list[str]]:
-    """The brief of one job, with all its times so much later, and the names of its site's shared limits.
+    """Return one job's controller configuration, and the names of its site's shared limits.
 
-    `controller` is that part of the timetable. The job is number 0, and so is its site.
+    `controller` is that part of the timetable. `later_s` is added to all times. The job is number 0 in the
+    configuration, and so is its site.
     """
     site = read_json(timetable.parent / controller["series"])["sites"][str(controller["site"])]
     tables = {name: _records(columns) for name, columns in {**site["tables"], **controller["tables"]}.items()}
@@ -44,7 +46,10 @@ def read_config(timetable: Path, controller: dict[str, Any], later_s: float) -> 
 
 
 def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]], shift_s: float) -> None:
-    """A delayed plan takes its signals along, but the real cap, air and downtime stay where they were. Keep both."""
+    """Make a delayed plan keep both its planned limits and the real ones. `site` and `tables` are changed in place.
+
+    A delayed plan takes its signals along, but the real cap, supply air and downtime stay where they were.
+    """
     slots = shift_s / tables["tuning"][0].slot_s
 
     def worst(series: list[float], choose: Callable[..., float]) -> list[float]:
@@ -74,6 +79,7 @@ def _records(columns: dict[str, list[Any]]) -> list[layout.Record]:
 
 
 def new_memory(config: layout.ControlConfig) -> layout.Memory:
+    """Return a blank controller memory for the one job of `config`."""
     return layout.Memory(
         controls=[layout.CONTROL_STATE.blank()],
         pasts=[[layout.PAST.blank() for _ in range(layout.REMEMBERED)]],

@@ -25,16 +25,23 @@ if TYPE_CHECKING:
 
 # How long any job waits for the others to lower their clocks, and how long one does that is short of wall time.
 _HANDOVER_S, _URGENT_HANDOVER_S = 30.0, 5.0
-# A replan's brief describes only the rest of a running job, so these stay as they were.
+# A replan's configuration describes only the rest of a running job, so these stay as they were.
 _KEPT_IN_REPLANS = ("work_s", "whole_s", "allowed_work_s", "begin_s", "walltime_s", "wait_s")
 _UNLIMITED = Grant(math.inf, math.inf)
-Readings = Callable[[str], Mapping[str, float]]  # of a node
+Readings = Callable[[str], Mapping[str, float]]  # from a node's name to its latest readings
 
 
 class ControlLoop:
+    """Runs a job's controller once a tick, and keeps its claim on the site's shared limits up to date.
+
+    Its times count from the start of the plan under which the job was launched.
+    """
+
     def __init__(self, path: Path, timetable: Timetable, log: Callable[[str], None]) -> None:
         assert timetable.controller
-        self._path, self._log, self._given = path.absolute(), log, timetable.controller
+        self._path = path.absolute()
+        self._log = log
+        self._given = timetable.controller
         self._origin_s = float(self._given["origin_s"])
         self._launched_s = time.time() - self._origin_s
         self._config, self._limits = self._read_config(self._given)
@@ -42,7 +49,9 @@ class ControlLoop:
         folder = self._path.parents[1]
         self._policy = self._read_policy(folder / "policy.npz")
         self._claims_file = ClaimsFile(folder / COMMON / f"power-{self._given['site']}.json", path.stem, self._origin_s)
-        self._tick, self._exchanged_s, self._held_w = -math.inf, -math.inf, 0.0
+        self._tick = -math.inf  # of the last decision
+        self._exchanged_s = -math.inf  # when the claim was last renewed
+        self._held_w = 0.0
         self._told: dict[str, str] = {}
         self._order: Order | None = None
 
@@ -65,7 +74,10 @@ class ControlLoop:
             return None
 
     def follow(self, timetable: Timetable) -> None:
-        """Take up a replan. What the job has done, and what is known of its nodes, still holds."""
+        """Switch to a replan's configuration, if the timetable has a new one.
+
+        The work that the job has done, and the thermal estimates of its nodes, are kept.
+        """
         if not timetable.controller or timetable.controller == self._given:
             return
         old, control = self._config, self._memory.controls[0]
@@ -76,16 +88,16 @@ class ControlLoop:
         for name in ("point", "wanted"):
             if getattr(control, name) != layout.NONE:
                 setattr(control, name, _nearest(new.points, old.points[getattr(control, name)]))
-        control.pulse, control.pace, control.review_s, control.ordered_until_s = (
-            0,
-            layout.NONE,
-            control.at_s,
-            control.at_s,
-        )
-        self._config, self._given, self._tick = new, timetable.controller, -math.inf
+        control.pulse = 0
+        control.pace = layout.NONE
+        control.review_s = control.at_s
+        control.ordered_until_s = control.at_s
+        self._config = new
+        self._given = timetable.controller
+        self._tick = -math.inf
 
     def order(self, readings: Readings) -> Order | None:
-        """What the job's nodes are to do now, or None while it waits for its turn."""
+        """Return what the job's nodes are to do now, or None while it waits for its turn."""
         now_s, control = time.time() - self._origin_s, self._memory.controls[0]
         tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._config.tuning[0].tick_s)
         is_waiting = self._order is None
@@ -105,11 +117,13 @@ class ControlLoop:
         return self._order
 
     def leave(self) -> None:
+        """Give up the job's claim on the shared limits."""
         if self._limits:
             with suppress(OSError):  # the claim lapses by itself
                 self._claims_file.leave()
 
     def _decide(self, readings: Readings, now_s: float) -> None:
+        """Pass the sensors' readings and the job's progress to the controller, which requests an operating point."""
         config, memory, tuning = self._config, self._memory, self._config.tuning[0]
         for node, reading in zip(self._given["nodes"], memory.readings):
             for name, value in readings(node).items():
@@ -131,7 +145,7 @@ class ControlLoop:
             self._tell("readings", "the readings are back")
 
     def _grant(self, now_s: float) -> Grant | None:
-        """What the shared limits allow. None if the job must go on waiting."""
+        """Return the power that the shared limits allow, or None if the job must go on waiting."""
         config, job, control = self._config, self._config.jobs[0], self._memory.controls[0]
         is_running = self._order is not None
         if not is_running and awaits_downtime(config, job, control):
@@ -154,6 +168,7 @@ class ControlLoop:
         return grant
 
     def _commit(self, grant: Grant) -> None:
+        """Settle on an operating point within the grant, and make it the order in force."""
         config, memory = self._config, self._memory
         index = controllers.commit(config, memory, 0, *grant)
         self._held_w = drawn_w(config, memory, config.jobs[0], index)
@@ -168,13 +183,14 @@ class ControlLoop:
         return int(next((level for from_s, level in reversed(steps) if from_s <= now_s), steps[0][1]))
 
     def _tell(self, topic: str, text: str) -> None:
-        """Log what is new on a topic."""
+        """Log a message, unless it repeats the last one on this topic."""
         if self._told.get(topic) != text:
             self._log(text)
         self._told[topic] = text
 
 
 def _nearest(points: list[layout.Record], was: layout.Record) -> int:
+    """Return the index of the operating point most like `was`: the same variant first, and then the nearest clock."""
     return min(
         range(len(points)),
         key=lambda at: (points[at].variant != was.variant, abs(points[at].clock_mhz - was.clock_mhz)),

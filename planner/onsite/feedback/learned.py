@@ -12,10 +12,13 @@ from pulseplan.models.control.policy import Policy
 
 
 class Learned:
+    """The learned policy, read from its file of weights."""
+
     def __init__(self, weights: Path) -> None:
         self._policy = Policy.read(weights)
 
     def choose_pulse(self, config: ControlConfig, memory: Memory) -> None:
+        """Let the policy choose the job's next pulse, and store the choice in `memory`."""
         tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
         write_tokens(config, memory, 0, tokens[0])
         give_order(config, memory, 0, *self._policy.choose(tokens)[0].tolist())

@@ -1,4 +1,4 @@
-"""What a node can measure, and what a job says of its progress. A sensor that fails keeps its last reading and time."""
+"""Reading a node's temperatures, and the progress that a job reports."""
 
 from __future__ import annotations
 
@@ -23,15 +23,19 @@ def _number(text: str) -> float:
 
 
 class Sensors:
+    """A node's die sensors and any probes. A sensor that fails keeps its last reading, with that reading's time."""
+
     def __init__(self, gpus: list[str], commands: Mapping[str, Any], log: Callable[[str], None]) -> None:
         self._gpus, self._commands, self._log = gpus, commands, log
         self._latest: dict[str, float] = {}
         self._faults: dict[str, str] = {}
 
     def read(self) -> dict[str, float]:
-        """`die_c` and any of `inlet_c` and `surface_c`, each with its Unix time as `die_at_s` and so on."""
-        has_probes = self._commands.get("probes") or self._commands.get("read_probes")
-        for name, reader in (("die", self._die), ("probes", self._probes))[: 1 + bool(has_probes)]:
+        """Return `die_c` and any of `inlet_c` and `surface_c`, each with its Unix time as `die_at_s` and so on."""
+        readers = {"die": self._die}
+        if self._commands.get("probes") or self._commands.get("read_probes"):
+            readers["probes"] = self._probes
+        for name, reader in readers.items():
             try:
                 self._latest.update(reader())
                 self._faults.pop(name, None)
@@ -45,7 +49,7 @@ class Sensors:
         return self._latest
 
     def _die(self) -> dict[str, float]:
-        """The hottest GPU, unless one reads so cold that its sensor must be broken."""
+        """Read the hottest GPU. If one reads so cold that its sensor must be broken, return that reading instead."""
         at_s = time.time()
         if command := self._commands.get("read_temperature"):
             printed = run(filled(command, gpus=",".join(self._gpus)), timeout_s=_TIMEOUT_S)
@@ -73,7 +77,10 @@ class Sensors:
 
 
 def read_progress(path: Path) -> float:
-    """The last line, as 0.4, 40% or 400/1000. NaN for anything else."""
+    """Read the share of its work that a job has done from the last line of its progress file.
+
+    The line may look like 0.4, 40% or 400/1000. Anything else gives NaN.
+    """
     try:
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - 200, 0))
@@ -81,6 +88,14 @@ def read_progress(path: Path) -> float:
     except OSError:
         return math.nan
     match = re.fullmatch(rf"\s*({_NUMBER})\s*(?:(%)|/\s*({_NUMBER}))?", lines[-1] if lines else "", re.I)
-    whole = 100.0 if match and match[2] else _number(match[3]) if match and match[3] else 1.0
-    share = _number(match[1]) / whole if match and whole > 0 else math.nan
+    if not match:
+        return math.nan
+    done, percent_sign, total = match.groups()
+    if percent_sign:
+        whole = 100.0
+    elif total:
+        whole = _number(total)
+    else:
+        whole = 1.0
+    share = _number(done) / whole if whole > 0 else math.nan
     return share if 0 <= share <= 1 else math.nan

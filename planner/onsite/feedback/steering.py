@@ -1,4 +1,4 @@
-"""Where a node's orders come from under a controller: from the pilot itself, or from the job's first node by files."""
+"""Where a node's orders come from under a controller: from its own control loop, or from the leader's by files."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from .sensors import Sensors
 
 Log = Callable[[str], None]
 _ORDER, _READING = "order", "reading-"
-_SILENT_S, _REPEAT_S = 60.0, 5.0  # after which an order is stale, and within which it is written again
+_SILENT_S = 60.0  # after which an order is stale
+_REPEAT_S = 5.0  # after which an unchanged order is written again
 
 
-class _Gauge:
+class _Sampler:
     """Reads the sensors once a tick, a little ahead of it."""
 
     def __init__(self, gpus: list[str], controller: dict[str, Any], log: Log) -> None:
@@ -29,7 +30,7 @@ class _Gauge:
         self.latest: dict[str, float] = {}
 
     def update(self, timetable: Timetable) -> bool:
-        """Whether there are new readings."""
+        """Read the sensors if a new tick is due, and return whether it was."""
         controller = timetable.controller or self._controller
         ahead_s = min(1.0, controller["tick_s"] / 2)
         tick: int = math.floor((time.time() + ahead_s - controller["origin_s"]) / controller["tick_s"])
@@ -39,7 +40,10 @@ class _Gauge:
 
 
 def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
-    """A controller that fails must not take the job with it. The job then follows its pulses."""
+    """Return a steering function that takes its orders from the control loop.
+
+    A controller that fails must not take the job with it, so the job then follows its pulses.
+    """
     by_pulses, has_failed = following(), False
 
     def steer(timetable: Timetable) -> Order | None:
@@ -57,28 +61,31 @@ def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
 
 
 def on_board(loop: ControlLoop, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
-    """For a job on one node."""
-    gauge = _Gauge(gpus, controller, log)
-    decide = by_controller(loop, lambda _: gauge.latest, log)
+    """Return the steering function of a job on one node, which reads the sensors and runs the controller itself."""
+    sampler = _Sampler(gpus, controller, log)
+    decide = by_controller(loop, lambda _: sampler.latest, log)
 
     def steer(timetable: Timetable) -> Order | None:
-        gauge.update(timetable)
+        sampler.update(timetable)
         return decide(timetable)
 
     return steer
 
 
 def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
-    """For each node of a wide job. One that stops hearing from the controller takes its lowest clock."""
-    gauge, lowest_mhz = _Gauge(gpus, controller, log), min(controller["tables"]["points"]["clock_mhz"])
+    """Return the steering function of a follower, which writes its readings to `meeting` and reads orders from there.
+
+    A follower that stops hearing from the leader takes its lowest clock.
+    """
+    sampler, lowest_mhz = _Sampler(gpus, controller, log), min(controller["tables"]["points"]["clock_mhz"])
     order: Order | None = None
     sent_s = 0.0
 
     def steer(timetable: Timetable) -> Order | None:
         nonlocal order, sent_s
         with suppress(RefusedError, OSError):  # there is no order yet, or the file system falters
-            if gauge.update(timetable):
-                write_json(meeting / f"{_READING}{node_name()}", {"reading": gauge.latest})
+            if sampler.update(timetable):
+                write_json(meeting / f"{_READING}{node_name()}", {"reading": sampler.latest})
             # A listing first, since a network file system may remember for a minute that a name was absent.
             if order or any(path.name == _ORDER for path in meeting.iterdir()):
                 content = read_json(meeting / _ORDER)
@@ -89,7 +96,10 @@ def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: L
 
 
 def to_followers(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
-    """For the first node of a wide job, which runs the controller for all."""
+    """Return the steering function of a multi-node job's leader, which runs the controller for all the nodes.
+
+    It reads the followers' readings from the folder `meeting`, and writes its orders there.
+    """
     sent: tuple[Order | None, float] = (None, 0.0)
 
     def reading_of(node: str) -> dict[str, float]:
