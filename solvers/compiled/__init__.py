@@ -1,1 +1,1 @@
-"""The private arrays that the kernels work on, and the way to and from them."""
+"""The arrays that the numba kernels work on, and the conversions from campaigns and to and from schedules."""

@@ -1,4 +1,4 @@
-"""A compiled campaign, and the way between its placements and schedules."""
+"""A campaign compiled into arrays for the kernels, and the scores and solutions that the heuristics exchange."""
 
 from bisect import bisect_right
 from functools import cached_property
@@ -19,11 +19,14 @@ from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.heat import settle_node
 
 _DAY_S = 86_400
-_LOOKAHEAD_SLOTS = (256, 2048)  # two days, but within these
+_LOOKAHEAD_SLOTS = (256, 2048)  # the lookahead is two days, clipped to this range of slots
 
 
 class Score(NamedTuple):
-    """Less is better, field by field. Lateness and a makespan are in slots."""
+    """A schedule's place in the ranking. Scores compare field by field, and less is better.
+
+    `unplaced` and `late` count segments. `lateness` is in slots, and so is `value` if it is a makespan.
+    """
 
     unplaced: float
     late: float
@@ -32,22 +35,37 @@ class Score(NamedTuple):
 
     @classmethod
     def of(cls, record: Array) -> "Score":
+        """Convert a SCORE record that a kernel wrote."""
         unplaced, late, lateness, value = record.item()
         return cls(unplaced, late, round(lateness, 9), value)  # rounding noise in lateness must not outrank value
 
 
 class Solution(NamedTuple):
-    """A schedule in compiled form."""
+    """A schedule in compiled form, with its score."""
 
     score: Score
     placed: Placements
 
 
 def is_plannable(campaign: Campaign) -> bool:
+    """Return whether the campaign has few enough node-slots to be compiled."""
     return len(campaign.cluster.nodes) * campaign.slots <= MAX_NODE_SLOTS
 
 
 class Instance:
+    """A compiled campaign: the `Problem` that kernels read, and what maps it back to the campaign's jobs and nodes.
+
+    Attributes:
+        problem: The arrays for the kernels.
+        machines: The compiled cluster, with the campaign's index of each compiled node.
+        job_order: The campaign's index of each segment's job.
+        clocks_mhz: The clocks of all node types that some job's app lists, ascending.
+        reference: The earlier plan to stay near. It is empty unless replanning sets it.
+
+    Raises:
+        InputError: If the cluster or the jobs have too many slots to plan.
+    """
+
     def __init__(self, campaign: Campaign) -> None:
         if not is_plannable(campaign):
             raise InputError(
@@ -56,7 +74,7 @@ class Instance:
             )
         self.campaign = campaign
         self.reference = memory.no_reference()
-        epsilon = 0.9 * TOLERANCE / campaign.slot_s
+        epsilon = 0.9 * TOLERANCE / campaign.slot_s  # a little less than replay forgives
         self.machines = machines = compile_machines(campaign)
         work = compile_work(campaign, machines, epsilon)
         if (job_slots := work.segments["most_slots"].sum(dtype=np.int64)) > MAX_NODE_SLOTS:
@@ -95,12 +113,15 @@ class Instance:
         )
 
     def new_placements(self) -> Placements:
+        """Return placements in which no segment is placed."""
         return memory.new_placements(self.problem)
 
     def new_profile(self) -> ResourceProfile:
-        """The cluster with nothing booked: its downtime, background load and initial heat."""
+        """Return the resource profile of the cluster with no jobs: its downtime, background load and initial heat."""
         problem, cluster = self.problem, self.campaign.cluster
-        stocks = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links) if len(problem.claims) else []
+        stocks: list[float] = []
+        if len(problem.claims):  # each site's storage, then the whole of each link
+            stocks = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links)
         profile = memory.new_profile(problem, self.machines, np.array(stocks))
         heat_k = self.campaign.cluster.nodes.initial_heat_k[self.machines.node_order]
         for node in np.flatnonzero(heat_k).tolist():
@@ -115,12 +136,12 @@ class Instance:
 
     @cached_property
     def down_spans(self) -> list[tuple[int, int, int]]:
-        """Node, first slot and end slot."""
+        """The periods of downtime, each as (compiled node, first slot, end slot)."""
         return [(self.number_of_node[node], *span) for node, own in self.campaign.down_slots.items() for span in own]
 
     @cached_property
     def nodes_up(self) -> Ints:
-        """[pool, slot]"""
+        """The number of nodes that are not down, by [pool, slot]."""
         pools = self.problem.pools
         changes = np.zeros((len(pools), self.problem.slots + 1), np.int64)
         changes[:, 0] = pools["end_node"] - pools["first_node"]
@@ -129,15 +150,16 @@ class Instance:
         return changes.cumsum(axis=1)[:, :-1]
 
     def to_schedule(self, placed: Placements) -> Schedule:
-        """One row for each run of slots at one operating point, in the order of the jobs table."""
+        """Convert placements to a schedule with one row for each pulse, in the order of the jobs table."""
         return schedules.to_schedule(self, placed)
 
     def from_schedule(self, schedule: Schedule) -> Placements:
-        """The placements of a schedule in which every job that has rows keeps the rules on its own pulses and nodes."""
+        """Convert a schedule to placements. Each job with rows must keep the rules on its own pulses and nodes."""
         return schedules.from_schedule(self, schedule)
 
     @cached_property
     def number_of_node(self) -> list[int]:
+        """The compiled number of each of the campaign's nodes."""
         return list(map(int, np.argsort(self.machines.node_order)))
 
     @cached_property
@@ -145,4 +167,5 @@ class Instance:
         return list(map(int, self.problem.pools["end_node"]))
 
     def pool_of(self, node: int) -> int:
+        """Return the pool of a compiled node."""
         return bisect_right(self._pool_ends, node)

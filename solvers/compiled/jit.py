@@ -1,4 +1,4 @@
-"""How functions are compiled and cached."""
+"""The decorators that compile kernels with numba, and the keys under which the compiled code is cached."""
 
 import hashlib
 import sys
@@ -26,7 +26,7 @@ _MACHINE = repr((numba.__version__, sys.version, get_host_cpu_name(), get_host_c
 
 
 def _hash_sources() -> dict[str, str]:
-    """A cache key for each folder."""
+    """Return a cache key for each folder, which covers its own sources and those that it may call."""
     keys, key = {}, _MACHINE
     for folder in _FOLDERS:
         keys[folder] = key = _hash_folder(key, folder)
@@ -46,26 +46,26 @@ KERNEL_NAMES: set[str] = set()
 
 
 def kernel(function: Function) -> Function:
-    """A function for other kernels to call. Called from Python, it runs uncompiled."""
+    """Mark a function that other kernels call. Called from Python, it runs uncompiled."""
     KERNEL_NAMES.add(function.__qualname__)
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
 def inlined_kernel(function: Function) -> Function:
-    """A kernel that is copied into its callers, where passing its tuples of arrays would cost more than its work."""
+    """Mark a kernel to be inlined, for when passing its tuples of arrays would cost more than its work."""
     KERNEL_NAMES.add(function.__qualname__)
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel for Python to call. It releases the interpreter lock, so threads run it in parallel."""
+    """Compile and cache a kernel that Python calls. It releases the GIL, so threads can run it in parallel."""
     # numba names cache files after this, and by itself notices changes only in the function's own file.
     function.__qualname__ += "_" + CACHE_KEYS[function.__module__.split(".")[-2]]
     return _cached(function)
 
 
 def foreign_entry_point(function: Function, sources: Iterable[Path]) -> Function:
-    """An entry point for code outside these folders, whose cache depends on `sources`."""
+    """Make an entry point of a function outside the kernel folders. A change in `sources` invalidates its cache."""
     function.__qualname__ += "_" + _hash_files(_MACHINE, sources)
     return _cached(function)
 
@@ -77,11 +77,12 @@ def _cached(function: Function) -> Function:
 
 
 def cache_folder(entry: Any) -> Path:
+    """Return the folder in which an entry point's compiled code is cached."""
     return Path(entry.stats.cache_path)
 
 
 def is_compiled(entry: Any) -> bool:
-    """Whether calling the entry point needs no compilation."""
+    """Return whether the entry point can be called without compiling it first."""
     if numba.config.DISABLE_JIT or entry.signatures:
         return True
     return any(cache_folder(entry).glob(f"*.{entry.py_func.__qualname__}-*.nbc"))

@@ -1,7 +1,18 @@
-"""The arrays that kernels work on.
+"""The record types and tuples of arrays that the kernels work on.
 
 Times and work are in slots; `end` and `end_*` are exclusive. Segments are numbered parents first, and otherwise in
 order of release. Nodes are numbered pool by pool, coolest first. Boundary `k` is the instant at which slot `k` starts.
+
+These terms recur in the kernels:
+
+- The *value* of a segment is what it adds to the objective.
+- A *window* is a start slot and an end slot for one segment.
+- A *pace* is the Lagrange multiplier on a segment's work: the value of one unit of progress. The higher it is, the
+  faster the operating points that pay.
+- A *step* is a run of slots as long as the shortest pulse. It has one operating point.
+- A *tenant* is a segment on a node that it may share with others.
+- A *sprint* uses points that a die could not hold for ever, while its heat sink is still cool.
+- A *fault* is a segment that is late or not placed.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -12,18 +23,20 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a record array: a view, so kernels can change it
 
-# A vector of needs. On nodes without GPUs the cores stand in for them, with watts for each core.
+# The columns of Problem.needs. On nodes without GPUs the cores stand in for them, with watts for each core.
 GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
-RESOURCES = 1  # those that cells count; the others are summed over the tenants, and only where they are scarce
+RESOURCES = 1  # how many of these a CELL counts; the others are summed over the tenants, only where they are scarce
 VACANT = 0  # the row of `ResourceProfile.fits` for nodes with no segment on them
 NONE = -1
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
 
 
 def record(**fields: Any) -> np.dtype[Any]:
+    """Return an aligned record dtype, whose fields can be read as attributes both in kernels and in Python."""
     return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
 
 
+# A part of a job that runs without a break on one set of nodes. A plain job is one segment.
 SEGMENT = record(
     deadline="f8",
     due="f8",  # the finish that leaves its descendants time to meet their deadlines and the horizon
@@ -39,6 +52,7 @@ SEGMENT = record(
     end_child="i8",
     is_running="?",  # it must keep the start and nodes of its ReferenceSchedule
 )
+# One way to run a segment: a pool, a width and a list of operating points.
 MODE = record(
     work="f8",
     top_speed="f8",
@@ -46,8 +60,8 @@ MODE = record(
     switch="f8",  # the work that a change of variant adds
     finish_cost="f8",  # the value of finishing one slot later
     tie_break_w="f8",  # breaks ties in favour of modes that take less bandwidth
-    longest="f8",
-    last_start="i8",
+    longest="f8",  # the wall time limit, or inf
+    last_start="i8",  # the fixed start, or the horizon if the start is free
     pulse_slots="i8",  # the shortest pulse
     first_claim="i8",
     end_claim="i8",
@@ -55,18 +69,20 @@ MODE = record(
     width="i8",  # nodes
     gpus="i8",  # on each node
     need="i8",  # row of Problem.needs and of ResourceProfile.fits
-    first_point="i8",  # least hungry first
+    first_point="i8",  # lowest power first
     end_point="i8",
     shares="?",  # whether it leaves room on a node for another segment
-    is_bound="?",  # by `longest`, `last_start` or claims
+    is_bound="?",  # whether `longest`, `last_start` or claims restrict it
     stops_on_grid="?",  # it runs to the end of its last slot
 )
+# What a mode takes of a site's storage or of a link.
 CLAIM = record(
     amount="f8",
     row="i8",  # of ResourceProfile.spare
     slots="i8",  # of a transfer, which ends at ASSIGNMENT.sent; 0 for storage, which is held while the segment runs
     release="i8",
 )
+# An operating point: a clock and a variant, with their speed and power.
 POINT = record(
     speed="f8",
     gpu_w="f8",
@@ -75,6 +91,7 @@ POINT = record(
     variant="i8",
     bandwidth="i8",  # on each node; the mode's need is the least of these
 )
+# The nodes of one type in one site.
 POOL = record(
     gpu_idle_w="f8",  # mean over its nodes, for estimates
     host_extra_w="f8",  # likewise
@@ -107,12 +124,12 @@ RACK = record(
     first_member="i8",  # into Problem.rack_members
     end_member="i8",
 )
-# What is read for every rack in turn is kept in rows, not records, so that those loops are vectorised.
+# The rows of Problem.rack_rows. They are rows, not records, so that loops over all racks are vectorised.
 LEAST_DECAY, MOST_DECAY, INLET_CEILING_C = range(3)  # the last is the inlet limit less the largest offset
 
 
 class Problem(NamedTuple):
-    """A campaign as the kernels read it. Nothing changes it."""
+    """A campaign as the kernels read it. They never change it."""
 
     segments: Array  # SEGMENT
     relatives: Array  # segment numbers
@@ -128,22 +145,24 @@ class Problem(NamedTuple):
     warming_k_per_w: Array  # [rack that draws the power, rack within the site]; negative entries count as 0
     tariff: Array  # [site, slot]: the value of one watt for one slot, cooling included
     slots: int
-    memory_slots: int  # slots after which a sink has forgotten a change
+    memory_slots: int  # slots after which a change of power no longer shows in any heat sink
     lookahead_slots: int  # how many starts one search for a window compares
-    epsilon: float  # an instant, in slots
+    epsilon: float  # the tolerance on times, in slots
     by_finish: bool  # whether the objective is the makespan
     can_sprint: bool  # whether slots are short enough for a cool sink to allow more than the steady state does
     has_choices: bool  # whether modes differ in more than their pool, so that the cheapest may crowd out others
     spreads: bool  # whether to choose the nodes that let the supply be warmest
 
 
+# The state of one node in one slot.
 CELL = record(
     heat_w="f8",  # of the hottest GPU, above idle
     sink_k="f8",  # what the node's own GPUs add to its idle sink at the slot's start
-    host_on="f4",  # the share of the slot in which anything runs; from here on, kept only for segments that share
+    host_on="f4",  # the share of the slot in which anything runs; this and later fields are for tenants only
     tenants="i2",
     taken=("i2", (RESOURCES,)),
 )
+# The rows of ResourceProfile.air, which holds them for each boundary and rack.
 AIR_ROWS = 5
 (
     INLET_C,  # before each node's offset
@@ -155,7 +174,10 @@ AIR_ROWS = 5
 
 
 class ResourceProfile(NamedTuple):
-    """What the placed segments take. A segment counts against the limits for the whole of its last slot."""
+    """The nodes, power and thermal headroom that the placed segments take, slot by slot.
+
+    A segment counts against the limits for the whole of its last slot.
+    """
 
     cells: Array  # [node, boundary] CELL; all zero is an idle node, so untouched memory costs nothing
     tenants: Array  # [node, slot, tenant]: the segments that share the node
@@ -164,11 +186,13 @@ class ResourceProfile(NamedTuple):
     spare: Array  # [row, slot]: each site's watts under its cap; with data, then its storage and each link's share
 
 
-ASSIGNMENT = record(finish="f8", mode="i8", start="i8", end="i8", sent="i8")  # mode is NONE if it is not placed
+# When and in which mode a segment runs. `mode` is NONE if it is not placed. `finish` is the instant at which its work
+# is done, and `sent` is the boundary at which its transfers end.
+ASSIGNMENT = record(finish="f8", mode="i8", start="i8", end="i8", sent="i8")
 
 
 class Placements(NamedTuple):
-    """A schedule."""
+    """A schedule in compiled form: each segment's mode, times, nodes and operating points."""
 
     assignments: Array  # [segment] ASSIGNMENT
     nodes: Array  # each segment's nodes
@@ -176,18 +200,22 @@ class Placements(NamedTuple):
 
 
 class ReferenceSchedule(NamedTuple):
-    """Where an earlier plan had the segments. Both arrays are empty if there was none."""
+    """The placements of an earlier plan, which replanning stays near. Both arrays are empty if there is none.
 
-    assignments: (
-        Array  # `finish` is the latest that a segment may choose there, and `end` the latest that it can be forced to
-    )
-    nodes: Array
-    change_cost: float  # for each segment that leaves
+    In `assignments`, `finish` is the latest finish that a segment may choose in its earlier place, and `end` is the
+    latest end that it can be forced to there.
+    """
+
+    assignments: Array  # [segment] ASSIGNMENT
+    nodes: Array  # as in Placements
+    change_cost: float  # charged for each segment that gets another mode, another start or other nodes
 
 
-# The most headroom given the segment's own exhaust; the fewest watts; the most headroom left in the whole room.
+# Criteria for choosing nodes greedily: the most thermal headroom given the segment's own exhaust; the fewest watts;
+# the most thermal headroom left in the whole site.
 SPREAD, LEAST_WATTS, COOLING = range(3)
 BY_INDEX, BY_THERMOSTAT = range(2)  # the rules of the solvers `index` and `pulse`
+# How to place one segment.
 INSERTION_PARAMS = record(
     due="f8",  # finish by then if possible
     pace="f8",  # 0 to 1, from the slowest to the fastest sensible window; negative tries several
@@ -199,7 +227,7 @@ INSERTION_PARAMS = record(
     clock_mhz="f8",  # above 0: the highest clock up to this one that is safe whatever else runs
     caution="f8",  # 0 to 1: how much of the exhaust of a full hall its nodes must be able to stand
     most_w="f8",  # no point with a higher load
-    earliest="i8",
+    earliest="i8",  # the first slot in which it may start
     first_start="i8",  # the starts to compare
     last_start="i8",
     last_resort="i8",  # the last start worth trying if none of those works
@@ -213,7 +241,9 @@ INSERTION_PARAMS = record(
     stretch="?",  # the pulses may outlast the window that the pace gave
     sprint="?",  # try clocks above the steady state first
 )
+# A candidate window with its estimated cost. `anchor` is the shared node that it was found on, or NONE.
 WINDOW = record(cost="f8", pace="f8", mode="i8", start="i8", end="i8", anchor="i8")
+# One slot of the scan for a window; see placing.lanes.
 LANE_SLOT = record(
     work="f8",  # sums over the slots before this one
     cost="f8",
@@ -221,29 +251,30 @@ LANE_SLOT = record(
     end_point="i8",  # an estimate of what heat and the cap allow
     point="i8",
     reach="i8",  # enough nodes stay free from here until that slot
-    barred="?",
+    barred="?",  # whether this start is ruled out, because one at or near it failed
 )
+# One step of a segment whose pulses are being shaped.
 STEP = record(
-    span="f8",
-    tariff="f8",
+    span="f8",  # its length in slots
+    tariff="f8",  # the mean over its slots
     host_on="f8",  # the part of the span in which others pay for the host
     work="f8",  # the exact search's sums over the steps before this one
     cost="f8",
     least_cost="f8",  # and its bounds on this step and all later ones
     most_work="f8",
-    end_point="i8",
-    point="i8",
-    trial="i8",
-    upgrade="i8",
-    changed_at="i8",
+    end_point="i8",  # heat and the cap allow the points before this one
+    point="i8",  # the point in the best pulses so far
+    trial="i8",  # the point being tried
+    upgrade="i8",  # the next faster point that pays as the pace rises
+    changed_at="i8",  # the number of upgrades, over all steps, when `trial` last changed
 )
-GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # how one segment warms a rack
+GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # rows of Scratch.footprint: how one segment warms a rack
 HEAP_ENTRY = record(key="f8", number="i8")
 SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8")  # in the order of the ranking
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. Nothing in it outlives a call."""
+    """One thread's working memory for placing segments. Nothing in it outlives a call from Python."""
 
     params: Array  # [1] INSERTION_PARAMS: how to place the next segment
     window: Array  # [1] WINDOW: the best found so far
@@ -254,5 +285,5 @@ class Scratch(NamedTuple):
     heap: Array  # HEAP_ENTRY
 
 
-# Rows of Scratch.masks. The rest hold running intersections, one for each lane slot.
+# Rows of Scratch.masks. Those from FIRST_SUFFIX on hold intersections of node sets, one for each slot of the scan.
 FREE, CHOSEN, UPDATED, ANCHORS, RUNNING, FIRST_SUFFIX = range(6)

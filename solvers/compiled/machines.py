@@ -1,4 +1,4 @@
-"""Compiling the cluster: pools, nodes, racks, and the air and power of the empty cluster."""
+"""Compilation of the cluster into arrays: pools, nodes, racks, and the air and power of the empty cluster."""
 
 import math
 from dataclasses import dataclass
@@ -22,11 +22,13 @@ from pulseplan.solvers.compiled.layout import (
 )
 from pulseplan.solvers.compiled.modes import BYTES_PER_GB, UNLIMITED_BYTES
 
-_FORGOTTEN = 1e-9  # of a change in temperature: far below the tolerance of the hard rules
+_NEGLIGIBLE = 1e-9  # the share of a change in temperature that is negligible: far below the rules' tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class Machines:
+    """The compiled cluster: its part of the `Problem`, and what a new resource profile starts from."""
+
     node_order: Ints  # the campaign's index of each compiled node
     pools: Array  # in the order of Cluster.pools
     nodes: Array
@@ -39,11 +41,15 @@ class Machines:
     lagged_c: Floats  # [boundary, rack] likewise
     full_rise_k: Floats  # [rack] what every node at full power adds to that
     full_drop_k: Floats  # [rack] the most that negative recirculation can take off it
-    spare_w: Floats  # [site, slot] likewise
+    spare_w: Floats  # [site, slot] the watts under the cap with no job running
     memory_slots: int
 
 
 def compile_machines(campaign: Campaign) -> Machines:
+    """Compile the campaign's cluster.
+
+    Within a pool, nodes are numbered coolest first: by the watts that a GPU can sustain in typical air.
+    """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     first_racks = np.cumsum([0] + [len(site.racks) for site in cluster.sites])
     rack = first_racks[nodes.site] + nodes.rack
@@ -67,13 +73,16 @@ def compile_machines(campaign: Campaign) -> Machines:
 
     r_k_per_w = nodes.r_k_per_w + nodes.r_fast_k_per_w
     idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - r_k_per_w * nodes.gpu_idle_w
-    typical_air_c = inlet_c.mean(axis=0) + 0.4 * rise_k
-    bearable_w = (idle_ceiling_c - typical_air_c[rack]) / r_k_per_w.clip(1e-12)
-    order = np.concatenate([pool[np.argsort(-bearable_w[pool], kind="stable")] for pool in cluster.pools.values()])
+    typical_air_c = inlet_c.mean(axis=0) + 0.4 * rise_k  # with the cluster at 40% of its full power
+    sustainable_w = (idle_ceiling_c - typical_air_c[rack]) / r_k_per_w.clip(1e-12)
+    order = np.concatenate([pool[np.argsort(-sustainable_w[pool], kind="stable")] for pool in cluster.pools.values()])
 
     compiled = np.zeros(len(nodes), NODE)
-    compiled["gpu_idle_w"], compiled["host_extra_w"] = nodes.gpu_idle_w, nodes.host_w - nodes.host_idle_w
-    compiled["r_fast_k_per_w"], compiled["r_k_per_w"] = (nodes.gpus > 0) * [nodes.r_fast_k_per_w, nodes.r_k_per_w]
+    compiled["gpu_idle_w"] = nodes.gpu_idle_w
+    compiled["host_extra_w"] = nodes.host_w - nodes.host_idle_w
+    has_gpus = nodes.gpus > 0  # a node without any has no die to heat
+    compiled["r_fast_k_per_w"] = np.where(has_gpus, nodes.r_fast_k_per_w, 0.0)
+    compiled["r_k_per_w"] = np.where(has_gpus, nodes.r_k_per_w, 0.0)
     compiled["decay"] = np.exp(-campaign.slot_s / nodes.tau_s)
     compiled["idle_ceiling_c"], compiled["rack"] = idle_ceiling_c, rack
     compiled["capacity"][:, GPUS] = np.where(nodes.gpus > 0, nodes.gpus, cores)
@@ -97,13 +106,15 @@ def compile_machines(campaign: Campaign) -> Machines:
         full_rise_k=rise_k,
         full_drop_k=drop_k,
         spare_w=spare_w,
-        memory_slots=min(math.ceil(-math.log(_FORGOTTEN) * nodes.tau_s.max() / campaign.slot_s), campaign.slots),
+        memory_slots=min(math.ceil(-math.log(_NEGLIGIBLE) * nodes.tau_s.max() / campaign.slot_s), campaign.slots),
     )
 
 
 def _empty_site(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
-    """The inlets [slot, rack] and the power to spare [slot] with only the background load."""
-    site, here, nodes = campaign.cluster.sites[index], campaign.cluster.nodes_in(index), campaign.cluster.nodes
+    """Return a site's inlets [slot, rack] and its watts under the cap [slot], with only idle and background load."""
+    site = campaign.cluster.sites[index]
+    here = campaign.cluster.nodes_in(index)
+    nodes = campaign.cluster.nodes
     idle_w = np.bincount(nodes.rack[here], nodes.idle_w[here], len(site.racks))
     inlet_c = site.supply_c.at(campaign.slot_starts_s)[:, None] + site.recirculation_k_per_w @ idle_w
     spare_w = site.power_cap_w.at(campaign.slot_starts_s) - idle_w.sum()
@@ -112,6 +123,10 @@ def _empty_site(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
 
 
 def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
+    """Return the inlets as the heat sinks feel them, by [boundary, rack].
+
+    With several time constants it is an upper bound.
+    """
     lagged_c = np.vstack([inlet_c[:1], inlet_c])
     if np.ptp(inlet_c, axis=0).any():
         least_decay, most_decay = rack_rows[LEAST_DECAY], rack_rows[MOST_DECAY]
@@ -122,7 +137,7 @@ def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
 
 
 def tariff_of(campaign: Campaign) -> Floats:
-    """[site, slot]: the value of one watt for one slot."""
+    """Return the value of one watt for one slot, cooling included, by [site, slot]."""
     return np.array([_tariff(campaign, site) for site in campaign.cluster.sites])
 
 
@@ -132,8 +147,11 @@ def _tariff(campaign: Campaign, site: Site) -> Floats:
 
 
 def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:
+    """Return the RACK records and `Problem.rack_rows`."""
     racks, rows = np.zeros(len(warmest_air_c), RACK), np.zeros((3, len(warmest_air_c)))
-    rows[LEAST_DECAY], rows[INLET_CEILING_C], racks["idle_ceiling_c"] = 1.0, np.inf, warmest_air_c + 1
+    rows[LEAST_DECAY] = 1.0
+    rows[INLET_CEILING_C] = np.inf
+    racks["idle_ceiling_c"] = warmest_air_c + 1
     np.minimum.at(rows[LEAST_DECAY], nodes["rack"], nodes["decay"])
     np.maximum.at(rows[MOST_DECAY], nodes["rack"], nodes["decay"])
     np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
@@ -146,7 +164,7 @@ def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tupl
 
 def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
     sizes = np.array([len(members) for members in campaign.cluster.pools.values()])
-    words = -(-sizes // 64)
+    words = -(-sizes // 64)  # rounded up
     pools = np.zeros(len(sizes), POOL)
     pools["site"] = [site for site, _ in campaign.cluster.pools]
     pools["first_node"], pools["end_node"] = sizes.cumsum() - sizes, sizes.cumsum()
@@ -155,8 +173,8 @@ def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
     types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
     pools["cores"] = [each.cores for each in types]
     pools["bandwidth"] = [min((each.bandwidth_gb_per_s + TOLERATED) * BYTES_PER_GB, UNLIMITED_BYTES) for each in types]
-    for figure in ("gpu_idle_w", "host_extra_w"):
-        pools[figure] = np.add.reduceat(nodes[figure], pools["first_node"]) / sizes
-        lowest, highest = (bound.reduceat(nodes[figure], pools["first_node"]) for bound in (np.minimum, np.maximum))
+    for field in ("gpu_idle_w", "host_extra_w"):
+        pools[field] = np.add.reduceat(nodes[field], pools["first_node"]) / sizes
+        lowest, highest = (bound.reduceat(nodes[field], pools["first_node"]) for bound in (np.minimum, np.maximum))
         pools["uneven"] |= lowest < highest
     return pools

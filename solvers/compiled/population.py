@@ -1,7 +1,8 @@
 """The arrays of the genetic algorithm and the ant colony. They live on the device that runs the search.
 
-A *step* is an entry point `step(first, stride, ...)` that handles the items `first`, `first + stride` and so on. No
-item reads what another writes, so one thread may run them all, or a GPU may give each a thread.
+The operators on them are entry points of the form `operator(first, stride, ...)`, which handle the items `first`,
+`first + stride` and so on. No item reads what another writes, so one thread may run them all, or a GPU may give each
+item a thread.
 """
 
 from typing import NamedTuple
@@ -9,14 +10,18 @@ from typing import NamedTuple
 from pulseplan.solvers.compiled.layout import Array, Placements, ResourceProfile, Scratch, record
 
 GENES = 5
-PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)
+PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)  # search.decoder says what each means
 UNSET = 0.5  # up to here, OPENING and PLACE leave the choice to the decoder
 
-SURVIVAL = record(age="i8", is_copy="?")
+SURVIVAL = record(age="i8", is_copy="?")  # what ranks a row besides its score; see operators.selection
 
 
 class Population(NamedTuple):
-    """Each row is a survivor or a newcomer. Rows never move: `ranked` says which is which."""
+    """The genomes of a search, with their scores.
+
+    Each row is a survivor of the last selection or a newcomer (a child or an ant). Rows never move: `ranked` says which
+    is which.
+    """
 
     genomes: Array  # [row, segment, gene] float32
     contributions: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
@@ -24,13 +29,13 @@ class Population(NamedTuple):
     survivals: Array  # [row] SURVIVAL
     ranked: Array  # rows, best first: the survivors, then the rows that the next newcomers overwrite
     best: Array  # [1] SCORE
-    streams: Array  # [newcomer, 1]
+    streams: Array  # [newcomer, 1] the state of its random numbers
     survivors: int
-    fault: float  # more than twice the value of any segment
+    fault: float  # the penalty for a late or missing segment: more than twice the value of any segment
 
 
 class Workspace(NamedTuple):
-    """What one thread needs to decode."""
+    """The memory that one thread needs to decode a genome."""
 
     profile: ResourceProfile
     placed: Placements
@@ -39,6 +44,8 @@ class Workspace(NamedTuple):
 
 
 class Rates(NamedTuple):
+    """The crossover and mutation rates of the genetic algorithm."""
+
     crossover: float  # the share of children that have two parents
     mutation: float  # the share of a child's segments in which a gene is redrawn
 
@@ -49,7 +56,10 @@ DECISION_OF_GENE = (BY_ORDER, BY_PACE, BY_WINDOW, BY_WINDOW, BY_PLACE)
 
 
 class Trails(NamedTuple):
-    """What an ant goes by. For each segment it takes one option in each decision."""
+    """The pheromone and the heuristic information that guide the ants.
+
+    For each segment, an ant takes one option in each decision.
+    """
 
     genes: Array  # [segment, option, gene]: what an option writes into the genes of its decision
     appeal: Array  # [segment, decision, option]: the greedy term times the knowledge that does not change

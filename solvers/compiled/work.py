@@ -1,4 +1,4 @@
-"""Compiling the jobs: segments, their modes and their operating points. A plain job is one segment."""
+"""Compilation of the jobs into segments, their modes and their operating points. A plain job is one segment."""
 
 import heapq
 import math
@@ -13,11 +13,13 @@ from pulseplan.solvers.compiled.layout import CORES, GPUS, SEGMENT, Array
 from pulseplan.solvers.compiled.machines import Machines
 from pulseplan.solvers.compiled.modes import UNLIMITED_BYTES, compile_modes
 
-_SPARE_SWITCHES = 4
+_SPARE_SWITCHES = 4  # the changes of variant that a segment's longest duration allows for
 
 
 @dataclass(frozen=True, eq=False)
 class Work:
+    """The compiled jobs. Apart from `job_order`, the fields are those of `Problem`."""
+
     job_order: Ints  # the campaign's index of each segment's job
     segments: Array
     relatives: Ints
@@ -28,6 +30,10 @@ class Work:
 
 
 def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work:
+    """Compile the campaign's jobs, with `epsilon` as the tolerance on times in slots.
+
+    It also sets `seats` and `counts_more` in `machines.pools`, since they depend on what the jobs need.
+    """
     jobs = campaign.jobs
     children: list[list[int]] = [[] for _ in range(len(jobs))]
     for child, parents in enumerate(jobs.after):
@@ -54,7 +60,9 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["deadline"] = jobs.deadline_s[order] / campaign.slot_s
     relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))
     ends = np.cumsum([0] + [len(group) for group in relatives])
-    segments["first_parent"], segments["first_child"], segments["end_child"] = ends[:-1:2], ends[1::2], ends[2::2]
+    segments["first_parent"] = ends[:-1:2]
+    segments["first_child"] = ends[1::2]
+    segments["end_child"] = ends[2::2]
     is_fixed = fastest["last_start"] < campaign.slots
     segments["earliest"] = np.where(is_fixed, fastest["last_start"], campaign.release_slots[order])
     segments["due"] = np.minimum(segments["deadline"], np.where(is_fixed, segments["earliest"] + longest, np.inf))
@@ -63,7 +71,7 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
 
 
 def _order_jobs(campaign: Campaign, children: list[list[int]]) -> Ints:
-    """Parents first, and otherwise by release and then by row."""
+    """Sort the jobs topologically: parents first, and otherwise by release and then by row."""
     release_s = campaign.jobs.release_s.tolist()
     waiting_for = [len(set(parents)) for parents in campaign.jobs.after]
     ready = sorted((release_s[job], job) for job, count in enumerate(waiting_for) if count == 0)
@@ -79,23 +87,26 @@ def _order_jobs(campaign: Campaign, children: list[list[int]]) -> Ints:
 
 
 def _note_sharing(machines: Machines, modes: Array, needs: Ints) -> None:
-    """Which modes leave room on a node for another, and how many a node of each pool can seat."""
+    """Mark, in place, the modes that leave room on a node for another, and how many segments a node of each pool can
+    hold.
+    """
     for index, pool in enumerate(machines.pools):
-        if not (there := modes["pool"] == index).any():
+        in_pool = modes["pool"] == index
+        if not in_pool.any():
             continue
-        used = needs[np.unique(modes["need"][there])]
+        used = needs[np.unique(modes["need"][in_pool])]
         capacity = np.array([machines.nodes["capacity"][pool.first_node, GPUS], pool.cores, pool.bandwidth])
-        modes["shares"][there] = (needs + used.min(axis=0) <= capacity).all(axis=1)[modes["need"][there]]
+        modes["shares"][in_pool] = (needs + used.min(axis=0) <= capacity).all(axis=1)[modes["need"][in_pool]]
         pool.counts_more = used[:, CORES].any() or pool.bandwidth < UNLIMITED_BYTES
         for resource, counted in ((GPUS, used[:, GPUS] > 0), (CORES, used[:, GPUS] == 0)):
-            if counted.any() and modes["shares"][there].any():
+            if counted.any() and modes["shares"][in_pool].any():
                 pool.seats += capacity[resource] // used[counted, resource].min()
 
 
 def _tighten_windows(
     segments: Array, last_starts: list[int], parents_of: list[list[int]], slots: int, epsilon: float
 ) -> None:
-    """Carry releases forward and deadlines backward along the precedences, at top speed."""
+    """Propagate releases forward and deadlines backward along the precedences, assuming top speed."""
     length = segments["least_length"].tolist()
     earliest, due = segments["earliest"].tolist(), segments["due"].clip(max=slots).tolist()
     for number, parents in enumerate(parents_of):

@@ -1,1 +1,1 @@
-"""The searches, as Python drives them."""
+"""The Python drivers of the compiled searches: local search, packing and replanning."""

@@ -1,4 +1,4 @@
-"""Annealing one stretch of a packing from hot to cold, on a copy."""
+"""One episode of the packing search: annealing one stretch of time from hot to cold, on a copy of the packing."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +14,16 @@ from pulseplan.solvers.packing.moves import repack
 from pulseplan.solvers.packing.state import MOST_MOVED, MOVE, Packing, Shift
 from pulseplan.solvers.windows.layout import Table
 
-_HOT, _COLD, _STEPS = 0.15, 0.002, 10  # temperatures, as shares of the mean member's cost
-_CAPACITY_PRICE_WEIGHT = 0.5  # at first; it falls to nothing
-_PENALTY_REPAIR_SHARE, _PENALTY_INCREMENT = 0.5, 0.1
+_HOT, _COLD = 0.15, 0.002  # the first and last temperatures, as shares of the mean member's cost
+_STEPS = 10  # temperatures in an episode
+_CAPACITY_PRICE_WEIGHT = 0.5  # at the first temperature; it falls to 0 at the last
+_PENALTY_REPAIR_SHARE = 0.5  # the first part of an episode, in which the weights of missing segments rise
+_PENALTY_INCREMENT = 0.1  # what such a weight gains with each move that fails to place the segment
 
 
 class Stretch(NamedTuple):
+    """A range of slots, and the segments that an episode may move within it."""
+
     start: int
     end: int
     members: Ints  # the segments that may move
@@ -27,6 +31,8 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WindowModel:
+    """The window model that episodes search: the cost of every window, each pool's capacity, and its dual prices."""
+
     problem: Problem
     pools: Pools
     table: Table
@@ -35,15 +41,17 @@ class WindowModel:
 
     @cached_property
     def unit_cost(self) -> float:
+        """What a unit of capacity typically costs for one slot."""
         return unit_cost(self.problem, self.pools, self.table)
 
     @cached_property
     def sizes(self) -> Floats:
-        """[segment] units times slots."""
+        """Each segment's units of capacity times its shortest length in slots."""
         segments = self.problem.segments
         return np.asarray(self.pools.units[segments["first_mode"]] * segments["least_length"])
 
     def cost_with_capacity_price(self, picks: Array) -> Floats:
+        """Return each pick's cost plus the dual price of the capacity that it takes, or 0 if it has no window."""
         pool, capacity_price_before = self.problem.modes["pool"][picks["mode"]], self.capacity_price_before
         capacity_price = self.pools.units[picks["mode"]] * (
             capacity_price_before[pool, picks["end"]] - capacity_price_before[pool, picks["start"]]
@@ -54,20 +62,27 @@ class WindowModel:
 def run_episode(
     model: WindowModel, picks: Array, stretch: Stretch, moves: int, afresh: bool, rng: np.random.Generator, halt: Array
 ) -> Array:
-    """The members' new picks, which may be worse. `afresh` starts by packing them anew, roughly by size."""
+    """Anneal the stretch for `moves` moves, and return its members' new picks, which may be worse than the old.
+
+    `picks` is not changed. Members without a window are first inserted greedily, largest first. With `afresh` all
+    members are, in an order that is only roughly by size.
+    """
     problem, members, picks = model.problem, stretch.members, picks.copy()
     if afresh:
         picks["mode"][members] = NONE
     is_placed = picks["mode"] != NONE
     missing = members[~is_placed[members]]
-    priority = model.sizes[missing] * rng.lognormal(0, float(afresh), len(missing))
+    priority = model.sizes[missing] * rng.lognormal(0, 1.0 if afresh else 0.0, len(missing))
     # A chain goes first and in order, or it might find no room between its own links.
     priority[problem.segments["end_child"][missing] > problem.segments["first_parent"][missing]] = np.inf
     present = np.flatnonzero(is_placed & (picks["end"] > stretch.start) & (picks["start"] < stretch.end))
     order = np.concatenate([present, missing[np.argsort(-priority, kind="stable")]])
-    packing, shift = _empty_packing(model, picks), _filling_shift(problem, stretch._replace(members=order), rng)
+    packing = _empty_packing(model, picks)
+    shift = _filling_shift(problem, stretch._replace(members=order), rng)
     repack(problem, model.table, packing, shift, len(order), halt)
-    for done in np.linspace(0, 1, _STEPS).tolist() if moves else []:
+    if not moves:
+        return np.asarray(picks[members])
+    for done in np.linspace(0, 1, _STEPS).tolist():
         shift = shift._replace(
             members=members,
             temperature=model.unit_cost * float(model.sizes[members].mean()) * _HOT * (_COLD / _HOT) ** done,
@@ -79,16 +94,17 @@ def run_episode(
 
 
 def _empty_packing(model: WindowModel, picks: Array) -> Packing:
+    """Return a packing that holds `picks`, but in which none has taken its capacity yet."""
     problem, pools, kept = model.problem, model.pools, picks.copy()
     kept["mode"] = NONE
     shape = (len(problem.pools), problem.slots)
-    seats = min((pools.capacity[problem.modes["pool"]] // pools.units).max(), len(picks))
+    most_tenants = min((pools.capacity[problem.modes["pool"]] // pools.units).max(), len(picks))
     return Packing(
         picks=picks,
         kept=kept,
         free=model.capacity.astype(np.int32),
         spare_w=model.table.spare_w.copy(),
-        tenants=np.zeros((*shape, seats), np.int32),
+        tenants=np.zeros((*shape, most_tenants), np.int32),
         tenant_counts=np.zeros(shape, np.int32),
         weights=np.ones(len(picks)),
         moved=np.zeros(len(picks), np.bool_),
@@ -99,6 +115,7 @@ def _empty_packing(model: WindowModel, picks: Array) -> Packing:
 
 
 def _filling_shift(problem: Problem, stretch: Stretch, rng: np.random.Generator) -> Shift:
+    """Return the settings, at temperature 0, under which `repack` inserts the members in their order."""
     return Shift(
         *stretch,
         temperature=0.0,

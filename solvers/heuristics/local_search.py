@@ -1,7 +1,8 @@
-"""Simulated annealing over the compiled remove-and-reinsert moves, on all cores.
+"""Simulated annealing over the compiled ruin-and-recreate moves, on all cores.
 
-Threads split a long campaign into regions of time, cut afresh in every round. Threads left over anneal copies of their
-own, the islands. A small campaign cools several times, each time from the best schedule so far.
+Threads split a long campaign into regions of time, which are cut anew in every round. Threads left over anneal copies
+of their own, the islands. A cycle is one descent from a high temperature to a low one. A small campaign has time for
+several, each from the best schedule so far.
 """
 
 import time
@@ -21,35 +22,46 @@ from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 from pulseplan.solvers.search.region import Region
 
 _HOT, _MILD, _COLD = 0.06, 0.003, 0.0007  # temperatures, as shares of the mean segment's value
-_HEAT_PER_EXCESS, _HEAT_PER_SHARED_EXCESS = 0.4, 1.6  # over the bound, in the same measure
-_MOVES_PER_SEGMENT = 3000  # in one cooling, if there is time
-_IDLE_COOLINGS = 6
-_PENALTY_REPAIR_SHARE, _PENALTY_INCREMENT = (
-    0.6,
-    0.5,
-)  # early in a cooling, a fault counts for more each time it fails to mend
-_LEAST_IDLE_ROUNDS = 3
-_TIDYING_SHARE = 0.03
-_REPEATABLE_LANES = 4  # with an iteration budget the work must not depend on the number of threads
-_ROUND_S = 0.25
+# The first temperature for each unit of a segment's mean excess over the bound: on whole nodes, and on shared ones.
+_TEMPERATURE_PER_EXCESS, _TEMPERATURE_PER_SHARED_EXCESS = 0.4, 1.6
+_MOVES_PER_SEGMENT = 3000  # in one cycle, if there is time
+_IDLE_CYCLES = 6  # the search ends after this many cycles in a row without a gain
+_PENALTY_REPAIR_SHARE = 0.6  # the first part of a cycle, in which the weights of late and missing segments rise
+_PENALTY_INCREMENT = 0.5  # what such a weight gains with each move that fails to repair the segment
+_LEAST_IDLE_ROUNDS = 3  # rounds without a gain before a repair gives up
+_TIDYING_SHARE = 0.03  # of the time, kept for the final polish
+_REPEATABLE_TASKS = 4  # with an iteration budget the work must not depend on the number of threads
+_ROUND_S = 0.25  # the longest round, unless there is an iteration budget
 _LEAST_MOVES = 300  # in a region in one round
 
 
 class Annealer:
+    """The state of one local search: its islands, the best solution so far (`best`), and the rounds done.
+
+    It first tries to insert the segments that each of `starts` lacks, and begins from the best of the results.
+    """
+
     def __init__(
         self, instance: Instance, starts: list[Placements], threads: int, rng: np.random.Generator, stop: Stop
     ) -> None:
-        self.instance, self.threads, self.rng, self.repeatable = instance, threads, rng, stop.iterations is not None
-        lanes = lane_count(threads, stop)
-        self.regions = region_count(instance.problem, lanes)
+        self.instance = instance
+        self.threads = threads
+        self.rng = rng
+        self.repeatable = stop.iterations is not None
+        task_count = lane_count(threads, stop)
+        self.regions = region_count(instance.problem, task_count)
         first = min((self._completed(start, stop) for start in starts), key=Island.score)
-        self.island_count = profiles_that_fit(lanes // self.regions, first.profile)
+        self.island_count = profiles_that_fit(task_count // self.regions, first.profile)
         self.islands = [first]
         self.best = Solution(first.score(), memory.copy_placements(first.placed))
         self.rounds = 0
 
     def cool(self, hot: float, stop: Stop, progress: ProgressCallback, suffices: Callable[[Score], bool]) -> None:
-        """Anneal once from the best schedule, over a number of moves or what is left of the budget if that is less."""
+        """Run one annealing cycle from the best schedule, starting at the relative temperature `hot`.
+
+        It lasts a fixed number of moves for each segment, or the rest of the budget if that is less. It ends early once
+        `suffices` accepts the best score.
+        """
         self._restart(self.island_count)
         problem, first_round, moves = self.instance.problem, self.rounds, 0
         scale = typical_change(problem)
@@ -57,11 +69,11 @@ class Annealer:
         penalty_increment = _PENALTY_INCREMENT
         used_before = stop.share_used(first_round)
         while not stop(self.rounds) and not suffices(self.best.score):
-            cooled = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
-            if cooled >= 1:
+            done = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
+            if done >= 1:
                 break
-            temperature = scale * hot * (_COLD / hot) ** cooled
-            if penalty_increment and cooled > _PENALTY_REPAIR_SHARE:
+            temperature = scale * hot * (_COLD / hot) ** done
+            if penalty_increment and done > _PENALTY_REPAIR_SHARE:
                 penalty_increment = 0.0
                 if self.best.score[:2] != (0, 0):
                     self._restart(self.island_count)  # the weights have led away from the true ranking
@@ -70,6 +82,9 @@ class Annealer:
             report_solution(progress, "local search", self.rounds, self.instance, self.best)
 
     def repair_with_penalties(self, stop: Stop) -> None:
+        """Search at a mild temperature, with rising penalties on late and missing segments, until none is left or it
+        stalls.
+        """
         self._restart(self.island_count)
         temperature, last_round = _MILD * typical_change(self.instance.problem), _LEAST_IDLE_ROUNDS
         while self.best.score[:2] != (0, 0) and self.rounds < last_round and not stop(self.rounds):
@@ -80,46 +95,54 @@ class Annealer:
                 last_round = self.rounds + max(self.rounds, _LEAST_IDLE_ROUNDS)
 
     def tidy(self, stop: Stop) -> None:
-        """Move each segment alone to its earliest best window, with nearly exact pulses."""
+        """Polish the best schedule: move each segment alone to its earliest best window, with nearly exact pulses."""
         if self.islands[0].score() > self.best.score:
             self._restart(1)
         island = self.islands[0]
         for count in dict.fromkeys([self.regions, 1]):
-            shifts = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
-            self._run(shifts, stop, race=False)
-        if (score := island.score())[:3] <= self.best.score[:3]:
+            batches = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
+            self._run(batches, stop, race=False)
+        score = island.score()
+        if score[:3] <= self.best.score[:3]:  # no worse in missing segments, late ones and lateness
             self.best = Solution(score, island.placed)
 
     def _completed(self, start: Placements, stop: Stop) -> Island:
-        """Put in what a start lacks, or any whole schedule would outrank it."""
+        """Return an island of `start` with its missing segments inserted, or any complete one would outrank it."""
         island = Island(self.instance, start)
-        if len(missing := np.flatnonzero(island.placed.assignments["mode"] == NONE)):
+        missing = np.flatnonzero(island.placed.assignments["mode"] == NONE)
+        if len(missing):
             [region] = island.regions(1, 0.0, 0.0, self.rng)
             self._run([(island, region._replace(members=missing), len(missing))], stop, race=False)
         return island
 
     def _restart(self, count: int) -> None:
+        """Make `count` islands of the best schedule, unless there are that many and no round has run."""
         if len(self.islands) != count or self.rounds:
-            self.islands.clear()  # free the old ledgers first
+            self.islands.clear()  # free the old resource profiles first
             self.islands += [Island(self.instance, self.best.placed) for _ in range(count)]
 
     def _round(self, temperature: float, penalty_increment: float, stop: Stop) -> int:
-        shifts = [
+        """Improve every region of every island once, update `best`, and return the number of moves tried."""
+        batches = [
             (island, region, max(2 * len(region.members), _LEAST_MOVES))
             for island in self.islands
             for region in island.regions(self.regions, temperature, penalty_increment, self.rng)
         ]
         ends_s = np.inf if self.repeatable else time.monotonic() + _ROUND_S
-        moves = self._run(shifts, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
+        moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
         for island in self.islands:
             if (score := island.score()) < self.best.score:
                 self.best = Solution(score, memory.copy_placements(island.placed))
         return moves
 
-    def _run(self, shifts: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
-        tasks = [partial(island.improve, region, moves) for island, region, moves in shifts]
+    def _run(self, batches: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
+        """Run (island, region, moves) batches in parallel and return the moves tried.
+
+        In a `race` the first to end stops all.
+        """
+        tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
         outcomes = [outcome or (0, 0.0) for outcome in run_together(tasks, self.threads, give_up, race=race)]
-        for (island, _, _), (_, change) in zip(shifts, outcomes, strict=True):
+        for (island, _, _), (_, change) in zip(batches, outcomes, strict=True):
             island.placed_value += change
         return sum(moves for moves, _ in outcomes)
 
@@ -134,23 +157,39 @@ def anneal(
     certificate: Certificate | None = None,
     first_heat: float | None = None,
 ) -> Solution:
-    """Improve the best of some schedules until `stop`, the certificate's gap, or several coolings in a row fail."""
+    """Improve the best of `starts` by simulated annealing, and return the best solution found.
+
+    It ends at `stop`, when the certificate's gap is met, or after several cycles in a row without a gain. Cycles
+    alternate between a first temperature that suits the gap to the bound and a high one. `first_heat` replaces the
+    former; it is a share of `typical_change`.
+    """
     annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
-    search_stop, coolings, idle_coolings = stop.stage(1 - _TIDYING_SHARE), 0, 0
+    search_stop = stop.stage(1 - _TIDYING_SHARE)
+    cycles = 0
+    idle_cycles = 0
     suffices = partial(is_enough, instance, certificate=certificate)
-    while not search_stop(annealer.rounds) and idle_coolings < _IDLE_COOLINGS and not suffices(annealer.best.score):
+    while not search_stop(annealer.rounds) and idle_cycles < _IDLE_CYCLES and not suffices(annealer.best.score):
         before = annealer.best.score
-        hot = _HOT if coolings % 2 else first_heat or _fitting_heat(instance.problem, before, certificate.lower_bound)
+        if cycles % 2:
+            hot = _HOT
+        elif first_heat:
+            hot = first_heat
+        else:
+            hot = _first_temperature(instance.problem, before, certificate.lower_bound)
         annealer.cool(hot, search_stop, progress, suffices)
         gained = annealer.best.score < before._replace(value=before.value - 1e-9 * abs(before.value))
-        coolings, idle_coolings = coolings + 1, 0 if gained else idle_coolings + 1
+        cycles += 1
+        idle_cycles = 0 if gained else idle_cycles + 1
     if not stop():
         annealer.tidy(stop)
     return annealer.best
 
 
 def repair(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Solution:
-    """Put in what a schedule lacks, and work on its late segments without losing its shape."""
+    """Insert a schedule's missing segments and work on its late ones, in one cycle at a mild temperature.
+
+    That keeps the shape of the schedule. It ends once no segment is missing or late.
+    """
     annealer = Annealer(instance, [start], threads, rng, stop)
     annealer.cool(_MILD, stop, lambda _: None, lambda score: score[:2] == (0, 0))
     return annealer.best
@@ -159,36 +198,50 @@ def repair(instance: Instance, start: Placements, threads: int, rng: np.random.G
 def repair_with_penalties(
     instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop
 ) -> Solution:
-    """Work on faults until none is left, or as many rounds have failed as it took to make the last gain."""
+    """Work on a schedule's late and missing segments, with a penalty on each that rises whenever its repair fails.
+
+    It ends when none is left, or when as many rounds have failed as it took to make the last gain.
+    """
     annealer = Annealer(instance, [start], threads, rng, stop)
     annealer.repair_with_penalties(stop)
     return annealer.best
 
 
 def is_enough(instance: Instance, score: Score, certificate: Certificate) -> bool:
+    """Return whether a search may end: no segment is missing or late, and the value is within the certificate's gap."""
     return score[:2] == (0, 0) and certificate.is_met_by(value_of(instance, score))
 
 
-def _fitting_heat(problem: Problem, score: Score, lower_bound: float) -> float:
-    """A first temperature that keeps the shape of a schedule which is close to the bound."""
+def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> float:
+    """Return a first temperature that is lower the closer the schedule is to the bound, so that a good one keeps its
+    shape.
+    """
     if problem.by_finish:
         return _HOT
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
-    heat = _HEAT_PER_SHARED_EXCESS if mostly_shares(problem) else _HEAT_PER_EXCESS
-    return float(np.clip(heat * excess / len(problem.segments), _MILD, _HOT))
+    per_excess = _TEMPERATURE_PER_SHARED_EXCESS if mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
+    return float(np.clip(per_excess * excess / len(problem.segments), _MILD, _HOT))
 
 
 def mostly_shares(problem: Problem) -> bool:
-    """Then much of the value lies in which segments share a host, and packing knows nothing of that."""
+    """Return whether most modes can share a node.
+
+    Then much of the value lies in which segments share a host, which the window model does not see.
+    """
     return bool(problem.modes["shares"].mean() > 0.5)
 
 
 def lane_count(threads: int, stop: Stop) -> int:
-    return threads if stop.iterations is None else _REPEATABLE_LANES
+    """Return how many parallel tasks to split a round into: one for each thread, or a fixed number with an iteration
+    budget.
+    """
+    return threads if stop.iterations is None else _REPEATABLE_TASKS
 
 
 def region_count(problem: Problem, lanes: int) -> int:
-    """As many as there are lanes, while each is long against the time in which most segments can move."""
+    """Return how many regions to cut the horizon into: up to `lanes`, while each is long against most segments'
+    windows.
+    """
     if problem.by_finish or len(problem.claims):
         return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
     segments = problem.segments
@@ -198,7 +251,7 @@ def region_count(problem: Problem, lanes: int) -> int:
 
 
 def typical_change(problem: Problem) -> float:
-    """The scale of the temperature: the value of the mean segment, or its length for the makespan."""
+    """Return the scale of the temperatures: the value of the mean segment or, for the makespan, its length in slots."""
     modes = problem.modes[problem.segments["first_mode"]]
     if problem.by_finish:
         return float(problem.segments["least_length"].mean())

@@ -1,4 +1,4 @@
-"""Planning again near an earlier plan: running jobs stay, and every other job moves only if that pays."""
+"""Replanning near an earlier plan: running jobs stay in place, and every other job moves only if that pays."""
 
 from collections.abc import Collection, Mapping
 
@@ -16,7 +16,7 @@ from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
 from pulseplan.solvers.runtime import first_run
 
-_HEAT = 0.01
+_FIRST_TEMPERATURE = 0.01  # low, so that annealing keeps the shape of the earlier plan
 
 
 def stay_near(
@@ -30,9 +30,17 @@ def stay_near(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
-    """`earlier` has whole pulses for each job that it has. `running` gives the latest finish that each may choose.
+    """Plan the campaign by local search from the schedule `earlier`, with a charge for each job that moves.
 
-    With `only_fit` the search ends once every job has a place.
+    With its first five arguments bound, this is a solver.
+
+    Args:
+        earlier: The earlier plan. It has complete pulses for each job that it has.
+        running: The jobs that must keep their start and nodes, each with the latest finish, in seconds, that it may
+            choose.
+        min_gain: The charge for moving a job, as a share of the mean segment's value.
+        threads: The number of threads for the search.
+        only_fit: Whether to end once every job has a place, without improving the value.
     """
 
     def search(seen: Campaign, within: Stop) -> Schedule:
@@ -55,38 +63,42 @@ def _search(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
+    """Put the jobs back in their earlier places, running ones first, insert those that do not fit there, and anneal."""
     instance = Instance(campaign)
     first_run.compile_now("anneal", progress=progress)
-    problem, was = instance.problem, instance.from_schedule(earlier)
+    problem, reference = instance.problem, instance.from_schedule(earlier)
     numbers = np.argsort(instance.job_order)[[campaign.jobs.index_of[job] for job in running]]
     problem.segments["is_running"][numbers] = True
-    was.assignments["end"] = problem.slots
-    instance.reference = ReferenceSchedule(was.assignments.copy(), was.nodes, min_gain * typical_change(problem))
+    reference.assignments["end"] = problem.slots
+    instance.reference = ReferenceSchedule(
+        reference.assignments.copy(), reference.nodes, min_gain * typical_change(problem)
+    )
     island = Island(instance, instance.from_schedule(_unchanged_part(campaign, earlier, running)))
-    _sweep(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_stray=False)
+    _reinsert_each(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_stray=False)
     if len(np.intersect1d(numbers, _missing(island.placed))):  # the others are in its way, so it goes first
         island = Island(instance, instance.new_placements())
-        _sweep(island, np.sort(numbers), rng, may_stray=False)
-    _sweep(island, _missing(island.placed), rng, may_stray=False)
+        _reinsert_each(island, np.sort(numbers), rng, may_stray=False)
+    _reinsert_each(island, _missing(island.placed), rng, may_stray=False)
     island = Island(instance, _without_orphans(problem, island.placed))
-    _sweep(island, _missing(island.placed), rng, may_stray=True)
+    _reinsert_each(island, _missing(island.placed), rng, may_stray=True)
 
     if only_fit:
         placed = island.placed
-        return instance.to_schedule(
-            repair(instance, placed, threads, rng, stop).placed if len(_missing(placed)) else placed
-        )
+        if len(_missing(placed)):
+            placed = repair(instance, placed, threads, rng, stop).placed
+        return instance.to_schedule(placed)
 
-    # Now that all have a place, each may stretch into the time that is free after it.
+    # Once all have a place, each may stretch into the time that is free after it.
     instance.reference.assignments["finish"] = problem.slots
     instance.reference.assignments["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
-    _sweep(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_stray=False)
+    _reinsert_each(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_stray=False)
     return instance.to_schedule(
-        anneal(instance, [island.placed], threads, rng, stop, progress, first_heat=_HEAT).placed
+        anneal(instance, [island.placed], threads, rng, stop, progress, first_heat=_FIRST_TEMPERATURE).placed
     )
 
 
 def _unchanged_part(campaign: Campaign, earlier: Schedule, running: Collection[str]) -> Schedule:
+    """Return the earlier pulses of the jobs that are running or whose rows are still usable."""
     usable, pulses = Evaluated.of(campaign, earlier).usable_part().pulses, earlier.pulses
     return Schedule.from_frame(pulses[pulses["job"].isin({*usable["job"], *running})])
 
@@ -95,15 +107,15 @@ def _missing(placed: Placements) -> Array:
     return np.flatnonzero(placed.assignments["mode"] == NONE)
 
 
-def _sweep(island: Island, members: Array, rng: np.random.Generator, *, may_stray: bool) -> None:
-    """Take out and put back each in turn."""
+def _reinsert_each(island: Island, members: Array, rng: np.random.Generator, *, may_stray: bool) -> None:
+    """Remove and reinsert each member in turn. Unless `may_stray`, it may take only its earlier place."""
     if len(members):
         [region] = island.regions(1, 0.0, 0.0, rng)
         island.improve(region._replace(members=members, may_stray=may_stray), len(members), np.zeros(1, np.bool_))
 
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:
-    """A job that must find a new place may have to push its descendants along."""
+    """Unplace the descendants of missing segments in `placed`: a job that finds a new place may push them along."""
     modes = placed.assignments["mode"]
     for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
         if first < end and (modes[problem.relatives[first:end]] == NONE).any():

@@ -1,13 +1,17 @@
-"""What binds a mode besides its nodes: a fixed start, a wall time limit, links and storage."""
+"""The constraints on a mode besides its nodes: a fixed start, a wall time limit, links and storage.
+
+`spare` is `ResourceProfile.spare`, which holds what is left of each site's storage and of each link in each slot.
+"""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Record
 
-_ROUNDING = 1e-13  # of a link or a gigabyte
+_ROUNDING = 1e-13  # the rounding error that is forgiven, as a share of a link or in gigabytes
 
 
 @kernel
 def update_claims(claims: Array, spare: Array, mode: Record, assignment: Record, sign: int) -> None:
+    """Take a segment's storage and link capacity out of `spare` if `sign` is 1, or give them back if it is -1."""
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
         first, end = (
@@ -24,7 +28,10 @@ def _is_short(spare: Array, claim: Record, slot: int) -> bool:
 
 @kernel
 def find_sending(claims: Array, spare: Array, mode: Record, sent: int, step: int) -> int:
-    """From `sent` in the direction `step`, the first boundary at which all its transfers can end, or NONE."""
+    """Return the first boundary at which all of a mode's transfers can end, or NONE.
+
+    The search starts at `sent`, and goes forward if `step` is 1 or backward if it is -1.
+    """
     number = mode.first_claim
     while number < mode.end_claim:
         claim, before = claims[number], sent
@@ -43,7 +50,8 @@ def find_sending(claims: Array, spare: Array, mode: Record, sent: int, step: int
 
 @kernel
 def lacks_storage(claims: Array, spare: Array, mode: Record, slot: int) -> bool:
-    """Storage is a mode's first claim."""
+    """Return whether the site has too little storage left in the slot for the mode's data."""
+    # If a mode claims storage, that is its first claim.
     if mode.first_claim == mode.end_claim or claims[mode.first_claim].slots:
         return False
     return _is_short(spare, claims[mode.first_claim], slot)
@@ -51,7 +59,11 @@ def lacks_storage(claims: Array, spare: Array, mode: Record, slot: int) -> bool:
 
 @kernel
 def allowed_until(claims: Array, spare: Array, mode: Record, assignment: Record, until: float, sent_by: int) -> float:
-    """Time the transfers of a segment, and return how long it may run. That is its start if it may not."""
+    """Return the latest finish, up to `until`, that the wall time limit and storage allow a segment.
+
+    It sets `assignment.sent` to the last boundary up to `sent_by` at which the transfers can end. If there is none, or
+    the segment starts after its fixed start, the result is its start.
+    """
     assignment.sent = find_sending(claims, spare, mode, sent_by, -1)
     if assignment.sent == NONE or assignment.start > mode.last_start:
         return float(assignment.start)

@@ -1,4 +1,4 @@
-"""Counter-based random numbers (SplitMix64). A stream is a one-element array, so no thread shares another's."""
+"""Counter-based random numbers (SplitMix64). A stream's state is a one-element array that one thread owns."""
 
 import numpy as np
 
@@ -12,13 +12,13 @@ _SECOND_MIX = np.uint64(0x94D049BB133111EB)
 
 @kernel
 def start_stream(stream: Array, key: int, index: int) -> None:
-    """The numbers that follow depend only on the key and the index. Each index has 2**32 of its own."""
+    """Seed a stream, so that its numbers depend only on the key and the index. Each index has 2**32 of its own."""
     stream[0] = np.uint64(key) + (np.uint64(index) << np.uint64(32)) * _INCREMENT
 
 
 @kernel
 def uniform(stream: Array) -> float:
-    """A number in [0, 1)."""
+    """Draw a number in [0, 1)."""
     stream[0] += _INCREMENT
     bits = (stream[0] ^ (stream[0] >> np.uint64(30))) * _FIRST_MIX
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIX
@@ -27,10 +27,11 @@ def uniform(stream: Array) -> float:
 
 @kernel
 def below(stream: Array, count: int) -> int:
-    """A whole number in [0, count)."""
+    """Draw a whole number in [0, count)."""
     return int(uniform(stream) * count)
 
 
 @kernel
 def chance(stream: Array, probability: float) -> bool:
+    """Return True with the given probability."""
     return uniform(stream) < probability

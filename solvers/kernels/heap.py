@@ -1,4 +1,4 @@
-"""A binary heap in a given array. The caller keeps its size. Equal keys leave in order of number."""
+"""A binary min-heap in an array of HEAP_ENTRY. The caller keeps its size. Equal keys leave in order of number."""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import Array, Record
@@ -6,7 +6,7 @@ from pulseplan.solvers.compiled.layout import Array, Record
 
 @kernel
 def _is_before(entry: Record, key: float, number: int) -> bool:
-    # Without short cuts this compiles to no branch, and a branch here is mispredicted half the time.
+    # Without short-circuiting this needs no branch, and a branch here is mispredicted half the time.
     return bool((entry.key < key) | ((entry.key == key) & (entry.number < number)))
 
 
@@ -31,6 +31,7 @@ def drop_first(heap: Array, size: int) -> int:
 
 @kernel
 def replace_first(heap: Array, size: int, key: float, number: int) -> None:
+    """Replace `heap[0]`, the least entry, by a new one and restore the heap's order."""
     hole, child = 0, 1
     while child < size:
         sibling = min(child + 1, size - 1)

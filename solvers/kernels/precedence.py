@@ -1,4 +1,4 @@
-"""When a segment's parents let it start."""
+"""The earliest start that a segment's parents allow."""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Record
@@ -6,7 +6,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Record
 
 @kernel
 def ready_slot(segment: Record, relatives: Array, assignments: Array) -> int:
-    """The first slot in which the segment may start, or NONE while one of its parents is not placed."""
+    """Return the first slot in which the segment may start, or NONE while one of its parents is not placed."""
     ready = int(segment.earliest)
     # Later parents tend to be placed last, so looking at them first keeps a large fan-in cheap.
     for relative in range(segment.first_child - 1, segment.first_parent - 1, -1):

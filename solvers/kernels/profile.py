@@ -1,4 +1,4 @@
-"""Entering segments in the ledger and striking them out."""
+"""Inserting segments into the resource profile, and removing them from it."""
 
 import numpy as np
 
@@ -33,7 +33,10 @@ INSERT, REMOVE = 1, -1
 def update_profile(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int, sign: int
 ) -> float:
-    """INSERT a segment as `placed` has it, or REMOVE it out, and return the change in value. No limit is checked."""
+    """Insert segment `number` into the profile as `placed` has it, or remove it, and return the change in value.
+
+    `sign` is INSERT or REMOVE. No limit is checked, and `placed` is not changed.
+    """
     segment, assignment = problem.segments[number], placed.assignments[number]
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
@@ -52,7 +55,9 @@ def update_profile(
             profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, assignment.start, last
         )
     gpus = mode.width * mode.gpus
-    gpu_k_per_w, idle_k, host_k = footprint[GPU_K_PER_W], footprint[IDLE_K], footprint[HOST_K]
+    gpu_k_per_w = footprint[GPU_K_PER_W]
+    idle_k = footprint[IDLE_K]
+    host_k = footprint[HOST_K]
     for slot in range(assignment.start, assignment.end):
         point = problem.points[placed.points[segment.pulses_at + slot - assignment.start]]
         value += (
@@ -77,7 +82,10 @@ def _update_whole_nodes(
     segment, assignment = problem.segments[number], placed.assignments[number]
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
-    start, end, words, cells = assignment.start, assignment.end, pool.end_word - pool.first_word, profile.cells
+    start = assignment.start
+    end = assignment.end
+    words = pool.end_word - pool.first_word
+    cells = profile.cells
     fill_row(masks, UPDATED, words, NO_BITS)
     host_w = host_tariff = 0.0
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
@@ -95,9 +103,11 @@ def _update_whole_nodes(
     for need in range(len(problem.needs)):
         has_room = sign == REMOVE and problem.needs[need, GPUS] <= problem.nodes[pool.first_node].capacity[GPUS]
         for slot in range(start, end):
-            room = profile.fits[need, slot][pool.first_word : pool.end_word]
+            fitting = profile.fits[need, slot][pool.first_word : pool.end_word]
             for word in range(words):
-                room[word] = room[word] | masks[UPDATED, word] if has_room else room[word] & ~masks[UPDATED, word]
+                fitting[word] = (
+                    fitting[word] | masks[UPDATED, word] if has_room else fitting[word] & ~masks[UPDATED, word]
+                )
     return sign * host_tariff * host_w
 
 
@@ -106,7 +116,9 @@ def _update_shared_node(
     problem: Problem, profile: ResourceProfile, placed: Placements, number: int, node: int, sign: int
 ) -> float:
     """Update one node's cells and bits, and return the change in the value of its host."""
-    segment, assignment, figures = problem.segments[number], placed.assignments[number], problem.nodes[node]
+    segment = problem.segments[number]
+    assignment = placed.assignments[number]
+    spec = problem.nodes[node]
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     host_tariff = 0.0
@@ -117,30 +129,30 @@ def _update_shared_node(
         if sign == INSERT:
             profile.tenants[node, slot, cell.tenants - 1] = number
             load_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].load_w
-            _add_tenant(cell, load_w - mode.off_die_w - figures.gpu_idle_w, assignment.finish - slot)
+            _add_tenant(cell, load_w - mode.off_die_w - spec.gpu_idle_w, assignment.finish - slot)
         else:
             cell.heat_w = cell.host_on = 0.0
-            for seat in range(cell.tenants):
-                if profile.tenants[node, slot, seat] == number:
-                    profile.tenants[node, slot, seat] = profile.tenants[node, slot, cell.tenants]
-                other = profile.tenants[node, slot, seat]
-                stays = placed.assignments[other]
-                point = problem.points[placed.points[problem.segments[other].pulses_at + slot - stays.start]]
-                die_w = point.load_w - problem.modes[stays.mode].off_die_w
-                _add_tenant(cell, die_w - figures.gpu_idle_w, stays.finish - slot)
+            for position in range(cell.tenants):
+                if profile.tenants[node, slot, position] == number:
+                    profile.tenants[node, slot, position] = profile.tenants[node, slot, cell.tenants]
+                other = profile.tenants[node, slot, position]
+                other_assignment = placed.assignments[other]
+                point = problem.points[placed.points[problem.segments[other].pulses_at + slot - other_assignment.start]]
+                die_w = point.load_w - problem.modes[other_assignment.mode].off_die_w
+                _add_tenant(cell, die_w - spec.gpu_idle_w, other_assignment.finish - slot)
         host_tariff += problem.tariff[pool.site, slot] * (cell.host_on - was_on)
         cell.taken[GPUS] += sign * problem.needs[mode.need, GPUS]
-        _mark_room(profile.fits, problem.needs, cell, figures, pool, node, slot)
+        _mark_room(profile.fits, problem.needs, cell, spec, pool, node, slot)
         if pool.counts_more:
             _mark_other_room(problem, profile, placed, pool, node, slot)
         if cell.tenants > max(sign, 0):
             # Another segment keeps the host on, but the footprint counts it for this one too.
-            host_w = sign * max(figures.host_extra_w, 0.0)
+            host_w = sign * max(spec.host_extra_w, 0.0)
             profile.spare[pool.site, slot] += host_w
             inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
             for rack in range(len(inlet_c)):
-                inlet_c[rack] -= host_w * problem.warming_k_per_w[figures.rack, rack]
-    return float(host_tariff * figures.host_extra_w)
+                inlet_c[rack] -= host_w * problem.warming_k_per_w[spec.rack, rack]
+    return float(host_tariff * spec.host_extra_w)
 
 
 @kernel
@@ -150,9 +162,10 @@ def _add_tenant(cell: Record, heat_w: float, slots_left: float) -> None:
 
 
 @kernel
-def _mark_room(fits: Array, needs: Array, cell: Record, figures: Record, pool: Record, node: int, slot: int) -> None:
+def _mark_room(fits: Array, needs: Array, cell: Record, spec: Record, pool: Record, node: int, slot: int) -> None:
+    """Update the node's bit in each set of `fits`, by the GPUs that are free on it in the slot."""
     word, bit = pool.first_word + ((node - pool.first_node) >> 6), bit_of(node - pool.first_node)
-    free_gpus, is_vacant = figures.capacity[GPUS] - cell.taken[GPUS], cell.tenants == 0
+    free_gpus, is_vacant = spec.capacity[GPUS] - cell.taken[GPUS], cell.tenants == 0
     for need in range(len(needs)):
         has_room = is_vacant if need == VACANT else needs[need, GPUS] <= free_gpus
         fits[need, slot, word] = fits[need, slot, word] | bit if has_room else fits[need, slot, word] & ~bit
@@ -162,10 +175,10 @@ def _mark_room(fits: Array, needs: Array, cell: Record, figures: Record, pool: R
 def left_on_node(
     problem: Problem, profile: ResourceProfile, placed: Placements, pool: Record, node: int, slot: int
 ) -> tuple[int, int]:
-    """The cores and the memory bandwidth that its tenants leave."""
+    """Return the cores and the memory bandwidth that a node's tenants leave free in a slot."""
     cores, bandwidth = pool.cores, pool.bandwidth
-    for seat in range(profile.cells[node, slot].tenants):
-        tenant = profile.tenants[node, slot, seat]
+    for position in range(profile.cells[node, slot].tenants):
+        tenant = profile.tenants[node, slot, position]
         assignment = placed.assignments[tenant]
         cores -= problem.needs[problem.modes[assignment.mode].need, CORES]
         bandwidth -= problem.points[
@@ -179,7 +192,8 @@ def _mark_other_room(
     problem: Problem, profile: ResourceProfile, placed: Placements, pool: Record, node: int, slot: int
 ) -> None:
     """Take the node out of the sets for which it lacks the cores or the memory bandwidth."""
-    needs, (cores, bandwidth) = problem.needs, left_on_node(problem, profile, placed, pool, node, slot)
+    needs = problem.needs
+    cores, bandwidth = left_on_node(problem, profile, placed, pool, node, slot)
     for need in range(len(needs)):
         if needs[need, CORES] > cores or needs[need, BANDWIDTH] > bandwidth:
             profile.fits[need, slot, pool.first_word + ((node - pool.first_node) >> 6)] &= ~bit_of(
@@ -189,6 +203,7 @@ def _mark_other_room(
 
 @kernel
 def copy_placement(problem: Problem, source: Placements, target: Placements, number: int) -> None:
+    """Copy one segment's assignment, nodes and operating points from `source` to `target`."""
     segment, assignment = problem.segments[number], source.assignments[number]
     target.assignments[number] = assignment
     if assignment.mode != NONE:
@@ -200,7 +215,10 @@ def copy_placement(problem: Problem, source: Placements, target: Placements, num
 
 @kernel
 def wipe(problem: Problem, profile: ResourceProfile, blank: ResourceProfile, placed: Placements) -> None:
-    """Take out every segment. Copying, unlike striking out, leaves no rounding error behind."""
+    """Unplace every segment, and reset the profile to `blank`, the profile of the empty cluster.
+
+    Copying leaves no rounding error behind, as removing the segments one by one would.
+    """
     for number in range(len(problem.segments)):
         segment, assignment = problem.segments[number], placed.assignments[number]
         if assignment.mode == NONE:

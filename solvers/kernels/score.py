@@ -1,4 +1,4 @@
-"""A schedule's place in the ranking."""
+"""Computing the SCORE record by which schedules are ranked."""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record
@@ -6,12 +6,13 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record
 
 @kernel
 def clear_score(score: Record) -> None:
+    """Set every field of a score to zero."""
     score.unplaced = score.late = score.lateness = score.value = 0.0
 
 
 @kernel
 def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, weight: float) -> None:
-    """Count a segment `weight` times if it is missing or late."""
+    """Add a segment to the score's counts `weight` times if it is missing or late. Its lateness is added unweighted."""
     if assignment.mode == NONE:
         score.unplaced += weight
     elif assignment.finish > segment.deadline + epsilon:
@@ -21,6 +22,7 @@ def add_faults(score: Record, segment: Record, assignment: Record, epsilon: floa
 
 @kernel
 def last_finish(assignments: Array) -> float:
+    """Return the makespan of the placed segments, in slots."""
     finish = 0.0
     for number in range(len(assignments)):
         if assignments[number].mode != NONE:
@@ -30,7 +32,7 @@ def last_finish(assignments: Array) -> float:
 
 @kernel
 def write_score(problem: Problem, assignments: Array, placed_value: float, score: Record) -> None:
-    """Score a whole schedule, given the sum of what `update_profile` returned for it."""
+    """Write the score of a whole schedule. `placed_value` is the sum of what `update_profile` returned for it."""
     clear_score(score)
     for number in range(len(assignments)):
         add_faults(score, problem.segments[number], assignments[number], problem.epsilon, 1.0)

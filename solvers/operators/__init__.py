@@ -1,1 +1,1 @@
-"""The steps of the genetic algorithm and the ant colony: one source for the CPU and the GPU."""
+"""The operators of the genetic algorithm and the ant colony. The same source runs on the CPU and the GPU."""

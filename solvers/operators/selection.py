@@ -1,4 +1,4 @@
-"""Who survives: the best, but with copies of a score last, which keeps the population varied."""
+"""Survivor selection: the best rows survive, but duplicates of a score rank last, to keep the population diverse."""
 
 import math
 
@@ -9,7 +9,7 @@ from pulseplan.solvers.compiled.population import GENES, Population
 
 @kernel
 def compare(score: Record, other: Record) -> int:
-    """Negative if `score` is better, and 0 if they are equal."""
+    """Compare two SCORE records: -1 if `score` is better, 1 if `other` is, and 0 if they are equal."""
     if score.unplaced != other.unplaced:
         return -1 if score.unplaced < other.unplaced else 1
     if score.late != other.late:
@@ -21,6 +21,7 @@ def compare(score: Record, other: Record) -> int:
 
 @kernel
 def contribution_of(contributions: Array, row: int, start: int, end: int) -> float:
+    """Return the sum of a row's contributions over the segments from `start` to `end`."""
     total = 0.0
     for number in range(start, end):
         total += contributions[row, number]
@@ -29,7 +30,10 @@ def contribution_of(contributions: Array, row: int, start: int, end: int) -> flo
 
 @entry_point
 def mark_copies(first: int, stride: int, population: Population) -> None:
-    """Of equal scores the youngest is the original, so that the search can drift across a plateau."""
+    """Set each row's age, and mark it as a copy if a younger row has the same score.
+
+    Keeping the youngest lets the search drift across a plateau.
+    """
     ranked, rows = population.ranked, len(population.ranked)
     for age in range(first, rows, stride):
         row = ranked[(age + population.survivors) % rows]
@@ -44,7 +48,10 @@ def mark_copies(first: int, stride: int, population: Population) -> None:
 
 @entry_point
 def rank(first: int, stride: int, population: Population) -> None:
-    """Sort by counting. Beside decoding that is cheap, and no thread waits for another."""
+    """Sort the rows into `population.ranked`, with copies last, then by score, then by age, and note the best score.
+
+    Each row counts those ahead of it. Beside decoding that is cheap, and no thread waits for another.
+    """
     scores, survivals = population.scores, population.survivals
     for row in range(first, len(scores), stride):
         ahead = 0
@@ -60,6 +67,7 @@ def rank(first: int, stride: int, population: Population) -> None:
 
 @entry_point
 def copy_genomes(first: int, stride: int, source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:
+    """Copy the genomes in `source_rows` of one array to `target_rows` of another."""
     for index in range(first, len(target_rows), stride):
         for number in range(source.shape[1]):
             for gene in range(GENES):

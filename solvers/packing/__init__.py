@@ -1,1 +1,1 @@
-"""Compiled local search on the window model, where a pool is a count of GPUs and no node has a name."""
+"""Kernels for local search on the window model, which chooses start and end times and counts only each pool's GPUs."""

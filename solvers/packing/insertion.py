@@ -1,4 +1,4 @@
-"""Finding one segment's best window in a packing."""
+"""Finding one segment's cheapest window in a packing."""
 
 import math
 
@@ -12,9 +12,10 @@ from pulseplan.solvers.windows.layout import Table
 def find_pick(
     problem: Problem, table: Table, packing: Packing, shift: Shift, number: int, first: int, last: int, crowding: float
 ) -> bool:
-    """Pick the cheapest window that starts from `first` to `last`, between the segment's placed relatives.
+    """Find the cheapest window that starts from `first` to `last`, between the segment's placed relatives.
 
-    Each unit that it would take from others costs `crowding` for a slot; inf forbids that. Nothing is taken yet.
+    It is written into `packing.picks`, but no capacity is taken yet. Returns whether there is one. Each unit that the
+    window would take from other segments costs `crowding` for a slot; inf forbids that.
     """
     segment, limit = problem.segments[number], min(shift.end, table.ranges[number].end)
     first = max(first, shift.start)
@@ -43,26 +44,30 @@ def _scan(
     crowding: float,
     least: float,
 ) -> float:
-    """Compare one mode's windows with the best so far. A start drops out at the first length that does not fit."""
-    offer, pool, move = table.offers[mode], problem.modes[mode].pool, shift.move[0]
+    """Compare one mode's windows with the best price so far, `least`, and return the new best.
+
+    Lengths are tried shortest first, and a start drops out at the first length that does not fit.
+    """
+    offer = table.offers[mode]
+    pool = problem.modes[mode].pool
+    move = shift.move[0]
     span, pick = table.ranges[offer.segment], packing.picks[offer.segment]
-    stride, origin, units, due_end = span.stride, span.first_start, offer.units, span.end
+    stride = span.stride
+    origin = span.first_start
+    units = offer.units
+    due_end = span.end
     first_index = (max(first - origin, 0) + stride - 1) // stride
     end_index = min((last - origin) // stride + 1, span.starts)
     if first_index >= end_index:
         return least
     limit = min(limit, origin + (end_index - 1 + offer.least + offer.lengths) * stride)
-    free, capacity_price_before, price_before, reach = (
-        packing.free[pool],
-        packing.capacity_price_before[pool],
-        shift.price_before,
-        shift.reach,
-    )
-    capacity_price_weight, delay_penalty, forces = (
-        move.capacity_price_weight * units,
-        move.delay_penalty * units,
-        crowding < math.inf,
-    )
+    free = packing.free[pool]
+    capacity_price_before = packing.capacity_price_before[pool]
+    price_before = shift.price_before
+    reach = shift.reach
+    capacity_price_weight = move.capacity_price_weight * units
+    delay_penalty = move.delay_penalty * units
+    forces = crowding < math.inf
     until, extra = limit, 0.0
     price_before[limit] = capacity_price_weight * capacity_price_before[limit]
     for slot in range(limit - 1, origin + first_index * stride - 1, -1):
@@ -77,20 +82,26 @@ def _scan(
         start = origin + index * stride
         count += min(start + (offer.least + 1) * stride, due_end) <= reach[start]
     for length in range(offer.lengths):
-        costs, slots, survivors = table.costs[offer.at + length * span.starts :], (offer.least + length + 1) * stride, 0
+        costs = table.costs[offer.at + length * span.starts :]
+        slots = (offer.least + length + 1) * stride
+        still_alive = 0
         for position in range(count):
             index = alive[position]
             start = origin + index * stride
             end = min(start + slots, due_end)
-            alive[survivors] = index
-            survivors += end < due_end and min(end + stride, due_end) <= reach[start]
+            alive[still_alive] = index
+            still_alive += end < due_end and min(end + stride, due_end) <= reach[start]
             price = costs[index] + price_before[end] - price_before[start] + delay_penalty * (start - origin)
             if price < least and (
                 forces or not packing.is_capped or _has_power(problem, table, packing, mode, start, end)
             ):
-                least, pick.cost, pick.mode, pick.start, pick.end = price, costs[index], mode, start, end
+                least = price
+                pick.cost = costs[index]
+                pick.mode = mode
+                pick.start = start
+                pick.end = end
                 pick.entry = offer.at + length * span.starts + index
-        count = survivors
+        count = still_alive
         if count == 0:
             break
     return least
@@ -98,7 +109,8 @@ def _scan(
 
 @kernel
 def _has_power(problem: Problem, table: Table, packing: Packing, mode: int, start: int, end: int) -> bool:
-    spare_w, least_w = packing.spare_w[problem.pools[problem.modes[mode].pool].site, start:end], math.inf
+    spare_w = packing.spare_w[problem.pools[problem.modes[mode].pool].site, start:end]
+    least_w = math.inf
     for index in range(len(spare_w)):
         least_w = min(least_w, spare_w[index])
     return least_w >= reserved_w(problem, table, mode, start, end)

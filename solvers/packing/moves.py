@@ -1,7 +1,7 @@
-"""Annealing a packing.
+"""Simulated annealing of a packing, by ruin and recreate with ejection chains.
 
-A move takes a few segments out and puts them back. The first may force its way into any window and eject what is in
-the way, as may any that finds no room, so a wide segment moves as easily as a narrow one.
+A move takes a few segments out and puts them back. The first may force its way into any window and eject what is in the
+way, as may any that finds no room, so a wide segment moves as easily as a narrow one.
 """
 
 import math
@@ -16,18 +16,25 @@ from pulseplan.solvers.packing.state import FREE, TAKE, Packing, Shift, change, 
 from pulseplan.solvers.windows.layout import Table
 
 _NOISE = 1e-9
-_FORCING_SHARE, _AIMING_SHARE = 0.6, 0.6
-_NUDGE_SLOTS, _MOST_RADIUS = 4, 0.3  # the second is a share of the starts
-_MOST_NEIGHBOURS, _MOST_NEW_NEIGHBOURS = 6.0, 4.0
-_MOST_RIVALS, _LATER_FORCINGS = 4, 2
+_FORCING_SHARE = 0.6  # the share of moves whose first segment may eject others
+_AIMING_SHARE = 0.6  # the share of those in which it must start near a chosen slot
+_NUDGE_SLOTS = 4  # how far that slot may be from its old start, if it is chosen near that
+_MOST_RADIUS = 0.3  # how far from that slot it may start, as a share of its range of starts
+_MOST_NEIGHBOURS, _MOST_NEW_NEIGHBOURS = 6.0, 4.0  # removed near its old window and its new one, on a log scale
+_MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
+_LATER_FORCINGS = 2  # how many other segments of a move may eject in turn
 _MOST_CAPACITY_PRICE_WEIGHT = 1.2
 _MOST_DELAY_PENALTY, _MOST_CROWDING, _LATER_CROWDING = 0.002, 0.5, 2.0  # as shares of a unit's cost in a slot
-_REPAIR_SHARE, _LATE_REPAIR_SHARE = 0.3, 0.01  # of the moves, while the search insists and after
+_REPAIR_SHARE, _LATE_REPAIR_SHARE = 0.3, 0.01  # shares of moves for a missing segment: while penalties rise, and after
 
 
 @entry_point
 def repack(problem: Problem, table: Table, packing: Packing, shift: Shift, moves: int, halt: Array) -> int:
-    """Try moves until halted, and return how many."""
+    """Try up to `moves` moves on the packing, in place, and return how many were tried before `halt[0]` was set.
+
+    At temperature 0 it builds the packing instead: each move inserts the next member, in its window or else in the
+    cheapest free one.
+    """
     move = shift.move[0]
     move.faults = 0
     for number in shift.members:
@@ -75,13 +82,16 @@ def _try_move(problem: Problem, table: Table, packing: Packing, shift: Shift) ->
         accepted = _worsening(problem, table, packing, shift) <= -shift.temperature * math.log(1 - uniform(stream))
     if repairs and not accepted:
         packing.weights[first] += shift.penalty_increment
-    _settle(problem, table, packing, shift, accepted)
+    _commit_or_undo(problem, table, packing, shift, accepted)
 
 
 @kernel
 def _force_first(problem: Problem, table: Table, packing: Packing, shift: Shift, first: int) -> bool:
-    """Force it into its best window anywhere, near a random start, or near the one that it had."""
-    stream, span, earliest, latest = shift.stream, table.ranges[first], 0, problem.slots
+    """Force the first segment into its best window anywhere, near a random start, or near the one that it had."""
+    stream = shift.stream
+    span = table.ranges[first]
+    earliest = 0
+    latest = problem.slots
     if chance(stream, _AIMING_SHARE):
         centre = span.first_start + below(stream, span.starts * span.stride)
         if packing.kept[first].mode != NONE and chance(stream, 0.5):
@@ -99,8 +109,13 @@ def _force_first(problem: Problem, table: Table, packing: Packing, shift: Shift,
 
 @kernel
 def _put_back(problem: Problem, table: Table, packing: Packing, shift: Shift, forgiven: float) -> bool:
-    """Empty the queue. While the search insists, segments of less weight in all than `forgiven` may stay out."""
-    move, forcings, crowding = shift.move[0], _LATER_FORCINGS, _LATER_CROWDING * packing.unit_cost
+    """Reinsert the queued segments, and return whether the move can stand.
+
+    While penalties are rising, segments whose weights sum to less than `forgiven` may stay out.
+    """
+    move = shift.move[0]
+    forcings = _LATER_FORCINGS
+    crowding = _LATER_CROWDING * packing.unit_cost
     while move.waiting > 0:
         number = shift.queue[0].number
         move.waiting = drop_first(shift.queue, move.waiting)
@@ -117,7 +132,7 @@ def _put_back(problem: Problem, table: Table, packing: Packing, shift: Shift, fo
 
 @kernel
 def _choose_first(problem: Problem, table: Table, packing: Packing, shift: Shift) -> int:
-    """Often one that is missing; otherwise any, with larger ones favoured."""
+    """Choose the segment to build a move around: often a missing one; otherwise any, favouring large ones."""
     move, stream = shift.move[0], shift.stream
     if move.faults > 0 and chance(stream, _REPAIR_SHARE if shift.penalty_increment > 0 else _LATE_REPAIR_SHARE):
         index = below(stream, move.faults)
@@ -132,6 +147,7 @@ def _choose_first(problem: Problem, table: Table, packing: Packing, shift: Shift
 
 @kernel
 def _worsening(problem: Problem, table: Table, packing: Packing, shift: Shift) -> float:
+    """Return how much the move adds to the cost, with capacity prices at the weight that `shift` gives them."""
     worsening = 0.0
     for number in shift.moved[: shift.move[0].count]:
         for pick, sign in ((packing.picks[number], 1.0), (packing.kept[number], -1.0)):
@@ -144,7 +160,8 @@ def _worsening(problem: Problem, table: Table, packing: Packing, shift: Shift) -
 
 
 @kernel
-def _settle(problem: Problem, table: Table, packing: Packing, shift: Shift, accepted: bool) -> None:
+def _commit_or_undo(problem: Problem, table: Table, packing: Packing, shift: Shift, accepted: bool) -> None:
+    """Commit the move and update the list of missing segments, or else undo it."""
     move = shift.move[0]
     for number in shift.moved[: move.count]:
         pick, kept = packing.picks[number], packing.kept[number]

@@ -1,4 +1,4 @@
-"""Taking segments out of a packing, into the queue of those that must go back."""
+"""Removing segments from a packing, into the queue of those that must be reinserted."""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import NONE, Problem, Record
@@ -8,13 +8,16 @@ from pulseplan.solvers.packing.insertion import find_pick
 from pulseplan.solvers.packing.state import FREE, MOST_MOVED, TAKE, Packing, Shift, change
 from pulseplan.solvers.windows.layout import Table
 
-_MOST_KIN, _KIN_DRAWS, _KIN_SHARE = 8, 4, 0.7
-_MOST_PADDING_SLOTS = 8
+_MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
+_RELATIVE_DRAWS = 4  # relatives drawn for each removed segment
+_RELATIVE_CHANCE = 0.7  # the chance that a drawn one is taken out
+_MOST_PADDING_SLOTS = 8  # how far outside a window its neighbours may run
 _VICTIMS_COMPARED = 4
 
 
 @kernel
 def size_of(problem: Problem, table: Table, number: int) -> float:
+    """Return the segment's units of capacity times its shortest length in slots."""
     return float(table.offers[problem.segments[number].first_mode].units * problem.segments[number].least_length)
 
 
@@ -27,6 +30,7 @@ def _can_take(packing: Packing, shift: Shift, number: int) -> bool:
 
 @kernel
 def take_out(problem: Problem, table: Table, packing: Packing, shift: Shift, number: int) -> None:
+    """Free the segment's window, note it as part of the move, and queue it for reinsertion."""
     change(problem, table, packing, packing.picks[number], FREE)
     packing.picks[number].mode, packing.moved[number] = NONE, True
     shift.moved[shift.move[0].count] = number
@@ -36,7 +40,7 @@ def take_out(problem: Problem, table: Table, packing: Packing, shift: Shift, num
 
 @kernel
 def enqueue(problem: Problem, table: Table, shift: Shift, number: int) -> None:
-    """Large and urgent segments tend to go back first."""
+    """Queue a segment for reinsertion. The order is random, but large and urgent segments tend to go first."""
     span = table.ranges[number]
     urgency = (problem.segments[number].least_length / (span.due - span.first_start + 1)) ** 0.5
     key = -size_of(problem, table, number) * urgency * uniform(shift.stream)
@@ -45,20 +49,21 @@ def enqueue(problem: Problem, table: Table, shift: Shift, number: int) -> None:
 
 @kernel
 def take_relatives(problem: Problem, table: Table, packing: Packing, shift: Shift) -> None:
-    """Spread along precedences: a chain can only move together."""
+    """Take out some relatives of the removed segments, and of those in turn, since a chain can only move together."""
     index = 0
-    while index < shift.move[0].count < _MOST_KIN:
+    while index < shift.move[0].count < _MOST_RELATIVES:
         segment = problem.segments[shift.moved[index]]
         index += 1
         relatives = segment.end_child - segment.first_parent
-        for _ in range(min(relatives, _KIN_DRAWS)):
+        for _ in range(min(relatives, _RELATIVE_DRAWS)):
             relative = problem.relatives[segment.first_parent + below(shift.stream, relatives)]
-            if chance(shift.stream, _KIN_SHARE) and _can_take(packing, shift, relative):
+            if chance(shift.stream, _RELATIVE_CHANCE) and _can_take(packing, shift, relative):
                 take_out(problem, table, packing, shift, relative)
 
 
 @kernel
 def take_neighbours(problem: Problem, table: Table, packing: Packing, shift: Shift, near: Record, count: int) -> None:
+    """Take out up to `count` random segments that run in the pool of the pick `near`, at about its time."""
     pool = problem.modes[near.mode].pool
     padding = 1 + int(_MOST_PADDING_SLOTS * uniform(shift.stream) ** 2)
     start, end = max(near.start - padding, shift.start), min(near.end + padding, shift.end)
@@ -74,7 +79,10 @@ def take_neighbours(problem: Problem, table: Table, packing: Packing, shift: Shi
 def force_in(
     problem: Problem, table: Table, packing: Packing, shift: Shift, number: int, first: int, last: int, crowding: float
 ) -> bool:
-    """Take a window and eject others until it fits. If that fails, the segment is left out."""
+    """Give the segment a window that starts from `first` to `last`, and eject others until it fits.
+
+    `crowding` is as in `find_pick`. Returns False, with the segment left out, if that fails.
+    """
     pick = packing.picks[number]
     if not find_pick(problem, table, packing, shift, number, first, last, crowding):
         return False
@@ -96,9 +104,14 @@ def force_in(
 
 @kernel
 def _choose_victim(problem: Problem, table: Table, packing: Packing, shift: Shift, pool: int, slot: int) -> int:
-    """Of a few tenants, the one that frees most of what is lacking for its size and its urgency."""
+    """Choose a segment to eject from a slot, or NONE: of a few, the one that frees most of what is lacking for its size
+    and urgency.
+    """
     count, lacking = packing.tenant_counts[pool, slot], max(-packing.free[pool, slot], 1)
-    victim, most_merit, seen, offset = NONE, 0.0, 0, below(shift.stream, count)
+    victim = NONE
+    most_merit = 0.0
+    seen = 0
+    offset = below(shift.stream, count)
     for turn in range(count):
         number = packing.tenants[pool, slot, (offset + turn) % count]
         if _can_take(packing, shift, number):

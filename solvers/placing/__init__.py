@@ -1,1 +1,1 @@
-"""Compiled steps that place one segment: find a window, pick nodes, shape pulses, check the limits."""
+"""Kernels that place one segment: they find a window, choose nodes, shape the pulses and check the limits."""

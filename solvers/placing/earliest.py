@@ -1,4 +1,4 @@
-"""Placing a segment as early as it can run."""
+"""Placing a segment at the earliest start at which it can run."""
 
 import math
 
@@ -20,20 +20,24 @@ from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
 
-_THOROUGH_STARTS, _PATIENT_STARTS = 4, 16
+_THOROUGH_STARTS = 4  # the greedy choice of nodes is tried at this many failing starts, then at one in this many
+_FAILURES_PER_SKIP = 16  # after each so many failed starts, one more slot is skipped
 
 
 @kernel
 def place_earliest(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
 ) -> float:
-    """Book the first start at which the segment can run flat out, in its fastest possible mode.
+    """Insert the segment at its earliest feasible start, in the fastest mode that fits there and as fast as is safe.
 
-    After many starts that heat has spoilt it skips some, up to an eighth of the segment's length at a time, so that
-    a long segment that fits nowhere does not cost its length for every slot of the horizon.
+    Returns the value added, or FAILED. After many starts have failed on heat it skips some, up to an eighth of the
+    segment's length at a time, so that a long segment that fits nowhere does not cost its length for every slot of the
+    horizon.
     """
-    segment, params, assignment = problem.segments[number], scratch.params[0], placed.assignments[number]
-    best_fit, start, spoilt = params.best_fit, params.earliest, 0
+    segment = problem.segments[number]
+    params = scratch.params[0]
+    assignment = placed.assignments[number]
+    best_fit, start, failed_starts = params.best_fit, params.earliest, 0
     while start <= params.last_resort:
         longest_end, next_start = min(params.limit, start + segment.most_slots), params.limit
         for mode_number in range(segment.first_mode, segment.end_mode):
@@ -45,12 +49,16 @@ def place_earliest(
             retry = _first_possible_start(problem, profile, mode, start, shortest_end)
             if retry == start:
                 retry += 1
-                wanted_end, params.best_fit, params.greed = shortest_end, best_fit, NONE
+                wanted_end = shortest_end
+                params.best_fit = best_fit
+                params.greed = NONE
                 while True:
                     free_end = find_free(profile.fits, scratch.masks, mode, pool, start, wanted_end)
                     if free_end < shortest_end:
                         break
-                    assignment.mode, assignment.start, assignment.end = mode_number, start, shortest_end
+                    assignment.mode = mode_number
+                    assignment.start = start
+                    assignment.end = shortest_end
                     load_w = problem.points[mode.end_point - 1].load_w
                     choose_nodes(problem, profile, placed, scratch, number, load_w, start)
                     end = chosen_until(profile.fits, scratch.masks, mode, pool, free_end, longest_end)
@@ -60,10 +68,10 @@ def place_earliest(
                     if not params.best_fit and end < longest_end and wanted_end < longest_end:
                         wanted_end = longest_end  # these nodes are taken before a slowed segment would end
                     elif not _try_other_nodes(
-                        params, pool, spoilt < _THOROUGH_STARTS or spoilt % _THOROUGH_STARTS == 0
+                        params, pool, failed_starts < _THOROUGH_STARTS or failed_starts % _THOROUGH_STARTS == 0
                     ):
-                        spoilt += 1
-                        retry += min(spoilt // _PATIENT_STARTS, (shortest_end - start) // 8)
+                        failed_starts += 1
+                        retry += min(failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // 8)
                         break
             next_start = min(next_start, retry)
         start = max(next_start, start + 1)
@@ -72,7 +80,7 @@ def place_earliest(
 
 @kernel
 def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
-    """Move on to the next way of choosing nodes. False if there is none."""
+    """Change `params` to the next way of choosing nodes, and return False if there is none."""
     if params.best_fit:
         params.best_fit = False
     elif thorough and params.greed == NONE:
@@ -86,7 +94,11 @@ def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
 
 @kernel
 def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Record, start: int, end: int) -> int:
-    """The slot after the last one in [start, end) that has too few nodes or too little power, or else `start`."""
+    """Return `start` unless a quick test rules out running from `start` to `end`, and otherwise the next start to try.
+
+    That is the slot after the last one with too few nodes or too little power or storage, or the slot in which the data
+    can arrive. It is the horizon if no start is left.
+    """
     pool = problem.pools[mode.pool]
     if mode.is_bound:
         arrival = find_sending(problem.claims, profile.spare, mode, 0, 1)

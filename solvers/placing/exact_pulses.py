@@ -1,4 +1,7 @@
-"""Branch and bound over one segment's pulses. Short windows are solved exactly; long ones until the effort is spent."""
+"""Branch and bound over one segment's pulses, with a Lagrangian bound.
+
+Short windows are solved exactly. In long ones the search ends when its budget of branches is spent.
+"""
 
 import math
 
@@ -9,7 +12,10 @@ from pulseplan.solvers.placing.pulses import Task, cheapest_finish, step_cost
 
 @kernel
 def _bound_steps(task: Task, points: Array, steps: Array, count: int, pace: float) -> float:
-    """Bound `cost - pace * work` from each step to any finish, and return the bound on the whole cost."""
+    """Store in each step a lower bound on `cost - pace * work` from it to any finish.
+
+    Return the bound on the whole cost.
+    """
     later_cost, later_work = math.inf, 0.0
     for index in range(count - 1, -1, -1):
         step = steps[index]
@@ -35,7 +41,11 @@ def _are_alike(step: Record, other: Record) -> bool:
 def refine_pulses(
     task: Task, points: Array, steps: Array, count: int, used: int, best_cost: float, pace: float, effort: int
 ) -> int:
-    """Improve on the `used` steps that `shape_by_pace` chose, and return the number of steps now used."""
+    """Improve the pulses that `shape_by_pace` chose by depth-first search, and return the number of steps they use.
+
+    `used`, `best_cost` and `pace` are the results of `shape_by_pace`, and `count` is the number of steps available. At
+    most `effort` branches are tried. The best points are left in `steps[i].point`.
+    """
     last_point = points[steps[used - 1].point]
     finishing_pace = step_cost(task, steps[used - 1], last_point, 1.0) / last_point.speed
     finishing_bound = _bound_steps(task, points, steps, count, finishing_pace)
@@ -55,7 +65,9 @@ def refine_pulses(
                 step.trial = steps[depth - 1].trial + 1  # the order of alike steps does not matter
             finish_cost, finish_point = cheapest_finish(task, points, step, task.work - step.work)
             if step.cost + finish_cost < best_cost - noise:
-                best_cost, used, step.point = step.cost + finish_cost, depth + 1, finish_point
+                best_cost = step.cost + finish_cost
+                used = depth + 1
+                step.point = finish_point
                 for index in range(depth):
                     steps[index].point = steps[index].trial
         step.trial -= 1

@@ -1,4 +1,4 @@
-"""Giving a segment its pulses once its start and nodes are chosen. What is booked here keeps every limit."""
+"""Giving a segment its pulses once its start and nodes are chosen. What is inserted here keeps every limit."""
 
 import math
 
@@ -22,9 +22,9 @@ from pulseplan.solvers.placing.exact_pulses import refine_pulses
 from pulseplan.solvers.placing.pulses import Task, shape_by_pace, shape_flat_out
 from pulseplan.solvers.placing.rules import shape_by_thermostat
 
-FAILED = math.inf
+FAILED = math.inf  # returned instead of a value when a segment could not be placed
 _GENTLE_REPAIRS = 6  # after so many, a repair lowers every later step too
-_MOST_REPAIRS = 16
+_MOST_REPAIRS = 16  # how often the pulses are shaped before giving up
 
 
 @kernel
@@ -37,7 +37,12 @@ def fit(
     until: float,
     flat_out: bool,
 ) -> float:
-    """Shape and book the segment so that it finishes by `until`. Returns the value it adds, or FAILED."""
+    """Shape the segment's pulses so that it finishes by `until`, and insert it into the profile.
+
+    Its mode, start and nodes must be set in `placed`. It gets the cheapest pulses or, with `flat_out`, the fastest,
+    unless `scratch.params` asks for the thermostat rule. If they break a limit, the ceiling of the step to blame is
+    lowered and they are shaped again. Returns the value added, or FAILED with the segment left unplaced.
+    """
     assignment, params = placed.assignments[number], scratch.params[0]
     mode = problem.modes[assignment.mode]
     if mode.is_bound:
@@ -82,7 +87,7 @@ def fit(
 
 @kernel
 def _shape_at_clock(task: Task, mode: Record, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
-    """As `shape_flat_out`, but the clock is raised for a segment that would last longer than its mode allows."""
+    """Shape as `shape_flat_out` does, but raise the clock if the segment would exceed its wall time limit."""
     if clock_mhz == 0 or mode.longest == math.inf:
         return shape_flat_out(task, points, steps, count, clock_mhz)
     least_mhz = math.inf
@@ -97,7 +102,10 @@ def _shape_at_clock(task: Task, mode: Record, points: Array, steps: Array, count
 
 @kernel
 def _allow_for_switches(mode: Record, points: Array, steps: Array, used: int, epsilon: float) -> tuple[int, float]:
-    """The steps that the work takes with its changes of variant, or 0 if it takes more; and that work."""
+    """Add the work that the changes of variant cost.
+
+    Returns the number of steps that the work then takes, or 0 if `used` steps are too few, and the total work.
+    """
     work, done = mode.work, 0.0
     for index in range(used):
         point = points[steps[index].point]
@@ -111,6 +119,7 @@ def _allow_for_switches(mode: Record, points: Array, steps: Array, used: int, ep
 
 @kernel
 def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: int, used: int, work_left: float) -> None:
+    """Copy the points of the first `used` steps into `placed`, and set the segment's end and finish."""
     assignment, pulses_at = placed.assignments[number], problem.segments[number].pulses_at
     mode = problem.modes[assignment.mode]
     for index in range(used - 1):
@@ -128,7 +137,10 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
 
 @kernel
 def _lower_ceiling(steps: Array, count: int, culprit: int, first_point: int, and_later: bool) -> bool:
-    """Forbid the hotter of the points around a breach, or else the latest one that can go lower. False if none can."""
+    """Forbid the hotter of the points around a breach, or else the latest one before it that can go lower.
+
+    With `and_later` it is forbidden in all later steps too. Returns False if no step can go lower.
+    """
     if culprit > 0 and steps[culprit - 1].point > steps[culprit].point:
         culprit -= 1
     while culprit >= 0 and steps[culprit].point == first_point:

@@ -1,4 +1,7 @@
-"""Surveying a lane: the slots ahead of a segment, either on any nodes of a pool or on one node, its anchor."""
+"""The slot scan, which estimates for each slot ahead of a segment which points it may use and how long nodes stay free.
+
+The results go into `scratch.lane`. A scan is either for any nodes of a pool, or for one shared node, called its anchor.
+"""
 
 import math
 
@@ -26,19 +29,28 @@ from pulseplan.solvers.placing.ceilings import end_point_under, steady_ceiling_w
 def survey(
     problem: Problem, profile: ResourceProfile, scratch: Scratch, mode: Record, anchor: int, first: int, end: int
 ) -> None:
-    """Fill the lane's ceilings, hosts and reach. With no anchor, the ceilings assume the pool's coolest nodes."""
+    """Scan the slots from `first` to `end` for a mode, and set `end_point`, `host_on` and `reach` in `scratch.lane`.
+
+    `anchor` is the node to run on, or NONE, in which case the ceilings assume the pool's coolest nodes.
+    """
     pool, lane = problem.pools[mode.pool], scratch.lane
-    figures = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
+    spec = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
-    hosts_w, idle_w, off_die_w = mode.width * pool.host_extra_w, pool.gpu_idle_w, mode.off_die_w
-    spare_w, rack, end_point = profile.spare[pool.site][first:end], figures.rack, mode.end_point
+    hosts_w = mode.width * pool.host_extra_w
+    idle_w = pool.gpu_idle_w
+    off_die_w = mode.off_die_w
+    spare_w = profile.spare[pool.site][first:end]
+    rack = spec.rack
+    end_point = mode.end_point
     last_air_c = last_cap_w = math.nan
     for slot in range(len(spare_w)):
         here, air_c = lane[slot], profile.air[first + slot, INLET_C, rack]
         here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
         if air_c != last_air_c or cap_w != last_cap_w:
-            heat_w, last_air_c, last_cap_w = steady_ceiling_w(figures, air_c) + off_die_w, air_c, cap_w
+            heat_w = steady_ceiling_w(spec, air_c) + off_die_w
+            last_air_c = air_c
+            last_cap_w = cap_w
             end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
         here.end_point = end_point
     if anchor == NONE:
@@ -58,6 +70,7 @@ def survey(
 
 @kernel
 def _bind_reach(claims: Array, spare: Array, lane: Array, mode: Record, first: int, end: int) -> None:
+    """Shorten each start's reach to what storage, transfers, a fixed start and the wall time limit allow."""
     arrival, reach = find_sending(claims, spare, mode, 0, 1), end
     for slot in range(end - 1, first - 1, -1):
         reach = slot if lacks_storage(claims, spare, mode, slot) else reach
@@ -70,10 +83,12 @@ def _bind_reach(claims: Array, spare: Array, lane: Array, mode: Record, first: i
 def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, first: int, end: int) -> None:
     """For each start, find until when the same `width` nodes have room.
 
-    The intersection over a sliding window [start, reach) is that of a stored suffix [start, middle) and the RUNNING
-    row [middle, reach), so each slot is read about twice.
+    The intersection over a sliding window [start, reach) is that of a stored suffix [start, middle) and the RUNNING row
+    [middle, reach), so each slot is read about twice.
     """
-    masks, lane, words = scratch.masks, scratch.lane, pool.end_word - pool.first_word
+    masks = scratch.masks
+    lane = scratch.lane
+    words = pool.end_word - pool.first_word
     running = masks[RUNNING]
     reach = middle = first
     for start in range(first, min(scratch.params[0].last_start + 1, end)):
@@ -86,17 +101,17 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
                 intersect(masks[row], masks[row + 1], fits[mode.need, slot][pool.first_word : pool.end_word])
         suffix = masks[FIRST_SUFFIX + start - first]
         while reach < end:
-            room = fits[mode.need, reach][pool.first_word : pool.end_word]
-            if not have_in_common(suffix, running, room, mode.width):
+            fitting = fits[mode.need, reach][pool.first_word : pool.end_word]
+            if not have_in_common(suffix, running, fitting, mode.width):
                 break
-            narrow(running, room)
+            narrow(running, fitting)
             reach += 1
         lane[start - first].reach = reach
 
 
 @kernel
 def find_anchors(fits: Array, masks: Array, mode: Record, pool: Record, first: int, end: int) -> None:
-    """Set the ANCHORS row to the nodes that at some time are in use and still have room."""
+    """Set the ANCHORS row to the nodes that, in some slot from `first` to `end`, are in use and still have room."""
     words = pool.end_word - pool.first_word
     fill_row(masks, ANCHORS, words, NO_BITS)
     for slot in range(first, end):

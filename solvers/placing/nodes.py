@@ -36,32 +36,32 @@ from pulseplan.solvers.kernels.bits import (
 )
 from pulseplan.solvers.placing.rules import state_index
 
-_SPREAD_CANDIDATES = 64
+_SPREAD_CANDIDATES = 64  # a greedy choice by heat compares this many nodes one by one, and samples the rest
 
 
 @kernel
 def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
-    """Set the FREE row to the nodes with room from `start` for as long as there are enough, and return how long.
+    """Find nodes that have room from `start` on, and return the slot, at most `end`, until which there are enough.
 
-    The result is at most `end`. The row is meaningless if it is `start`.
+    They are left in the FREE row of `masks`, which is meaningless if the result is `start`.
     """
     free = masks[FREE]
     fill_row(masks, FREE, pool.end_word - pool.first_word, ALL_BITS)
     for slot in range(start, end):
-        room = fits[mode.need, slot][pool.first_word : pool.end_word]
-        if not have_in_common(free, room, room, mode.width):
+        fitting = fits[mode.need, slot][pool.first_word : pool.end_word]
+        if not have_in_common(free, fitting, fitting, mode.width):
             return slot
-        narrow(free, room)
+        narrow(free, fitting)
     return end
 
 
 @kernel
 def chosen_until(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
-    """The first slot from `start` in which one of the CHOSEN nodes has no room, or `end`."""
+    """Return the first slot from `start` in which one of the CHOSEN nodes has no room, or `end`."""
     for slot in range(start, end):
-        room, missing = fits[mode.need, slot][pool.first_word : pool.end_word], NO_BITS
-        for word in range(len(room)):
-            missing |= masks[CHOSEN, word] & ~room[word]
+        fitting, missing = fits[mode.need, slot][pool.first_word : pool.end_word], NO_BITS
+        for word in range(len(fitting)):
+            missing |= masks[CHOSEN, word] & ~fitting[word]
         if missing:
             return slot
     return end
@@ -77,12 +77,16 @@ def choose_nodes(
     load_w: float,
     warm_slot: int,
 ) -> None:
-    """Take the segment's nodes from the FREE row, and mark them in the CHOSEN row.
+    """Choose the segment's nodes from the FREE row, write them into `placed`, and mark them in the CHOSEN row.
 
-    First come nodes that leave the least gap, then any that can stand `load_w` in `warm_slot`, each weakest first so
-    that cool nodes stay free for segments that need them, and last the coolest of the rest.
+    With `best_fit`, nodes on which it adjoins another segment come first. Then come any that can stand `load_w` in
+    `warm_slot`. Both groups are taken weakest first, so that cool nodes stay free for segments that need them. Last
+    come the coolest of the rest. `scratch.params` can ask instead for one rack first, for a greedy choice, or for the
+    campaign's order.
     """
-    assignment, params, masks = placed.assignments[number], scratch.params[0], scratch.masks
+    assignment = placed.assignments[number]
+    params = scratch.params[0]
+    masks = scratch.masks
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     words, air = pool.end_word - pool.first_word, profile.air[warm_slot, INLET_C]
@@ -121,7 +125,7 @@ def choose_nodes(
 
 @kernel
 def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, number: int) -> int:
-    """Take as many nodes as the wished rack has free, coolest first, and return how many."""
+    """Take as many nodes as the preferred rack has free, coolest first, and return how many."""
     rack, masks = problem.racks[scratch.params[0].rack], scratch.masks
     mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
@@ -146,11 +150,14 @@ def _choose_greedily(
     load_w: float,
     warm_slot: int,
 ) -> None:
-    """Take the best free node by `params.greed`, again and again.
+    """Take nodes one at a time, each the best free one by `params.greed` or, if that is NONE, by the state index.
 
-    That costs width times nodes, so past the coolest few only one node in each word is looked at for heat.
+    That costs width times nodes, so past the coolest few only one node in each word is checked for heat.
     """
-    masks, exhaust_k, air, greed = scratch.masks, scratch.footprint[HOST_K], profile.air, scratch.params[0].greed
+    masks = scratch.masks
+    exhaust_k = scratch.footprint[HOST_K]
+    air = profile.air
+    criterion = scratch.params[0].greed
     mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
     for rack in range(pool.end_rack - pool.first_rack):
@@ -165,20 +172,18 @@ def _choose_greedily(
             if not left:
                 break
             index, tried = 64 * word + lowest_bit(left), tried + 1
-            is_thorough = tried < _SPREAD_CANDIDATES or (greed != SPREAD and greed != COOLING)
+            is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
             left = left & ~bit_of(index) if is_thorough else NO_BITS
-            figures = problem.nodes[pool.first_node + index]
-            power_w = mode.gpus * (load_w - figures.gpu_idle_w) + figures.host_extra_w
-            rack = figures.rack - pool.first_rack
-            inlet_c = air[warm_slot, INLET_C, figures.rack] + exhaust_k[rack]
-            inlet_c += power_w * problem.warming_k_per_w[figures.rack, rack]
-            ceiling_c = min(
-                problem.rack_rows[INLET_CEILING_C, figures.rack], air[warm_slot + 1, CEILING_C, figures.rack]
-            )
-            merit = -power_w if greed == LEAST_WATTS else min(ceiling_c, _air_ceiling_c(figures, load_w)) - inlet_c
-            if greed == COOLING:
-                merit = _room_left_k(problem, air, warm_slot, pool, exhaust_k, figures.rack, power_w, merit)
-            elif greed == NONE:
+            spec = problem.nodes[pool.first_node + index]
+            power_w = mode.gpus * (load_w - spec.gpu_idle_w) + spec.host_extra_w
+            rack = spec.rack - pool.first_rack
+            inlet_c = air[warm_slot, INLET_C, spec.rack] + exhaust_k[rack]
+            inlet_c += power_w * problem.warming_k_per_w[spec.rack, rack]
+            ceiling_c = min(problem.rack_rows[INLET_CEILING_C, spec.rack], air[warm_slot + 1, CEILING_C, spec.rack])
+            merit = -power_w if criterion == LEAST_WATTS else min(ceiling_c, _air_ceiling_c(spec, load_w)) - inlet_c
+            if criterion == COOLING:
+                merit = _site_headroom_k(problem, air, warm_slot, pool, exhaust_k, spec.rack, power_w, merit)
+            elif criterion == NONE:
                 merit = -state_index(problem, profile, pool.first_node + index, warm_slot, exhaust_k[rack])
             if merit > best_merit:
                 best, best_merit, best_w = index, merit, power_w
@@ -189,10 +194,13 @@ def _choose_greedily(
 
 
 @kernel
-def _room_left_k(
+def _site_headroom_k(
     problem: Problem, air: Array, slot: int, pool: Record, exhaust_k: Array, source: int, power_w: float, least_k: float
 ) -> float:
-    """The least headroom in the site once a rack draws so much more, less the mean warming, for later jobs' sake."""
+    """Return the least thermal headroom in the site, at most `least_k`, once rack `source` draws `power_w` more.
+
+    The mean warming of all racks is subtracted, for the sake of later jobs.
+    """
     warming_k = 0.0
     for rack in range(pool.first_rack, pool.end_rack):
         rise_k = power_w * problem.warming_k_per_w[source, rack - pool.first_rack]
@@ -205,14 +213,14 @@ def _room_left_k(
 
 
 @kernel
-def _air_ceiling_c(figures: Record, load_w: float) -> float:
-    """The warmest air in which the node can run at `load_w` for ever."""
-    return float(figures.idle_ceiling_c - (figures.r_k_per_w + figures.r_fast_k_per_w) * (load_w - figures.gpu_idle_w))
+def _air_ceiling_c(spec: Record, load_w: float) -> float:
+    """Return the warmest air in which the node can run at `load_w` indefinitely."""
+    return float(spec.idle_ceiling_c - (spec.r_k_per_w + spec.r_fast_k_per_w) * (load_w - spec.gpu_idle_w))
 
 
 @kernel
-def _headroom_k(figures: Record, inlet_c: Array, load_w: float) -> float:
-    return float(_air_ceiling_c(figures, load_w) - inlet_c[figures.rack])
+def _headroom_k(spec: Record, inlet_c: Array, load_w: float) -> float:
+    return float(_air_ceiling_c(spec, load_w) - inlet_c[spec.rack])
 
 
 @kernel
@@ -242,7 +250,10 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
 
 @kernel
 def _loose_nodes(fits: Array, mode: Record, assignment: Record, word: int, earliest: int, limit: int) -> Record:
-    """The nodes on which the segment would touch no other. It looks no further than it may move."""
+    """Return one word of the set of nodes on which the segment would adjoin no other.
+
+    It looks no further than the segment may move, which is from `earliest` to `limit`.
+    """
     if mode.shares:
         return fits[VACANT, assignment.start, word]
     loose = fits[VACANT, max(assignment.start - 1, earliest), word]

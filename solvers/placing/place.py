@@ -1,4 +1,4 @@
-"""Placing one segment as `scratch.params` asks. Each function returns the value added, or FAILED."""
+"""Placing one segment as `scratch.params` asks. The placing functions return the value added, or FAILED."""
 
 import math
 
@@ -20,13 +20,16 @@ from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
 from pulseplan.solvers.placing.windows import find_window, point_at_pace
 
-EARLY_ON_TIES = 1e-6  # a haste too small to outweigh any real cost
-_MOST_WINDOWS = 4
+EARLY_ON_TIES = 1e-6  # a delay penalty too small to outweigh any real cost
+_MOST_WINDOWS = 4  # tried for one segment
 
 
 @kernel
 def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
-    """The plainest wish: start at once, on the coolest nodes."""
+    """Set the insertion parameters to their defaults: start at `earliest`, at the top pace, on the coolest nodes.
+
+    The segment must end by slot `limit`, and should finish by `due`.
+    """
     params.earliest = params.first_start = params.last_start = earliest
     params.limit, params.last_resort, params.due = limit, limit - 1, due
     params.pace = params.host_weight = 1.0
@@ -41,7 +44,7 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
 def place_in_window(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
 ) -> float:
-    """Book the cheapest window that meets the due time."""
+    """Insert the segment in the cheapest window that meets its due time. If that fails, a few others are tried."""
     params, window = scratch.params[0], scratch.window[0]
     starts = params.last_start - params.first_start + 1
     for index in range(starts):
@@ -53,8 +56,11 @@ def place_in_window(
             value = _take_window(problem, profile, placed, scratch, number)
             if value != FAILED:
                 return value
-            params.margin_k, params.best_fit, params.greed, params.rack = math.inf, False, NONE, NONE
-        # Heat spoils neighbouring starts too, so each failure bars a wider stretch.
+            params.margin_k = math.inf
+            params.best_fit = False
+            params.greed = NONE
+            params.rack = NONE
+        # Heat rules out neighbouring starts too, so each failure bars a wider range of them.
         radius = attempt * (window.end - window.start) // 2
         centre = window.start - params.first_start
         for index in range(max(centre - radius, 0), min(centre + radius + 1, starts)):
@@ -64,7 +70,10 @@ def place_in_window(
 
 @kernel
 def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
-    """Book the cheapest window that meets the due time, or failing that the earliest start at top speed."""
+    """Insert the segment in the cheapest window that meets its due time or, failing that, at its earliest start.
+
+    There it runs at top speed, unless it has time for cheaper pulses.
+    """
     value = place_in_window(problem, profile, placed, scratch, number)
     if value != FAILED:
         return value
@@ -91,10 +100,15 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
 def _take_window(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
 ) -> float:
-    params, window, assignment = scratch.params[0], scratch.window[0], placed.assignments[number]
+    """Choose nodes for `scratch.window`, shape the pulses and insert the segment."""
+    params = scratch.params[0]
+    window = scratch.window[0]
+    assignment = placed.assignments[number]
     mode = problem.modes[window.mode]
     pool = problem.pools[mode.pool]
-    assignment.mode, assignment.start, assignment.end = window.mode, window.start, window.end
+    assignment.mode = window.mode
+    assignment.start = window.start
+    assignment.end = window.end
     if window.anchor == NONE:
         find_free(profile.fits, scratch.masks, mode, pool, window.start, window.end)
     else:

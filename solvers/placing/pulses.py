@@ -1,8 +1,9 @@
-"""Shaping one segment's pulses by pace.
+"""Choosing the operating point for each step of one segment, by Lagrangian relaxation of its work.
 
-A pace is the worth of a unit of progress. Each step takes the operating point with the least
-`tariff * watts - pace * speed` that its ceiling allows. Costs here are for one GPU, with its share of the host.
-Every function leaves its choice in `steps[i].point` and returns how many steps it uses, or 0 if the work does not fit.
+The multiplier, called the pace, is the value of a unit of progress. Each step takes the operating point with the least
+`tariff * watts - pace * speed` that its ceiling allows. Costs here are for one GPU, with its share of the host. The
+`shape_*` functions leave their choice in `steps[i].point` and return how many steps they use, or 0 if the work does not
+fit.
 """
 
 import math
@@ -14,7 +15,7 @@ from pulseplan.solvers.kernels.heap import drop_first, push, replace_first
 
 
 class Task(NamedTuple):
-    """The work to spread over the steps."""
+    """The work to spread over the steps, with the constants of its cost for one GPU."""
 
     work: float
     top_speed: float
@@ -27,6 +28,7 @@ class Task(NamedTuple):
 
 @kernel
 def step_cost(task: Task, step: Record, point: Record, length: float) -> float:
+    """Return the cost of running at a point for the first `length` slots of a step."""
     host_length = max(length - step.host_on, 0.0)
     return float(
         step.tariff * ((point.gpu_w - task.gpu_idle_w) * length + task.host_w * host_length) + task.delay_cost * length
@@ -35,7 +37,7 @@ def step_cost(task: Task, step: Record, point: Record, length: float) -> float:
 
 @kernel
 def cheapest_finish(task: Task, points: Array, step: Record, work_left: float) -> tuple[float, int]:
-    """The cost and the point that finish the work within this step; (inf, NONE) if none does."""
+    """Return the least cost of finishing the work within this step and the point for that, or (inf, NONE)."""
     least_cost, choice = math.inf, NONE
     if work_left > task.top_speed * (step.span + 2 * task.epsilon):
         return least_cost, choice
@@ -50,7 +52,10 @@ def cheapest_finish(task: Task, points: Array, step: Record, work_left: float) -
 
 @kernel
 def shape_flat_out(task: Task, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
-    """The fastest point in every step or, given a clock, the highest up to it (else the nearest above it)."""
+    """Choose the fastest allowed point in every step, and return the number of steps used.
+
+    If `clock_mhz` is not 0, choose the highest clock up to it instead, or else the nearest above it.
+    """
     work_left = task.work
     for index in range(count):
         step = steps[index]
@@ -68,12 +73,12 @@ def shape_flat_out(task: Task, points: Array, steps: Array, count: int, clock_mh
 
 @kernel
 def _find_upgrade(task: Task, points: Array, step: Record) -> float:
-    """Note the step's next faster point, and return the pace at which it starts to pay."""
-    now = points[step.trial]
+    """Set `step.upgrade` to the faster point that pays first, and return the pace at which it does, or inf."""
+    current = points[step.trial]
     least_pace = math.inf
     for point in range(task.first_point, step.end_point):
-        if points[point].speed > now.speed:
-            pace = step.tariff * (points[point].gpu_w - now.gpu_w) / (points[point].speed - now.speed)
+        if points[point].speed > current.speed:
+            pace = step.tariff * (points[point].gpu_w - current.gpu_w) / (points[point].speed - current.speed)
             if pace < least_pace:
                 least_pace, step.upgrade = pace, point
     return least_pace
@@ -95,9 +100,10 @@ def _start_slowest(task: Task, points: Array, step: Record) -> float:
 
 @kernel
 def shape_by_pace(task: Task, points: Array, steps: Array, count: int, heap: Array) -> tuple[int, float, float]:
-    """Raise the pace one step at a time and keep the cheapest pulses on the way. Also returns their cost and pace.
+    """Find cheap pulses by raising the pace, which speeds up one step at a time, and keeping the cheapest on the way.
 
-    That breaks ties step by step, and goes on past the first pace that fits, since finishing early can be cheaper.
+    That breaks ties step by step. It goes on past the first pace at which the work fits, since finishing early can be
+    cheaper. Returns the number of steps used, their cost and the pace. `heap` is working memory.
     """
     last, size = count - 1, 0
     work = cost = costliest = 0.0  # work and cost of the steps before `last`
@@ -109,7 +115,11 @@ def shape_by_pace(task: Task, points: Array, steps: Array, count: int, heap: Arr
             cost += step_cost(task, step, points[step.trial], step.span)
             pace = _find_upgrade(task, points, step)
             size = push(heap, size, pace, index) if pace < math.inf else size
-    best_cost, best_pace, best_last, best_point, best_at = math.inf, 0.0, NONE, NONE, 0
+    best_cost = math.inf
+    best_pace = 0.0
+    best_last = NONE
+    best_point = NONE
+    best_at = 0
     pace, upgrades = 0.0, 0
     while True:
         while last > 0 and work >= task.work - task.epsilon * points[steps[last - 1].trial].speed:
@@ -118,7 +128,11 @@ def shape_by_pace(task: Task, points: Array, steps: Array, count: int, heap: Arr
             cost -= step_cost(task, steps[last], points[steps[last].trial], steps[last].span)
         finish_cost, point = cheapest_finish(task, points, steps[last], task.work - work)
         if cost + finish_cost < best_cost:
-            best_cost, best_pace, best_last, best_point, best_at = cost + finish_cost, pace, last, point, upgrades
+            best_cost = cost + finish_cost
+            best_pace = pace
+            best_last = last
+            best_point = point
+            best_at = upgrades
         while size > 0 and heap[0].number >= last:
             size = drop_first(heap, size)
         if size == 0 or (best_last != NONE and heap[0].key > costliest):

@@ -1,4 +1,4 @@
-"""Putting a segment back where an earlier plan had it, with pulses shaped afresh."""
+"""Putting a segment back where the reference schedule had it, and charging for one that moves."""
 
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
@@ -24,16 +24,18 @@ def place_as_in_reference(
     reference: ReferenceSchedule,
     number: int,
 ) -> float:
-    """Book the earlier start and nodes: cheaply by the earlier finish, or else flat out. May be FAILED."""
-    segment, was, assignment, params = (
-        problem.segments[number],
-        reference.assignments[number],
-        placed.assignments[number],
-        scratch.params[0],
-    )
-    if was.mode == NONE or was.start < params.earliest:
+    """Insert the segment with the mode, start and nodes that it has in `reference`, and with new pulses.
+
+    They are the cheapest that meet the reference's finish or, failing that, the fastest. Returns the value added, or
+    FAILED.
+    """
+    segment = problem.segments[number]
+    earlier = reference.assignments[number]
+    assignment = placed.assignments[number]
+    params = scratch.params[0]
+    if earlier.mode == NONE or earlier.start < params.earliest:
         return FAILED
-    mode = problem.modes[was.mode]
+    mode = problem.modes[earlier.mode]
     pool = problem.pools[mode.pool]
     fill_row(scratch.masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
     for position in range(segment.nodes_at, segment.nodes_at + mode.width):
@@ -41,12 +43,17 @@ def place_as_in_reference(
         index = reference.nodes[position] - pool.first_node
         scratch.masks[CHOSEN, index >> 6] |= bit_of(index)
     end = chosen_until(
-        profile.fits, scratch.masks, mode, pool, was.start, min(was.end, params.limit, was.start + segment.most_slots)
+        profile.fits,
+        scratch.masks,
+        mode,
+        pool,
+        earlier.start,
+        min(earlier.end, params.limit, earlier.start + segment.most_slots),
     )
     for attempt in range(1 if problem.by_finish else 0, 2):
-        until = min(float(end), was.finish, params.due) if attempt == 0 else float(end)
-        if until > was.start:
-            assignment.mode, assignment.start = was.mode, was.start
+        until = min(float(end), earlier.finish, params.due) if attempt == 0 else float(end)
+        if until > earlier.start:
+            assignment.mode, assignment.start = earlier.mode, earlier.start
             value = fit(problem, profile, placed, scratch, number, until, attempt == 1)
             if value != FAILED:
                 return value
@@ -55,22 +62,23 @@ def place_as_in_reference(
 
 @kernel
 def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedule, number: int) -> float:
-    """What a segment is charged if it has another start or other nodes than before."""
+    """Return the reference's change cost if the segment has another mode, another start or other nodes, and otherwise
+    0.
+    """
     if (
         reference.change_cost == 0
         or reference.assignments[number].mode == NONE
         or placed.assignments[number].mode == NONE
     ):
         return 0.0
-    was, assignment, nodes_at = (
-        reference.assignments[number],
-        placed.assignments[number],
-        problem.segments[number].nodes_at,
-    )
-    if assignment.mode != was.mode or assignment.start != was.start:
+    earlier = reference.assignments[number]
+    assignment = placed.assignments[number]
+    nodes_at = problem.segments[number].nodes_at
+    if assignment.mode != earlier.mode or assignment.start != earlier.start:
         return reference.change_cost
-    sums = squares = 0  # the order of the nodes does not matter, and other sets hardly agree in both
-    for position in range(nodes_at, nodes_at + problem.modes[was.mode].width):
+    # Compare the two sets of nodes by their sums and sums of squares: different sets seldom agree in both.
+    sums = squares = 0
+    for position in range(nodes_at, nodes_at + problem.modes[earlier.mode].width):
         node, before = int(placed.nodes[position]), int(reference.nodes[position])
         sums, squares = sums + node - before, squares + (node - before) * (node + before)
     return reference.change_cost if sums != 0 or squares != 0 else 0.0

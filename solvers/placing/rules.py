@@ -1,4 +1,4 @@
-"""The rules of the solvers `index` and `pulse`."""
+"""The rules of two simple solvers: how `index` chooses nodes, and how `pulse` switches clocks."""
 
 import math
 
@@ -6,20 +6,25 @@ from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import GPUS, INLET_C, LAGGED_C, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.placing.ceilings import steady_ceiling_w
 
-HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # below the limit
-_RECENT_SLOTS = 12
+HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # the thermostat slows down, and speeds up again, this far below the limit
+_RECENT_SLOTS = 12  # how far back utilisation is averaged
 _INDEX_SPAN_K = 20.0  # so many degrees weigh as much as full utilisation
 
 
 @kernel
 def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int, exhaust_k: float) -> float:
-    """A node's utilisation of late, plus how close its die is to the limit."""
-    figures, first, busy = problem.nodes[node], max(slot - _RECENT_SLOTS, 0), 0.0
+    """Return a node's recent utilisation plus a term that grows as its die nears the limit. Less is better.
+
+    `exhaust_k` is what the nodes already chosen for the segment add to its inlet.
+    """
+    spec = problem.nodes[node]
+    first = max(slot - _RECENT_SLOTS, 0)
+    busy = 0.0
     for earlier in range(first, slot + 1):
         cell = profile.cells[node, earlier]
-        busy += cell.taken[GPUS] / figures.capacity[GPUS] if cell.tenants else 1.0 if cell.heat_w > 0 else 0.0
-    air_c = profile.air[slot, INLET_C, figures.rack] + exhaust_k
-    headroom_k = figures.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k
+        busy += cell.taken[GPUS] / spec.capacity[GPUS] if cell.tenants else 1.0 if cell.heat_w > 0 else 0.0
+    air_c = profile.air[slot, INLET_C, spec.rack] + exhaust_k
+    headroom_k = spec.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k
     return float(busy / (slot + 1 - first) - headroom_k / _INDEX_SPAN_K)
 
 
@@ -27,12 +32,18 @@ def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int
 def shape_by_thermostat(
     problem: Problem, profile: ResourceProfile, placed: Placements, steps: Array, count: int, number: int
 ) -> int:
-    """The fastest safe point until the weakest die is warm, then the least hungry until it is cool or time is short."""
-    segment, assignment, points = problem.segments[number], placed.assignments[number], problem.points
+    """Choose the steps' points as a thermostat with hysteresis would, and return how many steps are used, or 0.
+
+    The segment runs at the fastest safe point until its weakest die is warm, and then at the lowest-power point until
+    the die is cool or time is short.
+    """
+    segment = problem.segments[number]
+    assignment = placed.assignments[number]
+    points = problem.points
     mode, node, least_w = problem.modes[assignment.mode], 0, math.inf
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
-        figures = problem.nodes[placed.nodes[index]]
-        ceiling_w = steady_ceiling_w(figures, profile.air[assignment.start, INLET_C, figures.rack])
+        spec = problem.nodes[placed.nodes[index]]
+        ceiling_w = steady_ceiling_w(spec, profile.air[assignment.start, INLET_C, spec.rack])
         if ceiling_w < least_w:
             node, least_w = placed.nodes[index], ceiling_w
     later_work = 0.0  # that can still be done in time
@@ -44,7 +55,7 @@ def shape_by_thermostat(
         later_work += points[step.point].speed * max(
             min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0
         )
-    figures, work_left, is_high = problem.nodes[node], mode.work, True
+    spec, work_left, is_high = problem.nodes[node], mode.work, True
     sink_k = profile.cells[node, assignment.start].sink_k
     for index in range(count):
         step, slot = steps[index], assignment.start + index * mode.pulse_slots
@@ -54,10 +65,10 @@ def shape_by_thermostat(
         if work_left <= points[step.point].speed * (step.span + problem.epsilon):
             return index + 1
         work_left -= points[step.point].speed * step.span
-        heat_w = points[step.point].load_w - mode.off_die_w - figures.gpu_idle_w
+        heat_w = points[step.point].load_w - mode.off_die_w - spec.gpu_idle_w
         for _ in range(int(step.span)):
-            sink_k += (1 - figures.decay) * (figures.r_k_per_w * heat_w - sink_k)
-        air_c = profile.air[slot + int(step.span), LAGGED_C, figures.rack]
-        headroom_k = figures.idle_ceiling_c - air_c - sink_k - figures.r_fast_k_per_w * heat_w
+            sink_k += (1 - spec.decay) * (spec.r_k_per_w * heat_w - sink_k)
+        air_c = profile.air[slot + int(step.span), LAGGED_C, spec.rack]
+        headroom_k = spec.idle_ceiling_c - air_c - sink_k - spec.r_fast_k_per_w * heat_w
         is_high = headroom_k > HIGH_UNTIL_K if is_high else headroom_k >= LOW_UNTIL_K
     return 0

@@ -1,4 +1,4 @@
-"""Finding a segment's cheapest window. Costs here are estimates: the nodes are not chosen yet."""
+"""Finding a segment's cheapest window. Costs here are estimates, since the nodes are not chosen yet."""
 
 import math
 
@@ -8,14 +8,18 @@ from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.rounding import round_down, round_up
 from pulseplan.solvers.placing.lanes import find_anchors, survey
 
-_MOST_PACES = 6
-_MOST_ANCHORS = 6
-_TOP_PACE = 1e100
+_MOST_PACES = 6  # tried for one mode
+_MOST_ANCHORS = 6  # shared nodes tried for one mode
+_TOP_PACE = 1e100  # so high that the fastest point always wins
 
 
 @kernel
 def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, number: int) -> bool:
-    """Put the best window that the wish allows in `scratch.window`. False if there is none."""
+    """Put the cheapest window that `scratch.params` allows in `scratch.window`, and return whether there is one.
+
+    Each mode is scanned on any nodes of its pool. A one-node mode that can share is also scanned on a few nodes that
+    are already in use, where others pay for the host.
+    """
     segment, params = problem.segments[number], scratch.params[0]
     first = params.first_start
     end = min(params.limit, params.last_start + segment.most_slots, round_up(min(params.due, float(params.limit))))
@@ -43,6 +47,7 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
 
 @kernel
 def point_at_pace(points: Array, first_point: int, end_point: int, tariff: float, pace: float) -> int:
+    """Return the point from `first_point` to `end_point` with the least `tariff * watts - pace * speed`."""
     least_cost, choice = math.inf, first_point
     for point in range(first_point, end_point):
         cost = tariff * points[point].gpu_w - pace * points[point].speed
@@ -53,7 +58,10 @@ def point_at_pace(points: Array, first_point: int, end_point: int, tariff: float
 
 @kernel
 def watts_per_speed(points: Array, mode: Record, position: float) -> float:
-    """The slope of the app's curve at a position from 0 to 1. Slopes are the paces at which the best point changes."""
+    """Return the slope of the mode's curve of power against speed, at a position from 0 (slowest) to 1 (fastest).
+
+    Times the tariff, the slopes are the paces at which the best point changes.
+    """
     gaps = mode.end_point - mode.first_point - 1
     if position >= 1 or gaps == 0:
         return _TOP_PACE
@@ -72,7 +80,7 @@ def _slope(points: Array, point: int) -> float:
 
 @kernel
 def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int, first: int, end: int) -> None:
-    """Sweep the lane at the wished pace or at a spread of paces, and at the top pace if none of those fits."""
+    """Compare the scanned starts at the requested pace or at a spread of paces, and at the top pace if none fits."""
     mode, params = problem.modes[mode_number], scratch.params[0]
     site = problem.pools[mode.pool].site
     mean_tariff = 1e-300
@@ -84,20 +92,25 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
         if turn < paces or not fitted or mode.finish_cost > 0:
             position = 1.0 if turn == paces else params.pace if params.pace >= 0 else (turn + params.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
-            _sum_lane(problem, scratch, mode, pace, mean_tariff, first, end)
-            fitted |= _sweep(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
+            _sum_scan(problem, scratch, mode, pace, mean_tariff, first, end)
+            fitted |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
 
 
 @kernel
-def _sum_lane(
+def _sum_scan(
     problem: Problem, scratch: Scratch, mode: Record, pace: float, mean_tariff: float, first: int, end: int
 ) -> None:
-    """Pick each slot's point at the pace, and sum work and one GPU's cost along the lane."""
-    pool, params, lane = problem.pools[mode.pool], scratch.params[0], scratch.lane
+    """Choose each scanned slot's point at the pace, and store the prefix sums of work and of one GPU's cost."""
+    pool = problem.pools[mode.pool]
+    params = scratch.params[0]
+    lane = scratch.lane
     host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
     capacity_price = (params.capacity_price + mode.tie_break_w) * mean_tariff
     work = cost = speed = added_w = 0.0
-    point, point_tariff, point_ceiling, tariffs = NONE, math.nan, NONE, problem.tariff[pool.site][first:end]
+    point = NONE
+    point_tariff = math.nan
+    point_ceiling = NONE
+    tariffs = problem.tariff[pool.site][first:end]
     for slot in range(len(tariffs)):
         here, tariff = lane[slot], tariffs[slot]
         if tariff != point_tariff or here.end_point != point_ceiling:
@@ -111,7 +124,7 @@ def _sum_lane(
 
 
 @kernel
-def _sweep(
+def _compare_starts(
     problem: Problem,
     scratch: Scratch,
     mode_number: int,
@@ -121,20 +134,24 @@ def _sweep(
     first: int,
     end: int,
 ) -> bool:
-    """Compare every start with the best window so far. Returns whether any start fits."""
-    mode, params, lane, window = problem.modes[mode_number], scratch.params[0], scratch.lane, scratch.window[0]
+    """Compare every start with the best window so far, and return whether any start fits."""
+    mode = problem.modes[mode_number]
+    params = scratch.params[0]
+    lane = scratch.lane
+    window = scratch.window[0]
     pool = problem.pools[mode.pool]
     host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
     # Read once: the compiler must assume that writing to the window changes them.
-    work, due, idle_w, finish_cost = mode.work, params.due + problem.epsilon, pool.gpu_idle_w, mode.finish_cost
-    capacity_price, delay_penalty, width, gpus, tariff = (
-        params.capacity_price,
-        params.delay_penalty,
-        mode.width,
-        mode.gpus,
-        problem.tariff[pool.site],
-    )
-    fitted, last = False, 0  # lane indices from here on
+    work = mode.work
+    due = params.due + problem.epsilon
+    idle_w = pool.gpu_idle_w
+    finish_cost = mode.finish_cost
+    capacity_price = params.capacity_price
+    delay_penalty = params.delay_penalty
+    width = mode.width
+    gpus = mode.gpus
+    tariff = problem.tariff[pool.site]
+    fitted, last = False, 0  # from here on, slots count from `first`
     for start in range(min(params.last_start + 1, end) - first):
         goal = lane[start].work + work - problem.epsilon
         last = max(last, start)
@@ -158,6 +175,9 @@ def _sweep(
                 first + last + length
             )
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
-            window.cost, window.pace, window.mode, window.anchor = cost, pace, mode_number, anchor
+            window.cost = cost
+            window.pace = pace
+            window.mode = mode_number
+            window.anchor = anchor
             window.start, window.end = first + start, first + last + 1
     return fitted

@@ -1,1 +1,1 @@
-"""Compiled searches over whole campaigns."""
+"""Kernels that build or improve whole schedules: backfilling, the genome decoder and ruin-and-recreate search."""

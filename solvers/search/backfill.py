@@ -1,4 +1,4 @@
-"""First come, first served, with EASY or conservative backfilling."""
+"""First-come, first-served scheduling with EASY or conservative backfilling."""
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
@@ -26,33 +26,35 @@ def backfill(
     halt: Array,
     scores: Array,
 ) -> None:
-    """Schedule into an empty ledger at the highest safe clock up to `clock_mhz`, and put the score in `scores[0]`.
+    """Schedule all segments into an empty profile by backfilling, and put the score in `scores[0]`.
 
-    `arrivals` is a heap and `queue` an array, each with room for every segment. Under EASY, a segment joins the queue
-    once it is released and its parents have finished. The first that cannot start gets a reservation, and others may
-    start before it where they do not disturb that. Under the conservative rule all get one, in order of release.
-    So do segments with a fixed start, ahead of the others.
+    Under EASY, a segment joins the queue once it is released and its parents have finished. The first that cannot start
+    gets a reservation, and others may start before it where they do not disturb that. If `conservative`, all get one,
+    in order of release. Under EASY so do segments with a fixed start and no parents, ahead of the others.
+
+    Segments run at the highest safe clock up to `clock_mhz`. `rule` is as in INSERTION_PARAMS. `arrivals` is a heap and
+    `queue` an array, each with room for every segment. Setting `halt[0]` ends the work early.
     """
-    coming = head = tail = now = reserved_start = 0
+    arrival_count = head = tail = now = reserved_start = 0
     value = 0.0
     for number in range(len(problem.segments)):
         segment = problem.segments[number]
         is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
         if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
-            coming = _arrive_if_ready(problem, placed.assignments, arrivals, coming, number)
+            arrival_count = _arrive_if_ready(problem, placed.assignments, arrivals, arrival_count, number)
             continue
         ready = ready_slot(segment, problem.relatives, placed.assignments)
         if ready != NONE and not halt[0]:
             _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
             added = place_earliest(problem, profile, placed, scratch, number)
             value += 0.0 if added == FAILED else added
-    while (coming > 0 or head < tail) and now < problem.slots and not halt[0]:
+    while (arrival_count > 0 or head < tail) and now < problem.slots and not halt[0]:
         if head == tail:
             now = max(now, int(arrivals[0].key))
-        while coming > 0 and arrivals[0].key <= now:
+        while arrival_count > 0 and arrivals[0].key <= now:
             queue[tail] = arrivals[0].number
             tail += 1
-            coming = drop_first(arrivals, coming)
+            arrival_count = drop_first(arrivals, arrival_count)
         waiting, seen = 0, head
         while seen < tail and waiting < BACKFILL_DEPTH:
             number = queue[seen]
@@ -65,7 +67,7 @@ def backfill(
             if added != FAILED:
                 value += added
                 reserved_start = max(reserved_start, placed.assignments[number].start)
-                coming = _release_children(problem, placed.assignments, arrivals, coming, number)
+                arrival_count = _release_children(problem, placed.assignments, arrivals, arrival_count, number)
             elif not may_reserve:
                 queue[head + waiting] = number
                 waiting += 1
@@ -79,18 +81,22 @@ def backfill(
 @kernel
 def _params_for(params: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
     reset_params(params, earliest, slots, float(slots))
-    params.last_resort, params.clock_mhz, params.best_fit, params.rule = last_start, clock_mhz, True, rule
+    params.last_resort = last_start
+    params.clock_mhz = clock_mhz
+    params.best_fit = True
+    params.rule = rule
 
 
 @kernel
-def _release_children(problem: Problem, assignments: Array, arrivals: Array, coming: int, number: int) -> int:
+def _release_children(problem: Problem, assignments: Array, arrivals: Array, arrival_count: int, number: int) -> int:
     for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
-        coming = _arrive_if_ready(problem, assignments, arrivals, coming, problem.relatives[relative])
-    return coming
+        arrival_count = _arrive_if_ready(problem, assignments, arrivals, arrival_count, problem.relatives[relative])
+    return arrival_count
 
 
 @kernel
-def _arrive_if_ready(problem: Problem, assignments: Array, arrivals: Array, coming: int, number: int) -> int:
+def _arrive_if_ready(problem: Problem, assignments: Array, arrivals: Array, arrival_count: int, number: int) -> int:
+    """Push the segment onto `arrivals` if all its parents are placed, and return the heap's new size."""
     segment = problem.segments[number]
     ready = ready_slot(segment, problem.relatives, assignments)
-    return coming if ready == NONE else push(arrivals, coming, float(ready), number)
+    return arrival_count if ready == NONE else push(arrivals, arrival_count, float(ready), number)

@@ -1,9 +1,9 @@
-"""The decoder: a genome in, a schedule that keeps every hard rule out.
+"""The decoder, which turns a genome into a schedule that keeps every hard rule (a serial generation scheme).
 
 A genome has five genes for each segment, each from 0 to 1. Segments are placed in order of PRIORITY, parents first.
 Each takes the cheapest start within the share of its slack that PATIENCE gives, in a window as long as PACE makes it.
-OPENING moves that range of starts later, and PLACE names a pool and a rack; both give way if they leave no window.
-A segment that fits nowhere in the horizon is left out, and the score counts it.
+OPENING moves that range of starts later, and PLACE names a pool and a rack; both are ignored if they leave no window. A
+segment that fits nowhere in the horizon is left out, and the score counts it.
 """
 
 import math
@@ -18,8 +18,8 @@ from pulseplan.solvers.kernels.score import write_score
 from pulseplan.solvers.placing.fitting import FAILED
 from pulseplan.solvers.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
 
-MARGIN_K = 3.0
-_FAULTS_IF_LEFT_OUT = 100.0
+MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
+_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Population.fault
 
 
 @entry_point
@@ -32,9 +32,10 @@ def decode(
     population: Population,
     halt: Array,
 ) -> None:
-    """Score the newcomers, and leave the last one's schedule on the desk. `blank` has nothing placed.
+    """Decode the newcomers, and write their scores and contributions into the population.
 
-    One that `halt` cuts short has infinitely many segments left out.
+    The last one's schedule stays in `workspace.placed`. `blank` is the profile of the empty cluster. A genome that
+    `halt` cuts short is scored as having infinitely many segments left out.
     """
     for rank in range(population.survivors + first, len(population.ranked), stride):
         row = population.ranked[rank]
@@ -54,11 +55,12 @@ def decode(
 def _place_all(
     problem: Problem, workspace: Workspace, genome: Array, contributions: Array, fault: float, halt: Array
 ) -> float:
+    """Place the segments in order of priority, note each one's contribution, and return the total value."""
     assignments, ready = workspace.placed.assignments, workspace.ready
     size, value = 0, 0.0
     for number in range(len(problem.segments)):
         contributions[number] = _FAULTS_IF_LEFT_OUT * fault
-        size = _offer_if_ready(problem, assignments, ready, size, genome, number)
+        size = _push_if_ready(problem, assignments, ready, size, genome, number)
     while size > 0 and not halt[0]:
         number = ready[0].number
         size = drop_first(ready, size)
@@ -70,12 +72,12 @@ def _place_all(
                 fault * (2 + lateness / problem.slots) if lateness > problem.epsilon else 0.0
             )
             for relative in range(segment.first_child, segment.end_child):
-                size = _offer_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
+                size = _push_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
     return value
 
 
 @kernel
-def _offer_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
+def _push_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
     segment = problem.segments[number]
     if ready_slot(segment, problem.relatives, assignments) == NONE:
         return size
@@ -101,6 +103,7 @@ def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int
 
 @kernel
 def _past_unset(gene: float) -> float:
+    """Rescale a gene so that all up to UNSET is 0, and 1 stays 1."""
     return max((float(gene) - UNSET) / (1 - UNSET), 0.0)
 
 
@@ -112,12 +115,17 @@ def _params_for(
     slack = max(segment.due - segment.least_length - earliest, 0.0)
     params.first_start = earliest + int(opening * slack)
     params.last_start = params.first_start + int(float(patience) * min(slack, float(problem.lookahead_slots)) + 0.5)
-    params.pace, params.delay_penalty, params.margin_k = pace, EARLY_ON_TIES, MARGIN_K
+    params.pace = pace
+    params.delay_penalty = EARLY_ON_TIES
+    params.margin_k = MARGIN_K
 
 
 @kernel
 def place_at(problem: Problem, segment: Record, position: float) -> tuple[int, int]:
-    """A mode and a node. From 0 to 1 the position passes through the modes, and in each from cool nodes to warm."""
+    """Return the mode and the node that a position from 0 to 1 stands for.
+
+    The position passes through the segment's modes, and within each from cool nodes to warm ones.
+    """
     along = min(position, 1 - 1e-9) * (segment.end_mode - segment.first_mode)
     mode = segment.first_mode + int(along)
     pool = problem.pools[problem.modes[mode].pool]

@@ -1,6 +1,7 @@
-"""How the removed segments go back: in which order, with which biases, and between which relatives.
+"""The recreate step's random choices: the order of the removed segments, their biases, and their time windows.
 
-Each would take its own cheapest window, which may crowd out the rest, so the order and the biases are drawn at random.
+Each segment would take its own cheapest window, which may crowd out the rest, so the order and the biases are drawn at
+random.
 """
 
 import math
@@ -13,16 +14,21 @@ from pulseplan.solvers.placing.place import EARLY_ON_TIES, reset_params
 from pulseplan.solvers.search.region import BEFORE, Region
 from pulseplan.solvers.search.removal import size_of
 
-_MOST_CAPACITY_PRICE_W, _MOST_REPAIR_CAPACITY_PRICE_W, _MOST_DELAY_PENALTY_W = 100.0, 3000.0, 2.0
+# The largest values that are drawn for the fields of INSERTION_PARAMS.
+_MOST_CAPACITY_PRICE_W = 100.0
+_MOST_REPAIR_CAPACITY_PRICE_W = 3000.0  # in a move that repairs a fault, where short windows matter more than cost
+_MOST_DELAY_PENALTY_W = 2.0
 _MOST_MARGIN_K = 8.0
-_SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000
+_SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000  # branches for exact pulses: while annealing, and at temperature 0
 
 
 @kernel
 def draw_order(problem: Problem, region: Region) -> None:
-    """Queue the removed segments by size, by urgency or at random, and draw the biases that they share."""
+    """Queue the removed segments in `region.order` by size, by urgency or at random, and draw their shared biases."""
     move, stream = region.move[0], region.stream
-    move.capacity_price, move.delay_penalty, move.host_weight = 0.0, EARLY_ON_TIES, 1.0
+    move.capacity_price = 0.0
+    move.delay_penalty = EARLY_ON_TIES
+    move.host_weight = 1.0
     if region.temperature > 0:
         if move.repairs and chance(stream, 0.5):
             move.capacity_price = _MOST_REPAIR_CAPACITY_PRICE_W * uniform(stream)
@@ -49,38 +55,45 @@ def draw_order(problem: Problem, region: Region) -> None:
 def draw_params(
     problem: Problem, assignments: Array, saved_assignments: Array, params: Record, region: Region, number: int
 ) -> None:
-    segment, move, stream, room = problem.segments[number], region.move[0], region.stream, region.rooms[number]
-    explores, is_first, was_placed = (
-        region.temperature > 0,
-        number == move.first,
-        saved_assignments[number].mode != NONE,
-    )
+    """Fill `params` for reinserting one removed segment: the starts that its relatives allow, and random biases.
+
+    `assignments` is the schedule in the middle of the move, and `saved_assignments` the one before it.
+    """
+    segment = problem.segments[number]
+    move = region.move[0]
+    stream = region.stream
+    bounds = region.rooms[number]
+    explores = region.temperature > 0
+    is_first = number == move.first
+    was_placed = saved_assignments[number].mode != NONE
     if segment.first_parent == segment.end_child:
-        room.earliest, room.limit, room.due = max(segment.earliest, region.start), region.end, segment.due
+        bounds.earliest = max(segment.earliest, region.start)
+        bounds.limit = region.end
+        bounds.due = segment.due
     else:
         _bound_by_parents(problem, assignments, saved_assignments, region)
         _bound_by_children(problem, assignments, saved_assignments, region)
-    reset_params(params, room.earliest, room.limit, room.due)
-    latest = int(min(room.due, float(room.limit)) - segment.least_length + problem.epsilon)
+    reset_params(params, bounds.earliest, bounds.limit, bounds.due)
+    latest = int(min(bounds.due, float(bounds.limit)) - segment.least_length + problem.epsilon)
     if region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0 or (move.evicts and is_first and was_placed):
         # The move is lost if this segment is late, so a late place is not worth the search.
-        params.last_resort = int(min(segment.deadline, float(room.limit)) - segment.least_length + problem.epsilon)
+        params.last_resort = int(min(segment.deadline, float(bounds.limit)) - segment.least_length + problem.epsilon)
     if explores and is_first and chance(stream, 0.2):
         # Forcing it into the focus is how a segment gets to a worse window that makes room for others.
-        params.first_start = max(min(move.focus_start, latest), room.earliest)
+        params.first_start = max(min(move.focus_start, latest), bounds.earliest)
         latest = min(latest, params.first_start + below(stream, 3))
-    elif explores and latest - room.earliest > problem.lookahead_slots:
+    elif explores and latest - bounds.earliest > problem.lookahead_slots:
         near = saved_assignments[number].start if was_placed and not is_first else move.focus_start
-        params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), room.earliest)
+        params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), bounds.earliest)
     params.last_start = min(latest, params.first_start + problem.lookahead_slots)
     params.pace, params.jitter = -1.0, uniform(stream)
-    params.capacity_price, params.delay_penalty, params.host_weight = (
-        move.capacity_price,
-        move.delay_penalty,
-        move.host_weight,
-    )
+    params.capacity_price = move.capacity_price
+    params.delay_penalty = move.delay_penalty
+    params.host_weight = move.host_weight
     params.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
-    params.stretch, params.sprint, params.best_fit = move.capacity_price == 0, chance(stream, 0.5), chance(stream, 0.6)
+    params.stretch = move.capacity_price == 0
+    params.sprint = chance(stream, 0.5)
+    params.best_fit = chance(stream, 0.6)
     if explores and chance(stream, 0.4):
         params.margin_k = _MOST_MARGIN_K * uniform(stream)
     if problem.pools[problem.modes[segment.first_mode].pool].uneven and chance(stream, 0.5):
@@ -95,36 +108,36 @@ def draw_params(
 
 @kernel
 def _bound_by_parents(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
-    """Start each removed segment after its placed ancestors, with time for those in between that wait too."""
-    rooms = region.rooms
+    """Set each removed segment's earliest start: after its placed ancestors, with time for removed ones in between."""
+    all_bounds = region.rooms
     for index in range(region.move[0].count):
-        segment, room = problem.segments[region.removed[index]], rooms[region.removed[index]]
-        room.earliest = max(segment.earliest, region.start)
+        segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
+        bounds.earliest = max(segment.earliest, region.start)
         for relative in range(segment.first_parent, segment.first_child):
             parent = problem.relatives[relative]
-            assignment = assignments[parent] if rooms[parent].removed else saved_assignments[parent]
+            assignment = assignments[parent] if all_bounds[parent].removed else saved_assignments[parent]
             if assignment.mode != NONE:
-                room.earliest = max(room.earliest, assignment.end)
-            elif rooms[parent].removed:
+                bounds.earliest = max(bounds.earliest, assignment.end)
+            elif all_bounds[parent].removed:
                 length = min(problem.segments[parent].least_length - problem.epsilon, float(region.end))
-                room.earliest = max(room.earliest, min(rooms[parent].earliest + math.ceil(length), region.end))
+                bounds.earliest = max(bounds.earliest, min(all_bounds[parent].earliest + math.ceil(length), region.end))
 
 
 @kernel
 def _bound_by_children(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
-    """End each removed segment before its placed descendants, and make it due in time for those that wait."""
-    rooms = region.rooms
+    """Set each removed segment's limit and due time: before its placed descendants, with time for unplaced ones."""
+    all_bounds = region.rooms
     for index in range(region.move[0].count - 1, -1, -1):
-        segment, room = problem.segments[region.removed[index]], rooms[region.removed[index]]
-        room.limit, room.due = region.end, min(segment.deadline, float(region.end))
+        segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
+        bounds.limit, bounds.due = region.end, min(segment.deadline, float(region.end))
         for relative in range(segment.first_child, segment.end_child):
             child = problem.relatives[relative]
-            assignment = assignments[child] if rooms[child].removed else saved_assignments[child]
+            assignment = assignments[child] if all_bounds[child].removed else saved_assignments[child]
             length = problem.segments[child].least_length - problem.epsilon
             if assignment.mode != NONE:
-                room.limit = min(room.limit, assignment.start)
-            elif rooms[child].removed:
-                room.limit = min(room.limit, max(rooms[child].limit - math.ceil(length), 0))
-                room.due = min(room.due, float(math.floor(rooms[child].due - length)))
+                bounds.limit = min(bounds.limit, assignment.start)
+            elif all_bounds[child].removed:
+                bounds.limit = min(bounds.limit, max(all_bounds[child].limit - math.ceil(length), 0))
+                bounds.due = min(bounds.due, float(math.floor(all_bounds[child].due - length)))
             else:
-                room.due = min(room.due, segment.due)
+                bounds.due = min(bounds.due, segment.due)

@@ -1,4 +1,4 @@
-"""Booking a whole schedule."""
+"""Loading an existing schedule into a resource profile."""
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import (
@@ -27,9 +27,13 @@ def load(
     reference: ReferenceSchedule,
     scores: Array,
 ) -> None:
-    """Book `placed` into an empty ledger and put its score in `scores[0]`. What breaks a limit is left out."""
+    """Insert every segment of `placed` into an empty profile, and put the score in `scores[0]`.
+
+    A segment that finds its resources taken, or breaks a limit, is unplaced in `placed`. The value includes the charges
+    for leaving `reference`.
+    """
     value, count = 0.0, len(problem.segments)
-    for turn in range(2 * count):  # running segments have the first claim
+    for turn in range(2 * count):  # running segments go in first
         number = turn % count
         assignment = placed.assignments[number]
         if assignment.mode == NONE or problem.segments[number].is_running != (turn < count):
@@ -47,6 +51,7 @@ def load(
 
 @kernel
 def _has_room(problem: Problem, profile: ResourceProfile, placed: Placements, number: int) -> bool:
+    """Return whether the segment's nodes, bandwidth, storage and links are free, and its mode allows its times."""
     assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]

@@ -1,7 +1,7 @@
-"""The local search: take a few segments out, put them back, and keep the result by the rule of simulated annealing.
+"""Ruin-and-recreate local search: remove a few segments, reinsert them, and accept by simulated annealing.
 
-Between moves `placed` and `saved` are equal. Threads share them and the ledger, each in its own region. Regions lie
-further apart than a sink remembers and their members stay inside, so no thread's result depends on another's.
+Between moves `placed` and `saved` are equal. Threads share them and the resource profile, each in its own region.
+Regions lie more than `memory_slots` apart and their members stay inside, so no thread's result depends on another's.
 """
 
 import math
@@ -19,7 +19,7 @@ from pulseplan.solvers.search.insertion_params import draw_order, draw_params
 from pulseplan.solvers.search.region import AFTER, BEFORE, Region
 from pulseplan.solvers.search.removal import choose_removed
 
-_NOISE = 1e-9
+_NOISE = 1e-9  # smaller differences between scores are rounding error
 
 
 @entry_point
@@ -33,7 +33,10 @@ def improve(
     moves: int,
     halt: Array,
 ) -> tuple[int, float]:
-    """Try moves until halted. Returns how many, and the change in value."""
+    """Try up to `moves` moves in a region, changing `placed`, `saved` and `profile` in place.
+
+    It ends early once `halt[0]` is set. Returns the number of moves tried, and the change in value.
+    """
     move, change = region.move[0], 0.0
     move.has_faults = True
     for turn in range(moves):
@@ -53,7 +56,10 @@ def improve(
 def _try_move(
     problem: Problem, profile: ResourceProfile, placed: Placements, saved: Placements, scratch: Scratch, region: Region
 ) -> float:
-    move, before, after = region.move[0], region.scores[BEFORE], region.scores[AFTER]
+    """Remove and reinsert the segments in `region.removed`. Return the change in value, or undo that and return 0."""
+    move = region.move[0]
+    before = region.scores[BEFORE]
+    after = region.scores[AFTER]
     clear_score(before)
     clear_score(after)
     before_moving = after_moving = 0.0
@@ -104,7 +110,11 @@ def _try_move(
 def _put_back(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, region: Region, number: int
 ) -> float:
-    """After an earlier plan, all but the segment that a move is built around try their old place first."""
+    """Reinsert one segment, and return the value added or FAILED.
+
+    With a reference schedule, segments mostly try their earlier place first. The one that the move is built around
+    mostly does not.
+    """
     if len(region.reference.assignments):
         must_stay = problem.segments[number].is_running or not region.may_stray
         explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
@@ -137,7 +147,7 @@ def _has_more_faults(score: Record, other: Record) -> bool:
 
 @kernel
 def _finish_worsening(assignments: Array, saved_assignments: Array, region: Region) -> float:
-    """The change in makespan, plus a little for every finish, since most moves leave the last one alone."""
+    """Return the change in makespan, plus a little for every finish, since most moves leave the last one alone."""
     later = 0.0
     for index in range(region.move[0].count):
         later += assignments[region.removed[index]].finish - saved_assignments[region.removed[index]].finish

@@ -1,4 +1,4 @@
-"""Choosing the segments that one move of the local search takes out."""
+"""The ruin step: choosing the segments that one move of the local search removes."""
 
 import math
 
@@ -8,17 +8,21 @@ from pulseplan.solvers.kernels.draws import below, chance, uniform
 from pulseplan.solvers.kernels.heap import drop_first, push
 from pulseplan.solvers.search.region import MOST_REMOVED, Region
 
-_MOST_SAMPLED = 10  # sizes are spread evenly on a log scale; only clearing nodes removes more
+_MOST_SAMPLED = 10  # segments in a move, drawn on a log scale up to this; only clearing nodes removes more
 
 
 @kernel
 def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
-    """Pick a first segment, a stretch of time that it has or might want, and others that run then."""
+    """Choose the segments of the next move, and note them in `region.removed` and `region.move`.
+
+    It picks a first segment, then a focus (a stretch of time that this segment has or might want), and then some of its
+    relatives and others that run in the focus. The schedule is not changed.
+    """
     move, stream = region.move[0], region.stream
     first = _choose_first(problem, saved.assignments, region)
     segment, assignment = problem.segments[first], saved.assignments[first]
     move.first, move.count = first, 0
-    _remove(region, first)
+    _mark_removed(region, first)
     length = math.ceil(segment.least_length * (1 + 0.4 * uniform(stream)))
     move.evicts = chance(stream, 0.7 if move.repairs else 0.25)
     if assignment.mode != NONE and not move.evicts and chance(stream, 0.4):
@@ -44,7 +48,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
 
 
 @kernel
-def _remove(region: Region, number: int) -> None:
+def _mark_removed(region: Region, number: int) -> None:
     region.rooms[number].removed = True
     region.removed[region.move[0].count] = number
     region.move[0].count += 1
@@ -52,14 +56,16 @@ def _remove(region: Region, number: int) -> None:
 
 @kernel
 def size_of(problem: Problem, number: int) -> float:
-    """GPUs times slots."""
+    """Return the segment's work times its GPUs in its fastest mode, in GPU-slots."""
     mode = problem.modes[problem.segments[number].first_mode]
     return float(mode.work * mode.width * mode.gpus)
 
 
 @kernel
 def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
-    """Often one that is missing or late, or ends last; otherwise any, with larger ones favoured."""
+    """Choose the segment to build a move around: often one that is missing, late or last; otherwise any, favouring
+    large ones.
+    """
     members, stream, move = region.members, region.stream, region.move[0]
     first = members[below(stream, len(members))]
     move.repairs = False
@@ -84,7 +90,10 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
 
 @kernel
 def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: bool) -> bool:
-    """Whether it is missing, or late and could be in time or, unless `wholly`, less late."""
+    """Return whether a segment is missing, or is late and could be on time.
+
+    Unless `wholly`, being less late counts too.
+    """
     soonest = segment.earliest + segment.least_length
     if assignment.mode == NONE:
         return True
@@ -100,7 +109,7 @@ def _is_member(assignment: Record, region: Region) -> bool:
 
 @kernel
 def _remove_relatives(problem: Problem, assignments: Array, region: Region, wanted: int) -> None:
-    """Spread from the first segment along precedences: a chain can only move together."""
+    """Remove segments along the precedences from the first one, since a chain can only move together."""
     move, index = region.move[0], 0
     while index < move.count:
         segment = problem.segments[region.removed[index]]
@@ -113,16 +122,18 @@ def _remove_relatives(problem: Problem, assignments: Array, region: Region, want
                 return
             is_free = _is_member(assignments[relative], region)
             if is_free and not region.rooms[relative].removed and chance(region.stream, 0.7):
-                _remove(region, relative)
+                _mark_removed(region, relative)
 
 
 @kernel
 def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
-    """Empty as many nodes as the first segment needs during the focus, those with the least in the way.
+    """Empty as many nodes as the first segment needs during the focus, choosing those with the least in the way.
 
-    A sample rarely does that for a wide segment, since narrow ones are strewn over all the nodes.
+    A random sample rarely does that for a wide segment, since narrow ones are scattered over all the nodes.
     """
-    move, stream, contribution = region.move[0], region.stream, region.contribution
+    move = region.move[0]
+    stream = region.stream
+    contribution = region.contribution
     segment = problem.segments[move.first]
     mode = problem.modes[segment.first_mode + below(stream, segment.end_mode - segment.first_mode)]
     pool = problem.pools[mode.pool]
@@ -137,7 +148,7 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
             for index in range(other.nodes_at, other.nodes_at + width):
                 contribution[saved.nodes[index]] += weight
     size = 0
-    for node in range(pool.first_node, pool.end_node):  # keep the lightest, with the heaviest of them on top
+    for node in range(pool.first_node, pool.end_node):  # keep the cheapest to clear, with the costliest on top
         if size < mode.width or -contribution[node] > region.order[0].key:
             size = push(
                 region.order, size if size < mode.width else drop_first(region.order, size), -contribution[node], node
@@ -152,7 +163,7 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
             nodes_at = problem.segments[number].nodes_at
             for index in range(nodes_at, nodes_at + problem.modes[saved.assignments[number].mode].width):
                 if contribution[saved.nodes[index]] < 0:
-                    _remove(region, number)
+                    _mark_removed(region, number)
                     break
 
 
@@ -163,7 +174,7 @@ def _overlaps(assignment: Record, start: int, end: int) -> bool:
 
 @kernel
 def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wanted: int) -> None:
-    """Sample the segments that run in or near the focus, at times only those on a band of nodes."""
+    """Remove a reservoir sample of the segments that run in or near the focus, at times only on a band of nodes."""
     move, stream = region.move[0], region.stream
     padding = int((move.focus_end - move.focus_start + 1) * 2 * uniform(stream) ** 2 + 0.5)
     start, end = move.focus_start - padding, move.focus_end + padding
@@ -186,7 +197,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
             continue
         seen += 1
         if move.count < wanted:
-            _remove(region, number)
+            _mark_removed(region, number)
             continue
         index = kept + below(stream, seen)
         if index < wanted:

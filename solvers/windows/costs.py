@@ -1,7 +1,8 @@
-"""Filling the table.
+"""Filling the table with a Lagrangian lower bound on the cost of every window.
 
-For any pace, `pace * work` plus each slot's least `cost - pace * speed` is a floor under a window's cost. The floor
-is concave in the pace, so climbing from the neighbouring window's pace finds the highest in a few steps.
+For any pace (the multiplier on the work), `pace * work` plus each slot's least `cost - pace * speed` is a lower bound
+on a window's cost. The bound is concave in the pace, so hill climbing from the neighbouring window's pace finds the
+highest in a few steps.
 """
 
 import math
@@ -12,11 +13,11 @@ from pulseplan.solvers.compiled.layout import Array, Problem, Record, record
 from pulseplan.solvers.windows.layout import Prices, Table
 
 REACH = record(whole="f8", part="f8", barred="i8")
-_ROUNDING = 2.0**-23  # of single precision
+_ROUNDING = 2.0**-23  # the relative precision of float32: costs are lowered by it so that they stay lower bounds
 
 
 class Sums(NamedTuple):
-    """For one node on one curve, sums over the slots before each boundary, from the curve's first slot."""
+    """Prefix sums for one node on one curve, over the slots from the curve's first to each boundary."""
 
     whole: Array  # [boundary, pace]: of the least `cost - pace * speed` of running for the whole slot
     part: Array  # [boundary, pace]: likewise for any part of the slot, or none
@@ -25,12 +26,15 @@ class Sums(NamedTuple):
 
 @kernel
 def host_share(prices: Prices, curve: Record, slot: int) -> float:
-    """What a segment answers for of a host: its seats where hosts cost, and all of it where they earn."""
+    """Return the share of a host that a segment is charged: its part of the node, or all if the host's price is
+    negative.
+    """
     return float(curve.host_share) if prices.host[curve.pool, slot] >= 0 else 1.0
 
 
 @kernel
 def end_point_under_cap(points: Array, curve: Record, spare_w: float) -> int:
+    """Return the end of the curve's points at which a segment draws at most `spare_w` above idle."""
     end_point: int = curve.end_point
     while end_point > curve.first_point and curve.width > 0:
         if curve.width * (curve.gpus * (points[end_point - 1].gpu_w - curve.gpu_idle_w) + curve.host_w) <= spare_w:
@@ -41,6 +45,7 @@ def end_point_under_cap(points: Array, curve: Record, spare_w: float) -> int:
 
 @kernel
 def end_point_under_heat(points: Array, curve: Record, derating_w: float, end_point: int) -> int:
+    """Return the end of the curve's points before `end_point` that heat allows for a whole slot, after derating."""
     while end_point > curve.first_point and points[end_point - 1].gpu_w > curve.steady_w - derating_w:
         end_point -= 1
     return end_point
@@ -48,7 +53,11 @@ def end_point_under_heat(points: Array, curve: Record, derating_w: float, end_po
 
 @entry_point
 def tabulate(problem: Problem, table: Table, prices: Prices, sums: Sums, modes: Array, halt: Array) -> bool:
-    """Fill the entries of some modes, given curve by curve. False if it was halted."""
+    """Fill `table.costs` and `table.pace_of` for the given modes, and return False if `halt` cut that short.
+
+    `modes` should be grouped by curve, since the prefix sums are recomputed whenever it changes. `sums` is working
+    memory.
+    """
     summed = -1
     for number in modes:
         if halt[0]:
@@ -56,12 +65,13 @@ def tabulate(problem: Problem, table: Table, prices: Prices, sums: Sums, modes: 
         if table.offers[number].curve != summed:
             summed = table.offers[number].curve
             _sum_curve(problem, table, prices, sums, summed)
-        _fill_offer(table, sums, problem.modes[number], table.offers[number])
+        _fill_mode(table, sums, problem.modes[number], table.offers[number])
     return True
 
 
 @kernel
 def _sum_curve(problem: Problem, table: Table, prices: Prices, sums: Sums, number: int) -> None:
+    """Fill `sums` for one curve."""
     curve, paces = table.curves[number], table.paces[number, : table.pace_counts[number]]
     pool, site = curve.pool, problem.pools[curve.pool].site
     for slot in range(curve.first_slot, curve.end_slot):
@@ -104,11 +114,19 @@ def _add(row: Array, before: Array, columns: int) -> None:
 
 
 @kernel
-def _fill_offer(table: Table, sums: Sums, mode: Record, offer: Record) -> None:
-    """An entry's windows all run from `sure` to `last` throughout, and may use the slots from `first` to `end`."""
-    span, origin, reach = table.ranges[offer.segment], table.curves[offer.curve].first_slot, sums.reach
+def _fill_mode(table: Table, sums: Sums, mode: Record, offer: Record) -> None:
+    """Fill the entries of one mode.
+
+    An entry's windows all run from `sure` to `last` throughout, and may use the slots from `first` to `end`.
+    """
+    span = table.ranges[offer.segment]
+    origin = table.curves[offer.curve].first_slot
+    reach = sums.reach
     paces, top = table.paces[offer.curve], table.pace_counts[offer.curve] - 1
-    work, slack, stride, due_end = mode.work, table.slack * mode.top_speed, span.stride, span.end - origin
+    work = mode.work
+    slack = table.slack * mode.top_speed
+    stride = span.stride
+    due_end = span.end - origin
     column = top
     for length in range(offer.lengths):
         for index in range(span.starts):
@@ -123,15 +141,18 @@ def _fill_offer(table: Table, sums: Sums, mode: Record, offer: Record) -> None:
             most_work += reach[end].part - reach[last].part - overdue * (reach[end].part - reach[end - 1].part)
             if most_work < work - slack:
                 continue
-            best, trial, began, step = -math.inf, column, column, 1 if column < top else -1
+            best = -math.inf
+            trial = column
+            began = column
+            step = 1 if column < top else -1
             while 0 <= trial <= top:
-                floor = paces[trial] * work - abs(paces[trial]) * slack
-                floor += sums.whole[last, trial] - sums.whole[sure, trial] + sums.part[end, trial]
-                floor -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])
+                bound = paces[trial] * work - abs(paces[trial]) * slack
+                bound += sums.whole[last, trial] - sums.whole[sure, trial] + sums.part[end, trial]
+                bound -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])
                 if stride > 1:
-                    floor += sums.part[sure, trial] - sums.part[first, trial]
-                if floor > best:
-                    best, column = floor, trial
+                    bound += sums.part[sure, trial] - sums.part[first, trial]
+                if bound > best:
+                    best, column = bound, trial
                 elif step > 0 and column == began:
                     step = -1
                 else:

@@ -13,17 +13,17 @@ RANGE = record(  # the starts open to a segment
     due="f8",
     end="i8",  # the due time rounded up
     first_start="i8",
-    starts="i8",
-    stride="i8",
+    starts="i8",  # how many entries there are for each length
+    stride="i8",  # the slots between those entries
     at="i8",  # where its entries start in an array by start
     parent="i8",  # the one parent that the bound makes it wait for, or NONE
 )
 OFFER = record(  # the windows of a mode
     at="i8",  # where its entries start in Table.costs
-    least="i8",
-    lengths="i8",
+    least="i8",  # strides from the first slot to the last in the shortest entry
+    lengths="i8",  # how many entries there are for each start
     units="i8",  # what it takes of the pool's capacity
-    rented="i8",  # likewise, but 0 if the windows of some entry have no slot in common
+    rented="i8",  # the units that pay the capacity price: all, or 0 if the windows of some entry have no slot in common
     segment="i8",
     curve="i8",
 )
@@ -41,11 +41,12 @@ CURVE = record(  # modes whose nodes cost the same for each unit of work
     end_slot="i8",
     shares="?",
 )
-PICK = record(cost="f8", mode="i8", start="i8", end="i8", entry="i8")  # mode is NONE for a segment with no window
+# The window chosen for a segment, and its entry in Table.costs. `mode` is NONE for a segment with no window.
+PICK = record(cost="f8", mode="i8", start="i8", end="i8", entry="i8")
 
 
 class Table(NamedTuple):
-    """A floor under the cost of every window of every mode."""
+    """A lower bound on the cost of every window of every mode."""
 
     ranges: Array  # [segment] RANGE
     offers: Array  # [mode] OFFER
@@ -61,7 +62,7 @@ class Table(NamedTuple):
 
 
 class Prices(NamedTuple):
-    """What a slot costs on the cheapest node of each pool, by [pool, slot]."""
+    """The cost of running for a slot on the cheapest node of each pool, by [pool, slot]."""
 
     tariff: Array  # of a watt: the true one plus the price of power under the cap
     idle: Array  # what a GPU saves by not being idle

@@ -1,7 +1,8 @@
-"""Laying picked windows on real nodes.
+"""Assigning real nodes and pulses to the windows of a packing.
 
-In order of start, a segment on whole nodes always finds enough of them free. Each first runs no hotter than its window
-needs, so that it leaves power and cool air for those to come. Then each takes what headroom is left.
+In order of start, a segment on whole nodes always finds enough of them free. In a first pass each runs no hotter than
+its window needs, so that it leaves power and cool air for those to come. In a second pass each takes what headroom is
+left.
 """
 
 import math
@@ -29,14 +30,14 @@ from pulseplan.solvers.placing.place import reset_params
 from pulseplan.solvers.placing.windows import point_at_pace
 from pulseplan.solvers.windows.layout import Table
 
-_EFFORT = 200
+_EFFORT = 200  # branches that the exact search for pulses may try
 _CAUTION = 0.6  # the share of a full hall's exhaust that later segments are expected to add
 _WARM_NODES, _COOL_NODES, _ANY_POINT, _BOLDER, _SPREAD_OUT = range(5)  # the attempts for one segment
 
 
 @kernel
 def coolest_point(points: Array, mode: Record, span: Record, start: int, end: int) -> int:
-    """The least hungry point that does the work within the window by itself, or else the hungriest."""
+    """Return the lowest-power point that does the work within the window by itself, or else the highest-power one."""
     slots = min(float(end), span.due) - start + 1e-9
     point: int = mode.first_point
     while point < mode.end_point - 1 and points[point].speed * slots < mode.work:
@@ -57,13 +58,17 @@ def assign_nodes(
     by_size: Array,
     halt: Array,
 ) -> None:
-    """Book the picks of the segments in `by_start`, and leave out those that find no nodes or lack a parent."""
+    """Place the segments in their picked windows, writing into `placed` and `profile`.
+
+    The first pass takes them in the order `by_start`, and leaves out those that find no nodes or lack a parent. The
+    second reshapes their pulses in the order `by_size`. `saved` is working memory.
+    """
     for number in by_start:
         if not halt[0] and ready_slot(problem.segments[number], problem.relatives, placed.assignments) != NONE:
             _assign_segment(problem, profile, placed, scratch, table, picks[number], number)
     for number in by_size:
         if not halt[0] and placed.assignments[number].mode != NONE:
-            _warm_up(
+            _reshape_pulses(
                 problem,
                 profile,
                 placed,
@@ -84,12 +89,11 @@ def _assign_segment(
     pick: Record,
     number: int,
 ) -> None:
-    mode, span, params, assignment = (
-        problem.modes[pick.mode],
-        table.ranges[number],
-        scratch.params[0],
-        placed.assignments[number],
-    )
+    """Place one segment in its window, with less caution at each attempt. If all fail, it stays unplaced."""
+    mode = problem.modes[pick.mode]
+    span = table.ranges[number]
+    params = scratch.params[0]
+    assignment = placed.assignments[number]
     pool, curve = problem.pools[mode.pool], table.offers[pick.mode].curve
     end = find_free(
         profile.fits,
@@ -119,14 +123,16 @@ def _assign_segment(
         params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
         params.caution = _CAUTION if attempt <= _ANY_POINT else _CAUTION / 2 if attempt == _BOLDER else 0.0
         params.greed = SPREAD if attempt == _SPREAD_OUT else NONE
-        assignment.mode, assignment.start, assignment.end = pick.mode, pick.start, end
+        assignment.mode = pick.mode
+        assignment.start = pick.start
+        assignment.end = end
         choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
         if fit(problem, profile, placed, scratch, number, min(float(end), span.due), False) != FAILED:
             return
 
 
 @kernel
-def _warm_up(
+def _reshape_pulses(
     problem: Problem,
     profile: ResourceProfile,
     placed: Placements,
@@ -135,7 +141,9 @@ def _warm_up(
     until: float,
     number: int,
 ) -> None:
-    """Shape the pulses again with every point allowed, as far as the segment's nodes are still free."""
+    """Shape the pulses again with every point allowed, as far as the nodes are still free, and keep them if no
+    costlier.
+    """
     segment, assignment = problem.segments[number], placed.assignments[number]
     copy_placement(problem, placed, saved, number)
     before = -update_profile(problem, profile, placed, scratch, number, REMOVE)

@@ -1,7 +1,7 @@
-"""Each segment's cheapest window when capacity is not limited but rented, and what those windows use.
+"""The Lagrangian subproblem: each segment's cheapest window when capacity has a price instead of a limit.
 
-Precedence is kept along a forest, by dynamic programming from the leaves. A pick here holds only the slots that all
-windows of its entry have in common.
+It also measures what those windows use, for the subgradient. Precedence is kept along a forest, by dynamic programming
+from the leaves. A pick here holds only the slots that all windows of its entry have in common.
 """
 
 import math
@@ -17,13 +17,15 @@ ONWARD = record(cost="f8", index="i8")
 
 
 class Choices(NamedTuple):
+    """The capacity prices that `choose` reads, and the arrays that it writes."""
+
     capacity_price_before: Array  # [pool, boundary]: the price of one unit of capacity in all slots before it
     onward: Array  # ONWARD, by start: the best start from this one on, and its cost with all descendants
     picks: Array  # [segment] PICK
 
 
 class Usage(NamedTuple):
-    """What the picks take, by [pool, slot]."""
+    """The capacity, power and hosts that the picks take, by [pool, slot]."""
 
     units: Array
     power_w: Array
@@ -31,14 +33,15 @@ class Usage(NamedTuple):
 
 
 @entry_point
-def choose(problem: Problem, table: Table, choices: Choices, trees: Array, lanes: Array) -> tuple[float, int]:
-    """Pick for the segments of some whole trees, given parents first. `lanes` is two rows of working memory.
+def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_rows: Array) -> tuple[float, int]:
+    """Write the cheapest windows of the segments in `trees` into `choices.picks`.
 
-    Returns the cost with rent, and the number of trees left out of it because they have no windows.
+    `trees` lists the segments of whole precedence trees, parents first. `lanes` is two rows of working memory. Returns
+    the total cost, capacity prices included, and the number of trees left out of it because they have no windows.
     """
     for position in range(len(trees) - 1, -1, -1):
-        _price_starts(problem, table, choices, trees[position], lanes[0], lanes[1])
-    total, hopeless = 0.0, 0
+        _price_starts(problem, table, choices, trees[position], work_rows[0], work_rows[1])
+    total, infeasible = 0.0, 0
     for number in trees:
         span, pick = table.ranges[number], choices.picks[number]
         pick.mode, pick.cost, index = NONE, math.inf, 0
@@ -49,8 +52,8 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, lanes
             _pick_length(problem, table, choices, number, choices.onward[span.at + index].index)
         if span.parent == NONE:
             total += 0.0 if pick.mode == NONE else pick.cost
-            hopeless += pick.mode == NONE
-    return total, hopeless
+            infeasible += pick.mode == NONE
+    return total, infeasible
 
 
 @kernel
@@ -60,6 +63,7 @@ def _index_from(span: Record, slot: int) -> int:
 
 @kernel
 def _children_cost(problem: Problem, table: Table, onward: Array, number: int, end: int) -> float:
+    """Return the least cost of a segment's descendants if it ends at `end`."""
     cost = 0.0
     for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
         span = table.ranges[problem.relatives[relative]]
@@ -71,12 +75,16 @@ def _children_cost(problem: Problem, table: Table, onward: Array, number: int, e
 
 @kernel
 def _price_starts(problem: Problem, table: Table, choices: Choices, number: int, least: Array, ending: Array) -> None:
+    """Fill `choices.onward` for a segment whose children are done. `least` and `ending` are working memory."""
     segment, span = problem.segments[number], table.ranges[number]
-    starts, stride, onward = span.starts, span.stride, choices.onward[span.at : span.at + span.starts]
+    starts = span.starts
+    stride = span.stride
+    onward = choices.onward[span.at : span.at + span.starts]
     for index in range(starts):
         onward[index].cost, onward[index].index = math.inf, index
     for mode in range(segment.first_mode, segment.end_mode):
-        offer, capacity_price_before = table.offers[mode], choices.capacity_price_before[problem.modes[mode].pool]
+        offer = table.offers[mode]
+        capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
         for index in range(starts + offer.lengths - 1):
             end = min(span.first_start + (offer.least + index) * stride + 1, problem.slots)
             ending[index] = offer.rented * capacity_price_before[end]
@@ -103,23 +111,33 @@ def _lower(least: Array, costs: Array, ending: Array) -> None:
 
 @kernel
 def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, index: int) -> None:
-    segment, span, pick = problem.segments[number], table.ranges[number], choices.picks[number]
+    """Pick the segment's cheapest mode and length for the start with the given index."""
+    segment = problem.segments[number]
+    span = table.ranges[number]
+    pick = choices.picks[number]
     first = span.first_start + index * span.stride
     pick.start = min(first + span.stride - 1, problem.slots)
     for mode in range(segment.first_mode, segment.end_mode):
-        offer, capacity_price_before = table.offers[mode], choices.capacity_price_before[problem.modes[mode].pool]
+        offer = table.offers[mode]
+        capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
         for length in range(offer.lengths):
             entry = offer.at + length * span.starts + index
             end = min(first + (offer.least + length) * span.stride + 1, problem.slots)
             cost = table.costs[entry] + offer.rented * (capacity_price_before[end] - capacity_price_before[pick.start])
             cost += _children_cost(problem, table, choices.onward, number, end)
             if cost < pick.cost:
-                pick.cost, pick.mode, pick.end, pick.entry = cost, mode, end, entry
+                pick.cost = cost
+                pick.mode = mode
+                pick.end = end
+                pick.entry = entry
 
 
 @entry_point
 def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage: Usage, with_power: bool) -> None:
-    """Add the picks to `usage`. Power and hosts are estimates, which steer the prices and prove nothing."""
+    """Add what the picks take to `usage`: their units and, if `with_power`, their power and hosts.
+
+    Power and hosts are estimates, which steer the prices and prove nothing.
+    """
     for pick in picks:
         if pick.mode == NONE:
             continue
