@@ -1,1 +1,1 @@
-"""What the exact models share: what they are given, what they report, and the process that runs them."""
+"""Infrastructure shared by the exact searches: their request, their reports and the worker process that runs them."""

@@ -18,15 +18,17 @@ Message = Finding | str | None  # text is the reason for a failure, and None the
 
 
 class _Worker:
+    """A worker process, with a thread that moves its messages into `inbox`."""
+
     def __init__(self) -> None:
         self.process = start_module("pulseplan.solvers.exact.worker", pipes=subprocess.PIPE)
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def send(self, order: bytes) -> None:
+    def send(self, payload: bytes) -> None:
         assert self.process.stdin
         with suppress(OSError, ValueError):  # if it has died, the listener says so
-            self.process.stdin.write(order)
+            self.process.stdin.write(payload)
             self.process.stdin.flush()
 
     def _listen(self) -> None:
@@ -42,13 +44,17 @@ _idle: list[_Worker] = []  # kept for the next search, since importing a solver 
 
 
 @atexit.register
-def _dismiss_idle() -> None:
+def _kill_idle_workers() -> None:
     for worker in _idle:
         worker.process.kill()
 
 
 class Background:
-    """A running search, named as `module:function` so that this process need not import its solver."""
+    """A handle on a search that runs in a worker process, for use as a context manager.
+
+    The search is named as `module:function`, so that this process need not import its solver. On exit the worker is
+    kept for the next search if this one ended normally, and is killed otherwise.
+    """
 
     def __init__(self, search: str, request: SolveRequest) -> None:
         try:
@@ -59,11 +65,14 @@ class Background:
             self._worker = _Worker()
         self.running = True
         self._reusable = False
-        order = pickle.dumps((search, request, time.time()))
-        threading.Thread(target=self._worker.send, args=[order], daemon=True).start()
+        payload = pickle.dumps((search, request, time.time()))
+        threading.Thread(target=self._worker.send, args=[payload], daemon=True).start()
 
     def findings(self, wait_s: float = 0.0) -> list[Finding]:
-        """What has been reported since the last call. It waits up to `wait_s` for the first message."""
+        """Return the findings reported since the last call, waiting up to `wait_s` for the first message.
+
+        `running` becomes False when the search has ended. A failed search gives a warning.
+        """
         found: list[Finding] = []
         with suppress(queue.Empty):
             while self.running:
@@ -71,7 +80,8 @@ class Background:
                 if isinstance(message, Finding):
                     found.append(message)
                     continue
-                self.running, self._reusable = False, message is None
+                self.running = False
+                self._reusable = message is None
                 if message is not None:
                     warnings.warn(f"the exact search failed: {message}", PulseplanWarning, stacklevel=2)
         return found

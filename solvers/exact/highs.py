@@ -6,7 +6,10 @@ import highspy
 
 
 def new_highs() -> Any:
-    """Silent and on one thread. Searches share a process, and HiGHS refuses any thread count but the first it had."""
+    """Return a HiGHS instance that is silent and uses one thread.
+
+    Searches share a process, and HiGHS refuses any thread count but the first that it had there.
+    """
     highs = highspy.Highs()
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("threads", 1)

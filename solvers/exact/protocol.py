@@ -1,4 +1,4 @@
-"""What an exact search is given and what it reports."""
+"""The messages between the planner and an exact search: the request, and the findings that come back."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from pulseplan.models.schedule import Schedule
 
 @dataclass(frozen=True, eq=False)
 class SolveRequest:
+    """Everything that an exact search is given: the campaign, a warm start and its budget."""
+
     campaign: Campaign
     start: Schedule | None  # the best schedule so far, if there is a valid one; it may have late jobs
     lower_bound: float  # proved so far; -inf if none
@@ -22,7 +24,7 @@ class SolveRequest:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A schedule, which the receiver replays before it believes it, a bound, or both."""
+    """One report of an exact search: a schedule, a lower bound, or both. The receiver replays the schedule."""
 
     schedule: Schedule | None = None
     lower_bound: float = -math.inf  # holds under replay's rules; inf proves that no valid schedule is free of late jobs
@@ -33,4 +35,5 @@ Search = Callable[[SolveRequest, Report], None]
 
 
 def is_closed(value: float, lower_bound: float, gap: float) -> bool:
+    """Return whether `value` is within the relative `gap` of `lower_bound`."""
     return value - lower_bound <= gap * abs(value)

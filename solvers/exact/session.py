@@ -1,4 +1,4 @@
-"""The planner's side of an exact search: it believes a bound at once, and a schedule once it has replayed it."""
+"""The planner's side of an exact search. It accepts a bound as reported, and a schedule only after replaying it."""
 
 from typing import Self
 
@@ -16,6 +16,12 @@ _HANDOVER_S = 0.3  # a solver that keeps its limit needs this long to report
 
 
 class Session:
+    """A context manager that starts an exact search in a worker process and collects its findings.
+
+    `search` names the function to run, as `module:function`. `start` is the warm start, and is used only if it is
+    valid. Reported bounds raise `certificate` in place, and `best` holds the best valid schedule.
+    """
+
     def __init__(
         self,
         search: str,
@@ -28,7 +34,7 @@ class Session:
     ) -> None:
         self.campaign, self.certificate, self.stop = campaign, certificate, stop
         self.best = start if start and start.replay.valid else None
-        self.latest_invalid: Evaluated | None = None  # from a relaxed model; local search may mend it
+        self.latest_invalid: Evaluated | None = None  # from a relaxed model; local search may repair it
         request = SolveRequest(
             campaign=campaign,
             start=self.best.schedule if self.best else None,
@@ -43,22 +49,24 @@ class Session:
 
     @property
     def is_over(self) -> bool:
+        """Whether the search has ended, time is up, or (without a budget of iterations) the gap is closed."""
         closed = self.best and self.best.is_on_time and self.certificate.is_met_by(self.best.replay.value)
         # Under a budget of iterations the search ends by itself, so that timing cannot change what it has found.
         return not self._background.running or self.stop() or bool(closed and self.stop.iterations is None)
 
     def poll(self, wait_s: float = 0.0) -> None:
+        """Update the certificate, `best` and `latest_invalid` from new findings, waiting up to `wait_s` for one."""
         findings = self._background.findings(wait_s)
         for finding in findings:
             self.certificate.raise_to(finding.lower_bound)
         schedules = [finding.schedule for finding in findings if finding.schedule is not None]
         # Later schedules are usually better, so those go first in case time runs out.
         for schedule in schedules if self.stop.iterations else reversed(schedules):
-            checked = Evaluated.of(self.campaign, schedule)
-            if not checked.replay.valid:
-                self.latest_invalid = checked
-            elif self.best is None or checked.rank() < self.best.rank():
-                self.best = checked
+            evaluated = Evaluated.of(self.campaign, schedule)
+            if not evaluated.replay.valid:
+                self.latest_invalid = evaluated
+            elif self.best is None or evaluated.rank() < self.best.rank():
+                self.best = evaluated
             if self.stop():
                 break
 

@@ -1,4 +1,4 @@
-"""The process behind `Background`: it reads searches from standard input and writes their findings back."""
+"""The worker process of `Background`: it reads requests from standard input and writes findings to standard output."""
 
 import os
 import pickle
@@ -16,12 +16,12 @@ from pulseplan.solvers.exact.protocol import Finding, SolveRequest
 def _serve() -> None:
     channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)  # solvers print from C, which must not reach the channel
-    orders: queue.SimpleQueue[tuple[str, SolveRequest, float]] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[tuple[str, SolveRequest, float]] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
             while True:
-                orders.put(pickle.load(sys.stdin.buffer))
+                requests.put(pickle.load(sys.stdin.buffer))
         finally:
             os._exit(0)  # the planner has gone, and a solver must not outlive it
 
@@ -32,7 +32,7 @@ def _serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        name, request, sent_s = orders.get()
+        name, request, sent_s = requests.get()
         try:
             search = resolve_name(name)
             spent_s = max(time.time() - sent_s, 0.0)  # on starting and importing

@@ -1,1 +1,1 @@
-"""Planning with levers. Those that are not modes of a segment are set by dials, and searched around the decoder."""
+"""Planning with levers. Those that are not modes of a segment become settings, searched around the decoder."""

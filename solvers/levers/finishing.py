@@ -1,4 +1,4 @@
-"""From a plan of the pieces to the best schedule of the whole campaign that it allows."""
+"""Turning a schedule of the lowered campaign into the best schedule of the original one that it allows."""
 
 import math
 from typing import NamedTuple
@@ -12,23 +12,24 @@ from pulseplan.solvers.levers.settings import LeverSettings
 
 
 class Found(NamedTuple):
+    """One result of the search: its settings, the lowered campaign's schedule (`pieces`) and the finished `plan`."""
+
     settings: LeverSettings
     pieces: Schedule
     plan: Evaluated
 
 
 def standing(plan: Evaluated) -> tuple[int, int, int, float, float]:
-    """The ranking, with invalid schedules by their number of violations."""
+    """Return a sort key, least for the best: violations, slowed jobs, late jobs, lateness and value."""
     _, slowed, late_jobs, lateness_s, value = plan.rank()
     return len(plan.replay.violations), slowed, late_jobs, lateness_s, math.inf if math.isnan(value) else value
 
 
 def finished(lowered: Lowered, pieces: Schedule) -> Found:
+    """Lift a schedule of the lowered campaign, then lower the fans and warm the supply where that ranks no worse."""
     campaign, settings = lowered.whole, lowered.settings
-    plan, limit_c = (
-        Evaluated.of(campaign, lowered.lift(pieces)),
-        campaign.cluster.nodes.limit_c.clip(max=settings.limit_c),
-    )
+    plan = Evaluated.of(campaign, lowered.lift(pieces))
+    limit_c = campaign.cluster.nodes.limit_c.clip(max=settings.limit_c)
     if plan.replay.valid and settings.fan_level:
         plan = min(
             Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)), plan, key=standing

@@ -1,4 +1,4 @@
-"""A campaign at one setting of the dials, as a campaign that the decoder can plan."""
+"""Lowering: rewriting a campaign, at one setting of its levers, as a campaign that the decoder can plan."""
 
 import math
 from dataclasses import replace
@@ -28,13 +28,15 @@ _MODE_LEVERS = frozenset({"widths", "variants", "input data"})
 
 
 class Lowered(NamedTuple):
+    """A lowered `campaign`, with the original (`whole`) and the settings that it was made from."""
+
     whole: Campaign
     settings: LeverSettings
     campaign: Campaign
     owners: list[int]  # the whole campaign's job for each piece
 
     def lift(self, schedule: Schedule) -> Schedule:
-        """A valid schedule of the pieces gives a valid one of the whole campaign."""
+        """Convert a schedule of the lowered campaign to one of the original. A valid one stays valid."""
         schedule = joined(self.whole, self.settings, self.campaign.jobs, self.owners, schedule)
         if self.settings.fan_level:
             schedule = blowing(self.whole, schedule, self.settings.fan_level)
@@ -44,6 +46,7 @@ class Lowered(NamedTuple):
 
 
 def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
+    """Apply the settings: segments and parts become jobs, and fans, supply air and limits become fixed inputs."""
     campaign = whole if settings.has_modes else _without_modes(whole, settings)
     jobs, owners = pieces_of(campaign, settings)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
@@ -60,7 +63,10 @@ def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
 
 
 def default_settings(campaign: Campaign) -> list[Lowered]:
-    """A wall time limit must be met somehow, and how to cut for it depends on the clock."""
+    """Return the campaign lowered with every lever at its default, once for each distinct set of cuts.
+
+    There can be several because a wall time limit must be met somehow, and how to cut for it depends on the clock.
+    """
     splits, distinct = local_splits(campaign), []
     for pace in PACES:
         if (settings := LeverSettings(cuts=walltime_cuts(campaign, pace), splits=splits)) not in distinct:
@@ -69,7 +75,11 @@ def default_settings(campaign: Campaign) -> list[Lowered]:
 
 
 def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:
-    """Weighted energy, cost and carbon are a cost at another price."""
+    """Replace a weighted objective by a single one. Any other campaign is returned as it is.
+
+    Weighted energy, cost and carbon become a cost at another price. With `by_finish` the objective is the makespan. If
+    none of those terms nor completion time has a weight, it is the makespan if that has one, and otherwise energy.
+    """
     if campaign.objective != "weighted":
         return campaign
     weights, cluster = campaign.weights, campaign.cluster
@@ -86,7 +96,10 @@ def _capped(site: Site, cap_w: float) -> Site:
 
 
 def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
-    """A job that could not run otherwise keeps its widths and sites, and its app its variants."""
+    """Restrict each job to its own width, its default variant and the site with most of its data.
+
+    A job that could not run that way keeps its widths and sites, and its app keeps its variants.
+    """
     jobs = campaign.jobs
     if _MODE_LEVERS.isdisjoint(campaign.levers):
         return campaign
@@ -94,26 +107,27 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
         app: {name: replace(curve, variants={}, switch_s=0.0) for name, curve in curves.items()}
         for app, curves in campaign.apps.items()
     }
-    extras = {job: own._replace(widths=(), site=_reference(own)) for job, own in jobs.extras.items()}
+    extras = {job: own._replace(widths=(), site=_main_data_site(own)) for job, own in jobs.extras.items()}
     narrow = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
 
-    def is_stuck(job: int) -> bool:
+    def cannot_run(job: int) -> bool:
         needed = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
-        offers, share = narrow.offers[job], 0.0 if needed else 1.0
+        modes, share = narrow.offers[job], 0.0 if needed else 1.0
         if job in settings.cuts:
             needed, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
-        able = {offer.site for offer in offers if _is_in_time(campaign, offer, share)}
+        able = {mode.site for mode in modes if _fits_wall_time(campaign, mode, share)}
         return not able or bool(needed - able)
 
-    for job in filter(is_stuck, range(len(jobs))):
+    for job in filter(cannot_run, range(len(jobs))):
         apps[jobs.app[job]] = dict(campaign.apps[jobs.app[job]])
-        extras |= {job: jobs.extras[job]} if job in extras else {}
+        if job in extras:
+            extras[job] = jobs.extras[job]
     return replace(campaign, apps=apps, jobs=replace(jobs, extras=extras))
 
 
-def _reference(extras: Extras) -> int | None:
+def _main_data_site(extras: Extras) -> int | None:
     return int(np.argmax(extras.data_gb)) if extras.data_gb and not extras.is_divisible else None
 
 
-def _is_in_time(campaign: Campaign, offer: Offer, share: float) -> bool:
-    return share * offer.least_s <= campaign.cluster.sites[offer.site].max_walltime_s + TOLERANCE
+def _fits_wall_time(campaign: Campaign, mode: Offer, share: float) -> bool:
+    return share * mode.least_s <= campaign.cluster.sites[mode.site].max_walltime_s + TOLERANCE

@@ -1,4 +1,7 @@
-"""What to try with each lever. A knob proposes dials from the best plan so far, and is told whether they beat it."""
+"""The settings to try for each lever.
+
+A *proposer* is a generator. It yields settings derived from the best plan so far, and is sent whether they beat it.
+"""
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
@@ -21,12 +24,13 @@ from pulseplan.solvers.levers.settings import LeverSettings
 Proposals = Generator[LeverSettings, bool, None]
 Best = Callable[[], Found]
 
-_FIRST_STEP_K, _LAST_STEP_K = 2.0, 0.2
-_FIRST_SHARE, _LAST_SHARE = 0.5, 0.02
+_FIRST_STEP_K, _LAST_STEP_K = 2.0, 0.2  # of the supply temperature
+_FIRST_SHARE, _LAST_SHARE = 0.5, 0.02  # by which a peak is cut
 _PROGRAMME_SHARE = 0.15  # of the time left
 
 
 def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposals]:
+    """Yield the proposers for the campaign's levers and weights. `best` returns the best result so far."""
     levers, weights = campaign.levers, campaign.weights
     if "divisible jobs" in levers:
         yield _splits(campaign, best, stop)
@@ -43,12 +47,13 @@ def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposa
     if weights.makespan_s:
         yield _makespans(best)
     if weights.peak_power_kw:
-        yield _squeezed(lambda share: _capped(campaign, best(), share))
+        yield _tighter_limits(lambda share: _with_lower_caps(campaign, best(), share))
     if weights.peak_temperature_c or weights.wear:
-        yield _squeezed(lambda share: _cooler(campaign, best(), share))
+        yield _tighter_limits(lambda share: _with_lower_die_limit(campaign, best(), share))
 
 
 def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
+    """Propose the linear programme's splits, the balanced ones, and running jobs whole where they can."""
     if optimum := solve_split(campaign, _PROGRAMME_SHARE * stop.remaining_s):
         yield replace(best().settings, splits=optimum.splits)
     yield replace(best().settings, splits=balanced_splits(campaign))
@@ -63,15 +68,17 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
 
 
 def _cuts(campaign: Campaign, best: Best) -> Proposals:
+    """Propose cuts for the wall time limit at each pace, then pauses, then halves."""
     for pace in PACES:
         yield replace(best().settings, cuts=walltime_cuts(campaign, pace))
         yield replace(best().settings, cuts=walltime_cuts(campaign, pace, for_reserves=True))
     tariff = tariff_of(with_one_objective(campaign, by_finish=False))
-    for keeps_pace in (False, True) if campaign.objective != "makespan" else ():
-        yield replace(
-            best().settings,
-            cuts=pause_cuts(campaign, best().settings, best().plan.schedule, tariff, keeps_pace=keeps_pace),
-        )
+    if campaign.objective != "makespan":
+        for keeps_pace in (False, True):
+            yield replace(
+                best().settings,
+                cuts=pause_cuts(campaign, best().settings, best().plan.schedule, tariff, keeps_pace=keeps_pace),
+            )
     yield replace(best().settings, cuts=half_cuts(campaign, best().settings, best().plan.schedule))
 
 
@@ -81,7 +88,7 @@ def _fans(campaign: Campaign, best: Best) -> Proposals:
 
 
 def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
-    """Warmer while that pays, in ever smaller steps. If it never does, or jobs are late, colder."""
+    """Propose a warmer supply, in steps that grow with a gain and shrink without. If none gains, propose colder."""
     free = campaign.cluster.sites[site].supply_range
     assert free
 
@@ -90,34 +97,45 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
         return replace(best().settings, supplies_c={**best().settings.supplies_c, site: max(target_c, free.low_c)})
 
     yield shifted(0.0)
-    has_paid, step_k = False, _FIRST_STEP_K
+    has_gained, step_k = False, _FIRST_STEP_K
     while step_k > _LAST_STEP_K and best().plan.is_on_time:
         is_better = yield shifted(step_k)
-        has_paid, step_k = has_paid or is_better, step_k * (1.5 if is_better else 0.5)
-    for step_k in () if has_paid else (-1.0, -3.0, -8.0, -np.inf):
+        has_gained = has_gained or is_better
+        step_k *= 1.5 if is_better else 0.5
+    if has_gained:
+        return
+    for step_k in (-1.0, -3.0, -8.0, -np.inf):
         while (yield shifted(step_k)):
             pass
 
 
 def _makespans(best: Best) -> Proposals:
+    """Propose planning for the makespan alone, and then limits on the makespan."""
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
     yield replace(best().settings, by_finish=True)
-    for share in (1.0, 0.9, 0.75, 0.5) if longest_s > 0 and not best().settings.by_finish else ():
-        yield replace(best().settings, makespan_s=share * longest_s)
+    if longest_s > 0 and not best().settings.by_finish:
+        for share in (1.0, 0.9, 0.75, 0.5):
+            yield replace(best().settings, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
-    for share in (0.0, 0.2, 0.5) if shortest_s < longest_s else ():
-        yield replace(best().settings, by_finish=False, makespan_s=shortest_s + share * (longest_s - shortest_s))
+    if shortest_s < longest_s:
+        for share in (0.0, 0.2, 0.5):
+            yield replace(best().settings, by_finish=False, makespan_s=shortest_s + share * (longest_s - shortest_s))
 
 
-def _squeezed(propose: Callable[[float], LeverSettings]) -> Proposals:
+def _tighter_limits(propose: Callable[[float], LeverSettings]) -> Proposals:
+    """Propose tightening a limit by a share, which shrinks each time that it brings no gain."""
     share = _FIRST_SHARE
     while share > _LAST_SHARE:
-        share *= 1.0 if (yield propose(share)) else 0.6
+        is_better = yield propose(share)
+        if not is_better:
+            share *= 0.6
 
 
-def _capped(campaign: Campaign, found: Found, share: float) -> LeverSettings:
-    """Less so much of what the jobs add at the peak."""
-    cluster, peaks_w, caps_w = campaign.cluster, found.plan.replay.series.groupby("site")["node_power_w"].max(), {}
+def _with_lower_caps(campaign: Campaign, found: Found, share: float) -> LeverSettings:
+    """Return settings whose power caps remove `share` of what the jobs add to each site's peak."""
+    cluster = campaign.cluster
+    peaks_w = found.plan.replay.series.groupby("site")["node_power_w"].max()
+    caps_w = {}
     for index, site in enumerate(cluster.sites):
         empty_w = cluster.nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
         if (added_w := peaks_w[site.name] - empty_w) > 0:
@@ -125,7 +143,8 @@ def _capped(campaign: Campaign, found: Found, share: float) -> LeverSettings:
     return replace(found.settings, caps_w=caps_w)
 
 
-def _cooler(campaign: Campaign, found: Found, share: float) -> LeverSettings:
+def _with_lower_die_limit(campaign: Campaign, found: Found, share: float) -> LeverSettings:
+    """Return settings whose die limit removes `share` of the peak's rise above the idle temperature."""
     peak_c, resting_c = found.plan.replay.peak_temperature_c, resting_dies_c(campaign).max()
     return replace(found.settings, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
 

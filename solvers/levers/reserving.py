@@ -1,4 +1,4 @@
-"""Giving each job its reserve under a wall time limit, from its own limit and from top-clock backfilling."""
+"""Finding each job's reserve: the part of a site's wall time limit that a plan leaves free in case the job overruns."""
 
 import math
 from collections.abc import Mapping
@@ -17,12 +17,18 @@ from pulseplan.solvers.slowdown import last_runs
 
 
 class Reserved(NamedTuple):
+    """The jobs' reserves, and the top-clock schedules that they were derived from."""
+
     reserves: dict[int, Reserve]  # of the jobs that could be slowed too far
     top_clocks: list[Schedule]  # backfilled without reserves, and keeping them all the same
 
 
 def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved:
-    """Heat or a cap may slow a job at the top clock too. Forbidding that pace would make it late, or leave it out."""
+    """Return a reserve for each job that a slow clock could bring too close to a wall time limit.
+
+    The allowance comes from the job's own time limit. The baseline is its pace under top-clock backfilling, which is
+    always allowed: heat or a cap may slow a job there too, and forbidding that pace would make it late or leave it out.
+    """
     allowances = _allowances(campaign)
     if not allowances:
         return Reserved({}, [])
@@ -42,13 +48,14 @@ def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved
 
 
 def with_reserves(campaign: Campaign, reserves: Mapping[int, Reserve]) -> Campaign:
+    """Return the campaign with these reserves attached to their jobs."""
     jobs = campaign.jobs
     extras = {job: jobs.extras_of(job)._replace(reserve=reserve) for job, reserve in reserves.items()}
     return replace(campaign, jobs=replace(jobs, extras={**jobs.extras, **extras})) if extras else campaign
 
 
 def _allowances(campaign: Campaign) -> dict[int, float]:
-    """Of the jobs whose wall time may pass a limit at their slowest clock."""
+    """Return the allowance of each job whose wall time may pass a limit at its slowest clock."""
     if "a wall time limit" not in campaign.levers:
         return {}
     sites, found = campaign.cluster.sites, dict[int, float]()
@@ -57,18 +64,19 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
         if job in segments:
             _, _, is_timed = segments[job]
             # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has.
-            found |= {} if is_timed else {job: math.inf}
+            if not is_timed:
+                found[job] = math.inf
             continue
         factor, extras = allowance(campaign, job) or USUAL_ALLOWANCE, campaign.jobs.extras_of(job)
-        for offer in campaign.offers[job]:
-            work_s = offer.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
-            slowest_s = math.inf if offer.curve.switch_s else work_s / offer.points.speed.min()
-            if factor * slowest_s > coverable_s(sites[offer.site].max_walltime_s):
+        for mode in campaign.offers[job]:
+            work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
+            slowest_s = math.inf if mode.curve.switch_s else work_s / mode.points.speed.min()
+            if factor * slowest_s > coverable_s(sites[mode.site].max_walltime_s):
                 found[job] = factor
     return found
 
 
 def _top_clock_s(campaign: Campaign, job: int) -> float:
-    offers = campaign.offers[job]
-    own_width = [offer for offer in offers if offer.width == campaign.jobs.nodes[job]]
-    return min(offer.least_s for offer in own_width or offers)
+    modes = campaign.offers[job]
+    own_width = [mode for mode in modes if mode.width == campaign.jobs.nodes[job]]
+    return min(mode.least_s for mode in own_width or modes)

@@ -1,4 +1,4 @@
-"""The search over the dials: first with every lever at rest, then one change at a time from the best plan."""
+"""The search over lever settings: first the defaults, then one change at a time from the best plan."""
 
 import time
 from collections import deque
@@ -24,15 +24,25 @@ from pulseplan.solvers.levers.settings import LeverSettings
 
 Solve = Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
-_RESTING_SHARE, _MODES_SHARE, _PROBE_SHARE, _LAST_SHARE = 0.35, 0.45, 0.12, 0.25  # of the time left
-_BACKGROUND_GA_SHARE, _ON_TIME_SHARE = 0.12, 0.88
+# Each stage's share of the time left.
+_DEFAULT_SHARE = 0.35  # the default settings
+_MODES_SHARE = 0.45  # the same with all modes
+_PROBE_SHARE = 0.12  # one proposal
+_LAST_SHARE = 0.25  # kept for the best settings at the end
+_FIRST_LOOK_SHARE = 0.12  # with fans as the only lever: a first solve, to see whether any job is late
+_ON_TIME_SHARE = 0.88  # the second solve, if none is
+
 _MOST_PROBES = 48
-_HEAT = 0.01
-_PRICED = {"widths", "variants", "memory bandwidth"}  # the bound's prices and packing know what these mean
+_PROBE_TEMPERATURE = 0.01  # the annealer's first temperature in a probe
+_PRICED_LEVERS = {"widths", "variants", "memory bandwidth"}  # the bound's prices and packing know what these mean
 
 
 class SettingsSearch:
-    """`context` is that of `resting`, with the whole campaign's certificate."""
+    """A local search over lever settings, which plans a lowered campaign for each setting that it tries.
+
+    `solve` is the user's chosen solver. `resting` is the campaign lowered at its default settings. `context` is that of
+    `resting`, but holds the original campaign's certificate.
+    """
 
     def __init__(
         self,
@@ -42,22 +52,23 @@ class SettingsSearch:
         rng: np.random.Generator,
         progress: ProgressCallback,
     ) -> None:
-        self._solve, self._resting, self._context, self._rng, self._progress = (
-            solve,
-            resting,
-            context,
-            rng,
-            progress,
-        )
-        self._campaign, self._finishing_s = resting.whole, 0.0
+        self._solve = solve
+        self._default = resting
+        self._context = context
+        self._rng = rng
+        self._progress = progress
+        self._campaign = resting.whole
+        self._finishing_s = 0.0  # the time to keep for finishing a schedule
         self._tried = [resting.settings]
         self._best: Found | None = None
 
     def best(self) -> Found:
+        """Return the best result so far. There is one once `run` has solved the default settings."""
         assert self._best
         return self._best
 
     def run(self, stop: Stop) -> Found:
+        """Solve at the default settings, then with all modes, then try the proposals. Return the best result."""
         proposers = list(proposers_of(self._campaign, self.best, stop))
         has_modes = "variants" in self._campaign.levers or any(
             own.widths or (own.data_gb and not own.is_divisible) for own in self._campaign.jobs.extras.values()
@@ -65,27 +76,31 @@ class SettingsSearch:
         context = self._context
         if set(self._campaign.levers) == {"fans"} and stop.remaining_s < np.inf:
             # Fans mostly pay by rescuing late jobs, so a campaign that has none keeps its time.
-            self._solve_resting(stop.stage(_BACKGROUND_GA_SHARE))
+            self._solve_default(stop.stage(_FIRST_LOOK_SHARE))
             if not self._is_over(stop):
-                self._solve_resting(stop.stage(_ON_TIME_SHARE if self.best().plan.is_on_time else _RESTING_SHARE))
+                self._solve_default(stop.stage(_ON_TIME_SHARE if self.best().plan.is_on_time else _DEFAULT_SHARE))
         else:
-            self._solve_resting(stop.stage(_RESTING_SHARE) if proposers or has_modes else stop)
+            self._solve_default(stop.stage(_DEFAULT_SHARE) if proposers or has_modes else stop)
         if has_modes and not self._is_over(stop):
-            lowered = lower(self._campaign, replace(self._resting.settings, has_modes=True))
+            lowered = lower(self._campaign, replace(self._default.settings, has_modes=True))
             backfiller = Backfiller(Instance(lowered.campaign), compile_here=context.backfiller.compile_here)
             backfiller.top_clock()
             stage = stop.stage(_MODES_SHARE if proposers else 1.0, reserve_s=self._finishing_s)
-            self._offer(lowered, self._solved(lowered, backfiller, self.best().pieces, stage))
+            self._offer(lowered, self._solve_lowered(lowered, backfiller, self.best().pieces, stage))
             self._best = self.best()._replace(settings=lowered.settings)  # other levers may need them
         if proposers:
-            self._turn(deque((proposals, None) for proposals in proposers), stop)
+            self._try_proposals(deque((proposals, None) for proposals in proposers), stop)
         return self.best()
 
-    def _solve_resting(self, stop: Stop) -> None:
+    def _solve_default(self, stop: Stop) -> None:
         given = self._context
-        self._offer(self._resting, self._solved(self._resting, given.backfiller, given.start_from, stop))
+        self._offer(self._default, self._solve_lowered(self._default, given.backfiller, given.start_from, stop))
 
-    def _turn(self, proposers: deque[tuple[Proposals, bool | None]], stop: Stop) -> None:
+    def _try_proposals(self, proposers: deque[tuple[Proposals, bool | None]], stop: Stop) -> None:
+        """Probe the proposers' settings round robin, and spend the time left on the best settings.
+
+        Each proposer is paired with whether its last proposal won, or with None before its first.
+        """
         probing = stop.stage(1 - _LAST_SHARE)
         while proposers and len(self._tried) < _MOST_PROBES and not self._is_over(probing):
             proposals, answer = proposers.popleft()
@@ -94,8 +109,11 @@ class SettingsSearch:
             except StopIteration:
                 continue
             is_new = settings != self.best().settings and settings not in self._tried
-            self._tried += [settings] * is_new
-            proposers.append((proposals, is_new and self._probe(settings, stop.stage(_PROBE_SHARE))))
+            is_better = False
+            if is_new:
+                self._tried.append(settings)
+                is_better = self._probe(settings, stop.stage(_PROBE_SHARE))
+            proposers.append((proposals, is_better))
         if not self._is_over(stop):
             self._probe(self.best().settings, stop.stage(reserve_s=self._finishing_s))
 
@@ -104,11 +122,11 @@ class SettingsSearch:
         is_enough = plan.is_on_time and self._context.certificate.is_met_by(plan.replay.value)
         return is_enough or stop() or stop.remaining_s < 2 * self._finishing_s
 
-    def _solved(self, lowered: Lowered, backfiller: Backfiller, start: Schedule | None, stop: Stop) -> Schedule:
-        """By the named solver."""
+    def _solve_lowered(self, lowered: Lowered, backfiller: Backfiller, start: Schedule | None, stop: Stop) -> Schedule:
+        """Plan a lowered campaign with the chosen solver, using dual prices where its levers allow them."""
         campaign, given = lowered.campaign, self._context
         certificate, dual_prices = self._certificate(lowered), None
-        if set(campaign.levers) <= _PRICED and all(
+        if set(campaign.levers) <= _PRICED_LEVERS and all(
             own._replace(widths=()) == NO_EXTRAS for own in campaign.jobs.extras.values()
         ):
             prove_at_once(backfiller.instance, certificate)
@@ -119,41 +137,46 @@ class SettingsSearch:
         return self._solve(context, campaign, self._rng, stop.stage(), self._progress)
 
     def _probe(self, settings: LeverSettings, stop: Stop) -> bool:
-        """By local search from the best plan, if the solver may use that."""
+        """Plan at these settings, and return whether that beats the best result.
+
+        It anneals from the best plan if the options allow local search, and otherwise calls the chosen solver.
+        """
         lowered, best, given = lower(self._campaign, settings), self.best(), self._context
-        instance, start = (
-            Instance(lowered.campaign),
-            best.pieces if settings.is_steady == best.settings.is_steady else None,
-        )
+        instance = Instance(lowered.campaign)
+        start = best.pieces if settings.is_steady == best.settings.is_steady else None
         if not given.options.local_search:
             backfiller = Backfiller(instance, compile_here=given.backfiller.compile_here)
             backfiller.top_clock()
-            return self._offer(lowered, self._solved(lowered, backfiller, None, stop))
-        starts, certificate = (
-            [instance.from_schedule(start) if start else instance.new_placements()],
-            self._certificate(lowered),
+            return self._offer(lowered, self._solve_lowered(lowered, backfiller, None, stop))
+        starts = [instance.from_schedule(start) if start else instance.new_placements()]
+        certificate = self._certificate(lowered)
+        solution = anneal(
+            instance, starts, given.threads, self._rng, stop, lambda _: None, certificate, _PROBE_TEMPERATURE
         )
-        solution = anneal(instance, starts, given.threads, self._rng, stop, lambda _: None, certificate, _HEAT)
         return self._offer(lowered, instance.to_schedule(solution.placed))
 
     def _certificate(self, lowered: Lowered) -> Certificate:
-        """The whole campaign's bound holds for the pieces if they have the same value."""
+        """Return a certificate for a lowered campaign, with the original's bound if both give the same values."""
         whole = self._context.certificate
         is_alike = not {"a weighted objective", "fans", "a free supply temperature"} & set(lowered.whole.levers)
         return Certificate(whole.gap, whole.lower_bound) if is_alike else Certificate(whole.gap)
 
     def _offer(self, lowered: Lowered, pieces: Schedule) -> bool:
+        """Finish a schedule of a lowered campaign, keep it if it is the best so far, and return whether it is."""
         began_s = time.monotonic()
         found = finished(lowered, pieces)
         self._finishing_s = 1.5 * (time.monotonic() - began_s)
         is_better = self._best is None or standing(found.plan) < _less_noise(standing(self._best.plan))
-        self._best = found if is_better else self._best
+        if is_better:
+            self._best = found
         replay = self.best().plan.replay
-        self._progress(
-            Progress("levers", len(self._tried), *((replay.value, replay.late_jobs) if replay.valid else ()))
-        )
+        if replay.valid:
+            self._progress(Progress("levers", len(self._tried), replay.value, replay.late_jobs))
+        else:
+            self._progress(Progress("levers", len(self._tried)))
         return is_better
 
 
 def _less_noise(rank: tuple[int, int, int, float, float]) -> tuple[int, int, int, float, float]:
+    """Return the rank with its value slightly lowered, so that rounding noise does not count as a gain."""
     return *rank[:-1], rank[-1] * (1 - 1e-9 * np.sign(rank[-1]))

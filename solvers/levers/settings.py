@@ -1,4 +1,4 @@
-"""One setting of the levers."""
+"""The settings of the levers: the decisions that are fixed before the decoder plans a campaign."""
 
 import math
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Cut(NamedTuple):
+    """How a job that checkpoints is cut into segments, and the site where they all run."""
+
     site: int
     shares: tuple[float, ...]  # of the job's work, segment by segment
 
@@ -16,7 +18,7 @@ Split = tuple[tuple[float, ...], ...]  # gigabytes, by the site that works on th
 
 @dataclass(frozen=True)
 class LeverSettings:
-    """By default every lever is at rest."""
+    """One setting of all the levers. The defaults use none of them."""
 
     has_modes: bool = False  # other widths and variants, and sites away from a job's data
     cuts: Mapping[int, Cut] = field(default_factory=dict)  # by job
@@ -24,10 +26,10 @@ class LeverSettings:
     shortest_first: bool = False  # the order of the queue
     fan_level: int = 0  # the highest that a busy node may use
     supplies_c: Mapping[int, float] = field(default_factory=dict)  # by site: every limit must hold in air this warm
-    # A weighted objective's terms that are no sums over jobs become limits.
-    by_finish: bool = False
-    makespan_s: float = math.inf
-    caps_w: Mapping[int, float] = field(default_factory=dict)
-    limit_c: float = math.inf
+    # A weighted objective's terms that are not sums over jobs become limits.
+    by_finish: bool = False  # plan for the makespan alone
+    makespan_s: float = math.inf  # a deadline for every job
+    caps_w: Mapping[int, float] = field(default_factory=dict)  # a power cap, by site
+    limit_c: float = math.inf  # a limit for every die
     wear_weight: float = 0.0  # by which the decoder is charged for hot points
     is_steady: bool = False  # each job keeps one clock

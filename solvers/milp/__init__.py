@@ -1,1 +1,1 @@
-"""The time-indexed model with nodes, clocks and heat, in Pyomo for HiGHS."""
+"""The time-indexed MILP with nodes, clocks and heat, built in Pyomo and solved by HiGHS."""

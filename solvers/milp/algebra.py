@@ -1,4 +1,4 @@
-"""A Pyomo model that grows family by family, with names that hold numbers only."""
+"""A builder of Pyomo models whose variables and constraints are added one at a time, to named families."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -11,16 +11,25 @@ Expression: TypeAlias = Any
 
 
 def total(terms: Iterable[Expression]) -> Expression:
+    """Return the sum of the terms as a Pyomo expression, or as a number if none holds a variable."""
     return pyo.quicksum(terms)
 
 
 class Algebra:
+    """A Pyomo model under construction.
+
+    A *family* is one indexed Pyomo component, created on first use. Indices hold numbers only, so that no user's text
+    enters a name. `variables` lists the variables in order of creation, which is also the order of the solver's
+    columns.
+    """
+
     def __init__(self) -> None:
         self.model = pyo.ConcreteModel("pulseplan")
         self.variables: list[Variable] = []
         self.contradicted = False  # by a row without variables, which Pyomo cannot hold
 
     def real(self, family: str, index: tuple[int, ...], low: float | None = 0, high: float | None = None) -> Variable:
+        """Add and return the continuous variable `family[index]`. A bound of None means no bound."""
         if self.model.component(family) is None:
             self.model.add_component(family, pyo.Var(pyo.Any, dense=False))
         variable = self.model.component(family)[index]
@@ -29,12 +38,17 @@ class Algebra:
         return variable
 
     def integer(self, family: str, index: tuple[int, ...], most: int = 1) -> Variable:
+        """Add and return the integer variable `family[index]`, from 0 to `most`. By default it is binary."""
         variable = self.real(family, index, 0, most)
         variable.domain = pyo.Binary if most == 1 else pyo.Integers
         return variable
 
     def require(self, family: str, relation: Expression) -> None:
-        """`relation` is a comparison, or a triple of the least value, an expression and the most."""
+        """Add a constraint to a family.
+
+        `relation` is a comparison, or a triple (lower bound, expression, upper bound). A comparison of constants adds
+        nothing, and sets `contradicted` if it is false.
+        """
         if isinstance(relation, bool | np.bool_):
             self.contradicted |= not relation
             return
@@ -43,5 +57,6 @@ class Algebra:
         self.model.component(family).add(relation)
 
     def minimise(self, expression: Expression) -> None:
+        """Set the objective, replacing any earlier one."""
         self.model.del_component("objective")
         self.model.objective = pyo.Objective(expr=expression)

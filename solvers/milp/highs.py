@@ -17,8 +17,8 @@ from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
 _BOUND_MARGIN = 1e-7  # on that scale
-_PROBING = 1 << 15
-_SMALL = {
+_PROBING_RULE = 1 << 15  # the bit of `presolve_rule_off` that turns probing off
+_SMALL_MODEL_OPTIONS = {
     "mip_detect_symmetry": False,
     "mip_allow_restart": False,
     "mip_pscost_minreliable": 0,
@@ -35,6 +35,8 @@ _BOUNDED = (
 
 @dataclass(frozen=True)
 class Effort:
+    """The limits and settings of one HiGHS solve. `nodes` counts branch-and-bound nodes, and `gap` is relative."""
+
     seconds: float = math.inf
     nodes: int | None = None
     checks: float = math.inf  # how often HiGHS may ask whether to stop; unlike `nodes`, this also limits the root
@@ -44,13 +46,15 @@ class Effort:
 
 
 class Outcome(NamedTuple):
+    """The result of one HiGHS solve: the best solution by column, if there is one, and a lower bound."""
+
     solution: Floats | None
     bound: float  # inf if there is no solution at all
     finished: bool  # rather than stopped by a limit
 
 
 class Program:
-    """A model as a matrix, which can be solved many times with some variables held at zero."""
+    """A Pyomo model converted to a sparse matrix, which can be solved many times with some variables fixed at zero."""
 
     def __init__(self, algebra: Algebra) -> None:
         self._contradicted = algebra.contradicted
@@ -79,6 +83,7 @@ class Program:
         self._cost[columns] = np.array(factors) * self._scale
 
     def reader(self, solution: Floats) -> Callable[[Variable], float]:
+        """Return a function that gives the value of a Pyomo variable in `solution`."""
         values = solution.tolist()
         return lambda variable: values[self._column[id(variable)]]
 
@@ -92,6 +97,12 @@ class Program:
         on_bound: Callable[[float], None] = lambda _: None,
         give_up: Callable[[], bool] = lambda: False,
     ) -> Outcome:
+        """Solve the MILP with HiGHS, within the limits of `effort`.
+
+        `start` is a warm start with a value for every column, and the variables in `zero` are fixed at 0. `on_solution`
+        and `on_bound` receive each improving solution and the current lower bound, and again the final ones. `give_up`
+        is polled during the solve, and interrupts it by returning True.
+        """
         if self._contradicted:
             on_bound(math.inf)
             return Outcome(None, math.inf, finished=True)
@@ -101,18 +112,19 @@ class Program:
 
         checks = count(1)
 
-        def check_in(event: Any) -> None:
+        def on_interrupt_check(event: Any) -> None:
             if math.isfinite(event.data_out.mip_dual_bound):
                 on_bound(self._unscaled(event.data_out.mip_dual_bound))
             event.data_in.user_interrupt = next(checks) > effort.checks or give_up()
 
         highs.cbMipImprovingSolution.subscribe(lambda event: on_solution(np.array(event.data_out.mip_solution)))
-        highs.cbMipInterrupt.subscribe(check_in)
+        highs.cbMipInterrupt.subscribe(on_interrupt_check)
         highs.run()
         status, info = highs.getModelStatus(), highs.getInfo()
         solution = None
         if info.primal_solution_status == highspy.kSolutionStatusFeasible:
-            on_solution(solution := np.array(highs.getSolution().col_value))
+            solution = np.array(highs.getSolution().col_value)
+            on_solution(solution)
         bound = self._unscaled(info.mip_dual_bound) if status in _BOUNDED else -math.inf
         if status in _INFEASIBLE and start is None:
             bound = math.inf
@@ -133,12 +145,13 @@ class Program:
             "time_limit": max(effort.seconds, 0.01),
             "mip_rel_gap": effort.gap,
             "mip_feasibility_tolerance": 1e-7,
-            # Presolve takes several times as long as the solve, unless most variables are held.
+            # Presolve takes several times as long as the solve, unless most variables are fixed.
             "presolve": "on" if zero else "off",
-            "presolve_rule_off": _PROBING,
+            "presolve_rule_off": _PROBING_RULE,
         }
-        options |= {} if effort.nodes is None else {"mip_max_nodes": min(effort.nodes, 2**31 - 1)}
-        for name, value in (options | (_SMALL if effort.small else {})).items():
+        if effort.nodes is not None:
+            options["mip_max_nodes"] = min(effort.nodes, 2**31 - 1)
+        for name, value in (options | (_SMALL_MODEL_OPTIONS if effort.small else {})).items():
             highs.setOptionValue(name, value)
         high = self._high.copy()
         high[[self._column[id(variable)] for variable in zero]] = 0
@@ -150,5 +163,6 @@ class Program:
 
 
 def _limits(pairs: Sequence[tuple[float | None, float | None]]) -> tuple[Floats, Floats]:
+    """Return arrays of the lower and upper bounds, with None as infinite."""
     low, high = np.array(pairs, dtype=np.float64).reshape(-1, 2).T
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)

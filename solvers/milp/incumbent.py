@@ -1,4 +1,4 @@
-"""An exact search in the MILP's view of a campaign."""
+"""The state of the MILP search, with the best schedule also held as runs."""
 
 import time
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from pulseplan.solvers.milp.view.runs import Run, to_runs, to_schedule
 
 
 class MilpIncumbent(Incumbent):
+    """An incumbent that also holds the site models (`rooms`), each job's modes (`fits`) and the best runs."""
+
     def __init__(self, request: SolveRequest, report: Report) -> None:
         super().__init__(request, report)
         self.rooms = rooms_of(self.campaign)
@@ -21,10 +23,10 @@ class MilpIncumbent(Incumbent):
             self.offer(to_runs(self.campaign, self.fits, request.start))
 
     def offer(self, runs: Sequence[Run]) -> bool:
-        """Replay a run for every job, and report them if they are the best so far. False if they break a rule."""
+        """Replay one run for every job, keep the schedule if it is the best, and return whether it is valid."""
         began_s = time.monotonic()
-        checked = self.check(to_schedule(self.campaign, runs))
+        evaluated = self.check(to_schedule(self.campaign, runs))
         self.checking_s = time.monotonic() - began_s
-        if checked is self.best:
+        if evaluated is self.best:
             self.runs = list(runs)
-        return checked.replay.valid
+        return evaluated.replay.valid

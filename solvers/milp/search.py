@@ -1,4 +1,4 @@
-"""The entry point that the background process runs."""
+"""The MILP search for a campaign without levers, as the worker process runs it."""
 
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
@@ -7,11 +7,11 @@ from pulseplan.solvers.milp.parts.rebuilding import rebuild
 from pulseplan.solvers.milp.size import fits_whole
 from pulseplan.solvers.milp.whole.solving import solve_whole
 
-_FIRST_SHARE = 0.2  # of the time, for each of two steps that give the whole model a good start
+_FIRST_SHARE = 0.2  # of the time, for each of two steps that give the full model a good start
 
 
 def search(request: SolveRequest, report: Report) -> None:
-    """Solve the whole model where it is small enough. Elsewhere, improve the schedule a few jobs at a time."""
+    """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent = MilpIncumbent(request, report)
     if fits_whole(request.campaign, incumbent.on_time_value, request.iterations):
         improve_in_parts(incumbent, _FIRST_SHARE, patience=2 * len(request.campaign.jobs))

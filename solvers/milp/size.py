@@ -1,4 +1,4 @@
-"""How large the whole model would be, worked out without building it or importing Pyomo."""
+"""Estimates of the full model's size, made without building it or importing Pyomo."""
 
 import math
 
@@ -14,22 +14,28 @@ _SEATS_PER_CELL, _COUPLINGS_PER_CELL = 3, 20  # these take about as much memory 
 
 
 def fits_whole(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
-    """Whether the whole model is small enough to be worth solving, given the value of a plan without late jobs."""
+    """Return whether the full model is small enough to be worth solving, given the value of an on-time schedule."""
     return has_at_most(most_cells(iterations), campaign, finish_limits_s(campaign, on_time_value))
 
 
 def most_cells(iterations: int | None) -> int:
-    """HiGHS's first steps cannot be cut short, so a small budget of iterations only pays for a small model."""
+    """Return the size limit of the full model, in cells.
+
+    HiGHS's first steps cannot be cut short, so a small budget of iterations only pays for a small model.
+    """
     return _MOST_CELLS if iterations is None else min(_CELLS_PER_ITERATION * iterations, _MOST_CELLS)
 
 
 def finish_limits_s(campaign: Campaign, on_time_value: float) -> Floats:
-    """No plan that is at least as good finishes a job later."""
+    """Return each job's latest finish in any on-time schedule whose value is at most `on_time_value`."""
     return campaign.jobs.deadline_s.clip(max=on_time_value if campaign.objective == "makespan" else math.inf)
 
 
 def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
-    """A cell is one job on one set of nodes in one slot at one clock. It takes two to five variables."""
+    """Return whether the full model, with each job finishing by `finish_by_s`, has at most this many cells.
+
+    A cell is one job on one set of nodes in one slot at one clock. It takes two to five variables.
+    """
     if max(len(campaign.jobs), campaign.slots) > cells:
         return False
     rooms = rooms_of(campaign)

@@ -15,6 +15,7 @@ SEARCH = "pulseplan.solvers.milp.search:search"
 def solve(
     context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
+    """Run the MILP search from the best backfilled or given schedule, and return the best schedule found."""
     backfiller = context.backfiller
     _, solution = min(sorted(backfiller.solutions.items()), key=lambda each: each[1].score)
     start = Evaluated.of(campaign, backfiller.instance.to_schedule(solution.placed))

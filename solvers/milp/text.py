@@ -1,4 +1,4 @@
-"""The whole model as the text of an MPS or LP file, for any other solver."""
+"""The full model as the text of an MPS or LP file, for any other solver."""
 
 import tempfile
 import textwrap
@@ -20,7 +20,10 @@ _LINE_CHARS = 100  # some readers cut longer lines, and would take the rest for 
 
 
 def model_text(campaign: Campaign, file_format: str) -> str:
-    """The relaxed model, in which every job meets its deadline. `file_format` is mps or lp."""
+    """Return the relaxed full model, in which every job meets its deadline, under a legend in comments.
+
+    `file_format` is "mps" or "lp".
+    """
     rooms = rooms_of(campaign)
     options = options_of(campaign, rooms, fits_of(campaign, rooms), campaign.jobs.deadline_s)
     model = WholeModel(campaign, rooms, options, Checkpoints(campaign, rooms))
@@ -37,7 +40,7 @@ def model_text(campaign: Campaign, file_format: str) -> str:
 
 
 def _legend(campaign: Campaign, model: WholeModel) -> Iterator[str]:
-    """Users' names appear only here, percent-encoded, so that none can end a comment."""
+    """Yield the legend. Users' names appear only here, percent-encoded, so that none can end a comment."""
     yield f"Minimise {campaign.objective}. Slots last {campaign.slot_s:g} s. All numbers in names count from 0."
     yield "window(OPTION_FIRST_LAST) counts the option's jobs that run from slot FIRST to slot LAST."
     yield "runs(OPTION_SLOT_CLOCK) and ends(OPTION_SLOT_CLOCK_CHECKPOINT) give the clock in each slot."

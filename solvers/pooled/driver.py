@@ -1,4 +1,4 @@
-"""The planner's side: local search for a start, the exact search, and local search again if that leaves a late job."""
+"""The planner's side of the pooled search."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,11 @@ def solve_pooled(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
-    """For a campaign that `suits` accepts."""
+    """Return the best schedule for a campaign that `suits` accepts.
+
+    A short local search gives the start, and the exact search runs in a worker process. If that leaves a late job, or
+    an open gap and time to spare, local search goes on from its schedule.
+    """
     certificate = context.certificate
     best = _start(local_search, context, campaign, rng, stop, progress)
     if stop() or certificate.rules_out_on_time or (best.is_on_time and certificate.is_met_by(best.replay.value)):
@@ -50,12 +54,13 @@ def _start(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Evaluated:
-    """The better of a brief local search and the user's own start."""
+    """Return the better of a short local search and the user's own start."""
     if stop.iterations is not None:
         stage = stop.stage(0.5)
         stage.iterations = math.ceil(_START_SHARE * stop.iterations)
     else:
         stage = stop.stage(_START_SHARE, at_most_s=_MOST_START_S)
     schedules = [local_search(context, campaign, rng, stage, progress)]
-    schedules += filter(None, [context.start_from])
+    if context.start_from:
+        schedules.append(context.start_from)
     return min((Evaluated.of(campaign, schedule) for schedule in schedules), key=Evaluated.rank)

@@ -1,4 +1,4 @@
-"""Where a search stands: its best value, its bound and its budget."""
+"""The state of a pooled search: its best plan, its lower bound and its budget."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from pulseplan.solvers.pooled.reduction import Reduction
 
 
 class PooledIncumbent:
-    """Reports each improvement. Threads may share it."""
+    """The best plan and lower bound of a pooled search. It reports each improvement, and threads may share it."""
 
     def __init__(self, request: SolveRequest, report: Report, reduction: Reduction, stop: Stop) -> None:
         self.request, self.reduction, self.stop = request, reduction, stop
@@ -21,29 +21,33 @@ class PooledIncumbent:
         self._report, self.lock = report, threading.RLock()
 
     def first_plan(self) -> plans.Plan | None:
-        """The schedule to start from, if there is one and it has no late job."""
+        """Return the request's start as a plan, if there is one and it has no late job."""
         if self.request.start is None:
             return None
         plan = plans.from_schedule(self.reduction, self.request.start)
         return plan if plans.is_on_time(self.reduction, plan) else None
 
     def offer(self, plan: plans.Plan, value: float) -> None:
+        """Keep and report the plan if `value` is the best so far."""
         with self.lock:
             if value < self.value:
                 self.plan, self.value = plan, value
                 self._report(Finding(schedule=plans.to_schedule(self.reduction, plan)))
 
     def prove(self, lower_bound: float) -> None:
+        """Raise the lower bound and report it, if the given one is higher. Inf means that no plan is on time."""
         with self.lock:
             if lower_bound > self.lower_bound:
                 self.lower_bound = lower_bound
                 self._report(Finding(lower_bound=lower_bound))
 
     def end(self) -> None:
+        """Stop the search in every thread."""
         self.stop.interrupt()
 
     @property
     def is_over(self) -> bool:
+        """Whether the gap is closed or time is up. Without a plan: whether none exists or `patience` has run out."""
         if self.plan is None:
             return self.lower_bound == math.inf or self.patience()
         return is_closed(self.value, self.lower_bound, self.request.gap) or self.stop()

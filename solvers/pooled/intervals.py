@@ -41,7 +41,7 @@ class _Model:
         _add_makespan(self)
 
     def of_chosen(self, job: int, figures: Ints) -> cp_model.LinearExpr | int:
-        """The figure, from [job, group], of the job's mode."""
+        """Return the entry of the [job, group] table `figures` for the job's chosen mode, as an expression."""
         modes = self.modes[job]
         values = [int(figures[job, mode.group]) for mode in modes]
         if len(set(values)) == 1:
@@ -87,32 +87,38 @@ def _add_cumulative(model: _Model, modes: list[_Mode], needs: Ints, capacity: in
     if needs.sum() <= capacity:
         return
     model.sat.add_cumulative([mode.interval for mode in modes], needs.tolist(), capacity)
-    # The same by area, which gives the linear relaxation a grip on the choice of modes.
+    # The same by area, which tightens the linear relaxation on the choice of modes.
     areas = [int(need * model.reduction.slots[mode.job, mode.group]) for mode, need in zip(modes, needs, strict=True)]
     area, per_slot = cp_model.LinearExpr.weighted_sum([mode.chosen for mode in modes], areas), model.ticks.per_slot
     model.sat.add(per_slot * area <= capacity * (model.makespan + per_slot))
 
 
 def _add_power_caps(model: _Model) -> None:
-    """Draw peaks at the start of a slot. Watts round down, so no valid schedule is lost."""
+    """Add a cumulative constraint for each power cap, with fixed intervals for the slots where the cap is lower.
+
+    Draw peaks at the start of a slot. Watts round down, so no valid schedule is lost.
+    """
     reduction = model.reduction
-    for site, room_w in reduction.rooms_w.items():
+    for site, headroom_w in reduction.rooms_w.items():
         modes = [mode for modes in model.modes for mode in modes if reduction.groups[mode.group].site == site]
         added_w = np.array([reduction.added_w[mode.job, mode.group] for mode in modes])
         if not added_w.any():
             continue
-        most_w = max(added_w.sum(), room_w.max())
+        most_w = max(added_w.sum(), headroom_w.max())
         steps_per_w = 10.0 ** min(6, math.floor(math.log10(_POWER_STEPS / most_w)))
         needs = np.floor(added_w * steps_per_w * (1 + 1e-14)).astype(np.int64)
-        rooms = np.floor(room_w[: model.slots].clip(min=0) * steps_per_w * (1 + 1e-13)).astype(np.int64)
+        headrooms = np.floor(headroom_w[: model.slots].clip(min=0) * steps_per_w * (1 + 1e-13)).astype(np.int64)
         unit = max(int(np.gcd.reduce(needs)), 1)
-        needs, rooms = needs // unit, rooms // unit
-        intervals, demands, capacity, slot = [mode.interval for mode in modes], needs.tolist(), int(rooms.max()), 0
-        for room, run in groupby(rooms.tolist()):
+        needs, headrooms = needs // unit, headrooms // unit
+        intervals = [mode.interval for mode in modes]
+        demands = needs.tolist()
+        capacity = int(headrooms.max())
+        slot = 0
+        for headroom, run in groupby(headrooms.tolist()):
             slots = len(list(run))
-            if room < capacity:
+            if headroom < capacity:
                 intervals.append(model.sat.new_fixed_size_interval_var(slot, slots, ""))
-                demands.append(capacity - room)
+                demands.append(capacity - headroom)
             slot += slots
         model.sat.add_cumulative(intervals, demands, capacity)
 
@@ -138,6 +144,8 @@ def _last_tick(ticks: Ticks, plan: Plan) -> int:
 
 
 class _Listener(cp_model.CpSolverSolutionCallback):
+    """Passes CP-SAT's solutions and bounds to the incumbent, and stops the solver once the search is over."""
+
     def __init__(self, model: _Model, incumbent: PooledIncumbent, solver: cp_model.CpSolver) -> None:
         super().__init__()
         self._model, self._incumbent, self._solver = model, incumbent, solver
@@ -175,6 +183,7 @@ def _new_solver(incumbent: PooledIncumbent) -> cp_model.CpSolver:
 
 
 def minimise_makespan(incumbent: PooledIncumbent) -> None:
+    """Minimise the makespan with CP-SAT, passing plans and bounds to `incumbent`."""
     ticks, first = Ticks(incumbent.reduction), incumbent.first_plan()
     if first is None:
         _solve(incumbent, ticks)

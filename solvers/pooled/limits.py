@@ -1,4 +1,4 @@
-"""Which limits could ever bind: each is tested against every node at its highest draw."""
+"""Tests of which limits could ever bind, made with every node at its highest draw."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from pulseplan.models.limits import TOLERANCE
 
 
 def heat_can_bind(campaign: Campaign) -> bool:
+    """Return whether any schedule could break an inlet or die limit. It errs towards True."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     gpu_w, most_w = _highest_draws_w(campaign)
     least_w = np.minimum(nodes.host_w, nodes.host_idle_w)
@@ -24,14 +25,14 @@ def heat_can_bind(campaign: Campaign) -> bool:
 
 
 def rooms_under_caps_w(campaign: Campaign) -> dict[int, Floats]:
-    """For each site whose cap could bind, what its jobs may add to the idle nodes in each slot."""
-    cluster, rooms_w = campaign.cluster, {}
+    """Return, for each site whose cap could bind, the watts that jobs may add to its idle nodes in each slot."""
+    cluster, headrooms_w = campaign.cluster, {}
     _, most_w = _highest_draws_w(campaign)
     for index, site in enumerate(cluster.sites):
         here, cap_w = cluster.nodes_in(index), site.power_cap_w.at(campaign.slot_starts_s)
         if (full_w := most_w[here].sum()) > cap_w.min() + TOLERANCE:
-            rooms_w[index] = cap_w.clip(max=full_w) + TOLERANCE - cluster.nodes.idle_w[here].sum()
-    return rooms_w
+            headrooms_w[index] = cap_w.clip(max=full_w) + TOLERANCE - cluster.nodes.idle_w[here].sum()
+    return headrooms_w
 
 
 def _highest_draws_w(campaign: Campaign) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Sparse linear programs, and HiGHS on them."""
+"""Sparse linear and integer programs in equality form, solved by HiGHS."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from pulseplan.solvers.interface import Stop
 
 
 class Entries(NamedTuple):
-    """Part of a matrix. No two entries of the whole share a place."""
+    """Entries of a sparse matrix in coordinate form. No two entries of one matrix share a row and column."""
 
     row: Ints
     column: Ints
@@ -27,7 +27,10 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Least `cost` times x, where the matrix times x equals `totals` and x lies within its finite limits."""
+    """The program: minimise `cost @ x`, where `entries @ x == totals` and `lower <= x <= upper`.
+
+    The columns marked in `is_whole` are integer.
+    """
 
     cost: Floats
     lower: Floats
@@ -37,6 +40,7 @@ class Program:
     totals: Floats
 
     def within(self, lower: Floats, upper: Floats) -> Self:
+        """Return the same program with other bounds on its columns."""
         return replace(self, lower=lower, upper=upper)
 
     def reduced_costs(self, duals: Floats) -> Floats:
@@ -44,24 +48,30 @@ class Program:
         return self.cost - np.bincount(column, value * duals[row], len(self.cost))
 
     def bound(self, duals: Floats) -> float:
-        """It holds for any duals, so it owes nothing to the solver's tolerances."""
+        """Return the Lagrangian bound of these duals. It needs finite bounds on the columns.
+
+        It holds for any duals, so it does not depend on the solver's tolerances.
+        """
         reduced = self.reduced_costs(duals)
         return float(self.totals @ duals + reduced @ np.where(reduced < 0, self.upper, self.lower))
 
 
 class Relaxed(NamedTuple):
+    """An optimal solution of an LP relaxation: a value for each column, and a dual for each row."""
+
     values: Floats
     duals: Floats
 
 
 class Relaxation:
-    """A program without its whole numbers. Solving it again within other limits starts from the last basis."""
+    """The LP relaxation of a program. Solving it again with other bounds starts from the last basis."""
 
     def __init__(self, program: Program) -> None:
         self._highs = _load(program, np.arange(len(program.cost)), whole=False)
         self.is_infeasible = False
 
     def solve(self, time_limit_s: float, method: str = "simplex") -> Relaxed | None:
+        """Return the optimum, or None if the LP is infeasible (see `is_infeasible`) or was not solved in time."""
         highs = self._highs
         highs.setOptionValue("solver", method)
         highs.setOptionValue("time_limit", highs.getRunTime() + max(time_limit_s, 0.0))
@@ -73,10 +83,13 @@ class Relaxation:
         return Relaxed(np.array(solution.col_value), np.array(solution.row_dual))
 
     def limit(self, columns: Ints, lower: Floats, upper: Floats) -> None:
+        """Set new bounds on these columns."""
         self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
 
 
 class Effort(NamedTuple):
+    """The limits and seed of one run of branch and bound."""
+
     stop: Stop
     nodes: int | None  # of the search tree
     seed: int
@@ -89,14 +102,17 @@ def branch(
     on_solution: Callable[[Floats], None],
     keep_going: Callable[[float], bool],
 ) -> float:
-    """Look for solutions that cost less than `cutoff`, and return a bound on them: inf if there are none.
+    """Run branch and bound for solutions that cost less than `cutoff`, and return a lower bound on them.
 
-    `keep_going` is asked from time to time, with the bound so far.
+    The bound is inf if there are none. `on_solution` receives each improving solution. `keep_going` is polled with the
+    bound so far, and ends the search by returning False.
     """
     kept = np.flatnonzero((program.upper > 0) | ~program.is_whole)
     highs = _load(program, kept, whole=True)
     options = {"time_limit": max(effort.stop.remaining_s, 0.0), "random_seed": effort.seed, "objective_bound": cutoff}
-    options |= {"mip_rel_gap": 0.0} | ({} if effort.nodes is None else {"mip_max_nodes": effort.nodes})
+    options["mip_rel_gap"] = 0.0
+    if effort.nodes is not None:
+        options["mip_max_nodes"] = effort.nodes
     for name, setting in options.items():
         highs.setOptionValue(name, setting)
 
@@ -118,7 +134,7 @@ def branch(
 
 
 def _load(program: Program, kept: Ints, *, whole: bool) -> Any:
-    """HiGHS with these columns of the program."""
+    """Return a HiGHS instance with the `kept` columns of the program, and with their integrality if `whole`."""
     place = np.full(len(program.cost), -1)
     place[kept] = np.arange(len(kept))
     row, column, value = program.entries

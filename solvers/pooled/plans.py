@@ -1,4 +1,4 @@
-"""Plans of a reduction, and the way between them and schedules."""
+"""Solutions of a reduction, called plans, and conversions between them and schedules."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ from pulseplan.solvers.pooled.reduction import Reduction
 
 
 class Plan(NamedTuple):
-    """One entry a job."""
+    """A solution of a reduction: each job's group of nodes and start slot."""
 
     group: Ints
     start: Ints
 
 
 def from_schedule(reduction: Reduction, schedule: Schedule) -> Plan:
-    """The groups and starts of a valid schedule."""
+    """Return the groups and starts of a valid schedule."""
     campaign, nodes = reduction.campaign, reduction.campaign.cluster.nodes
     group_of = np.zeros(len(nodes), np.int64)
     for index, group in enumerate(reduction.groups):
@@ -31,11 +31,15 @@ def from_schedule(reduction: Reduction, schedule: Schedule) -> Plan:
 
 
 def is_on_time(reduction: Reduction, plan: Plan) -> bool:
+    """Return whether every job meets its deadline and the horizon."""
     return bool(np.all(plan.start <= reduction.last_start[np.arange(len(plan.start)), plan.group]))
 
 
 def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
-    """Lay the jobs on nodes at top speed, in order of start. Only in a group that is not exact may one have to wait."""
+    """Turn a plan into a schedule at top speed, assigning nodes by best fit in order of start.
+
+    A job may have to wait beyond its planned start, but only in a group that is not exact.
+    """
     campaign, jobs, nodes = reduction.campaign, reduction.campaign.jobs, reduction.campaign.cluster.nodes
     # For each group, [node, GPU]: the slot from which it is free, in rising order within a node.
     free_from = [np.zeros((len(group.nodes), nodes.gpus[group.nodes[0]]), np.int64) for group in reduction.groups]

@@ -21,7 +21,7 @@ _MOST_CELLS = 2_000_000  # jobs times kinds of node
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Interchangeable nodes. Arrays other than `nodes` have one entry a job."""
+    """A set of interchangeable nodes. Arrays other than `nodes` have one entry a job."""
 
     site: int
     nodes: Ints
@@ -33,15 +33,16 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """Arrays are [job, group]."""
+    """A campaign as a problem of choosing a group and a start slot for each job. Arrays are [job, group]."""
 
     campaign: Campaign
     groups: tuple[Group, ...]
-    rooms_w: dict[int, Floats]  # by site, in each slot
+    rooms_w: dict[int, Floats]  # by site: the headroom under its power cap in each slot
     is_exact: bool
 
     @cached_property
     def usable(self) -> Bools:
+        """Whether the job can run in the group within the horizon."""
         return self._length_s <= self.campaign.horizon_s + TOLERANCE
 
     @cached_property
@@ -70,11 +71,12 @@ class Reduction:
         return np.column_stack([group.added_w for group in self.groups])
 
     def needs(self, group: Group) -> Ints:
-        """What each job takes of the group's capacity: lanes if it has them, and otherwise GPUs."""
+        """Return what each job takes of the group's capacity: lanes if it has them, and otherwise GPUs."""
         jobs = self.campaign.jobs
         return jobs.nodes if group.lanes else jobs.nodes * jobs.gpus_per_node
 
     def capacity(self, group: Group) -> int:
+        """Return the group's size, in the unit of `needs`."""
         return len(group.nodes) * (group.lanes or int(self.campaign.cluster.nodes.gpus[group.nodes[0]]))
 
     @cached_property
@@ -83,7 +85,11 @@ class Reduction:
 
 
 def reduce(campaign: Campaign) -> Reduction | None:
-    """None if it would be too large, or if a job is so short that replay lets others start with it."""
+    """Return the campaign's reduction.
+
+    It is None if it would be too large, if no job fits any pool, or if a job is so short that replay lets others start
+    with it.
+    """
     nodes = campaign.cluster.nodes
     kinds = np.column_stack([nodes.site, nodes.type, nodes.host_w - nodes.host_idle_w, nodes.gpu_idle_w])
     if len(campaign.jobs) * len(np.unique(kinds, axis=0)) > _MOST_CELLS:
@@ -101,7 +107,7 @@ def reduce(campaign: Campaign) -> Reduction | None:
     groups = tuple(_merge(parts) for parts in alike.values())
     if not groups or min(group.length_s.min() for group in groups) <= 2 * TOLERANCE:
         return None
-    # A job that draws less than idle leaves room for only part of its last slot, which whole slots cannot express.
+    # A job that draws less than idle adds headroom for only part of its last slot, which whole slots cannot express.
     relieved = {group.site for group in groups if group.added_w.min() < 0} & set(rooms_w)
     is_exact = all(group.is_exact for group in groups) and not relieved and not heat_can_bind(campaign)
     return Reduction(campaign, groups, {site: rooms_w[site] for site in rooms_w if site not in relieved}, is_exact)
@@ -129,7 +135,10 @@ def _runs(campaign: Campaign, members: Ints, apps: list[str], app_of: Ints) -> _
 
 
 def _split(campaign: Campaign, members: Ints, runs: _Runs, power_matters: bool) -> Iterator[Group]:
-    """A pool's nodes by what they draw. Wide jobs may mix them, so then all count as the most frugal."""
+    """Split a pool's nodes into groups by what they draw.
+
+    Multi-node jobs may mix the kinds, so if there are any, all nodes form one group with the least added watts.
+    """
     jobs, nodes = campaign.jobs, campaign.cluster.nodes
     fits = np.isfinite(runs.length_s)
     if not fits.any():
@@ -151,6 +160,7 @@ def _split(campaign: Campaign, members: Ints, runs: _Runs, power_matters: bool) 
 
 
 def _lanes(campaign: Campaign, fits: Bools, node_gpus: int) -> int:
+    """Return how many of these jobs a node holds at once, or 0 if that depends on which jobs they are."""
     gpus = np.sort(campaign.jobs.gpus_per_node[fits])
     if len(gpus) == 1 or gpus[0] + gpus[1] > node_gpus:
         return 1

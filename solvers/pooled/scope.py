@@ -1,4 +1,4 @@
-"""Which pooled model fits a campaign, judged by its structure and size. This module imports no solver."""
+"""The choice of pooled model for a campaign, by its structure and size. This module imports no solver."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ _MOST_INTERVALS = 1_000  # CP-SAT beat local search on 500, and lost on 2,000
 
 
 def suits(campaign: Campaign) -> bool:
-    """Whether a pooled model is exact for the campaign, and small enough to do better than local search."""
+    """Return whether a pooled model is exact for the campaign, and small enough to do better than local search."""
     if not _starts_empty(campaign) or campaign.pulse_slots > 1:
         return False
     if heat_can_bind(campaign) or (reduction := reduce(campaign)) is None:
@@ -27,7 +27,7 @@ def suits(campaign: Campaign) -> bool:
 
 
 def kind_of(reduction: Reduction) -> Kind | None:
-    """The model to use. Those for makespan give a true bound even where the reduction is not exact."""
+    """Return the model to use, or None. Those for makespan give a true bound even where the reduction is not exact."""
     if reduction.campaign.objective != "makespan":
         return "flow" if _is_flow(reduction) else None
     if _is_assignment(reduction):

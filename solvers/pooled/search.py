@@ -1,4 +1,4 @@
-"""The exact search over the pooled models."""
+"""The exact search over the pooled models, as the worker process runs it."""
 
 from pkgutil import resolve_name
 
@@ -17,7 +17,7 @@ _MODELS: dict[Kind, str] = {
 
 
 def search(request: SolveRequest, report: Report) -> None:
-    """It returns at once, with nothing to report, if no model fits the campaign."""
+    """Solve the pooled model that fits the campaign. If none does, return at once with nothing to report."""
     stop = Stop(request.time_limit_s)
     if (reduction := reduce(request.campaign)) is not None and (kind := kind_of(reduction)) is not None:
         resolve_name(_MODELS[kind])(PooledIncumbent(request, report, reduction, stop))

@@ -1,4 +1,4 @@
-"""Solvers break ties at random, but nobody wants a job to wait for nothing."""
+"""Left-shifting a plan. Solvers break ties at random, which can leave a job waiting for no reason."""
 
 from collections.abc import Callable
 
@@ -8,16 +8,19 @@ from pulseplan.models.arrays import Bools, Ints
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.reduction import Reduction
 
-NoDearer = Callable[[int, Ints], Bools]  # of a job and some starts, the last of which is its own
+NoDearer = Callable[[int, Ints], Bools]  # which of a job's starts cost no more than the last one, its own
 
 
 def shift_left(reduction: Reduction, plan: Plan, no_dearer: NoDearer | None = None) -> Plan:
-    """Move each job, in order of start, to the earliest start that fits in its group."""
+    """Return the plan with each job moved, in order of start, to the earliest start that fits in its group.
+
+    If `no_dearer` is given, a job moves only to starts that it accepts.
+    """
     campaign, jobs = reduction.campaign, np.arange(len(plan.start))
     start, slots = plan.start.copy(), reduction.slots[jobs, plan.group]
     end = int(np.max(start + slots))
     spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
-    spare_w = {site: room_w[:end].copy() for site, room_w in reduction.rooms_w.items()}
+    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.rooms_w.items()}
     claims = []  # for each job, what is spare of the resources that it takes, and how much it takes
     for job, index in enumerate(plan.group.tolist()):
         group = reduction.groups[index]

@@ -19,7 +19,11 @@ _FIRST_TURN_S = 0.5
 
 
 def take_turns(incumbent: PooledIncumbent, improve: Improve, prove: Prove) -> None:
-    """Until the search is over. Under a budget of iterations, that many attempts and then one proof."""
+    """Run `improve` and `prove` until the search is over.
+
+    On one thread they alternate, in turns that double in length. On several, one thread proves and the others improve.
+    Under a budget of iterations there are that many attempts to improve, and then one proof.
+    """
     request, rng = incumbent.request, np.random.default_rng(incumbent.request.seed)
     if request.iterations is not None:
         for _ in range(request.iterations):
@@ -57,5 +61,5 @@ def _side_by_side(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rn
         prove(Effort(incumbent.stop, None, int(own_rng.integers(2**30))))
 
     steps: list[Improve] = [prove_once, *[improve] * (incumbent.request.threads - 1)]
-    with ThreadPoolExecutor(len(steps)) as crew:
-        list(crew.map(repeat, steps, rng.spawn(len(steps))))
+    with ThreadPoolExecutor(len(steps)) as executor:
+        list(executor.map(repeat, steps, rng.spawn(len(steps))))

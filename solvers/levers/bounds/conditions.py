@@ -1,4 +1,4 @@
-"""What holds in every valid schedule of a campaign with levers."""
+"""Facts that hold in every valid schedule of a campaign with levers, for use in bounds."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from pulseplan.models.campaign import Campaign
 
 
 def is_orderly(campaign: Campaign) -> bool:
-    """Whether a job only ever adds power and heat, so that leaving it out keeps a schedule valid."""
+    """Return whether a job only ever adds power and heat, so that leaving it out keeps a schedule valid."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     idle_w = {
         each.name: nodes.gpu_idle_w[nodes.type == index].max(initial=0) for index, each in enumerate(cluster.node_types)
@@ -21,14 +21,14 @@ def is_orderly(campaign: Campaign) -> bool:
 
 
 def idle_rises_k(campaign: Campaign, index: int) -> Floats:
-    """[node of the site]: its inlet above the supply in the empty cluster, without the background load."""
+    """Return how far each inlet of site `index` is above the supply in the empty cluster, without background load."""
     nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(index)
     warming_k = campaign.cluster.sites[index].recirculation_k_per_w @ np.bincount(nodes.rack[here], nodes.idle_w[here])
     return np.asarray(warming_k[nodes.rack[here]] + nodes.inlet_offset_c[here])
 
 
 def resting_dies_c(campaign: Campaign) -> Floats:
-    """[node]: as the campaign begins."""
+    """Return the die temperature of each node as the campaign begins, before any job runs."""
     nodes, inlets_c = campaign.cluster.nodes, []
     for index, site in enumerate(campaign.cluster.sites):
         others_k = campaign.background[index].warming_k(site.recirculation_k_per_w)[0]
@@ -39,7 +39,7 @@ def resting_dies_c(campaign: Campaign) -> Floats:
 
 
 def warmest_supply_c(campaign: Campaign, index: int) -> float:
-    """That the inlets of a site's empty cluster allow, without the background load."""
+    """Return the warmest supply in the range of site `index` that its idle inlets allow, without background load."""
     site = campaign.cluster.sites[index]
     assert site.supply_range
     return float(min(site.supply_range.high_c, site.inlet_limit_c - idle_rises_k(campaign, index).max()))

@@ -1,4 +1,4 @@
-"""A bound for one job that may stop and resume at will, on a cluster that it has to itself."""
+"""The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself."""
 
 import numpy as np
 
@@ -10,8 +10,14 @@ from pulseplan.solvers.bounds.hull import lower_hull
 
 
 class Fluid:
+    """Lower bounds on what single jobs add to the objective, by the fluid relaxation."""
+
     def __init__(self, campaign: Campaign, tariff: Floats, splits_hosts: bool) -> None:
-        """Unless all jobs are fluid, others answer for the whole of a host that they may share."""
+        """`tariff` is the value of a watt by [site, slot].
+
+        `splits_hosts` charges a job for its share of a host. That is valid only if all jobs are fluid, since otherwise
+        the bound of the other jobs pays for the whole of a host that they may share.
+        """
         self._campaign, self._tariff, self._splits_hosts = campaign, tariff, splits_hosts
         nodes, pools = campaign.cluster.nodes, campaign.cluster.pools.values()
         self._idle_w, self._host_w = (
@@ -20,44 +26,49 @@ class Fluid:
         )
 
     def least_value(self, job: int) -> float:
-        """It buys its work in the order of price. Restarts let it buy more than it needs, where that pays."""
-        campaign, offers = self._campaign, self._campaign.offers[job]
+        """Return a lower bound on the job's value, as a fractional knapsack that takes the cheapest work first.
+
+        Restarts let a job do more work than it needs, so it also takes all work that has a negative price.
+        """
+        campaign, modes = self._campaign, self._campaign.offers[job]
         end = min(campaign.jobs.deadline_s[job], campaign.horizon_s) / campaign.slot_s + 2 * TOLERANCE / campaign.slot_s
         slots = np.arange(
             min(campaign.release_slots[job], campaign.slots), min(np.ceil(end), campaign.slots), dtype=int
         )
-        spans, markets = (end - slots).clip(max=1), []
-        for site in {offer.site for offer in offers}:
-            rates, least_w, most_w = np.hstack([self._rates(job, offer) for offer in offers if offer.site == site])
+        spans, knapsacks = (end - slots).clip(max=1), []
+        for site in {mode.site for mode in modes}:
+            rates, least_w, most_w = np.hstack([self._rates(job, mode) for mode in modes if mode.site == site])
             tariff, prices, amounts = self._tariff[site, slots], [], []
             for watts, chosen in ((least_w, tariff >= 0), (-most_w, tariff < 0)):
                 steps, slopes = lower_hull(rates, watts)
                 prices.append(np.outer(np.abs(tariff[chosen]), slopes).ravel())
                 amounts.append(np.outer(spans[chosen], steps).ravel())
-            markets.append((np.concatenate(prices), np.concatenate(amounts)))
+            knapsacks.append((np.concatenate(prices), np.concatenate(amounts)))
         if campaign.jobs.extras_of(job).is_divisible:
-            markets = [(np.concatenate([each[0] for each in markets]), np.concatenate([each[1] for each in markets]))]
-        work = 1 - 2 * TOLERANCE * (1 + len(offers)) / min(offer.least_s for offer in offers)
-        return min(_bought(*market, work) for market in markets)
+            knapsacks = [
+                (np.concatenate([each[0] for each in knapsacks]), np.concatenate([each[1] for each in knapsacks]))
+            ]
+        work = 1 - 2 * TOLERANCE * (1 + len(modes)) / min(mode.least_s for mode in modes)
+        return min(_knapsack_cost(*knapsack, work) for knapsack in knapsacks)
 
-    def _rates(self, job: int, offer: Offer) -> Floats:
-        """[share of the job in a slot; least watts; most watts, point]"""
-        jobs, points, node_type = self._campaign.jobs, offer.points, offer.node_type
-        gpus, (least_host_w, most_host_w) = jobs.gpus_per_node.item(job), self._host_w[offer.pool]
+    def _rates(self, job: int, mode: Offer) -> Floats:
+        """Return three rows by operating point: the share of the job done in a slot, the least watts and the most."""
+        jobs, points, node_type = self._campaign.jobs, mode.points, mode.node_type
+        gpus, (least_host_w, most_host_w) = jobs.gpus_per_node.item(job), self._host_w[mode.pool]
         share = node_share(node_type, gpus, 0 if node_type.gpus else jobs.cores.item(job))
-        share *= self._splits_hosts or share == 1
+        if not self._splits_hosts and share != 1:
+            share = 0.0
         hosts_w = min(share * least_host_w, least_host_w), max(most_host_w, 0.0)
-        idles_w = self._idle_w[offer.pool][::-1]
+        idles_w = self._idle_w[mode.pool][::-1]
         watts = (
             gpus * (points.gpu_w - idle_w) + points.cpu_w + host_w
             for idle_w, host_w in zip(idles_w, hosts_w, strict=True)
         )
-        return np.array(
-            [points.speed * self._campaign.slot_s / offer.runtime_s, *(offer.width * each for each in watts)]
-        )
+        return np.array([points.speed * self._campaign.slot_s / mode.runtime_s, *(mode.width * each for each in watts)])
 
 
-def _bought(prices: Floats, amounts: Floats, work: float) -> float:
+def _knapsack_cost(prices: Floats, amounts: Floats, work: float) -> float:
+    """Return the least cost of `work`, from lots with these unit prices and amounts. All negative prices are taken."""
     order = np.argsort(prices)
     prices, amounts = prices[order], amounts[order]
     needed = (work - amounts.cumsum() + amounts).clip(0, amounts)

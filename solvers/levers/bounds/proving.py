@@ -27,15 +27,16 @@ from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.supply import ramped_c
 
-_SHARE = 0.1  # of the time left, for the fluid jobs and for the linear programme
+_TIME_SHARE = 0.1  # of the time left, for the fluid jobs and for the linear programme
 _NO_LIMIT_C = 1e6
 
 
 class Relaxed:
-    """Fans are free and always raised. The supply is at its coldest for heat, and at its cheapest for cooling.
+    """A relaxation of a campaign with levers, whose lower bound holds for any setting of them.
 
-    Memory bandwidth, links, storage and changes of variant cost nothing. Jobs that can be cut or split are left to
-    `Fluid`, as are those whose modes the window bound cannot price.
+    Fans are free and always raised. The supply is at its coldest for heat, and at its cheapest for cooling. Memory
+    bandwidth, links, storage and changes of variant cost nothing. Jobs that can be cut or split are left to `Fluid`, as
+    are those whose modes the window bound cannot price. `instance` holds the other jobs, and is None if there are none.
     """
 
     def __init__(self, whole: Campaign) -> None:
@@ -49,16 +50,20 @@ class Relaxed:
         self.instance = Instance(replace(campaign, jobs=jobs)) if kept else None
 
     def prove(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> None:
+        """Raise `certificate` to the weighted sum of lower bounds on the objective's terms."""
         whole, weights = self._whole, self._whole.weights
         if whole.objective == "makespan":
             certificate.raise_to(self._makespan_s(stop))
             return
         bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
-        bound += weights.makespan_s and weights.makespan_s * self._makespan_s(stop)
-        bound += weights.completion_s and weights.completion_s * self._finishes_s().sum()
+        if weights.makespan_s:
+            bound += weights.makespan_s * self._makespan_s(stop)
+        if weights.completion_s:
+            bound += weights.completion_s * self._finishes_s().sum()
         nodes, resting_c = whole.cluster.nodes, resting_dies_c(whole)
         bound += weights.peak_temperature_c * (resting_c.max() - TOLERANCE)
-        bound += weights.peak_power_kw * self._is_orderly * nodes.idle_w.sum() / 1000
+        if self._is_orderly:
+            bound += weights.peak_power_kw * nodes.idle_w.sum() / 1000
         certificate.raise_to(float(bound))
 
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
@@ -95,8 +100,11 @@ class Relaxed:
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
     def _value(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
+        """Return a lower bound on the energy, cost and carbon terms together."""
         whole, tariff, own = self._whole, tariff_of(self._campaign), Certificate()
-        fluid, stage, value = Fluid(whole, tariff, splits_hosts=self.instance is None), stop.stage(_SHARE), 0.0
+        fluid = Fluid(whole, tariff, splits_hosts=self.instance is None)
+        stage = stop.stage(_TIME_SHARE)
+        value = 0.0
         may_skip = self._is_orderly and tariff.min() >= 0  # then no job has a value below 0
         for job in self._fluid:
             if may_skip and stage():
@@ -112,12 +120,13 @@ class Relaxed:
             here, kwh = whole.cluster.nodes_in(index), whole.slot_s / JOULES_PER_KWH
             usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(whole.slot_starts_s))
             empty_w = whole.cluster.nodes.idle_w[here].sum() + whole.background[index].total_w
-            value += (tariff[index] - usual) @ empty_w if site.supply_range else 0.0
+            if site.supply_range:
+                value += (tariff[index] - usual) @ empty_w
             value += tariff[index].clip(max=0).sum() * fans_w[here].sum()
         return value
 
     def _finishes_s(self) -> Floats:
-        """The soonest of each job, by itself."""
+        """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
         whole, finishes_s = self._whole, np.zeros(len(self._whole.jobs))
         for job in whole.jobs.parents_first.tolist():
             extras, rates = whole.jobs.extras_of(job), dict[int, float]()
@@ -137,6 +146,7 @@ class Relaxed:
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
         if self._fluid or "input data" in self._whole.levers:
-            optimum = solve_split(self._whole, _SHARE * stop.remaining_s, as_bound=True)
-            bounds_s += [optimum.finish_s] if optimum else []
+            optimum = solve_split(self._whole, _TIME_SHARE * stop.remaining_s, as_bound=True)
+            if optimum:
+                bounds_s.append(optimum.finish_s)
         return float(max(bounds_s))

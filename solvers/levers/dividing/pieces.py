@@ -1,4 +1,7 @@
-"""A job's segments or parts as jobs of their own, and their schedule as the job's again."""
+"""Turning a job's segments, or its parts at several sites, into jobs of their own, and their schedule back again.
+
+Such a stand-in job is called a *piece*. A job that is neither cut nor split is one piece.
+"""
 
 import math
 from collections.abc import Collection, Iterator
@@ -21,7 +24,7 @@ from pulseplan.solvers.slowdown import slowed_jobs
 
 class _Piece(NamedTuple):
     job: int
-    id: str  # a piece keeps it only while it stays the same, so that a plan at other dials can be a start
+    id: str  # a piece keeps it only while it stays the same, so that a plan at other settings can be a start
     share: float
     extras: Extras
     is_first: bool
@@ -29,7 +32,10 @@ class _Piece(NamedTuple):
 
 
 def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[int]]:
-    """Also the job of each."""
+    """Return the pieces as a table of jobs, and for each piece the index of the job that it belongs to.
+
+    The segments of a job are chained by precedence, and only the last has the job's deadline.
+    """
     jobs, own = campaign.jobs, [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
     if settings.shortest_first:
@@ -39,7 +45,8 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
     owners, shares = [piece.job for piece in pieces], np.array([piece.share for piece in pieces])
     lasts: list[list[int]] = [[] for _ in order]
     for number, piece in enumerate(pieces):
-        lasts[piece.job] += [number] * piece.is_last
+        if piece.is_last:
+            lasts[piece.job].append(number)
     return Jobs(
         ids=tuple(piece.id for piece in pieces),
         app=tuple(jobs.app[job] for job in owners),
@@ -79,13 +86,18 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
             share = sum(sizes_gb) / sum(given.data_gb)
-            own = own._replace(reserve=reserve and reserve._replace(baseline_s=share * reserve.baseline_s))
+            own = own._replace(reserve=reserve._replace(baseline_s=share * reserve.baseline_s) if reserve else None)
             yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, True, True)
     else:
         yield _Piece(job, job_id, 1.0, extras, True, True)
 
 
 def joined(whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: list[int], schedule: Schedule) -> Schedule:
+    """Return the schedule of the original campaign `whole` that corresponds to a schedule of its pieces.
+
+    `pieces` and `owners` come from `pieces_of`. Segments that run back to back on the same nodes are merged where the
+    rules allow, which saves a restart.
+    """
     if not settings.cuts and not settings.splits:
         return schedule
     id_of = {piece: whole.jobs.ids[job] for piece, job in zip(pieces.ids, owners, strict=True)}
@@ -99,29 +111,35 @@ def joined(whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: list[
         return trimmed(whole, Schedule.from_frame(rows, **tables))
 
     # A slow segment that ran on into the last one would no longer be told when to stop.
-    slowed, last_piece = slowed_jobs(whole, found := lifted(())), dict(zip(owners, pieces.ids, strict=True))
+    found = lifted(())
+    slowed = slowed_jobs(whole, found)
+    last_piece = dict(zip(owners, pieces.ids, strict=True))
     return lifted({last_piece[job] for job in slowed}) if slowed else found
 
 
 def _segments(
     whole: Campaign, settings: LeverSettings, pulses: pd.DataFrame, piece_ids: "pd.Series[str]", apart: Collection[str]
 ) -> pd.DataFrame:
-    """The pulses with their segments' numbers. The pieces in `apart` always begin a new one."""
+    """Return the pulses with their segments' numbers. The pieces in `apart` always begin a new segment."""
     rows: list[dict[Any, Any]] = []
     began_s = 0.0
     for piece_id, piece in pulses.groupby(piece_ids, sort=False):
         own, last = piece.to_dict("records"), rows[-1] if rows else {}
         job = whole.jobs.index_of[own[0]["job"]]
         is_later = job in settings.cuts and last.get("job") == own[0]["job"]
-        goes_on = is_later and piece_id not in apart and _goes_on(whole, last, own[0], own[-1]["end_s"] - began_s)
-        segment, began_s = last["segment"] + (not goes_on) if is_later else 1, began_s if goes_on else own[0]["start_s"]
-        if goes_on and own[0]["clock_mhz"] == last["clock_mhz"]:
+        merges = is_later and piece_id not in apart and _can_merge(whole, last, own[0], own[-1]["end_s"] - began_s)
+        if merges:
+            segment = last["segment"]
+        else:
+            segment = last["segment"] + 1 if is_later else 1
+            began_s = own[0]["start_s"]
+        if merges and own[0]["clock_mhz"] == last["clock_mhz"]:
             last["end_s"] = own.pop(0)["end_s"]
         rows += [row | {"segment": segment} for row in own]
     return pd.DataFrame(rows)
 
 
-def _goes_on(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], length_s: float) -> bool:
+def _can_merge(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], length_s: float) -> bool:
     """Whether a segment can simply run on into the next, which saves the restart."""
     cluster = campaign.cluster
     node = cluster.nodes.index_of[hostlist.expand(first["nodes"])[0]]
@@ -134,13 +152,16 @@ def _goes_on(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], le
 
 
 def trimmed(campaign: Campaign, schedule: Schedule) -> Schedule:
-    """Segments that run to the end of a slot, or save a restart, leave less for the last one to do."""
+    """Return the schedule without the slots and pulses that come after a segment's work is done.
+
+    Segments that run to the end of a slot, or save a restart, leave less for the last one to do.
+    """
     ends_s = {
-        beat.row: min(
-            beat.end_s, math.ceil(leg.end_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
+        pulse.row: min(
+            pulse.end_s, math.ceil(leg.end_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
         )
         for leg in legs_of(campaign, schedule)
-        for beat in leg.beats
+        for pulse in leg.beats
         if leg.share
     }
     pulses = schedule.pulses.iloc[list(ends_s)].reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""The linear programme for the split with the least completion time. It treats every pool as one fluid."""
+"""The linear programme that splits divisible jobs between sites for the least makespan, with each pool as a fluid."""
 
 import math
 from collections import defaultdict
@@ -17,6 +17,8 @@ _MARGIN = 1e-6  # of the horizon: more than the solver's tolerance
 
 
 class Optimum(NamedTuple):
+    """The programme's solution: its makespan, and the split of each divisible job."""
+
     finish_s: float  # no valid schedule ends sooner, if the programme was solved as a bound
     splits: dict[int, Split]
 
@@ -24,7 +26,11 @@ class Optimum(NamedTuple):
 def solve_split(
     campaign: Campaign, time_limit_s: float, *, as_bound: bool = False, fixed: Mapping[int, Split] | None = None
 ) -> Optimum | None:
-    """None if it is too large, has no solution or ran out of time. With `fixed` it only rates those splits."""
+    """Solve the programme, or return None if it is too large, has no solution or runs out of time.
+
+    Moving less data breaks ties. With `as_bound` it is a relaxation, whose finish is a lower bound on the makespan. The
+    jobs in `fixed` keep the given splits, so that the programme only rates them.
+    """
     from scipy.optimize import linprog  # slow to import
     from scipy.sparse import coo_array
 
@@ -37,7 +43,8 @@ def solve_split(
         row, column, factor = zip(*entries, strict=True)
         matrices.append(coo_array((factor, (row, column)), shape=(len(rows), 1 + len(model.columns))))
     moved_gb = np.array([column[-1] for column in model.columns])
-    costs = np.append(_FINISH_COST * len(campaign.jobs), moved_gb / max(moved_gb.max(), 1e-9) * (not as_bound))
+    moving_costs = np.zeros(len(moved_gb)) if as_bound else moved_gb / max(moved_gb.max(), 1e-9)
+    costs = np.append(_FINISH_COST * len(campaign.jobs), moving_costs)
     found = linprog(
         costs,
         matrices[0],
@@ -48,11 +55,16 @@ def solve_split(
     )
     if found.status != 0:
         return None
-    return Optimum((found.x[0] - _MARGIN * as_bound) * campaign.horizon_s, model.splits(found.x[1:].tolist()))
+    margin = _MARGIN if as_bound else 0.0
+    return Optimum((found.x[0] - margin) * campaign.horizon_s, model.splits(found.x[1:].tolist()))
 
 
 class _Model:
-    """Column 0 is the finish, as a share of the horizon. The others are shares of a job's work."""
+    """The programme's columns and rows.
+
+    Column 0 is the makespan, as a share of the horizon. The others are shares of a job's work. `limits` holds the
+    inequalities and `sums` the equalities, as (column, coefficient) pairs, and `most` their right-hand sides.
+    """
 
     def __init__(self, campaign: Campaign, fixed: Mapping[int, Split], as_bound: bool) -> None:
         self._campaign, self._as_bound = campaign, as_bound
@@ -72,17 +84,17 @@ class _Model:
 
     def _add_part(self, job: int, effort: Effort, source: int, split: Split | None) -> None:
         data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[effort.site]
-        key, size_gb = (
-            ((job, source), data_gb[source])
-            if split is None
-            else ((job, source, effort.site), split[effort.site][source])
-        )
+        key: tuple[int, ...]
+        if split is None:
+            key, size_gb = (job, source), data_gb[source]
+        else:
+            key, size_gb = (job, source, effort.site), split[effort.site][source]
         column = self._add(job, effort, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
+        # Replay lets data that leaves make room for data that comes. The decoder does not.
+        stored_gb = sum(data_gb) if self._as_bound or source != effort.site else 0.0
+        storage_gb = site.storage_gb + data_gb[effort.site] if self._as_bound else site.storage_gb
         for name, factor, most in (
-            # Replay lets data that leaves make room for data that comes. The decoder does not.
-            ("storage", sum(data_gb), site.storage_gb + data_gb[effort.site])
-            if self._as_bound
-            else ("storage", sum(data_gb) * (source != effort.site), site.storage_gb),
+            ("storage", stored_gb, storage_gb),
             ("wall time", effort.length_s, site.max_walltime_s),
         ):
             if most < math.inf:
@@ -109,14 +121,17 @@ class _Model:
         )
         for path in own:
             waits = source is None or path[-1] == source
-            times_s[path] = effort.length_s + waits * max(sending_s.values(), default=0.0)
+            waiting_s = max(sending_s.values(), default=0.0) if waits else 0.0
+            times_s[path] = effort.length_s + waiting_s
             self.most[path] = -campaign.jobs.release_s[job] / campaign.horizon_s
         for row, time_s in times_s.items():
-            self.limits[row] += [(0, -1.0)] * (not self.limits[row]) + [(column, time_s / campaign.horizon_s)]
+            if not self.limits[row]:
+                self.limits[row].append((0, -1.0))  # the row's times add up to at most the makespan
+            self.limits[row].append((column, time_s / campaign.horizon_s))
         return column
 
     def splits(self, shares: list[float]) -> dict[int, Split]:
-        """Slivers go to the site that gets the most of that data."""
+        """Return the splits of a solution. Very small amounts go to the site that gets the most of that data."""
         extras, count = self._campaign.jobs.extras, len(self._campaign.cluster.sites)
         flows = {job: np.zeros((count, count)) for job, own in extras.items() if own.is_divisible}
         for (job, site, source, _), share in zip(self.columns, shares, strict=True):

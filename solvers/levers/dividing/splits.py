@@ -25,28 +25,33 @@ class Effort(NamedTuple):
 
 
 def efforts_of(campaign: Campaign, job: int) -> list[Effort]:
+    """Return the job's least length and least load in each pool where it can run."""
     found: dict[int, Effort] = {}
     sizes = [len(members) for members in campaign.cluster.pools.values()]
-    for offer in campaign.offers[job]:
-        node_type, gpus = offer.node_type, campaign.jobs.gpus_per_node.item(job)
+    for mode in campaign.offers[job]:
+        node_type, gpus = mode.node_type, campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
-        load_s, known = offer.least_s * offer.width * share / sizes[offer.pool], found.get(offer.pool)
-        least_s = min(offer.least_s, known.length_s) if known else offer.least_s
-        found[offer.pool] = Effort(offer.pool, offer.site, least_s, min(load_s, known.load_s) if known else load_s)
+        load_s, known = mode.least_s * mode.width * share / sizes[mode.pool], found.get(mode.pool)
+        least_s = min(mode.least_s, known.length_s) if known else mode.least_s
+        found[mode.pool] = Effort(mode.pool, mode.site, least_s, min(load_s, known.load_s) if known else load_s)
     return list(found.values())
 
 
 def as_splits(flows_gb: Mapping[int, Floats]) -> dict[int, Split]:
+    """Convert each job's [working site, source site] array of gigabytes to a `Split`."""
     return {job: tuple(map(tuple, flow_gb.tolist())) for job, flow_gb in flows_gb.items()}
 
 
 def local_splits(campaign: Campaign) -> dict[int, Split]:
-    """Data is worked on where it lies. Only where the job cannot run is it sent, to the sites with the most storage."""
+    """Return splits that process data at the site where it lies.
+
+    Data at a site where the job cannot run is sent over links, first to the sites with the most storage.
+    """
     sites, flows_gb = campaign.cluster.sites, {}
     for job, extras in campaign.jobs.extras.items():
         if not extras.is_divisible:
             continue
-        able = sorted({offer.site for offer in campaign.offers[job]}, key=lambda site: -sites[site].storage_gb)
+        able = sorted({mode.site for mode in campaign.offers[job]}, key=lambda site: -sites[site].storage_gb)
         flows_gb[job] = flow_gb = np.zeros((len(sites), len(sites)))
         for source, left_gb in enumerate(extras.data_gb):
             for site in (
@@ -63,11 +68,16 @@ def _brought_gb(flow_gb: Floats, site: int) -> float:
 
 
 def balanced_splits(campaign: Campaign) -> dict[int, Split]:
-    """The `split` heuristic. It looks for the earliest time by which moving pieces lets every site finish."""
+    """Return the splits of the `split` heuristic.
+
+    It bisects for the earliest time by which every site can finish, if data is moved greedily from the local splits.
+    """
     balance = _Balance(campaign)
     best = balance.local_gb
+    if not best:
+        return {}
     low_s, high_s = 0.0, balance.local_finish_s
-    for _ in range(_BISECTIONS if best else 0):
+    for _ in range(_BISECTIONS):
         middle_s = (low_s + high_s) / 2
         if (flows_gb := balance.within(middle_s)) is None:
             low_s = middle_s
@@ -77,6 +87,8 @@ def balanced_splits(campaign: Campaign) -> dict[int, Split]:
 
 
 class _Balance:
+    """The sites' loads under the local splits, from which data is moved to meet a target finish."""
+
     def __init__(self, campaign: Campaign) -> None:
         self._campaign, count = campaign, len(campaign.cluster.sites)
         self.local_gb = {job: np.array(split) for job, split in local_splits(campaign).items()}
@@ -84,7 +96,8 @@ class _Balance:
         self._per_gb: dict[int, tuple[list[float], list[float]]] = {}  # seconds of a site's load, and of length
         pieces, self.local_finish_s = [], 0.0
         for job in range(len(campaign.jobs)):
-            rates, lengths_s, data_gb = np.zeros(count), np.full(count, np.inf), campaign.jobs.extras_of(job).data_gb
+            rates, lengths_s = np.zeros(count), np.full(count, np.inf)
+            data_gb = campaign.jobs.extras_of(job).data_gb
             for effort in efforts_of(campaign, job):
                 rates[effort.site] += 1 / max(effort.load_s, 1e-9)
                 lengths_s[effort.site] = min(lengths_s[effort.site], effort.length_s)
@@ -103,18 +116,22 @@ class _Balance:
         self._pieces = [piece[2:] for piece in sorted(pieces)]  # the least data for its work first, then the smaller
 
     def within(self, finish_s: float) -> dict[int, Floats] | None:
+        """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found."""
         cluster, jobs = self._campaign.cluster, self._campaign.jobs
         flows_gb, loads_s = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}, self._loads_s.tolist()
         busy_s = [0.0] * len(cluster.links)
         for is_balancing in (False, True):  # first the pieces that are too long by themselves
             for job, source in self._pieces:
-                flow_gb, (load_s, length_s), time_s = flows_gb[job], self._per_gb[job], finish_s - jobs.release_s[job]
+                flow_gb = flows_gb[job]
+                load_s, length_s = self._per_gb[job]
+                time_s = finish_s - jobs.release_s[job]
                 excess_gb = flow_gb[source].sum() - time_s / length_s[source]
                 excess_gb = min(
                     (loads_s[source] - finish_s) / load_s[source] if is_balancing else excess_gb,
                     flow_gb[source, source],
                 )
-                for site in sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else ():
+                receivers = sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else []
+                for site in receivers:
                     if (link := cluster.link_of.get((source, site))) is None or load_s[site] == math.inf:
                         continue
                     rate = cluster.links[link].bandwidth_gb_per_s
@@ -129,7 +146,8 @@ class _Balance:
                         flow_gb[[source, site], source] += -size_gb, size_gb
                         loads_s[source] -= size_gb * load_s[source]
                         loads_s[site] += size_gb * load_s[site]
-                        busy_s[link], excess_gb = busy_s[link] + size_gb / rate, excess_gb - size_gb
+                        busy_s[link] += size_gb / rate
+                        excess_gb -= size_gb
                 if not is_balancing and excess_gb > LEAST_MOVED * flow_gb.sum():
                     return None
         return flows_gb if max(loads_s) <= finish_s * (1 + LEAST_MOVED) else None

@@ -1,4 +1,4 @@
-"""Starting the exact search on a campaign with levers. Pyomo is imported only in its process."""
+"""The planner's side of the exact search on a campaign with levers. Pyomo is imported only in the worker process."""
 
 import numpy as np
 
@@ -13,15 +13,17 @@ from pulseplan.solvers.levers.exact.scope import whole_scope
 LINEAR_LEVERS: frozenset[Lever] = LEVERS - {"a weight on wear", "a free supply temperature"}
 _SEARCH = "pulseplan.solvers.levers.exact.search:search"
 _MOST_BINARIES, _BINARIES_PER_ITERATION = 4000, 20
-_AUTO_SHARE, _LEAST_S = 0.25, 5.0
+_AUTO_SHARE = 0.25  # of the most binaries: the largest model that `auto` tries
+_LEAST_S = 5.0  # `auto` does not try with less time left
 
 
 def most_binaries(iterations: int | None) -> int:
+    """Return the most binary variables that the full model may have under this budget of iterations."""
     return min(_MOST_BINARIES, _BINARIES_PER_ITERATION * iterations) if iterations else _MOST_BINARIES
 
 
 def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
-    """For `auto`, which asks only where HiGHS is likely to finish."""
+    """Return whether `auto` should run the exact search, which is only where HiGHS is likely to finish."""
     most = _AUTO_SHARE * most_binaries(stop.iterations)
     if not LINEAR_LEVERS.issuperset(campaign.levers) or stop.remaining_s < _LEAST_S or len(campaign.jobs) > most:
         return False
@@ -36,6 +38,7 @@ def improve_exactly(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Evaluated:
+    """Run the exact search from `best`, and return the best schedule. Its bounds raise the context's certificate."""
     if stop() or (best.is_on_time and context.certificate.is_met_by(best.replay.value)):
         return best
     with Session(_SEARCH, campaign, best, context.certificate, context.threads, rng, stop) as session:

@@ -1,4 +1,4 @@
-"""The rows that keep a run out of its job's reserve under a wall time limit. Times are in slots."""
+"""The constraints that keep a run out of its job's reserve under a wall time limit. Times are in slots."""
 
 import math
 
@@ -11,7 +11,7 @@ _LEAST_WORK = 1e-3  # of a slot: well above the solver's tolerance
 
 
 def keep_reserve(algebra: Numbered, campaign: Campaign, run: Run) -> None:
-    """The wall time fits the limit, or the pace is no slower than the baseline's.
+    """Require that the run's wall time fits the site's limit, or that it is no slower than the baseline.
 
     That is exact for a job in one segment. The last of several counts as if it ran at its slowest point throughout.
     """
@@ -39,14 +39,14 @@ class _LastSegment:
     def __init__(self, algebra: Numbered, campaign: Campaign, run: Run, reserve: Reserve) -> None:
         self._algebra, self._reserve, self._slot_s = algebra, reserve, campaign.slot_s
         self._least_work = run.extras.restart_s / campaign.slot_s + _LEAST_WORK
-        self._length: Expression = 0  # or more
-        self._work: Expression = 0  # or less, at speed 1
-        self._whole = algebra.new("whole")  # the job's length at the segment's slowest point, or more
-        self._most = float(len(run.slots))  # of the length and of the whole
-        most_work = len(run.slots) * max(float(offer.points.speed.max()) for offer in run.offers)
+        self._length: Expression = 0  # an upper bound on the segment's length
+        self._work: Expression = 0  # a lower bound on its work, at speed 1
+        self._whole = algebra.new("whole")  # at least the job's length at the segment's slowest point
+        self._most = float(len(run.slots))  # big M for `_length` and `_whole`
+        most_work = len(run.slots) * max(float(mode.points.speed.max()) for mode in run.offers)
         for slot in run.slots:
             restarts = total(run.begins[later] for later in run.slots if later > slot)
-            whole, slowest = run.amount(slot, lambda offer: offer.runtime_s / offer.points.speed / campaign.slot_s)
+            whole, slowest = run.amount(slot, lambda mode: mode.runtime_s / mode.points.speed / campaign.slot_s)
             done = total(each.share * each.offer.points.speed[each.point] for each in run.choices[slot])
             length, work = algebra.new("last_length"), algebra.new("last_work")
             algebra.require("last", length >= run.shares(slot) - restarts)
@@ -56,7 +56,7 @@ class _LastSegment:
             self._length, self._work, self._most = self._length + length, work, max(self._most, slowest)
 
     def keeps_reserve(self, limit: float) -> Expression:
-        """It can be 1 only if the segment does, and has work left after its restart."""
+        """Return an indicator that can be 1 only if the segment keeps the reserve and has work after its restart."""
         algebra, allowance = self._algebra, self._reserve.allowance
         fits, is_quick = algebra.flag("fits"), algebra.flag("is_quick")
         # Divided by the allowance, which is huge for a job that asks for no limit.

@@ -1,4 +1,4 @@
-"""The variables and rows of one job, or of a divisible job's part at one site. Times are in slots."""
+"""The lever MILP's variables and constraints for one job, or a divisible job's part at one site. Times are in slots."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,15 +15,19 @@ from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
 
 
 class Numbered(Algebra):
+    """A model builder that indexes each variable by its order of creation, so that callers give only the family."""
+
     def new(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
+        """Add and return a continuous variable."""
         return self.real(f"{family}_of", (len(self.variables),), low, high)
 
     def flag(self, family: str) -> Variable:
+        """Add and return a binary variable."""
         return self.integer(f"{family}_if", (len(self.variables),))
 
 
 class Choice(NamedTuple):
-    """One operating point of one offer in one slot."""
+    """The variables of one operating point of one mode in one slot."""
 
     offer: Offer
     point: int
@@ -32,10 +36,17 @@ class Choice(NamedTuple):
 
 
 class Run:
+    """The variables of one job or part. They and their constraints are added to `algebra` on construction.
+
+    By slot, `opens` marks the job's first slot, `begins` the first of each segment, and `ends` the job's last. By slot
+    and node, `seats` marks the nodes in use, and `stays` is the share of the slot spent on them. `sites` marks the
+    site. `exists` is 1 unless this is a part that is not used, and `finish` is the instant of the finish.
+    """
+
     def __init__(
         self, algebra: Numbered, campaign: Campaign, scope: Scope, job: int, offers: list[Offer], work: Expression
     ) -> None:
-        """`work` is its share of the job."""
+        """`offers` are the modes that it may use, and `work` is its share of the job."""
         self._algebra, self._campaign, self.job, self.offers = algebra, campaign, job, offers
         self.slots, self.extras, self.work = scope.windows[job], campaign.jobs.extras_of(job), work
         self.choices = {
@@ -63,7 +74,7 @@ class Run:
         for slot in self.slots:
             self._sequence(slot)
             for pool, nodes in pools.items():
-                self._seat(slot, pool, nodes)
+                self._assign_nodes(slot, pool, nodes)
             self._keep_pulses(slot)
         self._keep_site()
         done = total(
@@ -75,22 +86,30 @@ class Run:
         algebra.require("work", scale_s * done == scale_s / campaign.slot_s * (work + total(self._overheads())))
 
     def on(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+        """Return an indicator that it runs in the slot, counting only the choices that `keep` accepts."""
         return total(each.is_taken for each in self.choices.get(slot, ()) if keep(each))
 
     def shares(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+        """Return the share of the slot for which it runs, counting only the choices that `keep` accepts."""
         return total(each.share for each in self.choices.get(slot, ()) if keep(each))
 
     def at_site(self, slot: int, site: int) -> Expression:
+        """Return an indicator that it runs at the site in the slot."""
         return self.on(slot, lambda each: each.offer.site == site)
 
     def started_by(self, slot: int) -> Expression:
+        """Return an indicator that its first slot is this one or an earlier one."""
         return total(flag for at, flag in self.opens.items() if at <= slot)
 
     def ending_from(self, slot: int) -> Expression:
+        """Return an indicator that its last slot is this one or a later one."""
         return total(flag for at, flag in self.ends.items() if at >= slot)
 
     def stops_within(self, slot: int, share: float) -> Variable:
-        """It can be 1 only if the job ends within that share of the slot, which is the same in every call."""
+        """Return a binary that can be 1 only if the job ends within `share` of the slot.
+
+        The variable is cached by slot, so `share` must be the same in every call.
+        """
         if slot not in self._stops:
             self._stops[slot] = flag = self._algebra.flag("stops")
             self._algebra.require("stops", flag <= self.ends[slot])
@@ -98,14 +117,15 @@ class Run:
         return self._stops[slot]
 
     def amount(self, slot: int, figure: Callable[[Offer], Floats]) -> tuple[Expression, float]:
-        """A figure of the operating point in a slot, and the most that it can be."""
+        """Return an expression for a figure of the operating point chosen in a slot, and the most that it can be."""
         terms = [(float(figure(each.offer)[each.point]), each.is_taken) for each in self.choices[slot]]
         return total(factor * flag for factor, flag in terms), max(factor for factor, _ in terms)
 
-    def _in(self, slot: int, offer: Offer) -> Expression:
+    def _in_mode(self, slot: int, offer: Offer) -> Expression:
         return self.on(slot, lambda each: each.offer is offer)
 
     def _sequence(self, slot: int) -> None:
+        """Tie one slot to the job's start and end. A change of mode begins a new segment."""
         require, on, fixed_s = self._algebra.require, self.on(slot), self.extras.fixed_start_s
         for each in self.choices[slot]:
             require("share", each.share <= each.is_taken)
@@ -118,11 +138,12 @@ class Run:
         else:
             require("span", on >= self.started_by(slot) + self.ending_from(slot) - self.exists)
         for offer in self.offers:
-            require("segments", self._in(slot, offer) - self._in(slot - 1, offer) <= self.begins[slot])
+            require("segments", self._in_mode(slot, offer) - self._in_mode(slot - 1, offer) <= self.begins[slot])
         if fixed_s is not None and round(fixed_s / self._campaign.slot_s) != slot:
             require("fixed_start", self.opens[slot] == 0)
 
-    def _seat(self, slot: int, pool: int, nodes: list[int]) -> None:
+    def _assign_nodes(self, slot: int, pool: int, nodes: list[int]) -> None:
+        """Give the run as many of a pool's nodes as its mode is wide. A change of nodes begins a new segment."""
         require, seats, stays = self._algebra.require, self.seats[slot], self.stays[slot]
         own = [each for each in self.choices[slot] if each.offer.pool == pool]
         require(
@@ -137,21 +158,19 @@ class Run:
                 require("downtime", seats[node] == 0)
 
     def _keep_pulses(self, slot: int) -> None:
-        """A pulse that starts here lasts long enough, unless the job or the segment ends."""
+        """Require a pulse that starts in this slot to last long enough, unless the job or the segment ends."""
         for index, each in enumerate(self.choices[slot]):
             least = self._campaign.pulse_slots if each.offer.node_type.gpus else self._campaign.slots
-            is_steady, before = (
-                least >= len(self.slots),
-                self.choices[slot - 1][index].is_taken if slot - 1 in self.slots else 0,
-            )
+            is_steady = least >= len(self.slots)
+            before = self.choices[slot - 1][index].is_taken if slot - 1 in self.slots else 0
             starts = [each.is_taken] if is_steady else [each.is_taken - before, each.is_taken + self.begins[slot] - 1]
             for later in range(slot + 1, min(slot + (2 if is_steady else least), self.slots.stop)):
-                excuse = 1 - self.on(later) + total(self.begins[at] for at in range(slot + 1, later + 1))
+                exemption = 1 - self.on(later) + total(self.begins[at] for at in range(slot + 1, later + 1))
                 for start in starts:
-                    self._algebra.require("pulses", start <= self.choices[later][index].is_taken + excuse)
+                    self._algebra.require("pulses", start <= self.choices[later][index].is_taken + exemption)
 
     def _keep_site(self) -> None:
-        """One site, and its wall time limit."""
+        """Keep the run in one site, and each segment within that site's wall time limit."""
         self.sites = {site: self._algebra.flag("site") for site in {offer.site for offer in self.offers}}
         self._algebra.require("site", total(self.sites.values()) == self.exists)
         for site, flag in self.sites.items():
@@ -160,24 +179,27 @@ class Run:
                 self._algebra.require("site", self.at_site(slot, site) <= flag)
                 if limit < self.slots.stop - slot:
                     span = range(slot, slot + math.floor(limit) + 1)
-                    excuse = total(self.begins[at] for at in span[1:]) + 1 - flag
-                    self._algebra.require("walltime", total(map(self.shares, span)) <= limit + excuse)
+                    exemption = total(self.begins[at] for at in span[1:]) + 1 - flag
+                    self._algebra.require("walltime", total(map(self.shares, span)) <= limit + exemption)
 
     def _overheads(self) -> Iterator[Expression]:
-        """Restarts and changes of variant, as shares of the job.
+        """Yield the work added by restarts and changes of variant, as shares of the job.
 
-        Under a reserve none may be invented, since that would give work to a last segment that never runs.
+        Under a reserve they are bounded from above too, since an invented one would give work to a last segment that
+        never runs.
         """
-        algebra, is_exact = self._algebra, self.extras.checkpoints and self.extras.reserve
+        algebra = self._algebra
+        is_exact = bool(self.extras.checkpoints and self.extras.reserve)
         for slot in self.slots[1:]:
             for offer in self.offers:
                 if self.extras.checkpoints and self.extras.restart_s:
                     restart = algebra.new("restart", 0, 1)
                     algebra.require(
-                        "restart", restart >= self.begins[slot] - self.opens[slot] + self._in(slot, offer) - 1
+                        "restart", restart >= self.begins[slot] - self.opens[slot] + self._in_mode(slot, offer) - 1
                     )
-                    for most in (self.begins[slot] - self.opens[slot], self._in(slot, offer)) if is_exact else ():
-                        algebra.require("restart", restart <= most)
+                    if is_exact:
+                        algebra.require("restart", restart <= self.begins[slot] - self.opens[slot])
+                        algebra.require("restart", restart <= self._in_mode(slot, offer))
                     yield restart * (self.extras.restart_s / offer.runtime_s)
                 if offer.curve.switch_s:
                     switch = algebra.new("switch", 0, 1)
@@ -193,15 +215,18 @@ class Run:
                         algebra.require("switch", switch >= now - before - self.begins[slot])
                         if is_exact:
                             algebra.require("switch", switch <= 2 - now - before)
-                    for most in (1 - self.begins[slot], self._in(slot, offer)) if is_exact else ():
-                        algebra.require("switch", switch <= most)
+                    if is_exact:
+                        algebra.require("switch", switch <= 1 - self.begins[slot])
+                        algebra.require("switch", switch <= self._in_mode(slot, offer))
                     yield switch * (offer.curve.switch_s / offer.runtime_s)
 
     def rows(self, read: Callable[[Variable], float]) -> list[dict[str, object]]:
+        """Return a solution's pulses as rows of a schedule. `read` gives a variable's value."""
         campaign, rows, segment = self._campaign, list[dict[str, object]](), 0
         for slot in self.slots:
             for offer, point, *_ in (each for each in self.choices[slot] if read(each.is_taken) > 0.5):
-                segment += read(self.begins[slot]) > 0.5
+                if read(self.begins[slot]) > 0.5:
+                    segment += 1
                 row = {
                     "job": campaign.jobs.ids[self.job],
                     "nodes": hostlist.fold(

@@ -1,4 +1,4 @@
-"""The entry point that the background process runs for a campaign with levers."""
+"""The MILP search for a campaign with levers, as the worker process runs it."""
 
 import math
 import time
@@ -14,13 +14,13 @@ from pulseplan.solvers.levers.exact.model import Model
 from pulseplan.solvers.levers.exact.scope import Scope, part_scope, whole_scope
 from pulseplan.solvers.milp.highs import Effort, Outcome, Program
 
-_PART_BINARIES, _PART_S = 300, 1.5
+_PART_BINARIES, _PART_S = 300, 1.5  # the size and time limits of one neighbourhood
 _FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
-_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60
+_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60  # see `Effort.checks`
 
 
 def search(request: SolveRequest, report: Report) -> None:
-    """Solve the whole model where it is small enough. Elsewhere, improve the schedule a few jobs at a time."""
+    """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent, campaign = _LeverIncumbent(request, report), request.campaign
     most = most_binaries(request.iterations)
     if whole_scope(campaign, incumbent.best, in_time=True).binaries(campaign, most) <= most:
@@ -36,54 +36,63 @@ class _LeverIncumbent(Incumbent):
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None
 
     def solve_whole(self) -> bool:
-        """True if the model has nothing better to offer."""
+        """Solve the full model, and return True if it has nothing better to offer.
+
+        The relaxed form comes first, then the strict one. If neither gives an on-time schedule, jobs may be late.
+        """
         campaign, scope = self.campaign, whole_scope(self.campaign, self.best, in_time=True)
-        # Where watts can pay, the model's hosts, restarts and heat are neither exact nor a relaxation.
+        # Where drawing more power can help, the model's hosts, restarts and heat are neither exact nor a relaxation.
         proves = is_orderly(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
         )
         outcome = Outcome(None, math.inf, finished=True)
-        for strict in (False, True) if all(scope.windows.values()) else ():
-            model = Model(campaign, scope, None, strict=strict)
-            model.keep_deadlines({})
-            model.algebra.minimise(model.value)
-            outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
-            if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
-                break
+        if all(scope.windows.values()):
+            for strict in (False, True):
+                model = Model(campaign, scope, None, strict=strict)
+                model.keep_deadlines({})
+                model.algebra.minimise(model.value)
+                outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
+                if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
+                    break
         scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self.request.iterations)
         if (self.best and self.best.is_on_time) or campaign.deadlines == "hard" or self.is_over:
             return outcome.finished
         if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
             return False
         late = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)
-        return self._rank(Model(campaign, scope, None, strict=True), late, self._whole_effort())
+        return self._minimise_lexicographically(Model(campaign, scope, None, strict=True), late, self._whole_effort())
 
     def improve_in_parts(self, share: float, patience: int) -> None:
-        ends_s, idle, rounds = time.monotonic() + share * self.remaining_s, 0, 0
+        """Run fix-and-optimise for up to `share` of the time left, or until `patience` rounds in a row fail."""
+        ends_s, failures, rounds = time.monotonic() + share * self.remaining_s, 0, 0
         while (
             self.best
             and not self.is_over
             and time.monotonic() < ends_s
-            and idle < patience
+            and failures < patience
             and rounds != self.request.iterations
         ):
             before = self.best
             self._solve_part(part_scope(self.campaign, before, self.rng, _PART_BINARIES), ends_s)
-            idle, rounds = (idle + 1) * (self.best is before), rounds + 1
+            failures = failures + 1 if self.best is before else 0
+            rounds += 1
 
     def _solve_part(self, scope: Scope, ends_s: float) -> None:
         assert self.best
         lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.request.iterations is None
         seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
         effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.request.seed)
-        self._rank(
+        self._minimise_lexicographically(
             Model(self.campaign, scope, self.best, strict=True),
             {job: lateness_s[job] for job in scope.windows},
             effort,
         )
 
-    def _rank(self, model: Model, late: dict[int, float], effort: Effort) -> bool:
-        """Late jobs, lateness and value in turn, each held at what the step before reached."""
+    def _minimise_lexicographically(self, model: Model, late: dict[int, float], effort: Effort) -> bool:
+        """Minimise late jobs, lateness and value in turn, holding each at what it reached.
+
+        Returns True unless a limit stopped the last solve.
+        """
         outcome = Outcome(None, math.inf, finished=True)
         for goal in (*model.keep_deadlines(late), model.value):
             if isinstance(goal, int | float):

@@ -18,27 +18,36 @@ from pulseplan.models.replay.result import loads_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.plant.peaks import peaks_of
 
-_TYPICAL_LOAD = 0.4
+_TYPICAL_LOAD = 0.4  # between idle (0) and full power (1), for estimating inlet temperatures
 
 
 def highest_level(campaign: Campaign) -> int:
+    """Return the highest fan level of any node type, which is 0 if no fan can be raised."""
     return max(len(each.fans) for each in campaign.cluster.node_types) - 1
 
 
 def fan_tables(campaign: Campaign, top_level: int) -> tuple[Floats, Floats]:
-    """Watts and shares of resistance, by [level, node]. A type's last level stands in for those that it lacks."""
+    """Return the fan's watts and its factor on thermal resistance, each by [level, node] up to `top_level`.
+
+    A node type's last level stands in for those that it lacks.
+    """
     types = campaign.cluster.node_types
     fans = np.array([[each.fans[min(level, len(each.fans) - 1)] for each in types] for level in range(top_level + 1)])
     return fans[:, campaign.cluster.nodes.type, 0], fans[:, campaign.cluster.nodes.type, 1]
 
 
 def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
-    """A host draws the fan's watts too, and points that hardly need it get them back as a rebate."""
+    """Return the campaign without the fan lever, as if every busy node ran its fan at `level`.
+
+    A busy host draws the fan's watts too. Operating points that need a lower level get the difference back as a rebate
+    on their cost.
+    """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     cluster = replace(cluster, node_types=tuple(replace(each, fans=(RESTING_FAN,)) for each in cluster.node_types))
     if not level:
         return replace(campaign, cluster=cluster)
-    (power_w, shares), top_w = fan_tables(campaign, level), np.zeros(len(nodes))
+    power_w, shares = fan_tables(campaign, level)
+    top_w = np.zeros(len(nodes))
     for index, node_type in enumerate(cluster.node_types):
         curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
         top_w[nodes.type == index] = max(
@@ -79,7 +88,7 @@ def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
 
 
 def blowing(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
-    """With that level, or a type's highest, wherever a job runs."""
+    """Return the schedule with fans at `level`, or at a node type's highest, wherever a job runs."""
     cluster, levels = campaign.cluster, np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
     top = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]
     for hosts, start_s, end_s in schedule.pulses[["nodes", "start_s", "end_s"]].itertuples(index=False):
@@ -89,18 +98,18 @@ def blowing(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
 
 
 def with_levels(campaign: Campaign, schedule: Schedule, levels: Ints) -> Schedule:
-    """`levels` is by [slot, node]."""
+    """Return the schedule with a fans table made from `levels`, which is by [slot, node]."""
     names: dict[tuple[int, int, int], list[str]] = defaultdict(list)
     for node in np.flatnonzero(levels.any(axis=0)).tolist():
         start = 0
         for level, run in groupby(levels[:, node].tolist()):
             end = start + sum(1 for _ in run)
-            names[start, end, level] += [campaign.cluster.nodes.names[node]] * (level > 0)
+            if level > 0:
+                names[start, end, level].append(campaign.cluster.nodes.names[node])
             start = end
     rows: list[tuple[object, ...]] = [
         (hostlist.fold(own), start * campaign.slot_s, end * campaign.slot_s, level)
         for (start, end, level), own in sorted(names.items())
-        if own
     ]
     return schedule.with_table("fans", rows)
 
@@ -108,9 +117,10 @@ def with_levels(campaign: Campaign, schedule: Schedule, levels: Ints) -> Schedul
 def least_fans(
     campaign: Campaign, replay: Replay, top_level: int, limit_c: Floats, *, looks_ahead: bool = True
 ) -> Schedule:
-    """In each slot of a busy node, the lowest level that keeps `limit_c`, or else the highest.
+    """Return the replayed schedule with the lowest fan levels that keep each die within `limit_c`.
 
-    Looking ahead, it also keeps a sink cool enough for what is to come.
+    A busy node for which no level is enough in a slot gets the highest, up to `top_level`. With `looks_ahead`, a sink
+    is also kept cool enough for later slots.
     """
     _, shares = fan_tables(campaign, top_level)
     levels = [
@@ -130,10 +140,11 @@ def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: F
         return np.asarray((1 - decay) * (inlet_c[slot] + resistance * heat_w[slot]))
 
     allowed_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w  # for the sink at each slot's end
-    for slot in range(campaign.slots - 1, 0, -1) if looks_ahead else ():
-        at_start_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w[slot]
-        at_start_c = np.minimum(at_start_c, (allowed_c[slot] - gained_c(slot)[-1]) / decay).clip(-1e6)
-        allowed_c[slot - 1] = np.minimum(allowed_c[slot - 1], at_start_c)
+    if looks_ahead:
+        for slot in range(campaign.slots - 1, 0, -1):
+            at_start_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w[slot]
+            at_start_c = np.minimum(at_start_c, (allowed_c[slot] - gained_c(slot)[-1]) / decay).clip(-1e6)
+            allowed_c[slot - 1] = np.minimum(allowed_c[slot - 1], at_start_c)
     levels = np.zeros(inlet_c.shape, np.int64)
     for slot in range(campaign.slots):
         ends_c = decay * sink_c + gained_c(slot)

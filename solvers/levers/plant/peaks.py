@@ -1,4 +1,4 @@
-"""A replayed site slot by slot, at the worst instant of each."""
+"""The peak temperatures and GPU power of a replayed site in each slot."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from pulseplan.models.replay.load import SiteLoad
 
 
 class Peaks(NamedTuple):
-    """[slot, node of the site]"""
+    """Each node's highest inlet temperature, GPU power and die temperature, by [slot, node of the site]."""
 
     inlet_c: Floats
     hottest_w: Floats
@@ -21,6 +21,7 @@ class Peaks(NamedTuple):
 
 
 def peaks_of(campaign: Campaign, load: SiteLoad) -> Peaks:
+    """Return the peaks of one site's replayed load, and its sink temperatures at the start."""
     nodes, stretches = campaign.cluster.nodes, load.stretches
     peaks = np.full((4, campaign.slots, load.nodes.stop - load.nodes.start), -np.inf)
     for block in heat_blocks(campaign, load):

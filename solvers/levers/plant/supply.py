@@ -1,4 +1,4 @@
-"""The supply air. The decoder plans for one temperature; the supply is then warmed slot by slot into what is left."""
+"""The supply air. The decoder plans for one temperature, and each slot is then warmed into the remaining headroom."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,11 +16,11 @@ from pulseplan.models.replay.result import loads_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 
-_STEP_K = 0.01  # of a set point
+_STEP_K = 0.01  # the resolution of a set point
 
 
 def ramped_c(campaign: Campaign, site: Site, target_c: float) -> Floats:
-    """[slot]: from the site's own supply to the target, as fast as it may change."""
+    """Return each slot's supply temperature as it moves from the site's own to the target, as fast as allowed."""
     own_c = site.supply_c.at(campaign.slot_starts_s)
     if site.supply_range is None:
         return own_c
@@ -29,7 +29,10 @@ def ramped_c(campaign: Campaign, site: Site, target_c: float) -> Floats:
 
 
 def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campaign:
-    """The other sites lose their range, which the decoder takes as a call to cut recirculation."""
+    """Return the campaign with the supply of each site in `supplies_c` ramped to its target.
+
+    The other sites lose their supply range, because the decoder takes a range as a reason to reduce recirculation.
+    """
     cluster, sites, heat_k = campaign.cluster, [], campaign.cluster.nodes.initial_heat_k.copy()
     for index, site in enumerate(cluster.sites):
         if index in supplies_c:
@@ -44,6 +47,7 @@ def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campai
 
 
 def floor_table(campaign: Campaign, supplies_c: Mapping[int, float]) -> list[tuple[object, ...]]:
+    """Return the rows of the schedule's supply table for these targets by site, before any further warming."""
     sites = campaign.cluster.sites
     return _table(campaign, {site: ramped_c(campaign, sites[site], target_c) for site, target_c in supplies_c.items()})
 
@@ -60,7 +64,10 @@ def _table(campaign: Campaign, planned_c: Mapping[int, Floats]) -> list[tuple[ob
 
 
 def warmest_supply(campaign: Campaign, replay: Replay, limit_c: Floats) -> Schedule:
-    """For a valid schedule. With a CoP of its own a site gains nothing, and is left alone."""
+    """Return the replayed schedule, which must be valid, with the warmest supply that keeps the limits.
+
+    `limit_c` is each node's die limit. A site with a CoP of its own gains nothing, and is left alone.
+    """
     planned_c = {
         site: load.supply_c if load.site.cop else _warmest_c(campaign, load, limit_c[load.nodes])
         for site, load in enumerate(loads_of(replay))
@@ -70,7 +77,7 @@ def warmest_supply(campaign: Campaign, replay: Replay, limit_c: Floats) -> Sched
 
 
 def coldest_needed_c(campaign: Campaign, replay: Replay, site: int) -> float:
-    """The warmest target that the schedule's supply never falls short of."""
+    """Return the warmest target whose ramp the replayed supply of this site never falls below."""
     load = loads_of(replay)[site]
     assert load.site.supply_range
     is_held_back = load.supply_c < ramped_c(campaign, load.site, load.site.supply_range.high_c) - _STEP_K / 2
@@ -78,7 +85,10 @@ def coldest_needed_c(campaign: Campaign, replay: Replay, site: int) -> float:
 
 
 def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
-    """The model is linear, so a warmer supply adds itself to every inlet, and itself, lagged, to every die."""
+    """Return the warmest set point of each slot, within the temperature limits and the ramp rate.
+
+    The model is linear, so a rise in the supply adds to every inlet at once, and to every die with the sink's lag.
+    """
     assert load.site.supply_range
     starts_k, ends_k, inlets_k = np.empty((3, len(load.slot)))
     for block in heat_blocks(campaign, load):

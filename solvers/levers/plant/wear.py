@@ -13,7 +13,11 @@ from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
 
 
 def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
-    """A point ages a type's middling node at its steady temperature, and costs a cycle for each average job."""
+    """Return the campaign with the wear of each operating point, times `weight`, as a negative rebate.
+
+    A point ages the median node of its type at its steady temperature, and costs one thermal cycle for each job of
+    average length.
+    """
     value_per_joule = np.abs(tariff_of(campaign)).mean() / campaign.slot_s if weight else 0.0
     if not value_per_joule:
         return campaign

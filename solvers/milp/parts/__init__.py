@@ -1,1 +1,1 @@
-"""Improving a campaign that is too large to model whole, a few jobs at a time."""
+"""Fix-and-optimise for campaigns too large for the full model: a few jobs are re-solved while the rest stay fixed."""

@@ -1,4 +1,4 @@
-"""The runs that a freed job may choose from: a few sets of nodes, each with a few windows and their clocks."""
+"""Candidate runs for a freed job: a few sets of nodes, each with a few time windows and their clocks."""
 
 import math
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ _CHEAPEST, _AT_RANDOM = 2, 3  # windows kept for each set of nodes
 
 
 class Leeway(NamedTuple):
+    """The time window in which a freed job may run: its earliest start slot and its latest finish."""
+
     job: int
     earliest: int
     finish_by: float  # in slots
@@ -24,7 +26,10 @@ class Leeway(NamedTuple):
 
 
 class BackgroundGa:
-    """Looks for runs of one job in one pool. Slots and nodes count as in the background's arrays."""
+    """A randomised generator of candidate runs for one job in one pool, around the load of the fixed jobs.
+
+    `background` is that load. Rows (slots) and columns (nodes) are numbered as in its arrays.
+    """
 
     def __init__(self, background: Load, leeway: Leeway, fit: Fit, rng: np.random.Generator) -> None:
         self._load, self._leeway, self._fit, self._rng = background, leeway, fit, rng
@@ -36,11 +41,16 @@ class BackgroundGa:
         self._taken_before = np.vstack([np.zeros(len(self._pool), np.int32), taken.cumsum(axis=0, dtype=np.int32)])
 
     def on_same_nodes(self, run: Run) -> Iterator[Run]:
+        """Yield candidates on the nodes of `run`, in the free interval around its start."""
         rows, columns = self._load.place_of(run)
         return self._runs_on(columns, rows.start)
 
     def on_other_nodes(self, contested: Load | None) -> Iterator[Run]:
-        """Nodes that are free during a promising window. It avoids those in use in `contested`."""
+        """Yield candidates on one set of nodes that is free during a promising window.
+
+        It prefers nodes with thermal headroom and hosts that are already on, and avoids nodes that have too few free
+        GPUs in `contested`.
+        """
         if (rows := self._window()) is None:
             return iter(())
         load, rng, offset = self._load, self._rng, self._rows.start
@@ -48,14 +58,16 @@ class BackgroundGa:
         fast_w = rng.choice(self._fit.gpu_w) - load.gpu_idle_w[free]
         spare_k = load.spare.steady_die_k[rows, free].min(axis=0)
         spare_k -= (load.r_k_per_w + load.r_fast_k_per_w)[free] * (fast_w - load.hottest_w[rows, free].min(axis=0))
-        dislike = 0.2 * rng.random(len(free)) - 0.1 * spare_k.clip(-10, 5)
-        dislike -= 2 * rng.random() * load.host_share[rows, free].mean(axis=0)
+        penalty = 0.2 * rng.random(len(free)) - 0.1 * spare_k.clip(-10, 5)
+        penalty -= 2 * rng.random() * load.host_share[rows, free].mean(axis=0)
         if contested is not None:
-            dislike += 10 * (contested.free_gpus[rows, free].min(axis=0) < self._gpus)
-        return self._runs_on(np.sort(free[np.argsort(dislike)[: self._width]]), rows.start)
+            penalty += 10 * (contested.free_gpus[rows, free].min(axis=0) < self._gpus)
+        return self._runs_on(np.sort(free[np.argsort(penalty)[: self._width]]), rows.start)
 
     def _window(self) -> slice | None:
-        """One in which enough nodes stay free, at some clock. Cheap or early ones are likelier."""
+        """Draw a window in which enough nodes stay free at some clock, if there is one. Cheap or early ones are
+        likelier.
+        """
         fit, rng = self._fit, self._rng
         for speed in (rng.choice(fit.speed), fit.speed.max()):
             length = max(math.ceil(fit.work_slots / speed - 1e-9), 1)
@@ -70,7 +82,7 @@ class BackgroundGa:
         return None
 
     def _runs_on(self, columns: Ints, row: int) -> Iterator[Run]:
-        """Within the gap that these nodes have around a slot."""
+        """Yield candidates on these nodes, within the interval around slot `row` in which they are all free."""
         load, fit, origin = self._load, self._fit, self._load.slots.start
         taken = self._rows.start + np.flatnonzero((load.free_gpus[self._rows, columns] < self._gpus).any(axis=1))
         opens = taken[taken < row].max(initial=self._rows.start - 1) + 1
@@ -91,13 +103,14 @@ class BackgroundGa:
                 yield Run.until_done(self._leeway.job, fit, nodes, first, own, load.campaign.slot_s)
 
     def _levels(self) -> Ints:
+        """Return the clock levels to try: all of them, or a random sample that includes the fastest."""
         by_speed = np.argsort(self._fit.speed)
         if len(by_speed) <= _MOST_LEVELS:
             return by_speed
         return np.append(self._rng.choice(by_speed[:-1], _MOST_LEVELS - 1, replace=False), by_speed[-1])
 
     def _tables(self, rows: slice, columns: Ints, gpu_w: Floats) -> tuple[Floats, Bools]:
-        """[slot, level]: the cost, and whether the job alone could keep that clock for ever."""
+        """Return two [slot, level] tables: the cost, and whether the job could keep that clock in steady state."""
         load, spare = self._load, self._load.spare
         node_w, hottest_w = load.added_w(self._leeway.job, rows, columns, gpu_w[:, None, None])  # [level, slot, node]
         warming_k = node_w @ load.warming_k_per_w[:, load.rack[columns]].T
@@ -107,12 +120,12 @@ class BackgroundGa:
         usable &= node_w.sum(axis=2) <= spare.cap_w[rows, 0]
         gpus_w = self._gpus * (len(columns) * gpu_w - load.gpu_idle_w[columns].sum())
         host_w = (1 - load.host_share[rows, columns]) @ load.host_w[columns]
-        # Where power is free, thrift still leaves room for other jobs.
+        # Where power is free, drawing less still leaves headroom for other jobs.
         price = load.value_per_w[rows, None] if load.value_per_w.any() else 1.0
         return price * (gpus_w + host_w[:, None]), usable.T
 
     def _picks(self, paced: Paced) -> list[tuple[int, int]]:
-        """The earliest finish, the best starts, and some others, as pairs of pace and start."""
+        """Choose (pace, start) pairs: the best starts, some at random, and the earliest start."""
         possible, rng = np.isfinite(paced.cost), self._rng
         if not possible.any():
             return []

@@ -1,4 +1,4 @@
-"""What some runs take from a site during a stretch of slots, and what they leave to spare.
+"""The GPUs, power and heat that a set of runs uses in one site over a range of slots, and the headroom left.
 
 The limits are stricter than replay's: a job counts for the whole of its last slot, and never cools anything.
 """
@@ -17,7 +17,7 @@ from pulseplan.solvers.milp.view.runs import Run
 
 
 class Spare(NamedTuple):
-    """The first axis of each is the slot."""
+    """The headroom under each limit, negative where it is broken. The first axis of each array is the slot."""
 
     cap_w: Floats  # [slot, 1]
     inlet_k: Floats  # [slot, rack]
@@ -27,7 +27,11 @@ class Spare(NamedTuple):
 
 
 class Load:
-    """Arrays are [slot, node], from the stretch's first slot and the site's first node. Watts are above idle."""
+    """The resource profile of one site over a range of slots. It starts empty, and `plus` adds runs.
+
+    Arrays are [slot, node]: rows count from the range's first slot, and columns from the site's first node. Watts are
+    above idle. `host_share` is the share of each slot for which the host is on.
+    """
 
     def __init__(self, campaign: Campaign, room: Room, site: int, slots: slice) -> None:
         self.campaign, self.room, self.site, self.slots = campaign, room, site, slots
@@ -36,43 +40,50 @@ class Load:
         self.rack, self.gpu_idle_w = figures.rack[here], figures.gpu_idle_w[here]
         self.host_w = (figures.host_w - figures.host_idle_w)[here]
         self.r_k_per_w, self.r_fast_k_per_w = figures.r_k_per_w[here], figures.r_fast_k_per_w[here]
-        self.kept = np.exp(-campaign.slot_s / figures.tau_s[here])  # of a sink's heat, after one slot
+        self.kept = np.exp(-campaign.slot_s / figures.tau_s[here])  # the share of a sink's heat left after one slot
         self.warming_k_per_w = room.warming_k_per_w.clip(min=0)
         self.value_per_w = room.value_per_w[slots]
         self.free_gpus = np.tile(figures.gpus[here], (slots.stop - slots.start, 1))
         for node, spans in campaign.down_slots.items():
-            for first, end in spans if room.here[node] else ():
+            if not room.here[node]:
+                continue
+            for first, end in spans:
                 self.free_gpus[max(first - slots.start, 0) : max(end - slots.start, 0), node - here.start] = 0
         self.gpus_w, self.hottest_w, self.host_share = np.zeros((3, *self.free_gpus.shape))
         self._gpus_value = 0.0
 
     def plus(self, runs: Iterable[Run]) -> Self:
-        """Runs in other sites are ignored, as are their slots outside the stretch."""
+        """Return a copy with these runs added. Runs in other sites are ignored, as are slots outside the range."""
         load = copy.copy(self)
         vars(load).pop("spare", None)
         load.free_gpus, load.gpus_w = self.free_gpus.copy(), self.gpus_w.copy()
         load.hottest_w, load.host_share = self.hottest_w.copy(), self.host_share.copy()
         for run in runs:
             if run.fit.pool.site == self.site:
-                load._book(run)
+                load._add_run(run)
         return load
 
     def place_of(self, run: Run) -> tuple[slice, Ints]:
-        """The rows and columns of a run that lies inside the stretch."""
+        """Return the rows and columns of a run that lies inside the range of slots."""
         return slice(run.first - self.slots.start, run.end - self.slots.start), np.array(run.nodes) - self.nodes.start
 
     @property
     def value(self) -> float:
+        """What the runs add to the objective within the range of slots."""
         return self._gpus_value + float(self.value_per_w @ self.host_share @ self.host_w)
 
     def added_value(self, run: Run) -> float:
+        """Return what one more run would add to the objective. A host that is already on is not charged again."""
         rows, columns = self.place_of(run)
         gpu_w = run.fit.gpu_w[run.levels] * len(columns) - self.gpu_idle_w[columns].sum()
         host_w = (run.shares[:, None] - self.host_share[rows, columns]).clip(min=0) @ self.host_w[columns]
         return float(self.value_per_w[rows] @ (self.campaign.jobs.gpus_per_node[run.job] * gpu_w * run.shares + host_w))
 
     def added_w(self, job: int, rows: slice, columns: Ints, gpu_w: Floats) -> tuple[Floats, Floats]:
-        """What a job adds to each node's power and to its hottest GPU. `gpu_w` broadcasts to [slot, node]."""
+        """Return the watts that a job would add to each node, and to each node's hottest GPU.
+
+        `gpu_w` is the draw of one of its GPUs, and broadcasts to [slot, node].
+        """
         above_w = (gpu_w - self.gpu_idle_w[columns]).clip(min=0)
         host_w = (self.host_share[rows, columns] == 0) * self.host_w[columns].clip(min=0)
         node_w = self.campaign.jobs.gpus_per_node[job] * above_w + host_w
@@ -80,6 +91,7 @@ class Load:
 
     @cached_property
     def spare(self) -> Spare:
+        """The headroom under the power cap and the temperature limits."""
         room, here = self.room, self.nodes
         node_w = self.gpus_w + (self.host_share > 0) * self.host_w.clip(min=0)
         rack_starts = np.flatnonzero(np.diff(self.rack, prepend=-1))
@@ -95,7 +107,10 @@ class Load:
         return Spare(cap_w[:, None], room.inlet_room_c - air_c, *dies_k)
 
     def _sinks_c(self, steady_c: Floats) -> Floats:
-        """Later than the campaign's start, a sink is taken to begin as hot as it may be."""
+        """Return the sink temperatures at each slot boundary.
+
+        If the range begins after the campaign does, a sink whose die limit can bind is taken to start at that limit.
+        """
         room, here = self.room, self.nodes
         empty_c = room.supply_c[0, self.rack] + room.above_supply_k[here] + self.r_k_per_w * self.gpu_idle_w
         empty_c += self.campaign.cluster.nodes.initial_heat_k[here]
@@ -106,7 +121,7 @@ class Load:
             sink_c[slot + 1] += self.kept * sink_c[slot]
         return sink_c
 
-    def _book(self, run: Run) -> None:
+    def _add_run(self, run: Run) -> None:
         first, end = max(run.first, self.slots.start), min(run.end, self.slots.stop)
         own, rows = slice(first - run.first, end - run.first), slice(first - self.slots.start, end - self.slots.start)
         columns, gpus = np.array(run.nodes) - self.nodes.start, self.campaign.jobs.gpus_per_node[run.job]

@@ -1,4 +1,4 @@
-"""The model of a neighbourhood: each freed job takes one of its candidate runs."""
+"""The MILP of one neighbourhood, in which each freed job takes one of its candidate runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,13 +12,17 @@ from pulseplan.solvers.milp.highs import Effort, Program
 from pulseplan.solvers.milp.parts.load import Load
 from pulseplan.solvers.milp.view.runs import Run
 
-_MARGIN = 1e-6  # K or kW: above HiGHS's tolerance, so that a row that it keeps is kept
+_MARGIN = 1e-6  # K or kW: above HiGHS's tolerance, so that its solutions keep the true limit
 _NEGLIGIBLE = 1e-9
 
 
 class PartModel:
+    """A model with one binary variable for each candidate run. The other methods add constraints and the objective."""
+
     def __init__(self, campaign: Campaign, runs: list[Run], optional: set[int]) -> None:
-        """The jobs in `optional` have no run yet, and may stay so."""
+        """`runs` lists each job's candidates together. The jobs in `optional` have no run yet, and may stay
+        unscheduled.
+        """
         self._campaign, self.runs, self._algebra = campaign, runs, Algebra()
         self._taken = [self._algebra.integer("run", (index,)) for index in range(len(runs))]
         self._of_job: dict[int, list[int]] = defaultdict(list)
@@ -28,10 +32,16 @@ class PartModel:
             self._algebra.require("one_run", (int(job not in optional), self._sum(own), 1))
 
     def gpu_capacity(self, background: Load) -> None:
-        """Rows only where a run starts or the background grows, and one set for nodes that the same runs use."""
+        """Keep the chosen runs within the GPUs that the fixed jobs leave free in one site.
+
+        Constraints are needed only in slots where a run starts or the fixed load grows. Duplicates, as for nodes that
+        the same runs use, are added once.
+        """
         users: dict[int, list[int]] = defaultdict(list)
         for index, run in enumerate(self.runs):
-            for node in run.nodes if run.fit.pool.site == background.site else ():
+            if run.fit.pool.site != background.site:
+                continue
+            for node in run.nodes:
                 users[node - background.nodes.start].append(index)
         first, end, job = np.array([(run.first, run.end, run.job) for run in self.runs]).T
         gpus, origin = self._campaign.jobs.gpus_per_node[job], background.slots.start
@@ -51,7 +61,7 @@ class PartModel:
             self._algebra.require("gpu_capacity", self._sum(members, gpus) <= left_gpus)
 
     def precedence(self, slots: slice) -> None:
-        """Between freed jobs. The candidates already keep clear of the others."""
+        """Add precedence constraints between freed jobs. The candidates already respect those with fixed jobs."""
         first, end = np.array([(run.first, run.end) for run in self.runs]).T - slots.start
         for child, own in self._of_job.items():
             for parent in self._campaign.jobs.after[child]:
@@ -61,11 +71,12 @@ class PartModel:
                     self._algebra.require("precedence", self._sum(own) <= self._sum(before))
 
     def limit(self, effects: Floats, spare: float) -> None:
+        """Add a lazy constraint: the `effects` of the chosen runs add up to at most `spare`."""
         involved = np.flatnonzero(effects > _NEGLIGIBLE).tolist()
         self._algebra.require("limit", self._sum(involved, effects) <= max(spare - _MARGIN, 0.0))
 
     def minimise(self, costs: Floats, *, latest_weight: float = 0.0, latest_from: float = 0.0) -> None:
-        """The runs' costs, and a weight on how many slots the latest finish lies after `latest_from`."""
+        """Minimise the runs' costs, plus `latest_weight` for each slot of the last finish after `latest_from`."""
         objective = self._sum(range(len(self.runs)), costs)
         if latest_weight:
             latest = self._algebra.real("latest_slots", (0,))
@@ -76,6 +87,7 @@ class PartModel:
         self._algebra.minimise(objective)
 
     def solve(self, effort: Effort, start: Sequence[Run]) -> list[Run] | None:
+        """Solve from the warm start `start`, and return the chosen runs, or None if no solution was found."""
         program, current = Program(self._algebra), {id(run) for run in start}
         values = np.array([id(run) in current for run in self.runs], dtype=np.float64)
         solution = program.solve(effort, start=values).solution

@@ -1,6 +1,7 @@
-"""Clocks for every start of a job on given nodes.
+"""Choosing a job's clock in each slot, for every possible start on given nodes, by Lagrangian relaxation.
 
-At a *pace*, the worth of a slot's progress, each slot has one best clock: the least `cost - pace * speed`.
+A *pace* is the multiplier on the job's work: the worth of a slot's progress. At a given pace each slot has one best
+clock, the one with the least `cost - pace * speed`.
 """
 
 from typing import NamedTuple
@@ -9,50 +10,57 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
 
-_PACES = 12
+_PACES = 12  # in one sweep, roughly
 _TILT = 1e-6  # tells equal slots apart, so that a pace can mix two clocks
 
 
 class Paced(NamedTuple):
-    """Arrays are [pace, start] unless marked otherwise."""
+    """A job's run for each pace and start slot. Arrays are [pace, start] unless marked otherwise."""
 
     levels: Ints  # [pace, slot]
-    last: Ints
+    last: Ints  # the slot in which the job finishes
     last_level: Ints
     finish: Floats  # in slots
     cost: Floats  # inf where the job cannot finish
 
     def levels_of(self, pace: int, start: int) -> Ints:
+        """Return the clock level in each slot of one run."""
         return np.append(self.levels[pace, start : self.last[pace, start]], self.last_level[pace, start])
 
 
 def pace_job(
     work_slots: float, speed: Floats, cost: Floats, usable: Bools, finish_by: float, rng: np.random.Generator
 ) -> Paced:
-    """`cost` and `usable` are [slot, level]. A coarse sweep of paces is followed by a fine one around its best."""
+    """Return a job's runs for every start, from a coarse sweep of paces and a fine one around the cheapest.
+
+    `work_slots` is the job's length at speed 1, and `speed` is by level. `cost` and `usable` are [slot, level].
+    `finish_by` is the latest finish, in slots from the first row of those tables.
+    """
     tilted = cost * (1 + _TILT * np.linspace(-1, 1, len(cost)) * rng.choice([-1, 1]))[:, None]
     order = np.argsort(speed)
     steps = np.diff(speed[order])
     # The best clock changes only at these paces.
-    turns = np.sort((np.diff(tilted[:, order], axis=1)[:, steps > 0] / steps[steps > 0]).ravel())
-    turns = np.append(turns, 2 * np.abs(turns).max(initial=1.0))
+    breakpoints = np.sort((np.diff(tilted[:, order], axis=1)[:, steps > 0] / steps[steps > 0]).ravel())
+    breakpoints = np.append(breakpoints, 2 * np.abs(breakpoints).max(initial=1.0))
 
     def sweep(ranks: Ints) -> Paced:
-        worth = tilted - turns[ranks, None, None] * speed
+        worth = tilted - breakpoints[ranks, None, None] * speed
         levels = np.where(usable, worth, np.inf).argmin(axis=2)
-        return _follow(work_slots, speed, cost, usable, finish_by, levels)
+        return _run_from_every_start(work_slots, speed, cost, usable, finish_by, levels)
 
-    stride = len(turns) // _PACES + 1
-    ranks = np.unique(np.append(np.arange(rng.integers(stride), len(turns), stride), [0, len(turns) - 1]))
+    stride = len(breakpoints) // _PACES + 1
+    ranks = np.unique(np.append(np.arange(rng.integers(stride), len(breakpoints), stride), [0, len(breakpoints) - 1]))
     coarse = sweep(ranks)
     if stride == 1:
         return coarse
     around = ranks[coarse.cost.min(axis=1).argmin()] + rng.integers(-stride, stride + 1, _PACES)
-    fine = sweep(np.unique(around.clip(0, len(turns) - 1)))
+    fine = sweep(np.unique(around.clip(0, len(breakpoints) - 1)))
     return Paced._make(map(np.concatenate, zip(coarse, fine, strict=True)))
 
 
-def _follow(work_slots: float, speed: Floats, cost: Floats, usable: Bools, finish_by: float, levels: Ints) -> Paced:
+def _run_from_every_start(
+    work_slots: float, speed: Floats, cost: Floats, usable: Bools, finish_by: float, levels: Ints
+) -> Paced:
     """Run from every start until the work is done. The last slot takes the cheapest clock that ends in time."""
     slots, paces = np.arange(len(cost)), np.arange(len(levels))[:, None]
     done, spent = np.zeros((2, len(levels), len(slots) + 1))

@@ -1,4 +1,4 @@
-"""The runs that a search through neighbourhoods holds, and which jobs it frees next."""
+"""The working solution of fix-and-optimise, and the choice of the jobs to free next."""
 
 import math
 from collections.abc import Iterable
@@ -10,12 +10,15 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.milp.view.pools import Fit, spans_of
 from pulseplan.solvers.milp.view.runs import Run
 
-_COMPANIONS = (0, 2, 5, 5, 10, 16)
+_OTHER_JOB_COUNTS = (0, 2, 5, 5, 10, 16)  # one is drawn: how many jobs are freed with the seed
 _REACH_SLOTS = 150  # how far a job may move at once, beyond its own length
 
 
 class Placement:
-    """A job without a run is *left out*. Its children then are too. Times are in slots."""
+    """The current run of each job, with the rules that choose neighbourhoods. Times are in slots.
+
+    A job without a run is *left out*, and so are its children.
+    """
 
     def __init__(self, campaign: Campaign, fits: list[list[Fit]], runs: Iterable[Run]) -> None:
         self._campaign, jobs = campaign, campaign.jobs
@@ -30,8 +33,8 @@ class Placement:
         self._length = np.array([max(own, default=1) for own in lengths])
         self._urgency = spans_of(campaign, fits, jobs.deadline_s)[1] - self._length
         weight = np.sqrt(self._length * jobs.nodes * jobs.gpus_per_node)
-        self._chance = weight / weight.sum()
-        self._refusals = np.zeros(len(jobs))
+        self._seed_probability = weight / weight.sum()
+        self._attempts = np.zeros(len(jobs))
         self._children: list[list[int]] = [[] for _ in jobs.ids]
         for child, parents in enumerate(jobs.after):
             for parent in parents:
@@ -42,16 +45,18 @@ class Placement:
         return len(self.runs) == len(self.first)
 
     def take(self, runs: Iterable[Run]) -> None:
+        """Make these the current runs of their jobs."""
         for run in runs:
             self.runs[run.job] = run
             self.first[run.job], self.end[run.job], self.finish[run.job] = run.first, run.end, run.finish_slots
 
     def during(self, slots: slice) -> list[int]:
+        """Return the jobs whose runs overlap these slots."""
         jobs: list[int] = np.flatnonzero((self.first < slots.stop) & (self.end > slots.start)).tolist()
         return jobs
 
     def neighbourhood(self, rng: np.random.Generator) -> dict[int, tuple[int, float]]:
-        """The jobs to free, each with its earliest start and its latest finish."""
+        """Choose the jobs to free, and return each one's earliest start and latest finish. Left-out jobs come first."""
         jobs = self._left_out(rng) if not self.is_complete else self._around(self._seed(rng), rng)
         may_be_late = any(job not in self.runs or self.finish[job] > self.due[job] for job in jobs)
         spans = {job: self._span(job, jobs, may_be_late) for job in jobs}
@@ -60,37 +65,39 @@ class Placement:
         return spans
 
     def _left_out(self, rng: np.random.Generator) -> list[int]:
-        """The most urgent jobs that could be placed now. One that was refused before comes with those in its way."""
+        """Return the most urgent left-out jobs that are ready. One tried before comes with those in its way."""
         after, waiting = self._campaign.jobs.after, np.flatnonzero(self.first < 0)
-        waiting = waiting[np.lexsort((self._earliest[waiting], self._urgency[waiting], self._refusals[waiting]))]
+        waiting = waiting[np.lexsort((self._earliest[waiting], self._urgency[waiting], self._attempts[waiting]))]
         ready = [job for job in waiting.tolist() if all(parent in self.runs for parent in after[job])]
-        fresh = [job for job in ready[:6] if not self._refusals[job]]
-        self._refusals[fresh or ready[0]] += 1
+        fresh = [job for job in ready[:6] if not self._attempts[job]]
+        self._attempts[fresh or ready[0]] += 1
         return fresh or self._around(ready[0], rng)
 
     def _seed(self, rng: np.random.Generator) -> int:
+        """Draw the job at the centre of a neighbourhood: a late one, the last to finish, or any, weighted by size."""
         if len(late := np.flatnonzero(self.finish > self.due)) and rng.random() < 0.5:
             return int(rng.choice(late))
         if self._campaign.objective == "makespan" and rng.random() < 0.3:
             return int(self.finish.argmax())
-        return int(rng.choice(len(self._chance), p=self._chance))
+        return int(rng.choice(len(self._seed_probability), p=self._seed_probability))
 
     def _around(self, seed: int, rng: np.random.Generator) -> list[int]:
-        """The seed, its relatives, and some jobs that run in a window to which it could move."""
+        """Return the seed, some of its parents and children, and some jobs in a window to which it could move."""
         earliest, latest = self._span(seed, [], seed not in self.runs)
         first = int(rng.integers(earliest, max(math.ceil(latest) - self._length[seed], earliest) + 1))
         others = rng.permutation(self.during(slice(first - 1, first + 1 + int(1.3 * self._length[seed])))).tolist()
         relatives = [job for job in (*self._campaign.jobs.after[seed], *self._children[seed]) if job in self.runs]
         jobs = list(dict.fromkeys([seed, *rng.permutation(relatives).tolist()[:3], *others]))
-        return jobs[: 1 + rng.choice(_COMPANIONS)]
+        return jobs[: 1 + rng.choice(_OTHER_JOB_COUNTS)]
 
     def _span(self, job: int, freed: list[int], may_be_late: bool) -> tuple[int, float]:
+        """Return a job's earliest start and latest finish, given the jobs that are not freed."""
         parents = self._campaign.jobs.after[job]
         earliest = max([self._earliest[job], *(self.end[parent] for parent in parents if parent not in freed)])
         starts = [self.first[child] for child in self._children[job] if child in self.runs and child not in freed]
         latest = min([self._latest[job], math.inf if may_be_late else self.due[job], *starts])
         reach = _REACH_SLOTS + self._length[job]
         if job not in self.runs:
-            return int(earliest), float(min(latest, earliest + 2 * reach * self._refusals[job].clip(1)))
+            return int(earliest), float(min(latest, earliest + 2 * reach * self._attempts[job].clip(1)))
         earliest = max(earliest, self.first[job] - reach)
         return int(earliest), float(max(min(latest, self.end[job] + reach), self.finish[job]))

@@ -1,4 +1,4 @@
-"""Choosing new runs for a few jobs while all others stay as they are."""
+"""One step of fix-and-optimise: choosing new runs for a few freed jobs while all others stay fixed."""
 
 import math
 
@@ -16,13 +16,17 @@ from pulseplan.solvers.milp.view.runs import Run
 
 MOST_NODE_SLOTS, MOST_SLOTS = 4_000_000, 20_000  # a larger neighbourhood is passed over, to bound the memory
 _FORGETTING_TAUS = 25  # a sink then holds 1e-11 of its earlier heat
-_NODE_SETS = 4
-_MOST_ROUNDS, _MOST_NODES = 6, 20
-_NEXT_RANK = 1e-2  # the weight of each step of the ranking against the one before
+_NODE_SETS = 4  # new sets of nodes tried for each freed job
+_MOST_ROUNDS = 6  # of lazy constraints
+_MOST_TREE_NODES = 20  # of branch and bound, in each round
+_NEXT_RANK_WEIGHT = 1e-2  # the weight of each step of the ranking against the one before
 
 
 def repair(incumbent: MilpIncumbent, placement: Placement, spans: dict[int, tuple[int, float]]) -> list[Run] | None:
-    """Better runs for the jobs, given each one's earliest start and latest finish; or None."""
+    """Return better runs for the freed jobs, or None if none were found or the neighbourhood is too large.
+
+    `spans` maps each freed job to its earliest start and latest finish, in slots. `placement` is not changed.
+    """
     campaign = incumbent.campaign
     first, end = min(span[0] for span in spans.values()), max(math.ceil(span[1]) for span in spans.values())
     taus_s = [campaign.cluster.nodes.tau_s[room.die_binds].max(initial=0) for room in incumbent.rooms]
@@ -30,10 +34,12 @@ def repair(incumbent: MilpIncumbent, placement: Placement, spans: dict[int, tupl
     slots = slice(max(first - margin, 0), min(end + margin, campaign.slots))
     if first >= end or slots.stop - slots.start > min(MOST_NODE_SLOTS // len(campaign.cluster.nodes), MOST_SLOTS):
         return None
-    return _Part(incumbent, placement, spans, slots).solve(first)
+    return _Neighbourhood(incumbent, placement, spans, slots).solve(first)
 
 
-class _Part:
+class _Neighbourhood:
+    """The subproblem of one neighbourhood. `_backgrounds` holds the fixed jobs' load in each site."""
+
     def __init__(
         self, incumbent: MilpIncumbent, placement: Placement, spans: dict[int, tuple[int, float]], slots: slice
     ) -> None:
@@ -49,10 +55,14 @@ class _Part:
         self._others_finish = float(np.delete(placement.finish, list(spans)).max(initial=slots.start))
 
     def solve(self, from_slot: int) -> list[Run] | None:
+        """Solve, add the violated power and heat constraints, and repeat. Return the runs only if they improve."""
         incumbent, model = self._incumbent, self._model()
-        for _ in range(_MOST_ROUNDS if model else 0):
-            assert model
-            effort = Effort(incumbent.remaining_s, nodes=_MOST_NODES, gap=1e-3, seed=incumbent.request.seed, small=True)
+        if model is None:
+            return None
+        for _ in range(_MOST_ROUNDS):
+            effort = Effort(
+                incumbent.remaining_s, nodes=_MOST_TREE_NODES, gap=1e-3, seed=incumbent.request.seed, small=True
+            )
             chosen = model.solve(effort, self._current)
             if chosen is None or {id(run) for run in chosen} == {id(run) for run in self._current}:
                 break
@@ -69,7 +79,7 @@ class _Part:
         return None
 
     def _model(self) -> PartModel | None:
-        """None if no candidate promises a gain."""
+        """Build the model without power and heat limits, or return None if no candidate promises a gain."""
         runs = [run for job in self._spans for run in self._candidates(job)]
         if not runs:
             return None
@@ -103,17 +113,21 @@ class _Part:
             tries = rng.permutation(max(len(fits), _NODE_SETS))[:_NODE_SETS] % max(len(fits), 1)
             for index, fit in enumerate(fits):
                 if index in tries or (current and current.fit is fit):
-                    background_ga = BackgroundGa(self._backgrounds[fit.pool.site], leeway, fit, rng)
-                    runs += background_ga.on_same_nodes(current) if current and current.fit is fit else []
+                    generator = BackgroundGa(self._backgrounds[fit.pool.site], leeway, fit, rng)
+                    if current and current.fit is fit:
+                        runs += generator.on_same_nodes(current)
                     for attempt in np.flatnonzero(tries == index):
-                        runs += background_ga.on_other_nodes(self._before[fit.pool.site] if attempt % 2 else None)
+                        runs += generator.on_other_nodes(self._before[fit.pool.site] if attempt % 2 else None)
         distinct: dict[object, Run] = {}
         for run in runs:
             distinct.setdefault((run.nodes, run.first, run.levels.tobytes()), run)
         return list(distinct.values())
 
     def _costs(self, runs: list[Run]) -> tuple[Floats, float]:
-        """The ranking as one figure for each run, above its job's least; and the weight of the latest finish."""
+        """Return a cost for each run, above its job's least, and the weight of the latest finish.
+
+        The costs stand in for the lexicographic ranking: late jobs, then lateness, then value or finish time.
+        """
         jobs, finish = np.array([run.job for run in runs]), np.array([run.finish_slots for run in runs])
         starts = np.flatnonzero(np.diff(jobs, prepend=-1))
 
@@ -131,8 +145,10 @@ class _Part:
         is_critical = self._campaign.objective == "makespan" and finish.max() > self._others_finish
         lateness = (finish - self._placement.due[jobs]).clip(min=0)
         if lateness.any():
-            costs = costs + (scaled(lateness) + above_least(np.sign(lateness)) / _NEXT_RANK) / _NEXT_RANK
-        return costs, float(is_critical) * (1 if lateness.any() else len(starts))
+            costs = costs + (scaled(lateness) + above_least(np.sign(lateness)) / _NEXT_RANK_WEIGHT) / _NEXT_RANK_WEIGHT
+        if not is_critical:
+            return costs, 0.0
+        return costs, 1.0 if lateness.any() else float(len(starts))
 
     def _is_better(self, chosen: list[Run], after: dict[int, Load]) -> bool:
         for old, new in zip(self._rank(self._current, self._before), self._rank(chosen, after), strict=True):
@@ -141,6 +157,7 @@ class _Part:
         return False
 
     def _rank(self, runs: list[Run], loads: dict[int, Load]) -> list[float]:
+        """Return the sort key of a choice: most jobs placed, fewest late, least lateness, then the objective."""
         finish = np.array([run.finish_slots for run in runs])
         lateness = (finish - self._placement.due[[run.job for run in runs]]).clip(min=0)
         head = [-len(runs), float(np.sign(lateness).sum()), lateness.sum()]

@@ -1,1 +1,1 @@
-"""The campaign as the models see it: sites, pools of nodes, and runs."""
+"""The input data of the MILPs: site models, pools of nodes, each job's modes, and runs."""

@@ -25,7 +25,7 @@ class Pool:
 
 
 class Fit(NamedTuple):
-    """How a job runs in a pool. The arrays have one entry for each clock that is worth using."""
+    """A mode of a job: how it runs in one pool. The arrays have one entry for each clock that is worth using."""
 
     pool: Pool
     shares: bool  # whether another job fits on a node beside it
@@ -35,11 +35,15 @@ class Fit(NamedTuple):
     gpu_w: Floats
 
     def slots_at_top_speed(self, slot_s: float) -> int:
+        """Return the fewest slots for which the job holds its nodes."""
         return max(math.ceil(self.work_slots / self.speed.max() - TOLERANCE / slot_s), 1)
 
 
 def fits_of(campaign: Campaign, rooms: list[Room]) -> list[list[Fit]]:
-    """For each job, the pools that it fits."""
+    """Return each job's modes, one for each pool in which it can run.
+
+    Dominated clocks are dropped in sites where drawing more power can never help.
+    """
     cluster, jobs = campaign.cluster, campaign.jobs
     fits: list[list[Fit]] = [[] for _ in jobs.ids]
     for (site, type_index), members in cluster.pools.items():
@@ -54,8 +58,8 @@ def fits_of(campaign: Campaign, rooms: list[Room]) -> list[list[Fit]]:
         tables = {}
         for app in {jobs.app[job] for job in users}:
             curve = campaign.apps[app][node_type.name]
-            thrift_pays = room.only_warms and room.value_per_w.min() >= 0
-            useful = _undominated(curve.speed, curve.gpu_w) if thrift_pays else np.arange(len(curve.speed))
+            less_power_is_better = room.only_warms and room.value_per_w.min() >= 0
+            useful = _undominated(curve.speed, curve.gpu_w) if less_power_is_better else np.arange(len(curve.speed))
             tables[app] = node_type.clocks_mhz[useful], curve.speed[useful], curve.gpu_w[useful]
         for job, shared in zip(users.tolist(), shares.tolist(), strict=True):
             fits[job].append(Fit(pool, shared, float(work_slots[job]), *tables[jobs.app[job]]))
@@ -63,12 +67,13 @@ def fits_of(campaign: Campaign, rooms: list[Room]) -> list[list[Fit]]:
 
 
 def _undominated(speed: Floats, gpu_w: Floats) -> Ints:
-    """The clocks that are faster than every one that draws no more."""
+    """Return the indices of the clocks that are faster than every one that draws no more."""
     order = np.lexsort((-speed, gpu_w))
     return order[speed[order] > np.append(0.0, np.maximum.accumulate(speed[order])[:-1])]
 
 
 def _group(campaign: Campaign, room: Room, members: Ints, shared: bool) -> dict[int, list[int]]:
+    """Group interchangeable nodes, keyed by the first. A node stands alone if it can be shared or can overheat."""
     nodes = campaign.cluster.nodes
     alike: dict[object, list[int]] = {}
     for node in members.tolist():
@@ -84,7 +89,7 @@ def _group(campaign: Campaign, room: Room, members: Ints, shared: bool) -> dict[
 
 
 def seatings(pool: Pool, width: int) -> Iterator[Seats]:
-    """Every way to take `width` nodes from the pool's groups."""
+    """Yield every way to take `width` nodes from the pool's groups."""
     groups = list(pool.groups.items())
     left = np.cumsum([len(group) for _, group in reversed(groups)])[::-1].tolist()
     stack: list[tuple[int, int, Seats]] = [(0, width, ())]
@@ -99,7 +104,10 @@ def seatings(pool: Pool, width: int) -> Iterator[Seats]:
 
 
 def alike_jobs(campaign: Campaign, fits: list[list[Fit]]) -> list[tuple[int, ...]]:
-    """Equal jobs can be counted instead of named if a window says everything about a run."""
+    """Partition the jobs into sets of interchangeable ones, which the model counts instead of naming.
+
+    Equal jobs are merged only if a window says everything about a run: one clock, whole nodes and no precedence.
+    """
     jobs = campaign.jobs
     parents = {parent for after in jobs.after for parent in after}
     alike: dict[object, list[int]] = {}
@@ -112,7 +120,7 @@ def alike_jobs(campaign: Campaign, fits: list[list[Fit]]) -> list[tuple[int, ...
 
 
 def spans_of(campaign: Campaign, fits: list[list[Fit]], finish_by_s: Floats) -> tuple[Ints, Floats]:
-    """Each job's earliest slot, and its latest finish in slots, given the chains before and after it."""
+    """Return each job's earliest start slot and its latest finish in slots, tightened along chains of precedence."""
     jobs, slot_s = campaign.jobs, campaign.slot_s
     shortest = [min((fit.slots_at_top_speed(slot_s) for fit in each), default=1) for each in fits]
     earliest = campaign.release_slots.copy()

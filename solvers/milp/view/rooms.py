@@ -1,4 +1,4 @@
-"""Each site as the models see it: what a watt above idle costs, what it warms, and which limits can bind at all."""
+"""The linear model of each site: what a watt above idle costs, what it warms, and which limits can bind at all."""
 
 import numpy as np
 
@@ -9,7 +9,11 @@ from pulseplan.models.tariffs import JOULES_PER_KWH
 
 
 class Room:
-    """Watts and kelvins count from the empty cluster. Node arrays cover the cluster, and are zero in other sites."""
+    """The cost, power and heat coefficients of one site, and the limits that some schedule could break.
+
+    Watts and kelvins count from the empty cluster. Node arrays cover the whole cluster, and only the entries marked in
+    `here` belong to this site.
+    """
 
     def __init__(self, campaign: Campaign, index: int) -> None:
         nodes, site, times_s = campaign.cluster.nodes, campaign.cluster.sites[index], campaign.slot_starts_s
@@ -46,17 +50,18 @@ class Room:
         self._empty_sinks_c: dict[int, Floats] = {}
 
     def by_rack(self, per_node: Floats) -> Floats:
+        """Sum a value for each node over each of the site's racks."""
         return np.bincount(self.rack, per_node * self.here, len(self.warming_k_per_w)).astype(np.float64)
 
     def empty_steady_c(self, node: int) -> Floats:
-        """Where the node's sink is heading in each slot of the empty cluster."""
+        """Return the steady-state temperature of the node's sink in each slot of the empty cluster."""
         nodes = self._campaign.cluster.nodes
         return self.supply_c[:, self.rack[node]] + float(
             self.above_supply_k[node] + nodes.r_k_per_w[node] * nodes.gpu_idle_w[node]
         )
 
     def empty_sink_c(self, node: int) -> Floats:
-        """The node's sink at the start of each slot of the empty cluster."""
+        """Return the temperature of the node's sink at the start of each slot of the empty cluster."""
         if node not in self._empty_sinks_c:
             kept = np.exp(-self._campaign.slot_s / self._campaign.cluster.nodes.tau_s[node])
             steady_c = self.empty_steady_c(node).tolist()
@@ -68,10 +73,12 @@ class Room:
 
 
 def rooms_of(campaign: Campaign) -> list[Room]:
+    """Return the model of each site, in the cluster's order."""
     return [Room(campaign, index) for index in range(len(campaign.cluster.sites))]
 
 
 def _value_per_w(campaign: Campaign, index: int) -> Floats:
+    """Return, for each slot, what one watt drawn throughout adds to the objective, with its cooling."""
     site, times_s = campaign.cluster.sites[index], campaign.slot_starts_s
     kwh_per_w = (1 + site.cooling_w_per_w(times_s)) * campaign.slot_s / JOULES_PER_KWH
     if campaign.objective == "cost":
@@ -80,11 +87,11 @@ def _value_per_w(campaign: Campaign, index: int) -> Floats:
     if campaign.objective == "carbon":
         assert site.carbon_g_per_kwh
         return kwh_per_w * site.carbon_g_per_kwh.at(times_s) / 1000
-    return kwh_per_w * (campaign.objective == "energy")
+    return kwh_per_w if campaign.objective == "energy" else np.zeros_like(kwh_per_w)
 
 
 def _gpu_range_w(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
-    """The least and the most that one GPU of each node can draw above idle."""
+    """Return the least and the most that one GPU of each node can draw above idle."""
     cluster, apps = campaign.cluster, [campaign.apps[app] for app in set(campaign.jobs.app)]
     least_w, most_w = np.zeros((2, len(cluster.nodes)))
     for (site, node_type), members in cluster.pools.items():

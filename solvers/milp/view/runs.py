@@ -1,4 +1,4 @@
-"""A job's whole run as one record, and the way to and from a schedule."""
+"""A job's run as one record, and conversions between runs and schedules."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -16,6 +16,8 @@ from pulseplan.solvers.milp.view.pools import Fit
 
 
 class Run(NamedTuple):
+    """Where and how one job runs: its mode, its nodes, its first slot and its clock in each slot."""
+
     job: int
     fit: Fit
     nodes: tuple[int, ...]
@@ -25,7 +27,7 @@ class Run(NamedTuple):
 
     @classmethod
     def until_done(cls, job: int, fit: Fit, nodes: tuple[int, ...], first: int, levels: Ints, slot_s: float) -> Self:
-        """The run without any slots after its finish."""
+        """Build a run from `levels`, dropping any slots after the job's work is done."""
         speed = fit.speed[levels]
         needed = (fit.work_slots - np.cumsum(speed) + speed) / speed
         count = min(int((needed > 1 + TOLERANCE / slot_s).sum()) + 1, len(levels))
@@ -33,10 +35,12 @@ class Run(NamedTuple):
 
     @property
     def end(self) -> int:
+        """The slot after its last one."""
         return self.first + len(self.levels)
 
     @property
     def finish_slots(self) -> float:
+        """The instant of its finish, in slots."""
         return self.end - 1 + self.last_share
 
     @property
@@ -46,6 +50,7 @@ class Run(NamedTuple):
 
 
 def to_schedule(campaign: Campaign, runs: Iterable[Run]) -> Schedule:
+    """Return the schedule of these runs, with consecutive slots at one clock merged into a pulse."""
     rows = []
     for run in sorted(runs, key=lambda run: run.job):
         hosts, slot = hostlist.fold(campaign.cluster.nodes.names[node] for node in sorted(run.nodes)), run.first
@@ -58,7 +63,10 @@ def to_schedule(campaign: Campaign, runs: Iterable[Run]) -> Schedule:
 
 
 def to_runs(campaign: Campaign, fits: list[list[Fit]], schedule: Schedule) -> list[Run]:
-    """The runs of a valid schedule, in the order of the jobs. A clock that is not worth using gives way to a better."""
+    """Return the runs of a valid schedule, in the order of the jobs.
+
+    A clock that the mode has dropped as dominated is replaced by the least-power one that is at least as fast.
+    """
     cluster, slot_s = campaign.cluster, campaign.slot_s
     pulses: list[list[tuple[float, float, float, str]]] = [[] for _ in campaign.jobs.ids]
     for job_id, hosts, start_s, end_s, clock_mhz in schedule.pulses[list(PULSE_COLUMNS)].itertuples(index=False):

@@ -1,1 +1,1 @@
-"""The model of a whole campaign, with a clock for each slot. Its relaxation proves bounds."""
+"""The full model: a MILP of the entire campaign with a clock for each slot. Its relaxed form proves lower bounds."""

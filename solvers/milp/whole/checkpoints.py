@@ -1,4 +1,7 @@
-"""The instants inside a slot at which the model looks at heat. A finish is rounded to one of them."""
+"""The breakpoints inside a slot at which the full model evaluates power and heat. A finish is rounded to one of them.
+
+The code calls them checkpoints. They have nothing to do with a job's checkpoint and restart.
+"""
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.milp.view.rooms import Room
@@ -9,21 +12,23 @@ _MARGIN = 1e-4  # of a slot: well above the solver's tolerance, so that a finish
 
 
 class Checkpoints:
+    """The breakpoints of each site and slot: a default set, refined with the finishes of solutions."""
+
     def __init__(self, campaign: Campaign, rooms: list[Room]) -> None:
         self._rooms = rooms
         self._added: dict[tuple[int, int], set[float]] = {}
-        self._usual = [{0.0, 1.0} for _ in rooms]
-        for room, usual in zip(rooms, self._usual, strict=True):
+        self._default = [{0.0, 1.0} for _ in rooms]
+        for room, default in zip(rooms, self._default, strict=True):
             if room.die_binds.any():
                 settled_s = _SETTLED_TAUS * float(campaign.cluster.nodes.tau_s[room.die_binds].max())
-                usual.add(min(settled_s / campaign.slot_s, 0.5))
+                default.add(min(settled_s / campaign.slot_s, 0.5))
 
     def of(self, site: int, slot: int) -> list[float]:
-        """Shares of the slot, rising from 0 to 1."""
-        return sorted(self._usual[site].union(self._added.get((site, slot), ())))
+        """Return a slot's breakpoints as shares of the slot, rising from 0 to 1."""
+        return sorted(self._default[site].union(self._added.get((site, slot), ())))
 
     def add_finishes(self, runs: list[Run], *, strict: bool) -> bool:
-        """Make a relaxed or a strict model exact for these runs. False if it is already."""
+        """Add breakpoints that make a relaxed or a strict model exact for these runs, and return whether any is new."""
         before = sum(map(len, self._added.values()))
         for run in runs:
             site = run.fit.pool.site

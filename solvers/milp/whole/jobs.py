@@ -1,4 +1,4 @@
-"""The jobs' variables, and the rules that concern jobs alone: windows, work, precedence and lateness."""
+"""The jobs' variables in the full model, and the constraints on jobs alone: windows, work, precedence and lateness."""
 
 import math
 from collections import defaultdict
@@ -16,34 +16,37 @@ from pulseplan.solvers.milp.whole.options import Option
 
 
 class Step(NamedTuple):
-    """An option's variable for one slot at one clock."""
+    """The variable that runs an option in one slot at one clock, either right through it or up to the job's end."""
 
     option: Option
     slot: int
     level: int
     ends: bool
-    checkpoint: int  # the last of the slot's checkpoints at which the job is surely running
+    checkpoint: int  # the last of the slot's breakpoints at which the job is surely running
     taken: Variable
     share: Expression  # of the slot; 0 if the step is not taken
 
 
 @dataclass(eq=False)
 class Choice:
-    """An option with its variables."""
+    """An option with its variables: one for each window, and one for each step."""
 
     option: Option
     windows: dict[tuple[int, int], Variable] = field(default_factory=dict)  # by first and last slot
     steps: list[Step] = field(default_factory=list)
 
     def cost(self) -> Expression:
+        """Return what the option's steps add to the objective, without any shared host."""
         earliest, slot_cost = self.option.earliest, self.option.slot_cost.tolist()
         return total(slot_cost[step.slot - earliest][step.level] * step.share for step in self.steps)
 
     def finish_slots(self) -> Expression:
+        """Return the sum of the finishes, in slots, of the jobs that take this option."""
         return total(step.slot * step.taken + step.share for step in self.steps if step.ends)
 
 
 def declare(algebra: Algebra, number: int, option: Option, checkpoints: Checkpoints) -> Choice:
+    """Create an option's window and step variables. `number` identifies the option in their names."""
     choice, most, earliest = Choice(option), len(option.jobs), option.earliest
     passes = np.zeros(len(option.reach), dtype=bool)
     for window in option.windows.each:
@@ -71,11 +74,15 @@ def declare(algebra: Algebra, number: int, option: Option, checkpoints: Checkpoi
 
 
 def one_window_each(algebra: Algebra, count: int, choices: list[Choice]) -> None:
+    """Require `count` interchangeable jobs to take that many windows among their options."""
     algebra.require("one_window", total(each for choice in choices for each in choice.windows.values()) == count)
 
 
 def one_clock_in_each_slot(algebra: Algebra, choice: Choice) -> None:
-    """As a flow: a job takes a step in a slot if its window opens there, or if it ran on through the slot before."""
+    """Give a job one step in each slot of its window, by flow conservation.
+
+    A job takes a step in a slot if its window opens there, or if it ran on through the slot before.
+    """
     flow: dict[int, list[Expression]] = defaultdict(list)
     closing: dict[int, list[Expression]] = defaultdict(list)
     for (first, last), window in choice.windows.items():
@@ -92,7 +99,7 @@ def one_clock_in_each_slot(algebra: Algebra, choice: Choice) -> None:
 
 
 def long_pulses(algebra: Algebra, number: int, choice: Choice, pulse_slots: int) -> None:
-    """Once a clock is taken up, no other is for so many slots."""
+    """Enforce the minimum pulse length: once a clock is taken up, no other is used for `pulse_slots` slots."""
     levels = range(len(choice.option.fit.speed))
     if pulse_slots == 1 or len(levels) == 1:
         return
@@ -113,6 +120,7 @@ def long_pulses(algebra: Algebra, number: int, choice: Choice, pulse_slots: int)
 
 
 def work_is_done(algebra: Algebra, choice: Choice, slot_s: float) -> None:
+    """Require the steps to add up to the work of the jobs that take this option, within replay's tolerance."""
     fit, speed = choice.option.fit, choice.option.fit.speed.tolist()
     done = total(speed[step.level] * step.share for step in choice.steps)
     forgiven = 2 * TOLERANCE / slot_s * max(speed) * len(choice.option.jobs)
@@ -120,7 +128,10 @@ def work_is_done(algebra: Algebra, choice: Choice, slot_s: float) -> None:
 
 
 def cost_floors(algebra: Algebra, choice: Choice) -> None:
-    """Implied by the other rows, but without it the LP lets a cheap window do the work of a dear one."""
+    """Add a valid inequality: an option costs at least the least cost of its chosen windows.
+
+    The other constraints imply it, but without it the LP lets a cheap window do the work of an expensive one.
+    """
     if (unit := float(np.abs(choice.option.slot_cost).max())) and len(choice.option.fit.speed) > 1:
         pairs = zip(choice.option.windows.each, choice.windows.values(), strict=True)
         floor = total(window.least_cost * taken for window, taken in pairs)
@@ -128,13 +139,17 @@ def cost_floors(algebra: Algebra, choice: Choice) -> None:
 
 
 def finish_floors(algebra: Algebra, choice: Choice) -> None:
+    """Add a valid inequality: a job uses at least as much of its last slot as its window needs."""
     pairs = zip(choice.option.windows.each, choice.windows.values(), strict=True)
     floor = total(float(window.least_share) * taken for window, taken in pairs)
     algebra.require("finish_floor", total(step.share for step in choice.steps if step.ends) >= floor)
 
 
 def precedence(algebra: Algebra, pair: tuple[int, int], before: list[Choice], after: list[Choice]) -> None:
-    """The parent's finish leaves a token, which waits until the child's start takes it."""
+    """Start the child after its parent ends. `pair` is (parent, child), and `before` and `after` are their options.
+
+    It is a flow: the parent's finish leaves a token, which waits until the child's start takes it.
+    """
     changes: dict[int, list[Expression]] = defaultdict(list)
     for choice in before:
         for (_, last), window in choice.windows.items():
@@ -149,8 +164,9 @@ def precedence(algebra: Algebra, pair: tuple[int, int], before: list[Choice], af
 
 
 def finish_by(algebra: Algebra, jobs: tuple[int, ...], choices: list[Choice], makespan_slots: Variable) -> None:
+    """Keep `makespan_slots` at or above the finish of each of these interchangeable jobs."""
     algebra.require("makespan", len(jobs) * makespan_slots >= total(choice.finish_slots() for choice in choices))
-    if len(jobs) > 1:  # that was only their mean
+    if len(jobs) > 1:  # the constraint above bounds only their mean finish
         by_finish = _pooled_finishes(choices)
         reached: Expression = 0
         heights = []
@@ -163,7 +179,7 @@ def finish_by(algebra: Algebra, jobs: tuple[int, ...], choices: list[Choice], ma
 
 
 def _pooled_finishes(choices: list[Choice]) -> dict[float, list[Variable]]:
-    """Pooled jobs have one clock, so a window fixes the instant of the finish. Keys are in slots."""
+    """Group window variables by finish, in slots. Interchangeable jobs have one clock, so a window fixes it."""
     windows = defaultdict(list)
     for choice in choices:
         for window, ((_, last), taken) in zip(choice.option.windows.each, choice.windows.items(), strict=True):
@@ -174,7 +190,7 @@ def _pooled_finishes(choices: list[Choice]) -> dict[float, list[Variable]]:
 def lateness(
     algebra: Algebra, campaign: Campaign, jobs: tuple[int, ...], choices: list[Choice]
 ) -> tuple[Expression, Expression]:
-    """How many of the jobs are late, and by how many slots in all."""
+    """Return expressions for how many of these interchangeable jobs are late, and by how many slots in all."""
     job = jobs[0]
     due = (float(campaign.jobs.deadline_s[job]) + TOLERANCE) / campaign.slot_s
     if due >= campaign.slots:

@@ -1,6 +1,6 @@
-"""The power cap, the inlet limit and the dies' limits in one site.
+"""The full model's constraints for the power cap, the inlet limit and the die limits of one site.
 
-Power is known exactly at each checkpoint. Between two of them a job may finish at any time, so a relaxed model takes
+Power is known exactly at each breakpoint. Between two of them a job may finish at any time, so a relaxed model takes
 the least effect that it can have, and a strict one the most.
 """
 
@@ -20,6 +20,8 @@ _FORGOTTEN = 1e-9  # a share of a sink's heat that is too small to carry on
 
 
 class SiteLimits:
+    """A builder of one site's power and heat constraints. `checkpoints` holds the breakpoints of each slot."""
+
     def __init__(
         self,
         algebra: Algebra,
@@ -37,6 +39,7 @@ class SiteLimits:
         self._draws: dict[tuple[int, int], list[Draw]] = {}
 
     def power_cap(self) -> None:
+        """Add the power cap in the slots where it can bind."""
         kw_per_w = np.full(len(self._room.warming_k_per_w), 1e-3)
         for slot in np.flatnonzero(self._room.cap_binds).tolist():
             room_kw = (float(self._room.cap_room_w[slot]) + self._tolerance) / 1000
@@ -44,6 +47,7 @@ class SiteLimits:
                 self._algebra.require("power_cap", drawn_kw <= room_kw)
 
     def inlet_limit(self) -> None:
+        """Add the inlet limit for the racks and slots where it can bind."""
         room = self._room
         for rack in np.flatnonzero(room.inlet_binds).tolist():
             room_k = room.inlet_room_c[rack] + self._tolerance - room.supply_c[:, rack]
@@ -52,7 +56,10 @@ class SiteLimits:
                     self._algebra.require("inlet_limit", warming_k <= float(room_k[slot]))
 
     def die_limit(self, node: int) -> None:
-        """The sink's rise above the empty cluster follows the exact exponential from checkpoint to checkpoint."""
+        """Add one node's die limit at every breakpoint.
+
+        The sink's rise above the empty cluster follows the exact exponential from one breakpoint to the next.
+        """
         algebra, room, nodes = self._algebra, self._room, self._campaign.cluster.nodes
         taus = self._campaign.slot_s / float(nodes.tau_s[node])
         r_k_per_w, r_fast_k_per_w = float(nodes.r_k_per_w[node]), float(nodes.r_fast_k_per_w[node])
@@ -64,7 +71,7 @@ class SiteLimits:
             hottest_w = [hottest_gpu_w(algebra, self._campaign, (node, slot, at), visits) for at in range(len(shares))]
             algebra.require("die_limit", rise_k + r_fast_k_per_w * hottest_w[0] <= limit_c - start_c)
             for at, (opens, closes) in enumerate(pairwise(shares), start=1):
-                heat_w = hottest_w[at - self._strict]
+                heat_w = hottest_w[at - 1] if self._strict else hottest_w[at]
                 towards_k = self._between(room.warming_k_per_w[room.rack[node]], slot, at) + r_k_per_w * heat_w
                 kept = math.exp((opens - closes) * taus)
                 before_k = kept * rise_k if kept > _FORGOTTEN else 0
@@ -74,17 +81,20 @@ class SiteLimits:
                 algebra.require("die_limit", rise_k + r_fast_k_per_w * heat_w <= limit_c - empty_c)
 
     def _peaks(self, per_rack_w: Floats, slot: int) -> list[Expression]:
-        """An effect of power at the slot's start, and later too if a finish can raise it."""
+        """Return a weighted sum of rack power at the slot's start, and later too if a finish can raise it."""
         start = total(self._effect(per_rack_w, draw) * draw.amount for draw in self._at(slot, 0))
         later = range(1, 1 if self._room.only_warms else len(self._checkpoints[slot]))
         return [start, *(self._between(per_rack_w, slot, at) for at in later)]
 
     def _between(self, per_rack_w: Floats, slot: int, checkpoint: int) -> Expression:
-        """A bound on an effect of power, from the checkpoint before up to this one."""
+        """Return a bound on a weighted sum of rack power, from the previous breakpoint up to this one."""
         raising, lowering = (checkpoint - 1, checkpoint) if self._strict else (checkpoint, checkpoint - 1)
+        sides = [(raising, 1)]
+        if not self._room.only_warms:
+            sides.append((lowering, -1))
         return total(
             effect * draw.amount
-            for at, sign in [(raising, 1)] + [(lowering, -1)] * (not self._room.only_warms)
+            for at, sign in sides
             for draw in self._at(slot, at)
             if (effect := self._effect(per_rack_w, draw)) * sign > 0
         )

@@ -1,4 +1,4 @@
-"""The time-indexed model of a whole campaign, and the way between its variables and runs."""
+"""The full time-indexed model of a campaign, and conversions between its variables and runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -17,7 +17,11 @@ from pulseplan.solvers.milp.whole.options import Option
 
 
 class WholeModel:
-    """Every valid schedule has an equal or better solution unless `strict`; every solution is valid if `strict`."""
+    """The full MILP, in a relaxed or a strict form.
+
+    In the relaxed form every valid schedule has an equal or better solution, so its bound holds for the campaign. In
+    the `strict` form every solution is a valid schedule. `value` is the objective.
+    """
 
     def __init__(
         self,
@@ -79,12 +83,12 @@ class WholeModel:
         return self._campaign.slot_s * makespan
 
     def add_lateness(self) -> tuple[Expression, Expression]:
-        """The number of late jobs, and their total lateness in slots."""
+        """Add the lateness variables, and return the number of late jobs and their total lateness in slots."""
         each = [jobs.lateness(self.algebra, self._campaign, alike, self._of_job[alike[0]]) for alike in self._alike]
         return total(late for late, _ in each), total(slots for _, slots in each)
 
     def ruled_out_by(self, runs: Iterable[Run], *, clocks: bool = True) -> list[Variable]:
-        """The variables that are zero if these jobs keep their nodes and windows, and perhaps their clocks."""
+        """Return the variables to fix at zero so that these runs keep their nodes, windows and, if `clocks`, clocks."""
         kept: dict[jobs.Choice, list[Run]] = defaultdict(list)
         held: dict[jobs.Choice, None] = {}
         for run in runs:
@@ -103,7 +107,7 @@ class WholeModel:
         return zero
 
     def runs(self, value_of: Callable[[Variable], float]) -> list[Run]:
-        """A solution's runs. Laid out in order of start, each finds enough free nodes in its groups."""
+        """Decode a solution into runs. Nodes are assigned in order of start, so each run finds enough in its groups."""
         taken = [
             (first, last, choice)
             for choice in self.choices

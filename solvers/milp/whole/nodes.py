@@ -1,4 +1,4 @@
-"""What jobs do to nodes: they take GPUs, keep hosts on and draw power."""
+"""The nodes' part of the full model: GPU capacity, hosts that are on, and power."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from pulseplan.solvers.milp.whole.jobs import Choice, Step
 
 
 class Visit(NamedTuple):
-    """A step, as one group of nodes sees it."""
+    """A step's use of one group of nodes: how many of them it takes, and what each draws."""
 
     step: Step
     nodes: int
@@ -21,7 +21,7 @@ Visits = dict[tuple[int, int], list[Visit]]  # by a group's first node and the s
 
 
 class Draw(NamedTuple):
-    """Power above idle is `watts * amount`, and the amount is never negative."""
+    """One term of a group's power above idle, `watts * amount`. The amount is never negative."""
 
     node: int
     watts: float
@@ -29,6 +29,7 @@ class Draw(NamedTuple):
 
 
 def visits_of(choices: Iterable[Choice]) -> Visits:
+    """Index the steps by the group of nodes and the slot that they use."""
     visits: Visits = defaultdict(list)
     for choice in choices:
         for (node, count), node_w in zip(choice.option.seats, choice.option.node_w.tolist(), strict=True):
@@ -38,6 +39,7 @@ def visits_of(choices: Iterable[Choice]) -> Visits:
 
 
 def _sharers(visits: Iterable[Visit]) -> dict[int, list[Step]]:
+    """Return, by job, the steps of the jobs that can share a node."""
     steps = defaultdict(list)
     for step, _, _ in visits:
         if step.option.fit.shares:
@@ -46,7 +48,7 @@ def _sharers(visits: Iterable[Visit]) -> dict[int, list[Step]]:
 
 
 def _nodes_taken(campaign: Campaign, node: int, visit: Visit) -> float:
-    """A job that can share with no other takes whole nodes."""
+    """Return how many nodes a step takes: its share of the GPUs, or whole nodes if it can share with no other job."""
     option = visit.step.option
     if not option.fit.shares:
         return visit.nodes
@@ -54,6 +56,7 @@ def _nodes_taken(campaign: Campaign, node: int, visit: Visit) -> float:
 
 
 def gpu_capacity(algebra: Algebra, campaign: Campaign, node: int, visits: list[Visit]) -> None:
+    """Add the capacity constraint of one group in one slot, if it can bind. `node` is the group's first."""
     size = len(visits[0].step.option.fit.pool.groups[node])
     terms, most = [], defaultdict[tuple[int, ...], float](float)
     for visit in visits:
@@ -65,7 +68,7 @@ def gpu_capacity(algebra: Algebra, campaign: Campaign, node: int, visits: list[V
 
 
 def load_floors(algebra: Algebra, campaign: Campaign, visits: Visits, makespan_slots: Variable) -> None:
-    """A group is busy for no longer than the makespan. This only tightens the LP."""
+    """Add valid inequalities that tighten the LP: a group is busy for no longer than the makespan."""
     busy: dict[int, list[Expression]] = defaultdict(list)
     for (node, _), visiting in visits.items():
         size = len(visiting[0].step.option.fit.pool.groups[node])
@@ -77,7 +80,10 @@ def load_floors(algebra: Algebra, campaign: Campaign, visits: Visits, makespan_s
 def shared_host(
     algebra: Algebra, campaign: Campaign, where: tuple[int, int], visits: list[Visit], cost: float
 ) -> Expression:
-    """The cost of a host that stays on as long as the longest of the jobs that share it in the slot."""
+    """Return the cost of a host that stays on as long as the longest of the jobs that share it in a slot.
+
+    `where` is the node and the slot, and `cost` is that of the host for the whole slot.
+    """
     shares = {job: total(step.share for step in steps) for job, steps in _sharers(visits).items()}
     if len(shares) < 2 or not cost:
         return cost * total(shares.values())
@@ -100,7 +106,7 @@ def shared_host(
 
 
 def draws(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]) -> list[Draw]:
-    """A group's power at a checkpoint, split by sign. `when` is the node, the slot and the checkpoint."""
+    """Return a group's power at a breakpoint, split by sign. `when` is the node, the slot and the breakpoint."""
     nodes, (node, _, checkpoint) = campaign.cluster.nodes, when
     running = [visit for visit in visits if visit.step.checkpoint >= checkpoint]
     found = []
@@ -118,7 +124,7 @@ def draws(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visi
 
 
 def hottest_gpu_w(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]) -> Expression:
-    """Above idle, at a checkpoint."""
+    """Return an expression for at least the watts above idle of a node's hottest GPU. `when` is as for `draws`."""
     idle_w = float(campaign.cluster.nodes.gpu_idle_w[when[0]])
     running = [visit for visit in visits if visit.step.checkpoint >= when[2]]
     if not running:

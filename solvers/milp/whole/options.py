@@ -15,13 +15,15 @@ from pulseplan.solvers.milp.whole.windows import Windows, find_windows
 
 @dataclass(frozen=True, eq=False)
 class Option:
+    """One way to place a job in the full model: a mode and a number of nodes from each group, with its windows."""
+
     jobs: tuple[int, ...]  # one job, or several that are interchangeable
     fit: Fit
     seats: Seats
     node_w: Floats  # [seat, level] above idle; without the host if the job can share a node
     # The tables below begin at this slot.
     earliest: int
-    reach: Floats  # [slot, level]: how much of the slot the job can use, with the rest of the cluster at its kindest
+    reach: Floats  # [slot, level]: how much of the slot the job can use, whatever the other jobs do to help
     slot_cost: Floats  # [slot, level]
     windows: Windows
 
@@ -29,7 +31,7 @@ class Option:
 def options_of(
     campaign: Campaign, rooms: list[Room], fits: list[list[Fit]], finish_by_s: Floats
 ) -> dict[tuple[int, ...], list[Option]]:
-    """The options of each set of interchangeable jobs. An empty list proves that those cannot finish in time."""
+    """Return the options of each set of interchangeable jobs. An empty list proves that those cannot finish in time."""
     earliest, latest = spans_of(campaign, fits, finish_by_s)
     options = {}
     for jobs in alike_jobs(campaign, fits):
@@ -54,14 +56,14 @@ def _option(
     with_host_w = gpus_w + (nodes.host_w - nodes.host_idle_w)[where, None]
     node_w = gpus_w if fit.shares else with_host_w
     during = slice(slots.start, slots.stop)
-    reach = np.minimum(in_time, _endurance(campaign, room, fit, seats, counts[:, None] * with_host_w, during))
+    reach = np.minimum(in_time, _usable_share(campaign, room, fit, seats, counts[:, None] * with_host_w, during))
     slot_cost = room.value_per_w[during, None] * (counts @ node_w)
     windows = find_windows(fit.work_slots, fit.speed, slot_cost, reach, TOLERANCE / campaign.slot_s)
     return Option(jobs, fit, seats, node_w, slots.start, reach, slot_cost, windows)
 
 
-def _endurance(campaign: Campaign, room: Room, fit: Fit, seats: Seats, seat_w: Floats, during: slice) -> Floats:
-    """[slot, level]: the share of a slot after which a limit must break, even from the coolest possible sink."""
+def _usable_share(campaign: Campaign, room: Room, fit: Fit, seats: Seats, seat_w: Floats, during: slice) -> Floats:
+    """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink."""
     nodes, where = campaign.cluster.nodes, [node for node, _ in seats]
     warming_k = room.warming_k_per_w[:, room.rack[where]].clip(min=0) @ seat_w.clip(min=0)  # [rack, level]
     spare_c = (room.inlet_room_c - room.least_warming_k)[:, None] - warming_k

@@ -1,4 +1,4 @@
-"""Solving the whole model: its relaxed form proves bounds, and gains checkpoints until its solutions are valid."""
+"""Solving the full model. Its relaxed form proves bounds, and gains breakpoints until its solutions are valid."""
 
 import math
 import time
@@ -13,9 +13,9 @@ from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
 from pulseplan.solvers.milp.whole.model import WholeModel
 from pulseplan.solvers.milp.whole.options import options_of
 
-_CHECKS_PER_ITERATION = 5
+_CHECKS_PER_ITERATION = 5  # see `Effort.checks`
 _FIRST_PATIENCE_S = 2.0
-_LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the plan in hand stays a solution
+_LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the best schedule stays a solution
 
 
 class _Goal(Enum):
@@ -27,7 +27,11 @@ class _Goal(Enum):
 
 
 def solve_whole(incumbent: MilpIncumbent) -> bool:
-    """True if nothing better is left to find."""
+    """Solve the full model, and return True if the search can end because nothing better is left or time is up.
+
+    It first looks for the best on-time schedule. If there is provably none and deadlines are soft, it minimises late
+    jobs, lateness and value in turn. Schedules and bounds go to `incumbent`.
+    """
     campaign = incumbent.campaign
     checkpoints = Checkpoints(campaign, incumbent.rooms)
     if incumbent.is_over:
@@ -51,29 +55,32 @@ def solve_whole(incumbent: MilpIncumbent) -> bool:
 
 
 class _Stage:
-    """The models in which each job finishes by a given time."""
+    """The relaxed and strict models in which each job finishes by a given time."""
 
     def __init__(self, incumbent: MilpIncumbent, checkpoints: Checkpoints, finish_by_s: Floats) -> None:
         self._incumbent, self._checkpoints = incumbent, checkpoints
         self._options = options_of(incumbent.campaign, incumbent.rooms, incumbent.fits, finish_by_s)
 
     def minimise(self, goal: _Goal) -> bool:
-        """True if the best schedule is then optimal, or if there is proved to be none."""
+        """Solve and refine in turn. Return True if the best schedule is then optimal, or there is proved to be none."""
         incumbent, began_s, rounds = self._incumbent, time.monotonic(), 0
         while not incumbent.is_over and rounds != incumbent.request.iterations:
             rounds += 1
-            outcome, invalid = self._relax(goal, patience_s=max(time.monotonic() - began_s, _FIRST_PATIENCE_S))
+            outcome, invalid = self._solve_relaxed(goal, patience_s=max(time.monotonic() - began_s, _FIRST_PATIENCE_S))
             if invalid is None or incumbent.is_over:
                 return outcome.finished
             refined = self._checkpoints.add_finishes(invalid, strict=False)
-            # With nothing left to refine, the solution misses a limit by a hair, and the strict model takes over.
-            self._restrict(goal, keeping=invalid if refined else [])
+            # With nothing left to refine, the solution only just breaks a limit, and the strict model takes over.
+            self._solve_strict(goal, keeping=invalid if refined else [])
             if not refined and outcome.finished:
                 break
         return False
 
-    def _relax(self, goal: _Goal, patience_s: float) -> tuple[Outcome, list[Run] | None]:
-        """Also gives the last solution if it is not valid. Holding such a one, HiGHS is stopped after `patience_s`."""
+    def _solve_relaxed(self, goal: _Goal, patience_s: float) -> tuple[Outcome, list[Run] | None]:
+        """Solve the relaxed model. Return the outcome, and the runs of its last solution if that is not valid.
+
+        While its best solution is invalid, HiGHS is stopped after `patience_s`, so that the model can be refined.
+        """
         incumbent = self._incumbent
         model, program = self._build(goal, self._checkpoints, strict=False)
         invalid: list[Run] | None = None
@@ -86,22 +93,22 @@ class _Stage:
 
         outcome = program.solve(
             self._effort(goal),
-            start=self._start(goal, model, program),
+            start=self._warm_start(goal, model, program),
             on_solution=check,
             on_bound=incumbent.prove if goal is _Goal.ON_TIME_VALUE else lambda _: None,
             give_up=lambda: incumbent.is_over or (invalid is not None and time.monotonic() > restart_s),
         )
         return outcome, invalid
 
-    def _restrict(self, goal: _Goal, keeping: list[Run]) -> None:
-        """Look for valid schedules in which some jobs keep their nodes and windows."""
+    def _solve_strict(self, goal: _Goal, keeping: list[Run]) -> None:
+        """Solve the strict model for valid schedules in which the runs in `keeping` keep their nodes and windows."""
         incumbent = self._incumbent
         checkpoints = Checkpoints(incumbent.campaign, incumbent.rooms) if keeping else self._checkpoints
         checkpoints.add_finishes(keeping or incumbent.runs, strict=True)
         model, program = self._build(goal, checkpoints, strict=True)
         program.solve(
             self._effort(goal, share=0.1 if keeping else 1),
-            start=None if keeping else self._start(goal, model, program),
+            start=None if keeping else self._warm_start(goal, model, program),
             zero=model.ruled_out_by(keeping, clocks=False),
             on_solution=lambda solution: incumbent.offer(model.runs(program.reader(solution))),
         )
@@ -120,8 +127,8 @@ class _Stage:
             algebra.minimise({_Goal.LATE_JOBS: late_jobs, _Goal.LATENESS: lateness_slots}.get(goal, model.value))
         return model, Program(algebra)
 
-    def _start(self, goal: _Goal, model: WholeModel, program: Program) -> Floats | None:
-        """The best schedule as a value for every variable, which HiGHS works out from its nodes and clocks."""
+    def _warm_start(self, goal: _Goal, model: WholeModel, program: Program) -> Floats | None:
+        """Return the best schedule as a warm start. HiGHS works out every variable from its nodes and clocks."""
         best = self._incumbent.best
         if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None

@@ -1,4 +1,4 @@
-"""The windows (first and last slot) in which a job can finish its work, and a floor under the cost of each."""
+"""The windows (first and last slot) in which a job can finish its work, and a lower bound on the cost of each."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ _SAME_WORK_SLOTS = 1e-10
 
 
 class Window(NamedTuple):
+    """A first and a last slot for a job, with lower bounds on its cost and on its use of the last slot."""
+
     first: int
     last: int
     least_cost: float
@@ -19,6 +21,8 @@ class Window(NamedTuple):
 
 
 class Windows(NamedTuple):
+    """All the windows of one option, and how much of each slot the job can use if it ends there."""
+
     each: list[Window]
     # [slot, level]: the range of the share of a last slot. It is empty where the job cannot end.
     least_share: Floats
@@ -26,10 +30,13 @@ class Windows(NamedTuple):
 
 
 def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Floats, slack_slots: float) -> Windows:
-    """Dynamic programming over the work done, for all starts at once. Slots count from the first row of the tables.
+    """Find a job's windows by dynamic programming over the work done, for all starts at once.
 
-    `slot_cost` and `reach` are [slot, level], and `reach` is how much of the slot the job can use. A state is a range
-    of work. The floors are exact while each range is one point; merging states lowers them, so they stay floors.
+    `slot_cost` and `reach` are [slot, level], and `reach` is how much of the slot the job can use. Slots count from the
+    first row of these tables. `slack_slots` is the tolerance on a finish.
+
+    A state is a range of work. The bounds are exact while each range is one point. Merging states can only lower them,
+    so they stay valid.
     """
     slots = len(reach)
     windows = Windows([], np.full(reach.shape, np.inf), np.full(reach.shape, -np.inf))
@@ -56,6 +63,7 @@ def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Flo
 
 
 def _merge(low: Floats, high: Floats, cost: Floats) -> tuple[Floats, Floats, Floats]:
+    """Merge states with the same work, or by equal bins if too many remain. Each keeps its least cost."""
     order = np.argsort(low, kind="stable")
     low, high, cost = low[order], high[order], cost[:, order]
     firsts = np.flatnonzero(np.diff(low, prepend=-np.inf) > _SAME_WORK_SLOTS)

@@ -1,4 +1,4 @@
-"""Whether the jobs can finish by a target, as a program in whole numbers."""
+"""The integer program that decides whether the jobs can finish by a target."""
 
 import numpy as np
 
@@ -8,9 +8,11 @@ from pulseplan.solvers.pooled.linear import Entries, Program
 
 
 class Model:
-    """Its columns are the allowed pairs of a job and a lane, then each lane's idle slots, then its spare closers.
+    """The feasibility program of one target.
 
-    A lane needs an idle slot or a closer. Any solution will do: the cost only steers towards each job's quick lanes.
+    Its columns are the allowed pairs of a job and a lane, then each lane's idle slots, then its spare closers (jobs
+    that finish early enough in their last slot). A lane needs an idle slot or a closer. Any solution will do: the cost
+    only steers towards each job's quick lanes.
     """
 
     def __init__(self, lanes: Lanes, target: Target) -> None:
@@ -42,4 +44,5 @@ class Model:
         )
 
     def lanes_of(self, values: Floats) -> Ints:
+        """Return each job's lane in a solution."""
         return self._lane[values[: len(self._lane)] > 0.5]

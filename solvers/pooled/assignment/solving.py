@@ -1,4 +1,4 @@
-"""Closing in on the least makespan: annealing meets ever earlier targets, and branching rules out ever later ones."""
+"""Least makespan from both sides: annealing meets ever earlier targets, and branch and bound rules out later ones."""
 
 import math
 
@@ -17,10 +17,12 @@ from pulseplan.solvers.pooled.turns import take_turns
 _FIRST_MOVES_PER_JOB, _MOST_MOVES_PER_JOB, _MOST_MOVES = 500, 50_000, 30_000_000
 _GROWTH = 1.3
 _RESTART_SHARE = 0.5  # of the attempts; the best assignment can hold long jobs that no small move brings back
-_CORE_PAIRS_PER_LANE, _CORE_NODES, _CORE_S = 8, 300, 3.0
+_CORE_PAIRS_PER_LANE = 8  # in the core problem, besides each job's best lane
+_CORE_NODES, _CORE_S = 300, 3.0  # the limits of branch and bound on it
 
 
 def balance_loads(incumbent: PooledIncumbent) -> None:
+    """Minimise the makespan of the assignment problem, passing plans and bounds to `incumbent`."""
     if not incumbent.reduction.usable.any(axis=1).all():
         incumbent.prove(math.inf)
     else:
@@ -68,14 +70,20 @@ class _Search:
                 self._branch_on_core(target, tick, rng)
 
     def _branch_on_core(self, target: Target, tick: int, rng: np.random.Generator) -> None:
-        """Where jobs far outnumber lanes, nearly all belong on their best, and branching soon settles the rest."""
+        """Run branch and bound on the core problem, with only the pairs of least regret.
+
+        Where jobs far outnumber lanes, nearly all belong on their best lane, and branching soon settles the rest.
+        """
         incumbent = self.incumbent
         limit_s = min(incumbent.stop.remaining_s, _CORE_S if incumbent.request.iterations is None else math.inf)
         core = target.narrowed(_CORE_PAIRS_PER_LANE * len(self.lanes.group), rng)
         self._has_no_solution(core, tick, Effort(Stop(limit_s), _CORE_NODES, int(rng.integers(2**30))))
 
     def prove(self, effort: Effort) -> None:
-        """From the bound upwards, in strides that double, since targets far below the optimum fall quickly."""
+        """Rule out targets from the bound upwards.
+
+        The stride doubles, since targets far below the optimum are easy to rule out.
+        """
         while not (self.incumbent.is_over or effort.stop()):
             highest = min(int(self.tick) - 1, self.last_tick)
             tick = self.least_tick + min(self.stride - 1, (highest - self.least_tick) // 2)
@@ -87,7 +95,7 @@ class _Search:
                 return
 
     def _has_no_solution(self, target: Target, tick: int, effort: Effort) -> bool:
-        """Branch, and offer the solution if there is one."""
+        """Run branch and bound, offer any solution, and return whether the target is proved infeasible."""
         if not target.allowed.any(axis=1).all():
             return True
         model = Model(self.lanes, target)
@@ -109,6 +117,7 @@ class _Search:
                     self.incumbent.offer(plan, self.lanes.ticks.seconds(tick))
 
     def _rule_out(self, tick: int) -> None:
+        """Record that no plan finishes by `tick`."""
         with self.incumbent.lock:
             self.least_tick = max(self.least_tick, tick + 1)
             is_late = self.least_tick > self.last_tick

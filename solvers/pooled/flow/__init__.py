@@ -1,1 +1,1 @@
-"""Least energy, cost or carbon, as a flow of equal jobs through the slots of equal nodes."""
+"""Least energy, cost or carbon, as an arc-flow model of equal jobs through the slots of equal nodes."""

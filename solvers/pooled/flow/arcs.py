@@ -12,7 +12,11 @@ from pulseplan.solvers.pooled.reduction import Reduction
 
 
 class Classes:
-    """Jobs with the same width, window, lengths and watts. Cheap enough to size a model before it is built."""
+    """The jobs, grouped into classes with the same width, window, lengths and watts.
+
+    `example` is one job of each class, and `of_job` each job's class. It is cheap enough to size a model before that is
+    built.
+    """
 
     def __init__(self, reduction: Reduction) -> None:
         campaign = reduction.campaign
@@ -25,7 +29,7 @@ class Classes:
 
 
 def _distinct_rows(columns: list[Ints | Floats]) -> tuple[Ints, Ints]:
-    """An example of each distinct row, and each row's number. Column by column, so that no table is ever copied."""
+    """Return an example of each distinct row, and each row's number. It goes by column, so no table is copied."""
     example, number = np.zeros(1, np.int64), np.zeros(len(columns[0]), np.int64)
     for column in columns:
         if np.any(column != column[example][number]):
@@ -35,7 +39,7 @@ def _distinct_rows(columns: list[Ints | Floats]) -> tuple[Ints, Ints]:
 
 
 class Arcs:
-    """One entry an arc, in order of class, group and start."""
+    """Every way to run a job of a class: a group and a start. Arrays are by arc, in order of class, group and start."""
 
     def __init__(self, reduction: Reduction, classes: Classes) -> None:
         self.reduction, self.classes = reduction, classes
@@ -53,6 +57,7 @@ class Arcs:
 
     @cached_property
     def cost(self) -> Floats:
+        """What one job on each arc adds to the objective."""
         campaign, rate = self.reduction.campaign, _rates_per_joule(self.reduction.campaign)
         # Extended precision, since a short arc late in the horizon is the difference of two large sums.
         before = np.pad(rate.cumsum(axis=1, dtype=np.longdouble), ((0, 0), (1, 0)))
@@ -62,15 +67,17 @@ class Arcs:
         return cost
 
     def index(self, job: Ints | int, group: Ints | int, start: Ints) -> Ints:
+        """Return the arcs on which these jobs run in these groups from these starts."""
         arc: Ints = self._first[self.classes.of_job[job], group] + start - self.reduction.campaign.release_slots[job]
         return arc
 
     def flows_of(self, plan: Plan, counted: Bools | None = None) -> Floats:
-        """How many jobs take each arc."""
+        """Return how many of the plan's jobs take each arc. With `counted`, only the marked jobs count."""
         arc = self.index(np.arange(len(plan.start)), plan.group, plan.start)
         return np.bincount(arc, counted, len(self)).astype(np.float64)
 
     def plan_of(self, flows: Floats) -> Plan:
+        """Return a plan with these integer flows. The jobs of a class take its arcs in order."""
         arc = np.empty(len(self.classes.of_job), np.int64)
         arc[np.argsort(self.classes.of_job, kind="stable")] = np.repeat(np.arange(len(self)), flows.astype(np.int64))
         return Plan(self.group[arc], self.start[arc])

@@ -14,23 +14,28 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.solvers.pooled.flow.arcs import Arcs
 from pulseplan.solvers.pooled.linear import Entries, Program
 
-_MOST_STEPS = 100_000  # in the dearest arc, for costs to count as whole numbers
+_MOST_STEPS = 100_000  # in the most expensive arc, for costs to count as whole numbers
 _NOISE = 1e-12
 
 
 class Resource(NamedTuple):
+    """A capacity in each slot, of a group's nodes or under a site's power cap, and the arcs that use it."""
+
     arcs: Ints
     need: Floats  # of each of those arcs
     capacity: Floats  # in each slot
 
 
 class Model(NamedTuple):
+    """The integer program of the arc-flow model, and the scale of its costs."""
+
     program: Program  # its first columns are the arcs
     unit: float  # the value of one unit of its cost
     is_integral: bool  # whether every plan costs a whole number of units
 
 
 def build(arcs: Arcs) -> Model:
+    """Build the arc-flow model, with its costs scaled to integers where they have a common step."""
     slots = int(arcs.end.max())
     resources = [*_node_capacities(arcs, slots), *_power_caps(arcs, slots)]
     sizes = arcs.classes.size.astype(np.float64)
@@ -64,7 +69,10 @@ def _node_capacities(arcs: Arcs, slots: int) -> list[Resource]:
 
 
 def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
-    """Draw peaks at the start of a slot, when a job in its last slot still runs. Rows count the hungriest job as 1."""
+    """Return the power caps as resources, scaled so that the job with the highest power needs 1.
+
+    Draw peaks at the start of a slot, when a job in its last slot still runs.
+    """
     added_w, resources = arcs.reduction.added_w[arcs.job, arcs.group], []
     for site, room_w in arcs.reduction.rooms_w.items():
         if len(here := np.flatnonzero((arcs.site == site) & (added_w > 0))):
@@ -74,7 +82,10 @@ def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
 
 
 def _balance(arcs: Arcs, resource: Resource, first_row: int, first_column: int) -> Entries:
-    """What starts, less what has just ended, plus the change in what is spare, is the change in capacity."""
+    """Return the entries of a resource's rows.
+
+    What starts, less what has just ended, plus the change in slack, is the change in capacity.
+    """
     slot, ones = np.arange(len(resource.capacity)), np.ones(len(resource.capacity))
     ends = arcs.end[resource.arcs] < len(slot)
     return Entries.joined(
@@ -86,7 +97,7 @@ def _balance(arcs: Arcs, resource: Resource, first_row: int, first_column: int) 
 
 
 def common_step(costs: Floats) -> float | None:
-    """The largest number of which every cost is a whole multiple, but for rounding noise, unless it is tiny."""
+    """Return the largest number that divides every cost, up to rounding noise, or None if it is tiny."""
     if (largest := float(np.abs(costs).max())) == 0:
         return 1.0
     shares, steps = np.abs(costs) / largest, 1

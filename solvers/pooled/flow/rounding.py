@@ -1,4 +1,4 @@
-"""From the linear relaxation to whole numbers."""
+"""A diving heuristic that rounds the LP relaxation of the flow model."""
 
 import numpy as np
 
@@ -8,16 +8,18 @@ from pulseplan.solvers.pooled.flow.arcs import Arcs
 from pulseplan.solvers.pooled.linear import Program, Relaxation, Relaxed
 
 _JOBS_LEFT = 25  # branching places this many in about a second
-_SLACK = 1e-6
-_RETRIES = 20
+_SLACK = 1e-6  # a flow this close below an integer counts as that integer
+_RETRIES = 20  # how often an arc may be rounded down instead, when rounding it up fails
 
 
 def dive(
     arcs: Arcs, program: Program, relaxation: Relaxation, first: Relaxed, rng: np.random.Generator, stop: Stop
 ) -> Floats:
-    """Lower limits that settle all but a few jobs: keep each arc's whole flow, round one up, solve again, and repeat.
+    """Return lower bounds on the program's columns that fix all but a few jobs, or as many as the dive could.
 
-    Long jobs go first, since short ones fill the holes that they leave.
+    From the LP solution `first`, it keeps the integer part of each arc's flow, rounds one arc up, solves again and
+    repeats. Long jobs go first, since short ones fill the holes that they leave. The bounds of `relaxation` are changed
+    in place.
     """
     columns, jobs = np.arange(len(arcs)), len(arcs.classes.of_job)
     lower, upper, flows = program.lower.copy(), program.upper[columns], first.values[columns]

@@ -1,4 +1,4 @@
-"""Solving the flow model: its relaxation, a dive, and then exact repair beside branch and bound."""
+"""Solving the flow model: its LP relaxation, a dive, and then fix-and-optimise alongside branch and bound."""
 
 import math
 
@@ -24,6 +24,7 @@ _LEAST_GAIN = 1e-7  # as a share of the value, where costs are not whole numbers
 
 
 def minimise_cost(incumbent: PooledIncumbent) -> None:
+    """Minimise energy, cost or carbon with the flow model, passing plans and bounds to `incumbent`."""
     classes = Classes(incumbent.reduction)
     if not classes.starts.any(axis=1).all():
         incumbent.prove(math.inf)
@@ -32,6 +33,8 @@ def minimise_cost(incumbent: PooledIncumbent) -> None:
 
 
 class _Search:
+    """The search on one flow model. Costs and bounds are in the model's units."""
+
     def __init__(self, incumbent: PooledIncumbent, arcs: Arcs) -> None:
         self.incumbent, self.arcs = incumbent, arcs
         self.program, self.unit, self.is_integral = model.build(arcs)
@@ -59,6 +62,7 @@ class _Search:
         self._complete(dive(self.arcs, self.program, relaxation, relaxed, rng, self.incumbent.stop.stage(0.5)), rng)
 
     def _improve(self, rng: np.random.Generator) -> None:
+        """Free some jobs and re-solve them, or dive again if there is no plan. The number freed adapts."""
         if (plan := self.incumbent.plan) is None:
             relaxation = Relaxation(self.program)
             if relaxed := relaxation.solve(self.incumbent.patience.remaining_s, "ipm"):
@@ -73,7 +77,7 @@ class _Search:
             self.freed = min(self.freed * 1.05, len(plan.start))
 
     def _complete(self, lower: Floats, rng: np.random.Generator) -> bool:
-        """Place the jobs that the lower limits leave over. True if no better way to do so remains."""
+        """Place the jobs that the lower bounds leave over. Return True if no better way to do so remains."""
         arcs, cutoff, upper = self.arcs, self._cutoff(), self.program.upper.copy()
         placed = lower[: len(arcs)]
         left = (arcs.classes.size - np.bincount(arcs.job_class, placed))[arcs.job_class]
@@ -88,7 +92,7 @@ class _Search:
         return bound >= self._cutoff()
 
     def _branch_and_bound(self, effort: Effort) -> None:
-        """On the arcs within a margin of the relaxation's bound, which widens each time that they are exhausted."""
+        """Branch on the arcs within a margin of the LP bound, which widens each time that they are exhausted."""
         is_exhausted = True
         while is_exhausted and not self.incumbent.is_over:
             reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _SLACK)) + self.margin)
@@ -101,7 +105,9 @@ class _Search:
                 self.margin *= 4
 
     def _branch_within(self, reach: float, effort: Effort) -> float:
-        """Leave out the arcs that no plan cheaper than `reach` can use. Returns a bound on all plans."""
+        """Branch without the arcs that reduced costs exclude from plans cheaper than `reach`. Return a bound on all
+        plans.
+        """
 
         def keep_going(bound: float) -> bool:
             self._prove(min(bound, reach))
@@ -113,7 +119,7 @@ class _Search:
         return bound
 
     def _cutoff(self) -> float:
-        """A plan is worth finding if it costs less than this."""
+        """Return the cost that a plan must stay below to be worth finding."""
         best = self.incumbent.value / self.unit
         if best == math.inf:
             return best
@@ -125,11 +131,11 @@ class _Search:
             return
         plan = arcs.plan_of(values[: len(arcs)])
 
-        def no_dearer(job: int, starts: Ints) -> Bools:
+        def costs_no_more(job: int, starts: Ints) -> Bools:
             costs = cost[arcs.index(job, plan.group[job], starts)]
             return np.asarray(costs <= costs[-1] + _NOISE * abs(costs[-1]))
 
-        tidy = shift_left(arcs.reduction, plan, no_dearer)
+        tidy = shift_left(arcs.reduction, plan, costs_no_more)
         self.incumbent.offer(tidy, float(cost @ arcs.flows_of(tidy)) * self.unit)
 
     def _prove(self, bound: float) -> None:
@@ -137,7 +143,7 @@ class _Search:
 
 
 def _kept_jobs(plan: Plan, freed: int, rng: np.random.Generator) -> Bools:
-    """All but the jobs nearest to a few instants, at times with a leaning towards some of the groups."""
+    """Mark the jobs that stay fixed: all but the `freed` nearest to a few instants, at times biased by group."""
     instants = rng.choice(plan.start, rng.integers(1, 4))
     distance = np.abs(plan.start[:, None] - instants).min(axis=1) + rng.uniform(1, 2, len(plan.start))
     if rng.random() < 0.5:
