@@ -1,1 +1,1 @@
-"""Campaign in, schedule out."""
+"""The solvers, which turn a campaign into a schedule, and the bounds and diagnoses that go with a plan."""

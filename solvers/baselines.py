@@ -19,12 +19,15 @@ from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 from pulseplan.solvers.search.backfill import backfill
 
-_HORIZON_FACTORS = (1, 3, 12, 48)
+_HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
 
 
 @dataclass(frozen=True, eq=False)
 class Backfilled:
-    """One run of EASY backfilling. If it overran the campaign's horizon, `instance` has a longer one."""
+    """The result of EASY backfilling under one clock ceiling.
+
+    If the run went past the campaign's horizon, `instance` is a copy of the campaign with a longer one.
+    """
 
     clock_mhz: float
     instance: Instance
@@ -46,13 +49,20 @@ def _backfill(
 
 
 def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
-    """A start for the search, at the top clock. No job is delayed by a later one, so wide jobs are late less often."""
+    """Build a starting solution by conservative backfilling at the top clock.
+
+    No job is delayed by a later one, so wide jobs are late less often than under EASY. Returns None if `stop` came
+    before the run could start.
+    """
     task = partial(_backfill, backfill, instance, instance.clocks_mhz[-1], conservative=True)
     return run_together([task], 1, stop)[0]
 
 
 class Backfiller:
-    """Runs EASY backfilling at any clock ceiling, and keeps the runs."""
+    """Runs EASY backfilling on one instance under any clock ceiling, and caches the results.
+
+    `rule` is NONE for plain backfilling, or BY_INDEX or BY_THERMOSTAT for the solvers `index` and `pulse`.
+    """
 
     def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
         self.instance, self._rule = instance, rule
@@ -63,16 +73,20 @@ class Backfiller:
         self._lock = threading.Lock()
 
     def at(self, clock_mhz: float) -> Backfilled:
-        """The run at one ceiling. It always completes, since without it there may be no plan at all."""
+        """Return the run under one clock ceiling. It ignores time limits, since it may be the only plan there is."""
         while clock_mhz not in self.runs:
             self._run_all([clock_mhz], 1, lambda: False)
         return self.runs[clock_mhz]
 
     def top_clock(self) -> Backfilled:
+        """Return the `top_clock` baseline, in which each job runs at its highest safe clock."""
         return self.at(self.instance.clocks_mhz[-1])
 
     def best_fixed_clock(self, threads: int, stop: Stop) -> Backfilled:
-        """The ceiling with the least value, among as many as there is time for."""
+        """Return the `best_fixed_clock` baseline: the run under the ceiling that gives the least value.
+
+        Runs that place more jobs come first, and lateness is ignored. Warns if `stop` leaves some ceilings untried.
+        """
         self.top_clock()
         # The best lies near four fifths of the top clock on every GPU measured, so those go first.
         clocks_mhz = sorted(self.instance.clocks_mhz, key=lambda clock: abs(clock - 0.8 * self.instance.clocks_mhz[-1]))
@@ -90,14 +104,21 @@ class Backfiller:
         )
 
     def _run_all(self, clocks_mhz: list[float], threads: int, give_up: Callable[[], bool]) -> None:
-        """Until compiled code is ready the same source runs uncompiled; it gives way as soon as that changes."""
+        """Backfill under each of these ceilings, and cache the runs that finish.
+
+        Until the compiled code is ready, the same source runs as plain Python. Such a run is abandoned as soon as the
+        compiled code is ready, so callers must try again.
+        """
         compiled = self.compile_here or is_compiled(backfill)
         run = backfill if compiled else backfill.py_func  # type: ignore[attr-defined]
         tasks = [partial(self._run, run, clock_mhz) for clock_mhz in clocks_mhz]
         run_together(tasks, threads if compiled else 1, lambda: give_up() or (not compiled and is_compiled(backfill)))
 
     def _run(self, run: Callable[..., None], clock_mhz: float, halt: Array) -> None:
-        """Lengthen the horizon while that places more jobs. A run that never places them all keeps the true one."""
+        """Backfill under one ceiling, lengthening the horizon for as long as that places more jobs.
+
+        If no horizon places them all, the run within the campaign's own horizon is kept.
+        """
         tried: list[Backfilled] = []
         for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
             solution = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
@@ -111,6 +132,7 @@ class Backfiller:
         self.runs[clock_mhz] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
 
     def _stretched(self, factor: int) -> Instance | None:
+        """Return the instance with a horizon `factor` times as long, or None if that is too large to plan."""
         campaign = replace(self.instance.campaign, horizon_s=factor * self.instance.campaign.horizon_s)
         with self._lock:
             if factor not in self._instances and campaign.slots <= MAX_SLOTS and is_plannable(campaign):

@@ -1,4 +1,4 @@
-"""The solvers that come with pulseplan. Given their groundwork, each has the signature of a user's own."""
+"""The registry of built-in solvers. Each takes a `SolveContext`, and then the same arguments as a user's solver."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,15 +24,17 @@ from pulseplan.solvers.runtime.first_run import SIMULATOR
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """A built-in solver's function, and what the planner needs to know about it."""
+
     solve: Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
     options: frozenset[str]  # the arguments of `plan` that only some solvers take
-    stages: tuple[str, ...]  # the compiled code that it needs beyond backfilling
+    stages: tuple[str, ...]  # the stages of first-run compilation that it needs beyond backfilling
     improves: bool  # whether it promises to be no worse than the baselines and its start
-    is_serial: bool = False  # whether it keeps to one core
-    levers: frozenset[Lever] = LEVERS  # that a campaign may have
+    is_serial: bool = False  # whether it uses only one core
+    levers: frozenset[Lever] = LEVERS  # the levers that it supports
     exact_levers: Literal["never", "if small", "always"] = "never"  # when it plans levers by their MILP
     splits_jobs: bool = False  # whether a rule balances divisible jobs, and starts the shortest first
-    raises_fans: bool = False  # whether a rule does so above a threshold
+    raises_fans: bool = False  # whether a rule speeds the fans up above a threshold
 
 
 def _easy(
@@ -67,21 +69,26 @@ def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:
     return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True, levers=DECODED_LEVERS)
 
 
+# The levers that the solvers which decode genomes support.
 DECODED_LEVERS = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs"}
-_STARTS = frozenset({"start_from", "checkpoint"})
-_POPULATIONS = _STARTS | {"population", "seeding", "local_search"}
-_GENETIC = _POPULATIONS | {"crossover_rate", "mutation_rate"}
-_ELSEWHERE = {"gpu", "scheduler"}
+_WARM_START_OPTIONS = frozenset({"start_from", "checkpoint"})
+_POPULATION_OPTIONS = _WARM_START_OPTIONS | {"population", "seeding", "local_search"}
+_GENETIC_OPTIONS = _POPULATION_OPTIONS | {"crossover_rate", "mutation_rate"}
+_DEVICE_OPTIONS = {"gpu", "scheduler"}
 SOLVERS = {
-    "aco": _evolutionary("aco", _POPULATIONS | _ELSEWHERE | {"evaporation_rate", "knowledge"}),
+    "aco": _evolutionary("aco", _POPULATION_OPTIONS | _DEVICE_OPTIONS | {"evaporation_rate", "knowledge"}),
     "auto": BuiltIn(
-        portfolio.auto, _STARTS | {"gpu"}, ("evolve", "anneal", "packing"), improves=True, exact_levers="if small"
+        portfolio.auto,
+        _WARM_START_OPTIONS | {"gpu"},
+        ("evolve", "anneal", "packing"),
+        improves=True,
+        exact_levers="if small",
     ),
     "easy": BuiltIn(_easy, options=frozenset({"clock_mhz"}), stages=(), improves=False),
-    "ga": _evolutionary("ga", _GENETIC | _ELSEWHERE),
-    "ga-serial": replace(_evolutionary("ga-serial", _GENETIC), is_serial=True),
+    "ga": _evolutionary("ga", _GENETIC_OPTIONS | _DEVICE_OPTIONS),
+    "ga-serial": replace(_evolutionary("ga-serial", _GENETIC_OPTIONS), is_serial=True),
     "milp": BuiltIn(
-        milp.solve, _STARTS, stages=("anneal",), improves=True, levers=LINEAR_LEVERS, exact_levers="always"
+        milp.solve, _WARM_START_OPTIONS, stages=("anneal",), improves=True, levers=LINEAR_LEVERS, exact_levers="always"
     ),
     "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False, raises_fans=True),
     "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),

@@ -1,4 +1,4 @@
-"""What a built-in solver is given besides the arguments of a user's own."""
+"""The context that built-in solvers receive in addition to the arguments of a user's solver."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from pulseplan.solvers.options import Options
 
 @dataclass(frozen=True, eq=False)
 class SolveContext:
-    """What planning has prepared by the time a solver starts."""
+    """The baselines, bound, options and warm starts that the planner has prepared before a solver starts."""
 
     backfiller: Backfiller
     certificate: Certificate
-    dual_prices: DualPrices | None  # that prove the bound, if it came from windows
+    dual_prices: DualPrices | None  # the multipliers of the Lagrangian bound, if it was computed
     threads: int
     options: Options
-    start_from: Schedule | None  # only jobs that keep the rules on their own pulses, nodes, release and order
+    start_from: Schedule | None  # a warm start, cut down to the jobs whose pulses, nodes, release and order are valid
     resumed: State | None = None  # from a checkpoint of the same method
-    background_best: Callable[[], Solution | None] = lambda: None  # the best that a GPU has found meanwhile
+    background_best: Callable[[], Solution | None] = lambda: None  # from the background GA on the GPU, if any

@@ -1,4 +1,4 @@
-"""A schedule with its replay, and its place in the ranking."""
+"""A schedule paired with its replay, so that it can be ranked against others."""
 
 from typing import NamedTuple, Self
 
@@ -7,7 +7,7 @@ from pulseplan.models.replay import Replay, replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.slowdown import slowed_jobs
 
-# Rules that the search checks again as it loads a schedule, and can mend.
+# Rules that the search checks again as it loads a schedule, and can repair.
 _REPAIRABLE = {
     "missing_job",
     "deadline",
@@ -20,25 +20,30 @@ _REPAIRABLE = {
 
 
 class Evaluated(NamedTuple):
+    """A schedule, the result of replaying it, and the jobs that it slows too close to the wall-time limit."""
+
     schedule: Schedule
     replay: Replay
-    slowed: frozenset[int] = frozenset()  # the jobs that run into their reserve, which replay allows
+    slowed: frozenset[int] = frozenset()  # the jobs that use up their wall-time reserve, which replay allows
 
     @classmethod
     def of(cls, campaign: Campaign, schedule: Schedule) -> Self:
+        """Replay the schedule on the campaign. Slowed jobs are looked for only if the schedule is valid."""
         replayed = replay(campaign, schedule)
         return cls(schedule, replayed, slowed_jobs(campaign, schedule) if replayed.valid else frozenset())
 
     @property
     def is_on_time(self) -> bool:
+        """Whether the schedule is valid, and has neither late nor slowed jobs."""
         return self.replay.valid and not self.slowed and not self.replay.late_jobs
 
     def rank(self) -> tuple[bool, int, int, float, float]:
-        own = self.replay
-        return not own.valid, len(self.slowed), own.late_jobs, round(own.total_lateness_s, 6), own.value
+        """Return a sort key, best first: validity, slowed jobs, late jobs, total lateness, and then value."""
+        result = self.replay
+        return not result.valid, len(self.slowed), result.late_jobs, round(result.total_lateness_s, 6), result.value
 
     def usable_part(self) -> Schedule:
-        """The schedule without the jobs that the search cannot take over as they are."""
+        """Return the schedule as a warm start: without the jobs that break a rule which the search cannot repair."""
         broken = {violation.job for violation in self.replay.violations if violation.rule not in _REPAIRABLE}
         pulses = self.replay.pulses
         return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()])

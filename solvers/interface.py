@@ -1,4 +1,4 @@
-"""What every solver is given and what it returns."""
+"""The solver interface: the stopping rule, progress reports, and the signature that every solver has."""
 
 import math
 from collections.abc import Callable
@@ -15,12 +15,19 @@ DEFAULT_TIME_LIMIT_S = 60.0
 
 
 def time_limit_s(given: float | None, iterations: int | None) -> float | None:
-    """A budget of iterations turns the default time limit off."""
+    """Return the time limit to use: the one given, or the default if there is no budget of iterations either."""
     return DEFAULT_TIME_LIMIT_S if given is None and iterations is None else given
 
 
 class Stop:
-    """A stopping rule: `stop(iteration)` is true once the time or the iterations are used up, or after Ctrl-C."""
+    """A stopping rule: `stop(iteration)` is true once the time or the iterations are used up, or after Ctrl-C.
+
+    The time runs from the rule's creation, and stands still while a first run waits for compilation.
+
+    Args:
+        time_limit: The seconds allowed, or None for no limit.
+        iterations: The iterations allowed, or None for no limit. Each solver decides what an iteration is.
+    """
 
     def __init__(self, time_limit: float | None = None, iterations: int | None = None) -> None:
         self.iterations = iterations
@@ -30,30 +37,54 @@ class Stop:
         self._ctrl_c = SimpleNamespace(has_come=False)
 
     def __call__(self, iteration: int = 0) -> bool:
+        """Return whether the solver should stop.
+
+        Args:
+            iteration: How many iterations the solver has completed.
+        """
         out_of_iterations = self.iterations is not None and iteration >= self.iterations
         return out_of_iterations or self.interrupted or self.remaining_s <= 0
 
     @property
     def remaining_s(self) -> float:
-        """Seconds left; infinite without a time limit."""
+        """The seconds left: negative after the time limit, and infinite without one."""
         return self._ends_s - clock.now_s()
 
     @property
     def interrupted(self) -> bool:
+        """Whether Ctrl-C has been pressed, or `interrupt` called."""
         return bool(self._ctrl_c.has_come)
 
     def interrupt(self) -> None:
+        """Stop as Ctrl-C does. This also reaches every rule that is related to this one through `stage`."""
         self._ctrl_c.has_come = True
 
     def share_used(self, iteration: int) -> float:
-        """From 0 to 1: how much of the time or the iterations has gone, whichever is more."""
+        """Measure how much of the budget is spent, for example to set an annealing temperature.
+
+        Args:
+            iteration: How many iterations the solver has completed.
+
+        Returns:
+            The share of the time or of the iterations that has gone, whichever is larger, from 0 to 1.
+        """
         of_time = (clock.now_s() - self._began_s) / max(self._ends_s - self._began_s, 1e-9)
         return min(max(of_time, iteration / self.iterations if self.iterations else 0.0), 1.0)
 
     def stage(
         self, share: float = 1.0, *, reserve_s: float = 0.0, at_least_s: float = 0.0, at_most_s: float = math.inf
     ) -> "Stop":
-        """The rule for one stage of a solver: a share of the time left less a reserve, and the same iterations."""
+        """Make the stopping rule for one stage of a solver, which starts now.
+
+        Args:
+            share: The stage's share of the time that is left, after the reserve.
+            reserve_s: The seconds to keep back for later stages.
+            at_least_s: The least time that the stage gets, even if less is left.
+            at_most_s: The most time that the stage gets.
+
+        Returns:
+            A rule with that time limit and the same number of iterations. Interrupting either rule interrupts both.
+        """
         stage = Stop(min(max(share * (self.remaining_s - reserve_s), at_least_s), at_most_s), self.iterations)
         stage._ctrl_c = self._ctrl_c
         return stage
@@ -61,7 +92,14 @@ class Stop:
 
 @dataclass(frozen=True)
 class Progress:
-    """A solver's report of its best schedule so far. The figures are its own estimates."""
+    """A solver's report of its best schedule so far. The figures are its own estimates, not those of a replay.
+
+    Attributes:
+        stage: What the solver is doing, such as "lower bound" or "local search".
+        iteration: The iteration that the stage has reached.
+        value: The objective value of the best schedule, or None if the report gives none.
+        late_jobs: The number of late jobs in that schedule, or None if the report gives none.
+    """
 
     stage: str
     iteration: int = 0

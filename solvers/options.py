@@ -9,16 +9,16 @@ MOST_POPULATION = 65_536
 
 @dataclass(frozen=True)
 class Options:
-    """None leaves the choice to the solver."""
+    """Settings for particular solvers, as passed to `plan`. None leaves the choice to the solver."""
 
-    device: str = "auto"
-    clock_mhz: float | None = None
+    device: str = "auto"  # or "cpu" or "gpu"
+    clock_mhz: float | None = None  # the clock ceiling of `easy`
     population: int | None = None
     crossover_rate: float | None = None
     mutation_rate: float | None = None
-    evaporation_rate: float | None = None
-    knowledge: bool = True
-    seeding: bool = True
-    local_search: bool = True
-    scheduler: str | None = None
-    policy: Policy | None = None
+    evaporation_rate: float | None = None  # of the ant colony's pheromone
+    knowledge: bool = True  # whether ants use the knowledge term
+    seeding: bool = True  # whether a population starts from the baselines and priority rules
+    local_search: bool = True  # whether simulated annealing follows the population
+    scheduler: str | None = None  # the address of a Dask scheduler, for the island model
+    policy: Policy | None = None  # the trained policy of `rl`

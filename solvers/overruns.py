@@ -1,7 +1,7 @@
-"""Pulling in the jobs that run a little past the end of the prices or carbon intensities.
+"""A second search for jobs that run a little past the end of the known prices or carbon intensities.
 
-A higher rate keeps work out of hours without figures, but no rate is high enough to stop every job from filling the
-last cheap slot and finishing a moment after it.
+Hours without data are charged a higher rate, which keeps most work out of them. But no rate is high enough to stop
+every job from filling the last cheap slot and finishing a moment after it.
 """
 
 import warnings
@@ -25,17 +25,19 @@ SEARCH_SHARE = 0.85  # of the time left, for the search that comes first
 
 
 def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign], Schedule]) -> Schedule:
-    """Search again with the end of the figures as a deadline, if a job that could keep it runs across it.
+    """Return a schedule whose jobs end within the known rates, or else the given schedule.
 
-    The new schedule is taken only if it keeps these deadlines, changes no job's lateness, and costs no more than
-    starts on slot boundaries can explain. If it costs more, the known hours are too few for the work.
+    If a job that could finish before the data ends runs past that time, `search` is called on a copy of the campaign
+    with that time as a deadline. Its schedule is taken only if it meets these deadlines, changes no job's lateness, and
+    costs no more than starts on slot boundaries can explain. If it costs more, the known hours are too few for the
+    work.
     """
     cautious, jobs = with_cautious_rates(campaign), campaign.jobs
     old = Evaluated.of(cautious, schedule).replay
     if not old.valid:
         return schedule
     ends_s = _ends_to_keep_s(campaign, old)
-    if _keeps(old, ends_s):
+    if _finishes_by(old, ends_s):
         return schedule
     pinned = replace(cautious, jobs=replace(jobs, deadline_s=np.minimum(jobs.deadline_s, ends_s)), deadlines="soft")
     with warnings.catch_warnings():
@@ -43,7 +45,7 @@ def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign
         new = Evaluated.of(cautious, search(pinned)).replay
     is_better = (
         new.valid
-        and _keeps(new, ends_s)
+        and _finishes_by(new, ends_s)
         and np.allclose(new.jobs["lateness_s"], old.jobs["lateness_s"], rtol=0, atol=TOLERANCE)
         and new.value <= old.value + _slot_premium(cautious, old, ends_s)
     )
@@ -51,7 +53,10 @@ def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign
 
 
 def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
-    """When the figures of each job's site end, for the jobs that start before then and could finish. Otherwise inf."""
+    """Return each job's extra deadline: the time at which the known rates of its site end.
+
+    It is infinite for a job that starts after that time, or that could not finish by then.
+    """
     site_ends_s = np.full(len(campaign.cluster.sites), np.inf)
     for rate in held_rates(campaign):
         site_ends_s[rate.site] = min(site_ends_s[rate.site], rate.first_slot * campaign.slot_s)
@@ -64,12 +69,12 @@ def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
 
 
 def _slot_premium(campaign: Campaign, plan: Replay, ends_s: Floats) -> float:
-    """What it costs to move one slot of each job that runs past its end from the cheapest hour to the dearest."""
+    """Return the cost of moving one slot of each overrunning job from the cheapest hour to the most expensive."""
     past = plan.jobs["job"][plan.jobs["finish_s"] > ends_s + TOLERANCE]
     peak_w = plan.pulses.groupby("job")["power_w"].max()[past].sum()
     per_w = [weighted_price(campaign, site) * slot_kwh_per_w(campaign, site) for site in campaign.cluster.sites]
     return float(peak_w * np.ptp(per_w))
 
 
-def _keeps(plan: Replay, ends_s: Floats) -> bool:
+def _finishes_by(plan: Replay, ends_s: Floats) -> bool:
     return bool((plan.jobs["finish_s"] <= ends_s + TOLERANCE).all())

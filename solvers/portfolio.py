@@ -1,4 +1,4 @@
-"""How `auto`, `ga` and `aco` spend their time."""
+"""The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them."""
 
 import math
 from dataclasses import replace
@@ -21,23 +21,26 @@ from pulseplan.solvers.milp.solver import SEARCH
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
 
-SHARE_BEFORE_LOCAL, _PATIENCE = 0.4, 50  # of the time, and generations without a gain, for `ga` and `aco`
-_PURE_SHARE = 0.97  # the rest is for building the best genome's schedule
+SHARE_BEFORE_LOCAL = 0.4  # the most of their time that `ga` and `aco` spend before local search
+_PATIENCE = 50  # generations without a gain, after which local search takes over
+_PURE_SHARE = 0.97  # of the time, without local search; the rest is for decoding the best genome
 _SHARE_BEFORE_EXACT = 0.5  # at most; local search on a small campaign usually ends much sooner
-_LEAST_EXACT_S = 2.0  # its process needs about one to start
+_LEAST_EXACT_S = 2.0  # the MILP's process needs about a second to start
 
 
 def auto(
     context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    with with_background_ga(context, rng, stop) as background_best:
-        on_cpu = replace(background_best, options=replace(background_best.options, device="cpu"))
+    """Solve with the methods that suit the campaign, while a GPU, if one is used, runs a genetic algorithm."""
+    with with_background_ga(context, rng, stop) as with_background:
+        on_cpu = replace(with_background, options=replace(with_background.options, device="cpu"))
         return _by_kind_of_campaign(on_cpu, campaign, rng, stop, progress)
 
 
 def _by_kind_of_campaign(
     context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
+    """Choose the pooled model or the full MILP where one applies, and otherwise packing followed by annealing."""
     if campaign.is_plain and suits(campaign):
         return solve_pooled(_evolve_briefly_then_anneal, context, campaign, rng, stop, progress)
     if campaign.is_plain and fits_whole(campaign, _on_time_value(context), stop.iterations):
@@ -56,6 +59,7 @@ def evolutionary(
     stop: Stop,
     progress: ProgressCallback,
 ) -> Schedule:
+    """Solve with a genetic algorithm or an ant colony, then repair and anneal unless local search is off."""
     if not context.options.local_search:
         best = evolved(variant, context, rng, stop, progress, _PURE_SHARE, patience=math.inf)
         return context.backfiller.instance.to_schedule(best.placed)
@@ -79,7 +83,9 @@ def _evolve_briefly_then_anneal(
 def _annealed(
     context: SolveContext, start: Solution, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    instance, start = context.backfiller.instance, _better(start, context.background_best())
+    """Improve a solution by simulated annealing. The warm start and the background GA's best compete with it."""
+    instance = context.backfiller.instance
+    start = _better(start, context.background_best())
     starts = [start.placed]
     if not stop():
         if context.start_from is not None:
@@ -95,7 +101,7 @@ def _better(solution: Solution, rival: Solution | None) -> Solution:
 def _anneal_then_prove(
     context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
-    """Local search, then the whole MILP from its plan."""
+    """Run local search, then solve the full MILP with that plan as its incumbent."""
     certificate = context.certificate
     has_time = (1 - _SHARE_BEFORE_EXACT) * stop.remaining_s >= _LEAST_EXACT_S
     stage = stop.stage(_SHARE_BEFORE_EXACT) if has_time else stop
@@ -107,7 +113,10 @@ def _anneal_then_prove(
 
 
 def _on_time_value(context: SolveContext) -> float:
-    """The makespan of the best baseline without late jobs. It only matters for that objective."""
+    """Return the makespan in seconds of the best baseline without late jobs, or inf if there is none.
+
+    The result has a meaning only when the objective is the makespan.
+    """
     backfiller = context.backfiller
     slots = [solution.score.value for solution in backfiller.solutions.values() if solution.score[:2] == (0, 0)]
     return min(slots, default=np.inf) * backfiller.instance.campaign.slot_s

@@ -1,4 +1,7 @@
-"""Raising the bound: the charge for a limit rises where the cheapest windows break it, and falls where they do not."""
+"""Subgradient ascent on the Lagrangian bound.
+
+The dual price of a limit rises in the slots where the jobs' cheapest windows together exceed it, and falls elsewhere.
+"""
 
 import math
 import time
@@ -15,15 +18,15 @@ from pulseplan.solvers.compiled.layout import Problem
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.windows.layout import Table
 
-_FIRST_STEP, _LAST_STEP = 0.1, 0.0003  # of what a unit of capacity costs in a slot
-_MOMENTUM, _MEMORY = 0.8, 0.95
-_ROUGH_PACES = 48
-_TABLES = 30  # charges for power and hosts change so many times, since each change needs a new table
-_POWER_STEP, _HOST_STEP = 3.0, 6.0  # against the rent's
+_FIRST_STEP, _LAST_STEP = 0.1, 0.0003  # step sizes, as shares of `unit_cost`; they decay geometrically
+_MOMENTUM, _MEMORY = 0.8, 0.95  # decay rates of the subgradient's running mean and mean square
+_ROUGH_PACES = 48  # the table's resolution during the ascent; the final bound uses MOST_PACES
+_TABLES = 30  # the most updates of the power and host prices, each of which needs a new table
+_POWER_STEP, _HOST_STEP = 3.0, 6.0  # multiples of the capacity price's step size
 
 
 class _Direction:
-    """A smoothed subgradient, scaled slot by slot to a size of about 1."""
+    """A step direction as in Adam: the subgradient with momentum, scaled slot by slot to a size of about 1."""
 
     def __init__(self, momentum: float) -> None:
         self.momentum, self.steps = momentum, 0
@@ -39,42 +42,52 @@ class _Direction:
 
 
 def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[float], None]) -> DualPrices | None:
-    """Report rising bounds, and return the charges of the highest. None if there was no time for one."""
+    """Raise the Lagrangian bound by up to `steps` subgradient steps, and return the dual prices of the highest.
+
+    `report` is called with each bound that improves on the last, and finally with that of the best prices on a finer
+    cost table. Capacity prices change at every step. Power and host prices change less often, since the table must then
+    be filled again. Returns None if there was no time to fill it once.
+    """
     problem, pools, dual_prices = relaxation.problem, relaxation.pools, relaxation.free_of_charge()
     began_s = time.monotonic()
     if not relaxation.retabulate(dual_prices, _ROUGH_PACES, stop):
         return None
-    climb = stop.stage(reserve_s=3 * (time.monotonic() - began_s))
+    # Keep time back for the final, finer table.
+    ascent_stop = stop.stage(reserve_s=3 * (time.monotonic() - began_s))
     tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
     capacity_price_scale = unit_cost(problem, pools, relaxation.table)
     site_of = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
-    capacity_price_direction, power_direction, host_direction = _Direction(_MOMENTUM), _Direction(0.3), _Direction(0.3)
-    best, best_bound, tables, samples = dual_prices, -math.inf, 0, []
+    capacity_direction = _Direction(_MOMENTUM)
+    power_direction, host_direction = _Direction(0.3), _Direction(0.3)
+    best, best_bound = dual_prices, -math.inf
+    tables = 0
+    samples = []  # the usage of power and hosts in each step since their prices last changed
     for step in range(steps):
         if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
             best, best_bound = dual_prices, bound
             report(bound)
-        if climb():
+        if ascent_stop():
             break
-        done = max(step / steps, climb.share_used(0))
+        done = max(step / steps, ascent_stop.share_used(0))
         size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** done
         usage = relaxation.usage(with_power)
-        capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_price_direction(
-            usage.units - relaxation.capacity
-        )
+        over_capacity = usage.units - relaxation.capacity
+        capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_direction(over_capacity)
         dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
         samples.append(np.array([usage.power_w, usage.hosts], np.float32))
         if done * _TABLES < tables + 1:
             continue
-        (power_w, hosts), tables, samples = np.mean(samples, axis=0), int(done * _TABLES), []
+        power_w, hosts = np.mean(samples, axis=0)
+        tables = int(done * _TABLES)
+        samples = []
         over_cap_w = (site_of @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
         power = (dual_prices.power + _POWER_STEP * size * tariff * power_direction(over_cap_w)).clip(0)
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
         host_share = (dual_prices.host_share + _HOST_STEP * size * host_direction(over_limit)).clip(0, 1)
         if (power != dual_prices.power).any() or (host_share != dual_prices.host_share).any():
             dual_prices = DualPrices(dual_prices.capacity_price, power, host_share)
-            if not relaxation.retabulate(dual_prices, _ROUGH_PACES, climb):
+            if not relaxation.retabulate(dual_prices, _ROUGH_PACES, ascent_stop):
                 break
     if relaxation.retabulate(best, MOST_PACES, stop):
         report(relaxation.bound(best.capacity_price))
@@ -82,7 +95,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
 
 
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
-    """What a unit of capacity costs in a slot, at a middling clock and tariff."""
+    """Estimate what a unit of capacity costs for one slot, at a middle clock and the mean tariff."""
     curves = table.curves[table.offers["curve"]]
     gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2] - curves["gpu_idle_w"]
     node_w = np.abs(curves["gpus"] * gpu_w + curves["host_w"] * curves["host_share"])

@@ -1,4 +1,4 @@
-"""The hungriest operating points that heat allows a mode, whichever nodes it gets."""
+"""Ceilings on the GPU power that the temperature limits allow each mode, whichever nodes it gets."""
 
 from typing import NamedTuple
 
@@ -9,18 +9,20 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import GPUS, Array
 
-_LIKELY_LOAD = 0.5  # of every node at full power
-_LIKELY_TAKEN = 0.5  # of the nodes that a job could spare: the coolest, which other jobs want too
+_LIKELY_LOAD = 0.5  # the hall's load, as a share of every node at full power
+_LIKELY_TAKEN = 0.5  # of the nodes that a job does not need; other jobs want the coolest too
 
 
 class Ceilings(NamedTuple):
-    gpu_w: Floats  # [mode] when the supply is at its coolest
-    derating_w: Floats  # [pool, slot]: what warmer air takes off that
-    binds_parts: bool  # whether they hold for part of a slot too
+    """The most watts that a GPU can draw in each mode and slot without overheating."""
+
+    gpu_w: Floats  # [mode]: the ceiling when the supply air is at its coolest
+    derating_w: Floats  # [pool, slot]: how much warmer air lowers the ceiling
+    binds_parts: bool  # whether the ceilings also hold for a part of a slot
 
 
 def relief_w(instance: Instance) -> Floats:
-    """How far each node's power can fall below idle. Usually it cannot."""
+    """Return how far a job can take each node's power below idle. Usually this is 0."""
     nodes, least_w = instance.problem.nodes, instance.problem.points["gpu_w"].min()
     return np.asarray(
         nodes["capacity"][:, GPUS] * (nodes["gpu_idle_w"] - least_w).clip(0) - nodes["host_extra_w"].clip(max=0)
@@ -28,7 +30,11 @@ def relief_w(instance: Instance) -> Floats:
 
 
 def provable_ceilings(instance: Instance) -> Ceilings:
-    """More than enough nodes could hold for a whole slot, even from cold in a hall with no other job."""
+    """Return ceilings that are safe for a lower bound.
+
+    No set of nodes that is large enough for the mode can draw more for a whole slot, even from cold in an otherwise
+    empty hall.
+    """
     nodes, machines = instance.problem.nodes, instance.machines
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
     air_c = machines.inlet_c.min(axis=0) + machines.full_drop_k - warming_k_per_w * relief_w(instance).sum()
@@ -36,38 +42,43 @@ def provable_ceilings(instance: Instance) -> Ceilings:
 
 
 def likely_ceilings(instance: Instance) -> Ceilings:
-    """An estimate of what they hold for ever, in a busy hall, when other jobs have the coolest nodes."""
+    """Estimate the steady-state ceilings in a busy hall, where other jobs have the coolest nodes. Not a bound."""
     machines = instance.machines
     air_c = machines.inlet_c.min(axis=0) + _LIKELY_LOAD * machines.full_rise_k
     return _ceilings(instance, air_c, np.ones(len(instance.problem.nodes)), _LIKELY_TAKEN, binds_parts=True)
 
 
 def provable_end_points(instance: Instance) -> Ints:
-    """For each mode, the first point that it can hold in no whole slot."""
+    """Return, for each mode, the end of the range of operating points that heat can allow for a whole slot."""
     problem, ceiling_w = instance.problem, provable_ceilings(instance).gpu_w
-    modes, end_points, last = problem.modes, problem.modes["first_point"].copy(), len(problem.points) - 1
+    modes, last = problem.modes, len(problem.points) - 1
+    end_points = modes["first_point"].copy()
     for _ in range((modes["end_point"] - modes["first_point"]).max()):
-        is_borne = problem.points["gpu_w"][end_points.clip(max=last)] <= ceiling_w
-        end_points += (end_points < modes["end_point"]) & is_borne
+        is_allowed = problem.points["gpu_w"][end_points.clip(max=last)] <= ceiling_w
+        end_points += (end_points < modes["end_point"]) & is_allowed
     return end_points
 
 
 def top_speeds(points: Array, first_points: Ints, end_points: Ints) -> Floats:
-    """The top speed in each run of points, or 0 if it is empty."""
-    runs, run_of = np.unique(np.column_stack([first_points, end_points]), axis=0, return_inverse=True)
-    return np.array([points["speed"][first:end].max(initial=0) for first, end in runs])[run_of]
+    """Return the top speed in each range of operating points, or 0 for an empty range."""
+    ranges, range_of = np.unique(np.column_stack([first_points, end_points]), axis=0, return_inverse=True)
+    return np.array([points["speed"][first:end].max(initial=0) for first, end in ranges])[range_of]
 
 
 def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, binds_parts: bool) -> Ceilings:
-    """`settled` is the share of a change that reaches each node's sink, and `taken` the share of a pool passed over."""
+    """Compute the ceilings for rack air at `air_c`.
+
+    `settled` is the share of its steady-state rise that each node's sink reaches. `taken` is the share of the nodes
+    that a mode does not need which go to other jobs, coolest first.
+    """
     problem, inlet_c = instance.problem, instance.machines.inlet_c
     nodes, modes, pools = problem.nodes, problem.modes, problem.pools[problem.modes["pool"]]
     k_per_w = (nodes["r_fast_k_per_w"] + settled * nodes["r_k_per_w"]).clip(1e-12)
-    bearable_w = nodes["gpu_idle_w"] + (nodes["idle_ceiling_c"] - air_c[nodes["rack"]]) / k_per_w
+    allowed_w = nodes["gpu_idle_w"] + (nodes["idle_ceiling_c"] - air_c[nodes["rack"]]) / k_per_w
     for pool in problem.pools:
-        bearable_w[pool.first_node : pool.end_node][::-1].sort()
+        allowed_w[pool.first_node : pool.end_node][::-1].sort()  # in place, highest first
     passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
-    gpu_w = bearable_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
+    gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
     gpu_w += modes["off_die_w"]
     warmth_k = inlet_c - inlet_c.min(axis=0)
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])

@@ -1,4 +1,4 @@
-"""A bound that needs no search: every job at its most frugal point, in the cheapest slot."""
+"""A lower bound that needs no search: every job runs at its most favourable operating point and tariff."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from pulseplan.solvers.compiled.instance import Instance
 
 
 def energy_range(instance: Instance, pools: Pools) -> Floats:
-    """[2, mode]: the least and the most watt-slots that a mode answers for."""
+    """Return the least and the most energy above idle that each mode can be charged, as [2, mode] watt-slots."""
     problem, modes = instance.problem, instance.problem.modes
     pool, last = modes["pool"], modes["end_point"] - 1
     share = pools.units / modes["width"] / pools.seats[pool]
@@ -25,6 +25,7 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
 
 
 def value_floor(instance: Instance, pools: Pools) -> float:
+    """Return a lower bound on the value, which ignores capacity, deadlines, heat and the power cap."""
     problem = instance.problem
     site = problem.pools["site"][problem.modes["pool"]]
     tariffs = np.array([problem.tariff.min(axis=1)[site], problem.tariff.max(axis=1)[site]])

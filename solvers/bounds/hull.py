@@ -1,4 +1,4 @@
-"""The fewest watts with which any mix of clocks reaches a mean speed."""
+"""The lower convex hull of power against speed: the fewest watts with which a mix of clocks reaches a mean speed."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from pulseplan.models.arrays import Floats
 
 
 def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
-    """Each edge's step in speed and its slope, along the lower convex hull of these points and the origin."""
+    """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin."""
     hull = [(0.0, 0.0)]
     for point in sorted(zip(speed.tolist(), watts.tolist(), strict=True)):
         if point[0] > hull[-1][0]:
@@ -18,9 +18,9 @@ def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
 
 
 def lines_below(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
-    """Intercepts and slopes of that hull. No watts may be negative.
+    """Return the intercepts and slopes of the lines along the lower hull. No watts may be negative.
 
-    Over any time, `energy >= intercept * time + slope * work` for each line.
+    Over any period, `energy >= intercept * time + slope * work` for each line.
     """
     _, slopes = lower_hull(speed, watts)
     return (watts - np.outer(slopes, speed)).min(axis=1, initial=0.0), slopes

@@ -1,4 +1,4 @@
-"""A bound on the makespan, from critical paths, the load on each pool, and the energy that the cap lets through."""
+"""A lower bound on the makespan, from critical paths, the load on each pool, and the energy under the power cap."""
 
 from typing import NamedTuple
 
@@ -14,14 +14,15 @@ from pulseplan.solvers.compiled.layout import Problem
 
 
 class _Paths(NamedTuple):
-    """By segment, in slots."""
+    """The heads and tails of the segments in the precedence graph, in slots."""
 
     head: Floats  # its earliest start
     tail: Floats  # the least time from the end of its last slot to the makespan; negative if it can finish sooner
-    longest: float
+    longest: float  # the length of the critical path
 
 
 def makespan_bound_s(instance: Instance, pools: Pools) -> float:
+    """Return the highest of the critical-path, load and energy bounds on the makespan, in seconds."""
     problem, slack = instance.problem, forgiven_slots(instance)
     modes, firsts = problem.modes, problem.segments["first_mode"]
     lengths = _least_lengths(instance, slack)
@@ -32,16 +33,19 @@ def makespan_bound_s(instance: Instance, pools: Pools) -> float:
     bounds = [paths.longest, _cap_bound(instance, pools)]
     bounds.append(_load_bound(paths, np.minimum.reduceat(pools.units * held, firsts), pools.capacity.sum()))
     bounds.append(float(np.minimum.reduceat(pools.units * lengths, firsts).sum() / pools.capacity.sum()))
-    is_bound = problem.segments["end_mode"] - firsts == 1
-    for pool in np.unique(modes["pool"][firsts[is_bound]]):
-        units, capacity = pools.units[firsts] * (is_bound & (modes["pool"][firsts] == pool)), pools.capacity[pool]
+    has_one_mode = problem.segments["end_mode"] - firsts == 1
+    for pool in np.unique(modes["pool"][firsts[has_one_mode]]):
+        units, capacity = pools.units[firsts] * (has_one_mode & (modes["pool"][firsts] == pool)), pools.capacity[pool]
         bounds.append(_load_bound(paths, units * held[firsts], int(capacity)))
         bounds.append(_load_bound(paths, (2 * units > capacity) * held[firsts], 1))  # these run one after another
     return max(bounds) * instance.campaign.slot_s
 
 
 def _least_lengths(instance: Instance, slack: float) -> Floats:
-    """Of each mode, with whole slots at the top speed that heat allows. Past the horizon they are all alike."""
+    """Return each mode's least length in slots, with its whole slots at the top speed that heat allows.
+
+    Lengths are cut off just past the horizon.
+    """
     modes, points = instance.problem.modes, instance.problem.points
     steady = top_speeds(points, modes["first_point"], provable_end_points(instance)).clip(1e-300)
     work = (modes["work"] - slack * modes["top_speed"]).clip(0)
@@ -51,6 +55,11 @@ def _least_lengths(instance: Instance, slack: float) -> Floats:
 
 
 def _paths(problem: Problem, lengths: Floats, held: Floats, into_last: Floats) -> _Paths:
+    """Compute heads and tails by a forward and a backward pass.
+
+    For each segment, `lengths` is its least length, `held` the least number of slots that it occupies, and `into_last`
+    the least share of its last slot for which it runs.
+    """
     head, tail = problem.segments["earliest"].astype(float).tolist(), (into_last - 1).tolist()
     relatives, slots, own = problem.relatives.tolist(), held.tolist(), lengths.tolist()
     parents = [relatives[first:end] for first, end in problem.segments[["first_parent", "first_child"]].tolist()]
@@ -64,7 +73,10 @@ def _paths(problem: Problem, lengths: Floats, held: Floats, into_last: Floats) -
 
 
 def _load_bound(paths: _Paths, load: Floats, capacity: float) -> float:
-    """Any set of segments needs its load's worth of slots between its least head and its least tail."""
+    """Return the best bound of the form: least head + load / capacity + least tail, over sets of segments.
+
+    The sets tried are those with the largest heads, and those with the largest tails.
+    """
     bound = 0.0
     for key in (paths.head, paths.tail):
         order = np.argsort(-key, kind="stable")
@@ -75,6 +87,7 @@ def _load_bound(paths: _Paths, load: Floats, capacity: float) -> float:
 
 
 def _cap_bound(instance: Instance, pools: Pools) -> float:
+    """Return the slots that must pass before the power caps have let through the least energy that the jobs need."""
     spare_w = (instance.machines.spare_w + 2 * TOLERANCE).sum(axis=0).clip(1e-300, 1e300 / instance.problem.slots)
     needed = np.minimum.reduceat(energy_range(instance, pools)[0], instance.problem.segments["first_mode"]).sum()
     return float(np.interp(needed, np.append(0, spare_w.cumsum()), np.arange(len(spare_w) + 1)))

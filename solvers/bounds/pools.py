@@ -1,4 +1,4 @@
-"""Pools as plain amounts of capacity."""
+"""Pools as cumulative resources: one capacity for each pool, with no regard to which node a job gets."""
 
 from typing import NamedTuple
 
@@ -11,25 +11,33 @@ from pulseplan.solvers.compiled.layout import GPUS, Problem
 
 
 class Pools(NamedTuple):
+    """Each pool's capacity and each mode's demand, counted in GPUs, and the range of idle and host power in a pool."""
+
     sizes: Ints  # [pool] nodes
     seats: Ints  # [pool]: the most GPUs of one node that segments which share can take together
-    units: Ints  # [mode]: the seats that it takes in all; one that cannot share takes whole nodes
+    units: Ints  # [mode]: the capacity that it takes in all; a mode that cannot share takes whole nodes
     gpu_idle_w: Floats  # [2, pool]: the least and the most
     host_w: Floats  # [2, pool] likewise, above idle
 
     @property
     def capacity(self) -> Ints:
+        """The usable GPUs of each pool."""
         return self.sizes * self.seats
 
 
 def forgiven_slots(instance: Instance) -> float:
-    """More than the running time that replay forgives a job, or that rounding in sums over the slots can lose."""
+    """Return a margin, in slots, that keeps bounds valid.
+
+    It exceeds both the running time that replay's tolerance forgives a job, and the rounding error of sums over slots.
+    """
     return 2 * TOLERANCE / instance.campaign.slot_s + 1e-14 * instance.problem.slots
 
 
 def pools_of(problem: Problem) -> Pools:
+    """Aggregate the problem's nodes into pool capacities."""
     modes, nodes, firsts = problem.modes, problem.nodes, problem.pools["first_node"]
     gpus, sharing = nodes["capacity"][firsts, GPUS].astype(np.int64), modes[modes["shares"]]
+    # Segments that share a node can only fill a multiple of the greatest common divisor of their sizes.
     step = np.zeros(len(firsts), np.int64)
     np.gcd.at(step, sharing["pool"], sharing["gpus"])
     seats = gpus - gpus % step.clip(1)

@@ -1,4 +1,4 @@
-"""The lower bound that every plan comes with."""
+"""Computing the lower bound that every plan comes with."""
 
 from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.floor import value_floor
@@ -11,11 +11,12 @@ from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 
 _PROVING_SHARE = 0.15  # of the time left, at most
-_STEPS, _STEPS_PER_ITERATION = 400, 20
+_STEPS = 400  # subgradient steps, at most
+_STEPS_PER_ITERATION = 20  # under a budget of iterations
 
 
 def prove_at_once(instance: Instance, certificate: Certificate) -> None:
-    """The part that needs neither time nor compiled code."""
+    """Raise the certificate to the quick bound for the objective, which needs no search and no compiled code."""
     bound = makespan_bound_s if instance.problem.by_finish else value_floor
     certificate.raise_to(bound(instance, pools_of(instance.problem)))
 
@@ -23,7 +24,10 @@ def prove_at_once(instance: Instance, certificate: Certificate) -> None:
 def prove_by_windows(
     instance: Instance, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
 ) -> DualPrices | None:
-    """Raise the certificate, and return the charges that prove it. None for the makespan, or if time ran out."""
+    """Raise the certificate to the Lagrangian bound over time windows, and store the shadow prices in it.
+
+    Returns the dual prices that prove the bound. Returns None if the objective is the makespan, or if time ran out.
+    """
     if instance.problem.by_finish or stop():
         return None
     stop = stop.stage(_PROVING_SHARE)

@@ -1,7 +1,8 @@
-"""The Lagrangian relaxation: each job takes one window, and pays for the limits that it shares with the others.
+"""The Lagrangian relaxation: each job chooses its own time window, and pays for the limits that jobs share.
 
-Those are a pool's GPUs, a site's power cap, and the rule that a host is on while anything runs on it. Whatever is
-charged for them, the cheapest windows less the charges for the limits themselves cost no more than any valid schedule.
+The relaxed limits are each pool's GPUs, each site's power cap, and the rule that a host is on while anything runs on
+it. For any dual prices, the cost of the cheapest windows, less the price of the limits themselves, is no more than the
+value of any valid schedule without late jobs.
 """
 
 import math
@@ -22,24 +23,34 @@ from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.windows.layout import PICK, Prices, Table
 from pulseplan.solvers.windows.pricing import ONWARD, Choices, Usage, choose, measure
 
-_THREAD_ENTRIES = 2_000_000  # fewer are not worth a thread
-_PARTS = 16  # of a large table, whatever the threads, so that sums round alike
+_THREAD_ENTRIES = 2_000_000  # fewer table entries are not worth a thread
+_PARTS = 16  # a large table always has this many parts, so that sums round alike on any number of threads
 
 
 @dataclass(frozen=True, eq=False)
 class DualPrices:
+    """The Lagrange multipliers of the relaxed limits."""
+
     capacity_price: Floats  # [pool, slot] for a unit of capacity
     power: Floats  # [site, slot] for a watt under the cap
     host_share: Floats  # [pool, slot], 0 to 1: how much of a shared host's cost falls on its jobs
 
 
 def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Prices:
+    """Return what power, idle GPUs and hosts cost in each pool and slot, dual prices included."""
     tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
     return Prices(tariff, (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0), host, host * dual_prices.host_share)
 
 
 class Relaxation:
+    """Evaluates the Lagrangian dual function of one instance.
+
+    Call `retabulate` to set the power and host prices, and then `bound` for any capacity prices. `picks` and `usage`
+    describe the windows behind the latest bound. `most_entries` limits the size of the cost table. The result is a true
+    bound only with provable `ceilings`, which are the default.
+    """
+
     def __init__(
         self, instance: Instance, threads: int, most_entries: int = MOST_ENTRIES, ceilings: Ceilings | None = None
     ) -> None:
@@ -56,16 +67,20 @@ class Relaxation:
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
             picks=np.zeros(len(problem.segments), PICK),
         )
-        lane = table.ranges["starts"].max() + table.offers["lengths"].max()
+        scan_length = table.ranges["starts"].max() + table.offers["lengths"].max()
         parts = _split_forest(table.ranges, _PARTS if len(table.costs) > 2 * _THREAD_ENTRIES else 1)
-        self._tasks = [partial(self._choose, part, np.zeros((2, lane))) for part in parts]
+        self._tasks = [partial(self._choose, part, np.zeros((2, scan_length))) for part in parts]
 
     def free_of_charge(self) -> DualPrices:
+        """Return the starting dual prices: nothing for capacity or power, and jobs bear their whole share of a host."""
         shape = (len(self.problem.pools), self.problem.slots)
         return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
 
     def retabulate(self, dual_prices: DualPrices, paces: int, stop: Stop) -> bool:
-        """Take over the charges for power and hosts. False if `stop` came first; `bound` must not be called then."""
+        """Fill the cost table for these power and host prices, trying up to `paces` prices of work on each curve.
+
+        Returns False if `stop` came first. In that case `bound` must not be called.
+        """
         self.prices = prices = prices_for(self.problem, self.pools, dual_prices)
         self.host_limit = np.where(prices.host >= 0, self.busy_hosts, self.pools.sizes[:, None])
         capped = dual_prices.power > 0
@@ -74,31 +89,36 @@ class Relaxation:
         return fill(self.problem, self.table, prices, paces, self.threads, stop)
 
     def bound(self, capacity_price: Floats) -> float:
+        """Choose the cheapest windows under these [pool, slot] capacity prices, and return the lower bound.
+
+        Sets `rules_out_on_time` if some job, or tree of dependent jobs, has no windows that are on time.
+        """
         np.cumsum(capacity_price, axis=1, out=self._choices.capacity_price_before[:, 1:])
         if self.threads > 1:
             outcomes = run_together(self._tasks, self.threads, lambda: False)
         else:
             outcomes = [task(np.zeros(0)) for task in self._tasks]
-        costs, hopeless = zip(*filter(None, outcomes), strict=True)
-        self.rules_out_on_time |= any(hopeless)
+        costs, without_window = zip(*filter(None, outcomes), strict=True)
+        self.rules_out_on_time |= any(without_window)
         return math.fsum(costs) + self._constant - float((capacity_price * self.capacity).sum())
 
     @property
     def picks(self) -> Array:
-        """The windows of the last bound."""
+        """The window that each segment chose in the latest call of `bound`."""
         return self._choices.picks
 
     def usage(self, with_power: bool) -> Usage:
-        """What the windows of the last bound take."""
+        """Return what the chosen windows use in each pool and slot: capacity and, if asked for, power and hosts."""
         usage = Usage(*np.zeros((3, len(self.problem.pools), self.problem.slots)))
         measure(self.problem, self.table, self.prices, self.picks, usage, with_power)
         return usage
 
-    def _choose(self, trees: Ints, lanes: Floats, halt: Array) -> tuple[float, int]:
-        return choose(self.problem, self.table, self._choices, trees, lanes)
+    def _choose(self, trees: Ints, scratch: Floats, halt: Array) -> tuple[float, int]:
+        return choose(self.problem, self.table, self._choices, trees, scratch)
 
 
 def _split_forest(ranges: Array, parts: int) -> list[Ints]:
+    """Divide the segments into `parts` groups, keeping each tree of dependencies within one group."""
     root = np.where(ranges["parent"] == NONE, np.arange(len(ranges)), ranges["parent"])
     while (root != root[root]).any():
         root = root[root]
@@ -107,14 +127,23 @@ def _split_forest(ranges: Array, parts: int) -> list[Ints]:
 
 
 def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
-    """[pool, slot]: the shared hosts that are on throughout, for segments that run then whenever they start."""
+    """Return, by [pool, slot], how many shared hosts must be on for the whole slot.
+
+    This counts compulsory parts: the slots in which a segment runs wherever in its window it starts.
+    """
     segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
     first = np.floor(table.ranges["due"] - segments["least_length"] + table.slack).astype(np.int64)
     end = (
         np.floor(segments["earliest"] + segments["least_length"] + table.slack).clip(max=problem.slots).astype(np.int64)
     )
-    sure = modes["shares"] & (segments["end_mode"] - segments["first_mode"] == 1) & (first >= 0) & (first < end)
+    is_compulsory = (
+        modes["shares"] & (segments["end_mode"] - segments["first_mode"] == 1) & (first >= 0) & (first < end)
+    )
     changes = np.zeros((len(problem.pools), problem.slots + 1))
     for boundary, sign in ((first, 1), (end, -1)):
-        np.add.at(changes, (modes["pool"][sure], boundary[sure]), sign * (modes["width"] * modes["gpus"])[sure])
+        np.add.at(
+            changes,
+            (modes["pool"][is_compulsory], boundary[is_compulsory]),
+            sign * (modes["width"] * modes["gpus"])[is_compulsory],
+        )
     return np.asarray(np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.seats[:, None]) * (1 - 2 * table.slack))

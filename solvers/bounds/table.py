@@ -1,4 +1,8 @@
-"""Laying out the table of windows, and filling it on several threads."""
+"""Building the Lagrangian bound's table of window costs, and filling it on several threads.
+
+An entry is a lower bound on the cost of doing a mode's work within one window. It is proved by a *pace*: a price for a
+unit of work, which is the multiplier of the constraint that all the work gets done.
+"""
 
 from functools import partial
 
@@ -15,21 +19,22 @@ from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.windows.costs import REACH, Sums, tabulate
 from pulseplan.solvers.windows.layout import CURVE, OFFER, RANGE, Prices, Table
 
-MOST_PACES = 256
+MOST_PACES = 256  # so that a pace's index fits in a byte
 MOST_ENTRIES = 60_000_000  # five bytes each
 _ENTRIES_PER_S = 4_000_000  # a larger table would leave too little time to use it
 _START_ENTRIES = 4  # a start takes as much memory and time as so many entries
-_MOST_SUMS = 10_000_000
+_MOST_SUMS = 10_000_000  # elements in an array of running sums by [slot, pace]
 _WIDTH_STEP, _CEILING_STEP = 1.05, 1.03  # widths and heat ceilings this close share a curve
-_STEEPEST = 1e3  # slope, against the curve's watts for a unit of speed: steeper ones only lose digits
+_STEEPEST = 1e3  # a multiple of the curve's watts per unit of speed; steeper slopes only lose precision
 
 
 def entries_within(stop: Stop) -> int:
+    """Return the most entries that a table may have, given the time that is left."""
     return int(min(MOST_ENTRIES, _ENTRIES_PER_S * max(stop.remaining_s, 0)))
 
 
 def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries: int = MOST_ENTRIES) -> Table:
-    """An unfilled table."""
+    """Allocate the table, with its windows grouped as needed to fit in `most_entries`. `fill` computes the costs."""
     problem = instance.problem
     slack = forgiven_slots(instance)
     ranges, offers = _windows(problem, slack, most_entries)
@@ -58,7 +63,10 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
 
 
 def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: int, stop: Stop) -> bool:
-    """Compute every entry from up to so many paces. False if `stop` came first, which leaves the table useless."""
+    """Compute every entry of the table in place, trying up to `paces` paces on each curve.
+
+    Returns False if `stop` came first, which leaves the table unusable.
+    """
     paces = min(paces, table.paces.shape[1])
     _choose_paces(problem, table, prices, paces)
     modes = np.argsort(table.offers["curve"], kind="stable")
@@ -76,7 +84,10 @@ def _new_sums(rows: int, paces: int) -> Sums:
 
 
 def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, Array]:
-    """Ranges and offers. A segment that cannot be in time gets the least lateness instead."""
+    """Return each segment's range of starts (RANGE) and each mode's block of entries (OFFER).
+
+    A segment that cannot be on time is due at its earliest possible finish instead.
+    """
     segments, modes = problem.segments, problem.modes
     ranges, offers = np.zeros(len(segments), RANGE), np.zeros(len(modes), OFFER)
     owner = offers["segment"] = np.repeat(np.arange(len(segments)), segments["end_mode"] - segments["first_mode"])
@@ -87,30 +98,32 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     ranges["parent"] = NONE
     ranges["parent"][has_parent] = problem.relatives[segments["first_child"][has_parent] - 1]
 
-    # A window's last slot is so many after its first.
+    # `least` and `most` count the slots from a window's first slot to its last.
     least = (np.ceil(modes["work"] / modes["top_speed"] - slack).clip(1, problem.slots + 1) - 1).astype(np.int64)
     slowest = np.minimum.reduceat(problem.points["speed"], np.unique(modes["first_point"]))
     longest = modes["work"] / slowest[np.unique(modes["first_point"], return_inverse=True)[1]]
-    room = ranges["end"] - ranges["first_start"]
-    most = np.maximum(np.minimum(np.ceil(longest), room[owner]).astype(np.int64) - 1, least)
-    starts = (room - least[segments["first_mode"]]).clip(1)
-    share = most_entries
+    window_slots = ranges["end"] - ranges["first_start"]
+    most = np.maximum(np.minimum(np.ceil(longest), window_slots[owner]).astype(np.int64) - 1, least)
+    starts = (window_slots - least[segments["first_mode"]]).clip(1)
+    # Coarsen the stride of the segments with the most entries until the table fits.
+    size_limit = most_entries
     while True:
         stride = ranges["stride"].clip(1)
         ranges["starts"], offers["least"] = -(-starts // stride), least // stride[owner]
         offers["lengths"] = -(-most // stride[owner]) - offers["least"] + 1
         entries = offers["lengths"] * ranges["starts"][owner]
         sizes = np.add.reduceat(entries, segments["first_mode"]) + _START_ENTRIES * ranges["starts"]
-        if sizes.sum() <= most_entries or share == 0:
+        if sizes.sum() <= most_entries or size_limit == 0:
             break
-        share = min(share, sizes.max()) * 3 // 4
-        ranges["stride"] = np.where(sizes > share, np.minimum(stride + 1 + stride // 3, problem.slots), stride)
+        size_limit = min(size_limit, sizes.max()) * 3 // 4
+        ranges["stride"] = np.where(sizes > size_limit, np.minimum(stride + 1 + stride // 3, problem.slots), stride)
     ranges["stride"] = stride
     ranges["at"], offers["at"] = ranges["starts"].cumsum() - ranges["starts"], entries.cumsum() - entries
     return ranges, offers
 
 
 def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings) -> tuple[Array, Ints]:
+    """Group the modes whose work costs the same. Returns the groups (CURVE), and the group of each mode."""
     modes, pool = problem.modes, problem.modes["pool"]
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
     top_w = modes["gpus"] * (top_gpu_w - pools.gpu_idle_w[1, pool]) + pools.host_w[0, pool]
@@ -131,27 +144,37 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
 
 
 def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) -> None:
-    """A spread of the paces at which some slot's best point changes, or at which running starts to pay."""
+    """Set each curve's paces to a sample of the breakpoints of its cost.
+
+    Those are the paces at which some slot's best operating point changes, or at which running starts to pay.
+    """
     tariffs = [_spread(np.sort(tariff), count) for tariff in prices.tariff]
     end_points = np.zeros(len(problem.points), np.int64)
     end_points[problem.modes["first_point"]] = problem.modes["end_point"]
     known: dict[tuple[int, int], Floats] = {}
     for number, curve in enumerate(table.curves):
-        if (paces := known.get(key := (curve.first_point, curve.gpus))) is None:
+        key = (curve.first_point, curve.gpus)
+        paces = known.get(key)
+        if paces is None:
             points = problem.points[curve.first_point : end_points[curve.first_point]]
             node_w = curve.gpus * (points["gpu_w"] - curve.gpu_idle_w) + curve.host_w * curve.host_share
             slopes = _slopes(points["speed"], node_w)
             paces = known[key] = _spread(np.unique(np.append(np.outer(tariffs[curve.pool], slopes), 0.0)), count)
-        table.paces[number, : len(paces)], table.pace_counts[number] = paces, len(paces)
+        table.paces[number, : len(paces)] = paces
+        table.pace_counts[number] = len(paces)
 
 
 def _spread(ascending: Floats, count: int) -> Floats:
-    """Values that are too close together would look like a peak to the climb."""
+    """Sample up to `count` values evenly by rank.
+
+    Near duplicates are dropped, since the hill climb over paces would mistake them for a peak.
+    """
     values = ascending[np.linspace(0, len(ascending) - 1, count).round().astype(np.int64)]
     return np.compress(np.append(True, np.diff(values) > 1e-7 * np.abs(values[1:])), values)
 
 
 def _slopes(speed: Floats, node_w: Floats) -> Floats:
+    """Return the watts per unit of speed of each operating point, and the slopes between nearby points."""
     ratios = node_w / speed
     with np.errstate(divide="ignore", invalid="ignore"):
         slopes = np.concatenate([(node_w[gap:] - node_w[:-gap]) / (speed[gap:] - speed[:-gap]) for gap in (1, 2)])

@@ -1,1 +1,1 @@
-"""Where the steps of a population run: on the cores, or on a GPU."""
+"""The devices on which the genetic algorithm and the ant colony run: the CPU's cores, or a GPU."""

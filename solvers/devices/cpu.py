@@ -1,4 +1,4 @@
-"""The cores as a device, and decoding genomes that are made in Python."""
+"""The CPU as a device for populations. It also decodes single genomes that are made in Python."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,7 @@ from pulseplan.solvers.search.decoder import decode
 
 
 def new_workspace(instance: Instance) -> Workspace:
+    """Allocate the memory that one thread needs to decode genomes."""
     problem = instance.problem
     return Workspace(
         instance.new_profile(), instance.new_placements(), memory.new_scratch(problem), memory.new_heap(problem)
@@ -24,6 +25,8 @@ def new_workspace(instance: Instance) -> Workspace:
 
 
 class Cpu:
+    """A `Device` that decodes on up to `threads` threads, as many as there is memory for."""
+
     def __init__(self, instance: Instance, threads: int) -> None:
         self.instance, self.problem, self.blank = instance, instance.problem, instance.new_profile()
         self.width = profiles_that_fit(threads, self.blank)
@@ -42,6 +45,7 @@ class Cpu:
         step(0, 1, *arguments)
 
     def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
+        """Score the newcomers in place. Those left when `give_up()` becomes true get the worst score."""
         count = len(population.streams)
         pending, decoded = iter(range(count)), np.zeros(count, np.bool_)
 
@@ -54,13 +58,13 @@ class Cpu:
         population.scores["unplaced"][population.ranked[population.survivors :][~decoded]] = np.inf
 
     def evaluate(self, genomes: Array, give_up: Callable[[], bool] = lambda: False) -> Population:
-        """A population of just these genomes, in order and decoded."""
+        """Decode these genomes, and return a population of just them, in the same order."""
         population = new_population(self, 0, len(genomes))
         population.genomes[:] = genomes
         self.decode(population, give_up)
         return population
 
     def solution_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Solution | None:
-        """None if it had to give up."""
+        """Decode one genome into a solution. Returns None if `give_up()` became true first."""
         score = Score.of(self.evaluate(genome[None], give_up).scores[0])
         return Solution(score, memory.copy_placements(self.workspaces[0].placed)) if score.unplaced < np.inf else None

@@ -1,4 +1,4 @@
-"""The steps as CUDA kernels. This is the only module that uses numba-cuda's compiler."""
+"""The decoder and the population's steps as CUDA kernels. No other module uses numba-cuda's compiler."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.layout import Array, Placements, Problem, Resour
 from pulseplan.solvers.compiled.population import Population, Workspace
 from pulseplan.solvers.search.decoder import decode
 
-# Optimising at link time could fuse again what `rounding_as_the_cpu` keeps apart. The simulator has no such option.
+# Link-time optimisation could fuse what `rounding_as_the_cpu` keeps apart. The CUDA simulator has no such option.
 _OPTIONS = {} if cuda.config.ENABLE_CUDASIM else {"lto": False}
 _decode = kernel(decode.py_func)  # type: ignore[attr-defined]
 
@@ -20,8 +20,12 @@ _decode = kernel(decode.py_func)  # type: ignore[attr-defined]
 def decode_in_workspaces(
     problem: Problem, blank: ResourceProfile, workspaces: Workspace, population: Population, halt: Array
 ) -> None:
-    """Each array of `workspaces` has one more axis in front, and each thread takes one entry of it."""
-    at, profile, placed, scratch = cuda.grid(1), workspaces.profile, workspaces.placed, workspaces.scratch
+    """Decode the population's newcomers, each GPU thread in a workspace of its own.
+
+    Every array of `workspaces` has an extra leading axis, which is indexed by thread.
+    """
+    at = cuda.grid(1)
+    profile, placed, scratch = workspaces.profile, workspaces.placed, workspaces.scratch
     if at < len(workspaces.ready):
         workspace = Workspace(
             ResourceProfile(
@@ -42,11 +46,12 @@ def decode_in_workspaces(
         _decode(at, len(workspaces.ready), problem, blank, workspace, population, halt)
 
 
-decode_in_workspaces.__qualname__ += "_" + CACHE_KEYS["search"]  # as for an entry point
+decode_in_workspaces.__qualname__ += "_" + CACHE_KEYS["search"]  # keys the cache, as `entry_point` does
 DECODE = cuda.jit(cache=True, **_OPTIONS)(decode_in_workspaces)
 
 
 def across_grid(step: Any) -> Callable[[tuple[object, ...]], None]:
+    """Wrap a population step so that the threads of a CUDA grid share out its items."""
     body = kernel(step.py_func)
 
     def run(arguments: tuple[object, ...]) -> None:
@@ -57,14 +62,15 @@ def across_grid(step: Any) -> Callable[[tuple[object, ...]], None]:
 
 @cache
 def kernel_for(step: Any) -> Any:
+    """Return the CUDA kernel of a population step. It takes the step's arguments as one tuple."""
     return cuda.jit(**_OPTIONS)(across_grid(step))
 
 
 @contextmanager
 def rounding_as_the_cpu() -> Iterator[None]:
-    """Compile without fused multiply-adds, for which numba-cuda has no option.
+    """Within this context, compile without fused multiply-adds, for which numba-cuda has no option.
 
-    They round differently, and a last bit can decide which of two windows is cheaper.
+    They round differently from the CPU's code, and the last bit can decide which of two windows is cheaper.
     """
     nvvm = cuda.cudadrv.nvvm
     fusing = nvvm.compile_ir

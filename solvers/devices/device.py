@@ -1,4 +1,4 @@
-"""What a search needs of its device, and a new population on one."""
+"""The interface that a population search needs of its device, and allocating a population on one."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -12,26 +12,30 @@ from pulseplan.solvers.compiled.population import GENES, SURVIVAL, Population
 
 
 class Device(Protocol):
+    """A processor and its memory, on which a population is stored, varied and decoded."""
+
     instance: Instance
     problem: Problem  # in the device's memory
     width: int  # how many genomes it decodes at once
 
     def put(self, array: Array) -> Array:
-        """An array in the device's memory. The caller gives up the original."""
+        """Move an array to the device's memory. The result may share memory with it, so do not use it again."""
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Allocate a zeroed array in the device's memory."""
 
     def get(self, array: Array) -> Array:
-        """A copy in the host's memory."""
+        """Copy an array to the host's memory."""
 
-    def run(self, step: Any, items: int, *arguments: object) -> None: ...
+    def run(self, step: Any, items: int, *arguments: object) -> None:
+        """Run a compiled step (see `compiled.population`) on all of its `items` items."""
 
     def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
-        """Score the newcomers."""
+        """Decode and score the population's newcomers in place, until `give_up()` becomes true."""
 
 
 def new_population(device: Device, survivors: int, newcomers: int) -> Population:
-    """No row has been scored, and the last rows are the newcomers."""
+    """Allocate a population on the device. Every row starts with the worst score, and the newcomers come last."""
     problem, rows = device.instance.problem, survivors + newcomers
     scores = np.zeros(rows, SCORE)
     scores["unplaced"] = np.inf
@@ -44,15 +48,17 @@ def new_population(device: Device, survivors: int, newcomers: int) -> Population
         ranked=device.put(np.arange(rows)),
         streams=device.zeros((newcomers, 1), np.uint64),
         survivors=survivors,
-        fault=_fault(problem),
+        fault=_fault_penalty(problem),
     )
 
 
 def row_bytes(problem: Problem) -> int:
+    """Return the memory that one individual takes: its genes and its cost contributions."""
     return len(problem.segments) * (4 * GENES + 8)
 
 
-def _fault(problem: Problem) -> float:
+def _fault_penalty(problem: Problem) -> float:
+    """Return the penalty that marks a late or unplaced segment: twice a bound on the value of any segment."""
     modes, nodes = problem.modes, problem.nodes
     node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
     node_slots = (

@@ -1,4 +1,4 @@
-"""Whether there is a GPU, and whether to use it."""
+"""Detecting a GPU, and deciding whether to use it."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -17,7 +17,7 @@ _LEAST_WIDTH, _LEAST_TIME_S = 1024, 30.0
 
 @cache
 def why_no_gpu() -> str | None:
-    """None if there is one."""
+    """Return the reason why no GPU can be used, or None if one can."""
     if not (find_spec("cupy") and find_spec("numba_cuda")):
         return "CuPy and numba-cuda are not both installed"
     try:
@@ -29,6 +29,7 @@ def why_no_gpu() -> str | None:
 
 
 def require_gpu() -> None:
+    """Raise InputError unless a GPU can be used."""
     if reason := why_no_gpu():
         raise InputError(
             f"the device is gpu, but {reason}; it needs an NVIDIA GPU and the gpu extra "
@@ -37,14 +38,22 @@ def require_gpu() -> None:
 
 
 def may_use_gpu(device: str, stop: Stop) -> bool:
-    """A budget of iterations must give the same schedule on every machine, so then only an explicit `gpu` does."""
+    """Return whether to try the GPU under this device option.
+
+    `auto` does so only if there is a GPU and enough time. It never does under a budget of iterations, which must give
+    the same schedule on every machine.
+    """
     if device == "auto":
         return stop.iterations is None and stop.remaining_s >= _LEAST_TIME_S and why_no_gpu() is None
     return device == "gpu"
 
 
 def open_gpu(instance: Instance, device: str, genomes: int, stop: Stop, progress: ProgressCallback) -> Device | None:
-    """None if Ctrl-C came first or, for `auto`, if it does not pay."""
+    """Set up the GPU to decode up to `genomes` genomes at once, compiling its code if necessary.
+
+    Returns None after Ctrl-C. For `auto` it also returns None if the code is not compiled yet, or if too few genomes
+    would be decoded at once for the GPU to pay.
+    """
     require_gpu()
     from pulseplan.solvers.devices.cupy_memory import CupyMemory
     from pulseplan.solvers.devices.gpu import Gpu

@@ -1,4 +1,4 @@
-"""A GPU as a device: a thread and a desk for each genome, and as many desks as its free memory holds."""
+"""A GPU as a device for populations."""
 
 import math
 from collections.abc import Callable
@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 
 _USABLE_SHARE = 0.8  # of the free memory
 _WARP, _WARPS_PER_PROCESSOR = 32, 8  # the decoder takes all the registers that a thread can have
-_BLOCK = 128
+_BLOCK = 128  # threads in a block, for steps other than decoding
 
 
 class Gpu:
+    """A `Device` that gives each genome a CUDA thread and a workspace, with as many workspaces as memory holds."""
+
     def __init__(self, instance: Instance, memory: "CupyMemory", genomes: int) -> None:
-        """`genomes` is the most that it will be asked to decode at once."""
-        self.instance, self._memory, workspace = instance, memory, new_workspace(instance)
+        """Copy the problem to the GPU, and allocate workspaces for decoding at most `genomes` genomes at once."""
+        self.instance, self._memory = instance, memory
+        workspace = new_workspace(instance)
         self.problem: Problem = self._put_all(instance.problem)
         self._blank = self._put_all(workspace.profile)
         each_bytes = _bytes_of(workspace) + 2 * row_bytes(instance.problem)
@@ -60,6 +63,7 @@ class Gpu:
             kernel[math.ceil(threads / threads_per_block), threads_per_block](*arguments)
 
     def _put_all(self, value: Any, copies: tuple[int, ...] = ()) -> Any:
+        """Copy every array in a nest of named tuples to the GPU."""
         if isinstance(value, tuple):
             return type(value)(*(self._put_all(field, copies) for field in value))
         return self._memory.put(value, copies) if isinstance(value, np.ndarray) else value

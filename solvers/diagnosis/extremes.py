@@ -1,4 +1,4 @@
-"""The kindest and the harshest conditions that any schedule can bring about."""
+"""Bounds on the best and the worst thermal and power conditions that any schedule can bring about."""
 
 import numpy as np
 
@@ -8,6 +8,15 @@ from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C
 
 
 class Extremes:
+    """The extreme conditions of an instance, on which proofs of infeasibility and lateness rest.
+
+    Attributes:
+        relief_w: The most by which jobs could take the cluster's power below idle.
+        coolest_air_c: The coolest that each rack's air can be.
+        heat_can_bind: False if no schedule can reach a temperature limit.
+        cap_can_bind: For each site, False if no schedule can reach its power cap.
+    """
+
     def __init__(self, instance: Instance) -> None:
         machines, problem = instance.machines, instance.problem
         nodes, gpu_w, gpus = problem.nodes, problem.points["gpu_w"], problem.nodes["capacity"][:, GPUS]

@@ -1,4 +1,4 @@
-"""What stood in the way of a solver whose schedule is not valid, and a proof if there is one."""
+"""Explaining why a solver found no valid schedule, with a proof of infeasibility if there is one."""
 
 from dataclasses import replace
 
@@ -15,12 +15,17 @@ from pulseplan.solvers.interface import Stop
 
 _MOST_LINES = 5
 _NO_LIMIT_C = 1e6
-_LEAST_S, _BUDGET_S = 0.1, 1.0  # after which no further job is looked into
+_LEAST_S, _BUDGET_S = 0.1, 1.0  # the least and the most time for finding causes
 
 
 def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop: Stop, *, searched: bool) -> str:
-    """A line for each of the first violations. After a search, it looks for what kept a job out or made it late."""
-    campaign, lines = instance.campaign, []
+    """Return the message for an invalid schedule: a line for each of its first violations, and any proof.
+
+    `searched` says that the schedule comes from a search, not from a simple rule. In that case the message also says
+    what kept a job out or made it late.
+    """
+    campaign = instance.campaign
+    lines = []
     out_of_time = Stop(min(max(stop.remaining_s, _LEAST_S), _BUDGET_S))
     missing = {violation.job for violation in replay.violations if violation.rule == "missing_job"}
     for violation in replay.violations[:_MOST_LINES]:
@@ -56,7 +61,7 @@ def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop
 
 
 def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
-    """Plan the job alone, and then without each limit in turn."""
+    """Name what blocks a job, by planning it alone, and then alone without each limit in turn."""
     alone = replace(campaign, jobs=campaign.jobs.select([job]), deadlines="hard" if is_late else "soft")
     goal = "by its deadline" if is_late else f"inside the horizon of {campaign.horizon_s:.10g} s"
     if _fits(alone):
@@ -77,6 +82,7 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
 
 
 def _fits(campaign: Campaign) -> bool:
+    """Return whether a very short search finds a valid schedule for the campaign."""
     instance, rng = Instance(campaign), np.random.default_rng(0)
     score = anneal(
         instance, [instance.new_placements()], 1, rng, Stop(_BUDGET_S / 4, iterations=1), lambda _: None

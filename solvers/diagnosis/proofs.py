@@ -1,4 +1,4 @@
-"""Proofs that some job fits in no valid schedule, whatever the others do."""
+"""Quick proofs of infeasibility: some job fits in no valid schedule, whatever the other jobs do."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -14,7 +14,7 @@ _MOST_JOBS_NAMED = 5
 
 
 def prove_impossible(instance: Instance) -> str | None:
-    """A line for each such job that names the limit, or None if there is no simple proof."""
+    """Return a message that names jobs which can never fit and their limits, or None if no simple proof finds one."""
     reasons: dict[int, str] = {}
     for number, reason in chain(_out_of_time(instance), _over_a_limit(instance)):
         reasons.setdefault(number, reason)
@@ -28,6 +28,7 @@ def prove_impossible(instance: Instance) -> str | None:
 
 
 def _out_of_time(instance: Instance) -> Iterator[tuple[int, str]]:
+    """Yield each segment that misses the horizon or a hard deadline even at top speed, with the reason."""
     campaign, segments = instance.campaign, instance.problem.segments
     soonest_s = (segments["earliest"] + segments["least_length"]) * campaign.slot_s
     due_s = campaign.jobs.deadline_s[instance.job_order] if campaign.deadlines == "hard" else np.inf
@@ -53,6 +54,7 @@ def _out_of_time(instance: Instance) -> Iterator[tuple[int, str]]:
 
 
 def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
+    """Yield each segment that breaks a power or temperature limit in every mode, with the reason."""
     problem = instance.problem
     limits = _Limits(instance)
     for number, (first_mode, end_mode) in enumerate(problem.segments[["first_mode", "end_mode"]].tolist()):
@@ -63,18 +65,22 @@ def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
 
 
 class _Limits:
-    """Each mode's least hungry point against the kindest moment of the campaign."""
+    """Tests each mode's lowest-power operating point against the most favourable moment of the campaign."""
 
     def __init__(self, instance: Instance) -> None:
         self.instance, self.problem = instance, instance.problem
         self.extremes = Extremes(instance)
-        # Most modes are safe for ever, and one test for each kind shows that.
+        # Most modes keep the limits however long they run, and one test for each kind of mode shows that.
         modes = self.problem.modes
         kinds = np.column_stack([modes["first_point"], modes["width"], modes["gpus"]])
         _, examples, kind_of = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
         self.doubtful = np.array([self.why_not(modes[mode], np.inf) is not None for mode in examples])[kind_of]
 
     def why_not(self, mode: Record, length: float | None = None) -> str | None:
+        """Return the limit that the mode must break, as a phrase, or None if it may fit.
+
+        `length` is the slots for which it runs, by default its least length.
+        """
         campaign, problem = self.instance.campaign, self.problem
         pool, point = problem.pools[mode.pool], problem.points[mode.first_point]
         nodes = problem.nodes[pool.first_node : pool.end_node]

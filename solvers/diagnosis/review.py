@@ -1,4 +1,4 @@
-"""Everything that planning says about a finished plan beyond its figures."""
+"""The findings that come with a finished plan: why jobs are late, and what more resources would be worth."""
 
 import math
 from dataclasses import replace
@@ -11,14 +11,16 @@ from pulseplan.solvers.diagnosis.worth.estimates import estimate_worth
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Stop
 
-_TIME_SHARE = 0.03
-_USEFUL_S, _MOST_SHARE = 0.4, 0.15  # with much less, even a few jobs get no estimates
+_TIME_SHARE = 0.03  # of the time left
+_USEFUL_S = 0.4  # with much less time, even a campaign of a few jobs gets no estimates
+_MOST_SHARE = 0.15  # of the time left, to reach that
 _LEAST_S = 0.05  # enough for a small campaign's late jobs, even when planning has overrun
 
 
 def review_time_s(stop: Stop) -> float:
-    """What to keep back from the solver."""
-    if not math.isfinite(remaining_s := stop.remaining_s):
+    """Return the seconds to keep back from the solver for the review, or 0 if there is no time limit."""
+    remaining_s = stop.remaining_s
+    if not math.isfinite(remaining_s):
         return 0.0
     return max(_TIME_SHARE * remaining_s, min(_USEFUL_S, _MOST_SHARE * remaining_s))
 
@@ -34,11 +36,12 @@ def review(
     *,
     searched: bool,
 ) -> Findings:
-    """Why the late jobs are late and, after a search, what more resources would be worth.
+    """Explain a plan's late jobs and, if a search made it, estimate what more resources would be worth.
 
-    With a time limit it takes about `time_s` at most. `checking_s` is how long a replay takes.
+    With a time limit this takes about `time_s` at most. `checking_s` is how long a replay takes.
     """
-    if math.isfinite(remaining_s := stop.remaining_s):
+    remaining_s = stop.remaining_s
+    if math.isfinite(remaining_s):
         stop = stop.stage(reserve_s=max(remaining_s - time_s, 0.0), at_least_s=_LEAST_S)
     replay, findings = plan.replay, Findings()
     wants_worth = searched and replay.valid

@@ -1,4 +1,4 @@
-"""For `auto`: the genetic algorithm on the GPU, while the cores run the rest of the portfolio."""
+"""The background GA of `auto`: a genetic algorithm on the GPU, while the cores run the rest of the portfolio."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,25 +20,30 @@ from pulseplan.solvers.interface import Progress, Stop
 
 @contextmanager
 def with_background_ga(context: SolveContext, rng: np.random.Generator, stop: Stop) -> Iterator[SolveContext]:
-    """The groundwork, with the GPU's best plan so far as `background_best`."""
+    """Run a genetic algorithm on the GPU for as long as the `with` block lasts.
+
+    Yields a copy of the solve context whose `background_best` returns the GPU's best solution so far. If the GPU is not
+    to be used, it yields the context unchanged.
+    """
     if not may_use_gpu(context.options.device, stop):
         yield context
         return
-    instance, own_stop = context.backfiller.instance, Stop(stop.remaining_s, stop.iterations)
+    instance, ga_stop = context.backfiller.instance, Stop(stop.remaining_s, stop.iterations)
     state = State(
         int(rng.integers(2**63)), initial_population(instance.problem, context.backfiller.solutions, MOST_SAVED, rng)
     )
-    leaders: list[Array] = []
+    leaders: list[Array] = []  # the best genome so far, once there is one
 
     def run() -> None:
-        if search := PopulationConfig("ga", context.options, None).on_gpu(instance, state, own_stop, lambda _: None):
+        search = PopulationConfig("ga", context.options, None).on_gpu(instance, state, ga_stop, lambda _: None)
+        if search:
 
             def note_leader(_: Progress) -> None:
                 if search.best.unplaced < np.inf and search.improved_at == search.generation:
                     leaders[:] = search.leaders(1)
 
-            search.begin(lambda: own_stop() or stop.interrupted)
-            evolve(instance, search, own_stop, note_leader, lambda *_: stop.interrupted)
+            search.begin(lambda: ga_stop() or stop.interrupted)
+            evolve(instance, search, ga_stop, note_leader, lambda *_: stop.interrupted)
 
     def background_best() -> Solution | None:
         if stop.iterations is not None:
@@ -50,6 +55,7 @@ def with_background_ga(context: SolveContext, rng: np.random.Generator, stop: St
         try:
             yield replace(context, background_best=background_best)
         finally:
-            own_stop.interrupt()
-    if isinstance(error := running.exception(), Exception):
+            ga_stop.interrupt()
+    error = running.exception()
+    if isinstance(error, Exception):
         excuse_gpu(context.options.device, error)

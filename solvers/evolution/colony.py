@@ -1,4 +1,4 @@
-"""The ant colony."""
+"""Ant colony optimisation, as a max-min ant system whose ants write genomes for the decoder."""
 
 from dataclasses import replace
 
@@ -12,19 +12,21 @@ from pulseplan.solvers.evolution.search import Search, State
 from pulseplan.solvers.operators.ants import STRETCH, deposit, walk, weigh
 from pulseplan.solvers.options import Options
 
-_ELITE = 8
-_ELITE_WEIGHT = 3.0
+_ELITE = 8  # solutions that survive from one generation to the next
+_ELITE_WEIGHT = 3.0  # the extra weight of an option that every elite solution takes
 _EVAPORATION_RATE = 0.1
 RESTART_AFTER = 40  # generations without a better plan
 
 
 class Colony(Search):
+    """An ant colony of `size` ants. The survivors of its population are the elite: the best solutions so far."""
+
     stage = "ant colony"
 
     def __init__(
         self, device: Device, state: State, size: int, options: Options, capacity_price: Floats | None
     ) -> None:
-        """`capacity_price` is the lower bound's price for a unit of capacity, by [pool, slot]."""
+        """Set up the pheromone trails. `capacity_price` is the bound's dual price of capacity, by [pool, slot]."""
         super().__init__(device, state, min(_ELITE, size), size)
         choices = choices_of(device.instance, capacity_price)
         evaporation = _EVAPORATION_RATE if options.evaporation_rate is None else float(options.evaporation_rate)
@@ -48,7 +50,8 @@ class Colony(Search):
         self.device.run(walk, self.newcomers, self.population, trails, key)
 
     def _learn(self, key: int) -> None:
-        idle = self.generation - self.improved_at
-        restart = idle > 0 and idle % RESTART_AFTER == 0
+        """Update the pheromone, and ask for a restart after each long run of generations without a gain."""
+        idle_generations = self.generation - self.improved_at
+        restart = idle_generations > 0 and idle_generations % RESTART_AFTER == 0
         stretches = len(self.trails.genes) // STRETCH + 2
         self.device.run(deposit, stretches, self.device.problem, self.population, self.trails, key, restart)

@@ -1,4 +1,4 @@
-"""Choosing a search's device and size, and running it."""
+"""Setting up a population search on a device, with a size that suits it, and running its generations."""
 
 import warnings
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from pulseplan.solvers.options import Options
 
 Method = Literal["ga", "aco"]
 
-POPULATION = 32
+POPULATION = 32  # the default on the CPU
 METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
 STAGES = {"ga": ("evolve",), "aco": ("evolve", "ants")}  # of first-run compilation
 _MOST_BYTES = 4e9  # of a population in the host's memory
@@ -28,24 +28,31 @@ _MOST_BYTES = 4e9  # of a population in the host's memory
 
 @dataclass(frozen=True, eq=False)
 class PopulationConfig:
-    """What to run. It holds no device, so it can be sent to another machine."""
+    """The method and options of a population search. It holds no device, so it can be sent to another machine."""
 
     method: Method
     options: Options
-    capacity_price: Floats | None  # the lower bound's, by [pool, slot]
+    capacity_price: Floats | None  # the lower bound's dual prices, by [pool, slot]
 
     def on(self, device: Device, state: State, size: int) -> Search:
+        """Create the search on this device, with a population of `size`."""
         if self.method == "ga":
             return Genetic(device, state, size, self.options)
         return Colony(device, state, size, self.options, self.capacity_price)
 
     def on_cpu(self, instance: Instance, state: State, threads: int, stop: Stop) -> Search:
-        busy = 2 * threads * (OFFSPRING_BATCHES if self.method == "ga" else 1)
-        size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, busy))
+        """Create the search on the CPU.
+
+        The default population grows to keep all threads busy, except under a budget of iterations, where the result
+        must not depend on the machine.
+        """
+        busy_size = 2 * threads * (OFFSPRING_BATCHES if self.method == "ga" else 1)
+        size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, busy_size))
         check_fits(instance, size if self.options.population else 0)
         return self.on(Cpu(instance, threads), state, size)
 
     def on_gpu(self, instance: Instance, state: State, stop: Stop, progress: ProgressCallback) -> Search | None:
+        """Create the search on the GPU, or return None if `open_gpu` gives none."""
         size = self.options.population
         gpu = open_gpu(instance, self.options.device, size or GPU_POPULATION, stop, progress)
         return self.on(gpu, state, size or gpu.width) if gpu else None
@@ -53,7 +60,10 @@ class PopulationConfig:
     def begun(
         self, instance: Instance, state: State, threads: int, stop: Stop, progress: ProgressCallback
     ) -> Search | None:
-        """On the device that the options name, with its first genomes scored. None if `gpu` was not ready in time."""
+        """Create the search on the device that the options ask for, and score its initial population.
+
+        `auto` falls back to the CPU. Returns None if the device is `gpu` and Ctrl-C came before it was ready.
+        """
         search = None
         if may_use_gpu(self.options.device, stop):
             try:
@@ -69,12 +79,14 @@ class PopulationConfig:
 
 
 def check_fits(instance: Instance, size: int) -> None:
-    if size > (most := int(_MOST_BYTES / (2 * row_bytes(instance.problem)))):
+    """Raise InputError if a population of this size needs too much of the host's memory."""
+    most = int(_MOST_BYTES / (2 * row_bytes(instance.problem)))
+    if size > most:
         raise InputError(f"a population of {size:,} needs more than {_MOST_BYTES / 1e9:g} GB; give at most {most:,}")
 
 
 def excuse_gpu(device: str, error: Exception) -> None:
-    """A GPU that nobody asked for must not cost the plan."""
+    """Handle a GPU's failure: raise the error if the user asked for the GPU, and otherwise only warn."""
     if device == "gpu":
         raise error
     warnings.warn(f"the GPU failed, so only the CPU is used: {error}", PulseplanWarning, stacklevel=2)
@@ -83,7 +95,10 @@ def excuse_gpu(device: str, error: Exception) -> None:
 def evolve(
     instance: Instance, search: Evolving, stop: Stop, progress: ProgressCallback, is_done: Callable[[Score, int], bool]
 ) -> None:
-    """Until `stop`, or `is_done(best score, generations since it was found)`."""
+    """Advance the search and report on each generation, until `stop` or `is_done` says to end.
+
+    `is_done` is given the best score, and the number of generations since it was found.
+    """
     first = search.generation
     while True:
         report_score(progress, search.stage, search.generation, instance, search.best, search.state)

@@ -1,4 +1,4 @@
-"""From a solver's groundwork to the best schedule that its population finds."""
+"""Running a genetic algorithm or an ant colony as one stage of a solver."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -28,11 +28,15 @@ def evolved(
     share: float,
     patience: float,
 ) -> Solution:
-    """The best plan within a share of the time, or until `patience` generations in a row bring nothing better."""
+    """Run a population search, and return the best solution among its own and, with seeding, the baselines.
+
+    The search takes at most `share` of the time that is left. It ends sooner after `patience` generations in a row
+    without a gain, or once it is close enough to the lower bound.
+    """
     instance, certificate = context.backfiller.instance, context.certificate
-    nothing = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
+    empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     baselines = [solution for _, solution in sorted(context.backfiller.solutions.items())]
-    best = min(baselines, key=lambda solution: solution.score) if context.options.seeding else nothing
+    best = min(baselines, key=lambda solution: solution.score) if context.options.seeding else empty
     if is_enough(instance, best.score, certificate) or stop():
         return best
     stage = stop.stage(share)
@@ -55,6 +59,7 @@ def _best_genome(
     progress: ProgressCallback,
     is_done: Callable[[Score, int], bool],
 ) -> Array | None:
+    """Run the search on Dask workers, with DEAP, or on a device. Returns None if no genome was decoded in time."""
     instance, options = context.backfiller.instance, context.options
     config = PopulationConfig(
         METHODS[variant], options, context.dual_prices.capacity_price if context.dual_prices else None
@@ -79,7 +84,10 @@ def _best_genome(
 
 
 def _first_state(variant: Variant, context: SolveContext, rng: np.random.Generator) -> State:
-    """Ants need no genomes to start from. A population larger than the founders begins with copies of them."""
+    """Return the state of a new search.
+
+    Ants need no initial genomes. A population that is larger than its initial genomes is filled with copies of them.
+    """
     options = context.options
     size = 0 if variant == "aco" else options.population or POPULATION
     baselines = dict(sorted(context.backfiller.solutions.items())) if options.seeding else None

@@ -1,4 +1,4 @@
-"""The genetic algorithm, and its first population."""
+"""The genetic algorithm on a device, and its initial population."""
 
 from collections.abc import Mapping
 
@@ -13,11 +13,15 @@ from pulseplan.solvers.operators.breeding import breed
 from pulseplan.solvers.options import Options
 
 _CROSSOVER_RATE = 0.9
-_MUTATION_RATE, _MUTATED_SEGMENTS = 0.005, 3  # the share of a child's segments, or this many if that is more
-OFFSPRING_BATCHES, _MOST_OFFSPRING = 4, 512
+_MUTATION_RATE = 0.005  # the least share of a child's segments that mutate
+_MUTATED_SEGMENTS = 3  # in a small campaign the rate rises, so that about this many do
+OFFSPRING_BATCHES = 4  # in a generation
+_MOST_OFFSPRING = 512  # a larger population breeds a whole generation in one batch
 
 
 class Genetic(Search):
+    """An elitist genetic algorithm: `size` survivors compete with each batch of their offspring."""
+
     stage = "genetic search"
 
     def __init__(self, device: Device, state: State, size: int, options: Options) -> None:
@@ -29,11 +33,16 @@ class Genetic(Search):
 
 
 def offspring_count(size: int) -> int:
-    """Children that join the parents early speed up a small population. A GPU's large one is decoded at once."""
+    """Return how many children a population of this size breeds in one batch.
+
+    A small population improves faster if children join the parents early, so it breeds several batches a generation. A
+    GPU's large population is decoded all at once.
+    """
     return size if size > _MOST_OFFSPRING else -(-size // OFFSPRING_BATCHES)
 
 
 def rates_for(problem: Problem, options: Options) -> Rates:
+    """Return the crossover and mutation rates: those in the options, or else the defaults for this problem."""
     mutation = float(np.clip(_MUTATED_SEGMENTS / len(problem.segments), _MUTATION_RATE, 0.5))
     return Rates(
         _CROSSOVER_RATE if options.crossover_rate is None else float(options.crossover_rate),
@@ -44,7 +53,11 @@ def rates_for(problem: Problem, options: Options) -> Rates:
 def initial_population(
     problem: Problem, baselines: Mapping[float, Solution] | None, size: int, rng: np.random.Generator
 ) -> Array:
-    """The baselines' orders and clocks, then the usual priority rules at various paces. With None, random genomes."""
+    """Return up to `size` starting genomes, as [genome, segment, gene], and never more than MOST_SAVED.
+
+    Some copy the order and clock of the best `baselines`, which are keyed by clock ceiling. The others follow the usual
+    priority rules at random paces. If `baselines` is None, all are random.
+    """
     genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
     if baselines is None:
         genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
@@ -67,7 +80,7 @@ def initial_population(
 
 
 def priority_rules(problem: Problem) -> list[Array]:
-    """By latest start, size, slack and release."""
+    """Return each segment's priority, from 0 (first) to 1, under four rules: latest start, size, slack, release."""
     segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
     latest_start = segments["due"] - segments["least_length"]
     by_size = share_before(-modes["work"] * modes["width"] * modes["gpus"])
@@ -77,5 +90,5 @@ def priority_rules(problem: Problem) -> list[Array]:
 
 
 def share_before(keys: Array) -> Array:
-    """For each key, the share of the keys that sort before it."""
+    """Return, for each key, the share of the keys that sort before it."""
     return np.argsort(np.argsort(keys, kind="stable")) / len(keys)

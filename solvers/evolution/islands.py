@@ -1,6 +1,7 @@
-"""One population on each Dask worker, in epochs. Between epochs each passes its best genomes to the next in a ring.
+"""The island model on Dask: each worker evolves one population, and the best genomes migrate round a ring.
 
-An epoch is a task that takes a state and returns one. The states stay here, so a lost worker costs at most an epoch.
+Migration takes place between epochs. An epoch is a Dask task that takes a state and returns the next. The states stay
+in this process, so a lost worker costs at most one epoch.
 """
 
 import math
@@ -24,13 +25,17 @@ from pulseplan.solvers.heuristics.reporting import report_score
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 
 _CONNECTING_S, _POLL_S = 10.0, 0.05
-_EPOCHS, _EPOCH_S = 10, (3.0, 120.0)  # about so many, each within these seconds
+_EPOCHS = 10  # the number to aim for
+_EPOCH_S = (3.0, 120.0)  # the range of an epoch's usual length
 _LEAST_EPOCH_S = 1.0
-_EPOCH_GENERATIONS, _REPEATABLE_ISLANDS = 5, 4  # with a budget of iterations, whatever the workers
-_MIGRANTS = 2
+# Under a budget of iterations these are fixed, so that the result does not depend on the workers.
+_EPOCH_GENERATIONS, _REPEATABLE_ISLANDS = 5, 4
+_MIGRANTS = 2  # genomes that an island passes on after each epoch
 
 
 class Island(NamedTuple):
+    """One population's state, with the score of its best genome."""
+
     score: Score
     state: State
 
@@ -38,7 +43,7 @@ class Island(NamedTuple):
 def run_epoch(
     campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
 ) -> Island:
-    """On a worker."""
+    """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
     stop, instance = Stop(epoch_s, generations), Instance(campaign)
     search = config.begun(instance, state, get_worker().state.nthreads, stop, lambda _: None)
     if search is None:
@@ -55,20 +60,25 @@ def evolve_islands(
     progress: ProgressCallback,
     is_done: Callable[[Score, int], bool],
 ) -> Island:
-    """The best island at the end."""
-    best, generations = Island(Score(np.inf, 0, 0, 0), first), 0
+    """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best.
+
+    Its score is infinite if no worker finished an epoch. `is_done` is asked after each epoch, with the best score and
+    no idle generations.
+    """
+    best = Island(Score(np.inf, 0, 0, 0), first)
+    generations = 0
     islands: list[Island] = []
     usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
     with connect(config.options.scheduler, stop) as client:
-        campaign = client.submit(
-            lambda given: given, instance.campaign, pure=False
-        )  # unlike a scatter, it can be redone
+        # The campaign is sent as a task. Unlike scattered data, Dask can then restore it if a worker is lost.
+        campaign = client.submit(lambda given: given, instance.campaign, pure=False)
         while not stop(generations) and stop.remaining_s > _LEAST_EPOCH_S:
-            if not (workers := wait_for_workers(client, stop, progress)):
+            workers = wait_for_workers(client, stop, progress)
+            if not workers:
                 break
             count = _REPEATABLE_ISLANDS if stop.iterations else len(workers)
             islands = _resized(islands, count, best)
-            budget = stop.iterations and min(_EPOCH_GENERATIONS, stop.iterations - generations)
+            budget = min(_EPOCH_GENERATIONS, stop.iterations - generations) if stop.iterations else None
             epoch_s = min(math.inf if budget else usual_s, 0.8 * stop.remaining_s)
             submit = partial(client.submit, run_epoch, campaign, config, pure=False, allow_other_workers=True)
             futures = [
@@ -78,7 +88,8 @@ def evolve_islands(
             while not all(future.done() for future in futures) and not stop():
                 time.sleep(_POLL_S)
             islands = [_outcome(future) or island for future, island in zip(futures, islands, strict=True)]
-            best, generations = min([*islands, best], key=lambda island: island.score), generations + (budget or 0)
+            best = min([*islands, best], key=lambda island: island.score)
+            generations += budget or 0
             report_score(progress, "islands", best.state.generation, instance, best.score, partial(replace, best.state))
             if is_done(best.score, 0):
                 break
@@ -91,6 +102,7 @@ def evolve_islands(
 
 
 def connect(address: str | None, stop: Stop) -> Any:
+    """Return a Dask client for the scheduler at `address`. Raises InputError if none answers."""
     try:
         return Client(address, timeout=np.clip(stop.remaining_s, 1, _CONNECTING_S), set_as_default=False)
     except (OSError, ValueError) as error:
@@ -98,7 +110,10 @@ def connect(address: str | None, stop: Stop) -> Any:
 
 
 def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> list[str]:
-    """Their addresses, once there is one. Empty if `stop` comes first or the scheduler is gone."""
+    """Wait for at least one worker, and return the workers' addresses.
+
+    The list is empty if `stop` comes first, or if the scheduler is gone.
+    """
     while not stop() and client.status == "running":
         try:
             if workers := sorted(client.nthreads()):
@@ -111,13 +126,14 @@ def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> lis
 
 
 def _resized(islands: list[Island], count: int, best: Island) -> list[Island]:
-    """A new island is a copy of the best with a seed of its own. If there are too many, the worst go."""
+    """Return `count` islands, by dropping the worst or by adding copies of the best with seeds of their own."""
     kept = islands if len(islands) <= count else sorted(islands, key=lambda island: island.score)[:count]
     seeds = np.random.default_rng([best.state.seed, best.state.generation]).integers(2**63, size=count - len(kept))
     return kept + [best._replace(state=replace(best.state, seed=seed)) for seed in seeds.tolist()]
 
 
 def _after_migration(islands: list[Island]) -> list[State]:
+    """Return the islands' states, each with its worst genomes replaced by the best of the island before it."""
     states = []
     for index, (_, state) in enumerate(islands):
         score, neighbour = islands[index - 1]
@@ -131,7 +147,7 @@ def _after_migration(islands: list[Island]) -> list[State]:
 
 
 def _outcome(future: Any) -> Island | None:
-    """None for an epoch that is unfinished or lost."""
+    """Return an epoch's result, or None if it is unfinished or lost."""
     try:
         return future.result() if future.done() else None
     except (KilledWorker, CancelledError, OSError):

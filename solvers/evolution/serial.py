@@ -1,4 +1,7 @@
-"""The genetic algorithm written plainly with DEAP, on one core: the reference for `operators.breeding`."""
+"""The genetic algorithm in plain Python with DEAP, on one core.
+
+It is the solver `ga-serial`, and the readable reference for the compiled operators in `operators.breeding`.
+"""
 
 import random
 from collections.abc import Callable, Iterator
@@ -19,24 +22,30 @@ from pulseplan.solvers.options import Options
 
 
 class Fitness(base.Fitness):  # type: ignore[misc]
+    """A `Score` as a DEAP fitness: every field is minimised, in lexicographic order."""
+
     weights = (-1.0,) * len(Score._fields)
 
 
 class Individual:
+    """A genome with its fitness, each segment's cost contribution, and which segments are late or unplaced."""
+
     def __init__(self, genome: Array) -> None:
-        self.genome, self.is_faulty, self.contributions = (
-            genome.copy(),
-            np.zeros(len(genome), bool),
-            np.zeros(len(genome)),
-        )
+        self.genome = genome.copy()
+        self.is_faulty = np.zeros(len(genome), bool)
+        self.contributions = np.zeros(len(genome))
         self.fitness = Fitness()
 
 
 class Serial:
+    """The serial genetic algorithm, with the `Evolving` interface. Its population is kept best first."""
+
     stage = "genetic search"
 
     def __init__(self, instance: Instance, state: State, size: int, options: Options) -> None:
-        self.device, self.size, self.rates = Cpu(instance, 1), size, rates_for(instance.problem, options)
+        self.device = Cpu(instance, 1)
+        self.size = size
+        self.rates = rates_for(instance.problem, options)
         self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
         self.population = [Individual(state.genomes[index % len(state.genomes)]) for index in range(size)]
 
@@ -64,6 +73,7 @@ class Serial:
         return State(self.seed, genomes, self.generation, self.improved_at)
 
     def _child(self) -> Individual:
+        """Breed one child by tournament selection, crossover and mutation."""
         mother, father = tools.selTournament(self.population, k=2, tournsize=breeding.TOURNAMENT)
         child: Individual = deepcopy(mother)
         if random.random() < self.rates.crossover:
@@ -78,22 +88,25 @@ class Serial:
     def _evaluate(self, individuals: list[Individual], give_up: Callable[[], bool]) -> None:
         decoded = self.device.evaluate(np.array([each.genome for each in individuals]), give_up)
         for each, score, contributions in zip(individuals, decoded.scores, decoded.contributions, strict=True):
-            each.fitness.values, each.contributions, each.is_faulty = (
-                Score.of(score),
-                contributions,
-                contributions >= decoded.fault,
-            )
+            each.fitness.values = Score.of(score)
+            each.contributions = contributions
+            each.is_faulty = contributions >= decoded.fault
 
     def _survivors(self, youngest_first: list[Individual]) -> list[Individual]:
+        """Select the best individuals. One with the same fitness as a younger one is a copy, and copies rank last."""
         originals: dict[tuple[float, ...], Individual] = {}
-        copies = [each for each in youngest_first if originals.setdefault(each.fitness.values, each) is not each]
+        copies = []
+        for each in youngest_first:
+            original = originals.setdefault(each.fitness.values, each)
+            if original is not each:
+                copies.append(each)
         ranked: list[Individual] = tools.selBest(originals.values(), self.size) + tools.selBest(copies, self.size)
         return ranked[: self.size]
 
 
 @contextmanager
 def seeded(seed: str) -> Iterator[None]:
-    """DEAP draws from Python's global generator, which belongs to the caller."""
+    """Seed Python's global generator, from which DEAP draws, and restore the caller's state afterwards."""
     before = random.getstate()
     random.seed(seed)
     try:
@@ -103,20 +116,29 @@ def seeded(seed: str) -> Iterator[None]:
 
 
 def cross(problem: Problem, child: Individual, father: Individual) -> None:
-    """Hand over each stretch in which the father did better."""
+    """Cross the father into the child, in place, one random stretch of segments at a time.
+
+    The child takes each stretch whose cost contribution is lower in the father. A coin decides instead for a share of
+    the stretches, and for all of them if the problem is not separable (see `breeding.is_separable`).
+    """
     segments, start = len(child.genome), 0
     while start < segments:
         stretch = slice(start, start + breeding.stretch_length(segments, random.random()))
         if not breeding.is_separable(problem) or random.random() < breeding.BLIND_SHARE:
-            is_handed_over = random.random() < 0.5
+            takes_fathers = random.random() < 0.5
         else:
-            is_handed_over = father.contributions[stretch].sum() < child.contributions[stretch].sum()
-        if is_handed_over:
+            takes_fathers = father.contributions[stretch].sum() < child.contributions[stretch].sum()
+        if takes_fathers:
             child.genome[stretch], child.is_faulty[stretch] = father.genome[stretch], father.is_faulty[stretch]
         start = stretch.stop
 
 
 def mutate(problem: Problem, child: Individual, rate: float) -> None:
+    """Mutate the child's genome in place.
+
+    Now and then the pace or patience of all segments, or of a stretch of them, is set to one new value. A late or
+    unplaced segment may move forward in the order. Otherwise one gene of a segment changes with probability `rate`.
+    """
     if rate == 0:
         return
     genome, segments = child.genome, problem.segments

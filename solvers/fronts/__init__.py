@@ -1,1 +1,1 @@
-"""The trade-off between two objectives."""
+"""Finding the Pareto front between two objectives, by NSGA-II and local search."""

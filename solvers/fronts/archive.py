@@ -1,4 +1,4 @@
-"""The points that no other dominates."""
+"""The archive of non-dominated solutions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +8,12 @@ import numpy as np
 from pulseplan.solvers.compiled.layout import Placements
 from pulseplan.solvers.fronts.balance import Values
 
-_EQUAL = 1e-9  # relative
+_EQUAL = 1e-9  # values within this relative difference count as equal
 
 
 class Point(NamedTuple):
+    """A solution on the front, with its two objective values and the balance that it was built for."""
+
     faults: tuple[float, float]  # jobs left out, and late jobs
     values: Values
     balance: float
@@ -19,7 +21,10 @@ class Point(NamedTuple):
 
 
 def undominated(faults: Sequence[tuple[float, ...]], values: Sequence[Values]) -> list[int]:
-    """Their indices, by the first value. Only those with the fewest faults count, and of equal ones the first."""
+    """Return the indices of the non-dominated points, in ascending order of the first objective.
+
+    Only the points with the fewest faults are considered. Of equal points, the first is kept.
+    """
     kept: list[int] = []
     fewest = min(faults, default=())
     for index in sorted((index for index, own in enumerate(faults) if own == fewest), key=values.__getitem__):
@@ -35,9 +40,13 @@ def _is_less(value: float, other: float) -> bool:
 
 
 def best_of(points: list[Point], most: int) -> list[Point]:
-    """The undominated points, less those that add the least area until `most` are left. The two ends stay."""
+    """Return at most `most` non-dominated points.
+
+    Those that contribute the least hypervolume are dropped first, and the two ends of the front always stay.
+    """
     kept = [points[index] for index in undominated([each.faults for each in points], [each.values for each in points])]
     while len(kept) > most:
         first, second = np.array([each.values for each in kept]).T
-        del kept[1 + int(np.argmin(np.diff(first)[1:] * -np.diff(second)[:-1]))]
+        areas = np.diff(first)[1:] * -np.diff(second)[:-1]  # that each inner point alone dominates
+        del kept[1 + int(np.argmin(areas))]
     return kept

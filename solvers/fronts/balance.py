@@ -1,6 +1,7 @@
-"""Two objectives as one, by a balance from 0 to 1, so that the decoder can aim at any part of the front.
+"""Scalarising two objectives by a balance from 0 to 1, so that the decoder can aim at any part of the front.
 
-Between two tariffs the balance is a weight. Against the makespan it is a time by which all jobs should end.
+Between two tariffs the balance is the weight of a weighted sum. When one objective is the makespan, the balance sets a
+time by which all jobs should end, as in the epsilon-constraint method.
 """
 
 import copy
@@ -23,6 +24,8 @@ _LOOKAHEAD_SLOTS = 1024
 
 
 class Balancer:
+    """Makes the single-objective problem for any balance, and measures both objectives of a solution."""
+
     def __init__(self, campaign: Campaign, objectives: tuple[Objective, Objective]) -> None:
         self.objectives, self.has_makespan = objectives, "makespan" in objectives
         priced = {
@@ -31,7 +34,7 @@ class Balancer:
         self.tariffs = {name: tariff_of(variant) for name, variant in priced.items()}
         self.instance = Instance(next(iter(priced.values())))
         problem = self.instance.problem
-        if self.has_makespan:  # the cheap end of the front may lie far beyond the usual two days
+        if self.has_makespan:  # the cheap end of the front may lie far beyond the usual lookahead of two days
             reach = max(problem.lookahead_slots, min(problem.slots, _LOOKAHEAD_SLOTS))
             self.instance.problem = problem = problem._replace(lookahead_slots=reach)
         self._tails = _tails(problem)
@@ -40,6 +43,11 @@ class Balancer:
         self._soonest = float(np.clip(soonest, 1e-6, self._latest))
 
     def problem_at(self, balance: float) -> Problem:
+        """Return the problem that the decoder solves for this balance.
+
+        With the makespan, 0 minimises it. Higher balances move the target end geometrically from the makespan's lower
+        bound to the latest due time.
+        """
         problem = self.instance.problem
         if not self.has_makespan:
             first, second = (tariff / (np.abs(tariff).mean() or 1) for tariff in self.tariffs.values())
@@ -49,7 +57,10 @@ class Balancer:
         return self._ending_by(self._soonest * (self._latest / self._soonest) ** balance)
 
     def instance_at(self, balance: float, end: float | None) -> Instance:
-        """For local search. Given an `end`, it counts as late to finish after that."""
+        """Return the instance for local search at this balance.
+
+        Given an `end` in slots, the balance is ignored, and a segment that finishes after that end counts as late.
+        """
         instance = copy.copy(self.instance)
         if end is None:
             instance.problem = self.problem_at(balance)
@@ -59,7 +70,7 @@ class Balancer:
         return instance
 
     def values_of(self, profile: ResourceProfile, placed: Placements) -> Values:
-        """A makespan is in slots."""
+        """Return both objective values of a solution and its resource profile. A makespan is in slots."""
         problem = self.instance.problem
         power_w = np.zeros(problem.tariff.shape)
         add_power(problem, profile, placed, power_w)
@@ -70,6 +81,7 @@ class Balancer:
         return first, second
 
     def _ending_by(self, end: float) -> Problem:
+        """Return the problem with its due times brought forward, so that every chain of jobs can finish by `end`."""
         segments = self.instance.problem.segments.copy()
         segments["due"] = np.minimum(segments["due"], end - self._tails).clip(-1)
         return self.instance.problem._replace(segments=segments)
@@ -80,7 +92,7 @@ def _makespan(assignments: Array) -> float:
 
 
 def _tails(problem: Problem) -> Array:
-    """The least time that each segment's descendants need after it."""
+    """Return the least time, in slots, that each segment's descendants need after it."""
     segments, tails = problem.segments, np.zeros(len(problem.segments))
     for number in np.flatnonzero(segments["end_child"] > segments["first_child"])[::-1]:
         children = problem.relatives[segments[number].first_child : segments[number].end_child]

@@ -1,4 +1,4 @@
-"""NSGA-II from DEAP over the compiled decoder. An individual is a genome and a balance."""
+"""NSGA-II, with DEAP's selection operators and the compiled decoder."""
 
 import random
 from copy import deepcopy
@@ -24,10 +24,12 @@ from pulseplan.solvers.search.decoder import decode
 _POPULATION = 64  # DEAP's tournament needs a multiple of four
 _SHIFT_CHANCE = 0.6  # that a child moves along the front
 _NEAR = 0.15  # parents whose balances differ by more do not cross: their genomes suit other parts of the front
-_MOST_KEPT = 400
+_MOST_KEPT = 400  # points in the archive
 
 
 class Fitness(base.Fitness):  # type: ignore[misc]
+    """Two objectives to minimise, under constrained domination: fewer unplaced and late jobs always dominate."""
+
     weights = (-1.0, -1.0)
     faults = (np.inf, np.inf)
 
@@ -36,18 +38,24 @@ class Fitness(base.Fitness):  # type: ignore[misc]
 
 
 class Individual(serial.Individual):
+    """A genome, and the balance between the objectives at which it is decoded."""
+
     def __init__(self, genome: Array, balance: float) -> None:
         super().__init__(genome)
         self.balance, self.fitness = balance, Fitness()
 
 
 class Nsga:
+    """An NSGA-II search. Creating it evaluates the initial population, and `archive` holds the front so far."""
+
     def __init__(self, balancer: Balancer, threads: int, rng: np.random.Generator, stop: Stop) -> None:
-        self.balancer, self.cpu, self.rng = balancer, Cpu(balancer.instance, threads), rng
+        self.balancer, self.rng = balancer, rng
+        self.cpu = Cpu(balancer.instance, threads)
         self.archive: list[Point] = []
         self.population = self._select(self._evaluate(self._initial_population(), stop))
 
     def advance(self, stop: Stop) -> None:
+        """Run one generation. Each child may be crossed, and then either shifts its balance or mutates."""
         problem, rates = self.cpu.problem, rates_for(self.cpu.problem, Options())
         with serial.seeded(str(self.rng.integers(2**63))):
             mothers, fathers = (tools.selTournamentDCD(self.population, _POPULATION) for _ in range(2))
@@ -62,8 +70,9 @@ class Nsga:
         self.population = self._select(self._evaluate(children, stop) + self.population)
 
     def _initial_population(self) -> list[Individual]:
-        """Each priority rule across the whole front, its ends first."""
-        rules, initial_population = priority_rules(self.cpu.problem), []
+        """Return each priority rule at balances across the whole front, the two ends first."""
+        rules = priority_rules(self.cpu.problem)
+        initial_population = []
         for balance in [0.0, 1.0, *self.rng.permutation(np.linspace(0, 1, _POPULATION // 2)[1:-1]).tolist()]:
             for rule in rules:
                 genome = np.zeros((len(rule), GENES), np.float32)
@@ -73,14 +82,18 @@ class Nsga:
         return initial_population
 
     def _select(self, individuals: list[Individual]) -> list[Individual]:
-        """Copies come last. The log-time sort would ignore `dominates`."""
+        """Select the next population from the distinct individuals, repeating them only if there are too few.
+
+        It uses DEAP's standard sort, since the faster logarithmic one would ignore `Fitness.dominates`.
+        """
         distinct = list({(each.fitness.faults, each.fitness.values): each for each in reversed(individuals)}.values())
         chosen: list[Individual] = tools.selNSGA2(distinct, _POPULATION) if distinct else []
         return (chosen * _POPULATION)[:_POPULATION]
 
     def _evaluate(self, individuals: list[Individual], stop: Stop) -> list[Individual]:
-        """Those that there was time for."""
-        pending, points = iter(enumerate(individuals)), dict[int, Point]()
+        """Decode the individuals and add them to the archive. Returns those that there was time for."""
+        pending = iter(enumerate(individuals))  # shared by the threads
+        points: dict[int, Point] = {}
 
         def work(workspace: Workspace, halt: Array) -> None:
             one = new_population(self.cpu, 0, 1)

@@ -1,4 +1,4 @@
-"""Local search from each point of a front."""
+"""Improving a Pareto front by simulated annealing from its points."""
 
 from bisect import bisect
 from functools import partial
@@ -16,12 +16,14 @@ from pulseplan.solvers.heuristics.local_search import lane_count, typical_change
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.runtime.threads import run_together
 
-_HOT, _COLD = 0.03, 0.002  # temperatures, as in local search
+_HOT, _COLD = 0.03, 0.002  # the first and last temperature, as shares of a typical change in value
 _MOST_ROUNDS = 100
 _LEAST_MOVES, _MOST_MOVES = 50, 500  # in a round
 
 
-class _Aim(NamedTuple):
+class _Target(NamedTuple):
+    """One search: the point that it starts from, and the part of the front that it aims at."""
+
     start: Point
     balance: float
     end: float | None  # in slots, if one objective is the makespan
@@ -30,51 +32,66 @@ class _Aim(NamedTuple):
 def polished(
     balancer: Balancer, points: list[Point], count: int, threads: int, rng: np.random.Generator, stop: Stop
 ) -> list[Point]:
-    """About `count` searches, each with an equal part of the time: from the points, and into the gaps between them."""
-    aims = _aims_by_end(balancer, points, count) if balancer.has_makespan else _aims_by_weight(points, count)
-    lanes = min(lane_count(threads, stop), len(aims))
-    cuts = [len(aims) * lane // lanes for lane in range(lanes + 1)]
+    """Run about `count` local searches, and return the best point of each. Some of these may be dominated.
+
+    The searches share the time equally. They aim at the given points, and at the gaps between them.
+    """
+    targets = _targets_by_end(balancer, points, count) if balancer.has_makespan else _targets_by_weight(points, count)
+    sweeps = min(lane_count(threads, stop), len(targets))
+    cuts = [len(targets) * sweep // sweeps for sweep in range(sweeps + 1)]
     tasks = [
-        partial(_sweep, balancer, aims[first:end], own_rng, stop)
-        for (first, end), own_rng in zip(pairwise(cuts), rng.spawn(lanes), strict=True)
+        partial(_sweep, balancer, targets[first:end], own_rng, stop)
+        for (first, end), own_rng in zip(pairwise(cuts), rng.spawn(sweeps), strict=True)
     ]
-    return [point for found in run_together(tasks, threads, stop) for point in found or ()]
+    improved: list[Point] = []
+    for found in run_together(tasks, threads, stop):
+        if found:
+            improved += found
+    return improved
 
 
-def _sweep(balancer: Balancer, aims: list[_Aim], rng: np.random.Generator, stop: Stop, halt: Array) -> list[Point]:
-    """Each search may start where the last one ended, so that their gains add up along the front."""
+def _sweep(
+    balancer: Balancer, targets: list[_Target], rng: np.random.Generator, stop: Stop, halt: Array
+) -> list[Point]:
+    """Run searches along the front in turn. Each may start from the last one's result, so that gains add up."""
     found: list[Point] = []
-    for done, aim in enumerate(aims):
+    for done, target in enumerate(targets):
         if not halt[0]:
-            own_stop = Stop(stop.remaining_s / (len(aims) - done), stop.iterations or _MOST_ROUNDS)
-            found.append(_polish(balancer, aim, [aim.start, *found[-1:]], rng, own_stop, halt))
+            own_stop = Stop(stop.remaining_s / (len(targets) - done), stop.iterations or _MOST_ROUNDS)
+            found.append(_polish(balancer, target, [target.start, *found[-1:]], rng, own_stop, halt))
     return found
 
 
-def _aims_by_end(balancer: Balancer, points: list[Point], count: int) -> list[_Aim]:
+def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list[_Target]:
+    """Return targets for the least makespan, for each point's makespan, and for evenly spaced ones between."""
     at = balancer.objectives.index("makespan")
     points = sorted(points, key=lambda point: point.values[at])
     ends = [point.values[at] for point in points]
-    aims = [_Aim(point, point.balance, end) for point, end in zip(points, ends, strict=True)]
-    for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(aims) - 1, 0)).round()).tolist():
+    targets = [_Target(point, point.balance, end) for point, end in zip(points, ends, strict=True)]
+    for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(targets) - 1, 0)).round()).tolist():
         if end > ends[0] and end not in ends:
-            aims.append(_Aim(points[bisect(ends, end) - 1], 1.0, end))
-    return [_Aim(points[0], 0.0, None), *sorted(aims, key=lambda aim: aim.end or 0)]  # first the least makespan
+            targets.append(_Target(points[bisect(ends, end) - 1], 1.0, end))
+    return [
+        _Target(points[0], 0.0, None),
+        *sorted(targets, key=lambda target: target.end or 0),
+    ]  # first the least makespan
 
 
-def _aims_by_weight(points: list[Point], count: int) -> list[_Aim]:
-    """Each weight starts from the point whose own is nearest."""
+def _targets_by_weight(points: list[Point], count: int) -> list[_Target]:
+    """Return targets at evenly spaced weights, each starting from the point whose balance is nearest."""
     weights = np.linspace(0, 1, min(count, 2 * len(points) + 1)).tolist()
-    return [_Aim(min(points, key=lambda point: abs(point.balance - weight)), weight, None) for weight in weights]
+    return [_Target(min(points, key=lambda point: abs(point.balance - weight)), weight, None) for weight in weights]
 
 
 def _polish(
-    balancer: Balancer, aim: _Aim, starts: list[Point], rng: np.random.Generator, stop: Stop, halt: Array
+    balancer: Balancer, target: _Target, starts: list[Point], rng: np.random.Generator, stop: Stop, halt: Array
 ) -> Point:
-    instance = balancer.instance_at(aim.balance, aim.end)
+    """Anneal from whichever start scores best for this target, and return the best point found."""
+    instance = balancer.instance_at(target.balance, target.end)
     island, point = min(((Island(instance, each.placed), each) for each in starts), key=lambda pair: pair[0].score())
     scale = typical_change(instance.problem)
-    best_score, best, done = island.score(), point, 0
+    best_score, best = island.score(), point
+    done = 0
     moves = int(np.clip(len(instance.problem.segments) // 4, _LEAST_MOVES, _MOST_MOVES))
     while not stop(done) and not halt[0]:
         temperature = scale * _HOT * (_COLD / _HOT) ** stop.share_used(done)
@@ -82,8 +99,9 @@ def _polish(
             island.placed_value += island.improve(region, moves, halt)[1]
         done += 1
         if (score := island.score()) < best_score:
-            placed, deadlines = memory.copy_placements(island.placed), balancer.instance.problem.segments["deadline"]
+            placed = memory.copy_placements(island.placed)
+            deadlines = balancer.instance.problem.segments["deadline"]  # the real ones, without the target end
             late = (placed.assignments["finish"] > deadlines + instance.problem.epsilon).sum()
             values = balancer.values_of(island.profile, placed)
-            best_score, best = score, Point((score.unplaced, int(late)), values, aim.balance, placed)
+            best_score, best = score, Point((score.unplaced, int(late)), values, target.balance, placed)
     return best

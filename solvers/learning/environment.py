@@ -17,59 +17,84 @@ from pulseplan.solvers.simulating.compiled import advance
 
 _INSTANCES = 400
 _SCALE = 10.0  # of a reward: a tenth of the job's cost is 1
-_LATE, _LATENESS, _HOT, _PULSE = 0.1, 1.0, 0.02, 0.0002  # as shares of the job's cost
+# Penalties, as shares of the job's reference cost. Times count in multiples of the job's run time.
+_LATE = 0.1  # for being late at all
+_LATENESS = 1.0  # for the time late or throttled
+_HOT = 0.02  # for the time at a clock that is too hot to sustain
+_PULSE = 0.0002  # for each pulse
 
 
 @cache
 def _instance(series: int, number: int) -> Scenario:
+    """Return one training scenario of a series. The same arguments always give the same scenario."""
     return training_instance(np.random.default_rng([series, number]))
 
 
 class PulseEnv(gymnasium.Env[Array, Array]):
-    """An action is a level and a length. The reward charges cost, lateness, and the time for which a pulse is too hot.
+    """The environment in which a policy learns to choose a job's pulses. An action is a clock level and a length.
 
-    Cost is counted against what the same work costs at the job's most frugal clock and the mean price before its
-    deadline, so that a reward says how well a pulse was chosen, and not how long it was. The shield is in force.
-    Environments of different `series` share no job.
+    The reward penalises cost, lateness, and the time spent at a clock that is too hot to sustain.
+    Cost is counted against what the same work would cost at the job's least-energy clock and the mean price before its
+    deadline, so that a reward says how well a pulse was chosen, and not how long it was. The controller's safety shield
+    is in force.
+
+    Args:
+        series: Selects a family of scenarios. Environments of different series share no job.
+        instances: How many scenarios the episodes are drawn from.
     """
 
     def __init__(self, series: int = 0, instances: int = _INSTANCES) -> None:
         first_run.compile_now(first_run.SIMULATOR)
         self.observation_space = gymnasium.spaces.Box(-MOST_FEATURE, MOST_FEATURE, (TOKENS, FEATURES), np.float32)
         self.action_space = gymnasium.spaces.MultiDiscrete([LEVELS, len(LENGTHS_S)])
-        self._series, self._instances, self._halt = series, instances, np.zeros(1, np.bool_)
+        self._series, self._instances = series, instances
+        self._halt = np.zeros(1, np.bool_)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        """Start an episode with a random job of a random scenario. Returns the first observation and an empty dict."""
         super().reset(seed=seed)
         self._scenario = scenario = _instance(self._series, int(self.np_random.integers(self._instances)))
         self._number = number = int(self.np_random.integers(len(scenario.runs)))
-        self._job, self._draw = scenario.config.jobs[number], [int(self.np_random.integers(2**63))]
+        self._job = scenario.config.jobs[number]
+        self._run_seed = [int(self.np_random.integers(2**63))]
         self._states, self._memories = self._new_run()
         self._run, self._leg = self._states.run[0, 0], self._states.legs[0, number]
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
         points, slots = scenario.config.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
-        self._per_work = (points["cost_w"] / points["speed"]).min() * (window["price"] * (1 + window["cooling"])).mean()
-        self._reference_cost = self._per_work * self._leg.left_s
+        self._cost_per_work = (points["cost_w"] / points["speed"]).min() * (
+            window["price"] * (1 + window["cooling"])
+        ).mean()
+        self._reference_cost = self._cost_per_work * self._leg.left_s
         return self._states.tokens[0].copy(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        scenario, run, leg, control = self._scenario, self._run, self._leg, self._memories.controls[0, self._number]
-        cost, left_s, now_s, lasting_w = run.cost, leg.left_s, run.now_s, control.steady_w
+        """Simulate one pulse, and return Gymnasium's observation, reward, terminated, truncated and info.
+
+        After the last pulse, info holds `is_late`, and `cost_to_par`: the job's cost over its reference cost.
+        """
+        scenario, run, leg = self._scenario, self._run, self._leg
+        control = self._memories.controls[0, self._number]
+        # The records are views that `advance` changes, so note the figures from before the pulse.
+        cost, left_s, now_s = run.cost, leg.left_s, run.now_s
+        sustainable_w = control.steady_w
         self._states.order[0] = action
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
-        is_hot = scenario.config.points[control.order].gpu_w > lasting_w and not control.is_pressed
-        charge = (run.cost - cost - self._per_work * (left_s - leg.left_s)) / self._reference_cost + _PULSE
-        charge += _HOT * is_hot * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s
+        is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.is_pressed
+        penalty = (run.cost - cost - self._cost_per_work * (left_s - leg.left_s)) / self._reference_cost + _PULSE
+        if is_hot:
+            penalty += _HOT * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s
         figures = {}
         if run.is_over:
             lateness = max(leg.done_s - self._job.due_s, 0) / self._job.whole_s
-            charge += _LATE * (lateness > 0) + _LATENESS * (lateness + leg.throttled_s / self._job.whole_s)
+            late_penalty = _LATE if lateness > 0 else 0.0
+            penalty += late_penalty + _LATENESS * (lateness + leg.throttled_s / self._job.whole_s)
             figures = {"cost_to_par": float(run.cost / self._reference_cost), "is_late": bool(lateness > 0)}
-        return self._states.tokens[0].copy(), -_SCALE * float(charge), bool(run.is_over), False, figures
+        return self._states.tokens[0].copy(), -_SCALE * float(penalty), bool(run.is_over), False, figures
 
     def _new_run(self) -> tuple[State, Memory]:
-        states, memories = new_runs(self._scenario, [self._draw])
+        """Return a simulation that begins at the chosen job's start, with every other job marked as ended."""
+        states, memories = new_runs(self._scenario, [self._run_seed])
         states.legs["status"], states.legs["waits"] = ENDED, -1
         states.legs["status"][0, self._number], states.legs["waits"][0, self._number] = BLOCKED, 0
         run, setting = states.run[0, 0], self._scenario.world.setting[0]

@@ -1,4 +1,4 @@
-"""What the policy trains on: made-up jobs, clock curves, nodes and prices, with one job at a time."""
+"""Synthetic training instances for the policy: random jobs, clock curves, nodes and prices."""
 
 import math
 from datetime import UTC, datetime
@@ -22,9 +22,13 @@ _JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
 
 
 def training_instance(rng: np.random.Generator) -> Scenario:
-    """One node, whose jobs are all released at random times of one week. An episode runs only one of them."""
+    """Draw a scenario of one node, whose jobs have time windows that follow one another without overlap.
+
+    An episode runs only one of the jobs.
+    """
     clocks_mhz = np.linspace(rng.uniform(500, 750), 1400, rng.integers(5, 11))
-    idle_w, host_w, nodes = rng.uniform(30, 70), rng.uniform(100, 700), ("node",)
+    idle_w, host_w = rng.uniform(30, 70), rng.uniform(100, 700)
+    nodes = ("node",)
     apps = {str(job): {"gpu": _curve(rng, clocks_mhz / 1400, idle_w)} for job in range(_JOBS)}
     runtime_s = np.exp(rng.uniform(math.log(600), math.log(12 * _HOUR_S), _JOBS))
     slowest = np.array([own["gpu"].speed[0] for own in apps.values()])
@@ -59,17 +63,25 @@ def training_instance(rng: np.random.Generator) -> Scenario:
 
 
 def _curve(rng: np.random.Generator, clocks: np.ndarray, idle_w: float) -> AppCurve:
-    """Part of the time waits for memory. Watts follow the clock, and past a knee the voltage too."""
-    bound = rng.choice([rng.uniform(0, 1), rng.uniform(0.6, 1)])
-    speed = 1 / (bound / clocks + 1 - bound)
-    voltage = 1 + rng.uniform(0.1, 0.4) * ((clocks - (knee := rng.uniform(0.65, 0.85))) / (1 - knee)).clip(0) ** 1.5
+    """Draw an app's speed and power at these clocks, which are shares of the top clock.
+
+    Part of the run time is memory-bound, and does not depend on the clock. Power follows the clock and, past a knee,
+    the square of a rising voltage too.
+    """
+    compute_share = rng.choice([rng.uniform(0, 1), rng.uniform(0.6, 1)])
+    speed = 1 / (compute_share / clocks + 1 - compute_share)
+    voltage_rise = rng.uniform(0.1, 0.4)
+    knee = rng.uniform(0.65, 0.85)
+    voltage = 1 + voltage_rise * ((clocks - knee) / (1 - knee)).clip(0) ** 1.5
     shape = (0.25 + 0.75 * clocks) * voltage**2
     return AppCurve(speed, idle_w + (rng.uniform(200, 480) - idle_w) * shape / shape[-1])
 
 
 def _prices(rng: np.random.Generator, horizon_s: float) -> Signal:
-    """Flat in a third of the lessons, as for least energy."""
+    """Draw hourly prices from a few sine waves and noise. One time in three they are flat, as for least energy."""
     hours = np.arange(math.ceil(horizon_s / _HOUR_S), dtype=np.float64)
-    swing = rng.uniform(0.05, 0.5) * (rng.random() > 1 / 3)
+    swing = rng.uniform(0.05, 0.5)
+    if rng.random() <= 1 / 3:
+        swing = 0.0
     waves = sum(np.sin(2 * np.pi * (hours / period + rng.random())) * rng.uniform(0.3, 1) for period in (12, 24, 61))
     return Signal(hours * _HOUR_S, 0.15 * (1 + swing * (waves + rng.normal(0, 0.2, len(hours)))).clip(0.05))

@@ -1,4 +1,7 @@
-"""The transformer in torch, as a policy for Stable-Baselines3. `models.control.policy` is the same in numpy."""
+"""The policy's transformer in torch, for training with Stable-Baselines3.
+
+`models.control.policy` runs the same network in numpy.
+"""
 
 from typing import Any
 
@@ -14,6 +17,8 @@ _CRITIC_WIDTH = 128
 
 
 class _Layer(nn.Module):
+    """A pre-norm transformer block: self-attention, then a feed-forward network, each with a residual connection."""
+
     def __init__(self) -> None:
         super().__init__()
         self.attend, self.merge = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
@@ -28,7 +33,10 @@ class _Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Each level's token gives that level's score, so the policy does not depend on how many clocks a GPU has."""
+    """The actor, which maps an observation's tokens to scores for each clock level and each pulse length.
+
+    Each level's score comes from that level's own token, so the policy does not depend on how many clocks a GPU has.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,11 +50,12 @@ class Transformer(nn.Module):
         return torch.cat([self.level(state[:, :LEVELS])[..., 0], self.length(state.mean(dim=1))], dim=1)
 
     def as_policy(self) -> Policy:
+        """Return a copy of the weights as a numpy policy."""
         return Policy({name: weight.numpy().copy() for name, weight in self.state_dict().items()})
 
 
 class _Networks(nn.Module):
-    """The actor's scores, and features for the critic, which is needed only in training."""
+    """The actor and the critic, as an MLP extractor for Stable-Baselines3. The critic is needed only in training."""
 
     latent_dim_pi, latent_dim_vf = LEVELS + len(LENGTHS_S), _CRITIC_WIDTH
 
@@ -71,6 +80,8 @@ class _Networks(nn.Module):
 
 
 class TransformerPolicy(ActorCriticPolicy):
+    """An actor-critic policy for PPO, with the transformer as its actor."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["ortho_init"] = False
         super().__init__(*arguments, **options)
@@ -80,5 +91,6 @@ class TransformerPolicy(ActorCriticPolicy):
         self.mlp_extractor = _Networks()  # type: ignore[assignment]
 
     def as_policy(self) -> Policy:
+        """Return a copy of the actor as a numpy policy."""
         assert isinstance(self.mlp_extractor.actor, Transformer)
         return self.mlp_extractor.actor.as_policy()

@@ -1,4 +1,4 @@
-"""The solver `rl`: backfilling gives the order and the nodes, and the learned policy each pulse."""
+"""The solver `rl`: backfilling chooses the jobs' order and nodes, and the learned policy chooses each pulse."""
 
 import warnings
 
@@ -30,11 +30,15 @@ _CONTROL_OPTIONS = ControlOptions(LEARNED, Disturbances(), margin=0.0, margin_s=
 def roll_out(
     context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Schedule:
+    """Simulate the top-clock baseline under the learned policy, and return the pulses that ran as a schedule.
+
+    A schedule that breaks a limit is repaired. If that fails, or time runs out, it warns and returns the baseline.
+    """
     base, instance = Evaluated.of(campaign, context.backfiller.top_clock().schedule), context.backfiller.instance
     if not base.replay.valid:
-        return _kept(base, "backfilling does not fit the horizon")
+        return _fall_back(base, "backfilling does not fit the horizon")
     if stop.interrupted:
-        return _kept(base, "planning was interrupted")
+        return _fall_back(base, "planning was interrupted")
     progress(Progress("rolling out"))
     scenario = Scenario(campaign, base.replay, _CONTROL_OPTIONS, Disturbances())
     jobs, policy = scenario.config.jobs, context.options.policy or Policy.read()
@@ -44,20 +48,22 @@ def roll_out(
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_together([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
-        return _kept(base, "the time ran out")
+        return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
     if not rolled.replay.valid:  # a job whose wait has run out starts all the same
         repaired = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
         rolled = Evaluated.of(campaign, instance.to_schedule(repaired.placed))
-    return rolled.schedule if rolled.replay.valid else _kept(base, "its pulses break a limit")
+    return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")
 
 
-def _kept(base: Evaluated, cause: str) -> Schedule:
+def _fall_back(base: Evaluated, cause: str) -> Schedule:
+    """Warn that the policy was not used, and return the baseline's schedule."""
     warnings.warn(f"the policy was not used, since {cause}; this is top-clock backfilling", PulseplanWarning, 3)
     return base.schedule
 
 
 def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
+    """Turn the simulator's log of operating points into a schedule, merging equal consecutive slots into pulses."""
     slots = pd.DataFrame({name: log[name] for name in ("leg", "time_s", "point")}).sort_values(["leg", "time_s"])
     pulses = slots.groupby((slots["point"].diff() != 0).cumsum()).agg(
         leg=("leg", "first"), point=("point", "first"), start_s=("time_s", "first"), last_s=("time_s", "last")

@@ -1,4 +1,4 @@
-"""Training the policy by PPO."""
+"""Training the policy by proximal policy optimisation (PPO)."""
 
 import time
 from collections.abc import Callable
@@ -16,24 +16,27 @@ from pulseplan.solvers.learning.environment import PulseEnv
 from pulseplan.solvers.learning.network import TransformerPolicy
 
 ENVIRONMENTS, _ROLLOUT_STEPS = 32, 64
-ROLLOUT = ENVIRONMENTS * _ROLLOUT_STEPS
+ROLLOUT = ENVIRONMENTS * _ROLLOUT_STEPS  # the steps between two updates of the policy
 _VALIDATIONS = 20  # in one training
 _LEARNING_RATE = 1.5e-3
-_INSTANCES_PER_STEP, _MOST_INSTANCES = 0.002, 600
+_INSTANCES_PER_STEP, _MOST_INSTANCES = 0.002, 600  # a longer training draws on more scenarios
 
 
 class Validation(NamedTuple):
-    """Means over the same jobs every time, which training never sees."""
+    """The policy's mean results on the validation set: always the same jobs, which training never sees."""
 
-    steps: int
-    time_s: float
+    steps: int  # of training before this validation
+    time_s: float  # likewise
     reward: float
-    cost_to_par: float
+    cost_to_par: float  # a job's cost over its reference cost
     late_share: float
 
 
 def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
-    """The mean reward, cost and share of late jobs, with the policy's likeliest choices."""
+    """Run the policy on `episodes` validation jobs, always taking its most likely action.
+
+    Returns the mean reward, the mean ratio of cost to reference cost, and the share of late jobs.
+    """
     environments = [PulseEnv(series=1, instances=max(episodes // 8, 1)) for _ in range(episodes)]
     tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
     reward, endings = 0.0, []
@@ -49,25 +52,24 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
 
 
 class _Validator(BaseCallback):
+    """A callback that validates the policy at intervals, and keeps each result with that policy's weights."""
+
     def __init__(self, steps: int, report: Callable[[int, Validation], None]) -> None:
         super().__init__()
         self._steps, self._report, self._began_s = steps, report, time.monotonic()
-        self.exams: list[tuple[Validation, Policy]] = []
+        self.history: list[tuple[Validation, Policy]] = []
 
     def validate(self) -> None:
         assert isinstance(self.model.policy, TransformerPolicy)
-        policy, episodes = self.model.policy.as_policy(), int(np.clip(self._steps // 1000, 64, 400))
-        self.exams.append(
-            (
-                Validation(self.model.num_timesteps, time.monotonic() - self._began_s, *validate(policy, episodes)),
-                policy,
-            )
-        )
+        policy = self.model.policy.as_policy()
+        episodes = int(np.clip(self._steps // 1000, 64, 400))
+        result = Validation(self.model.num_timesteps, time.monotonic() - self._began_s, *validate(policy, episodes))
+        self.history.append((result, policy))
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= len(self.exams) * max(self._steps / _VALIDATIONS, 4 * ROLLOUT):
+        if self.model.num_timesteps >= len(self.history) * max(self._steps / _VALIDATIONS, 4 * ROLLOUT):
             self.validate()
-        self._report(self.model.num_timesteps, self.exams[-1][0])
+        self._report(self.model.num_timesteps, self.history[-1][0])
 
     def _on_step(self) -> bool:
         return True
@@ -76,8 +78,13 @@ class _Validator(BaseCallback):
 def train_policy(
     steps: int, seed: int, threads: int, report: Callable[[int, Validation], None]
 ) -> tuple[Policy, list[Validation]]:
-    """The policy that did best in an exam, and all exams, the untrained policy's first. Ctrl-C ends it early."""
-    instances, threads_before = int(np.clip(_INSTANCES_PER_STEP * steps, 16, _MOST_INSTANCES)), torch.get_num_threads()
+    """Train a policy for about `steps` environment steps. Ctrl-C ends the training early.
+
+    `report` is called before each rollout, with the steps so far and the latest validation. Returns the policy with the
+    best validation reward, and all validations in order, the untrained policy's first.
+    """
+    instances = int(np.clip(_INSTANCES_PER_STEP * steps, 16, _MOST_INSTANCES))
+    threads_before = torch.get_num_threads()
     model = PPO(
         TransformerPolicy,
         DummyVecEnv([lambda: PulseEnv(instances=instances)] * ENVIRONMENTS),
@@ -91,15 +98,16 @@ def train_policy(
         seed=seed,
         device="cpu",
     )
-    examiner = _Validator(steps, report)
+    validator = _Validator(steps, report)
     try:
         torch.set_num_threads(threads)
         with threadpool_limits(1, "blas"):
-            model.learn(steps, examiner)
+            model.learn(steps, validator)
     except KeyboardInterrupt:
-        if not examiner.exams:
+        if not validator.history:
             raise
     finally:
         torch.set_num_threads(threads_before)
-    examiner.validate()
-    return max(examiner.exams, key=lambda pair: pair[0].reward)[1], [validation for validation, _ in examiner.exams]
+    validator.validate()
+    _, best = max(validator.history, key=lambda pair: pair[0].reward)
+    return best, [validation for validation, _ in validator.history]

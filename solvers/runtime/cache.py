@@ -34,7 +34,10 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 
 
 def open_cache(function: Callable[..., Any]) -> Any:
-    """The cache of one function: where numba would keep it, or else among the temporary files."""
+    """Return the cache of a function's compiled code: in numba's usual folder, or else among the temporary files.
+
+    Raises InputError if no folder can be written.
+    """
     with suppress(RuntimeError):  # how numba says that it can write to none of its folders
         return _ForgivingCache(function)
     try:
@@ -49,9 +52,9 @@ def open_cache(function: Callable[..., Any]) -> Any:
 
 
 def _temporary_folder() -> Path:
-    """The same one in every run if it can be had, so that only the first has to compile.
+    """Return a private temporary folder: if possible the same in every run, so that only the first has to compile.
 
-    What is in it gets executed, so it must be a folder that nobody else can write to.
+    Its contents get executed, so it must be a folder that nobody else can write to.
     """
     if hasattr(os, "getuid"):
         folder = Path(tempfile.gettempdir(), f"pulseplan-cache-{os.getuid()}")

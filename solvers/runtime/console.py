@@ -13,13 +13,16 @@ _NOTICE = "First run: compiling the solvers, once. The time limit does not run m
 
 @cache
 def shared_console() -> Console:
-    """Bars on one console stack up. On separate consoles they would draw over each other."""
+    """Return the console for all progress bars. On separate consoles they would draw over each other."""
     return Console(stderr=True, force_jupyter=False)
 
 
 @contextmanager
 def compilation_bar(total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes the number of compiled parts. Away from a terminal there is only a notice."""
+    """Announce first-run compilation, and show a progress bar if standard error is a terminal.
+
+    Yields a function to call with the number of entry points compiled so far, out of `total`.
+    """
     if sys.stderr is None:
         yield lambda done: None
         return

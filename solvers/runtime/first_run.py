@@ -1,4 +1,7 @@
-"""One-time compilation. It runs in other processes, so that it uses two cores and Ctrl-C is still answered."""
+"""Compiling the solvers on the first run, in stages: groups of entry points that a solver needs together.
+
+Compilation runs in other processes, so that it can use two cores while this process still answers Ctrl-C.
+"""
 
 import subprocess
 import threading
@@ -38,30 +41,43 @@ GPU, SIMULATOR, ASSIGNMENT = "gpu", "simulator", "assignment"
 _SLOWEST = "anneal"  # it gets a process of its own
 _POLL_S = 0.1
 
-_compilers: dict[str, subprocess.Popen[bytes]] = {}
+_compilers: dict[str, subprocess.Popen[bytes]] = {}  # by stage
 
 
 def is_ready(stage: str) -> bool:
+    """Return whether all of a stage's entry points can be called without compiling."""
     return all(is_compiled(entry) for entry in _entry_points(stage))
 
 
 def start_compiling(stages: Sequence[str], threads: int) -> None:
-    """Start on the stages that are not in the cache. The processes outlive an interrupted run, to spare the next."""
+    """Start compiling, in the background, the stages that are neither cached nor started already.
+
+    The processes outlive an interrupted run, so that the next run does not have to compile again.
+    """
     missing = [stage for stage in stages if stage not in _compilers and not is_ready(stage)]
     aside = [stage for stage in missing if stage == _SLOWEST and threads > 1]
-    for batch in filter(None, [[stage for stage in missing if stage not in aside], aside]):
+    others = [stage for stage in missing if stage not in aside]
+    for batch in (others, aside):
+        if not batch:
+            continue
         compiler = start_module("pulseplan.solvers.runtime.warmup", *batch)
         threading.Thread(target=compiler.wait, daemon=True).start()  # reaps it, without holding up the exit
         _compilers.update(dict.fromkeys(batch, compiler))
 
 
 def wait_for(stages: str | Sequence[str], stop: Stop, progress: ProgressCallback) -> bool:
-    """Wait for what `start_compiling` began, with every time limit on hold. False if Ctrl-C came first."""
+    """Wait until these stages are compiled, with every time limit on hold. Returns False if Ctrl-C came first.
+
+    A stage that no process from `start_compiling` delivers is compiled in this process.
+    """
     return _wait([stages] if isinstance(stages, str) else stages, lambda: stop.interrupted, progress)
 
 
 def compile_now(*stages: str, progress: ProgressCallback = lambda _: None) -> None:
-    """For callers that have nothing to give without the compiled code, and so wait even after a first Ctrl-C."""
+    """Compile these stages and wait for them, even after a first Ctrl-C.
+
+    This is for callers that have no result to give without the compiled code.
+    """
     start_compiling(stages, 2)
     _wait(stages, lambda: False, progress)
 

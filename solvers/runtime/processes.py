@@ -6,7 +6,10 @@ import sys
 
 
 def start_module(module: str, *arguments: str, pipes: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
-    """It finds the same packages as this process, and Ctrl-C at the terminal does not reach it."""
+    """Start `python -m module` with these arguments. `pipes` is used for its standard input and output.
+
+    The process finds the same packages as this one, and Ctrl-C at the terminal does not reach it.
+    """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

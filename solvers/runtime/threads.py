@@ -12,24 +12,27 @@ from pulseplan.solvers.compiled.layout import Array, ResourceProfile
 Outcome = TypeVar("Outcome")
 
 _POLL_S = 0.02
-_PROFILES_BYTES = 3 * 2**30
+_PROFILES_BYTES = 3 * 2**30  # the memory budget for the resource profiles of all threads
 
 
 def default_threads() -> int:
-    """The cores that this process may use, or NUMBA_NUM_THREADS."""
+    """Return the number of cores that this process may use, or NUMBA_NUM_THREADS if that is set."""
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def profiles_that_fit(wanted: int, profile: ResourceProfile) -> int:
+    """Return how many resource profiles of this size fit the memory budget: at least 1, and at most `wanted`."""
     return max(min(wanted, _PROFILES_BYTES // sum(array.nbytes for array in profile)), 1)
 
 
 def run_together(
     tasks: Sequence[Callable[[Array], Outcome]], threads: int, give_up: Callable[[], bool], *, race: bool = False
 ) -> list[Outcome | None]:
-    """Run tasks that each watch a halt flag. It is raised once `give_up()` is true or, in a race, once one is done.
+    """Run tasks on a pool of threads, and return their results in order.
 
-    The outcome of a task that did not start before that is None.
+    Each task is given a halt flag, an array of one bool, and should return soon after that is set. It is set once
+    `give_up()` is true or, with `race`, once any task has finished. The result of a task that had not started by then
+    is None.
     """
     halt = np.zeros(1, np.bool_)
     with ThreadPoolExecutor(threads) as pool:

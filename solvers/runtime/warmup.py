@@ -45,10 +45,11 @@ def _one_job_campaign() -> Campaign:
 
 
 def _finish_entry_points_only() -> None:
-    """Save a third of the time by optimising and assembling each kernel only as part of its entry point.
+    """Patch numba to optimise and assemble each kernel only as part of its entry point, saving a third of the time.
 
-    numba does both for every function together with all that it calls, so the innermost are done ten times over. This
-    touches its internals, and so only in this process: if it fails, the planner compiles in the usual way.
+    By itself numba does both for every function together with all that it calls, so the innermost are done ten times
+    over. The patch touches numba's internals, so it is applied only in this process. If it fails, the planner compiles
+    in the usual way.
     """
     optimise, assemble = CPUCodeLibrary._optimize_final_module, CPUCodeLibrary._finalize_final_module
     set_environment = JITCPUCodegen.set_env
@@ -74,7 +75,9 @@ def _finish_entry_points_only() -> None:
 
 def compile_stage(stage: str) -> None:
     """Compile a stage's entry points by calling them on a campaign of one job."""
-    instance, rng, stop = Instance(_one_job_campaign()), np.random.default_rng(0), Stop(iterations=1)
+    instance = Instance(_one_job_campaign())
+    rng = np.random.default_rng(0)
+    stop = Stop(iterations=1)
     if stage == "backfill":
         Backfiller(instance, compile_here=True).top_clock()
     elif stage == "bound":

@@ -1,4 +1,4 @@
-"""The simulator and its controllers as one entry point."""
+"""Compiling the simulator and its controllers with numba, as the single entry point `advance`."""
 
 import inspect
 from pathlib import Path
@@ -14,6 +14,7 @@ from pulseplan.solvers.compiled.jit import foreign_entry_point, inlined_kernel
 _MODULES = (admission, controllers, heat, observing, pace, series, sharing, agents, batch, course, room, wear)
 _CONSTANTS = (limits, layout, goals, disturbances)
 
+# These modules do not import numba, so their functions are registered as kernels here.
 for _module in _MODULES:
     for _function in vars(_module).values():
         _is_own = isinstance(_function, FunctionType) and _function.__module__ == _module.__name__

@@ -1,4 +1,7 @@
-"""Many runs of a scenario. Those of a batch go in step, so that the learned policy answers them all at once."""
+"""Simulating many runs of a scenario in parallel.
+
+The runs of a batch advance in lockstep, so that one call of the learned policy decides for all of them.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,14 +19,21 @@ from pulseplan.models.simulation.stepping.layout import State
 from pulseplan.solvers.runtime.threads import run_together
 from pulseplan.solvers.simulating.compiled import advance
 
-_BATCH_BYTES = 2**28
-_PLAIN_BATCH, _LEARNED_BATCH = 4, 50
+_BATCH_BYTES = 2**28  # the most memory for one batch
+_PLAIN_BATCH, _LEARNED_BATCH = 4, 50  # the most runs in a batch, without and with a learned policy
 
 
 def run_to_the_end(scenario: Scenario, states: State, memories: Memory, policy: Policy | None, halt: Array) -> None:
+    """Advance a batch of runs in place until all have ended, or until `halt[0]` is set.
+
+    Under the learned controller the simulator pauses at each decision, which `policy` then makes.
+    """
     while True:
         advance(scenario.world, scenario.config, states, memories, halt)
-        if halt[0] or not (is_asking := ~states.run["is_over"][:, 0]).any():
+        if halt[0]:
+            return
+        is_asking = ~states.run["is_over"][:, 0]
+        if not is_asking.any():
             return
         assert policy
         states.order[is_asking] = policy.choose(states.tokens[is_asking])
@@ -37,20 +47,28 @@ def simulate_runs(
     give_up: Callable[[], bool] = lambda: False,
     count_done: Callable[[int], None] = lambda _: None,
 ) -> Figures | None:
-    """Of the first seeds' runs, as many as ended before it had to give up. None if none did."""
+    """Simulate one run for each seed, and return their figures in the order of the seeds.
+
+    If `give_up()` becomes true, only the batches before the first unfinished one count, and the result is None if there
+    are none. `count_done` is called with the size of each batch as it ends.
+    """
     run_bytes = sum(array.nbytes for arrays in new_runs(scenario, seeds[:1]) for array in arrays)
     size = min(_LEARNED_BATCH if policy else _PLAIN_BATCH, max(_BATCH_BYTES // run_bytes, 1), -(-len(seeds) // threads))
 
-    def run_batch(own: Sequence[Seed], halt: Array) -> Figures | None:
-        states, memories = new_runs(scenario, own)
+    def run_batch(batch_seeds: Sequence[Seed], halt: Array) -> Figures | None:
+        states, memories = new_runs(scenario, batch_seeds)
         run_to_the_end(scenario, states, memories, policy, halt)
-        count_done(len(own))
+        count_done(len(batch_seeds))
         return figures_of(scenario, states) if states.run["is_over"].all() else None
 
     tasks = [partial(run_batch, seeds[first : first + size]) for first in range(0, len(seeds), size)]
     with threadpool_limits(1):  # the policy's matrices are too small to share out
-        outcomes = [*run_together(tasks, threads, give_up), None]
-    ended = list(filter(None, outcomes[: [each is None for each in outcomes].index(True)]))
+        outcomes = run_together(tasks, threads, give_up)
+    ended: list[Figures] = []
+    for outcome in outcomes:
+        if outcome is None:
+            break
+        ended.append(outcome)
     if not ended:
         return None
     tables, *arrays = zip(*ended, strict=True)

@@ -1,1 +1,1 @@
-"""What binds each late job. Times are in slots and jobs are segment numbers, as in the compiled layout."""
+"""Explaining why jobs are late. As in the compiled layout, times are in slots and jobs are segment numbers."""

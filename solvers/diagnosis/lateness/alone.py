@@ -12,6 +12,7 @@ from pulseplan.solvers.diagnosis.lateness.clocks import Clocks
 from pulseplan.solvers.diagnosis.lateness.effort import Effort
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
+# The cause, its wording, and whether heat and the power cap are enforced.
 _LIMITS: tuple[tuple[Cause, str, bool, bool], ...] = (
     ("heat", "the temperature limits allow", True, False),
     ("power_cap", "the power cap allows", False, True),
@@ -20,13 +21,15 @@ _LIMITS: tuple[tuple[Cause, str, bool, bool], ...] = (
 
 
 class Verdict(NamedTuple):
+    """Why one job is late: the cause, a sentence for the user, and the job that it waits for, if that is the cause."""
+
     cause: Cause
     reason: str
     predecessor: str | None = None
 
 
 def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: Effort) -> dict[int, Verdict]:
-    """The suspects that cannot meet their deadlines."""
+    """Return a verdict for each of the `suspects` that provably cannot meet its deadline, by segment number."""
     hopeless = (windows.earliest + windows.length > windows.deadline)[suspects]
     verdicts = {number: _at_top_speed(windows, number) for number in suspects[hopeless].tolist()}
     if (extremes.heat_can_bind or extremes.cap_can_bind.any()) and not effort.is_spent:
@@ -35,11 +38,13 @@ def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: Ef
 
 
 def _at_top_speed(windows: Windows, number: int) -> Verdict:
+    """Explain a job that is late even at top speed, because of its own length or of a predecessor."""
     release, length = windows.release[number], windows.length[number]
     takes = f"takes {windows.seconds(length)} at top speed"
     if release + length > windows.deadline[number]:
         reason = f"it cannot start before {windows.seconds(release)} and {takes}"
-        if (unrounded := windows.unrounded_release(number)) + length <= windows.deadline[number]:
+        unrounded = windows.unrounded_release(number)
+        if unrounded + length <= windows.deadline[number]:
             reason += f". Its release at {windows.seconds(unrounded)} rounds up to a slot, so a shorter slot_s may help"
         return Verdict("run_time", reason)
     parent, start = windows.id_of(windows.held_by[number]), windows.seconds(windows.earliest[number])
@@ -47,7 +52,7 @@ def _at_top_speed(windows: Windows, number: int) -> Verdict:
 
 
 def _under_limits(clocks: Clocks, suspects: set[int]) -> dict[int, Verdict]:
-    """Carry the soonest finishes down the suspects' chains."""
+    """Find the suspects that heat or the cap makes late, by propagating earliest finishes from their ancestors."""
     windows, verdicts = clocks.windows, {}
     free_from: dict[int, int] = {}  # the first slot in which a job's children can start
     for number in _with_ancestors(windows, suspects):
@@ -69,6 +74,7 @@ def _under_limits(clocks: Clocks, suspects: set[int]) -> dict[int, Verdict]:
 
 
 def _slowed(clocks: Clocks, number: int) -> Verdict | None:
+    """Return the limit that makes the job late even from its earliest start, or None if there is no proof."""
     windows = clocks.windows
     for cause, allow, heat, cap in _LIMITS:
         finish = clocks.soonest_finish(number, int(windows.earliest[number]), heat=heat, cap=cap)
@@ -79,7 +85,7 @@ def _slowed(clocks: Clocks, number: int) -> Verdict | None:
 
 
 def _with_ancestors(windows: Windows, numbers: set[int]) -> list[int]:
-    """Parents first."""
+    """Return these segments and all their ancestors, parents first."""
     found, waiting = set(numbers), list(numbers)
     while waiting:
         new = [parent for parent in windows.parents.get(waiting.pop(), ()) if parent not in found]

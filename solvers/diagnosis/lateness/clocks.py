@@ -1,7 +1,7 @@
-"""The soonest that heat and the cap can possibly let a job finish, whatever else runs.
+"""Lower bounds on a job's finish under the temperature limits and the power cap, whatever else runs.
 
-The steady state is no limit here: a cool sink allows a sprint. So each slot is judged from the coldest sink there can
-be, and a longer run by the heat that the sink can take up and pass on.
+The steady-state temperature is not a valid limit here, since a cool heat sink allows a short sprint. So each slot is
+judged from the coldest sink there can be, and a longer run by the heat that the sink can store and pass on.
 """
 
 import math
@@ -22,7 +22,7 @@ _MARGIN = 2 * TOLERANCE  # kelvin or watts
 
 
 class _Allowance(NamedTuple):
-    """What one kind of job can get on the best nodes of a pool."""
+    """What heat allows one kind of mode on the best nodes of its pool, and the power that it needs there."""
 
     speed: Floats  # [point]
     need_w: Floats  # [point] above the idle site
@@ -32,6 +32,8 @@ class _Allowance(NamedTuple):
 
 
 class Clocks:
+    """Bounds the finish of single jobs, from the highest clocks that heat and the cap could allow in each slot."""
+
     def __init__(self, windows: Windows, extremes: Extremes, effort: Effort) -> None:
         self.windows, self.extremes, self.effort = windows, extremes, effort
         self.instance, self.problem = windows.instance, windows.instance.problem
@@ -42,13 +44,18 @@ class Clocks:
         self._allowances: dict[tuple[int, int, int], _Allowance] = {}
 
     def soonest_finish(self, number: int, start: int, *, heat: bool = True, cap: bool = True) -> float:
-        """A lower bound, which is weaker once the effort is spent. Infinite if it cannot finish inside the horizon."""
+        """Return a lower bound on the finish of a segment that starts no sooner than slot `start`.
+
+        `heat` and `cap` say which limits to enforce. The bound is infinite if the segment cannot finish inside the
+        horizon, and it is weaker once the effort is spent.
+        """
         finish = min(self._finish_in(mode, start, heat, cap) for mode in self.windows.modes_of(number))
         return max(finish, start + float(self.windows.length[number]))
 
     def _finish_in(self, mode: Record, start: int, heat: bool, cap: bool) -> float:
         site, work = self.problem.pools[mode.pool].site, mode.work - mode.top_speed * self.windows.slack
-        if (allowance := self._allowance(mode)) is None:
+        allowance = self._allowance(mode)
+        if allowance is None:
             return start
         span = 2 * math.ceil(work / mode.top_speed) + 16
         while self.effort.spend(span * len(allowance.speed)):
@@ -61,27 +68,25 @@ class Clocks:
                 hold *= allowance.need_w <= spare_w
             length = _least_length(work, allowance.speed, hold)
             if length < math.inf or start + span >= self.problem.slots:
-                cooled = (allowance.slots_per_work * work - allowance.sprint_slots).max() if heat else 0.0
-                return start + max(length, float(cooled))
+                heat_length = (allowance.slots_per_work * work - allowance.sprint_slots).max() if heat else 0.0
+                return start + max(length, float(heat_length))
             span *= 4
         return start
 
     def _allowance(self, mode: Record) -> _Allowance | None:
+        """Return the mode's allowance, which is cached, or None if too little effort is left to compute it."""
         kind, pool = (mode.first_point, mode.width, mode.gpus), self.problem.pools[mode.pool]
         if kind not in self._allowances:
             cells = len(self._air[pool.site][0]) * (mode.end_point - mode.first_point)
             if not self.effort.spend(cells * (pool.end_node - pool.first_node)):
                 return None
-            self._allowances[kind] = self._work_out(mode, pool)
+            self._allowances[kind] = self._compute_allowance(mode, pool)
         return self._allowances[kind]
 
-    def _work_out(self, mode: Record, pool: Record) -> _Allowance:
+    def _compute_allowance(self, mode: Record, pool: Record) -> _Allowance:
         problem, members = self.problem, slice(pool.first_node, pool.end_node)
-        points, nodes, tau = (
-            problem.points[mode.first_point : mode.end_point],
-            problem.nodes[members],
-            self._tau[members],
-        )
+        points = problem.points[mode.first_point : mode.end_point]
+        nodes, tau = problem.nodes[members], self._tau[members]
         heat_w = (points["gpu_w"][:, None] - nodes["gpu_idle_w"]).clip(0)  # [point, node]
         power_w = mode.gpus * heat_w + nodes["host_extra_w"].clip(0)
         column = nodes["rack"] - pool.first_rack
@@ -92,10 +97,11 @@ class Clocks:
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
         headroom_k = (nodes["idle_ceiling_c"] - air_c).clip(0) + _MARGIN
         warmer_k = self._air[pool.site][0][:, None, None] + exhaust_k  # [air level, point, node]
-        sink_room_k, settled_k = headroom_k - nodes["r_fast_k_per_w"] * heat_w, warmer_k + nodes["r_k_per_w"] * heat_w
+        sink_headroom_k = headroom_k - nodes["r_fast_k_per_w"] * heat_w
+        settled_k = warmer_k + nodes["r_k_per_w"] * heat_w
         with np.errstate(divide="ignore", invalid="ignore"):
-            hold = np.where(settled_k <= sink_room_k, 1.0, -tau * np.log1p(-sink_room_k / settled_k))
-        hold[:, sink_room_k < 0] = 0
+            hold = np.where(settled_k <= sink_headroom_k, 1.0, -tau * np.log1p(-sink_headroom_k / settled_k))
+        hold[:, sink_headroom_k < 0] = 0
         hold[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
 
         # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length + stored`.
@@ -112,7 +118,10 @@ class Clocks:
 
 
 def _air_levels(inlet_c: Floats) -> tuple[Floats, np.ndarray]:
-    """A few levels by which every rack's air is above its coolest, and for each slot the highest that it reaches."""
+    """Round each slot's inlet temperature down to one of a few levels.
+
+    Returns the levels, in kelvin by which every rack's air is above its own coolest, and each slot's level as an index.
+    """
     warmer_k = (inlet_c - inlet_c.min(axis=0)).min(axis=1)
     levels_k = np.unique(warmer_k)
     if len(levels_k) > _AIR_LEVELS:
@@ -121,7 +130,11 @@ def _air_levels(inlet_c: Floats) -> tuple[Floats, np.ndarray]:
 
 
 def _least_length(work: float, speed: Floats, hold: Floats) -> float:
-    """From the first slot of `hold`. A job cannot pause, so a slot that allows no point throughout makes it wait."""
+    """Return the least time from the first slot of `hold` until the work is done, or inf if it does not fit.
+
+    `hold[slot, point]` is the share of the slot for which the point is allowed. A job cannot pause, so a slot that
+    allows no point throughout forces it to start later.
+    """
     if len(hold) == 0:
         return math.inf
     whole = np.where(hold >= 1, speed, 0.0).max(axis=1)

@@ -1,4 +1,4 @@
-"""Ways to count what jobs take of a group of pools, none of which a valid schedule can exceed."""
+"""The resources for energetic reasoning: measures of demand and capacity that no valid schedule can exceed."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,21 +14,24 @@ from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import GPUS, Array
 from pulseplan.solvers.diagnosis.extremes import Extremes
 
-_MOST_LINES = 6
+_MOST_LINES = 6  # kept of each lower hull
 
 
 class Count(NamedTuple):
-    """A job takes `demand` in every slot that it touches: what it frees inside one is of no use until the next."""
+    """One cumulative resource: each job's demand, and each slot's capacity.
+
+    A job takes its demand in every slot that it touches, since what it frees inside a slot is of no use until the next.
+    """
 
     key: tuple[object, ...]
     cause: Cause
     demand: Floats  # [segment]
     capacity: Floats  # [slot]
-    says: str  # may name the {need} and the {capacity}, both times hours
+    says: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
 
 
 class Group:
-    """Some pools, and the jobs that can run nowhere else."""
+    """A set of pools, with the demands of the jobs that can run nowhere else (`confined`)."""
 
     def __init__(self, instance: Instance, extremes: Extremes, pools: tuple[int, ...]) -> None:
         self.problem = problem = instance.problem
@@ -44,35 +47,45 @@ class Group:
         self.is_capped = bool(extremes.cap_can_bind[sites].any() and np.isfinite(self.spare_w).all())
 
     def gpu_counts(self, number: int) -> Iterator[Count]:
+        """Yield the plain count of GPUs, which is the same for every job."""
         says = "they need {need} GPU-hours even at top speed, and there are {capacity}"
         yield self._count(("gpus",), self._width * self._gpus, int(self._sizes @ self._node_gpus), says)
 
     def side_by_side_counts(self, number: int) -> Iterator[Count]:
-        """Counts that round sizes by this job's own, so that leftovers too small for it are not taken for room."""
+        """Yield counts of GPUs and of power in which all sizes are rounded by this job's own.
+
+        The roundings are dual feasible functions. They keep leftovers that are too small for the job from counting as
+        free capacity.
+        """
         says = "too few of them fit side by side on the nodes, even at top speed"
         gpus, width = int(self._gpus[number]), int(self._width[number])
-        for seat in dict.fromkeys([1, gpus]):
-            demand, seats = self._width * (self._gpus // seat), self._sizes * (self._node_gpus // seat)
-            own = width * (gpus // seat)
+        for block in dict.fromkeys([1, gpus]):
+            demand, blocks = self._width * (self._gpus // block), self._sizes * (self._node_gpus // block)
+            own = width * (gpus // block)
             for unit in dict.fromkeys([1, own]):
-                if seat * unit > 1:
-                    yield self._count(("units", seat, unit), demand // unit, (seats // unit).sum(), says)
-            if len(seats) == 1 and (least := min(own, int(seats[0]) - own + 1)) > 1:
-                # Fekete and Schepers: what leaves room for nothing of some least size takes everything.
-                rounded = np.where(demand > seats[0] - least, seats[0], demand * (demand >= least))
-                yield self._count(("wide", seat, least), rounded, seats[0], says)
+                if block * unit > 1:
+                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), says)
+            if len(blocks) == 1 and (least := min(own, int(blocks[0]) - own + 1)) > 1:
+                # Fekete and Schepers: a job that leaves less than `least` free counts as taking the whole pool,
+                # and a job smaller than `least` counts as nothing.
+                rounded = np.where(demand > blocks[0] - least, blocks[0], demand * (demand >= least))
+                yield self._count(("wide", block, least), rounded, blocks[0], says)
         if self.is_capped and (unit_w := self._least_w[number]) > 0:
             says = "too few of them fit side by side under the power cap, even at the lowest clock"
             demand_units, capacity = self._least_w // unit_w, (self.spare_w // unit_w).sum(axis=0)
             yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, says)
 
     def least_energy(self, numbers: Ints, inside: Floats, outside: Floats) -> Floats:
-        """Watt-slots above idle that these jobs draw in a stretch, given the time that each has in and outside it."""
+        """Return the least energy above idle, in watt-slots, that each of these jobs must draw within an interval.
+
+        `inside` and `outside` are the slots of each job's time window that lie inside and outside the interval.
+        """
         segments = self.problem.segments[numbers]
         counts = segments["end_mode"] - segments["first_mode"]
         firsts, job = counts.cumsum() - counts, np.repeat(np.arange(len(numbers)), counts)
         index = (segments["first_mode"] - firsts)[job] + np.arange(len(job))
-        modes, (curve_of, lines, _) = self.problem.modes[index], self._curves
+        modes = self.problem.modes[index]
+        curve_of, lines, _ = self._curves
         work = (modes["work"] - modes["top_speed"] * outside[job]).clip(0)
         intercepts_w, slopes_w = lines[:, curve_of[index]]
         gpu_energy = (intercepts_w * inside[job, None] + slopes_w * work[:, None]).max(axis=1).clip(0)
@@ -83,13 +96,18 @@ class Group:
 
     @cached_property
     def _least_w(self) -> Floats:
+        """The least power above idle that each segment draws while it runs."""
         curve_of, _, least_gpu_w = self._curves
         gpu_w: Floats = np.minimum.reduceat(least_gpu_w[curve_of], self._first_modes)
         return gpu_w * self._width * self._gpus
 
     @cached_property
     def _curves(self) -> tuple[Ints, Floats, Floats]:
-        """Each mode's curve; its hull [intercept or slope, curve, line] and least watts, a GPU with its host share."""
+        """The power curves, for one GPU with its share of the host.
+
+        The elements are each mode's curve, the lines of the lower hulls as [intercept or slope, curve, line], and each
+        curve's least watts.
+        """
         problem = self.problem
         _, examples, curve_of = np.unique(problem.modes["first_point"], return_index=True, return_inverse=True)
         lines, least_w = np.zeros((2, len(examples), _MOST_LINES)), np.zeros(len(examples))

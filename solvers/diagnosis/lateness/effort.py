@@ -1,16 +1,18 @@
-"""A budget that gives the same findings on any machine unless time runs out first."""
+"""A budget of computation, which gives the same findings on any machine unless time runs out first."""
 
 from pulseplan.solvers.interface import Stop
 
-_CELLS_PER_CALL = 3000  # what the overhead of a few numpy calls is worth
+_CELLS_PER_CALL = 3000  # the overhead of a few numpy calls, in cells
 
 
 class Effort:
+    """A budget counted in array elements (cells) processed. It is also spent once `stop` is true."""
+
     def __init__(self, cells: float, stop: Stop) -> None:
         self._cells_left, self._stop = cells, stop
 
     def spend(self, cells: int) -> bool:
-        """Whether work on arrays of this size may go ahead."""
+        """Charge for work on this many cells and return True, or return False if the budget does not cover it."""
         if self.is_spent or cells > self._cells_left:
             return False
         self._cells_left -= cells + _CELLS_PER_CALL

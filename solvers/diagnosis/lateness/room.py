@@ -1,4 +1,7 @@
-"""What a plan leaves in a late job's window, with every other job where it is. These are findings, not proofs."""
+"""Finding what blocks a late job in a given plan, with every other job left where it is.
+
+The results are observations about that plan, not proofs.
+"""
 
 import math
 from typing import NamedTuple
@@ -15,9 +18,9 @@ from pulseplan.solvers.diagnosis.lateness.effort import Effort
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
 NOT_EXAMINED = Verdict("unknown", "there was no time to look into it")
-_MOST_POINTS = 6
+_MOST_POINTS = 6  # operating points to try for each mode
 _FREE = "enough GPUs were free in time, but "
-# By whether some place with enough GPUs keeps the cap, and whether some keeps the temperature limits.
+# By whether some placement with enough GPUs keeps the cap, and whether some keeps the temperature limits.
 _BY_LIMITS_KEPT = {
     (True, False): Verdict("heat", _FREE + "a clock fast enough would break a temperature limit"),
     (False, True): Verdict("power_cap", _FREE + "a clock fast enough would break the power cap"),
@@ -26,14 +29,16 @@ _BY_LIMITS_KEPT = {
 }
 
 
-class _Kept(NamedTuple):
-    """Which limits a place with enough free GPUs keeps."""
+class _LimitsKept(NamedTuple):
+    """Which limits are kept by a placement that has enough free GPUs."""
 
     cap: bool
     heat: bool
 
 
 class Room:
+    """The GPUs, power and thermal headroom that a replayed plan leaves free in each slot."""
+
     def __init__(self, windows: Windows, replay: Replay) -> None:
         instance, campaign = windows.instance, windows.instance.campaign
         self.windows, self.problem = windows, instance.problem
@@ -55,10 +60,12 @@ class Room:
         for node, first, end in instance.down_spans:
             self.busy[first:end, node] = nodes["capacity"][node, GPUS]
         rack_w = self._by_slot(nodes["rack"][self._node], self._watts, len(problem.racks))
-        self.air_c, first_rack = instance.machines.inlet_c.copy(), 0
+        self.air_c = instance.machines.inlet_c.copy()
+        first_rack = 0
         self.spare_w, self.headroom_k = np.full((2, len(campaign.cluster.sites), problem.slots), np.inf)
         for index, site in enumerate(campaign.cluster.sites):
-            racks = slice(first_rack, first_rack := first_rack + len(site.racks))
+            racks = slice(first_rack, first_rack + len(site.racks))
+            first_rack += len(site.racks)
             self.air_c[:, racks] += rack_w[:, racks] @ site.recirculation_k_per_w.T
             series = replay.series[replay.series["site"] == site.name]
             firsts = np.searchsorted(series["start_s"], campaign.slot_starts_s)
@@ -68,6 +75,7 @@ class Room:
             self.headroom_k[index] = np.minimum.reduceat(np.asarray(headroom_k), firsts)
 
     def examine(self, number: int, effort: Effort) -> Verdict:
+        """Say what keeps this job from being on time: a predecessor, GPUs, heat, the cap, or only the search."""
         windows = self.windows
         ready = int(windows.release[number])
         if parents := windows.parents.get(number):
@@ -79,21 +87,25 @@ class Room:
             if ready + windows.length[number] > windows.deadline[number]:
                 reason = f"job {name} finishes at {windows.seconds(finish)}, which leaves it too little time"
                 return Verdict("predecessor", reason, name)
-        places: set[_Kept] = set()
+        places: set[_LimitsKept] = set()
         for mode in windows.modes_of(number):
-            if (more := self._places(number, mode, ready, effort)) is None:
+            more = self._places(number, mode, ready, effort)
+            if more is None:
                 return NOT_EXAMINED
             places |= more
         if not places:
             rivals = "other jobs and downtime" if windows.instance.down_spans else "other jobs"
             window = f"between {windows.seconds(ready)} and its deadline"
             return Verdict("gpus", f"{rivals} leave too few GPUs free for long enough {window}")
-        if _Kept(cap=True, heat=True) in places:
+        if _LimitsKept(cap=True, heat=True) in places:
             return Verdict("search", "GPUs, heat and power seem to leave it room in time, which the solver did not use")
         return _BY_LIMITS_KEPT[any(place.cap for place in places), any(place.heat for place in places)]
 
-    def _places(self, number: int, mode: Record, ready: int, effort: Effort) -> set[_Kept] | None:
-        """What the punctual places at one steady clock keep. None if the effort does not suffice."""
+    def _places(self, number: int, mode: Record, ready: int, effort: Effort) -> set[_LimitsKept] | None:
+        """Return which limits are kept by the on-time placements of a mode at one steady clock, from slot `ready`.
+
+        The set is empty if too few GPUs are free. Returns None if too little effort is left to tell.
+        """
         problem, pool = self.problem, self.problem.pools[mode.pool]
         deadline = min(self.windows.deadline[number], problem.slots)
         window, members = slice(ready, math.ceil(deadline)), slice(pool.first_node, pool.end_node)
@@ -124,9 +136,15 @@ class Room:
 
     def _limits_kept(
         self, mode: Record, nodes: Array, free: Bools, window: slice, time: float, own: Ints, own_w: Floats
-    ) -> set[_Kept]:
-        """`own_w` [slot, own stay] is what the job draws where it is now, which it would give back."""
-        problem, pool, kept = self.problem, self.problem.pools[mode.pool], set()
+    ) -> set[_LimitsKept]:
+        """Try a few operating points at every start, and return the combinations of limits that they keep.
+
+        `free[slot, node]` marks the nodes with enough free GPUs, and `time` is the slots until the deadline. `own`
+        indexes the job's present stays on nodes. `own_w[slot, stay]` is the power that they draw, which moving the job
+        would free.
+        """
+        problem, pool = self.problem, self.problem.pools[mode.pool]
+        kept: set[_LimitsKept] = set()
         warming_k_per_w, column = problem.warming_k_per_w, nodes["rack"] - pool.first_rack
         own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own]]]
         air_c = self.air_c[window, nodes["rack"]] - own_k[:, column]
@@ -142,17 +160,17 @@ class Room:
             exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
             settled = 1 - nodes["decay"] ** max(length, 0)
             rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
-            inlet_room_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
-            cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_room_c) + TOLERANCE
+            inlet_ceiling_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
+            cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_ceiling_c) + TOLERANCE
             cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]
             has_gpus = _lasting(free, length, time).sum(axis=1) >= mode.width
             keeps_heat = _lasting(free & cool, length, time).sum(axis=1) >= mode.width
             keeps_cap = _lasting(spare_w + TOLERANCE >= mode.width * node_w, length, time)
-            kept |= set(map(_Kept, keeps_cap[has_gpus].tolist(), keeps_heat[has_gpus].tolist()))
+            kept |= set(map(_LimitsKept, keeps_cap[has_gpus].tolist(), keeps_heat[has_gpus].tolist()))
         return kept
 
     def _by_slot(self, column: Ints, amounts: Array, columns: int) -> Array:
-        """[slot, column] sums of the stays' amounts."""
+        """Sum an amount for each stay into a [slot, column] array, over the slots that the stay covers."""
         steps = np.zeros((self.problem.slots + 2, columns), amounts.dtype)
         np.add.at(steps, (self._first, column), amounts)
         np.subtract.at(steps, (self._end, column), amounts)
@@ -160,7 +178,10 @@ class Room:
 
 
 def _lasting(flags: Bools, length: float, time: float) -> Bools:
-    """For each start that ends a run of this length in time: whether the flags [slot, ...] hold throughout it."""
+    """Return, for each start from which a run of `length` ends within `time`, whether `flags` holds throughout it.
+
+    The first axis of `flags` is the slot.
+    """
     slots, covered = max(math.ceil(length), 1), 1
     while covered < slots:
         step = min(covered, slots - covered)

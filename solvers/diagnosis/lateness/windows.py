@@ -1,4 +1,4 @@
-"""When each job can run at top speed on an empty cluster. Every figure errs on the side of the job."""
+"""The time window of each job, at top speed on an empty cluster."""
 
 import math
 from typing import NamedTuple
@@ -10,19 +10,24 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import NONE, Array
 
-_SLACK_S = 3 * TOLERANCE  # replay forgives a trace of work, and then a trace of lateness
+_SLACK_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
 
 
 class Dues(NamedTuple):
-    """What punctual descendants demand of each job. A job of which nothing is demanded has no owner."""
+    """The latest finish of each job that lets it and its descendants be on time. Infinite if nothing demands one."""
 
     finish: Floats
     owner: Ints  # the job that is late if this one finishes after that: itself, a descendant, or NONE
 
 
 class Windows:
+    """Each segment's release, earliest start, least length and deadline, in slots.
+
+    Every figure errs in the job's favour, so that a proof of lateness can rest on it.
+    """
+
     def __init__(self, instance: Instance, deadline_s: Floats) -> None:
-        """`deadline_s` is in the order of the jobs table."""
+        """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
         campaign, problem = instance.campaign, instance.problem
         self.instance, segments = instance, problem.segments
         self.slack = _SLACK_S / campaign.slot_s
@@ -43,22 +48,25 @@ class Windows:
         self.earliest: Ints = np.array(earliest)
 
     def id_of(self, number: int) -> str:
+        """Return the id of the job with this segment number."""
         return self.instance.campaign.jobs.ids[int(self.instance.job_order[number])]
 
     def modes_of(self, number: int) -> Array:
+        """Return the segment's MODE records."""
         segment = self.instance.problem.segments[number]
         return self.instance.problem.modes[segment["first_mode"] : segment["end_mode"]]
 
     def unrounded_release(self, number: int) -> float:
+        """Return the job's release in slots, before it is rounded up to a slot boundary."""
         campaign = self.instance.campaign
         return max(float(campaign.jobs.release_s[self.instance.job_order[number]]), 0.0) / campaign.slot_s
 
     def seconds(self, slots: float) -> str:
-        """Without the slack, which would show in the last digits."""
+        """Format a time in slots as seconds for a message, rounded so that the slack does not show."""
         return f"{round(float(slots) * self.instance.campaign.slot_s, 3):,.10g} s"
 
     def dues(self, excused: Bools) -> Dues:
-        """The deadlines of all but the excused jobs, carried back to their ancestors."""
+        """Propagate the deadlines of all but the `excused` jobs back to their ancestors."""
         counts = ~excused & (self.deadline <= self.instance.problem.slots + self.slack)
         finish, length = np.where(counts, self.deadline, np.inf).tolist(), self.length.tolist()
         owner = np.where(counts, np.arange(len(counts)), NONE).tolist()

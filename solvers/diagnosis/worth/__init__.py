@@ -1,1 +1,1 @@
-"""What one more node, degree or kilowatt would be worth."""
+"""Sensitivity analysis: what one more node, degree or kilowatt would be worth to a plan."""

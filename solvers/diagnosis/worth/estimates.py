@@ -1,4 +1,4 @@
-"""The worth of each relaxation: none, the bound's price for it, or what a short re-plan gains by it."""
+"""Estimating what a plan would gain from one more node, degree or kilowatt."""
 
 from dataclasses import replace
 
@@ -10,19 +10,25 @@ from pulseplan.solvers.diagnosis.worth.replanning import replan
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import Stop
 
-_PRICED_GAP, _PRICED_JOBS = 0.05, 100  # prices hold for a plan near the bound, and where one node is a small step
+# Shadow prices hold only for a plan near the bound, and with enough jobs for one node to be a small step.
+_PRICED_GAP, _PRICED_JOBS = 0.05, 100
 _MOST_MOVES_PER_JOB = 200
-_MOVES_PER_ITERATION = 1 / 16  # for each job, of at least 1,000: a few percent of a round of the search
+_MOVES_PER_ITERATION = 1 / 16  # per job, counting at least 1,000 jobs: a few percent of a round of the search
 _LEAST_CHECKS = 4  # the shortest useful re-plan takes longer than this many replays
-_NOISE_SHARE = 0.5  # of what the unchanged campaign gains
-_NEGLIGIBLE = 1e-3  # of the figure: with less noise than this, finding nothing is an answer
+_NOISE_SHARE = 0.5  # differences below this share of the control's own gain count as noise
+_NEGLIGIBLE = 1e-3  # if the noise is below this share of the figure, finding no gain means that there is none
 _ROUNDING = 1e-9
 
 
 def estimate_worth(
     instance: Instance, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, checking_s: float
 ) -> tuple[Worth, ...]:
-    """For a valid plan. `checking_s` is how long its replay takes."""
+    """Return the worth of each relaxation to a valid plan. `checking_s` is how long the plan's replay takes.
+
+    A limit that cannot bind is worth nothing. Otherwise the estimate is the bound's shadow price where that can be
+    trusted, or else the gain of a short search on the relaxed campaign. A relaxation for which neither gives an answer
+    is returned without figures.
+    """
     relaxations = list(list_relaxations(instance, certificate))
     value = plan.replay.value
     is_near_bound = plan.is_on_time and value - certificate.lower_bound <= _PRICED_GAP * abs(value)
@@ -42,18 +48,27 @@ def estimate_worth(
 def _by_replanning(
     instance: Instance, plan: Evaluated, relaxations: list[Relaxation], threads: int, stop: Stop
 ) -> dict[Worth, Worth]:
-    """The unchanged campaign gets the same moves, so that what the search had left undone does not pass for worth."""
+    """Estimate each relaxation by a short search from the plan.
+
+    As a control, the unchanged campaign gets the same moves, so that gains which the solver had merely left undone are
+    not credited to a relaxation.
+    """
     jobs = len(instance.campaign.jobs)
     moves = _MOST_MOVES_PER_JOB * jobs
     if stop.iterations is not None:
         moves = min(moves, int(stop.iterations * max(jobs, 1000) * _MOVES_PER_ITERATION))
     if moves < jobs / 4:
         return {}
-    campaigns = {each.question: campaign for each in relaxations if is_plannable(campaign := each.relax())}
+    campaigns = {}
+    for relaxation in relaxations:
+        campaign = relaxation.relax()
+        if is_plannable(campaign):
+            campaigns[relaxation.question] = campaign
     rounds = replan(instance, plan.schedule, map(Instance, campaigns.values()), moves, threads, stop)
     if len(rounds) < 3:  # moving jobs one at a time finds too little
         return {}
-    start, (control, *relaxed) = rounds[0][0], rounds[-1]
+    start = rounds[0][0]
+    control, *relaxed = rounds[-1]
     if start.unplaced:  # the search's check is stricter than replay, and could not take over the whole plan
         replay, slot_s = plan.replay, instance.campaign.slot_s
         value = replay.value / slot_s if instance.problem.by_finish else replay.value
@@ -64,10 +79,15 @@ def _by_replanning(
 
 
 def _compare(question: Worth, instance: Instance, start: Score, control: Score, relaxed: Score) -> Worth:
-    """Two searches that still gain by themselves differ by chance too, and such a difference is no figure."""
+    """Fill in the question with the relaxed search's gain over the control, unless that gain could be noise.
+
+    While the control still improves on `start` by itself, two searches also differ by chance.
+    """
     if relaxed.unplaced:
         return question
-    relaxed, slot_s = min(relaxed, control), instance.campaign.slot_s  # the control's plan is open to it too
+    relaxed = min(relaxed, control)  # the control's plan is valid in the relaxed campaign too
+    slot_s = instance.campaign.slot_s
+    # Look for the first clear gain, in the order of the ranking: late jobs, lateness, value.
     for before, unchanged, after in list(zip(start, control, relaxed, strict=True))[1:]:
         noise = _NOISE_SHARE * abs(before - unchanged)
         if unchanged - after > noise + _ROUNDING * abs(unchanged):

@@ -1,4 +1,4 @@
-"""Short searches from one finished plan on several campaigns, with the same moves on each."""
+"""Short descents from one finished plan on several variants of a campaign, with common random numbers."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -12,17 +12,20 @@ from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
 
-_COLD = 1e-300  # only descend: annealing would first undo the plan, and has no time to make up for that
-_LEAST_ROUND, _ROUNDS_PER_PASS = 60, 4
+_COLD = 1e-300  # a temperature for pure descent: annealing would first worsen the plan, with no time to recover
+_LEAST_ROUND = 60  # moves
+_ROUNDS_PER_PASS = 4  # this many rounds make about one move for each segment
 _MOVES_PER_SEED = 2  # reseeding keeps the searches on the same moves, so that their luck cancels out
 
 
 def replan(
     instance: Instance, schedule: Schedule, variants: Iterable[Instance], moves: int, threads: int, stop: Stop
 ) -> list[list[Score]]:
-    """The best scores at the start and after each round that all finished: the instance's first, then each variant's.
+    """Improve the schedule by about `moves` moves, on the instance and on each variant of it.
 
-    The first round moves each job alone. Variants that time or memory cannot hold are left out, from the last.
+    Returns a list of best scores for the start, and one for each round that every search finished. Each list has the
+    instance's score first, and then those of the variants. The first round moves one job at a time. If time or memory
+    is short, the last variants are left out.
     """
     placed = instance.from_schedule(schedule)
     islands = [Island(instance, placed)]
@@ -35,7 +38,9 @@ def replan(
     rounds = [[island.score() for island in islands]]
     size = max(len(placed.assignments) // _ROUNDS_PER_PASS, _LEAST_ROUND)
     for seed in range(1 + moves // size):
-        tasks = [partial(_descend, island, size, seed) if seed else partial(_tidy, island) for island in islands]
+        tasks = [
+            partial(_descend, island, size, seed) if seed else partial(_reinsert_singly, island) for island in islands
+        ]
         if stop() or not all(run_together(tasks, threads, stop)):
             break
         rounds.append([min(best, island.score()) for best, island in zip(rounds[-1], islands, strict=True)])
@@ -43,18 +48,21 @@ def replan(
 
 
 def _renumbered(placed: Placements, instance: Instance, variant: Instance) -> Placements:
+    """Translate the placements' node numbers from the instance's numbering to the variant's."""
     names, index_of = instance.campaign.cluster.nodes.names, variant.campaign.cluster.nodes.index_of
     number_of = np.argsort(variant.machines.node_order)[[index_of[name] for name in names]]
     return placed._replace(nodes=number_of[instance.machines.node_order[placed.nodes]].astype(placed.nodes.dtype))
 
 
-def _tidy(island: Island, halt: Array) -> bool:
+def _reinsert_singly(island: Island, halt: Array) -> bool:
+    """Reinsert the segments one at a time. Returns False if it was halted."""
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
     island.placed_value += island.improve(region, len(region.members), halt)[1]
     return not halt[0]
 
 
 def _descend(island: Island, moves: int, seed: int, halt: Array) -> bool:
+    """Make random moves that do not worsen the solution. Returns False if it was halted."""
     rng = np.random.default_rng(seed)
     [region] = island.regions(1, _COLD, 0.0, rng)
     for state in rng.integers(2**64, size=moves // _MOVES_PER_SEED, dtype=np.uint64):
