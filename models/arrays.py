@@ -1,4 +1,4 @@
-"""Array types."""
+"""Short names for numpy array types, and a base class that makes a dataclass's arrays read-only."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,10 @@ Bools = NDArray[np.bool_]
 
 
 class ReadOnlyArrays:
-    """For dataclasses whose arrays must not change: a solver is handed the very campaign that will check its plan."""
+    """A base for dataclasses whose arrays must not change.
+
+    A solver is handed the very campaign that will check its plan, so it must not be able to alter it.
+    """
 
     def __post_init__(self) -> None:
         for value in vars(self).values():

@@ -34,22 +34,42 @@ VALUE_UNITS: dict[Objective, str] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Campaign:
-    """Checked, solver-free problem data. Make one with `pulseplan.load` or `pulseplan.build_campaign`."""
+    """A planning problem: the jobs, the cluster, the time grid and what to minimise.
 
-    start: datetime  # in UTC
+    It has been checked, is read-only, and belongs to no solver. Make one with `pulseplan.load` or
+    `pulseplan.build_campaign`.
+
+    Attributes:
+        start: The instant from which all times in seconds count, in UTC.
+        slot_s: The length of a slot of the time grid.
+        horizon_s: The time by which every job must finish, a whole number of slots.
+        objective: What to minimise: `"energy"`, `"cost"`, `"carbon"`, `"makespan"` or `"weighted"`.
+        deadlines: `"hard"` if a late job makes a schedule invalid, and otherwise `"soft"`.
+        cluster: The node types, sites, nodes and links.
+        apps: The speed and watts at each clock, by app and then by node type.
+        jobs: The jobs, as columns.
+        min_pulse_s: The shortest pulse. Only a job's last may be shorter, and inf keeps each job at one clock.
+        folder: The folder to which the paths of the jobs' scripts are relative.
+        timezone: The time zone of timestamps that have no offset.
+        weights: The weights of a `"weighted"` objective.
+        wear: The constants of hardware wear, if the campaign asks for wear to be reported.
+        files: The files that it was read from or refers to, which no output may replace.
+    """
+
+    start: datetime
     slot_s: float
-    horizon_s: float  # a whole number of slots
+    horizon_s: float
     objective: Objective
     deadlines: Deadlines
     cluster: Cluster
-    apps: Mapping[str, Mapping[str, AppCurve]]  # by app, then node type
+    apps: Mapping[str, Mapping[str, AppCurve]]
     jobs: Jobs
-    min_pulse_s: float = 0.0  # only a job's last pulse may be shorter; inf keeps each job at one clock
-    folder: Path = Path()  # from which the paths of the jobs' scripts count
-    timezone: str | None = None  # of timestamps without an offset
+    min_pulse_s: float = 0.0
+    folder: Path = Path()
+    timezone: str | None = None
     weights: Weights = Weights()  # noqa: RUF009 - a tuple
-    wear: WearModel | None = None  # if the campaign asks for wear to be reported
-    files: tuple[Path, ...] = ()  # that it was read from or refers to, which no output may replace
+    wear: WearModel | None = None
+    files: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         # Every campaign passes here, whether loaded, varied or replanned, so no reader of a signal can miss the rule.
@@ -59,25 +79,32 @@ class Campaign:
 
     @cached_property
     def levers(self) -> list[Lever]:
+        """The names of the levers that the campaign uses."""
         levers = levers_of(self.cluster, self.apps, self.jobs)
         if self.objective == "weighted":
-            levers += ["a weighted objective", "a weight on wear"] if self.weights.wear else ["a weighted objective"]
+            levers.append("a weighted objective")
+            if self.weights.wear:
+                levers.append("a weight on wear")
         return levers
 
     @cached_property
     def offers(self) -> Offers:
+        """The modes in which each job can run, indexed by job."""
         return Offers(self.cluster, self.apps, self.jobs)
 
     @property
     def is_plain(self) -> bool:
+        """Whether the campaign has no lever, and no job with optional attributes."""
         return not (self.levers or self.jobs.extras)
 
     @property
     def slots(self) -> int:
+        """The number of slots in the horizon."""
         return round(self.horizon_s / self.slot_s)
 
     @cached_property
     def slot_starts_s(self) -> Floats:
+        """The time at which each slot begins."""
         return np.arange(self.slots, dtype=np.float64) * self.slot_s
 
     @cached_property
@@ -87,17 +114,20 @@ class Campaign:
 
     @property
     def pulse_slots(self) -> int:
-        """The shortest pulse."""
+        """The length of the shortest allowed pulse, in slots."""
         return max(math.ceil((min(self.min_pulse_s, self.horizon_s) - TOLERANCE) / self.slot_s), 1)
 
     @cached_property
     def down_slots(self) -> dict[int, list[tuple[int, int]]]:
-        """For each node that is ever down: first and end slots, in order and apart."""
-        index_of, spans = self.cluster.nodes.index_of, dict[int, list[tuple[int, int]]]()
+        """The downtime of each node that has any, as ordered, disjoint pairs of first slot and end slot."""
+        index_of = self.cluster.nodes.index_of
+        spans: dict[int, list[tuple[int, int]]] = {}
         windows = [window for site in self.cluster.sites for window in site.downtime]
         for window in sorted(windows, key=lambda window: window.start_s):
             first, end = slots_touched(window.start_s, window.end_s, self.slot_s, self.slots)
-            for name in window.nodes if first < end else ():
+            if first >= end:
+                continue
+            for name in window.nodes:
                 own = spans.setdefault(index_of[name], [])
                 if own and first <= own[-1][1]:
                     own[-1] = own[-1][0], max(end, own[-1][1])
@@ -107,7 +137,7 @@ class Campaign:
 
     @cached_property
     def background(self) -> tuple[BackgroundPower, ...]:
-        """For each site."""
+        """The background load of each site, slot by slot."""
         return tuple(background_power(site.background, self.slot_s, self.slots) for site in self.cluster.sites)
 
     def __repr__(self) -> str:

@@ -32,9 +32,9 @@ class NodeType(ReadOnlyArrays):
     gpus: int
     clocks_mhz: Floats  # distinct, in the order of the apps' tables
     cores: int = 0
-    mips: float = 1.0  # of each core
+    mips: float = 1.0  # the speed of each core
     cpu_w: float = 0.0  # on top of the host's, with every core at its full MIPS
-    bandwidth_gb_per_s: float = math.inf  # of the memory that a node's jobs share
+    bandwidth_gb_per_s: float = math.inf  # the memory bandwidth that a node's jobs share
     fans: tuple[Fan, ...] = (RESTING_FAN,)  # by level
 
     def holds(self, gpus: int, extras: Extras) -> bool:
@@ -43,13 +43,13 @@ class NodeType(ReadOnlyArrays):
         return gpus <= self.gpus and extras.cores <= self.cores and has_speed
 
     def utilisation(self, extras: Extras) -> float:
-        """A job's share of a node's MIPS."""
+        """Return the share of one node's MIPS that a job uses."""
         return extras.cores / self.cores * min(extras.mips / self.mips, 1.0) if self.cores else 0.0
 
 
 @dataclass(frozen=True)
 class Batch:
-    """How a site's batch system is to run the jobs. Only export reads it."""
+    """The settings with which a site's batch system is to run the jobs, for export and its controllers."""
 
     sbatch: Mapping[str, str | float | bool] = field(default_factory=dict)
     qsub: Mapping[str, str | float | bool] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Batch:
     max_queued: int | None = None
     checkpoint_signal: str | None = None  # USR1 unless given
     checkpoint_lead_s: float | None = None  # before the queue's wall time limit
-    # For a controller:
+    # How a feedback controller reads the sensors and sets the fans:
     read_temperature: str | None = None  # a command with {gpus}; None uses NVML
     probes: str | None = None  # a file; it may have {node} in its name
     read_probes: str | None = None  # or a command
@@ -80,24 +80,27 @@ class Site(ReadOnlyArrays):
     carbon_g_per_kwh: Signal | None = None
     downtime: tuple[Downtime, ...] = ()
     background: tuple[Background, ...] = ()
-    forecast_from_s: Mapping[str, float] = field(default_factory=dict)  # by signal, for those that end in a forecast
+    forecast_from_s: Mapping[str, float] = field(default_factory=dict)  # by signal: where its forecast begins, if any
     batch: Batch = field(default_factory=Batch)
     max_walltime_s: float = math.inf
     supply_range: SupplyRange | None = None
     storage_gb: float = math.inf  # for data from other sites
 
     def on_slots(self, slot_s: float) -> "Site":
-        """This site with signals that give one value a slot. It is the same object if they already do."""
+        """Return this site with signals that give one value a slot. It is the same object if they already do."""
         changes: dict[str, Any] = {}
         for name, statistic in _WITHIN_SLOT.items():
             if (signal := getattr(self, name)) is None:
                 continue
-            if (ruled := signal.with_slot_rule(SlotRule(slot_s, statistic))) is not signal:
-                changes[name] = ruled
+            if (slotted := signal.with_slot_rule(SlotRule(slot_s, statistic))) is not signal:
+                changes[name] = slotted
         return replace(self, **changes) if changes else self
 
     def cooling_w_per_w(self, times_s: Floats, supply_c: Floats | None = None) -> Floats:
-        """Cooling power for each watt that the nodes draw, 1 / CoP, at the site's own supply or a planned one."""
+        """Return the cooling power for each watt that the nodes draw, 1 / CoP, at each of the times.
+
+        `supply_c` is a planned supply temperature for each time, which takes the place of the site's own.
+        """
         if self.cop is not None:
             return 1 / self.cop.at(times_s)
         return chiller_w_per_w(self.supply_c.at(times_s) if supply_c is None else supply_c)
@@ -105,7 +108,7 @@ class Site(ReadOnlyArrays):
 
 @dataclass(frozen=True, eq=False)
 class Nodes(ReadOnlyArrays):
-    """One entry a node, in the order of the campaign file, so each site's nodes are adjacent."""
+    """The cluster's nodes as columns, in the order of the campaign file, so each site's nodes are adjacent."""
 
     names: tuple[str, ...]
     site: Ints  # index into Cluster.sites
@@ -127,6 +130,7 @@ class Nodes(ReadOnlyArrays):
 
     @cached_property
     def index_of(self) -> dict[str, int]:
+        """The index of each node, by its name."""
         return {name: index for index, name in enumerate(self.names)}
 
     @cached_property
@@ -137,6 +141,8 @@ class Nodes(ReadOnlyArrays):
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
+    """All the machines of a campaign: node types, sites, nodes, and the links between sites."""
+
     node_types: tuple[NodeType, ...]
     sites: tuple[Site, ...]
     nodes: Nodes
@@ -144,20 +150,22 @@ class Cluster:
 
     @cached_property
     def link_of(self) -> dict[tuple[int, int], int]:
-        """By the sites at its ends, in either order."""
+        """The index of the link between two sites, keyed by the pair in either order."""
         return {(a, b): index for index, link in enumerate(self.links) for a, b in (link.sites, link.sites[::-1])}
 
     @cached_property
     def node_cores(self) -> Ints:
+        """The number of cores of each node."""
         return np.array([each.cores for each in self.node_types], np.int64)[self.nodes.type]
 
     def can_gather(self, data_gb: tuple[float, ...], site: int) -> bool:
-        """Whether a site has a link to all of a job's data, and room for it."""
+        """Whether a site has a link to all of a job's data, and the storage for it. `data_gb` is by site."""
         away = [(other, size_gb) for other, size_gb in enumerate(data_gb) if size_gb and other != site]
         is_linked = all((other, site) in self.link_of for other, _ in away)
         return is_linked and sum(size_gb for _, size_gb in away) <= self.sites[site].storage_gb
 
     def nodes_in(self, site: int) -> slice:
+        """Return the slice of the cluster's nodes that are in a site."""
         first, end = np.searchsorted(self.nodes.site, [site, site + 1])
         return slice(int(first), int(end))
 

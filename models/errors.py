@@ -13,7 +13,7 @@ class PulseplanWarning(UserWarning):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The fix for an unknown name: the nearest known one, or else a few of them."""
+    """Word the advice for an unknown name: the nearest known name, or else a list of the first few."""
     by_folded = {choice.casefold(): choice for choice in known}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"did you mean {by_folded[nearest[0]]!r}?"

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Cause = Literal["run_time", "predecessor", "gpus", "heat", "power_cap", "heat_and_cap", "search", "unknown"]
-Proof = Literal["job", "group"]  # that this job must be late; that some jobs of its overload must
+Proof = Literal["job", "group"]  # what is proved: this job must be late, or some jobs of its overload must
 Resource = Literal["node", "degree", "kilowatt"]
 Method = Literal["replan", "shadow_price", "cannot_bind", "no_time", "no_figures"]
 
 
 @dataclass(frozen=True)
 class LateJob:
+    """One late job of a plan, with the cause of its lateness and whether that is proved."""
+
     job: str
     lateness_s: float
     cause: Cause
@@ -34,7 +36,7 @@ class Overload:
 
 @dataclass(frozen=True)
 class Worth:
-    """An estimate of what one more unit would save. The figures are None if there is no telling."""
+    """An estimate of what one more unit of a resource would save. The figures are None if they are unknown."""
 
     resource: Resource
     site: str | None  # None for a degree, which is added everywhere
@@ -47,13 +49,15 @@ class Worth:
 
 @dataclass(frozen=True, repr=False)
 class Findings:
+    """The explanations that come with a plan: why jobs are late, and what more resources would save."""
+
     least_late_jobs: int = 0  # proved: no valid schedule has fewer
     why_late: tuple[LateJob, ...] = ()  # the latest first
     overloads: tuple[Overload, ...] = ()
     worth: tuple[Worth, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Fit for JSON. `dataclasses.asdict` would take seconds on a large campaign."""
+        """Return the findings as plain data for JSON. `dataclasses.asdict` would take seconds on a large campaign."""
         return {
             "least_late_jobs": self.least_late_jobs,
             "why_late": [dict(vars(late)) for late in self.why_late],

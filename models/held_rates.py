@@ -1,7 +1,7 @@
-"""Hours without figures: those after a price or a carbon intensity has run out, in which its last value only holds.
+"""Handles a price or a carbon intensity whose data ends before the horizon, so that its last value is held.
 
-Replay charges them at that value. Nobody knows that it will be the real one, so the search sees them as dearer than
-any known hour, and they earn no saving.
+Replay charges the hours without data at that value. Nobody knows that it will be the real one, so the search sees them
+as more expensive than any known hour, and they earn no saving.
 """
 
 import math
@@ -15,7 +15,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import rate_weights
 
-_SURCHARGE = 0.05  # of the highest rate, so that a known hour wins even against the dearest
+_SURCHARGE = 0.05  # of the highest rate, so that a known hour wins even if it is the most expensive one
 
 
 class HeldRate(NamedTuple):
@@ -23,19 +23,23 @@ class HeldRate(NamedTuple):
 
     site: int
     signal: str  # price_per_kwh or carbon_g_per_kwh
-    first_slot: int  # that it does not cover in full
+    first_slot: int  # the first slot that its data does not cover in full
     last: float  # the value that holds from then on
-    highest: float  # that the signal is known to take during the campaign, in any site
+    highest: float  # the highest value that the signal is known to take during the campaign, in any site
     weight: float  # what one kWh adds to the value for each unit of the signal
 
 
 def known_until_s(signal: Signal) -> float:
-    """The last row lasts as long as the one before it. A lone row is a constant, and lasts for ever."""
+    """Return the time at which a signal's data ends.
+
+    The last row lasts as long as the one before it. A lone row is a constant, and lasts for ever.
+    """
     times_s = signal.times_s
     return float(2 * times_s[-1] - times_s[-2]) if len(times_s) > 1 else math.inf
 
 
 def held_rates(campaign: Campaign) -> list[HeldRate]:
+    """List the signals that are part of the campaign's value and end before its horizon."""
     held = []
     for name, weight in rate_weights(campaign).items():
         signals = {index: own for index, site in enumerate(campaign.cluster.sites) if (own := getattr(site, name))}
@@ -50,15 +54,16 @@ def held_rates(campaign: Campaign) -> list[HeldRate]:
 
 
 def with_cautious_rates(campaign: Campaign) -> Campaign:
-    """The campaign that a search is to see: hours without figures are dearer than any known one."""
+    """Return the campaign that a search is to see, in which hours without data cost more than any known hour."""
     sites = list(campaign.cluster.sites)
     for rate in held_rates(campaign):
         own, from_s = getattr(sites[rate.site], rate.signal), rate.first_slot * campaign.slot_s
-        dear = rate.highest + _SURCHARGE * (abs(rate.highest) or 1.0)
+        surcharged = rate.highest + _SURCHARGE * (abs(rate.highest) or 1.0)
         is_known = own.times_s < from_s
         # A second row at the horizon makes the new signal cover the campaign, so it is never raised twice.
         cautious = Signal(
-            np.append(own.times_s[is_known], [from_s, campaign.horizon_s]), np.append(own.values[is_known], [dear] * 2)
+            np.append(own.times_s[is_known], [from_s, campaign.horizon_s]),
+            np.append(own.values[is_known], [surcharged] * 2),
         )
         change: dict[str, Any] = {rate.signal: cautious}
         sites[rate.site] = replace(sites[rate.site], **change)
@@ -66,5 +71,6 @@ def with_cautious_rates(campaign: Campaign) -> Campaign:
 
 
 def _highest(signal: Signal, horizon_s: float) -> float:
+    """The highest value that the signal takes between time 0 and the horizon."""
     first = np.searchsorted(signal.times_s, 0, side="right") - 1
     return float(signal.values[first : np.searchsorted(signal.times_s, horizon_s)].max())

@@ -9,12 +9,16 @@ from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.limits import TOLERANCE
 
-# Packing wastes room: jobs that each need just over half of something run one at a time.
+# Packing wastes capacity: jobs that each need just over half of something run one at a time.
 _PACKING_FACTOR = 2
 
 
 def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], cluster: Cluster, slot_s: float) -> float:
-    """The later of the last deadline and the time to drain the queue plus twice the longest chain, in whole slots."""
+    """Work out a horizon for a campaign that gives none, in whole slots.
+
+    It is the later of the last deadline, and the time to drain the queue plus twice the longest chain of dependent
+    jobs.
+    """
     with np.errstate(over="ignore"):  # an absurd speed gives inf, which is past any limit on slots
         longest_s, share = _lengths_and_shares(jobs, apps, cluster)
         _allow_for_levers(jobs, cluster, slot_s, longest_s, share)
@@ -31,7 +35,10 @@ def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], clu
 
 
 def _allow_for_levers(jobs: Jobs, cluster: Cluster, slot_s: float, longest_s: Floats, share: Floats) -> None:
-    """Add restarts and transfers. Jobs that may compete for bandwidth or storage count as running one at a time."""
+    """Add restarts and transfers to `longest_s`, in place.
+
+    Jobs that may compete for bandwidth or storage get a `share` of 1, so they count as running one at a time.
+    """
     walltime_s = min(site.max_walltime_s for site in cluster.sites)
     link_gb_per_s = min((link.bandwidth_gb_per_s for link in cluster.links), default=np.inf)
     if any(each.bandwidth_gb_per_s < np.inf for each in cluster.node_types):
@@ -56,7 +63,7 @@ def _lengths_and_shares(
 ) -> tuple[Floats, Floats]:
     """Each job's longest run on any pool that fits it, and the share of the cluster that it keeps from others."""
     shapes: dict[tuple[str, int, int, int], int] = {}
-    of_job = np.array(
+    shape_of_job = np.array(
         [
             shapes.setdefault(shape, len(shapes))
             for shape in zip(
@@ -69,8 +76,10 @@ def _lengths_and_shares(
     longest_s, places, power_share = np.zeros(len(jobs)), np.zeros(len(shapes)), np.zeros(len(shapes))
 
     nodes = cluster.nodes
-    gone = {name for site in cluster.sites for each in site.downtime if each.end_s == np.inf for name in each.nodes}
-    room_w = [_tightest_room_w(cluster, site) for site in range(len(cluster.sites))]
+    down_for_good = {
+        name for site in cluster.sites for each in site.downtime if each.end_s == np.inf for name in each.nodes
+    }
+    headroom_w = [_least_headroom_w(cluster, site) for site in range(len(cluster.sites))]
     for (site, type_index), members in cluster.pools.items():
         node_type = cluster.node_types[type_index]
         curves = [apps[app].get(node_type.name) for app in app_names]
@@ -81,29 +90,35 @@ def _lengths_and_shares(
         host_w = (nodes.host_w[members] - nodes.host_idle_w[members]).max()
         host_w = host_w + node_type.cpu_w * cores / max(node_type.cores, 1)
         job_w = width * (host_w + gpus * (least_gpu_w - nodes.gpu_idle_w[members].min()))
-        np.maximum(longest_s, jobs.runtime_on(node_type.name) / slowest[of_job], out=longest_s, where=fits[of_job])
-        staying = sum(nodes.names[node] not in gone for node in members) if gone else len(members)
+        np.maximum(
+            longest_s, jobs.runtime_on(node_type.name) / slowest[shape_of_job], out=longest_s, where=fits[shape_of_job]
+        )
+        usable_nodes = (
+            sum(nodes.names[node] not in down_for_good for node in members) if down_for_good else len(members)
+        )
         by_gpus, by_cores = (
             np.where(taken > 0, has // taken.clip(1), np.inf)
             for has, taken in ((node_type.gpus, gpus), (node_type.cores, cores))
         )
-        places[fits] += max(staying, 1) * np.minimum(by_gpus, by_cores)[fits]
-        power_share[fits] = np.maximum(power_share, job_w / room_w[site])[fits]
+        places[fits] += max(usable_nodes, 1) * np.minimum(by_gpus, by_cores)[fits]
+        power_share[fits] = np.maximum(power_share, job_w / headroom_w[site])[fits]
     share = np.minimum(1, _PACKING_FACTOR * np.maximum(width / places.clip(1), power_share))
-    return longest_s, share[of_job]
+    return longest_s, share[shape_of_job]
 
 
-def _tightest_room_w(cluster: Cluster, site: int) -> float:
-    """The least that the cap ever leaves for jobs, times when it leaves nothing aside."""
+def _least_headroom_w(cluster: Cluster, site: int) -> float:
+    """The least power that the site's cap ever leaves for jobs, ignoring the times when it leaves none."""
     cap = cluster.sites[site].power_cap_w
     first = np.searchsorted(cap.times_s, 0, side="right") - 1
-    room_w = cap.values[first:] - cluster.nodes.idle_w[cluster.nodes_in(site)].sum()
-    room_w -= sum(each.power_w for each in cluster.sites[site].background if each.end_s == np.inf)
-    return float(np.min(room_w, where=room_w > TOLERANCE, initial=np.inf))
+    headroom_w = cap.values[first:] - cluster.nodes.idle_w[cluster.nodes_in(site)].sum()
+    headroom_w -= sum(each.power_w for each in cluster.sites[site].background if each.end_s == np.inf)
+    return float(np.min(headroom_w, where=headroom_w > TOLERANCE, initial=np.inf))
 
 
 def _longest_chain_s(jobs: Jobs, duration_s: Floats) -> float:
+    """The length of the critical path through the jobs' dependencies."""
     chain_s: list[float] = duration_s.tolist()
-    for job in jobs.parents_first.tolist() if any(jobs.after) else ():
-        chain_s[job] += max((chain_s[parent] for parent in jobs.after[job]), default=0)
+    if any(jobs.after):
+        for job in jobs.parents_first.tolist():
+            chain_s[job] += max((chain_s[parent] for parent in jobs.after[job]), default=0)
     return max(chain_s)

@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 
 
 def expand(text: str) -> list[str]:
-    """The names in a host list, in written order. Repeats are kept, so that the caller can name them."""
+    """Return the names in a host list, in written order. Repeats are kept, so that the caller can report them."""
     if names := _plain_names(text):
         return names
     for texts, groups in _parse(text):
@@ -47,7 +47,7 @@ def check(text: str) -> None:
 
 
 def fold(names: Iterable[str]) -> str:
-    """A short host list that expands to these names in this order."""
+    """Return a short host list that expands to these names in this order."""
     entries = []
     for (before, after), run in groupby(map(_split_at_last_number, names), key=lambda parts: (parts[0], parts[2])):
         numbers = [number for _, number, _ in run]
@@ -59,20 +59,23 @@ def fold(names: Iterable[str]) -> str:
 
 
 def _plain_names(text: str) -> list[str]:
-    """A quick way through sound lists without brackets, which fill large schedules. Empty for any other list."""
+    """Split a valid list without brackets, or return no names for any other list.
+
+    This is a fast path, since large schedules are full of such lists.
+    """
     names = [] if "[" in text or "]" in text else text.replace(",", " ").split()
     return names if len(names) <= MAX_NODES and max(map(len, names), default=0) <= MAX_NAME_LENGTH else []
 
 
 def _parse(text: str) -> list[_Entry]:
     if stray := _ENTRY.sub("", text).replace(",", "").strip():
-        raise _refusal(text, f"has an unmatched {stray[0]!r}; write it like gpu[01-04,07]")
+        raise _list_error(text, f"has an unmatched {stray[0]!r}; write it like gpu[01-04,07]")
     entries = [_parse_entry(entry, text) for entry in _ENTRY.findall(text)]
     if not entries:
-        raise _refusal(text, "names no node; write it like gpu[01-04,07]")
+        raise _list_error(text, "names no node; write it like gpu[01-04,07]")
     count = sum(prod(sum(last - first + 1 for first, last, _ in group) for group in entry.groups) for entry in entries)
     if count > MAX_NODES:
-        raise _refusal(text, f"names more than the limit of {MAX_NODES:,} nodes")
+        raise _list_error(text, f"names more than the limit of {MAX_NODES:,} nodes")
     return entries
 
 
@@ -81,21 +84,21 @@ def _parse_entry(entry: str, text: str) -> _Entry:
     texts = pieces[::2]
     groups = [[_parse_range(piece, text) for piece in group.split(",")] for group in pieces[1::2]]
     if sum(map(len, texts)) + len(groups) > MAX_NAME_LENGTH:
-        raise _refusal(text, f"has a name of more than {MAX_NAME_LENGTH} characters")
+        raise _list_error(text, f"has a name of more than {MAX_NAME_LENGTH} characters")
     return _Entry(texts, groups)
 
 
 def _parse_range(piece: str, text: str) -> _Range:
     match = _RANGE.fullmatch(piece)
     if match is None:
-        raise _refusal(text, f"has {piece[:40]!r} in brackets; use numbers and ranges, like [1-4,7]")
+        raise _list_error(text, f"has {piece[:40]!r} in brackets; use numbers and ranges, like [1-4,7]")
     first, last = int(match[1]), int(match[2] or match[1])
     if last < first:
-        raise _refusal(text, f"has the falling range {piece.strip()}; put the smaller number first")
+        raise _list_error(text, f"has the falling range {piece.strip()}; put the smaller number first")
     return first, last, len(match[1])
 
 
-def _refusal(text: str, cause: str) -> InputError:
+def _list_error(text: str, cause: str) -> InputError:
     shown = text if len(text) <= 60 else text[:57] + "..."
     return InputError(f"host list {shown!r} {cause}")
 

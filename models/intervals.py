@@ -6,7 +6,7 @@ from pulseplan.models.arrays import Floats
 
 
 def half_width(samples: Floats, confidence: float = 0.95) -> float:
-    """Of Student's interval for the mean. NaN with fewer than two samples."""
+    """Return the half-width of Student's t interval for the samples' mean, or NaN with fewer than two samples."""
     from scipy.special import stdtrit  # slow to import
 
     if len(samples) < 2:

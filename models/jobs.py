@@ -29,12 +29,13 @@ class AppCurve(ReadOnlyArrays):
 
     @property
     def strategies(self) -> dict[str, "AppCurve"]:
+        """The curve of each memory strategy by name: the default one first, and then the variants."""
         return {DEFAULT_VARIANT: self, **self.variants}
 
 
 @dataclass(frozen=True, eq=False)
 class Jobs(ReadOnlyArrays):
-    """One entry a job, in the order of the jobs table."""
+    """The campaign's jobs as columns, in the order of the jobs table."""
 
     ids: tuple[str, ...]
     app: tuple[str, ...]
@@ -58,43 +59,46 @@ class Jobs(ReadOnlyArrays):
 
     @cached_property
     def index_of(self) -> dict[str, int]:
+        """The index of each job, by its id."""
         return {job_id: index for index, job_id in enumerate(self.ids)}
 
     @cached_property
     def parents_first(self) -> Ints:
-        """Job indices, each after those it waits for. Raises graphlib.CycleError if there is no such order."""
+        """The job indices in topological order. Raises graphlib.CycleError if the jobs wait for each other."""
         return np.fromiter(TopologicalSorter(dict(enumerate(self.after))).static_order(), np.int64, len(self))
 
     def extras_of(self, job: int) -> Extras:
+        """Return a job's optional attributes, which are the defaults if it has none."""
         return self.extras.get(job, NO_EXTRAS)
 
     @cached_property
     def cores(self) -> Ints:
+        """The cores that each job takes on each of its nodes."""
         cores = np.zeros(len(self), np.int64)
         cores[list(self.extras)] = [each.cores for each in self.extras.values()]
         return cores
 
     @cached_property
     def time_limit_s(self) -> Floats:
-        """Each job's own limit at the top clock: NaN where the user gave none, and inf for "unlimited"."""
+        """Each job's own time limit at the top clock: NaN where the user gave none, and inf for "unlimited"."""
         cells = self.other_columns.get(TIME_LIMIT, pd.Series(np.nan, range(len(self))))
         return np.asarray(pd.to_numeric(cells, errors="coerce").astype(np.float64))
 
     def runtime_on(self, type_name: str) -> Floats:
-        """Each job's run time at speed 1 on a node type. It is finite even for the jobs that cannot use the type."""
+        """Return each job's run time at speed 1 on a node type. It is finite even for jobs that cannot use the type."""
         return self._runtimes_s.get(type_name, self._default_runtime_s)
 
     @cached_property
     def _default_runtime_s(self) -> Floats:
         longest_s = np.fmax.reduce([self.runtime_s, *self.runtime_by_type_s.values()])
-        return _filled(self.runtime_s, longest_s)
+        return _fill_nans(self.runtime_s, longest_s)
 
     @cached_property
     def _runtimes_s(self) -> dict[str, Floats]:
-        return {name: _filled(own_s, self._default_runtime_s) for name, own_s in self.runtime_by_type_s.items()}
+        return {name: _fill_nans(own_s, self._default_runtime_s) for name, own_s in self.runtime_by_type_s.items()}
 
     def select(self, keep: Sequence[int]) -> "Jobs":
-        """Some jobs, in that order. They no longer wait for those that are left out."""
+        """Return the jobs at the indices `keep`, in that order. They do not wait for jobs that are left out."""
         rows, position = list(keep), {job: at for at, job in enumerate(keep)}
         return Jobs(
             ids=tuple(self.ids[job] for job in rows),
@@ -111,7 +115,7 @@ class Jobs(ReadOnlyArrays):
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The jobs table, with times in seconds from the campaign's start."""
+        """Return the jobs table, with times in seconds from the campaign's start."""
         known = pd.DataFrame(
             {
                 "id": self.ids,
@@ -128,7 +132,7 @@ class Jobs(ReadOnlyArrays):
         return pd.concat([known, self.other_columns.reset_index(drop=True)], axis="columns")
 
 
-def _filled(values: Floats, fallback: Floats) -> Floats:
+def _fill_nans(values: Floats, fallback: Floats) -> Floats:
     filled = np.where(np.isnan(values), fallback, values)
     filled.flags.writeable = False
     return filled

@@ -10,7 +10,7 @@ from pulseplan.models.limits import TOLERANCE
 
 
 class Downtime(NamedTuple):
-    """No job may use these nodes in any slot that the window touches."""
+    """A window in which some nodes are unavailable. No job may use them in any slot that it touches."""
 
     nodes: tuple[str, ...]
     start_s: float
@@ -27,28 +27,35 @@ class Background(NamedTuple):
 
 
 class BackgroundPower(NamedTuple):
-    racks: Ints  # those that have any
+    """A site's background load in each slot, for the racks that have any."""
+
+    racks: Ints  # the racks that have any background load
     power_w: Floats  # [slot, entry of racks]: the most at any instant of the slot
 
     @property
     def total_w(self) -> Floats:
+        """The site's whole background load in each slot."""
         return np.asarray(self.power_w.sum(axis=1))
 
     def warming_k(self, recirculation_k_per_w: Floats) -> Floats:
-        """[slot, rack]. Without any background it takes no memory."""
+        """Return how much the background load warms each rack's inlet, by [slot, rack].
+
+        Without any background load the result takes no memory.
+        """
         if not len(self.racks):
             return np.broadcast_to(0.0, (len(self.power_w), len(recirculation_k_per_w)))
         return self.power_w @ recirculation_k_per_w[:, self.racks].T
 
 
 def slots_touched(start_s: float, end_s: float, slot_s: float, slots: int) -> tuple[int, int]:
-    """The first slot and the one after the last, within the horizon."""
+    """Return the first slot that a window touches and the slot after its last, clipped to the horizon."""
     bounds = np.floor((start_s + TOLERANCE) / slot_s), np.ceil((end_s - TOLERANCE) / slot_s)
     first, end = (int(min(max(bound, 0), slots)) for bound in bounds)
     return first, end
 
 
 def background_power(windows: Sequence[Background], slot_s: float, slots: int) -> BackgroundPower:
+    """Add up a site's background windows, and take each rack's peak in each slot."""
     by_rack: dict[int, list[Background]] = {}
     for window in windows:
         by_rack.setdefault(window.rack, []).append(window)

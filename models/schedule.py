@@ -25,11 +25,20 @@ LABELS = ("job", "nodes", "site", "from_site", "to_site", *OPTIONAL_COLUMNS)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Schedule:
-    """A set of readable tables, tied to no campaign. Make one with `from_frame`; `replay` says if it is valid."""
+    """A plan as tables: where each job runs, when, and at which clock.
+
+    It is tied to no campaign. Make one with `from_frame` or `read_schedule`; `replay` says whether it is valid.
+
+    Attributes:
+        pulses: One row a pulse, with `job`, `nodes`, `start_s`, `end_s`, `clock_mhz`, and perhaps `variant` and
+            `segment`.
+        tables: The `fans`, `supply` and `transfers` tables by name, where they have rows.
+        files: The files that it was read from, which no output may replace.
+    """
 
     pulses: pd.DataFrame  # PULSE_COLUMNS and any OPTIONAL_COLUMNS: labels are text, and the rest finite floats
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # those of TABLE_COLUMNS that have rows
-    files: tuple[Path, ...] = ()  # that it was read from, which no output may replace
+    files: tuple[Path, ...] = ()
 
     @classmethod
     def from_frame(
@@ -40,9 +49,20 @@ class Schedule:
         supply: pd.DataFrame | None = None,
         transfers: pd.DataFrame | None = None,
     ) -> "Schedule":
-        """One row a pulse, in any order: `job`, `nodes`, `start_s`, `end_s`, `clock_mhz`, and `variant` or `segment`.
+        """Make a schedule from pandas tables. Columns other than those below are ignored.
 
-        `nodes` is a host list or a list of names. Other columns are ignored. Errors name a row by its index label.
+        Args:
+            frame: One row a pulse, in any order, with `job`, `nodes`, `start_s`, `end_s` and `clock_mhz`, and
+                optionally `variant` and `segment`. `nodes` is a host list or a list of names.
+            fans: The fan levels, with `nodes`, `start_s`, `end_s` and `level`.
+            supply: The supply air temperatures, with `site`, `start_s`, `end_s` and `supply_c`.
+            transfers: The data transfers, with `job`, `from_site`, `to_site`, `start_s`, `end_s` and `size_gb`.
+
+        Returns:
+            A schedule that holds copies of the tables. It has not been checked against any campaign.
+
+        Raises:
+            InputError: If a column is missing or repeated, or a cell is unreadable. A row is named by its index label.
         """
         pulses = _checked(frame, PULSE_COLUMNS)
         for name in OPTIONAL_COLUMNS:
@@ -58,12 +78,17 @@ class Schedule:
         return cls(pulses, tables)
 
     def to_frame(self) -> pd.DataFrame:
-        """A copy of the pulses. A column of whole numbers holds integers, so it is written without `.0`."""
+        """Return a copy of the pulses. A column of whole numbers holds integers, so it is written without `.0`."""
         whole = [name for name in NUMBER_COLUMNS if _all_whole(self.pulses[name].to_numpy())]
         return self.pulses.astype(dict.fromkeys(whole, np.int64))
 
     def with_table(self, name: str, rows: list[tuple[object, ...]]) -> "Schedule":
-        """With these rows in place of one of its other tables."""
+        """Return a copy in which one of the optional tables has these rows.
+
+        Args:
+            name: `"fans"`, `"supply"` or `"transfers"`.
+            rows: Tuples in the order of that table's columns. With none, the copy has no such table.
+        """
         return Schedule.from_frame(
             self.pulses, **{**self.tables, name: pd.DataFrame(rows, columns=TABLE_COLUMNS[name])}
         )
@@ -76,6 +101,7 @@ class Schedule:
 
 
 def _checked(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
+    """Copy these columns, with labels as text and the rest as finite floats, or raise InputError."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"a schedule is made from a pandas DataFrame, not from {type(frame).__name__}")
     present = list(frame.columns)
@@ -91,7 +117,7 @@ def _checked(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
     return pd.DataFrame(texts | {name: _numbers(frame, name) for name in columns if name not in LABELS})
 
 
-def _refusal(frame: pd.DataFrame, row: int, cause: str) -> InputError:
+def _row_error(frame: pd.DataFrame, row: int, cause: str) -> InputError:
     return InputError(f"schedule row {frame.index[row]}: {cause}")
 
 
@@ -108,7 +134,7 @@ def _names(frame: pd.DataFrame, name: str) -> list[str]:
     for row, text in enumerate(texts):
         if not text.strip():
             fix = "give the id of a job" if name == "job" else "give the name of a site"
-            raise _refusal(frame, row, f"{name} is blank; {fix}")
+            raise _row_error(frame, row, f"{name} is blank; {fix}")
     return texts
 
 
@@ -117,14 +143,14 @@ def _host_lists(frame: pd.DataFrame) -> list[str]:
     checked = set()
     for row, (cell, blank) in enumerate(zip(frame["nodes"].tolist(), frame["nodes"].isna().tolist(), strict=True)):
         if blank:
-            raise _refusal(frame, row, "nodes is blank; give a host list such as gpu[1-4]")
+            raise _row_error(frame, row, "nodes is blank; give a host list such as gpu[1-4]")
         is_list = isinstance(cell, Iterable) and not isinstance(cell, str)
         text = hostlist.fold(map(str, cell)) if is_list else str(cell)
         if text not in checked:
             try:
                 hostlist.check(text)
             except InputError as error:
-                raise _refusal(frame, row, str(error)) from None
+                raise _row_error(frame, row, str(error)) from None
             checked.add(text)
         texts.append(text)
     return texts
@@ -138,7 +164,7 @@ def _numbers(frame: pd.DataFrame, name: str) -> Floats:
     if not (finite := np.isfinite(numbers)).all():
         row = int(finite.argmin())
         found = "blank" if cells.isna().iloc[row] else repr(str(cells.iloc[row]))
-        raise _refusal(frame, row, f"{name} is {found}; give a finite number")
+        raise _row_error(frame, row, f"{name} is {found}; give a finite number")
     return numbers
 
 

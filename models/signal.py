@@ -33,20 +33,21 @@ class Signal(ReadOnlyArrays):
 
     @classmethod
     def constant(cls, value: float) -> "Signal":
+        """Make a signal that always has this value."""
         return cls(np.zeros(1), np.array([value], dtype=np.float64))
 
     def with_slot_rule(self, rule: SlotRule) -> "Signal":
-        """This signal as a campaign reads it. It is the same object if the rule changes nothing."""
+        """Return this signal as a campaign reads it. It is the same object if the rule changes nothing."""
         if len(self.times_s) == 1 or rule == self.slot_rule:
             return self
         return replace(self, slot_rule=rule)
 
     def at(self, times_s: Floats) -> Floats:
-        """The value that counts in the slot of each time."""
+        """Return the value that counts in the slot of each time, by the signal's slot rule."""
         return self._by_slot.given_at(times_s)
 
     def given_at(self, times_s: Floats) -> Floats:
-        """The value of the row that holds at each instant, whatever else happens in its slot."""
+        """Return the value of the row that holds at each instant, whatever else happens in its slot."""
         return self.values[np.searchsorted(self.times_s, times_s, side="right") - 1]
 
     @cached_property

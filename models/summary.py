@@ -1,4 +1,4 @@
-"""What a plan is reported beside: the baselines that it saves against, and the bound that it falls short of."""
+"""Compares a plan with the baselines, for its savings, and with the lower bound, for its gap."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,10 @@ class Baseline:
 
     @classmethod
     def of(cls, campaign: Campaign, replay: Replay, clock_mhz: float) -> Self:
-        """`replay` is on `campaign`, or on a copy with a longer horizon if the baseline did not fit."""
+        """Take a baseline's figures from its replay.
+
+        `replay` is on `campaign`, or on a copy with a longer horizon if the baseline did not fit.
+        """
         return cls(
             value=replay.value,
             late_jobs=replay.late_jobs,
@@ -40,6 +43,7 @@ class Baseline:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the figures by name, without the footprint."""
         return {name: figure for name, figure in asdict(self).items() if name != "footprint"}
 
 
@@ -47,7 +51,7 @@ class Baseline:
 class Saving:
     """What a plan saves against a baseline. The amount and its shares are negative if the plan does worse.
 
-    The amount and the two parts that it leaves out add up to the baseline's value less the plan's.
+    `amount`, `on_idle_nodes` and `without_figures` add up to the baseline's value less the plan's.
     """
 
     amount: float  # on the jobs, in the unit of `value`
@@ -58,11 +62,13 @@ class Saving:
 
 
 def saving(replay: Replay, baseline: Baseline) -> Saving | None:
-    """None if there is no baseline, or if the plan is invalid: leaving work undone is no saving.
+    """Work out what a replayed plan saves against a baseline.
 
-    The facility's total is the baseline's value plus the empty cluster's until the later of the two has finished, so
-    it does not depend on the horizon. Shares are of a total's size, so that they keep the sign of the amount when
-    prices are negative.
+    The result is None if there is no baseline, or if the plan is invalid: leaving work undone is no saving.
+
+    The facility's total is the baseline's value plus the empty cluster's until the later of the two has finished, so it
+    does not depend on the horizon. Shares are of a total's absolute value, so that they keep the sign of the amount
+    when prices are negative.
     """
     if baseline.value is None or baseline.footprint is None or baseline.makespan_s is None:
         return None
@@ -71,7 +77,7 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     held = held_rates(campaign_of(replay))
     plan, other = footprint_of(replay, held), baseline.footprint
     on_jobs = difference - plan.idle_saving
-    amount = _earned(on_jobs, held, plan, other)
+    amount = _certain_saving(on_jobs, held, plan, other)
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
     empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
     return Saving(
@@ -83,11 +89,11 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     )
 
 
-def _earned(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, baseline: Footprint) -> float:
-    """The part of a saving, or of a loss, that does not rest on hours without figures.
+def _certain_saving(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, baseline: Footprint) -> float:
+    """The part of a saving, or of a loss, that does not rest on hours without price or carbon data.
 
-    It must hold both with them at the last known rate and at the highest. Using less in them than the baseline can
-    make up for work moved into known hours, but is no saving.
+    It must hold both with those hours at the last known rate and at the highest. Using less in them than the baseline
+    can make up for work moved into known hours, but is no saving.
     """
     in_known_hours = at_highest = on_jobs
     for rate, plan_kwh, baseline_kwh in zip(held, plan.unknown_job_kwh, baseline.unknown_job_kwh, strict=True):
@@ -100,7 +106,10 @@ def _earned(on_jobs: float, held: Sequence[HeldRate], plan: Footprint, baseline:
 
 
 def gap(replay: Replay, lower_bound: float | None) -> float | None:
-    """How far the value may be above the best possible, as a share of it. The bound is for plans without late jobs."""
+    """Return how far the plan's value may be above the best possible, as a share of the value.
+
+    The bound holds only for valid plans without late jobs, so the gap of any other plan is None.
+    """
     if lower_bound is None or not replay.valid or replay.late_jobs:
         return None
     return 0.0 if replay.value == lower_bound else _share(replay.value - lower_bound, replay.value)

@@ -12,23 +12,21 @@ _WEIGHTS = {"energy": Weights(energy_kwh=1.0), "cost": Weights(cost=1.0), "carbo
 
 
 def weights_of(campaign: Campaign) -> Weights:
-    """Every objective is a weighted sum."""
-    return (
-        Weights(makespan_s=1.0)
-        if campaign.objective == "makespan"
-        else _WEIGHTS.get(campaign.objective, campaign.weights)
-    )
+    """Express the campaign's objective, whichever it is, as the weights of a weighted sum."""
+    if campaign.objective == "makespan":
+        return Weights(makespan_s=1.0)
+    return _WEIGHTS.get(campaign.objective, campaign.weights)
 
 
 def rate_weights(campaign: Campaign) -> dict[str, float]:
-    """The signals that are part of the value, and what one kWh adds to it for each unit of theirs."""
+    """Name the signals that are part of the value, each with what one kWh adds to it for a unit of the signal."""
     weights = weights_of(campaign)
     by_signal = {"price_per_kwh": weights.cost, "carbon_g_per_kwh": weights.carbon_kg / 1000}
     return {name: weight for name, weight in by_signal.items() if weight}
 
 
 def weighted_price(campaign: Campaign, site: Site) -> Floats:
-    """[slot]: what one of the facility's kWh adds to the value."""
+    """Return what one kWh of a site's facility energy adds to the value, in each slot."""
     price = np.full(campaign.slots, float(weights_of(campaign).energy_kwh))
     for name, weight in rate_weights(campaign).items():
         if signal := getattr(site, name):
@@ -37,5 +35,8 @@ def weighted_price(campaign: Campaign, site: Site) -> Floats:
 
 
 def slot_kwh_per_w(campaign: Campaign, site: Site, supply_c: Floats | None = None) -> Floats:
-    """[slot]: the facility's energy for one of a node's watts."""
+    """Return the facility energy, cooling included, that one watt of node power takes in each slot.
+
+    `supply_c` is a planned supply temperature for each slot, which takes the place of the site's own.
+    """
     return (1 + site.cooling_w_per_w(campaign.slot_starts_s, supply_c)) * campaign.slot_s / JOULES_PER_KWH

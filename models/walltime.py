@@ -11,9 +11,9 @@ LONGEST_S = 365 * 86_400  # stands for a job that asks for no limit at all
 
 
 def allowance(campaign: Campaign, job: int) -> float | None:
-    """The user's own limit as a multiple of the job's run time at the top clock, or None if there is no limit.
+    """Return the user's time limit as a multiple of the job's run time at the top clock, or None if it has none.
 
-    The limit counts for the job's own width on its fastest node type, which gives the larger multiple.
+    The run time is that of the job's own width on its fastest node type, which gives the larger multiple.
     """
     limit_s = min(campaign.jobs.time_limit_s.item(job), LONGEST_S)
     if math.isnan(limit_s):
@@ -23,7 +23,11 @@ def allowance(campaign: Campaign, job: int) -> float | None:
 
 
 def within_limit_s(wanted_s: float, planned_s: float, limit_s: float) -> int:
-    """A wall time in whole minutes, as Slurm counts it, that does not pass a site's limit."""
+    """Round a wanted wall time up to whole minutes, as Slurm counts it, without passing the site's limit.
+
+    If that would pass `limit_s`, the result is the limit rounded down to minutes. Where this is less than the planned
+    run time `planned_s`, it is the limit in whole seconds instead.
+    """
     minutes = max(math.ceil((min(wanted_s, LONGEST_S) - TOLERANCE) / 60), 1)
     if 60 * minutes <= limit_s:
         return 60 * minutes

@@ -1,8 +1,9 @@
-"""Whether a job may begin its work now.
+"""Admission control: whether a job may begin its work now.
 
-A running job cannot go below its lowest clock or leave its nodes, so its start must look ahead. A shared limit may
-drop while it runs. Each job therefore promises to end by the first such fall that it can beat, and hurries if it must.
-A job starts only if every fall before its own leaves room for all the jobs that may then still run.
+The budget of a shared limit, such as the power cap, may drop while a job is running, and a job can neither go below its
+lowest clock nor leave its nodes. So each job promises to end by the first drop that it can finish before, and speeds up
+if it has to. A job starts only if, at every drop before that one, the budget is enough for all the jobs that may then
+still run. The records call such a drop a *fall*.
 """
 
 from __future__ import annotations
@@ -13,7 +14,9 @@ from .layout import Array, ControlConfig, Record
 from .series import lowest
 from .sharing import ROUNDING, least_total_w
 
-_RESERVE, _RESERVE_TICKS = 0.03, 2  # on the time that a promise needs
+# The safety margin on the time that a job needs to keep a promise: a share of that time, and some ticks on top.
+_RESERVE = 0.03
+_RESERVE_TICKS = 2
 
 
 def _sure_end_s(config: ControlConfig, job: Record, control: Record) -> float:
@@ -26,7 +29,10 @@ def _sure_end_s(config: ControlConfig, job: Record, control: Record) -> float:
 
 
 def promise(config: ControlConfig, job: Record, control: Record) -> None:
-    """The first fall that it can beat by hurrying, and that the plan has it beat. A promise stands until its time."""
+    """Set `control.clear_s` to the first budget drop that the job can finish before, both by plan and if it hurries.
+
+    A promise is never put off before its time has come, since other jobs count on it.
+    """
     end_s = max(_sure_end_s(config, job, control), job.finish_s, control.at_s + ROUNDING)
     if control.clear_s <= control.at_s:
         control.clear_s = math.inf
@@ -37,7 +43,10 @@ def promise(config: ControlConfig, job: Record, control: Record) -> None:
 
 
 def has_room(config: ControlConfig, job: Record, claims: Array, weights: Array, marks: Array, now_s: float) -> bool:
-    """Whether the shared limits take one more job, now and at each fall that it may live to see. Its claim is last."""
+    """Whether the shared limits can take one more job, now and at each budget drop that may come while it runs.
+
+    `claims` are those of the site's running jobs, followed by this job's own.
+    """
     own = claims[len(claims) - 1]
     for limit in range(len(config.budgets_w[job.site])):
         budget_w = lowest(config.tuning[0], config.budgets_w[job.site][limit], now_s, 0.0)
@@ -59,7 +68,7 @@ def _fits(claims: Array, weights: Array, marks: Array, limit: int, at_s: float, 
 
 
 def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool:
-    """Whether the job could run into a downtime of its nodes, and has the wall time to sit that out."""
+    """Whether the job could run into a downtime of its nodes, and has the wall time to wait until that is over."""
     expected_s = control.left_s / job.sure_speed
     if job.is_timed or control.left_s <= job.work_s:  # then the plan shows that its own time will do
         expected_s = min(expected_s, job.finish_s - job.begin_s)

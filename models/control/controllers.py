@@ -1,9 +1,12 @@
-"""The interface of all controllers.
+"""The steps that every controller takes, and the rules by which each kind chooses an operating point.
 
-A job's controller is told to `begin`. Then, at every tick, it is given readings to `perceive`, calls `request_point`,
-and is told what the shared limits allow as it `commit`s to a point. Every controller but `follow` is shielded:
-whatever it requests, it gets no point that is predicted to pass a limit before the next tick, or to
-run the job into its wall time.
+A job's controller starts with `begin`. Then, at every tick, `perceive` takes in the readings, `request_point` chooses
+the point that it wants, and `commit` settles on one within what the shared limits allow.
+
+`follow` runs the planned pulses. `thermostat` switches between the fastest and the lowest clock by temperature.
+`tracker` adjusts the planned pace to finish in time at the least cost, and `learned` asks a trained policy. Every
+controller but `follow` is shielded: whatever it requests, it gets no point that is predicted to pass a limit before the
+next tick, or to run the job into its wall time.
 """
 
 from __future__ import annotations
@@ -17,23 +20,32 @@ from .pace import cannot_wait, count_work, fastest, least_point, paced, review, 
 from .series import highest
 from .sharing import ROUNDING, fan_w
 
-HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # a thermostat's, below the limit
-_REVIEWS, _LONGEST_REVIEW_S = 20, 300.0  # in the time left; between two
-_FAN_HYSTERESIS_K = 2.0
+HIGH_UNTIL_K = 5.0  # the thermostat stays at its high clock until the die is this close to the limit
+LOW_UNTIL_K = 15.0  # and at its low clock until the die is this far from it
+_REVIEWS = 20  # how often the tracker reviews its pace in the time that is left
+_LONGEST_REVIEW_S = 300.0  # the longest time between two reviews
+_FAN_HYSTERESIS_K = 2.0  # the headroom that must remain after a fan is lowered
 
 
 def begin(config: ControlConfig, memory: Memory, number: int, now_s: float, launched_s: float) -> None:
-    """Get ready to start the work now. The wall time counts from `launched_s`, when the batch job started."""
+    """Reset the controller of job `number` to start its work now.
+
+    The wall time counts from `launched_s`, when the batch job started.
+    """
     job, control = config.jobs[number], memory.controls[number]
-    control.held_until_s, control.killed_at_s, control.steady_w = -math.inf, launched_s + job.walltime_s, math.inf
+    control.held_until_s = -math.inf
+    control.killed_at_s = launched_s + job.walltime_s
+    control.steady_w = math.inf
     control.at_s = control.started_s = control.review_s = control.ordered_until_s = now_s
     control.changed_s, control.clear_s = -math.inf, math.inf
     control.done_s = control.first_done_s = control.work_per_progress_s = 0.0
     control.progress = control.first_progress = math.nan if job.is_resumed else 0.0
     control.point = control.pace = control.order = NONE
-    control.pulse, control.is_high, control.is_pressed = job.first_pulse, True, False
+    control.pulse = job.first_pulse
+    control.is_high, control.is_pressed = True, False
     _find_pulse(config, job, control)
-    control.wanted, control.is_urgent = config.pulses[control.pulse].point, wall_slack_s(config, job, control) <= 0
+    control.wanted = config.pulses[control.pulse].point
+    control.is_urgent = wall_slack_s(config, job, control) <= 0
     for allocation in range(job.first_allocation, job.end_allocation):
         heat.forget(memory.estimates[allocation], memory.readings[allocation], job, config.tuning[0])
     count_work(control, job, config.tuning[0], math.nan)
@@ -41,15 +53,19 @@ def begin(config: ControlConfig, memory: Memory, number: int, now_s: float, laun
 
 
 def perceive(config: ControlConfig, memory: Memory, number: int, now_s: float, progress: float) -> None:
-    """Take in `memory.readings`, and the share of its work that the job has reported (NaN if none)."""
+    """Bring the controller of job `number` up to `now_s`: its work left, its thermal estimates and its urgency.
+
+    It takes in `memory.readings`, and `progress`, the share of its work that the job has reported (NaN if none).
+    """
     job, control, tuning = config.jobs[number], memory.controls[number], config.tuning[0]
-    elapsed_s, control.at_s = max(now_s - control.at_s, 0.0), now_s
+    elapsed_s = max(now_s - control.at_s, 0.0)
+    control.at_s = now_s
     _find_pulse(config, job, control)
     if tuning.controller != FOLLOW:
         control.done_s += 0.0 if control.point == NONE else elapsed_s * config.points[control.point].speed
         count_work(control, job, tuning, progress)
         promise(config, job, control)
-        _feel_heat(config, memory, job, control, elapsed_s)
+        _update_heat(config, memory, job, control, elapsed_s)
         control.is_urgent = wall_slack_s(config, job, control) <= 0
 
 
@@ -58,7 +74,7 @@ def _find_pulse(config: ControlConfig, job: Record, control: Record) -> None:
         control.pulse += 1
 
 
-def _feel_heat(config: ControlConfig, memory: Memory, job: Record, control: Record, elapsed_s: float) -> None:
+def _update_heat(config: ControlConfig, memory: Memory, job: Record, control: Record, elapsed_s: float) -> None:
     """Update each node's estimate, and from those the watts that the job's GPUs may draw."""
     tuning, points = config.tuning[0], config.points
     own_w = 0.0 if control.point == NONE else points[control.point].gpu_w
@@ -78,17 +94,20 @@ def _feel_heat(config: ControlConfig, memory: Memory, job: Record, control: Reco
             error_k_per_w = tuning.thermal_error_k / max(job.top_w, 1.0) + leakage * (
                 r_k_per_w + allocation.r_fast_k_per_w
             )
-            surge_k, leakage_k, die_c = job.surge_k, leakage * job.top_w * allocation.r_fast_k_per_w, reading.die_c
+            surge_k = job.surge_k
+            leakage_k = leakage * job.top_w * allocation.r_fast_k_per_w
+            die_c = reading.die_c
         else:
             heat.assume(estimate, allocation, _warmest_air_c(config, job, allocation, reading, control.at_s), r_k_per_w)
             is_sound, die_c = True, estimate.sink_c + allocation.r_fast_k_per_w * gpu_w
             error_k_per_w = surge_k = leakage_k = 0.0  # the assumed air holds them all
         if job.owns_fans or reading.planned_fan != estimate.fan:
-            _turn_fan(config, job, control, allocation, estimate, reading.planned_fan, gpu_w)
+            _adjust_fan(config, job, control, allocation, estimate, reading.planned_fan, gpu_w)
             r_k_per_w = _resistance(config, allocation, estimate.fan)
         if not is_sound:
             guard_k = 0.0 if control.is_urgent else heat.BLIND_GUARD_K
-            control.is_blind, safe_w = True, min(safe_w, heat.blind_w(allocation, job, tuning, r_k_per_w, guard_k))
+            control.is_blind = True
+            safe_w = min(safe_w, heat.blind_w(allocation, job, tuning, r_k_per_w, guard_k))
             steady_w = min(steady_w, heat.blind_w(allocation, job, tuning, r_k_per_w, 0.0))
             continue
         room_k = heat.headroom_k(estimate, allocation, surge_k) - leakage_k
@@ -105,7 +124,9 @@ def _feel_heat(config: ControlConfig, memory: Memory, job: Record, control: Reco
                 tick_w,
                 heat.most_w(estimate, allocation, room_k, r_k_per_w, allocation.tick_decay, gpu_w, error_k_per_w),
             )
-    control.tick_w, control.lasting_w, control.steady_w = min(tick_w, safe_w), min(lasting_w, tick_w, safe_w), steady_w
+    control.tick_w = min(tick_w, safe_w)
+    control.lasting_w = min(lasting_w, tick_w, safe_w)
+    control.steady_w = steady_w
     control.headroom_k = headroom_k
 
 
@@ -125,7 +146,7 @@ def _resistance(config: ControlConfig, allocation: Record, fan: int) -> float:
     return float(allocation.r_k_per_w * config.fans[allocation.first_fan + fan].resistance_share)
 
 
-def _turn_fan(
+def _adjust_fan(
     config: ControlConfig,
     job: Record,
     control: Record,
@@ -134,7 +155,10 @@ def _turn_fan(
     planned_fan: int,
     gpu_w: float,
 ) -> None:
-    """Up a level where heat holds back a job that is pressed, and down once the present watts do without it."""
+    """Raise a fan a level where heat holds back a job that must hurry, and lower it once the present watts allow.
+
+    The fan never runs below its planned level.
+    """
     if job.owns_fans and config.tuning[0].controller != THERMOSTAT and not math.isnan(estimate.sink_c):
         room_k = heat.headroom_k(estimate, allocation, job.surge_k)
         if control.is_pressed:
@@ -162,7 +186,7 @@ def needs_order(config: ControlConfig, memory: Memory, number: int) -> bool:
 
 
 def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
-    """Set the mind's `wanted` point."""
+    """Set the job's `wanted` point: its controller's choice, made faster for the wall time and lowered for heat."""
     job, control, tuning = config.jobs[number], memory.controls[number], config.tuning[0]
     planned, is_held = config.pulses[control.pulse].point, control.at_s < control.held_until_s
     if tuning.controller == FOLLOW:
@@ -170,7 +194,7 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
         control.wanted = control.point if is_held else point
         return
     if tuning.controller == THERMOSTAT:
-        point = _alternate(config, job, control, config.points[planned].variant)
+        point = _thermostat_point(config, job, control, config.points[planned].variant)
     elif job.is_timed:
         point = planned
     elif tuning.controller == LEARNED:
@@ -178,20 +202,23 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
         control.is_pressed = cannot_wait(config.points, job, control, point, tuning.tick_s)
         point = fastest(config.points, job, config.points[point].variant, math.inf) if control.is_pressed else point
     else:
-        point = _track(config, job, control, planned)
+        point = _tracker_point(config, job, control, planned)
     if control.is_urgent:
         point = fastest(config.points, job, config.points[point].variant, math.inf)
-    # Holding the highest clock that lasts wears less than riding the limit, which only a job in a hurry does.
+    # A sustainable clock wears less than running right at the temperature limit, which only a job in a hurry does.
     is_hurried = control.is_pressed or (control.is_urgent and wall_slack_s(config, job, control) < -tuning.tick_s)
-    rides = (is_hurried or tuning.controller == THERMOSTAT) and tuning.min_pulse_s <= tuning.tick_s
+    runs_at_limit = (is_hurried or tuning.controller == THERMOSTAT) and tuning.min_pulse_s <= tuning.tick_s
     if is_held and config.points[control.point].gpu_w <= control.tick_w:
         control.wanted = control.point
     else:
         point = control.point if is_held else point  # a pulse is cut short only by a limit
-        control.wanted = under(config.points, job, point, control.tick_w if rides else control.lasting_w, math.inf)
+        control.wanted = under(
+            config.points, job, point, control.tick_w if runs_at_limit else control.lasting_w, math.inf
+        )
 
 
-def _alternate(config: ControlConfig, job: Record, control: Record, variant: int) -> int:
+def _thermostat_point(config: ControlConfig, job: Record, control: Record, variant: int) -> int:
+    """The thermostat's choice: the fastest or the lowest clock of a variant, with hysteresis."""
     high = fastest(config.points, job, variant, math.inf)
     low = under(config.points, job, high, -math.inf, -math.inf)
     control.is_high = control.headroom_k > HIGH_UNTIL_K if control.is_high else control.headroom_k >= LOW_UNTIL_K
@@ -199,7 +226,8 @@ def _alternate(config: ControlConfig, job: Record, control: Record, variant: int
     return high if control.is_high or control.is_pressed else low
 
 
-def _track(config: ControlConfig, job: Record, control: Record, planned: int) -> int:
+def _tracker_point(config: ControlConfig, job: Record, control: Record, planned: int) -> int:
+    """The tracker's choice: the planned point under the reviewed pace, or the fastest if the job must hurry."""
     points = config.points
     if control.at_s >= control.review_s:
         review(config, job, control)
@@ -209,24 +237,22 @@ def _track(config: ControlConfig, job: Record, control: Record, planned: int) ->
         )
     if not control.is_pressed:
         return paced(points, planned, control.pace, control.is_floor)
-    variant, best = (
-        points[planned if control.point == NONE else control.point].variant,
-        fastest(points, job, NONE, control.steady_w),
-    )
+    variant = points[planned if control.point == NONE else control.point].variant
+    best = fastest(points, job, NONE, control.steady_w)
     own_s = control.left_s / points[fastest(points, job, variant, control.steady_w)].speed
-    pays = (control.left_s + job.switch_s) / points[best].speed < own_s
-    return fastest(points, job, points[best].variant if pays else variant, math.inf)
+    switch_pays = (control.left_s + job.switch_s) / points[best].speed < own_s
+    return fastest(points, job, points[best].variant if switch_pays else variant, math.inf)
 
 
 def commit(config: ControlConfig, memory: Memory, number: int, allowed_w: float, lasting_w: float) -> int:
-    """The point to run at until the next tick.
+    """Set and return the point at which job `number` runs until the next tick.
 
     The shared limits allow the job `allowed_w` now, and `lasting_w` for as long as a new pulse must last.
     """
     job, control, points = config.jobs[number], memory.controls[number], config.points
-    point = _within(config, memory, job, control, allowed_w)
+    point = _point_within(config, memory, job, control, allowed_w)
     if point != control.point:
-        point = _within(config, memory, job, control, lasting_w)
+        point = _point_within(config, memory, job, control, lasting_w)
         if (
             control.point != NONE
             and points[point].claim_w < points[control.point].claim_w <= points[control.wanted].claim_w
@@ -250,7 +276,7 @@ def _is_allowed(config: ControlConfig, memory: Memory, job: Record, point: int, 
     return bool(config.points[point].claim_w <= _claim_w(config, memory, job, allowed_w))
 
 
-def _within(config: ControlConfig, memory: Memory, job: Record, control: Record, allowed_w: float) -> int:
+def _point_within(config: ControlConfig, memory: Memory, job: Record, control: Record, allowed_w: float) -> int:
     """The wanted point, lowered to an allowance as far as it may be."""
     if allowed_w == math.inf:
         return int(control.wanted)

@@ -9,17 +9,19 @@ import math
 
 from .layout import Record
 
-STALE_S, _STALE_TICKS = 60.0, 4
-COLDEST_C, HOTTEST_C = 1.0, 125.0  # a reading outside these is absurd, and so is one that far from the estimate:
-_MOST_SURPRISE_K = 30.0
+STALE_S, _STALE_TICKS = 60.0, 4  # a reading that is older than both is stale
+COLDEST_C, HOTTEST_C = 1.0, 125.0  # a reading outside these is absurd
+_MOST_INNOVATION_K = 30.0  # so is one that puts the sink this far below the estimate
 _AIR_K2 = 0.5  # how much the inlet's variance grows in a tick
-_LEAST_NOISE_K, _SURFACE_NOISE_K = 0.1, 2.0
-_GUARD_K, _GUARD_DEVIATIONS = 0.2, 3.0
-BLIND_GUARD_K = 5.0
+_LEAST_NOISE_K = 0.1  # the filter trusts no sensor more than this
+_SURFACE_NOISE_K = 2.0  # the extra noise assumed for a probe on the heat sink
+_GUARD_K = 0.2  # always kept back from the limit
+_GUARD_DEVIATIONS = 3.0  # standard deviations of the sink's estimate that are kept back too
+BLIND_GUARD_K = 5.0  # kept back from the limit while a sensor has failed
 
 
 def forget(estimate: Record, reading: Record, job: Record, tuning: Record) -> None:
-    """Until it has seen how the sink moves, it expects the worst air."""
+    """Reset a node's estimate and readings. Until it has seen how the sink moves, it expects the worst air."""
     estimate.sink_c = estimate.inlet_c = math.nan
     estimate.air_c = job.warm_air_c + tuning.thermal_error_k
     estimate.die_at_s = estimate.surface_at_s = reading.die_at_s = reading.inlet_at_s = reading.surface_at_s = -math.inf
@@ -27,7 +29,7 @@ def forget(estimate: Record, reading: Record, job: Record, tuning: Record) -> No
 
 
 def predict(estimate: Record, allocation: Record, tuning: Record, rise_k: float, elapsed_s: float) -> None:
-    """Move the estimate on, with the sink heading for `rise_k` above the air."""
+    """Run the Kalman filter's prediction step, with the sink heading for `rise_k` above the air for `elapsed_s`."""
     decay = allocation.tick_decay if abs(elapsed_s - tuning.tick_s) < 1e-6 else math.exp(-elapsed_s / allocation.tau_s)
     gain = 1 - decay
     estimate.air_k2 += _AIR_K2 * elapsed_s / tuning.tick_s
@@ -37,21 +39,25 @@ def predict(estimate: Record, allocation: Record, tuning: Record, rise_k: float,
 
 
 def _correct(estimate: Record, allocation: Record, rise_k: float, sink_c: float, age_s: float, noise_k: float) -> None:
-    """By a measurement of the sink that is `age_s` old. The watts have not changed since."""
+    """Run the Kalman filter's update step, for a measurement `sink_c` that is `age_s` old.
+
+    The watts must not have changed since it was taken.
+    """
     of_sink = math.exp(min(age_s / allocation.tau_s, 20.0)) if age_s > 0 else 1.0
     of_air = 1 - of_sink
-    surprise_k = sink_c - of_sink * estimate.sink_c - of_air * (estimate.air_c + rise_k)
+    innovation_k = sink_c - of_sink * estimate.sink_c - of_air * (estimate.air_c + rise_k)
     with_sink = of_sink * estimate.sink_k2 + of_air * estimate.cross_k2
     with_air = of_sink * estimate.cross_k2 + of_air * estimate.air_k2
     weight = 1 / (of_sink * with_sink + of_air * with_air + noise_k * noise_k)
-    estimate.sink_c += weight * with_sink * surprise_k
-    estimate.air_c += weight * with_air * surprise_k
+    estimate.sink_c += weight * with_sink * innovation_k
+    estimate.air_c += weight * with_air * innovation_k
     estimate.sink_k2 -= weight * with_sink * with_sink
     estimate.cross_k2 -= weight * with_sink * with_air
     estimate.air_k2 -= weight * with_air * with_air
 
 
 def _is_sound(value_c: float, at_s: float, now_s: float, tuning: Record) -> bool:
+    """Whether a reading is plausible and recent."""
     stale_s = max(STALE_S, _STALE_TICKS * tuning.tick_s)
     return bool(COLDEST_C <= value_c <= HOTTEST_C and abs(now_s - at_s) <= stale_s)
 
@@ -66,12 +72,18 @@ def fuse(
     since_s: float,
     now_s: float,
 ) -> bool:
-    """Take in the readings that are new, and taken since the watts last changed. False if one is stale or absurd."""
-    noise_k, sink_c = max(tuning.sensor_noise_k, _LEAST_NOISE_K), reading.die_c - allocation.r_fast_k_per_w * gpu_w
-    if not _is_sound(reading.die_c, reading.die_at_s, now_s, tuning) or sink_c < estimate.sink_c - _MOST_SURPRISE_K:
+    """Correct the estimate with a node's new readings, and return False if one is stale or absurd.
+
+    Only die and sink readings taken after `since_s`, when the watts last changed, correct it. The hottest GPU draws
+    `gpu_w`, which drives the sink towards `rise_k` above the air.
+    """
+    noise_k = max(tuning.sensor_noise_k, _LEAST_NOISE_K)
+    sink_c = reading.die_c - allocation.r_fast_k_per_w * gpu_w
+    if not _is_sound(reading.die_c, reading.die_at_s, now_s, tuning) or sink_c < estimate.sink_c - _MOST_INNOVATION_K:
         return False
     if math.isnan(estimate.sink_c):
-        estimate.sink_c, estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = sink_c, noise_k**2, 0.0, 25.0
+        estimate.sink_c = sink_c
+        estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = noise_k**2, 0.0, 25.0  # the air is known to about 5 K
     elif reading.die_at_s > max(estimate.die_at_s, since_s):
         _correct(estimate, allocation, rise_k, sink_c, now_s - reading.die_at_s, noise_k)
     estimate.die_at_s = reading.die_at_s
@@ -98,14 +110,15 @@ def fuse(
 
 
 def assume(estimate: Record, allocation: Record, air_c: float, r_k_per_w: float) -> None:
-    """Take the place of `fuse` on a node without a sensor. `air_c` holds the model's whole error.
+    """Set the estimate of a node without a sensor, in place of `fuse`. `air_c` includes the model's whole error.
 
     The heat of other jobs, before this one or beside it, is not known. They keep the same limit, so they are taken to
-    have drawn the most that can last.
+    have drawn the most that can be sustained.
     """
-    estimate.air_c, estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = air_c, 0.0, 0.0, 0.0
-    lasting_w = (allocation.limit_c - _GUARD_K - air_c) / max(allocation.r_fast_k_per_w + r_k_per_w, 1e-12)
-    warmest_c = air_c + r_k_per_w * lasting_w
+    estimate.air_c = air_c
+    estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = 0.0, 0.0, 0.0
+    sustainable_w = (allocation.limit_c - _GUARD_K - air_c) / max(allocation.r_fast_k_per_w + r_k_per_w, 1e-12)
+    warmest_c = air_c + r_k_per_w * sustainable_w
     if math.isnan(estimate.sink_c):
         estimate.sink_c = air_c + r_k_per_w * allocation.idle_w if allocation.starts_cold else warmest_c
     if allocation.is_shared:
@@ -113,15 +126,20 @@ def assume(estimate: Record, allocation: Record, air_c: float, r_k_per_w: float)
 
 
 def probed_air_c(reading: Record, tuning: Record, now_s: float) -> float:
-    """What an inlet probe shows, or -inf without a sound reading."""
+    """Return what the inlet probe shows, or -inf without a sound reading."""
     is_sound = tuning.has_inlet_probe and _is_sound(reading.inlet_c, reading.inlet_at_s, now_s, tuning)
     return float(reading.inlet_c) if is_sound else -math.inf
 
 
 def headroom_k(estimate: Record, allocation: Record, surge_k: float) -> float:
-    """From the sink to the limit, less a guard for what can happen before the next look."""
-    doubt_k = _GUARD_DEVIATIONS * math.sqrt(max(estimate.sink_k2, 0.0))
-    return float(allocation.limit_c - estimate.sink_c - _GUARD_K - doubt_k - (1 - allocation.tick_decay) * surge_k)
+    """Return the distance from the sink to the die's limit, less a guard for what can happen before the next tick.
+
+    The guard covers the estimate's uncertainty, and a sudden rise of the inlet by `surge_k`.
+    """
+    uncertainty_k = _GUARD_DEVIATIONS * math.sqrt(max(estimate.sink_k2, 0.0))
+    return float(
+        allocation.limit_c - estimate.sink_c - _GUARD_K - uncertainty_k - (1 - allocation.tick_decay) * surge_k
+    )
 
 
 def most_w(
@@ -133,7 +151,11 @@ def most_w(
     gpu_w: float,
     error_k_per_w: float,
 ) -> float:
-    """What a GPU can draw until the sink has gone all but `decay` of its way. Watts beyond `gpu_w` are untried."""
+    """Return the most that a GPU can draw for some time without its die rising more than `room_k` above the sink now.
+
+    The time is given as `decay`, exp(-time / tau), so 0 means for ever. The model is only confirmed up to the present
+    `gpu_w`, so each watt beyond that is taken to add `error_k_per_w` more.
+    """
     k_per_w = max(allocation.r_fast_k_per_w + (1 - decay) * r_k_per_w, 1e-12)
     spare_k = room_k - (1 - decay) * (estimate.air_c - estimate.sink_c) - k_per_w * gpu_w
     at_end_w = gpu_w + spare_k / (k_per_w + (error_k_per_w if spare_k > 0 else 0.0))
@@ -141,6 +163,6 @@ def most_w(
 
 
 def blind_w(allocation: Record, job: Record, tuning: Record, r_k_per_w: float, guard_k: float) -> float:
-    """What a GPU can draw for ever in the worst air, whatever its sensors would say."""
+    """Return what a GPU can draw for ever in the worst air and stay `guard_k` below its limit, without any sensor."""
     room_k = allocation.limit_c - job.warm_air_c - tuning.thermal_error_k - guard_k
     return float(room_k / max(allocation.r_fast_k_per_w + r_k_per_w, 1e-12))

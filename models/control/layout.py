@@ -1,4 +1,9 @@
-"""What a controller is told, what it senses and what it remembers. Times count from the campaign's start."""
+"""The records of feedback control: what a controller is told, what it senses and what it remembers.
+
+Times count from the campaign's start, and work is in seconds at speed 1. A *point* is an operating point. A *shared
+limit* is a site's power cap or a rack's inlet limit, stated as a budget of watts for the jobs. A pair of fields
+`first_X` and `end_X` is a range of indices, without its end.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +13,10 @@ from typing import Any, NamedTuple
 Array = Any  # of records: a list in the agent, and a numpy array in the simulator
 Record = Any
 
-NONE = -1
+NONE = -1  # in place of an index
 FOLLOW, THERMOSTAT, TRACKER, LEARNED = range(4)
 CONTROLLERS = ("follow", "thermostat", "tracker", "learned")
-REMEMBERED = 4  # pulses, for the learned policy
+REMEMBERED = 4  # how many of its earlier pulses the learned policy sees
 
 
 class Fields(NamedTuple):
@@ -22,85 +27,173 @@ class Fields(NamedTuple):
     flags: str = ""
 
     def blank(self) -> Record:
-        """A plain object with every field at zero."""
+        """Make a plain object with every field at zero."""
         zeros = ((self.reals, 0.0), (self.wholes, 0), (self.flags, False))
         return SimpleNamespace(**{name: zero for names, zero in zeros for name in names.split()})
 
 
+# The settings that all the jobs' controllers share.
 TUNING = Fields(
-    "tick_s slot_s series_from_s"  # between two decisions; between two values of a series; the time of its first
-    " min_pulse_s"  # between two changes of the clock
-    " runtime_error thermal_error_k sensor_noise_k"  # the most that it must expect
-    " watts_factor",  # on a job's watts, for leakage
-    "controller",
-    "has_inlet_probe has_surface_probe",
+    "tick_s"  # the time between two decisions
+    " slot_s"  # the time between two values of a series
+    " series_from_s"  # the time of a series' first value
+    " min_pulse_s"  # the least time between two changes of the clock
+    " runtime_error"  # the most extra work to expect, as a share of a job's estimate
+    " thermal_error_k"  # the most by which the thermal model is expected to be wrong
+    " sensor_noise_k"  # the most noise to expect in a reading
+    " watts_factor",  # a factor of at least 1 on a job's watts, for leakage
+    "controller",  # FOLLOW, THERMOSTAT, TRACKER or LEARNED
+    "has_inlet_probe"  # whether the inlet air is measured
+    " has_surface_probe",  # whether the heat sink is measured
 )
-# One batch job. Its points, seats, pulses, falls and downtime are ranges of the arrays below.
+# One batch job.
 JOB = Fields(
-    "work_s whole_s"  # at speed 1: of this batch job, and of all its job's segments
+    "work_s"  # its planned work
+    " whole_s"  # the work of all its job's segments together
     " allowed_work_s"  # the most work that must still end within the wall time
-    " begin_s finish_s launch_s"  # as planned; the last is when the batch system may start it
-    " free_s due_s"  # until when it delays nobody, and until when it makes nobody late
+    " begin_s finish_s"  # its planned start and finish
+    " launch_s"  # when the batch system may start it, which can be before its planned start
+    " free_s"  # until when it can run without delaying another job
+    " due_s"  # until when it can run without making any job late
     " deadline_s"  # when even its longest run must have ended
-    " walltime_s wait_s"  # the second is the part of the first that it may spend waiting for its turn
-    " switch_s top_w slowest_speed sure_speed"  # the last is what heat is likely to let it keep up
-    " warm_air_c surge_k"  # the warmest inlet that the plan expects in its site, and the sharpest rise of one
-    " host_w",  # what its claims hold for a host that it shares with other jobs
-    "site weight_row shared_node overrun_point"  # the last is what `follow` runs past the last pulse
-    " first_point end_point first_allocation end_allocation first_pulse end_pulse"
-    " first_fall end_fall first_downtime end_downtime",
-    "is_timed is_resumed owns_fans",  # a timed one is told to checkpoint after its planned time
+    " walltime_s"  # how long after its launch the batch system kills it
+    " wait_s"  # the part of the wall time that it may spend waiting for admission
+    " switch_s"  # the work that a change of variant adds
+    " top_w"  # the most that one of its GPUs draws at any point
+    " slowest_speed"  # the speed of its slowest point
+    " sure_speed"  # the speed that heat is likely to let it sustain
+    " warm_air_c"  # the warmest inlet that the plan expects in its site around its run
+    " surge_k"  # the sharpest rise of an inlet that the plan expects there
+    " host_w",  # the watts in its claims for a host that it shares with other jobs
+    "site"  # the index of its site
+    " weight_row"  # its row of ControlConfig.weights
+    " shared_node"  # the node whose host it may share, or NONE
+    " overrun_point"  # the point that `follow` runs past the last planned pulse
+    " first_point end_point"  # its range of ControlConfig.points
+    " first_allocation end_allocation"  # its range of ControlConfig.allocations
+    " first_pulse end_pulse"  # its range of ControlConfig.pulses
+    " first_fall end_fall"  # its range of ControlConfig.falls: the budget drops that it may meet
+    " first_downtime end_downtime",  # its range of ControlConfig.downtime
+    "is_timed"  # whether it is told to checkpoint after its planned time
+    " is_resumed"  # whether it starts from an earlier segment's checkpoint
+    " owns_fans",  # whether its controller may raise its nodes' fans
 )
-# A clock and a variant, in order of variant and then of watts. All watts but gpu_w are the job's, above idle nodes.
-POINT = Fields("clock_mhz speed gpu_w cpu_w claim_w cost_w", "variant")
-# A job on one of its nodes.
+# An operating point of a job: a clock and a variant. A job's points are in order of variant and then of watts.
+POINT = Fields(
+    "clock_mhz"  # the clock to set
+    " speed"  # seconds of work a second
+    " gpu_w"  # what one GPU draws
+    " cpu_w"  # what the job's cores draw on one node
+    " claim_w"  # the most that the whole job adds to idle nodes, which counts against shared limits
+    " cost_w",  # what the whole job is charged for above idle nodes, with only its share of a shared host
+    "variant",  # position among the app's memory strategies
+)
+# A job on one of its nodes, with that node's thermal model.
 NODE_ALLOCATION = Fields(
-    "r_k_per_w r_fast_k_per_w tau_s tick_decay limit_c idle_w"
+    "r_k_per_w"  # the thermal resistance from the sink to the air
+    " r_fast_k_per_w"  # the thermal resistance from the die to the sink
+    " tau_s"  # the sink's time constant
+    " tick_decay"  # exp(-tick_s / tau_s)
+    " limit_c"  # the die's temperature limit
+    " idle_w"  # what an idle GPU draws
     " above_supply_k",  # the most by which its inlet can be warmer than the supply air
-    "node first_fan end_fan",
-    "starts_cold is_shared",  # whether no job has used the node before, and whether others may run beside it
+    "node"  # index into the cluster's nodes
+    " first_fan end_fan",  # the node's fan levels, as a range of ControlConfig.fans
+    "starts_cold"  # whether no job has used the node before
+    " is_shared",  # whether other jobs may run on it at the same time
 )
-FAN = Fields("power_w resistance_share")
-PULSE = Fields("end_s", "point")
-FALL = Fields("at_s budget_w", "limit")  # a drop of a shared limit's budget that the lowest clocks could pass
-DOWNTIME = Fields("start_s end_s")  # of any of a job's nodes
+# A fan level.
+FAN = Fields(
+    "power_w"  # what it draws on top of the host
+    " resistance_share"  # the factor on the node's r_k_per_w
+)
+# A planned pulse.
+PULSE = Fields(
+    "end_s",  # when it ends
+    "point",  # index into ControlConfig.points
+)
+# A drop of a shared limit's budget, to a level that the jobs could pass even at their lowest clocks.
+FALL = Fields(
+    "at_s"  # when the budget drops
+    " budget_w",  # the budget from then on
+    "limit",  # index among the site's shared limits
+)
+DOWNTIME = Fields("start_s end_s")  # a window in which any of a job's nodes is down
 
-# The latest of each sensor. The die is the hottest of the job's own GPUs, and the surface is their heat sink.
-READING = Fields("die_c die_at_s inlet_c inlet_at_s surface_c surface_at_s", "planned_fan", "has_sensor")
-# `air_c` is the inlet that explains the readings, so it takes up every error of the model too.
+# The latest value of each sensor on one node, and the time at which it was taken.
+READING = Fields(
+    "die_c die_at_s"  # the hottest die among the job's own GPUs
+    " inlet_c inlet_at_s"  # the inlet air
+    " surface_c surface_at_s",  # the GPUs' heat sink
+    "planned_fan",  # the fan level that the plan has now
+    "has_sensor",  # whether the node's die temperature can be read at all
+)
+# The state of one node's Kalman filter, and its fan.
 THERMAL_ESTIMATE = Fields(
-    "sink_c air_c sink_k2 cross_k2 air_k2"  # the estimate, and its covariance
-    " die_at_s surface_at_s inlet_c",  # the readings that it has used
-    "fan raised_fan",
+    "sink_c"  # the sink's estimated temperature, or NaN before the first estimate
+    " air_c"  # the inlet that explains the readings, so it takes up every error of the model too
+    " sink_k2 cross_k2 air_k2"  # the variance of sink_c, the covariance of the two, and the variance of air_c
+    " die_at_s surface_at_s"  # the times of the last die and sink readings that it has used
+    " inlet_c",  # the last inlet reading that it has used, or NaN
+    "fan"  # the fan's level: the higher of the planned one and raised_fan
+    " raised_fan",  # the level that the controller asks for
 )
+# What one job's controller remembers from tick to tick.
 CONTROL_STATE = Fields(
-    "at_s started_s changed_s"  # when it last looked, began, and changed its watts or a fan
-    " held_until_s killed_at_s"  # when the clock may change again, and when the wall time ends
-    " done_s left_s"  # work at speed 1
-    " progress first_progress first_done_s work_per_progress_s"
-    " tick_w lasting_w steady_w"  # what a GPU may draw for a tick, for a pulse, and for ever
-    " clear_s"  # the fall by which it has promised to end
-    " headroom_k review_s ordered_until_s",
-    "point wanted pulse pace order",
-    "is_blind is_floor is_high"
-    " is_pressed is_urgent",  # whether it must hurry for a deadline, and whether it must for its wall time
+    "at_s"  # the time of the latest tick
+    " started_s"  # when the work began
+    " changed_s"  # when the point or a fan last changed
+    " held_until_s"  # when the clock may change again
+    " killed_at_s"  # when the wall time ends
+    " done_s left_s"  # the estimates of the work that is done and that is left
+    " progress"  # the share of its work that the job last reported, or NaN if that is unknown
+    " first_progress first_done_s"  # the progress and done_s from which the rate of progress is measured
+    " work_per_progress_s"  # the work for a progress of 1, or 0 until that has been measured
+    " tick_w lasting_w steady_w"  # what heat lets a GPU draw for a tick, for a pulse, and for ever
+    " clear_s"  # the budget drop by which it has promised to end, or inf
+    " headroom_k"  # the least distance from one of its dies to the limit
+    " review_s"  # when the tracker next reviews its pace
+    " ordered_until_s",  # when the pulse that the learned policy chose ends
+    "point"  # the point at which it runs, or NONE before the first
+    " wanted"  # the point that it requests, before the shared limits have their say
+    " pulse"  # the planned pulse for the present time
+    " pace"  # the point that the tracker uses as a floor or a ceiling on the planned speed, or NONE
+    " order",  # the point that the learned policy chose, or NONE
+    "is_blind"  # whether a sensor's reading is stale or absurd
+    " is_floor"  # whether `pace` is a floor, and not a ceiling
+    " is_high"  # whether the thermostat is at its high clock
+    " is_pressed"  # whether it must hurry for a deadline
+    " is_urgent",  # whether it must hurry for its wall time
 )
-PAST = Fields("headroom_k watts_share progress length_s")
+# A pulse that the learned policy chose earlier.
+PAST = Fields(
+    "headroom_k"  # the thermal headroom as it began
+    " watts_share"  # a GPU's watts as a share of the job's top_w
+    " progress"  # the share of the work that was done as it began
+    " length_s"  # its chosen length
+)
 # What a running job asks of its site's shared limits.
-CLAIM = Fields("slack_s least_w wanted_w host_w clear_s", "weight_row shared_node")
+CLAIM = Fields(
+    "slack_s"  # the time that it would have to spare at its wanted point; the job with the least is served first
+    " least_w"  # the least that it can do with
+    " wanted_w"  # what it draws at its wanted point
+    " host_w"  # the part of those watts that is for a shared host, and counts once a node
+    " clear_s",  # the budget drop by which it has promised to end, or inf
+    "weight_row shared_node",  # as in JOB
+)
 
 
 class ControlConfig(NamedTuple):
     """The plan and the model, as the controllers need them. The last value of a series holds for ever."""
 
-    tuning: Array  # [1]
-    jobs: Array
-    points: Array
-    allocations: Array
-    fans: Array
-    pulses: Array
-    falls: Array
-    downtime: Array
+    tuning: Array  # one TUNING record
+    jobs: Array  # JOB records, which hold ranges of the arrays of records below
+    points: Array  # POINT records
+    allocations: Array  # NODE_ALLOCATION records
+    fans: Array  # FAN records, in the ranges that the allocations hold
+    pulses: Array  # PULSE records
+    falls: Array  # FALL records, by site and then in order of time
+    downtime: Array  # DOWNTIME records
     tariff_before: Array  # [site][slot + 1]: what a watt has cost by the start of each slot
     supply_c: Array  # [site][slot]
     budgets_w: Array  # [site][limit][slot]: what each shared limit leaves for jobs
@@ -108,7 +201,9 @@ class ControlConfig(NamedTuple):
 
 
 class Memory(NamedTuple):
-    controls: Array  # [job]
-    pasts: Array  # [job][REMEMBERED], the latest first
-    estimates: Array  # [seat]
-    readings: Array  # [seat]
+    """Everything that the controllers change as the jobs run."""
+
+    controls: Array  # [job]: CONTROL_STATE records
+    pasts: Array  # [job][REMEMBERED]: PAST records, the latest first
+    estimates: Array  # [allocation]: THERMAL_ESTIMATE records
+    readings: Array  # [allocation]: READING records

@@ -1,4 +1,4 @@
-"""What the learned policy sees, as tokens, and what its choices mean. Every feature is a ratio, so it fits any GPU."""
+"""The learned policy's observations, as tokens, and its actions. Every feature is a ratio, so it fits any GPU."""
 
 from __future__ import annotations
 
@@ -8,21 +8,23 @@ from .layout import REMEMBERED, Array, ControlConfig, Memory, Record
 from .pace import due_s
 from .series import cost_until
 
-LEVELS, WINDOWS = 8, 6  # clocks to choose from; stretches of coming prices
-LENGTHS_S = (300.0, 900.0, 1800.0, 3600.0)
-TOKENS, FEATURES = LEVELS + WINDOWS + REMEMBERED, 8
-MOST_FEATURE = 4.0
-_LONGEST_PULSE = 0.34  # of the work left
-_LOOKAHEAD = 3.0  # times the work left
+LEVELS = 8  # the clocks that the policy chooses from
+WINDOWS = 6  # the windows of coming prices that it sees
+LENGTHS_S = (300.0, 900.0, 1800.0, 3600.0)  # the pulse lengths that it chooses from
+TOKENS = LEVELS + WINDOWS + REMEMBERED
+FEATURES = 8  # of each token
+MOST_FEATURE = 4.0  # features are clipped to this, either way
+_LONGEST_PULSE = 0.34  # as a share of the work left
+_LOOKAHEAD = 3.0  # prices are seen for at most this many times the shortest run that is left
 
 
 def aim_s(control: Record, job: Record) -> float:
-    """The time that the plan gives the job, within its due time."""
+    """Return the finish to aim for: the end of the time that the plan gives the job, but no later than it is due."""
     return float(min(max(job.free_s, control.started_s + job.finish_s - job.begin_s), due_s(control, job)))
 
 
 def point_of(config: ControlConfig, job: Record, control: Record, level: int) -> int:
-    """Levels spread evenly over the points of the planned variant."""
+    """Return the point that one of the policy's levels stands for. They spread evenly over the planned variant."""
     points, first = config.points, config.pulses[control.pulse].point
     last = first
     while first > job.first_point and points[first - 1].variant == points[last].variant:
@@ -33,52 +35,60 @@ def point_of(config: ControlConfig, job: Record, control: Record, level: int) ->
 
 
 def _price(config: ControlConfig, job: Record, start_s: float, end_s: float) -> float:
+    """The mean cost of a watt for a second, between two times."""
     return (cost_until(config, job.site, end_s) - cost_until(config, job.site, start_s)) / (end_s - start_s)
 
 
 def write_tokens(config: ControlConfig, memory: Memory, number: int, tokens: Array) -> None:
-    """[token, feature]: one for each level, each window of prices up to the aim, and each of the last pulses."""
+    """Fill `tokens`, by [token, feature], with what the policy sees of job `number`.
+
+    There is a token for each level, for each window of prices up to the aimed finish, and for each of the last pulses.
+    The constant factors bring the features to a size of about 1.
+    """
     job, control, points = config.jobs[number], memory.controls[number], config.points
     top = points[point_of(config, job, control, LEVELS - 1)]
     least_s, time_s = max(control.left_s / top.speed, 1.0), max(aim_s(control, job) - control.at_s, 1.0)
-    window_s, scale = max(min(time_s, _LOOKAHEAD * least_s), least_s) / WINDOWS, 1e-12
+    window_s = max(min(time_s, _LOOKAHEAD * least_s), least_s) / WINDOWS
+    scale = 1e-12  # becomes the mean size of the coming prices
     for window in range(WINDOWS):
         scale += (
             abs(_price(config, job, control.at_s + window * window_s, control.at_s + (window + 1) * window_s)) / WINDOWS
         )
-    now = _price(config, job, control.at_s, control.at_s + min(window_s, LENGTHS_S[1])) / scale
+    price_now = _price(config, job, control.at_s, control.at_s + min(window_s, LENGTHS_S[1])) / scale
     slack, size = math.log(time_s / least_s), math.log(least_s / 3600) / 2
     for level in range(LEVELS):
         point, token = points[point_of(config, job, control, level)], tokens[level]
-        in_time = slack + math.log(point.speed / top.speed)
-        per_work = point.cost_w / point.speed / max(abs(top.cost_w) / top.speed, 1e-9)
-        token[0], token[1], token[2], token[3] = (
-            point.speed / top.speed,
-            4 * (per_work - 1),
-            in_time,
-            math.tanh(15 * in_time),
-        )
-        token[4], token[5] = math.tanh(10 * (control.steady_w - point.gpu_w) / max(top.gpu_w, 1.0)), 3 * (now - 1)
-        token[6], token[7] = 1.0 if point_of(config, job, control, level) == control.point else 0.0, size
+        level_slack = slack + math.log(point.speed / top.speed)
+        cost_per_work = point.cost_w / point.speed / max(abs(top.cost_w) / top.speed, 1e-9)
+        token[0] = point.speed / top.speed
+        token[1] = 4 * (cost_per_work - 1)
+        token[2] = level_slack
+        token[3] = math.tanh(15 * level_slack)
+        token[4] = math.tanh(10 * (control.steady_w - point.gpu_w) / max(top.gpu_w, 1.0))
+        token[5] = 3 * (price_now - 1)
+        token[6] = 1.0 if point_of(config, job, control, level) == control.point else 0.0
+        token[7] = size
     for window in range(WINDOWS):
         start_s, token = control.at_s + window * window_s, tokens[LEVELS + window]
         price = _price(config, job, start_s, start_s + window_s) / scale
-        token[0], token[1], token[2], token[3] = (
-            3 * (price - 1),
-            3 * (price - now),
-            (window + 0.5) * window_s / least_s,
-            slack,
-        )
-        token[4], token[5], token[6], token[7] = math.log(window_s / 3600) / 2, 0.0, 0.0, size
+        token[0] = 3 * (price - 1)
+        token[1] = 3 * (price - price_now)
+        token[2] = (window + 0.5) * window_s / least_s
+        token[3] = slack
+        token[4] = math.log(window_s / 3600) / 2
+        token[5] = 0.0
+        token[6] = 0.0
+        token[7] = size
     for age in range(REMEMBERED):
         past, token = memory.pasts[number][age], tokens[LEVELS + WINDOWS + age]
-        token[0], token[1], token[2], token[3] = (
-            past.headroom_k / 20,
-            past.watts_share,
-            past.progress,
-            past.length_s / 3600,
-        )
-        token[4], token[5], token[6], token[7] = control.headroom_k / 20, _share_done(control), 0.0, size
+        token[0] = past.headroom_k / 20
+        token[1] = past.watts_share
+        token[2] = past.progress
+        token[3] = past.length_s / 3600
+        token[4] = control.headroom_k / 20
+        token[5] = _share_done(control)
+        token[6] = 0.0
+        token[7] = size
     for index in range(TOKENS):
         for feature in range(FEATURES):
             tokens[index, feature] = min(max(tokens[index, feature], -MOST_FEATURE), MOST_FEATURE)
@@ -89,7 +99,10 @@ def _share_done(control: Record) -> float:
 
 
 def give_order(config: ControlConfig, memory: Memory, number: int, level: int, length: int) -> None:
-    """Start a pulse. Near the job's end pulses are cut short, so that the policy can still correct its pace."""
+    """Start the pulse that the policy chose, at `level` and for `LENGTHS_S[length]`, and add it to the history.
+
+    Near the job's end pulses are cut short, so that the policy can still correct its pace.
+    """
     job, control, points = config.jobs[number], memory.controls[number], config.points
     control.order = point_of(config, job, control, level)
     length_s = min(LENGTHS_S[length], max(_LONGEST_PULSE * control.left_s, LENGTHS_S[0] / 3))

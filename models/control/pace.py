@@ -7,19 +7,24 @@ import math
 from .layout import NONE, Array, ControlConfig, Record
 from .series import cost_until
 
-_TELLING_PROGRESS = 0.05  # less says little about the pace
-_RESERVE = 0.01  # of the work left
+_LEAST_USEFUL_PROGRESS = 0.05  # the least advance in reported progress from which the total work is extrapolated
+_RESERVE = 0.01  # a safety margin, as a share of the work left
 _LEAST_LIKELY = 0.1  # of the most work that may be left, once the estimate has run out
 _COSTLY_SPEED = 0.05  # the share of its top speed for which a GPU's watts rise steeply
-_KILL_RESERVE, _MOST_KILL_RESERVE_S = 0.05, 30.0  # of the wall time, for the agent to start and the job to end
+_KILL_RESERVE = 0.05  # the share of the wall time kept for the agent to start and the job to end
+_MOST_KILL_RESERVE_S = 30.0
 
 
 def count_work(control: Record, job: Record, tuning: Record, progress: float) -> None:
-    """`progress` is the share that the job last reported, or NaN. Without that it expects the longest run."""
+    """Update the estimate of the work left, `control.left_s`.
+
+    `progress` is the share of its work that the job last reported, or NaN. Once the reports have advanced far enough,
+    the total is extrapolated from them. Until then it is the longest run to be expected.
+    """
     if progress > control.progress or (progress >= 0 and math.isnan(control.progress)):
         if not math.isnan(control.progress) and math.isnan(control.first_progress):
             control.first_progress, control.first_done_s = progress, control.done_s
-        if progress - control.first_progress >= _TELLING_PROGRESS:
+        if progress - control.first_progress >= _LEAST_USEFUL_PROGRESS:
             control.work_per_progress_s = (control.done_s - control.first_done_s) / (progress - control.first_progress)
         control.progress = progress
     total_s = job.work_s + tuning.runtime_error * job.whole_s
@@ -29,14 +34,14 @@ def count_work(control: Record, job: Record, tuning: Record, progress: float) ->
 
 
 def due_s(control: Record, job: Record) -> float:
-    """Also before the batch system would kill it, and before the fall of the cap that others count on it to miss."""
+    """Return when the job must end: by its due time, its wall time, and any budget drop that it promised to beat."""
     return float(min(job.due_s, control.killed_at_s, control.clear_s))
 
 
 def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
-    """The wall time that would be left if the job did all the work that it is allowed, at its highest lasting speed.
+    """Return the wall time left over if the job did all its allowed work at its highest sustainable speed.
 
-    Until that is used up it may run as slowly as it likes, and most jobs end long before.
+    Until that slack is used up it may run as slowly as it likes, and most jobs end long before.
     """
     tuning, work_s = config.tuning[0], job.allowed_work_s - control.done_s
     reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
@@ -48,10 +53,10 @@ def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
 
 
 def least_point(config: ControlConfig, job: Record, control: Record) -> int:
-    """How far a shared limit may lower the wanted point.
+    """Return the lowest point to which a shared limit may push the job down from its wanted point.
 
-    That is to the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan
-    asks, and not at all once it has outrun its estimate.
+    That is the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan asks,
+    and not at all once it has outrun its estimate.
     """
     if not control.is_urgent:
         return under(config.points, job, control.wanted, -math.inf, -math.inf)
@@ -63,7 +68,10 @@ def least_point(config: ControlConfig, job: Record, control: Record) -> int:
 
 
 def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
-    """The hungriest point up to this one, of its variant, within both limits; or else the variant's most frugal."""
+    """Step down from `point`, within its variant, to the first point within both `gpu_w` and `claim_w`.
+
+    If there is none, the result is the variant's point of least power.
+    """
     while point > job.first_point and points[point - 1].variant == points[point].variant:
         if points[point].gpu_w <= gpu_w and points[point].claim_w <= claim_w:
             break
@@ -72,7 +80,10 @@ def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) 
 
 
 def fastest(points: Array, job: Record, variant: int, gpu_w: float) -> int:
-    """Among the points of a variant, or with NONE of all."""
+    """Return the job's fastest point at which a GPU draws at most `gpu_w`, in one variant or, with NONE, in any.
+
+    A variant that has no such point is represented by its point of least power.
+    """
     best = NONE
     for candidate in range(job.first_point, job.end_point):
         if variant in (NONE, points[candidate].variant):
@@ -82,7 +93,7 @@ def fastest(points: Array, job: Record, variant: int, gpu_w: float) -> int:
 
 
 def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
-    """The planned point, unless `pace` is a floor above its speed or a ceiling below it."""
+    """Return the planned point, or `pace` if that is a floor above its speed or a ceiling below it."""
     if pace == NONE or points[pace].speed == points[planned].speed:
         return planned
     return pace if (points[pace].speed > points[planned].speed) == is_floor else planned
@@ -91,7 +102,7 @@ def paced(points: Array, planned: int, pace: int, is_floor: bool) -> int:
 def _roll_out(
     config: ControlConfig, job: Record, control: Record, work_s: float, pace: int, is_floor: bool
 ) -> tuple[float, float]:
-    """The finish and the cost of so much more work."""
+    """The finish and the cost of `work_s` more work on the planned pulses, under a floor or a ceiling."""
     points = config.points
     time_s, left_s, cost = control.at_s, work_s, 0.0
     before, spent = control.point, cost_until(config, job.site, time_s)
@@ -103,28 +114,34 @@ def _roll_out(
         length_s = left_s / points[point].speed
         if pulse < job.end_pulse - 1:
             length_s = min(length_s, config.pulses[pulse].end_s - time_s)
-        time_s, left_s, before = time_s + length_s, left_s - length_s * points[point].speed, point
+        time_s = time_s + length_s
+        left_s = left_s - length_s * points[point].speed
+        before = point
         spent_by_end = cost_until(config, job.site, time_s)
-        cost, spent = cost + points[point].cost_w * (spent_by_end - spent), spent_by_end
+        cost = cost + points[point].cost_w * (spent_by_end - spent)
+        spent = spent_by_end
         if left_s <= 1e-9:
             break
     return time_s, cost
 
 
 def review(config: ControlConfig, job: Record, control: Record) -> None:
-    """Try the plan, and each point as a floor and as a ceiling on it. If none is in time, the job is pressed.
+    """Choose the cheapest pace that is in time, and store it in `control.pace` and `control.is_floor`.
+
+    The candidates are the plan, and each point as a floor and as a ceiling on it. If none is in time,
+    `control.is_pressed` is set, and the job must hurry.
 
     Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
     too, and it does not pay the steep price of the last few percent of speed for them.
     """
     tuning, knows_its_work = config.tuning[0], control.work_per_progress_s > 0
-    doubt_s = 0.0 if knows_its_work else tuning.runtime_error * job.whole_s
-    likely_s = max(control.left_s - doubt_s, _LEAST_LIKELY * control.left_s)
+    uncertain_s = 0.0 if knows_its_work else tuning.runtime_error * job.whole_s
+    likely_s = max(control.left_s - uncertain_s, _LEAST_LIKELY * control.left_s)
     reserve_s = _RESERVE * control.left_s + tuning.tick_s
     top_speed = config.points[fastest(config.points, job, NONE, control.steady_w)].speed
     likely_by_s = max(job.due_s - reserve_s, control.at_s + likely_s / top_speed * (1 + _COSTLY_SPEED))
     surely_by_s = min(job.deadline_s, control.killed_at_s, control.clear_s) - reserve_s
-    finish_s, least = _roll_out(config, job, control, likely_s, NONE, True)
+    finish_s, least_cost = _roll_out(config, job, control, likely_s, NONE, True)
     control.pace = NONE
     control.is_pressed = (
         finish_s > likely_by_s or _roll_out(config, job, control, control.left_s, NONE, True)[0] > surely_by_s
@@ -134,13 +151,15 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0
         finish_s, cost = _roll_out(config, job, control, likely_s, pace, is_floor)
-        is_better = finish_s <= aim_s and (control.is_pressed or cost < least - 1e-3 * abs(least))
+        is_better = finish_s <= aim_s and (control.is_pressed or cost < least_cost - 1e-3 * abs(least_cost))
         if is_better and _roll_out(config, job, control, control.left_s, pace, is_floor)[0] <= surely_by_s:
-            control.pace, control.is_floor, control.is_pressed, least = pace, is_floor, False, cost
+            control.pace, control.is_floor = pace, is_floor
+            control.is_pressed = False
+            least_cost = cost
 
 
 def cannot_wait(points: Array, job: Record, control: Record, point: int, tick_s: float) -> bool:
-    """Whether one more tick at this point would leave too little time even for the fastest that lasts."""
+    """Whether one more tick at this point would leave too little time even for the fastest sustainable point."""
     top_speed = points[fastest(points, job, points[point].variant, control.steady_w)].speed
     slow_s = min(tick_s, control.left_s / points[point].speed)
     needed_s = slow_s + (control.left_s - slow_s * points[point].speed) / top_speed

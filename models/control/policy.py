@@ -16,11 +16,11 @@ SHIPPED = Path(__file__).with_name("policy.npz")
 FORMAT = 1
 WIDTH, HEADS, LAYERS = 32, 2, 2
 KIND_OF_TOKEN = [0] * LEVELS + [1] * WINDOWS + [2] * REMEMBERED  # each kind has its own embedding
-_MOST_BYTES = 2**21
+_MOST_BYTES = 2**21  # of a file of weights, once unpacked
 
 
 def shapes() -> dict[str, tuple[int, ...]]:
-    """Of the weights, by the names that torch gives them."""
+    """Return the shape of each array of weights, by the name that torch gives it."""
     linear = {"level": (1, WIDTH), "length": (len(LENGTHS_S), WIDTH)}
     for layer in range(LAYERS):
         own = {"attend": (3 * WIDTH, WIDTH), "merge": (WIDTH, WIDTH), "widen": (2 * WIDTH, WIDTH)}
@@ -32,12 +32,17 @@ def shapes() -> dict[str, tuple[int, ...]]:
 
 
 class Policy:
+    """A trained network that chooses the clock level and the length of a job's next pulse."""
+
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self.weights = {name: np.asarray(weights[name], np.float32) for name in shapes()}
 
     @classmethod
     def read(cls, path: Path = SHIPPED) -> Policy:
-        """Raises ValueError or OSError for anything but a file of weights. It never unpickles."""
+        """Load a policy, by default the shipped one. It never unpickles.
+
+        Raises ValueError or OSError for anything but a file of weights.
+        """
         try:
             with zipfile.ZipFile(path) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
@@ -53,15 +58,17 @@ class Policy:
         return policy
 
     def to_bytes(self) -> bytes:
+        """Return the content of an `.npz` file that `read` can load."""
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, format=np.array(FORMAT), **self.weights)
         return content.getvalue()
 
     def choose(self, tokens: Array) -> Array:
-        """[case, 2]: the level and the length, for tokens by [case, token, feature]."""
+        """Return the best-scoring level and length by [case, 2], for tokens by [case, token, feature]."""
         return np.stack([scores.argmax(axis=1) for scores in self.scores(tokens)], axis=1)
 
     def scores(self, tokens: Array) -> tuple[Array, Array]:
+        """Return the logits of the levels by [case, level] and of the lengths by [case, length]."""
         by_token = tokens.astype(np.float32).transpose(1, 0, 2) @ self.weights["embedding"][KIND_OF_TOKEN]
         state = by_token.transpose(1, 0, 2) + self.weights["position"]
         for layer in (f"layers.{number}" for number in range(LAYERS)):
@@ -76,10 +83,12 @@ class Policy:
 
 
 def _normalised(state: Array) -> Array:
+    """RMS normalisation of each token, without a learned scale."""
     return state / np.sqrt(np.einsum("ctw,ctw->ct", state, state)[..., None] / WIDTH + 1e-6)
 
 
 def _attend(projected: Array) -> Array:
+    """Multi-head scaled dot-product attention, from each token's queries, keys and values side by side."""
     queries, keys, values = projected.reshape(-1, TOKENS, 3, HEADS, WIDTH // HEADS).transpose(2, 0, 3, 1, 4)
     scores = queries @ keys.swapaxes(2, 3) * (WIDTH // HEADS) ** -0.5
     weights = np.exp(scores - scores.max(axis=3, keepdims=True))

@@ -1,4 +1,4 @@
-"""Reading the series of a brief, which have a value for each slot."""
+"""Reads the series of a controller's configuration, which have one value for each slot."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ _ROUNDING_S = 1e-6
 
 
 def _slot_at(tuning: Record, time_s: float, slots: int) -> int:
-    """The first and the last slot stand for all time beyond them."""
+    """The slot that holds a time. The first and the last slot stand for all time beyond them."""
     return int(min(max((time_s - tuning.series_from_s) / tuning.slot_s, 0.0), slots - 1.0))
 
 
 def lowest(tuning: Record, series: Array, from_s: float, length_s: float) -> float:
-    """The least value in a stretch of time. Its end is not part of it, unless it has no length."""
+    """Return a series' least value in the `length_s` from `from_s`. The end is excluded, unless the length is 0."""
     first = _slot_at(tuning, from_s + _ROUNDING_S, len(series))
     found = series[first]
     for slot in range(first, _slot_at(tuning, from_s + length_s - _ROUNDING_S, len(series)) + 1):
@@ -22,7 +22,7 @@ def lowest(tuning: Record, series: Array, from_s: float, length_s: float) -> flo
 
 
 def highest(tuning: Record, series: Array, from_s: float, length_s: float) -> float:
-    """The greatest value, likewise."""
+    """Return a series' greatest value in the `length_s` from `from_s`. The end is excluded, unless the length is 0."""
     first = _slot_at(tuning, from_s + _ROUNDING_S, len(series))
     found = series[first]
     for slot in range(first, _slot_at(tuning, from_s + length_s - _ROUNDING_S, len(series)) + 1):
@@ -31,7 +31,7 @@ def highest(tuning: Record, series: Array, from_s: float, length_s: float) -> fl
 
 
 def cost_until(config: ControlConfig, site: int, time_s: float) -> float:
-    """What one watt has cost by this time. The first and the last price hold beyond the table."""
+    """Return what one watt in a site has cost by this time. The first and the last price hold beyond the table."""
     tuning, before = config.tuning[0], config.tariff_before[site]
     slot = _slot_at(tuning, time_s, len(before) - 1)
     share = (time_s - tuning.series_from_s) / tuning.slot_s - slot

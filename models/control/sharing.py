@@ -14,11 +14,11 @@ from .layout import NONE, Array, ControlConfig, Memory, Record
 from .pace import due_s, least_point
 from .series import lowest
 
-ROUNDING = 1e-3  # of seconds and watts
+ROUNDING = 1e-3  # the tolerance of comparisons, in seconds or watts
 
 
 def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
-    """What the fans of a job's nodes draw at their present levels."""
+    """Return what the fans of a job's nodes draw at their present levels."""
     total_w = 0.0
     if len(config.fans) > 1:
         for allocation in range(job.first_allocation, job.end_allocation):
@@ -27,12 +27,12 @@ def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
 
 
 def drawn_w(config: ControlConfig, memory: Memory, job: Record, point: int) -> float:
-    """The most that a job adds to its site's power at an operating point."""
+    """Return the most that a job adds to its site's power at an operating point."""
     return float(config.tuning[0].watts_factor * config.points[point].claim_w + fan_w(config, memory, job))
 
 
 def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Record) -> None:
-    """State what a job wants to draw, and the least that it can do with."""
+    """Fill in `claim` with what job `number` wants to draw, the least that it can do with, and its slack."""
     job, control = config.jobs[number], memory.controls[number]
     is_held = control.at_s < control.held_until_s
     claim.least_w = drawn_w(config, memory, job, control.wanted if is_held else least_point(config, job, control))
@@ -45,7 +45,7 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
 
 
 def least_total_w(claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:
-    """What the jobs that may still run at `at_s` take of a limit at their least."""
+    """Return how much of a limit's budget the jobs that may still run at `at_s` take at their least."""
     for index in range(len(claims)):
         if claims[index].shared_node != NONE:
             marks[claims[index].shared_node] = False
@@ -62,7 +62,7 @@ def least_total_w(claims: Array, weights: Array, marks: Array, limit: int, at_s:
 
 
 def is_scarce(config: ControlConfig, site: int, claims: Array, weights: Array, from_s: float, length_s: float) -> bool:
-    """Whether the jobs together may want more than some limit allows in a stretch of time."""
+    """Whether the jobs together may want more than some limit allows in the `length_s` from `from_s`."""
     for limit in range(len(config.budgets_w[site])):
         wanted_w = 0.0
         for index in range(len(claims)):
@@ -82,10 +82,10 @@ def allowance_w(
     from_s: float,
     length_s: float,
 ) -> float:
-    """What one job may draw in a stretch of time.
+    """Return what the job with the claim at index `own` may draw in the `length_s` from `from_s`.
 
-    Every job gets its least, and then each in order of slack what it wants, while that lasts. If a limit does not even
-    leave the least for all, the allowance is 0.
+    Every job gets its least. Then each gets what it wants, least slack first, while the budget lasts. If a limit does
+    not even leave the least for all, the allowance is 0.
     """
     allowed_w = math.inf
     for limit in range(len(config.budgets_w[site])):

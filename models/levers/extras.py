@@ -7,26 +7,30 @@ from pulseplan.models.levers.reserve import Reserve
 
 
 class Extras(NamedTuple):
+    """A job's optional attributes, which the levers read. The defaults describe a plain job."""
+
     widths: tuple[tuple[int, float], ...] = ()  # other node counts, each with its speed-up over the job's `nodes`
     restart_s: float = math.inf  # finite for a job that checkpoints
-    data_gb: tuple[float, ...] = ()  # by site
-    is_divisible: bool = False
+    data_gb: tuple[float, ...] = ()  # the size of its input data at each site
+    is_divisible: bool = False  # its work may be split among sites, in proportion to the data at each
     cores: int = 0  # on each node
     mips: float = math.inf  # of each core; inf takes what the node has
     fixed_start_s: float | None = None
-    # The rest is set only by solvers: the first for whole jobs too, the others for the pieces into which they cut one.
+    # The rest is set only by solvers: `reserve` for whole jobs too, the others for the segments or parts of a job.
     reserve: Reserve | None = None
-    site: int | None = None
+    site: int | None = None  # the only site in which it may run
     setup_s: float = 0.0  # run time that no width shortens
-    is_resumed: bool = False  # its data has been sent for an earlier piece
-    stops_on_grid: bool = False
-    finish_cost_per_s: float = 0.0
+    is_resumed: bool = False  # its data has been sent for an earlier segment
+    stops_on_grid: bool = False  # it runs to the end of its last slot
+    finish_cost_per_s: float = 0.0  # what each second until its finish adds to the value
 
     @property
     def checkpoints(self) -> bool:
+        """Whether the job can stop and resume, and so run in several segments."""
         return self.restart_s < math.inf
 
     def speed_up(self, width: int) -> float:
+        """Return how much faster the job runs on `width` nodes than on its own number of nodes."""
         return dict(self.widths).get(width, 1.0)
 
 

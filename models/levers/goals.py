@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-BOLTZMANN_EV_PER_K, ZERO_C_K = 8.617333262e-5, 273.15
-CYCLE_RESOLUTION_K = 0.1  # without it the ripple from other nodes' exhaust would be most of the counting
+BOLTZMANN_EV_PER_K = 8.617333262e-5
+ZERO_C_K = 273.15
+CYCLE_RESOLUTION_K = 0.1  # temperatures are rounded to this, or most cycles would be ripple from other nodes' exhaust
 
 
 class Weights(NamedTuple):
@@ -16,13 +17,15 @@ class Weights(NamedTuple):
     completion_s: float = 0.0  # the sum of the jobs' finishes
     peak_power_kw: float = 0.0
     peak_temperature_c: float = 0.0
-    wear: float = 0.0  # node lives
+    wear: float = 0.0  # in node lifetimes
 
 
 class WearModel(NamedTuple):
+    """The assumed constants of thermal ageing (Arrhenius) and of thermal cycling (Coffin-Manson)."""
+
     activation_ev: float = 0.7
     reference_c: float = 70.0
-    life_h: float = 50_000.0  # at reference_c
+    life_h: float = 50_000.0  # a node's lifetime at reference_c
     cycle_k: float = 40.0
     cycle_exponent: float = 2.5
-    life_cycles: float = 20_000.0  # of cycle_k
+    life_cycles: float = 20_000.0  # how many cycles with a range of cycle_k a node survives

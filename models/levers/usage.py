@@ -27,6 +27,7 @@ LEVERS: frozenset[Lever] = frozenset(get_args(Lever))
 
 
 def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> list[Lever]:
+    """List the levers that a cluster and its jobs use. `Campaign.levers` adds those of the objective."""
     extras, types, sites = set(jobs.extras.values()), cluster.node_types, cluster.sites
     used: dict[Lever, bool] = {
         "widths": any(each.widths for each in extras),
@@ -45,5 +46,6 @@ def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs
 
 
 def refuse_levers(used: Collection[Lever], who: str, fix: str, supported: Collection[Lever] = ()) -> None:
+    """Raise InputError if a lever in `used` is not `supported`. The message names `who` refuses, and the `fix`."""
     if refused := [name for name in used if name not in supported]:
         raise InputError(f"{who} does not support {' or '.join(refused)}, which the campaign has; {fix}")

@@ -15,12 +15,14 @@ PARTS = ("jobs", "idle", "cooling", "facility", "empty_cluster")
 
 
 class Account(NamedTuple):
+    """One site's energy, cost and carbon: for each stay (one pulse on one node), and for each of `PARTS`."""
+
     stays: Floats  # [stay, measure]
     totals: Floats  # [part, measure]
 
 
 def account(campaign: Campaign, run: SiteRun) -> Account:
-    """One site's account. A measure whose signal the site lacks is NaN."""
+    """Work out one site's energy, cost and carbon. A measure whose signal the site lacks is NaN."""
     series = run.series
     kwh_per_w = (series["end_s"] - series["start_s"]) / JOULES_PER_KWH
     rates = (1.0, series["price_per_kwh"], series["carbon_g_per_kwh"] / 1000)

@@ -28,7 +28,15 @@ FARTHEST_TIMESTAMP_S = 200 * 365 * 86_400  # from the start, either way
 def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     """Check a schedule against every hard rule and work out its figures, whether or not it is valid.
 
-    Raises InputError if the schedule names a job or a node that the campaign does not have.
+    Args:
+        campaign: The campaign that the schedule is for.
+        schedule: The schedule, from a solver, `read_schedule` or `Schedule.from_frame`.
+
+    Returns:
+        The violations, the objective's value, and tables of the jobs, the pulses, the totals and the time series.
+
+    Raises:
+        InputError: If `schedule` is not a `Schedule`, or names a job, a node or a site that the campaign does not have.
     """
     if not isinstance(schedule, Schedule):
         raise InputError(f"replay takes a Schedule, not a {type(schedule).__name__}; see Schedule.from_frame")
@@ -51,7 +59,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     overrun_s = finishes_s - campaign.jobs.deadline_s
     lateness_s = np.where(overrun_s <= TOLERANCE, 0.0, overrun_s)
     waits_s = (starts_s - campaign.jobs.release_s)[~np.isnan(starts_s)].clip(0)
-    found = Replay(
+    result = Replay(
         violations=tuple(violations),
         objective=campaign.objective,
         value=float(above_empty[MEASURE_OF[campaign.objective]]) if campaign.objective in MEASURE_OF else makespan_s,
@@ -72,20 +80,21 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         _loads=loads,
         schedule=schedule,
     )
-    return _weighed(campaign, found, above_empty) if campaign.objective == "weighted" else found
+    return _with_weighted_value(campaign, result, above_empty) if campaign.objective == "weighted" else result
 
 
-def _weighed(campaign: Campaign, found: Replay, above_empty: dict[str, float]) -> Replay:
+def _with_weighted_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
+    """Return the replay with the terms and the value of a weighted objective."""
     weights = campaign.weights._asdict()
     figures = above_empty | {
-        "makespan_s": found.makespan_s,
-        "completion_s": found.jobs["finish_s"].sum(skipna=False),
-        "peak_power_kw": found.peak_facility_power_w / 1000,
-        "peak_temperature_c": found.peak_temperature_c,
-        "wear": found.wear()["wear"].sum() if weights["wear"] else math.nan,
+        "makespan_s": result.makespan_s,
+        "completion_s": result.jobs["finish_s"].sum(skipna=False),
+        "peak_power_kw": result.peak_facility_power_w / 1000,
+        "peak_temperature_c": result.peak_temperature_c,
+        "wear": result.wear()["wear"].sum() if weights["wear"] else math.nan,
     }
     terms = {name: float(figures[name]) for name, weight in weights.items() if weight}
-    return replace(found, terms=terms, value=sum(weights[name] * figure for name, figure in terms.items()))
+    return replace(result, terms=terms, value=sum(weights[name] * figure for name, figure in terms.items()))
 
 
 def _warn_of_spare_slots(runs: list[JobRun]) -> None:
@@ -105,7 +114,7 @@ def _peak_facility_power_w(sites: list[SiteRun]) -> float:
 
 
 def _job_charges(campaign: Campaign, sites: list[SiteRun], accounts: list[Account]) -> Floats:
-    """[job, measure]"""
+    """The energy, cost and carbon charged to each job, by [job, measure]."""
     charges = np.zeros((len(campaign.jobs), len(MEASURES)))
     for site, each in zip(sites, accounts, strict=True):
         np.add.at(charges, site.load.stays.job, each.stays)

@@ -15,11 +15,15 @@ from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
 
 class Footprint(NamedTuple):
-    """The first two are in the unit of `value`. The others have an entry for each held rate."""
+    """The parts of a replay's value that a saving must treat separately.
 
-    empty_cluster: float  # from the start to the last finish
+    The first two are in the unit of `value`. The others have an entry for each held rate, which is a price or a carbon
+    intensity whose data ends before the horizon.
+    """
+
+    empty_cluster: float  # the empty cluster's value, from the start to the last finish
     idle_saving: float  # the cooling that a planned supply spares the empty cluster, over the horizon
-    unknown_job_kwh: tuple[float, ...]  # what the jobs add in that rate's hours without figures
+    unknown_job_kwh: tuple[float, ...]  # what the jobs add in that rate's hours without data
     unknown_idle_kwh: tuple[float, ...]  # the part of the spared cooling that falls in them
 
 
@@ -32,7 +36,11 @@ class _SlotEnergy(NamedTuple):
 
 
 def footprint_of(replay: Replay, held: Sequence[HeldRate]) -> Footprint:
-    """`held` are those of the campaign that is planned; a baseline may have been replayed on a longer horizon."""
+    """Split up a replay's energy for a comparison with another schedule.
+
+    `held` are the held rates of the campaign that is planned, since a baseline may have been replayed on a longer
+    horizon.
+    """
     campaign = campaign_of(replay)
     sites = [_slot_energy(campaign, replay, load) for load in loads_of(replay)]
     prices = [weighted_price(campaign, site) for site in campaign.cluster.sites]

@@ -13,13 +13,14 @@ BLOCK_CELLS = 2**15  # intervals times nodes held at once: small enough for the 
 
 
 class HeatBlock(NamedTuple):
-    """Consecutive intervals. Arrays are [interval, node of the site] unless marked otherwise.
+    """A site's power and temperatures over some consecutive intervals between events.
 
-    Within an interval a die moves straight towards its steady temperature, so its peak is at one of the ends.
+    Arrays are [interval, node of the site] unless marked otherwise. Within an interval a die moves straight towards its
+    steady temperature, so its peak is at one of the ends.
     """
 
     intervals: slice
-    stretch: Ints
+    stretch: Ints  # index into SiteLoad.stretches
     site_w: Floats  # [interval]
     inlet_c: Floats
     die_start_c: Floats
@@ -30,7 +31,7 @@ class HeatBlock(NamedTuple):
     resting_die_c: Floats  # [node] just before the horizon begins
 
 
-class _Room:
+class _Airflow:
     """How the air at each inlet follows from the nodes' power."""
 
     def __init__(self, campaign: Campaign, load: SiteLoad) -> None:
@@ -56,16 +57,18 @@ class _Room:
 
 
 def empty_sinks_c(campaign: Campaign, load: SiteLoad) -> Floats:
-    """The steady state of the site's empty cluster in the first slot."""
-    nodes, here, room = campaign.cluster.nodes, load.nodes, _Room(campaign, load)
-    inlet_c = room.inlet_c(load.site.supply_c.at(np.zeros(1)), room.rack_w(nodes.idle_w[None, here], load.slot[:1]))
+    """Return each sink's steady temperature in the site's empty cluster, with the first slot's signals."""
+    nodes, here, airflow = campaign.cluster.nodes, load.nodes, _Airflow(campaign, load)
+    inlet_c = airflow.inlet_c(
+        load.site.supply_c.at(np.zeros(1)), airflow.rack_w(nodes.idle_w[None, here], load.slot[:1])
+    )
     return np.asarray(inlet_c[0] + nodes.r_k_per_w[here] * nodes.gpu_idle_w[here])
 
 
 def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
-    """The whole horizon, a few intervals at a time."""
+    """Step a site through the whole horizon, and yield its power and temperatures a few intervals at a time."""
     nodes, here, stretches = campaign.cluster.nodes, load.nodes, load.stretches
-    room = _Room(campaign, load)
+    airflow = _Airflow(campaign, load)
     supply_c = load.per_interval(load.supply_c)
     lengths_s = np.diff(load.events_s)
     node_w = stretches.job_w + stretches.idle_w
@@ -75,8 +78,8 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
     last_sink_c = empty_sinks_c(campaign, load) + nodes.initial_heat_k[here]
     resting_c = last_sink_c + r_fast_k_per_w * nodes.gpu_idle_w[here]
     for intervals, stretch in _stretch_blocks(load):
-        rack_w = room.rack_w(node_w.take(stretch), load.slot[intervals])
-        inlet_c = room.inlet_c(supply_c[intervals], rack_w)
+        rack_w = airflow.rack_w(node_w.take(stretch), load.slot[intervals])
+        inlet_c = airflow.inlet_c(supply_c[intervals], rack_w)
         hottest_w = stretches.hottest_w.take(stretch)
         decay = np.exp(-lengths_s[intervals, None] / taus_s)
         if len(taus_s) > 1:
@@ -84,7 +87,7 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
         if stretches.r_k_per_w is not None:
             r_k_per_w = stretches.r_k_per_w.take(stretch)
         steady_c = inlet_c + r_k_per_w * hottest_w
-        sink_c = _relax(last_sink_c, steady_c, decay)
+        sink_c = _step_sinks(last_sink_c, steady_c, decay)
         last_sink_c = sink_c[-1]
         die_rise_k = r_fast_k_per_w * hottest_w
         dies_c = sink_c[:-1] + die_rise_k, sink_c[1:] + die_rise_k
@@ -93,8 +96,8 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
         )
 
 
-def _relax(first_c: Floats, steady_c: Floats, decay: Floats) -> Floats:
-    """The sinks at each of the block's events, both ends included."""
+def _step_sinks(first_c: Floats, steady_c: Floats, decay: Floats) -> Floats:
+    """The sinks' temperatures at each of the block's events, both ends included."""
     sink_c = np.empty((len(steady_c) + 1, len(first_c)))
     sink_c[0] = first_c
     np.multiply(steady_c, 1 - decay, out=sink_c[1:])

@@ -1,4 +1,4 @@
-"""A valid schedule as legs: the stretches in which a job keeps its nodes. Each becomes one batch job."""
+"""Splits a valid schedule into segments, in each of which a job keeps its nodes. Each becomes one batch job."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from pulseplan.models.schedule import Schedule
 
 
 class Beat(NamedTuple):
-    """A pulse in which the job runs."""
+    """One pulse of a segment, in which the job does run. `row` is its position in the schedule."""
 
     row: int
     start_s: float
@@ -19,18 +19,20 @@ class Beat(NamedTuple):
 
 
 class Leg(NamedTuple):
+    """One segment of a job, or the part of a divisible job at one site: an unbroken run on one set of nodes."""
+
     job: int
     site: int
     nodes: tuple[int, ...]
-    beats: list[Beat]
+    beats: list[Beat]  # its pulses, in order
     end_s: float  # the instant at which it stops
-    segment: int  # from 0
-    is_last: bool  # of the segments
+    segment: int  # its number among the job's segments, from 0
+    is_last: bool  # whether it is the job's last segment
     share: float  # of a divisible job's work, and otherwise 1
 
 
 def legs_of(campaign: Campaign, schedule: Schedule) -> list[Leg]:
-    """In the order of the jobs, and of each job's sites or segments."""
+    """List the segments of a valid schedule, in the order of the jobs, and of each job's sites or segments."""
     shares, legs = Data(campaign, schedule).shares(), []
     for run in run_jobs(campaign, schedule, shares):
         ends_s, segments = {draw.row: draw.end_s for draw in run.draws}, run.segments

@@ -22,6 +22,8 @@ from pulseplan.models.replay.ranges import Ranges
 
 
 class Stays(NamedTuple):
+    """A site's stays as columns. A stay is one pulse on one node, and its watts and bandwidth are for that node."""
+
     row: Ints  # position in the schedule
     job: Ints
     node: Ints  # index into the cluster's nodes
@@ -35,7 +37,10 @@ class Stays(NamedTuple):
 
 
 class Stretches(NamedTuple):
-    """In order of node, then time. Each node's stretches cover the horizon, and end with one of no length."""
+    """A site's stretches of constant load as columns, in order of node and then of time.
+
+    Each node's stretches cover the horizon, and end with one of no length.
+    """
 
     node: Ints  # index into the cluster's nodes
     first: Ints  # its first interval
@@ -43,29 +48,33 @@ class Stretches(NamedTuple):
     busy_gpus: Floats
     job_w: Floats  # the GPUs and cores in use, and the host if there are any
     idle_w: Floats  # the free GPUs, a raised fan, and the host of an empty node
-    hottest_w: Floats
+    hottest_w: Floats  # of the node's hottest GPU
     hottest_stay: Ints  # -1 on an empty node
     r_k_per_w: Floats | None  # None if no fan is raised
 
 
 @dataclass(frozen=True, eq=False)
 class SiteLoad:
+    """Everything that a schedule puts on one site, from which its power and heat follow."""
+
     site: Site
     nodes: slice  # of the cluster's nodes
     events_s: Floats  # from 0 to the horizon
     slot: Ints  # of each interval
     stays: Stays
-    stay_intervals: Ranges
-    stay_stretches: Ranges
+    stay_intervals: Ranges  # the intervals that each stay covers
+    stay_stretches: Ranges  # the stretches that each stay covers
     stretches: Stretches
     background: BackgroundPower
     supply_c: Floats  # in each slot, as the schedule has it
 
     def per_interval(self, per_slot: Floats) -> Floats:
+        """Expand an array with one value a slot to one value an interval."""
         return per_slot[self.slot]
 
 
 def site_loads(campaign: Campaign, draws: list[Draw], plant: Plant) -> Iterator[SiteLoad]:
+    """Yield the load of each site, from the jobs' power draws and the schedule's fans and supply air."""
     boundaries_s = np.arange(campaign.slots + 1, dtype=np.float64) * campaign.slot_s
     stays = _stays(campaign, draws, boundaries_s[-1])
     site_of_stay = np.where(stays.end_s > stays.start_s, campaign.cluster.nodes.site[stays.node], -1)
@@ -75,7 +84,7 @@ def site_loads(campaign: Campaign, draws: list[Draw], plant: Plant) -> Iterator[
 
 
 def _stays(campaign: Campaign, draws: list[Draw], horizon_s: float) -> Stays:
-    """Cut off at both ends of the horizon."""
+    """One stay for each node of each draw, cut off at both ends of the horizon."""
     draw = np.repeat(np.arange(len(draws)), np.array([len(each.nodes) for each in draws], dtype=np.int64))
     job = np.array([each.job for each in draws], dtype=np.int64)[draw]
     return Stays(
@@ -101,10 +110,9 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
     # One key for each (node, event) at which a stretch begins.
     origins = np.arange(nodes.start, nodes.stop) * events
     arrivals, departures = stays.node * events + intervals.first, stays.node * events + intervals.end
-    gusts = Gusts._make(column[campaign.cluster.nodes.site[plant.gusts.node] == site] for column in plant.gusts)
+    fans = Gusts._make(column[campaign.cluster.nodes.site[plant.gusts.node] == site] for column in plant.gusts)
     edges = [
-        gusts.node * events + np.searchsorted(events_s, boundaries_s[slot])
-        for slot in (gusts.first_slot, gusts.end_slot)
+        fans.node * events + np.searchsorted(events_s, boundaries_s[slot]) for slot in (fans.first_slot, fans.end_slot)
     ]
     groups = [arrivals, departures, *edges, origins, origins + events - 1]
     keys, stretch = np.unique(np.concatenate(groups), return_inverse=True)
@@ -112,10 +120,10 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
     stay_stretches = Ranges(arrived, departed, len(keys))
     stretches = _stretches(campaign, keys // events, keys % events, stays, stay_stretches)
     if len(raised):
-        gust = Ranges(raised, lowered, len(keys)).spread_argmax(gusts.power_w)
+        fan = Ranges(raised, lowered, len(keys)).spread_argmax(fans.power_w)
         stretches = stretches._replace(
-            idle_w=stretches.idle_w + np.append(gusts.power_w, 0.0)[gust],
-            r_k_per_w=campaign.cluster.nodes.r_k_per_w[stretches.node] * np.append(gusts.resistance_share, 1.0)[gust],
+            idle_w=stretches.idle_w + np.append(fans.power_w, 0.0)[fan],
+            r_k_per_w=campaign.cluster.nodes.r_k_per_w[stretches.node] * np.append(fans.resistance_share, 1.0)[fan],
         )
 
     return SiteLoad(

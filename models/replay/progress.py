@@ -31,6 +31,8 @@ class Placement(NamedTuple):
 
 
 class Pulse(NamedTuple):
+    """One row of the schedule, with its nodes looked up and its times snapped to a boundary within the tolerance."""
+
     start_s: float
     end_s: float
     row: int  # position in the schedule
@@ -50,10 +52,12 @@ class Draw(NamedTuple):
     gpu_w: float
     nodes: tuple[int, ...]
     cpu_w: float  # on each node
-    bandwidth_gb_per_s: float  # likewise
+    bandwidth_gb_per_s: float  # on each node
 
 
 class OperatingPoint(NamedTuple):
+    """How an app runs at one clock and variant on one node type."""
+
     clock_mhz: float
     speed: float
     gpu_w: float
@@ -66,7 +70,7 @@ class OperatingPoint(NamedTuple):
 
 @dataclass(slots=True)
 class JobRun:
-    """A job, or the part of a divisible job at one site."""
+    """What became of a job in the schedule, or of the part of a divisible job at one site."""
 
     job: int
     id: str
@@ -74,7 +78,7 @@ class JobRun:
     work_left_s: float
     start_s: float = math.nan
     finish_s: float = math.nan  # stays NaN if the work is never done
-    has_spare_slots: bool = False
+    has_spare_slots: bool = False  # whether the schedule gives it slots after its finish
     # The pulses that begin before the finish, in order of start. None: the app runs on none of the pulse's nodes.
     pulses: list[tuple[Pulse, OperatingPoint | None]] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
@@ -82,13 +86,18 @@ class JobRun:
 
     @property
     def segments(self) -> list[list[tuple[Pulse, OperatingPoint | None]]]:
+        """The pulses, split at each restart."""
         if not self.restarts:
             return [self.pulses]
         return [self.pulses[first:end] for first, end in pairwise((0, *self.restarts, len(self.pulses)))]
 
 
 def run_jobs(campaign: Campaign, schedule: Schedule, shares: Mapping[int, Floats]) -> list[JobRun]:
-    """The runs of every job. `shares` has each divisible job's share of work at each site."""
+    """Follow every job through its pulses, and return the runs in the order of the jobs.
+
+    `shares` has each divisible job's share of work at each site. Such a job has a run for each site that it uses.
+    Raises InputError if the schedule names a job or a node that the campaign does not have.
+    """
     points, runs = _OperatingPoints(campaign), []
     for job, pulses in enumerate(_pulses_by_job(campaign, schedule)):
         if job not in shares:
@@ -102,6 +111,7 @@ def run_jobs(campaign: Campaign, schedule: Schedule, shares: Mapping[int, Floats
 
 
 def nearest_boundary_s(time_s: float, slot_s: float) -> float:
+    """Return the slot boundary that is nearest to a time."""
     return round(time_s / slot_s) * slot_s
 
 
@@ -146,18 +156,24 @@ class _OperatingPoints:
 
 
 def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _OperatingPoints, share: float) -> JobRun:
-    """Where pulses overlap the earlier one holds, and nodes beyond those that the job asks for stay unused."""
+    """Follow one job, or this `share` of its work, through its pulses.
+
+    Where pulses overlap the earlier one holds, and nodes beyond those that the job asks for stay unused.
+    """
     jobs, extras = campaign.jobs, campaign.jobs.extras_of(job)
     pulses, gpus = sorted(pulses), jobs.gpus_per_node.item(job)
     whole_s = _runtime_s(campaign, job, pulses)
     run = JobRun(job, jobs.ids[job], share * whole_s, share * whole_s)
-    busy_until_s, saved_s, variant = -math.inf, run.work_left_s, None
+    busy_until_s = -math.inf
+    saved_s = run.work_left_s  # the work left at the last checkpoint
+    variant = None
     for pulse in pulses:
         if pulse.start_s >= run.finish_s:
             run.has_spare_slots = True
             break
-        point, overhead_s = points.of(jobs.app[job], pulse, gpus > 0), 0.0 if run.pulses else extras.setup_s
-        if extras.checkpoints and run.pulses and _restarts(run.pulses[-1][0], pulse):
+        point = points.of(jobs.app[job], pulse, gpus > 0)
+        overhead_s = 0.0 if run.pulses else extras.setup_s
+        if extras.checkpoints and run.pulses and _begins_segment(run.pulses[-1][0], pulse):
             run.restarts += (len(run.pulses),)
             run.work_left_s = saved_s = min(run.work_left_s, saved_s)  # a restart that is cut short undoes no work
             overhead_s, variant = extras.restart_s, None
@@ -170,33 +186,35 @@ def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _Operati
         busy_until_s = pulse.end_s
         if point is None:
             continue
-        nodes, gain, cpu_w = _taken(campaign, job, extras, pulse, point, whole_s)
-        run.work_left_s += gain * (overhead_s + point.switch_s * (variant not in (None, point.variant)))
-        end_s, variant = _work(run, start_s, pulse.end_s, gain * point.speed, campaign.slot_s), point.variant
+        nodes, speed_factor, cpu_w = _pulse_usage(campaign, job, extras, pulse, point, whole_s)
+        switch_s = 0.0 if variant in (None, point.variant) else point.switch_s
+        run.work_left_s += speed_factor * (overhead_s + switch_s)
+        end_s = _advance(run, start_s, pulse.end_s, speed_factor * point.speed, campaign.slot_s)
+        variant = point.variant
         demand = point.bandwidth_gb_per_s * (gpus or extras.cores)
         run.draws.append(Draw(pulse.row, job, start_s, end_s, point.gpu_w, nodes, cpu_w, demand))
     return run
 
 
-def _restarts(before: Pulse, pulse: Pulse) -> bool:
+def _begins_segment(before: Pulse, pulse: Pulse) -> bool:
+    """Whether a pulse begins a new segment: it has other nodes or another label, or comes after a gap."""
     has_moved = set(pulse.placement.nodes) != set(before.placement.nodes)
     is_next = pulse.start_s >= before.end_s - TOLERANCE
     return is_next and (has_moved or pulse.segment != before.segment or pulse.start_s > before.end_s + TOLERANCE)
 
 
-def _taken(
+def _pulse_usage(
     campaign: Campaign, job: int, extras: Extras, pulse: Pulse, point: OperatingPoint, whole_s: float
 ) -> tuple[tuple[int, ...], float, float]:
     """The nodes that a pulse uses, the factor on its speed, and its processors' watts on each node."""
     nodes, width = pulse.placement.nodes, campaign.jobs.nodes.item(job)
     if extras is NO_EXTRAS:
         return nodes[:width], 1.0, 0.0
-    nodes, node_type = (
-        nodes if len(nodes) in dict(extras.widths) else nodes[:width],
-        campaign.cluster.node_types[point.node_type],
-    )
-    gain = extras.speed_up(len(nodes)) * whole_s / campaign.jobs.runtime_on(node_type.name).item(job)
-    return nodes, gain, point.cpu_w * node_type.utilisation(extras)
+    if len(nodes) not in dict(extras.widths):
+        nodes = nodes[:width]
+    node_type = campaign.cluster.node_types[point.node_type]
+    speed_factor = extras.speed_up(len(nodes)) * whole_s / campaign.jobs.runtime_on(node_type.name).item(job)
+    return nodes, speed_factor, point.cpu_w * node_type.utilisation(extras)
 
 
 def _runtime_s(campaign: Campaign, job: int, pulses: list[Pulse]) -> float:
@@ -210,7 +228,7 @@ def _runtime_s(campaign: Campaign, job: int, pulses: list[Pulse]) -> float:
     return float(jobs.runtime_on(type_name)[job])
 
 
-def _work(run: JobRun, start_s: float, end_s: float, speed: float, slot_s: float) -> float:
+def _advance(run: JobRun, start_s: float, end_s: float, speed: float, slot_s: float) -> float:
     """Advance the job through one pulse, and return the instant at which it stops."""
     done_at_s = start_s + run.work_left_s / speed
     if done_at_s > end_s + TOLERANCE:
@@ -239,13 +257,13 @@ def _pulses_by_job(campaign: Campaign, schedule: Schedule) -> list[list[Pulse]]:
                 f"the schedule names job {job_id!r}, which is not in the campaign; {suggest(job_id, index_of)}"
             )
         if hosts not in placements:
-            placements[hosts] = _place(hosts, campaign.cluster.nodes, job_id)
+            placements[hosts] = _placement_of(hosts, campaign.cluster.nodes, job_id)
         pulse = Pulse(_snap(start_s, slot_s), _snap(end_s, slot_s), row, clock_mhz, placements[hosts], variant, segment)
         by_job[index_of[job_id]].append(pulse)
     return by_job
 
 
-def _place(hosts: str, nodes: Nodes, job_id: str) -> Placement:
+def _placement_of(hosts: str, nodes: Nodes, job_id: str) -> Placement:
     distinct: dict[int, None] = {}
     repeats = []
     types: dict[int, int] = {}

@@ -25,7 +25,7 @@ class Ranges(NamedTuple):
         """At each position, the covering range with the greatest value, or -1."""
         by_value = np.argsort(values, kind="stable")
         first, end = self.first[by_value], self.end[by_value]
-        # Two stretches of 2**level positions cover a range. Each pass splits the stretches in half.
+        # A sparse table in reverse: two blocks of 2**level positions cover a range, and each pass halves the blocks.
         levels = np.frexp(end - first)[1] - 1
         best_rank = np.full(self.size, -1)
         for level in range(levels.max(initial=0), -1, -1):

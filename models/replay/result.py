@@ -1,4 +1,4 @@
-"""What a replay found."""
+"""The result of a replay, and access to its internals for the rest of the package."""
 
 import math
 from collections import deque
@@ -28,43 +28,72 @@ MEASURE_OF: dict[Objective, str] = {"energy": "energy_kwh", "cost": "cost", "car
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Replay:
-    """The figures of one schedule on one campaign. A figure that does not exist is NaN."""
+    """What one schedule does on one campaign, as `replay` returns it. A figure that does not exist is NaN.
 
-    violations: tuple[Violation, ...]  # in order of time
+    Attributes:
+        violations: The breaches of hard rules, in order of time.
+        objective: The campaign's objective.
+        value: The objective's value. Energy, cost and carbon are the facility's total less the empty cluster's.
+        late_jobs: The number of jobs that finish after their deadlines.
+        total_lateness_s: The sum of their lateness.
+        makespan_s: The last finish. It is NaN unless every job finishes.
+        mean_wait_s: The mean time from release to start, over the jobs that start.
+        max_wait_s: The longest such time.
+        peak_temperature_c: The highest temperature of any die.
+        peak_facility_power_w: The highest power of all sites together, cooling included.
+        facility_kwh: The facility's energy over the horizon, idle nodes and cooling included.
+        horizon_s: The campaign's horizon.
+        jobs: One row a job, in the campaign's order, with its times, energy, cost and carbon.
+        totals: Energy, cost and carbon in the rows `jobs`, `idle`, `cooling`, `facility` and `empty_cluster`.
+        pulses: The schedule's rows, with timestamps and the predicted power and peak temperature.
+        series: One row for each site and interval between two events, with its power, signals and temperatures.
+        schedule: The schedule that was replayed.
+        terms: The figures that a weighted objective sums, by name and before weighting.
+    """
+
+    violations: tuple[Violation, ...]
     objective: Objective
     value: float
     late_jobs: int
     total_lateness_s: float
-    makespan_s: float  # NaN unless every job finishes
-    mean_wait_s: float  # from release to start, over the jobs that start
+    makespan_s: float
+    mean_wait_s: float
     max_wait_s: float
     peak_temperature_c: float
     peak_facility_power_w: float
     facility_kwh: float
     horizon_s: float
-    jobs: pd.DataFrame  # one row a job, in the campaign's order
-    totals: pd.DataFrame  # rows jobs, idle, cooling, facility and empty_cluster
-    pulses: pd.DataFrame  # the schedule's rows, with timestamps and predictions
-    series: pd.DataFrame  # one row for each site and interval between two events
+    jobs: pd.DataFrame
+    totals: pd.DataFrame
+    pulses: pd.DataFrame
+    series: pd.DataFrame
     _campaign: Campaign
     _loads: tuple[SiteLoad, ...]
     schedule: Schedule
-    terms: Mapping[str, float] = field(default_factory=dict)  # the figures that a weighted objective sums
-    _wear: list[pd.DataFrame] = field(default_factory=list)  # once it is computed
+    terms: Mapping[str, float] = field(default_factory=dict)
+    _wear: list[pd.DataFrame] = field(default_factory=list)  # caches the table of `wear` once it is computed
 
     @property
     def valid(self) -> bool:
+        """Whether the schedule keeps every hard rule."""
         return not self.violations
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """Those that the campaign and the schedule came from."""
+        """The files that the campaign and the schedule came from."""
         return (*self._campaign.files, *self.schedule.files)
 
     def node_temperatures(self, nodes: str | Iterable[str] | None = None) -> pd.DataFrame:
-        """The peak die temperature in each slot (rows, by `start_s`) of each node (columns). Computed on each call.
+        """Compute the peak die temperature of nodes in each slot. Nothing is kept between calls.
 
-        `nodes` is a host list or some names; the default is every node.
+        Args:
+            nodes: A host list or some names. The default is every node.
+
+        Returns:
+            A table with a row for each slot, indexed by `start_s`, and a column for each node.
+
+        Raises:
+            InputError: If the host list is malformed, or a node is not in the campaign.
         """
         campaign, known = self._campaign, self._campaign.cluster.nodes
         names = hostlist.expand(nodes) if isinstance(nodes, str) else list(known.names if nodes is None else nodes)
@@ -79,13 +108,28 @@ class Replay:
         return pd.DataFrame(peaks_c, pd.Index(campaign.slot_starts_s, name="start_s"), names, copy=False)
 
     def wear(self, baseline: "Replay | None" = None) -> pd.DataFrame:
-        """Each node's temperatures, ageing, cycles and share of life used; with a baseline, also the ratios to it."""
+        """Estimate how much each node wears, by thermal ageing and thermal cycling.
+
+        Args:
+            baseline: The replay of another schedule to compare with.
+
+        Returns:
+            A table with a row for each node: `peak_c`, `headroom_k`, `mean_c`, `ageing_h`, `cycles`, and `wear`, the
+                share of its life that is used. With a baseline, the ratios of the last three to it follow.
+        """
         if not self._wear:
             self._wear.append(node_wear(self._campaign, self._loads))
         return self._wear[0].copy() if baseline is None else beside_baseline(self._wear[0], baseline.wear())
 
     def health(self, baseline: "Replay | None" = None) -> dict[str, Any]:
-        """The cluster's wear, hot spots, spread of temperature and utilisation, fit for JSON."""
+        """Summarise the whole cluster's wear, hot spots, spread of temperature and utilisation.
+
+        Args:
+            baseline: The replay of another schedule, to which the wear is then also given as ratios.
+
+        Returns:
+            The figures by name, fit for JSON, with the assumed constants of wear under `assumptions`.
+        """
         cluster, stays = self._campaign.cluster, stays_of(self)
         has_gpus = cluster.nodes.gpus.any()  # otherwise cores count
         busy_h = float((stays.end_s - stays.start_s) @ (stays.gpus if has_gpus else stays.cores)) / 3600
@@ -98,7 +142,7 @@ class Replay:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """The measured figures, fit for strict JSON: None stands for NaN."""
+        """Return the summary figures and the totals, fit for strict JSON: None stands for NaN."""
         return {
             "valid": self.valid,
             "objective": self.objective,
@@ -131,20 +175,25 @@ class Replay:
 
 
 def stays_of(replay: Replay) -> Stays:
-    """Every pulse on every node, as far as it ran."""
+    """Return every pulse on every node, as far as it ran, over all sites."""
     return Stays._make(np.concatenate(parts) for parts in zip(*(load.stays for load in replay._loads), strict=True))
 
 
 def campaign_of(replay: Replay) -> Campaign:
+    """Return the campaign on which the schedule was replayed."""
     return replay._campaign
 
 
 def loads_of(replay: Replay) -> tuple[SiteLoad, ...]:
+    """Return what the schedule puts on the nodes of each site."""
     return replay._loads
 
 
 def heat_left_k(replay: Replay, sequel: Campaign) -> Floats:
-    """How much warmer each sink is at the horizon than in the empty cluster of a campaign that begins then."""
+    """Return how much warmer each node's sink is at the horizon than in the empty cluster of `sequel`.
+
+    `sequel` is a campaign that begins at that horizon.
+    """
     ends_c = [deque(heat_blocks(replay._campaign, load), maxlen=1)[0].last_sink_c for load in replay._loads]
     at_rest = read_plant(sequel, Schedule(pd.DataFrame()))
     empty_c = [empty_sinks_c(sequel, load) for load in site_loads(sequel, [], at_rest)]

@@ -17,6 +17,8 @@ SEGMENT_OF = "segment_of"  # a column of the jobs table, with cells like "2 of 3
 
 
 class Run(NamedTuple):
+    """One batch job of a valid plan: a whole job, one of its segments, or its part at one site."""
+
     number: int  # in the order of the jobs, and of each job's segments or parts
     job: int
     id: str
@@ -31,33 +33,39 @@ class Run(NamedTuple):
 
     @property
     def start_s(self) -> float:
+        """The planned start."""
         return self.leg.beats[0].start_s
 
     @property
     def finish_s(self) -> float:
+        """The instant at which it is planned to stop."""
         return self.leg.end_s
 
     @property
     def is_resumed(self) -> bool:
+        """Whether it starts from an earlier segment's checkpoint."""
         return self.segment > 0
 
     def node_type(self, campaign: Campaign) -> NodeType:
+        """Return the type of its nodes."""
         return campaign.cluster.node_types[campaign.cluster.nodes.type.item(self.leg.nodes[0])]
 
     def curve(self, campaign: Campaign) -> AppCurve:
+        """Return its app's speed and watts on its node type."""
         return campaign.apps[campaign.jobs.app[self.job]][self.node_type(campaign).name]
 
     @property
     def planned_s(self) -> float:
+        """The planned run time."""
         return self.finish_s - self.start_s
 
     def whole_work_s(self, campaign: Campaign) -> float:
-        """The run time at speed 1 and this width, of all its job's segments."""
+        """Return the run time of all its job's segments together, at speed 1 and this width."""
         runtime_s = campaign.jobs.runtime_on(self.node_type(campaign).name).item(self.job)
         return self.leg.share * runtime_s / campaign.jobs.extras_of(self.job).speed_up(len(self.nodes))
 
     def work_s(self, campaign: Campaign) -> float:
-        """What its pulses do, in seconds at speed 1. That includes a restart and any change of variant."""
+        """Return the work that its pulses do, in seconds at speed 1, with any restart and change of variant."""
         clocks_mhz, curves = self.node_type(campaign).clocks_mhz, self.curve(campaign).strategies
         return float(
             sum(
@@ -68,11 +76,11 @@ class Run(NamedTuple):
         )
 
     def covered_s(self, campaign: Campaign, margin: float | None) -> float:
-        """The longest run at the planned pace that its wall time must cover.
+        """Return the longest run at the planned pace that its wall time must cover.
 
         That is the user's own limit, stretched by the planned slowdown, or without one twice the planned time. A
-        `margin` takes the place of the doubling. A job's last segment makes up for the error of all of them, while the
-        others are told when to stop.
+        `margin`, as a share of the planned time, takes the place of the doubling. A job's last segment makes up for the
+        error of all of them, while the others are told when to stop.
         """
         own_limit = None if self.is_timed else allowance(campaign, self.job)
         whole_s = self.planned_s
@@ -85,13 +93,16 @@ class Run(NamedTuple):
         return max(wanted_s, default=self.planned_s + (USUAL_ALLOWANCE - 1) * whole_s)
 
     def walltime_s(self, campaign: Campaign, margin: float | None, margin_s: float) -> int:
-        """The wall time where no controller slows the job further or makes it wait."""
+        """Return the wall time to ask for where no controller slows the job further or makes it wait.
+
+        It is `covered_s` plus `margin_s`, within the site's limit.
+        """
         limit_s = campaign.cluster.sites[self.leg.site].max_walltime_s
         return within_limit_s(self.covered_s(campaign, margin) + margin_s, self.planned_s, limit_s)
 
 
 def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, float, float]]]]:
-    """Each job's host list and the pulses in which it runs, in order."""
+    """Return each job's host list and the pulses in which it runs, as (start, end, clock) in order of time."""
     found: dict[str, tuple[str, list[tuple[float, float, float]]]] = {}
     rows = replay.pulses[replay.pulses["gpu_w"].notna()].sort_values("start_s")
     for job, hosts, start_s, end_s, clock_mhz in rows[["job", "nodes", "start_s", "end_s", "clock_mhz"]].to_numpy():
@@ -100,11 +111,16 @@ def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, floa
 
 
 def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
-    """In order of start. A run takes the GPUs that have been free the longest, so those that share a node overlap."""
+    """List the batch jobs of a valid plan in order of start, each with those that it must wait for.
+
+    A run takes the GPUs that have been free the longest, so that runs which share a node can overlap.
+    """
     jobs, cluster, legs = campaign.jobs, campaign.cluster, legs_of(campaign, replay.schedule)
-    ids, lasts = _ids(campaign, legs), defaultdict[int, list[int]](list)
+    ids = _ids(campaign, legs)
+    final_runs: dict[int, list[int]] = defaultdict(list)  # by job: the runs that complete it
     for number, leg in enumerate(legs):
-        lasts[leg.job] += [number] * leg.is_last
+        if leg.is_last:
+            final_runs[leg.job].append(number)
     last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(list)  # a finish and its run, for each unit
     runs, segments = [], segments_among(jobs)
     for number, leg in sorted(enumerate(legs), key=lambda each: each[1].beats[0].start_s):
@@ -116,7 +132,7 @@ def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
                 reused = max(taken - (getattr(node_type, unit) - len(used)), 0)
                 follows |= {other for _, other in used[:reused]}
                 last_on[node, unit] = used[reused:] + [(leg.end_s, number)] * taken
-        needs = [number - 1] if leg.segment else [last for parent in jobs.after[leg.job] for last in lasts[parent]]
+        needs = [number - 1] if leg.segment else [last for parent in jobs.after[leg.job] for last in final_runs[parent]]
         names = [cluster.nodes.names[node] for node in sorted(leg.nodes)]
         pulses = [(beat.start_s, beat.end_s, beat.clock_mhz) for beat in leg.beats]
         place = segments.get(leg.job, (jobs.ids[leg.job], leg.segment, not leg.is_last))
@@ -125,14 +141,20 @@ def runs_of(campaign: Campaign, replay: Replay) -> list[Run]:
 
 
 def segments_among(jobs: Jobs) -> dict[int, tuple[str, int, bool]]:
-    """The jobs that a replan has made of segments: the whole job's id, the number from 0, and whether more follow."""
+    """Find the jobs that a replan has made out of segments.
+
+    The result maps each one's index to the whole job's id, the segment's number from 0, and whether more follow.
+    """
     cells = jobs.other_columns[SEGMENT_OF].fillna("") if SEGMENT_OF in jobs.other_columns else ()
     matches = {job: re.fullmatch(r"(\d{1,9}) of (\d{1,9}): (.+)", str(cell), re.S) for job, cell in enumerate(cells)}
     return {job: (each[3], int(each[1]) - 1, each[1] != each[2]) for job, each in matches.items() if each}
 
 
 def _ids(campaign: Campaign, legs: list[Leg]) -> list[str]:
-    counts, taken, ids = Counter(leg.job for leg in legs), set(campaign.jobs.ids), []
+    """A unique id for each segment: its job's, with the site or the segment's number added if the job has several."""
+    counts = Counter(leg.job for leg in legs)
+    taken = set(campaign.jobs.ids)
+    ids = []
     for leg in legs:
         name = campaign.jobs.ids[leg.job]
         is_part = campaign.jobs.extras_of(leg.job).is_divisible

@@ -16,14 +16,20 @@ from pulseplan.models.signal import Signal
 
 
 class SiteRun(NamedTuple):
+    """What replay found in one site."""
+
     load: SiteLoad
     series: Mapping[str, Floats]  # the columns of Replay.series
     cooling_w_per_w: Floats  # in each interval
-    stay_peak_c: Floats
+    stay_peak_c: Floats  # the peak die temperature during each stay (one pulse on one node)
     violations: list[Violation]
 
 
 def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRun:
+    """Step one site through the horizon, and check the limits that its jobs share.
+
+    `job_starts_s` is each job's start, which decides who is blamed for an overfull node.
+    """
     site, limit_c = load.site, campaign.cluster.nodes.limit_c[load.nodes]
     site_w, hottest_die_c, headroom_k, hottest_inlet_c = np.empty((4, len(load.slot)))
     stretch_peak_c = np.full(len(load.stretches.node), -np.inf)
@@ -69,7 +75,7 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
 
 
 def slot_peaks_c(campaign: Campaign, load: SiteLoad, columns: list[int]) -> Floats:
-    """The peak die temperature in each slot, for some of the site's nodes."""
+    """Return the peak die temperature by [slot, node], for the nodes at the positions `columns` in the site."""
     peaks_c = np.full((campaign.slots, len(columns)), -np.inf)
     wanted = np.array(columns)
     for block in heat_blocks(campaign, load):

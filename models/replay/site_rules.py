@@ -22,7 +22,10 @@ MAX_HEAT_EPISODES = 10_000  # for one rule in one site; there could be as many a
 
 
 def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> Iterator[Violation]:
-    """Blames the job that came last."""
+    """Report the nodes that are asked for too many GPUs or cores, or too much memory bandwidth.
+
+    Each violation blames the job that started last.
+    """
     nodes, stretches, stays, covered = campaign.cluster.nodes, load.stretches, load.stays, load.stay_stretches
     types = campaign.cluster.node_types
     resources: list[tuple[Rule, str, Floats, Sequence[float]]] = [
@@ -40,16 +43,19 @@ def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats
         episodes, newest_stay = _episodes(over, stretches.node), covered.spread_argmax(job_starts_s[stays.job])
         for first, peak in zip(episodes.first, episodes.max_of(asked), strict=True):
             node, time_s = nodes.names[stretches.node[first]], load.events_s[stretches.first[first]]
-            job, has = campaign.jobs.ids[stays.job[newest_stay[first]]], capacity[first]
+            job, available = campaign.jobs.ids[stays.job[newest_stay[first]]], capacity[first]
             message = (
                 f"node {node} is asked for up to {show(peak)} {unit} from {show(time_s)} s, by job {job} last; "
-                f"it has {show(has)}"
+                f"it has {show(available)}"
             )
-            yield breach(rule, message, time_s=time_s, figure=peak, limit=has, job=job, node=node)
+            yield breach(rule, message, time_s=time_s, figure=peak, limit=available, job=job, node=node)
 
 
 def cap_violations(campaign: Campaign, load: SiteLoad, site_w: Floats, cap_w: Floats) -> Iterator[Violation]:
-    """A change of cap begins a new episode. Blames the job whose GPUs draw the most as it begins."""
+    """Report the episodes in which a site passes its power cap. `site_w` and `cap_w` are by interval.
+
+    A change of cap begins a new episode. Each blames the job whose GPUs draw the most as it begins.
+    """
     over = site_w > cap_w + TOLERANCE
     if not over.any():
         return
@@ -73,7 +79,7 @@ def _episodes(over: Bools, group: Floats | Ints) -> Ranges:
 
 
 class HeatWatch:
-    """Follows the dies or the inlets of a site through the blocks in which some are over their limit."""
+    """Collects the episodes in which a site's dies, or its inlets, are over their temperature limit."""
 
     def __init__(self, campaign: Campaign, load: SiteLoad, rule: Literal["die_temperature", "inlet_temperature"]):
         self._campaign, self._load, self._rule = campaign, load, rule
@@ -87,6 +93,10 @@ class HeatWatch:
         self._seen_until = 0
 
     def see(self, block: HeatBlock, start_c: Floats, end_c: Floats) -> None:
+        """Take in a block, with the temperatures at the start and the end of each interval, by [interval, node].
+
+        Blocks come in order of time. One in which nothing is over the limit may be left out.
+        """
         if block.intervals.start != self._seen_until:
             self._open[:] = -1
         self._seen_until = block.intervals.stop
@@ -102,13 +112,16 @@ class HeatWatch:
         self._open = np.where(ends_over[-1], episode[-1], -1)
         self._count += len(rows)
 
-        room = MAX_HEAT_EPISODES - len(self._onsets)
-        for row, column in zip(rows[:room].tolist(), columns[:room].tolist(), strict=True):
+        still_listed = MAX_HEAT_EPISODES - len(self._onsets)
+        for row, column in zip(rows[:still_listed].tolist(), columns[:still_listed].tolist(), strict=True):
             time_s = self._crossing_s(block.intervals.start + row, column, start_c[row, column], end_c[row, column])
             self._onsets.append((time_s, block.stretch[row, column]))
 
     def violations(self) -> Iterator[Violation]:
-        """Each blames the job with the node's hottest GPU as the limit is passed, if there is one."""
+        """Report one violation for each episode, and warn if there are too many to list.
+
+        Each blames the job with the node's hottest GPU as the limit is passed, if there is one.
+        """
         load, part = self._load, self._rule.removesuffix("_temperature")
         if self._count > MAX_HEAT_EPISODES:
             listed = f"only the first {MAX_HEAT_EPISODES:,} are listed"

@@ -47,13 +47,24 @@ Rule = Literal[
 
 @dataclass(frozen=True)
 class Violation:
-    """`figure` is what the schedule gives and `limit` what the rule allows, in the rule's own unit."""
+    """One breach of a hard rule, as `replay` reports it.
+
+    Attributes:
+        rule: The name of the rule, such as `"power_cap"`.
+        job: The id of the job that is blamed, if any.
+        node: The name of the node concerned, if any.
+        time_s: When the breach begins, or None for a job that is not in the schedule.
+        excess: The distance between `figure` and `limit`.
+        figure: What the schedule gives, in the rule's own unit.
+        limit: What the rule allows, in the same unit.
+        message: The breach in words, which is also what `str` gives.
+    """
 
     rule: Rule
     job: str | None
     node: str | None
-    time_s: float | None  # when the breach begins; None for a job that is not in the schedule
-    excess: float  # the distance between figure and limit
+    time_s: float | None
+    excess: float
     figure: float
     limit: float
     message: str
@@ -72,11 +83,11 @@ def breach(
     job: str | None = None,
     node: str | None = None,
 ) -> Violation:
-    """A violation with its excess worked out, holding plain floats."""
+    """Make a violation that holds plain floats, and work out its excess."""
     when = None if time_s is None else float(time_s)
     return Violation(rule, job, node, when, float(abs(figure - limit)), float(figure), float(limit), message)
 
 
 def show(number: float) -> str:
-    """A number for a message, with enough digits to tell a figure from a limit that it barely passes."""
+    """Format a number for a message, with enough digits to tell a figure from a limit that it barely passes."""
     return f"{number:.6f}".rstrip("0").rstrip(".") if abs(number) < 1e15 else f"{number:g}"

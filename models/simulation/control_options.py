@@ -12,15 +12,20 @@ USUAL_ERRORS = Disturbances(runtime_error=0.1, thermal_error_k=3)
 
 
 class ControlOptions(NamedTuple):
+    """The choice of controller, the errors that it guards against, and the margins on wall times."""
+
     controller: int = TRACKER  # the best in the benchmarks
     expected: Disturbances = USUAL_ERRORS  # what the controllers are told, which may not be what happens
-    margin: float | None = None  # of the wall times; None covers the user's limit, or twice the planned time
-    margin_s: float = MARGIN_S
+    margin: float | None = None  # a share of the planned time; None covers the user's limit, or twice that time
+    margin_s: float = MARGIN_S  # added to every wall time
     assumes_fans: bool = False  # that fans can be set even where a site names no command for it
-    has_probes: bool = False
+    has_probes: bool = False  # whether the inlet air and the heat sinks are measured
     on_grid: bool = False  # deciding only at slot boundaries, as a schedule must
 
 
 def default_controller(campaign: Campaign) -> int:
-    """With `pulses = false` no agent runs, so nothing can correct the plan."""
+    """Return the controller for a user who names none.
+
+    With `pulses = false` no agent runs, so nothing can correct the plan, and the controller is `follow`.
+    """
     return FOLLOW if campaign.min_pulse_s == math.inf else ControlOptions().controller

@@ -27,40 +27,49 @@ from pulseplan.models.simulation.shared_limits import NodeLoads, SharedLimits, m
 from pulseplan.models.simulation.time_limits import downtime_of, set_wall_times
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
-_TICKS_PER_TAU, _TICK_S = 3, (1.0, 30.0)
+_TICKS_PER_TAU = 3  # decisions within the shortest time constant of a sink
+_TICK_S = (1.0, 30.0)  # the range to which that tick is clipped
 _LIKELY_GUARD_K = 2.0  # what a controller keeps back of the limit
 _HORIZONS = 2  # jobs may overrun, so the signals are read for this many times the horizon
 
 
 class ControlSetup(NamedTuple):
+    """The controllers' configuration for a plan, with the shared limits from which it was made."""
+
     config: ControlConfig  # its jobs are the runs, in their order
     limits: list[SharedLimits]  # by site
-    first_falls: list[int]  # [site + 1]: where each site's falls begin in the brief
+    first_falls: list[int]  # [site + 1]: where each site's budget drops begin in config.falls
 
 
-class _Air(NamedTuple):
+class _Inlets(NamedTuple):
     """What the plan expects of a site's inlets."""
 
     warmest_c: Floats  # [slot]: of any node
     above_supply_k: Floats  # [node of the site]: at any time
-    surge_k: float  # the sharpest rise of one
+    surge_k: float  # the sharpest rise of any inlet from one interval to the next
 
 
 def with_overtime(campaign: Campaign) -> Campaign:
-    """The campaign with a horizon that leaves time for jobs that overrun."""
+    """Return the campaign with a horizon that leaves time for jobs that overrun."""
     return replace(campaign, horizon_s=_HORIZONS * campaign.horizon_s)
 
 
 def supply_with_overtime_c(longer: Campaign, load: SiteLoad) -> Floats:
-    """[slot]: a site's supply air as planned, and past the plan's horizon as its signal has it."""
+    """Return a site's supply air in each slot of `longer`, the campaign from `with_overtime`.
+
+    It is as planned, and past the plan's horizon as the site's signal has it.
+    """
     return np.append(load.supply_c, load.site.supply_c.at(longer.slot_starts_s[len(load.supply_c) :]))
 
 
 def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], options: ControlOptions) -> ControlSetup:
-    """`runs` are in order of start."""
-    longer, tuning, site_loads = with_overtime(campaign), _tuning(campaign, options), loads_of(replay)
+    """Build everything that the controllers are told about a valid plan. `runs` are in order of start."""
+    longer = with_overtime(campaign)
+    tuning = _tuning(campaign, options)
+    site_loads = loads_of(replay)
     supply_c = np.array([supply_with_overtime_c(longer, load) for load in site_loads])
-    points, downtime = [_points(campaign, run) for run in runs], [downtime_of(longer, run) for run in runs]
+    points = [_points(campaign, run) for run in runs]
+    downtime = [downtime_of(longer, run) for run in runs]
     jobs = records(
         layout.JOB,
         len(runs),
@@ -75,9 +84,10 @@ def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], op
         top_w=[own["gpu_w"].max() for own in points],
         slowest_speed=[own["speed"].min() for own in points],
     )
-    airs, pulses = [_air(campaign, load) for load in site_loads], []
+    airs = [_expected_inlets(campaign, load) for load in site_loads]
+    pulses = []
     for job, run, own in zip(jobs, runs, points, strict=True):
-        pulses += _planned(campaign, run, job, own, options)
+        pulses += _planned_pulses(campaign, run, job, own, options)
         _set_heat(campaign, run, job, own, airs[job.site], supply_c[job.site], options)
     fans, first_fans = _fans(campaign)
     loads = _node_loads(campaign, runs, points, tuning[0].watts_factor, fans["power_w"].max())
@@ -109,7 +119,7 @@ def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], op
 
 
 def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
-    """Ticks divide the slot, so that a planned pulse begins on one."""
+    """The settings that all controllers share. Ticks divide the slot, so that a planned pulse begins on one."""
     nodes, expected = campaign.cluster.nodes, options.expected
     ticks = 1 if options.on_grid else math.ceil(campaign.slot_s / np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_S))
     return records(
@@ -129,7 +139,7 @@ def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
 
 
 def _fans(campaign: Campaign) -> tuple[Array, dict[str, Any]]:
-    """Every type's levels, and where each type's lie."""
+    """The fan levels of every node type, and the columns that give each type's range of them."""
     types, dtype = campaign.cluster.node_types, dtype_of(layout.FAN)
     if all(len(each.fans) == 1 for each in types):
         return np.array([tuple(RESTING_FAN)], dtype), {"end_fan": np.ones(len(types), np.int64)}
@@ -150,6 +160,7 @@ def _hosts_w(campaign: Campaign, run: Run) -> float:
 
 
 def _points(campaign: Campaign, run: Run) -> Array:
+    """The operating points that a run's controller may use, in order of variant and then of watts."""
     nodes, members, extras = campaign.cluster.nodes, list(run.leg.nodes), campaign.jobs.extras_of(run.job)
     node_type, gpus = run.node_type(campaign), campaign.jobs.gpus_per_node.item(run.job)
     offered = points_of(run.curve(campaign), node_type, gpus, extras)
@@ -167,26 +178,27 @@ def _points(campaign: Campaign, run: Run) -> Array:
 
 
 def _positions(campaign: Campaign, run: Run, points: Array) -> Iterator[int]:
-    """Of each pulse's point."""
+    """The position in `points` of each planned pulse's operating point."""
     names = list(run.curve(campaign).strategies)
-    for beat in run.leg.beats:
-        distance = np.abs(points["clock_mhz"] - beat.clock_mhz)
-        yield int(np.where(points["variant"] == names.index(beat.variant), distance, np.inf).argmin())
+    for pulse in run.leg.beats:
+        distance = np.abs(points["clock_mhz"] - pulse.clock_mhz)
+        yield int(np.where(points["variant"] == names.index(pulse.variant), distance, np.inf).argmin())
 
 
-def _planned(
+def _planned_pulses(
     campaign: Campaign, run: Run, job: Record, points: Array, options: ControlOptions
 ) -> list[tuple[float, int]]:
-    """The run's pulses. Also fills in what follows from them."""
+    """The end and the point of each of the run's pulses. Also fills in `job`'s work, flags and shared host."""
     positions, leg, node_type = list(_positions(campaign, run, points)), run.leg, run.node_type(campaign)
     job.switch_s = run.curve(campaign).switch_s
     job.work_s = run.work_s(campaign) - job.switch_s * np.count_nonzero(np.diff(points["variant"][positions]))
-    job.whole_s, job.is_timed, job.is_resumed = run.whole_work_s(campaign), run.is_timed, run.is_resumed
+    job.whole_s = run.whole_work_s(campaign)
+    job.is_timed, job.is_resumed = run.is_timed, run.is_resumed
     can_set_fans = options.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
     job.owns_fans = can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[run.job] == node_type.gpus
     shares_host = len(leg.nodes) == 1 and _may_share(campaign, run) and _hosts_w(campaign, run) > 0
     job.shared_node, job.host_w = (leg.nodes[0], _hosts_w(campaign, run)) if shares_host else (NONE, 0.0)
-    return [(beat.end_s, job.first_point + position) for beat, position in zip(leg.beats, positions, strict=True)]
+    return [(pulse.end_s, job.first_point + position) for pulse, position in zip(leg.beats, positions, strict=True)]
 
 
 def _may_share(campaign: Campaign, run: Run) -> bool:
@@ -195,7 +207,7 @@ def _may_share(campaign: Campaign, run: Run) -> bool:
 
 
 def _set_heat(
-    campaign: Campaign, run: Run, job: Record, points: Array, air: _Air, supply_c: Floats, options: ControlOptions
+    campaign: Campaign, run: Run, job: Record, points: Array, air: _Inlets, supply_c: Floats, options: ControlOptions
 ) -> None:
     """Fill in the air that a job must expect, and the point that it can keep once its pulses have run out.
 
@@ -209,10 +221,10 @@ def _set_heat(
     job.surge_k = 0.0 if options.on_grid else air.surge_k
     inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
     k_per_w = (nodes.r_k_per_w[members] + nodes.r_fast_k_per_w[members]).clip(1e-12)
-    lasting_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
+    sustainable_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
     planned = list(_positions(campaign, run, points))
     is_alike = points["variant"] == points["variant"][planned[-1]]
-    is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= lasting_w)
+    is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= sustainable_w)
     fastest = np.where(is_fit, points["clock_mhz"], 0).argmax() if is_fit.any() else is_alike.argmax()
     job.overrun_point = job.first_point + fastest
 
@@ -242,26 +254,27 @@ def _allocations(
 def _node_loads(
     campaign: Campaign, runs: Sequence[Run], points: Sequence[Array], watts_factor: float, fan_w: float
 ) -> NodeLoads:
-    """Each node as if it were full of its hungriest job, at the highest fan level."""
+    """What jobs can add to each node, as if it were full of its most power-hungry job at the highest fan level."""
     top_w, least_w = np.zeros((2, len(campaign.cluster.nodes)))
-    has_guests = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
+    has_cpu_jobs = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
     for run, own in zip(runs, points, strict=True):
         members, taken = list(run.leg.nodes), len(run.nodes) * max(_share(campaign, run), 1e-6)
-        full_w = watts_factor * own["cost_w"] / taken + fan_w + has_guests * run.node_type(campaign).cpu_w
+        cpu_jobs_w = run.node_type(campaign).cpu_w if has_cpu_jobs else 0.0
+        full_w = watts_factor * own["cost_w"] / taken + fan_w + cpu_jobs_w
         top_w[members] = top_w[members].clip(full_w.max())
         least_w[members] = least_w[members].clip(full_w[0])
     return NodeLoads(top_w, least_w)
 
 
 def _falls(limits: Sequence[SharedLimits], slot_s: float) -> tuple[Array, list[int]]:
-    """Every site's in turn, and where each site's begin."""
+    """The budget drops of every site in turn, and the index at which each site's begin."""
     by_site = [own.falls(slot_s) for own in limits]
     falls = np.array([fall for own in by_site for fall in own], dtype_of(layout.FALL))
     return falls, list(accumulate(map(len, by_site), initial=0))
 
 
 def _find_falls(jobs: Array, falls: Array, first_falls: Sequence[int]) -> None:
-    """Fill in the falls that each job may meet."""
+    """Fill in the range of budget drops that each job may meet."""
     for site, (first, end) in enumerate(pairwise(first_falls)):
         is_here = jobs["site"] == site
         earlier = np.searchsorted(falls["at_s"][first:end], jobs["launch_s"][is_here], "right")
@@ -269,7 +282,7 @@ def _find_falls(jobs: Array, falls: Array, first_falls: Sequence[int]) -> None:
 
 
 def _budgets_w(limits: Sequence[SharedLimits], slots: int) -> Floats:
-    """[site, limit, slot], with inf where a site has fewer limits than another."""
+    """The budgets by [site, limit, slot], with inf where a site has fewer limits than another."""
     budgets_w = np.full((len(limits), max(len(own.names) for own in limits), slots), np.inf)
     for site, own in enumerate(limits):
         budgets_w[site, : len(own.names)] = own.budgets_w
@@ -277,16 +290,22 @@ def _budgets_w(limits: Sequence[SharedLimits], slots: int) -> Floats:
 
 
 def _weights(campaign: Campaign, runs: Sequence[Run], jobs: Array, limits: Sequence[SharedLimits]) -> Floats:
-    """[row, limit]. Jobs with the same weights share a row, which this also fills in."""
-    most, rows = max(len(own.names) for own in limits), dict[tuple[float, ...], int]()
+    """How much a job's watt counts against each limit, by [row, limit].
+
+    Jobs with the same weights share a row. This also fills in each job's `weight_row`.
+    """
+    most = max(len(own.names) for own in limits)
+    rows: dict[tuple[float, ...], int] = {}
     for run, job in zip(runs, jobs, strict=True):
         own = limits[job.site].rack_weights[:, campaign.cluster.nodes.rack[list(run.leg.nodes)]].mean(axis=1)
         job.weight_row = rows.setdefault((*own.tolist(), *[0.0] * (most - len(own))), len(rows))
     return np.array(list(rows), np.float64).reshape(len(rows), most)
 
 
-def _air(campaign: Campaign, load: SiteLoad) -> _Air:
-    warmest_c, surge_k, last_c = np.full(campaign.slots, -np.inf), 0.0, None
+def _expected_inlets(campaign: Campaign, load: SiteLoad) -> _Inlets:
+    warmest_c = np.full(campaign.slots, -np.inf)
+    surge_k = 0.0
+    last_c = None
     above_supply_k = np.full(load.nodes.stop - load.nodes.start, -np.inf)
     for block in heat_blocks(campaign, load):
         slots = load.slot[block.intervals]
@@ -294,22 +313,20 @@ def _air(campaign: Campaign, load: SiteLoad) -> _Air:
         above_supply_k = np.maximum(above_supply_k, (block.inlet_c - load.supply_c[slots, None]).max(axis=0))
         rises_k = np.diff(block.inlet_c, axis=0, prepend=block.inlet_c[:1] if last_c is None else last_c)
         surge_k, last_c = max(surge_k, rises_k.max()), block.inlet_c[-1:]
-    return _Air(warmest_c, above_supply_k, surge_k)
+    return _Inlets(warmest_c, above_supply_k, surge_k)
 
 
 def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
-    """Where energy is no part of the value, it is still not wasted."""
+    """What one watt costs in each slot. Where energy is no part of the value it costs its kWh, so none is wasted."""
     price = weighted_price(campaign, load.site)
     return slot_kwh_per_w(campaign, load.site, load.supply_c) * (price if price.any() else 1.0)
 
 
 def _sure_speed(config: ControlConfig, job: Record) -> float:
-    """That of the fastest clock that is likely to last, or nearly the planned one."""
-    allocations, points = (
-        config.allocations[job.first_allocation : job.end_allocation],
-        config.points[job.first_point : job.end_point],
-    )
-    room_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K
-    most_w = (room_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
+    """The speed of the fastest clock that heat is likely to allow for good, and at least nearly the planned one."""
+    allocations = config.allocations[job.first_allocation : job.end_allocation]
+    points = config.points[job.first_point : job.end_point]
+    headroom_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K
+    most_w = (headroom_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
     planned = job.work_s / (job.finish_s - job.begin_s)
     return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - LIKELY_RESERVE)))

@@ -6,17 +6,39 @@ from typing import Any
 
 from pulseplan.models.errors import InputError
 
-LEAKAGE_FROM_C = 60.0  # at which a GPU draws the watts of its app's table
+LEAKAGE_FROM_C = 60.0  # the die temperature at which a GPU draws the watts of its app's table
 _YEAR_S = 365 * 86_400
 
 
 def _amount(most: float, example: str, default: float = 0.0) -> Any:
+    """A field with its upper limit, and an example for the error message."""
     return field(default=default, metadata={"most": most, "example": example})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Disturbances:
-    """Errors are drawn uniformly up to these sizes, either way."""
+    """The sizes of the ways in which a simulated cluster differs from the model. By default it does not differ.
+
+    Errors are drawn uniformly up to these sizes, in either direction.
+
+    Args:
+        runtime_error: The error of each job's run time, as a share such as 0.1.
+        thermal_error_k: The error of each node's temperature at its hottest clock.
+        leakage_per_k: The share by which a GPU's watts grow for each kelvin of its die above 60 C.
+        inlet_drift_k: How far each site's air wanders over hours.
+        price_error: The error of each hour's price and carbon intensity, as a share.
+        late_start_s: How late each batch job may start. It never starts early.
+        node_failure: The chance that one node fails in a run. Its jobs lose their work, and run again.
+        cooling_failure: The chance that one site's cooling fails in a run.
+        sensor_noise_k: The noise of each temperature reading.
+        sensor_delay_s: The age of each reading.
+        sensor_dropout: The share of readings that are lost.
+        repair_s: How long a failure lasts.
+        cooling_loss_k: How much warmer the air is while the cooling has failed.
+
+    Raises:
+        InputError: If a size is not a number, is negative, or is beyond its limit.
+    """
 
     runtime_error: float = _amount(0.9, "a share, such as 0.1 for 10%")  # for each job
     thermal_error_k: float = _amount(30, "kelvin, such as 3")  # for each node, at its hottest clock
@@ -42,8 +64,10 @@ class Disturbances:
             object.__setattr__(self, each.name, float(given))
 
     def given(self) -> dict[str, float]:
-        """Those that disturb anything."""
+        """Return the sizes that have any effect, by name."""
         sizes = asdict(self)
-        sizes["repair_s"] *= bool(self.node_failure or self.cooling_failure)
-        sizes["cooling_loss_k"] *= bool(self.cooling_failure)
+        if not (self.node_failure or self.cooling_failure):
+            del sizes["repair_s"]
+        if not self.cooling_failure:
+            del sizes["cooling_loss_k"]
         return {name: size for name, size in sizes.items() if size}

@@ -1,4 +1,7 @@
-"""The cluster of each run. Draws go by job, node and hour, so two plans of a campaign meet the same luck."""
+"""Draws the random disturbances of each simulated run.
+
+Draws go by job, node and hour, so two plans of a campaign meet the same disturbances (common random numbers).
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +21,10 @@ Seed = Sequence[int]
 
 
 def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tuple[State, Memory]:
+    """Make the initial state and the controllers' memory of one run for each seed, along a leading axis.
+
+    `log_size` is the number of decisions that each run can log.
+    """
     world, count = scenario.world, len(seeds)
     legs, nodes, (sites, slots) = len(world.legs), len(world.nodes), world.slots.shape
     span_s = slots * scenario.campaign.slot_s
@@ -61,7 +68,7 @@ def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Gen
 
 
 def _hottest_w(campaign: Campaign) -> Floats:
-    """[node]: of a GPU, in any app that a job has."""
+    """For each node, the most that one of its GPUs draws in any app that a job has."""
     apps = [campaign.apps[app] for app in set(campaign.jobs.app)]
     by_type = [
         max((each.gpu_w.max() for own in apps if name in own for each in own[name].strategies.values()), default=0.0)
@@ -71,7 +78,7 @@ def _hottest_w(campaign: Campaign) -> Floats:
 
 
 def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.random.Generator) -> None:
-    """A node's error at its hottest is split at random between its inlet and its resistances."""
+    """Draw each node's thermal error at its highest watts, and split it at random between inlet and resistances."""
     nodes, most_k = scenario.campaign.cluster.nodes, scenario.disturbances.thermal_error_k
     error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
     rise_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * hottest_w
@@ -83,13 +90,14 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
 
 
 def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:
+    """Draw the failures, the seed of the sensor noise, the drift of the air and the price errors."""
     sizes, run = scenario.disturbances, state.run[0]
-    node_luck, site_luck, *shares = rng.random(4)
+    node_draw, site_draw, *shares = rng.random(4)
     node_at_s, site_at_s = scenario.replay.makespan_s * np.array(shares)
     run.failed_node, site, run.noise = rng.integers([0, 0, 1], [len(state.nodes), len(state.sites), 2**31 - 1])
-    run.failure_s = node_at_s if node_luck < sizes.node_failure else math.inf
+    run.failure_s = node_at_s if node_draw < sizes.node_failure else math.inf
     state.sites["failure_s"] = math.inf
-    state.sites["failure_s"][site] = site_at_s if site_luck < sizes.cooling_failure else math.inf
+    state.sites["failure_s"][site] = site_at_s if site_draw < sizes.cooling_failure else math.inf
     drifting, pricing = rng.spawn(2)
     state.drift_k[:] = sizes.inlet_drift_k * drifting.uniform(-1, 1, state.drift_k.shape[::-1]).T
     state.price_factors[:] = 1 + sizes.price_error * pricing.uniform(-1, 1, state.price_factors.shape[::-1]).T

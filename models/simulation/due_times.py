@@ -18,19 +18,21 @@ _LATE_LAUNCH_S = 90.0  # Slurm starts a job up to a minute late, and its agent t
 # against the mean, are guarded against a rare overrun too, which is a multiple of the expected one.
 _RARE_OVERRUN, _LARGE_JOB = 3.0, 6.0
 _MOST_ADVANCE = 1.5  # of a job's guarded overrun, or the advances would add up along every chain of jobs
-_CRITICAL_SHARE = 0.5  # of a shared limit's budget after a fall
+_CRITICAL_SHARE = 0.5  # a job that needs more than this of the budget after a drop must not miss that drop
 
 
 def set_due_times(
     campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig, options: ControlOptions
 ) -> None:
-    """Fill in when each job must end and may start, backwards through the order that the batch system keeps.
+    """Fill in `deadline_s`, `due_s`, `free_s` and `launch_s` of `config.jobs`: when each must end and may start.
 
-    A job's deadline is also the next downtime of its nodes. One that is planned late has its planned finish. It is due
-    by then, and early enough for the jobs after it.
+    This is a backward pass, as in the critical path method, through the order that the batch system keeps. A job's
+    deadline is no later than the next downtime of its nodes. One that is planned late has its planned finish as its
+    deadline. It is due by then, and early enough for the jobs after it.
     """
-    jobs, place = config.jobs, {run.number: position for position, run in enumerate(runs)}
-    predecessors = [[place[number] for number in (*run.follows, *run.needs)] for run in runs]
+    jobs = config.jobs
+    position_of = {run.number: position for position, run in enumerate(runs)}
+    predecessors = [[position_of[number] for number in (*run.follows, *run.needs)] for run in runs]
     jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, config), jobs["finish_s"])
     overruns = _guarded_overruns(runs, options)
     if options.controller != FOLLOW and not options.on_grid and options.expected.runtime_error:
@@ -52,7 +54,9 @@ def set_due_times(
 
 
 def _deadlines_s(campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig) -> Floats:
-    jobs, minimises_makespan = config.jobs, campaign.objective == "makespan" or campaign.weights.makespan_s
+    """Each run's own deadline, cut to its next downtime and to the horizon, or the makespan if that is minimised."""
+    jobs = config.jobs
+    minimises_makespan = campaign.objective == "makespan" or campaign.weights.makespan_s != 0
     last_s = makespan_s if minimises_makespan else campaign.horizon_s
     deadlines_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(max=last_s)
     has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
@@ -73,7 +77,7 @@ def _hurried_s(job: Record, overrun: float) -> float:
 
 
 def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
-    """Its planned time, or more if it would need that for such an overrun even in a hurry."""
+    """The time to leave for a job: as planned, or more if it would need that for such an overrun even in a hurry."""
     expected, planned_s = options.expected, float(job.finish_s - job.begin_s)
     hurried_s = _hurried_s(job, overrun) * (1 + LIKELY_RESERVE) if expected.given() and not job.is_timed else 0.0
     return max(planned_s, hurried_s) + expected.late_start_s
@@ -82,10 +86,10 @@ def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
 def _start_early_for_falls(
     config: ControlConfig, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overrun: float
 ) -> None:
-    """Let each job start in time to promise that it ends before the next fall of a shared limit.
+    """Let each job start in time to promise that it ends before the next drop of a shared limit's budget.
 
-    A job that needs much of the limit would otherwise sit out the whole low stretch, and hold up all behind it. So for
-    such a job those before it make way, as far back as it takes.
+    A job that needs much of the budget would otherwise wait until it rises again, and hold up all behind it. So for
+    such a job those before it start early too, as far back as it takes.
     """
     jobs, start_by_s = config.jobs, config.jobs["begin_s"].copy()
     surely_s = [_hurried_s(job, overrun) * (1 + LIKELY_RESERVE) + _LATE_LAUNCH_S for job in jobs]
@@ -107,7 +111,7 @@ def _start_early_for_falls(
 
 
 def _next_fall(config: ControlConfig, job: Record) -> Record | None:
-    """The first fall of a shared limit after the job's planned finish."""
+    """The first drop of a shared limit's budget after the job's planned finish."""
     falls = config.falls[job.first_fall : job.end_fall]
     later = falls[falls["at_s"] >= job.finish_s - TOLERANCE]
     return later[0] if len(later) else None
@@ -131,8 +135,8 @@ def _start_early_for_deadlines(
 def _earliest_s(campaign: Campaign, run: Run) -> float:
     """The earliest start that breaks no rule which the controllers cannot see."""
     extras, node_type = campaign.jobs.extras_of(run.job), run.node_type(campaign)
-    is_bound = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
-    if is_bound or run.is_timed or run.is_resumed:
+    is_pinned = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
+    if is_pinned or run.is_timed or run.is_resumed:
         return run.start_s
     ends_s = [end * campaign.slot_s for node in run.leg.nodes for _, end in campaign.down_slots.get(node, ())]
     up_since_s = max((end_s for end_s in ends_s if end_s <= run.start_s + TOLERANCE), default=0.0)

@@ -1,4 +1,4 @@
-"""What runs that have ended come to."""
+"""Turns the final state of simulated runs into their results."""
 
 from typing import NamedTuple
 
@@ -14,17 +14,21 @@ from pulseplan.models.tariffs import JOULES_PER_KWH, weights_of
 
 
 class Figures(NamedTuple):
+    """The results of some simulated runs: a table with a row for each, and arrays by [run, job]."""
+
     runs: pd.DataFrame
-    finish_s: Floats  # [run, job]; for a job that was killed or cancelled, when that happened
-    is_late: Bools  # likewise; a job that never finishes misses its deadline
-    is_killed: Bools  # likewise
-    is_cancelled: Bools  # likewise: since a job that it needs was killed
-    is_throttled: Bools  # likewise
-    is_held_up: Bools  # likewise: whether it started late for another job
+    finish_s: Floats  # for a job that was killed or cancelled, when that happened
+    is_late: Bools  # a job that never finishes misses its deadline
+    is_killed: Bools  # at its wall time
+    is_cancelled: Bools  # since a job that it needs was killed
+    is_throttled: Bools  # by the hardware, at any time
+    is_held_up: Bools  # whether it started late for another job
 
 
 def figures_of(scenario: Scenario, states: State) -> Figures:
-    campaign, run, legs, planned = scenario.campaign, states.run[:, 0], states.legs, scenario.config.jobs
+    """Work out the results of runs that have ended, from their states along a leading axis."""
+    campaign, planned = scenario.campaign, scenario.config.jobs
+    run, legs = states.run[:, 0], states.legs
     job = np.array([each.job for each in scenario.runs])
     finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
     is_killed, is_cancelled = np.zeros((2, *finish_s.shape), np.bool_)
@@ -35,7 +39,8 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
     np.add.at(throttled_s.T, job, legs["throttled_s"].T)
     np.maximum.at(waited_s.T, job, (legs["start_s"] - legs["delay_s"] - planned["begin_s"]).T)
     cap_wait_s = legs["start_s"] - legs["launched_s"]
-    lateness_s, wear = finish_s - campaign.jobs.deadline_s, campaign.wear or WearModel()
+    lateness_s = finish_s - campaign.jobs.deadline_s
+    wear = campaign.wear or WearModel()
     is_late = (lateness_s > TOLERANCE) | ((is_killed | is_cancelled) & np.isfinite(campaign.jobs.deadline_s))
     added_kwh = run["energy_j"] / JOULES_PER_KWH
     lost_s = (legs["stop_s"] - legs["start_s"]) * legs["is_killed"]

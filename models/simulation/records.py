@@ -21,13 +21,14 @@ from pulseplan.models.control.layout import (
 
 @cache
 def dtype_of(fields: Fields) -> np.dtype[Any]:
+    """Return the numpy dtype of a record, whose fields can be read as attributes."""
     kinds = ((fields.reals, "f8"), (fields.wholes, "i8"), (fields.flags, "?"))
     columns = [(name, kind) for names, kind in kinds for name in names.split()]
     return np.dtype((np.record, np.dtype(columns, align=True)))
 
 
 def records(fields: Fields, shape: int | tuple[int, ...], **columns: Any) -> Array:
-    """An array with these columns, and zeros in the others."""
+    """Make an array of records with these columns, and zeros in the others."""
     array = np.zeros(shape, dtype_of(fields))
     for name, values in columns.items():
         array[name] = values
@@ -35,13 +36,13 @@ def records(fields: Fields, shape: int | tuple[int, ...], **columns: Any) -> Arr
 
 
 def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
-    """The columns `first_NAME` and `end_NAME` for lists of these sizes that are laid end to end."""
+    """Return the columns `first_NAME` and `end_NAME` for lists of these sizes that are laid end to end."""
     ends = np.cumsum(sizes, dtype=np.int64)
     return {f"first_{name}": ends - np.asarray(sizes, np.int64), f"end_{name}": ends}
 
 
 def new_memory(config: ControlConfig, runs: int) -> Memory:
-    """The controllers' memory, with a leading axis for the runs."""
+    """Make the controllers' blank memory, with a leading axis for the simulated runs."""
     jobs, allocations = (runs, len(config.jobs)), (runs, len(config.allocations))
     return Memory(
         records(CONTROL_STATE, jobs),

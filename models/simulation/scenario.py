@@ -25,6 +25,8 @@ _SETTLING_TAUS = 10
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
+    """What all the runs of one simulation share: a valid plan, its controllers and the sizes of the disturbances."""
+
     campaign: Campaign
     replay: Replay  # of a valid plan
     options: ControlOptions
@@ -34,20 +36,23 @@ class Scenario:
 
     @cached_property
     def runs(self) -> list[Run]:
+        """The plan's batch jobs, in order of start. The simulator calls them legs, and numbers them in this order."""
         return runs_of(self.campaign, self.replay)
 
     @cached_property
     def config(self) -> ControlConfig:
+        """What the controllers are told."""
         return control_setup_of(self.campaign, self.replay, self.runs, self.options).config
 
     @cached_property
     def waits(self) -> list[list[int]]:
-        """For each leg, those that it waits for. The legs that it needs to succeed come first."""
-        place = {run.number: position for position, run in enumerate(self.runs)}
-        return [[place[number] for number in (*run.needs, *run.follows)] for run in self.runs]
+        """For each batch job, the positions of those that it waits for. Those that must succeed come first."""
+        position_of = {run.number: position for position, run in enumerate(self.runs)}
+        return [[position_of[number] for number in (*run.needs, *run.follows)] for run in self.runs]
 
     @cached_property
     def world(self) -> World:
+        """The constant arrays that the compiled simulator reads."""
         campaign, sites = self.campaign, self.campaign.cluster.sites
         longer = with_overtime(campaign)
         first_racks = np.cumsum([0, *(len(site.racks) for site in sites)])
@@ -85,11 +90,15 @@ class Scenario:
         )
 
     def _legs(self) -> tuple[Array, Array]:
+        """The LEG records, and the lists of the legs that wait for each, laid end to end."""
         jobs = self.campaign.jobs
         dependents, followers = [list[int]() for _ in self.runs], [list[int]() for _ in self.runs]
         for number, (run, earlier) in enumerate(zip(self.runs, self.waits, strict=True)):
             for position, other in enumerate(earlier):
-                (dependents if position < len(run.needs) else followers)[other].append(number)
+                if position < len(run.needs):
+                    dependents[other].append(number)
+                else:
+                    followers[other].append(number)
         nexts = [first + second for first, second in zip(dependents, followers, strict=True)]
         extras = [(run.leg.segment > 0, jobs.extras_of(run.job)) for run in self.runs]
         legs = records(
@@ -106,7 +115,8 @@ class Scenario:
     def _nodes(self, first_racks: Array) -> Array:
         nodes, types = self.campaign.cluster.nodes, self.campaign.cluster.node_types
         sinks_c = np.concatenate([empty_sinks_c(self.campaign, load) for load in loads_of(self.replay)])
-        first_fans = ranges("fan", [len(each.fans) * (len(self.config.fans) > 1) for each in types])["first_fan"]
+        has_fans = len(self.config.fans) > 1  # otherwise all types share the one resting level
+        first_fans = ranges("fan", [len(each.fans) if has_fans else 0 for each in types])["first_fan"]
         same = ("host_w", "host_idle_w", "limit_c", "initial_heat_k", "site", "gpus")
         return records(
             NODE,

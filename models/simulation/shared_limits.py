@@ -11,7 +11,7 @@ CAP = "cap"  # the name of the power cap among the limits
 
 
 class NodeLoads(NamedTuple):
-    """[node]: the most that the plan's jobs can add to a node's idle watts."""
+    """The most that the plan's jobs can add to each node's idle watts."""
 
     top_w: Floats  # at their highest clocks
     least_w: Floats  # at their lowest
@@ -27,7 +27,7 @@ class SharedLimits(NamedTuple):
     is_tight: Bools  # [limit, slot]: whether even the lowest clocks can
 
     def falls(self, slot_s: float) -> list[tuple[float, float, int]]:
-        """The time, new budget and limit of each drop that jobs must look ahead to, in order of time."""
+        """List the budget drops that jobs must look ahead to, as (time, new budget, limit) in order of time."""
         is_fall = self.is_tight[:, 1:] & (self.budgets_w[:, 1:] < self.budgets_w[:, :-1])
         return [
             ((slot + 1) * slot_s, self.budgets_w.item(limit, slot + 1), limit)
@@ -36,18 +36,22 @@ class SharedLimits(NamedTuple):
 
 
 def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLoads) -> SharedLimits:
-    """`supply_c` is the site's supply air in each slot."""
-    room, nodes, here = campaign.cluster.sites[site], campaign.cluster.nodes, campaign.cluster.nodes_in(site)
+    """State a site's power cap and inlet limits as budgets of watts, and keep those that its jobs can reach.
+
+    `supply_c` is the site's supply air in each slot.
+    """
+    site_model = campaign.cluster.sites[site]
+    nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
     empty_w = nodes.idle_w[here].sum() + campaign.background[site].total_w
-    names, weights = [CAP], [np.ones(len(room.racks))]
-    budgets_w = [room.power_cap_w.at(campaign.slot_starts_s) - empty_w]
-    if room.inlet_limit_c < np.inf:
-        spare_k = room.inlet_limit_c - supply_c[:, None] - _empty_warming_k(campaign, site)
+    names, weights = [CAP], [np.ones(len(site_model.racks))]
+    budgets_w = [site_model.power_cap_w.at(campaign.slot_starts_s) - empty_w]
+    if site_model.inlet_limit_c < np.inf:
+        spare_k = site_model.inlet_limit_c - supply_c[:, None] - _empty_warming_k(campaign, site)
         # A job that cools an inlet may end at any time, so nothing may count on it.
-        for rack, warming_k_per_w in enumerate(room.recirculation_k_per_w.clip(0)):
+        for rack, warming_k_per_w in enumerate(site_model.recirculation_k_per_w.clip(0)):
             if (most_k_per_w := warming_k_per_w.max()) > 0:
                 offset_k = nodes.inlet_offset_c[here][nodes.rack[here] == rack].max()
-                names.append(f"inlet of {room.racks[rack]}")
+                names.append(f"inlet of {site_model.racks[rack]}")
                 weights.append(warming_k_per_w / most_k_per_w)
                 budgets_w.append((spare_k[:, rack] - offset_k) / most_k_per_w)
     rack_weights, all_budgets_w = np.array(weights), np.array(budgets_w)
@@ -60,7 +64,7 @@ def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLo
 
 
 def most_above_supply_k(campaign: Campaign, site: int, loads: NodeLoads) -> Floats:
-    """[node of the site]: how much warmer than the supply its inlet is with every job at its highest clock."""
+    """Return how much warmer than the supply air each inlet of a site is with every job at its highest clock."""
     nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
     jobs_k = campaign.cluster.sites[site].recirculation_k_per_w.clip(0) @ _by_rack(campaign, site, loads.top_w)
     warming_k = _empty_warming_k(campaign, site).max(axis=0) + jobs_k
@@ -68,7 +72,7 @@ def most_above_supply_k(campaign: Campaign, site: int, loads: NodeLoads) -> Floa
 
 
 def _empty_warming_k(campaign: Campaign, site: int) -> Floats:
-    """[slot, rack]: by idle nodes and the background load."""
+    """How much the idle nodes and the background load warm each inlet, by [slot, rack]."""
     recirculation_k_per_w = campaign.cluster.sites[site].recirculation_k_per_w
     idle_k = recirculation_k_per_w @ _by_rack(campaign, site, campaign.cluster.nodes.idle_w)
     return np.asarray(idle_k + campaign.background[site].warming_k(recirculation_k_per_w))

@@ -18,11 +18,12 @@ _MOST_DOWNTIMES = 8  # that one job is told of
 
 
 def downtime_of(campaign: Campaign, run: Run) -> list[tuple[float, float]]:
-    """The next stretches after its planned start in which some node of a run is down, in order and apart."""
+    """List the next windows after a run's planned start in which any of its nodes is down, ordered and disjoint."""
     spans = sorted(span for node in run.leg.nodes for span in campaign.down_slots.get(node, ()))
     merged: list[tuple[float, float]] = []
     for first, end in spans:
-        start_s, end_s = first * campaign.slot_s, end * campaign.slot_s if end < campaign.slots else math.inf
+        start_s = first * campaign.slot_s
+        end_s = end * campaign.slot_s if end < campaign.slots else math.inf
         if merged and start_s <= merged[-1][1]:
             merged[-1] = merged[-1][0], max(end_s, merged[-1][1])
         elif end_s > run.start_s:
@@ -37,29 +38,29 @@ def set_wall_times(
     options: ControlOptions,
     limits: Sequence[SharedLimits],
 ) -> None:
-    """Fill in each job's wall time, which also covers what its controller may do to it: slow it and make it wait.
+    """Fill in `walltime_s`, `wait_s` and `allowed_work_s` of `config.jobs`. `runs` are in order of start.
 
-    `runs` are in order of start.
+    A wall time also covers what the controller may do to the job: slow it down and make it wait.
     """
-    pressures = [_Pressure(campaign.slot_s, own) for own in limits]
+    periods_by_site = [_LimitPeriods(campaign.slot_s, own) for own in limits]
     busy_until_s = [0.0] * len(limits)  # by site: how long the jobs so far may run
     for run, job in zip(runs, config.jobs, strict=True):
-        pressure, covered_s = pressures[job.site], run.covered_s(campaign, options.margin)
+        periods, covered_s = periods_by_site[job.site], run.covered_s(campaign, options.margin)
         pace = job.work_s / run.planned_s
         job.allowed_work_s = covered_s * pace
-        speed = _imposed_speed(config, job, is_limited=pressure.binds(job.begin_s, job.begin_s + 2 * covered_s))
+        speed = _imposed_speed(config, job, is_limited=periods.binds(job.begin_s, job.begin_s + 2 * covered_s))
         running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + options.margin_s
         wait_s = 0.0
         if options.controller != FOLLOW:
             overrun_s = busy_until_s[job.site] - job.begin_s
-            wait_s = _wait_s(config, job, pressure, running_s, overrun_s) + (job.begin_s - job.launch_s)
+            wait_s = _wait_s(config, job, periods, running_s, overrun_s) + (job.begin_s - job.launch_s)
         busy_until_s[job.site] = max(busy_until_s[job.site], job.begin_s + covered_s)
         limit_s = campaign.cluster.sites[job.site].max_walltime_s
         job.walltime_s = within_limit_s(running_s + wait_s, run.planned_s, limit_s)
         job.wait_s = min(wait_s, max(job.walltime_s - running_s, 0.0))
 
 
-class _Pressure:
+class _LimitPeriods:
     """When a site's shared limits can slow its jobs, and when they can make them wait."""
 
     def __init__(self, slot_s: float, limits: SharedLimits) -> None:
@@ -71,6 +72,7 @@ class _Pressure:
         self.longest_low_s = float((edges[1::2] - edges[::2]).max(initial=0) * slot_s)
 
     def binds(self, from_s: float, until_s: float) -> bool:
+        """Whether some limit can bind between two times."""
         last = len(self._binding_before) - 2
         first, end = min(int(from_s / self._slot_s), last), min(int(until_s / self._slot_s), last) + 1
         return bool(self._binding_before[end] > self._binding_before[first])
@@ -85,20 +87,22 @@ def _imposed_speed(config: ControlConfig, job: Record, *, is_limited: bool) -> f
         return float(job.slowest_speed)
     allocations = config.allocations[job.first_allocation : job.end_allocation]
     supply_c = config.supply_c[job.site, int(job.begin_s / tuning.slot_s) :].max()
-    room_k = allocations["limit_c"] - supply_c - allocations["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
-    lasting_w = (room_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
-    return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= lasting_w].max(initial=job.slowest_speed))
+    headroom_k = (
+        allocations["limit_c"] - supply_c - allocations["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
+    )
+    sustainable_w = (headroom_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
+    return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= sustainable_w].max(initial=job.slowest_speed))
 
 
-def _wait_s(config: ControlConfig, job: Record, pressure: _Pressure, running_s: float, overrun_s: float) -> float:
-    """The longest that the job may wait for its turn.
+def _wait_s(config: ControlConfig, job: Record, periods: _LimitPeriods, running_s: float, overrun_s: float) -> float:
+    """The longest that the job may wait for admission.
 
-    It may just miss a fall and sit out the low stretch after it, or wait for an earlier job's overrun. Likewise it may
-    just miss a downtime.
+    It may just miss a drop of a budget and wait until that rises again, or wait for an earlier job's overrun. Likewise
+    it may just miss a downtime.
     """
-    wait_s = config.tuning[0].min_pulse_s if pressure.binds(job.begin_s, job.begin_s + running_s) else 0.0
-    if pressure.is_tight:
-        wait_s += job.allowed_work_s / job.sure_speed + max(pressure.longest_low_s, overrun_s)
+    wait_s = config.tuning[0].min_pulse_s if periods.binds(job.begin_s, job.begin_s + running_s) else 0.0
+    if periods.is_tight:
+        wait_s += job.allowed_work_s / job.sure_speed + max(periods.longest_low_s, overrun_s)
     if job.first_downtime < job.end_downtime:
         window = config.downtime[job.first_downtime]
         spare_s = window.start_s - job.begin_s - running_s

@@ -17,7 +17,10 @@ from pulseplan.models.schedule import Schedule
 
 
 class Gusts(NamedTuple):
-    """One entry for each node of each row that raises a fan. Where they overlap, the hungrier level holds."""
+    """The windows in which fans are raised, as columns with one entry for each node of each row of the fans table.
+
+    Where windows overlap, the level that draws more power holds.
+    """
 
     node: Ints
     first_slot: Ints
@@ -27,18 +30,22 @@ class Gusts(NamedTuple):
 
 
 class Plant(NamedTuple):
+    """A schedule's raised fans and supply temperatures, and the rules that these break."""
+
     gusts: Gusts
     supply_c: list[Floats]  # by site, then slot
     violations: list[Violation]
 
 
 def read_plant(campaign: Campaign, schedule: Schedule) -> Plant:
+    """Read and check the schedule's fans and supply tables. Raises InputError for an unknown node or site."""
     violations: list[Violation] = []
-    gusts = _gusts(campaign, schedule.tables.get("fans"), violations)
+    gusts = _raised_fans(campaign, schedule.tables.get("fans"), violations)
     return Plant(gusts, _supplies_c(campaign, schedule.tables.get("supply"), violations), violations)
 
 
 def site_named(campaign: Campaign, name: str, table: str) -> int:
+    """Return the index of the site with this name, or raise an InputError that blames `table`."""
     names = [site.name for site in campaign.cluster.sites]
     if name not in names:
         raise InputError(f"the {table} table names site {name!r}, which is not in the campaign; {suggest(name, names)}")
@@ -46,6 +53,7 @@ def site_named(campaign: Campaign, name: str, table: str) -> int:
 
 
 def _slots(campaign: Campaign, what: str, start_s: float, end_s: float, violations: list[Violation]) -> tuple[int, int]:
+    """A row's first and end slots. A row that is off the grid or has no length is added to `violations`."""
     first, end = (round(min(max(time_s / campaign.slot_s, 0), campaign.slots)) for time_s in (start_s, end_s))
     for time_s, slot in ((start_s, first), (end_s, end)):
         if abs(time_s - (boundary_s := slot * campaign.slot_s)) > TOLERANCE:
@@ -57,9 +65,10 @@ def _slots(campaign: Campaign, what: str, start_s: float, end_s: float, violatio
     return first, end
 
 
-def _gusts(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> Gusts:
+def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> Gusts:
     nodes, rows = campaign.cluster.nodes, []
-    for hosts, start_s, end_s, level in () if table is None else table.itertuples(index=False):
+    listed = () if table is None else table.itertuples(index=False)
+    for hosts, start_s, end_s, level in listed:
         first, end = _slots(campaign, f"the fan of {hosts}", start_s, end_s, violations)
         for name in hostlist.expand(hosts):
             if (node := nodes.index_of.get(name)) is None:
@@ -77,7 +86,7 @@ def _gusts(campaign: Campaign, table: pd.DataFrame | None, violations: list[Viol
 
 
 def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> list[Floats]:
-    """A slot without a row has the site's own supply."""
+    """Each site's supply temperature in each slot. A slot without a row has the site's own."""
     supplies_c = [site.supply_c.at(campaign.slot_starts_s) for site in campaign.cluster.sites]
     if table is None:
         return supplies_c
@@ -88,7 +97,8 @@ def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list
         if is_set[site, slots].any():
             message = f"site {name} has two supply temperatures between {show(start_s)} s and {show(end_s)} s"
             violations.append(breach("overlap", message, time_s=start_s, figure=2, limit=1))
-        supplies_c[site][slots], is_set[site, slots] = supply_c, True
+        supplies_c[site][slots] = supply_c
+        is_set[site, slots] = True
     for site, planned_c in enumerate(supplies_c):
         violations += _supply_violations(campaign, site, planned_c)
     return supplies_c
@@ -114,9 +124,11 @@ def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Ite
 
 
 def fan_levels(campaign: Campaign, schedule: Schedule) -> NDArray[np.int8]:
-    """[slot, node], for a valid schedule."""
+    """Return the fan level of a valid schedule by [slot, node]."""
     levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int8)
-    for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy() if "fans" in schedule.tables else ():
+    if "fans" not in schedule.tables:
+        return levels
+    for hosts, start_s, end_s, level in schedule.tables["fans"].to_numpy():
         slots = slice(round(start_s / campaign.slot_s), round(end_s / campaign.slot_s))
         for node in (campaign.cluster.nodes.index_of[name] for name in hostlist.expand(hosts)):
             levels[slots, node] = levels[slots, node].clip(int(level))

@@ -1,1 +1,1 @@
-"""From event to event. Between two, only the heat sinks move, and they follow the exact exponential."""
+"""The discrete-event simulator. Between two events only the heat sinks move, and they follow the exact exponential."""

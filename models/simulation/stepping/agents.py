@@ -1,4 +1,4 @@
-"""What each running leg's agent does at a tick: read its sensors, and set what its controller commits to."""
+"""The node agent of each running batch job (leg): at a tick it reads the sensors, and sets its controller's point."""
 
 import math
 
@@ -22,6 +22,7 @@ def _noise_k(run: Record, setting: Record) -> float:
 
 
 def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
+    """Give each running leg's controller its sensor readings and the job's reported progress."""
     run, setting = state.run[0], world.setting[0]
     for node in range(len(state.nodes) if setting.sensor_delay_ticks and run.is_tick else 0):
         state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
@@ -29,20 +30,24 @@ def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> 
         number = state.running[position]
         leg, progress = state.legs[number], math.nan
         if config.tuning[0].controller != FOLLOW:
-            _read(world, config, state, memory, number)
+            _read_sensors(world, config, state, memory, number)
             if setting.reports_progress:
                 share_left = min(leg.left_s / (leg.factor * config.jobs[number].whole_s), leg.share_left)
                 progress = math.floor((1 - share_left) * _PROGRESS_STEPS) / _PROGRESS_STEPS
         perceive(config, memory, number, run.now_s, progress)
 
 
-def _read(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
-    run, setting, job, point = state.run[0], world.setting[0], config.jobs[number], state.legs[number].point
-    tick, own_w = run.tick - setting.sensor_delay_ticks, 0.0 if point == NONE else config.points[point].gpu_w
+def _read_sensors(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
+    """Write a leg's readings into `memory`, with the sensors' delay, noise and dropout."""
+    run, setting = state.run[0], world.setting[0]
+    job, point = config.jobs[number], state.legs[number].point
+    tick = run.tick - setting.sensor_delay_ticks
+    own_w = 0.0 if point == NONE else config.points[point].gpu_w
     at_s = tick * config.tuning[0].tick_s if setting.sensor_delay_ticks else run.now_s
     for allocation in range(job.first_allocation, job.end_allocation):
         index, reading = config.allocations[allocation].node, memory.readings[allocation]
-        node, figures, reading.planned_fan = state.nodes[index], world.nodes[index], planned_fan(world, run.slot, index)
+        node, figures = state.nodes[index], world.nodes[index]
+        reading.planned_fan = planned_fan(world, run.slot, index)
         reading.has_sensor = setting.has_sensors
         if setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout:
             continue
@@ -57,6 +62,7 @@ def _read(world: World, config: ControlConfig, state: State, memory: Memory, num
 
 
 def first_asking(config: ControlConfig, state: State, memory: Memory) -> int:
+    """Return the first running leg that needs a choice from the learned policy, or NONE."""
     for position in range(state.run[0].running):
         if needs_order(config, memory, state.running[position]):
             return int(state.running[position])
@@ -75,7 +81,7 @@ def gather_claims(config: ControlConfig, state: State, site: int) -> int:
 
 
 def act(config: ControlConfig, state: State, memory: Memory) -> None:
-    """Let each controller wish, share out the limits, and set the points."""
+    """Let each controller request a point, share out each site's limits, and set the points."""
     run, tuning = state.run[0], config.tuning[0]
     shares_limits = tuning.controller != FOLLOW and config.budgets_w.shape[1] > 0
     for position in range(run.running):
@@ -84,7 +90,8 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
         if shares_limits:
             write_claim(config, memory, number, state.leg_claims[number])
     for site in range(len(state.sites)):
-        claims, own = state.claims[: gather_claims(config, state, site) if shares_limits else 0], 0
+        claims = state.claims[: gather_claims(config, state, site) if shares_limits else 0]
+        own = 0  # the position in `claims` of the leg whose point is being set
         must_share = shares_limits and is_scarce(config, site, claims, config.weights, run.now_s, tuning.min_pulse_s)
         for position in range(run.running):
             number, allowed_w, lasting_w = state.running[position], math.inf, math.inf
@@ -97,7 +104,7 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
                 if tuning.min_pulse_s > 0:
                     pulse_s = tuning.min_pulse_s
                     lasting_w = allowance_w(config, site, claims, config.weights, state.marks, own, run.now_s, pulse_s)
-            _set(config, state, memory, number, allowed_w, lasting_w)
+            _set_point(config, state, memory, number, allowed_w, lasting_w)
             if shares_limits and run.now_s < memory.controls[number].held_until_s:
                 state.leg_claims[number].least_w = drawn_w(
                     config, memory, config.jobs[number], state.legs[number].point
@@ -105,7 +112,9 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
             own += 1
 
 
-def _set(config: ControlConfig, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float) -> None:
+def _set_point(
+    config: ControlConfig, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float
+) -> None:
     run, leg, control = state.run[0], state.legs[number], memory.controls[number]
     point = commit(config, memory, number, allowed_w, lasting_w)
     if leg.point != NONE and config.points[point].variant != config.points[leg.point].variant:

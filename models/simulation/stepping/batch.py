@@ -1,7 +1,7 @@
-"""The batch system.
+"""The simulated batch system.
 
-A leg is launched after its planned time, and after the legs that the export makes it wait for. It is killed at its wall
-time, and the legs that need it are then cancelled.
+A batch job (leg) is launched after its launch time, and after the legs that the export makes it wait for. It is killed
+at its wall time, and the legs that need it are then cancelled.
 """
 
 import math
@@ -16,17 +16,22 @@ from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, S
 
 
 def make_ready(world: World, config: ControlConfig, state: State, number: int, from_s: float) -> None:
+    """Queue a leg that waits for no other, to start after `from_s`, its launch time and its random delay."""
     run, leg, slot_s = state.run[0], state.legs[number], config.tuning[0].slot_s
-    leg.status, leg.start_s = READY, max(config.jobs[number].launch_s, from_s) + leg.delay_s
+    leg.status = READY
+    leg.start_s = max(config.jobs[number].launch_s, from_s) + leg.delay_s
     if leg.is_cancelled:
         leg.start_s = from_s
     elif world.setting[0].on_grid:
         leg.start_s = math.ceil((leg.start_s - TOLERANCE) / slot_s) * slot_s
     leg.launched_s = leg.start_s
-    state.ready[run.ready], run.ready, run.next_start_s = number, run.ready + 1, min(run.next_start_s, leg.start_s)
+    state.ready[run.ready] = number
+    run.ready = run.ready + 1
+    run.next_start_s = min(run.next_start_s, leg.start_s)
 
 
 def start_due(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
+    """Start the ready legs whose time has come and that are admitted, and update `run.next_start_s`."""
     run, position = state.run[0], 0
     run.next_start_s = math.inf
     while position < run.ready:
@@ -43,8 +48,12 @@ def start_due(world: World, config: ControlConfig, state: State, memory: Memory)
 
 
 def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> float:
-    """Not on a node that has failed or is down. Once launched, an agent may wait for its turn too."""
-    run, job, leg, tuning = state.run[0], config.jobs[number], state.legs[number], config.tuning[0]
+    """Now if the leg can begin its work, and otherwise when it should try again.
+
+    It is not launched on a node that has failed or is down. Once launched, its agent may wait for admission too.
+    """
+    run, tuning = state.run[0], config.tuning[0]
+    job, leg = config.jobs[number], state.legs[number]
     free_s = run.repaired_s if _uses(config, number, run.failed_node) else 0.0
     window = _downtime_at(config, job, run.now_s)
     if window != NONE and leg.launched_s >= run.now_s - TOLERANCE and config.downtime[window].end_s < math.inf:
@@ -57,9 +66,9 @@ def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memor
     begin(config, memory, number, run.now_s, leg.launched_s)
     count = gather_claims(config, state, job.site)
     write_claim(config, memory, number, state.claims[count])
-    is_turn = has_room(config, job, state.claims[: count + 1], config.weights, state.marks, run.now_s)
-    is_turn = is_turn and not awaits_downtime(config, job, memory.controls[number])
-    return float(run.now_s if is_turn else min((run.tick + 1) * tuning.tick_s, leg.launched_s + job.wait_s))
+    is_admitted = has_room(config, job, state.claims[: count + 1], config.weights, state.marks, run.now_s)
+    is_admitted = is_admitted and not awaits_downtime(config, job, memory.controls[number])
+    return float(run.now_s if is_admitted else min((run.tick + 1) * tuning.tick_s, leg.launched_s + job.wait_s))
 
 
 def _downtime_at(config: ControlConfig, job: Record, time_s: float) -> int:
@@ -77,27 +86,29 @@ def _uses(config: ControlConfig, number: int, node: int) -> bool:
 
 
 def _start(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
-    run, job, leg, previous = state.run[0], config.jobs[number], state.legs[number], world.legs[number].previous
+    run, job, leg = state.run[0], config.jobs[number], state.legs[number]
+    previous = world.legs[number].previous
     leg.share_left = 1.0 if previous == NONE else state.legs[previous].share_left
     if leg.is_cancelled:
-        _release(world, config, state, number)
+        _end_leg(world, config, state, number)
         return
     if leg.share_left == 0:  # an earlier segment did all the work
         leg.done_s = state.legs[previous].done_s
-        _release(world, config, state, number)
+        _end_leg(world, config, state, number)
         return
-    leg.status, leg.point, leg.left_s = (
-        RUNNING,
-        NONE,
-        leg.share_left * leg.factor * job.whole_s + world.legs[number].overhead_s,
-    )
+    leg.status = RUNNING
+    leg.point = NONE
+    leg.left_s = leg.share_left * leg.factor * job.whole_s + world.legs[number].overhead_s
     leg.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
-    state.running[run.running], run.running, run.is_due = number, run.running + 1, True
+    state.running[run.running] = number
+    run.running = run.running + 1
+    run.is_due = True
     begin(config, memory, number, run.now_s, leg.launched_s)
     write_claim(config, memory, number, state.leg_claims[number])
 
 
 def next_end_s(config: ControlConfig, state: State) -> float:
+    """Return when the first running leg finishes, is told to checkpoint or is killed, at the present speeds."""
     run, end_s = state.run[0], math.inf
     for position in range(run.running):
         number = state.running[position]
@@ -107,12 +118,13 @@ def next_end_s(config: ControlConfig, state: State) -> float:
 
 
 def work(world: World, config: ControlConfig, state: State, step_s: float) -> None:
-    """Book the step that has just passed, and end the legs that are done, told to checkpoint or out of time."""
+    """Count the work of the step just taken, and end the legs that are done, told to checkpoint or out of time."""
     run = state.run[0]
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
         leg, speed = state.legs[number], config.points[state.legs[number].point].speed
-        leg.left_s, leg.throttled_s = leg.left_s - step_s * speed, leg.throttled_s + step_s * leg.is_throttled
+        leg.left_s = leg.left_s - step_s * speed
+        leg.throttled_s = leg.throttled_s + step_s * leg.is_throttled
         if _downtime_at(config, config.jobs[number], run.now_s - step_s / 2) != NONE:
             run.downtime_s += step_s
         is_done = leg.left_s <= 2 * TOLERANCE * speed
@@ -123,30 +135,33 @@ def work(world: World, config: ControlConfig, state: State, step_s: float) -> No
             leg.is_killed = True
         else:
             continue
-        _stop(state, position)
-        _release(world, config, state, number)
+        _remove_running(state, position)
+        _end_leg(world, config, state, number)
 
 
 def fail_node(world: World, config: ControlConfig, state: State) -> None:
-    """The legs on it lose their work, and run again once it is repaired."""
+    """Let the run's chosen node fail. The legs on it lose their work, and run again once it is repaired."""
     run = state.run[0]
     run.failure_s, run.repaired_s = math.inf, run.now_s + world.setting[0].repair_s
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
         if _uses(config, number, run.failed_node):
-            _stop(state, position)
+            _remove_running(state, position)
             make_ready(world, config, state, number, run.repaired_s)
 
 
-def _stop(state: State, position: int) -> None:
+def _remove_running(state: State, position: int) -> None:
     run = state.run[0]
-    run.running, run.is_stale, run.changed_s = run.running - 1, True, run.now_s
+    run.running = run.running - 1
+    run.is_stale, run.changed_s = True, run.now_s
     state.running[position] = state.running[run.running]
 
 
-def _release(world: World, config: ControlConfig, state: State, number: int) -> None:
+def _end_leg(world: World, config: ControlConfig, state: State, number: int) -> None:
+    """End a leg, and unblock those that wait for it. If it did not succeed, those that need it are cancelled."""
     run, leg = state.run[0], state.legs[number]
-    leg.status, leg.stop_s, run.open_legs = ENDED, run.now_s, run.open_legs - 1
+    leg.status, leg.stop_s = ENDED, run.now_s
+    run.open_legs = run.open_legs - 1
     for entry in range(world.legs[number].first_next, world.legs[number].end_next):
         later = state.legs[world.nexts[entry]]
         later.waits -= 1

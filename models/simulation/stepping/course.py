@@ -1,4 +1,4 @@
-"""The course of a run."""
+"""The simulator's main loop, which takes a run from event to event."""
 
 import math
 
@@ -11,7 +11,10 @@ from pulseplan.models.simulation.stepping.wear import close_cycles, turn
 
 
 def advance(world: World, config: ControlConfig, states: State, memories: Memory, halt: Array) -> None:
-    """Take each run to its end, or until a leg asks the learned policy. The next call needs the answer in `order`."""
+    """Take each run to its end, or until a leg asks the learned policy. `states` and `memories` change in place.
+
+    The next call needs the policy's answer in `states.order`. Setting `halt[0]` stops the runs early.
+    """
     for at in range(len(states.run)):
         state = State(
             states.run[at],
@@ -58,7 +61,7 @@ def _advance_one(world: World, config: ControlConfig, state: State, memory: Memo
 
 
 def _begin(world: World, config: ControlConfig, state: State) -> None:
-    """The sinks start from the steady state of the empty cluster."""
+    """Initialise a run. The sinks start from the steady state of the empty cluster."""
     run = state.run[0]
     run.is_begun = run.is_tick = run.is_stale = True
     run.asking, run.next_start_s, run.peak_c = NONE, math.inf, -math.inf
@@ -66,7 +69,8 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
         node, figures = state.nodes[index], world.nodes[index]
         air_c = figures.resting_air_c + state.drift_k[figures.site, 0] + node.offset_k
         node.sink_c = air_c + node.r_k_per_w * figures.idle_w + figures.initial_heat_k
-        node.die_c, node.ageing_c = node.sink_c + node.r_fast_k_per_w * figures.idle_w, -math.inf
+        node.die_c = node.sink_c + node.r_fast_k_per_w * figures.idle_w
+        node.ageing_c = -math.inf
         turn(world.setting[0], node, state.stacks[index], node.die_c)
         for tick in range(len(state.sinks_c)):
             state.sinks_c[tick, index] = node.sink_c
@@ -77,6 +81,7 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
 
 
 def _take_events(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
+    """Handle what happens now: the supply air, a node failure, the legs that start, and the sensors' readings."""
     run = state.run[0]
     run.is_due = run.is_tick
     if run.is_tick:
@@ -90,7 +95,7 @@ def _take_events(world: World, config: ControlConfig, state: State, memory: Memo
 
 
 def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """To the next tick, start, end or failure."""
+    """Move time on to the next tick, start, end or failure."""
     run, setting, tick_s = state.run[0], world.setting[0], config.tuning[0].tick_s
     tick = run.tick + 1
     if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:  # nothing needs a tick before the next slot
@@ -123,26 +128,30 @@ def _log(state: State) -> None:
     for position in range(run.running if run.is_due else 0):
         if run.logged < len(state.log):
             entry, number = state.log[run.logged], state.running[position]
-            entry.time_s, entry.leg, entry.point, run.logged = (
-                run.now_s,
-                number,
-                state.legs[number].point,
-                run.logged + 1,
-            )
+            entry.time_s = run.now_s
+            entry.leg = number
+            entry.point = state.legs[number].point
+            run.logged = run.logged + 1
 
 
 def _account(world: World, state: State, step_s: float) -> None:
-    run, total_w, is_capped, is_warm = state.run[0], 0.0, False, False
+    """Add a step's energy, cost and carbon to the run's totals, with any time over a cap or an inlet limit."""
+    run = state.run[0]
+    total_w = 0.0
+    is_over_cap, is_over_inlet = False, False
     hour = min(int(run.now_s / HOUR_S), state.price_factors.shape[1] - 1)
     for index in range(len(state.sites)):
         site, slot = state.sites[index], world.slots[index, run.slot]
         facility_w, empty_w = site.power_w * (1 + slot.cooling), slot.empty_w * (1 + slot.usual_cooling)
-        added_j, total_w = (facility_w - empty_w) * step_s, total_w + facility_w
+        added_j = (facility_w - empty_w) * step_s
+        total_w = total_w + facility_w
         run.energy_j += added_j
         run.cost += added_j * slot.price * state.price_factors[index, hour]
         run.carbon += added_j * slot.carbon * state.price_factors[index, hour]
         if site.power_w > slot.cap_w + TOLERANCE and step_s > 0:
-            is_capped, run.over_cap_w = True, max(run.over_cap_w, site.power_w - slot.cap_w)
-        is_warm |= site.inlet_c > slot.inlet_limit_c + TOLERANCE
+            is_over_cap = True
+            run.over_cap_w = max(run.over_cap_w, site.power_w - slot.cap_w)
+        is_over_inlet |= site.inlet_c > slot.inlet_limit_c + TOLERANCE
     run.peak_w = max(run.peak_w, total_w)
-    run.over_cap_s, run.over_inlet_s = run.over_cap_s + step_s * is_capped, run.over_inlet_s + step_s * is_warm
+    run.over_cap_s = run.over_cap_s + step_s * is_over_cap
+    run.over_inlet_s = run.over_inlet_s + step_s * is_over_inlet

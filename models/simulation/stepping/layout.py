@@ -1,80 +1,168 @@
-"""The simulator's arrays. A leg is one batch job, with the number that it has in the controllers' brief."""
+"""The simulator's records and arrays.
+
+A *run* is one simulated execution of the plan. A *leg* is one batch job: a whole job, or one of its segments or parts.
+It has the same index here as in `ControlConfig.jobs`.
+"""
 
 from typing import NamedTuple
 
 from pulseplan.models.control.layout import Array, Fields
 
-BLOCKED, READY, RUNNING, ENDED = range(4)
-STACK = 48  # open temperature cycles on a node
-DRIFT_S, HOUR_S = 7200.0, 3600.0  # between two draws of the drift, and of the price error
+BLOCKED, READY, RUNNING, ENDED = range(4)  # a leg waits for other legs, waits only for its turn, runs, or has ended
+STACK = 48  # the most reversals that the rainflow count keeps open on a node
+DRIFT_S = 7200.0  # the time between two draws of the inlet drift
+HOUR_S = 3600.0  # also the time between two draws of the price error
 
+# The constants of a simulation.
 SETTING = Fields(
-    "horizon_s settling_s leakage_per_k sensor_noise_k sensor_dropout repair_s cooling_loss_k"
-    " activation_ev reference_c cycle_k cycle_exponent",
-    "ticks_per_slot sensor_delay_ticks",
-    "on_grid reports_progress has_sensors",
+    "horizon_s"  # the campaign's horizon; a run lasts at least this long
+    " settling_s"  # how long after the last change of load the sinks and sensors count as settled
+    " leakage_per_k sensor_noise_k sensor_dropout repair_s cooling_loss_k"  # as in Disturbances
+    " activation_ev reference_c cycle_k cycle_exponent",  # as in WearModel
+    "ticks_per_slot"  # the controllers' decisions in one slot
+    " sensor_delay_ticks",  # the age of a reading
+    "on_grid"  # whether legs start and decide only at slot boundaries
+    " reports_progress"  # whether jobs tell their controllers how far they are
+    " has_sensors",  # whether the dies' temperatures can be read
 )
-# `previous` is the segment before. The legs that wait for it come in two lists: those that need it to succeed first.
-LEG = Fields("overhead_s", "gpus previous first_next end_dependent end_next")
-NODE = Fields("idle_w host_w host_idle_w limit_c resting_air_c initial_heat_k", "site rack gpus first_fan")
-SLOT = Fields("supply_c cooling usual_cooling price carbon cap_w empty_w inlet_limit_c")  # cooling is watts a watt
+# What the simulator knows of a leg beyond the controllers' JOB record.
+LEG = Fields(
+    "overhead_s",  # the work that its restart or set-up adds
+    "gpus"  # on each of its nodes
+    " previous"  # the leg of its job's segment before, or NONE
+    # The legs that wait for it are a range of World.nexts. Those before end_dependent need it to succeed, and the
+    # others only follow it on its GPUs or cores.
+    " first_next end_dependent end_next",
+)
+# The figures of a node that are the same in every run.
+NODE = Fields(
+    "idle_w"  # what an idle GPU draws
+    " host_w host_idle_w"  # what the host draws with a job, and without
+    " limit_c"  # the die's temperature limit
+    " resting_air_c"  # its rack's inlet air in the empty cluster at the start
+    " initial_heat_k",  # how much warmer than in the empty cluster the sink starts
+    "site"  # the index of its site
+    " rack"  # the index of its rack, over all sites
+    " gpus"  # how many it has
+    " first_fan",  # where its fan levels begin in ControlConfig.fans
+)
+# One site in one slot.
+SLOT = Fields(
+    "supply_c"  # the supply air's temperature, as planned
+    " cooling"  # watts of cooling for each watt of the nodes, at the planned supply
+    " usual_cooling"  # the same at the site's own supply
+    " price carbon"  # currency and kg for each kWh, or NaN without the signal
+    " cap_w"  # the power cap
+    " empty_w"  # what the idle nodes and the background load draw
+    " inlet_limit_c"  # the limit on every inlet
+)
 
+# The clock, the counters and the totals of one simulated run.
 RUN = Fields(
-    "now_s changed_s next_start_s failure_s repaired_s"
-    " energy_j cost carbon peak_c peak_w over_limit_s over_inlet_s over_cap_s over_cap_w downtime_s blind_s",
-    "tick slot open_legs ready running asking failed_node noise logged",
-    "is_begun is_over is_tick is_due is_stale",  # stale: the loads must be summed again
+    "now_s"  # the simulated time
+    " changed_s"  # when a point or a fan last changed, or a leg stopped
+    " next_start_s"  # the earliest start of a ready leg
+    " failure_s"  # when failed_node fails, or inf if that is not to come
+    " repaired_s"  # when it is back
+    " energy_j"  # the facility's energy above the empty cluster's
+    " cost carbon"  # those joules times the rates for a kWh, so still to be divided by the joules in one
+    " peak_c peak_w"  # the hottest die, and the highest facility power
+    " over_limit_s over_inlet_s over_cap_s"  # the time with a die, an inlet, or a site's power over its limit
+    " over_cap_w"  # the most by which a site passed its cap
+    " downtime_s"  # the time that legs ran on nodes that were down, summed over the legs
+    " blind_s",  # the time that controllers had no sound reading, summed over the legs
+    "tick slot"  # the numbers of the present tick and slot
+    " open_legs"  # how many legs have not ended
+    " ready running"  # how many entries of State.ready and State.running are in use
+    " asking"  # the leg that waits for the learned policy's answer, or NONE
+    " failed_node"  # the node that fails at failure_s
+    " noise"  # the state of the random generator for the sensors
+    " logged",  # how many entries of State.log are in use
+    "is_begun is_over"  # whether the run has been initialised, and whether it has ended
+    " is_tick"  # whether now_s is on a tick
+    " is_due"  # whether the controllers decide now: on a tick, or since a leg has started
+    " is_stale",  # whether the loads must be summed again
 )
 LEG_STATE = Fields(
-    "factor delay_s left_s share_left throttled_s"
-    " launched_s start_s stop_s"  # when its batch job began, when its work did, and when that ended
+    "factor"  # its job's real work as a multiple of the estimate
+    " delay_s"  # how late the batch system starts it
+    " left_s"  # the real work that is left, at speed 1
+    " share_left"  # the share of the whole job's work that was left as it started, or once it has ended, as it did
+    " throttled_s"  # how long the hardware has throttled it
+    " launched_s"  # when its batch job began
+    " start_s"  # when its work began, or while it is ready, when it next tries to
+    " stop_s"  # when it ended, or while it runs, when it is told to checkpoint
     " done_s",  # when its job's work was complete
-    "status waits point",
-    "is_throttled is_killed is_cancelled",
+    "status"  # BLOCKED, READY, RUNNING or ENDED
+    " waits"  # how many legs it still waits for
+    " point",  # the operating point at which it really runs, or NONE before the first
+    "is_throttled"  # whether the hardware throttles it now
+    " is_killed"  # whether it ran into its wall time
+    " is_cancelled",  # whether a leg that it needs was killed or cancelled
 )
 NODE_STATE = Fields(
-    "r_k_per_w r_fast_k_per_w tau_s tick_decay offset_k"  # as they really are
-    " sink_c next_sink_c die_c power_w hottest_w steady_c leakage"
-    " aged_s cycles ageing ageing_c turn_c",
-    "fan busy_gpus depth",
-    "is_used",
+    "r_k_per_w r_fast_k_per_w tau_s tick_decay"  # as in NODE_ALLOCATION, but as they really are in this run
+    " offset_k"  # how much warmer than its rack's air its inlet really is
+    " sink_c next_sink_c"  # the sink's temperature now, and at the end of the coming step
+    " die_c"  # the hottest die's temperature now
+    " power_w"  # what it draws above an idle node
+    " hottest_w"  # what its hottest GPU draws
+    " steady_c"  # the temperature that the sink is heading for
+    " leakage"  # the factor on its busy GPUs' watts at the present temperature
+    " aged_s"  # its ageing so far, as time at the reference temperature
+    " cycles"  # its thermal cycles so far, as cycles of the reference range
+    " ageing ageing_c"  # the last Arrhenius factor that was computed, and the temperature for which it was
+    " turn_c",  # the last temperature that went into the rainflow count
+    "fan"  # the fan's level
+    " busy_gpus"  # how many of its GPUs are in use
+    " depth",  # how many entries of its row of State.stacks are in use
+    "is_used",  # whether a leg runs on it
 )
-RACK_STATE = Fields("power_w next_w warming_k")
-SITE_STATE = Fields("air_c power_w inlet_c failure_s")
-SWITCH = Fields("time_s", "leg point")
+RACK_STATE = Fields(
+    "power_w"  # what it draws
+    " next_w"  # scratch space in which that is summed again
+    " warming_k"  # how much recirculation warms its inlet
+)
+SITE_STATE = Fields(
+    "air_c"  # the supply air as it really is, with the drift and any cooling failure
+    " power_w"  # what its nodes and its background load draw
+    " inlet_c"  # its warmest inlet
+    " failure_s"  # when its cooling fails, or inf
+)
+SWITCH = Fields("time_s", "leg point")  # an entry of the log: from this time, this leg runs at this point
 
 
 class World(NamedTuple):
-    """What all runs share."""
+    """The constant arrays that all runs share."""
 
-    setting: Array  # [1]
-    legs: Array
-    nexts: Array  # the legs that wait for each
-    nodes: Array
-    slots: Array  # [site, slot]; the last holds for ever
+    setting: Array  # one SETTING record
+    legs: Array  # LEG records
+    nexts: Array  # the legs that wait for each leg, laid end to end
+    nodes: Array  # NODE records
+    slots: Array  # [site, slot]: SLOT records; the last holds for ever
     warming_k_per_w: Array  # [rack that draws, rack whose inlet warms], over all sites
-    background_racks: Array
-    background_w: Array  # [slot, entry of background_racks]
-    planned_fans: Array  # [slot, node], or empty
+    background_racks: Array  # the racks that have a background load
+    background_w: Array  # [slot, entry of background_racks]: that load
+    planned_fans: Array  # [slot, node]: the planned fan levels, or empty if the plan has none
 
 
 class State(NamedTuple):
-    """Of one run; or with a leading axis, of several."""
+    """The arrays that change during one run. With a leading axis, they hold several runs."""
 
-    run: Array  # [1]
-    legs: Array
-    nodes: Array
-    racks: Array
-    sites: Array
-    ready: Array  # leg numbers: the first `run.ready` wait only for their time
-    running: Array  # likewise
-    claims: Array  # of the running legs of one site
-    leg_claims: Array  # [leg]: the last that each has made
+    run: Array  # one RUN record
+    legs: Array  # LEG_STATE records
+    nodes: Array  # NODE_STATE records
+    racks: Array  # RACK_STATE records
+    sites: Array  # SITE_STATE records
+    ready: Array  # leg numbers: the first `run.ready` wait only for their turn
+    running: Array  # leg numbers: the first `run.running` are running
+    claims: Array  # scratch space for the CLAIM records of one site's running legs
+    leg_claims: Array  # [leg]: the last CLAIM that each has made
     marks: Array  # [node]: scratch space for sharing the limits
-    stacks: Array  # [node, STACK]
-    sinks_c: Array  # [tick, node]: a ring, for late sensors
-    drift_k: Array  # [site, draw]
-    price_factors: Array  # [site, hour]
-    tokens: Array  # what the policy sees of the leg that is asking
-    order: Array  # [2]: its answer
-    log: Array  # every running leg's point at every decision, while it has room
+    stacks: Array  # [node, STACK]: the reversals that the rainflow count has not closed
+    sinks_c: Array  # [tick, node]: a ring buffer of the sinks' recent temperatures, for delayed sensors
+    drift_k: Array  # [site, draw]: the drift of the supply air, which is interpolated between draws
+    price_factors: Array  # [site, hour]: the factor on the price and the carbon intensity
+    tokens: Array  # [token, feature]: what the learned policy sees of the leg that is asking
+    order: Array  # [2]: the policy's answer, a level and a length
+    log: Array  # SWITCH records: every running leg's point at every decision, until the array is full

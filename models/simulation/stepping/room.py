@@ -13,11 +13,12 @@ _RAMP_S = 600.0  # in which a room warms once its cooling has failed, and cools 
 
 
 def planned_fan(world: World, slot: int, node: int) -> int:
+    """Return the fan level that the plan gives a node in a slot, or 0 if it gives none."""
     return int(world.planned_fans[slot, node]) if slot < len(world.planned_fans) else 0
 
 
 def blow(world: World, state: State) -> None:
-    """The air that each site's cooling supplies now."""
+    """Set the temperature of the air that each site's cooling supplies now, with its drift and any failure."""
     run, setting = state.run[0], world.setting[0]
     draw = min(int(run.now_s / DRIFT_S), state.drift_k.shape[1] - 2)
     along = min(run.now_s / DRIFT_S - draw, 1.0)
@@ -27,15 +28,17 @@ def blow(world: World, state: State) -> None:
         failed_s = run.now_s - site.failure_s
         loss = min(max(min(failed_s, setting.repair_s + _RAMP_S - failed_s) / _RAMP_S, 0.0), 1.0)
         air_c = world.slots[index, run.slot].supply_c + drift_k + loss * setting.cooling_loss_k
-        run.is_stale, site.air_c = run.is_stale or air_c != site.air_c, air_c
+        run.is_stale = run.is_stale or air_c != site.air_c
+        site.air_c = air_c
 
 
 def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """From the running legs' points to where each sink is heading."""
+    """Work out the power of nodes, racks and sites from the running legs' points, and where each sink is heading."""
     run, leakage_per_k = state.run[0], world.setting[0].leakage_per_k
     for index in range(len(state.nodes)):
         node = state.nodes[index]
-        node.power_w, node.hottest_w, node.busy_gpus, node.is_used = 0.0, world.nodes[index].idle_w, 0, False
+        node.power_w, node.hottest_w = 0.0, world.nodes[index].idle_w
+        node.busy_gpus, node.is_used = 0, False
         node.fan = planned_fan(world, run.slot, index)
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
     for position in range(run.running):
@@ -52,7 +55,8 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
         node, figures = state.nodes[index], world.nodes[index]
         site, share = state.sites[figures.site], config.fans[figures.first_fan + node.fan].resistance_share
         inlet_c = site.air_c + state.racks[figures.rack].warming_k + node.offset_k
-        node.steady_c, site.inlet_c = inlet_c + share * node.r_k_per_w * node.hottest_w, max(site.inlet_c, inlet_c)
+        node.steady_c = inlet_c + share * node.r_k_per_w * node.hottest_w
+        site.inlet_c = max(site.inlet_c, inlet_c)
     run.is_stale = False
 
 
@@ -71,7 +75,8 @@ def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
         racks[figures.rack].next_w += node.power_w + figures.host_idle_w + figures.gpus * figures.idle_w
         state.sites[figures.site].power_w += node.power_w
     for index in range(len(racks)):
-        change_w, racks[index].power_w = racks[index].next_w - racks[index].power_w, racks[index].next_w
+        change_w = racks[index].next_w - racks[index].power_w
+        racks[index].power_w = racks[index].next_w
         for warmed in range(len(racks) if change_w != 0 else 0):
             racks[warmed].warming_k += world.warming_k_per_w[index, warmed] * change_w
 
@@ -81,7 +86,7 @@ def _decay(node: Record, step_s: float, tick_s: float) -> float:
 
 
 def foresee(world: World, config: ControlConfig, state: State, step_s: float) -> bool:
-    """Work out each sink at the step's end. True if a die would pass its limit."""
+    """Set each node's `next_sink_c` for the end of a step, and return whether a die would pass its limit."""
     is_hot, tick_s = False, config.tuning[0].tick_s
     for index in range(len(state.nodes)):
         node = state.nodes[index]
@@ -92,7 +97,10 @@ def foresee(world: World, config: ControlConfig, state: State, step_s: float) ->
 
 
 def throttle(config: ControlConfig, state: State) -> bool:
-    """Take a clock off each leg whose GPUs are the hottest on a node that is too hot. False if none has one to give."""
+    """Lower by one clock each leg whose GPUs are the hottest on a node that is too hot, as the hardware would.
+
+    Returns False if no such leg has a lower clock.
+    """
     is_lowered = False
     for position in range(state.run[0].running):
         number = state.running[position]
@@ -104,17 +112,22 @@ def throttle(config: ControlConfig, state: State) -> bool:
             is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
         if is_hot:
             lower = under(config.points, job, leg.point, gpu_w - 1e-9, math.inf)
-            leg.is_throttled, is_lowered, leg.point = True, is_lowered or lower != leg.point, lower
+            leg.is_throttled = True
+            is_lowered = is_lowered or lower != leg.point
+            leg.point = lower
     return is_lowered
 
 
 def warm(world: World, state: State, step_s: float) -> None:
-    """Move each sink to what was foreseen, and book the wear and the time over the limit."""
-    run, setting, over_s, peak_c = state.run[0], world.setting[0], 0.0, state.run[0].peak_c
+    """Move each sink to the temperature from `foresee`, and add up the wear and the time over the limit."""
+    run, setting = state.run[0], world.setting[0]
+    over_s, peak_c = 0.0, state.run[0].peak_c
     for index in range(len(state.nodes)):
         node = state.nodes[index]
         rise_k = node.r_fast_k_per_w * node.hottest_w
-        first_c, node.die_c, node.sink_c = node.sink_c + rise_k, node.next_sink_c + rise_k, node.next_sink_c
+        first_c = node.sink_c + rise_k
+        node.die_c = node.next_sink_c + rise_k
+        node.sink_c = node.next_sink_c
         peak_c = max(peak_c, first_c, node.die_c)
         if max(first_c, node.die_c) > world.nodes[index].limit_c + TOLERANCE:
             over_s = max(
@@ -128,6 +141,7 @@ def warm(world: World, state: State, step_s: float) -> None:
 
 
 def _over_s(first_c: float, steady_c: float, limit_c: float, tau_s: float, step_s: float) -> float:
+    """How long in a step an exponential from `first_c` towards `steady_c` is above the limit."""
     if min(first_c, steady_c) >= limit_c:
         return step_s
     crossing_s = min(tau_s * math.log((first_c - steady_c) / (limit_c - steady_c)), step_s)
