@@ -31,7 +31,9 @@ def test_every_plan_is_valid_and_above_the_bound(seed, tmp_path):
         names = solvers_for(campaign, ["auto", ("ga", "aco")[seed % 2], ("split", "index", "pulse")[seed % 3]])
         results = [pp.plan(campaign, name, iterations=1, seed=seed) for name in names]
     assert results[0].valid
-    for result in results:
+    is_easy = pp.plan(campaign, "easy").valid
+    for name, result in zip(names, results, strict=True):
+        assert result.valid or not is_easy, name
         assert {violation.rule for violation in result.replay.violations} <= ONLY_TOO_LITTLE_TIME
         if result.valid and not result.late_jobs:
             assert results[0].lower_bound <= result.value + 1e-9

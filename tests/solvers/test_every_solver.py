@@ -14,6 +14,7 @@ from support import some
 pytestmark = pytest.mark.usefixtures("_compiled")
 # What a solver may report when it fails: it never hands over a schedule that breaks a physical limit.
 ONLY_TOO_LITTLE_TIME = {"missing_job", "deadline", "horizon"}
+OWN_RULES = {"index", "pulse"}  # they never fall back on backfilling at the top clock, and may need more time
 
 
 def rank(replay):
@@ -36,8 +37,14 @@ def test_the_plan_is_valid_or_explained(solver, seed):
     assert result.valid == replay.valid == (result.explanation is None)
     assert {violation.rule for violation in replay.violations} <= ONLY_TOO_LITTLE_TIME
     if not result.valid:
+        assert not pp.plan(campaign, "easy").valid or solver in OWN_RULES
         assert any(f"job {job_id}" in result.explanation for job_id in campaign.jobs.ids)
         assert result.value == np.inf
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_with_time_to_spare_every_solver_finds_a_valid_plan(solver):
+    assert pp.plan(pp.generate(12, 4, seed=2), solver, iterations=2).valid
 
 
 @pytest.mark.parametrize("seed", some(range(100, 124), 8))

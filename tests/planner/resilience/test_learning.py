@@ -51,6 +51,6 @@ def test_the_solver_slows_jobs_that_have_time_and_keeps_deadlines():
         pp.plan(campaign, "easy", weights=SHIPPED)
     learned, easy = pp.plan(campaign, "rl"), pp.plan(campaign, "easy")
     assert learned.late_jobs <= easy.late_jobs
-    assert learned.lower_bound < learned.value < 0.95 * easy.value
+    assert learned.lower_bound < learned.value < 0.8 * easy.value  # a policy of zeros reaches 0.94
     urgent = plain_campaign([job("a", HOUR_S, deadline_s=HOUR_S), job("b", HOUR_S, release_s=HOUR_S)])
     assert pp.plan(urgent, "rl").schedule.pulses["clock_mhz"].tolist() == [1400, 700]

@@ -18,7 +18,6 @@ from pulseplan.solvers.operators.selection import mark_copies, rank
 from pulseplan.solvers.options import Options
 
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
-from support import thorough_only
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 PURE = {"seeding": False, "local_search": False}
@@ -31,7 +30,6 @@ def typical(solver, iterations=40, seeds=3, **options):
     return median(plan.late_jobs for plan in plans), median(plan.value for plan in plans)
 
 
-@thorough_only
 def test_the_compiled_algorithm_does_as_well_as_the_reference_and_needs_both_operators():
     compiled, reference = typical("ga", seeds=9), typical("ga-serial", seeds=9)  # single runs vary by 2%
     assert compiled[0] == reference[0] == 0
