@@ -8,7 +8,7 @@ The time limit is for the plan that it shows. The targets, for kth-10000, are 10
 import time
 
 import pulseplan as pp
-from pulseplan.outputs import page_of
+from pulseplan.outputs import render_page
 
 from parts import run_parts
 from reference_campaigns import CAMPAIGNS
@@ -18,7 +18,7 @@ def page(options):
     for name in options.campaigns:
         result = pp.plan(pp.load(CAMPAIGNS / name), time_limit=options.time_limit, seed=options.seed)
         began_s = time.monotonic()
-        size_mb = len(page_of(result).encode()) / 1e6
+        size_mb = len(render_page(result).encode()) / 1e6
         print(f"{name}: {len(result.replay.pulses):,} pulses, {size_mb:.1f} MB in {time.monotonic() - began_s:.1f} s")
 
 

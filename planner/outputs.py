@@ -62,7 +62,7 @@ def write_result(result: Result, destination: Destination, report_worker: Report
     return paths
 
 
-def page_of(
+def render_page(
     result: Result, simulation: Mapping[str, Any] | None = None, report_worker: ReportWorker | None = None
 ) -> str:
     """Render a result's HTML report, with the summary of a simulation if one is given.
@@ -91,7 +91,7 @@ def _write(result: Result, path: Path, report_worker: ReportWorker | None) -> No
     if path.suffix == ".json":
         write_atomically(path, json.dumps(result.summary(), indent=2, allow_nan=False) + "\n")
     elif path.suffix == ".html":
-        write_atomically(path, page_of(result, report_worker=report_worker))
+        write_atomically(path, render_page(result, report_worker=report_worker))
     else:
         write_table(result.replay.pulses.round(dict.fromkeys(_PREDICTIONS, 3)), path)
 

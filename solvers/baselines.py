@@ -16,7 +16,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score, Solution, is_pl
 from pulseplan.solvers.compiled.jit import is_compiled
 from pulseplan.solvers.compiled.layout import NONE, SCORE, Array
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_on_threads
 from pulseplan.solvers.search.backfill import backfill
 
 _HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
@@ -55,7 +55,7 @@ def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
     before the run could start.
     """
     task = partial(_backfill, backfill, instance, instance.clocks_mhz[-1], conservative=True)
-    return run_together([task], 1, stop)[0]
+    return run_on_threads([task], 1, stop)[0]
 
 
 class Backfiller:
@@ -112,7 +112,7 @@ class Backfiller:
         compiled = self.compile_here or is_compiled(backfill)
         run = backfill if compiled else backfill.py_func  # type: ignore[attr-defined]
         tasks = [partial(self._run, run, clock_mhz) for clock_mhz in clocks_mhz]
-        run_together(tasks, threads if compiled else 1, lambda: give_up() or (not compiled and is_compiled(backfill)))
+        run_on_threads(tasks, threads if compiled else 1, lambda: give_up() or (not compiled and is_compiled(backfill)))
 
     def _run(self, run: Callable[..., None], clock_mhz: float, halt: Array) -> None:
         """Backfill under one ceiling, lengthening the horizon for as long as that places more jobs.

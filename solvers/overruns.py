@@ -24,7 +24,7 @@ from pulseplan.solvers.evaluated import Evaluated
 SEARCH_SHARE = 0.85  # of the time left, for the search that comes first
 
 
-def pulled_in(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign], Schedule]) -> Schedule:
+def pull_in_overruns(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign], Schedule]) -> Schedule:
     """Return a schedule whose jobs end within the known rates, or else the given schedule.
 
     If a job that could finish before the data ends runs past that time, `search` is called on a copy of the campaign

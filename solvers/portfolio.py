@@ -11,12 +11,12 @@ from pulseplan.solvers.compiled.instance import Solution
 from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.evolution.background import with_background_ga
-from pulseplan.solvers.evolution.driver import Variant, evolved
+from pulseplan.solvers.evolution.driver import Variant, run_population_search
 from pulseplan.solvers.exact.session import Session
 from pulseplan.solvers.heuristics.local_search import anneal, mostly_shares
 from pulseplan.solvers.heuristics.starts import packed, repaired
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.milp.size import fits_whole
+from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.milp.solver import SEARCH
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
@@ -43,7 +43,7 @@ def _by_kind_of_campaign(
     """Choose the pooled model or the full MILP where one applies, and otherwise packing followed by annealing."""
     if campaign.is_plain and suits(campaign):
         return solve_pooled(_evolve_briefly_then_anneal, context, campaign, rng, stop, progress)
-    if campaign.is_plain and fits_whole(campaign, _on_time_value(context), stop.iterations):
+    if campaign.is_plain and is_full_model_small(campaign, _on_time_value(context), stop.iterations):
         return _anneal_then_prove(context, campaign, rng, stop, progress)
     start = packed(context, rng, stop, progress)
     if start is not None and start.score[:2] == (0, 0) and not mostly_shares(context.backfiller.instance.problem):
@@ -61,9 +61,9 @@ def evolutionary(
 ) -> Schedule:
     """Solve with a genetic algorithm or an ant colony, then repair and anneal unless local search is off."""
     if not context.options.local_search:
-        best = evolved(variant, context, rng, stop, progress, _PURE_SHARE, patience=math.inf)
+        best = run_population_search(variant, context, rng, stop, progress, _PURE_SHARE, patience=math.inf)
         return context.backfiller.instance.to_schedule(best.placed)
-    start = evolved(variant, context, rng, stop, progress, SHARE_BEFORE_LOCAL, _PATIENCE)
+    start = run_population_search(variant, context, rng, stop, progress, SHARE_BEFORE_LOCAL, _PATIENCE)
     return _annealed(context, repaired(context, start, rng, stop, progress), rng, stop, progress)
 
 
@@ -76,7 +76,7 @@ def _evolve_briefly_then_anneal(
     rival: Solution | None = None,
 ) -> Schedule:
     # Local search gains more in a second than the genetic algorithm does, so it only takes its start from that.
-    start = evolved("ga", context, rng, stop, progress, share=0.05, patience=3)
+    start = run_population_search("ga", context, rng, stop, progress, share=0.05, patience=3)
     return _annealed(context, _better(start, rival), rng, stop, progress)
 
 

@@ -77,7 +77,7 @@ def test_the_importing_page_takes_a_real_trace_to_a_replayed_plan(trace, tmp_pat
 @pytest.mark.parametrize(
     ("page", "commands_heading", "python_heading", "written"),
     [
-        ("simulation", "Uncertainty", "Robust planning", "batch/submit.sh"),
+        ("uncertainty", "Uncertainty", "Robust planning", "batch/submit.sh"),
         ("studies", "Comparing solvers", "In a notebook", "comparison/comparison.csv"),
         ("planning", "The report", None, "stressed.html"),
     ],

@@ -24,7 +24,7 @@ _BUSY_FACTOR = 1.3  # a node counts as busy above this multiple of the least pow
 _MOST_CELLS = 50_000_000  # instants times nodes; longer logs are thinned
 
 
-class RoomFit(NamedTuple):
+class SiteFit(NamedTuple):
     """The figures fitted for one site, and their prediction error on the readings that were held out."""
 
     site: str
@@ -38,7 +38,7 @@ class RoomFit(NamedTuple):
     holdout_rmse_c: float
 
 
-def fit_rooms(logs: Sequence[Series], document: CampaignDocument) -> list[RoomFit]:
+def fit_sites(logs: Sequence[Series], document: CampaignDocument) -> list[SiteFit]:
     """Fit each site that has logs, by linear regression of the inlet temperatures on the racks' power."""
     nodes, by_node = document.nodes, defaultdict(list)
     for series in logs:
@@ -49,7 +49,7 @@ def fit_rooms(logs: Sequence[Series], document: CampaignDocument) -> list[RoomFi
     return [_fit_site(document, site, readings) for site in sorted({int(nodes.site[node]) for node in readings})]
 
 
-def write_rooms(fits: Sequence[RoomFit], document: CampaignDocument) -> None:
+def write_site_fits(fits: Sequence[SiteFit], document: CampaignDocument) -> None:
     """Set the fitted figures in `document`. A figure that the logs do not show keeps its value."""
     for fit in fits:
         matrix = [[float(f"{entry:.4g}") for entry in row] for row in fit.recirculation_k_per_w]
@@ -84,7 +84,7 @@ def _at(readings: "pd.Series[float]", times_s: Floats) -> Floats:
     return np.asarray(nearest, np.float64)
 
 
-def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.DataFrame]) -> RoomFit:
+def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.DataFrame]) -> SiteFit:
     name, site = list(document.settings.sites.items())[index]
     nodes, racks = document.nodes, [rack.name for rack in site.racks]
     members = np.flatnonzero(nodes.site == index).tolist()
@@ -120,7 +120,7 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
     hosts_w = np.array(
         [_host_w(log, nodes.gpus[node] * nodes.gpu_idle_w[node]) for node, log in zip(members, logs, strict=True)]
     )
-    return RoomFit(
+    return SiteFit(
         name,
         racks,
         names,

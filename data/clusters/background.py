@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 from pulseplan.data.campaigns.editing import CampaignDocument
 from pulseplan.data.clusters.claims import Claim, check_window_count
+from pulseplan.models.jobs import AppCurve
 
 Loads = dict[tuple[int, float, float], float]  # watts above idle, by rack, start and end
 
@@ -17,7 +18,7 @@ def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float |
     """
     nodes = document.nodes
     top_w = [
-        max((curves[name].gpu_w.max() for curves in document.apps.values() if name in curves), default=0.0)
+        max((_highest_gpu_w(curves[name]) for curves in document.apps.values() if name in curves), default=0.0)
         for name in document.types
     ]
     load_w: Loads = defaultdict(float)
@@ -30,6 +31,10 @@ def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float |
             load_w[int(nodes.rack[first]), start_s, end_s] += hosts_w + gpus * one_gpu_each_w
         check_window_count(len(load_w), "the background load")
     return load_w
+
+
+def _highest_gpu_w(curve: AppCurve) -> float:
+    return float(max(variant.gpu_w.max() for variant in curve.strategies.values()))
 
 
 def _nodes_with_same_claims(document: CampaignDocument, claims: list[Claim]) -> list[tuple[list[int], list[Claim]]]:

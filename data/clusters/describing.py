@@ -34,7 +34,7 @@ sbatch = {sbatch}  # such as {{ account = "lab", qos = "normal", cpus-per-gpu = 
 """
 
 
-class Described(NamedTuple):
+class ClusterImport(NamedTuple):
     """What `import_cluster` found: the numbers of nodes, racks and nodes that are down, and what is left to fill in."""
 
     nodes: int
@@ -45,7 +45,7 @@ class Described(NamedTuple):
 
 def import_cluster(
     path: Path, out: Path, *, racks: Path | None, rack_pattern: str | None, partition: str | None, overwrite: bool
-) -> Described:
+) -> ClusterImport:
     """Write a campaign file for the GPU nodes in a listing, and beside it a downtime table if some nodes are down.
 
     Args:
@@ -97,7 +97,7 @@ def import_cluster(
     contents: dict[str, str | bytes] = {_DOWNTIME: table_content(pd.DataFrame(down), _DOWNTIME)} if down else {}
     destination = Destination(out.parent, "import cluster", paths_among(path, racks), overwrite)
     destination.write(contents | {out.name: _heading(to_do) + body})
-    return Described(len(nodes), len(members), sum(bool(node.down_as) for node in nodes), to_do)
+    return ClusterImport(len(nodes), len(members), sum(bool(node.down_as) for node in nodes), to_do)
 
 
 def _with_gpus(nodes: list[Node], path: Path) -> list[Node]:

@@ -11,7 +11,7 @@ from pulseplan.data.clusters.columns import WITHOUT_WIDTHS, find_columns
 from pulseplan.data.clusters.records import Kind, find_records
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import texts_of
-from pulseplan.data.traces.values.text import read_printout
+from pulseplan.data.traces.values.text import read_lenient_text
 from pulseplan.models.errors import InputError
 
 MAY_BE_CUT = "+"  # ends a list of resources that fills its column, as sacct marks one
@@ -45,7 +45,7 @@ class Listing(NamedTuple):
 
 def read_listing(path: Path) -> Listing:
     """Read the saved output of scontrol, sinfo or squeue, and recognise what it lists."""
-    text = read_printout(path)
+    text = read_lenient_text(path)
     if nothing := _NOTHING.fullmatch(text):
         return Listing("jobs" if nothing[1].lower() == "jobs" else "reservations", _table(path, [], [], []))
     if records := find_records(text, path):

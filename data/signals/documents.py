@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from pulseplan.data.signals.selecting import name_among, numeric_columns, quoted
+from pulseplan.data.signals.selecting import match_name, numeric_columns, quoted
 from pulseplan.data.signals.stated_units import describes_unit
 from pulseplan.data.signals.time_columns import DATE, UNIX_TIME, count_times
 from pulseplan.data.signals.zones import ZONE_HEADER
@@ -34,7 +34,7 @@ def table_in_document(document: object, source: str, key: str | None) -> Table:
             "check that the download succeeded, or download the series as CSV"
         )
     if key is not None:
-        return _table(records_by_key[name_among(records_by_key, key, f"{source}: --table")], source)
+        return _table(records_by_key[match_name(records_by_key, key, f"{source}: --table")], source)
 
     tables = {name: _table(records, source) for name, records in records_by_key.items()}
     series = _series_among(tables)

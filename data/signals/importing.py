@@ -17,7 +17,7 @@ from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
 from pulseplan.data.signals.gaps import Series, end_of, published_series, warn
 from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
-from pulseplan.data.signals.stated_units import settle_unit
+from pulseplan.data.signals.stated_units import resolve_unit
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
@@ -107,7 +107,7 @@ def import_signals(
     time_headers = time_columns.choose_time_columns(rows, time_column)
     units = _units_by_column(source, time_headers.headers)
     header = selecting.choose_value_column(rows, units, signal, column)
-    file_unit = settle_unit(rows, header, units[header], signal, unit)
+    file_unit = resolve_unit(rows, header, units[header], signal, unit)
     # A column with a unit holds figures, so it may show the decimal mark though it is not the one imported.
     rows = replace(rows, read_columns=[name for name, own_unit in units.items() if own_unit])
 

@@ -50,7 +50,7 @@ def _plain(name: str) -> str:
     return " ".join("".join(letter for letter in letters if not unicodedata.combining(letter)).split())
 
 
-def name_among(choices: Collection[str], wanted: str, option: str) -> str:
+def match_name(choices: Collection[str], wanted: str, option: str) -> str:
     """Return the choice that equals `wanted`, with or without its unit, or else the only one that contains it.
 
     No match or several are an error, whose message starts with `option`.
@@ -77,7 +77,7 @@ def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: 
     if name is not None and units:
         named = [header for header in numeric if _plain(name) in _plain(header)]
         exact = any(_plain(name) == _plain(header) for header in units)
-        return name_among(named if named and not exact else list(units), name, f"{table.source}: --column")
+        return match_name(named if named and not exact else list(units), name, f"{table.source}: --column")
     if not numeric:
         raise InputError(
             f"{table.source}: found no column of numbers among {quoted(table.columns)}; "
@@ -102,12 +102,12 @@ def choose_value_column(table: Table, units: Mapping[str, Unit | None], signal: 
 def select_rows(table: Table, where: Mapping[str, str]) -> Table:
     """Return the rows that meet every --where condition. It is an error if they mix price areas or currencies."""
     for name, wanted in where.items():
-        header = name_among(table.columns, name, f"{table.source}: --where column")
-        value = name_among(distinct(table, header), wanted, f"{table.source}: --where {header}:")
+        header = match_name(table.columns, name, f"{table.source}: --where column")
+        value = match_name(distinct(table, header), wanted, f"{table.source}: --where {header}:")
         table = table.select(np.array(table.text(header, blank="")) == value)
     for name in _IDENTITY_COLUMNS:
         if name in table and len(distinct(table, name)) > 1:
-            raise several_series(table, table.header(name))
+            raise mixed_series_error(table, table.header(name))
     return table
 
 
@@ -127,7 +127,7 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
         told_apart = rows[rows.duplicated("time") & ~rows.duplicated()]
         # The clocks repeat one hour a year, and a column such as CET/CEST may tell just that apart.
         if told_apart["time"].dt.floor("h").nunique() > readings.year.nunique() and len(distinct(table, header)) > 1:
-            error = several_series(table, header)
+            error = mixed_series_error(table, header)
             if (readings == readings.normalize()).all():  # keeping one hour of each day would pass for daily figures
                 raise InputError(f"{error}, but if it gives the time of day, list it after the date in --time-column")
             raise error
@@ -138,7 +138,7 @@ def distinct(table: Table, header: str) -> list[str]:
     return sorted(set(table.text(header, blank="")) - {"", *MISSING})
 
 
-def several_series(table: Table, header: str) -> InputError:
+def mixed_series_error(table: Table, header: str) -> InputError:
     """Build the error for a column that mixes several series, with a --where option that would pick one."""
     values = distinct(table, header)
     return InputError(

@@ -3,7 +3,7 @@
 import re
 
 from pulseplan.data.signals.gaps import warn
-from pulseplan.data.signals.selecting import distinct, numeric_columns, several_series
+from pulseplan.data.signals.selecting import distinct, mixed_series_error, numeric_columns
 from pulseplan.data.signals.time_columns import time_like_columns
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, is_bare_suffix, parse_unit, parts_differ, unit_in
 from pulseplan.data.tables import Table
@@ -19,7 +19,7 @@ def describes_unit(header: str) -> bool:
     return not _UNIT_WORDS.isdisjoint(_words(header))
 
 
-def settle_unit(table: Table, header: str, in_header: Unit | None, signal: str, option: str | None) -> Unit:
+def resolve_unit(table: Table, header: str, in_header: Unit | None, signal: str, option: str | None) -> Unit:
     """Return the unit of column `header`, from the header itself, unit columns, the file's titles or --unit.
 
     `in_header` is the unit that the header gives, and `option` the text of --unit. Wherever the file names all or part
@@ -74,7 +74,7 @@ def _statements(table: Table, header: str, signal: str) -> dict[str, str]:
         suits_signal = any((unit := unit_in(text)) and unit.signal == signal for text in texts)
         if header in owners or (not owners and suits_signal):
             if len(texts) > 1:
-                raise several_series(table, name)
+                raise mixed_series_error(table, name)
             statements[name] = texts[0]
     return statements
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC
 from typing import NamedTuple
 
-from pulseplan.data.signals.selecting import first_cells, name_among, quoted
+from pulseplan.data.signals.selecting import first_cells, match_name, quoted
 from pulseplan.data.signals.zones import zone_in_header
 from pulseplan.data.tables import Table
 from pulseplan.models.errors import InputError
@@ -101,7 +101,7 @@ def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
         date, rest = _find_date(table), []
     else:
         names = [option] if option in table else option.split(",")
-        headers = [name_among(table.columns, name, f"{table.source}: --time-column") for name in names]
+        headers = [match_name(table.columns, name, f"{table.source}: --time-column") for name in names]
         date_parts = 3 if len(headers) >= 3 and headers[0] not in time_like_columns(table) else 1
         date, rest = tuple(headers[:date_parts]), headers[date_parts:]
         if len(rest) > 2:

@@ -15,7 +15,7 @@ from pulseplan.data.tables.layout import find_layout
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.telemetry.fields import COMMON_HEADERS, fields_of
 from pulseplan.data.telemetry.messages import without_messages
-from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
+from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 _DMON_HEADER = re.compile(r"^#\s*((?:Entity|gpu|Date|Time)\b[^,;|\n]*\b(?:POWER|TMPTR|pwr)\b.*)$", re.M | re.I)
@@ -38,7 +38,7 @@ def log_table(path: Path, columns: Sequence[str]) -> Table:
     """
     if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(path)
-    text = read_printout(path)
+    text = read_lenient_text(path)
     if "NVIDIA-SMI " in text[:10_000] and "Pwr:Usage" in text[:10_000]:
         return _screens(text, str(path))
     if header := _DMON_HEADER.search(text[:10_000]):

@@ -24,7 +24,9 @@ def _sure_end_s(config: ControlConfig, job: Record, control: Record) -> float:
     if job.is_timed:
         return float(control.started_s + job.finish_s - job.begin_s)
     return float(
-        control.at_s + control.left_s / job.sure_speed * (1 + _RESERVE) + _RESERVE_TICKS * config.tuning[0].tick_s
+        control.at_s
+        + control.left_s / job.sustainable_speed * (1 + _RESERVE)
+        + _RESERVE_TICKS * config.tuning[0].tick_s
     )
 
 
@@ -69,7 +71,7 @@ def _fits(claims: Array, weights: Array, marks: Array, limit: int, at_s: float, 
 
 def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool:
     """Whether the job could run into a downtime of its nodes, and has the wall time to wait until that is over."""
-    expected_s = control.left_s / job.sure_speed
+    expected_s = control.left_s / job.sustainable_speed
     if job.is_timed or control.left_s <= job.work_s:  # then the plan shows that its own time will do
         expected_s = min(expected_s, job.finish_s - job.begin_s)
     latest_start_s = control.killed_at_s - job.walltime_s + job.wait_s

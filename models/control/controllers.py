@@ -16,7 +16,7 @@ import math
 from . import heat
 from .admission import promise
 from .layout import FOLLOW, LEARNED, NONE, THERMOSTAT, ControlConfig, Memory, Record
-from .pace import cannot_wait, count_work, fastest, least_point, paced, review, under, wall_slack_s
+from .pace import cannot_wait, count_work, fastest, highest_point_within, least_point, paced, review, wall_slack_s
 from .series import highest
 from .sharing import ROUNDING, fan_w
 
@@ -42,10 +42,10 @@ def begin(config: ControlConfig, memory: Memory, number: int, now_s: float, laun
     control.progress = control.first_progress = math.nan if job.is_resumed else 0.0
     control.point = control.pace = control.order = NONE
     control.pulse = job.first_pulse
-    control.is_high, control.is_pressed = True, False
+    control.is_high, control.hurries_for_deadline = True, False
     _find_pulse(config, job, control)
     control.wanted = config.pulses[control.pulse].point
-    control.is_urgent = wall_slack_s(config, job, control) <= 0
+    control.hurries_for_walltime = wall_slack_s(config, job, control) <= 0
     for allocation in range(job.first_allocation, job.end_allocation):
         heat.forget(memory.estimates[allocation], memory.readings[allocation], job, config.tuning[0])
     count_work(control, job, config.tuning[0], math.nan)
@@ -66,7 +66,7 @@ def perceive(config: ControlConfig, memory: Memory, number: int, now_s: float, p
         count_work(control, job, tuning, progress)
         promise(config, job, control)
         _update_heat(config, memory, job, control, elapsed_s)
-        control.is_urgent = wall_slack_s(config, job, control) <= 0
+        control.hurries_for_walltime = wall_slack_s(config, job, control) <= 0
 
 
 def _find_pulse(config: ControlConfig, job: Record, control: Record) -> None:
@@ -105,7 +105,7 @@ def _update_heat(config: ControlConfig, memory: Memory, job: Record, control: Re
             _adjust_fan(config, job, control, allocation, estimate, reading.planned_fan, gpu_w)
             r_k_per_w = _resistance(config, allocation, estimate.fan)
         if not is_sound:
-            guard_k = 0.0 if control.is_urgent else heat.BLIND_GUARD_K
+            guard_k = 0.0 if control.hurries_for_walltime else heat.BLIND_GUARD_K
             control.is_blind = True
             safe_w = min(safe_w, heat.blind_w(allocation, job, tuning, r_k_per_w, guard_k))
             steady_w = min(steady_w, heat.blind_w(allocation, job, tuning, r_k_per_w, 0.0))
@@ -161,7 +161,7 @@ def _adjust_fan(
     """
     if job.owns_fans and config.tuning[0].controller != THERMOSTAT and not math.isnan(estimate.sink_c):
         room_k = heat.headroom_k(estimate, allocation, job.surge_k)
-        if control.is_pressed:
+        if control.hurries_for_deadline:
             if (
                 heat.most_w(
                     estimate, allocation, room_k, _resistance(config, allocation, estimate.fan), 0.0, gpu_w, 0.0
@@ -199,20 +199,26 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
         point = planned
     elif tuning.controller == LEARNED:
         point = control.order
-        control.is_pressed = cannot_wait(config.points, job, control, point, tuning.tick_s)
-        point = fastest(config.points, job, config.points[point].variant, math.inf) if control.is_pressed else point
+        control.hurries_for_deadline = cannot_wait(config.points, job, control, point, tuning.tick_s)
+        point = (
+            fastest(config.points, job, config.points[point].variant, math.inf)
+            if control.hurries_for_deadline
+            else point
+        )
     else:
         point = _tracker_point(config, job, control, planned)
-    if control.is_urgent:
+    if control.hurries_for_walltime:
         point = fastest(config.points, job, config.points[point].variant, math.inf)
     # A sustainable clock wears less than running right at the temperature limit, which only a job in a hurry does.
-    is_hurried = control.is_pressed or (control.is_urgent and wall_slack_s(config, job, control) < -tuning.tick_s)
+    is_hurried = control.hurries_for_deadline or (
+        control.hurries_for_walltime and wall_slack_s(config, job, control) < -tuning.tick_s
+    )
     runs_at_limit = (is_hurried or tuning.controller == THERMOSTAT) and tuning.min_pulse_s <= tuning.tick_s
     if is_held and config.points[control.point].gpu_w <= control.tick_w:
         control.wanted = control.point
     else:
         point = control.point if is_held else point  # a pulse is cut short only by a limit
-        control.wanted = under(
+        control.wanted = highest_point_within(
             config.points, job, point, control.tick_w if runs_at_limit else control.lasting_w, math.inf
         )
 
@@ -220,10 +226,12 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
 def _thermostat_point(config: ControlConfig, job: Record, control: Record, variant: int) -> int:
     """The thermostat's choice: the fastest or the lowest clock of a variant, with hysteresis."""
     high = fastest(config.points, job, variant, math.inf)
-    low = under(config.points, job, high, -math.inf, -math.inf)
+    low = highest_point_within(config.points, job, high, -math.inf, -math.inf)
     control.is_high = control.headroom_k > HIGH_UNTIL_K if control.is_high else control.headroom_k >= LOW_UNTIL_K
-    control.is_pressed = not control.is_high and cannot_wait(config.points, job, control, low, config.tuning[0].tick_s)
-    return high if control.is_high or control.is_pressed else low
+    control.hurries_for_deadline = not control.is_high and cannot_wait(
+        config.points, job, control, low, config.tuning[0].tick_s
+    )
+    return high if control.is_high or control.hurries_for_deadline else low
 
 
 def _tracker_point(config: ControlConfig, job: Record, control: Record, planned: int) -> int:
@@ -235,7 +243,7 @@ def _tracker_point(config: ControlConfig, job: Record, control: Record, planned:
         control.review_s = control.at_s + min(
             control.left_s / _REVIEWS, _LONGEST_REVIEW_S, control.at_s - control.started_s
         )
-    if not control.is_pressed:
+    if not control.hurries_for_deadline:
         return paced(points, planned, control.pace, control.is_floor)
     variant = points[planned if control.point == NONE else control.point].variant
     best = fastest(points, job, NONE, control.steady_w)
@@ -280,5 +288,5 @@ def _point_within(config: ControlConfig, memory: Memory, job: Record, control: R
     """The wanted point, lowered to an allowance as far as it may be."""
     if allowed_w == math.inf:
         return int(control.wanted)
-    point = under(config.points, job, control.wanted, math.inf, _claim_w(config, memory, job, allowed_w))
+    point = highest_point_within(config.points, job, control.wanted, math.inf, _claim_w(config, memory, job, allowed_w))
     return max(point, least_point(config, job, control))

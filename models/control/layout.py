@@ -61,7 +61,7 @@ JOB = Fields(
     " switch_s"  # the work that a change of variant adds
     " top_w"  # the most that one of its GPUs draws at any point
     " slowest_speed"  # the speed of its slowest point
-    " sure_speed"  # the speed that heat is likely to let it sustain
+    " sustainable_speed"  # the speed that heat is likely to let it sustain
     " warm_air_c"  # the warmest inlet that the plan expects in its site around its run
     " surge_k"  # the sharpest rise of an inlet that the plan expects there
     " host_w",  # the watts in its claims for a host that it shares with other jobs
@@ -162,8 +162,8 @@ CONTROL_STATE = Fields(
     "is_blind"  # whether a sensor's reading is stale or absurd
     " is_floor"  # whether `pace` is a floor, and not a ceiling
     " is_high"  # whether the thermostat is at its high clock
-    " is_pressed"  # whether it must hurry for a deadline
-    " is_urgent",  # whether it must hurry for its wall time
+    " hurries_for_deadline"  # whether it must hurry for a deadline
+    " hurries_for_walltime",  # whether it must hurry for its wall time
 )
 # A pulse that the learned policy chose earlier.
 PAST = Fields(

@@ -58,16 +58,16 @@ def least_point(config: ControlConfig, job: Record, control: Record) -> int:
     That is the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan asks,
     and not at all once it has outrun its estimate.
     """
-    if not control.is_urgent:
-        return under(config.points, job, control.wanted, -math.inf, -math.inf)
+    if not control.hurries_for_walltime:
+        return highest_point_within(config.points, job, control.wanted, -math.inf, -math.inf)
     if control.done_s < job.work_s:
-        return under(
+        return highest_point_within(
             config.points, job, control.wanted, math.inf, config.points[config.pulses[control.pulse].point].claim_w
         )
     return int(control.wanted)
 
 
-def under(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
+def highest_point_within(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
     """Step down from `point`, within its variant, to the first point within both `gpu_w` and `claim_w`.
 
     If there is none, the result is the variant's point of least power.
@@ -87,7 +87,7 @@ def fastest(points: Array, job: Record, variant: int, gpu_w: float) -> int:
     best = NONE
     for candidate in range(job.first_point, job.end_point):
         if variant in (NONE, points[candidate].variant):
-            point = under(points, job, candidate, gpu_w, math.inf)
+            point = highest_point_within(points, job, candidate, gpu_w, math.inf)
             best = point if best == NONE or points[point].speed > points[best].speed else best
     return best
 
@@ -107,7 +107,7 @@ def _roll_out(
     time_s, left_s, cost = control.at_s, work_s, 0.0
     before, spent = control.point, cost_until(config, job.site, time_s)
     for pulse in range(control.pulse, job.end_pulse):
-        point = under(
+        point = highest_point_within(
             points, job, paced(points, config.pulses[pulse].point, pace, is_floor), control.steady_w, math.inf
         )
         left_s += job.switch_s if before != NONE and points[before].variant != points[point].variant else 0.0
@@ -129,7 +129,7 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     """Choose the cheapest pace that is in time, and store it in `control.pace` and `control.is_floor`.
 
     The candidates are the plan, and each point as a floor and as a ceiling on it. If none is in time,
-    `control.is_pressed` is set, and the job must hurry.
+    `control.hurries_for_deadline` is set, and the job must hurry.
 
     Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
     too, and it does not pay the steep price of the last few percent of speed for them.
@@ -143,7 +143,7 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     surely_by_s = min(job.deadline_s, control.killed_at_s, control.clear_s) - reserve_s
     finish_s, least_cost = _roll_out(config, job, control, likely_s, NONE, True)
     control.pace = NONE
-    control.is_pressed = (
+    control.hurries_for_deadline = (
         finish_s > likely_by_s or _roll_out(config, job, control, control.left_s, NONE, True)[0] > surely_by_s
     )
     # Only a job that is known to be ahead of its plan may fall back to it.
@@ -151,10 +151,10 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0
         finish_s, cost = _roll_out(config, job, control, likely_s, pace, is_floor)
-        is_better = finish_s <= aim_s and (control.is_pressed or cost < least_cost - 1e-3 * abs(least_cost))
+        is_better = finish_s <= aim_s and (control.hurries_for_deadline or cost < least_cost - 1e-3 * abs(least_cost))
         if is_better and _roll_out(config, job, control, control.left_s, pace, is_floor)[0] <= surely_by_s:
             control.pace, control.is_floor = pace, is_floor
-            control.is_pressed = False
+            control.hurries_for_deadline = False
             least_cost = cost
 
 

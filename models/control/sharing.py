@@ -38,7 +38,7 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
     claim.least_w = drawn_w(config, memory, job, control.wanted if is_held else least_point(config, job, control))
     claim.wanted_w = drawn_w(config, memory, job, control.wanted)
     claim.slack_s = due_s(control, job) - control.at_s - control.left_s / config.points[control.wanted].speed
-    if control.is_urgent:
+    if control.hurries_for_walltime:
         claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
     claim.clear_s, claim.host_w = control.clear_s, job.host_w
     claim.weight_row, claim.shared_node = job.weight_row, job.shared_node

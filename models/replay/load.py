@@ -16,7 +16,7 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.occupancy import BackgroundPower
-from pulseplan.models.replay.levers.plant import Gusts, Plant
+from pulseplan.models.replay.levers.plant import Plant, RaisedFans
 from pulseplan.models.replay.progress import Draw
 from pulseplan.models.replay.ranges import Ranges
 
@@ -110,7 +110,9 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
     # One key for each (node, event) at which a stretch begins.
     origins = np.arange(nodes.start, nodes.stop) * events
     arrivals, departures = stays.node * events + intervals.first, stays.node * events + intervals.end
-    fans = Gusts._make(column[campaign.cluster.nodes.site[plant.gusts.node] == site] for column in plant.gusts)
+    fans = RaisedFans._make(
+        column[campaign.cluster.nodes.site[plant.raised_fans.node] == site] for column in plant.raised_fans
+    )
     edges = [
         fans.node * events + np.searchsorted(events_s, boundaries_s[slot]) for slot in (fans.first_slot, fans.end_slot)
     ]

@@ -10,7 +10,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
-from pulseplan.models.replay.site_rules import HeatWatch, cap_violations, capacity_violations
+from pulseplan.models.replay.site_rules import OverheatEpisodes, cap_violations, capacity_violations
 from pulseplan.models.replay.violation import Violation
 from pulseplan.models.signal import Signal
 
@@ -33,7 +33,10 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
     site, limit_c = load.site, campaign.cluster.nodes.limit_c[load.nodes]
     site_w, hottest_die_c, headroom_k, hottest_inlet_c = np.empty((4, len(load.slot)))
     stretch_peak_c = np.full(len(load.stretches.node), -np.inf)
-    dies, inlets = HeatWatch(campaign, load, "die_temperature"), HeatWatch(campaign, load, "inlet_temperature")
+    dies, inlets = (
+        OverheatEpisodes(campaign, load, "die_temperature"),
+        OverheatEpisodes(campaign, load, "inlet_temperature"),
+    )
     for block in heat_blocks(campaign, load):
         now = block.intervals
         peak_c = np.maximum(block.die_start_c, block.die_end_c)

@@ -78,7 +78,7 @@ def _episodes(over: Bools, group: Floats | Ints) -> Ranges:
     return Ranges(first, np.flatnonzero(over & ~np.append(joined, False)) + 1, len(over))
 
 
-class HeatWatch:
+class OverheatEpisodes:
     """Collects the episodes in which a site's dies, or its inlets, are over their temperature limit."""
 
     def __init__(self, campaign: Campaign, load: SiteLoad, rule: Literal["die_temperature", "inlet_temperature"]):

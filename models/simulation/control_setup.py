@@ -110,7 +110,7 @@ def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], op
         weights=_weights(campaign, runs, jobs, limits),
     )
     jobs["host_w"] *= tuning[0].watts_factor
-    jobs["sure_speed"] = [_sure_speed(config, job) for job in jobs]
+    jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
     _find_falls(jobs, falls, first_falls)
     set_due_times(campaign, replay.makespan_s, runs, config, options)
     set_wall_times(campaign, runs, config, options, limits)
@@ -322,7 +322,7 @@ def _tariff(campaign: Campaign, load: SiteLoad) -> Floats:
     return slot_kwh_per_w(campaign, load.site, load.supply_c) * (price if price.any() else 1.0)
 
 
-def _sure_speed(config: ControlConfig, job: Record) -> float:
+def _sustainable_speed(config: ControlConfig, job: Record) -> float:
     """The speed of the fastest clock that heat is likely to allow for good, and at least nearly the planned one."""
     allocations = config.allocations[job.first_allocation : job.end_allocation]
     points = config.points[job.first_point : job.end_point]

@@ -73,7 +73,7 @@ def _guarded_overruns(runs: Sequence[Run], options: ControlOptions) -> Floats:
 
 def _hurried_s(job: Record, overrun: float) -> float:
     """How long a job lasts at its sure speed, with so much more work than planned."""
-    return float((job.work_s + overrun * job.whole_s) / job.sure_speed)
+    return float((job.work_s + overrun * job.whole_s) / job.sustainable_speed)
 
 
 def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:

@@ -102,7 +102,7 @@ def _wait_s(config: ControlConfig, job: Record, periods: _LimitPeriods, running_
     """
     wait_s = config.tuning[0].min_pulse_s if periods.binds(job.begin_s, job.begin_s + running_s) else 0.0
     if periods.is_tight:
-        wait_s += job.allowed_work_s / job.sure_speed + max(periods.longest_low_s, overrun_s)
+        wait_s += job.allowed_work_s / job.sustainable_speed + max(periods.longest_low_s, overrun_s)
     if job.first_downtime < job.end_downtime:
         window = config.downtime[job.first_downtime]
         spare_s = window.start_s - job.begin_s - running_s

@@ -31,7 +31,7 @@ _MOST_LEAD = 0.1  # the largest share of the wall time that this default may tak
 _AGENT_VERSION = 2
 
 
-class Terms(NamedTuple):
+class ExportContext(NamedTuple):
     """What an export needs to know besides the plan."""
 
     configs: AgentConfigs
@@ -75,7 +75,7 @@ def exported(
     cells: Mapping[Any, Any],
     shape: Shape,
     scheduler: str,
-    terms: Terms,
+    terms: ExportContext,
 ) -> Exported:
     """Build a run's entry in plan.json, with its payload.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pulseplan import arguments
 from pulseplan.batch.control import AgentConfigs, Control
-from pulseplan.batch.entries import Terms
+from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.flat import write_tables
 from pulseplan.batch.folder import write_folder
 from pulseplan.batch.plant import settings_of
@@ -83,7 +83,7 @@ def export(
     destination = Destination(Path(out), "export", paths_among(campaign.files, schedule.files, weights), overwrite)
     if is_flat:
         return write_tables(campaign, replayed, runs, to, destination, options)
-    terms = Terms(AgentConfigs(campaign, replayed, runs, Control(options, policy)), command)
+    terms = ExportContext(AgentConfigs(campaign, replayed, runs, Control(options, policy)), command)
     if campaign.cluster.links:
         return write_sites(campaign, replayed, runs, to, destination, terms)
     settings = settings_of(campaign, replayed, range(len(campaign.cluster.sites)))

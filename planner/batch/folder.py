@@ -11,8 +11,8 @@ from typing import Any
 
 from pulseplan import onsite
 from pulseplan.batch import scripts
-from pulseplan.batch.entries import Exported, Terms, digest, exported, launch_of
-from pulseplan.batch.plant import Setting, settings_table
+from pulseplan.batch.entries import ExportContext, Exported, digest, exported, launch_of
+from pulseplan.batch.plant import PlantChange, settings_table
 from pulseplan.batch.replacing import JOB_FOLDERS, check_replaceable, record_export
 from pulseplan.batch.source import write_source
 from pulseplan.data.outputs import Destination
@@ -38,8 +38,8 @@ def write_folder(
     runs: list[Run],
     scheduler: str,
     destination: Destination,
-    terms: Terms,
-    settings: Sequence[Setting] = (),
+    terms: ExportContext,
+    settings: Sequence[PlantChange] = (),
 ) -> None:
     """Write the export of these runs: plan.json, the job scripts, the timetables and a copy of the agent.
 

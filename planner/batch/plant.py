@@ -12,7 +12,7 @@ from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
 
 
-class Setting(NamedTuple):
+class PlantChange(NamedTuple):
     """One change of a node's fan level or of a site's supply temperature."""
 
     time_s: float
@@ -21,7 +21,7 @@ class Setting(NamedTuple):
     value: float  # a level or degrees Celsius
 
 
-def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> list[Setting]:
+def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> list[PlantChange]:
     """List a plan's changes in these sites, in order of time. The last for each target restores its default."""
     cluster, series = campaign.cluster, []
     if "fans" in replay.schedule.tables:
@@ -35,11 +35,11 @@ def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> l
     for kind, target, planned, default in series:
         values = np.append(planned, default)
         changes = np.flatnonzero(np.diff(values, prepend=default)).tolist()
-        settings += [Setting(slot * campaign.slot_s, kind, target, float(values[slot])) for slot in changes]
+        settings += [PlantChange(slot * campaign.slot_s, kind, target, float(values[slot])) for slot in changes]
     return sorted(settings)
 
 
-def settings_table(campaign: Campaign, settings: Sequence[Setting]) -> pd.DataFrame:
+def settings_table(campaign: Campaign, settings: Sequence[PlantChange]) -> pd.DataFrame:
     """Return the changes as the table plant.csv, with a timestamp for each."""
     table = pd.DataFrame(settings)
     table.insert(0, "time", instants(campaign, table["time_s"]))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pulseplan.batch.entries import Terms
+from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.folder import safe_names, write_folder
 from pulseplan.batch.plant import instants, settings_of
 from pulseplan.batch.replacing import check_replaceable
@@ -24,7 +24,7 @@ _TRANSFERS = "transfers.csv"
 
 
 def write_sites(
-    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, destination: Destination, terms: Terms
+    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, destination: Destination, terms: ExportContext
 ) -> list[Path]:
     """Write each site's folder and the timetable of transfers, either all of them or none.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .clocks import Clocks, filled, node_name
 from .gpus import own_gpus
 from .system import RefusedError, run, tell
-from .timetable import Order, Steer, Timetable, read_timetable
+from .timetable import Setpoint, Steer, Timetable, read_timetable
 
 POLL_S = 0.25  # between two updates of the node
 _RELOAD_S = 1.0  # between two readings of the timetable
@@ -20,7 +20,7 @@ _RETRY_S = 5.0  # after a failure to read the timetable or to set the clock
 _FIRST_CHECK_S, _CHECK_S = 10.0, 120.0
 
 
-class Setting(NamedTuple):
+class AgentOptions(NamedTuple):
     """The agent's command-line options."""
 
     timetable: Path
@@ -67,7 +67,7 @@ class TimetableWatcher:
 
 
 class _Actuator:
-    def __init__(self, setting: Setting, gpus: list[str], timetable: Timetable) -> None:
+    def __init__(self, setting: AgentOptions, gpus: list[str], timetable: Timetable) -> None:
         own = (setting.set_clock, setting.reset_clock)
         self._clocks = Clocks(gpus, *(own if any(own) else (timetable.set_clock, timetable.reset_clock)))
         self._set_fan, self._gpus = (timetable.controller or {}).get("set_fan"), f"GPUs {','.join(gpus)}"
@@ -76,7 +76,7 @@ class _Actuator:
         self._fan = -1  # the level to which the agent has raised the fan, or -1 if it has not
         self._planned_fan = 0
 
-    def apply(self, order: Order) -> None:
+    def apply(self, order: Setpoint) -> None:
         """Carry out an order, or from time to time check that its clock still holds.
 
         The fan is set first, since the clock may count on it.
@@ -120,7 +120,7 @@ class _Actuator:
 
 
 @contextmanager
-def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Order | None]]:
+def on_this_node(setting: AgentOptions, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Setpoint | None]]:
     """Control this node's clock and fan while the context lasts, and restore them afterwards.
 
     It yields a function that waits a moment, gets an order from `steer` and carries it out. The function returns the
@@ -128,9 +128,9 @@ def on_this_node(setting: Setting, gpus: list[str], steer: Steer) -> Iterator[Ca
     """
     watcher, retry_s = TimetableWatcher(setting.timetable), 0.0
     actuator = _Actuator(setting, gpus, watcher.timetable)
-    in_force: Order | None = None
+    in_force: Setpoint | None = None
 
-    def poll() -> Order | None:
+    def poll() -> Setpoint | None:
         nonlocal retry_s, in_force
         order = steer(watcher.wait())
         if order and time.monotonic() >= retry_s:

@@ -18,19 +18,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from .actuator import POLL_S, Setting, TimetableWatcher, log, on_this_node
+from .actuator import POLL_S, AgentOptions, TimetableWatcher, log, on_this_node
 from .clocks import node_name
 from .feedback import steering
 from .feedback.control_loop import ControlLoop
 from .steps import launcher
 from .system import RefusedError, read_json, tell, write_text
-from .timetable import CLOCK_LOG, Order, Steer, Timetable, following, read_timetable
+from .timetable import CLOCK_LOG, Setpoint, Steer, Timetable, following, read_timetable
 
 _FOLLOWER_TIMEOUT_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _STOP, _PRESENT, _READY = "stop", "present-", "ready-"
 _NOT_RUN = 127  # a shell's exit status for a command that it cannot find
-Poll = Callable[[], Optional[Order]]  # waits a moment, and gives the order in force
+Poll = Callable[[], Optional[Setpoint]]  # waits a moment, and gives the order in force
 
 
 class _Signals:
@@ -58,7 +58,7 @@ class _VariantFile:
         self.variables = {"PULSEPLAN_VARIANT_FILE": str(path)} if timetable.variants else {}
         self.update(timetable.order())
 
-    def update(self, order: Order) -> None:
+    def update(self, order: Setpoint) -> None:
         if self.variables and order.variant != self._written:
             self._written = order.variant
             try:
@@ -75,14 +75,14 @@ class _ClockLog:
         with suppress(OSError):
             path.write_text("", "utf-8")
 
-    def update(self, order: Order) -> None:
+    def update(self, order: Setpoint) -> None:
         if order.clock_mhz != self._clock_mhz:
             with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
                 file.write(f"{time.time():.3f},{order.clock_mhz:g}\n")
                 self._clock_mhz = order.clock_mhz
 
 
-def lead(setting: Setting, command: list[str]) -> int:
+def run_leader(setting: AgentOptions, command: list[str]) -> int:
     """Run the job's command under the agent, and return its exit status.
 
     The command starts once it is the job's turn and every node has its first clock.
@@ -117,7 +117,7 @@ def lead(setting: Setting, command: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _hand_over_if_older(setting: Setting, command: list[str]) -> None:
+def _hand_over_if_older(setting: AgentOptions, command: list[str]) -> None:
     """Replace this process by the export's own copy of the agent, if the timetable is in an older layout.
 
     Such a timetable has its controller configuration under the key `control`, which only that copy can read.
@@ -128,7 +128,7 @@ def _hand_over_if_older(setting: Setting, command: list[str]) -> None:
         os.execv(sys.executable, [sys.executable, str(own_agent), *arguments])
 
 
-def _control_nodes(stack: ExitStack, setting: Setting, timetable: Timetable, signals: _Signals) -> Poll:
+def _control_nodes(stack: ExitStack, setting: AgentOptions, timetable: Timetable, signals: _Signals) -> Poll:
     """Control the job's nodes until `stack` closes, and return the function that polls for orders."""
     path, controller = setting.timetable.absolute(), timetable.controller
     loop = ControlLoop(path, timetable, log) if controller else None
@@ -138,14 +138,14 @@ def _control_nodes(stack: ExitStack, setting: Setting, timetable: Timetable, sig
         return _poll_without_clocks(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
     if timetable.nodes == 1:
         gpus = setting.own_gpus(timetable)
-        steer = steering.on_board(loop, gpus, controller, log) if loop and controller else following()
+        steer = steering.single_node_steering(loop, gpus, controller, log) if loop and controller else following()
         return stack.enter_context(on_this_node(setting, gpus, steer))
     followers = stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
-    poll = _poll_without_clocks(path, steering.to_followers(loop, followers.meeting, log) if loop else following())
+    poll = _poll_without_clocks(path, steering.leader_steering(loop, followers.meeting, log) if loop else following())
     all_are_ready = False
 
-    def poll_all() -> Order | None:
+    def poll_all() -> Setpoint | None:
         nonlocal all_are_ready
         order = poll()
         if order and not all_are_ready:
@@ -162,12 +162,12 @@ def _poll_without_clocks(path: Path, steer: Steer) -> Poll:
     return lambda: steer(watcher.wait())
 
 
-def assist(setting: Setting, meeting: Path) -> int:
+def run_follower(setting: AgentOptions, meeting: Path) -> int:
     """Run as the follower on one node of a multi-node job, until the leader says stop. Returns the exit status."""
     signals, timetable = _Signals(), read_timetable(setting.timetable)
     try:
         gpus, controller = setting.own_gpus(timetable), timetable.controller
-        steer = steering.from_afar(meeting, gpus, controller, log) if controller else following()
+        steer = steering.follower_steering(meeting, gpus, controller, log) if controller else following()
         with on_this_node(setting, gpus, steer) as poll:
             order = poll()
             (meeting / f"{_PRESENT}{node_name()}").touch()
@@ -203,7 +203,7 @@ class _Followers(NamedTuple):
 
 
 @contextmanager
-def _on_all_nodes(setting: Setting, nodes: int, signals: _Signals) -> Iterator[_Followers]:
+def _on_all_nodes(setting: AgentOptions, nodes: int, signals: _Signals) -> Iterator[_Followers]:
     """Run a follower on each node while the context lasts.
 
     A file tells them to stop, since killing srun would leave their clocks unrestored.

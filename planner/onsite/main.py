@@ -31,8 +31,12 @@ def _run(options: argparse.Namespace, payload: list[str]) -> int:
     if options.action in ("agent", "follow"):
         from . import actuator, agent
 
-        setting = actuator.Setting(options.timetable, options.set_clock, options.reset_clock, options.gpus)
-        return agent.lead(setting, payload) if options.action == "agent" else agent.assist(setting, options.meeting)
+        setting = actuator.AgentOptions(options.timetable, options.set_clock, options.reset_clock, options.gpus)
+        return (
+            agent.run_leader(setting, payload)
+            if options.action == "agent"
+            else agent.run_follower(setting, options.meeting)
+        )
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that they undo what Ctrl-C undoes
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -30,7 +30,7 @@ class Queued(NamedTuple):
     is_waiting: bool
 
 
-class Order(NamedTuple):
+class StartCondition(NamedTuple):
     """When a job may start: not before a time, and after certain other jobs."""
 
     begin_s: float  # Unix time
@@ -84,7 +84,7 @@ class Slurm:
         """Have sbatch test the job. It is tested without a hold, which would let an impossible request pass."""
         self._run("sbatch", "--test-only", *self._arguments(job, folder, workdir, []))
 
-    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: Order) -> str:
+    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: StartCondition) -> str:
         """Submit the job on hold, and return its batch id."""
         when = [f"--begin=uts{math.ceil(order.begin_s)}"]
         if dependency := order.dependency(job.get("dependency", "")):
@@ -99,7 +99,7 @@ class Slurm:
         known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
         return _only(dependency, lambda batch_id: batch_id in known)
 
-    def rewire(self, batch_id: str, order: Order, ours: Collection[str]) -> None:
+    def rewire(self, batch_id: str, order: StartCondition, ours: Collection[str]) -> None:
         """Change a waiting job's start time and dependencies. Those on jobs that are not `ours` stay."""
         pending = self._run("squeue", "--all", "--noheader", f"--jobs={batch_id}", "--format=%E").strip()
         outside = _only(re.sub(r"_\*|\(\w+\)", "", pending), lambda other: other not in ours)
@@ -200,7 +200,7 @@ class Pbs:
     def still_known(self, dependency: str) -> str:
         return dependency
 
-    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: Order) -> str:
+    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: StartCondition) -> str:
         own = ["-h", "-N", job["name"], "-l", f"walltime={job['walltime_s']}"]
         if order.begin_s > time.time():
             own += ["-a", time.strftime("%Y%m%d%H%M.%S", time.gmtime(math.ceil(order.begin_s)))]
@@ -210,7 +210,7 @@ class Pbs:
         script = ["/bin/bash", str(folder / "jobs" / f"{job['name']}.sh"), str(folder), workdir]
         return run(["qsub", *log, *job["options"], *own, "--", *script], {**os.environ, "TZ": "UTC0"}).strip()
 
-    def rewire(self, batch_id: str, order: Order, ours: Collection[str]) -> None:
+    def rewire(self, batch_id: str, order: StartCondition, ours: Collection[str]) -> None:
         raise RefusedError("PBS jobs are submitted again, not rewired")
 
     def hold(self, ids: list[str]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .difference import Difference, Job
 from .plant import check_hook, start_hook
-from .queues import Order, Pbs, Slurm
+from .queues import Pbs, Slurm, StartCondition
 from .records import ID_MAP, PLAN, Entry, Record, locked
 from .system import RefusedError, read_json, tell
 from .timetable import write_timetable
@@ -190,7 +190,7 @@ class Submission:
         origin_s = self.plan["start"] + record.shift_s
         ours = {entry.batch_id for entry in record.jobs.values()}
         for job_id in difference.rewired:  # or a new order could meet the old one in a cycle
-            self.queue.rewire(entries[job_id].batch_id, Order(entries[job_id].begin_s, [], []), ours)
+            self.queue.rewire(entries[job_id].batch_id, StartCondition(entries[job_id].begin_s, [], []), ours)
         for job in self.plan["jobs"]:
             if (job_id := job["job"]) not in difference.fresh and job_id not in difference.rewired:
                 continue
@@ -224,7 +224,7 @@ class Submission:
             cancel = [key for key, each in queued.items() if each.name.endswith(self.plan["tag"]) and key not in known]
             ours = {*cancel, *(entry.batch_id for entry in earlier.values())}
             for entry in rewired:
-                self.queue.rewire(entry.batch_id, Order(entry.begin_s, [], []), ours)
+                self.queue.rewire(entry.batch_id, StartCondition(entry.begin_s, [], []), ours)
             for entry in rewired:
                 self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok), ours)
             release = record.undo["held"]
@@ -266,7 +266,7 @@ class Submission:
         self._told = text
 
 
-def _order(entries: dict[str, Entry], begin_s: float, after_any: list[str], after_ok: list[str]) -> Order:
-    return Order(
+def _order(entries: dict[str, Entry], begin_s: float, after_any: list[str], after_ok: list[str]) -> StartCondition:
+    return StartCondition(
         begin_s, *([entries[job].batch_id for job in jobs if job in entries] for jobs in (after_any, after_ok))
     )

@@ -15,7 +15,7 @@ SERIES = "series.json"  # in an export's folder: the prices, air and shared limi
 CLOCK_LOG = ".clocks"  # the suffix of the file, beside a timetable, of the clocks at which its job really ran
 
 
-class Order(NamedTuple):
+class Setpoint(NamedTuple):
     """What a job's nodes are to do now."""
 
     clock_mhz: float
@@ -44,17 +44,17 @@ class Timetable(NamedTuple):
         end_s, clock_mhz = next(current, (math.inf, self.overrun_mhz))
         return clock_mhz, end_s
 
-    def order(self) -> Order:
+    def order(self) -> Setpoint:
         """Return the clock and the variant that the plan asks for now."""
         variants = self.variants or [(0.0, "")]
         now_s = time.time()
         clock_mhz, _ = self.at(now_s)
         variant = next((name for end_s, name in variants if now_s < end_s), variants[-1][1])
-        return Order(clock_mhz, variant, {})
+        return Setpoint(clock_mhz, variant, {})
 
 
 # Gives the order for now, or None while the job waits for its turn.
-Steer = Callable[[Timetable], Optional[Order]]
+Steer = Callable[[Timetable], Optional[Setpoint]]
 
 
 def following() -> Steer:
@@ -63,10 +63,10 @@ def following() -> Steer:
     It holds each clock for at least `min_pulse_s`, so a job that joins its timetable late still keeps its first clock
     long enough.
     """
-    held: Order | None = None
+    held: Setpoint | None = None
     held_until_s = 0.0
 
-    def steer(timetable: Timetable) -> Order:
+    def steer(timetable: Timetable) -> Setpoint:
         nonlocal held, held_until_s
         order = timetable.order()
         if held is None or order.clock_mhz != held.clock_mhz:

@@ -12,7 +12,7 @@ from pulseplan.planners.task import Outcome, Task
 from pulseplan.solvers.builtin import SOLVERS
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
+from pulseplan.solvers.overruns import SEARCH_SHARE, pull_in_overruns
 
 
 def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
@@ -35,7 +35,7 @@ def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
         return planner(again).best.schedule
 
     if task.improves and not task.stop():
-        schedule = pulled_in(campaign, schedule, search_again)
+        schedule = pull_in_overruns(campaign, schedule, search_again)
     best = Evaluated.of(campaign, schedule)
     if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
         findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))

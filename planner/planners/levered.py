@@ -23,8 +23,8 @@ from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.levers.bounds.proving import Relaxed
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
 from pulseplan.solvers.levers.exact.driver import improve_exactly, is_worth_proving
-from pulseplan.solvers.levers.finishing import standing
-from pulseplan.solvers.levers.lowering import Lowered, default_settings, lower
+from pulseplan.solvers.levers.finishing import rank_key
+from pulseplan.solvers.levers.lowering import Lowered, lower, lowered_defaults
 from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.levers.search import SettingsSearch
@@ -79,7 +79,7 @@ def plan_levered(task: Task) -> Outcome:
         outcome = search(task, settings, [])
         outcome = replace(outcome, best=Evaluated.of(reserved, outcome.best.schedule))
     if outcome.best.slowed and top_clocks:
-        return replace(outcome, best=min(top_clocks, key=standing))
+        return replace(outcome, best=min(top_clocks, key=rank_key))
     if slowed := outcome.best.slowed:
         warn_of_slowed(campaign, slowed, "since no other valid plan was found; lengthen the horizon or the deadlines")
     return outcome
@@ -87,7 +87,7 @@ def plan_levered(task: Task) -> Outcome:
 
 def _settings(campaign: Campaign) -> list[tuple[Lowered, Instance]]:
     """Lower the campaign to each default setting of its levers, and compile each."""
-    return [(each, Instance(each.campaign)) for each in default_settings(campaign)]
+    return [(each, Instance(each.campaign)) for each in lowered_defaults(campaign)]
 
 
 def _search(
@@ -109,8 +109,8 @@ def _search(
         )
         for name in BASELINES
     }
-    default = min(defaults, key=lambda each: min(map(standing, each.baselines.fitting), default=(math.inf,)))
-    solver_stop = stop.stage(reserve_s=3 * default.baselines.checking_s)
+    default = min(defaults, key=lambda each: min(map(rank_key, each.baselines.fitting), default=(math.inf,)))
+    solver_stop = stop.stage(reserve_s=3 * default.baselines.replay_s)
     relaxed.prove(certificate, task.threads, solver_stop, progress)
     warm_start = _warm_start(campaign, start) if start else None
     context = SolveContext(default.backfiller, certificate, None, task.threads, task.options, warm_start)
@@ -168,7 +168,7 @@ def _solve(
     else:
         search = SettingsSearch(solver.solve, lowered_default, context, task.rng, progress)
         rivals.insert(0, search.run(stop.stage(_SHARE_BEFORE_EXACT) if is_exact else stop).plan)
-    best = min(rivals, key=standing)
+    best = min(rivals, key=rank_key)
     return improve_exactly(campaign, best, context, task.rng, stop, progress) if is_exact else best
 
 

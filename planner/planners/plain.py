@@ -6,7 +6,7 @@ from pulseplan import arguments
 from pulseplan.checkpointer import Checkpointer
 from pulseplan.planners.task import Outcome, Task, impossible, run_baselines, usable_part
 from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
+from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.builtin import BuiltIn
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.context import SolveContext
@@ -32,12 +32,12 @@ def plan_plain(task: Task) -> Outcome:
         return impossible(campaign, explanation)
     backfiller = Backfiller(instance, compile_here=task.compile(progress))
     progress(Progress("baselines"))
-    baselines, fallbacks, checking_s, top_clock = run_baselines(
+    baselines, fallbacks, replay_s, top_clock = run_baselines(
         task, backfiller, stop, lambda run: Evaluated.of(run.instance.campaign, run.schedule)
     )
-    prove_at_once(instance, certificate)
-    solver_stop = stop.stage(reserve_s=2 * checking_s + review_s)
-    dual_prices = prove_by_windows(instance, certificate, threads, solver_stop, progress)
+    quick_bound(instance, certificate)
+    solver_stop = stop.stage(reserve_s=2 * replay_s + review_s)
+    dual_prices = lagrangian_bound(instance, certificate, threads, solver_stop, progress)
     warm_start = usable_part(start) if start else None
     context = SolveContext(backfiller, certificate, dual_prices, threads, task.options, warm_start, checkpointer.state)
     solve = partial(task.solver.solve, context) if isinstance(task.solver, BuiltIn) else task.solver
@@ -49,7 +49,7 @@ def plan_plain(task: Task) -> Outcome:
         rivals = [rival for rival in candidates if rival and rival.replay.valid]
         best = min([best, *rivals], key=Evaluated.rank)
     checkpointer.finish(best)
-    findings = review(instance, best, certificate, stop, review_s, checking_s, threads, searched=task.improves)
+    findings = review(instance, best, certificate, stop, review_s, replay_s, threads, searched=task.improves)
     if not best.replay.valid:
         explanation = explain_failure(instance, best.replay, findings, stop, searched=task.improves)
     return Outcome(best, baselines, top_clock, explanation, findings)

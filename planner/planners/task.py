@@ -96,7 +96,7 @@ class Baselines(NamedTuple):
 
     figures: dict[str, Baseline]
     fitting: list[Evaluated]  # the replayed schedules that fit the horizon
-    checking_s: float  # how long it takes to replay one schedule
+    replay_s: float  # how long it takes to replay one schedule
     top_clock: Replay | None
 
 
@@ -111,7 +111,7 @@ def run_baselines(
     runs = [backfiller.top_clock(), backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))]
     began_s = time.monotonic()
     checks = {run: check(run) for run in dict.fromkeys(runs)}
-    checking_s = (time.monotonic() - began_s) / len(checks)
+    replay_s = (time.monotonic() - began_s) / len(checks)
     if by_replay and not runs[1].solution.score.unplaced:
         others = [run for run in backfiller.runs.values() if run not in checks and not run.solution.score.unplaced]
         checks |= {run: check(run) for run in takewhile(lambda _: not stop(), others)}
@@ -125,9 +125,7 @@ def run_baselines(
         else Baseline.of(task.campaign, checks[run].replay, run.clock_mhz)
         for name, run in zip(BASELINES, runs, strict=True)
     }
-    return Baselines(
-        figures, list(fitting.values()), checking_s, fitting[runs[0]].replay if runs[0] in fitting else None
-    )
+    return Baselines(figures, list(fitting.values()), replay_s, fitting[runs[0]].replay if runs[0] in fitting else None)
 
 
 def usable_part(start: Evaluated) -> Schedule:

@@ -17,7 +17,7 @@ from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, named_solvers, within_evaluations
-from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, carry_out, digest
+from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, digest, run_trial
 from pulseplan.solvers.interface import Progress, ProgressCallback
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime.threads import default_threads
@@ -141,10 +141,10 @@ def _rows(
 ) -> Iterator[tuple[int, Row]]:
     """Run the trials, here or on Dask, and yield each one's position and row as it ends."""
     if scheduler is not None and trials:
-        from pulseplan.research.spreading import spread
+        from pulseplan.research.dask_runs import spread
 
         yield from spread(campaigns, trials, scheduler, progress)
         return
     for index, trial in enumerate(trials):
         progress(Progress(f"{trial.label} on {trial.campaign}, seed {trial.settings['seed']}"))
-        yield index, carry_out(campaigns[trial.campaign], trial)
+        yield index, run_trial(campaigns[trial.campaign], trial)

@@ -11,7 +11,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
+from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.builtin import DECODED_LEVERS
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
@@ -94,7 +94,7 @@ class Decoder:
                 "left_out": scores["unplaced"].astype(np.int64),
                 "late_jobs": scores["late"].astype(np.int64),
                 "lateness_s": scores["lateness"] * slot_s,
-                "value": scores["value"] * (slot_s if problem.by_finish else 1),
+                "value": scores["value"] * (slot_s if problem.minimises_makespan else 1),
             }
         )
 
@@ -145,8 +145,8 @@ def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | 
     certificate, effort = Certificate(), (threads or default_threads(), Stop(time_limit), lambda _: None)
     if campaign.is_plain:
         instance = Instance(campaign)
-        prove_at_once(instance, certificate)
-        prove_by_windows(instance, certificate, *effort)
+        quick_bound(instance, certificate)
+        lagrangian_bound(instance, certificate, *effort)
     else:
         Relaxed(campaign).prove(certificate, *effort)
     return None if certificate.lower_bound == -math.inf else certificate.lower_bound

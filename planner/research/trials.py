@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pulseplan.arguments import read_policy
 from pulseplan.data.examples.generated import generate
 from pulseplan.models.campaign import Campaign
 from pulseplan.planning import plan
@@ -48,10 +49,13 @@ class Trial:
     def key(self, campaign_digest: str) -> str:
         """Return the name under which the run is saved. It changes with the campaign, the solver and the settings."""
         solver = self.solver if isinstance(self.solver, str) else _source_of(self.solver)
-        return digest([self.campaign, campaign_digest, self.label, solver, sorted(self.settings.items())])
+        identity: list[object] = [self.campaign, campaign_digest, self.label, solver, sorted(self.settings.items())]
+        if weights := self.settings.get("weights"):  # a policy may be trained again into the same file
+            identity.append(read_policy(weights).weights)
+        return digest(identity)
 
 
-def carry_out(campaign: Campaign, trial: Trial) -> Row:
+def run_trial(campaign: Campaign, trial: Trial) -> Row:
     """Run a trial, and return its row. If the solver fails, the row holds the error."""
     _warm_up()
     history: list[Moment] = []

@@ -8,7 +8,7 @@ from pulseplan.data.outputs import Destination
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.schedule import Schedule
-from pulseplan.outputs import page_of
+from pulseplan.outputs import render_page
 from pulseplan.planning import plan
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def report(
     def given(*_: object) -> Schedule:
         return schedule
 
-    page = page_of(plan(campaign, given, time_limit=time_limit), simulation.summary() if simulation else None)
+    page = render_page(plan(campaign, given, time_limit=time_limit), simulation.summary() if simulation else None)
     return destination.write({name: page})[0]
 
 

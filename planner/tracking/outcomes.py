@@ -24,7 +24,7 @@ from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.slurm.times import refuse_incomplete_times
 from pulseplan.data.traces.values.clock import Clock
 from pulseplan.data.traces.values.columns import UNKNOWN, Column, durations_s, figures
-from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
+from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.schedule import Schedule
@@ -130,7 +130,7 @@ def _table(source: TableSource) -> Table:
         return table_from_frame(source, "status", labels=("job", "id", "nodes"))
     if Path(source).suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(source)
-    text = read_printout(source)
+    text = read_lenient_text(source)
     header = find_header(text.split("\n", 50)[:50])
     if header and header.delimiter not in (",", ";", "\t") and {"jobid", "jobname"} & set(map(str.lower, header.names)):
         return sacct_table(text, Source(Path(source)))

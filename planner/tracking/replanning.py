@@ -14,7 +14,7 @@ import pandas as pd
 
 from pulseplan import arguments
 from pulseplan.batch.control import AgentConfigs, stored_control
-from pulseplan.batch.entries import Terms
+from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.folder import write_folder
 from pulseplan.batch.replacing import check_replaceable
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
@@ -85,7 +85,7 @@ class Replan:
             runs = runs_of(result.campaign, result.replay)
             control = stored_control(result.campaign, self._submitted.folder, plan)
             configs = AgentConfigs(result.campaign, result.replay, runs, control)
-            terms = Terms(configs, plan["command"], self._submitted.folder, self._retried)
+            terms = ExportContext(configs, plan["command"], self._submitted.folder, self._retried)
             runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
             batch = replace(destination, folder=out / BATCH)
             write_folder(result.campaign, result.schedule, runs, plan["scheduler"], batch, terms)

@@ -17,7 +17,7 @@ from pulseplan.models.limits import MAX_SLOTS
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.planning import plan
 from pulseplan.result import Result
-from pulseplan.solvers.heuristics.staying import stay_near
+from pulseplan.solvers.heuristics.replanning import stay_near
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.runtime.threads import default_threads

@@ -53,7 +53,7 @@ def risks_of(campaign: Campaign, replay: Replay, simulation: Mapping[str, Any] |
     return len(risks), risks
 
 
-def lookup_of(replay: Replay) -> list[list[Any]]:
+def job_lookup_data(replay: Replay) -> list[list[Any]]:
     """Return the data for the page's job look-up, for as many jobs as fit its size limit.
 
     Each job is `[id, finish_s, deadline_s, host lists, pulses]`. Each pulse is `[index of its host list, start_s,

@@ -17,7 +17,7 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording
-from pulseplan.reports.page.jobs import USUAL_ERROR_K, USUAL_OVERRUN, lookup_of, risks_of
+from pulseplan.reports.page.jobs import USUAL_ERROR_K, USUAL_OVERRUN, job_lookup_data, risks_of
 from pulseplan.reports.savings import describe_left_out, describe_waits
 from pulseplan.reports.schedules.energy import plot_energy
 from pulseplan.reports.schedules.gantt import plot_gantt
@@ -77,7 +77,7 @@ def render_report(
         usual=(USUAL_OVERRUN, USUAL_ERROR_K),
         due_jobs=int(replay.jobs["deadline_s"].notna().sum()),
         assumptions=wording.describe_assumptions(campaign),
-        lookup={"startMs": 1000 * campaign.start.timestamp(), "jobs": lookup_of(replay)},
+        lookup={"startMs": 1000 * campaign.start.timestamp(), "jobs": job_lookup_data(replay)},
         unit=VALUE_UNITS[campaign.objective],
         comparisons=[(name, baseline, saving(replay, baseline)) for name, baseline in baselines.items()],
         left_out=describe_left_out(campaign, replay, baselines),

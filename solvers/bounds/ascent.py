@@ -48,7 +48,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     cost table. Capacity prices change at every step. Power and host prices change less often, since the table must then
     be filled again. Returns None if there was no time to fill it once.
     """
-    problem, pools, dual_prices = relaxation.problem, relaxation.pools, relaxation.free_of_charge()
+    problem, pools, dual_prices = relaxation.problem, relaxation.pools, relaxation.initial_prices()
     began_s = time.monotonic()
     if not relaxation.retabulate(dual_prices, _ROUGH_PACES, stop):
         return None

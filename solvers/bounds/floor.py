@@ -3,7 +3,7 @@
 import numpy as np
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.bounds.pools import Pools, forgiven_slots
+from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
 from pulseplan.solvers.compiled.instance import Instance
 
 
@@ -19,7 +19,7 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
         points = problem.points[np.minimum(modes["first_point"] + offset, last)]
         rates = (base_w + modes["gpus"] * points["gpu_w"]) / points["speed"]
         least, most = np.minimum(least, rates[0]), np.maximum(most, rates[1])
-    forgiven = forgiven_slots(instance) * modes["top_speed"]
+    forgiven = tolerance_slots(instance) * modes["top_speed"]
     least, most = least * modes["work"] - np.abs(least) * forgiven, most * modes["work"] + np.abs(most) * forgiven
     return np.array([least * modes["width"], most * modes["width"]])
 

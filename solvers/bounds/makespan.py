@@ -8,7 +8,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import provable_end_points, top_speeds
 from pulseplan.solvers.bounds.floor import energy_range
-from pulseplan.solvers.bounds.pools import Pools, forgiven_slots
+from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import Problem
 
@@ -23,7 +23,7 @@ class _Paths(NamedTuple):
 
 def makespan_bound_s(instance: Instance, pools: Pools) -> float:
     """Return the highest of the critical-path, load and energy bounds on the makespan, in seconds."""
-    problem, slack = instance.problem, forgiven_slots(instance)
+    problem, slack = instance.problem, tolerance_slots(instance)
     modes, firsts = problem.modes, problem.segments["first_mode"]
     lengths = _least_lengths(instance, slack)
     held = np.ceil(lengths).clip(1)

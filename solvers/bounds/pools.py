@@ -25,7 +25,7 @@ class Pools(NamedTuple):
         return self.sizes * self.seats
 
 
-def forgiven_slots(instance: Instance) -> float:
+def tolerance_slots(instance: Instance) -> float:
     """Return a margin, in slots, that keeps bounds valid.
 
     It exceeds both the running time that replay's tolerance forgives a job, and the rounding error of sums over slots.

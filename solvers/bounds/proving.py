@@ -15,20 +15,20 @@ _STEPS = 400  # subgradient steps, at most
 _STEPS_PER_ITERATION = 20  # under a budget of iterations
 
 
-def prove_at_once(instance: Instance, certificate: Certificate) -> None:
+def quick_bound(instance: Instance, certificate: Certificate) -> None:
     """Raise the certificate to the quick bound for the objective, which needs no search and no compiled code."""
-    bound = makespan_bound_s if instance.problem.by_finish else value_floor
+    bound = makespan_bound_s if instance.problem.minimises_makespan else value_floor
     certificate.raise_to(bound(instance, pools_of(instance.problem)))
 
 
-def prove_by_windows(
+def lagrangian_bound(
     instance: Instance, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
 ) -> DualPrices | None:
     """Raise the certificate to the Lagrangian bound over time windows, and store the shadow prices in it.
 
     Returns the dual prices that prove the bound. Returns None if the objective is the makespan, or if time ran out.
     """
-    if instance.problem.by_finish or stop():
+    if instance.problem.minimises_makespan or stop():
         return None
     stop = stop.stage(_PROVING_SHARE)
     progress(Progress("lower bound"))

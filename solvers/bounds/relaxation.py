@@ -19,7 +19,7 @@ from pulseplan.solvers.bounds.table import MOST_ENTRIES, fill, new_table
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.windows.layout import PICK, Prices, Table
 from pulseplan.solvers.windows.pricing import ONWARD, Choices, Usage, choose, measure
 
@@ -71,7 +71,7 @@ class Relaxation:
         parts = _split_forest(table.ranges, _PARTS if len(table.costs) > 2 * _THREAD_ENTRIES else 1)
         self._tasks = [partial(self._choose, part, np.zeros((2, scan_length))) for part in parts]
 
-    def free_of_charge(self) -> DualPrices:
+    def initial_prices(self) -> DualPrices:
         """Return the starting dual prices: nothing for capacity or power, and jobs bear their whole share of a host."""
         shape = (len(self.problem.pools), self.problem.slots)
         return DualPrices(np.zeros(shape), np.zeros(self.problem.tariff.shape), np.ones(shape))
@@ -95,7 +95,7 @@ class Relaxation:
         """
         np.cumsum(capacity_price, axis=1, out=self._choices.capacity_price_before[:, 1:])
         if self.threads > 1:
-            outcomes = run_together(self._tasks, self.threads, lambda: False)
+            outcomes = run_on_threads(self._tasks, self.threads, lambda: False)
         else:
             outcomes = [task(np.zeros(0)) for task in self._tasks]
         costs, without_window = zip(*filter(None, outcomes), strict=True)

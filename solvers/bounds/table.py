@@ -11,11 +11,11 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, relief_w
-from pulseplan.solvers.bounds.pools import Pools, forgiven_slots
+from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.windows.costs import REACH, Sums, tabulate
 from pulseplan.solvers.windows.layout import CURVE, OFFER, RANGE, Prices, Table
 
@@ -36,10 +36,10 @@ def entries_within(stop: Stop) -> int:
 def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries: int = MOST_ENTRIES) -> Table:
     """Allocate the table, with its windows grouped as needed to fit in `most_entries`. `fill` computes the costs."""
     problem = instance.problem
-    slack = forgiven_slots(instance)
+    slack = tolerance_slots(instance)
     ranges, offers = _windows(problem, slack, most_entries)
     offers["units"] = pools.units
-    offers["rented"] = pools.units * ((offers["least"] > 0) | (ranges["stride"][offers["segment"]] == 1))
+    offers["priced_units"] = pools.units * ((offers["least"] > 0) | (ranges["stride"][offers["segment"]] == 1))
     spare_w = instance.machines.spare_w + relief_w(instance).sum() + 2 * TOLERANCE
     curves, offers["curve"] = _curves(problem, pools, spare_w, ceilings)
     spans = ranges[offers["segment"]]
@@ -76,7 +76,7 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
         partial(tabulate, problem, table, prices, _new_sums(rows, paces), part)
         for part in np.split(modes, np.searchsorted(entries, entries[-1] * np.arange(1, threads) / threads))
     ]
-    return all(run_together(tasks, threads, stop))
+    return all(run_on_threads(tasks, threads, stop))
 
 
 def _new_sums(rows: int, paces: int) -> Sums:

@@ -16,7 +16,7 @@ from pulseplan.solvers.compiled.layout import Array, Placements, Problem, Resour
 from pulseplan.solvers.compiled.machines import compile_machines
 from pulseplan.solvers.compiled.work import compile_work
 from pulseplan.solvers.kernels.bits import bit_of
-from pulseplan.solvers.kernels.heat import settle_node
+from pulseplan.solvers.kernels.heat import update_sink
 
 _DAY_S = 86_400
 _LOOKAHEAD_SLOTS = (256, 2048)  # the lookahead is two days, clipped to this range of slots
@@ -106,7 +106,7 @@ class Instance:
             memory_slots=machines.memory_slots,
             lookahead_slots=min(int(np.clip(2 * _DAY_S / campaign.slot_s, *_LOOKAHEAD_SLOTS)), campaign.slots),
             epsilon=epsilon,
-            by_finish=campaign.objective == "makespan",
+            minimises_makespan=campaign.objective == "makespan",
             can_sprint=bool(machines.nodes["decay"].max() > 0.01),
             has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),
             spreads=any(site.supply_range and site.recirculation_k_per_w.any() for site in campaign.cluster.sites),
@@ -127,7 +127,7 @@ class Instance:
         for node in np.flatnonzero(heat_k).tolist():
             profile.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
-            settle_node(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
+            update_sink(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
         for node, first, end in self.down_spans:
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)

@@ -148,7 +148,7 @@ class Problem(NamedTuple):
     memory_slots: int  # slots after which a change of power no longer shows in any heat sink
     lookahead_slots: int  # how many starts one search for a window compares
     epsilon: float  # the tolerance on times, in slots
-    by_finish: bool  # whether the objective is the makespan
+    minimises_makespan: bool  # whether the objective is the makespan
     can_sprint: bool  # whether slots are short enough for a cool sink to allow more than the steady state does
     has_choices: bool  # whether modes differ in more than their pool, so that the cheapest may crowd out others
     spreads: bool  # whether to choose the nodes that let the supply be warmest
@@ -235,7 +235,7 @@ INSERTION_PARAMS = record(
     effort="i8",  # branches that the exact search for pulses may try
     mode="i8",  # NONE, or the only one to look for a window in
     rack="i8",  # NONE, or the one whose nodes come first
-    greed="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
+    node_criterion="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
     rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
     best_fit="?",  # prefer nodes that are busy just before or after
     stretch="?",  # the pulses may outlast the window that the pace gave
@@ -244,7 +244,7 @@ INSERTION_PARAMS = record(
 # A candidate window with its estimated cost. `anchor` is the shared node that it was found on, or NONE.
 WINDOW = record(cost="f8", pace="f8", mode="i8", start="i8", end="i8", anchor="i8")
 # One slot of the scan for a window; see placing.lanes.
-LANE_SLOT = record(
+SCAN_SLOT = record(
     work="f8",  # sums over the slots before this one
     cost="f8",
     host_on="f8",
@@ -278,7 +278,7 @@ class Scratch(NamedTuple):
 
     params: Array  # [1] INSERTION_PARAMS: how to place the next segment
     window: Array  # [1] WINDOW: the best found so far
-    lane: Array  # [slot from the first start] LANE_SLOT
+    scan: Array  # [slot from the first start] SCAN_SLOT
     masks: Array  # [row, word]: bit sets of one pool's nodes
     steps: Array  # STEP: runs of the mode's `pulse_slots`
     footprint: Array  # [GPU_K_PER_W and so on, rack within the site]

@@ -38,13 +38,13 @@ def no_reference() -> ReferenceSchedule:
 def new_scratch(problem: Problem) -> Scratch:
     """Return working memory for one thread, large enough to place any segment of the problem."""
     longest = int(problem.segments["most_slots"].max())
-    lane_slots = problem.lookahead_slots + longest + 3
+    scan_length = problem.lookahead_slots + longest + 3
     words = int((problem.pools["end_word"] - problem.pools["first_word"]).max())
     return Scratch(
         params=np.zeros(1, layout.INSERTION_PARAMS),
         window=np.zeros(1, layout.WINDOW),
-        lane=np.zeros(lane_slots, layout.LANE_SLOT),
-        masks=np.zeros((layout.FIRST_SUFFIX + lane_slots, words), np.uint64),
+        scan=np.zeros(scan_length, layout.SCAN_SLOT),
+        masks=np.zeros((layout.FIRST_SUFFIX + scan_length, words), np.uint64),
         steps=np.zeros(longest + 2, layout.STEP),
         footprint=np.zeros((3, problem.warming_k_per_w.shape[1])),
         heap=np.zeros(longest + 2, layout.HEAP_ENTRY),

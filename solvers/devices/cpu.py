@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.compiled.population import Population, Workspace
 from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_on_threads
 from pulseplan.solvers.search.decoder import decode
 
 
@@ -54,7 +54,7 @@ class Cpu:
                 decode(newcomer, count, self.problem, self.blank, workspace, population, halt)
                 decoded[newcomer] = True
 
-        run_together([partial(work, workspace) for workspace in self.workspaces[:count]], self.width, give_up)
+        run_on_threads([partial(work, workspace) for workspace in self.workspaces[:count]], self.width, give_up)
         population.scores["unplaced"][population.ranked[population.survivors :][~decoded]] = np.inf
 
     def evaluate(self, genomes: Array, give_up: Callable[[], bool] = lambda: False) -> Population:

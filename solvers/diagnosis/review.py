@@ -31,14 +31,14 @@ def review(
     certificate: Certificate,
     stop: Stop,
     time_s: float,
-    checking_s: float,
+    replay_s: float,
     threads: int,
     *,
     searched: bool,
 ) -> Findings:
     """Explain a plan's late jobs and, if a search made it, estimate what more resources would be worth.
 
-    With a time limit this takes about `time_s` at most. `checking_s` is how long a replay takes.
+    With a time limit this takes about `time_s` at most. `replay_s` is how long a replay takes.
     """
     remaining_s = stop.remaining_s
     if math.isfinite(remaining_s):
@@ -50,5 +50,5 @@ def review(
     if certificate.rules_out_on_time and replay.late_jobs:
         findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
     if wants_worth and not stop.interrupted:
-        findings = replace(findings, worth=estimate_worth(instance, plan, certificate, threads, stop, checking_s))
+        findings = replace(findings, worth=estimate_worth(instance, plan, certificate, threads, stop, replay_s))
     return findings

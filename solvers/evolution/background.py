@@ -12,7 +12,7 @@ from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.devices.finding import may_use_gpu
-from pulseplan.solvers.evolution.config import PopulationConfig, evolve, excuse_gpu
+from pulseplan.solvers.evolution.config import PopulationConfig, evolve, handle_gpu_failure
 from pulseplan.solvers.evolution.genetic import initial_population
 from pulseplan.solvers.evolution.search import MOST_SAVED, State
 from pulseplan.solvers.interface import Progress, Stop
@@ -58,4 +58,4 @@ def with_background_ga(context: SolveContext, rng: np.random.Generator, stop: St
             ga_stop.interrupt()
     error = running.exception()
     if isinstance(error, Exception):
-        excuse_gpu(context.options.device, error)
+        handle_gpu_failure(context.options.device, error)

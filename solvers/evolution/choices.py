@@ -111,7 +111,7 @@ class _OptionTable:
         self.genes[..., population.PACE] = _PACES
         first, segments = self.segments["first_mode"], self.segments
         lengths, pool = self.lengths[first], self.modes["pool"]
-        if self.problem.by_finish:
+        if self.problem.minimises_makespan:
             return _Terms(np.ones(lengths.shape), np.ones(lengths.shape))  # the decoder runs flat out
         window = (pool, segments["earliest"], np.maximum(segments["due"] - segments["earliest"], 1))
         costs = lengths * self.power_w[first] * _mean(np.abs(self.tariff), *window)[:, None]
@@ -129,7 +129,7 @@ class _OptionTable:
         patience = np.maximum(self.slack / self.problem.lookahead_slots, 1) / _EXPLICIT_OPTIONS
         self.genes[:, :_EXPLICIT_OPTIONS, population.PATIENCE] = patience.clip(max=1)[:, None]
         self.genes[:, _EXPLICIT_OPTIONS, population.PATIENCE] = 1
-        if self.problem.by_finish:
+        if self.problem.minimises_makespan:
             soonest = np.tile(np.append(np.zeros(_EXPLICIT_OPTIONS), 1), (len(self.segments), 1))
             return _Terms(soonest, np.ones(soonest.shape))
         first = self.segments["first_mode"]
@@ -162,7 +162,7 @@ class _OptionTable:
         pools, length = problem.pools[pool], self.lengths[mode, option]
         node = pools["first_node"] + (along % 1 * (pools["end_node"] - pools["first_node"])).astype(int)
         costs = length * self.power_w[mode, option] * np.abs(self.tariff).mean(axis=1)[pool]
-        costs = length if problem.by_finish else costs
+        costs = length if problem.minimises_makespan else costs
         greedy, knowledge = _priced(
             costs, length * self.units[mode] * self.capacity_price.mean(axis=1)[pool], costs.min(axis=1)
         )

@@ -71,7 +71,7 @@ class PopulationConfig:
                     search.begin(stop)
             except Exception as error:
                 search = None
-                excuse_gpu(self.options.device, error)
+                handle_gpu_failure(self.options.device, error)
         if search is None and self.options.device != "gpu":
             search = self.on_cpu(instance, state, threads, stop)
             search.begin(stop)
@@ -85,7 +85,7 @@ def check_fits(instance: Instance, size: int) -> None:
         raise InputError(f"a population of {size:,} needs more than {_MOST_BYTES / 1e9:g} GB; give at most {most:,}")
 
 
-def excuse_gpu(device: str, error: Exception) -> None:
+def handle_gpu_failure(device: str, error: Exception) -> None:
     """Handle a GPU's failure: raise the error if the user asked for the GPU, and otherwise only warn."""
     if device == "gpu":
         raise error

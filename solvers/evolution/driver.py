@@ -19,7 +19,7 @@ from pulseplan.solvers.interface import ProgressCallback, Stop
 Variant = Literal["ga", "ga-serial", "aco"]
 
 
-def evolved(
+def run_population_search(
     variant: Variant,
     context: SolveContext,
     rng: np.random.Generator,

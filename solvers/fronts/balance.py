@@ -53,7 +53,7 @@ class Balancer:
             first, second = (tariff / (np.abs(tariff).mean() or 1) for tariff in self.tariffs.values())
             return problem._replace(tariff=(1 - balance) * first + balance * second)
         if balance == 0:
-            return problem._replace(by_finish=True)
+            return problem._replace(minimises_makespan=True)
         return self._ending_by(self._soonest * (self._latest / self._soonest) ** balance)
 
     def instance_at(self, balance: float, end: float | None) -> Instance:

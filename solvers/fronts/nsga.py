@@ -18,7 +18,7 @@ from pulseplan.solvers.fronts.archive import Point, best_of
 from pulseplan.solvers.fronts.balance import Balancer
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.options import Options
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.decoder import decode
 
 _POPULATION = 64  # DEAP's tournament needs a multiple of four
@@ -107,6 +107,6 @@ class Nsga:
                 each.fitness.faults = faults = (one.scores[0].unplaced, one.scores[0].late)
                 points[index] = Point(faults, values, each.balance, memory.copy_placements(workspace.placed))
 
-        run_together([partial(work, workspace) for workspace in self.cpu.workspaces], self.cpu.width, stop)
+        run_on_threads([partial(work, workspace) for workspace in self.cpu.workspaces], self.cpu.width, stop)
         self.archive = best_of(self.archive + [points[index] for index in sorted(points)], _MOST_KEPT)
         return [individuals[index] for index in sorted(points)]

@@ -14,7 +14,7 @@ from pulseplan.solvers.fronts.balance import Balancer
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.heuristics.local_search import lane_count, typical_change
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 
 _HOT, _COLD = 0.03, 0.002  # the first and last temperature, as shares of a typical change in value
 _MOST_ROUNDS = 100
@@ -44,7 +44,7 @@ def polished(
         for (first, end), own_rng in zip(pairwise(cuts), rng.spawn(sweeps), strict=True)
     ]
     improved: list[Point] = []
-    for found in run_together(tasks, threads, stop):
+    for found in run_on_threads(tasks, threads, stop):
         if found:
             improved += found
     return improved

@@ -35,7 +35,9 @@ class Island:
         is_placed = assignments["mode"] != NONE
         lateness = (assignments["finish"] - self.problem.segments["deadline"])[is_placed]
         lateness = lateness[lateness > self.problem.epsilon]
-        value = assignments["finish"][is_placed].max(initial=0) if self.problem.by_finish else self.placed_value
+        value = (
+            assignments["finish"][is_placed].max(initial=0) if self.problem.minimises_makespan else self.placed_value
+        )
         return Score(
             len(assignments) - int(is_placed.sum()), len(lateness), round(float(lateness.sum()), 9), float(value)
         )
@@ -69,7 +71,7 @@ class Island:
                 penalty_increment=penalty_increment,
                 weights=self._weights,
                 reference=self._reference,
-                may_stray=True,
+                may_move=True,
                 stream=rng.integers(2**64, size=1, dtype=np.uint64),
                 move=np.zeros(1, MOVE),
                 removed=np.zeros(MOST_REMOVED, np.int64),

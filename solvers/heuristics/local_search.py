@@ -18,7 +18,7 @@ from pulseplan.solvers.compiled.layout import NONE, Placements, Problem
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.heuristics.reporting import report_solution, value_of
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_on_threads
 from pulseplan.solvers.search.region import Region
 
 _HOT, _MILD, _COLD = 0.06, 0.003, 0.0007  # temperatures, as shares of the mean segment's value
@@ -141,7 +141,7 @@ class Annealer:
         In a `race` the first to end stops all.
         """
         tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
-        outcomes = [outcome or (0, 0.0) for outcome in run_together(tasks, self.threads, give_up, race=race)]
+        outcomes = [outcome or (0, 0.0) for outcome in run_on_threads(tasks, self.threads, give_up, race=race)]
         for (island, _, _), (_, change) in zip(batches, outcomes, strict=True):
             island.placed_value += change
         return sum(moves for moves, _ in outcomes)
@@ -155,13 +155,13 @@ def anneal(
     stop: Stop,
     progress: ProgressCallback,
     certificate: Certificate | None = None,
-    first_heat: float | None = None,
+    first_temperature: float | None = None,
 ) -> Solution:
     """Improve the best of `starts` by simulated annealing, and return the best solution found.
 
     It ends at `stop`, when the certificate's gap is met, or after several cycles in a row without a gain. Cycles
-    alternate between a first temperature that suits the gap to the bound and a high one. `first_heat` replaces the
-    former; it is a share of `typical_change`.
+    alternate between a first temperature that suits the gap to the bound and a high one. `first_temperature` replaces
+    the former; it is a share of `typical_change`.
     """
     annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
     search_stop = stop.stage(1 - _TIDYING_SHARE)
@@ -172,8 +172,8 @@ def anneal(
         before = annealer.best.score
         if cycles % 2:
             hot = _HOT
-        elif first_heat:
-            hot = first_heat
+        elif first_temperature:
+            hot = first_temperature
         else:
             hot = _first_temperature(instance.problem, before, certificate.lower_bound)
         annealer.cool(hot, search_stop, progress, suffices)
@@ -216,7 +216,7 @@ def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> fl
     """Return a first temperature that is lower the closer the schedule is to the bound, so that a good one keeps its
     shape.
     """
-    if problem.by_finish:
+    if problem.minimises_makespan:
         return _HOT
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
     per_excess = _TEMPERATURE_PER_SHARED_EXCESS if mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
@@ -242,7 +242,7 @@ def region_count(problem: Problem, lanes: int) -> int:
     """Return how many regions to cut the horizon into: up to `lanes`, while each is long against most segments'
     windows.
     """
-    if problem.by_finish or len(problem.claims):
+    if problem.minimises_makespan or len(problem.claims):
         return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
     segments = problem.segments
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
@@ -253,7 +253,7 @@ def region_count(problem: Problem, lanes: int) -> int:
 def typical_change(problem: Problem) -> float:
     """Return the scale of the temperatures: the value of the mean segment or, for the makespan, its length in slots."""
     modes = problem.modes[problem.segments["first_mode"]]
-    if problem.by_finish:
+    if problem.minimises_makespan:
         return float(problem.segments["least_length"].mean())
     pools = problem.pools[modes["pool"]]
     node_w = (

@@ -18,7 +18,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Placements
 from pulseplan.solvers.heuristics.episode import Stretch, WindowModel, run_episode
 from pulseplan.solvers.heuristics.local_search import lane_count
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.windows.layout import PICK
 from pulseplan.solvers.windows.node_assignment import assign_nodes
 
@@ -109,7 +109,7 @@ class Packer:
         picked = np.flatnonzero(picks["mode"] != NONE)
         orders = [picked[np.argsort(key[picked], kind="stable")] for key in (picks["start"], -self.model.sizes)]
         work = (self.instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
-        run_together([partial(assign_nodes, problem, *work, self.model.table, picks, *orders)], 1, stop)
+        run_on_threads([partial(assign_nodes, problem, *work, self.model.table, picks, *orders)], 1, stop)
         if not stop():
             for number in picked[placed.assignments["mode"][picked] == NONE]:
                 self._penalise_window(number)
@@ -121,7 +121,7 @@ class Packer:
             partial(run_episode, self.model, self.picks, *episode, rng)
             for episode, rng in zip(episodes, self.rng.spawn(len(episodes)), strict=True)
         ]
-        for (stretch, _, _), picks in zip(episodes, run_together(tasks, self.threads, stop), strict=True):
+        for (stretch, _, _), picks in zip(episodes, run_on_threads(tasks, self.threads, stop), strict=True):
             if picks is not None and tally(picks) < tally(self.picks[stretch.members]):
                 self.picks[stretch.members] = picks
 

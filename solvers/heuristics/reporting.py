@@ -21,7 +21,7 @@ class Report(Progress):
 
 def value_of(instance: Instance, score: Score) -> float:
     """Return a score's value in the objective's unit, which for a makespan is seconds and not slots."""
-    return score.value * (instance.campaign.slot_s if instance.problem.by_finish else 1.0)
+    return score.value * (instance.campaign.slot_s if instance.problem.minimises_makespan else 1.0)
 
 
 def report_solution(

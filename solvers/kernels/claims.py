@@ -27,7 +27,7 @@ def _is_short(spare: Array, claim: Record, slot: int) -> bool:
 
 
 @kernel
-def find_sending(claims: Array, spare: Array, mode: Record, sent: int, step: int) -> int:
+def find_transfer_end(claims: Array, spare: Array, mode: Record, sent: int, step: int) -> int:
     """Return the first boundary at which all of a mode's transfers can end, or NONE.
 
     The search starts at `sent`, and goes forward if `step` is 1 or backward if it is -1.
@@ -64,7 +64,7 @@ def allowed_until(claims: Array, spare: Array, mode: Record, assignment: Record,
     It sets `assignment.sent` to the last boundary up to `sent_by` at which the transfers can end. If there is none, or
     the segment starts after its fixed start, the result is its start.
     """
-    assignment.sent = find_sending(claims, spare, mode, sent_by, -1)
+    assignment.sent = find_transfer_end(claims, spare, mode, sent_by, -1)
     if assignment.sent == NONE or assignment.start > mode.last_start:
         return float(assignment.start)
     until, slot = min(until, assignment.start + mode.longest), assignment.start

@@ -55,7 +55,7 @@ def last_boundary(problem: Problem, end: int) -> int:
 
 
 @kernel
-def settle_node(
+def update_sink(
     cells: Array, air: Array, nodes: Array, racks: Array, members: Array, node: int, start: int, last: int
 ) -> None:
     """Recompute a node's heat sink and its rack's ceiling from boundary `start` to `last`, after its heat changed."""
@@ -75,7 +75,7 @@ def settle_node(
 
 
 @kernel
-def settle_air(air: Array, rack_rows: Array, pool: Record, start: int, last: int) -> None:
+def update_lagged_air(air: Array, rack_rows: Array, pool: Record, start: int, last: int) -> None:
     """Recompute the lagged air in the pool's site from boundary `start` to `last`, after its inlets changed.
 
     With several time constants in a rack the result is an upper bound.

@@ -24,7 +24,7 @@ from pulseplan.solvers.compiled.layout import (
 )
 from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row
 from pulseplan.solvers.kernels.claims import update_claims
-from pulseplan.solvers.kernels.heat import last_boundary, measure_footprint, settle_air, settle_node
+from pulseplan.solvers.kernels.heat import last_boundary, measure_footprint, update_lagged_air, update_sink
 
 INSERT, REMOVE = 1, -1
 
@@ -51,7 +51,7 @@ def update_profile(
         host_w += max(problem.nodes[node].host_extra_w, 0.0)
         if mode.shares:
             value += _update_shared_node(problem, profile, placed, number, node, sign)
-        settle_node(
+        update_sink(
             profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, assignment.start, last
         )
     gpus = mode.width * mode.gpus
@@ -68,7 +68,7 @@ def update_profile(
         inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
         for rack in range(len(inlet_c)):
             inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
-    settle_air(profile.air, problem.rack_rows, pool, assignment.start, last)
+    update_lagged_air(profile.air, problem.rack_rows, pool, assignment.start, last)
     if mode.is_bound:
         update_claims(problem.claims, profile.spare, mode, assignment, sign)
     return float(value + sign * mode.finish_cost * assignment.finish)
@@ -214,7 +214,7 @@ def copy_placement(problem: Problem, source: Placements, target: Placements, num
 
 
 @kernel
-def wipe(problem: Problem, profile: ResourceProfile, blank: ResourceProfile, placed: Placements) -> None:
+def reset_profile(problem: Problem, profile: ResourceProfile, blank: ResourceProfile, placed: Placements) -> None:
     """Unplace every segment, and reset the profile to `blank`, the profile of the empty cluster.
 
     Copying leaves no rounding error behind, as removing the segments one by one would.

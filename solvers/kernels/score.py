@@ -36,4 +36,4 @@ def write_score(problem: Problem, assignments: Array, placed_value: float, score
     clear_score(score)
     for number in range(len(assignments)):
         add_faults(score, problem.segments[number], assignments[number], problem.epsilon, 1.0)
-    score.value = last_finish(assignments) if problem.by_finish else placed_value
+    score.value = last_finish(assignments) if problem.minimises_makespan else placed_value

@@ -20,7 +20,7 @@ from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.heuristics.local_search import Annealer
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.simulating.running import run_to_the_end
 
 # The export sets wall times only once the pulses are known, so here they must not bind.
@@ -46,7 +46,7 @@ def roll_out(
         jobs["work_s"] / np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"]) / campaign.slot_s
     )
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
-    run_together([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
+    run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
         return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))

@@ -11,7 +11,7 @@ from pulseplan.solvers.levers.plant.supply import warmest_supply
 from pulseplan.solvers.levers.settings import LeverSettings
 
 
-class Found(NamedTuple):
+class SettingsResult(NamedTuple):
     """One result of the search: its settings, the lowered campaign's schedule (`pieces`) and the finished `plan`."""
 
     settings: LeverSettings
@@ -19,21 +19,21 @@ class Found(NamedTuple):
     plan: Evaluated
 
 
-def standing(plan: Evaluated) -> tuple[int, int, int, float, float]:
+def rank_key(plan: Evaluated) -> tuple[int, int, int, float, float]:
     """Return a sort key, least for the best: violations, slowed jobs, late jobs, lateness and value."""
     _, slowed, late_jobs, lateness_s, value = plan.rank()
     return len(plan.replay.violations), slowed, late_jobs, lateness_s, math.inf if math.isnan(value) else value
 
 
-def finished(lowered: Lowered, pieces: Schedule) -> Found:
+def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
     """Lift a schedule of the lowered campaign, then lower the fans and warm the supply where that ranks no worse."""
     campaign, settings = lowered.whole, lowered.settings
     plan = Evaluated.of(campaign, lowered.lift(pieces))
     limit_c = campaign.cluster.nodes.limit_c.clip(max=settings.limit_c)
     if plan.replay.valid and settings.fan_level:
         plan = min(
-            Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)), plan, key=standing
+            Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)), plan, key=rank_key
         )
     if plan.replay.valid and "a free supply temperature" in campaign.levers:
-        plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=standing)
-    return Found(settings, pieces, plan)
+        plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=rank_key)
+    return SettingsResult(settings, pieces, plan)

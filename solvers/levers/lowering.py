@@ -19,8 +19,8 @@ from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.dividing.splits import local_splits
-from pulseplan.solvers.levers.plant.fans import blowing, with_fans_raised
-from pulseplan.solvers.levers.plant.supply import floor_table, with_supplies
+from pulseplan.solvers.levers.plant.fans import with_fans_on, with_fans_raised
+from pulseplan.solvers.levers.plant.supply import supply_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
 from pulseplan.solvers.levers.settings import LeverSettings
 
@@ -39,9 +39,9 @@ class Lowered(NamedTuple):
         """Convert a schedule of the lowered campaign to one of the original. A valid one stays valid."""
         schedule = joined(self.whole, self.settings, self.campaign.jobs, self.owners, schedule)
         if self.settings.fan_level:
-            schedule = blowing(self.whole, schedule, self.settings.fan_level)
+            schedule = with_fans_on(self.whole, schedule, self.settings.fan_level)
         if self.settings.supplies_c:
-            schedule = schedule.with_table("supply", floor_table(self.whole, self.settings.supplies_c))
+            schedule = schedule.with_table("supply", supply_table(self.whole, self.settings.supplies_c))
         return schedule
 
 
@@ -53,7 +53,7 @@ def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
     sites = tuple(_capped(site, settings.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
     cluster = replace(cluster, sites=sites, nodes=replace(nodes, limit_c=nodes.limit_c.clip(max=settings.limit_c)))
     campaign = replace(
-        with_one_objective(replace(campaign, cluster=cluster), settings.by_finish),
+        with_one_objective(replace(campaign, cluster=cluster), settings.minimises_makespan),
         jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=settings.makespan_s)),
         min_pulse_s=math.inf if settings.is_steady else campaign.min_pulse_s,
     )
@@ -62,7 +62,7 @@ def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
     return Lowered(whole, settings, campaign, owners)
 
 
-def default_settings(campaign: Campaign) -> list[Lowered]:
+def lowered_defaults(campaign: Campaign) -> list[Lowered]:
     """Return the campaign lowered with every lever at its default, once for each distinct set of cuts.
 
     There can be several because a wall time limit must be met somehow, and how to cut for it depends on the clock.
@@ -74,18 +74,19 @@ def default_settings(campaign: Campaign) -> list[Lowered]:
     return [lower(campaign, settings) for settings in distinct]
 
 
-def with_one_objective(campaign: Campaign, by_finish: bool) -> Campaign:
+def with_one_objective(campaign: Campaign, minimises_makespan: bool) -> Campaign:
     """Replace a weighted objective by a single one. Any other campaign is returned as it is.
 
-    Weighted energy, cost and carbon become a cost at another price. With `by_finish` the objective is the makespan. If
-    none of those terms nor completion time has a weight, it is the makespan if that has one, and otherwise energy.
+    Weighted energy, cost and carbon become a cost at another price. With `minimises_makespan` the objective is the
+    makespan. If none of those terms nor completion time has a weight, it is the makespan if that has one, and otherwise
+    energy.
     """
     if campaign.objective != "weighted":
         return campaign
     weights, cluster = campaign.weights, campaign.cluster
     objective: Objective = "cost"
-    if by_finish or not (weights.energy_kwh or weights.cost or weights.carbon_kg or weights.completion_s):
-        objective = "makespan" if by_finish or weights.makespan_s else "energy"
+    if minimises_makespan or not (weights.energy_kwh or weights.cost or weights.carbon_kg or weights.completion_s):
+        objective = "makespan" if minimises_makespan or weights.makespan_s else "energy"
     prices = (Signal(campaign.slot_starts_s, weighted_price(campaign, site)) for site in cluster.sites)
     sites = tuple(replace(site, price_per_kwh=price) for site, price in zip(cluster.sites, prices, strict=True))
     return replace(campaign, objective=objective, weights=Weights(), cluster=replace(cluster, sites=sites))

@@ -11,18 +11,18 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.compiled.machines import tariff_of
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.levers.bounds.conditions import resting_dies_c, warmest_supply_c
+from pulseplan.solvers.levers.bounds.conditions import initial_dies_c, warmest_supply_c
 from pulseplan.solvers.levers.dividing.cuts import PACES, half_cuts, pause_cuts, walltime_cuts
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
-from pulseplan.solvers.levers.finishing import Found
+from pulseplan.solvers.levers.finishing import SettingsResult
 from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import highest_level
 from pulseplan.solvers.levers.plant.supply import coldest_needed_c
 from pulseplan.solvers.levers.settings import LeverSettings
 
 Proposals = Generator[LeverSettings, bool, None]
-Best = Callable[[], Found]
+Best = Callable[[], SettingsResult]
 
 _FIRST_STEP_K, _LAST_STEP_K = 2.0, 0.2  # of the supply temperature
 _FIRST_SHARE, _LAST_SHARE = 0.5, 0.02  # by which a peak is cut
@@ -72,7 +72,7 @@ def _cuts(campaign: Campaign, best: Best) -> Proposals:
     for pace in PACES:
         yield replace(best().settings, cuts=walltime_cuts(campaign, pace))
         yield replace(best().settings, cuts=walltime_cuts(campaign, pace, for_reserves=True))
-    tariff = tariff_of(with_one_objective(campaign, by_finish=False))
+    tariff = tariff_of(with_one_objective(campaign, minimises_makespan=False))
     if campaign.objective != "makespan":
         for keeps_pace in (False, True):
             yield replace(
@@ -112,14 +112,16 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
 def _makespans(best: Best) -> Proposals:
     """Propose planning for the makespan alone, and then limits on the makespan."""
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
-    yield replace(best().settings, by_finish=True)
-    if longest_s > 0 and not best().settings.by_finish:
+    yield replace(best().settings, minimises_makespan=True)
+    if longest_s > 0 and not best().settings.minimises_makespan:
         for share in (1.0, 0.9, 0.75, 0.5):
             yield replace(best().settings, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
     if shortest_s < longest_s:
         for share in (0.0, 0.2, 0.5):
-            yield replace(best().settings, by_finish=False, makespan_s=shortest_s + share * (longest_s - shortest_s))
+            yield replace(
+                best().settings, minimises_makespan=False, makespan_s=shortest_s + share * (longest_s - shortest_s)
+            )
 
 
 def _tighter_limits(propose: Callable[[float], LeverSettings]) -> Proposals:
@@ -131,7 +133,7 @@ def _tighter_limits(propose: Callable[[float], LeverSettings]) -> Proposals:
             share *= 0.6
 
 
-def _with_lower_caps(campaign: Campaign, found: Found, share: float) -> LeverSettings:
+def _with_lower_caps(campaign: Campaign, found: SettingsResult, share: float) -> LeverSettings:
     """Return settings whose power caps remove `share` of what the jobs add to each site's peak."""
     cluster = campaign.cluster
     peaks_w = found.plan.replay.series.groupby("site")["node_power_w"].max()
@@ -143,9 +145,9 @@ def _with_lower_caps(campaign: Campaign, found: Found, share: float) -> LeverSet
     return replace(found.settings, caps_w=caps_w)
 
 
-def _with_lower_die_limit(campaign: Campaign, found: Found, share: float) -> LeverSettings:
+def _with_lower_die_limit(campaign: Campaign, found: SettingsResult, share: float) -> LeverSettings:
     """Return settings whose die limit removes `share` of the peak's rise above the idle temperature."""
-    peak_c, resting_c = found.plan.replay.peak_temperature_c, resting_dies_c(campaign).max()
+    peak_c, resting_c = found.plan.replay.peak_temperature_c, initial_dies_c(campaign).max()
     return replace(found.settings, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
 
 

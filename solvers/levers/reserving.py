@@ -12,7 +12,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.walltime import USUAL_ALLOWANCE, allowance
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.levers.lowering import default_settings
+from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.slowdown import last_runs
 
 
@@ -34,7 +34,7 @@ def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved
         return Reserved({}, [])
     unbound = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
     baseline_s, schedules = {job: _top_clock_s(campaign, job) for job in allowances}, []
-    for lowered in default_settings(unbound):
+    for lowered in lowered_defaults(unbound):
         run = Backfiller(Instance(lowered.campaign), compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
         whole = replace(unbound, horizon_s=run.instance.campaign.horizon_s)

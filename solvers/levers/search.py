@@ -11,13 +11,13 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.extras import NO_EXTRAS
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
+from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.context import SolveContext
 from pulseplan.solvers.heuristics.local_search import anneal
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.levers.finishing import Found, finished, standing
+from pulseplan.solvers.levers.finishing import SettingsResult, finished, rank_key
 from pulseplan.solvers.levers.lowering import Lowered, lower
 from pulseplan.solvers.levers.proposals import Proposals, proposers_of
 from pulseplan.solvers.levers.settings import LeverSettings
@@ -60,14 +60,14 @@ class SettingsSearch:
         self._campaign = resting.whole
         self._finishing_s = 0.0  # the time to keep for finishing a schedule
         self._tried = [resting.settings]
-        self._best: Found | None = None
+        self._best: SettingsResult | None = None
 
-    def best(self) -> Found:
+    def best(self) -> SettingsResult:
         """Return the best result so far. There is one once `run` has solved the default settings."""
         assert self._best
         return self._best
 
-    def run(self, stop: Stop) -> Found:
+    def run(self, stop: Stop) -> SettingsResult:
         """Solve at the default settings, then with all modes, then try the proposals. Return the best result."""
         proposers = list(proposers_of(self._campaign, self.best, stop))
         has_modes = "variants" in self._campaign.levers or any(
@@ -129,8 +129,8 @@ class SettingsSearch:
         if set(campaign.levers) <= _PRICED_LEVERS and all(
             own._replace(widths=()) == NO_EXTRAS for own in campaign.jobs.extras.values()
         ):
-            prove_at_once(backfiller.instance, certificate)
-            dual_prices = prove_by_windows(backfiller.instance, certificate, given.threads, stop, self._progress)
+            quick_bound(backfiller.instance, certificate)
+            dual_prices = lagrangian_bound(backfiller.instance, certificate, given.threads, stop, self._progress)
         context = replace(
             given, backfiller=backfiller, certificate=certificate, dual_prices=dual_prices, start_from=start
         )
@@ -166,7 +166,7 @@ class SettingsSearch:
         began_s = time.monotonic()
         found = finished(lowered, pieces)
         self._finishing_s = 1.5 * (time.monotonic() - began_s)
-        is_better = self._best is None or standing(found.plan) < _less_noise(standing(self._best.plan))
+        is_better = self._best is None or rank_key(found.plan) < _less_noise(rank_key(self._best.plan))
         if is_better:
             self._best = found
         replay = self.best().plan.replay

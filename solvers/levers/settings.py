@@ -27,7 +27,7 @@ class LeverSettings:
     fan_level: int = 0  # the highest that a busy node may use
     supplies_c: Mapping[int, float] = field(default_factory=dict)  # by site: every limit must hold in air this warm
     # A weighted objective's terms that are not sums over jobs become limits.
-    by_finish: bool = False  # plan for the makespan alone
+    minimises_makespan: bool = False  # plan for the makespan alone
     makespan_s: float = math.inf  # a deadline for every job
     caps_w: Mapping[int, float] = field(default_factory=dict)  # a power cap, by site
     limit_c: float = math.inf  # a limit for every die

@@ -15,7 +15,7 @@ def total(terms: Iterable[Expression]) -> Expression:
     return pyo.quicksum(terms)
 
 
-class Algebra:
+class ModelBuilder:
     """A Pyomo model under construction.
 
     A *family* is one indexed Pyomo component, created on first use. Indices hold numbers only, so that no user's text

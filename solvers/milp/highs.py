@@ -13,7 +13,7 @@ from pyomo.repn import generate_standard_repn
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.exact.highs import new_highs
-from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
 _BOUND_MARGIN = 1e-7  # on that scale
@@ -34,7 +34,7 @@ _BOUNDED = (
 
 
 @dataclass(frozen=True)
-class Effort:
+class SolveLimits:
     """The limits and settings of one HiGHS solve. `nodes` counts branch-and-bound nodes, and `gap` is relative."""
 
     seconds: float = math.inf
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 class Program:
     """A Pyomo model converted to a sparse matrix, which can be solved many times with some variables fixed at zero."""
 
-    def __init__(self, algebra: Algebra) -> None:
+    def __init__(self, algebra: ModelBuilder) -> None:
         self._contradicted = algebra.contradicted
         self._column = {id(variable): column for column, variable in enumerate(algebra.variables)}
         self._low, self._high = _limits([variable.bounds for variable in algebra.variables])
@@ -89,7 +89,7 @@ class Program:
 
     def solve(
         self,
-        effort: Effort,
+        effort: SolveLimits,
         *,
         start: Floats | None = None,
         zero: Sequence[Variable] = (),
@@ -138,7 +138,7 @@ class Program:
         linear = generate_standard_repn(expression, quadratic=False)
         return [self._column[id(each)] for each in linear.linear_vars], list(linear.linear_coefs), linear.constant
 
-    def _load(self, effort: Effort, zero: Sequence[Variable]) -> Any:
+    def _load(self, effort: SolveLimits, zero: Sequence[Variable]) -> Any:
         highs = new_highs()
         options = {
             "random_seed": effort.seed,

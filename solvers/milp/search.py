@@ -4,7 +4,7 @@ from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.parts.improving import improve_in_parts
 from pulseplan.solvers.milp.parts.rebuilding import rebuild
-from pulseplan.solvers.milp.size import fits_whole
+from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.milp.whole.solving import solve_whole
 
 _FIRST_SHARE = 0.2  # of the time, for each of two steps that give the full model a good start
@@ -13,7 +13,7 @@ _FIRST_SHARE = 0.2  # of the time, for each of two steps that give the full mode
 def search(request: SolveRequest, report: Report) -> None:
     """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent = MilpIncumbent(request, report)
-    if fits_whole(request.campaign, incumbent.on_time_value, request.iterations):
+    if is_full_model_small(request.campaign, incumbent.on_time_value, request.iterations):
         improve_in_parts(incumbent, _FIRST_SHARE, patience=2 * len(request.campaign.jobs))
         rebuild(incumbent, _FIRST_SHARE)
         if solve_whole(incumbent):

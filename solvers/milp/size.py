@@ -4,8 +4,8 @@ import math
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.view.pools import alike_jobs, fits_of, seatings, spans_of
-from pulseplan.solvers.milp.view.rooms import rooms_of
+from pulseplan.solvers.milp.view.pools import alike_jobs, fits_of, node_counts, spans_of
+from pulseplan.solvers.milp.view.rooms import site_models_of
 
 _MOST_CELLS = 12_000
 MOST_WRITTEN_CELLS = 50_000
@@ -13,7 +13,7 @@ _CELLS_PER_ITERATION = 150
 _SEATS_PER_CELL, _COUPLINGS_PER_CELL = 3, 20  # these take about as much memory as a cell
 
 
-def fits_whole(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
+def is_full_model_small(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
     """Return whether the full model is small enough to be worth solving, given the value of an on-time schedule."""
     return has_at_most(most_cells(iterations), campaign, finish_limits_s(campaign, on_time_value))
 
@@ -38,7 +38,7 @@ def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
     """
     if max(len(campaign.jobs), campaign.slots) > cells:
         return False
-    rooms = rooms_of(campaign)
+    rooms = site_models_of(campaign)
     fits = fits_of(campaign, rooms)
     pools = {fit.pool for own in fits for fit in own}
     for site, room in enumerate(rooms):
@@ -52,7 +52,7 @@ def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
         for fit in fits[job]:
             lengths = min(fit.work_slots / fit.speed.min(), slots) - fit.work_slots / fit.speed.max()
             each = slots * max(len(fit.speed), math.ceil(lengths / 2))
-            for seats in seatings(fit.pool, int(campaign.jobs.nodes[job])):
+            for seats in node_counts(fit.pool, int(campaign.jobs.nodes[job])):
                 cells -= each * math.ceil(len(seats) / _SEATS_PER_CELL)
                 if cells < 0:
                     return False

@@ -10,9 +10,9 @@ from pyomo.repn import plugins
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.milp.view.pools import fits_of
-from pulseplan.solvers.milp.view.rooms import rooms_of
-from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
-from pulseplan.solvers.milp.whole.model import WholeModel
+from pulseplan.solvers.milp.view.rooms import site_models_of
+from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
+from pulseplan.solvers.milp.whole.model import FullModel
 from pulseplan.solvers.milp.whole.options import options_of
 
 _COMMENT = {"mps": "* ", "lp": "\\ "}
@@ -24,9 +24,9 @@ def model_text(campaign: Campaign, file_format: str) -> str:
 
     `file_format` is "mps" or "lp".
     """
-    rooms = rooms_of(campaign)
+    rooms = site_models_of(campaign)
     options = options_of(campaign, rooms, fits_of(campaign, rooms), campaign.jobs.deadline_s)
-    model = WholeModel(campaign, rooms, options, Checkpoints(campaign, rooms))
+    model = FullModel(campaign, rooms, options, Breakpoints(campaign, rooms))
     algebra = model.algebra
     if algebra.contradicted:
         algebra.require("impossible", algebra.real("nothing", (0,), 0, 0) >= 1)
@@ -39,7 +39,7 @@ def model_text(campaign: Campaign, file_format: str) -> str:
     return "".join(f"{_COMMENT[file_format]}{line}\n" for line in lines) + body
 
 
-def _legend(campaign: Campaign, model: WholeModel) -> Iterator[str]:
+def _legend(campaign: Campaign, model: FullModel) -> Iterator[str]:
     """Yield the legend. Users' names appear only here, percent-encoded, so that none can end a comment."""
     yield f"Minimise {campaign.objective}. Slots last {campaign.slot_s:g} s. All numbers in names count from 0."
     yield "window(OPTION_FIRST_LAST) counts the option's jobs that run from slot FIRST to slot LAST."

@@ -78,7 +78,7 @@ def stretch_length(segments: int, draw: float) -> int:
 @kernel
 def is_separable(problem: Problem) -> bool:
     """Return whether a stretch of the genome can be judged by its own segments' contributions."""
-    return len(problem.segments) > FEW_SEGMENTS and not problem.by_finish
+    return len(problem.segments) > FEW_SEGMENTS and not problem.minimises_makespan
 
 
 @kernel

@@ -15,7 +15,7 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import count_bits
-from pulseplan.solvers.kernels.claims import find_sending, lacks_storage
+from pulseplan.solvers.kernels.claims import find_transfer_end, lacks_storage
 from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
@@ -51,7 +51,7 @@ def place_earliest(
                 retry += 1
                 wanted_end = shortest_end
                 params.best_fit = best_fit
-                params.greed = NONE
+                params.node_criterion = NONE
                 while True:
                     free_end = find_free(profile.fits, scratch.masks, mode, pool, start, wanted_end)
                     if free_end < shortest_end:
@@ -83,10 +83,10 @@ def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
     """Change `params` to the next way of choosing nodes, and return False if there is none."""
     if params.best_fit:
         params.best_fit = False
-    elif thorough and params.greed == NONE:
-        params.greed = SPREAD
-    elif params.greed == SPREAD and pool.uneven:
-        params.greed = LEAST_WATTS
+    elif thorough and params.node_criterion == NONE:
+        params.node_criterion = SPREAD
+    elif params.node_criterion == SPREAD and pool.uneven:
+        params.node_criterion = LEAST_WATTS
     else:
         return False
     return True
@@ -101,7 +101,7 @@ def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Reco
     """
     pool = problem.pools[mode.pool]
     if mode.is_bound:
-        arrival = find_sending(problem.claims, profile.spare, mode, 0, 1)
+        arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)
         if arrival == NONE or max(start, arrival) > mode.last_start:
             return problem.slots
         if arrival > start:

@@ -92,7 +92,7 @@ def choose_nodes(
     words, air = pool.end_word - pool.first_word, profile.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
     load_w -= mode.off_die_w
-    if params.greed != NONE or params.rule == BY_INDEX:
+    if params.node_criterion != NONE or params.rule == BY_INDEX:
         _choose_greedily(problem, profile, placed, scratch, number, load_w, warm_slot)
         return
     if params.clock_mhz > 0 and params.best_fit:
@@ -150,14 +150,15 @@ def _choose_greedily(
     load_w: float,
     warm_slot: int,
 ) -> None:
-    """Take nodes one at a time, each the best free one by `params.greed` or, if that is NONE, by the state index.
+    """Take nodes one at a time, each the best free one by `params.node_criterion` or, if that is NONE, by the state
+    index.
 
     That costs width times nodes, so past the coolest few only one node in each word is checked for heat.
     """
     masks = scratch.masks
     exhaust_k = scratch.footprint[HOST_K]
     air = profile.air
-    criterion = scratch.params[0].greed
+    criterion = scratch.params[0].node_criterion
     mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
     for rack in range(pool.end_rack - pool.first_rack):

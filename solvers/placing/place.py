@@ -36,7 +36,7 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
     params.jitter = params.capacity_price = params.delay_penalty = params.caution = params.clock_mhz = 0.0
     params.margin_k = params.most_w = math.inf
     params.effort = 0
-    params.mode = params.rack = params.greed = params.rule = NONE
+    params.mode = params.rack = params.node_criterion = params.rule = NONE
     params.best_fit = params.stretch = params.sprint = False
 
 
@@ -48,23 +48,25 @@ def place_in_window(
     params, window = scratch.params[0], scratch.window[0]
     starts = params.last_start - params.first_start + 1
     for index in range(starts):
-        scratch.lane[index].barred = False
+        scratch.scan[index].barred = False
     for attempt in range(_MOST_WINDOWS):
         if not find_window(problem, profile, scratch, number):
             break
-        for _ in range(1 if params.margin_k == math.inf and not params.best_fit and params.greed == NONE else 2):
+        for _ in range(
+            1 if params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE else 2
+        ):
             value = _take_window(problem, profile, placed, scratch, number)
             if value != FAILED:
                 return value
             params.margin_k = math.inf
             params.best_fit = False
-            params.greed = NONE
+            params.node_criterion = NONE
             params.rack = NONE
         # Heat rules out neighbouring starts too, so each failure bars a wider range of them.
         radius = attempt * (window.end - window.start) // 2
         centre = window.start - params.first_start
         for index in range(max(centre - radius, 0), min(centre + radius + 1, starts)):
-            scratch.lane[index].barred = True
+            scratch.scan[index].barred = True
     return FAILED
 
 
@@ -78,10 +80,10 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     if value != FAILED:
         return value
     params = scratch.params[0]
-    params.margin_k, params.best_fit, params.greed = math.inf, False, NONE
+    params.margin_k, params.best_fit, params.node_criterion = math.inf, False, NONE
     value = place_earliest(problem, profile, placed, scratch, number)
     assignment = placed.assignments[number]
-    if value == FAILED or problem.by_finish or assignment.finish > params.due:
+    if value == FAILED or problem.minimises_makespan or assignment.finish > params.due:
         return value
     # The estimates missed this start. It is in time, so there is no need to run flat out.
     mode = assignment.mode
@@ -92,7 +94,7 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     end = chosen_until(
         profile.fits, scratch.masks, problem.modes[mode], problem.pools[problem.modes[mode].pool], assignment.end, end
     )
-    value = fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.by_finish)
+    value = fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)
     return value if value != FAILED else place_earliest(problem, profile, placed, scratch, number)
 
 
@@ -123,4 +125,4 @@ def _take_window(
     choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
     end = min(params.limit, window.start + problem.segments[number].most_slots) if params.stretch else window.end
     end = chosen_until(profile.fits, scratch.masks, mode, pool, window.end, end)
-    return fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.by_finish)
+    return fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)

@@ -50,7 +50,7 @@ def place_as_in_reference(
         earlier.start,
         min(earlier.end, params.limit, earlier.start + segment.most_slots),
     )
-    for attempt in range(1 if problem.by_finish else 0, 2):
+    for attempt in range(1 if problem.minimises_makespan else 0, 2):
         until = min(float(end), earlier.finish, params.due) if attempt == 0 else float(end)
         if until > earlier.start:
             assignment.mode, assignment.start = earlier.mode, earlier.start
@@ -62,9 +62,7 @@ def place_as_in_reference(
 
 @kernel
 def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedule, number: int) -> float:
-    """Return the reference's change cost if the segment has another mode, another start or other nodes, and otherwise
-    0.
-    """
+    """Return the reference's change cost if the segment's mode, start or nodes differ from it, and otherwise 0."""
     if (
         reference.change_cost == 0
         or reference.assignments[number].mode == NONE
@@ -76,9 +74,13 @@ def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedu
     nodes_at = problem.segments[number].nodes_at
     if assignment.mode != earlier.mode or assignment.start != earlier.start:
         return reference.change_cost
-    # Compare the two sets of nodes by their sums and sums of squares: different sets seldom agree in both.
-    sums = squares = 0
-    for position in range(nodes_at, nodes_at + problem.modes[earlier.mode].width):
-        node, before = int(placed.nodes[position]), int(reference.nodes[position])
-        sums, squares = sums + node - before, squares + (node - before) * (node + before)
-    return reference.change_cost if sums != 0 or squares != 0 else 0.0
+    end = nodes_at + problem.modes[earlier.mode].width
+    for position in range(nodes_at, end):
+        is_kept = placed.nodes[position] == reference.nodes[position]  # the order seldom differs
+        other = nodes_at
+        while not is_kept and other < end:
+            is_kept = placed.nodes[position] == reference.nodes[other]
+            other += 1
+        if not is_kept:
+            return reference.change_cost
+    return 0.0

@@ -6,7 +6,7 @@ from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.bits import bit_of
 from pulseplan.solvers.kernels.rounding import round_down, round_up
-from pulseplan.solvers.placing.lanes import find_anchors, survey
+from pulseplan.solvers.placing.scan import find_anchors, scan_slots
 
 _MOST_PACES = 6  # tried for one mode
 _MOST_ANCHORS = 6  # shared nodes tried for one mode
@@ -31,7 +31,7 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
             continue
         mode = problem.modes[mode_number]
         pool = problem.pools[mode.pool]
-        anchors = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.by_finish else 0
+        anchors = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.minimises_makespan else 0
         if anchors:
             find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
         size = pool.end_node - pool.first_node
@@ -40,7 +40,7 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
             if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, index >> 6] & bit_of(index)):
                 anchor = NONE if turn < 0 else pool.first_node + index
                 anchors -= turn >= 0
-                survey(problem, profile, scratch, mode, anchor, first, end)
+                scan_slots(problem, profile, scratch, mode, anchor, first, end)
                 _try_paces(problem, scratch, mode_number, anchor, first, end)
     return bool(scratch.window[0].cost < math.inf)
 
@@ -86,7 +86,13 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
     mean_tariff = 1e-300
     for slot in range(first, end):
         mean_tariff += abs(problem.tariff[site, slot]) / (end - first)
-    paces = 0 if problem.by_finish else 1 if params.pace >= 0 else min(_MOST_PACES, mode.end_point - mode.first_point)
+    paces = (
+        0
+        if problem.minimises_makespan
+        else 1
+        if params.pace >= 0
+        else min(_MOST_PACES, mode.end_point - mode.first_point)
+    )
     fitted = False
     for turn in range(paces + 1):
         if turn < paces or not fitted or mode.finish_cost > 0:
@@ -103,7 +109,7 @@ def _sum_scan(
     """Choose each scanned slot's point at the pace, and store the prefix sums of work and of one GPU's cost."""
     pool = problem.pools[mode.pool]
     params = scratch.params[0]
-    lane = scratch.lane
+    scan = scratch.scan
     host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
     capacity_price = (params.capacity_price + mode.tie_break_w) * mean_tariff
     work = cost = speed = added_w = 0.0
@@ -112,7 +118,7 @@ def _sum_scan(
     point_ceiling = NONE
     tariffs = problem.tariff[pool.site][first:end]
     for slot in range(len(tariffs)):
-        here, tariff = lane[slot], tariffs[slot]
+        here, tariff = scan[slot], tariffs[slot]
         if tariff != point_tariff or here.end_point != point_ceiling:
             point = point_at_pace(problem.points, mode.first_point, here.end_point, tariff, pace)
             point_tariff, point_ceiling = tariff, here.end_point
@@ -120,7 +126,7 @@ def _sum_scan(
         here.work, here.cost, here.point = work, cost, point
         work += speed
         cost += tariff * (added_w + host_w * (1 - here.host_on)) + capacity_price
-    lane[end - first].work = work
+    scan[end - first].work = work
 
 
 @kernel
@@ -137,7 +143,7 @@ def _compare_starts(
     """Compare every start with the best window so far, and return whether any start fits."""
     mode = problem.modes[mode_number]
     params = scratch.params[0]
-    lane = scratch.lane
+    scan = scratch.scan
     window = scratch.window[0]
     pool = problem.pools[mode.pool]
     host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
@@ -153,24 +159,24 @@ def _compare_starts(
     tariff = problem.tariff[pool.site]
     fitted, last = False, 0  # from here on, slots count from `first`
     for start in range(min(params.last_start + 1, end) - first):
-        goal = lane[start].work + work - problem.epsilon
+        goal = scan[start].work + work - problem.epsilon
         last = max(last, start)
-        while first + last < end and lane[last + 1].work < goal:
+        while first + last < end and scan[last + 1].work < goal:
             last += 1
         if first + last == end:
             break
-        if first + last >= lane[start].reach or lane[start].barred:
+        if first + last >= scan[start].reach or scan[start].barred:
             continue
-        point = problem.points[lane[last].point]
-        length = (goal - lane[last].work) / point.speed
+        point = problem.points[scan[last].point]
+        length = (goal - scan[last].work) / point.speed
         if first + last + length > due:
             break
         fitted = True
-        if problem.by_finish:
+        if problem.minimises_makespan:
             cost = first + last + length
         else:
-            last_w = (point.gpu_w - idle_w) * length + host_w * max(length - lane[last].host_on, 0.0)
-            cost = lane[last].cost - lane[start].cost + tariff[first + last] * last_w
+            last_w = (point.gpu_w - idle_w) * length + host_w * max(length - scan[last].host_on, 0.0)
+            cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
             cost = (cost + mean_tariff * (capacity_price + delay_penalty * start)) * width * gpus + finish_cost * (
                 first + last + length
             )

@@ -99,7 +99,7 @@ def _add_power_caps(model: _Model) -> None:
     Draw peaks at the start of a slot. Watts round down, so no valid schedule is lost.
     """
     reduction = model.reduction
-    for site, headroom_w in reduction.rooms_w.items():
+    for site, headroom_w in reduction.headrooms_w.items():
         modes = [mode for modes in model.modes for mode in modes if reduction.groups[mode.group].site == site]
         added_w = np.array([reduction.added_w[mode.job, mode.group] for mode in modes])
         if not added_w.any():

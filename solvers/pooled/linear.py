@@ -87,7 +87,7 @@ class Relaxation:
         self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
 
 
-class Effort(NamedTuple):
+class BranchLimits(NamedTuple):
     """The limits and seed of one run of branch and bound."""
 
     stop: Stop
@@ -98,7 +98,7 @@ class Effort(NamedTuple):
 def branch(
     program: Program,
     cutoff: float,
-    effort: Effort,
+    effort: BranchLimits,
     on_solution: Callable[[Floats], None],
     keep_going: Callable[[float], bool],
 ) -> float:

@@ -37,7 +37,7 @@ class Reduction:
 
     campaign: Campaign
     groups: tuple[Group, ...]
-    rooms_w: dict[int, Floats]  # by site: the headroom under its power cap in each slot
+    headrooms_w: dict[int, Floats]  # by site: the headroom under its power cap in each slot
     is_exact: bool
 
     @cached_property
@@ -94,12 +94,12 @@ def reduce(campaign: Campaign) -> Reduction | None:
     kinds = np.column_stack([nodes.site, nodes.type, nodes.host_w - nodes.host_idle_w, nodes.gpu_idle_w])
     if len(campaign.jobs) * len(np.unique(kinds, axis=0)) > _MOST_CELLS:
         return None
-    rooms_w = rooms_under_caps_w(campaign)
+    headrooms_w = rooms_under_caps_w(campaign)
     apps, app_of = np.unique(campaign.jobs.app, return_inverse=True)
     alike: dict[object, list[Group]] = {}
     for pool, members in campaign.cluster.pools.items():
         runs = _runs(campaign, members, apps.tolist(), app_of)
-        for group in _split(campaign, members, runs, campaign.objective != "makespan" or pool[0] in rooms_w):
+        for group in _split(campaign, members, runs, campaign.objective != "makespan" or pool[0] in headrooms_w):
             # A wide job takes nodes of one type, so a pool that has any stays apart.
             has_wide_jobs = campaign.jobs.nodes[np.isfinite(group.length_s)].max() > 1
             figures = (nodes.gpus[members[0]], group.length_s.tobytes(), group.added_w.tobytes())
@@ -108,9 +108,11 @@ def reduce(campaign: Campaign) -> Reduction | None:
     if not groups or min(group.length_s.min() for group in groups) <= 2 * TOLERANCE:
         return None
     # A job that draws less than idle adds headroom for only part of its last slot, which whole slots cannot express.
-    relieved = {group.site for group in groups if group.added_w.min() < 0} & set(rooms_w)
+    relieved = {group.site for group in groups if group.added_w.min() < 0} & set(headrooms_w)
     is_exact = all(group.is_exact for group in groups) and not relieved and not heat_can_bind(campaign)
-    return Reduction(campaign, groups, {site: rooms_w[site] for site in rooms_w if site not in relieved}, is_exact)
+    return Reduction(
+        campaign, groups, {site: headrooms_w[site] for site in headrooms_w if site not in relieved}, is_exact
+    )
 
 
 class _Runs(NamedTuple):

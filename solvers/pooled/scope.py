@@ -47,14 +47,14 @@ def _is_flow(reduction: Reduction) -> bool:
         return False
     if not all(group.lanes for group in reduction.groups):
         return False
-    rows = (len(reduction.groups) + len(reduction.rooms_w)) * (reduction.last_start + reduction.slots).max()
+    rows = (len(reduction.groups) + len(reduction.headrooms_w)) * (reduction.last_start + reduction.slots).max()
     return bool(rows <= _MOST_ROWS and Classes(reduction).starts.sum() <= _MOST_ARCS)
 
 
 def _is_assignment(reduction: Reduction) -> bool:
     """Whether the order of the jobs on a node matters only to which is last."""
     campaign, jobs = reduction.campaign, reduction.campaign.jobs
-    if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.rooms_w:
+    if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.headrooms_w:
         return False
     lanes = [group.lanes * len(group.nodes) for group in reduction.groups]
     has_one_deadline = np.ptp(np.minimum(jobs.deadline_s, campaign.horizon_s)) == 0

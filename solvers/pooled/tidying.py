@@ -11,16 +11,16 @@ from pulseplan.solvers.pooled.reduction import Reduction
 NoDearer = Callable[[int, Ints], Bools]  # which of a job's starts cost no more than the last one, its own
 
 
-def shift_left(reduction: Reduction, plan: Plan, no_dearer: NoDearer | None = None) -> Plan:
+def shift_left(reduction: Reduction, plan: Plan, costs_no_more: NoDearer | None = None) -> Plan:
     """Return the plan with each job moved, in order of start, to the earliest start that fits in its group.
 
-    If `no_dearer` is given, a job moves only to starts that it accepts.
+    If `costs_no_more` is given, a job moves only to starts that it accepts.
     """
     campaign, jobs = reduction.campaign, np.arange(len(plan.start))
     start, slots = plan.start.copy(), reduction.slots[jobs, plan.group]
     end = int(np.max(start + slots))
     spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
-    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.rooms_w.items()}
+    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.headrooms_w.items()}
     claims = []  # for each job, what is spare of the resources that it takes, and how much it takes
     for job, index in enumerate(plan.group.tolist()):
         group = reduction.groups[index]
@@ -41,6 +41,8 @@ def shift_left(reduction: Reduction, plan: Plan, no_dearer: NoDearer | None = No
             is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in claims[job]], axis=0)
             full_before, starts = np.append(0, is_full.cumsum()), np.arange(int(first), int(start[job]) + 1)
             fits = full_before[slots[job] :] == full_before[: len(starts)]
-            start[job] = starts[fits if no_dearer is None else fits & no_dearer(job, starts)].min(initial=start[job])
+            start[job] = starts[fits if costs_no_more is None else fits & costs_no_more(job, starts)].min(
+                initial=start[job]
+            )
             update_profile(job, 1)
     return Plan(plan.group, start)

@@ -9,10 +9,10 @@ import numpy as np
 
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
-from pulseplan.solvers.pooled.linear import Effort
+from pulseplan.solvers.pooled.linear import BranchLimits
 
 Improve = Callable[[np.random.Generator], None]  # one short attempt at a better plan
-Prove = Callable[[Effort], None]
+Prove = Callable[[BranchLimits], None]
 
 _NODES_PER_ITERATION = 50
 _FIRST_TURN_S = 0.5
@@ -31,7 +31,7 @@ def take_turns(incumbent: PooledIncumbent, improve: Improve, prove: Prove) -> No
                 return
             improve(rng)
         if not incumbent.is_over:
-            prove(Effort(incumbent.stop, _NODES_PER_ITERATION * request.iterations, request.seed))
+            prove(BranchLimits(incumbent.stop, _NODES_PER_ITERATION * request.iterations, request.seed))
     elif request.threads == 1:
         _alternate(incumbent, improve, prove, rng)
     else:
@@ -46,7 +46,7 @@ def _alternate(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rng: 
             improve(rng)
         if incumbent.is_over:
             return
-        prove(Effort(Stop(min(turn_s, incumbent.stop.remaining_s)), None, incumbent.request.seed + turn))
+        prove(BranchLimits(Stop(min(turn_s, incumbent.stop.remaining_s)), None, incumbent.request.seed + turn))
 
 
 def _side_by_side(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rng: np.random.Generator) -> None:
@@ -58,7 +58,7 @@ def _side_by_side(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rn
             incumbent.end()  # a failure in one thread must not leave the others running
 
     def prove_once(own_rng: np.random.Generator) -> None:
-        prove(Effort(incumbent.stop, None, int(own_rng.integers(2**30))))
+        prove(BranchLimits(incumbent.stop, None, int(own_rng.integers(2**30))))
 
     steps: list[Improve] = [prove_once, *[improve] * (incumbent.request.threads - 1)]
     with ThreadPoolExecutor(len(steps)) as executor:

@@ -25,7 +25,7 @@ def profiles_that_fit(wanted: int, profile: ResourceProfile) -> int:
     return max(min(wanted, _PROFILES_BYTES // sum(array.nbytes for array in profile)), 1)
 
 
-def run_together(
+def run_on_threads(
     tasks: Sequence[Callable[[Array], Outcome]], threads: int, give_up: Callable[[], bool], *, race: bool = False
 ) -> list[Outcome | None]:
     """Run tasks on a pool of threads, and return their results in order.

@@ -17,7 +17,7 @@ from pulseplan.models.cluster import Cluster, Nodes, NodeType, Site
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.bounds.proving import prove_by_windows
+from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.relaxation import Relaxation
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled import jit
@@ -81,7 +81,7 @@ def compile_stage(stage: str) -> None:
     if stage == "backfill":
         Backfiller(instance, compile_here=True).top_clock()
     elif stage == "bound":
-        prove_by_windows(instance, Certificate(), 1, stop, lambda _: None)
+        lagrangian_bound(instance, Certificate(), 1, stop, lambda _: None)
     elif stage in ("evolve", "ants"):
         config = PopulationConfig("ga" if stage == "evolve" else "aco", Options(), None)
         search = config.on_cpu(instance, State(0, initial_population(instance.problem, None, 1, rng)), 1, stop)
@@ -114,7 +114,7 @@ def compile_stage(stage: str) -> None:
         lanes = Lanes(reduction, np.inf)
         meet(lanes, lanes.target(lanes.least_tick()), lanes.fill_greedily(), 1, rng)
     elif stage == "packing":
-        packer = Packer.start(instance, Relaxation(instance, 1).free_of_charge(), 1, rng, stop)
+        packer = Packer.start(instance, Relaxation(instance, 1).initial_prices(), 1, rng, stop)
         assert packer
         packer.assign_nodes(stop, stop)
     else:

@@ -13,7 +13,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record, Reso
 from pulseplan.solvers.compiled.population import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Population, Workspace
 from pulseplan.solvers.kernels.heap import drop_first, push
 from pulseplan.solvers.kernels.precedence import ready_slot
-from pulseplan.solvers.kernels.profile import wipe
+from pulseplan.solvers.kernels.profile import reset_profile
 from pulseplan.solvers.kernels.score import write_score
 from pulseplan.solvers.placing.fitting import FAILED
 from pulseplan.solvers.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
@@ -41,7 +41,7 @@ def decode(
         row = population.ranked[rank]
         score = population.scores[row]
         if not halt[0]:
-            wipe(problem, workspace.profile, blank, workspace.placed)
+            reset_profile(problem, workspace.profile, blank, workspace.placed)
             value = _place_all(
                 problem, workspace, population.genomes[row], population.contributions[row], population.fault, halt
             )

@@ -97,11 +97,11 @@ def draw_params(
     if explores and chance(stream, 0.4):
         params.margin_k = _MOST_MARGIN_K * uniform(stream)
     if problem.pools[problem.modes[segment.first_mode].pool].uneven and chance(stream, 0.5):
-        params.greed = LEAST_WATTS
+        params.node_criterion = LEAST_WATTS
     elif explores and chance(stream, 0.05):
-        params.greed = SPREAD
+        params.node_criterion = SPREAD
     if problem.spreads:
-        params.greed = COOLING
+        params.node_criterion = COOLING
     if problem.has_choices and explores and chance(stream, 0.25):
         params.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
 

@@ -34,7 +34,7 @@ class Region(NamedTuple):
     penalty_increment: float  # what a weight gains when a move fails to repair the fault
     weights: Array  # [segment] how many times its fault counts; the threads of an island share it
     reference: ReferenceSchedule
-    may_stray: bool  # whether a member that cannot take its place in `reference` may go elsewhere
+    may_move: bool  # whether a member that cannot take its place in `reference` may go elsewhere
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     removed: Array  # [MOST_REMOVED] segment numbers, ascending

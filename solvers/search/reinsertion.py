@@ -83,7 +83,7 @@ def _try_move(
         after.value += 0.0 if added == FAILED else added
         add_faults(after, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number])
     worsening = after.value - before.value
-    if problem.by_finish:
+    if problem.minimises_makespan:
         worsening = _finish_worsening(placed.assignments, saved.assignments, region)
     worsening += after_moving - before_moving
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
@@ -116,7 +116,7 @@ def _put_back(
     mostly does not.
     """
     if len(region.reference.assignments):
-        must_stay = problem.segments[number].is_running or not region.may_stray
+        must_stay = problem.segments[number].is_running or not region.may_move
         explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
         if must_stay or not explores:
             added = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)

@@ -78,7 +78,7 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
                 seen += 1
                 first = number if below(stream, seen) == 0 else first
         move.has_faults = move.repairs = seen > 0
-    elif problem.by_finish and chance(stream, 0.3):
+    elif problem.minimises_makespan and chance(stream, 0.3):
         for number in members:
             first = number if assignments[number].finish > assignments[first].finish else first
     else:

@@ -16,7 +16,7 @@ from pulseplan.models.simulation.drawing import Seed, new_runs
 from pulseplan.models.simulation.figures import Figures, figures_of
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping.layout import State
-from pulseplan.solvers.runtime.threads import run_together
+from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.simulating.compiled import advance
 
 _BATCH_BYTES = 2**28  # the most memory for one batch
@@ -63,7 +63,7 @@ def simulate_runs(
 
     tasks = [partial(run_batch, seeds[first : first + size]) for first in range(0, len(seeds), size)]
     with threadpool_limits(1):  # the policy's matrices are too small to share out
-        outcomes = run_together(tasks, threads, give_up)
+        outcomes = run_on_threads(tasks, threads, give_up)
     ended: list[Figures] = []
     for outcome in outcomes:
         if outcome is None:

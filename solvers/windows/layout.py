@@ -23,7 +23,8 @@ OFFER = record(  # the windows of a mode
     least="i8",  # strides from the first slot to the last in the shortest entry
     lengths="i8",  # how many entries there are for each start
     units="i8",  # what it takes of the pool's capacity
-    rented="i8",  # the units that pay the capacity price: all, or 0 if the windows of some entry have no slot in common
+    # The units that pay the capacity price: all, or 0 if the windows of some entry have no slot in common.
+    priced_units="i8",
     segment="i8",
     curve="i8",
 )

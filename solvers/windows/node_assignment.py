@@ -122,7 +122,7 @@ def _assign_segment(
         params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
         params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
         params.caution = _CAUTION if attempt <= _ANY_POINT else _CAUTION / 2 if attempt == _BOLDER else 0.0
-        params.greed = SPREAD if attempt == _SPREAD_OUT else NONE
+        params.node_criterion = SPREAD if attempt == _SPREAD_OUT else NONE
         assignment.mode = pick.mode
         assignment.start = pick.start
         assignment.end = end

@@ -87,7 +87,7 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
         capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
         for index in range(starts + offer.lengths - 1):
             end = min(span.first_start + (offer.least + index) * stride + 1, problem.slots)
-            ending[index] = offer.rented * capacity_price_before[end]
+            ending[index] = offer.priced_units * capacity_price_before[end]
             if segment.end_child > segment.first_child:
                 ending[index] += _children_cost(problem, table, choices.onward, number, end)
         for index in range(starts):
@@ -96,7 +96,9 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
             _lower(least[:starts], table.costs[offer.at + length * starts :], ending[length:])
         for index in range(starts):
             start = min(span.first_start + index * stride + stride - 1, problem.slots)
-            onward[index].cost = min(onward[index].cost, least[index] - offer.rented * capacity_price_before[start])
+            onward[index].cost = min(
+                onward[index].cost, least[index] - offer.priced_units * capacity_price_before[start]
+            )
     for index in range(starts - 2, -1, -1):
         if onward[index + 1].cost < onward[index].cost:
             onward[index] = onward[index + 1]
@@ -123,7 +125,9 @@ def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, 
         for length in range(offer.lengths):
             entry = offer.at + length * span.starts + index
             end = min(first + (offer.least + length) * span.stride + 1, problem.slots)
-            cost = table.costs[entry] + offer.rented * (capacity_price_before[end] - capacity_price_before[pick.start])
+            cost = table.costs[entry] + offer.priced_units * (
+                capacity_price_before[end] - capacity_price_before[pick.start]
+            )
             cost += _children_cost(problem, table, choices.onward, number, end)
             if cost < pick.cost:
                 pick.cost = cost
@@ -143,7 +147,7 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
             continue
         mode, offer = problem.modes[pick.mode], table.offers[pick.mode]
         for slot in range(pick.start, pick.end):
-            usage.units[mode.pool, slot] += offer.rented
+            usage.units[mode.pool, slot] += offer.priced_units
         curve, work_left = table.curves[offer.curve], mode.work
         pace = table.paces[offer.curve, table.pace_of[pick.entry]] / mode.gpus
         for slot in range(pick.start, pick.end if with_power else pick.start):

@@ -109,7 +109,7 @@ def test_a_job_id_stays_text_on_the_terminal_and_in_a_spreadsheet(run, tmp_path)
 
 
 def test_ctrl_c_while_the_report_is_drawn_loses_nothing(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("pulseplan.outputs.page_of", lambda *_, **__: signal.raise_signal(signal.SIGINT) or "page")
+    monkeypatch.setattr("pulseplan.outputs.render_page", lambda *_, **__: signal.raise_signal(signal.SIGINT) or "page")
     write_campaign(tmp_path)
     assert run(*PLAN).status == 0
     assert names_in(tmp_path / "plan") == FILES

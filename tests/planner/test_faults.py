@@ -56,7 +56,7 @@ def test_a_pipe_that_nobody_reads_gets_one_message(run, monkeypatch):
 def test_a_closed_stream_does_not_cost_the_plan(run, tmp_path, monkeypatch, stream, status, says):
     write_campaign(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("pulseplan.outputs.page_of", lambda *_, **__: "page")
+        patch.setattr("pulseplan.outputs.render_page", lambda *_, **__: "page")
         patch.setattr(sys, stream, None)
         outcome = run(*PLAN)
     assert (outcome.status, says in outcome.err) == (status, True)
@@ -145,7 +145,7 @@ def test_a_report_too_large_for_the_memory_leaves_the_schedule_and_no_older_page
     write_campaign(tmp_path)
     run(*PLAN)
     assert (tmp_path / "plan/report.html").exists()
-    monkeypatch.setattr("pulseplan.outputs.page_of", raising(MemoryError()))
+    monkeypatch.setattr("pulseplan.outputs.render_page", raising(MemoryError()))
     outcome = run(*PLAN)
     assert (outcome.status, "not enough memory" in outcome.err) == (2, True)
     shown = {path.name for path in (tmp_path / "plan").glob("[!.]*")}

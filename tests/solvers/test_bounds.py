@@ -8,7 +8,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.solvers.bounds.ascent import ascend
-from pulseplan.solvers.bounds.proving import prove_at_once
+from pulseplan.solvers.bounds.proving import quick_bound
 from pulseplan.solvers.bounds.relaxation import Relaxation
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
@@ -29,7 +29,7 @@ def bound_of(campaign):
 def test_no_bound_is_above_a_valid_plan_without_late_jobs(seed):
     campaign = random_campaign(seed)
     instance, certificate, bounds, relaxations = Instance(campaign), Certificate(), [], []
-    prove_at_once(instance, certificate)
+    quick_bound(instance, certificate)
     if campaign.objective != "makespan":
         relaxations = [Relaxation(instance, 1, entries) for entries in (10**6, 150, 1)]  # ever coarser windows
         for relaxation in relaxations:

@@ -37,7 +37,9 @@ def assert_replay_agrees(instance, solution):
     slot_s = instance.campaign.slot_s
     assert replay.late_jobs == solution.score.late
     assert replay.total_lateness_s == pytest.approx(solution.score.lateness * slot_s, abs=1e-4)
-    assert replay.value == pytest.approx(solution.score.value * (slot_s if instance.problem.by_finish else 1), rel=1e-5)
+    assert replay.value == pytest.approx(
+        solution.score.value * (slot_s if instance.problem.minimises_makespan else 1), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("seed", some(range(200), 60))

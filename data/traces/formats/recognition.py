@@ -23,7 +23,7 @@ from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.slurm.sacct import read_sacct
 from pulseplan.data.traces.slurm.sacct_json import read_sacct_json
 from pulseplan.data.traces.values.documents import parse_document
-from pulseplan.data.traces.values.text import read_printout, refuse_stray_bytes
+from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 FORMATS = ("swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table")
@@ -42,7 +42,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
         raise InputError(f"--format: unknown format {format!r}; {suggest(format, FORMATS)}")
     if source.path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return _read_cells(read_table(source.path), source, format)
-    text = read_printout(source.path)
+    text = read_lenient_text(source.path)
     top = [line for line in text.lstrip("\n")[:_TOP_CHARACTERS].split("\n") if line.strip()]
     if not top:
         raise InputError(f"{source.path}: the file is empty; export the trace again")

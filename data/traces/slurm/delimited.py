@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice, pairwise
 
 from pulseplan.data.traces.records import Source
-from pulseplan.data.traces.slurm.fields import FREE_TEXT, LIMITS, USED, fits, is_usual, misfit
+from pulseplan.data.traces.slurm.fields import FREE_TEXT, LIMITS, USED, first_invalid_column, fits, is_usual
 from pulseplan.models.errors import InputError, PulseplanWarning
 
 Row = tuple[int, list[str]]  # a line number and the cells
@@ -28,7 +28,7 @@ def split_delimited(
         where = f"{source.path}, line {number}"
         if len(cells) > len(names):
             readings = _readings_with_delimiter_in_text(cells, names, delimiter, source)
-            if not readings and ragged and misfit(names, cells[: len(names)]) is None:
+            if not readings and ragged and first_invalid_column(names, cells[: len(names)]) is None:
                 readings = [cells[: len(names)]]
                 longer_rows += 1
             if len(readings) == 1:
@@ -43,7 +43,7 @@ def split_delimited(
             else:
                 fix = f"complete the line, or {_SAFE_EXPORT}"
             raise InputError(f"{where}: {len(cells)} fields for {len(names)} columns; {fix}")
-        if ragged and (column := misfit(names, cells)) is not None:
+        if ragged and (column := first_invalid_column(names, cells)) is not None:
             raise InputError(
                 f"{where}: field {column + 1} is {cells[column][:40]!r}, which is no {source.columns[column]}; "
                 "give --columns in the file's order"
@@ -74,7 +74,9 @@ def _join_broken_lines(body: list[tuple[int, str]], names: list[str], delimiter:
 def _continues(cells: list[str], more: list[str], names: list[str]) -> bool:
     if len(cells) >= len(names):
         return len(more) == 1 and names[-1] in FREE_TEXT
-    is_new_row = len(more) >= max(2, len(names) - 1) and misfit(names[: len(more)], more[: len(names)]) is None
+    is_new_row = (
+        len(more) >= max(2, len(names) - 1) and first_invalid_column(names[: len(more)], more[: len(names)]) is None
+    )
     return not is_new_row and not FREE_TEXT.isdisjoint(names[: len(cells)])
 
 

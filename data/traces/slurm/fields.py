@@ -66,7 +66,7 @@ def is_usual(name: str, cell: str) -> bool:
     return fits(name, cell) and (name not in _USUAL_SHAPES or bool(_USUAL_SHAPES[name].fullmatch(cell)))
 
 
-def misfit(names: Sequence[str], cells: Sequence[str]) -> int | None:
+def first_invalid_column(names: Sequence[str], cells: Sequence[str]) -> int | None:
     """Return the index of the first cell that cannot be a value of its field, which shows a wrong split, or None."""
     for column, (name, cell) in enumerate(zip(names, cells, strict=True)):
         if not fits(name, cell):

@@ -12,7 +12,7 @@ from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.traces.records import Source
 from pulseplan.data.traces.slurm.delimited import Row, split_delimited
-from pulseplan.data.traces.slurm.fields import IDS, KNOWN, misfit
+from pulseplan.data.traces.slurm.fields import IDS, KNOWN, first_invalid_column
 from pulseplan.data.traces.values.text import STRAY_BYTE
 from pulseplan.models.errors import InputError
 
@@ -112,7 +112,7 @@ def _split_fixed(body: Iterable[tuple[int, str]], names: list[str], rule: str, s
             words = [words[0], *[""] * (len(names) - 1)]  # of a step, only the id matters
         # Words serve where there is no rule, or where pasting has squeezed the blanks.
         for cells in (_slice(line[indent:], widths), words):
-            if len(cells) == len(names) and misfit(names, cells) is None:
+            if len(cells) == len(names) and first_invalid_column(names, cells) is None:
                 yield number, cells
                 break
         else:

@@ -155,5 +155,5 @@ def _exact(values_s: Floats) -> Instants:
 def _may_be_dates(numbers: Floats) -> bool:
     """Whether all are dates from 1990 to 2050, as a spreadsheet's days or as YYYYMMDD."""
     day_numbers = ((numbers > 32_874) & (numbers < 54_789)).all() and (numbers % 1).any()
-    run_together = (numbers > 19_900_000) & (numbers < 20_510_000) & (numbers % 10_000 < 1232) & (numbers % 100 < 32)
-    return bool(day_numbers or run_together.all())
+    run_on_threads = (numbers > 19_900_000) & (numbers < 20_510_000) & (numbers % 10_000 < 1232) & (numbers % 100 < 32)
+    return bool(day_numbers or run_on_threads.all())

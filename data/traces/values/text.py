@@ -17,7 +17,7 @@ _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 _LEADING_CHARACTERS = 100
 
 
-def read_printout(path: str | Path) -> str:
+def read_lenient_text(path: str | Path) -> str:
     """Read a file as text, with every line ending as a line feed.
 
     Each byte that is not UTF-8 becomes one `STRAY_BYTE`, so that fixed-width columns stay aligned.

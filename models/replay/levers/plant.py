@@ -16,7 +16,7 @@ from pulseplan.models.replay.violation import Violation, breach, show
 from pulseplan.models.schedule import Schedule
 
 
-class Gusts(NamedTuple):
+class RaisedFans(NamedTuple):
     """The windows in which fans are raised, as columns with one entry for each node of each row of the fans table.
 
     Where windows overlap, the level that draws more power holds.
@@ -32,7 +32,7 @@ class Gusts(NamedTuple):
 class Plant(NamedTuple):
     """A schedule's raised fans and supply temperatures, and the rules that these break."""
 
-    gusts: Gusts
+    raised_fans: RaisedFans
     supply_c: list[Floats]  # by site, then slot
     violations: list[Violation]
 
@@ -40,8 +40,8 @@ class Plant(NamedTuple):
 def read_plant(campaign: Campaign, schedule: Schedule) -> Plant:
     """Read and check the schedule's fans and supply tables. Raises InputError for an unknown node or site."""
     violations: list[Violation] = []
-    gusts = _raised_fans(campaign, schedule.tables.get("fans"), violations)
-    return Plant(gusts, _supplies_c(campaign, schedule.tables.get("supply"), violations), violations)
+    raised_fans = _raised_fans(campaign, schedule.tables.get("fans"), violations)
+    return Plant(raised_fans, _supplies_c(campaign, schedule.tables.get("supply"), violations), violations)
 
 
 def site_named(campaign: Campaign, name: str, table: str) -> int:
@@ -65,7 +65,7 @@ def _slots(campaign: Campaign, what: str, start_s: float, end_s: float, violatio
     return first, end
 
 
-def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> Gusts:
+def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> RaisedFans:
     nodes, rows = campaign.cluster.nodes, []
     listed = () if table is None else table.itertuples(index=False)
     for hosts, start_s, end_s, level in listed:
@@ -81,8 +81,8 @@ def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: lis
                 violations.append(breach("fan_level", message, time_s=start_s, figure=level, limit=top, node=name))
             elif level and first < end:
                 rows.append((node, first, end, *fans[int(level)]))
-    columns = np.array(rows).reshape(-1, len(Gusts._fields)).T
-    return Gusts._make([*columns[:3].astype(np.int64), *columns[3:]])
+    columns = np.array(rows).reshape(-1, len(RaisedFans._fields)).T
+    return RaisedFans._make([*columns[:3].astype(np.int64), *columns[3:]])
 
 
 def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list[Violation]) -> list[Floats]:

@@ -85,7 +85,7 @@ def _take_events(world: World, config: ControlConfig, state: State, memory: Memo
     run = state.run[0]
     run.is_due = run.is_tick
     if run.is_tick:
-        room.blow(world, state)
+        room.set_supply_air(world, state)
     if run.now_s >= run.failure_s - TOLERANCE:
         batch.fail_node(world, config, state)
     if run.now_s >= run.next_start_s - TOLERANCE:
@@ -108,14 +108,14 @@ def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> 
     if run.is_stale or setting.leakage_per_k > 0:
         room.sum_loads(world, config, state, memory)
     ahead_s = tick_at_s - run.now_s if setting.on_grid else end_s - run.now_s
-    while room.foresee(world, config, state, ahead_s) and room.throttle(config, state):
+    while room.predict_sinks(world, config, state, ahead_s) and room.throttle(config, state):
         room.sum_loads(world, config, state, memory)
     if ahead_s != end_s - run.now_s:
-        room.foresee(world, config, state, end_s - run.now_s)
+        room.predict_sinks(world, config, state, end_s - run.now_s)
     _log(state)
     step_s = end_s - run.now_s
     _account(world, state, step_s)
-    room.warm(world, state, step_s)
+    room.advance_sinks(world, state, step_s)
     run.now_s = end_s
     batch.work(world, config, state, step_s)
     if run.is_tick:

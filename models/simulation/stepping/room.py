@@ -17,7 +17,7 @@ def planned_fan(world: World, slot: int, node: int) -> int:
     return int(world.planned_fans[slot, node]) if slot < len(world.planned_fans) else 0
 
 
-def blow(world: World, state: State) -> None:
+def set_supply_air(world: World, state: State) -> None:
     """Set the temperature of the air that each site's cooling supplies now, with its drift and any failure."""
     run, setting = state.run[0], world.setting[0]
     draw = min(int(run.now_s / DRIFT_S), state.drift_k.shape[1] - 2)
@@ -85,7 +85,7 @@ def _decay(node: Record, step_s: float, tick_s: float) -> float:
     return float(node.tick_decay if abs(step_s - tick_s) < 1e-9 else math.exp(-step_s / node.tau_s))
 
 
-def foresee(world: World, config: ControlConfig, state: State, step_s: float) -> bool:
+def predict_sinks(world: World, config: ControlConfig, state: State, step_s: float) -> bool:
     """Set each node's `next_sink_c` for the end of a step, and return whether a die would pass its limit."""
     is_hot, tick_s = False, config.tuning[0].tick_s
     for index in range(len(state.nodes)):
@@ -118,8 +118,8 @@ def throttle(config: ControlConfig, state: State) -> bool:
     return is_lowered
 
 
-def warm(world: World, state: State, step_s: float) -> None:
-    """Move each sink to the temperature from `foresee`, and add up the wear and the time over the limit."""
+def advance_sinks(world: World, state: State, step_s: float) -> None:
+    """Move each sink to the temperature from `predict_sinks`, and add up the wear and the time over the limit."""
     run, setting = state.run[0], world.setting[0]
     over_s, peak_c = 0.0, state.run[0].peak_c
     for index in range(len(state.nodes)):

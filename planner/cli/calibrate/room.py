@@ -25,15 +25,15 @@ def room(
     """Fit recirculation, inlet offsets and host watts to logs of inlet temperature and node power."""
     import numpy as np
 
-    from pulseplan.data.calibration.room import fit_rooms, write_rooms
+    from pulseplan.data.calibration.room import fit_sites, write_site_fits
     from pulseplan.data.campaigns.editing import CampaignDocument
     from pulseplan.data.telemetry import read_logs
 
     document = CampaignDocument(campaign)
     reading = options.log_options(interval, columns, mapping, timezone)
-    fits = fit_rooms(read_logs(logs, reading, ("inlet", "node_power"), by_node=True), document)
+    fits = fit_sites(read_logs(logs, reading, ("inlet", "node_power"), by_node=True), document)
     if not dry_run:
-        write_rooms(fits, document)
+        write_site_fits(fits, document)
         document.save()
     if as_json:
         sites = {

@@ -15,7 +15,7 @@ from pulseplan.models.control.sharing import drawn_w, write_claim
 
 from ..records import COMMON
 from ..system import RefusedError
-from ..timetable import Order, Timetable
+from ..timetable import Setpoint, Timetable
 from .claims_file import ClaimsFile, Grant
 from .config import new_memory, read_config
 from .sensors import read_progress
@@ -53,13 +53,15 @@ class ControlLoop:
         self._exchanged_s = -math.inf  # when the claim was last renewed
         self._held_w = 0.0
         self._told: dict[str, str] = {}
-        self._order: Order | None = None
+        self._order: Setpoint | None = None
 
     def _read_config(self, given: dict[str, Any]) -> tuple[layout.ControlConfig, list[str]]:
         try:
             return read_config(self._path, given, given["origin_s"] - self._origin_s)
         except (KeyError, TypeError, ValueError) as error:
-            raise RefusedError(f"{self._path} has no brief for its controller ({error!r}); export it again") from None
+            raise RefusedError(
+                f"{self._path} has no configuration for its controller ({error!r}); export it again"
+            ) from None
 
     def _read_policy(self, path: Path) -> Learned | None:
         if self._config.tuning[0].controller != layout.LEARNED:
@@ -96,7 +98,7 @@ class ControlLoop:
         self._given = timetable.controller
         self._tick = -math.inf
 
-    def order(self, readings: Readings) -> Order | None:
+    def order(self, readings: Readings) -> Setpoint | None:
         """Return what the job's nodes are to do now, or None while it waits for its turn."""
         now_s, control = time.time() - self._origin_s, self._memory.controls[0]
         tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._config.tuning[0].tick_s)
@@ -153,7 +155,7 @@ class ControlLoop:
             return None
         if not self._limits:
             return _UNLIMITED
-        handover_s = _URGENT_HANDOVER_S if control.is_urgent else _HANDOVER_S
+        handover_s = _URGENT_HANDOVER_S if control.hurries_for_walltime else _HANDOVER_S
         if not is_running and now_s > self._launched_s + job.wait_s + handover_s:
             self._tell("start", "its wall time allows no longer a wait, so it starts although a limit may be passed")
             is_running = True
@@ -161,7 +163,7 @@ class ControlLoop:
         try:
             grant = self._claims_file.exchange(config, self._limits, self._claim, self._held_w, is_running=is_running)
         except OSError as error:
-            self._tell("ledger", f"the others' power is not known, so the clock is the lowest: {error}")
+            self._tell("claims", f"the others' power is not known, so the clock is the lowest: {error}")
             return Grant(0.0, 0.0)
         if grant is None:
             self._tell("start", "waits for room under the power cap or an inlet limit")
@@ -176,7 +178,9 @@ class ControlLoop:
             node: (estimate.fan, reading.planned_fan)
             for node, estimate, reading in zip(self._given["nodes"], memory.estimates, memory.readings)
         }
-        self._order = Order(config.points[index].clock_mhz, self._given["variants"][config.points[index].variant], fans)
+        self._order = Setpoint(
+            config.points[index].clock_mhz, self._given["variants"][config.points[index].variant], fans
+        )
 
     def _planned_fan(self, node: str) -> int:
         steps, now_s = self._given["fans"].get(node, [(0, 0)]), time.time() - self._given["origin_s"]

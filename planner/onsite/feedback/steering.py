@@ -11,7 +11,7 @@ from typing import Any
 
 from ..clocks import node_name
 from ..system import RefusedError, read_json, write_json
-from ..timetable import Order, Steer, Timetable, following
+from ..timetable import Setpoint, Steer, Timetable, following
 from .control_loop import ControlLoop, Readings
 from .sensors import Sensors
 
@@ -46,7 +46,7 @@ def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
     """
     by_pulses, has_failed = following(), False
 
-    def steer(timetable: Timetable) -> Order | None:
+    def steer(timetable: Timetable) -> Setpoint | None:
         nonlocal has_failed
         try:
             loop.follow(timetable)
@@ -60,28 +60,28 @@ def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
     return steer
 
 
-def on_board(loop: ControlLoop, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+def single_node_steering(loop: ControlLoop, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
     """Return the steering function of a job on one node, which reads the sensors and runs the controller itself."""
     sampler = _Sampler(gpus, controller, log)
     decide = by_controller(loop, lambda _: sampler.latest, log)
 
-    def steer(timetable: Timetable) -> Order | None:
+    def steer(timetable: Timetable) -> Setpoint | None:
         sampler.update(timetable)
         return decide(timetable)
 
     return steer
 
 
-def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
     """Return the steering function of a follower, which writes its readings to `meeting` and reads orders from there.
 
     A follower that stops hearing from the leader takes its lowest clock.
     """
     sampler, lowest_mhz = _Sampler(gpus, controller, log), min(controller["tables"]["points"]["clock_mhz"])
-    order: Order | None = None
+    order: Setpoint | None = None
     sent_s = 0.0
 
-    def steer(timetable: Timetable) -> Order | None:
+    def steer(timetable: Timetable) -> Setpoint | None:
         nonlocal order, sent_s
         with suppress(RefusedError, OSError):  # there is no order yet, or the file system falters
             if sampler.update(timetable):
@@ -89,18 +89,18 @@ def from_afar(meeting: Path, gpus: list[str], controller: dict[str, Any], log: L
             # A listing first, since a network file system may remember for a minute that a name was absent.
             if order or any(path.name == _ORDER for path in meeting.iterdir()):
                 content = read_json(meeting / _ORDER)
-                order, sent_s = Order(*content["order"]), content["at_s"]
+                order, sent_s = Setpoint(*content["order"]), content["at_s"]
         return order._replace(clock_mhz=lowest_mhz) if order and time.time() - sent_s > _SILENT_S else order
 
     return steer
 
 
-def to_followers(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
+def leader_steering(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
     """Return the steering function of a multi-node job's leader, which runs the controller for all the nodes.
 
     It reads the followers' readings from the folder `meeting`, and writes its orders there.
     """
-    sent: tuple[Order | None, float] = (None, 0.0)
+    sent: tuple[Setpoint | None, float] = (None, 0.0)
 
     def reading_of(node: str) -> dict[str, float]:
         try:
@@ -110,7 +110,7 @@ def to_followers(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
 
     decide = by_controller(loop, reading_of, log)
 
-    def steer(timetable: Timetable) -> Order | None:
+    def steer(timetable: Timetable) -> Setpoint | None:
         nonlocal sent
         order = decide(timetable)
         if order and (order != sent[0] or time.time() > sent[1] + _REPEAT_S):

@@ -8,8 +8,8 @@ import numpy as np
 from pulseplan.models.arrays import Ints
 from pulseplan.models.findings import Cause
 from pulseplan.solvers.diagnosis.extremes import Extremes
-from pulseplan.solvers.diagnosis.lateness.clocks import Clocks
-from pulseplan.solvers.diagnosis.lateness.effort import Effort
+from pulseplan.solvers.diagnosis.lateness.clocks import FinishBounds
+from pulseplan.solvers.diagnosis.lateness.effort import WorkBudget
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
 # The cause, its wording, and whether heat and the power cap are enforced.
@@ -28,12 +28,12 @@ class Verdict(NamedTuple):
     predecessor: str | None = None
 
 
-def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: Effort) -> dict[int, Verdict]:
+def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: WorkBudget) -> dict[int, Verdict]:
     """Return a verdict for each of the `suspects` that provably cannot meet its deadline, by segment number."""
     hopeless = (windows.earliest + windows.length > windows.deadline)[suspects]
     verdicts = {number: _at_top_speed(windows, number) for number in suspects[hopeless].tolist()}
     if (extremes.heat_can_bind or extremes.cap_can_bind.any()) and not effort.is_spent:
-        verdicts |= _under_limits(Clocks(windows, extremes, effort), set(suspects[~hopeless].tolist()))
+        verdicts |= _under_limits(FinishBounds(windows, extremes, effort), set(suspects[~hopeless].tolist()))
     return verdicts
 
 
@@ -51,7 +51,7 @@ def _at_top_speed(windows: Windows, number: int) -> Verdict:
     return Verdict("predecessor", f"job {parent} cannot let it start before {start}, and it {takes}", parent)
 
 
-def _under_limits(clocks: Clocks, suspects: set[int]) -> dict[int, Verdict]:
+def _under_limits(clocks: FinishBounds, suspects: set[int]) -> dict[int, Verdict]:
     """Find the suspects that heat or the cap makes late, by propagating earliest finishes from their ancestors."""
     windows, verdicts = clocks.windows, {}
     free_from: dict[int, int] = {}  # the first slot in which a job's children can start
@@ -73,7 +73,7 @@ def _under_limits(clocks: Clocks, suspects: set[int]) -> dict[int, Verdict]:
     return verdicts
 
 
-def _slowed(clocks: Clocks, number: int) -> Verdict | None:
+def _slowed(clocks: FinishBounds, number: int) -> Verdict | None:
     """Return the limit that makes the job late even from its earliest start, or None if there is no proof."""
     windows = clocks.windows
     for cause, allow, heat, cap in _LIMITS:

@@ -14,13 +14,13 @@ from pulseplan.models.replay import Replay
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.diagnosis.extremes import Extremes
 from pulseplan.solvers.diagnosis.lateness.alone import Verdict, prove_alone
-from pulseplan.solvers.diagnosis.lateness.effort import Effort
+from pulseplan.solvers.diagnosis.lateness.effort import WorkBudget
 from pulseplan.solvers.diagnosis.lateness.overloads import find_overloads
-from pulseplan.solvers.diagnosis.lateness.room import NOT_EXAMINED, Room
+from pulseplan.solvers.diagnosis.lateness.room import NOT_EXAMINED, Headroom
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 from pulseplan.solvers.interface import Stop
 
-_ALONE_CELLS, _ROOM_CELLS = 8e7, 1e8  # budgets of Effort, for single-job proofs and for examining the plan
+_ALONE_CELLS, _ROOM_CELLS = 8e7, 1e8  # budgets of WorkBudget, for single-job proofs and for examining the plan
 _MOST_NAMED = 4
 
 
@@ -43,7 +43,7 @@ def prove_late(windows: Windows, suspects: Ints, stop: Stop) -> Proofs:
     The proofs hold for every valid schedule. The `suspects` only say around which jobs to look.
     """
     extremes, suspects = Extremes(windows.instance), np.sort(suspects)
-    alone = prove_alone(windows, suspects, extremes, Effort(_ALONE_CELLS, stop.stage(0.5)))
+    alone = prove_alone(windows, suspects, extremes, WorkBudget(_ALONE_CELLS, stop.stage(0.5)))
     excused = windows.earliest + windows.length > windows.deadline
     excused[list(alone)] = True
     others = suspects[~excused[suspects]]
@@ -63,8 +63,8 @@ def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
     proofs = prove_late(windows, late, stop.stage(0.6))
     overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
     unexplained = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
-    room: Room | None = None  # built only if some job has no proof
-    effort = Effort(_ROOM_CELLS, stop)
+    room: Headroom | None = None  # built only if some job has no proof
+    effort = WorkBudget(_ROOM_CELLS, stop)
     why_late = []
     for number in late.tolist():
         proof: Proof | None = None
@@ -80,7 +80,7 @@ def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
             verdict = NOT_EXAMINED
         else:
             if room is None:
-                room = Room(windows, replay)
+                room = Headroom(windows, replay)
             verdict = room.examine(number, effort)
         cause, reason, predecessor = verdict
         job = windows.id_of(number)

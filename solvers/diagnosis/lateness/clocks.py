@@ -14,7 +14,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.hull import lines_below
 from pulseplan.solvers.compiled.layout import INLET_CEILING_C, Record
 from pulseplan.solvers.diagnosis.extremes import Extremes
-from pulseplan.solvers.diagnosis.lateness.effort import Effort
+from pulseplan.solvers.diagnosis.lateness.effort import WorkBudget
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
 _AIR_LEVELS = 12
@@ -31,10 +31,10 @@ class _Allowance(NamedTuple):
     sprint_slots: Floats
 
 
-class Clocks:
+class FinishBounds:
     """Bounds the finish of single jobs, from the highest clocks that heat and the cap could allow in each slot."""
 
-    def __init__(self, windows: Windows, extremes: Extremes, effort: Effort) -> None:
+    def __init__(self, windows: Windows, extremes: Extremes, effort: WorkBudget) -> None:
         self.windows, self.extremes, self.effort = windows, extremes, effort
         self.instance, self.problem = windows.instance, windows.instance.problem
         campaign = self.instance.campaign

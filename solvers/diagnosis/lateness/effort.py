@@ -5,7 +5,7 @@ from pulseplan.solvers.interface import Stop
 _CELLS_PER_CALL = 3000  # the overhead of a few numpy calls, in cells
 
 
-class Effort:
+class WorkBudget:
     """A budget counted in array elements (cells) processed. It is also spent once `stop` is true."""
 
     def __init__(self, cells: float, stop: Stop) -> None:

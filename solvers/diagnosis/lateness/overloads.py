@@ -14,11 +14,11 @@ from pulseplan.models.findings import Cause, Overload
 from pulseplan.solvers.compiled.layout import NONE
 from pulseplan.solvers.diagnosis.extremes import Extremes
 from pulseplan.solvers.diagnosis.lateness.demands import Count, Group
-from pulseplan.solvers.diagnosis.lateness.effort import Effort
+from pulseplan.solvers.diagnosis.lateness.effort import WorkBudget
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 from pulseplan.solvers.interface import Stop
 
-_CELLS = 3e7  # the budget of Effort for each of the three kinds of count
+_CELLS = 3e7  # the budget of WorkBudget for each of the three kinds of count
 _ROUNDING = 1 + 1e-9
 _HOUR_S = 3600
 
@@ -44,10 +44,10 @@ def find_overloads(
     """
     search = _Search(windows, excused, extremes)
     found = []
-    kinds: list[Callable[[int, Effort], _Interval | None]]
+    kinds: list[Callable[[int, WorkBudget], _Interval | None]]
     kinds = [partial(search.in_slots, rounded=False), partial(search.in_slots, rounded=True), search.in_energy]
     for index, look in enumerate(kinds):
-        effort = Effort(_CELLS, stop.stage(1 / (len(kinds) - index)))
+        effort = WorkBudget(_CELLS, stop.stage(1 / (len(kinds) - index)))
         for number in suspects.tolist():
             while search.counted[number] and not effort.is_spent:
                 interval = look(number, effort)
@@ -71,7 +71,7 @@ class _Search:
         # Intervals that have no overload. Jobs only ever leave the count, so these need no second look.
         self._cleared: set[tuple[object, ...]] = set()
 
-    def in_slots(self, number: int, effort: Effort, *, rounded: bool) -> _Interval | None:
+    def in_slots(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
         """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
         for group in self._groups_of(number, effort):
             if not effort.spend(len(self.counted) // (1 if rounded else 10)):
@@ -83,7 +83,7 @@ class _Search:
                     return interval
         return None
 
-    def in_energy(self, number: int, effort: Effort) -> _Interval | None:
+    def in_energy(self, number: int, effort: WorkBudget) -> _Interval | None:
         """Look near this job for an interval in which jobs need more energy than the power cap lets through."""
         ends = self._ends[::-1]
         ends = ends[_indices_near(int(np.argmax(ends == self.due[number])))]
@@ -122,7 +122,7 @@ class _Search:
         )
         return overload, owners
 
-    def _groups_of(self, number: int, effort: Effort) -> Iterator[Group]:
+    def _groups_of(self, number: int, effort: WorkBudget) -> Iterator[Group]:
         """Yield the group of the job's own pools, and then that of all pools, which includes jobs with more choice."""
         instance = self.windows.instance
         own = tuple(sorted(self.windows.modes_of(number)["pool"].tolist()))
@@ -137,7 +137,7 @@ class _Search:
         index = int(np.searchsorted(self._starts, self.windows.earliest[number]))
         return list(dict.fromkeys([int(self.latest[number]), *self._starts[_indices_near(index)].tolist()]))
 
-    def _worst_in_slots(self, count: Count, members: Bools, starts: list[int], effort: Effort) -> _Interval | None:
+    def _worst_in_slots(self, count: Count, members: Bools, starts: list[int], effort: WorkBudget) -> _Interval | None:
         """Return the most overloaded interval that begins at one of `starts`, or None.
 
         For a fixed start, the work that a job must do inside the interval is a ramp function of the end. So two
@@ -163,7 +163,7 @@ class _Search:
         return worst_interval
 
     def _worst_in_energy(
-        self, group: Group, intervals: Iterable[tuple[int, float]], effort: Effort
+        self, group: Group, intervals: Iterable[tuple[int, float]], effort: WorkBudget
     ) -> _Interval | None:
         """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
         says = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"

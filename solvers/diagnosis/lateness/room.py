@@ -14,7 +14,7 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.solvers.compiled.layout import GPUS, INLET_CEILING_C, Array, Record
 from pulseplan.solvers.diagnosis.lateness.alone import Verdict
-from pulseplan.solvers.diagnosis.lateness.effort import Effort
+from pulseplan.solvers.diagnosis.lateness.effort import WorkBudget
 from pulseplan.solvers.diagnosis.lateness.windows import Windows
 
 NOT_EXAMINED = Verdict("unknown", "there was no time to look into it")
@@ -36,7 +36,7 @@ class _LimitsKept(NamedTuple):
     heat: bool
 
 
-class Room:
+class Headroom:
     """The GPUs, power and thermal headroom that a replayed plan leaves free in each slot."""
 
     def __init__(self, windows: Windows, replay: Replay) -> None:
@@ -74,7 +74,7 @@ class Room:
             self.spare_w[index] = np.minimum.reduceat(spare_w, firsts)
             self.headroom_k[index] = np.minimum.reduceat(np.asarray(headroom_k), firsts)
 
-    def examine(self, number: int, effort: Effort) -> Verdict:
+    def examine(self, number: int, effort: WorkBudget) -> Verdict:
         """Say what keeps this job from being on time: a predecessor, GPUs, heat, the cap, or only the search."""
         windows = self.windows
         ready = int(windows.release[number])
@@ -101,7 +101,7 @@ class Room:
             return Verdict("search", "GPUs, heat and power seem to leave it room in time, which the solver did not use")
         return _BY_LIMITS_KEPT[any(place.cap for place in places), any(place.heat for place in places)]
 
-    def _places(self, number: int, mode: Record, ready: int, effort: Effort) -> set[_LimitsKept] | None:
+    def _places(self, number: int, mode: Record, ready: int, effort: WorkBudget) -> set[_LimitsKept] | None:
         """Return which limits are kept by the on-time placements of a mode at one steady clock, from slot `ready`.
 
         The set is empty if too few GPUs are free. Returns None if too little effort is left to tell.

@@ -13,7 +13,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array
 _SLACK_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
 
 
-class Dues(NamedTuple):
+class LatestFinishes(NamedTuple):
     """The latest finish of each job that lets it and its descendants be on time. Infinite if nothing demands one."""
 
     finish: Floats
@@ -65,7 +65,7 @@ class Windows:
         """Format a time in slots as seconds for a message, rounded so that the slack does not show."""
         return f"{round(float(slots) * self.instance.campaign.slot_s, 3):,.10g} s"
 
-    def dues(self, excused: Bools) -> Dues:
+    def dues(self, excused: Bools) -> LatestFinishes:
         """Propagate the deadlines of all but the `excused` jobs back to their ancestors."""
         counts = ~excused & (self.deadline <= self.instance.problem.slots + self.slack)
         finish, length = np.where(counts, self.deadline, np.inf).tolist(), self.length.tolist()
@@ -76,4 +76,4 @@ class Windows:
                 for parent in parents:
                     if latest_start < finish[parent]:
                         finish[parent], owner[parent] = latest_start, owner[number]
-        return Dues(np.array(finish, np.float64), np.array(owner))
+        return LatestFinishes(np.array(finish, np.float64), np.array(owner))

@@ -21,9 +21,9 @@ _ROUNDING = 1e-9
 
 
 def estimate_worth(
-    instance: Instance, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, checking_s: float
+    instance: Instance, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, replay_s: float
 ) -> tuple[Worth, ...]:
-    """Return the worth of each relaxation to a valid plan. `checking_s` is how long the plan's replay takes.
+    """Return the worth of each relaxation to a valid plan. `replay_s` is how long the plan's replay takes.
 
     A limit that cannot bind is worth nothing. Otherwise the estimate is the bound's shadow price where that can be
     trusted, or else the gain of a short search on the relaxed campaign. A relaxation for which neither gives an answer
@@ -40,7 +40,7 @@ def estimate_worth(
             saved = float(price) if price > _ROUNDING * abs(value) else 0.0
             known[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
     unknown = [each for each in relaxations if each.question not in known]
-    if unknown and stop.remaining_s > _LEAST_CHECKS * checking_s:
+    if unknown and stop.remaining_s > _LEAST_CHECKS * replay_s:
         known |= _by_replanning(instance, plan, unknown, threads, stop)
     return tuple(known.get(each.question, each.question) for each in relaxations)
 
@@ -71,7 +71,7 @@ def _by_replanning(
     control, *relaxed = rounds[-1]
     if start.unplaced:  # the search's check is stricter than replay, and could not take over the whole plan
         replay, slot_s = plan.replay, instance.campaign.slot_s
-        value = replay.value / slot_s if instance.problem.by_finish else replay.value
+        value = replay.value / slot_s if instance.problem.minimises_makespan else replay.value
         start = Score(0, replay.late_jobs, round(replay.total_lateness_s / slot_s, 9), value)
         control = min(control, start)
     scores = zip(campaigns, relaxed, strict=False)
@@ -96,7 +96,7 @@ def _compare(question: Worth, instance: Instance, start: Score, control: Score, 
             return question
     else:
         relaxed = control
-    value = (control.value - relaxed.value) * (slot_s if instance.problem.by_finish else 1.0)
+    value = (control.value - relaxed.value) * (slot_s if instance.problem.minimises_makespan else 1.0)
     return replace(
         question,
         method="replan",

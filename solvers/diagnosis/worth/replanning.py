@@ -10,7 +10,7 @@ from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.compiled.layout import Array, Placements
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.runtime.threads import profiles_that_fit, run_together
+from pulseplan.solvers.runtime.threads import profiles_that_fit, run_on_threads
 
 _COLD = 1e-300  # a temperature for pure descent: annealing would first worsen the plan, with no time to recover
 _LEAST_ROUND = 60  # moves
@@ -41,7 +41,7 @@ def replan(
         tasks = [
             partial(_descend, island, size, seed) if seed else partial(_reinsert_singly, island) for island in islands
         ]
-        if stop() or not all(run_together(tasks, threads, stop)):
+        if stop() or not all(run_on_threads(tasks, threads, stop)):
             break
         rounds.append([min(best, island.score()) for best, island in zip(rounds[-1], islands, strict=True)])
     return rounds

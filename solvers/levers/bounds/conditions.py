@@ -6,7 +6,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 
 
-def is_orderly(campaign: Campaign) -> bool:
+def is_monotone(campaign: Campaign) -> bool:
     """Return whether a job only ever adds power and heat, so that leaving it out keeps a schedule valid."""
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     idle_w = {
@@ -27,7 +27,7 @@ def idle_rises_k(campaign: Campaign, index: int) -> Floats:
     return np.asarray(warming_k[nodes.rack[here]] + nodes.inlet_offset_c[here])
 
 
-def resting_dies_c(campaign: Campaign) -> Floats:
+def initial_dies_c(campaign: Campaign) -> Floats:
     """Return the die temperature of each node as the campaign begins, before any job runs."""
     nodes, inlets_c = campaign.cluster.nodes, []
     for index, site in enumerate(campaign.cluster.sites):

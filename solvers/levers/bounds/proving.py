@@ -14,12 +14,12 @@ from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
-from pulseplan.solvers.bounds.proving import prove_at_once, prove_by_windows
+from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.machines import tariff_of
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.levers.bounds.conditions import is_orderly, resting_dies_c, warmest_supply_c
+from pulseplan.solvers.levers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
 from pulseplan.solvers.levers.bounds.fluid import Fluid
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import efforts_of
@@ -40,7 +40,7 @@ class Relaxed:
     """
 
     def __init__(self, whole: Campaign) -> None:
-        self._whole, self._is_orderly = whole, is_orderly(whole)
+        self._whole, self._is_orderly = whole, is_monotone(whole)
         self._prices = [weighted_price(whole, site) for site in whole.cluster.sites]
         watts_can_pay = not self._is_orderly or min(price.min() for price in self._prices) < 0
         self._fluid = [job for job in range(len(whole.jobs)) if self._is_fluid(job, watts_can_pay)]
@@ -60,7 +60,7 @@ class Relaxed:
             bound += weights.makespan_s * self._makespan_s(stop)
         if weights.completion_s:
             bound += weights.completion_s * self._finishes_s().sum()
-        nodes, resting_c = whole.cluster.nodes, resting_dies_c(whole)
+        nodes, resting_c = whole.cluster.nodes, initial_dies_c(whole)
         bound += weights.peak_temperature_c * (resting_c.max() - TOLERANCE)
         if self._is_orderly:
             bound += weights.peak_power_kw * nodes.idle_w.sum() / 1000
@@ -75,7 +75,7 @@ class Relaxed:
         return not whole.jobs.gpus_per_node[job] and any(offer.node_type.gpus for offer in whole.offers[job])
 
     def _relaxed_plant(self) -> Campaign:
-        whole = with_one_objective(self._whole, by_finish=False)
+        whole = with_one_objective(self._whole, minimises_makespan=False)
         cluster, nodes = whole.cluster, whole.cluster.nodes
         shares = fan_tables(whole, highest_level(whole))[1][-1]
         nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
@@ -111,8 +111,8 @@ class Relaxed:
                 break
             value += fluid.least_value(job)
         if self.instance:
-            prove_at_once(self.instance, own)
-            prove_by_windows(self.instance, own, threads, stop, progress)
+            quick_bound(self.instance, own)
+            lagrangian_bound(self.instance, own, threads, stop, progress)
             certificate.rules_out_on_time |= own.rules_out_on_time
             value += own.lower_bound
         fans_w = fan_tables(whole, highest_level(whole))[0][-1]

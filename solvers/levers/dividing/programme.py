@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, Effort, as_splits, efforts_of
+from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, PoolDemand, as_splits, efforts_of
 from pulseplan.solvers.levers.settings import Split
 
 _MOST_COLUMNS = 200_000
@@ -82,7 +82,7 @@ class _Model:
                 if not sources:
                     self._add(job, effort, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
 
-    def _add_part(self, job: int, effort: Effort, source: int, split: Split | None) -> None:
+    def _add_part(self, job: int, effort: PoolDemand, source: int, split: Split | None) -> None:
         data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[effort.site]
         key: tuple[int, ...]
         if split is None:
@@ -102,7 +102,7 @@ class _Model:
                 self.most[name, job, effort.site] = most
 
     def _add(
-        self, job: int, effort: Effort, source: int | None, sizes_gb: dict[int, float], key: object, share: float
+        self, job: int, effort: PoolDemand, source: int | None, sizes_gb: dict[int, float], key: object, share: float
     ) -> int:
         campaign, cluster = self._campaign, self._campaign.cluster
         away = {cluster.link_of[at, effort.site]: size for at, size in sizes_gb.items() if size and at != effort.site}

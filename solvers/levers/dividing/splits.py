@@ -15,7 +15,7 @@ _BISECTIONS = 10
 LEAST_MOVED = 1e-3  # of a job's data
 
 
-class Effort(NamedTuple):
+class PoolDemand(NamedTuple):
     """What a whole job takes of one pool, at top speed and its best width."""
 
     pool: int
@@ -24,16 +24,16 @@ class Effort(NamedTuple):
     load_s: float  # if it could be spread over all the pool's nodes
 
 
-def efforts_of(campaign: Campaign, job: int) -> list[Effort]:
+def efforts_of(campaign: Campaign, job: int) -> list[PoolDemand]:
     """Return the job's least length and least load in each pool where it can run."""
-    found: dict[int, Effort] = {}
+    found: dict[int, PoolDemand] = {}
     sizes = [len(members) for members in campaign.cluster.pools.values()]
     for mode in campaign.offers[job]:
         node_type, gpus = mode.node_type, campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
         load_s, known = mode.least_s * mode.width * share / sizes[mode.pool], found.get(mode.pool)
         least_s = min(mode.least_s, known.length_s) if known else mode.least_s
-        found[mode.pool] = Effort(mode.pool, mode.site, least_s, min(load_s, known.load_s) if known else load_s)
+        found[mode.pool] = PoolDemand(mode.pool, mode.site, least_s, min(load_s, known.load_s) if known else load_s)
     return list(found.values())
 
 

@@ -13,11 +13,11 @@ from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
 from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+from pulseplan.solvers.levers.bounds.conditions import initial_dies_c
 from pulseplan.solvers.levers.dividing.pieces import trimmed
 from pulseplan.solvers.levers.exact.data import Data
 from pulseplan.solvers.levers.exact.reserves import keep_reserve
-from pulseplan.solvers.levers.exact.rooms import Room
+from pulseplan.solvers.levers.exact.rooms import SiteConstraints
 from pulseplan.solvers.levers.exact.runs import Numbered, Run
 from pulseplan.solvers.levers.exact.scope import Scope
 from pulseplan.solvers.levers.plant.fans import with_levels
@@ -46,7 +46,7 @@ class Model:
             for run in runs:
                 keep_reserve(self.algebra, campaign, run)
         self._rooms = [
-            Room(self.algebra, campaign, scope, site, runs, self._others, self._levels, strict=strict)
+            SiteConstraints(self.algebra, campaign, scope, site, runs, self._others, self._levels, strict=strict)
             for site in range(len(campaign.cluster.sites))
         ]
         self._finishes_s = {
@@ -136,7 +136,7 @@ class Model:
             )
         if weights.peak_temperature_c:
             is_whole = len(finishes_s) == len(campaign.jobs)  # then fans may keep even the empty cluster cooler
-            least_c = resting_dies_c(campaign).max() if is_whole else self._others.peak_temperature_c
+            least_c = initial_dies_c(campaign).max() if is_whole else self._others.peak_temperature_c
             yield weights.peak_temperature_c * self._maximum(
                 "peak_die", [least_c, *(die for room in self._rooms for die in room.dies_c)]
             )

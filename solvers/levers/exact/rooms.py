@@ -31,7 +31,7 @@ def _chips_w(gpus: int, mode: Offer) -> Floats:
     return np.asarray(gpus * mode.points.gpu_w + mode.points.cpu_w)
 
 
-class Room:
+class SiteConstraints:
     """The variables and constraints of one site, which are added to `algebra` on construction.
 
     `others` is the replay of the fixed jobs, and `levels` holds their fan levels by [slot, node]. `others_w` is their

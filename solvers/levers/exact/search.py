@@ -8,15 +8,15 @@ from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.incumbent import Incumbent
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
-from pulseplan.solvers.levers.bounds.conditions import is_orderly
+from pulseplan.solvers.levers.bounds.conditions import is_monotone
 from pulseplan.solvers.levers.exact.driver import most_binaries
 from pulseplan.solvers.levers.exact.model import Model
 from pulseplan.solvers.levers.exact.scope import Scope, part_scope, whole_scope
-from pulseplan.solvers.milp.highs import Effort, Outcome, Program
+from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 
 _PART_BINARIES, _PART_S = 300, 1.5  # the size and time limits of one neighbourhood
 _FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
-_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60  # see `Effort.checks`
+_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60  # see `SolveLimits.checks`
 
 
 def search(request: SolveRequest, report: Report) -> None:
@@ -42,7 +42,7 @@ class _LeverIncumbent(Incumbent):
         """
         campaign, scope = self.campaign, whole_scope(self.campaign, self.best, in_time=True)
         # Where drawing more power can help, the model's hosts, restarts and heat are neither exact nor a relaxation.
-        proves = is_orderly(campaign) and all(
+        proves = is_monotone(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
         )
         outcome = Outcome(None, math.inf, finished=True)
@@ -81,14 +81,14 @@ class _LeverIncumbent(Incumbent):
         assert self.best
         lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.request.iterations is None
         seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
-        effort = Effort(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.request.seed)
+        effort = SolveLimits(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.request.seed)
         self._minimise_lexicographically(
             Model(self.campaign, scope, self.best, strict=True),
             {job: lateness_s[job] for job in scope.windows},
             effort,
         )
 
-    def _minimise_lexicographically(self, model: Model, late: dict[int, float], effort: Effort) -> bool:
+    def _minimise_lexicographically(self, model: Model, late: dict[int, float], effort: SolveLimits) -> bool:
         """Minimise late jobs, lateness and value in turn, holding each at what it reached.
 
         Returns True unless a limit stopped the last solve.
@@ -106,16 +106,16 @@ class _LeverIncumbent(Incumbent):
             reached.setub(program.reader(outcome.solution)(reached) + 1e-6)
         return outcome.finished
 
-    def _whole_effort(self) -> Effort:
+    def _whole_effort(self) -> SolveLimits:
         seconds, request = _WHOLE_SHARE * self.remaining_s, self.request
-        return Effort(
+        return SolveLimits(
             seconds,
             checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
             gap=request.gap / 2,
             seed=request.seed,
         )
 
-    def _solve(self, model: Model, effort: Effort, *, proves: bool, program: Program | None = None) -> Outcome:
+    def _solve(self, model: Model, effort: SolveLimits, *, proves: bool, program: Program | None = None) -> Outcome:
         matrix = program or Program(model.algebra)
 
         def offer(solution: Floats) -> None:

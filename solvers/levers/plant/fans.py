@@ -87,7 +87,7 @@ def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
     return inlet_c
 
 
-def blowing(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
+def with_fans_on(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
     """Return the schedule with fans at `level`, or at a node type's highest, wherever a job runs."""
     cluster, levels = campaign.cluster, np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
     top = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]

@@ -46,7 +46,7 @@ def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campai
     )
 
 
-def floor_table(campaign: Campaign, supplies_c: Mapping[int, float]) -> list[tuple[object, ...]]:
+def supply_table(campaign: Campaign, supplies_c: Mapping[int, float]) -> list[tuple[object, ...]]:
     """Return the rows of the schedule's supply table for these targets by site, before any further warming."""
     sites = campaign.cluster.sites
     return _table(campaign, {site: ramped_c(campaign, sites[site], target_c) for site, target_c in supplies_c.items()})

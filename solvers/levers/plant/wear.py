@@ -9,7 +9,7 @@ from pulseplan.models.jobs import AppCurve
 from pulseplan.models.levers.goals import WearModel
 from pulseplan.models.replay.levers.wear import acceleration
 from pulseplan.solvers.compiled.machines import tariff_of
-from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+from pulseplan.solvers.levers.bounds.conditions import initial_dies_c
 
 
 def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
@@ -21,7 +21,7 @@ def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
     value_per_joule = np.abs(tariff_of(campaign)).mean() / campaign.slot_s if weight else 0.0
     if not value_per_joule:
         return campaign
-    model, nodes, resting_c = campaign.wear or WearModel(), campaign.cluster.nodes, resting_dies_c(campaign)
+    model, nodes, resting_c = campaign.wear or WearModel(), campaign.cluster.nodes, initial_dies_c(campaign)
     members = {each.name: np.flatnonzero(nodes.type == index) for index, each in enumerate(campaign.cluster.node_types)}
 
     def charged(curve: AppCurve, name: str) -> AppCurve:

@@ -63,7 +63,7 @@ def _most_violated(chosen: Load, background: Load, from_row: int) -> list[_Linea
 
 
 def _linear_limit(load: Load, kind: str, row: int, column: int, spare: float) -> _LinearLimit:
-    """Express one limit as a linear function. `kind` is a field of `Spare`, and `row` and `column` index it."""
+    """Express one limit as a linear function. `kind` is a field of `Headroom`, and `row` and `column` index it."""
     now = (np.arange(len(load.free_gpus)) == row).astype(np.float64)
     if kind == "cap_w":
         return _LinearLimit(spare / 1000, np.full(len(load.warming_k_per_w), 1e-3), now, -1, 0 * now)

@@ -16,7 +16,7 @@ _MOST_LEVELS = 8
 _CHEAPEST, _AT_RANDOM = 2, 3  # windows kept for each set of nodes
 
 
-class Leeway(NamedTuple):
+class TimeWindow(NamedTuple):
     """The time window in which a freed job may run: its earliest start slot and its latest finish."""
 
     job: int
@@ -25,17 +25,19 @@ class Leeway(NamedTuple):
     hurried: bool  # an early finish matters more than cost
 
 
-class BackgroundGa:
+class CandidateGenerator:
     """A randomised generator of candidate runs for one job in one pool, around the load of the fixed jobs.
 
     `background` is that load. Rows (slots) and columns (nodes) are numbered as in its arrays.
     """
 
-    def __init__(self, background: Load, leeway: Leeway, fit: Fit, rng: np.random.Generator) -> None:
-        self._load, self._leeway, self._fit, self._rng = background, leeway, fit, rng
+    def __init__(self, background: Load, time_window: TimeWindow, fit: Fit, rng: np.random.Generator) -> None:
+        self._load, self._time_window, self._fit, self._rng = background, time_window, fit, rng
         jobs, origin = background.campaign.jobs, background.slots.start
-        self._width, self._gpus = int(jobs.nodes[leeway.job]), int(jobs.gpus_per_node[leeway.job])
-        self._rows = slice(leeway.earliest - origin, max(math.ceil(leeway.finish_by), leeway.earliest) - origin)
+        self._width, self._gpus = int(jobs.nodes[time_window.job]), int(jobs.gpus_per_node[time_window.job])
+        self._rows = slice(
+            time_window.earliest - origin, max(math.ceil(time_window.finish_by), time_window.earliest) - origin
+        )
         self._pool = fit.pool.nodes - background.nodes.start
         taken = background.free_gpus[self._rows, self._pool] < self._gpus
         self._taken_before = np.vstack([np.zeros(len(self._pool), np.int32), taken.cumsum(axis=0, dtype=np.int32)])
@@ -73,7 +75,7 @@ class BackgroundGa:
             length = max(math.ceil(fit.work_slots / speed - 1e-9), 1)
             free = (self._taken_before[length:] == self._taken_before[:-length]).sum(axis=1)
             if len(starts := np.flatnonzero(free >= self._width)):
-                if not self._leeway.hurried:
+                if not self._time_window.hurried:
                     price = np.append(0, self._load.value_per_w[self._rows].cumsum())
                     starts = rng.permutation(starts)
                     starts = starts[np.argsort((price[starts + length] - price[starts]).astype(np.float32))]
@@ -91,7 +93,7 @@ class BackgroundGa:
             return
         levels = self._levels()
         cost, usable = self._tables(rows, columns, fit.gpu_w[levels])
-        finish_by = self._leeway.finish_by - origin - rows.start
+        finish_by = self._time_window.finish_by - origin - rows.start
         nodes = tuple((columns + load.nodes.start).tolist())
         # Paces change the clock at will, so where pulses must be long each candidate keeps to one.
         everything = np.arange(len(levels))
@@ -100,7 +102,7 @@ class BackgroundGa:
             paced = pace_job(fit.work_slots, speed, cost[:, some], usable[:, some], finish_by, self._rng)
             for pace, start in self._picks(paced):
                 first, own = int(origin + rows.start + start), levels[some[paced.levels_of(pace, start)]]
-                yield Run.until_done(self._leeway.job, fit, nodes, first, own, load.campaign.slot_s)
+                yield Run.until_done(self._time_window.job, fit, nodes, first, own, load.campaign.slot_s)
 
     def _levels(self) -> Ints:
         """Return the clock levels to try: all of them, or a random sample that includes the fastest."""
@@ -112,7 +114,9 @@ class BackgroundGa:
     def _tables(self, rows: slice, columns: Ints, gpu_w: Floats) -> tuple[Floats, Bools]:
         """Return two [slot, level] tables: the cost, and whether the job could keep that clock in steady state."""
         load, spare = self._load, self._load.spare
-        node_w, hottest_w = load.added_w(self._leeway.job, rows, columns, gpu_w[:, None, None])  # [level, slot, node]
+        node_w, hottest_w = load.added_w(
+            self._time_window.job, rows, columns, gpu_w[:, None, None]
+        )  # [level, slot, node]
         warming_k = node_w @ load.warming_k_per_w[:, load.rack[columns]].T
         die_k = warming_k[:, :, load.rack[columns]] + (load.r_k_per_w + load.r_fast_k_per_w)[columns] * hottest_w
         usable = (die_k <= spare.steady_die_k[rows, columns]).all(axis=2)
@@ -130,7 +134,7 @@ class BackgroundGa:
         if not possible.any():
             return []
         finish = np.where(possible, paced.finish, np.inf)
-        merit = finish if self._leeway.hurried else paced.cost
+        merit = finish if self._time_window.hurried else paced.cost
         starts = rng.permutation(np.flatnonzero(possible.any(axis=0)))
         best = starts[np.argsort(merit.min(axis=0)[starts].astype(np.float32), kind="stable")]
         some = best[(len(best) * rng.random(_AT_RANDOM) ** 2).astype(np.int64)]

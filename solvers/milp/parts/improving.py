@@ -22,7 +22,7 @@ def improve_in_parts(incumbent: MilpIncumbent, share: float, patience: int) -> N
     unchecked = failures = neighbourhoods = 0
     while failures < patience and neighbourhoods != iterations and not incumbent.is_over:
         # The last schedule has to be replayed here and by the planner.
-        if time.monotonic() + 3 * incumbent.checking_s > ends_s:
+        if time.monotonic() + 3 * incumbent.replay_s > ends_s:
             break
         if placement.is_complete:
             neighbourhoods += 1
@@ -32,7 +32,7 @@ def improve_in_parts(incumbent: MilpIncumbent, share: float, patience: int) -> N
             placement.take(runs)
             unchecked += 1
         if iterations is None:
-            is_due = time.monotonic() - checked_at_s > _SEARCH_TIME_PER_REPLAY * incumbent.checking_s
+            is_due = time.monotonic() - checked_at_s > _SEARCH_TIME_PER_REPLAY * incumbent.replay_s
         else:
             is_due = neighbourhoods % _NEIGHBOURHOODS_PER_REPLAY == 0
         if unchecked and is_due and placement.is_complete:

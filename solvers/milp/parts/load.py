@@ -12,11 +12,11 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.view.rooms import SiteModel
 from pulseplan.solvers.milp.view.runs import Run
 
 
-class Spare(NamedTuple):
+class Headroom(NamedTuple):
     """The headroom under each limit, negative where it is broken. The first axis of each array is the slot."""
 
     cap_w: Floats  # [slot, 1]
@@ -33,7 +33,7 @@ class Load:
     above idle. `host_share` is the share of each slot for which the host is on.
     """
 
-    def __init__(self, campaign: Campaign, room: Room, site: int, slots: slice) -> None:
+    def __init__(self, campaign: Campaign, room: SiteModel, site: int, slots: slice) -> None:
         self.campaign, self.room, self.site, self.slots = campaign, room, site, slots
         self.nodes = here = campaign.cluster.nodes_in(site)
         figures = campaign.cluster.nodes
@@ -90,7 +90,7 @@ class Load:
         return node_w, (above_w - self.hottest_w[rows, columns]).clip(min=0)
 
     @cached_property
-    def spare(self) -> Spare:
+    def spare(self) -> Headroom:
         """The headroom under the power cap and the temperature limits."""
         room, here = self.room, self.nodes
         node_w = self.gpus_w + (self.host_share > 0) * self.host_w.clip(min=0)
@@ -104,7 +104,7 @@ class Load:
         limit_c = limit_c - self.r_fast_k_per_w * hottest_w
         cap_w = room.cap_room_w[self.slots] - node_w.sum(axis=1)
         dies_k = limit_c - sink_c[:-1], limit_c - sink_c[1:], limit_c - steady_c
-        return Spare(cap_w[:, None], room.inlet_room_c - air_c, *dies_k)
+        return Headroom(cap_w[:, None], room.inlet_room_c - air_c, *dies_k)
 
     def _sinks_c(self, steady_c: Floats) -> Floats:
         """Return the sink temperatures at each slot boundary.

@@ -7,8 +7,8 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.algebra import Algebra, Expression, total
-from pulseplan.solvers.milp.highs import Effort, Program
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, total
+from pulseplan.solvers.milp.highs import Program, SolveLimits
 from pulseplan.solvers.milp.parts.load import Load
 from pulseplan.solvers.milp.view.runs import Run
 
@@ -23,7 +23,7 @@ class PartModel:
         """`runs` lists each job's candidates together. The jobs in `optional` have no run yet, and may stay
         unscheduled.
         """
-        self._campaign, self.runs, self._algebra = campaign, runs, Algebra()
+        self._campaign, self.runs, self._algebra = campaign, runs, ModelBuilder()
         self._taken = [self._algebra.integer("run", (index,)) for index in range(len(runs))]
         self._of_job: dict[int, list[int]] = defaultdict(list)
         for index, run in enumerate(runs):
@@ -86,7 +86,7 @@ class PartModel:
             objective += latest_weight * latest
         self._algebra.minimise(objective)
 
-    def solve(self, effort: Effort, start: Sequence[Run]) -> list[Run] | None:
+    def solve(self, effort: SolveLimits, start: Sequence[Run]) -> list[Run] | None:
         """Solve from the warm start `start`, and return the chosen runs, or None if no solution was found."""
         program, current = Program(self._algebra), {id(run) for run in start}
         values = np.array([id(run) in current for run in self.runs], dtype=np.float64)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.milp.highs import Effort
+from pulseplan.solvers.milp.highs import SolveLimits
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.parts.breaches import rows_broken_by
-from pulseplan.solvers.milp.parts.candidates import BackgroundGa, Leeway
+from pulseplan.solvers.milp.parts.candidates import CandidateGenerator, TimeWindow
 from pulseplan.solvers.milp.parts.load import Load
 from pulseplan.solvers.milp.parts.model import PartModel
 from pulseplan.solvers.milp.parts.placement import Placement
@@ -60,7 +60,7 @@ class _Neighbourhood:
         if model is None:
             return None
         for _ in range(_MOST_ROUNDS):
-            effort = Effort(
+            effort = SolveLimits(
                 incumbent.remaining_s, nodes=_MOST_TREE_NODES, gap=1e-3, seed=incumbent.request.seed, small=True
             )
             chosen = model.solve(effort, self._current)
@@ -109,11 +109,11 @@ class _Neighbourhood:
         runs = [current] if current else []
         # Where a job may be late, it still needs candidates that are not.
         for limit in dict.fromkeys([min(finish_by, due), finish_by]):
-            leeway = Leeway(job, earliest, limit, self._hurried or limit > due)
+            time_window = TimeWindow(job, earliest, limit, self._hurried or limit > due)
             tries = rng.permutation(max(len(fits), _NODE_SETS))[:_NODE_SETS] % max(len(fits), 1)
             for index, fit in enumerate(fits):
                 if index in tries or (current and current.fit is fit):
-                    generator = BackgroundGa(self._backgrounds[fit.pool.site], leeway, fit, rng)
+                    generator = CandidateGenerator(self._backgrounds[fit.pool.site], time_window, fit, rng)
                     if current and current.fit is fit:
                         runs += generator.on_same_nodes(current)
                     for attempt in np.flatnonzero(tries == index):

@@ -10,9 +10,9 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.view.rooms import SiteModel
 
-Seats = tuple[tuple[int, int], ...]  # (a group's first node, how many of the group's nodes)
+NodeCounts = tuple[tuple[int, int], ...]  # (a group's first node, how many of the group's nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Fit(NamedTuple):
         return max(math.ceil(self.work_slots / self.speed.max() - TOLERANCE / slot_s), 1)
 
 
-def fits_of(campaign: Campaign, rooms: list[Room]) -> list[list[Fit]]:
+def fits_of(campaign: Campaign, rooms: list[SiteModel]) -> list[list[Fit]]:
     """Return each job's modes, one for each pool in which it can run.
 
     Dominated clocks are dropped in sites where drawing more power can never help.
@@ -72,7 +72,7 @@ def _undominated(speed: Floats, gpu_w: Floats) -> Ints:
     return order[speed[order] > np.append(0.0, np.maximum.accumulate(speed[order])[:-1])]
 
 
-def _group(campaign: Campaign, room: Room, members: Ints, shared: bool) -> dict[int, list[int]]:
+def _group(campaign: Campaign, room: SiteModel, members: Ints, shared: bool) -> dict[int, list[int]]:
     """Group interchangeable nodes, keyed by the first. A node stands alone if it can be shared or can overheat."""
     nodes = campaign.cluster.nodes
     alike: dict[object, list[int]] = {}
@@ -88,11 +88,11 @@ def _group(campaign: Campaign, room: Room, members: Ints, shared: bool) -> dict[
     return {group[0]: group for group in alike.values()}
 
 
-def seatings(pool: Pool, width: int) -> Iterator[Seats]:
+def node_counts(pool: Pool, width: int) -> Iterator[NodeCounts]:
     """Yield every way to take `width` nodes from the pool's groups."""
     groups = list(pool.groups.items())
     left = np.cumsum([len(group) for _, group in reversed(groups)])[::-1].tolist()
-    stack: list[tuple[int, int, Seats]] = [(0, width, ())]
+    stack: list[tuple[int, int, NodeCounts]] = [(0, width, ())]
     while stack:
         index, wanted, seats = stack.pop()
         if not wanted:

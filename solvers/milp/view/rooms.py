@@ -8,7 +8,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.tariffs import JOULES_PER_KWH
 
 
-class Room:
+class SiteModel:
     """The cost, power and heat coefficients of one site, and the limits that some schedule could break.
 
     Watts and kelvins count from the empty cluster. Node arrays cover the whole cluster, and only the entries marked in
@@ -72,9 +72,9 @@ class Room:
         return self._empty_sinks_c[node]
 
 
-def rooms_of(campaign: Campaign) -> list[Room]:
+def site_models_of(campaign: Campaign) -> list[SiteModel]:
     """Return the model of each site, in the cluster's order."""
-    return [Room(campaign, index) for index in range(len(campaign.cluster.sites))]
+    return [SiteModel(campaign, index) for index in range(len(campaign.cluster.sites))]
 
 
 def _value_per_w(campaign: Campaign, index: int) -> Floats:

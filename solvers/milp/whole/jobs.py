@@ -10,8 +10,8 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
-from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable, total
+from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
 from pulseplan.solvers.milp.whole.options import Option
 
 
@@ -45,7 +45,7 @@ class Choice:
         return total(step.slot * step.taken + step.share for step in self.steps if step.ends)
 
 
-def declare(algebra: Algebra, number: int, option: Option, checkpoints: Checkpoints) -> Choice:
+def declare(algebra: ModelBuilder, number: int, option: Option, checkpoints: Breakpoints) -> Choice:
     """Create an option's window and step variables. `number` identifies the option in their names."""
     choice, most, earliest = Choice(option), len(option.jobs), option.earliest
     passes = np.zeros(len(option.reach), dtype=bool)
@@ -73,12 +73,12 @@ def declare(algebra: Algebra, number: int, option: Option, checkpoints: Checkpoi
     return choice
 
 
-def one_window_each(algebra: Algebra, count: int, choices: list[Choice]) -> None:
+def one_window_each(algebra: ModelBuilder, count: int, choices: list[Choice]) -> None:
     """Require `count` interchangeable jobs to take that many windows among their options."""
     algebra.require("one_window", total(each for choice in choices for each in choice.windows.values()) == count)
 
 
-def one_clock_in_each_slot(algebra: Algebra, choice: Choice) -> None:
+def one_clock_in_each_slot(algebra: ModelBuilder, choice: Choice) -> None:
     """Give a job one step in each slot of its window, by flow conservation.
 
     A job takes a step in a slot if its window opens there, or if it ran on through the slot before.
@@ -98,7 +98,7 @@ def one_clock_in_each_slot(algebra: Algebra, choice: Choice) -> None:
         algebra.require("one_clock", total(terms) == 0)
 
 
-def long_pulses(algebra: Algebra, number: int, choice: Choice, pulse_slots: int) -> None:
+def long_pulses(algebra: ModelBuilder, number: int, choice: Choice, pulse_slots: int) -> None:
     """Enforce the minimum pulse length: once a clock is taken up, no other is used for `pulse_slots` slots."""
     levels = range(len(choice.option.fit.speed))
     if pulse_slots == 1 or len(levels) == 1:
@@ -119,7 +119,7 @@ def long_pulses(algebra: Algebra, number: int, choice: Choice, pulse_slots: int)
                 algebra.require("long_pulse", begins + total(others) <= 1)
 
 
-def work_is_done(algebra: Algebra, choice: Choice, slot_s: float) -> None:
+def work_is_done(algebra: ModelBuilder, choice: Choice, slot_s: float) -> None:
     """Require the steps to add up to the work of the jobs that take this option, within replay's tolerance."""
     fit, speed = choice.option.fit, choice.option.fit.speed.tolist()
     done = total(speed[step.level] * step.share for step in choice.steps)
@@ -127,7 +127,7 @@ def work_is_done(algebra: Algebra, choice: Choice, slot_s: float) -> None:
     algebra.require("work", (-forgiven, done - fit.work_slots * total(choice.windows.values()), 0))
 
 
-def cost_floors(algebra: Algebra, choice: Choice) -> None:
+def cost_floors(algebra: ModelBuilder, choice: Choice) -> None:
     """Add a valid inequality: an option costs at least the least cost of its chosen windows.
 
     The other constraints imply it, but without it the LP lets a cheap window do the work of an expensive one.
@@ -138,14 +138,14 @@ def cost_floors(algebra: Algebra, choice: Choice) -> None:
         algebra.require("cost_floor", (choice.cost() - floor) * (1 / unit) >= 0)
 
 
-def finish_floors(algebra: Algebra, choice: Choice) -> None:
+def finish_floors(algebra: ModelBuilder, choice: Choice) -> None:
     """Add a valid inequality: a job uses at least as much of its last slot as its window needs."""
     pairs = zip(choice.option.windows.each, choice.windows.values(), strict=True)
     floor = total(float(window.least_share) * taken for window, taken in pairs)
     algebra.require("finish_floor", total(step.share for step in choice.steps if step.ends) >= floor)
 
 
-def precedence(algebra: Algebra, pair: tuple[int, int], before: list[Choice], after: list[Choice]) -> None:
+def precedence(algebra: ModelBuilder, pair: tuple[int, int], before: list[Choice], after: list[Choice]) -> None:
     """Start the child after its parent ends. `pair` is (parent, child), and `before` and `after` are their options.
 
     It is a flow: the parent's finish leaves a token, which waits until the child's start takes it.
@@ -163,17 +163,17 @@ def precedence(algebra: Algebra, pair: tuple[int, int], before: list[Choice], af
         algebra.require("precedence", waiting == waited + total(changes[slot]))
 
 
-def finish_by(algebra: Algebra, jobs: tuple[int, ...], choices: list[Choice], makespan_slots: Variable) -> None:
+def finish_by(algebra: ModelBuilder, jobs: tuple[int, ...], choices: list[Choice], makespan_slots: Variable) -> None:
     """Keep `makespan_slots` at or above the finish of each of these interchangeable jobs."""
     algebra.require("makespan", len(jobs) * makespan_slots >= total(choice.finish_slots() for choice in choices))
     if len(jobs) > 1:  # the constraint above bounds only their mean finish
-        by_finish = _pooled_finishes(choices)
+        minimises_makespan = _pooled_finishes(choices)
         reached: Expression = 0
         heights = []
-        for rank, (slots, before) in enumerate(pairwise([*sorted(by_finish, reverse=True), 0.0])):
+        for rank, (slots, before) in enumerate(pairwise([*sorted(minimises_makespan, reverse=True), 0.0])):
             later, reached = reached, algebra.integer("reaches", (jobs[0], rank))
             algebra.require("makespan", reached >= later)
-            algebra.require("makespan", len(jobs) * reached >= total(by_finish[slots]))
+            algebra.require("makespan", len(jobs) * reached >= total(minimises_makespan[slots]))
             heights.append((slots - before) * reached)
         algebra.require("makespan", makespan_slots >= total(heights))
 
@@ -188,7 +188,7 @@ def _pooled_finishes(choices: list[Choice]) -> dict[float, list[Variable]]:
 
 
 def lateness(
-    algebra: Algebra, campaign: Campaign, jobs: tuple[int, ...], choices: list[Choice]
+    algebra: ModelBuilder, campaign: Campaign, jobs: tuple[int, ...], choices: list[Choice]
 ) -> tuple[Expression, Expression]:
     """Return expressions for how many of these interchangeable jobs are late, and by how many slots in all."""
     job = jobs[0]

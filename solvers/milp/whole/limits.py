@@ -12,8 +12,8 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.algebra import Algebra, Expression, total
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, total
+from pulseplan.solvers.milp.view.rooms import SiteModel
 from pulseplan.solvers.milp.whole.nodes import Draw, Visits, draws, hottest_gpu_w
 
 _FORGOTTEN = 1e-9  # a share of a sink's heat that is too small to carry on
@@ -24,9 +24,9 @@ class SiteLimits:
 
     def __init__(
         self,
-        algebra: Algebra,
+        algebra: ModelBuilder,
         campaign: Campaign,
-        room: Room,
+        room: SiteModel,
         visits: Visits,
         checkpoints: list[list[float]],
         *,

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
-from pulseplan.solvers.milp.view.pools import Seats
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable, total
+from pulseplan.solvers.milp.view.pools import NodeCounts
+from pulseplan.solvers.milp.view.rooms import SiteModel
 from pulseplan.solvers.milp.view.runs import Run
 from pulseplan.solvers.milp.whole import jobs, nodes
-from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
+from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
 from pulseplan.solvers.milp.whole.limits import SiteLimits
 from pulseplan.solvers.milp.whole.options import Option
 
 
-class WholeModel:
+class FullModel:
     """The full MILP, in a relaxed or a strict form.
 
     In the relaxed form every valid schedule has an equal or better solution, so its bound holds for the campaign. In
@@ -26,13 +26,13 @@ class WholeModel:
     def __init__(
         self,
         campaign: Campaign,
-        rooms: list[Room],
+        rooms: list[SiteModel],
         options: dict[tuple[int, ...], list[Option]],
-        checkpoints: Checkpoints,
+        checkpoints: Breakpoints,
         *,
         strict: bool = False,
     ) -> None:
-        self._campaign, self.algebra = campaign, Algebra()
+        self._campaign, self.algebra = campaign, ModelBuilder()
         self._alike = list(options)
         self.choices: list[jobs.Choice] = []
         self._of_job: dict[int, list[jobs.Choice]] = {}
@@ -65,7 +65,7 @@ class WholeModel:
             for parent in dict.fromkeys(parents):
                 jobs.precedence(self.algebra, (parent, child), self._of_job[parent], self._of_job[child])
 
-    def _cost(self, rooms: list[Room], visits: nodes.Visits) -> Expression:
+    def _cost(self, rooms: list[SiteModel], visits: nodes.Visits) -> Expression:
         figures = self._campaign.cluster.nodes
         terms = [choice.cost() for choice in self.choices]
         for (node, slot), visiting in visits.items():
@@ -129,6 +129,6 @@ class WholeModel:
         return runs
 
 
-def _seats_of(run: Run) -> Seats:
+def _seats_of(run: Run) -> NodeCounts:
     group_of = {node: first for first, group in run.fit.pool.groups.items() for node in group}
     return tuple(sorted(Counter(group_of[node] for node in run.nodes).items()))

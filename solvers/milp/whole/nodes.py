@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable, total
 from pulseplan.solvers.milp.whole.jobs import Choice, Step
 
 
@@ -55,7 +55,7 @@ def _nodes_taken(campaign: Campaign, node: int, visit: Visit) -> float:
     return float(campaign.jobs.gpus_per_node[option.jobs[0]] / campaign.cluster.nodes.gpus[node])
 
 
-def gpu_capacity(algebra: Algebra, campaign: Campaign, node: int, visits: list[Visit]) -> None:
+def gpu_capacity(algebra: ModelBuilder, campaign: Campaign, node: int, visits: list[Visit]) -> None:
     """Add the capacity constraint of one group in one slot, if it can bind. `node` is the group's first."""
     size = len(visits[0].step.option.fit.pool.groups[node])
     terms, most = [], defaultdict[tuple[int, ...], float](float)
@@ -67,7 +67,7 @@ def gpu_capacity(algebra: Algebra, campaign: Campaign, node: int, visits: list[V
         algebra.require("gpu_capacity", total(terms) <= size)
 
 
-def load_floors(algebra: Algebra, campaign: Campaign, visits: Visits, makespan_slots: Variable) -> None:
+def load_floors(algebra: ModelBuilder, campaign: Campaign, visits: Visits, makespan_slots: Variable) -> None:
     """Add valid inequalities that tighten the LP: a group is busy for no longer than the makespan."""
     busy: dict[int, list[Expression]] = defaultdict(list)
     for (node, _), visiting in visits.items():
@@ -78,7 +78,7 @@ def load_floors(algebra: Algebra, campaign: Campaign, visits: Visits, makespan_s
 
 
 def shared_host(
-    algebra: Algebra, campaign: Campaign, where: tuple[int, int], visits: list[Visit], cost: float
+    algebra: ModelBuilder, campaign: Campaign, where: tuple[int, int], visits: list[Visit], cost: float
 ) -> Expression:
     """Return the cost of a host that stays on as long as the longest of the jobs that share it in a slot.
 
@@ -105,7 +105,7 @@ def shared_host(
     return cost * total(earned)
 
 
-def draws(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]) -> list[Draw]:
+def draws(algebra: ModelBuilder, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]) -> list[Draw]:
     """Return a group's power at a breakpoint, split by sign. `when` is the node, the slot and the breakpoint."""
     nodes, (node, _, checkpoint) = campaign.cluster.nodes, when
     running = [visit for visit in visits if visit.step.checkpoint >= checkpoint]
@@ -123,7 +123,9 @@ def draws(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visi
     return found
 
 
-def hottest_gpu_w(algebra: Algebra, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]) -> Expression:
+def hottest_gpu_w(
+    algebra: ModelBuilder, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]
+) -> Expression:
     """Return an expression for at least the watts above idle of a node's hottest GPU. `when` is as for `draws`."""
     idle_w = float(campaign.cluster.nodes.gpu_idle_w[when[0]])
     running = [visit for visit in visits if visit.step.checkpoint >= when[2]]

@@ -8,8 +8,8 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.view.pools import Fit, Seats, alike_jobs, seatings, spans_of
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.view.pools import Fit, NodeCounts, alike_jobs, node_counts, spans_of
+from pulseplan.solvers.milp.view.rooms import SiteModel
 from pulseplan.solvers.milp.whole.windows import Windows, find_windows
 
 
@@ -19,7 +19,7 @@ class Option:
 
     jobs: tuple[int, ...]  # one job, or several that are interchangeable
     fit: Fit
-    seats: Seats
+    seats: NodeCounts
     node_w: Floats  # [seat, level] above idle; without the host if the job can share a node
     # The tables below begin at this slot.
     earliest: int
@@ -29,7 +29,7 @@ class Option:
 
 
 def options_of(
-    campaign: Campaign, rooms: list[Room], fits: list[list[Fit]], finish_by_s: Floats
+    campaign: Campaign, rooms: list[SiteModel], fits: list[list[Fit]], finish_by_s: Floats
 ) -> dict[tuple[int, ...], list[Option]]:
     """Return the options of each set of interchangeable jobs. An empty list proves that those cannot finish in time."""
     earliest, latest = spans_of(campaign, fits, finish_by_s)
@@ -41,14 +41,20 @@ def options_of(
         found = [
             _option(campaign, rooms[fit.pool.site], jobs, fit, seats, slots, in_time)
             for fit in (fits[job] if slots else [])
-            for seats in seatings(fit.pool, int(campaign.jobs.nodes[job]))
+            for seats in node_counts(fit.pool, int(campaign.jobs.nodes[job]))
         ]
         options[jobs] = [option for option in found if option.windows.each]
     return options
 
 
 def _option(
-    campaign: Campaign, room: Room, jobs: tuple[int, ...], fit: Fit, seats: Seats, slots: range, in_time: Floats
+    campaign: Campaign,
+    room: SiteModel,
+    jobs: tuple[int, ...],
+    fit: Fit,
+    seats: NodeCounts,
+    slots: range,
+    in_time: Floats,
 ) -> Option:
     nodes = campaign.cluster.nodes
     where, counts = np.array(seats).T
@@ -62,7 +68,9 @@ def _option(
     return Option(jobs, fit, seats, node_w, slots.start, reach, slot_cost, windows)
 
 
-def _usable_share(campaign: Campaign, room: Room, fit: Fit, seats: Seats, seat_w: Floats, during: slice) -> Floats:
+def _usable_share(
+    campaign: Campaign, room: SiteModel, fit: Fit, seats: NodeCounts, seat_w: Floats, during: slice
+) -> Floats:
     """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink."""
     nodes, where = campaign.cluster.nodes, [node for node, _ in seats]
     warming_k = room.warming_k_per_w[:, room.rack[where]].clip(min=0) @ seat_w.clip(min=0)  # [rack, level]

@@ -5,15 +5,15 @@ import time
 from enum import Enum, auto
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.milp.highs import Effort, Outcome, Program
+from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.size import finish_limits_s, has_at_most, most_cells
 from pulseplan.solvers.milp.view.runs import Run
-from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
-from pulseplan.solvers.milp.whole.model import WholeModel
+from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
+from pulseplan.solvers.milp.whole.model import FullModel
 from pulseplan.solvers.milp.whole.options import options_of
 
-_CHECKS_PER_ITERATION = 5  # see `Effort.checks`
+_CHECKS_PER_ITERATION = 5  # see `SolveLimits.checks`
 _FIRST_PATIENCE_S = 2.0
 _LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the best schedule stays a solution
 
@@ -33,7 +33,7 @@ def solve_whole(incumbent: MilpIncumbent) -> bool:
     jobs, lateness and value in turn. Schedules and bounds go to `incumbent`.
     """
     campaign = incumbent.campaign
-    checkpoints = Checkpoints(campaign, incumbent.rooms)
+    checkpoints = Breakpoints(campaign, incumbent.rooms)
     if incumbent.is_over:
         return True
     if incumbent.lower_bound < math.inf:
@@ -57,7 +57,7 @@ def solve_whole(incumbent: MilpIncumbent) -> bool:
 class _Stage:
     """The relaxed and strict models in which each job finishes by a given time."""
 
-    def __init__(self, incumbent: MilpIncumbent, checkpoints: Checkpoints, finish_by_s: Floats) -> None:
+    def __init__(self, incumbent: MilpIncumbent, checkpoints: Breakpoints, finish_by_s: Floats) -> None:
         self._incumbent, self._checkpoints = incumbent, checkpoints
         self._options = options_of(incumbent.campaign, incumbent.rooms, incumbent.fits, finish_by_s)
 
@@ -103,7 +103,7 @@ class _Stage:
     def _solve_strict(self, goal: _Goal, keeping: list[Run]) -> None:
         """Solve the strict model for valid schedules in which the runs in `keeping` keep their nodes and windows."""
         incumbent = self._incumbent
-        checkpoints = Checkpoints(incumbent.campaign, incumbent.rooms) if keeping else self._checkpoints
+        checkpoints = Breakpoints(incumbent.campaign, incumbent.rooms) if keeping else self._checkpoints
         checkpoints.add_finishes(keeping or incumbent.runs, strict=True)
         model, program = self._build(goal, checkpoints, strict=True)
         program.solve(
@@ -113,9 +113,9 @@ class _Stage:
             on_solution=lambda solution: incumbent.offer(model.runs(program.reader(solution))),
         )
 
-    def _build(self, goal: _Goal, checkpoints: Checkpoints, *, strict: bool) -> tuple[WholeModel, Program]:
+    def _build(self, goal: _Goal, checkpoints: Breakpoints, *, strict: bool) -> tuple[FullModel, Program]:
         campaign, best = self._incumbent.campaign, self._incumbent.best
-        model = WholeModel(campaign, self._incumbent.rooms, self._options, checkpoints, strict=strict)
+        model = FullModel(campaign, self._incumbent.rooms, self._options, checkpoints, strict=strict)
         algebra = model.algebra
         if goal is not _Goal.ON_TIME_VALUE:
             late_jobs, lateness_slots = model.add_lateness()
@@ -127,16 +127,16 @@ class _Stage:
             algebra.minimise({_Goal.LATE_JOBS: late_jobs, _Goal.LATENESS: lateness_slots}.get(goal, model.value))
         return model, Program(algebra)
 
-    def _warm_start(self, goal: _Goal, model: WholeModel, program: Program) -> Floats | None:
+    def _warm_start(self, goal: _Goal, model: FullModel, program: Program) -> Floats | None:
         """Return the best schedule as a warm start. HiGHS works out every variable from its nodes and clocks."""
         best = self._incumbent.best
         if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None
         return program.solve(self._effort(goal), zero=model.ruled_out_by(self._incumbent.runs)).solution
 
-    def _effort(self, goal: _Goal, share: float = 1.0) -> Effort:
+    def _effort(self, goal: _Goal, share: float = 1.0) -> SolveLimits:
         request = self._incumbent.request
-        return Effort(
+        return SolveLimits(
             seconds=share * self._incumbent.remaining_s,
             checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
             # Half, so that the bound's safety margin cannot leave the gap just open.

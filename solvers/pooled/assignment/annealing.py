@@ -15,7 +15,7 @@ from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.kernels.draws import below, uniform
 
 if TYPE_CHECKING:  # the planner looks here to see what is compiled, and must not load HiGHS for that
-    from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
+    from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
 
 _SHIFT_SHARE, _SWAP_SHARE = 0.1, 0.5  # the rest send the displaced job on to a third lane
 _MOVES_PER_REVIEW = 2000
@@ -57,7 +57,9 @@ class State(NamedTuple):
         return cls(lane_of.copy(), np.empty_like(lane_of), members, size, load, closers, fine)
 
 
-def meet(lanes: "Lanes", target: "Target", start: Ints, moves: int, rng: np.random.Generator) -> Ints | None:
+def meet(
+    lanes: "MachineAssignment", target: "Target", start: Ints, moves: int, rng: np.random.Generator
+) -> Ints | None:
     """Anneal from `start` for about `moves` moves, and return each job's lane if the target is met, or else None."""
     regret = np.where(target.allowed, target.regret, np.inf)
     temperature = _natural_temperature(regret, target.budget) * rng.uniform(*_FIRST_TEMPERATURE_RANGE)

@@ -37,7 +37,7 @@ class Target(NamedTuple):
         return self._replace(allowed=self.allowed & kept)
 
 
-class Lanes:
+class MachineAssignment:
     """The jobs' lengths on each lane, in slots and in ticks. Arrays are [job, lane] unless marked otherwise."""
 
     def __init__(self, reduction: Reduction, time_limit_s: float) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
-from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
+from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
 from pulseplan.solvers.pooled.linear import Entries, Program
 
 
@@ -15,7 +15,7 @@ class Model:
     only steers towards each job's quick lanes.
     """
 
-    def __init__(self, lanes: Lanes, target: Target) -> None:
+    def __init__(self, lanes: MachineAssignment, target: Target) -> None:
         jobs, count = lanes.slots.shape
         job, lane = np.nonzero(target.allowed)
         self._lane = lane

@@ -7,10 +7,10 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.assignment import annealing
-from pulseplan.solvers.pooled.assignment.lanes import Lanes, Target
+from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
 from pulseplan.solvers.pooled.assignment.model import Model
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
-from pulseplan.solvers.pooled.linear import Effort, branch
+from pulseplan.solvers.pooled.linear import BranchLimits, branch
 from pulseplan.solvers.pooled.turns import take_turns
 
 # An attempt's moves. They grow with each failure, since a slow cooling gets further than many quick ones.
@@ -32,7 +32,7 @@ def balance_loads(incumbent: PooledIncumbent) -> None:
 
 class _Search:
     def __init__(self, incumbent: PooledIncumbent) -> None:
-        self.incumbent, self.lanes = incumbent, Lanes(incumbent.reduction, incumbent.patience.remaining_s)
+        self.incumbent, self.lanes = incumbent, MachineAssignment(incumbent.reduction, incumbent.patience.remaining_s)
         campaign, lanes = incumbent.reduction.campaign, self.lanes
         self.last_tick = lanes.ticks.last_by(min(campaign.jobs.deadline_s.min(), campaign.horizon_s))
         greedy = lanes.fill_greedily()
@@ -77,9 +77,9 @@ class _Search:
         incumbent = self.incumbent
         limit_s = min(incumbent.stop.remaining_s, _CORE_S if incumbent.request.iterations is None else math.inf)
         core = target.narrowed(_CORE_PAIRS_PER_LANE * len(self.lanes.group), rng)
-        self._has_no_solution(core, tick, Effort(Stop(limit_s), _CORE_NODES, int(rng.integers(2**30))))
+        self._has_no_solution(core, tick, BranchLimits(Stop(limit_s), _CORE_NODES, int(rng.integers(2**30))))
 
-    def prove(self, effort: Effort) -> None:
+    def prove(self, effort: BranchLimits) -> None:
         """Rule out targets from the bound upwards.
 
         The stride doubles, since targets far below the optimum are easy to rule out.
@@ -94,7 +94,7 @@ class _Search:
                 self.stride = 1
                 return
 
-    def _has_no_solution(self, target: Target, tick: int, effort: Effort) -> bool:
+    def _has_no_solution(self, target: Target, tick: int, effort: BranchLimits) -> bool:
         """Run branch and bound, offer any solution, and return whether the target is proved infeasible."""
         if not target.allowed.any(axis=1).all():
             return True

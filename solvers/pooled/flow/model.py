@@ -74,7 +74,7 @@ def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
     Draw peaks at the start of a slot, when a job in its last slot still runs.
     """
     added_w, resources = arcs.reduction.added_w[arcs.job, arcs.group], []
-    for site, room_w in arcs.reduction.rooms_w.items():
+    for site, room_w in arcs.reduction.headrooms_w.items():
         if len(here := np.flatnonzero((arcs.site == site) & (added_w > 0))):
             scale_w = added_w[here].max()
             resources.append(Resource(here, added_w[here] / scale_w, room_w[:slots].clip(min=0) / scale_w))

@@ -10,7 +10,7 @@ from pulseplan.solvers.pooled.flow import model
 from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
 from pulseplan.solvers.pooled.flow.rounding import dive
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
-from pulseplan.solvers.pooled.linear import Effort, Relaxation, Relaxed, branch
+from pulseplan.solvers.pooled.linear import BranchLimits, Relaxation, Relaxed, branch
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.tidying import shift_left
 from pulseplan.solvers.pooled.turns import take_turns
@@ -86,12 +86,12 @@ class _Search:
         limit_s = self.incumbent.stop.remaining_s
         if self.incumbent.request.iterations is None:
             limit_s = min(limit_s, _REPAIR_S)
-        effort = Effort(Stop(limit_s), _REPAIR_NODES, int(rng.integers(2**30)))
+        effort = BranchLimits(Stop(limit_s), _REPAIR_NODES, int(rng.integers(2**30)))
         program = self.program.within(lower, upper)
         bound = branch(program, cutoff, effort, self._offer, lambda _: not self.incumbent.is_over)
         return bound >= self._cutoff()
 
-    def _branch_and_bound(self, effort: Effort) -> None:
+    def _branch_and_bound(self, effort: BranchLimits) -> None:
         """Branch on the arcs within a margin of the LP bound, which widens each time that they are exhausted."""
         is_exhausted = True
         while is_exhausted and not self.incumbent.is_over:
@@ -104,7 +104,7 @@ class _Search:
             if is_exhausted := bound >= reach:
                 self.margin *= 4
 
-    def _branch_within(self, reach: float, effort: Effort) -> float:
+    def _branch_within(self, reach: float, effort: BranchLimits) -> float:
         """Branch without the arcs that reduced costs exclude from plans cheaper than `reach`. Return a bound on all
         plans.
         """

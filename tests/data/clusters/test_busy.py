@@ -148,3 +148,18 @@ def test_a_job_whose_end_is_no_value_never_ends(downtime, end):
 def test_a_waiting_job_has_no_cell_of_nodes(downtime):
     text = "JOBID STATE END_TIME NODELIST\n4 RUNNING 2025-03-27T06:00:00 w3\n5 PENDING N/A \n"
     assert downtime(text)["nodes"].tolist() == ["w3"]
+
+
+def test_a_busy_gpu_draws_as_much_as_the_hungriest_variant(downtime):
+    app = """
+[apps.own.a100]
+speed = [0.5, 0.6, 0.7, 0.8, 0.9, 1]
+gpu_w = [100, 110, 120, 130, 140, 150]
+variants.fast = { speed = [0.6, 0.7, 0.8, 0.9, 1, 1.1], gpu_w = [400, 500, 600, 700, 800, 955] }
+"""
+    Path("campaign.toml").write_text(CAMPAIGN + app)
+    job = "JobId=7 JobState=RUNNING StartTime=2025-03-27T00:00:00 EndTime=2025-03-27T01:00:00 NodeList=w1"
+    downtime(f"{job} NumNodes=1 TRES=cpu=4,node=1,gres/gpu=4\n")
+    nodes = pp.load(".").cluster.nodes
+    host_w = nodes.host_w[0] - nodes.host_idle_w[0]
+    assert pd.read_csv("background.csv")["power_w"].tolist() == [host_w + 4 * (955 - nodes.gpu_idle_w[0])]

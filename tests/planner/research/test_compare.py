@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import pulseplan as pp
+from pulseplan.models.control.policy import Policy
 
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
 
@@ -63,6 +64,15 @@ def test_an_interrupted_comparison_resumes_and_other_settings_run_afresh(tmp_pat
     pp.compare(campaign, blind_search, evaluations=24, out=tmp_path)
     pp.compare(crowded_campaign(10, seed=1), blind_search, evaluations=24, out=tmp_path)
     assert CALLS[7:] == [24, 24]
+
+
+def test_a_policy_that_was_trained_again_into_the_same_file_runs_afresh(tmp_path):
+    campaign, path, shipped = pp.generate(10, 4, seed=5), tmp_path / "policy.npz", Policy.read().weights
+    values = []
+    for scale in (1, 0):
+        np.savez(path, format=1, **{name: scale * each for name, each in shipped.items()})
+        values.append(pp.compare(campaign, [("rl", {"weights": str(path)})], out=tmp_path / "out")["value"][0])
+    assert values[1] == pp.plan(campaign, "rl", weights=path).value != values[0]
 
 
 def test_a_saved_run_without_waits_is_not_made_again(tmp_path):

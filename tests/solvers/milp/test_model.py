@@ -5,13 +5,13 @@ import pytest
 from enumeration import enumerated
 
 import pulseplan as pp
-from pulseplan.solvers.milp.highs import Effort, Program
+from pulseplan.solvers.milp.highs import Program, SolveLimits
 from pulseplan.solvers.milp.size import has_at_most
 from pulseplan.solvers.milp.view.pools import fits_of
-from pulseplan.solvers.milp.view.rooms import rooms_of
+from pulseplan.solvers.milp.view.rooms import site_models_of
 from pulseplan.solvers.milp.view.runs import to_runs, to_schedule
-from pulseplan.solvers.milp.whole.checkpoints import Checkpoints
-from pulseplan.solvers.milp.whole.model import WholeModel
+from pulseplan.solvers.milp.whole.breakpoints import Checkpoints
+from pulseplan.solvers.milp.whole.model import FullModel
 from pulseplan.solvers.milp.whole.options import options_of
 
 from plain_campaign import job, plain_campaign
@@ -22,10 +22,10 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 def built(campaign, *, strict=False):
-    rooms = rooms_of(campaign)
+    rooms = site_models_of(campaign)
     fits = fits_of(campaign, rooms)
     options = options_of(campaign, rooms, fits, campaign.jobs.deadline_s)
-    model = WholeModel(campaign, rooms, options, Checkpoints(campaign, rooms), strict=strict)
+    model = FullModel(campaign, rooms, options, Checkpoints(campaign, rooms), strict=strict)
     return model, Program(model.algebra), fits
 
 
@@ -44,7 +44,7 @@ def test_a_valid_plan_is_a_solution_of_the_relaxed_model_with_the_same_value(see
     runs = to_runs(campaign, fits, plan.schedule)
     value = pp.replay(campaign, to_schedule(campaign, runs)).value
     assert value <= plan.value + 1e-12 * abs(plan.value)
-    assert program.solve(Effort(), zero=model.ruled_out_by(runs)).bound == pytest.approx(value, rel=1e-5)
+    assert program.solve(SolveLimits(), zero=model.ruled_out_by(runs)).bound == pytest.approx(value, rel=1e-5)
 
 
 @pytest.mark.parametrize(("runtime_s", "sprints"), [(80, [True, False]), (90, [False, False])])
@@ -54,7 +54,7 @@ def test_only_the_relaxed_form_allows_a_sprint_that_ends_just_in_time(runtime_s,
     campaign = plain_campaign([job("a", runtime_s)], node_type={"limit_c": 45}, **settings)
     for strict, does_sprint in zip((False, True), sprints, strict=True):
         model, program, _ = built(campaign, strict=strict)
-        plan = replayed(campaign, model, program, program.solve(Effort()).solution)
+        plan = replayed(campaign, model, program, program.solve(SolveLimits()).solution)
         assert plan.valid
         assert (plan.makespan_s < 120) == does_sprint
 
@@ -64,15 +64,15 @@ def test_the_first_solution_that_highs_holds_is_the_start(seed):
     campaign, best, _ = enumerated(seed)
     model, program, fits = built(campaign)
     runs = to_runs(campaign, fits, pp.Schedule.from_frame(best.pulses))
-    start = program.solve(Effort(), zero=model.ruled_out_by(runs)).solution
-    assert program.solve(Effort(nodes=0)).solution is None
-    warm = program.solve(Effort(nodes=0), start=start).solution
+    start = program.solve(SolveLimits(), zero=model.ruled_out_by(runs)).solution
+    assert program.solve(SolveLimits(nodes=0)).solution is None
+    warm = program.solve(SolveLimits(nodes=0), start=start).solution
     assert replayed(campaign, model, program, warm).value == pytest.approx(best.value)
 
 
 def test_equal_jobs_on_equal_nodes_are_counted():
     campaign = TimeOfUse(np.ones(40, np.int64), np.ones(30, np.int64), np.array([5, 1, 2, 9]), deadline=4).campaign()
     model, program, _ = built(campaign)
-    assert len(program.solve(Effort()).solution) < 20
-    plan = replayed(campaign, model, program, program.solve(Effort()).solution)
+    assert len(program.solve(SolveLimits()).solution) < 20
+    plan = replayed(campaign, model, program, program.solve(SolveLimits()).solution)
     assert (plan.valid, plan.value) == (True, pytest.approx(30 * 1 + 10 * 2))

@@ -17,7 +17,7 @@ from pulseplan.solvers.milp.incumbent import MilpIncumbent
 from pulseplan.solvers.milp.parts.improving import improve_in_parts
 from pulseplan.solvers.milp.parts.rebuilding import rebuild
 from pulseplan.solvers.milp.search import search
-from pulseplan.solvers.milp.size import fits_whole
+from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.milp.whole.solving import solve_whole
 
 from plain_campaign import HOUR_S, job, plain_campaign
@@ -89,7 +89,7 @@ def test_rebuilding_often_leaves_a_local_optimum():
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_neighbourhoods_improve_a_campaign_that_is_too_large(objective):
     campaign = long_campaign(objective)
-    assert not fits_whole(campaign)
+    assert not is_full_model_small(campaign)
     start = pp.plan(campaign, "easy", iterations=1)
     iterations = 100 if objective == "makespan" else 20  # only the last jobs count, and the start packs them tightly
     findings = []

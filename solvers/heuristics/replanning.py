@@ -13,7 +13,7 @@ from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.heuristics.island import Island
 from pulseplan.solvers.heuristics.local_search import anneal, repair, typical_change
 from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.overruns import SEARCH_SHARE, pulled_in
+from pulseplan.solvers.overruns import SEARCH_SHARE, pull_in_overruns
 from pulseplan.solvers.runtime import first_run
 
 _FIRST_TEMPERATURE = 0.01  # low, so that annealing keeps the shape of the earlier plan
@@ -49,7 +49,7 @@ def stay_near(
     if only_fit or not held_rates(campaign):
         return search(with_cautious_rates(campaign), stop)
     schedule = search(with_cautious_rates(campaign), stop.stage(SEARCH_SHARE))
-    return schedule if stop() else pulled_in(campaign, schedule, lambda pinned: search(pinned, stop.stage()))
+    return schedule if stop() else pull_in_overruns(campaign, schedule, lambda pinned: search(pinned, stop.stage()))
 
 
 def _search(
@@ -74,13 +74,13 @@ def _search(
         reference.assignments.copy(), reference.nodes, min_gain * typical_change(problem)
     )
     island = Island(instance, instance.from_schedule(_unchanged_part(campaign, earlier, running)))
-    _reinsert_each(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_stray=False)
+    _reinsert_each(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_move=False)
     if len(np.intersect1d(numbers, _missing(island.placed))):  # the others are in its way, so it goes first
         island = Island(instance, instance.new_placements())
-        _reinsert_each(island, np.sort(numbers), rng, may_stray=False)
-    _reinsert_each(island, _missing(island.placed), rng, may_stray=False)
+        _reinsert_each(island, np.sort(numbers), rng, may_move=False)
+    _reinsert_each(island, _missing(island.placed), rng, may_move=False)
     island = Island(instance, _without_orphans(problem, island.placed))
-    _reinsert_each(island, _missing(island.placed), rng, may_stray=True)
+    _reinsert_each(island, _missing(island.placed), rng, may_move=True)
 
     if only_fit:
         placed = island.placed
@@ -91,9 +91,9 @@ def _search(
     # Once all have a place, each may stretch into the time that is free after it.
     instance.reference.assignments["finish"] = problem.slots
     instance.reference.assignments["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
-    _reinsert_each(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_stray=False)
+    _reinsert_each(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_move=False)
     return instance.to_schedule(
-        anneal(instance, [island.placed], threads, rng, stop, progress, first_heat=_FIRST_TEMPERATURE).placed
+        anneal(instance, [island.placed], threads, rng, stop, progress, first_temperature=_FIRST_TEMPERATURE).placed
     )
 
 
@@ -107,11 +107,11 @@ def _missing(placed: Placements) -> Array:
     return np.flatnonzero(placed.assignments["mode"] == NONE)
 
 
-def _reinsert_each(island: Island, members: Array, rng: np.random.Generator, *, may_stray: bool) -> None:
-    """Remove and reinsert each member in turn. Unless `may_stray`, it may take only its earlier place."""
+def _reinsert_each(island: Island, members: Array, rng: np.random.Generator, *, may_move: bool) -> None:
+    """Remove and reinsert each member in turn. Unless `may_move`, it may take only its earlier place."""
     if len(members):
         [region] = island.regions(1, 0.0, 0.0, rng)
-        island.improve(region._replace(members=members, may_stray=may_stray), len(members), np.zeros(1, np.bool_))
+        island.improve(region._replace(members=members, may_move=may_move), len(members), np.zeros(1, np.bool_))
 
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:

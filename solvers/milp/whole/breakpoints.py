@@ -4,17 +4,17 @@ The code calls them checkpoints. They have nothing to do with a job's checkpoint
 """
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.view.rooms import Room
+from pulseplan.solvers.milp.view.rooms import SiteModel
 from pulseplan.solvers.milp.view.runs import Run
 
 _SETTLED_TAUS = 6  # a sink is then within 0.25% of its steady state
 _MARGIN = 1e-4  # of a slot: well above the solver's tolerance, so that a finish falls on a definite side
 
 
-class Checkpoints:
+class Breakpoints:
     """The breakpoints of each site and slot: a default set, refined with the finishes of solutions."""
 
-    def __init__(self, campaign: Campaign, rooms: list[Room]) -> None:
+    def __init__(self, campaign: Campaign, rooms: list[SiteModel]) -> None:
         self._rooms = rooms
         self._added: dict[tuple[int, int], set[float]] = {}
         self._default = [{0.0, 1.0} for _ in rooms]

@@ -1,6 +1,6 @@
 """The slot scan, which estimates for each slot ahead of a segment which points it may use and how long nodes stay free.
 
-The results go into `scratch.lane`. A scan is either for any nodes of a pool, or for one shared node, called its anchor.
+The results go into `scratch.scan`. A scan is either for any nodes of a pool, or for one shared node, called its anchor.
 """
 
 import math
@@ -20,20 +20,20 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
-from pulseplan.solvers.kernels.claims import find_sending, lacks_storage
+from pulseplan.solvers.kernels.claims import find_transfer_end, lacks_storage
 from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import end_point_under, steady_ceiling_w
 
 
 @kernel
-def survey(
+def scan_slots(
     problem: Problem, profile: ResourceProfile, scratch: Scratch, mode: Record, anchor: int, first: int, end: int
 ) -> None:
-    """Scan the slots from `first` to `end` for a mode, and set `end_point`, `host_on` and `reach` in `scratch.lane`.
+    """Scan the slots from `first` to `end` for a mode, and set `end_point`, `host_on` and `reach` in `scratch.scan`.
 
     `anchor` is the node to run on, or NONE, in which case the ceilings assume the pool's coolest nodes.
     """
-    pool, lane = problem.pools[mode.pool], scratch.lane
+    pool, scan = problem.pools[mode.pool], scratch.scan
     spec = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
     hosts_w = mode.width * pool.host_extra_w
@@ -44,7 +44,7 @@ def survey(
     end_point = mode.end_point
     last_air_c = last_cap_w = math.nan
     for slot in range(len(spare_w)):
-        here, air_c = lane[slot], profile.air[first + slot, INLET_C, rack]
+        here, air_c = scan[slot], profile.air[first + slot, INLET_C, rack]
         here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
         if air_c != last_air_c or cap_w != last_cap_w:
@@ -57,7 +57,7 @@ def survey(
         _reach_on_any(profile.fits, scratch, mode, pool, first, end)
     reach = end
     for slot in range(end - 1, first - 1, -1):
-        here = lane[slot - first]
+        here = scan[slot - first]
         if here.end_point == mode.first_point:
             reach = slot
         elif anchor != NONE:
@@ -65,18 +65,18 @@ def survey(
             reach = reach if profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
     if mode.is_bound:
-        _bind_reach(problem.claims, profile.spare, lane, mode, first, end)
+        _bind_reach(problem.claims, profile.spare, scan, mode, first, end)
 
 
 @kernel
-def _bind_reach(claims: Array, spare: Array, lane: Array, mode: Record, first: int, end: int) -> None:
+def _bind_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: int, end: int) -> None:
     """Shorten each start's reach to what storage, transfers, a fixed start and the wall time limit allow."""
-    arrival, reach = find_sending(claims, spare, mode, 0, 1), end
+    arrival, reach = find_transfer_end(claims, spare, mode, 0, 1), end
     for slot in range(end - 1, first - 1, -1):
         reach = slot if lacks_storage(claims, spare, mode, slot) else reach
         may_start = arrival != NONE and arrival <= slot <= mode.last_start
         most = round_up(min(mode.longest, float(end))) if may_start else 0
-        lane[slot - first].reach = min(lane[slot - first].reach, reach, slot + most)
+        scan[slot - first].reach = min(scan[slot - first].reach, reach, slot + most)
 
 
 @kernel
@@ -87,7 +87,7 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
     [middle, reach), so each slot is read about twice.
     """
     masks = scratch.masks
-    lane = scratch.lane
+    scan = scratch.scan
     words = pool.end_word - pool.first_word
     running = masks[RUNNING]
     reach = middle = first
@@ -106,7 +106,7 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
                 break
             narrow(running, fitting)
             reach += 1
-        lane[start - first].reach = reach
+        scan[start - first].reach = reach
 
 
 @kernel

@@ -10,7 +10,7 @@ from distributed import KilledWorker
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.research.trials import Row, Trial, carry_out
+from pulseplan.research.trials import Row, Trial, run_trial
 from pulseplan.solvers.evolution.islands import connect, wait_for_workers
 from pulseplan.solvers.interface import ProgressCallback, Stop
 
@@ -35,7 +35,7 @@ def spread(
                 if waiting and worker not in running:
                     index = waiting.popleft()
                     trial = trials[index]
-                    task = (carry_out, campaigns[trial.campaign], trial)
+                    task = (run_trial, campaigns[trial.campaign], trial)
                     running[worker] = index, client.submit(*task, workers=[worker], pure=False)
             time.sleep(_POLL_S)
             for worker, (index, future) in list(running.items()):
