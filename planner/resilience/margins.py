@@ -17,7 +17,7 @@ from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.levers.bounds.conditions import resting_dies_c
+from pulseplan.solvers.levers.bounds.conditions import initial_dies_c
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 
 _MOST_OF_RISE = 0.5  # the thermal margin is at most this share of the range from an idle die up to its limit
@@ -39,7 +39,7 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     A deadline that the time buffers would put out of reach moves just far enough, so that the job still hurries.
     """
     cluster, nodes, jobs = campaign.cluster, campaign.cluster.nodes, campaign.jobs
-    margin_k = (_MOST_OF_RISE * (nodes.limit_c - resting_dies_c(campaign))).clip(0, margins.thermal_margin_k)
+    margin_k = (_MOST_OF_RISE * (nodes.limit_c - initial_dies_c(campaign))).clip(0, margins.thermal_margin_k)
     sites = []
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()

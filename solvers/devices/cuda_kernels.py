@@ -35,7 +35,7 @@ def decode_in_workspaces(
             Scratch(
                 scratch.params[at],
                 scratch.window[at],
-                scratch.lane[at],
+                scratch.scan[at],
                 scratch.masks[at],
                 scratch.steps[at],
                 scratch.footprint[at],

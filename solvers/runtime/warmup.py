@@ -106,12 +106,12 @@ def compile_stage(stage: str) -> None:
         run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
     elif stage == first_run.ASSIGNMENT:
         from pulseplan.solvers.pooled.assignment.annealing import meet
-        from pulseplan.solvers.pooled.assignment.lanes import Lanes
+        from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment
         from pulseplan.solvers.pooled.reduction import reduce
 
         reduction = reduce(replace(instance.campaign, objective="makespan"))
         assert reduction
-        lanes = Lanes(reduction, np.inf)
+        lanes = MachineAssignment(reduction, np.inf)
         meet(lanes, lanes.target(lanes.least_tick()), lanes.fill_greedily(), 1, rng)
     elif stage == "packing":
         packer = Packer.start(instance, Relaxation(instance, 1).initial_prices(), 1, rng, stop)

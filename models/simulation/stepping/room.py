@@ -3,7 +3,7 @@
 import math
 
 from pulseplan.models.control.layout import ControlConfig, Memory, Record
-from pulseplan.models.control.pace import under
+from pulseplan.models.control.pace import highest_point_within
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
 from pulseplan.models.simulation.stepping.layout import DRIFT_S, State, World
@@ -111,7 +111,7 @@ def throttle(config: ControlConfig, state: State) -> bool:
             peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
             is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
         if is_hot:
-            lower = under(config.points, job, leg.point, gpu_w - 1e-9, math.inf)
+            lower = highest_point_within(config.points, job, leg.point, gpu_w - 1e-9, math.inf)
             leg.is_throttled = True
             is_lowered = is_lowered or lower != leg.point
             leg.point = lower

@@ -11,10 +11,10 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.offers import Offer
 from pulseplan.solvers.levers.exact.scope import Scope
-from pulseplan.solvers.milp.algebra import Algebra, Expression, Variable, total
+from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable, total
 
 
-class Numbered(Algebra):
+class Numbered(ModelBuilder):
     """A model builder that indexes each variable by its order of creation, so that callers give only the family."""
 
     def new(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
