@@ -23,6 +23,7 @@ class Shape(NamedTuple):
     gpus_per_node: int
     takes_whole_nodes: bool  # on every node type that it can use
     usable_nodes: frozenset[str]
+    usable_types: frozenset[str]
 
 
 @dataclass
@@ -53,14 +54,16 @@ class Shapes:
     def _shape(self, app: str, nodes: int, gpus: int, cores: int) -> Shape:
         cluster = self._cluster
         usable: set[str] = set()
+        types: set[str] = set()
         is_whole = True
         for (_, index), members in cluster.pools.items():
             node_type = cluster.node_types[index]
             fits = gpus <= node_type.gpus and cores <= node_type.cores and nodes <= len(members)
             if fits and node_type.name in self._apps[app]:
                 usable.update(cluster.nodes.names[node] for node in members)
+                types.add(node_type.name)
                 is_whole &= gpus == node_type.gpus if node_type.gpus else cores == node_type.cores
-        return Shape(nodes, gpus, is_whole, frozenset(usable))
+        return Shape(nodes, gpus, is_whole, frozenset(usable), frozenset(types))
 
 
 def directives(script: str, prefix: str) -> Iterator[tuple[str, str | bool]]:

@@ -149,11 +149,23 @@ def _checked_gpus(options: dict[str, Value], shape: Shape) -> str | None:
             if not count.isdecimal():
                 kind, count = item, "1"
             check_count(line, round(int(count[:10]) * times[name], 6), "gpus_per_node", shape.gpus_per_node)
+            _check_gpu_type(line, kind, shape)
             gpu_type = kind or gpu_type
     if "ntasks" in options and "ntasks-per-gpu" in options:
         asked = tasks / _number(options, "ntasks-per-gpu")
         check_count(_line("ntasks-per-gpu", options["ntasks-per-gpu"]), asked, "gpus_per_node", shape.gpus_per_node)
     return gpu_type
+
+
+def _check_gpu_type(line: str, gpu_type: str, shape: Shape) -> None:
+    """Refuse a type of GPU that some of the job's node types are named after, and others are not.
+
+    Where the names say nothing, the dry run of the submission finds a mismatch.
+    """
+    others = sorted(name for name in shape.usable_types if gpu_type.lower() not in name.lower())
+    if others and len(others) < len(shape.usable_types):
+        cause = f"the plan may put the job on nodes of type {others[0]}"
+        raise refusal(line, cause, "leave the type out, or give the job an app with a curve only for its node type")
 
 
 def _number(options: dict[str, Value], name: str, default: int = 0) -> int:

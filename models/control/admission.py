@@ -52,21 +52,23 @@ def has_room(config: ControlConfig, job: Record, claims: Array, weights: Array, 
     own = claims[len(claims) - 1]
     for limit in range(len(config.budgets_w[job.site])):
         budget_w = lowest(config.tuning[0], config.budgets_w[job.site][limit], now_s, 0.0)
-        if not _fits(claims, weights, marks, limit, -math.inf, budget_w):
+        if not _fits(config, claims, weights, marks, limit, -math.inf, budget_w):
             return False
     for index in range(job.first_fall, job.end_fall):
         fall = config.falls[index]
         if fall.at_s > own.clear_s - ROUNDING:
             break
-        if fall.at_s > now_s and not _fits(claims, weights, marks, fall.limit, fall.at_s, fall.budget_w):
+        if fall.at_s > now_s and not _fits(config, claims, weights, marks, fall.limit, fall.at_s, fall.budget_w):
             return False
     return True
 
 
-def _fits(claims: Array, weights: Array, marks: Array, limit: int, at_s: float, budget_w: float) -> bool:
+def _fits(
+    config: ControlConfig, claims: Array, weights: Array, marks: Array, limit: int, at_s: float, budget_w: float
+) -> bool:
     if weights[claims[len(claims) - 1].weight_row][limit] == 0:
         return True
-    return least_total_w(claims, weights, marks, limit, at_s) <= budget_w + ROUNDING
+    return least_total_w(config, claims, weights, marks, limit, at_s) <= budget_w + ROUNDING
 
 
 def awaits_downtime(config: ControlConfig, job: Record, control: Record) -> bool:

@@ -16,7 +16,17 @@ import math
 from . import heat
 from .admission import promise
 from .layout import FOLLOW, LEARNED, NONE, THERMOSTAT, ControlConfig, Memory, Record
-from .pace import cannot_wait, count_work, fastest, highest_point_within, least_point, paced, review, wall_slack_s
+from .pace import (
+    cannot_wait,
+    count_work,
+    fastest,
+    highest_point_within,
+    least_point,
+    paced,
+    review,
+    risks_kill,
+    wall_slack_s,
+)
 from .series import highest
 from .sharing import ROUNDING, fan_w
 
@@ -42,7 +52,8 @@ def begin(config: ControlConfig, memory: Memory, number: int, now_s: float, laun
     control.progress = control.first_progress = math.nan if job.is_resumed else 0.0
     control.point = control.pace = control.order = NONE
     control.pulse = job.first_pulse
-    control.is_high, control.hurries_for_deadline = True, False
+    control.is_high = True
+    control.hurries_for_deadline = control.risks_kill = False
     _find_pulse(config, job, control)
     control.wanted = config.pulses[control.pulse].point
     control.hurries_for_walltime = wall_slack_s(config, job, control) <= 0
@@ -67,6 +78,7 @@ def perceive(config: ControlConfig, memory: Memory, number: int, now_s: float, p
         promise(config, job, control)
         _update_heat(config, memory, job, control, elapsed_s)
         control.hurries_for_walltime = wall_slack_s(config, job, control) <= 0
+        control.risks_kill = control.risks_kill or risks_kill(config, job, control)
 
 
 def _find_pulse(config: ControlConfig, job: Record, control: Record) -> None:
@@ -83,11 +95,13 @@ def _update_heat(config: ControlConfig, memory: Memory, job: Record, control: Re
     tick_w = lasting_w = steady_w = safe_w = headroom_k = math.inf
     leakage = tuning.watts_factor - 1  # the share by which a hot GPU may draw more than its curve says
     control.is_blind = False
+    is_measured = False
     for index in range(job.first_allocation, job.end_allocation if job.top_w > 0 else job.first_allocation):
         allocation, estimate, reading = config.allocations[index], memory.estimates[index], memory.readings[index]
         gpu_w, r_k_per_w = max(own_w, allocation.idle_w), _resistance(config, allocation, estimate.fan)
         heat.predict(estimate, allocation, tuning, r_k_per_w * gpu_w, elapsed_s)
         if reading.has_sensor:
+            is_measured = True
             is_sound = heat.fuse(
                 estimate, reading, allocation, tuning, gpu_w, r_k_per_w * gpu_w, control.changed_s, control.at_s
             )
@@ -128,6 +142,17 @@ def _update_heat(config: ControlConfig, memory: Memory, job: Record, control: Re
     control.lasting_w = min(lasting_w, tick_w, safe_w)
     control.steady_w = steady_w
     control.headroom_k = headroom_k
+    if control.risks_kill and not is_measured:  # the model's margin is only a guess, and must not cost the job
+        planned_w = points[_planned_point(config, job, control)].gpu_w
+        control.tick_w = max(control.tick_w, planned_w)
+        control.lasting_w = max(control.lasting_w, planned_w)
+        control.steady_w = max(control.steady_w, planned_w)
+
+
+def _planned_point(config: ControlConfig, job: Record, control: Record) -> int:
+    """The point of the present pulse, or past the last one the point for an overrun."""
+    pulse = config.pulses[control.pulse]
+    return int(pulse.point if control.at_s < pulse.end_s else job.overrun_point)
 
 
 def _warmest_air_c(config: ControlConfig, job: Record, allocation: Record, reading: Record, now_s: float) -> float:
@@ -190,8 +215,7 @@ def request_point(config: ControlConfig, memory: Memory, number: int) -> None:
     job, control, tuning = config.jobs[number], memory.controls[number], config.tuning[0]
     planned, is_held = config.pulses[control.pulse].point, control.at_s < control.held_until_s
     if tuning.controller == FOLLOW:
-        point = planned if control.at_s < config.pulses[control.pulse].end_s else job.overrun_point
-        control.wanted = control.point if is_held else point
+        control.wanted = control.point if is_held else _planned_point(config, job, control)
         return
     if tuning.controller == THERMOSTAT:
         point = _thermostat_point(config, job, control, config.points[planned].variant)

@@ -64,10 +64,9 @@ JOB = Fields(
     " sustainable_speed"  # the speed that heat is likely to let it sustain
     " warm_air_c"  # the warmest inlet that the plan expects in its site around its run
     " surge_k"  # the sharpest rise of an inlet that the plan expects there
-    " host_w",  # the watts in its claims for a host that it shares with other jobs
+    " host_w",  # the watts in its claims for each host that it may share with other jobs, or 0
     "site"  # the index of its site
     " weight_row"  # its row of ControlConfig.weights
-    " shared_node"  # the node whose host it may share, or NONE
     " overrun_point"  # the point that `follow` runs past the last planned pulse
     " first_point end_point"  # its range of ControlConfig.points
     " first_allocation end_allocation"  # its range of ControlConfig.allocations
@@ -163,7 +162,8 @@ CONTROL_STATE = Fields(
     " is_floor"  # whether `pace` is a floor, and not a ceiling
     " is_high"  # whether the thermostat is at its high clock
     " hurries_for_deadline"  # whether it must hurry for a deadline
-    " hurries_for_walltime",  # whether it must hurry for its wall time
+    " hurries_for_walltime"  # whether it must hurry for its wall time
+    " risks_kill",  # whether finishing has come to count for more than the margins on the limits
 )
 # A pulse that the learned policy chose earlier.
 PAST = Fields(
@@ -176,10 +176,12 @@ PAST = Fields(
 CLAIM = Fields(
     "slack_s"  # the time that it would have to spare at its wanted point; the job with the least is served first
     " least_w"  # the least that it can do with
+    " planned_w"  # the part of what it wants that it gets before any other job gets more than planned
     " wanted_w"  # what it draws at its wanted point
-    " host_w"  # the part of those watts that is for a shared host, and counts once a node
+    " host_w"  # the part of those watts that is for each shared host, and counts once a node
     " clear_s",  # the budget drop by which it has promised to end, or inf
-    "weight_row shared_node",  # as in JOB
+    "weight_row"  # as in JOB
+    " first_shared end_shared",  # its allocations whose hosts it may share
 )
 
 

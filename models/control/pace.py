@@ -52,15 +52,28 @@ def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
     return float(time_s - work_s / config.points[fastest(config.points, job, variant, control.steady_w)].speed)
 
 
+def risks_kill(config: ControlConfig, job: Record, control: Record) -> bool:
+    """Whether a job that hurries for its wall time has run longer than expected, or is too slow to end in time."""
+    if not control.hurries_for_walltime or control.point == NONE:
+        return False
+    if control.done_s >= job.work_s + config.tuning[0].runtime_error * job.whole_s:
+        return True
+    planned = config.points[config.pulses[control.pulse].point]
+    speed = min(planned.speed, config.points[fastest(config.points, job, planned.variant, control.steady_w)].speed)
+    if control.done_s < job.work_s and speed == planned.speed:  # the plan shows that its own pulses will do
+        return False
+    return bool(control.at_s + control.left_s / speed > control.killed_at_s - _MOST_KILL_RESERVE_S)
+
+
 def least_point(config: ControlConfig, job: Record, control: Record) -> int:
     """Return the lowest point to which a shared limit may push the job down from its wanted point.
 
     That is the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan asks,
-    and not at all once it has outrun its estimate.
+    and not at all once it risks being killed.
     """
     if not control.hurries_for_walltime:
         return highest_point_within(config.points, job, control.wanted, -math.inf, -math.inf)
-    if control.done_s < job.work_s:
+    if not control.risks_kill or control.done_s < job.work_s:
         return highest_point_within(
             config.points, job, control.wanted, math.inf, config.points[config.pulses[control.pulse].point].claim_w
         )

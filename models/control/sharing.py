@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import math
 
-from .layout import NONE, Array, ControlConfig, Memory, Record
+from .layout import Array, ControlConfig, Memory, Record
 from .pace import due_s, least_point
 from .series import lowest
 
 ROUNDING = 1e-3  # the tolerance of comparisons, in seconds or watts
+_PROMISE_RESERVE = 0.05  # the share of its time by which a job must beat a promised end at its planned speed
 
 
 def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
@@ -37,26 +38,35 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
     is_held = control.at_s < control.held_until_s
     claim.least_w = drawn_w(config, memory, job, control.wanted if is_held else least_point(config, job, control))
     claim.wanted_w = drawn_w(config, memory, job, control.wanted)
+    planned = config.pulses[control.pulse].point
+    end_as_planned_s = control.at_s + control.left_s / config.points[planned].speed * (1 + _PROMISE_RESERVE)
+    if control.hurries_for_walltime or end_as_planned_s > control.clear_s:
+        claim.planned_w = claim.wanted_w  # more than a deadline is at stake
+    else:
+        claim.planned_w = min(max(drawn_w(config, memory, job, planned), claim.least_w), claim.wanted_w)
     claim.slack_s = due_s(control, job) - control.at_s - control.left_s / config.points[control.wanted].speed
     if control.hurries_for_walltime:
         claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
     claim.clear_s, claim.host_w = control.clear_s, job.host_w
-    claim.weight_row, claim.shared_node = job.weight_row, job.shared_node
+    claim.weight_row = job.weight_row
+    claim.first_shared = job.first_allocation
+    claim.end_shared = job.end_allocation if job.host_w > 0 else job.first_allocation
 
 
-def least_total_w(claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:
+def least_total_w(config: ControlConfig, claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:
     """Return how much of a limit's budget the jobs that may still run at `at_s` take at their least."""
     for index in range(len(claims)):
-        if claims[index].shared_node != NONE:
-            marks[claims[index].shared_node] = False
+        for shared in range(claims[index].first_shared, claims[index].end_shared):
+            marks[config.allocations[shared].node] = False
     total_w = 0.0
     for index in range(len(claims)):
         claim = claims[index]
         if claim.clear_s > at_s + ROUNDING:
             own_w = claim.least_w
-            if claim.shared_node != NONE:
-                own_w -= claim.host_w if marks[claim.shared_node] else 0.0
-                marks[claim.shared_node] = True
+            for shared in range(claim.first_shared, claim.end_shared):
+                node = config.allocations[shared].node
+                own_w -= claim.host_w if marks[node] else 0.0
+                marks[node] = True
             total_w += weights[claim.weight_row][limit] * own_w
     return total_w
 
@@ -84,8 +94,9 @@ def allowance_w(
 ) -> float:
     """Return what the job with the claim at index `own` may draw in the `length_s` from `from_s`.
 
-    Every job gets its least. Then each gets what it wants, least slack first, while the budget lasts. If a limit does
-    not even leave the least for all, the allowance is 0.
+    Every job gets its least. Then each gets what the plan gave it, and only then what it wants beyond that, so that a
+    job in a hurry starves no other. Both rounds go by least slack first, while the budget lasts. If a limit does not
+    even leave the least for all, the allowance is 0.
     """
     allowed_w = math.inf
     for limit in range(len(config.budgets_w[site])):
@@ -93,12 +104,17 @@ def allowance_w(
         budget_w = lowest(config.tuning[0], config.budgets_w[site][limit], from_s, length_s)
         if weight == 0 or budget_w == math.inf:
             continue
-        spare_w = budget_w - least_total_w(claims, weights, marks, limit, -math.inf)
+        spare_w = budget_w - least_total_w(config, claims, weights, marks, limit, -math.inf)
         if spare_w < -ROUNDING:
             return 0.0
+        first_round_w = second_round_w = spare_w  # what is left as this job's turn comes
         for index in range(len(claims)):
             other = claims[index]
+            other_weight = weights[other.weight_row][limit]
+            second_round_w -= other_weight * (other.planned_w - other.least_w)
             if other.slack_s < claims[own].slack_s or (other.slack_s == claims[own].slack_s and index < own):
-                spare_w -= weights[other.weight_row][limit] * (other.wanted_w - other.least_w)
-        allowed_w = min(allowed_w, claims[own].least_w + max(spare_w, 0.0) / weight)
+                first_round_w -= other_weight * (other.planned_w - other.least_w)
+                second_round_w -= other_weight * (other.wanted_w - other.planned_w)
+        as_planned_w = min(claims[own].least_w + max(first_round_w, 0.0) / weight, claims[own].planned_w)
+        allowed_w = min(allowed_w, as_planned_w + max(second_round_w, 0.0) / weight)
     return allowed_w

@@ -11,7 +11,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control import layout
-from pulseplan.models.control.layout import NONE, Array, ControlConfig, Record
+from pulseplan.models.control.layout import Array, ControlConfig, Record
 from pulseplan.models.levers.offers import node_share, points_of
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.replay import Replay
@@ -112,7 +112,7 @@ def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], op
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
     _find_falls(jobs, falls, first_falls)
-    set_due_times(campaign, replay.makespan_s, runs, config, options)
+    set_due_times(campaign, replay.makespan_s, runs, config, options, limits)
     set_wall_times(campaign, runs, config, options, limits)
     _find_falls(jobs, falls, first_falls)  # again, since an early start may meet more of them
     return ControlSetup(config, limits, first_falls)
@@ -196,9 +196,20 @@ def _planned_pulses(
     job.is_timed, job.is_resumed = run.is_timed, run.is_resumed
     can_set_fans = options.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
     job.owns_fans = can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[run.job] == node_type.gpus
-    shares_host = len(leg.nodes) == 1 and _may_share(campaign, run) and _hosts_w(campaign, run) > 0
-    job.shared_node, job.host_w = (leg.nodes[0], _hosts_w(campaign, run)) if shares_host else (NONE, 0.0)
+    job.host_w = _shared_host_w(campaign, run)
     return [(pulse.end_s, job.first_point + position) for pulse, position in zip(leg.beats, positions, strict=True)]
+
+
+def _shared_host_w(campaign: Campaign, run: Run) -> float:
+    """What a run's claim may leave out for each of its nodes whose host another job has claimed already."""
+    nodes, members = campaign.cluster.nodes, list(run.leg.nodes)
+    # Its weight on an inlet limit is a mean over its racks, which could leave out too much for one of them.
+    has_mixed_weights = (
+        campaign.cluster.sites[run.leg.site].inlet_limit_c < math.inf and np.ptp(nodes.rack[members]) > 0
+    )
+    if has_mixed_weights or not _may_share(campaign, run):
+        return 0.0
+    return max(float((nodes.host_w[members] - nodes.host_idle_w[members]).min()), 0.0)
 
 
 def _may_share(campaign: Campaign, run: Run) -> bool:

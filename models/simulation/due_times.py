@@ -11,6 +11,7 @@ from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.control_options import ControlOptions
+from pulseplan.models.simulation.shared_limits import SharedLimits
 
 LIKELY_RESERVE = 0.03  # the share of its time that a controller keeps back
 _LATE_LAUNCH_S = 90.0  # Slurm starts a job up to a minute late, and its agent takes a few ticks more
@@ -22,7 +23,12 @@ _CRITICAL_SHARE = 0.5  # a job that needs more than this of the budget after a d
 
 
 def set_due_times(
-    campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig, options: ControlOptions
+    campaign: Campaign,
+    makespan_s: float,
+    runs: Sequence[Run],
+    config: ControlConfig,
+    options: ControlOptions,
+    limits: Sequence[SharedLimits],
 ) -> None:
     """Fill in `deadline_s`, `due_s`, `free_s` and `launch_s` of `config.jobs`: when each must end and may start.
 
@@ -36,7 +42,8 @@ def set_due_times(
     jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, config), jobs["finish_s"])
     overruns = _guarded_overruns(runs, options)
     if options.controller != FOLLOW and not options.on_grid and options.expected.runtime_error:
-        earliest_s = [_earliest_s(campaign, run) for run in runs]
+        ample_since_s = [_ample_since_s(own, campaign.slot_s) for own in limits]
+        earliest_s = [_earliest_s(campaign, run, ample_since_s[run.leg.site]) for run in runs]
         _start_early_for_falls(config, predecessors, earliest_s, options.expected.runtime_error)
         _start_early_for_deadlines(config, predecessors, earliest_s, overruns)
     jobs["due_s"] = jobs["free_s"] = jobs["deadline_s"]
@@ -132,12 +139,19 @@ def _start_early_for_deadlines(
             end_by_s[earlier] = min(end_by_s[earlier], max(wanted_s, job.launch_s))
 
 
-def _earliest_s(campaign: Campaign, run: Run) -> float:
-    """The earliest start that breaks no rule which the controllers cannot see."""
+def _ample_since_s(limits: SharedLimits, slot_s: float) -> Floats:
+    """For each slot's start, since when the shared limits have had room for all jobs at their lowest clocks."""
+    ends_s = slot_s * np.arange(1, limits.is_tight.shape[1] + 1)
+    return np.append(0.0, np.maximum.accumulate(np.where(limits.is_tight.any(axis=0), ends_s, 0.0)))
+
+
+def _earliest_s(campaign: Campaign, run: Run, ample_since_s: Floats) -> float:
+    """The earliest start that breaks no rule which the controllers cannot see, and takes no other job's room."""
     extras, node_type = campaign.jobs.extras_of(run.job), run.node_type(campaign)
     is_pinned = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
     if is_pinned or run.is_timed or run.is_resumed:
         return run.start_s
     ends_s = [end * campaign.slot_s for node in run.leg.nodes for _, end in campaign.down_slots.get(node, ())]
     up_since_s = max((end_s for end_s in ends_s if end_s <= run.start_s + TOLERANCE), default=0.0)
-    return min(max(campaign.jobs.release_s.item(run.job), up_since_s), run.start_s)
+    room_since_s = ample_since_s.item(round(run.start_s / campaign.slot_s))
+    return min(max(campaign.jobs.release_s.item(run.job), up_since_s, room_since_s), run.start_s)

@@ -56,8 +56,23 @@ def set_wall_times(
             wait_s = _wait_s(config, job, periods, running_s, overrun_s) + (job.begin_s - job.launch_s)
         busy_until_s[job.site] = max(busy_until_s[job.site], job.begin_s + covered_s)
         limit_s = campaign.cluster.sites[job.site].max_walltime_s
+        if options.controller != FOLLOW:
+            limit_s = min(limit_s, _limit_before_downtime_s(config, job, options.margin_s))
         job.walltime_s = within_limit_s(running_s + wait_s, run.planned_s, limit_s)
         job.wait_s = min(wait_s, max(job.walltime_s - running_s, 0.0))
+
+
+def _limit_before_downtime_s(config: ControlConfig, job: Record, margin_s: float) -> float:
+    """A wall time that ends before the job's next downtime, or inf if its allowed work cannot fit even in a hurry.
+
+    Slurm does not start a job whose wall time reaches into a reservation. Half of the time to spare is left for a late
+    start. As under a site's limit, the agent speeds the job up in time.
+    """
+    if job.is_timed or job.first_downtime == job.end_downtime:
+        return math.inf
+    available_s = config.downtime[job.first_downtime].start_s - job.begin_s
+    needed_s = max(job.allowed_work_s / job.sustainable_speed, job.finish_s - job.begin_s) + margin_s
+    return float((needed_s + available_s) / 2) if needed_s < available_s else math.inf
 
 
 class _LimitPeriods:

@@ -80,7 +80,7 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         sustainable_w = control.steady_w
         self._states.order[0] = action
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
-        is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.is_pressed
+        is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.hurries_for_deadline
         penalty = (run.cost - cost - self._cost_per_work * (left_s - leg.left_s)) / self._reference_cost + _PULSE
         if is_hot:
             penalty += _HOT * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s

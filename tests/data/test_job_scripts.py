@@ -2,6 +2,7 @@
 
 import math
 
+import pandas as pd
 import pytest
 
 import pulseplan as pp
@@ -83,3 +84,14 @@ def test_a_line_that_no_plan_can_honour_is_refused_at_load(tmp_path, line, cause
 )
 def test_a_line_that_every_plan_keeps_is_taken(tmp_path, line):
     assert loaded(tmp_path, line, "#SBATCH -t 1").jobs.time_limit_s[0] == 60
+
+
+def test_a_type_of_gpu_is_refused_where_the_plan_may_choose_another(tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --gres=gpu:a100:4\ntrue\n")
+    racks = [{"name": name, "type": name, "nodes": f"{name}-1"} for name in ("a100", "v100")]
+    settings = {"format": 1, "start": "2030-01-01T00:00Z", "slot_s": 900, "objective": "energy"}
+    settings["node_types"] = {name: {"profile": name} for name in ("a100", "v100")}
+    jobs = pd.DataFrame([job("train", 60, app="compute", gpus_per_node=4, script=str(tmp_path / "job.sh"))])
+    assert len(pp.build_campaign(settings | {"sites": {"hall": {"supply_c": 20, "racks": racks[:1]}}}, jobs=jobs).jobs)
+    with pytest.raises(pp.InputError, match=r"job 'train'.*nodes of type v100"):
+        pp.build_campaign(settings | {"sites": {"hall": {"supply_c": 20, "racks": racks}}}, jobs=jobs)

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pulseplan.models.control.admission import has_room
-from pulseplan.models.control.layout import NONE, ControlConfig, Record
+from pulseplan.models.control.layout import ControlConfig, Record
 from pulseplan.models.control.sharing import ROUNDING, allowance_w
 
 from ..system import RefusedError, exclusively, read_json, write_json
@@ -23,7 +23,7 @@ _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
 _PERIOD_S = 2.0, 30.0  # the least and the most time between two exchanges of one agent
 _EXCHANGES_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
 _SETTING_S = 4.0  # for a lower clock to reach all of a job's nodes
-_PLAIN_CLAIM = {"host_w": 0.0, "shared_node": NONE, "weights": {"cap": 1.0}}  # for what an entry leaves out
+_PLAIN_CLAIM = {"host_w": 0.0, "shared_nodes": [], "weights": {"cap": 1.0}}  # for what an entry leaves out
 Entry = dict[str, Any]
 
 
@@ -32,6 +32,14 @@ class Grant(NamedTuple):
 
     allowed_w: float  # now
     lasting_w: float  # for as long as a new pulse must last
+
+
+class _SiteClaims(NamedTuple):
+    """Entries in the form that the functions for sharing take."""
+
+    config: ControlConfig  # this job's, with the shared nodes of all the claims as its allocations
+    claims: list[Record]
+    weights: list[list[float]]
 
 
 class ClaimsFile:
@@ -51,6 +59,7 @@ class ClaimsFile:
         """
         own = {
             **vars(claim),
+            "shared_nodes": [each.node for each in config.allocations[claim.first_shared : claim.end_shared]],
             "clear_s": claim.clear_s + self._origin_s,
             "weights": dict(zip(limits, config.weights[0])),
         }
@@ -58,16 +67,20 @@ class ClaimsFile:
             self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
             now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
             running = [each for each in entries.values() if each["held_w"] > 0]
-            if not is_running and not has_room(config, config.jobs[0], *self._claims([*running, own], limits), now_s):
+            if not is_running and not self._has_room(config, [*running, own], limits, now_s):
                 return None
             entries[self._name] = own
             names = sorted(entries)
             # What the others hold is theirs until they give it up, and this job comes after them.
-            holders = [{**each, "least_w": each["held_w"], "wanted_w": each["held_w"]} for each in running]
-            free_w = allowance_w(config, 0, *self._claims([*holders, own], limits), len(holders), now_s, lead_s)
-            claims, position = self._claims([entries[name] for name in names], limits), names.index(self._name)
+            holders = [
+                {**each, **dict.fromkeys(("least_w", "planned_w", "wanted_w"), each["held_w"])} for each in running
+            ]
+            held = self._claims(config, [*holders, own], limits)
+            free_w = allowance_w(held.config, 0, held.claims, held.weights, {}, len(holders), now_s, lead_s)
+            site, claims, weights = self._claims(config, [entries[name] for name in names], limits)
+            position = names.index(self._name)
             allowed_w, lasting_w = (
-                min(allowance_w(config, 0, *claims, position, now_s, length_s), free_w, claim.wanted_w)
+                min(allowance_w(site, 0, claims, weights, {}, position, now_s, length_s), free_w, claim.wanted_w)
                 for length_s in (lead_s, lead_s + config.tuning[0].min_pulse_s)
             )
             may_run = is_running or free_w >= claim.least_w - ROUNDING
@@ -79,14 +92,21 @@ class ClaimsFile:
         with self._entries():  # which leaves out this job's entry
             pass
 
-    def _claims(
-        self, entries: list[Entry], limits: list[str]
-    ) -> tuple[list[Record], list[list[float]], dict[int, bool]]:
-        """Convert entries to the claims, weights and scratch space that the functions for sharing take."""
-        claims = [SimpleNamespace(**{**_PLAIN_CLAIM, **each, "weight_row": row}) for row, each in enumerate(entries)]
-        for claim in claims:
+    def _has_room(self, config: ControlConfig, entries: list[Entry], limits: list[str], now_s: float) -> bool:
+        site, claims, weights = self._claims(config, entries, limits)
+        return has_room(site, config.jobs[0], claims, weights, {}, now_s)
+
+    def _claims(self, config: ControlConfig, entries: list[Entry], limits: list[str]) -> _SiteClaims:
+        claims, shared = [], list[Record]()
+        for row, entry in enumerate(entries):
+            claim = SimpleNamespace(**{**_PLAIN_CLAIM, "planned_w": entry["wanted_w"], **entry, "weight_row": row})
             claim.clear_s -= self._origin_s
-        return claims, [[claim.weights.get(name, 0.0) for name in limits] for claim in claims], {}
+            claim.first_shared = len(shared)
+            shared += [SimpleNamespace(node=node) for node in claim.shared_nodes]
+            claim.end_shared = len(shared)
+            claims.append(claim)
+        weights = [[claim.weights.get(name, 0.0) for name in limits] for claim in claims]
+        return _SiteClaims(config._replace(allocations=shared), claims, weights)
 
     @contextmanager
     def _entries(self) -> Iterator[dict[str, Entry]]:

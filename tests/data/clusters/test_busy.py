@@ -153,9 +153,10 @@ def test_a_waiting_job_has_no_cell_of_nodes(downtime):
 def test_a_busy_gpu_draws_as_much_as_the_hungriest_variant(downtime):
     app = """
 [apps.own.a100]
-speed = [0.5, 0.6, 0.7, 0.8, 0.9, 1]
-gpu_w = [100, 110, 120, 130, 140, 150]
-variants.fast = { speed = [0.6, 0.7, 0.8, 0.9, 1, 1.1], gpu_w = [400, 500, 600, 700, 800, 955] }
+speed = [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
+gpu_w = [80, 90, 100, 110, 120, 130, 140, 150]
+variants.fast.speed = [0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1]
+variants.fast.gpu_w = [200, 300, 400, 500, 600, 700, 800, 955]
 """
     Path("campaign.toml").write_text(CAMPAIGN + app)
     job = "JobId=7 JobState=RUNNING StartTime=2025-03-27T00:00:00 EndTime=2025-03-27T01:00:00 NodeList=w1"

@@ -143,6 +143,14 @@ def test_the_default_agent_keeps_the_limit_with_neither_a_sensor_nor_a_library(l
     assert "has failed" not in printed
 
 
+def test_agents_on_one_node_claim_its_host_once(start, log):
+    node_type, pulses = BOX | {"gpus": 2, "host_w": 200}, [(name, "n1", 0, 900, 1400) for name in "ab"]
+    launch = start([job("a", 900), job("b", 900)], pulses, node_type=node_type, site={"power_cap_w": 800})
+    launch("a")
+    launch("b")
+    wait_until(lambda: log.clocks("a")[-1:] == log.clocks("b")[-1:] == ["1400"], 30)
+
+
 def test_an_agent_waits_while_another_job_may_run_into_a_fall_of_the_cap(start, log):
     jobs, caps_w = [job("a", 900), job("b", 900)], [400] + [150] * 7
     launch = start(jobs, [("a", "n1", 0, 900, 1400), ("b", "n2", 0, 1800, 700)], signals={"power_cap_w": caps_w})

@@ -62,3 +62,10 @@ def test_it_covers_the_slowdown_that_a_cap_may_impose(tmp_path):
 @pytest.mark.parametrize("limit_s", [3 * HOUR_S, 3 * HOUR_S + 59])
 def test_it_never_passes_the_sites_limit(tmp_path, limit_s):
     assert minutes(tmp_path, campaign_of(site={"max_walltime_s": limit_s})) == 180
+
+
+def test_it_ends_before_a_downtime_that_the_job_would_clear_at_the_top_clock(tmp_path):
+    """Its limit of 1.5 h would become 3 h. The planned 2 h and the margin leave 28 minutes, of which it gets half."""
+    (tmp_path / "down.csv").write_text("nodes,start_s,end_s\nn1,9000,18000\n")
+    site = {"downtime": str(tmp_path / "down.csv")}
+    assert minutes(tmp_path, campaign_of({"time_limit_s": 1.5 * HOUR_S}, site=site, slot_s=1800)) == 122 + 14

@@ -150,3 +150,41 @@ def test_a_job_without_slack_starts_early_but_not_before_its_release(tmp_path):
     np.testing.assert_allclose(begins_s["follow"], 2 * HOUR_S)
     np.testing.assert_allclose(begins_s[None], [1.7 * HOUR_S, 2 * HOUR_S - 60, 2 * HOUR_S])
     assert simulated(campaign, schedule, {"runtime_error": 0.29}).jobs["late_share"][0] == 0
+
+
+def test_no_job_starts_early_into_a_cap_that_it_cannot_wait_out():
+    signals, site = {"power_cap_w": [50] * 2 + [400] * 6}, {"max_walltime_s": 2 * HOUR_S}
+    campaign = plain_campaign([job("a", HOUR_S, deadline_s=3 * HOUR_S)], signals=signals, site=site)
+    schedule = schedule_of(("a", "n1", 2 * HOUR_S, 3 * HOUR_S, 1400))
+    assert simulated(campaign, schedule, {"runtime_error": 0.1}).over_cap_runs == 0
+
+
+def test_under_a_sites_limit_the_cap_gives_way_only_to_a_job_that_overruns_more_than_expected():
+    campaign = plain_campaign([job("a", HOUR_S)], site={"power_cap_w": 150, "max_walltime_s": 2.5 * HOUR_S})
+    schedule = schedule_of(("a", "n1", 0, 2 * HOUR_S, 700))
+    usual, rare = (simulated(campaign, schedule, {"runtime_error": each}) for each in (0.1, 0.35))
+    assert (usual.over_cap_runs, usual.runs["past_walltime"].sum(), rare.runs["past_walltime"].sum()) == (0, 0, 0)
+    assert rare.over_cap_runs > 0
+
+
+def test_without_sensors_the_thermal_margin_does_not_slow_a_job_into_the_sites_limit():
+    campaign = plain_campaign([job("a", HOUR_S)], node_type={"limit_c": 52}, site={"max_walltime_s": 1.5 * HOUR_S})
+    schedule = schedule_of(("a", "n1", 0, HOUR_S, 1400))  # at 50 C, which the margin of 3 K would forbid
+    assert not simulated(campaign, schedule, {"runtime_error": 0.3}, sensors=False).runs["past_walltime"].any()
+
+
+def test_a_job_in_a_hurry_does_not_take_the_watts_that_the_plan_gave_another():
+    """The cap has room for one fast job and one slow one. The slow one has less slack, and would like to swap."""
+    jobs = [job("slow", HOUR_S, deadline_s=2 * HOUR_S), job("fast", 2 * HOUR_S, deadline_s=2.6 * HOUR_S)]
+    campaign = plain_campaign(jobs, nodes="n[1-2]", site={"power_cap_w": 400})
+    schedule = schedule_of(("slow", "n1", 0, 2 * HOUR_S, 700), ("fast", "n2", 0, 2 * HOUR_S, 1400))
+    found = simulated(campaign, schedule, {"thermal_error_k": 0.1}, 1)
+    assert found.jobs["mean_finish_s"].to_numpy() == pytest.approx([2 * HOUR_S, 2 * HOUR_S])
+
+
+def test_hosts_that_wide_jobs_share_count_once_against_the_cap():
+    jobs = [job(name, HOUR_S, nodes=2) for name in "ab"]
+    campaign = plain_campaign(jobs, nodes="n[1-2]", node_type={"gpus": 2, "host_w": 200}, site={"power_cap_w": 1600})
+    schedule = schedule_of(*((name, "n[1-2]", 0, HOUR_S, 1400) for name in "ab"))
+    found = simulated(campaign, schedule, {"thermal_error_k": 0.1}, 1)
+    assert (found.runs["makespan_s"][0], found.over_cap_runs) == (pytest.approx(HOUR_S), 0)

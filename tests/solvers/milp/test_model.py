@@ -10,7 +10,7 @@ from pulseplan.solvers.milp.size import has_at_most
 from pulseplan.solvers.milp.view.pools import fits_of
 from pulseplan.solvers.milp.view.rooms import site_models_of
 from pulseplan.solvers.milp.view.runs import to_runs, to_schedule
-from pulseplan.solvers.milp.whole.breakpoints import Checkpoints
+from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
 from pulseplan.solvers.milp.whole.model import FullModel
 from pulseplan.solvers.milp.whole.options import options_of
 
@@ -25,7 +25,7 @@ def built(campaign, *, strict=False):
     rooms = site_models_of(campaign)
     fits = fits_of(campaign, rooms)
     options = options_of(campaign, rooms, fits, campaign.jobs.deadline_s)
-    model = FullModel(campaign, rooms, options, Checkpoints(campaign, rooms), strict=strict)
+    model = FullModel(campaign, rooms, options, Breakpoints(campaign, rooms), strict=strict)
     return model, Program(model.algebra), fits
 
 
