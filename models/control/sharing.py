@@ -15,7 +15,7 @@ from .pace import due_s, least_point
 from .series import lowest
 
 ROUNDING = 1e-3  # the tolerance of comparisons, in seconds or watts
-_PROMISE_RESERVE = 0.05  # the share of its time by which a job must beat a promised end at its planned speed
+_PROMISE_RESERVE = 0.02  # a safety margin, as a share of the work left
 
 
 def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
@@ -36,21 +36,39 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
     """Fill in `claim` with what job `number` wants to draw, the least that it can do with, and its slack."""
     job, control = config.jobs[number], memory.controls[number]
     is_held = control.at_s < control.held_until_s
-    claim.least_w = drawn_w(config, memory, job, control.wanted if is_held else least_point(config, job, control))
-    claim.wanted_w = drawn_w(config, memory, job, control.wanted)
-    planned = config.pulses[control.pulse].point
-    end_as_planned_s = control.at_s + control.left_s / config.points[planned].speed * (1 + _PROMISE_RESERVE)
-    if control.hurries_for_walltime or end_as_planned_s > control.clear_s:
-        claim.planned_w = claim.wanted_w  # more than a deadline is at stake
-    else:
-        claim.planned_w = min(max(drawn_w(config, memory, job, planned), claim.least_w), claim.wanted_w)
+    least = control.wanted if is_held else least_point(config, job, control)
+    claim.least_w = drawn_w(config, memory, job, _promised_point(config, job, control, least))
+    claim.wanted_w = max(drawn_w(config, memory, job, control.wanted), claim.least_w)
+    planned_w = drawn_w(config, memory, job, config.pulses[control.pulse].point)
+    claim.planned_w = (
+        claim.wanted_w if control.hurries_for_walltime else min(max(planned_w, claim.least_w), claim.wanted_w)
+    )
     claim.slack_s = due_s(control, job) - control.at_s - control.left_s / config.points[control.wanted].speed
     if control.hurries_for_walltime:
         claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
-    claim.clear_s, claim.host_w = control.clear_s, job.host_w
+    # A job that has been held back too long still hurries, but nobody else may be admitted on its promise.
+    can_keep_promise = job.is_timed or control.at_s + control.left_s / job.sustainable_speed <= control.clear_s
+    claim.clear_s = control.clear_s if can_keep_promise else math.inf
+    claim.host_w = job.host_w
     claim.weight_row = job.weight_row
     claim.first_shared = job.first_allocation
     claim.end_shared = job.end_allocation if job.host_w > 0 else job.first_allocation
+
+
+def _promised_point(config: ControlConfig, job: Record, control: Record, least: int) -> int:
+    """The lowest point from `least` up at which the job ends before the budget drop that it has promised to beat.
+
+    Others are admitted on that promise, so its watts must be set aside.
+    """
+    points, point = config.points, least
+    time_s = control.clear_s - control.at_s - 2 * config.tuning[0].tick_s
+    while not job.is_timed and points[point].speed * time_s < control.left_s * (1 + _PROMISE_RESERVE):
+        if point + 1 == job.end_point or points[point + 1].variant != points[least].variant:
+            break
+        if points[point + 1].gpu_w > control.steady_w:
+            break
+        point += 1
+    return point
 
 
 def least_total_w(config: ControlConfig, claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:

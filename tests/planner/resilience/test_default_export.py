@@ -188,3 +188,20 @@ def test_hosts_that_wide_jobs_share_count_once_against_the_cap():
     schedule = schedule_of(*((name, "n[1-2]", 0, HOUR_S, 1400) for name in "ab"))
     found = simulated(campaign, schedule, {"thermal_error_k": 0.1}, 1)
     assert (found.runs["makespan_s"][0], found.over_cap_runs) == (pytest.approx(HOUR_S), 0)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 4, 7, 8, 10, 13, 14])  # those on which the pulses alone pass the cap
+def test_with_the_expected_errors_a_tight_cap_holds_on_shared_nodes_and_no_job_is_killed(seed):
+    rng = np.random.default_rng(seed)
+    jobs = [
+        job(f"j{index}", rng.uniform(0.5, 2) * HOUR_S, nodes=int(rng.integers(1, 3)), gpus_per_node=int(gpus))
+        | {"deadline_s": rng.uniform(4, 14) * HOUR_S}
+        for index, gpus in enumerate(rng.choice([1, 1, 2, 4], 12))
+    ]
+    caps_w = np.repeat(rng.choice([1200, 1500, 2400], 16), 6)
+    settings = {"nodes": "n[1-4]", "node_type": {"gpus": 4, "host_w": 200}, "signals": {"power_cap_w": caps_w}}
+    campaign = plain_campaign(jobs, slot_s=900, slots=96, **settings)
+    schedule, sizes = pp.plan(campaign, iterations=1).schedule, {"runtime_error": 0.1, "thermal_error_k": 3}
+    assert simulated(campaign, schedule, sizes, 20, controller="follow").over_cap_runs > 0
+    found = simulated(campaign, schedule, sizes, 20)
+    assert (found.over_cap_runs, found.throttled_runs, found.runs["past_walltime"].sum()) == (0, 0, 0)
