@@ -32,10 +32,11 @@ class HeldRate(NamedTuple):
 def known_until_s(signal: Signal) -> float:
     """Return the time at which a signal's data ends.
 
-    The last row lasts as long as the one before it. A lone row is a constant, and lasts for ever.
+    The last row lasts as long as the one before it, but no longer than the median step, since a long last step may be
+    a hole. A lone row is a constant, and lasts for ever.
     """
-    times_s = signal.times_s
-    return float(2 * times_s[-1] - times_s[-2]) if len(times_s) > 1 else math.inf
+    steps_s = np.diff(signal.times_s)
+    return float(signal.times_s[-1] + min(steps_s[-1], np.median(steps_s))) if len(steps_s) else math.inf
 
 
 def held_rates(campaign: Campaign) -> list[HeldRate]:

@@ -20,6 +20,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Objective
 from pulseplan.models.cluster import Batch, Site
 from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.held_rates import known_until_s
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 
@@ -120,9 +121,10 @@ def _batch(section: SiteSection, key: str, origin: Origin) -> Batch:
 
 def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> None:
     """Warn if the signals' last row comes more than one of their steps before the horizon."""
-    times_s = next(iter(signals.values())).times_s
-    held_s = horizon_s - times_s[-1]
-    if held_s > (times_s[-1] - times_s[-2] if len(times_s) > 1 else 0) + TOLERANCE:
+    signal = next(iter(signals.values()))
+    held_s = horizon_s - signal.times_s[-1]
+    end_s = known_until_s(signal) if len(signal.times_s) > 1 else signal.times_s[-1]
+    if horizon_s > end_s + TOLERANCE:
         warnings.warn(
             f"{source}: the last row is {held_s / 3600:,.4g} h before the horizon, and its values hold until then; "
             "add rows to cover the horizon",

@@ -136,9 +136,11 @@ def _row_times_s(changes_s: Floats, signals: Mapping[str, Signal], campaign: Cam
     last_s = max(signal.times_s[-1] for signal in signals.values())
     if not last_s < end_s < campaign.horizon_s:
         return np.union1d(changes_s, [campaign.horizon_s])
-    # The last row lasts as long as the one before it, so two even steps up to the end say where that is.
-    step_s = (end_s - last_s) / 2
-    return np.union1d(changes_s[changes_s < last_s], [last_s, last_s + step_s])
+    # The last row lasts the shorter of the last and the median step, so two short, even steps say where the end is.
+    times_s = np.append(changes_s[changes_s < last_s], last_s)
+    left_s = end_s - last_s
+    step_s = np.diff(times_s).min(initial=left_s / 2)
+    return np.union1d(times_s, last_s + (left_s - step_s * np.array([2, 1])))
 
 
 def _instants(start: datetime, times_s: Floats) -> pd.DatetimeIndex:

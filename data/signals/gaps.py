@@ -26,8 +26,14 @@ def stamp(instant: pd.Timestamp) -> str:
 
 
 def end_of(times: "pd.Index[pd.Timestamp]") -> pd.Timestamp:
-    """Return when a series ends: its last row lasts as long as the one before, and a single row in effect for ever."""
-    return times[-1] + (times[-1] - times[-2]) if len(times) > 1 else pd.Timestamp("2201-01-01", tz="UTC")
+    """Return when a series ends.
+
+    Its last row lasts the shorter of the last and the median step, and a single row in effect for ever.
+    """
+    if len(times) < 2:
+        return pd.Timestamp("2201-01-01", tz="UTC")
+    steps = pd.Series(pd.DatetimeIndex(times)).diff()
+    return times[-1] + min(times[-1] - times[-2], pd.Timedelta(steps.median()))
 
 
 def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values: Floats) -> Series:

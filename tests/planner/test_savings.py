@@ -191,3 +191,15 @@ def test_a_written_replan_still_knows_where_its_figures_end(now_h, known_slots, 
     rest = pp.replan(campaign, pp.plan(campaign, "easy").schedule, now_h * HOUR_S, iterations=1).result.campaign
     [rate] = held_rates(pp.load(write_campaign(rest, tmp_path)))
     assert (rate.first_slot, rate.last) == (known_slots, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("hours", "known_slots"), [([0, 1, 2, 12], 13), ([0, 4, 8, 9], 10), ([0, 6], 12), ([-18, -12, -6, 0.5, 1, 7], 13)]
+)
+def test_a_last_row_lasts_no_longer_than_the_usual_step_also_once_written(hours, known_slots, tmp_path):
+    times = pd.Timestamp(START) + pd.to_timedelta(hours, unit="h")
+    prices = pd.DataFrame({"time": times, "price_per_kwh": [1] * (len(hours) - 1) + [0.1]})
+    campaign = pp.vary(plain_campaign([job("a", HOUR_S)], slots=24), signals={"hall": prices}, objective="cost")
+    for each in (campaign, pp.load(write_campaign(campaign, tmp_path))):
+        [rate] = held_rates(each)
+        assert (rate.first_slot, rate.last) == (known_slots, 0.1)

@@ -150,3 +150,11 @@ def test_parquet(tmp_path):
 def test_bad_input_names_its_cause(imported, text, options, message):
     with pytest.raises(InputError, match=message):
         imported(text, **options)
+
+
+def test_a_forecast_begins_one_usual_step_after_a_stray_last_row(tmp_path):
+    path = tmp_path / "download.csv"
+    path.write_text(hourly(*[1] * 24) + "2023-05-02T12:00Z,0.1\n")
+    with pytest.warns(PulseplanWarning):
+        frame = import_signals(path, signal="price_per_kwh", forecast_until="1d")
+    assert frame.attrs["forecast_from"] == pd.Timestamp("2023-05-02T13:00Z")
