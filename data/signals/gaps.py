@@ -13,6 +13,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC
 
 _HOUR_S = 3600
+_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a rate is not held over a run that passes both
 
 
 def warn(message: str) -> None:
@@ -53,6 +54,24 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
     _warn_of_absent_rows(table.source, pd.DatetimeIndex(series.index))
     _warn_of_blanks(f"{table.source}, column {header}", series)
     return series.dropna()
+
+
+def refuse_long_blanks(table: Table, header: str, starts: pd.DatetimeIndex, values: Floats) -> None:
+    """Raise an error for a long run of blank prices or carbon intensities between known ones.
+
+    A campaign would take the value before the run for a known one, so that it could attract work and earn a saving.
+    """
+    rows = pd.DataFrame({"time": starts, "value": values}).sort_values(["time", "value"]).drop_duplicates("time")
+    known = np.flatnonzero(rows["value"].notna())
+    for run in np.flatnonzero(np.diff(known) - 1 > _MOST_BLANK_ROWS):
+        blank = rows.index[known[run] + 1 : known[run + 1]]
+        first, last, next_known = int(blank[0]), int(blank[-1]), int(rows.index[known[run + 1]])
+        if starts[next_known] - starts[first] > _MOST_BLANK_TIME:
+            raise InputError(
+                f"{table.source}, {table.place(first)} to {table.place(last)}, column {header}: no value in "
+                f"{_rows(len(blank))}, from {stamp(starts[first])} until {stamp(starts[next_known])}, which is too "
+                "long for the value before to hold; fill them in, or keep only the rows before or after them"
+            )
 
 
 def _clash(table: Table, header: str, starts: pd.DatetimeIndex, row: int) -> InputError:

@@ -14,7 +14,7 @@ import pandas as pd
 from pulseplan.data.outputs import Destination
 from pulseplan.data.signals import periods, selecting, time_columns
 from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
-from pulseplan.data.signals.gaps import Series, end_of, published_series, warn
+from pulseplan.data.signals.gaps import Series, end_of, published_series, refuse_long_blanks, warn
 from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
 from pulseplan.data.signals.stated_units import resolve_unit
@@ -196,7 +196,10 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
     if np.isnan(values).all():
         raise InputError(f"{table.source}: column {header!r} has no published value; choose another with --column")
     _check_range(table, header, unit.signal, values)
-    return published_series(table, header, periods.read_starts(replace(times, table=table), zone), values)
+    starts = periods.read_starts(replace(times, table=table), zone)
+    if unit.signal in ("price_per_kwh", "carbon_g_per_kwh"):
+        refuse_long_blanks(table, header, starts, values)
+    return published_series(table, header, starts, values)
 
 
 def _check_range(table: Table, header: str, signal: str, values: Floats) -> None:

@@ -158,3 +158,28 @@ def test_a_forecast_begins_one_usual_step_after_a_stray_last_row(tmp_path):
     with pytest.warns(PulseplanWarning):
         frame = import_signals(path, signal="price_per_kwh", forecast_until="1d")
     assert frame.attrs["forecast_from"] == pd.Timestamp("2023-05-02T13:00Z")
+
+
+@pytest.mark.parametrize("signal", ["price_per_kwh", "carbon_g_per_kwh"])
+def test_a_long_run_of_blank_rates_is_refused(imported, signal):
+    text = hourly(3, 1, "", "-", "", "", 3).replace("price_per_kwh", signal)
+    with pytest.raises(InputError, match=r"line 4 to line 7.* 4 rows, from 2023-05-01T02:00:00Z until 2023-05-01T06"):
+        imported(text, signal)
+    header, *rows = text.splitlines()
+    with pytest.raises(InputError, match="line 6 to line 3"):
+        imported("\n".join([header, *reversed(rows)]), signal)
+
+
+@pytest.mark.parametrize(
+    ("text", "signal"),
+    [
+        (hourly(1, "", "", "", 2), "price_per_kwh"),
+        (hourly(*[""] * 5, 1, 2, *[""] * 5), "price_per_kwh"),
+        (hourly(1, *[""] * 11, 2).replace(":00Z", "Z").replace("T", "T00:"), "price_per_kwh"),
+        (hourly(1, *[""] * 11, 2).replace("price_per_kwh", "power_cap_w"), "power_cap_w"),
+    ],
+    ids=["few rows", "at the ends", "few minutes", "no rate"],
+)
+def test_other_runs_of_blanks_are_only_reported(imported, text, signal):
+    with pytest.warns(PulseplanWarning, match="no value in"):
+        assert list(imported(text, signal).values()) == [1, 2]
