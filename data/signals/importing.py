@@ -23,11 +23,14 @@ from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
 from pulseplan.data.signals.zones import parse_zone, stated_zone
 from pulseplan.data.tables import Table, table_content, write_table
-from pulseplan.models.arrays import Floats
+from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, suggest
 
 _DECIMALS = 10  # removes the noise of converting units, and nothing that a publisher prints
 _OUTDOOR_HEADER = re.compile(r"temperature_2m|outdoor|outside", re.I)
+_DEAR_CURRENCIES = ("EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD")  # in which markets reach about 20 a kWh
+_MOST_IN_DEAR_CURRENCY, _MOST_IN_ANY_CURRENCY = 90, 1e8  # a kWh, of either sign
+_NINES = [float("9" * digits + decimals) for digits in range(3, 12) for decimals in ("", ".9", ".99", ".999")]
 
 
 def import_signals(
@@ -195,21 +198,33 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
     values = table.numbers(header, blank=np.nan, missing=selecting.MISSING) * unit.scale + unit.shift
     if np.isnan(values).all():
         raise InputError(f"{table.source}: column {header!r} has no published value; choose another with --column")
-    _check_range(table, header, unit.signal, values)
+    _check_range(table, header, unit, values)
     starts = periods.read_starts(replace(times, table=table), zone)
     if unit.signal in ("price_per_kwh", "carbon_g_per_kwh"):
         refuse_long_blanks(table, header, starts, values)
     return published_series(table, header, starts, values)
 
 
-def _check_range(table: Table, header: str, signal: str, values: Floats) -> None:
+def _check_range(table: Table, header: str, unit: Unit, values: Floats) -> None:
     fix = "check --column and --unit, or empty the cell if it marks a missing figure"
-    if signal == "supply_c":
+    if unit.signal == "price_per_kwh":
+        table.refuse(_is_no_price(values, unit), header, "is not a price of electricity", fix)
+    elif unit.signal == "supply_c":
         table.refuse(np.abs(values) > 90, header, "is not a temperature of air", fix)
-    elif signal == "cop":
+    elif unit.signal == "cop":
         table.refuse(values <= 0, header, "is not above 0", fix)
-    elif signal != "price_per_kwh":
+    else:
         table.refuse(values < 0, header, "is negative", fix)
+
+
+def _is_no_price(per_kwh: Floats, unit: Unit) -> Bools:
+    """Mark the prices that no market reaches in their currency, and marks for "no value" such as -9999.
+
+    Nines alone make no mark, since -999 and 9999 a MWh are real prices.
+    """
+    limit = _MOST_IN_DEAR_CURRENCY if unit.currency in _DEAR_CURRENCIES else _MOST_IN_ANY_CURRENCY
+    is_nines = np.isin(np.round(np.abs(per_kwh) / unit.scale, 3), _NINES)
+    return (np.abs(per_kwh) > limit) | (is_nines & ((per_kwh < -5) | (per_kwh > 10_000)))
 
 
 def _warn_if_zones_differ(source: str, series: Series, file_zone: tzinfo, given_zone: tzinfo) -> None:

@@ -183,3 +183,18 @@ def test_a_long_run_of_blank_rates_is_refused(imported, signal):
 def test_other_runs_of_blanks_are_only_reported(imported, text, signal):
     with pytest.warns(PulseplanWarning, match="no value in"):
         assert list(imported(text, signal).values()) == [1, 2]
+
+
+@pytest.mark.parametrize("header", ["price_per_kwh", "price (EUR/MWh)", "price (ct/kWh)", "price (HUF/MWh)"])
+@pytest.mark.parametrize("mark", ["-9999", "-9999.9", "-99999", "99999999", "9.969209968386869e36", "-3.4e38"])
+def test_a_mark_for_no_value_is_not_a_price(imported, header, mark):
+    with pytest.raises(InputError, match=r"line 3.*is not a price.*empty the cell"):
+        imported(hourly(1, mark, 2).replace("price_per_kwh", header))
+
+
+def test_the_range_of_prices_depends_on_the_currency(imported):
+    with pytest.raises(InputError, match="is not a price"):
+        imported(hourly(1, 9999).replace("price_per_kwh", "price (EUR/kWh)"))
+    for unit, cells in {"AUD/MWh": (-1000, -999.99, 9999, 20_300), "HUF/MWh": (-200_000, 99_999)}.items():
+        assert len(imported(hourly(*cells).replace("price_per_kwh", f"price ({unit})"))) == len(cells)
+    assert list(imported(hourly(-4000, 9999, 300_000)).values()) == [-4000, 9999, 300_000]
