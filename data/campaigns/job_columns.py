@@ -110,6 +110,12 @@ def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) 
     report_unread(table, meant, fixes, "carried through but not used")
 
 
+def names_dependencies(header: str) -> bool:
+    """Whether a header is `after`, or another name for the jobs that must finish first."""
+    constraint = _constraint_like(header)
+    return constraint is not None and "after" in constraint.columns
+
+
 def _lacks(table: Table, constraint: _Constraint) -> Bools:
     """Which rows have no value for the constraint under its right name. Where they have one, nothing is lost."""
     lacking = np.ones(len(table), dtype=np.bool_)

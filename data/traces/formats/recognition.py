@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pulseplan.data.campaigns.job_columns import names_dependencies
 from pulseplan.data.tables import Table, read_table, table_from_text
 from pulseplan.data.tables.layout import find_layout
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
@@ -33,6 +34,7 @@ _TOP_CHARACTERS = 2**18  # how much of a file is examined to detect its format
 _JSON = re.compile(r"\s*(?:\{|\[\s*[{\]])")
 _TIME_OF_DAY = re.compile(r"\d:\d\d:\d\d")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_NO_DEPENDENCY = ("(null)", "null", "NULL", "None", "none", "N/A", "NA", "nan", "NaN", "-", "-1", "[]")
 _QUOTED_CELL = re.compile(r'(?:^|[,;\t])"', re.MULTILINE)
 
 
@@ -75,6 +77,7 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
         raise InputError(f"{source.path}: the Alibaba trace has fixed columns; leave out --map or --format")
     ids = [name for name in (source.mapping.get("id"), recognise(table.columns).get("id")) if name]
     table = replace(table, labels=ids)
+    _warn_of_dependencies(table, source)
     read = _TABLE_READERS[format]
     if not _ends_with_totals(table):
         return read(table, source)
@@ -82,6 +85,18 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
     trace = read(table.select(np.arange(len(table)) < len(table) - 1), source)
     totals = Trace.of([Record(skip=Skip.NOT_A_JOB)], dated=trace.dated)
     return replace(trace, records=pd.concat([trace.records, totals.records], ignore_index=True))
+
+
+def _warn_of_dependencies(table: Table, source: Source) -> None:
+    """Say that a column of dependencies is left out, if it has any."""
+    for header in filter(names_dependencies, table.columns):
+        if count := int((~table.is_blank(header, missing=_NO_DEPENDENCY)).sum()):
+            warnings.warn(
+                f"{source.path}: the dependencies of {count:,} row(s) in column {header!r} are not carried over; "
+                "to keep the order, list the ids that must finish first in a column 'after' of the jobs table",
+                PulseplanWarning,
+                stacklevel=2,
+            )
 
 
 def _ends_with_totals(table: Table) -> bool:

@@ -124,3 +124,18 @@ def test_alibaba_tasks(rows):
 def test_bad_input_is_explained(imported, text, options, message):
     with pytest.raises(InputError, match=message):
         imported(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("id,runtime,gpus,after\na,60,1,\nb,60,1,{}\n", "after"),
+        ("id,runtime,gpus,depends_on\na,60,1,-\nb,60,1,{}\n", "depends_on"),
+        ("JobID|Elapsed|NNodes|Dependency\n7|01:00:00|1|(null)\n8|01:00:00|1|{}\n", "Dependency"),
+    ],
+)
+def test_dependencies_are_not_dropped_in_silence(imported, notes, text, header):
+    imported(text.format(""))
+    assert "carried over" not in notes()
+    assert imported(text.format("afterok:7")).kept == 2
+    assert f"1 row(s) in column {header!r} are not carried over" in notes()
