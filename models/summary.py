@@ -55,8 +55,8 @@ class Saving:
     """
 
     amount: float  # on the jobs, in the unit of `value`
-    share_of_value: float | None  # None if the baseline's value is 0
-    share_of_facility: float | None  # None for makespan or a weighted sum, or if the facility's total is 0
+    share_of_value: float | None  # None unless the jobs' value is positive in both the plan and the baseline
+    share_of_facility: float | None  # None for makespan or a weighted sum, or unless both totals are positive too
     on_idle_nodes: float  # cooling that a planned supply spares them, which grows with the horizon
     without_figures: float  # what rests on a price or carbon intensity that is only held
 
@@ -67,8 +67,8 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     The result is None if there is no baseline, or if the plan is invalid: leaving work undone is no saving.
 
     The facility's total is the baseline's value plus the empty cluster's until the later of the two has finished, so it
-    does not depend on the horizon. Shares are of a total's absolute value, so that they keep the sign of the amount
-    when prices are negative.
+    does not depend on the horizon. There are no shares unless the jobs' value is positive in both schedules: at
+    negative prices a share could pass 100%.
     """
     if baseline.value is None or baseline.footprint is None or baseline.makespan_s is None:
         return None
@@ -80,10 +80,12 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     amount = _certain_saving(on_jobs, held, plan, other)
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
     empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
+    lower = min(baseline.value, replay.value + plan.idle_saving)
+    has_facility_share = replay.objective in MEASURE_OF and lower > 0 and empty_cluster + lower > 0
     return Saving(
         amount=amount,
-        share_of_value=_share(amount, baseline.value),
-        share_of_facility=_share(amount, empty_cluster + baseline.value) if replay.objective in MEASURE_OF else None,
+        share_of_value=amount / baseline.value if lower > 0 else None,
+        share_of_facility=amount / (empty_cluster + baseline.value) if has_facility_share else None,
         on_idle_nodes=plan.idle_saving - unknown_idle,
         without_figures=on_jobs - amount + unknown_idle,
     )

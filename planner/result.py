@@ -115,7 +115,8 @@ class Result:
         rows = {name: summary[name] for name in (*names, "facility_kwh", "mean_wait_s", "max_wait_s", "runtime_s")}
         for name, baseline in summary["baselines"].items():
             saved = baseline["saving"]
-            rows[f"saving against {name}"] = percent(saved["share_of_value"] if saved else None)
+            share = saved["share_of_value"] if saved else None
+            rows[f"saving against {name}"] = saved["amount"] if saved and share is None else percent(share)
             rows[f"mean_wait_s of {name}"] = baseline["mean_wait_s"]
         if self.explanation:
             rows["explanation"] = self.explanation

@@ -114,7 +114,8 @@ def describe_baselines(result: Result) -> str:
             continue
         label += f" ({baseline.clock_mhz:g} MHz)"
         shares = (
-            "-" if share is None else f"{share:z.1%}" for share in (saved.share_of_value, saved.share_of_facility)
+            wording.amount(saved.amount) if saved.share_of_value is None else wording.percent(saved.share_of_value),
+            "-" if saved.share_of_facility is None else wording.percent(saved.share_of_facility),
         )
         overrun = "" if baseline.fits_horizon else "  runs past the horizon"
         lines.append(row(label, figure(baseline.value), baseline.late_jobs, *_waits(baseline), *shares, overrun))

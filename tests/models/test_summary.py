@@ -28,8 +28,9 @@ def test_a_saving_has_both_bases(planned):
     assert astuple(against(planned(), 400)) == pytest.approx((80, 80 / 400, 80 / 880, 0, 0))
 
 
-def test_shares_keep_the_sign_of_the_amount_at_negative_prices(planned):
-    assert astuple(against(planned(price=-PRICE), -200)) == pytest.approx((120, 120 / 200, 120 / 680, 0, 0))
+@pytest.mark.parametrize(("price", "value", "amount"), [(-PRICE, -200, 120), (-PRICE, 200, 520), (PRICE, -200, -520)])
+def test_there_are_no_shares_unless_both_values_are_positive(planned, price, value, amount):
+    assert astuple(against(planned(price=price), value)) == pytest.approx((amount, None, None, 0, 0))
 
 
 def test_nothing_is_a_share_of_zero(planned):

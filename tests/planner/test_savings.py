@@ -203,3 +203,12 @@ def test_a_last_row_lasts_no_longer_than_the_usual_step_also_once_written(hours,
     for each in (campaign, pp.load(write_campaign(campaign, tmp_path))):
         [rate] = held_rates(each)
         assert (rate.first_slot, rate.last) == (known_slots, 0.1)
+
+
+def test_a_saving_at_negative_prices_is_shown_as_an_amount(tmp_path):
+    result = pp.plan(priced([job("a", HOUR_S)], [1] * 2 + [-1] * 22), given(("a", 2, 3, 1400)))
+    result.write(tmp_path)
+    assert (saved(result)["share_of_value"], saved(result)["share_of_facility"]) == (None, None)
+    assert "top clock (1400 MHz) 0.3 0 0 s 0 s 0.6 -" in shown(result)
+    page = " ".join((tmp_path / "report.html").read_text().split())
+    assert "top clock, the plan saves <b>0.6</b>. No share is given" in page
