@@ -17,7 +17,7 @@ from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
 from pulseplan.data.signals.gaps import Series, end_of, published_series, refuse_long_blanks, warn
 from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
-from pulseplan.data.signals.stated_units import resolve_unit
+from pulseplan.data.signals.stated_units import refuse_row_of_units, resolve_unit
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
@@ -105,6 +105,7 @@ def import_signals(
     if not len(source.table):
         raise InputError(f"{path}: there are no rows below the header; download a period that has figures")
     rows = selecting.select_rows(source.table, where or {})
+    refuse_row_of_units(rows)
     if day_first is not None:
         rows = replace(rows, date_order="day first" if day_first else "month first")
     time_headers = time_columns.choose_time_columns(rows, time_column)

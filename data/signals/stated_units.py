@@ -19,6 +19,17 @@ def describes_unit(header: str) -> bool:
     return not _UNIT_WORDS.isdisjoint(_words(header))
 
 
+def refuse_row_of_units(table: Table) -> None:
+    """Raise an error if the first row gives the units of columns of figures, and has no time or figure itself."""
+    first = {header: "".join(map(str, table.cells[header][:1].to_pylist())) for header in table.columns}
+    if any(re.match(r"[-+]?\d", cell) for cell in first.values()):
+        return
+    for header in numeric_columns(table):
+        if unit_in(first[header]):
+            fix = "remove the row, and give the unit in the header or with --unit"
+            raise table.error(0, header, "is in a row of units", fix)
+
+
 def resolve_unit(table: Table, header: str, in_header: Unit | None, signal: str, option: str | None) -> Unit:
     """Return the unit of column `header`, from the header itself, unit columns, the file's titles or --unit.
 

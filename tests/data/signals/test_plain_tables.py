@@ -198,3 +198,10 @@ def test_the_range_of_prices_depends_on_the_currency(imported):
     for unit, cells in {"AUD/MWh": (-1000, -999.99, 9999, 20_300), "HUF/MWh": (-200_000, 99_999)}.items():
         assert len(imported(hourly(*cells).replace("price_per_kwh", f"price ({unit})"))) == len(cells)
     assert list(imported(hourly(-4000, 9999, 300_000)).values()) == [-4000, 9999, 300_000]
+
+
+@pytest.mark.parametrize("units", [",ct/kWh", "UTC,[EUR/MWh]"])
+@pytest.mark.parametrize("options", [{}, {"unit": "EUR/MWh"}])
+def test_a_row_of_units_is_named(imported, units, options):
+    with pytest.raises(InputError, match=r"line 2, column spot: .* is in a row of units; remove the row"):
+        imported(hourly(1, 2).replace("price_per_kwh", f"spot\n{units}"), **options)
