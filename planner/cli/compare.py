@@ -53,7 +53,7 @@ def compare(
 ) -> None:
     """Run several solvers under one budget, and compare their replayed plans. Exits with 1 if none is valid."""
     solver_specs = [_parse_solver(word) for text in solver or ["easy,ga,aco,auto"] for word in text.split(",")]
-    with interruptible(f"The runs that ended are in {out}; run the same command to go on." if out else ""):
+    with interruptible(lambda: _describe_saved(out)):
         table = pulseplan.compare(
             campaign_files,
             solver_specs,
@@ -72,6 +72,15 @@ def compare(
         raise InputError(f"no run came to an end: {table['error'].iloc[0]}")
     if not table["valid"].any():
         raise typer.Exit(NOT_VALID)
+
+
+def _describe_saved(out: Path | None) -> str:
+    """Say what an interrupted comparison leaves behind."""
+    if out is None:
+        return ""
+    if any((out / "runs").glob("*.json")):
+        return f"The runs that ended are in {out}; run the same command to go on."
+    return "No run was saved yet."
 
 
 def _parse_solver(word: str) -> tuple[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
@@ -40,8 +40,11 @@ def discard(stream: TextIO) -> None:
 
 
 @contextmanager
-def interruptible(advice: str) -> Iterator[None]:
-    """Make Ctrl-C or SIGTERM unwind the enclosed work, print `advice`, and exit with the status a shell expects."""
+def interruptible(advice: str | Callable[[], str]) -> Iterator[None]:
+    """Make Ctrl-C or SIGTERM unwind the enclosed work, print `advice`, and exit with the status a shell expects.
+
+    Advice that depends on how far the work got is given as a function.
+    """
     is_unwinding = False
 
     def unwind(number: int, _: object) -> None:
@@ -55,7 +58,7 @@ def interruptible(advice: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        exit_interrupted(advice)
+        exit_interrupted(advice if isinstance(advice, str) else advice())
     finally:
         signal.signal(signal.SIGINT, previous)
 

@@ -150,3 +150,16 @@ def test_a_report_too_large_for_the_memory_leaves_the_schedule_and_no_older_page
     assert (outcome.status, "not enough memory" in outcome.err) == (2, True)
     shown = {path.name for path in (tmp_path / "plan").glob("[!.]*")}
     assert shown == {"schedule.csv", "schedule.parquet", "summary.json"}
+
+
+@pytest.mark.parametrize("has_runs", [False, True])
+def test_an_interrupted_comparison_names_its_folder_only_if_it_has_runs(run, tmp_path, monkeypatch, has_runs):
+    def interrupted(*_, out, **__):
+        if has_runs:
+            (out / "runs").mkdir(parents=True)
+            (out / "runs" / "first.json").write_text("{}")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pulseplan.compare", interrupted)
+    outcome = run("compare", write_campaign(tmp_path), "--out", tmp_path / "compared")
+    assert ("The runs that ended are in" if has_runs else "No run was saved yet") in outcome.err
