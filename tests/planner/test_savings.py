@@ -191,3 +191,24 @@ def test_a_written_replan_still_knows_where_its_figures_end(now_h, known_slots, 
     rest = pp.replan(campaign, pp.plan(campaign, "easy").schedule, now_h * HOUR_S, iterations=1).result.campaign
     [rate] = held_rates(pp.load(write_campaign(rest, tmp_path)))
     assert (rate.first_slot, rate.last) == (known_slots, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("hours", "known_slots"), [([0, 1, 2, 12], 13), ([0, 4, 8, 9], 10), ([0, 6], 12), ([-18, -12, -6, 0.5, 1, 7], 13)]
+)
+def test_a_last_row_lasts_no_longer_than_the_usual_step_also_once_written(hours, known_slots, tmp_path):
+    times = pd.Timestamp(START) + pd.to_timedelta(hours, unit="h")
+    prices = pd.DataFrame({"time": times, "price_per_kwh": [1] * (len(hours) - 1) + [0.1]})
+    campaign = pp.vary(plain_campaign([job("a", HOUR_S)], slots=24), signals={"hall": prices}, objective="cost")
+    for each in (campaign, pp.load(write_campaign(campaign, tmp_path))):
+        [rate] = held_rates(each)
+        assert (rate.first_slot, rate.last) == (known_slots, 0.1)
+
+
+def test_a_saving_at_negative_prices_is_shown_as_an_amount(tmp_path):
+    result = pp.plan(priced([job("a", HOUR_S)], [1] * 2 + [-1] * 22), given(("a", 2, 3, 1400)))
+    result.write(tmp_path)
+    assert (saved(result)["share_of_value"], saved(result)["share_of_facility"]) == (None, None)
+    assert "top clock (1400 MHz) 0.3 0 0 s 0 s 0.6 -" in shown(result)
+    page = " ".join((tmp_path / "report.html").read_text().split())
+    assert "top clock, the plan saves <b>0.6</b>. No share is given" in page

@@ -150,3 +150,58 @@ def test_parquet(tmp_path):
 def test_bad_input_names_its_cause(imported, text, options, message):
     with pytest.raises(InputError, match=message):
         imported(text, **options)
+
+
+def test_a_forecast_begins_one_usual_step_after_a_stray_last_row(tmp_path):
+    path = tmp_path / "download.csv"
+    path.write_text(hourly(*[1] * 24) + "2023-05-02T12:00Z,0.1\n")
+    with pytest.warns(PulseplanWarning):
+        frame = import_signals(path, signal="price_per_kwh", forecast_until="1d")
+    assert frame.attrs["forecast_from"] == pd.Timestamp("2023-05-02T13:00Z")
+
+
+@pytest.mark.parametrize("signal", ["price_per_kwh", "carbon_g_per_kwh"])
+def test_a_long_run_of_blank_rates_is_refused(imported, signal):
+    text = hourly(3, 1, "", "-", "", "", 3).replace("price_per_kwh", signal)
+    with pytest.raises(InputError, match=r"line 4 to line 7.* 4 rows, from 2023-05-01T02:00:00Z until 2023-05-01T06"):
+        imported(text, signal)
+    header, *rows = text.splitlines()
+    with pytest.raises(InputError, match="line 6 to line 3"):
+        imported("\n".join([header, *reversed(rows)]), signal)
+
+
+@pytest.mark.parametrize(
+    ("text", "signal"),
+    [
+        (hourly(1, "", "", "", 2), "price_per_kwh"),
+        (hourly(*[""] * 5, 1, 2, *[""] * 5), "price_per_kwh"),
+        (hourly(1, *[""] * 11, 2).replace(":00Z", "Z").replace("T", "T00:"), "price_per_kwh"),
+        (hourly(1, *[""] * 11, 2).replace("price_per_kwh", "power_cap_w"), "power_cap_w"),
+    ],
+    ids=["few rows", "at the ends", "few minutes", "no rate"],
+)
+def test_other_runs_of_blanks_are_only_reported(imported, text, signal):
+    with pytest.warns(PulseplanWarning, match="no value in"):
+        assert list(imported(text, signal).values()) == [1, 2]
+
+
+@pytest.mark.parametrize("header", ["price_per_kwh", "price (EUR/MWh)", "price (ct/kWh)", "price (HUF/MWh)"])
+@pytest.mark.parametrize("mark", ["-9999", "-9999.9", "-99999", "99999999", "9.969209968386869e36", "-3.4e38"])
+def test_a_mark_for_no_value_is_not_a_price(imported, header, mark):
+    with pytest.raises(InputError, match=r"line 3.*is not a price.*empty the cell"):
+        imported(hourly(1, mark, 2).replace("price_per_kwh", header))
+
+
+def test_the_range_of_prices_depends_on_the_currency(imported):
+    with pytest.raises(InputError, match="is not a price"):
+        imported(hourly(1, 9999).replace("price_per_kwh", "price (EUR/kWh)"))
+    for unit, cells in {"AUD/MWh": (-1000, -999.99, 9999, 20_300), "HUF/MWh": (-200_000, 99_999)}.items():
+        assert len(imported(hourly(*cells).replace("price_per_kwh", f"price ({unit})"))) == len(cells)
+    assert list(imported(hourly(-4000, 9999, 300_000)).values()) == [-4000, 9999, 300_000]
+
+
+@pytest.mark.parametrize("units", [",ct/kWh", "UTC,[EUR/MWh]"])
+@pytest.mark.parametrize("options", [{}, {"unit": "EUR/MWh"}])
+def test_a_row_of_units_is_named(imported, units, options):
+    with pytest.raises(InputError, match=r"line 2, column spot: .* is in a row of units; remove the row"):
+        imported(hourly(1, 2).replace("price_per_kwh", f"spot\n{units}"), **options)
