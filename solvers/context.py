@@ -8,7 +8,7 @@ from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Solution
-from pulseplan.solvers.evolution.search import State
+from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.options import Options
 
 

@@ -84,3 +84,22 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
     w_per_k = np.minimum.reduceat(settled / k_per_w, problem.pools["first_node"])
     return Ceilings(gpu_w, warmth_k * w_per_k[:, None], binds_parts)
+
+
+def ceilings_for_search(instance: Instance) -> Ceilings:
+    """Return the power ceilings that heat is likely to allow, raised where a due time needs it and the provable ones
+    allow it.
+    """
+    problem = instance.problem
+    modes = instance.problem.modes
+    segments = instance.problem.segments
+    window_slots = np.repeat(segments["due"] - segments["earliest"], segments["end_mode"] - segments["first_mode"])
+    needed = modes["first_point"].copy()
+    while True:
+        too_slow = (needed < modes["end_point"] - 1) & (problem.points["speed"][needed] * window_slots < modes["work"])
+        if not too_slow.any():
+            break
+        needed[too_slow] += 1
+    likely = likely_ceilings(instance)
+    needed_w = problem.points["gpu_w"][needed] + likely.derating_w.max(axis=1)[modes["pool"]]
+    return likely._replace(gpu_w=np.maximum(likely.gpu_w, np.minimum(needed_w, provable_ceilings(instance).gpu_w)))

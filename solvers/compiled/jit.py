@@ -14,13 +14,13 @@ from pulseplan.solvers.runtime.cache import open_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Without its runtime numba can neither allocate nor count references, which keeps kernels quick and fit for a GPU.
+# Without its runtime numba can neither allocate nor count references, which keeps kernels quick.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 # Code in one of these folders calls only into that folder and those before it.
-_FOLDERS = ("compiled", "kernels", "placing", "search", "windows", "packing")
-_LEAVES = ("operators", "pooled/assignment")  # these call nothing past the kernels
+_FOLDERS = ("compiled", "kernels", "placing", "search", "windows")
+_LEAVES = ("packing", "pooled/assignment")  # these call nothing past the kernels
 # Part of every key, since a cluster's machines often share a home folder.
 _MACHINE = repr((numba.__version__, sys.version, get_host_cpu_name(), get_host_cpu_features().flatten()))
 

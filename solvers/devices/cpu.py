@@ -1,70 +1,64 @@
-"""The CPU as a device for populations. It also decodes single genomes that are made in Python."""
+"""Running the tasks of a generation on the CPU's cores."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from pulseplan.solvers.compiled import memory
-from pulseplan.solvers.compiled.instance import Instance, Score, Solution
 from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.compiled.population import Population, Workspace
-from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.runtime.threads import profiles_that_fit, run_on_threads
-from pulseplan.solvers.search.decoder import decode
-
-
-def new_workspace(instance: Instance) -> Workspace:
-    """Allocate the memory that one thread needs to decode genomes."""
-    problem = instance.problem
-    return Workspace(
-        instance.new_profile(), instance.new_placements(), memory.new_scratch(problem), memory.new_heap(problem)
-    )
+from pulseplan.solvers.devices.device import BYTES_PER_GENE, MOST_POPULATION_BYTES, Kernel, Launch, Packings
+from pulseplan.solvers.packing import offspring
+from pulseplan.solvers.packing.layout import GENE, MEMBER, MOST_MOVED, MOVED, STATE, Batch, Model, Workspace
+from pulseplan.solvers.runtime.threads import run_on_threads
 
 
 class Cpu:
-    """A `Device` that decodes on up to `threads` threads, as many as there is memory for."""
+    """A `Device` that runs one task on each of `threads` threads."""
 
-    def __init__(self, instance: Instance, threads: int) -> None:
-        self.instance, self.problem, self.blank = instance, instance.problem, instance.new_profile()
-        self.width = profiles_that_fit(threads, self.blank)
-        self.workspaces = [new_workspace(instance) for _ in range(self.width)]
+    name = "cpu"
 
-    def put(self, array: Array) -> Array:
-        return np.ascontiguousarray(array)
+    def __init__(self, model: Model, threads: int) -> None:
+        self._model, self.width = model, threads
+        self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        return np.zeros(shape, dtype)
+    def put(self, packings: Array) -> Packings:
+        return packings.copy()
 
-    def get(self, array: Array) -> Array:
-        return array.copy()
+    def get(self, packings: Packings, rows: Array) -> Array:
+        return np.asarray(packings[rows])
 
-    def run(self, step: Any, items: int, *arguments: object) -> None:
-        step(0, 1, *arguments)
+    def copy(self, packings: Packings) -> Packings:
+        return packings.copy()
 
-    def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
-        """Score the newcomers in place. Those left when `give_up()` becomes true get the worst score."""
-        count = len(population.streams)
-        pending, decoded = iter(range(count)), np.zeros(count, np.bool_)
+    def empty(self, rows: int) -> Packings:
+        return np.zeros((rows, len(self._model.segments)), GENE)
 
-        def work(workspace: Workspace, halt: Array) -> None:
-            for newcomer in pending:  # one at a time, since some take far longer than others
-                decode(newcomer, count, self.problem, self.blank, workspace, population, halt)
-                decoded[newcomer] = True
+    def update_costs(self, entries: slice) -> None:
+        """Do nothing, since the kernels read the model's own array."""
 
-        run_on_threads([partial(work, workspace) for workspace in self.workspaces[:count]], self.width, give_up)
-        population.scores["unplaced"][population.ranked[population.survivors :][~decoded]] = np.inf
+    def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        model, run_task = self._model, getattr(offspring, kernel)
+        batch = Batch(*launch, positions=np.empty(launch.children.shape, np.int32), outcomes=launch.new_outcomes())
+        sizes, pending = launch.workspace_sizes(model), iter(range(len(launch.tasks)))
 
-    def evaluate(self, genomes: Array, give_up: Callable[[], bool] = lambda: False) -> Population:
-        """Decode these genomes, and return a population of just them, in the same order."""
-        population = new_population(self, 0, len(genomes))
-        population.genomes[:] = genomes
-        self.decode(population, give_up)
-        return population
+        def work(halt: Array) -> None:
+            workspace = _new_workspace(model, *sizes)
+            for number in pending:  # one at a time, since some take far longer than others
+                if not halt[0]:
+                    run_task(model, batch, workspace, number, halt)
 
-    def solution_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Solution | None:
-        """Decode one genome into a solution. Returns None if `give_up()` became true first."""
-        score = Score.of(self.evaluate(genome[None], give_up).scores[0])
-        return Solution(score, memory.copy_placements(self.workspaces[0].placed)) if score.unplaced < np.inf else None
+        run_on_threads([work] * min(self.width, len(launch.tasks)), self.width, give_up)
+        return batch.outcomes
+
+
+def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Workspace:
+    return Workspace(
+        state=np.zeros(1, STATE),
+        members=np.empty(members, MEMBER),
+        weights=np.empty(members, np.int32),
+        free=np.empty((len(model.capacity), slots), np.int32),
+        taken=np.empty((hosts, slots), np.int32),
+        moved=np.zeros(MOST_MOVED, MOVED),
+        undo=np.zeros(MOST_MOVED, MEMBER),
+        price_from=np.empty(slots + 1, np.int64),
+        reach=np.empty(slots + 1, np.int32),
+    )

@@ -1,68 +1,66 @@
-"""The interface that a population search needs of its device, and allocating a population on one."""
+"""What a population search needs of the processor that runs its tasks."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import SCORE, Array, Problem
-from pulseplan.solvers.compiled.population import GENES, SURVIVAL, Population
+from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.packing.layout import GENE, OPTIONS, OUTCOME, Model
+
+Kernel = Literal["evaluate", "improve"]
+Packings = Any  # [row, segment] GENE, in a device's memory
+MOST_POPULATION_BYTES = 4e9
+BYTES_PER_GENE = 2 * GENE.itemsize + 4  # in the parents, the children and the positions
+NOT_RUN = 2**62  # the `missing` of a task that was not started
+NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)
+
+
+class Launch(NamedTuple):
+    """Tasks to run, with the arrays of `packing.layout.Batch` that the caller provides."""
+
+    tasks: Array
+    candidates: Array
+    sought: Array
+    homes: Array
+    aversion: Array
+    parents: Packings
+    children: Packings
+
+    def workspace_sizes(self, model: Model) -> tuple[int, int, int]:
+        """Return the most members, hosts and slots of any task. One member more is loaded while they are gathered."""
+        members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1
+        hosts = int((model.modes["first_host"] + model.modes["hosts"]).max())
+        return members, hosts, int((self.tasks["end"] - self.tasks["start"]).max())
+
+    def new_outcomes(self) -> Array:
+        """Return the outcomes of tasks that have not run."""
+        outcomes = np.zeros(len(self.tasks), OUTCOME)
+        outcomes["missing"] = NOT_RUN
+        return outcomes
 
 
 class Device(Protocol):
-    """A processor and its memory, on which a population is stored, varied and decoded."""
+    """The CPU's cores or a GPU, holding one window model."""
 
-    instance: Instance
-    problem: Problem  # in the device's memory
-    width: int  # how many genomes it decodes at once
+    name: str  # "cpu", or the GPU's name
+    width: int  # how many tasks it runs at once
+    most_rows: int  # how many packings a population may have in its memory
 
-    def put(self, array: Array) -> Array:
-        """Move an array to the device's memory. The result may share memory with it, so do not use it again."""
+    def put(self, packings: Array) -> Packings:
+        """Copy packings into the device's memory."""
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        """Allocate a zeroed array in the device's memory."""
+    def get(self, packings: Packings, rows: Array) -> Array:
+        """Copy these rows to the host's memory."""
 
-    def get(self, array: Array) -> Array:
-        """Copy an array to the host's memory."""
+    def copy(self, packings: Packings) -> Packings:
+        """Copy packings within the device's memory."""
 
-    def run(self, step: Any, items: int, *arguments: object) -> None:
-        """Run a compiled step (see `compiled.population`) on all of its `items` items."""
+    def empty(self, rows: int) -> Packings:
+        """Allocate packings without setting them."""
 
-    def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
-        """Decode and score the population's newcomers in place, until `give_up()` becomes true."""
+    def update_costs(self, entries: slice) -> None:
+        """Note that these of the model's costs have changed."""
 
-
-def new_population(device: Device, survivors: int, newcomers: int) -> Population:
-    """Allocate a population on the device. Every row starts with the worst score, and the newcomers come last."""
-    problem, rows = device.instance.problem, survivors + newcomers
-    scores = np.zeros(rows, SCORE)
-    scores["unplaced"] = np.inf
-    return Population(
-        genomes=device.zeros((rows, len(problem.segments), GENES), np.float32),
-        contributions=device.zeros((rows, len(problem.segments)), np.float64),
-        best=device.put(scores[:1].copy()),
-        scores=device.put(scores),
-        survivals=device.zeros((rows,), SURVIVAL),
-        ranked=device.put(np.arange(rows)),
-        streams=device.zeros((newcomers, 1), np.uint64),
-        survivors=survivors,
-        fault=_fault_penalty(problem),
-    )
-
-
-def row_bytes(problem: Problem) -> int:
-    """Return the memory that one individual takes: its genes and its cost contributions."""
-    return len(problem.segments) * (4 * GENES + 8)
-
-
-def _fault_penalty(problem: Problem) -> float:
-    """Return the penalty that marks a late or unplaced segment: twice a bound on the value of any segment."""
-    modes, nodes = problem.modes, problem.nodes
-    node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
-    node_slots = (
-        problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])
-    ).max()
-    value = node_slots * node_w * np.abs(problem.tariff).max() + modes["finish_cost"].max() * problem.slots
-    return float(2 * value) or 1.0
+    def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        """Run the tasks, cutting them short once `give_up()` is true, and return their OUTCOME records."""

@@ -1,73 +1,107 @@
-"""A GPU as a device for populations."""
+"""Running the tasks of a generation on a GPU, one warp for each."""
 
-import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from pulseplan.models.errors import InputError
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import Array, Problem
-from pulseplan.solvers.compiled.population import Population
-from pulseplan.solvers.devices import cuda_kernels
-from pulseplan.solvers.devices.cpu import new_workspace
-from pulseplan.solvers.devices.device import row_bytes
+from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.devices.device import BYTES_PER_GENE, MOST_POPULATION_BYTES, Kernel, Launch, Packings
+from pulseplan.solvers.packing.layout import GENE, MEMBER, OUTCOME, Model
 
-if TYPE_CHECKING:
-    from pulseplan.solvers.devices.cupy_memory import CupyMemory
+Buffer = Any  # bytes in the GPU's memory, which can be sliced
+_POPULATION_SHARE, _WORKSPACE_SHARE = 0.5, 0.3  # of the memory that the model leaves free, at most
 
-_USABLE_SHARE = 0.8  # of the free memory
-_WARP, _WARPS_PER_PROCESSOR = 32, 8  # the decoder takes all the registers that a thread can have
-_BLOCK = 128  # threads in a block, for steps other than decoding
+
+class Runtime(Protocol):
+    """A GPU's memory and kernels."""
+
+    name: str
+    warps: int  # that run at once
+
+    def free_bytes(self) -> int:
+        """Return how much memory can still be allocated."""
+
+    def release_unused(self) -> None:
+        """Give the memory of dropped buffers back to the driver."""
+
+    def allocate(self, size: int) -> Buffer:
+        """Allocate so many bytes, without setting them. Raises MemoryError if there is no room."""
+
+    def write(self, buffer: Buffer, content: Array) -> None:
+        """Copy bytes from the host."""
+
+    def read(self, buffer: Buffer) -> Array:
+        """Copy bytes to the host."""
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy bytes within the GPU."""
+
+    def launch(self, kernel: str, warps: int, arguments: Sequence[Buffer | int], give_up: Callable[[], bool]) -> None:
+        """Run a kernel and wait for it. The last of its `arguments` is a flag, which is set if `give_up()` is true."""
 
 
 class Gpu:
-    """A `Device` that gives each genome a CUDA thread and a workspace, with as many workspaces as memory holds."""
+    """A `Device` on a GPU. When memory is short it admits a smaller population, and runs fewer tasks at once."""
 
-    def __init__(self, instance: Instance, memory: "CupyMemory", genomes: int) -> None:
-        """Copy the problem to the GPU, and allocate workspaces for decoding at most `genomes` genomes at once."""
-        self.instance, self._memory = instance, memory
-        workspace = new_workspace(instance)
-        self.problem: Problem = self._put_all(instance.problem)
-        self._blank = self._put_all(workspace.profile)
-        each_bytes = _bytes_of(workspace) + 2 * row_bytes(instance.problem)
-        self.width = min(genomes, int(_USABLE_SHARE * memory.free_bytes()) // each_bytes)
-        if self.width == 0:
-            raise InputError(f"the GPU lacks the {each_bytes / 1e9:.2g} GB that one schedule needs; use the device cpu")
-        self._workspaces = self._put_all(workspace, (self.width,))
-        # The threads of a warp take turns wherever their genomes differ, so they are spread over all the warps.
-        self.threads_per_block = min(math.ceil(self.width / (memory.processors * _WARPS_PER_PROCESSOR)), _WARP)
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self._model, self._runtime = model, runtime
+        self.name, self.width = runtime.name, runtime.warps
+        self._arrays = {name: self._upload(getattr(model, name)) for name in model._fields if name != "unit_cost"}
+        self._row_bytes = len(model.segments) * GENE.itemsize
+        free_bytes = runtime.free_bytes()
+        population_bytes = min(_POPULATION_SHARE * free_bytes, MOST_POPULATION_BYTES)
+        self.most_rows = int(population_bytes / (BYTES_PER_GENE * len(model.segments)))
+        self._most_workspace_bytes = int(_WORKSPACE_SHARE * free_bytes)
+        self._workspace = runtime.allocate(0)
 
-    def put(self, array: Array) -> Any:
-        return self._memory.put(array)
+    def put(self, packings: Array) -> Packings:
+        return self._upload(packings)
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        return self._memory.zeros(shape, dtype)
+    def get(self, packings: Packings, rows: Array) -> Array:
+        size = self._row_bytes
+        return np.stack([self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]).view(GENE)
 
-    def get(self, array: Array) -> Array:
-        return self._memory.get(array)
+    def copy(self, packings: Packings) -> Packings:
+        copied = self._runtime.allocate(len(packings))
+        self._runtime.copy(copied, packings)
+        return copied
 
-    def run(self, step: Any, items: int, *arguments: object) -> None:
-        self._launch(cuda_kernels.kernel_for(step), items, min(items, _BLOCK), arguments)
+    def empty(self, rows: int) -> Packings:
+        return self._runtime.allocate(rows * self._row_bytes)
 
-    def decode(self, population: Population, give_up: Callable[[], bool]) -> None:
-        halt = self.zeros((1,), np.bool_)
-        arguments = (self.problem, self._blank, self._workspaces, population, halt)
-        self._launch(cuda_kernels.DECODE, self.width, self.threads_per_block, *arguments)
-        self._memory.wait(halt, give_up)
+    def update_costs(self, entries: slice) -> None:
+        size = self._model.costs.itemsize
+        part = self._arrays["costs"][entries.start * size : entries.stop * size]
+        self._runtime.write(part, self._model.costs[entries].view(np.uint8))
 
-    def _launch(self, kernel: Any, threads: int, threads_per_block: int, *arguments: object) -> None:
-        with cuda_kernels.rounding_as_the_cpu():  # the first launch compiles
-            kernel[math.ceil(threads / threads_per_block), threads_per_block](*arguments)
+    def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        model, runtime = self._model, self._runtime
+        members, hosts, slots = launch.workspace_sizes(model)
+        part_bytes = np.array([MEMBER.itemsize * members, 4 * members, 4 * (len(model.capacity) + hosts) * slots])
+        warps = int(np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.width, len(launch.tasks))))
+        outcomes = self._upload(launch.new_outcomes())
+        given = (launch.tasks, launch.candidates, launch.sought, launch.homes, launch.aversion)
+        positions = runtime.allocate(len(launch.children) // GENE.itemsize * 4)
+        batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
+        workspace = self._workspace_parts(warps * part_bytes)
+        sizes = [len(launch.tasks), len(model.segments), model.capacity.shape[1], len(model.capacity), hosts, members, slots]
+        next_task, halt = (self._upload(np.zeros(1, np.int32)) for _ in range(2))
+        # In the order of `Arguments` in packing/cuda/layout.cuh.
+        arguments = [*self._arrays.values(), model.unit_cost, *batch, *workspace, *sizes, next_task, halt]
+        runtime.launch(kernel, warps, arguments, give_up)
+        return runtime.read(outcomes).view(OUTCOME)
 
-    def _put_all(self, value: Any, copies: tuple[int, ...] = ()) -> Any:
-        """Copy every array in a nest of named tuples to the GPU."""
-        if isinstance(value, tuple):
-            return type(value)(*(self._put_all(field, copies) for field in value))
-        return self._memory.put(value, copies) if isinstance(value, np.ndarray) else value
+    def _upload(self, array: Array) -> Buffer:
+        buffer = self._runtime.allocate(array.nbytes)
+        self._runtime.write(buffer, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return buffer
 
-
-def _bytes_of(value: Any) -> int:
-    return sum(map(_bytes_of, value)) if isinstance(value, tuple) else int(value.nbytes)
+    def _workspace_parts(self, sizes: Array) -> list[Buffer]:
+        """Cut parts of these sizes from one buffer, which is kept between launches and grows as needed."""
+        ends = sizes.cumsum().tolist()
+        if len(self._workspace) < ends[-1]:
+            self._workspace = self._runtime.allocate(0)
+            self._runtime.release_unused()
+            self._workspace = self._runtime.allocate(ends[-1])
+        return [self._workspace[start:end] for start, end in zip([0, *ends[:-1]], ends, strict=True)]

@@ -1,94 +1,89 @@
-"""The genetic algorithm on a device, and its initial population."""
+"""The genetic algorithm: a memetic one, whose selection and crossover work on stretches of time.
 
-from collections.abc import Mapping
+What happens in one stretch says little about another. So each stretch of a child has its own father, and is kept or
+dropped by itself. One generation can then keep many small gains, even though most changes do harm.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from pulseplan.solvers.compiled.instance import Solution
-from pulseplan.solvers.compiled.layout import NONE, Array, Problem
-from pulseplan.solvers.compiled.population import GENES, OPENING, PACE, PATIENCE, PRIORITY, Rates
+from pulseplan.solvers.compiled.layout import NONE, Array
 from pulseplan.solvers.devices.device import Device
-from pulseplan.solvers.evolution.search import MOST_SAVED, Search, State
-from pulseplan.solvers.operators.breeding import breed
+from pulseplan.solvers.evolution.model import WindowModel
+from pulseplan.solvers.evolution.search import Search, best_first
+from pulseplan.solvers.evolution.state import MOST_SAVED, State
+from pulseplan.solvers.evolution.stretches import Stretches
 from pulseplan.solvers.options import Options
 
-_CROSSOVER_RATE = 0.9
-_MUTATION_RATE = 0.005  # the least share of a child's segments that mutate
-_MUTATED_SEGMENTS = 3  # in a small campaign the rate rises, so that about this many do
-OFFSPRING_BATCHES = 4  # in a generation
-_MOST_OFFSPRING = 512  # a larger population breeds a whole generation in one batch
+_MOVES_AT_FULL_RATE = 100  # for each member, at a mutation rate of 1
+
+
+@dataclass(frozen=True)
+class GeneticParams:
+    """The genetic algorithm's settings, where the options give none."""
+
+    crossover_rate: float = 0.9
+    mutation_rate: float = 0.2
+    whole_share: float = 0.5  # of crossovers, which take the father's whole stretch and not a random part of it
+    tournament_share: float = 0.25  # of the population, drawn for each father
+    least_tournament: int = 2
 
 
 class Genetic(Search):
-    """An elitist genetic algorithm: `size` survivors compete with each batch of their offspring."""
+    """A population of `size` packings, which starts as copies of `state.packings`.
+
+    In each generation every individual is the mother of one child. In each stretch the child takes genes from a father
+    that a tournament chooses, is repaired, and mutates by annealing. It replaces its mother there unless it is worse.
+    """
 
     stage = "genetic search"
+    params = GeneticParams()
 
-    def __init__(self, device: Device, state: State, size: int, options: Options) -> None:
-        super().__init__(device, state, size, offspring_count(size))
-        self.rates = rates_for(device.instance.problem, options)
+    def __init__(self, model: WindowModel, device: Device, state: State, size: int, options: Options) -> None:
+        super().__init__(model, device, state)
+        assert state.packings is not None
+        self.size = size
+        self._crossover_rate = self.params.crossover_rate if options.crossover_rate is None else options.crossover_rate
+        self._mutation_rate = self.params.mutation_rate if options.mutation_rate is None else options.mutation_rate
+        self._population = device.put(state.packings[np.arange(size) % len(state.packings)])
+        self._whole = self.chooser.whole(self.leader, np.random.default_rng(0))
+        self._rank()
 
-    def _make_newcomers(self, key: int) -> None:
-        self.device.run(breed, self.newcomers, self.device.problem, self.population, self.rates, key)
+    def state(self) -> State:
+        packings = self.device.get(self._population, self._ranked[:MOST_SAVED])
+        failures = np.array(self.model.failures, np.int32).reshape(-1, 4)
+        return State(self.seed, self.generation, self.improved_at, packings, failures)
 
+    def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        tasks = self._annealing_tasks(stretches, self.size, _MOVES_AT_FULL_RATE * self._mutation_rate, rng)
+        tasks["mother"] = tasks["child"] = self._ranked  # so that a resumed search, which is in this order, is the same
+        tasks["must_gain"] = True
+        self._choose_fathers(tasks, stretches, rng)
+        children = self.device.copy(self._population)
+        self._run("improve", tasks, stretches, (self._population, children), give_up)
+        self._population, before = children, self.leader
+        self._rank()
+        return not np.array_equal(before, self.leader)
 
-def offspring_count(size: int) -> int:
-    """Return how many children a population of this size breeds in one batch.
+    def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:
+        """Give a share of the tasks a father, by a tournament on the cost within their stretch, and a part to cross."""
+        ranked = best_first(self._run("evaluate", tasks, stretches, (self._population, self._population)))
+        entrants = max(self.params.tournament_share * self.size, self.params.least_tournament)
+        # The best of so many uniform draws, without making each.
+        winning_ranks = (self.size * (1 - rng.random(tasks.shape) ** (1 / entrants))).astype(int).clip(max=self.size - 1)
+        fathers = self._ranked[np.take_along_axis(ranked, winning_ranks, axis=1)]
+        crosses = rng.random(tasks.shape) < self._crossover_rate
+        tasks["father"] = np.where(crosses, fathers, NONE)
+        cuts = np.sort(rng.integers(tasks["start"], tasks["end"] + 1, (2, *tasks.shape)), axis=0)
+        is_whole = rng.random(tasks.shape) < self.params.whole_share
+        is_whole &= tasks["afresh"] == 0  # that would leave nothing to build
+        tasks["first_crossed"] = np.where(is_whole, tasks["start"], cuts[0])
+        tasks["end_crossed"] = np.where(is_whole, tasks["end"], cuts[1])
 
-    A small population improves faster if children join the parents early, so it breeds several batches a generation. A
-    GPU's large population is decoded all at once.
-    """
-    return size if size > _MOST_OFFSPRING else -(-size // OFFSPRING_BATCHES)
-
-
-def rates_for(problem: Problem, options: Options) -> Rates:
-    """Return the crossover and mutation rates: those in the options, or else the defaults for this problem."""
-    mutation = float(np.clip(_MUTATED_SEGMENTS / len(problem.segments), _MUTATION_RATE, 0.5))
-    return Rates(
-        _CROSSOVER_RATE if options.crossover_rate is None else float(options.crossover_rate),
-        mutation if options.mutation_rate is None else float(options.mutation_rate),
-    )
-
-
-def initial_population(
-    problem: Problem, baselines: Mapping[float, Solution] | None, size: int, rng: np.random.Generator
-) -> Array:
-    """Return up to `size` starting genomes, as [genome, segment, gene], and never more than MOST_SAVED.
-
-    Some copy the order and clock of the best `baselines`, which are keyed by clock ceiling. The others follow the usual
-    priority rules at random paces. If `baselines` is None, all are random.
-    """
-    genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
-    if baselines is None:
-        genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
-        return genomes
-    rules = priority_rules(problem)
-    clocks_mhz = np.unique(problem.points["clock_mhz"])
-    best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[: max(size // 4, 1)]
-    for index, genome in enumerate(genomes):
-        if index % 2 == 0 and index // 2 < len(best_baselines):
-            clock_mhz, (_, placed) = best_baselines[index // 2]
-            genome[:, PRIORITY] = (
-                np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"]) / problem.slots
-            )
-            genome[:, PACE] = np.searchsorted(clocks_mhz, clock_mhz, side="right") / len(clocks_mhz)
-        else:
-            genome[:, PRIORITY] = rules[rng.integers(len(rules))]
-            genome[:, PACE] = rng.uniform(0.3, 1)
-            genome[:, PATIENCE] = rng.choice([0, 0.3, 0.6, 1])
-    return genomes
-
-
-def priority_rules(problem: Problem) -> list[Array]:
-    """Return each segment's priority, from 0 (first) to 1, under four rules: latest start, size, slack, release."""
-    segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
-    latest_start = segments["due"] - segments["least_length"]
-    by_size = share_before(-modes["work"] * modes["width"] * modes["gpus"])
-    by_slack = share_before((latest_start - segments["earliest"]) / segments["least_length"])
-    rules = [latest_start / problem.slots, by_size, by_slack, segments["earliest"] / problem.slots]
-    return [rule.clip(0, 1) for rule in rules]
-
-
-def share_before(keys: Array) -> Array:
-    """Return, for each key, the share of the keys that sort before it."""
-    return np.argsort(np.argsort(keys, kind="stable")) / len(keys)
+    def _rank(self) -> None:
+        """Rank the individuals over the whole horizon, and fetch the best."""
+        tasks = self._whole.tasks_for(self.size, np.random.default_rng(0))
+        self._ranked = best_first(self._run("evaluate", tasks, self._whole, (self._population, self._population)))[0]
+        self.leader = self.device.get(self._population, self._ranked[:1])[0]

@@ -1,116 +1,116 @@
-"""The generation loop that the genetic algorithm and the ant colony share.
-
-A generation makes newcomers (offspring, or ants), decodes them into schedules, and ranks them with the survivors.
-"""
+"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from pulseplan.solvers.compiled.instance import Score
-from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.compiled.population import GENES
-from pulseplan.solvers.devices.device import Device, new_population
-from pulseplan.solvers.operators.selection import copy_genomes, mark_copies, rank
-
-MOST_SAVED = 256  # genomes in a State
-
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """All that a population search needs to start, or to resume from a checkpoint or on another machine."""
-
-    seed: int
-    genomes: Array  # [genome, segment, gene], best first
-    generation: int = 0
-    improved_at: int = 0  # the last generation in which the best score improved
-    pheromone: Array | None = None  # an ant colony's
+from pulseplan.models.arrays import Ints
+from pulseplan.solvers.compiled.layout import NONE, Array
+from pulseplan.solvers.devices.device import NO_AVERSION, Device, Kernel, Launch, Packings
+from pulseplan.solvers.evolution.model import WindowModel
+from pulseplan.solvers.evolution.state import State
+from pulseplan.solvers.evolution.stretches import StretchChooser, Stretches
+from pulseplan.solvers.packing.layout import ONE, TEMPERATURES
 
 
-class Evolving(Protocol):
-    """The interface through which `evolve` runs a population search."""
+@dataclass(frozen=True)
+class AnnealingParams:
+    """How a task anneals its stretch. Temperatures are shares of the mean member's cost."""
 
-    stage: str  # in progress reports
-    generation: int
-    improved_at: int
-
-    @property
-    def best(self) -> Score: ...
-
-    def advance(self, give_up: Callable[[], bool]) -> None: ...
-
-    def state(self) -> State: ...
+    hot: float = 0.15  # the first temperature is drawn from `mild` to this, on a log scale
+    mild: float = 0.02
+    cold: float = 0.002  # the last temperature
+    moves: float = 20  # for each member
+    afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
+    few_members: int = 300  # a stretch with more is built afresh less often
 
 
 class Search(ABC):
-    """A population search on a device. Subclasses say how newcomers are made.
+    """A population search over packings. Subclasses say how a generation is made.
 
-    The population keeps its best `survivors` genomes, and adds `newcomers` genomes in each batch.
+    Attributes:
+        leader: The best packing so far, in the host's memory.
+        insertions: How many times a segment has been inserted, as a measure of the work done.
     """
 
-    stage: str
+    stage: str  # in progress reports
+    annealing = AnnealingParams()
 
-    def __init__(self, device: Device, state: State, survivors: int, newcomers: int) -> None:
-        self.device, self.newcomers = device, newcomers
+    def __init__(self, model: WindowModel, device: Device, state: State) -> None:
+        self.model, self.device, self.chooser = model, device, StretchChooser(model)
         self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
-        self.population = new_population(device, survivors, newcomers)
-        self.best = Score(np.inf, 0, 0, 0)
-        self._size = max(survivors, newcomers)  # of a generation
-        self._initial_population = state.genomes[: self._size]
-
-    def begin(self, give_up: Callable[[], bool]) -> None:
-        """Decode and rank the initial genomes, if there are any, repeating them as needed to fill the population."""
-        device, survivors, initial_population = self.device, self.population.survivors, self._initial_population
-        if len(initial_population) == 0:
-            return
-        firsts = list(range(0, self._size, self.newcomers))
-        if self.generation:
-            # Of equal scores the latest ranks first, so a resumed search loads its best genomes last.
-            firsts.reverse()
-        for first in firsts:
-            ranks = (first + np.arange(self.newcomers)).clip(max=self._size - 1)
-            source = (device.put(initial_population), device.put(ranks % len(initial_population)))
-            rows = device.put(device.get(self.population.ranked)[survivors:])
-            device.run(copy_genomes, self.newcomers, *source, self.population.genomes, rows)
-            self._select(give_up)
+        self.leader = model.no_genes()
+        self.insertions = 0
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         """Run one generation. Its random numbers depend only on the seed and the generation's number."""
         self.generation += 1
-        offspring_batches = -(-self._size // self.newcomers)
-        for key in np.random.default_rng([self.seed, self.generation]).integers(2**63, size=offspring_batches).tolist():
-            self._make_newcomers(key)
-            before = self.best
-            self._select(give_up)
-            if self.best < before:
-                self.improved_at = self.generation
-            self._learn(key)
+        rng = np.random.default_rng([self.seed, self.generation])
+        if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
+            self.improved_at = self.generation
 
-    def leaders(self, count: int) -> Array:
-        """Return up to `count` of the best genomes, best first, in the host's memory."""
-        device, count = self.device, min(count, self.population.survivors)
-        genomes = device.zeros((count, len(device.instance.problem.segments), GENES), np.float32)
-        source = (self.population.genomes, self.population.ranked)
-        device.run(copy_genomes, count, *source, genomes, device.put(np.arange(count)))
-        return device.get(genomes)
-
-    def state(self) -> State:
-        """Return the state from which the search can be resumed."""
-        return State(self.seed, self.leaders(MOST_SAVED), self.generation, self.improved_at)
+    def penalise(self, genes: Array, failed: Ints) -> None:
+        """Make the windows that these segments have in `genes` cost more from now on."""
+        for number in failed.tolist():
+            mode, _, start, end = genes[number].item()
+            self.device.update_costs(self.model.penalise(number, mode, start, end))
 
     @abstractmethod
-    def _make_newcomers(self, key: int) -> None:
-        """Overwrite the newcomers' genomes, with `key` as the seed of the random numbers."""
+    def state(self) -> State:
+        """Return the state from which the search can be resumed."""
 
-    def _learn(self, key: int) -> None:  # noqa: B027 - only a colony keeps more than its population
-        pass
+    @abstractmethod
+    def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        """Work on these stretches, update `leader`, and return whether it is better than before."""
 
-    def _select(self, give_up: Callable[[], bool]) -> None:
-        """Decode the newcomers, rank the whole population, and update `best`."""
-        self.device.decode(self.population, give_up)
-        for step in (mark_copies, rank):
-            self.device.run(step, len(self.population.ranked), self.population)
-        self.best = Score.of(self.device.get(self.population.best)[0])
+    def _run(
+        self,
+        kernel: Kernel,
+        tasks: Array,
+        stretches: Stretches,
+        packings: tuple[Packings, Packings],
+        give_up: Callable[[], bool] = lambda: False,
+        aversion: Array = NO_AVERSION,
+    ) -> Array:
+        """Run [stretch, row] tasks on the parents and children in `packings`, and return their outcomes likewise."""
+        launch = Launch(tasks.ravel(), stretches.candidates, stretches.sought, stretches.homes, aversion, *packings)
+        outcomes = self.device.run(kernel, launch, give_up)
+        self.insertions += int(outcomes["insertions"].sum())
+        return outcomes.reshape(tasks.shape)
+
+    def _annealing_tasks(self, stretches: Stretches, rows: int, moves: float, rng: np.random.Generator) -> Array:
+        """Return [stretch, row] tasks that insert what is missing, and make so many moves for each member."""
+        params, tasks = self.annealing, stretches.tasks_for(rows, rng)
+        sizes = self.model.arrays.segments["size"]
+        counts = np.array([len(own) for own in stretches.members])[:, None]
+        mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
+        first = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape)
+        tasks["temperature"] = first * mean_sizes
+        tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
+        tasks["moves"] = np.ceil(moves * counts / TEMPERATURES)
+        afresh_share = params.afresh_share / (counts / params.few_members).clip(1) ** 2
+        tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
+        tasks["fills"], tasks["price_weight"] = True, ONE
+        return tasks
+
+
+def best_first(outcomes: Array) -> Ints:
+    """Rank outcomes along their last axis: by missing segments, then by cost, then by position."""
+    return np.lexsort((outcomes["cost"], outcomes["missing"]), axis=-1)
+
+
+def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, give_up: Callable[[], bool]) -> Array:
+    """Return a packing for each of the `donors`, with those of its genes that fit the model and each other.
+
+    With `fills`, the other segments are then inserted greedily.
+    """
+    rng, nothing = np.random.default_rng(0), model.no_genes()
+    whole = StretchChooser(model).whole(nothing, rng)
+    tasks = whole.tasks_for(len(donors), rng).ravel()
+    tasks["mother"], tasks["father"] = len(donors), np.arange(len(donors))
+    tasks["end_crossed"], tasks["fills"], tasks["price_weight"] = tasks["end"] + 1, fills, ONE
+    parents, children = np.stack([*map(model.checked, donors), nothing]), np.tile(nothing, (len(donors), 1))
+    cpu.run("improve", Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children), give_up)
+    return children

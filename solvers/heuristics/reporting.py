@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pulseplan.solvers.compiled.instance import Instance, Score, Solution
-from pulseplan.solvers.evolution.search import State
+from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.interface import Progress, ProgressCallback
 
 

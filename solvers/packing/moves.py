@@ -1,183 +1,149 @@
-"""Simulated annealing of a packing, by ruin and recreate with ejection chains.
+"""One move of ruin and recreate, with ejection chains, accepted or undone as in simulated annealing.
 
-A move takes a few segments out and puts them back. The first may force its way into any window and eject what is in the
+A move takes a few members out and puts them back. The first may force its way into any window and eject what is in the
 way, as may any that finds no room, so a wide segment moves as easily as a narrow one.
 """
 
-import math
+from pulseplan.solvers.compiled.jit import inlined_kernel, kernel
+from pulseplan.solvers.compiled.layout import NONE
+from pulseplan.solvers.packing.draws import below, chance, few, mostly_small
+from pulseplan.solvers.packing.layout import (
+    AIMING_CHANCE,
+    EXPONENTIAL,
+    FORCING_CHANCE,
+    LATE_REPAIR_CHANCE,
+    LATER_CROWDING,
+    LATER_FORCINGS,
+    LEAST_HOST_WEIGHT,
+    MOST_CROWDING,
+    MOST_NEIGHBOURS,
+    MOST_NEW_NEIGHBOURS,
+    MOST_NUDGE,
+    MOST_PRICE_WEIGHT,
+    MOST_RADIUS,
+    MOST_RIVALS,
+    NO_CROWDING,
+    ONE,
+    ONE_BITS,
+    REPAIR_CHANCE,
+    TAKE,
+    Batch,
+    Model,
+    Workspace,
+)
+from pulseplan.solvers.packing.occupancy import occupy, release
+from pulseplan.solvers.packing.removal import insert, take_neighbours, take_out, take_relatives
 
-from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import NONE, Array, Problem
-from pulseplan.solvers.kernels.draws import below, chance, uniform
-from pulseplan.solvers.kernels.heap import drop_first
-from pulseplan.solvers.packing.insertion import find_pick
-from pulseplan.solvers.packing.removal import enqueue, force_in, size_of, take_neighbours, take_out, take_relatives
-from pulseplan.solvers.packing.state import FREE, TAKE, Packing, Shift, change, keep_moved
-from pulseplan.solvers.windows.layout import Table
 
-_NOISE = 1e-9
-_FORCING_SHARE = 0.6  # the share of moves whose first segment may eject others
-_AIMING_SHARE = 0.6  # the share of those in which it must start near a chosen slot
-_NUDGE_SLOTS = 4  # how far that slot may be from its old start, if it is chosen near that
-_MOST_RADIUS = 0.3  # how far from that slot it may start, as a share of its range of starts
-_MOST_NEIGHBOURS, _MOST_NEW_NEIGHBOURS = 6.0, 4.0  # removed near its old window and its new one, on a log scale
-_MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
-_LATER_FORCINGS = 2  # how many other segments of a move may eject in turn
-_MOST_CAPACITY_PRICE_WEIGHT = 1.2
-_MOST_DELAY_PENALTY, _MOST_CROWDING, _LATER_CROWDING = 0.002, 0.5, 2.0  # as shares of a unit's cost in a slot
-_REPAIR_SHARE, _LATE_REPAIR_SHARE = 0.3, 0.01  # shares of moves for a missing segment: while penalties rise, and after
+@kernel
+def try_move(
+    model: Model, batch: Batch, work: Workspace, temperature: int, judging_weight: int, weights_rise: bool
+) -> None:
+    """Make one move, and undo it unless it is accepted.
 
-
-@entry_point
-def repack(problem: Problem, table: Table, packing: Packing, shift: Shift, moves: int, halt: Array) -> int:
-    """Try up to `moves` moves on the packing, in place, and return how many were tried before `halt[0]` was set.
-
-    At temperature 0 it builds the packing instead: each move inserts the next member, in its window or else in the
-    cheapest free one.
+    A move that places a missing member is always accepted. While `weights_rise`, it may leave out others that weigh no
+    more. Any other move is judged by its cost, plus its capacity price at `judging_weight`.
     """
-    move = shift.move[0]
-    move.faults = 0
-    for number in shift.members:
-        if packing.picks[number].mode == NONE:
-            shift.faults[move.faults] = number
-            move.faults += 1
-    for turn in range(moves):
-        if halt[0]:
-            return turn
-        if shift.temperature > 0:
-            _try_move(problem, table, packing, shift)
-        else:
-            number = shift.members[turn]
-            move.capacity_price_weight, move.delay_penalty = 1.0, 0.0
-            if packing.picks[number].mode != NONE or find_pick(
-                problem, table, packing, shift, number, 0, problem.slots, math.inf
-            ):
-                change(problem, table, packing, packing.picks[number], TAKE)
-                keep_moved(problem, packing, shift.members[turn : turn + 1])
-    return moves
-
-
-@kernel
-def _try_move(problem: Problem, table: Table, packing: Packing, shift: Shift) -> None:
-    move, stream = shift.move[0], shift.stream
-    first = _choose_first(problem, table, packing, shift)
-    repairs = packing.kept[first].mode == NONE
-    move.count = move.waiting = 0
-    move.capacity_price_weight = _MOST_CAPACITY_PRICE_WEIGHT * uniform(stream)
-    move.delay_penalty = _MOST_DELAY_PENALTY * packing.unit_cost * (2 * uniform(stream) - 1) ** 3
-    take_out(problem, table, packing, shift, first)
-    move.waiting = 0  # the first need not queue
-    take_relatives(problem, table, packing, shift)
-    forces = repairs or chance(stream, _FORCING_SHARE)
+    state = work.state[0]
+    old_cost, old_price = state.cost, state.capacity_price
+    first = _choose_first(model, work, weights_rise)
+    repairs = work.members[first].mode == NONE
+    _draw_biases(model, work)
+    take_out(model, work, first)
+    take_relatives(model, batch, work)
+    forces = repairs or chance(state, FORCING_CHANCE)
     if not repairs:
-        count = int(_MOST_NEIGHBOURS ** uniform(stream)) - int(forces)
-        take_neighbours(problem, table, packing, shift, packing.kept[first], count)
-    if not forces:
-        enqueue(problem, table, shift, first)
-    accepted = not forces or _force_first(problem, table, packing, shift, first)
-    accepted = accepted and _put_back(
-        problem, table, packing, shift, packing.weights[first] + _NOISE if repairs else 0.0
-    )
+        take_neighbours(model, work, work.undo[0], few(state, MOST_NEIGHBOURS - 1) + int(not forces))
+    accepted = not forces or _force_first(model, batch, work, first, repairs)
+    accepted = accepted and _put_back(model, batch, work, work.weights[first] if repairs and weights_rise else 0)
     if accepted and not repairs:
-        accepted = _worsening(problem, table, packing, shift) <= -shift.temperature * math.log(1 - uniform(stream))
-    if repairs and not accepted:
-        packing.weights[first] += shift.penalty_increment
-    _commit_or_undo(problem, table, packing, shift, accepted)
+        worsening = (state.cost - old_cost) * ONE + (state.capacity_price - old_price) * judging_weight
+        accepted = worsening <= temperature * model.quantiles[EXPONENTIAL, below(state, ONE)]
+    if repairs and weights_rise and not accepted:
+        work.weights[first] += 1
+    _finish_move(model, work, accepted)
 
 
-@kernel
-def _force_first(problem: Problem, table: Table, packing: Packing, shift: Shift, first: int) -> bool:
-    """Force the first segment into its best window anywhere, near a random start, or near the one that it had."""
-    stream = shift.stream
-    span = table.ranges[first]
-    earliest = 0
-    latest = problem.slots
-    if chance(stream, _AIMING_SHARE):
-        centre = span.first_start + below(stream, span.starts * span.stride)
-        if packing.kept[first].mode != NONE and chance(stream, 0.5):
-            centre = packing.kept[first].start + below(stream, 2 * _NUDGE_SLOTS + 1) - _NUDGE_SLOTS
-        radius = int(span.starts * span.stride * _MOST_RADIUS * uniform(stream) ** 3) + span.stride // 2
+@inlined_kernel
+def _choose_first(model: Model, work: Workspace, weights_rise: bool) -> int:
+    """Choose the member to build a move around: often a missing one, and otherwise any, favouring large ones."""
+    state, members = work.state[0], work.members
+    first = below(state, state.count)
+    if state.missing > 0 and chance(state, REPAIR_CHANCE if weights_rise else LATE_REPAIR_CHANCE):
+        while members[first].mode != NONE:
+            first = first + 1 if first + 1 < state.count else 0
+        return first
+    for _ in range(below(state, MOST_RIVALS)):
+        rival = below(state, state.count)
+        if model.segments[members[rival].segment].size > model.segments[members[first].segment].size:
+            first = rival
+    return first
+
+
+@inlined_kernel
+def _draw_biases(model: Model, work: Workspace) -> None:
+    """Draw the weights with which the members of this move choose their windows."""
+    state = work.state[0]
+    state.price_weight = below(state, MOST_PRICE_WEIGHT)
+    state.host_weight = min(LEAST_HOST_WEIGHT + below(state, ONE), ONE)
+    delay_price = (model.unit_cost * mostly_small(state)) >> (ONE_BITS + 1)  # at most 0.2% of the unit's cost
+    state.delay_price = delay_price if chance(state, ONE // 2) else -delay_price
+
+
+@inlined_kernel
+def _force_first(model: Model, batch: Batch, work: Workspace, first: int, repairs: bool) -> bool:
+    """Force the first member into its best window: anywhere, near a random start, or near the one that it had."""
+    state, member = work.state[0], work.members[first]
+    segment = model.segments[member.segment]
+    earliest, latest = state.start, state.end
+    if chance(state, AIMING_CHANCE):
+        slots = segment.starts * segment.stride
+        centre = segment.first_start + below(state, slots)
+        if not repairs and chance(state, ONE // 2):
+            centre = member.start + below(state, 2 * MOST_NUDGE + 1) - MOST_NUDGE
+        radius = ((slots * MOST_RADIUS * mostly_small(state)) >> (2 * ONE_BITS)) + segment.stride // 2
         earliest, latest = centre - radius, centre + radius
-    crowding = _MOST_CROWDING * packing.unit_cost * uniform(stream) ** 3
-    if not force_in(problem, table, packing, shift, first, earliest, latest, crowding):
+    crowding = (model.unit_cost * MOST_CROWDING * mostly_small(state)) >> ONE_BITS
+    work.moved[0].priority = NONE
+    if not insert(model, batch, work, first, earliest, latest, crowding):
         return False
-    take_neighbours(
-        problem, table, packing, shift, packing.picks[first], int(_MOST_NEW_NEIGHBOURS ** uniform(stream)) - 1
-    )
+    take_neighbours(model, work, member, few(state, MOST_NEW_NEIGHBOURS))
     return True
 
 
-@kernel
-def _put_back(problem: Problem, table: Table, packing: Packing, shift: Shift, forgiven: float) -> bool:
-    """Reinsert the queued segments, and return whether the move can stand.
-
-    While penalties are rising, segments whose weights sum to less than `forgiven` may stay out.
-    """
-    move = shift.move[0]
-    forcings = _LATER_FORCINGS
-    crowding = _LATER_CROWDING * packing.unit_cost
-    while move.waiting > 0:
-        number = shift.queue[0].number
-        move.waiting = drop_first(shift.queue, move.waiting)
-        if find_pick(problem, table, packing, shift, number, 0, problem.slots, math.inf):
-            change(problem, table, packing, packing.picks[number], TAKE)
+@inlined_kernel
+def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> bool:
+    """Insert the members of the move by priority. Return False once those left out weigh more than `forgiven`."""
+    state, forcings = work.state[0], LATER_FORCINGS
+    while forgiven >= 0:
+        moved = work.moved[0]
+        for index in range(1, state.moved):
+            if work.moved[index].priority > moved.priority:
+                moved = work.moved[index]
+        if moved.priority == NONE:
+            return True
+        moved.priority = NONE
+        if insert(model, batch, work, moved.position, state.start, state.end, NO_CROWDING):
             continue
         forcings -= 1
-        if forcings < 0 or not force_in(problem, table, packing, shift, number, 0, problem.slots, crowding):
-            forgiven -= packing.weights[number]
-            if forgiven <= 0 or shift.penalty_increment == 0:
-                return False
-    return True
+        crowding = model.unit_cost * LATER_CROWDING
+        if forcings < 0 or not insert(model, batch, work, moved.position, state.start, state.end, crowding):
+            forgiven -= work.weights[moved.position]
+    return False
 
 
-@kernel
-def _choose_first(problem: Problem, table: Table, packing: Packing, shift: Shift) -> int:
-    """Choose the segment to build a move around: often a missing one; otherwise any, favouring large ones."""
-    move, stream = shift.move[0], shift.stream
-    if move.faults > 0 and chance(stream, _REPAIR_SHARE if shift.penalty_increment > 0 else _LATE_REPAIR_SHARE):
-        index = below(stream, move.faults)
-        if packing.kept[shift.faults[index]].mode == NONE:
-            return int(shift.faults[index])
-    first = shift.members[below(stream, len(shift.members))]
-    for _ in range(below(stream, _MOST_RIVALS)):
-        rival = shift.members[below(stream, len(shift.members))]
-        first = rival if size_of(problem, table, rival) > size_of(problem, table, first) else first
-    return int(first)
-
-
-@kernel
-def _worsening(problem: Problem, table: Table, packing: Packing, shift: Shift) -> float:
-    """Return how much the move adds to the cost, with capacity prices at the weight that `shift` gives them."""
-    worsening = 0.0
-    for number in shift.moved[: shift.move[0].count]:
-        for pick, sign in ((packing.picks[number], 1.0), (packing.kept[number], -1.0)):
-            capacity_price_before = packing.capacity_price_before[problem.modes[pick.mode].pool]
-            capacity_price = table.offers[pick.mode].units * (
-                capacity_price_before[pick.end] - capacity_price_before[pick.start]
-            )
-            worsening += sign * (pick.cost + shift.capacity_price_weight * capacity_price)
-    return worsening
-
-
-@kernel
-def _commit_or_undo(problem: Problem, table: Table, packing: Packing, shift: Shift, accepted: bool) -> None:
-    """Commit the move and update the list of missing segments, or else undo it."""
-    move = shift.move[0]
-    for number in shift.moved[: move.count]:
-        pick, kept = packing.picks[number], packing.kept[number]
-        packing.moved[number] = False
-        if accepted and pick.mode == NONE and move.faults < len(shift.faults):
-            shift.faults[move.faults] = number
-            move.faults += 1
-        elif not accepted and (pick.mode != kept.mode or pick.entry != kept.entry):
-            change(problem, table, packing, pick, FREE)
-            packing.picks[number] = kept
-            change(problem, table, packing, kept, TAKE)
-    if accepted:
-        keep_moved(problem, packing, shift.moved[: move.count])
-        if packing.kept[shift.moved[0]].mode != NONE:
-            for index in range(move.faults):
-                if shift.faults[index] == shift.moved[0]:
-                    move.faults -= 1
-                    shift.faults[index] = shift.faults[move.faults]
-                    break
+@inlined_kernel
+def _finish_move(model: Model, work: Workspace, accepted: bool) -> None:
+    """End the move. Unless it is accepted, its members go back to where they were."""
+    state = work.state[0]
+    for index in range(state.moved):
+        position, old = work.moved[index].position, work.undo[index]
+        member = work.members[position]
+        member.is_moved = False
+        is_as_before = (member.mode, member.host, member.start, member.end) == (old.mode, old.host, old.start, old.end)
+        if not accepted and not is_as_before:
+            release(model, work, member)
+            work.members[position] = old
+            if old.mode != NONE:
+                occupy(model, work, old, TAKE)
+    state.moved = 0

@@ -1,131 +1,131 @@
-"""Removing segments from a packing, into the queue of those that must be reinserted."""
+"""Taking members out of a packing, into the list of those that the move must put back."""
 
-from pulseplan.solvers.compiled.jit import kernel
-from pulseplan.solvers.compiled.layout import NONE, Problem, Record
-from pulseplan.solvers.kernels.draws import below, chance, uniform
-from pulseplan.solvers.kernels.heap import push
-from pulseplan.solvers.packing.insertion import find_pick
-from pulseplan.solvers.packing.state import FREE, MOST_MOVED, TAKE, Packing, Shift, change
-from pulseplan.solvers.windows.layout import Table
-
-_MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
-_RELATIVE_DRAWS = 4  # relatives drawn for each removed segment
-_RELATIVE_CHANCE = 0.7  # the chance that a drawn one is taken out
-_MOST_PADDING_SLOTS = 8  # how far outside a window its neighbours may run
-_VICTIMS_COMPARED = 4
-
-
-@kernel
-def size_of(problem: Problem, table: Table, number: int) -> float:
-    """Return the segment's units of capacity times its shortest length in slots."""
-    return float(table.offers[problem.segments[number].first_mode].units * problem.segments[number].least_length)
-
-
-@kernel
-def _can_take(packing: Packing, shift: Shift, number: int) -> bool:
-    kept = packing.kept[number]
-    is_inside = kept.mode != NONE and kept.start >= shift.start and kept.end <= shift.end
-    return bool(is_inside and not packing.moved[number] and shift.move[0].count < MOST_MOVED)
+from pulseplan.solvers.compiled.jit import inlined_kernel, kernel
+from pulseplan.solvers.compiled.layout import NONE, Record
+from pulseplan.solvers.packing.draws import below, chance, hashed, mostly_small, new_key
+from pulseplan.solvers.packing.insertion import find_window, is_member
+from pulseplan.solvers.packing.layout import (
+    LANES,
+    MOST_MOVED,
+    MOST_PADDING,
+    MOST_RELATIVES,
+    NO_CROWDING,
+    ONE,
+    ONE_BITS,
+    RELATIVE_CHANCE,
+    RELATIVE_DRAWS,
+    TAKE,
+    WHOLE_HOST,
+    Batch,
+    Model,
+    Workspace,
+)
+from pulseplan.solvers.packing.occupancy import is_overloaded, occupy, release
 
 
 @kernel
-def take_out(problem: Problem, table: Table, packing: Packing, shift: Shift, number: int) -> None:
-    """Free the segment's window, note it as part of the move, and queue it for reinsertion."""
-    change(problem, table, packing, packing.picks[number], FREE)
-    packing.picks[number].mode, packing.moved[number] = NONE, True
-    shift.moved[shift.move[0].count] = number
-    shift.move[0].count += 1
-    enqueue(problem, table, shift, number)
+def take_out(model: Model, work: Workspace, position: int) -> None:
+    """Release a member and add it to the move. Large and urgent ones tend to be put back first."""
+    state, member = work.state[0], work.members[position]
+    moved = work.moved[state.moved]
+    moved.position = position
+    moved.priority = below(state, model.segments[member.segment].urgency)
+    work.undo[state.moved] = member
+    state.moved += 1
+    release(model, work, member)
+    member.is_moved = True
 
 
-@kernel
-def enqueue(problem: Problem, table: Table, shift: Shift, number: int) -> None:
-    """Queue a segment for reinsertion. The order is random, but large and urgent segments tend to go first."""
-    span = table.ranges[number]
-    urgency = (problem.segments[number].least_length / (span.due - span.first_start + 1)) ** 0.5
-    key = -size_of(problem, table, number) * urgency * uniform(shift.stream)
-    shift.move[0].waiting = push(shift.queue, shift.move[0].waiting, key, number)
-
-
-@kernel
-def take_relatives(problem: Problem, table: Table, packing: Packing, shift: Shift) -> None:
-    """Take out some relatives of the removed segments, and of those in turn, since a chain can only move together."""
-    index = 0
-    while index < shift.move[0].count < _MOST_RELATIVES:
-        segment = problem.segments[shift.moved[index]]
+@inlined_kernel
+def take_relatives(model: Model, batch: Batch, work: Workspace) -> None:
+    """Take out some relatives of the removed members, and of those in turn, since a chain can only move together."""
+    state, index = work.state[0], 0
+    while index < state.moved < MOST_RELATIVES:
+        segment = model.segments[work.undo[index].segment]
         index += 1
         relatives = segment.end_child - segment.first_parent
-        for _ in range(min(relatives, _RELATIVE_DRAWS)):
-            relative = problem.relatives[segment.first_parent + below(shift.stream, relatives)]
-            if chance(shift.stream, _RELATIVE_CHANCE) and _can_take(packing, shift, relative):
-                take_out(problem, table, packing, shift, relative)
+        for _ in range(min(relatives, RELATIVE_DRAWS)):
+            number = model.relatives[segment.first_parent + below(state, relatives)]
+            if chance(state, RELATIVE_CHANCE) and is_member(model, batch, state, number):
+                position = batch.positions[state.child, number]
+                if work.members[position].mode != NONE and not work.members[position].is_moved:
+                    take_out(model, work, position)
+
+
+@inlined_kernel
+def _is_in_the_way(member: Record, pool: int, host: int, slot: int) -> bool:
+    """Return whether a member that has not moved runs in this pool and slot, and on this host unless that is NONE."""
+    runs_then = (member.start <= slot) & (slot < member.end) & (member.pool == pool)
+    return bool(runs_then & (member.is_moved == 0) & ((host == NONE) | (member.host == host)))
 
 
 @kernel
-def take_neighbours(problem: Problem, table: Table, packing: Packing, shift: Shift, near: Record, count: int) -> None:
-    """Take out up to `count` random segments that run in the pool of the pick `near`, at about its time."""
-    pool = problem.modes[near.mode].pool
-    padding = 1 + int(_MOST_PADDING_SLOTS * uniform(shift.stream) ** 2)
-    start, end = max(near.start - padding, shift.start), min(near.end + padding, shift.end)
-    for _ in range(count):
-        slot = start + below(shift.stream, end - start)
-        if packing.tenant_counts[pool, slot] > 0:
-            number = packing.tenants[pool, slot, below(shift.stream, packing.tenant_counts[pool, slot])]
-            if _can_take(packing, shift, number):
-                take_out(problem, table, packing, shift, number)
+def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> None:
+    """Take out up to `count` random members that run at about the time of `near`: in its pool, or on its host."""
+    state, members = work.state[0], work.members
+    padding = 1 + ((MOST_PADDING * mostly_small(state)) >> ONE_BITS)
+    start, end = max(near.start - padding, state.start), min(near.end + padding, state.end)
+    host = near.host if near.host != NONE and chance(state, ONE // 2) else NONE
+    for _ in range(min(count, MOST_MOVED - state.moved)):
+        slot = start + below(state, end - start)
+        position = below(state, state.count)  # the members are shuffled, so the next that runs then is a random one
+        for _ in range(state.count):
+            if _is_in_the_way(members[position], near.pool, host, slot):
+                take_out(model, work, position)
+                break
+            position = position + 1 if position + 1 < state.count else 0
 
 
 @kernel
-def force_in(
-    problem: Problem, table: Table, packing: Packing, shift: Shift, number: int, first: int, last: int, crowding: float
-) -> bool:
-    """Give the segment a window that starts from `first` to `last`, and eject others until it fits.
+def insert(model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int) -> bool:
+    """Put a member back in a window that starts from `first` to `last`, and eject others until it fits.
 
-    `crowding` is as in `find_pick`. Returns False, with the segment left out, if that fails.
+    `crowding` is as in `find_window`. Returns False, with the member left out, if that fails.
     """
-    pick = packing.picks[number]
-    if not find_pick(problem, table, packing, shift, number, first, last, crowding):
+    if not find_window(model, batch, work, position, first, last, crowding):
         return False
-    change(problem, table, packing, pick, TAKE)
-    pool = problem.modes[pick.mode].pool
-    site, slots = problem.pools[pool].site, pick.end - pick.start
-    offset = below(shift.stream, slots)
-    for turn in range(slots):
-        slot = pick.start + (offset + turn) % slots
-        while packing.free[pool, slot] < 0 or packing.spare_w[site, slot] < 0:
-            victim = _choose_victim(problem, table, packing, shift, pool, slot)
-            if victim == NONE:
-                change(problem, table, packing, pick, FREE)
-                pick.mode = NONE
+    state, member = work.state[0], work.members[position]
+    occupy(model, work, member, TAKE)
+    if crowding == NO_CROWDING:
+        return True
+    mode, slots = model.modes[member.mode], member.end - member.start
+    offset = below(state, slots)
+    for turn in range(offset, offset + slots):
+        slot = member.start - state.start + (turn if turn < slots else turn - slots)
+        emptied = NONE  # a host frees its node only when all have left it
+        while is_overloaded(work, mode, member.host, slot):
+            is_crowded = member.host != NONE and work.taken[member.host, slot] > WHOLE_HOST
+            victim = _choose_victim(model, work, mode.pool, member.host if is_crowded else emptied, slot)
+            if victim == NONE or state.moved == MOST_MOVED:
+                release(model, work, member)
                 return False
-            take_out(problem, table, packing, shift, victim)
+            take_out(model, work, victim)
+            host = work.members[victim].host
+            is_still_on = host != NONE and work.taken[host, slot] > 0
+            emptied = host if is_still_on and host != member.host else NONE
     return True
 
 
-@kernel
-def _choose_victim(problem: Problem, table: Table, packing: Packing, shift: Shift, pool: int, slot: int) -> int:
-    """Choose a segment to eject from a slot, or NONE: of a few, the one that frees most of what is lacking for its size
-    and urgency.
+@inlined_kernel
+def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: int) -> int:
+    """Choose a member to eject from a slot of the stretch, or NONE.
+
+    The members are looked at in groups of a warp's size, until one is in the way. Of that group, those tend to go that
+    free little more than is lacking, that can move easily, and that have seldom been missing.
     """
-    count, lacking = packing.tenant_counts[pool, slot], max(-packing.free[pool, slot], 1)
-    victim = NONE
-    most_merit = 0.0
-    seen = 0
-    offset = below(shift.stream, count)
-    for turn in range(count):
-        number = packing.tenants[pool, slot, (offset + turn) % count]
-        if _can_take(packing, shift, number):
-            units = table.offers[packing.kept[number].mode].units
-            merit = (
-                min(units, lacking)
-                / units
-                * (1 - 1 / (table.ranges[number].starts + 0.1))
-                * uniform(shift.stream)
-                / packing.weights[number]
-            )
-            if merit >= most_merit:
-                victim, most_merit = number, merit
-            seen += 1
-            if seen >= _VICTIMS_COMPARED:
-                break
-    return int(victim)
+    state = work.state[0]
+    lacking = max(-work.free[pool, slot], 1)
+    position, key = below(state, state.count), new_key(state)
+    victim, most_merit = NONE, -1
+    for seen in range(1, state.count + 1):
+        member = work.members[position]
+        if _is_in_the_way(member, pool, host, state.start + slot):
+            mode = model.modes[member.mode]
+            needed = min(mode.pool_units, lacking) * ONE // mode.pool_units
+            merit = needed * mode.mobility * hashed(key, position) // work.weights[position]
+            if merit > most_merit:
+                victim, most_merit = position, merit
+        if victim != NONE and seen % LANES == 0:
+            break
+        position = position + 1 if position + 1 < state.count else 0
+    return victim

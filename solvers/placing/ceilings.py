@@ -3,6 +3,8 @@
 A ceiling is in watts for one GPU. An end point is exclusive: the mode's points before it are allowed.
 """
 
+import math
+
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import (
     CEILING_C,
@@ -23,7 +25,6 @@ from pulseplan.solvers.compiled.layout import (
     Scratch,
 )
 from pulseplan.solvers.kernels.profile import left_on_node
-from pulseplan.solvers.kernels.rounding import round_up
 
 
 @kernel
@@ -68,7 +69,7 @@ def prepare_steps(
     assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
-    end = round_up(until - problem.epsilon)
+    end = math.ceil(until - problem.epsilon)
     count, caution = 0, 1.0 if scratch.params[0].clock_mhz > 0 else scratch.params[0].caution
     nodes = placed.nodes[nodes_at : nodes_at + mode.width]
     idle_w = 0.0

@@ -16,7 +16,6 @@ from pulseplan.solvers.compiled.layout import (
 )
 from pulseplan.solvers.kernels.bits import count_bits
 from pulseplan.solvers.kernels.claims import find_transfer_end, lacks_storage
-from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.fitting import FAILED, fit
 from pulseplan.solvers.placing.nodes import choose_nodes, chosen_until, find_free
 
@@ -43,7 +42,7 @@ def place_earliest(
         for mode_number in range(segment.first_mode, segment.end_mode):
             mode = problem.modes[mode_number]
             pool = problem.pools[mode.pool]
-            shortest_end = start + max(round_up(mode.work / mode.top_speed - problem.epsilon), 1)
+            shortest_end = start + max(math.ceil(mode.work / mode.top_speed - problem.epsilon), 1)
             if shortest_end > longest_end:
                 continue
             retry = _first_possible_start(problem, profile, mode, start, shortest_end)

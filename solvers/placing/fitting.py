@@ -16,7 +16,6 @@ from pulseplan.solvers.compiled.layout import (
 from pulseplan.solvers.kernels.claims import allowed_until
 from pulseplan.solvers.kernels.heat import first_breach, measure_footprint
 from pulseplan.solvers.kernels.profile import INSERT, REMOVE, update_profile
-from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import prepare_steps
 from pulseplan.solvers.placing.exact_pulses import refine_pulses
 from pulseplan.solvers.placing.pulses import Task, shape_by_pace, shape_flat_out
@@ -127,7 +126,7 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
     last = steps[used - 1]
     last_length = min(work_left / problem.points[last.point].speed, last.span)
     last_start = assignment.start + (used - 1) * mode.pulse_slots
-    assignment.end = last_start + max(round_up(last_length - problem.epsilon), 1)
+    assignment.end = last_start + max(math.ceil(last_length - problem.epsilon), 1)
     assignment.finish = (
         float(assignment.end) if mode.stops_on_grid else min(last_start + last_length, float(assignment.end))
     )

@@ -21,7 +21,6 @@ from pulseplan.solvers.compiled.layout import (
 )
 from pulseplan.solvers.kernels.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
 from pulseplan.solvers.kernels.claims import find_transfer_end, lacks_storage
-from pulseplan.solvers.kernels.rounding import round_up
 from pulseplan.solvers.placing.ceilings import end_point_under, steady_ceiling_w
 
 
@@ -75,7 +74,7 @@ def _bind_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: i
     for slot in range(end - 1, first - 1, -1):
         reach = slot if lacks_storage(claims, spare, mode, slot) else reach
         may_start = arrival != NONE and arrival <= slot <= mode.last_start
-        most = round_up(min(mode.longest, float(end))) if may_start else 0
+        most = math.ceil(min(mode.longest, float(end))) if may_start else 0
         scan[slot - first].reach = min(scan[slot - first].reach, reach, slot + most)
 
 
@@ -119,5 +118,5 @@ def find_anchors(fits: Array, masks: Array, mode: Record, pool: Record, first: i
             column = pool.first_word + word
             masks[ANCHORS, word] |= fits[mode.need, slot, column] & ~fits[VACANT, slot, column]
     if mode.last_start <= first:  # with a fixed start, only nodes that have room throughout are of use
-        for slot in range(first, min(first + round_up(mode.work / mode.top_speed - 1e-9), end)):
+        for slot in range(first, min(first + math.ceil(mode.work / mode.top_speed - 1e-9), end)):
             narrow(masks[ANCHORS], fits[mode.need, slot][pool.first_word : pool.end_word])

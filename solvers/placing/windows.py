@@ -5,7 +5,6 @@ import math
 from pulseplan.solvers.compiled.jit import kernel
 from pulseplan.solvers.compiled.layout import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.bits import bit_of
-from pulseplan.solvers.kernels.rounding import round_down, round_up
 from pulseplan.solvers.placing.scan import find_anchors, scan_slots
 
 _MOST_PACES = 6  # tried for one mode
@@ -22,7 +21,7 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
     """
     segment, params = problem.segments[number], scratch.params[0]
     first = params.first_start
-    end = min(params.limit, params.last_start + segment.most_slots, round_up(min(params.due, float(params.limit))))
+    end = min(params.limit, params.last_start + segment.most_slots, math.ceil(min(params.due, float(params.limit))))
     scratch.window[0].cost = math.inf
     if first >= end:
         return False
@@ -66,7 +65,7 @@ def watts_per_speed(points: Array, mode: Record, position: float) -> float:
     if position >= 1 or gaps == 0:
         return _TOP_PACE
     place = position * (gaps + 1) - 1  # at 0 the pace is the slope above the first point
-    index = round_down(place)
+    index = math.floor(place)
     lower = 0.5 * _slope(points, mode.first_point) if index < 0 else _slope(points, mode.first_point + index)
     upper = 2 * lower if index == gaps - 1 else _slope(points, mode.first_point + index + 1)
     return float(lower + (place - index) * (upper - lower))

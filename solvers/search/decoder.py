@@ -10,7 +10,7 @@ import math
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record, ResourceProfile
-from pulseplan.solvers.compiled.population import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Population, Workspace
+from pulseplan.solvers.compiled.genomes import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Genomes, Workspace
 from pulseplan.solvers.kernels.heap import drop_first, push
 from pulseplan.solvers.kernels.precedence import ready_slot
 from pulseplan.solvers.kernels.profile import reset_profile
@@ -19,36 +19,24 @@ from pulseplan.solvers.placing.fitting import FAILED
 from pulseplan.solvers.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
 
 MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
-_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Population.fault
+_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault
 
 
 @entry_point
 def decode(
-    first: int,
-    stride: int,
-    problem: Problem,
-    blank: ResourceProfile,
-    workspace: Workspace,
-    population: Population,
-    halt: Array,
+    problem: Problem, blank: ResourceProfile, workspace: Workspace, genomes: Genomes, row: int, halt: Array
 ) -> None:
-    """Decode the newcomers, and write their scores and contributions into the population.
+    """Decode one of the genomes, and write its score and contributions. Its schedule stays in `workspace.placed`.
 
-    The last one's schedule stays in `workspace.placed`. `blank` is the profile of the empty cluster. A genome that
-    `halt` cuts short is scored as having infinitely many segments left out.
+    `blank` is the profile of the empty cluster. If `halt` cuts it short, infinitely many segments count as left out.
     """
-    for rank in range(population.survivors + first, len(population.ranked), stride):
-        row = population.ranked[rank]
-        score = population.scores[row]
-        if not halt[0]:
-            reset_profile(problem, workspace.profile, blank, workspace.placed)
-            value = _place_all(
-                problem, workspace, population.genomes[row], population.contributions[row], population.fault, halt
-            )
-            write_score(problem, workspace.placed.assignments, value, score)
-            score.lateness = math.floor(score.lateness * 1e9 + 0.5) / 1e9  # rounding noise must not outrank value
-        if halt[0]:
-            score.unplaced = math.inf
+    score = genomes.scores[row]
+    reset_profile(problem, workspace.profile, blank, workspace.placed)
+    value = _place_all(problem, workspace, genomes.genes[row], genomes.contributions[row], genomes.fault, halt)
+    write_score(problem, workspace.placed.assignments, value, score)
+    score.lateness = math.floor(score.lateness * 1e9 + 0.5) / 1e9  # rounding noise must not outrank value
+    if halt[0]:
+        score.unplaced = math.inf
 
 
 @kernel

@@ -1,27 +1,34 @@
 """Assigning real nodes and pulses to the windows of a packing.
 
-In order of start, a segment on whole nodes always finds enough of them free. In a first pass each runs no hotter than
-its window needs, so that it leaves power and cool air for those to come. In a second pass each takes what headroom is
-left.
+A *period* is an unbroken time in which a shared host is on. Taken in order of start, periods and segments on whole
+nodes always find enough nodes free, as in colouring an interval graph, so only heat and downtime can make one fail. In
+a first pass each segment runs no hotter than its window needs, so that it leaves power and cool air for those to come.
+In a last pass each takes what headroom is left.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import (
     CHOSEN,
+    FREE,
     FULLEST_C,
     INLET_C,
     NONE,
     SPREAD,
+    VACANT,
     Array,
     Placements,
     Problem,
     Record,
     ResourceProfile,
     Scratch,
+    record,
 )
-from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.bits import NO_BITS, bit_of, fill_row, have_in_common, narrow
 from pulseplan.solvers.kernels.precedence import ready_slot
 from pulseplan.solvers.kernels.profile import INSERT, REMOVE, copy_placement, update_profile
 from pulseplan.solvers.placing.fitting import FAILED, fit
@@ -34,9 +41,23 @@ _EFFORT = 200  # branches that the exact search for pulses may try
 _CAUTION = 0.6  # the share of a full hall's exhaust that later segments are expected to add
 _WARM_NODES, _COOL_NODES, _ANY_POINT, _BOLDER, _SPREAD_OUT = range(5)  # the attempts for one segment
 
+# A period: its end, the highest load of its segments, and its node once it has one.
+PERIOD = record(load_w="f8", end="i8", node="i8")
+
+
+class Windows(NamedTuple):
+    """The windows to be given nodes, and the orders in which to take them."""
+
+    picks: Array  # [segment] PICK
+    period_of: Array  # [segment]: NONE if it has no host
+    periods: Array  # PERIOD
+    by_start: Array  # the segments that have a window; those of a period follow its first
+    by_size: Array  # the same, largest first
+    has_failed: Array  # [segment]: set if its window finds no nodes that keep the limits
+
 
 @kernel
-def coolest_point(points: Array, mode: Record, span: Record, start: int, end: int) -> int:
+def _coolest_point(points: Array, mode: Record, span: Record, start: int, end: int) -> int:
     """Return the lowest-power point that does the work within the window by itself, or else the highest-power one."""
     slots = min(float(end), span.due) - start + 1e-9
     point: int = mode.first_point
@@ -53,30 +74,47 @@ def assign_nodes(
     saved: Placements,
     scratch: Scratch,
     table: Table,
-    picks: Array,
-    by_start: Array,
-    by_size: Array,
+    windows: Windows,
     halt: Array,
 ) -> None:
-    """Place the segments in their picked windows, writing into `placed` and `profile`.
+    """Place the segments in their windows, writing into `placed` and `profile`. `saved` is working memory.
 
-    The first pass takes them in the order `by_start`, and leaves out those that find no nodes or lack a parent. The
-    second reshapes their pulses in the order `by_size`. `saved` is working memory.
+    Segments that fail are left out, and so are those that then lack a parent.
     """
-    for number in by_start:
-        if not halt[0] and ready_slot(problem.segments[number], problem.relatives, placed.assignments) != NONE:
-            _assign_segment(problem, profile, placed, scratch, table, picks[number], number)
-    for number in by_size:
-        if not halt[0] and placed.assignments[number].mode != NONE:
-            _reshape_pulses(
-                problem,
-                profile,
-                placed,
-                saved,
-                scratch,
-                min(float(picks[number].end), table.ranges[number].due),
-                number,
-            )
+    assignments = placed.assignments
+    for number in windows.by_start:
+        if not halt[0]:
+            _assign_segment(problem, profile, placed, scratch, table, windows, number, windows.period_of[number])
+    for number in windows.by_start:
+        if not halt[0] and assignments[number].mode == NONE and windows.period_of[number] != NONE:
+            _assign_segment(problem, profile, placed, scratch, table, windows, number, np.int64(NONE))  # on any node
+        windows.has_failed[number] = assignments[number].mode == NONE
+    for number in range(len(assignments)):
+        ready = ready_slot(problem.segments[number], problem.relatives, assignments)
+        if assignments[number].mode != NONE and not 0 <= ready <= assignments[number].start:
+            update_profile(problem, profile, placed, scratch, number, REMOVE)
+            assignments[number].mode = NONE
+    for number in windows.by_size:
+        if not halt[0] and assignments[number].mode != NONE:
+            until = min(float(windows.picks[number].end), table.ranges[number].due)
+            _reshape_pulses(problem, profile, placed, saved, scratch, until, number)
+
+
+@kernel
+def _keep_to_period(fits: Array, masks: Array, pool: Record, period: Record, start: int) -> bool:
+    """Narrow the FREE nodes to the period's own or, if it has none yet, to those that are vacant until it ends.
+
+    Returns whether any is left.
+    """
+    free = masks[FREE, : pool.end_word - pool.first_word]
+    if period.node == NONE:
+        for slot in range(start, period.end):
+            narrow(free, fits[VACANT, slot][pool.first_word : pool.end_word])
+    else:
+        index = period.node - pool.first_node
+        for word in range(len(free)):
+            free[word] &= bit_of(index) if word == index >> 6 else NO_BITS
+    return have_in_common(free, free, free, 1)
 
 
 @kernel
@@ -86,30 +124,31 @@ def _assign_segment(
     placed: Placements,
     scratch: Scratch,
     table: Table,
-    pick: Record,
+    windows: Windows,
     number: int,
+    period: int,
 ) -> None:
     """Place one segment in its window, with less caution at each attempt. If all fail, it stays unplaced."""
+    pick = windows.picks[number]
     mode = problem.modes[pick.mode]
     span = table.ranges[number]
     params = scratch.params[0]
     assignment = placed.assignments[number]
     pool, curve = problem.pools[mode.pool], table.offers[pick.mode].curve
-    end = find_free(
-        profile.fits,
-        scratch.masks,
-        mode,
-        pool,
-        pick.start,
-        min(pick.end, pick.start + problem.segments[number].most_slots),
-    )
+    end = min(pick.end, pick.start + problem.segments[number].most_slots)
+    end = find_free(profile.fits, scratch.masks, mode, pool, pick.start, end)
     if end == pick.start:
         return
-    coolest = coolest_point(problem.points, mode, span, pick.start, end)
+    if period != NONE and not _keep_to_period(profile.fits, scratch.masks, pool, windows.periods[period], pick.start):
+        return
+    coolest = _coolest_point(problem.points, mode, span, pick.start, end)
     least_tariff, pace = math.inf, table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
     for slot in range(pick.start, end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
     hottest = max(point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest)
+    load_w = problem.points[hottest].load_w
+    if period != NONE:
+        load_w = max(load_w, windows.periods[period].load_w)
     rack, warm_slot = problem.nodes[pool.first_node].rack, pick.start
     for slot in range(pick.start, end):
         warm_slot = slot if profile.air[slot, FULLEST_C, rack] > profile.air[warm_slot, FULLEST_C, rack] else warm_slot
@@ -126,8 +165,10 @@ def _assign_segment(
         assignment.mode = pick.mode
         assignment.start = pick.start
         assignment.end = end
-        choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
+        choose_nodes(problem, profile, placed, scratch, number, load_w, warm_slot)
         if fit(problem, profile, placed, scratch, number, min(float(end), span.due), False) != FAILED:
+            if period != NONE:
+                windows.periods[period].node = placed.nodes[problem.segments[number].nodes_at]
             return
 
 
@@ -163,7 +204,7 @@ def _reshape_pulses(
     )
     reset_params(scratch.params[0], assignment.start, end, until)
     scratch.params[0].effort = _EFFORT
-    after = fit(problem, profile, placed, scratch, number, min(float(end), until), False)
+    after = fit(problem, profile, placed, scratch, number, min(float(end), until), problem.minimises_makespan)
     if after > before:
         if after != FAILED:
             update_profile(problem, profile, placed, scratch, number, REMOVE)

@@ -1,0 +1,60 @@
+"""The current GPU through CuPy: its memory, the compiled kernels, and launching them. Only this module uses CuPy."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.devices.cuda_source import cuda_source
+from pulseplan.solvers.packing.layout import LANES
+
+_POLL_S = 0.0002
+
+
+class Cuda:
+    """A `gpu.Runtime` on the current GPU. Creating it compiles the kernels, or loads them from CuPy's cache."""
+
+    def __init__(self) -> None:
+        figures = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+        self.name: str = figures["name"].decode()
+        module = cupy.RawModule(code=cuda_source(), options=("--std=c++17",))
+        self._kernels = {name: module.get_function(name) for name in ("evaluate", "improve")}
+        blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(self._kernels["improve"].kernel.ptr, LANES, 0)
+        self.warps: int = blocks * figures["multiProcessorCount"]
+        self._pool = cupy.cuda.MemoryPool()  # our own, so that a user's other CuPy arrays are left alone
+        self._aside = cupy.cuda.Stream(non_blocking=True)
+
+    def free_bytes(self) -> int:
+        return int(cupy.cuda.Device().mem_info[0] + self._pool.free_bytes())
+
+    def release_unused(self) -> None:
+        self._pool.free_all_blocks()
+
+    def allocate(self, size: int) -> Any:
+        return cupy.ndarray(size, np.uint8, self._pool.malloc(max(size, 1)))
+
+    def write(self, buffer: Any, content: Array) -> None:
+        if content.size:
+            buffer.set(content)
+
+    def read(self, buffer: Any) -> Array:
+        return np.asarray(buffer.get())
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.data.copy_from_device(source.data, source.nbytes)
+
+    def launch(self, kernel: str, warps: int, arguments: Sequence[Any], give_up: Callable[[], bool]) -> None:
+        words = np.array([each if isinstance(each, int) else each.data.ptr for each in arguments], np.int64)
+        stream = cupy.cuda.get_current_stream()
+        self._kernels[kernel]((warps,), (LANES,), (words.view([("words", np.int64, len(words))]),))
+        try:
+            while not stream.done and not give_up():
+                time.sleep(_POLL_S)
+        finally:
+            if not stream.done:  # from another stream, or the write would wait for the kernel
+                arguments[-1].set(np.ones(4, np.uint8), stream=self._aside)
+                self._aside.synchronize()
+            stream.synchronize()

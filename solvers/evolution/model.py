@@ -1,0 +1,258 @@
+"""Building the window model in whole numbers, from the lower bound's table of window costs."""
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.solvers.bounds.ascent import unit_cost
+from pulseplan.solvers.bounds.ceilings import ceilings_for_search
+from pulseplan.solvers.bounds.pools import Pools
+from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
+from pulseplan.solvers.bounds.table import MOST_PACES
+from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Placements, Problem
+from pulseplan.solvers.evolution.resources import capacities, host_shares, hosts_of_pools, window_power_w
+from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.packing import layout
+from pulseplan.solvers.packing.layout import GENE, NO_WINDOW, ONE, SIZE_CLASSES, WHOLE_HOST, Model
+from pulseplan.solvers.windows.layout import Table
+
+_LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
+_FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
+_MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
+_CHUNK = 2**20  # entries that are converted at once
+
+
+class WindowModel:
+    """A campaign as windows with costs, and capacities that they share. It leaves out heat, but for a ceiling.
+
+    Attributes:
+        arrays: What the kernels read.
+        table: The table that it was made from, for the pace of each window. Its own costs are gone.
+        is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
+        ideal_prices: The least that each segment could cost, with the price of its capacity.
+        failures: The (segment, mode, start, end) of each window that `penalise` was given.
+    """
+
+    def __init__(self, instance: Instance, relaxation: Relaxation, capacity_price: Floats) -> None:
+        """Convert a filled relaxation, which is of no use afterwards. `build_model` makes one."""
+        self.instance, self.table = instance, relaxation.table
+        self.failures: list[tuple[int, int, int, int]] = []
+        problem, table, pools = instance.problem, relaxation.table, relaxation.pools
+        sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]
+        self.power_w, self.load_w, power_at = window_power_w(problem, table)
+        resources = capacities(instance, relaxation, self.power_w)
+        modes = _modes(problem, table, pools, resources.power_rows, power_at)
+        host_cost = relaxation.prices.host * (not problem.minimises_makespan)
+        _add_lever_terms(problem, table, modes, host_cost, sizes)
+        typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
+        scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
+        shares = (np.arange(ONE) + 0.5) / ONE
+        self.arrays = Model(
+            segments=_segments(problem, table, scale * typical * sizes),
+            modes=modes,
+            relatives=problem.relatives.astype(np.int32),
+            claims=resources.claims,
+            costs=_to_whole_numbers(table.costs, scale),
+            power=resources.power,
+            capacity=resources.capacity,
+            host_cost=np.rint(scale * host_cost).astype(np.int32),
+            price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
+            quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
+            unit_cost=max(round(scale * typical), 1),
+        )
+        first_entries = modes["costs_at"][problem.segments["first_mode"]]
+        least_costs = np.minimum.reduceat(self.arrays.costs, first_entries)
+        self.is_placeable = least_costs < NO_WINDOW
+        self.ideal_prices = least_costs.astype(float)
+        if capacity_price.any():
+            picks = relaxation.picks
+            chosen = picks["mode"] != NONE
+            self.ideal_prices[chosen] = self._prices(*(picks[name][chosen] for name in ("mode", "start", "end", "entry")))
+
+    def entries_of(self, genes: Array) -> Ints:
+        """Return the entry in `arrays.costs` of each gene of a packing. It means nothing for a missing segment."""
+        index, length = self.window_numbers(genes)
+        entries = self.arrays.modes["costs_at"][genes["mode"]] + length * self.arrays.segments["starts"] + index
+        return np.where(genes["mode"] == NONE, 0, entries)
+
+    def window_numbers(self, genes: Array) -> tuple[Ints, Ints]:
+        """Return the numbers of the start and of the length of each gene of a packing."""
+        segments = self.arrays.segments
+        index = (genes["start"] - segments["first_start"]) // segments["stride"]
+        length = (genes["end"] - genes["start"] - 1) // segments["stride"] - self.arrays.modes["least"][genes["mode"]]
+        return index.astype(np.int64), length.astype(np.int64)
+
+    def excess_of(self, genes: Array) -> Floats:
+        """Return how far each segment's cost and capacity price are above its ideal, or 0 if it is missing."""
+        prices = self._prices(genes["mode"], genes["start"], genes["end"], self.entries_of(genes))
+        return np.where(genes["mode"] == NONE, 0.0, (prices - self.ideal_prices).clip(0))
+
+    def _prices(self, mode: Ints, start: Ints, end: Ints, entry: Ints) -> Floats:
+        arrays = self.arrays
+        pool, units = arrays.modes["pool"][mode], arrays.modes["units"][mode]
+        capacity_price = units * (arrays.price_before[pool, end] - arrays.price_before[pool, start])
+        return np.asarray(arrays.costs[entry] + capacity_price, float)
+
+    def no_genes(self) -> Array:
+        """Return the packing in which every segment is missing."""
+        genes = np.zeros(len(self.arrays.segments), GENE)
+        genes["mode"] = genes["host"] = NONE
+        return genes
+
+    def genes_of(self, placed: Placements) -> Array:
+        """Return the genes that come nearest to a schedule. They may break the model's capacities."""
+        problem, genes = self.instance.problem, self.no_genes()
+        for name in ("mode", "start", "end"):
+            genes[name] = placed.assignments[name]
+        modes = self.arrays.modes[genes["mode"]]
+        node = placed.nodes[problem.segments["nodes_at"]]
+        is_hosted = (genes["mode"] != NONE) & (modes["hosts"] > 0)
+        for pool in np.unique(modes["pool"][is_hosted]):
+            here = is_hosted & (modes["pool"] == pool)
+            genes["host"][here] = modes["first_host"][here] + np.unique(node[here], return_inverse=True)[1]
+        return self.checked(genes)
+
+    def checked(self, given: Array) -> Array:
+        """Return the genes with each window on the model's grid, and as missing where the model has no such window."""
+        segments, genes = self.arrays.segments, given.copy()
+        is_valid = (segments["first_mode"] <= genes["mode"]) & (genes["mode"] < segments["end_mode"])
+        genes["mode"] = np.where(is_valid, genes["mode"], segments["first_mode"])
+        modes = self.arrays.modes[genes["mode"]]
+        index, length = self.window_numbers(genes)
+        length = length.clip(0, modes["lengths"] - 1)
+        is_valid &= (index >= 0) & (index < segments["starts"]) & (genes["end"] <= segments["due_end"])
+        genes["start"] = segments["first_start"] + index * is_valid * segments["stride"]
+        ends = genes["start"] + (modes["least"] + length + 1) * segments["stride"]
+        genes["end"] = np.minimum(ends, segments["due_end"])
+        is_valid &= (genes["end"] > genes["start"]) & (self.window_numbers(genes)[1] >= 0)
+        hosts = modes["first_host"] + (genes["host"] - modes["first_host"]) % modes["hosts"].clip(1)
+        genes["host"] = np.where(modes["hosts"] > 0, hosts, NONE)
+        genes[~is_valid] = (NONE, NONE, 0, 0)
+        return genes
+
+    def penalise(self, number: int, mode: int, start: int, end: int) -> slice:
+        """Raise the cost of a window that failed on real nodes, and of those near it that are not longer.
+
+        Returns the part of `arrays.costs` that has changed.
+        """
+        self.failures.append((number, mode, start, end))
+        segment, windows = self.arrays.segments[number], self.arrays.modes[mode]
+        starts, stride = int(segment["starts"]), int(segment["stride"])
+        index = (start - int(segment["first_start"])) // stride
+        lengths = int(np.clip((end - start - 1) // stride - windows["least"] + 1, 0, windows["lengths"]))
+        radius = (end - start) // stride // 2
+        entries = slice(windows["costs_at"], windows["costs_at"] + lengths * starts)
+        near = self.arrays.costs[entries].reshape(lengths, starts)[:, max(index - radius, 0) : max(index + radius + 1, 0)]
+        raised = np.minimum(near + np.int64(_FAILURE_PENALTY * segment["size"] + 1), NO_WINDOW - 1)
+        near[:] = np.where(near == NO_WINDOW, NO_WINDOW, raised)
+        return entries
+
+
+def build_model(
+    instance: Instance, dual_prices: DualPrices | None, most_entries: int, threads: int, stop: Stop
+) -> WindowModel | None:
+    """Build the window model with at most so many entries, guided by the bound's dual prices if there are any.
+
+    Returns None if `stop` came first.
+    """
+    relaxation = Relaxation(instance, threads, most_entries, ceilings_for_search(instance))
+    given = dual_prices or relaxation.initial_prices()
+    without_hosts = DualPrices(given.capacity_price, given.power, np.zeros(given.host_share.shape))
+    if not relaxation.retabulate(without_hosts, MOST_PACES, stop):
+        return None
+    if given.capacity_price.any():
+        relaxation.bound(given.capacity_price)
+    return WindowModel(instance, relaxation, given.capacity_price)
+
+
+def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
+    """Return the SEGMENT records. `sizes` are the segments' typical costs."""
+    segments, ranges = np.zeros(len(sizes), layout.SEGMENT), table.ranges
+    for name in ("first_start", "starts", "stride"):
+        segments[name] = ranges[name]
+    for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
+        segments[name] = problem.segments[name]
+    tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
+    segments["due_end"] = ranges["end"]
+    segments["size"] = sizes.clip(1)
+    segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
+    segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
+    return segments
+
+
+def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
+    """Return the MODE records.
+
+    Only a mode on one node gets a host. A wider one that could share counts as so many nodes' shares of the pool.
+    """
+    given, offers, modes = problem.modes, table.offers, np.zeros(len(problem.modes), layout.MODE)
+    pool, shares = given["pool"], host_shares(problem)
+    is_hosted = given["shares"] & (given["width"] == 1)
+    hosts = hosts_of_pools(problem, table, pools, shares * is_hosted)
+    modes["costs_at"], modes["power_at"] = offers["at"], power_at
+    modes["least"], modes["lengths"] = offers["least"], offers["lengths"]
+    modes["pool"], modes["units"] = pool, pools.units
+    seats = pools.seats[pool]
+    modes["pool_units"] = np.where(is_hosted, seats, given["width"] * np.floor(seats * shares + 1e-9).clip(1))
+    modes["host_share"] = np.floor(WHOLE_HOST * shares + 1e-9).clip(1)
+    modes["first_host"], modes["hosts"] = (hosts.cumsum() - hosts)[pool], hosts[pool] * is_hosted
+    modes["power_row"] = power_rows[problem.pools["site"][pool]]
+    modes["first_claim"], modes["end_claim"] = given["first_claim"], given["end_claim"]
+    for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
+        modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
+    modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][offers["segment"]] + 0.1))
+    return modes
+
+
+def _add_lever_terms(problem: Problem, table: Table, modes: Array, host_cost: Floats, sizes: Floats) -> None:
+    """Put into the table's costs what the bound leaves out.
+
+    That is fixed starts, wall time limits, the time to send data, a cost of finishing late, and the hosts of wide modes
+    that share. For the makespan, the finish replaces the cost.
+    """
+    given = problem.modes
+    pays_share = given["shares"] & (modes["hosts"] == 0)
+    is_special = given["is_bound"] | (given["finish_cost"] != 0) | pays_share | problem.minimises_makespan
+    host_before = np.pad(host_cost.cumsum(axis=1), ((0, 0), (1, 0)))
+    horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
+    for number in np.flatnonzero(is_special):
+        mode, offer = given[number], table.offers[number]
+        span = table.ranges[offer.segment]
+        costs = table.costs[offer.at :][: offer.lengths * span.starts].reshape(offer.lengths, span.starts)
+        starts = span.first_start + span.stride * np.arange(span.starts)
+        slots = span.stride * (offer.least + 1 + np.arange(offer.lengths))[:, None]
+        ends = np.minimum(starts + slots, span.end)
+        finishes = np.maximum(starts + mode.work / mode.top_speed, ends - 1)
+        if problem.minimises_makespan:
+            share = finishes / horizon
+            # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
+            rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + share
+            costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[offer.segment] / sizes.mean()) / 2, np.inf)
+        elif pays_share[number]:
+            on_hosts = host_before[mode.pool, ends] - host_before[mode.pool, starts]
+            costs += mode.width * modes["host_share"][number] / WHOLE_HOST * on_hosts
+        costs += mode.finish_cost * (finishes - span.first_start)
+        claims = problem.claims[mode.first_claim : mode.end_claim]
+        sent = (claims["release"] + claims["slots"]).max(initial=0)
+        costs[(starts < sent) | (starts > mode.last_start) | (slots - span.stride >= mode.longest)] = np.inf
+
+
+def _likely_makespan(problem: Problem, table: Table, sizes: Floats) -> float:
+    """Estimate the makespan in slots, from the critical path and the load."""
+    path = (table.ranges["first_start"] + problem.segments["least_length"]).max()
+    return float(max(path, sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()))
+
+
+def _largest(costs: Array) -> float:
+    """Return the largest magnitude of the finite costs."""
+    chunks = (costs[first : first + _CHUNK] for first in range(0, len(costs), _CHUNK))
+    return max(float(np.abs(chunk).max(initial=0, where=np.isfinite(chunk))) for chunk in chunks)
+
+
+def _to_whole_numbers(costs: Array, scale: float) -> Array:
+    """Scale single-precision costs to 32-bit integers in the same memory, since a table can be large."""
+    whole = costs.view(np.int32)
+    for first in range(0, len(costs), _CHUNK):
+        chunk = costs[first : first + _CHUNK].astype(np.float64)
+        whole[first : first + _CHUNK] = np.where(np.isfinite(chunk), np.rint(chunk * scale), NO_WINDOW)
+    return whole

@@ -1,0 +1,51 @@
+// What a task works on. The constants and the records (Gene, Segment, Mode and so on) are generated from layout.py,
+// which also describes each array.
+
+// The kernels' one argument. devices/gpu.py fills it, in this order.
+struct Arguments {
+    // Model
+    const Segment *segments;
+    const Mode *modes;
+    const int *relatives;
+    const Claim *claims;
+    const int *costs, *power, *capacity, *host_cost;
+    const i64 *price_before;
+    const int *quantiles;
+    i64 unit_cost;
+    // Batch
+    const Task *tasks;
+    const int *candidates, *sought, *homes, *aversion;
+    const Gene *parents;
+    Gene *children;
+    int *positions;
+    Outcome *outcomes;
+    // Workspace: a part for each warp
+    Member *members;
+    int *weights, *rows;
+    // The sizes of all these
+    i64 task_count, segment_count, slots, capacity_rows, hosts, most_members, most_slots;
+    int *next_task;
+    const volatile int *halt;  // the host sets it while the kernel runs
+};
+
+// A task's state, which stays in registers, and its part of the workspace.
+struct Work {
+    const Arguments &args;
+    Member *members;
+    int *weights;
+    int *rows;      // `free` and then `taken`
+    Member *undo;   // in shared memory
+    const Gene *mother;
+    int *positions;
+    u64 random;
+    i64 cost, capacity_price;  // each lane has a part of these sums
+    i64 delay_price;
+    int insertions, start, end, count, missing, moved, price_weight, host_weight, most_starts, noise;
+    int moved_position, moved_priority;  // lane i has those of the move's member i
+
+    DEVICE int *free(int row) const { return rows + row * args.most_slots; }
+    DEVICE int *taken(int host) const { return free(int(args.capacity_rows) + host); }
+    DEVICE const int *host_cost(int pool) const { return args.host_cost + pool * args.slots + start; }
+    DEVICE const i64 *price_before(int pool) const { return args.price_before + pool * (args.slots + 1); }
+    DEVICE bool is_halted() const { return lanes_where(*args.halt != 0) != 0; }
+};

@@ -1,0 +1,167 @@
+// The tasks of a generation, as in offspring.py. Each warp takes one task after another until none is left.
+
+// Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on.
+DEVICE i64 load(Work &work, const Task &task) {
+    const Arguments &args = work.args;
+    work.random = task.seed, work.start = task.start, work.end = task.end;
+    work.mother = args.parents + task.mother * args.segment_count;
+    work.positions = args.positions + task.child * args.segment_count;
+    work.count = work.moved = work.noise = work.insertions = 0;
+    work.cost = 0, work.most_starts = MOST_STARTS, work.moved_priority = NONE;
+    __syncwarp();
+#pragma unroll 1
+    for (int row = 0; row < args.capacity_rows + args.hosts; row++)
+        for (int slot = lane(); slot < task.end - task.start; slot += LANES)
+            work.free(row)[slot] = row < args.capacity_rows ? args.capacity[row * args.slots + task.start + slot] : 0;
+    int missing = 0;
+#pragma unroll 1
+    for (int group = task.first_candidate; group < task.end_candidate; group += LANES) {
+        Member member{0, 0, NONE, false, NONE, NONE, 0, 0, 0};
+        bool belongs = false;
+        if (group + lane() < task.end_candidate) {
+            member.segment = args.candidates[group + lane()];
+            member.start = member.end = args.sought[member.segment];
+            if (work.mother[member.segment].mode != NONE) set_gene(args, member, work.mother[member.segment]);
+            belongs = is_member(work, member.segment);
+        }
+        work.cost -= member.cost;  // which leaves that of the hosts
+        const unsigned belonging = lanes_where(belongs);
+        if (belongs) {
+            const int position = work.count + __popc(belonging & ((1u << lane()) - 1));
+            work.members[position] = member, work.weights[position] = FIRST_WEIGHT;
+            work.positions[member.segment] = position;
+        }
+        work.count += __popc(belonging), missing += __popc(lanes_where(belongs && member.mode == NONE));
+        work.undo[lane()] = member;  // so that all lanes can read it
+        __syncwarp();
+#pragma unroll 1
+        for (unsigned left = lanes_where(member.mode != NONE); left; left &= left - 1)
+            occupy(work, work.undo[first_lane(left)], TAKE);
+    }
+    const i64 host_cost = warp_sum(work.cost);
+    work.missing = missing, work.cost = work.capacity_price = 0;
+    return host_cost;
+}
+
+DEVICE void release_members(Work &work, int first_slot, int end_slot) {
+#pragma unroll 1
+    for (int position = 0; position < work.count; position++) {
+        Member member = work.members[position];
+        if (member.start < first_slot || member.start >= end_slot) continue;
+        release(work, member);
+        store(work.members[position], member);
+    }
+}
+
+DEVICE void cross(Work &work, const Task &task) {
+    release_members(work, task.first_crossed, task.end_crossed);
+#pragma unroll 1
+    for (int position = 0; position < work.count; position++) {
+        Member member = work.members[position];
+        const Gene gene = work.args.parents[task.father * work.args.segment_count + member.segment];
+        if (member.start < task.first_crossed || member.start >= task.end_crossed || !is_inside(work, gene)) continue;
+        const Mode &mode = work.args.modes[gene.mode];
+        const int start = gene.start - work.start, end = gene.end - work.start;
+        const Between between = between_relatives(work, work.args.segments[member.segment]);
+        if (gene.start < between.ready || gene.end > between.limit || claims_allow(work, mode, start, end) < end) continue;
+        set_gene(work.args, member, gene);
+        occupy(work, member, TAKE);
+        bool fits = member.cost != NO_WINDOW;
+#pragma unroll 1
+        for (int slot = start + lane(); slot < end; slot += LANES) fits &= !is_overloaded(work, mode, member.host, slot);
+        if (lanes_where(!fits)) release(work, member);
+        store(work.members[position], member);
+    }
+}
+
+DEVICE int turn_to_fill(const Work &work, const Task &task, int position, int key) {
+    const Segment &segment = work.args.segments[work.members[position].segment];
+    if (segment.end_child > segment.first_parent) return 0;
+    return segment.size_class + (task.afresh ? (hashed(key, position) * ORDER_NOISE) >> ONE_BITS : 0);
+}
+
+DEVICE void fill(Work &work, const Task &task) {
+    work.price_weight = task.price_weight, work.host_weight = ONE, work.delay_price = 0;
+    work.most_starts = MOST_STARTS_BUILDING, work.noise = task.noise;
+    const int key = new_key(work);
+#pragma unroll 1
+    for (int turn = 0; turn < SIZE_CLASSES + ORDER_NOISE && work.missing; turn++) {
+#pragma unroll 1
+        for (int group = 0; group < work.count; group += LANES) {
+            const int own = group + lane();
+            const bool is_due = own < work.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
+#pragma unroll 1
+            for (unsigned left = lanes_where(is_due); left && !work.is_halted(); left &= left - 1)
+                insert(work, group + first_lane(left), work.start, work.end, NO_CROWDING);
+        }
+    }
+    work.most_starts = MOST_STARTS, work.noise = 0;
+}
+
+DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outcome, int missing_before) {
+    const i64 missing = work.missing - missing_before, cost = warp_sum(work.cost);
+    if (missing > outcome.missing || (missing == outcome.missing && cost > outcome.cost)) return;
+    store(outcome, {missing, cost, 0});
+#pragma unroll 1
+    for (int position = lane(); position < work.count; position += LANES) {
+        const Member member = work.members[position];
+        work.args.children[task.child * work.args.segment_count + member.segment] =
+            member.mode == NONE ? Gene{NONE, NONE, 0, 0} : Gene{member.mode, member.host, member.start, member.end};
+    }
+}
+
+DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
+    load(work, task);
+    const int missing_before = work.missing;
+    if (task.must_gain) store(outcome, {0, 0, 0});
+    if (task.afresh) release_members(work, work.start, work.end);
+    if (task.father != NONE) cross(work, task);
+    if (task.fills) fill(work, task);
+    save_unless_worse(work, task, outcome, missing_before);
+    i64 temperature = task.temperature;
+#pragma unroll 1
+    for (int step = 0; step < TEMPERATURES && work.count; step++) {
+        const int judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) / (TEMPERATURES - 1);
+#pragma unroll 1
+        for (int move = 0; move < task.moves && !work.is_halted(); move++)
+            try_move(work, temperature, judging_weight, 2 * step < TEMPERATURES);
+        save_unless_worse(work, task, outcome, missing_before);
+        temperature = (temperature * task.cooling) >> ONE_BITS;
+    }
+    store(outcome.insertions, i64(work.insertions));
+}
+
+DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
+    const i64 host_cost = load(work, task);
+    i64 missing = 0, cost = 0;
+    for (int index = task.first_candidate + lane(); index < task.end_candidate; index += LANES) {
+        Member member{};
+        member.segment = work.args.candidates[index];
+        const int home = work.args.homes[member.segment];
+        if (home < task.start || home >= task.end) continue;
+        if (work.mother[member.segment].mode == NONE) missing++;
+        else set_gene(work.args, member, work.mother[member.segment]);
+        cost += member.cost;
+    }
+    store(outcome, {warp_sum(missing), host_cost + warp_sum(cost), 0});
+}
+
+template <class Run> DEVICE void run_tasks(const Arguments &args, Run run) {
+    __shared__ Member undo[MOST_MOVED];
+    const i64 warp = blockIdx.x;
+    Work work{args, args.members + warp * args.most_members, args.weights + warp * args.most_members,
+              args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots, undo};
+    while (!work.is_halted()) {
+        const int number = from_lane(lane() == 0 ? atomicAdd(args.next_task, 1) : 0, 0);
+        if (number >= args.task_count) return;
+        run(work, args.tasks[number], args.outcomes[number]);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR) evaluate(const __grid_constant__ Arguments args) {
+    run_tasks(args, [](Work &work, const Task &task, Outcome &outcome) { evaluate_one(work, task, outcome); });
+}
+
+extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR) improve(const __grid_constant__ Arguments args) {
+    run_tasks(args, [](Work &work, const Task &task, Outcome &outcome) { improve_one(work, task, outcome); });
+}
