@@ -6,10 +6,12 @@ from math import isnan, nan
 
 from pulseplan.data.traces.records import Record, Skip, Source, Trace
 from pulseplan.data.traces.values.cells import duration_s, first_known, seconds, unless_no_value
+from pulseplan.data.traces.values.dependencies import warn_of_dependencies
 from pulseplan.models.errors import InputError, suggest
 
 _LINE = re.compile(r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(?P<type>\w);(?P<id>[^;]*);?(?P<attributes>.*)")
 _ATTRIBUTE = re.compile(r"""(?<!\S)([\w.-]+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
+_WAITS = re.compile(r"(?<!\S)(?:Resource_List\.)?depend=\S*(?:after|before)")
 _SLOT_RANGE = re.compile(r"(\d+)(?:-(\d+))?")
 _RUN_ENDED = {"E", "R"}  # for good, or to be run again
 _PROCESSOR_KEYS = ("ncpus", "ppn")
@@ -25,6 +27,7 @@ def read_pbs(text: str, source: Source) -> Trace:
     """Read a PBS accounting log. Only the records that end a run are jobs; the others are marked as skipped."""
     records = []
     keys: set[str] = set()
+    dependent: set[str] = set()
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
         if not line or line.startswith("#"):
             continue
@@ -35,6 +38,8 @@ def read_pbs(text: str, source: Source) -> Trace:
                 "each line must read MM/DD/YYYY HH:MM:SS;type;id;key=value ..."
             )
         job_id = entry["id"].partition(".")[0]
+        if _WAITS.search(entry["attributes"]):  # in any record, since the one that ends a run may no longer have it
+            dependent.add(job_id)
         # An array's own end record spans its subjobs, which have theirs.
         if entry["type"] not in _RUN_ENDED or job_id.endswith("[]"):
             records.append(Record(skip=Skip.NOT_A_JOB))
@@ -47,6 +52,7 @@ def read_pbs(text: str, source: Source) -> Trace:
             raise InputError(f"{source.path}, line {number}: {error}") from None
     if source.app_column and keys and source.app_column not in keys:
         raise InputError(f"{source.path}: no job has {source.app_column!r}; {suggest(source.app_column, sorted(keys))}")
+    warn_of_dependencies(source, len(dependent), "attribute 'depend'")
     return Trace.of(records, dated=True)
 
 

@@ -23,6 +23,7 @@ from pulseplan.data.traces.slurm.fields import KNOWN
 from pulseplan.data.traces.slurm.layouts import find_header, sacct_table
 from pulseplan.data.traces.slurm.sacct import read_sacct
 from pulseplan.data.traces.slurm.sacct_json import read_sacct_json
+from pulseplan.data.traces.values.dependencies import NO_DEPENDENCY, warn_of_dependencies, warn_of_dependency_keys
 from pulseplan.data.traces.values.documents import parse_document
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
@@ -34,7 +35,6 @@ _TOP_CHARACTERS = 2**18  # how much of a file is examined to detect its format
 _JSON = re.compile(r"\s*(?:\{|\[\s*[{\]])")
 _TIME_OF_DAY = re.compile(r"\d:\d\d:\d\d")
 _TOTALS = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
-_NO_DEPENDENCY = ("(null)", "null", "NULL", "None", "none", "N/A", "NA", "nan", "NaN", "-", "-1", "[]")
 _QUOTED_CELL = re.compile(r'(?:^|[,;\t])"', re.MULTILINE)
 
 
@@ -52,6 +52,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
     if format in ("sacct-json", "batsim") or (format is None and _JSON.match(text)):
         _refuse_table_options(source, "a JSON trace")
         document = parse_document(text, source)
+        warn_of_dependency_keys(source, document["jobs"])
         is_batsim = format == "batsim" or (format is None and _is_batsim(document))
         return (read_batsim if is_batsim else read_sacct_json)(document, source)
     if format == "pbs" or (format is None and is_pbs(top)):
@@ -77,7 +78,8 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
         raise InputError(f"{source.path}: the Alibaba trace has fixed columns; leave out --map or --format")
     ids = [name for name in (source.mapping.get("id"), recognise(table.columns).get("id")) if name]
     table = replace(table, labels=ids)
-    _warn_of_dependencies(table, source)
+    for header in filter(names_dependencies, table.columns):
+        warn_of_dependencies(source, int((~table.is_blank(header, missing=NO_DEPENDENCY)).sum()), f"column {header!r}")
     read = _TABLE_READERS[format]
     if not _ends_with_totals(table):
         return read(table, source)
@@ -85,18 +87,6 @@ def _read_cells(table: Table, source: Source, format: str | None) -> Trace:
     trace = read(table.select(np.arange(len(table)) < len(table) - 1), source)
     totals = Trace.of([Record(skip=Skip.NOT_A_JOB)], dated=trace.dated)
     return replace(trace, records=pd.concat([trace.records, totals.records], ignore_index=True))
-
-
-def _warn_of_dependencies(table: Table, source: Source) -> None:
-    """Say that a column of dependencies is left out, if it has any."""
-    for header in filter(names_dependencies, table.columns):
-        if count := int((~table.is_blank(header, missing=_NO_DEPENDENCY)).sum()):
-            warnings.warn(
-                f"{source.path}: the dependencies of {count:,} row(s) in column {header!r} are not carried over; "
-                "to keep the order, list the ids that must finish first in a column 'after' of the jobs table",
-                PulseplanWarning,
-                stacklevel=2,
-            )
 
 
 def _ends_with_totals(table: Table) -> bool:

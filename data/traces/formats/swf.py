@@ -5,6 +5,7 @@ from math import isfinite, nan
 
 from pulseplan.data.traces.records import Record, Skip, Source, Trace
 from pulseplan.data.traces.values.cells import unless_no_value
+from pulseplan.data.traces.values.dependencies import warn_of_dependencies
 from pulseplan.models.errors import InputError, suggest
 
 FIELDS = (
@@ -31,11 +32,10 @@ def read_swf(text: str, source: Source) -> Trace:
         raise InputError(f"{source.path}: SWF has no field {source.app_column!r}; {suggest(app_field, FIELDS)}")
     start_time = _START_TIME.search(text)
     origin_s = int(start_time[1]) if start_time else 0
-    records = [
-        _record(cells, origin_s, app_field, f"{source.path}, line {number}")
-        for number, cells in enumerate(map(_cells, text.split("\n")), start=1)
-        if cells
-    ]
+    rows = {number: cells for number, cells in enumerate(map(_cells, text.split("\n")), start=1) if cells}
+    records = [_record(cells, origin_s, app_field, f"{source.path}, line {number}") for number, cells in rows.items()]
+    preceding = (cells[FIELDS.index("preceding_job")] for cells in rows.values())
+    warn_of_dependencies(source, sum(map(_is_job_number, preceding)), "field 'preceding_job'")
     # A job that was swapped out has a line for the whole and one for each part. Parts alone are kept.
     whole_jobs = {record.id for record in records if not record.skip}
     return Trace.of(
@@ -46,6 +46,11 @@ def read_swf(text: str, source: Source) -> Trace:
 
 def _cells(line: str) -> list[str]:
     return [] if line.lstrip().startswith("#") else line.partition(";")[0].split()
+
+
+def _is_job_number(cell: str) -> bool:
+    """Whether a cell names a job. Jobs count from 1, and logs write "none" as -1 or 0."""
+    return bool(re.fullmatch(r"0*[1-9]\d*(?:\.0*)?", cell))
 
 
 def _record(cells: list[str], origin_s: int, app_field: str | None, where: str) -> Record:

@@ -139,3 +139,30 @@ def test_dependencies_are_not_dropped_in_silence(imported, notes, text, header):
     assert "carried over" not in notes()
     assert imported(text.format("afterok:7")).kept == 2
     assert f"1 row(s) in column {header!r} are not carried over" in notes()
+
+
+SWF_JOB = "{} 0 0 60 4 -1 -1 4 60 -1 1 1 1 1 1 1 {} -1\n"
+PBS_RECORD = "05/01/2023 10:00:00;{};8.pbs;ctime=100 start=100 end=160 Resource_List.ncpus=4 {}\n"
+BATSIM = '{"profiles": {"p": {"delay": 60}}, "jobs": [{"id": 8, "subtime": 0, "res": 4, "profile": "p", "deps": %s}]}'
+SACCT_JSON = '{"jobs": [{"job_id": 8, "time": {"elapsed": 60}, "allocation_nodes": 1, "dependency": "%s"}]}'
+
+
+@pytest.mark.parametrize(
+    ("free", "dependent", "place"),
+    [
+        (SWF_JOB.format(7, -1) + SWF_JOB.format(8, 0), SWF_JOB.format(8, 7), "field 'preceding_job'"),
+        (
+            PBS_RECORD.format("E", "jobname=depend=after"),
+            PBS_RECORD.format("Q", "depend=afterok:7.pbs") * 2 + PBS_RECORD.format("E", ""),
+            "attribute 'depend'",
+        ),
+        (BATSIM % "[]", BATSIM % "[7]", "key 'deps'"),
+        (SACCT_JSON % "", SACCT_JSON % "afterok:7", "key 'dependency'"),
+    ],
+    ids=["swf", "pbs", "batsim", "sacct-json"],
+)
+def test_formats_with_fixed_fields_warn_of_dependencies_too(records, notes, free, dependent, place):
+    records(free)
+    assert "carried over" not in notes()
+    records(dependent)
+    assert f"1 row(s) in {place} are not carried over" in notes()
