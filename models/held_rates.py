@@ -1,36 +1,45 @@
-"""Handles a price or a carbon intensity whose data ends before the horizon, so that its last value is held.
+"""Handles a price or a carbon intensity that lacks data before the horizon, so that the value before is held.
 
 Replay charges the hours without data at that value. Nobody knows that it will be the real one, so the search sees them
 as more expensive than any known hour, and they earn no saving.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pulseplan.models.arrays import Bools
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import rate_weights
 
+RATES = ("price_per_kwh", "carbon_g_per_kwh")
 _SURCHARGE = 0.05  # of the highest rate, so that a known hour wins even if it is the most expensive one
 
 
 class HeldRate(NamedTuple):
-    """A site's signal that is part of the value, and ends before the horizon."""
+    """A stretch of slots in which a site's signal is part of the value, and has no data."""
 
     site: int
     signal: str  # price_per_kwh or carbon_g_per_kwh
     first_slot: int  # the first slot that its data does not cover in full
-    last: float  # the value that holds from then on
+    end_slot: int | None  # the next slot that it does, or None if there is no more data
+    last: float  # the value that holds in between
     highest: float  # the highest value that the signal is known to take during the campaign, in any site
     weight: float  # what one kWh adds to the value for each unit of the signal
 
+    @property
+    def slots(self) -> slice:
+        """The slots of the stretch."""
+        return slice(self.first_slot, self.end_slot)
+
 
 def known_until_s(signal: Signal) -> float:
-    """Return the time at which a signal's data ends.
+    """Return the time at which a signal's rows end.
 
     The last row lasts as long as the one before it, but no longer than the median step, since a long last step may be
     a hole. A lone row is a constant, and lasts for ever.
@@ -39,36 +48,75 @@ def known_until_s(signal: Signal) -> float:
     return float(signal.times_s[-1] + min(steps_s[-1], np.median(steps_s))) if len(steps_s) else math.inf
 
 
+def held_steps(signal: Signal) -> Signal:
+    """Return a signal that is 1 where a rate has no figure, and 0 elsewhere."""
+    return signal.held or marked_steps(signal, np.zeros(len(signal.times_s), dtype=bool))
+
+
+def marked_steps(signal: Signal, is_marked: Bools) -> Signal:
+    """Return a signal that is 1 in the marked rows of a rate and after its rows end, and 0 elsewhere."""
+    times_s, flags = np.append(signal.times_s, known_until_s(signal)), np.append(is_marked, 1.0)
+    is_change = (np.diff(flags, prepend=-1) != 0) & np.isfinite(times_s)
+    return Signal(times_s[is_change], flags[is_change])
+
+
 def held_rates(campaign: Campaign) -> list[HeldRate]:
-    """List the signals that are part of the campaign's value and end before its horizon."""
+    """List the stretches without data that begin before the horizon, for the signals that are part of the value.
+
+    Those of one site and signal are in order, and share no slot.
+    """
     held = []
     for name, weight in rate_weights(campaign).items():
         signals = {index: own for index, site in enumerate(campaign.cluster.sites) if (own := getattr(site, name))}
-        short = {site: own for site, own in signals.items() if known_until_s(own) < campaign.horizon_s - TOLERANCE}
-        if not short:
-            continue
-        highest = max(_highest(own, campaign.horizon_s) for own in signals.values())
-        for site, own in short.items():
-            first_slot = max(math.floor((known_until_s(own) + TOLERANCE) / campaign.slot_s), 0)
-            held.append(HeldRate(site, name, first_slot, float(own.values[-1]), highest, weight))
+        for site, own in signals.items():
+            if stretches := _stretches(own, campaign):
+                highest = max(_highest(each, campaign.horizon_s) for each in signals.values())
+                held += [HeldRate(site, name, *stretch, highest, weight) for stretch in stretches]
     return held
+
+
+def by_signal(held: Sequence[HeldRate]) -> dict[tuple[int, str], list[HeldRate]]:
+    """Group the stretches by their site and signal."""
+    groups: dict[tuple[int, str], list[HeldRate]] = {}
+    for rate in held:
+        groups.setdefault((rate.site, rate.signal), []).append(rate)
+    return groups
 
 
 def with_cautious_rates(campaign: Campaign) -> Campaign:
     """Return the campaign that a search is to see, in which hours without data cost more than any known hour."""
     sites = list(campaign.cluster.sites)
-    for rate in held_rates(campaign):
-        own, from_s = getattr(sites[rate.site], rate.signal), rate.first_slot * campaign.slot_s
-        surcharged = rate.highest + _SURCHARGE * (abs(rate.highest) or 1.0)
-        is_known = own.times_s < from_s
-        # A second row at the horizon makes the new signal cover the campaign, so it is never raised twice.
-        cautious = Signal(
-            np.append(own.times_s[is_known], [from_s, campaign.horizon_s]),
-            np.append(own.values[is_known], [surcharged] * 2),
-        )
-        change: dict[str, Any] = {rate.signal: cautious}
-        sites[rate.site] = replace(sites[rate.site], **change)
+    for (site, name), rates in by_signal(held_rates(campaign)).items():
+        own, highest = getattr(sites[site], name), rates[0].highest
+        edges_s = np.array([slot for rate in rates for slot in (rate.first_slot, rate.end_slot) if slot is not None])
+        edges_s = edges_s * campaign.slot_s
+        times_s = np.union1d(own.times_s, edges_s)
+        is_held = np.searchsorted(edges_s, times_s, side="right") % 2 == 1
+        values = np.where(is_held, highest + _SURCHARGE * (abs(highest) or 1.0), own.given_at(times_s))
+        # Nothing in the new signal is held, so it is never raised twice.
+        change: dict[str, Any] = {name: Signal(times_s, values, held=Signal.constant(0))}
+        sites[site] = replace(sites[site], **change)
     return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
+
+
+def _stretches(signal: Signal, campaign: Campaign) -> list[tuple[int, int | None, float]]:
+    """The first slot, end slot and value of each stretch in which the signal holds one value for lack of data."""
+    steps = held_steps(signal)
+    times_s = np.union1d(signal.times_s, steps.times_s)
+    flags, values = steps.given_at(times_s), signal.given_at(times_s)
+    is_change = np.append(True, (flags[1:] != flags[:-1]) | (values[1:] != values[:-1]))
+    starts_s = times_s[is_change]
+    pieces = np.column_stack([starts_s, np.append(starts_s[1:], np.inf), values[is_change]])
+    stretches: list[tuple[int, int | None, float]] = []
+    free_slot = 0
+    for start_s, end_s, value in pieces[(flags[is_change] > 0) & (starts_s < campaign.horizon_s - TOLERANCE)].tolist():
+        first_slot = max(math.floor((start_s + TOLERANCE) / campaign.slot_s), free_slot)
+        if end_s == math.inf:
+            stretches.append((first_slot, None, value))
+        elif (end_slot := math.ceil((end_s - TOLERANCE) / campaign.slot_s)) > first_slot:
+            stretches.append((first_slot, end_slot, value))
+            free_slot = end_slot
+    return stretches
 
 
 def _highest(signal: Signal, horizon_s: float) -> float:

@@ -30,11 +30,16 @@ class Signal(ReadOnlyArrays):
     times_s: Floats
     values: Floats
     slot_rule: SlotRule | None = None  # set by the campaign that holds the signal
+    held: "Signal | None" = None  # 1 where a rate has no figure, else 0. Without it, the figures end where the rows do
 
     @classmethod
     def constant(cls, value: float) -> "Signal":
         """Make a signal that always has this value."""
         return cls(np.zeros(1), np.array([value], dtype=np.float64))
+
+    def counted_from(self, origin_s: float) -> "Signal":
+        """Return this signal with its times counted from `origin_s`."""
+        return Signal(self.times_s - origin_s, self.values, held=self.held and self.held.counted_from(origin_s))
 
     def with_slot_rule(self, rule: SlotRule) -> "Signal":
         """Return this signal as a campaign reads it. It is the same object if the rule changes nothing."""

@@ -1,9 +1,9 @@
 """Text that puts a saving in context: the waiting that it costs, and what it leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.held_rates import held_rates
+from pulseplan.models.held_rates import HeldRate, by_signal, held_rates
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.footprint import footprint_of
 from pulseplan.models.summary import Baseline, saving
@@ -43,19 +43,20 @@ def _describe_idle_nodes(campaign: Campaign, replay: Replay) -> str:
 
 
 def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mapping[str, Baseline]) -> str:
-    """Explain how the hours after the last known price or carbon intensity are valued, if there are any."""
+    """Explain how the hours without a known price or carbon intensity are valued, if there are any."""
     held = held_rates(campaign)
     if not held:
         return ""
     sentences = []
-    for rate, kwh in zip(held, footprint_of(replay, held).unknown_job_kwh, strict=True):
-        site = campaign.cluster.sites[rate.site].name
-        end = instant(campaign, rate.first_slot * campaign.slot_s)
-        sentences.append(f"The figures for {rate.signal} in {site} end at {end}.")
-        if kwh:
-            sentences.append(f"The jobs use {amount(kwh)} kWh there after that, valued at the last figure.")
-        else:
-            sentences.append("No job runs there after that.")
+    used_kwh = dict(zip(held, footprint_of(replay, held).unknown_job_kwh, strict=True))
+    for (site, signal), rates in by_signal(held).items():
+        subject = f"The figures for {signal} in {campaign.cluster.sites[site].name}"
+        if holes := [rate for rate in rates if rate.end_slot is not None]:
+            sentences.append(f"{subject} are missing {_describe_holes(campaign, holes)}.")
+            sentences.append(_describe_use(sum(used_kwh[rate] for rate in holes), "in that time"))
+        if rates[-1].end_slot is None:
+            sentences.append(f"{subject} end at {instant(campaign, rates[-1].first_slot * campaign.slot_s)}.")
+            sentences.append(_describe_use(used_kwh[rates[-1]], "after that"))
     left_out = []
     for name, baseline in baselines.items():
         saved = saving(replay, baseline)
@@ -64,6 +65,21 @@ def _describe_unknown_hours(campaign: Campaign, replay: Replay, baselines: Mappi
             size = f"{amount(abs(saved.without_figures))}{UNITS[campaign.objective]}"
             left_out.append(f"{loss}{size} against the {name.replace('_', ' ')}")
     omission = f", so the savings leave out {' and '.join(left_out)}" if left_out else ""
-    sentences.append(f"Later hours earn no saving{omission}.")
+    hours = "Later hours" if all(rate.end_slot is None for rate in held) else "These hours"
+    sentences.append(f"{hours} earn no saving{omission}.")
     sentences.append("The lower bound takes them at the last figure, which can widen the gap.")
     return " ".join(sentences)
+
+
+def _describe_holes(campaign: Campaign, holes: Sequence[HeldRate]) -> str:
+    spans_s = [(rate.first_slot * campaign.slot_s, (rate.end_slot or 0) * campaign.slot_s) for rate in holes]
+    first = " to ".join(instant(campaign, time_s) for time_s in spans_s[0])
+    if len(holes) == 1:
+        return f"from {first}"
+    return f"for {duration(sum(end - start for start, end in spans_s))} in {len(holes):,} places, first from {first}"
+
+
+def _describe_use(kwh: float, when: str) -> str:
+    if not kwh:
+        return f"No job runs there {when}."
+    return f"The jobs use {amount(kwh)} kWh there {when}, valued at the last figure."

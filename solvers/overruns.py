@@ -53,16 +53,17 @@ def pull_in_overruns(campaign: Campaign, schedule: Schedule, search: Callable[[C
 
 
 def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
-    """Return each job's extra deadline: the time at which the known rates of its site end.
+    """Return each job's extra deadline: the start of the hours without data in which it finishes, or of the next ones.
 
     It is infinite for a job that starts after that time, or that could not finish by then.
     """
-    site_ends_s = np.full(len(campaign.cluster.sites), np.inf)
-    for rate in held_rates(campaign):
-        site_ends_s[rate.site] = min(site_ends_s[rate.site], rate.first_slot * campaign.slot_s)
-    stays, ends_s = stays_of(plan), np.full(len(campaign.jobs), np.inf)
-    np.minimum.at(ends_s, stays.job, site_ends_s[campaign.cluster.nodes.site[stays.node]])
     jobs, starts_s, finishes_s = campaign.jobs, plan.jobs["start_s"].to_numpy(), plan.jobs["finish_s"].to_numpy()
+    stays, ends_s = stays_of(plan), np.full(len(jobs), np.inf)
+    for rate in held_rates(campaign):
+        there = stays.job[campaign.cluster.nodes.site[stays.node] == rate.site]
+        if rate.end_slot is not None:
+            there = there[finishes_s[there] <= rate.end_slot * campaign.slot_s + TOLERANCE]
+        ends_s[there] = np.minimum(ends_s[there], rate.first_slot * campaign.slot_s)
     shortest_s = np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
     could_fit = campaign.release_slots * campaign.slot_s + shortest_s <= ends_s + TOLERANCE
     return np.where((finishes_s <= ends_s + TOLERANCE) | (could_fit & (starts_s < ends_s)), ends_s, np.inf)

@@ -14,18 +14,19 @@ from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST, SiteSectio
 from pulseplan.data.campaigns.times import seconds_since
 from pulseplan.data.campaigns.unread import report_unread, words_of
 from pulseplan.data.signals.forecast import MARKS
+from pulseplan.data.signals.unknown import NO_FIGURES, marked_rows
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Objective
 from pulseplan.models.cluster import Batch, Site
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.models.held_rates import known_until_s
+from pulseplan.models.held_rates import known_until_s, marked_steps
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 
 SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w")
-SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS)
+SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS, NO_FIGURES)
 
 NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 
@@ -95,6 +96,9 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
             cause = f"is also on {table.place(order[clashes[0] - 1])}, with another {name}"
             raise table.error(int(order[clashes[0]]), "time", cause, "keep one row for each time")
         signals[name] = Signal(times_s[order][~repeated], values[~repeated])
+    for name, rows in marked_rows(table).items():
+        own = signals[name]
+        signals[name] = replace(own, held=marked_steps(own, np.isin(own.times_s, times_s[rows])))
     return signals
 
 

@@ -13,15 +13,16 @@ import tomlkit
 
 from pulseplan.data.campaigns.levers import writing as levers
 from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
-from pulseplan.data.campaigns.sites import NEEDED_BY, SIGNALS
+from pulseplan.data.campaigns.sites import SIGNALS
 from pulseplan.data.files import write_atomically
 from pulseplan.data.signals.forecast import with_marks
+from pulseplan.data.signals.unknown import with_unknown_marked
 from pulseplan.data.tables import write_table
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
-from pulseplan.models.held_rates import known_until_s
+from pulseplan.models.held_rates import RATES, held_steps
 from pulseplan.models.signal import Signal
 
 _TYPE_FIGURES = [name for name in NODE_FIGURES if name in TypeFigures.model_fields]
@@ -113,34 +114,23 @@ def one_or_each(values: Floats) -> float | list[float]:
 
 
 def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
-    """Return a site's signals table from the start on.
-
-    Its last row reaches the horizon or, if they end sooner, the end of the known prices and carbon intensities.
-    """
+    """Return a site's signals table from the start to at least the horizon, with the hours without figures marked."""
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
-    times_s = _row_times_s(np.unique(times_s), signals, campaign)
+    times_s = np.union1d(times_s, [campaign.horizon_s])
     frame = pd.DataFrame(
         {name: signal.given_at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
     )
+    is_held = {name: _is_held(signals[name], campaign.start) for name in RATES if name in signals}
     marks = {name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()}
-    return with_marks(frame, marks).rename_axis("time").reset_index()
+    return with_marks(with_unknown_marked(frame, is_held), marks).rename_axis("time").reset_index()
 
 
-def _row_times_s(changes_s: Floats, signals: Mapping[str, Signal], campaign: Campaign) -> Floats:
-    """Return the times of the signals table's rows: the times of the changes, and a closing row.
-
-    A row after the end of the prices would make their held value look known, so none is added there.
-    """
-    end_s = min((known_until_s(signals[name]) for name in NEEDED_BY.values() if name in signals), default=math.inf)
-    last_s = max(signal.times_s[-1] for signal in signals.values())
-    if not last_s < end_s < campaign.horizon_s:
-        return np.union1d(changes_s, [campaign.horizon_s])
-    # The last row lasts the shorter of the last and the median step, so two short, even steps say where the end is.
-    times_s = np.append(changes_s[changes_s < last_s], last_s)
-    left_s = end_s - last_s
-    step_s = np.diff(times_s).min(initial=left_s / 2)
-    return np.union1d(times_s, last_s + (left_s - step_s * np.array([2, 1])))
+def _is_held(rate: Signal, start: datetime) -> "pd.Series[bool]":
+    """Return whether a rate lacks a figure, in steps from the start on."""
+    steps = held_steps(rate)
+    times_s = np.unique(steps.times_s.clip(0))
+    return pd.Series(steps.given_at(times_s) > 0, _instants(start, times_s))
 
 
 def _instants(start: datetime, times_s: Floats) -> pd.DatetimeIndex:

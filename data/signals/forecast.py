@@ -6,7 +6,7 @@ from datetime import UTC, tzinfo
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.signals.gaps import Series, end_of, stamp, warn
+from pulseplan.data.signals.gaps import Series, figures_end, stamp, warn
 from pulseplan.models.errors import InputError
 
 MARKS = "forecast"  # the column that names, in each row, the signals that are forecast there
@@ -19,10 +19,11 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
     """Return a seasonal-average forecast from the end of `history` up to, but not including, `until`.
 
     Each value is the mean at the same local time of the week, in `zone`, over at most the last four weeks. With less
-    than a week of history, it is the mean at the same time of day over at most the last four days.
+    than a week of history, it is the mean at the same time of day over at most the last four days. Hours without
+    figures count in no mean, and a time for which there are only such hours gets NaN.
     """
-    times = pd.DatetimeIndex(history.index)
-    end = end_of(times)
+    end = figures_end(history)
+    times = pd.DatetimeIndex(history.index[history.index < end])
     if len(times) < 2 or end - times[0] < _DAY:
         raise InputError(f"{source}: a forecast needs at least a day of history; download a few weeks")
     period = _WEEK if end - times[0] >= _WEEK else _DAY

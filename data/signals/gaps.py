@@ -1,4 +1,4 @@
-"""Sort a series by time, drop its repeated and blank rows, and warn of its gaps."""
+"""Sort a series by time, drop its repeated and blank rows, and find its gaps."""
 
 import warnings
 from typing import TypeAlias
@@ -10,10 +10,13 @@ from pulseplan.data.tables import Table
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
 
-Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC
+Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC. NaN: no figure until the next row
 
 _HOUR_S = 3600
-_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a rate is not held over a run that passes both
+_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a run that passes both has no figures
+_LEAST_REGULAR_SHARE = 0.75  # of the steps; a series with fewer regular ones is a tariff in steps
+_DAY = pd.Timedelta(days=1)
+_NEVER = pd.Timestamp("2201-01-01", tz="UTC")
 
 
 def warn(message: str) -> None:
@@ -32,9 +35,22 @@ def end_of(times: "pd.Index[pd.Timestamp]") -> pd.Timestamp:
     Its last row lasts the shorter of the last and the median step, and a single row in effect for ever.
     """
     if len(times) < 2:
-        return pd.Timestamp("2201-01-01", tz="UTC")
+        return _NEVER
     steps = pd.Series(pd.DatetimeIndex(times)).diff()
     return times[-1] + min(times[-1] - times[-2], pd.Timedelta(steps.median()))
+
+
+def figures_end(series: Series) -> pd.Timestamp:
+    """Return when the last figure of a series ends."""
+    known = np.flatnonzero(series.notna())
+    after = int(known[-1]) + 1 if len(known) else 0
+    return pd.Timestamp(series.index[after]) if after < len(series) else end_of(series.index)
+
+
+def closed(series: Series) -> Series:
+    """Return the series with NaN where it ends, so that its end no longer depends on the spacing of its rows."""
+    end = figures_end(series)
+    return series if end == _NEVER else series.reindex(series.index.union(pd.DatetimeIndex([end])))
 
 
 def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values: Floats) -> Series:
@@ -56,22 +72,47 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
     return series.dropna()
 
 
-def refuse_long_blanks(table: Table, header: str, starts: pd.DatetimeIndex, values: Floats) -> None:
-    """Raise an error for a long run of blank prices or carbon intensities between known ones.
+def with_holes(source: str, series: Series, starts: pd.DatetimeIndex) -> Series:
+    """Return a published price or carbon intensity with NaN at the start of each long hole, and warn of those.
 
-    A campaign would take the value before the run for a known one, so that it could attract work and earn a saving.
+    `starts` are the times of all rows, the blank ones too. A hole is a run of blank rows, absent rows or both.
     """
-    rows = pd.DataFrame({"time": starts, "value": values}).sort_values(["time", "value"]).drop_duplicates("time")
-    known = np.flatnonzero(rows["value"].notna())
-    for run in np.flatnonzero(np.diff(known) - 1 > _MOST_BLANK_ROWS):
-        blank = rows.index[known[run] + 1 : known[run + 1]]
-        first, last, next_known = int(blank[0]), int(blank[-1]), int(rows.index[known[run + 1]])
-        if starts[next_known] - starts[first] > _MOST_BLANK_TIME:
-            raise InputError(
-                f"{table.source}, {table.place(first)} to {table.place(last)}, column {header}: no value in "
-                f"{_rows(len(blank))}, from {stamp(starts[first])} until {stamp(starts[next_known])}, which is too "
-                "long for the value before to hold; fill them in, or keep only the rows before or after them"
-            )
+    times = starts.unique().sort_values()
+    absent = _starts_of_absent_rows(times)
+    missing = times.difference(pd.DatetimeIndex(series.index)).union(absent)
+    missing = missing[(missing > series.index[0]) & (missing < series.index[-1])]
+    rows = pd.DataFrame({"time": missing, "is_absent": missing.isin(absent)})
+    runs = rows.groupby(series.index[series.index.searchsorted(missing)]).agg(
+        start=("time", "first"), rows=("time", "size"), is_absent=("is_absent", "any")
+    )
+    lengths = runs.index.to_series() - runs["start"]
+    is_hole = (lengths > _MOST_BLANK_TIME) & (runs["is_absent"] | (runs["rows"] > _MOST_BLANK_ROWS))
+    if not is_hole.any():
+        return series
+    holes = pd.DatetimeIndex(runs["start"][is_hole])
+    warn(
+        f"{source}: {lengths[is_hole].sum().total_seconds() / _HOUR_S:,.6g} h have no figures, first from "
+        f"{stamp(holes[0])}, so they attract no work and earn no saving; if the value before is the real one there, "
+        "empty their cells in the column no_figures"
+    )
+    return series.reindex(series.index.union(holes))
+
+
+def _starts_of_absent_rows(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Return when each run of absent rows begins, in a series that otherwise has a row at least every hour.
+
+    A tariff in steps has none: its steps are longer, or mostly uneven, or its long ones come back every day.
+    """
+    steps_s, usual_s = (times[1:] - times[:-1]).total_seconds().to_numpy(), usual_steps_s(times)
+    is_regular = (usual_s <= _HOUR_S) & (steps_s <= 1.5 * usual_s)
+    if not is_regular.any() or is_regular.mean() < _LEAST_REGULAR_SHARE:
+        return times[:0]
+    is_long = steps_s > 1.5 * usual_s
+    begins, ends = times[:-1][is_long], times[1:][is_long]
+    is_daily = np.zeros(len(begins), dtype=bool)
+    for shift in (_DAY, -_DAY):
+        is_daily |= (begins + shift).isin(begins) & (ends + shift).isin(ends) & (ends - begins < _DAY)
+    return pd.DatetimeIndex(begins + pd.to_timedelta(usual_s[is_long], unit="s"))[~is_daily].as_unit(times.unit)
 
 
 def _clash(table: Table, header: str, starts: pd.DatetimeIndex, row: int) -> InputError:

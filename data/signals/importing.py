@@ -14,17 +14,19 @@ import pandas as pd
 from pulseplan.data.outputs import Destination
 from pulseplan.data.signals import periods, selecting, time_columns
 from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
-from pulseplan.data.signals.gaps import Series, end_of, published_series, refuse_long_blanks, warn
+from pulseplan.data.signals.gaps import Series, figures_end, published_series, warn, with_holes
 from pulseplan.data.signals.merging import merged, read_signals, with_history
 from pulseplan.data.signals.sources import Source, open_source
 from pulseplan.data.signals.stated_units import refuse_row_of_units, resolve_unit
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
+from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, marked_rows
 from pulseplan.data.signals.zones import parse_zone, stated_zone
 from pulseplan.data.tables import Table, table_content, write_table
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.held_rates import RATES
 
 _DECIMALS = 10  # removes the noise of converting units, and nothing that a publisher prints
 _OUTDOOR_HEADER = re.compile(r"temperature_2m|outdoor|outside", re.I)
@@ -89,6 +91,7 @@ def import_signals(
     Returns:
         The signals table, with `time` in UTC, oldest first, and no blank cell in any signal. `attrs["column"]` is the
             header that was read, and `attrs["forecast_from"]` is when the signal's forecast begins, or None.
+            If a price or a carbon intensity has hours without figures, the column `no_figures` names it there.
 
     Raises:
         InputError: If an option is wrong, the file is unreadable or ambiguous, or `out` may not be replaced.
@@ -139,11 +142,11 @@ def import_signals(
     series = with_history(old, series, signal, Path(out or ""))
     marks = marked_from(old)
     old_forecast_start = marks.pop(signal, None)
-    until = None if old_forecast_start is None else end_of(old.index)  # an old forecast is made afresh
+    until = None if old_forecast_start is None else figures_end(figures_of(old, signal))  # it is made afresh
     if forecast_until is not None:
-        until = _instant(forecast_until, end_of(series.index), local_zone)
+        until = _instant(forecast_until, figures_end(series), local_zone)
     if until is not None and len(ahead := forecast(series, until, local_zone, str(path))):
-        series = pd.concat([series, ahead])
+        series = pd.concat([series[series.index < ahead.index[0]], ahead])
         marks[signal] = ahead.index[0]
     indexed = with_marks(merged(old, series, signal, Path(out or ""), may_drop_rows=overwrite), marks)
     frame = indexed.rename_axis("time").reset_index()
@@ -188,7 +191,7 @@ def _units_by_column(source: Source, time_headers: Sequence[str]) -> dict[str, U
         implied = (unit for pattern, unit in source.units if re.fullmatch(pattern, header.replace(" ", ""), re.I))
         return unit_in(next(implied, header))
 
-    left_out = {*time_headers, *time_columns.time_like_columns(source.table)}
+    left_out = {*time_headers, *time_columns.time_like_columns(source.table), NO_FIGURES}
     return {header: unit_of(header) for header in source.table.columns if header not in left_out}
 
 
@@ -201,9 +204,16 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
         raise InputError(f"{table.source}: column {header!r} has no published value; choose another with --column")
     _check_range(table, header, unit, values)
     starts = periods.read_starts(replace(times, table=table), zone)
-    if unit.signal in ("price_per_kwh", "carbon_g_per_kwh"):
-        refuse_long_blanks(table, header, starts, values)
-    return published_series(table, header, starts, values)
+    series = published_series(table, header, starts, values)
+    if unit.signal not in RATES:
+        return series
+    if (marked := marked_rows(table).get(header.casefold())) is None:
+        return with_holes(table.source, series, starts)
+    # A signals table, which says itself where its figures are missing.
+    series = series.mask(series.index.isin(starts[marked]))
+    if series.isna().all():
+        raise InputError(f"{table.source}: every {header} is marked in {NO_FIGURES}; import a file that has figures")
+    return series[series.notna().cummax()]
 
 
 def _check_range(table: Table, header: str, unit: Unit, values: Floats) -> None:

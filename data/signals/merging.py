@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.data.signals.forecast import MARKS, marked_from
-from pulseplan.data.signals.gaps import Series, end_of, stamp, warn
+from pulseplan.data.signals.gaps import Series, closed, end_of, figures_end, stamp, warn
 from pulseplan.data.signals.units import UNIT_CHOICES
+from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, marked_rows, with_unknown_marked
 from pulseplan.data.tables import read_table
 from pulseplan.models.errors import InputError
+from pulseplan.models.held_rates import RATES
 
 
 def read_signals(path: Path) -> pd.DataFrame:
@@ -26,6 +28,10 @@ def read_signals(path: Path) -> pd.DataFrame:
         frame[header] = table.numbers(header, allow_inf=True)
     if MARKS in table:
         signals[table.header(MARKS)] = MARKS
+    if NO_FIGURES in table:
+        marked_rows(table)  # refuses a cell that names no rate
+        signals[table.header(NO_FIGURES)] = NO_FIGURES
+        frame[table.header(NO_FIGURES)] = table.text(NO_FIGURES, blank="")
     return frame.rename(columns=signals).set_index(times.rename("time")).sort_index()
 
 
@@ -35,39 +41,61 @@ def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Ser
 
     `path` names the table in warnings.
     """
-    known = old[signal] if signal in old else new[:0]
-    if (start := marked_from(old).get(signal)) is not None:
-        known = known[known.index < start]
-    return _spliced(known, new, f"{path}: {signal}") if len(known) else new
+    start = marked_from(old).get(signal)
+    if signal not in old or old.empty or start == old.index[0]:
+        return new
+    known = figures_of(old, signal)
+    if start is not None:
+        known = known.where(known.index < start)[known.index <= start]
+    spliced = _spliced(known, new, f"{path}: {signal}")
+    return spliced if signal in RATES else spliced.dropna()
 
 
 def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
     """Return the table `old` with `series` as its column `signal`.
 
     The result has a row for every time in either, and each value holds until the next one. It starts where every column
-    has a value. If that would drop rows of `old`, it is an error unless `may_drop_rows`.
+    has a value. If that would drop rows of `old`, it is an error unless `may_drop_rows`. Rows in which a price or a
+    carbon intensity has no figure are marked.
     """
+    figures = series.dropna()
+    is_held = {signal: closed(series).isna()} if signal in RATES else {}
     if old.empty:
-        return series.to_frame(signal)
-    others = old.drop(columns=[signal, MARKS], errors="ignore")
-    times = old.index.union(series.index)
+        return with_unknown_marked(figures.to_frame(signal), is_held)
+    others = old.drop(columns=[signal, MARKS, NO_FIGURES], errors="ignore")
+    times = old.index.union(figures.index)
     if not others.empty:
         times = times[times >= _common_start(others, series, signal, path, may_drop_rows)]
-        for names, index in ((signal, series.index), (", ".join(others.columns), others.index)):
-            if end_of(index) <= times[-1]:
-                warn(f"{path}: no figures for {names} after {stamp(index[-1])}; the last hold to {stamp(times[-1])}")
+        for names, last, end in (
+            (signal, figures.index[-1], figures_end(series)),
+            (", ".join(others.columns), others.index[-1], end_of(others.index)),
+        ):
+            if end <= times[-1]:
+                warn(f"{path}: no figures for {names} after {stamp(last)}; the last hold to {stamp(times[-1])}")
     frame = old.reindex(times, method="ffill")
-    frame[signal] = series.reindex(times, method="ffill")
-    return frame
+    values = figures.reindex(times, method="ffill")
+    frame[signal] = values.fillna(frame[signal]) if signal in frame else values  # a table may begin with held rows
+    is_held |= {name: _is_held(old, name) for name in RATES if name in others}
+    return with_unknown_marked(frame, is_held)
+
+
+def _is_held(table: pd.DataFrame, rate: str) -> "pd.Series[bool]":
+    """Return whether a rate of the table lacks a figure, in steps.
+
+    A rate that never changes beside another signal is a flat one, which was given as a lone row and does not end.
+    """
+    figures = figures_of(table, rate)
+    is_flat = figures.nunique(dropna=False) == 1 and len(table.columns.intersection(list(UNIT_CHOICES))) > 1
+    return (figures if is_flat else closed(figures)).isna()
 
 
 def _common_start(others: pd.DataFrame, series: Series, signal: str, path: Path, may_drop_rows: bool) -> pd.Timestamp:
     """Return the first time at which both the series and the table's other columns have values."""
     old_start: pd.Timestamp = others.index[0]
     new_start: pd.Timestamp = series.index[0]
-    if end_of(series.index) <= old_start:
+    if figures_end(series) <= old_start:
         raise InputError(
-            f"{path}: begins at {stamp(old_start)}, after the last {signal} at {stamp(series.index[-1])}; "
+            f"{path}: begins at {stamp(old_start)}, after the last {signal} at {stamp(series.dropna().index[-1])}; "
             "import a download of the same period"
         )
     if new_start > old_start:
@@ -83,22 +111,18 @@ def _common_start(others: pd.DataFrame, series: Series, signal: str, path: Path,
 
 
 def _spliced(old: Series, new: Series, column: str) -> Series:
-    """Return the new values for the period that they cover, and the old ones before and after it."""
-    start, end = new.index[0], end_of(new.index)
-    before, after = old[old.index < start], old[old.index >= end]
-    if old.index[0] < end < end_of(old.index) and end not in old.index and len(new) > 1:
-        after = old.reindex(after.index.insert(0, end), method="ffill")
+    """Return the new figures for the period that they cover, the old ones elsewhere, and NaN where neither has any."""
     for earlier, later in ((old, new), (new, old)):
-        if end_of(earlier.index) < later.index[0]:
+        if earlier.notna().any() and figures_end(earlier) < later.index[0]:
             warn(
-                f"{column} has no figures between {stamp(earlier.index[-1])} and {stamp(later.index[0])}; "
+                f"{column} has no figures between {stamp(earlier.dropna().index[-1])} and {stamp(later.index[0])}; "
                 "the value before holds there"
             )
 
-    both = old.index.union(new.index)
-    both = both[(both >= max(start, old.index[0])) & (both < min(end, end_of(old.index)))]
-    changed = both[~np.isclose(old.reindex(both, method="ffill"), new.reindex(both, method="ffill"), rtol=1e-9)]
+    old, new = closed(old), closed(new)
+    times = old.index.union(new.index)
+    before, after = old.reindex(times, method="ffill"), new.reindex(times, method="ffill")
+    changed = times[before.notna() & after.notna() & ~np.isclose(before, after, rtol=1e-9)]
     if len(changed):
         warn(f"{column} had other values from {stamp(changed[0])} to {stamp(changed[-1])}; they are replaced")
-    spliced: Series = pd.concat([before, new, after])
-    return spliced
+    return after.fillna(before)[after.isna() | times.isin(new.index)]

@@ -17,8 +17,8 @@ from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 class Footprint(NamedTuple):
     """The parts of a replay's value that a saving must treat separately.
 
-    The first two are in the unit of `value`. The others have an entry for each held rate, which is a price or a carbon
-    intensity whose data ends before the horizon.
+    The first two are in the unit of `value`. The others have an entry for each held rate, which is a stretch in which a
+    price or a carbon intensity has no data.
     """
 
     empty_cluster: float  # the empty cluster's value, from the start to the last finish
@@ -48,8 +48,8 @@ def footprint_of(replay: Replay, held: Sequence[HeldRate]) -> Footprint:
     return Footprint(
         empty_cluster=float(sum(own.empty * price @ share_needed for own, price in zip(sites, prices, strict=True))),
         idle_saving=float(sum(own.spared @ price for own, price in zip(sites, prices, strict=True))),
-        unknown_job_kwh=tuple(float(sites[rate.site].jobs[rate.first_slot :].sum()) for rate in held),
-        unknown_idle_kwh=tuple(float(sites[rate.site].spared[rate.first_slot :].sum()) for rate in held),
+        unknown_job_kwh=tuple(float(sites[rate.site].jobs[rate.slots].sum()) for rate in held),
+        unknown_idle_kwh=tuple(float(sites[rate.site].spared[rate.slots].sum()) for rate in held),
     )
 
 

@@ -1,4 +1,4 @@
-"""Planning a campaign whose prices or carbon intensities end before its horizon."""
+"""Planning a campaign whose prices or carbon intensities have no data for some of its hours."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -17,6 +17,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.held_rates import RATES, held_steps
 from pulseplan.models.jobs import Jobs
 from pulseplan.models.levers.extras import Extras
 from pulseplan.models.levers.usage import levers_of, refuse_levers
@@ -69,7 +70,8 @@ def _widths_only(campaign: Campaign, new: Jobs, source: str) -> dict[int, Extras
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:
     """Return the campaign with new signals, from one table or from a table for each named site.
 
-    New values replace the old for as long as their table lasts. A single row holds for ever.
+    New values replace the old for as long as their table lasts. A single row holds for ever. Rows that
+    are marked as having no figures replace none.
     """
     sites = {site.name: site for site in campaign.cluster.sites}
     if not isinstance(given, Mapping) and len(sites) > 1:
@@ -81,8 +83,10 @@ def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSour
         table, site = _table(source, f"signals of {name}", SIGNAL_COLUMNS, ()), sites[name]
         marks_s, changes = dict(site.forecast_from_s), dict[str, Any]()
         for key, new in read_signals(table, campaign.start, timezone, from_start=False).items():
-            end_s = 2 * new.times_s[-1] - new.times_s[-2] if len(new.times_s) > 1 else math.inf
-            changes[key] = _spliced(getattr(site, key), new, end_s, f"{table.source}: {key}")
+            end_s = _end_s(new)
+            changes[key] = _spliced(old := getattr(site, key), new, end_s, f"{table.source}: {key}")
+            if old and key in RATES:
+                changes[key] = _with_best_figures(changes[key], old, new, end_s)
             if new.times_s[0] <= marks_s.get(key, -math.inf) < end_s:
                 marks_s[key] = end_s
         marks_s |= forecasts_from_s(table, campaign.start, timezone)
@@ -114,6 +118,26 @@ def _table(source: TableSource, name: str, columns: Sequence[str], labels: Seque
     if isinstance(source, str | Path):
         return read_table(source, expected=columns, labels=labels)
     return table_from_frame(source, name, labels=labels)
+
+
+def _end_s(new: Signal) -> float:
+    """Return the time until which a new signal replaces the old one."""
+    if new.held:
+        return float(new.held.times_s[-1])
+    return float(2 * new.times_s[-1] - new.times_s[-2]) if len(new.times_s) > 1 else math.inf
+
+
+def _with_best_figures(spliced: Signal, old: Signal, new: Signal, end_s: float) -> Signal:
+    """Return a spliced rate with the old figures where the new signal has none, and held where neither has any."""
+    old_held, new_held = held_steps(old), new.held or Signal(new.times_s[:1], np.zeros(1))
+    times_s = np.unique(np.concatenate([spliced.times_s, old.times_s, old_held.times_s]))
+    is_new = (times_s >= new.times_s[0]) & (times_s < end_s) & (new_held.given_at(times_s) == 0)
+    old_times_s = times_s.clip(old.times_s[0])
+    is_held = ~is_new & (old_held.given_at(old_times_s) > 0)
+    values = np.where(is_new, new.given_at(times_s), old.given_at(old_times_s))
+    last_known = np.maximum.accumulate(np.where(is_held, 0, np.arange(len(times_s))))
+    is_row = ~is_new | np.isin(times_s, new.times_s)
+    return Signal(times_s[is_row], values[last_known][is_row], held=Signal(times_s, is_held.astype(np.float64)))
 
 
 def _spliced(old: Signal | None, new: Signal, end_s: float, what: str) -> Signal:

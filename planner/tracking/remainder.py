@@ -19,7 +19,6 @@ from pulseplan.models.jobs import Jobs
 from pulseplan.models.occupancy import Downtime
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import heat_left_k
-from pulseplan.models.signal import Signal
 from pulseplan.tracking.course import Attempt, Course, nodes_used, replay_as_run
 from pulseplan.tracking.outcomes import Outcome
 from pulseplan.tracking.segments import with_widths
@@ -220,7 +219,7 @@ def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slo
     A node is not down until the job that runs on it has ended, as when it is drained.
     """
     signals: dict[str, Any] = {
-        name: Signal(signal.times_s - begins_s, signal.values) for name in SIGNALS if (signal := getattr(site, name))
+        name: signal.counted_from(begins_s) for name in SIGNALS if (signal := getattr(site, name))
     }
     downtime = []
     for window in site.downtime:

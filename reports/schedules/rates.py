@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.held_rates import held_rates
+from pulseplan.models.held_rates import by_signal, held_rates
 from pulseplan.models.replay import Replay
 from pulseplan.reports.style import GREEN, GRID, draw_steps, prepare, site_series, time_axis
 
@@ -11,7 +11,7 @@ from pulseplan.reports.style import GREEN, GRID, draw_steps, prepare, site_serie
 def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site: str | None = None) -> Axes:
     """Plot one site's price over time, or its carbon intensity if that is the objective or there is no price.
 
-    If the objective uses that signal and its figures end before the horizon does, the remaining hours are shaded.
+    If the objective uses that signal, the hours for which it has no figures are shaded.
 
     Args:
         campaign: The campaign that the schedule is for.
@@ -32,10 +32,13 @@ def plot_rates(campaign: Campaign, replay: Replay, ax: Axes | None = None, site:
     else:
         column, label = "price_per_kwh", "Price\n(currency per kWh)"
     draw_steps(ax, series, series[column], unit_s, color=GREEN)
-    for rate in held_rates(campaign):
-        if rate.signal == column and campaign.cluster.sites[rate.site].name == series["site"].iloc[0]:
-            from_s = rate.first_slot * campaign.slot_s
-            ax.axvspan(from_s / unit_s, campaign.horizon_s / unit_s, color=GRID, zorder=0)
-            ax.text(0.995, 0.92, "no figures", transform=ax.transAxes, ha="right", va="top")
+    index = [each.name for each in campaign.cluster.sites].index(series["site"].iloc[0])
+    held = by_signal(held_rates(campaign)).get((index, column), [])
+    for rate in held:
+        from_s, to_s = rate.first_slot * campaign.slot_s, (rate.end_slot or campaign.slots) * campaign.slot_s
+        ax.axvspan(from_s / unit_s, min(to_s, campaign.horizon_s) / unit_s, color=GRID, zorder=0)
+    if held:
+        note = "no figures" if held[0].end_slot is None else "shaded: no figures"
+        ax.text(0.995, 0.92, note, transform=ax.transAxes, ha="right", va="top")
     ax.set_ylabel(label)
     return ax

@@ -52,7 +52,9 @@ def test_merge_starts_a_file_that_is_absent(imported, tmp_path):
 def test_earlier_start_is_cut_and_earlier_end_is_held(imported, out):
     with pytest.warns(PulseplanWarning) as caught:
         imported(table("cop", "00:30,3", "01:30,4", "03:00,5"), "cop", out=out, merge=True)
-    assert out.read_text() == table("price_per_kwh,cop", "01:00,1,3", "01:30,1,4", "02:00,2,4", "03:00,2,5")
+    assert out.read_text() == table(
+        "price_per_kwh,cop,no_figures", "01:00,1,3,", "01:30,1,4,", "02:00,2,4,", "03:00,2,5,price_per_kwh"
+    )
     assert "left out cop before 2023-05-01T01:00:00Z" in str(caught[0].message)
     assert "no figures for price_per_kwh after 2023-05-01T02:00:00Z" in str(caught[1].message)
 
@@ -76,13 +78,17 @@ def test_a_column_is_extended(imported, out):
     imported(table("price_per_kwh", "02:00,2", "03:00,3"), out=out, merge=True)
     assert out.read_text() == table("price_per_kwh", "01:00,1", "02:00,2", "03:00,3")
     with pytest.warns(PulseplanWarning, match="no figures between 2023-05-01T03:00:00Z and 2023-05-01T08:00:00Z"):
-        assert len(imported(table("price_per_kwh", "08:00,8", "09:00,9"), out=out, merge=True)) == 5
+        imported(table("price_per_kwh", "08:00,8", "09:00,9"), out=out, merge=True)
+    rows = ("01:00,1,", "02:00,2,", "03:00,3,", "04:00,3,price_per_kwh", "08:00,8,", "09:00,9,")
+    assert out.read_text() == table("price_per_kwh,no_figures", *rows)
 
 
 def test_new_values_replace_only_their_own_period(imported, out):
     with pytest.warns(PulseplanWarning, match="other values from 2023-05-01T01:15:00Z to 2023-05-01T01:30:00Z"):
         imported(table("price_per_kwh", "01:15,7", "01:30,8"), out=out, merge=True)
-    assert out.read_text() == table("price_per_kwh", "01:00,1", "01:15,7", "01:30,8", "01:45,1", "02:00,2")
+    # The last price still lasts an hour, which the spacing of the rows no longer shows.
+    rows = ("01:00,1,", "01:15,7,", "01:30,8,", "01:45,1,", "02:00,2,", "03:00,2,price_per_kwh")
+    assert out.read_text() == table("price_per_kwh,no_figures", *rows)
 
 
 def test_parquet_out(imported, tmp_path):

@@ -160,16 +160,6 @@ def test_a_forecast_begins_one_usual_step_after_a_stray_last_row(tmp_path):
     assert frame.attrs["forecast_from"] == pd.Timestamp("2023-05-02T13:00Z")
 
 
-@pytest.mark.parametrize("signal", ["price_per_kwh", "carbon_g_per_kwh"])
-def test_a_long_run_of_blank_rates_is_refused(imported, signal):
-    text = hourly(3, 1, "", "-", "", "", 3).replace("price_per_kwh", signal)
-    with pytest.raises(InputError, match=r"line 4 to line 7.* 4 rows, from 2023-05-01T02:00:00Z until 2023-05-01T06"):
-        imported(text, signal)
-    header, *rows = text.splitlines()
-    with pytest.raises(InputError, match="line 6 to line 3"):
-        imported("\n".join([header, *reversed(rows)]), signal)
-
-
 @pytest.mark.parametrize(
     ("text", "signal"),
     [
