@@ -24,6 +24,7 @@ from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
 from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, marked_rows
 from pulseplan.data.signals.zones import parse_zone, stated_zone
 from pulseplan.data.tables import Table, table_content, write_table
+from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.held_rates import RATES
@@ -207,7 +208,7 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
     series = published_series(table, header, starts, values)
     if unit.signal not in RATES:
         return series
-    if (marked := marked_rows(table).get(header.casefold())) is None:
+    if (marked := marked_rows(table).get(fold(header))) is None:
         return with_holes(table.source, series, starts)
     # A signals table, which says itself where its figures are missing.
     series = series.mask(series.index.isin(starts[marked]))

@@ -126,8 +126,10 @@ def test_fees_do_not_fill_a_hole(merge):
     assert unknown(merge(table(AROUND_A_HOLE), fees=["1 08-12"], timezone="UTC")) == [(6, 18, 6)]
 
 
-def test_a_marked_table_can_be_imported_again(merge):
-    assert unknown(merge(holed())) == [(6, 18, 0.1)]
+@pytest.mark.parametrize("headers", [["time", PRICE, "no_figures"], ["Time", "Price Per kWh", "No Figures"]])
+def test_a_marked_table_can_be_imported_again(headers, tmp_path):
+    holed().set_axis(headers, axis=1).to_csv(tmp_path / "marked.csv", index=False)
+    assert unknown(import_signals(tmp_path / "marked.csv", signal=PRICE)) == [(6, 18, 0.1)]
 
 
 def test_a_forecast_is_not_made_from_held_values(merge):
