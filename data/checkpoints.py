@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,8 +16,9 @@ from pulseplan.models import limits
 from pulseplan.models.errors import InputError
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
-FORMAT = 1
-_SHAPES = {"genomes": (5,), "pheromone": (4, 8)}  # the shape of each array for one job
+FORMAT = 2
+_ARRAYS = ("packings", "failures", "pheromone", "genomes")
+_PHEROMONE_SHAPES = {1: (4, 8), 2: (2, 16)}  # for one job, by format
 
 
 class _Version(BaseModel):
@@ -42,8 +43,10 @@ class Checkpoint:
     """The saved state of a search: its header, and the arrays of the genetic algorithm or the ant colony."""
 
     header: Header
-    genomes: NDArray[Any] | None = None  # [genome, job, gene], if the header names a method
+    packings: NDArray[Any] | None = None  # [packing, job, 4]: the job's own number of its mode, host, start, end
+    failures: NDArray[Any] | None = None  # [failure, 4]: job, mode, start, end
     pheromone: NDArray[Any] | None = None  # [job, decision, option]
+    genomes: NDArray[Any] | None = None  # [genome, job, gene]: random keys, in place of the packings
 
     @property
     def schedule(self) -> Schedule | None:
@@ -54,7 +57,7 @@ class Checkpoint:
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Write a checkpoint atomically, so that an interrupted write leaves the previous one intact."""
-    arrays = {name: array for name in _SHAPES if (array := getattr(checkpoint, name)) is not None}
+    arrays = {name: array for name in _ARRAYS if (array := getattr(checkpoint, name)) is not None}
     content = io.BytesIO()
     np.savez(content, header=np.frombuffer(checkpoint.header.model_dump_json().encode(), np.uint8), **arrays)
     write_atomically(path, content.getvalue())
@@ -69,11 +72,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         arrays = _unpacked(content)
         text = arrays.pop("header").tobytes()
-        if (version := _Version.model_validate_json(text).format) != FORMAT:
+        if (version := _Version.model_validate_json(text).format) not in _PHEROMONE_SHAPES:
             raise InputError(f"{path}: the checkpoint has format {version}, not {FORMAT}; upgrade pulseplan")
         checkpoint = Checkpoint(Header.model_validate_json(text), **arrays)
         if _is_consistent(checkpoint):
-            return checkpoint
+            return _migrated(checkpoint)
     except InputError:
         raise
     except Exception:  # zipfile, each of its decompressors and numpy answer a changed byte with errors of their own
@@ -90,11 +93,36 @@ def _unpacked(content: bytes) -> dict[str, NDArray[Any]]:
     return {name: np.lib.format.read_array(io.BytesIO(member)) for name, member in members.items()}
 
 
+def _migrated(checkpoint: Checkpoint) -> Checkpoint:
+    """Bring a checkpoint to today's format.
+
+    Format 1 has only genomes, which a search decodes when it resumes. Its pheromone was on those genes, so a colony
+    lays new pheromone on the best of them.
+    """
+    if checkpoint.header.format == FORMAT:
+        return checkpoint
+    return replace(checkpoint, header=checkpoint.header.model_copy(update={"format": FORMAT}), pheromone=None)
+
+
 def _is_consistent(checkpoint: Checkpoint) -> bool:
-    """Whether the arrays agree with the header in presence and shape, and hold only values from 0 to 1."""
-    jobs, genomes, pheromone = len(checkpoint.header.jobs), checkpoint.genomes, checkpoint.pheromone
-    if genomes is None:
-        return checkpoint.header.method is None
-    fits = genomes.size > 0 and genomes.shape[1:] == (jobs, *_SHAPES["genomes"])
-    fits &= pheromone is None or pheromone.shape == (jobs, *_SHAPES["pheromone"])
-    return fits and all(((array >= 0) & (array <= 1)).all() for array in (genomes, pheromone) if array is not None)
+    """Whether the arrays agree with the header in presence and shape, and hold only values that they can."""
+    header, jobs = checkpoint.header, len(checkpoint.header.jobs)
+    packings, failures, pheromone, genomes = (getattr(checkpoint, name) for name in _ARRAYS)
+    checks = [(header.method is None) == (packings is None and genomes is None)]
+    if packings is not None:
+        checks += [packings.size > 0, packings.shape[1:] == (jobs, 4), _are_numbers(packings, -1, limits.MAX_SLOTS)]
+    if failures is not None:
+        checks += [failures.shape[1:] == (4,), _are_numbers(failures, 0, max(limits.MAX_SLOTS, jobs))]
+        checks.append((failures[:, 0] < jobs).all())
+    if pheromone is not None:
+        checks += [
+            pheromone.shape == (jobs, *_PHEROMONE_SHAPES[header.format]),
+            ((pheromone > 0) & (pheromone <= 1)).all(),
+        ]
+    if genomes is not None:
+        checks += [genomes.size > 0, genomes.shape[1:] == (jobs, 5), ((genomes >= 0) & (genomes <= 1)).all()]
+    return all(checks)
+
+
+def _are_numbers(array: NDArray[Any], least: int, most: int) -> bool:
+    return array.dtype.kind == "i" and bool(((array >= least) & (array <= most)).all())

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ from pulseplan.data.files import check_writable
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS
 from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.compiled.layout import NONE
 from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.evolution.config import METHODS
-from pulseplan.solvers.evolution.search import State
+from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.heuristics.reporting import Report
 from pulseplan.solvers.interface import Progress, ProgressCallback
+from pulseplan.solvers.packing.layout import GENE
 
 _EVERY_S = 10.0  # the shortest interval between two checkpoints
 _MOST_SHARE = 0.03  # the largest share of the time that saving may take
@@ -75,29 +78,61 @@ class Checkpointer:
             raise InputError(f"{self._path}: the checkpoint is of other jobs; remove it or name another file")
         saved_at = {job: index for index, job in enumerate(header.jobs)}
         order = [saved_at[job] for job in self._jobs]
-        genomes = None if saved.genomes is None else np.ascontiguousarray(saved.genomes[:, order], np.float32)
-        pheromone = None if saved.pheromone is None else saved.pheromone[order].astype(np.float64)
-        self._saved = Checkpoint(header.model_copy(update={"jobs": self._jobs}), genomes, pheromone)
+        self._saved = _reordered(saved, self._jobs, order)
         self.best = Evaluated.of(self._instance.campaign, schedule) if (schedule := saved.schedule) else None
-        if genomes is not None and header.method == self._method:
-            self.state = State(header.seed, genomes, header.generation, header.improved_at, pheromone)
+        if header.method is not None and header.method == self._method:
+            self.state = _state_of(self._saved, self._instance)
 
     def _save(self, found: Evaluated | None) -> None:
         """Write the checkpoint, keeping the saved schedule and population unless there is a better or newer one."""
-        header, genomes, pheromone = self._saved.header, self._saved.genomes, self._saved.pheromone
         if found and found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
             self.best = found
-            header = header.model_copy(
-                update={"pulses": list(found.schedule.pulses[list(PULSE_COLUMNS)].itertuples(False, None))}
-            )
+            pulses = list(found.schedule.pulses[list(PULSE_COLUMNS)].itertuples(False, None))
+            self._saved = replace(self._saved, header=self._saved.header.model_copy(update={"pulses": pulses}))
         if self._last_with_state and self._last_with_state.state:
-            state = self._last_with_state.state()
+            header = self._saved.header.model_copy(update={"method": self._method})
+            self._saved = _checkpoint_of(self._last_with_state.state(), header, self._instance)
             self._last_with_state = None
-            counts = {"seed": state.seed, "generation": state.generation, "improved_at": state.improved_at}
-            header = header.model_copy(update={"method": self._method, **counts})
-            genomes, pheromone = state.genomes, state.pheromone
-        self._saved = Checkpoint(header, genomes, pheromone)
         try:
             write_checkpoint(self._saved, self._path or Path())
         except InputError as error:  # a full disk must not cost the plan
             warnings.warn(f"the checkpoint was not saved: {error}", PulseplanWarning, stacklevel=2)
+
+
+def _reordered(saved: Checkpoint, jobs: list[str], order: list[int]) -> Checkpoint:
+    """Return a checkpoint with its arrays in the order of `jobs`. `order` is where each of those was."""
+    failures = None if saved.failures is None else saved.failures.astype(np.int32)
+    if failures is not None:
+        failures[:, 0] = np.argsort(order)[failures[:, 0]]
+    return Checkpoint(
+        saved.header.model_copy(update={"jobs": jobs}),
+        packings=None if saved.packings is None else np.ascontiguousarray(saved.packings[:, order], np.int32),
+        failures=failures,
+        pheromone=None if saved.pheromone is None else saved.pheromone[order].astype(np.float32),
+        genomes=None if saved.genomes is None else np.ascontiguousarray(saved.genomes[:, order], np.float32),
+    )
+
+
+def _state_of(saved: Checkpoint, instance: Instance) -> State:
+    """Return a checkpoint's state. A file numbers the modes of each job from 0, and a search numbers them all."""
+    header, first_modes = saved.header, instance.problem.segments["first_mode"]
+    packings = None if saved.packings is None else saved.packings.copy().view(GENE)[..., 0]
+    if packings is not None:
+        packings["mode"] += np.where(packings["mode"] == NONE, 0, first_modes)
+    failures = None if saved.failures is None else saved.failures.copy()
+    if failures is not None:
+        failures[:, 1] += first_modes[failures[:, 0]]
+    return State(header.seed, header.generation, header.improved_at, packings, failures, saved.pheromone, saved.genomes)
+
+
+def _checkpoint_of(state: State, header: Header, instance: Instance) -> Checkpoint:
+    """Return the checkpoint of a state: the reverse of `_state_of`."""
+    first_modes = instance.problem.segments["first_mode"]
+    packings = None if state.packings is None else state.packings[..., None].view(np.int32).copy()
+    if packings is not None:
+        packings[..., 0] -= np.where(packings[..., 0] == NONE, 0, first_modes)
+    failures = None if state.failures is None else state.failures.copy()
+    if failures is not None:
+        failures[:, 1] -= first_modes[failures[:, 0]]
+    counts = {"seed": state.seed, "generation": state.generation, "improved_at": state.improved_at}
+    return Checkpoint(header.model_copy(update=counts), packings, failures, state.pheromone, state.genomes)

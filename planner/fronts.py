@@ -35,7 +35,7 @@ _TABLE = "front.csv"
 _COLUMNS = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg", "makespan": "makespan_s"}
 _FIGURES = ("late_jobs", "peak_temperature_c", "mean_wait_s", "max_wait_s")  # beside the objectives
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
-_STAGES = ("evolve", "front", "anneal")  # the compiled code that it needs
+_STAGES = ("decoder", "front", "anneal")  # the compiled code that it needs
 _EVOLVING_SHARE = 0.35  # of the time left, for NSGA-II
 _CHECKING_SHARE = 0.25  # the largest share of the time left after that, for replaying and writing the points
 _PATIENCE = 50  # NSGA-II stops after this many generations without a change in the front
@@ -185,7 +185,7 @@ def _search(
     polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
     if not polishing():
         progress(Progress("local search"))
-        found = best_of(found + polished(balancer, found, points, nsga.cpu.width, rng, polishing), points)
+        found = best_of(found + polished(balancer, found, points, nsga.decoder.threads, rng, polishing), points)
     progress(Progress("replay"))
     return found
 

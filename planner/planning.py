@@ -76,11 +76,11 @@ def plan(
         progress: A function that is called with a `Progress` as the search goes. Without it, a notebook shows a bar.
         checkpoint: A file to which the search is saved as it goes, and from which it resumes if the file exists.
         scheduler: For "ga" and "aco": the address of a Dask scheduler, on whose workers islands then run.
-        population: For the genetic algorithm and the ant colony: the genomes or ants in a generation.
+        population: For the genetic algorithm and the ant colony: the individuals, or the ants in each stretch of time.
         crossover_rate: For the genetic algorithm: the share of children that have two parents.
-        mutation_rate: For the genetic algorithm: the share of jobs that mutate in a child.
+        mutation_rate: For the genetic algorithm: how much a child mutates, from 0 to 1.
         evaporation_rate: For the ant colony: the share of pheromone that is lost in a generation.
-        knowledge: For the ant colony: whether ants weigh their choices by the knowledge term too.
+        knowledge: For the ant colony: whether ants also weigh their choices by the lower bound's dual prices.
         seeding: For the genetic algorithm and the ant colony: whether the search starts from the baselines. Without it,
             the result may be worse than they are.
         local_search: For the genetic algorithm and the ant colony: whether local search improves their schedules.
@@ -150,6 +150,7 @@ def plan(
         interrupted=stop.interrupted,
         lower_bound=_reported_bound(certificate, outcome.best),
         findings=outcome.findings,
+        search=task.statistics,
         health=outcome.best.replay.health(outcome.top_clock) if campaign.wear and outcome.best.replay.valid else None,
     )
 

@@ -14,6 +14,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.showing import as_html
 from pulseplan.models.summary import Baseline, gap, saving
 from pulseplan.reports.wording import percent
+from pulseplan.solvers.statistics import SearchStatistics
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,6 +33,7 @@ class Result:
         interrupted: Whether Ctrl-C ended the search.
         lower_bound: A value that no valid schedule without late jobs can beat, or None if none was proved.
         findings: What the review of the plan found, such as why jobs are late.
+        search: What the population search did, and on which device.
         health: Wear and hot spots against the top-clock baseline, if the campaign asks for them.
         robustness: For a robust plan: its margins, their cost, and its simulation.
     """
@@ -47,6 +49,7 @@ class Result:
     interrupted: bool = False
     lower_bound: float | None = None
     findings: Findings = field(default_factory=Findings)
+    search: SearchStatistics = field(default_factory=SearchStatistics)
     health: Mapping[str, Any] | None = None
     robustness: Mapping[str, Any] | None = None
 
@@ -79,6 +82,7 @@ class Result:
             "solver": self.solver,
             "seed": self.seed,
             "runtime_s": self.runtime_s,
+            "search": asdict(self.search),
             "interrupted": self.interrupted,
             "explanation": self.explanation,
             "baselines": {name: self._describe(baseline) for name, baseline in self.baselines.items()},

@@ -14,8 +14,6 @@ from pulseplan.solvers import portfolio
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.compiled.layout import BY_INDEX, BY_THERMOSTAT
 from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.evolution.config import METHODS, STAGES
-from pulseplan.solvers.evolution.driver import Variant
 from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
 from pulseplan.solvers.milp import solver as milp
@@ -64,13 +62,11 @@ def _learned(
     return roll_out(context, campaign, rng, stop, progress)
 
 
-def _evolutionary(variant: Variant, options: frozenset[str]) -> BuiltIn:
-    stages = (*STAGES[METHODS[variant]], "anneal")
-    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True, levers=DECODED_LEVERS)
+def _evolutionary(variant: portfolio.Variant, options: frozenset[str]) -> BuiltIn:
+    stages = ("decoder" if variant == "ga-serial" else "packing", "anneal")
+    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True)
 
 
-# The levers that the solvers which decode genomes support.
-DECODED_LEVERS = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs"}
 _WARM_START_OPTIONS = frozenset({"start_from", "checkpoint"})
 _POPULATION_OPTIONS = _WARM_START_OPTIONS | {"population", "seeding", "local_search"}
 _GENETIC_OPTIONS = _POPULATION_OPTIONS | {"crossover_rate", "mutation_rate"}
@@ -80,7 +76,7 @@ SOLVERS = {
     "auto": BuiltIn(
         portfolio.auto,
         _WARM_START_OPTIONS | {"gpu"},
-        ("evolve", "anneal", "packing"),
+        ("packing", "anneal"),
         improves=True,
         exact_levers="if small",
     ),

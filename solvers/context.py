@@ -1,15 +1,14 @@
 """The context that built-in solvers receive in addition to the arguments of a user's solver."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Solution
 from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.statistics import SearchStatistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,4 +22,4 @@ class SolveContext:
     options: Options
     start_from: Schedule | None  # a warm start, cut down to the jobs whose pulses, nodes, release and order are valid
     resumed: State | None = None  # from a checkpoint of the same method
-    background_best: Callable[[], Solution | None] = lambda: None  # from the background GA on the GPU, if any
+    statistics: SearchStatistics = field(default_factory=SearchStatistics)  # which the search fills in

@@ -70,7 +70,7 @@ def plan(
     ] = None,
     overwrite: Overwrite = False,
     scheduler: Annotated[str | None, _tuning("ADDRESS", "Run islands on the workers of this Dask scheduler.")] = None,
-    population: Annotated[int | None, _tuning("N", "Genomes or ants in a generation.")] = None,
+    population: Annotated[int | None, _tuning("N", "Individuals, or ants in each stretch of time.")] = None,
     crossover_rate: Annotated[float | None, _tuning("SHARE", "For ga: children with two parents.")] = None,
     mutation_rate: Annotated[float | None, _tuning("SHARE", "For ga: jobs that mutate in a child.")] = None,
     evaporation_rate: Annotated[float | None, _tuning("SHARE", "For aco: pheromone lost in a generation.")] = None,

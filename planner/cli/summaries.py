@@ -26,6 +26,7 @@ def describe_plan(result: Result) -> str:
         describe_robustness(result.robustness),
         describe_late(result.findings),
         describe_worth(result),
+        describe_device(result),
     )
     return "\n\n".join(filter(None, parts))
 
@@ -62,6 +63,13 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
         "facility energy": f"{figure(replay.facility_kwh)} kWh in {figure(round(replay.horizon_s / 3600, 2))} h",
     }
     return _listed(rows | wording.describe_levers(replay))
+
+
+def describe_device(result: Result) -> str:
+    """Say on which GPU the search ran, or why one that is there was not used. The text is empty without a GPU."""
+    if result.search.why_not_gpu:
+        return fill(f"The GPU was not used, since {result.search.why_not_gpu}.", _WIDTH)
+    return "" if result.search.device == "cpu" else f"The search ran on the {result.search.device}."
 
 
 def describe_health(health: Mapping[str, Any] | None) -> str:

@@ -113,7 +113,9 @@ def _search(
     solver_stop = stop.stage(reserve_s=3 * default.baselines.replay_s)
     relaxed.prove(certificate, task.threads, solver_stop, progress)
     warm_start = _warm_start(campaign, start) if start else None
-    context = SolveContext(default.backfiller, certificate, None, task.threads, task.options, warm_start)
+    context = SolveContext(
+        default.backfiller, certificate, None, task.threads, task.options, warm_start, statistics=task.statistics
+    )
     baselines = [each for own in defaults for each in own.baselines.fitting] + known
     rivals = baselines if task.options.seeding else []
     if start:

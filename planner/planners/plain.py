@@ -39,7 +39,9 @@ def plan_plain(task: Task) -> Outcome:
     solver_stop = stop.stage(reserve_s=2 * replay_s + review_s)
     dual_prices = lagrangian_bound(instance, certificate, threads, solver_stop, progress)
     warm_start = usable_part(start) if start else None
-    context = SolveContext(backfiller, certificate, dual_prices, threads, task.options, warm_start, checkpointer.state)
+    context = SolveContext(
+        backfiller, certificate, dual_prices, threads, task.options, warm_start, checkpointer.state, task.statistics
+    )
     solve = partial(task.solver.solve, context) if isinstance(task.solver, BuiltIn) else task.solver
     schedule = solve(campaign, task.rng, solver_stop.stage(), progress)
     progress(Progress("replay"))

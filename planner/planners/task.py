@@ -24,6 +24,7 @@ from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
 from pulseplan.solvers.options import Options
 from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.statistics import SearchStatistics
 
 BASELINES = ("top_clock", "best_fixed_clock")
 NO_BASELINE = Baseline()
@@ -44,6 +45,7 @@ class Task:
     rng: np.random.Generator
     stop: Stop
     progress: ProgressCallback | None
+    statistics: SearchStatistics = field(default_factory=SearchStatistics)
 
     @property
     def improves(self) -> bool:

@@ -12,18 +12,17 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
-from pulseplan.solvers.builtin import DECODED_LEVERS
 from pulseplan.solvers.certificate import Certificate
+from pulseplan.solvers.compiled.genomes import GENES, OPENING
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.population import GENES, OPENING
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.device import row_bytes
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.levers.bounds.proving import Relaxed
+from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder, genome_bytes
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.threads import default_threads
 
-_WHOLE_JOBS = DECODED_LEVERS - {"checkpoints", "a wall time limit"}
+_WHOLE_JOBS = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs", "checkpoints", "a wall time limit"}
 _BATCH_BYTES = 2**28  # the most memory for the genomes that are decoded at once
 
 
@@ -52,8 +51,8 @@ class Decoder:
         arguments.check_budget(None, None, 0, threads)
         refuse_levers(campaign.levers, "the decoder", "use a campaign without that", _WHOLE_JOBS)
         self._instance = Instance(campaign)
-        first_run.compile_now("evolve")
-        self._cpu = Cpu(self._instance, threads or default_threads())
+        first_run.compile_now("decoder")
+        self._decoder = GenomeDecoder(self._instance, threads or default_threads())
         self.evaluations = 0
 
     def random(self, rng: np.random.Generator, count: int = 1) -> NDArray[np.float32]:
@@ -84,9 +83,9 @@ class Decoder:
             InputError: If the shape is wrong, or a gene is not from 0 to 1.
         """
         ordered, problem = self._ordered(genomes, 3), self._instance.problem
-        batch, slot_s = max(_BATCH_BYTES // row_bytes(problem), 1), self._instance.campaign.slot_s
+        batch, slot_s = max(_BATCH_BYTES // genome_bytes(problem), 1), self._instance.campaign.slot_s
         scores = np.concatenate(
-            [self._cpu.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
+            [self._decoder.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
         )
         self.evaluations += len(scores)
         return pd.DataFrame(
@@ -110,7 +109,7 @@ class Decoder:
         Raises:
             InputError: If the shape is wrong, or a gene is not from 0 to 1.
         """
-        solution = self._cpu.solution_of(self._ordered(genome, 2))
+        solution = self._decoder.solution_of(self._ordered(genome, 2))
         assert solution
         return self._instance.to_schedule(solution.placed)
 

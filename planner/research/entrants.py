@@ -15,6 +15,7 @@ from pulseplan.solvers.builtin import SOLVERS
 from pulseplan.solvers.evolution.config import METHODS, POPULATION
 from pulseplan.solvers.interface import Solver
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.random_keys.seeding import SERIAL_POPULATION
 
 CampaignSource = Campaign | str | Path
 Campaigns = CampaignSource | Sequence[CampaignSource] | Mapping[str, CampaignSource]
@@ -56,11 +57,11 @@ def named_solvers(given: Entrants) -> dict[str, tuple[str | Solver, dict[str, An
 
 
 def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluations: int) -> dict[str, Any]:
-    """Return the arguments of `plan` with which a solver decodes at most `evaluations` genomes."""
+    """Return the arguments of `plan` with which a solver makes at most `evaluations` genomes, children or ants."""
     if callable(solver):
         return {"iterations": evaluations}
     if solver in METHODS:
-        size = options.get("population") or POPULATION
+        size = options.get("population") or (SERIAL_POPULATION if solver == "ga-serial" else POPULATION)
         generations = evaluations // size - 1  # the first population counts too
         if generations < 1 or size % 4 or options.get("local_search") or options.get("scheduler"):
             raise InputError(

@@ -15,17 +15,28 @@ _POLL_S = 0.0002
 
 
 class Cuda:
-    """A `gpu.Runtime` on the current GPU. Creating it compiles the kernels, or loads them from CuPy's cache."""
+    """A `gpu.Runtime` on the current GPU, once `compile` has been called. Its memory is freed with it."""
 
     def __init__(self) -> None:
-        figures = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
-        self.name: str = figures["name"].decode()
-        module = cupy.RawModule(code=cuda_source(), options=("--std=c++17",))
-        self._kernels = {name: module.get_function(name) for name in ("evaluate", "improve")}
-        blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(self._kernels["improve"].kernel.ptr, LANES, 0)
-        self.warps: int = blocks * figures["multiProcessorCount"]
+        self._device = cupy.cuda.Device()
+        self._figures = cupy.cuda.runtime.getDeviceProperties(self._device.id)
         self._pool = cupy.cuda.MemoryPool()  # our own, so that a user's other CuPy arrays are left alone
         self._aside = cupy.cuda.Stream(non_blocking=True)
+        self._kernels: dict[str, Any] = {}
+        self.name: str = self._figures["name"].decode()
+        self.warps = 0
+
+    def compile(self) -> None:
+        """Compile the kernels, or load them from CuPy's cache. Any thread may call this."""
+        self._device.use()
+        try:
+            module = cupy.RawModule(code=cuda_source(), options=("--std=c++17",))
+            self._kernels = {name: module.get_function(name) for name in ("evaluate", "improve")}
+        except cupy.cuda.compiler.CompileException as error:
+            raise RuntimeError(f"the kernels do not compile for {self.name}: {error}") from error
+        function = self._kernels["improve"].kernel.ptr
+        blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, LANES, 0)
+        self.warps = blocks * self._figures["multiProcessorCount"]
 
     def free_bytes(self) -> int:
         return int(cupy.cuda.Device().mem_info[0] + self._pool.free_bytes())

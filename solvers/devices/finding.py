@@ -1,25 +1,27 @@
-"""Detecting a GPU, and deciding whether to use it."""
+"""Detecting a GPU, deciding whether to use it, and setting it up."""
 
+import threading
+from concurrent.futures import Future, wait
 from functools import cache
 from importlib.util import find_spec
 
 from pulseplan.models.errors import InputError
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.devices.device import Device
-from pulseplan.solvers.interface import ProgressCallback, Stop
-from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.devices.gpu import Gpu, Runtime
+from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.packing.layout import Model
+from pulseplan.solvers.runtime import clock
 
 DEVICES = ("auto", "cpu", "gpu")
-GPU_POPULATION = 16_384  # if memory allows
-# A GPU thread is far slower than a core, so a GPU pays only with many genomes and time for many generations.
-_LEAST_WIDTH, _LEAST_TIME_S = 1024, 30.0
+_LEAST_SEGMENTS = 50  # the cores have found the best packing of fewer before a GPU has started
+_LEAST_TIME_S = 3.0  # starting a GPU takes about a second
+_POLL_S = 0.05
 
 
 @cache
 def why_no_gpu() -> str | None:
     """Return the reason why no GPU can be used, or None if one can."""
-    if not (find_spec("cupy") and find_spec("numba_cuda")):
-        return "CuPy and numba-cuda are not both installed"
+    if not find_spec("cupy"):
+        return "CuPy is not installed"
     try:
         import cupy
 
@@ -33,35 +35,58 @@ def require_gpu() -> None:
     if reason := why_no_gpu():
         raise InputError(
             f"the device is gpu, but {reason}; it needs an NVIDIA GPU and the gpu extra "
-            "(pip install 'pulseplan[gpu]'), or use the device cpu"
+            "(in a clone: pip install '.[gpu]'), or use the device cpu"
         )
 
 
-def may_use_gpu(device: str, stop: Stop) -> bool:
-    """Return whether to try the GPU under this device option.
+def why_gpu_would_not_pay(segments: int, stop: Stop) -> str | None:
+    """Return the reason why the device `auto` leaves a GPU alone, or None if it would use one."""
+    if stop.iterations is not None:
+        return "a budget of iterations must give the same plan on every machine"
+    if segments < _LEAST_SEGMENTS:
+        return f"it does not pay for fewer than {_LEAST_SEGMENTS} jobs"
+    if stop.remaining_s < _LEAST_TIME_S:
+        return f"it does not pay for a search of less than {_LEAST_TIME_S:g} s"
+    return None
 
-    `auto` does so only if there is a GPU and enough time. It never does under a budget of iterations, which must give
-    the same schedule on every machine.
-    """
-    if device == "auto":
-        return stop.iterations is None and stop.remaining_s >= _LEAST_TIME_S and why_no_gpu() is None
-    return device == "gpu"
 
+def open_gpu(model: Model, stop: Stop) -> Gpu | None:
+    """Put a model on the GPU. Returns None if Ctrl-C comes while the kernels compile.
 
-def open_gpu(instance: Instance, device: str, genomes: int, stop: Stop, progress: ProgressCallback) -> Device | None:
-    """Set up the GPU to decode up to `genomes` genomes at once, compiling its code if necessary.
-
-    Returns None after Ctrl-C. For `auto` it also returns None if the code is not compiled yet, or if too few genomes
-    would be decoded at once for the GPU to pay.
+    Raises:
+        InputError: If there is no GPU, or it has too little memory.
     """
     require_gpu()
-    from pulseplan.solvers.devices.cupy_memory import CupyMemory
-    from pulseplan.solvers.devices.gpu import Gpu
+    if (runtime := _new_runtime(stop)) is None:
+        return None
+    try:
+        gpu = Gpu(model, runtime)
+    except MemoryError:
+        gpu = None
+    if gpu is None or gpu.most_rows < 2:
+        raise InputError(
+            f"{runtime.name} has too little free memory for this campaign; free some, or use the device cpu"
+        )
+    return gpu
 
-    first_run.start_compiling([first_run.GPU], 1)
-    if device == "auto" and (genomes < _LEAST_WIDTH or not first_run.is_ready(first_run.GPU)):
-        return None
-    if not first_run.wait_for(first_run.GPU, stop, progress):
-        return None
-    gpu = Gpu(instance, CupyMemory(), genomes)
-    return gpu if device == "gpu" or gpu.width >= _LEAST_WIDTH else None
+
+def _new_runtime(stop: Stop) -> Runtime | None:
+    """Start the GPU, and compile its kernels with the time limit on hold, in a thread that Ctrl-C need not wait for."""
+    from pulseplan.solvers.devices.cuda import Cuda
+
+    runtime, compiled = Cuda(), Future[None]()
+
+    def compile_kernels() -> None:
+        try:
+            runtime.compile()
+            compiled.set_result(None)
+        except Exception as error:
+            compiled.set_exception(error)
+
+    with clock.paused():
+        threading.Thread(target=compile_kernels, daemon=True).start()
+        while not wait([compiled], _POLL_S).done:
+            if stop.interrupted:
+                return None
+    compiled.result()
+    return runtime

@@ -60,7 +60,9 @@ class Gpu:
 
     def get(self, packings: Packings, rows: Array) -> Array:
         size = self._row_bytes
-        return np.stack([self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]).view(GENE)
+        return np.stack([self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]).view(
+            GENE
+        )
 
     def copy(self, packings: Packings) -> Packings:
         copied = self._runtime.allocate(len(packings))
@@ -85,7 +87,15 @@ class Gpu:
         positions = runtime.allocate(len(launch.children) // GENE.itemsize * 4)
         batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
         workspace = self._workspace_parts(warps * part_bytes)
-        sizes = [len(launch.tasks), len(model.segments), model.capacity.shape[1], len(model.capacity), hosts, members, slots]
+        sizes = [
+            len(launch.tasks),
+            len(model.segments),
+            model.capacity.shape[1],
+            len(model.capacity),
+            hosts,
+            members,
+            slots,
+        ]
         next_task, halt = (self._upload(np.zeros(1, np.int32)) for _ in range(2))
         # In the order of `Arguments` in packing/cuda/layout.cuh.
         arguments = [*self._arrays.values(), model.unit_cost, *batch, *workspace, *sizes, next_task, halt]

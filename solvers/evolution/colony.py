@@ -38,9 +38,9 @@ class Colony(Search):
     params = ColonyParams()
 
     def __init__(self, model: WindowModel, device: Device, state: State, size: int, options: Options) -> None:
-        super().__init__(model, device, state)
+        super().__init__(model, device, state, size)
         assert state.packings is not None
-        self.size, self.leader = size, state.packings[0].copy()
+        self.leader = state.packings[0].copy()
         rate = options.evaporation_rate
         self._evaporation_rate = self.params.evaporation_rate if rate is None else rate
         shape = (len(self.leader), 2, OPTIONS)
@@ -74,7 +74,7 @@ class Colony(Search):
     def _aversion(self) -> Array:
         """Return the cost that stands for each option's pheromone: adding it multiplies the option's weight by that."""
         params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
-        return np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)).astype(np.int32)
+        return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
 
     def _deposit(self, members: Ints, genes: Array) -> None:
         """Evaporate the members' pheromone, and reinforce the options that their `genes` take."""

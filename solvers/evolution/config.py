@@ -1,107 +1,80 @@
-"""Setting up a population search on a device, with a size that suits it, and running its generations."""
+"""Setting up a population search: its model, its device, its size and its first packings."""
 
+import math
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from pulseplan.models.arrays import Floats
+import numpy as np
+
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.solvers.compiled.instance import Instance, Score
+from pulseplan.solvers.bounds.relaxation import DualPrices
+from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.device import Device, row_bytes
-from pulseplan.solvers.devices.finding import GPU_POPULATION, may_use_gpu, open_gpu
+from pulseplan.solvers.devices.device import MOST_POPULATION_BYTES, Device
 from pulseplan.solvers.evolution.colony import Colony
-from pulseplan.solvers.evolution.genetic import OFFSPRING_BATCHES, Genetic
-from pulseplan.solvers.evolution.search import Evolving, Search, State
-from pulseplan.solvers.heuristics.reporting import report_score
-from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.evolution.genetic import Genetic
+from pulseplan.solvers.evolution.model import WindowModel, build_model
+from pulseplan.solvers.evolution.search import Search, first_packings
+from pulseplan.solvers.evolution.state import State
+from pulseplan.solvers.evolution.stretches import StretchChooser
+from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.options import Options
 
 Method = Literal["ga", "aco"]
 
-POPULATION = 32  # the default on the CPU
 METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
-STAGES = {"ga": ("evolve",), "aco": ("evolve", "ants")}  # of first-run compilation
-_MOST_BYTES = 4e9  # of a population in the host's memory
+POPULATION = 4  # the default, unless the device needs more to be busy
+_TASKS_PER_THREAD = 2  # in a generation, so that a long task does not leave the others waiting
 
 
 @dataclass(frozen=True, eq=False)
 class PopulationConfig:
-    """The method and options of a population search. It holds no device, so it can be sent to another machine."""
+    """All that defines a population search but its state. It holds no device, so it can be sent to another machine."""
 
     method: Method
     options: Options
-    capacity_price: Floats | None  # the lower bound's dual prices, by [pool, slot]
+    dual_prices: DualPrices | None
+    most_entries: int  # of the table of window costs
+    latest_end: int | None  # for the makespan: the slot by which every window must end
 
-    def on(self, device: Device, state: State, size: int) -> Search:
-        """Create the search on this device, with a population of `size`."""
-        if self.method == "ga":
-            return Genetic(device, state, size, self.options)
-        return Colony(device, state, size, self.options, self.capacity_price)
+    def model_of(self, instance: Instance, threads: int, stop: Stop) -> WindowModel | None:
+        """Build the window model, or return None if `stop` comes first. The dual prices are an ant's knowledge."""
+        dual_prices = self.dual_prices if self.options.knowledge else None
+        return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop)
 
-    def on_cpu(self, instance: Instance, state: State, threads: int, stop: Stop) -> Search:
-        """Create the search on the CPU.
+    def search_on(self, device: Device, model: WindowModel, state: State, stop: Stop) -> Search:
+        """Create the search on a device, from a state that `fitted_to` has checked."""
+        kind = Genetic if self.method == "ga" else Colony
+        return kind(model, device, state, self._size(device, model, stop), self.options)
 
-        The default population grows to keep all threads busy, except under a budget of iterations, where the result
-        must not depend on the machine.
+    def _size(self, device: Device, model: WindowModel, stop: Stop) -> int:
+        """Return the population: the one asked for, or else enough to keep the device busy.
+
+        Under a budget of iterations the default is fixed, since the result must not depend on the machine.
         """
-        busy_size = 2 * threads * (OFFSPRING_BATCHES if self.method == "ga" else 1)
-        size = self.options.population or (POPULATION if stop.iterations else max(POPULATION, busy_size))
-        check_fits(instance, size if self.options.population else 0)
-        return self.on(Cpu(instance, threads), state, size)
-
-    def on_gpu(self, instance: Instance, state: State, stop: Stop, progress: ProgressCallback) -> Search | None:
-        """Create the search on the GPU, or return None if `open_gpu` gives none."""
-        size = self.options.population
-        gpu = open_gpu(instance, self.options.device, size or GPU_POPULATION, stop, progress)
-        return self.on(gpu, state, size or gpu.width) if gpu else None
-
-    def begun(
-        self, instance: Instance, state: State, threads: int, stop: Stop, progress: ProgressCallback
-    ) -> Search | None:
-        """Create the search on the device that the options ask for, and score its initial population.
-
-        `auto` falls back to the CPU. Returns None if the device is `gpu` and Ctrl-C came before it was ready.
-        """
-        search = None
-        if may_use_gpu(self.options.device, stop):
-            try:
-                if search := self.on_gpu(instance, state, stop, progress):
-                    search.begin(stop)
-            except Exception as error:
-                search = None
-                handle_gpu_failure(self.options.device, error)
-        if search is None and self.options.device != "gpu":
-            search = self.on_cpu(instance, state, threads, stop)
-            search.begin(stop)
-        return search
+        asked, most = self.options.population, device.most_rows
+        if asked is None and stop.iterations is None:
+            tasks = _TASKS_PER_THREAD * device.width
+            return max(min(max(math.ceil(tasks / StretchChooser(model).usual_count()), POPULATION), most), 1)
+        if asked is None or asked <= most:
+            return asked or max(min(POPULATION, most), 1)
+        if isinstance(device, Cpu):
+            limit_gb = MOST_POPULATION_BYTES / 1e9
+            raise InputError(f"a population of {asked:,} needs more than {limit_gb:g} GB; give at most {most:,}")
+        warnings.warn(f"only a population of {most:,} fits in the GPU's memory", PulseplanWarning, stacklevel=2)
+        return most
 
 
-def check_fits(instance: Instance, size: int) -> None:
-    """Raise InputError if a population of this size needs too much of the host's memory."""
-    most = int(_MOST_BYTES / (2 * row_bytes(instance.problem)))
-    if size > most:
-        raise InputError(f"a population of {size:,} needs more than {_MOST_BYTES / 1e9:g} GB; give at most {most:,}")
+def fitted_to(model: WindowModel, state: State, threads: int, stop: Stop) -> State:
+    """Return a state whose packings keep the model's capacities, and give the model the state's penalties.
 
-
-def handle_gpu_failure(device: str, error: Exception) -> None:
-    """Handle a GPU's failure: raise the error if the user asked for the GPU, and otherwise only warn."""
-    if device == "gpu":
-        raise error
-    warnings.warn(f"the GPU failed, so only the CPU is used: {error}", PulseplanWarning, stacklevel=2)
-
-
-def evolve(
-    instance: Instance, search: Evolving, stop: Stop, progress: ProgressCallback, is_done: Callable[[Score, int], bool]
-) -> None:
-    """Advance the search and report on each generation, until `stop` or `is_done` says to end.
-
-    `is_done` is given the best score, and the number of generations since it was found.
+    The state may come from an earlier version of the campaign. A new search's packings are also completed greedily.
     """
-    first = search.generation
-    while True:
-        report_score(progress, search.stage, search.generation, instance, search.best, search.state)
-        if stop(search.generation - first) or is_done(search.best, search.generation - max(search.improved_at, first)):
-            return
-        search.advance(stop)
+    assert state.packings is not None
+    segments = model.arrays.segments
+    for number, mode, start, end in np.zeros((0, 4)) if state.failures is None else state.failures.tolist():
+        if segments["first_mode"][number] <= mode < segments["end_mode"][number]:
+            model.penalise(number, mode, start, end)
+    packings = first_packings(model, Cpu(model.arrays, threads), state.packings, state.generation == 0, stop)
+    return replace(state, packings=packings)

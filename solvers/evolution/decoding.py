@@ -2,19 +2,58 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pulseplan.models.arrays import Ints
 from pulseplan.solvers.compiled import memory
+from pulseplan.solvers.compiled.instance import Solution
 from pulseplan.solvers.compiled.layout import NONE, Array, Placements
 from pulseplan.solvers.evolution.model import WindowModel
+from pulseplan.solvers.heuristics.local_search import completed
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.windows.layout import PICK
 from pulseplan.solvers.windows.node_assignment import PERIOD, Windows, assign_nodes
 
+_ATTEMPTS = 4  # at assigning nodes to one packing
 
-def place_on_nodes(model: WindowModel, genes: Array, give_up: Callable[[], bool], priorities=None) -> tuple[Placements, Ints]:
+
+class Decoded(NamedTuple):
+    """A packing's schedule, and the segments whose windows are to blame if it differs from the packing."""
+
+    solution: Solution
+    failed: Ints
+
+
+def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Decoded | None:
+    """Give a packing's windows nodes and pulses. Returns None if `give_up()` came before the first schedule was done.
+
+    A segment that needs cool nodes may find only warm ones left. Those that fail therefore choose their nodes sooner in
+    the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
+    """
+    best, priorities = None, np.zeros(len(genes), np.int64)
+    blamed = np.zeros(0, np.int64)
+    for attempt in range(_ATTEMPTS):
+        placed, failed = place_on_nodes(model, genes, priorities, give_up)
+        island = completed(model.instance, placed, np.random.default_rng(0), give_up)
+        if give_up():
+            break
+        if best is None or island.score() < best.score:
+            best = Solution(island.score(), island.placed)
+        if len(failed) == 0:
+            return Decoded(best, failed)
+        if attempt == 0:
+            blamed = failed
+        elif len(failed) > len(blamed):
+            break  # choosing out of turn leaves gaps that others do not fit
+        priorities[failed] += 1
+    return None if best is None else Decoded(best, blamed)
+
+
+def place_on_nodes(
+    model: WindowModel, genes: Array, priorities: Ints, give_up: Callable[[], bool]
+) -> tuple[Placements, Ints]:
     """Return the placements of a packing, and the segments whose windows found no nodes that keep the limits."""
     instance, problem = model.instance, model.instance.problem
     picks = np.zeros(len(genes), PICK)
@@ -22,8 +61,12 @@ def place_on_nodes(model: WindowModel, genes: Array, give_up: Callable[[], bool]
         picks[name] = genes[name]
     picks["entry"] = model.entries_of(genes)
     period_of, periods, period_starts = _periods(model, genes)
+    for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # its segments go together
+        priorities = np.where(period_of == period, priorities[period_of == period].max(), priorities)
     present = np.flatnonzero(genes["mode"] != NONE)
-    by_start = present[np.lexsort((genes["start"][present], period_of[present], period_starts[present], -(priorities if priorities is not None else 0*period_starts)[present]))]
+    by_start = present[
+        np.lexsort((genes["start"][present], period_of[present], period_starts[present], -priorities[present]))
+    ]
     by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
     windows = Windows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()

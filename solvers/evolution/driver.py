@@ -1,96 +1,76 @@
 """Running a genetic algorithm or an ant colony as one stage of a solver."""
 
-from collections.abc import Callable
-from typing import Literal
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from pulseplan.solvers.baselines import backfill_conservatively
-from pulseplan.solvers.compiled.instance import Score, Solution
-from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.bounds.table import entries_within
+from pulseplan.solvers.compiled.instance import Solution
+from pulseplan.solvers.compiled.layout import Placements
 from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.config import METHODS, POPULATION, PopulationConfig, check_fits, evolve
-from pulseplan.solvers.evolution.genetic import initial_population
-from pulseplan.solvers.evolution.search import Evolving, State
-from pulseplan.solvers.heuristics.local_search import is_enough
-from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.evolution.config import POPULATION, Method, PopulationConfig, fitted_to
+from pulseplan.solvers.evolution.model import WindowModel
+from pulseplan.solvers.evolution.running import Evolution, IsDone
+from pulseplan.solvers.evolution.state import State
+from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
+from pulseplan.solvers.runtime import first_run
 
-Variant = Literal["ga", "ga-serial", "aco"]
+_MAKESPAN_ALLOWANCE = 1.1  # windows may end so much later than a baseline, since the model is stricter in places
 
 
-def run_population_search(
-    variant: Variant,
+def search_packings(
+    method: Method,
     context: SolveContext,
+    seeds: list[Solution],
     rng: np.random.Generator,
     stop: Stop,
     progress: ProgressCallback,
-    share: float,
-    patience: float,
-) -> Solution:
-    """Run a population search, and return the best solution among its own and, with seeding, the baselines.
+    is_done: IsDone,
+) -> Solution | None:
+    """Run a population search, here or on Dask workers, and return its best schedule.
 
-    The search takes at most `share` of the time that is left. It ends sooner after `patience` generations in a row
-    without a gain, or once it is close enough to the lower bound.
+    Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`. The result is
+    None if time ran out first, or if no segment has a window.
     """
-    instance, certificate = context.backfiller.instance, context.certificate
-    empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
-    baselines = [solution for _, solution in sorted(context.backfiller.solutions.items())]
-    best = min(baselines, key=lambda solution: solution.score) if context.options.seeding else empty
-    if is_enough(instance, best.score, certificate) or stop():
-        return best
-    stage = stop.stage(share)
-    found = [best, backfill_conservatively(instance, stage) if context.options.seeding else None]
-
-    def is_done(score: Score, idle_generations: int) -> bool:
-        return idle_generations >= patience or is_enough(instance, score, certificate)
-
-    genome = _best_genome(variant, context, rng, stage, progress, is_done)
-    if genome is not None:
-        found.append(Cpu(instance, 1).solution_of(genome, lambda: stop.remaining_s < -1))
-    return min(filter(None, found), key=lambda solution: solution.score)
-
-
-def _best_genome(
-    variant: Variant,
-    context: SolveContext,
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-    is_done: Callable[[Score, int], bool],
-) -> Array | None:
-    """Run the search on Dask workers, with DEAP, or on a device. Returns None if no genome was decoded in time."""
-    instance, options = context.backfiller.instance, context.options
-    config = PopulationConfig(
-        METHODS[variant], options, context.dual_prices.capacity_price if context.dual_prices else None
-    )
-    state = context.resumed or _first_state(variant, context, rng)
-    search: Evolving | None
-    if options.scheduler is not None:
+    instance, threads = context.backfiller.instance, context.threads
+    progress(Progress("packing"))
+    config = PopulationConfig(method, context.options, context.dual_prices, entries_within(stop), _latest_end(context))
+    model = config.model_of(instance, threads, stop)
+    if model is None or not model.is_placeable.any():
+        return None
+    state = fitted_to(model, _first_state(context, model, seeds, rng, stop), threads, stop)
+    if context.options.scheduler is not None:
         from pulseplan.solvers.evolution.islands import evolve_islands
 
-        score, state = evolve_islands(instance, config, state, stop, progress, is_done)
-        return state.genomes[0] if score.unplaced < np.inf else None
-    if variant == "ga-serial":
-        from pulseplan.solvers.evolution.serial import Serial
+        return evolve_islands(instance, config, state, stop, progress, is_done, context.statistics)
+    return Evolution(config, model, threads, stop, progress, is_done, context.statistics).run(state).solution
 
-        check_fits(instance, options.population or 0)
-        search = Serial(instance, state, options.population or POPULATION, options)
-        search.begin(stop)
-    elif (search := config.begun(instance, state, context.threads, stop, progress)) is None:
+
+def _latest_end(context: SolveContext) -> int | None:
+    """For the makespan, return a slot past which no window is of use, if a baseline shows one."""
+    if not context.backfiller.instance.problem.minimises_makespan:
         return None
-    evolve(instance, search, stop, progress, is_done)
-    return search.state().genomes[0] if search.best.unplaced < np.inf else None
+    on_time = [each.score.value for each in context.backfiller.solutions.values() if each.score[:2] == (0, 0)]
+    return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time)) if on_time else None
 
 
-def _first_state(variant: Variant, context: SolveContext, rng: np.random.Generator) -> State:
-    """Return the state of a new search.
-
-    Ants need no initial genomes. A population that is larger than its initial genomes is filled with copies of them.
-    """
-    options = context.options
-    size = 0 if variant == "aco" else options.population or POPULATION
-    baselines = dict(sorted(context.backfiller.solutions.items())) if options.seeding else None
-    return State(
-        int(rng.integers(2**63)), initial_population(context.backfiller.instance.problem, baselines, size, rng)
-    )
+def _first_state(
+    context: SolveContext, model: WindowModel, seeds: list[Solution], rng: np.random.Generator, stop: Stop
+) -> State:
+    """Return the checkpoint's state or a new one. Its packings have yet to be fitted to the model."""
+    instance, state = model.instance, context.resumed
+    if state and state.packings is not None:
+        return state
+    starts: list[Placements] = []
+    if state and state.genomes is not None:  # the random keys of `ga-serial`, or of a checkpoint in format 1
+        first_run.compile_now("decoder")
+        decoder, genomes = GenomeDecoder(instance, 1), state.genomes[: context.options.population or POPULATION]
+        starts = [solution.placed for genome in genomes if (solution := decoder.solution_of(genome, stop))]
+    if state and starts:
+        return replace(state, packings=np.stack([model.genes_of(each) for each in starts]), genomes=None)
+    if context.start_from is not None:
+        starts.append(instance.from_schedule(context.start_from))
+    starts += [seed.placed for seed in seeds]
+    return State(int(rng.integers(2**63)), packings=np.stack([model.no_genes(), *map(model.genes_of, starts)]))

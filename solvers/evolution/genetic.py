@@ -42,14 +42,16 @@ class Genetic(Search):
     params = GeneticParams()
 
     def __init__(self, model: WindowModel, device: Device, state: State, size: int, options: Options) -> None:
-        super().__init__(model, device, state)
+        super().__init__(model, device, state, size)
         assert state.packings is not None
-        self.size = size
         self._crossover_rate = self.params.crossover_rate if options.crossover_rate is None else options.crossover_rate
         self._mutation_rate = self.params.mutation_rate if options.mutation_rate is None else options.mutation_rate
         self._population = device.put(state.packings[np.arange(size) % len(state.packings)])
         self._whole = self.chooser.whole(self.leader, np.random.default_rng(0))
-        self._rank()
+        self._ranked = np.arange(size)
+        self.leader = state.packings[0]
+        if state.generation == 0:  # a resumed population is in order already
+            self._rank()
 
     def state(self) -> State:
         packings = self.device.get(self._population, self._ranked[:MOST_SAVED])
@@ -62,17 +64,20 @@ class Genetic(Search):
         tasks["must_gain"] = True
         self._choose_fathers(tasks, stretches, rng)
         children = self.device.copy(self._population)
-        self._run("improve", tasks, stretches, (self._population, children), give_up)
-        self._population, before = children, self.leader
+        outcomes = self._run("improve", tasks, stretches, (self._population, children), give_up)
+        self._population = children
         self._rank()
-        return not np.array_equal(before, self.leader)
+        changes = outcomes[tasks["child"] == self._ranked[0]]
+        return bool(((changes["missing"] < 0) | (changes["cost"] < 0)).any())
 
     def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:
         """Give a share of the tasks a father, by a tournament on the cost within their stretch, and a part to cross."""
         ranked = best_first(self._run("evaluate", tasks, stretches, (self._population, self._population)))
         entrants = max(self.params.tournament_share * self.size, self.params.least_tournament)
         # The best of so many uniform draws, without making each.
-        winning_ranks = (self.size * (1 - rng.random(tasks.shape) ** (1 / entrants))).astype(int).clip(max=self.size - 1)
+        winning_ranks = (
+            (self.size * (1 - rng.random(tasks.shape) ** (1 / entrants))).astype(int).clip(max=self.size - 1)
+        )
         fathers = self._ranked[np.take_along_axis(ranked, winning_ranks, axis=1)]
         crosses = rng.random(tasks.shape) < self._crossover_rate
         tasks["father"] = np.where(crosses, fathers, NONE)
@@ -85,5 +90,7 @@ class Genetic(Search):
     def _rank(self) -> None:
         """Rank the individuals over the whole horizon, and fetch the best."""
         tasks = self._whole.tasks_for(self.size, np.random.default_rng(0))
-        self._ranked = best_first(self._run("evaluate", tasks, self._whole, (self._population, self._population)))[0]
+        tasks["mother"] = tasks["child"] = self._ranked
+        scores = self._run("evaluate", tasks, self._whole, (self._population, self._population))[0]
+        self._ranked = self._ranked[best_first(scores)]
         self.leader = self.device.get(self._population, self._ranked[:1])[0]

@@ -1,4 +1,4 @@
-"""The island model on Dask: each worker evolves one population, and the best genomes migrate round a ring.
+"""The island model on Dask: each worker evolves one population, and the best packings migrate round a ring.
 
 Migration takes place between epochs. An epoch is a Dask task that takes a state and returns the next. The states stay
 in this process, so a lost worker costs at most one epoch.
@@ -7,7 +7,6 @@ in this process, so a lost worker costs at most one epoch.
 import math
 import time
 import warnings
-from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
@@ -18,11 +17,14 @@ from distributed import Client, KilledWorker, get_worker
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.solvers.compiled.instance import Instance, Score
-from pulseplan.solvers.evolution.config import PopulationConfig, evolve
-from pulseplan.solvers.evolution.search import State
-from pulseplan.solvers.heuristics.reporting import report_score
+from pulseplan.solvers.compiled.instance import Instance, Score, Solution
+from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
+from pulseplan.solvers.evolution.running import Evolution, IsDone
+from pulseplan.solvers.evolution.state import State
+from pulseplan.solvers.heuristics.reporting import report_solution
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.statistics import SearchStatistics
 
 _CONNECTING_S, _POLL_S = 10.0, 0.05
 _EPOCHS = 10  # the number to aim for
@@ -30,26 +32,33 @@ _EPOCH_S = (3.0, 120.0)  # the range of an epoch's usual length
 _LEAST_EPOCH_S = 1.0
 # Under a budget of iterations these are fixed, so that the result does not depend on the workers.
 _EPOCH_GENERATIONS, _REPEATABLE_ISLANDS = 5, 4
-_MIGRANTS = 2  # genomes that an island passes on after each epoch
+_MIGRANTS = 2  # packings that an island passes on after each epoch
 
 
 class Island(NamedTuple):
-    """One population's state, with the score of its best genome."""
+    """One population's state, the best schedule of its latest epoch, and what it did in that epoch."""
 
-    score: Score
     state: State
+    solution: Solution | None = None
+    statistics: SearchStatistics | None = None
+
+    @property
+    def score(self) -> Score:
+        return self.solution.score if self.solution else Score(np.inf, 0, 0, 0)
 
 
 def run_epoch(
     campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
 ) -> Island:
     """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
-    stop, instance = Stop(epoch_s, generations), Instance(campaign)
-    search = config.begun(instance, state, get_worker().state.nthreads, stop, lambda _: None)
-    if search is None:
-        return Island(Score(np.inf, 0, 0, 0), state)
-    evolve(instance, search, stop, lambda _: None, lambda *_: False)
-    return Island(search.best, search.state() if search.best.unplaced < np.inf else state)
+    first_run.compile_now("bound", "packing", "anneal")
+    stop, threads, statistics = Stop(epoch_s, generations), get_worker().state.nthreads, SearchStatistics()
+    model = config.model_of(Instance(campaign), threads, stop)
+    if model is None:
+        return Island(state)
+    fitted = fitted_to(model, state, threads, Stop())
+    found = Evolution(config, model, threads, stop, lambda _: None, lambda *_: False, statistics).run(fitted)
+    return Island(found.state, found.solution, statistics)
 
 
 def evolve_islands(
@@ -58,14 +67,14 @@ def evolve_islands(
     first: State,
     stop: Stop,
     progress: ProgressCallback,
-    is_done: Callable[[Score, int], bool],
-) -> Island:
-    """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best.
+    is_done: IsDone,
+    statistics: SearchStatistics,
+) -> Solution | None:
+    """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best schedule.
 
-    Its score is infinite if no worker finished an epoch. `is_done` is asked after each epoch, with the best score and
-    no idle generations.
+    That is None if no worker finished an epoch. `is_done` is asked after each epoch, with no idle generations.
     """
-    best = Island(Score(np.inf, 0, 0, 0), first)
+    best = Island(first)
     generations = 0
     islands: list[Island] = []
     usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
@@ -87,18 +96,23 @@ def evolve_islands(
             ]
             while not all(future.done() for future in futures) and not stop():
                 time.sleep(_POLL_S)
-            islands = [_outcome(future) or island for future, island in zip(futures, islands, strict=True)]
+            outcomes = [_outcome(future) for future in futures]
+            for own in (outcome.statistics for outcome in outcomes if outcome and outcome.statistics):
+                statistics.add(own)
+            islands = [outcome or island for outcome, island in zip(outcomes, islands, strict=True)]
             best = min([*islands, best], key=lambda island: island.score)
             generations += budget or 0
-            report_score(progress, "islands", best.state.generation, instance, best.score, partial(replace, best.state))
-            if is_done(best.score, 0):
+            report_solution(
+                progress, "islands", best.state.generation, instance, best.solution, partial(replace, best.state)
+            )
+            if is_done(best.score, 0, 0):
                 break
-    if best.score.unplaced == np.inf and not stop.interrupted:
+    if best.solution is None and not stop.interrupted:
         message = (
             f"no worker of {config.options.scheduler} finished an epoch in time; allow more, or start workers first"
         )
         warnings.warn(message, PulseplanWarning, stacklevel=2)
-    return best
+    return best.solution
 
 
 def connect(address: str | None, stop: Stop) -> Any:
@@ -133,16 +147,21 @@ def _resized(islands: list[Island], count: int, best: Island) -> list[Island]:
 
 
 def _after_migration(islands: list[Island]) -> list[State]:
-    """Return the islands' states, each with its worst genomes replaced by the best of the island before it."""
+    """Return the islands' states, each with its worst packings replaced by the best of the island before it.
+
+    A colony has only one packing, which it gives up only for a better one.
+    """
     states = []
-    for index, (_, state) in enumerate(islands):
-        score, neighbour = islands[index - 1]
-        if len(islands) > 1 and score.unplaced < np.inf:
-            migrants = neighbour.genomes[: min(_MIGRANTS, len(state.genomes) // 2)]
-            state = replace(
-                state, genomes=np.concatenate([state.genomes[: len(state.genomes) - len(migrants)], migrants])
-            )
-        states.append(state)
+    for index, island in enumerate(islands):
+        neighbour, packings = islands[index - 1], island.state.packings
+        assert packings is not None
+        assert neighbour.state.packings is not None
+        if len(packings) == 1 and neighbour.score < island.score:
+            packings = neighbour.state.packings[:1]
+        elif len(islands) > 1 and neighbour.solution:
+            migrants = neighbour.state.packings[: min(_MIGRANTS, len(packings) // 2)]
+            packings = np.concatenate([packings[: len(packings) - len(migrants)], migrants])
+        states.append(replace(island.state, packings=packings))
     return states
 
 

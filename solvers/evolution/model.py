@@ -1,5 +1,7 @@
 """Building the window model in whole numbers, from the lower bound's table of window costs."""
 
+from copy import copy
+
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
@@ -19,6 +21,7 @@ from pulseplan.solvers.windows.layout import Table
 _LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
 _FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
 _MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
+_EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
 _CHUNK = 2**20  # entries that are converted at once
 
 
@@ -67,7 +70,9 @@ class WindowModel:
         if capacity_price.any():
             picks = relaxation.picks
             chosen = picks["mode"] != NONE
-            self.ideal_prices[chosen] = self._prices(*(picks[name][chosen] for name in ("mode", "start", "end", "entry")))
+            self.ideal_prices[chosen] = self._prices(
+                *(picks[name][chosen] for name in ("mode", "start", "end", "entry"))
+            )
 
     def entries_of(self, genes: Array) -> Ints:
         """Return the entry in `arrays.costs` of each gene of a packing. It means nothing for a missing segment."""
@@ -142,20 +147,31 @@ class WindowModel:
         lengths = int(np.clip((end - start - 1) // stride - windows["least"] + 1, 0, windows["lengths"]))
         radius = (end - start) // stride // 2
         entries = slice(windows["costs_at"], windows["costs_at"] + lengths * starts)
-        near = self.arrays.costs[entries].reshape(lengths, starts)[:, max(index - radius, 0) : max(index + radius + 1, 0)]
+        near = self.arrays.costs[entries].reshape(lengths, starts)[
+            :, max(index - radius, 0) : max(index + radius + 1, 0)
+        ]
         raised = np.minimum(near + np.int64(_FAILURE_PENALTY * segment["size"] + 1), NO_WINDOW - 1)
         near[:] = np.where(near == NO_WINDOW, NO_WINDOW, raised)
         return entries
 
 
 def build_model(
-    instance: Instance, dual_prices: DualPrices | None, most_entries: int, threads: int, stop: Stop
+    instance: Instance,
+    dual_prices: DualPrices | None,
+    most_entries: int,
+    latest_end: int | None,
+    threads: int,
+    stop: Stop,
 ) -> WindowModel | None:
     """Build the window model with at most so many entries, guided by the bound's dual prices if there are any.
 
-    Returns None if `stop` came first.
+    No window ends after `latest_end`, if that is given. Returns None if `stop` came first.
     """
-    relaxation = Relaxation(instance, threads, most_entries, ceilings_for_search(instance))
+    shortened = copy(instance)
+    if latest_end is not None:
+        shortened.problem = instance.problem._replace(segments=instance.problem.segments.copy())
+        shortened.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
+    relaxation = Relaxation(shortened, threads, most_entries, ceilings_for_search(instance))
     given = dual_prices or relaxation.initial_prices()
     without_hosts = DualPrices(given.capacity_price, given.power, np.zeros(given.host_share.shape))
     if not relaxation.retabulate(without_hosts, MOST_PACES, stop):
@@ -226,7 +242,7 @@ def _add_lever_terms(problem: Problem, table: Table, modes: Array, host_cost: Fl
         if problem.minimises_makespan:
             share = finishes / horizon
             # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
-            rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + share
+            rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + _EARLY_WEIGHT * share
             costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[offer.segment] / sizes.mean()) / 2, np.inf)
         elif pays_share[number]:
             on_hosts = host_before[mode.pool, ends] - host_before[mode.pool, starts]
@@ -238,9 +254,10 @@ def _add_lever_terms(problem: Problem, table: Table, modes: Array, host_cost: Fl
 
 
 def _likely_makespan(problem: Problem, table: Table, sizes: Floats) -> float:
-    """Estimate the makespan in slots, from the critical path and the load."""
+    """Estimate the makespan in slots, between a lower bound and the end of the last window."""
     path = (table.ranges["first_start"] + problem.segments["least_length"]).max()
-    return float(max(path, sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()))
+    load = sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()
+    return float(np.sqrt(max(path, load) * table.ranges["end"].max()))
 
 
 def _largest(costs: Array) -> float:

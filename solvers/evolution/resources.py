@@ -96,4 +96,4 @@ def hosts_of_pools(problem: Problem, table: Table, pools: Pools, shares: Floats)
     np.subtract.at(demand, (problem.modes["pool"], ranges["end"]), hosts)
     is_shared = np.bincount(problem.modes["pool"], is_first, len(problem.pools)) > 0
     needed = np.minimum(np.ceil(demand.cumsum(axis=1).max(axis=1)).astype(np.int64) + 1, pools.sizes) * is_shared
-    return np.where(needed > MOST_HOSTS, needed + needed // 2, needed)
+    return np.asarray(needed + (needed > MOST_HOSTS) * (needed // 2))

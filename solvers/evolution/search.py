@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pulseplan.models.arrays import Ints
-from pulseplan.solvers.compiled.layout import NONE, Array
+from pulseplan.solvers.compiled.layout import Array
 from pulseplan.solvers.devices.device import NO_AVERSION, Device, Kernel, Launch, Packings
 from pulseplan.solvers.evolution.model import WindowModel
 from pulseplan.solvers.evolution.state import State
@@ -31,6 +31,7 @@ class Search(ABC):
     """A population search over packings. Subclasses say how a generation is made.
 
     Attributes:
+        size: The individuals, or the ants in each stretch.
         leader: The best packing so far, in the host's memory.
         insertions: How many times a segment has been inserted, as a measure of the work done.
     """
@@ -38,9 +39,10 @@ class Search(ABC):
     stage: str  # in progress reports
     annealing = AnnealingParams()
 
-    def __init__(self, model: WindowModel, device: Device, state: State) -> None:
+    def __init__(self, model: WindowModel, device: Device, state: State, size: int) -> None:
         self.model, self.device, self.chooser = model, device, StretchChooser(model)
         self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        self.size = size
         self.leader = model.no_genes()
         self.insertions = 0
 
@@ -104,7 +106,7 @@ def best_first(outcomes: Array) -> Ints:
 def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, give_up: Callable[[], bool]) -> Array:
     """Return a packing for each of the `donors`, with those of its genes that fit the model and each other.
 
-    With `fills`, the other segments are then inserted greedily.
+    With `fills`, the other segments are then inserted greedily, and the best packing comes first.
     """
     rng, nothing = np.random.default_rng(0), model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
@@ -112,5 +114,6 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     tasks["mother"], tasks["father"] = len(donors), np.arange(len(donors))
     tasks["end_crossed"], tasks["fills"], tasks["price_weight"] = tasks["end"] + 1, fills, ONE
     parents, children = np.stack([*map(model.checked, donors), nothing]), np.tile(nothing, (len(donors), 1))
-    cpu.run("improve", Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children), give_up)
-    return children
+    launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
+    outcomes = cpu.run("improve", launch, give_up)
+    return np.asarray(children[best_first(outcomes)] if fills else children)

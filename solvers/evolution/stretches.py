@@ -50,21 +50,30 @@ class StretchChooser:
         """Return the whole horizon as one stretch."""
         return self._stretches([(0, self._slots)], leader, self._draw_sought(rng), rng)
 
-    def draw(self, leader: Array, rng: np.random.Generator, foci: Ints | None = None) -> Stretches:
+    def usual_count(self) -> float:
+        """Estimate how many stretches a generation has."""
+        rng = np.random.default_rng(0)
+        placeable = np.flatnonzero(self._model.is_placeable)
+        return float(np.mean([len(self._bounds(rng.choice(placeable, self._draws), rng)) for _ in range(5)]))
+
+    def draw(self, leader: Array, rng: np.random.Generator) -> Stretches:
         """Draw disjoint stretches, each over the whole range of one segment, its focus, and some way past it.
 
-        Unless `foci` are given, a segment's chance to be one is by how much more than its ideal it costs in `leader`.
+        A segment's chance to be a focus is by how much more than its ideal it costs in `leader`.
         """
-        if foci is None:
-            weights = self._focus_weights(leader)
-            foci = rng.choice(len(leader), self._draws, p=weights / weights.sum())
+        weights = self._focus_weights(leader)
+        foci = rng.choice(len(leader), self._draws, p=weights / weights.sum())
+        return self._stretches(self._bounds(foci, rng), leader, self._draw_sought(rng), rng)
+
+    def _bounds(self, foci: Ints, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """Return the first and the end slot of a stretch around each focus, unless it overlaps an earlier one."""
         taken, bounds = np.zeros(self._slots, np.bool_), []
         for focus, (before, after) in zip(foci.tolist(), self._reach * rng.random((len(foci), 2)), strict=True):
             start, end = max(int(self._firsts[focus] - before), 0), min(int(self._ends[focus] + after), self._slots)
             if not taken[start:end].any():
                 taken[start:end] = True
                 bounds.append((start, end))
-        return self._stretches(bounds, leader, self._draw_sought(rng), rng)
+        return bounds
 
     def _focus_weights(self, leader: Array) -> Floats:
         model = self._model
@@ -89,7 +98,8 @@ class StretchChooser:
         range_firsts, range_ends = self._firsts[order], self._ends[order]
         candidates = [order[(range_firsts < end) & (range_ends > start)] for start, end in bounds]
         members = [
-            own[(firsts[own] >= start) & (ends[own] <= end)] for own, (start, end) in zip(candidates, bounds, strict=True)
+            own[(firsts[own] >= start) & (ends[own] <= end)]
+            for own, (start, end) in zip(candidates, bounds, strict=True)
         ]
         tasks = np.zeros(len(bounds), TASK)
         tasks["start"], tasks["end"] = np.array(bounds).T

@@ -8,16 +8,15 @@ import numpy as np
 from deap import base, tools
 
 from pulseplan.solvers.compiled import memory
+from pulseplan.solvers.compiled.genomes import GENES, PACE, PATIENCE, PRIORITY, Workspace
 from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.compiled.population import GENES, PACE, PATIENCE, PRIORITY, Workspace
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.evolution import serial
-from pulseplan.solvers.evolution.genetic import priority_rules, rates_for
 from pulseplan.solvers.fronts.archive import Point, best_of
 from pulseplan.solvers.fronts.balance import Balancer
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.random_keys import serial
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
+from pulseplan.solvers.random_keys.seeding import priority_rules
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.decoder import decode
 
@@ -50,13 +49,13 @@ class Nsga:
 
     def __init__(self, balancer: Balancer, threads: int, rng: np.random.Generator, stop: Stop) -> None:
         self.balancer, self.rng = balancer, rng
-        self.cpu = Cpu(balancer.instance, threads)
+        self.decoder = GenomeDecoder(balancer.instance, threads)
         self.archive: list[Point] = []
         self.population = self._select(self._evaluate(self._initial_population(), stop))
 
     def advance(self, stop: Stop) -> None:
         """Run one generation. Each child may be crossed, and then either shifts its balance or mutates."""
-        problem, rates = self.cpu.problem, rates_for(self.cpu.problem, Options())
+        problem, rates = self.decoder.problem, serial.rates_for(self.decoder.problem, Options())
         with serial.seeded(str(self.rng.integers(2**63))):
             mothers, fathers = (tools.selTournamentDCD(self.population, _POPULATION) for _ in range(2))
             children = [deepcopy(mother) for mother in mothers]
@@ -71,7 +70,7 @@ class Nsga:
 
     def _initial_population(self) -> list[Individual]:
         """Return each priority rule at balances across the whole front, the two ends first."""
-        rules = priority_rules(self.cpu.problem)
+        rules = priority_rules(self.decoder.problem)
         initial_population = []
         for balance in [0.0, 1.0, *self.rng.permutation(np.linspace(0, 1, _POPULATION // 2)[1:-1]).tolist()]:
             for rule in rules:
@@ -96,10 +95,9 @@ class Nsga:
         points: dict[int, Point] = {}
 
         def work(workspace: Workspace, halt: Array) -> None:
-            one = new_population(self.cpu, 0, 1)
             for index, each in pending:
-                one.genomes[0] = each.genome
-                decode(0, 1, self.balancer.problem_at(each.balance), self.cpu.blank, workspace, one, halt)
+                one = self.decoder.undecoded(each.genome[None])
+                decode(self.balancer.problem_at(each.balance), self.decoder.blank, workspace, one, 0, halt)
                 if halt[0]:
                     return
                 each.contributions, each.is_faulty = one.contributions[0].copy(), one.contributions[0] >= one.fault
@@ -107,6 +105,6 @@ class Nsga:
                 each.fitness.faults = faults = (one.scores[0].unplaced, one.scores[0].late)
                 points[index] = Point(faults, values, each.balance, memory.copy_placements(workspace.placed))
 
-        run_on_threads([partial(work, workspace) for workspace in self.cpu.workspaces], self.cpu.width, stop)
+        run_on_threads([partial(work, workspace) for workspace in self.decoder.workspaces], self.decoder.threads, stop)
         self.archive = best_of(self.archive + [points[index] for index in sorted(points)], _MOST_KEPT)
         return [individuals[index] for index in sorted(points)]

@@ -5,6 +5,7 @@ of their own, the islands. A cycle is one descent from a high temperature to a l
 several, each from the best schedule so far.
 """
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -33,6 +34,8 @@ _TIDYING_SHARE = 0.03  # of the time, kept for the final polish
 _REPEATABLE_TASKS = 4  # with an iteration budget the work must not depend on the number of threads
 _ROUND_S = 0.25  # the longest round, unless there is an iteration budget
 _LEAST_MOVES = 300  # in a region in one round
+_REPAIR_ATTEMPTS = 20  # at most, to repair one start
+_REPAIR_SHARE = 0.5  # of the time left, for all of them
 
 
 class Annealer:
@@ -50,7 +53,7 @@ class Annealer:
         self.repeatable = stop.iterations is not None
         task_count = lane_count(threads, stop)
         self.regions = region_count(instance.problem, task_count)
-        first = min((self._completed(start, stop) for start in starts), key=Island.score)
+        first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
         self.island_count = profiles_that_fit(task_count // self.regions, first.profile)
         self.islands = [first]
         self.best = Solution(first.score(), memory.copy_placements(first.placed))
@@ -106,15 +109,6 @@ class Annealer:
         if score[:3] <= self.best.score[:3]:  # no worse in missing segments, late ones and lateness
             self.best = Solution(score, island.placed)
 
-    def _completed(self, start: Placements, stop: Stop) -> Island:
-        """Return an island of `start` with its missing segments inserted, or any complete one would outrank it."""
-        island = Island(self.instance, start)
-        missing = np.flatnonzero(island.placed.assignments["mode"] == NONE)
-        if len(missing):
-            [region] = island.regions(1, 0.0, 0.0, self.rng)
-            self._run([(island, region._replace(members=missing), len(missing))], stop, race=False)
-        return island
-
     def _restart(self, count: int) -> None:
         """Make `count` islands of the best schedule, unless there are that many and no round has run."""
         if len(self.islands) != count or self.rounds:
@@ -145,6 +139,19 @@ class Annealer:
         for (island, _, _), (_, change) in zip(batches, outcomes, strict=True):
             island.placed_value += change
         return sum(moves for moves, _ in outcomes)
+
+
+def completed(instance: Instance, start: Placements, rng: np.random.Generator, give_up: Callable[[], bool]) -> Island:
+    """Return an island of `start` with its missing segments inserted greedily, late if need be."""
+    island = Island(instance, start)
+    missing = np.flatnonzero(island.placed.assignments["mode"] == NONE)
+    if len(missing):
+        [region] = island.regions(1, 0.0, 0.0, rng)
+        [outcome] = run_on_threads(
+            [partial(island.improve, region._replace(members=missing), len(missing))], 1, give_up
+        )
+        island.placed_value += outcome[1] if outcome else 0.0
+    return island
 
 
 def anneal(
@@ -207,6 +214,25 @@ def repair_with_penalties(
     return annealer.best
 
 
+def repaired(
+    instance: Instance, start: Solution, threads: int, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+) -> Solution:
+    """Try to make a solution complete and on time, and return the best result, which may be `start` itself.
+
+    Every attempt begins from `start`, since one attempt can trap a late job for good between wide ones.
+    """
+    best, stage = start, stop.stage(_REPAIR_SHARE)
+    if stop.iterations:
+        stage.iterations = math.ceil(stop.iterations / _REPAIR_ATTEMPTS)
+    for attempt in range(_REPAIR_ATTEMPTS):
+        if best.score[:2] == (0, 0) or stage():
+            break
+        solution = repair_with_penalties(instance, start.placed, threads, rng, stage)
+        best = solution if solution.score < best.score else best
+        report_solution(progress, "local search", attempt, instance, best)
+    return best
+
+
 def is_enough(instance: Instance, score: Score, certificate: Certificate) -> bool:
     """Return whether a search may end: no segment is missing or late, and the value is within the certificate's gap."""
     return score[:2] == (0, 0) and certificate.is_met_by(value_of(instance, score))
@@ -219,15 +245,12 @@ def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> fl
     if problem.minimises_makespan:
         return _HOT
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
-    per_excess = _TEMPERATURE_PER_SHARED_EXCESS if mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
+    per_excess = _TEMPERATURE_PER_SHARED_EXCESS if _mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
     return float(np.clip(per_excess * excess / len(problem.segments), _MILD, _HOT))
 
 
-def mostly_shares(problem: Problem) -> bool:
-    """Return whether most modes can share a node.
-
-    Then much of the value lies in which segments share a host, which the window model does not see.
-    """
+def _mostly_shares(problem: Problem) -> bool:
+    """Return whether most modes can share a node. Then much of the value lies in which segments share a host."""
     return bool(problem.modes["shares"].mean() > 0.5)
 
 

@@ -25,10 +25,16 @@ def value_of(instance: Instance, score: Score) -> float:
 
 
 def report_solution(
-    progress: ProgressCallback, stage: str, iteration: int, instance: Instance, solution: Solution
+    progress: ProgressCallback,
+    stage: str,
+    iteration: int,
+    instance: Instance,
+    solution: Solution | None,
+    state: Callable[[], State] | None = None,
 ) -> None:
-    """Report the best solution so far, so that a checkpoint can save it."""
-    progress(Report(stage, iteration, *_value_and_late(instance, solution.score), solution=solution))
+    """Report the best solution so far, if there is one, and a population's `state`, for a checkpoint to save."""
+    figures = _value_and_late(instance, solution.score) if solution else (None, None)
+    progress(Report(stage, iteration, *figures, solution=solution, state=state))
 
 
 def report_score(

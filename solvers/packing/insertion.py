@@ -74,7 +74,9 @@ def between_relatives(model: Model, batch: Batch, work: Workspace, segment: Reco
 
 
 @kernel
-def find_window(model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int) -> bool:
+def find_window(
+    model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int
+) -> bool:
     """Give a member that is out its cheapest window with a start from `first` to `last`. Return whether there is one.
 
     No capacity is taken yet. Unless `crowding` is NO_CROWDING, the window may take capacity that others hold, at that

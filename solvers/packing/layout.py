@@ -158,7 +158,9 @@ class Batch(NamedTuple):
 
 
 # A member while a task works on it. If it is out, `mode` and `pool` are NONE, and the rest say where it last was.
-MEMBER = record(start="i4", end="i4", pool="i2", is_moved="i2", host="i4", mode="i4", cost="i4", power="i4", segment="i4")
+MEMBER = record(
+    start="i4", end="i4", pool="i2", is_moved="i2", host="i4", mode="i4", cost="i4", power="i4", segment="i4"
+)
 # A member that the move under way has taken out. The highest `priority` goes back first, and NONE is back already.
 MOVED = record(position="i8", priority="i8")
 # The scalar state of a task.

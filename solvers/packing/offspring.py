@@ -1,7 +1,5 @@
 """The tasks of a generation: making one stretch of a child or an ant, and scoring one stretch of a parent."""
 
-import numpy as np
-
 from pulseplan.solvers.compiled.jit import entry_point, inlined_kernel, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Record
 from pulseplan.solvers.packing.draws import hashed, new_key
@@ -146,7 +144,7 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
             if member.mode != NONE or halt[0]:
                 continue
             segment = model.segments[member.segment]
-            own_turn = np.int64(segment.size_class)
+            own_turn = segment.size_class
             if segment.end_child > segment.first_parent:
                 own_turn = 0  # a chain goes first and in order, or it might find no room between its own links
             elif task.afresh:

@@ -1,24 +1,48 @@
-"""The genetic algorithm in plain Python with DEAP, on one core.
+"""A random-key genetic algorithm in plain Python with DEAP, on one core.
 
-It is the solver `ga-serial`, and the readable reference for the compiled operators in `operators.breeding`.
+It is the solver `ga-serial`: a readable reference against which `ga` is measured. Every child decodes every segment.
+Segments are numbered by release, so a stretch of the genome is a stretch of time, and a child takes each stretch from
+the parent that did better there.
 """
 
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 from deap import base, tools
 
+from pulseplan.solvers.compiled.genomes import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.compiled.instance import Instance, Score
 from pulseplan.solvers.compiled.layout import Array, Problem
-from pulseplan.solvers.compiled.population import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.genetic import offspring_count, rates_for
-from pulseplan.solvers.evolution.search import MOST_SAVED, State
-from pulseplan.solvers.operators import breeding
+from pulseplan.solvers.evolution.state import MOST_SAVED, State
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
+
+_CROSSOVER_RATE = 0.9
+_MUTATION_RATE = 0.005  # the least share of a child's segments that mutate
+_MUTATED_SEGMENTS = 3  # in a small campaign the rate rises, so that about this many do
+_BATCHES = 4  # of children in a generation: a small population improves faster if they join the parents early
+_TOURNAMENT = 4  # survivors drawn for each parent
+_LONGEST_STRETCH = 150  # segments
+_BLIND_SHARE = 0.02  # the share of stretches that come from a random parent, whatever they cost
+_FEW_SEGMENTS = 50  # up to here all segments crowd each other, so a stretch's contribution misleads
+_BLEND_SHARE, _MOST_BLEND = 0.2, 0.7  # the share of crossovers that blend priorities instead, and by how much at most
+_SWEEP_CHANCE = 0.3  # that a whole stretch gets one pace or one patience
+_WHOLE_SWEEP_CHANCE = 0.25  # that all segments do
+_HURRY_CHANCE = 0.8  # that a late or missing segment is moved forward in the order
+_GENE_ODDS = (0.35, 0.6, 0.8, 0.95, 1.0)  # cumulative probabilities of the gene that a mutation redraws
+_LEAP_CHANCE = 0.4  # that a priority is drawn afresh, not shifted
+_TOP_DRAW = 1.1  # draws past 1 count as 1, so that the extreme has a chance
+
+
+class Rates(NamedTuple):
+    """The crossover and mutation rates."""
+
+    crossover: float  # the share of children that have two parents
+    mutation: float  # the share of a child's segments in which a gene is redrawn
 
 
 class Fitness(base.Fitness):  # type: ignore[misc]
@@ -38,15 +62,16 @@ class Individual:
 
 
 class Serial:
-    """The serial genetic algorithm, with the `Evolving` interface. Its population is kept best first."""
+    """The serial genetic algorithm. Its population is kept best first."""
 
     stage = "genetic search"
 
     def __init__(self, instance: Instance, state: State, size: int, options: Options) -> None:
-        self.device = Cpu(instance, 1)
+        self.decoder = GenomeDecoder(instance, 1)
         self.size = size
         self.rates = rates_for(instance.problem, options)
         self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        assert state.genomes is not None
         self.population = [Individual(state.genomes[index % len(state.genomes)]) for index in range(size)]
 
     @property
@@ -59,7 +84,7 @@ class Serial:
 
     def advance(self, give_up: Callable[[], bool]) -> None:
         self.generation += 1
-        before, offspring = self.best, offspring_count(self.size)
+        before, offspring = self.best, -(-self.size // _BATCHES)
         with seeded(f"{self.seed} {self.generation}"):
             for _ in range(0, self.size, offspring):
                 children = [self._child() for _ in range(offspring)]
@@ -70,23 +95,23 @@ class Serial:
 
     def state(self) -> State:
         genomes = np.array([each.genome for each in self.population[:MOST_SAVED]])
-        return State(self.seed, genomes, self.generation, self.improved_at)
+        return State(self.seed, self.generation, self.improved_at, genomes=genomes)
 
     def _child(self) -> Individual:
         """Breed one child by tournament selection, crossover and mutation."""
-        mother, father = tools.selTournament(self.population, k=2, tournsize=breeding.TOURNAMENT)
+        mother, father = tools.selTournament(self.population, k=2, tournsize=_TOURNAMENT)
         child: Individual = deepcopy(mother)
         if random.random() < self.rates.crossover:
-            if random.random() < breeding.BLEND_SHARE:
+            if random.random() < _BLEND_SHARE:
                 order, other = child.genome[:, PRIORITY], random.choice(self.population).genome[:, PRIORITY]
-                order += random.uniform(0, breeding.MOST_BLEND) * (other - order)
+                order += random.uniform(0, _MOST_BLEND) * (other - order)
             else:
-                cross(self.device.problem, child, father)
-        mutate(self.device.problem, child, self.rates.mutation)
+                cross(self.decoder.problem, child, father)
+        mutate(self.decoder.problem, child, self.rates.mutation)
         return child
 
     def _evaluate(self, individuals: list[Individual], give_up: Callable[[], bool]) -> None:
-        decoded = self.device.evaluate(np.array([each.genome for each in individuals]), give_up)
+        decoded = self.decoder.evaluate(np.array([each.genome for each in individuals]), give_up)
         for each, score, contributions in zip(individuals, decoded.scores, decoded.contributions, strict=True):
             each.fitness.values = Score.of(score)
             each.contributions = contributions
@@ -119,12 +144,13 @@ def cross(problem: Problem, child: Individual, father: Individual) -> None:
     """Cross the father into the child, in place, one random stretch of segments at a time.
 
     The child takes each stretch whose cost contribution is lower in the father. A coin decides instead for a share of
-    the stretches, and for all of them if the problem is not separable (see `breeding.is_separable`).
+    the stretches, and for all of them if a stretch cannot be judged by its own segments.
     """
     segments, start = len(child.genome), 0
+    is_separable = segments > _FEW_SEGMENTS and not problem.minimises_makespan
     while start < segments:
-        stretch = slice(start, start + breeding.stretch_length(segments, random.random()))
-        if not breeding.is_separable(problem) or random.random() < breeding.BLIND_SHARE:
+        stretch = slice(start, start + _stretch_length(segments))
+        if not is_separable or random.random() < _BLIND_SHARE:
             takes_fathers = random.random() < 0.5
         else:
             takes_fathers = father.contributions[stretch].sum() < child.contributions[stretch].sum()
@@ -142,20 +168,33 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
     if rate == 0:
         return
     genome, segments = child.genome, problem.segments
-    if random.random() < breeding.WHOLE_SWEEP_CHANCE:
-        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, breeding.TOP_DRAW)
-    if random.random() < breeding.SWEEP_CHANCE:
-        start, length = random.randrange(len(genome)), breeding.stretch_length(len(genome), random.random())
-        genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, breeding.TOP_DRAW)
+    if random.random() < _WHOLE_SWEEP_CHANCE:
+        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
+    if random.random() < _SWEEP_CHANCE:
+        start, length = random.randrange(len(genome)), _stretch_length(len(genome))
+        genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
     for number, is_faulty in enumerate(child.is_faulty.tolist()):
-        if is_faulty and random.random() < breeding.HURRY_CHANCE:
+        if is_faulty and random.random() < _HURRY_CHANCE:
             genome[number, PRIORITY] *= random.random()
             genome[number, [OPENING, PLACE]] = 0
         elif random.random() < rate:
-            [gene] = random.choices(range(GENES), cum_weights=breeding.GENE_ODDS)
-            if gene == PRIORITY and random.random() >= breeding.LEAP_CHANCE:
+            [gene] = random.choices(range(GENES), cum_weights=_GENE_ODDS)
+            if gene == PRIORITY and random.random() >= _LEAP_CHANCE:
                 window = max(segments[number].due - segments[number].earliest, 1) / problem.slots
                 genome[number, gene] += random.triangular(-window, window)
             else:
-                genome[number, gene] = random.uniform(0, breeding.TOP_DRAW)
+                genome[number, gene] = random.uniform(0, _TOP_DRAW)
     genome.clip(0, 1, out=genome)
+
+
+def _stretch_length(segments: int) -> int:
+    return 1 + int(random.random() * min(_LONGEST_STRETCH, segments))
+
+
+def rates_for(problem: Problem, options: Options) -> Rates:
+    """Return the crossover and mutation rates: those in the options, or else the defaults for this problem."""
+    mutation = float(np.clip(_MUTATED_SEGMENTS / len(problem.segments), _MUTATION_RATE, 0.5))
+    return Rates(
+        _CROSSOVER_RATE if options.crossover_rate is None else float(options.crossover_rate),
+        mutation if options.mutation_rate is None else float(options.mutation_rate),
+    )

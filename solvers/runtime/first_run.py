@@ -11,10 +11,8 @@ from typing import Any
 
 from pulseplan.solvers.compiled.jit import is_compiled
 from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.operators.ants import deposit, walk, weigh
-from pulseplan.solvers.operators.breeding import breed
-from pulseplan.solvers.operators.selection import copy_genomes, mark_copies, rank
-from pulseplan.solvers.packing.moves import repack
+from pulseplan.solvers.packing.offspring import evaluate
+from pulseplan.solvers.packing.offspring import improve as improve_packing
 from pulseplan.solvers.runtime import clock
 from pulseplan.solvers.runtime.processes import start_module
 from pulseplan.solvers.search.backfill import backfill
@@ -30,14 +28,13 @@ COMPILING = "compiling"  # the stage that progress reports name
 ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
     "backfill": (backfill,),
     "bound": (tabulate, choose, measure),
-    "evolve": (decode, copy_genomes, mark_copies, rank, breed),
-    "ants": (weigh, walk, deposit),
+    "decoder": (decode,),
     "front": (add_power,),
     "anneal": (load, improve),
-    "packing": (repack, assign_nodes),
+    "packing": (improve_packing, evaluate, assign_nodes),
 }
 # More stages, whose code is imported only when it is needed.
-GPU, SIMULATOR, ASSIGNMENT = "gpu", "simulator", "assignment"
+SIMULATOR, ASSIGNMENT = "simulator", "assignment"
 _SLOWEST = "anneal"  # it gets a process of its own
 _POLL_S = 0.1
 
@@ -110,10 +107,6 @@ def _is_under_way(stage: str) -> bool:
 
 
 def _entry_points(stage: str) -> tuple[Any, ...]:
-    if stage == GPU:
-        from pulseplan.solvers.devices.cuda_kernels import DECODE
-
-        return (DECODE,)
     if stage == SIMULATOR:
         from pulseplan.solvers.simulating.compiled import advance
 

@@ -18,18 +18,21 @@ from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.proving import lagrangian_bound
-from pulseplan.solvers.bounds.relaxation import Relaxation
+from pulseplan.solvers.bounds.table import MOST_ENTRIES
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled import jit
+from pulseplan.solvers.compiled.genomes import GENES
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.evolution.config import PopulationConfig
-from pulseplan.solvers.evolution.genetic import initial_population
-from pulseplan.solvers.evolution.search import State
+from pulseplan.solvers.devices.cpu import Cpu
+from pulseplan.solvers.evolution.config import fitted_to
+from pulseplan.solvers.evolution.decoding import place_on_nodes
+from pulseplan.solvers.evolution.genetic import Genetic
+from pulseplan.solvers.evolution.model import build_model
+from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.heuristics.local_search import anneal
-from pulseplan.solvers.heuristics.packer import Packer
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.options import Options
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.search.backfill import backfill
 from pulseplan.solvers.search.power import add_power
@@ -82,21 +85,12 @@ def compile_stage(stage: str) -> None:
         Backfiller(instance, compile_here=True).top_clock()
     elif stage == "bound":
         lagrangian_bound(instance, Certificate(), 1, stop, lambda _: None)
-    elif stage in ("evolve", "ants"):
-        config = PopulationConfig("ga" if stage == "evolve" else "aco", Options(), None)
-        search = config.on_cpu(instance, State(0, initial_population(instance.problem, None, 1, rng)), 1, stop)
-        search.begin(stop)
-        search.advance(stop)
+    elif stage == "decoder":
+        GenomeDecoder(instance, 1).evaluate(np.zeros((1, 1, GENES)))
     elif stage == "front":
         add_power(
             instance.problem, instance.new_profile(), instance.new_placements(), np.zeros(instance.problem.tariff.shape)
         )
-    elif stage == first_run.GPU:
-        from pulseplan.solvers.devices.cupy_memory import CupyMemory
-        from pulseplan.solvers.devices.gpu import Gpu
-
-        gpu = Gpu(instance, CupyMemory(), 1)
-        gpu.decode(new_population(gpu, 0, 1), stop)
     elif stage == first_run.SIMULATOR:
         from pulseplan.models.simulation.drawing import new_runs
         from pulseplan.solvers.learning.instances import training_instance
@@ -114,9 +108,11 @@ def compile_stage(stage: str) -> None:
         lanes = MachineAssignment(reduction, np.inf)
         meet(lanes, lanes.target(lanes.least_tick()), lanes.fill_greedily(), 1, rng)
     elif stage == "packing":
-        packer = Packer.start(instance, Relaxation(instance, 1).initial_prices(), 1, rng, stop)
-        assert packer
-        packer.assign_nodes(stop, stop)
+        model = build_model(instance, None, MOST_ENTRIES, None, 1, stop)
+        assert model
+        state = fitted_to(model, State(0, packings=model.no_genes()[None]), 1, stop)
+        leader = Genetic(model, Cpu(model.arrays, 1), state, 1, Options()).leader
+        place_on_nodes(model, leader, np.zeros(1, np.int64), stop)
     else:
         anneal(instance, [instance.new_placements()], 1, rng, stop, lambda _: None)
 
@@ -124,7 +120,7 @@ def compile_stage(stage: str) -> None:
 if __name__ == "__main__":
     gc.disable()  # the compiler makes millions of objects, and this process is short-lived
     if hasattr(os, "nice"):
-        os.nice(5)  # the GPU's and the simulator's code may be compiled while a search runs
+        os.nice(5)  # the simulator's code may be compiled while a search runs
     _finish_entry_points_only()
     for name in sys.argv[1:]:
         # Plans started side by side wait for one compilation instead of each doing its own.

@@ -8,9 +8,9 @@ segment that fits nowhere in the horizon is left out, and the score counts it.
 
 import math
 
+from pulseplan.solvers.compiled.genomes import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Genomes, Workspace
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Problem, Record, ResourceProfile
-from pulseplan.solvers.compiled.genomes import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Genomes, Workspace
 from pulseplan.solvers.kernels.heap import drop_first, push
 from pulseplan.solvers.kernels.precedence import ready_slot
 from pulseplan.solvers.kernels.profile import reset_profile

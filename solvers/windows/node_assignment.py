@@ -9,8 +9,6 @@ In a last pass each takes what headroom is left.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from pulseplan.solvers.compiled.jit import entry_point, kernel
 from pulseplan.solvers.compiled.layout import (
     CHOSEN,
@@ -87,7 +85,7 @@ def assign_nodes(
             _assign_segment(problem, profile, placed, scratch, table, windows, number, windows.period_of[number])
     for number in windows.by_start:
         if not halt[0] and assignments[number].mode == NONE and windows.period_of[number] != NONE:
-            _assign_segment(problem, profile, placed, scratch, table, windows, number, np.int64(NONE))  # on any node
+            _assign_segment(problem, profile, placed, scratch, table, windows, number, NONE)  # on any node
         windows.has_failed[number] = assignments[number].mode == NONE
     for number in range(len(assignments)):
         ready = ready_slot(problem.segments[number], problem.relatives, assignments)

@@ -118,14 +118,14 @@ DEVICE i64 ant_bias(const Work &work, int number, int place, int index, int key)
 
 // Unlike the CPU's, this changes only the caller's copy of the member.
 DEVICE bool find_window(Work &work, Member &member, int first, int last, i64 crowding) {
-    const Segment segment = work.args.segments[member.segment];
+    const Segment &segment = work.args.segments[member.segment];
     work.insertions++;
     const Between between = between_relatives(work, segment);
     i64 least = NO_PRICE;
     int best_mode = 0, best_host = 0, best_index = 0, best_length_number = 0;
 #pragma unroll 1
     for (int number = segment.first_mode; number < segment.end_mode; number++) {
-        const Mode mode = work.args.modes[number];
+        const Mode &mode = work.args.modes[number];
         const int shortest = between.limit == segment.due_end ? 1 : (mode.least + 1) * segment.stride;
         const int earliest = max(max(first, between.ready), work.start + mode.lead);
         const Starts starts = sample_starts(work, segment, member.start, earliest, min(last, between.limit - shortest));

@@ -1,7 +1,7 @@
 // What a task works on. The constants and the records (Gene, Segment, Mode and so on) are generated from layout.py,
 // which also describes each array.
 
-// The kernels' one argument. devices/gpu.py fills it, in this order.
+// The kernels' one argument. devices/gpu.py fills it in this order, with eight bytes for each field.
 struct Arguments {
     // Model
     const Segment *segments;
@@ -23,7 +23,7 @@ struct Arguments {
     Member *members;
     int *weights, *rows;
     // The sizes of all these
-    i64 task_count, segment_count, slots, capacity_rows, hosts, most_members, most_slots;
+    alignas(8) int task_count, segment_count, slots, capacity_rows, hosts, most_members, most_slots;
     int *next_task;
     const volatile int *halt;  // the host sets it while the kernel runs
 };

@@ -18,7 +18,7 @@ DEVICE void set_gene(const Arguments &args, Member &member, Gene gene) {
 }
 
 DEVICE void occupy(Work &work, const Member &member, int sign) {
-    const Mode mode = work.args.modes[member.mode];
+    const Mode &mode = work.args.modes[member.mode];
     const int start = member.start - work.start, slots = work.end - work.start;
     const int end = min(member.end - work.start, slots);
     __syncwarp();

@@ -4,8 +4,8 @@
 DEVICE i64 load(Work &work, const Task &task) {
     const Arguments &args = work.args;
     work.random = task.seed, work.start = task.start, work.end = task.end;
-    work.mother = args.parents + task.mother * args.segment_count;
-    work.positions = args.positions + task.child * args.segment_count;
+    work.mother = args.parents + i64(task.mother) * args.segment_count;
+    work.positions = args.positions + i64(task.child) * args.segment_count;
     work.count = work.moved = work.noise = work.insertions = 0;
     work.cost = 0, work.most_starts = MOST_STARTS, work.moved_priority = NONE;
     __syncwarp();
@@ -58,7 +58,7 @@ DEVICE void cross(Work &work, const Task &task) {
 #pragma unroll 1
     for (int position = 0; position < work.count; position++) {
         Member member = work.members[position];
-        const Gene gene = work.args.parents[task.father * work.args.segment_count + member.segment];
+        const Gene gene = work.args.parents[i64(task.father) * work.args.segment_count + member.segment];
         if (member.start < task.first_crossed || member.start >= task.end_crossed || !is_inside(work, gene)) continue;
         const Mode &mode = work.args.modes[gene.mode];
         const int start = gene.start - work.start, end = gene.end - work.start;
@@ -105,7 +105,7 @@ DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outco
 #pragma unroll 1
     for (int position = lane(); position < work.count; position += LANES) {
         const Member member = work.members[position];
-        work.args.children[task.child * work.args.segment_count + member.segment] =
+        work.args.children[i64(task.child) * work.args.segment_count + member.segment] =
             member.mode == NONE ? Gene{NONE, NONE, 0, 0} : Gene{member.mode, member.host, member.start, member.end};
     }
 }
