@@ -22,6 +22,8 @@ _LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
 _FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
 _MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
 _EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
+# A missing segment weighs more the larger it is, or the search would make room by leaving out the largest.
+_MEAN_WEIGHT, _WEIGHT_POWER = 20, 0.75
 _CHUNK = 2**20  # entries that are converted at once
 
 
@@ -45,6 +47,7 @@ class WindowModel:
         self.power_w, self.load_w, power_at = window_power_w(problem, table)
         resources = capacities(instance, relaxation, self.power_w)
         modes = _modes(problem, table, pools, resources.power_rows, power_at)
+        modes["weight"] = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** _WEIGHT_POWER).clip(1)[table.offers["segment"]]
         host_cost = relaxation.prices.host * (not problem.minimises_makespan)
         _add_lever_terms(problem, table, modes, host_cost, sizes)
         typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pulseplan.models.arrays import Ints
-from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.compiled.layout import NONE, Array
 from pulseplan.solvers.devices.device import NO_AVERSION, Device, Kernel, Launch, Packings
 from pulseplan.solvers.evolution.model import WindowModel
 from pulseplan.solvers.evolution.state import State
@@ -25,6 +25,11 @@ class AnnealingParams:
     moves: float = 20  # for each member
     afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
     few_members: int = 300  # a stretch with more is built afresh less often
+    # In a stretch that misses a segment:
+    most_scarcity: float = 4.0  # as a multiple of a unit's cost
+    afresh_share_if_missing: float = 0.1
+    evenness: float = 0.0
+    tasks_per_thread: float = 2
 
 
 class Search(ABC):
@@ -91,8 +96,10 @@ class Search(ABC):
         first = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape)
         tasks["temperature"] = first * mean_sizes
         tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
-        tasks["moves"] = np.ceil(moves * counts / TEMPERATURES)
-        afresh_share = params.afresh_share / (counts / params.few_members).clip(1) ** 2
+        tasks["moves"] = np.ceil(moves * counts ** (1 - params.evenness) * counts.mean() ** params.evenness / TEMPERATURES)
+        misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
+        tasks["scarcity"] = misses * params.most_scarcity * self.model.arrays.unit_cost * rng.random(tasks.shape)
+        afresh_share = np.where(misses, params.afresh_share_if_missing, params.afresh_share) / (counts / params.few_members).clip(1) ** 2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"], tasks["price_weight"] = True, ONE
         return tasks

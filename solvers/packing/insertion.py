@@ -175,9 +175,11 @@ def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: i
     free, price_from, reach = work.free[mode.pool, start:end], work.price_from[start:], work.reach[start:]
     price_before = model.price_before[mode.pool, state.start + start :]
     weight, pool_units = state.price_weight * mode.units, mode.pool_units
+    scarcity_price = weight * state.scarcity
     forces, until, extra = crowding != NO_CROWDING, end, 0
     price_from[end - start] = -weight * price_before[end - start]
     for slot in range(end - start - 1, -1, -1):
+        extra += scarcity_price
         lacking = max(pool_units - free[slot], 0)
         if host != NONE:
             taken = work.taken[host, start + slot]

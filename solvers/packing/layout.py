@@ -25,7 +25,6 @@ WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to
 TAKE, RELEASE = 1, -1
 LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
-FIRST_WEIGHT = 10  # of a missing segment; it gains 1 with each move that fails to place it
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # in each decision of an ant
 BY_START, BY_PLACE = range(2)  # those decisions
@@ -97,7 +96,7 @@ MODE = record(
     end_claim="i4",
     lead="i4",  # the slots of its longest transfer
     mobility="i4",  # up to ONE: how easily its segment finds another window
-    padding="i4",  # to a size that a GPU loads in whole 16 bytes
+    weight="i4",  # how much its segment counts if it is missing
 )
 # What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
 CLAIM = record(row="i4", amount="i4", slots="i4")
@@ -136,10 +135,12 @@ TASK = record(
     afresh="i4",  # whether all members are first taken out
     fills="i4",  # whether missing members are inserted
     price_weight="i4",  # of the capacity price, while they are
+    scarcity="i4",  # added to the capacity price of every slot, which favours short windows
     noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
-# From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own.
+# From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
+# sum of the modes' weights.
 OUTCOME = record(missing="i8", cost="i8", insertions="i8")
 
 
@@ -175,11 +176,12 @@ STATE = record(
     mother="i8",
     child="i8",
     count="i8",  # of members
-    missing="i8",
+    missing="i8",  # the weight of those that are out
     moved="i8",  # members in the move under way
     price_weight="i8",  # of the capacity price, when a window is chosen
     host_weight="i8",  # likewise, of the hosts that it switches on
     most_starts="i8",
+    scarcity="i8",  # as in TASK
     noise="i8",  # as in TASK, while an ant builds
 )
 
@@ -189,7 +191,7 @@ class Workspace(NamedTuple):
 
     state: Array  # [1] STATE
     members: Array  # MEMBER
-    weights: Array  # [member]: how much it counts if it is missing
+    weights: Array  # [member]: at first its mode's; it gains 1 with each move that fails to place it
     free: Array  # [row, slot]: what is left of Model.capacity
     taken: Array  # [host, slot]: out of WHOLE_HOST
     moved: Array  # [MOST_MOVED] MOVED

@@ -55,8 +55,9 @@ def occupy(model: Model, work: Workspace, member: Record, sign: int) -> None:
         _subtract(work.free[claim.row], start - claim.slots, start if claim.slots else end, sign * claim.amount)
     price_before = model.price_before[mode.pool]
     state.cost += sign * member.cost
-    state.capacity_price += sign * mode.units * (price_before[member.end] - price_before[member.start])
-    state.missing -= sign
+    unit_price = price_before[member.end] - price_before[member.start] + state.scarcity * (end - start)
+    state.capacity_price += sign * mode.units * unit_price
+    state.missing -= sign * mode.weight
 
 
 @inlined_kernel

@@ -6,7 +6,6 @@ from pulseplan.solvers.packing.draws import hashed, new_key
 from pulseplan.solvers.packing.insertion import between_relatives, find_window, is_inside, is_member
 from pulseplan.solvers.packing.layout import (
     FIRST_JUDGING_WEIGHT,
-    FIRST_WEIGHT,
     MOST_STARTS,
     MOST_STARTS_BUILDING,
     NO_CROWDING,
@@ -33,7 +32,7 @@ def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Arr
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene = batch.parents[task.mother, segment]
         if task.start <= batch.homes[segment] < task.end and gene.mode == NONE:
-            outcome.missing += 1
+            outcome.missing += _weight_of(model, segment)
         elif task.start <= batch.homes[segment] < task.end:
             spare.segment = segment
             set_gene(model, spare, gene)
@@ -71,12 +70,18 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
     outcome.insertions = state.insertions
 
 
+@inlined_kernel
+def _weight_of(model: Model, segment: int) -> int:
+    return int(model.modes[model.segments[segment].first_mode].weight)
+
+
 @kernel
 def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
     """Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on."""
     state, slots = work.state[0], task.end - task.start
     state.random, state.start, state.end = task.seed, task.start, task.end
     state.mother, state.child, state.most_starts = task.mother, task.child, MOST_STARTS
+    state.scarcity = task.scarcity
     state.count = state.moved = state.noise = state.cost = state.insertions = 0
     for row in range(len(work.free)):
         for slot in range(slots):
@@ -97,9 +102,9 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
             window_cost += member.cost
         if is_member(model, batch, state, segment):
             batch.positions[task.child, segment] = state.count
-            work.weights[state.count] = FIRST_WEIGHT
+            work.weights[state.count] = _weight_of(model, segment)
+            missing += work.weights[state.count] if gene.mode == NONE else 0
             state.count += 1
-            missing += gene.mode == NONE
     host_cost = state.cost - window_cost
     state.missing, state.cost, state.capacity_price = missing, 0, 0
     return int(host_cost)

@@ -12,7 +12,7 @@ DEVICE bool is_inside(const Work &work, Gene gene) {
 }
 
 DEVICE bool is_member(const Work &work, int number) {
-    const Gene gene = work.mother[number];
+    const Gene gene = work.kept.mother[number];
     if (gene.mode != NONE) return is_inside(work, gene);
     return work.start <= work.args.sought[number] && work.args.sought[number] < work.end;
 }
@@ -23,9 +23,9 @@ DEVICE Between between_relatives(const Work &work, const Segment &segment) {
 #pragma unroll 1
     for (int relative = segment.first_parent + lane(); relative < segment.end_child; relative += LANES) {
         const int number = work.args.relatives[relative];
-        Gene gene = work.mother[number];
+        Gene gene = work.kept.mother[number];
         if (is_member(work, number)) {
-            const Member &member = work.members[work.positions[number]];
+            const Member &member = work.members[work.kept.positions[number]];
             gene = {member.mode, member.host, member.start, member.end};
         }
         if (gene.mode != NONE && relative < segment.first_child) between.ready = max(between.ready, gene.end);
@@ -86,7 +86,7 @@ DEVICE Length best_length(const Work &work, const Segment &segment, const Mode &
     const int longest = (mode.least + mode.lengths) * segment.stride;
     const int reach = claims_allow(work, mode, start, min(limit - work.start, start + longest));
     const i64 *price_before = work.price_before(mode.pool) + work.start;
-    const i64 price_at_start = price_before[start], weight = work.price_weight * i64(mode.units);
+    const i64 price_at_start = price_before[start], weight = work.kept.price_weight * i64(mode.units);
     const bool forces = crowding != NO_CROWDING;
     Length best{NO_PRICE, NONE};
     Walk walk;
@@ -97,11 +97,11 @@ DEVICE Length best_length(const Work &work, const Segment &segment, const Mode &
         if (end > reach) break;
         const int cost = work.args.costs[mode.costs_at + length * segment.starts + index];
         const int power = work.args.power[mode.power_at + 2 * length + (end == due_end)];
-        const i64 capacity_price = weight * (price_before[end] - price_at_start);
+        const i64 capacity_price = weight * (price_before[end] - price_at_start + i64(work.kept.scarcity) * (end - start));
 #pragma unroll 4
         for (; slot < end; slot++) walk.visit(work, mode, host, slot);
         if (walk.lacking && !forces) break;
-        const i64 price = i64(cost) * ONE + capacity_price + work.host_weight * walk.host_cost + crowding * walk.lacking;
+        const i64 price = i64(cost) * ONE + capacity_price + work.kept.host_weight * walk.host_cost + crowding * walk.lacking;
         if (price < best.price && cost != NO_WINDOW && (forces || power <= walk.spare_power)) best = {price, length};
     }
     return best;
@@ -119,7 +119,7 @@ DEVICE i64 ant_bias(const Work &work, int number, int place, int index, int key)
 // Unlike the CPU's, this changes only the caller's copy of the member.
 DEVICE bool find_window(Work &work, Member &member, int first, int last, i64 crowding) {
     const Segment &segment = work.args.segments[member.segment];
-    work.insertions++;
+    work.kept.insertions++;
     const Between between = between_relatives(work, segment);
     i64 least = NO_PRICE;
     int best_mode = 0, best_host = 0, best_index = 0, best_length_number = 0;
@@ -140,7 +140,7 @@ DEVICE bool find_window(Work &work, Member &member, int first, int last, i64 cro
             Length own{NO_PRICE, NONE};
             if (pair < hosts.count * starts.count) own = best_length(work, segment, mode, host, index, between.limit, crowding);
             if (own.number != NONE) {
-                own.price += work.delay_price * mode.units * (index * segment.stride);
+                own.price += work.kept.delay_price * mode.units * (index * segment.stride);
                 if (work.noise) own.price += ant_bias(work, member.segment, number + host + 1, index, key);
             }
             if (!lanes_where(own.price < least)) continue;

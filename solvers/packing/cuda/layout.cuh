@@ -28,20 +28,27 @@ struct Arguments {
     const volatile int *halt;  // the host sets it while the kernel runs
 };
 
-// A task's state, which stays in registers, and its part of the workspace.
-struct Work {
-    const Arguments &args;
-    Member *members;
-    int *weights;
-    int *rows;      // `free` and then `taken`
-    Member *undo;   // in shared memory
+// The part of a task's state that inner loops do not need. Each lane has a copy in shared memory, to spare registers.
+struct Kept {
     const Gene *mother;
     int *positions;
-    u64 random;
     i64 cost, capacity_price;  // each lane has a part of these sums
     i64 delay_price;
-    int insertions, start, end, count, missing, moved, price_weight, host_weight, most_starts, noise;
+    int price_weight, host_weight, scarcity, insertions;
     int moved_position, moved_priority;  // lane i has those of the move's member i
+    int missing, count;
+};
+
+// The rest of a task's state, and its part of the workspace.
+struct Work {
+    const Arguments &args;
+    Kept &kept;
+    Member *undo;  // in shared memory
+    Member *members;
+    int *weights;
+    int *rows;  // `free` and then `taken`
+    u64 random;
+    int start, end, moved, most_starts, noise;
 
     DEVICE int *free(int row) const { return rows + row * args.most_slots; }
     DEVICE int *taken(int host) const { return free(int(args.capacity_rows) + host); }

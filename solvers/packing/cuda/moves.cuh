@@ -1,25 +1,25 @@
 // One move of ruin and recreate, as in moves.py.
 
 DEVICE int choose_first(Work &work, bool weights_rise) {
-    int first = below(work, work.count);
-    if (work.missing > 0 && chance(work, weights_rise ? REPAIR_CHANCE : LATE_REPAIR_CHANCE)) {
+    int first = below(work, work.kept.count);
+    if (work.kept.missing > 0 && chance(work, weights_rise ? REPAIR_CHANCE : LATE_REPAIR_CHANCE)) {
         const Group found = find_members(work, first, [](Member member) { return member.mode == NONE; });
         return from_lane(found.position, first_lane(found.lanes));
     }
     const Segment *segments = work.args.segments;
 #pragma unroll 1
     for (int rivals = below(work, MOST_RIVALS); rivals > 0; rivals--) {
-        const int rival = below(work, work.count);
+        const int rival = below(work, work.kept.count);
         if (segments[work.members[rival].segment].size > segments[work.members[first].segment].size) first = rival;
     }
     return first;
 }
 
 DEVICE void draw_biases(Work &work) {
-    work.price_weight = below(work, MOST_PRICE_WEIGHT);
-    work.host_weight = min(LEAST_HOST_WEIGHT + below(work, ONE), ONE);
+    work.kept.price_weight = below(work, MOST_PRICE_WEIGHT);
+    work.kept.host_weight = min(LEAST_HOST_WEIGHT + below(work, ONE), ONE);
     const i64 delay_price = (work.args.unit_cost * mostly_small(work)) >> (ONE_BITS + 1);
-    work.delay_price = chance(work, ONE / 2) ? delay_price : -delay_price;
+    work.kept.delay_price = chance(work, ONE / 2) ? delay_price : -delay_price;
 }
 
 DEVICE bool force_first(Work &work, int first, bool repairs) {
@@ -33,7 +33,7 @@ DEVICE bool force_first(Work &work, int first, bool repairs) {
         earliest = centre - radius, latest = centre + radius;
     }
     const i64 crowding = (work.args.unit_cost * MOST_CROWDING * mostly_small(work)) >> ONE_BITS;
-    if (lane() == 0) work.moved_priority = NONE;
+    if (lane() == 0) work.kept.moved_priority = NONE;
     if (!insert(work, first, earliest, latest, crowding)) return false;
     take_neighbours(work, work.members[first], few(work, MOST_NEW_NEIGHBOURS));
     return true;
@@ -42,11 +42,11 @@ DEVICE bool force_first(Work &work, int first, bool repairs) {
 DEVICE bool put_back(Work &work, int forgiven) {
     int forcings = LATER_FORCINGS;
     while (forgiven >= 0) {
-        const int priority = warp_max(work.moved_priority);
+        const int priority = warp_max(work.kept.moved_priority);
         if (priority == NONE) return true;
-        const int index = first_lane(lanes_where(work.moved_priority == priority));
-        if (lane() == index) work.moved_priority = NONE;
-        const int position = from_lane(work.moved_position, index);
+        const int index = first_lane(lanes_where(work.kept.moved_priority == priority));
+        if (lane() == index) work.kept.moved_priority = NONE;
+        const int position = from_lane(work.kept.moved_position, index);
         // Both attempts go through one call, since each call is inlined.
         i64 crowding = NO_CROWDING;
         while (!insert(work, position, work.start, work.end, crowding)) {
@@ -64,7 +64,7 @@ DEVICE void finish_move(Work &work, bool accepted) {
     bool has_changed = false;
     __syncwarp();
     if (lane() < work.moved) {
-        Member &member = work.members[work.moved_position];
+        Member &member = work.members[work.kept.moved_position];
         const Member &old = work.undo[lane()];
         member.is_moved = false;
         has_changed = member.mode != old.mode || member.host != old.host || member.start != old.start || member.end != old.end;
@@ -72,17 +72,17 @@ DEVICE void finish_move(Work &work, bool accepted) {
     __syncwarp();
 #pragma unroll 1
     for (unsigned left = lanes_where(has_changed && !accepted); left; left &= left - 1) {
-        const int index = first_lane(left), position = from_lane(work.moved_position, index);
+        const int index = first_lane(left), position = from_lane(work.kept.moved_position, index);
         Member member = work.members[position], old = work.undo[index];
         release(work, member);
         store(work.members[position], old);
         if (old.mode != NONE) occupy(work, old, TAKE);
     }
-    work.moved = 0, work.moved_priority = NONE;
+    work.moved = 0, work.kept.moved_priority = NONE;
 }
 
 DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool weights_rise) {
-    const i64 old_price = work.cost * ONE + work.capacity_price * judging_weight;
+    const i64 old_price = work.kept.cost * ONE + work.kept.capacity_price * judging_weight;
     const int first = choose_first(work, weights_rise);
     const bool repairs = work.members[first].mode == NONE;
     draw_biases(work);
@@ -93,7 +93,7 @@ DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool weigh
     bool accepted = !forces || force_first(work, first, repairs);
     accepted = accepted && put_back(work, repairs && weights_rise ? work.weights[first] : 0);
     if (accepted && !repairs) {
-        const i64 worsening = warp_sum(work.cost * ONE + work.capacity_price * judging_weight - old_price);
+        const i64 worsening = warp_sum(work.kept.cost * ONE + work.kept.capacity_price * judging_weight - old_price);
         accepted = worsening <= temperature * work.args.quantiles[EXPONENTIAL * ONE + below(work, ONE)];
     }
     if (repairs && weights_rise && !accepted) store(work.weights[first], work.weights[first] + 1);

@@ -29,7 +29,7 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
             int before = work.taken(member.host)[slot], after = before + sign * mode.host_share;
             work.taken(member.host)[slot] = after;
             takes_pool = before == 0 || after == 0;
-            if (takes_pool) work.cost += sign * work.host_cost(mode.pool)[slot];
+            if (takes_pool) work.kept.cost += sign * work.host_cost(mode.pool)[slot];
         }
         if (takes_pool) work.free(mode.pool)[slot] -= sign * mode.pool_units;
         if (mode.power_row != NONE) work.free(mode.power_row)[slot] -= sign * member.power;
@@ -44,10 +44,11 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
     }
     if (lane() == 0) {
         const i64 *price_before = work.price_before(mode.pool);
-        work.cost += sign * member.cost;
-        work.capacity_price += sign * mode.units * (price_before[member.end] - price_before[member.start]);
+        work.kept.cost += sign * member.cost;
+        const i64 scarcity_price = i64(work.kept.scarcity) * (member.end - member.start);
+        work.kept.capacity_price += sign * mode.units * (price_before[member.end] - price_before[member.start] + scarcity_price);
     }
-    work.missing -= sign;
+    work.kept.missing -= sign * mode.weight;
     __syncwarp();
 }
 

@@ -1,13 +1,15 @@
 // The tasks of a generation, as in offspring.py. Each warp takes one task after another until none is left.
 
+DEVICE int weight_of(const Arguments &args, int segment) { return args.modes[args.segments[segment].first_mode].weight; }
+
 // Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on.
 DEVICE i64 load(Work &work, const Task &task) {
     const Arguments &args = work.args;
-    work.random = task.seed, work.start = task.start, work.end = task.end;
-    work.mother = args.parents + i64(task.mother) * args.segment_count;
-    work.positions = args.positions + i64(task.child) * args.segment_count;
-    work.count = work.moved = work.noise = work.insertions = 0;
-    work.cost = 0, work.most_starts = MOST_STARTS, work.moved_priority = NONE;
+    work.random = task.seed, work.start = task.start, work.end = task.end, work.kept.scarcity = task.scarcity;
+    work.kept.mother = args.parents + i64(task.mother) * args.segment_count;
+    work.kept.positions = args.positions + i64(task.child) * args.segment_count;
+    work.kept.count = work.moved = work.noise = work.kept.insertions = 0;
+    work.kept.cost = 0, work.most_starts = MOST_STARTS, work.kept.moved_priority = NONE;
     __syncwarp();
 #pragma unroll 1
     for (int row = 0; row < args.capacity_rows + args.hosts; row++)
@@ -21,31 +23,32 @@ DEVICE i64 load(Work &work, const Task &task) {
         if (group + lane() < task.end_candidate) {
             member.segment = args.candidates[group + lane()];
             member.start = member.end = args.sought[member.segment];
-            if (work.mother[member.segment].mode != NONE) set_gene(args, member, work.mother[member.segment]);
+            if (work.kept.mother[member.segment].mode != NONE) set_gene(args, member, work.kept.mother[member.segment]);
             belongs = is_member(work, member.segment);
         }
-        work.cost -= member.cost;  // which leaves that of the hosts
+        work.kept.cost -= member.cost;  // which leaves that of the hosts
         const unsigned belonging = lanes_where(belongs);
         if (belongs) {
-            const int position = work.count + __popc(belonging & ((1u << lane()) - 1));
-            work.members[position] = member, work.weights[position] = FIRST_WEIGHT;
-            work.positions[member.segment] = position;
+            const int position = work.kept.count + __popc(belonging & ((1u << lane()) - 1));
+            work.members[position] = member, work.weights[position] = weight_of(args, member.segment);
+            missing += member.mode == NONE ? work.weights[position] : 0;
+            work.kept.positions[member.segment] = position;
         }
-        work.count += __popc(belonging), missing += __popc(lanes_where(belongs && member.mode == NONE));
+        work.kept.count += __popc(belonging);
         work.undo[lane()] = member;  // so that all lanes can read it
         __syncwarp();
 #pragma unroll 1
         for (unsigned left = lanes_where(member.mode != NONE); left; left &= left - 1)
             occupy(work, work.undo[first_lane(left)], TAKE);
     }
-    const i64 host_cost = warp_sum(work.cost);
-    work.missing = missing, work.cost = work.capacity_price = 0;
+    const i64 host_cost = warp_sum(work.kept.cost);
+    work.kept.missing = int(warp_sum(missing)), work.kept.cost = work.kept.capacity_price = 0;
     return host_cost;
 }
 
 DEVICE void release_members(Work &work, int first_slot, int end_slot) {
 #pragma unroll 1
-    for (int position = 0; position < work.count; position++) {
+    for (int position = 0; position < work.kept.count; position++) {
         Member member = work.members[position];
         if (member.start < first_slot || member.start >= end_slot) continue;
         release(work, member);
@@ -56,7 +59,7 @@ DEVICE void release_members(Work &work, int first_slot, int end_slot) {
 DEVICE void cross(Work &work, const Task &task) {
     release_members(work, task.first_crossed, task.end_crossed);
 #pragma unroll 1
-    for (int position = 0; position < work.count; position++) {
+    for (int position = 0; position < work.kept.count; position++) {
         Member member = work.members[position];
         const Gene gene = work.args.parents[i64(task.father) * work.args.segment_count + member.segment];
         if (member.start < task.first_crossed || member.start >= task.end_crossed || !is_inside(work, gene)) continue;
@@ -81,15 +84,15 @@ DEVICE int turn_to_fill(const Work &work, const Task &task, int position, int ke
 }
 
 DEVICE void fill(Work &work, const Task &task) {
-    work.price_weight = task.price_weight, work.host_weight = ONE, work.delay_price = 0;
+    work.kept.price_weight = task.price_weight, work.kept.host_weight = ONE, work.kept.delay_price = 0;
     work.most_starts = MOST_STARTS_BUILDING, work.noise = task.noise;
     const int key = new_key(work);
 #pragma unroll 1
-    for (int turn = 0; turn < SIZE_CLASSES + ORDER_NOISE && work.missing; turn++) {
+    for (int turn = 0; turn < SIZE_CLASSES + ORDER_NOISE && work.kept.missing; turn++) {
 #pragma unroll 1
-        for (int group = 0; group < work.count; group += LANES) {
+        for (int group = 0; group < work.kept.count; group += LANES) {
             const int own = group + lane();
-            const bool is_due = own < work.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
+            const bool is_due = own < work.kept.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
 #pragma unroll 1
             for (unsigned left = lanes_where(is_due); left && !work.is_halted(); left &= left - 1)
                 insert(work, group + first_lane(left), work.start, work.end, NO_CROWDING);
@@ -99,11 +102,11 @@ DEVICE void fill(Work &work, const Task &task) {
 }
 
 DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outcome, int missing_before) {
-    const i64 missing = work.missing - missing_before, cost = warp_sum(work.cost);
+    const i64 missing = work.kept.missing - missing_before, cost = warp_sum(work.kept.cost);
     if (missing > outcome.missing || (missing == outcome.missing && cost > outcome.cost)) return;
     store(outcome, {missing, cost, 0});
 #pragma unroll 1
-    for (int position = lane(); position < work.count; position += LANES) {
+    for (int position = lane(); position < work.kept.count; position += LANES) {
         const Member member = work.members[position];
         work.args.children[i64(task.child) * work.args.segment_count + member.segment] =
             member.mode == NONE ? Gene{NONE, NONE, 0, 0} : Gene{member.mode, member.host, member.start, member.end};
@@ -112,7 +115,7 @@ DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outco
 
 DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
     load(work, task);
-    const int missing_before = work.missing;
+    const int missing_before = work.kept.missing;
     if (task.must_gain) store(outcome, {0, 0, 0});
     if (task.afresh) release_members(work, work.start, work.end);
     if (task.father != NONE) cross(work, task);
@@ -120,7 +123,7 @@ DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
     save_unless_worse(work, task, outcome, missing_before);
     i64 temperature = task.temperature;
 #pragma unroll 1
-    for (int step = 0; step < TEMPERATURES && work.count; step++) {
+    for (int step = 0; step < TEMPERATURES && work.kept.count; step++) {
         const int judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) / (TEMPERATURES - 1);
 #pragma unroll 1
         for (int move = 0; move < task.moves && !work.is_halted(); move++)
@@ -128,7 +131,7 @@ DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
         save_unless_worse(work, task, outcome, missing_before);
         temperature = (temperature * task.cooling) >> ONE_BITS;
     }
-    store(outcome.insertions, i64(work.insertions));
+    store(outcome.insertions, i64(work.kept.insertions));
 }
 
 DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
@@ -139,8 +142,8 @@ DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
         member.segment = work.args.candidates[index];
         const int home = work.args.homes[member.segment];
         if (home < task.start || home >= task.end) continue;
-        if (work.mother[member.segment].mode == NONE) missing++;
-        else set_gene(work.args, member, work.mother[member.segment]);
+        if (work.kept.mother[member.segment].mode == NONE) missing += weight_of(work.args, member.segment);
+        else set_gene(work.args, member, work.kept.mother[member.segment]);
         cost += member.cost;
     }
     store(outcome, {warp_sum(missing), host_cost + warp_sum(cost), 0});
@@ -148,9 +151,10 @@ DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
 
 template <class Run> DEVICE void run_tasks(const Arguments &args, Run run) {
     __shared__ Member undo[MOST_MOVED];
+    __shared__ Kept kept[LANES];
     const i64 warp = blockIdx.x;
-    Work work{args, args.members + warp * args.most_members, args.weights + warp * args.most_members,
-              args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots, undo};
+    Work work{args, kept[lane()], undo, args.members + warp * args.most_members, args.weights + warp * args.most_members,
+              args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots};
     while (!work.is_halted()) {
         const int number = from_lane(lane() == 0 ? atomicAdd(args.next_task, 1) : 0, 0);
         if (number >= args.task_count) return;

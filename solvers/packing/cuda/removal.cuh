@@ -3,7 +3,7 @@
 DEVICE void take_out(Work &work, int position) {
     Member member = work.members[position];
     const int priority = below(work, work.args.segments[member.segment].urgency);
-    if (lane() == work.moved) work.moved_position = position, work.moved_priority = priority;
+    if (lane() == work.moved) work.kept.moved_position = position, work.kept.moved_priority = priority;
     store(work.undo[work.moved++], member);
     release(work, member);
     member.is_moved = true;
@@ -19,7 +19,7 @@ DEVICE void take_relatives(Work &work) {
         for (int draw = 0; draw < min(relatives, RELATIVE_DRAWS); draw++) {
             const int number = work.args.relatives[first + below(work, relatives)];
             if (!chance(work, RELATIVE_CHANCE) || !is_member(work, number)) continue;
-            const int position = work.positions[number];
+            const int position = work.kept.positions[number];
             if (work.members[position].mode != NONE && !work.members[position].is_moved) take_out(work, position);
         }
     }
@@ -36,10 +36,10 @@ struct Group { unsigned lanes; int position; };
 // Go round the members from position `first`, and return the first group in which any meets the condition.
 template <class Condition> DEVICE Group find_members(const Work &work, int first, Condition condition) {
 #pragma unroll 1
-    for (int seen = 0; seen < work.count; seen += LANES) {
+    for (int seen = 0; seen < work.kept.count; seen += LANES) {
         int position = first + seen + lane();
-        if (position >= work.count) position -= work.count;
-        const unsigned lanes = lanes_where(seen + lane() < work.count && condition(work.members[position]));
+        if (position >= work.kept.count) position -= work.kept.count;
+        const unsigned lanes = lanes_where(seen + lane() < work.kept.count && condition(work.members[position]));
         if (lanes) return {lanes, position};
     }
     return {0, NONE};
@@ -52,7 +52,7 @@ DEVICE void take_neighbours(Work &work, Member near, int count) {
 #pragma unroll 1
     for (int left = min(count, MOST_MOVED - work.moved); left > 0; left--) {
         const int slot = start + below(work, end - start);
-        const Group found = find_members(work, below(work, work.count), [&](Member member) {
+        const Group found = find_members(work, below(work, work.kept.count), [&](Member member) {
             return is_in_the_way(member, near.pool, host, slot);
         });
         if (found.lanes) take_out(work, from_lane(found.position, first_lane(found.lanes)));
@@ -61,7 +61,7 @@ DEVICE void take_neighbours(Work &work, Member near, int count) {
 
 DEVICE int choose_victim(Work &work, int pool, int host, int slot) {
     const int lacking = max(-work.free(pool)[slot], 1);
-    const int first = below(work, work.count), key = new_key(work);
+    const int first = below(work, work.kept.count), key = new_key(work);
     const Group found = find_members(work, first, [&](Member member) {
         return is_in_the_way(member, pool, host, work.start + slot);
     });

@@ -1,54 +1,77 @@
 """What only a real GPU can show."""
 
-import time
+import gc
 
-import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import SCORE
-from pulseplan.solvers.devices.device import new_population
 from pulseplan.solvers.devices.finding import open_gpu, why_no_gpu
 
-from simulated_gpu import assert_same_generations, campaigns, long_campaign
+from gpu_cases import assert_same_generations, busy_campaign, cases, search_of
 
 pytestmark = [
     pytest.mark.skipif(why_no_gpu() is not None, reason=str(why_no_gpu())),
     pytest.mark.usefixtures("_compiled"),
 ]
+CASES = cases(range(30))
 
 
-def gpu_for(instance, genomes=48):
-    return open_gpu(instance, "gpu", genomes, pp.Stop(), lambda _: None)
-
-
-def test_arrays_come_back_as_they_went():
-    gpu, scores = gpu_for(Instance(long_campaign())), np.array([(1, 2, 3, 4), (5, 6, 7, 8)], SCORE)
-    for array in (scores, np.arange(24.0).reshape(2, 3, 4).T, np.zeros((3, 0), np.int32)):
-        np.testing.assert_array_equal(gpu.get(gpu.put(array)), array)
+def gpu_for(model):
+    return open_gpu(model, pp.Stop())
 
 
 @pytest.mark.parametrize("method", ["ga", "aco"])
-def test_generations_match_the_cpus(method):
-    for campaign in campaigns(range(40)):
-        assert_same_generations(campaign, method, gpu_for, size=64, generations=5)
+@pytest.mark.parametrize("name", CASES)
+def test_generations_match_the_cpus(name, method):
+    make, entries = CASES[name]
+    settings = {"entries": entries, "population": 24}
+    assert_same_generations(search_of(make(), method, **settings), search_of(make(), method, gpu_for, **settings), 4)
 
 
-def test_a_running_decode_can_be_stopped():
-    gpu = gpu_for(Instance(long_campaign()), genomes=1)
-    population, began_s = new_population(gpu, 0, 20_000), time.monotonic()
-    gpu.decode(population, lambda: time.monotonic() > began_s + 0.1)
-    assert gpu.get(population.scores)["unplaced"][-1] == np.inf
+def test_more_tasks_than_warps_match_the_cpus():
+    settings = {"population": 6000, "mutation_rate": 0.02}
+    campaign = busy_campaign(30, nodes=3, gpus=4)
+    assert_same_generations(search_of(campaign, "ga", **settings), search_of(campaign, "ga", gpu_for, **settings), 2)
+
+
+def test_a_running_kernel_can_be_stopped():
+    whole, cut = (search_of(busy_campaign(400, slack_h=100), "aco", gpu_for, population=4) for _ in range(2))
+    whole.advance(bool)
+    cut.advance(pp.Stop(0.01))
+    assert 0 < cut.insertions < whole.insertions / 2
 
 
 @pytest.mark.parametrize("solver", ["ga", "aco"])
 def test_a_plan_is_the_same_on_both_devices(solver):
-    settings = {"iterations": 5, "population": 64, "local_search": False}
-    on_gpu, on_cpu = (pp.plan(long_campaign(), solver, device=device, **settings) for device in ("gpu", "cpu"))
+    campaign, settings = busy_campaign(nodes=8, gpus=2), {"iterations": 9, "population": 64, "local_search": False}
+    on_gpu, on_cpu = (pp.plan(campaign, solver, device=device, gap=0, **settings) for device in ("gpu", "cpu"))
     assert on_gpu.valid
+    assert on_gpu.search.device != on_cpu.search.device
+    assert on_gpu.search.insertions == on_cpu.search.insertions > 0
     assert on_gpu.schedule.pulses.equals(on_cpu.schedule.pulses)
 
 
-def test_auto_plans_beside_the_gpu():
-    assert pp.plan(long_campaign(), device="gpu", time_limit=8).valid
+def test_auto_searches_on_the_gpu_and_frees_its_memory():
+    import cupy
+
+    campaign = busy_campaign(200, nodes=10)
+    pp.plan(campaign, "aco", device="gpu", iterations=1)  # loads the kernels
+    gc.collect()
+    free_bytes = cupy.cuda.Device().mem_info[0]
+    result = pp.plan(campaign, time_limit=10)
+    assert result.valid
+    assert result.search.device != "cpu"
+    assert cupy.cuda.Device().mem_info[0] == free_bytes
+
+
+def test_the_population_shrinks_when_memory_is_short():
+    import cupy
+
+    campaign = busy_campaign(200, nodes=10)
+    pp.plan(campaign, "aco", device="gpu", iterations=1)
+    taken = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 60 * 2**20)
+    with pytest.warns(pp.PulseplanWarning, match="fits in the GPU's memory"):
+        result = pp.plan(campaign, "ga", device="gpu", population=60_000, iterations=2, local_search=False)
+    del taken
+    assert result.valid
+    assert 100 < result.search.population < 10_000

@@ -1,136 +1,142 @@
-"""The GPU's path, as far as it can be followed without one: simulated, and compiled for compute capability 9.0."""
+"""The GPU's code without a GPU: run on emulated lanes, compiled for real chips, and chosen or passed over."""
 
-import inspect
-import os
 import re
-import runpy
-import subprocess
-import sys
-from pathlib import Path
-from types import SimpleNamespace
+import shutil
+from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.compiled import jit
-from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.cli.summaries import describe_plan
 from pulseplan.solvers.devices import finding
-from pulseplan.solvers.evolution import config
-from pulseplan.solvers.evolution.genetic import initial_population
-from pulseplan.solvers.evolution.search import State
-from pulseplan.solvers.options import Options
-from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.devices.cuda_source import cuda_source
+from pulseplan.solvers.devices.gpu import Gpu
+from pulseplan.solvers.evolution.search import AnnealingParams, Search
 
-import simulated_gpu
+from emulated_gpu import EmulatedCuda
+from gpu_cases import assert_same_generations, busy_campaign, cases, search_of
 
 pytestmark = pytest.mark.usefixtures("_compiled")
-pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
+CASES = cases(range(8))
 
 
-@pytest.mark.parametrize("check", ["ga", "aco", "plans"])
-def test_the_simulated_gpu_matches_the_cpu(check):
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    run = subprocess.run([sys.executable, Path(simulated_gpu.__file__), check], env=environment, capture_output=True)
-    assert run.returncode == 0, run.stderr.decode()
+@pytest.fixture
+def _few_moves(monkeypatch):
+    """Emulated lanes are thousands of times slower than real ones."""
+    monkeypatch.setattr(Search, "annealing", replace(AnnealingParams(), moves=2))
 
 
-def launches_of_both_solvers(monkeypatch):
-    """The arguments of each kernel, as a search passes them."""
-    from pulseplan.solvers.devices.gpu import Gpu
-
-    launches, instance = {}, Instance(simulated_gpu.long_campaign())
-    monkeypatch.setattr(Gpu, "_launch", lambda _, kernel, threads, block, *given: launches.setdefault(kernel, given))
-    state = State(0, initial_population(instance.problem, None, 4, np.random.default_rng(0)))
-    for method in ("ga", "aco"):
-        search = config.PopulationConfig(method, Options(), None).on(
-            Gpu(instance, simulated_gpu.HostMemory(), 4), state, 4
-        )
-        search.begin(bool)
-        search.advance(bool)
-    return launches
+@pytest.fixture
+def emulated(monkeypatch, _few_moves):
+    runtime = EmulatedCuda(warps=2)
+    monkeypatch.setattr(finding, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(finding, "_new_runtime", lambda _: runtime)
+    return runtime
 
 
-def test_every_kernel_compiles_to_ptx_that_rounds_as_the_cpu(monkeypatch):
-    from numba import cuda
-    from numba.cuda.typing.typeof import typeof
-
-    from pulseplan.solvers.devices.cuda_kernels import rounding_as_the_cpu
-
-    monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
-    launches = launches_of_both_solvers(monkeypatch)
-    assert len(launches) == 8
-    for kernel, arguments in launches.items():
-        with rounding_as_the_cpu():
-            ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(map(typeof, arguments)), cc=(9, 0))
-        assert ".target sm_90" in ptx
-        assert not re.search(r"\bfma\.|\b(mul|add|sub)\.f(32|64)", ptx)  # without .rn the assembler may fuse them
-        assert "NRT_" not in ptx  # nothing is allocated
-        parameters = re.search(r"\.entry [^(]*\(([^)]*)\)", ptx)[1]
-        assert 8 * parameters.count(".param") <= 4096
+def compare_with_the_cpu(name, method, runtime):
+    make, entries = CASES[name]
+    settings = {"entries": entries, "population": 2} | ({"mutation_rate": 0.02} if method == "ga" else {})
+    gpu = search_of(make(), method, lambda model: Gpu(model, runtime), **settings)
+    assert_same_generations(search_of(make(), method, **settings), gpu, 3)
 
 
-def test_the_first_run_can_tell_whether_the_gpus_decoder_is_cached(monkeypatch, tmp_path):
-    from pulseplan.solvers.devices.cuda_kernels import DECODE
-
-    assert jit.cache_folder(DECODE).is_dir()
-    monkeypatch.setattr(jit, "cache_folder", lambda _: tmp_path)
-    assert not first_run.is_ready(first_run.GPU)
-    (tmp_path / DECODE._cache._cache_file._data_name(1)).touch()
-    assert first_run.is_ready(first_run.GPU)
+@needs_compiler
+@pytest.mark.usefixtures("_few_moves")
+@pytest.mark.parametrize("method", ["ga", "aco"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_kernels_equal_the_cpus_to_the_bit(name, method):
+    compare_with_the_cpu(name, method, EmulatedCuda())
 
 
-def test_arrays_in_device_memory_have_the_types_that_were_compiled(monkeypatch):
-    """CuPy's part is played by numpy, and the driver's by a bare pointer."""
-    from numba import cuda
-    from numba.cuda.typing.typeof import typeof
-
-    class Bytes(np.ndarray):
-        data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
-
-    cupy = SimpleNamespace(zeros=lambda *given: np.zeros(*given).view(Bytes), asarray=np.asarray, asnumpy=np.array)
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(cuda.api, "current_context", lambda: None)
-    monkeypatch.setattr(cuda.cudadrv.devices, "get_context", lambda: None)
-    monkeypatch.setattr(cuda, "from_cuda_array_interface", inspect.unwrap(cuda.from_cuda_array_interface))
-    memory_class = runpy.run_module("pulseplan.solvers.devices.cupy_memory")["CupyMemory"]
-    memory, instance = memory_class.__new__(memory_class), Instance(simulated_gpu.long_campaign())
-    for array in (each for each in (*instance.problem, *instance.new_profile()) if isinstance(each, np.ndarray)):
-        for copies in ((), (3,)):
-            view, expected = memory.put(array, copies), simulated_gpu.HostMemory().put(array, copies)
-            assert typeof(view) == typeof(expected)
-            np.testing.assert_array_equal(memory.get(view), expected)
+@needs_compiler
+@pytest.mark.usefixtures("_few_moves")
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("if (lane() == 0) target = value;\n    __syncwarp();", "if (lane() == 0) target = value;", None),
+        ("if (!lanes_where(own.price < least)) continue;", "if (!(own.price < least)) continue;", "collectives"),
+        ("min(member.end - work.start, slots);", "member.end - work.start + LANES;", "buffer-overflow"),
+    ],
+    ids=["a missing barrier", "lanes that part", "a write past the end"],
+)
+def test_the_emulator_finds(right, wrong, message):
+    assert cuda_source().count(right) == 1
+    with pytest.raises(AssertionError, match=message):
+        compare_with_the_cpu("shared", "aco", EmulatedCuda(cuda_source().replace(right, wrong)))
 
 
-def test_only_as_many_desks_as_fit_are_made(monkeypatch):
-    from pulseplan.solvers.devices.gpu import Gpu
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_the_kernels_compile_within_128_registers_and_without_spills(architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not installed")
+    _, program = nvrtc.nvrtcCreateProgram(cuda_source().encode(), b"kernels.cu", 0, [], [])
+    options = [b"--std=c++17", f"-arch={architecture}".encode(), b"--ptxas-options=-v"]
+    [status] = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert [int(count) <= 128 for count in re.findall(rb"Used (\d+) registers", log)] == [True, True]
+    assert re.findall(rb"(\d+) bytes (?:stack frame|spill)", log) == [b"0"] * 6
 
-    instance, memory = Instance(simulated_gpu.long_campaign()), simulated_gpu.HostMemory()
-    monkeypatch.setattr(memory, "free_bytes", lambda: 10**6)
-    gpu = Gpu(instance, memory, 10_000)
-    taken = sum(array.nbytes for part in gpu._workspaces[:3] for array in part)
-    assert 0.4e6 < taken < 1e6
-    monkeypatch.setattr(memory, "free_bytes", lambda: 1000)
-    with pytest.raises(pp.InputError, match="the GPU lacks"):
-        Gpu(instance, memory, 1)
+
+@needs_compiler
+@pytest.mark.parametrize("solver", ["ga", "aco"])
+def test_a_plan_is_the_same_on_both_devices(solver, emulated):
+    campaign, settings = busy_campaign(15, nodes=8, gpus=2), {"iterations": 5, "population": 2, "local_search": False}
+    settings |= {"mutation_rate": 0.02} if solver == "ga" else {}
+    on_gpu, on_cpu = (pp.plan(campaign, solver, device=device, gap=0, **settings) for device in ("gpu", "cpu"))
+    assert on_gpu.valid
+    assert on_gpu.search == replace(on_cpu.search, device=emulated.name)
+    assert on_gpu.schedule.pulses.equals(on_cpu.schedule.pulses)
+
+
+@needs_compiler
+def test_short_memory_means_fewer_individuals_and_fewer_tasks_at_once(emulated):
+    campaign, settings = busy_campaign(15, nodes=8), {"iterations": 1, "local_search": False, "mutation_rate": 0.01}
+    emulated.memory_bytes, emulated.warps = 20_000, 1000
+    with pytest.warns(pp.PulseplanWarning, match="only a population of 18 fits"):
+        short = pp.plan(campaign, "ga", device="gpu", population=500, **settings)
+    assert max(warps for _, warps in emulated.launches) < short.search.population == 18
+    assert short.schedule.pulses.equals(pp.plan(campaign, "ga", device="cpu", population=18, **settings).schedule.pulses)
+    emulated.memory_bytes = 100
+    with pytest.raises(pp.InputError, match="too little free memory"):
+        pp.plan(campaign, "ga", device="gpu", **settings)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("jobs", "budget", "said"),
+    [
+        (60, {"time_limit": 3}, "The search ran on the emulated GPU."),
+        (30, {"time_limit": 3}, "The GPU was not used, since it does not pay for fewer than 50 jobs."),
+        (60, {"iterations": 1}, "The GPU was not used, since a budget of iterations"),
+    ],
+)
+def test_auto_says_whether_it_used_the_gpu(jobs, budget, said, emulated, monkeypatch):
+    monkeypatch.setattr(finding, "_LEAST_TIME_S", -1)
+    assert said in describe_plan(pp.plan(busy_campaign(jobs, nodes=8), **budget))
+    assert bool(emulated.launches) == said.startswith("The search")
 
 
 @pytest.mark.parametrize("solver", ["auto", "ga", "aco"])
 def test_asking_for_a_missing_gpu_names_the_extra(solver, monkeypatch):
     monkeypatch.setattr(finding, "why_no_gpu", lambda: "CUDA finds no GPU")
-    with pytest.raises(pp.InputError, match=r"pulseplan\[gpu\]"):
-        pp.plan(simulated_gpu.long_campaign(), solver, device="gpu")
+    with pytest.raises(pp.InputError, match=r"\[gpu\]"):
+        pp.plan(busy_campaign(), solver, device="gpu")
 
 
 @pytest.mark.parametrize("solver", ["auto", "ga"])
 def test_a_failing_gpu_is_an_error_only_if_it_was_asked_for(solver, monkeypatch):
-    def fail(*_):
-        raise MemoryError("out of memory")
+    def fail(_):
+        raise RuntimeError("fell off the bus")
 
     monkeypatch.setattr(finding, "why_no_gpu", lambda: None)
-    monkeypatch.setattr(finding, "_LEAST_TIME_S", 0)
-    monkeypatch.setattr(config, "open_gpu", fail)
+    monkeypatch.setattr(finding, "_LEAST_TIME_S", -1)
+    monkeypatch.setattr(finding, "_new_runtime", fail)
     with pytest.warns(pp.PulseplanWarning, match="the GPU failed"):
-        assert pp.plan(simulated_gpu.long_campaign(), solver, time_limit=3).valid
-    with pytest.raises(MemoryError):
-        pp.plan(simulated_gpu.long_campaign(), solver, device="gpu", iterations=1)
+        result = pp.plan(busy_campaign(60, nodes=8), solver, time_limit=3)
+    assert result.valid
+    assert result.search.why_not_gpu == "it failed: fell off the bus"
+    with pytest.raises(RuntimeError, match="fell off"):
+        pp.plan(busy_campaign(60, nodes=8), solver, device="gpu", iterations=1)
