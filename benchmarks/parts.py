@@ -22,7 +22,7 @@ def run_parts(
     if not CAMPAIGNS.is_dir():
         print(f"Skipped: {CAMPAIGNS} is absent; set PULSEPLAN_SHARED.")
         return
-    for solver in ("auto", "aco"):  # fills the cache of compiled code
+    for solver in ("auto", "ga-serial"):  # fills the cache of compiled code
         pp.plan(pp.load(CAMPAIGNS / "kth-200"), solver, iterations=1)
     for part in options.parts or parts:
         parts[part](options)

@@ -1,4 +1,4 @@
-"""The genetic algorithm and the ant colony on the CPU: against their peers, their ablations and their targets.
+"""The genetic algorithm and the ant colony on the CPU: against `auto` and their peers, and without each of their parts.
 
     uv run python benchmarks/populations.py [PART ...] [--campaigns NAME ...] [--time-limit S] [--seed N]
 
@@ -6,12 +6,10 @@ PULSEPLAN_SHARED names the folder of the reference data (default: ../shared). Ru
 """
 
 import argparse
-import json
-import math
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 from pymoo.algorithms.soo.nonconvex.ga import GA
@@ -21,135 +19,104 @@ from pymoo.termination.max_time import TimeBasedTermination
 
 import pulseplan as pp
 from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.compiled.instance import Instance, Score
+from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.config import POPULATION
-from pulseplan.solvers.evolution.genetic import Genetic, initial_population
-from pulseplan.solvers.evolution.search import State
-from pulseplan.solvers.evolution.serial import Serial
-from pulseplan.solvers.heuristics.local_search import anneal
-from pulseplan.solvers.options import Options
-from pulseplan.solvers.portfolio import SHARE_BEFORE_LOCAL
+from pulseplan.solvers.random_keys.seeding import SERIAL_POPULATION, initial_population
 
 from parts import run_parts
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS, plan
+from throughput import insertions_per_s
 
-THREADS = 2
-History = list[tuple[float, Score]]  # seconds, and the best score by then
-
-
-class ForPymoo(Problem):
-    """The same decoder on the same threads. Jobs that are late or left out are its constraint."""
-
-    def __init__(self, instance: Instance, shape: tuple[int, ...]) -> None:
-        super().__init__(n_var=math.prod(shape), n_obj=1, n_ieq_constr=1, xl=0, xu=1)
-        self.cpu, self.shape, self.history, self.began_s = Cpu(instance, THREADS), shape, [], time.monotonic()
-
-    def _evaluate(self, x, out, *_, **__):
-        scores = self.cpu.evaluate(x.reshape(-1, *self.shape)).scores
-        out["F"] = scores["value"]
-        out["G"] = 1e6 * scores["unplaced"] + scores["late"] + scores["lateness"] / (1 + scores["lateness"])
-        self.history.append((time.monotonic() - self.began_s, min(map(Score.of, scores))))
+ALONE = {"device": "cpu", "threads": 2, "local_search": False}
+ABLATION_SEEDS, ABLATION_GENERATIONS = range(3), 12
 
 
-def history_of(search, time_limit_s: float, target: Score | None = None) -> History:
-    began_s, stop = time.monotonic(), pp.Stop(time_limit_s)
-    search.begin(stop)
-    history = [(time.monotonic() - began_s, search.best)]
-    while not stop() and not (target and search.best <= target):
-        search.advance(stop)
-        history.append((time.monotonic() - began_s, search.best))
-    return history
-
-
-def describe(score: Score) -> str:
-    return f"{score.value:.6g} ({score.late:.0f})"
-
-
-def time_to(history: History, target: Score) -> str:
-    return next((f"{at_s:.1f} s" for at_s, score in history if score <= target), "never")
-
-
-def peers(options: argparse.Namespace) -> None:
-    """All start from the same genomes. Only the last column has local search, and it gets a tenth of the time."""
-    against = ("pymoo (late)", "`ga` gets there", "`ga-serial` (late)", "`ga` gets there")
-    print_header("Campaign", *against, "Generations a second, to `ga-serial`'s", "With local search (late)")
-    for name in options.campaigns:
-        instance = Instance(pp.load(CAMPAIGNS / name))
-        backfiller = Backfiller(instance)
-        backfiller.best_fixed_clock(THREADS, pp.Stop())
-        genomes = initial_population(
-            instance.problem, backfiller.solutions, POPULATION, np.random.default_rng(options.seed)
-        )
-        state, problem = State(options.seed, genomes), ForPymoo(instance, genomes.shape[1:])
-        algorithm = GA(pop_size=POPULATION, sampling=genomes.reshape(POPULATION, -1).astype(float))
-        minimize(problem, algorithm, TimeBasedTermination(options.time_limit), seed=options.seed)
-        serial = history_of(Serial(instance, state, POPULATION, Options()), options.time_limit)
-        targets = [min(score for _, score in history) for history in (problem.history, serial)]
-        ours = history_of(
-            Genetic(Cpu(instance, THREADS), state, POPULATION, Options()), options.time_limit, min(targets)
-        )
-        cells = [cell for target in targets for cell in (describe(target), time_to(ours, target))]
-        ratio = (len(ours) / ours[-1][0]) / (len(serial) / serial[-1][0])
-        print_row(name, *cells, f"{ratio:.1f}", describe(with_local_search(instance, state, options.time_limit / 10)))
-
-
-def with_local_search(instance: Instance, state: State, time_limit_s: float) -> Score:
-    """With the time divided as the solver `ga` divides it."""
-    stop, cpu = pp.Stop(time_limit_s), Cpu(instance, THREADS)
-    history_of(search := Genetic(cpu, state, POPULATION, Options()), SHARE_BEFORE_LOCAL * time_limit_s)
-    start = cpu.solution_of(search.leaders(1)[0]).placed
-    return anneal(instance, [start], THREADS, np.random.default_rng(state.seed), stop.stage(), lambda _: None).score
+def describe(result: pp.Result) -> str:
+    return f"{result.value:.6g} ({result.late_jobs})"
 
 
 def quality(options: argparse.Namespace) -> None:
-    print_header("Campaign", "`ga` (late)", "To best known", "`aco` (late)", "To best known")
+    """Each without local search, against `auto`. The aim is no late job, and 1% (2% from 10,000 jobs)."""
+    print_header("Campaign", "`auto` (late)", "`ga` (late)", "To `auto`", "`aco` (late)", "To `auto`")
     for name in options.campaigns:
-        best_known, cells = json.loads((CAMPAIGNS / name / "figures.json").read_text())["best_known"], []
-        for solver in ("ga", "aco"):
-            run = plan(CAMPAIGNS / name, "--solver", solver, "--time-limit", options.time_limit, "--seed", options.seed)
-            cells += [f"{run.value:.6g} ({run.late_jobs})", f"{run.value / best_known - 1:+.2%}"]
-        print_row(name, *cells)
+        campaign, budget = pp.load(CAMPAIGNS / name), {"time_limit": options.time_limit, "seed": options.seed}
+        auto = pp.plan(campaign, device="cpu", threads=2, **budget)
+        results = [pp.plan(campaign, solver, **budget, **ALONE) for solver in ("ga", "aco")]
+        cells = (cell for each in results for cell in (describe(each), f"{each.value / auto.value - 1:+.2%}"))
+        print_row(name, describe(auto), *cells)
+
+
+class ForPymoo(Problem):
+    """The public decoder on two threads. Jobs that are late or left out are its constraint."""
+
+    def __init__(self, campaign: pp.Campaign) -> None:
+        self.decoder, self.best = pp.Decoder(campaign, threads=2), (np.inf,)
+        self.shape = (len(campaign.jobs), len(self.decoder.genes))
+        super().__init__(n_var=np.prod(self.shape), n_obj=1, n_ieq_constr=1, xl=0, xu=1)
+
+    def _evaluate(self, x, out, *_, **__):
+        scores = self.decoder.score(x.reshape(-1, *self.shape))
+        lateness = scores["lateness_s"] / (1 + scores["lateness_s"])
+        out["F"], out["G"] = (
+            scores["value"].to_numpy(),
+            (1e6 * scores["left_out"] + scores["late_jobs"] + lateness).to_numpy(),
+        )
+        self.best = min(self.best, *scores.itertuples(index=False, name=None))
+
+
+def pymoo_result(campaign: pp.Campaign, time_limit_s: float, seed: int) -> tuple[int, float]:
+    """The late jobs and the value that pymoo's GA reaches from the first population of `ga-serial`."""
+    instance = Instance(campaign)
+    backfiller = Backfiller(instance)
+    backfiller.best_fixed_clock(2, pp.Stop())
+    genomes = initial_population(instance.problem, backfiller.solutions, SERIAL_POPULATION, np.random.default_rng(seed))
+    sampling = genomes[:, np.argsort(instance.job_order)].reshape(len(genomes), -1).astype(float)
+    problem = ForPymoo(campaign)
+    minimize(problem, GA(pop_size=len(genomes), sampling=sampling), TimeBasedTermination(time_limit_s), seed=seed)
+    return problem.best[1], problem.best[3]
+
+
+def peers(options: argparse.Namespace) -> None:
+    """`ga` gets a fiftieth of pymoo's time, for the whole of `plan`: baselines, bound, search and replay."""
+    print_header("Campaign", "pymoo (late)", "`ga` in a fiftieth (late)", "It took", "No worse")
+    for name in options.campaigns:
+        campaign = pp.load(CAMPAIGNS / name)
+        late, value = pymoo_result(campaign, options.time_limit, options.seed)
+        ours = pp.plan(campaign, "ga", time_limit=options.time_limit / 50, seed=options.seed, **ALONE)
+        verdict = "yes" if (ours.late_jobs, ours.value) <= (late, value) else "no"
+        print_row(name, f"{value:.6g} ({late})", describe(ours), f"{ours.runtime_s:.2f} s", verdict)
 
 
 def ablation(options: argparse.Namespace) -> None:
-    """The colony without seeding or local search, for 40 generations."""
+    """Means over seeds, without seeding or local search. Late jobs are in brackets."""
     variants = {
-        "Colony (late)": {},
-        "Without knowledge": {"knowledge": False},
-        "Without learning": {"evaporation_rate": 0},
-        "Without either": {"knowledge": False, "evaporation_rate": 0},
+        "`ga`": ("ga", {}),
+        "No crossover": ("ga", {"crossover_rate": 0}),
+        "No mutation": ("ga", {"mutation_rate": 0}),
+        "`aco`": ("aco", {}),
+        "No pheromone": ("aco", {"evaporation_rate": 0}),
+        "No knowledge": ("aco", {"knowledge": False}),
     }
     print_header("Campaign", *variants)
     for name in options.campaigns:
-        settings = {"iterations": 40, "seed": options.seed, "seeding": False, "local_search": False}
-        results = [pp.plan(pp.load(CAMPAIGNS / name), "aco", **settings, **variant) for variant in variants.values()]
-        print_row(name, *(f"{result.value:.6g} ({result.late_jobs})" for result in results))
-
-
-def decodes_per_s(cpu: Cpu, genomes: np.ndarray) -> float:
-    """Over some seconds, since a short burst measures the machine's other load."""
-    began_s, decodes = time.monotonic(), 0
-    while (elapsed_s := time.monotonic() - began_s) < 3:
-        cpu.evaluate(genomes)
-        decodes += len(genomes)
-    return decodes / elapsed_s
+        campaign, cells = pp.load(CAMPAIGNS / name), []
+        for solver, changed in variants.values():
+            settings = {"iterations": ABLATION_GENERATIONS, "seeding": False, "gap": 0} | ALONE | changed
+            results = [pp.plan(campaign, solver, seed=seed, **settings) for seed in ABLATION_SEEDS]
+            cells.append(f"{mean(each.value for each in results):.6g} ({mean(each.late_jobs for each in results):.2g})")
+        print_row(name, *cells)
 
 
 def scaling(options: argparse.Namespace) -> None:
-    """The first population's genomes, as the median of three rounds."""
-    print_header("Campaign", "Decodes a second, 1 core", "2 cores", "Ratio")
+    """A step is one insertion. The aim is that one on kth-10000 costs at most twice one on kth-1000."""
+    print_header("Campaign", "Insertions a second, 1 core", "2 cores", "Ratio")
     single = {}
     for name in dict.fromkeys([*options.campaigns, "kth-1000", "kth-10000"]):
-        instance = Instance(pp.load(CAMPAIGNS / name))
-        count = 16 if len(instance.problem.segments) > 5000 else 64
-        genomes = initial_population(instance.problem, {}, count, np.random.default_rng(options.seed))
-        devices = [Cpu(instance, threads) for threads in (1, 2)]
-        rounds = [[decodes_per_s(cpu, genomes) for cpu in devices] for _ in range(3)]
-        single[name], double = map(median, zip(*rounds, strict=True))
-        print_row(name, f"{single[name]:.3g}", f"{double:.3g}", f"{double / single[name]:.2f}")
-    print(f"\nA decode of kth-10000 takes {single['kth-1000'] / single['kth-10000']:.1f} times one of kth-1000.")
+        devices = [lambda model: Cpu(model, 1), lambda model: Cpu(model, 2)]
+        single[name], double = insertions_per_s(pp.load(CAMPAIGNS / name), devices)
+        print_row(name, f"{single[name]:,.0f}", f"{double:,.0f}", f"{double / single[name]:.2f}")
+    print(f"\nA step on kth-10000 takes {single['kth-1000'] / single['kth-10000']:.2f} times one on kth-1000.")
 
 
 def start_up(_: argparse.Namespace) -> None:
@@ -166,7 +133,7 @@ def start_up(_: argparse.Namespace) -> None:
         print_row(f"`{' '.join(map(str, ('plan tiny-1', *flags)))}`", f"{wall_s:.2f} s")
 
 
-PARTS = {"peers": peers, "quality": quality, "ablation": ablation, "scaling": scaling, "start-up": start_up}
+PARTS = {"quality": quality, "peers": peers, "ablation": ablation, "scaling": scaling, "start-up": start_up}
 
 
 if __name__ == "__main__":

@@ -44,7 +44,10 @@ def cases(seeds):
         "many hosts": (lambda: busy_campaign(30, nodes=12, gpus=2, slack_h=50, widths=(1, 1, 4)), MOST_ENTRIES),
         "long": (lambda: busy_campaign(12, slack_h=200, longest_h=45), MOST_ENTRIES),
         "coarse": (lambda: busy_campaign(20, slack_h=60, longest_h=9), 1500),
-        "ejections past the limit": (lambda: busy_campaign(60, nodes=40, longest_h=30, widths=[1] * 20 + [40]), MOST_ENTRIES),
+        "ejections past the limit": (
+            lambda: busy_campaign(60, nodes=40, longest_h=30, widths=[1] * 20 + [40]),
+            MOST_ENTRIES,
+        ),
     }
     levers = ("widths", "walltime", "variants", "bandwidth", "data", "cores")
     for seed in seeds:

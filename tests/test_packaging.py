@@ -16,9 +16,7 @@ def admits(requirements, name, version):
 def test_versions_that_break_are_not_admitted():
     project = PYPROJECT["project"]
     assert not any(admits(project["dependencies"], "highspy", version) for version in ("1.15.0", "1.15.1"))
-    for with_numba_cuda in (project["optional-dependencies"]["gpu"], PYPROJECT["dependency-groups"]["dev"]):
-        assert not admits(with_numba_cuda, "numpy", "2.5.0")
-    assert admits(project["dependencies"], "numpy", "2.5.0")
+    assert admits(project["dependencies"] + project["optional-dependencies"]["gpu"], "numpy", "2.5.0")
 
 
 def test_ci_tries_the_newest_python_that_is_admitted():

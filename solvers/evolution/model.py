@@ -47,7 +47,9 @@ class WindowModel:
         self.power_w, self.load_w, power_at = window_power_w(problem, table)
         resources = capacities(instance, relaxation, self.power_w)
         modes = _modes(problem, table, pools, resources.power_rows, power_at)
-        modes["weight"] = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** _WEIGHT_POWER).clip(1)[table.offers["segment"]]
+        modes["weight"] = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** _WEIGHT_POWER).clip(1)[
+            table.offers["segment"]
+        ]
         host_cost = relaxation.prices.host * (not problem.minimises_makespan)
         _add_lever_terms(problem, table, modes, host_cost, sizes)
         typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)

@@ -96,10 +96,15 @@ class Search(ABC):
         first = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape)
         tasks["temperature"] = first * mean_sizes
         tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
-        tasks["moves"] = np.ceil(moves * counts ** (1 - params.evenness) * counts.mean() ** params.evenness / TEMPERATURES)
+        tasks["moves"] = np.ceil(
+            moves * counts ** (1 - params.evenness) * counts.mean() ** params.evenness / TEMPERATURES
+        )
         misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
         tasks["scarcity"] = misses * params.most_scarcity * self.model.arrays.unit_cost * rng.random(tasks.shape)
-        afresh_share = np.where(misses, params.afresh_share_if_missing, params.afresh_share) / (counts / params.few_members).clip(1) ** 2
+        afresh_share = (
+            np.where(misses, params.afresh_share_if_missing, params.afresh_share)
+            / (counts / params.few_members).clip(1) ** 2
+        )
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"], tasks["price_weight"] = True, ONE
         return tasks

@@ -1,7 +1,9 @@
 import io
 import json
+import shutil
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign, starts
 
 pytestmark = pytest.mark.usefixtures("_compiled")
 PURE = {"seeding": False, "local_search": False}
+PACKED = {"packings": np.array([[[0, -1, 0, 2], [0, -1, 5, 7]]])}
 
 
 @pytest.fixture
@@ -23,14 +26,15 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("solver", ["ga", "ga-serial", "aco"])
 def test_two_short_runs_equal_one_long_one(solver, path, tmp_path):
-    campaign = crowded_campaign(60)
+    campaign = crowded_campaign(60, node_type={"limit_c": 55}, site={"recirculation_k_per_w": [[0.006]]})
     pp.plan(campaign, solver, iterations=41, checkpoint=tmp_path / "whole", **PURE)
     for iterations in (20, 21):  # with fewer, the bound that guides the ants would differ
         pp.plan(campaign, solver, iterations=iterations, checkpoint=path, **PURE)
     whole, resumed = read_checkpoint(tmp_path / "whole"), read_checkpoint(path)
     assert resumed.header == whole.header
-    np.testing.assert_array_equal(resumed.genomes, whole.genomes)
-    np.testing.assert_array_equal(resumed.pheromone, whole.pheromone)
+    assert solver == "ga-serial" or len(whole.failures) > 0
+    for name in ("packings", "failures", "pheromone", "genomes"):
+        np.testing.assert_array_equal(getattr(resumed, name), getattr(whole, name))
 
 
 def test_a_search_that_dies_goes_on_from_its_last_plan(path, monkeypatch):
@@ -78,6 +82,34 @@ def test_format_1_opens_whole(path, two_jobs):
     assert starts_h(pp.plan(two_jobs, "ga", checkpoint=path, **still).replay) == {"a": 0, "b": 4}
 
 
+@pytest.mark.parametrize(("written_by", "solver"), [("ga", "ga"), ("ga", "ga-serial"), ("aco", "aco")])
+def test_a_checkpoint_of_the_first_release_resumes(written_by, solver, path):
+    # That release wrote these files for `crowded_campaign(12)`, in 15 generations of 8 without seeding or local search.
+    shutil.copy(Path(__file__).parent / f"stored/{written_by}-format-1.npz", path)
+    campaign, stored = crowded_campaign(12), read_checkpoint(path)
+    result = pp.plan(campaign, solver, iterations=2, gap=0, checkpoint=path, **PURE)
+    assert result.value <= pp.replay(campaign, stored.schedule).value
+    resumed = read_checkpoint(path).header
+    assert (resumed.format, resumed.seed, resumed.generation) == (2, stored.header.seed, 17)
+
+
+def test_format_2_opens_whole(path, two_jobs):
+    write_format_1(path, PACKED, format=2)
+    still = {"iterations": 1, "crossover_rate": 0, "mutation_rate": 0} | PURE
+    assert starts_h(pp.plan(two_jobs, "ga", checkpoint=path, **still).replay) == {"b": 0, "a": 5}
+
+
+@pytest.mark.parametrize("solver", ["ga", "aco"])
+@pytest.mark.parametrize("seed", range(5))
+def test_packings_that_no_longer_fit_the_campaign_are_mended(solver, seed, path):
+    campaign, rng = crowded_campaign(12, node_type={"gpus": 2}), np.random.default_rng(seed)
+    packings = np.stack([rng.integers(-1, most, (3, 12)) for most in (2, 9, 20, 40)], axis=-1)
+    failures = np.stack([rng.integers(0, most, 30) for most in (12, 2, 60, 60)], axis=-1)
+    write_format_1(path, {"packings": packings, "failures": failures}, format=2, jobs=campaign.jobs.ids, method=solver)
+    result = pp.plan(campaign, solver, iterations=4, checkpoint=path, **PURE)
+    assert (result.valid, result.late_jobs) == (True, 0)
+
+
 def pickled(path):
     content = io.BytesIO()
     np.save(content, np.array([{}]), allow_pickle=True)
@@ -98,7 +130,10 @@ def cut_short(path):
         (pickled, "not a checkpoint"),
         (lambda path: write_format_1(path, {"genomes": np.zeros((1, 3, 5))}), "damaged"),
         (lambda path: write_format_1(path, {"genomes": np.full((1, 2, 5), np.nan)}), "damaged"),
-        (lambda path: write_format_1(path, format=2), "upgrade pulseplan"),
+        (lambda path: write_format_1(path, {"packings": np.zeros((1, 2, 4))}, format=2), "damaged"),
+        (lambda path: write_format_1(path, PACKED | {"failures": np.array([[2, 0, 0, 1]])}, format=2), "damaged"),
+        (lambda path: write_format_1(path, PACKED | {"pheromone": np.zeros((2, 2, 16))}, format=2), "damaged"),
+        (lambda path: write_format_1(path, format=3), "upgrade pulseplan"),
         (lambda path: write_format_1(path, jobs=["a", "c"]), "of other jobs"),
     ],
 )

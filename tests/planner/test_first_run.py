@@ -59,7 +59,7 @@ def test_compilation_does_not_count_against_the_limit(cold, campaign, capsys):
     assert cold.now_s == 3 * HOUR_S
     assert (result.value, result.runtime_s) == (pytest.approx(0.02), 0)
     assert reports[0].stage == first_run.COMPILING
-    assert cold.batches == [["backfill", "bound", "evolve", "packing"], ["anneal"]]
+    assert cold.batches == [["backfill", "bound", "packing"], ["anneal"]]
     assert capsys.readouterr().err.count("First run") == 1
 
 

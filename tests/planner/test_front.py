@@ -6,9 +6,9 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.outputs.record import RECORD
-from pulseplan.solvers.compiled.population import GENES
-from pulseplan.solvers.devices.cpu import Cpu
+from pulseplan.solvers.compiled.genomes import GENES
 from pulseplan.solvers.fronts.balance import Balancer
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
 
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
 from random_campaigns import random_campaign
@@ -49,7 +49,7 @@ def test_points_are_valid_undominated_and_the_same_on_any_threads():
 @pytest.mark.parametrize("seed", range(40))
 def test_the_search_values_a_schedule_as_replay_does(seed):
     balancer = Balancer(replace(random_campaign(seed), deadlines="soft"), ("energy", "makespan"))
-    instance, cpu = balancer.instance, Cpu(balancer.instance, 1)
+    instance, cpu = balancer.instance, GenomeDecoder(balancer.instance, 1)
     solution = cpu.solution_of(np.random.default_rng(seed).random((len(instance.problem.segments), GENES), np.float32))
     energy_kwh, slots = balancer.values_of(cpu.workspaces[0].profile, solution.placed)
     replay = pp.replay(instance.campaign, instance.to_schedule(solution.placed))

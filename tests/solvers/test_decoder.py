@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
+from pulseplan.solvers.compiled.genomes import GENES
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.population import GENES
-from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.heuristics.local_search import anneal
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import occupied_campaign, random_campaign
@@ -19,7 +19,9 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 def decode_random(instance, rng):
-    return Cpu(instance, threads=1).solution_of(rng.random((len(instance.problem.segments), GENES), np.float32))
+    return GenomeDecoder(instance, threads=1).solution_of(
+        rng.random((len(instance.problem.segments), GENES), np.float32)
+    )
 
 
 def search(instance, rng):
@@ -53,9 +55,9 @@ def test_any_genome_and_any_move_keep_the_limits_and_score_as_replay_does(make, 
 def test_a_genome_scores_the_same_whatever_was_decoded_before():
     instance = Instance(random_campaign(5))
     genomes = np.random.default_rng(0).random((20, len(instance.problem.segments), GENES), np.float32)
-    scores = Cpu(instance, threads=1).evaluate(genomes).scores.tolist()
+    scores = GenomeDecoder(instance, threads=1).evaluate(genomes).scores.tolist()
     assert len(set(scores)) > 5
-    assert Cpu(instance, threads=2).evaluate(genomes[::-1]).scores.tolist() == scores[::-1]
+    assert GenomeDecoder(instance, threads=2).evaluate(genomes[::-1]).scores.tolist() == scores[::-1]
 
 
 def test_nodes_beyond_the_first_word_of_a_bit_set_are_used():

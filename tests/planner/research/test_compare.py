@@ -83,15 +83,25 @@ def test_a_saved_run_without_waits_is_not_made_again(tmp_path):
     assert (again["runtime_s"][0], again["mean_wait_s"].isna().all()) == (first["runtime_s"][0], True)
 
 
-@pytest.mark.parametrize("solver", ["ga", "ga-serial", "aco"])
-def test_a_budget_of_evaluations_is_kept(solver, monkeypatch):
-    from pulseplan.solvers.devices import cpu
+def test_a_budget_of_evaluations_counts_decoded_genomes(monkeypatch):
+    from pulseplan.solvers.random_keys import decoding
 
-    campaign, decodes, real = crowded_campaign(60), [], cpu.decode
+    campaign, decodes, real = crowded_campaign(60), [], decoding.decode
     pp.compare(campaign, "easy")  # the warm-up decodes too
-    monkeypatch.setattr(cpu, "decode", lambda *arguments: decodes.append(real(*arguments)))
-    pp.compare(campaign, solver, evaluations=128)
+    monkeypatch.setattr(decoding, "decode", lambda *arguments: decodes.append(real(*arguments)))
+    pp.compare(campaign, "ga-serial", evaluations=128)
     assert 96 <= len(decodes) - 1 <= 128  # the best is decoded once more, for its schedule
+
+
+@pytest.mark.parametrize("solver", ["ga", "aco"])
+def test_a_budget_of_evaluations_counts_children_and_ants(solver, monkeypatch):
+    from pulseplan.solvers.evolution.search import Search
+
+    campaign, made, real = crowded_campaign(60), [], Search.advance
+    pp.compare(campaign, "easy")
+    monkeypatch.setattr(Search, "advance", lambda search, stop: (made.append(search.size), real(search, stop)))
+    pp.compare(campaign, solver, evaluations=128)
+    assert 120 <= sum(made) <= 128
 
 
 def test_the_decoders_scores_are_replays_and_genes_follow_the_jobs_table():

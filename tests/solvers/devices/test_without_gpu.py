@@ -98,7 +98,9 @@ def test_short_memory_means_fewer_individuals_and_fewer_tasks_at_once(emulated):
     with pytest.warns(pp.PulseplanWarning, match="only a population of 18 fits"):
         short = pp.plan(campaign, "ga", device="gpu", population=500, **settings)
     assert max(warps for _, warps in emulated.launches) < short.search.population == 18
-    assert short.schedule.pulses.equals(pp.plan(campaign, "ga", device="cpu", population=18, **settings).schedule.pulses)
+    assert short.schedule.pulses.equals(
+        pp.plan(campaign, "ga", device="cpu", population=18, **settings).schedule.pulses
+    )
     emulated.memory_bytes = 100
     with pytest.raises(pp.InputError, match="too little free memory"):
         pp.plan(campaign, "ga", device="gpu", **settings)

@@ -1,13 +1,12 @@
 """The attempts to mend a population's late plan."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from pulseplan.solvers.certificate import Certificate
+import pulseplan as pp
+from pulseplan.solvers import portfolio
 from pulseplan.solvers.compiled.instance import Instance, Score, Solution
-from pulseplan.solvers.heuristics import starts
+from pulseplan.solvers.heuristics import local_search
 from pulseplan.solvers.heuristics.local_search import Annealer
 from pulseplan.solvers.interface import Stop
 
@@ -17,15 +16,14 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 @pytest.mark.parametrize(
-    ("late_at_start", "rules_out_on_time", "late_after_each", "late_at_end"),
+    ("late_at_start", "late_after_each", "late_at_end"),
     [
-        pytest.param(0, False, [], 0, id="nothing to mend"),
-        pytest.param(9, True, [], 9, id="proved hopeless"),
-        pytest.param(9, False, [1, 2, 0], 0, id="stops at success"),
-        pytest.param(9, False, [3, 1] + [2] * 18, 1, id="keeps the best of twenty"),
+        pytest.param(0, [], 0, id="nothing to mend"),
+        pytest.param(9, [1, 2, 0], 0, id="stops at success"),
+        pytest.param(9, [3, 1] + [2] * 18, 1, id="keeps the best of twenty"),
     ],
 )
-def test_every_attempt_begins_afresh(late_at_start, rules_out_on_time, late_after_each, late_at_end, monkeypatch):
+def test_every_attempt_begins_afresh(late_at_start, late_after_each, late_at_end, monkeypatch):
     instance, outcomes = Instance(crowded_campaign(9)), list(late_after_each)
 
     def solution(late):
@@ -36,11 +34,19 @@ def test_every_attempt_begins_afresh(late_at_start, rules_out_on_time, late_afte
         assert stop.iterations == 5
         return solution(outcomes.pop(0))
 
-    monkeypatch.setattr(starts, "repair_with_penalties", repair_with_penalties)
-    start, certificate = solution(late_at_start), Certificate(rules_out_on_time=rules_out_on_time)
-    context = SimpleNamespace(backfiller=SimpleNamespace(instance=instance), certificate=certificate, threads=1)
-    best = starts.repaired(context, start, np.random.default_rng(0), Stop(iterations=100), lambda _: None)
+    monkeypatch.setattr(local_search, "repair_with_penalties", repair_with_penalties)
+    start = solution(late_at_start)
+    best = local_search.repaired(instance, start, 1, np.random.default_rng(0), Stop(iterations=100), lambda _: None)
     assert (best.score.late, outcomes) == (late_at_end, [])
+
+
+@pytest.mark.parametrize(("deadline_h", "attempted"), [(1, True), (0.5, False)], ids=["open", "proved hopeless"])
+def test_no_repair_is_tried_once_a_late_job_is_proved(deadline_h, attempted, monkeypatch):
+    starts = []
+    monkeypatch.setattr(portfolio, "repaired", lambda _instance, start, *_: starts.append(start) or start)
+    jobs = [job(name, HOUR_S, deadline_s=deadline_h * HOUR_S) for name in "ab"]
+    assert pp.plan(plain_campaign(jobs), "aco", iterations=2).late_jobs > 0
+    assert bool(starts) == attempted
 
 
 @pytest.mark.parametrize(("deadline_h", "late"), [(2, 0), (1, 1)], ids=["repaired", "stuck"])

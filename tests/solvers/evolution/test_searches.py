@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
+from pulseplan.solvers.compiled.genomes import GENES, OPENING, PATIENCE, PLACE
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import SCORE
-from pulseplan.solvers.compiled.population import GENES, LEAST_PHEROMONE, OPENING, PATIENCE, PLACE
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.device import new_population
-from pulseplan.solvers.evolution.colony import RESTART_AFTER, Colony
-from pulseplan.solvers.evolution.search import State
-from pulseplan.solvers.operators.selection import mark_copies, rank
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.evolution.colony import ColonyParams
+from pulseplan.solvers.evolution.search import AnnealingParams, Search
+from pulseplan.solvers.packing.layout import BY_START, ONE
+from pulseplan.solvers.random_keys.decoding import GenomeDecoder
 
+from gpu_cases import search_of
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
 
 pytestmark = pytest.mark.usefixtures("_compiled")
@@ -30,22 +28,32 @@ def typical(solver, iterations=40, seeds=3, **options):
     return median(plan.late_jobs for plan in plans), median(plan.value for plan in plans)
 
 
-def test_the_compiled_algorithm_does_as_well_as_the_reference_and_needs_both_operators():
-    compiled, reference = typical("ga", seeds=9), typical("ga-serial", seeds=9)  # single runs vary by 2%
-    assert compiled[0] == reference[0] == 0
-    assert compiled[1] == pytest.approx(reference[1], rel=0.03)
-    assert compiled < typical("ga", crossover_rate=0)
-    assert compiled < typical("ga", mutation_rate=0)
+def test_the_genetic_algorithm_beats_the_reference_and_needs_both_operators():
+    whole = typical("ga", 6, seeds=5, population=16, mutation_rate=0.01)
+    assert whole[0] == 0
+    assert whole < typical("ga-serial")
+    assert whole < typical("ga", 6, seeds=5, population=16, mutation_rate=0.01, crossover_rate=0)
+    assert whole < typical("ga", 6, seeds=5, population=16, mutation_rate=0)
 
 
-def test_the_colony_beats_the_classical_rule_which_beats_random_construction():
-    classical = typical("aco", knowledge=False)
-    assert typical("aco") < classical < typical("aco", knowledge=False, evaporation_rate=0)
+def test_the_reference_needs_both_operators():
+    whole = typical("ga-serial")
+    assert whole < typical("ga-serial", crossover_rate=0)
+    assert whole < typical("ga-serial", mutation_rate=0)
 
 
-def test_without_operators_nothing_new_is_made():
-    still = {"crossover_rate": 0, "mutation_rate": 0}
-    assert typical("ga", 1, **still) == typical("ga", 10, **still) == typical("ga-serial", 10, **still)
+def test_ants_that_only_build_gain_from_knowledge_and_from_pheromone(monkeypatch):
+    monkeypatch.setattr(Search, "annealing", AnnealingParams(moves=0.01, afresh_share=1, afresh_share_if_missing=1))
+    whole = typical("aco", seeds=5)
+    assert whole < typical("aco", seeds=5, knowledge=False)
+    assert whole < typical("aco", seeds=5, evaporation_rate=0)
+
+
+@pytest.mark.parametrize("solver", ["ga", "ga-serial"])
+def test_without_operators_nothing_new_is_made(solver):
+    campaign, still = crowded_campaign(nodes="n[1-8]"), {"crossover_rate": 0, "mutation_rate": 0} | PURE
+    first, last = (pp.plan(campaign, solver, iterations=iterations, **still) for iterations in (20, 30))
+    assert first.value == last.value > pp.plan(campaign, solver, iterations=30, **PURE).value
 
 
 def test_the_reference_leaves_the_global_generator_alone():
@@ -54,29 +62,37 @@ def test_the_reference_leaves_the_global_generator_alone():
     assert random.getstate() == before
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_ranking_agrees_with_a_plain_sort(seed):
-    rng = np.random.default_rng(seed)
-    population = new_population(Cpu(Instance(crowded_campaign(2)), 1), 20, 20)
-    population.scores[:] = np.array(list(map(tuple, rng.integers(2, size=(40, 4)).tolist())), SCORE)
-    population.ranked[:] = rng.permutation(40)
-    youngest_first, scores = np.roll(population.ranked, -20).tolist(), population.scores.tolist()
-    originals = {scores[row]: row for row in reversed(youngest_first)}.values()
-    mark_copies(0, 1, population)
-    rank(0, 1, population)
-    assert population.ranked.tolist() == sorted(youngest_first, key=lambda row: (row not in originals, scores[row]))
-    assert population.best[0].item() == min(scores)
+def one_job_colony(prices, **options):
+    settings = {"node_type": {"clocks_mhz": [1400]}, "curve": {"speed": [1], "gpu_w": [300]}, "objective": "cost"}
+    campaign = plain_campaign([job("a", HOUR_S)], slots=len(prices), signals={"price_per_kwh": prices}, **settings)
+    return search_of(campaign, "aco", **options)
 
 
-def test_pheromone_stays_within_its_bounds_and_is_renewed_when_the_colony_stalls():
-    device = Cpu(Instance(plain_campaign([job("a", HOUR_S)])), 1)
-    colony = Colony(device, State(0, np.zeros((0, 1, GENES))), 8, Options(evaporation_rate=0.5), None)
-    least = []
-    while colony.generation - colony.improved_at < RESTART_AFTER:
+def test_pheromone_gathers_on_the_best_start_and_stays_within_its_bounds():
+    colony = one_job_colony([2, 1, 2, 2], evaporation_rate=0.5)
+    colony.advance(bool)
+    assert colony.pheromone[0, BY_START].tolist() == [0.5] * 4 + [1] + [0.5] * 11
+    for _ in range(10):
         colony.advance(bool)
-        assert colony.trails.pheromone.max() <= 1
-        least.append(colony.trails.pheromone.min())
-    assert (least[0], least[-2], least[-1]) == (0.5, LEAST_PHEROMONE, 1)
+    assert colony.pheromone[0, BY_START, [0, 4]] == pytest.approx([ColonyParams().least_pheromone, 1])
+
+
+def test_an_ant_chooses_in_proportion_to_pheromone_times_the_greedy_term():
+    params, ants = ColonyParams(), 4000
+    colony = one_job_colony([1, 1, 1 + params.noise, 2], population=ants)
+    colony.pheromone[0, BY_START, 0] = 0.5
+    rng = np.random.default_rng(0)
+    whole = colony.chooser.whole(colony.leader, rng)
+    tasks = whole.tasks_for(ants, rng)
+    tasks["mother"], tasks["afresh"], tasks["fills"], tasks["noise"] = 0, True, True, params.noise * ONE * ONE
+    children = colony.device.empty(ants)
+    colony._run("improve", tasks, whole, (colony.leader[None], children), aversion=colony._aversion())
+    spread = params.noise * colony.model.arrays.segments["size"][0]
+    weights = [0.5**params.pheromone_power, 1, 1, 1] * np.exp(
+        -(colony.model.arrays.costs - colony.model.arrays.costs[0]) / spread
+    )
+    assert 0.3 < weights[2] < 0.6
+    assert np.bincount(children["start"][:, 0], minlength=4) / ants == pytest.approx(weights / weights.sum(), abs=0.025)
 
 
 def decoded(campaign, **genes):
@@ -84,7 +100,7 @@ def decoded(campaign, **genes):
     genome = np.ones((len(campaign.jobs), GENES), np.float32)
     for name, gene in {"opening": OPENING, "patience": PATIENCE, "place": PLACE}.items():
         genome[:, gene] = genes.get(name, 0)
-    return instance.to_schedule(Cpu(instance, 1).solution_of(genome).placed).pulses
+    return instance.to_schedule(GenomeDecoder(instance, 1).solution_of(genome).placed).pulses
 
 
 def test_genes_name_the_rack_and_the_start_and_give_way_if_there_is_no_room():
