@@ -32,8 +32,8 @@ class Cpu:
     def empty(self, rows: int) -> Packings:
         return np.zeros((rows, len(self._model.segments)), GENE)
 
-    def update_costs(self, entries: slice) -> None:
-        """Do nothing, since the kernels read the model's own array."""
+    def update(self, name: str, entries: slice) -> None:
+        """Do nothing, since the kernels read the model's own arrays."""
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
         model, run_task = self._model, getattr(offspring, kernel)

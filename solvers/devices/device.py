@@ -59,8 +59,8 @@ class Device(Protocol):
     def empty(self, rows: int) -> Packings:
         """Allocate packings without setting them."""
 
-    def update_costs(self, entries: slice) -> None:
-        """Note that these of the model's costs have changed."""
+    def update(self, name: str, entries: slice) -> None:
+        """Note that these entries of one of the model's arrays have changed."""
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
         """Run the tasks, cutting them short once `give_up()` is true, and return their OUTCOME records."""

@@ -72,10 +72,10 @@ class Gpu:
     def empty(self, rows: int) -> Packings:
         return self._runtime.allocate(rows * self._row_bytes)
 
-    def update_costs(self, entries: slice) -> None:
-        size = self._model.costs.itemsize
-        part = self._arrays["costs"][entries.start * size : entries.stop * size]
-        self._runtime.write(part, self._model.costs[entries].view(np.uint8))
+    def update(self, name: str, entries: slice) -> None:
+        array = getattr(self._model, name)
+        part = self._arrays[name][entries.start * array.itemsize : entries.stop * array.itemsize]
+        self._runtime.write(part, array[entries].view(np.uint8))
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
         model, runtime = self._model, self._runtime

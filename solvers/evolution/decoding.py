@@ -90,7 +90,7 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     period_of[hosted] = is_first.cumsum() - 1
     starts[hosted] = own["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)
-    periods["node"] = NONE
+    periods["holder"] = NONE
     power_entries = model.arrays.modes["power_at"][own["mode"]] + 2 * model.window_numbers(genes)[1][hosted]
     power_entries += own["end"] == model.arrays.segments["due_end"][hosted]
     np.maximum.at(periods["load_w"], period_of[hosted], model.load_w[power_entries])

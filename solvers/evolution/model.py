@@ -12,7 +12,7 @@ from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Placements, Problem
-from pulseplan.solvers.evolution.resources import capacities, host_shares, hosts_of_pools, window_power_w
+from pulseplan.solvers.evolution.resources import capacities, host_shares, hosts_of_modes, window_power_w
 from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.packing import layout
 from pulseplan.solvers.packing.layout import GENE, NO_WINDOW, ONE, SIZE_CLASSES, WHOLE_HOST, Model
@@ -22,8 +22,7 @@ _LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
 _FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
 _MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
 _EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
-# A missing segment weighs more the larger it is, or the search would make room by leaving out the largest.
-_MEAN_WEIGHT, _WEIGHT_POWER = 20, 0.75
+_MEAN_WEIGHT = 20  # of a missing segment
 _CHUNK = 2**20  # entries that are converted at once
 
 
@@ -35,6 +34,7 @@ class WindowModel:
         table: The table that it was made from, for the pace of each window. Its own costs are gone.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
+        host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
         failures: The (segment, mode, start, end) of each window that `penalise` was given.
     """
 
@@ -47,11 +47,8 @@ class WindowModel:
         self.power_w, self.load_w, power_at = window_power_w(problem, table)
         resources = capacities(instance, relaxation, self.power_w)
         modes = _modes(problem, table, pools, resources.power_rows, power_at)
-        modes["weight"] = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** _WEIGHT_POWER).clip(1)[
-            table.offers["segment"]
-        ]
         host_cost = relaxation.prices.host * (not problem.minimises_makespan)
-        _add_lever_terms(problem, table, modes, host_cost, sizes)
+        _add_lever_terms(problem, table, sizes)
         typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
         scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
         shares = (np.arange(ONE) + 0.5) / ONE
@@ -68,6 +65,11 @@ class WindowModel:
             quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
             unit_cost=max(round(scale * typical), 1),
         )
+        fastest = modes[problem.segments["first_mode"]]
+        unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.seats
+        self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
+        self._weight_power = np.nan
+        self.weigh_missing(1.0)
         first_entries = modes["costs_at"][problem.segments["first_mode"]]
         least_costs = np.minimum.reduceat(self.arrays.costs, first_entries)
         self.is_placeable = least_costs < NO_WINDOW
@@ -78,6 +80,15 @@ class WindowModel:
             self.ideal_prices[chosen] = self._prices(
                 *(picks[name][chosen] for name in ("mode", "start", "end", "entry"))
             )
+
+    def weigh_missing(self, power: float) -> bool:
+        """Make a missing segment weigh as its size to this power. Returns whether that changes `arrays.modes`."""
+        if power == self._weight_power:
+            return False
+        self._weight_power, sizes = power, self.arrays.segments["size"]
+        weights = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** power).clip(1, np.iinfo(np.int16).max)
+        self.arrays.modes["weight"] = weights[self.table.offers["segment"]]
+        return True
 
     def entries_of(self, genes: Array) -> Ints:
         """Return the entry in `arrays.costs` of each gene of a packing. It means nothing for a missing segment."""
@@ -117,9 +128,9 @@ class WindowModel:
         modes = self.arrays.modes[genes["mode"]]
         node = placed.nodes[problem.segments["nodes_at"]]
         is_hosted = (genes["mode"] != NONE) & (modes["hosts"] > 0)
-        for pool in np.unique(modes["pool"][is_hosted]):
-            here = is_hosted & (modes["pool"] == pool)
-            genes["host"][here] = modes["first_host"][here] + np.unique(node[here], return_inverse=True)[1]
+        for first_host in np.unique(modes["first_host"][is_hosted]):
+            here = is_hosted & (modes["first_host"] == first_host)
+            genes["host"][here] = first_host + np.unique(node[here], return_inverse=True)[1]
         return self.checked(genes)
 
     def checked(self, given: Array) -> Array:
@@ -202,21 +213,15 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
 
 
 def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
-    """Return the MODE records.
-
-    Only a mode on one node gets a host. A wider one that could share counts as so many nodes' shares of the pool.
-    """
+    """Return the MODE records, without their weights."""
     given, offers, modes = problem.modes, table.offers, np.zeros(len(problem.modes), layout.MODE)
-    pool, shares = given["pool"], host_shares(problem)
-    is_hosted = given["shares"] & (given["width"] == 1)
-    hosts = hosts_of_pools(problem, table, pools, shares * is_hosted)
+    pool = given["pool"]
     modes["costs_at"], modes["power_at"] = offers["at"], power_at
     modes["least"], modes["lengths"] = offers["least"], offers["lengths"]
-    modes["pool"], modes["units"] = pool, pools.units
-    seats = pools.seats[pool]
-    modes["pool_units"] = np.where(is_hosted, seats, given["width"] * np.floor(seats * shares + 1e-9).clip(1))
-    modes["host_share"] = np.floor(WHOLE_HOST * shares + 1e-9).clip(1)
-    modes["first_host"], modes["hosts"] = (hosts.cumsum() - hosts)[pool], hosts[pool] * is_hosted
+    modes["pool"], modes["width"] = pool, given["width"]
+    modes["units"], modes["pool_units"] = pools.units, given["width"] * pools.seats[pool]
+    modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
+    modes["first_host"], modes["hosts"] = hosts_of_modes(problem, table, pools)
     modes["power_row"] = power_rows[problem.pools["site"][pool]]
     modes["first_claim"], modes["end_claim"] = given["first_claim"], given["end_claim"]
     for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
@@ -225,16 +230,14 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
     return modes
 
 
-def _add_lever_terms(problem: Problem, table: Table, modes: Array, host_cost: Floats, sizes: Floats) -> None:
+def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
     """Put into the table's costs what the bound leaves out.
 
-    That is fixed starts, wall time limits, the time to send data, a cost of finishing late, and the hosts of wide modes
-    that share. For the makespan, the finish replaces the cost.
+    That is fixed starts, wall time limits, the time to send data, and a cost of finishing late. For the makespan, the
+    finish replaces the cost.
     """
     given = problem.modes
-    pays_share = given["shares"] & (modes["hosts"] == 0)
-    is_special = given["is_bound"] | (given["finish_cost"] != 0) | pays_share | problem.minimises_makespan
-    host_before = np.pad(host_cost.cumsum(axis=1), ((0, 0), (1, 0)))
+    is_special = given["is_bound"] | (given["finish_cost"] != 0) | problem.minimises_makespan
     horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
     for number in np.flatnonzero(is_special):
         mode, offer = given[number], table.offers[number]
@@ -249,9 +252,6 @@ def _add_lever_terms(problem: Problem, table: Table, modes: Array, host_cost: Fl
             # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
             rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + _EARLY_WEIGHT * share
             costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[offer.segment] / sizes.mean()) / 2, np.inf)
-        elif pays_share[number]:
-            on_hosts = host_before[mode.pool, ends] - host_before[mode.pool, starts]
-            costs += mode.width * modes["host_share"][number] / WHOLE_HOST * on_hosts
         costs += mode.finish_cost * (finishes - span.first_start)
         claims = problem.claims[mode.first_claim : mode.end_claim]
         sent = (claims["release"] + claims["slots"]).max(initial=0)

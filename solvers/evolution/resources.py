@@ -1,5 +1,6 @@
 """What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -80,20 +81,23 @@ def host_shares(problem: Problem) -> Floats:
     return np.where(problem.modes["shares"], (problem.needs[problem.modes["need"]] / capacity).max(axis=1), 1.0)
 
 
-def hosts_of_pools(problem: Problem, table: Table, pools: Pools, shares: Floats) -> Ints:
-    """Return how many hosts each pool gets. `shares` is what each mode takes of a host, or 0 if it needs none.
+def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
+    """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
 
-    That is enough for half-full hosts if every segment ran throughout its range. Where an insertion looks only at a
-    sample of them, there are half as many again, so that the sample holds some that are off.
+    Modes of one width in one pool have the same hosts: enough for half-full ones if every segment ran throughout its
+    range. Where an insertion looks only at a sample, there are half as many again, so that it holds some that are off.
     """
-    ranges, demand = table.ranges[table.offers["segment"]], np.zeros((len(problem.pools), problem.slots + 1))
-    is_first = np.zeros(len(shares), np.bool_)  # a segment runs in only one of its modes
-    hosted = np.flatnonzero(shares)
-    keys = table.offers["segment"][hosted] * len(problem.pools) + problem.modes["pool"][hosted]
-    is_first[hosted[np.unique(keys, return_index=True)[1]]] = True
-    hosts = is_first * np.minimum(2 * shares, 1)
-    np.add.at(demand, (problem.modes["pool"], ranges["first_start"]), hosts)
-    np.subtract.at(demand, (problem.modes["pool"], ranges["end"]), hosts)
-    is_shared = np.bincount(problem.modes["pool"], is_first, len(problem.pools)) > 0
-    needed = np.minimum(np.ceil(demand.cumsum(axis=1).max(axis=1)).astype(np.int64) + 1, pools.sizes) * is_shared
-    return np.asarray(needed + (needed > MOST_HOSTS) * (needed // 2))
+    modes, shares = problem.modes, host_shares(problem)
+    first_hosts, counts, first_host = np.zeros(len(modes), np.int64), np.zeros(len(modes), np.int64), 0
+    for pool, width in sorted(set(modes[["pool", "width"]][modes["shares"]].tolist())):
+        own = np.flatnonzero(modes["shares"] & (modes["pool"] == pool) & (modes["width"] == width))
+        segments, one_each = np.unique(table.offers["segment"][own], return_index=True)
+        ranges, hosts = table.ranges[segments], np.minimum(2 * shares[own[one_each]], 1)
+        changes = np.bincount(ranges["first_start"], hosts, problem.slots + 1)
+        changes -= np.bincount(ranges["end"], hosts, problem.slots + 1)
+        count = max(min(math.ceil(changes.cumsum().max()), pools.sizes[pool] // width), 1)
+        if count > MOST_HOSTS:
+            count += count // 2
+        first_hosts[own], counts[own] = first_host, count
+        first_host += count
+    return first_hosts, counts

@@ -25,11 +25,27 @@ class AnnealingParams:
     moves: float = 20  # for each member
     afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
     few_members: int = 300  # a stretch with more is built afresh less often
-    # In a stretch that misses a segment:
-    most_scarcity: float = 4.0  # as a multiple of a unit's cost
-    afresh_share_if_missing: float = 0.1
+    # An insertion sees a host that is on as free, so it would never let one go off sooner. A price on every slot, of up
+    # to so many times the host's cost, makes up for that.
+    most_host_scarcity: float = 3.0
     evenness: float = 0.0
     tasks_per_thread: float = 2
+
+
+@dataclass(frozen=True)
+class MissingParams:
+    """How the search makes room for segments that are missing, and so would be late.
+
+    Weighing them by size lets it trade a large one for smaller ones, until the last fits. In an overload that would
+    leave many late, so there their number counts for more.
+    """
+
+    power: float = 0.9  # a missing segment weighs as its size to this power
+    overload_power: float = 0.25
+    overload_share: float = 0.03  # of the work: if more is missing, it is an overload
+    overload_after: int = 10  # generations
+    most_scarcity: float = 4.0  # in a stretch that misses a segment, as a multiple of a unit's cost
+    afresh_share: float = 0.1  # in such a stretch
 
 
 class Search(ABC):
@@ -43,6 +59,7 @@ class Search(ABC):
 
     stage: str  # in progress reports
     annealing = AnnealingParams()
+    missing = MissingParams()
 
     def __init__(self, model: WindowModel, device: Device, state: State, size: int) -> None:
         self.model, self.device, self.chooser = model, device, StretchChooser(model)
@@ -55,14 +72,23 @@ class Search(ABC):
         """Run one generation. Its random numbers depend only on the seed and the generation's number."""
         self.generation += 1
         rng = np.random.default_rng([self.seed, self.generation])
+        params = self.missing
+        if self.model.weigh_missing(params.overload_power if self.is_overloaded() else params.power):
+            self.device.update("modes", slice(0, len(self.model.arrays.modes)))
         if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
             self.improved_at = self.generation
+
+    def is_overloaded(self) -> bool:
+        """Return whether so much work is still missing that there is no hope of placing it all on time."""
+        sizes = self.model.arrays.segments["size"] * self.model.is_placeable
+        misses_much = sizes[self.leader["mode"] == NONE].sum() > self.missing.overload_share * sizes.sum()
+        return self.generation > self.missing.overload_after and bool(misses_much)
 
     def penalise(self, genes: Array, failed: Ints) -> None:
         """Make the windows that these segments have in `genes` cost more from now on."""
         for number in failed.tolist():
             mode, _, start, end = genes[number].item()
-            self.device.update_costs(self.model.penalise(number, mode, start, end))
+            self.device.update("costs", self.model.penalise(number, mode, start, end))
 
     @abstractmethod
     def state(self) -> State:
@@ -100,9 +126,11 @@ class Search(ABC):
             moves * counts ** (1 - params.evenness) * counts.mean() ** params.evenness / TEMPERATURES
         )
         misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
-        tasks["scarcity"] = misses * params.most_scarcity * self.model.arrays.unit_cost * rng.random(tasks.shape)
+        scarcity = params.most_host_scarcity * self.model.host_cost
+        scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
+        tasks["scarcity"] = scarcity * rng.random(tasks.shape)
         afresh_share = (
-            np.where(misses, params.afresh_share_if_missing, params.afresh_share)
+            np.where(misses, self.missing.afresh_share, params.afresh_share)
             / (counts / params.few_members).clip(1) ** 2
         )
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)

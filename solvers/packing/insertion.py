@@ -175,7 +175,7 @@ def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: i
     free, price_from, reach = work.free[mode.pool, start:end], work.price_from[start:], work.reach[start:]
     price_before = model.price_before[mode.pool, state.start + start :]
     weight, pool_units = state.price_weight * mode.units, mode.pool_units
-    scarcity_price = weight * state.scarcity
+    scarcity_price, host_weight = weight * state.scarcity, state.host_weight * mode.width
     forces, until, extra = crowding != NO_CROWDING, end, 0
     price_from[end - start] = -weight * price_before[end - start]
     for slot in range(end - start - 1, -1, -1):
@@ -184,7 +184,7 @@ def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: i
         if host != NONE:
             taken = work.taken[host, start + slot]
             if taken == 0:
-                extra += state.host_weight * model.host_cost[mode.pool, state.start + start + slot]
+                extra += host_weight * model.host_cost[mode.pool, state.start + start + slot]
             else:
                 lacking = mode.units if taken + mode.host_share > WHOLE_HOST else 0
         if forces:

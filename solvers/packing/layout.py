@@ -3,8 +3,8 @@
 Segments, modes and slots are numbered as in `compiled.layout`. These terms recur:
 
 - A *gene* is one segment's mode, window and host. A *packing* is one gene for each segment, and keeps every capacity.
-- A *host* is a node that segments share. It takes one node from its pool, and costs, in the slots in which it is on.
-  Which real node that is, is decided later.
+- A *host* is a node that segments share, or a set of nodes that segments of that width share. It takes those from its
+  pool, and costs, in the slots in which it is on. Which real nodes they are is decided later.
 - A *stretch* is a range of slots. Its *members* are the segments that lie wholly inside it.
 - A *task* makes one stretch of one child. The stretches of a generation are disjoint, so its tasks are independent.
 - A *move* takes a few members out and inserts them again (ruin and recreate).
@@ -89,14 +89,15 @@ MODE = record(
     units="i4",  # the GPUs that it pays the capacity price for
     pool_units="i4",  # what it takes of the pool; if it needs a host, what that host takes
     host_share="i4",  # what it takes of a host, out of WHOLE_HOST
+    width="i4",  # its nodes, and so its host's
     first_host="i4",
     hosts="i4",  # 0 if it needs none
     power_row="i4",  # of Model.capacity, or NONE without a power cap
     first_claim="i4",
     end_claim="i4",
     lead="i4",  # the slots of its longest transfer
-    mobility="i4",  # up to ONE: how easily its segment finds another window
-    weight="i4",  # how much its segment counts if it is missing
+    mobility="i2",  # up to ONE: how easily its segment finds another window
+    weight="i2",  # how much its segment counts if it is missing
 )
 # What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
 CLAIM = record(row="i4", amount="i4", slots="i4")
@@ -112,7 +113,7 @@ class Model(NamedTuple):
     costs: Array  # [entry]: of each window, without its host
     power: Array  # what each window reserves under the cap
     capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
-    host_cost: Array  # [pool, slot]: of a host that is on
+    host_cost: Array  # [pool, slot]: of one node of a host that is on
     price_before: Array  # [pool, boundary]: the bound's price of a unit of capacity in all slots before it
     quantiles: Array  # [EXPONENTIAL or GUMBEL, ONE]: of those distributions, times ONE
     unit_cost: int  # what a unit of capacity typically costs in a slot

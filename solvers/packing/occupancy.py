@@ -47,7 +47,7 @@ def occupy(model: Model, work: Workspace, member: Record, sign: int) -> None:
             taken[slot] += sign * mode.host_share
             if was_off or taken[slot] == 0:
                 work.free[mode.pool, slot] -= sign * mode.pool_units
-                state.cost += sign * model.host_cost[mode.pool, state.start + slot]
+                state.cost += sign * mode.width * model.host_cost[mode.pool, state.start + slot]
     if mode.power_row != NONE:
         _subtract(work.free[mode.power_row], start, end, sign * member.power)
     for number in range(mode.first_claim, mode.end_claim):

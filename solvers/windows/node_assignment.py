@@ -39,8 +39,8 @@ _EFFORT = 200  # branches that the exact search for pulses may try
 _CAUTION = 0.6  # the share of a full hall's exhaust that later segments are expected to add
 _WARM_NODES, _COOL_NODES, _ANY_POINT, _BOLDER, _SPREAD_OUT = range(5)  # the attempts for one segment
 
-# A period: its end, the highest load of its segments, and its node once it has one.
-PERIOD = record(load_w="f8", end="i8", node="i8")
+# A period: its end, the highest load of its segments, and one of them that has its nodes, or NONE.
+PERIOD = record(load_w="f8", end="i8", holder="i8")
 
 
 class Windows(NamedTuple):
@@ -99,20 +99,34 @@ def assign_nodes(
 
 
 @kernel
-def _keep_to_period(fits: Array, masks: Array, pool: Record, period: Record, start: int) -> bool:
+def _choose_own_nodes(problem: Problem, placed: Placements, masks: Array, number: int) -> None:
+    """Set the CHOSEN nodes to those of a placed segment."""
+    mode, nodes_at = problem.modes[placed.assignments[number].mode], problem.segments[number].nodes_at
+    pool = problem.pools[mode.pool]
+    fill_row(masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
+    for position in range(nodes_at, nodes_at + mode.width):
+        index = placed.nodes[position] - pool.first_node
+        masks[CHOSEN, index >> 6] |= bit_of(index)
+
+
+@kernel
+def _keep_to_period(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, pick: Record, period: Record
+) -> bool:
     """Narrow the FREE nodes to the period's own or, if it has none yet, to those that are vacant until it ends.
 
-    Returns whether any is left.
+    Returns whether enough are left.
     """
-    free = masks[FREE, : pool.end_word - pool.first_word]
-    if period.node == NONE:
-        for slot in range(start, period.end):
-            narrow(free, fits[VACANT, slot][pool.first_word : pool.end_word])
+    mode = problem.modes[pick.mode]
+    pool = problem.pools[mode.pool]
+    free = scratch.masks[FREE][: pool.end_word - pool.first_word]
+    if period.holder == NONE:
+        for slot in range(pick.start, period.end):
+            narrow(free, profile.fits[VACANT, slot][pool.first_word : pool.end_word])
     else:
-        index = period.node - pool.first_node
-        for word in range(len(free)):
-            free[word] &= bit_of(index) if word == index >> 6 else NO_BITS
-    return have_in_common(free, free, free, 1)
+        _choose_own_nodes(problem, placed, scratch.masks, period.holder)
+        narrow(free, scratch.masks[CHOSEN][: len(free)])
+    return have_in_common(free, free, free, mode.width)
 
 
 @kernel
@@ -137,7 +151,7 @@ def _assign_segment(
     end = find_free(profile.fits, scratch.masks, mode, pool, pick.start, end)
     if end == pick.start:
         return
-    if period != NONE and not _keep_to_period(profile.fits, scratch.masks, pool, windows.periods[period], pick.start):
+    if period != NONE and not _keep_to_period(problem, profile, placed, scratch, pick, windows.periods[period]):
         return
     coolest = _coolest_point(problem.points, mode, span, pick.start, end)
     least_tariff, pace = math.inf, table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
@@ -166,7 +180,7 @@ def _assign_segment(
         choose_nodes(problem, profile, placed, scratch, number, load_w, warm_slot)
         if fit(problem, profile, placed, scratch, number, min(float(end), span.due), False) != FAILED:
             if period != NONE:
-                windows.periods[period].node = placed.nodes[problem.segments[number].nodes_at]
+                windows.periods[period].holder = number
             return
 
 
@@ -188,10 +202,7 @@ def _reshape_pulses(
     before = -update_profile(problem, profile, placed, scratch, number, REMOVE)
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
-    fill_row(scratch.masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
-    for position in range(segment.nodes_at, segment.nodes_at + mode.width):
-        index = placed.nodes[position] - pool.first_node
-        scratch.masks[CHOSEN, index >> 6] |= bit_of(index)
+    _choose_own_nodes(problem, placed, scratch.masks, number)
     end = chosen_until(
         profile.fits,
         scratch.masks,

@@ -101,7 +101,7 @@ DEVICE Length best_length(const Work &work, const Segment &segment, const Mode &
 #pragma unroll 4
         for (; slot < end; slot++) walk.visit(work, mode, host, slot);
         if (walk.lacking && !forces) break;
-        const i64 price = i64(cost) * ONE + capacity_price + work.kept.host_weight * walk.host_cost + crowding * walk.lacking;
+        const i64 price = i64(cost) * ONE + capacity_price + work.kept.host_weight * mode.width * walk.host_cost + crowding * walk.lacking;
         if (price < best.price && cost != NO_WINDOW && (forces || power <= walk.spare_power)) best = {price, length};
     }
     return best;

@@ -29,7 +29,7 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
             int before = work.taken(member.host)[slot], after = before + sign * mode.host_share;
             work.taken(member.host)[slot] = after;
             takes_pool = before == 0 || after == 0;
-            if (takes_pool) work.kept.cost += sign * work.host_cost(mode.pool)[slot];
+            if (takes_pool) work.kept.cost += i64(sign * mode.width) * work.host_cost(mode.pool)[slot];
         }
         if (takes_pool) work.free(mode.pool)[slot] -= sign * mode.pool_units;
         if (mode.power_row != NONE) work.free(mode.power_row)[slot] -= sign * member.power;

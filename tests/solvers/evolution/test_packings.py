@@ -48,12 +48,12 @@ def assert_keeps_capacity_and_order(model, genes):
         assert (parents["end"][parents["mode"] != NONE] <= start).all()
         for slot in range(start, end):
             if host != NONE:
-                on_host[mode.pool, slot, host] += problem.needs[mode.need, GPUS]
+                on_host[mode.pool, slot, host, mode.width] += problem.needs[mode.need, GPUS]
             else:
                 gpus_used[mode.pool, slot] += mode.width * problem.needs[mode.need, GPUS]
-    for (pool, slot, _), gpus in on_host.items():
+    for (pool, slot, _, width), gpus in on_host.items():
         assert gpus <= gpus_of[pool]
-        gpus_used[pool, slot] += gpus
+        gpus_used[pool, slot] += width * gpus_of[pool]
     assert all(gpus <= gpus_of[pool] * model.instance.nodes_up[pool, slot] for (pool, slot), gpus in gpus_used.items())
 
 
@@ -78,7 +78,7 @@ def test_a_packing_on_real_nodes_keeps_every_limit(entries):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_without_heat_every_window_finds_nodes_even_if_they_are_shared(seed):
-    campaign = busy_campaign(nodes=5, gpus=4, slack_h=30, widths=[1], seed=seed)
+    campaign = busy_campaign(nodes=8, gpus=4, slack_h=30, seed=seed)
     replay, failed = on_nodes(evolved(campaign, "ga", 5))
     assert (replay.valid, len(failed)) == (True, 0)
 

@@ -10,7 +10,7 @@ import pulseplan as pp
 from pulseplan.solvers.compiled.genomes import GENES, OPENING, PATIENCE, PLACE
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.evolution.colony import ColonyParams
-from pulseplan.solvers.evolution.search import AnnealingParams, Search
+from pulseplan.solvers.evolution.search import AnnealingParams, MissingParams, Search
 from pulseplan.solvers.packing.layout import BY_START, ONE
 from pulseplan.solvers.random_keys.decoding import GenomeDecoder
 
@@ -43,7 +43,8 @@ def test_the_reference_needs_both_operators():
 
 
 def test_ants_that_only_build_gain_from_knowledge_and_from_pheromone(monkeypatch):
-    monkeypatch.setattr(Search, "annealing", AnnealingParams(moves=0.01, afresh_share=1, afresh_share_if_missing=1))
+    monkeypatch.setattr(Search, "annealing", AnnealingParams(moves=0.01, afresh_share=1))
+    monkeypatch.setattr(Search, "missing", MissingParams(afresh_share=1))
     whole = typical("aco", seeds=5)
     assert whole < typical("aco", seeds=5, knowledge=False)
     assert whole < typical("aco", seeds=5, evaporation_rate=0)
