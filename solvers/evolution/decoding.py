@@ -17,6 +17,7 @@ from pulseplan.solvers.windows.layout import PICK
 from pulseplan.solvers.windows.node_assignment import PERIOD, Windows, assign_nodes
 
 _ATTEMPTS = 4  # at assigning nodes to one packing
+_FEW_MISSING = 20  # with more segments missing, one or two that fail are not worth another attempt
 
 
 class Decoded(NamedTuple):
@@ -34,7 +35,8 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     """
     best, priorities = None, np.zeros(len(genes), np.int64)
     blamed = np.zeros(0, np.int64)
-    for attempt in range(_ATTEMPTS):
+    is_rough = ((genes["mode"] == NONE) & model.is_placeable).sum() > _FEW_MISSING
+    for attempt in range(1 if is_rough else _ATTEMPTS):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
         island = completed(model.instance, placed, np.random.default_rng(0), give_up)
         if give_up():

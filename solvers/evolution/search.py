@@ -23,6 +23,7 @@ class AnnealingParams:
     mild: float = 0.02
     cold: float = 0.002  # the last temperature
     moves: float = 20  # for each member
+    ramp: int = 16  # generations over which the moves rise to that, since the first gains come easily
     afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
     few_members: int = 300  # a stretch with more is built afresh less often
     # An insertion sees a host that is on as free, so it would never let one go off sooner. A price on every slot, of up
@@ -119,6 +120,7 @@ class Search(ABC):
         sizes = self.model.arrays.segments["size"]
         counts = np.array([len(own) for own in stretches.members])[:, None]
         mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
+        moves *= min(self.generation / params.ramp, 1)
         first = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape)
         tasks["temperature"] = first * mean_sizes
         tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
