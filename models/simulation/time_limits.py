@@ -84,7 +84,13 @@ class _LimitPeriods:
         self.is_tight = bool(limits.is_tight.any())
         is_low = (limits.is_tight & (limits.budgets_w < limits.budgets_w.max(axis=1, keepdims=True))).any(axis=0)
         edges = np.flatnonzero(np.diff(is_low, prepend=False, append=False))
+        self._low_edges_s = edges * slot_s  # the start and the end of each time in which a budget is low
         self.longest_low_s = float((edges[1::2] - edges[::2]).max(initial=0) * slot_s)
+
+    def low_until_s(self, at_s: float) -> float:
+        """When the budgets that are low at a time have risen again, or that time itself if none is low."""
+        index = int(np.searchsorted(self._low_edges_s, at_s, side="right"))
+        return float(self._low_edges_s[index]) if index % 2 else at_s
 
     def binds(self, from_s: float, until_s: float) -> bool:
         """Whether some limit can bind between two times."""
@@ -113,11 +119,12 @@ def _wait_s(config: ControlConfig, job: Record, periods: _LimitPeriods, running_
     """The longest that the job may wait for admission.
 
     It may just miss a drop of a budget and wait until that rises again, or wait for an earlier job's overrun. Likewise
-    it may just miss a downtime.
+    it may just miss a downtime. A job starts when its wait runs out, so that is never while a budget is low.
     """
     wait_s = config.tuning[0].min_pulse_s if periods.binds(job.begin_s, job.begin_s + running_s) else 0.0
     if periods.is_tight:
         wait_s += job.allowed_work_s / job.sustainable_speed + max(periods.longest_low_s, overrun_s)
+        wait_s = periods.low_until_s(job.begin_s + wait_s) - job.begin_s
     if job.first_downtime < job.end_downtime:
         window = config.downtime[job.first_downtime]
         spare_s = window.start_s - job.begin_s - running_s

@@ -72,7 +72,7 @@ def plan(
     scheduler: Annotated[str | None, _tuning("ADDRESS", "Run islands on the workers of this Dask scheduler.")] = None,
     population: Annotated[int | None, _tuning("N", "Individuals, or ants in each stretch of time.")] = None,
     crossover_rate: Annotated[float | None, _tuning("SHARE", "For ga: children with two parents.")] = None,
-    mutation_rate: Annotated[float | None, _tuning("SHARE", "For ga: jobs that mutate in a child.")] = None,
+    mutation_rate: Annotated[float | None, _tuning("SHARE", "For ga: how much a child mutates.")] = None,
     evaporation_rate: Annotated[float | None, _tuning("SHARE", "For aco: pheromone lost in a generation.")] = None,
     knowledge: Annotated[bool, _tuning(None, "For aco: use the knowledge term.")] = True,
     seeding: Annotated[bool, _tuning(None, "Start from the baselines and priority rules.")] = True,

@@ -96,7 +96,8 @@ class Evolution:
                 if decoder.best and self.is_done(decoder.best.score, gained_at - first, search.generation - gained_at):
                     break
             decoder.finish()
-        self._report(search, decoder.best)
+        if not stop.interrupted:
+            self._report(search, decoder.best)
         generations = search.generation - first
         self.statistics.add(
             SearchStatistics(search.device.name, why_not_gpu, search.size, generations, search.insertions)

@@ -25,12 +25,11 @@ class AnnealingParams:
     moves: float = 20  # for each member
     ramp: int = 16  # generations over which the moves rise to that, since the first gains come easily
     afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
-    few_members: int = 300  # a stretch with more is built afresh less often
+    few_members: int = 300  # a stretch with more starts cooler and afresh less often, or it would not recover
     # An insertion sees a host that is on as free, so it would never let one go off sooner. A price on every slot, of up
     # to so many times the host's cost, makes up for that.
     most_host_scarcity: float = 3.0
-    evenness: float = 0.0
-    tasks_per_thread: float = 2
+    evenness: float = 0.5  # from 0 to 1: how far all tasks get the same number of moves, so that they end together
 
 
 @dataclass(frozen=True)
@@ -120,21 +119,20 @@ class Search(ABC):
         sizes = self.model.arrays.segments["size"]
         counts = np.array([len(own) for own in stretches.members])[:, None]
         mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
-        moves *= min(self.generation / params.ramp, 1)
-        first = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape)
+        misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
+        oversize = (counts / params.few_members).clip(1)
+
+        hottest = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape) / oversize
+        first = np.maximum(hottest, params.cold)
         tasks["temperature"] = first * mean_sizes
         tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
-        tasks["moves"] = np.ceil(
-            moves * counts ** (1 - params.evenness) * counts.mean() ** params.evenness / TEMPERATURES
-        )
-        misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
+        even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
+        tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
+
         scarcity = params.most_host_scarcity * self.model.host_cost
         scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
         tasks["scarcity"] = scarcity * rng.random(tasks.shape)
-        afresh_share = (
-            np.where(misses, self.missing.afresh_share, params.afresh_share)
-            / (counts / params.few_members).clip(1) ** 2
-        )
+        afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"], tasks["price_weight"] = True, ONE
         return tasks

@@ -10,6 +10,7 @@ from pulseplan.solvers.compiled.jit import inlined_kernel, kernel
 from pulseplan.solvers.compiled.layout import NONE, Array, Record
 from pulseplan.solvers.packing.draws import below, chance, hashed, new_key
 from pulseplan.solvers.packing.layout import (
+    BAND_CHANCE,
     BY_PLACE,
     BY_START,
     GUMBEL,
@@ -138,7 +139,7 @@ def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int
     if count <= state.most_starts:
         return Starts(first, 1, count)
     old = min(max(old, first), last)
-    if state.moved and chance(state, ONE // 2):
+    if state.moved and chance(state, BAND_CHANCE):
         first = min(max(old - below(state, state.most_starts), first), last + 1 - state.most_starts)
         return Starts(first, 1, state.most_starts)
     step = (count + state.most_starts - 1) // state.most_starts

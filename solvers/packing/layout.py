@@ -33,6 +33,7 @@ EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
 # How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
 MOST_STARTS = 32
 MOST_STARTS_BUILDING = 128  # while a stretch is built from nothing
+BAND_CHANCE = 192  # out of ONE: that a move's sample is a band around the old start, and not a grid over all
 MOST_HOSTS = 8  # for each of so many starts; with fewer starts it compares more hosts
 
 # What a move removes. Chances are out of ONE.

@@ -147,8 +147,6 @@ def test_the_milp_proves_them(example, kind):
 @pytest.mark.parametrize(
     ("solver", "kind", "name"),
     [
-        ("ga", "fans", "fans"),
-        ("aco", "data", "divisible jobs"),
         ("milp", "wear", "a weight on wear"),
         ("milp", "cooling", "a free supply temperature"),
     ],

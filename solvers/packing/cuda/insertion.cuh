@@ -46,7 +46,7 @@ DEVICE Starts sample_starts(Work &work, const Segment &segment, int old_start, i
     const int count = last - first + 1;
     if (count <= work.most_starts) return {first, 1, count};
     old = clamp(old, first, last);
-    if (work.moved && chance(work, ONE / 2))
+    if (work.moved && chance(work, BAND_CHANCE))
         return {clamp(old - below(work, work.most_starts), first, last + 1 - work.most_starts), 1, work.most_starts};
     const int step = (count + work.most_starts - 1) / work.most_starts;
     first += (old - first) % step;

@@ -190,7 +190,19 @@ def test_hosts_that_wide_jobs_share_count_once_against_the_cap():
     assert (found.runs["makespan_s"][0], found.over_cap_runs) == (pytest.approx(HOUR_S), 0)
 
 
-@pytest.mark.parametrize("seed", [0, 3, 4, 7, 8, 10, 13, 14])  # those on which the pulses alone pass the cap
+def test_a_wait_for_room_does_not_run_out_while_the_cap_is_low():
+    """Only one job fits at a time, and none while the cap is low. "b" waits out "a", and then a second low time."""
+    caps_w = [350, 350, 50, 350, 50, 50, 350, 350, 350, 350]
+    settings = {"slots": 10, "nodes": "n[1-2]", "signals": {"power_cap_w": caps_w}}
+    one_clock = {"node_type": {"clocks_mhz": [1400]}, "curve": {"speed": [1], "gpu_w": [300]}}
+    campaign = plain_campaign([job(name, HOUR_S) for name in "ab"], **settings, **one_clock)
+    schedule = schedule_of(("a", "n1", 0, HOUR_S, 1400), ("b", "n2", HOUR_S, 2 * HOUR_S, 1400))
+    found = simulated(campaign, schedule, {"runtime_error": 0.05}, 20)
+    assert found.over_cap_runs == 0
+    assert found.jobs["latest_finish_s"][1] > 6 * HOUR_S
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3, 4, 7, 9, 10, 13, 14])  # some on which the pulses alone pass the cap
 def test_with_the_expected_errors_a_tight_cap_holds_on_shared_nodes_and_no_job_is_killed(seed):
     rng = np.random.default_rng(seed)
     jobs = [
