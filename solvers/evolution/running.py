@@ -11,7 +11,7 @@ import numpy as np
 
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.solvers.compiled.instance import Score, Solution
-from pulseplan.solvers.compiled.layout import Array
+from pulseplan.solvers.compiled.layout import NONE, Array
 from pulseplan.solvers.devices import finding
 from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.evolution.config import PopulationConfig
@@ -126,9 +126,10 @@ class _LeaderDecoder:
         self.last_s = 0.0
 
     def decode_in_background(self) -> None:
-        """Start on the leader if it is new, no decode is running, and the last one is long enough ago."""
+        """Start on the leader if it is new, no decode is running, and the last is long enough ago or missed far more."""
         has_rested = time.monotonic() >= self._ended_s + self._rest_per_decode * self.last_s
-        if self._running is None and has_rested and self._is_new():
+        misses_far_less = self._genes is not None and 8 * _missing(self._search.leader) < _missing(self._genes)
+        if self._running is None and (has_rested or misses_far_less) and self._is_new():
             self._genes = self._search.leader
             self._running = self._thread.submit(self._decode, self._genes)
 
@@ -170,3 +171,7 @@ class _LeaderDecoder:
             self.best = decoded.solution
         if decoded and penalises and self._genes is not None:
             self._search.penalise(self._genes, decoded.failed)
+
+
+def _missing(genes: Array) -> int:
+    return int((genes["mode"] == NONE).sum())

@@ -43,9 +43,11 @@ class MissingParams:
     power: float = 0.9  # a missing segment weighs as its size to this power
     overload_power: float = 0.25
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
+    overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
-    most_scarcity: float = 4.0  # in a stretch that misses a segment, as a multiple of a unit's cost
-    afresh_share: float = 0.1  # in such a stretch
+    equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
+    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
+    afresh_share: float = 0.4  # in such a stretch
 
 
 class Search(ABC):
@@ -80,9 +82,10 @@ class Search(ABC):
 
     def is_overloaded(self) -> bool:
         """Return whether so much work is still missing that there is no hope of placing it all on time."""
-        sizes = self.model.arrays.segments["size"] * self.model.is_placeable
-        misses_much = sizes[self.leader["mode"] == NONE].sum() > self.missing.overload_share * sizes.sum()
-        return self.generation > self.missing.overload_after and bool(misses_much)
+        params, sizes = self.missing, self.model.arrays.segments["size"]
+        missing = sizes[(self.leader["mode"] == NONE) & self.model.is_placeable]
+        misses_much = len(missing) > params.overload_count and missing.sum() > params.overload_share * sizes.sum()
+        return self.generation > params.overload_after and bool(misses_much)
 
     def penalise(self, genes: Array, failed: Ints) -> None:
         """Make the windows that these segments have in `genes` cost more from now on."""
@@ -132,6 +135,7 @@ class Search(ABC):
         scarcity = params.most_host_scarcity * self.model.host_cost
         scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
         tasks["scarcity"] = scarcity * rng.random(tasks.shape)
+        tasks["equal_weights"] = rng.random(tasks.shape) < self.missing.equal_share
         afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"], tasks["price_weight"] = True, ONE

@@ -25,6 +25,7 @@ WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to
 TAKE, RELEASE = 1, -1
 LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
+EQUAL_WEIGHT = 10  # of a missing member, in a task that lets any displace any other
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # in each decision of an ant
 BY_START, BY_PLACE = range(2)  # those decisions
@@ -139,6 +140,7 @@ TASK = record(
     price_weight="i4",  # of the capacity price, while they are
     scarcity="i4",  # added to the capacity price of every slot, which favours short windows
     noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
+    equal_weights="i4",  # whether all members start at EQUAL_WEIGHT, and not at that of their modes
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
 # From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
@@ -193,7 +195,7 @@ class Workspace(NamedTuple):
 
     state: Array  # [1] STATE
     members: Array  # MEMBER
-    weights: Array  # [member]: at first its mode's; it gains 1 with each move that fails to place it
+    weights: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
     free: Array  # [row, slot]: what is left of Model.capacity
     taken: Array  # [host, slot]: out of WHOLE_HOST
     moved: Array  # [MOST_MOVED] MOVED

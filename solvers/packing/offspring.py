@@ -5,6 +5,7 @@ from pulseplan.solvers.compiled.layout import NONE, Array, Record
 from pulseplan.solvers.packing.draws import hashed, new_key
 from pulseplan.solvers.packing.insertion import between_relatives, find_window, is_inside, is_member
 from pulseplan.solvers.packing.layout import (
+    EQUAL_WEIGHT,
     FIRST_JUDGING_WEIGHT,
     MOST_STARTS,
     MOST_STARTS_BUILDING,
@@ -102,8 +103,8 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
             window_cost += member.cost
         if is_member(model, batch, state, segment):
             batch.positions[task.child, segment] = state.count
-            work.weights[state.count] = _weight_of(model, segment)
-            missing += work.weights[state.count] if gene.mode == NONE else 0
+            work.weights[state.count] = EQUAL_WEIGHT if task.equal_weights else _weight_of(model, segment)
+            missing += _weight_of(model, segment) if gene.mode == NONE else 0
             state.count += 1
     host_cost = state.cost - window_cost
     state.missing, state.cost, state.capacity_price = missing, 0, 0

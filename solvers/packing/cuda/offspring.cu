@@ -30,8 +30,9 @@ DEVICE i64 load(Work &work, const Task &task) {
         const unsigned belonging = lanes_where(belongs);
         if (belongs) {
             const int position = work.kept.count + __popc(belonging & ((1u << lane()) - 1));
-            work.members[position] = member, work.weights[position] = weight_of(args, member.segment);
-            missing += member.mode == NONE ? work.weights[position] : 0;
+            const int weight = weight_of(args, member.segment);
+            work.members[position] = member, work.weights[position] = task.equal_weights ? EQUAL_WEIGHT : weight;
+            missing += member.mode == NONE ? weight : 0;
             work.kept.positions[member.segment] = position;
         }
         work.kept.count += __popc(belonging);
