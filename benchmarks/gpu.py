@@ -114,7 +114,7 @@ def main() -> None:
         first_run.start_compiling([stage], 1)
     hardware = compile_kernels()
     first_run.compile_now(*first_run.ENTRY_POINTS)
-    if not options.skip_tests and subprocess.run([sys.executable, "-m", "pytest", "-qxn0", TESTS]).returncode:
+    if not options.skip_tests and subprocess.run([sys.executable, "-m", "pytest", "-q", "-n0", TESTS]).returncode:
         sys.exit("The GPU's tests failed, so its speed would mean nothing.")
     with options.out.open("w") as file, tempfile.TemporaryDirectory() as scratch:
         for line in chain([hardware], figures(Path(scratch))):

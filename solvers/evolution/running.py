@@ -126,7 +126,7 @@ class _LeaderDecoder:
         self.last_s = 0.0
 
     def decode_in_background(self) -> None:
-        """Start on the leader if it is new, no decode is running, and the last is long enough ago or missed far more."""
+        """Start on a new leader if no decode is running, and the last is long enough ago or missed far more."""
         has_rested = time.monotonic() >= self._ended_s + self._rest_per_decode * self.last_s
         misses_far_less = self._genes is not None and 8 * _missing(self._search.leader) < _missing(self._genes)
         if self._running is None and (has_rested or misses_far_less) and self._is_new():
