@@ -45,7 +45,7 @@ def compare(
     seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each solver on each campaign.")] = 1,
     time_limit: Annotated[float | None, typer.Option(metavar="S", help="Seconds for each run. Default: 60.")] = None,
     iterations: options.Iterations = None,
-    evaluations: Annotated[int | None, typer.Option(metavar="N", help="A budget of decoded genomes.")] = None,
+    evaluations: Annotated[int | None, typer.Option(metavar="N", help="A budget of genomes, children or ants.")] = None,
     threads: options.Threads = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     overwrite: options.Overwrite = False,

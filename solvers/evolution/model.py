@@ -1,29 +1,22 @@
-"""Building the window model in whole numbers, from the lower bound's table of window costs."""
+"""The window model that populations search, and the conversions between its genes and schedules."""
 
 from copy import copy
 
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
-from pulseplan.solvers.bounds.ascent import unit_cost
 from pulseplan.solvers.bounds.ceilings import ceilings_for_search
-from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
 from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import GPUS, NONE, Array, Placements, Problem
-from pulseplan.solvers.evolution.resources import capacities, host_shares, hosts_of_modes, window_power_w
+from pulseplan.solvers.compiled.layout import NONE, Array, Placements
+from pulseplan.solvers.evolution.conversion import whole_number_model
+from pulseplan.solvers.evolution.resources import window_power_w
 from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.packing import layout
-from pulseplan.solvers.packing.layout import GENE, NO_WINDOW, ONE, SIZE_CLASSES, WHOLE_HOST, Model
-from pulseplan.solvers.windows.layout import Table
+from pulseplan.solvers.packing.layout import GENE, NO_WINDOW
 
-_LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
 _FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
-_MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
-_EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
 _MEAN_WEIGHT = 20  # of a missing segment
-_CHUNK = 2**20  # entries that are converted at once
 
 
 class WindowModel:
@@ -32,6 +25,7 @@ class WindowModel:
     Attributes:
         arrays: What the kernels read.
         table: The table that it was made from, for the pace of each window. Its own costs are gone.
+        load_w: The least load of a GPU in each length of window, laid out as `arrays.power` is.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
         host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
@@ -43,28 +37,9 @@ class WindowModel:
         self.instance, self.table = instance, relaxation.table
         self.failures: list[tuple[int, int, int, int]] = []
         problem, table, pools = instance.problem, relaxation.table, relaxation.pools
-        sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]
-        self.power_w, self.load_w, power_at = window_power_w(problem, table)
-        resources = capacities(instance, relaxation, self.power_w)
-        modes = _modes(problem, table, pools, resources.power_rows, power_at)
-        host_cost = relaxation.prices.host * (not problem.minimises_makespan)
-        _add_lever_terms(problem, table, sizes)
-        typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
-        scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
-        shares = (np.arange(ONE) + 0.5) / ONE
-        self.arrays = Model(
-            segments=_segments(problem, table, scale * typical * sizes),
-            modes=modes,
-            relatives=problem.relatives.astype(np.int32),
-            claims=resources.claims,
-            costs=_to_whole_numbers(table.costs, scale),
-            power=resources.power,
-            capacity=resources.capacity,
-            host_cost=np.rint(scale * host_cost).astype(np.int32),
-            price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
-            quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
-            unit_cost=max(round(scale * typical), 1),
-        )
+        power_w, self.load_w, power_at = window_power_w(problem, table)
+        self.arrays = whole_number_model(instance, relaxation, capacity_price, power_w, power_at)
+        modes, sizes = self.arrays.modes, self.arrays.segments["size"]
         fastest = modes[problem.segments["first_mode"]]
         unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.seats
         self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
@@ -195,86 +170,3 @@ def build_model(
     if given.capacity_price.any():
         relaxation.bound(given.capacity_price)
     return WindowModel(instance, relaxation, given.capacity_price)
-
-
-def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
-    """Return the SEGMENT records. `sizes` are the segments' typical costs."""
-    segments, ranges = np.zeros(len(sizes), layout.SEGMENT), table.ranges
-    for name in ("first_start", "starts", "stride"):
-        segments[name] = ranges[name]
-    for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
-        segments[name] = problem.segments[name]
-    tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
-    segments["due_end"] = ranges["end"]
-    segments["size"] = sizes.clip(1)
-    segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
-    segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
-    return segments
-
-
-def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
-    """Return the MODE records, without their weights."""
-    given, offers, modes = problem.modes, table.offers, np.zeros(len(problem.modes), layout.MODE)
-    pool = given["pool"]
-    modes["costs_at"], modes["power_at"] = offers["at"], power_at
-    modes["least"], modes["lengths"] = offers["least"], offers["lengths"]
-    modes["pool"], modes["width"] = pool, given["width"]
-    modes["units"], modes["pool_units"] = pools.units, given["width"] * pools.seats[pool]
-    modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
-    modes["first_host"], modes["hosts"] = hosts_of_modes(problem, table, pools)
-    modes["power_row"] = power_rows[problem.pools["site"][pool]]
-    modes["first_claim"], modes["end_claim"] = given["first_claim"], given["end_claim"]
-    for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
-        modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
-    modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][offers["segment"]] + 0.1))
-    return modes
-
-
-def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
-    """Put into the table's costs what the bound leaves out.
-
-    That is fixed starts, wall time limits, the time to send data, and a cost of finishing late. For the makespan, the
-    finish replaces the cost.
-    """
-    given = problem.modes
-    is_special = given["is_bound"] | (given["finish_cost"] != 0) | problem.minimises_makespan
-    horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
-    for number in np.flatnonzero(is_special):
-        mode, offer = given[number], table.offers[number]
-        span = table.ranges[offer.segment]
-        costs = table.costs[offer.at :][: offer.lengths * span.starts].reshape(offer.lengths, span.starts)
-        starts = span.first_start + span.stride * np.arange(span.starts)
-        slots = span.stride * (offer.least + 1 + np.arange(offer.lengths))[:, None]
-        ends = np.minimum(starts + slots, span.end)
-        finishes = np.maximum(starts + mode.work / mode.top_speed, ends - 1)
-        if problem.minimises_makespan:
-            share = finishes / horizon
-            # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
-            rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + _EARLY_WEIGHT * share
-            costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[offer.segment] / sizes.mean()) / 2, np.inf)
-        costs += mode.finish_cost * (finishes - span.first_start)
-        claims = problem.claims[mode.first_claim : mode.end_claim]
-        sent = (claims["release"] + claims["slots"]).max(initial=0)
-        costs[(starts < sent) | (starts > mode.last_start) | (slots - span.stride >= mode.longest)] = np.inf
-
-
-def _likely_makespan(problem: Problem, table: Table, sizes: Floats) -> float:
-    """Estimate the makespan in slots, between a lower bound and the end of the last window."""
-    path = (table.ranges["first_start"] + problem.segments["least_length"]).max()
-    load = sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()
-    return float(np.sqrt(max(path, load) * table.ranges["end"].max()))
-
-
-def _largest(costs: Array) -> float:
-    """Return the largest magnitude of the finite costs."""
-    chunks = (costs[first : first + _CHUNK] for first in range(0, len(costs), _CHUNK))
-    return max(float(np.abs(chunk).max(initial=0, where=np.isfinite(chunk))) for chunk in chunks)
-
-
-def _to_whole_numbers(costs: Array, scale: float) -> Array:
-    """Scale single-precision costs to 32-bit integers in the same memory, since a table can be large."""
-    whole = costs.view(np.int32)
-    for first in range(0, len(costs), _CHUNK):
-        chunk = costs[first : first + _CHUNK].astype(np.float64)
-        whole[first : first + _CHUNK] = np.where(np.isfinite(chunk), np.rint(chunk * scale), NO_WINDOW)
-    return whole

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.compiled.instance import Score, Solution
 from pulseplan.solvers.compiled.layout import NONE, Array
 from pulseplan.solvers.devices import finding
@@ -28,6 +28,7 @@ IsDone = Callable[[Score, int, int], bool]
 
 _DECODE_EVERY = 4  # generations, under a budget of iterations
 _REST_PER_DECODE = 5.0  # while the cores also search, they wait so many times as long as a decode took before the next
+_DECODE_RESERVE = 1.3  # the time kept for the last decode, as a multiple of the one before
 _MOST_OVERRUN_S = 0.1  # by which the last decode may pass the time limit or Ctrl-C, if there is an earlier plan
 _FIRST_OVERRUN_S = 1.0  # and if there is none
 
@@ -64,7 +65,7 @@ class Evolution:
             if reason is None:
                 try:
                     return self._run_on_gpu(state)
-                except (RuntimeError, MemoryError, OSError, ValueError) as error:
+                except (ImportError, InputError, MemoryError, OSError, RuntimeError) as error:
                     reason = f"it failed: {error}"
                     warnings.warn(f"the GPU failed, so only the CPU is used: {error}", PulseplanWarning, stacklevel=2)
         cpu = Cpu(self.model.arrays, self.threads)
@@ -82,7 +83,7 @@ class Evolution:
             decoder = _LeaderDecoder(search, thread, stop, rest_per_decode)
 
             def is_out_of_time() -> bool:
-                return stop() or stop.remaining_s < decoder.last_s
+                return stop() or stop.remaining_s < _DECODE_RESERVE * decoder.last_s
 
             while not stop(search.generation - first) and not is_out_of_time():
                 if stop.iterations is None:

@@ -1,10 +1,19 @@
 // Finding the cheapest window for one member, as in insertion.py. Each lane takes a pair of a host and a start, and
 // walks through the slots from there. Neighbouring lanes have neighbouring starts, so their reads are coalesced.
 
-struct Starts { int first, step, count; };
-struct Hosts { int first, count; };
-struct Between { int ready, limit; };
-struct Length { i64 price; int number; };
+struct Starts {
+    int first, step, count;
+};
+struct Hosts {
+    int first, count;
+};
+struct Between {
+    int ready, limit;
+};
+struct Length {
+    i64 price;
+    int number;
+};
 
 DEVICE bool is_inside(const Work &work, Gene gene) {
     if (gene.mode == NONE || gene.start < work.start || gene.end > work.end) return false;
@@ -28,8 +37,10 @@ DEVICE Between between_relatives(const Work &work, const Segment &segment) {
             const Member &member = work.members[work.kept.positions[number]];
             gene = {member.mode, member.host, member.start, member.end};
         }
-        if (gene.mode != NONE && relative < segment.first_child) between.ready = max(between.ready, gene.end);
-        else if (gene.mode != NONE) between.limit = min(between.limit, gene.start);
+        if (gene.mode != NONE && relative < segment.first_child)
+            between.ready = max(between.ready, gene.end);
+        else if (gene.mode != NONE)
+            between.limit = min(between.limit, gene.start);
     }
     return {warp_max(between.ready), warp_min(between.limit)};
 }
@@ -97,11 +108,13 @@ DEVICE Length best_length(const Work &work, const Segment &segment, const Mode &
         if (end > reach) break;
         const int cost = work.args.costs[mode.costs_at + length * segment.starts + index];
         const int power = work.args.power[mode.power_at + 2 * length + (end == due_end)];
-        const i64 capacity_price = weight * (price_before[end] - price_at_start + i64(work.kept.scarcity) * (end - start));
+        const i64 capacity_price =
+            weight * (price_before[end] - price_at_start + i64(work.kept.scarcity) * (end - start));
 #pragma unroll 4
         for (; slot < end; slot++) walk.visit(work, mode, host, slot);
         if (walk.lacking && !forces) break;
-        const i64 price = i64(cost) * ONE + capacity_price + work.kept.host_weight * mode.width * walk.host_cost + crowding * walk.lacking;
+        const i64 price = i64(cost) * ONE + capacity_price + work.kept.host_weight * mode.width * walk.host_cost +
+                          crowding * walk.lacking;
         if (price < best.price && cost != NO_WINDOW && (forces || power <= walk.spare_power)) best = {price, length};
     }
     return best;
@@ -138,7 +151,8 @@ DEVICE bool find_window(Work &work, Member &member, int first, int last, i64 cro
             const int host = hosts.first + host_turn;
             const int index = starts.first + (pair - host_turn * starts.count) * starts.step;
             Length own{NO_PRICE, NONE};
-            if (pair < hosts.count * starts.count) own = best_length(work, segment, mode, host, index, between.limit, crowding);
+            if (pair < hosts.count * starts.count)
+                own = best_length(work, segment, mode, host, index, between.limit, crowding);
             if (own.number != NONE) {
                 own.price += work.kept.delay_price * mode.units * (index * segment.stride);
                 if (work.noise) own.price += ant_bias(work, member.segment, number + host + 1, index, key);

@@ -28,7 +28,8 @@ DEVICE bool force_first(Work &work, int first, bool repairs) {
     if (chance(work, AIMING_CHANCE)) {
         const int slots = segment.starts * segment.stride;
         int centre = segment.first_start + below(work, slots);
-        if (!repairs && chance(work, ONE / 2)) centre = work.undo[0].start + below(work, 2 * MOST_NUDGE + 1) - MOST_NUDGE;
+        if (!repairs && chance(work, ONE / 2))
+            centre = work.undo[0].start + below(work, 2 * MOST_NUDGE + 1) - MOST_NUDGE;
         const int radius = int((i64(slots) * MOST_RADIUS * mostly_small(work)) >> (2 * ONE_BITS)) + segment.stride / 2;
         earliest = centre - radius, latest = centre + radius;
     }
@@ -67,7 +68,8 @@ DEVICE void finish_move(Work &work, bool accepted) {
         Member &member = work.members[work.kept.moved_position];
         const Member &old = work.undo[lane()];
         member.is_moved = false;
-        has_changed = member.mode != old.mode || member.host != old.host || member.start != old.start || member.end != old.end;
+        has_changed =
+            member.mode != old.mode || member.host != old.host || member.start != old.start || member.end != old.end;
     }
     __syncwarp();
 #pragma unroll 1

@@ -46,7 +46,8 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
         const i64 *price_before = work.price_before(mode.pool);
         work.kept.cost += sign * member.cost;
         const i64 scarcity_price = i64(work.kept.scarcity) * (member.end - member.start);
-        work.kept.capacity_price += sign * mode.units * (price_before[member.end] - price_before[member.start] + scarcity_price);
+        work.kept.capacity_price +=
+            sign * mode.units * (price_before[member.end] - price_before[member.start] + scarcity_price);
     }
     work.kept.missing -= sign * mode.weight;
     __syncwarp();

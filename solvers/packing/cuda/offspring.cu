@@ -1,6 +1,8 @@
 // The tasks of a generation, as in offspring.py. Each warp takes one task after another until none is left.
 
-DEVICE int weight_of(const Arguments &args, int segment) { return args.modes[args.segments[segment].first_mode].weight; }
+DEVICE int weight_of(const Arguments &args, int segment) {
+    return args.modes[args.segments[segment].first_mode].weight;
+}
 
 // Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on.
 DEVICE i64 load(Work &work, const Task &task) {
@@ -67,12 +69,14 @@ DEVICE void cross(Work &work, const Task &task) {
         const Mode &mode = work.args.modes[gene.mode];
         const int start = gene.start - work.start, end = gene.end - work.start;
         const Between between = between_relatives(work, work.args.segments[member.segment]);
-        if (gene.start < between.ready || gene.end > between.limit || claims_allow(work, mode, start, end) < end) continue;
+        if (gene.start < between.ready || gene.end > between.limit || claims_allow(work, mode, start, end) < end)
+            continue;
         set_gene(work.args, member, gene);
         occupy(work, member, TAKE);
         bool fits = member.cost != NO_WINDOW;
 #pragma unroll 1
-        for (int slot = start + lane(); slot < end; slot += LANES) fits &= !is_overloaded(work, mode, member.host, slot);
+        for (int slot = start + lane(); slot < end; slot += LANES)
+            fits &= !is_overloaded(work, mode, member.host, slot);
         if (lanes_where(!fits)) release(work, member);
         store(work.members[position], member);
     }
@@ -93,7 +97,8 @@ DEVICE void fill(Work &work, const Task &task) {
 #pragma unroll 1
         for (int group = 0; group < work.kept.count; group += LANES) {
             const int own = group + lane();
-            const bool is_due = own < work.kept.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
+            const bool is_due =
+                own < work.kept.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
 #pragma unroll 1
             for (unsigned left = lanes_where(is_due); left && !work.is_halted(); left &= left - 1)
                 insert(work, group + first_lane(left), work.start, work.end, NO_CROWDING);
@@ -143,18 +148,25 @@ DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
         member.segment = work.args.candidates[index];
         const int home = work.args.homes[member.segment];
         if (home < task.start || home >= task.end) continue;
-        if (work.kept.mother[member.segment].mode == NONE) missing += weight_of(work.args, member.segment);
-        else set_gene(work.args, member, work.kept.mother[member.segment]);
+        if (work.kept.mother[member.segment].mode == NONE)
+            missing += weight_of(work.args, member.segment);
+        else
+            set_gene(work.args, member, work.kept.mother[member.segment]);
         cost += member.cost;
     }
     store(outcome, {warp_sum(missing), host_cost + warp_sum(cost), 0});
 }
 
-template <class Run> DEVICE void run_tasks(const Arguments &args, Run run) {
+template <class Run>
+DEVICE void run_tasks(const Arguments &args, Run run) {
     __shared__ Member undo[MOST_MOVED];
     __shared__ Kept kept[LANES];
     const i64 warp = blockIdx.x;
-    Work work{args, kept[lane()], undo, args.members + warp * args.most_members, args.weights + warp * args.most_members,
+    Work work{args,
+              kept[lane()],
+              undo,
+              args.members + warp * args.most_members,
+              args.weights + warp * args.most_members,
               args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots};
     while (!work.is_halted()) {
         const int number = from_lane(lane() == 0 ? atomicAdd(args.next_task, 1) : 0, 0);
@@ -163,10 +175,12 @@ template <class Run> DEVICE void run_tasks(const Arguments &args, Run run) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR) evaluate(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR)
+    evaluate(const __grid_constant__ Arguments args) {
     run_tasks(args, [](Work &work, const Task &task, Outcome &outcome) { evaluate_one(work, task, outcome); });
 }
 
-extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR) improve(const __grid_constant__ Arguments args) {
+extern "C" __global__ void __launch_bounds__(LANES, WARPS_PER_PROCESSOR)
+    improve(const __grid_constant__ Arguments args) {
     run_tasks(args, [](Work &work, const Task &task, Outcome &outcome) { improve_one(work, task, outcome); });
 }

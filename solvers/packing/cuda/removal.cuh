@@ -31,10 +31,14 @@ DEVICE bool is_in_the_way(const Member &member, int pool, int host, int slot) {
 }
 
 // Some of the LANES members from position `first` on, going round: those in `lanes`. This lane's is at `position`.
-struct Group { unsigned lanes; int position; };
+struct Group {
+    unsigned lanes;
+    int position;
+};
 
 // Go round the members from position `first`, and return the first group in which any meets the condition.
-template <class Condition> DEVICE Group find_members(const Work &work, int first, Condition condition) {
+template <class Condition>
+DEVICE Group find_members(const Work &work, int first, Condition condition) {
 #pragma unroll 1
     for (int seen = 0; seen < work.kept.count; seen += LANES) {
         int position = first + seen + lane();
@@ -52,9 +56,8 @@ DEVICE void take_neighbours(Work &work, Member near, int count) {
 #pragma unroll 1
     for (int left = min(count, MOST_MOVED - work.moved); left > 0; left--) {
         const int slot = start + below(work, end - start);
-        const Group found = find_members(work, below(work, work.kept.count), [&](Member member) {
-            return is_in_the_way(member, near.pool, host, slot);
-        });
+        const Group found = find_members(work, below(work, work.kept.count),
+                                         [&](Member member) { return is_in_the_way(member, near.pool, host, slot); });
         if (found.lanes) take_out(work, from_lane(found.position, first_lane(found.lanes)));
     }
 }
@@ -62,9 +65,8 @@ DEVICE void take_neighbours(Work &work, Member near, int count) {
 DEVICE int choose_victim(Work &work, int pool, int host, int slot) {
     const int lacking = max(-work.free(pool)[slot], 1);
     const int first = below(work, work.kept.count), key = new_key(work);
-    const Group found = find_members(work, first, [&](Member member) {
-        return is_in_the_way(member, pool, host, work.start + slot);
-    });
+    const Group found =
+        find_members(work, first, [&](Member member) { return is_in_the_way(member, pool, host, work.start + slot); });
     if (!found.lanes) return NONE;
     int merit = -1;
     if ((found.lanes >> lane()) & 1) {
@@ -84,7 +86,8 @@ DEVICE bool make_room(Work &work, const Member &member) {
     for (int done = 0; done < slots;) {
         const int turn = offset + done + lane();
         const int own_slot = member.start - work.start + (turn < slots ? turn : turn - slots);
-        const unsigned overloaded = lanes_where(done + lane() < slots && is_overloaded(work, mode, member.host, own_slot));
+        const unsigned overloaded =
+            lanes_where(done + lane() < slots && is_overloaded(work, mode, member.host, own_slot));
         const int fitting = overloaded ? first_lane(overloaded) : LANES;
         if (fitting) emptied = NONE;
         done += fitting;

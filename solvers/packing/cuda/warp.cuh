@@ -15,9 +15,13 @@ DEVICE int clamp(int value, int low, int high) { return min(max(value, low), hig
 DEVICE unsigned lanes_where(bool condition) { return __ballot_sync(ALL_LANES, condition); }
 DEVICE int first_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
-template <class T> DEVICE T from_lane(T value, int source) { return __shfl_sync(ALL_LANES, value, source); }
+template <class T>
+DEVICE T from_lane(T value, int source) {
+    return __shfl_sync(ALL_LANES, value, source);
+}
 
-template <class T> DEVICE T warp_min(T value) {
+template <class T>
+DEVICE T warp_min(T value) {
     for (int distance = LANES / 2; distance > 0; distance /= 2)
         value = min(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
@@ -31,7 +35,8 @@ DEVICE i64 warp_sum(i64 value) {
 }
 
 // Write what all lanes agree on, after each has read the old value and before any reads the new one.
-template <class T> DEVICE void store(T &target, T value) {
+template <class T>
+DEVICE void store(T &target, T value) {
     __syncwarp();
     if (lane() == 0) target = value;
     __syncwarp();

@@ -25,7 +25,9 @@ struct Fibre {
 Fibre fibres[WIDTH];
 long long received[WIDTH];
 void *scheduler[5];
-struct { int x; } threadIdx, blockIdx;
+struct {
+    int x;
+} threadIdx, blockIdx;
 
 // Far quicker than swapcontext, which makes a system call.
 [[gnu::noinline, gnu::no_sanitize("address")]] void jump(void **to) { __builtin_longjmp(to, 1); }
@@ -50,11 +52,13 @@ using emulator::blockIdx, emulator::threadIdx, std::max, std::min;
 #define __forceinline__ inline __attribute__((always_inline))  // so that each collective has an address of its own
 
 __forceinline__ void __syncwarp() { emulator::meet(0); }
-template <class T> __forceinline__ T __shfl_sync(unsigned, T value, int source) {
+template <class T>
+__forceinline__ T __shfl_sync(unsigned, T value, int source) {
     emulator::meet(value);
     return T(emulator::received[source]);
 }
-template <class T> __forceinline__ T __shfl_xor_sync(unsigned, T value, int distance) {
+template <class T>
+__forceinline__ T __shfl_xor_sync(unsigned, T value, int distance) {
     return __shfl_sync(0, value, threadIdx.x ^ distance);
 }
 __attribute__((noinline)) unsigned received_bits() {
@@ -98,7 +102,8 @@ void run_warp(std::minstd_rand &random) {
         std::shuffle(order, order + WIDTH, random);
         for (int lane : order) threadIdx.x = lane, swap(scheduler, fibres[lane].resume);
         for (int lane = 0; lane < WIDTH; lane++) {
-            if (fibres[lane].site != fibres[0].site) fputs("the lanes wait at different collectives\n", stderr), exit(1);
+            if (fibres[lane].site != fibres[0].site)
+                fputs("the lanes wait at different collectives\n", stderr), exit(1);
             received[lane] = fibres[lane].offered;
         }
     } while (fibres[0].site);

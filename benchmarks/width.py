@@ -1,0 +1,69 @@
+"""Whether a GPU's width pays, estimated without one: the cores run a GPU's population for so many insertions.
+
+    uv run python benchmarks/width.py [--insertions N] [--campaigns NAME ...]
+
+Only the search is emulated. The insertions stand for a GPU's time only as far as its speed has been guessed right.
+"""
+
+import argparse
+import sys
+
+import pulseplan as pp
+from pulseplan.solvers.bounds.proving import lagrangian_bound
+from pulseplan.solvers.bounds.table import MOST_ENTRIES
+from pulseplan.solvers.certificate import Certificate
+from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.devices.cpu import Cpu
+from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
+from pulseplan.solvers.evolution.decoding import decode
+from pulseplan.solvers.evolution.state import State
+from pulseplan.solvers.options import Options
+from pulseplan.solvers.runtime.threads import default_threads
+
+from public_sets import print_header, print_row
+from reference_campaigns import CAMPAIGNS
+
+H100_WARPS = 132 * 16
+
+
+class AsWideAsAGpu:
+    """The cores, claiming an H100's width so that the search takes that GPU's population."""
+
+    width = H100_WARPS
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._cpu = cpu
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._cpu, name)
+
+
+def wide_search(campaign: pp.Campaign, insertions: float) -> list[str]:
+    instance, threads, stop = Instance(campaign), default_threads(), pp.Stop()
+    dual_prices = lagrangian_bound(instance, Certificate(), threads, stop, lambda _: None)
+    config = PopulationConfig("aco", Options(), dual_prices, MOST_ENTRIES, None)
+    model = config.model_of(instance, threads, stop)
+    state = fitted_to(model, State(0, packings=model.no_genes()[None]), threads, stop)
+    search, solutions = config.search_on(AsWideAsAGpu(Cpu(model.arrays, threads)), model, state, stop), []
+    while search.insertions < insertions:
+        search.advance(stop)
+        decoded = decode(model, search.leader, stop)
+        search.penalise(search.leader, decoded.failed)
+        solutions.append(decoded.solution)
+    replay = pp.replay(campaign, instance.to_schedule(min(solutions, key=lambda each: each.score).placed))
+    result = f"{replay.value:.6g} ({replay.late_jobs})" if replay.valid else "invalid"
+    return [f"{search.size:,}", f"{search.generation}", f"{search.insertions:.2g}", result]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--insertions", type=float, default=2e8, metavar="N")
+    parser.add_argument("--campaigns", nargs="+", default=["kth-1000", "hard/a-loaded"], metavar="NAME")
+    options = parser.parse_args()
+    if not CAMPAIGNS.is_dir():
+        sys.exit(f"Skipped: {CAMPAIGNS} is absent; set PULSEPLAN_SHARED.")
+    print_header("Campaign", "`auto`, 60 s (late)", "Ants", "Generations", "Insertions", "Their plan (late)")
+    for name in options.campaigns:
+        campaign = pp.load(CAMPAIGNS / name)
+        auto = pp.plan(campaign, device="cpu", threads=2, time_limit=60)
+        print_row(name, f"{auto.value:.6g} ({auto.late_jobs})", *wide_search(campaign, options.insertions))
