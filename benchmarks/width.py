@@ -14,6 +14,7 @@ from pulseplan.solvers.bounds.table import MOST_ENTRIES
 from pulseplan.solvers.certificate import Certificate
 from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.devices.cpu import Cpu
+from pulseplan.solvers.devices.gpu import Gpu
 from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
 from pulseplan.solvers.evolution.decoding import decode
 from pulseplan.solvers.evolution.state import State
@@ -29,7 +30,7 @@ H100_WARPS = 132 * 16
 class AsWideAsAGpu:
     """The cores, claiming an H100's width so that the search takes that GPU's population."""
 
-    width = H100_WARPS
+    width, tasks_per_thread = H100_WARPS, Gpu.tasks_per_thread
 
     def __init__(self, cpu: Cpu) -> None:
         self._cpu = cpu

@@ -15,6 +15,7 @@ class Cpu:
     """A `Device` that runs one task on each of `threads` threads."""
 
     name = "cpu"
+    tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
 
     def __init__(self, model: Model, threads: int) -> None:
         self._model, self.width = model, threads

@@ -45,6 +45,7 @@ class Device(Protocol):
 
     name: str  # "cpu", or the GPU's name
     width: int  # how many tasks it runs at once
+    tasks_per_thread: int  # that a generation should have
     most_rows: int  # how many packings a population may have in its memory
 
     def put(self, packings: Array) -> Packings:

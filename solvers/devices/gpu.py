@@ -44,6 +44,8 @@ class Runtime(Protocol):
 class Gpu:
     """A `Device` on a GPU. When memory is short it admits a smaller population, and runs fewer tasks at once."""
 
+    tasks_per_thread = 1  # a warp is slow, and more generations gain more than a still larger population
+
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self._model, self._runtime = model, runtime
         self.name, self.width = runtime.name, runtime.warps

@@ -27,7 +27,6 @@ METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by
 POPULATION = 4  # the default, unless the device needs more to be busy or time is short
 _LEAST_POPULATION = {"ga": 2, "aco": 1}
 _LEAST_S_PER_SEGMENT = 0.01  # of one core; with less, a small population gets further
-_TASKS_PER_THREAD = 2  # in a generation, so that a long task does not leave the others waiting
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ class PopulationConfig:
         if asked is None and stop.iterations is None:
             has_time = stop.remaining_s * device.width >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
             least = POPULATION if has_time else _LEAST_POPULATION[self.method]
-            busy = math.ceil(_TASKS_PER_THREAD * device.width / StretchChooser(model).usual_count())
+            busy = math.ceil(device.tasks_per_thread * device.width / StretchChooser(model).usual_count())
             return max(min(max(busy, least), most), 1)
         if asked is None or asked <= most:
             return asked or max(min(POPULATION, most), 1)
