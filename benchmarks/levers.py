@@ -88,8 +88,7 @@ def sites(_: argparse.Namespace) -> None:
     plans = {
         "Beside the data": [pp.plan(campaign, "easy").replay],
         "Greedy: the earliest start anywhere": [backfilled(campaign, LeverSettings(has_modes=True))],
-        "Classical ant rule": [ants(seed=seed, knowledge=False).replay for seed in SEEDS],
-        "`aco`, ants alone": [ants(seed=seed).replay for seed in SEEDS],
+        "`aco` without local search": [ants(seed=seed).replay for seed in SEEDS],
         "`aco` by default, 10 s": [pp.plan(campaign, "aco", seed=seed, time_limit=10).replay for seed in SEEDS],
     }
     print_header("Rule", "Makespan", "Range over seeds", "Mean finish", "Utilisation", "Late jobs")

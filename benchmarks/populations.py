@@ -29,7 +29,7 @@ from reference_campaigns import CAMPAIGNS, plan
 from throughput import insertions_per_s
 
 ALONE = {"device": "cpu", "threads": 2, "local_search": False}
-ABLATION_SEEDS, ABLATION_GENERATIONS = range(3), 12
+ABLATION_SEEDS, ABLATION_GENERATIONS = range(3), 20
 
 
 def describe(result: pp.Result) -> str:
