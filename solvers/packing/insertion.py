@@ -208,6 +208,7 @@ def _best_length(
         reach = claims_allow(model.claims, work.free, mode, start, min(reach, start + longest))
     bias += work.price_from[start]
     end = start + mode.least * segment.stride
+    spare_power, checked = NO_WINDOW, start
     for length in range(mode.lengths):
         if end >= due_end:
             break
@@ -219,18 +220,13 @@ def _best_length(
         if price < least and cost != NO_WINDOW:
             if needs_power and mode.power_row != NONE:
                 power = model.power[mode.power_at + 2 * length + int(end == due_end)]
-                if _least_of(work.free[mode.power_row, start:end]) < power:
+                while checked < end:  # only as far as needed, and each slot once
+                    spare_power = min(spare_power, work.free[mode.power_row, checked])
+                    checked += 1
+                if spare_power < power:
                     continue
             least, best = price, length
     return least, best
-
-
-@inlined_kernel
-def _least_of(row: Array) -> int:
-    least = row[0]
-    for slot in range(len(row)):
-        least = min(least, row[slot])
-    return int(least)
 
 
 @inlined_kernel
