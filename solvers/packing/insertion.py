@@ -27,6 +27,9 @@ from pulseplan.solvers.packing.layout import (
     Workspace,
 )
 from pulseplan.solvers.packing.occupancy import claims_allow, set_window
+from pulseplan.solvers.packing.prefetch import prefetch
+
+_COSTS_IN_A_LINE = 16  # of the processor's cache
 
 
 class Starts(NamedTuple):
@@ -100,6 +103,7 @@ def find_window(
         last_start = segment.first_start + (starts.first + (starts.count - 1) * starts.step) * segment.stride
         scan_start = segment.first_start + starts.first * segment.stride - state.start
         scan_end = min(limit, last_start + (mode.least + mode.lengths) * segment.stride) - state.start
+        _prefetch_costs(model.costs, segment, mode, starts)
         has_tried_unused = False
         for host in range(first_host, first_host + hosts):
             if host != NONE and not state.noise and _is_unused(work.taken[host, scan_start:scan_end]):
@@ -159,6 +163,17 @@ def _sample_hosts(state: Record, mode: Record, old_host: int, starts: int) -> tu
     if chance(state, ONE // 2) or not 0 <= centre < mode.hosts:
         centre = below(state, mode.hosts)
     return mode.first_host + min(max(centre - below(state, count), 0), mode.hosts - count), count
+
+
+@inlined_kernel
+def _prefetch_costs(costs: Array, segment: Record, mode: Record, starts: Starts) -> None:
+    """Fetch the windows' costs while the slots are scanned. A large campaign's table is far beyond the caches."""
+    span = (starts.count - 1) * starts.step
+    for length in range(mode.lengths):
+        first = mode.costs_at + length * segment.starts + starts.first
+        for entry in range(first, first + span, max(starts.step, _COSTS_IN_A_LINE)):
+            prefetch(costs, entry)
+        prefetch(costs, first + span)
 
 
 @kernel
