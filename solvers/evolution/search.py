@@ -8,7 +8,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Ints
 from pulseplan.solvers.compiled.layout import NONE, Array
-from pulseplan.solvers.devices.device import NO_AVERSION, Device, Kernel, Launch, Packings
+from pulseplan.solvers.devices.device import NO_AVERSION, NOT_RUN, Device, Kernel, Launch, Packings
 from pulseplan.solvers.evolution.model import WindowModel
 from pulseplan.solvers.evolution.state import State
 from pulseplan.solvers.evolution.stretches import StretchChooser, Stretches
@@ -45,6 +45,7 @@ class MissingParams:
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
     overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
+    dearer_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
     equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
     most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
     afresh_share: float = 0.4  # in such a stretch
@@ -150,7 +151,7 @@ def best_first(outcomes: Array) -> Ints:
 def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, give_up: Callable[[], bool]) -> Array:
     """Return a packing for each of the `donors`, with those of its genes that fit the model and each other.
 
-    With `fills`, the other segments are then inserted greedily, and the best packing comes first.
+    With `fills`, the other segments are then inserted greedily, and only the best are returned, in order.
     """
     rng, nothing = np.random.default_rng(0), model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
@@ -160,4 +161,19 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     parents, children = np.stack([*map(model.checked, donors), nothing]), np.tile(nothing, (len(donors), 1))
     launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
     outcomes = cpu.run("improve", launch, give_up)
-    return np.asarray(children[best_first(outcomes)] if fills else children)
+    return _worth_starting_from(model, children, outcomes) if fills else children
+
+
+def _worth_starting_from(model: WindowModel, packings: Array, outcomes: Array) -> Array:
+    """Rank new packings, and drop those that cost far more than one which is nearly complete.
+
+    A baseline misses little, so it would lead. But placing the last few segments of a cheap packing takes far less time
+    than moving every segment of an expensive one.
+    """
+    params, sizes = Search.missing, model.arrays.segments["size"] * model.is_placeable
+    missing = ((packings["mode"] == NONE) * sizes).sum(axis=1)
+    costs = outcomes["cost"] + missing
+    nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing"] != NOT_RUN)
+    most_cost = costs[nearly_complete].min() + params.dearer_share * sizes.sum() if nearly_complete.any() else np.inf
+    ranked = best_first(outcomes)
+    return np.asarray(packings[ranked[costs[ranked] <= most_cost]])

@@ -9,10 +9,12 @@ import pytest
 import pulseplan as pp
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
 from pulseplan.solvers.compiled.layout import GPUS, NONE
+from pulseplan.solvers.devices.cpu import Cpu
 from pulseplan.solvers.evolution.decoding import decode, place_on_nodes
+from pulseplan.solvers.evolution.search import first_packings
 
 from gpu_cases import busy_campaign, cases, search_of
-from plain_campaign import HOUR_S, job, plain_campaign, starts_h
+from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign, starts_h
 from random_campaigns import random_campaign
 
 pytestmark = pytest.mark.usefixtures("_compiled")
@@ -158,3 +160,13 @@ def test_a_job_that_needs_the_cool_node_gets_it_from_one_that_started_sooner():
     replay = pp.replay(campaign, search.model.instance.to_schedule(decoded.solution.placed))
     assert (replay.valid, replay.late_jobs, starts_h(replay)) == (True, 0, {"long": 0, "hot": 1})
     assert len(decoded.failed) == 0
+
+
+@pytest.mark.parametrize(("nodes", "kept"), [("n[1-40]", 1), ("n[1-3]", 2)], ids=["room to spare", "crowded"])
+def test_an_expensive_baseline_is_a_start_only_if_the_greedy_packing_misses_much(nodes, kept):
+    campaign = crowded_campaign(60, nodes=nodes)
+    model = search_of(campaign, "aco").model
+    baseline = model.genes_of(model.instance.from_schedule(pp.plan(campaign, "easy").schedule))
+    starts = first_packings(model, Cpu(model.arrays, 1), np.stack([model.no_genes(), baseline]), True, bool)
+    assert len(starts) == kept
+    assert np.array_equal(starts[0], baseline) == (kept == 2)
