@@ -169,4 +169,6 @@ def test_an_expensive_baseline_is_a_start_only_if_the_greedy_packing_misses_much
     baseline = model.genes_of(model.instance.from_schedule(pp.plan(campaign, "easy").schedule))
     starts = first_packings(model, Cpu(model.arrays, 1), np.stack([model.no_genes(), baseline]), True, bool)
     assert len(starts) == kept
-    assert np.array_equal(starts[0], baseline) == (kept == 2)
+    greedy = first_packings(model, Cpu(model.arrays, 1), model.no_genes()[None], True, bool)[0]
+    assert (greedy["mode"] == NONE).any() == (kept == 2)
+    assert kept == 2 or np.array_equal(starts[0], greedy)
