@@ -22,8 +22,8 @@ from statistics import median
 from llvmlite.binding import get_host_cpu_name
 
 import pulseplan as pp
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.finding import open_gpu, why_no_gpu
+from pulseplan.solvers.population.devices.cpu import Cpu
+from pulseplan.solvers.population.devices.finding import open_gpu, why_no_gpu
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.threads import default_threads
 
@@ -35,11 +35,11 @@ NAMES = ("kth-1000", "alibaba-2000", "hard/a-loaded")
 CPU_S, SHORT_S, LONG_S = 60, 3, 10
 SEEDS = range(3)  # of the short runs, whose median is given
 CORES_PER_RUN = 4  # runs on two cores go side by side only where each leaves as many idle
-TESTS = Path(__file__).parents[1] / "tests/solvers/devices/test_on_gpu.py"
+TESTS = Path(__file__).parents[1] / "tests/solvers/population/devices/test_on_gpu.py"
 
 
 def compile_kernels() -> str:
-    from pulseplan.solvers.devices.cuda import Cuda
+    from pulseplan.solvers.population.devices.cuda import Cuda
 
     runtime, began_s = Cuda(), time.monotonic()
     runtime.compile()
@@ -110,10 +110,10 @@ def main() -> None:
     if reason := why_no_gpu():
         sys.exit(f"There is nothing to measure: {reason}.")
     began_s = time.monotonic()
-    for stage in first_run.ENTRY_POINTS:  # each in a process of its own
+    for stage in first_run.SEARCH_STAGES:  # each in a process of its own
         first_run.start_compiling([stage], 1)
     hardware = compile_kernels()
-    first_run.compile_now(*first_run.ENTRY_POINTS)
+    first_run.compile_now(*first_run.SEARCH_STAGES)
     if not options.skip_tests and subprocess.run([sys.executable, "-m", "pytest", "-q", "-n0", TESTS]).returncode:
         sys.exit("The GPU's tests failed, so its speed would mean nothing.")
     with options.out.open("w") as file, tempfile.TemporaryDirectory() as scratch:

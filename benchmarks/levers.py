@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 import pulseplan as pp
-from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits, local_splits
 from pulseplan.solvers.levers.lowering import lower
 from pulseplan.solvers.levers.settings import LeverSettings
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search.baselines import Backfiller
 
 import lever_cases as cases
 from lever_rivals import at_warmest_fixed_supply, best_fit_decreasing, evenly_placed

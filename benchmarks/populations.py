@@ -18,10 +18,10 @@ from pymoo.optimize import minimize
 from pymoo.termination.max_time import TimeBasedTermination
 
 import pulseplan as pp
-from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.random_keys.seeding import SERIAL_POPULATION, initial_population
+from pulseplan.solvers.population.devices.cpu import Cpu
+from pulseplan.solvers.population.random_keys.seeding import SERIAL_POPULATION, initial_population
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search.baselines import Backfiller
 
 from parts import run_parts
 from public_sets import print_header, print_row

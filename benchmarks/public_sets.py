@@ -18,7 +18,7 @@ from statistics import mean, median
 from typing import NamedTuple
 
 import pulseplan as pp
-from pulseplan.solvers.certificate import DEFAULT_GAP
+from pulseplan.solvers.bounds.certificate import DEFAULT_GAP
 
 import plain_cpsat
 from public_cases import SETS, SLOT_S, Case

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 
 import pulseplan as pp
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.devices.device import Device
-from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
-from pulseplan.solvers.evolution.state import State
-from pulseplan.solvers.options import Options
-from pulseplan.solvers.packing.layout import Model
+from pulseplan.solvers.kernels.packing.layout import Model
+from pulseplan.solvers.population.config import PopulationConfig, fitted_to
+from pulseplan.solvers.population.devices.device import Device
+from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import State
 
 WARM_UP_S, MEASURED_S = 1.0, 4.0
 

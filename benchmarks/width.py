@@ -9,17 +9,18 @@ import argparse
 import sys
 
 import pulseplan as pp
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.devices.gpu import Gpu
-from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
-from pulseplan.solvers.evolution.decoding import decode
-from pulseplan.solvers.evolution.state import State
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.population.config import PopulationConfig, fitted_to
+from pulseplan.solvers.population.decoding import decode
+from pulseplan.solvers.population.devices.cpu import Cpu
+from pulseplan.solvers.population.devices.gpu import Gpu
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import State
 
 from public_sets import print_header, print_row
 from reference_campaigns import CAMPAIGNS
@@ -51,7 +52,7 @@ def wide_search(campaign: pp.Campaign, insertions: float) -> list[str]:
         decoded = decode(model, search.leader, stop)
         search.penalise(search.leader, decoded.failed)
         solutions.append(decoded.solution)
-    replay = pp.replay(campaign, instance.to_schedule(min(solutions, key=lambda each: each.score).placed))
+    replay = pp.replay(campaign, to_schedule(instance, min(solutions, key=lambda each: each.score).placed))
     result = f"{replay.value:.6g} ({replay.late_jobs})" if replay.valid else "invalid"
     return [f"{search.size:,}", f"{search.generation}", f"{search.insertions:.2g}", result]
 

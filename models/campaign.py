@@ -14,9 +14,9 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.levers.goals import WearModel, Weights
-from pulseplan.models.levers.offers import Offers
 from pulseplan.models.levers.usage import Lever, levers_of
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import JobModes
 from pulseplan.models.occupancy import BackgroundPower, background_power, slots_touched
 from pulseplan.models.showing import as_html
 
@@ -82,15 +82,15 @@ class Campaign:
         """The names of the levers that the campaign uses."""
         levers = levers_of(self.cluster, self.apps, self.jobs)
         if self.objective == "weighted":
-            levers.append("a weighted objective")
+            levers.append(Lever.WEIGHTS)
             if self.weights.wear:
-                levers.append("a weight on wear")
+                levers.append(Lever.WEAR)
         return levers
 
     @cached_property
-    def offers(self) -> Offers:
+    def modes(self) -> JobModes:
         """The modes in which each job can run, indexed by job."""
-        return Offers(self.cluster, self.apps, self.jobs)
+        return JobModes(self.cluster, self.apps, self.jobs)
 
     @property
     def is_plain(self) -> bool:

@@ -37,6 +37,10 @@ class NodeType(ReadOnlyArrays):
     bandwidth_gb_per_s: float = math.inf  # the memory bandwidth that a node's jobs share
     fans: tuple[Fan, ...] = (RESTING_FAN,)  # by level
 
+    def level_of(self, clock_mhz: float) -> int:
+        """Return the position in `clocks_mhz` of the clock that is nearest to the given one."""
+        return int(np.abs(self.clocks_mhz - clock_mhz).argmin())
+
     def holds(self, gpus: int, extras: Extras) -> bool:
         """Whether one node has what a job takes of each of its nodes."""
         has_speed = extras.mips <= self.mips or extras.mips == math.inf

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from pulseplan.resilience.training import make_environment as make_environment
     from pulseplan.resilience.training import train as train
     from pulseplan.result import Result as Result
-    from pulseplan.solvers.interface import Progress as Progress
-    from pulseplan.solvers.interface import Stop as Stop
+    from pulseplan.solvers.runtime.interface import Progress as Progress
+    from pulseplan.solvers.runtime.interface import Stop as Stop
     from pulseplan.tracking.auditing import Audit as Audit
     from pulseplan.tracking.auditing import audit as audit
     from pulseplan.tracking.replanning import Replan as Replan

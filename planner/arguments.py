@@ -13,10 +13,10 @@ from pulseplan.models.control.policy import SHIPPED, Policy
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.simulation.control_options import ControlOptions, default_controller
 from pulseplan.models.simulation.disturbances import Disturbances
-from pulseplan.solvers.builtin import SOLVERS, BuiltIn
-from pulseplan.solvers.devices.finding import DEVICES, require_gpu
-from pulseplan.solvers.interface import Solver
-from pulseplan.solvers.options import MOST_POPULATION, Options
+from pulseplan.solvers.population.devices.finding import DEVICES, require_gpu
+from pulseplan.solvers.registry import SOLVERS, BuiltIn
+from pulseplan.solvers.runtime.interface import Solver
+from pulseplan.solvers.search.options import MOST_POPULATION, Options
 
 # The options that only some solvers take, and what an error message calls each.
 _OPTION_PHRASES = {

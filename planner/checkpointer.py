@@ -11,14 +11,15 @@ from pulseplan.data.checkpoints import FORMAT, Checkpoint, Header, read_checkpoi
 from pulseplan.data.files import check_writable
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.evolution.config import METHODS
-from pulseplan.solvers.evolution.state import State
-from pulseplan.solvers.heuristics.reporting import Report
-from pulseplan.solvers.interface import Progress, ProgressCallback
-from pulseplan.solvers.packing.layout import GENE
+from pulseplan.solvers.kernels.core.records import NONE
+from pulseplan.solvers.kernels.packing.layout import GENE
+from pulseplan.solvers.population.config import METHODS
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import to_schedule
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.reporting import Report
+from pulseplan.solvers.search.state import State
 
 _EVERY_S = 10.0  # the shortest interval between two checkpoints
 _MOST_SHARE = 0.03  # the largest share of the time that saving may take
@@ -57,7 +58,7 @@ class Checkpointer:
             if (began_s := time.monotonic()) >= self._due_s:
                 found = None
                 if solution := progress.solution:
-                    found = Evaluated.of(self._instance.campaign, self._instance.to_schedule(solution.placed))
+                    found = Evaluated.of(self._instance.campaign, to_schedule(self._instance, solution.placed))
                 self._save(found)
                 self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
         if self._progress:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pulseplan.reports.wording import amount
 
 if TYPE_CHECKING:
-    from pulseplan.solvers.interface import Progress, ProgressCallback
+    from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 
 _REDRAW_S = 0.2
 Draw = Callable[[float, str], None]

@@ -19,16 +19,17 @@ from pulseplan.models.levers.usage import refuse_levers
 from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.planning import ctrl_c_stops
-from pulseplan.solvers.diagnosis.proofs import prove_impossible
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.fronts.archive import Point, best_of, undominated
-from pulseplan.solvers.fronts.balance import Balancer, Values
-from pulseplan.solvers.fronts.nsga import Nsga
-from pulseplan.solvers.fronts.polish import polished
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop, time_limit_s
+from pulseplan.solvers.explain.proofs import prove_impossible
+from pulseplan.solvers.population.fronts.archive import Point, best_of, undominated
+from pulseplan.solvers.population.fronts.balance import Balancer, Values
+from pulseplan.solvers.population.fronts.nsga import Nsga
+from pulseplan.solvers.population.fronts.polish import polished
+from pulseplan.solvers.problem.memory import explaining_lack_of_memory
+from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop, time_limit_s
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.evaluated import Evaluated
 
 DEFAULT_POINTS = 100
 _TABLE = "front.csv"
@@ -192,7 +193,7 @@ def _search(
 
 def _evaluate(campaign: Campaign, balancer: Balancer, point: Point) -> Evaluated:
     return Evaluated.of(
-        replace(campaign, objective=balancer.objectives[0]), balancer.instance.to_schedule(point.placed)
+        replace(campaign, objective=balancer.objectives[0]), to_schedule(balancer.instance, point.placed)
     )
 
 

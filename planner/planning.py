@@ -19,14 +19,14 @@ from pulseplan.planners.cautious import plan_cautiously
 from pulseplan.planners.plain import plan_plain
 from pulseplan.planners.task import Outcome, Task
 from pulseplan.result import Result
-from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.certificate import DEFAULT_GAP, Certificate
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import ProgressCallback, Solver, Stop, time_limit_s
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.bounds.certificate import DEFAULT_GAP, Certificate
+from pulseplan.solvers.problem.memory import explaining_lack_of_memory
+from pulseplan.solvers.registry import BuiltIn
 from pulseplan.solvers.runtime import clock
-from pulseplan.solvers.runtime.memory import explaining_lack_of_memory
+from pulseplan.solvers.runtime.interface import ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.options import Options
 
 _ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
 _stopped_by_ctrl_c: list[Stop] = []  # from the outermost `ctrl_c_stops` to the innermost

@@ -14,7 +14,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.showing import as_html
 from pulseplan.models.summary import Baseline, gap, saving
 from pulseplan.reports.wording import percent
-from pulseplan.solvers.statistics import SearchStatistics
+from pulseplan.solvers.search.statistics import SearchStatistics
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

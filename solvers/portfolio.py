@@ -6,19 +6,20 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.baselines import backfill_conservatively
-from pulseplan.solvers.compiled.instance import Score, Solution
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.evolution.driver import search_packings
 from pulseplan.solvers.exact.session import Session
-from pulseplan.solvers.heuristics.local_search import anneal, is_enough, repaired
-from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.milp.solver import SEARCH
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
-from pulseplan.solvers.random_keys.driver import search_genomes
+from pulseplan.solvers.population.driver import search_packings
+from pulseplan.solvers.population.random_keys.driver import search_genomes
+from pulseplan.solvers.problem.instance import Score, Solution
+from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.search.baselines import backfill_conservatively
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.local_search import anneal, is_enough, repaired
 
 Variant = Literal["ga", "ga-serial", "aco"]
 
@@ -69,9 +70,9 @@ def evolutionary(
     if options.local_search and not stop():
         starts = [best.placed]
         if context.start_from is not None:
-            starts.append(instance.from_schedule(context.start_from))
+            starts.append(from_schedule(instance, context.start_from))
         best = anneal(instance, starts, context.threads, rng, stop, progress, certificate)
-    return instance.to_schedule(best.placed)
+    return to_schedule(instance, best.placed)
 
 
 def _seeds(context: SolveContext, stop: Stop) -> list[Solution]:

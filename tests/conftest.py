@@ -16,4 +16,4 @@ os.environ[TRACEBACK] = "1"
 def _compiled():
     """Pay for first-run compilation once, outside any test's time limit."""
     pp.plan(plain_campaign([job("a", 60)]), iterations=1)
-    first_run.compile_now(*first_run.ENTRY_POINTS)
+    first_run.compile_now(*first_run.SEARCH_STAGES)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from pulseplan.solvers.devices.cuda_source import cuda_source
+from pulseplan.solvers.population.devices.cuda_source import cuda_source
 
-EMULATOR = Path(__file__).parent / "solvers/devices/emulator.cpp"
+EMULATOR = Path(__file__).parent / "solvers/population/devices/emulator.cpp"
 # Without optimisation no collective is merged with another or copied, so its address names it.
 FLAGS = ["-std=c++17", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wno-unknown-pragmas"]
 UNSET = 0xA5  # in new memory, so that reading it shows

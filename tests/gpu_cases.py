@@ -3,15 +3,15 @@
 import numpy as np
 
 import pulseplan as pp
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE
-from pulseplan.solvers.devices.cpu import Cpu
-from pulseplan.solvers.evolution.config import PopulationConfig, fitted_to
-from pulseplan.solvers.evolution.state import State
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.kernels.core.records import NONE
+from pulseplan.solvers.population.config import PopulationConfig, fitted_to
+from pulseplan.solvers.population.devices.cpu import Cpu
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import State
 
 from lever_campaigns import lever_campaign
 from plain_campaign import HOUR_S, job, plain_campaign

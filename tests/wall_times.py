@@ -1,24 +1,29 @@
 """The rule on slowing a job under a wall time limit, from the export's wall times and not from the solvers' code."""
 
-from pulseplan.models.replay.runs import runs_of
+from pulseplan.models.replay.batch_jobs import batch_jobs_of
 
 
 def needlessly_slowed(campaign, replay, top_clock):
     """The jobs whose wall time the limit cuts, and that run more slowly than in the replay `top_clock`."""
     allowed_s = {}
-    for run in last_runs(campaign, top_clock):
-        allowed_s[run.job] = max(allowed_s.get(run.job, 0), whole_job_s(campaign, run))
+    for batch_job in last_runs(campaign, top_clock):
+        allowed_s[batch_job.job] = max(allowed_s.get(batch_job.job, 0), whole_job_s(campaign, batch_job))
     return [
-        run.whole_id
-        for run in last_runs(campaign, replay)
-        if run.covered_s(campaign, None) > campaign.cluster.sites[run.leg.site].max_walltime_s // 60 * 60 + 0.01
-        and whole_job_s(campaign, run) > allowed_s[run.job] + 0.01
+        batch_job.whole_id
+        for batch_job in last_runs(campaign, replay)
+        if batch_job.covered_s(campaign, None)
+        > campaign.cluster.sites[batch_job.segment.site].max_walltime_s // 60 * 60 + 0.01
+        and whole_job_s(campaign, batch_job) > allowed_s[batch_job.job] + 0.01
     ]
 
 
 def last_runs(campaign, replay):
-    return [run for run in runs_of(campaign, replay) if not run.is_timed]
+    return [batch_job for batch_job in batch_jobs_of(campaign, replay) if not batch_job.is_timed]
 
 
-def whole_job_s(campaign, run):
-    return run.planned_s * (run.whole_work_s(campaign) / run.work_s(campaign) if run.segment else 1 / run.leg.share)
+def whole_job_s(campaign, batch_job):
+    return batch_job.segment.length_s * (
+        batch_job.segment.whole_work_s(campaign) / batch_job.segment.work_s(campaign)
+        if batch_job.segments_before
+        else 1 / batch_job.segment.share
+    )

@@ -15,7 +15,7 @@ from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import TIME_LIMIT
-from pulseplan.models.replay.runs import SEGMENT_OF
+from pulseplan.models.replay.batch_jobs import SEGMENT_OF
 
 REQUIRED = ("id", "app", "nodes", "gpus_per_node")
 PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")

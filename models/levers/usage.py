@@ -2,45 +2,49 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Literal, get_args
+from enum import StrEnum
 
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError
 from pulseplan.models.jobs import AppCurve, Jobs
 
-Lever = Literal[
-    "widths",
-    "checkpoints",
-    "a wall time limit",
-    "variants",
-    "memory bandwidth",
-    "fans",
-    "a free supply temperature",
-    "a weighted objective",
-    "a weight on wear",
-    "input data",
-    "divisible jobs",
-    "cores",
-    "fixed starts",
-]
-LEVERS: frozenset[Lever] = frozenset(get_args(Lever))
+
+class Lever(StrEnum):
+    """An optional choice or constraint of a campaign. Its value is what messages call it."""
+
+    WIDTHS = "widths"
+    CHECKPOINTS = "checkpoints"
+    WALL_TIME = "a wall time limit"
+    VARIANTS = "variants"
+    BANDWIDTH = "memory bandwidth"
+    FANS = "fans"
+    SUPPLY = "a free supply temperature"
+    WEIGHTS = "a weighted objective"
+    WEAR = "a weight on wear"
+    DATA = "input data"
+    DIVISIBLE = "divisible jobs"
+    CORES = "cores"
+    FIXED_STARTS = "fixed starts"
+
+
+LEVERS = frozenset(Lever)
 
 
 def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> list[Lever]:
     """List the levers that a cluster and its jobs use. `Campaign.levers` adds those of the objective."""
     extras, types, sites = set(jobs.extras.values()), cluster.node_types, cluster.sites
     used: dict[Lever, bool] = {
-        "widths": any(each.widths for each in extras),
-        "checkpoints": any(each.checkpoints for each in extras),
-        "a wall time limit": any(site.max_walltime_s < math.inf for site in sites),
-        "variants": any(curve.variants for curves in apps.values() for curve in curves.values()),
-        "memory bandwidth": any(each.bandwidth_gb_per_s < math.inf for each in types),
-        "fans": any(len(each.fans) > 1 for each in types),
-        "a free supply temperature": any(site.supply_range for site in sites),
-        "input data": bool(cluster.links) or any(each.data_gb for each in extras),
-        "divisible jobs": any(each.is_divisible for each in extras),
-        "cores": any(each.cores for each in types),
-        "fixed starts": any(each.fixed_start_s is not None for each in extras),
+        Lever.WIDTHS: any(each.widths for each in extras),
+        Lever.CHECKPOINTS: any(each.checkpoints for each in extras),
+        Lever.WALL_TIME: any(site.max_walltime_s < math.inf for site in sites),
+        Lever.VARIANTS: any(curve.variants for curves in apps.values() for curve in curves.values()),
+        Lever.BANDWIDTH: any(each.bandwidth_gb_per_s < math.inf for each in types),
+        Lever.FANS: any(len(each.fans) > 1 for each in types),
+        Lever.SUPPLY: any(site.supply_range for site in sites),
+        Lever.DATA: bool(cluster.links) or any(each.data_gb for each in extras),
+        Lever.DIVISIBLE: any(each.is_divisible for each in extras),
+        Lever.CORES: any(each.cores for each in types),
+        Lever.FIXED_STARTS: any(each.fixed_start_s is not None for each in extras),
     }
     return [name for name, is_used in used.items() if is_used]
 

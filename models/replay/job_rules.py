@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.progress import JobRun, Pulse, nearest_boundary_s
 from pulseplan.models.replay.violation import Rule, Violation, breach, show
@@ -221,7 +222,7 @@ def _check_segments(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 
 
 def _check_variants(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
-    if "variants" not in campaign.levers:
+    if Lever.VARIANTS not in campaign.levers:
         return
     for pulse, point in run.pulses:
         if point and pulse.variant not in ("", point.variant):

@@ -12,13 +12,13 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control import layout
 from pulseplan.models.control.layout import Array, ControlConfig, Record
-from pulseplan.models.levers.offers import node_share, points_of
 from pulseplan.models.levers.plant import RESTING_FAN
+from pulseplan.models.modes import node_share, points_of
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.replay.heat import heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
-from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
 from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times
@@ -36,7 +36,7 @@ _HORIZONS = 2  # jobs may overrun, so the signals are read for this many times t
 class ControlSetup(NamedTuple):
     """The controllers' configuration for a plan, with the shared limits from which it was made."""
 
-    config: ControlConfig  # its jobs are the runs, in their order
+    config: ControlConfig  # its jobs are the batch jobs, in their order
     limits: list[SharedLimits]  # by site
     first_falls: list[int]  # [site + 1]: where each site's budget drops begin in config.falls
 
@@ -62,42 +62,44 @@ def supply_with_overtime_c(longer: Campaign, load: SiteLoad) -> Floats:
     return np.append(load.supply_c, load.site.supply_c.at(longer.slot_starts_s[len(load.supply_c) :]))
 
 
-def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], options: ControlOptions) -> ControlSetup:
-    """Build everything that the controllers are told about a valid plan. `runs` are in order of start."""
+def control_setup_of(
+    campaign: Campaign, replay: Replay, batch_jobs: Sequence[BatchJob], options: ControlOptions
+) -> ControlSetup:
+    """Build everything that the controllers are told about a valid plan. `batch_jobs` are in order of start."""
     longer = with_overtime(campaign)
     tuning = _tuning(campaign, options)
     site_loads = loads_of(replay)
     supply_c = np.array([supply_with_overtime_c(longer, load) for load in site_loads])
-    points = [_points(campaign, run) for run in runs]
-    downtime = [downtime_of(longer, run) for run in runs]
+    points = [_points(campaign, batch_job) for batch_job in batch_jobs]
+    downtime = [downtime_of(longer, batch_job) for batch_job in batch_jobs]
     jobs = records(
         layout.JOB,
-        len(runs),
+        len(batch_jobs),
         **ranges("point", [len(own) for own in points]),
-        **ranges("allocation", [len(run.nodes) for run in runs]),
-        **ranges("pulse", [len(run.pulses) for run in runs]),
+        **ranges("allocation", [len(batch_job.nodes) for batch_job in batch_jobs]),
+        **ranges("pulse", [len(batch_job.pulses) for batch_job in batch_jobs]),
         **ranges("downtime", [len(own) for own in downtime]),
-        begin_s=[run.start_s for run in runs],
-        launch_s=[run.start_s for run in runs],
-        finish_s=[run.finish_s for run in runs],
-        site=[run.leg.site for run in runs],
+        begin_s=[batch_job.segment.start_s for batch_job in batch_jobs],
+        launch_s=[batch_job.segment.start_s for batch_job in batch_jobs],
+        finish_s=[batch_job.segment.finish_s for batch_job in batch_jobs],
+        site=[batch_job.segment.site for batch_job in batch_jobs],
         top_w=[own["gpu_w"].max() for own in points],
         slowest_speed=[own["speed"].min() for own in points],
     )
     airs = [_expected_inlets(campaign, load) for load in site_loads]
     pulses = []
-    for job, run, own in zip(jobs, runs, points, strict=True):
-        pulses += _planned_pulses(campaign, run, job, own, options)
-        _set_heat(campaign, run, job, own, airs[job.site], supply_c[job.site], options)
+    for job, batch_job, own in zip(jobs, batch_jobs, points, strict=True):
+        pulses += _planned_pulses(campaign, batch_job, job, own, options)
+        _set_heat(campaign, batch_job, job, own, airs[job.site], supply_c[job.site], options)
     fans, first_fans = _fans(campaign)
-    loads = _node_loads(campaign, runs, points, tuning[0].watts_factor, fans["power_w"].max())
+    loads = _node_loads(campaign, batch_jobs, points, tuning[0].watts_factor, fans["power_w"].max())
     limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
     falls, first_falls = _falls(limits, campaign.slot_s)
     config = ControlConfig(
         tuning=tuning,
         jobs=jobs,
         points=np.concatenate(points).view(dtype_of(layout.POINT)),
-        allocations=_allocations(longer, runs, tuning[0].tick_s, first_fans, loads),
+        allocations=_allocations(longer, batch_jobs, tuning[0].tick_s, first_fans, loads),
         fans=fans,
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
         falls=falls,
@@ -107,13 +109,13 @@ def control_setup_of(campaign: Campaign, replay: Replay, runs: Sequence[Run], op
         ),
         supply_c=supply_c,
         budgets_w=_budgets_w(limits, longer.slots),
-        weights=_weights(campaign, runs, jobs, limits),
+        weights=_weights(campaign, batch_jobs, jobs, limits),
     )
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
     _find_falls(jobs, falls, first_falls)
-    set_due_times(campaign, replay.makespan_s, runs, config, options, limits)
-    set_wall_times(campaign, runs, config, options, limits)
+    set_due_times(campaign, replay.makespan_s, batch_jobs, config, options, limits)
+    set_wall_times(campaign, batch_jobs, config, options, limits)
     _find_falls(jobs, falls, first_falls)  # again, since an early start may meet more of them
     return ControlSetup(config, limits, first_falls)
 
@@ -147,29 +149,35 @@ def _fans(campaign: Campaign) -> tuple[Array, dict[str, Any]]:
     return fans, ranges("fan", [len(each.fans) for each in types])
 
 
-def _share(campaign: Campaign, run: Run) -> float:
+def _share(campaign: Campaign, batch_job: BatchJob) -> float:
     """How much of each of its nodes a run takes."""
     jobs = campaign.jobs
-    return node_share(run.node_type(campaign), jobs.gpus_per_node.item(run.job), jobs.cores.item(run.job))
+    return node_share(
+        batch_job.segment.node_type(campaign), jobs.gpus_per_node.item(batch_job.job), jobs.cores.item(batch_job.job)
+    )
 
 
-def _hosts_w(campaign: Campaign, run: Run) -> float:
+def _hosts_w(campaign: Campaign, batch_job: BatchJob) -> float:
     """What its hosts draw in use, above what they draw idle."""
-    nodes, members = campaign.cluster.nodes, list(run.leg.nodes)
+    nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
     return float(nodes.host_w[members].sum() - nodes.host_idle_w[members].sum())
 
 
-def _points(campaign: Campaign, run: Run) -> Array:
+def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     """The operating points that a run's controller may use, in order of variant and then of watts."""
-    nodes, members, extras = campaign.cluster.nodes, list(run.leg.nodes), campaign.jobs.extras_of(run.job)
-    node_type, gpus = run.node_type(campaign), campaign.jobs.gpus_per_node.item(run.job)
-    offered = points_of(run.curve(campaign), node_type, gpus, extras)
+    nodes, members, extras = (
+        campaign.cluster.nodes,
+        list(batch_job.segment.nodes),
+        campaign.jobs.extras_of(batch_job.job),
+    )
+    node_type, gpus = batch_job.segment.node_type(campaign), campaign.jobs.gpus_per_node.item(batch_job.job)
+    offered = points_of(batch_job.segment.curve(campaign), node_type, gpus, extras)
     chips_w = len(members) * (gpus * offered.gpu_w + offered.cpu_w) - gpus * nodes.gpu_idle_w[members].sum()
-    hosts_w, share = _hosts_w(campaign, run), _share(campaign, run)
+    hosts_w, share = _hosts_w(campaign, batch_job), _share(campaign, batch_job)
     figures = {name: getattr(offered, name) for name in ("speed", "gpu_w", "cpu_w", "variant")}
     figures |= {"claim_w": chips_w + max(hosts_w, share * hosts_w), "cost_w": chips_w + share * hosts_w}
     points = records(layout.POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
-    is_planned = np.isin(np.arange(len(points)), list(_positions(campaign, run, points)))
+    is_planned = np.isin(np.arange(len(points)), list(_positions(campaign, batch_job, points)))
     # The memory bandwidth that the plan does not give a job may be another's.
     demand = offered.bandwidth_gb_per_s
     is_kept = (demand <= demand[is_planned].max()) | (share == 1) | (node_type.bandwidth_gb_per_s == math.inf)
@@ -177,63 +185,79 @@ def _points(campaign: Campaign, run: Run) -> Array:
     return kept[np.lexsort((kept["speed"], kept["claim_w"], kept["variant"]))]
 
 
-def _positions(campaign: Campaign, run: Run, points: Array) -> Iterator[int]:
+def _positions(campaign: Campaign, batch_job: BatchJob, points: Array) -> Iterator[int]:
     """The position in `points` of each planned pulse's operating point."""
-    names = list(run.curve(campaign).strategies)
-    for pulse in run.leg.beats:
+    names = list(batch_job.segment.curve(campaign).strategies)
+    for pulse in batch_job.segment.pulses:
         distance = np.abs(points["clock_mhz"] - pulse.clock_mhz)
         yield int(np.where(points["variant"] == names.index(pulse.variant), distance, np.inf).argmin())
 
 
 def _planned_pulses(
-    campaign: Campaign, run: Run, job: Record, points: Array, options: ControlOptions
+    campaign: Campaign, batch_job: BatchJob, job: Record, points: Array, options: ControlOptions
 ) -> list[tuple[float, int]]:
     """The end and the point of each of the run's pulses. Also fills in `job`'s work, flags and shared host."""
-    positions, leg, node_type = list(_positions(campaign, run, points)), run.leg, run.node_type(campaign)
-    job.switch_s = run.curve(campaign).switch_s
-    job.work_s = run.work_s(campaign) - job.switch_s * np.count_nonzero(np.diff(points["variant"][positions]))
-    job.whole_s = run.whole_work_s(campaign)
-    job.is_timed, job.is_resumed = run.is_timed, run.is_resumed
-    can_set_fans = options.assumes_fans or campaign.cluster.sites[leg.site].batch.set_fan is not None
-    job.owns_fans = can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[run.job] == node_type.gpus
-    job.host_w = _shared_host_w(campaign, run)
-    return [(pulse.end_s, job.first_point + position) for pulse, position in zip(leg.beats, positions, strict=True)]
+    positions, segment, node_type = (
+        list(_positions(campaign, batch_job, points)),
+        batch_job.segment,
+        batch_job.segment.node_type(campaign),
+    )
+    job.switch_s = batch_job.segment.curve(campaign).switch_s
+    job.work_s = batch_job.segment.work_s(campaign) - job.switch_s * np.count_nonzero(
+        np.diff(points["variant"][positions])
+    )
+    job.whole_s = batch_job.segment.whole_work_s(campaign)
+    job.is_timed, job.is_resumed = batch_job.is_timed, batch_job.is_resumed
+    can_set_fans = options.assumes_fans or campaign.cluster.sites[segment.site].batch.set_fan is not None
+    job.owns_fans = (
+        can_set_fans and len(node_type.fans) > 1 and campaign.jobs.gpus_per_node[batch_job.job] == node_type.gpus
+    )
+    job.host_w = _shared_host_w(campaign, batch_job)
+    return [
+        (pulse.end_s, job.first_point + position) for pulse, position in zip(segment.pulses, positions, strict=True)
+    ]
 
 
-def _shared_host_w(campaign: Campaign, run: Run) -> float:
+def _shared_host_w(campaign: Campaign, batch_job: BatchJob) -> float:
     """What a run's claim may leave out for each of its nodes whose host another job has claimed already."""
-    nodes, members = campaign.cluster.nodes, list(run.leg.nodes)
+    nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
     # Its weight on an inlet limit is a mean over its racks, which could leave out too much for one of them.
     has_mixed_weights = (
-        campaign.cluster.sites[run.leg.site].inlet_limit_c < math.inf and np.ptp(nodes.rack[members]) > 0
+        campaign.cluster.sites[batch_job.segment.site].inlet_limit_c < math.inf and np.ptp(nodes.rack[members]) > 0
     )
-    if has_mixed_weights or not _may_share(campaign, run):
+    if has_mixed_weights or not _may_share(campaign, batch_job):
         return 0.0
     return max(float((nodes.host_w[members] - nodes.host_idle_w[members]).min()), 0.0)
 
 
-def _may_share(campaign: Campaign, run: Run) -> bool:
-    node_type = run.node_type(campaign)
-    return _share(campaign, run) < 1 or bool(node_type.gpus and node_type.cores)
+def _may_share(campaign: Campaign, batch_job: BatchJob) -> bool:
+    node_type = batch_job.segment.node_type(campaign)
+    return _share(campaign, batch_job) < 1 or bool(node_type.gpus and node_type.cores)
 
 
 def _set_heat(
-    campaign: Campaign, run: Run, job: Record, points: Array, air: _Inlets, supply_c: Floats, options: ControlOptions
+    campaign: Campaign,
+    batch_job: BatchJob,
+    job: Record,
+    points: Array,
+    air: _Inlets,
+    supply_c: Floats,
+    options: ControlOptions,
 ) -> None:
     """Fill in the air that a job must expect, and the point that it can keep once its pulses have run out.
 
     That is at its highest planned clock, so that a late start never makes it run longer, unless only a cold node can
     stand that clock.
     """
-    nodes, members = campaign.cluster.nodes, np.array(run.leg.nodes)
-    later_s = job.finish_s + run.planned_s / 2 + 3600  # since it may run late
+    nodes, members = campaign.cluster.nodes, np.array(batch_job.segment.nodes)
+    later_s = job.finish_s + batch_job.segment.length_s / 2 + 3600  # since it may run late
     slots = slice(int(job.begin_s / campaign.slot_s), int(later_s / campaign.slot_s) + 1)
     job.warm_air_c = air.warmest_c[slots].max()
     job.surge_k = 0.0 if options.on_grid else air.surge_k
     inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
     k_per_w = (nodes.r_k_per_w[members] + nodes.r_fast_k_per_w[members]).clip(1e-12)
     sustainable_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
-    planned = list(_positions(campaign, run, points))
+    planned = list(_positions(campaign, batch_job, points))
     is_alike = points["variant"] == points["variant"][planned[-1]]
     is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= sustainable_w)
     fastest = np.where(is_fit, points["clock_mhz"], 0).argmax() if is_fit.any() else is_alike.argmax()
@@ -241,13 +265,16 @@ def _set_heat(
 
 
 def _allocations(
-    campaign: Campaign, runs: Sequence[Run], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
+    campaign: Campaign, batch_jobs: Sequence[BatchJob], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
 ) -> Array:
     nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
-    node = np.array([node for run in runs for node in sorted(run.leg.nodes)])
+    node = np.array([node for batch_job in batch_jobs for node in sorted(batch_job.segment.nodes)])
     is_first = np.zeros(len(node), np.bool_)
     is_first[np.unique(node, return_index=True)[1]] = True
-    is_shared = [campaign.jobs.gpus_per_node[run.job] < run.node_type(campaign).gpus for run in runs]
+    is_shared = [
+        campaign.jobs.gpus_per_node[batch_job.job] < batch_job.segment.node_type(campaign).gpus
+        for batch_job in batch_jobs
+    ]
     return records(
         layout.NODE_ALLOCATION,
         len(node),
@@ -258,19 +285,19 @@ def _allocations(
         tick_decay=np.exp(-tick_s / nodes.tau_s[node]),
         above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],
         starts_cold=is_first & (nodes.initial_heat_k[node] == 0),
-        is_shared=np.repeat(is_shared, [len(run.nodes) for run in runs]),
+        is_shared=np.repeat(is_shared, [len(batch_job.nodes) for batch_job in batch_jobs]),
     )
 
 
 def _node_loads(
-    campaign: Campaign, runs: Sequence[Run], points: Sequence[Array], watts_factor: float, fan_w: float
+    campaign: Campaign, batch_jobs: Sequence[BatchJob], points: Sequence[Array], watts_factor: float, fan_w: float
 ) -> NodeLoads:
     """What jobs can add to each node, as if it were full of its most power-hungry job at the highest fan level."""
     top_w, least_w = np.zeros((2, len(campaign.cluster.nodes)))
     has_cpu_jobs = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
-    for run, own in zip(runs, points, strict=True):
-        members, taken = list(run.leg.nodes), len(run.nodes) * max(_share(campaign, run), 1e-6)
-        cpu_jobs_w = run.node_type(campaign).cpu_w if has_cpu_jobs else 0.0
+    for batch_job, own in zip(batch_jobs, points, strict=True):
+        members, taken = list(batch_job.segment.nodes), len(batch_job.nodes) * max(_share(campaign, batch_job), 1e-6)
+        cpu_jobs_w = batch_job.segment.node_type(campaign).cpu_w if has_cpu_jobs else 0.0
         full_w = watts_factor * own["cost_w"] / taken + fan_w + cpu_jobs_w
         top_w[members] = top_w[members].clip(full_w.max())
         least_w[members] = least_w[members].clip(full_w[0])
@@ -300,15 +327,15 @@ def _budgets_w(limits: Sequence[SharedLimits], slots: int) -> Floats:
     return budgets_w
 
 
-def _weights(campaign: Campaign, runs: Sequence[Run], jobs: Array, limits: Sequence[SharedLimits]) -> Floats:
+def _weights(campaign: Campaign, batch_jobs: Sequence[BatchJob], jobs: Array, limits: Sequence[SharedLimits]) -> Floats:
     """How much a job's watt counts against each limit, by [row, limit].
 
     Jobs with the same weights share a row. This also fills in each job's `weight_row`.
     """
     most = max(len(own.names) for own in limits)
     rows: dict[tuple[float, ...], int] = {}
-    for run, job in zip(runs, jobs, strict=True):
-        own = limits[job.site].rack_weights[:, campaign.cluster.nodes.rack[list(run.leg.nodes)]].mean(axis=1)
+    for batch_job, job in zip(batch_jobs, jobs, strict=True):
+        own = limits[job.site].rack_weights[:, campaign.cluster.nodes.rack[list(batch_job.segment.nodes)]].mean(axis=1)
         job.weight_row = rows.setdefault((*own.tolist(), *[0.0] * (most - len(own))), len(rows))
     return np.array(list(rows), np.float64).reshape(len(rows), most)
 

@@ -26,7 +26,7 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
     `log_size` is the number of decisions that each run can log.
     """
     world, count = scenario.world, len(seeds)
-    legs, nodes, (sites, slots) = len(world.legs), len(world.nodes), world.slots.shape
+    segments, nodes, (sites, slots) = len(world.segments), len(world.nodes), world.slots.shape
     span_s = slots * scenario.campaign.slot_s
 
     def zeros(kind: Fields | type, *shape: int) -> Array:
@@ -34,14 +34,14 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
 
     states = State(
         run=zeros(layout.RUN, 1),
-        legs=zeros(layout.LEG_STATE, legs),
+        segments=zeros(layout.SEGMENT_STATE, segments),
         nodes=zeros(layout.NODE_STATE, nodes),
         racks=zeros(layout.RACK_STATE, len(world.warming_k_per_w)),
         sites=zeros(layout.SITE_STATE, sites),
-        ready=zeros(np.int64, legs),
-        running=zeros(np.int64, legs),
-        claims=zeros(CLAIM, legs),
-        leg_claims=zeros(CLAIM, legs),
+        ready=zeros(np.int64, segments),
+        running=zeros(np.int64, segments),
+        claims=zeros(CLAIM, segments),
+        segment_claims=zeros(CLAIM, segments),
         marks=zeros(np.bool_, nodes),
         stacks=zeros(float, nodes, layout.STACK),
         sinks_c=zeros(float, world.setting[0].sensor_delay_ticks + 1, nodes),
@@ -51,8 +51,8 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         order=zeros(np.int64, 2),
         log=zeros(layout.SWITCH, log_size),
     )
-    states.legs["waits"] = [len(own) for own in scenario.waits]
-    jobs, hottest_w = np.array([run.job for run in scenario.runs]), _hottest_w(scenario.campaign)
+    states.segments["waits"] = [len(own) for own in scenario.waits]
+    jobs, hottest_w = np.array([each.job for each in scenario.batch_jobs]), _hottest_w(scenario.campaign)
     for at, seed in enumerate(seeds):
         state, rngs = State._make(array[at] for array in states), np.random.default_rng(seed).spawn(3)
         _draw_legs(scenario, state, jobs, rngs[0])
@@ -63,8 +63,8 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
 
 def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
     sizes, draws = scenario.disturbances, rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
-    state.legs["factor"] = 1 + sizes.runtime_error * (2 * draws[0] - 1)
-    state.legs["delay_s"] = sizes.late_start_s * draws[1]
+    state.segments["factor"] = 1 + sizes.runtime_error * (2 * draws[0] - 1)
+    state.segments["delay_s"] = sizes.late_start_s * draws[1]
 
 
 def _hottest_w(campaign: Campaign) -> Floats:

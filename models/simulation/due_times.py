@@ -9,7 +9,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.shared_limits import SharedLimits
 
@@ -25,7 +25,7 @@ _CRITICAL_SHARE = 0.5  # a job that needs more than this of the budget after a d
 def set_due_times(
     campaign: Campaign,
     makespan_s: float,
-    runs: Sequence[Run],
+    batch_jobs: Sequence[BatchJob],
     config: ControlConfig,
     options: ControlOptions,
     limits: Sequence[SharedLimits],
@@ -37,13 +37,17 @@ def set_due_times(
     deadline. It is due by then, and early enough for the jobs after it.
     """
     jobs = config.jobs
-    position_of = {run.number: position for position, run in enumerate(runs)}
-    predecessors = [[position_of[number] for number in (*run.follows, *run.needs)] for run in runs]
-    jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, runs, config), jobs["finish_s"])
-    overruns = _guarded_overruns(runs, options)
+    position_of = {batch_job.number: position for position, batch_job in enumerate(batch_jobs)}
+    predecessors = [
+        [position_of[number] for number in (*batch_job.follows, *batch_job.needs)] for batch_job in batch_jobs
+    ]
+    jobs["deadline_s"] = np.maximum(_deadlines_s(campaign, makespan_s, batch_jobs, config), jobs["finish_s"])
+    overruns = _guarded_overruns(batch_jobs, options)
     if options.controller != FOLLOW and not options.on_grid and options.expected.runtime_error:
         ample_since_s = [_ample_since_s(own, campaign.slot_s) for own in limits]
-        earliest_s = [_earliest_s(campaign, run, ample_since_s[run.leg.site]) for run in runs]
+        earliest_s = [
+            _earliest_s(campaign, batch_job, ample_since_s[batch_job.segment.site]) for batch_job in batch_jobs
+        ]
         _start_early_for_falls(config, predecessors, earliest_s, options.expected.runtime_error)
         _start_early_for_deadlines(config, predecessors, earliest_s, overruns)
     jobs["due_s"] = jobs["free_s"] = jobs["deadline_s"]
@@ -60,21 +64,23 @@ def set_due_times(
             jobs[earlier].free_s = min(jobs[earlier].free_s, job.begin_s)
 
 
-def _deadlines_s(campaign: Campaign, makespan_s: float, runs: Sequence[Run], config: ControlConfig) -> Floats:
+def _deadlines_s(
+    campaign: Campaign, makespan_s: float, batch_jobs: Sequence[BatchJob], config: ControlConfig
+) -> Floats:
     """Each run's own deadline, cut to its next downtime and to the horizon, or the makespan if that is minimised."""
     jobs = config.jobs
     minimises_makespan = campaign.objective == "makespan" or campaign.weights.makespan_s != 0
     last_s = makespan_s if minimises_makespan else campaign.horizon_s
-    deadlines_s = campaign.jobs.deadline_s[[run.job for run in runs]].clip(max=last_s)
+    deadlines_s = campaign.jobs.deadline_s[[batch_job.job for batch_job in batch_jobs]].clip(max=last_s)
     has_downtime = jobs["first_downtime"] < jobs["end_downtime"]
     down_from_s = config.downtime["start_s"][jobs["first_downtime"][has_downtime]]
     deadlines_s[has_downtime] = deadlines_s[has_downtime].clip(max=down_from_s)
     return deadlines_s
 
 
-def _guarded_overruns(runs: Sequence[Run], options: ControlOptions) -> Floats:
+def _guarded_overruns(batch_jobs: Sequence[BatchJob], options: ControlOptions) -> Floats:
     """For each job, the share of extra work that early starts and hurrying are to make up for."""
-    node_s = np.array([len(run.nodes) * run.planned_s for run in runs])
+    node_s = np.array([len(batch_job.nodes) * batch_job.segment.length_s for batch_job in batch_jobs])
     return options.expected.runtime_error * np.where(node_s <= _LARGE_JOB * node_s.mean(), _RARE_OVERRUN, 1.0)
 
 
@@ -145,13 +151,13 @@ def _ample_since_s(limits: SharedLimits, slot_s: float) -> Floats:
     return np.append(0.0, np.maximum.accumulate(np.where(limits.is_tight.any(axis=0), ends_s, 0.0)))
 
 
-def _earliest_s(campaign: Campaign, run: Run, ample_since_s: Floats) -> float:
+def _earliest_s(campaign: Campaign, batch_job: BatchJob, ample_since_s: Floats) -> float:
     """The earliest start that breaks no rule which the controllers cannot see, and takes no other job's room."""
-    extras, node_type = campaign.jobs.extras_of(run.job), run.node_type(campaign)
+    extras, node_type = campaign.jobs.extras_of(batch_job.job), batch_job.segment.node_type(campaign)
     is_pinned = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
-    if is_pinned or run.is_timed or run.is_resumed:
-        return run.start_s
-    ends_s = [end * campaign.slot_s for node in run.leg.nodes for _, end in campaign.down_slots.get(node, ())]
-    up_since_s = max((end_s for end_s in ends_s if end_s <= run.start_s + TOLERANCE), default=0.0)
-    room_since_s = ample_since_s.item(round(run.start_s / campaign.slot_s))
-    return min(max(campaign.jobs.release_s.item(run.job), up_since_s, room_since_s), run.start_s)
+    if is_pinned or batch_job.is_timed or batch_job.is_resumed:
+        return batch_job.segment.start_s
+    ends_s = [end * campaign.slot_s for node in batch_job.segment.nodes for _, end in campaign.down_slots.get(node, ())]
+    up_since_s = max((end_s for end_s in ends_s if end_s <= batch_job.segment.start_s + TOLERANCE), default=0.0)
+    room_since_s = ample_since_s.item(round(batch_job.segment.start_s / campaign.slot_s))
+    return min(max(campaign.jobs.release_s.item(batch_job.job), up_since_s, room_since_s), batch_job.segment.start_s)

@@ -28,22 +28,26 @@ class Figures(NamedTuple):
 def figures_of(scenario: Scenario, states: State) -> Figures:
     """Work out the results of runs that have ended, from their states along a leading axis."""
     campaign, planned = scenario.campaign, scenario.config.jobs
-    run, legs = states.run[:, 0], states.legs
-    job = np.array([each.job for each in scenario.runs])
+    run, segments = states.run[:, 0], states.segments
+    job = np.array([each.job for each in scenario.batch_jobs])
     finish_s, throttled_s, waited_s = np.zeros((3, len(run), len(campaign.jobs)))
     is_killed, is_cancelled = np.zeros((2, *finish_s.shape), np.bool_)
-    np.logical_or.at(is_killed.T, job, legs["is_killed"].T)
-    np.logical_or.at(is_cancelled.T, job, legs["is_cancelled"].T)
+    np.logical_or.at(is_killed.T, job, segments["is_killed"].T)
+    np.logical_or.at(is_cancelled.T, job, segments["is_cancelled"].T)
     is_cancelled &= ~is_killed  # a killed segment takes the later ones of its own job along
-    np.maximum.at(finish_s.T, job, np.where(legs["is_killed"] | legs["is_cancelled"], legs["stop_s"], legs["done_s"]).T)
-    np.add.at(throttled_s.T, job, legs["throttled_s"].T)
-    np.maximum.at(waited_s.T, job, (legs["start_s"] - legs["delay_s"] - planned["begin_s"]).T)
-    cap_wait_s = legs["start_s"] - legs["launched_s"]
+    np.maximum.at(
+        finish_s.T,
+        job,
+        np.where(segments["is_killed"] | segments["is_cancelled"], segments["stop_s"], segments["done_s"]).T,
+    )
+    np.add.at(throttled_s.T, job, segments["throttled_s"].T)
+    np.maximum.at(waited_s.T, job, (segments["start_s"] - segments["delay_s"] - planned["begin_s"]).T)
+    cap_wait_s = segments["start_s"] - segments["launched_s"]
     lateness_s = finish_s - campaign.jobs.deadline_s
     wear = campaign.wear or WearModel()
     is_late = (lateness_s > TOLERANCE) | ((is_killed | is_cancelled) & np.isfinite(campaign.jobs.deadline_s))
     added_kwh = run["energy_j"] / JOULES_PER_KWH
-    lost_s = (legs["stop_s"] - legs["start_s"]) * legs["is_killed"]
+    lost_s = (segments["stop_s"] - segments["start_s"]) * segments["is_killed"]
     ageing_h, cycles = states.nodes["aged_s"].sum(axis=1) / HOUR_S, states.nodes["cycles"].sum(axis=1)
     table = pd.DataFrame(
         {
@@ -62,7 +66,7 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
             "in_downtime_s": run["downtime_s"],
             "blind_s": run["blind_s"],
             "cap_wait_s": np.where(cap_wait_s > 1, cap_wait_s, 0).sum(axis=1),
-            "past_walltime": legs["is_killed"].sum(axis=1),
+            "past_walltime": segments["is_killed"].sum(axis=1),
             "lost_node_hours": lost_s @ (planned["end_allocation"] - planned["first_allocation"]) / HOUR_S,
             "cancelled_jobs": is_cancelled.sum(axis=1),
             "ageing_h": ageing_h,

@@ -10,15 +10,15 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import NONE, Array, ControlConfig
 from pulseplan.models.levers.goals import WearModel
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.batch_jobs import BatchJob, batch_jobs_of
 from pulseplan.models.replay.heat import empty_sinks_c
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
-from pulseplan.models.replay.runs import Run, runs_of
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.control_setup import control_setup_of, supply_with_overtime_c, with_overtime
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.records import dtype_of, ranges, records
-from pulseplan.models.simulation.stepping.layout import LEG, NODE, SETTING, SLOT, World
+from pulseplan.models.simulation.stepping.layout import NODE, SEGMENT, SETTING, SLOT, World
 
 _SETTLING_TAUS = 10
 
@@ -35,20 +35,22 @@ class Scenario:
     has_sensors: bool = True
 
     @cached_property
-    def runs(self) -> list[Run]:
-        """The plan's batch jobs, in order of start. The simulator calls them legs, and numbers them in this order."""
-        return runs_of(self.campaign, self.replay)
+    def batch_jobs(self) -> list[BatchJob]:
+        """The plan's batch jobs, in order of start. The simulator numbers their segments in this order."""
+        return batch_jobs_of(self.campaign, self.replay)
 
     @cached_property
     def config(self) -> ControlConfig:
         """What the controllers are told."""
-        return control_setup_of(self.campaign, self.replay, self.runs, self.options).config
+        return control_setup_of(self.campaign, self.replay, self.batch_jobs, self.options).config
 
     @cached_property
     def waits(self) -> list[list[int]]:
         """For each batch job, the positions of those that it waits for. Those that must succeed come first."""
-        position_of = {run.number: position for position, run in enumerate(self.runs)}
-        return [[position_of[number] for number in (*run.needs, *run.follows)] for run in self.runs]
+        position_of = {batch_job.number: position for position, batch_job in enumerate(self.batch_jobs)}
+        return [
+            [position_of[number] for number in (*batch_job.needs, *batch_job.follows)] for batch_job in self.batch_jobs
+        ]
 
     @cached_property
     def world(self) -> World:
@@ -90,27 +92,27 @@ class Scenario:
         )
 
     def _legs(self) -> tuple[Array, Array]:
-        """The LEG records, and the lists of the legs that wait for each, laid end to end."""
+        """The SEGMENT records, and the lists of the segments that wait for each, laid end to end."""
         jobs = self.campaign.jobs
-        dependents, followers = [list[int]() for _ in self.runs], [list[int]() for _ in self.runs]
-        for number, (run, earlier) in enumerate(zip(self.runs, self.waits, strict=True)):
+        dependents, followers = [list[int]() for _ in self.batch_jobs], [list[int]() for _ in self.batch_jobs]
+        for number, (batch_job, earlier) in enumerate(zip(self.batch_jobs, self.waits, strict=True)):
             for position, other in enumerate(earlier):
-                if position < len(run.needs):
+                if position < len(batch_job.needs):
                     dependents[other].append(number)
                 else:
                     followers[other].append(number)
         nexts = [first + second for first, second in zip(dependents, followers, strict=True)]
-        extras = [(run.leg.segment > 0, jobs.extras_of(run.job)) for run in self.runs]
-        legs = records(
-            LEG,
+        extras = [(batch_job.segment.number > 0, jobs.extras_of(batch_job.job)) for batch_job in self.batch_jobs]
+        segments = records(
+            SEGMENT,
             len(nexts),
             **ranges("next", [len(own) for own in nexts]),
             overhead_s=[own.restart_s if is_later else own.setup_s for is_later, own in extras],
-            gpus=jobs.gpus_per_node[[run.job for run in self.runs]],
+            gpus=jobs.gpus_per_node[[batch_job.job for batch_job in self.batch_jobs]],
             previous=[waits[0] if is_later else NONE for waits, (is_later, _) in zip(self.waits, extras, strict=True)],
         )
-        legs["end_dependent"] = legs["first_next"] + [len(own) for own in dependents]
-        return legs, np.array([number for own in nexts for number in own], np.int64)
+        segments["end_dependent"] = segments["first_next"] + [len(own) for own in dependents]
+        return segments, np.array([number for own in nexts for number in own], np.int64)
 
     def _nodes(self, first_racks: Array) -> Array:
         nodes, types = self.campaign.cluster.nodes, self.campaign.cluster.node_types

@@ -8,7 +8,7 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.heat import BLIND_GUARD_K
 from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.shared_limits import SharedLimits
 from pulseplan.models.walltime import within_limit_s
@@ -17,36 +17,36 @@ _LONGEST_WAIT_S = 86_400.0
 _MOST_DOWNTIMES = 8  # that one job is told of
 
 
-def downtime_of(campaign: Campaign, run: Run) -> list[tuple[float, float]]:
+def downtime_of(campaign: Campaign, batch_job: BatchJob) -> list[tuple[float, float]]:
     """List the next windows after a run's planned start in which any of its nodes is down, ordered and disjoint."""
-    spans = sorted(span for node in run.leg.nodes for span in campaign.down_slots.get(node, ()))
+    spans = sorted(span for node in batch_job.segment.nodes for span in campaign.down_slots.get(node, ()))
     merged: list[tuple[float, float]] = []
     for first, end in spans:
         start_s = first * campaign.slot_s
         end_s = end * campaign.slot_s if end < campaign.slots else math.inf
         if merged and start_s <= merged[-1][1]:
             merged[-1] = merged[-1][0], max(end_s, merged[-1][1])
-        elif end_s > run.start_s:
+        elif end_s > batch_job.segment.start_s:
             merged.append((start_s, end_s))
     return merged[:_MOST_DOWNTIMES]
 
 
 def set_wall_times(
     campaign: Campaign,
-    runs: Sequence[Run],
+    batch_jobs: Sequence[BatchJob],
     config: ControlConfig,
     options: ControlOptions,
     limits: Sequence[SharedLimits],
 ) -> None:
-    """Fill in `walltime_s`, `wait_s` and `allowed_work_s` of `config.jobs`. `runs` are in order of start.
+    """Fill in `walltime_s`, `wait_s` and `allowed_work_s` of `config.jobs`. `batch_jobs` are in order of start.
 
     A wall time also covers what the controller may do to the job: slow it down and make it wait.
     """
     periods_by_site = [_LimitPeriods(campaign.slot_s, own) for own in limits]
     busy_until_s = [0.0] * len(limits)  # by site: how long the jobs so far may run
-    for run, job in zip(runs, config.jobs, strict=True):
-        periods, covered_s = periods_by_site[job.site], run.covered_s(campaign, options.margin)
-        pace = job.work_s / run.planned_s
+    for batch_job, job in zip(batch_jobs, config.jobs, strict=True):
+        periods, covered_s = periods_by_site[job.site], batch_job.covered_s(campaign, options.margin)
+        pace = job.work_s / batch_job.segment.length_s
         job.allowed_work_s = covered_s * pace
         speed = _imposed_speed(config, job, is_limited=periods.binds(job.begin_s, job.begin_s + 2 * covered_s))
         running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + options.margin_s
@@ -58,7 +58,7 @@ def set_wall_times(
         limit_s = campaign.cluster.sites[job.site].max_walltime_s
         if options.controller != FOLLOW:
             limit_s = min(limit_s, _limit_before_downtime_s(config, job, options.margin_s))
-        job.walltime_s = within_limit_s(running_s + wait_s, run.planned_s, limit_s)
+        job.walltime_s = within_limit_s(running_s + wait_s, batch_job.segment.length_s, limit_s)
         job.wait_s = min(wait_s, max(job.walltime_s - running_s, 0.0))
 
 

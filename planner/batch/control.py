@@ -13,8 +13,8 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS, FOLLOW, Array, ControlConfig, Record
 from pulseplan.models.control.policy import Policy
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.replay.levers.plant import fan_levels
-from pulseplan.models.replay.runs import Run
 from pulseplan.models.simulation.control_options import USUAL_ERRORS, ControlOptions
 from pulseplan.models.simulation.control_setup import ControlSetup, control_setup_of
 from pulseplan.models.simulation.disturbances import Disturbances
@@ -57,43 +57,43 @@ def stored_control(campaign: Campaign, folder: Path, plan: Mapping[str, Any]) ->
 class AgentConfigs:
     """The configurations that the simulator would give a plan's controllers, in the form that the agents read."""
 
-    def __init__(self, campaign: Campaign, replay: Replay, runs: Sequence[Run], control: Control) -> None:
+    def __init__(self, campaign: Campaign, replay: Replay, batch_jobs: Sequence[BatchJob], control: Control) -> None:
         self.control, self._campaign = control, campaign
-        self._setup: ControlSetup = control_setup_of(campaign, replay, runs, control.options)
-        self._position = {run.number: position for position, run in enumerate(runs)}
+        self._setup: ControlSetup = control_setup_of(campaign, replay, batch_jobs, control.options)
+        self._position = {batch_job.number: position for position, batch_job in enumerate(batch_jobs)}
         self._fans = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
 
-    def job(self, run: Run) -> Record:
+    def job(self, batch_job: BatchJob) -> Record:
         """Return the run's record in the jobs table of the configuration."""
-        return self._setup.config.jobs[self._position[run.number]]
+        return self._setup.config.jobs[self._position[batch_job.number]]
 
-    def overrun_mhz(self, run: Run) -> float:
+    def overrun_mhz(self, batch_job: BatchJob) -> float:
         """Return the clock at which the run goes on if it outlasts its last pulse."""
-        return float(self._setup.config.points[self.job(run).overrun_point].clock_mhz)
+        return float(self._setup.config.points[self.job(batch_job).overrun_point].clock_mhz)
 
-    def top_speed(self, run: Run) -> float:
+    def top_speed(self, batch_job: BatchJob) -> float:
         """Return the highest speed that the run's controller can choose."""
-        job = self.job(run)
+        job = self.job(batch_job)
         return float(self._setup.config.points["speed"][job.first_point : job.end_point].max())
 
-    def of_controller(self, run: Run) -> dict[str, Any] | None:
+    def of_controller(self, batch_job: BatchJob) -> dict[str, Any] | None:
         """Return the `controller` part of the run's timetable.
 
-        It is None if the run only follows its pulses, or has neither GPUs nor a limit to share.
+        It is None if the job only follows its pulses, or has neither GPUs nor a limit to share.
         """
-        config, job = self._setup.config, self.job(run)
+        config, job = self._setup.config, self.job(batch_job)
         limits, batch = self._setup.limits[job.site].names, self._campaign.cluster.sites[job.site].batch
         if self.control.options.controller == FOLLOW or not (job.top_w or limits):
             return None
         return {
             **{name: getattr(batch, name) for name in _COMMANDS},
             "site": int(job.site),
-            "nodes": run.nodes,
-            "variants": list(run.curve(self._campaign).strategies),
+            "nodes": batch_job.nodes,
+            "variants": list(batch_job.segment.curve(self._campaign).strategies),
             "tick_s": float(config.tuning[0].tick_s),
-            "fans": self._planned_fans(run),
+            "fans": self._planned_fans(batch_job),
             "weights": config.weights[job.weight_row, : len(limits)].tolist(),
-            "tables": self._own_tables(self._position[run.number]),
+            "tables": self._own_tables(self._position[batch_job.number]),
         }
 
     def write(self, folder: Path, sites: Sequence[int]) -> None:
@@ -142,10 +142,10 @@ class AgentConfigs:
         first, end = self._setup.first_falls[site : site + 2]
         return slice(first, end)
 
-    def _planned_fans(self, run: Run) -> dict[str, list[tuple[float, int]]]:
+    def _planned_fans(self, batch_job: BatchJob) -> dict[str, list[tuple[float, int]]]:
         """For each node whose fan the plan raises: the time and the level of each change."""
         fans = {}
-        for name, node in zip(run.nodes, sorted(run.leg.nodes), strict=True):
+        for name, node in zip(batch_job.nodes, sorted(batch_job.segment.nodes), strict=True):
             if self._fans is not None and self._fans[:, node].any():
                 levels = np.append(self._fans[:, node], 0)
                 slots = np.flatnonzero(np.diff(levels, prepend=-1)).tolist()

@@ -18,9 +18,9 @@ from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError
-from pulseplan.models.levers.offers import node_share
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.modes import node_share
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.onsite.clocks import check_commands, filled
 from pulseplan.onsite.system import RefusedError
 
@@ -49,28 +49,32 @@ class Exported(NamedTuple):
     overridden: list[str]  # the script's options to which the campaign gives another value
 
 
-def _payload(campaign: Campaign, run: Run, cells: Mapping[Any, Any], default: str | None) -> str:
+def _payload(campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], default: str | None) -> str:
     """Return the script that does the run's work: the job's own, or one around its command or restart command."""
-    command, script, job_id = str(cells.get("command", "")), str(cells.get("script", "")), campaign.jobs.ids[run.job]
+    command, script, job_id = (
+        str(cells.get("command", "")),
+        str(cells.get("script", "")),
+        campaign.jobs.ids[batch_job.job],
+    )
     if command and script:
         raise InputError(f"job {job_id!r} has both a command and a script; keep one")
     if not (command or script or default):
         raise InputError(
             f"job {job_id!r} has nothing to run; give the jobs table a column command or script, or use --command"
         )
-    if run.leg.segment:
+    if batch_job.segment.number:
         command, script = next((str(cell) for name, cell in cells.items() if fold(name) == "restart_command"), ""), ""
         if not command:
             raise InputError(f"job {job_id!r} runs in several segments; give it a restart_command in the jobs table")
     text = (read_text(campaign.folder / script) if script else command or default or "").replace("\r\n", "\n")
-    if not script and run.is_timed:
+    if not script and batch_job.is_timed:
         text = f"exec bash -c {shlex.quote(text)}"  # which hands its process, and so the signal, to the last command
     return text if script and text.startswith("#!") else f"#!/bin/bash\n{text}\n"
 
 
 def exported(
     campaign: Campaign,
-    run: Run,
+    batch_job: BatchJob,
     ids: Mapping[int, str],
     cells: Mapping[Any, Any],
     shape: Shape,
@@ -79,48 +83,50 @@ def exported(
 ) -> Exported:
     """Build a run's entry in plan.json, with its payload.
 
-    `ids` has the ids of the runs in the same folder, by run number. `cells` is the job's row of the jobs table.
+    `ids` has the ids of the batch jobs in the same folder, by number. `cells` is the job's row of the jobs table.
     """
-    payload = _payload(campaign, run, cells, terms.command)
-    site = _checked_site(campaign, run)
-    job = terms.configs.job(run)
-    request, share = _request(campaign, run, cells, shape, scheduler), _node_share(campaign, run)
+    payload = _payload(campaign, batch_job, cells, terms.command)
+    site = _checked_site(campaign, batch_job)
+    job = terms.configs.job(batch_job)
+    request, share = _request(campaign, batch_job, cells, shape, scheduler), _node_share(campaign, batch_job)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
-    arguments = arguments_of(request, given, _placement(campaign, run, share), f"job {run.id!r}")
-    controller = terms.configs.of_controller(run)
-    checkpoint_after_s = round(run.planned_s) if run.is_timed else False  # submitted folders hold a digest of this
+    arguments = arguments_of(request, given, _placement(campaign, batch_job, share), f"job {batch_job.id!r}")
+    controller = terms.configs.of_controller(batch_job)
+    checkpoint_after_s = (
+        round(batch_job.segment.length_s) if batch_job.is_timed else False
+    )  # submitted folders hold a digest of this
     identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
     entry: dict[str, Any] = {
-        "job": run.id,
-        "nodes": run.nodes,
+        "job": batch_job.id,
+        "nodes": batch_job.nodes,
         "node_share": share,
-        "gpus_per_node": _gpus(campaign, run),
-        "has_gpus": _gpus(campaign, run) > 0,
+        "gpus_per_node": _gpus(campaign, batch_job),
+        "has_gpus": _gpus(campaign, batch_job) > 0,
         "begin_s": float(job.launch_s),
         "walltime_s": int(job.walltime_s),
         "wait_s": float(job.wait_s),
-        "least_walltime_s": _least_walltime_s(campaign, run, terms.configs, can_hurry=controller is not None),
-        "after_any": [ids[other] for other in run.follows],
-        "after_ok": [ids[other] for other in run.needs if other in ids],
-        "dependency": "" if run.is_resumed else request.dependency,
+        "least_walltime_s": _least_walltime_s(campaign, batch_job, terms.configs, can_hurry=controller is not None),
+        "after_any": [ids[other] for other in batch_job.follows],
+        "after_ok": [ids[other] for other in batch_job.needs if other in ids],
+        "dependency": "" if batch_job.is_resumed else request.dependency,
         "options": arguments.words,
         "request": digest(identity),
-        "is_retry": run.id in terms.retries,
+        "is_retry": batch_job.id in terms.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
-        "pulses": run.pulses,
-        "overrun_mhz": terms.configs.overrun_mhz(run),
+        "pulses": batch_job.pulses,
+        "overrun_mhz": terms.configs.overrun_mhz(batch_job),
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
-    if run.curve(campaign).variants:
-        entry["variants"] = [pulse.variant for pulse in run.leg.beats]
+    if batch_job.segment.curve(campaign).variants:
+        entry["variants"] = [pulse.variant for pulse in batch_job.segment.pulses]
     if controller:
         entry["controller"] = controller
     return Exported(entry, payload, request.name, arguments.overridden)
 
 
-def _checked_site(campaign: Campaign, run: Run) -> Site:
-    site = campaign.cluster.sites[run.leg.site]
+def _checked_site(campaign: Campaign, batch_job: BatchJob) -> Site:
+    site = campaign.cluster.sites[batch_job.segment.site]
     try:
         check_commands(site.batch.set_clock, site.batch.reset_clock)
         for command in filter(None, (site.batch.read_temperature, site.batch.read_probes, site.batch.set_fan)):
@@ -130,11 +136,13 @@ def _checked_site(campaign: Campaign, run: Run) -> Site:
     return site
 
 
-def _request(campaign: Campaign, run: Run, cells: Mapping[Any, Any], shape: Shape, scheduler: str) -> Request:
+def _request(
+    campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], shape: Shape, scheduler: str
+) -> Request:
     """Read what the directives in the job's own script ask of this batch system."""
     if not cells.get("script"):
         return Request()
-    script, where = read_text(campaign.folder / str(cells["script"])), f"job {run.id!r}, {cells['script']}"
+    script, where = read_text(campaign.folder / str(cells["script"])), f"job {batch_job.id!r}, {cells['script']}"
     own, other = (slurm.PREFIX, pbs.PREFIX) if scheduler == "slurm" else (pbs.PREFIX, slurm.PREFIX)
     if has_directives(script, other) and not has_directives(script, own):
         raise InputError(f"{where}: its {other} lines would be lost in an export to {scheduler}; write them as {own}")
@@ -154,75 +162,84 @@ def _own_options(cells: Mapping[Any, Any], program: str) -> dict[str, Value]:
     return options
 
 
-def _node_share(campaign: Campaign, run: Run) -> float:
+def _node_share(campaign: Campaign, batch_job: BatchJob) -> float:
     """Return the share of each of its nodes that the run takes."""
-    node_type, cores = run.node_type(campaign), campaign.jobs.cores.item(run.job)
-    share = node_share(node_type, _gpus(campaign, run), 0 if node_type.gpus else cores)
+    node_type, cores = batch_job.segment.node_type(campaign), campaign.jobs.cores.item(batch_job.job)
+    share = node_share(node_type, _gpus(campaign, batch_job), 0 if node_type.gpus else cores)
     if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
         share = (share + cores / node_type.cores) / 2  # jobs without GPUs may be planned beside it
     return share
 
 
-def _placement(campaign: Campaign, run: Run, share: float) -> Placement:
-    gpus, clock_mhz = _gpus(campaign, run), run.pulses[0][2]
+def _placement(campaign: Campaign, batch_job: BatchJob, share: float) -> Placement:
+    gpus, clock_mhz = _gpus(campaign, batch_job), batch_job.pulses[0][2]
     return Placement(
-        nodes=run.nodes,
+        nodes=batch_job.nodes,
         gpus_per_node=gpus,
         takes_whole_nodes=share == 1,
         only_clock_mhz=clock_mhz if gpus and campaign.min_pulse_s == math.inf else None,
-        cores_per_node=campaign.jobs.cores.item(run.job),
-        cpu_clock_mhz=None if run.node_type(campaign).gpus else clock_mhz,
+        cores_per_node=campaign.jobs.cores.item(batch_job.job),
+        cpu_clock_mhz=None if batch_job.segment.node_type(campaign).gpus else clock_mhz,
     )
 
 
-def _least_walltime_s(campaign: Campaign, run: Run, configs: AgentConfigs, *, can_hurry: bool) -> float:
+def _least_walltime_s(campaign: Campaign, batch_job: BatchJob, configs: AgentConfigs, *, can_hurry: bool) -> float:
     """Return the least to which a partition's limit may cut the wall time, without the plan being what kills the job.
 
     `can_hurry` says that a controller may run the job faster than planned.
     """
-    job = configs.job(run)
-    if run.is_timed:
-        return min(run.planned_s + _checkpoint_lead_s(campaign, run, job.walltime_s), float(job.walltime_s))
-    top_speed = max(own.speed.max() for own in run.curve(campaign).strategies.values())
-    speed = configs.top_speed(run) if can_hurry else job.work_s / run.planned_s
+    job = configs.job(batch_job)
+    if batch_job.is_timed:
+        return min(
+            batch_job.segment.length_s + _checkpoint_lead_s(campaign, batch_job, job.walltime_s), float(job.walltime_s)
+        )
+    top_speed = max(own.speed.max() for own in batch_job.segment.curve(campaign).strategies.values())
+    speed = configs.top_speed(batch_job) if can_hurry else job.work_s / batch_job.segment.length_s
     if speed >= top_speed - TOLERANCE:  # it can run as fast as it would have without the plan
         return float(job.work_s / speed)
     return float(min(job.allowed_work_s / speed, job.walltime_s))
 
 
-def _checkpoint_lead_s(campaign: Campaign, run: Run, walltime_s: float) -> float:
-    return campaign.cluster.sites[run.leg.site].batch.checkpoint_lead_s or min(_LEAD_S, _MOST_LEAD * walltime_s)
+def _checkpoint_lead_s(campaign: Campaign, batch_job: BatchJob, walltime_s: float) -> float:
+    return campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_lead_s or min(
+        _LEAD_S, _MOST_LEAD * walltime_s
+    )
 
 
-def launch_of(campaign: Campaign, run: Run, job: Exported) -> Launch:
+def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
     """Work out how the job's batch script starts its payload."""
-    entry, gpus, variables = job.entry, _gpus(campaign, run), {}
+    entry, gpus, variables = job.entry, _gpus(campaign, batch_job), {}
     sets_clocks = gpus > 0 and campaign.min_pulse_s < math.inf
     has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
-    has_cpu_clock = not run.node_type(campaign).gpus
+    has_cpu_clock = not batch_job.segment.node_type(campaign).gpus
     if has_cpu_clock or (gpus and not sets_clocks):
-        variables["PULSEPLAN_CLOCK_MHZ"] = f"{run.pulses[0][2]:g}"
-    if not campaign.is_plain or run.is_timed or run.is_resumed:
-        variables["PULSEPLAN_NODES"], variables["PULSEPLAN_SEGMENT"] = str(len(run.nodes)), str(run.segment + 1)
-        variables["PULSEPLAN_SHARE"] = repr(run.leg.share)
+        variables["PULSEPLAN_CLOCK_MHZ"] = f"{batch_job.pulses[0][2]:g}"
+    if not campaign.is_plain or batch_job.is_timed or batch_job.is_resumed:
+        variables["PULSEPLAN_NODES"], variables["PULSEPLAN_SEGMENT"] = (
+            str(len(batch_job.nodes)),
+            str(batch_job.segments_before + 1),
+        )
+        variables["PULSEPLAN_SHARE"] = repr(batch_job.segment.share)
     checkpoint = None
-    if run.is_timed:
+    if batch_job.is_timed:
         running_s = entry["walltime_s"] - entry["wait_s"]
-        after_s = min(run.planned_s, running_s - _checkpoint_lead_s(campaign, run, running_s))
+        after_s = min(batch_job.segment.length_s, running_s - _checkpoint_lead_s(campaign, batch_job, running_s))
         if after_s <= 0:
-            raise InputError(f"job {run.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
-        checkpoint = campaign.cluster.sites[run.leg.site].batch.checkpoint_signal or "USR1", after_s
+            raise InputError(
+                f"job {batch_job.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s"
+            )
+        checkpoint = campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_signal or "USR1", after_s
     return Launch(
         name=entry["name"],
         script_name=job.script_name,
         variables=variables,
-        nodes=len(run.nodes),
+        nodes=len(batch_job.nodes),
         has_agent=has_agent,
-        gpu_freq=gpu_freq(run.pulses[0][2]) if gpus and not sets_clocks else None,
+        gpu_freq=gpu_freq(batch_job.pulses[0][2]) if gpus and not sets_clocks else None,
         has_cpu_clock=has_cpu_clock,
         has_variants="variants" in entry,
-        whole=digest(run.whole_id),
-        resumes=run.is_resumed,
+        whole=digest(batch_job.whole_id),
+        resumes=batch_job.is_resumed,
         checkpoint=checkpoint,
     )
 
@@ -232,5 +249,5 @@ def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
-def _gpus(campaign: Campaign, run: Run) -> int:
-    return campaign.jobs.gpus_per_node.item(run.job)
+def _gpus(campaign: Campaign, batch_job: BatchJob) -> int:
+    return campaign.jobs.gpus_per_node.item(batch_job.job)

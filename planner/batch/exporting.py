@@ -14,7 +14,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import replay
-from pulseplan.models.replay.runs import runs_of
+from pulseplan.models.replay.batch_jobs import batch_jobs_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.simulation.control_options import USUAL_ERRORS, ControlOptions
 from pulseplan.models.simulation.disturbances import Disturbances
@@ -79,13 +79,13 @@ def export(
         raise InputError("only a controller in the agent uses the errors to expect; leave them out")
     if not (replayed := replay(campaign, schedule)).valid:
         raise InputError(f"the schedule is not valid, so it is not exported: {replayed.violations[0].message}")
-    runs, options = runs_of(campaign, replayed), ControlOptions(number, expected, margin, margin_s)
+    batch_jobs, options = batch_jobs_of(campaign, replayed), ControlOptions(number, expected, margin, margin_s)
     destination = Destination(Path(out), "export", paths_among(campaign.files, schedule.files, weights), overwrite)
     if is_flat:
-        return write_tables(campaign, replayed, runs, to, destination, options)
-    terms = ExportContext(AgentConfigs(campaign, replayed, runs, Control(options, policy)), command)
+        return write_tables(campaign, replayed, batch_jobs, to, destination, options)
+    terms = ExportContext(AgentConfigs(campaign, replayed, batch_jobs, Control(options, policy)), command)
     if campaign.cluster.links:
-        return write_sites(campaign, replayed, runs, to, destination, terms)
+        return write_sites(campaign, replayed, batch_jobs, to, destination, terms)
     settings = settings_of(campaign, replayed, range(len(campaign.cluster.sites)))
-    write_folder(campaign, schedule, runs, to, destination, terms, settings)
+    write_folder(campaign, schedule, batch_jobs, to, destination, terms, settings)
     return [Path(out, "submit.sh")]

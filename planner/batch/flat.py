@@ -14,13 +14,18 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.accounting import MEASURES
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.schedule import TABLE_COLUMNS
 from pulseplan.models.simulation.control_options import ControlOptions
 
 
 def write_tables(
-    campaign: Campaign, replay: Replay, runs: list[Run], kind: str, destination: Destination, options: ControlOptions
+    campaign: Campaign,
+    replay: Replay,
+    batch_jobs: list[BatchJob],
+    kind: str,
+    destination: Destination,
+    options: ControlOptions,
 ) -> list[Path]:
     """Write the jobs, the pulses and the schedule's other tables as `kind`, csv or parquet, and return their paths.
 
@@ -33,7 +38,7 @@ def write_tables(
     paths = [out, out.with_suffix(f".pulses{suffix}")] if is_file else [out / f"jobs{suffix}", out / f"pulses{suffix}"]
     beside = {name: table_path(paths[1], name) for name in TABLE_COLUMNS}
     with replace(destination, folder=paths[0].parent).replacing(path.name for path in (*paths, *beside.values())):
-        write_table(_jobs(campaign, replay, runs, options), paths[0])
+        write_table(_jobs(campaign, replay, batch_jobs, options), paths[0])
         write_table(replay.pulses, paths[1])
         for name, path in beside.items():
             if name in replay.schedule.tables:
@@ -44,30 +49,38 @@ def write_tables(
     return paths
 
 
-def _jobs(campaign: Campaign, replay: Replay, runs: list[Run], options: ControlOptions) -> pd.DataFrame:
+def _jobs(campaign: Campaign, replay: Replay, batch_jobs: list[BatchJob], options: ControlOptions) -> pd.DataFrame:
     """Build the table of batch jobs. A job that takes several rows has its energy, cost and carbon in the first."""
-    jobs, runs = campaign.jobs, sorted(runs, key=lambda run: run.number)
-    rows = [run.job for run in runs]
+    jobs, batch_jobs = campaign.jobs, sorted(batch_jobs, key=lambda batch_job: batch_job.number)
+    rows = [batch_job.job for batch_job in batch_jobs]
     table = replay.jobs.dropna(axis="columns", how="all").iloc[rows].reset_index(drop=True)
     table = table.assign(**{name: table[name].mask(table["job"].duplicated()) for name in MEASURES if name in table})
-    table["start_s"], table["finish_s"] = [run.start_s for run in runs], [run.finish_s for run in runs]
+    table["start_s"], table["finish_s"] = (
+        [batch_job.segment.start_s for batch_job in batch_jobs],
+        [batch_job.segment.finish_s for batch_job in batch_jobs],
+    )
     table.insert(1, "app", [jobs.app[job] for job in rows])
-    table.insert(2, "nodes", [hostlist.fold(run.nodes) for run in runs])
+    table.insert(2, "nodes", [hostlist.fold(batch_job.nodes) for batch_job in batch_jobs])
     table.insert(3, "gpus_per_node", jobs.gpus_per_node[rows])
     for position, edge in enumerate(("start", "finish"), start=4):
         table.insert(position, edge, instants(campaign, table[f"{edge}_s"]))
-    table["walltime_s"] = [run.walltime_s(campaign, options.margin, options.margin_s) for run in runs]
-    table["pulses"] = [len(run.pulses) for run in runs]
+    table["walltime_s"] = [batch_job.walltime_s(campaign, options.margin, options.margin_s) for batch_job in batch_jobs]
+    table["pulses"] = [len(batch_job.pulses) for batch_job in batch_jobs]
     table["mean_clock_mhz"] = [
-        sum(mhz * (min(end_s, run.finish_s) - start_s) for start_s, end_s, mhz in run.pulses)
-        / (run.finish_s - run.start_s)
-        for run in runs
+        sum(mhz * (min(end_s, batch_job.segment.finish_s) - start_s) for start_s, end_s, mhz in batch_job.pulses)
+        / (batch_job.segment.finish_s - batch_job.segment.start_s)
+        for batch_job in batch_jobs
     ]
     peaks_c = replay.pulses["peak_temperature_c"].tolist()
-    table["peak_temperature_c"] = [max(peaks_c[pulse.row] for pulse in run.leg.beats) for run in runs]
+    table["peak_temperature_c"] = [
+        max(peaks_c[pulse.row] for pulse in batch_job.segment.pulses) for batch_job in batch_jobs
+    ]
     table["after"] = [" ".join(jobs.ids[parent] for parent in jobs.after[job]) for job in rows]
     if not campaign.is_plain:
-        table["site"] = [campaign.cluster.sites[run.leg.site].name for run in runs]
-        table["segment"], table["share"] = [run.leg.segment + 1 for run in runs], [run.leg.share for run in runs]
+        table["site"] = [campaign.cluster.sites[batch_job.segment.site].name for batch_job in batch_jobs]
+        table["segment"], table["share"] = (
+            [batch_job.segment.number + 1 for batch_job in batch_jobs],
+            [batch_job.segment.share for batch_job in batch_jobs],
+        )
     others = jobs.other_columns.rename(columns=lambda name: f"{name} (given)" if name.casefold() in table else name)
     return pd.concat([table, others.iloc[rows].reset_index(drop=True)], axis="columns")

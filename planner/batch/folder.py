@@ -21,7 +21,7 @@ from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import PulseplanWarning
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.simulation.time_limits import downtime_of
 from pulseplan.onsite.records import COMMON, PLAN
@@ -35,7 +35,7 @@ _MOST_NAMED = 5  # jobs that one warning lists
 def write_folder(
     campaign: Campaign,
     schedule: Schedule,
-    runs: list[Run],
+    batch_jobs: list[BatchJob],
     scheduler: str,
     destination: Destination,
     terms: ExportContext,
@@ -49,19 +49,27 @@ def write_folder(
     check_replaceable(destination)
     out = destination.folder
     has_agent = campaign.min_pulse_s < float("inf")
-    columns, ids = campaign.jobs.other_columns, {run.number: run.id for run in sorted(runs, key=lambda run: run.number)}
+    columns, ids = (
+        campaign.jobs.other_columns,
+        {batch_job.number: batch_job.id for batch_job in sorted(batch_jobs, key=lambda batch_job: batch_job.number)},
+    )
     cells = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
     shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
-    exports = [exported(campaign, run, ids, cells[run.job], shapes[run.job], scheduler, terms) for run in runs]
+    exports = [
+        exported(campaign, batch_job, ids, cells[batch_job.job], shapes[batch_job.job], scheduler, terms)
+        for batch_job in batch_jobs
+    ]
     jobs = [each.entry for each in exports]
     start_s = campaign.start.timestamp()
     replaces = str(terms.replaces.resolve()) if terms.replaces else None
     tag = "." + digest([start_s, jobs, replaces])[:6]
     names = {number: name + tag for number, name in zip(ids, safe_names(list(ids.values())), strict=True)}
-    for job, run in zip(jobs, runs, strict=True):
-        job["name"] = names[run.number]
+    for job, batch_job in zip(jobs, batch_jobs, strict=True):
+        job["name"] = names[batch_job.number]
     sites = (
-        [campaign.cluster.sites[run.leg.site] for run in runs[:1]] if campaign.cluster.links else campaign.cluster.sites
+        [campaign.cluster.sites[batch_job.segment.site] for batch_job in batch_jobs[:1]]
+        if campaign.cluster.links
+        else campaign.cluster.sites
     )
     limits = [site.batch.max_queued for site in sites if site.batch.max_queued]
     plan = {"scheduler": scheduler, "start": start_s, "tag": tag, "has_agent": has_agent, "replaces": replaces}
@@ -79,7 +87,7 @@ def write_folder(
             (staging / COMMON).symlink_to((terms.replaces / COMMON).resolve())
         else:
             (staging / COMMON).mkdir()
-        terms.configs.write(staging, sorted({run.leg.site for run in runs}))
+        terms.configs.write(staging, sorted({batch_job.segment.site for batch_job in batch_jobs}))
         plan |= terms.configs.control.to_dict() | {"command": terms.command}  # for a replan
         write_json(staging / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
         texts = {"submit.sh": scripts.launcher("submit"), "cancel.sh": scripts.launcher("cancel")}
@@ -88,11 +96,11 @@ def write_folder(
         if settings:
             texts["plant.sh"] = scripts.launcher("plant")
             write_table(settings_table(campaign, settings), staging / "plant.csv")
-        for each, run in zip(exports, runs, strict=True):
-            launch = launch_of(campaign, run, each)
+        for each, batch_job in zip(exports, batch_jobs, strict=True):
+            launch = launch_of(campaign, batch_job, each)
             job, payload = each.entry, each.payload
             name = job["name"]
-            texts[f"jobs/{name}.sh"] = scripts.job_script(campaign.jobs.ids[run.job], payload, scheduler, launch)
+            texts[f"jobs/{name}.sh"] = scripts.job_script(campaign.jobs.ids[batch_job.job], payload, scheduler, launch)
             texts[f"jobs/{name}.payload"] = payload
             if launch.has_agent:
                 write_timetable(staging / "timetables" / f"{name}.json", job, start_s, 0.0, staging)
@@ -111,7 +119,7 @@ def write_folder(
     if jobs and not replaces and start_s + min(job["begin_s"] for job in jobs) < datetime.now(UTC).timestamp():
         _warn("the plan's first job is in the past, so submit.sh will refuse it; plan again, or use submit.sh --shift")
     _warn_of_scripts(exports)
-    _warn_of_downtime(campaign, runs, jobs)
+    _warn_of_downtime(campaign, batch_jobs, jobs)
     if scheduler == "pbs" and not has_agent:
         _warn("PBS has no option for a GPU's clock; each job gets PULSEPLAN_CLOCK_MHZ and must set it itself")
     elif scheduler == "pbs" and (sharing := [job["job"] for job in jobs if job["has_gpus"] and job["node_share"] < 1]):
@@ -133,11 +141,11 @@ def _warn_of_scripts(exports: Sequence[Exported]) -> None:
         _warn(f"{_named(jobs)} get {option} from the campaign, in place of their scripts' own")
 
 
-def _warn_of_downtime(campaign: Campaign, runs: Sequence[Run], jobs: Sequence[Mapping[str, Any]]) -> None:
+def _warn_of_downtime(campaign: Campaign, batch_jobs: Sequence[BatchJob], jobs: Sequence[Mapping[str, Any]]) -> None:
     reaching = [
-        run.id
-        for run, job in zip(runs, jobs, strict=True)
-        if any(start_s < job["begin_s"] + job["walltime_s"] for start_s, _ in downtime_of(campaign, run))
+        batch_job.id
+        for batch_job, job in zip(batch_jobs, jobs, strict=True)
+        if any(start_s < job["begin_s"] + job["walltime_s"] for start_s, _ in downtime_of(campaign, batch_job))
     ]
     if reaching:
         _warn(

@@ -17,14 +17,19 @@ from pulseplan.data.tables import table_content
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.replay import Replay
-from pulseplan.models.replay.runs import Run
+from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.schedule import TABLE_COLUMNS
 
 _TRANSFERS = "transfers.csv"
 
 
 def write_sites(
-    campaign: Campaign, replay: Replay, runs: list[Run], scheduler: str, destination: Destination, terms: ExportContext
+    campaign: Campaign,
+    replay: Replay,
+    batch_jobs: list[BatchJob],
+    scheduler: str,
+    destination: Destination,
+    terms: ExportContext,
 ) -> list[Path]:
     """Write each site's folder and the timetable of transfers, either all of them or none.
 
@@ -41,7 +46,7 @@ def write_sites(
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         for site, name in enumerate(names):
-            here = [run for run in runs if run.leg.site == site]
+            here = [batch_job for batch_job in batch_jobs if batch_job.segment.site == site]
             folder = replace(destination, folder=new / name)
             write_folder(
                 campaign, replay.schedule, here, scheduler, folder, terms, settings_of(campaign, replay, [site])
@@ -52,8 +57,12 @@ def write_sites(
             target.mkdir(exist_ok=True)
             for path in list(source.iterdir()):
                 path.rename(target / path.name)
-    site_of = {run.number: run.leg.site for run in runs}
-    if waiting := [run.id for run in runs if any(site_of[other] != run.leg.site for other in run.needs)]:
+    site_of = {batch_job.number: batch_job.segment.site for batch_job in batch_jobs}
+    if waiting := [
+        batch_job.id
+        for batch_job in batch_jobs
+        if any(site_of[other] != batch_job.segment.site for other in batch_job.needs)
+    ]:
         note = f"{len(waiting):,} job(s), such as {waiting[0]!r}, follow a job in another site only by their start time"
         warnings.warn(note, PulseplanWarning, stacklevel=3)
     return [*(out / name / "submit.sh" for name in names), out / _TRANSFERS]

@@ -29,7 +29,7 @@ def time_for_search_s(given_s: float | None, iterations: int | None, jobs: int, 
     The time limit `given_s` is for the whole command. So the time since `began_s` is taken off, and a reserve that
     grows with the number of `jobs`.
     """
-    from pulseplan.solvers.interface import time_limit_s
+    from pulseplan.solvers.runtime.interface import time_limit_s
 
     if (limit_s := time_limit_s(given_s, iterations)) is None:
         return None
@@ -99,7 +99,7 @@ def plan(
     from pulseplan.data.outputs import Destination, paths_among
     from pulseplan.outputs import PLAN_FILES, write_result
     from pulseplan.planning import plan as plan_campaign
-    from pulseplan.solvers.certificate import DEFAULT_GAP
+    from pulseplan.solvers.bounds.certificate import DEFAULT_GAP
 
     gc.freeze()
     gc.enable()

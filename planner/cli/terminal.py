@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 from pulseplan.models.errors import InputError
 
 if TYPE_CHECKING:
-    from pulseplan.solvers.interface import Progress, ProgressCallback
+    from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -81,9 +81,9 @@ def progress_line() -> Iterator["ProgressCallback"]:
 
     from pulseplan.cli.summaries import figure
     from pulseplan.planning import ctrl_c_stops
-    from pulseplan.solvers.interface import Stop
     from pulseplan.solvers.runtime.clock import now_s
     from pulseplan.solvers.runtime.console import shared_console
+    from pulseplan.solvers.runtime.interface import Stop
 
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     is_hidden = not sys.stderr.isatty()

@@ -9,10 +9,10 @@ from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.models.replay.footprint import footprint_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.planners.task import Outcome, Task
-from pulseplan.solvers.builtin import SOLVERS
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.overruns import SEARCH_SHARE, pull_in_overruns
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.registry import SOLVERS
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.overruns import SEARCH_SHARE, pull_in_overruns
 
 
 def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:

@@ -9,26 +9,27 @@ from pulseplan import arguments
 from pulseplan.checkpointer import Checkpointer
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.findings import Findings
-from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.levers.usage import Lever, refuse_levers
 from pulseplan.models.schedule import Schedule
 from pulseplan.planners.task import BASELINES, Baselines, Outcome, Task, impossible, run_baselines, usable_part
-from pulseplan.solvers.baselines import Backfilled, Backfiller
-from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.diagnosis.failures import explain_failure
-from pulseplan.solvers.diagnosis.proofs import prove_impossible
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.levers.bounds.proving import Relaxed
+from pulseplan.solvers.explain.failures import explain_failure
+from pulseplan.solvers.explain.proofs import prove_impossible
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
-from pulseplan.solvers.levers.exact.driver import improve_exactly, is_worth_proving
 from pulseplan.solvers.levers.finishing import rank_key
 from pulseplan.solvers.levers.lowering import Lowered, lower, lowered_defaults
 from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
+from pulseplan.solvers.levers.relaxation import Relaxed
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.levers.search import SettingsSearch
-from pulseplan.solvers.slowdown import warn_of_slowed
+from pulseplan.solvers.milp.levers.driver import improve_exactly, is_worth_proving
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import to_schedule
+from pulseplan.solvers.registry import BuiltIn
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.baselines import Backfilled, Backfiller
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.slowdown import warn_of_slowed
 
 _FAN_THRESHOLD_K = 10.0  # the solver `index` raises a fan once a die is this close to its limit
 _SHARE_BEFORE_EXACT = 0.6  # of the time, for the heuristic search when the MILP is to follow
@@ -176,8 +177,8 @@ def _solve(
 
 def _best_backfilled(context: SolveContext) -> Schedule:
     backfiller = context.backfiller
-    return backfiller.instance.to_schedule(
-        min(backfiller.solutions.values(), key=lambda solution: solution.score).placed
+    return to_schedule(
+        backfiller.instance, min(backfiller.solutions.values(), key=lambda solution: solution.score).placed
     )
 
 
@@ -191,7 +192,7 @@ def _by_rule(
         backfiller = Backfiller(Instance(lowered.campaign), compile_here=context.backfiller.compile_here)
         context = replace(context, backfiller=backfiller)
     plan = Evaluated.of(campaign, lowered.lift(solver.solve(context, lowered.campaign, task.rng, task.stop, progress)))
-    if solver.raises_fans and "fans" in campaign.levers and plan.replay.valid:
+    if solver.raises_fans and Lever.FANS in campaign.levers and plan.replay.valid:
         threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
         with_fans = Evaluated.of(
             campaign, least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)

@@ -5,16 +5,16 @@ from functools import partial
 from pulseplan import arguments
 from pulseplan.checkpointer import Checkpointer
 from pulseplan.planners.task import Outcome, Task, impossible, run_baselines, usable_part
-from pulseplan.solvers.baselines import Backfiller
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
-from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.diagnosis.failures import explain_failure
-from pulseplan.solvers.diagnosis.proofs import prove_impossible
-from pulseplan.solvers.diagnosis.review import review, review_time_s
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import Progress
+from pulseplan.solvers.explain.failures import explain_failure
+from pulseplan.solvers.explain.proofs import prove_impossible
+from pulseplan.solvers.explain.review import review, review_time_s
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.registry import BuiltIn
+from pulseplan.solvers.runtime.interface import Progress
+from pulseplan.solvers.search.baselines import Backfiller
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.evaluated import Evaluated
 
 
 def plan_plain(task: Task) -> Outcome:

@@ -17,14 +17,14 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.models.summary import Baseline
-from pulseplan.solvers.baselines import Backfilled, Backfiller
-from pulseplan.solvers.builtin import BuiltIn
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.registry import BuiltIn
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.statistics import SearchStatistics
+from pulseplan.solvers.runtime.interface import ProgressCallback, Solver, Stop
+from pulseplan.solvers.search.baselines import Backfilled, Backfiller
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.statistics import SearchStatistics
 
 BASELINES = ("top_clock", "best_fixed_clock")
 NO_BASELINE = Baseline()

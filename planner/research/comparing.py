@@ -18,9 +18,9 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, named_solvers, within_evaluations
 from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, digest, run_trial
-from pulseplan.solvers.interface import Progress, ProgressCallback
-from pulseplan.solvers.options import Options
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.options import Options
 
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run

@@ -11,8 +11,8 @@ from distributed import KilledWorker
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.research.trials import Row, Trial, run_trial
-from pulseplan.solvers.evolution.islands import connect, wait_for_workers
-from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.population.islands import connect, wait_for_workers
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 
 _POLL_S = 0.1
 _MOST_LOSSES = 3  # after losing this many workers, a trial is taken to be what kills them

@@ -9,20 +9,21 @@ from numpy.typing import ArrayLike, NDArray
 from pulseplan import arguments
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.levers.usage import Lever, refuse_levers
 from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.genomes import GENES, OPENING
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.levers.bounds.proving import Relaxed
-from pulseplan.solvers.levers.exact.driver import LINEAR_LEVERS
-from pulseplan.solvers.random_keys.decoding import GenomeDecoder, genome_bytes
+from pulseplan.solvers.kernels.core.genomes import GENES, OPENING
+from pulseplan.solvers.levers.relaxation import Relaxed
+from pulseplan.solvers.milp.levers.driver import LINEAR_LEVERS
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.genome_decoder import GenomeDecoder, genome_bytes
 
-_WHOLE_JOBS = LINEAR_LEVERS - {"fans", "a weighted objective", "divisible jobs", "checkpoints", "a wall time limit"}
+_WHOLE_JOBS = LINEAR_LEVERS - {Lever.FANS, Lever.WEIGHTS, Lever.DIVISIBLE, Lever.CHECKPOINTS, Lever.WALL_TIME}
 _BATCH_BYTES = 2**28  # the most memory for the genomes that are decoded at once
 
 
@@ -111,7 +112,7 @@ class Decoder:
         """
         solution = self._decoder.solution_of(self._ordered(genome, 2))
         assert solution
-        return self._instance.to_schedule(solution.placed)
+        return to_schedule(self._instance, solution.placed)
 
     def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
         """Check genes, and put their jobs in the order of the compiled instance."""

@@ -11,11 +11,11 @@ from pulseplan.data.campaigns import load
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.planning import plan
-from pulseplan.solvers.builtin import SOLVERS
-from pulseplan.solvers.evolution.config import METHODS, POPULATION
-from pulseplan.solvers.interface import Solver
-from pulseplan.solvers.options import Options
-from pulseplan.solvers.random_keys.seeding import SERIAL_POPULATION
+from pulseplan.solvers.population.config import METHODS, POPULATION
+from pulseplan.solvers.population.random_keys.seeding import SERIAL_POPULATION
+from pulseplan.solvers.registry import SOLVERS
+from pulseplan.solvers.runtime.interface import Solver
+from pulseplan.solvers.search.options import Options
 
 CampaignSource = Campaign | str | Path
 Campaigns = CampaignSource | Sequence[CampaignSource] | Mapping[str, CampaignSource]

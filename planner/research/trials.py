@@ -17,8 +17,8 @@ from pulseplan.arguments import read_policy
 from pulseplan.data.examples.generated import generate
 from pulseplan.models.campaign import Campaign
 from pulseplan.planning import plan
-from pulseplan.solvers.interface import Progress, Solver
 from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import Progress, Solver
 
 Row = dict[str, Any]
 Moment = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
@@ -100,7 +100,7 @@ def _extend(history: list[Moment], moment: Moment) -> None:
 @cache
 def _warm_up() -> None:
     """Compile and load the kernels, so that the first solver does not pay for the rest."""
-    first_run.compile_now(*first_run.ENTRY_POINTS)
+    first_run.compile_now(*first_run.SEARCH_STAGES)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for solver in ("auto", "aco"):

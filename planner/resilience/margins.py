@@ -16,9 +16,9 @@ from pulseplan.models.replay import replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.levers.bounds.conditions import initial_dies_c
+from pulseplan.solvers.bounds.conditions import initial_dies_c
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
+from pulseplan.solvers.search.evaluated import Evaluated
 
 _MOST_OF_RISE = 0.5  # the thermal margin is at most this share of the range from an idle die up to its limit
 
@@ -85,7 +85,7 @@ def _soonest_s(campaign: Campaign) -> Floats:
     finish_s, slot_s = np.zeros(len(campaign.jobs)), campaign.slot_s
     for job in campaign.jobs.parents_first.tolist():
         ready_s = finish_s[list(campaign.jobs.after[job])].max(initial=campaign.release_slots[job] * slot_s)
-        least_s = min((mode.least_s for mode in campaign.offers[job]), default=0.0)
+        least_s = min((mode.least_s for mode in campaign.modes[job]), default=0.0)
         finish_s[job] = np.ceil(ready_s / slot_s - 1e-9) * slot_s + least_s
     return finish_s
 

@@ -19,11 +19,11 @@ from pulseplan.planning import ctrl_c_stops, plan
 from pulseplan.resilience.margins import Margins, with_margins, with_reserves_at, without_buffers
 from pulseplan.resilience.simulating import Simulation, simulation_of
 from pulseplan.result import Result
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import Progress, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.clock import now_s
+from pulseplan.solvers.runtime.interface import Progress, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.simulating.running import simulate_runs
 
 DEADLINE_SHARE = 0.98

@@ -25,8 +25,8 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.figures import Figures
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import MARGIN_S
-from pulseplan.solvers.interface import Progress
 from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import Progress
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.simulating.running import simulate_runs
 

@@ -14,7 +14,7 @@ from pulseplan.data.tables import table_content
 from pulseplan.display import progress_bar
 from pulseplan.models.errors import InputError
 from pulseplan.reports.learning import plot_learning
-from pulseplan.solvers.interface import Progress
+from pulseplan.solvers.runtime.interface import Progress
 from pulseplan.solvers.runtime.threads import default_threads
 
 if TYPE_CHECKING:

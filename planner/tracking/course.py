@@ -11,7 +11,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.replay import Replay, replay
-from pulseplan.models.replay.runs import pulses_by_job, segments_among
+from pulseplan.models.replay.batch_jobs import pulses_by_job, segments_among
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 Pulse = tuple[float, float, float]  # start, end and clock

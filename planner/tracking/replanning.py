@@ -25,12 +25,12 @@ from pulseplan.data.tables import read_table, table_from_frame, write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
-from pulseplan.models.replay.runs import pulses_by_job, runs_of
+from pulseplan.models.replay.batch_jobs import batch_jobs_of, pulses_by_job
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.submission import CANCELLED
 from pulseplan.outputs import PLAN_FILES, write_result
 from pulseplan.result import Result
-from pulseplan.solvers.interface import ProgressCallback
+from pulseplan.solvers.runtime.interface import ProgressCallback
 from pulseplan.tracking import news
 from pulseplan.tracking.auditing import as_list
 from pulseplan.tracking.course import Course, Pulse, courses_of
@@ -82,13 +82,16 @@ class Replan:
         destination = checked_destination(out, result.campaign, self._earlier_folder, self._inputs, overwrite)
         if self._submitted and result.valid:
             plan: dict[str, Any] = self._submitted.plan
-            runs = runs_of(result.campaign, result.replay)
+            batch_jobs = batch_jobs_of(result.campaign, result.replay)
             control = stored_control(result.campaign, self._submitted.folder, plan)
-            configs = AgentConfigs(result.campaign, result.replay, runs, control)
+            configs = AgentConfigs(result.campaign, result.replay, batch_jobs, control)
             terms = ExportContext(configs, plan["command"], self._submitted.folder, self._retried)
-            runs = [run._replace(pulses=[*self._until_then.get(run.id, ()), *run.pulses]) for run in runs]
+            batch_jobs = [
+                batch_job._replace(pulses=[*self._until_then.get(batch_job.id, ()), *batch_job.pulses])
+                for batch_job in batch_jobs
+            ]
             batch = replace(destination, folder=out / BATCH)
-            write_folder(result.campaign, result.schedule, runs, plan["scheduler"], batch, terms)
+            write_folder(result.campaign, result.schedule, batch_jobs, plan["scheduler"], batch, terms)
             paths.append(out / BATCH / "submit.sh")
         else:
             (out / BATCH / "submit.sh").unlink(missing_ok=True)  # it is of an earlier try

@@ -4,12 +4,12 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.reserve import Reserve
-from pulseplan.models.replay.runs import segments_among
+from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.interface import ProgressCallback, Solver, Stop
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
-from pulseplan.solvers.slowdown import warn_of_slowed
+from pulseplan.solvers.runtime.interface import ProgressCallback, Solver, Stop
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.slowdown import warn_of_slowed
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.remainder import Remainder
 

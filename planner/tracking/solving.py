@@ -17,10 +17,10 @@ from pulseplan.models.limits import MAX_SLOTS
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.planning import plan
 from pulseplan.result import Result
-from pulseplan.solvers.heuristics.replanning import stay_near
-from pulseplan.solvers.interface import ProgressCallback, Stop
 from pulseplan.solvers.levers.reserving import with_reserves
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.runtime.threads import default_threads
+from pulseplan.solvers.search.replanning import stay_near
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.remainder import Remainder
 from pulseplan.tracking.reserves import keeping_reserves, reserves_of

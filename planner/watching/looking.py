@@ -13,7 +13,7 @@ from pulseplan.data.tables import read_table, table_from_text
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
-from pulseplan.models.replay.runs import segments_among
+from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.onsite.clocks import filled
 from pulseplan.onsite.feedback.sensors import read_progress
 from pulseplan.onsite.queues import Pbs, Slurm

@@ -14,9 +14,9 @@ from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
-from pulseplan.solvers.compiled.layout import Problem
-from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.windows.layout import Table
+from pulseplan.solvers.kernels.core.records import Problem
+from pulseplan.solvers.kernels.windows.layout import Table
+from pulseplan.solvers.runtime.interface import Stop
 
 _FIRST_STEP, _LAST_STEP = 0.1, 0.0003  # step sizes, as shares of `unit_cost`; they decay geometrically
 _MOMENTUM, _MEMORY = 0.8, 0.95  # decay rates of the subgradient's running mean and mean square
@@ -96,7 +96,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
 
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     """Estimate what a unit of capacity costs for one slot, at a middle clock and the mean tariff."""
-    curves = table.curves[table.offers["curve"]]
+    curves = table.curves[table.tabulated_modes["curve"]]
     gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2] - curves["gpu_idle_w"]
     node_w = np.abs(curves["gpus"] * gpu_w + curves["host_w"] * curves["host_share"])
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()

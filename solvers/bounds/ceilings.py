@@ -6,8 +6,8 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import GPUS, Array
+from pulseplan.solvers.kernels.core.records import GPUS, Array
+from pulseplan.solvers.problem.instance import Instance
 
 _LIKELY_LOAD = 0.5  # the hall's load, as a share of every node at full power
 _LIKELY_TAKEN = 0.5  # of the nodes that a job does not need; other jobs want the coolest too

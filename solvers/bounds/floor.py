@@ -4,7 +4,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
-from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.problem.instance import Instance
 
 
 def energy_range(instance: Instance, pools: Pools) -> Floats:

@@ -9,8 +9,8 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import provable_end_points, top_speeds
 from pulseplan.solvers.bounds.floor import energy_range
 from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import Problem
+from pulseplan.solvers.kernels.core.records import Problem
+from pulseplan.solvers.problem.instance import Instance
 
 
 class _Paths(NamedTuple):

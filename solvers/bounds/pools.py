@@ -6,8 +6,8 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import GPUS, Problem
+from pulseplan.solvers.kernels.core.records import GPUS, Problem
+from pulseplan.solvers.problem.instance import Instance
 
 
 class Pools(NamedTuple):

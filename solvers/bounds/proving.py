@@ -1,14 +1,14 @@
 """Computing the lower bound that every plan comes with."""
 
 from pulseplan.solvers.bounds.ascent import ascend
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.floor import value_floor
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import entries_within
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 
 _PROVING_SHARE = 0.15  # of the time left, at most
 _STEPS = 400  # subgradient steps, at most

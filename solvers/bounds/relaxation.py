@@ -16,12 +16,12 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, provable_ceilings
 from pulseplan.solvers.bounds.pools import Pools, pools_of
 from pulseplan.solvers.bounds.table import MOST_ENTRIES, fill, new_table
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE, Array, Problem
-from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
+from pulseplan.solvers.kernels.windows.layout import PICK, Prices, Table
+from pulseplan.solvers.kernels.windows.pricing import ONWARD, Choices, Usage, choose, measure
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
-from pulseplan.solvers.windows.layout import PICK, Prices, Table
-from pulseplan.solvers.windows.pricing import ONWARD, Choices, Usage, choose, measure
 
 _THREAD_ENTRIES = 2_000_000  # fewer table entries are not worth a thread
 _PARTS = 16  # a large table always has this many parts, so that sums round alike on any number of threads
@@ -67,7 +67,7 @@ class Relaxation:
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
             picks=np.zeros(len(problem.segments), PICK),
         )
-        scan_length = table.ranges["starts"].max() + table.offers["lengths"].max()
+        scan_length = table.ranges["starts"].max() + table.tabulated_modes["lengths"].max()
         parts = _split_forest(table.ranges, _PARTS if len(table.costs) > 2 * _THREAD_ENTRIES else 1)
         self._tasks = [partial(self._choose, part, np.zeros((2, scan_length))) for part in parts]
 

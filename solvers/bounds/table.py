@@ -12,12 +12,12 @@ from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, relief_w
 from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.compiled.layout import NONE, Array, Problem
-from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
+from pulseplan.solvers.kernels.windows.costs import REACH, Sums, tabulate
+from pulseplan.solvers.kernels.windows.layout import CURVE, RANGE, TABULATED_MODE, Prices, Table
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
-from pulseplan.solvers.windows.costs import REACH, Sums, tabulate
-from pulseplan.solvers.windows.layout import CURVE, OFFER, RANGE, Prices, Table
 
 MOST_PACES = 256  # so that a pace's index fits in a byte
 MOST_ENTRIES = 60_000_000  # five bytes each
@@ -37,19 +37,21 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
     """Allocate the table, with its windows grouped as needed to fit in `most_entries`. `fill` computes the costs."""
     problem = instance.problem
     slack = tolerance_slots(instance)
-    ranges, offers = _windows(problem, slack, most_entries)
-    offers["units"] = pools.units
-    offers["priced_units"] = pools.units * ((offers["least"] > 0) | (ranges["stride"][offers["segment"]] == 1))
+    ranges, tabulated_modes = _windows(problem, slack, most_entries)
+    tabulated_modes["units"] = pools.units
+    tabulated_modes["priced_units"] = pools.units * (
+        (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
+    )
     spare_w = instance.machines.spare_w + relief_w(instance).sum() + 2 * TOLERANCE
-    curves, offers["curve"] = _curves(problem, pools, spare_w, ceilings)
-    spans = ranges[offers["segment"]]
+    curves, tabulated_modes["curve"] = _curves(problem, pools, spare_w, ceilings)
+    spans = ranges[tabulated_modes["segment"]]
     curves["first_slot"] = problem.slots
-    np.minimum.at(curves["first_slot"], offers["curve"], spans["first_start"])
-    np.maximum.at(curves["end_slot"], offers["curve"], np.maximum(spans["end"], spans["first_start"]))
-    entries = int((offers["lengths"] * spans["starts"]).sum())
+    np.minimum.at(curves["first_slot"], tabulated_modes["curve"], spans["first_start"])
+    np.maximum.at(curves["end_slot"], tabulated_modes["curve"], np.maximum(spans["end"], spans["first_start"]))
+    entries = int((tabulated_modes["lengths"] * spans["starts"]).sum())
     return Table(
         ranges=ranges,
-        offers=offers,
+        tabulated_modes=tabulated_modes,
         curves=curves,
         costs=np.zeros(entries, np.float32),
         pace_of=np.zeros(entries, np.uint8),
@@ -69,9 +71,11 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
     """
     paces = min(paces, table.paces.shape[1])
     _choose_paces(problem, table, prices, paces)
-    modes = np.argsort(table.offers["curve"], kind="stable")
+    modes = np.argsort(table.tabulated_modes["curve"], kind="stable")
     rows = int((table.curves["end_slot"] - table.curves["first_slot"]).max()) + 1
-    entries = (table.offers["lengths"] * table.ranges["starts"][table.offers["segment"]])[modes].cumsum()
+    entries = (table.tabulated_modes["lengths"] * table.ranges["starts"][table.tabulated_modes["segment"]])[
+        modes
+    ].cumsum()
     tasks = [
         partial(tabulate, problem, table, prices, _new_sums(rows, paces), part)
         for part in np.split(modes, np.searchsorted(entries, entries[-1] * np.arange(1, threads) / threads))
@@ -89,8 +93,10 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     A segment that cannot be on time is due at its earliest possible finish instead.
     """
     segments, modes = problem.segments, problem.modes
-    ranges, offers = np.zeros(len(segments), RANGE), np.zeros(len(modes), OFFER)
-    owner = offers["segment"] = np.repeat(np.arange(len(segments)), segments["end_mode"] - segments["first_mode"])
+    ranges, tabulated_modes = np.zeros(len(segments), RANGE), np.zeros(len(modes), TABULATED_MODE)
+    owner = tabulated_modes["segment"] = np.repeat(
+        np.arange(len(segments)), segments["end_mode"] - segments["first_mode"]
+    )
     ranges["first_start"] = segments["earliest"]
     ranges["due"] = np.maximum(segments["due"], segments["earliest"] + segments["least_length"]).clip(max=problem.slots)
     ranges["end"] = np.ceil(ranges["due"])
@@ -109,17 +115,17 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     size_limit = most_entries
     while True:
         stride = ranges["stride"].clip(1)
-        ranges["starts"], offers["least"] = -(-starts // stride), least // stride[owner]
-        offers["lengths"] = -(-most // stride[owner]) - offers["least"] + 1
-        entries = offers["lengths"] * ranges["starts"][owner]
+        ranges["starts"], tabulated_modes["least"] = -(-starts // stride), least // stride[owner]
+        tabulated_modes["lengths"] = -(-most // stride[owner]) - tabulated_modes["least"] + 1
+        entries = tabulated_modes["lengths"] * ranges["starts"][owner]
         sizes = np.add.reduceat(entries, segments["first_mode"]) + _START_ENTRIES * ranges["starts"]
         if sizes.sum() <= most_entries or size_limit == 0:
             break
         size_limit = min(size_limit, sizes.max()) * 3 // 4
         ranges["stride"] = np.where(sizes > size_limit, np.minimum(stride + 1 + stride // 3, problem.slots), stride)
     ranges["stride"] = stride
-    ranges["at"], offers["at"] = ranges["starts"].cumsum() - ranges["starts"], entries.cumsum() - entries
-    return ranges, offers
+    ranges["at"], tabulated_modes["at"] = ranges["starts"].cumsum() - ranges["starts"], entries.cumsum() - entries
+    return ranges, tabulated_modes
 
 
 def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings) -> tuple[Array, Ints]:

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
+from pulseplan.solvers.search.evaluated import Evaluated
 
 
 class Incumbent:

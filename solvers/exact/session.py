@@ -5,11 +5,11 @@ from typing import Self
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.evaluated import Evaluated
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.exact.background import Background
 from pulseplan.solvers.exact.protocol import SolveRequest
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.evaluated import Evaluated
 
 _POLL_S = 0.05
 _HANDOVER_S = 0.3  # a solver that keeps its limit needs this long to report

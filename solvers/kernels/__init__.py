@@ -1,1 +1,1 @@
-"""The numba building blocks of the heuristics. Nothing here allocates, so the same source can run on a GPU."""
+"""The code that numba compiles. Each folder calls only `core` and those that `runtime.jit` lists before it."""

@@ -54,18 +54,18 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         """Start an episode with a random job of a random scenario. Returns the first observation and an empty dict."""
         super().reset(seed=seed)
         self._scenario = scenario = _instance(self._series, int(self.np_random.integers(self._instances)))
-        self._number = number = int(self.np_random.integers(len(scenario.runs)))
+        self._number = number = int(self.np_random.integers(len(scenario.batch_jobs)))
         self._job = scenario.config.jobs[number]
         self._run_seed = [int(self.np_random.integers(2**63))]
         self._states, self._memories = self._new_run()
-        self._run, self._leg = self._states.run[0, 0], self._states.legs[0, number]
+        self._run, self._segment = self._states.run[0, 0], self._states.segments[0, number]
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
         points, slots = scenario.config.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
         self._cost_per_work = (points["cost_w"] / points["speed"]).min() * (
             window["price"] * (1 + window["cooling"])
         ).mean()
-        self._reference_cost = self._cost_per_work * self._leg.left_s
+        self._reference_cost = self._cost_per_work * self._segment.left_s
         return self._states.tokens[0].copy(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -73,30 +73,30 @@ class PulseEnv(gymnasium.Env[Array, Array]):
 
         After the last pulse, info holds `is_late`, and `cost_to_par`: the job's cost over its reference cost.
         """
-        scenario, run, leg = self._scenario, self._run, self._leg
+        scenario, run, segment = self._scenario, self._run, self._segment
         control = self._memories.controls[0, self._number]
         # The records are views that `advance` changes, so note the figures from before the pulse.
-        cost, left_s, now_s = run.cost, leg.left_s, run.now_s
+        cost, left_s, now_s = run.cost, segment.left_s, run.now_s
         sustainable_w = control.steady_w
         self._states.order[0] = action
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
         is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.hurries_for_deadline
-        penalty = (run.cost - cost - self._cost_per_work * (left_s - leg.left_s)) / self._reference_cost + _PULSE
+        penalty = (run.cost - cost - self._cost_per_work * (left_s - segment.left_s)) / self._reference_cost + _PULSE
         if is_hot:
-            penalty += _HOT * (min(run.now_s, leg.stop_s) - now_s) / self._job.whole_s
+            penalty += _HOT * (min(run.now_s, segment.stop_s) - now_s) / self._job.whole_s
         figures = {}
         if run.is_over:
-            lateness = max(leg.done_s - self._job.due_s, 0) / self._job.whole_s
+            lateness = max(segment.done_s - self._job.due_s, 0) / self._job.whole_s
             late_penalty = _LATE if lateness > 0 else 0.0
-            penalty += late_penalty + _LATENESS * (lateness + leg.throttled_s / self._job.whole_s)
+            penalty += late_penalty + _LATENESS * (lateness + segment.throttled_s / self._job.whole_s)
             figures = {"cost_to_par": float(run.cost / self._reference_cost), "is_late": bool(lateness > 0)}
         return self._states.tokens[0].copy(), -_SCALE * float(penalty), bool(run.is_over), False, figures
 
     def _new_run(self) -> tuple[State, Memory]:
         """Return a simulation that begins at the chosen job's start, with every other job marked as ended."""
         states, memories = new_runs(self._scenario, [self._run_seed])
-        states.legs["status"], states.legs["waits"] = ENDED, -1
-        states.legs["status"][0, self._number], states.legs["waits"][0, self._number] = BLOCKED, 0
+        states.segments["status"], states.segments["waits"] = ENDED, -1
+        states.segments["status"][0, self._number], states.segments["waits"][0, self._number] = BLOCKED, 0
         run, setting = states.run[0, 0], self._scenario.world.setting[0]
         run.now_s, run.slot = self._job.begin_s, round(self._job.begin_s / self._scenario.campaign.slot_s)
         run.tick = run.slot * setting.ticks_per_slot

@@ -16,11 +16,12 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import LONGEST_S
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.evaluated import Evaluated
-from pulseplan.solvers.heuristics.local_search import Annealer
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.local_search import Annealer
 from pulseplan.solvers.simulating.running import run_to_the_end
 
 # The export sets wall times only once the pulses are known, so here they must not bind.
@@ -51,8 +52,8 @@ def roll_out(
         return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
     if not rolled.replay.valid:  # a job whose wait has run out starts all the same
-        repaired = Annealer(instance, [instance.from_schedule(rolled.usable_part())], 1, rng, stop).best
-        rolled = Evaluated.of(campaign, instance.to_schedule(repaired.placed))
+        repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, rng, stop).best
+        rolled = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
     return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")
 
 
@@ -64,13 +65,15 @@ def _fall_back(base: Evaluated, cause: str) -> Schedule:
 
 def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
     """Turn the simulator's log of operating points into a schedule, merging equal consecutive slots into pulses."""
-    slots = pd.DataFrame({name: log[name] for name in ("leg", "time_s", "point")}).sort_values(["leg", "time_s"])
-    pulses = slots.groupby((slots["point"].diff() != 0).cumsum()).agg(
-        leg=("leg", "first"), point=("point", "first"), start_s=("time_s", "first"), last_s=("time_s", "last")
+    slots = pd.DataFrame({name: log[name] for name in ("segment", "time_s", "point")}).sort_values(
+        ["segment", "time_s"]
     )
-    names = [(run.id, hostlist.fold(run.nodes)) for run in scenario.runs]
+    pulses = slots.groupby((slots["point"].diff() != 0).cumsum()).agg(
+        segment=("segment", "first"), point=("point", "first"), start_s=("time_s", "first"), last_s=("time_s", "last")
+    )
+    names = [(run.id, hostlist.fold(run.nodes)) for run in scenario.batch_jobs]
     rows = [
-        (*names[leg], start_s, last_s + scenario.campaign.slot_s, scenario.config.points[point].clock_mhz)
-        for leg, point, start_s, last_s in pulses.itertuples(index=False)
+        (*names[segment], start_s, last_s + scenario.campaign.slot_s, scenario.config.points[point].clock_mhz)
+        for segment, point, start_s, last_s in pulses.itertuples(index=False)
     ]
     return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))

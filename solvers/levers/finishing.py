@@ -3,12 +3,13 @@
 import math
 from typing import NamedTuple
 
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.levers.lowering import Lowered
 from pulseplan.solvers.levers.plant.fans import least_fans
 from pulseplan.solvers.levers.plant.supply import warmest_supply
 from pulseplan.solvers.levers.settings import LeverSettings
+from pulseplan.solvers.search.evaluated import Evaluated
 
 
 class SettingsResult(NamedTuple):
@@ -34,6 +35,6 @@ def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
         plan = min(
             Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)), plan, key=rank_key
         )
-    if plan.replay.valid and "a free supply temperature" in campaign.levers:
+    if plan.replay.valid and Lever.SUPPLY in campaign.levers:
         plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=rank_key)
     return SettingsResult(settings, pieces, plan)

@@ -11,8 +11,9 @@ from pulseplan.models.cluster import Site
 from pulseplan.models.jobs import AppCurve
 from pulseplan.models.levers.extras import Extras
 from pulseplan.models.levers.goals import Weights
-from pulseplan.models.levers.offers import Offer
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import Mode
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import weighted_price
@@ -24,7 +25,7 @@ from pulseplan.solvers.levers.plant.supply import supply_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
 from pulseplan.solvers.levers.settings import LeverSettings
 
-_MODE_LEVERS = frozenset({"widths", "variants", "input data"})
+_MODE_LEVERS = frozenset({Lever.WIDTHS, Lever.VARIANTS, Lever.DATA})
 
 
 class Lowered(NamedTuple):
@@ -113,7 +114,7 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
 
     def cannot_run(job: int) -> bool:
         needed = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
-        modes, share = narrow.offers[job], 0.0 if needed else 1.0
+        modes, share = narrow.modes[job], 0.0 if needed else 1.0
         if job in settings.cuts:
             needed, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
         able = {mode.site for mode in modes if _fits_wall_time(campaign, mode, share)}
@@ -130,5 +131,5 @@ def _main_data_site(extras: Extras) -> int | None:
     return int(np.argmax(extras.data_gb)) if extras.data_gb and not extras.is_divisible else None
 
 
-def _fits_wall_time(campaign: Campaign, mode: Offer, share: float) -> bool:
+def _fits_wall_time(campaign: Campaign, mode: Mode, share: float) -> bool:
     return share * mode.least_s <= campaign.cluster.sites[mode.site].max_walltime_s + TOLERANCE

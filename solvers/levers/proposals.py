@@ -9,9 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.compiled.machines import tariff_of
-from pulseplan.solvers.interface import Stop
-from pulseplan.solvers.levers.bounds.conditions import initial_dies_c, warmest_supply_c
+from pulseplan.models.levers.usage import Lever
+from pulseplan.solvers.bounds.conditions import initial_dies_c, warmest_supply_c
 from pulseplan.solvers.levers.dividing.cuts import PACES, half_cuts, pause_cuts, walltime_cuts
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
@@ -20,6 +19,8 @@ from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import highest_level
 from pulseplan.solvers.levers.plant.supply import coldest_needed_c
 from pulseplan.solvers.levers.settings import LeverSettings
+from pulseplan.solvers.problem.machines import tariff_of
+from pulseplan.solvers.runtime.interface import Stop
 
 Proposals = Generator[LeverSettings, bool, None]
 Best = Callable[[], SettingsResult]
@@ -32,13 +33,13 @@ _PROGRAMME_SHARE = 0.15  # of the time left
 def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposals]:
     """Yield the proposers for the campaign's levers and weights. `best` returns the best result so far."""
     levers, weights = campaign.levers, campaign.weights
-    if "divisible jobs" in levers:
+    if Lever.DIVISIBLE in levers:
         yield _splits(campaign, best, stop)
-    if "checkpoints" in levers:
+    if Lever.CHECKPOINTS in levers:
         yield _cuts(campaign, best)
-    if "fans" in levers:
+    if Lever.FANS in levers:
         yield _fans(campaign, best)
-    if "a free supply temperature" in levers:
+    if Lever.SUPPLY in levers:
         yield from (
             _supply(campaign, best, index) for index, site in enumerate(campaign.cluster.sites) if site.supply_range
         )
@@ -60,7 +61,7 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
 
     def can_run_whole(job: int) -> bool:
         data_gb = campaign.jobs.extras[job].data_gb
-        return any(campaign.cluster.can_gather(data_gb, offer.site) for offer in campaign.offers[job])
+        return any(campaign.cluster.can_gather(data_gb, mode.site) for mode in campaign.modes[job])
 
     yield replace(
         best().settings, splits={job: own for job, own in best().settings.splits.items() if not can_run_whole(job)}

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.reserve import Reserve, coverable_s
-from pulseplan.models.replay.runs import segments_among
+from pulseplan.models.levers.usage import Lever
+from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.walltime import USUAL_ALLOWANCE, allowance
-from pulseplan.solvers.baselines import Backfiller
-from pulseplan.solvers.compiled.instance import Instance
 from pulseplan.solvers.levers.lowering import lowered_defaults
-from pulseplan.solvers.slowdown import last_runs
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search.baselines import Backfiller
+from pulseplan.solvers.search.slowdown import last_runs
 
 
 class Reserved(NamedTuple):
@@ -56,7 +57,7 @@ def with_reserves(campaign: Campaign, reserves: Mapping[int, Reserve]) -> Campai
 
 def _allowances(campaign: Campaign) -> dict[int, float]:
     """Return the allowance of each job whose wall time may pass a limit at its slowest clock."""
-    if "a wall time limit" not in campaign.levers:
+    if Lever.WALL_TIME not in campaign.levers:
         return {}
     sites, found = campaign.cluster.sites, dict[int, float]()
     segments = segments_among(campaign.jobs)
@@ -68,7 +69,7 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
                 found[job] = math.inf
             continue
         factor, extras = allowance(campaign, job) or USUAL_ALLOWANCE, campaign.jobs.extras_of(job)
-        for mode in campaign.offers[job]:
+        for mode in campaign.modes[job]:
             work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
             slowest_s = math.inf if mode.curve.switch_s else work_s / mode.points.speed.min()
             if factor * slowest_s > coverable_s(sites[mode.site].max_walltime_s):
@@ -77,6 +78,6 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
 
 
 def _top_clock_s(campaign: Campaign, job: int) -> float:
-    modes = campaign.offers[job]
+    modes = campaign.modes[job]
     own_width = [mode for mode in modes if mode.width == campaign.jobs.nodes[job]]
     return min(mode.least_s for mode in own_width or modes)

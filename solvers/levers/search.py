@@ -9,18 +9,20 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.extras import NO_EXTRAS
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.baselines import Backfiller
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.heuristics.local_search import anneal
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.levers.finishing import SettingsResult, finished, rank_key
 from pulseplan.solvers.levers.lowering import Lowered, lower
 from pulseplan.solvers.levers.proposals import Proposals, proposers_of
 from pulseplan.solvers.levers.settings import LeverSettings
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.baselines import Backfiller
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.local_search import anneal
 
 Solve = Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 
@@ -34,7 +36,7 @@ _ON_TIME_SHARE = 0.88  # the second solve, if none is
 
 _MOST_PROBES = 48
 _PROBE_TEMPERATURE = 0.01  # the annealer's first temperature in a probe
-_PRICED_LEVERS = {"widths", "variants", "memory bandwidth"}  # the bound's prices and packing know what these mean
+_PRICED_LEVERS = {Lever.WIDTHS, Lever.VARIANTS, Lever.BANDWIDTH}  # the bound's prices and packing know what these mean
 
 
 class SettingsSearch:
@@ -70,11 +72,11 @@ class SettingsSearch:
     def run(self, stop: Stop) -> SettingsResult:
         """Solve at the default settings, then with all modes, then try the proposals. Return the best result."""
         proposers = list(proposers_of(self._campaign, self.best, stop))
-        has_modes = "variants" in self._campaign.levers or any(
+        has_modes = Lever.VARIANTS in self._campaign.levers or any(
             own.widths or (own.data_gb and not own.is_divisible) for own in self._campaign.jobs.extras.values()
         )
         context = self._context
-        if set(self._campaign.levers) == {"fans"} and stop.remaining_s < np.inf:
+        if set(self._campaign.levers) == {Lever.FANS} and stop.remaining_s < np.inf:
             # Fans mostly pay by rescuing late jobs, so a campaign that has none keeps its time.
             self._solve_default(stop.stage(_FIRST_LOOK_SHARE))
             if not self._is_over(stop):
@@ -148,17 +150,17 @@ class SettingsSearch:
             backfiller = Backfiller(instance, compile_here=given.backfiller.compile_here)
             backfiller.top_clock()
             return self._offer(lowered, self._solve_lowered(lowered, backfiller, None, stop))
-        starts = [instance.from_schedule(start) if start else instance.new_placements()]
+        starts = [from_schedule(instance, start) if start else instance.new_placements()]
         certificate = self._certificate(lowered)
         solution = anneal(
             instance, starts, given.threads, self._rng, stop, lambda _: None, certificate, _PROBE_TEMPERATURE
         )
-        return self._offer(lowered, instance.to_schedule(solution.placed))
+        return self._offer(lowered, to_schedule(instance, solution.placed))
 
     def _certificate(self, lowered: Lowered) -> Certificate:
         """Return a certificate for a lowered campaign, with the original's bound if both give the same values."""
         whole = self._context.certificate
-        is_alike = not {"a weighted objective", "fans", "a free supply temperature"} & set(lowered.whole.levers)
+        is_alike = not {Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY} & set(lowered.whole.levers)
         return Certificate(whole.gap, whole.lower_bound) if is_alike else Certificate(whole.gap)
 
     def _offer(self, lowered: Lowered, pieces: Schedule) -> bool:

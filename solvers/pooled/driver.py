@@ -8,10 +8,10 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.context import SolveContext
-from pulseplan.solvers.evaluated import Evaluated
 from pulseplan.solvers.exact.session import Session
-from pulseplan.solvers.interface import ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.evaluated import Evaluated
 
 LocalSearch = Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
 

@@ -4,9 +4,9 @@ import math
 import threading
 
 from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled import plans
 from pulseplan.solvers.pooled.reduction import Reduction
+from pulseplan.solvers.runtime.interface import Stop
 
 
 class PooledIncumbent:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.solvers.exact.highs import new_highs
-from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.runtime.interface import Stop
 
 
 class Entries(NamedTuple):

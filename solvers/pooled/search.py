@@ -3,10 +3,10 @@
 from pkgutil import resolve_name
 
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.reduction import reduce
 from pulseplan.solvers.pooled.scope import Kind, kind_of
+from pulseplan.solvers.runtime.interface import Stop
 
 # By name, since each brings a solver that takes a while to import.
 _MODELS: dict[Kind, str] = {

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.linear import BranchLimits
+from pulseplan.solvers.runtime.interface import Stop
 
 Improve = Callable[[np.random.Generator], None]  # one short attempt at a better plan
 Prove = Callable[[BranchLimits], None]

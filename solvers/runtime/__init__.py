@@ -1,1 +1,1 @@
-"""Getting compiled code ready, and running it on several threads."""
+"""What every solver runs on: stopping rules, progress reports, threads, processes and compilation."""

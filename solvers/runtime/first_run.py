@@ -7,34 +7,34 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
-from pulseplan.solvers.compiled.jit import is_compiled
-from pulseplan.solvers.interface import Progress, ProgressCallback, Stop
-from pulseplan.solvers.packing.offspring import evaluate
-from pulseplan.solvers.packing.offspring import improve as improve_packing
 from pulseplan.solvers.runtime import clock
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime.jit import is_compiled
 from pulseplan.solvers.runtime.processes import start_module
-from pulseplan.solvers.search.backfill import backfill
-from pulseplan.solvers.search.decoder import decode
-from pulseplan.solvers.search.loading import load
-from pulseplan.solvers.search.power import add_power
-from pulseplan.solvers.search.reinsertion import improve
-from pulseplan.solvers.windows.costs import tabulate
-from pulseplan.solvers.windows.node_assignment import assign_nodes
-from pulseplan.solvers.windows.pricing import choose, measure
 
 COMPILING = "compiling"  # the stage that progress reports name
-ENTRY_POINTS: dict[str, tuple[Any, ...]] = {
-    "backfill": (backfill,),
-    "bound": (tabulate, choose, measure),
-    "decoder": (decode,),
-    "front": (add_power,),
-    "anneal": (load, improve),
-    "packing": (improve_packing, evaluate, assign_nodes),
-}
-# More stages, whose code is imported only when it is needed.
+SEARCH_STAGES = ("backfill", "bound", "decoder", "front", "anneal", "packing")
 SIMULATOR, ASSIGNMENT = "simulator", "assignment"
+
+# Each stage's entry points, within `pulseplan.solvers`. They go by name, so that a run imports only those it needs.
+_ENTRY_POINTS = {
+    "backfill": ("kernels.moves.backfill:backfill",),
+    "bound": ("kernels.windows.costs:tabulate", "kernels.windows.pricing:choose", "kernels.windows.pricing:measure"),
+    "decoder": ("kernels.moves.decoder:decode",),
+    "front": ("kernels.moves.power:add_power",),
+    "anneal": ("kernels.moves.loading:load", "kernels.moves.reinsertion:improve"),
+    "packing": (
+        "kernels.packing.offspring:improve",
+        "kernels.packing.offspring:evaluate",
+        "kernels.windows.node_assignment:assign_nodes",
+    ),
+    SIMULATOR: ("simulating.compiled:advance",),
+    ASSIGNMENT: ("pooled.assignment.annealing:anneal_lanes",),
+}
+_WARMUP = "pulseplan.solvers.warmup"  # the module that compiles a stage by using it
 _SLOWEST = "anneal"  # it gets a process of its own
 _POLL_S = 0.1
 
@@ -57,7 +57,7 @@ def start_compiling(stages: Sequence[str], threads: int) -> None:
     for batch in (others, aside):
         if not batch:
             continue
-        compiler = start_module("pulseplan.solvers.runtime.warmup", *batch)
+        compiler = start_module(_WARMUP, *batch)
         threading.Thread(target=compiler.wait, daemon=True).start()  # reaps it, without holding up the exit
         _compilers.update(dict.fromkeys(batch, compiler))
 
@@ -96,9 +96,7 @@ def _wait(stages: Sequence[str], give_up: Callable[[], bool], progress: Progress
                 if give_up():
                     return False
                 if not is_ready(stage):  # its process has failed, or could not store the code
-                    from pulseplan.solvers.runtime.warmup import compile_stage  # which imports this module
-
-                    compile_stage(stage)
+                    resolve_name(f"{_WARMUP}:compile_stage")(stage)
     return True
 
 
@@ -106,13 +104,5 @@ def _is_under_way(stage: str) -> bool:
     return stage in _compilers and _compilers[stage].poll() is None
 
 
-def _entry_points(stage: str) -> tuple[Any, ...]:
-    if stage == SIMULATOR:
-        from pulseplan.solvers.simulating.compiled import advance
-
-        return (advance,)
-    if stage == ASSIGNMENT:
-        from pulseplan.solvers.pooled.assignment.annealing import anneal_lanes
-
-        return (anneal_lanes,)
-    return ENTRY_POINTS[stage]
+def _entry_points(stage: str) -> list[Any]:
+    return [resolve_name(f"pulseplan.solvers.{name}") for name in _ENTRY_POINTS[stage]]

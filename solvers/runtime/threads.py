@@ -7,12 +7,11 @@ from typing import TypeVar
 import numba
 import numpy as np
 
-from pulseplan.solvers.compiled.layout import Array, ResourceProfile
+from pulseplan.models.arrays import Bools
 
 Outcome = TypeVar("Outcome")
 
 _POLL_S = 0.02
-_PROFILES_BYTES = 3 * 2**30  # the memory budget for the resource profiles of all threads
 
 
 def default_threads() -> int:
@@ -20,13 +19,8 @@ def default_threads() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def profiles_that_fit(wanted: int, profile: ResourceProfile) -> int:
-    """Return how many resource profiles of this size fit the memory budget: at least 1, and at most `wanted`."""
-    return max(min(wanted, _PROFILES_BYTES // sum(array.nbytes for array in profile)), 1)
-
-
 def run_on_threads(
-    tasks: Sequence[Callable[[Array], Outcome]], threads: int, give_up: Callable[[], bool], *, race: bool = False
+    tasks: Sequence[Callable[[Bools], Outcome]], threads: int, give_up: Callable[[], bool], *, race: bool = False
 ) -> list[Outcome | None]:
     """Run tasks on a pool of threads, and return their results in order.
 

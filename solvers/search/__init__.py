@@ -1,1 +1,1 @@
-"""Kernels that build or improve whole schedules: backfilling, the genome decoder and ruin-and-recreate search."""
+"""Baselines and local search, and what all searches share: their context, their options and the incumbent."""

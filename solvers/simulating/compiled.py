@@ -9,7 +9,7 @@ from pulseplan.models.control import admission, controllers, heat, layout, obser
 from pulseplan.models.levers import goals
 from pulseplan.models.simulation import disturbances, stepping
 from pulseplan.models.simulation.stepping import agents, batch, course, room, wear
-from pulseplan.solvers.compiled.jit import foreign_entry_point, inlined_kernel
+from pulseplan.solvers.runtime.jit import foreign_entry_point, inlined_kernel
 
 _MODULES = (admission, controllers, heat, observing, pace, series, sharing, agents, batch, course, room, wear)
 _CONSTANTS = (limits, layout, goals, disturbances)

@@ -9,7 +9,7 @@ import pytest
 import pulseplan as pp
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
-from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.problem.instance import Instance
 
 FIGURES = {"clocks_mhz": [1000], "gpu_idle_w": 0, "host_w": 0, "host_idle_w": 0, "r_fast_k_per_w": 0}
 FIGURES |= {"r_k_per_w": 0, "tau_s": 1, "limit_c": 90}

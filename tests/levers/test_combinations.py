@@ -10,7 +10,7 @@ from wall_times import needlessly_slowed
 
 import pulseplan as pp
 from pulseplan.models.schedule import TABLE_COLUMNS
-from pulseplan.solvers.builtin import SOLVERS
+from pulseplan.solvers.registry import SOLVERS
 
 from lever_campaigns import lever_campaign
 from support import some

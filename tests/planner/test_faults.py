@@ -105,7 +105,7 @@ def test_a_campaign_too_large_for_the_memory_says_how_much_it_needs(command, run
     write_campaign(
         tmp_path, settings.replace("0.001, -0.0005", "0, 0"), signals="time,price_per_kwh\n2025-03-01T00:00Z,1\n"
     )
-    monkeypatch.setattr("pulseplan.solvers.compiled.memory.new_profile", raising(MemoryError()))
+    monkeypatch.setattr("pulseplan.solvers.problem.memory.new_profile", raising(MemoryError()))
     outcome = run(*command)
     assert outcome.status == 2
     assert "error: out of memory: planning 5,000 nodes in 20,000 slots needs about 7 GiB" in outcome.err

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers import baselines
-from pulseplan.solvers.runtime import clock, first_run, warmup
+from pulseplan.solvers import warmup
+from pulseplan.solvers.runtime import clock, first_run
 from pulseplan.solvers.runtime.console import shared_console
+from pulseplan.solvers.search import baselines
 
 from plain_campaign import HOUR_S, job, plain_campaign
 

@@ -6,9 +6,10 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.outputs.record import RECORD
-from pulseplan.solvers.compiled.genomes import GENES
-from pulseplan.solvers.fronts.balance import Balancer
-from pulseplan.solvers.random_keys.decoding import GenomeDecoder
+from pulseplan.solvers.kernels.core.genomes import GENES
+from pulseplan.solvers.population.fronts.balance import Balancer
+from pulseplan.solvers.problem.schedules import to_schedule
+from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 
 from plain_campaign import HOUR_S, crowded_campaign, job, plain_campaign
 from random_campaigns import random_campaign
@@ -52,7 +53,7 @@ def test_the_search_values_a_schedule_as_replay_does(seed):
     instance, cpu = balancer.instance, GenomeDecoder(balancer.instance, 1)
     solution = cpu.solution_of(np.random.default_rng(seed).random((len(instance.problem.segments), GENES), np.float32))
     energy_kwh, slots = balancer.values_of(cpu.workspaces[0].profile, solution.placed)
-    replay = pp.replay(instance.campaign, instance.to_schedule(solution.placed))
+    replay = pp.replay(instance.campaign, to_schedule(instance, solution.placed))
     assert energy_kwh == pytest.approx(replay.value, rel=1e-5, abs=1e-12)
     assert solution.score.unplaced or slots * instance.campaign.slot_s == pytest.approx(replay.makespan_s)
 

@@ -8,7 +8,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
-from pulseplan.solvers.builtin import SOLVERS
+from pulseplan.solvers.registry import SOLVERS
 
 from plain_campaign import HOUR_S, job, plain_campaign, starts_h
 from random_campaigns import occupied_campaign, random_schedule

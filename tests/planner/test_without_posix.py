@@ -40,7 +40,7 @@ builtins.__import__ = guarded_import
 """
 IMPORT_ALL = """
 import importlib, pkgutil, pulseplan
-needs_more = ("pulseplan.onsite.", "pulseplan.solvers.devices.cuda", "pulseplan.solvers.learning.")
+needs_more = ("pulseplan.onsite.", "pulseplan.solvers.population.devices.cuda", "pulseplan.solvers.learning.")
 for module in pkgutil.walk_packages(pulseplan.__path__, "pulseplan."):
     if not module.name.startswith(needs_more):
         importlib.import_module(module.name)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers import baselines
-from pulseplan.solvers.compiled.instance import Instance
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search import baselines
 
 from plain_campaign import HOUR_S, job, plain_campaign, starts_h
 from random_campaigns import random_campaign

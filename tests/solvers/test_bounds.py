@@ -8,11 +8,11 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.solvers.bounds.ascent import ascend
+from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import quick_bound
 from pulseplan.solvers.bounds.relaxation import Relaxation
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.interface import Stop
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign, random_schedule

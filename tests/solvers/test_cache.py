@@ -9,7 +9,7 @@ import pytest
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it relies on POSIX owners and modes")
 KERNEL = """
 from pathlib import Path
-from pulseplan.solvers.compiled.jit import cache_folder, foreign_entry_point
+from pulseplan.solvers.runtime.jit import cache_folder, foreign_entry_point
 
 def twice(number):
     return 2 * number

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.compiled.genomes import GENES
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.heuristics.local_search import anneal
-from pulseplan.solvers.random_keys.decoding import GenomeDecoder
+from pulseplan.solvers.kernels.core.genomes import GENES
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.schedules import to_schedule
+from pulseplan.solvers.search.genome_decoder import GenomeDecoder
+from pulseplan.solvers.search.local_search import anneal
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import occupied_campaign, random_campaign
@@ -29,7 +30,7 @@ def search(instance, rng):
 
 
 def assert_replay_agrees(instance, solution):
-    replay = pp.replay(instance.campaign, instance.to_schedule(solution.placed))
+    replay = pp.replay(instance.campaign, to_schedule(instance, solution.placed))
     broken = [violation.rule for violation in replay.violations]
     assert broken.count("missing_job") == solution.score.unplaced
     if solution.score.unplaced:

@@ -5,7 +5,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.examples import write_example
-from pulseplan.solvers.builtin import SOLVERS
+from pulseplan.solvers.registry import SOLVERS
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import occupied_campaign, random_campaign, random_schedule

@@ -1,8 +1,8 @@
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.diagnosis.proofs import prove_impossible
+from pulseplan.solvers.explain.proofs import prove_impossible
+from pulseplan.solvers.problem.instance import Instance
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign, random_schedule

@@ -12,9 +12,9 @@ import pytest
 import pulseplan as pp
 from pulseplan.models.schedule import PULSE_COLUMNS
 from pulseplan.models.signal import Signal
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.diagnosis.lateness.causes import prove_late
-from pulseplan.solvers.diagnosis.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.causes import prove_late
+from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.problem.instance import Instance
 
 from plain_campaign import job, plain_campaign
 from random_campaigns import random_campaign, random_schedule

@@ -3,12 +3,12 @@
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.certificate import Certificate
-from pulseplan.solvers.compiled.instance import Instance
-from pulseplan.solvers.diagnosis.review import review_time_s
-from pulseplan.solvers.diagnosis.worth.estimates import estimate_worth
-from pulseplan.solvers.diagnosis.worth.relaxations import list_relaxations
-from pulseplan.solvers.evaluated import Evaluated
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.explain.review import review_time_s
+from pulseplan.solvers.explain.worth.estimates import estimate_worth
+from pulseplan.solvers.explain.worth.relaxations import list_relaxations
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.search.evaluated import Evaluated
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign

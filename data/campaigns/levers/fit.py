@@ -7,18 +7,18 @@ from pulseplan.data.tables import Table
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError
 from pulseplan.models.jobs import AppCurve, Jobs
-from pulseplan.models.levers.offers import Offer, Offers
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import JobModes, Mode
 
 
 def check_offers(
     table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], slot_s: float
 ) -> None:
     """Raise InputError for the first job that cannot run for lack of cores, memory bandwidth, data or wall time."""
-    offers = Offers(cluster, apps, jobs)
+    modes = JobModes(cluster, apps, jobs)
     for job in range(len(jobs)):
-        own = offers[job]
-        if any(offer.width == jobs.nodes[job] for offer in own):
+        own = modes[job]
+        if any(mode.width == jobs.nodes[job] for mode in own):
             fault = _stranded_data(cluster, jobs, job, own) or _too_long(cluster, jobs, job, own, slot_s)
         else:
             fault = _why_no_mode(cluster, apps, jobs.select([job]))
@@ -31,7 +31,7 @@ def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], a
     extras = alone.extras_of(0)
 
     def fits(cluster: Cluster, jobs: Jobs) -> bool:
-        return any(offer.width == jobs.nodes[0] for offer in Offers(cluster, apps, jobs)[0])
+        return any(mode.width == jobs.nodes[0] for mode in JobModes(cluster, apps, jobs)[0])
 
     without_data = replace(alone, extras={0: extras._replace(data_gb=())})
     if fits(cluster, without_data):
@@ -43,9 +43,9 @@ def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], a
     return f"asks for {extras.cores} cores{speed} on each node, which no node that can run it has; ask for less"
 
 
-def _stranded_data(cluster: Cluster, jobs: Jobs, job: int, offers: list[Offer]) -> str | None:
+def _stranded_data(cluster: Cluster, jobs: Jobs, job: int, modes: list[Mode]) -> str | None:
     """Explain why some data of a divisible job cannot reach a site that can run the job, or return None if it can."""
-    extras, usable_sites = jobs.extras_of(job), {offer.site for offer in offers}
+    extras, usable_sites = jobs.extras_of(job), {mode.site for mode in modes}
     if not extras.is_divisible:
         return None
     for source, size_gb in enumerate(extras.data_gb):
@@ -58,15 +58,15 @@ def _stranded_data(cluster: Cluster, jobs: Jobs, job: int, offers: list[Offer]) 
     return None
 
 
-def _too_long(cluster: Cluster, jobs: Jobs, job: int, offers: list[Offer], slot_s: float) -> str | None:
+def _too_long(cluster: Cluster, jobs: Jobs, job: int, modes: list[Mode], slot_s: float) -> str | None:
     """Explain why the job cannot keep to `max_walltime_s` in any of its modes, or return None if it can."""
     extras = jobs.extras_of(job)
-    for offer in offers:
-        limit_s = cluster.sites[offer.site].max_walltime_s
-        resumes = extras.restart_s < limit_s // slot_s * slot_s * offer.points.speed.max()
-        if offer.least_s <= limit_s + TOLERANCE or resumes or extras.is_divisible:
+    for mode in modes:
+        limit_s = cluster.sites[mode.site].max_walltime_s
+        resumes = extras.restart_s < limit_s // slot_s * slot_s * mode.points.speed.max()
+        if mode.least_s <= limit_s + TOLERANCE or resumes or extras.is_divisible:
             return None
     if extras.checkpoints:
         return "would spend all of max_walltime_s on its restart; check restart_s"
-    least_s = min(offer.least_s for offer in offers)
+    least_s = min(mode.least_s for mode in modes)
     return f"takes {least_s:.6g} s at top speed, past max_walltime_s; widen it, or give it restart_s if it checkpoints"

@@ -1,4 +1,4 @@
-"""The node agent of each running batch job (leg): at a tick it reads the sensors, and sets its controller's point."""
+"""The node agent of each running segment: at a tick it reads the sensors, and sets its controller's point."""
 
 import math
 
@@ -22,25 +22,25 @@ def _noise_k(run: Record, setting: Record) -> float:
 
 
 def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """Give each running leg's controller its sensor readings and the job's reported progress."""
+    """Give each running segment's controller its sensor readings and the job's reported progress."""
     run, setting = state.run[0], world.setting[0]
     for node in range(len(state.nodes) if setting.sensor_delay_ticks and run.is_tick else 0):
         state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
     for position in range(run.running):
         number = state.running[position]
-        leg, progress = state.legs[number], math.nan
+        segment, progress = state.segments[number], math.nan
         if config.tuning[0].controller != FOLLOW:
             _read_sensors(world, config, state, memory, number)
             if setting.reports_progress:
-                share_left = min(leg.left_s / (leg.factor * config.jobs[number].whole_s), leg.share_left)
+                share_left = min(segment.left_s / (segment.factor * config.jobs[number].whole_s), segment.share_left)
                 progress = math.floor((1 - share_left) * _PROGRESS_STEPS) / _PROGRESS_STEPS
         perceive(config, memory, number, run.now_s, progress)
 
 
 def _read_sensors(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
-    """Write a leg's readings into `memory`, with the sensors' delay, noise and dropout."""
+    """Write a segment's readings into `memory`, with the sensors' delay, noise and dropout."""
     run, setting = state.run[0], world.setting[0]
-    job, point = config.jobs[number], state.legs[number].point
+    job, point = config.jobs[number], state.segments[number].point
     tick = run.tick - setting.sensor_delay_ticks
     own_w = 0.0 if point == NONE else config.points[point].gpu_w
     at_s = tick * config.tuning[0].tick_s if setting.sensor_delay_ticks else run.now_s
@@ -62,7 +62,7 @@ def _read_sensors(world: World, config: ControlConfig, state: State, memory: Mem
 
 
 def first_asking(config: ControlConfig, state: State, memory: Memory) -> int:
-    """Return the first running leg that needs a choice from the learned policy, or NONE."""
+    """Return the first running segment that needs a choice from the learned policy, or NONE."""
     for position in range(state.run[0].running):
         if needs_order(config, memory, state.running[position]):
             return int(state.running[position])
@@ -70,12 +70,12 @@ def first_asking(config: ControlConfig, state: State, memory: Memory) -> int:
 
 
 def gather_claims(config: ControlConfig, state: State, site: int) -> int:
-    """Copy the claims of a site's running legs into `state.claims`, and return how many there are."""
+    """Copy the claims of a site's running segments into `state.claims`, and return how many there are."""
     count = 0
     for position in range(state.run[0].running):
         number = state.running[position]
         if config.jobs[number].site == site:
-            state.claims[count] = state.leg_claims[number]
+            state.claims[count] = state.segment_claims[number]
             count += 1
     return count
 
@@ -88,10 +88,10 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
         number = state.running[position]
         request_point(config, memory, number)
         if shares_limits:
-            write_claim(config, memory, number, state.leg_claims[number])
+            write_claim(config, memory, number, state.segment_claims[number])
     for site in range(len(state.sites)):
         claims = state.claims[: gather_claims(config, state, site) if shares_limits else 0]
-        own = 0  # the position in `claims` of the leg whose point is being set
+        own = 0  # the position in `claims` of the segment whose point is being set
         must_share = shares_limits and is_scarce(config, site, claims, config.weights, run.now_s, tuning.min_pulse_s)
         for position in range(run.running):
             number, allowed_w, lasting_w = state.running[position], math.inf, math.inf
@@ -106,8 +106,8 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
                     lasting_w = allowance_w(config, site, claims, config.weights, state.marks, own, run.now_s, pulse_s)
             _set_point(config, state, memory, number, allowed_w, lasting_w)
             if shares_limits and run.now_s < memory.controls[number].held_until_s:
-                state.leg_claims[number].least_w = drawn_w(
-                    config, memory, config.jobs[number], state.legs[number].point
+                state.segment_claims[number].least_w = drawn_w(
+                    config, memory, config.jobs[number], state.segments[number].point
                 )
             own += 1
 
@@ -115,11 +115,11 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
 def _set_point(
     config: ControlConfig, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float
 ) -> None:
-    run, leg, control = state.run[0], state.legs[number], memory.controls[number]
+    run, segment, control = state.run[0], state.segments[number], memory.controls[number]
     point = commit(config, memory, number, allowed_w, lasting_w)
-    if leg.point != NONE and config.points[point].variant != config.points[leg.point].variant:
-        leg.left_s += config.jobs[number].switch_s
-    if point != leg.point or control.changed_s == run.now_s:
+    if segment.point != NONE and config.points[point].variant != config.points[segment.point].variant:
+        segment.left_s += config.jobs[number].switch_s
+    if point != segment.point or control.changed_s == run.now_s:
         run.is_stale, run.changed_s = True, run.now_s
-    leg.point, leg.is_throttled = point, False
+    segment.point, segment.is_throttled = point, False
     run.blind_s += config.tuning[0].tick_s if control.is_blind and run.is_tick else 0.0

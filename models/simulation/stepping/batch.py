@@ -1,7 +1,7 @@
 """The simulated batch system.
 
-A batch job (leg) is launched after its launch time, and after the legs that the export makes it wait for. It is killed
-at its wall time, and the legs that need it are then cancelled.
+Each segment is a batch job. It is launched after its launch time, and after those that the export makes it wait for. It
+is killed at its wall time, and those that need it are then cancelled.
 """
 
 import math
@@ -16,31 +16,31 @@ from pulseplan.models.simulation.stepping.layout import ENDED, READY, RUNNING, S
 
 
 def make_ready(world: World, config: ControlConfig, state: State, number: int, from_s: float) -> None:
-    """Queue a leg that waits for no other, to start after `from_s`, its launch time and its random delay."""
-    run, leg, slot_s = state.run[0], state.legs[number], config.tuning[0].slot_s
-    leg.status = READY
-    leg.start_s = max(config.jobs[number].launch_s, from_s) + leg.delay_s
-    if leg.is_cancelled:
-        leg.start_s = from_s
+    """Queue a segment that waits for no other, to start after `from_s`, its launch time and its random delay."""
+    run, segment, slot_s = state.run[0], state.segments[number], config.tuning[0].slot_s
+    segment.status = READY
+    segment.start_s = max(config.jobs[number].launch_s, from_s) + segment.delay_s
+    if segment.is_cancelled:
+        segment.start_s = from_s
     elif world.setting[0].on_grid:
-        leg.start_s = math.ceil((leg.start_s - TOLERANCE) / slot_s) * slot_s
-    leg.launched_s = leg.start_s
+        segment.start_s = math.ceil((segment.start_s - TOLERANCE) / slot_s) * slot_s
+    segment.launched_s = segment.start_s
     state.ready[run.ready] = number
     run.ready = run.ready + 1
-    run.next_start_s = min(run.next_start_s, leg.start_s)
+    run.next_start_s = min(run.next_start_s, segment.start_s)
 
 
 def start_due(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """Start the ready legs whose time has come and that are admitted, and update `run.next_start_s`."""
+    """Start the ready segments whose time has come and that are admitted, and update `run.next_start_s`."""
     run, position = state.run[0], 0
     run.next_start_s = math.inf
     while position < run.ready:
         number = state.ready[position]
-        leg = state.legs[number]
-        if leg.start_s <= run.now_s + TOLERANCE and not leg.is_cancelled:
-            leg.start_s = _earliest_s(world, config, state, memory, number)
-        if leg.start_s > run.now_s:
-            run.next_start_s, position = min(run.next_start_s, leg.start_s), position + 1
+        segment = state.segments[number]
+        if segment.start_s <= run.now_s + TOLERANCE and not segment.is_cancelled:
+            segment.start_s = _earliest_s(world, config, state, memory, number)
+        if segment.start_s > run.now_s:
+            run.next_start_s, position = min(run.next_start_s, segment.start_s), position + 1
         else:
             run.ready -= 1
             state.ready[position] = state.ready[run.ready]
@@ -48,27 +48,27 @@ def start_due(world: World, config: ControlConfig, state: State, memory: Memory)
 
 
 def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> float:
-    """Now if the leg can begin its work, and otherwise when it should try again.
+    """Now if the segment can begin its work, and otherwise when it should try again.
 
     It is not launched on a node that has failed or is down. Once launched, its agent may wait for admission too.
     """
     run, tuning = state.run[0], config.tuning[0]
-    job, leg = config.jobs[number], state.legs[number]
+    job, segment = config.jobs[number], state.segments[number]
     free_s = run.repaired_s if _uses(config, number, run.failed_node) else 0.0
     window = _downtime_at(config, job, run.now_s)
-    if window != NONE and leg.launched_s >= run.now_s - TOLERANCE and config.downtime[window].end_s < math.inf:
+    if window != NONE and segment.launched_s >= run.now_s - TOLERANCE and config.downtime[window].end_s < math.inf:
         free_s = max(free_s, config.downtime[window].end_s)
     if run.now_s < free_s - TOLERANCE:
-        leg.launched_s = free_s
+        segment.launched_s = free_s
         return float(free_s)
-    if tuning.controller == FOLLOW or run.now_s >= leg.launched_s + job.wait_s:
+    if tuning.controller == FOLLOW or run.now_s >= segment.launched_s + job.wait_s:
         return float(run.now_s)
-    begin(config, memory, number, run.now_s, leg.launched_s)
+    begin(config, memory, number, run.now_s, segment.launched_s)
     count = gather_claims(config, state, job.site)
     write_claim(config, memory, number, state.claims[count])
     is_admitted = has_room(config, job, state.claims[: count + 1], config.weights, state.marks, run.now_s)
     is_admitted = is_admitted and not awaits_downtime(config, job, memory.controls[number])
-    return float(run.now_s if is_admitted else min((run.tick + 1) * tuning.tick_s, leg.launched_s + job.wait_s))
+    return float(run.now_s if is_admitted else min((run.tick + 1) * tuning.tick_s, segment.launched_s + job.wait_s))
 
 
 def _downtime_at(config: ControlConfig, job: Record, time_s: float) -> int:
@@ -86,53 +86,53 @@ def _uses(config: ControlConfig, number: int, node: int) -> bool:
 
 
 def _start(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
-    run, job, leg = state.run[0], config.jobs[number], state.legs[number]
-    previous = world.legs[number].previous
-    leg.share_left = 1.0 if previous == NONE else state.legs[previous].share_left
-    if leg.is_cancelled:
+    run, job, segment = state.run[0], config.jobs[number], state.segments[number]
+    previous = world.segments[number].previous
+    segment.share_left = 1.0 if previous == NONE else state.segments[previous].share_left
+    if segment.is_cancelled:
         _end_leg(world, config, state, number)
         return
-    if leg.share_left == 0:  # an earlier segment did all the work
-        leg.done_s = state.legs[previous].done_s
+    if segment.share_left == 0:  # an earlier segment did all the work
+        segment.done_s = state.segments[previous].done_s
         _end_leg(world, config, state, number)
         return
-    leg.status = RUNNING
-    leg.point = NONE
-    leg.left_s = leg.share_left * leg.factor * job.whole_s + world.legs[number].overhead_s
-    leg.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
+    segment.status = RUNNING
+    segment.point = NONE
+    segment.left_s = segment.share_left * segment.factor * job.whole_s + world.segments[number].overhead_s
+    segment.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running] = number
     run.running = run.running + 1
     run.is_due = True
-    begin(config, memory, number, run.now_s, leg.launched_s)
-    write_claim(config, memory, number, state.leg_claims[number])
+    begin(config, memory, number, run.now_s, segment.launched_s)
+    write_claim(config, memory, number, state.segment_claims[number])
 
 
 def next_end_s(config: ControlConfig, state: State) -> float:
-    """Return when the first running leg finishes, is told to checkpoint or is killed, at the present speeds."""
+    """Return when the first running segment finishes, is told to checkpoint or is killed, at the present speeds."""
     run, end_s = state.run[0], math.inf
     for position in range(run.running):
         number = state.running[position]
-        leg, killed_s = state.legs[number], state.legs[number].launched_s + config.jobs[number].walltime_s
-        end_s = min(end_s, leg.stop_s, killed_s, run.now_s + leg.left_s / config.points[leg.point].speed)
+        segment, killed_s = state.segments[number], state.segments[number].launched_s + config.jobs[number].walltime_s
+        end_s = min(end_s, segment.stop_s, killed_s, run.now_s + segment.left_s / config.points[segment.point].speed)
     return end_s
 
 
 def work(world: World, config: ControlConfig, state: State, step_s: float) -> None:
-    """Count the work of the step just taken, and end the legs that are done, told to checkpoint or out of time."""
+    """Count the work of the step just taken, and end the segments that are done, told to checkpoint or out of time."""
     run = state.run[0]
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
-        leg, speed = state.legs[number], config.points[state.legs[number].point].speed
-        leg.left_s = leg.left_s - step_s * speed
-        leg.throttled_s = leg.throttled_s + step_s * leg.is_throttled
+        segment, speed = state.segments[number], config.points[state.segments[number].point].speed
+        segment.left_s = segment.left_s - step_s * speed
+        segment.throttled_s = segment.throttled_s + step_s * segment.is_throttled
         if _downtime_at(config, config.jobs[number], run.now_s - step_s / 2) != NONE:
             run.downtime_s += step_s
-        is_done = leg.left_s <= 2 * TOLERANCE * speed
-        if is_done or run.now_s >= leg.stop_s - TOLERANCE:
-            share_left = 0.0 if is_done else leg.left_s / (leg.factor * config.jobs[number].whole_s)
-            leg.share_left, leg.done_s = min(leg.share_left, share_left), run.now_s
-        elif run.now_s >= leg.launched_s + config.jobs[number].walltime_s - TOLERANCE:
-            leg.is_killed = True
+        is_done = segment.left_s <= 2 * TOLERANCE * speed
+        if is_done or run.now_s >= segment.stop_s - TOLERANCE:
+            share_left = 0.0 if is_done else segment.left_s / (segment.factor * config.jobs[number].whole_s)
+            segment.share_left, segment.done_s = min(segment.share_left, share_left), run.now_s
+        elif run.now_s >= segment.launched_s + config.jobs[number].walltime_s - TOLERANCE:
+            segment.is_killed = True
         else:
             continue
         _remove_running(state, position)
@@ -140,7 +140,7 @@ def work(world: World, config: ControlConfig, state: State, step_s: float) -> No
 
 
 def fail_node(world: World, config: ControlConfig, state: State) -> None:
-    """Let the run's chosen node fail. The legs on it lose their work, and run again once it is repaired."""
+    """Let the run's chosen node fail. The segments on it lose their work, and run again once it is repaired."""
     run = state.run[0]
     run.failure_s, run.repaired_s = math.inf, run.now_s + world.setting[0].repair_s
     for position in range(run.running - 1, -1, -1):
@@ -158,14 +158,14 @@ def _remove_running(state: State, position: int) -> None:
 
 
 def _end_leg(world: World, config: ControlConfig, state: State, number: int) -> None:
-    """End a leg, and unblock those that wait for it. If it did not succeed, those that need it are cancelled."""
-    run, leg = state.run[0], state.legs[number]
-    leg.status, leg.stop_s = ENDED, run.now_s
+    """End a segment, and unblock those that wait for it. If it did not succeed, those that need it are cancelled."""
+    run, segment = state.run[0], state.segments[number]
+    segment.status, segment.stop_s = ENDED, run.now_s
     run.open_legs = run.open_legs - 1
-    for entry in range(world.legs[number].first_next, world.legs[number].end_next):
-        later = state.legs[world.nexts[entry]]
+    for entry in range(world.segments[number].first_next, world.segments[number].end_next):
+        later = state.segments[world.nexts[entry]]
         later.waits -= 1
-        if (leg.is_killed or leg.is_cancelled) and entry < world.legs[number].end_dependent:
+        if (segment.is_killed or segment.is_cancelled) and entry < world.segments[number].end_dependent:
             later.is_cancelled = True
         if later.waits == 0:
             make_ready(world, config, state, world.nexts[entry], run.now_s)

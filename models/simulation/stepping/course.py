@@ -11,21 +11,21 @@ from pulseplan.models.simulation.stepping.wear import close_cycles, turn
 
 
 def advance(world: World, config: ControlConfig, states: State, memories: Memory, halt: Array) -> None:
-    """Take each run to its end, or until a leg asks the learned policy. `states` and `memories` change in place.
+    """Take each run to its end, or until a segment asks the learned policy. `states` and `memories` change in place.
 
     The next call needs the policy's answer in `states.order`. Setting `halt[0]` stops the runs early.
     """
     for at in range(len(states.run)):
         state = State(
             states.run[at],
-            states.legs[at],
+            states.segments[at],
             states.nodes[at],
             states.racks[at],
             states.sites[at],
             states.ready[at],
             states.running[at],
             states.claims[at],
-            states.leg_claims[at],
+            states.segment_claims[at],
             states.marks[at],
             states.stacks[at],
             states.sinks_c[at],
@@ -74,14 +74,14 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
         turn(world.setting[0], node, state.stacks[index], node.die_c)
         for tick in range(len(state.sinks_c)):
             state.sinks_c[tick, index] = node.sink_c
-    for number in range(len(state.legs)):
-        run.open_legs += state.legs[number].status == BLOCKED
-        if state.legs[number].status == BLOCKED and state.legs[number].waits == 0:
+    for number in range(len(state.segments)):
+        run.open_legs += state.segments[number].status == BLOCKED
+        if state.segments[number].status == BLOCKED and state.segments[number].waits == 0:
             batch.make_ready(world, config, state, number, run.now_s)
 
 
 def _take_events(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """Handle what happens now: the supply air, a node failure, the legs that start, and the sensors' readings."""
+    """Handle what happens now: the supply air, a node failure, the segments that start, and the sensors' readings."""
     run = state.run[0]
     run.is_due = run.is_tick
     if run.is_tick:
@@ -129,8 +129,8 @@ def _log(state: State) -> None:
         if run.logged < len(state.log):
             entry, number = state.log[run.logged], state.running[position]
             entry.time_s = run.now_s
-            entry.leg = number
-            entry.point = state.legs[number].point
+            entry.segment = number
+            entry.point = state.segments[number].point
             run.logged = run.logged + 1
 
 

@@ -1,14 +1,16 @@
 """The simulator's records and arrays.
 
-A *run* is one simulated execution of the plan. A *leg* is one batch job: a whole job, or one of its segments or parts.
-It has the same index here as in `ControlConfig.jobs`.
+A *run* is one simulated execution of the plan. Each of the plan's segments is one batch job, and has
+the same index here as in `ControlConfig.jobs`.
 """
 
 from typing import NamedTuple
 
 from pulseplan.models.control.layout import Array, Fields
 
-BLOCKED, READY, RUNNING, ENDED = range(4)  # a leg waits for other legs, waits only for its turn, runs, or has ended
+BLOCKED, READY, RUNNING, ENDED = range(
+    4
+)  # a segment waits for other segments, waits only for its turn, runs, or has ended
 STACK = 48  # the most reversals that the rainflow count keeps open on a node
 DRIFT_S = 7200.0  # the time between two draws of the inlet drift
 HOUR_S = 3600.0  # also the time between two draws of the price error
@@ -21,16 +23,16 @@ SETTING = Fields(
     " activation_ev reference_c cycle_k cycle_exponent",  # as in WearModel
     "ticks_per_slot"  # the controllers' decisions in one slot
     " sensor_delay_ticks",  # the age of a reading
-    "on_grid"  # whether legs start and decide only at slot boundaries
+    "on_grid"  # whether segments start and decide only at slot boundaries
     " reports_progress"  # whether jobs tell their controllers how far they are
     " has_sensors",  # whether the dies' temperatures can be read
 )
-# What the simulator knows of a leg beyond the controllers' JOB record.
-LEG = Fields(
+# What the simulator knows of a segment beyond the controllers' JOB record.
+SEGMENT = Fields(
     "overhead_s",  # the work that its restart or set-up adds
     "gpus"  # on each of its nodes
-    " previous"  # the leg of its job's segment before, or NONE
-    # The legs that wait for it are a range of World.nexts. Those before end_dependent need it to succeed, and the
+    " previous"  # the segment of its job's segment before, or NONE
+    # The segments that wait for it are a range of World.nexts. Those before end_dependent need it to succeed, and the
     # others only follow it on its GPUs or cores.
     " first_next end_dependent end_next",
 )
@@ -60,8 +62,8 @@ SLOT = Fields(
 # The clock, the counters and the totals of one simulated run.
 RUN = Fields(
     "now_s"  # the simulated time
-    " changed_s"  # when a point or a fan last changed, or a leg stopped
-    " next_start_s"  # the earliest start of a ready leg
+    " changed_s"  # when a point or a fan last changed, or a segment stopped
+    " next_start_s"  # the earliest start of a ready segment
     " failure_s"  # when failed_node fails, or inf if that is not to come
     " repaired_s"  # when it is back
     " energy_j"  # the facility's energy above the empty cluster's
@@ -69,21 +71,21 @@ RUN = Fields(
     " peak_c peak_w"  # the hottest die, and the highest facility power
     " over_limit_s over_inlet_s over_cap_s"  # the time with a die, an inlet, or a site's power over its limit
     " over_cap_w"  # the most by which a site passed its cap
-    " downtime_s"  # the time that legs ran on nodes that were down, summed over the legs
-    " blind_s",  # the time that controllers had no sound reading, summed over the legs
+    " downtime_s"  # the time that segments ran on nodes that were down, summed over the segments
+    " blind_s",  # the time that controllers had no sound reading, summed over the segments
     "tick slot"  # the numbers of the present tick and slot
-    " open_legs"  # how many legs have not ended
+    " open_legs"  # how many segments have not ended
     " ready running"  # how many entries of State.ready and State.running are in use
-    " asking"  # the leg that waits for the learned policy's answer, or NONE
+    " asking"  # the segment that waits for the learned policy's answer, or NONE
     " failed_node"  # the node that fails at failure_s
     " noise"  # the state of the random generator for the sensors
     " logged",  # how many entries of State.log are in use
     "is_begun is_over"  # whether the run has been initialised, and whether it has ended
     " is_tick"  # whether now_s is on a tick
-    " is_due"  # whether the controllers decide now: on a tick, or since a leg has started
+    " is_due"  # whether the controllers decide now: on a tick, or since a segment has started
     " is_stale",  # whether the loads must be summed again
 )
-LEG_STATE = Fields(
+SEGMENT_STATE = Fields(
     "factor"  # its job's real work as a multiple of the estimate
     " delay_s"  # how late the batch system starts it
     " left_s"  # the real work that is left, at speed 1
@@ -94,11 +96,11 @@ LEG_STATE = Fields(
     " stop_s"  # when it ended, or while it runs, when it is told to checkpoint
     " done_s",  # when its job's work was complete
     "status"  # BLOCKED, READY, RUNNING or ENDED
-    " waits"  # how many legs it still waits for
+    " waits"  # how many segments it still waits for
     " point",  # the operating point at which it really runs, or NONE before the first
     "is_throttled"  # whether the hardware throttles it now
     " is_killed"  # whether it ran into its wall time
-    " is_cancelled",  # whether a leg that it needs was killed or cancelled
+    " is_cancelled",  # whether a segment that it needs was killed or cancelled
 )
 NODE_STATE = Fields(
     "r_k_per_w r_fast_k_per_w tau_s tick_decay"  # as in NODE_ALLOCATION, but as they really are in this run
@@ -116,7 +118,7 @@ NODE_STATE = Fields(
     "fan"  # the fan's level
     " busy_gpus"  # how many of its GPUs are in use
     " depth",  # how many entries of its row of State.stacks are in use
-    "is_used",  # whether a leg runs on it
+    "is_used",  # whether a segment runs on it
 )
 RACK_STATE = Fields(
     "power_w"  # what it draws
@@ -129,15 +131,15 @@ SITE_STATE = Fields(
     " inlet_c"  # its warmest inlet
     " failure_s"  # when its cooling fails, or inf
 )
-SWITCH = Fields("time_s", "leg point")  # an entry of the log: from this time, this leg runs at this point
+SWITCH = Fields("time_s", "segment point")  # an entry of the log: from this time, this segment runs at this point
 
 
 class World(NamedTuple):
     """The constant arrays that all runs share."""
 
     setting: Array  # one SETTING record
-    legs: Array  # LEG records
-    nexts: Array  # the legs that wait for each leg, laid end to end
+    segments: Array  # SEGMENT records
+    nexts: Array  # the segments that wait for each segment, laid end to end
     nodes: Array  # NODE records
     slots: Array  # [site, slot]: SLOT records; the last holds for ever
     warming_k_per_w: Array  # [rack that draws, rack whose inlet warms], over all sites
@@ -150,19 +152,19 @@ class State(NamedTuple):
     """The arrays that change during one run. With a leading axis, they hold several runs."""
 
     run: Array  # one RUN record
-    legs: Array  # LEG_STATE records
+    segments: Array  # SEGMENT_STATE records
     nodes: Array  # NODE_STATE records
     racks: Array  # RACK_STATE records
     sites: Array  # SITE_STATE records
-    ready: Array  # leg numbers: the first `run.ready` wait only for their turn
-    running: Array  # leg numbers: the first `run.running` are running
-    claims: Array  # scratch space for the CLAIM records of one site's running legs
-    leg_claims: Array  # [leg]: the last CLAIM that each has made
+    ready: Array  # segment numbers: the first `run.ready` wait only for their turn
+    running: Array  # segment numbers: the first `run.running` are running
+    claims: Array  # scratch space for the CLAIM records of one site's running segments
+    segment_claims: Array  # [segment]: the last CLAIM that each has made
     marks: Array  # [node]: scratch space for sharing the limits
     stacks: Array  # [node, STACK]: the reversals that the rainflow count has not closed
     sinks_c: Array  # [tick, node]: a ring buffer of the sinks' recent temperatures, for delayed sensors
     drift_k: Array  # [site, draw]: the drift of the supply air, which is interpolated between draws
     price_factors: Array  # [site, hour]: the factor on the price and the carbon intensity
-    tokens: Array  # [token, feature]: what the learned policy sees of the leg that is asking
+    tokens: Array  # [token, feature]: what the learned policy sees of the segment that is asking
     order: Array  # [2]: the policy's answer, a level and a length
-    log: Array  # SWITCH records: every running leg's point at every decision, until the array is full
+    log: Array  # SWITCH records: every running segment's point at every decision, until the array is full

@@ -33,7 +33,7 @@ def set_supply_air(world: World, state: State) -> None:
 
 
 def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
-    """Work out the power of nodes, racks and sites from the running legs' points, and where each sink is heading."""
+    """Work out the power of nodes, racks and sites from the running segments, and where each sink is heading."""
     run, leakage_per_k = state.run[0], world.setting[0].leakage_per_k
     for index in range(len(state.nodes)):
         node = state.nodes[index]
@@ -43,7 +43,7 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
     for position in range(run.running):
         number = state.running[position]
-        job, point, gpus = config.jobs[number], config.points[state.legs[number].point], world.legs[number].gpus
+        job, point, gpus = config.jobs[number], config.points[state.segments[number].point], world.segments[number].gpus
         for allocation in range(job.first_allocation, job.end_allocation):
             node = state.nodes[config.allocations[allocation].node]
             node.power_w += gpus * point.gpu_w * node.leakage + point.cpu_w
@@ -97,24 +97,24 @@ def predict_sinks(world: World, config: ControlConfig, state: State, step_s: flo
 
 
 def throttle(config: ControlConfig, state: State) -> bool:
-    """Lower by one clock each leg whose GPUs are the hottest on a node that is too hot, as the hardware would.
+    """Lower by one clock each segment whose GPUs are the hottest on a node that is too hot, as the hardware would.
 
-    Returns False if no such leg has a lower clock.
+    Returns False if no such segment has a lower clock.
     """
     is_lowered = False
     for position in range(state.run[0].running):
         number = state.running[position]
-        job, leg, is_hot = config.jobs[number], state.legs[number], False
-        gpu_w = config.points[leg.point].gpu_w
+        job, segment, is_hot = config.jobs[number], state.segments[number], False
+        gpu_w = config.points[segment.point].gpu_w
         for allocation in range(job.first_allocation, job.end_allocation):
             node, limit_c = state.nodes[config.allocations[allocation].node], config.allocations[allocation].limit_c
             peak_c = max(node.sink_c, node.next_sink_c) + node.r_fast_k_per_w * node.hottest_w
             is_hot |= peak_c > limit_c + TOLERANCE and gpu_w * node.leakage >= node.hottest_w
         if is_hot:
-            lower = highest_point_within(config.points, job, leg.point, gpu_w - 1e-9, math.inf)
-            leg.is_throttled = True
-            is_lowered = is_lowered or lower != leg.point
-            leg.point = lower
+            lower = highest_point_within(config.points, job, segment.point, gpu_w - 1e-9, math.inf)
+            segment.is_throttled = True
+            is_lowered = is_lowered or lower != segment.point
+            segment.point = lower
     return is_lowered
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.levers.offers import Offer
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.legs import Leg, legs_of
+from pulseplan.models.modes import Mode
+from pulseplan.models.replay.segments import Segment, segments_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.settings import Cut, LeverSettings
 
@@ -29,12 +30,12 @@ def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False)
     loaded. `for_reserves` also cuts off the last slot of a job that would run into its reserve, so that only that short
     segment has to run faster.
     """
-    if "a wall time limit" not in campaign.levers:
+    if Lever.WALL_TIME not in campaign.levers:
         return {}
     sites, cuts = campaign.cluster.sites, {}
     load = np.zeros(len(sites))
     for job, extras in campaign.jobs.extras.items():
-        modes = [mode for mode in campaign.offers[job] if mode.width == campaign.jobs.nodes[job]]
+        modes = [mode for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job]]
         speeds = [_speed(campaign, job, mode, pace) for mode in modes]
         spans = [(mode.runtime_s / speed, mode.site) for mode, speed in zip(modes, speeds, strict=True)]
         longest_s = [site.max_walltime_s for site in sites]
@@ -59,7 +60,7 @@ def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False)
     return cuts
 
 
-def _speed(campaign: Campaign, job: int, mode: Offer, pace: Pace) -> float:
+def _speed(campaign: Campaign, job: int, mode: Mode, pace: Pace) -> float:
     points = mode.points
     own = points.variant == points.variant.min()
     if pace != "least_energy":
@@ -67,7 +68,7 @@ def _speed(campaign: Campaign, job: int, mode: Offer, pace: Pace) -> float:
     return float(points.speed[own][(_node_w(campaign, job, mode) / points.speed)[own].argmin()])
 
 
-def _node_w(campaign: Campaign, job: int, mode: Offer) -> Floats:
+def _node_w(campaign: Campaign, job: int, mode: Mode) -> Floats:
     """Return the watts that the job adds to one idle node, at each operating point."""
     nodes, node = campaign.cluster.nodes, list(campaign.cluster.pools.values())[mode.pool][0]
     gpus_w = campaign.jobs.gpus_per_node[job] * (mode.points.gpu_w - nodes.gpu_idle_w[node])
@@ -102,12 +103,12 @@ def pause_cuts(
     return cuts
 
 
-def _paces(campaign: Campaign, job: int, segment: Leg) -> list[tuple[float, float]]:
+def _paces(campaign: Campaign, job: int, segment: Segment) -> list[tuple[float, float]]:
     """Return (length in slots, watts) for a few of the job's operating points on the nodes that it has."""
     node_type = campaign.cluster.node_types[campaign.cluster.nodes.type[segment.nodes[0]]]
     mode = next(
         o
-        for o in campaign.offers[job]
+        for o in campaign.modes[job]
         if (o.site, o.node_type, o.width) == (segment.site, node_type, len(segment.nodes))
     )
     lengths, watts = mode.runtime_s / mode.points.speed / campaign.slot_s, _node_w(campaign, job, mode)
@@ -152,14 +153,14 @@ def half_cuts(campaign: Campaign, settings: LeverSettings, schedule: Schedule) -
     return halves | dict(settings.cuts)
 
 
-def _running_times(campaign: Campaign, schedule: Schedule) -> Iterator[tuple[int, Leg, float]]:
+def _running_times(campaign: Campaign, schedule: Schedule) -> Iterator[tuple[int, Segment, float]]:
     """Yield each job that checkpoints, its first segment, and about how long it runs without its restarts."""
-    by_job: dict[int, list[Leg]] = {}
-    for segment in legs_of(campaign, schedule):
+    by_job: dict[int, list[Segment]] = {}
+    for segment in segments_of(campaign, schedule):
         by_job.setdefault(segment.job, []).append(segment)
     for job, segments in by_job.items():
         if (extras := campaign.jobs.extras_of(job)).checkpoints:
-            length_s = sum(segment.end_s - segment.beats[0].start_s for segment in segments) - extras.restart_s * (
+            length_s = sum(segment.finish_s - segment.start_s for segment in segments) - extras.restart_s * (
                 len(segments) - 1
             )
             yield job, segments[0], length_s

@@ -16,10 +16,10 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.jobs import Jobs
 from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.legs import legs_of
+from pulseplan.models.replay.segments import segments_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.settings import LeverSettings
-from pulseplan.solvers.slowdown import slowed_jobs
+from pulseplan.solvers.search.slowdown import slowed_jobs
 
 
 class _Piece(NamedTuple):
@@ -39,7 +39,7 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
     jobs, own = campaign.jobs, [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
     if settings.shortest_first:
-        least_s = [min(offer.least_s for offer in campaign.offers[job]) for job in order]
+        least_s = [min(mode.least_s for mode in campaign.modes[job]) for job in order]
         order.sort(key=lambda job: least_s[job] * max(piece.share for piece in own[job]))
     pieces = [piece for job in order for piece in own[job]]
     owners, shares = [piece.job for piece in pieces], np.array([piece.share for piece in pieces])
@@ -158,11 +158,11 @@ def trimmed(campaign: Campaign, schedule: Schedule) -> Schedule:
     """
     ends_s = {
         pulse.row: min(
-            pulse.end_s, math.ceil(leg.end_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
+            pulse.end_s, math.ceil(segment.finish_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
         )
-        for leg in legs_of(campaign, schedule)
-        for pulse in leg.beats
-        if leg.share
+        for segment in segments_of(campaign, schedule)
+        for pulse in segment.pulses
+        if segment.share
     }
     pulses = schedule.pulses.iloc[list(ends_s)].reset_index(drop=True)
     pulses["end_s"] = np.maximum(list(ends_s.values()), pulses["start_s"] + campaign.slot_s)

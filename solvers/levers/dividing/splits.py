@@ -8,7 +8,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.levers.offers import node_share
+from pulseplan.models.modes import node_share
 from pulseplan.solvers.levers.settings import Split
 
 _BISECTIONS = 10
@@ -28,7 +28,7 @@ def efforts_of(campaign: Campaign, job: int) -> list[PoolDemand]:
     """Return the job's least length and least load in each pool where it can run."""
     found: dict[int, PoolDemand] = {}
     sizes = [len(members) for members in campaign.cluster.pools.values()]
-    for mode in campaign.offers[job]:
+    for mode in campaign.modes[job]:
         node_type, gpus = mode.node_type, campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
         load_s, known = mode.least_s * mode.width * share / sizes[mode.pool], found.get(mode.pool)
@@ -51,7 +51,7 @@ def local_splits(campaign: Campaign) -> dict[int, Split]:
     for job, extras in campaign.jobs.extras.items():
         if not extras.is_divisible:
             continue
-        able = sorted({mode.site for mode in campaign.offers[job]}, key=lambda site: -sites[site].storage_gb)
+        able = sorted({mode.site for mode in campaign.modes[job]}, key=lambda site: -sites[site].storage_gb)
         flows_gb[job] = flow_gb = np.zeros((len(sites), len(sites)))
         for source, left_gb in enumerate(extras.data_gb):
             for site in (

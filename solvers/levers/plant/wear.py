@@ -8,8 +8,8 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.jobs import AppCurve
 from pulseplan.models.levers.goals import WearModel
 from pulseplan.models.replay.levers.wear import acceleration
-from pulseplan.solvers.compiled.machines import tariff_of
-from pulseplan.solvers.levers.bounds.conditions import initial_dies_c
+from pulseplan.solvers.bounds.conditions import initial_dies_c
+from pulseplan.solvers.problem.machines import tariff_of
 
 
 def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:

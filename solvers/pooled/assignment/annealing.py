@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
-from pulseplan.solvers.compiled.jit import entry_point, kernel
-from pulseplan.solvers.compiled.layout import Array
-from pulseplan.solvers.kernels.draws import below, uniform
+from pulseplan.solvers.kernels.core.draws import below, uniform
+from pulseplan.solvers.kernels.core.records import Array
+from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 if TYPE_CHECKING:  # the planner looks here to see what is compiled, and must not load HiGHS for that
     from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target

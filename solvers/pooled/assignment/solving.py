@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.assignment import annealing
 from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
 from pulseplan.solvers.pooled.assignment.model import Model
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.linear import BranchLimits, branch
 from pulseplan.solvers.pooled.turns import take_turns
+from pulseplan.solvers.runtime.interface import Stop
 
 # An attempt's moves. They grow with each failure, since a slow cooling gets further than many quick ones.
 _FIRST_MOVES_PER_JOB, _MOST_MOVES_PER_JOB, _MOST_MOVES = 500, 50_000, 30_000_000

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.flow.arcs import Arcs
 from pulseplan.solvers.pooled.linear import Program, Relaxation, Relaxed
+from pulseplan.solvers.runtime.interface import Stop
 
 _JOBS_LEFT = 25  # branching places this many in about a second
 _SLACK = 1e-6  # a flow this close below an integer counts as that integer

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
-from pulseplan.solvers.interface import Stop
 from pulseplan.solvers.pooled.flow import model
 from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
 from pulseplan.solvers.pooled.flow.rounding import dive
@@ -14,6 +13,7 @@ from pulseplan.solvers.pooled.linear import BranchLimits, Relaxation, Relaxed, b
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.tidying import shift_left
 from pulseplan.solvers.pooled.turns import take_turns
+from pulseplan.solvers.runtime.interface import Stop
 
 _REPAIR_NODES = 200
 _REPAIR_S = 3.0

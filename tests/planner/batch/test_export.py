@@ -14,7 +14,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
-from pulseplan.models.replay.runs import runs_of
+from pulseplan.models.replay.batch_jobs import batch_jobs_of
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from random_campaigns import random_campaign, random_schedule
@@ -64,11 +64,11 @@ def exported(*plan, **terms):
 def test_dependencies_keep_every_node_within_its_gpus_and_never_part_jobs_that_overlap(seed):
     schedule = random_schedule(random_campaign(seed), seed)
     campaign = replace(random_campaign(seed), horizon_s=float(schedule.pulses["end_s"].max()))
-    runs = {run.job: run for run in runs_of(campaign, pp.replay(campaign, schedule))}
+    runs = {run.job: run for run in batch_jobs_of(campaign, pp.replay(campaign, schedule))}
     ancestors = {}
     for run in runs.values():
         direct = {*run.follows, *campaign.jobs.after[run.job]}
-        assert all(runs[other].finish_s <= run.start_s + 1e-6 for other in direct)
+        assert all(runs[other].segment.finish_s <= run.segment.start_s + 1e-6 for other in direct)
         ancestors[run.job] = direct.union(*(ancestors[other] for other in direct))
     for node, gpus in zip(campaign.cluster.nodes.names, campaign.cluster.nodes.gpus, strict=True):
         here = [job for job, run in runs.items() if node in run.nodes]

@@ -84,7 +84,7 @@ def test_a_saved_run_without_waits_is_not_made_again(tmp_path):
 
 
 def test_a_budget_of_evaluations_counts_decoded_genomes(monkeypatch):
-    from pulseplan.solvers.random_keys import decoding
+    from pulseplan.solvers.search import genome_decoder as decoding
 
     campaign, decodes, real = crowded_campaign(60), [], decoding.decode
     pp.compare(campaign, "easy")  # the warm-up decodes too
@@ -95,7 +95,7 @@ def test_a_budget_of_evaluations_counts_decoded_genomes(monkeypatch):
 
 @pytest.mark.parametrize("solver", ["ga", "aco"])
 def test_a_budget_of_evaluations_counts_children_and_ants(solver, monkeypatch):
-    from pulseplan.solvers.evolution.search import Search
+    from pulseplan.solvers.population.search import Search
 
     campaign, made, real = crowded_campaign(60), [], Search.advance
     pp.compare(campaign, "easy")

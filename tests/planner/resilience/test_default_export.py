@@ -122,8 +122,8 @@ def pulse_lengths_s(campaign, schedule, controller):
     states, memories = new_runs(scenario, [[0]], log_size=100_000)
     run_to_the_end(scenario, states, memories, policy, np.zeros(1, np.bool_))
     ticks = pd.DataFrame(states.log[0, : states.run[0, 0].logged].view(np.ndarray))
-    changes = ticks[ticks.groupby("leg")["point"].diff() != 0]
-    return changes.groupby("leg")["time_s"].diff().dropna()
+    changes = ticks[ticks.groupby("segment")["point"].diff() != 0]
+    return changes.groupby("segment")["time_s"].diff().dropna()
 
 
 @pytest.mark.parametrize("controller", FEEDBACK)

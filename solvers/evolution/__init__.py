@@ -1,1 +1,0 @@
-"""The genetic algorithm and the ant colony, on any device."""

@@ -1,0 +1,94 @@
+"""Proofs that a job is late in every valid schedule, even with the cluster to itself and its ancestors."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.models.findings import Cause
+from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.explain.lateness.clocks import FinishBounds
+from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.windows import Windows
+
+# The cause, its wording, and whether heat and the power cap are enforced.
+_LIMITS: tuple[tuple[Cause, str, bool, bool], ...] = (
+    ("heat", "the temperature limits allow", True, False),
+    ("power_cap", "the power cap allows", False, True),
+    ("heat_and_cap", "the temperature limits and the power cap allow", True, True),
+)
+
+
+class Verdict(NamedTuple):
+    """Why one job is late: the cause, a sentence for the user, and the job that it waits for, if that is the cause."""
+
+    cause: Cause
+    reason: str
+    predecessor: str | None = None
+
+
+def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: WorkBudget) -> dict[int, Verdict]:
+    """Return a verdict for each of the `suspects` that provably cannot meet its deadline, by segment number."""
+    hopeless = (windows.earliest + windows.length > windows.deadline)[suspects]
+    verdicts = {number: _at_top_speed(windows, number) for number in suspects[hopeless].tolist()}
+    if (extremes.heat_can_bind or extremes.cap_can_bind.any()) and not effort.is_spent:
+        verdicts |= _under_limits(FinishBounds(windows, extremes, effort), set(suspects[~hopeless].tolist()))
+    return verdicts
+
+
+def _at_top_speed(windows: Windows, number: int) -> Verdict:
+    """Explain a job that is late even at top speed, because of its own length or of a predecessor."""
+    release, length = windows.release[number], windows.length[number]
+    takes = f"takes {windows.seconds(length)} at top speed"
+    if release + length > windows.deadline[number]:
+        reason = f"it cannot start before {windows.seconds(release)} and {takes}"
+        unrounded = windows.unrounded_release(number)
+        if unrounded + length <= windows.deadline[number]:
+            reason += f". Its release at {windows.seconds(unrounded)} rounds up to a slot, so a shorter slot_s may help"
+        return Verdict("run_time", reason)
+    parent, start = windows.id_of(windows.held_by[number]), windows.seconds(windows.earliest[number])
+    return Verdict("predecessor", f"job {parent} cannot let it start before {start}, and it {takes}", parent)
+
+
+def _under_limits(clocks: FinishBounds, suspects: set[int]) -> dict[int, Verdict]:
+    """Find the suspects that heat or the cap makes late, by propagating earliest finishes from their ancestors."""
+    windows, verdicts = clocks.windows, {}
+    free_from: dict[int, int] = {}  # the first slot in which a job's children can start
+    for number in _with_ancestors(windows, suspects):
+        if clocks.effort.is_spent:
+            break
+        parent = max(windows.parents.get(number, ()), key=free_from.__getitem__, default=None)
+        start = max(int(windows.earliest[number]), 0 if parent is None else free_from[parent])
+        finish = clocks.soonest_finish(number, start)
+        free_from[number] = math.ceil(min(finish, clocks.problem.slots))
+        if number not in suspects or finish <= windows.deadline[number]:
+            continue
+        if verdict := _slowed(clocks, number):
+            verdicts[number] = verdict
+        elif parent is not None and start > windows.earliest[number]:
+            held = f"job {windows.id_of(parent)} cannot let it start before {windows.seconds(start)}"
+            reason = f"at the clocks that heat and the cap allow, {held}, which is too late"
+            verdicts[number] = Verdict("predecessor", reason, windows.id_of(parent))
+    return verdicts
+
+
+def _slowed(clocks: FinishBounds, number: int) -> Verdict | None:
+    """Return the limit that makes the job late even from its earliest start, or None if there is no proof."""
+    windows = clocks.windows
+    for cause, allow, heat, cap in _LIMITS:
+        finish = clocks.soonest_finish(number, int(windows.earliest[number]), heat=heat, cap=cap)
+        if finish > windows.deadline[number]:
+            when = f"before {windows.seconds(finish)}" if np.isfinite(finish) else "in time"
+            return Verdict(cause, f"even alone, it cannot finish {when} at the clocks that {allow}")
+    return None
+
+
+def _with_ancestors(windows: Windows, numbers: set[int]) -> list[int]:
+    """Return these segments and all their ancestors, parents first."""
+    found, waiting = set(numbers), list(numbers)
+    while waiting:
+        new = [parent for parent in windows.parents.get(waiting.pop(), ()) if parent not in found]
+        found.update(new)
+        waiting += new
+    return sorted(found)

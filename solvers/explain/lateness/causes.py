@@ -1,0 +1,110 @@
+"""Finding the strongest explanation for each late job.
+
+Best is a proof that the job is late even alone. Next is a proof that it belongs to a set of jobs that cannot all be on
+time. Failing both, the explanation only says what stands in the job's way in this plan.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.models.findings import Findings, LateJob, Overload, Proof
+from pulseplan.models.replay import Replay
+from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.explain.lateness.alone import Verdict, prove_alone
+from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.overloads import find_overloads
+from pulseplan.solvers.explain.lateness.room import NOT_EXAMINED, Headroom
+from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
+
+_ALONE_CELLS, _ROOM_CELLS = 8e7, 1e8  # budgets of WorkBudget, for single-job proofs and for examining the plan
+_MOST_NAMED = 4
+
+
+class Proofs(NamedTuple):
+    """The lateness that has been proved for every valid schedule."""
+
+    alone: dict[int, Verdict]
+    overloads: list[Overload]
+    overload_of: dict[int, int]  # by segment, the index into `overloads`
+
+    @property
+    def least_late_jobs(self) -> int:
+        """A lower bound on the number of late jobs."""
+        return len(self.alone) + sum(overload.least_late_jobs for overload in self.overloads)
+
+
+def prove_late(windows: Windows, suspects: Ints, stop: Stop) -> Proofs:
+    """Prove what lateness it can, first of single jobs and then of overloaded sets.
+
+    The proofs hold for every valid schedule. The `suspects` only say around which jobs to look.
+    """
+    extremes, suspects = Extremes(windows.instance), np.sort(suspects)
+    alone = prove_alone(windows, suspects, extremes, WorkBudget(_ALONE_CELLS, stop.stage(0.5)))
+    excused = windows.earliest + windows.length > windows.deadline
+    excused[list(alone)] = True
+    others = suspects[~excused[suspects]]
+    found = find_overloads(windows, others, excused, extremes, stop) if len(others) and not stop() else []
+    overload_of = {number: index for index, (_, numbers) in enumerate(found) for number in numbers.tolist()}
+    return Proofs(alone, [overload for overload, _ in found], overload_of)
+
+
+def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
+    """Return the findings on each late job of a replayed schedule, the greatest lateness first.
+
+    The schedule may miss deadlines and leave jobs out, but must break no other rule.
+    """
+    windows = Windows(instance, instance.campaign.jobs.deadline_s)
+    lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
+    late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
+    proofs = prove_late(windows, late, stop.stage(0.6))
+    overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
+    unexplained = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
+    room: Headroom | None = None  # built only if some job has no proof
+    effort = WorkBudget(_ROOM_CELLS, stop)
+    why_late = []
+    for number in late.tolist():
+        proof: Proof | None = None
+        overload = proofs.overload_of.get(number)
+        if number in proofs.alone:
+            proof, verdict = "job", proofs.alone[number]
+        elif overload is not None and unexplained[overload]:
+            unexplained[overload] -= 1
+            group = proofs.overloads[overload]
+            proof = "job" if group.least_late_jobs == len(group.jobs) else "group"
+            verdict = overload_verdicts[overload]
+        elif effort.is_spent:
+            verdict = NOT_EXAMINED
+        else:
+            if room is None:
+                room = Headroom(windows, replay)
+            verdict = room.examine(number, effort)
+        cause, reason, predecessor = verdict
+        job = windows.id_of(number)
+        if not proof:
+            overload = None
+        why_late.append(LateJob(job, float(lateness_s[number]), cause, proof, reason, predecessor, overload))
+    return Findings(proofs.least_late_jobs, tuple(why_late), tuple(proofs.overloads))
+
+
+def prove_missing(instance: Instance, replay: Replay, stop: Stop) -> list[str]:
+    """Return proofs, as sentences, that the jobs a search left out cannot all fit in the horizon. May be empty."""
+    windows = Windows(instance, np.full(len(instance.job_order), instance.campaign.horizon_s))
+    proofs = prove_late(windows, np.flatnonzero(replay.jobs["finish_s"].isna().to_numpy()[instance.job_order]), stop)
+    fate = "cannot finish inside the horizon"
+    alone = [f"job {windows.id_of(number)} {fate}: {verdict.reason}" for number, verdict in proofs.alone.items()]
+    return alone + [describe(overload, fate) for overload in proofs.overloads]
+
+
+def describe(overload: Overload, fate: str) -> str:
+    """Put an overload into a sentence. `fate` is what happens to its jobs, such as "must be late"."""
+    jobs = overload.jobs
+    if len(jobs) == 1:
+        return f"job {jobs[0]} {fate}: {overload.reason}"
+    if len(jobs) > _MOST_NAMED:
+        jobs = (*jobs[: _MOST_NAMED - 1], f"{len(jobs) - _MOST_NAMED + 1:,} more")
+    *named, last = jobs
+    return f"at least {overload.least_late_jobs:,} of jobs {', '.join(named)} and {last} {fate}: {overload.reason}"

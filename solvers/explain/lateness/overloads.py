@@ -1,0 +1,196 @@
+"""Energetic reasoning: finding intervals of time that cannot hold the work that on-time jobs must do inside them.
+
+An overload proves that some jobs of a set are late, but not which. The sets are disjoint, so their counts add up.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.models.findings import Cause, Overload
+from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.explain.lateness.demands import Count, Group
+from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.kernels.core.records import NONE
+from pulseplan.solvers.runtime.interface import Stop
+
+_CELLS = 3e7  # the budget of WorkBudget for each of the three kinds of count
+_ROUNDING = 1 + 1e-9
+_HOUR_S = 3600
+
+
+class _Interval(NamedTuple):
+    """An overloaded interval: what each job needs of a resource inside it, and the capacity that it has."""
+
+    start: float
+    end: float
+    numbers: Ints  # the jobs that may need some of it
+    needs: Floats
+    capacity: float
+    cause: Cause
+    says: str
+
+
+def find_overloads(
+    windows: Windows, suspects: Ints, excused: Bools, extremes: Extremes, stop: Stop
+) -> list[tuple[Overload, Ints]]:
+    """Search for overloads around the `suspects`, and return each one with the segment numbers of its jobs.
+
+    The deadlines of the `excused` jobs, which are known to be late, are ignored.
+    """
+    search = _Search(windows, excused, extremes)
+    found = []
+    kinds: list[Callable[[int, WorkBudget], _Interval | None]]
+    kinds = [partial(search.in_slots, rounded=False), partial(search.in_slots, rounded=True), search.in_energy]
+    for index, look in enumerate(kinds):
+        effort = WorkBudget(_CELLS, stop.stage(1 / (len(kinds) - index)))
+        for number in suspects.tolist():
+            while search.counted[number] and not effort.is_spent:
+                interval = look(number, effort)
+                if interval is None:
+                    break
+                found.append(search.settle(interval))
+    return found
+
+
+class _Search:
+    """The state of the search for overloads. `counted` marks the jobs that a further overload may still use."""
+
+    def __init__(self, windows: Windows, excused: Bools, extremes: Extremes) -> None:
+        self.windows, self.extremes, self.slots = windows, extremes, windows.instance.problem.slots
+        self.due, self.owner = windows.dues(excused)
+        latest = np.floor(self.due - windows.length)
+        self.counted: Bools = (self.owner != NONE) & (latest >= windows.earliest)
+        self.latest: Ints = np.where(self.counted, latest, 0).astype(np.int64)
+        self._starts, self._ends = np.unique(windows.earliest[self.counted]), np.unique(self.due[self.counted])
+        self._groups: dict[tuple[int, ...], Group] = {}
+        # Intervals that have no overload. Jobs only ever leave the count, so these need no second look.
+        self._cleared: set[tuple[object, ...]] = set()
+
+    def in_slots(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
+        """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
+        for group in self._groups_of(number, effort):
+            if not effort.spend(len(self.counted) // (1 if rounded else 10)):
+                break
+            counts = group.side_by_side_counts(number) if rounded else group.gpu_counts(number)
+            for count in counts:
+                starts = [start for start in self._starts_near(number) if (count.key, start) not in self._cleared]
+                if starts and (interval := self._worst_in_slots(count, self.counted & group.confined, starts, effort)):
+                    return interval
+        return None
+
+    def in_energy(self, number: int, effort: WorkBudget) -> _Interval | None:
+        """Look near this job for an interval in which jobs need more energy than the power cap lets through."""
+        ends = self._ends[::-1]
+        ends = ends[_indices_near(int(np.argmax(ends == self.due[number])))]
+        for group in self._groups_of(number, effort):
+            if group.is_capped and effort.spend(len(self.counted) + self.slots):
+                intervals = [(start, end) for start in self._starts_near(number) for end in ends if start < end]
+                if interval := self._worst_in_energy(
+                    group, sorted(intervals, key=lambda each: each[1] - each[0]), effort
+                ):
+                    return interval
+        return None
+
+    def settle(self, interval: _Interval) -> tuple[Overload, Ints]:
+        """Turn an overloaded interval into a finding, and keep its jobs out of further overloads.
+
+        Returns the finding, with the fewest late jobs that could relieve the interval, and the jobs whose deadlines it
+        rests on.
+        """
+        windows, slot_s = self.windows, self.windows.instance.campaign.slot_s
+        relief = np.bincount(self.owner[interval.numbers], interval.needs)
+        owners = np.flatnonzero(relief)
+        self.counted &= ~np.isin(self.owner, owners)
+        kept = np.searchsorted(np.sort(relief[owners]).cumsum(), interval.capacity * _ROUNDING, side="right")
+        per_hour = slot_s / _HOUR_S / (1 if interval.cause == "gpus" else 1000)
+        need, capacity = (f"{amount * per_hour:,.6g}" for amount in (relief.sum(), interval.capacity))
+        when = f"from {windows.seconds(interval.start)} to {windows.seconds(interval.end)}"
+        if np.any(self.owner[interval.numbers][interval.needs > 0] != interval.numbers[interval.needs > 0]):
+            when += ", with the jobs that they wait for,"
+        overload = Overload(
+            jobs=tuple(windows.instance.campaign.jobs.ids[job] for job in np.sort(windows.instance.job_order[owners])),
+            least_late_jobs=max(len(owners) - int(kept), 1),
+            cause=interval.cause,
+            start_s=float(interval.start * slot_s),
+            end_s=float(interval.end * slot_s),
+            reason=f"{when} {interval.says.format(need=need, capacity=capacity)}",
+        )
+        return overload, owners
+
+    def _groups_of(self, number: int, effort: WorkBudget) -> Iterator[Group]:
+        """Yield the group of the job's own pools, and then that of all pools, which includes jobs with more choice."""
+        instance = self.windows.instance
+        own = tuple(sorted(self.windows.modes_of(number)["pool"].tolist()))
+        for pools in dict.fromkeys([own, tuple(range(len(instance.problem.pools)))]):
+            if pools not in self._groups and effort.spend(5 * len(instance.problem.modes) + self.slots):
+                self._groups[pools] = Group(instance, self.extremes, pools)
+            if pools in self._groups:
+                yield self._groups[pools]
+
+    def _starts_near(self, number: int) -> list[int]:
+        """Return the interval starts to try: the job's latest start, and earliest starts from its own backwards."""
+        index = int(np.searchsorted(self._starts, self.windows.earliest[number]))
+        return list(dict.fromkeys([int(self.latest[number]), *self._starts[_indices_near(index)].tolist()]))
+
+    def _worst_in_slots(self, count: Count, members: Bools, starts: list[int], effort: WorkBudget) -> _Interval | None:
+        """Return the most overloaded interval that begins at one of `starts`, or None.
+
+        For a fixed start, the work that a job must do inside the interval is a ramp function of the end. So two
+        cumulative sums try every end.
+        """
+        numbers = np.flatnonzero(members & (count.demand > 0))
+        demand, latest, slots = count.demand[numbers], self.latest[numbers], self.windows.slots[numbers]
+        soonest_end, capacity = self.windows.earliest[numbers] + slots, np.append(0.0, count.capacity.cumsum())
+        worst_interval, most_excess = None, 0.0
+        for start in sorted(starts, reverse=True):
+            if not effort.spend(len(numbers) + self.slots):
+                break
+            first, height = np.maximum(latest, start), np.minimum(slots, soonest_end - start).clip(0)
+            slope = np.bincount(first, demand, self.slots)[: self.slots]
+            slope = slope - np.bincount(first + height, demand, self.slots)[: self.slots]
+            excess = slope.cumsum().cumsum()[start:] - (capacity[start + 1 :] - capacity[start])
+            if len(excess) == 0 or excess.max() <= 0:
+                self._cleared.add((count.key, start))
+            elif excess.max() > most_excess:  # whole numbers, so there is no rounding
+                end, most_excess = start + 1 + int(excess.argmax()), excess.max()
+                needs, held = demand * (end - first).clip(0, height), capacity[end] - capacity[start]
+                worst_interval = _Interval(start, end, numbers, needs, held, count.cause, count.says)
+        return worst_interval
+
+    def _worst_in_energy(
+        self, group: Group, intervals: Iterable[tuple[int, float]], effort: WorkBudget
+    ) -> _Interval | None:
+        """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
+        says = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"
+        members, slack = np.flatnonzero(self.counted & group.confined), self.windows.slack
+        earliest, due = self.windows.earliest[members], self.due[members]
+        spare_w = np.append(group.spare_w.sum(axis=0), 0.0)
+        worst, most_excess = None, 0.0
+        for start, end in intervals:
+            if (group.pools, start, end) in self._cleared:
+                continue
+            near = np.flatnonzero((earliest < end) & (due > start))
+            if not effort.spend(len(members) // 10 + 10 * len(near) + int(end - start)):
+                break
+            inside = np.minimum(due[near], end) - np.maximum(earliest[near], start)
+            needs = group.least_energy(members[near], inside, due[near] - earliest[near] - inside + slack)
+            capacity = spare_w[start : int(end)].sum() + spare_w[int(end)] * (end % 1)
+            if (excess := needs.sum() - capacity * _ROUNDING**2) <= 0:
+                self._cleared.add((group.pools, start, end))
+            elif excess > most_excess:
+                worst, most_excess = _Interval(start, end, members[near], needs, capacity, "power_cap", says), excess
+        return worst
+
+
+def _indices_near(index: int) -> list[int]:
+    """Return indices from `index` back to 0, at growing distances.
+
+    They are rounded to multiples of powers of two, so that neighbouring jobs try the same ones.
+    """
+    rounded = (((index >> bits) - back) << bits for bits in range(index.bit_length() + 1) for back in (0, 1))
+    return sorted({each for each in rounded if each >= 0}, reverse=True)

@@ -1,0 +1,189 @@
+"""Finding what blocks a late job in a given plan, with every other job left where it is.
+
+The results are observations about that plan, not proofs.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay import Replay
+from pulseplan.models.replay.result import stays_of
+from pulseplan.solvers.explain.lateness.alone import Verdict
+from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.kernels.core.records import GPUS, INLET_CEILING_C, Array, Record
+
+NOT_EXAMINED = Verdict("unknown", "there was no time to look into it")
+_MOST_POINTS = 6  # operating points to try for each mode
+_FREE = "enough GPUs were free in time, but "
+# By whether some placement with enough GPUs keeps the cap, and whether some keeps the temperature limits.
+_BY_LIMITS_KEPT = {
+    (True, False): Verdict("heat", _FREE + "a clock fast enough would break a temperature limit"),
+    (False, True): Verdict("power_cap", _FREE + "a clock fast enough would break the power cap"),
+    (False, False): Verdict("heat_and_cap", _FREE + "a clock fast enough would break a temperature limit and the cap"),
+    (True, True): Verdict("heat_and_cap", _FREE + "a clock fast enough would break a temperature limit or the cap"),
+}
+
+
+class _LimitsKept(NamedTuple):
+    """Which limits are kept by a placement that has enough free GPUs."""
+
+    cap: bool
+    heat: bool
+
+
+class Headroom:
+    """The GPUs, power and thermal headroom that a replayed plan leaves free in each slot."""
+
+    def __init__(self, windows: Windows, replay: Replay) -> None:
+        instance, campaign = windows.instance, windows.instance.campaign
+        self.windows, self.problem = windows, instance.problem
+        problem, stays = self.problem, stays_of(replay)
+        self.finish: Floats = replay.jobs["finish_s"].to_numpy()[instance.job_order] / campaign.slot_s
+        number = np.argsort(instance.job_order)[stays.job]
+        self._by_job = np.argsort(number, kind="stable")
+        self._job_bounds = np.searchsorted(number[self._by_job], np.arange(len(self.finish) + 1))
+        self._node: Ints = np.argsort(instance.machines.node_order)[stays.node]
+        self._first: Ints = np.rint(stays.start_s / campaign.slot_s).astype(np.int64)
+        self._end = np.maximum(np.ceil((stays.end_s - TOLERANCE) / campaign.slot_s).astype(np.int64), self._first + 1)
+        nodes = problem.nodes
+        host_w = (nodes["host_extra_w"] / nodes["capacity"][:, GPUS] - nodes["gpu_idle_w"])[self._node]
+        self._watts: Floats = stays.gpus * (stays.gpu_w + host_w)
+        self._pool = np.searchsorted(problem.pools["end_node"], self._node, side="right")
+
+        self.busy = self._by_slot(self._node, stays.gpus.astype(np.int16), len(nodes))
+        self.pool_busy = self._by_slot(self._pool, stays.gpus, len(problem.pools))
+        for node, first, end in instance.down_spans:
+            self.busy[first:end, node] = nodes["capacity"][node, GPUS]
+        rack_w = self._by_slot(nodes["rack"][self._node], self._watts, len(problem.racks))
+        self.air_c = instance.machines.inlet_c.copy()
+        first_rack = 0
+        self.spare_w, self.headroom_k = np.full((2, len(campaign.cluster.sites), problem.slots), np.inf)
+        for index, site in enumerate(campaign.cluster.sites):
+            racks = slice(first_rack, first_rack + len(site.racks))
+            first_rack += len(site.racks)
+            self.air_c[:, racks] += rack_w[:, racks] @ site.recirculation_k_per_w.T
+            series = replay.series[replay.series["site"] == site.name]
+            firsts = np.searchsorted(series["start_s"], campaign.slot_starts_s)
+            spare_w = (series["power_cap_w"] - series["node_power_w"]).to_numpy()
+            headroom_k = np.minimum(series["headroom_k"], site.inlet_limit_c - series["hottest_inlet_c"])
+            self.spare_w[index] = np.minimum.reduceat(spare_w, firsts)
+            self.headroom_k[index] = np.minimum.reduceat(np.asarray(headroom_k), firsts)
+
+    def examine(self, number: int, effort: WorkBudget) -> Verdict:
+        """Say what keeps this job from being on time: a predecessor, GPUs, heat, the cap, or only the search."""
+        windows = self.windows
+        ready = int(windows.release[number])
+        if parents := windows.parents.get(number):
+            parent = parents[int(self.finish[parents].argmax())]  # one that never finishes counts as the last
+            name, finish = windows.id_of(parent), self.finish[parent]
+            if math.isnan(finish):
+                return Verdict("predecessor", f"it waits for job {name}, which has no place", name)
+            ready = max(ready, math.ceil(finish - windows.slack))
+            if ready + windows.length[number] > windows.deadline[number]:
+                reason = f"job {name} finishes at {windows.seconds(finish)}, which leaves it too little time"
+                return Verdict("predecessor", reason, name)
+        places: set[_LimitsKept] = set()
+        for mode in windows.modes_of(number):
+            more = self._places(number, mode, ready, effort)
+            if more is None:
+                return NOT_EXAMINED
+            places |= more
+        if not places:
+            rivals = "other jobs and downtime" if windows.instance.down_spans else "other jobs"
+            window = f"between {windows.seconds(ready)} and its deadline"
+            return Verdict("gpus", f"{rivals} leave too few GPUs free for long enough {window}")
+        if _LimitsKept(cap=True, heat=True) in places:
+            return Verdict("search", "GPUs, heat and power seem to leave it room in time, which the solver did not use")
+        return _BY_LIMITS_KEPT[any(place.cap for place in places), any(place.heat for place in places)]
+
+    def _places(self, number: int, mode: Record, ready: int, effort: WorkBudget) -> set[_LimitsKept] | None:
+        """Return which limits are kept by the on-time placements of a mode at one steady clock, from slot `ready`.
+
+        The set is empty if too few GPUs are free. Returns None if too little effort is left to tell.
+        """
+        problem, pool = self.problem, self.problem.pools[mode.pool]
+        deadline = min(self.windows.deadline[number], problem.slots)
+        window, members = slice(ready, math.ceil(deadline)), slice(pool.first_node, pool.end_node)
+        own = self._by_job[self._job_bounds[number] : self._job_bounds[number + 1]]
+        slots = np.arange(window.start, window.stop)
+        if not effort.spend(len(slots) * len(own)):
+            return None
+        holds = (self._first[own] <= slots[:, None]) & (slots[:, None] < self._end[own])  # [slot, own stay]
+        here, nodes = self._pool[own] == mode.pool, problem.nodes[members]
+        node_gpus, top_length = int(nodes["capacity"][0, GPUS]), mode.work / mode.top_speed - self.windows.slack
+        idle_gpus = node_gpus * len(nodes) - self.pool_busy[window, mode.pool] + mode.gpus * holds[:, here].sum(axis=1)
+        if not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
+            return set()
+
+        if not effort.spend(len(slots) * len(nodes) // 10):
+            return None
+        free = self.busy[window, members] <= node_gpus - mode.gpus
+        slot, stay = np.nonzero(holds & here)
+        free[slot, self._node[own[stay]] - pool.first_node] = True
+        lasting = _lasting(free, top_length, deadline - ready)
+        usable = lasting[lasting.sum(axis=1) >= mode.width].any(axis=0)
+        if not usable.any():
+            return set()
+        if not effort.spend(len(slots) * int(usable.sum())):
+            return None
+        own_w = holds * self._watts[own] * (problem.pools["site"][self._pool[own]] == pool.site)
+        return self._limits_kept(mode, nodes[usable], free[:, usable], window, deadline - ready, own, own_w)
+
+    def _limits_kept(
+        self, mode: Record, nodes: Array, free: Bools, window: slice, time: float, own: Ints, own_w: Floats
+    ) -> set[_LimitsKept]:
+        """Try a few operating points at every start, and return the combinations of limits that they keep.
+
+        `free[slot, node]` marks the nodes with enough free GPUs, and `time` is the slots until the deadline. `own`
+        indexes the job's present stays on nodes. `own_w[slot, stay]` is the power that they draw, which moving the job
+        would free.
+        """
+        problem, pool = self.problem, self.problem.pools[mode.pool]
+        kept: set[_LimitsKept] = set()
+        warming_k_per_w, column = problem.warming_k_per_w, nodes["rack"] - pool.first_rack
+        own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own]]]
+        air_c = self.air_c[window, nodes["rack"]] - own_k[:, column]
+        spare_w = self.spare_w[pool.site, window] + own_w.sum(axis=1)
+        headroom_k = np.where(own_w.any(axis=1), np.inf, self.headroom_k[pool.site, window])  # of the other nodes
+        spread_k_per_w = warming_k_per_w[np.unique(nodes["rack"])].mean(axis=0)
+        points = problem.points[mode.first_point : mode.end_point]
+        points = np.sort(points[mode.work / points["speed"] - self.windows.slack <= time], order="speed")
+        for point in points[np.unique(np.linspace(0, len(points) - 1, _MOST_POINTS).round().astype(int))]:
+            length = mode.work / point.speed - self.windows.slack
+            heat_w = (point.gpu_w - nodes["gpu_idle_w"]).clip(0)
+            node_w = float(np.mean(mode.gpus * heat_w + nodes["host_extra_w"]))
+            exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
+            settled = 1 - nodes["decay"] ** max(length, 0)
+            rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
+            inlet_ceiling_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
+            cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_ceiling_c) + TOLERANCE
+            cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]
+            has_gpus = _lasting(free, length, time).sum(axis=1) >= mode.width
+            keeps_heat = _lasting(free & cool, length, time).sum(axis=1) >= mode.width
+            keeps_cap = _lasting(spare_w + TOLERANCE >= mode.width * node_w, length, time)
+            kept |= set(map(_LimitsKept, keeps_cap[has_gpus].tolist(), keeps_heat[has_gpus].tolist()))
+        return kept
+
+    def _by_slot(self, column: Ints, amounts: Array, columns: int) -> Array:
+        """Sum an amount for each stay into a [slot, column] array, over the slots that the stay covers."""
+        steps = np.zeros((self.problem.slots + 2, columns), amounts.dtype)
+        np.add.at(steps, (self._first, column), amounts)
+        np.subtract.at(steps, (self._end, column), amounts)
+        return np.cumsum(steps, axis=0, out=steps)[: self.problem.slots]
+
+
+def _lasting(flags: Bools, length: float, time: float) -> Bools:
+    """Return, for each start from which a run of `length` ends within `time`, whether `flags` holds throughout it.
+
+    The first axis of `flags` is the slot.
+    """
+    slots, covered = max(math.ceil(length), 1), 1
+    while covered < slots:
+        step = min(covered, slots - covered)
+        flags, covered = flags[:-step] & flags[step:], covered + step
+    return flags[: max(math.floor(time - length) + 1, 0)]

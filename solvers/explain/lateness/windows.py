@@ -1,0 +1,79 @@
+"""The time window of each job, at top speed on an empty cluster."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.kernels.core.records import NONE, Array
+from pulseplan.solvers.problem.instance import Instance
+
+_SLACK_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
+
+
+class LatestFinishes(NamedTuple):
+    """The latest finish of each job that lets it and its descendants be on time. Infinite if nothing demands one."""
+
+    finish: Floats
+    owner: Ints  # the job that is late if this one finishes after that: itself, a descendant, or NONE
+
+
+class Windows:
+    """Each segment's release, earliest start, least length and deadline, in slots.
+
+    Every figure errs in the job's favour, so that a proof of lateness can rest on it.
+    """
+
+    def __init__(self, instance: Instance, deadline_s: Floats) -> None:
+        """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
+        campaign, problem = instance.campaign, instance.problem
+        self.instance, segments = instance, problem.segments
+        self.slack = _SLACK_S / campaign.slot_s
+        self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
+        lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
+        self.length: Floats = lengths - self.slack
+        self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)
+        self.release: Ints = campaign.release_slots[instance.job_order]
+        relatives, spans = problem.relatives.tolist(), segments[["first_parent", "first_child"]].tolist()
+        self.parents = {number: relatives[first:end] for number, (first, end) in enumerate(spans) if first < end}
+
+        earliest, slots = self.release.tolist(), self.slots.tolist()
+        self.held_by: dict[int, int] = {}  # the parent that sets a job's earliest start
+        for number, parents in self.parents.items():
+            for parent in parents:
+                if earliest[parent] + slots[parent] > earliest[number]:
+                    earliest[number], self.held_by[number] = earliest[parent] + slots[parent], parent
+        self.earliest: Ints = np.array(earliest)
+
+    def id_of(self, number: int) -> str:
+        """Return the id of the job with this segment number."""
+        return self.instance.campaign.jobs.ids[int(self.instance.job_order[number])]
+
+    def modes_of(self, number: int) -> Array:
+        """Return the segment's MODE records."""
+        segment = self.instance.problem.segments[number]
+        return self.instance.problem.modes[segment["first_mode"] : segment["end_mode"]]
+
+    def unrounded_release(self, number: int) -> float:
+        """Return the job's release in slots, before it is rounded up to a slot boundary."""
+        campaign = self.instance.campaign
+        return max(float(campaign.jobs.release_s[self.instance.job_order[number]]), 0.0) / campaign.slot_s
+
+    def seconds(self, slots: float) -> str:
+        """Format a time in slots as seconds for a message, rounded so that the slack does not show."""
+        return f"{round(float(slots) * self.instance.campaign.slot_s, 3):,.10g} s"
+
+    def dues(self, excused: Bools) -> LatestFinishes:
+        """Propagate the deadlines of all but the `excused` jobs back to their ancestors."""
+        counts = ~excused & (self.deadline <= self.instance.problem.slots + self.slack)
+        finish, length = np.where(counts, self.deadline, np.inf).tolist(), self.length.tolist()
+        owner = np.where(counts, np.arange(len(counts)), NONE).tolist()
+        for number, parents in reversed(self.parents.items()):
+            if owner[number] != NONE:
+                latest_start = math.floor(finish[number] - length[number])
+                for parent in parents:
+                    if latest_start < finish[parent]:
+                        finish[parent], owner[parent] = latest_start, owner[number]
+        return LatestFinishes(np.array(finish, np.float64), np.array(owner))

@@ -1,0 +1,112 @@
+"""Quick proofs of infeasibility: some job fits in no valid schedule, whatever the other jobs do."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
+from pulseplan.solvers.problem.instance import Instance
+
+_MOST_JOBS_NAMED = 5
+
+
+def prove_impossible(instance: Instance) -> str | None:
+    """Return a message that names jobs which can never fit and their limits, or None if no simple proof finds one."""
+    reasons: dict[int, str] = {}
+    for number, reason in chain(_out_of_time(instance), _over_a_limit(instance)):
+        reasons.setdefault(number, reason)
+        if len(reasons) > _MOST_JOBS_NAMED:
+            break
+    ids = instance.campaign.jobs.ids
+    lines = [f"job {ids[instance.job_order[number]]} {reason}" for number, reason in reasons.items()]
+    if len(lines) > _MOST_JOBS_NAMED:
+        lines[_MOST_JOBS_NAMED:] = ["and there are more such jobs"]
+    return "\n".join(lines) or None
+
+
+def _out_of_time(instance: Instance) -> Iterator[tuple[int, str]]:
+    """Yield each segment that misses the horizon or a hard deadline even at top speed, with the reason."""
+    campaign, segments = instance.campaign, instance.problem.segments
+    soonest_s = (segments["earliest"] + segments["least_length"]) * campaign.slot_s
+    due_s = campaign.jobs.deadline_s[instance.job_order] if campaign.deadlines == "hard" else np.inf
+    for number in np.flatnonzero(soonest_s > np.minimum(due_s, campaign.horizon_s) + TOLERANCE).tolist():
+        job = instance.job_order[number]
+        if soonest_s[number] > campaign.horizon_s + TOLERANCE:
+            limit, fix = f"the horizon of {campaign.horizon_s:.10g} s", "lengthen horizon_s"
+        else:
+            limit = f"its hard deadline at {campaign.jobs.deadline_s[job]:.10g} s"
+            fix = 'move the deadline or set deadlines = "soft"'
+        start_s = max(segments["earliest"][number], campaign.release_slots[job]) * campaign.slot_s
+        held_by = (
+            "its release" if start_s == campaign.release_slots[job] * campaign.slot_s else "the jobs in its `after`"
+        )
+        length_s = segments["least_length"][number] * campaign.slot_s
+        yield (
+            number,
+            (
+                f"cannot finish by {limit}: it cannot start before {start_s:.10g} s because of {held_by}, "
+                f"and takes {length_s:.6g} s at top speed; {fix}"
+            ),
+        )
+
+
+def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
+    """Yield each segment that breaks a power or temperature limit in every mode, with the reason."""
+    problem = instance.problem
+    limits = _Limits(instance)
+    for number, (first_mode, end_mode) in enumerate(problem.segments[["first_mode", "end_mode"]].tolist()):
+        if limits.doubtful[first_mode:end_mode].all():
+            reasons = [limits.why_not(mode) for mode in problem.modes[first_mode:end_mode]]
+            if all(reasons):
+                yield number, "; and it ".join(dict.fromkeys(filter(None, reasons)))
+
+
+class _Limits:
+    """Tests each mode's lowest-power operating point against the most favourable moment of the campaign."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.instance, self.problem = instance, instance.problem
+        self.extremes = Extremes(instance)
+        # Most modes keep the limits however long they run, and one test for each kind of mode shows that.
+        modes = self.problem.modes
+        kinds = np.column_stack([modes["first_point"], modes["width"], modes["gpus"]])
+        _, examples, kind_of = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+        self.doubtful = np.array([self.why_not(modes[mode], np.inf) is not None for mode in examples])[kind_of]
+
+    def why_not(self, mode: Record, length: float | None = None) -> str | None:
+        """Return the limit that the mode must break, as a phrase, or None if it may fit.
+
+        `length` is the slots for which it runs, by default its least length.
+        """
+        campaign, problem = self.instance.campaign, self.problem
+        pool, point = problem.pools[mode.pool], problem.points[mode.first_point]
+        nodes = problem.nodes[pool.first_node : pool.end_node]
+        site, slowest = campaign.cluster.sites[pool.site], f"even at {point.clock_mhz:g} MHz"
+        heat_w = (point.gpu_w - nodes["gpu_idle_w"]).clip(0)
+        power_w = mode.gpus * heat_w + nodes["host_extra_w"].clip(0)
+        heat_w = (heat_w - mode.off_die_w).clip(0)
+        needed_w, spare_w = np.sort(power_w)[: mode.width].sum(), self.instance.machines.spare_w[pool.site].max()
+        if needed_w > spare_w + self.extremes.relief_w + TOLERANCE:
+            return (
+                f"cannot stay under the power cap of {site.power_cap_w.at(campaign.slot_starts_s).max():g} W in site "
+                f"{site.name} {slowest}: it adds {needed_w:.0f} W, and the idle nodes leave {spare_w:.0f} W"
+            )
+        where = "on any node" if mode.width == 1 else f"on {mode.width} nodes"
+        air_c = self.extremes.coolest_air_c[nodes["rack"]]
+        exhaust_k = problem.warming_k_per_w[nodes["rack"], nodes["rack"] - pool.first_rack] * power_w
+        if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
+            return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"
+        settled = 1 - nodes["decay"] ** (mode.work / mode.top_speed if length is None else length)
+        rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
+        if np.sum(air_c + rise_k <= nodes["idle_ceiling_c"] + TOLERANCE) < mode.width:
+            limit_c = campaign.cluster.nodes.limit_c[self.instance.machines.node_order[pool.first_node : pool.end_node]]
+            limit = (
+                f"{limit_c.max():g} C"
+                if np.ptp(limit_c) == 0
+                else f"the limits of {limit_c.min():g} to {limit_c.max():g} C"
+            )
+            return f"cannot stay under {limit} {where} {slowest}"
+        return None

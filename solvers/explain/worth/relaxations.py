@@ -1,0 +1,105 @@
+"""Relaxed copies of a campaign, with one more node, degree or kilowatt."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Nodes
+from pulseplan.models.findings import Worth
+from pulseplan.models.signal import Signal
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.problem.instance import Instance
+
+_MOST_POOLS = _MOST_SITES = 3
+_KILOWATT_W = 1000.0
+
+
+class Relaxation(NamedTuple):
+    """One way to relax a campaign, with what is known about its worth before any search."""
+
+    question: Worth  # the finding, with its figures still to be filled in
+    relax: Callable[[], Campaign]
+    can_bind: bool  # False if the limit provably holds no schedule back
+    shadow_price: float | None = None
+
+
+def list_relaxations(instance: Instance, certificate: Certificate) -> Iterator[Relaxation]:
+    """Yield the relaxations to report: a node in the busiest pools, a degree, and a kilowatt in capped sites."""
+    campaign, cluster, extremes = instance.campaign, instance.campaign.cluster, Extremes(instance)
+    pools = list(cluster.pools)
+    for index in _most_wanted_pools(instance):
+        pool = pools[index]
+        site, node_type = pool
+        question = Worth("node", cluster.sites[site].name, cluster.node_types[node_type].name, "no_time")
+        can_bind = _nodes_can_bind(instance, extremes, index)
+        yield Relaxation(question, partial(with_node, campaign, pool), can_bind, certificate.node_worth.get(pool))
+    yield Relaxation(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), extremes.heat_can_bind)
+    capped = np.flatnonzero(np.isfinite(instance.machines.spare_w).any(axis=1)).tolist()
+    for site in sorted(capped, key=lambda site: not extremes.cap_can_bind[site])[:_MOST_SITES]:
+        question = Worth("kilowatt", cluster.sites[site].name, None, "no_time")
+        price = certificate.kilowatt_worth.get(site)
+        yield Relaxation(question, partial(with_kilowatt, campaign, site), extremes.cap_can_bind[site], price)
+
+
+def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:
+    """Return the campaign with one more node in a pool, which is given as (site, node type).
+
+    The node is a copy of the one with the median thermal headroom. It draws nothing while idle, so that every valid
+    plan stays valid.
+    """
+    nodes, members = campaign.cluster.nodes, campaign.cluster.pools[pool]
+    headroom_k = (nodes.limit_c - nodes.inlet_offset_c)[members]
+    twin = int(members[np.argsort(headroom_k, kind="stable")[len(members) // 2]])
+    name = "extra"
+    while name in nodes.index_of:
+        name += "x"
+    columns: dict[str, Any] = {field.name: getattr(nodes, field.name) for field in fields(nodes)}
+    columns = {key: np.insert(column, twin, column[twin]) for key, column in columns.items() if key != "names"}
+    for key in ("host_w", "host_idle_w"):
+        columns[key][twin + 1] -= nodes.idle_w[twin]
+    names = (*nodes.names[: twin + 1], name, *nodes.names[twin + 1 :])
+    return replace(campaign, cluster=replace(campaign.cluster, nodes=Nodes(names=names, **columns)))
+
+
+def with_degree(campaign: Campaign) -> Campaign:
+    """Return the campaign with every die and inlet temperature limit raised by one kelvin."""
+    cluster = campaign.cluster
+    nodes = replace(cluster.nodes, limit_c=cluster.nodes.limit_c + 1)
+    sites = tuple(replace(site, inlet_limit_c=site.inlet_limit_c + 1) for site in cluster.sites)
+    return replace(campaign, cluster=replace(cluster, nodes=nodes, sites=sites))
+
+
+def with_kilowatt(campaign: Campaign, index: int) -> Campaign:
+    """Return the campaign with the power cap of the site at `index` raised by one kilowatt."""
+    sites = list(campaign.cluster.sites)
+    cap_w = sites[index].power_cap_w
+    sites[index] = replace(sites[index], power_cap_w=Signal(cap_w.times_s, cap_w.values + _KILOWATT_W))
+    return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
+
+
+def _most_wanted_pools(instance: Instance) -> list[int]:
+    """Return the pools with the most work per node. A job's work is divided among the modes that it can use."""
+    problem, modes = instance.problem, instance.problem.modes
+    choices = problem.segments["end_mode"] - problem.segments["first_mode"]
+    work = modes["work"] / modes["top_speed"] * modes["width"] / np.repeat(choices, choices)
+    load = np.bincount(modes["pool"], work, len(problem.pools)) / (
+        problem.pools["end_node"] - problem.pools["first_node"]
+    )
+    return sorted(np.argsort(-load, kind="stable")[:_MOST_POOLS].tolist())
+
+
+def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
+    """Return whether one more node in this pool could help.
+
+    It cannot if no job can use the pool, or if all that can already have equally good nodes to themselves.
+    """
+    campaign, problem, pool = instance.campaign, instance.problem, instance.problem.pools[index]
+    size = pool.end_node - pool.first_node
+    wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
+    admits_wider_job = bool(np.any(campaign.jobs.nodes == size + 1))
+    return bool(admits_wider_job or wanted > size or (wanted and (extremes.heat_can_bind or pool.uneven)))

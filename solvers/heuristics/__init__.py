@@ -1,1 +1,0 @@
-"""The Python drivers of the compiled searches: local search, packing and replanning."""

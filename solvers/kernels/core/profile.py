@@ -1,0 +1,240 @@
+"""Inserting segments into the resource profile, and removing them from it."""
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.core.claims import update_claims
+from pulseplan.solvers.kernels.core.heat import last_boundary, measure_footprint, update_lagged_air, update_sink
+from pulseplan.solvers.kernels.core.records import (
+    BANDWIDTH,
+    CORES,
+    FULLEST_C,
+    GPU_K_PER_W,
+    GPUS,
+    HOST_K,
+    IDLE_K,
+    INLET_C,
+    NONE,
+    UPDATED,
+    VACANT,
+    Array,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.runtime.jit import kernel
+
+INSERT, REMOVE = 1, -1
+
+
+@kernel
+def update_profile(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int, sign: int
+) -> float:
+    """Insert segment `number` into the profile as `placed` has it, or remove it, and return the change in value.
+
+    `sign` is INSERT or REMOVE. No limit is checked, and `placed` is not changed.
+    """
+    segment, assignment = problem.segments[number], placed.assignments[number]
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    last = last_boundary(problem, assignment.end)
+    footprint = scratch.footprint
+    measure_footprint(problem, footprint, placed.nodes, segment.nodes_at, mode)
+    value = 0.0 if mode.shares else _update_whole_nodes(problem, profile, placed, scratch.masks, number, sign)
+    idle_w = host_w = 0.0
+    for index in range(segment.nodes_at, segment.nodes_at + mode.width):
+        node = placed.nodes[index]
+        idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
+        host_w += max(problem.nodes[node].host_extra_w, 0.0)
+        if mode.shares:
+            value += _update_shared_node(problem, profile, placed, number, node, sign)
+        update_sink(
+            profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, assignment.start, last
+        )
+    gpus = mode.width * mode.gpus
+    gpu_k_per_w = footprint[GPU_K_PER_W]
+    idle_k = footprint[IDLE_K]
+    host_k = footprint[HOST_K]
+    for slot in range(assignment.start, assignment.end):
+        point = problem.points[placed.points[segment.pulses_at + slot - assignment.start]]
+        value += (
+            sign * problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0) * (gpus * point.gpu_w - idle_w)
+        )
+        load_w = point.load_w
+        profile.spare[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
+        inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
+        for rack in range(len(inlet_c)):
+            inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
+    update_lagged_air(profile.air, problem.rack_rows, pool, assignment.start, last)
+    if mode.is_bound:
+        update_claims(problem.claims, profile.spare, mode, assignment, sign)
+    return float(value + sign * mode.finish_cost * assignment.finish)
+
+
+@kernel
+def _update_whole_nodes(
+    problem: Problem, profile: ResourceProfile, placed: Placements, masks: Array, number: int, sign: int
+) -> float:
+    """Update the cells and bits of nodes with no other tenant, and return the change in the value of their hosts."""
+    segment, assignment = problem.segments[number], placed.assignments[number]
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    start = assignment.start
+    end = assignment.end
+    words = pool.end_word - pool.first_word
+    cells = profile.cells
+    fill_row(masks, UPDATED, words, NO_BITS)
+    host_w = host_tariff = 0.0
+    for index in range(segment.nodes_at, segment.nodes_at + mode.width):
+        node = placed.nodes[index]
+        masks[UPDATED, (node - pool.first_node) >> 6] |= bit_of(node - pool.first_node)
+        host_w += problem.nodes[node].host_extra_w
+        idle_w, at = problem.nodes[node].gpu_idle_w + mode.off_die_w, segment.pulses_at - start
+        # Only shared nodes need `taken` and `host_on`: nothing joins a segment here, so nothing reads them.
+        for slot in range(start, end):
+            cells[node, slot].heat_w = (
+                problem.points[placed.points[at + slot]].load_w - idle_w if sign == INSERT else 0.0
+            )
+    for slot in range(start, end):
+        host_tariff += problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0)
+    for need in range(len(problem.needs)):
+        has_room = sign == REMOVE and problem.needs[need, GPUS] <= problem.nodes[pool.first_node].capacity[GPUS]
+        for slot in range(start, end):
+            fitting = profile.fits[need, slot][pool.first_word : pool.end_word]
+            for word in range(words):
+                fitting[word] = (
+                    fitting[word] | masks[UPDATED, word] if has_room else fitting[word] & ~masks[UPDATED, word]
+                )
+    return sign * host_tariff * host_w
+
+
+@kernel
+def _update_shared_node(
+    problem: Problem, profile: ResourceProfile, placed: Placements, number: int, node: int, sign: int
+) -> float:
+    """Update one node's cells and bits, and return the change in the value of its host."""
+    segment = problem.segments[number]
+    assignment = placed.assignments[number]
+    spec = problem.nodes[node]
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    host_tariff = 0.0
+    for slot in range(assignment.start, assignment.end):
+        cell = profile.cells[node, slot]
+        was_on = np.float64(cell.host_on)  # compiled, `float` would leave it at single precision
+        cell.tenants += sign
+        if sign == INSERT:
+            profile.tenants[node, slot, cell.tenants - 1] = number
+            load_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].load_w
+            _add_tenant(cell, load_w - mode.off_die_w - spec.gpu_idle_w, assignment.finish - slot)
+        else:
+            cell.heat_w = cell.host_on = 0.0
+            for position in range(cell.tenants):
+                if profile.tenants[node, slot, position] == number:
+                    profile.tenants[node, slot, position] = profile.tenants[node, slot, cell.tenants]
+                other = profile.tenants[node, slot, position]
+                other_assignment = placed.assignments[other]
+                point = problem.points[placed.points[problem.segments[other].pulses_at + slot - other_assignment.start]]
+                die_w = point.load_w - problem.modes[other_assignment.mode].off_die_w
+                _add_tenant(cell, die_w - spec.gpu_idle_w, other_assignment.finish - slot)
+        host_tariff += problem.tariff[pool.site, slot] * (cell.host_on - was_on)
+        cell.taken[GPUS] += sign * problem.needs[mode.need, GPUS]
+        _mark_room(profile.fits, problem.needs, cell, spec, pool, node, slot)
+        if pool.counts_more:
+            _mark_other_room(problem, profile, placed, pool, node, slot)
+        if cell.tenants > max(sign, 0):
+            # Another segment keeps the host on, but the footprint counts it for this one too.
+            host_w = sign * max(spec.host_extra_w, 0.0)
+            profile.spare[pool.site, slot] += host_w
+            inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
+            for rack in range(len(inlet_c)):
+                inlet_c[rack] -= host_w * problem.warming_k_per_w[spec.rack, rack]
+    return float(host_tariff * spec.host_extra_w)
+
+
+@kernel
+def _add_tenant(cell: Record, heat_w: float, slots_left: float) -> None:
+    cell.heat_w = max(cell.heat_w, heat_w)
+    cell.host_on = max(float(cell.host_on), min(slots_left, 1.0))
+
+
+@kernel
+def _mark_room(fits: Array, needs: Array, cell: Record, spec: Record, pool: Record, node: int, slot: int) -> None:
+    """Update the node's bit in each set of `fits`, by the GPUs that are free on it in the slot."""
+    word, bit = pool.first_word + ((node - pool.first_node) >> 6), bit_of(node - pool.first_node)
+    free_gpus, is_vacant = spec.capacity[GPUS] - cell.taken[GPUS], cell.tenants == 0
+    for need in range(len(needs)):
+        has_room = is_vacant if need == VACANT else needs[need, GPUS] <= free_gpus
+        fits[need, slot, word] = fits[need, slot, word] | bit if has_room else fits[need, slot, word] & ~bit
+
+
+@kernel
+def left_on_node(
+    problem: Problem, profile: ResourceProfile, placed: Placements, pool: Record, node: int, slot: int
+) -> tuple[int, int]:
+    """Return the cores and the memory bandwidth that a node's tenants leave free in a slot."""
+    cores, bandwidth = pool.cores, pool.bandwidth
+    for position in range(profile.cells[node, slot].tenants):
+        tenant = profile.tenants[node, slot, position]
+        assignment = placed.assignments[tenant]
+        cores -= problem.needs[problem.modes[assignment.mode].need, CORES]
+        bandwidth -= problem.points[
+            placed.points[problem.segments[tenant].pulses_at + slot - assignment.start]
+        ].bandwidth
+    return cores, bandwidth
+
+
+@kernel
+def _mark_other_room(
+    problem: Problem, profile: ResourceProfile, placed: Placements, pool: Record, node: int, slot: int
+) -> None:
+    """Take the node out of the sets for which it lacks the cores or the memory bandwidth."""
+    needs = problem.needs
+    cores, bandwidth = left_on_node(problem, profile, placed, pool, node, slot)
+    for need in range(len(needs)):
+        if needs[need, CORES] > cores or needs[need, BANDWIDTH] > bandwidth:
+            profile.fits[need, slot, pool.first_word + ((node - pool.first_node) >> 6)] &= ~bit_of(
+                node - pool.first_node
+            )
+
+
+@kernel
+def copy_placement(problem: Problem, source: Placements, target: Placements, number: int) -> None:
+    """Copy one segment's assignment, nodes and operating points from `source` to `target`."""
+    segment, assignment = problem.segments[number], source.assignments[number]
+    target.assignments[number] = assignment
+    if assignment.mode != NONE:
+        for index in range(segment.nodes_at, segment.nodes_at + problem.modes[assignment.mode].width):
+            target.nodes[index] = source.nodes[index]
+        for index in range(segment.pulses_at, segment.pulses_at + assignment.end - assignment.start):
+            target.points[index] = source.points[index]
+
+
+@kernel
+def reset_profile(problem: Problem, profile: ResourceProfile, blank: ResourceProfile, placed: Placements) -> None:
+    """Unplace every segment, and reset the profile to `blank`, the profile of the empty cluster.
+
+    Copying leaves no rounding error behind, as removing the segments one by one would.
+    """
+    for number in range(len(problem.segments)):
+        segment, assignment = problem.segments[number], placed.assignments[number]
+        if assignment.mode == NONE:
+            continue
+        for index in range(segment.nodes_at, segment.nodes_at + problem.modes[assignment.mode].width):
+            node = placed.nodes[index]
+            for boundary in range(assignment.start, last_boundary(problem, assignment.end) + 1):
+                profile.cells[node, boundary] = blank.cells[node, boundary]
+        assignment.mode = NONE
+    for boundary in range(problem.slots + 1):
+        for row in range(FULLEST_C):
+            for rack in range(len(problem.racks)):
+                profile.air[boundary, row, rack] = blank.air[boundary, row, rack]
+    for slot in range(problem.slots):
+        for row in range(len(profile.spare)):
+            profile.spare[row, slot] = blank.spare[row, slot]
+        for need in range(len(problem.needs)):
+            for word in range(profile.fits.shape[2]):
+                profile.fits[need, slot, word] = blank.fits[need, slot, word]

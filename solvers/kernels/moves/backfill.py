@@ -1,0 +1,102 @@
+"""First-come, first-served scheduling with EASY or conservative backfilling."""
+
+from pulseplan.solvers.kernels.core.heap import drop_first, push
+from pulseplan.solvers.kernels.core.precedence import ready_slot
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
+from pulseplan.solvers.kernels.core.score import write_score
+from pulseplan.solvers.kernels.placing.earliest import place_earliest
+from pulseplan.solvers.kernels.placing.fitting import FAILED
+from pulseplan.solvers.kernels.placing.place import reset_params
+from pulseplan.solvers.runtime.jit import entry_point, kernel
+
+BACKFILL_DEPTH = 1000  # waiting segments passed over in one slot; batch systems have such a limit too
+
+
+@entry_point
+def backfill(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    arrivals: Array,
+    queue: Array,
+    clock_mhz: float,
+    conservative: bool,
+    rule: int,
+    halt: Array,
+    scores: Array,
+) -> None:
+    """Schedule all segments into an empty profile by backfilling, and put the score in `scores[0]`.
+
+    Under EASY, a segment joins the queue once it is released and its parents have finished. The first that cannot start
+    gets a reservation, and others may start before it where they do not disturb that. If `conservative`, all get one,
+    in order of release. Under EASY so do segments with a fixed start and no parents, ahead of the others.
+
+    Segments run at the highest safe clock up to `clock_mhz`. `rule` is as in INSERTION_PARAMS. `arrivals` is a heap and
+    `queue` an array, each with room for every segment. Setting `halt[0]` ends the work early.
+    """
+    arrival_count = head = tail = now = reserved_start = 0
+    value = 0.0
+    for number in range(len(problem.segments)):
+        segment = problem.segments[number]
+        is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
+        if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
+            arrival_count = _arrive_if_ready(problem, placed.assignments, arrivals, arrival_count, number)
+            continue
+        ready = ready_slot(segment, problem.relatives, placed.assignments)
+        if ready != NONE and not halt[0]:
+            _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
+            added = place_earliest(problem, profile, placed, scratch, number)
+            value += 0.0 if added == FAILED else added
+    while (arrival_count > 0 or head < tail) and now < problem.slots and not halt[0]:
+        if head == tail:
+            now = max(now, int(arrivals[0].key))
+        while arrival_count > 0 and arrivals[0].key <= now:
+            queue[tail] = arrivals[0].number
+            tail += 1
+            arrival_count = drop_first(arrivals, arrival_count)
+        waiting, seen = 0, head
+        while seen < tail and waiting < BACKFILL_DEPTH:
+            number = queue[seen]
+            seen += 1
+            may_reserve = reserved_start <= now
+            _params_for(
+                scratch.params[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz, rule
+            )
+            added = place_earliest(problem, profile, placed, scratch, number)
+            if added != FAILED:
+                value += added
+                reserved_start = max(reserved_start, placed.assignments[number].start)
+                arrival_count = _release_children(problem, placed.assignments, arrivals, arrival_count, number)
+            elif not may_reserve:
+                queue[head + waiting] = number
+                waiting += 1
+        for index in range(waiting - 1, -1, -1):
+            queue[seen - waiting + index] = queue[head + index]
+        head = seen - waiting
+        now += 1
+    write_score(problem, placed.assignments, value, scores[0])
+
+
+@kernel
+def _params_for(params: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
+    reset_params(params, earliest, slots, float(slots))
+    params.last_resort = last_start
+    params.clock_mhz = clock_mhz
+    params.best_fit = True
+    params.rule = rule
+
+
+@kernel
+def _release_children(problem: Problem, assignments: Array, arrivals: Array, arrival_count: int, number: int) -> int:
+    for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
+        arrival_count = _arrive_if_ready(problem, assignments, arrivals, arrival_count, problem.relatives[relative])
+    return arrival_count
+
+
+@kernel
+def _arrive_if_ready(problem: Problem, assignments: Array, arrivals: Array, arrival_count: int, number: int) -> int:
+    """Push the segment onto `arrivals` if all its parents are placed, and return the heap's new size."""
+    segment = problem.segments[number]
+    ready = ready_slot(segment, problem.relatives, assignments)
+    return arrival_count if ready == NONE else push(arrivals, arrival_count, float(ready), number)

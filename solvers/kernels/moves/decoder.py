@@ -1,0 +1,120 @@
+"""The decoder, which turns a genome into a schedule that keeps every hard rule (a serial generation scheme).
+
+A genome has five genes for each segment, each from 0 to 1. Segments are placed in order of PRIORITY, parents first.
+Each takes the cheapest start within the share of its slack that PATIENCE gives, in a window as long as PACE makes it.
+OPENING moves that range of starts later, and PLACE names a pool and a rack; both are ignored if they leave no window. A
+segment that fits nowhere in the horizon is left out, and the score counts it.
+"""
+
+import math
+
+from pulseplan.solvers.kernels.core.genomes import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Genomes, Workspace
+from pulseplan.solvers.kernels.core.heap import drop_first, push
+from pulseplan.solvers.kernels.core.precedence import ready_slot
+from pulseplan.solvers.kernels.core.profile import reset_profile
+from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record, ResourceProfile
+from pulseplan.solvers.kernels.core.score import write_score
+from pulseplan.solvers.kernels.placing.fitting import FAILED
+from pulseplan.solvers.kernels.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
+from pulseplan.solvers.runtime.jit import entry_point, kernel
+
+MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
+_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault
+
+
+@entry_point
+def decode(
+    problem: Problem, blank: ResourceProfile, workspace: Workspace, genomes: Genomes, row: int, halt: Array
+) -> None:
+    """Decode one of the genomes, and write its score and contributions. Its schedule stays in `workspace.placed`.
+
+    `blank` is the profile of the empty cluster. If `halt` cuts it short, infinitely many segments count as left out.
+    """
+    score = genomes.scores[row]
+    reset_profile(problem, workspace.profile, blank, workspace.placed)
+    value = _place_all(problem, workspace, genomes.genes[row], genomes.contributions[row], genomes.fault, halt)
+    write_score(problem, workspace.placed.assignments, value, score)
+    score.lateness = math.floor(score.lateness * 1e9 + 0.5) / 1e9  # rounding noise must not outrank value
+    if halt[0]:
+        score.unplaced = math.inf
+
+
+@kernel
+def _place_all(
+    problem: Problem, workspace: Workspace, genome: Array, contributions: Array, fault: float, halt: Array
+) -> float:
+    """Place the segments in order of priority, note each one's contribution, and return the total value."""
+    assignments, ready = workspace.placed.assignments, workspace.ready
+    size, value = 0, 0.0
+    for number in range(len(problem.segments)):
+        contributions[number] = _FAULTS_IF_LEFT_OUT * fault
+        size = _push_if_ready(problem, assignments, ready, size, genome, number)
+    while size > 0 and not halt[0]:
+        number = ready[0].number
+        size = drop_first(ready, size)
+        segment, added = problem.segments[number], _place_one(problem, workspace, genome[number], number)
+        if added != FAILED:
+            value += added
+            lateness = assignments[number].finish - segment.deadline
+            contributions[number] = added + (
+                fault * (2 + lateness / problem.slots) if lateness > problem.epsilon else 0.0
+            )
+            for relative in range(segment.first_child, segment.end_child):
+                size = _push_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
+    return value
+
+
+@kernel
+def _push_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
+    segment = problem.segments[number]
+    if ready_slot(segment, problem.relatives, assignments) == NONE:
+        return size
+    return push(ready, size, float(genome[number, PRIORITY]), number)
+
+
+@kernel
+def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int) -> float:
+    segment, params = problem.segments[number], workspace.scratch.params[0]
+    earliest = ready_slot(segment, problem.relatives, workspace.placed.assignments)
+    opening, position = _past_unset(genes[OPENING]), _past_unset(genes[PLACE])
+    if opening > 0 or position > 0:
+        _params_for(problem, segment, params, earliest, opening, genes[PATIENCE], genes[PACE])
+        if position > 0:
+            params.mode, node = place_at(problem, segment, position)
+            params.rack = problem.nodes[node].rack
+        value = place_in_window(problem, workspace.profile, workspace.placed, workspace.scratch, number)
+        if value != FAILED:
+            return value
+    _params_for(problem, segment, params, earliest, 0.0, 1.0 if opening > 0 else genes[PATIENCE], genes[PACE])
+    return place(problem, workspace.profile, workspace.placed, workspace.scratch, number)
+
+
+@kernel
+def _past_unset(gene: float) -> float:
+    """Rescale a gene so that all up to UNSET is 0, and 1 stays 1."""
+    return max((float(gene) - UNSET) / (1 - UNSET), 0.0)
+
+
+@kernel
+def _params_for(
+    problem: Problem, segment: Record, params: Record, earliest: int, opening: float, patience: float, pace: float
+) -> None:
+    reset_params(params, earliest, problem.slots, segment.due)
+    slack = max(segment.due - segment.least_length - earliest, 0.0)
+    params.first_start = earliest + int(opening * slack)
+    params.last_start = params.first_start + int(float(patience) * min(slack, float(problem.lookahead_slots)) + 0.5)
+    params.pace = pace
+    params.delay_penalty = EARLY_ON_TIES
+    params.margin_k = MARGIN_K
+
+
+@kernel
+def place_at(problem: Problem, segment: Record, position: float) -> tuple[int, int]:
+    """Return the mode and the node that a position from 0 to 1 stands for.
+
+    The position passes through the segment's modes, and within each from cool nodes to warm ones.
+    """
+    along = min(position, 1 - 1e-9) * (segment.end_mode - segment.first_mode)
+    mode = segment.first_mode + int(along)
+    pool = problem.pools[problem.modes[mode].pool]
+    return mode, pool.first_node + int((along - int(along)) * (pool.end_node - pool.first_node))

@@ -1,0 +1,23 @@
+"""The power that a decoded schedule draws, from which its value under any tariff follows."""
+
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
+from pulseplan.solvers.runtime.jit import entry_point
+
+
+@entry_point
+def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, power_w: Array) -> None:
+    """Add the schedule's mean watts above idle to `power_w[site, slot]`. Segments that share a node split its host."""
+    for number in range(len(problem.segments)):
+        segment, assignment = problem.segments[number], placed.assignments[number]
+        if assignment.mode == NONE:
+            continue
+        mode = problem.modes[assignment.mode]
+        site = problem.pools[mode.pool].site
+        for slot in range(assignment.start, assignment.end):
+            length = min(assignment.finish - slot, 1.0)
+            gpu_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].gpu_w
+            for index in range(segment.nodes_at, segment.nodes_at + mode.width):
+                spec, cell = problem.nodes[placed.nodes[index]], profile.cells[placed.nodes[index], slot]
+                host_share = float(cell.host_on) / cell.tenants if mode.shares else length
+                power_w[site, slot] += length * mode.gpus * (gpu_w - spec.gpu_idle_w)
+                power_w[site, slot] += host_share * spec.host_extra_w

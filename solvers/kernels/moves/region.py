@@ -1,0 +1,44 @@
+"""The state of one thread of the local search: its region of time, and the move under way."""
+
+from typing import NamedTuple
+
+from pulseplan.solvers.kernels.core.records import Array, ReferenceSchedule, record
+
+MOST_REMOVED = 100  # segments in one move
+BEFORE, AFTER = range(2)  # entries of Region.scores
+
+# The time window that a removed segment's relatives leave it.
+ROOM = record(due="f8", earliest="i8", limit="i8", removed="?")
+# The ruin-and-recreate move under way.
+MOVE = record(
+    capacity_price="f8",  # the biases that its segments share; see INSERTION_PARAMS
+    delay_penalty="f8",
+    host_weight="f8",
+    first="i8",  # the segment that the move is built around
+    focus_start="i8",  # the slots that it has, or might want
+    focus_end="i8",
+    count="i8",  # of removed segments
+    repairs="?",  # whether the first is missing or late
+    evicts="?",  # whether nodes were cleared for it
+    has_faults="?",  # false once no member was found to be missing or late
+)
+
+
+class Region(NamedTuple):
+    """A stretch of time that one thread improves, with the search's settings and that thread's working memory."""
+
+    start: int
+    end: int
+    members: Array  # the segments inside it, and in a region that spans the horizon the unplaced ones too
+    temperature: float  # 0 tidies up instead: each member in turn moves alone to its earliest best window
+    penalty_increment: float  # what a weight gains when a move fails to repair the fault
+    weights: Array  # [segment] how many times its fault counts; the threads of an island share it
+    reference: ReferenceSchedule
+    may_move: bool  # whether a member that cannot take its place in `reference` may go elsewhere
+    stream: Array  # [1] the state of its random numbers
+    move: Array  # [1] MOVE
+    removed: Array  # [MOST_REMOVED] segment numbers, ascending
+    order: Array  # HEAP_ENTRY: the order in which they go back, or a ranking of nodes
+    contribution: Array  # [node] how costly it would be to clear of segments
+    rooms: Array  # [segment] ROOM: the time that its relatives leave it; set only while it is removed
+    scores: Array  # [2] SCORE: of the removed segments

@@ -1,0 +1,154 @@
+"""Ruin-and-recreate local search: remove a few segments, reinsert them, and accept by simulated annealing.
+
+Between moves `placed` and `saved` are equal. Threads share them and the resource profile, each in its own region.
+Regions lie more than `memory_slots` apart and their members stay inside, so no thread's result depends on another's.
+"""
+
+import math
+
+from pulseplan.solvers.kernels.core.draws import chance, uniform
+from pulseplan.solvers.kernels.core.heap import drop_first
+from pulseplan.solvers.kernels.core.profile import INSERT, REMOVE, copy_placement, update_profile
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
+from pulseplan.solvers.kernels.core.score import add_faults, clear_score, last_finish
+from pulseplan.solvers.kernels.moves.insertion_params import draw_order, draw_params
+from pulseplan.solvers.kernels.moves.region import AFTER, BEFORE, Region
+from pulseplan.solvers.kernels.moves.removal import choose_removed
+from pulseplan.solvers.kernels.placing.fitting import FAILED
+from pulseplan.solvers.kernels.placing.place import place
+from pulseplan.solvers.kernels.placing.reference import moving_cost, place_as_in_reference
+from pulseplan.solvers.runtime.jit import entry_point, kernel
+
+_NOISE = 1e-9  # smaller differences between scores are rounding error
+
+
+@entry_point
+def improve(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    saved: Placements,
+    scratch: Scratch,
+    region: Region,
+    moves: int,
+    halt: Array,
+) -> tuple[int, float]:
+    """Try up to `moves` moves in a region, changing `placed`, `saved` and `profile` in place.
+
+    It ends early once `halt[0]` is set. Returns the number of moves tried, and the change in value.
+    """
+    move, change = region.move[0], 0.0
+    move.has_faults = True
+    for turn in range(moves):
+        if halt[0]:
+            return turn, change
+        if region.temperature > 0:
+            choose_removed(problem, saved, region)
+        else:
+            move.count = 1
+            move.first = region.removed[0] = region.members[turn % len(region.members)]
+            region.rooms[move.first].removed = True
+        change += _try_move(problem, profile, placed, saved, scratch, region)
+    return moves, change
+
+
+@kernel
+def _try_move(
+    problem: Problem, profile: ResourceProfile, placed: Placements, saved: Placements, scratch: Scratch, region: Region
+) -> float:
+    """Remove and reinsert the segments in `region.removed`. Return the change in value, or undo that and return 0."""
+    move = region.move[0]
+    before = region.scores[BEFORE]
+    after = region.scores[AFTER]
+    clear_score(before)
+    clear_score(after)
+    before_moving = after_moving = 0.0
+    for index in range(move.count):
+        number = region.removed[index]
+        add_faults(
+            before, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number]
+        )
+        before_moving += moving_cost(problem, placed, region.reference, number)
+        before.value -= _take_out(problem, profile, placed, scratch, number)
+    draw_order(problem, region)
+    waiting = move.count
+    while waiting > 0 and not _has_more_faults(after, before):
+        number = region.order[0].number
+        waiting = drop_first(region.order, waiting)
+        draw_params(problem, placed.assignments, saved.assignments, scratch.params[0], region, number)
+        added = _put_back(problem, profile, placed, scratch, region, number)
+        if added == FAILED and problem.segments[number].is_running:
+            after.unplaced = math.inf
+        after_moving += moving_cost(problem, placed, region.reference, number)
+        after.value += 0.0 if added == FAILED else added
+        add_faults(after, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number])
+    worsening = after.value - before.value
+    if problem.minimises_makespan:
+        worsening = _finish_worsening(placed.assignments, saved.assignments, region)
+    worsening += after_moving - before_moving
+    allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
+    accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
+    if move.repairs and not accepted:
+        region.weights[move.first] += region.penalty_increment
+    if accepted:
+        for index in range(move.count):
+            copy_placement(problem, placed, saved, region.removed[index])
+    else:
+        for index in range(move.count):
+            _take_out(problem, profile, placed, scratch, region.removed[index])
+        for index in range(move.count):
+            number = region.removed[index]
+            copy_placement(problem, saved, placed, number)
+            if placed.assignments[number].mode != NONE:
+                update_profile(problem, profile, placed, scratch, number, INSERT)
+    for index in range(move.count):
+        region.rooms[region.removed[index]].removed = False
+    return float(after.value - before.value + after_moving - before_moving) if accepted else 0.0
+
+
+@kernel
+def _put_back(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, region: Region, number: int
+) -> float:
+    """Reinsert one segment, and return the value added or FAILED.
+
+    With a reference schedule, segments mostly try their earlier place first. The one that the move is built around
+    mostly does not.
+    """
+    if len(region.reference.assignments):
+        must_stay = problem.segments[number].is_running or not region.may_move
+        explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
+        if must_stay or not explores:
+            added = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)
+            if added != FAILED or must_stay:
+                return added
+    return place(problem, profile, placed, scratch, number)
+
+
+@kernel
+def _take_out(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
+    if placed.assignments[number].mode == NONE:
+        return 0.0
+    value = update_profile(problem, profile, placed, scratch, number, REMOVE)
+    placed.assignments[number].mode = NONE
+    return value
+
+
+@kernel
+def _has_more_faults(score: Record, other: Record) -> bool:
+    if abs(score.unplaced - other.unplaced) > _NOISE:
+        return bool(score.unplaced > other.unplaced)
+    if score.unplaced > 0:
+        return False  # while something is missing, lateness must not stand in the way of making room for it
+    if abs(score.late - other.late) > _NOISE:
+        return bool(score.late > other.late)
+    return bool(score.lateness > other.lateness + _NOISE)
+
+
+@kernel
+def _finish_worsening(assignments: Array, saved_assignments: Array, region: Region) -> float:
+    """Return the change in makespan, plus a little for every finish, since most moves leave the last one alone."""
+    later = 0.0
+    for index in range(region.move[0].count):
+        later += assignments[region.removed[index]].finish - saved_assignments[region.removed[index]].finish
+    return last_finish(assignments) - last_finish(saved_assignments) + later / len(assignments)

@@ -1,0 +1,52 @@
+"""Random whole numbers. A task's stream depends only on its seed, so the order in which tasks run does not matter."""
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Record
+from pulseplan.solvers.kernels.packing.layout import ONE, ONE_BITS
+from pulseplan.solvers.runtime.jit import kernel
+
+# Knuth's 64-bit linear congruential generator, of which only the high half is used.
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+_HALF = np.uint64(32)
+_LOW_HALF = 0xFFFFFFFF
+
+
+@kernel
+def below(state: Record, count: int) -> int:
+    """Draw a number from 0 to `count - 1`."""
+    state.random = state.random * _MULTIPLIER + _INCREMENT
+    return int(np.int64(((state.random >> _HALF) * np.uint64(count)) >> _HALF))
+
+
+@kernel
+def chance(state: Record, probability: int) -> bool:
+    """Return True with a probability out of ONE."""
+    return below(state, ONE) < probability
+
+
+@kernel
+def mostly_small(state: Record) -> int:
+    """Draw a number below ONE as the cube of a uniform share."""
+    share = below(state, ONE)
+    return (share * share * share) >> (2 * ONE_BITS)
+
+
+@kernel
+def few(state: Record, most: int) -> int:
+    """Draw a number from 0 to `most`, with smaller ones more likely."""
+    return below(state, below(state, most + 1) + 1)
+
+
+@kernel
+def hashed(key: int, index: int) -> int:
+    """Return a random number below ONE for each index. A GPU draws these for many indices at once."""
+    bits = ((key + index) * 0x2C1B3C6D) & _LOW_HALF
+    bits = ((bits ^ (bits >> 15)) * 0x297A2D39) & _LOW_HALF
+    return bits >> (32 - ONE_BITS)
+
+
+@kernel
+def new_key(state: Record) -> int:
+    """Draw a key for `hashed`."""
+    return below(state, 1 << 30)

@@ -1,0 +1,256 @@
+"""Finding the cheapest window for one member of a stretch.
+
+A GPU gives each candidate start to a thread, which walks through its own window. Here one backward pass over the slots
+serves all starts. Both compare the same windows, and a tie goes to the first mode, host, start and length.
+"""
+
+from typing import NamedTuple
+
+from pulseplan.solvers.kernels.core.records import NONE, Array, Record
+from pulseplan.solvers.kernels.packing.draws import below, chance, hashed, new_key
+from pulseplan.solvers.kernels.packing.layout import (
+    BAND_CHANCE,
+    BY_PLACE,
+    BY_START,
+    GUMBEL,
+    MOST_HOSTS,
+    NO_CROWDING,
+    NO_PRICE,
+    NO_WINDOW,
+    ONE,
+    ONE_BITS,
+    OPTIONS,
+    WHOLE_HOST,
+    Batch,
+    Model,
+    Workspace,
+)
+from pulseplan.solvers.kernels.packing.occupancy import claims_allow, set_window
+from pulseplan.solvers.kernels.packing.prefetch import prefetch
+from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
+
+_COSTS_IN_A_LINE = 16  # of the processor's cache
+
+
+class Starts(NamedTuple):
+    """The starts that an insertion compares: `count` of a segment's, from number `first` and `step` numbers apart."""
+
+    first: int
+    step: int
+    count: int  # type: ignore[assignment]
+
+
+@inlined_kernel
+def is_inside(model: Model, state: Record, gene: Record) -> bool:
+    """Return whether a gene's window and its transfers lie in the stretch."""
+    if gene.mode == NONE or gene.start < state.start or gene.end > state.end:
+        return False
+    return bool(gene.start - model.modes[gene.mode].lead >= state.start)
+
+
+@inlined_kernel
+def is_member(model: Model, batch: Batch, state: Record, number: int) -> bool:
+    """Return whether the task may move a segment."""
+    gene = batch.parents[state.mother, number]
+    if gene.mode == NONE:
+        return bool(state.start <= batch.sought[number] < state.end)
+    return is_inside(model, state, gene)
+
+
+@inlined_kernel
+def between_relatives(model: Model, batch: Batch, work: Workspace, segment: Record) -> tuple[int, int]:
+    """Return the first slot and the end slot that the stretch and a segment's placed relatives leave it."""
+    state = work.state[0]
+    ready, limit = state.start, min(state.end, segment.due_end)
+    for relative in range(segment.first_parent, segment.end_child):
+        number = model.relatives[relative]
+        if is_member(model, batch, state, number):
+            member = work.members[batch.positions[state.child, number]]
+            mode, start, end = member.mode, member.start, member.end
+        else:
+            gene = batch.parents[state.mother, number]
+            mode, start, end = gene.mode, gene.start, gene.end
+        if mode != NONE and relative < segment.first_child:
+            ready = max(ready, end)
+        elif mode != NONE:
+            limit = min(limit, start)
+    return ready, limit
+
+
+@kernel
+def find_window(
+    model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int
+) -> bool:
+    """Give a member that is out its cheapest window with a start from `first` to `last`. Return whether there is one.
+
+    No capacity is taken yet. Unless `crowding` is NO_CROWDING, the window may take capacity that others hold, at that
+    price for each unit and slot.
+    """
+    state, member = work.state[0], work.members[position]
+    segment = model.segments[member.segment]
+    state.insertions += 1
+    ready, limit = between_relatives(model, batch, work, segment)
+    least, best = NO_PRICE, (0, 0, 0, 0)
+    for number in range(segment.first_mode, segment.end_mode):
+        mode = model.modes[number]
+        shortest = 1 if limit == segment.due_end else (mode.least + 1) * segment.stride
+        earliest, latest = max(first, ready, state.start + mode.lead), min(last, limit - shortest)
+        starts = _sample_starts(state, segment, member.start, earliest, latest)
+        if starts.count <= 0:
+            continue
+        first_host, hosts = _sample_hosts(state, mode, member.host, starts.count)
+        key = new_key(state) if state.noise else 0
+        last_start = segment.first_start + (starts.first + (starts.count - 1) * starts.step) * segment.stride
+        scan_start = segment.first_start + starts.first * segment.stride - state.start
+        scan_end = min(limit, last_start + (mode.least + mode.lengths) * segment.stride) - state.start
+        _prefetch_costs(model.costs, segment, mode, starts)
+        has_tried_unused = False
+        for host in range(first_host, first_host + hosts):
+            if host != NONE and not state.noise and _is_unused(work.taken[host, scan_start:scan_end]):
+                if has_tried_unused:
+                    continue  # unused hosts are alike, and the first wins a tie
+                has_tried_unused = True
+            _scan_slots(model, work, mode, host, scan_start, scan_end, crowding)
+            for turn in range(starts.count):
+                index = starts.first + turn * starts.step
+                bias = state.delay_price * mode.units * index * segment.stride
+                if state.noise:
+                    bias += _ant_bias(model, batch, state, member.segment, number + host + 1, index, key)
+                price, length = _best_length(model, work, segment, mode, index, bias, least, crowding == NO_CROWDING)
+                if length != NONE:
+                    least, best = price, (number, host, index, length)
+    if least < NO_PRICE:
+        set_window(model, member, best[0], best[1], best[2], best[3])
+    return least < NO_PRICE
+
+
+@kernel
+def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int, latest: int) -> Starts:
+    """Return the starts from `earliest` to `latest`.
+
+    If there are too many, it is a coarse grid over all of them or else a band, either of which holds `old_start` or
+    the nearest to it.
+    """
+    if latest < segment.first_start:
+        return Starts(0, 1, 0)
+    first, last = max(earliest - segment.first_start, 0), latest - segment.first_start
+    old = old_start - segment.first_start
+    if segment.stride > 1:
+        first, last = (first + segment.stride - 1) // segment.stride, last // segment.stride
+        old = max(old, 0) // segment.stride
+    last = min(last, segment.starts - 1)
+    count = last - first + 1
+    if count <= state.most_starts:
+        return Starts(first, 1, count)
+    old = min(max(old, first), last)
+    if state.moved and chance(state, BAND_CHANCE):
+        first = min(max(old - below(state, state.most_starts), first), last + 1 - state.most_starts)
+        return Starts(first, 1, state.most_starts)
+    step = (count + state.most_starts - 1) // state.most_starts
+    first += (old - first) % step
+    return Starts(first, step, (last - first) // step + 1)
+
+
+@kernel
+def _sample_hosts(state: Record, mode: Record, old_host: int, starts: int) -> tuple[int, int]:
+    """Return the first host to compare and their number: all, or a band that half the time holds `old_host`."""
+    if mode.hosts == 0:
+        return NONE, 1
+    count = MOST_HOSTS * state.most_starts // starts
+    if mode.hosts <= count:
+        return mode.first_host, mode.hosts
+    centre = old_host - mode.first_host
+    if chance(state, ONE // 2) or not 0 <= centre < mode.hosts:
+        centre = below(state, mode.hosts)
+    return mode.first_host + min(max(centre - below(state, count), 0), mode.hosts - count), count
+
+
+@inlined_kernel
+def _prefetch_costs(costs: Array, segment: Record, mode: Record, starts: Starts) -> None:
+    """Fetch the windows' costs while the slots are scanned. A large campaign's table is far beyond the caches."""
+    span = (starts.count - 1) * starts.step
+    for length in range(mode.lengths):
+        first = mode.costs_at + length * segment.starts + starts.first
+        for entry in range(first, first + span, max(starts.step, _COSTS_IN_A_LINE)):
+            prefetch(costs, entry)
+        prefetch(costs, first + span)
+
+
+@kernel
+def _is_unused(taken: Array) -> bool:
+    shares = 0
+    for slot in range(len(taken)):
+        shares |= taken[slot]
+    return shares == 0
+
+
+@inlined_kernel
+def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: int, end: int, crowding: int) -> None:
+    """Fill `work.price_from` and `work.reach` for a mode on one host. Slots count from the start of the stretch."""
+    state = work.state[0]
+    free, price_from, reach = work.free[mode.pool, start:end], work.price_from[start:], work.reach[start:]
+    price_before = model.price_before[mode.pool, state.start + start :]
+    weight, pool_units = state.price_weight * mode.units, mode.pool_units
+    scarcity_price, host_weight = weight * state.scarcity, state.host_weight * mode.width
+    forces, until, extra = crowding != NO_CROWDING, end, 0
+    price_from[end - start] = -weight * price_before[end - start]
+    for slot in range(end - start - 1, -1, -1):
+        extra += scarcity_price
+        lacking = max(pool_units - free[slot], 0)
+        if host != NONE:
+            taken = work.taken[host, start + slot]
+            if taken == 0:
+                extra += host_weight * model.host_cost[mode.pool, state.start + start + slot]
+            else:
+                lacking = mode.units if taken + mode.host_share > WHOLE_HOST else 0
+        if forces:
+            extra += crowding * lacking
+        elif lacking:
+            until = start + slot
+        price_from[slot], reach[slot] = extra - weight * price_before[slot], until
+
+
+@inlined_kernel
+def _best_length(
+    model: Model, work: Workspace, segment: Record, mode: Record, index: int, bias: int, least: int, needs_power: bool
+) -> tuple[int, int]:
+    """Return the price and the number of the best length for one start, which is NONE unless it beats `least`."""
+    origin = work.state[0].start
+    start, due_end = segment.first_start + index * segment.stride - origin, segment.due_end - origin
+    reach, best = work.reach[start], NONE
+    if mode.end_claim > mode.first_claim:
+        longest = (mode.least + mode.lengths) * segment.stride
+        reach = claims_allow(model.claims, work.free, mode, start, min(reach, start + longest))
+    bias += work.price_from[start]
+    end = start + mode.least * segment.stride
+    spare_power, checked = NO_WINDOW, start
+    for length in range(mode.lengths):
+        if end >= due_end:
+            break
+        end = min(end + segment.stride, due_end)
+        if end > reach:
+            break
+        cost = model.costs[mode.costs_at + length * segment.starts + index]
+        price = cost * ONE + bias - work.price_from[end]
+        if price < least and cost != NO_WINDOW:
+            if needs_power and mode.power_row != NONE:
+                power = model.power[mode.power_at + 2 * length + int(end == due_end)]
+                while checked < end:  # only as far as needed, and each slot once
+                    spare_power = min(spare_power, work.free[mode.power_row, checked])
+                    checked += 1
+                if spare_power < power:
+                    continue
+            least, best = price, length
+    return least, best
+
+
+@inlined_kernel
+def _ant_bias(model: Model, batch: Batch, state: Record, number: int, place: int, index: int, key: int) -> int:
+    """Return what an ant adds to the price of a start: its aversion to options with little pheromone, and noise.
+
+    With Gumbel noise, taking the least price draws each option in proportion to its weight, as a roulette wheel does.
+    """
+    segment, aversion = model.segments[number], batch.aversion[number]
+    lack = aversion[BY_START, index * OPTIONS // segment.starts] + aversion[BY_PLACE, place % OPTIONS]
+    spread = (segment.size * state.noise) >> (2 * ONE_BITS)
+    return int(lack * ONE - spread * model.quantiles[GUMBEL, hashed(key, index)])

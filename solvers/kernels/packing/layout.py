@@ -1,0 +1,204 @@
+"""The arrays and constants of the search over windows. The CUDA kernels are given the same ones.
+
+Segments, modes and slots are numbered as in `compiled.layout`. These terms recur:
+
+- A *gene* is one segment's mode, window and host. A *packing* is one gene for each segment, and keeps every capacity.
+- A *host* is a node that segments share, or a set of nodes that segments of that width share. It takes those from its
+  pool, and costs, in the slots in which it is on. Which real nodes they are is decided later.
+- A *stretch* is a range of slots. Its *members* are the segments that lie wholly inside it.
+- A *task* makes one stretch of one child. The stretches of a generation are disjoint, so its tasks are independent.
+- A *move* takes a few members out and inserts them again (ruin and recreate).
+
+Costs are whole numbers, on a scale that the model chooses. A *price* is a cost with the search's biases, times ONE.
+"""
+
+from typing import NamedTuple
+
+from pulseplan.solvers.kernels.core.records import Array, record
+
+ONE = 256  # the fixed-point 1 of weights and chances
+ONE_BITS = 8
+NO_WINDOW = 2**31 - 1  # the cost of a window in which the work does not fit
+NO_PRICE = 2**63 - 1
+NO_CROWDING = -1  # a window must fit without ejecting anything
+WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to 16, so that usual shares are exact
+TAKE, RELEASE = 1, -1
+LANES = 32  # the threads of a warp
+MOST_MOVED = LANES  # segments in one move
+EQUAL_WEIGHT = 10  # of a missing member, in a task that lets any displace any other
+SIZE_CLASSES = 16  # each holds segments half as large as the one before
+OPTIONS = 16  # in each decision of an ant
+BY_START, BY_PLACE = range(2)  # those decisions
+EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
+
+# How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
+MOST_STARTS = 32
+MOST_STARTS_BUILDING = 128  # while a stretch is built from nothing
+BAND_CHANCE = 192  # out of ONE: that a move's sample is a band around the old start, and not a grid over all
+MOST_HOSTS = 8  # for each of so many starts; with fewer starts it compares more hosts
+
+# What a move removes. Chances are out of ONE.
+MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
+REPAIR_CHANCE = 77  # that it is a missing one instead, while weights rise
+LATE_REPAIR_CHANCE = 3  # likewise, afterwards
+MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
+RELATIVE_DRAWS = 4  # for each removed segment
+RELATIVE_CHANCE = 179  # that a drawn one is taken out
+MOST_NEIGHBOURS = 5  # removed near the first segment's old window
+MOST_NEW_NEIGHBOURS = 2  # and near its new one
+MOST_PADDING = 8  # slots outside a window in which its neighbours may run
+
+# How a move inserts.
+FORCING_CHANCE = 154  # that its first segment may eject others
+AIMING_CHANCE = 154  # that it must then start near a chosen slot
+MOST_NUDGE = 4  # slots from its old start to that slot, if it is chosen near there
+MOST_RADIUS = 77  # how far from that slot it may start, as a share of its range of starts
+LATER_FORCINGS = 2  # how many other segments of a move may eject in turn
+MOST_PRICE_WEIGHT = 307  # of the capacity price
+LEAST_HOST_WEIGHT = 64  # of a host that a segment switches on: less than ONE expects others to share it
+MOST_CROWDING = 128  # the price of ejecting a unit for a slot, as a multiple of Model.unit_cost
+LATER_CROWDING = 512  # likewise, for the other segments of a move
+
+# How a task anneals.
+TEMPERATURES = 10
+FIRST_JUDGING_WEIGHT = 128  # of the capacity price when a move is judged; it falls to 0 at the last temperature
+ORDER_NOISE = 5  # size classes by which a segment's turn varies when a stretch is built from nothing
+
+GENE = record(mode="i4", host="i4", start="i4", end="i4")  # `mode` is NONE if it is missing, `host` if it has none
+
+# The starts that are open to a segment. Start number `index` is the slot `first_start + index * stride`.
+SEGMENT = record(
+    first_start="i4",
+    starts="i4",
+    stride="i4",
+    due_end="i4",  # no window ends later
+    first_mode="i4",
+    end_mode="i4",
+    first_parent="i4",  # Model.relatives holds its parents, then its children
+    first_child="i4",
+    end_child="i4",
+    size="i4",  # what it typically costs
+    urgency="i4",  # its size, lowered by its slack
+    size_class="i4",  # 0 is the largest, and is inserted first
+)
+# The windows of a mode. Length number `length` lasts `(least + length + 1) * stride` slots, or until `due_end`.
+MODE = record(
+    costs_at="i4",  # where its entries start in Model.costs, by [length, start]
+    power_at="i4",  # where they start in Model.power, by [length, whether the window ends at `due_end`]
+    least="i4",
+    lengths="i4",
+    pool="i4",  # also the pool's row of Model.capacity
+    units="i4",  # the GPUs that it pays the capacity price for
+    pool_units="i4",  # what it takes of the pool; if it needs a host, what that host takes
+    host_share="i4",  # what it takes of a host, out of WHOLE_HOST
+    width="i4",  # its nodes, and so its host's
+    first_host="i4",
+    hosts="i4",  # 0 if it needs none
+    power_row="i4",  # of Model.capacity, or NONE without a power cap
+    first_claim="i4",
+    end_claim="i4",
+    lead="i4",  # the slots of its longest transfer
+    mobility="i2",  # up to ONE: how easily its segment finds another window
+    weight="i2",  # how much its segment counts if it is missing
+)
+# What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
+CLAIM = record(row="i4", amount="i4", slots="i4")
+
+
+class Model(NamedTuple):
+    """The window model in whole numbers."""
+
+    segments: Array  # SEGMENT
+    modes: Array  # MODE
+    relatives: Array  # segment numbers
+    claims: Array  # CLAIM
+    costs: Array  # [entry]: of each window, without its host
+    power: Array  # what each window reserves under the cap
+    capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
+    host_cost: Array  # [pool, slot]: of one node of a host that is on
+    price_before: Array  # [pool, boundary]: the bound's price of a unit of capacity in all slots before it
+    quantiles: Array  # [EXPONENTIAL or GUMBEL, ONE]: of those distributions, times ONE
+    unit_cost: int  # what a unit of capacity typically costs in a slot
+
+
+TASK = record(
+    seed="u8",
+    temperature="i8",  # the first, as a cost
+    cooling="i4",  # what each temperature is of the one before, out of ONE
+    moves="i4",  # at each temperature
+    start="i4",  # of the stretch
+    end="i4",
+    first_candidate="i4",  # into Batch.candidates
+    end_candidate="i4",
+    child="i4",  # row of Batch.children
+    mother="i4",  # row of Batch.parents
+    father="i4",  # likewise, or NONE
+    first_crossed="i4",  # the members that start in these slots take the father's genes
+    end_crossed="i4",
+    afresh="i4",  # whether all members are first taken out
+    fills="i4",  # whether missing members are inserted
+    price_weight="i4",  # of the capacity price, while they are
+    scarcity="i4",  # added to the capacity price of every slot, which favours short windows
+    noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
+    equal_weights="i4",  # whether all members start at EQUAL_WEIGHT, and not at that of their modes
+    must_gain="i4",  # whether the child is written only if it is no worse than its mother
+)
+# From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
+# sum of the modes' weights.
+OUTCOME = record(missing="i8", cost="i8", insertions="i8")
+
+
+class Batch(NamedTuple):
+    """The tasks of one generation, with the packings that they read and write."""
+
+    tasks: Array  # TASK
+    candidates: Array  # for each stretch, the segments that can lie in it: shuffled, but parents first
+    sought: Array  # [segment]: if it is missing, it is a member of the stretch that holds this slot
+    homes: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
+    aversion: Array  # [segment, BY_START or BY_PLACE, option]: the cost that ants add for a lack of pheromone
+    parents: Array  # [row, segment] GENE
+    children: Array  # likewise
+    positions: Array  # [child, segment]: a member's place in Workspace.members
+    outcomes: Array  # [task] OUTCOME
+
+
+# A member while a task works on it. If it is out, `mode` and `pool` are NONE, and the rest say where it last was.
+MEMBER = record(
+    start="i4", end="i4", pool="i2", is_moved="i2", host="i4", mode="i4", cost="i4", power="i4", segment="i4"
+)
+# A member that the move under way has taken out. The highest `priority` goes back first, and NONE is back already.
+MOVED = record(position="i8", priority="i8")
+# The scalar state of a task.
+STATE = record(
+    random="u8",
+    cost="i8",  # of the members and the hosts, less that at the start
+    capacity_price="i8",  # of the members, likewise
+    delay_price="i8",  # for each unit and slot of delay
+    insertions="i8",
+    start="i8",  # of the stretch
+    end="i8",
+    mother="i8",
+    child="i8",
+    count="i8",  # of members
+    missing="i8",  # the weight of those that are out
+    moved="i8",  # members in the move under way
+    price_weight="i8",  # of the capacity price, when a window is chosen
+    host_weight="i8",  # likewise, of the hosts that it switches on
+    most_starts="i8",
+    scarcity="i8",  # as in TASK
+    noise="i8",  # as in TASK, while an ant builds
+)
+
+
+class Workspace(NamedTuple):
+    """The memory that one thread needs for a task. Its slots count from the start of the stretch."""
+
+    state: Array  # [1] STATE
+    members: Array  # MEMBER
+    weights: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
+    free: Array  # [row, slot]: what is left of Model.capacity
+    taken: Array  # [host, slot]: out of WHOLE_HOST
+    moved: Array  # [MOST_MOVED] MOVED
+    undo: Array  # [MOST_MOVED] MEMBER: those members as they were before the move
+    price_from: Array  # [boundary]: for the segment being inserted, the price of all slots from there on
+    reach: Array  # [slot]: until when that segment fits if it starts then

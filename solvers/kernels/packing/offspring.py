@@ -1,0 +1,176 @@
+"""The tasks of a generation: making one stretch of a child or an ant, and scoring one stretch of a parent."""
+
+from pulseplan.solvers.kernels.core.records import NONE, Array, Record
+from pulseplan.solvers.kernels.packing.draws import hashed, new_key
+from pulseplan.solvers.kernels.packing.insertion import between_relatives, find_window, is_inside, is_member
+from pulseplan.solvers.kernels.packing.layout import (
+    EQUAL_WEIGHT,
+    FIRST_JUDGING_WEIGHT,
+    MOST_STARTS,
+    MOST_STARTS_BUILDING,
+    NO_CROWDING,
+    NO_WINDOW,
+    ONE,
+    ONE_BITS,
+    ORDER_NOISE,
+    SIZE_CLASSES,
+    TAKE,
+    TEMPERATURES,
+    Batch,
+    Model,
+    Workspace,
+)
+from pulseplan.solvers.kernels.packing.moves import try_move
+from pulseplan.solvers.kernels.packing.occupancy import claims_allow, is_overloaded, occupy, release, set_gene
+from pulseplan.solvers.runtime.jit import entry_point, inlined_kernel, kernel
+
+
+@entry_point
+def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Array) -> None:
+    """Score the mother of one task: the segments whose home is in its stretch, and the hosts that are on then."""
+    task, outcome, spare = batch.tasks[number], batch.outcomes[number], work.undo[0]
+    outcome.missing, outcome.cost, outcome.insertions = 0, _load(model, batch, work, task), 0
+    for segment in batch.candidates[task.first_candidate : task.end_candidate]:
+        gene = batch.parents[task.mother, segment]
+        if task.start <= batch.homes[segment] < task.end and gene.mode == NONE:
+            outcome.missing += _weight_of(model, segment)
+        elif task.start <= batch.homes[segment] < task.end:
+            spare.segment = segment
+            set_gene(model, spare, gene)
+            outcome.cost += spare.cost
+
+
+@entry_point
+def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Array) -> None:
+    """Run one task: start from the mother, cross or clear the stretch, insert what is missing, and anneal.
+
+    The best packing after any of these steps is written into the child. `halt[0]` cuts the task short.
+    """
+    task, outcome, state = batch.tasks[number], batch.outcomes[number], work.state[0]
+    _load(model, batch, work, task)
+    missing_before = state.missing
+    if task.must_gain:
+        outcome.missing = outcome.cost = 0
+    if task.afresh:
+        for position in range(state.count):
+            release(model, work, work.members[position])
+    if task.father != NONE:
+        _cross(model, batch, work, task)
+    if task.fills:
+        _fill(model, batch, work, task, halt)
+    _save_unless_worse(batch, work, outcome, missing_before)
+    temperature = task.temperature
+    for step in range(TEMPERATURES if state.count else 0):
+        judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) // (TEMPERATURES - 1)
+        for _ in range(task.moves):
+            if halt[0]:
+                break
+            try_move(model, batch, work, temperature, judging_weight, 2 * step < TEMPERATURES)
+        _save_unless_worse(batch, work, outcome, missing_before)
+        temperature = (temperature * task.cooling) >> ONE_BITS
+    outcome.insertions = state.insertions
+
+
+@inlined_kernel
+def _weight_of(model: Model, segment: int) -> int:
+    return int(model.modes[model.segments[segment].first_mode].weight)
+
+
+@kernel
+def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
+    """Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on."""
+    state, slots = work.state[0], task.end - task.start
+    state.random, state.start, state.end = task.seed, task.start, task.end
+    state.mother, state.child, state.most_starts = task.mother, task.child, MOST_STARTS
+    state.scarcity = task.scarcity
+    state.count = state.moved = state.noise = state.cost = state.insertions = 0
+    for row in range(len(work.free)):
+        for slot in range(slots):
+            work.free[row, slot] = model.capacity[row, task.start + slot]
+    for host in range(len(work.taken)):
+        for slot in range(slots):
+            work.taken[host, slot] = 0
+    missing = window_cost = 0
+    for segment in batch.candidates[task.first_candidate : task.end_candidate]:
+        gene, member = batch.parents[task.mother, segment], work.members[state.count]
+        member.segment, member.is_moved = segment, False
+        if gene.mode == NONE:
+            member.mode = member.pool = member.host = NONE
+            member.start = member.end = batch.sought[segment]
+        else:
+            set_gene(model, member, gene)
+            occupy(model, work, member, TAKE)
+            window_cost += member.cost
+        if is_member(model, batch, state, segment):
+            batch.positions[task.child, segment] = state.count
+            work.weights[state.count] = EQUAL_WEIGHT if task.equal_weights else _weight_of(model, segment)
+            missing += _weight_of(model, segment) if gene.mode == NONE else 0
+            state.count += 1
+    host_cost = state.cost - window_cost
+    state.missing, state.cost, state.capacity_price = missing, 0, 0
+    return int(host_cost)
+
+
+@inlined_kernel
+def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
+    """Give the members in the crossed slots their father's genes. Those that do not fit there are left missing."""
+    state = work.state[0]
+    for position in range(state.count):
+        member = work.members[position]
+        if task.first_crossed <= member.start < task.end_crossed:
+            release(model, work, member)
+    for position in range(state.count):
+        member = work.members[position]
+        gene = batch.parents[task.father, member.segment]
+        if not task.first_crossed <= member.start < task.end_crossed or not is_inside(model, state, gene):
+            continue
+        mode, start, end = model.modes[gene.mode], gene.start - state.start, gene.end - state.start
+        ready, limit = between_relatives(model, batch, work, model.segments[member.segment])
+        if gene.start < ready or gene.end > limit or claims_allow(model.claims, work.free, mode, start, end) < end:
+            continue
+        set_gene(model, member, gene)
+        occupy(model, work, member, TAKE)
+        fits = member.cost != NO_WINDOW
+        for slot in range(start, end):
+            fits &= not is_overloaded(work, mode, member.host, slot)
+        if not fits:
+            release(model, work, member)
+
+
+@inlined_kernel
+def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array) -> None:
+    """Insert the missing members greedily, largest first. In a cleared stretch the order is only roughly by size."""
+    state = work.state[0]
+    state.price_weight, state.host_weight, state.delay_price = task.price_weight, ONE, 0
+    state.most_starts, state.noise = MOST_STARTS_BUILDING, task.noise
+    key = new_key(state)
+    for turn in range(SIZE_CLASSES + ORDER_NOISE):
+        for position in range(state.count if state.missing else 0):
+            member = work.members[position]
+            if member.mode != NONE or halt[0]:
+                continue
+            segment = model.segments[member.segment]
+            own_turn = segment.size_class
+            if segment.end_child > segment.first_parent:
+                own_turn = 0  # a chain goes first and in order, or it might find no room between its own links
+            elif task.afresh:
+                own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
+            if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):
+                occupy(model, work, member, TAKE)
+    state.most_starts, state.noise = MOST_STARTS, 0
+
+
+@kernel
+def _save_unless_worse(batch: Batch, work: Workspace, outcome: Record, missing_before: int) -> None:
+    """Write the members into the child, unless what `outcome` describes misses fewer or else costs less."""
+    state = work.state[0]
+    missing = state.missing - missing_before
+    if missing > outcome.missing or (missing == outcome.missing and state.cost > outcome.cost):
+        return
+    outcome.missing, outcome.cost = missing, state.cost
+    for member in work.members[: state.count]:
+        gene = batch.children[state.child, member.segment]
+        if member.mode == NONE:
+            gene.mode, gene.host, gene.start, gene.end = NONE, NONE, 0, 0
+        else:
+            gene.mode, gene.host, gene.start, gene.end = member.mode, member.host, member.start, member.end

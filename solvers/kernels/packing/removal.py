@@ -1,0 +1,131 @@
+"""Taking members out of a packing, into the list of those that the move must put back."""
+
+from pulseplan.solvers.kernels.core.records import NONE, Record
+from pulseplan.solvers.kernels.packing.draws import below, chance, hashed, mostly_small, new_key
+from pulseplan.solvers.kernels.packing.insertion import find_window, is_member
+from pulseplan.solvers.kernels.packing.layout import (
+    LANES,
+    MOST_MOVED,
+    MOST_PADDING,
+    MOST_RELATIVES,
+    NO_CROWDING,
+    ONE,
+    ONE_BITS,
+    RELATIVE_CHANCE,
+    RELATIVE_DRAWS,
+    TAKE,
+    WHOLE_HOST,
+    Batch,
+    Model,
+    Workspace,
+)
+from pulseplan.solvers.kernels.packing.occupancy import is_overloaded, occupy, release
+from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
+
+
+@kernel
+def take_out(model: Model, work: Workspace, position: int) -> None:
+    """Release a member and add it to the move. Large and urgent ones tend to be put back first."""
+    state, member = work.state[0], work.members[position]
+    moved = work.moved[state.moved]
+    moved.position = position
+    moved.priority = below(state, model.segments[member.segment].urgency)
+    work.undo[state.moved] = member
+    state.moved += 1
+    release(model, work, member)
+    member.is_moved = True
+
+
+@inlined_kernel
+def take_relatives(model: Model, batch: Batch, work: Workspace) -> None:
+    """Take out some relatives of the removed members, and of those in turn, since a chain can only move together."""
+    state, index = work.state[0], 0
+    while index < state.moved < MOST_RELATIVES:
+        segment = model.segments[work.undo[index].segment]
+        index += 1
+        relatives = segment.end_child - segment.first_parent
+        for _ in range(min(relatives, RELATIVE_DRAWS)):
+            number = model.relatives[segment.first_parent + below(state, relatives)]
+            if chance(state, RELATIVE_CHANCE) and is_member(model, batch, state, number):
+                position = batch.positions[state.child, number]
+                if work.members[position].mode != NONE and not work.members[position].is_moved:
+                    take_out(model, work, position)
+
+
+@inlined_kernel
+def _is_in_the_way(member: Record, pool: int, host: int, slot: int) -> bool:
+    """Return whether a member that has not moved runs in this pool and slot, and on this host unless that is NONE."""
+    runs_then = (member.start <= slot) & (slot < member.end) & (member.pool == pool)
+    return bool(runs_then & (member.is_moved == 0) & ((host == NONE) | (member.host == host)))
+
+
+@kernel
+def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> None:
+    """Take out up to `count` random members that run at about the time of `near`: in its pool, or on its host."""
+    state, members = work.state[0], work.members
+    padding = 1 + ((MOST_PADDING * mostly_small(state)) >> ONE_BITS)
+    start, end = max(near.start - padding, state.start), min(near.end + padding, state.end)
+    host = near.host if near.host != NONE and chance(state, ONE // 2) else NONE
+    for _ in range(min(count, MOST_MOVED - state.moved)):
+        slot = start + below(state, end - start)
+        position = below(state, state.count)  # the members are shuffled, so the next that runs then is a random one
+        for _ in range(state.count):
+            if _is_in_the_way(members[position], near.pool, host, slot):
+                take_out(model, work, position)
+                break
+            position = position + 1 if position + 1 < state.count else 0
+
+
+@kernel
+def insert(model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int) -> bool:
+    """Put a member back in a window that starts from `first` to `last`, and eject others until it fits.
+
+    `crowding` is as in `find_window`. Returns False, with the member left out, if that fails.
+    """
+    if not find_window(model, batch, work, position, first, last, crowding):
+        return False
+    state, member = work.state[0], work.members[position]
+    occupy(model, work, member, TAKE)
+    if crowding == NO_CROWDING:
+        return True
+    mode, slots = model.modes[member.mode], member.end - member.start
+    offset = below(state, slots)
+    for turn in range(offset, offset + slots):
+        slot = member.start - state.start + (turn if turn < slots else turn - slots)
+        emptied = NONE  # a host frees its node only when all have left it
+        while is_overloaded(work, mode, member.host, slot):
+            is_crowded = member.host != NONE and work.taken[member.host, slot] > WHOLE_HOST
+            victim = _choose_victim(model, work, mode.pool, member.host if is_crowded else emptied, slot)
+            if victim == NONE or state.moved == MOST_MOVED:
+                release(model, work, member)
+                return False
+            take_out(model, work, victim)
+            host = work.members[victim].host
+            is_still_on = host != NONE and work.taken[host, slot] > 0
+            emptied = host if is_still_on and host != member.host else NONE
+    return True
+
+
+@inlined_kernel
+def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: int) -> int:
+    """Choose a member to eject from a slot of the stretch, or NONE.
+
+    The members are looked at in groups of a warp's size, until one is in the way. Of that group, those tend to go that
+    free little more than is lacking, that can move easily, and that have seldom been missing.
+    """
+    state = work.state[0]
+    lacking = max(-work.free[pool, slot], 1)
+    position, key = below(state, state.count), new_key(state)
+    victim, most_merit = NONE, -1
+    for seen in range(1, state.count + 1):
+        member = work.members[position]
+        if _is_in_the_way(member, pool, host, state.start + slot):
+            mode = model.modes[member.mode]
+            needed = min(mode.pool_units, lacking) * ONE // mode.pool_units
+            merit = needed * mode.mobility * hashed(key, position) // work.weights[position]
+            if merit > most_merit:
+                victim, most_merit = position, merit
+        if victim != NONE and seen % LANES == 0:
+            break
+        position = position + 1 if position + 1 < state.count else 0
+    return victim

@@ -1,0 +1,194 @@
+"""The highest-power operating point that heat and the power cap allow a segment in each step.
+
+A ceiling is in watts for one GPU. An end point is exclusive: the mode's points before it are allowed.
+"""
+
+import math
+
+from pulseplan.solvers.kernels.core.profile import left_on_node
+from pulseplan.solvers.kernels.core.records import (
+    CEILING_C,
+    FULLEST_C,
+    GPU_K_PER_W,
+    HOST_K,
+    IDLE_K,
+    INLET_C,
+    INLET_CEILING_C,
+    LAGGED_C,
+    LEAST_DECAY,
+    TOLERATED,
+    Array,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.runtime.jit import kernel
+
+
+@kernel
+def end_point_under(points: Array, mode: Record, ceiling_w: float) -> int:
+    """Return the end of the mode's points that draw at most `ceiling_w`. It is `mode.first_point` if none does."""
+    end_point: int = mode.end_point
+    while end_point > mode.first_point and points[end_point - 1].load_w > ceiling_w:
+        end_point -= 1
+    return end_point
+
+
+@kernel
+def end_point_within(points: Array, point: int, end_point: int, bandwidth: int) -> int:
+    """Return the first point from `point` on that needs more memory bandwidth than `bandwidth`, or `end_point`."""
+    while point < end_point and points[point].bandwidth <= bandwidth:
+        point += 1
+    return point
+
+
+@kernel
+def steady_ceiling_w(spec: Record, air_c: float) -> float:
+    """Return the watts that a GPU of a node (a NODE record) can draw indefinitely in air at `air_c`."""
+    k_per_w = max(spec.r_k_per_w + spec.r_fast_k_per_w, 1e-12)
+    return float(spec.gpu_idle_w + (spec.idle_ceiling_c + TOLERATED - air_c) / k_per_w)
+
+
+@kernel
+def prepare_steps(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    until: float,
+    sprint: bool,
+) -> int:
+    """Fill `scratch.steps` from the segment's start to the instant `until`, and return how many it can run in.
+
+    The segment's mode, start and nodes must be set, and `scratch.footprint` measured. The ceilings assume that a point
+    is held indefinitely or, in a `sprint`, for one slot. They are estimates: `first_breach` makes the exact check.
+    """
+    assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    end = math.ceil(until - problem.epsilon)
+    count, caution = 0, 1.0 if scratch.params[0].clock_mhz > 0 else scratch.params[0].caution
+    nodes = placed.nodes[nodes_at : nodes_at + mode.width]
+    idle_w = 0.0
+    host_w = 0.0
+    for node in nodes:
+        idle_w += mode.gpus * problem.nodes[node].gpu_idle_w
+        host_w += max(problem.nodes[node].host_extra_w, 0.0)
+    least_w = problem.points[mode.first_point].load_w
+    air = profile.air
+    footprint = scratch.footprint
+    counts_bandwidth, off_die_w = pool.counts_more and mode.shares, mode.off_die_w
+    for first_slot in range(assignment.start, end, mode.pulse_slots):
+        step = scratch.steps[count]
+        end_slot = min(first_slot + mode.pulse_slots, end)
+        step.tariff = step.host_on = step.span = 0.0
+        bandwidth = pool.bandwidth
+        ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.params[0].most_w)
+        for slot in range(first_slot, end_slot):
+            waking_w, host_on = 0.0 if mode.shares else host_w, 0.0
+            for index in range(mode.width if mode.shares else 0):
+                cell = profile.cells[nodes[index], slot]
+                host_on += float(cell.host_on) / mode.width
+                waking_w += max(problem.nodes[nodes[index]].host_extra_w, 0.0) if cell.tenants == 0 else 0.0
+            spare_w = profile.spare[pool.site, slot] + TOLERATED
+            ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
+            waking = waking_w / host_w if host_w > 0 else 0.0
+            ceiling_w = _limit_by_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
+            has_heat_of_others = mode.shares or slot - assignment.start <= problem.memory_slots
+            for node in nodes:
+                spec = problem.nodes[node]
+                rack, column = spec.rack, spec.rack - pool.first_rack
+                start_c = air[slot, LAGGED_C, rack] + (profile.cells[node, slot].sink_k if has_heat_of_others else 0.0)
+                relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
+                end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
+                ceiling_w = _limit_by_node(start_c, end_c, spec, k_per_w, relief_k, off_die_w, sprint, ceiling_w)
+                if caution > 0:
+                    air_c = caution * air[slot, FULLEST_C, rack] + (1 - caution) * air[slot, INLET_C, rack]
+                    cautious_w = min(cautious_w, steady_ceiling_w(spec, air_c) + off_die_w)
+            # A cautious segment must not run so hot that nothing else can start, unless it has no cooler clock.
+            end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
+            if counts_bandwidth:
+                for node in nodes:
+                    bandwidth = min(bandwidth, left_on_node(problem, profile, placed, pool, node, slot)[1])
+                end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
+            # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
+            is_whole_run = first_slot == assignment.start and end_slot == end and slot > first_slot
+            if end_point == mode.first_point or (
+                is_whole_run
+                and problem.points[end_point - 1].speed * (until - assignment.start + problem.epsilon) < mode.work
+            ):
+                return count + (slot > first_slot)
+            step.tariff += (problem.tariff[pool.site, slot] - step.tariff) / (slot + 1 - first_slot)
+            step.span, step.end_point = min(slot + 1.0, until) - first_slot, end_point
+            step.host_on += host_on
+        count += 1
+    return count
+
+
+@kernel
+def _lower_to(ceiling_w: float, headroom_k: float, k_per_w: float) -> float:
+    """Lower a ceiling until the warming that it causes fits the headroom. The result is negative if nothing fits."""
+    if ceiling_w * k_per_w <= headroom_k + TOLERATED:
+        return ceiling_w
+    return (headroom_k + TOLERATED) / k_per_w if k_per_w > 0 else -1.0
+
+
+@kernel
+def _limit_by_racks(
+    air: Array,
+    slot: int,
+    rack_rows: Array,
+    footprint: Array,
+    pool: Record,
+    waking: float,
+    sprint: bool,
+    ceiling_w: float,
+) -> float:
+    """Lower the ceiling until the segment's exhaust breaks no inlet limit and overheats no other node.
+
+    `waking` is the share of its hosts' power that the segment switches on, since no other tenant has.
+    """
+    first, end = pool.first_rack, pool.end_rack
+    inlet_c, inlet_ceiling_c = air[slot, INLET_C][first:end], rack_rows[INLET_CEILING_C][first:end]
+    lagged_c, ceiling_c = air[slot + 1, LAGGED_C][first:end], air[slot + 1, CEILING_C][first:end]
+    gpu_k_per_w = footprint[GPU_K_PER_W]
+    idle_k = footprint[IDLE_K]
+    host_k = footprint[HOST_K]
+    binds = False  # it seldom does, and this loop is vectorised
+    for rack in range(len(inlet_c)):
+        rise_k = ceiling_w * gpu_k_per_w[rack] - idle_k[rack] + waking * host_k[rack]
+        binds |= (rise_k > ceiling_c[rack] - lagged_c[rack]) | (rise_k > inlet_ceiling_c[rack] - inlet_c[rack])
+    for rack in range(len(inlet_c) if binds else 0):
+        headroom_k = ceiling_c[rack] - lagged_c[rack]
+        if sprint:
+            headroom_k /= 1 - rack_rows[LEAST_DECAY, first + rack]
+        headroom_k = min(headroom_k, inlet_ceiling_c[rack] - inlet_c[rack])
+        ceiling_w = _lower_to(ceiling_w, headroom_k + idle_k[rack] - waking * host_k[rack], gpu_k_per_w[rack])
+    return ceiling_w
+
+
+@kernel
+def _limit_by_node(
+    start_c: float,
+    end_c: float,
+    spec: Record,
+    k_per_w: float,
+    relief_k: float,
+    off_die_w: float,
+    sprint: bool,
+    ceiling_w: float,
+) -> float:
+    """Lower the ceiling until one of the segment's own dies is safe, given its surroundings at a slot's two ends.
+
+    The segment warms the node's inlet by `k_per_w` times its watts, less `relief_k`.
+    """
+    unfelt_w = spec.gpu_idle_w + off_die_w
+    at_start_k = spec.idle_ceiling_c - start_c
+    ceiling_w = _lower_to(ceiling_w, at_start_k + spec.r_fast_k_per_w * unfelt_w, spec.r_fast_k_per_w)
+    gain = 1 - spec.decay if sprint else 1.0
+    own_k_per_w = spec.r_fast_k_per_w + gain * spec.r_k_per_w
+    at_end_k = spec.idle_ceiling_c - end_c + own_k_per_w * unfelt_w + gain * relief_k
+    return _lower_to(ceiling_w, at_end_k, own_k_per_w + gain * k_per_w)

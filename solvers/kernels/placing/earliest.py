@@ -1,0 +1,123 @@
+"""Placing a segment at the earliest start at which it can run."""
+
+import math
+
+from pulseplan.solvers.kernels.core.bits import count_bits
+from pulseplan.solvers.kernels.core.claims import find_transfer_end, lacks_storage
+from pulseplan.solvers.kernels.core.records import (
+    LEAST_WATTS,
+    NONE,
+    SPREAD,
+    TOLERATED,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.kernels.placing.fitting import FAILED, fit
+from pulseplan.solvers.kernels.placing.nodes import choose_nodes, chosen_until, find_free
+from pulseplan.solvers.runtime.jit import kernel
+
+_THOROUGH_STARTS = 4  # the greedy choice of nodes is tried at this many failing starts, then at one in this many
+_FAILURES_PER_SKIP = 16  # after each so many failed starts, one more slot is skipped
+
+
+@kernel
+def place_earliest(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
+) -> float:
+    """Insert the segment at its earliest feasible start, in the fastest mode that fits there and as fast as is safe.
+
+    Returns the value added, or FAILED. After many starts have failed on heat it skips some, up to an eighth of the
+    segment's length at a time, so that a long segment that fits nowhere does not cost its length for every slot of the
+    horizon.
+    """
+    segment = problem.segments[number]
+    params = scratch.params[0]
+    assignment = placed.assignments[number]
+    best_fit, start, failed_starts = params.best_fit, params.earliest, 0
+    while start <= params.last_resort:
+        longest_end, next_start = min(params.limit, start + segment.most_slots), params.limit
+        for mode_number in range(segment.first_mode, segment.end_mode):
+            mode = problem.modes[mode_number]
+            pool = problem.pools[mode.pool]
+            shortest_end = start + max(math.ceil(mode.work / mode.top_speed - problem.epsilon), 1)
+            if shortest_end > longest_end:
+                continue
+            retry = _first_possible_start(problem, profile, mode, start, shortest_end)
+            if retry == start:
+                retry += 1
+                wanted_end = shortest_end
+                params.best_fit = best_fit
+                params.node_criterion = NONE
+                while True:
+                    free_end = find_free(profile.fits, scratch.masks, mode, pool, start, wanted_end)
+                    if free_end < shortest_end:
+                        break
+                    assignment.mode = mode_number
+                    assignment.start = start
+                    assignment.end = shortest_end
+                    load_w = problem.points[mode.end_point - 1].load_w
+                    choose_nodes(problem, profile, placed, scratch, number, load_w, start)
+                    end = chosen_until(profile.fits, scratch.masks, mode, pool, free_end, longest_end)
+                    value = fit(problem, profile, placed, scratch, number, float(end), True)
+                    if value != FAILED:
+                        return value
+                    if not params.best_fit and end < longest_end and wanted_end < longest_end:
+                        wanted_end = longest_end  # these nodes are taken before a slowed segment would end
+                    elif not _try_other_nodes(
+                        params, pool, failed_starts < _THOROUGH_STARTS or failed_starts % _THOROUGH_STARTS == 0
+                    ):
+                        failed_starts += 1
+                        retry += min(failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // 8)
+                        break
+            next_start = min(next_start, retry)
+        start = max(next_start, start + 1)
+    return FAILED
+
+
+@kernel
+def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
+    """Change `params` to the next way of choosing nodes, and return False if there is none."""
+    if params.best_fit:
+        params.best_fit = False
+    elif thorough and params.node_criterion == NONE:
+        params.node_criterion = SPREAD
+    elif params.node_criterion == SPREAD and pool.uneven:
+        params.node_criterion = LEAST_WATTS
+    else:
+        return False
+    return True
+
+
+@kernel
+def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Record, start: int, end: int) -> int:
+    """Return `start` unless a quick test rules out running from `start` to `end`, and otherwise the next start to try.
+
+    That is the slot after the last one with too few nodes or too little power or storage, or the slot in which the data
+    can arrive. It is the horizon if no start is left.
+    """
+    pool = problem.pools[mode.pool]
+    if mode.is_bound:
+        arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)
+        if arrival == NONE or max(start, arrival) > mode.last_start:
+            return problem.slots
+        if arrival > start:
+            return arrival
+        for slot in range(end - 1, start - 1, -1):
+            if lacks_storage(problem.claims, profile.spare, mode, slot):
+                return slot + 1
+    least_w = -math.inf  # on uneven nodes the pool's means prove nothing
+    if not pool.uneven:
+        gpus_w = mode.gpus * (problem.points[mode.first_point].load_w - pool.gpu_idle_w)
+        least_w = mode.width * (gpus_w + (0.0 if mode.shares else max(pool.host_extra_w, 0.0)))
+    for slot in range(end - 1, start - 1, -1):
+        free = 0
+        for word in range(pool.first_word, pool.end_word):
+            free += count_bits(profile.fits[mode.need, slot, word])
+            if free >= mode.width:
+                break
+        if free < mode.width or profile.spare[pool.site, slot] + 2 * TOLERATED < least_w:
+            return slot + 1
+    return start

@@ -1,0 +1,152 @@
+"""Giving a segment its pulses once its start and nodes are chosen. What is inserted here keeps every limit."""
+
+import math
+
+from pulseplan.solvers.kernels.core.claims import allowed_until
+from pulseplan.solvers.kernels.core.heat import first_breach, measure_footprint
+from pulseplan.solvers.kernels.core.profile import INSERT, REMOVE, update_profile
+from pulseplan.solvers.kernels.core.records import (
+    BY_THERMOSTAT,
+    NONE,
+    Array,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.kernels.placing.ceilings import prepare_steps
+from pulseplan.solvers.kernels.placing.exact_pulses import refine_pulses
+from pulseplan.solvers.kernels.placing.pulses import Task, shape_by_pace, shape_flat_out
+from pulseplan.solvers.kernels.placing.rules import shape_by_thermostat
+from pulseplan.solvers.runtime.jit import kernel
+
+FAILED = math.inf  # returned instead of a value when a segment could not be placed
+_GENTLE_REPAIRS = 6  # after so many, a repair lowers every later step too
+_MOST_REPAIRS = 16  # how often the pulses are shaped before giving up
+
+
+@kernel
+def fit(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    until: float,
+    flat_out: bool,
+) -> float:
+    """Shape the segment's pulses so that it finishes by `until`, and insert it into the profile.
+
+    Its mode, start and nodes must be set in `placed`. It gets the cheapest pulses or, with `flat_out`, the fastest,
+    unless `scratch.params` asks for the thermostat rule. If they break a limit, the ceiling of the step to blame is
+    lowered and they are shaped again. Returns the value added, or FAILED with the segment left unplaced.
+    """
+    assignment, params = placed.assignments[number], scratch.params[0]
+    mode = problem.modes[assignment.mode]
+    if mode.is_bound:
+        until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
+    nodes_at, idle_w, host_w = problem.segments[number].nodes_at, 0.0, 0.0
+    for index in range(nodes_at, nodes_at + mode.width):
+        idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
+        host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
+    work, delay_cost = mode.work, mode.finish_cost / (mode.width * mode.gpus)
+    measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
+    for attempt in range(2 if problem.can_sprint else 1):
+        sprint = problem.can_sprint and params.sprint == (attempt == 0)
+        count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
+        for repairs in range(_MOST_REPAIRS if count > 0 else 0):
+            task = Task(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
+            if params.rule == BY_THERMOSTAT:
+                used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
+            elif flat_out:
+                used = _shape_at_clock(task, mode, problem.points, scratch.steps, count, params.clock_mhz)
+            else:
+                used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
+                if used > 0 and params.effort > 0:
+                    used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, params.effort)
+            if used == 0:
+                break
+            if mode.switch > 0:
+                used, work = _allow_for_switches(mode, problem.points, scratch.steps, used, problem.epsilon)
+                if used == 0:
+                    continue
+            _write_pulses(problem, placed, scratch.steps, number, used, work)
+            value = update_profile(problem, profile, placed, scratch, number, INSERT)
+            breach = first_breach(problem, profile, assignment)
+            if breach == NONE:
+                return value
+            update_profile(problem, profile, placed, scratch, number, REMOVE)
+            culprit = min((breach - assignment.start) // mode.pulse_slots, used - 1)
+            if not _lower_ceiling(scratch.steps, count, culprit, task.first_point, repairs >= _GENTLE_REPAIRS):
+                break
+    assignment.mode = NONE
+    return FAILED
+
+
+@kernel
+def _shape_at_clock(task: Task, mode: Record, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
+    """Shape as `shape_flat_out` does, but raise the clock if the segment would exceed its wall time limit."""
+    if clock_mhz == 0 or mode.longest == math.inf:
+        return shape_flat_out(task, points, steps, count, clock_mhz)
+    least_mhz = math.inf
+    for point in range(mode.first_point, mode.end_point):
+        if task.work <= points[point].speed * (mode.longest + task.epsilon):
+            least_mhz = min(least_mhz, points[point].clock_mhz)
+    used = shape_flat_out(task, points, steps, count, max(clock_mhz, least_mhz))
+    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - task.epsilon:
+        return shape_flat_out(task, points, steps, count, 0.0)  # to make up for steps that heat or the cap slow
+    return used
+
+
+@kernel
+def _allow_for_switches(mode: Record, points: Array, steps: Array, used: int, epsilon: float) -> tuple[int, float]:
+    """Add the work that the changes of variant cost.
+
+    Returns the number of steps that the work then takes, or 0 if `used` steps are too few, and the total work.
+    """
+    work, done = mode.work, 0.0
+    for index in range(used):
+        point = points[steps[index].point]
+        if index > 0 and point.variant != points[steps[index - 1].point].variant:
+            work += mode.switch
+        done += point.speed * steps[index].span
+        if work <= done + point.speed * epsilon:
+            return index + 1, work
+    return 0, work
+
+
+@kernel
+def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: int, used: int, work_left: float) -> None:
+    """Copy the points of the first `used` steps into `placed`, and set the segment's end and finish."""
+    assignment, pulses_at = placed.assignments[number], problem.segments[number].pulses_at
+    mode = problem.modes[assignment.mode]
+    for index in range(used - 1):
+        work_left -= steps[index].span * problem.points[steps[index].point].speed
+    last = steps[used - 1]
+    last_length = min(work_left / problem.points[last.point].speed, last.span)
+    last_start = assignment.start + (used - 1) * mode.pulse_slots
+    assignment.end = last_start + max(math.ceil(last_length - problem.epsilon), 1)
+    assignment.finish = (
+        float(assignment.end) if mode.stops_on_grid else min(last_start + last_length, float(assignment.end))
+    )
+    for offset in range(assignment.end - assignment.start):
+        placed.points[pulses_at + offset] = steps[offset // mode.pulse_slots].point
+
+
+@kernel
+def _lower_ceiling(steps: Array, count: int, culprit: int, first_point: int, and_later: bool) -> bool:
+    """Forbid the hotter of the points around a breach, or else the latest one before it that can go lower.
+
+    With `and_later` it is forbidden in all later steps too. Returns False if no step can go lower.
+    """
+    if culprit > 0 and steps[culprit - 1].point > steps[culprit].point:
+        culprit -= 1
+    while culprit >= 0 and steps[culprit].point == first_point:
+        culprit -= 1
+    if culprit < 0:
+        return False
+    forbidden = steps[culprit].point
+    for index in range(culprit, count if and_later else culprit + 1):
+        steps[index].end_point = min(steps[index].end_point, forbidden)
+    return True

@@ -1,0 +1,261 @@
+"""Choosing a segment's nodes among those that are free."""
+
+import math
+
+from pulseplan.solvers.kernels.core.bits import (
+    ALL_BITS,
+    NO_BITS,
+    bit_of,
+    fill_row,
+    have_in_common,
+    highest_bit,
+    lowest_bit,
+    narrow,
+)
+from pulseplan.solvers.kernels.core.records import (
+    BY_INDEX,
+    CEILING_C,
+    CHOSEN,
+    COOLING,
+    FREE,
+    HOST_K,
+    INLET_C,
+    INLET_CEILING_C,
+    LEAST_WATTS,
+    NONE,
+    SPREAD,
+    VACANT,
+    WEAKEST,
+    Array,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.kernels.placing.rules import state_index
+from pulseplan.solvers.runtime.jit import kernel
+
+_SPREAD_CANDIDATES = 64  # a greedy choice by heat compares this many nodes one by one, and samples the rest
+
+
+@kernel
+def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
+    """Find nodes that have room from `start` on, and return the slot, at most `end`, until which there are enough.
+
+    They are left in the FREE row of `masks`, which is meaningless if the result is `start`.
+    """
+    free = masks[FREE]
+    fill_row(masks, FREE, pool.end_word - pool.first_word, ALL_BITS)
+    for slot in range(start, end):
+        fitting = fits[mode.need, slot][pool.first_word : pool.end_word]
+        if not have_in_common(free, fitting, fitting, mode.width):
+            return slot
+        narrow(free, fitting)
+    return end
+
+
+@kernel
+def chosen_until(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
+    """Return the first slot from `start` in which one of the CHOSEN nodes has no room, or `end`."""
+    for slot in range(start, end):
+        fitting, missing = fits[mode.need, slot][pool.first_word : pool.end_word], NO_BITS
+        for word in range(len(fitting)):
+            missing |= masks[CHOSEN, word] & ~fitting[word]
+        if missing:
+            return slot
+    return end
+
+
+@kernel
+def choose_nodes(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    load_w: float,
+    warm_slot: int,
+) -> None:
+    """Choose the segment's nodes from the FREE row, write them into `placed`, and mark them in the CHOSEN row.
+
+    With `best_fit`, nodes on which it adjoins another segment come first. Then come any that can stand `load_w` in
+    `warm_slot`. Both groups are taken weakest first, so that cool nodes stay free for segments that need them. Last
+    come the coolest of the rest. `scratch.params` can ask instead for one rack first, for a greedy choice, or for the
+    campaign's order.
+    """
+    assignment = placed.assignments[number]
+    params = scratch.params[0]
+    masks = scratch.masks
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    words, air = pool.end_word - pool.first_word, profile.air[warm_slot, INLET_C]
+    fill_row(masks, CHOSEN, words, NO_BITS)
+    load_w -= mode.off_die_w
+    if params.node_criterion != NONE or params.rule == BY_INDEX:
+        _choose_greedily(problem, profile, placed, scratch, number, load_w, warm_slot)
+        return
+    if params.clock_mhz > 0 and params.best_fit:
+        _choose_as_listed(problem, profile.fits, placed, scratch, number)
+        return
+    taken = 0 if params.rack == NONE else _choose_in_rack(problem, placed, scratch, number)
+    for tier in range(0 if params.best_fit else 1, 3 if taken < mode.width else 0):
+        coolest_first = tier == 2 or params.margin_k == math.inf
+        for turn in range(words):
+            word = turn if coolest_first else words - 1 - turn
+            left = masks[FREE, word] & ~masks[CHOSEN, word]
+            if tier == 0:
+                left &= ~_loose_nodes(
+                    profile.fits, mode, assignment, pool.first_word + word, params.earliest, params.limit
+                )
+            if left and not coolest_first:
+                coolest = problem.nodes[pool.first_node + 64 * word + lowest_bit(left)]
+                if _headroom_k(coolest, air, load_w) < params.margin_k:
+                    continue  # the others in this word will hardly do better
+            while left:
+                index = 64 * word + (lowest_bit(left) if coolest_first else highest_bit(left))
+                left &= ~bit_of(index)
+                if coolest_first or _headroom_k(problem.nodes[pool.first_node + index], air, load_w) >= params.margin_k:
+                    masks[CHOSEN, word] |= bit_of(index)
+                    placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
+                    taken += 1
+                    if taken == mode.width:
+                        return
+
+
+@kernel
+def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, number: int) -> int:
+    """Take as many nodes as the preferred rack has free, coolest first, and return how many."""
+    rack, masks = problem.racks[scratch.params[0].rack], scratch.masks
+    mode = problem.modes[placed.assignments[number].mode]
+    pool = problem.pools[mode.pool]
+    taken = 0
+    for member in range(rack.first_member, rack.end_member):
+        node = problem.rack_members[member]
+        index = node - pool.first_node
+        if taken < mode.width and pool.first_node <= node < pool.end_node and masks[FREE, index >> 6] & bit_of(index):
+            masks[CHOSEN, index >> 6] |= bit_of(index)
+            placed.nodes[problem.segments[number].nodes_at + taken] = node
+            taken += 1
+    return taken
+
+
+@kernel
+def _choose_greedily(
+    problem: Problem,
+    profile: ResourceProfile,
+    placed: Placements,
+    scratch: Scratch,
+    number: int,
+    load_w: float,
+    warm_slot: int,
+) -> None:
+    """Take nodes one at a time, each the best free one by `params.node_criterion` or, if that is NONE, by the state
+    index.
+
+    That costs width times nodes, so past the coolest few only one node in each word is checked for heat.
+    """
+    masks = scratch.masks
+    exhaust_k = scratch.footprint[HOST_K]
+    air = profile.air
+    criterion = scratch.params[0].node_criterion
+    mode = problem.modes[placed.assignments[number].mode]
+    pool = problem.pools[mode.pool]
+    for rack in range(pool.end_rack - pool.first_rack):
+        exhaust_k[rack] = 0.0
+    for taken in range(mode.width):
+        best, best_merit, best_w = 0, -math.inf, 0.0
+        word, left, tried = -1, NO_BITS, 0
+        while True:
+            while not left and word + 1 < pool.end_word - pool.first_word:
+                word += 1
+                left = masks[FREE, word] & ~masks[CHOSEN, word]
+            if not left:
+                break
+            index, tried = 64 * word + lowest_bit(left), tried + 1
+            is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
+            left = left & ~bit_of(index) if is_thorough else NO_BITS
+            spec = problem.nodes[pool.first_node + index]
+            power_w = mode.gpus * (load_w - spec.gpu_idle_w) + spec.host_extra_w
+            rack = spec.rack - pool.first_rack
+            inlet_c = air[warm_slot, INLET_C, spec.rack] + exhaust_k[rack]
+            inlet_c += power_w * problem.warming_k_per_w[spec.rack, rack]
+            ceiling_c = min(problem.rack_rows[INLET_CEILING_C, spec.rack], air[warm_slot + 1, CEILING_C, spec.rack])
+            merit = -power_w if criterion == LEAST_WATTS else min(ceiling_c, _air_ceiling_c(spec, load_w)) - inlet_c
+            if criterion == COOLING:
+                merit = _site_headroom_k(problem, air, warm_slot, pool, exhaust_k, spec.rack, power_w, merit)
+            elif criterion == NONE:
+                merit = -state_index(problem, profile, pool.first_node + index, warm_slot, exhaust_k[rack])
+            if merit > best_merit:
+                best, best_merit, best_w = index, merit, power_w
+        masks[CHOSEN, best >> 6] |= bit_of(best)
+        placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + best
+        for rack in range(pool.end_rack - pool.first_rack):
+            exhaust_k[rack] += best_w * problem.warming_k_per_w[problem.nodes[pool.first_node + best].rack, rack]
+
+
+@kernel
+def _site_headroom_k(
+    problem: Problem, air: Array, slot: int, pool: Record, exhaust_k: Array, source: int, power_w: float, least_k: float
+) -> float:
+    """Return the least thermal headroom in the site, at most `least_k`, once rack `source` draws `power_w` more.
+
+    The mean warming of all racks is subtracted, for the sake of later jobs.
+    """
+    warming_k = 0.0
+    for rack in range(pool.first_rack, pool.end_rack):
+        rise_k = power_w * problem.warming_k_per_w[source, rack - pool.first_rack]
+        ceiling_c = problem.rack_rows[INLET_CEILING_C, rack]
+        if air[slot + 1, WEAKEST, rack] != NONE:
+            ceiling_c = min(ceiling_c, air[slot + 1, CEILING_C, rack])
+        least_k = min(least_k, ceiling_c - air[slot, INLET_C, rack] - exhaust_k[rack - pool.first_rack] - rise_k)
+        warming_k += rise_k
+    return float(least_k - warming_k / (pool.end_rack - pool.first_rack))
+
+
+@kernel
+def _air_ceiling_c(spec: Record, load_w: float) -> float:
+    """Return the warmest air in which the node can run at `load_w` indefinitely."""
+    return float(spec.idle_ceiling_c - (spec.r_k_per_w + spec.r_fast_k_per_w) * (load_w - spec.gpu_idle_w))
+
+
+@kernel
+def _headroom_k(spec: Record, inlet_c: Array, load_w: float) -> float:
+    return float(_air_ceiling_c(spec, load_w) - inlet_c[spec.rack])
+
+
+@kernel
+def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch: Scratch, number: int) -> None:
+    """Take the first free nodes in the campaign's order, as a batch system does.
+
+    A reservation first takes those that only just come free, which leaves the others for backfilling.
+    """
+    assignment, masks = placed.assignments[number], scratch.masks
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    taken = 0
+    for tier in range(0 if assignment.start > scratch.params[0].earliest else 1, 2):
+        for place in range(pool.first_node, pool.end_node):
+            index = problem.nodes[place].listed - pool.first_node
+            word = index >> 6
+            left = masks[FREE, word] & ~masks[CHOSEN, word]
+            if tier == 0:
+                left &= ~fits[mode.need, assignment.start - 1, pool.first_word + word]
+            if left & bit_of(index):
+                masks[CHOSEN, word] |= bit_of(index)
+                placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
+                taken += 1
+                if taken == mode.width:
+                    return
+
+
+@kernel
+def _loose_nodes(fits: Array, mode: Record, assignment: Record, word: int, earliest: int, limit: int) -> Record:
+    """Return one word of the set of nodes on which the segment would adjoin no other.
+
+    It looks no further than the segment may move, which is from `earliest` to `limit`.
+    """
+    if mode.shares:
+        return fits[VACANT, assignment.start, word]
+    loose = fits[VACANT, max(assignment.start - 1, earliest), word]
+    return loose & fits[VACANT, min(assignment.end, limit - 1), word]

@@ -1,0 +1,128 @@
+"""Placing one segment as `scratch.params` asks. The placing functions return the value added, or FAILED."""
+
+import math
+
+from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.core.profile import REMOVE, update_profile
+from pulseplan.solvers.kernels.core.records import (
+    FREE,
+    INLET_C,
+    NONE,
+    Placements,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.kernels.placing.earliest import place_earliest
+from pulseplan.solvers.kernels.placing.fitting import FAILED, fit
+from pulseplan.solvers.kernels.placing.nodes import choose_nodes, chosen_until, find_free
+from pulseplan.solvers.kernels.placing.windows import find_window, point_at_pace
+from pulseplan.solvers.runtime.jit import kernel
+
+EARLY_ON_TIES = 1e-6  # a delay penalty too small to outweigh any real cost
+_MOST_WINDOWS = 4  # tried for one segment
+
+
+@kernel
+def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
+    """Set the insertion parameters to their defaults: start at `earliest`, at the top pace, on the coolest nodes.
+
+    The segment must end by slot `limit`, and should finish by `due`.
+    """
+    params.earliest = params.first_start = params.last_start = earliest
+    params.limit, params.last_resort, params.due = limit, limit - 1, due
+    params.pace = params.host_weight = 1.0
+    params.jitter = params.capacity_price = params.delay_penalty = params.caution = params.clock_mhz = 0.0
+    params.margin_k = params.most_w = math.inf
+    params.effort = 0
+    params.mode = params.rack = params.node_criterion = params.rule = NONE
+    params.best_fit = params.stretch = params.sprint = False
+
+
+@kernel
+def place_in_window(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
+) -> float:
+    """Insert the segment in the cheapest window that meets its due time. If that fails, a few others are tried."""
+    params, window = scratch.params[0], scratch.window[0]
+    starts = params.last_start - params.first_start + 1
+    for index in range(starts):
+        scratch.scan[index].barred = False
+    for attempt in range(_MOST_WINDOWS):
+        if not find_window(problem, profile, scratch, number):
+            break
+        for _ in range(
+            1 if params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE else 2
+        ):
+            value = _take_window(problem, profile, placed, scratch, number)
+            if value != FAILED:
+                return value
+            params.margin_k = math.inf
+            params.best_fit = False
+            params.node_criterion = NONE
+            params.rack = NONE
+        # Heat rules out neighbouring starts too, so each failure bars a wider range of them.
+        radius = attempt * (window.end - window.start) // 2
+        centre = window.start - params.first_start
+        for index in range(max(centre - radius, 0), min(centre + radius + 1, starts)):
+            scratch.scan[index].barred = True
+    return FAILED
+
+
+@kernel
+def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
+    """Insert the segment in the cheapest window that meets its due time or, failing that, at its earliest start.
+
+    There it runs at top speed, unless it has time for cheaper pulses.
+    """
+    value = place_in_window(problem, profile, placed, scratch, number)
+    if value != FAILED:
+        return value
+    params = scratch.params[0]
+    params.margin_k, params.best_fit, params.node_criterion = math.inf, False, NONE
+    value = place_earliest(problem, profile, placed, scratch, number)
+    assignment = placed.assignments[number]
+    if value == FAILED or problem.minimises_makespan or assignment.finish > params.due:
+        return value
+    # The estimates missed this start. It is in time, so there is no need to run flat out.
+    mode = assignment.mode
+    update_profile(problem, profile, placed, scratch, number, REMOVE)
+    end = (
+        min(params.limit, assignment.start + problem.segments[number].most_slots) if params.stretch else assignment.end
+    )
+    end = chosen_until(
+        profile.fits, scratch.masks, problem.modes[mode], problem.pools[problem.modes[mode].pool], assignment.end, end
+    )
+    value = fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)
+    return value if value != FAILED else place_earliest(problem, profile, placed, scratch, number)
+
+
+@kernel
+def _take_window(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
+) -> float:
+    """Choose nodes for `scratch.window`, shape the pulses and insert the segment."""
+    params = scratch.params[0]
+    window = scratch.window[0]
+    assignment = placed.assignments[number]
+    mode = problem.modes[window.mode]
+    pool = problem.pools[mode.pool]
+    assignment.mode = window.mode
+    assignment.start = window.start
+    assignment.end = window.end
+    if window.anchor == NONE:
+        find_free(profile.fits, scratch.masks, mode, pool, window.start, window.end)
+    else:
+        fill_row(scratch.masks, FREE, pool.end_word - pool.first_word, NO_BITS)
+        scratch.masks[FREE, (window.anchor - pool.first_node) >> 6] = bit_of(window.anchor - pool.first_node)
+    least_tariff, warm_slot = math.inf, window.start
+    for slot in range(window.start, window.end):
+        least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
+        if profile.air[slot, INLET_C, pool.first_rack] > profile.air[warm_slot, INLET_C, pool.first_rack]:
+            warm_slot = slot
+    hottest = point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, window.pace)
+    choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
+    end = min(params.limit, window.start + problem.segments[number].most_slots) if params.stretch else window.end
+    end = chosen_until(profile.fits, scratch.masks, mode, pool, window.end, end)
+    return fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)

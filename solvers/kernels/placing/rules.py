@@ -1,0 +1,74 @@
+"""The rules of two simple solvers: how `index` chooses nodes, and how `pulse` switches clocks."""
+
+import math
+
+from pulseplan.solvers.kernels.core.records import GPUS, INLET_C, LAGGED_C, Array, Placements, Problem, ResourceProfile
+from pulseplan.solvers.kernels.placing.ceilings import steady_ceiling_w
+from pulseplan.solvers.runtime.jit import kernel
+
+HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # the thermostat slows down, and speeds up again, this far below the limit
+_RECENT_SLOTS = 12  # how far back utilisation is averaged
+_INDEX_SPAN_K = 20.0  # so many degrees weigh as much as full utilisation
+
+
+@kernel
+def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int, exhaust_k: float) -> float:
+    """Return a node's recent utilisation plus a term that grows as its die nears the limit. Less is better.
+
+    `exhaust_k` is what the nodes already chosen for the segment add to its inlet.
+    """
+    spec = problem.nodes[node]
+    first = max(slot - _RECENT_SLOTS, 0)
+    busy = 0.0
+    for earlier in range(first, slot + 1):
+        cell = profile.cells[node, earlier]
+        busy += cell.taken[GPUS] / spec.capacity[GPUS] if cell.tenants else 1.0 if cell.heat_w > 0 else 0.0
+    air_c = profile.air[slot, INLET_C, spec.rack] + exhaust_k
+    headroom_k = spec.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k
+    return float(busy / (slot + 1 - first) - headroom_k / _INDEX_SPAN_K)
+
+
+@kernel
+def shape_by_thermostat(
+    problem: Problem, profile: ResourceProfile, placed: Placements, steps: Array, count: int, number: int
+) -> int:
+    """Choose the steps' points as a thermostat with hysteresis would, and return how many steps are used, or 0.
+
+    The segment runs at the fastest safe point until its weakest die is warm, and then at the lowest-power point until
+    the die is cool or time is short.
+    """
+    segment = problem.segments[number]
+    assignment = placed.assignments[number]
+    points = problem.points
+    mode, node, least_w = problem.modes[assignment.mode], 0, math.inf
+    for index in range(segment.nodes_at, segment.nodes_at + mode.width):
+        spec = problem.nodes[placed.nodes[index]]
+        ceiling_w = steady_ceiling_w(spec, profile.air[assignment.start, INLET_C, spec.rack])
+        if ceiling_w < least_w:
+            node, least_w = placed.nodes[index], ceiling_w
+    later_work = 0.0  # that can still be done in time
+    for index in range(count - 1, -1, -1):
+        step = steps[index]
+        step.point, step.most_work = mode.first_point, later_work
+        for point in range(mode.first_point, step.end_point):
+            step.point = point if points[point].speed > points[step.point].speed else step.point
+        later_work += points[step.point].speed * max(
+            min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0
+        )
+    spec, work_left, is_high = problem.nodes[node], mode.work, True
+    sink_k = profile.cells[node, assignment.start].sink_k
+    for index in range(count):
+        step, slot = steps[index], assignment.start + index * mode.pulse_slots
+        in_time = max(min(step.span, segment.due - slot), 0.0)
+        if not is_high and work_left <= points[mode.first_point].speed * in_time + step.most_work:
+            step.point = mode.first_point
+        if work_left <= points[step.point].speed * (step.span + problem.epsilon):
+            return index + 1
+        work_left -= points[step.point].speed * step.span
+        heat_w = points[step.point].load_w - mode.off_die_w - spec.gpu_idle_w
+        for _ in range(int(step.span)):
+            sink_k += (1 - spec.decay) * (spec.r_k_per_w * heat_w - sink_k)
+        air_c = profile.air[slot + int(step.span), LAGGED_C, spec.rack]
+        headroom_k = spec.idle_ceiling_c - air_c - sink_k - spec.r_fast_k_per_w * heat_w
+        is_high = headroom_k > HIGH_UNTIL_K if is_high else headroom_k >= LOW_UNTIL_K
+    return 0

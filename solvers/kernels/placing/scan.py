@@ -1,0 +1,122 @@
+"""The slot scan, which estimates for each slot ahead of a segment which points it may use and how long nodes stay free.
+
+The results go into `scratch.scan`. A scan is either for any nodes of a pool, or for one shared node, called its anchor.
+"""
+
+import math
+
+from pulseplan.solvers.kernels.core.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
+from pulseplan.solvers.kernels.core.claims import find_transfer_end, lacks_storage
+from pulseplan.solvers.kernels.core.records import (
+    ANCHORS,
+    FIRST_SUFFIX,
+    INLET_C,
+    NONE,
+    RUNNING,
+    VACANT,
+    Array,
+    Problem,
+    Record,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.kernels.placing.ceilings import end_point_under, steady_ceiling_w
+from pulseplan.solvers.runtime.jit import kernel
+
+
+@kernel
+def scan_slots(
+    problem: Problem, profile: ResourceProfile, scratch: Scratch, mode: Record, anchor: int, first: int, end: int
+) -> None:
+    """Scan the slots from `first` to `end` for a mode, and set `end_point`, `host_on` and `reach` in `scratch.scan`.
+
+    `anchor` is the node to run on, or NONE, in which case the ceilings assume the pool's coolest nodes.
+    """
+    pool, scan = problem.pools[mode.pool], scratch.scan
+    spec = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
+    gpu_share = 1 / (mode.width * mode.gpus)
+    hosts_w = mode.width * pool.host_extra_w
+    idle_w = pool.gpu_idle_w
+    off_die_w = mode.off_die_w
+    spare_w = profile.spare[pool.site][first:end]
+    rack = spec.rack
+    end_point = mode.end_point
+    last_air_c = last_cap_w = math.nan
+    for slot in range(len(spare_w)):
+        here, air_c = scan[slot], profile.air[first + slot, INLET_C, rack]
+        here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
+        cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
+        if air_c != last_air_c or cap_w != last_cap_w:
+            heat_w = steady_ceiling_w(spec, air_c) + off_die_w
+            last_air_c = air_c
+            last_cap_w = cap_w
+            end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
+        here.end_point = end_point
+    if anchor == NONE:
+        _reach_on_any(profile.fits, scratch, mode, pool, first, end)
+    reach = end
+    for slot in range(end - 1, first - 1, -1):
+        here = scan[slot - first]
+        if here.end_point == mode.first_point:
+            reach = slot
+        elif anchor != NONE:
+            index = anchor - pool.first_node
+            reach = reach if profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
+        here.reach = min(here.reach, reach) if anchor == NONE else reach
+    if mode.is_bound:
+        _bind_reach(problem.claims, profile.spare, scan, mode, first, end)
+
+
+@kernel
+def _bind_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: int, end: int) -> None:
+    """Shorten each start's reach to what storage, transfers, a fixed start and the wall time limit allow."""
+    arrival, reach = find_transfer_end(claims, spare, mode, 0, 1), end
+    for slot in range(end - 1, first - 1, -1):
+        reach = slot if lacks_storage(claims, spare, mode, slot) else reach
+        may_start = arrival != NONE and arrival <= slot <= mode.last_start
+        most = math.ceil(min(mode.longest, float(end))) if may_start else 0
+        scan[slot - first].reach = min(scan[slot - first].reach, reach, slot + most)
+
+
+@kernel
+def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, first: int, end: int) -> None:
+    """For each start, find until when the same `width` nodes have room.
+
+    The intersection over a sliding window [start, reach) is that of a stored suffix [start, middle) and the RUNNING row
+    [middle, reach), so each slot is read about twice.
+    """
+    masks = scratch.masks
+    scan = scratch.scan
+    words = pool.end_word - pool.first_word
+    running = masks[RUNNING]
+    reach = middle = first
+    for start in range(first, min(scratch.params[0].last_start + 1, end)):
+        if start >= middle:
+            middle = reach = max(reach, start)
+            fill_row(masks, RUNNING, words, ALL_BITS)
+            fill_row(masks, FIRST_SUFFIX + middle - first, words, ALL_BITS)
+            for slot in range(middle - 1, start - 1, -1):
+                row = FIRST_SUFFIX + slot - first
+                intersect(masks[row], masks[row + 1], fits[mode.need, slot][pool.first_word : pool.end_word])
+        suffix = masks[FIRST_SUFFIX + start - first]
+        while reach < end:
+            fitting = fits[mode.need, reach][pool.first_word : pool.end_word]
+            if not have_in_common(suffix, running, fitting, mode.width):
+                break
+            narrow(running, fitting)
+            reach += 1
+        scan[start - first].reach = reach
+
+
+@kernel
+def find_anchors(fits: Array, masks: Array, mode: Record, pool: Record, first: int, end: int) -> None:
+    """Set the ANCHORS row to the nodes that, in some slot from `first` to `end`, are in use and still have room."""
+    words = pool.end_word - pool.first_word
+    fill_row(masks, ANCHORS, words, NO_BITS)
+    for slot in range(first, end):
+        for word in range(words):
+            column = pool.first_word + word
+            masks[ANCHORS, word] |= fits[mode.need, slot, column] & ~fits[VACANT, slot, column]
+    if mode.last_start <= first:  # with a fixed start, only nodes that have room throughout are of use
+        for slot in range(first, min(first + math.ceil(mode.work / mode.top_speed - 1e-9), end)):
+            narrow(masks[ANCHORS], fits[mode.need, slot][pool.first_word : pool.end_word])

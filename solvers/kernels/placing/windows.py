@@ -1,0 +1,188 @@
+"""Finding a segment's cheapest window. Costs here are estimates, since the nodes are not chosen yet."""
+
+import math
+
+from pulseplan.solvers.kernels.core.bits import bit_of
+from pulseplan.solvers.kernels.core.records import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
+from pulseplan.solvers.kernels.placing.scan import find_anchors, scan_slots
+from pulseplan.solvers.runtime.jit import kernel
+
+_MOST_PACES = 6  # tried for one mode
+_MOST_ANCHORS = 6  # shared nodes tried for one mode
+_TOP_PACE = 1e100  # so high that the fastest point always wins
+
+
+@kernel
+def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, number: int) -> bool:
+    """Put the cheapest window that `scratch.params` allows in `scratch.window`, and return whether there is one.
+
+    Each mode is scanned on any nodes of its pool. A one-node mode that can share is also scanned on a few nodes that
+    are already in use, where others pay for the host.
+    """
+    segment, params = problem.segments[number], scratch.params[0]
+    first = params.first_start
+    end = min(params.limit, params.last_start + segment.most_slots, math.ceil(min(params.due, float(params.limit))))
+    scratch.window[0].cost = math.inf
+    if first >= end:
+        return False
+    for mode_number in range(segment.first_mode, segment.end_mode):
+        if params.mode != NONE and params.mode != mode_number:
+            continue
+        mode = problem.modes[mode_number]
+        pool = problem.pools[mode.pool]
+        anchors = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.minimises_makespan else 0
+        if anchors:
+            find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
+        size = pool.end_node - pool.first_node
+        for turn in range(-1, size if anchors else 0):
+            index = (turn + int(params.jitter * size)) % size
+            if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, index >> 6] & bit_of(index)):
+                anchor = NONE if turn < 0 else pool.first_node + index
+                anchors -= turn >= 0
+                scan_slots(problem, profile, scratch, mode, anchor, first, end)
+                _try_paces(problem, scratch, mode_number, anchor, first, end)
+    return bool(scratch.window[0].cost < math.inf)
+
+
+@kernel
+def point_at_pace(points: Array, first_point: int, end_point: int, tariff: float, pace: float) -> int:
+    """Return the point from `first_point` to `end_point` with the least `tariff * watts - pace * speed`."""
+    least_cost, choice = math.inf, first_point
+    for point in range(first_point, end_point):
+        cost = tariff * points[point].gpu_w - pace * points[point].speed
+        if cost < least_cost:
+            least_cost, choice = cost, point
+    return choice
+
+
+@kernel
+def watts_per_speed(points: Array, mode: Record, position: float) -> float:
+    """Return the slope of the mode's curve of power against speed, at a position from 0 (slowest) to 1 (fastest).
+
+    Times the tariff, the slopes are the paces at which the best point changes.
+    """
+    gaps = mode.end_point - mode.first_point - 1
+    if position >= 1 or gaps == 0:
+        return _TOP_PACE
+    place = position * (gaps + 1) - 1  # at 0 the pace is the slope above the first point
+    index = math.floor(place)
+    lower = 0.5 * _slope(points, mode.first_point) if index < 0 else _slope(points, mode.first_point + index)
+    upper = 2 * lower if index == gaps - 1 else _slope(points, mode.first_point + index + 1)
+    return float(lower + (place - index) * (upper - lower))
+
+
+@kernel
+def _slope(points: Array, point: int) -> float:
+    gain = max(points[point + 1].speed - points[point].speed, 0.01 * points[point].speed)
+    return float((points[point + 1].gpu_w - points[point].gpu_w) / gain)
+
+
+@kernel
+def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int, first: int, end: int) -> None:
+    """Compare the scanned starts at the requested pace or at a spread of paces, and at the top pace if none fits."""
+    mode, params = problem.modes[mode_number], scratch.params[0]
+    site = problem.pools[mode.pool].site
+    mean_tariff = 1e-300
+    for slot in range(first, end):
+        mean_tariff += abs(problem.tariff[site, slot]) / (end - first)
+    paces = (
+        0
+        if problem.minimises_makespan
+        else 1
+        if params.pace >= 0
+        else min(_MOST_PACES, mode.end_point - mode.first_point)
+    )
+    fitted = False
+    for turn in range(paces + 1):
+        if turn < paces or not fitted or mode.finish_cost > 0:
+            position = 1.0 if turn == paces else params.pace if params.pace >= 0 else (turn + params.jitter) / paces
+            pace = mean_tariff * watts_per_speed(problem.points, mode, position)
+            _sum_scan(problem, scratch, mode, pace, mean_tariff, first, end)
+            fitted |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
+
+
+@kernel
+def _sum_scan(
+    problem: Problem, scratch: Scratch, mode: Record, pace: float, mean_tariff: float, first: int, end: int
+) -> None:
+    """Choose each scanned slot's point at the pace, and store the prefix sums of work and of one GPU's cost."""
+    pool = problem.pools[mode.pool]
+    params = scratch.params[0]
+    scan = scratch.scan
+    host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
+    capacity_price = (params.capacity_price + mode.tie_break_w) * mean_tariff
+    work = cost = speed = added_w = 0.0
+    point = NONE
+    point_tariff = math.nan
+    point_ceiling = NONE
+    tariffs = problem.tariff[pool.site][first:end]
+    for slot in range(len(tariffs)):
+        here, tariff = scan[slot], tariffs[slot]
+        if tariff != point_tariff or here.end_point != point_ceiling:
+            point = point_at_pace(problem.points, mode.first_point, here.end_point, tariff, pace)
+            point_tariff, point_ceiling = tariff, here.end_point
+            speed, added_w = problem.points[point].speed, problem.points[point].gpu_w - pool.gpu_idle_w
+        here.work, here.cost, here.point = work, cost, point
+        work += speed
+        cost += tariff * (added_w + host_w * (1 - here.host_on)) + capacity_price
+    scan[end - first].work = work
+
+
+@kernel
+def _compare_starts(
+    problem: Problem,
+    scratch: Scratch,
+    mode_number: int,
+    anchor: int,
+    pace: float,
+    mean_tariff: float,
+    first: int,
+    end: int,
+) -> bool:
+    """Compare every start with the best window so far, and return whether any start fits."""
+    mode = problem.modes[mode_number]
+    params = scratch.params[0]
+    scan = scratch.scan
+    window = scratch.window[0]
+    pool = problem.pools[mode.pool]
+    host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
+    # Read once: the compiler must assume that writing to the window changes them.
+    work = mode.work
+    due = params.due + problem.epsilon
+    idle_w = pool.gpu_idle_w
+    finish_cost = mode.finish_cost
+    capacity_price = params.capacity_price
+    delay_penalty = params.delay_penalty
+    width = mode.width
+    gpus = mode.gpus
+    tariff = problem.tariff[pool.site]
+    fitted, last = False, 0  # from here on, slots count from `first`
+    for start in range(min(params.last_start + 1, end) - first):
+        goal = scan[start].work + work - problem.epsilon
+        last = max(last, start)
+        while first + last < end and scan[last + 1].work < goal:
+            last += 1
+        if first + last == end:
+            break
+        if first + last >= scan[start].reach or scan[start].barred:
+            continue
+        point = problem.points[scan[last].point]
+        length = (goal - scan[last].work) / point.speed
+        if first + last + length > due:
+            break
+        fitted = True
+        if problem.minimises_makespan:
+            cost = first + last + length
+        else:
+            last_w = (point.gpu_w - idle_w) * length + host_w * max(length - scan[last].host_on, 0.0)
+            cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
+            cost = (cost + mean_tariff * (capacity_price + delay_penalty * start)) * width * gpus + finish_cost * (
+                first + last + length
+            )
+        if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
+            window.cost = cost
+            window.pace = pace
+            window.mode = mode_number
+            window.anchor = anchor
+            window.start, window.end = first + start, first + last + 1
+    return fitted

@@ -1,0 +1,163 @@
+"""The Lagrangian subproblem: each segment's cheapest window when capacity has a price instead of a limit.
+
+It also measures what those windows use, for the subgradient. Precedence is kept along a forest, by dynamic programming
+from the leaves. A pick here holds only the slots that all windows of its entry have in common.
+"""
+
+import math
+from typing import NamedTuple
+
+from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record, record
+from pulseplan.solvers.kernels.placing.windows import point_at_pace
+from pulseplan.solvers.kernels.windows.costs import end_point_under_cap, end_point_under_heat, host_share
+from pulseplan.solvers.kernels.windows.layout import Prices, Table
+from pulseplan.solvers.runtime.jit import entry_point, kernel
+
+ONWARD = record(cost="f8", index="i8")
+
+
+class Choices(NamedTuple):
+    """The capacity prices that `choose` reads, and the arrays that it writes."""
+
+    capacity_price_before: Array  # [pool, boundary]: the price of one unit of capacity in all slots before it
+    onward: Array  # ONWARD, by start: the best start from this one on, and its cost with all descendants
+    picks: Array  # [segment] PICK
+
+
+class Usage(NamedTuple):
+    """The capacity, power and hosts that the picks take, by [pool, slot]."""
+
+    units: Array
+    power_w: Array
+    hosts: Array  # the shares of hosts that segments which share answer for
+
+
+@entry_point
+def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_rows: Array) -> tuple[float, int]:
+    """Write the cheapest windows of the segments in `trees` into `choices.picks`.
+
+    `trees` lists the segments of whole precedence trees, parents first. `lanes` is two rows of working memory. Returns
+    the total cost, capacity prices included, and the number of trees left out of it because they have no windows.
+    """
+    for position in range(len(trees) - 1, -1, -1):
+        _price_starts(problem, table, choices, trees[position], work_rows[0], work_rows[1])
+    total, infeasible = 0.0, 0
+    for number in trees:
+        span, pick = table.ranges[number], choices.picks[number]
+        pick.mode, pick.cost, index = NONE, math.inf, 0
+        if span.parent != NONE:
+            parent = choices.picks[span.parent]
+            index = span.starts if parent.mode == NONE else _index_from(span, parent.end)
+        if index < span.starts and choices.onward[span.at + index].cost < math.inf:
+            _pick_length(problem, table, choices, number, choices.onward[span.at + index].index)
+        if span.parent == NONE:
+            total += 0.0 if pick.mode == NONE else pick.cost
+            infeasible += pick.mode == NONE
+    return total, infeasible
+
+
+@kernel
+def _index_from(span: Record, slot: int) -> int:
+    return int(max(slot - span.first_start, 0) // span.stride)
+
+
+@kernel
+def _children_cost(problem: Problem, table: Table, onward: Array, number: int, end: int) -> float:
+    """Return the least cost of a segment's descendants if it ends at `end`."""
+    cost = 0.0
+    for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
+        span = table.ranges[problem.relatives[relative]]
+        if span.parent == number:
+            index = _index_from(span, end)
+            cost += onward[span.at + index].cost if index < span.starts else math.inf
+    return cost
+
+
+@kernel
+def _price_starts(problem: Problem, table: Table, choices: Choices, number: int, least: Array, ending: Array) -> None:
+    """Fill `choices.onward` for a segment whose children are done. `least` and `ending` are working memory."""
+    segment, span = problem.segments[number], table.ranges[number]
+    starts = span.starts
+    stride = span.stride
+    onward = choices.onward[span.at : span.at + span.starts]
+    for index in range(starts):
+        onward[index].cost, onward[index].index = math.inf, index
+    for mode in range(segment.first_mode, segment.end_mode):
+        tabulated = table.tabulated_modes[mode]
+        capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
+        for index in range(starts + tabulated.lengths - 1):
+            end = min(span.first_start + (tabulated.least + index) * stride + 1, problem.slots)
+            ending[index] = tabulated.priced_units * capacity_price_before[end]
+            if segment.end_child > segment.first_child:
+                ending[index] += _children_cost(problem, table, choices.onward, number, end)
+        for index in range(starts):
+            least[index] = math.inf
+        for length in range(tabulated.lengths):
+            _lower(least[:starts], table.costs[tabulated.at + length * starts :], ending[length:])
+        for index in range(starts):
+            start = min(span.first_start + index * stride + stride - 1, problem.slots)
+            onward[index].cost = min(
+                onward[index].cost, least[index] - tabulated.priced_units * capacity_price_before[start]
+            )
+    for index in range(starts - 2, -1, -1):
+        if onward[index + 1].cost < onward[index].cost:
+            onward[index] = onward[index + 1]
+
+
+@kernel
+def _lower(least: Array, costs: Array, ending: Array) -> None:
+    for index in range(len(least)):
+        cost = costs[index] + ending[index]
+        least[index] = cost if cost < least[index] else least[index]
+
+
+@kernel
+def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, index: int) -> None:
+    """Pick the segment's cheapest mode and length for the start with the given index."""
+    segment = problem.segments[number]
+    span = table.ranges[number]
+    pick = choices.picks[number]
+    first = span.first_start + index * span.stride
+    pick.start = min(first + span.stride - 1, problem.slots)
+    for mode in range(segment.first_mode, segment.end_mode):
+        tabulated = table.tabulated_modes[mode]
+        capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
+        for length in range(tabulated.lengths):
+            entry = tabulated.at + length * span.starts + index
+            end = min(first + (tabulated.least + length) * span.stride + 1, problem.slots)
+            cost = table.costs[entry] + tabulated.priced_units * (
+                capacity_price_before[end] - capacity_price_before[pick.start]
+            )
+            cost += _children_cost(problem, table, choices.onward, number, end)
+            if cost < pick.cost:
+                pick.cost = cost
+                pick.mode = mode
+                pick.end = end
+                pick.entry = entry
+
+
+@entry_point
+def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage: Usage, with_power: bool) -> None:
+    """Add what the picks take to `usage`: their units and, if `with_power`, their power and hosts.
+
+    Power and hosts are estimates, which steer the prices and prove nothing.
+    """
+    for pick in picks:
+        if pick.mode == NONE:
+            continue
+        mode, tabulated = problem.modes[pick.mode], table.tabulated_modes[pick.mode]
+        for slot in range(pick.start, pick.end):
+            usage.units[mode.pool, slot] += tabulated.priced_units
+        curve, work_left = table.curves[tabulated.curve], mode.work
+        pace = table.paces[tabulated.curve, table.pace_of[pick.entry]] / mode.gpus
+        for slot in range(pick.start, pick.end if with_power else pick.start):
+            end_point = end_point_under_cap(problem.points, curve, table.spare_w[problem.pools[mode.pool].site, slot])
+            end_point = end_point_under_heat(problem.points, curve, table.derating_w[mode.pool, slot], end_point)
+            tariff = prices.tariff[mode.pool, slot]
+            point = problem.points[point_at_pace(problem.points, curve.first_point, end_point, tariff, pace)]
+            node_slots = mode.width * (min(max(work_left / point.speed, 0.0), 1.0) if slot == pick.end - 1 else 1.0)
+            work_left -= point.speed
+            node_w = mode.gpus * (point.gpu_w - curve.gpu_idle_w) + curve.host_w * curve.host_share
+            usage.power_w[mode.pool, slot] += node_slots * node_w
+            if curve.shares:
+                usage.hosts[mode.pool, slot] += node_slots * host_share(prices, curve, slot)

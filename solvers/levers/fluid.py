@@ -1,0 +1,75 @@
+"""The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself."""
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import Mode, node_share
+from pulseplan.solvers.bounds.hull import lower_hull
+
+
+class Fluid:
+    """Lower bounds on what single jobs add to the objective, by the fluid relaxation."""
+
+    def __init__(self, campaign: Campaign, tariff: Floats, splits_hosts: bool) -> None:
+        """`tariff` is the value of a watt by [site, slot].
+
+        `splits_hosts` charges a job for its share of a host. That is valid only if all jobs are fluid, since otherwise
+        the bound of the other jobs pays for the whole of a host that they may share.
+        """
+        self._campaign, self._tariff, self._splits_hosts = campaign, tariff, splits_hosts
+        nodes, pools = campaign.cluster.nodes, campaign.cluster.pools.values()
+        self._idle_w, self._host_w = (
+            [(figure[members].min(), figure[members].max()) for members in pools]
+            for figure in (nodes.gpu_idle_w, nodes.host_w - nodes.host_idle_w)
+        )
+
+    def least_value(self, job: int) -> float:
+        """Return a lower bound on the job's value, as a fractional knapsack that takes the cheapest work first.
+
+        Restarts let a job do more work than it needs, so it also takes all work that has a negative price.
+        """
+        campaign, modes = self._campaign, self._campaign.modes[job]
+        end = min(campaign.jobs.deadline_s[job], campaign.horizon_s) / campaign.slot_s + 2 * TOLERANCE / campaign.slot_s
+        slots = np.arange(
+            min(campaign.release_slots[job], campaign.slots), min(np.ceil(end), campaign.slots), dtype=int
+        )
+        spans, knapsacks = (end - slots).clip(max=1), []
+        for site in {mode.site for mode in modes}:
+            rates, least_w, most_w = np.hstack([self._rates(job, mode) for mode in modes if mode.site == site])
+            tariff, prices, amounts = self._tariff[site, slots], [], []
+            for watts, chosen in ((least_w, tariff >= 0), (-most_w, tariff < 0)):
+                steps, slopes = lower_hull(rates, watts)
+                prices.append(np.outer(np.abs(tariff[chosen]), slopes).ravel())
+                amounts.append(np.outer(spans[chosen], steps).ravel())
+            knapsacks.append((np.concatenate(prices), np.concatenate(amounts)))
+        if campaign.jobs.extras_of(job).is_divisible:
+            knapsacks = [
+                (np.concatenate([each[0] for each in knapsacks]), np.concatenate([each[1] for each in knapsacks]))
+            ]
+        work = 1 - 2 * TOLERANCE * (1 + len(modes)) / min(mode.least_s for mode in modes)
+        return min(_knapsack_cost(*knapsack, work) for knapsack in knapsacks)
+
+    def _rates(self, job: int, mode: Mode) -> Floats:
+        """Return three rows by operating point: the share of the job done in a slot, the least watts and the most."""
+        jobs, points, node_type = self._campaign.jobs, mode.points, mode.node_type
+        gpus, (least_host_w, most_host_w) = jobs.gpus_per_node.item(job), self._host_w[mode.pool]
+        share = node_share(node_type, gpus, 0 if node_type.gpus else jobs.cores.item(job))
+        if not self._splits_hosts and share != 1:
+            share = 0.0
+        hosts_w = min(share * least_host_w, least_host_w), max(most_host_w, 0.0)
+        idles_w = self._idle_w[mode.pool][::-1]
+        watts = (
+            gpus * (points.gpu_w - idle_w) + points.cpu_w + host_w
+            for idle_w, host_w in zip(idles_w, hosts_w, strict=True)
+        )
+        return np.array([points.speed * self._campaign.slot_s / mode.runtime_s, *(mode.width * each for each in watts)])
+
+
+def _knapsack_cost(prices: Floats, amounts: Floats, work: float) -> float:
+    """Return the least cost of `work`, from lots with these unit prices and amounts. All negative prices are taken."""
+    order = np.argsort(prices)
+    prices, amounts = prices[order], amounts[order]
+    needed = (work - amounts.cumsum() + amounts).clip(0, amounts)
+    return float(prices @ np.where(prices < 0, amounts, needed))

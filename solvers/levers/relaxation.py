@@ -1,0 +1,153 @@
+"""The bound of a campaign with levers, from a relaxed campaign without most of them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.levers.plant import RESTING_FAN
+from pulseplan.models.levers.usage import Lever
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.signal import Signal
+from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
+from pulseplan.solvers.bounds.makespan import makespan_bound_s
+from pulseplan.solvers.bounds.pools import pools_of
+from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
+from pulseplan.solvers.levers.dividing.programme import solve_split
+from pulseplan.solvers.levers.dividing.splits import efforts_of
+from pulseplan.solvers.levers.fluid import Fluid
+from pulseplan.solvers.levers.lowering import with_one_objective
+from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
+from pulseplan.solvers.levers.plant.supply import ramped_c
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.machines import tariff_of
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+
+_TIME_SHARE = 0.1  # of the time left, for the fluid jobs and for the linear programme
+_NO_LIMIT_C = 1e6
+
+
+class Relaxed:
+    """A relaxation of a campaign with levers, whose lower bound holds for any setting of them.
+
+    Fans are free and always raised. The supply is at its coldest for heat, and at its cheapest for cooling. Memory
+    bandwidth, links, storage and changes of variant cost nothing. Jobs that can be cut or split are left to `Fluid`, as
+    are those whose modes the window bound cannot price. `instance` holds the other jobs, and is None if there are none.
+    """
+
+    def __init__(self, whole: Campaign) -> None:
+        self._whole, self._is_orderly = whole, is_monotone(whole)
+        self._prices = [weighted_price(whole, site) for site in whole.cluster.sites]
+        watts_can_pay = not self._is_orderly or min(price.min() for price in self._prices) < 0
+        self._fluid = [job for job in range(len(whole.jobs)) if self._is_fluid(job, watts_can_pay)]
+        self._campaign = campaign = self._relaxed_plant()
+        kept = sorted(set(range(len(whole.jobs))) - set(self._fluid))
+        jobs = campaign.jobs.select(kept)
+        self.instance = Instance(replace(campaign, jobs=jobs)) if kept else None
+
+    def prove(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> None:
+        """Raise `certificate` to the weighted sum of lower bounds on the objective's terms."""
+        whole, weights = self._whole, self._whole.weights
+        if whole.objective == "makespan":
+            certificate.raise_to(self._makespan_s(stop))
+            return
+        bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
+        if weights.makespan_s:
+            bound += weights.makespan_s * self._makespan_s(stop)
+        if weights.completion_s:
+            bound += weights.completion_s * self._finishes_s().sum()
+        nodes, resting_c = whole.cluster.nodes, initial_dies_c(whole)
+        bound += weights.peak_temperature_c * (resting_c.max() - TOLERANCE)
+        if self._is_orderly:
+            bound += weights.peak_power_kw * nodes.idle_w.sum() / 1000
+        certificate.raise_to(float(bound))
+
+    def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
+        whole, extras = self._whole, self._whole.jobs.extras_of(job)
+        if extras.checkpoints or extras.is_divisible:
+            return True
+        if watts_can_pay and any(curve.switch_s for curve in whole.apps[whole.jobs.app[job]].values()):
+            return True
+        return not whole.jobs.gpus_per_node[job] and any(mode.node_type.gpus for mode in whole.modes[job])
+
+    def _relaxed_plant(self) -> Campaign:
+        whole = with_one_objective(self._whole, minimises_makespan=False)
+        cluster, nodes = whole.cluster, whole.cluster.nodes
+        shares = fan_tables(whole, highest_level(whole))[1][-1]
+        nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
+        sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
+        if not self._is_orderly and (self._fluid or Lever.FANS in whole.levers):
+            nodes = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
+            sites = [replace(site, inlet_limit_c=math.inf, power_cap_w=Signal.constant(math.inf)) for site in sites]
+        types = tuple(replace(each, fans=(RESTING_FAN,), bandwidth_gb_per_s=math.inf) for each in cluster.node_types)
+        return replace(whole, cluster=replace(cluster, node_types=types, sites=tuple(sites), nodes=nodes))
+
+    def _relaxed_site(self, index: int, site: Site) -> Site:
+        if (free := site.supply_range) is None:
+            return site
+        whole, times_s = self._whole, self._whole.slot_starts_s
+        high_c = warmest_supply_c(whole, index) if self._is_orderly else free.high_c
+        coldest_c, warmest_c = (
+            ramped_c(whole, site, free.low_c - TOLERANCE),
+            ramped_c(whole, site, high_c + 2 * TOLERANCE),
+        )
+        cooling = site.cooling_w_per_w(times_s, np.where(self._prices[index] < 0, coldest_c, warmest_c))
+        cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
+        return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
+
+    def _value(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
+        """Return a lower bound on the energy, cost and carbon terms together."""
+        whole, tariff, own = self._whole, tariff_of(self._campaign), Certificate()
+        fluid = Fluid(whole, tariff, splits_hosts=self.instance is None)
+        stage = stop.stage(_TIME_SHARE)
+        value = 0.0
+        may_skip = self._is_orderly and tariff.min() >= 0  # then no job has a value below 0
+        for job in self._fluid:
+            if may_skip and stage():
+                break
+            value += fluid.least_value(job)
+        if self.instance:
+            quick_bound(self.instance, own)
+            lagrangian_bound(self.instance, own, threads, stop, progress)
+            certificate.rules_out_on_time |= own.rules_out_on_time
+            value += own.lower_bound
+        fans_w = fan_tables(whole, highest_level(whole))[0][-1]
+        for index, site in enumerate(whole.cluster.sites):
+            here, kwh = whole.cluster.nodes_in(index), whole.slot_s / JOULES_PER_KWH
+            usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(whole.slot_starts_s))
+            empty_w = whole.cluster.nodes.idle_w[here].sum() + whole.background[index].total_w
+            if site.supply_range:
+                value += (tariff[index] - usual) @ empty_w
+            value += tariff[index].clip(max=0).sum() * fans_w[here].sum()
+        return value
+
+    def _finishes_s(self) -> Floats:
+        """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
+        whole, finishes_s = self._whole, np.zeros(len(self._whole.jobs))
+        for job in whole.jobs.parents_first.tolist():
+            extras, rates = whole.jobs.extras_of(job), dict[int, float]()
+            for effort in efforts_of(whole, job):
+                rates[effort.site] = max(rates.get(effort.site, 0), 1 / effort.length_s)
+            start_s = max(
+                whole.release_slots[job] * whole.slot_s,
+                *finishes_s[list(whole.jobs.after[job])],
+                extras.fixed_start_s or 0,
+            )
+            rate = sum(rates.values()) if extras.is_divisible else max(rates.values())
+            finishes_s[job] = start_s + 1 / rate - 3 * TOLERANCE
+        return finishes_s
+
+    def _makespan_s(self, stop: Stop) -> float:
+        bounds_s = [self._finishes_s().max()]
+        if self.instance:
+            bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
+        if self._fluid or Lever.DATA in self._whole.levers:
+            optimum = solve_split(self._whole, _TIME_SHARE * stop.remaining_s, as_bound=True)
+            if optimum:
+                bounds_s.append(optimum.finish_s)
+        return float(max(bounds_s))

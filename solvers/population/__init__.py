@@ -1,0 +1,1 @@
+"""The population searches: the genetic algorithms and the ant colony, on any device, and NSGA-II."""

@@ -1,0 +1,88 @@
+"""The ant colony: a MAX-MIN ant system in which each ant rebuilds one stretch of the best packing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.solvers.kernels.core.records import NONE, Array
+from pulseplan.solvers.kernels.packing.layout import BY_PLACE, BY_START, ONE, OPTIONS
+from pulseplan.solvers.population.devices.device import NOT_RUN, Device
+from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.search import Search, best_first
+from pulseplan.solvers.population.stretches import Stretches
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import State
+
+
+@dataclass(frozen=True)
+class ColonyParams:
+    """The ant colony's settings, where the options give none."""
+
+    evaporation_rate: float = 0.3
+    least_pheromone: float = 0.01  # the most is 1
+    noise: float = 0.005  # a window that costs this share of the segment's size more weighs 1/e
+    pheromone_power: float = 2.0
+
+
+class Colony(Search):
+    """A colony with `size` ants in each stretch. It starts from the first of `state.packings`.
+
+    An ant gives each member a window, with a chance in proportion to the pheromone on its start and its place, a greedy
+    term for its cost, and a knowledge term for the bound's price of the capacity that it takes. It then anneals what it
+    has built. The best ant of a stretch replaces that part of the best packing unless it is worse.
+    """
+
+    stage = "ant colony"
+    params = ColonyParams()
+
+    def __init__(self, model: WindowModel, device: Device, state: State, size: int, options: Options) -> None:
+        super().__init__(model, device, state, size)
+        assert state.packings is not None
+        self.leader = state.packings[0].copy()
+        rate = options.evaporation_rate
+        self._evaporation_rate = self.params.evaporation_rate if rate is None else rate
+        shape = (len(self.leader), 2, OPTIONS)
+        self.pheromone = np.ones(shape, np.float32) if state.pheromone is None else state.pheromone.copy()
+        self._ants = device.empty(size)
+
+    def state(self) -> State:
+        failures = np.array(self.model.failures, np.int32).reshape(-1, 4)
+        packings = self.leader[None].copy()
+        return State(self.seed, self.generation, self.improved_at, packings, failures, self.pheromone.copy())
+
+    def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
+        tasks["mother"], tasks["noise"] = 0, round(self.params.noise * ONE * ONE)
+        packings = (self.device.put(self.leader[None]), self._ants)
+        outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
+        best_ants = best_first(outcomes)[:, 0]
+        has_gained, self.leader = False, self.leader.copy()
+        for members, own, ant, genes in zip(
+            stretches.members, outcomes, best_ants, self.device.get(self._ants, best_ants), strict=True
+        ):
+            if own["missing"][ant] == NOT_RUN:
+                continue
+            change = (own["missing"][ant], own["cost"][ant])
+            if change <= (0, 0):
+                self.leader[members] = genes[members]
+            has_gained |= change < (0, 0)
+            self._deposit(members, self.leader[members])
+        return has_gained
+
+    def _aversion(self) -> Array:
+        """Return the cost that stands for each option's pheromone: adding it multiplies the option's weight by that."""
+        params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
+        return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
+
+    def _deposit(self, members: Ints, genes: Array) -> None:
+        """Evaporate the members' pheromone, and reinforce the options that their `genes` take."""
+        rate, is_placed = self._evaporation_rate, genes["mode"] != NONE
+        self.pheromone[members] *= 1 - rate
+        placed, genes = members[is_placed], genes[is_placed]
+        segments = self.model.arrays.segments[placed]
+        index = (genes["start"] - segments["first_start"]) // segments["stride"]
+        self.pheromone[placed, BY_START, index * OPTIONS // segments["starts"]] += rate
+        self.pheromone[placed, BY_PLACE, (genes["mode"] + genes["host"] + 1) % OPTIONS] += rate
+        self.pheromone[members] = self.pheromone[members].clip(self.params.least_pheromone, 1)

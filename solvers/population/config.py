@@ -1,0 +1,83 @@
+"""Setting up a population search: its model, its device, its size and its first packings."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.solvers.bounds.relaxation import DualPrices
+from pulseplan.solvers.population.colony import Colony
+from pulseplan.solvers.population.devices.cpu import Cpu
+from pulseplan.solvers.population.devices.device import MOST_POPULATION_BYTES, Device
+from pulseplan.solvers.population.genetic import Genetic
+from pulseplan.solvers.population.model import WindowModel, build_model
+from pulseplan.solvers.population.search import Search, first_packings
+from pulseplan.solvers.population.stretches import StretchChooser
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import State
+
+Method = Literal["ga", "aco"]
+
+METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
+POPULATION = 4  # the default, unless the device needs more to be busy or time is short
+_LEAST_POPULATION = {"ga": 2, "aco": 1}
+_LEAST_S_PER_SEGMENT = 0.01  # of one core; with less, a small population gets further
+
+
+@dataclass(frozen=True, eq=False)
+class PopulationConfig:
+    """All that defines a population search but its state. It holds no device, so it can be sent to another machine."""
+
+    method: Method
+    options: Options
+    dual_prices: DualPrices | None
+    most_entries: int  # of the table of window costs
+    latest_end: int | None  # for the makespan: the slot by which every window must end
+
+    def model_of(self, instance: Instance, threads: int, stop: Stop) -> WindowModel | None:
+        """Build the window model, or return None if `stop` comes first. The dual prices are an ant's knowledge."""
+        dual_prices = self.dual_prices if self.options.knowledge else None
+        return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop)
+
+    def search_on(self, device: Device, model: WindowModel, state: State, stop: Stop) -> Search:
+        """Create the search on a device, from a state that `fitted_to` has checked."""
+        kind = Genetic if self.method == "ga" else Colony
+        return kind(model, device, state, self._size(device, model, stop), self.options)
+
+    def _size(self, device: Device, model: WindowModel, stop: Stop) -> int:
+        """Return the population: the one asked for, or else enough to keep the device busy.
+
+        Under a budget of iterations the default is fixed, since the result must not depend on the machine.
+        """
+        asked, most = self.options.population, device.most_rows
+        if asked is None and stop.iterations is None:
+            has_time = stop.remaining_s * device.width >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
+            least = POPULATION if has_time else _LEAST_POPULATION[self.method]
+            busy = math.ceil(device.tasks_per_thread * device.width / StretchChooser(model).usual_count())
+            return max(min(max(busy, least), most), 1)
+        if asked is None or asked <= most:
+            return asked or max(min(POPULATION, most), 1)
+        if isinstance(device, Cpu):
+            limit_gb = MOST_POPULATION_BYTES / 1e9
+            raise InputError(f"a population of {asked:,} needs more than {limit_gb:g} GB; give at most {most:,}")
+        warnings.warn(f"only a population of {most:,} fits in the GPU's memory", PulseplanWarning, stacklevel=2)
+        return most
+
+
+def fitted_to(model: WindowModel, state: State, threads: int, stop: Stop) -> State:
+    """Return a state whose packings keep the model's capacities, and give the model the state's penalties.
+
+    The state may come from an earlier version of the campaign. A new search's packings are also completed greedily.
+    """
+    assert state.packings is not None
+    segments = model.arrays.segments
+    for number, mode, start, end in np.zeros((0, 4)) if state.failures is None else state.failures.tolist():
+        if segments["first_mode"][number] <= mode < segments["end_mode"][number]:
+            model.penalise(number, mode, start, end)
+    packings = first_packings(model, Cpu(model.arrays, threads), state.packings, state.generation == 0, stop)
+    return replace(state, packings=packings)

@@ -1,0 +1,130 @@
+"""Converting the lower bound's table of window costs into the whole numbers that the kernels search."""
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.solvers.bounds.ascent import unit_cost
+from pulseplan.solvers.bounds.pools import Pools
+from pulseplan.solvers.bounds.relaxation import Relaxation
+from pulseplan.solvers.kernels.core.records import GPUS, Array, Problem
+from pulseplan.solvers.kernels.packing import layout
+from pulseplan.solvers.kernels.packing.layout import NO_WINDOW, ONE, SIZE_CLASSES, WHOLE_HOST, Model
+from pulseplan.solvers.kernels.windows.layout import Table
+from pulseplan.solvers.population.resources import capacities, host_shares, hosts_of_modes
+from pulseplan.solvers.problem.instance import Instance
+
+_LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
+_MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
+_EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
+_CHUNK = 2**20  # entries that are converted at once
+
+
+def whole_number_model(
+    instance: Instance, relaxation: Relaxation, capacity_price: Floats, power_w: Floats, power_at: Ints
+) -> Model:
+    """Convert a filled relaxation, whose costs are gone afterwards. The last two are from `window_power_w`."""
+    problem, table, pools = instance.problem, relaxation.table, relaxation.pools
+    sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]
+    resources = capacities(instance, relaxation, power_w)
+    modes = _modes(problem, table, pools, resources.power_rows, power_at)
+    host_cost = relaxation.prices.host * (not problem.minimises_makespan)
+    _add_lever_terms(problem, table, sizes)
+    typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
+    scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
+    shares = (np.arange(ONE) + 0.5) / ONE
+    return Model(
+        segments=_segments(problem, table, scale * typical * sizes),
+        modes=modes,
+        relatives=problem.relatives.astype(np.int32),
+        claims=resources.claims,
+        costs=_to_whole_numbers(table.costs, scale),
+        power=resources.power,
+        capacity=resources.capacity,
+        host_cost=np.rint(scale * host_cost).astype(np.int32),
+        price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
+        quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
+        unit_cost=max(round(scale * typical), 1),
+    )
+
+
+def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
+    """Return the SEGMENT records. `sizes` are the segments' typical costs."""
+    segments, ranges = np.zeros(len(sizes), layout.SEGMENT), table.ranges
+    for name in ("first_start", "starts", "stride"):
+        segments[name] = ranges[name]
+    for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
+        segments[name] = problem.segments[name]
+    tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
+    segments["due_end"] = ranges["end"]
+    segments["size"] = sizes.clip(1)
+    segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
+    segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
+    return segments
+
+
+def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
+    """Return the MODE records, without their weights."""
+    given, tabulated_modes, modes = problem.modes, table.tabulated_modes, np.zeros(len(problem.modes), layout.MODE)
+    pool = given["pool"]
+    modes["costs_at"], modes["power_at"] = tabulated_modes["at"], power_at
+    modes["least"], modes["lengths"] = tabulated_modes["least"], tabulated_modes["lengths"]
+    modes["pool"], modes["width"] = pool, given["width"]
+    modes["units"], modes["pool_units"] = pools.units, given["width"] * pools.seats[pool]
+    modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
+    modes["first_host"], modes["hosts"] = hosts_of_modes(problem, table, pools)
+    modes["power_row"] = power_rows[problem.pools["site"][pool]]
+    modes["first_claim"], modes["end_claim"] = given["first_claim"], given["end_claim"]
+    for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
+        modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
+    modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
+    return modes
+
+
+def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
+    """Put into the table's costs what the bound leaves out.
+
+    That is fixed starts, wall time limits, the time to send data, and a cost of finishing late. For the makespan, the
+    finish replaces the cost.
+    """
+    given = problem.modes
+    is_special = given["is_bound"] | (given["finish_cost"] != 0) | problem.minimises_makespan
+    horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
+    for number in np.flatnonzero(is_special):
+        mode, tabulated = given[number], table.tabulated_modes[number]
+        span = table.ranges[tabulated.segment]
+        costs = table.costs[tabulated.at :][: tabulated.lengths * span.starts].reshape(tabulated.lengths, span.starts)
+        starts = span.first_start + span.stride * np.arange(span.starts)
+        slots = span.stride * (tabulated.least + 1 + np.arange(tabulated.lengths))[:, None]
+        ends = np.minimum(starts + slots, span.end)
+        finishes = np.maximum(starts + mode.work / mode.top_speed, ends - 1)
+        if problem.minimises_makespan:
+            share = finishes / horizon
+            # Past twice the likely makespan it rises only linearly, to keep the costs within 32 bits.
+            rising = np.minimum(share, 2) ** (_MAKESPAN_POWER - 1) * share + _EARLY_WEIGHT * share
+            costs[:] = np.where(np.isfinite(costs), rising * (1 + sizes[tabulated.segment] / sizes.mean()) / 2, np.inf)
+        costs += mode.finish_cost * (finishes - span.first_start)
+        claims = problem.claims[mode.first_claim : mode.end_claim]
+        sent = (claims["release"] + claims["slots"]).max(initial=0)
+        costs[(starts < sent) | (starts > mode.last_start) | (slots - span.stride >= mode.longest)] = np.inf
+
+
+def _likely_makespan(problem: Problem, table: Table, sizes: Floats) -> float:
+    """Estimate the makespan in slots, between a lower bound and the end of the last window."""
+    path = (table.ranges["first_start"] + problem.segments["least_length"]).max()
+    load = sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()
+    return float(np.sqrt(max(path, load) * table.ranges["end"].max()))
+
+
+def _largest(costs: Array) -> float:
+    """Return the largest magnitude of the finite costs."""
+    chunks = (costs[first : first + _CHUNK] for first in range(0, len(costs), _CHUNK))
+    return max(float(np.abs(chunk).max(initial=0, where=np.isfinite(chunk))) for chunk in chunks)
+
+
+def _to_whole_numbers(costs: Array, scale: float) -> Array:
+    """Scale single-precision costs to 32-bit integers in the same memory, since a table can be large."""
+    whole = costs.view(np.int32)
+    for first in range(0, len(costs), _CHUNK):
+        chunk = costs[first : first + _CHUNK].astype(np.float64)
+        whole[first : first + _CHUNK] = np.where(np.isfinite(chunk), np.rint(chunk * scale), NO_WINDOW)
+    return whole

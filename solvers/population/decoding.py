@@ -1,0 +1,100 @@
+"""Turning a packing into a schedule: real nodes, and pulses within the thermal limits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements
+from pulseplan.solvers.kernels.windows.layout import PICK
+from pulseplan.solvers.kernels.windows.node_assignment import PERIOD, Windows, assign_nodes
+from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Solution
+from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.local_search import completed
+
+_ATTEMPTS = 4  # at assigning nodes to one packing
+_FEW_MISSING = 20  # with more segments missing, one or two that fail are not worth another attempt
+
+
+class Decoded(NamedTuple):
+    """A packing's schedule, and the segments whose windows are to blame if it differs from the packing."""
+
+    solution: Solution
+    failed: Ints
+
+
+def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Decoded | None:
+    """Give a packing's windows nodes and pulses. Returns None if `give_up()` came before the first schedule was done.
+
+    A segment that needs cool nodes may find only warm ones left. Those that fail therefore choose their nodes sooner in
+    the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
+    """
+    best, priorities = None, np.zeros(len(genes), np.int64)
+    blamed = np.zeros(0, np.int64)
+    is_rough = ((genes["mode"] == NONE) & model.is_placeable).sum() > _FEW_MISSING
+    for attempt in range(1 if is_rough else _ATTEMPTS):
+        placed, failed = place_on_nodes(model, genes, priorities, give_up)
+        island = completed(model.instance, placed, np.random.default_rng(0), give_up)
+        if give_up():
+            break
+        if best is None or island.score() < best.score:
+            best = Solution(island.score(), island.placed)
+        if len(failed) == 0:
+            return Decoded(best, failed)
+        if attempt == 0:
+            blamed = failed
+        elif len(failed) > len(blamed):
+            break  # choosing out of turn leaves gaps that others do not fit
+        priorities[failed] += 1
+    return None if best is None else Decoded(best, blamed)
+
+
+def place_on_nodes(
+    model: WindowModel, genes: Array, priorities: Ints, give_up: Callable[[], bool]
+) -> tuple[Placements, Ints]:
+    """Return the placements of a packing, and the segments whose windows found no nodes that keep the limits."""
+    instance, problem = model.instance, model.instance.problem
+    picks = np.zeros(len(genes), PICK)
+    for name in ("mode", "start", "end"):
+        picks[name] = genes[name]
+    picks["entry"] = model.entries_of(genes)
+    period_of, periods, period_starts = _periods(model, genes)
+    for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # its segments go together
+        priorities = np.where(period_of == period, priorities[period_of == period].max(), priorities)
+    present = np.flatnonzero(genes["mode"] != NONE)
+    by_start = present[
+        np.lexsort((genes["start"][present], period_of[present], period_starts[present], -priorities[present]))
+    ]
+    by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
+    windows = Windows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
+    placed = instance.new_placements()
+    work = (instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
+    run_on_threads([partial(assign_nodes, problem, *work, model.table, windows)], 1, give_up)
+    return placed, np.flatnonzero(windows.has_failed)
+
+
+def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
+    """Join the overlapping windows on each host into periods.
+
+    Returns each segment's period or NONE, the PERIOD records, and the start of each segment's period or else its own.
+    """
+    hosted = np.flatnonzero(genes["host"] != NONE)
+    hosted = hosted[np.lexsort((genes["start"][hosted], genes["host"][hosted]))]
+    own = genes[hosted]
+    offset = own["host"].astype(np.int64) * (model.instance.problem.slots + 1)  # lays the hosts end to end in time
+    is_first = np.ones(len(own), np.bool_)
+    is_first[1:] = (offset + own["start"])[1:] >= np.maximum.accumulate(offset + own["end"])[:-1]
+    period_of, starts = np.full(len(genes), NONE), genes["start"].astype(np.int64)
+    period_of[hosted] = is_first.cumsum() - 1
+    starts[hosted] = own["start"][is_first][period_of[hosted]]
+    periods = np.zeros(is_first.sum(), PERIOD)
+    periods["holder"] = NONE
+    power_entries = model.arrays.modes["power_at"][own["mode"]] + 2 * model.window_numbers(genes)[1][hosted]
+    power_entries += own["end"] == model.arrays.segments["due_end"][hosted]
+    np.maximum.at(periods["load_w"], period_of[hosted], model.load_w[power_entries])
+    np.maximum.at(periods["end"], period_of[hosted], own["end"])
+    return period_of, periods, starts

@@ -1,0 +1,65 @@
+"""Running the tasks of a generation on the CPU's cores."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Array
+from pulseplan.solvers.kernels.packing import offspring
+from pulseplan.solvers.kernels.packing.layout import GENE, MEMBER, MOST_MOVED, MOVED, STATE, Batch, Model, Workspace
+from pulseplan.solvers.population.devices.device import BYTES_PER_GENE, MOST_POPULATION_BYTES, Kernel, Launch, Packings
+from pulseplan.solvers.runtime.threads import run_on_threads
+
+
+class Cpu:
+    """A `Device` that runs one task on each of `threads` threads."""
+
+    name = "cpu"
+    tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
+
+    def __init__(self, model: Model, threads: int) -> None:
+        self._model, self.width = model, threads
+        self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
+
+    def put(self, packings: Array) -> Packings:
+        return packings.copy()
+
+    def get(self, packings: Packings, rows: Array) -> Array:
+        return np.asarray(packings[rows])
+
+    def copy(self, packings: Packings) -> Packings:
+        return packings.copy()
+
+    def empty(self, rows: int) -> Packings:
+        return np.zeros((rows, len(self._model.segments)), GENE)
+
+    def update(self, name: str, entries: slice) -> None:
+        """Do nothing, since the kernels read the model's own arrays."""
+
+    def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        model, run_task = self._model, getattr(offspring, kernel)
+        batch = Batch(*launch, positions=np.empty(launch.children.shape, np.int32), outcomes=launch.new_outcomes())
+        sizes, pending = launch.workspace_sizes(model), iter(range(len(launch.tasks)))
+
+        def work(halt: Array) -> None:
+            workspace = _new_workspace(model, *sizes)
+            for number in pending:  # one at a time, since some take far longer than others
+                if not halt[0]:
+                    run_task(model, batch, workspace, number, halt)
+
+        run_on_threads([work] * min(self.width, len(launch.tasks)), self.width, give_up)
+        return batch.outcomes
+
+
+def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Workspace:
+    return Workspace(
+        state=np.zeros(1, STATE),
+        members=np.empty(members, MEMBER),
+        weights=np.empty(members, np.int32),
+        free=np.empty((len(model.capacity), slots), np.int32),
+        taken=np.empty((hosts, slots), np.int32),
+        moved=np.zeros(MOST_MOVED, MOVED),
+        undo=np.zeros(MOST_MOVED, MEMBER),
+        price_from=np.empty(slots + 1, np.int64),
+        reach=np.empty(slots + 1, np.int32),
+    )

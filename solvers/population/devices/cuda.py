@@ -1,0 +1,71 @@
+"""The current GPU through CuPy: its memory, the compiled kernels, and launching them. Only this module uses CuPy."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Array
+from pulseplan.solvers.kernels.packing.layout import LANES
+from pulseplan.solvers.population.devices.cuda_source import cuda_source
+
+_POLL_S = 0.0002
+
+
+class Cuda:
+    """A `gpu.Runtime` on the current GPU, once `compile` has been called. Its memory is freed with it."""
+
+    def __init__(self) -> None:
+        self._device = cupy.cuda.Device()
+        self._figures = cupy.cuda.runtime.getDeviceProperties(self._device.id)
+        self._pool = cupy.cuda.MemoryPool()  # our own, so that a user's other CuPy arrays are left alone
+        self._aside = cupy.cuda.Stream(non_blocking=True)
+        self._kernels: dict[str, Any] = {}
+        self.name: str = self._figures["name"].decode()
+        self.warps = 0
+
+    def compile(self) -> None:
+        """Compile the kernels, or load them from CuPy's cache. Any thread may call this."""
+        self._device.use()
+        try:
+            module = cupy.RawModule(code=cuda_source(), options=("--std=c++17",))
+            self._kernels = {name: module.get_function(name) for name in ("evaluate", "improve")}
+        except cupy.cuda.compiler.CompileException as error:
+            raise RuntimeError(f"the kernels do not compile for {self.name}: {error}") from error
+        function = self._kernels["improve"].kernel.ptr
+        blocks = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, LANES, 0)
+        self.warps = blocks * self._figures["multiProcessorCount"]
+
+    def free_bytes(self) -> int:
+        return int(cupy.cuda.Device().mem_info[0] + self._pool.free_bytes())
+
+    def release_unused(self) -> None:
+        self._pool.free_all_blocks()
+
+    def allocate(self, size: int) -> Any:
+        return cupy.ndarray(size, np.uint8, self._pool.malloc(max(size, 1)))
+
+    def write(self, buffer: Any, content: Array) -> None:
+        if content.size:
+            buffer.set(content)
+
+    def read(self, buffer: Any) -> Array:
+        return np.asarray(buffer.get())
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.data.copy_from_device(source.data, source.nbytes)
+
+    def launch(self, kernel: str, warps: int, arguments: Sequence[Any], give_up: Callable[[], bool]) -> None:
+        words = np.array([each if isinstance(each, int) else each.data.ptr for each in arguments], np.int64)
+        stream = cupy.cuda.get_current_stream()
+        self._kernels[kernel]((warps,), (LANES,), (words.view([("words", np.int64, len(words))]),))
+        try:
+            while not stream.done and not give_up():
+                time.sleep(_POLL_S)
+        finally:
+            if not stream.done:  # from another stream, or the write would wait for the kernel
+                arguments[-1].set(np.ones(4, np.uint8), stream=self._aside)
+                self._aside.synchronize()
+            stream.synchronize()

@@ -1,0 +1,40 @@
+"""The source of the CUDA kernels: the constants and records of `packing.layout`, followed by the C++ files."""
+
+from importlib.resources import files
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import NONE
+from pulseplan.solvers.kernels.packing import layout
+
+WARPS_PER_PROCESSOR = 16  # the compiler keeps to the registers that leave room for so many
+_FILES = (
+    "warp.cuh",
+    "layout.cuh",
+    "draws.cuh",
+    "occupancy.cuh",
+    "insertion.cuh",
+    "removal.cuh",
+    "moves.cuh",
+    "offspring.cu",
+)
+_RECORDS = ("GENE", "SEGMENT", "MODE", "CLAIM", "TASK", "OUTCOME", "MEMBER")
+_C_TYPES = {"int16": "short", "int32": "int", "int64": "long long", "uint64": "unsigned long long"}
+
+
+def cuda_source() -> str:
+    """Return the kernels as one translation unit, which includes no header."""
+    constants = {name: value for name, value in vars(layout).items() if name.isupper() and isinstance(value, int)}
+    constants |= {"NONE": NONE, "WARPS_PER_PROCESSOR": WARPS_PER_PROCESSOR}
+    lines = [f"constexpr auto {name} = {value};" for name, value in constants.items()]
+    lines += [_struct(name.title(), getattr(layout, name)) for name in _RECORDS]
+    folder = files("pulseplan.solvers.kernels.packing") / "cuda"
+    lines += [f'#line 1 "{name}"\n{(folder / name).read_text(encoding="utf-8")}' for name in _FILES]
+    return "\n".join(lines)
+
+
+def _struct(name: str, record: np.dtype[np.void]) -> str:
+    """Declare a record in C++. Where its size allows, it is aligned so that a lane loads 16 bytes at once."""
+    fields = " ".join(f"{_C_TYPES[record[field].name]} {field};" for field in record.names or ())
+    alignment = "alignas(16)" if record.itemsize % 16 == 0 else ""
+    return f"struct {alignment} {name} {{ {fields} }};\nstatic_assert(sizeof({name}) == {record.itemsize});"

@@ -1,0 +1,119 @@
+"""Running the tasks of a generation on a GPU, one warp for each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Array
+from pulseplan.solvers.kernels.packing.layout import GENE, MEMBER, OUTCOME, Model
+from pulseplan.solvers.population.devices.device import BYTES_PER_GENE, MOST_POPULATION_BYTES, Kernel, Launch, Packings
+
+Buffer = Any  # bytes in the GPU's memory, which can be sliced
+_POPULATION_SHARE, _WORKSPACE_SHARE = 0.5, 0.3  # of the memory that the model leaves free, at most
+
+
+class Runtime(Protocol):
+    """A GPU's memory and kernels."""
+
+    name: str
+    warps: int  # that run at once
+
+    def free_bytes(self) -> int:
+        """Return how much memory can still be allocated."""
+
+    def release_unused(self) -> None:
+        """Give the memory of dropped buffers back to the driver."""
+
+    def allocate(self, size: int) -> Buffer:
+        """Allocate so many bytes, without setting them. Raises MemoryError if there is no room."""
+
+    def write(self, buffer: Buffer, content: Array) -> None:
+        """Copy bytes from the host."""
+
+    def read(self, buffer: Buffer) -> Array:
+        """Copy bytes to the host."""
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy bytes within the GPU."""
+
+    def launch(self, kernel: str, warps: int, arguments: Sequence[Buffer | int], give_up: Callable[[], bool]) -> None:
+        """Run a kernel and wait for it. The last of its `arguments` is a flag, which is set if `give_up()` is true."""
+
+
+class Gpu:
+    """A `Device` on a GPU. When memory is short it admits a smaller population, and runs fewer tasks at once."""
+
+    tasks_per_thread = 1  # a warp is slow, and more generations gain more than a still larger population
+
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self._model, self._runtime = model, runtime
+        self.name, self.width = runtime.name, runtime.warps
+        self._arrays = {name: self._upload(getattr(model, name)) for name in model._fields if name != "unit_cost"}
+        self._row_bytes = len(model.segments) * GENE.itemsize
+        free_bytes = runtime.free_bytes()
+        population_bytes = min(_POPULATION_SHARE * free_bytes, MOST_POPULATION_BYTES)
+        self.most_rows = int(population_bytes / (BYTES_PER_GENE * len(model.segments)))
+        self._most_workspace_bytes = int(_WORKSPACE_SHARE * free_bytes)
+        self._workspace = runtime.allocate(0)
+
+    def put(self, packings: Array) -> Packings:
+        return self._upload(packings)
+
+    def get(self, packings: Packings, rows: Array) -> Array:
+        size = self._row_bytes
+        return np.stack([self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]).view(
+            GENE
+        )
+
+    def copy(self, packings: Packings) -> Packings:
+        copied = self._runtime.allocate(len(packings))
+        self._runtime.copy(copied, packings)
+        return copied
+
+    def empty(self, rows: int) -> Packings:
+        return self._runtime.allocate(rows * self._row_bytes)
+
+    def update(self, name: str, entries: slice) -> None:
+        array = getattr(self._model, name)
+        part = self._arrays[name][entries.start * array.itemsize : entries.stop * array.itemsize]
+        self._runtime.write(part, array[entries].view(np.uint8))
+
+    def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        model, runtime = self._model, self._runtime
+        members, hosts, slots = launch.workspace_sizes(model)
+        part_bytes = np.array([MEMBER.itemsize * members, 4 * members, 4 * (len(model.capacity) + hosts) * slots])
+        warps = int(np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.width, len(launch.tasks))))
+        outcomes = self._upload(launch.new_outcomes())
+        given = (launch.tasks, launch.candidates, launch.sought, launch.homes, launch.aversion)
+        positions = runtime.allocate(len(launch.children) // GENE.itemsize * 4)
+        batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
+        workspace = self._workspace_parts(warps * part_bytes)
+        sizes = [
+            len(launch.tasks),
+            len(model.segments),
+            model.capacity.shape[1],
+            len(model.capacity),
+            hosts,
+            members,
+            slots,
+        ]
+        next_task, halt = (self._upload(np.zeros(1, np.int32)) for _ in range(2))
+        # In the order of `Arguments` in packing/cuda/layout.cuh.
+        arguments = [*self._arrays.values(), model.unit_cost, *batch, *workspace, *sizes, next_task, halt]
+        runtime.launch(kernel, warps, arguments, give_up)
+        return runtime.read(outcomes).view(OUTCOME)
+
+    def _upload(self, array: Array) -> Buffer:
+        buffer = self._runtime.allocate(array.nbytes)
+        self._runtime.write(buffer, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return buffer
+
+    def _workspace_parts(self, sizes: Array) -> list[Buffer]:
+        """Cut parts of these sizes from one buffer, which is kept between launches and grows as needed."""
+        ends = sizes.cumsum().tolist()
+        if len(self._workspace) < ends[-1]:
+            self._workspace = self._runtime.allocate(0)
+            self._runtime.release_unused()
+            self._workspace = self._runtime.allocate(ends[-1])
+        return [self._workspace[start:end] for start, end in zip([0, *ends[:-1]], ends, strict=True)]

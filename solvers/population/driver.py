@@ -1,0 +1,77 @@
+"""Running a genetic algorithm or an ant colony as one stage of a solver."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.solvers.bounds.table import entries_within
+from pulseplan.solvers.kernels.core.records import Placements
+from pulseplan.solvers.population.config import POPULATION, Method, PopulationConfig, fitted_to
+from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.running import Evolution, IsDone
+from pulseplan.solvers.problem.instance import Solution
+from pulseplan.solvers.problem.schedules import from_schedule
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.genome_decoder import GenomeDecoder
+from pulseplan.solvers.search.state import State
+
+_MAKESPAN_ALLOWANCE = 1.1  # windows may end so much later than a baseline, since the model is stricter in places
+
+
+def search_packings(
+    method: Method,
+    context: SolveContext,
+    seeds: list[Solution],
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+    is_done: IsDone,
+) -> Solution | None:
+    """Run a population search, here or on Dask workers, and return its best schedule.
+
+    Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`. The result is
+    None if time ran out first, or if no segment has a window.
+    """
+    instance, threads = context.backfiller.instance, context.threads
+    progress(Progress("packing"))
+    config = PopulationConfig(method, context.options, context.dual_prices, entries_within(stop), _latest_end(context))
+    model = config.model_of(instance, threads, stop)
+    if model is None or not model.is_placeable.any():
+        return None
+    state = fitted_to(model, _first_state(context, model, seeds, rng, stop), threads, stop)
+    if context.options.scheduler is not None:
+        from pulseplan.solvers.population.islands import evolve_islands
+
+        return evolve_islands(instance, config, state, stop, progress, is_done, context.statistics)
+    return Evolution(config, model, threads, stop, progress, is_done, context.statistics).run(state).solution
+
+
+def _latest_end(context: SolveContext) -> int | None:
+    """For the makespan, return a slot past which no window is of use, if a baseline shows one."""
+    if not context.backfiller.instance.problem.minimises_makespan:
+        return None
+    on_time = [each.score.value for each in context.backfiller.solutions.values() if each.score[:2] == (0, 0)]
+    return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time)) if on_time else None
+
+
+def _first_state(
+    context: SolveContext, model: WindowModel, seeds: list[Solution], rng: np.random.Generator, stop: Stop
+) -> State:
+    """Return the checkpoint's state or a new one. Its packings have yet to be fitted to the model."""
+    instance, state = model.instance, context.resumed
+    if state and state.packings is not None:
+        return state
+    starts: list[Placements] = []
+    if state and state.genomes is not None:  # the random keys of `ga-serial`, or of a checkpoint in format 1
+        first_run.compile_now("decoder")
+        decoder, genomes = GenomeDecoder(instance, 1), state.genomes[: context.options.population or POPULATION]
+        starts = [solution.placed for genome in genomes if (solution := decoder.solution_of(genome, stop))]
+    if state and starts:
+        return replace(state, packings=np.stack([model.genes_of(each) for each in starts]), genomes=None)
+    if context.start_from is not None:
+        starts.append(from_schedule(instance, context.start_from))
+    starts += [seed.placed for seed in seeds]
+    return State(int(rng.integers(2**63)), packings=np.stack([model.no_genes(), *map(model.genes_of, starts)]))

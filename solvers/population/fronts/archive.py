@@ -1,0 +1,52 @@
+"""The archive of non-dominated solutions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Placements
+from pulseplan.solvers.population.fronts.balance import Values
+
+_EQUAL = 1e-9  # values within this relative difference count as equal
+
+
+class Point(NamedTuple):
+    """A solution on the front, with its two objective values and the balance that it was built for."""
+
+    faults: tuple[float, float]  # jobs left out, and late jobs
+    values: Values
+    balance: float
+    placed: Placements
+
+
+def undominated(faults: Sequence[tuple[float, ...]], values: Sequence[Values]) -> list[int]:
+    """Return the indices of the non-dominated points, in ascending order of the first objective.
+
+    Only the points with the fewest faults are considered. Of equal points, the first is kept.
+    """
+    kept: list[int] = []
+    fewest = min(faults, default=())
+    for index in sorted((index for index, own in enumerate(faults) if own == fewest), key=values.__getitem__):
+        if not kept or _is_less(values[index][1], values[kept[-1]][1]):
+            if kept and not _is_less(values[kept[-1]][0], values[index][0]):
+                kept.pop()
+            kept.append(index)
+    return kept
+
+
+def _is_less(value: float, other: float) -> bool:
+    return value < other - _EQUAL * abs(other)
+
+
+def best_of(points: list[Point], most: int) -> list[Point]:
+    """Return at most `most` non-dominated points.
+
+    Those that contribute the least hypervolume are dropped first, and the two ends of the front always stay.
+    """
+    kept = [points[index] for index in undominated([each.faults for each in points], [each.values for each in points])]
+    while len(kept) > most:
+        first, second = np.array([each.values for each in kept]).T
+        areas = np.diff(first)[1:] * -np.diff(second)[:-1]  # that each inner point alone dominates
+        del kept[1 + int(np.argmin(areas))]
+    return kept

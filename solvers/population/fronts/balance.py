@@ -1,0 +1,100 @@
+"""Scalarising two objectives by a balance from 0 to 1, so that the decoder can aim at any part of the front.
+
+Between two tariffs the balance is the weight of a weighted sum. When one objective is the makespan, the balance sets a
+time by which all jobs should end, as in the epsilon-constraint method.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.held_rates import with_cautious_rates
+from pulseplan.solvers.bounds.makespan import makespan_bound_s
+from pulseplan.solvers.bounds.pools import pools_of
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
+from pulseplan.solvers.kernels.moves.power import add_power
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.machines import tariff_of
+
+Values = tuple[float, float]
+
+_LOOKAHEAD_SLOTS = 1024
+
+
+class Balancer:
+    """Makes the single-objective problem for any balance, and measures both objectives of a solution."""
+
+    def __init__(self, campaign: Campaign, objectives: tuple[Objective, Objective]) -> None:
+        self.objectives, self.has_makespan = objectives, "makespan" in objectives
+        priced = {
+            name: with_cautious_rates(replace(campaign, objective=name)) for name in objectives if name != "makespan"
+        }
+        self.tariffs = {name: tariff_of(variant) for name, variant in priced.items()}
+        self.instance = Instance(next(iter(priced.values())))
+        problem = self.instance.problem
+        if self.has_makespan:  # the cheap end of the front may lie far beyond the usual lookahead of two days
+            reach = max(problem.lookahead_slots, min(problem.slots, _LOOKAHEAD_SLOTS))
+            self.instance.problem = problem = problem._replace(lookahead_slots=reach)
+        self._tails = _tails(problem)
+        self._latest = max(float(problem.segments["due"].max()), 1.0)
+        soonest = makespan_bound_s(self.instance, pools_of(problem)) / campaign.slot_s
+        self._soonest = float(np.clip(soonest, 1e-6, self._latest))
+
+    def problem_at(self, balance: float) -> Problem:
+        """Return the problem that the decoder solves for this balance.
+
+        With the makespan, 0 minimises it. Higher balances move the target end geometrically from the makespan's lower
+        bound to the latest due time.
+        """
+        problem = self.instance.problem
+        if not self.has_makespan:
+            first, second = (tariff / (np.abs(tariff).mean() or 1) for tariff in self.tariffs.values())
+            return problem._replace(tariff=(1 - balance) * first + balance * second)
+        if balance == 0:
+            return problem._replace(minimises_makespan=True)
+        return self._ending_by(self._soonest * (self._latest / self._soonest) ** balance)
+
+    def instance_at(self, balance: float, end: float | None) -> Instance:
+        """Return the instance for local search at this balance.
+
+        Given an `end` in slots, the balance is ignored, and a segment that finishes after that end counts as late.
+        """
+        instance = copy.copy(self.instance)
+        if end is None:
+            instance.problem = self.problem_at(balance)
+        else:
+            instance.problem = self._ending_by(end)
+            instance.problem.segments["deadline"] = instance.problem.segments["deadline"].clip(max=end)
+        return instance
+
+    def values_of(self, profile: ResourceProfile, placed: Placements) -> Values:
+        """Return both objective values of a solution and its resource profile. A makespan is in slots."""
+        problem = self.instance.problem
+        power_w = np.zeros(problem.tariff.shape)
+        add_power(problem, profile, placed, power_w)
+        first, second = (
+            float(_makespan(placed.assignments) if name == "makespan" else (self.tariffs[name] * power_w).sum())
+            for name in self.objectives
+        )
+        return first, second
+
+    def _ending_by(self, end: float) -> Problem:
+        """Return the problem with its due times brought forward, so that every chain of jobs can finish by `end`."""
+        segments = self.instance.problem.segments.copy()
+        segments["due"] = np.minimum(segments["due"], end - self._tails).clip(-1)
+        return self.instance.problem._replace(segments=segments)
+
+
+def _makespan(assignments: Array) -> float:
+    return round(float(assignments["finish"][assignments["mode"] != NONE].max(initial=0)), 9)
+
+
+def _tails(problem: Problem) -> Array:
+    """Return the least time, in slots, that each segment's descendants need after it."""
+    segments, tails = problem.segments, np.zeros(len(problem.segments))
+    for number in np.flatnonzero(segments["end_child"] > segments["first_child"])[::-1]:
+        children = problem.relatives[segments[number].first_child : segments[number].end_child]
+        tails[number] = (tails[children] + segments["least_length"][children]).max()
+    return tails

@@ -1,0 +1,107 @@
+"""Improving a Pareto front by simulated annealing from its points."""
+
+from bisect import bisect
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import Array
+from pulseplan.solvers.population.fronts.archive import Point
+from pulseplan.solvers.population.fronts.balance import Balancer
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.island import Island
+from pulseplan.solvers.search.local_search import lane_count, typical_change
+
+_HOT, _COLD = 0.03, 0.002  # the first and last temperature, as shares of a typical change in value
+_MOST_ROUNDS = 100
+_LEAST_MOVES, _MOST_MOVES = 50, 500  # in a round
+
+
+class _Target(NamedTuple):
+    """One search: the point that it starts from, and the part of the front that it aims at."""
+
+    start: Point
+    balance: float
+    end: float | None  # in slots, if one objective is the makespan
+
+
+def polished(
+    balancer: Balancer, points: list[Point], count: int, threads: int, rng: np.random.Generator, stop: Stop
+) -> list[Point]:
+    """Run about `count` local searches, and return the best point of each. Some of these may be dominated.
+
+    The searches share the time equally. They aim at the given points, and at the gaps between them.
+    """
+    targets = _targets_by_end(balancer, points, count) if balancer.has_makespan else _targets_by_weight(points, count)
+    sweeps = min(lane_count(threads, stop), len(targets))
+    cuts = [len(targets) * sweep // sweeps for sweep in range(sweeps + 1)]
+    tasks = [
+        partial(_sweep, balancer, targets[first:end], own_rng, stop)
+        for (first, end), own_rng in zip(pairwise(cuts), rng.spawn(sweeps), strict=True)
+    ]
+    improved: list[Point] = []
+    for found in run_on_threads(tasks, threads, stop):
+        if found:
+            improved += found
+    return improved
+
+
+def _sweep(
+    balancer: Balancer, targets: list[_Target], rng: np.random.Generator, stop: Stop, halt: Array
+) -> list[Point]:
+    """Run searches along the front in turn. Each may start from the last one's result, so that gains add up."""
+    found: list[Point] = []
+    for done, target in enumerate(targets):
+        if not halt[0]:
+            own_stop = Stop(stop.remaining_s / (len(targets) - done), stop.iterations or _MOST_ROUNDS)
+            found.append(_polish(balancer, target, [target.start, *found[-1:]], rng, own_stop, halt))
+    return found
+
+
+def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list[_Target]:
+    """Return targets for the least makespan, for each point's makespan, and for evenly spaced ones between."""
+    at = balancer.objectives.index("makespan")
+    points = sorted(points, key=lambda point: point.values[at])
+    ends = [point.values[at] for point in points]
+    targets = [_Target(point, point.balance, end) for point, end in zip(points, ends, strict=True)]
+    for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(targets) - 1, 0)).round()).tolist():
+        if end > ends[0] and end not in ends:
+            targets.append(_Target(points[bisect(ends, end) - 1], 1.0, end))
+    return [
+        _Target(points[0], 0.0, None),
+        *sorted(targets, key=lambda target: target.end or 0),
+    ]  # first the least makespan
+
+
+def _targets_by_weight(points: list[Point], count: int) -> list[_Target]:
+    """Return targets at evenly spaced weights, each starting from the point whose balance is nearest."""
+    weights = np.linspace(0, 1, min(count, 2 * len(points) + 1)).tolist()
+    return [_Target(min(points, key=lambda point: abs(point.balance - weight)), weight, None) for weight in weights]
+
+
+def _polish(
+    balancer: Balancer, target: _Target, starts: list[Point], rng: np.random.Generator, stop: Stop, halt: Array
+) -> Point:
+    """Anneal from whichever start scores best for this target, and return the best point found."""
+    instance = balancer.instance_at(target.balance, target.end)
+    island, point = min(((Island(instance, each.placed), each) for each in starts), key=lambda pair: pair[0].score())
+    scale = typical_change(instance.problem)
+    best_score, best = island.score(), point
+    done = 0
+    moves = int(np.clip(len(instance.problem.segments) // 4, _LEAST_MOVES, _MOST_MOVES))
+    while not stop(done) and not halt[0]:
+        temperature = scale * _HOT * (_COLD / _HOT) ** stop.share_used(done)
+        for region in island.regions(1, temperature, 0.0, rng):
+            island.placed_value += island.improve(region, moves, halt)[1]
+        done += 1
+        if (score := island.score()) < best_score:
+            placed = memory.copy_placements(island.placed)
+            deadlines = balancer.instance.problem.segments["deadline"]  # the real ones, without the target end
+            late = (placed.assignments["finish"] > deadlines + instance.problem.epsilon).sum()
+            values = balancer.values_of(island.profile, placed)
+            best_score, best = score, Point((score.unplaced, int(late)), values, target.balance, placed)
+    return best

@@ -1,0 +1,96 @@
+"""The genetic algorithm: a memetic one, whose selection and crossover work on stretches of time.
+
+What happens in one stretch says little about another. So each stretch of a child has its own father, and is kept or
+dropped by itself. One generation can then keep many small gains, even though most changes do harm.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import NONE, Array
+from pulseplan.solvers.population.devices.device import Device
+from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.search import Search, best_first
+from pulseplan.solvers.population.stretches import Stretches
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import MOST_SAVED, State
+
+_MOVES_AT_FULL_RATE = 100  # for each member, at a mutation rate of 1
+
+
+@dataclass(frozen=True)
+class GeneticParams:
+    """The genetic algorithm's settings, where the options give none."""
+
+    crossover_rate: float = 0.9
+    mutation_rate: float = 0.2
+    whole_share: float = 0.5  # of crossovers, which take the father's whole stretch and not a random part of it
+    tournament_share: float = 0.25  # of the population, drawn for each father
+    least_tournament: int = 2
+
+
+class Genetic(Search):
+    """A population of `size` packings, which starts as copies of `state.packings`.
+
+    In each generation every individual is the mother of one child. In each stretch the child takes genes from a father
+    that a tournament chooses, is repaired, and mutates by annealing. It replaces its mother there unless it is worse.
+    """
+
+    stage = "genetic search"
+    params = GeneticParams()
+
+    def __init__(self, model: WindowModel, device: Device, state: State, size: int, options: Options) -> None:
+        super().__init__(model, device, state, size)
+        assert state.packings is not None
+        self._crossover_rate = self.params.crossover_rate if options.crossover_rate is None else options.crossover_rate
+        self._mutation_rate = self.params.mutation_rate if options.mutation_rate is None else options.mutation_rate
+        self._population = device.put(state.packings[np.arange(size) % len(state.packings)])
+        self._whole = self.chooser.whole(self.leader, np.random.default_rng(0))
+        self._ranked = np.arange(size)
+        self.leader = state.packings[0]
+        if state.generation == 0:  # a resumed population is in order already
+            self._rank()
+
+    def state(self) -> State:
+        packings = self.device.get(self._population, self._ranked[:MOST_SAVED])
+        failures = np.array(self.model.failures, np.int32).reshape(-1, 4)
+        return State(self.seed, self.generation, self.improved_at, packings, failures)
+
+    def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        tasks = self._annealing_tasks(stretches, self.size, _MOVES_AT_FULL_RATE * self._mutation_rate, rng)
+        tasks["mother"] = tasks["child"] = self._ranked  # so that a resumed search, which is in this order, is the same
+        tasks["must_gain"] = True
+        self._choose_fathers(tasks, stretches, rng)
+        children = self.device.copy(self._population)
+        outcomes = self._run("improve", tasks, stretches, (self._population, children), give_up)
+        self._population = children
+        self._rank()
+        changes = outcomes[tasks["child"] == self._ranked[0]]
+        return bool(((changes["missing"] < 0) | (changes["cost"] < 0)).any())
+
+    def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:
+        """Give a share of the tasks a father, by a tournament on the cost within their stretch, and a part to cross."""
+        ranked = best_first(self._run("evaluate", tasks, stretches, (self._population, self._population)))
+        entrants = max(self.params.tournament_share * self.size, self.params.least_tournament)
+        # The best of so many uniform draws, without making each.
+        winning_ranks = (
+            (self.size * (1 - rng.random(tasks.shape) ** (1 / entrants))).astype(int).clip(max=self.size - 1)
+        )
+        fathers = self._ranked[np.take_along_axis(ranked, winning_ranks, axis=1)]
+        crosses = rng.random(tasks.shape) < self._crossover_rate
+        tasks["father"] = np.where(crosses, fathers, NONE)
+        cuts = np.sort(rng.integers(tasks["start"], tasks["end"] + 1, (2, *tasks.shape)), axis=0)
+        is_whole = rng.random(tasks.shape) < self.params.whole_share
+        is_whole &= tasks["afresh"] == 0  # that would leave nothing to build
+        tasks["first_crossed"] = np.where(is_whole, tasks["start"], cuts[0])
+        tasks["end_crossed"] = np.where(is_whole, tasks["end"], cuts[1])
+
+    def _rank(self) -> None:
+        """Rank the individuals over the whole horizon, and fetch the best."""
+        tasks = self._whole.tasks_for(self.size, np.random.default_rng(0))
+        tasks["mother"] = tasks["child"] = self._ranked
+        scores = self._run("evaluate", tasks, self._whole, (self._population, self._population))[0]
+        self._ranked = self._ranked[best_first(scores)]
+        self.leader = self.device.get(self._population, self._ranked[:1])[0]

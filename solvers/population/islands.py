@@ -1,0 +1,173 @@
+"""The island model on Dask: each worker evolves one population, and the best packings migrate round a ring.
+
+Migration takes place between epochs. An epoch is a Dask task that takes a state and returns the next. The states stay
+in this process, so a lost worker costs at most one epoch.
+"""
+
+import math
+import time
+import warnings
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Client, KilledWorker, get_worker
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.solvers.population.config import PopulationConfig, fitted_to
+from pulseplan.solvers.population.running import Evolution, IsDone
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.reporting import report_solution
+from pulseplan.solvers.search.state import State
+from pulseplan.solvers.search.statistics import SearchStatistics
+
+_CONNECTING_S, _POLL_S = 10.0, 0.05
+_EPOCHS = 10  # the number to aim for
+_EPOCH_S = (3.0, 120.0)  # the range of an epoch's usual length
+_LEAST_EPOCH_S = 1.0
+# Under a budget of iterations these are fixed, so that the result does not depend on the workers.
+_EPOCH_GENERATIONS, _REPEATABLE_ISLANDS = 5, 4
+_MIGRANTS = 2  # packings that an island passes on after each epoch
+
+
+class Island(NamedTuple):
+    """One population's state, the best schedule of its latest epoch, and what it did in that epoch."""
+
+    state: State
+    solution: Solution | None = None
+    statistics: SearchStatistics | None = None
+
+    @property
+    def score(self) -> Score:
+        return self.solution.score if self.solution else Score(np.inf, 0, 0, 0)
+
+
+def run_epoch(
+    campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
+) -> Island:
+    """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
+    first_run.compile_now("bound", "packing", "anneal")
+    stop, threads, statistics = Stop(epoch_s, generations), get_worker().state.nthreads, SearchStatistics()
+    model = config.model_of(Instance(campaign), threads, stop)
+    if model is None:
+        return Island(state)
+    fitted = fitted_to(model, state, threads, Stop())
+    found = Evolution(config, model, threads, stop, lambda _: None, lambda *_: False, statistics).run(fitted)
+    return Island(found.state, found.solution, statistics)
+
+
+def evolve_islands(
+    instance: Instance,
+    config: PopulationConfig,
+    first: State,
+    stop: Stop,
+    progress: ProgressCallback,
+    is_done: IsDone,
+    statistics: SearchStatistics,
+) -> Solution | None:
+    """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best schedule.
+
+    That is None if no worker finished an epoch. `is_done` is asked after each epoch, with no idle generations.
+    """
+    best = Island(first)
+    generations = 0
+    islands: list[Island] = []
+    usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
+    with connect(config.options.scheduler, stop) as client:
+        # The campaign is sent as a task. Unlike scattered data, Dask can then restore it if a worker is lost.
+        campaign = client.submit(lambda given: given, instance.campaign, pure=False)
+        while not stop(generations) and stop.remaining_s > _LEAST_EPOCH_S:
+            workers = wait_for_workers(client, stop, progress)
+            if not workers:
+                break
+            count = _REPEATABLE_ISLANDS if stop.iterations else len(workers)
+            islands = _resized(islands, count, best)
+            budget = min(_EPOCH_GENERATIONS, stop.iterations - generations) if stop.iterations else None
+            epoch_s = min(math.inf if budget else usual_s, 0.8 * stop.remaining_s)
+            submit = partial(client.submit, run_epoch, campaign, config, pure=False, allow_other_workers=True)
+            futures = [
+                submit(state, epoch_s, budget, workers=[workers[index % len(workers)]])
+                for index, state in enumerate(_after_migration(islands))
+            ]
+            while not all(future.done() for future in futures) and not stop():
+                time.sleep(_POLL_S)
+            outcomes = [_outcome(future) for future in futures]
+            for own in (outcome.statistics for outcome in outcomes if outcome and outcome.statistics):
+                statistics.add(own)
+            islands = [outcome or island for outcome, island in zip(outcomes, islands, strict=True)]
+            best = min([*islands, best], key=lambda island: island.score)
+            generations += budget or 0
+            report_solution(
+                progress, "islands", best.state.generation, instance, best.solution, partial(replace, best.state)
+            )
+            if is_done(best.score, 0, 0):
+                break
+    if best.solution is None and not stop.interrupted:
+        message = (
+            f"no worker of {config.options.scheduler} finished an epoch in time; allow more, or start workers first"
+        )
+        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    return best.solution
+
+
+def connect(address: str | None, stop: Stop) -> Any:
+    """Return a Dask client for the scheduler at `address`. Raises InputError if none answers."""
+    try:
+        return Client(address, timeout=np.clip(stop.remaining_s, 1, _CONNECTING_S), set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address} ({error}); give one like tcp://host:8786") from None
+
+
+def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> list[str]:
+    """Wait for at least one worker, and return the workers' addresses.
+
+    The list is empty if `stop` comes first, or if the scheduler is gone.
+    """
+    while not stop() and client.status == "running":
+        try:
+            if workers := sorted(client.nthreads()):
+                return workers
+        except OSError:
+            break
+        progress(Progress("waiting for workers"))
+        time.sleep(10 * _POLL_S)
+    return []
+
+
+def _resized(islands: list[Island], count: int, best: Island) -> list[Island]:
+    """Return `count` islands, by dropping the worst or by adding copies of the best with seeds of their own."""
+    kept = islands if len(islands) <= count else sorted(islands, key=lambda island: island.score)[:count]
+    seeds = np.random.default_rng([best.state.seed, best.state.generation]).integers(2**63, size=count - len(kept))
+    return kept + [best._replace(state=replace(best.state, seed=seed)) for seed in seeds.tolist()]
+
+
+def _after_migration(islands: list[Island]) -> list[State]:
+    """Return the islands' states, each with its worst packings replaced by the best of the island before it.
+
+    A colony has only one packing, which it gives up only for a better one.
+    """
+    states = []
+    for index, island in enumerate(islands):
+        neighbour, packings = islands[index - 1], island.state.packings
+        assert packings is not None
+        assert neighbour.state.packings is not None
+        if len(packings) == 1 and neighbour.score < island.score:
+            packings = neighbour.state.packings[:1]
+        elif len(islands) > 1 and neighbour.solution:
+            migrants = neighbour.state.packings[: min(_MIGRANTS, len(packings) // 2)]
+            packings = np.concatenate([packings[: len(packings) - len(migrants)], migrants])
+        states.append(replace(island.state, packings=packings))
+    return states
+
+
+def _outcome(future: Any) -> Island | None:
+    """Return an epoch's result, or None if it is unfinished or lost."""
+    try:
+        return future.result() if future.done() else None
+    except (KilledWorker, CancelledError, OSError):
+        return None

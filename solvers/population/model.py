@@ -1,0 +1,172 @@
+"""The window model that populations search, and the conversions between its genes and schedules."""
+
+from copy import copy
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.solvers.bounds.ceilings import ceilings_for_search
+from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
+from pulseplan.solvers.bounds.table import MOST_PACES
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements
+from pulseplan.solvers.kernels.packing.layout import GENE, NO_WINDOW
+from pulseplan.solvers.population.conversion import whole_number_model
+from pulseplan.solvers.population.resources import window_power_w
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import Stop
+
+_FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
+_MEAN_WEIGHT = 20  # of a missing segment
+
+
+class WindowModel:
+    """A campaign as windows with costs, and capacities that they share. It leaves out heat, but for a ceiling.
+
+    Attributes:
+        arrays: What the kernels read.
+        table: The table that it was made from, for the pace of each window. Its own costs are gone.
+        load_w: The least load of a GPU in each length of window, laid out as `arrays.power` is.
+        is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
+        ideal_prices: The least that each segment could cost, with the price of its capacity.
+        host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
+        failures: The (segment, mode, start, end) of each window that `penalise` was given.
+    """
+
+    def __init__(self, instance: Instance, relaxation: Relaxation, capacity_price: Floats) -> None:
+        """Convert a filled relaxation, which is of no use afterwards. `build_model` makes one."""
+        self.instance, self.table = instance, relaxation.table
+        self.failures: list[tuple[int, int, int, int]] = []
+        problem, table, pools = instance.problem, relaxation.table, relaxation.pools
+        power_w, self.load_w, power_at = window_power_w(problem, table)
+        self.arrays = whole_number_model(instance, relaxation, capacity_price, power_w, power_at)
+        modes, sizes = self.arrays.modes, self.arrays.segments["size"]
+        fastest = modes[problem.segments["first_mode"]]
+        unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.seats
+        self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
+        self._weight_power = np.nan
+        self.weigh_missing(1.0)
+        first_entries = modes["costs_at"][problem.segments["first_mode"]]
+        least_costs = np.minimum.reduceat(self.arrays.costs, first_entries)
+        self.is_placeable = least_costs < NO_WINDOW
+        self.ideal_prices = least_costs.astype(float)
+        if capacity_price.any():
+            picks = relaxation.picks
+            chosen = picks["mode"] != NONE
+            self.ideal_prices[chosen] = self._prices(
+                *(picks[name][chosen] for name in ("mode", "start", "end", "entry"))
+            )
+
+    def weigh_missing(self, power: float) -> bool:
+        """Make a missing segment weigh as its size to this power. Returns whether that changes `arrays.modes`."""
+        if power == self._weight_power:
+            return False
+        self._weight_power, sizes = power, self.arrays.segments["size"]
+        weights = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** power).clip(1, np.iinfo(np.int16).max)
+        self.arrays.modes["weight"] = weights[self.table.tabulated_modes["segment"]]
+        return True
+
+    def entries_of(self, genes: Array) -> Ints:
+        """Return the entry in `arrays.costs` of each gene of a packing. It means nothing for a missing segment."""
+        index, length = self.window_numbers(genes)
+        entries = self.arrays.modes["costs_at"][genes["mode"]] + length * self.arrays.segments["starts"] + index
+        return np.where(genes["mode"] == NONE, 0, entries)
+
+    def window_numbers(self, genes: Array) -> tuple[Ints, Ints]:
+        """Return the numbers of the start and of the length of each gene of a packing."""
+        segments = self.arrays.segments
+        index = (genes["start"] - segments["first_start"]) // segments["stride"]
+        length = (genes["end"] - genes["start"] - 1) // segments["stride"] - self.arrays.modes["least"][genes["mode"]]
+        return index.astype(np.int64), length.astype(np.int64)
+
+    def excess_of(self, genes: Array) -> Floats:
+        """Return how far each segment's cost and capacity price are above its ideal, or 0 if it is missing."""
+        prices = self._prices(genes["mode"], genes["start"], genes["end"], self.entries_of(genes))
+        return np.where(genes["mode"] == NONE, 0.0, (prices - self.ideal_prices).clip(0))
+
+    def _prices(self, mode: Ints, start: Ints, end: Ints, entry: Ints) -> Floats:
+        arrays = self.arrays
+        pool, units = arrays.modes["pool"][mode], arrays.modes["units"][mode]
+        capacity_price = units * (arrays.price_before[pool, end] - arrays.price_before[pool, start])
+        return np.asarray(arrays.costs[entry] + capacity_price, float)
+
+    def no_genes(self) -> Array:
+        """Return the packing in which every segment is missing."""
+        genes = np.zeros(len(self.arrays.segments), GENE)
+        genes["mode"] = genes["host"] = NONE
+        return genes
+
+    def genes_of(self, placed: Placements) -> Array:
+        """Return the genes that come nearest to a schedule. They may break the model's capacities."""
+        problem, genes = self.instance.problem, self.no_genes()
+        for name in ("mode", "start", "end"):
+            genes[name] = placed.assignments[name]
+        modes = self.arrays.modes[genes["mode"]]
+        node = placed.nodes[problem.segments["nodes_at"]]
+        is_hosted = (genes["mode"] != NONE) & (modes["hosts"] > 0)
+        for first_host in np.unique(modes["first_host"][is_hosted]):
+            here = is_hosted & (modes["first_host"] == first_host)
+            genes["host"][here] = first_host + np.unique(node[here], return_inverse=True)[1]
+        return self.checked(genes)
+
+    def checked(self, given: Array) -> Array:
+        """Return the genes with each window on the model's grid, and as missing where the model has no such window."""
+        segments, genes = self.arrays.segments, given.copy()
+        is_valid = (segments["first_mode"] <= genes["mode"]) & (genes["mode"] < segments["end_mode"])
+        genes["mode"] = np.where(is_valid, genes["mode"], segments["first_mode"])
+        modes = self.arrays.modes[genes["mode"]]
+        index, length = self.window_numbers(genes)
+        length = length.clip(0, modes["lengths"] - 1)
+        is_valid &= (index >= 0) & (index < segments["starts"]) & (genes["end"] <= segments["due_end"])
+        genes["start"] = segments["first_start"] + index * is_valid * segments["stride"]
+        ends = genes["start"] + (modes["least"] + length + 1) * segments["stride"]
+        genes["end"] = np.minimum(ends, segments["due_end"])
+        is_valid &= (genes["end"] > genes["start"]) & (self.window_numbers(genes)[1] >= 0)
+        hosts = modes["first_host"] + (genes["host"] - modes["first_host"]) % modes["hosts"].clip(1)
+        genes["host"] = np.where(modes["hosts"] > 0, hosts, NONE)
+        genes[~is_valid] = (NONE, NONE, 0, 0)
+        return genes
+
+    def penalise(self, number: int, mode: int, start: int, end: int) -> slice:
+        """Raise the cost of a window that failed on real nodes, and of those near it that are not longer.
+
+        Returns the part of `arrays.costs` that has changed.
+        """
+        self.failures.append((number, mode, start, end))
+        segment, windows = self.arrays.segments[number], self.arrays.modes[mode]
+        starts, stride = int(segment["starts"]), int(segment["stride"])
+        index = (start - int(segment["first_start"])) // stride
+        lengths = int(np.clip((end - start - 1) // stride - windows["least"] + 1, 0, windows["lengths"]))
+        radius = (end - start) // stride // 2
+        entries = slice(windows["costs_at"], windows["costs_at"] + lengths * starts)
+        near = self.arrays.costs[entries].reshape(lengths, starts)[
+            :, max(index - radius, 0) : max(index + radius + 1, 0)
+        ]
+        raised = np.minimum(near + np.int64(_FAILURE_PENALTY * segment["size"] + 1), NO_WINDOW - 1)
+        near[:] = np.where(near == NO_WINDOW, NO_WINDOW, raised)
+        return entries
+
+
+def build_model(
+    instance: Instance,
+    dual_prices: DualPrices | None,
+    most_entries: int,
+    latest_end: int | None,
+    threads: int,
+    stop: Stop,
+) -> WindowModel | None:
+    """Build the window model with at most so many entries, guided by the bound's dual prices if there are any.
+
+    No window ends after `latest_end`, if that is given. Returns None if `stop` came first.
+    """
+    shortened = copy(instance)
+    if latest_end is not None:
+        shortened.problem = instance.problem._replace(segments=instance.problem.segments.copy())
+        shortened.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
+    relaxation = Relaxation(shortened, threads, most_entries, ceilings_for_search(instance))
+    given = dual_prices or relaxation.initial_prices()
+    without_hosts = DualPrices(given.capacity_price, given.power, np.zeros(given.host_share.shape))
+    if not relaxation.retabulate(without_hosts, MOST_PACES, stop):
+        return None
+    if given.capacity_price.any():
+        relaxation.bound(given.capacity_price)
+    return WindowModel(instance, relaxation, given.capacity_price)

@@ -1,0 +1,56 @@
+"""The first population of random-key genomes: copies of the baselines, and the usual priority rules."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PRIORITY
+from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
+from pulseplan.solvers.problem.instance import Solution
+from pulseplan.solvers.search.state import MOST_SAVED
+
+SERIAL_POPULATION = 32  # the default
+
+
+def initial_population(
+    problem: Problem, baselines: Mapping[float, Solution] | None, size: int, rng: np.random.Generator
+) -> Array:
+    """Return up to `size` starting genomes, as [genome, segment, gene], and never more than MOST_SAVED.
+
+    Some copy the order and clock of the best `baselines`, which are keyed by clock ceiling. The others follow the usual
+    priority rules at random paces. If `baselines` is None, all are random.
+    """
+    genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
+    if baselines is None:
+        genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
+        return genomes
+    rules = priority_rules(problem)
+    clocks_mhz = np.unique(problem.points["clock_mhz"])
+    best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[: max(size // 4, 1)]
+    for index, genome in enumerate(genomes):
+        if index % 2 == 0 and index // 2 < len(best_baselines):
+            clock_mhz, (_, placed) = best_baselines[index // 2]
+            genome[:, PRIORITY] = (
+                np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"]) / problem.slots
+            )
+            genome[:, PACE] = np.searchsorted(clocks_mhz, clock_mhz, side="right") / len(clocks_mhz)
+        else:
+            genome[:, PRIORITY] = rules[rng.integers(len(rules))]
+            genome[:, PACE] = rng.uniform(0.3, 1)
+            genome[:, PATIENCE] = rng.choice([0, 0.3, 0.6, 1])
+    return genomes
+
+
+def priority_rules(problem: Problem) -> list[Array]:
+    """Return each segment's priority, from 0 (first) to 1, under four rules: latest start, size, slack, release."""
+    segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
+    latest_start = segments["due"] - segments["least_length"]
+    by_size = share_before(-modes["work"] * modes["width"] * modes["gpus"])
+    by_slack = share_before((latest_start - segments["earliest"]) / segments["least_length"])
+    rules = [latest_start / problem.slots, by_size, by_slack, segments["earliest"] / problem.slots]
+    return [rule.clip(0, 1) for rule in rules]
+
+
+def share_before(keys: Array) -> Array:
+    """Return, for each key, the share of the keys that sort before it."""
+    return np.argsort(np.argsort(keys, kind="stable")) / len(keys)

@@ -1,0 +1,200 @@
+"""A random-key genetic algorithm in plain Python with DEAP, on one core.
+
+It is the solver `ga-serial`: a readable reference against which `ga` is measured. Every child decodes every segment.
+Segments are numbered by release, so a stretch of the genome is a stretch of time, and a child takes each stretch from
+the parent that did better there.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import NamedTuple
+
+import numpy as np
+from deap import base, tools
+
+from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
+from pulseplan.solvers.kernels.core.records import Array, Problem
+from pulseplan.solvers.problem.instance import Instance, Score
+from pulseplan.solvers.search.genome_decoder import GenomeDecoder
+from pulseplan.solvers.search.options import Options
+from pulseplan.solvers.search.state import MOST_SAVED, State
+
+_CROSSOVER_RATE = 0.9
+_MUTATION_RATE = 0.005  # the least share of a child's segments that mutate
+_MUTATED_SEGMENTS = 3  # in a small campaign the rate rises, so that about this many do
+_BATCHES = 4  # of children in a generation: a small population improves faster if they join the parents early
+_TOURNAMENT = 4  # survivors drawn for each parent
+_LONGEST_STRETCH = 150  # segments
+_BLIND_SHARE = 0.02  # the share of stretches that come from a random parent, whatever they cost
+_FEW_SEGMENTS = 50  # up to here all segments crowd each other, so a stretch's contribution misleads
+_BLEND_SHARE, _MOST_BLEND = 0.2, 0.7  # the share of crossovers that blend priorities instead, and by how much at most
+_SWEEP_CHANCE = 0.3  # that a whole stretch gets one pace or one patience
+_WHOLE_SWEEP_CHANCE = 0.25  # that all segments do
+_HURRY_CHANCE = 0.8  # that a late or missing segment is moved forward in the order
+_GENE_ODDS = (0.35, 0.6, 0.8, 0.95, 1.0)  # cumulative probabilities of the gene that a mutation redraws
+_LEAP_CHANCE = 0.4  # that a priority is drawn afresh, not shifted
+_TOP_DRAW = 1.1  # draws past 1 count as 1, so that the extreme has a chance
+
+
+class Rates(NamedTuple):
+    """The crossover and mutation rates."""
+
+    crossover: float  # the share of children that have two parents
+    mutation: float  # the share of a child's segments in which a gene is redrawn
+
+
+class Fitness(base.Fitness):  # type: ignore[misc]
+    """A `Score` as a DEAP fitness: every field is minimised, in lexicographic order."""
+
+    weights = (-1.0,) * len(Score._fields)
+
+
+class Individual:
+    """A genome with its fitness, each segment's cost contribution, and which segments are late or unplaced."""
+
+    def __init__(self, genome: Array) -> None:
+        self.genome = genome.copy()
+        self.is_faulty = np.zeros(len(genome), bool)
+        self.contributions = np.zeros(len(genome))
+        self.fitness = Fitness()
+
+
+class Serial:
+    """The serial genetic algorithm. Its population is kept best first."""
+
+    stage = "genetic search"
+
+    def __init__(self, instance: Instance, state: State, size: int, options: Options) -> None:
+        self.decoder = GenomeDecoder(instance, 1)
+        self.size = size
+        self.rates = rates_for(instance.problem, options)
+        self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        assert state.genomes is not None
+        self.population = [Individual(state.genomes[index % len(state.genomes)]) for index in range(size)]
+
+    @property
+    def best(self) -> Score:
+        return Score(*self.population[0].fitness.values)
+
+    def begin(self, give_up: Callable[[], bool]) -> None:
+        self._evaluate(self.population, give_up)
+        self.population = self._survivors(self.population)
+
+    def advance(self, give_up: Callable[[], bool]) -> None:
+        self.generation += 1
+        before, offspring = self.best, -(-self.size // _BATCHES)
+        with seeded(f"{self.seed} {self.generation}"):
+            for _ in range(0, self.size, offspring):
+                children = [self._child() for _ in range(offspring)]
+                self._evaluate(children, give_up)
+                self.population = self._survivors(children + self.population)
+        if self.best < before:
+            self.improved_at = self.generation
+
+    def state(self) -> State:
+        genomes = np.array([each.genome for each in self.population[:MOST_SAVED]])
+        return State(self.seed, self.generation, self.improved_at, genomes=genomes)
+
+    def _child(self) -> Individual:
+        """Breed one child by tournament selection, crossover and mutation."""
+        mother, father = tools.selTournament(self.population, k=2, tournsize=_TOURNAMENT)
+        child: Individual = deepcopy(mother)
+        if random.random() < self.rates.crossover:
+            if random.random() < _BLEND_SHARE:
+                order, other = child.genome[:, PRIORITY], random.choice(self.population).genome[:, PRIORITY]
+                order += random.uniform(0, _MOST_BLEND) * (other - order)
+            else:
+                cross(self.decoder.problem, child, father)
+        mutate(self.decoder.problem, child, self.rates.mutation)
+        return child
+
+    def _evaluate(self, individuals: list[Individual], give_up: Callable[[], bool]) -> None:
+        decoded = self.decoder.evaluate(np.array([each.genome for each in individuals]), give_up)
+        for each, score, contributions in zip(individuals, decoded.scores, decoded.contributions, strict=True):
+            each.fitness.values = Score.of(score)
+            each.contributions = contributions
+            each.is_faulty = contributions >= decoded.fault
+
+    def _survivors(self, youngest_first: list[Individual]) -> list[Individual]:
+        """Select the best individuals. One with the same fitness as a younger one is a copy, and copies rank last."""
+        originals: dict[tuple[float, ...], Individual] = {}
+        copies = []
+        for each in youngest_first:
+            original = originals.setdefault(each.fitness.values, each)
+            if original is not each:
+                copies.append(each)
+        ranked: list[Individual] = tools.selBest(originals.values(), self.size) + tools.selBest(copies, self.size)
+        return ranked[: self.size]
+
+
+@contextmanager
+def seeded(seed: str) -> Iterator[None]:
+    """Seed Python's global generator, from which DEAP draws, and restore the caller's state afterwards."""
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+def cross(problem: Problem, child: Individual, father: Individual) -> None:
+    """Cross the father into the child, in place, one random stretch of segments at a time.
+
+    The child takes each stretch whose cost contribution is lower in the father. A coin decides instead for a share of
+    the stretches, and for all of them if a stretch cannot be judged by its own segments.
+    """
+    segments, start = len(child.genome), 0
+    is_separable = segments > _FEW_SEGMENTS and not problem.minimises_makespan
+    while start < segments:
+        stretch = slice(start, start + _stretch_length(segments))
+        if not is_separable or random.random() < _BLIND_SHARE:
+            takes_fathers = random.random() < 0.5
+        else:
+            takes_fathers = father.contributions[stretch].sum() < child.contributions[stretch].sum()
+        if takes_fathers:
+            child.genome[stretch], child.is_faulty[stretch] = father.genome[stretch], father.is_faulty[stretch]
+        start = stretch.stop
+
+
+def mutate(problem: Problem, child: Individual, rate: float) -> None:
+    """Mutate the child's genome in place.
+
+    Now and then the pace or patience of all segments, or of a stretch of them, is set to one new value. A late or
+    unplaced segment may move forward in the order. Otherwise one gene of a segment changes with probability `rate`.
+    """
+    if rate == 0:
+        return
+    genome, segments = child.genome, problem.segments
+    if random.random() < _WHOLE_SWEEP_CHANCE:
+        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
+    if random.random() < _SWEEP_CHANCE:
+        start, length = random.randrange(len(genome)), _stretch_length(len(genome))
+        genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
+    for number, is_faulty in enumerate(child.is_faulty.tolist()):
+        if is_faulty and random.random() < _HURRY_CHANCE:
+            genome[number, PRIORITY] *= random.random()
+            genome[number, [OPENING, PLACE]] = 0
+        elif random.random() < rate:
+            [gene] = random.choices(range(GENES), cum_weights=_GENE_ODDS)
+            if gene == PRIORITY and random.random() >= _LEAP_CHANCE:
+                window = max(segments[number].due - segments[number].earliest, 1) / problem.slots
+                genome[number, gene] += random.triangular(-window, window)
+            else:
+                genome[number, gene] = random.uniform(0, _TOP_DRAW)
+    genome.clip(0, 1, out=genome)
+
+
+def _stretch_length(segments: int) -> int:
+    return 1 + int(random.random() * min(_LONGEST_STRETCH, segments))
+
+
+def rates_for(problem: Problem, options: Options) -> Rates:
+    """Return the crossover and mutation rates: those in the options, or else the defaults for this problem."""
+    mutation = float(np.clip(_MUTATED_SEGMENTS / len(problem.segments), _MUTATION_RATE, 0.5))
+    return Rates(
+        _CROSSOVER_RATE if options.crossover_rate is None else float(options.crossover_rate),
+        mutation if options.mutation_rate is None else float(options.mutation_rate),
+    )

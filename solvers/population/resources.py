@@ -1,0 +1,103 @@
+"""What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.solvers.bounds.pools import Pools
+from pulseplan.solvers.bounds.relaxation import Relaxation
+from pulseplan.solvers.kernels.core.records import GPUS, NONE, Array, Problem
+from pulseplan.solvers.kernels.packing.layout import CLAIM, MOST_HOSTS
+from pulseplan.solvers.kernels.windows.layout import Table
+from pulseplan.solvers.problem.instance import Instance
+
+_FULL = 2**28  # the most that a row of watts, storage or a link holds, in whole numbers
+
+
+class Capacities(NamedTuple):
+    """The limits in whole numbers. All but `power_rows` are as in `packing.layout.Model`."""
+
+    capacity: Array
+    power: Array
+    claims: Array
+    power_rows: Ints  # [site]: its row of `capacity`, or NONE if its cap cannot bind
+
+
+def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> Capacities:
+    """Return the limits that can bind. `power_w` is from `window_power_w`.
+
+    Demands are rounded down, so that an exact fit stays one. Real nodes are checked exactly later.
+    """
+    problem, table = instance.problem, relaxation.table
+    rows = list(relaxation.capacity)
+    unit_w = power_w / np.repeat(relaxation.pools.units, 2 * table.tabulated_modes["lengths"])
+    most_w = max(float(unit_w.max() * relaxation.pools.capacity.sum()), 1.0)
+    power_rows = np.full(len(table.spare_w), NONE)
+    for site in np.flatnonzero(table.spare_w.min(axis=1) < most_w):
+        power_rows[site] = len(rows)
+        rows.append(np.floor(table.spare_w[site].clip(0, most_w) * _FULL / most_w))
+    claims = np.zeros(len(problem.claims), CLAIM)
+    claims["slots"] = problem.claims["slots"]
+    sites = instance.campaign.cluster.sites
+    for row in np.unique(problem.claims["row"]):
+        own = problem.claims["row"] == row
+        stock = sites[row - len(sites)].storage_gb if row < 2 * len(sites) else 1.0  # a link is claimed in shares
+        claims["row"][own] = len(rows)
+        claims["amount"][own] = np.floor(_FULL * (problem.claims["amount"][own] / max(stock, 1e-300)).clip(max=2))
+        rows.append(np.full(problem.slots, _FULL))
+    return Capacities(np.array(rows, np.int32), np.floor(power_w * _FULL / most_w).astype(np.int32), claims, power_rows)
+
+
+def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints]:
+    """Return what each length of window draws at the lowest-power point that does the work by itself.
+
+    The first array has the watts above idle of the whole segment, and the second the load of one GPU. Both are laid out
+    as `packing.layout.Model.power` is, and the third says where each mode's entries start.
+    """
+    counts = 2 * table.tabulated_modes["lengths"]
+    power_at = counts.cumsum() - counts
+    number = np.repeat(np.arange(len(counts)), counts)
+    length, ends_at_due = np.divmod(np.arange(len(number)) - power_at[number], 2)
+    modes, ranges, segment = problem.modes, table.ranges, table.tabulated_modes["segment"][number]
+    slots = (table.tabulated_modes["least"][number] + length + 1) * ranges["stride"][segment]
+    needed_speed = modes["work"][number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
+    point, last = modes["first_point"][number], modes["end_point"][number] - 1
+    slow = np.arange(len(point))
+    while len(slow := slow[(point[slow] < last[slow]) & (problem.points["speed"][point[slow]] < needed_speed[slow])]):
+        point[slow] += 1
+    pools, load_w = problem.pools[modes["pool"]], problem.points["load_w"][point]
+    host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
+    node_w = modes["gpus"][number] * (load_w - pools["gpu_idle_w"][number]) + host_w[number]
+    return (modes["width"][number] * node_w).clip(0), load_w, power_at
+
+
+def host_shares(problem: Problem) -> Floats:
+    """Return the share of a node that each mode takes: the largest of its shares of the GPUs, cores and bandwidth."""
+    pools = problem.pools[problem.modes["pool"]]
+    gpus = problem.nodes["capacity"][pools["first_node"], GPUS]
+    capacity = np.column_stack([gpus, pools["cores"], pools["bandwidth"]]).clip(1)
+    return np.where(problem.modes["shares"], (problem.needs[problem.modes["need"]] / capacity).max(axis=1), 1.0)
+
+
+def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
+    """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
+
+    Modes of one width in one pool have the same hosts: enough for half-full ones if every segment ran throughout its
+    range. Where an insertion looks only at a sample, there are half as many again, so that it holds some that are off.
+    """
+    modes, shares = problem.modes, host_shares(problem)
+    first_hosts, counts, first_host = np.zeros(len(modes), np.int64), np.zeros(len(modes), np.int64), 0
+    for pool, width in sorted(set(modes[["pool", "width"]][modes["shares"]].tolist())):
+        own = np.flatnonzero(modes["shares"] & (modes["pool"] == pool) & (modes["width"] == width))
+        segments, one_each = np.unique(table.tabulated_modes["segment"][own], return_index=True)
+        ranges, hosts = table.ranges[segments], np.minimum(2 * shares[own[one_each]], 1)
+        changes = np.bincount(ranges["first_start"], hosts, problem.slots + 1)
+        changes -= np.bincount(ranges["end"], hosts, problem.slots + 1)
+        count = max(min(math.ceil(changes.cumsum().max()), pools.sizes[pool] // width), 1)
+        if count > MOST_HOSTS:
+            count += count // 2
+        first_hosts[own], counts[own] = first_host, count
+        first_host += count
+    return first_hosts, counts

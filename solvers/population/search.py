@@ -1,0 +1,179 @@
+"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.solvers.kernels.core.records import NONE, Array
+from pulseplan.solvers.kernels.packing.layout import ONE, TEMPERATURES
+from pulseplan.solvers.population.devices.device import NO_AVERSION, NOT_RUN, Device, Kernel, Launch, Packings
+from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.stretches import StretchChooser, Stretches
+from pulseplan.solvers.search.state import State
+
+
+@dataclass(frozen=True)
+class AnnealingParams:
+    """How a task anneals its stretch. Temperatures are shares of the mean member's cost."""
+
+    hot: float = 0.15  # the first temperature is drawn from `mild` to this, on a log scale
+    mild: float = 0.02
+    cold: float = 0.002  # the last temperature
+    moves: float = 20  # for each member
+    ramp: int = 16  # generations over which the moves rise to that, since the first gains come easily
+    afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
+    few_members: int = 300  # a stretch with more starts cooler and afresh less often, or it would not recover
+    # An insertion sees a host that is on as free, so it would never let one go off sooner. A price on every slot, of up
+    # to so many times the host's cost, makes up for that.
+    most_host_scarcity: float = 3.0
+    evenness: float = 0.5  # from 0 to 1: how far all tasks get the same number of moves, so that they end together
+
+
+@dataclass(frozen=True)
+class MissingParams:
+    """How the search makes room for segments that are missing, and so would be late.
+
+    Weighing them by size lets it trade a large one for smaller ones, until the last fits. In an overload that would
+    leave many late, so there their number counts for more.
+    """
+
+    power: float = 0.9  # a missing segment weighs as its size to this power
+    overload_power: float = 0.25
+    overload_share: float = 0.03  # of the work: if more is missing, it is an overload
+    overload_count: int = 4  # unless that is only so few segments
+    overload_after: int = 10  # generations
+    dearer_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
+    equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
+    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
+    afresh_share: float = 0.4  # in such a stretch
+
+
+class Search(ABC):
+    """A population search over packings. Subclasses say how a generation is made.
+
+    Attributes:
+        size: The individuals, or the ants in each stretch.
+        leader: The best packing so far, in the host's memory.
+        insertions: How many times a segment has been inserted, as a measure of the work done.
+    """
+
+    stage: str  # in progress reports
+    annealing = AnnealingParams()
+    missing = MissingParams()
+
+    def __init__(self, model: WindowModel, device: Device, state: State, size: int) -> None:
+        self.model, self.device, self.chooser = model, device, StretchChooser(model)
+        self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        self.size = size
+        self.leader = model.no_genes()
+        self.insertions = 0
+
+    def advance(self, give_up: Callable[[], bool]) -> None:
+        """Run one generation. Its random numbers depend only on the seed and the generation's number."""
+        self.generation += 1
+        rng = np.random.default_rng([self.seed, self.generation])
+        params = self.missing
+        if self.model.weigh_missing(params.overload_power if self.is_overloaded() else params.power):
+            self.device.update("modes", slice(0, len(self.model.arrays.modes)))
+        if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
+            self.improved_at = self.generation
+
+    def is_overloaded(self) -> bool:
+        """Return whether so much work is still missing that there is no hope of placing it all on time."""
+        params, sizes = self.missing, self.model.arrays.segments["size"]
+        missing = sizes[(self.leader["mode"] == NONE) & self.model.is_placeable]
+        misses_much = len(missing) > params.overload_count and missing.sum() > params.overload_share * sizes.sum()
+        return self.generation > params.overload_after and bool(misses_much)
+
+    def penalise(self, genes: Array, failed: Ints) -> None:
+        """Make the windows that these segments have in `genes` cost more from now on."""
+        for number in failed.tolist():
+            mode, _, start, end = genes[number].item()
+            self.device.update("costs", self.model.penalise(number, mode, start, end))
+
+    @abstractmethod
+    def state(self) -> State:
+        """Return the state from which the search can be resumed."""
+
+    @abstractmethod
+    def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
+        """Work on these stretches, update `leader`, and return whether it is better than before."""
+
+    def _run(
+        self,
+        kernel: Kernel,
+        tasks: Array,
+        stretches: Stretches,
+        packings: tuple[Packings, Packings],
+        give_up: Callable[[], bool] = lambda: False,
+        aversion: Array = NO_AVERSION,
+    ) -> Array:
+        """Run [stretch, row] tasks on the parents and children in `packings`, and return their outcomes likewise."""
+        launch = Launch(tasks.ravel(), stretches.candidates, stretches.sought, stretches.homes, aversion, *packings)
+        outcomes = self.device.run(kernel, launch, give_up)
+        self.insertions += int(outcomes["insertions"].sum())
+        return outcomes.reshape(tasks.shape)
+
+    def _annealing_tasks(self, stretches: Stretches, rows: int, moves: float, rng: np.random.Generator) -> Array:
+        """Return [stretch, row] tasks that insert what is missing, and make so many moves for each member."""
+        params, tasks = self.annealing, stretches.tasks_for(rows, rng)
+        sizes = self.model.arrays.segments["size"]
+        counts = np.array([len(own) for own in stretches.members])[:, None]
+        mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
+        misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
+        oversize = (counts / params.few_members).clip(1)
+
+        hottest = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape) / oversize
+        first = np.maximum(hottest, params.cold)
+        tasks["temperature"] = first * mean_sizes
+        tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
+        even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
+        tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
+
+        scarcity = params.most_host_scarcity * self.model.host_cost
+        scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
+        tasks["scarcity"] = scarcity * rng.random(tasks.shape)
+        tasks["equal_weights"] = rng.random(tasks.shape) < self.missing.equal_share
+        afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
+        tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
+        tasks["fills"], tasks["price_weight"] = True, ONE
+        return tasks
+
+
+def best_first(outcomes: Array) -> Ints:
+    """Rank outcomes along their last axis: by missing segments, then by cost, then by position."""
+    return np.lexsort((outcomes["cost"], outcomes["missing"]), axis=-1)
+
+
+def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, give_up: Callable[[], bool]) -> Array:
+    """Return a packing for each of the `donors`, with those of its genes that fit the model and each other.
+
+    With `fills`, the other segments are then inserted greedily, and only the best are returned, in order.
+    """
+    rng, nothing = np.random.default_rng(0), model.no_genes()
+    whole = StretchChooser(model).whole(nothing, rng)
+    tasks = whole.tasks_for(len(donors), rng).ravel()
+    tasks["mother"], tasks["father"] = len(donors), np.arange(len(donors))
+    tasks["end_crossed"], tasks["fills"], tasks["price_weight"] = tasks["end"] + 1, fills, ONE
+    parents, children = np.stack([*map(model.checked, donors), nothing]), np.tile(nothing, (len(donors), 1))
+    launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
+    outcomes = cpu.run("improve", launch, give_up)
+    return _worth_starting_from(model, children, outcomes) if fills else children
+
+
+def _worth_starting_from(model: WindowModel, packings: Array, outcomes: Array) -> Array:
+    """Rank new packings, and drop those that cost far more than one which is nearly complete.
+
+    A baseline misses little, so it would lead. But placing the last few segments of a cheap packing takes far less time
+    than moving every segment of an expensive one.
+    """
+    params, sizes = Search.missing, model.arrays.segments["size"] * model.is_placeable
+    missing = ((packings["mode"] == NONE) * sizes).sum(axis=1)
+    costs = outcomes["cost"] + missing
+    nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing"] != NOT_RUN)
+    most_cost = costs[nearly_complete].min() + params.dearer_share * sizes.sum() if nearly_complete.any() else np.inf
+    ranked = best_first(outcomes)
+    return np.asarray(packings[ranked[costs[ranked] <= most_cost]])

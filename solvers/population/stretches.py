@@ -1,0 +1,121 @@
+"""Choosing the stretches of time that a generation works on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.solvers.kernels.core.records import NONE, Array
+from pulseplan.solvers.kernels.packing.layout import TASK
+from pulseplan.solvers.population.model import WindowModel
+
+_MOST_STRETCHES = 64  # keeps stretches long enough that a generation has about this many at most
+_LEAST_EXCESS = 1e-3  # as a share of a segment's size, so that every segment can be a focus
+
+
+class Stretches(NamedTuple):
+    """Disjoint stretches, fullest first. `candidates`, `sought` and `homes` are as in `packing.layout.Batch`."""
+
+    tasks: Array  # [stretch] TASK, with only the fields of the stretch set
+    members: list[Ints]  # [stretch]: those of the leading packing
+    candidates: Array
+    sought: Array
+    homes: Array
+
+    def tasks_for(self, rows: int, rng: np.random.Generator) -> Array:
+        """Return [stretch, row] tasks that each have a seed, no father, and the row as their mother and their child."""
+        tasks = np.repeat(self.tasks[:, None], rows, axis=1)
+        tasks["mother"] = tasks["child"] = np.arange(rows)
+        tasks["seed"] = rng.integers(2**64, size=tasks.shape, dtype=np.uint64)
+        return tasks
+
+
+class StretchChooser:
+    """Draws the stretches of one model."""
+
+    def __init__(self, model: WindowModel) -> None:
+        self._model = model
+        segments, problem = model.arrays.segments, model.instance.problem
+        self._slots = problem.slots
+        self._firsts = segments["first_start"] - np.maximum.reduceat(model.arrays.modes["lead"], segments["first_mode"])
+        self._ends = np.ascontiguousarray(segments["due_end"])
+        self._slack = (self._ends - segments["first_start"] - problem.segments["least_length"]).clip(0)
+        span = np.ptp(segments["first_start"])
+        self._reach = max(np.quantile(self._ends - segments["first_start"], 0.9), span / _MOST_STRETCHES, 1)
+        self._draws = 3 + int(2 * span / self._reach)
+        self._depths = _depths(segments, model.arrays.relatives)
+        self._is_related = segments["end_child"] > segments["first_parent"]
+
+    def whole(self, leader: Array, rng: np.random.Generator) -> Stretches:
+        """Return the whole horizon as one stretch."""
+        return self._stretches([(0, self._slots)], leader, self._draw_sought(rng), rng)
+
+    def usual_count(self) -> float:
+        """Estimate how many stretches a generation has."""
+        rng = np.random.default_rng(0)
+        placeable = np.flatnonzero(self._model.is_placeable)
+        return float(np.mean([len(self._bounds(rng.choice(placeable, self._draws), rng)) for _ in range(5)]))
+
+    def draw(self, leader: Array, rng: np.random.Generator) -> Stretches:
+        """Draw disjoint stretches, each over the whole range of one segment, its focus, and some way past it.
+
+        A segment's chance to be a focus is by how much more than its ideal it costs in `leader`.
+        """
+        weights = self._focus_weights(leader)
+        foci = rng.choice(len(leader), self._draws, p=weights / weights.sum())
+        return self._stretches(self._bounds(foci, rng), leader, self._draw_sought(rng), rng)
+
+    def _bounds(self, foci: Ints, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """Return the first and the end slot of a stretch around each focus, unless it overlaps an earlier one."""
+        taken, bounds = np.zeros(self._slots, np.bool_), []
+        for focus, (before, after) in zip(foci.tolist(), self._reach * rng.random((len(foci), 2)), strict=True):
+            start, end = max(int(self._firsts[focus] - before), 0), min(int(self._ends[focus] + after), self._slots)
+            if not taken[start:end].any():
+                taken[start:end] = True
+                bounds.append((start, end))
+        return bounds
+
+    def _focus_weights(self, leader: Array) -> Floats:
+        model = self._model
+        excess = model.excess_of(leader) + _LEAST_EXCESS * model.arrays.segments["size"]
+        return np.asarray(np.where(leader["mode"] == NONE, excess.max(), excess) * model.is_placeable)
+
+    def _draw_sought(self, rng: np.random.Generator) -> Array:
+        """Draw a start for each segment. With one draw for all, a parent's is not after its child's."""
+        sought = self._model.arrays.segments["first_start"] + rng.random() * self._slack
+        return np.where(self._model.is_placeable, sought, NONE).astype(np.int32)
+
+    def _stretches(
+        self, bounds: list[tuple[int, int]], leader: Array, sought: Array, rng: np.random.Generator
+    ) -> Stretches:
+        is_placed = leader["mode"] != NONE
+        homes = np.where(is_placed, leader["start"], sought)
+        firsts = np.where(is_placed, leader["start"] - self._model.arrays.modes["lead"][leader["mode"]], sought)
+        ends = np.where(is_placed, leader["end"], sought + 1)
+        order = rng.permutation(np.flatnonzero(self._model.is_placeable)).astype(np.int32)
+        related = order[self._is_related[order]]
+        order[self._is_related[order]] = related[np.argsort(self._depths[related], kind="stable")]
+        range_firsts, range_ends = self._firsts[order], self._ends[order]
+        candidates = [order[(range_firsts < end) & (range_ends > start)] for start, end in bounds]
+        members = [
+            own[(firsts[own] >= start) & (ends[own] <= end)]
+            for own, (start, end) in zip(candidates, bounds, strict=True)
+        ]
+        tasks = np.zeros(len(bounds), TASK)
+        tasks["start"], tasks["end"] = np.array(bounds).T
+        tasks["end_candidate"] = np.cumsum([len(own) for own in candidates])
+        tasks["first_candidate"][1:] = tasks["end_candidate"][:-1]
+        tasks["father"] = NONE
+        fullest_first = np.argsort([-len(own) for own in members], kind="stable")
+        return Stretches(
+            tasks[fullest_first], [members[each] for each in fullest_first], np.concatenate(candidates), sought, homes
+        )
+
+
+def _depths(segments: Array, relatives: Array) -> Ints:
+    """Return the number of each segment's ancestors along its longest chain."""
+    depths, numbers = [0] * len(segments), relatives.tolist()
+    for number, (first, end) in enumerate(segments[["first_parent", "first_child"]].tolist()):
+        if end > first:
+            depths[number] = 1 + max(depths[parent] for parent in numbers[first:end])
+    return np.array(depths)

@@ -1,0 +1,162 @@
+"""A campaign compiled into arrays for the kernels, and the scores and solutions that the heuristics exchange."""
+
+from bisect import bisect_right
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
+from pulseplan.solvers.kernels.core.bits import bit_of
+from pulseplan.solvers.kernels.core.heat import update_sink
+from pulseplan.solvers.kernels.core.records import Array, Placements, Problem, ResourceProfile
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.machines import compile_machines
+from pulseplan.solvers.problem.work import compile_work
+
+_DAY_S = 86_400
+_LOOKAHEAD_SLOTS = (256, 2048)  # the lookahead is two days, clipped to this range of slots
+
+
+class Score(NamedTuple):
+    """A schedule's place in the ranking. Scores compare field by field, and less is better.
+
+    `unplaced` and `late` count segments. `lateness` is in slots, and so is `value` if it is a makespan.
+    """
+
+    unplaced: float
+    late: float
+    lateness: float
+    value: float
+
+    @classmethod
+    def of(cls, record: Array) -> "Score":
+        """Convert a SCORE record that a kernel wrote."""
+        unplaced, late, lateness, value = record.item()
+        return cls(unplaced, late, round(lateness, 9), value)  # rounding noise in lateness must not outrank value
+
+
+class Solution(NamedTuple):
+    """A schedule in compiled form, with its score."""
+
+    score: Score
+    placed: Placements
+
+
+def is_plannable(campaign: Campaign) -> bool:
+    """Return whether the campaign has few enough node-slots to be compiled."""
+    return len(campaign.cluster.nodes) * campaign.slots <= MAX_NODE_SLOTS
+
+
+class Instance:
+    """A compiled campaign: the `Problem` that kernels read, and what maps it back to the campaign's jobs and nodes.
+
+    Attributes:
+        problem: The arrays for the kernels.
+        machines: The compiled cluster, with the campaign's index of each compiled node.
+        job_order: The campaign's index of each segment's job.
+        clocks_mhz: The clocks of all node types that some job's app lists, ascending.
+        reference: The earlier plan to stay near. It is empty unless replanning sets it.
+
+    Raises:
+        InputError: If the cluster or the jobs have too many slots to plan.
+    """
+
+    def __init__(self, campaign: Campaign) -> None:
+        if not is_plannable(campaign):
+            raise InputError(
+                f"{len(campaign.cluster.nodes):,} nodes in {campaign.slots:,} slots are more than the "
+                f"{MAX_NODE_SLOTS:,} node-slots that can be planned; lengthen slot_s or shorten horizon_s"
+            )
+        self.campaign = campaign
+        self.reference = memory.no_reference()
+        epsilon = 0.9 * TOLERANCE / campaign.slot_s  # a little less than replay forgives
+        self.machines = machines = compile_machines(campaign)
+        work = compile_work(campaign, machines, epsilon)
+        if (job_slots := work.segments["most_slots"].sum(dtype=np.int64)) > MAX_NODE_SLOTS:
+            raise InputError(
+                f"at their slowest clocks the jobs last {job_slots:,} slots in all, more than the "
+                f"{MAX_NODE_SLOTS:,} that can be planned; lengthen slot_s"
+            )
+        self.job_order = work.job_order
+        listed = {name for app in set(campaign.jobs.app) for name in campaign.apps[app]}
+        types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
+        self.clocks_mhz: list[float] = sorted(
+            {mhz for each in types if each.name in listed for mhz in each.clocks_mhz.tolist()}
+        )
+        self.problem = Problem(
+            segments=work.segments,
+            relatives=work.relatives,
+            modes=work.modes,
+            points=work.points,
+            needs=work.needs,
+            claims=work.claims,
+            pools=machines.pools,
+            nodes=machines.nodes,
+            racks=machines.racks,
+            rack_rows=machines.rack_rows,
+            rack_members=machines.rack_members,
+            warming_k_per_w=machines.warming_k_per_w,
+            tariff=machines.tariff,
+            slots=campaign.slots,
+            memory_slots=machines.memory_slots,
+            lookahead_slots=min(int(np.clip(2 * _DAY_S / campaign.slot_s, *_LOOKAHEAD_SLOTS)), campaign.slots),
+            epsilon=epsilon,
+            minimises_makespan=campaign.objective == "makespan",
+            can_sprint=bool(machines.nodes["decay"].max() > 0.01),
+            has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),
+            spreads=any(site.supply_range and site.recirculation_k_per_w.any() for site in campaign.cluster.sites),
+        )
+
+    def new_placements(self) -> Placements:
+        """Return placements in which no segment is placed."""
+        return memory.new_placements(self.problem)
+
+    def new_profile(self) -> ResourceProfile:
+        """Return the resource profile of the cluster with no jobs: its downtime, background load and initial heat."""
+        problem, cluster = self.problem, self.campaign.cluster
+        stocks: list[float] = []
+        if len(problem.claims):  # each site's storage, then the whole of each link
+            stocks = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links)
+        profile = memory.new_profile(problem, self.machines, np.array(stocks))
+        heat_k = self.campaign.cluster.nodes.initial_heat_k[self.machines.node_order]
+        for node in np.flatnonzero(heat_k).tolist():
+            profile.cells["sink_k"][node, 0] = heat_k[node]
+            last = problem.memory_slots
+            update_sink(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
+        for node, first, end in self.down_spans:
+            pool = problem.pools[self.pool_of(node)]
+            index = int(node - pool.first_node)
+            profile.fits[:, first:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
+        return profile
+
+    @cached_property
+    def down_spans(self) -> list[tuple[int, int, int]]:
+        """The periods of downtime, each as (compiled node, first slot, end slot)."""
+        return [(self.number_of_node[node], *span) for node, own in self.campaign.down_slots.items() for span in own]
+
+    @cached_property
+    def nodes_up(self) -> Ints:
+        """The number of nodes that are not down, by [pool, slot]."""
+        pools = self.problem.pools
+        changes = np.zeros((len(pools), self.problem.slots + 1), np.int64)
+        changes[:, 0] = pools["end_node"] - pools["first_node"]
+        for node, first, end in self.down_spans:
+            changes[self.pool_of(node), [first, end]] += [-1, 1]
+        return changes.cumsum(axis=1)[:, :-1]
+
+    @cached_property
+    def number_of_node(self) -> list[int]:
+        """The compiled number of each of the campaign's nodes."""
+        return list(map(int, np.argsort(self.machines.node_order)))
+
+    @cached_property
+    def _pool_ends(self) -> list[int]:
+        return list(map(int, self.problem.pools["end_node"]))
+
+    def pool_of(self, node: int) -> int:
+        """Return the pool of a compiled node."""
+        return bisect_right(self._pool_ends, node)

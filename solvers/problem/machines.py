@@ -1,0 +1,180 @@
+"""Compilation of the cluster into arrays: pools, nodes, racks, and the air and power of the empty cluster."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.cluster import Site
+from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
+from pulseplan.solvers.kernels.core.records import (
+    GPUS,
+    INLET_CEILING_C,
+    LEAST_DECAY,
+    MOST_DECAY,
+    NODE,
+    POOL,
+    RACK,
+    TOLERATED,
+    Array,
+)
+from pulseplan.solvers.problem.modes import BYTES_PER_GB, UNLIMITED_BYTES
+
+_NEGLIGIBLE = 1e-9  # the share of a change in temperature that is negligible: far below the rules' tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Machines:
+    """The compiled cluster: its part of the `Problem`, and what a new resource profile starts from."""
+
+    node_order: Ints  # the campaign's index of each compiled node
+    pools: Array  # in the order of Cluster.pools
+    nodes: Array
+    racks: Array
+    rack_rows: Floats
+    rack_members: Ints
+    warming_k_per_w: Floats
+    tariff: Floats
+    inlet_c: Floats  # [slot, rack] with no job running
+    lagged_c: Floats  # [boundary, rack] likewise
+    full_rise_k: Floats  # [rack] what every node at full power adds to that
+    full_drop_k: Floats  # [rack] the most that negative recirculation can take off it
+    spare_w: Floats  # [site, slot] the watts under the cap with no job running
+    memory_slots: int
+
+
+def compile_machines(campaign: Campaign) -> Machines:
+    """Compile the campaign's cluster.
+
+    Within a pool, nodes are numbered coolest first: by the watts that a GPU can sustain in typical air.
+    """
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    first_racks = np.cumsum([0] + [len(site.racks) for site in cluster.sites])
+    rack = first_racks[nodes.site] + nodes.rack
+    warming_k_per_w = np.zeros((first_racks[-1], np.diff(first_racks).max()))
+    inlet_c = np.empty((campaign.slots, first_racks[-1]))
+    spare_w = np.empty((len(cluster.sites), campaign.slots))
+    rise_k, drop_k = np.empty((2, first_racks[-1]))  # with every node at full power
+    curves = [each for own in campaign.apps.values() for curve in own.values() for each in curve.strategies.values()]
+    top_gpu_w = max(curve.gpu_w.max() for curve in curves)
+    top_cpu_w = max((curve.cpu_w.max() for curve in curves if curve.cpu_w is not None), default=0.0)
+    cores, cpu_w = np.array([(each.cores, each.cpu_w) for each in cluster.node_types])[nodes.type].T
+    extra_w = (nodes.host_w - nodes.host_idle_w).clip(0) + nodes.gpus * max(top_gpu_w, nodes.gpu_idle_w.max())
+    extra_w += np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w))
+    for index, site in enumerate(cluster.sites):
+        here, racks = cluster.nodes_in(index), slice(first_racks[index], first_racks[index + 1])
+        warming_k_per_w[racks, : len(site.racks)] = site.recirculation_k_per_w.T.clip(0)
+        inlet_c[:, racks], spare_w[index] = _empty_site(campaign, index)
+        full_w = np.bincount(nodes.rack[here], extra_w[here], len(site.racks))
+        rise_k[racks] = site.recirculation_k_per_w.clip(min=0) @ full_w
+        drop_k[racks] = site.recirculation_k_per_w.clip(max=0) @ full_w
+
+    r_k_per_w = nodes.r_k_per_w + nodes.r_fast_k_per_w
+    idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - r_k_per_w * nodes.gpu_idle_w
+    typical_air_c = inlet_c.mean(axis=0) + 0.4 * rise_k  # with the cluster at 40% of its full power
+    sustainable_w = (idle_ceiling_c - typical_air_c[rack]) / r_k_per_w.clip(1e-12)
+    order = np.concatenate([pool[np.argsort(-sustainable_w[pool], kind="stable")] for pool in cluster.pools.values()])
+
+    compiled = np.zeros(len(nodes), NODE)
+    compiled["gpu_idle_w"] = nodes.gpu_idle_w
+    compiled["host_extra_w"] = nodes.host_w - nodes.host_idle_w
+    has_gpus = nodes.gpus > 0  # a node without any has no die to heat
+    compiled["r_fast_k_per_w"] = np.where(has_gpus, nodes.r_fast_k_per_w, 0.0)
+    compiled["r_k_per_w"] = np.where(has_gpus, nodes.r_k_per_w, 0.0)
+    compiled["decay"] = np.exp(-campaign.slot_s / nodes.tau_s)
+    compiled["idle_ceiling_c"], compiled["rack"] = idle_ceiling_c, rack
+    compiled["capacity"][:, GPUS] = np.where(nodes.gpus > 0, nodes.gpus, cores)
+    compiled = compiled[order]
+    compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
+    inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
+    racks_table, rack_rows = _racks(
+        compiled, (inlet_limit_c - nodes.inlet_offset_c)[order], inlet_c.max(axis=0) + rise_k
+    )
+    return Machines(
+        node_order=order,
+        pools=_pools(campaign, compiled, first_racks),
+        nodes=compiled,
+        racks=racks_table,
+        rack_rows=rack_rows,
+        rack_members=np.argsort(compiled["rack"], kind="stable"),
+        warming_k_per_w=warming_k_per_w,
+        tariff=tariff_of(campaign),
+        inlet_c=inlet_c,
+        lagged_c=_lag(inlet_c, rack_rows),
+        full_rise_k=rise_k,
+        full_drop_k=drop_k,
+        spare_w=spare_w,
+        memory_slots=min(math.ceil(-math.log(_NEGLIGIBLE) * nodes.tau_s.max() / campaign.slot_s), campaign.slots),
+    )
+
+
+def _empty_site(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
+    """Return a site's inlets [slot, rack] and its watts under the cap [slot], with only idle and background load."""
+    site = campaign.cluster.sites[index]
+    here = campaign.cluster.nodes_in(index)
+    nodes = campaign.cluster.nodes
+    idle_w = np.bincount(nodes.rack[here], nodes.idle_w[here], len(site.racks))
+    inlet_c = site.supply_c.at(campaign.slot_starts_s)[:, None] + site.recirculation_k_per_w @ idle_w
+    spare_w = site.power_cap_w.at(campaign.slot_starts_s) - idle_w.sum()
+    background = campaign.background[index]
+    return inlet_c + background.warming_k(site.recirculation_k_per_w), spare_w - background.total_w
+
+
+def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
+    """Return the inlets as the heat sinks feel them, by [boundary, rack].
+
+    With several time constants it is an upper bound.
+    """
+    lagged_c = np.vstack([inlet_c[:1], inlet_c])
+    if np.ptp(inlet_c, axis=0).any():
+        least_decay, most_decay = rack_rows[LEAST_DECAY], rack_rows[MOST_DECAY]
+        for slot, now_c in enumerate(inlet_c):
+            excess_k = lagged_c[slot] - now_c
+            lagged_c[slot + 1] = now_c + np.maximum(excess_k * least_decay, excess_k * most_decay)
+    return lagged_c
+
+
+def tariff_of(campaign: Campaign) -> Floats:
+    """Return the value of one watt for one slot, cooling included, by [site, slot]."""
+    return np.array([_tariff(campaign, site) for site in campaign.cluster.sites])
+
+
+def _tariff(campaign: Campaign, site: Site) -> Floats:
+    is_priced = campaign.objective in ("cost", "carbon")
+    return slot_kwh_per_w(campaign, site) * (weighted_price(campaign, site) if is_priced else 1.0)
+
+
+def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:
+    """Return the RACK records and `Problem.rack_rows`."""
+    racks, rows = np.zeros(len(warmest_air_c), RACK), np.zeros((3, len(warmest_air_c)))
+    rows[LEAST_DECAY] = 1.0
+    rows[INLET_CEILING_C] = np.inf
+    racks["idle_ceiling_c"] = warmest_air_c + 1
+    np.minimum.at(rows[LEAST_DECAY], nodes["rack"], nodes["decay"])
+    np.maximum.at(rows[MOST_DECAY], nodes["rack"], nodes["decay"])
+    np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
+    np.minimum.at(racks["idle_ceiling_c"], nodes["rack"], nodes["idle_ceiling_c"])
+    sizes = np.bincount(nodes["rack"], minlength=len(racks))
+    racks["end_member"] = sizes.cumsum()
+    racks["first_member"] = racks["end_member"] - sizes
+    return racks, rows
+
+
+def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
+    sizes = np.array([len(members) for members in campaign.cluster.pools.values()])
+    words = -(-sizes // 64)  # rounded up
+    pools = np.zeros(len(sizes), POOL)
+    pools["site"] = [site for site, _ in campaign.cluster.pools]
+    pools["first_node"], pools["end_node"] = sizes.cumsum() - sizes, sizes.cumsum()
+    pools["first_word"], pools["end_word"] = words.cumsum() - words, words.cumsum()
+    pools["first_rack"], pools["end_rack"] = first_racks[pools["site"]], first_racks[pools["site"] + 1]
+    types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
+    pools["cores"] = [each.cores for each in types]
+    pools["bandwidth"] = [min((each.bandwidth_gb_per_s + TOLERATED) * BYTES_PER_GB, UNLIMITED_BYTES) for each in types]
+    for field in ("gpu_idle_w", "host_extra_w"):
+        pools[field] = np.add.reduceat(nodes[field], pools["first_node"]) / sizes
+        lowest, highest = (bound.reduceat(nodes[field], pools["first_node"]) for bound in (np.minimum, np.maximum))
+        pools["uneven"] |= lowest < highest
+    return pools

@@ -1,0 +1,122 @@
+"""The memory that the kernels work in. It is allocated here, since a kernel cannot allocate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.solvers.kernels.core import records
+from pulseplan.solvers.kernels.core.records import (
+    GPUS,
+    NONE,
+    Array,
+    Placements,
+    Problem,
+    ReferenceSchedule,
+    ResourceProfile,
+    Scratch,
+)
+from pulseplan.solvers.problem.machines import Machines
+
+_PROFILES_BYTES = 3 * 2**30  # the budget for the resource profiles of all threads
+_TENANT_BYTES = 4  # a resource profile has room for at least one job on each node
+_PROFILES = 2  # resource profiles that a search on one thread holds at once
+_LIBRARIES_GIB = 2.0  # of address space
+_SMALL_GIB = 0.05  # a smaller profile cannot be why the memory ran out
+
+
+def new_placements(problem: Problem) -> Placements:
+    """Return placements in which no segment is placed."""
+    last = problem.segments[-1]
+    assignments = np.zeros(len(problem.segments), records.ASSIGNMENT)
+    assignments["mode"] = NONE
+    nodes = np.zeros(last.nodes_at + problem.modes["width"][last.first_mode :].max(), np.int32)
+    return Placements(assignments, nodes, np.zeros(last.pulses_at + last.most_slots, np.int32))
+
+
+def copy_placements(placed: Placements) -> Placements:
+    """Return a copy that shares no array with the original."""
+    return Placements(*(array.copy() for array in placed))
+
+
+def no_reference() -> ReferenceSchedule:
+    """Return the empty reference schedule, for planning without an earlier plan."""
+    return ReferenceSchedule(np.zeros(0, records.ASSIGNMENT), np.zeros(0, np.int32), 0.0)
+
+
+def new_scratch(problem: Problem) -> Scratch:
+    """Return working memory for one thread, large enough to place any segment of the problem."""
+    longest = int(problem.segments["most_slots"].max())
+    scan_length = problem.lookahead_slots + longest + 3
+    words = int((problem.pools["end_word"] - problem.pools["first_word"]).max())
+    return Scratch(
+        params=np.zeros(1, records.INSERTION_PARAMS),
+        window=np.zeros(1, records.WINDOW),
+        scan=np.zeros(scan_length, records.SCAN_SLOT),
+        masks=np.zeros((records.FIRST_SUFFIX + scan_length, words), np.uint64),
+        steps=np.zeros(longest + 2, records.STEP),
+        footprint=np.zeros((3, problem.warming_k_per_w.shape[1])),
+        heap=np.zeros(longest + 2, records.HEAP_ENTRY),
+    )
+
+
+def new_heap(problem: Problem) -> Array:
+    """Return an array for a heap that can hold every segment."""
+    return np.zeros(len(problem.segments), records.HEAP_ENTRY)
+
+
+def new_profile(problem: Problem, machines: Machines, stocks: Array) -> ResourceProfile:
+    """Return the resource profile of the empty cluster, without downtime or initial heat.
+
+    `stocks` are the capacities that claims draw on: each site's storage, then each link. It is empty without claims.
+    """
+    slots = problem.slots
+    racks = problem.racks
+    capacity = problem.nodes["capacity"]
+    air = np.zeros((slots + 1, records.AIR_ROWS, len(racks)))
+    air[:-1, records.INLET_C], air[:, records.LAGGED_C] = machines.inlet_c, machines.lagged_c
+    air[:, records.CEILING_C], air[:, records.WEAKEST] = racks["idle_ceiling_c"], NONE
+    air[:-1, records.FULLEST_C] = machines.inlet_c + machines.full_rise_k
+    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [need, node]
+    words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
+    most_tenants = problem.pools["seats"].max()
+    return ResourceProfile(
+        cells=np.zeros((len(problem.nodes), slots + 1), records.CELL),
+        tenants=np.zeros((len(problem.nodes), slots, min(most_tenants, len(problem.segments))), np.int32),
+        fits=np.repeat(np.hstack(words)[:, None], slots, axis=1),
+        air=air,
+        spare=np.vstack([machines.spare_w, np.repeat(stocks[:, None], slots, axis=1)]),
+    )
+
+
+def _pack(flags: Array) -> Array:
+    """Pack [row, node] booleans into [row, word] bit sets."""
+    padded = np.pad(flags, ((0, 0), (0, -flags.shape[1] % 64)))
+    return np.packbits(padded, axis=1, bitorder="little").view("<u8").astype(np.uint64)
+
+
+def profiles_that_fit(wanted: int, profile: ResourceProfile) -> int:
+    """Return how many resource profiles of this size fit the memory budget: at least 1, and at most `wanted`."""
+    return max(min(wanted, _PROFILES_BYTES // sum(array.nbytes for array in profile)), 1)
+
+
+@contextmanager
+def explaining_lack_of_memory(campaign: Campaign) -> Iterator[None]:
+    """Add a note to any MemoryError from the `with` block, which says how much memory the campaign needs.
+
+    The need is not checked beforehand. A resource profile takes real memory only where jobs are placed, so a sparse
+    campaign often fits on a machine that its size would rule out.
+    """
+    try:
+        yield
+    except MemoryError as error:
+        nodes = len(campaign.cluster.nodes)
+        profile_gib = nodes * campaign.slots * (records.CELL.itemsize + _TENANT_BYTES) / 2**30
+        if profile_gib > _SMALL_GIB:
+            error.add_note(
+                f"planning {nodes:,} nodes in {campaign.slots:,} slots needs about "
+                f"{_LIBRARIES_GIB + _PROFILES * profile_gib:,.0f} GiB or more; allow more memory, use fewer threads, "
+                "lengthen slot_s or shorten horizon_s"
+            )
+        raise

@@ -1,0 +1,242 @@
+"""Compilation of the modes: the ways in which each job can run.
+
+Jobs of one shape (the same app, size and lever settings) share a list of mode templates, which lack only the run time.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats, Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.modes import Mode, Points
+from pulseplan.solvers.kernels.core.records import CLAIM, MODE, POINT, Array
+
+BYTES_PER_GB, UNLIMITED_BYTES = 1e9, 2**61
+_MOST_BUDGETS = 5  # how many of a job's demands for memory bandwidth are tried as budgets
+_TIE_BREAK_W = 1e-3  # the charge for a node's whole memory bandwidth: so small that it only breaks ties
+
+
+class Modes(NamedTuple):
+    """The modes of all segments, and the tables of operating points, needs and claims that they refer to."""
+
+    modes: Array  # each segment's in turn, quickest first
+    counts: Ints  # [segment]
+    slowest: Floats  # [mode]: its lowest speed
+    points: Array
+    needs: Ints
+    claims: Array
+
+
+class _Block(NamedTuple):
+    """A run of rows in the table of operating points, between which a segment may change while it runs."""
+
+    first_point: int
+    end_point: int
+    top_speed: float
+    slowest: float
+    bandwidth: int
+    tie_break_w: float
+    off_die_w: float
+    is_mixed: bool  # whether it has more than one variant
+
+
+def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
+    """Compile the modes of the jobs in `order`, which gives the campaign's index of each segment's job.
+
+    Modes that cannot keep the wall time limit are dropped, except that every segment keeps one. `may_prune` says that
+    no tariff is negative, so that a point which is slower and draws more than another is of no use.
+    """
+    jobs = campaign.jobs
+    shapes = _Shapes(campaign, may_prune)
+    known = dict[tuple[object, ...], range]()
+    keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
+    for job, extras in jobs.extras.items():
+        keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+        if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
+            keys[job] += (job,)
+    own = []  # the template rows of each segment
+    for job in order.tolist():
+        if keys[job] not in known:
+            known[keys[job]] = shapes.add(job)
+        own.append(known[keys[job]])
+    counts = np.array([len(rows) for rows in own])
+    number = np.repeat(np.arange(len(own)), counts)
+    row = np.array([rows.start for rows in own])[number] + np.arange(len(number)) - (counts.cumsum() - counts)[number]
+
+    templates = np.zeros(len(shapes.rows), MODE)
+    for name in shapes.rows[0]:
+        templates[name] = [each[name] for each in shapes.rows]
+    needs, need_of = np.unique([(0, 0, 0), *shapes.needs], axis=0, return_inverse=True)
+    templates["need"] = need_of[1:]
+    modes = templates[row]
+    speed_up, setup_s, slowest = np.array(shapes.timings).T[:, row]
+    types = np.array([node_type for _, node_type in campaign.cluster.pools])[modes["pool"]]
+    for index, node_type in enumerate(campaign.cluster.node_types):
+        modes["work"][types == index] = jobs.runtime_on(node_type.name)[order[number[types == index]]]
+    modes["work"] = (modes["work"] / speed_up + setup_s) / campaign.slot_s
+    lengths = modes["work"] / modes["top_speed"]
+    is_too_long = lengths > modes["longest"] + TOLERANCE / campaign.slot_s
+    ranked = np.lexsort((lengths, is_too_long, number))
+    ranked = ranked[~is_too_long[ranked] | (np.diff(number, prepend=-1) > 0)]  # every segment keeps one
+    points, claims = np.concatenate(shapes.points, dtype=POINT), np.array(shapes.claims, CLAIM)
+    return Modes(modes[ranked], np.bincount(number[ranked]), slowest[ranked], points, needs, claims)
+
+
+class _Shapes:
+    """Collects the mode templates of each shape of job, with their points, needs and claims."""
+
+    def __init__(self, campaign: Campaign, may_prune: bool) -> None:
+        self._campaign, self._may_prune = campaign, may_prune
+        self._idle_w = [campaign.cluster.nodes.gpu_idle_w[members].max() for members in campaign.cluster.pools.values()]
+        self._blocks: dict[tuple[object, ...], list[_Block]] = {}
+        self._point_count = 0
+        self.rows: list[dict[str, float]] = []  # fields of MODE
+        self.timings: list[tuple[float, float, float]] = []  # speed-up, set-up seconds and lowest speed
+        self.needs: list[tuple[int, int, int]] = []
+        self.points: list[Array] = []
+        self.claims: list[tuple[float, int, int, int]] = []
+
+    def add(self, job: int) -> range:
+        """Add the templates of the job's modes, and return their rows.
+
+        The fastest pool comes first. Of equally fast ones, that with the most of the job's data does.
+        """
+        campaign, first = self._campaign, len(self.rows)
+        gpus = campaign.jobs.gpus_per_node.item(job)
+        extras = campaign.jobs.extras_of(job)
+        slot_s = campaign.slot_s
+        here_gb = extras.data_gb or (0.0,) * len(campaign.cluster.sites)
+        for mode in sorted(campaign.modes[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
+            node_type, limits = mode.node_type, self._limits(job, extras, mode)
+            units = (gpus or 1) if node_type.gpus else extras.cores
+            for block in self._blocks_of(job, mode, units):
+                self.timings.append((extras.speed_up(mode.width), extras.setup_s, block.slowest))
+                gpus_and_cores = (gpus, extras.cores) if node_type.gpus else (extras.cores, 0)
+                self.needs.append((*gpus_and_cores, block.bandwidth))
+                self.rows.append(
+                    {
+                        "pool": mode.pool,
+                        "width": mode.width,
+                        "gpus": units,
+                        "first_point": block.first_point,
+                        "end_point": block.end_point,
+                        "top_speed": block.top_speed,
+                        "off_die_w": block.off_die_w,
+                        "switch": mode.curve.switch_s / slot_s if block.is_mixed else 0.0,
+                        "tie_break_w": block.tie_break_w,
+                        "pulse_slots": campaign.pulse_slots if node_type.gpus else campaign.slots,
+                        "finish_cost": extras.finish_cost_per_s * slot_s,
+                        "stops_on_grid": extras.stops_on_grid,
+                        **limits,
+                    }
+                )
+        return range(first, len(self.rows))
+
+    def _limits(self, job: int, extras: Extras, mode: Mode) -> dict[str, float]:
+        """Add the mode's claims on storage and links, and return the fields of MODE that restrict when it may run."""
+        campaign = self._campaign
+        cluster = self._campaign.cluster
+        first = len(self.claims)
+        site = mode.site
+        remote_data = [(source, size_gb) for source, size_gb in enumerate(extras.data_gb) if size_gb and source != site]
+        if remote_data and cluster.sites[site].storage_gb < math.inf:
+            self.claims.append((sum(size_gb for _, size_gb in remote_data), len(cluster.sites) + site, 0, 0))
+        if not extras.is_resumed:
+            for source, size_gb in remote_data:
+                link = cluster.link_of[source, site]
+                length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
+                row = 2 * len(cluster.sites) + link  # after the sites' power and storage
+                self.claims.append((length / slots, row, slots, campaign.release_slots.item(job)))
+        longest_s = cluster.sites[site].max_walltime_s
+        if reserve := extras.reserve:
+            longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / mode.runtime_s) / reserve.share)
+        longest, is_fixed = longest_s / campaign.slot_s, extras.fixed_start_s is not None
+        return {
+            "longest": np.floor(longest + 1e-12) if extras.stops_on_grid else longest,
+            "last_start": round((extras.fixed_start_s or 0) / campaign.slot_s) if is_fixed else campaign.slots,
+            "first_claim": first,
+            "end_claim": len(self.claims),
+            "is_bound": len(self.claims) > first or is_fixed or longest < math.inf,
+        }
+
+    def _blocks_of(self, job: int, mode: Mode, units: int) -> list[_Block]:
+        """Return the blocks of points for a job in one pool.
+
+        `units` are the GPUs, or else the cores, that it takes on a node.
+        """
+        jobs, extras = self._campaign.jobs, self._campaign.jobs.extras_of(job)
+        gpus = jobs.gpus_per_node.item(job)
+        is_sized = extras.cores or mode.node_type.bandwidth_gb_per_s < math.inf
+        size = (gpus, extras.cores, extras.mips) if is_sized else None
+        key = (jobs.app[job], mode.pool, size)
+        if key not in self._blocks:
+            subsets = dict.fromkeys(tuple(subset.tolist()) for subset in self._subsets(mode))
+            self._blocks[key] = [self._block(mode, np.array(subset), units, gpus > 0) for subset in subsets]
+        return self._blocks[key]
+
+    def _subsets(self, mode: Mode) -> Iterator[Ints]:
+        """Yield the sets of points that each become a mode.
+
+        They are each variant alone and then all together, within each of a few budgets of memory bandwidth. What a slot
+        allows is always a prefix of a mode's points. So the points are in order of watts, and where bandwidth is scarce
+        one more mode has them in order of bandwidth.
+        """
+        points, capacity = mode.points, mode.node_type.bandwidth_gb_per_s
+        by_watts = np.lexsort((points.speed, points.gpu_w + points.cpu_w))
+        groups = [by_watts[points.variant[by_watts] == variant] for variant in np.unique(points.variant)]
+        has_variants = len(groups) > 1
+        if has_variants:
+            groups.append(by_watts)
+        for group in groups:
+            demands = np.unique(points.bandwidth_gb_per_s[group])[::-1]
+            spread = demands[np.linspace(0, len(demands) - 1, _MOST_BUDGETS).round().astype(int)]
+            budgets = [capacity] if capacity == math.inf else [*spread, capacity / 2]
+            for budget in budgets:
+                kept = group[points.bandwidth_gb_per_s[group] <= budget]
+                if len(kept):
+                    yield _undominated(points, kept) if self._may_prune and np.ptp(points.variant[kept]) else kept
+        if capacity < math.inf and has_variants:
+            yield by_watts[np.argsort(points.bandwidth_gb_per_s[by_watts], kind="stable")]
+
+    def _block(self, mode: Mode, subset: Ints, units: int, has_gpus: bool) -> _Block:
+        node_type, own = mode.node_type, Points._make(column[subset] for column in mode.points)
+        block, idle_w = np.zeros(len(subset), POINT), self._idle_w[mode.pool]
+        gpu_w = own.gpu_w if has_gpus else own.gpu_w + idle_w  # a job without any counts as one idle GPU
+        block["speed"] = own.speed
+        block["clock_mhz"] = node_type.clocks_mhz[own.level]
+        block["variant"] = own.variant
+        block["gpu_w"], block["load_w"] = gpu_w + own.cpu_w / units, gpu_w.clip(idle_w) + own.cpu_w / units
+        block["load_w"] = np.maximum.accumulate(block["load_w"])
+        if node_type.bandwidth_gb_per_s < math.inf:
+            block["bandwidth"] = np.rint(own.bandwidth_gb_per_s * BYTES_PER_GB)
+        for variant, curve in enumerate(mode.curve.strategies.values()):
+            if curve.rebate_w is not None:
+                block["gpu_w"] -= np.where(own.variant == variant, curve.rebate_w[own.level], 0.0)
+        self.points.append(block)
+        self._point_count += len(block)
+        return _Block(
+            first_point=self._point_count - len(block),
+            end_point=self._point_count,
+            top_speed=own.speed.max(),
+            slowest=own.speed.min(),
+            bandwidth=block["bandwidth"].min(),
+            tie_break_w=_TIE_BREAK_W * own.bandwidth_gb_per_s.max() / node_type.bandwidth_gb_per_s,
+            off_die_w=own.cpu_w[0] / units if node_type.gpus else 0.0,
+            is_mixed=bool(np.ptp(own.variant)),
+        )
+
+
+def transfer_slots(size_gb: float, bandwidth_gb_per_s: float, campaign: Campaign) -> tuple[float, int]:
+    """Return the slots that a transfer would take with the link to itself, and the whole slots it is spread over."""
+    length = size_gb / bandwidth_gb_per_s / campaign.slot_s
+    return length, max(math.ceil(min(length, campaign.slots + 1) * (1 - 1e-15)), 1)
+
+
+def _undominated(points: Points, subset: Ints) -> Ints:
+    """Return the points of `subset`, which is in order of watts, that are faster than all before them."""
+    return subset[points.speed[subset] > np.maximum.accumulate(np.append(0, points.speed[subset][:-1]))]

@@ -1,0 +1,162 @@
+"""Conversion between compiled placements and a schedule's tables."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models import hostlist
+from pulseplan.models.jobs import DEFAULT_VARIANT
+from pulseplan.models.levers.usage import Lever
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.schedule import PULSE_COLUMNS, TABLE_COLUMNS, Schedule
+from pulseplan.solvers.kernels.core.records import NONE, Placements
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.problem.modes import transfer_slots
+
+
+def to_schedule(instance: Instance, placed: Placements) -> Schedule:
+    """Build the tables of pulses and transfers for the placed segments."""
+    campaign = instance.campaign
+    problem = instance.problem
+    rows = []
+    transfers = list[tuple[object, ...]]()
+    names = campaign.cluster.nodes.names
+    slot_s = campaign.slot_s
+    has_variants = Lever.VARIANTS in campaign.levers
+    points = problem.points[["clock_mhz", "variant"]].tolist()
+    modes = problem.modes[["width", "pool"]].tolist()
+    assignments = placed.assignments[["mode", "start", "end", "sent"]].tolist()
+    offsets = problem.segments[["nodes_at", "pulses_at"]].tolist()
+    for job, number in enumerate(np.argsort(instance.job_order).tolist()):
+        mode, start, end, sent = assignments[number]
+        nodes_at, pulses_at = offsets[number]
+        if mode == NONE:
+            continue
+        width, pool = modes[mode]
+        nodes = np.sort(instance.machines.node_order[placed.nodes[nodes_at : nodes_at + width]])
+        hosts, variants = hostlist.fold(names[node] for node in nodes.tolist()), [DEFAULT_VARIANT]
+        if not campaign.is_plain:
+            variants = _variants(instance, job, pool)
+            transfers += _transfers(instance, job, problem.pools[pool].site, sent)
+        for point, run in groupby(placed.points[pulses_at : pulses_at + end - start].tolist()):
+            clock_mhz, variant = points[point]
+            pulse_end = start + sum(1 for _ in run)
+            rows.append(
+                (campaign.jobs.ids[job], hosts, start * slot_s, pulse_end * slot_s, clock_mhz, variants[variant])
+            )
+            start = pulse_end
+    pulses = pd.DataFrame(rows, columns=[*PULSE_COLUMNS, "variant"])
+    sent_table = pd.DataFrame(transfers, columns=list(TABLE_COLUMNS["transfers"])) if transfers else None
+    return Schedule.from_frame(pulses if has_variants else pulses.drop(columns="variant"), transfers=sent_table)
+
+
+def _variants(instance: Instance, job: int, pool: int) -> list[str]:
+    """Return the names of the job's variants on the pool's node type."""
+    campaign = instance.campaign
+    node = instance.machines.node_order[instance.problem.pools[pool].first_node]
+    node_type = campaign.cluster.node_types[campaign.cluster.nodes.type[node]]
+    return list(campaign.apps[campaign.jobs.app[job]][node_type.name].strategies)
+
+
+def _transfers(instance: Instance, job: int, site: int, sent: int) -> Iterator[tuple[object, ...]]:
+    """Yield a row of the transfers table for each other site that holds data of the job. All end at boundary `sent`."""
+    campaign = instance.campaign
+    cluster = instance.campaign.cluster
+    extras = instance.campaign.jobs.extras_of(job)
+    if extras.is_resumed:
+        return
+    for source, size_gb in enumerate(extras.data_gb):
+        if size_gb and source != site:
+            _, slots = transfer_slots(
+                size_gb, cluster.links[cluster.link_of[source, site]].bandwidth_gb_per_s, campaign
+            )
+            sites = cluster.sites[source].name, cluster.sites[site].name
+            yield campaign.jobs.ids[job], *sites, (sent - slots) * campaign.slot_s, sent * campaign.slot_s, size_gb
+
+
+def from_schedule(instance: Instance, schedule: Schedule) -> Placements:
+    """Read a schedule into placements.
+
+    A job is left out if the campaign lacks it, if none of its modes has its width and operating points, or if its
+    pulses do not finish its work within the horizon.
+    """
+    campaign = instance.campaign
+    table = schedule.pulses
+    reader = _Reader(instance, schedule)
+    if "variant" not in table or campaign.is_plain:
+        table = table.assign(variant="")
+    rows = table.sort_values(["job", "start_s"])[[*PULSE_COLUMNS, "variant"]].to_numpy().tolist()
+    for job_id, pulses in groupby(rows, key=itemgetter(0)):
+        if job_id in campaign.jobs.index_of:
+            reader.place(campaign.jobs.index_of[job_id], list(pulses))
+    return reader.placed
+
+
+class _Reader:
+    """Fills `placed` from a schedule's rows, one job at a time."""
+
+    def __init__(self, instance: Instance, schedule: Schedule) -> None:
+        problem, transfers = instance.problem, schedule.tables.get("transfers")
+        self._instance, self.placed = instance, instance.new_placements()
+        self._number_of = np.argsort(instance.job_order).tolist()
+        self._sent_s = {} if transfers is None else transfers.groupby("job")["end_s"].max().to_dict()
+        self._segments = problem.segments[["first_mode", "end_mode", "nodes_at", "pulses_at", "most_slots"]].tolist()
+        self._modes = problem.modes[["pool", "width", "first_point", "end_point"]].tolist()
+        self._timings = problem.modes[["work", "switch", "stops_on_grid"]].tolist()
+        self._points = problem.points[["clock_mhz", "variant", "speed"]].tolist()
+
+    def place(self, job: int, pulses: list[list[Any]]) -> None:
+        """Place the job in the first of its modes that has the pool, the width and the operating points of its rows."""
+        instance = self._instance
+        campaign = self._instance.campaign
+        number = self._number_of[job]
+        first_mode, end_mode, nodes_at, _, _ = self._segments[number]
+        nodes = [
+            instance.number_of_node[campaign.cluster.nodes.index_of[name]] for name in hostlist.expand(pulses[0][1])
+        ]
+        pool = instance.pool_of(nodes[0])
+        variants = {"": 0}
+        if not campaign.is_plain:
+            variants |= {name: at for at, name in enumerate(_variants(instance, job, pool))}
+        for mode in range(first_mode, end_mode):
+            if self._modes[mode][:2] != (pool, len(nodes)):
+                continue
+            points = [
+                point
+                for *_, clock_mhz, name in pulses
+                for point in range(*self._modes[mode][2:])
+                if abs(self._points[point][0] - clock_mhz) <= TOLERANCE and self._points[point][1] == variants.get(name)
+            ]
+            if len(points) == len(pulses):
+                self.placed.nodes[nodes_at : nodes_at + len(nodes)] = nodes
+                self._write_pulses(number, mode, pulses, points)
+                return
+
+    def _write_pulses(self, number: int, mode: int, pulses: list[list[Any]], points: list[int]) -> None:
+        """Write the segment's point for each slot, and its assignment if the pulses finish its work."""
+        slot_s = self._instance.campaign.slot_s
+        *_, pulses_at, most_slots = self._segments[number]
+        work_left, switch, stops_on_grid = self._timings[mode]
+        variant = self._points[points[0]][1]
+        start = slot = round(pulses[0][2] / slot_s)
+        for (_, _, start_s, end_s, _, _), point in zip(pulses, points, strict=True):
+            _, own_variant, speed = self._points[point]
+            if own_variant != variant:
+                work_left += switch
+                variant = own_variant
+            needed = work_left / speed
+            slots = min(round((end_s - start_s) / slot_s), max(math.ceil(needed - TOLERANCE / slot_s), 1))
+            if slot + slots > min(start + most_slots, self._instance.problem.slots):
+                return
+            self.placed.points[pulses_at + slot - start :][:slots] = point
+            if needed <= slots + TOLERANCE / slot_s:
+                sent = math.ceil((self._sent_s.get(pulses[0][0], pulses[0][2]) - TOLERANCE) / slot_s)
+                finish = slot + (slots if stops_on_grid else min(needed, slots))
+                self.placed.assignments[number] = (finish, mode, start, slot + slots, sent)
+                return
+            work_left, slot = work_left - slots * speed, slot + slots

@@ -1,0 +1,119 @@
+"""Compilation of the jobs into segments, their modes and their operating points. A plain job is one segment."""
+
+import heapq
+import math
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from pulseplan.models.arrays import Ints
+from pulseplan.models.campaign import Campaign
+from pulseplan.solvers.kernels.core.records import CORES, GPUS, SEGMENT, Array
+from pulseplan.solvers.problem.machines import Machines
+from pulseplan.solvers.problem.modes import UNLIMITED_BYTES, compile_modes
+
+_SPARE_SWITCHES = 4  # the changes of variant that a segment's longest duration allows for
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """The compiled jobs. Apart from `job_order`, the fields are those of `Problem`."""
+
+    job_order: Ints  # the campaign's index of each segment's job
+    segments: Array
+    relatives: Ints
+    modes: Array
+    points: Array
+    needs: Ints
+    claims: Array
+
+
+def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work:
+    """Compile the campaign's jobs, with `epsilon` as the tolerance on times in slots.
+
+    It also sets `seats` and `counts_more` in `machines.pools`, since they depend on what the jobs need.
+    """
+    jobs = campaign.jobs
+    children: list[list[int]] = [[] for _ in range(len(jobs))]
+    for child, parents in enumerate(jobs.after):
+        for parent in set(parents):
+            children[parent].append(child)
+    order = _order_jobs(campaign, children)
+    number_of = np.argsort(order).tolist()
+    parents_of = [sorted({number_of[parent] for parent in jobs.after[job]}) for job in order.tolist()]
+    children_of = [sorted(number_of[child] for child in children[job]) for job in order.tolist()]
+
+    modes, mode_counts, slowest, points, needs, claims = compile_modes(campaign, order, machines.tariff.min() >= 0)
+    _note_sharing(machines, modes, needs)
+
+    segments = np.zeros(len(jobs), SEGMENT)
+    segments["end_mode"] = mode_counts.cumsum()
+    segments["first_mode"] = segments["end_mode"] - mode_counts
+    fastest = modes[segments["first_mode"]]
+    segments["least_length"] = fastest["work"] / fastest["top_speed"]
+    longest = np.maximum.reduceat((modes["work"] + _SPARE_SWITCHES * modes["switch"]) / slowest, segments["first_mode"])
+    segments["most_slots"] = np.ceil(longest).clip(1, campaign.slots)
+    segments["pulses_at"] = segments["most_slots"].cumsum(dtype=np.int64) - segments["most_slots"]
+    widest = np.maximum.reduceat(modes["width"], segments["first_mode"])
+    segments["nodes_at"] = widest.cumsum(dtype=np.int64) - widest
+    segments["deadline"] = jobs.deadline_s[order] / campaign.slot_s
+    relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))
+    ends = np.cumsum([0] + [len(group) for group in relatives])
+    segments["first_parent"] = ends[:-1:2]
+    segments["first_child"] = ends[1::2]
+    segments["end_child"] = ends[2::2]
+    is_fixed = fastest["last_start"] < campaign.slots
+    segments["earliest"] = np.where(is_fixed, fastest["last_start"], campaign.release_slots[order])
+    segments["due"] = np.minimum(segments["deadline"], np.where(is_fixed, segments["earliest"] + longest, np.inf))
+    _tighten_windows(segments, fastest["last_start"].tolist(), parents_of, campaign.slots, epsilon)
+    return Work(order, segments, np.fromiter(chain.from_iterable(relatives), np.int64), modes, points, needs, claims)
+
+
+def _order_jobs(campaign: Campaign, children: list[list[int]]) -> Ints:
+    """Sort the jobs topologically: parents first, and otherwise by release and then by row."""
+    release_s = campaign.jobs.release_s.tolist()
+    waiting_for = [len(set(parents)) for parents in campaign.jobs.after]
+    ready = sorted((release_s[job], job) for job, count in enumerate(waiting_for) if count == 0)
+    order = []
+    while ready:
+        _, job = heapq.heappop(ready)
+        order.append(job)
+        for child in children[job]:
+            waiting_for[child] -= 1
+            if waiting_for[child] == 0:
+                heapq.heappush(ready, (release_s[child], child))
+    return np.array(order, dtype=np.int64)
+
+
+def _note_sharing(machines: Machines, modes: Array, needs: Ints) -> None:
+    """Mark, in place, the modes that leave room on a node for another, and how many segments a node of each pool can
+    hold.
+    """
+    for index, pool in enumerate(machines.pools):
+        in_pool = modes["pool"] == index
+        if not in_pool.any():
+            continue
+        used = needs[np.unique(modes["need"][in_pool])]
+        capacity = np.array([machines.nodes["capacity"][pool.first_node, GPUS], pool.cores, pool.bandwidth])
+        modes["shares"][in_pool] = (needs + used.min(axis=0) <= capacity).all(axis=1)[modes["need"][in_pool]]
+        pool.counts_more = used[:, CORES].any() or pool.bandwidth < UNLIMITED_BYTES
+        for resource, counted in ((GPUS, used[:, GPUS] > 0), (CORES, used[:, GPUS] == 0)):
+            if counted.any() and modes["shares"][in_pool].any():
+                pool.seats += capacity[resource] // used[counted, resource].min()
+
+
+def _tighten_windows(
+    segments: Array, last_starts: list[int], parents_of: list[list[int]], slots: int, epsilon: float
+) -> None:
+    """Propagate releases forward and deadlines backward along the precedences, assuming top speed."""
+    length = segments["least_length"].tolist()
+    earliest, due = segments["earliest"].tolist(), segments["due"].clip(max=slots).tolist()
+    for number, parents in enumerate(parents_of):
+        for parent in parents:
+            earliest[number] = max(earliest[number], earliest[parent] + max(math.ceil(length[parent] - epsilon), 1))
+    for number in reversed(range(len(segments))):
+        for parent in parents_of[number]:
+            due[parent] = min(due[parent], last_starts[number], math.floor(due[number] - length[number] + epsilon))
+    segments["earliest"] = [min(slot, slots) for slot in earliest]
+    segments["due"] = [max(finish, -1) for finish in due]

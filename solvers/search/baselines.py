@@ -1,0 +1,142 @@
+"""The two baselines: EASY backfilling at the top safe clock, and under the best single clock ceiling."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.kernels.core.records import NONE, SCORE, Array
+from pulseplan.solvers.kernels.moves.backfill import backfill
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Instance, Score, Solution, is_plannable
+from pulseplan.solvers.problem.memory import profiles_that_fit
+from pulseplan.solvers.problem.schedules import to_schedule
+from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.runtime.jit import is_compiled
+from pulseplan.solvers.runtime.threads import run_on_threads
+
+_HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
+
+
+@dataclass(frozen=True, eq=False)
+class Backfilled:
+    """The result of EASY backfilling under one clock ceiling.
+
+    If the run went past the campaign's horizon, `instance` is a copy of the campaign with a longer one.
+    """
+
+    clock_mhz: float
+    instance: Instance
+    solution: Solution
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return to_schedule(self.instance, self.solution.placed)
+
+
+def _backfill(
+    run: Callable[..., None], instance: Instance, clock_mhz: float, halt: Array, *, conservative: bool, rule: int = NONE
+) -> Solution:
+    problem, placed, scores = instance.problem, instance.new_placements(), np.zeros(1, SCORE)
+    work = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
+    with np.errstate(over="ignore"):  # uncompiled, counting bits overflows on purpose
+        run(problem, instance.new_profile(), placed, *work, clock_mhz, conservative, rule, halt, scores)
+    return Solution(Score.of(scores[0]), placed)
+
+
+def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
+    """Build a starting solution by conservative backfilling at the top clock.
+
+    No job is delayed by a later one, so wide jobs are late less often than under EASY. Returns None if `stop` came
+    before the run could start.
+    """
+    task = partial(_backfill, backfill, instance, instance.clocks_mhz[-1], conservative=True)
+    return run_on_threads([task], 1, stop)[0]
+
+
+class Backfiller:
+    """Runs EASY backfilling on one instance under any clock ceiling, and caches the results.
+
+    `rule` is NONE for plain backfilling, or BY_INDEX or BY_THERMOSTAT for the solvers `index` and `pulse`.
+    """
+
+    def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
+        self.instance, self._rule = instance, rule
+        self.compile_here = compile_here  # False may run it uncompiled, for a plan after Ctrl-C during compilation
+        self.runs: dict[float, Backfilled] = {}
+        self.solutions: dict[float, Solution] = {}  # within the true horizon, so some may leave jobs out
+        self._instances = {1: instance}
+        self._lock = threading.Lock()
+
+    def at(self, clock_mhz: float) -> Backfilled:
+        """Return the run under one clock ceiling. It ignores time limits, since it may be the only plan there is."""
+        while clock_mhz not in self.runs:
+            self._run_all([clock_mhz], 1, lambda: False)
+        return self.runs[clock_mhz]
+
+    def top_clock(self) -> Backfilled:
+        """Return the `top_clock` baseline, in which each job runs at its highest safe clock."""
+        return self.at(self.instance.clocks_mhz[-1])
+
+    def best_fixed_clock(self, threads: int, stop: Stop) -> Backfilled:
+        """Return the `best_fixed_clock` baseline: the run under the ceiling that gives the least value.
+
+        Runs that place more jobs come first, and lateness is ignored. Warns if `stop` leaves some ceilings untried.
+        """
+        self.top_clock()
+        # The best lies near four fifths of the top clock on every GPU measured, so those go first.
+        clocks_mhz = sorted(self.instance.clocks_mhz, key=lambda clock: abs(clock - 0.8 * self.instance.clocks_mhz[-1]))
+        threads = profiles_that_fit(threads, self.instance.new_profile())
+        while (untried := [clock for clock in clocks_mhz if clock not in self.runs]) and not stop():
+            self._run_all(untried, threads, stop)
+        if untried:
+            warnings.warn(
+                f"there was time to try {len(self.runs)} of {len(clocks_mhz)} clocks for the best fixed clock",
+                PulseplanWarning,
+                stacklevel=2,
+            )
+        return min(
+            self.runs.values(), key=lambda run: (run.solution.score.unplaced, run.solution.score.value, -run.clock_mhz)
+        )
+
+    def _run_all(self, clocks_mhz: list[float], threads: int, give_up: Callable[[], bool]) -> None:
+        """Backfill under each of these ceilings, and cache the runs that finish.
+
+        Until the compiled code is ready, the same source runs as plain Python. Such a run is abandoned as soon as the
+        compiled code is ready, so callers must try again.
+        """
+        compiled = self.compile_here or is_compiled(backfill)
+        run = backfill if compiled else backfill.py_func  # type: ignore[attr-defined]
+        tasks = [partial(self._run, run, clock_mhz) for clock_mhz in clocks_mhz]
+        run_on_threads(tasks, threads if compiled else 1, lambda: give_up() or (not compiled and is_compiled(backfill)))
+
+    def _run(self, run: Callable[..., None], clock_mhz: float, halt: Array) -> None:
+        """Backfill under one ceiling, lengthening the horizon for as long as that places more jobs.
+
+        If no horizon places them all, the run within the campaign's own horizon is kept.
+        """
+        tried: list[Backfilled] = []
+        for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
+            solution = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
+            if halt[0]:
+                return
+            tried.append(Backfilled(clock_mhz, instance, solution))
+            unplaced = [each.solution.score.unplaced for each in tried]
+            if unplaced[-1] == 0 or (len(tried) > 1 and unplaced[-1] >= unplaced[-2]):
+                break
+        self.solutions[clock_mhz] = tried[0].solution
+        self.runs[clock_mhz] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
+
+    def _stretched(self, factor: int) -> Instance | None:
+        """Return the instance with a horizon `factor` times as long, or None if that is too large to plan."""
+        campaign = replace(self.instance.campaign, horizon_s=factor * self.instance.campaign.horizon_s)
+        with self._lock:
+            if factor not in self._instances and campaign.slots <= MAX_SLOTS and is_plannable(campaign):
+                self._instances[factor] = Instance(campaign)
+            return self._instances.get(factor)

@@ -1,0 +1,49 @@
+"""A schedule paired with its replay, so that it can be ranked against others."""
+
+from typing import NamedTuple, Self
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.replay import Replay, replay
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.search.slowdown import slowed_jobs
+
+# Rules that the search checks again as it loads a schedule, and can repair.
+_REPAIRABLE = {
+    "missing_job",
+    "deadline",
+    "gpu_capacity",
+    "die_temperature",
+    "inlet_temperature",
+    "power_cap",
+    "downtime",
+}
+
+
+class Evaluated(NamedTuple):
+    """A schedule, the result of replaying it, and the jobs that it slows too close to the wall-time limit."""
+
+    schedule: Schedule
+    replay: Replay
+    slowed: frozenset[int] = frozenset()  # the jobs that use up their wall-time reserve, which replay allows
+
+    @classmethod
+    def of(cls, campaign: Campaign, schedule: Schedule) -> Self:
+        """Replay the schedule on the campaign. Slowed jobs are looked for only if the schedule is valid."""
+        replayed = replay(campaign, schedule)
+        return cls(schedule, replayed, slowed_jobs(campaign, schedule) if replayed.valid else frozenset())
+
+    @property
+    def is_on_time(self) -> bool:
+        """Whether the schedule is valid, and has neither late nor slowed jobs."""
+        return self.replay.valid and not self.slowed and not self.replay.late_jobs
+
+    def rank(self) -> tuple[bool, int, int, float, float]:
+        """Return a sort key, best first: validity, slowed jobs, late jobs, total lateness, and then value."""
+        result = self.replay
+        return not result.valid, len(self.slowed), result.late_jobs, round(result.total_lateness_s, 6), result.value
+
+    def usable_part(self) -> Schedule:
+        """Return the schedule as a warm start: without the jobs that break a rule which the search cannot repair."""
+        broken = {violation.job for violation in self.replay.violations if violation.rule not in _REPAIRABLE}
+        pulses = self.replay.pulses
+        return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()])

@@ -1,0 +1,69 @@
+"""Decoding batches of random-key genomes on several threads."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.genomes import GENES, Genomes, Workspace
+from pulseplan.solvers.kernels.core.records import SCORE, Array, Problem
+from pulseplan.solvers.kernels.moves.decoder import decode
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.problem.memory import profiles_that_fit
+from pulseplan.solvers.runtime.threads import run_on_threads
+
+
+class GenomeDecoder:
+    """Decodes genomes on up to `threads` threads, as many as there is memory for."""
+
+    def __init__(self, instance: Instance, threads: int) -> None:
+        self.problem = problem = instance.problem
+        self.blank = instance.new_profile()
+        self.threads = profiles_that_fit(threads, self.blank)
+        self.workspaces = [
+            Workspace(
+                instance.new_profile(), instance.new_placements(), memory.new_scratch(problem), memory.new_heap(problem)
+            )
+            for _ in range(self.threads)
+        ]
+        self._fault = _fault_penalty(problem)
+
+    def undecoded(self, genes: Array) -> Genomes:
+        """Return a batch of these [genome, segment, gene] genes, each with the worst score."""
+        scores = np.zeros(len(genes), SCORE)
+        scores["unplaced"] = np.inf
+        return Genomes(np.array(genes, np.float32, order="C"), np.zeros(genes.shape[:2]), scores, self._fault)
+
+    def evaluate(self, genes: Array, give_up: Callable[[], bool] = lambda: False) -> Genomes:
+        """Decode genomes. Those that are left when `give_up()` becomes true keep the worst score."""
+        genomes, pending = self.undecoded(genes), iter(range(len(genes)))
+
+        def work(workspace: Workspace, halt: Array) -> None:
+            for row in pending:  # one at a time, since some take far longer than others
+                if not halt[0]:
+                    decode(self.problem, self.blank, workspace, genomes, row, halt)
+
+        run_on_threads([partial(work, each) for each in self.workspaces[: len(genes)]], self.threads, give_up)
+        return genomes
+
+    def solution_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Solution | None:
+        """Decode one genome into a solution. Returns None if `give_up()` became true first."""
+        score = Score.of(self.evaluate(genome[None], give_up).scores[0])
+        return Solution(score, memory.copy_placements(self.workspaces[0].placed)) if score.unplaced < np.inf else None
+
+
+def genome_bytes(problem: Problem) -> int:
+    """Return the memory that one genome takes: its genes and its cost contributions."""
+    return len(problem.segments) * (4 * GENES + 8)
+
+
+def _fault_penalty(problem: Problem) -> float:
+    """Return the penalty that marks a late or unplaced segment: twice a bound on the value of any segment."""
+    modes, nodes = problem.modes, problem.nodes
+    node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
+    node_slots = (
+        problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])
+    ).max()
+    value = node_slots * node_w * np.abs(problem.tariff).max() + modes["finish_cost"].max() * problem.slots
+    return float(2 * value) or 1.0

@@ -1,0 +1,111 @@
+"""One schedule under local search, and the regions of time in which threads improve it."""
+
+import numpy as np
+
+from pulseplan.solvers.kernels.core.records import HEAP_ENTRY, NONE, SCORE, Array, Placements
+from pulseplan.solvers.kernels.moves.loading import load
+from pulseplan.solvers.kernels.moves.region import MOST_REMOVED, MOVE, ROOM, Region
+from pulseplan.solvers.kernels.moves.reinsertion import improve
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Instance, Score
+
+_FEW_LATE = 20  # with more late segments than this, there is enough to repair inside every region
+
+
+class Island:
+    """A private copy of a schedule, with its resource profile, that local search changes in place.
+
+    Segments of the given placements that break a limit are left out.
+    """
+
+    def __init__(self, instance: Instance, placed: Placements) -> None:
+        self.problem = problem = instance.problem
+        self._reference = instance.reference
+        self.profile = instance.new_profile()
+        self.placed = memory.copy_placements(placed)
+        scores = np.zeros(1, SCORE)
+        load(problem, self.profile, self.placed, memory.new_scratch(problem), self._reference, scores)
+        self.placed_value = float(scores[0].value)
+        self._saved = memory.copy_placements(self.placed)
+        self._weights = np.ones(len(problem.segments))
+
+    def score(self) -> Score:
+        """Return the score of the schedule as it stands, without the penalty weights."""
+        assignments = self.placed.assignments
+        is_placed = assignments["mode"] != NONE
+        lateness = (assignments["finish"] - self.problem.segments["deadline"])[is_placed]
+        lateness = lateness[lateness > self.problem.epsilon]
+        value = (
+            assignments["finish"][is_placed].max(initial=0) if self.problem.minimises_makespan else self.placed_value
+        )
+        return Score(
+            len(assignments) - int(is_placed.sum()), len(lateness), round(float(lateness.sum()), 9), float(value)
+        )
+
+    def regions(
+        self, count: int, temperature: float, penalty_increment: float, rng: np.random.Generator
+    ) -> list[Region]:
+        """Split the horizon into up to `count` regions with about as many segments each, for threads to improve at
+        once.
+
+        They lie more than `memory_slots` apart, so that heat from one does not reach the next. While a segment is
+        missing there is only one. A `penalty_increment` of 0 also resets the penalty weights.
+        """
+        problem, assignments = self.problem, self.placed.assignments
+        if not penalty_increment:
+            self._weights[:] = 1
+        cuts = self._cuts(count, penalty_increment > 0, rng)
+        regions = []
+        starts = [0, *(cut + problem.memory_slots + 1 for cut in cuts)]
+        ends = [*cuts, problem.slots]
+        for start, end in zip(starts, ends, strict=True):
+            inside = (assignments["mode"] == NONE) | ((assignments["start"] >= start) & (assignments["end"] <= end))
+            members = np.flatnonzero(inside)
+            if len(members) == 0:
+                continue
+            region = Region(
+                start=start,
+                end=end,
+                members=members if temperature else members[np.argsort(assignments["start"][members], kind="stable")],
+                temperature=temperature,
+                penalty_increment=penalty_increment,
+                weights=self._weights,
+                reference=self._reference,
+                may_move=True,
+                stream=rng.integers(2**64, size=1, dtype=np.uint64),
+                move=np.zeros(1, MOVE),
+                removed=np.zeros(MOST_REMOVED, np.int64),
+                order=np.zeros(max(MOST_REMOVED, len(problem.nodes)), HEAP_ENTRY),
+                contribution=np.zeros(len(problem.nodes)),
+                rooms=np.zeros(len(problem.segments), ROOM),
+                scores=np.zeros(2, SCORE),
+            )
+            regions.append(region)
+        return regions
+
+    def improve(self, region: Region, moves: int, halt: Array) -> tuple[int, float]:
+        """Try moves in one region.
+
+        Return how many, and the change in value, which the caller must add to `placed_value`.
+        """
+        scratch = memory.new_scratch(self.problem)
+        return improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt)
+
+    def _cuts(self, count: int, spare_late: bool, rng: np.random.Generator) -> list[int]:
+        """Draw the slots at which regions end.
+
+        With `spare_late`, avoid cutting late segments off from their earliest starts.
+        """
+        problem, assignments = self.problem, self.placed.assignments
+        if (assignments["mode"] == NONE).any():
+            return []
+        shares = (np.arange(1, count) + rng.uniform(-0.4, 0.4, count - 1)) / count
+        cuts: list[int] = np.quantile(assignments["start"], shares).astype(int).tolist()
+        if not spare_late:
+            return cuts
+        # A late segment must be able to reach the time in which it is due.
+        late = assignments["finish"] > problem.segments["deadline"] + problem.epsilon
+        firsts = problem.segments["earliest"][late] - problem.memory_slots - 1
+        ends = assignments["end"][late]
+        kept = [cut for cut in cuts if not ((firsts < cut) & (cut < ends)).any()]
+        return kept if len(firsts) <= _FEW_LATE else cuts

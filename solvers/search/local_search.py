@@ -1,0 +1,287 @@
+"""Simulated annealing over the compiled ruin-and-recreate moves, on all cores.
+
+Threads split a long campaign into regions of time, which are cut anew in every round. Threads left over anneal copies
+of their own, the islands. A cycle is one descent from a high temperature to a low one. A small campaign has time for
+several, each from the best schedule so far.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem
+from pulseplan.solvers.kernels.moves.region import Region
+from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.problem.memory import profiles_that_fit
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.island import Island
+from pulseplan.solvers.search.reporting import report_solution, value_of
+
+_HOT, _MILD, _COLD = 0.06, 0.003, 0.0007  # temperatures, as shares of the mean segment's value
+# The first temperature for each unit of a segment's mean excess over the bound: on whole nodes, and on shared ones.
+_TEMPERATURE_PER_EXCESS, _TEMPERATURE_PER_SHARED_EXCESS = 0.4, 1.6
+_MOVES_PER_SEGMENT = 3000  # in one cycle, if there is time
+_IDLE_CYCLES = 6  # the search ends after this many cycles in a row without a gain
+_PENALTY_REPAIR_SHARE = 0.6  # the first part of a cycle, in which the weights of late and missing segments rise
+_PENALTY_INCREMENT = 0.5  # what such a weight gains with each move that fails to repair the segment
+_LEAST_IDLE_ROUNDS = 3  # rounds without a gain before a repair gives up
+_TIDYING_SHARE = 0.03  # of the time, kept for the final polish
+_REPEATABLE_TASKS = 4  # with an iteration budget the work must not depend on the number of threads
+_ROUND_S = 0.25  # the longest round, unless there is an iteration budget
+_LEAST_MOVES = 300  # in a region in one round
+_REPAIR_ATTEMPTS = 20  # at most, to repair one start
+_REPAIR_SHARE = 0.5  # of the time left, for all of them
+
+
+class Annealer:
+    """The state of one local search: its islands, the best solution so far (`best`), and the rounds done.
+
+    It first tries to insert the segments that each of `starts` lacks, and begins from the best of the results.
+    """
+
+    def __init__(
+        self, instance: Instance, starts: list[Placements], threads: int, rng: np.random.Generator, stop: Stop
+    ) -> None:
+        self.instance = instance
+        self.threads = threads
+        self.rng = rng
+        self.repeatable = stop.iterations is not None
+        task_count = lane_count(threads, stop)
+        self.regions = region_count(instance.problem, task_count)
+        first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
+        self.island_count = profiles_that_fit(task_count // self.regions, first.profile)
+        self.islands = [first]
+        self.best = Solution(first.score(), memory.copy_placements(first.placed))
+        self.rounds = 0
+
+    def cool(self, hot: float, stop: Stop, progress: ProgressCallback, suffices: Callable[[Score], bool]) -> None:
+        """Run one annealing cycle from the best schedule, starting at the relative temperature `hot`.
+
+        It lasts a fixed number of moves for each segment, or the rest of the budget if that is less. It ends early once
+        `suffices` accepts the best score.
+        """
+        self._restart(self.island_count)
+        problem, first_round, moves = self.instance.problem, self.rounds, 0
+        scale = typical_change(problem)
+        budget = _MOVES_PER_SEGMENT * len(problem.segments) * self.island_count
+        penalty_increment = _PENALTY_INCREMENT
+        used_before = stop.share_used(first_round)
+        while not stop(self.rounds) and not suffices(self.best.score):
+            done = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
+            if done >= 1:
+                break
+            temperature = scale * hot * (_COLD / hot) ** done
+            if penalty_increment and done > _PENALTY_REPAIR_SHARE:
+                penalty_increment = 0.0
+                if self.best.score[:2] != (0, 0):
+                    self._restart(self.island_count)  # the weights have led away from the true ranking
+            moves += self._round(temperature, penalty_increment, stop)
+            self.rounds += 1
+            report_solution(progress, "local search", self.rounds, self.instance, self.best)
+
+    def repair_with_penalties(self, stop: Stop) -> None:
+        """Search at a mild temperature, with rising penalties on late and missing segments, until none is left or it
+        stalls.
+        """
+        self._restart(self.island_count)
+        temperature, last_round = _MILD * typical_change(self.instance.problem), _LEAST_IDLE_ROUNDS
+        while self.best.score[:2] != (0, 0) and self.rounds < last_round and not stop(self.rounds):
+            before = self.best.score
+            self._round(temperature, _PENALTY_INCREMENT, stop)
+            self.rounds += 1
+            if self.best.score[:3] < before[:3]:
+                last_round = self.rounds + max(self.rounds, _LEAST_IDLE_ROUNDS)
+
+    def tidy(self, stop: Stop) -> None:
+        """Polish the best schedule: move each segment alone to its earliest best window, with nearly exact pulses."""
+        if self.islands[0].score() > self.best.score:
+            self._restart(1)
+        island = self.islands[0]
+        for count in dict.fromkeys([self.regions, 1]):
+            batches = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
+            self._run(batches, stop, race=False)
+        score = island.score()
+        if score[:3] <= self.best.score[:3]:  # no worse in missing segments, late ones and lateness
+            self.best = Solution(score, island.placed)
+
+    def _restart(self, count: int) -> None:
+        """Make `count` islands of the best schedule, unless there are that many and no round has run."""
+        if len(self.islands) != count or self.rounds:
+            self.islands.clear()  # free the old resource profiles first
+            self.islands += [Island(self.instance, self.best.placed) for _ in range(count)]
+
+    def _round(self, temperature: float, penalty_increment: float, stop: Stop) -> int:
+        """Improve every region of every island once, update `best`, and return the number of moves tried."""
+        batches = [
+            (island, region, max(2 * len(region.members), _LEAST_MOVES))
+            for island in self.islands
+            for region in island.regions(self.regions, temperature, penalty_increment, self.rng)
+        ]
+        ends_s = np.inf if self.repeatable else time.monotonic() + _ROUND_S
+        moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
+        for island in self.islands:
+            if (score := island.score()) < self.best.score:
+                self.best = Solution(score, memory.copy_placements(island.placed))
+        return moves
+
+    def _run(self, batches: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
+        """Run (island, region, moves) batches in parallel and return the moves tried.
+
+        In a `race` the first to end stops all.
+        """
+        tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
+        outcomes = [outcome or (0, 0.0) for outcome in run_on_threads(tasks, self.threads, give_up, race=race)]
+        for (island, _, _), (_, change) in zip(batches, outcomes, strict=True):
+            island.placed_value += change
+        return sum(moves for moves, _ in outcomes)
+
+
+def completed(instance: Instance, start: Placements, rng: np.random.Generator, give_up: Callable[[], bool]) -> Island:
+    """Return an island of `start` with its missing segments inserted greedily, late if need be."""
+    island = Island(instance, start)
+    missing = np.flatnonzero(island.placed.assignments["mode"] == NONE)
+    if len(missing):
+        [region] = island.regions(1, 0.0, 0.0, rng)
+        [outcome] = run_on_threads(
+            [partial(island.improve, region._replace(members=missing), len(missing))], 1, give_up
+        )
+        island.placed_value += outcome[1] if outcome else 0.0
+    return island
+
+
+def anneal(
+    instance: Instance,
+    starts: list[Placements],
+    threads: int,
+    rng: np.random.Generator,
+    stop: Stop,
+    progress: ProgressCallback,
+    certificate: Certificate | None = None,
+    first_temperature: float | None = None,
+) -> Solution:
+    """Improve the best of `starts` by simulated annealing, and return the best solution found.
+
+    It ends at `stop`, when the certificate's gap is met, or after several cycles in a row without a gain. Cycles
+    alternate between a first temperature that suits the gap to the bound and a high one. `first_temperature` replaces
+    the former; it is a share of `typical_change`.
+    """
+    annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
+    search_stop = stop.stage(1 - _TIDYING_SHARE)
+    cycles = 0
+    idle_cycles = 0
+    suffices = partial(is_enough, instance, certificate=certificate)
+    while not search_stop(annealer.rounds) and idle_cycles < _IDLE_CYCLES and not suffices(annealer.best.score):
+        before = annealer.best.score
+        if cycles % 2:
+            hot = _HOT
+        elif first_temperature:
+            hot = first_temperature
+        else:
+            hot = _first_temperature(instance.problem, before, certificate.lower_bound)
+        annealer.cool(hot, search_stop, progress, suffices)
+        gained = annealer.best.score < before._replace(value=before.value - 1e-9 * abs(before.value))
+        cycles += 1
+        idle_cycles = 0 if gained else idle_cycles + 1
+    if not stop():
+        annealer.tidy(stop)
+    return annealer.best
+
+
+def repair(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Solution:
+    """Insert a schedule's missing segments and work on its late ones, in one cycle at a mild temperature.
+
+    That keeps the shape of the schedule. It ends once no segment is missing or late.
+    """
+    annealer = Annealer(instance, [start], threads, rng, stop)
+    annealer.cool(_MILD, stop, lambda _: None, lambda score: score[:2] == (0, 0))
+    return annealer.best
+
+
+def repair_with_penalties(
+    instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop
+) -> Solution:
+    """Work on a schedule's late and missing segments, with a penalty on each that rises whenever its repair fails.
+
+    It ends when none is left, or when as many rounds have failed as it took to make the last gain.
+    """
+    annealer = Annealer(instance, [start], threads, rng, stop)
+    annealer.repair_with_penalties(stop)
+    return annealer.best
+
+
+def repaired(
+    instance: Instance, start: Solution, threads: int, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
+) -> Solution:
+    """Try to make a solution complete and on time, and return the best result, which may be `start` itself.
+
+    Every attempt begins from `start`, since one attempt can trap a late job for good between wide ones.
+    """
+    best, stage = start, stop.stage(_REPAIR_SHARE)
+    if stop.iterations:
+        stage.iterations = math.ceil(stop.iterations / _REPAIR_ATTEMPTS)
+    for attempt in range(_REPAIR_ATTEMPTS):
+        if best.score[:2] == (0, 0) or stage():
+            break
+        solution = repair_with_penalties(instance, start.placed, threads, rng, stage)
+        best = solution if solution.score < best.score else best
+        report_solution(progress, "local search", attempt, instance, best)
+    return best
+
+
+def is_enough(instance: Instance, score: Score, certificate: Certificate) -> bool:
+    """Return whether a search may end: no segment is missing or late, and the value is within the certificate's gap."""
+    return score[:2] == (0, 0) and certificate.is_met_by(value_of(instance, score))
+
+
+def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> float:
+    """Return a first temperature that is lower the closer the schedule is to the bound, so that a good one keeps its
+    shape.
+    """
+    if problem.minimises_makespan:
+        return _HOT
+    excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
+    per_excess = _TEMPERATURE_PER_SHARED_EXCESS if _mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
+    return float(np.clip(per_excess * excess / len(problem.segments), _MILD, _HOT))
+
+
+def _mostly_shares(problem: Problem) -> bool:
+    """Return whether most modes can share a node. Then much of the value lies in which segments share a host."""
+    return bool(problem.modes["shares"].mean() > 0.5)
+
+
+def lane_count(threads: int, stop: Stop) -> int:
+    """Return how many parallel tasks to split a round into: one for each thread, or a fixed number with an iteration
+    budget.
+    """
+    return threads if stop.iterations is None else _REPEATABLE_TASKS
+
+
+def region_count(problem: Problem, lanes: int) -> int:
+    """Return how many regions to cut the horizon into: up to `lanes`, while each is long against most segments'
+    windows.
+    """
+    if problem.minimises_makespan or len(problem.claims):
+        return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
+    segments = problem.segments
+    windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
+    region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
+    return int(np.clip(np.ptp(segments["earliest"]) / region_slots, 1, lanes))
+
+
+def typical_change(problem: Problem) -> float:
+    """Return the scale of the temperatures: the value of the mean segment or, for the makespan, its length in slots."""
+    modes = problem.modes[problem.segments["first_mode"]]
+    if problem.minimises_makespan:
+        return float(problem.segments["least_length"].mean())
+    pools = problem.pools[modes["pool"]]
+    node_w = (
+        modes["gpus"] * (problem.points["gpu_w"][modes["end_point"] - 1] - pools["gpu_idle_w"]) + pools["host_extra_w"]
+    )
+    value = np.abs(problem.tariff).mean() * np.abs(modes["work"] * modes["width"] * node_w).mean()
+    return max(float(value + (modes["finish_cost"] * problem.segments["least_length"]).mean()), 1e-300)

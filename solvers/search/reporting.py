@@ -1,0 +1,50 @@
+"""Reporting the best schedule so far to the progress callback."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
+from pulseplan.solvers.search.state import State
+
+
+@dataclass(frozen=True)
+class Report(Progress):
+    """A progress report that also carries what a checkpoint needs: a solution, or a way to get a population's state.
+
+    A user's callback gets the plain `Progress`.
+    """
+
+    solution: Solution | None = None
+    state: Callable[[], State] | None = None
+
+
+def value_of(instance: Instance, score: Score) -> float:
+    """Return a score's value in the objective's unit, which for a makespan is seconds and not slots."""
+    return score.value * (instance.campaign.slot_s if instance.problem.minimises_makespan else 1.0)
+
+
+def report_solution(
+    progress: ProgressCallback,
+    stage: str,
+    iteration: int,
+    instance: Instance,
+    solution: Solution | None,
+    state: Callable[[], State] | None = None,
+) -> None:
+    """Report the best solution so far, if there is one, and a population's `state`, for a checkpoint to save."""
+    figures = _value_and_late(instance, solution.score) if solution else (None, None)
+    progress(Report(stage, iteration, *figures, solution=solution, state=state))
+
+
+def report_score(
+    progress: ProgressCallback, stage: str, iteration: int, instance: Instance, score: Score, state: Callable[[], State]
+) -> None:
+    """Report a population's best score, with `state` for a checkpoint once a genome has been scored."""
+    has_genomes = score.unplaced < float("inf")
+    progress(Report(stage, iteration, *_value_and_late(instance, score), state=state if has_genomes else None))
+
+
+def _value_and_late(instance: Instance, score: Score) -> tuple[float | None, int | None]:
+    """Return the value and the number of late jobs, or None for both while a segment is missing."""
+    return (None, None) if score.unplaced else (value_of(instance, score), int(score.late))

@@ -1,0 +1,20 @@
+"""What a population search saves in a checkpoint, or sends to another machine."""
+
+from dataclasses import dataclass
+
+from pulseplan.solvers.kernels.core.records import Array
+
+MOST_SAVED = 256  # individuals in a State
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that a population search needs to start or to resume."""
+
+    seed: int
+    generation: int = 0
+    improved_at: int = 0  # the last generation in which the best individual improved
+    packings: Array | None = None  # [individual, segment] GENE, best first: of `ga`, or the best of `aco`
+    failures: Array | None = None  # [failure, 4]: as `WindowModel.failures`
+    pheromone: Array | None = None  # [segment, decision, option], of `aco`
+    genomes: Array | None = None  # [individual, segment, gene] random keys, best first: of `ga-serial`
