@@ -142,6 +142,11 @@ class Nodes(ReadOnlyArrays):
         """What each node draws with no job on it."""
         return self.host_idle_w + self.gpus * self.gpu_idle_w
 
+    @cached_property
+    def host_extra_w(self) -> Floats:
+        """What each node's host draws above idle while a job runs on it."""
+        return self.host_w - self.host_idle_w
+
 
 @dataclass(frozen=True, eq=False)
 class Cluster:

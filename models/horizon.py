@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
@@ -87,9 +88,9 @@ def _lengths_and_shares(
         least_gpu_w = np.array([curve.gpu_w.min() if curve else 0 for curve in curves])[app_of]
         fits = np.isfinite(slowest) & (gpus <= node_type.gpus) & (cores <= node_type.cores) & (width <= len(members))
 
-        host_w = (nodes.host_w[members] - nodes.host_idle_w[members]).max()
+        host_w = nodes.host_extra_w[members].max()
         host_w = host_w + node_type.cpu_w * cores / max(node_type.cores, 1)
-        job_w = width * (host_w + gpus * (least_gpu_w - nodes.gpu_idle_w[members].min()))
+        job_w = width * physics.added_node_w(gpus, least_gpu_w, nodes.gpu_idle_w[members].min(), host_w)
         np.maximum(
             longest_s, jobs.runtime_on(node_type.name) / slowest[shape_of_job], out=longest_s, where=fits[shape_of_job]
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.data.campaigns.origin import Origin
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -26,8 +27,8 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
             fix = "raise power_cap_w (it is in watts), here or in the signals"
             raise origin.error(f"{key}.power_cap_w", f"{cause} at {starts_s[slot]:.15g} s", fix)
 
-        inlet_rise_k = (site.recirculation_k_per_w @ np.bincount(racks, idle_w))[racks] + nodes.inlet_offset_c[members]
-        die_rise_k = inlet_rise_k + ((nodes.r_k_per_w + nodes.r_fast_k_per_w) * nodes.gpu_idle_w)[members]
+        inlet_rise_k = physics.inlet_rise_k(campaign.cluster, index, nodes.idle_w)
+        die_rise_k = inlet_rise_k + physics.die_rise_k(nodes, nodes.gpu_idle_w)[members]
         limit_c, tau_s, heat_k = nodes.limit_c[members], nodes.tau_s[members], nodes.initial_heat_k[members]
         for here, air_c in _supply_air_by_group(campaign, index):
             node, slot = here[inlet_rise_k[here].argmax()], air_c.argmax()
@@ -75,9 +76,9 @@ def _first_too_hot(
     suspects = np.flatnonzero(supply_c.max() > max_supply_c + TOLERANCE)
     while len(suspects):
         quickest = suspects[np.lexsort((max_supply_c[suspects], tau_s[suspects]))[0]]
-        lagging = pd.Series(np.append(supply_c[0], supply_c)).ewm(
-            alpha=-np.expm1(-slot_s / tau_s[quickest]), adjust=False
-        )
+        decay = physics.sink_decay(slot_s, tau_s[quickest])
+        # This is `physics.sink_series_c`. Pandas is quicker at one long series, and every campaign is checked.
+        lagging = pd.Series(np.append(supply_c[0], supply_c)).ewm(alpha=max(1 - float(decay), 1e-300), adjust=False)
         lagged_c = lagging.mean().to_numpy()  # at each slot boundary
         suspects = suspects[lagged_c.max() > max_supply_c[suspects] + TOLERANCE]
         if quickest in suspects:

@@ -25,7 +25,7 @@ def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float |
     for members, own in _nodes_with_same_claims(document, claims):
         first = members[0]  # a rack holds one type of node
         busy_gpu_w = top_w[nodes.type[first]] if gpu_w is None else gpu_w
-        hosts_w = (nodes.host_w[members] - nodes.host_idle_w[members]).clip(0).sum()
+        hosts_w = nodes.host_extra_w[members].clip(0).sum()
         one_gpu_each_w = (busy_gpu_w - nodes.gpu_idle_w[members]).clip(0).sum()
         for start_s, end_s, gpus in _gpus_in_use(own, int(nodes.gpus[first])):
             load_w[int(nodes.rack[first]), start_s, end_s] += hosts_w + gpus * one_gpu_each_w

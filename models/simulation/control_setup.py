@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control import layout
@@ -160,7 +161,7 @@ def _share(campaign: Campaign, batch_job: BatchJob) -> float:
 def _hosts_w(campaign: Campaign, batch_job: BatchJob) -> float:
     """What its hosts draw in use, above what they draw idle."""
     nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
-    return float(nodes.host_w[members].sum() - nodes.host_idle_w[members].sum())
+    return float(nodes.host_extra_w[members].sum())
 
 
 def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
@@ -227,7 +228,7 @@ def _shared_host_w(campaign: Campaign, batch_job: BatchJob) -> float:
     )
     if has_mixed_weights or not _may_share(campaign, batch_job):
         return 0.0
-    return max(float((nodes.host_w[members] - nodes.host_idle_w[members]).min()), 0.0)
+    return max(float(nodes.host_extra_w[members].min()), 0.0)
 
 
 def _may_share(campaign: Campaign, batch_job: BatchJob) -> bool:
@@ -255,8 +256,7 @@ def _set_heat(
     job.warm_air_c = air.warmest_c[slots].max()
     job.surge_k = 0.0 if options.on_grid else air.surge_k
     inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
-    k_per_w = (nodes.r_k_per_w[members] + nodes.r_fast_k_per_w[members]).clip(1e-12)
-    sustainable_w = ((nodes.limit_c[members] - inlets_c) / k_per_w).min()
+    sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes)[members], nodes.limit_c[members] - inlets_c).min()
     planned = list(_positions(campaign, batch_job, points))
     is_alike = points["variant"] == points["variant"][planned[-1]]
     is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= sustainable_w)
@@ -282,7 +282,7 @@ def _allocations(
         **{name: getattr(nodes, name)[node] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")},
         **{name: ends[nodes.type[node]] for name, ends in first_fans.items()},
         idle_w=nodes.gpu_idle_w[node],
-        tick_decay=np.exp(-tick_s / nodes.tau_s[node]),
+        tick_decay=physics.sink_decay(tick_s, nodes.tau_s[node]),
         above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],
         starts_cold=is_first & (nodes.initial_heat_k[node] == 0),
         is_shared=np.repeat(is_shared, [len(batch_job.nodes) for batch_job in batch_jobs]),
@@ -365,6 +365,6 @@ def _sustainable_speed(config: ControlConfig, job: Record) -> float:
     allocations = config.allocations[job.first_allocation : job.end_allocation]
     points = config.points[job.first_point : job.end_point]
     headroom_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K
-    most_w = (headroom_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
+    most_w = physics.sustainable_w(physics.die_k_per_w(allocations), headroom_k).min()
     planned = job.work_s / (job.finish_s - job.begin_s)
     return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - LIKELY_RESERVE)))

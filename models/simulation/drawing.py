@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CLAIM, Array, Fields, Memory
@@ -81,12 +82,12 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
     """Draw each node's thermal error at its highest watts, and split it at random between inlet and resistances."""
     nodes, most_k = scenario.campaign.cluster.nodes, scenario.disturbances.thermal_error_k
     error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
-    rise_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * hottest_w
+    rise_k = physics.die_rise_k(nodes, hottest_w)
     growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)
     real["offset_k"] = nodes.inlet_offset_c + error_k - growth * rise_k
     for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s"):  # a sink's heat capacity stays as it is
         real[name] = getattr(nodes, name) * (1 + growth)
-    real["tick_decay"] = np.exp(-scenario.config.tuning[0].tick_s / real["tau_s"])
+    real["tick_decay"] = physics.sink_decay(scenario.config.tuning[0].tick_s, real["tau_s"])
 
 
 def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 
@@ -42,11 +43,10 @@ def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLo
     """
     site_model = campaign.cluster.sites[site]
     nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
-    empty_w = nodes.idle_w[here].sum() + campaign.background[site].total_w
     names, weights = [CAP], [np.ones(len(site_model.racks))]
-    budgets_w = [site_model.power_cap_w.at(campaign.slot_starts_s) - empty_w]
+    budgets_w = [physics.empty_headroom_w(campaign, site)]
     if site_model.inlet_limit_c < np.inf:
-        spare_k = site_model.inlet_limit_c - supply_c[:, None] - _empty_warming_k(campaign, site)
+        spare_k = site_model.inlet_limit_c - supply_c[:, None] - physics.empty_warming_k(campaign, site)
         # A job that cools an inlet may end at any time, so nothing may count on it.
         for rack, warming_k_per_w in enumerate(site_model.recirculation_k_per_w.clip(0)):
             if (most_k_per_w := warming_k_per_w.max()) > 0:
@@ -55,8 +55,8 @@ def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLo
                 weights.append(warming_k_per_w / most_k_per_w)
                 budgets_w.append((spare_k[:, rack] - offset_k) / most_k_per_w)
     rack_weights, all_budgets_w = np.array(weights), np.array(budgets_w)
-    can_bind = all_budgets_w < (rack_weights @ _by_rack(campaign, site, loads.top_w))[:, None]
-    is_tight = all_budgets_w < (rack_weights @ _by_rack(campaign, site, loads.least_w))[:, None]
+    can_bind = all_budgets_w < (rack_weights @ physics.rack_w(campaign.cluster, site, loads.top_w))[:, None]
+    is_tight = all_budgets_w < (rack_weights @ physics.rack_w(campaign.cluster, site, loads.least_w))[:, None]
     kept = np.flatnonzero(can_bind.any(axis=1))
     return SharedLimits(
         [names[limit] for limit in kept], all_budgets_w[kept], rack_weights[kept], can_bind[kept], is_tight[kept]
@@ -66,18 +66,6 @@ def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLo
 def most_above_supply_k(campaign: Campaign, site: int, loads: NodeLoads) -> Floats:
     """Return how much warmer than the supply air each inlet of a site is with every job at its highest clock."""
     nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
-    jobs_k = campaign.cluster.sites[site].recirculation_k_per_w.clip(0) @ _by_rack(campaign, site, loads.top_w)
-    warming_k = _empty_warming_k(campaign, site).max(axis=0) + jobs_k
+    _, jobs_k = physics.warming_range_k(campaign.cluster, site, np.zeros(len(nodes)), loads.top_w)
+    warming_k = physics.empty_warming_k(campaign, site).max(axis=0) + jobs_k
     return np.asarray(nodes.inlet_offset_c[here] + warming_k[nodes.rack[here]])
-
-
-def _empty_warming_k(campaign: Campaign, site: int) -> Floats:
-    """How much the idle nodes and the background load warm each inlet, by [slot, rack]."""
-    recirculation_k_per_w = campaign.cluster.sites[site].recirculation_k_per_w
-    idle_k = recirculation_k_per_w @ _by_rack(campaign, site, campaign.cluster.nodes.idle_w)
-    return np.asarray(idle_k + campaign.background[site].warming_k(recirculation_k_per_w))
-
-
-def _by_rack(campaign: Campaign, site: int, node_w: Floats) -> Floats:
-    here, racks = campaign.cluster.nodes_in(site), len(campaign.cluster.sites[site].racks)
-    return np.asarray(np.bincount(campaign.cluster.nodes.rack[here], node_w[here], racks), np.float64)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.heat import BLIND_GUARD_K
 from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
@@ -111,7 +112,7 @@ def _imposed_speed(config: ControlConfig, job: Record, *, is_limited: bool) -> f
     headroom_k = (
         allocations["limit_c"] - supply_c - allocations["above_supply_k"] - tuning.thermal_error_k - BLIND_GUARD_K
     )
-    sustainable_w = (headroom_k / (allocations["r_k_per_w"] + allocations["r_fast_k_per_w"]).clip(1e-12)).min()
+    sustainable_w = physics.sustainable_w(physics.die_k_per_w(allocations), headroom_k).min()
     return float(points["speed"][tuning.watts_factor * points["gpu_w"] <= sustainable_w].max(initial=job.slowest_speed))
 
 

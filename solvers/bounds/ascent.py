@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
@@ -97,7 +98,8 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
     """Estimate what a unit of capacity costs for one slot, at a middle clock and the mean tariff."""
     curves = table.curves[table.tabulated_modes["curve"]]
-    gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2] - curves["gpu_idle_w"]
-    node_w = np.abs(curves["gpus"] * gpu_w + curves["host_w"] * curves["host_share"])
+    gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2]
+    host_w = curves["host_w"] * curves["host_share"]
+    node_w = np.abs(physics.added_node_w(curves["gpus"], gpu_w, curves["gpu_idle_w"], host_w))
     unit_w = (node_w * problem.modes["width"]).sum() / pools.units.sum()
     return max(float(np.abs(problem.tariff).mean() * unit_w), 1e-300)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.kernels.core.records import GPUS, Array
@@ -73,8 +74,8 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
     """
     problem, inlet_c = instance.problem, instance.machines.inlet_c
     nodes, modes, pools = problem.nodes, problem.modes, problem.pools[problem.modes["pool"]]
-    k_per_w = (nodes["r_fast_k_per_w"] + settled * nodes["r_k_per_w"]).clip(1e-12)
-    allowed_w = nodes["gpu_idle_w"] + (nodes["idle_ceiling_c"] - air_c[nodes["rack"]]) / k_per_w
+    k_per_w = physics.die_k_per_w(nodes, settled)
+    allowed_w = nodes["gpu_idle_w"] + physics.sustainable_w(k_per_w, nodes["idle_ceiling_c"] - air_c[nodes["rack"]])
     for pool in problem.pools:
         allowed_w[pool.first_node : pool.end_node][::-1].sort()  # in place, highest first
     passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
@@ -82,7 +83,8 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
     gpu_w += modes["off_die_w"]
     warmth_k = inlet_c - inlet_c.min(axis=0)
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
-    w_per_k = np.minimum.reduceat(settled / k_per_w, problem.pools["first_node"])
+    # Air that is one kelvin warmer takes `settled` kelvins of the die's headroom.
+    w_per_k = np.minimum.reduceat(physics.sustainable_w(k_per_w, settled), problem.pools["first_node"])
     return Ceilings(gpu_w, warmth_k * w_per_k[:, None], binds_parts)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 
@@ -16,30 +17,25 @@ def is_monotone(campaign: Campaign) -> bool:
     return bool(
         all(each.gpu_w.min() >= idle_w[name] for name, curve in curves for each in curve.strategies.values())
         and all(site.recirculation_k_per_w.min() >= 0 for site in cluster.sites)
-        and (nodes.host_w >= nodes.host_idle_w).all()
+        and (nodes.host_extra_w >= 0).all()
     )
-
-
-def idle_rises_k(campaign: Campaign, index: int) -> Floats:
-    """Return how far each inlet of site `index` is above the supply in the empty cluster, without background load."""
-    nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(index)
-    warming_k = campaign.cluster.sites[index].recirculation_k_per_w @ np.bincount(nodes.rack[here], nodes.idle_w[here])
-    return np.asarray(warming_k[nodes.rack[here]] + nodes.inlet_offset_c[here])
 
 
 def initial_dies_c(campaign: Campaign) -> Floats:
     """Return the die temperature of each node as the campaign begins, before any job runs."""
-    nodes, inlets_c = campaign.cluster.nodes, []
-    for index, site in enumerate(campaign.cluster.sites):
-        others_k = campaign.background[index].warming_k(site.recirculation_k_per_w)[0]
-        own_k = idle_rises_k(campaign, index) + others_k[nodes.rack[campaign.cluster.nodes_in(index)]]
-        inlets_c.append(site.supply_c.at(np.zeros(1)) + own_k)
-    own_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * nodes.gpu_idle_w + nodes.initial_heat_k
-    return np.asarray(np.concatenate(inlets_c) + own_k)
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    inlets_c = []
+    for index, site in enumerate(cluster.sites):
+        background_k = campaign.background[index].warming_k(site.recirculation_k_per_w)[0]
+        rise_k = physics.inlet_rise_k(cluster, index, nodes.idle_w) + background_k[nodes.rack[cluster.nodes_in(index)]]
+        inlets_c.append(site.supply_c.at(np.zeros(1)) + rise_k)
+    above_inlet_k = physics.die_rise_k(nodes, nodes.gpu_idle_w) + nodes.initial_heat_k
+    return np.asarray(np.concatenate(inlets_c) + above_inlet_k)
 
 
 def warmest_supply_c(campaign: Campaign, index: int) -> float:
     """Return the warmest supply in the range of site `index` that its idle inlets allow, without background load."""
-    site = campaign.cluster.sites[index]
+    cluster, site = campaign.cluster, campaign.cluster.sites[index]
     assert site.supply_range
-    return float(min(site.supply_range.high_c, site.inlet_limit_c - idle_rises_k(campaign, index).max()))
+    idle_rise_k = physics.inlet_rise_k(cluster, index, cluster.nodes.idle_w).max()
+    return float(min(site.supply_range.high_c, site.inlet_limit_c - idle_rise_k))

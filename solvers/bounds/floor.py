@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
 from pulseplan.solvers.problem.instance import Instance
@@ -13,11 +14,12 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
     pool, last = modes["pool"], modes["end_point"] - 1
     share = pools.units / modes["width"] / pools.seats[pool]
     hosts_w = np.concatenate([pools.host_w[:, pool], share * pools.host_w[:, pool]])
-    base_w = np.array([hosts_w.min(axis=0), hosts_w.max(axis=0)]) - modes["gpus"] * pools.gpu_idle_w[::-1, pool]
+    host_w = np.array([hosts_w.min(axis=0), hosts_w.max(axis=0)])
+    idle_w = pools.gpu_idle_w[::-1, pool]  # a job adds least to the GPUs that draw most when idle
     least, most = np.full(len(modes), np.inf), np.full(len(modes), -np.inf)
     for offset in range((modes["end_point"] - modes["first_point"]).max()):
         points = problem.points[np.minimum(modes["first_point"] + offset, last)]
-        rates = (base_w + modes["gpus"] * points["gpu_w"]) / points["speed"]
+        rates = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
         least, most = np.minimum(least, rates[0]), np.maximum(most, rates[1])
     forgiven = tolerance_slots(instance) * modes["top_speed"]
     least, most = least * modes["work"] - np.abs(least) * forgiven, most * modes["work"] + np.abs(most) * forgiven

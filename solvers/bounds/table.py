@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, relief_w
@@ -132,7 +133,7 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     """Group the modes whose work costs the same. Returns the groups (CURVE), and the group of each mode."""
     modes, pool = problem.modes, problem.modes["pool"]
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
-    top_w = modes["gpus"] * (top_gpu_w - pools.gpu_idle_w[1, pool]) + pools.host_w[0, pool]
+    top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[1, pool], pools.host_w[0, pool])
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
     rounded = np.ceil(_WIDTH_STEP ** np.floor(np.log(modes["width"]) / np.log(_WIDTH_STEP))).astype(np.int64)
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]
@@ -163,7 +164,9 @@ def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) ->
         paces = known.get(key)
         if paces is None:
             points = problem.points[curve.first_point : end_points[curve.first_point]]
-            node_w = curve.gpus * (points["gpu_w"] - curve.gpu_idle_w) + curve.host_w * curve.host_share
+            node_w = physics.added_node_w(
+                curve.gpus, points["gpu_w"], curve.gpu_idle_w, curve.host_w * curve.host_share
+            )
             slopes = _slopes(points["speed"], node_w)
             paces = known[key] = _spread(np.unique(np.append(np.outer(tariffs[curve.pool], slopes), 0.0)), count)
         table.paces[number, : len(paces)] = paces

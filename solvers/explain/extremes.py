@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
+from pulseplan.solvers.bounds.ceilings import relief_w
 from pulseplan.solvers.kernels.core.records import GPUS, INLET_CEILING_C
 from pulseplan.solvers.problem.instance import Instance
 
@@ -19,22 +21,22 @@ class Extremes:
 
     def __init__(self, instance: Instance) -> None:
         machines, problem = instance.machines, instance.problem
-        nodes, gpu_w, gpus = problem.nodes, problem.points["gpu_w"], problem.nodes["capacity"][:, GPUS]
+        nodes, top_gpu_w = problem.nodes, problem.points["gpu_w"].max()
         # Other jobs could make room by drawing less than idle, or through negative recirculation.
-        below_idle_w = (nodes["gpu_idle_w"] - gpu_w.min()).clip(0) * gpus
-        self.relief_w = float(np.sum(below_idle_w - nodes["host_extra_w"].clip(max=0)))
+        self.relief_w = float(relief_w(instance).sum())
         drop_k = machines.full_drop_k - self.relief_w * machines.warming_k_per_w.max()
         self.coolest_air_c: Floats = machines.inlet_c.min(axis=0) + drop_k  # [rack]
 
-        heat_w = (gpu_w.max() - nodes["gpu_idle_w"]).clip(0)
         cooling_k_per_w = -min(0.0, *(site.recirculation_k_per_w.min() for site in instance.campaign.cluster.sites))
         air_c = machines.inlet_c.max(axis=0) + machines.full_rise_k + self.relief_w * cooling_k_per_w
-        rise_k = (nodes["r_k_per_w"] + nodes["r_fast_k_per_w"]) * heat_w
+        rise_k = physics.die_rise_k(nodes, physics.added_heat_w(top_gpu_w, nodes["gpu_idle_w"]))
         self.heat_can_bind = bool(
             np.any(air_c[nodes["rack"]] + rise_k > nodes["idle_ceiling_c"])
             or np.any(air_c > problem.rack_rows[INLET_CEILING_C])
             or instance.campaign.cluster.nodes.initial_heat_k.any()
         )
         site_of = instance.campaign.cluster.nodes.site[machines.node_order]
-        full_w = np.bincount(site_of, gpus * heat_w + nodes["host_extra_w"].clip(0))
+        gpus = nodes["capacity"][:, GPUS]
+        node_w = physics.gross_added_node_w(gpus, top_gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
+        full_w = np.bincount(site_of, node_w)
         self.cap_can_bind: Bools = full_w > machines.spare_w.min(axis=1)  # [site]

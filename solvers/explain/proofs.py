@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.explain.extremes import Extremes
 from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
@@ -85,9 +86,8 @@ class _Limits:
         pool, point = problem.pools[mode.pool], problem.points[mode.first_point]
         nodes = problem.nodes[pool.first_node : pool.end_node]
         site, slowest = campaign.cluster.sites[pool.site], f"even at {point.clock_mhz:g} MHz"
-        heat_w = (point.gpu_w - nodes["gpu_idle_w"]).clip(0)
-        power_w = mode.gpus * heat_w + nodes["host_extra_w"].clip(0)
-        heat_w = (heat_w - mode.off_die_w).clip(0)
+        power_w = physics.gross_added_node_w(mode.gpus, point.gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
+        heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
         needed_w, spare_w = np.sort(power_w)[: mode.width].sum(), self.instance.machines.spare_w[pool.site].max()
         if needed_w > spare_w + self.extremes.relief_w + TOLERANCE:
             return (
@@ -100,7 +100,7 @@ class _Limits:
         if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
             return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"
         settled = 1 - nodes["decay"] ** (mode.work / mode.top_speed if length is None else length)
-        rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
+        rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
         if np.sum(air_c + rise_k <= nodes["idle_ceiling_c"] + TOLERANCE) < mode.width:
             limit_c = campaign.cluster.nodes.limit_c[self.instance.machines.node_order[pool.first_node : pool.end_node]]
             limit = (

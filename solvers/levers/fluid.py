@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -20,10 +21,9 @@ class Fluid:
         """
         self._campaign, self._tariff, self._splits_hosts = campaign, tariff, splits_hosts
         nodes, pools = campaign.cluster.nodes, campaign.cluster.pools.values()
-        self._idle_w, self._host_w = (
-            [(figure[members].min(), figure[members].max()) for members in pools]
-            for figure in (nodes.gpu_idle_w, nodes.host_w - nodes.host_idle_w)
-        )
+        # The least and the most in each pool.
+        self._idle_w = [(nodes.gpu_idle_w[members].min(), nodes.gpu_idle_w[members].max()) for members in pools]
+        self._host_w = [(nodes.host_extra_w[members].min(), nodes.host_extra_w[members].max()) for members in pools]
 
     def least_value(self, job: int) -> float:
         """Return a lower bound on the job's value, as a fractional knapsack that takes the cheapest work first.
@@ -54,17 +54,16 @@ class Fluid:
     def _rates(self, job: int, mode: Mode) -> Floats:
         """Return three rows by operating point: the share of the job done in a slot, the least watts and the most."""
         jobs, points, node_type = self._campaign.jobs, mode.points, mode.node_type
-        gpus, (least_host_w, most_host_w) = jobs.gpus_per_node.item(job), self._host_w[mode.pool]
+        gpus = jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else jobs.cores.item(job))
         if not self._splits_hosts and share != 1:
             share = 0.0
-        hosts_w = min(share * least_host_w, least_host_w), max(most_host_w, 0.0)
-        idles_w = self._idle_w[mode.pool][::-1]
-        watts = (
-            gpus * (points.gpu_w - idle_w) + points.cpu_w + host_w
-            for idle_w, host_w in zip(idles_w, hosts_w, strict=True)
-        )
-        return np.array([points.speed * self._campaign.slot_s / mode.runtime_s, *(mode.width * each for each in watts)])
+        least_idle_w, most_idle_w = self._idle_w[mode.pool]
+        least_host_w, most_host_w = self._host_w[mode.pool]
+        least_w = physics.added_node_w(gpus, points.gpu_w, most_idle_w, min(share * least_host_w, least_host_w))
+        most_w = physics.added_node_w(gpus, points.gpu_w, least_idle_w, max(most_host_w, 0.0))
+        progress = points.speed * self._campaign.slot_s / mode.runtime_s
+        return np.array([progress, mode.width * (least_w + points.cpu_w), mode.width * (most_w + points.cpu_w)])
 
 
 def _knapsack_cost(prices: Floats, amounts: Floats, work: float) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -12,12 +13,11 @@ def heat_can_bind(campaign: Campaign) -> bool:
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     gpu_w, most_w = _highest_draws_w(campaign)
     least_w = np.minimum(nodes.host_w, nodes.host_idle_w)
-    die_rise_k = (nodes.r_k_per_w + nodes.r_fast_k_per_w) * gpu_w
+    die_rise_k = physics.die_rise_k(nodes, gpu_w)
     for index, site in enumerate(cluster.sites):
-        here, warming_k_per_w = cluster.nodes_in(index), site.recirculation_k_per_w
+        here = cluster.nodes_in(index)
         rack = nodes.rack[here]
-        warming_k = warming_k_per_w.clip(min=0) @ np.bincount(rack, most_w[here], len(site.racks))
-        warming_k += warming_k_per_w.clip(max=0) @ np.bincount(rack, least_w[here], len(site.racks))
+        _, warming_k = physics.warming_range_k(cluster, index, least_w, most_w)
         inlet_c = site.supply_c.at(campaign.slot_starts_s).max() + warming_k[rack] + nodes.inlet_offset_c[here]
         if np.any((inlet_c > site.inlet_limit_c) | (inlet_c + die_rise_k[here] > nodes.limit_c[here])):
             return True

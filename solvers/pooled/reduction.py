@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -91,7 +92,7 @@ def reduce(campaign: Campaign) -> Reduction | None:
     with it.
     """
     nodes = campaign.cluster.nodes
-    kinds = np.column_stack([nodes.site, nodes.type, nodes.host_w - nodes.host_idle_w, nodes.gpu_idle_w])
+    kinds = np.column_stack([nodes.site, nodes.type, nodes.host_extra_w, nodes.gpu_idle_w])
     if len(campaign.jobs) * len(np.unique(kinds, axis=0)) > _MOST_CELLS:
         return None
     headrooms_w = rooms_under_caps_w(campaign)
@@ -149,14 +150,15 @@ def _split(campaign: Campaign, members: Ints, runs: _Runs, power_matters: bool) 
     if not power_matters:
         yield Group(site, members, lanes, runs.length_s, np.zeros(len(jobs)), is_exact=True)
         return
-    draws_w = np.column_stack([nodes.host_w - nodes.host_idle_w, nodes.gpu_idle_w])[members]
+    draws_w = np.column_stack([nodes.host_extra_w, nodes.gpu_idle_w])[members]
     kinds, kind_of = np.unique(draws_w, axis=0, return_inverse=True)
     is_mixed = len(kinds) > 1 and jobs.nodes[fits].max() > 1
     if is_mixed:
         kinds, kind_of = np.array([[kinds[:, 0].min(), kinds[:, 1].max()]]), np.zeros_like(kind_of)
     for kind, (host_w, idle_w) in enumerate(kinds.tolist()):
         own_host_w = host_w if lanes == 1 else min(host_w, 0)  # another job may have switched the host on
-        added_w = np.where(fits, jobs.nodes * (own_host_w + jobs.gpus_per_node * (runs.least_gpu_w - idle_w)), 0)
+        node_w = physics.added_node_w(jobs.gpus_per_node, runs.least_gpu_w, idle_w, own_host_w)
+        added_w = np.where(fits, jobs.nodes * node_w, 0)
         is_exact = not (runs.has_choice or is_mixed) and (lanes == 1 or host_w == 0)
         yield Group(site, members[kind_of.ravel() == kind], lanes, runs.length_s, added_w, is_exact)
 

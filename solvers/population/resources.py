@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import Relaxation
@@ -69,7 +70,7 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
         point[slow] += 1
     pools, load_w = problem.pools[modes["pool"]], problem.points["load_w"][point]
     host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
-    node_w = modes["gpus"][number] * (load_w - pools["gpu_idle_w"][number]) + host_w[number]
+    node_w = physics.added_node_w(modes["gpus"][number], load_w, pools["gpu_idle_w"][number], host_w[number])
     return (modes["width"][number] * node_w).clip(0), load_w, power_at
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
@@ -57,35 +58,29 @@ def compile_machines(campaign: Campaign) -> Machines:
     inlet_c = np.empty((campaign.slots, first_racks[-1]))
     spare_w = np.empty((len(cluster.sites), campaign.slots))
     rise_k, drop_k = np.empty((2, first_racks[-1]))  # with every node at full power
-    curves = [each for own in campaign.apps.values() for curve in own.values() for each in curve.strategies.values()]
-    top_gpu_w = max(curve.gpu_w.max() for curve in curves)
-    top_cpu_w = max((curve.cpu_w.max() for curve in curves if curve.cpu_w is not None), default=0.0)
-    cores, cpu_w = np.array([(each.cores, each.cpu_w) for each in cluster.node_types])[nodes.type].T
-    extra_w = (nodes.host_w - nodes.host_idle_w).clip(0) + nodes.gpus * max(top_gpu_w, nodes.gpu_idle_w.max())
-    extra_w += np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w))
+    full_w = _full_added_w(campaign)
     for index, site in enumerate(cluster.sites):
-        here, racks = cluster.nodes_in(index), slice(first_racks[index], first_racks[index + 1])
+        racks = slice(first_racks[index], first_racks[index + 1])
         warming_k_per_w[racks, : len(site.racks)] = site.recirculation_k_per_w.T.clip(0)
-        inlet_c[:, racks], spare_w[index] = _empty_site(campaign, index)
-        full_w = np.bincount(nodes.rack[here], extra_w[here], len(site.racks))
-        rise_k[racks] = site.recirculation_k_per_w.clip(min=0) @ full_w
-        drop_k[racks] = site.recirculation_k_per_w.clip(max=0) @ full_w
+        inlet_c[:, racks] = site.supply_c.at(campaign.slot_starts_s)[:, None] + physics.empty_warming_k(campaign, index)
+        spare_w[index] = physics.empty_headroom_w(campaign, index)
+        drop_k[racks], rise_k[racks] = physics.warming_range_k(cluster, index, np.zeros(len(nodes)), full_w)
 
-    r_k_per_w = nodes.r_k_per_w + nodes.r_fast_k_per_w
-    idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - r_k_per_w * nodes.gpu_idle_w
+    idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - physics.die_rise_k(nodes, nodes.gpu_idle_w)
     typical_air_c = inlet_c.mean(axis=0) + 0.4 * rise_k  # with the cluster at 40% of its full power
-    sustainable_w = (idle_ceiling_c - typical_air_c[rack]) / r_k_per_w.clip(1e-12)
+    sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes), idle_ceiling_c - typical_air_c[rack])
     order = np.concatenate([pool[np.argsort(-sustainable_w[pool], kind="stable")] for pool in cluster.pools.values()])
 
     compiled = np.zeros(len(nodes), NODE)
     compiled["gpu_idle_w"] = nodes.gpu_idle_w
-    compiled["host_extra_w"] = nodes.host_w - nodes.host_idle_w
+    compiled["host_extra_w"] = nodes.host_extra_w
     has_gpus = nodes.gpus > 0  # a node without any has no die to heat
     compiled["r_fast_k_per_w"] = np.where(has_gpus, nodes.r_fast_k_per_w, 0.0)
     compiled["r_k_per_w"] = np.where(has_gpus, nodes.r_k_per_w, 0.0)
-    compiled["decay"] = np.exp(-campaign.slot_s / nodes.tau_s)
-    compiled["idle_ceiling_c"], compiled["rack"] = idle_ceiling_c, rack
-    compiled["capacity"][:, GPUS] = np.where(nodes.gpus > 0, nodes.gpus, cores)
+    compiled["decay"] = physics.sink_decay(campaign.slot_s, nodes.tau_s)
+    compiled["idle_ceiling_c"] = idle_ceiling_c
+    compiled["rack"] = rack
+    compiled["capacity"][:, GPUS] = np.where(has_gpus, nodes.gpus, cluster.node_cores)
     compiled = compiled[order]
     compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
     inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
@@ -110,16 +105,15 @@ def compile_machines(campaign: Campaign) -> Machines:
     )
 
 
-def _empty_site(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
-    """Return a site's inlets [slot, rack] and its watts under the cap [slot], with only idle and background load."""
-    site = campaign.cluster.sites[index]
-    here = campaign.cluster.nodes_in(index)
-    nodes = campaign.cluster.nodes
-    idle_w = np.bincount(nodes.rack[here], nodes.idle_w[here], len(site.racks))
-    inlet_c = site.supply_c.at(campaign.slot_starts_s)[:, None] + site.recirculation_k_per_w @ idle_w
-    spare_w = site.power_cap_w.at(campaign.slot_starts_s) - idle_w.sum()
-    background = campaign.background[index]
-    return inlet_c + background.warming_k(site.recirculation_k_per_w), spare_w - background.total_w
+def _full_added_w(campaign: Campaign) -> Floats:
+    """Return an upper bound on the watts that jobs can add to each node."""
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    curves = [each for own in campaign.apps.values() for curve in own.values() for each in curve.strategies.values()]
+    top_gpu_w = max(curve.gpu_w.max() for curve in curves)
+    top_cpu_w = max((curve.cpu_w.max() for curve in curves if curve.cpu_w is not None), default=0.0)
+    cpu_w = np.array([each.cpu_w for each in cluster.node_types], np.float64)[nodes.type]
+    added_w = nodes.host_extra_w.clip(0) + nodes.gpus * max(top_gpu_w, nodes.gpu_idle_w.max())
+    return np.asarray(added_w + np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w)))
 
 
 def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
@@ -129,10 +123,9 @@ def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
     """
     lagged_c = np.vstack([inlet_c[:1], inlet_c])
     if np.ptp(inlet_c, axis=0).any():
-        least_decay, most_decay = rack_rows[LEAST_DECAY], rack_rows[MOST_DECAY]
+        decays = rack_rows[[LEAST_DECAY, MOST_DECAY]]
         for slot, now_c in enumerate(inlet_c):
-            excess_k = lagged_c[slot] - now_c
-            lagged_c[slot + 1] = now_c + np.maximum(excess_k * least_decay, excess_k * most_decay)
+            lagged_c[slot + 1] = physics.sink_after_c(lagged_c[slot], now_c, decays).max(axis=0)
     return lagged_c
 
 

@@ -16,7 +16,7 @@ from pulseplan.solvers.explain.lateness.causes import prove_late
 from pulseplan.solvers.explain.lateness.windows import Windows
 from pulseplan.solvers.problem.instance import Instance
 
-from plain_campaign import job, plain_campaign
+from plain_campaign import job, plain_campaign, schedule_of
 from random_campaigns import random_campaign, random_schedule
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -106,3 +106,14 @@ def test_nothing_is_proved_where_a_schedule_only_just_keeps_every_limit():
         schedule = random_schedule(campaign := random_campaign(seed), seed)
         replayed = pp.replay(campaign := fitted_to(campaign, schedule), schedule)
         assert (replayed.valid, replayed.late_jobs, claims_on(campaign)) == (True, 0, []), seed
+
+
+@pytest.mark.parametrize("slot_s", [10, 3600])  # the heat of the whole run binds first, or that of one slot
+@pytest.mark.parametrize(("limit_c", "causes"), [(50.1, []), (49, ["heat"])])
+def test_the_watts_of_a_jobs_cores_do_not_heat_its_gpu(slot_s, limit_c, causes):
+    """At the top clock the die settles at 50 C. It would be 70 C if the cores' 200 W went through it."""
+    jobs = [job("a", 3600, deadline_s=3600, cores=4)]
+    node_type = {"cores": 4, "cpu_w": 200, "limit_c": limit_c}
+    campaign = plain_campaign(jobs, slots=7200 // slot_s, slot_s=slot_s, node_type=node_type)
+    assert pp.replay(campaign, schedule_of(("a", "n1", 0, 3600, 1400))).valid == (not causes)
+    assert [cause for cause, _, _ in claims_on(campaign) if cause != "total"] == causes

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.hull import lines_below
@@ -87,8 +88,9 @@ class FinishBounds:
         problem, members = self.problem, slice(pool.first_node, pool.end_node)
         points = problem.points[mode.first_point : mode.end_point]
         nodes, tau = problem.nodes[members], self._tau[members]
-        heat_w = (points["gpu_w"][:, None] - nodes["gpu_idle_w"]).clip(0)  # [point, node]
-        power_w = mode.gpus * heat_w + nodes["host_extra_w"].clip(0)
+        gpu_w = points["gpu_w"][:, None]
+        heat_w = physics.added_heat_w(gpu_w, nodes["gpu_idle_w"], mode.off_die_w)  # [point, node]
+        power_w = physics.gross_added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
         column = nodes["rack"] - pool.first_rack
         least_k_per_w = problem.warming_k_per_w[np.unique(nodes["rack"])].min(axis=0)[column]
         exhaust_k = problem.warming_k_per_w[nodes["rack"], column] * power_w
@@ -99,14 +101,12 @@ class FinishBounds:
         warmer_k = self._air[pool.site][0][:, None, None] + exhaust_k  # [air level, point, node]
         sink_headroom_k = headroom_k - nodes["r_fast_k_per_w"] * heat_w
         settled_k = warmer_k + nodes["r_k_per_w"] * heat_w
-        with np.errstate(divide="ignore", invalid="ignore"):
-            hold = np.where(settled_k <= sink_headroom_k, 1.0, -tau * np.log1p(-sink_headroom_k / settled_k))
-        hold[:, sink_headroom_k < 0] = 0
+        hold = physics.time_to_limit(0.0, settled_k, sink_headroom_k, tau)
         hold[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
 
         # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length + stored`.
-        above_idle_w = headroom_k / (nodes["r_k_per_w"] + nodes["r_fast_k_per_w"]).clip(1e-12)
-        steady_w = np.sort(nodes["gpu_idle_w"] + above_idle_w)[-mode.width]
+        above_idle_w = physics.sustainable_w(physics.die_k_per_w(nodes), headroom_k)
+        steady_w = np.sort(nodes["gpu_idle_w"] + above_idle_w)[-mode.width] + mode.off_die_w
         intercepts_w, slopes_w = lines_below(points["speed"], points["gpu_w"])
         return _Allowance(
             speed=points["speed"],

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
@@ -114,8 +115,8 @@ class Group:
         for curve, mode in enumerate(problem.modes[examples]):
             pool, points = problem.pools[mode.pool], problem.points[mode.first_point : mode.end_point]
             nodes = problem.nodes[pool.first_node : pool.end_node]
-            host_w = max(nodes["host_extra_w"].min(), 0) / nodes["capacity"][0, GPUS]
-            watts = (points["gpu_w"] - nodes["gpu_idle_w"].max()).clip(0) + host_w
+            host_w = nodes["host_extra_w"].min() / nodes["capacity"][0, GPUS]
+            watts = physics.gross_added_node_w(1, points["gpu_w"], nodes["gpu_idle_w"].max(), host_w)
             hull = np.array(lines_below(points["speed"], watts))
             lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, _MOST_LINES).round().astype(int)]
             least_w[curve] = watts.min()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
@@ -155,11 +156,12 @@ class Headroom:
         points = np.sort(points[mode.work / points["speed"] - self.windows.slack <= time], order="speed")
         for point in points[np.unique(np.linspace(0, len(points) - 1, _MOST_POINTS).round().astype(int))]:
             length = mode.work / point.speed - self.windows.slack
-            heat_w = (point.gpu_w - nodes["gpu_idle_w"]).clip(0)
-            node_w = float(np.mean(mode.gpus * heat_w + nodes["host_extra_w"]))
+            heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
+            gpu_w = np.maximum(point.gpu_w, nodes["gpu_idle_w"])
+            node_w = float(physics.added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"]).mean())
             exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
             settled = 1 - nodes["decay"] ** max(length, 0)
-            rise_k = nodes["r_fast_k_per_w"] * heat_w + settled * (nodes["r_k_per_w"] * heat_w + exhaust_k)
+            rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
             inlet_ceiling_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
             cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_ceiling_c) + TOLERANCE
             cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]

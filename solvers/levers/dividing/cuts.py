@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import Lever
@@ -71,8 +72,8 @@ def _speed(campaign: Campaign, job: int, mode: Mode, pace: Pace) -> float:
 def _node_w(campaign: Campaign, job: int, mode: Mode) -> Floats:
     """Return the watts that the job adds to one idle node, at each operating point."""
     nodes, node = campaign.cluster.nodes, list(campaign.cluster.pools.values())[mode.pool][0]
-    gpus_w = campaign.jobs.gpus_per_node[job] * (mode.points.gpu_w - nodes.gpu_idle_w[node])
-    return np.asarray(gpus_w + mode.points.cpu_w + nodes.host_w[node] - nodes.host_idle_w[node])
+    gpus, points = campaign.jobs.gpus_per_node[job], mode.points
+    return physics.added_node_w(gpus, points.gpu_w, nodes.gpu_idle_w[node], nodes.host_extra_w[node]) + points.cpu_w
 
 
 def pause_cuts(

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from pulseplan.models import hostlist
+from pulseplan.models import hostlist, physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.jobs import AppCurve
@@ -58,14 +58,14 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
     r_k_per_w = (rise_k / (top_w - nodes.gpu_idle_w).clip(1e-9)).clip(0, nodes.r_k_per_w)
     r_k_per_w = np.where(top_w > nodes.gpu_idle_w, r_k_per_w, nodes.r_k_per_w)
     limit_c = nodes.limit_c - (nodes.r_k_per_w - r_k_per_w) * nodes.gpu_idle_w
-    k_per_w = (nodes.r_fast_k_per_w + nodes.r_k_per_w * shares).clip(1e-12)
-    bearable_w = (nodes.limit_c - _typical_inlet_c(campaign, top_w)) / k_per_w
+    k_per_w = nodes.r_fast_k_per_w + nodes.r_k_per_w * shares  # [level, node]
+    sustainable_w = physics.sustainable_w(k_per_w, nodes.limit_c - _typical_inlet_c(campaign, top_w))
 
     def rebated(curve: AppCurve, name: str) -> AppCurve:
         members = np.flatnonzero(nodes.type == [each.name for each in cluster.node_types].index(name))
         if not len(members):
             return curve
-        needed = (curve.gpu_w[:, None] > np.median(bearable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
+        needed = (curve.gpu_w[:, None] > np.median(sustainable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
         rebate_w = (power_w[-1, members[0]] - power_w[needed, members[0]]) / max(nodes.gpus[members[0]], 1)
         rebate_w += 0.0 if curve.rebate_w is None else curve.rebate_w
         return replace(
@@ -78,13 +78,15 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
 
 
 def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
-    nodes, inlet_c = campaign.cluster.nodes, campaign.cluster.nodes.inlet_offset_c.copy()
-    node_w = nodes.idle_w + _TYPICAL_LOAD * (nodes.host_w + nodes.gpus * top_w - nodes.idle_w)
-    for index, site in enumerate(campaign.cluster.sites):
-        here = campaign.cluster.nodes_in(index)
-        warming_k = site.recirculation_k_per_w @ np.bincount(nodes.rack[here], node_w[here])
-        inlet_c[here] += site.supply_c.at(campaign.slot_starts_s).mean() + warming_k[nodes.rack[here]]
-    return inlet_c
+    cluster, nodes = campaign.cluster, campaign.cluster.nodes
+    node_w = nodes.idle_w + _TYPICAL_LOAD * physics.added_node_w(
+        nodes.gpus, top_w, nodes.gpu_idle_w, nodes.host_extra_w
+    )
+    inlets_c = [
+        site.supply_c.at(campaign.slot_starts_s).mean() + physics.inlet_rise_k(cluster, index, node_w)
+        for index, site in enumerate(cluster.sites)
+    ]
+    return np.concatenate(inlets_c)
 
 
 def with_fans_on(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
@@ -133,21 +135,25 @@ def least_fans(
 def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: Floats, looks_ahead: bool) -> Ints:
     nodes, here = campaign.cluster.nodes, load.nodes
     inlet_c, heat_w, _, is_busy, sink_c = peaks_of(campaign, load)
-    decay, top = np.exp(-campaign.slot_s / nodes.tau_s[here]).clip(1e-9), shares.argmin(axis=0)
+    decay = physics.sink_decay(campaign.slot_s, nodes.tau_s[here]).clip(1e-9)
+    top = shares.argmin(axis=0)
 
-    def gained_c(slot: int) -> Floats:
+    def steady_c(slot: int) -> Floats:
+        """Return where each sink would settle in this slot, by [level, node]."""
         resistance = nodes.r_k_per_w[here] * np.where(is_busy[slot], shares, 1.0)
-        return np.asarray((1 - decay) * (inlet_c[slot] + resistance * heat_w[slot]))
+        return np.asarray(inlet_c[slot] + resistance * heat_w[slot])
 
     allowed_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w  # for the sink at each slot's end
     if looks_ahead:
         for slot in range(campaign.slots - 1, 0, -1):
             at_start_c = limit_c + TOLERANCE / 2 - nodes.r_fast_k_per_w[here] * heat_w[slot]
-            at_start_c = np.minimum(at_start_c, (allowed_c[slot] - gained_c(slot)[-1]) / decay).clip(-1e6)
+            # The warmest start from which the highest level still ends the slot as cool as it must.
+            recoverable_c = (allowed_c[slot] - (1 - decay) * steady_c(slot)[-1]) / decay
+            at_start_c = np.minimum(at_start_c, recoverable_c).clip(-1e6)
             allowed_c[slot - 1] = np.minimum(allowed_c[slot - 1], at_start_c)
     levels = np.zeros(inlet_c.shape, np.int64)
     for slot in range(campaign.slots):
-        ends_c = decay * sink_c + gained_c(slot)
+        ends_c = physics.sink_after_c(sink_c, steady_c(slot), decay)
         levels[slot] = np.minimum((ends_c > allowed_c[slot]).sum(axis=0), top) * is_busy[slot]
         sink_c = np.take_along_axis(ends_c, levels[slot][None], axis=0)[0]
     return levels

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
@@ -104,15 +105,16 @@ def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
         np.append(np.minimum(first_k, inner_k), np.inf), np.append(np.inf, np.minimum(last_k, inner_k))
     )
     tau_s = campaign.cluster.nodes.tau_s[load.nodes]
-    decays = np.exp(-campaign.slot_s / np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
+    decays = physics.sink_decay(campaign.slot_s, np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
     lagged_most_k = allowed_k.clip(0).tolist()  # at each boundary
     for slot in reversed(range(campaign.slots)):
         lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / decays[1])
     most_k = np.minimum(np.minimum.reduceat(inlets_k, firsts), np.minimum(last_k, inner_k))
-    most_k, lagged_k = np.minimum(most_k, load.site.supply_range.high_c - load.supply_c).clip(0), 0.0
+    most_k = np.minimum(most_k, load.site.supply_range.high_c - load.supply_c).clip(0)
+    lagged_k = 0.0
     for slot in range(campaign.slots):
         most_k[slot] = min(most_k[slot], *((lagged_most_k[slot + 1] - each * lagged_k) / (1 - each) for each in decays))
-        lagged_k = max(each * lagged_k + (1 - each) * most_k[slot] for each in decays)
+        lagged_k = max(float(physics.sink_after_c(lagged_k, most_k[slot], each)) for each in decays)
     planned_c = np.maximum(np.floor((load.supply_c + most_k) / _STEP_K + 1e-6) * _STEP_K, load.supply_c)
     planned_c = np.minimum(planned_c, ramped_c(campaign, load.site, load.site.supply_range.high_c))
     rise_k = min(load.site.supply_range.step_k(campaign.slot_s), np.ptp(planned_c)) * np.arange(campaign.slots)

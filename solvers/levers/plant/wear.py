@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.jobs import AppCurve
 from pulseplan.models.levers.goals import WearModel
@@ -27,11 +28,9 @@ def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
     def charged(curve: AppCurve, name: str) -> AppCurve:
         if not len(own := members[name]):
             return curve
-        k_per_w, cold_c = (
-            np.median((nodes.r_k_per_w + nodes.r_fast_k_per_w)[own]),
-            np.median(resting_c[own], keepdims=True),
-        )
-        rise_k = k_per_w * (curve.gpu_w - np.median(nodes.gpu_idle_w[own])).clip(0)
+        cold_c = np.median(resting_c[own], keepdims=True)
+        heat_w = physics.added_heat_w(curve.gpu_w, np.median(nodes.gpu_idle_w[own]))
+        rise_k = np.median(physics.die_k_per_w(nodes)[own]) * heat_w
         lives_per_s = (acceleration(model, cold_c + rise_k) - acceleration(model, cold_c)) / (model.life_h * 3600)
         cycles_per_s = (
             (rise_k / model.cycle_k) ** model.cycle_exponent * curve.speed / campaign.jobs.runtime_on(name).mean()

@@ -12,6 +12,7 @@ from operator import mul
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.modes import Mode
@@ -50,7 +51,11 @@ class SiteConstraints:
         *,
         strict: bool,
     ) -> None:
-        self._algebra, self._campaign, self._runs, self._strict = algebra, campaign, runs, strict
+        self._algebra = algebra
+        self._campaign = campaign
+        self._site = site
+        self._runs = runs
+        self._strict = strict
         self._load, self._slots, self._levels = loads_of(others)[site], scope.slots, levels
         self._peaks, self._first = peaks_of(campaign, self._load), self._load.nodes.start
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]
@@ -127,7 +132,7 @@ class SiteConstraints:
         self.fans[slot, node] = fans = [algebra.flag("fan") for _ in node_type.fans[1:]]
         algebra.require("fan", total(fans) <= 1)
         fans_w = total(fan.power_w * flag for fan, flag in zip(node_type.fans[1:], fans, strict=True))
-        host_w, idle_w = float(nodes.host_w[node] - nodes.host_idle_w[node]), float(nodes.gpu_idle_w[node])
+        host_w, idle_w = float(nodes.host_extra_w[node]), float(nodes.gpu_idle_w[node])
         first_w, mean_w = (
             fans_w + host_w * on - total(self._gpus(run) * idle_w * each for run, each in zip(runs, there, strict=True))
             for on, there in ((is_on - float(here.any()), seats), (host_on - was_on, own))
@@ -139,10 +144,10 @@ class SiteConstraints:
         modes = [mode for run in self._runs for mode in run.modes]
         gpu_w = max(self._peaks.hottest_w.max(), *(mode.points.gpu_w.max() for mode in modes))
         cpu_w = max(mode.points.cpu_w.max() for mode in modes) * len(self._runs)
-        node_w = (nodes.host_w + nodes.gpus * gpu_w + cpu_w + self._fans_w[-1])[here]
-        rise_k = (site.recirculation_k_per_w.clip(0) @ np.bincount(nodes.rack[here], node_w))[nodes.rack[here]]
-        inlet_c = self._peaks.inlet_c.max(axis=0) + rise_k
-        die_c = inlet_c + (nodes.r_k_per_w + nodes.r_fast_k_per_w)[here] * gpu_w + nodes.initial_heat_k[here]
+        node_w = nodes.host_w + nodes.gpus * gpu_w + cpu_w + self._fans_w[-1]
+        _, warming_k = physics.warming_range_k(self._campaign.cluster, self._site, np.zeros(len(nodes)), node_w)
+        inlet_c = self._peaks.inlet_c.max(axis=0) + warming_k[nodes.rack[here]]
+        die_c = inlet_c + physics.die_rise_k(nodes, gpu_w)[here] + nodes.initial_heat_k[here]
         return bool((inlet_c > site.inlet_limit_c).any() or (die_c > nodes.limit_c[here]).any())
 
     def _add_heat_limits(self, node_w: dict[int, dict[int, Expression]]) -> None:
@@ -178,12 +183,11 @@ class SiteConstraints:
     def _sink_before_c(self, node: int) -> float:
         """Return the node's sink temperature at the start of the scope's first slot."""
         nodes, column = self._campaign.cluster.nodes, node - self._first
-        sink_c, decay = self._peaks.first_sink_c[column], math.exp(-self._campaign.slot_s / nodes.tau_s[node])
-        for slot in range(self._slots.start):
-            r_k_per_w = nodes.r_k_per_w[node] * self._fan_shares[self._levels[slot, node], node]
-            steady_c = self._peaks.inlet_c[slot, column] + r_k_per_w * self._peaks.hottest_w[slot, column]
-            sink_c = decay * sink_c + (1 - decay) * steady_c
-        return float(sink_c)
+        peaks, earlier = self._peaks, slice(self._slots.start)
+        r_k_per_w = nodes.r_k_per_w[node] * self._fan_shares[self._levels[earlier, node], node]
+        steady_c = peaks.inlet_c[earlier, column] + r_k_per_w * peaks.hottest_w[earlier, column]
+        decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
+        return float(physics.sink_series_c(peaks.first_sink_c[column], steady_c, decay)[-1])
 
     def _add_die_limit(self, slot: int, node: int, sink_c: Expression, rise_k: Expression) -> Expression:
         """Add a node's die limit for one slot, and return its sink temperature at the slot's end."""
@@ -215,7 +219,7 @@ class SiteConstraints:
     ) -> Variable:
         """Return the sink temperature after `share` of the slot, and add the die limit at that instant."""
         nodes, next_c, fans = self._campaign.cluster.nodes, self._algebra.new("sink", None), self.fans[slot, node]
-        decay = math.exp(-share * self._campaign.slot_s / nodes.tau_s[node])
+        decay = float(physics.sink_decay(share * self._campaign.slot_s, nodes.tau_s[node]))
         if decay <= 1e-9:  # HiGHS refuses such small factors
             decay = 0.0
         inlet_c = self._peaks.inlet_c[slot, node - self._first] + rise_k

@@ -71,6 +71,6 @@ def _linear_limit(load: Load, kind: str, row: int, column: int, spare: float) ->
         return _LinearLimit(spare, load.warming_k_per_w[column], now, -1, 0 * now)
     last_heating_row = row - 1 if kind == "die_at_start_k" else row
     ago = last_heating_row - np.arange(len(now))
-    lag = (ago >= 0) * (1 - load.kept[column]) * load.kept[column] ** ago.clip(min=0)
+    lag = (ago >= 0) * (1 - load.decay[column]) * load.decay[column] ** ago.clip(min=0)
     own_k_per_w = load.r_k_per_w[column] * lag + load.r_fast_k_per_w[column] * now
     return _LinearLimit(spare, load.warming_k_per_w[load.rack[column]], lag, column, own_k_per_w)

@@ -59,7 +59,7 @@ class CandidateGenerator:
         free = self._pool[self._taken_before[rows.stop - offset] == self._taken_before[rows.start - offset]]
         fast_w = rng.choice(self._fit.gpu_w) - load.gpu_idle_w[free]
         spare_k = load.spare.steady_die_k[rows, free].min(axis=0)
-        spare_k -= (load.r_k_per_w + load.r_fast_k_per_w)[free] * (fast_w - load.hottest_w[rows, free].min(axis=0))
+        spare_k -= load.die_k_per_w[free] * (fast_w - load.hottest_w[rows, free].min(axis=0))
         penalty = 0.2 * rng.random(len(free)) - 0.1 * spare_k.clip(-10, 5)
         penalty -= 2 * rng.random() * load.host_share[rows, free].mean(axis=0)
         if contested is not None:
@@ -118,7 +118,7 @@ class CandidateGenerator:
             self._time_window.job, rows, columns, gpu_w[:, None, None]
         )  # [level, slot, node]
         warming_k = node_w @ load.warming_k_per_w[:, load.rack[columns]].T
-        die_k = warming_k[:, :, load.rack[columns]] + (load.r_k_per_w + load.r_fast_k_per_w)[columns] * hottest_w
+        die_k = warming_k[:, :, load.rack[columns]] + load.die_k_per_w[columns] * hottest_w
         usable = (die_k <= spare.steady_die_k[rows, columns]).all(axis=2)
         usable &= (warming_k <= spare.inlet_k[rows].clip(min=0)).all(axis=2)
         usable &= node_w.sum(axis=2) <= spare.cap_w[rows, 0]

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.milp.view.rooms import SiteModel
@@ -38,9 +39,10 @@ class Load:
         self.nodes = here = campaign.cluster.nodes_in(site)
         figures = campaign.cluster.nodes
         self.rack, self.gpu_idle_w = figures.rack[here], figures.gpu_idle_w[here]
-        self.host_w = (figures.host_w - figures.host_idle_w)[here]
+        self.host_w = figures.host_extra_w[here]
         self.r_k_per_w, self.r_fast_k_per_w = figures.r_k_per_w[here], figures.r_fast_k_per_w[here]
-        self.kept = np.exp(-campaign.slot_s / figures.tau_s[here])  # the share of a sink's heat left after one slot
+        self.die_k_per_w = physics.die_k_per_w(figures)[here]
+        self.decay = physics.sink_decay(campaign.slot_s, figures.tau_s[here])  # over one slot
         self.warming_k_per_w = room.warming_k_per_w.clip(min=0)
         self.value_per_w = room.value_per_w[slots]
         self.free_gpus = np.tile(figures.gpus[here], (slots.stop - slots.start, 1))
@@ -84,10 +86,10 @@ class Load:
 
         `gpu_w` is the draw of one of its GPUs, and broadcasts to [slot, node].
         """
-        above_w = (gpu_w - self.gpu_idle_w[columns]).clip(min=0)
-        host_w = (self.host_share[rows, columns] == 0) * self.host_w[columns].clip(min=0)
-        node_w = self.campaign.jobs.gpus_per_node[job] * above_w + host_w
-        return node_w, (above_w - self.hottest_w[rows, columns]).clip(min=0)
+        gpus, idle_w = self.campaign.jobs.gpus_per_node[job], self.gpu_idle_w[columns]
+        host_w = (self.host_share[rows, columns] == 0) * self.host_w[columns]
+        node_w = physics.gross_added_node_w(gpus, gpu_w, idle_w, host_w)
+        return node_w, (physics.added_heat_w(gpu_w, idle_w) - self.hottest_w[rows, columns]).clip(min=0)
 
     @cached_property
     def spare(self) -> Headroom:
@@ -115,11 +117,8 @@ class Load:
         empty_c = room.supply_c[0, self.rack] + room.above_supply_k[here] + self.r_k_per_w * self.gpu_idle_w
         empty_c += self.campaign.cluster.nodes.initial_heat_k[here]
         unknown = room.die_binds[here] & (self.slots.start > 0)
-        sink_c = np.vstack([np.where(unknown, self.campaign.cluster.nodes.limit_c[here], empty_c), steady_c])
-        sink_c[1:] *= 1 - self.kept
-        for slot in range(len(steady_c)):
-            sink_c[slot + 1] += self.kept * sink_c[slot]
-        return sink_c
+        start_c = np.where(unknown, self.campaign.cluster.nodes.limit_c[here], empty_c)
+        return physics.sink_series_c(start_c, steady_c, self.decay)
 
     def _add_run(self, run: Run) -> None:
         first, end = max(run.first, self.slots.start), min(run.end, self.slots.stop)

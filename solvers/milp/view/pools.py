@@ -79,7 +79,7 @@ def _group(campaign: Campaign, room: SiteModel, members: Ints, shared: bool) -> 
     for node in members.tolist():
         rack = room.rack[node] if room.heat_binds and room.warming_k_per_w.any() else None
         figures = (
-            nodes.host_w[node] - nodes.host_idle_w[node],
+            nodes.host_extra_w[node],
             nodes.gpu_idle_w[node],
             rack,
             *campaign.down_slots.get(node, ()),

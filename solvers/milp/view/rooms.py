@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -16,42 +17,39 @@ class SiteModel:
     """
 
     def __init__(self, campaign: Campaign, index: int) -> None:
-        nodes, site, times_s = campaign.cluster.nodes, campaign.cluster.sites[index], campaign.slot_starts_s
+        cluster, nodes, site = campaign.cluster, campaign.cluster.nodes, campaign.cluster.sites[index]
         self._campaign = campaign
         self.here: Bools = nodes.site == index
         self.rack = np.where(self.here, nodes.rack, 0)
         self.warming_k_per_w = site.recirculation_k_per_w  # [rack that warms, rack that draws]
-        background, supply_c = campaign.background[index], site.supply_c.at(times_s)[:, None]
+        background, supply_c = campaign.background[index], site.supply_c.at(campaign.slot_starts_s)[:, None]
         air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c
         self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))  # as the background warms it
         self.value_per_w = _value_per_w(campaign, index)  # [slot], for a whole slot
-        self.cap_room_w: Floats = site.power_cap_w.at(times_s) - nodes.idle_w[self.here].sum() - background.total_w
-        self.above_supply_k = nodes.inlet_offset_c + (self.warming_k_per_w @ self.by_rack(nodes.idle_w))[self.rack]
+        self.cap_room_w = physics.empty_headroom_w(campaign, index)  # [slot]
+        self.above_supply_k = np.zeros(len(nodes))  # of each inlet, with every node idle
+        self.above_supply_k[self.here] = physics.inlet_rise_k(cluster, index, nodes.idle_w)
         worst_k = np.full(len(site.racks), -np.inf)
         np.maximum.at(worst_k, self.rack[self.here], self.above_supply_k[self.here])
         self.inlet_room_c: Floats = site.inlet_limit_c - worst_k  # [rack]: the limit of supply air plus warming
 
         least_gpu_w, most_gpu_w = _gpu_range_w(campaign, index)
-        host_w = (nodes.host_w - nodes.host_idle_w) * self.here
-        self.least_w = self.by_rack(host_w.clip(max=0) + nodes.gpus * least_gpu_w)  # [rack], at most 0
-        self.most_w = self.by_rack(host_w.clip(min=0) + nodes.gpus * most_gpu_w)
-        warms, cools = self.warming_k_per_w.clip(min=0), self.warming_k_per_w.clip(max=0)
-        self.least_warming_k: Floats = warms @ self.least_w + cools @ self.most_w  # [rack], at most 0
-        self.most_warming_k: Floats = warms @ self.most_w + cools @ self.least_w
-        self.only_warms = not (self.least_w.any() or cools.any())  # no job ever relieves a limit
+        least_node_w = nodes.host_extra_w.clip(max=0) + nodes.gpus * least_gpu_w
+        most_node_w = nodes.host_extra_w.clip(min=0) + nodes.gpus * most_gpu_w
+        # By rack, what jobs can add. The least is at most 0.
+        self.least_w = physics.rack_w(cluster, index, least_node_w)
+        self.most_w = physics.rack_w(cluster, index, most_node_w)
+        self.least_warming_k, self.most_warming_k = physics.warming_range_k(cluster, index, least_node_w, most_node_w)
+        self.only_warms = not (self.least_w.any() or (self.warming_k_per_w < 0).any())  # no job ever relieves a limit
 
         warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
         hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k
-        hottest_c += (nodes.r_k_per_w + nodes.r_fast_k_per_w) * (nodes.gpu_idle_w + most_gpu_w)
+        hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)
         self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
         self.inlet_binds: Bools = warmest_c > self.inlet_room_c + TOLERANCE
         self.heat_binds = bool(self.die_binds.any() or self.inlet_binds.any())
         self.cap_binds: Bools = self.most_w.sum() > self.cap_room_w + TOLERANCE  # [slot]
         self._empty_sinks_c: dict[int, Floats] = {}
-
-    def by_rack(self, per_node: Floats) -> Floats:
-        """Sum a value for each node over each of the site's racks."""
-        return np.bincount(self.rack, per_node * self.here, len(self.warming_k_per_w)).astype(np.float64)
 
     def empty_steady_c(self, node: int) -> Floats:
         """Return the steady-state temperature of the node's sink in each slot of the empty cluster."""
@@ -63,12 +61,10 @@ class SiteModel:
     def empty_sink_c(self, node: int) -> Floats:
         """Return the temperature of the node's sink at the start of each slot of the empty cluster."""
         if node not in self._empty_sinks_c:
-            kept = np.exp(-self._campaign.slot_s / self._campaign.cluster.nodes.tau_s[node])
-            steady_c = self.empty_steady_c(node).tolist()
-            sink_c = [steady_c[0] + self._campaign.cluster.nodes.initial_heat_k[node]]
-            for towards_c in steady_c[:-1]:
-                sink_c.append(towards_c + kept * (sink_c[-1] - towards_c))
-            self._empty_sinks_c[node] = np.array(sink_c)
+            nodes, steady_c = self._campaign.cluster.nodes, self.empty_steady_c(node)
+            decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
+            start_c = steady_c[0] + nodes.initial_heat_k[node]
+            self._empty_sinks_c[node] = physics.sink_series_c(start_c, steady_c[:-1], decay)
         return self._empty_sinks_c[node]
 
 

@@ -4,11 +4,11 @@ Power is known exactly at each breakpoint. Between two of them a job may finish 
 the least effect that it can have, and a strict one the most.
 """
 
-import math
 from itertools import pairwise
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -61,7 +61,7 @@ class SiteLimits:
         The sink's rise above the empty cluster follows the exact exponential from one breakpoint to the next.
         """
         algebra, room, nodes = self._algebra, self._room, self._campaign.cluster.nodes
-        taus = self._campaign.slot_s / float(nodes.tau_s[node])
+        tau_slots = float(nodes.tau_s[node]) / self._campaign.slot_s
         r_k_per_w, r_fast_k_per_w = float(nodes.r_k_per_w[node]), float(nodes.r_fast_k_per_w[node])
         limit_c = float(nodes.limit_c[node] - r_fast_k_per_w * nodes.gpu_idle_w[node]) + self._tolerance
         starts_c, steadies_c = room.empty_sink_c(node).tolist(), room.empty_steady_c(node).tolist()
@@ -73,11 +73,11 @@ class SiteLimits:
             for at, (opens, closes) in enumerate(pairwise(shares), start=1):
                 heat_w = hottest_w[at - 1] if self._strict else hottest_w[at]
                 towards_k = self._between(room.warming_k_per_w[room.rack[node]], slot, at) + r_k_per_w * heat_w
-                kept = math.exp((opens - closes) * taus)
-                before_k = kept * rise_k if kept > _FORGOTTEN else 0
+                decay = float(physics.sink_decay(closes - opens, tau_slots))
+                before_k = decay * rise_k if decay > _FORGOTTEN else 0
                 rise_k = algebra.real("sink_rise_k", (node, slot, at), float(room.least_warming_k[room.rack[node]]))
-                algebra.require("sink", rise_k >= before_k + (1 - kept) * towards_k)
-                empty_c = steady_c + (start_c - steady_c) * math.exp(-closes * taus)
+                algebra.require("sink", rise_k >= before_k + (1 - decay) * towards_k)
+                empty_c = float(physics.sink_after_c(start_c, steady_c, physics.sink_decay(closes, tau_slots)))
                 algebra.require("die_limit", rise_k + r_fast_k_per_w * heat_w <= limit_c - empty_c)
 
     def _peaks(self, per_rack_w: Floats, slot: int) -> list[Expression]:

@@ -69,7 +69,7 @@ class FullModel:
         figures = self._campaign.cluster.nodes
         terms = [choice.cost() for choice in self.choices]
         for (node, slot), visiting in visits.items():
-            cost = rooms[figures.site[node]].value_per_w[slot] * (figures.host_w[node] - figures.host_idle_w[node])
+            cost = rooms[figures.site[node]].value_per_w[slot] * figures.host_extra_w[node]
             terms.append(nodes.shared_host(self.algebra, self._campaign, (node, slot), visiting, float(cost)))
         return total(terms)
 

@@ -119,7 +119,7 @@ def draws(algebra: ModelBuilder, campaign: Campaign, when: tuple[int, int, int],
         for each in present:
             algebra.require("host_power", host >= each)
         algebra.require("host_power", host <= total(present))
-        found.append(Draw(node, float(nodes.host_w[node] - nodes.host_idle_w[node]), host))
+        found.append(Draw(node, float(nodes.host_extra_w[node]), host))
     return found
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
@@ -58,9 +59,9 @@ def _option(
 ) -> Option:
     nodes = campaign.cluster.nodes
     where, counts = np.array(seats).T
-    gpus_w = campaign.jobs.gpus_per_node[jobs[0]] * (fit.gpu_w - nodes.gpu_idle_w[where, None])
-    with_host_w = gpus_w + (nodes.host_w - nodes.host_idle_w)[where, None]
-    node_w = gpus_w if fit.shares else with_host_w
+    gpus, idle_w = campaign.jobs.gpus_per_node[jobs[0]], nodes.gpu_idle_w[where, None]
+    with_host_w = physics.added_node_w(gpus, fit.gpu_w, idle_w, nodes.host_extra_w[where, None])
+    node_w = physics.added_node_w(gpus, fit.gpu_w, idle_w, 0.0) if fit.shares else with_host_w
     during = slice(slots.start, slots.stop)
     reach = np.minimum(in_time, _usable_share(campaign, room, fit, seats, counts[:, None] * with_host_w, during))
     slot_cost = room.value_per_w[during, None] * (counts @ node_w)
@@ -86,7 +87,6 @@ def _usable_share(
         start_c = room.empty_sink_c(node)[during, None]
         rise_k = warming_k[rack] + nodes.r_k_per_w[node] * (hottest_w - nodes.gpu_idle_w[node])
         steady_c = room.empty_steady_c(node)[during, None] + rise_k
-        with np.errstate(divide="ignore", invalid="ignore"):
-            lasts = np.log((steady_c - start_c) / (steady_c - limit_c)) * nodes.tau_s[node] / campaign.slot_s
-        share = np.minimum(share, np.where(start_c > limit_c, 0, np.where(steady_c <= limit_c, 1, lasts)))
+        lasts_s = physics.time_to_limit(start_c, steady_c, limit_c, nodes.tau_s[node])
+        share = np.minimum(share, lasts_s / campaign.slot_s)
     return share
