@@ -13,7 +13,7 @@ from pyomo.repn import generate_standard_repn
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.exact.highs import new_highs
-from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable
+from pulseplan.solvers.milp.builder import Expression, ModelBuilder, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
 _BOUND_MARGIN = 1e-7  # on that scale
@@ -56,18 +56,18 @@ class Outcome(NamedTuple):
 class Program:
     """A Pyomo model converted to a sparse matrix, which can be solved many times with some variables fixed at zero."""
 
-    def __init__(self, algebra: ModelBuilder) -> None:
-        self._contradicted = algebra.contradicted
-        self._column = {id(variable): column for column, variable in enumerate(algebra.variables)}
-        self._low, self._high = _limits([variable.bounds for variable in algebra.variables])
-        self._integer = np.array([variable.is_integer() for variable in algebra.variables], dtype=np.int32)
+    def __init__(self, builder: ModelBuilder) -> None:
+        self._contradicted = builder.contradicted
+        self._column = {id(variable): column for column, variable in enumerate(builder.variables)}
+        self._low, self._high = _bounds([variable.bounds for variable in builder.variables])
+        self._integer = np.array([variable.is_integer() for variable in builder.variables], dtype=np.int32)
         self._starts: list[int] = [0]
         self._columns: list[int] = []
         self._factors: list[float] = []
         self._ranges: list[tuple[float | None, float | None]] = []
-        for row in algebra.model.component_data_objects(pyo.Constraint):
+        for row in builder.model.component_data_objects(pyo.Constraint):
             self._add_row(*row.to_bounded_expression(evaluate_bounds=True))
-        self._set_cost(algebra.model.objective.expr)
+        self._set_cost(builder.model.objective.expr)
 
     def _add_row(self, low: float | None, expression: Expression, high: float | None) -> None:
         columns, factors, constant = self._linear(expression)
@@ -79,7 +79,8 @@ class Program:
     def _set_cost(self, expression: Expression) -> None:
         columns, factors, constant = self._linear(expression)
         self._scale = _LARGEST_COST / (max(map(abs, factors), default=0) or 1)
-        self._cost, self._offset = np.zeros(len(self._column)), constant * self._scale
+        self._cost = np.zeros(len(self._column))
+        self._offset = constant * self._scale
         self._cost[columns] = np.array(factors) * self._scale
 
     def reader(self, solution: Floats) -> Callable[[Variable], float]:
@@ -89,7 +90,7 @@ class Program:
 
     def solve(
         self,
-        effort: SolveLimits,
+        limits: SolveLimits,
         *,
         start: Floats | None = None,
         zero: Sequence[Variable] = (),
@@ -97,7 +98,7 @@ class Program:
         on_bound: Callable[[float], None] = lambda _: None,
         give_up: Callable[[], bool] = lambda: False,
     ) -> Outcome:
-        """Solve the MILP with HiGHS, within the limits of `effort`.
+        """Solve the MILP with HiGHS, within the limits of `limits`.
 
         `start` is a warm start with a value for every column, and the variables in `zero` are fixed at 0. `on_solution`
         and `on_bound` receive each improving solution and the current lower bound, and again the final ones. `give_up`
@@ -106,7 +107,7 @@ class Program:
         if self._contradicted:
             on_bound(math.inf)
             return Outcome(None, math.inf, finished=True)
-        highs = self._load(effort, zero)
+        highs = self._load(limits, zero)
         if start is not None:
             highs.setSolution(len(start), np.arange(len(start), dtype=np.int32), start)
 
@@ -115,12 +116,13 @@ class Program:
         def on_interrupt_check(event: Any) -> None:
             if math.isfinite(event.data_out.mip_dual_bound):
                 on_bound(self._unscaled(event.data_out.mip_dual_bound))
-            event.data_in.user_interrupt = next(checks) > effort.checks or give_up()
+            event.data_in.user_interrupt = next(checks) > limits.checks or give_up()
 
         highs.cbMipImprovingSolution.subscribe(lambda event: on_solution(np.array(event.data_out.mip_solution)))
         highs.cbMipInterrupt.subscribe(on_interrupt_check)
         highs.run()
-        status, info = highs.getModelStatus(), highs.getInfo()
+        status = highs.getModelStatus()
+        info = highs.getInfo()
         solution = None
         if info.primal_solution_status == highspy.kSolutionStatusFeasible:
             solution = np.array(highs.getSolution().col_value)
@@ -138,31 +140,31 @@ class Program:
         linear = generate_standard_repn(expression, quadratic=False)
         return [self._column[id(each)] for each in linear.linear_vars], list(linear.linear_coefs), linear.constant
 
-    def _load(self, effort: SolveLimits, zero: Sequence[Variable]) -> Any:
+    def _load(self, limits: SolveLimits, zero: Sequence[Variable]) -> Any:
         highs = new_highs()
         options = {
-            "random_seed": effort.seed,
-            "time_limit": max(effort.seconds, 0.01),
-            "mip_rel_gap": effort.gap,
+            "random_seed": limits.seed,
+            "time_limit": max(limits.seconds, 0.01),
+            "mip_rel_gap": limits.gap,
             "mip_feasibility_tolerance": 1e-7,
             # Presolve takes several times as long as the solve, unless most variables are fixed.
             "presolve": "on" if zero else "off",
             "presolve_rule_off": _PROBING_RULE,
         }
-        if effort.nodes is not None:
-            options["mip_max_nodes"] = min(effort.nodes, 2**31 - 1)
-        for name, value in (options | (_SMALL_MODEL_OPTIONS if effort.small else {})).items():
+        if limits.nodes is not None:
+            options["mip_max_nodes"] = min(limits.nodes, 2**31 - 1)
+        for name, value in (options | (_SMALL_MODEL_OPTIONS if limits.small else {})).items():
             highs.setOptionValue(name, value)
         high = self._high.copy()
         high[[self._column[id(variable)] for variable in zero]] = 0
         sizes = len(high), len(self._ranges), len(self._columns)
         form = int(highspy.MatrixFormat.kRowwise), int(highspy.ObjSense.kMinimize), self._offset
         matrix = np.array(self._starts[:-1], np.int32), np.array(self._columns, np.int32), np.array(self._factors)
-        highs.passModel(*sizes, *form, self._cost, self._low, high, *_limits(self._ranges), *matrix, self._integer)
+        highs.passModel(*sizes, *form, self._cost, self._low, high, *_bounds(self._ranges), *matrix, self._integer)
         return highs
 
 
-def _limits(pairs: Sequence[tuple[float | None, float | None]]) -> tuple[Floats, Floats]:
+def _bounds(pairs: Sequence[tuple[float | None, float | None]]) -> tuple[Floats, Floats]:
     """Return arrays of the lower and upper bounds, with None as infinite."""
     low, high = np.array(pairs, dtype=np.float64).reshape(-1, 2).T
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)

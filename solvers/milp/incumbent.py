@@ -1,32 +1,32 @@
-"""The state of the MILP search, with the best schedule also held as runs."""
+"""The state of the MILP search, with the best schedule also held as assignments."""
 
 import time
 from collections.abc import Sequence
 
 from pulseplan.solvers.exact.incumbent import Incumbent
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
-from pulseplan.solvers.milp.view.pools import fits_of
-from pulseplan.solvers.milp.view.rooms import site_models_of
-from pulseplan.solvers.milp.view.runs import Run, to_runs, to_schedule
+from pulseplan.solvers.milp.inputs.assignments import Assignment, to_assignments, to_schedule
+from pulseplan.solvers.milp.inputs.modes import modes_of
+from pulseplan.solvers.milp.inputs.sites import site_models_of
 
 
 class MilpIncumbent(Incumbent):
-    """An incumbent that also holds the site models (`rooms`), each job's modes (`fits`) and the best runs."""
+    """An incumbent that also holds the model of each site, the modes of each job, and the best assignments."""
 
     def __init__(self, request: SolveRequest, report: Report) -> None:
         super().__init__(request, report)
-        self.rooms = site_models_of(self.campaign)
-        self.fits = fits_of(self.campaign, self.rooms)
+        self.site_models = site_models_of(self.campaign)
+        self.modes = modes_of(self.campaign, self.site_models)
         self.replay_s = 0.0  # how long the latest replay took
-        self.runs: list[Run] = []  # of the best schedule
+        self.assignments: list[Assignment] = []  # of the best schedule
         if request.start is not None:
-            self.offer(to_runs(self.campaign, self.fits, request.start))
+            self.offer(to_assignments(self.campaign, self.modes, request.start))
 
-    def offer(self, runs: Sequence[Run]) -> bool:
-        """Replay one run for every job, keep the schedule if it is the best, and return whether it is valid."""
+    def offer(self, assignments: Sequence[Assignment]) -> bool:
+        """Replay one assignment for every job, keep the schedule if it is the best, and return whether it is valid."""
         began_s = time.monotonic()
-        evaluated = self.check(to_schedule(self.campaign, runs))
+        evaluated = self.check(to_schedule(self.campaign, assignments))
         self.replay_s = time.monotonic() - began_s
         if evaluated is self.best:
-            self.runs = list(runs)
+            self.assignments = list(assignments)
         return evaluated.replay.valid

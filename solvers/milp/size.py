@@ -4,13 +4,11 @@ import math
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.view.pools import alike_jobs, fits_of, node_counts, spans_of
-from pulseplan.solvers.milp.view.rooms import site_models_of
+from pulseplan.solvers.milp.inputs.modes import alike_jobs, modes_of, node_counts, time_windows_of
+from pulseplan.solvers.milp.inputs.sites import site_models_of
+from pulseplan.solvers.milp.params import FULL_MODEL
 
-_MOST_CELLS = 12_000
-MOST_WRITTEN_CELLS = 50_000
-_CELLS_PER_ITERATION = 150
-_SEATS_PER_CELL, _COUPLINGS_PER_CELL = 3, 20  # these take about as much memory as a cell
+MOST_WRITTEN_CELLS = 50_000  # in a model file
 
 
 def is_full_model_small(campaign: Campaign, on_time_value: float = math.inf, iterations: int | None = None) -> bool:
@@ -23,7 +21,9 @@ def most_cells(iterations: int | None) -> int:
 
     HiGHS's first steps cannot be cut short, so a small budget of iterations only pays for a small model.
     """
-    return _MOST_CELLS if iterations is None else min(_CELLS_PER_ITERATION * iterations, _MOST_CELLS)
+    if iterations is None:
+        return FULL_MODEL.most_cells
+    return min(FULL_MODEL.cells_per_iteration * iterations, FULL_MODEL.most_cells)
 
 
 def finish_limits_s(campaign: Campaign, on_time_value: float) -> Floats:
@@ -38,22 +38,22 @@ def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
     """
     if max(len(campaign.jobs), campaign.slots) > cells:
         return False
-    rooms = site_models_of(campaign)
-    fits = fits_of(campaign, rooms)
-    pools = {fit.pool for own in fits for fit in own}
-    for site, room in enumerate(rooms):
+    site_models = site_models_of(campaign)
+    modes = modes_of(campaign, site_models)
+    pools = {mode.pool for own in modes for mode in own}
+    for site, site_model in enumerate(site_models):
         # A die or an inlet that can overheat takes rows in every slot, which hold the power of every group.
         groups = sum(len(pool.groups) for pool in pools if pool.site == site)
-        limits = int(room.die_binds.sum() + room.inlet_binds.sum())
-        cells -= campaign.slots * limits * (1 + groups // _COUPLINGS_PER_CELL)
-    earliest, latest = spans_of(campaign, fits, finish_by_s)
-    for job, *_ in alike_jobs(campaign, fits):
+        limits = int(site_model.die_binds.sum() + site_model.inlet_binds.sum())
+        cells -= campaign.slots * limits * (1 + groups // FULL_MODEL.couplings_per_cell)
+    earliest, latest = time_windows_of(campaign, modes, finish_by_s)
+    for job, *_ in alike_jobs(campaign, modes):
         slots = max(math.ceil(latest[job]) - int(earliest[job]), 1)
-        for fit in fits[job]:
-            lengths = min(fit.work_slots / fit.speed.min(), slots) - fit.work_slots / fit.speed.max()
-            each = slots * max(len(fit.speed), math.ceil(lengths / 2))
-            for seats in node_counts(fit.pool, int(campaign.jobs.nodes[job])):
-                cells -= each * math.ceil(len(seats) / _SEATS_PER_CELL)
+        for mode in modes[job]:
+            lengths = min(mode.work_slots / mode.speed.min(), slots) - mode.work_slots / mode.speed.max()
+            each = slots * max(len(mode.speed), math.ceil(lengths / 2))
+            for counts in node_counts(mode.pool, int(campaign.jobs.nodes[job])):
+                cells -= each * math.ceil(len(counts) / FULL_MODEL.groups_per_cell)
                 if cells < 0:
                     return False
     return cells >= 0

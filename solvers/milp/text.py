@@ -9,11 +9,11 @@ from urllib.parse import quote
 from pyomo.repn import plugins
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.milp.view.pools import fits_of
-from pulseplan.solvers.milp.view.rooms import site_models_of
-from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
-from pulseplan.solvers.milp.whole.model import FullModel
-from pulseplan.solvers.milp.whole.options import options_of
+from pulseplan.solvers.milp.full_model.allocations import allocations_of
+from pulseplan.solvers.milp.full_model.breakpoints import Breakpoints
+from pulseplan.solvers.milp.full_model.model import FullModel
+from pulseplan.solvers.milp.inputs.modes import modes_of
+from pulseplan.solvers.milp.inputs.sites import site_models_of
 
 _COMMENT = {"mps": "* ", "lp": "\\ "}
 _LINE_CHARS = 100  # some readers cut longer lines, and would take the rest for part of the model
@@ -24,16 +24,16 @@ def model_text(campaign: Campaign, file_format: str) -> str:
 
     `file_format` is "mps" or "lp".
     """
-    rooms = site_models_of(campaign)
-    options = options_of(campaign, rooms, fits_of(campaign, rooms), campaign.jobs.deadline_s)
-    model = FullModel(campaign, rooms, options, Breakpoints(campaign, rooms))
-    algebra = model.algebra
-    if algebra.contradicted:
-        algebra.require("impossible", algebra.real("nothing", (0,), 0, 0) >= 1)
+    site_models = site_models_of(campaign)
+    allocations = allocations_of(campaign, site_models, modes_of(campaign, site_models), campaign.jobs.deadline_s)
+    model = FullModel(campaign, site_models, allocations, Breakpoints(campaign, site_models))
+    builder = model.builder
+    if builder.contradicted:
+        builder.require("impossible", builder.real("nothing", (0,), 0, 0) >= 1)
     plugins.load()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"model.{file_format}")
-        algebra.model.write(str(path), io_options={"symbolic_solver_labels": True})
+        builder.model.write(str(path), io_options={"symbolic_solver_labels": True})
         body = path.read_text("ascii")
     lines = (line for entry in _legend(campaign, model) for line in textwrap.wrap(entry, _LINE_CHARS))
     return "".join(f"{_COMMENT[file_format]}{line}\n" for line in lines) + body
@@ -46,11 +46,11 @@ def _legend(campaign: Campaign, model: FullModel) -> Iterator[str]:
     yield "runs(OPTION_SLOT_CLOCK) and ends(OPTION_SLOT_CLOCK_CHECKPOINT) give the clock in each slot."
     names = campaign.cluster.nodes.names
     for number, choice in enumerate(model.choices):
-        option = choice.option
-        jobs = " ".join(quote(campaign.jobs.ids[job], safe="") for job in option.jobs)
-        seats = " and ".join(f"{count} of group {first}" for first, count in option.seats)
-        clocks = " ".join(f"{clock_mhz:g}" for clock_mhz in option.fit.clocks_mhz)
-        yield f"option {number}: jobs {jobs}; nodes {seats}; clocks_mhz {clocks}"
-    for pool in dict.fromkeys(choice.option.fit.pool for choice in model.choices):
+        allocation = choice.allocation
+        jobs = " ".join(quote(campaign.jobs.ids[job], safe="") for job in allocation.jobs)
+        counts = " and ".join(f"{count} of group {first}" for first, count in allocation.node_counts)
+        clocks = " ".join(f"{clock_mhz:g}" for clock_mhz in allocation.mode.clocks_mhz)
+        yield f"option {number}: jobs {jobs}; nodes {counts}; clocks_mhz {clocks}"
+    for pool in dict.fromkeys(choice.allocation.mode.pool for choice in model.choices):
         for first, group in pool.groups.items():
             yield f"group {first}: {' '.join(quote(names[node], safe='') for node in group)}"

@@ -5,7 +5,7 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import LEVERS, Lever
 from pulseplan.solvers.exact.session import Session
-from pulseplan.solvers.milp.levers.scope import whole_scope
+from pulseplan.solvers.milp.levers.scope import full_scope
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.evaluated import Evaluated
@@ -27,7 +27,7 @@ def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
     most = _AUTO_SHARE * most_binaries(stop.iterations)
     if not LINEAR_LEVERS.issuperset(campaign.levers) or stop.remaining_s < _LEAST_S or len(campaign.jobs) > most:
         return False
-    return whole_scope(campaign, None, in_time=True).binaries(campaign, most) <= most
+    return full_scope(campaign, None, on_time=True).binaries(campaign, most) <= most
 
 
 def improve_exactly(

@@ -10,10 +10,8 @@ from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import Mode
 from pulseplan.models.replay.segments import Segment, segments_of
+from pulseplan.solvers.milp.params import LEVER_MODEL
 from pulseplan.solvers.search.evaluated import Evaluated
-
-_MOST_JOBS = 3  # freed in one neighbourhood
-_SPARE_NODES = 2  # in each pool, besides those that the freed jobs use
 
 
 class Scope(NamedTuple):
@@ -37,19 +35,19 @@ class Scope(NamedTuple):
         count = node_slots if Lever.FANS in campaign.levers else 0
         for job, window in self.windows.items():
             modes = self.modes(campaign, job)
-            seats = sum(len(self.nodes[pool]) for pool in {mode.pool for mode in modes})
-            count += len(window) * (seats + sum(len(mode.points.speed) for mode in modes))
+            node_count = sum(len(self.nodes[pool]) for pool in {mode.pool for mode in modes})
+            count += len(window) * (node_count + sum(len(mode.points.speed) for mode in modes))
             if count > most:
                 break
         return count
 
 
-def whole_scope(campaign: Campaign, best: Evaluated | None, *, in_time: bool) -> Scope:
+def full_scope(campaign: Campaign, best: Evaluated | None, *, on_time: bool) -> Scope:
     """Return the scope of the full model: every job on every node.
 
-    With `in_time`, each window ends at the job's deadline. For a makespan, an on-time `best` limits the windows too.
+    With `on_time`, each window ends at the job's deadline. For a makespan, an on-time `best` limits the windows too.
     """
-    due_s = campaign.jobs.deadline_s if in_time else np.full(len(campaign.jobs), np.inf)
+    due_s = campaign.jobs.deadline_s if on_time else np.full(len(campaign.jobs), np.inf)
     if campaign.objective == "makespan" and best and best.is_on_time:
         due_s = due_s.clip(max=best.replay.value)
     ends = np.ceil((due_s.clip(max=campaign.horizon_s) + TOLERANCE / 2) / campaign.slot_s - TOLERANCE / campaign.slot_s)
@@ -60,7 +58,7 @@ def whole_scope(campaign: Campaign, best: Evaluated | None, *, in_time: bool) ->
     return Scope(windows, [members.tolist() for members in campaign.cluster.pools.values()])
 
 
-def part_scope(campaign: Campaign, best: Evaluated, rng: np.random.Generator, most_binaries: int) -> Scope:
+def draw_neighbourhood(campaign: Campaign, best: Evaluated, rng: np.random.Generator, most_binaries: int) -> Scope:
     """Draw a neighbourhood of `best` for fix-and-optimise.
 
     It holds one job (often a late one), some that start near it, their nodes and a few more. It shrinks until it has at
@@ -71,25 +69,31 @@ def part_scope(campaign: Campaign, best: Evaluated, rng: np.random.Generator, mo
         segments.setdefault(segment.job, []).append(segment)
     starts, ends = (best.replay.jobs[name].to_numpy() / campaign.slot_s for name in ("start_s", "finish_s"))
     late = np.flatnonzero(best.replay.jobs["lateness_s"] > 0)
-    first = int(rng.choice(late) if len(late) and rng.random() < 0.5 else rng.integers(len(starts)))
-    if campaign.objective == "makespan" and rng.random() < 0.3:
+    if len(late) and rng.random() < LEVER_MODEL.late_seed_chance:
+        first = int(rng.choice(late))
+    else:
+        first = int(rng.integers(len(starts)))
+    if campaign.objective == "makespan" and rng.random() < LEVER_MODEL.last_seed_chance:
         first = int(ends.argmax())
     distances = np.abs(starts - starts[first]) + rng.exponential(ends[first] - starts[first] + 1, len(starts))
-    jobs = list(dict.fromkeys([first, *np.argsort(distances)[: rng.integers(_MOST_JOBS)].tolist()]))
+    jobs = list(dict.fromkeys([first, *np.argsort(distances)[: rng.integers(LEVER_MODEL.most_freed_jobs)].tolist()]))
     reach = math.ceil(rng.uniform(2, 2 * (ends[first] - starts[first]) + 12))
     while True:
         windows = {job: _window(campaign, job, jobs, starts.tolist(), ends.tolist(), reach) for job in jobs}
-        used, nodes = {node for job in jobs for segment in segments[job] for node in segment.nodes}, []
+        used = {node for job in jobs for segment in segments[job] for node in segment.nodes}
+        nodes = []
         for pool, members in enumerate(campaign.cluster.pools.values()):
             widest = max((each.width for job in jobs for each in campaign.modes[job] if each.pool == pool), default=0)
-            own, others = [node for node in members.tolist() if node in used], rng.permutation(members).tolist()
-            spare = max(widest - len(own), _SPARE_NODES) if widest else 0
+            own = [node for node in members.tolist() if node in used]
+            others = rng.permutation(members).tolist()
+            spare = max(widest - len(own), LEVER_MODEL.spare_nodes) if widest else 0
             nodes.append(own + [node for node in others if node not in used][:spare])
         scope = Scope(windows, nodes)
         is_smallest = len(jobs) == 1 and reach == 1
         if scope.binaries(campaign, most_binaries) <= most_binaries or is_smallest:
             return scope
-        jobs, reach = jobs[: max(len(jobs) - 1, 1)], max(reach // 2, 1)
+        jobs = jobs[: max(len(jobs) - 1, 1)]
+        reach = max(reach // 2, 1)
 
 
 def _window(campaign: Campaign, job: int, free: list[int], starts: list[float], ends: list[float], reach: int) -> range:

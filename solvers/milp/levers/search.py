@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
@@ -10,24 +11,25 @@ from pulseplan.solvers.exact.incumbent import Incumbent
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 from pulseplan.solvers.milp.levers.driver import most_binaries
-from pulseplan.solvers.milp.levers.model import Model
-from pulseplan.solvers.milp.levers.scope import Scope, part_scope, whole_scope
+from pulseplan.solvers.milp.levers.model import LeverModel
+from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope
+from pulseplan.solvers.milp.params import LEVER_MODEL
 from pulseplan.solvers.search.evaluated import Evaluated
-
-_PART_BINARIES, _PART_S = 300, 1.5  # the size and time limits of one neighbourhood
-_FIRST_SHARE, _WHOLE_SHARE = 0.25, 0.7  # of the time left
-_CHECKS_PER_ITERATION, _PART_CHECKS = 20, 60  # see `SolveLimits.checks`
 
 
 def search(request: SolveRequest, report: Report) -> None:
     """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
-    incumbent, campaign = _LeverIncumbent(request, report), request.campaign
+    incumbent = _LeverIncumbent(request, report)
+    campaign = request.campaign
     most = most_binaries(request.iterations)
-    if whole_scope(campaign, incumbent.best, in_time=True).binaries(campaign, most) <= most:
-        incumbent.improve_in_parts(_FIRST_SHARE, patience=2 * len(campaign.jobs))
-        if incumbent.is_over or incumbent.solve_whole():
+    jobs = len(campaign.jobs)
+    if full_scope(campaign, incumbent.best, on_time=True).binaries(campaign, most) <= most:
+        incumbent.fix_and_optimise(
+            LEVER_MODEL.warm_start_share, patience=LEVER_MODEL.warm_start_patience_per_job * jobs
+        )
+        if incumbent.is_over or incumbent.solve_full_model():
             return
-    incumbent.improve_in_parts(1.0, patience=20 + 5 * len(campaign.jobs))
+    incumbent.fix_and_optimise(1.0, patience=LEVER_MODEL.least_patience + LEVER_MODEL.patience_per_job * jobs)
 
 
 class _LeverIncumbent(Incumbent):
@@ -35,12 +37,13 @@ class _LeverIncumbent(Incumbent):
         super().__init__(request, report)
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None
 
-    def solve_whole(self) -> bool:
+    def solve_full_model(self) -> bool:
         """Solve the full model, and return True if it has nothing better to offer.
 
         The relaxed form comes first, then the strict one. If neither gives an on-time schedule, jobs may be late.
         """
-        campaign, scope = self.campaign, whole_scope(self.campaign, self.best, in_time=True)
+        campaign = self.campaign
+        scope = full_scope(self.campaign, self.best, on_time=True)
         # Where drawing more power can help, the model's hosts, restarts and heat are neither exact nor a relaxation.
         proves = is_monotone(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
@@ -48,23 +51,28 @@ class _LeverIncumbent(Incumbent):
         outcome = Outcome(None, math.inf, finished=True)
         if all(scope.windows.values()):
             for strict in (False, True):
-                model = Model(campaign, scope, None, strict=strict)
+                model = LeverModel(campaign, scope, None, strict=strict)
                 model.keep_deadlines({})
-                model.algebra.minimise(model.value)
-                outcome = self._solve(model, self._whole_effort(), proves=proves and not strict)
+                model.builder.minimise(model.value)
+                outcome = self._solve(model, self._full_model_limits(), proves=proves and not strict)
                 if self.is_over or outcome.bound == math.inf or not model.differs_if_strict:
                     break
-        scope, most = whole_scope(campaign, None, in_time=False), most_binaries(self.request.iterations)
+        scope = full_scope(campaign, None, on_time=False)
+        most = most_binaries(self.request.iterations)
         if (self.best and self.best.is_on_time) or campaign.deadlines == "hard" or self.is_over:
             return outcome.finished
         if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
             return False
         late = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)
-        return self._minimise_lexicographically(Model(campaign, scope, None, strict=True), late, self._whole_effort())
+        return self._minimise_lexicographically(
+            LeverModel(campaign, scope, None, strict=True), late, self._full_model_limits()
+        )
 
-    def improve_in_parts(self, share: float, patience: int) -> None:
+    def fix_and_optimise(self, share: float, patience: int) -> None:
         """Run fix-and-optimise for up to `share` of the time left, or until `patience` rounds in a row fail."""
-        ends_s, failures, rounds = time.monotonic() + share * self.remaining_s, 0, 0
+        ends_s = time.monotonic() + share * self.remaining_s
+        failures = 0
+        rounds = 0
         while (
             self.best
             and not self.is_over
@@ -73,22 +81,24 @@ class _LeverIncumbent(Incumbent):
             and rounds != self.request.iterations
         ):
             before = self.best
-            self._solve_part(part_scope(self.campaign, before, self.rng, _PART_BINARIES), ends_s)
+            self._solve_neighbourhood(
+                draw_neighbourhood(self.campaign, before, self.rng, LEVER_MODEL.neighbourhood_binaries), ends_s
+            )
             failures = failures + 1 if self.best is before else 0
             rounds += 1
 
-    def _solve_part(self, scope: Scope, ends_s: float) -> None:
+    def _solve_neighbourhood(self, scope: Scope, ends_s: float) -> None:
         assert self.best
-        lateness_s, is_timed = self.best.replay.jobs["lateness_s"].tolist(), self.request.iterations is None
-        seconds = min(_PART_S if is_timed else math.inf, ends_s - time.monotonic())
-        effort = SolveLimits(seconds, checks=math.inf if is_timed else _PART_CHECKS, gap=1e-4, seed=self.request.seed)
-        self._minimise_lexicographically(
-            Model(self.campaign, scope, self.best, strict=True),
-            {job: lateness_s[job] for job in scope.windows},
-            effort,
-        )
+        limits = SolveLimits(ends_s - time.monotonic(), gap=LEVER_MODEL.neighbourhood_gap, seed=self.request.seed)
+        if self.request.iterations is None:
+            limits = replace(limits, seconds=min(limits.seconds, LEVER_MODEL.neighbourhood_s))
+        else:
+            limits = replace(limits, checks=LEVER_MODEL.neighbourhood_checks)
+        lateness_s = self.best.replay.jobs["lateness_s"].tolist()
+        model = LeverModel(self.campaign, scope, self.best, strict=True)
+        self._minimise_lexicographically(model, {job: lateness_s[job] for job in scope.windows}, limits)
 
-    def _minimise_lexicographically(self, model: Model, late: dict[int, float], effort: SolveLimits) -> bool:
+    def _minimise_lexicographically(self, model: LeverModel, late: dict[int, float], limits: SolveLimits) -> bool:
         """Minimise late jobs, lateness and value in turn, holding each at what it reached.
 
         Returns True unless a limit stopped the last solve.
@@ -97,29 +107,32 @@ class _LeverIncumbent(Incumbent):
         for goal in (*model.keep_deadlines(late), model.value):
             if isinstance(goal, int | float):
                 continue
-            reached = model.algebra.new("goal", None)
-            model.algebra.require("reached", reached >= goal)
-            model.algebra.minimise(reached if goal is not model.value else goal)
-            program = Program(model.algebra)
-            if (outcome := self._solve(model, effort, proves=False, program=program)).solution is None:
+            reached = model.builder.continuous("goal", None)
+            model.builder.require("reached", reached >= goal)
+            model.builder.minimise(reached if goal is not model.value else goal)
+            program = Program(model.builder)
+            if (outcome := self._solve(model, limits, proves=False, program=program)).solution is None:
                 break
             reached.setub(program.reader(outcome.solution)(reached) + 1e-6)
         return outcome.finished
 
-    def _whole_effort(self) -> SolveLimits:
-        seconds, request = _WHOLE_SHARE * self.remaining_s, self.request
+    def _full_model_limits(self) -> SolveLimits:
+        seconds = LEVER_MODEL.full_model_share * self.remaining_s
+        request = self.request
         return SolveLimits(
             seconds,
-            checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
+            checks=LEVER_MODEL.checks_per_iteration * (request.iterations or math.inf),
             gap=request.gap / 2,
             seed=request.seed,
         )
 
-    def _solve(self, model: Model, effort: SolveLimits, *, proves: bool, program: Program | None = None) -> Outcome:
-        matrix = program or Program(model.algebra)
+    def _solve(
+        self, model: LeverModel, limits: SolveLimits, *, proves: bool, program: Program | None = None
+    ) -> Outcome:
+        matrix = program or Program(model.builder)
 
         def offer(solution: Floats) -> None:
             self.check(model.schedule(matrix.reader(solution)))
 
         prove = self.prove if proves else lambda bound: None
-        return matrix.solve(effort, on_solution=offer, on_bound=prove, give_up=lambda: self.is_over)
+        return matrix.solve(limits, on_solution=offer, on_bound=prove, give_up=lambda: self.is_over)

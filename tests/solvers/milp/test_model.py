@@ -1,18 +1,18 @@
-"""The whole model against replay, and HiGHS's use of a start."""
+"""The full model against replay, and HiGHS's use of a start."""
 
 import numpy as np
 import pytest
 from enumeration import enumerated
 
 import pulseplan as pp
+from pulseplan.solvers.milp.full_model.allocations import allocations_of
+from pulseplan.solvers.milp.full_model.breakpoints import Breakpoints
+from pulseplan.solvers.milp.full_model.model import FullModel
 from pulseplan.solvers.milp.highs import Program, SolveLimits
+from pulseplan.solvers.milp.inputs.assignments import to_assignments, to_schedule
+from pulseplan.solvers.milp.inputs.modes import modes_of
+from pulseplan.solvers.milp.inputs.sites import site_models_of
 from pulseplan.solvers.milp.size import has_at_most
-from pulseplan.solvers.milp.view.pools import fits_of
-from pulseplan.solvers.milp.view.rooms import site_models_of
-from pulseplan.solvers.milp.view.runs import to_runs, to_schedule
-from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
-from pulseplan.solvers.milp.whole.model import FullModel
-from pulseplan.solvers.milp.whole.options import options_of
 
 from plain_campaign import job, plain_campaign
 from public_cases import TimeOfUse
@@ -22,15 +22,15 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 
 
 def built(campaign, *, strict=False):
-    rooms = site_models_of(campaign)
-    fits = fits_of(campaign, rooms)
-    options = options_of(campaign, rooms, fits, campaign.jobs.deadline_s)
-    model = FullModel(campaign, rooms, options, Breakpoints(campaign, rooms), strict=strict)
-    return model, Program(model.algebra), fits
+    site_models = site_models_of(campaign)
+    modes = modes_of(campaign, site_models)
+    allocations = allocations_of(campaign, site_models, modes, campaign.jobs.deadline_s)
+    model = FullModel(campaign, site_models, allocations, Breakpoints(campaign, site_models), strict=strict)
+    return model, Program(model.builder), modes
 
 
 def replayed(campaign, model, program, solution):
-    return pp.replay(campaign, to_schedule(campaign, model.runs(program.reader(solution))))
+    return pp.replay(campaign, to_schedule(campaign, model.assignments(program.reader(solution))))
 
 
 @pytest.mark.parametrize("seed", [1, 5, 6, 7, 9, 10, 11, 15, 17, 19, 20, 28, 30, 34, 35, 44])
@@ -40,11 +40,11 @@ def test_a_valid_plan_is_a_solution_of_the_relaxed_model_with_the_same_value(see
     plan = pp.plan(campaign, "ga", iterations=3, threads=1)
     assert plan.valid
     assert not plan.late_jobs
-    model, program, fits = built(campaign)
-    runs = to_runs(campaign, fits, plan.schedule)
-    value = pp.replay(campaign, to_schedule(campaign, runs)).value
+    model, program, modes = built(campaign)
+    assignments = to_assignments(campaign, modes, plan.schedule)
+    value = pp.replay(campaign, to_schedule(campaign, assignments)).value
     assert value <= plan.value + 1e-12 * abs(plan.value)
-    assert program.solve(SolveLimits(), zero=model.ruled_out_by(runs)).bound == pytest.approx(value, rel=1e-5)
+    assert program.solve(SolveLimits(), zero=model.ruled_out_by(assignments)).bound == pytest.approx(value, rel=1e-5)
 
 
 @pytest.mark.parametrize(("runtime_s", "sprints"), [(80, [True, False]), (90, [False, False])])
@@ -62,9 +62,9 @@ def test_only_the_relaxed_form_allows_a_sprint_that_ends_just_in_time(runtime_s,
 @pytest.mark.parametrize("seed", [16, 1, 14, 27], ids=["cost", "energy", "carbon", "makespan"])
 def test_the_first_solution_that_highs_holds_is_the_start(seed):
     campaign, best, _ = enumerated(seed)
-    model, program, fits = built(campaign)
-    runs = to_runs(campaign, fits, pp.Schedule.from_frame(best.pulses))
-    start = program.solve(SolveLimits(), zero=model.ruled_out_by(runs)).solution
+    model, program, modes = built(campaign)
+    assignments = to_assignments(campaign, modes, pp.Schedule.from_frame(best.pulses))
+    start = program.solve(SolveLimits(), zero=model.ruled_out_by(assignments)).solution
     assert program.solve(SolveLimits(nodes=0)).solution is None
     warm = program.solve(SolveLimits(nodes=0), start=start).solution
     assert replayed(campaign, model, program, warm).value == pytest.approx(best.value)

@@ -12,13 +12,12 @@ import pulseplan as pp
 from pulseplan.solvers.exact import background
 from pulseplan.solvers.exact.protocol import SolveRequest
 from pulseplan.solvers.milp import solver
+from pulseplan.solvers.milp.fix_and_optimise.search import fix_and_optimise, ruin_and_recreate
+from pulseplan.solvers.milp.full_model.solving import solve_full_model
 from pulseplan.solvers.milp.highs import Program
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
-from pulseplan.solvers.milp.parts.improving import improve_in_parts
-from pulseplan.solvers.milp.parts.rebuilding import rebuild
 from pulseplan.solvers.milp.search import search
 from pulseplan.solvers.milp.size import is_full_model_small
-from pulseplan.solvers.milp.whole.solving import solve_whole
 
 from plain_campaign import HOUR_S, job, plain_campaign
 from pooled_campaigns import enumerated_optimum, pooled_campaign, random_problem
@@ -54,33 +53,33 @@ def test_it_proves_the_optimum_on_several_node_types(seed):
     assert max(finding.lower_bound for finding in findings) == pytest.approx(optimum, rel=1e-6)
 
 
-def test_the_plan_in_hand_is_the_start_of_the_whole_model(monkeypatch):
+def test_the_plan_in_hand_is_the_start_of_the_full_model(monkeypatch):
     campaign, best, _ = enumerated(16)
     solve, first_values = Program.solve, []
 
-    def without_search(program, effort, **options):
+    def without_search(program, limits, **options):
         if "zero" not in options:
-            first_values.append(solve(program, replace(effort, nodes=0), start=options["start"]).solution)
-        return solve(program, effort, **options)
+            first_values.append(solve(program, replace(limits, nodes=0), start=options["start"]).solution)
+        return solve(program, limits, **options)
 
     monkeypatch.setattr(Program, "solve", without_search)
     start = pp.Schedule.from_frame(best.pulses)
-    assert solve_whole(
+    assert solve_full_model(
         MilpIncumbent(SolveRequest(campaign, start, -math.inf, 1e-6, math.inf, None, 1, seed=0), lambda _: None)
     )
     assert first_values[0] is not None
 
 
 @thorough_only
-def test_rebuilding_often_leaves_a_local_optimum():
+def test_ruin_and_recreate_often_leaves_a_local_optimum():
     gains = []
     for seed in range(4):
         incumbent = MilpIncumbent(
             SolveRequest(random_campaign(8), None, -math.inf, 0.0, math.inf, 600, 1, seed=seed), lambda _: None
         )
-        improve_in_parts(incumbent, 1.0, patience=20)
+        fix_and_optimise(incumbent, 1.0, patience=20)
         stuck_at = incumbent.on_time_value
-        rebuild(incumbent, 1.0)
+        ruin_and_recreate(incumbent, 1.0)
         gains.append(1 - incumbent.on_time_value / stuck_at)
     assert all(gain >= 0 for gain in gains)
     assert sum(gain > 0.005 for gain in gains) >= 2
@@ -100,7 +99,9 @@ def test_neighbourhoods_improve_a_campaign_that_is_too_large(objective):
     assert plan.value < start.value
 
 
-@pytest.mark.parametrize("campaign", [long_campaign("cost"), random_campaign(9)], ids=["in parts", "whole"])
+@pytest.mark.parametrize(
+    "campaign", [long_campaign("cost"), random_campaign(9)], ids=["fix and optimise", "full model"]
+)
 def test_a_seed_and_iterations_give_one_schedule(campaign):
     first, second = (pp.plan(campaign, "milp", iterations=4, seed=5, threads=threads) for threads in (1, 3))
     assert first.value < first.baselines["best_fixed_clock"].value

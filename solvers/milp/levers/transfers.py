@@ -9,76 +9,98 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.segments import segments_of
-from pulseplan.solvers.milp.algebra import Expression, Variable, total
-from pulseplan.solvers.milp.levers.runs import Numbered, Run
+from pulseplan.solvers.milp.builder import Expression, NumberedBuilder, Variable, total
+from pulseplan.solvers.milp.levers.jobs import JobVariables
 from pulseplan.solvers.milp.levers.scope import Scope
+from pulseplan.solvers.milp.params import LEVER_MODEL
 
 _LEAST_GB = 1e-8  # a smaller transfer is solver noise
-_MOST_SLOTS_AHEAD = 24  # how long before its window a job's transfers may begin
 
 
-class Data:
+class Transfers:
     """A builder of the variables and constraints that move data to the sites where jobs run.
 
     A `strict` model sends only in whole slots after a job's release, and shortly before its window. A relaxed one may
     also use the slot in which the release falls.
     """
 
-    def __init__(self, algebra: Numbered, campaign: Campaign, scope: Scope, *, strict: bool) -> None:
-        self._algebra, self._campaign, self._scope, self._strict = algebra, campaign, scope, strict
+    def __init__(self, builder: NumberedBuilder, campaign: Campaign, scope: Scope, *, strict: bool) -> None:
+        self._builder = builder
+        self._campaign = campaign
+        self._scope = scope
+        self._strict = strict
         self._sent: list[tuple[int, int, int, int, Variable]] = []  # job, source, site, slot and gigabytes
         self._stored: dict[tuple[int, int], list[Variable]] = defaultdict(list)
 
-    def runs_of(self, job: int) -> list[Run]:
-        """Add a job's variables and transfers. Return its run, or one run for each site if it is divisible."""
-        algebra, campaign, modes = self._algebra, self._campaign, self._scope.modes(self._campaign, job)
-        extras, sites = campaign.jobs.extras_of(job), sorted({mode.site for mode in modes})
+    def add_job(self, job: int) -> list[JobVariables]:
+        """Add a job's variables and transfers. A divisible job has one set of variables for each site."""
+        builder = self._builder
+        campaign = self._campaign
+        modes = self._scope.modes(self._campaign, job)
+        extras = campaign.jobs.extras_of(job)
+        sites = sorted({mode.site for mode in modes})
         lying_gb = {source: size_gb for source, size_gb in enumerate(extras.data_gb) if size_gb}
         if not extras.is_divisible:
-            run = Run(algebra, campaign, self._scope, job, modes, 1.0)
+            job_var = JobVariables(builder, campaign, self._scope, job, modes, 1.0)
             if lying_gb:
                 for site in sites:
-                    self._bring(run, site, {source: size_gb * run.sites[site] for source, size_gb in lying_gb.items()})
-            return [run]
+                    self._bring(
+                        job_var, site, {source: size_gb * job_var.sites[site] for source, size_gb in lying_gb.items()}
+                    )
+            return [job_var]
         flows_gb = {
-            site: {at: algebra.new("flow") for at in lying_gb if at == site or (at, site) in campaign.cluster.link_of}
+            site: {
+                at: builder.continuous("flow")
+                for at in lying_gb
+                if at == site or (at, site) in campaign.cluster.link_of
+            }
             for site in sites
         }
         for source, size_gb in lying_gb.items():
-            algebra.require("data", total(own[source] for own in flows_gb.values() if source in own) == size_gb)
-        runs = []
+            builder.require("data", total(own[source] for own in flows_gb.values() if source in own) == size_gb)
+        job_vars = []
         for site, own in flows_gb.items():
             here = [mode for mode in modes if mode.site == site]
-            runs.append(Run(algebra, campaign, self._scope, job, here, total(own.values()) / sum(extras.data_gb)))
-            self._bring(runs[-1], site, own)
-        return runs
+            job_vars.append(
+                JobVariables(builder, campaign, self._scope, job, here, total(own.values()) / sum(extras.data_gb))
+            )
+            self._bring(job_vars[-1], site, own)
+        return job_vars
 
-    def _bring(self, run: Run, site: int, flows_gb: dict[int, Expression]) -> None:
-        """Add the transfers that bring `flows_gb`, by source, to a site before the run starts, and their storage."""
-        algebra, campaign, data_gb = self._algebra, self._campaign, run.extras.data_gb
-        release = campaign.jobs.release_s[run.job] / campaign.slot_s
-        first = (
-            max(campaign.release_slots[run.job], run.slots.start - _MOST_SLOTS_AHEAD) if self._strict else int(release)
-        )
-        for source in (source for source in flows_gb if source != site):
-            sent = {slot: algebra.new("sent") for slot in range(first, run.slots.stop - 1)}
-            algebra.require("sent", total(sent.values()) == flows_gb[source])
+    def _bring(self, job_var: JobVariables, site: int, flows_gb: dict[int, Expression]) -> None:
+        """Add the transfers that bring `flows_gb`, by source, to a site before the job starts, and their storage."""
+        builder = self._builder
+        campaign = self._campaign
+        data_gb = job_var.extras.data_gb
+        if self._strict:
+            first = max(campaign.release_slots[job_var.job], job_var.slots.start - LEVER_MODEL.most_transfer_lead_slots)
+        else:
+            first = int(campaign.jobs.release_s[job_var.job] / campaign.slot_s)
+        for source in flows_gb:
+            if source == site:
+                continue
+            sent = {slot: builder.continuous("sent") for slot in range(first, job_var.slots.stop - 1)}
+            builder.require("sent", total(sent.values()) == flows_gb[source])
             for slot, size_gb in sent.items():
                 later_gb = total(each for at, each in sent.items() if at >= slot)
-                algebra.require("arrival", later_gb <= data_gb[source] * (1 - run.started_by(slot)))
-                self._sent.append((run.job, source, site, slot, size_gb))
+                builder.require("arrival", later_gb <= data_gb[source] * (1 - job_var.started_by(slot)))
+                self._sent.append((job_var.job, source, site, slot, size_gb))
         if campaign.cluster.sites[site].storage_gb == math.inf:
             return
-        for slot in run.slots:
-            stored_gb, away_gb = algebra.new("stored"), sum(data_gb) * (1 - run.at_site(slot, site))
-            algebra.require("stored", stored_gb >= total(flows_gb.values()) - data_gb[site] - away_gb)
+        for slot in job_var.slots:
+            stored_gb = builder.continuous("stored")
+            away_gb = sum(data_gb) * (1 - job_var.at_site(slot, site))
+            builder.require("stored", stored_gb >= total(flows_gb.values()) - data_gb[site] - away_gb)
             self._stored[site, slot].append(stored_gb)
 
     def share_with(self, others: Replay) -> None:
         """Add the limits of links and storage, less what the fixed jobs in the replay `others` take of them."""
-        campaign, cluster, slot_s = self._campaign, self._campaign.cluster, self._campaign.slot_s
+        campaign = self._campaign
+        cluster = self._campaign.cluster
+        slot_s = self._campaign.slot_s
         sending = np.zeros((len(cluster.links), campaign.slots + 1))
-        stored_gb, names = np.zeros((len(cluster.sites), campaign.slots)), [site.name for site in cluster.sites]
+        stored_gb = np.zeros((len(cluster.sites), campaign.slots))
+        names = [site.name for site in cluster.sites]
         table = others.schedule.tables.get("transfers")
         if table is not None:
             for _, source, site, start_s, end_s, size_gb in table.to_numpy():
@@ -94,15 +116,17 @@ class Data:
             by_link[cluster.link_of[source, site], slot].append(size_gb)
         for (link, slot), own in by_link.items():
             spare_gb = max(cluster.links[link].bandwidth_gb_per_s - sending[link, slot], 0) * slot_s
-            self._algebra.require("link", total(own) <= spare_gb)
+            self._builder.require("link", total(own) <= spare_gb)
         for (site, slot), own in self._stored.items():
-            self._algebra.require(
+            self._builder.require(
                 "storage", total(own) <= max(cluster.sites[site].storage_gb - stored_gb[site, slot], 0)
             )
 
     def rows(self, read: Callable[[Variable], float]) -> list[tuple[object, ...]]:
         """Return a solution's rows of the schedule's transfers table. `read` gives a variable's value."""
-        jobs, sites, slot_s = self._campaign.jobs, self._campaign.cluster.sites, self._campaign.slot_s
+        jobs = self._campaign.jobs
+        sites = self._campaign.cluster.sites
+        slot_s = self._campaign.slot_s
         return [
             (
                 jobs.ids[job],

@@ -10,7 +10,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.view.rooms import SiteModel
+from pulseplan.solvers.milp.inputs.sites import SiteModel
 
 NodeCounts = tuple[tuple[int, int], ...]  # (a group's first node, how many of the group's nodes)
 
@@ -24,11 +24,11 @@ class Pool:
     groups: dict[int, list[int]]  # by first node; nothing in the model tells a group's nodes apart
 
 
-class Fit(NamedTuple):
+class MilpMode(NamedTuple):
     """A mode of a job: how it runs in one pool. The arrays have one entry for each clock that is worth using."""
 
     pool: Pool
-    shares: bool  # whether another job fits on a node beside it
+    can_share: bool  # whether another job fits on a node beside it
     work_slots: float  # at speed 1
     clocks_mhz: Floats
     speed: Floats
@@ -39,31 +39,32 @@ class Fit(NamedTuple):
         return max(math.ceil(self.work_slots / self.speed.max() - TOLERANCE / slot_s), 1)
 
 
-def fits_of(campaign: Campaign, rooms: list[SiteModel]) -> list[list[Fit]]:
+def modes_of(campaign: Campaign, site_models: list[SiteModel]) -> list[list[MilpMode]]:
     """Return each job's modes, one for each pool in which it can run.
 
     Dominated clocks are dropped in sites where drawing more power can never help.
     """
     cluster, jobs = campaign.cluster, campaign.jobs
-    fits: list[list[Fit]] = [[] for _ in jobs.ids]
+    modes: list[list[MilpMode]] = [[] for _ in jobs.ids]
     for (site, type_index), members in cluster.pools.items():
-        node_type, room = cluster.node_types[type_index], rooms[site]
+        node_type, site_model = cluster.node_types[type_index], site_models[site]
         listed = np.array([node_type.name in campaign.apps[app] for app in jobs.app])
         users = np.flatnonzero(listed & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus))
         gpus = jobs.gpus_per_node[users]
         smallest = np.append(np.sort(gpus)[:2], [node_type.gpus] * 2)
-        shares = gpus + np.where(gpus == smallest[0], smallest[1], smallest[0]) <= node_type.gpus
-        pool = Pool(site, members, _group(campaign, room, members, bool(shares.any())))
+        smallest_other = np.where(gpus == smallest[0], smallest[1], smallest[0])
+        can_share = gpus + smallest_other <= node_type.gpus
+        pool = Pool(site, members, _group(campaign, site_model, members, bool(can_share.any())))
         work_slots = jobs.runtime_on(node_type.name) / campaign.slot_s
         tables = {}
         for app in {jobs.app[job] for job in users}:
             curve = campaign.apps[app][node_type.name]
-            less_power_is_better = room.only_warms and room.value_per_w.min() >= 0
+            less_power_is_better = site_model.only_warms and site_model.value_per_w.min() >= 0
             useful = _undominated(curve.speed, curve.gpu_w) if less_power_is_better else np.arange(len(curve.speed))
             tables[app] = node_type.clocks_mhz[useful], curve.speed[useful], curve.gpu_w[useful]
-        for job, shared in zip(users.tolist(), shares.tolist(), strict=True):
-            fits[job].append(Fit(pool, shared, float(work_slots[job]), *tables[jobs.app[job]]))
-    return fits
+        for job, shared in zip(users.tolist(), can_share.tolist(), strict=True):
+            modes[job].append(MilpMode(pool, shared, float(work_slots[job]), *tables[jobs.app[job]]))
+    return modes
 
 
 def _undominated(speed: Floats, gpu_w: Floats) -> Ints:
@@ -72,19 +73,19 @@ def _undominated(speed: Floats, gpu_w: Floats) -> Ints:
     return order[speed[order] > np.append(0.0, np.maximum.accumulate(speed[order])[:-1])]
 
 
-def _group(campaign: Campaign, room: SiteModel, members: Ints, shared: bool) -> dict[int, list[int]]:
+def _group(campaign: Campaign, site_model: SiteModel, members: Ints, shared: bool) -> dict[int, list[int]]:
     """Group interchangeable nodes, keyed by the first. A node stands alone if it can be shared or can overheat."""
     nodes = campaign.cluster.nodes
     alike: dict[object, list[int]] = {}
     for node in members.tolist():
-        rack = room.rack[node] if room.heat_binds and room.warming_k_per_w.any() else None
+        rack = site_model.rack[node] if site_model.heat_binds and site_model.warming_k_per_w.any() else None
         figures = (
             nodes.host_extra_w[node],
             nodes.gpu_idle_w[node],
             rack,
             *campaign.down_slots.get(node, ()),
         )
-        alike.setdefault(node if shared or room.die_binds[node] else figures, []).append(node)
+        alike.setdefault(node if shared or site_model.die_binds[node] else figures, []).append(node)
     return {group[0]: group for group in alike.values()}
 
 
@@ -94,35 +95,39 @@ def node_counts(pool: Pool, width: int) -> Iterator[NodeCounts]:
     left = np.cumsum([len(group) for _, group in reversed(groups)])[::-1].tolist()
     stack: list[tuple[int, int, NodeCounts]] = [(0, width, ())]
     while stack:
-        index, wanted, seats = stack.pop()
+        index, wanted, counts = stack.pop()
         if not wanted:
-            yield seats
+            yield counts
         elif index < len(groups) and left[index] >= wanted:
             first, group = groups[index]
             for count in range(min(len(group), wanted) + 1):
-                stack.append((index + 1, wanted - count, (*seats, (first, count)) if count else seats))
+                stack.append((index + 1, wanted - count, (*counts, (first, count)) if count else counts))
 
 
-def alike_jobs(campaign: Campaign, fits: list[list[Fit]]) -> list[tuple[int, ...]]:
+def alike_jobs(campaign: Campaign, modes: list[list[MilpMode]]) -> list[tuple[int, ...]]:
     """Partition the jobs into sets of interchangeable ones, which the model counts instead of naming.
 
-    Equal jobs are merged only if a window says everything about a run: one clock, whole nodes and no precedence.
+    Equal jobs are merged only if a window says everything about them: one clock, whole nodes and no precedence.
     """
     jobs = campaign.jobs
     parents = {parent for after in jobs.after for parent in after}
     alike: dict[object, list[int]] = {}
-    for job, own in enumerate(fits):
-        plain = not jobs.after[job] and job not in parents and all(len(f.speed) == 1 and not f.shares for f in own)
-        shape = jobs.app[job], jobs.nodes[job], jobs.gpus_per_node[job], *(fit.work_slots for fit in own)
+    for job, own in enumerate(modes):
+        plain = (
+            not jobs.after[job]
+            and job not in parents
+            and all(len(mode.speed) == 1 and not mode.can_share for mode in own)
+        )
+        shape = jobs.app[job], jobs.nodes[job], jobs.gpus_per_node[job], *(mode.work_slots for mode in own)
         times = campaign.release_slots[job], jobs.deadline_s[job]
         alike.setdefault((shape, times) if plain else job, []).append(job)
     return [tuple(each) for each in alike.values()]
 
 
-def spans_of(campaign: Campaign, fits: list[list[Fit]], finish_by_s: Floats) -> tuple[Ints, Floats]:
+def time_windows_of(campaign: Campaign, modes: list[list[MilpMode]], finish_by_s: Floats) -> tuple[Ints, Floats]:
     """Return each job's earliest start slot and its latest finish in slots, tightened along chains of precedence."""
     jobs, slot_s = campaign.jobs, campaign.slot_s
-    shortest = [min((fit.slots_at_top_speed(slot_s) for fit in each), default=1) for each in fits]
+    shortest = [min((mode.slots_at_top_speed(slot_s) for mode in each), default=1) for each in modes]
     earliest = campaign.release_slots.copy()
     latest = np.minimum((finish_by_s + TOLERANCE) / slot_s, campaign.slots)
     for job in jobs.parents_first.tolist():

@@ -4,17 +4,18 @@ import math
 import time
 from enum import Enum, auto
 
+import numpy as np
+
 from pulseplan.models.arrays import Floats
+from pulseplan.solvers.milp.full_model.allocations import allocations_of
+from pulseplan.solvers.milp.full_model.breakpoints import Breakpoints
+from pulseplan.solvers.milp.full_model.model import FullModel
 from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
+from pulseplan.solvers.milp.inputs.assignments import Assignment
+from pulseplan.solvers.milp.params import FULL_MODEL
 from pulseplan.solvers.milp.size import finish_limits_s, has_at_most, most_cells
-from pulseplan.solvers.milp.view.runs import Run
-from pulseplan.solvers.milp.whole.breakpoints import Breakpoints
-from pulseplan.solvers.milp.whole.model import FullModel
-from pulseplan.solvers.milp.whole.options import options_of
 
-_CHECKS_PER_ITERATION = 5  # see `SolveLimits.checks`
-_FIRST_PATIENCE_S = 2.0
 _LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the best schedule stays a solution
 
 
@@ -26,26 +27,26 @@ class _Goal(Enum):
     VALUE = auto()
 
 
-def solve_whole(incumbent: MilpIncumbent) -> bool:
+def solve_full_model(incumbent: MilpIncumbent) -> bool:
     """Solve the full model, and return True if the search can end because nothing better is left or time is up.
 
     It first looks for the best on-time schedule. If there is provably none and deadlines are soft, it minimises late
     jobs, lateness and value in turn. Schedules and bounds go to `incumbent`.
     """
     campaign = incumbent.campaign
-    checkpoints = Breakpoints(campaign, incumbent.rooms)
+    breakpoints = Breakpoints(campaign, incumbent.site_models)
     if incumbent.is_over:
         return True
     if incumbent.lower_bound < math.inf:
-        on_time = _Stage(incumbent, checkpoints, finish_limits_s(campaign, incumbent.on_time_value))
+        on_time = _Stage(incumbent, breakpoints, finish_limits_s(campaign, incumbent.on_time_value))
         if not on_time.minimise(_Goal.ON_TIME_VALUE):
             return False
     if incumbent.lower_bound < math.inf or campaign.deadlines == "hard":
         return True
-    horizon_s = campaign.jobs.deadline_s + math.inf
-    if not has_at_most(most_cells(incumbent.request.iterations), campaign, horizon_s):
+    no_deadlines_s = np.full(len(campaign.jobs), math.inf)
+    if not has_at_most(most_cells(incumbent.request.iterations), campaign, no_deadlines_s):
         return False
-    late = _Stage(incumbent, checkpoints, horizon_s)
+    late = _Stage(incumbent, breakpoints, no_deadlines_s)
     for goal in (_Goal.LATE_JOBS, _Goal.LATENESS, _Goal.VALUE):
         if not late.minimise(goal):
             return False
@@ -57,42 +58,46 @@ def solve_whole(incumbent: MilpIncumbent) -> bool:
 class _Stage:
     """The relaxed and strict models in which each job finishes by a given time."""
 
-    def __init__(self, incumbent: MilpIncumbent, checkpoints: Breakpoints, finish_by_s: Floats) -> None:
-        self._incumbent, self._checkpoints = incumbent, checkpoints
-        self._options = options_of(incumbent.campaign, incumbent.rooms, incumbent.fits, finish_by_s)
+    def __init__(self, incumbent: MilpIncumbent, breakpoints: Breakpoints, finish_by_s: Floats) -> None:
+        self._incumbent = incumbent
+        self._breakpoints = breakpoints
+        self._allocations = allocations_of(incumbent.campaign, incumbent.site_models, incumbent.modes, finish_by_s)
 
     def minimise(self, goal: _Goal) -> bool:
         """Solve and refine in turn. Return True if the best schedule is then optimal, or there is proved to be none."""
-        incumbent, began_s, rounds = self._incumbent, time.monotonic(), 0
+        incumbent = self._incumbent
+        began_s = time.monotonic()
+        rounds = 0
         while not incumbent.is_over and rounds != incumbent.request.iterations:
             rounds += 1
-            outcome, invalid = self._solve_relaxed(goal, patience_s=max(time.monotonic() - began_s, _FIRST_PATIENCE_S))
+            patience_s = max(time.monotonic() - began_s, FULL_MODEL.least_patience_s)
+            outcome, invalid = self._solve_relaxed(goal, patience_s)
             if invalid is None or incumbent.is_over:
                 return outcome.finished
-            refined = self._checkpoints.add_finishes(invalid, strict=False)
+            refined = self._breakpoints.add_finishes(invalid, strict=False)
             # With nothing left to refine, the solution only just breaks a limit, and the strict model takes over.
             self._solve_strict(goal, keeping=invalid if refined else [])
             if not refined and outcome.finished:
                 break
         return False
 
-    def _solve_relaxed(self, goal: _Goal, patience_s: float) -> tuple[Outcome, list[Run] | None]:
-        """Solve the relaxed model. Return the outcome, and the runs of its last solution if that is not valid.
+    def _solve_relaxed(self, goal: _Goal, patience_s: float) -> tuple[Outcome, list[Assignment] | None]:
+        """Solve the relaxed model. Return the outcome, and the assignments of its last solution if that is not valid.
 
         While its best solution is invalid, HiGHS is stopped after `patience_s`, so that the model can be refined.
         """
         incumbent = self._incumbent
-        model, program = self._build(goal, self._checkpoints, strict=False)
-        invalid: list[Run] | None = None
+        model, program = self._build(goal, self._breakpoints, strict=False)
+        invalid: list[Assignment] | None = None
         restart_s = time.monotonic() + patience_s if incumbent.request.iterations is None else math.inf
 
         def check(solution: Floats) -> None:
             nonlocal invalid
-            runs = model.runs(program.reader(solution))
-            invalid = None if incumbent.offer(runs) else runs
+            assignments = model.assignments(program.reader(solution))
+            invalid = None if incumbent.offer(assignments) else assignments
 
         outcome = program.solve(
-            self._effort(goal),
+            self._limits(goal),
             start=self._warm_start(goal, model, program),
             on_solution=check,
             on_bound=incumbent.prove if goal is _Goal.ON_TIME_VALUE else lambda _: None,
@@ -100,45 +105,46 @@ class _Stage:
         )
         return outcome, invalid
 
-    def _solve_strict(self, goal: _Goal, keeping: list[Run]) -> None:
-        """Solve the strict model for valid schedules in which the runs in `keeping` keep their nodes and windows."""
+    def _solve_strict(self, goal: _Goal, keeping: list[Assignment]) -> None:
+        """Solve the strict model for valid schedules in which the jobs in `keeping` keep their nodes and windows."""
         incumbent = self._incumbent
-        checkpoints = Breakpoints(incumbent.campaign, incumbent.rooms) if keeping else self._checkpoints
-        checkpoints.add_finishes(keeping or incumbent.runs, strict=True)
-        model, program = self._build(goal, checkpoints, strict=True)
+        breakpoints = Breakpoints(incumbent.campaign, incumbent.site_models) if keeping else self._breakpoints
+        breakpoints.add_finishes(keeping or incumbent.assignments, strict=True)
+        model, program = self._build(goal, breakpoints, strict=True)
         program.solve(
-            self._effort(goal, share=0.1 if keeping else 1),
+            self._limits(goal, share=FULL_MODEL.strict_share if keeping else 1),
             start=None if keeping else self._warm_start(goal, model, program),
             zero=model.ruled_out_by(keeping, clocks=False),
-            on_solution=lambda solution: incumbent.offer(model.runs(program.reader(solution))),
+            on_solution=lambda solution: incumbent.offer(model.assignments(program.reader(solution))),
         )
 
-    def _build(self, goal: _Goal, checkpoints: Breakpoints, *, strict: bool) -> tuple[FullModel, Program]:
+    def _build(self, goal: _Goal, breakpoints: Breakpoints, *, strict: bool) -> tuple[FullModel, Program]:
         campaign, best = self._incumbent.campaign, self._incumbent.best
-        model = FullModel(campaign, self._incumbent.rooms, self._options, checkpoints, strict=strict)
-        algebra = model.algebra
+        model = FullModel(campaign, self._incumbent.site_models, self._allocations, breakpoints, strict=strict)
+        builder = model.builder
         if goal is not _Goal.ON_TIME_VALUE:
             late_jobs, lateness_slots = model.add_lateness()
             if best:
-                algebra.require("ranking", late_jobs <= best.replay.late_jobs)
+                builder.require("ranking", late_jobs <= best.replay.late_jobs)
             if best and goal is _Goal.VALUE:
                 most_slots = best.replay.total_lateness_s / campaign.slot_s + _LATENESS_SLACK_SLOTS
-                algebra.require("ranking", lateness_slots <= most_slots)
-            algebra.minimise({_Goal.LATE_JOBS: late_jobs, _Goal.LATENESS: lateness_slots}.get(goal, model.value))
-        return model, Program(algebra)
+                builder.require("ranking", lateness_slots <= most_slots)
+            objectives = {_Goal.LATE_JOBS: late_jobs, _Goal.LATENESS: lateness_slots, _Goal.VALUE: model.value}
+            builder.minimise(objectives[goal])
+        return model, Program(builder)
 
     def _warm_start(self, goal: _Goal, model: FullModel, program: Program) -> Floats | None:
         """Return the best schedule as a warm start. HiGHS works out every variable from its nodes and clocks."""
         best = self._incumbent.best
         if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None
-        return program.solve(self._effort(goal), zero=model.ruled_out_by(self._incumbent.runs)).solution
+        return program.solve(self._limits(goal), zero=model.ruled_out_by(self._incumbent.assignments)).solution
 
-    def _effort(self, goal: _Goal, share: float = 1.0) -> SolveLimits:
+    def _limits(self, goal: _Goal, share: float = 1.0) -> SolveLimits:
         request = self._incumbent.request
         return SolveLimits(
             seconds=share * self._incumbent.remaining_s,
-            checks=_CHECKS_PER_ITERATION * (request.iterations or math.inf),
+            checks=FULL_MODEL.checks_per_iteration * (request.iterations or math.inf),
             # Half, so that the bound's safety margin cannot leave the gap just open.
             gap=request.gap / 2 if goal in (_Goal.ON_TIME_VALUE, _Goal.VALUE) else 0.0,
             seed=request.seed,

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.solvers.milp.params import REPAIR
 
-_PACES = 12  # in one sweep, roughly
 _TILT = 1e-6  # tells equal slots apart, so that a pace can mix two clocks
 
 
 class Paced(NamedTuple):
-    """A job's run for each pace and start slot. Arrays are [pace, start] unless marked otherwise."""
+    """A job's clocks, finish and cost for each pace and start slot. Arrays are [pace, start] unless marked."""
 
     levels: Ints  # [pace, slot]
     last: Ints  # the slot in which the job finishes
@@ -24,14 +24,14 @@ class Paced(NamedTuple):
     cost: Floats  # inf where the job cannot finish
 
     def levels_of(self, pace: int, start: int) -> Ints:
-        """Return the clock level in each slot of one run."""
+        """Return the clock level in each slot for one pace and start."""
         return np.append(self.levels[pace, start : self.last[pace, start]], self.last_level[pace, start])
 
 
 def pace_job(
     work_slots: float, speed: Floats, cost: Floats, usable: Bools, finish_by: float, rng: np.random.Generator
 ) -> Paced:
-    """Return a job's runs for every start, from a coarse sweep of paces and a fine one around the cheapest.
+    """Return a job's clocks for every start, from a coarse sweep of paces and a fine one around the cheapest.
 
     `work_slots` is the job's length at speed 1, and `speed` is by level. `cost` and `usable` are [slot, level].
     `finish_by` is the latest finish, in slots from the first row of those tables.
@@ -48,12 +48,12 @@ def pace_job(
         levels = np.where(usable, worth, np.inf).argmin(axis=2)
         return _run_from_every_start(work_slots, speed, cost, usable, finish_by, levels)
 
-    stride = len(breakpoints) // _PACES + 1
+    stride = len(breakpoints) // REPAIR.paces + 1
     ranks = np.unique(np.append(np.arange(rng.integers(stride), len(breakpoints), stride), [0, len(breakpoints) - 1]))
     coarse = sweep(ranks)
     if stride == 1:
         return coarse
-    around = ranks[coarse.cost.min(axis=1).argmin()] + rng.integers(-stride, stride + 1, _PACES)
+    around = ranks[coarse.cost.min(axis=1).argmin()] + rng.integers(-stride, stride + 1, REPAIR.paces)
     fine = sweep(np.unique(around.clip(0, len(breakpoints) - 1)))
     return Paced._make(map(np.concatenate, zip(coarse, fine, strict=True)))
 
@@ -62,7 +62,8 @@ def _run_from_every_start(
     work_slots: float, speed: Floats, cost: Floats, usable: Bools, finish_by: float, levels: Ints
 ) -> Paced:
     """Run from every start until the work is done. The last slot takes the cheapest clock that ends in time."""
-    slots, paces = np.arange(len(cost)), np.arange(len(levels))[:, None]
+    slots = np.arange(len(cost))
+    paces = np.arange(len(levels))[:, None]
     done, spent = np.zeros((2, len(levels), len(slots) + 1))
     np.cumsum(speed[levels], axis=1, out=done[:, 1:])
     np.cumsum(cost[slots, levels], axis=1, out=spent[:, 1:])

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Floats
+from pulseplan.solvers.milp.params import FULL_MODEL
 
-_MOST_STATES = 2_000
-_MOST_STATES_FOR_ALL_STARTS = 60_000
 _SAME_WORK_SLOTS = 1e-10
 
 
@@ -21,7 +20,7 @@ class Window(NamedTuple):
 
 
 class Windows(NamedTuple):
-    """All the windows of one option, and how much of each slot the job can use if it ends there."""
+    """All the windows of one allocation, and how much of each slot the job can use if it ends there."""
 
     each: list[Window]
     # [slot, level]: the range of the share of a last slot. It is empty where the job cannot end.
@@ -40,13 +39,19 @@ def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Flo
     """
     slots = len(reach)
     windows = Windows([], np.full(reach.shape, np.inf), np.full(reach.shape, -np.inf))
-    low, high, cost = np.zeros(1), np.zeros(1), np.zeros((slots, 1))  # cost is [start, state]
+    low, high = np.zeros(1), np.zeros(1)  # [state]: the range of the work done
+    cost = np.zeros((slots, 1))  # [start, state]
     for length in range(slots):
-        cost, price, usable = cost[: slots - length, :, None], slot_cost[length:, None], reach[length:, None]
-        least, most = (work_slots - high[:, None]) / speed, (work_slots - low[:, None]) / speed  # [state, level]
+        cost = cost[: slots - length, :, None]
+        price = slot_cost[length:, None]
+        usable = reach[length:, None]
+        # [state, level]: the slots that the rest of the work takes.
+        least = (work_slots - high[:, None]) / speed
+        most = (work_slots - low[:, None]) / speed
         if (least <= 1 + slack_slots).any():
             ends = (least <= usable + slack_slots) & (usable > 0) & np.isfinite(cost)
-            shortest, longest = np.minimum(least.clip(min=0), usable), np.minimum(most, usable)
+            shortest = np.minimum(least.clip(min=0), usable)
+            longest = np.minimum(most, usable)
             floors = np.where(ends, cost + np.minimum(price * shortest, price * longest), np.inf).min(axis=(1, 2))
             least_share = np.where(ends, shortest, np.inf).min(axis=1)
             most_share = np.where(ends, longest, -np.inf).max(axis=1)
@@ -67,6 +72,7 @@ def _merge(low: Floats, high: Floats, cost: Floats) -> tuple[Floats, Floats, Flo
     order = np.argsort(low, kind="stable")
     low, high, cost = low[order], high[order], cost[:, order]
     firsts = np.flatnonzero(np.diff(low, prepend=-np.inf) > _SAME_WORK_SLOTS)
-    if len(firsts) > (most := min(_MOST_STATES, max(_MOST_STATES_FOR_ALL_STARTS // len(cost), 8))):
+    most = min(FULL_MODEL.most_states, max(FULL_MODEL.most_states_for_all_starts // len(cost), 8))
+    if len(firsts) > most:
         firsts = np.flatnonzero(np.diff(np.floor((low - low[0]) / (low[-1] - low[0]) * most), prepend=-1))
     return low[firsts], np.maximum.reduceat(high, firsts), np.minimum.reduceat(cost, firsts, axis=1)

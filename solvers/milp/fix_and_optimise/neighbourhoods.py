@@ -7,31 +7,30 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.milp.view.pools import Fit, spans_of
-from pulseplan.solvers.milp.view.runs import Run
-
-_OTHER_JOB_COUNTS = (0, 2, 5, 5, 10, 16)  # one is drawn: how many jobs are freed with the seed
-_REACH_SLOTS = 150  # how far a job may move at once, beyond its own length
+from pulseplan.solvers.milp.inputs.assignments import Assignment
+from pulseplan.solvers.milp.inputs.modes import MilpMode, time_windows_of
+from pulseplan.solvers.milp.params import FIX_AND_OPTIMISE
 
 
-class Placement:
-    """The current run of each job, with the rules that choose neighbourhoods. Times are in slots.
+class WorkingSolution:
+    """The current assignment of each job, with the rules that choose neighbourhoods. Times are in slots.
 
-    A job without a run is *left out*, and so are its children.
+    A job without an assignment is *left out*, and so are its children.
     """
 
-    def __init__(self, campaign: Campaign, fits: list[list[Fit]], runs: Iterable[Run]) -> None:
-        self._campaign, jobs = campaign, campaign.jobs
-        self.runs: dict[int, Run] = {}
+    def __init__(self, campaign: Campaign, modes: list[list[MilpMode]], assignments: Iterable[Assignment]) -> None:
+        self._campaign = campaign
+        jobs = campaign.jobs
+        self.assignments: dict[int, Assignment] = {}
         self.first, self.end = np.full((2, len(jobs)), -1)
         self.finish = np.zeros(len(jobs))
         self.due = (jobs.deadline_s + TOLERANCE / 2) / campaign.slot_s
-        self.take(runs)
+        self.take(assignments)
         hard_s = jobs.deadline_s + (0 if campaign.deadlines == "hard" else math.inf)
-        self._earliest, self._latest = spans_of(campaign, fits, hard_s - TOLERANCE / 2)
-        lengths = [[fit.slots_at_top_speed(campaign.slot_s) for fit in own] for own in fits]
+        self._earliest, self._latest = time_windows_of(campaign, modes, hard_s - TOLERANCE / 2)
+        lengths = [[mode.slots_at_top_speed(campaign.slot_s) for mode in own] for own in modes]
         self._length = np.array([max(own, default=1) for own in lengths])
-        self._urgency = spans_of(campaign, fits, jobs.deadline_s)[1] - self._length
+        self._urgency = time_windows_of(campaign, modes, jobs.deadline_s)[1] - self._length
         weight = np.sqrt(self._length * jobs.nodes * jobs.gpus_per_node)
         self._seed_probability = weight / weight.sum()
         self._attempts = np.zeros(len(jobs))
@@ -42,23 +41,26 @@ class Placement:
 
     @property
     def is_complete(self) -> bool:
-        return len(self.runs) == len(self.first)
+        """Whether every job has an assignment."""
+        return len(self.assignments) == len(self.first)
 
-    def take(self, runs: Iterable[Run]) -> None:
-        """Make these the current runs of their jobs."""
-        for run in runs:
-            self.runs[run.job] = run
-            self.first[run.job], self.end[run.job], self.finish[run.job] = run.first, run.end, run.finish_slots
+    def take(self, assignments: Iterable[Assignment]) -> None:
+        """Make these the current assignments of their jobs."""
+        for assignment in assignments:
+            self.assignments[assignment.job] = assignment
+            self.first[assignment.job] = assignment.first
+            self.end[assignment.job] = assignment.end
+            self.finish[assignment.job] = assignment.finish_slots
 
     def during(self, slots: slice) -> list[int]:
-        """Return the jobs whose runs overlap these slots."""
+        """Return the jobs whose assignments overlap these slots."""
         jobs: list[int] = np.flatnonzero((self.first < slots.stop) & (self.end > slots.start)).tolist()
         return jobs
 
     def neighbourhood(self, rng: np.random.Generator) -> dict[int, tuple[int, float]]:
         """Choose the jobs to free, and return each one's earliest start and latest finish. Left-out jobs come first."""
         jobs = self._left_out(rng) if not self.is_complete else self._around(self._seed(rng), rng)
-        may_be_late = any(job not in self.runs or self.finish[job] > self.due[job] for job in jobs)
+        may_be_late = any(job not in self.assignments or self.finish[job] > self.due[job] for job in jobs)
         spans = {job: self._span(job, jobs, may_be_late) for job in jobs}
         if not may_be_late and self._campaign.objective == "makespan":
             spans = {job: (first, min(last, self.finish.max())) for job, (first, last) in spans.items()}
@@ -66,38 +68,49 @@ class Placement:
 
     def _left_out(self, rng: np.random.Generator) -> list[int]:
         """Return the most urgent left-out jobs that are ready. One tried before comes with those in its way."""
-        after, waiting = self._campaign.jobs.after, np.flatnonzero(self.first < 0)
+        after = self._campaign.jobs.after
+        waiting = np.flatnonzero(self.first < 0)
         waiting = waiting[np.lexsort((self._earliest[waiting], self._urgency[waiting], self._attempts[waiting]))]
-        ready = [job for job in waiting.tolist() if all(parent in self.runs for parent in after[job])]
-        fresh = [job for job in ready[:6] if not self._attempts[job]]
-        self._attempts[fresh or ready[0]] += 1
-        return fresh or self._around(ready[0], rng)
+        ready = [job for job in waiting.tolist() if all(parent in self.assignments for parent in after[job])]
+        fresh = [job for job in ready[: FIX_AND_OPTIMISE.most_new_jobs] if not self._attempts[job]]
+        if fresh:
+            self._attempts[fresh] += 1
+            return fresh
+        self._attempts[ready[0]] += 1
+        return self._around(ready[0], rng)
 
     def _seed(self, rng: np.random.Generator) -> int:
         """Draw the job at the centre of a neighbourhood: a late one, the last to finish, or any, weighted by size."""
-        if len(late := np.flatnonzero(self.finish > self.due)) and rng.random() < 0.5:
+        late = np.flatnonzero(self.finish > self.due)
+        if len(late) and rng.random() < FIX_AND_OPTIMISE.late_seed_chance:
             return int(rng.choice(late))
-        if self._campaign.objective == "makespan" and rng.random() < 0.3:
+        if self._campaign.objective == "makespan" and rng.random() < FIX_AND_OPTIMISE.last_seed_chance:
             return int(self.finish.argmax())
         return int(rng.choice(len(self._seed_probability), p=self._seed_probability))
 
     def _around(self, seed: int, rng: np.random.Generator) -> list[int]:
         """Return the seed, some of its parents and children, and some jobs in a window to which it could move."""
-        earliest, latest = self._span(seed, [], seed not in self.runs)
+        earliest, latest = self._span(seed, [], seed not in self.assignments)
         first = int(rng.integers(earliest, max(math.ceil(latest) - self._length[seed], earliest) + 1))
         others = rng.permutation(self.during(slice(first - 1, first + 1 + int(1.3 * self._length[seed])))).tolist()
-        relatives = [job for job in (*self._campaign.jobs.after[seed], *self._children[seed]) if job in self.runs]
-        jobs = list(dict.fromkeys([seed, *rng.permutation(relatives).tolist()[:3], *others]))
-        return jobs[: 1 + rng.choice(_OTHER_JOB_COUNTS)]
+        relatives = [
+            job for job in (*self._campaign.jobs.after[seed], *self._children[seed]) if job in self.assignments
+        ]
+        jobs = list(
+            dict.fromkeys([seed, *rng.permutation(relatives).tolist()[: FIX_AND_OPTIMISE.most_relatives], *others])
+        )
+        return jobs[: 1 + rng.choice(FIX_AND_OPTIMISE.other_job_counts)]
 
     def _span(self, job: int, freed: list[int], may_be_late: bool) -> tuple[int, float]:
         """Return a job's earliest start and latest finish, given the jobs that are not freed."""
         parents = self._campaign.jobs.after[job]
         earliest = max([self._earliest[job], *(self.end[parent] for parent in parents if parent not in freed)])
-        starts = [self.first[child] for child in self._children[job] if child in self.runs and child not in freed]
+        starts = [
+            self.first[child] for child in self._children[job] if child in self.assignments and child not in freed
+        ]
         latest = min([self._latest[job], math.inf if may_be_late else self.due[job], *starts])
-        reach = _REACH_SLOTS + self._length[job]
-        if job not in self.runs:
+        reach = FIX_AND_OPTIMISE.reach_slots + self._length[job]
+        if job not in self.assignments:
             return int(earliest), float(min(latest, earliest + 2 * reach * self._attempts[job].clip(1)))
         earliest = max(earliest, self.first[job] - reach)
         return int(earliest), float(max(min(latest, self.end[job] + reach), self.finish[job]))

@@ -20,12 +20,12 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import loads_of
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.peaks import peaks_of
-from pulseplan.solvers.milp.algebra import Expression, Variable, total
-from pulseplan.solvers.milp.levers.runs import Numbered, Run
+from pulseplan.solvers.milp.builder import Expression, NumberedBuilder, Variable, total
+from pulseplan.solvers.milp.levers.jobs import JobVariables
 from pulseplan.solvers.milp.levers.scope import Scope
+from pulseplan.solvers.milp.params import LEVER_MODEL
 
 _BIG_M_K = 1e3
-_SETTLED_TAUS = 6  # a sink is then within 0.25% of its steady state
 
 
 def _chips_w(gpus: int, mode: Mode) -> Floats:
@@ -33,7 +33,7 @@ def _chips_w(gpus: int, mode: Mode) -> Floats:
 
 
 class SiteConstraints:
-    """The variables and constraints of one site, which are added to `algebra` on construction.
+    """The variables and constraints of one site, which are added to `builder` on construction.
 
     `others` is the replay of the fixed jobs, and `levels` holds their fan levels by [slot, node]. `others_w` is their
     peak power in each slot.
@@ -41,23 +41,26 @@ class SiteConstraints:
 
     def __init__(
         self,
-        algebra: Numbered,
+        builder: NumberedBuilder,
         campaign: Campaign,
         scope: Scope,
         site: int,
-        runs: list[Run],
+        job_vars: list[JobVariables],
         others: Replay,
         levels: Ints,
         *,
         strict: bool,
     ) -> None:
-        self._algebra = algebra
+        self._builder = builder
         self._campaign = campaign
         self._site = site
-        self._runs = runs
+        self._job_vars = job_vars
         self._strict = strict
-        self._load, self._slots, self._levels = loads_of(others)[site], scope.slots, levels
-        self._peaks, self._first = peaks_of(campaign, self._load), self._load.nodes.start
+        self._load = loads_of(others)[site]
+        self._slots = scope.slots
+        self._levels = levels
+        self._peaks = peaks_of(campaign, self._load)
+        self._first = self._load.nodes.start
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]
         self._fans_w, self._fan_shares = fan_tables(campaign, highest_level(campaign))
         own_w = others.series["node_power_w"][others.series["site"] == self._load.site.name].to_numpy()
@@ -70,33 +73,40 @@ class SiteConstraints:
         for slot in self._slots:
             added = [self._add_node(slot, node) for node in self._nodes]
             node_w[slot] = {node: first_w for node, (first_w, _) in zip(self._nodes, added, strict=True)}
-            choices = [(run, each) for run in runs for each in run.choices.get(slot, ()) if each.mode.site == site]
+            choices = [
+                (job_var, each)
+                for job_var in job_vars
+                for each in job_var.choices.get(slot, ())
+                if each.mode.site == site
+            ]
             chips = [
-                (each.mode.width * _chips_w(self._gpus(run), each.mode)[each.point], each) for run, each in choices
+                (each.mode.width * _chips_w(self._gpus(job_var), each.mode)[each.point], each)
+                for job_var, each in choices
             ]
             self.first_w[slot] = total(node_w[slot].values()) + total(watts * each.is_taken for watts, each in chips)
             self.mean_w[slot] = total(mean_w for _, mean_w in added) + total(
                 watts * each.share for watts, each in chips
             )
             if (cap_w := self._load.site.power_cap_w.at(campaign.slot_starts_s[[slot]])[0]) < math.inf:
-                algebra.require("cap", self.first_w[slot] <= max(cap_w - self.others_w[slot], 0))
+                builder.require("cap", self.first_w[slot] <= max(cap_w - self.others_w[slot], 0))
         self.has_heat = bool(campaign.weights.peak_temperature_c) or self._heat_can_bind()
         if self.has_heat:
             self._add_heat_limits(node_w)
 
-    def _gpus(self, run: Run) -> int:
-        return self._campaign.jobs.gpus_per_node.item(run.job)
+    def _gpus(self, job_var: JobVariables) -> int:
+        return self._campaign.jobs.gpus_per_node.item(job_var.job)
 
-    def _runs_on(self, slot: int, node: int) -> list[Run]:
-        """Return the runs that may use the node in the slot."""
-        return [run for run in self._runs if node in run.seats.get(slot, ())]
+    def _jobs_on(self, slot: int, node: int) -> list[JobVariables]:
+        """Return the variables of the jobs that may use the node in the slot."""
+        return [job_var for job_var in self._job_vars if node in job_var.uses_node.get(slot, ())]
 
     def _at_node(
-        self, run: Run, slot: int, node: int, figure: Callable[[Mode], Floats], unless: Expression = 0
+        self, job_var: JobVariables, slot: int, node: int, figure: Callable[[Mode], Floats], unless: Expression = 0
     ) -> Variable:
-        """Return a variable that is at least the figure of the run's point, if it is on the node and `unless` is 0."""
-        (amount, most), own = run.amount(slot, figure), self._algebra.new("at_node")
-        self._algebra.require("at_node", own >= amount - most * (1 - run.seats[slot][node] + unless))
+        """Return a variable that is at least the figure of the job's point, if it is on the node and `unless` is 0."""
+        (amount, most) = job_var.amount(slot, figure)
+        own = self._builder.continuous("at_node")
+        self._builder.require("at_node", own >= amount - most * (1 - job_var.uses_node[slot][node] + unless))
         return own
 
     def _add_node(self, slot: int, node: int) -> tuple[Expression, Expression]:
@@ -104,46 +114,58 @@ class SiteConstraints:
 
         Returns the watts that it adds apart from the jobs' chips: at the slot's start, and as a mean over the slot.
         """
-        algebra = self._algebra
+        builder = self._builder
         nodes = self._campaign.cluster.nodes
         slot_s = self._campaign.slot_s
         stays = self._load.stays
-        node_type, runs = self._campaign.cluster.node_types[nodes.type[node]], self._runs_on(slot, node)
+        node_type = self._campaign.cluster.node_types[nodes.type[node]]
+        job_vars = self._jobs_on(slot, node)
         here = (stays.node == node) & (stays.start_s <= slot * slot_s) & (stays.end_s > slot * slot_s)
         was_on = min(stays.end_s[here].max(initial=slot * slot_s) / slot_s - slot, 1.0)
-        is_on, host_on = algebra.new("is_on", float(here.any()), 1), algebra.new("host_on", was_on, 1)
-        seats, own = [run.seats[slot][node] for run in runs], [run.stays[slot][node] for run in runs]
+        is_on = builder.continuous("is_on", float(here.any()), 1)
+        host_on = builder.continuous("host_on", was_on, 1)
+        uses_node = [job_var.uses_node[slot][node] for job_var in job_vars]
+        node_shares = [job_var.node_shares[slot][node] for job_var in job_vars]
         for has, taken, needs in (
-            (node_type.gpus, stays.gpus, [self._gpus(run) for run in runs]),
-            (node_type.cores, stays.cores, [run.extras.cores for run in runs]),
+            (node_type.gpus, stays.gpus, [self._gpus(job_var) for job_var in job_vars]),
+            (node_type.cores, stays.cores, [job_var.extras.cores for job_var in job_vars]),
         ):
             if any(needs):
-                algebra.require("capacity", total(map(mul, needs, seats)) <= has * is_on - int(taken[here].sum()))
-                algebra.require("host", total(map(mul, needs, own)) <= has * host_on)
-        for seat, stay in zip(seats, own, strict=True):
-            algebra.require("host", seat <= is_on)
-            algebra.require("host", stay <= host_on)
-        algebra.require("host", host_on <= was_on + total(own))
-        if len(runs) + here.sum() > 1 and node_type.bandwidth_gb_per_s < math.inf:
-            asked = total(self._at_node(run, slot, node, lambda mode: mode.points.bandwidth_gb_per_s) for run in runs)
-            algebra.require(
+                builder.require("capacity", total(map(mul, needs, uses_node)) <= has * is_on - int(taken[here].sum()))
+                builder.require("host", total(map(mul, needs, node_shares)) <= has * host_on)
+        for is_used, node_share in zip(uses_node, node_shares, strict=True):
+            builder.require("host", is_used <= is_on)
+            builder.require("host", node_share <= host_on)
+        builder.require("host", host_on <= was_on + total(node_shares))
+        if len(job_vars) + here.sum() > 1 and node_type.bandwidth_gb_per_s < math.inf:
+            asked = total(
+                self._at_node(job_var, slot, node, lambda mode: mode.points.bandwidth_gb_per_s) for job_var in job_vars
+            )
+            builder.require(
                 "bandwidth", asked <= max(node_type.bandwidth_gb_per_s - stays.bandwidth_gb_per_s[here].sum(), 0)
             )
-        self.fans[slot, node] = fans = [algebra.flag("fan") for _ in node_type.fans[1:]]
-        algebra.require("fan", total(fans) <= 1)
+        self.fans[slot, node] = fans = [builder.binary("fan") for _ in node_type.fans[1:]]
+        builder.require("fan", total(fans) <= 1)
         fans_w = total(fan.power_w * flag for fan, flag in zip(node_type.fans[1:], fans, strict=True))
-        host_w, idle_w = float(nodes.host_extra_w[node]), float(nodes.gpu_idle_w[node])
-        first_w, mean_w = (
-            fans_w + host_w * on - total(self._gpus(run) * idle_w * each for run, each in zip(runs, there, strict=True))
-            for on, there in ((is_on - float(here.any()), seats), (host_on - was_on, own))
-        )
-        return first_w, mean_w
+        host_w = float(nodes.host_extra_w[node])
+        idle_w = float(nodes.gpu_idle_w[node])
+
+        def added_w(host_share: Expression, job_shares: list[Expression]) -> Expression:
+            """Return the watts of the fans and the host, less those that the jobs' GPUs would have drawn idle."""
+            pairs = zip(job_vars, job_shares, strict=True)
+            return (
+                fans_w + host_w * host_share - total(self._gpus(job_var) * idle_w * share for job_var, share in pairs)
+            )
+
+        return added_w(is_on - float(here.any()), uses_node), added_w(host_on - was_on, node_shares)
 
     def _heat_can_bind(self) -> bool:
-        nodes, here, site = self._campaign.cluster.nodes, self._load.nodes, self._load.site
-        modes = [mode for run in self._runs for mode in run.modes]
+        nodes = self._campaign.cluster.nodes
+        here = self._load.nodes
+        site = self._load.site
+        modes = [mode for job_var in self._job_vars for mode in job_var.modes]
         gpu_w = max(self._peaks.hottest_w.max(), *(mode.points.gpu_w.max() for mode in modes))
-        cpu_w = max(mode.points.cpu_w.max() for mode in modes) * len(self._runs)
+        cpu_w = max(mode.points.cpu_w.max() for mode in modes) * len(self._job_vars)
         node_w = nodes.host_w + nodes.gpus * gpu_w + cpu_w + self._fans_w[-1]
         _, warming_k = physics.warming_range_k(self._campaign.cluster, self._site, np.zeros(len(nodes)), node_w)
         inlet_c = self._peaks.inlet_c.max(axis=0) + warming_k[nodes.rack[here]]
@@ -152,8 +174,11 @@ class SiteConstraints:
 
     def _add_heat_limits(self, node_w: dict[int, dict[int, Expression]]) -> None:
         """Add the inlet and die limits, including those of the nodes outside the scope."""
-        nodes, here, peaks = self._campaign.cluster.nodes, self._load.nodes, self._peaks
-        racks, is_fixed = nodes.rack[here], ~np.isin(np.arange(here.start, here.stop), self._nodes)
+        nodes = self._campaign.cluster.nodes
+        here = self._load.nodes
+        peaks = self._peaks
+        racks = nodes.rack[here]
+        is_fixed = ~np.isin(np.arange(here.start, here.stop), self._nodes)
         sinks_c: dict[int, Expression] = {node: self._sink_before_c(node) for node in self._nodes}
         for slot in self._slots:
             rises_k = self._rises_k(slot, node_w[slot])
@@ -162,7 +187,7 @@ class SiteConstraints:
             headroom_k = np.where(is_fixed, np.minimum(headroom_k, dies_k), headroom_k)
             for rack, rise_k in enumerate(rises_k):
                 if (least_k := headroom_k[racks == rack].min()) < math.inf:
-                    self._algebra.require("inlet", rise_k <= max(least_k, 0))
+                    self._builder.require("inlet", rise_k <= max(least_k, 0))
             for node in self._nodes:
                 sinks_c[node] = self._add_die_limit(slot, node, sinks_c[node], rises_k[nodes.rack[node]])
 
@@ -174,7 +199,8 @@ class SiteConstraints:
         whole_w = {
             node: own_w
             + total(
-                self._at_node(run, slot, node, partial(_chips_w, self._gpus(run))) for run in self._runs_on(slot, node)
+                self._at_node(job_var, slot, node, partial(_chips_w, self._gpus(job_var)))
+                for job_var in self._jobs_on(slot, node)
             )
             for node, own_w in node_w.items()
         }
@@ -182,8 +208,10 @@ class SiteConstraints:
 
     def _sink_before_c(self, node: int) -> float:
         """Return the node's sink temperature at the start of the scope's first slot."""
-        nodes, column = self._campaign.cluster.nodes, node - self._first
-        peaks, earlier = self._peaks, slice(self._slots.start)
+        nodes = self._campaign.cluster.nodes
+        column = node - self._first
+        peaks = self._peaks
+        earlier = slice(self._slots.start)
         r_k_per_w = nodes.r_k_per_w[node] * self._fan_shares[self._levels[earlier, node], node]
         steady_c = peaks.inlet_c[earlier, column] + r_k_per_w * peaks.hottest_w[earlier, column]
         decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
@@ -191,41 +219,44 @@ class SiteConstraints:
 
     def _add_die_limit(self, slot: int, node: int, sink_c: Expression, rise_k: Expression) -> Expression:
         """Add a node's die limit for one slot, and return its sink temperature at the slot's end."""
-        nodes, runs = self._campaign.cluster.nodes, [run for run in self._runs if slot in run.slots]
+        nodes = self._campaign.cluster.nodes
+        job_vars = [job_var for job_var in self._job_vars if slot in job_var.slots]
         heat_w = self._heat_w(slot, node, {})
         self._keep_limit(node, sink_c, heat_w)
         if self._strict:
             return self._sink_after(1.0, slot, node, sink_c, rise_k, heat_w)
-        early = min(_SETTLED_TAUS * nodes.tau_s.max() / self._campaign.slot_s, 0.5)
+        early = min(LEVER_MODEL.settled_taus * nodes.tau_s.max() / self._campaign.slot_s, 0.5)
         for share, stops in (
-            (early, {run: run.stops_within(slot, early) for run in runs}),
-            (1.0, {run: run.ends[slot] for run in runs}),
+            (early, {job_var: job_var.stops_within(slot, early) for job_var in job_vars}),
+            (1.0, {job_var: job_var.ends[slot] for job_var in job_vars}),
         ):
-            lasting_k = self._algebra.new("lasting")  # where any job stops early, no exhaust is counted
-            self._algebra.require("lasting", lasting_k >= rise_k - _BIG_M_K * total(stops.values()))
+            lasting_k = self._builder.continuous("lasting")  # where any job stops early, no exhaust is counted
+            self._builder.require("lasting", lasting_k >= rise_k - _BIG_M_K * total(stops.values()))
             next_c = self._sink_after(share, slot, node, sink_c, lasting_k, self._heat_w(slot, node, stops))
         return next_c
 
-    def _heat_w(self, slot: int, node: int, stops: dict[Run, Expression]) -> Variable:
-        """Return a variable for at least the watts of the hottest GPU. A run counts only if its `stops` is 0."""
-        heat_w = self._algebra.new("heat", self._peaks.hottest_w[slot, node - self._first])
-        for run in self._runs_on(slot, node):
-            own_w = self._at_node(run, slot, node, lambda mode: mode.points.gpu_w, stops.get(run, 0))
-            self._algebra.require("heat", heat_w >= own_w)
+    def _heat_w(self, slot: int, node: int, stops: dict[JobVariables, Expression]) -> Variable:
+        """Return a variable for at least the watts of the hottest GPU. A job counts only if its `stops` is 0."""
+        heat_w = self._builder.continuous("heat", self._peaks.hottest_w[slot, node - self._first])
+        for job_var in self._jobs_on(slot, node):
+            own_w = self._at_node(job_var, slot, node, lambda mode: mode.points.gpu_w, stops.get(job_var, 0))
+            self._builder.require("heat", heat_w >= own_w)
         return heat_w
 
     def _sink_after(
         self, share: float, slot: int, node: int, sink_c: Expression, rise_k: Expression, heat_w: Variable
     ) -> Variable:
         """Return the sink temperature after `share` of the slot, and add the die limit at that instant."""
-        nodes, next_c, fans = self._campaign.cluster.nodes, self._algebra.new("sink", None), self.fans[slot, node]
+        nodes = self._campaign.cluster.nodes
+        next_c = self._builder.continuous("sink", None)
+        fans = self.fans[slot, node]
         decay = float(physics.sink_decay(share * self._campaign.slot_s, nodes.tau_s[node]))
         if decay <= 1e-9:  # HiGHS refuses such small factors
             decay = 0.0
         inlet_c = self._peaks.inlet_c[slot, node - self._first] + rise_k
         for level in range(len(fans) + 1):
             steady_c = inlet_c + float(nodes.r_k_per_w[node] * self._fan_shares[level, node]) * heat_w
-            self._algebra.require(
+            self._builder.require(
                 "sink", next_c >= decay * sink_c + (1 - decay) * steady_c - _BIG_M_K * total(fans[level:])
             )
         self._keep_limit(node, next_c, heat_w)
@@ -234,4 +265,4 @@ class SiteConstraints:
     def _keep_limit(self, node: int, sink_c: Expression, heat_w: Variable) -> None:
         nodes = self._campaign.cluster.nodes
         self.dies_c.append(sink_c + float(nodes.r_fast_k_per_w[node]) * heat_w)
-        self._algebra.require("die", self.dies_c[-1] <= float(nodes.limit_c[node]) + 1e-7)
+        self._builder.require("die", self.dies_c[-1] <= float(nodes.limit_c[node]) + 1e-7)

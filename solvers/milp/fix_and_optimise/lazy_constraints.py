@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Floats
-from pulseplan.solvers.milp.parts.load import Load
-from pulseplan.solvers.milp.view.runs import Run
+from pulseplan.solvers.milp.fix_and_optimise.load import Load
+from pulseplan.solvers.milp.inputs.assignments import Assignment
+from pulseplan.solvers.milp.params import REPAIR
 
-_MOST_ROWS_PER_KIND = 8
 _NOISE = 1e-9  # K or W
 
 
 class _LinearLimit(NamedTuple):
-    """One limit in one slot, as a linear function of the power that runs add to the fixed jobs' load."""
+    """One limit in one slot, as a linear function of the power that assignments add to the fixed jobs' load."""
 
     spare: float
     per_rack_w: Floats  # [rack]
@@ -25,22 +25,26 @@ class _LinearLimit(NamedTuple):
     own_k_per_w: Floats  # [slot], of the node's hottest GPU
 
 
-def rows_broken_by(chosen: Load, background: Load, runs: list[Run], from_slot: int) -> list[tuple[Floats, float]]:
+def violated_constraints(
+    chosen: Load, background: Load, assignments: list[Assignment], from_slot: int
+) -> list[tuple[Floats, float]]:
     """Return constraints that cut off the worst violations in one site, from `from_slot` on.
 
-    `background` is the load of the fixed jobs, and `chosen` is that load plus the solution's runs. Each constraint is a
-    pair: what each of the candidate `runs` adds to the limited quantity, and the headroom that the fixed jobs leave, in
-    kW or K.
+    `background` is the load of the fixed jobs, and `chosen` is that load plus the solution's assignments. Each
+    constraint is a pair: what each of the candidate `assignments` adds to the limited quantity, and the headroom that
+    the fixed jobs leave, in kW or K.
     """
     limits = _most_violated(chosen, background, from_slot - background.slots.start)
     if not limits:
         return []
     spare, per_rack_w, air, node, own_k_per_w = map(np.array, zip(*limits, strict=True))
-    effects = np.zeros((len(limits), len(runs)))
-    for index, run in enumerate(runs):
-        if run.fit.pool.site == background.site:
-            rows, columns = background.place_of(run)
-            node_w, hottest_w = background.added_w(run.job, rows, columns, run.fit.gpu_w[run.levels, None])
+    effects = np.zeros((len(limits), len(assignments)))
+    for index, assignment in enumerate(assignments):
+        if assignment.mode.pool.site == background.site:
+            rows, columns = background.place_of(assignment)
+            node_w, hottest_w = background.added_w(
+                assignment.job, rows, columns, assignment.mode.gpu_w[assignment.levels, None]
+            )
             through_air = (air[:, rows] @ node_w) * per_rack_w[:, background.rack[columns]]
             direct = (own_k_per_w[:, rows] @ hottest_w) * (node[:, None] == columns)
             effects[:, index] = (through_air + direct).sum(axis=1)
@@ -56,8 +60,9 @@ def _most_violated(chosen: Load, background: Load, from_row: int) -> list[_Linea
         rows, columns = np.nonzero(excess > _NOISE)
         worst_first = np.argsort(-excess[rows, columns], kind="stable")
         # Neighbouring slots would give much the same row, so the picks are spread out.
-        for at in worst_first[:: len(rows) // _MOST_ROWS_PER_KIND + 1].tolist():
-            row, column = int(rows[at]) + from_row, int(columns[at])
+        for at in worst_first[:: len(rows) // REPAIR.most_rows_per_kind + 1].tolist():
+            row = int(rows[at]) + from_row
+            column = int(columns[at])
             limits.append(_linear_limit(background, kind, row, column, float(before[row, column])))
     return limits
 
@@ -66,11 +71,12 @@ def _linear_limit(load: Load, kind: str, row: int, column: int, spare: float) ->
     """Express one limit as a linear function. `kind` is a field of `Headroom`, and `row` and `column` index it."""
     now = (np.arange(len(load.free_gpus)) == row).astype(np.float64)
     if kind == "cap_w":
-        return _LinearLimit(spare / 1000, np.full(len(load.warming_k_per_w), 1e-3), now, -1, 0 * now)
+        return _LinearLimit(spare / 1000, np.full(len(load.warming_k_per_w), 1e-3), now, -1, np.zeros(len(now)))
     if kind == "inlet_k":
-        return _LinearLimit(spare, load.warming_k_per_w[column], now, -1, 0 * now)
+        return _LinearLimit(spare, load.warming_k_per_w[column], now, -1, np.zeros(len(now)))
     last_heating_row = row - 1 if kind == "die_at_start_k" else row
     ago = last_heating_row - np.arange(len(now))
-    lag = (ago >= 0) * (1 - load.decay[column]) * load.decay[column] ** ago.clip(min=0)
+    decay = load.decay[column]
+    lag = np.where(ago >= 0, (1 - decay) * decay ** ago.clip(min=0), 0.0)  # the share of each slot's heat in the sink
     own_k_per_w = load.r_k_per_w[column] * lag + load.r_fast_k_per_w[column] * now
     return _LinearLimit(spare, load.warming_k_per_w[load.rack[column]], lag, column, own_k_per_w)

@@ -60,3 +60,15 @@ class ModelBuilder:
         """Set the objective, replacing any earlier one."""
         self.model.del_component("objective")
         self.model.objective = pyo.Objective(expr=expression)
+
+
+class NumberedBuilder(ModelBuilder):
+    """A model builder that indexes each variable by its order of creation, so that callers give only the family."""
+
+    def continuous(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
+        """Add and return a continuous variable."""
+        return self.real(f"{family}_of", (len(self.variables),), low, high)
+
+    def binary(self, family: str) -> Variable:
+        """Add and return a binary variable."""
+        return self.integer(f"{family}_if", (len(self.variables),))

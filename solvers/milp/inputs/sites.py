@@ -17,21 +17,24 @@ class SiteModel:
     """
 
     def __init__(self, campaign: Campaign, index: int) -> None:
-        cluster, nodes, site = campaign.cluster, campaign.cluster.nodes, campaign.cluster.sites[index]
+        cluster = campaign.cluster
+        nodes = campaign.cluster.nodes
+        site = campaign.cluster.sites[index]
         self._campaign = campaign
         self.here: Bools = nodes.site == index
         self.rack = np.where(self.here, nodes.rack, 0)
         self.warming_k_per_w = site.recirculation_k_per_w  # [rack that warms, rack that draws]
-        background, supply_c = campaign.background[index], site.supply_c.at(campaign.slot_starts_s)[:, None]
+        background = campaign.background[index]
+        supply_c = site.supply_c.at(campaign.slot_starts_s)[:, None]
         air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c
         self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))  # as the background warms it
         self.value_per_w = _value_per_w(campaign, index)  # [slot], for a whole slot
-        self.cap_room_w = physics.empty_headroom_w(campaign, index)  # [slot]
+        self.cap_headroom_w = physics.empty_headroom_w(campaign, index)  # [slot]
         self.above_supply_k = np.zeros(len(nodes))  # of each inlet, with every node idle
         self.above_supply_k[self.here] = physics.inlet_rise_k(cluster, index, nodes.idle_w)
         worst_k = np.full(len(site.racks), -np.inf)
         np.maximum.at(worst_k, self.rack[self.here], self.above_supply_k[self.here])
-        self.inlet_room_c: Floats = site.inlet_limit_c - worst_k  # [rack]: the limit of supply air plus warming
+        self.air_limit_c: Floats = site.inlet_limit_c - worst_k  # [rack]: the limit of supply air plus warming
 
         least_gpu_w, most_gpu_w = _gpu_range_w(campaign, index)
         least_node_w = nodes.host_extra_w.clip(max=0) + nodes.gpus * least_gpu_w
@@ -46,9 +49,9 @@ class SiteModel:
         hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k
         hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)
         self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
-        self.inlet_binds: Bools = warmest_c > self.inlet_room_c + TOLERANCE
+        self.inlet_binds: Bools = warmest_c > self.air_limit_c + TOLERANCE
         self.heat_binds = bool(self.die_binds.any() or self.inlet_binds.any())
-        self.cap_binds: Bools = self.most_w.sum() > self.cap_room_w + TOLERANCE  # [slot]
+        self.cap_binds: Bools = self.most_w.sum() > self.cap_headroom_w + TOLERANCE  # [slot]
         self._empty_sinks_c: dict[int, Floats] = {}
 
     def empty_steady_c(self, node: int) -> Floats:
@@ -61,7 +64,8 @@ class SiteModel:
     def empty_sink_c(self, node: int) -> Floats:
         """Return the temperature of the node's sink at the start of each slot of the empty cluster."""
         if node not in self._empty_sinks_c:
-            nodes, steady_c = self._campaign.cluster.nodes, self.empty_steady_c(node)
+            nodes = self._campaign.cluster.nodes
+            steady_c = self.empty_steady_c(node)
             decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
             start_c = steady_c[0] + nodes.initial_heat_k[node]
             self._empty_sinks_c[node] = physics.sink_series_c(start_c, steady_c[:-1], decay)
@@ -88,7 +92,8 @@ def _value_per_w(campaign: Campaign, index: int) -> Floats:
 
 def _gpu_range_w(campaign: Campaign, index: int) -> tuple[Floats, Floats]:
     """Return the least and the most that one GPU of each node can draw above idle."""
-    cluster, apps = campaign.cluster, [campaign.apps[app] for app in set(campaign.jobs.app)]
+    cluster = campaign.cluster
+    apps = [campaign.apps[app] for app in set(campaign.jobs.app)]
     least_w, most_w = np.zeros((2, len(cluster.nodes)))
     for (site, node_type), members in cluster.pools.items():
         name = cluster.node_types[node_type].name

@@ -10,23 +10,11 @@ from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.modes import Mode
-from pulseplan.solvers.milp.algebra import Expression, ModelBuilder, Variable, total
+from pulseplan.solvers.milp.builder import Expression, NumberedBuilder, Variable, total
 from pulseplan.solvers.milp.levers.scope import Scope
 
 
-class Numbered(ModelBuilder):
-    """A model builder that indexes each variable by its order of creation, so that callers give only the family."""
-
-    def new(self, family: str, low: float | None = 0, high: float | None = None) -> Variable:
-        """Add and return a continuous variable."""
-        return self.real(f"{family}_of", (len(self.variables),), low, high)
-
-    def flag(self, family: str) -> Variable:
-        """Add and return a binary variable."""
-        return self.integer(f"{family}_if", (len(self.variables),))
-
-
-class Choice(NamedTuple):
+class PointChoice(NamedTuple):
     """The variables of one operating point of one mode in one slot."""
 
     mode: Mode
@@ -35,42 +23,50 @@ class Choice(NamedTuple):
     share: Variable  # of the slot; less than all of it only in the last
 
 
-class Run:
-    """The variables of one job or part. They and their constraints are added to `algebra` on construction.
+class JobVariables:
+    """The variables of one job or part. They and their constraints are added to `builder` on construction.
 
     By slot, `opens` marks the job's first slot, `begins` the first of each segment, and `ends` the job's last. By slot
-    and node, `seats` marks the nodes in use, and `stays` is the share of the slot spent on them. `sites` marks the
-    site. `exists` is 1 unless this is a part that is not used, and `finish` is the instant of the finish.
+    and node, `uses_node` marks the nodes in use, and `node_shares` is the share of the slot spent on them. `sites`
+    marks the site. `exists` is 1 unless this is a part that is not used, and `finish` is the instant of the finish.
     """
 
     def __init__(
-        self, algebra: Numbered, campaign: Campaign, scope: Scope, job: int, modes: list[Mode], work: Expression
+        self, builder: NumberedBuilder, campaign: Campaign, scope: Scope, job: int, modes: list[Mode], work: Expression
     ) -> None:
         """`modes` are the modes that it may use, and `work` is its share of the job."""
-        self._algebra, self._campaign, self.job, self.modes = algebra, campaign, job, modes
-        self.slots, self.extras, self.work = scope.windows[job], campaign.jobs.extras_of(job), work
+        self._builder = builder
+        self._campaign = campaign
+        self.job = job
+        self.modes = modes
+        self.slots = scope.windows[job]
+        self.extras = campaign.jobs.extras_of(job)
+        self.work = work
         self.choices = {
             slot: [
-                Choice(mode, point, algebra.flag("taken"), algebra.new("share"))
+                PointChoice(mode, point, builder.binary("taken"), builder.continuous("share"))
                 for mode in modes
                 for point in range(len(mode.points.speed))
             ]
             for slot in self.slots
         }
-        self.begins, self.ends = ({slot: algebra.flag(name) for slot in self.slots} for name in ("begins", "ends"))
-        self.opens = {slot: algebra.flag("opens") for slot in self.slots} if self.extras.checkpoints else self.begins
+        self.begins = {slot: builder.binary("begins") for slot in self.slots}
+        self.ends = {slot: builder.binary("ends") for slot in self.slots}
+        self.opens = {slot: builder.binary("opens") for slot in self.slots} if self.extras.checkpoints else self.begins
         pools = {mode.pool: scope.nodes[mode.pool] for mode in modes}
-        self.seats = {
-            slot: {node: algebra.flag("seat") for own in pools.values() for node in own} for slot in self.slots
+        self.uses_node = {
+            slot: {node: builder.binary("seat") for own in pools.values() for node in own} for slot in self.slots
         }
-        self.stays = {slot: {node: algebra.new("stay") for node in own} for slot, own in self.seats.items()}
+        self.node_shares = {
+            slot: {node: builder.continuous("stay") for node in own} for slot, own in self.uses_node.items()
+        }
         self._stops: dict[int, Variable] = {}
         self.exists = total(self.opens.values())
         self.finish = (
             total(slot * self.ends[slot] + self.shares(slot) - self.on(slot) for slot in self.slots) + self.exists
         )
-        algebra.require("once", self.exists <= 1 if self.extras.is_divisible else self.exists == 1)
-        algebra.require("once", total(self.ends.values()) == self.exists)
+        builder.require("once", self.exists <= 1 if self.extras.is_divisible else self.exists == 1)
+        builder.require("once", total(self.ends.values()) == self.exists)
         for slot in self.slots:
             self._sequence(slot)
             for pool, nodes in pools.items():
@@ -83,13 +79,13 @@ class Run:
             for each in own
         )
         scale_s = min(mode.runtime_s for mode in modes)
-        algebra.require("work", scale_s * done == scale_s / campaign.slot_s * (work + total(self._overheads())))
+        builder.require("work", scale_s * done == scale_s / campaign.slot_s * (work + total(self._overheads())))
 
-    def on(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+    def on(self, slot: int, keep: Callable[[PointChoice], object] = lambda _: True) -> Expression:
         """Return an indicator that it runs in the slot, counting only the choices that `keep` accepts."""
         return total(each.is_taken for each in self.choices.get(slot, ()) if keep(each))
 
-    def shares(self, slot: int, keep: Callable[[Choice], object] = lambda _: True) -> Expression:
+    def shares(self, slot: int, keep: Callable[[PointChoice], object] = lambda _: True) -> Expression:
         """Return the share of the slot for which it runs, counting only the choices that `keep` accepts."""
         return total(each.share for each in self.choices.get(slot, ()) if keep(each))
 
@@ -111,9 +107,9 @@ class Run:
         The variable is cached by slot, so `share` must be the same in every call.
         """
         if slot not in self._stops:
-            self._stops[slot] = flag = self._algebra.flag("stops")
-            self._algebra.require("stops", flag <= self.ends[slot])
-            self._algebra.require("stops", self.shares(slot) <= 1 - (1 - share) * flag)
+            self._stops[slot] = flag = self._builder.binary("stops")
+            self._builder.require("stops", flag <= self.ends[slot])
+            self._builder.require("stops", self.shares(slot) <= 1 - (1 - share) * flag)
         return self._stops[slot]
 
     def amount(self, slot: int, figure: Callable[[Mode], Floats]) -> tuple[Expression, float]:
@@ -126,7 +122,9 @@ class Run:
 
     def _sequence(self, slot: int) -> None:
         """Tie one slot to the job's start and end. A change of mode begins a new segment."""
-        require, on, fixed_s = self._algebra.require, self.on(slot), self.extras.fixed_start_s
+        require = self._builder.require
+        on = self.on(slot)
+        fixed_s = self.extras.fixed_start_s
         for each in self.choices[slot]:
             require("share", each.share <= each.is_taken)
         require("whole_slots", self.shares(slot) >= on - self.ends[slot])
@@ -143,17 +141,23 @@ class Run:
             require("fixed_start", self.opens[slot] == 0)
 
     def _assign_nodes(self, slot: int, pool: int, nodes: list[int]) -> None:
-        """Give the run as many of a pool's nodes as its mode is wide. A change of nodes begins a new segment."""
-        require, seats, stays = self._algebra.require, self.seats[slot], self.stays[slot]
+        """Give the job as many of a pool's nodes as its mode is wide. A change of nodes begins a new segment."""
+        require = self._builder.require
+        uses_node = self.uses_node[slot]
+        node_shares = self.node_shares[slot]
         own = [each for each in self.choices[slot] if each.mode.pool == pool]
-        require("width", total(seats[node] for node in nodes) == total(each.mode.width * each.is_taken for each in own))
-        require("width", total(stays[node] for node in nodes) == total(each.mode.width * each.share for each in own))
+        require(
+            "width", total(uses_node[node] for node in nodes) == total(each.mode.width * each.is_taken for each in own)
+        )
+        require(
+            "width", total(node_shares[node] for node in nodes) == total(each.mode.width * each.share for each in own)
+        )
         for node in nodes:
-            require("stay", stays[node] <= seats[node])
-            require("stay", stays[node] <= total(each.share for each in own))
-            require("segments", seats[node] - self.seats.get(slot - 1, {}).get(node, 0) <= self.begins[slot])
+            require("stay", node_shares[node] <= uses_node[node])
+            require("stay", node_shares[node] <= total(each.share for each in own))
+            require("segments", uses_node[node] - self.uses_node.get(slot - 1, {}).get(node, 0) <= self.begins[slot])
             if any(first <= slot < end for first, end in self._campaign.down_slots.get(node, ())):
-                require("downtime", seats[node] == 0)
+                require("downtime", uses_node[node] == 0)
 
     def _keep_pulses(self, slot: int) -> None:
         """Require a pulse that starts in this slot to last long enough, unless the job or the segment ends."""
@@ -165,20 +169,20 @@ class Run:
             for later in range(slot + 1, min(slot + (2 if is_steady else least), self.slots.stop)):
                 exemption = 1 - self.on(later) + total(self.begins[at] for at in range(slot + 1, later + 1))
                 for start in starts:
-                    self._algebra.require("pulses", start <= self.choices[later][index].is_taken + exemption)
+                    self._builder.require("pulses", start <= self.choices[later][index].is_taken + exemption)
 
     def _keep_site(self) -> None:
-        """Keep the run in one site, and each segment within that site's wall time limit."""
-        self.sites = {site: self._algebra.flag("site") for site in {mode.site for mode in self.modes}}
-        self._algebra.require("site", total(self.sites.values()) == self.exists)
+        """Keep the job in one site, and each segment within that site's wall time limit."""
+        self.sites = {site: self._builder.binary("site") for site in {mode.site for mode in self.modes}}
+        self._builder.require("site", total(self.sites.values()) == self.exists)
         for site, flag in self.sites.items():
             limit = self._campaign.cluster.sites[site].max_walltime_s / self._campaign.slot_s
             for slot in self.slots:
-                self._algebra.require("site", self.at_site(slot, site) <= flag)
+                self._builder.require("site", self.at_site(slot, site) <= flag)
                 if limit < self.slots.stop - slot:
                     span = range(slot, slot + math.floor(limit) + 1)
                     exemption = total(self.begins[at] for at in span[1:]) + 1 - flag
-                    self._algebra.require("walltime", total(map(self.shares, span)) <= limit + exemption)
+                    self._builder.require("walltime", total(map(self.shares, span)) <= limit + exemption)
 
     def _overheads(self) -> Iterator[Expression]:
         """Yield the work added by restarts and changes of variant, as shares of the job.
@@ -186,21 +190,21 @@ class Run:
         Under a reserve they are bounded from above too, since an invented one would give work to a last segment that
         never runs.
         """
-        algebra = self._algebra
+        builder = self._builder
         is_exact = bool(self.extras.checkpoints and self.extras.reserve)
         for slot in self.slots[1:]:
             for mode in self.modes:
                 if self.extras.checkpoints and self.extras.restart_s:
-                    restart = algebra.new("restart", 0, 1)
-                    algebra.require(
+                    restart = builder.continuous("restart", 0, 1)
+                    builder.require(
                         "restart", restart >= self.begins[slot] - self.opens[slot] + self._in_mode(slot, mode) - 1
                     )
                     if is_exact:
-                        algebra.require("restart", restart <= self.begins[slot] - self.opens[slot])
-                        algebra.require("restart", restart <= self._in_mode(slot, mode))
+                        builder.require("restart", restart <= self.begins[slot] - self.opens[slot])
+                        builder.require("restart", restart <= self._in_mode(slot, mode))
                     yield restart * (self.extras.restart_s / mode.runtime_s)
                 if mode.curve.switch_s:
-                    switch = algebra.new("switch", 0, 1)
+                    switch = builder.continuous("switch", 0, 1)
                     for variant in np.unique(mode.points.variant):
                         now, before = (
                             total(
@@ -210,33 +214,38 @@ class Run:
                             )
                             for at in (slot, slot - 1)
                         )
-                        algebra.require("switch", switch >= now - before - self.begins[slot])
+                        builder.require("switch", switch >= now - before - self.begins[slot])
                         if is_exact:
-                            algebra.require("switch", switch <= 2 - now - before)
+                            builder.require("switch", switch <= 2 - now - before)
                     if is_exact:
-                        algebra.require("switch", switch <= 1 - self.begins[slot])
-                        algebra.require("switch", switch <= self._in_mode(slot, mode))
+                        builder.require("switch", switch <= 1 - self.begins[slot])
+                        builder.require("switch", switch <= self._in_mode(slot, mode))
                     yield switch * (mode.curve.switch_s / mode.runtime_s)
 
     def rows(self, read: Callable[[Variable], float]) -> list[dict[str, object]]:
         """Return a solution's pulses as rows of a schedule. `read` gives a variable's value."""
-        campaign, rows, segment = self._campaign, list[dict[str, object]](), 0
+        campaign = self._campaign
+        rows = list[dict[str, object]]()
+        segment = 0
         for slot in self.slots:
-            for mode, point, *_ in (each for each in self.choices[slot] if read(each.is_taken) > 0.5):
+            for mode, point, is_taken, _ in self.choices[slot]:
+                if read(is_taken) <= 0.5:
+                    continue
                 if read(self.begins[slot]) > 0.5:
                     segment += 1
                 row = {
                     "job": campaign.jobs.ids[self.job],
                     "nodes": hostlist.fold(
                         campaign.cluster.nodes.names[node]
-                        for node, seat in sorted(self.seats[slot].items())
-                        if read(seat) > 0.5
+                        for node, is_used in sorted(self.uses_node[slot].items())
+                        if read(is_used) > 0.5
                     ),
                     "clock_mhz": mode.node_type.clocks_mhz[mode.points.level[point]],
                     "variant": list(mode.curve.strategies)[mode.points.variant[point]],
                     "segment": segment,
                 }
-                if not (rows and row.items() <= rows[-1].items()):
+                extends_pulse = bool(rows) and row.items() <= rows[-1].items()
+                if not extends_pulse:
                     rows.append(row | {"start_s": slot * campaign.slot_s})
                 rows[-1]["end_s"] = (slot + 1) * campaign.slot_s
         return rows

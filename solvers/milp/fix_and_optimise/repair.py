@@ -1,0 +1,190 @@
+"""One step of fix-and-optimise: choosing new assignments for a few freed jobs while all others stay fixed."""
+
+import math
+
+import numpy as np
+
+from pulseplan.models.arrays import Floats
+from pulseplan.solvers.milp.fix_and_optimise.candidates import CandidateGenerator, TimeWindow
+from pulseplan.solvers.milp.fix_and_optimise.lazy_constraints import violated_constraints
+from pulseplan.solvers.milp.fix_and_optimise.load import Load
+from pulseplan.solvers.milp.fix_and_optimise.model import NeighbourhoodModel
+from pulseplan.solvers.milp.fix_and_optimise.neighbourhoods import WorkingSolution
+from pulseplan.solvers.milp.highs import SolveLimits
+from pulseplan.solvers.milp.incumbent import MilpIncumbent
+from pulseplan.solvers.milp.inputs.assignments import Assignment
+from pulseplan.solvers.milp.params import REPAIR
+
+
+def repair(
+    incumbent: MilpIncumbent, solution: WorkingSolution, spans: dict[int, tuple[int, float]]
+) -> list[Assignment] | None:
+    """Return better assignments for the freed jobs, or None if none were found or the neighbourhood is too large.
+
+    `spans` maps each freed job to its earliest start and latest finish, in slots. `solution` is not changed.
+    """
+    campaign = incumbent.campaign
+    first = min(span[0] for span in spans.values())
+    end = max(math.ceil(span[1]) for span in spans.values())
+    taus_s = [campaign.cluster.nodes.tau_s[site_model.die_binds].max(initial=0) for site_model in incumbent.site_models]
+    margin = math.ceil(REPAIR.forgetting_taus * max(taus_s) / campaign.slot_s)
+    slots = slice(max(first - margin, 0), min(end + margin, campaign.slots))
+    most_slots = min(REPAIR.most_node_slots // len(campaign.cluster.nodes), REPAIR.most_slots)
+    if first >= end or slots.stop - slots.start > most_slots:
+        return None
+    return _Neighbourhood(incumbent, solution, spans, slots).solve(first)
+
+
+class _Neighbourhood:
+    """The subproblem of one neighbourhood. `_backgrounds` holds the fixed jobs' load in each site."""
+
+    def __init__(
+        self, incumbent: MilpIncumbent, solution: WorkingSolution, spans: dict[int, tuple[int, float]], slots: slice
+    ) -> None:
+        self._incumbent = incumbent
+        self._solution = solution
+        self._spans = spans
+        self._slots = slots
+        self._campaign = campaign = incumbent.campaign
+        self._current = [solution.assignments[job] for job in spans if job in solution.assignments]
+        others = [solution.assignments[job] for job in solution.during(slots) if job not in spans]
+        sites = sorted({mode.pool.site for job in spans for mode in incumbent.modes[job]})
+        self._backgrounds = {
+            site: Load(campaign, incumbent.site_models[site], site, slots).plus(others) for site in sites
+        }
+        self._before = {site: load.plus(self._current) for site, load in self._backgrounds.items()}
+        # Until every job has an assignment, slow and cheap ones would only take up room.
+        self._finish_first = campaign.objective == "makespan" or not solution.is_complete
+        self._others_finish = float(np.delete(solution.finish, list(spans)).max(initial=slots.start))
+
+    def solve(self, from_slot: int) -> list[Assignment] | None:
+        """Solve, add the violated power and heat constraints, and repeat. Return the result only if it improves."""
+        incumbent = self._incumbent
+        model = self._model()
+        if model is None:
+            return None
+        for _ in range(REPAIR.most_rounds):
+            limits = SolveLimits(
+                incumbent.remaining_s,
+                nodes=REPAIR.most_tree_nodes,
+                gap=REPAIR.gap,
+                seed=incumbent.request.seed,
+                small=True,
+            )
+            chosen = model.solve(limits, self._current)
+            if chosen is None or {id(assignment) for assignment in chosen} == {
+                id(assignment) for assignment in self._current
+            }:
+                break
+            after = {site: load.plus(chosen) for site, load in self._backgrounds.items()}
+            rows = [
+                row
+                for site, load in after.items()
+                for row in violated_constraints(load, self._backgrounds[site], model.assignments, from_slot)
+            ]
+            if not rows:
+                return chosen if self._is_better(chosen, after) else None
+            for effects, spare in rows:
+                model.limit(effects, spare)
+        return None
+
+    def _model(self) -> NeighbourhoodModel | None:
+        """Build the model without power and heat limits, or return None if no candidate promises a gain."""
+        assignments = [assignment for job in self._spans for assignment in self._candidates(job)]
+        if not assignments:
+            return None
+        costs, latest_weight = self._costs(assignments)
+        jobs = np.array([assignment.job for assignment in assignments])
+        held = {id(assignment) for assignment in self._current}
+        is_current = np.array([id(assignment) in held for assignment in assignments])
+        if len(self._current) < len(self._spans):
+            left_out = ~np.isin(jobs, list(jobs[is_current]))
+            # The reward for placing a job outweighs every other cost.
+            reward = (costs.max() + latest_weight * self._campaign.slots + 1e-9) * 2 * len(self._spans)
+            costs[left_out] -= reward
+        elif not latest_weight:
+            # An assignment that costs its job more than all the jobs could gain is in no better choice.
+            if (gain := costs[is_current].sum()) <= 1e-9 * costs.max():
+                return None
+            useful = np.flatnonzero(is_current | (costs < gain))
+            assignments = [assignments[index] for index in useful]
+            costs = costs[useful]
+        model = NeighbourhoodModel(
+            self._campaign, assignments, set(self._spans) - {assignment.job for assignment in self._current}
+        )
+        for background in self._backgrounds.values():
+            model.gpu_capacity(background)
+        model.precedence(self._slots)
+        model.minimise(costs, latest_weight=latest_weight, latest_from=self._others_finish)
+        return model
+
+    def _candidates(self, job: int) -> list[Assignment]:
+        rng = self._incumbent.rng
+        modes = self._incumbent.modes[job]
+        current = self._solution.assignments.get(job)
+        earliest, finish_by = self._spans[job]
+        due = self._solution.due[job]
+        assignments = [current] if current else []
+        # Where a job may be late, it still needs candidates that are not.
+        for limit in dict.fromkeys([min(finish_by, due), finish_by]):
+            time_window = TimeWindow(job, earliest, limit, self._finish_first or limit > due)
+            tries = rng.permutation(max(len(modes), REPAIR.node_sets))[: REPAIR.node_sets] % max(len(modes), 1)
+            for index, mode in enumerate(modes):
+                if index in tries or (current and current.mode is mode):
+                    generator = CandidateGenerator(self._backgrounds[mode.pool.site], time_window, mode, rng)
+                    if current and current.mode is mode:
+                        assignments += generator.on_same_nodes(current)
+                    for attempt in np.flatnonzero(tries == index):
+                        assignments += generator.on_other_nodes(self._before[mode.pool.site] if attempt % 2 else None)
+        distinct: dict[object, Assignment] = {}
+        for assignment in assignments:
+            distinct.setdefault((assignment.nodes, assignment.first, assignment.levels.tobytes()), assignment)
+        return list(distinct.values())
+
+    def _costs(self, assignments: list[Assignment]) -> tuple[Floats, float]:
+        """Return a cost for each assignment, above its job's least, and the weight of the latest finish.
+
+        The costs stand in for the lexicographic ranking: late jobs, then lateness, then value or finish time.
+        """
+        jobs = np.array([assignment.job for assignment in assignments])
+        finish = np.array([assignment.finish_slots for assignment in assignments])
+        starts = np.flatnonzero(np.diff(jobs, prepend=-1))
+
+        def above_least(figures: Floats) -> Floats:
+            least: Floats = np.minimum.reduceat(figures, starts)
+            return figures - np.repeat(least, np.diff(starts, append=len(jobs)))
+
+        def scaled(figures: Floats) -> Floats:
+            return above_least(figures) / (above_least(figures).max() or 1)
+
+        if self._finish_first:
+            costs = scaled(finish)
+        else:
+            costs = scaled(
+                np.array(
+                    [self._backgrounds[assignment.mode.pool.site].added_value(assignment) for assignment in assignments]
+                )
+            )
+        is_critical = self._campaign.objective == "makespan" and finish.max() > self._others_finish
+        lateness = (finish - self._solution.due[jobs]).clip(min=0)
+        if lateness.any():
+            lateness_costs = scaled(lateness) + above_least(np.sign(lateness)) / REPAIR.next_rank_weight
+            costs = costs + lateness_costs / REPAIR.next_rank_weight
+        if not is_critical:
+            return costs, 0.0
+        return costs, 1.0 if lateness.any() else float(len(starts))
+
+    def _is_better(self, chosen: list[Assignment], after: dict[int, Load]) -> bool:
+        for old, new in zip(self._rank(self._current, self._before), self._rank(chosen, after), strict=True):
+            if abs(new - old) > 1e-11 * abs(old):
+                return new < old
+        return False
+
+    def _rank(self, assignments: list[Assignment], loads: dict[int, Load]) -> list[float]:
+        """Return the sort key of a choice: most jobs placed, fewest late, least lateness, then the objective."""
+        finish = np.array([assignment.finish_slots for assignment in assignments])
+        lateness = (finish - self._solution.due[[assignment.job for assignment in assignments]]).clip(min=0)
+        head = [-len(assignments), float(np.sign(lateness).sum()), lateness.sum()]
+        if self._finish_first:
+            return [*head, finish.max(initial=self._others_finish), finish.sum()]
+        return [*head, sum(load.value for load in loads.values())]

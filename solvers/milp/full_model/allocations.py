@@ -1,0 +1,107 @@
+"""Each job's possible allocations: a set of nodes, with the clocks and the windows that are possible there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pulseplan.models import physics
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.milp.full_model.windows import Windows, find_windows
+from pulseplan.solvers.milp.inputs.modes import MilpMode, NodeCounts, alike_jobs, node_counts, time_windows_of
+from pulseplan.solvers.milp.inputs.sites import SiteModel
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """One way to place a job in the full model: a mode and a number of nodes from each group, with its windows.
+
+    The legend of a model file calls this an "option".
+    """
+
+    jobs: tuple[int, ...]  # one job, or several that are interchangeable
+    mode: MilpMode
+    node_counts: NodeCounts
+    node_w: Floats  # [group, level] above idle; without the host if the job can share a node
+    # The tables below begin at this slot.
+    earliest: int
+    reach: Floats  # [slot, level]: how much of the slot the job can use, whatever the other jobs do to help
+    slot_cost: Floats  # [slot, level]
+    windows: Windows
+
+
+def allocations_of(
+    campaign: Campaign, site_models: list[SiteModel], modes: list[list[MilpMode]], finish_by_s: Floats
+) -> dict[tuple[int, ...], list[Allocation]]:
+    """Return the allocations of each set of interchangeable jobs. Jobs without any cannot finish in time."""
+    earliest, latest = time_windows_of(campaign, modes, finish_by_s)
+    allocations = {}
+    for jobs in alike_jobs(campaign, modes):
+        job = jobs[0]
+        slots = range(earliest[job], max(math.ceil(latest[job]), earliest[job]))
+        in_time = (latest[job] - np.array(slots))[:, None].clip(0, 1)
+        found = []
+        if slots:
+            for mode in modes[job]:
+                site_model = site_models[mode.pool.site]
+                for counts in node_counts(mode.pool, int(campaign.jobs.nodes[job])):
+                    found.append(_allocation(campaign, site_model, jobs, mode, counts, slots, in_time))
+        allocations[jobs] = [allocation for allocation in found if allocation.windows.each]
+    return allocations
+
+
+def _allocation(
+    campaign: Campaign,
+    site_model: SiteModel,
+    jobs: tuple[int, ...],
+    mode: MilpMode,
+    counts: NodeCounts,
+    slots: range,
+    in_time: Floats,
+) -> Allocation:
+    nodes = campaign.cluster.nodes
+    where, widths = np.array(counts).T
+    gpus, idle_w = campaign.jobs.gpus_per_node[jobs[0]], nodes.gpu_idle_w[where, None]
+    with_host_w = physics.added_node_w(gpus, mode.gpu_w, idle_w, nodes.host_extra_w[where, None])
+    node_w = physics.added_node_w(gpus, mode.gpu_w, idle_w, 0.0) if mode.can_share else with_host_w
+    during = slice(slots.start, slots.stop)
+    reach = np.minimum(
+        in_time, _usable_share(campaign, site_model, mode, counts, widths[:, None] * with_host_w, during)
+    )
+    slot_cost = site_model.value_per_w[during, None] * (widths @ node_w)
+    windows = find_windows(mode.work_slots, mode.speed, slot_cost, reach, TOLERANCE / campaign.slot_s)
+    return Allocation(jobs, mode, counts, node_w, slots.start, reach, slot_cost, windows)
+
+
+def _usable_share(
+    campaign: Campaign, site_model: SiteModel, mode: MilpMode, counts: NodeCounts, groups_w: Floats, during: slice
+) -> Floats:
+    """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink."""
+    nodes = campaign.cluster.nodes
+    where = [node for node, _ in counts]
+    warming_k = site_model.warming_k_per_w[:, site_model.rack[where]].clip(min=0) @ groups_w.clip(
+        min=0
+    )  # [rack, level]
+    spare_c = (site_model.air_limit_c - site_model.least_warming_k)[:, None] - warming_k
+    allowed = (site_model.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
+    for node in where:
+        for first, end in campaign.down_slots.get(node, ()):
+            allowed[max(first - during.start, 0) : max(end - during.start, 0)] = False
+    allowed &= groups_w.sum(axis=0) + site_model.least_w.sum() <= site_model.cap_headroom_w[during, None] + TOLERANCE
+    share: Floats = allowed.astype(np.float64)
+    for node in where:
+        if not site_model.die_binds[node]:
+            continue
+        rack = site_model.rack[node]
+        hottest_w = mode.gpu_w.clip(min=nodes.gpu_idle_w[node])
+        limit_c = (
+            nodes.limit_c[node] + TOLERANCE - nodes.r_fast_k_per_w[node] * hottest_w - site_model.least_warming_k[rack]
+        )
+        start_c = site_model.empty_sink_c(node)[during, None]
+        rise_k = warming_k[rack] + nodes.r_k_per_w[node] * (hottest_w - nodes.gpu_idle_w[node])
+        steady_c = site_model.empty_steady_c(node)[during, None] + rise_k
+        lasts_s = physics.time_to_limit(start_c, steady_c, limit_c, nodes.tau_s[node])
+        share = np.minimum(share, lasts_s / campaign.slot_s)
+    return share

@@ -1,0 +1,39 @@
+"""The instants within a slot at which the full model evaluates power and heat. A finish is rounded to one."""
+
+from pulseplan.models.campaign import Campaign
+from pulseplan.solvers.milp.inputs.assignments import Assignment
+from pulseplan.solvers.milp.inputs.sites import SiteModel
+from pulseplan.solvers.milp.params import FULL_MODEL
+
+_MARGIN = 1e-4  # of a slot: well above the solver's tolerance, so that a finish falls on a definite side
+
+
+class Breakpoints:
+    """The breakpoints of each site and slot: a default set, refined with the finishes of solutions."""
+
+    def __init__(self, campaign: Campaign, site_models: list[SiteModel]) -> None:
+        self._site_models = site_models
+        self._added: dict[tuple[int, int], set[float]] = {}
+        self._default = [{0.0, 1.0} for _ in site_models]
+        for site_model, default in zip(site_models, self._default, strict=True):
+            if site_model.die_binds.any():
+                settled_s = FULL_MODEL.settled_taus * float(campaign.cluster.nodes.tau_s[site_model.die_binds].max())
+                default.add(min(settled_s / campaign.slot_s, 0.5))
+
+    def of(self, site: int, slot: int) -> list[float]:
+        """Return a slot's breakpoints as shares of the slot, rising from 0 to 1."""
+        return sorted(self._default[site].union(self._added.get((site, slot), ())))
+
+    def add_finishes(self, assignments: list[Assignment], *, strict: bool) -> bool:
+        """Add breakpoints that make a relaxed or a strict model exact for these finishes. Return whether any is new."""
+        before = sum(map(len, self._added.values()))
+        for assignment in assignments:
+            site = assignment.mode.pool.site
+            site_model = self._site_models[site]
+            if site_model.heat_binds or not site_model.only_warms:
+                sides = [1 if strict else -1] if site_model.only_warms else [-1, 1]
+                shares = {round(assignment.last_share + side * _MARGIN, 6) for side in sides}
+                self._added.setdefault((site, assignment.end - 1), set()).update(
+                    each for each in shares if 0 < each < 1
+                )
+        return sum(map(len, self._added.values())) > before

@@ -1,0 +1,125 @@
+"""The full model's constraints for the power cap, the inlet limit and the die limits of one site.
+
+Power is known exactly at each breakpoint. Between two of them a job may finish at any time, so a relaxed model takes
+the least effect that it can have, and a strict one the most.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from pulseplan.models import physics
+from pulseplan.models.arrays import Floats
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.milp.builder import Expression, ModelBuilder, total
+from pulseplan.solvers.milp.full_model.nodes import Draw, Visits, draws, hottest_gpu_w
+from pulseplan.solvers.milp.inputs.sites import SiteModel
+
+_FORGOTTEN = 1e-9  # a share of a sink's heat that is too small to carry on
+
+
+class SiteLimits:
+    """A builder of one site's power and heat constraints. `breakpoints` holds the breakpoints of each slot."""
+
+    def __init__(
+        self,
+        builder: ModelBuilder,
+        campaign: Campaign,
+        site_model: SiteModel,
+        visits: Visits,
+        breakpoints: list[list[float]],
+        *,
+        strict: bool,
+    ) -> None:
+        self._builder = builder
+        self._campaign = campaign
+        self._site_model = site_model
+        self._visits = visits
+        self._breakpoints = breakpoints  # [slot]
+        self._strict = strict
+        self._tolerance = 0.0 if strict else TOLERANCE
+        self._nodes = sorted({node for node, _ in visits if site_model.here[node]})
+        self._draws: dict[tuple[int, int], list[Draw]] = {}
+
+    def power_cap(self) -> None:
+        """Add the power cap in the slots where it can bind."""
+        kw_per_w = np.full(len(self._site_model.warming_k_per_w), 1e-3)
+        for slot in np.flatnonzero(self._site_model.cap_binds).tolist():
+            headroom_kw = (float(self._site_model.cap_headroom_w[slot]) + self._tolerance) / 1000
+            for drawn_kw in self._peaks(kw_per_w, slot):
+                self._builder.require("power_cap", drawn_kw <= headroom_kw)
+
+    def inlet_limit(self) -> None:
+        """Add the inlet limit for the racks and slots where it can bind."""
+        site_model = self._site_model
+        for rack in np.flatnonzero(site_model.inlet_binds).tolist():
+            headroom_k = site_model.air_limit_c[rack] + self._tolerance - site_model.supply_c[:, rack]
+            for slot in np.flatnonzero(site_model.most_warming_k[rack] > headroom_k).tolist():
+                for warming_k in self._peaks(site_model.warming_k_per_w[rack], slot):
+                    self._builder.require("inlet_limit", warming_k <= float(headroom_k[slot]))
+
+    def die_limit(self, node: int) -> None:
+        """Add one node's die limit at every breakpoint.
+
+        The sink's rise above the empty cluster follows the exact exponential from one breakpoint to the next.
+        """
+        builder = self._builder
+        site_model = self._site_model
+        nodes = self._campaign.cluster.nodes
+        tau_slots = float(nodes.tau_s[node]) / self._campaign.slot_s
+        r_k_per_w = float(nodes.r_k_per_w[node])
+        r_fast_k_per_w = float(nodes.r_fast_k_per_w[node])
+        limit_c = float(nodes.limit_c[node] - r_fast_k_per_w * nodes.gpu_idle_w[node]) + self._tolerance
+        starts_c = site_model.empty_sink_c(node).tolist()
+        steadies_c = site_model.empty_steady_c(node).tolist()
+        rise_k: Expression = 0
+        for slot, (shares, start_c, steady_c) in enumerate(zip(self._breakpoints, starts_c, steadies_c, strict=True)):
+            visits = self._visits.get((node, slot), [])
+            hottest_w = [hottest_gpu_w(builder, self._campaign, (node, slot, at), visits) for at in range(len(shares))]
+            builder.require("die_limit", rise_k + r_fast_k_per_w * hottest_w[0] <= limit_c - start_c)
+            for at, (opens, closes) in enumerate(pairwise(shares), start=1):
+                heat_w = hottest_w[at - 1] if self._strict else hottest_w[at]
+                towards_k = (
+                    self._between(site_model.warming_k_per_w[site_model.rack[node]], slot, at) + r_k_per_w * heat_w
+                )
+                decay = float(physics.sink_decay(closes - opens, tau_slots))
+                before_k = decay * rise_k if decay > _FORGOTTEN else 0
+                rise_k = builder.real(
+                    "sink_rise_k", (node, slot, at), float(site_model.least_warming_k[site_model.rack[node]])
+                )
+                builder.require("sink", rise_k >= before_k + (1 - decay) * towards_k)
+                empty_c = float(physics.sink_after_c(start_c, steady_c, physics.sink_decay(closes, tau_slots)))
+                builder.require("die_limit", rise_k + r_fast_k_per_w * heat_w <= limit_c - empty_c)
+
+    def _peaks(self, per_rack_w: Floats, slot: int) -> list[Expression]:
+        """Return a weighted sum of rack power at the slot's start, and later too if a finish can raise it."""
+        start = total(self._effect(per_rack_w, draw) * draw.amount for draw in self._at(slot, 0))
+        later = range(1, 1 if self._site_model.only_warms else len(self._breakpoints[slot]))
+        return [start, *(self._between(per_rack_w, slot, at) for at in later)]
+
+    def _between(self, per_rack_w: Floats, slot: int, index: int) -> Expression:
+        """Return a bound on a weighted sum of rack power, from the previous breakpoint up to this one."""
+        raising, lowering = (index - 1, index) if self._strict else (index, index - 1)
+        sides = [(raising, 1)]
+        if not self._site_model.only_warms:
+            sides.append((lowering, -1))
+        return total(
+            effect * draw.amount
+            for at, sign in sides
+            for draw in self._at(slot, at)
+            if (effect := self._effect(per_rack_w, draw)) * sign > 0
+        )
+
+    def _effect(self, per_rack_w: Floats, draw: Draw) -> float:
+        return float(per_rack_w[self._site_model.rack[draw.node]]) * draw.watts
+
+    def _at(self, slot: int, index: int) -> list[Draw]:
+        if (slot, index) not in self._draws:
+            self._draws[slot, index] = [
+                draw
+                for node in self._nodes
+                if (visits := self._visits.get((node, slot)))
+                for draw in draws(self._builder, self._campaign, (node, slot, index), visits)
+            ]
+        return self._draws[slot, index]

@@ -1,1 +1,0 @@
-"""The input data of the MILPs: site models, pools of nodes, each job's modes, and runs."""
