@@ -12,6 +12,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.optimize import minimize_scalar
 
 from pulseplan.data.telemetry import Series
+from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import PulseplanWarning
 
@@ -87,11 +88,12 @@ class _Log:
 
         A reading of power holds for the interval before it.
         """
-        gain = -np.expm1(-self.steps_s / tau_s)
-        kept = np.where(self.steps_s > 0, 1 - gain, 0.0)
+        decay = physics.sink_decay(self.steps_s, tau_s)
+        gain = 1 - decay
+        kept = np.where(self.steps_s > 0, decay, 0.0)
         bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
         lagged_w, lagged_c = solve_banded((1, 0), bands, np.array([self.power_w * gain, self._inlet_c * gain]).T).T
-        left = np.exp((self.times_s[self._first] - self.times_s) / tau_s)
+        left = physics.sink_decay(self.times_s - self.times_s[self._first], tau_s)
         terms = np.column_stack([self.power_w - self.power_w[self._first] * left, lagged_w, 1 - left])
         return self.die_c[self._first] * left + lagged_c, terms
 
