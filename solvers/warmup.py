@@ -98,14 +98,14 @@ def compile_stage(stage: str) -> None:
         scenario = training_instance(rng)
         run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
     elif stage == first_run.ASSIGNMENT:
-        from pulseplan.solvers.pooled.assignment.annealing import meet
-        from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment
+        from pulseplan.solvers.pooled.assignment.annealing import anneal_to_target
+        from pulseplan.solvers.pooled.assignment.model import MachineAssignment
         from pulseplan.solvers.pooled.reduction import reduce
 
         reduction = reduce(replace(instance.campaign, objective="makespan"))
         assert reduction
-        lanes = MachineAssignment(reduction, np.inf)
-        meet(lanes, lanes.target(lanes.least_tick()), lanes.fill_greedily(), 1, rng)
+        machines = MachineAssignment(reduction, np.inf)
+        anneal_to_target(machines, machines.target(machines.least_instant()), machines.fill_greedily(), 1, rng)
     elif stage == "packing":
         model = build_model(instance, None, MOST_ENTRIES, None, 1, stop)
         assert model

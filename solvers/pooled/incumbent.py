@@ -5,6 +5,7 @@ import threading
 
 from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
 from pulseplan.solvers.pooled import plans
+from pulseplan.solvers.pooled.params import POOLED
 from pulseplan.solvers.pooled.reduction import Reduction
 from pulseplan.solvers.runtime.interface import Stop
 
@@ -13,12 +14,16 @@ class PooledIncumbent:
     """The best plan and lower bound of a pooled search. It reports each improvement, and threads may share it."""
 
     def __init__(self, request: SolveRequest, report: Report, reduction: Reduction, stop: Stop) -> None:
-        self.request, self.reduction, self.stop = request, reduction, stop
-        self.value, self.lower_bound = math.inf, request.lower_bound
+        self.request = request
+        self.reduction = reduction
+        self.stop = stop
+        self.value = math.inf
+        self.lower_bound = request.lower_bound
         self.plan: plans.Plan | None = None
         # Without a plan by then, the rest of the time is better spent on a search that allows late jobs.
-        self.patience = stop.stage(0.5)
-        self._report, self.lock = report, threading.RLock()
+        self.patience = stop.stage(POOLED.first_plan_share)
+        self._report = report
+        self.lock = threading.RLock()
 
     def first_plan(self) -> plans.Plan | None:
         """Return the request's start as a plan, if there is one and it has no late job."""
@@ -31,7 +36,8 @@ class PooledIncumbent:
         """Keep and report the plan if `value` is the best so far."""
         with self.lock:
             if value < self.value:
-                self.plan, self.value = plan, value
+                self.plan = plan
+                self.value = value
                 self._report(Finding(schedule=plans.to_schedule(self.reduction, plan)))
 
     def prove(self, lower_bound: float) -> None:

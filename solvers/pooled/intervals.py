@@ -9,12 +9,10 @@ from ortools.sat.python import cp_model
 
 from pulseplan.models.arrays import Ints
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
-from pulseplan.solvers.pooled.plans import Plan
-from pulseplan.solvers.pooled.reduction import Reduction
-from pulseplan.solvers.pooled.ticks import Ticks
-from pulseplan.solvers.pooled.tidying import shift_left
+from pulseplan.solvers.pooled.params import INTERVALS
+from pulseplan.solvers.pooled.plans import Plan, shift_left
+from pulseplan.solvers.pooled.reduction import FinishGrid, Reduction
 
-_WORK_PER_ITERATION = 0.05  # in CP-SAT's deterministic seconds
 _POWER_STEPS = 2**40  # at most, so that watts times slots stay within 64 bits
 
 
@@ -26,11 +24,13 @@ class _Mode(NamedTuple):
 
 
 class _Model:
-    def __init__(self, reduction: Reduction, ticks: Ticks, allowed: Ints, last_tick: int) -> None:
+    def __init__(self, reduction: Reduction, grid: FinishGrid, allowed: Ints, last_instant: int) -> None:
         """`allowed` is [job, group]: the last start, or less than the release if the job cannot go there."""
-        self.reduction, self.ticks, self.sat = reduction, ticks, cp_model.CpModel()
-        self.slots = last_tick // ticks.per_slot + 1
-        self.makespan = self.sat.new_int_var(0, last_tick, "makespan")
+        self.reduction = reduction
+        self.grid = grid
+        self.sat = cp_model.CpModel()
+        self.slots = last_instant // grid.per_slot + 1
+        self.makespan = self.sat.new_int_var(0, last_instant, "makespan")
         self.starts: list[cp_model.IntVar] = []
         self.modes: list[list[_Mode]] = []
         for job, release in enumerate(reduction.campaign.release_slots.tolist()):
@@ -50,8 +50,10 @@ class _Model:
 
 
 def _add_job(model: _Model, job: int, release: int, last_starts: Ints) -> None:
-    sat, groups = model.sat, np.flatnonzero(last_starts >= release).tolist()
-    start, modes = sat.new_int_var(release, int(last_starts.max()), ""), []
+    sat = model.sat
+    groups = np.flatnonzero(last_starts >= release).tolist()
+    start = sat.new_int_var(release, int(last_starts.max()), "")
+    modes = []
     for group in groups:
         chosen = sat.new_bool_var("")
         slots = int(model.reduction.slots[job, group])
@@ -78,7 +80,7 @@ def _add_capacities(model: _Model) -> None:
     for group, modes in zip(reduction.groups, modes_in, strict=True):
         here = [mode.job for mode in modes]
         _add_cumulative(model, modes, reduction.needs(group)[here], reduction.capacity(group))
-        if not group.lanes:
+        if not group.jobs_per_node:
             is_large = 2 * jobs.gpus_per_node[here] > reduction.campaign.cluster.nodes.gpus[group.nodes[0]]
             _add_cumulative(model, modes, jobs.nodes[here] * is_large, len(group.nodes))  # no two of these share
 
@@ -89,7 +91,8 @@ def _add_cumulative(model: _Model, modes: list[_Mode], needs: Ints, capacity: in
     model.sat.add_cumulative([mode.interval for mode in modes], needs.tolist(), capacity)
     # The same by area, which tightens the linear relaxation on the choice of modes.
     areas = [int(need * model.reduction.slots[mode.job, mode.group]) for mode, need in zip(modes, needs, strict=True)]
-    area, per_slot = cp_model.LinearExpr.weighted_sum([mode.chosen for mode in modes], areas), model.ticks.per_slot
+    area = cp_model.LinearExpr.weighted_sum([mode.chosen for mode in modes], areas)
+    per_slot = model.grid.per_slot
     model.sat.add(per_slot * area <= capacity * (model.makespan + per_slot))
 
 
@@ -109,7 +112,8 @@ def _add_power_caps(model: _Model) -> None:
         needs = np.floor(added_w * steps_per_w * (1 + 1e-14)).astype(np.int64)
         headrooms = np.floor(headroom_w[: model.slots].clip(min=0) * steps_per_w * (1 + 1e-13)).astype(np.int64)
         unit = max(int(np.gcd.reduce(needs)), 1)
-        needs, headrooms = needs // unit, headrooms // unit
+        needs = needs // unit
+        headrooms = headrooms // unit
         intervals = [mode.interval for mode in modes]
         demands = needs.tolist()
         capacity = int(headrooms.max())
@@ -127,20 +131,20 @@ def _add_makespan(model: _Model) -> None:
     parents = {parent for parents in model.reduction.campaign.jobs.after for parent in parents}
     for job, start in enumerate(model.starts):
         if job not in parents:
-            model.sat.add(model.makespan >= model.ticks.per_slot * start + model.of_chosen(job, model.ticks.length))
+            model.sat.add(model.makespan >= model.grid.per_slot * start + model.of_chosen(job, model.grid.length))
     model.sat.minimize(model.makespan)
 
 
 def _hint(model: _Model, plan: Plan) -> None:
-    model.sat.add_hint(model.makespan, _last_tick(model.ticks, plan))
+    model.sat.add_hint(model.makespan, _last_instant(model.grid, plan))
     for job, modes in enumerate(model.modes):
         model.sat.add_hint(model.starts[job], int(plan.start[job]))
         for mode in modes:
             model.sat.add_hint(mode.chosen, bool(mode.group == plan.group[job]))
 
 
-def _last_tick(ticks: Ticks, plan: Plan) -> int:
-    return int(np.max(plan.start * ticks.per_slot + ticks.length[np.arange(len(plan.start)), plan.group]))
+def _last_instant(grid: FinishGrid, plan: Plan) -> int:
+    return int(np.max(plan.start * grid.per_slot + grid.length[np.arange(len(plan.start)), plan.group]))
 
 
 class _Listener(cp_model.CpSolverSolutionCallback):
@@ -148,18 +152,20 @@ class _Listener(cp_model.CpSolverSolutionCallback):
 
     def __init__(self, model: _Model, incumbent: PooledIncumbent, solver: cp_model.CpSolver) -> None:
         super().__init__()
-        self._model, self._incumbent, self._solver = model, incumbent, solver
+        self._model = model
+        self._incumbent = incumbent
+        self._solver = solver
 
     def on_solution_callback(self) -> None:
         model = self._model
         groups = [next(mode.group for mode in modes if self.boolean_value(mode.chosen)) for modes in model.modes]
         plan = Plan(np.array(groups), np.array([self.value(start) for start in model.starts]))
         plan = shift_left(model.reduction, plan)
-        self._incumbent.offer(plan, model.ticks.seconds(_last_tick(model.ticks, plan)))
+        self._incumbent.offer(plan, model.grid.seconds(_last_instant(model.grid, plan)))
         self._stop_if_over()
 
-    def on_bound(self, tick: float) -> None:
-        self._incumbent.prove(self._model.ticks.seconds(math.ceil(tick - 1e-3)))
+    def on_bound(self, instant: float) -> None:
+        self._incumbent.prove(self._model.grid.seconds(math.ceil(instant - 1e-3)))
         self._stop_if_over()
 
     def _stop_if_over(self) -> None:
@@ -168,7 +174,8 @@ class _Listener(cp_model.CpSolverSolutionCallback):
 
 
 def _new_solver(incumbent: PooledIncumbent) -> cp_model.CpSolver:
-    request, solver = incumbent.request, cp_model.CpSolver()
+    request = incumbent.request
+    solver = cp_model.CpSolver()
     solver.parameters.random_seed = request.seed
     solver.parameters.catch_sigint_signal = False
     solver.parameters.stop_after_first_solution = incumbent.plan is None
@@ -178,31 +185,32 @@ def _new_solver(incumbent: PooledIncumbent) -> cp_model.CpSolver:
         solver.parameters.num_workers = max(request.threads, 2)  # with one, there is no neighbourhood search
     else:
         solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = _WORK_PER_ITERATION * request.iterations
+        solver.parameters.max_deterministic_time = INTERVALS.work_per_iteration * request.iterations
     return solver
 
 
 def minimise_makespan(incumbent: PooledIncumbent) -> None:
     """Minimise the makespan with CP-SAT, passing plans and bounds to `incumbent`."""
-    ticks, first = Ticks(incumbent.reduction), incumbent.first_plan()
+    grid = FinishGrid(incumbent.reduction)
+    first = incumbent.first_plan()
     if first is None:
-        _solve(incumbent, ticks)
+        _solve(incumbent, grid)
     else:
-        incumbent.offer(first, ticks.seconds(_last_tick(ticks, first)))
+        incumbent.offer(first, grid.seconds(_last_instant(grid, first)))
     if incumbent.plan is not None:
-        _solve(incumbent, ticks)
+        _solve(incumbent, grid)
 
 
-def _solve(incumbent: PooledIncumbent, ticks: Ticks) -> None:
+def _solve(incumbent: PooledIncumbent, grid: FinishGrid) -> None:
     """Find a first plan if there is none, and otherwise the best."""
     reduction, first = incumbent.reduction, incumbent.plan
-    last_tick = reduction.campaign.slots * ticks.per_slot - 1 if first is None else _last_tick(ticks, first)
-    allowed = np.minimum(reduction.last_start, (last_tick - ticks.length) // ticks.per_slot)
+    last_instant = reduction.campaign.slots * grid.per_slot - 1 if first is None else _last_instant(grid, first)
+    allowed = np.minimum(reduction.last_start, (last_instant - grid.length) // grid.per_slot)
     if np.any(allowed.max(axis=1) < reduction.campaign.release_slots):
         incumbent.prove(math.inf)
     if incumbent.is_over:
         return
-    model = _Model(reduction, ticks, allowed, last_tick)
+    model = _Model(reduction, grid, allowed, last_instant)
     if first is not None:
         _hint(model, first)
     solver = _new_solver(incumbent)

@@ -24,12 +24,13 @@ def heat_can_bind(campaign: Campaign) -> bool:
     return False
 
 
-def rooms_under_caps_w(campaign: Campaign) -> dict[int, Floats]:
+def cap_headrooms_w(campaign: Campaign) -> dict[int, Floats]:
     """Return, for each site whose cap could bind, the watts that jobs may add to its idle nodes in each slot."""
     cluster, headrooms_w = campaign.cluster, {}
     _, most_w = _highest_draws_w(campaign)
     for index, site in enumerate(cluster.sites):
-        here, cap_w = cluster.nodes_in(index), site.power_cap_w.at(campaign.slot_starts_s)
+        here = cluster.nodes_in(index)
+        cap_w = site.power_cap_w.at(campaign.slot_starts_s)
         if (full_w := most_w[here].sum()) > cap_w.min() + TOLERANCE:
             headrooms_w[index] = cap_w.clip(max=full_w) + TOLERANCE - cluster.nodes.idle_w[here].sum()
     return headrooms_w
@@ -37,7 +38,8 @@ def rooms_under_caps_w(campaign: Campaign) -> dict[int, Floats]:
 
 def _highest_draws_w(campaign: Campaign) -> tuple[Floats, Floats]:
     """For each node, the most that one GPU and that the whole node can draw."""
-    nodes, curves = campaign.cluster.nodes, [campaign.apps[app] for app in set(campaign.jobs.app)]
+    nodes = campaign.cluster.nodes
+    curves = [campaign.apps[app] for app in set(campaign.jobs.app)]
     by_type_w = [
         np.concatenate([[0], *(curve[node_type.name].gpu_w for curve in curves if node_type.name in curve)]).max()
         for node_type in campaign.cluster.node_types

@@ -22,6 +22,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
+        """Return the entries of all the parts together."""
         return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
@@ -29,13 +30,13 @@ class Entries(NamedTuple):
 class Program:
     """The program: minimise `cost @ x`, where `entries @ x == totals` and `lower <= x <= upper`.
 
-    The columns marked in `is_whole` are integer.
+    The columns marked in `is_integer` are integer.
     """
 
     cost: Floats
     lower: Floats
     upper: Floats
-    is_whole: Bools
+    is_integer: Bools
     entries: Entries
     totals: Floats
 
@@ -44,6 +45,7 @@ class Program:
         return replace(self, lower=lower, upper=upper)
 
     def reduced_costs(self, duals: Floats) -> Floats:
+        """Return each column's cost, less what its entries are worth at these duals."""
         row, column, value = self.entries
         return self.cost - np.bincount(column, value * duals[row], len(self.cost))
 
@@ -67,7 +69,7 @@ class Relaxation:
     """The LP relaxation of a program. Solving it again with other bounds starts from the last basis."""
 
     def __init__(self, program: Program) -> None:
-        self._highs = _load(program, np.arange(len(program.cost)), whole=False)
+        self._highs = _load(program, np.arange(len(program.cost)), integer=False)
         self.is_infeasible = False
 
     def solve(self, time_limit_s: float, method: str = "simplex") -> Relaxed | None:
@@ -98,7 +100,7 @@ class BranchLimits(NamedTuple):
 def branch(
     program: Program,
     cutoff: float,
-    effort: BranchLimits,
+    limits: BranchLimits,
     on_solution: Callable[[Floats], None],
     keep_going: Callable[[float], bool],
 ) -> float:
@@ -107,24 +109,26 @@ def branch(
     The bound is inf if there are none. `on_solution` receives each improving solution. `keep_going` is polled with the
     bound so far, and ends the search by returning False.
     """
-    kept = np.flatnonzero((program.upper > 0) | ~program.is_whole)
-    highs = _load(program, kept, whole=True)
-    options = {"time_limit": max(effort.stop.remaining_s, 0.0), "random_seed": effort.seed, "objective_bound": cutoff}
+    kept = np.flatnonzero((program.upper > 0) | ~program.is_integer)
+    highs = _load(program, kept, integer=True)
+    options = {"time_limit": max(limits.stop.remaining_s, 0.0), "random_seed": limits.seed, "objective_bound": cutoff}
     options["mip_rel_gap"] = 0.0
-    if effort.nodes is not None:
-        options["mip_max_nodes"] = effort.nodes
+    if limits.nodes is not None:
+        options["mip_max_nodes"] = limits.nodes
     for name, setting in options.items():
         highs.setOptionValue(name, setting)
 
     def found(solution: Any) -> None:
         values = np.zeros(len(program.cost))
         values[kept] = solution
-        on_solution(np.where(program.is_whole, np.rint(values), values))
+        on_solution(np.where(program.is_integer, np.rint(values), values))
 
     highs.cbMipImprovingSolution.subscribe(lambda event: found(event.data_out.mip_solution))
     highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(not keep_going(event.data_out.mip_dual_bound)))
     highs.run()
-    status, info, statuses = highs.getModelStatus(), highs.getInfo(), highspy.HighsModelStatus
+    status = highs.getModelStatus()
+    info = highs.getInfo()
+    statuses = highspy.HighsModelStatus
     if info.primal_solution_status == highspy.kSolutionStatusFeasible:
         found(highs.getSolution().col_value)  # one that presolve finds reaches no callback
     if status == statuses.kInfeasible:
@@ -133,8 +137,8 @@ def branch(
     return float(info.mip_dual_bound) if has_bound else -math.inf
 
 
-def _load(program: Program, kept: Ints, *, whole: bool) -> Any:
-    """Return a HiGHS instance with the `kept` columns of the program, and with their integrality if `whole`."""
+def _load(program: Program, kept: Ints, *, integer: bool) -> Any:
+    """Return a HiGHS instance with the `kept` columns of the program, and with their integrality if `integer`."""
     place = np.full(len(program.cost), -1)
     place[kept] = np.arange(len(kept))
     row, column, value = program.entries
@@ -147,6 +151,6 @@ def _load(program: Program, kept: Ints, *, whole: bool) -> Any:
         *(len(kept), len(program.totals), len(order), highspy.MatrixFormat.kColwise, highspy.ObjSense.kMinimize, 0.0),
         *(program.cost[kept], program.lower[kept], program.upper[kept], program.totals, program.totals),
         *(starts.astype(np.int32), row[order].astype(np.int32), value[order]),
-        (program.is_whole[kept] & whole).astype(np.int32),
+        (program.is_integer[kept] & integer).astype(np.int32),
     )
     return highs

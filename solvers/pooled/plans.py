@@ -1,12 +1,13 @@
-"""Solutions of a reduction, called plans, and conversions between them and schedules."""
+"""Solutions of a reduction, called plans: their conversion from and to schedules, and left-shifting them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pulseplan.models import hostlist
-from pulseplan.models.arrays import Ints
+from pulseplan.models.arrays import Bools, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 from pulseplan.solvers.pooled.reduction import Reduction
@@ -40,12 +41,16 @@ def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
 
     A job may have to wait beyond its planned start, but only in a group that is not exact.
     """
-    campaign, jobs, nodes = reduction.campaign, reduction.campaign.jobs, reduction.campaign.cluster.nodes
+    campaign = reduction.campaign
+    jobs = reduction.campaign.jobs
+    nodes = reduction.campaign.cluster.nodes
     # For each group, [node, GPU]: the slot from which it is free, in rising order within a node.
     free_from = [np.zeros((len(group.nodes), nodes.gpus[group.nodes[0]]), np.int64) for group in reduction.groups]
     ends, rows = [0] * len(jobs), {}
     for job in np.argsort(plan.start, kind="stable").tolist():
-        group, width, gpus = plan.group[job], jobs.nodes[job], jobs.gpus_per_node[job]
+        group = plan.group[job]
+        width = jobs.nodes[job]
+        gpus = jobs.gpus_per_node[job]
         free = free_from[group]
         start = max(plan.start[job], np.sort(free[:, gpus - 1])[width - 1], *(ends[each] for each in jobs.after[job]))
         spare = (free <= start).sum(axis=1) - gpus
@@ -65,3 +70,44 @@ def _top_clock_mhz(campaign: Campaign, job: int, node: int) -> float:
     node_type = campaign.cluster.node_types[campaign.cluster.nodes.type[node]]
     curve = campaign.apps[campaign.jobs.app[job]][node_type.name]
     return float(node_type.clocks_mhz[np.lexsort((curve.gpu_w, -curve.speed))[0]])
+
+
+def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, Ints], Bools] | None = None) -> Plan:
+    """Return the plan with each job moved, in order of start, to the earliest start that fits in its group.
+
+    Solvers break ties at random, which can leave a job waiting for no reason. `costs_no_more(job, starts)`, if given,
+    marks the starts to which a job may move: those that cost no more than the last of them, which is its own.
+    """
+    campaign = reduction.campaign
+    jobs = np.arange(len(plan.start))
+    start = plan.start.copy()
+    slots = reduction.slots[jobs, plan.group]
+    end = int(np.max(start + slots))
+    spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
+    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.headrooms_w.items()}
+    claims = []  # for each job, what is spare of the resources that it takes, and how much it takes
+    for job, index in enumerate(plan.group.tolist()):
+        group = reduction.groups[index]
+        claims.append([(spare[index], float(reduction.needs(group)[job]))])
+        if group.site in spare_w:
+            claims[job].append((spare_w[group.site], float(group.added_w[job])))
+
+    def update_profile(job: int, sign: int) -> None:
+        for left, need in claims[job]:
+            left[start[job] : start[job] + slots[job]] -= sign * need
+
+    for job in jobs.tolist():
+        update_profile(job, 1)
+    for job in np.argsort(start, kind="stable").tolist():
+        first = max([campaign.release_slots[job], *(start[each] + slots[each] for each in campaign.jobs.after[job])])
+        if first < start[job]:
+            update_profile(job, -1)
+            is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in claims[job]], axis=0)
+            full_before = np.append(0, is_full.cumsum())
+            starts = np.arange(int(first), int(start[job]) + 1)
+            fits = full_before[slots[job] :] == full_before[: len(starts)]
+            if costs_no_more is not None:
+                fits &= costs_no_more(job, starts)
+            start[job] = starts[fits].min(initial=start[job])
+            update_profile(job, 1)
+    return Plan(plan.group, start)

@@ -15,9 +15,8 @@ from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.pooled.limits import heat_can_bind, rooms_under_caps_w
-
-_MOST_CELLS = 2_000_000  # jobs times kinds of node
+from pulseplan.solvers.pooled.limits import cap_headrooms_w, heat_can_bind
+from pulseplan.solvers.pooled.params import POOLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +25,7 @@ class Group:
 
     site: int
     nodes: Ints
-    lanes: int  # how many jobs a node holds; 0 if that depends on the jobs, and GPUs are counted instead
+    jobs_per_node: int  # how many jobs a node holds; 0 if that depends on the jobs, and GPUs are counted instead
     length_s: Floats  # at top speed; inf if the job cannot run here
     added_w: Floats  # the least that the whole job adds to idle nodes; 0 if power does not matter
     is_exact: bool
@@ -69,16 +68,17 @@ class Reduction:
 
     @cached_property
     def added_w(self) -> Floats:
+        """The least watts that the job adds to the group's idle nodes."""
         return np.column_stack([group.added_w for group in self.groups])
 
     def needs(self, group: Group) -> Ints:
-        """Return what each job takes of the group's capacity: lanes if it has them, and otherwise GPUs."""
+        """Return what each job takes of the group's capacity: places if it has `jobs_per_node`, or else GPUs."""
         jobs = self.campaign.jobs
-        return jobs.nodes if group.lanes else jobs.nodes * jobs.gpus_per_node
+        return jobs.nodes if group.jobs_per_node else jobs.nodes * jobs.gpus_per_node
 
     def capacity(self, group: Group) -> int:
         """Return the group's size, in the unit of `needs`."""
-        return len(group.nodes) * (group.lanes or int(self.campaign.cluster.nodes.gpus[group.nodes[0]]))
+        return len(group.nodes) * (group.jobs_per_node or int(self.campaign.cluster.nodes.gpus[group.nodes[0]]))
 
     @cached_property
     def _length_s(self) -> Floats:
@@ -93,18 +93,18 @@ def reduce(campaign: Campaign) -> Reduction | None:
     """
     nodes = campaign.cluster.nodes
     kinds = np.column_stack([nodes.site, nodes.type, nodes.host_extra_w, nodes.gpu_idle_w])
-    if len(campaign.jobs) * len(np.unique(kinds, axis=0)) > _MOST_CELLS:
+    if len(campaign.jobs) * len(np.unique(kinds, axis=0)) > POOLED.most_cells:
         return None
-    headrooms_w = rooms_under_caps_w(campaign)
+    headrooms_w = cap_headrooms_w(campaign)
     apps, app_of = np.unique(campaign.jobs.app, return_inverse=True)
     alike: dict[object, list[Group]] = {}
     for pool, members in campaign.cluster.pools.items():
-        runs = _runs(campaign, members, apps.tolist(), app_of)
-        for group in _split(campaign, members, runs, campaign.objective != "makespan" or pool[0] in headrooms_w):
+        figures = _pool_figures(campaign, members, apps.tolist(), app_of)
+        for group in _split(campaign, members, figures, campaign.objective != "makespan" or pool[0] in headrooms_w):
             # A wide job takes nodes of one type, so a pool that has any stays apart.
             has_wide_jobs = campaign.jobs.nodes[np.isfinite(group.length_s)].max() > 1
-            figures = (nodes.gpus[members[0]], group.length_s.tobytes(), group.added_w.tobytes())
-            alike.setdefault((group.site, pool if has_wide_jobs else None, figures), []).append(group)
+            kind = (nodes.gpus[members[0]], group.length_s.tobytes(), group.added_w.tobytes())
+            alike.setdefault((group.site, pool if has_wide_jobs else None, kind), []).append(group)
     groups = tuple(_merge(parts) for parts in alike.values())
     if not groups or min(group.length_s.min() for group in groups) <= 2 * TOLERANCE:
         return None
@@ -116,7 +116,7 @@ def reduce(campaign: Campaign) -> Reduction | None:
     )
 
 
-class _Runs(NamedTuple):
+class _PoolFigures(NamedTuple):
     """How each job runs in one pool."""
 
     length_s: Floats  # at top speed; inf if it cannot run there
@@ -124,55 +124,83 @@ class _Runs(NamedTuple):
     has_choice: bool  # whether a job has points that differ in speed or power
 
 
-def _runs(campaign: Campaign, members: Ints, apps: list[str], app_of: Ints) -> _Runs:
+def _pool_figures(campaign: Campaign, members: Ints, apps: list[str], app_of: Ints) -> _PoolFigures:
     jobs, node_type = campaign.jobs, campaign.cluster.node_types[campaign.cluster.nodes.type[members[0]]]
-    figures = {}
+    by_app = {}
     for app in apps:
         if curve := campaign.apps[app].get(node_type.name):
-            speed, gpu_w = curve.speed.tolist(), curve.gpu_w.tolist()
-            figures[app] = (max(speed), min(gpu_w), len(set(zip(speed, gpu_w, strict=True))))
-    top_speed, least_gpu_w, points = np.array([figures.get(app, (np.nan, 0, 0)) for app in apps])[app_of].T
+            speed = curve.speed.tolist()
+            gpu_w = curve.gpu_w.tolist()
+            by_app[app] = (max(speed), min(gpu_w), len(set(zip(speed, gpu_w, strict=True))))
+    top_speed, least_gpu_w, points = np.array([by_app.get(app, (np.nan, 0, 0)) for app in apps])[app_of].T
     fits = (points > 0) & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus)
     length_s = np.where(fits, jobs.runtime_on(node_type.name) / top_speed, np.inf)
-    return _Runs(length_s, least_gpu_w, bool(np.any(points[fits] > 1)))
+    return _PoolFigures(length_s, least_gpu_w, bool(np.any(points[fits] > 1)))
 
 
-def _split(campaign: Campaign, members: Ints, runs: _Runs, power_matters: bool) -> Iterator[Group]:
+def _split(campaign: Campaign, members: Ints, figures: _PoolFigures, power_matters: bool) -> Iterator[Group]:
     """Split a pool's nodes into groups by what they draw.
 
     Multi-node jobs may mix the kinds, so if there are any, all nodes form one group with the least added watts.
     """
     jobs, nodes = campaign.jobs, campaign.cluster.nodes
-    fits = np.isfinite(runs.length_s)
+    fits = np.isfinite(figures.length_s)
     if not fits.any():
         return
-    site, lanes = int(nodes.site[members[0]]), _lanes(campaign, fits, int(nodes.gpus[members[0]]))
+    site = int(nodes.site[members[0]])
+    jobs_per_node = _jobs_per_node(campaign, fits, int(nodes.gpus[members[0]]))
     if not power_matters:
-        yield Group(site, members, lanes, runs.length_s, np.zeros(len(jobs)), is_exact=True)
+        yield Group(site, members, jobs_per_node, figures.length_s, np.zeros(len(jobs)), is_exact=True)
         return
     draws_w = np.column_stack([nodes.host_extra_w, nodes.gpu_idle_w])[members]
     kinds, kind_of = np.unique(draws_w, axis=0, return_inverse=True)
     is_mixed = len(kinds) > 1 and jobs.nodes[fits].max() > 1
     if is_mixed:
-        kinds, kind_of = np.array([[kinds[:, 0].min(), kinds[:, 1].max()]]), np.zeros_like(kind_of)
+        kinds = np.array([[kinds[:, 0].min(), kinds[:, 1].max()]])
+        kind_of = np.zeros_like(kind_of)
     for kind, (host_w, idle_w) in enumerate(kinds.tolist()):
-        own_host_w = host_w if lanes == 1 else min(host_w, 0)  # another job may have switched the host on
-        node_w = physics.added_node_w(jobs.gpus_per_node, runs.least_gpu_w, idle_w, own_host_w)
+        own_host_w = host_w if jobs_per_node == 1 else min(host_w, 0)  # another job may have switched the host on
+        node_w = physics.added_node_w(jobs.gpus_per_node, figures.least_gpu_w, idle_w, own_host_w)
         added_w = np.where(fits, jobs.nodes * node_w, 0)
-        is_exact = not (runs.has_choice or is_mixed) and (lanes == 1 or host_w == 0)
-        yield Group(site, members[kind_of.ravel() == kind], lanes, runs.length_s, added_w, is_exact)
+        is_exact = not (figures.has_choice or is_mixed) and (jobs_per_node == 1 or host_w == 0)
+        yield Group(site, members[kind_of.ravel() == kind], jobs_per_node, figures.length_s, added_w, is_exact)
 
 
-def _lanes(campaign: Campaign, fits: Bools, node_gpus: int) -> int:
+def _jobs_per_node(campaign: Campaign, fits: Bools, node_gpus: int) -> int:
     """Return how many of these jobs a node holds at once, or 0 if that depends on which jobs they are."""
     gpus = np.sort(campaign.jobs.gpus_per_node[fits])
     if len(gpus) == 1 or gpus[0] + gpus[1] > node_gpus:
         return 1
-    return int(node_gpus // gpus[0]) if gpus[0] == gpus[-1] and campaign.jobs.nodes[fits].max() == 1 else 0
+    is_uniform = gpus[0] == gpus[-1] and campaign.jobs.nodes[fits].max() == 1
+    return int(node_gpus // gpus[0]) if is_uniform else 0
 
 
 def _merge(parts: list[Group]) -> Group:
     nodes = np.concatenate([part.nodes for part in parts])
     # Jobs of mixed sizes that fit a count of GPUs may not fit the nodes, unless there is only one.
-    is_exact = all(part.is_exact for part in parts) and (parts[0].lanes > 0 or len(nodes) == 1)
+    is_exact = all(part.is_exact for part in parts) and (parts[0].jobs_per_node > 0 or len(nodes) == 1)
     return replace(parts[0], nodes=nodes, is_exact=is_exact)
+
+
+class FinishGrid:
+    """An integer time scale on which every makespan is exact: it numbers the instants at which a job can finish.
+
+    A job's *tail* is how far into its last slot it finishes. Each slot has one instant for each distinct tail.
+    """
+
+    def __init__(self, reduction: Reduction) -> None:
+        self._slot_s = reduction.campaign.slot_s
+        self._tails_s = np.unique(np.where(reduction.usable, reduction.tail_s, self._slot_s))
+        self.per_slot = len(self._tails_s)
+        # [job, group]: the finish of a job that starts in slot 0.
+        self.length = (reduction.slots - 1) * self.per_slot + np.searchsorted(self._tails_s, reduction.tail_s)
+
+    def seconds(self, instant: int) -> float:
+        """Return the time of an instant."""
+        slot, tail = divmod(instant, self.per_slot)
+        return slot * self._slot_s + float(self._tails_s[tail])
+
+    def last_by(self, due_s: float) -> int:
+        """Return the last instant at or before `due_s`, which is negative if there is none."""
+        slot, into_s = divmod(due_s + TOLERANCE, self._slot_s)
+        return int(slot * self.per_slot + np.searchsorted(self._tails_s, into_s, side="right") - 1)

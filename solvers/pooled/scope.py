@@ -7,14 +7,10 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.pooled.flow.arcs import Classes
 from pulseplan.solvers.pooled.limits import heat_can_bind
+from pulseplan.solvers.pooled.params import ASSIGNMENT, FLOW, INTERVALS
 from pulseplan.solvers.pooled.reduction import Reduction, reduce
 
 Kind = Literal["flow", "assignment", "intervals"]
-
-_MOST_ARCS = 150_000
-_MOST_ROWS = 20_000
-_MOST_PAIRS = 500_000  # of a job and a lane
-_MOST_INTERVALS = 1_000  # CP-SAT beat local search on 500, and lost on 2,000
 
 
 def suits(campaign: Campaign) -> bool:
@@ -32,7 +28,7 @@ def kind_of(reduction: Reduction) -> Kind | None:
         return "flow" if _is_flow(reduction) else None
     if _is_assignment(reduction):
         return "assignment"
-    return "intervals" if reduction.usable.sum() <= _MOST_INTERVALS else None
+    return "intervals" if reduction.usable.sum() <= INTERVALS.most_intervals else None
 
 
 def _starts_empty(campaign: Campaign) -> bool:
@@ -45,10 +41,10 @@ def _starts_empty(campaign: Campaign) -> bool:
 def _is_flow(reduction: Reduction) -> bool:
     if not reduction.is_exact or any(reduction.campaign.jobs.after):
         return False
-    if not all(group.lanes for group in reduction.groups):
+    if not all(group.jobs_per_node for group in reduction.groups):
         return False
     rows = (len(reduction.groups) + len(reduction.headrooms_w)) * (reduction.last_start + reduction.slots).max()
-    return bool(rows <= _MOST_ROWS and Classes(reduction).starts.sum() <= _MOST_ARCS)
+    return bool(rows <= FLOW.most_rows and Classes(reduction).starts.sum() <= FLOW.most_arcs)
 
 
 def _is_assignment(reduction: Reduction) -> bool:
@@ -56,6 +52,6 @@ def _is_assignment(reduction: Reduction) -> bool:
     campaign, jobs = reduction.campaign, reduction.campaign.jobs
     if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.headrooms_w:
         return False
-    lanes = [group.lanes * len(group.nodes) for group in reduction.groups]
+    machines = [group.jobs_per_node * len(group.nodes) for group in reduction.groups]
     has_one_deadline = np.ptp(np.minimum(jobs.deadline_s, campaign.horizon_s)) == 0
-    return bool(has_one_deadline and all(lanes) and len(jobs) * sum(lanes) <= _MOST_PAIRS)
+    return bool(has_one_deadline and all(machines) and len(jobs) * sum(machines) <= ASSIGNMENT.most_pairs)

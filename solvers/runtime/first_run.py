@@ -32,7 +32,7 @@ _ENTRY_POINTS = {
         "kernels.windows.node_assignment:assign_nodes",
     ),
     SIMULATOR: ("simulating.compiled:advance",),
-    ASSIGNMENT: ("pooled.assignment.annealing:anneal_lanes",),
+    ASSIGNMENT: ("pooled.assignment.annealing:anneal_assignment",),
 }
 _WARMUP = "pulseplan.solvers.warmup"  # the module that compiles a stage by using it
 _SLOWEST = "anneal"  # it gets a process of its own

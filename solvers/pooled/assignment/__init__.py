@@ -1,1 +1,1 @@
-"""Least makespan for independent one-node jobs: scheduling on unrelated parallel machines, here called lanes."""
+"""Least makespan for independent one-node jobs: scheduling on unrelated parallel machines."""

@@ -1,48 +1,172 @@
-"""The integer program that decides whether the jobs can finish by a target."""
+"""The assignment problem: each job takes one machine, and a machine runs its jobs back to back.
+
+A *machine* is meant in the scheduling sense: a node, or a part of one, that holds one job at a time.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.models.arrays import Floats, Ints
-from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
-from pulseplan.solvers.pooled.linear import Entries, Program
+from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.solvers.pooled.linear import Entries, Program, Relaxation
+from pulseplan.solvers.pooled.params import ASSIGNMENT
+from pulseplan.solvers.pooled.plans import Plan
+from pulseplan.solvers.pooled.reduction import FinishGrid, Reduction
 
 
-class Model:
+class Target(NamedTuple):
+    """The decision problem of finishing by a given instant. Arrays are [job, machine]."""
+
+    slots: int  # a machine may fill one slot more, if one of its jobs `closes`
+    closes: Bools  # whether the job finishes early enough in its last slot
+    allowed: Bools
+    regret: Floats  # the weighted load that this choice adds to the job's least
+    budget: float  # all regrets and all weighted idle slots add up to this at most
+
+    def narrowed(self, more_pairs: int, rng: np.random.Generator) -> "Target":
+        """Return the core problem: each job's best machine, and `more_pairs` other pairs of least regret.
+
+        It is a restriction, so its infeasibility proves nothing about the target.
+        """
+        regret = np.where(self.allowed, self.regret + 1e-9 * rng.random(self.regret.shape), np.inf)
+        regret[np.arange(len(regret)), regret.argmin(axis=1)] = -1
+        kept = np.zeros_like(self.allowed)
+        kept.flat[np.argsort(regret, axis=None)[: len(regret) + more_pairs]] = True
+        return self._replace(allowed=self.allowed & kept)
+
+
+class MachineAssignment:
+    """The jobs' lengths on each machine, in slots and on the grid. Arrays are [job, machine] unless marked."""
+
+    def __init__(self, reduction: Reduction, time_limit_s: float) -> None:
+        self.grid = FinishGrid(reduction)
+        counts = np.array([group.jobs_per_node * len(group.nodes) for group in reduction.groups]).clip(
+            max=len(reduction.slots)
+        )
+        self.group: Ints = np.repeat(np.arange(len(counts)), counts)  # [machine]
+        self.usable: Bools = reduction.usable[:, self.group]
+        self.slots: Ints = np.ascontiguousarray(reduction.slots[:, self.group])
+        self.length: Ints = self.grid.length[:, self.group]
+        self.weight: Floats = _weights(reduction, counts, time_limit_s)[self.group]  # [machine], with a mean of 1
+
+    def target(self, instant: int) -> Target:
+        """Return the problem of finishing by `instant`, without the pairs that the weighted loads rule out."""
+        slots, tail = divmod(instant, self.grid.per_slot)
+        fits = self.usable & (self.length <= instant)
+        weighted = np.where(fits, self.slots * self.weight, np.inf)
+        least = weighted.min(axis=1, keepdims=True)
+        budget = float((slots + 1) * self.weight.sum() * (1 + 1e-12) - least.sum())
+        regret = weighted - np.where(np.isfinite(least), least, 0)
+        closes = np.ascontiguousarray(self.length % self.grid.per_slot <= tail)
+        return Target(slots, closes, regret <= budget, regret, budget)
+
+    def least_instant(self) -> int:
+        """Return a bound on the makespan: the longest job, or the first slot in which the weighted loads could end."""
+        weighted = np.where(self.usable, self.slots * self.weight, np.inf).min(axis=1).sum()
+        slots = int(np.ceil(weighted / self.weight.sum() * (1 - 1e-12)))
+        longest = np.where(self.usable, self.length, np.iinfo(np.int64).max).min(axis=1).max()
+        return max((slots - 1) * self.grid.per_slot, int(longest))
+
+    def arrange(self, machine_of: Ints) -> tuple[Plan, int]:
+        """Return an assignment's plan and last instant.
+
+        On each machine, the job that uses least of its last slot goes last.
+        """
+        jobs = np.arange(len(machine_of))
+        slots, length = self.slots[jobs, machine_of], self.length[jobs, machine_of]
+        order = np.lexsort((-(length % self.grid.per_slot), machine_of))
+        before = slots[order].cumsum() - slots[order]
+        start = np.empty_like(before)
+        start[order] = before - before[np.searchsorted(machine_of[order], machine_of[order])]
+        return Plan(self.group[machine_of], start), int(np.max(start * self.grid.per_slot + length))
+
+    def fill_greedily(self) -> Ints:
+        """Assign the longest job first, each where it finishes soonest, with a bias to its quick machines."""
+        slots = np.where(self.usable, self.slots, np.inf)
+        machine_of = np.empty(len(slots), np.int64)
+        load = np.zeros(len(self.group))
+        for job in np.argsort(-slots.min(axis=1), kind="stable").tolist():
+            machine_of[job] = machine = np.argmin(load + slots[job] * (1 + ASSIGNMENT.greedy_bias * self.weight))
+            load[machine] += slots[job, machine]
+        return machine_of
+
+    def machines_of(self, plan: Plan) -> Ints:
+        """Return an assignment that ends no later than the plan."""
+        machine_of = np.empty_like(plan.group)
+        load = np.zeros(len(self.group), np.int64)
+        for job in np.argsort(plan.start, kind="stable").tolist():
+            machines = np.flatnonzero(self.group == plan.group[job])
+            machine_of[job] = machine = machines[load[machines].argmin()]
+            load[machine] += self.slots[job, machine]
+        return machine_of
+
+
+def _weights(reduction: Reduction, counts: Ints, time_limit_s: float) -> Floats:
+    """Return the worth of a slot in each group: the duals of the LP in which jobs may be split.
+
+    Any weights give valid bounds, so equal ones stand in if the LP is not solved in time.
+    """
+    jobs, groups = reduction.slots.shape
+    job, group = np.nonzero(reduction.usable)
+    pair = np.arange(len(job))
+    spare = len(job) + np.arange(groups)
+    makespan = np.full(groups, len(job) + groups)
+    load_rows = jobs + np.arange(groups)
+    slots = reduction.slots[job, group] / reduction.slots.mean()
+    entries = Entries.joined(
+        Entries(job, pair, np.ones(len(job))),
+        Entries(jobs + group, pair, slots),
+        Entries(load_rows, spare, np.ones(groups)),
+        Entries(load_rows, makespan, -counts.astype(np.float64)),
+    )
+    cost = np.append(np.zeros(len(job) + groups), counts.sum())
+    totals = np.append(np.ones(jobs), np.zeros(groups))
+    program = Program(cost, np.zeros(len(cost)), np.full(len(cost), np.inf), cost < 0, entries, totals)
+    relaxed = Relaxation(program).solve(time_limit_s, "ipm")
+    weights = np.ones(groups) if relaxed is None else (-relaxed.duals[jobs:]).clip(min=1e-9)
+    return np.asarray(weights * counts.sum() / (weights @ counts))
+
+
+class FeasibilityModel:
     """The feasibility program of one target.
 
-    Its columns are the allowed pairs of a job and a lane, then each lane's idle slots, then its spare closers (jobs
-    that finish early enough in their last slot). A lane needs an idle slot or a closer. Any solution will do: the cost
-    only steers towards each job's quick lanes.
+    Its columns are the allowed pairs of a job and a machine, then each machine's idle slots, then its spare closers
+    (jobs that finish early enough in their last slot). A machine needs an idle slot or a closer. Any solution will do:
+    the cost only steers towards each job's quick machines.
     """
 
-    def __init__(self, lanes: MachineAssignment, target: Target) -> None:
-        jobs, count = lanes.slots.shape
-        job, lane = np.nonzero(target.allowed)
-        self._lane = lane
-        pair, each, ones = np.arange(len(job)), np.arange(count), np.ones(count)
-        idle, spare, closes = len(job) + each, len(job) + count + each, target.closes[job, lane]
+    def __init__(self, problem: MachineAssignment, target: Target) -> None:
+        jobs, count = problem.slots.shape
+        job, machine = np.nonzero(target.allowed)
+        self._machine = machine
+        pair = np.arange(len(job))
+        each = np.arange(count)
+        ones = np.ones(count)
+        idle = len(job) + each
+        spare = len(job) + count + each
+        closes = target.closes[job, machine]
         parts = [
             Entries(job, pair, np.ones(len(job))),
-            Entries(jobs + lane, pair, lanes.slots[job, lane].astype(np.float64)),
+            Entries(jobs + machine, pair, problem.slots[job, machine].astype(np.float64)),
             Entries(jobs + each, idle, ones),
         ]
         totals = [np.ones(jobs), ones * (target.slots + 1)]
         upper = [np.ones(len(job)), ones * (target.slots + 1)]
         if not closes.all():
             parts += [
-                Entries(jobs + count + lane[closes], pair[closes], np.ones(closes.sum())),
+                Entries(jobs + count + machine[closes], pair[closes], np.ones(closes.sum())),
                 Entries(jobs + count + each, idle, ones),
                 Entries(jobs + count + each, spare, -ones),
             ]
             totals.append(ones)
             upper.append(ones * (jobs + target.slots))
         most = np.concatenate(upper)
-        cost = np.pad(target.regret[job, lane], (0, len(most) - len(job)))
-        is_whole = np.arange(len(most)) < len(job)
+        cost = np.pad(target.regret[job, machine], (0, len(most) - len(job)))
+        is_integer = np.arange(len(most)) < len(job)
         self.program = Program(
-            cost, np.zeros(len(most)), most, is_whole, Entries.joined(*parts), np.concatenate(totals)
+            cost, np.zeros(len(most)), most, is_integer, Entries.joined(*parts), np.concatenate(totals)
         )
 
-    def lanes_of(self, values: Floats) -> Ints:
-        """Return each job's lane in a solution."""
-        return self._lane[values[: len(self._lane)] > 0.5]
+    def machines_of(self, values: Floats) -> Ints:
+        """Return each job's machine in a solution."""
+        return self._machine[values[: len(self._machine)] > 0.5]

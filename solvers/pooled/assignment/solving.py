@@ -6,19 +6,12 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.solvers.pooled.assignment import annealing
-from pulseplan.solvers.pooled.assignment.lanes import MachineAssignment, Target
-from pulseplan.solvers.pooled.assignment.model import Model
+from pulseplan.solvers.pooled.assignment.model import FeasibilityModel, MachineAssignment, Target
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
+from pulseplan.solvers.pooled.interleaving import improve_and_prove
 from pulseplan.solvers.pooled.linear import BranchLimits, branch
-from pulseplan.solvers.pooled.turns import take_turns
+from pulseplan.solvers.pooled.params import ASSIGNMENT
 from pulseplan.solvers.runtime.interface import Stop
-
-# An attempt's moves. They grow with each failure, since a slow cooling gets further than many quick ones.
-_FIRST_MOVES_PER_JOB, _MOST_MOVES_PER_JOB, _MOST_MOVES = 500, 50_000, 30_000_000
-_GROWTH = 1.3
-_RESTART_SHARE = 0.5  # of the attempts; the best assignment can hold long jobs that no small move brings back
-_CORE_PAIRS_PER_LANE = 8  # in the core problem, besides each job's best lane
-_CORE_NODES, _CORE_S = 300, 3.0  # the limits of branch and bound on it
 
 
 def balance_loads(incumbent: PooledIncumbent) -> None:
@@ -27,98 +20,108 @@ def balance_loads(incumbent: PooledIncumbent) -> None:
         incumbent.prove(math.inf)
     else:
         search = _Search(incumbent)
-        take_turns(incumbent, search.improve, search.prove)
+        improve_and_prove(incumbent, search.improve, search.prove)
 
 
 class _Search:
+    """The search on one assignment problem. Its times are instants of the problem's `FinishGrid`."""
+
     def __init__(self, incumbent: PooledIncumbent) -> None:
-        self.incumbent, self.lanes = incumbent, MachineAssignment(incumbent.reduction, incumbent.patience.remaining_s)
-        campaign, lanes = incumbent.reduction.campaign, self.lanes
-        self.last_tick = lanes.ticks.last_by(min(campaign.jobs.deadline_s.min(), campaign.horizon_s))
-        greedy = lanes.fill_greedily()
-        self.lane_of, self.tick = greedy, math.inf  # the best so far, even if it is late
-        self.least_tick, self.stride = 0, 1
-        self.core_tick = math.inf  # the last target that branching on few pairs has tried
-        self.moves_per_job = float(_FIRST_MOVES_PER_JOB)
-        self._rule_out(lanes.least_tick() - 1)
+        self.incumbent = incumbent
+        self.problem = MachineAssignment(incumbent.reduction, incumbent.patience.remaining_s)
+        campaign, problem = incumbent.reduction.campaign, self.problem
+        self.due_instant = problem.grid.last_by(min(campaign.jobs.deadline_s.min(), campaign.horizon_s))
+        greedy = problem.fill_greedily()
+        self.machine_of = greedy  # the best assignment so far, even if it is late
+        self.best_instant = math.inf  # its makespan
+        self.least_instant = 0  # the lower bound
+        self.stride = 1  # how many instants the next proof tries to rule out
+        self.core_instant = math.inf  # the last target that branching on few pairs has tried
+        self.moves_per_job = float(ASSIGNMENT.first_moves_per_job)
+        self._rule_out(problem.least_instant() - 1)
         if (first := incumbent.first_plan()) is not None:
-            self._offer(lanes.lanes_of(first))
+            self._offer(problem.machines_of(first))
         self._offer(greedy)
-        self.drop = int(self.tick)  # how many ticks the next attempt tries to gain, at most
+        self.step = int(self.best_instant)  # how many instants the next attempt tries to gain, at most
 
     def improve(self, rng: np.random.Generator) -> None:
         """Anneal towards an earlier target, and a bolder one after each success."""
-        lanes, drop = self.lanes, max(min(self.drop, (int(self.tick) - self.least_tick) // 2), 1)
-        tick = int(self.tick) - drop
-        target = lanes.target(tick)
+        problem = self.problem
+        step = max(min(self.step, (int(self.best_instant) - self.least_instant) // 2), 1)
+        instant = int(self.best_instant) - step
+        target = problem.target(instant)
         if not target.allowed.any(axis=1).all():
-            self._rule_out(tick)
+            self._rule_out(instant)
             return
-        jobs = np.arange(len(self.lane_of))
-        best = self.lane_of
-        stays = target.allowed[jobs, best] & (rng.random() > _RESTART_SHARE)
+        jobs = np.arange(len(self.machine_of))
+        best = self.machine_of
+        stays = target.allowed[jobs, best] & (rng.random() > ASSIGNMENT.restart_share)
         start = np.where(stays, best, target.regret.argmin(axis=1))
-        moves = int(min(self.moves_per_job * len(jobs), _MOST_MOVES))
-        if (lane_of := annealing.meet(lanes, target, start, moves, rng)) is not None:
-            self._offer(lane_of)
-            self.drop = 2 * drop
+        moves = int(min(self.moves_per_job * len(jobs), ASSIGNMENT.most_moves))
+        if (machine_of := annealing.anneal_to_target(problem, target, start, moves, rng)) is not None:
+            self._offer(machine_of)
+            self.step = 2 * step
         else:
-            self.drop = drop // 3
-            self.moves_per_job = min(self.moves_per_job * _GROWTH, _MOST_MOVES_PER_JOB)
-            if drop == 1 and tick < self.core_tick and self.moves_per_job > 4 * _FIRST_MOVES_PER_JOB:
-                self.core_tick = tick
-                self._branch_on_core(target, tick, rng)
+            self.step = step // 3
+            self.moves_per_job = min(self.moves_per_job * ASSIGNMENT.moves_growth, ASSIGNMENT.most_moves_per_job)
+            if step == 1 and instant < self.core_instant and self.moves_per_job > ASSIGNMENT.core_after_moves_per_job:
+                self.core_instant = instant
+                self._branch_on_core(target, instant, rng)
 
-    def _branch_on_core(self, target: Target, tick: int, rng: np.random.Generator) -> None:
+    def _branch_on_core(self, target: Target, instant: int, rng: np.random.Generator) -> None:
         """Run branch and bound on the core problem, with only the pairs of least regret.
 
-        Where jobs far outnumber lanes, nearly all belong on their best lane, and branching soon settles the rest.
+        Where jobs far outnumber machines, nearly all belong on their best machine, and branching soon settles the rest.
         """
         incumbent = self.incumbent
-        limit_s = min(incumbent.stop.remaining_s, _CORE_S if incumbent.request.iterations is None else math.inf)
-        core = target.narrowed(_CORE_PAIRS_PER_LANE * len(self.lanes.group), rng)
-        self._has_no_solution(core, tick, BranchLimits(Stop(limit_s), _CORE_NODES, int(rng.integers(2**30))))
+        limit_s = incumbent.stop.remaining_s
+        if incumbent.request.iterations is None:
+            limit_s = min(limit_s, ASSIGNMENT.core_s)
+        core = target.narrowed(ASSIGNMENT.core_pairs_per_machine * len(self.problem.group), rng)
+        limits = BranchLimits(Stop(limit_s), ASSIGNMENT.core_tree_nodes, int(rng.integers(2**30)))
+        self._has_no_solution(core, instant, limits)
 
-    def prove(self, effort: BranchLimits) -> None:
+    def prove(self, limits: BranchLimits) -> None:
         """Rule out targets from the bound upwards.
 
         The stride doubles, since targets far below the optimum are easy to rule out.
         """
-        while not (self.incumbent.is_over or effort.stop()):
-            highest = min(int(self.tick) - 1, self.last_tick)
-            tick = self.least_tick + min(self.stride - 1, (highest - self.least_tick) // 2)
-            if self._has_no_solution(self.lanes.target(tick), tick, effort):
-                self._rule_out(tick)
+        while not (self.incumbent.is_over or limits.stop()):
+            highest = min(int(self.best_instant) - 1, self.due_instant)
+            instant = self.least_instant + min(self.stride - 1, (highest - self.least_instant) // 2)
+            if self._has_no_solution(self.problem.target(instant), instant, limits):
+                self._rule_out(instant)
                 self.stride *= 2
-            elif self.tick > tick:
+            elif self.best_instant > instant:
                 self.stride = 1
                 return
 
-    def _has_no_solution(self, target: Target, tick: int, effort: BranchLimits) -> bool:
+    def _has_no_solution(self, target: Target, instant: int, limits: BranchLimits) -> bool:
         """Run branch and bound, offer any solution, and return whether the target is proved infeasible."""
         if not target.allowed.any(axis=1).all():
             return True
-        model = Model(self.lanes, target)
+        model = FeasibilityModel(self.problem, target)
 
         def found(values: Floats) -> None:
-            self._offer(model.lanes_of(values))
+            self._offer(model.machines_of(values))
 
         bound = branch(
-            model.program, math.inf, effort, found, lambda _: self.tick > tick and not self.incumbent.is_over
+            model.program, math.inf, limits, found, lambda _: self.best_instant > instant and not self.incumbent.is_over
         )
-        return bound == math.inf and self.tick > tick
+        return bound == math.inf and self.best_instant > instant
 
-    def _offer(self, lane_of: Ints) -> None:
-        plan, tick = self.lanes.arrange(lane_of)
+    def _offer(self, machine_of: Ints) -> None:
+        plan, instant = self.problem.arrange(machine_of)
         with self.incumbent.lock:
-            if tick < self.tick:
-                self.lane_of, self.tick = lane_of, tick
-                if tick <= self.last_tick:
-                    self.incumbent.offer(plan, self.lanes.ticks.seconds(tick))
+            if instant < self.best_instant:
+                self.machine_of = machine_of
+                self.best_instant = instant
+                if instant <= self.due_instant:
+                    self.incumbent.offer(plan, self.problem.grid.seconds(instant))
 
-    def _rule_out(self, tick: int) -> None:
-        """Record that no plan finishes by `tick`."""
+    def _rule_out(self, instant: int) -> None:
+        """Record that no plan finishes by `instant`."""
         with self.incumbent.lock:
-            self.least_tick = max(self.least_tick, tick + 1)
-            is_late = self.least_tick > self.last_tick
-            self.incumbent.prove(math.inf if is_late else self.lanes.ticks.seconds(self.least_tick))
+            self.least_instant = max(self.least_instant, instant + 1)
+            is_late = self.least_instant > self.due_instant
+            self.incumbent.prove(math.inf if is_late else self.problem.grid.seconds(self.least_instant))

@@ -30,7 +30,8 @@ class Classes:
 
 def _distinct_rows(columns: list[Ints | Floats]) -> tuple[Ints, Ints]:
     """Return an example of each distinct row, and each row's number. It goes by column, so no table is copied."""
-    example, number = np.zeros(1, np.int64), np.zeros(len(columns[0]), np.int64)
+    example = np.zeros(1, np.int64)
+    number = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         if np.any(column != column[example][number]):
             rank = np.unique(column, return_inverse=True)[1]
@@ -42,7 +43,8 @@ class Arcs:
     """Every way to run a job of a class: a group and a start. Arrays are by arc, in order of class, group and start."""
 
     def __init__(self, reduction: Reduction, classes: Classes) -> None:
-        self.reduction, self.classes = reduction, classes
+        self.reduction = reduction
+        self.classes = classes
         counts = classes.starts.ravel()
         self._first = (counts.cumsum() - counts).reshape(classes.starts.shape)
         self.job_class, self.group = np.divmod(np.repeat(np.arange(len(counts)), counts), len(reduction.groups))
@@ -58,7 +60,8 @@ class Arcs:
     @cached_property
     def cost(self) -> Floats:
         """What one job on each arc adds to the objective."""
-        campaign, rate = self.reduction.campaign, _rates_per_joule(self.reduction.campaign)
+        campaign = self.reduction.campaign
+        rate = _rates_per_joule(self.reduction.campaign)
         # Extended precision, since a short arc late in the horizon is the difference of two large sums.
         before = np.pad(rate.cumsum(axis=1, dtype=np.longdouble), ((0, 0), (1, 0)))
         whole_slots = (before[self.site, self.end - 1] - before[self.site, self.start]).astype(np.float64)

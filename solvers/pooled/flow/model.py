@@ -39,7 +39,8 @@ def build(arcs: Arcs) -> Model:
     slots = int(arcs.end.max())
     resources = [*_node_capacities(arcs, slots), *_power_caps(arcs, slots)]
     sizes = arcs.classes.size.astype(np.float64)
-    entries, totals = [_every_job_runs(arcs)], [sizes]
+    entries = [_every_job_runs(arcs)]
+    totals = [sizes]
     for index, resource in enumerate(resources):
         entries.append(_balance(arcs, resource, len(sizes) + index * slots, len(arcs) + index * slots))
         totals.append(np.diff(resource.capacity, prepend=0))
@@ -50,8 +51,8 @@ def build(arcs: Arcs) -> Model:
     step = common_step(arcs.cost)
     unit = step or float(np.abs(arcs.cost).mean()) / 100
     cost = np.pad(np.rint(arcs.cost / unit) if step else arcs.cost / unit, (0, len(upper) - len(arcs)))
-    is_whole = np.arange(len(upper)) < len(arcs)
-    program = Program(cost, np.zeros(len(upper)), upper, is_whole, Entries.joined(*entries), np.concatenate(totals))
+    is_integer = np.arange(len(upper)) < len(arcs)
+    program = Program(cost, np.zeros(len(upper)), upper, is_integer, Entries.joined(*entries), np.concatenate(totals))
     return Model(program, unit, step is not None)
 
 
@@ -73,11 +74,12 @@ def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
 
     Draw peaks at the start of a slot, when a job in its last slot still runs.
     """
-    added_w, resources = arcs.reduction.added_w[arcs.job, arcs.group], []
-    for site, room_w in arcs.reduction.headrooms_w.items():
+    added_w = arcs.reduction.added_w[arcs.job, arcs.group]
+    resources = []
+    for site, headroom_w in arcs.reduction.headrooms_w.items():
         if len(here := np.flatnonzero((arcs.site == site) & (added_w > 0))):
             scale_w = added_w[here].max()
-            resources.append(Resource(here, added_w[here] / scale_w, room_w[:slots].clip(min=0) / scale_w))
+            resources.append(Resource(here, added_w[here] / scale_w, headroom_w[:slots].clip(min=0) / scale_w))
     return resources
 
 
@@ -86,7 +88,8 @@ def _balance(arcs: Arcs, resource: Resource, first_row: int, first_column: int) 
 
     What starts, less what has just ended, plus the change in slack, is the change in capacity.
     """
-    slot, ones = np.arange(len(resource.capacity)), np.ones(len(resource.capacity))
+    slot = np.arange(len(resource.capacity))
+    ones = np.ones(len(resource.capacity))
     ends = arcs.end[resource.arcs] < len(slot)
     return Entries.joined(
         Entries(first_row + arcs.start[resource.arcs], resource.arcs, resource.need),

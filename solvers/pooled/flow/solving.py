@@ -7,17 +7,14 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.solvers.pooled.flow import model
 from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
-from pulseplan.solvers.pooled.flow.rounding import dive
+from pulseplan.solvers.pooled.flow.diving import dive
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
+from pulseplan.solvers.pooled.interleaving import improve_and_prove
 from pulseplan.solvers.pooled.linear import BranchLimits, Relaxation, Relaxed, branch
-from pulseplan.solvers.pooled.plans import Plan
-from pulseplan.solvers.pooled.tidying import shift_left
-from pulseplan.solvers.pooled.turns import take_turns
+from pulseplan.solvers.pooled.params import FLOW
+from pulseplan.solvers.pooled.plans import Plan, shift_left
 from pulseplan.solvers.runtime.interface import Stop
 
-_REPAIR_NODES = 200
-_REPAIR_S = 3.0
-_FEWEST_FREED = 10
 _SLACK = 1e-3  # in units of cost, against the solver's tolerances
 _NOISE = 1e-12
 _LEAST_GAIN = 1e-7  # as a share of the value, where costs are not whole numbers
@@ -36,14 +33,17 @@ class _Search:
     """The search on one flow model. Costs and bounds are in the model's units."""
 
     def __init__(self, incumbent: PooledIncumbent, arcs: Arcs) -> None:
-        self.incumbent, self.arcs = incumbent, arcs
+        self.incumbent = incumbent
+        self.arcs = arcs
         self.program, self.unit, self.is_integral = model.build(arcs)
         self.least_with = np.full(len(self.program.cost), -np.inf)  # a bound on the plans that use each arc
-        self.relaxed_bound, self.margin = -math.inf, 0.5
-        self.freed = 3.0 * _FEWEST_FREED  # how many jobs a repair moves
+        self.relaxed_bound = -math.inf
+        self.margin = FLOW.first_margin
+        self.freed = float(FLOW.first_freed)  # how many jobs a repair moves
 
     def run(self) -> None:
-        incumbent, relaxation = self.incumbent, Relaxation(self.program)
+        incumbent = self.incumbent
+        relaxation = Relaxation(self.program)
         if (first := incumbent.first_plan()) is not None:
             self._offer(self.arcs.flows_of(first))
         # The program is so degenerate that the simplex method can take twenty times as long from a cold start.
@@ -56,10 +56,12 @@ class _Search:
         self._prove(bound)
         if not incumbent.is_over:
             self._round(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
-        take_turns(incumbent, self._improve, self._branch_and_bound)
+        improve_and_prove(incumbent, self._improve, self._branch_and_bound)
 
     def _round(self, relaxation: Relaxation, relaxed: Relaxed, rng: np.random.Generator) -> None:
-        self._complete(dive(self.arcs, self.program, relaxation, relaxed, rng, self.incumbent.stop.stage(0.5)), rng)
+        stop = self.incumbent.stop.stage(FLOW.dive_share)
+        lower = dive(self.arcs, self.program, relaxation, relaxed, rng, stop)
+        self._complete(lower, rng)
 
     def _improve(self, rng: np.random.Generator) -> None:
         """Free some jobs and re-solve them, or dive again if there is no plan. The number freed adapts."""
@@ -72,41 +74,45 @@ class _Search:
         lower[: len(self.arcs)] = self.arcs.flows_of(plan, _kept_jobs(plan, round(self.freed), rng))
         value = self.incumbent.value
         if not self._complete(lower, rng):
-            self.freed = max(self.freed / 1.2, _FEWEST_FREED)
+            self.freed = max(self.freed / FLOW.freed_shrinkage, FLOW.fewest_freed)
         elif self.incumbent.value == value:
-            self.freed = min(self.freed * 1.05, len(plan.start))
+            self.freed = min(self.freed * FLOW.freed_growth, len(plan.start))
 
     def _complete(self, lower: Floats, rng: np.random.Generator) -> bool:
         """Place the jobs that the lower bounds leave over. Return True if no better way to do so remains."""
-        arcs, cutoff, upper = self.arcs, self._cutoff(), self.program.upper.copy()
+        arcs = self.arcs
+        cutoff = self._cutoff()
+        upper = self.program.upper.copy()
         placed = lower[: len(arcs)]
         left = (arcs.classes.size - np.bincount(arcs.job_class, placed))[arcs.job_class]
         upper[: len(arcs)] = np.minimum(upper[: len(arcs)], placed + left)
         upper = np.where(self.least_with > cutoff, lower, upper)
         limit_s = self.incumbent.stop.remaining_s
         if self.incumbent.request.iterations is None:
-            limit_s = min(limit_s, _REPAIR_S)
-        effort = BranchLimits(Stop(limit_s), _REPAIR_NODES, int(rng.integers(2**30)))
+            limit_s = min(limit_s, FLOW.repair_s)
+        limits = BranchLimits(Stop(limit_s), FLOW.repair_tree_nodes, int(rng.integers(2**30)))
         program = self.program.within(lower, upper)
-        bound = branch(program, cutoff, effort, self._offer, lambda _: not self.incumbent.is_over)
+        bound = branch(program, cutoff, limits, self._offer, lambda _: not self.incumbent.is_over)
         return bound >= self._cutoff()
 
-    def _branch_and_bound(self, effort: BranchLimits) -> None:
+    def _branch_and_bound(self, limits: BranchLimits) -> None:
         """Branch on the arcs within a margin of the LP bound, which widens each time that they are exhausted."""
         is_exhausted = True
         while is_exhausted and not self.incumbent.is_over:
             reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _SLACK)) + self.margin)
             if reach >= self.least_with.max():
                 reach = self._cutoff()
-            bound = self._branch_within(reach, effort)
+            bound = self._branch_within(reach, limits)
             if bound >= self._cutoff():
                 self.incumbent.end()
-            if is_exhausted := bound >= reach:
-                self.margin *= 4
+            is_exhausted = bound >= reach
+            if is_exhausted:
+                self.margin *= FLOW.margin_growth
 
-    def _branch_within(self, reach: float, effort: BranchLimits) -> float:
-        """Branch without the arcs that reduced costs exclude from plans cheaper than `reach`. Return a bound on all
-        plans.
+    def _branch_within(self, reach: float, limits: BranchLimits) -> float:
+        """Run branch and bound for plans cheaper than `reach`, and return a bound on all plans.
+
+        It leaves out the arcs that reduced costs exclude from such plans.
         """
 
         def keep_going(bound: float) -> bool:
@@ -114,7 +120,7 @@ class _Search:
             return bound < reach and not self.incumbent.is_over
 
         program = self.program.within(self.program.lower, np.where(self.least_with > reach, 0, self.program.upper))
-        bound = min(branch(program, self._cutoff(), effort, self._offer, keep_going), reach)
+        bound = min(branch(program, self._cutoff(), limits, self._offer, keep_going), reach)
         self._prove(bound)
         return bound
 
@@ -126,7 +132,8 @@ class _Search:
         return best - (0.5 if self.is_integral else max(_LEAST_GAIN * abs(best), 1e-9))
 
     def _offer(self, values: Floats) -> None:
-        arcs, cost = self.arcs, self.program.cost[: len(self.arcs)]
+        arcs = self.arcs
+        cost = self.program.cost[: len(self.arcs)]
         if cost @ values[: len(arcs)] >= self._cutoff():
             return
         plan = arcs.plan_of(values[: len(arcs)])

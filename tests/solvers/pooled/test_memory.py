@@ -28,8 +28,8 @@ CASES = {
     "two million pairs of a job and a group": (lambda: time_of_use(10_000, lengths=3, powers=200, slots=90), True),
     "nearly too many arcs": (lambda: time_of_use(1000, lengths=50, powers=6, slots=500), True),
     "too many arcs": (lambda: time_of_use(10_000, lengths=500, powers=6, slots=3000), False),
-    "nearly too many lanes": (lambda: unrelated(5000), True),
-    "too many lanes": (lambda: unrelated(5001), False),
+    "nearly too many machines": (lambda: unrelated(5000), True),
+    "too many machines": (lambda: unrelated(5001), False),
     "too many intervals": (lambda: random_problem("intervals", jobs=10_000), False),
 }
 

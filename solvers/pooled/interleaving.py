@@ -9,29 +9,28 @@ import numpy as np
 
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.linear import BranchLimits
+from pulseplan.solvers.pooled.params import POOLED
 from pulseplan.solvers.runtime.interface import Stop
 
 Improve = Callable[[np.random.Generator], None]  # one short attempt at a better plan
 Prove = Callable[[BranchLimits], None]
 
-_NODES_PER_ITERATION = 50
-_FIRST_TURN_S = 0.5
 
-
-def take_turns(incumbent: PooledIncumbent, improve: Improve, prove: Prove) -> None:
+def improve_and_prove(incumbent: PooledIncumbent, improve: Improve, prove: Prove) -> None:
     """Run `improve` and `prove` until the search is over.
 
-    On one thread they alternate, in turns that double in length. On several, one thread proves and the others improve.
+    On one thread they alternate, in phases that double in length. On several, one thread proves and the others improve.
     Under a budget of iterations there are that many attempts to improve, and then one proof.
     """
-    request, rng = incumbent.request, np.random.default_rng(incumbent.request.seed)
+    request = incumbent.request
+    rng = np.random.default_rng(incumbent.request.seed)
     if request.iterations is not None:
         for _ in range(request.iterations):
             if incumbent.is_over:
                 return
             improve(rng)
         if not incumbent.is_over:
-            prove(BranchLimits(incumbent.stop, _NODES_PER_ITERATION * request.iterations, request.seed))
+            prove(BranchLimits(incumbent.stop, POOLED.tree_nodes_per_iteration * request.iterations, request.seed))
     elif request.threads == 1:
         _alternate(incumbent, improve, prove, rng)
     else:
@@ -39,14 +38,14 @@ def take_turns(incumbent: PooledIncumbent, improve: Improve, prove: Prove) -> No
 
 
 def _alternate(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rng: np.random.Generator) -> None:
-    for turn in itertools.count():
-        turn_s = _FIRST_TURN_S * 2**turn
-        ends_s = time.monotonic() + turn_s
+    for phase in itertools.count():
+        phase_s = POOLED.first_phase_s * 2**phase
+        ends_s = time.monotonic() + phase_s
         while time.monotonic() < ends_s and not incumbent.is_over:
             improve(rng)
         if incumbent.is_over:
             return
-        prove(BranchLimits(Stop(min(turn_s, incumbent.stop.remaining_s)), None, incumbent.request.seed + turn))
+        prove(BranchLimits(Stop(min(phase_s, incumbent.stop.remaining_s)), None, incumbent.request.seed + phase))
 
 
 def _side_by_side(incumbent: PooledIncumbent, improve: Improve, prove: Prove, rng: np.random.Generator) -> None:

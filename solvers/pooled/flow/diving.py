@@ -5,11 +5,10 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.pooled.flow.arcs import Arcs
 from pulseplan.solvers.pooled.linear import Program, Relaxation, Relaxed
+from pulseplan.solvers.pooled.params import FLOW
 from pulseplan.solvers.runtime.interface import Stop
 
-_JOBS_LEFT = 25  # branching places this many in about a second
 _SLACK = 1e-6  # a flow this close below an integer counts as that integer
-_RETRIES = 20  # how often an arc may be rounded down instead, when rounding it up fails
 
 
 def dive(
@@ -21,13 +20,17 @@ def dive(
     repeats. Long jobs go first, since short ones fill the holes that they leave. The bounds of `relaxation` are changed
     in place.
     """
-    columns, jobs = np.arange(len(arcs)), len(arcs.classes.of_job)
-    lower, upper, flows = program.lower.copy(), program.upper[columns], first.values[columns]
-    lengths, retries = arcs.end - arcs.start, _RETRIES
+    columns = np.arange(len(arcs))
+    jobs = len(arcs.classes.of_job)
+    lower = program.lower.copy()
+    upper = program.upper[columns]
+    flows = first.values[columns]
+    lengths = arcs.end - arcs.start
+    retries = FLOW.dive_retries
     preference = (1 + lengths / lengths.max()) * rng.uniform(1, 1.1, len(arcs))
     while True:
         lower[columns] = np.floor(flows + _SLACK)
-        if jobs - lower.sum() <= _JOBS_LEFT or stop():
+        if jobs - lower.sum() <= FLOW.jobs_after_dive or stop():
             return lower
         arc = np.argmax((flows - lower[columns]) * preference)
         relaxation.limit(columns, lower[columns] + (columns == arc), upper)

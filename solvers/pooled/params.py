@@ -1,0 +1,75 @@
+"""The tuning parameters of the pooled models."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PooledParams:
+    """Which campaigns the pooled models take, and how a search divides its budget between plans and proofs."""
+
+    most_cells: int = 2_000_000  # of a reduction: jobs times kinds of node
+    first_plan_share: float = 0.5  # of the time; without a plan by then, a search that allows late jobs does better
+    first_phase_s: float = 0.5  # of improving, and of proving, where they alternate on one thread
+    tree_nodes_per_iteration: int = 50  # for the proof, under a budget of iterations
+
+
+@dataclass(frozen=True)
+class FlowParams:
+    """The size limits of the arc-flow model, and the settings of its dive and its fix-and-optimise."""
+
+    most_arcs: int = 150_000
+    most_rows: int = 20_000
+
+    dive_share: float = 0.5  # of the time left, at most
+    jobs_after_dive: int = 25  # that a dive leaves to branching, which places this many in about a second
+    dive_retries: int = 20  # how often an arc may be rounded down instead, when rounding it up fails
+
+    first_freed: int = 30  # jobs in a neighbourhood
+    fewest_freed: int = 10
+    freed_growth: float = 1.05  # a factor on that, after a neighbourhood that was exhausted without a gain
+    freed_shrinkage: float = 1.2  # a divisor, after one that was too hard to exhaust
+    repair_tree_nodes: int = 200  # the limits of branch and bound on a neighbourhood
+    repair_s: float = 3.0
+
+    first_margin: float = 0.5  # the proof first branches on the arcs within so many units of cost of the LP bound
+    margin_growth: float = 4
+
+
+@dataclass(frozen=True)
+class AssignmentParams:
+    """The size limit of the assignment model, and the settings of its search. The annealing kernel has its own too."""
+
+    most_pairs: int = 500_000  # of a job and a machine
+    greedy_bias: float = 4  # how much a job's weighted length counts beside its finish, in the greedy assignment
+
+    # The moves of an attempt grow with each failure, since one slow annealing gets further than many quick ones.
+    first_moves_per_job: int = 500
+    most_moves_per_job: int = 50_000
+    most_moves: int = 30_000_000
+    moves_growth: float = 1.3
+    restart_share: float = 0.5  # of the attempts; the best assignment can hold long jobs that no small move brings back
+    first_temperature_range: tuple[float, float] = (0.3, 1.1)  # as shares of the natural temperature
+    penalty_growth_range: tuple[float, float] = (10, 100)  # the factor by which a penalty can grow in one attempt
+    reach: float = 8  # a job tries the machines within this many temperatures of its best
+    least_machines_tried: int = 3
+
+    core_after_moves_per_job: int = (
+        2_000  # once attempts are longer than this, a failure is followed by the core problem
+    )
+    core_pairs_per_machine: int = 8  # in that, besides each job's best machine
+    core_tree_nodes: int = 300  # the limits of branch and bound on it
+    core_s: float = 3.0
+
+
+@dataclass(frozen=True)
+class IntervalParams:
+    """The size limit and the budget of the CP-SAT model."""
+
+    most_intervals: int = 1_000  # CP-SAT beat local search on 500, and lost on 2,000
+    work_per_iteration: float = 0.05  # in CP-SAT's deterministic seconds
+
+
+POOLED = PooledParams()
+FLOW = FlowParams()
+ASSIGNMENT = AssignmentParams()
+INTERVALS = IntervalParams()
