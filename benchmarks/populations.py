@@ -19,7 +19,8 @@ from pymoo.termination.max_time import TimeBasedTermination
 
 import pulseplan as pp
 from pulseplan.solvers.population.devices.cpu import Cpu
-from pulseplan.solvers.population.random_keys.seeding import SERIAL_POPULATION, initial_population
+from pulseplan.solvers.population.params import SERIAL
+from pulseplan.solvers.population.random_keys.seeding import initial_population
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.search.baselines import Backfiller
 
@@ -70,7 +71,7 @@ def pymoo_result(campaign: pp.Campaign, time_limit_s: float, seed: int) -> tuple
     instance = Instance(campaign)
     backfiller = Backfiller(instance)
     backfiller.best_fixed_clock(2, pp.Stop())
-    genomes = initial_population(instance.problem, backfiller.solutions, SERIAL_POPULATION, np.random.default_rng(seed))
+    genomes = initial_population(instance.problem, backfiller.solutions, SERIAL.population, np.random.default_rng(seed))
     sampling = genomes[:, np.argsort(instance.job_order)].reshape(len(genomes), -1).astype(float)
     problem = ForPymoo(campaign)
     minimize(problem, GA(pop_size=len(genomes), sampling=sampling), TimeBasedTermination(time_limit_s), seed=seed)

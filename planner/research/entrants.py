@@ -12,7 +12,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.planning import plan
 from pulseplan.solvers.population.config import METHODS, POPULATION
-from pulseplan.solvers.population.random_keys.seeding import SERIAL_POPULATION
+from pulseplan.solvers.population.params import SERIAL
 from pulseplan.solvers.registry import SOLVERS
 from pulseplan.solvers.runtime.interface import Solver
 from pulseplan.solvers.search.options import Options
@@ -61,7 +61,7 @@ def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluat
     if callable(solver):
         return {"iterations": evaluations}
     if solver in METHODS:
-        size = options.get("population") or (SERIAL_POPULATION if solver == "ga-serial" else POPULATION)
+        size = options.get("population") or (SERIAL.population if solver == "ga-serial" else POPULATION)
         generations = evaluations // size - 1  # the first population counts too
         if generations < 1 or size % 4 or options.get("local_search") or options.get("scheduler"):
             raise InputError(

@@ -12,6 +12,7 @@ import numpy as np
 
 from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
+from pulseplan.solvers.bounds.params import ASCENT
 from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
@@ -19,26 +20,21 @@ from pulseplan.solvers.kernels.core.records import Problem
 from pulseplan.solvers.kernels.windows.layout import Table
 from pulseplan.solvers.runtime.interface import Stop
 
-_FIRST_STEP, _LAST_STEP = 0.1, 0.0003  # step sizes, as shares of `unit_cost`; they decay geometrically
-_MOMENTUM, _MEMORY = 0.8, 0.95  # decay rates of the subgradient's running mean and mean square
-_ROUGH_PACES = 48  # the table's resolution during the ascent; the final bound uses MOST_PACES
-_TABLES = 30  # the most updates of the power and host prices, each of which needs a new table
-_POWER_STEP, _HOST_STEP = 3.0, 6.0  # multiples of the capacity price's step size
-
 
 class _Direction:
     """A step direction as in Adam: the subgradient with momentum, scaled slot by slot to a size of about 1."""
 
     def __init__(self, momentum: float) -> None:
-        self.momentum, self.steps = momentum, 0
+        self.momentum = momentum
+        self.steps = 0
         self.mean: Floats | float = 0.0
         self.square: Floats | float = 0.0
 
     def __call__(self, excess: Floats) -> Floats:
         self.steps += 1
         self.mean = self.momentum * self.mean + (1 - self.momentum) * excess
-        self.square = _MEMORY * self.square + (1 - _MEMORY) * excess**2
-        size = np.sqrt(self.square / (1 - _MEMORY**self.steps))
+        self.square = ASCENT.square_decay * self.square + (1 - ASCENT.square_decay) * excess**2
+        size = np.sqrt(self.square / (1 - ASCENT.square_decay**self.steps))
         return np.asarray(self.mean / (1 - self.momentum**self.steps) / (size + 1e-12))
 
 
@@ -49,18 +45,21 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     cost table. Capacity prices change at every step. Power and host prices change less often, since the table must then
     be filled again. Returns None if there was no time to fill it once.
     """
-    problem, pools, dual_prices = relaxation.problem, relaxation.pools, relaxation.initial_prices()
+    problem = relaxation.problem
+    pools = relaxation.pools
+    dual_prices = relaxation.initial_prices()
     began_s = time.monotonic()
-    if not relaxation.retabulate(dual_prices, _ROUGH_PACES, stop):
+    if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, stop):
         return None
     # Keep time back for the final, finer table.
-    ascent_stop = stop.stage(reserve_s=3 * (time.monotonic() - began_s))
+    ascent_stop = stop.stage(reserve_s=ASCENT.final_table_reserve * (time.monotonic() - began_s))
     tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
     capacity_price_scale = unit_cost(problem, pools, relaxation.table)
     site_of = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
-    capacity_direction = _Direction(_MOMENTUM)
-    power_direction, host_direction = _Direction(0.3), _Direction(0.3)
+    capacity_direction = _Direction(ASCENT.momentum)
+    power_direction = _Direction(ASCENT.table_momentum)
+    host_direction = _Direction(ASCENT.table_momentum)
     best, best_bound = dual_prices, -math.inf
     tables = 0
     samples = []  # the usage of power and hosts in each step since their prices last changed
@@ -71,24 +70,24 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         if ascent_stop():
             break
         done = max(step / steps, ascent_stop.share_used(0))
-        size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** done
+        size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** done
         usage = relaxation.usage(with_power)
         over_capacity = usage.units - relaxation.capacity
         capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_direction(over_capacity)
         dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
         samples.append(np.array([usage.power_w, usage.hosts], np.float32))
-        if done * _TABLES < tables + 1:
+        if done * ASCENT.most_tables < tables + 1:
             continue
         power_w, hosts = np.mean(samples, axis=0)
-        tables = int(done * _TABLES)
+        tables = int(done * ASCENT.most_tables)
         samples = []
         over_cap_w = (site_of @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
-        power = (dual_prices.power + _POWER_STEP * size * tariff * power_direction(over_cap_w)).clip(0)
+        power = (dual_prices.power + ASCENT.power_step * size * tariff * power_direction(over_cap_w)).clip(0)
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
-        host_share = (dual_prices.host_share + _HOST_STEP * size * host_direction(over_limit)).clip(0, 1)
+        host_share = (dual_prices.host_share + ASCENT.host_step * size * host_direction(over_limit)).clip(0, 1)
         if (power != dual_prices.power).any() or (host_share != dual_prices.host_share).any():
             dual_prices = DualPrices(dual_prices.capacity_price, power, host_share)
-            if not relaxation.retabulate(dual_prices, _ROUGH_PACES, ascent_stop):
+            if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, ascent_stop):
                 break
     if relaxation.retabulate(best, MOST_PACES, stop):
         report(relaxation.bound(best.capacity_price))

@@ -19,12 +19,13 @@ class Ceilings(NamedTuple):
 
     gpu_w: Floats  # [mode]: the ceiling when the supply air is at its coolest
     derating_w: Floats  # [pool, slot]: how much warmer air lowers the ceiling
-    binds_parts: bool  # whether the ceilings also hold for a part of a slot
+    holds_within_slot: bool  # whether the ceilings also hold for a part of a slot
 
 
 def relief_w(instance: Instance) -> Floats:
     """Return how far a job can take each node's power below idle. Usually this is 0."""
-    nodes, least_w = instance.problem.nodes, instance.problem.points["gpu_w"].min()
+    nodes = instance.problem.nodes
+    least_w = instance.problem.points["gpu_w"].min()
     return np.asarray(
         nodes["capacity"][:, GPUS] * (nodes["gpu_idle_w"] - least_w).clip(0) - nodes["host_extra_w"].clip(max=0)
     )
@@ -39,20 +40,22 @@ def provable_ceilings(instance: Instance) -> Ceilings:
     nodes, machines = instance.problem.nodes, instance.machines
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
     air_c = machines.inlet_c.min(axis=0) + machines.full_drop_k - warming_k_per_w * relief_w(instance).sum()
-    return _ceilings(instance, air_c - 2 * TOLERANCE, 1 - nodes["decay"], 0.0, binds_parts=False)
+    return _ceilings(instance, air_c - 2 * TOLERANCE, 1 - nodes["decay"], 0.0, holds_within_slot=False)
 
 
 def likely_ceilings(instance: Instance) -> Ceilings:
     """Estimate the steady-state ceilings in a busy hall, where other jobs have the coolest nodes. Not a bound."""
     machines = instance.machines
     air_c = machines.inlet_c.min(axis=0) + _LIKELY_LOAD * machines.full_rise_k
-    return _ceilings(instance, air_c, np.ones(len(instance.problem.nodes)), _LIKELY_TAKEN, binds_parts=True)
+    return _ceilings(instance, air_c, np.ones(len(instance.problem.nodes)), _LIKELY_TAKEN, holds_within_slot=True)
 
 
 def provable_end_points(instance: Instance) -> Ints:
     """Return, for each mode, the end of the range of operating points that heat can allow for a whole slot."""
-    problem, ceiling_w = instance.problem, provable_ceilings(instance).gpu_w
-    modes, last = problem.modes, len(problem.points) - 1
+    problem = instance.problem
+    ceiling_w = provable_ceilings(instance).gpu_w
+    modes = problem.modes
+    last = len(problem.points) - 1
     end_points = modes["first_point"].copy()
     for _ in range((modes["end_point"] - modes["first_point"]).max()):
         is_allowed = problem.points["gpu_w"][end_points.clip(max=last)] <= ceiling_w
@@ -66,18 +69,21 @@ def top_speeds(points: Array, first_points: Ints, end_points: Ints) -> Floats:
     return np.array([points["speed"][first:end].max(initial=0) for first, end in ranges])[range_of]
 
 
-def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, binds_parts: bool) -> Ceilings:
+def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, holds_within_slot: bool) -> Ceilings:
     """Compute the ceilings for rack air at `air_c`.
 
     `settled` is the share of its steady-state rise that each node's sink reaches. `taken` is the share of the nodes
     that a mode does not need which go to other jobs, coolest first.
     """
     problem, inlet_c = instance.problem, instance.machines.inlet_c
-    nodes, modes, pools = problem.nodes, problem.modes, problem.pools[problem.modes["pool"]]
+    nodes = problem.nodes
+    modes = problem.modes
+    pools = problem.pools[problem.modes["pool"]]
     k_per_w = physics.die_k_per_w(nodes, settled)
     allowed_w = nodes["gpu_idle_w"] + physics.sustainable_w(k_per_w, nodes["idle_ceiling_c"] - air_c[nodes["rack"]])
     for pool in problem.pools:
-        allowed_w[pool.first_node : pool.end_node][::-1].sort()  # in place, highest first
+        members = slice(pool.first_node, pool.end_node)
+        allowed_w[members] = np.sort(allowed_w[members])[::-1]  # highest first
     passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
     gpu_w += modes["off_die_w"]
@@ -85,12 +91,13 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
     # Air that is one kelvin warmer takes `settled` kelvins of the die's headroom.
     w_per_k = np.minimum.reduceat(physics.sustainable_w(k_per_w, settled), problem.pools["first_node"])
-    return Ceilings(gpu_w, warmth_k * w_per_k[:, None], binds_parts)
+    return Ceilings(gpu_w, warmth_k * w_per_k[:, None], holds_within_slot)
 
 
 def ceilings_for_search(instance: Instance) -> Ceilings:
-    """Return the power ceilings that heat is likely to allow, raised where a due time needs it and the provable ones
-    allow it.
+    """Return the power ceilings that heat is likely to allow.
+
+    They are raised where a due time needs it, as far as the provable ones allow.
     """
     problem = instance.problem
     modes = instance.problem.modes

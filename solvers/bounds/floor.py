@@ -11,18 +11,22 @@ from pulseplan.solvers.problem.instance import Instance
 def energy_range(instance: Instance, pools: Pools) -> Floats:
     """Return the least and the most energy above idle that each mode can be charged, as [2, mode] watt-slots."""
     problem, modes = instance.problem, instance.problem.modes
-    pool, last = modes["pool"], modes["end_point"] - 1
-    share = pools.units / modes["width"] / pools.seats[pool]
+    pool = modes["pool"]
+    last = modes["end_point"] - 1
+    share = pools.units / modes["width"] / pools.units_per_node[pool]
     hosts_w = np.concatenate([pools.host_w[:, pool], share * pools.host_w[:, pool]])
     host_w = np.array([hosts_w.min(axis=0), hosts_w.max(axis=0)])
     idle_w = pools.gpu_idle_w[::-1, pool]  # a job adds least to the GPUs that draw most when idle
-    least, most = np.full(len(modes), np.inf), np.full(len(modes), -np.inf)
+    least = np.full(len(modes), np.inf)
+    most = np.full(len(modes), -np.inf)
     for offset in range((modes["end_point"] - modes["first_point"]).max()):
         points = problem.points[np.minimum(modes["first_point"] + offset, last)]
         rates = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
-        least, most = np.minimum(least, rates[0]), np.maximum(most, rates[1])
+        least = np.minimum(least, rates[0])
+        most = np.maximum(most, rates[1])
     forgiven = tolerance_slots(instance) * modes["top_speed"]
-    least, most = least * modes["work"] - np.abs(least) * forgiven, most * modes["work"] + np.abs(most) * forgiven
+    least = least * modes["work"] - np.abs(least) * forgiven
+    most = most * modes["work"] + np.abs(most) * forgiven
     return np.array([least * modes["width"], most * modes["width"]])
 
 

@@ -23,19 +23,26 @@ class _Paths(NamedTuple):
 
 def makespan_bound_s(instance: Instance, pools: Pools) -> float:
     """Return the highest of the critical-path, load and energy bounds on the makespan, in seconds."""
-    problem, slack = instance.problem, tolerance_slots(instance)
+    problem = instance.problem
+    slack = tolerance_slots(instance)
     modes, firsts = problem.modes, problem.segments["first_mode"]
+
+    def least(by_mode: Floats) -> Floats:
+        """Return each segment's least figure over its modes."""
+        return np.minimum.reduceat(by_mode, firsts)
+
     lengths = _least_lengths(instance, slack)
     held = np.ceil(lengths).clip(1)
     # With one point a mode has one length, so it is known how far into its last slot it runs.
     into_last = np.where(modes["end_point"] - modes["first_point"] == 1, lengths - held + 1, 0.0)
-    paths = _paths(problem, *(np.minimum.reduceat(figure, firsts) for figure in (lengths, held, into_last)))
+    paths = _paths(problem, least(lengths), least(held), least(into_last))
     bounds = [paths.longest, _cap_bound(instance, pools)]
-    bounds.append(_load_bound(paths, np.minimum.reduceat(pools.units * held, firsts), pools.capacity.sum()))
-    bounds.append(float(np.minimum.reduceat(pools.units * lengths, firsts).sum() / pools.capacity.sum()))
+    bounds.append(_load_bound(paths, least(pools.units * held), pools.capacity.sum()))
+    bounds.append(float(least(pools.units * lengths).sum() / pools.capacity.sum()))
     has_one_mode = problem.segments["end_mode"] - firsts == 1
     for pool in np.unique(modes["pool"][firsts[has_one_mode]]):
-        units, capacity = pools.units[firsts] * (has_one_mode & (modes["pool"][firsts] == pool)), pools.capacity[pool]
+        units = pools.units[firsts] * (has_one_mode & (modes["pool"][firsts] == pool))
+        capacity = pools.capacity[pool]
         bounds.append(_load_bound(paths, units * held[firsts], int(capacity)))
         bounds.append(_load_bound(paths, (2 * units > capacity) * held[firsts], 1))  # these run one after another
     return max(bounds) * instance.campaign.slot_s
@@ -49,8 +56,8 @@ def _least_lengths(instance: Instance, slack: float) -> Floats:
     modes, points = instance.problem.modes, instance.problem.points
     steady = top_speeds(points, modes["first_point"], provable_end_points(instance)).clip(1e-300)
     work = (modes["work"] - slack * modes["top_speed"]).clip(0)
-    whole = np.ceil(((work - modes["top_speed"]) / steady).clip(0, instance.problem.slots))
-    lengths = whole + (work - whole * steady).clip(0) / modes["top_speed"]
+    full_slots = np.ceil(((work - modes["top_speed"]) / steady).clip(0, instance.problem.slots))
+    lengths = full_slots + (work - full_slots * steady).clip(0) / modes["top_speed"]
     return np.asarray(lengths.clip(max=instance.problem.slots + 1))
 
 
@@ -60,8 +67,11 @@ def _paths(problem: Problem, lengths: Floats, held: Floats, into_last: Floats) -
     For each segment, `lengths` is its least length, `held` the least number of slots that it occupies, and `into_last`
     the least share of its last slot for which it runs.
     """
-    head, tail = problem.segments["earliest"].astype(float).tolist(), (into_last - 1).tolist()
-    relatives, slots, own = problem.relatives.tolist(), held.tolist(), lengths.tolist()
+    head = problem.segments["earliest"].astype(float).tolist()
+    tail = (into_last - 1).tolist()
+    relatives = problem.relatives.tolist()
+    slots = held.tolist()
+    own = lengths.tolist()
     parents = [relatives[first:end] for first, end in problem.segments[["first_parent", "first_child"]].tolist()]
     for number, group in enumerate(parents):
         for parent in group:

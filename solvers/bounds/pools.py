@@ -14,7 +14,7 @@ class Pools(NamedTuple):
     """Each pool's capacity and each mode's demand, counted in GPUs, and the range of idle and host power in a pool."""
 
     sizes: Ints  # [pool] nodes
-    seats: Ints  # [pool]: the most GPUs of one node that segments which share can take together
+    units_per_node: Ints  # [pool]: the most GPUs of one node that segments which share can take together
     units: Ints  # [mode]: the capacity that it takes in all; a mode that cannot share takes whole nodes
     gpu_idle_w: Floats  # [2, pool]: the least and the most
     host_w: Floats  # [2, pool] likewise, above idle
@@ -22,7 +22,7 @@ class Pools(NamedTuple):
     @property
     def capacity(self) -> Ints:
         """The usable GPUs of each pool."""
-        return self.sizes * self.seats
+        return self.sizes * self.units_per_node
 
 
 def tolerance_slots(instance: Instance) -> float:
@@ -35,15 +35,24 @@ def tolerance_slots(instance: Instance) -> float:
 
 def pools_of(problem: Problem) -> Pools:
     """Aggregate the problem's nodes into pool capacities."""
-    modes, nodes, firsts = problem.modes, problem.nodes, problem.pools["first_node"]
-    gpus, sharing = nodes["capacity"][firsts, GPUS].astype(np.int64), modes[modes["shares"]]
+    modes = problem.modes
+    nodes = problem.nodes
+    firsts = problem.pools["first_node"]
+    gpus = nodes["capacity"][firsts, GPUS].astype(np.int64)
+    sharing = modes[modes["shares"]]
     # Segments that share a node can only fill a multiple of the greatest common divisor of their sizes.
     step = np.zeros(len(firsts), np.int64)
     np.gcd.at(step, sharing["pool"], sharing["gpus"])
-    seats = gpus - gpus % step.clip(1)
-    gpu_idle_w, host_w = (
-        np.array([np.minimum.reduceat(nodes[figure], firsts), np.maximum.reduceat(nodes[figure], firsts)])
-        for figure in ("gpu_idle_w", "host_extra_w")
+    units_per_node = gpus - gpus % step.clip(1)
+
+    def least_and_most(figure: str) -> Floats:
+        return np.array([np.minimum.reduceat(nodes[figure], firsts), np.maximum.reduceat(nodes[figure], firsts)])
+
+    units = modes["width"] * np.where(modes["shares"], modes["gpus"], units_per_node[modes["pool"]])
+    return Pools(
+        problem.pools["end_node"] - firsts,
+        units_per_node,
+        units,
+        least_and_most("gpu_idle_w"),
+        least_and_most("host_extra_w"),
     )
-    units = modes["width"] * np.where(modes["shares"], modes["gpus"], seats[modes["pool"]])
-    return Pools(problem.pools["end_node"] - firsts, seats, units, gpu_idle_w, host_w)

@@ -4,15 +4,12 @@ from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.floor import value_floor
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
+from pulseplan.solvers.bounds.params import ASCENT
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import entries_within
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
-
-_PROVING_SHARE = 0.15  # of the time left, at most
-_STEPS = 400  # subgradient steps, at most
-_STEPS_PER_ITERATION = 20  # under a budget of iterations
 
 
 def quick_bound(instance: Instance, certificate: Certificate) -> None:
@@ -30,14 +27,16 @@ def lagrangian_bound(
     """
     if instance.problem.minimises_makespan or stop():
         return None
-    stop = stop.stage(_PROVING_SHARE)
+    stop = stop.stage(ASCENT.time_share)
     progress(Progress("lower bound"))
     relaxation = Relaxation(instance, threads, entries_within(stop))
-    steps = _STEPS if stop.iterations is None else min(_STEPS, _STEPS_PER_ITERATION * stop.iterations)
+    steps = ASCENT.most_steps
+    if stop.iterations is not None:
+        steps = min(steps, ASCENT.steps_per_iteration * stop.iterations)
     dual_prices = ascend(relaxation, steps, stop, certificate.raise_to)
     certificate.rules_out_on_time |= relaxation.rules_out_on_time
     if dual_prices is not None:
-        node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.seats
+        node_worth = dual_prices.capacity_price.sum(axis=1) * relaxation.pools.units_per_node
         certificate.node_worth = dict(zip(instance.campaign.cluster.pools, node_worth.tolist(), strict=True))
         certificate.kilowatt_worth = dict(enumerate((1000 * dual_prices.power.sum(axis=1)).tolist()))
     return dual_prices

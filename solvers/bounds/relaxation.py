@@ -14,6 +14,7 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, provable_ceilings
+from pulseplan.solvers.bounds.params import TABLE
 from pulseplan.solvers.bounds.pools import Pools, pools_of
 from pulseplan.solvers.bounds.table import MOST_ENTRIES, fill, new_table
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
@@ -22,9 +23,6 @@ from pulseplan.solvers.kernels.windows.pricing import ONWARD, Choices, Usage, ch
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
-
-_THREAD_ENTRIES = 2_000_000  # fewer table entries are not worth a thread
-_PARTS = 16  # a large table always has this many parts, so that sums round alike on any number of threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +55,8 @@ class Relaxation:
         self.problem = problem = instance.problem
         self.pools = pools = pools_of(problem)
         self.table = table = new_table(instance, pools, ceilings or provable_ceilings(instance), most_entries)
-        self.threads = int(np.clip(len(table.costs) // _THREAD_ENTRIES, 1, threads))
-        self.capacity = instance.nodes_up * pools.seats[:, None]  # [pool, slot]
+        self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
+        self.capacity = instance.nodes_up * pools.units_per_node[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.slack).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
@@ -68,7 +66,7 @@ class Relaxation:
             picks=np.zeros(len(problem.segments), PICK),
         )
         scan_length = table.ranges["starts"].max() + table.tabulated_modes["lengths"].max()
-        parts = _split_forest(table.ranges, _PARTS if len(table.costs) > 2 * _THREAD_ENTRIES else 1)
+        parts = _split_forest(table.ranges, TABLE.parts if len(table.costs) > 2 * TABLE.entries_per_thread else 1)
         self._tasks = [partial(self._choose, part, np.zeros((2, scan_length))) for part in parts]
 
     def initial_prices(self) -> DualPrices:
@@ -146,4 +144,4 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
             (modes["pool"][is_compulsory], boundary[is_compulsory]),
             sign * (modes["width"] * modes["gpus"])[is_compulsory],
         )
-    return np.asarray(np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.seats[:, None]) * (1 - 2 * table.slack))
+    return np.asarray(np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None]) * (1 - 2 * table.slack))

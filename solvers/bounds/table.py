@@ -12,6 +12,7 @@ from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.ceilings import Ceilings, relief_w
+from pulseplan.solvers.bounds.params import TABLE
 from pulseplan.solvers.bounds.pools import Pools, tolerance_slots
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
 from pulseplan.solvers.kernels.windows.costs import REACH, Sums, tabulate
@@ -22,16 +23,12 @@ from pulseplan.solvers.runtime.threads import run_on_threads
 
 MOST_PACES = 256  # so that a pace's index fits in a byte
 MOST_ENTRIES = 60_000_000  # five bytes each
-_ENTRIES_PER_S = 4_000_000  # a larger table would leave too little time to use it
-_START_ENTRIES = 4  # a start takes as much memory and time as so many entries
-_MOST_SUMS = 10_000_000  # elements in an array of running sums by [slot, pace]
-_WIDTH_STEP, _CEILING_STEP = 1.05, 1.03  # widths and heat ceilings this close share a curve
 _STEEPEST = 1e3  # a multiple of the curve's watts per unit of speed; steeper slopes only lose precision
 
 
 def entries_within(stop: Stop) -> int:
     """Return the most entries that a table may have, given the time that is left."""
-    return int(min(MOST_ENTRIES, _ENTRIES_PER_S * max(stop.remaining_s, 0)))
+    return int(min(MOST_ENTRIES, TABLE.entries_per_s * max(stop.remaining_s, 0)))
 
 
 def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries: int = MOST_ENTRIES) -> Table:
@@ -40,15 +37,15 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
     slack = tolerance_slots(instance)
     ranges, tabulated_modes = _windows(problem, slack, most_entries)
     tabulated_modes["units"] = pools.units
-    tabulated_modes["priced_units"] = pools.units * (
-        (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
-    )
+    is_priced = (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
+    tabulated_modes["priced_units"] = np.where(is_priced, pools.units, 0)
     spare_w = instance.machines.spare_w + relief_w(instance).sum() + 2 * TOLERANCE
     curves, tabulated_modes["curve"] = _curves(problem, pools, spare_w, ceilings)
     spans = ranges[tabulated_modes["segment"]]
     curves["first_slot"] = problem.slots
     np.minimum.at(curves["first_slot"], tabulated_modes["curve"], spans["first_start"])
     np.maximum.at(curves["end_slot"], tabulated_modes["curve"], np.maximum(spans["end"], spans["first_start"]))
+    most_paces = int(np.clip(TABLE.most_sums // max(problem.slots, len(curves)), 8, MOST_PACES))
     entries = int((tabulated_modes["lengths"] * spans["starts"]).sum())
     return Table(
         ranges=ranges,
@@ -56,12 +53,12 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
         curves=curves,
         costs=np.zeros(entries, np.float32),
         pace_of=np.zeros(entries, np.uint8),
-        paces=np.zeros((len(curves), int(np.clip(_MOST_SUMS // max(problem.slots, len(curves)), 8, MOST_PACES)))),
+        paces=np.zeros((len(curves), most_paces)),
         pace_counts=np.zeros(len(curves), np.int64),
         spare_w=spare_w,
         derating_w=ceilings.derating_w,
         slack=slack,
-        heat_binds_parts=ceilings.binds_parts,
+        heat_binds_parts=ceilings.holds_within_slot,
     )
 
 
@@ -74,9 +71,8 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
     _choose_paces(problem, table, prices, paces)
     modes = np.argsort(table.tabulated_modes["curve"], kind="stable")
     rows = int((table.curves["end_slot"] - table.curves["first_slot"]).max()) + 1
-    entries = (table.tabulated_modes["lengths"] * table.ranges["starts"][table.tabulated_modes["segment"]])[
-        modes
-    ].cumsum()
+    mode_entries = table.tabulated_modes["lengths"] * table.ranges["starts"][table.tabulated_modes["segment"]]
+    entries = mode_entries[modes].cumsum()
     tasks = [
         partial(tabulate, problem, table, prices, _new_sums(rows, paces), part)
         for part in np.split(modes, np.searchsorted(entries, entries[-1] * np.arange(1, threads) / threads))
@@ -89,15 +85,15 @@ def _new_sums(rows: int, paces: int) -> Sums:
 
 
 def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, Array]:
-    """Return each segment's range of starts (RANGE) and each mode's block of entries (OFFER).
+    """Return each segment's range of starts (RANGE) and each mode's block of entries (TABULATED_MODE).
 
     A segment that cannot be on time is due at its earliest possible finish instead.
     """
     segments, modes = problem.segments, problem.modes
-    ranges, tabulated_modes = np.zeros(len(segments), RANGE), np.zeros(len(modes), TABULATED_MODE)
-    owner = tabulated_modes["segment"] = np.repeat(
-        np.arange(len(segments)), segments["end_mode"] - segments["first_mode"]
-    )
+    ranges = np.zeros(len(segments), RANGE)
+    tabulated_modes = np.zeros(len(modes), TABULATED_MODE)
+    owner = np.repeat(np.arange(len(segments)), segments["end_mode"] - segments["first_mode"])
+    tabulated_modes["segment"] = owner
     ranges["first_start"] = segments["earliest"]
     ranges["due"] = np.maximum(segments["due"], segments["earliest"] + segments["least_length"]).clip(max=problem.slots)
     ranges["end"] = np.ceil(ranges["due"])
@@ -116,16 +112,18 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     size_limit = most_entries
     while True:
         stride = ranges["stride"].clip(1)
-        ranges["starts"], tabulated_modes["least"] = -(-starts // stride), least // stride[owner]
+        ranges["starts"] = -(-starts // stride)
+        tabulated_modes["least"] = least // stride[owner]
         tabulated_modes["lengths"] = -(-most // stride[owner]) - tabulated_modes["least"] + 1
         entries = tabulated_modes["lengths"] * ranges["starts"][owner]
-        sizes = np.add.reduceat(entries, segments["first_mode"]) + _START_ENTRIES * ranges["starts"]
+        sizes = np.add.reduceat(entries, segments["first_mode"]) + TABLE.entries_per_start * ranges["starts"]
         if sizes.sum() <= most_entries or size_limit == 0:
             break
         size_limit = min(size_limit, sizes.max()) * 3 // 4
         ranges["stride"] = np.where(sizes > size_limit, np.minimum(stride + 1 + stride // 3, problem.slots), stride)
     ranges["stride"] = stride
-    ranges["at"], tabulated_modes["at"] = ranges["starts"].cumsum() - ranges["starts"], entries.cumsum() - entries
+    ranges["at"] = ranges["starts"].cumsum() - ranges["starts"]
+    tabulated_modes["at"] = entries.cumsum() - entries
     return ranges, tabulated_modes
 
 
@@ -135,18 +133,19 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
     top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[1, pool], pools.host_w[0, pool])
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
-    rounded = np.ceil(_WIDTH_STEP ** np.floor(np.log(modes["width"]) / np.log(_WIDTH_STEP))).astype(np.int64)
+    rounded = np.ceil(TABLE.width_step ** np.floor(np.log(modes["width"]) / np.log(TABLE.width_step))).astype(np.int64)
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]
-    heat_class = np.where(is_hot, 1 + np.log(ceilings.gpu_w.clip(1)) // np.log(_CEILING_STEP), 0).astype(np.int64)
+    heat_class = np.where(is_hot, 1 + np.log(ceilings.gpu_w.clip(1)) // np.log(TABLE.ceiling_step), 0).astype(np.int64)
     figures = {name: modes[name] for name in ("pool", "gpus", "first_point", "end_point", "shares")}
-    figures["width"] = np.minimum(rounded, modes["width"]) * is_capped
+    figures["width"] = np.where(is_capped, np.minimum(rounded, modes["width"]), 0)
     kinds, curve_of = np.unique(np.column_stack([*figures.values(), heat_class]), axis=0, return_inverse=True)
     curves = np.zeros(len(kinds), CURVE)
     for name, column in zip(figures, kinds.T[:-1], strict=True):
         curves[name] = column
     np.maximum.at(curves["steady_w"], curve_of, ceilings.gpu_w)
-    curves["gpu_idle_w"], curves["host_w"] = pools.gpu_idle_w[1, curves["pool"]], pools.host_w[0, curves["pool"]]
-    curves["host_share"] = np.where(curves["shares"], curves["gpus"] / pools.seats[curves["pool"]], 1.0)
+    curves["gpu_idle_w"] = pools.gpu_idle_w[1, curves["pool"]]
+    curves["host_w"] = pools.host_w[0, curves["pool"]]
+    curves["host_share"] = np.where(curves["shares"], curves["gpus"] / pools.units_per_node[curves["pool"]], 1.0)
     return curves, curve_of
 
 

@@ -48,17 +48,20 @@ class Colony(Search):
         self._ants = device.empty(size)
 
     def state(self) -> State:
-        failures = np.array(self.model.failures, np.int32).reshape(-1, 4)
         packings = self.leader[None].copy()
-        return State(self.seed, self.generation, self.improved_at, packings, failures, self.pheromone.copy())
+        return State(
+            self.seed, self.generation, self.improved_at, packings, self._saved_failures(), self.pheromone.copy()
+        )
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
-        tasks["mother"], tasks["noise"] = 0, round(self.params.noise * ONE * ONE)
+        tasks["mother"] = 0
+        tasks["noise"] = round(self.params.noise * ONE * ONE)
         packings = (self.device.put(self.leader[None]), self._ants)
         outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
         best_ants = best_first(outcomes)[:, 0]
-        has_gained, self.leader = False, self.leader.copy()
+        has_gained = False
+        self.leader = self.leader.copy()
         for members, own, ant, genes in zip(
             stretches.members, outcomes, best_ants, self.device.get(self._ants, best_ants), strict=True
         ):
@@ -68,7 +71,7 @@ class Colony(Search):
             if change <= (0, 0):
                 self.leader[members] = genes[members]
             has_gained |= change < (0, 0)
-            self._deposit(members, self.leader[members])
+            self._deposit(members)
         return has_gained
 
     def _aversion(self) -> Array:
@@ -76,13 +79,15 @@ class Colony(Search):
         params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
         return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
 
-    def _deposit(self, members: Ints, genes: Array) -> None:
-        """Evaporate the members' pheromone, and reinforce the options that their `genes` take."""
-        rate, is_placed = self._evaporation_rate, genes["mode"] != NONE
+    def _deposit(self, members: Ints) -> None:
+        """Evaporate the members' pheromone, and reinforce the options that they take in the best packing."""
+        rate = self._evaporation_rate
         self.pheromone[members] *= 1 - rate
-        placed, genes = members[is_placed], genes[is_placed]
-        segments = self.model.arrays.segments[placed]
-        index = (genes["start"] - segments["first_start"]) // segments["stride"]
-        self.pheromone[placed, BY_START, index * OPTIONS // segments["starts"]] += rate
+        placed = members[self.leader["mode"][members] != NONE]
+        genes = self.leader[placed]
+        start_numbers, _ = self.model.window_numbers(genes, placed)
+        self.pheromone[placed, BY_START, start_numbers * OPTIONS // self.model.arrays.segments["starts"][placed]] += (
+            rate
+        )
         self.pheromone[placed, BY_PLACE, (genes["mode"] + genes["host"] + 1) % OPTIONS] += rate
         self.pheromone[members] = self.pheromone[members].clip(self.params.least_pheromone, 1)

@@ -5,8 +5,6 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.population.colony import Colony
@@ -50,23 +48,34 @@ class PopulationConfig:
         return kind(model, device, state, self._size(device, model, stop), self.options)
 
     def _size(self, device: Device, model: WindowModel, stop: Stop) -> int:
-        """Return the population: the one asked for, or else enough to keep the device busy.
-
-        Under a budget of iterations the default is fixed, since the result must not depend on the machine.
-        """
+        """Return the population: the one asked for or else the default, as far as it fits in the device's memory."""
         asked, most = self.options.population, device.most_rows
-        if asked is None and stop.iterations is None:
-            has_time = stop.remaining_s * device.width >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
-            least = POPULATION if has_time else _LEAST_POPULATION[self.method]
-            busy = math.ceil(device.tasks_per_thread * device.width / StretchChooser(model).usual_count())
-            return max(min(max(busy, least), most), 1)
-        if asked is None or asked <= most:
-            return asked or max(min(POPULATION, most), 1)
+        if asked is None:
+            return max(min(self._default_size(device, model, stop), most), 1)
         if isinstance(device, Cpu):
-            limit_gb = MOST_POPULATION_BYTES / 1e9
-            raise InputError(f"a population of {asked:,} needs more than {limit_gb:g} GB; give at most {most:,}")
-        warnings.warn(f"only a population of {most:,} fits in the GPU's memory", PulseplanWarning, stacklevel=2)
-        return most
+            require_population_fits(asked, most)
+        elif asked > most:
+            warnings.warn(f"only a population of {most:,} fits in the GPU's memory", PulseplanWarning, stacklevel=2)
+        return min(asked, most)
+
+    def _default_size(self, device: Device, model: WindowModel, stop: Stop) -> int:
+        """Return a population that keeps the device busy.
+
+        Under a budget of iterations it is fixed, since the result must not depend on the machine.
+        """
+        if stop.iterations is not None:
+            return POPULATION
+        has_time = stop.remaining_s * device.width >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
+        least = POPULATION if has_time else _LEAST_POPULATION[self.method]
+        busy = math.ceil(device.tasks_per_thread * device.width / StretchChooser(model).usual_count())
+        return max(busy, least)
+
+
+def require_population_fits(size: int, most: int) -> None:
+    """Raise InputError if `size` is above `most`, the largest population that fits in MOST_POPULATION_BYTES."""
+    if size > most:
+        limit_gb = MOST_POPULATION_BYTES / 1e9
+        raise InputError(f"a population of {size:,} needs more than {limit_gb:g} GB; give at most {most:,}")
 
 
 def fitted_to(model: WindowModel, state: State, threads: int, stop: Stop) -> State:
@@ -76,7 +85,8 @@ def fitted_to(model: WindowModel, state: State, threads: int, stop: Stop) -> Sta
     """
     assert state.packings is not None
     segments = model.arrays.segments
-    for number, mode, start, end in np.zeros((0, 4)) if state.failures is None else state.failures.tolist():
+    failures = [] if state.failures is None else state.failures.tolist()
+    for number, mode, start, end in failures:
         if segments["first_mode"][number] <= mode < segments["end_mode"][number]:
             model.penalise(number, mode, start, end)
     packings = first_packings(model, Cpu(model.arrays, threads), state.packings, state.generation == 0, stop)

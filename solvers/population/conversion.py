@@ -19,15 +19,17 @@ _EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments 
 _CHUNK = 2**20  # entries that are converted at once
 
 
-def whole_number_model(
+def integer_model(
     instance: Instance, relaxation: Relaxation, capacity_price: Floats, power_w: Floats, power_at: Ints
 ) -> Model:
     """Convert a filled relaxation, whose costs are gone afterwards. The last two are from `window_power_w`."""
-    problem, table, pools = instance.problem, relaxation.table, relaxation.pools
+    problem = instance.problem
+    table = relaxation.table
+    pools = relaxation.pools
     sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]
     resources = capacities(instance, relaxation, power_w)
     modes = _modes(problem, table, pools, resources.power_rows, power_at)
-    host_cost = relaxation.prices.host * (not problem.minimises_makespan)
+    host_cost = np.zeros_like(relaxation.prices.host) if problem.minimises_makespan else relaxation.prices.host
     _add_lever_terms(problem, table, sizes)
     typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
     scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
@@ -37,7 +39,7 @@ def whole_number_model(
         modes=modes,
         relatives=problem.relatives.astype(np.int32),
         claims=resources.claims,
-        costs=_to_whole_numbers(table.costs, scale),
+        costs=_to_integers(table.costs, scale),
         power=resources.power,
         capacity=resources.capacity,
         host_cost=np.rint(scale * host_cost).astype(np.int32),
@@ -49,7 +51,8 @@ def whole_number_model(
 
 def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     """Return the SEGMENT records. `sizes` are the segments' typical costs."""
-    segments, ranges = np.zeros(len(sizes), layout.SEGMENT), table.ranges
+    segments = np.zeros(len(sizes), layout.SEGMENT)
+    ranges = table.ranges
     for name in ("first_start", "starts", "stride"):
         segments[name] = ranges[name]
     for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
@@ -64,16 +67,23 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
 
 def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
     """Return the MODE records, without their weights."""
-    given, tabulated_modes, modes = problem.modes, table.tabulated_modes, np.zeros(len(problem.modes), layout.MODE)
+    given = problem.modes
+    tabulated_modes = table.tabulated_modes
+    modes = np.zeros(len(problem.modes), layout.MODE)
     pool = given["pool"]
-    modes["costs_at"], modes["power_at"] = tabulated_modes["at"], power_at
-    modes["least"], modes["lengths"] = tabulated_modes["least"], tabulated_modes["lengths"]
-    modes["pool"], modes["width"] = pool, given["width"]
-    modes["units"], modes["pool_units"] = pools.units, given["width"] * pools.seats[pool]
+    modes["costs_at"] = tabulated_modes["at"]
+    modes["power_at"] = power_at
+    modes["least"] = tabulated_modes["least"]
+    modes["lengths"] = tabulated_modes["lengths"]
+    modes["pool"] = pool
+    modes["width"] = given["width"]
+    modes["units"] = pools.units
+    modes["pool_units"] = given["width"] * pools.units_per_node[pool]
     modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
     modes["first_host"], modes["hosts"] = hosts_of_modes(problem, table, pools)
     modes["power_row"] = power_rows[problem.pools["site"][pool]]
-    modes["first_claim"], modes["end_claim"] = given["first_claim"], given["end_claim"]
+    modes["first_claim"] = given["first_claim"]
+    modes["end_claim"] = given["end_claim"]
     for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
         modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
     modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
@@ -121,10 +131,10 @@ def _largest(costs: Array) -> float:
     return max(float(np.abs(chunk).max(initial=0, where=np.isfinite(chunk))) for chunk in chunks)
 
 
-def _to_whole_numbers(costs: Array, scale: float) -> Array:
+def _to_integers(costs: Array, scale: float) -> Array:
     """Scale single-precision costs to 32-bit integers in the same memory, since a table can be large."""
-    whole = costs.view(np.int32)
+    integers = costs.view(np.int32)
     for first in range(0, len(costs), _CHUNK):
         chunk = costs[first : first + _CHUNK].astype(np.float64)
-        whole[first : first + _CHUNK] = np.where(np.isfinite(chunk), np.rint(chunk * scale), NO_WINDOW)
-    return whole
+        integers[first : first + _CHUNK] = np.where(np.isfinite(chunk), np.rint(chunk * scale), NO_WINDOW)
+    return integers

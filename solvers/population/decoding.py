@@ -11,13 +11,11 @@ from pulseplan.solvers.kernels.core.records import NONE, Array, Placements
 from pulseplan.solvers.kernels.windows.layout import PICK
 from pulseplan.solvers.kernels.windows.node_assignment import PERIOD, Windows, assign_nodes
 from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Solution
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.local_search import completed
-
-_ATTEMPTS = 4  # at assigning nodes to one packing
-_FEW_MISSING = 20  # with more segments missing, one or two that fail are not worth another attempt
 
 
 class Decoded(NamedTuple):
@@ -33,10 +31,11 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     A segment that needs cool nodes may find only warm ones left. Those that fail therefore choose their nodes sooner in
     the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
     """
-    best, priorities = None, np.zeros(len(genes), np.int64)
+    best = None
+    priorities = np.zeros(len(genes), np.int64)
     blamed = np.zeros(0, np.int64)
-    is_rough = ((genes["mode"] == NONE) & model.is_placeable).sum() > _FEW_MISSING
-    for attempt in range(1 if is_rough else _ATTEMPTS):
+    is_rough = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
+    for attempt in range(1 if is_rough else DECODING.attempts):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
         island = completed(model.instance, placed, np.random.default_rng(0), give_up)
         if give_up():
@@ -66,9 +65,8 @@ def place_on_nodes(
     for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # its segments go together
         priorities = np.where(period_of == period, priorities[period_of == period].max(), priorities)
     present = np.flatnonzero(genes["mode"] != NONE)
-    by_start = present[
-        np.lexsort((genes["start"][present], period_of[present], period_starts[present], -priorities[present]))
-    ]
+    keys = (genes["start"][present], period_of[present], period_starts[present], -priorities[present])
+    by_start = present[np.lexsort(keys)]
     by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
     windows = Windows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()
@@ -88,7 +86,8 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     offset = own["host"].astype(np.int64) * (model.instance.problem.slots + 1)  # lays the hosts end to end in time
     is_first = np.ones(len(own), np.bool_)
     is_first[1:] = (offset + own["start"])[1:] >= np.maximum.accumulate(offset + own["end"])[:-1]
-    period_of, starts = np.full(len(genes), NONE), genes["start"].astype(np.int64)
+    period_of = np.full(len(genes), NONE)
+    starts = genes["start"].astype(np.int64)
     period_of[hosted] = is_first.cumsum() - 1
     starts[hosted] = own["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)

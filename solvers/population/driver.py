@@ -67,7 +67,8 @@ def _first_state(
     starts: list[Placements] = []
     if state and state.genomes is not None:  # the random keys of `ga-serial`, or of a checkpoint in format 1
         first_run.compile_now("decoder")
-        decoder, genomes = GenomeDecoder(instance, 1), state.genomes[: context.options.population or POPULATION]
+        decoder = GenomeDecoder(instance, 1)
+        genomes = state.genomes[: context.options.population or POPULATION]
         starts = [solution.placed for genome in genomes if (solution := decoder.solution_of(genome, stop))]
     if state and starts:
         return replace(state, packings=np.stack([model.genes_of(each) for each in starts]), genomes=None)

@@ -55,8 +55,7 @@ class Genetic(Search):
 
     def state(self) -> State:
         packings = self.device.get(self._population, self._ranked[:MOST_SAVED])
-        failures = np.array(self.model.failures, np.int32).reshape(-1, 4)
-        return State(self.seed, self.generation, self.improved_at, packings, failures)
+        return State(self.seed, self.generation, self.improved_at, packings, self._saved_failures())
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, _MOVES_AT_FULL_RATE * self._mutation_rate, rng)

@@ -18,6 +18,7 @@ from distributed import Client, KilledWorker, get_worker
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.solvers.population.config import PopulationConfig, fitted_to
+from pulseplan.solvers.population.params import ISLANDS
 from pulseplan.solvers.population.running import Evolution, IsDone
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.runtime import first_run
@@ -25,14 +26,6 @@ from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.search.reporting import report_solution
 from pulseplan.solvers.search.state import State
 from pulseplan.solvers.search.statistics import SearchStatistics
-
-_CONNECTING_S, _POLL_S = 10.0, 0.05
-_EPOCHS = 10  # the number to aim for
-_EPOCH_S = (3.0, 120.0)  # the range of an epoch's usual length
-_LEAST_EPOCH_S = 1.0
-# Under a budget of iterations these are fixed, so that the result does not depend on the workers.
-_EPOCH_GENERATIONS, _REPEATABLE_ISLANDS = 5, 4
-_MIGRANTS = 2  # packings that an island passes on after each epoch
 
 
 class Island(NamedTuple):
@@ -52,7 +45,9 @@ def run_epoch(
 ) -> Island:
     """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
     first_run.compile_now("bound", "packing", "anneal")
-    stop, threads, statistics = Stop(epoch_s, generations), get_worker().state.nthreads, SearchStatistics()
+    stop = Stop(epoch_s, generations)
+    threads = get_worker().state.nthreads
+    statistics = SearchStatistics()
     model = config.model_of(Instance(campaign), threads, stop)
     if model is None:
         return Island(state)
@@ -77,28 +72,29 @@ def evolve_islands(
     best = Island(first)
     generations = 0
     islands: list[Island] = []
-    usual_s = float(np.clip(stop.remaining_s / _EPOCHS, *_EPOCH_S))
+    usual_s = float(np.clip(stop.remaining_s / ISLANDS.epochs, *ISLANDS.usual_epoch_range_s))
     with connect(config.options.scheduler, stop) as client:
         # The campaign is sent as a task. Unlike scattered data, Dask can then restore it if a worker is lost.
         campaign = client.submit(lambda given: given, instance.campaign, pure=False)
-        while not stop(generations) and stop.remaining_s > _LEAST_EPOCH_S:
+        while not stop(generations) and stop.remaining_s > ISLANDS.least_epoch_s:
             workers = wait_for_workers(client, stop, progress)
             if not workers:
                 break
-            count = _REPEATABLE_ISLANDS if stop.iterations else len(workers)
+            count = ISLANDS.repeatable_islands if stop.iterations else len(workers)
             islands = _resized(islands, count, best)
-            budget = min(_EPOCH_GENERATIONS, stop.iterations - generations) if stop.iterations else None
-            epoch_s = min(math.inf if budget else usual_s, 0.8 * stop.remaining_s)
+            budget = min(ISLANDS.epoch_generations, stop.iterations - generations) if stop.iterations else None
+            epoch_s = min(math.inf if budget else usual_s, ISLANDS.most_epoch_share * stop.remaining_s)
             submit = partial(client.submit, run_epoch, campaign, config, pure=False, allow_other_workers=True)
             futures = [
                 submit(state, epoch_s, budget, workers=[workers[index % len(workers)]])
                 for index, state in enumerate(_after_migration(islands))
             ]
             while not all(future.done() for future in futures) and not stop():
-                time.sleep(_POLL_S)
+                time.sleep(ISLANDS.poll_s)
             outcomes = [_outcome(future) for future in futures]
-            for own in (outcome.statistics for outcome in outcomes if outcome and outcome.statistics):
-                statistics.add(own)
+            for outcome in outcomes:
+                if outcome and outcome.statistics:
+                    statistics.add(outcome.statistics)
             islands = [outcome or island for outcome, island in zip(outcomes, islands, strict=True)]
             best = min([*islands, best], key=lambda island: island.score)
             generations += budget or 0
@@ -118,7 +114,7 @@ def evolve_islands(
 def connect(address: str | None, stop: Stop) -> Any:
     """Return a Dask client for the scheduler at `address`. Raises InputError if none answers."""
     try:
-        return Client(address, timeout=np.clip(stop.remaining_s, 1, _CONNECTING_S), set_as_default=False)
+        return Client(address, timeout=np.clip(stop.remaining_s, 1, ISLANDS.connecting_s), set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address} ({error}); give one like tcp://host:8786") from None
 
@@ -135,7 +131,7 @@ def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> lis
         except OSError:
             break
         progress(Progress("waiting for workers"))
-        time.sleep(10 * _POLL_S)
+        time.sleep(ISLANDS.worker_poll_s)
     return []
 
 
@@ -153,13 +149,14 @@ def _after_migration(islands: list[Island]) -> list[State]:
     """
     states = []
     for index, island in enumerate(islands):
-        neighbour, packings = islands[index - 1], island.state.packings
+        neighbour = islands[index - 1]
+        packings = island.state.packings
         assert packings is not None
         assert neighbour.state.packings is not None
         if len(packings) == 1 and neighbour.score < island.score:
             packings = neighbour.state.packings[:1]
         elif len(islands) > 1 and neighbour.solution:
-            migrants = neighbour.state.packings[: min(_MIGRANTS, len(packings) // 2)]
+            migrants = neighbour.state.packings[: min(ISLANDS.migrants, len(packings) // 2)]
             packings = np.concatenate([packings[: len(packings) - len(migrants)], migrants])
         states.append(replace(island.state, packings=packings))
     return states

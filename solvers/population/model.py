@@ -10,12 +10,12 @@ from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements
 from pulseplan.solvers.kernels.packing.layout import GENE, NO_WINDOW
-from pulseplan.solvers.population.conversion import whole_number_model
+from pulseplan.solvers.population.conversion import integer_model
+from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.population.resources import window_power_w
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 
-_FAILURE_PENALTY = 0.25  # added to the cost of a window that failed, as a share of the segment's typical cost
 _MEAN_WEIGHT = 20  # of a missing segment
 
 
@@ -34,14 +34,17 @@ class WindowModel:
 
     def __init__(self, instance: Instance, relaxation: Relaxation, capacity_price: Floats) -> None:
         """Convert a filled relaxation, which is of no use afterwards. `build_model` makes one."""
-        self.instance, self.table = instance, relaxation.table
+        self.instance = instance
+        self.table = relaxation.table
         self.failures: list[tuple[int, int, int, int]] = []
-        problem, table, pools = instance.problem, relaxation.table, relaxation.pools
+        problem = instance.problem
+        table = relaxation.table
+        pools = relaxation.pools
         power_w, self.load_w, power_at = window_power_w(problem, table)
-        self.arrays = whole_number_model(instance, relaxation, capacity_price, power_w, power_at)
+        self.arrays = integer_model(instance, relaxation, capacity_price, power_w, power_at)
         modes, sizes = self.arrays.modes, self.arrays.segments["size"]
         fastest = modes[problem.segments["first_mode"]]
-        unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.seats
+        unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.units_per_node
         self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
         self._weight_power = np.nan
         self.weigh_missing(1.0)
@@ -52,15 +55,17 @@ class WindowModel:
         if capacity_price.any():
             picks = relaxation.picks
             chosen = picks["mode"] != NONE
+            windows = picks[chosen]
             self.ideal_prices[chosen] = self._prices(
-                *(picks[name][chosen] for name in ("mode", "start", "end", "entry"))
+                windows["mode"], windows["start"], windows["end"], windows["entry"]
             )
 
     def weigh_missing(self, power: float) -> bool:
         """Make a missing segment weigh as its size to this power. Returns whether that changes `arrays.modes`."""
         if power == self._weight_power:
             return False
-        self._weight_power, sizes = power, self.arrays.segments["size"]
+        self._weight_power = power
+        sizes = self.arrays.segments["size"]
         weights = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** power).clip(1, np.iinfo(np.int16).max)
         self.arrays.modes["weight"] = weights[self.table.tabulated_modes["segment"]]
         return True
@@ -71,9 +76,12 @@ class WindowModel:
         entries = self.arrays.modes["costs_at"][genes["mode"]] + length * self.arrays.segments["starts"] + index
         return np.where(genes["mode"] == NONE, 0, entries)
 
-    def window_numbers(self, genes: Array) -> tuple[Ints, Ints]:
-        """Return the numbers of the start and of the length of each gene of a packing."""
-        segments = self.arrays.segments
+    def window_numbers(self, genes: Array, numbers: Ints | None = None) -> tuple[Ints, Ints]:
+        """Return the numbers of the start and of the length of each gene.
+
+        `genes` is a whole packing, or else the genes of the segments `numbers`.
+        """
+        segments = self.arrays.segments if numbers is None else self.arrays.segments[numbers]
         index = (genes["start"] - segments["first_start"]) // segments["stride"]
         length = (genes["end"] - genes["start"] - 1) // segments["stride"] - self.arrays.modes["least"][genes["mode"]]
         return index.astype(np.int64), length.astype(np.int64)
@@ -97,7 +105,8 @@ class WindowModel:
 
     def genes_of(self, placed: Placements) -> Array:
         """Return the genes that come nearest to a schedule. They may break the model's capacities."""
-        problem, genes = self.instance.problem, self.no_genes()
+        problem = self.instance.problem
+        genes = self.no_genes()
         for name in ("mode", "start", "end"):
             genes[name] = placed.assignments[name]
         modes = self.arrays.modes[genes["mode"]]
@@ -110,7 +119,8 @@ class WindowModel:
 
     def checked(self, given: Array) -> Array:
         """Return the genes with each window on the model's grid, and as missing where the model has no such window."""
-        segments, genes = self.arrays.segments, given.copy()
+        segments = self.arrays.segments
+        genes = given.copy()
         is_valid = (segments["first_mode"] <= genes["mode"]) & (genes["mode"] < segments["end_mode"])
         genes["mode"] = np.where(is_valid, genes["mode"], segments["first_mode"])
         modes = self.arrays.modes[genes["mode"]]
@@ -133,15 +143,15 @@ class WindowModel:
         """
         self.failures.append((number, mode, start, end))
         segment, windows = self.arrays.segments[number], self.arrays.modes[mode]
-        starts, stride = int(segment["starts"]), int(segment["stride"])
+        starts = int(segment["starts"])
+        stride = int(segment["stride"])
         index = (start - int(segment["first_start"])) // stride
         lengths = int(np.clip((end - start - 1) // stride - windows["least"] + 1, 0, windows["lengths"]))
         radius = (end - start) // stride // 2
         entries = slice(windows["costs_at"], windows["costs_at"] + lengths * starts)
-        near = self.arrays.costs[entries].reshape(lengths, starts)[
-            :, max(index - radius, 0) : max(index + radius + 1, 0)
-        ]
-        raised = np.minimum(near + np.int64(_FAILURE_PENALTY * segment["size"] + 1), NO_WINDOW - 1)
+        costs = self.arrays.costs[entries].reshape(lengths, starts)
+        near = costs[:, max(index - radius, 0) : max(index + radius + 1, 0)]
+        raised = np.minimum(near + np.int64(DECODING.failure_penalty * segment["size"] + 1), NO_WINDOW - 1)
         near[:] = np.where(near == NO_WINDOW, NO_WINDOW, raised)
         return entries
 

@@ -61,10 +61,13 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     power_at = counts.cumsum() - counts
     number = np.repeat(np.arange(len(counts)), counts)
     length, ends_at_due = np.divmod(np.arange(len(number)) - power_at[number], 2)
-    modes, ranges, segment = problem.modes, table.ranges, table.tabulated_modes["segment"][number]
+    modes = problem.modes
+    ranges = table.ranges
+    segment = table.tabulated_modes["segment"][number]
     slots = (table.tabulated_modes["least"][number] + length + 1) * ranges["stride"][segment]
     needed_speed = modes["work"][number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
-    point, last = modes["first_point"][number], modes["end_point"][number] - 1
+    point = modes["first_point"][number]
+    last = modes["end_point"][number] - 1
     slow = np.arange(len(point))
     while len(slow := slow[(point[slow] < last[slow]) & (problem.points["speed"][point[slow]] < needed_speed[slow])]):
         point[slow] += 1
@@ -88,17 +91,22 @@ def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, 
     Modes of one width in one pool have the same hosts: enough for half-full ones if every segment ran throughout its
     range. Where an insertion looks only at a sample, there are half as many again, so that it holds some that are off.
     """
-    modes, shares = problem.modes, host_shares(problem)
-    first_hosts, counts, first_host = np.zeros(len(modes), np.int64), np.zeros(len(modes), np.int64), 0
+    modes = problem.modes
+    shares = host_shares(problem)
+    first_hosts = np.zeros(len(modes), np.int64)
+    counts = np.zeros(len(modes), np.int64)
+    first_host = 0
     for pool, width in sorted(set(modes[["pool", "width"]][modes["shares"]].tolist())):
         own = np.flatnonzero(modes["shares"] & (modes["pool"] == pool) & (modes["width"] == width))
         segments, one_each = np.unique(table.tabulated_modes["segment"][own], return_index=True)
-        ranges, hosts = table.ranges[segments], np.minimum(2 * shares[own[one_each]], 1)
+        ranges = table.ranges[segments]
+        hosts = np.minimum(2 * shares[own[one_each]], 1)
         changes = np.bincount(ranges["first_start"], hosts, problem.slots + 1)
         changes -= np.bincount(ranges["end"], hosts, problem.slots + 1)
         count = max(min(math.ceil(changes.cumsum().max()), pools.sizes[pool] // width), 1)
         if count > MOST_HOSTS:
             count += count // 2
-        first_hosts[own], counts[own] = first_host, count
+        first_hosts[own] = first_host
+        counts[own] = count
         first_host += count
     return first_hosts, counts

@@ -16,6 +16,7 @@ from pulseplan.solvers.population.decoding import Decoded, decode
 from pulseplan.solvers.population.devices import finding
 from pulseplan.solvers.population.devices.cpu import Cpu
 from pulseplan.solvers.population.model import WindowModel
+from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.population.search import Search
 from pulseplan.solvers.problem.instance import Score, Solution
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
@@ -26,11 +27,14 @@ from pulseplan.solvers.search.statistics import SearchStatistics
 # Whether a search may end, given its best score and how many generations have passed before and since its last gain.
 IsDone = Callable[[Score, int, int], bool]
 
-_DECODE_EVERY = 4  # generations, under a budget of iterations
-_REST_PER_DECODE = 5.0  # while the cores also search, they wait so many times as long as a decode took before the next
-_DECODE_RESERVE = 1.3  # the time kept for the last decode, as a multiple of the one before
-_MOST_OVERRUN_S = 0.1  # by which the last decode may pass the time limit or Ctrl-C, if there is an earlier plan
-_FIRST_OVERRUN_S = 1.0  # and if there is none
+
+def generations_around_gain(first: int, improved_at: int, generation: int) -> tuple[int, int]:
+    """Return the two counts that `IsDone` takes, for a run that began at generation `first`.
+
+    A gain from before a resumed run counts as one at its start.
+    """
+    gained_at = max(improved_at, first)
+    return gained_at - first, generation - gained_at
 
 
 class Found(NamedTuple):
@@ -69,7 +73,7 @@ class Evolution:
                     reason = f"it failed: {error}"
                     warnings.warn(f"the GPU failed, so only the CPU is used: {error}", PulseplanWarning, stacklevel=2)
         cpu = Cpu(self.model.arrays, self.threads)
-        return self._evolve(self.config.search_on(cpu, self.model, state, self.stop), _REST_PER_DECODE, reason)
+        return self._evolve(self.config.search_on(cpu, self.model, state, self.stop), DECODING.rest_per_decode, reason)
 
     def _run_on_gpu(self, state: State) -> Found:
         gpu = finding.open_gpu(self.model.arrays, self.stop)
@@ -83,18 +87,18 @@ class Evolution:
             decoder = _LeaderDecoder(search, thread, stop, rest_per_decode)
 
             def is_out_of_time() -> bool:
-                return stop() or stop.remaining_s < _DECODE_RESERVE * decoder.last_s
+                return stop() or stop.remaining_s < DECODING.reserve * decoder.last_s
 
             while not stop(search.generation - first) and not is_out_of_time():
                 if stop.iterations is None:
                     decoder.decode_in_background()
                 search.advance(is_out_of_time)
-                if stop.iterations is not None and search.generation % _DECODE_EVERY == 0:
+                if stop.iterations is not None and search.generation % DECODING.every == 0:
                     decoder.decode_now()
                 decoder.collect()
                 self._report(search, decoder.best)
-                gained_at = max(search.improved_at, first)
-                if decoder.best and self.is_done(decoder.best.score, gained_at - first, search.generation - gained_at):
+                before_gain, since_gain = generations_around_gain(first, search.improved_at, search.generation)
+                if decoder.best and self.is_done(decoder.best.score, before_gain, since_gain):
                     break
             decoder.finish()
         if not stop.interrupted:
@@ -118,7 +122,10 @@ class _LeaderDecoder:
     """
 
     def __init__(self, search: Search, thread: ThreadPoolExecutor, stop: Stop, rest_per_decode: float) -> None:
-        self._search, self._thread, self._stop, self._rest_per_decode = search, thread, stop, rest_per_decode
+        self._search = search
+        self._thread = thread
+        self._stop = stop
+        self._rest_per_decode = rest_per_decode
         self._running: Future[Decoded | None] | None = None
         self._genes: Array | None = None  # of the latest decode
         self._ended_s = 0.0
@@ -129,7 +136,8 @@ class _LeaderDecoder:
     def decode_in_background(self) -> None:
         """Start on a new leader if no decode is running, and the last is long enough ago or missed far more."""
         has_rested = time.monotonic() >= self._ended_s + self._rest_per_decode * self.last_s
-        misses_far_less = self._genes is not None and 8 * _missing(self._search.leader) < _missing(self._genes)
+        missed = 0 if self._genes is None else _missing(self._genes)
+        misses_far_less = DECODING.fewer_missing_factor * _missing(self._search.leader) < missed
         if self._running is None and (has_rested or misses_far_less) and self._is_new():
             self._genes = self._search.leader
             self._running = self._thread.submit(self._decode, self._genes)
@@ -165,7 +173,7 @@ class _LeaderDecoder:
         if self._stop.interrupted:
             self._interrupted_s = min(self._interrupted_s, time.monotonic())
         overrun_s = max(-self._stop.remaining_s, time.monotonic() - self._interrupted_s)
-        return overrun_s > (_MOST_OVERRUN_S if self.best else _FIRST_OVERRUN_S)
+        return overrun_s > (DECODING.most_overrun_s if self.best else DECODING.first_overrun_s)
 
     def _take(self, decoded: Decoded | None, penalises: bool) -> None:
         if decoded and (self.best is None or decoded.solution.score < self.best.score):

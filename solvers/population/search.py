@@ -19,9 +19,9 @@ from pulseplan.solvers.search.state import State
 class AnnealingParams:
     """How a task anneals its stretch. Temperatures are shares of the mean member's cost."""
 
-    hot: float = 0.15  # the first temperature is drawn from `mild` to this, on a log scale
-    mild: float = 0.02
-    cold: float = 0.002  # the last temperature
+    least_first_temperature: float = 0.02  # the first is drawn between these two, on a log scale
+    most_first_temperature: float = 0.15
+    last_temperature: float = 0.002
     moves: float = 20  # for each member
     ramp: int = 16  # generations over which the moves rise to that, since the first gains come easily
     afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
@@ -45,7 +45,7 @@ class MissingParams:
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
     overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
-    dearer_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
+    excess_cost_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
     equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
     most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
     afresh_share: float = 0.4  # in such a stretch
@@ -65,8 +65,12 @@ class Search(ABC):
     missing = MissingParams()
 
     def __init__(self, model: WindowModel, device: Device, state: State, size: int) -> None:
-        self.model, self.device, self.chooser = model, device, StretchChooser(model)
-        self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        self.model = model
+        self.device = device
+        self.chooser = StretchChooser(model)
+        self.seed = state.seed
+        self.generation = state.generation
+        self.improved_at = state.improved_at
         self.size = size
         self.leader = model.no_genes()
         self.insertions = 0
@@ -94,6 +98,10 @@ class Search(ABC):
             mode, _, start, end = genes[number].item()
             self.device.update("costs", self.model.penalise(number, mode, start, end))
 
+    def _saved_failures(self) -> Array:
+        """Return the windows that have been penalised, as `State.failures`."""
+        return np.array(self.model.failures, np.int32).reshape(-1, 4)
+
     @abstractmethod
     def state(self) -> State:
         """Return the state from which the search can be resumed."""
@@ -119,17 +127,19 @@ class Search(ABC):
 
     def _annealing_tasks(self, stretches: Stretches, rows: int, moves: float, rng: np.random.Generator) -> Array:
         """Return [stretch, row] tasks that insert what is missing, and make so many moves for each member."""
-        params, tasks = self.annealing, stretches.tasks_for(rows, rng)
+        params = self.annealing
+        tasks = stretches.tasks_for(rows, rng)
         sizes = self.model.arrays.segments["size"]
         counts = np.array([len(own) for own in stretches.members])[:, None]
         mean_sizes = np.array([sizes[own].sum() for own in stretches.members])[:, None] / counts.clip(1)
         misses = np.array([(self.leader["mode"][own] == NONE).any() for own in stretches.members])[:, None]
         oversize = (counts / params.few_members).clip(1)
 
-        hottest = params.mild * (params.hot / params.mild) ** rng.random(tasks.shape) / oversize
-        first = np.maximum(hottest, params.cold)
+        low, high = params.least_first_temperature, params.most_first_temperature
+        drawn = low * (high / low) ** rng.random(tasks.shape) / oversize
+        first = np.maximum(drawn, params.last_temperature)
         tasks["temperature"] = first * mean_sizes
-        tasks["cooling"] = ONE * (params.cold / first) ** (1 / (TEMPERATURES - 1))
+        tasks["cooling"] = ONE * (params.last_temperature / first) ** (1 / (TEMPERATURES - 1))
         even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
         tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
 
@@ -139,7 +149,8 @@ class Search(ABC):
         tasks["equal_weights"] = rng.random(tasks.shape) < self.missing.equal_share
         afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
-        tasks["fills"], tasks["price_weight"] = True, ONE
+        tasks["fills"] = True
+        tasks["price_weight"] = ONE
         return tasks
 
 
@@ -153,12 +164,17 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
 
     With `fills`, the other segments are then inserted greedily, and only the best are returned, in order.
     """
-    rng, nothing = np.random.default_rng(0), model.no_genes()
+    rng = np.random.default_rng(0)
+    nothing = model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
     tasks = whole.tasks_for(len(donors), rng).ravel()
-    tasks["mother"], tasks["father"] = len(donors), np.arange(len(donors))
-    tasks["end_crossed"], tasks["fills"], tasks["price_weight"] = tasks["end"] + 1, fills, ONE
-    parents, children = np.stack([*map(model.checked, donors), nothing]), np.tile(nothing, (len(donors), 1))
+    tasks["mother"] = len(donors)
+    tasks["father"] = np.arange(len(donors))
+    tasks["end_crossed"] = tasks["end"] + 1
+    tasks["fills"] = fills
+    tasks["price_weight"] = ONE
+    parents = np.stack([*map(model.checked, donors), nothing])
+    children = np.tile(nothing, (len(donors), 1))
     launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
     outcomes = cpu.run("improve", launch, give_up)
     return _worth_starting_from(model, children, outcomes) if fills else children
@@ -170,10 +186,13 @@ def _worth_starting_from(model: WindowModel, packings: Array, outcomes: Array) -
     A baseline misses little, so it would lead. But placing the last few segments of a cheap packing takes far less time
     than moving every segment of an expensive one.
     """
-    params, sizes = Search.missing, model.arrays.segments["size"] * model.is_placeable
+    params = Search.missing
+    sizes = model.arrays.segments["size"] * model.is_placeable
     missing = ((packings["mode"] == NONE) * sizes).sum(axis=1)
     costs = outcomes["cost"] + missing
     nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing"] != NOT_RUN)
-    most_cost = costs[nearly_complete].min() + params.dearer_share * sizes.sum() if nearly_complete.any() else np.inf
+    most_cost = (
+        costs[nearly_complete].min() + params.excess_cost_share * sizes.sum() if nearly_complete.any() else np.inf
+    )
     ranked = best_first(outcomes)
     return np.asarray(packings[ranked[costs[ranked] <= most_cost]])

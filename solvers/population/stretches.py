@@ -67,9 +67,11 @@ class StretchChooser:
 
     def _bounds(self, foci: Ints, rng: np.random.Generator) -> list[tuple[int, int]]:
         """Return the first and the end slot of a stretch around each focus, unless it overlaps an earlier one."""
-        taken, bounds = np.zeros(self._slots, np.bool_), []
+        taken = np.zeros(self._slots, np.bool_)
+        bounds = []
         for focus, (before, after) in zip(foci.tolist(), self._reach * rng.random((len(foci), 2)), strict=True):
-            start, end = max(int(self._firsts[focus] - before), 0), min(int(self._ends[focus] + after), self._slots)
+            start = max(int(self._firsts[focus] - before), 0)
+            end = min(int(self._ends[focus] + after), self._slots)
             if not taken[start:end].any():
                 taken[start:end] = True
                 bounds.append((start, end))
@@ -114,7 +116,8 @@ class StretchChooser:
 
 def _depths(segments: Array, relatives: Array) -> Ints:
     """Return the number of each segment's ancestors along its longest chain."""
-    depths, numbers = [0] * len(segments), relatives.tolist()
+    depths = [0] * len(segments)
+    numbers = relatives.tolist()
     for number, (first, end) in enumerate(segments[["first_parent", "first_child"]].tolist()):
         if end > first:
             depths[number] = 1 + max(depths[parent] for parent in numbers[first:end])

@@ -6,10 +6,9 @@ import numpy as np
 
 from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PRIORITY
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
+from pulseplan.solvers.population.params import SERIAL
 from pulseplan.solvers.problem.instance import Solution
 from pulseplan.solvers.search.state import MOST_SAVED
-
-SERIAL_POPULATION = 32  # the default
 
 
 def initial_population(
@@ -26,7 +25,9 @@ def initial_population(
         return genomes
     rules = priority_rules(problem)
     clocks_mhz = np.unique(problem.points["clock_mhz"])
-    best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[: max(size // 4, 1)]
+    best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[
+        : max(int(SERIAL.baseline_share * size), 1)
+    ]
     for index, genome in enumerate(genomes):
         if index % 2 == 0 and index // 2 < len(best_baselines):
             clock_mhz, (_, placed) = best_baselines[index // 2]
@@ -36,8 +37,8 @@ def initial_population(
             genome[:, PACE] = np.searchsorted(clocks_mhz, clock_mhz, side="right") / len(clocks_mhz)
         else:
             genome[:, PRIORITY] = rules[rng.integers(len(rules))]
-            genome[:, PACE] = rng.uniform(0.3, 1)
-            genome[:, PATIENCE] = rng.choice([0, 0.3, 0.6, 1])
+            genome[:, PACE] = rng.uniform(*SERIAL.first_pace_range)
+            genome[:, PATIENCE] = rng.choice(SERIAL.first_patiences)
     return genomes
 
 

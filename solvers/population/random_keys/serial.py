@@ -5,6 +5,7 @@ Segments are numbered by release, so a stretch of the genome is a stretch of tim
 the parent that did better there.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,26 +17,11 @@ from deap import base, tools
 
 from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.kernels.core.records import Array, Problem
+from pulseplan.solvers.population.params import SERIAL
 from pulseplan.solvers.problem.instance import Instance, Score
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 from pulseplan.solvers.search.options import Options
 from pulseplan.solvers.search.state import MOST_SAVED, State
-
-_CROSSOVER_RATE = 0.9
-_MUTATION_RATE = 0.005  # the least share of a child's segments that mutate
-_MUTATED_SEGMENTS = 3  # in a small campaign the rate rises, so that about this many do
-_BATCHES = 4  # of children in a generation: a small population improves faster if they join the parents early
-_TOURNAMENT = 4  # survivors drawn for each parent
-_LONGEST_STRETCH = 150  # segments
-_BLIND_SHARE = 0.02  # the share of stretches that come from a random parent, whatever they cost
-_FEW_SEGMENTS = 50  # up to here all segments crowd each other, so a stretch's contribution misleads
-_BLEND_SHARE, _MOST_BLEND = 0.2, 0.7  # the share of crossovers that blend priorities instead, and by how much at most
-_SWEEP_CHANCE = 0.3  # that a whole stretch gets one pace or one patience
-_WHOLE_SWEEP_CHANCE = 0.25  # that all segments do
-_HURRY_CHANCE = 0.8  # that a late or missing segment is moved forward in the order
-_GENE_ODDS = (0.35, 0.6, 0.8, 0.95, 1.0)  # cumulative probabilities of the gene that a mutation redraws
-_LEAP_CHANCE = 0.4  # that a priority is drawn afresh, not shifted
-_TOP_DRAW = 1.1  # draws past 1 count as 1, so that the extreme has a chance
 
 
 class Rates(NamedTuple):
@@ -70,21 +56,27 @@ class Serial:
         self.decoder = GenomeDecoder(instance, 1)
         self.size = size
         self.rates = rates_for(instance.problem, options)
-        self.seed, self.generation, self.improved_at = state.seed, state.generation, state.improved_at
+        self.seed = state.seed
+        self.generation = state.generation
+        self.improved_at = state.improved_at
         assert state.genomes is not None
         self.population = [Individual(state.genomes[index % len(state.genomes)]) for index in range(size)]
 
     @property
     def best(self) -> Score:
+        """The score of the best individual."""
         return Score(*self.population[0].fitness.values)
 
     def begin(self, give_up: Callable[[], bool]) -> None:
+        """Evaluate and rank the initial population."""
         self._evaluate(self.population, give_up)
         self.population = self._survivors(self.population)
 
     def advance(self, give_up: Callable[[], bool]) -> None:
+        """Run one generation. Its random numbers depend only on the seed and the generation's number."""
         self.generation += 1
-        before, offspring = self.best, -(-self.size // _BATCHES)
+        before = self.best
+        offspring = math.ceil(self.size / SERIAL.batches)
         with seeded(f"{self.seed} {self.generation}"):
             for _ in range(0, self.size, offspring):
                 children = [self._child() for _ in range(offspring)]
@@ -94,17 +86,19 @@ class Serial:
             self.improved_at = self.generation
 
     def state(self) -> State:
+        """Return the state from which the search can be resumed."""
         genomes = np.array([each.genome for each in self.population[:MOST_SAVED]])
         return State(self.seed, self.generation, self.improved_at, genomes=genomes)
 
     def _child(self) -> Individual:
         """Breed one child by tournament selection, crossover and mutation."""
-        mother, father = tools.selTournament(self.population, k=2, tournsize=_TOURNAMENT)
+        mother, father = tools.selTournament(self.population, k=2, tournsize=SERIAL.tournament)
         child: Individual = deepcopy(mother)
         if random.random() < self.rates.crossover:
-            if random.random() < _BLEND_SHARE:
-                order, other = child.genome[:, PRIORITY], random.choice(self.population).genome[:, PRIORITY]
-                order += random.uniform(0, _MOST_BLEND) * (other - order)
+            if random.random() < SERIAL.blend_share:
+                order = child.genome[:, PRIORITY]
+                other = random.choice(self.population).genome[:, PRIORITY]
+                order += random.uniform(0, SERIAL.most_blend) * (other - order)
             else:
                 cross(self.decoder.problem, child, father)
         mutate(self.decoder.problem, child, self.rates.mutation)
@@ -147,15 +141,16 @@ def cross(problem: Problem, child: Individual, father: Individual) -> None:
     the stretches, and for all of them if a stretch cannot be judged by its own segments.
     """
     segments, start = len(child.genome), 0
-    is_separable = segments > _FEW_SEGMENTS and not problem.minimises_makespan
+    is_separable = segments > SERIAL.few_segments and not problem.minimises_makespan
     while start < segments:
         stretch = slice(start, start + _stretch_length(segments))
-        if not is_separable or random.random() < _BLIND_SHARE:
+        if not is_separable or random.random() < SERIAL.blind_share:
             takes_fathers = random.random() < 0.5
         else:
             takes_fathers = father.contributions[stretch].sum() < child.contributions[stretch].sum()
         if takes_fathers:
-            child.genome[stretch], child.is_faulty[stretch] = father.genome[stretch], father.is_faulty[stretch]
+            child.genome[stretch] = father.genome[stretch]
+            child.is_faulty[stretch] = father.is_faulty[stretch]
         start = stretch.stop
 
 
@@ -168,33 +163,36 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
     if rate == 0:
         return
     genome, segments = child.genome, problem.segments
-    if random.random() < _WHOLE_SWEEP_CHANCE:
-        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
-    if random.random() < _SWEEP_CHANCE:
-        start, length = random.randrange(len(genome)), _stretch_length(len(genome))
-        genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, _TOP_DRAW)
+    if random.random() < SERIAL.full_sweep_chance:
+        genome[:, random.choice([PACE, PATIENCE])] = random.uniform(0, SERIAL.top_draw)
+    if random.random() < SERIAL.sweep_chance:
+        start = random.randrange(len(genome))
+        length = _stretch_length(len(genome))
+        genome[start : start + length, random.choice([PACE, PATIENCE])] = random.uniform(0, SERIAL.top_draw)
     for number, is_faulty in enumerate(child.is_faulty.tolist()):
-        if is_faulty and random.random() < _HURRY_CHANCE:
+        if is_faulty and random.random() < SERIAL.advance_chance:
             genome[number, PRIORITY] *= random.random()
             genome[number, [OPENING, PLACE]] = 0
         elif random.random() < rate:
-            [gene] = random.choices(range(GENES), cum_weights=_GENE_ODDS)
-            if gene == PRIORITY and random.random() >= _LEAP_CHANCE:
+            [gene] = random.choices(range(GENES), cum_weights=SERIAL.gene_odds)
+            if gene == PRIORITY and random.random() >= SERIAL.redraw_chance:
                 window = max(segments[number].due - segments[number].earliest, 1) / problem.slots
                 genome[number, gene] += random.triangular(-window, window)
             else:
-                genome[number, gene] = random.uniform(0, _TOP_DRAW)
+                genome[number, gene] = random.uniform(0, SERIAL.top_draw)
     genome.clip(0, 1, out=genome)
 
 
 def _stretch_length(segments: int) -> int:
-    return 1 + int(random.random() * min(_LONGEST_STRETCH, segments))
+    return 1 + int(random.random() * min(SERIAL.longest_stretch, segments))
 
 
 def rates_for(problem: Problem, options: Options) -> Rates:
     """Return the crossover and mutation rates: those in the options, or else the defaults for this problem."""
-    mutation = float(np.clip(_MUTATED_SEGMENTS / len(problem.segments), _MUTATION_RATE, 0.5))
+    mutation = float(
+        np.clip(SERIAL.mutated_segments / len(problem.segments), SERIAL.least_mutation_rate, SERIAL.most_mutation_rate)
+    )
     return Rates(
-        _CROSSOVER_RATE if options.crossover_rate is None else float(options.crossover_rate),
+        SERIAL.crossover_rate if options.crossover_rate is None else float(options.crossover_rate),
         mutation if options.mutation_rate is None else float(options.mutation_rate),
     )
