@@ -171,8 +171,8 @@ def training(options):
         curve = pp.train(folder, seed=options.seed + 1)  # the shipped weights have seed 0
         print(f"Trained in {(time.monotonic() - began_s) / 60:.1f} min.")
         policies = {"Trained again": Policy.read(Path(folder, "policy.npz")), "Shipped": Policy.read()}
-    print_row("Policy", "Reward", "Cost to par", "Late", is_heading=True)
-    validations = {"Untrained": curve.iloc[0][["reward", "cost_to_par", "late_share"]]}
+    print_row("Policy", "Reward", "Cost ratio", "Late", is_heading=True)
+    validations = {"Untrained": curve.iloc[0][["reward", "cost_ratio", "late_share"]]}
     for name, (reward, cost, late) in (
         validations | {name: validate(each, 400) for name, each in policies.items()}
     ).items():

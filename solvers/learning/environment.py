@@ -12,16 +12,11 @@ from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping.layout import BLOCKED, ENDED, State
 from pulseplan.solvers.learning.instances import training_instance
+from pulseplan.solvers.learning.params import REWARD
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.simulating.compiled import advance
 
 _INSTANCES = 400
-_SCALE = 10.0  # of a reward: a tenth of the job's cost is 1
-# Penalties, as shares of the job's reference cost. Times count in multiples of the job's run time.
-_LATE = 0.1  # for being late at all
-_LATENESS = 1.0  # for the time late or throttled
-_HOT = 0.02  # for the time at a clock that is too hot to sustain
-_PULSE = 0.0002  # for each pulse
 
 
 @cache
@@ -62,16 +57,15 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
         points, slots = scenario.config.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
-        self._cost_per_work = (points["cost_w"] / points["speed"]).min() * (
-            window["price"] * (1 + window["cooling"])
-        ).mean()
+        mean_price = (window["price"] * (1 + window["cooling"])).mean()
+        self._cost_per_work = (points["cost_w"] / points["speed"]).min() * mean_price
         self._reference_cost = self._cost_per_work * self._segment.left_s
         return self._states.tokens[0].copy(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Simulate one pulse, and return Gymnasium's observation, reward, terminated, truncated and info.
 
-        After the last pulse, info holds `is_late`, and `cost_to_par`: the job's cost over its reference cost.
+        After the last pulse, info holds `is_late`, and `cost_ratio`: the job's cost over its reference cost.
         """
         scenario, run, segment = self._scenario, self._run, self._segment
         control = self._memories.controls[0, self._number]
@@ -81,16 +75,17 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         self._states.order[0] = action
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
         is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.hurries_for_deadline
-        penalty = (run.cost - cost - self._cost_per_work * (left_s - segment.left_s)) / self._reference_cost + _PULSE
+        extra_cost = run.cost - cost - self._cost_per_work * (left_s - segment.left_s)
+        penalty = extra_cost / self._reference_cost + REWARD.pulse
         if is_hot:
-            penalty += _HOT * (min(run.now_s, segment.stop_s) - now_s) / self._job.whole_s
+            penalty += REWARD.overheating * (min(run.now_s, segment.stop_s) - now_s) / self._job.whole_s
         figures = {}
         if run.is_over:
             lateness = max(segment.done_s - self._job.due_s, 0) / self._job.whole_s
-            late_penalty = _LATE if lateness > 0 else 0.0
-            penalty += late_penalty + _LATENESS * (lateness + segment.throttled_s / self._job.whole_s)
-            figures = {"cost_to_par": float(run.cost / self._reference_cost), "is_late": bool(lateness > 0)}
-        return self._states.tokens[0].copy(), -_SCALE * float(penalty), bool(run.is_over), False, figures
+            late_penalty = REWARD.late if lateness > 0 else 0.0
+            penalty += late_penalty + REWARD.lateness * (lateness + segment.throttled_s / self._job.whole_s)
+            figures = {"cost_ratio": float(run.cost / self._reference_cost), "is_late": bool(lateness > 0)}
+        return self._states.tokens[0].copy(), -REWARD.scale * float(penalty), bool(run.is_over), False, figures
 
     def _new_run(self) -> tuple[State, Memory]:
         """Return a simulation that begins at the chosen job's start, with every other job marked as ended."""

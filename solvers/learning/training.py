@@ -14,12 +14,7 @@ from threadpoolctl import threadpool_limits
 from pulseplan.models.control.policy import Policy
 from pulseplan.solvers.learning.environment import PulseEnv
 from pulseplan.solvers.learning.network import TransformerPolicy
-
-ENVIRONMENTS, _ROLLOUT_STEPS = 32, 64
-ROLLOUT = ENVIRONMENTS * _ROLLOUT_STEPS  # the steps between two updates of the policy
-_VALIDATIONS = 20  # in one training
-_LEARNING_RATE = 1.5e-3
-_INSTANCES_PER_STEP, _MOST_INSTANCES = 0.002, 600  # a longer training draws on more scenarios
+from pulseplan.solvers.learning.params import TRAINING
 
 
 class Validation(NamedTuple):
@@ -28,7 +23,7 @@ class Validation(NamedTuple):
     steps: int  # of training before this validation
     time_s: float  # likewise
     reward: float
-    cost_to_par: float  # a job's cost over its reference cost
+    cost_ratio: float  # a job's cost over its reference cost
     late_share: float
 
 
@@ -37,7 +32,9 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
 
     Returns the mean reward, the mean ratio of cost to reference cost, and the share of late jobs.
     """
-    environments = [PulseEnv(series=1, instances=max(episodes // 8, 1)) for _ in range(episodes)]
+    environments = [
+        PulseEnv(series=1, instances=max(episodes // TRAINING.episodes_per_instance, 1)) for _ in range(episodes)
+    ]
     tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
     reward, endings = 0.0, []
     while tokens:
@@ -46,7 +43,7 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
             reward += gain
             if is_over:
                 del tokens[each]
-                endings.append((figures["cost_to_par"], figures["is_late"]))
+                endings.append((figures["cost_ratio"], figures["is_late"]))
     cost, late = np.mean(endings, axis=0).tolist()
     return reward / episodes, cost, late
 
@@ -62,12 +59,16 @@ class _Validator(BaseCallback):
     def validate(self) -> None:
         assert isinstance(self.model.policy, TransformerPolicy)
         policy = self.model.policy.as_policy()
-        episodes = int(np.clip(self._steps // 1000, 64, 400))
+        episodes = int(
+            np.clip(self._steps // TRAINING.steps_per_validation_episode, *TRAINING.validation_episodes_range)
+        )
         result = Validation(self.model.num_timesteps, time.monotonic() - self._began_s, *validate(policy, episodes))
         self.history.append((result, policy))
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps >= len(self.history) * max(self._steps / _VALIDATIONS, 4 * ROLLOUT):
+        least_interval = TRAINING.least_rollouts_per_validation * TRAINING.environments * TRAINING.rollout_steps
+        interval = max(self._steps / TRAINING.validations, least_interval)
+        if self.model.num_timesteps >= len(self.history) * interval:
             self.validate()
         self._report(self.model.num_timesteps, self.history[-1][0])
 
@@ -83,18 +84,18 @@ def train_policy(
     `report` is called before each rollout, with the steps so far and the latest validation. Returns the policy with the
     best validation reward, and all validations in order, the untrained policy's first.
     """
-    instances = int(np.clip(_INSTANCES_PER_STEP * steps, 16, _MOST_INSTANCES))
+    instances = int(np.clip(TRAINING.instances_per_step * steps, *TRAINING.instances_range))
     threads_before = torch.get_num_threads()
     model = PPO(
         TransformerPolicy,
-        DummyVecEnv([lambda: PulseEnv(instances=instances)] * ENVIRONMENTS),
-        learning_rate=lambda left: _LEARNING_RATE * max(left, 0.02),
-        n_steps=_ROLLOUT_STEPS,
-        batch_size=256,
-        n_epochs=3,
-        gamma=1.0,
-        gae_lambda=0.8,
-        ent_coef=0.003,
+        DummyVecEnv([lambda: PulseEnv(instances=instances)] * TRAINING.environments),
+        learning_rate=lambda left: TRAINING.learning_rate * max(left, TRAINING.least_learning_share),
+        n_steps=TRAINING.rollout_steps,
+        batch_size=TRAINING.batch_size,
+        n_epochs=TRAINING.epochs,
+        gamma=TRAINING.discount,
+        gae_lambda=TRAINING.gae_lambda,
+        ent_coef=TRAINING.entropy_weight,
         seed=seed,
         device="cpu",
     )

@@ -1,0 +1,42 @@
+"""The tuning parameters of the learned controller: its reward, and its training."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RewardParams:
+    """The penalties in the reward, as shares of the job's reference cost. Times are multiples of its run time."""
+
+    scale: float = 10.0  # of the reward: a tenth of the job's cost is 1
+    late: float = 0.1  # for being late at all
+    lateness: float = 1.0  # for the time late or throttled
+    overheating: float = 0.02  # for the time at a clock that is too hot to sustain
+    pulse: float = 0.0002  # for each pulse
+
+
+@dataclass(frozen=True)
+class TrainingParams:
+    """The settings of proximal policy optimisation (PPO), and the sizes of the training and validation sets."""
+
+    environments: int = 32
+    rollout_steps: int = 64  # of each environment, between two updates of the policy
+    batch_size: int = 256
+    epochs: int = 3
+    learning_rate: float = 1.5e-3  # at first; it then falls linearly
+    least_learning_share: float = 0.02  # of that
+    discount: float = 1.0
+    gae_lambda: float = 0.8
+    entropy_weight: float = 0.003
+
+    instances_per_step: float = 0.002  # a longer training draws on more scenarios
+    instances_range: tuple[int, int] = (16, 600)
+
+    validations: int = 20  # in one training, at most
+    least_rollouts_per_validation: int = 4
+    steps_per_validation_episode: int = 1000  # a longer training validates on more jobs
+    validation_episodes_range: tuple[int, int] = (64, 400)
+    episodes_per_instance: int = 8  # of the validation set
+
+
+REWARD = RewardParams()
+TRAINING = TrainingParams()
