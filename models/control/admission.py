@@ -3,7 +3,7 @@
 The budget of a shared limit, such as the power cap, may drop while a job is running, and a job can neither go below its
 lowest clock nor leave its nodes. So each job promises to end by the first drop that it can finish before, and speeds up
 if it has to. A job starts only if, at every drop before that one, the budget is enough for all the jobs that may then
-still run. The records call such a drop a *fall*.
+still run.
 """
 
 from __future__ import annotations
@@ -38,9 +38,9 @@ def promise(config: ControlConfig, job: Record, control: Record) -> None:
     end_s = max(_sure_end_s(config, job, control), job.finish_s, control.at_s + ROUNDING)
     if control.clear_s <= control.at_s:
         control.clear_s = math.inf
-    for fall in range(job.first_fall, job.end_fall):
-        if config.falls[fall].at_s >= end_s:
-            control.clear_s = min(control.clear_s, config.falls[fall].at_s)
+    for drop in range(job.first_fall, job.end_fall):
+        if config.falls[drop].at_s >= end_s:
+            control.clear_s = min(control.clear_s, config.falls[drop].at_s)
             break
 
 
@@ -55,10 +55,10 @@ def has_room(config: ControlConfig, job: Record, claims: Array, weights: Array, 
         if not _fits(config, claims, weights, marks, limit, -math.inf, budget_w):
             return False
     for index in range(job.first_fall, job.end_fall):
-        fall = config.falls[index]
-        if fall.at_s > own.clear_s - ROUNDING:
+        drop = config.falls[index]
+        if drop.at_s > own.clear_s - ROUNDING:
             break
-        if fall.at_s > now_s and not _fits(config, claims, weights, marks, fall.limit, fall.at_s, fall.budget_w):
+        if drop.at_s > now_s and not _fits(config, claims, weights, marks, drop.limit, drop.at_s, drop.budget_w):
             return False
     return True
 

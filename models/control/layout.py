@@ -112,7 +112,7 @@ PULSE = Fields(
     "point",  # index into ControlConfig.points
 )
 # A drop of a shared limit's budget, to a level that the jobs could pass even at their lowest clocks.
-FALL = Fields(
+BUDGET_DROP = Fields(
     "at_s"  # when the budget drops
     " budget_w",  # the budget from then on
     "limit",  # index among the site's shared limits
@@ -194,7 +194,7 @@ class ControlConfig(NamedTuple):
     allocations: Array  # NODE_ALLOCATION records
     fans: Array  # FAN records, in the ranges that the allocations hold
     pulses: Array  # PULSE records
-    falls: Array  # FALL records, by site and then in order of time
+    falls: Array  # BUDGET_DROP records, by site and then in order of time; exported timetables fix this name
     downtime: Array  # DOWNTIME records
     tariff_before: Array  # [site][slot + 1]: what a watt has cost by the start of each slot
     supply_c: Array  # [site][slot]

@@ -39,7 +39,7 @@ class ControlSetup(NamedTuple):
 
     config: ControlConfig  # its jobs are the batch jobs, in their order
     limits: list[SharedLimits]  # by site
-    first_falls: list[int]  # [site + 1]: where each site's budget drops begin in config.falls
+    first_drops: list[int]  # [site + 1]: where each site's budget drops begin in config.falls
 
 
 class _Inlets(NamedTuple):
@@ -95,7 +95,7 @@ def control_setup_of(
     fans, first_fans = _fans(campaign)
     loads = _node_loads(campaign, batch_jobs, points, tuning[0].watts_factor, fans["power_w"].max())
     limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
-    falls, first_falls = _falls(limits, campaign.slot_s)
+    drops, first_drops = _drops(limits, campaign.slot_s)
     config = ControlConfig(
         tuning=tuning,
         jobs=jobs,
@@ -103,7 +103,7 @@ def control_setup_of(
         allocations=_allocations(longer, batch_jobs, tuning[0].tick_s, first_fans, loads),
         fans=fans,
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
-        falls=falls,
+        falls=drops,
         downtime=np.array([window for own in downtime for window in own], dtype_of(layout.DOWNTIME)),
         tariff_before=np.pad(
             np.array([_tariff(campaign, load) for load in site_loads]).cumsum(axis=1), ((0, 0), (1, 0))
@@ -114,11 +114,11 @@ def control_setup_of(
     )
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
-    _find_falls(jobs, falls, first_falls)
+    _find_drops(jobs, drops, first_drops)
     set_due_times(campaign, replay.makespan_s, batch_jobs, config, options, limits)
     set_wall_times(campaign, batch_jobs, config, options, limits)
-    _find_falls(jobs, falls, first_falls)  # again, since an early start may meet more of them
-    return ControlSetup(config, limits, first_falls)
+    _find_drops(jobs, drops, first_drops)  # again, since an early start may meet more of them
+    return ControlSetup(config, limits, first_drops)
 
 
 def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
@@ -304,18 +304,18 @@ def _node_loads(
     return NodeLoads(top_w, least_w)
 
 
-def _falls(limits: Sequence[SharedLimits], slot_s: float) -> tuple[Array, list[int]]:
+def _drops(limits: Sequence[SharedLimits], slot_s: float) -> tuple[Array, list[int]]:
     """The budget drops of every site in turn, and the index at which each site's begin."""
-    by_site = [own.falls(slot_s) for own in limits]
-    falls = np.array([fall for own in by_site for fall in own], dtype_of(layout.FALL))
-    return falls, list(accumulate(map(len, by_site), initial=0))
+    by_site = [own.drops(slot_s) for own in limits]
+    drops = np.array([drop for own in by_site for drop in own], dtype_of(layout.BUDGET_DROP))
+    return drops, list(accumulate(map(len, by_site), initial=0))
 
 
-def _find_falls(jobs: Array, falls: Array, first_falls: Sequence[int]) -> None:
+def _find_drops(jobs: Array, drops: Array, first_drops: Sequence[int]) -> None:
     """Fill in the range of budget drops that each job may meet."""
-    for site, (first, end) in enumerate(pairwise(first_falls)):
+    for site, (first, end) in enumerate(pairwise(first_drops)):
         is_here = jobs["site"] == site
-        earlier = np.searchsorted(falls["at_s"][first:end], jobs["launch_s"][is_here], "right")
+        earlier = np.searchsorted(drops["at_s"][first:end], jobs["launch_s"][is_here], "right")
         jobs["first_fall"][is_here], jobs["end_fall"][is_here] = first + earlier, end
 
 

@@ -48,7 +48,7 @@ def set_due_times(
         earliest_s = [
             _earliest_s(campaign, batch_job, ample_since_s[batch_job.segment.site]) for batch_job in batch_jobs
         ]
-        _start_early_for_falls(config, predecessors, earliest_s, options.expected.runtime_error)
+        _start_early_for_drops(config, predecessors, earliest_s, options.expected.runtime_error)
         _start_early_for_deadlines(config, predecessors, earliest_s, overruns)
     jobs["due_s"] = jobs["free_s"] = jobs["deadline_s"]
     for position in reversed(range(len(jobs))):
@@ -96,7 +96,7 @@ def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
     return max(planned_s, hurried_s) + expected.late_start_s
 
 
-def _start_early_for_falls(
+def _start_early_for_drops(
     config: ControlConfig, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overrun: float
 ) -> None:
     """Let each job start in time to promise that it ends before the next drop of a shared limit's budget.
@@ -108,25 +108,25 @@ def _start_early_for_falls(
     surely_s = [_hurried_s(job, overrun) * (1 + LIKELY_RESERVE) + _LATE_LAUNCH_S for job in jobs]
     planned_s = jobs["finish_s"] - jobs["begin_s"]
     for position in reversed(range(len(jobs))):
-        job, fall = jobs[position], _next_fall(config, jobs[position])
-        is_critical, beats_fall_s = False, math.inf
-        if fall is not None:
-            is_critical = config.points[job.first_point].claim_w > _CRITICAL_SHARE * fall.budget_w
-            beats_fall_s = fall.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
-        job.launch_s = max(min(start_by_s[position], beats_fall_s), earliest_s[position])
+        job, drop = jobs[position], _next_drop(config, jobs[position])
+        is_critical, beats_drop_s = False, math.inf
+        if drop is not None:
+            is_critical = config.points[job.first_point].claim_w > _CRITICAL_SHARE * drop.budget_w
+            beats_drop_s = drop.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
+        job.launch_s = max(min(start_by_s[position], beats_drop_s), earliest_s[position])
         for earlier in predecessors[position]:
             if is_critical or start_by_s[position] < job.begin_s:
                 start_by_s[earlier] = min(start_by_s[earlier], job.launch_s - planned_s[earlier])
-            if fall is not None and is_critical:
-                end_by_s = max(fall.at_s - surely_s[position], job.launch_s)
+            if drop is not None and is_critical:
+                end_by_s = max(drop.at_s - surely_s[position], job.launch_s)
                 jobs[earlier].deadline_s = min(jobs[earlier].deadline_s, end_by_s)
                 start_by_s[earlier] = min(start_by_s[earlier], end_by_s - surely_s[earlier])
 
 
-def _next_fall(config: ControlConfig, job: Record) -> Record | None:
+def _next_drop(config: ControlConfig, job: Record) -> Record | None:
     """The first drop of a shared limit's budget after the job's planned finish."""
-    falls = config.falls[job.first_fall : job.end_fall]
-    later = falls[falls["at_s"] >= job.finish_s - TOLERANCE]
+    drops = config.falls[job.first_fall : job.end_fall]
+    later = drops[drops["at_s"] >= job.finish_s - TOLERANCE]
     return later[0] if len(later) else None
 
 

@@ -27,12 +27,12 @@ class SharedLimits(NamedTuple):
     can_bind: Bools  # [limit, slot]: whether the highest clocks can pass the budget
     is_tight: Bools  # [limit, slot]: whether even the lowest clocks can
 
-    def falls(self, slot_s: float) -> list[tuple[float, float, int]]:
+    def drops(self, slot_s: float) -> list[tuple[float, float, int]]:
         """List the budget drops that jobs must look ahead to, as (time, new budget, limit) in order of time."""
-        is_fall = self.is_tight[:, 1:] & (self.budgets_w[:, 1:] < self.budgets_w[:, :-1])
+        is_drop = self.is_tight[:, 1:] & (self.budgets_w[:, 1:] < self.budgets_w[:, :-1])
         return [
             ((slot + 1) * slot_s, self.budgets_w.item(limit, slot + 1), limit)
-            for slot, limit in np.argwhere(is_fall.T).tolist()
+            for slot, limit in np.argwhere(is_drop.T).tolist()
         ]
 
 

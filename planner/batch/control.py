@@ -139,7 +139,7 @@ class AgentConfigs:
 
     def _falls_of(self, site: int) -> slice:
         """Return the site's rows in `falls`, the table of times at which a shared limit drops."""
-        first, end = self._setup.first_falls[site : site + 2]
+        first, end = self._setup.first_drops[site : site + 2]
         return slice(first, end)
 
     def _planned_fans(self, batch_job: BatchJob) -> dict[str, list[tuple[float, int]]]:

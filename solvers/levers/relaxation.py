@@ -19,7 +19,7 @@ from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.levers.dividing.programme import solve_split
-from pulseplan.solvers.levers.dividing.splits import efforts_of
+from pulseplan.solvers.levers.dividing.splits import pool_demands_of
 from pulseplan.solvers.levers.fluid import Fluid
 from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
@@ -131,8 +131,8 @@ class Relaxed:
         whole, finishes_s = self._whole, np.zeros(len(self._whole.jobs))
         for job in whole.jobs.parents_first.tolist():
             extras, rates = whole.jobs.extras_of(job), dict[int, float]()
-            for effort in efforts_of(whole, job):
-                rates[effort.site] = max(rates.get(effort.site, 0), 1 / effort.length_s)
+            for demand in pool_demands_of(whole, job):
+                rates[demand.site] = max(rates.get(demand.site, 0), 1 / demand.length_s)
             start_s = max(
                 whole.release_slots[job] * whole.slot_s,
                 *finishes_s[list(whole.jobs.after[job])],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, PoolDemand, as_splits, efforts_of
+from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, PoolDemand, as_splits, pool_demands_of
 from pulseplan.solvers.levers.settings import Split
 
 _MOST_COLUMNS = 200_000
@@ -75,54 +75,54 @@ class _Model:
         for job in range(len(campaign.jobs)):
             extras = campaign.jobs.extras_of(job)
             sources = [source for source, size_gb in enumerate(extras.data_gb) if size_gb and extras.is_divisible]
-            for effort in efforts_of(campaign, job):
+            for demand in pool_demands_of(campaign, job):
                 for source in sources:
-                    if source == effort.site or (source, effort.site) in campaign.cluster.link_of:
-                        self._add_part(job, effort, source, fixed.get(job))
+                    if source == demand.site or (source, demand.site) in campaign.cluster.link_of:
+                        self._add_part(job, demand, source, fixed.get(job))
                 if not sources:
-                    self._add(job, effort, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
+                    self._add(job, demand, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
 
-    def _add_part(self, job: int, effort: PoolDemand, source: int, split: Split | None) -> None:
-        data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[effort.site]
+    def _add_part(self, job: int, demand: PoolDemand, source: int, split: Split | None) -> None:
+        data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[demand.site]
         key: tuple[int, ...]
         if split is None:
             key, size_gb = (job, source), data_gb[source]
         else:
-            key, size_gb = (job, source, effort.site), split[effort.site][source]
-        column = self._add(job, effort, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
+            key, size_gb = (job, source, demand.site), split[demand.site][source]
+        column = self._add(job, demand, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
         # Replay lets data that leaves make room for data that comes. The decoder does not.
-        stored_gb = sum(data_gb) if self._as_bound or source != effort.site else 0.0
-        storage_gb = site.storage_gb + data_gb[effort.site] if self._as_bound else site.storage_gb
+        stored_gb = sum(data_gb) if self._as_bound or source != demand.site else 0.0
+        storage_gb = site.storage_gb + data_gb[demand.site] if self._as_bound else site.storage_gb
         for name, factor, most in (
             ("storage", stored_gb, storage_gb),
-            ("wall time", effort.length_s, site.max_walltime_s),
+            ("wall time", demand.length_s, site.max_walltime_s),
         ):
             if most < math.inf:
-                self.limits[name, job, effort.site].append((column, factor))
-                self.most[name, job, effort.site] = most
+                self.limits[name, job, demand.site].append((column, factor))
+                self.most[name, job, demand.site] = most
 
     def _add(
-        self, job: int, effort: PoolDemand, source: int | None, sizes_gb: dict[int, float], key: object, share: float
+        self, job: int, demand: PoolDemand, source: int | None, sizes_gb: dict[int, float], key: object, share: float
     ) -> int:
         campaign, cluster = self._campaign, self._campaign.cluster
-        away = {cluster.link_of[at, effort.site]: size for at, size in sizes_gb.items() if size and at != effort.site}
+        away = {cluster.link_of[at, demand.site]: size for at, size in sizes_gb.items() if size and at != demand.site}
         sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in away.items()}
-        self.columns.append((job, effort.site, source, sum(away.values())))
+        self.columns.append((job, demand.site, source, sum(away.values())))
         column = len(self.columns)
         self.sums[key].append((column, 1.0))
         self.most[key] = share
-        times_s: dict[object, float] = {("pool", effort.pool): effort.load_s}
+        times_s: dict[object, float] = {("pool", demand.pool): demand.load_s}
         times_s |= {("link", link): time_s for link, time_s in sending_s.items()}
         # A part waits for its data from each source, and then runs.
         own = (
-            [("path", job, effort.site, at) for at in range(len(cluster.sites))]
+            [("path", job, demand.site, at) for at in range(len(cluster.sites))]
             if source is not None
             else [("path", job)]
         )
         for path in own:
             waits = source is None or path[-1] == source
             waiting_s = max(sending_s.values(), default=0.0) if waits else 0.0
-            times_s[path] = effort.length_s + waiting_s
+            times_s[path] = demand.length_s + waiting_s
             self.most[path] = -campaign.jobs.release_s[job] / campaign.horizon_s
         for row, time_s in times_s.items():
             if not self.limits[row]:

@@ -24,7 +24,7 @@ class PoolDemand(NamedTuple):
     load_s: float  # if it could be spread over all the pool's nodes
 
 
-def efforts_of(campaign: Campaign, job: int) -> list[PoolDemand]:
+def pool_demands_of(campaign: Campaign, job: int) -> list[PoolDemand]:
     """Return the job's least length and least load in each pool where it can run."""
     found: dict[int, PoolDemand] = {}
     sizes = [len(members) for members in campaign.cluster.pools.values()]
@@ -98,9 +98,9 @@ class _Balance:
         for job in range(len(campaign.jobs)):
             rates, lengths_s = np.zeros(count), np.full(count, np.inf)
             data_gb = campaign.jobs.extras_of(job).data_gb
-            for effort in efforts_of(campaign, job):
-                rates[effort.site] += 1 / max(effort.load_s, 1e-9)
-                lengths_s[effort.site] = min(lengths_s[effort.site], effort.length_s)
+            for demand in pool_demands_of(campaign, job):
+                rates[demand.site] += 1 / max(demand.load_s, 1e-9)
+                lengths_s[demand.site] = min(lengths_s[demand.site], demand.length_s)
             if job not in self.local_gb:
                 site = int(np.argmax((rates > 0) * (1 + np.array(data_gb)) if data_gb else rates / (1 + self._loads_s)))
                 self._loads_s[site] += 1 / rates[site]
