@@ -9,16 +9,16 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, model_validator
 
 from pulseplan.data.files import reading, too_large, write_atomically
 from pulseplan.models import limits
 from pulseplan.models.errors import InputError
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
-FORMAT = 2
+FORMAT = 3
 _ARRAYS = ("packings", "failures", "pheromone", "genomes")
-_PHEROMONE_SHAPES = {1: (4, 8), 2: (2, 16)}  # for one job, by format
+_PHEROMONE_SHAPES = {1: (4, 8), 2: (2, 16), 3: (2, 16)}  # for one segment, by format
 
 
 class _Version(BaseModel):
@@ -30,12 +30,24 @@ class Header(_Version):
 
     model_config = ConfigDict(extra="forbid")
 
-    jobs: list[str]  # in the order of the arrays
+    jobs: list[str]
+    segments: list[str] = []  # the ids in the order of the arrays: those of the jobs, unless some are cut or split
     method: Literal["ga", "aco"] | None = None
     seed: NonNegativeInt = 0
     generation: NonNegativeInt = 0
     improved_at: NonNegativeInt = 0
-    pulses: list[tuple[str, str, float, float, float]] | None = None  # of the best valid schedule
+    schedule: dict[str, dict[str, list[str] | list[float]]] | None = None  # the best valid one, by table and column
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_earlier_formats(cls, fields: Any) -> Any:
+        """Formats 1 and 2 know no levers: the arrays are by job, and the schedule is a list of `pulses`."""
+        if not isinstance(fields, dict) or fields.get("format") not in (1, 2):
+            return fields
+        fields = dict(fields, segments=fields.get("jobs"))
+        if (rows := fields.pop("pulses", None)) is not None:
+            fields["schedule"] = {"pulses": pd.DataFrame(rows, columns=list(PULSE_COLUMNS)).to_dict("list")}
+        return fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +55,25 @@ class Checkpoint:
     """The saved state of a search: its header, and the arrays of the genetic algorithm or the ant colony."""
 
     header: Header
-    packings: NDArray[Any] | None = None  # [packing, job, 4]: the job's own number of its mode, host, start, end
-    failures: NDArray[Any] | None = None  # [failure, 4]: job, mode, start, end
-    pheromone: NDArray[Any] | None = None  # [job, decision, option]
-    genomes: NDArray[Any] | None = None  # [genome, job, gene]: random keys, in place of the packings
+    packings: NDArray[Any] | None = (
+        None  # [packing, segment, 4]: the segment's own number of its mode, host, start, end
+    )
+    failures: NDArray[Any] | None = None  # [failure, 4]: segment, mode, start, end
+    pheromone: NDArray[Any] | None = None  # [segment, decision, option]
+    genomes: NDArray[Any] | None = None  # [genome, segment, gene]: random keys, in place of the packings
 
     @property
     def schedule(self) -> Schedule | None:
         """The best valid schedule that the search had found, or None if it had found none."""
-        pulses = self.header.pulses
-        return None if pulses is None else Schedule.from_frame(pd.DataFrame(pulses, columns=list(PULSE_COLUMNS)))
+        if self.header.schedule is None:
+            return None
+        tables = {name: pd.DataFrame(columns) for name, columns in self.header.schedule.items()}
+        return Schedule.from_frame(tables.pop("pulses"), **tables)
+
+    def with_schedule(self, schedule: Schedule) -> "Checkpoint":
+        """Return the checkpoint with this schedule, and all its tables, in place of its own."""
+        tables = {name: table.to_dict("list") for name, table in {"pulses": schedule.pulses, **schedule.tables}.items()}
+        return replace(self, header=self.header.model_copy(update={"schedule": tables}))
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -99,29 +120,38 @@ def _migrated(checkpoint: Checkpoint) -> Checkpoint:
     Format 1 has only genomes, which a search decodes when it resumes. Its pheromone was on those genes, so a colony
     lays new pheromone on the best of them.
     """
-    if checkpoint.header.format == FORMAT:
-        return checkpoint
-    return replace(checkpoint, header=checkpoint.header.model_copy(update={"format": FORMAT}), pheromone=None)
+    header = checkpoint.header
+    pheromone = None if header.format == 1 else checkpoint.pheromone
+    return replace(checkpoint, header=header.model_copy(update={"format": FORMAT}), pheromone=pheromone)
 
 
 def _is_consistent(checkpoint: Checkpoint) -> bool:
     """Whether the arrays agree with the header in presence and shape, and hold only values that they can."""
-    header, jobs = checkpoint.header, len(checkpoint.header.jobs)
+    header, segments = checkpoint.header, len(checkpoint.header.segments)
     packings, failures, pheromone, genomes = (getattr(checkpoint, name) for name in _ARRAYS)
     checks = [(header.method is None) == (packings is None and genomes is None)]
+    if header.schedule is not None:
+        checks.append(_is_schedule(checkpoint))
     if packings is not None:
-        checks += [packings.size > 0, packings.shape[1:] == (jobs, 4), _are_numbers(packings, -1, limits.MAX_SLOTS)]
+        checks += [packings.size > 0, packings.shape[1:] == (segments, 4), _are_numbers(packings, -1, limits.MAX_SLOTS)]
     if failures is not None:
-        checks += [failures.shape[1:] == (4,), _are_numbers(failures, 0, max(limits.MAX_SLOTS, jobs))]
-        checks.append((failures[:, 0] < jobs).all())
+        checks += [failures.shape[1:] == (4,), _are_numbers(failures, 0, max(limits.MAX_SLOTS, segments))]
+        checks.append((failures[:, 0] < segments).all())
     if pheromone is not None:
         checks += [
-            pheromone.shape == (jobs, *_PHEROMONE_SHAPES[header.format]),
+            pheromone.shape == (segments, *_PHEROMONE_SHAPES[header.format]),
             ((pheromone > 0) & (pheromone <= 1)).all(),
         ]
     if genomes is not None:
-        checks += [genomes.size > 0, genomes.shape[1:] == (jobs, 5), ((genomes >= 0) & (genomes <= 1)).all()]
+        checks += [genomes.size > 0, genomes.shape[1:] == (segments, 5), ((genomes >= 0) & (genomes <= 1)).all()]
     return all(checks)
+
+
+def _is_schedule(checkpoint: Checkpoint) -> bool:
+    try:
+        return checkpoint.schedule is not None
+    except InputError:
+        return False
 
 
 def _are_numbers(array: NDArray[Any], least: int, most: int) -> bool:

@@ -13,23 +13,15 @@ import numpy as np
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
-from pulseplan.models.levers.goals import WearModel, Weights
 from pulseplan.models.levers.usage import Lever, levers_of
+from pulseplan.models.levers.wear import WearModel
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import JobModes
+from pulseplan.models.objective import FIGURE_OF, Objective, Weights
 from pulseplan.models.occupancy import BackgroundPower, background_power, slots_touched
 from pulseplan.models.showing import as_html
 
-Objective = Literal["energy", "cost", "carbon", "makespan", "weighted"]
 Deadlines = Literal["soft", "hard"]
-
-VALUE_UNITS: dict[Objective, str] = {
-    "energy": "kWh",
-    "cost": "currency",
-    "carbon": "kg CO2",
-    "makespan": "s",
-    "weighted": "weighted sum",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +78,20 @@ class Campaign:
             if self.weights.wear:
                 levers.append(Lever.WEAR)
         return levers
+
+    @property
+    def objective_weights(self) -> Weights:
+        """The objective as the weights of a sum, whether it is named or `"weighted"`."""
+        if self.objective == "weighted":
+            return self.weights
+        return Weights(**{FIGURE_OF[self.objective]: 1.0})
+
+    @cached_property
+    def clocks_mhz(self) -> list[float]:
+        """The clocks of all node types that some job's app lists, ascending. A clock's *level* is its index here."""
+        listed = {name for app in set(self.jobs.app) for name in self.apps[app]}
+        types = [self.cluster.node_types[index] for _, index in self.cluster.pools]
+        return sorted({mhz for each in types if each.name in listed for mhz in each.clocks_mhz.tolist()})
 
     @cached_property
     def modes(self) -> JobModes:

@@ -3,7 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Cause = Literal["run_time", "predecessor", "gpus", "heat", "power_cap", "heat_and_cap", "search", "unknown"]
+Cause = Literal[
+    "run_time",
+    "predecessor",
+    "gpus",
+    "cores",
+    "memory_bandwidth",
+    "data",
+    "walltime",
+    "heat",
+    "power_cap",
+    "heat_and_cap",
+    "search",
+    "unknown",
+]
 Proof = Literal["job", "group"]  # what is proved: this job must be late, or some jobs of its overload must
 Resource = Literal["node", "degree", "kilowatt"]
 Method = Literal["replan", "shadow_price", "cannot_bind", "no_time", "no_figures"]

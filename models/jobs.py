@@ -1,9 +1,10 @@
 """The work: apps and jobs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -100,19 +101,45 @@ class Jobs(ReadOnlyArrays):
     def select(self, keep: Sequence[int]) -> "Jobs":
         """Return the jobs at the indices `keep`, in that order. They do not wait for jobs that are left out."""
         rows, position = list(keep), {job: at for at, job in enumerate(keep)}
-        return Jobs(
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in self._array_columns()},
             ids=tuple(self.ids[job] for job in rows),
             app=tuple(self.app[job] for job in rows),
-            nodes=self.nodes[rows],
-            gpus_per_node=self.gpus_per_node[rows],
-            runtime_s=self.runtime_s[rows],
-            release_s=self.release_s[rows],
-            deadline_s=self.deadline_s[rows],
             after=tuple(tuple(position[parent] for parent in self.after[job] if parent in position) for job in rows),
             other_columns=self.other_columns.iloc[rows].reset_index(drop=True),
             runtime_by_type_s={name: own_s[rows] for name, own_s in self.runtime_by_type_s.items()},
             extras={at: self.extras[job] for at, job in enumerate(rows) if job in self.extras},
         )
+
+    def followed_by(self, others: "Jobs") -> "Jobs":
+        """Return these jobs and then the others, each still waiting for the jobs that it waited for."""
+        both, offset = (self, others), len(self)
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(each, name) for each in both]) for name in self._array_columns()
+        }
+        runtimes_s = {
+            name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in both])
+            for name in {**self.runtime_by_type_s, **others.runtime_by_type_s}
+        }
+        return Jobs(
+            ids=self.ids + others.ids,
+            app=self.app + others.app,
+            after=self.after + tuple(tuple(offset + parent for parent in parents) for parents in others.after),
+            other_columns=pd.concat([each.other_columns.astype("string") for each in both], ignore_index=True),
+            runtime_by_type_s=runtimes_s,
+            extras={**self.extras, **{offset + job: own for job, own in others.extras.items()}},
+            **arrays,
+        )
+
+    def with_extras(self, extras: Mapping[int, Extras]) -> "Jobs":
+        """Return the jobs with these optional attributes, by job, in place of those that they had."""
+        merged = {**self.extras, **extras}
+        return replace(self, extras={job: own for job, own in merged.items() if own != NO_EXTRAS})
+
+    def _array_columns(self) -> list[str]:
+        """Name the fields that are arrays with an entry for each job, so that no copy can forget a new one."""
+        return [each.name for each in fields(self) if isinstance(getattr(self, each.name), np.ndarray)]
 
     def to_frame(self) -> pd.DataFrame:
         """Return the jobs table, with times in seconds from the campaign's start."""

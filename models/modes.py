@@ -53,12 +53,15 @@ def points_of(curve: AppCurve, node_type: NodeType, gpus: int, extras: Extras) -
         levels = levels[node_type.clocks_mhz == node_type.clocks_mhz.max()]
     zeros = np.zeros(len(node_type.clocks_mhz))
     blocks = []
-    for variant, strategy in enumerate(curve.strategies.values()):
+    for variant, (name, strategy) in enumerate(curve.strategies.items()):
         cpu_w = (zeros + node_type.cpu_w if strategy.cpu_w is None else strategy.cpu_w) * node_type.utilisation(extras)
         demand = (zeros if strategy.bandwidth_gb_per_s is None else strategy.bandwidth_gb_per_s) * (
             gpus or extras.cores
         )
         kept = levels[demand[levels] <= node_type.bandwidth_gb_per_s + TOLERANCE / 2]
+        if extras.held_point:
+            clock_mhz, held_variant = extras.held_point
+            kept = kept[(kept == node_type.level_of(clock_mhz)) & (name == held_variant)]
         figures = (strategy.speed, strategy.gpu_w * (gpus > 0), cpu_w, demand)
         blocks.append((np.full(len(kept), variant), kept, *(figure[kept] for figure in figures)))
     return Points._make(map(np.concatenate, zip(*blocks, strict=True)))
@@ -78,6 +81,9 @@ class JobModes:
         cluster, jobs = self._cluster, self._jobs
         found = []
         app, gpus, extras = jobs.app[job], jobs.gpus_per_node.item(job), jobs.extras_of(job)
+        widths = [(jobs.nodes.item(job), 1.0), *extras.widths]
+        if extras.running:
+            widths = [(len(extras.running.nodes), extras.speed_up(len(extras.running.nodes)))]
         for pool, ((site, index), members) in enumerate(cluster.pools.items()):
             node_type = cluster.node_types[index]
             curve = self._apps[app].get(node_type.name)
@@ -85,13 +91,15 @@ class JobModes:
                 continue
             if extras.data_gb and not extras.is_divisible and not cluster.can_gather(extras.data_gb, site):
                 continue
-            key = (app, index, gpus, extras.cores, extras.mips)
+            if extras.running and extras.running.nodes[0] not in members:
+                continue
+            key = (app, index, gpus, extras.cores, extras.mips, extras.held_point)
             if key not in self._points:
                 self._points[key] = points_of(curve, node_type, gpus, extras)
             points, runtime_s = self._points[key], jobs.runtime_on(node_type.name).item(job)
             found += [
                 Mode(pool, site, node_type, curve, points, width, runtime_s / speed_up + extras.setup_s)
-                for width, speed_up in ((jobs.nodes.item(job), 1.0), *extras.widths)
+                for width, speed_up in widths
                 if width <= len(members) and len(points.speed)
             ]
         return found

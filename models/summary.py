@@ -8,8 +8,9 @@ from typing import Any, Self
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.held_rates import HeldRate, held_rates
 from pulseplan.models.replay import Replay
+from pulseplan.models.replay.accounting import MEASURES
 from pulseplan.models.replay.footprint import Footprint, footprint_of
-from pulseplan.models.replay.result import MEASURE_OF, campaign_of
+from pulseplan.models.replay.result import campaign_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Saving:
 
     amount: float  # on the jobs, in the unit of `value`
     share_of_value: float | None  # None unless the jobs' value is positive in both the plan and the baseline
-    share_of_facility: float | None  # None for makespan or a weighted sum, or unless both totals are positive too
+    share_of_facility: float | None  # None unless the value is one of energy, cost and carbon, with totals above 0
     on_idle_nodes: float  # cooling that a planned supply spares them, which grows with the horizon
     without_figures: float  # what rests on a price or carbon intensity that is only held
 
@@ -81,7 +82,8 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
     empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
     lower = min(baseline.value, replay.value + plan.idle_saving)
-    has_facility_share = replay.objective in MEASURE_OF and lower > 0 and empty_cluster + lower > 0
+    terms = list(campaign_of(replay).objective_weights.terms)
+    has_facility_share = len(terms) == 1 and terms[0] in MEASURES and lower > 0 and empty_cluster + lower > 0
     return Saving(
         amount=amount,
         share_of_value=amount / baseline.value if lower > 0 else None,

@@ -14,7 +14,7 @@ from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.simulation.control_options import ControlOptions, default_controller
 from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.solvers.population.devices.finding import DEVICES, require_gpu
-from pulseplan.solvers.registry import SOLVERS, BuiltIn
+from pulseplan.solvers.registry import SOLVERS, SolverSpec
 from pulseplan.solvers.runtime.interface import Solver
 from pulseplan.solvers.search.options import MOST_POPULATION, Options
 
@@ -98,12 +98,7 @@ def check_clock(clock_mhz: float | None, clocks_mhz: list[float]) -> None:
         raise InputError(f"no node type that the jobs use has a clock of {clock_mhz} MHz; use one of {listed}")
 
 
-def solver_name(solver: str | Solver) -> str:
-    """Return the name under which a built-in solver or a user's function is reported."""
-    return solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
-
-
-def find_solver(solver: str | Solver, options: Options, **others: object) -> BuiltIn | None:
+def find_solver(solver: str | Solver, options: Options, **others: object) -> SolverSpec | None:
     """Return the named built-in solver, or None for a user's function.
 
     An option that the solver does not take is refused, whether it is set in `options` or is among `others` and not

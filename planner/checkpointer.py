@@ -2,23 +2,22 @@
 
 import time
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from pulseplan.data.checkpoints import FORMAT, Checkpoint, Header, read_checkpoint, write_checkpoint
 from pulseplan.data.files import check_writable
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.models.schedule import PULSE_COLUMNS
+from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.kernels.core.records import NONE
 from pulseplan.solvers.kernels.packing.layout import GENE
 from pulseplan.solvers.population.config import METHODS
 from pulseplan.solvers.problem.instance import Instance
-from pulseplan.solvers.problem.schedules import to_schedule
-from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.search.evaluated import Evaluated
-from pulseplan.solvers.search.reporting import Report
+from pulseplan.solvers.search.reporting import Population
 from pulseplan.solvers.search.state import State
 
 _EVERY_S = 10.0  # the shortest interval between two checkpoints
@@ -26,87 +25,85 @@ _MOST_SHARE = 0.03  # the largest share of the time that saving may take
 
 
 class Checkpointer:
-    """The progress callback that a solver is given. It saves checkpoints, and passes each report on to the user's.
+    """A checkpoint file, which holds a search's best valid schedule and its latest population.
 
-    If the file at `path` exists, it is read at once into `best` and `state`. Without a `path` nothing is saved.
+    If the file exists it is read at once, and must be of the campaign's jobs. Prices, deadlines and limits may have
+    changed since it was written, because everything is evaluated again.
     """
 
-    def __init__(
-        self, instance: Instance, solver: str, path: str | Path | None, progress: ProgressCallback | None
-    ) -> None:
-        self._instance = instance
-        self._progress = progress
-        self._method = METHODS.get(solver)
-        self._jobs = [instance.campaign.jobs.ids[job] for job in instance.job_order.tolist()]
-        self._due_s = time.monotonic() + _EVERY_S
-        self._last_with_state: Report | None = None
-        self._saved = Checkpoint(Header(format=FORMAT, jobs=self._jobs))
-        self.best: Evaluated | None = None
-        self.state: State | None = None  # the saved population, if this solver can resume from it
-        if path is not None and not isinstance(path, str | Path):
+    def __init__(self, path: str | Path, campaign: Campaign, solver: str) -> None:
+        if not isinstance(path, str | Path):
             raise InputError(f"checkpoint is {type(path).__name__}; give the path of a file")
-        self._path = None if path is None else Path(path)
-        if self._path is not None:
-            check_writable(self._path.parent)
-            if self._path.exists():
-                self._resume(read_checkpoint(self._path))
-
-    def __call__(self, progress: Progress) -> None:
-        if self._path is not None and isinstance(progress, Report):
-            if progress.state and self._method:
-                self._last_with_state = progress
-            if (began_s := time.monotonic()) >= self._due_s:
-                found = None
-                if solution := progress.solution:
-                    found = Evaluated.of(self._instance.campaign, to_schedule(self._instance, solution.placed))
-                self._save(found)
-                self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
-        if self._progress:
-            self._progress(Progress(progress.stage, progress.iteration, progress.value, progress.late_jobs))
-
-    def finish(self, best: Evaluated) -> None:
-        """Save the last checkpoint, with the final schedule if that is the best so far."""
-        if self._path is not None:
-            self._save(best)
-
-    def _resume(self, saved: Checkpoint) -> None:
-        """Load a checkpoint of the same jobs.
-
-        Prices, deadlines and limits may have changed since it was written, because everything is evaluated again.
-        """
-        header = saved.header
-        if sorted(header.jobs) != sorted(self._jobs):
+        self._path = Path(path)
+        self._method = METHODS.get(solver)
+        self._due_s = time.monotonic() + _EVERY_S
+        self._population: Population | None = None  # the latest, if the file does not have it yet
+        self._saved_plan: Evaluated | None = None
+        check_writable(self._path.parent)
+        jobs = list(campaign.jobs.ids)
+        self._saved = (
+            read_checkpoint(self._path) if self._path.exists() else Checkpoint(Header(format=FORMAT, jobs=jobs))
+        )
+        if sorted(self._saved.header.jobs) != sorted(jobs):
             raise InputError(f"{self._path}: the checkpoint is of other jobs; remove it or name another file")
-        saved_at = {job: index for index, job in enumerate(header.jobs)}
-        order = [saved_at[job] for job in self._jobs]
-        self._saved = _reordered(saved, self._jobs, order)
-        self.best = Evaluated.of(self._instance.campaign, schedule) if (schedule := saved.schedule) else None
-        if header.method is not None and header.method == self._method:
-            self.state = _state_of(self._saved, self._instance)
 
-    def _save(self, found: Evaluated | None) -> None:
-        """Write the checkpoint, keeping the saved schedule and population unless there is a better or newer one."""
-        if found and found.replay.valid and (self.best is None or found.rank() < self.best.rank()):
-            self.best = found
-            pulses = list(found.schedule.pulses[list(PULSE_COLUMNS)].itertuples(False, None))
-            self._saved = replace(self._saved, header=self._saved.header.model_copy(update={"pulses": pulses}))
-        if self._last_with_state and self._last_with_state.state:
-            header = self._saved.header.model_copy(update={"method": self._method})
-            self._saved = _checkpoint_of(self._last_with_state.state(), header, self._instance)
-            self._last_with_state = None
+    @property
+    def schedule(self) -> Schedule | None:
+        """The schedule that the file holds, if any."""
+        return self._saved.schedule
+
+    def resume_on(self, campaign: Campaign) -> Evaluated | None:
+        """Replay the saved schedule, if there is one. From now on only a better schedule replaces it."""
+        schedule = self.schedule
+        self._saved_plan = Evaluated.of(campaign, schedule) if schedule else None
+        return self._saved_plan
+
+    def state_for(self, instance: Instance) -> State | None:
+        """Return the saved population, if it is of this solver's method and of the instance's segments."""
+        header, segments = self._saved.header, _segment_ids(instance)
+        if header.method is None or header.method != self._method or sorted(header.segments) != sorted(segments):
+            return None
+        saved_at = {segment: row for row, segment in enumerate(header.segments)}
+        return _state_of(_reordered(self._saved, [saved_at[segment] for segment in segments]), instance)
+
+    def note(self, population: Population) -> None:
+        """Remember the search's latest population, for the next checkpoint."""
+        if self._method:
+            self._population = population
+
+    def save_if_due(self, best: Callable[[], Evaluated | None]) -> None:
+        """Save a checkpoint with the plan that `best` returns, unless the last one is recent."""
+        if (began_s := time.monotonic()) >= self._due_s:
+            self.save(best())
+            self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
+
+    def save(self, plan: Evaluated | None) -> None:
+        """Write the file. It keeps its schedule and its population unless there is a better or a newer one."""
+        if plan and plan.replay.valid and (self._saved_plan is None or plan.rank() < self._saved_plan.rank()):
+            self._saved_plan = plan
+            self._saved = self._saved.with_schedule(plan.schedule)
+        if self._population:
+            instance, state = self._population
+            header = self._saved.header.model_copy(update={"method": self._method, "segments": _segment_ids(instance)})
+            self._saved = _checkpoint_of(state(), header, instance)
+            self._population = None
         try:
-            write_checkpoint(self._saved, self._path or Path())
+            write_checkpoint(self._saved, self._path)
         except InputError as error:  # a full disk must not cost the plan
             warnings.warn(f"the checkpoint was not saved: {error}", PulseplanWarning, stacklevel=2)
 
 
-def _reordered(saved: Checkpoint, jobs: list[str], order: list[int]) -> Checkpoint:
-    """Return a checkpoint with its arrays in the order of `jobs`. `order` is where each of those was."""
+def _segment_ids(instance: Instance) -> list[str]:
+    return [instance.campaign.jobs.ids[job] for job in instance.job_order.tolist()]
+
+
+def _reordered(saved: Checkpoint, order: list[int]) -> Checkpoint:
+    """Return a checkpoint whose arrays have their segments in a new order. `order` is where each one was."""
     failures = None if saved.failures is None else saved.failures.astype(np.int32)
     if failures is not None:
         failures[:, 0] = np.argsort(order)[failures[:, 0]]
     return Checkpoint(
-        saved.header.model_copy(update={"jobs": jobs}),
+        saved.header,
         packings=None if saved.packings is None else np.ascontiguousarray(saved.packings[:, order], np.int32),
         failures=failures,
         pheromone=None if saved.pheromone is None else saved.pheromone[order].astype(np.float32),

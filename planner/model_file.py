@@ -6,7 +6,8 @@ from pulseplan.arguments import check_type
 from pulseplan.data.outputs import Destination
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.models.levers.usage import refuse_levers
+from pulseplan.models.levers.usage import refuse_unsupported
+from pulseplan.solvers.levers.presolve import presolve
 from pulseplan.solvers.milp.size import MOST_WRITTEN_CELLS, has_at_most
 
 
@@ -14,7 +15,7 @@ def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False
     """Write the `milp` solver's model to a file. The model's optimum is a lower bound on the campaign's value.
 
     Args:
-        campaign: The campaign, which must have no levers.
+        campaign: The campaign, which must have no lever that can bind.
         path: The file to write. Its ending, .mps or .lp, chooses the format.
         overwrite: Whether to also replace files that this command did not write, or that were edited since. An input is
             never replaced.
@@ -24,7 +25,10 @@ def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False
             file may not be replaced.
     """
     check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    refuse_levers(campaign.levers, "a model file", "use a campaign without that")
+    simplest, scale = presolve(campaign)
+    if scale == 1:  # otherwise the model's optimum would not be in the campaign's unit
+        campaign = simplest
+    refuse_unsupported(campaign.levers, "a model file", "use a campaign without that")
     if not isinstance(path, Path):
         check_type("path", path, str, "give the name of an .mps or .lp file")
     file_format = Path(path).suffix.lower().removeprefix(".")

@@ -1,6 +1,5 @@
-"""`pulseplan.plan`: it checks the arguments, chooses a planner and builds the result."""
+"""`pulseplan.plan`: it checks the arguments and runs the pipeline."""
 
-import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -11,24 +10,19 @@ from typing import cast
 import numpy as np
 
 from pulseplan import arguments
+from pulseplan.checkpointer import Checkpointer
 from pulseplan.display import notebook_shell, progress_bar
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.held_rates import held_rates
 from pulseplan.models.schedule import Schedule
-from pulseplan.planners.cautious import plan_cautiously
-from pulseplan.planners.plain import plan_plain
-from pulseplan.planners.task import Outcome, Task
+from pulseplan.pipeline.running import run_pipeline
+from pulseplan.pipeline.task import Task
 from pulseplan.result import Result
 from pulseplan.solvers.bounds.certificate import DEFAULT_GAP, Certificate
-from pulseplan.solvers.problem.memory import explaining_lack_of_memory
-from pulseplan.solvers.registry import BuiltIn
-from pulseplan.solvers.runtime import clock
+from pulseplan.solvers.registry import users_solver
 from pulseplan.solvers.runtime.interface import ProgressCallback, Solver, Stop, time_limit_s
 from pulseplan.solvers.runtime.threads import default_threads
-from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.options import Options
 
-_ROUNDING = 1e-6  # relative: how far an exact solver's tolerances can lift a bound
 _stopped_by_ctrl_c: list[Stop] = []  # from the outermost `ctrl_c_stops` to the innermost
 
 
@@ -93,7 +87,6 @@ def plan(
     Raises:
         InputError: If an argument is wrong, or the solver does not take a given option or one of the campaign's levers.
     """
-    began_s = clock.now_s()
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     if start_from is not None:
         arguments.check_type("start_from", start_from, Schedule, "give a result's schedule, or use read_schedule")
@@ -113,67 +106,25 @@ def plan(
     arguments.check_budget(time_limit, iterations, seed, threads)
     arguments.check_gap(gap)
     arguments.check_options(options)
-    built_in = arguments.find_solver(solver, options, start_from=start_from, checkpoint=checkpoint)
-    name = arguments.solver_name(solver)
+    spec = arguments.find_solver(solver, options, start_from=start_from, checkpoint=checkpoint)
+    spec = spec or users_solver(cast("Solver", solver), campaign)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
-    threads = 1 if built_in and built_in.is_serial else (threads or default_threads())
-    certificate, rng = Certificate(gap), np.random.default_rng(seed)
-    chosen = built_in or cast("Solver", solver)
+    threads = 1 if spec.is_serial else (threads or default_threads())
     shows_bar = progress is None and notebook_shell() is not None
-    with ctrl_c_stops(stop), explaining_lack_of_memory(campaign), progress_bar(None, shows_bar) as bar:
+    with ctrl_c_stops(stop), progress_bar(None, shows_bar) as bar:
         task = Task(
-            campaign,
-            name,
-            chosen,
-            options,
-            start_from,
-            checkpoint,
-            certificate,
-            threads,
-            rng,
-            stop,
-            progress or bar.describe,
+            campaign=campaign,
+            solver=spec,
+            threads=threads,
+            rng=np.random.default_rng(seed),
+            stop=stop,
+            progress=progress or bar.describe,
+            options=options,
+            start_from=start_from,
+            checkpointer=None if checkpoint is None else Checkpointer(checkpoint, campaign, spec.name),
+            certificate=Certificate(gap),
         )
-        if task.follows_rates and held_rates(campaign):
-            outcome = plan_cautiously(task, _run_planner)
-        else:
-            outcome = _run_planner(task)
-    return Result(
-        campaign=campaign,
-        schedule=outcome.best.schedule,
-        replay=outcome.best.replay,
-        baselines=outcome.baselines,
-        solver=name,
-        seed=int(seed),
-        runtime_s=clock.now_s() - began_s,
-        explanation=outcome.explanation,
-        interrupted=stop.interrupted,
-        lower_bound=_reported_bound(certificate, outcome.best),
-        findings=outcome.findings,
-        search=task.statistics,
-        health=outcome.best.replay.health(outcome.top_clock) if campaign.wear and outcome.best.replay.valid else None,
-    )
-
-
-def _run_planner(task: Task) -> Outcome:
-    if task.campaign.is_plain and not (isinstance(task.solver, BuiltIn) and task.solver.splits_jobs):
-        return plan_plain(task)
-    from pulseplan.planners.levered import plan_levered  # a plain campaign need not wait for this import
-
-    return plan_levered(task)
-
-
-def _reported_bound(certificate: Certificate, best: Evaluated) -> float | None:
-    """Return the proved lower bound, or None if there is none.
-
-    A plan with late jobs may lie below the bound. A plan without can do so only by rounding, and the bound is then
-    lowered to its value.
-    """
-    bound, value = certificate.lower_bound, best.replay.value
-    if bound == -math.inf:
-        return None
-    is_rounding = 0 < bound - value <= _ROUNDING * max(abs(value), 1e-3)
-    return value if best.is_on_time and is_rounding else bound
+        return run_pipeline(task, seed)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from pulseplan.models.campaign import VALUE_UNITS
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.objective import VALUE_UNITS
 from pulseplan.reports.style import BLUE, GRID, INK, PALETTE, plain_text, prepare
 
 _MARKERS = "osD^vP*X"

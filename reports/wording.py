@@ -21,6 +21,10 @@ CAUSE_NAMES: dict[Cause, str] = {
     "heat": "heat",
     "power_cap": "power cap",
     "heat_and_cap": "heat and power cap",
+    "cores": "core count",
+    "memory_bandwidth": "memory bandwidth",
+    "data": "its data",
+    "walltime": "wall time limit",
     "search": "no limit found",
     "unknown": "not examined",
 }

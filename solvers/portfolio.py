@@ -1,131 +1,143 @@
 """The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.exact.session import Session
+from pulseplan.solvers.exact.session import search_exactly
+from pulseplan.solvers.levers.context import PlanContext
+from pulseplan.solvers.levers.search import search_settings
+from pulseplan.solvers.milp.levers.size import is_worth_proving
 from pulseplan.solvers.milp.size import is_full_model_small
-from pulseplan.solvers.milp.solver import SEARCH
+from pulseplan.solvers.milp.solver import search_for
 from pulseplan.solvers.pooled.driver import solve_pooled
 from pulseplan.solvers.pooled.scope import suits
 from pulseplan.solvers.population.driver import search_packings
 from pulseplan.solvers.population.random_keys.driver import search_genomes
 from pulseplan.solvers.problem.instance import Score, Solution
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.baselines import backfill_conservatively
 from pulseplan.solvers.search.context import SolveContext
-from pulseplan.solvers.search.evaluated import Evaluated
+from pulseplan.solvers.search.incumbent import Incumbent
 from pulseplan.solvers.search.local_search import anneal, is_enough, repaired
 
 Variant = Literal["ga", "ga-serial", "aco"]
 
-_AUTO_VARIANT: Variant = "aco"
-_SHARE_BEFORE_LOCAL = 0.5  # the most of the time that the population takes before local search
-_BRIEF_SHARE = 0.1  # likewise, where local search gains more in a second than the population does
-_LEAST_PATIENCE = 50  # generations without a gain, after which local search may take over
-_SHARE_BEFORE_EXACT = 0.5  # at most; local search on a small campaign usually ends much sooner
-_LEAST_EXACT_S = 2.0  # the MILP's process needs about a second to start
+
+@dataclass(frozen=True)
+class PortfolioParams:
+    """How `auto`, `ga` and `aco` divide their time. Each share is of the time that is left.
+
+    Attributes:
+        auto_variant: The population search that `auto` runs.
+        share_before_local: The most that the population takes before local search.
+        brief_share: The same where local search gains more in a second than the population does.
+        least_patience: The generations without a gain after which local search may take over.
+        share_before_milp: The most that the heuristics take before the MILP. On a small campaign they end much sooner.
+        share_before_lever_milp: The same for a campaign with levers.
+        least_milp_s: The least time for which the MILP is started, since its process needs about a second.
+    """
+
+    auto_variant: Variant = "aco"
+    share_before_local: float = 0.5
+    brief_share: float = 0.1
+    least_patience: int = 50
+    share_before_milp: float = 0.5
+    share_before_lever_milp: float = 0.6
+    least_milp_s: float = 2.0
 
 
-def auto(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
+PORTFOLIO = PortfolioParams()
+
+
+def auto(context: PlanContext, stop: Stop) -> None:
+    """The solver `auto`. It searches the levers' settings, and ends with their MILP if the campaign is small."""
+    incumbent, campaign = context.incumbent, context.incumbent.campaign
+    ends_exactly = not campaign.is_plain and is_worth_proving(campaign, stop)
+    search_settings(_best_method, context, stop.stage(PORTFOLIO.share_before_lever_milp) if ends_exactly else stop)
+    if ends_exactly and not incumbent.is_gap_closed:
+        search_exactly(search_for(campaign), incumbent, context.at_default, stop)
+
+
+def _best_method(context: SolveContext, stop: Stop) -> Schedule:
     """Solve by the pooled model or the full MILP where one applies, and otherwise by the heuristics alone."""
+    campaign = context.campaign
     if campaign.is_plain and suits(campaign):
-        return solve_pooled(_search_briefly_then_anneal, context, campaign, rng, stop, progress)
+        return solve_pooled(_search_briefly_then_anneal, context, stop)
     if campaign.is_plain and is_full_model_small(campaign, _on_time_value(context), stop.iterations):
-        return _anneal_then_prove(context, campaign, rng, stop, progress)
+        return _anneal_then_prove(context, stop)
     if campaign.objective == "makespan":
-        return _search_briefly_then_anneal(context, campaign, rng, stop, progress)
-    return evolutionary(_AUTO_VARIANT, context, campaign, rng, stop, progress)
+        return _search_briefly_then_anneal(context, stop)
+    return evolutionary(PORTFOLIO.auto_variant, context, stop)
 
 
 def evolutionary(
-    variant: Variant,
-    context: SolveContext,
-    campaign: Campaign,
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-    share: float = _SHARE_BEFORE_LOCAL,
+    variant: Variant, context: SolveContext, stop: Stop, share: float = PORTFOLIO.share_before_local
 ) -> Schedule:
     """Solve with a genetic algorithm or an ant colony, then repair and anneal unless local search is off.
 
     Before local search, the population takes at most `share` of the time.
     """
-    instance, options, certificate = context.backfiller.instance, context.options, context.certificate
+    instance, options, certificate = context.instance, context.options, context.certificate
+    threads, rng, progress = context.threads, context.rng, context.progress
     stage = stop.stage(share) if options.local_search else stop
     seeds = _seeds(context, stage) if options.seeding else []
     found = None
     if not stop() and not any(is_enough(instance, seed.score, certificate) for seed in seeds):
-        found = _search_population(variant, context, seeds, rng, stage, progress)
+        found = _search_population(variant, context, seeds, stage)
     if found and options.local_search and not certificate.rules_out_on_time:
-        found = repaired(instance, found, context.threads, rng, stop, progress)
+        found = repaired(instance, found, threads, rng, stop, progress)
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     best = min(filter(None, [found, *seeds, empty]), key=lambda solution: solution.score)
     if options.local_search and not stop():
         starts = [best.placed]
         if context.start_from is not None:
             starts.append(from_schedule(instance, context.start_from))
-        best = anneal(instance, starts, context.threads, rng, stop, progress, certificate)
+        best = anneal(instance, starts, threads, rng, stop, progress, certificate)
     return to_schedule(instance, best.placed)
 
 
 def _seeds(context: SolveContext, stop: Stop) -> list[Solution]:
     """Return the best of the baselines and, unless that is good enough, a schedule by conservative backfilling."""
-    instance = context.backfiller.instance
-    baselines = [solution for _, solution in sorted(context.backfiller.solutions.items())]
-    best = min(baselines, key=lambda solution: solution.score)
+    instance, best = context.instance, context.backfiller.best_solution()
     if stop() or is_enough(instance, best.score, context.certificate):
         return [best]
     return list(filter(None, [best, backfill_conservatively(instance, stop)]))
 
 
-def _search_population(
-    variant: Variant,
-    context: SolveContext,
-    seeds: list[Solution],
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-) -> Solution | None:
+def _search_population(variant: Variant, context: SolveContext, seeds: list[Solution], stop: Stop) -> Solution | None:
     """Run the population until `stop`, until it is near the bound or, before local search, until it stalls."""
-    instance = context.backfiller.instance
+    instance = context.instance
 
     def is_done(score: Score, gainful_generations: int, idle_generations: int) -> bool:
-        patience = max(_LEAST_PATIENCE, gainful_generations)
+        patience = max(PORTFOLIO.least_patience, gainful_generations)
         if variant != "ga-serial":  # its generations are short, and a large campaign has more to try
             patience = max(patience, len(instance.problem.segments))
         has_stalled = context.options.local_search and idle_generations >= patience
         return has_stalled or is_enough(instance, score, context.certificate)
 
     if variant == "ga-serial":
-        return search_genomes(context, rng, stop, progress, is_done)
-    return search_packings(variant, context, seeds, rng, stop, progress, is_done)
+        return search_genomes(context, context.rng, stop, context.progress, is_done)
+    return search_packings(variant, context, seeds, context.rng, stop, context.progress, is_done)
 
 
-def _search_briefly_then_anneal(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
-    return evolutionary(_AUTO_VARIANT, context, campaign, rng, stop, progress, _BRIEF_SHARE)
+def _search_briefly_then_anneal(context: SolveContext, stop: Stop) -> Schedule:
+    return evolutionary(PORTFOLIO.auto_variant, context, stop, PORTFOLIO.brief_share)
 
 
-def _anneal_then_prove(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
+def _anneal_then_prove(context: SolveContext, stop: Stop) -> Schedule:
     """Run local search, then solve the full MILP with that plan as its incumbent."""
-    certificate = context.certificate
-    has_time = (1 - _SHARE_BEFORE_EXACT) * stop.remaining_s >= _LEAST_EXACT_S
-    stage = stop.stage(_SHARE_BEFORE_EXACT) if has_time else stop
-    best = Evaluated.of(campaign, _search_briefly_then_anneal(context, campaign, rng, stage, progress))
-    if stop() or stop.remaining_s < _LEAST_EXACT_S or (best.is_on_time and certificate.is_met_by(best.replay.value)):
-        return best.schedule
-    with Session(SEARCH, campaign, best, certificate, context.threads, rng, stop) as session:
-        return (session.finish("exact search", progress) or best).schedule
+    incumbent = Incumbent(context.campaign, context.certificate, context.progress)
+    has_time = (1 - PORTFOLIO.share_before_milp) * stop.remaining_s >= PORTFOLIO.least_milp_s
+    incumbent.update(
+        _search_briefly_then_anneal(context, stop.stage(PORTFOLIO.share_before_milp) if has_time else stop)
+    )
+    if stop.remaining_s >= PORTFOLIO.least_milp_s and not incumbent.is_gap_closed:
+        search_exactly(search_for(context.campaign), incumbent, context, stop)
+    return incumbent.plan.schedule
 
 
 def _on_time_value(context: SolveContext) -> float:
@@ -134,5 +146,5 @@ def _on_time_value(context: SolveContext) -> float:
     The result has a meaning only when the objective is the makespan.
     """
     backfiller = context.backfiller
-    slots = [solution.score.value for solution in backfiller.solutions.values() if solution.score[:2] == (0, 0)]
+    slots = [solution.score.value for solution in backfiller.solutions.values() if solution.score.is_on_time]
     return min(slots, default=np.inf) * backfiller.instance.campaign.slot_s

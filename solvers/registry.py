@@ -1,93 +1,86 @@
-"""The registry of built-in solvers. Each takes a `SolveContext`, and then the same arguments as a user's solver."""
+"""The registry of solvers: the function of each, and what the pipeline needs to know about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
-import numpy as np
+import pandas as pd
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import LEVERS, Lever
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers import portfolio
-from pulseplan.solvers.kernels.core.records import BY_INDEX, BY_THERMOSTAT
+from pulseplan.solvers import portfolio, rules
+from pulseplan.solvers.levers.context import PlanContext
+from pulseplan.solvers.levers.search import search_settings
 from pulseplan.solvers.milp import solver as milp
-from pulseplan.solvers.milp.levers.driver import LINEAR_LEVERS
 from pulseplan.solvers.runtime.first_run import SIMULATOR
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
-from pulseplan.solvers.search.baselines import Backfiller
-from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.runtime.interface import Solver, Stop
 
 
 @dataclass(frozen=True)
-class BuiltIn:
-    """A built-in solver's function, and what the planner needs to know about it."""
+class SolverSpec:
+    """A solver as the pipeline sees it. `solve` must update the context's incumbent at least once."""
 
-    solve: Callable[[SolveContext, Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]
-    options: frozenset[str]  # the arguments of `plan` that only some solvers take
-    stages: tuple[str, ...]  # the stages of first-run compilation that it needs beyond backfilling
-    improves: bool  # whether it promises to be no worse than the baselines and its start
+    name: str
+    solve: Callable[[PlanContext, Stop], None]
+    options: frozenset[str] = frozenset()  # the arguments of `plan` that only some solvers take
+    stages: tuple[str, ...] = ()  # the stages of first-run compilation that it needs beyond backfilling
+    improves: bool = False  # whether it promises to be no worse than the baselines and its start
+    follows_rates: bool = False  # whether it moves work or clocks towards cheap hours
     is_serial: bool = False  # whether it uses only one core
-    levers: frozenset[Lever] = LEVERS  # the levers that it supports
-    exact_levers: Literal["never", "if small", "always"] = "never"  # when it plans levers by their MILP
-    splits_jobs: bool = False  # whether a rule balances divisible jobs, and starts the shortest first
-    raises_fans: bool = False  # whether a rule speeds the fans up above a threshold
+    kept_levers: frozenset[Lever] = frozenset()  # those that it may use even where they cannot bind
+    is_users: bool = False  # whether it is a user's function, which plans the campaign just as it was given
 
 
-def _easy(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
-    backfiller, clock_mhz = context.backfiller, context.options.clock_mhz
-    return (backfiller.top_clock() if clock_mhz is None else backfiller.at(clock_mhz)).schedule
+def solver_name(solver: str | Solver) -> str:
+    """Return the name under which a built-in solver or a user's function is reported."""
+    return solver if isinstance(solver, str) else getattr(solver, "__name__", type(solver).__name__)
 
 
-def _by_rule(
-    rule: int,
-    context: SolveContext,
-    campaign: Campaign,
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-) -> Schedule:
-    given = context.backfiller
-    return Backfiller(given.instance, compile_here=given.compile_here, rule=rule).top_clock().schedule
+def users_solver(function: Solver, campaign: Campaign) -> SolverSpec:
+    """Return a user's function as a solver for this campaign."""
+    name = solver_name(function)
+
+    def solve(context: PlanContext, stop: Stop) -> None:
+        returned: object = function(campaign, context.at_default.rng, stop, context.incumbent.report)
+        if isinstance(returned, pd.DataFrame):
+            returned = Schedule.from_frame(returned)
+        if not isinstance(returned, Schedule):
+            raise InputError(f"solver {name} returned {type(returned).__name__}; return a Schedule or its DataFrame")
+        context.incumbent.update(returned)
+
+    return SolverSpec(name, solve, kept_levers=LEVERS, is_users=True)
 
 
-def _learned(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
+def _learned(context: PlanContext, stop: Stop) -> None:
     from pulseplan.solvers.learning.rollout import roll_out  # other solvers need not import the simulator
 
-    return roll_out(context, campaign, rng, stop, progress)
+    context.incumbent.update(roll_out(context.at_default, stop))
 
 
-def _evolutionary(variant: portfolio.Variant, options: frozenset[str]) -> BuiltIn:
-    stages = ("decoder" if variant == "ga-serial" else "packing", "anneal")
-    return BuiltIn(partial(portfolio.evolutionary, variant), options, stages, improves=True)
+def _search(name: str, solve: Callable[[PlanContext, Stop], None], options: set[str], *stages: str) -> SolverSpec:
+    options = options | {"start_from", "checkpoint"}
+    return SolverSpec(name, solve, frozenset(options), (*stages, "anneal"), improves=True, follows_rates=True)
 
 
-_WARM_START_OPTIONS = frozenset({"start_from", "checkpoint"})
-_POPULATION_OPTIONS = _WARM_START_OPTIONS | {"population", "seeding", "local_search"}
-_GENETIC_OPTIONS = _POPULATION_OPTIONS | {"crossover_rate", "mutation_rate"}
+def _population_search(variant: portfolio.Variant, options: set[str], stage: str) -> SolverSpec:
+    solve = partial(search_settings, partial(portfolio.evolutionary, variant))
+    return _search(variant, solve, options | {"population", "seeding", "local_search"}, stage)
+
+
+_GENETIC_OPTIONS = {"crossover_rate", "mutation_rate"}
 _DEVICE_OPTIONS = {"gpu", "scheduler"}
-SOLVERS = {
-    "aco": _evolutionary("aco", _POPULATION_OPTIONS | _DEVICE_OPTIONS | {"evaporation_rate", "knowledge"}),
-    "auto": BuiltIn(
-        portfolio.auto,
-        _WARM_START_OPTIONS | {"gpu"},
-        ("packing", "anneal"),
-        improves=True,
-        exact_levers="if small",
-    ),
-    "easy": BuiltIn(_easy, options=frozenset({"clock_mhz"}), stages=(), improves=False),
-    "ga": _evolutionary("ga", _GENETIC_OPTIONS | _DEVICE_OPTIONS),
-    "ga-serial": replace(_evolutionary("ga-serial", _GENETIC_OPTIONS), is_serial=True),
-    "milp": BuiltIn(
-        milp.solve, _WARM_START_OPTIONS, stages=("anneal",), improves=True, levers=LINEAR_LEVERS, exact_levers="always"
-    ),
-    "index": BuiltIn(partial(_by_rule, BY_INDEX), options=frozenset(), stages=(), improves=False, raises_fans=True),
-    "pulse": BuiltIn(partial(_by_rule, BY_THERMOSTAT), options=frozenset(), stages=(), improves=False),
-    "rl": BuiltIn(_learned, frozenset({"policy"}), (SIMULATOR, "anneal"), improves=False, levers=frozenset()),
-    "split": BuiltIn(_easy, options=frozenset(), stages=(), improves=False, splits_jobs=True),
-}
+_SPECS = (
+    _population_search("aco", _DEVICE_OPTIONS | {"evaporation_rate", "knowledge"}, "packing"),
+    _search("auto", portfolio.auto, {"gpu"}, "packing"),
+    SolverSpec("easy", rules.easy, frozenset({"clock_mhz"})),
+    _population_search("ga", _GENETIC_OPTIONS | _DEVICE_OPTIONS, "packing"),
+    replace(_population_search("ga-serial", _GENETIC_OPTIONS, "decoder"), is_serial=True),
+    _search("milp", milp.solve, set()),
+    SolverSpec("index", rules.index, kept_levers=frozenset({Lever.FANS})),
+    SolverSpec("pulse", rules.pulse),
+    SolverSpec("rl", _learned, frozenset({"policy"}), (SIMULATOR, "anneal"), follows_rates=True),
+    SolverSpec("split", rules.split),
+)
+SOLVERS = {spec.name: spec for spec in _SPECS}

@@ -14,8 +14,8 @@ from pulseplan.data.campaigns import occupancy
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
 from pulseplan.data.campaigns.jobs import read_jobs
-from pulseplan.data.campaigns.levers.goals import read_goals
 from pulseplan.data.campaigns.levers.machines import read_links, with_limits
+from pulseplan.data.campaigns.levers.objective import read_objective
 from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
 from pulseplan.data.campaigns.nodes import build_nodes
 from pulseplan.data.campaigns.origin import Origin
@@ -120,7 +120,7 @@ def _assemble(
         sites.append(_with_occupancy(site, section, here, start, settings.timezone, origin))
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
-    weights, wear = read_goals(settings, cluster, origin)
+    weights, wear = read_objective(settings, cluster, origin)
     table = _jobs_table(settings, jobs_frame, origin)
     jobs = read_jobs(table, cluster, apps, start, settings.timezone, settings.slot_s, origin.folder)
 

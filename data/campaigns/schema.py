@@ -7,9 +7,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 from pydantic_core import PydanticCustomError
 
 from pulseplan.models import limits
-from pulseplan.models.campaign import Deadlines, Objective
+from pulseplan.models.campaign import Deadlines
 from pulseplan.models.errors import suggest
-from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.levers.wear import WearModel
+from pulseplan.models.objective import Objective
 
 FORMAT = 1
 LARGEST = 1e12  # of any figure, so that sums and products stay finite

@@ -18,11 +18,11 @@ from pulseplan.data.signals.unknown import NO_FIGURES, marked_rows
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Floats
-from pulseplan.models.campaign import Objective
 from pulseplan.models.cluster import Batch, Site
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.held_rates import known_until_s, marked_steps
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.objective import Objective
 from pulseplan.models.signal import Signal
 
 SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w")

@@ -18,11 +18,11 @@ from pulseplan.data.campaigns.sites import NEEDED_BY, read_signals
 from pulseplan.data.campaigns.times import check_given_horizon
 from pulseplan.data.tables import table_from_frame
 from pulseplan.models import limits
-from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import Jobs
-from pulseplan.models.levers.goals import Weights
+from pulseplan.models.objective import Objective, Weights
 from pulseplan.models.signal import Signal
 
 

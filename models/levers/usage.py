@@ -29,6 +29,16 @@ class Lever(StrEnum):
 
 LEVERS = frozenset(Lever)
 
+# The only parts of pulseplan that refuse a lever. All others take every lever, in any mix.
+UNSUPPORTED: dict[str, frozenset[Lever]] = {
+    "solver milp": frozenset({Lever.WEAR, Lever.SUPPLY}),  # neither is linear
+    "a model file": LEVERS,
+    "the decoder": frozenset(  # its genes cannot choose these
+        {Lever.CHECKPOINTS, Lever.WALL_TIME, Lever.DIVISIBLE, Lever.FANS, Lever.SUPPLY, Lever.WEIGHTS, Lever.WEAR}
+    ),
+    "solver rl": LEVERS,  # its policy was trained without them
+}
+
 
 def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> list[Lever]:
     """List the levers that a cluster and its jobs use. `Campaign.levers` adds those of the objective."""
@@ -47,6 +57,17 @@ def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs
         Lever.FIXED_STARTS: any(each.fixed_start_s is not None for each in extras),
     }
     return [name for name, is_used in used.items() if is_used]
+
+
+def unsupported(used: Collection[Lever], who: str) -> list[Lever]:
+    """List the levers in `used` that a part of pulseplan refuses. `who` is its name in `UNSUPPORTED`, if it has one."""
+    return [lever for lever in used if lever in UNSUPPORTED.get(who, ())]
+
+
+def refuse_unsupported(used: Collection[Lever], who: str, fix: str) -> None:
+    """Raise InputError if `who` refuses any lever in `used`. The message names them, and ends with the `fix`."""
+    if refused := unsupported(used, who):
+        raise InputError(f"{who} does not support {' or '.join(refused)}, which the campaign has; {fix}")
 
 
 def refuse_levers(used: Collection[Lever], who: str, fix: str, supported: Collection[Lever] = ()) -> None:

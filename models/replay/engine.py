@@ -17,7 +17,7 @@ from pulseplan.models.replay.levers.plant import read_plant
 from pulseplan.models.replay.levers.transfers import Data
 from pulseplan.models.replay.load import site_loads
 from pulseplan.models.replay.progress import JobRun, run_jobs
-from pulseplan.models.replay.result import MEASURE_OF, Replay
+from pulseplan.models.replay.result import Replay
 from pulseplan.models.replay.site import SiteRun, run_site
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
@@ -62,7 +62,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     result = Replay(
         violations=tuple(violations),
         objective=campaign.objective,
-        value=float(above_empty[MEASURE_OF[campaign.objective]]) if campaign.objective in MEASURE_OF else makespan_s,
+        value=math.nan,  # filled in below, from the other figures
         late_jobs=int(np.count_nonzero(lateness_s > 0)),
         total_lateness_s=float(np.nansum(lateness_s)),
         makespan_s=makespan_s,
@@ -80,21 +80,22 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         _loads=loads,
         schedule=schedule,
     )
-    return _with_weighted_value(campaign, result, above_empty) if campaign.objective == "weighted" else result
+    return _with_value(campaign, result, above_empty)
 
 
-def _with_weighted_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
-    """Return the replay with the terms and the value of a weighted objective."""
-    weights = campaign.weights._asdict()
+def _with_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
+    """Return the replay with the objective's value, and with the terms of a weighted one."""
+    weights = campaign.objective_weights
     figures = above_empty | {
         "makespan_s": result.makespan_s,
         "completion_s": result.jobs["finish_s"].sum(skipna=False),
         "peak_power_kw": result.peak_facility_power_w / 1000,
         "peak_temperature_c": result.peak_temperature_c,
-        "wear": result.wear()["wear"].sum() if weights["wear"] else math.nan,
+        "wear": result.wear()["wear"].sum() if weights.wear else math.nan,
     }
-    terms = {name: float(figures[name]) for name, weight in weights.items() if weight}
-    return replace(result, terms=terms, value=sum(weights[name] * figure for name, figure in terms.items()))
+    terms = {name: float(figures[name]) for name in weights.terms}
+    value = sum(weight * terms[name] for name, weight in weights.terms.items())
+    return replace(result, value=value, terms=terms if campaign.objective == "weighted" else {})
 
 
 def _warn_of_spare_slots(runs: list[JobRun]) -> None:

@@ -12,8 +12,9 @@ import pandas as pd
 
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
-from pulseplan.models.campaign import VALUE_UNITS, Campaign, Objective
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.objective import VALUE_UNITS, Objective
 from pulseplan.models.replay.heat import empty_sinks_c, heat_blocks
 from pulseplan.models.replay.levers.plant import read_plant
 from pulseplan.models.replay.levers.wear import beside_baseline, describe_health, node_wear
@@ -22,8 +23,6 @@ from pulseplan.models.replay.site import slot_peaks_c
 from pulseplan.models.replay.violation import Violation
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.showing import as_html
-
-MEASURE_OF: dict[Objective, str] = {"energy": "energy_kwh", "cost": "cost", "carbon": "carbon_kg"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models.arrays import Bools, Floats
-from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.levers.wear import WearModel
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.simulation.stepping.layout import HOUR_S, State
-from pulseplan.models.tariffs import JOULES_PER_KWH, weights_of
+from pulseplan.models.tariffs import JOULES_PER_KWH
 
 
 class Figures(NamedTuple):
@@ -75,6 +75,6 @@ def figures_of(scenario: Scenario, states: State) -> Figures:
         }
     )
     terms = table.assign(completion_s=finish_s.sum(axis=1), peak_power_kw=run["peak_w"] / 1000)
-    weights = weights_of(campaign)._asdict()
+    weights = campaign.objective_weights._asdict()
     table.insert(0, "value", sum((weight * terms[name] for name, weight in weights.items() if weight), 0 * added_kwh))
     return Figures(table, finish_s, is_late, is_killed, is_cancelled, throttled_s > 0, waited_s > 1)

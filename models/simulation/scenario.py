@@ -8,7 +8,7 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import NONE, Array, ControlConfig
-from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.levers.wear import WearModel
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.batch_jobs import BatchJob, batch_jobs_of
 from pulseplan.models.replay.heat import empty_sinks_c

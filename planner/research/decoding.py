@@ -9,21 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 from pulseplan import arguments
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
-from pulseplan.models.levers.usage import Lever, refuse_levers
+from pulseplan.models.levers.usage import refuse_unsupported
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.kernels.core.genomes import GENES, OPENING
-from pulseplan.solvers.levers.relaxation import Relaxed
-from pulseplan.solvers.milp.levers.driver import LINEAR_LEVERS
+from pulseplan.solvers.levers.lowering import lowered_defaults
+from pulseplan.solvers.levers.presolve import presolve
+from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder, genome_bytes
 
-_WHOLE_JOBS = LINEAR_LEVERS - {Lever.FANS, Lever.WEIGHTS, Lever.DIVISIBLE, Lever.CHECKPOINTS, Lever.WALL_TIME}
 _BATCH_BYTES = 2**28  # the most memory for the genomes that are decoded at once
 
 
@@ -50,7 +49,8 @@ class Decoder:
     def __init__(self, campaign: Campaign, threads: int | None = None) -> None:
         arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
         arguments.check_budget(None, None, 0, threads)
-        refuse_levers(campaign.levers, "the decoder", "use a campaign without that", _WHOLE_JOBS)
+        campaign, self._scale = presolve(campaign)
+        refuse_unsupported(campaign.levers, "the decoder", "use a campaign without that")
         self._instance = Instance(campaign)
         first_run.compile_now("decoder")
         self._decoder = GenomeDecoder(self._instance, threads or default_threads())
@@ -94,7 +94,7 @@ class Decoder:
                 "left_out": scores["unplaced"].astype(np.int64),
                 "late_jobs": scores["late"].astype(np.int64),
                 "lateness_s": scores["lateness"] * slot_s,
-                "value": scores["value"] * (slot_s if problem.minimises_makespan else 1),
+                "value": self._scale * scores["value"] * (slot_s if problem.minimises_makespan else 1),
             }
         )
 
@@ -142,11 +142,7 @@ def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | 
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     arguments.check_budget(time_limit, None, 0, threads)
     first_run.compile_now("bound")
-    certificate, effort = Certificate(), (threads or default_threads(), Stop(time_limit), lambda _: None)
-    if campaign.is_plain:
-        instance = Instance(campaign)
-        quick_bound(instance, certificate)
-        lagrangian_bound(instance, certificate, *effort)
-    else:
-        Relaxed(campaign).prove(certificate, *effort)
-    return None if certificate.lower_bound == -math.inf else certificate.lower_bound
+    simplest, scale = presolve(campaign)
+    certificate, relaxed = Certificate(), RelaxedCampaign(lowered_defaults(simplest)[0])
+    relaxed.prove(certificate, threads or default_threads(), Stop(time_limit), no_progress)
+    return None if certificate.lower_bound == -math.inf else scale * certificate.lower_bound

@@ -13,7 +13,7 @@ from pulseplan.models.errors import InputError, suggest
 from pulseplan.planning import plan
 from pulseplan.solvers.population.config import METHODS, POPULATION
 from pulseplan.solvers.population.params import SERIAL
-from pulseplan.solvers.registry import SOLVERS
+from pulseplan.solvers.registry import SOLVERS, solver_name
 from pulseplan.solvers.runtime.interface import Solver
 from pulseplan.solvers.search.options import Options
 
@@ -93,7 +93,7 @@ def _checked(entrant: Any) -> tuple[str | Solver, dict[str, Any]]:
 
 
 def _label(solver: str | Solver, options: Mapping[str, Any]) -> str:
-    return " ".join([arguments.solver_name(solver), *(f"{name}={value}" for name, value in options.items())])
+    return " ".join([solver_name(solver), *(f"{name}={value}" for name, value in options.items())])
 
 
 def _campaign_name(source: object, number: int) -> str:

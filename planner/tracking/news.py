@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
 from pulseplan.data.campaigns.jobs import read_jobs
@@ -41,23 +40,8 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
             str(folder / cell) if cell else cell for cell in new.other_columns["script"].fillna("")
         ]
     index_of = old.index_of | {job_id: len(old) + job for job_id, job in new.index_of.items()}
-    numbers: dict[str, Any] = {
-        name: np.concatenate([getattr(old, name), getattr(new, name)])
-        for name in ("nodes", "gpus_per_node", "runtime_s", "release_s", "deadline_s")
-    }
-    jobs = Jobs(
-        ids=old.ids + new.ids,
-        app=old.app + new.app,
-        after=old.after + tuple(tuple(index_of[name] for name in dict.fromkeys(names)) for names in links),
-        other_columns=pd.concat(
-            [old.other_columns.astype("string"), new.other_columns.astype("string")], ignore_index=True
-        ),
-        runtime_by_type_s={
-            name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in (old, new)])
-            for name in {**old.runtime_by_type_s, **new.runtime_by_type_s}
-        },
-        **numbers,
-    )
+    parents = tuple(tuple(index_of[name] for name in dict.fromkeys(names)) for names in links)
+    jobs = replace(old.followed_by(new), after=old.after + parents)
     return replace(campaign, jobs=with_widths(jobs, extras) if old.extras or new.extras else jobs)
 
 

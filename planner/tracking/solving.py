@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,23 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.horizon import derive_horizon_s
-from pulseplan.models.jobs import AppCurve
+from pulseplan.models.jobs import DEFAULT_VARIANT
+from pulseplan.models.levers.extras import Running
 from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
-from pulseplan.planning import plan
+from pulseplan.pipeline.running import run_pipeline
+from pulseplan.pipeline.task import Task
+from pulseplan.planning import ctrl_c_stops
 from pulseplan.result import Result
-from pulseplan.solvers.levers.reserving import with_reserves
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.levers.replanning import Replanner
+from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
+from pulseplan.solvers.registry import SolverSpec
+from pulseplan.solvers.runtime import first_run
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.runtime.threads import default_threads
-from pulseplan.solvers.search.replanning import stay_near
 from pulseplan.tracking.course import Course
 from pulseplan.tracking.remainder import Remainder
-from pulseplan.tracking.reserves import keeping_reserves, reserves_of
 
 _TRIAL_SHARE = 0.25  # of the time, to find out whether the jobs fit the old horizon
 
@@ -44,52 +48,72 @@ def plan_remainder(
     A short trial comes first, and the horizon is lengthened if the jobs no longer fit it. `old` and `courses` are the
     campaign and the plan before the replan. The other arguments are as for `replan`.
     """
-    campaign = rest.campaign
-    earlier = _earlier(rest, courses)
-    budget = Stop(time_limit, iterations)
-    ids = dict(zip(rest.kept, campaign.jobs.ids, strict=True))
-    # A running job has its wall time, so it is never made to last longer than planned.
-    latest_s = {
-        ids[job]: max(attempt.end_s, attempt.start_s + courses[job].finish_s - courses[job].start_s) - rest.begins_s
-        for job, attempt in rest.running.items()
-    }
-    fixed_mhz = {
-        ids[job]: courses[job].steady_mhz(rest.begins_s, attempt.end_s)
-        for job, attempt in rest.running.items()
-        if campaign.min_pulse_s == math.inf or courses[job].is_timed
-    }
-    reserves = reserves_of(old, rest, courses)
+    stop, rng, threads = Stop(time_limit, iterations), np.random.default_rng(seed), threads or default_threads()
+    campaign, running, allowed_s = rest.campaign, _running(rest, courses), _allowed_s(old, rest, courses)
+    replanner = Replanner(_earlier(rest, courses), min_gain)
+    with ctrl_c_stops(stop):
+        first_run.compile_now("backfill", "bound", "anneal", progress=progress or no_progress)
+        pinned = _with_running(campaign, running)
+        reserved = with_reserves(pinned, find_reserves(pinned, allowed_s).reserves)
+        if not replanner.places_all(reserved, threads, np.random.default_rng(seed), stop.stage(_TRIAL_SHARE)):
+            campaign = _with_longer_horizon(campaign)
+        task = Task(
+            campaign=_with_running(campaign, running),
+            solver=SolverSpec("replan", replanner.solve, follows_rates=True),
+            threads=threads,
+            rng=rng,
+            stop=stop,
+            progress=progress or no_progress,
+            start_from=replanner.earlier,
+            allowed_s=allowed_s,
+        )
+        result = run_pipeline(task, seed, given=campaign)
+    stuck = {campaign.jobs.ids[job] for job in running}.difference(result.schedule.pulses["job"])
+    if stuck and not result.schedule.pulses.empty:
+        reason = f"job {min(stuck)} is running, and cannot go on within the limits at any clock; cancel it"
+        return replace(result, explanation=reason)
+    return result
 
-    def search(
-        campaign: Campaign, rng: np.random.Generator, stop: Stop, report: ProgressCallback, *, is_trial: bool = False
-    ) -> Schedule:
-        held = _at_fixed_clocks(campaign, fixed_mhz)
-        solve = partial(stay_near, earlier, latest_s, min_gain, threads or default_threads(), is_trial)
-        if is_trial:
-            pulses = solve(with_reserves(held, reserves), rng, stop, report).pulses
-        else:
-            pulses = keeping_reserves(solve, reserves, held, rng, stop, report).pulses
-        return Schedule.from_frame(pulses.assign(clock_mhz=pulses["job"].map(fixed_mhz).fillna(pulses["clock_mhz"])))
 
-    trial = search(
-        campaign, np.random.default_rng(seed), budget.stage(_TRIAL_SHARE), progress or (lambda _: None), is_trial=True
-    )
-    if trial.pulses["job"].nunique() < len(campaign.jobs):
-        horizon_s = derive_horizon_s(campaign.jobs, campaign.apps, campaign.cluster, campaign.slot_s)
-        if campaign.horizon_s < horizon_s <= MAX_SLOTS * campaign.slot_s:
-            message = (
-                f"the jobs were not found to fit the horizon, so it is {horizon_s - campaign.horizon_s:,.0f} s later"
-            )
-            warnings.warn(message, PulseplanWarning, stacklevel=3)
-            campaign = replace(campaign, horizon_s=horizon_s)
-    left_s = None if time_limit is None else max(budget.remaining_s, 1e-3)
-    result = plan(
-        campaign, search, time_limit=left_s, iterations=iterations, seed=seed, threads=threads, progress=progress
-    )
-    explanation = result.explanation
-    if stuck := set(latest_s).difference(result.schedule.pulses["job"]):
-        explanation = f"job {min(stuck)} is running, and cannot go on within the limits at any clock; cancel it"
-    return replace(result, solver="replan", explanation=explanation)
+def _running(rest: Remainder, courses: list[Course]) -> dict[int, Running]:
+    """Return what the replan must keep of each running job, by its index in the remainder."""
+    campaign, running = rest.campaign, {}
+    for number, job in enumerate(rest.kept):
+        if job not in rest.running:
+            continue
+        attempt, course = rest.running[job], courses[job]
+        nodes = tuple(campaign.cluster.nodes.index_of[name] for name in attempt.nodes)
+        latest_finish_s = max(attempt.end_s, attempt.start_s + course.finish_s - course.start_s) - rest.begins_s
+        # Without an agent a running job keeps its clock, and so does a segment whose end is fixed.
+        is_held = campaign.min_pulse_s == math.inf or course.is_timed
+        held_point = (course.steady_mhz(rest.begins_s, attempt.end_s), DEFAULT_VARIANT) if is_held else None
+        running[number] = Running(nodes, latest_finish_s, held_point)
+    return running
+
+
+def _with_running(campaign: Campaign, running: dict[int, Running]) -> Campaign:
+    extras = {job: campaign.jobs.extras_of(job)._replace(running=own) for job, own in running.items()}
+    return replace(campaign, jobs=campaign.jobs.with_extras(extras))
+
+
+def _allowed_s(old: Campaign, rest: Remainder, courses: list[Course]) -> dict[int, float]:
+    """Return the length that each job's reserve allowed in the old campaign, by its index in the remainder.
+
+    That length is still allowed, so that no job moves only for its reserve.
+    """
+    allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(old).reserves.items()}
+    allowed_s |= {job: courses[job].finish_s - courses[job].start_s for job in segments_among(old.jobs)}
+    return {number: allowed_s[job] for number, job in enumerate(rest.kept) if job in allowed_s}
+
+
+def _with_longer_horizon(campaign: Campaign) -> Campaign:
+    """Return the campaign with the horizon that it would get if it gave none, and warn, if that is later."""
+    horizon_s = derive_horizon_s(campaign.jobs, campaign.apps, campaign.cluster, campaign.slot_s)
+    if not campaign.horizon_s < horizon_s <= MAX_SLOTS * campaign.slot_s:
+        return campaign
+    message = f"the jobs were not found to fit the horizon, so it is {horizon_s - campaign.horizon_s:,.0f} s later"
+    warnings.warn(message, PulseplanWarning, stacklevel=4)
+    return replace(campaign, horizon_s=horizon_s)
 
 
 def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
@@ -109,20 +133,3 @@ def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
             if first < end:
                 rows.append((job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz))
     return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
-
-
-def _at_fixed_clocks(campaign: Campaign, fixed_mhz: dict[str, float]) -> Campaign:
-    """Give each of these jobs an app that is the same at every clock, so that the search cannot change its speed.
-
-    Without an agent a running job keeps its clock, and so does a segment whose end is fixed.
-    """
-    apps, app_of = dict(campaign.apps), list(campaign.jobs.app)
-    clocks_mhz = {node_type.name: node_type.clocks_mhz for node_type in campaign.cluster.node_types}
-    for job_id, clock_mhz in fixed_mhz.items():
-        job = campaign.jobs.index_of[job_id]
-        curves, app_of[job] = apps[app_of[job]], f"{app_of[job]}\0{clock_mhz}"
-        levels = {name: [np.abs(clocks_mhz[name] - clock_mhz).argmin()] * len(clocks_mhz[name]) for name in curves}
-        apps[app_of[job]] = {
-            name: AppCurve(each.speed[levels[name]], each.gpu_w[levels[name]]) for name, each in curves.items()
-        }
-    return replace(campaign, apps=apps, jobs=replace(campaign.jobs, app=tuple(app_of)))

@@ -11,9 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pulseplan.models.campaign import VALUE_UNITS, Campaign
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.findings import Findings
+from pulseplan.models.objective import VALUE_UNITS
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import Baseline, saving
 from pulseplan.reports import wording

@@ -107,7 +107,8 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     longest = modes["work"] / slowest[np.unique(modes["first_point"], return_inverse=True)[1]]
     window_slots = ranges["end"] - ranges["first_start"]
     most = np.maximum(np.minimum(np.ceil(longest), window_slots[owner]).astype(np.int64) - 1, least)
-    starts = (window_slots - least[segments["first_mode"]]).clip(1)
+    allowed_starts = modes["last_start"][segments["first_mode"]] - ranges["first_start"] + 1
+    starts = np.minimum(window_slots - least[segments["first_mode"]], allowed_starts).clip(1)
     # Coarsen the stride of the segments with the most entries until the table fits.
     size_limit = most_entries
     while True:

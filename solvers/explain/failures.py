@@ -9,8 +9,9 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.explain.lateness.causes import prove_missing
-from pulseplan.solvers.problem.instance import Instance
-from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.levers.lowering import has_modes, lower, lowered_defaults, most_permissive
+from pulseplan.solvers.levers.relaxation import RelaxedCampaign
+from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.search.local_search import anneal
 
 _MOST_LINES = 5
@@ -18,13 +19,14 @@ _NO_LIMIT_C = 1e6
 _LEAST_S, _BUDGET_S = 0.1, 1.0  # the least and the most time for finding causes
 
 
-def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop: Stop, *, searched: bool) -> str:
+def explain_failure(
+    campaign: Campaign, relaxed: RelaxedCampaign, replay: Replay, findings: Findings, stop: Stop, *, searched: bool
+) -> str:
     """Return the message for an invalid schedule: a line for each of its first violations, and any proof.
 
     `searched` says that the schedule comes from a search, not from a simple rule. In that case the message also says
     what kept a job out or made it late.
     """
-    campaign = instance.campaign
     lines = []
     out_of_time = Stop(min(max(stop.remaining_s, _LEAST_S), _BUDGET_S))
     missing = {violation.job for violation in replay.violations if violation.rule == "missing_job"}
@@ -50,7 +52,7 @@ def explain_failure(instance: Instance, replay: Replay, findings: Findings, stop
             if late.proof
         ]
     if missing and searched and not proofs and not stop():
-        proofs = prove_missing(instance, replay, stop)
+        proofs = prove_missing(relaxed, replay, stop)
     if proofs:
         lines.append(f"It is proved that there is none: {proofs[0]}.")
     elif campaign.deadlines == "hard" and findings.least_late_jobs:
@@ -82,9 +84,16 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
 
 
 def _fits(campaign: Campaign) -> bool:
-    """Return whether a very short search finds a valid schedule for the campaign."""
-    instance, rng = Instance(campaign), np.random.default_rng(0)
-    score = anneal(
-        instance, [instance.new_placements()], 1, rng, Stop(_BUDGET_S / 4, iterations=1), lambda _: None
-    ).score
-    return score.unplaced == 0 and (score.late == 0 or campaign.deadlines == "soft")
+    """Return whether a very short search finds a valid schedule, with the levers at rest or as permissive as can be."""
+    candidates = []
+    for default in lowered_defaults(campaign):
+        at_rest = replace(default.settings, has_modes=has_modes(campaign))
+        for settings in (at_rest, most_permissive(campaign, at_rest)):
+            if settings not in candidates:
+                candidates.append(settings)
+    for settings in candidates:
+        instance, stop = lower(campaign, settings).instance, Stop(_BUDGET_S / 4, iterations=1)
+        score = anneal(instance, [instance.new_placements()], 1, np.random.default_rng(0), stop, no_progress).score
+        if score.unplaced == 0 and (score.late == 0 or campaign.deadlines == "soft"):
+            return True
+    return False

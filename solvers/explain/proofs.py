@@ -7,7 +7,7 @@ import numpy as np
 
 from pulseplan.models import physics
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
 from pulseplan.solvers.problem.instance import Instance
 
@@ -85,7 +85,7 @@ class _Limits:
         campaign, problem = self.instance.campaign, self.problem
         pool, point = problem.pools[mode.pool], problem.points[mode.first_point]
         nodes = problem.nodes[pool.first_node : pool.end_node]
-        site, slowest = campaign.cluster.sites[pool.site], f"even at {point.clock_mhz:g} MHz"
+        site, slowest = campaign.cluster.sites[pool.site], f"even at {campaign.clocks_mhz[point.level]:g} MHz"
         power_w = physics.gross_added_node_w(mode.gpus, point.gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
         heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
         needed_w, spare_w = np.sort(power_w)[: mode.width].sum(), self.instance.machines.spare_w[pool.site].max()

@@ -1,13 +1,15 @@
 """The findings that come with a finished plan: why jobs are late, and what more resources would be worth."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pulseplan.models.findings import Findings
+from pulseplan.models.replay.result import campaign_of
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.explain.lateness.causes import explain_late
 from pulseplan.solvers.explain.worth.estimates import estimate_worth
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.levers.lowering import Lowered, lower
+from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 
@@ -25,30 +27,44 @@ def review_time_s(stop: Stop) -> float:
     return max(_TIME_SHARE * remaining_s, min(_USEFUL_S, _MOST_SHARE * remaining_s))
 
 
-def review(
-    instance: Instance,
-    plan: Evaluated,
-    certificate: Certificate,
-    stop: Stop,
-    time_s: float,
-    replay_s: float,
-    threads: int,
-    *,
-    searched: bool,
-) -> Findings:
-    """Explain a plan's late jobs and, if a search made it, estimate what more resources would be worth.
+@dataclass(frozen=True, eq=False)
+class Reviewer:
+    """Reviews the plans of one campaign.
 
-    With a time limit this takes about `time_s` at most. `replay_s` is how long a replay takes.
+    Attributes:
+        default: The campaign at the default settings of its levers.
+        relaxed: Its relaxation, for proofs.
+        certificate: Its bound.
+        threads: The number of threads.
+        replay_s: How long a replay takes.
     """
-    remaining_s = stop.remaining_s
-    if math.isfinite(remaining_s):
-        stop = stop.stage(reserve_s=max(remaining_s - time_s, 0.0), at_least_s=_LEAST_S)
-    replay, findings = plan.replay, Findings()
-    wants_worth = searched and replay.valid
-    if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
-        findings = explain_late(instance, replay, stop.stage(0.6 if wants_worth else 1.0))
-    if certificate.rules_out_on_time and replay.late_jobs:
-        findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
-    if wants_worth and not stop.interrupted:
-        findings = replace(findings, worth=estimate_worth(instance, plan, certificate, threads, stop, replay_s))
-    return findings
+
+    default: Lowered
+    relaxed: RelaxedCampaign
+    certificate: Certificate
+    threads: int
+    replay_s: float
+
+    def review(self, plan: Evaluated, stop: Stop, time_s: float, *, searched: bool) -> Findings:
+        """Explain a plan's late jobs and, if a search made it, estimate what more resources would be worth.
+
+        With a time limit this takes about `time_s` at most.
+        """
+        remaining_s = stop.remaining_s
+        if math.isfinite(remaining_s):
+            stop = stop.stage(reserve_s=max(remaining_s - time_s, 0.0), at_least_s=_LEAST_S)
+        replay, findings = plan.replay, Findings()
+        wants_worth = searched and replay.valid
+        if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
+            findings = explain_late(self.relaxed, replay, stop.stage(0.6 if wants_worth else 1.0))
+        if self.certificate.rules_out_on_time and replay.late_jobs:
+            findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
+        if wants_worth and not stop.interrupted:
+            worth = estimate_worth(self._default_of(plan), plan, self.certificate, self.threads, stop, self.replay_s)
+            findings = replace(findings, worth=worth)
+        return findings
+
+    def _default_of(self, plan: Evaluated) -> Lowered:
+        """Return the default lowering of the campaign that the plan was made for, which may have had reserves added."""
+        campaign = campaign_of(plan.replay)
+        return self.default if campaign is self.default.whole else lower(campaign, self.default.settings)

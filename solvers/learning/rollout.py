@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.models import hostlist
-from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import LEARNED, Array
 from pulseplan.models.control.policy import Policy
 from pulseplan.models.errors import PulseplanWarning
@@ -17,7 +16,7 @@ from pulseplan.models.simulation.drawing import new_runs
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import LONGEST_S
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
-from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import Progress, Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.evaluated import Evaluated
@@ -28,19 +27,18 @@ from pulseplan.solvers.simulating.running import run_to_the_end
 _CONTROL_OPTIONS = ControlOptions(LEARNED, Disturbances(), margin=0.0, margin_s=LONGEST_S, on_grid=True)
 
 
-def roll_out(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
+def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     """Simulate the top-clock baseline under the learned policy, and return the pulses that ran as a schedule.
 
     A schedule that breaks a limit is repaired. If that fails, or time runs out, it warns and returns the baseline.
     """
-    base, instance = Evaluated.of(campaign, context.backfiller.top_clock().schedule), context.backfiller.instance
+    campaign, instance = context.campaign, context.instance
+    base = Evaluated.of(campaign, context.backfiller.top_clock().schedule)
     if not base.replay.valid:
         return _fall_back(base, "backfilling does not fit the horizon")
     if stop.interrupted:
         return _fall_back(base, "planning was interrupted")
-    progress(Progress("rolling out"))
+    context.progress(Progress("rolling out"))
     scenario = Scenario(campaign, base.replay, _CONTROL_OPTIONS, Disturbances())
     jobs, policy = scenario.config.jobs, context.options.policy or Policy.read()
     most_slots = np.ceil(
@@ -52,7 +50,7 @@ def roll_out(
         return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
     if not rolled.replay.valid:  # a job whose wait has run out starts all the same
-        repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, rng, stop).best
+        repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, context.rng, stop).best
         rolled = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
     return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")
 

@@ -1,6 +1,5 @@
 """Turning a schedule of the lowered campaign into the best schedule of the original one that it allows."""
 
-import math
 from typing import NamedTuple
 
 from pulseplan.models.levers.usage import Lever
@@ -20,12 +19,6 @@ class SettingsResult(NamedTuple):
     plan: Evaluated
 
 
-def rank_key(plan: Evaluated) -> tuple[int, int, int, float, float]:
-    """Return a sort key, least for the best: violations, slowed jobs, late jobs, lateness and value."""
-    _, slowed, late_jobs, lateness_s, value = plan.rank()
-    return len(plan.replay.violations), slowed, late_jobs, lateness_s, math.inf if math.isnan(value) else value
-
-
 def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
     """Lift a schedule of the lowered campaign, then lower the fans and warm the supply where that ranks no worse."""
     campaign, settings = lowered.whole, lowered.settings
@@ -33,8 +26,10 @@ def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
     limit_c = campaign.cluster.nodes.limit_c.clip(max=settings.limit_c)
     if plan.replay.valid and settings.fan_level:
         plan = min(
-            Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)), plan, key=rank_key
+            Evaluated.of(campaign, least_fans(campaign, plan.replay, settings.fan_level, limit_c)),
+            plan,
+            key=Evaluated.rank,
         )
     if plan.replay.valid and Lever.SUPPLY in campaign.levers:
-        plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=rank_key)
+        plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=Evaluated.rank)
     return SettingsResult(settings, pieces, plan)

@@ -1,40 +1,59 @@
 """Lowering: rewriting a campaign, at one setting of its levers, as a campaign that the decoder can plan."""
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.jobs import AppCurve
 from pulseplan.models.levers.extras import Extras
-from pulseplan.models.levers.goals import Weights
 from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import Mode
+from pulseplan.models.objective import Objective, Weights
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.dividing.splits import local_splits
-from pulseplan.solvers.levers.plant.fans import with_fans_on, with_fans_raised
+from pulseplan.solvers.levers.plant.fans import highest_level, with_fans_on, with_fans_raised
 from pulseplan.solvers.levers.plant.supply import supply_table, with_supplies
 from pulseplan.solvers.levers.plant.wear import with_wear_charged
 from pulseplan.solvers.levers.settings import LeverSettings
+from pulseplan.solvers.problem.instance import Instance
 
 _MODE_LEVERS = frozenset({Lever.WIDTHS, Lever.VARIANTS, Lever.DATA})
+_REVALUING_LEVERS = frozenset({Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY})
 
 
-class Lowered(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Lowered:
     """A lowered `campaign`, with the original (`whole`) and the settings that it was made from."""
 
     whole: Campaign
     settings: LeverSettings
     campaign: Campaign
-    owners: list[int]  # the whole campaign's job for each piece
+    owners: Sequence[int]  # the whole campaign's job for each piece
+
+    @cached_property
+    def instance(self) -> Instance:
+        """The lowered campaign, compiled."""
+        return Instance(self.campaign)
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether there was nothing to lower, as in a plain campaign."""
+        return self.campaign is self.whole
+
+    @property
+    def keeps_value(self) -> bool:
+        """Whether the lowered campaign values a schedule as the original does."""
+        return _REVALUING_LEVERS.isdisjoint(self.whole.levers)
 
     def lift(self, schedule: Schedule) -> Schedule:
         """Convert a schedule of the lowered campaign to one of the original. A valid one stays valid."""
@@ -48,6 +67,8 @@ class Lowered(NamedTuple):
 
 def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
     """Apply the settings: segments and parts become jobs, and fans, supply air and limits become fixed inputs."""
+    if whole.is_plain and settings == LeverSettings():
+        return Lowered(whole, settings, whole, range(len(whole.jobs)))
     campaign = whole if settings.has_modes else _without_modes(whole, settings)
     jobs, owners = pieces_of(campaign, settings)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
@@ -73,6 +94,26 @@ def lowered_defaults(campaign: Campaign) -> list[Lowered]:
         if (settings := LeverSettings(cuts=walltime_cuts(campaign, pace), splits=splits)) not in distinct:
             distinct.append(settings)
     return [lower(campaign, settings) for settings in distinct]
+
+
+def has_modes(campaign: Campaign) -> bool:
+    """Return whether some job can take another width or variant, or run away from its data."""
+    extras = campaign.jobs.extras.values()
+    return Lever.VARIANTS in campaign.levers or any(
+        own.widths or (own.data_gb and not own.is_divisible) for own in extras
+    )
+
+
+def most_permissive(campaign: Campaign, settings: LeverSettings) -> LeverSettings:
+    """Return settings with the same cuts and splits that leave jobs the most room: all modes, and the most cooling."""
+    ranges = {index: site.supply_range for index, site in enumerate(campaign.cluster.sites)}
+    return LeverSettings(
+        has_modes=has_modes(campaign),
+        cuts=settings.cuts,
+        splits=settings.splits,
+        fan_level=highest_level(campaign),
+        supplies_c={index: own.low_c for index, own in ranges.items() if own},
+    )
 
 
 def with_one_objective(campaign: Campaign, minimises_makespan: bool) -> Campaign:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import Lever
+from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.bounds.conditions import initial_dies_c, warmest_supply_c
 from pulseplan.solvers.levers.dividing.cuts import PACES, half_cuts, pause_cuts, walltime_cuts
 from pulseplan.solvers.levers.dividing.programme import solve_split
@@ -19,7 +20,6 @@ from pulseplan.solvers.levers.lowering import with_one_objective
 from pulseplan.solvers.levers.plant.fans import highest_level
 from pulseplan.solvers.levers.plant.supply import coldest_needed_c
 from pulseplan.solvers.levers.settings import LeverSettings
-from pulseplan.solvers.problem.machines import tariff_of
 from pulseplan.solvers.runtime.interface import Stop
 
 Proposals = Generator[LeverSettings, bool, None]

@@ -1,7 +1,8 @@
-"""The bound of a campaign with levers, from a relaxed campaign without most of them."""
+"""The relaxation of a campaign's levers, on which its lower bound and its proofs rest."""
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,60 +13,100 @@ from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
-from pulseplan.models.tariffs import JOULES_PER_KWH, weighted_price
+from pulseplan.models.tariffs import JOULES_PER_KWH, tariff_of, weighted_price
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.conditions import initial_dies_c, is_monotone, warmest_supply_c
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
+from pulseplan.solvers.bounds.relaxation import DualPrices
 from pulseplan.solvers.levers.dividing.programme import solve_split
-from pulseplan.solvers.levers.dividing.splits import pool_demands_of
 from pulseplan.solvers.levers.fluid import Fluid
-from pulseplan.solvers.levers.lowering import with_one_objective
+from pulseplan.solvers.levers.lowering import Lowered, with_one_objective
 from pulseplan.solvers.levers.plant.fans import fan_tables, highest_level
 from pulseplan.solvers.levers.plant.supply import ramped_c
+from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.problem.instance import Instance
-from pulseplan.solvers.problem.machines import tariff_of
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 
 _TIME_SHARE = 0.1  # of the time left, for the fluid jobs and for the linear programme
 _NO_LIMIT_C = 1e6
 
 
-class Relaxed:
-    """A relaxation of a campaign with levers, whose lower bound holds for any setting of them.
+class RelaxedCampaign:
+    """A relaxation of a campaign's levers. Its bounds, and its proofs of lateness, hold for any setting of them.
 
     Fans are free and always raised. The supply is at its coldest for heat, and at its cheapest for cooling. Memory
-    bandwidth, links, storage and changes of variant cost nothing. Jobs that can be cut or split are left to `Fluid`, as
-    are those whose modes the window bound cannot price. `instance` holds the other jobs, and is None if there are none.
+    bandwidth, links, storage and changes of variant cost nothing, and no job keeps a reserve. A plain campaign is its
+    own relaxation.
+
+    Attributes:
+        fluid_jobs: The jobs that can be cut or split, and those whose modes the window bound cannot price. `Fluid`
+            bounds their value.
+        instance: The other jobs, compiled, or None if there are none.
     """
 
-    def __init__(self, whole: Campaign) -> None:
-        self._whole, self._is_orderly = whole, is_monotone(whole)
-        self._prices = [weighted_price(whole, site) for site in whole.cluster.sites]
-        watts_can_pay = not self._is_orderly or min(price.min() for price in self._prices) < 0
-        self._fluid = [job for job in range(len(whole.jobs)) if self._is_fluid(job, watts_can_pay)]
-        self._campaign = campaign = self._relaxed_plant()
-        kept = sorted(set(range(len(whole.jobs))) - set(self._fluid))
-        jobs = campaign.jobs.select(kept)
-        self.instance = Instance(replace(campaign, jobs=jobs)) if kept else None
-
-    def prove(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> None:
-        """Raise `certificate` to the weighted sum of lower bounds on the objective's terms."""
-        whole, weights = self._whole, self._whole.weights
-        if whole.objective == "makespan":
-            certificate.raise_to(self._makespan_s(stop))
+    def __init__(self, default: Lowered) -> None:
+        """`default` is the campaign at the default settings of its levers."""
+        self._is_plain = default.is_identity
+        self._whole = whole = with_reserves(default.whole, dict.fromkeys(default.whole.jobs.extras))
+        self.fluid_jobs: list[int] = []
+        self.instance: Instance | None = None
+        if self._is_plain:
+            self.instance = default.instance
             return
+        self._is_monotone = is_monotone(whole)
+        self._prices = [weighted_price(whole, site) for site in whole.cluster.sites]
+        watts_can_pay = not self._is_monotone or min(price.min() for price in self._prices) < 0
+        self.fluid_jobs = [job for job in range(len(whole.jobs)) if self._is_fluid(job, watts_can_pay)]
+        self._campaign = campaign = self._relaxed_plant()
+        if kept := sorted(set(range(len(whole.jobs))) - set(self.fluid_jobs)):
+            self.instance = Instance(replace(campaign, jobs=campaign.jobs.select(kept)))
+
+    @cached_property
+    def with_all_jobs(self) -> Instance:
+        """The relaxation with its fluid jobs too, each as one segment of the least length that it can have.
+
+        Of those jobs only that length is certain, since they may pause or run in several places at once.
+        """
+        if self.instance and not self.fluid_jobs:
+            return self.instance
+        campaign, jobs = self._campaign, self._campaign.jobs
+        scale, extras = np.ones(len(jobs)), {}
+        for job in self.fluid_jobs:
+            own = jobs.extras_of(job)
+            scale[job] = self._least_length_s(job) / min(mode.least_s for mode in self._whole.modes[job])
+            extras[job] = own._replace(data_gb=(), is_divisible=False) if own.is_divisible else own
+        jobs = replace(
+            jobs.with_extras(extras),
+            runtime_s=jobs.runtime_s * scale,
+            runtime_by_type_s={name: own_s * scale for name, own_s in jobs.runtime_by_type_s.items()},
+        )
+        sites = tuple(replace(site, max_walltime_s=math.inf) for site in campaign.cluster.sites)
+        return Instance(replace(campaign, jobs=jobs, cluster=replace(campaign.cluster, sites=sites)))
+
+    def prove(
+        self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
+    ) -> DualPrices | None:
+        """Raise `certificate` to the weighted sum of lower bounds on the objective's terms.
+
+        Returns the bound's dual prices if they are those of the campaign itself, which is so for a plain one.
+        """
+        if self._is_plain and self.instance:
+            quick_bound(self.instance, certificate)
+            return lagrangian_bound(self.instance, certificate, threads, stop, progress)
+        whole, weights = self._whole, self._whole.objective_weights
         bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_s(stop)
         if weights.completion_s:
             bound += weights.completion_s * self._finishes_s().sum()
-        nodes, resting_c = whole.cluster.nodes, initial_dies_c(whole)
-        bound += weights.peak_temperature_c * (resting_c.max() - TOLERANCE)
-        if self._is_orderly:
-            bound += weights.peak_power_kw * nodes.idle_w.sum() / 1000
+        if weights.peak_temperature_c:
+            bound += weights.peak_temperature_c * (initial_dies_c(whole).max() - TOLERANCE)
+        if self._is_monotone:
+            bound += weights.peak_power_kw * whole.cluster.nodes.idle_w.sum() / 1000
         certificate.raise_to(float(bound))
+        return None
 
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
         whole, extras = self._whole, self._whole.jobs.extras_of(job)
@@ -81,7 +122,7 @@ class Relaxed:
         shares = fan_tables(whole, highest_level(whole))[1][-1]
         nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
         sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
-        if not self._is_orderly and (self._fluid or Lever.FANS in whole.levers):
+        if not self._is_monotone and (self.fluid_jobs or Lever.FANS in whole.levers):
             nodes = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
             sites = [replace(site, inlet_limit_c=math.inf, power_cap_w=Signal.constant(math.inf)) for site in sites]
         types = tuple(replace(each, fans=(RESTING_FAN,), bandwidth_gb_per_s=math.inf) for each in cluster.node_types)
@@ -91,7 +132,7 @@ class Relaxed:
         if (free := site.supply_range) is None:
             return site
         whole, times_s = self._whole, self._whole.slot_starts_s
-        high_c = warmest_supply_c(whole, index) if self._is_orderly else free.high_c
+        high_c = warmest_supply_c(whole, index) if self._is_monotone else free.high_c
         coldest_c, warmest_c = (
             ramped_c(whole, site, free.low_c - TOLERANCE),
             ramped_c(whole, site, high_c + 2 * TOLERANCE),
@@ -106,8 +147,8 @@ class Relaxed:
         fluid = Fluid(whole, tariff, splits_hosts=self.instance is None)
         stage = stop.stage(_TIME_SHARE)
         value = 0.0
-        may_skip = self._is_orderly and tariff.min() >= 0  # then no job has a value below 0
-        for job in self._fluid:
+        may_skip = self._is_monotone and tariff.min() >= 0  # then no job has a value below 0
+        for job in self.fluid_jobs:
             if may_skip and stage():
                 break
             value += fluid.least_value(job)
@@ -130,23 +171,27 @@ class Relaxed:
         """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
         whole, finishes_s = self._whole, np.zeros(len(self._whole.jobs))
         for job in whole.jobs.parents_first.tolist():
-            extras, rates = whole.jobs.extras_of(job), dict[int, float]()
-            for demand in pool_demands_of(whole, job):
-                rates[demand.site] = max(rates.get(demand.site, 0), 1 / demand.length_s)
             start_s = max(
                 whole.release_slots[job] * whole.slot_s,
                 *finishes_s[list(whole.jobs.after[job])],
-                extras.fixed_start_s or 0,
+                whole.jobs.extras_of(job).fixed_start_s or 0,
             )
-            rate = sum(rates.values()) if extras.is_divisible else max(rates.values())
-            finishes_s[job] = start_s + 1 / rate - 3 * TOLERANCE
+            finishes_s[job] = start_s + self._least_length_s(job) - 3 * TOLERANCE
         return finishes_s
+
+    def _least_length_s(self, job: int) -> float:
+        """Return the least time from a job's start to its finish. A divisible one runs at all sites at once."""
+        rates: dict[int, float] = {}  # the share of the job that a site can do in a second
+        for mode in self._whole.modes[job]:
+            rates[mode.site] = max(rates.get(mode.site, 0), 1 / mode.least_s)
+        is_divisible = self._whole.jobs.extras_of(job).is_divisible
+        return 1 / (sum(rates.values()) if is_divisible else max(rates.values()))
 
     def _makespan_s(self, stop: Stop) -> float:
         bounds_s = [self._finishes_s().max()]
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
-        if self._fluid or Lever.DATA in self._whole.levers:
+        if self.fluid_jobs or Lever.DATA in self._whole.levers:
             optimum = solve_split(self._whole, _TIME_SHARE * stop.remaining_s, as_bound=True)
             if optimum:
                 bounds_s.append(optimum.finish_s)

@@ -12,9 +12,10 @@ from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.walltime import USUAL_ALLOWANCE, allowance
 from pulseplan.solvers.levers.lowering import lowered_defaults
-from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.search.baselines import Backfiller
 from pulseplan.solvers.search.slowdown import last_runs
+
+_NONE_ALLOWED: Mapping[int, float] = {}
 
 
 class Reserved(NamedTuple):
@@ -24,19 +25,24 @@ class Reserved(NamedTuple):
     top_clocks: list[Schedule]  # backfilled without reserves, and keeping them all the same
 
 
-def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved:
+def find_reserves(
+    campaign: Campaign, allowed_s: Mapping[int, float] = _NONE_ALLOWED, *, compile_here: bool = False
+) -> Reserved:
     """Return a reserve for each job that a slow clock could bring too close to a wall time limit.
 
     The allowance comes from the job's own time limit. The baseline is its pace under top-clock backfilling, which is
     always allowed: heat or a cap may slow a job there too, and forbidding that pace would make it late or leave it out.
+    `allowed_s` has, by job, lengths that are allowed as well.
     """
     allowances = _allowances(campaign)
     if not allowances:
         return Reserved({}, [])
     unbound = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
     baseline_s, schedules = {job: _top_clock_s(campaign, job) for job in allowances}, []
+    for job in allowances.keys() & allowed_s:
+        baseline_s[job] = max(baseline_s[job], allowed_s[job])
     for lowered in lowered_defaults(unbound):
-        run = Backfiller(Instance(lowered.campaign), compile_here=compile_here).top_clock()
+        run = Backfiller(lowered.instance, compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
         whole = replace(unbound, horizon_s=run.instance.campaign.horizon_s)
         for last in last_runs(whole, schedules[-1]):
@@ -48,33 +54,52 @@ def find_reserves(campaign: Campaign, *, compile_here: bool = False) -> Reserved
     return Reserved({job: Reserve(factor, baseline_s[job]) for job, factor in allowances.items()}, schedules)
 
 
-def with_reserves(campaign: Campaign, reserves: Mapping[int, Reserve]) -> Campaign:
-    """Return the campaign with these reserves attached to their jobs."""
-    jobs = campaign.jobs
-    extras = {job: jobs.extras_of(job)._replace(reserve=reserve) for job, reserve in reserves.items()}
-    return replace(campaign, jobs=replace(jobs, extras={**jobs.extras, **extras})) if extras else campaign
+def with_reserves(campaign: Campaign, reserves: Mapping[int, Reserve | None]) -> Campaign:
+    """Return the campaign with these reserves attached to their jobs. None takes a job's reserve away."""
+    if not reserves:
+        return campaign
+    extras = {job: campaign.jobs.extras_of(job)._replace(reserve=reserve) for job, reserve in reserves.items()}
+    return replace(campaign, jobs=campaign.jobs.with_extras(extras))
+
+
+def sites_whose_limit_can_bind(campaign: Campaign) -> set[int]:
+    """Return the sites at which the wall time limit, or the reserve under it, could restrict some job."""
+    if segments_among(campaign.jobs):  # a replan's segments were cut for the limits
+        return set(range(len(campaign.cluster.sites)))
+    return {site for job in range(len(campaign.jobs)) for site in _tight_sites(campaign, job)}
 
 
 def _allowances(campaign: Campaign) -> dict[int, float]:
-    """Return the allowance of each job whose wall time may pass a limit at its slowest clock."""
+    """Return the allowance of each waiting job whose wall time may pass a limit at its slowest clock."""
     if Lever.WALL_TIME not in campaign.levers:
         return {}
-    sites, found = campaign.cluster.sites, dict[int, float]()
+    found = {}
     segments = segments_among(campaign.jobs)
     for job in range(len(campaign.jobs)):
+        if campaign.jobs.extras_of(job).running:
+            continue
         if job in segments:
             _, _, is_timed = segments[job]
             # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has.
             if not is_timed:
                 found[job] = math.inf
-            continue
-        factor, extras = allowance(campaign, job) or USUAL_ALLOWANCE, campaign.jobs.extras_of(job)
-        for mode in campaign.modes[job]:
-            work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
-            slowest_s = math.inf if mode.curve.switch_s else work_s / mode.points.speed.min()
-            if factor * slowest_s > coverable_s(sites[mode.site].max_walltime_s):
-                found[job] = factor
+        elif _tight_sites(campaign, job):
+            found[job] = allowance(campaign, job) or USUAL_ALLOWANCE
     return found
+
+
+def _tight_sites(campaign: Campaign, job: int) -> set[int]:
+    """Return the sites whose limit does not cover the job's wall time if it runs as slowly as it can."""
+    factor, extras = allowance(campaign, job) or USUAL_ALLOWANCE, campaign.jobs.extras_of(job)
+    sites = set()
+    for mode in campaign.modes[job]:
+        work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)
+        slowest_s = work_s / mode.points.speed.min()
+        if mode.curve.switch_s:  # changes of variant can drag it out for as long as there is time
+            slowest_s = max(slowest_s, campaign.horizon_s)
+        if factor * slowest_s > coverable_s(campaign.cluster.sites[mode.site].max_walltime_s):
+            sites.add(mode.site)
+    return sites
 
 
 def _top_clock_s(campaign: Campaign, job: int) -> float:

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Sequence
 
-from pulseplan.solvers.exact.incumbent import Incumbent
+from pulseplan.solvers.exact.incumbent import ExactIncumbent
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.inputs.assignments import Assignment, to_assignments, to_schedule
 from pulseplan.solvers.milp.inputs.modes import modes_of
 from pulseplan.solvers.milp.inputs.sites import site_models_of
 
 
-class MilpIncumbent(Incumbent):
+class MilpIncumbent(ExactIncumbent):
     """An incumbent that also holds the model of each site, the modes of each job, and the best assignments."""
 
     def __init__(self, request: SolveRequest, report: Report) -> None:

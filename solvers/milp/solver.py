@@ -1,28 +1,23 @@
-"""The `milp` solver: the exact search, started from the best schedule that planning already has."""
-
-import numpy as np
+"""The planner's side of the MILP: which model a campaign gets, and the solver `milp`."""
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.exact.session import Session
+from pulseplan.solvers.exact.session import search_exactly
+from pulseplan.solvers.levers.context import PlanContext
 from pulseplan.solvers.problem.schedules import to_schedule
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
-from pulseplan.solvers.search.context import SolveContext
-from pulseplan.solvers.search.evaluated import Evaluated
-
-SEARCH = "pulseplan.solvers.milp.search:search"
+from pulseplan.solvers.runtime.interface import Stop
 
 
-def solve(
-    context: SolveContext, campaign: Campaign, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
-) -> Schedule:
-    """Run the MILP search from the best backfilled or given schedule, and return the best schedule found."""
-    backfiller = context.backfiller
-    _, solution = min(sorted(backfiller.solutions.items()), key=lambda each: each[1].score)
-    start = Evaluated.of(campaign, to_schedule(backfiller.instance, solution.placed))
-    if context.start_from is not None and (given := Evaluated.of(campaign, context.start_from)).replay.valid:
-        start = min(start, given, key=Evaluated.rank)
-    if stop():
-        return start.schedule
-    with Session(SEARCH, campaign, start, context.certificate, context.threads, rng, stop) as session:
-        return (session.finish("milp", progress) or start).schedule
+def search_for(campaign: Campaign) -> str:
+    """Name the MILP search for a campaign, as `module:function`. Pyomo is imported only in the worker process."""
+    return (
+        "pulseplan.solvers.milp.search:search" if campaign.is_plain else "pulseplan.solvers.milp.levers.search:search"
+    )
+
+
+def solve(context: PlanContext, stop: Stop) -> None:
+    """Run the MILP search from the best backfilled or given schedule."""
+    incumbent, at_default = context.incumbent, context.at_default
+    backfilled = to_schedule(at_default.instance, at_default.backfiller.best_solution().placed)
+    incumbent.update(context.default.lift(backfilled), wins_ties=context.start is None)
+    if not incumbent.is_gap_closed:
+        search_exactly(search_for(incumbent.campaign), incumbent, at_default, stop, "milp")

@@ -35,7 +35,7 @@ def search_packings(
     Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`. The result is
     None if time ran out first, or if no segment has a window.
     """
-    instance, threads = context.backfiller.instance, context.threads
+    instance, threads = context.instance, context.threads
     progress(Progress("packing"))
     config = PopulationConfig(method, context.options, context.dual_prices, entries_within(stop), _latest_end(context))
     model = config.model_of(instance, threads, stop)
@@ -51,9 +51,9 @@ def search_packings(
 
 def _latest_end(context: SolveContext) -> int | None:
     """For the makespan, return a slot past which no window is of use, if a baseline shows one."""
-    if not context.backfiller.instance.problem.minimises_makespan:
+    if not context.instance.problem.minimises_makespan:
         return None
-    on_time = [each.score.value for each in context.backfiller.solutions.values() if each.score[:2] == (0, 0)]
+    on_time = [each.score.value for each in context.backfiller.solutions.values() if each.score.is_on_time]
     return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time)) if on_time else None
 
 

@@ -12,7 +12,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
 from pulseplan.solvers.kernels.core.bits import bit_of
 from pulseplan.solvers.kernels.core.heat import update_sink
-from pulseplan.solvers.kernels.core.records import Array, Placements, Problem, ResourceProfile
+from pulseplan.solvers.kernels.core.records import Array, Placements, Problem, ReferenceSchedule, ResourceProfile
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.machines import compile_machines
 from pulseplan.solvers.problem.work import compile_work
@@ -31,6 +31,16 @@ class Score(NamedTuple):
     late: float
     lateness: float
     value: float
+
+    @property
+    def is_on_time(self) -> bool:
+        """Whether every segment is placed, and none is late."""
+        return self.unplaced == 0 and self.late == 0
+
+    @property
+    def faults(self) -> tuple[float, float, float]:
+        """All that ranks before the value."""
+        return self.unplaced, self.late, self.lateness
 
     @classmethod
     def of(cls, record: Array) -> "Score":
@@ -58,8 +68,7 @@ class Instance:
         problem: The arrays for the kernels.
         machines: The compiled cluster, with the campaign's index of each compiled node.
         job_order: The campaign's index of each segment's job.
-        clocks_mhz: The clocks of all node types that some job's app lists, ascending.
-        reference: The earlier plan to stay near. It is empty unless replanning sets it.
+        reference: The places of the running jobs, or empty if there are none. A replan adds its earlier plan.
 
     Raises:
         InputError: If the cluster or the jobs have too many slots to plan.
@@ -72,7 +81,6 @@ class Instance:
                 f"{MAX_NODE_SLOTS:,} node-slots that can be planned; lengthen slot_s or shorten horizon_s"
             )
         self.campaign = campaign
-        self.reference = memory.no_reference()
         epsilon = 0.9 * TOLERANCE / campaign.slot_s  # a little less than replay forgives
         self.machines = machines = compile_machines(campaign)
         work = compile_work(campaign, machines, epsilon)
@@ -82,11 +90,6 @@ class Instance:
                 f"{MAX_NODE_SLOTS:,} that can be planned; lengthen slot_s"
             )
         self.job_order = work.job_order
-        listed = {name for app in set(campaign.jobs.app) for name in campaign.apps[app]}
-        types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
-        self.clocks_mhz: list[float] = sorted(
-            {mhz for each in types if each.name in listed for mhz in each.clocks_mhz.tolist()}
-        )
         self.problem = Problem(
             segments=work.segments,
             relatives=work.relatives,
@@ -110,6 +113,21 @@ class Instance:
             has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),
             spreads=any(site.supply_range and site.recirculation_k_per_w.any() for site in campaign.cluster.sites),
         )
+        self.reference = self._running_places()
+
+    def _running_places(self) -> ReferenceSchedule:
+        """Return a reference schedule that holds each running job on its nodes from the start."""
+        segments, jobs = self.problem.segments, self.campaign.jobs
+        if not segments["is_running"].any():
+            return memory.no_reference()
+        assignments, nodes, _ = self.new_placements()
+        for number in np.flatnonzero(segments["is_running"]).tolist():
+            segment, running = segments[number], jobs.extras_of(self.job_order.item(number)).running
+            assert running
+            finish = running.latest_finish_s / self.campaign.slot_s
+            assignments[number] = (finish, segment.first_mode, 0, self.problem.slots, 0)
+            nodes[segment.nodes_at :][: len(running.nodes)] = [self.number_of_node[node] for node in running.nodes]
+        return ReferenceSchedule(assignments, nodes, change_cost=0.0)
 
     def new_placements(self) -> Placements:
         """Return placements in which no segment is placed."""

@@ -8,8 +8,7 @@ import numpy as np
 from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.cluster import Site
-from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
+from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.kernels.core.records import (
     GPUS,
     INLET_CEILING_C,
@@ -127,16 +126,6 @@ def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
         for slot, now_c in enumerate(inlet_c):
             lagged_c[slot + 1] = physics.sink_after_c(lagged_c[slot], now_c, decays).max(axis=0)
     return lagged_c
-
-
-def tariff_of(campaign: Campaign) -> Floats:
-    """Return the value of one watt for one slot, cooling included, by [site, slot]."""
-    return np.array([_tariff(campaign, site) for site in campaign.cluster.sites])
-
-
-def _tariff(campaign: Campaign, site: Site) -> Floats:
-    is_priced = campaign.objective in ("cost", "carbon")
-    return slot_kwh_per_w(campaign, site) * (weighted_price(campaign, site) if is_priced else 1.0)
 
 
 def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:

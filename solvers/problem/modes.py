@@ -155,13 +155,13 @@ class _Shapes:
         longest_s = cluster.sites[site].max_walltime_s
         if reserve := extras.reserve:
             longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / mode.runtime_s) / reserve.share)
-        longest, is_fixed = longest_s / campaign.slot_s, extras.fixed_start_s is not None
+        longest, start_s = longest_s / campaign.slot_s, extras.required_start_s
         return {
             "longest": np.floor(longest + 1e-12) if extras.stops_on_grid else longest,
-            "last_start": round((extras.fixed_start_s or 0) / campaign.slot_s) if is_fixed else campaign.slots,
+            "last_start": campaign.slots if start_s is None else round(start_s / campaign.slot_s),
             "first_claim": first,
             "end_claim": len(self.claims),
-            "is_bound": len(self.claims) > first or is_fixed or longest < math.inf,
+            "is_bound": len(self.claims) > first or start_s is not None or longest < math.inf,
         }
 
     def _blocks_of(self, job: int, mode: Mode, units: int) -> list[_Block]:
@@ -173,7 +173,7 @@ class _Shapes:
         gpus = jobs.gpus_per_node.item(job)
         is_sized = extras.cores or mode.node_type.bandwidth_gb_per_s < math.inf
         size = (gpus, extras.cores, extras.mips) if is_sized else None
-        key = (jobs.app[job], mode.pool, size)
+        key = (jobs.app[job], mode.pool, size, extras.held_point)
         if key not in self._blocks:
             subsets = dict.fromkeys(tuple(subset.tolist()) for subset in self._subsets(mode))
             self._blocks[key] = [self._block(mode, np.array(subset), units, gpus > 0) for subset in subsets]
@@ -208,7 +208,7 @@ class _Shapes:
         block, idle_w = np.zeros(len(subset), POINT), self._idle_w[mode.pool]
         gpu_w = own.gpu_w if has_gpus else own.gpu_w + idle_w  # a job without any counts as one idle GPU
         block["speed"] = own.speed
-        block["clock_mhz"] = node_type.clocks_mhz[own.level]
+        block["level"] = np.searchsorted(self._campaign.clocks_mhz, node_type.clocks_mhz[own.level])
         block["variant"] = own.variant
         block["gpu_w"], block["load_w"] = gpu_w + own.cpu_w / units, gpu_w.clip(idle_w) + own.cpu_w / units
         block["load_w"] = np.maximum.accumulate(block["load_w"])

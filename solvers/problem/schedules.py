@@ -28,7 +28,7 @@ def to_schedule(instance: Instance, placed: Placements) -> Schedule:
     names = campaign.cluster.nodes.names
     slot_s = campaign.slot_s
     has_variants = Lever.VARIANTS in campaign.levers
-    points = problem.points[["clock_mhz", "variant"]].tolist()
+    points = problem.points[["level", "variant"]].tolist()
     modes = problem.modes[["width", "pool"]].tolist()
     assignments = placed.assignments[["mode", "start", "end", "sent"]].tolist()
     offsets = problem.segments[["nodes_at", "pulses_at"]].tolist()
@@ -44,7 +44,8 @@ def to_schedule(instance: Instance, placed: Placements) -> Schedule:
             variants = _variants(instance, job, pool)
             transfers += _transfers(instance, job, problem.pools[pool].site, sent)
         for point, run in groupby(placed.points[pulses_at : pulses_at + end - start].tolist()):
-            clock_mhz, variant = points[point]
+            level, variant = points[point]
+            clock_mhz = campaign.clocks_mhz[level]
             pulse_end = start + sum(1 for _ in run)
             rows.append(
                 (campaign.jobs.ids[job], hosts, start * slot_s, pulse_end * slot_s, clock_mhz, variants[variant])
@@ -108,7 +109,10 @@ class _Reader:
         self._segments = problem.segments[["first_mode", "end_mode", "nodes_at", "pulses_at", "most_slots"]].tolist()
         self._modes = problem.modes[["pool", "width", "first_point", "end_point"]].tolist()
         self._timings = problem.modes[["work", "switch", "stops_on_grid"]].tolist()
-        self._points = problem.points[["clock_mhz", "variant", "speed"]].tolist()
+        self._points = [
+            (instance.campaign.clocks_mhz[level], variant, speed)
+            for level, variant, speed in problem.points[["level", "variant", "speed"]].tolist()
+        ]
 
     def place(self, job: int, pulses: list[list[Any]]) -> None:
         """Place the job in the first of its modes that has the pool, the width and the operating points of its rows."""

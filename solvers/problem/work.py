@@ -58,6 +58,8 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     widest = np.maximum.reduceat(modes["width"], segments["first_mode"])
     segments["nodes_at"] = widest.cumsum(dtype=np.int64) - widest
     segments["deadline"] = jobs.deadline_s[order] / campaign.slot_s
+    segments["is_running"][[number_of[job] for job, own in jobs.extras.items() if own.running]] = True
+
     relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))
     ends = np.cumsum([0] + [len(group) for group in relatives])
     segments["first_parent"] = ends[:-1:2]

@@ -107,5 +107,9 @@ class Progress:
     late_jobs: int | None = None
 
 
+def no_progress(progress: Progress) -> None:
+    """The progress callback for a search whose progress nobody follows."""
+
+
 ProgressCallback = Callable[[Progress], None]
 Solver = Callable[[Campaign, np.random.Generator, Stop, ProgressCallback], Schedule]

@@ -20,6 +20,7 @@ from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.jit import is_compiled
 from pulseplan.solvers.runtime.threads import run_on_threads
+from pulseplan.solvers.search.island import with_running_jobs
 
 _HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
 
@@ -31,22 +32,41 @@ class Backfilled:
     If the run went past the campaign's horizon, `instance` is a copy of the campaign with a longer one.
     """
 
-    clock_mhz: float
+    top_level: int
     instance: Instance
     solution: Solution
 
+    @property
+    def clock_mhz(self) -> float:
+        """The ceiling, as users know it."""
+        return self.instance.campaign.clocks_mhz[self.top_level]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every job has a place."""
+        return self.solution.score.unplaced == 0
+
     @cached_property
     def schedule(self) -> Schedule:
+        """The solution as a schedule."""
         return to_schedule(self.instance, self.solution.placed)
 
 
 def _backfill(
-    run: Callable[..., None], instance: Instance, clock_mhz: float, halt: Array, *, conservative: bool, rule: int = NONE
+    run: Callable[..., None], instance: Instance, top_level: int, halt: Array, *, conservative: bool, rule: int = NONE
 ) -> Solution:
-    problem, placed, scores = instance.problem, instance.new_placements(), np.zeros(1, SCORE)
+    """Backfill around the running jobs, which keep their nodes and their pace under every ceiling."""
+    problem, scores = instance.problem, np.zeros(1, SCORE)
+    if problem.segments["is_running"].any():
+        start = with_running_jobs(instance)
+        profile, placed, running_value = start.profile, start.placed, start.placed_value
+    else:
+        profile, placed, running_value = instance.new_profile(), instance.new_placements(), 0.0
     work = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
     with np.errstate(over="ignore"):  # uncompiled, counting bits overflows on purpose
-        run(problem, instance.new_profile(), placed, *work, clock_mhz, conservative, rule, halt, scores)
+        run(problem, profile, placed, *work, top_level, conservative, rule, halt, scores)
+    if not problem.minimises_makespan:
+        scores["value"] += running_value
     return Solution(Score.of(scores[0]), placed)
 
 
@@ -56,7 +76,7 @@ def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
     No job is delayed by a later one, so wide jobs are late less often than under EASY. Returns None if `stop` came
     before the run could start.
     """
-    task = partial(_backfill, backfill, instance, instance.clocks_mhz[-1], conservative=True)
+    task = partial(_backfill, backfill, instance, len(instance.campaign.clocks_mhz) - 1, conservative=True)
     return run_on_threads([task], 1, stop)[0]
 
 
@@ -69,20 +89,20 @@ class Backfiller:
     def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
         self.instance, self._rule = instance, rule
         self.compile_here = compile_here  # False may run it uncompiled, for a plan after Ctrl-C during compilation
-        self.runs: dict[float, Backfilled] = {}
-        self.solutions: dict[float, Solution] = {}  # within the true horizon, so some may leave jobs out
+        self.runs: dict[int, Backfilled] = {}  # by top level
+        self.solutions: dict[int, Solution] = {}  # within the true horizon, so some may leave jobs out
         self._instances = {1: instance}
         self._lock = threading.Lock()
 
-    def at(self, clock_mhz: float) -> Backfilled:
+    def at(self, top_level: int) -> Backfilled:
         """Return the run under one clock ceiling. It ignores time limits, since it may be the only plan there is."""
-        while clock_mhz not in self.runs:
-            self._run_all([clock_mhz], 1, lambda: False)
-        return self.runs[clock_mhz]
+        while top_level not in self.runs:
+            self._run_all([top_level], 1, lambda: False)
+        return self.runs[top_level]
 
     def top_clock(self) -> Backfilled:
         """Return the `top_clock` baseline, in which each job runs at its highest safe clock."""
-        return self.at(self.instance.clocks_mhz[-1])
+        return self.at(len(self.instance.campaign.clocks_mhz) - 1)
 
     def best_fixed_clock(self, threads: int, stop: Stop) -> Backfilled:
         """Return the `best_fixed_clock` baseline: the run under the ceiling that gives the least value.
@@ -91,21 +111,26 @@ class Backfiller:
         """
         self.top_clock()
         # The best lies near four fifths of the top clock on every GPU measured, so those go first.
-        clocks_mhz = sorted(self.instance.clocks_mhz, key=lambda clock: abs(clock - 0.8 * self.instance.clocks_mhz[-1]))
+        labels = self.instance.campaign.clocks_mhz
+        levels = sorted(range(len(labels)), key=lambda level: abs(labels[level] - 0.8 * labels[-1]))
         threads = profiles_that_fit(threads, self.instance.new_profile())
-        while (untried := [clock for clock in clocks_mhz if clock not in self.runs]) and not stop():
+        while (untried := [level for level in levels if level not in self.runs]) and not stop():
             self._run_all(untried, threads, stop)
         if untried:
             warnings.warn(
-                f"there was time to try {len(self.runs)} of {len(clocks_mhz)} clocks for the best fixed clock",
+                f"there was time to try {len(self.runs)} of {len(levels)} clocks for the best fixed clock",
                 PulseplanWarning,
                 stacklevel=2,
             )
         return min(
-            self.runs.values(), key=lambda run: (run.solution.score.unplaced, run.solution.score.value, -run.clock_mhz)
+            self.runs.values(), key=lambda run: (run.solution.score.unplaced, run.solution.score.value, -run.top_level)
         )
 
-    def _run_all(self, clocks_mhz: list[float], threads: int, give_up: Callable[[], bool]) -> None:
+    def best_solution(self) -> Solution:
+        """Return the solution that ranks best among the runs so far, within the campaign's own horizon."""
+        return min((self.solutions[level] for level in sorted(self.solutions)), key=lambda solution: solution.score)
+
+    def _run_all(self, levels: list[int], threads: int, give_up: Callable[[], bool]) -> None:
         """Backfill under each of these ceilings, and cache the runs that finish.
 
         Until the compiled code is ready, the same source runs as plain Python. Such a run is abandoned as soon as the
@@ -113,25 +138,25 @@ class Backfiller:
         """
         compiled = self.compile_here or is_compiled(backfill)
         run = backfill if compiled else backfill.py_func  # type: ignore[attr-defined]
-        tasks = [partial(self._run, run, clock_mhz) for clock_mhz in clocks_mhz]
+        tasks = [partial(self._run, run, top_level) for top_level in levels]
         run_on_threads(tasks, threads if compiled else 1, lambda: give_up() or (not compiled and is_compiled(backfill)))
 
-    def _run(self, run: Callable[..., None], clock_mhz: float, halt: Array) -> None:
+    def _run(self, run: Callable[..., None], top_level: int, halt: Array) -> None:
         """Backfill under one ceiling, lengthening the horizon for as long as that places more jobs.
 
         If no horizon places them all, the run within the campaign's own horizon is kept.
         """
         tried: list[Backfilled] = []
         for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
-            solution = _backfill(run, instance, clock_mhz, halt, conservative=False, rule=self._rule)
+            solution = _backfill(run, instance, top_level, halt, conservative=False, rule=self._rule)
             if halt[0]:
                 return
-            tried.append(Backfilled(clock_mhz, instance, solution))
+            tried.append(Backfilled(top_level, instance, solution))
             unplaced = [each.solution.score.unplaced for each in tried]
             if unplaced[-1] == 0 or (len(tried) > 1 and unplaced[-1] >= unplaced[-2]):
                 break
-        self.solutions[clock_mhz] = tried[0].solution
-        self.runs[clock_mhz] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
+        self.solutions[top_level] = tried[0].solution
+        self.runs[top_level] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
 
     def _stretched(self, factor: int) -> Instance | None:
         """Return the instance with a horizon `factor` times as long, or None if that is too large to plan."""

@@ -1,10 +1,16 @@
-"""The context that built-in solvers receive in addition to the arguments of a user's solver."""
+"""What a search method gets with the compiled problem that it is to solve."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.relaxation import DualPrices
+from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.baselines import Backfiller
 from pulseplan.solvers.search.options import Options
 from pulseplan.solvers.search.state import State
@@ -13,13 +19,29 @@ from pulseplan.solvers.search.statistics import SearchStatistics
 
 @dataclass(frozen=True, eq=False)
 class SolveContext:
-    """The baselines, bound, options and warm starts that the planner has prepared before a solver starts."""
+    """One compiled problem with its baselines, its bound and its warm starts, and the settings of the run."""
 
-    backfiller: Backfiller
+    backfiller: Backfiller  # has the problem, and its baselines
     certificate: Certificate
     dual_prices: DualPrices | None  # the multipliers of the Lagrangian bound, if it was computed
     threads: int
     options: Options
-    start_from: Schedule | None  # a warm start, cut down to the jobs whose pulses, nodes, release and order are valid
+    rng: np.random.Generator
+    progress: ProgressCallback
+    start_from: Schedule | None = None  # cut down to the jobs whose pulses, nodes, release and order are valid
     resumed: State | None = None  # from a checkpoint of the same method
     statistics: SearchStatistics = field(default_factory=SearchStatistics)  # which the search fills in
+
+    @property
+    def instance(self) -> Instance:
+        """The compiled problem."""
+        return self.backfiller.instance
+
+    @property
+    def campaign(self) -> Campaign:
+        """The campaign that was compiled."""
+        return self.instance.campaign
+
+
+# A search method returns the best schedule of the context's campaign that it finds before the stop.
+Method = Callable[[SolveContext, Stop], Schedule]

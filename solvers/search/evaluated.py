@@ -1,8 +1,10 @@
 """A schedule paired with its replay, so that it can be ranked against others."""
 
+import math
 from typing import NamedTuple, Self
 
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.objective import Rank
 from pulseplan.models.replay import Replay, replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.search.slowdown import slowed_jobs
@@ -37,13 +39,21 @@ class Evaluated(NamedTuple):
         """Whether the schedule is valid, and has neither late nor slowed jobs."""
         return self.replay.valid and not self.slowed and not self.replay.late_jobs
 
-    def rank(self) -> tuple[bool, int, int, float, float]:
-        """Return a sort key, best first: validity, slowed jobs, late jobs, total lateness, and then value."""
+    def rank(self) -> Rank:
+        """Return its place in the ranking, by which any two schedules of the campaign compare."""
         result = self.replay
-        return not result.valid, len(self.slowed), result.late_jobs, round(result.total_lateness_s, 6), result.value
+        return Rank(
+            violations=len(result.violations),
+            slowed_jobs=len(self.slowed),
+            late_jobs=result.late_jobs,
+            lateness_s=round(result.total_lateness_s, 6),  # rounding noise must not outrank the value
+            value=math.inf if math.isnan(result.value) else result.value,
+        )
 
     def usable_part(self) -> Schedule:
         """Return the schedule as a warm start: without the jobs that break a rule which the search cannot repair."""
         broken = {violation.job for violation in self.replay.violations if violation.rule not in _REPAIRABLE}
-        pulses = self.replay.pulses
-        return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()])
+        pulses, tables = self.replay.pulses, dict(self.schedule.tables)
+        if "transfers" in tables:
+            tables["transfers"] = tables["transfers"][~tables["transfers"]["job"].isin(broken)]
+        return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()], **tables)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pulseplan.solvers.kernels.core.records import HEAP_ENTRY, NONE, SCORE, Array, Placements
 from pulseplan.solvers.kernels.moves.loading import load
-from pulseplan.solvers.kernels.moves.region import MOST_REMOVED, MOVE, ROOM, Region
+from pulseplan.solvers.kernels.moves.region import MOST_REMOVED, MOVE, TIME_WINDOW, Region
 from pulseplan.solvers.kernels.moves.reinsertion import improve
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score
@@ -77,7 +77,7 @@ class Island:
                 removed=np.zeros(MOST_REMOVED, np.int64),
                 order=np.zeros(max(MOST_REMOVED, len(problem.nodes)), HEAP_ENTRY),
                 contribution=np.zeros(len(problem.nodes)),
-                rooms=np.zeros(len(problem.segments), ROOM),
+                time_windows=np.zeros(len(problem.segments), TIME_WINDOW),
                 scores=np.zeros(2, SCORE),
             )
             regions.append(region)
@@ -90,6 +90,18 @@ class Island:
         """
         scratch = memory.new_scratch(self.problem)
         return improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt)
+
+    def missing(self) -> Array:
+        """Return the numbers of the segments that have no place."""
+        return np.flatnonzero(self.placed.assignments["mode"] == NONE)
+
+    def reinsert_each(self, members: Array, rng: np.random.Generator, *, may_move: bool) -> None:
+        """Remove and reinsert these segments in turn. Unless `may_move`, each may take only its reference place."""
+        if len(members):
+            [region] = self.regions(1, 0.0, 0.0, rng)
+            region = region._replace(members=members, may_move=may_move)
+            _, change = self.improve(region, len(members), np.zeros(1, np.bool_))
+            self.placed_value += change
 
     def _cuts(self, count: int, spare_late: bool, rng: np.random.Generator) -> list[int]:
         """Draw the slots at which regions end.
@@ -109,3 +121,11 @@ class Island:
         ends = assignments["end"][late]
         kept = [cut for cut in cuts if not ((firsts < cut) & (cut < ends)).any()]
         return kept if len(firsts) <= _FEW_LATE else cuts
+
+
+def with_running_jobs(instance: Instance) -> Island:
+    """Return an island with only the running jobs, on their nodes and at the cheapest pulses that end them in time."""
+    island = Island(instance, instance.new_placements())
+    running = np.flatnonzero(instance.problem.segments["is_running"])
+    island.reinsert_each(running, np.random.default_rng(0), may_move=False)
+    return island

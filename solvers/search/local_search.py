@@ -8,35 +8,67 @@ several, each from the best schedule so far.
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem
+from pulseplan.solvers.kernels.core.records import Placements, Problem
 from pulseplan.solvers.kernels.moves.region import Region
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import profiles_that_fit
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import Island
 from pulseplan.solvers.search.reporting import report_solution, value_of
 
-_HOT, _MILD, _COLD = 0.06, 0.003, 0.0007  # temperatures, as shares of the mean segment's value
-# The first temperature for each unit of a segment's mean excess over the bound: on whole nodes, and on shared ones.
-_TEMPERATURE_PER_EXCESS, _TEMPERATURE_PER_SHARED_EXCESS = 0.4, 1.6
-_MOVES_PER_SEGMENT = 3000  # in one cycle, if there is time
-_IDLE_CYCLES = 6  # the search ends after this many cycles in a row without a gain
-_PENALTY_REPAIR_SHARE = 0.6  # the first part of a cycle, in which the weights of late and missing segments rise
-_PENALTY_INCREMENT = 0.5  # what such a weight gains with each move that fails to repair the segment
-_LEAST_IDLE_ROUNDS = 3  # rounds without a gain before a repair gives up
-_TIDYING_SHARE = 0.03  # of the time, kept for the final polish
-_REPEATABLE_TASKS = 4  # with an iteration budget the work must not depend on the number of threads
-_ROUND_S = 0.25  # the longest round, unless there is an iteration budget
-_LEAST_MOVES = 300  # in a region in one round
-_REPAIR_ATTEMPTS = 20  # at most, to repair one start
-_REPAIR_SHARE = 0.5  # of the time left, for all of them
+
+@dataclass(frozen=True)
+class AnnealingParams:
+    """The tuning of local search. Temperatures are shares of the mean segment's value.
+
+    Attributes:
+        hot: The highest first temperature of a cycle.
+        gentle: The first temperature of a search that is to keep the shape of its start.
+        mild: The lowest first temperature, and that of repairs.
+        cold: The last temperature of every cycle.
+        temperature_per_excess: The first temperature for each unit of a segment's mean excess over the bound.
+        temperature_per_shared_excess: The same where most segments share their nodes.
+        moves_per_segment: The length of a cycle, if there is time.
+        idle_cycles: The search ends after this many cycles in a row without a gain.
+        penalty_share: The first part of a cycle, in which the penalties of late and missing segments rise.
+        penalty_increment: What such a penalty gains with each move that fails to repair the segment.
+        least_idle_rounds: The rounds without a gain after which a repair may give up.
+        tidying_share: The share of the time that is kept for the final polish.
+        repeatable_tasks: The parallel tasks of a round under a budget of iterations, on any number of threads.
+        round_s: The longest round, unless there is a budget of iterations.
+        least_moves: The fewest moves in a region in one round.
+        repair_attempts: The most attempts to repair one start.
+        repair_share: The share of the time left that all those attempts may take.
+    """
+
+    hot: float = 0.06
+    gentle: float = 0.01
+    mild: float = 0.003
+    cold: float = 0.0007
+    temperature_per_excess: float = 0.4
+    temperature_per_shared_excess: float = 1.6
+    moves_per_segment: int = 3000
+    idle_cycles: int = 6
+    penalty_share: float = 0.6
+    penalty_increment: float = 0.5
+    least_idle_rounds: int = 3
+    tidying_share: float = 0.03
+    repeatable_tasks: int = 4
+    round_s: float = 0.25
+    least_moves: int = 300
+    repair_attempts: int = 20
+    repair_share: float = 0.5
+
+
+ANNEALING = AnnealingParams()
 
 
 class Annealer:
@@ -52,7 +84,7 @@ class Annealer:
         self.threads = threads
         self.rng = rng
         self.repeatable = stop.iterations is not None
-        task_count = lane_count(threads, stop)
+        task_count = task_count_for(threads, stop)
         self.regions = region_count(instance.problem, task_count)
         first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
         self.island_count = profiles_that_fit(task_count // self.regions, first.profile)
@@ -69,17 +101,17 @@ class Annealer:
         self._restart(self.island_count)
         problem, first_round, moves = self.instance.problem, self.rounds, 0
         scale = typical_change(problem)
-        budget = _MOVES_PER_SEGMENT * len(problem.segments) * self.island_count
-        penalty_increment = _PENALTY_INCREMENT
+        budget = ANNEALING.moves_per_segment * len(problem.segments) * self.island_count
+        penalty_increment = ANNEALING.penalty_increment
         used_before = stop.share_used(first_round)
         while not stop(self.rounds) and not suffices(self.best.score):
             done = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
             if done >= 1:
                 break
-            temperature = scale * hot * (_COLD / hot) ** done
-            if penalty_increment and done > _PENALTY_REPAIR_SHARE:
+            temperature = scale * hot * (ANNEALING.cold / hot) ** done
+            if penalty_increment and done > ANNEALING.penalty_share:
                 penalty_increment = 0.0
-                if self.best.score[:2] != (0, 0):
+                if not self.best.score.is_on_time:
                     self._restart(self.island_count)  # the weights have led away from the true ranking
             moves += self._round(temperature, penalty_increment, stop)
             self.rounds += 1
@@ -90,13 +122,13 @@ class Annealer:
         stalls.
         """
         self._restart(self.island_count)
-        temperature, last_round = _MILD * typical_change(self.instance.problem), _LEAST_IDLE_ROUNDS
-        while self.best.score[:2] != (0, 0) and self.rounds < last_round and not stop(self.rounds):
+        temperature, last_round = ANNEALING.mild * typical_change(self.instance.problem), ANNEALING.least_idle_rounds
+        while not self.best.score.is_on_time and self.rounds < last_round and not stop(self.rounds):
             before = self.best.score
-            self._round(temperature, _PENALTY_INCREMENT, stop)
+            self._round(temperature, ANNEALING.penalty_increment, stop)
             self.rounds += 1
-            if self.best.score[:3] < before[:3]:
-                last_round = self.rounds + max(self.rounds, _LEAST_IDLE_ROUNDS)
+            if self.best.score.faults < before.faults:
+                last_round = self.rounds + max(self.rounds, ANNEALING.least_idle_rounds)
 
     def tidy(self, stop: Stop) -> None:
         """Polish the best schedule: move each segment alone to its earliest best window, with nearly exact pulses."""
@@ -107,7 +139,7 @@ class Annealer:
             batches = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
             self._run(batches, stop, race=False)
         score = island.score()
-        if score[:3] <= self.best.score[:3]:  # no worse in missing segments, late ones and lateness
+        if score.faults <= self.best.score.faults:
             self.best = Solution(score, island.placed)
 
     def _restart(self, count: int) -> None:
@@ -119,11 +151,11 @@ class Annealer:
     def _round(self, temperature: float, penalty_increment: float, stop: Stop) -> int:
         """Improve every region of every island once, update `best`, and return the number of moves tried."""
         batches = [
-            (island, region, max(2 * len(region.members), _LEAST_MOVES))
+            (island, region, max(2 * len(region.members), ANNEALING.least_moves))
             for island in self.islands
             for region in island.regions(self.regions, temperature, penalty_increment, self.rng)
         ]
-        ends_s = np.inf if self.repeatable else time.monotonic() + _ROUND_S
+        ends_s = np.inf if self.repeatable else time.monotonic() + ANNEALING.round_s
         moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
         for island in self.islands:
             if (score := island.score()) < self.best.score:
@@ -145,7 +177,7 @@ class Annealer:
 def completed(instance: Instance, start: Placements, rng: np.random.Generator, give_up: Callable[[], bool]) -> Island:
     """Return an island of `start` with its missing segments inserted greedily, late if need be."""
     island = Island(instance, start)
-    missing = np.flatnonzero(island.placed.assignments["mode"] == NONE)
+    missing = island.missing()
     if len(missing):
         [region] = island.regions(1, 0.0, 0.0, rng)
         [outcome] = run_on_threads(
@@ -172,14 +204,16 @@ def anneal(
     the former; it is a share of `typical_change`.
     """
     annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
-    search_stop = stop.stage(1 - _TIDYING_SHARE)
+    search_stop = stop.stage(1 - ANNEALING.tidying_share)
     cycles = 0
     idle_cycles = 0
     suffices = partial(is_enough, instance, certificate=certificate)
-    while not search_stop(annealer.rounds) and idle_cycles < _IDLE_CYCLES and not suffices(annealer.best.score):
+    while (
+        not search_stop(annealer.rounds) and idle_cycles < ANNEALING.idle_cycles and not suffices(annealer.best.score)
+    ):
         before = annealer.best.score
         if cycles % 2:
-            hot = _HOT
+            hot = ANNEALING.hot
         elif first_temperature:
             hot = first_temperature
         else:
@@ -199,7 +233,7 @@ def repair(instance: Instance, start: Placements, threads: int, rng: np.random.G
     That keeps the shape of the schedule. It ends once no segment is missing or late.
     """
     annealer = Annealer(instance, [start], threads, rng, stop)
-    annealer.cool(_MILD, stop, lambda _: None, lambda score: score[:2] == (0, 0))
+    annealer.cool(ANNEALING.mild, stop, no_progress, lambda score: score.is_on_time)
     return annealer.best
 
 
@@ -222,11 +256,11 @@ def repaired(
 
     Every attempt begins from `start`, since one attempt can trap a late job for good between wide ones.
     """
-    best, stage = start, stop.stage(_REPAIR_SHARE)
+    best, stage = start, stop.stage(ANNEALING.repair_share)
     if stop.iterations:
-        stage.iterations = math.ceil(stop.iterations / _REPAIR_ATTEMPTS)
-    for attempt in range(_REPAIR_ATTEMPTS):
-        if best.score[:2] == (0, 0) or stage():
+        stage.iterations = math.ceil(stop.iterations / ANNEALING.repair_attempts)
+    for attempt in range(ANNEALING.repair_attempts):
+        if best.score.is_on_time or stage():
             break
         solution = repair_with_penalties(instance, start.placed, threads, rng, stage)
         best = solution if solution.score < best.score else best
@@ -236,7 +270,7 @@ def repaired(
 
 def is_enough(instance: Instance, score: Score, certificate: Certificate) -> bool:
     """Return whether a search may end: no segment is missing or late, and the value is within the certificate's gap."""
-    return score[:2] == (0, 0) and certificate.is_met_by(value_of(instance, score))
+    return score.is_on_time and certificate.is_met_by(value_of(instance, score))
 
 
 def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> float:
@@ -244,10 +278,12 @@ def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> fl
     shape.
     """
     if problem.minimises_makespan:
-        return _HOT
+        return ANNEALING.hot
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
-    per_excess = _TEMPERATURE_PER_SHARED_EXCESS if _mostly_shares(problem) else _TEMPERATURE_PER_EXCESS
-    return float(np.clip(per_excess * excess / len(problem.segments), _MILD, _HOT))
+    per_excess = (
+        ANNEALING.temperature_per_shared_excess if _mostly_shares(problem) else ANNEALING.temperature_per_excess
+    )
+    return float(np.clip(per_excess * excess / len(problem.segments), ANNEALING.mild, ANNEALING.hot))
 
 
 def _mostly_shares(problem: Problem) -> bool:
@@ -255,15 +291,15 @@ def _mostly_shares(problem: Problem) -> bool:
     return bool(problem.modes["shares"].mean() > 0.5)
 
 
-def lane_count(threads: int, stop: Stop) -> int:
+def task_count_for(threads: int, stop: Stop) -> int:
     """Return how many parallel tasks to split a round into: one for each thread, or a fixed number with an iteration
     budget.
     """
-    return threads if stop.iterations is None else _REPEATABLE_TASKS
+    return threads if stop.iterations is None else ANNEALING.repeatable_tasks
 
 
-def region_count(problem: Problem, lanes: int) -> int:
-    """Return how many regions to cut the horizon into: up to `lanes`, while each is long against most segments'
+def region_count(problem: Problem, tasks: int) -> int:
+    """Return how many regions to cut the horizon into: up to `tasks`, while each is long against most segments'
     windows.
     """
     if problem.minimises_makespan or len(problem.claims):
@@ -271,7 +307,7 @@ def region_count(problem: Problem, lanes: int) -> int:
     segments = problem.segments
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
     region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
-    return int(np.clip(np.ptp(segments["earliest"]) / region_slots, 1, lanes))
+    return int(np.clip(np.ptp(segments["earliest"]) / region_slots, 1, tasks))
 
 
 def typical_change(problem: Problem) -> float:

@@ -1,119 +1,92 @@
-"""Replanning near an earlier plan: running jobs stay in place, and every other job moves only if that pays."""
-
-from collections.abc import Collection, Mapping
+"""Local search near an earlier plan: running jobs stay in place, and every other job moves only if that pays."""
 
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ReferenceSchedule
+from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem, ReferenceSchedule
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
-from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.island import Island
-from pulseplan.solvers.search.local_search import anneal, repair, typical_change
-from pulseplan.solvers.search.overruns import SEARCH_SHARE, pull_in_overruns
-
-_FIRST_TEMPERATURE = 0.01  # low, so that annealing keeps the shape of the earlier plan
+from pulseplan.solvers.search.local_search import ANNEALING, anneal, repair, typical_change
 
 
-def stay_near(
-    earlier: Schedule,
-    running: Mapping[str, float],
-    min_gain: float,
-    threads: int,
-    only_fit: bool,
-    campaign: Campaign,
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-) -> Schedule:
-    """Plan the campaign by local search from the schedule `earlier`, with a charge for each job that moves.
+class StayNear:
+    """A search from an earlier plan, with a charge for each job that moves.
 
-    With its first five arguments bound, this is a solver.
+    Creating it puts the jobs back in their earlier places, running ones first, and inserts those that do not fit there.
 
     Args:
+        campaign: What is left to plan, with its running jobs marked.
         earlier: The earlier plan. It has complete pulses for each job that it has.
-        running: The jobs that must keep their start and nodes, each with the latest finish, in seconds, that it may
-            choose.
         min_gain: The charge for moving a job, as a share of the mean segment's value.
         threads: The number of threads for the search.
-        only_fit: Whether to end once every job has a place, without improving the value.
+        rng: The search's random generator.
     """
 
-    def search(seen: Campaign, within: Stop) -> Schedule:
-        return _search(earlier, running, min_gain, threads, only_fit, seen, rng, within, progress)
+    def __init__(
+        self, campaign: Campaign, earlier: Schedule, min_gain: float, threads: int, rng: np.random.Generator
+    ) -> None:
+        self._threads, self._rng = threads, rng
+        self._instance = instance = Instance(campaign)  # a copy of its own, since it gets the earlier plan
+        self._running = np.flatnonzero(instance.problem.segments["is_running"])
+        self._latest_finishes = instance.reference.assignments["finish"][self._running]
+        instance.reference = self._reference(earlier, min_gain)
+        self._island = self._reinserted(_unchanged_part(campaign, earlier))
 
-    if only_fit or not held_rates(campaign):
-        return search(with_cautious_rates(campaign), stop)
-    schedule = search(with_cautious_rates(campaign), stop.stage(SEARCH_SHARE))
-    return schedule if stop() else pull_in_overruns(campaign, schedule, lambda pinned: search(pinned, stop.stage()))
+    def places_all(self, stop: Stop) -> bool:
+        """Return whether every job has a place, or gets one by repairs before `stop`."""
+        if not len(self._island.missing()):
+            return True
+        return repair(self._instance, self._island.placed, self._threads, self._rng, stop).score.unplaced == 0
 
+    def improve(self, stop: Stop, progress: ProgressCallback) -> Schedule:
+        """Anneal at a low temperature, which keeps the shape of the earlier plan, and return the best schedule."""
+        instance, island = self._instance, self._island
+        # Now that all have a place, each may stretch into the time that is free after it.
+        instance.reference.assignments["finish"] = instance.problem.slots
+        instance.reference.assignments["finish"][self._running] = self._latest_finishes
+        island.reinsert_each(np.flatnonzero(island.placed.assignments["mode"] != NONE), self._rng, may_move=False)
+        best = anneal(
+            instance, [island.placed], self._threads, self._rng, stop, progress, first_temperature=ANNEALING.gentle
+        )
+        return to_schedule(instance, best.placed)
 
-def _search(
-    earlier: Schedule,
-    running: Mapping[str, float],
-    min_gain: float,
-    threads: int,
-    only_fit: bool,
-    campaign: Campaign,
-    rng: np.random.Generator,
-    stop: Stop,
-    progress: ProgressCallback,
-) -> Schedule:
-    """Put the jobs back in their earlier places, running ones first, insert those that do not fit there, and anneal."""
-    instance = Instance(campaign)
-    first_run.compile_now("anneal", progress=progress)
-    problem, reference = instance.problem, from_schedule(instance, earlier)
-    numbers = np.argsort(instance.job_order)[[campaign.jobs.index_of[job] for job in running]]
-    problem.segments["is_running"][numbers] = True
-    reference.assignments["end"] = problem.slots
-    instance.reference = ReferenceSchedule(
-        reference.assignments.copy(), reference.nodes, min_gain * typical_change(problem)
-    )
-    island = Island(instance, from_schedule(instance, _unchanged_part(campaign, earlier, running)))
-    _reinsert_each(island, np.intersect1d(numbers, _missing(island.placed)), rng, may_move=False)
-    if len(np.intersect1d(numbers, _missing(island.placed))):  # the others are in its way, so it goes first
-        island = Island(instance, instance.new_placements())
-        _reinsert_each(island, np.sort(numbers), rng, may_move=False)
-    _reinsert_each(island, _missing(island.placed), rng, may_move=False)
-    island = Island(instance, _without_orphans(problem, island.placed))
-    _reinsert_each(island, _missing(island.placed), rng, may_move=True)
+    def _reference(self, earlier: Schedule, min_gain: float) -> ReferenceSchedule:
+        """Return the earlier plan as a reference. A running job that it cannot describe keeps just its nodes."""
+        problem, pinned = self._instance.problem, self._instance.reference
+        assignments, nodes, _ = from_schedule(self._instance, earlier)
+        for number in self._running[assignments["mode"][self._running] == NONE].tolist():
+            assignments[number] = pinned.assignments[number]
+            first = problem.segments[number].nodes_at
+            own = slice(first, first + problem.modes[assignments[number].mode].width)
+            nodes[own] = pinned.nodes[own]
+        assignments["end"] = problem.slots
+        return ReferenceSchedule(assignments, nodes, min_gain * typical_change(problem))
 
-    if only_fit:
-        placed = island.placed
-        if len(_missing(placed)):
-            placed = repair(instance, placed, threads, rng, stop).placed
-        return to_schedule(instance, placed)
-
-    # Once all have a place, each may stretch into the time that is free after it.
-    instance.reference.assignments["finish"] = problem.slots
-    instance.reference.assignments["finish"][numbers] = np.array(list(running.values())) / campaign.slot_s
-    _reinsert_each(island, np.flatnonzero(island.placed.assignments["mode"] != NONE), rng, may_move=False)
-    return to_schedule(
-        instance,
-        anneal(instance, [island.placed], threads, rng, stop, progress, first_temperature=_FIRST_TEMPERATURE).placed,
-    )
+    def _reinserted(self, unchanged: Schedule) -> Island:
+        instance, running, rng = self._instance, self._running, self._rng
+        island = Island(instance, from_schedule(instance, unchanged))
+        island.reinsert_each(np.intersect1d(running, island.missing()), rng, may_move=False)
+        if len(np.intersect1d(running, island.missing())):  # the others are in its way, so it goes first
+            island = Island(instance, instance.new_placements())
+            island.reinsert_each(running, rng, may_move=False)
+        island.reinsert_each(island.missing(), rng, may_move=False)
+        island = Island(instance, _without_orphans(instance.problem, island.placed))
+        island.reinsert_each(island.missing(), rng, may_move=True)
+        return island
 
 
-def _unchanged_part(campaign: Campaign, earlier: Schedule, running: Collection[str]) -> Schedule:
+def _unchanged_part(campaign: Campaign, earlier: Schedule) -> Schedule:
     """Return the earlier pulses of the jobs that are running or whose rows are still usable."""
-    usable, pulses = Evaluated.of(campaign, earlier).usable_part().pulses, earlier.pulses
-    return Schedule.from_frame(pulses[pulses["job"].isin({*usable["job"], *running})])
-
-
-def _missing(placed: Placements) -> Array:
-    return np.flatnonzero(placed.assignments["mode"] == NONE)
-
-
-def _reinsert_each(island: Island, members: Array, rng: np.random.Generator, *, may_move: bool) -> None:
-    """Remove and reinsert each member in turn. Unless `may_move`, it may take only its earlier place."""
-    if len(members):
-        [region] = island.regions(1, 0.0, 0.0, rng)
-        island.improve(region._replace(members=members, may_move=may_move), len(members), np.zeros(1, np.bool_))
+    # The plant's tables are left out, since the campaign has its fans and its supply air as fixed inputs.
+    transfers = earlier.tables.get("transfers")
+    usable = Evaluated.of(campaign, Schedule.from_frame(earlier.pulses, transfers=transfers)).usable_part()
+    running = [campaign.jobs.ids[job] for job, own in campaign.jobs.extras.items() if own.running]
+    is_kept = earlier.pulses["job"].isin({*usable.pulses["job"], *running})
+    return Schedule.from_frame(earlier.pulses[is_kept], transfers=transfers)
 
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:

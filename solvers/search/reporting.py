@@ -2,21 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
+from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.search.state import State
 
 
+class Population(NamedTuple):
+    """A population search as a checkpoint needs it: the problem that it works on, and a way to get its state."""
+
+    instance: Instance
+    state: Callable[[], State]
+
+
 @dataclass(frozen=True)
 class Report(Progress):
-    """A progress report that also carries what a checkpoint needs: a solution, or a way to get a population's state.
+    """A progress report with what a checkpoint may save. Both parts are built only if one is due.
 
     A user's callback gets the plain `Progress`.
     """
 
-    solution: Solution | None = None
-    state: Callable[[], State] | None = None
+    schedule: Callable[[], Schedule] | None = None
+    population: Population | None = None
 
 
 def value_of(instance: Instance, score: Score) -> float:
@@ -33,8 +44,9 @@ def report_solution(
     state: Callable[[], State] | None = None,
 ) -> None:
     """Report the best solution so far, if there is one, and a population's `state`, for a checkpoint to save."""
-    figures = _value_and_late(instance, solution.score) if solution else (None, None)
-    progress(Report(stage, iteration, *figures, solution=solution, state=state))
+    value, late_jobs = _value_and_late(instance, solution.score) if solution else (None, None)
+    schedule = partial(to_schedule, instance, solution.placed) if solution else None
+    progress(Report(stage, iteration, value, late_jobs, schedule, Population(instance, state) if state else None))
 
 
 def report_score(
@@ -42,7 +54,8 @@ def report_score(
 ) -> None:
     """Report a population's best score, with `state` for a checkpoint once a genome has been scored."""
     has_genomes = score.unplaced < float("inf")
-    progress(Report(stage, iteration, *_value_and_late(instance, score), state=state if has_genomes else None))
+    population = Population(instance, state) if has_genomes else None
+    progress(Report(stage, iteration, *_value_and_late(instance, score), population=population))
 
 
 def _value_and_late(instance: Instance, score: Score) -> tuple[float | None, int | None]:

@@ -6,13 +6,13 @@ from types import FunctionType
 
 from pulseplan.models import limits
 from pulseplan.models.control import admission, controllers, heat, layout, observing, pace, series, sharing
-from pulseplan.models.levers import goals
+from pulseplan.models.levers import wear as wear_model
 from pulseplan.models.simulation import disturbances, stepping
 from pulseplan.models.simulation.stepping import agents, batch, course, room, wear
 from pulseplan.solvers.runtime.jit import foreign_entry_point, inlined_kernel
 
 _MODULES = (admission, controllers, heat, observing, pace, series, sharing, agents, batch, course, room, wear)
-_CONSTANTS = (limits, layout, goals, disturbances)
+_CONSTANTS = (limits, layout, wear_model, disturbances)
 
 # These modules do not import numba, so their functions are registered as kernels here.
 for _module in _MODULES:

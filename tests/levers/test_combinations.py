@@ -9,8 +9,8 @@ import pytest
 from wall_times import needlessly_slowed
 
 import pulseplan as pp
+from pulseplan.models.levers.usage import unsupported
 from pulseplan.models.schedule import TABLE_COLUMNS
-from pulseplan.solvers.registry import SOLVERS
 
 from lever_campaigns import lever_campaign
 from support import some
@@ -21,7 +21,7 @@ SLOTS = 3
 
 
 def solvers_for(campaign, names):
-    return [name for name in names if SOLVERS[name].levers.issuperset(campaign.levers)]
+    return [name for name in names if not unsupported(campaign.levers, f"solver {name}")]
 
 
 @pytest.mark.parametrize("seed", some(range(24), 12))

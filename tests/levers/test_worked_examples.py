@@ -154,16 +154,3 @@ def test_the_milp_proves_them(example, kind):
 def test_a_solver_refuses_by_name(example, solver, kind, name):
     with pytest.raises(pp.InputError, match=f"solver {solver} does not support {name}.*auto"):
         pp.plan(example(kind), solver)
-
-
-def test_what_cannot_take_levers_says_so(example, tmp_path):
-    campaign = example("fans")
-    schedule = pp.plan(campaign, "easy").schedule
-    for call in (
-        lambda: pp.front(campaign, ["energy", "makespan"]),
-        lambda: pp.write_model(campaign, tmp_path / "model.lp"),
-        lambda: pp.plan(campaign, checkpoint=tmp_path / "saved"),
-        lambda: pp.replan(campaign, schedule, now=0),
-    ):
-        with pytest.raises(pp.InputError, match="does not support fans"):
-            call()

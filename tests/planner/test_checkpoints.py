@@ -90,7 +90,7 @@ def test_a_checkpoint_of_the_first_release_resumes(written_by, solver, path):
     result = pp.plan(campaign, solver, iterations=2, gap=0, checkpoint=path, **PURE)
     assert result.value <= pp.replay(campaign, stored.schedule).value
     resumed = read_checkpoint(path).header
-    assert (resumed.format, resumed.seed, resumed.generation) == (2, stored.header.seed, 17)
+    assert (resumed.format, resumed.seed, resumed.generation) == (3, stored.header.seed, 17)
 
 
 def test_format_2_opens_whole(path, two_jobs):
@@ -133,7 +133,7 @@ def cut_short(path):
         (lambda path: write_format_1(path, {"packings": np.zeros((1, 2, 4))}, format=2), "damaged"),
         (lambda path: write_format_1(path, PACKED | {"failures": np.array([[2, 0, 0, 1]])}, format=2), "damaged"),
         (lambda path: write_format_1(path, PACKED | {"pheromone": np.zeros((2, 2, 16))}, format=2), "damaged"),
-        (lambda path: write_format_1(path, format=3), "upgrade pulseplan"),
+        (lambda path: write_format_1(path, format=4), "upgrade pulseplan"),
         (lambda path: write_format_1(path, jobs=["a", "c"]), "of other jobs"),
     ],
 )

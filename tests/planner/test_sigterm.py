@@ -65,19 +65,19 @@ def test_plan_writes_the_best_so_far(function, terminate_in, tmp_path):
 
 def test_replan_writes_its_plan_even_if_the_signal_comes_before_its_search(terminate_in, tmp_path):
     command = ("replan", ".", "easy.csv", "--now", "7200", "--out", "again", *FOR_EVER)
-    assert terminate_in("tracking.solving.stay_near", *command).returncode == 0
+    assert terminate_in("tracking.solving.Replanner", *command).returncode == 0
     assert read_summary(tmp_path / "again") == (True, True, True)
 
 
 def test_front_writes_the_points_so_far(terminate_in, tmp_path):
-    ended = terminate_in("solvers.fronts.nsga.Nsga.advance", "front", ".", "--out", "front", *FOR_EVER)
+    ended = terminate_in("solvers.population.fronts.nsga.Nsga.advance", "front", ".", "--out", "front", *FOR_EVER)
     assert (ended.returncode, "interrupted" in ended.stdout) == (0, True)
     assert (tmp_path / "front/point-000.csv").exists()
 
 
 def test_compare_keeps_the_runs_that_ended(terminate_in, tmp_path):
     command = ("compare", ".", "--solver", "easy,milp", "--out", "runs", *FOR_EVER)
-    ended = terminate_in("solvers.milp.solver.Session", *command)
+    ended = terminate_in("solvers.milp.solver.search_exactly", *command)
     assert (ended.returncode, "run the same command to go on" in ended.stderr) == (130, True)
     assert len(list((tmp_path / "runs/runs").iterdir())) == 1
 

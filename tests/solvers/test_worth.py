@@ -7,7 +7,7 @@ from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.explain.review import review_time_s
 from pulseplan.solvers.explain.worth.estimates import estimate_worth
 from pulseplan.solvers.explain.worth.relaxations import list_relaxations
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.search.evaluated import Evaluated
 
 from plain_campaign import HOUR_S, job, plain_campaign
@@ -64,7 +64,9 @@ def test_a_short_run_keeps_enough_time_for_estimates_but_most_for_the_solver(tim
 def estimated(campaign, certificate, stop):
     hasty = pp.plan(campaign, "easy")
     return savings(
-        estimate_worth(Instance(campaign), Evaluated(hasty.schedule, hasty.replay), certificate, 1, stop, 0.0)
+        estimate_worth(
+            lowered_defaults(campaign)[0], Evaluated(hasty.schedule, hasty.replay), certificate, 1, stop, 0.0
+        )
     )
 
 
@@ -86,7 +88,7 @@ def test_prices_count_only_for_a_plan_near_their_bound(lower_bound, expected):
 def test_a_plan_stays_valid_and_keeps_its_value_with_one_more(seed):
     campaign = random_campaign(seed)
     result = pp.plan(campaign, "easy")
-    for relaxation in list_relaxations(Instance(campaign), Certificate()):
+    for relaxation in list_relaxations(lowered_defaults(campaign)[0], Certificate()):
         relaxed = pp.replay(relaxation.relax(), result.schedule)
         assert len(relaxed.violations) == len(result.replay.violations)
         assert relaxed.value == pytest.approx(result.replay.value, nan_ok=True)

@@ -9,7 +9,7 @@ import rainflow
 
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.levers.goals import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K, WearModel
+from pulseplan.models.levers.wear import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K, WearModel
 from pulseplan.models.replay.heat import HeatBlock, heat_blocks
 from pulseplan.models.replay.load import SiteLoad
 

@@ -3,7 +3,7 @@
 import math
 
 from pulseplan.models.control.layout import Array, Record
-from pulseplan.models.levers.goals import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K
+from pulseplan.models.levers.wear import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K, ZERO_C_K
 
 _SAME_K = 0.05  # within this the last ageing factor is used again, which saves an exponential
 _STEEP_K = 2.0  # a step that changes the temperature by this much is integrated by quadrature

@@ -7,7 +7,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Ints
 from pulseplan.models.findings import Cause
-from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.clocks import FinishBounds
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import Windows

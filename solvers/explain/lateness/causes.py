@@ -11,16 +11,16 @@ import numpy as np
 from pulseplan.models.arrays import Ints
 from pulseplan.models.findings import Findings, LateJob, Overload, Proof
 from pulseplan.models.replay import Replay
-from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.alone import Verdict, prove_alone
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.headroom import NOT_EXAMINED, Headroom
 from pulseplan.solvers.explain.lateness.overloads import find_overloads
-from pulseplan.solvers.explain.lateness.room import NOT_EXAMINED, Headroom
 from pulseplan.solvers.explain.lateness.windows import Windows
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop
 
-_ALONE_CELLS, _ROOM_CELLS = 8e7, 1e8  # budgets of WorkBudget, for single-job proofs and for examining the plan
+_ALONE_CELLS, _HEADROOM_CELLS = 8e7, 1e8  # budgets of WorkBudget, for single-job proofs and for examining the plan
 _MOST_NAMED = 4
 
 
@@ -52,19 +52,20 @@ def prove_late(windows: Windows, suspects: Ints, stop: Stop) -> Proofs:
     return Proofs(alone, [overload for overload, _ in found], overload_of)
 
 
-def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
+def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findings:
     """Return the findings on each late job of a replayed schedule, the greatest lateness first.
 
     The schedule may miss deadlines and leave jobs out, but must break no other rule.
     """
-    windows = Windows(instance, instance.campaign.jobs.deadline_s)
+    instance = relaxed.with_all_jobs
+    windows = Windows(relaxed, instance.campaign.jobs.deadline_s)
     lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
     late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
     proofs = prove_late(windows, late, stop.stage(0.6))
     overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
     unexplained = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
-    room: Headroom | None = None  # built only if some job has no proof
-    effort = WorkBudget(_ROOM_CELLS, stop)
+    headroom: Headroom | None = None  # built only if some job has no proof
+    effort = WorkBudget(_HEADROOM_CELLS, stop)
     why_late = []
     for number in late.tolist():
         proof: Proof | None = None
@@ -79,9 +80,9 @@ def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
         elif effort.is_spent:
             verdict = NOT_EXAMINED
         else:
-            if room is None:
-                room = Headroom(windows, replay)
-            verdict = room.examine(number, effort)
+            if headroom is None:
+                headroom = Headroom(windows, replay)
+            verdict = headroom.examine(number, effort)
         cause, reason, predecessor = verdict
         job = windows.id_of(number)
         if not proof:
@@ -90,9 +91,10 @@ def explain_late(instance: Instance, replay: Replay, stop: Stop) -> Findings:
     return Findings(proofs.least_late_jobs, tuple(why_late), tuple(proofs.overloads))
 
 
-def prove_missing(instance: Instance, replay: Replay, stop: Stop) -> list[str]:
+def prove_missing(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> list[str]:
     """Return proofs, as sentences, that the jobs a search left out cannot all fit in the horizon. May be empty."""
-    windows = Windows(instance, np.full(len(instance.job_order), instance.campaign.horizon_s))
+    instance = relaxed.with_all_jobs
+    windows = Windows(relaxed, np.full(len(instance.job_order), instance.campaign.horizon_s))
     proofs = prove_late(windows, np.flatnonzero(replay.jobs["finish_s"].isna().to_numpy()[instance.job_order]), stop)
     fate = "cannot finish inside the horizon"
     alone = [f"job {windows.id_of(number)} {fate}: {verdict.reason}" for number, verdict in proofs.alone.items()]

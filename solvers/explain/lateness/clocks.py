@@ -12,8 +12,8 @@ import numpy as np
 from pulseplan.models import physics
 from pulseplan.models.arrays import Floats
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
-from pulseplan.solvers.explain.extremes import Extremes
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import Windows
 from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
@@ -50,6 +50,8 @@ class FinishBounds:
         `heat` and `cap` say which limits to enforce. The bound is infinite if the segment cannot finish inside the
         horizon, and it is weaker once the effort is spent.
         """
+        if self.windows.is_fluid[number]:  # it may pause to cool down, or wait for a higher cap
+            return start + float(self.windows.length[number])
         finish = min(self._finish_in(mode, start, heat, cap) for mode in self.windows.modes_of(number))
         return max(finish, start + float(self.windows.length[number]))
 

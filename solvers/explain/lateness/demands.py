@@ -10,8 +10,8 @@ from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
-from pulseplan.solvers.explain.extremes import Extremes
 from pulseplan.solvers.kernels.core.records import GPUS, Array
 from pulseplan.solvers.problem.instance import Instance
 
@@ -41,7 +41,7 @@ class Group:
         rows = problem.pools[list(pools)]
         self._sizes: Ints = rows["end_node"] - rows["first_node"]
         self._node_gpus: Ints = problem.nodes["capacity"][rows["first_node"], GPUS].astype(np.int64)
-        self._width: Ints = problem.modes["width"][self._first_modes]
+        self._width: Ints = np.minimum.reduceat(problem.modes["width"], self._first_modes)  # the least of each job
         self._gpus: Ints = problem.modes["gpus"][self._first_modes]
         sites = np.unique(rows["site"])
         self.spare_w: Floats = instance.machines.spare_w[sites].clip(0) + extremes.relief_w + 2 * TOLERANCE

@@ -11,7 +11,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.findings import Cause, Overload
-from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.demands import Count, Group
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import Windows
@@ -64,7 +64,7 @@ class _Search:
         self.windows, self.extremes, self.slots = windows, extremes, windows.instance.problem.slots
         self.due, self.owner = windows.dues(excused)
         latest = np.floor(self.due - windows.length)
-        self.counted: Bools = (self.owner != NONE) & (latest >= windows.earliest)
+        self.counted: Bools = (self.owner != NONE) & (latest >= windows.earliest) & ~windows.is_fluid
         self.latest: Ints = np.where(self.counted, latest, 0).astype(np.int64)
         self._starts, self._ends = np.unique(windows.earliest[self.counted]), np.unique(self.due[self.counted])
         self._groups: dict[tuple[int, ...], Group] = {}
@@ -125,7 +125,7 @@ class _Search:
     def _groups_of(self, number: int, effort: WorkBudget) -> Iterator[Group]:
         """Yield the group of the job's own pools, and then that of all pools, which includes jobs with more choice."""
         instance = self.windows.instance
-        own = tuple(sorted(self.windows.modes_of(number)["pool"].tolist()))
+        own = tuple(np.unique(self.windows.modes_of(number)["pool"]).tolist())
         for pools in dict.fromkeys([own, tuple(range(len(instance.problem.pools)))]):
             if pools not in self._groups and effort.spend(5 * len(instance.problem.modes) + self.slots):
                 self._groups[pools] = Group(instance, self.extremes, pools)

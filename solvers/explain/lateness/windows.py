@@ -8,7 +8,7 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.kernels.core.records import NONE, Array
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 
 _SLACK_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
 
@@ -23,19 +23,25 @@ class LatestFinishes(NamedTuple):
 class Windows:
     """Each segment's release, earliest start, least length and deadline, in slots.
 
-    Every figure errs in the job's favour, so that a proof of lateness can rest on it.
+    Every figure errs in the job's favour, so that a proof of lateness can rest on it. Of a segment that
+    `is_fluid` nothing more is certain, since it may pause or run in parts.
     """
 
-    def __init__(self, instance: Instance, deadline_s: Floats) -> None:
+    def __init__(self, relaxed: RelaxedCampaign, deadline_s: Floats) -> None:
         """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
-        campaign, problem = instance.campaign, instance.problem
-        self.instance, segments = instance, problem.segments
+        self.instance = instance = relaxed.with_all_jobs
+        campaign, problem, segments = instance.campaign, instance.problem, instance.problem.segments
+        self.is_fluid: Bools = np.isin(instance.job_order, relaxed.fluid_jobs)
         self.slack = _SLACK_S / campaign.slot_s
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
         lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
         self.length: Floats = lengths - self.slack
         self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)
-        self.release: Ints = campaign.release_slots[instance.job_order]
+        self._release_s = campaign.jobs.release_s.clip(0)
+        for job, extras in campaign.jobs.extras.items():
+            self._release_s[job] = max(self._release_s[job], extras.fixed_start_s or 0.0)
+        release_slots = np.ceil((self._release_s - TOLERANCE) / campaign.slot_s).astype(np.int64)
+        self.release: Ints = release_slots[instance.job_order]
         relatives, spans = problem.relatives.tolist(), segments[["first_parent", "first_child"]].tolist()
         self.parents = {number: relatives[first:end] for number, (first, end) in enumerate(spans) if first < end}
 
@@ -58,8 +64,7 @@ class Windows:
 
     def unrounded_release(self, number: int) -> float:
         """Return the job's release in slots, before it is rounded up to a slot boundary."""
-        campaign = self.instance.campaign
-        return max(float(campaign.jobs.release_s[self.instance.job_order[number]]), 0.0) / campaign.slot_s
+        return float(self._release_s[self.instance.job_order[number]]) / self.instance.campaign.slot_s
 
     def seconds(self, slots: float) -> str:
         """Format a time in slots as seconds for a message, rounded so that the slack does not show."""

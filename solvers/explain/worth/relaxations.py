@@ -10,9 +10,11 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Nodes
 from pulseplan.models.findings import Worth
+from pulseplan.models.levers.usage import Lever
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.explain.extremes import Extremes
+from pulseplan.solvers.bounds.extremes import Extremes
+from pulseplan.solvers.levers.lowering import Lowered
 from pulseplan.solvers.problem.instance import Instance
 
 _MOST_POOLS = _MOST_SITES = 3
@@ -28,22 +30,31 @@ class Relaxation(NamedTuple):
     shadow_price: float | None = None
 
 
-def list_relaxations(instance: Instance, certificate: Certificate) -> Iterator[Relaxation]:
-    """Yield the relaxations to report: a node in the busiest pools, a degree, and a kilowatt in capped sites."""
-    campaign, cluster, extremes = instance.campaign, instance.campaign.cluster, Extremes(instance)
+def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Relaxation]:
+    """Yield the relaxations to report: a node in the busiest pools, a degree, and a kilowatt in capped sites.
+
+    `lowered` is the campaign at the settings of the plan. A limit that cannot bind there still may at other settings.
+    """
+    campaign, instance = lowered.whole, lowered.instance
+    cluster, extremes, levers = campaign.cluster, Extremes(instance), set(campaign.levers)
+    has_cooling = bool(levers & {Lever.FANS, Lever.SUPPLY})
+    has_pieces = bool(levers & {Lever.CHECKPOINTS, Lever.DIVISIBLE})
     pools = list(cluster.pools)
     for index in _most_wanted_pools(instance):
         pool = pools[index]
         site, node_type = pool
         question = Worth("node", cluster.sites[site].name, cluster.node_types[node_type].name, "no_time")
-        can_bind = _nodes_can_bind(instance, extremes, index)
+        can_bind = has_cooling or has_pieces or _nodes_can_bind(instance, extremes, index)
         yield Relaxation(question, partial(with_node, campaign, pool), can_bind, certificate.node_worth.get(pool))
-    yield Relaxation(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), extremes.heat_can_bind)
-    capped = np.flatnonzero(np.isfinite(instance.machines.spare_w).any(axis=1)).tolist()
+    heat_can_bind = has_cooling or extremes.heat_can_bind
+    yield Relaxation(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), heat_can_bind)
+    caps_w = [site.power_cap_w.at(campaign.slot_starts_s) for site in cluster.sites]
+    capped = np.flatnonzero(np.isfinite(caps_w).any(axis=1)).tolist()
     for site in sorted(capped, key=lambda site: not extremes.cap_can_bind[site])[:_MOST_SITES]:
         question = Worth("kilowatt", cluster.sites[site].name, None, "no_time")
         price = certificate.kilowatt_worth.get(site)
-        yield Relaxation(question, partial(with_kilowatt, campaign, site), extremes.cap_can_bind[site], price)
+        can_bind = Lever.FANS in levers or extremes.cap_can_bind[site]
+        yield Relaxation(question, partial(with_kilowatt, campaign, site), can_bind, price)
 
 
 def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:
@@ -101,5 +112,6 @@ def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
     campaign, problem, pool = instance.campaign, instance.problem, instance.problem.pools[index]
     size = pool.end_node - pool.first_node
     wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
-    admits_wider_job = bool(np.any(campaign.jobs.nodes == size + 1))
+    other_widths = {width for own in campaign.jobs.extras.values() for width, _ in own.widths}
+    admits_wider_job = size + 1 in other_widths or bool(np.any(campaign.jobs.nodes == size + 1))
     return bool(admits_wider_job or wanted > size or (wanted and (extremes.heat_can_bind or pool.uneven)))

@@ -82,12 +82,12 @@ CLAIM = record(
     slots="i8",  # of a transfer, which ends at ASSIGNMENT.sent; 0 for storage, which is held while the segment runs
     release="i8",
 )
-# An operating point: a clock and a variant, with their speed and power.
+# An operating point: a level and a variant, with their speed and power.
 POINT = record(
     speed="f8",
     gpu_w="f8",
     load_w="f8",  # gpu_w, but never less than idle: the limits do not count on a segment to cool a node
-    clock_mhz="f8",
+    level="i8",  # of its clock, among all those of the campaign
     variant="i8",
     bandwidth="i8",  # on each node; the mode's need is the least of these
 )
@@ -224,7 +224,6 @@ INSERTION_PARAMS = record(
     delay_penalty="f8",  # a charge for each GPU and slot of delay, likewise; negative favours late windows
     host_weight="f8",  # under 1 expects others to share the host
     margin_k="f8",  # a node suffices if it has this much headroom; inf takes the coolest nodes
-    clock_mhz="f8",  # above 0: the highest clock up to this one that is safe whatever else runs
     caution="f8",  # 0 to 1: how much of the exhaust of a full hall its nodes must be able to stand
     most_w="f8",  # no point with a higher load
     earliest="i8",  # the first slot in which it may start
@@ -233,6 +232,7 @@ INSERTION_PARAMS = record(
     last_resort="i8",  # the last start worth trying if none of those works
     limit="i8",  # the slot by which it must have ended
     effort="i8",  # branches that the exact search for pulses may try
+    top_level="i8",  # NONE, or a ceiling: take the highest level up to it that is safe whatever else runs
     mode="i8",  # NONE, or the only one to look for a window in
     rack="i8",  # NONE, or the one whose nodes come first
     node_criterion="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
@@ -243,7 +243,7 @@ INSERTION_PARAMS = record(
 )
 # A candidate window with its estimated cost. `anchor` is the shared node that it was found on, or NONE.
 WINDOW = record(cost="f8", pace="f8", mode="i8", start="i8", end="i8", anchor="i8")
-# One slot of the scan for a window; see placing.lanes.
+# One slot of the scan for a window; see placing.scan.
 SCAN_SLOT = record(
     work="f8",  # sums over the slots before this one
     cost="f8",

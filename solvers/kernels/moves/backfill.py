@@ -20,24 +20,26 @@ def backfill(
     scratch: Scratch,
     arrivals: Array,
     queue: Array,
-    clock_mhz: float,
+    top_level: int,
     conservative: bool,
     rule: int,
     halt: Array,
     scores: Array,
 ) -> None:
-    """Schedule all segments into an empty profile by backfilling, and put the score in `scores[0]`.
+    """Schedule all unplaced segments by backfilling, and put the score in `scores[0]`, with the value that they add.
 
     Under EASY, a segment joins the queue once it is released and its parents have finished. The first that cannot start
     gets a reservation, and others may start before it where they do not disturb that. If `conservative`, all get one,
     in order of release. Under EASY so do segments with a fixed start and no parents, ahead of the others.
 
-    Segments run at the highest safe clock up to `clock_mhz`. `rule` is as in INSERTION_PARAMS. `arrivals` is a heap and
+    Segments run at the highest safe level up to `top_level`. `rule` is as in INSERTION_PARAMS. `arrivals` is a heap and
     `queue` an array, each with room for every segment. Setting `halt[0]` ends the work early.
     """
     arrival_count = head = tail = now = reserved_start = 0
     value = 0.0
     for number in range(len(problem.segments)):
+        if placed.assignments[number].mode != NONE:
+            continue
         segment = problem.segments[number]
         is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
         if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
@@ -45,7 +47,7 @@ def backfill(
             continue
         ready = ready_slot(segment, problem.relatives, placed.assignments)
         if ready != NONE and not halt[0]:
-            _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, clock_mhz, rule)
+            _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, top_level, rule)
             added = place_earliest(problem, profile, placed, scratch, number)
             value += 0.0 if added == FAILED else added
     while (arrival_count > 0 or head < tail) and now < problem.slots and not halt[0]:
@@ -61,7 +63,7 @@ def backfill(
             seen += 1
             may_reserve = reserved_start <= now
             _params_for(
-                scratch.params[0], now, problem.slots - 1 if may_reserve else now, problem.slots, clock_mhz, rule
+                scratch.params[0], now, problem.slots - 1 if may_reserve else now, problem.slots, top_level, rule
             )
             added = place_earliest(problem, profile, placed, scratch, number)
             if added != FAILED:
@@ -79,10 +81,10 @@ def backfill(
 
 
 @kernel
-def _params_for(params: Record, earliest: int, last_start: int, slots: int, clock_mhz: float, rule: int) -> None:
+def _params_for(params: Record, earliest: int, last_start: int, slots: int, top_level: int, rule: int) -> None:
     reset_params(params, earliest, slots, float(slots))
     params.last_resort = last_start
-    params.clock_mhz = clock_mhz
+    params.top_level = top_level
     params.best_fit = True
     params.rule = rule
 

@@ -62,7 +62,7 @@ def draw_params(
     segment = problem.segments[number]
     move = region.move[0]
     stream = region.stream
-    bounds = region.rooms[number]
+    bounds = region.time_windows[number]
     explores = region.temperature > 0
     is_first = number == move.first
     was_placed = saved_assignments[number].mode != NONE
@@ -109,7 +109,7 @@ def draw_params(
 @kernel
 def _bound_by_parents(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
     """Set each removed segment's earliest start: after its placed ancestors, with time for removed ones in between."""
-    all_bounds = region.rooms
+    all_bounds = region.time_windows
     for index in range(region.move[0].count):
         segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
         bounds.earliest = max(segment.earliest, region.start)
@@ -126,7 +126,7 @@ def _bound_by_parents(problem: Problem, assignments: Array, saved_assignments: A
 @kernel
 def _bound_by_children(problem: Problem, assignments: Array, saved_assignments: Array, region: Region) -> None:
     """Set each removed segment's limit and due time: before its placed descendants, with time for unplaced ones."""
-    all_bounds = region.rooms
+    all_bounds = region.time_windows
     for index in range(region.move[0].count - 1, -1, -1):
         segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
         bounds.limit, bounds.due = region.end, min(segment.deadline, float(region.end))

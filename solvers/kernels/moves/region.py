@@ -8,7 +8,7 @@ MOST_REMOVED = 100  # segments in one move
 BEFORE, AFTER = range(2)  # entries of Region.scores
 
 # The time window that a removed segment's relatives leave it.
-ROOM = record(due="f8", earliest="i8", limit="i8", removed="?")
+TIME_WINDOW = record(due="f8", earliest="i8", limit="i8", removed="?")
 # The ruin-and-recreate move under way.
 MOVE = record(
     capacity_price="f8",  # the biases that its segments share; see INSERTION_PARAMS
@@ -40,5 +40,5 @@ class Region(NamedTuple):
     removed: Array  # [MOST_REMOVED] segment numbers, ascending
     order: Array  # HEAP_ENTRY: the order in which they go back, or a ranking of nodes
     contribution: Array  # [node] how costly it would be to clear of segments
-    rooms: Array  # [segment] ROOM: the time that its relatives leave it; set only while it is removed
+    time_windows: Array  # [segment] TIME_WINDOW: the time that its relatives leave it; set only while it is removed
     scores: Array  # [2] SCORE: of the removed segments

@@ -47,7 +47,7 @@ def improve(
         else:
             move.count = 1
             move.first = region.removed[0] = region.members[turn % len(region.members)]
-            region.rooms[move.first].removed = True
+            region.time_windows[move.first].removed = True
         change += _try_move(problem, profile, placed, saved, scratch, region)
     return moves, change
 
@@ -102,7 +102,7 @@ def _try_move(
             if placed.assignments[number].mode != NONE:
                 update_profile(problem, profile, placed, scratch, number, INSERT)
     for index in range(move.count):
-        region.rooms[region.removed[index]].removed = False
+        region.time_windows[region.removed[index]].removed = False
     return float(after.value - before.value + after_moving - before_moving) if accepted else 0.0
 
 

@@ -49,7 +49,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
 
 @kernel
 def _mark_removed(region: Region, number: int) -> None:
-    region.rooms[number].removed = True
+    region.time_windows[number].removed = True
     region.removed[region.move[0].count] = number
     region.move[0].count += 1
 
@@ -121,7 +121,7 @@ def _remove_relatives(problem: Problem, assignments: Array, region: Region, want
             if move.count >= wanted:
                 return
             is_free = _is_member(assignments[relative], region)
-            if is_free and not region.rooms[relative].removed and chance(region.stream, 0.7):
+            if is_free and not region.time_windows[relative].removed and chance(region.stream, 0.7):
                 _mark_removed(region, relative)
 
 
@@ -141,7 +141,10 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
     for node in range(pool.first_node, pool.end_node):
         contribution[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
     for number in region.members:
-        if _overlaps(saved.assignments[number], move.focus_start, move.focus_end) and not region.rooms[number].removed:
+        if (
+            _overlaps(saved.assignments[number], move.focus_start, move.focus_end)
+            and not region.time_windows[number].removed
+        ):
             other, width = problem.segments[number], problem.modes[saved.assignments[number].mode].width
             urgency = other.least_length / max(other.due - other.earliest, other.least_length)
             weight = region.weights[number] * (0.2 + urgency) * (0.5 + uniform(stream))
@@ -157,7 +160,7 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
         contribution[region.order[index].number] = -1.0
     for number in region.members:
         assignment = saved.assignments[number]
-        if _overlaps(assignment, move.focus_start, move.focus_end) and not region.rooms[number].removed:
+        if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
             if move.count == MOST_REMOVED or problem.modes[assignment.mode].pool != mode.pool:
                 continue
             nodes_at = problem.segments[number].nodes_at
@@ -189,7 +192,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
     kept, seen = move.count, 0
     for number in region.members:
         assignment = saved.assignments[number]
-        if not _overlaps(assignment, start, end) or region.rooms[number].removed:
+        if not _overlaps(assignment, start, end) or region.time_windows[number].removed:
             continue
         if not _touches(
             saved.nodes, problem.segments[number].nodes_at, problem.modes[assignment.mode].width, first_node, end_node
@@ -201,9 +204,9 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
             continue
         index = kept + below(stream, seen)
         if index < wanted:
-            region.rooms[region.removed[index]].removed = False
+            region.time_windows[region.removed[index]].removed = False
             region.removed[index] = number
-            region.rooms[number].removed = True
+            region.time_windows[number].removed = True
 
 
 @kernel

@@ -16,6 +16,7 @@ from pulseplan.solvers.kernels.core.records import (
     INLET_CEILING_C,
     LAGGED_C,
     LEAST_DECAY,
+    NONE,
     TOLERATED,
     Array,
     Placements,
@@ -70,7 +71,8 @@ def prepare_steps(
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     end = math.ceil(until - problem.epsilon)
-    count, caution = 0, 1.0 if scratch.params[0].clock_mhz > 0 else scratch.params[0].caution
+    count = 0
+    caution = scratch.params[0].caution if scratch.params[0].top_level == NONE else 1.0
     nodes = placed.nodes[nodes_at : nodes_at + mode.width]
     idle_w = 0.0
     host_w = 0.0

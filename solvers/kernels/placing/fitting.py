@@ -22,6 +22,7 @@ from pulseplan.solvers.kernels.placing.rules import shape_by_thermostat
 from pulseplan.solvers.runtime.jit import kernel
 
 FAILED = math.inf  # returned instead of a value when a segment could not be placed
+_ABOVE_ALL_LEVELS = 2**62
 _GENTLE_REPAIRS = 6  # after so many, a repair lowers every later step too
 _MOST_REPAIRS = 16  # how often the pulses are shaped before giving up
 
@@ -60,7 +61,7 @@ def fit(
             if params.rule == BY_THERMOSTAT:
                 used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
             elif flat_out:
-                used = _shape_at_clock(task, mode, problem.points, scratch.steps, count, params.clock_mhz)
+                used = _shape_at_level(task, mode, problem.points, scratch.steps, count, params.top_level)
             else:
                 used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
                 if used > 0 and params.effort > 0:
@@ -85,17 +86,17 @@ def fit(
 
 
 @kernel
-def _shape_at_clock(task: Task, mode: Record, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
-    """Shape as `shape_flat_out` does, but raise the clock if the segment would exceed its wall time limit."""
-    if clock_mhz == 0 or mode.longest == math.inf:
-        return shape_flat_out(task, points, steps, count, clock_mhz)
-    least_mhz = math.inf
+def _shape_at_level(task: Task, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
+    """Shape as `shape_flat_out` does, but raise the level if the segment would exceed its wall time limit."""
+    if top_level == NONE or mode.longest == math.inf:
+        return shape_flat_out(task, points, steps, count, top_level)
+    least_level = _ABOVE_ALL_LEVELS
     for point in range(mode.first_point, mode.end_point):
         if task.work <= points[point].speed * (mode.longest + task.epsilon):
-            least_mhz = min(least_mhz, points[point].clock_mhz)
-    used = shape_flat_out(task, points, steps, count, max(clock_mhz, least_mhz))
+            least_level = min(least_level, points[point].level)
+    used = shape_flat_out(task, points, steps, count, max(top_level, least_level))
     if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - task.epsilon:
-        return shape_flat_out(task, points, steps, count, 0.0)  # to make up for steps that heat or the cap slow
+        return shape_flat_out(task, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
     return used
 
 

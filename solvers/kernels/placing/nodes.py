@@ -95,7 +95,7 @@ def choose_nodes(
     if params.node_criterion != NONE or params.rule == BY_INDEX:
         _choose_greedily(problem, profile, placed, scratch, number, load_w, warm_slot)
         return
-    if params.clock_mhz > 0 and params.best_fit:
+    if params.top_level != NONE and params.best_fit:
         _choose_as_listed(problem, profile.fits, placed, scratch, number)
         return
     taken = 0 if params.rack == NONE else _choose_in_rack(problem, placed, scratch, number)

@@ -33,10 +33,10 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
     params.earliest = params.first_start = params.last_start = earliest
     params.limit, params.last_resort, params.due = limit, limit - 1, due
     params.pace = params.host_weight = 1.0
-    params.jitter = params.capacity_price = params.delay_penalty = params.caution = params.clock_mhz = 0.0
+    params.jitter = params.capacity_price = params.delay_penalty = params.caution = 0.0
     params.margin_k = params.most_w = math.inf
     params.effort = 0
-    params.mode = params.rack = params.node_criterion = params.rule = NONE
+    params.mode = params.rack = params.node_criterion = params.rule = params.top_level = NONE
     params.best_fit = params.stretch = params.sprint = False
 
 

@@ -51,18 +51,20 @@ def cheapest_finish(task: Task, points: Array, step: Record, work_left: float) -
 
 
 @kernel
-def shape_flat_out(task: Task, points: Array, steps: Array, count: int, clock_mhz: float) -> int:
+def shape_flat_out(task: Task, points: Array, steps: Array, count: int, top_level: int) -> int:
     """Choose the fastest allowed point in every step, and return the number of steps used.
 
-    If `clock_mhz` is not 0, choose the highest clock up to it instead, or else the nearest above it.
+    Unless `top_level` is NONE, choose the highest level up to it instead, or else the nearest above it.
     """
     work_left = task.work
     for index in range(count):
         step = steps[index]
         most_merit = -math.inf
         for point in range(task.first_point, step.end_point):
-            clock = points[point].clock_mhz
-            merit = points[point].speed if clock_mhz == 0 else (clock if clock <= clock_mhz else -clock)
+            level = points[point].level
+            merit = points[point].speed
+            if top_level != NONE:
+                merit = float(level if level <= top_level else -level)
             if merit > most_merit:
                 most_merit, step.point = merit, point
         if work_left <= points[step.point].speed * (step.span + task.epsilon):

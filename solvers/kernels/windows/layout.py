@@ -50,7 +50,7 @@ class Table(NamedTuple):
     """A lower bound on the cost of every window of every mode."""
 
     ranges: Array  # [segment] RANGE
-    tabulated_modes: Array  # [mode] OFFER
+    tabulated_modes: Array  # [mode] TABULATED_MODE
     curves: Array  # CURVE
     costs: Array  # [entry], in single precision and rounded down; inf if the work does not fit
     pace_of: Array  # [entry]: the column of `paces` that proves the cost

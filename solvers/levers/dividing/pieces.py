@@ -4,7 +4,7 @@ Such a stand-in job is called a *piece*. A job that is neither cut nor split is 
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,24 +47,24 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
     for number, piece in enumerate(pieces):
         if piece.is_last:
             lasts[piece.job].append(number)
-    return Jobs(
+    parents = []
+    for number, piece in enumerate(pieces):
+        if piece.is_first:
+            parents.append(tuple(last for parent in jobs.after[piece.job] for last in lasts[parent]))
+        else:
+            parents.append((number - 1,))
+    copies = jobs.select(owners)
+    table = replace(
+        copies,
         ids=tuple(piece.id for piece in pieces),
-        app=tuple(jobs.app[job] for job in owners),
-        nodes=jobs.nodes[owners],
-        gpus_per_node=jobs.gpus_per_node[owners],
-        runtime_s=jobs.runtime_s[owners] * shares,
-        release_s=jobs.release_s[owners],
-        deadline_s=np.where([piece.is_last for piece in pieces], jobs.deadline_s[owners], np.inf),
-        after=tuple(
-            tuple(last for parent in jobs.after[piece.job] for last in lasts[parent])
-            if piece.is_first
-            else (number - 1,)
-            for number, piece in enumerate(pieces)
-        ),
+        runtime_s=copies.runtime_s * shares,
+        runtime_by_type_s={name: own_s * shares for name, own_s in copies.runtime_by_type_s.items()},
+        deadline_s=np.where([piece.is_last for piece in pieces], copies.deadline_s, np.inf),
+        after=tuple(parents),
         other_columns=pd.DataFrame(index=range(len(pieces))),
-        runtime_by_type_s={name: own_s[owners] * shares for name, own_s in jobs.runtime_by_type_s.items()},
         extras={number: piece.extras for number, piece in enumerate(pieces) if piece.extras != NO_EXTRAS},
-    ), owners
+    )
+    return table, owners
 
 
 def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_Piece]:
@@ -92,7 +92,9 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         yield _Piece(job, job_id, 1.0, extras, True, True)
 
 
-def joined(whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: list[int], schedule: Schedule) -> Schedule:
+def joined(
+    whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: Sequence[int], schedule: Schedule
+) -> Schedule:
     """Return the schedule of the original campaign `whole` that corresponds to a schedule of its pieces.
 
     `pieces` and `owners` come from `pieces_of`. Segments that run back to back on the same nodes are merged where the

@@ -7,10 +7,10 @@ import numpy as np
 from pulseplan.models import physics
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.jobs import AppCurve
-from pulseplan.models.levers.goals import WearModel
+from pulseplan.models.levers.wear import WearModel
 from pulseplan.models.replay.levers.wear import acceleration
+from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.bounds.conditions import initial_dies_c
-from pulseplan.solvers.problem.machines import tariff_of
 
 
 def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:

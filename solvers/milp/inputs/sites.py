@@ -6,7 +6,7 @@ from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.tariffs import JOULES_PER_KWH
+from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
 
 class SiteModel:
@@ -79,15 +79,8 @@ def site_models_of(campaign: Campaign) -> list[SiteModel]:
 
 def _value_per_w(campaign: Campaign, index: int) -> Floats:
     """Return, for each slot, what one watt drawn throughout adds to the objective, with its cooling."""
-    site, times_s = campaign.cluster.sites[index], campaign.slot_starts_s
-    kwh_per_w = (1 + site.cooling_w_per_w(times_s)) * campaign.slot_s / JOULES_PER_KWH
-    if campaign.objective == "cost":
-        assert site.price_per_kwh
-        return kwh_per_w * site.price_per_kwh.at(times_s)
-    if campaign.objective == "carbon":
-        assert site.carbon_g_per_kwh
-        return kwh_per_w * site.carbon_g_per_kwh.at(times_s) / 1000
-    return kwh_per_w if campaign.objective == "energy" else np.zeros_like(kwh_per_w)
+    site = campaign.cluster.sites[index]
+    return slot_kwh_per_w(campaign, site) * weighted_price(campaign, site)
 
 
 def _gpu_range_w(campaign: Campaign, index: int) -> tuple[Floats, Floats]:

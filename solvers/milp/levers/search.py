@@ -7,12 +7,12 @@ from dataclasses import replace
 from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.bounds.conditions import is_monotone
-from pulseplan.solvers.exact.incumbent import Incumbent
+from pulseplan.solvers.exact.incumbent import ExactIncumbent
 from pulseplan.solvers.exact.protocol import Report, SolveRequest
 from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
-from pulseplan.solvers.milp.levers.driver import most_binaries
 from pulseplan.solvers.milp.levers.model import LeverModel
 from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope
+from pulseplan.solvers.milp.levers.size import most_binaries
 from pulseplan.solvers.milp.params import LEVER_MODEL
 from pulseplan.solvers.search.evaluated import Evaluated
 
@@ -32,7 +32,7 @@ def search(request: SolveRequest, report: Report) -> None:
     incumbent.fix_and_optimise(1.0, patience=LEVER_MODEL.least_patience + LEVER_MODEL.patience_per_job * jobs)
 
 
-class _LeverIncumbent(Incumbent):
+class _LeverIncumbent(ExactIncumbent):
     def __init__(self, request: SolveRequest, report: Report) -> None:
         super().__init__(request, report)
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None

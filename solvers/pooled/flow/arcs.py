@@ -5,8 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
-from pulseplan.models.campaign import Campaign
-from pulseplan.models.tariffs import JOULES_PER_KWH
+from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.reduction import Reduction
 
@@ -61,7 +60,7 @@ class Arcs:
     def cost(self) -> Floats:
         """What one job on each arc adds to the objective."""
         campaign = self.reduction.campaign
-        rate = _rates_per_joule(self.reduction.campaign)
+        rate = tariff_of(campaign) / campaign.slot_s  # for a joule
         # Extended precision, since a short arc late in the horizon is the difference of two large sums.
         before = np.pad(rate.cumsum(axis=1, dtype=np.longdouble), ((0, 0), (1, 0)))
         whole_slots = (before[self.site, self.end - 1] - before[self.site, self.start]).astype(np.float64)
@@ -84,16 +83,3 @@ class Arcs:
         arc = np.empty(len(self.classes.of_job), np.int64)
         arc[np.argsort(self.classes.of_job, kind="stable")] = np.repeat(np.arange(len(self)), flows.astype(np.int64))
         return Plan(self.group[arc], self.start[arc])
-
-
-def _rates_per_joule(campaign: Campaign) -> Floats:
-    """[site, slot]: what a joule in the nodes adds to the value, with its cooling."""
-    times_s, rates = campaign.slot_starts_s, []
-    for site in campaign.cluster.sites:
-        per_kwh = 1 + site.cooling_w_per_w(times_s)
-        if campaign.objective == "cost" and site.price_per_kwh:
-            per_kwh *= site.price_per_kwh.at(times_s)
-        elif campaign.objective == "carbon" and site.carbon_g_per_kwh:
-            per_kwh *= site.carbon_g_per_kwh.at(times_s) / 1000
-        rates.append(per_kwh / JOULES_PER_KWH)
-    return np.array(rates)

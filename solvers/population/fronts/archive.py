@@ -39,14 +39,20 @@ def _is_less(value: float, other: float) -> bool:
     return value < other - _EQUAL * abs(other)
 
 
-def best_of(points: list[Point], most: int) -> list[Point]:
-    """Return at most `most` non-dominated points.
+def best_indices(faults: Sequence[tuple[float, ...]], values: Sequence[Values], most: int) -> list[int]:
+    """Return the indices of at most `most` non-dominated points, in ascending order of the first objective.
 
     Those that contribute the least hypervolume are dropped first, and the two ends of the front always stay.
     """
-    kept = [points[index] for index in undominated([each.faults for each in points], [each.values for each in points])]
+    kept = undominated(faults, values)
     while len(kept) > most:
-        first, second = np.array([each.values for each in kept]).T
+        first, second = np.array([values[index] for index in kept]).T
         areas = np.diff(first)[1:] * -np.diff(second)[:-1]  # that each inner point alone dominates
         del kept[1 + int(np.argmin(areas))]
     return kept
+
+
+def best_of(points: list[Point], most: int) -> list[Point]:
+    """Return the points that `best_indices` keeps."""
+    kept = best_indices([each.faults for each in points], [each.values for each in points], most)
+    return [points[index] for index in kept]

@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pulseplan.models.campaign import Campaign, Objective
+from pulseplan.models.campaign import Campaign
 from pulseplan.models.held_rates import with_cautious_rates
+from pulseplan.models.objective import Objective
+from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.kernels.moves.power import add_power
 from pulseplan.solvers.problem.instance import Instance
-from pulseplan.solvers.problem.machines import tariff_of
 
 Values = tuple[float, float]
 
@@ -55,6 +56,12 @@ class Balancer:
         if balance == 0:
             return problem._replace(minimises_makespan=True)
         return self._ending_by(self._soonest * (self._latest / self._soonest) ** balance)
+
+    def balance_for(self, objective: Objective) -> float:
+        """Return the balance that aims at one of the objectives alone."""
+        if self.has_makespan:
+            return 0.0 if objective == "makespan" else 1.0
+        return float(self.objectives.index(objective))
 
     def instance_at(self, balance: float, end: float | None) -> Instance:
         """Return the instance for local search at this balance.

@@ -14,7 +14,7 @@ from pulseplan.solvers.problem import memory
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import Island
-from pulseplan.solvers.search.local_search import lane_count, typical_change
+from pulseplan.solvers.search.local_search import task_count_for, typical_change
 
 _HOT, _COLD = 0.03, 0.002  # the first and last temperature, as shares of a typical change in value
 _MOST_ROUNDS = 100
@@ -37,7 +37,7 @@ def polished(
     The searches share the time equally. They aim at the given points, and at the gaps between them.
     """
     targets = _targets_by_end(balancer, points, count) if balancer.has_makespan else _targets_by_weight(points, count)
-    sweeps = min(lane_count(threads, stop), len(targets))
+    sweeps = min(task_count_for(threads, stop), len(targets))
     cuts = [len(targets) * sweep // sweeps for sweep in range(sweeps + 1)]
     tasks = [
         partial(_sweep, balancer, targets[first:end], own_rng, stop)

@@ -21,7 +21,7 @@ def search_genomes(
     """Evolve random-key genomes, and return the best schedule, or None if no genome was decoded in time."""
     from pulseplan.solvers.population.random_keys.serial import Serial  # other solvers need not import DEAP
 
-    instance = context.backfiller.instance
+    instance = context.instance
     options = context.options
     state = context.resumed
     size = options.population or SERIAL.population

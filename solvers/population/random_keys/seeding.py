@@ -12,11 +12,11 @@ from pulseplan.solvers.search.state import MOST_SAVED
 
 
 def initial_population(
-    problem: Problem, baselines: Mapping[float, Solution] | None, size: int, rng: np.random.Generator
+    problem: Problem, baselines: Mapping[int, Solution] | None, size: int, rng: np.random.Generator
 ) -> Array:
     """Return up to `size` starting genomes, as [genome, segment, gene], and never more than MOST_SAVED.
 
-    Some copy the order and clock of the best `baselines`, which are keyed by clock ceiling. The others follow the usual
+    Some copy the order and clock of the best `baselines`, which are keyed by top level. The others follow the usual
     priority rules at random paces. If `baselines` is None, all are random.
     """
     genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
@@ -24,17 +24,17 @@ def initial_population(
         genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
         return genomes
     rules = priority_rules(problem)
-    clocks_mhz = np.unique(problem.points["clock_mhz"])
+    levels = np.unique(problem.points["level"])
     best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[
         : max(int(SERIAL.baseline_share * size), 1)
     ]
     for index, genome in enumerate(genomes):
         if index % 2 == 0 and index // 2 < len(best_baselines):
-            clock_mhz, (_, placed) = best_baselines[index // 2]
+            top_level, (_, placed) = best_baselines[index // 2]
             genome[:, PRIORITY] = (
                 np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"]) / problem.slots
             )
-            genome[:, PACE] = np.searchsorted(clocks_mhz, clock_mhz, side="right") / len(clocks_mhz)
+            genome[:, PACE] = np.searchsorted(levels, top_level, side="right") / len(levels)
         else:
             genome[:, PRIORITY] = rules[rng.integers(len(rules))]
             genome[:, PACE] = rng.uniform(*SERIAL.first_pace_range)

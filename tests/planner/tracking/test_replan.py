@@ -192,3 +192,15 @@ def test_a_new_job_keeps_its_widths_and_other_levers_are_refused(tmp_path):
     assert [each.widths for each in pp.load(tmp_path / "next").jobs.extras.values()] == [((2, 2),)]
     with pytest.raises(pp.InputError, match="does not support fixed starts"):
         replanned(new_jobs=pd.DataFrame([job("pinned", 60, fixed_start_s=3 * HOUR_S)]))
+
+
+def test_the_baselines_and_the_bound_keep_a_running_job_where_it_is():
+    # `long` has three slow hours left, at 0.1 kW. It cannot leave for the cheap hours, and `wide` must wait for it.
+    jobs = [job("wide", HOUR_S, nodes=2, release_s=HOUR_S), job("long", 2 * HOUR_S)]
+    campaign = plain_campaign(jobs, nodes="n[1-2]", slots=10, objective="cost", signals={"price_per_kwh": 1.0})
+    schedule = schedule_of(("long", "n2", 0, 4 * HOUR_S, 700), ("wide", "n[1-2]", 4 * HOUR_S, 6 * HOUR_S, 700))
+    result = replanned(plan=(campaign, schedule), signals=prices(dict.fromkeys(range(4, 10), 0.1)))[0].result
+    assert result.value == pytest.approx(0.3 + 0.4 * 0.1)
+    assert result.lower_bound == pytest.approx(result.value, rel=0.01)
+    top_clock = result.baselines["top_clock"]
+    assert (top_clock.value, top_clock.max_wait_s) == pytest.approx((0.3 + 0.6 * 0.1, 3 * HOUR_S))

@@ -1,23 +1,10 @@
-"""A weighted objective, and the assumed constants of hardware wear."""
+"""The assumed constants of hardware wear."""
 
 from typing import NamedTuple
 
 BOLTZMANN_EV_PER_K = 8.617333262e-5
 ZERO_C_K = 273.15
 CYCLE_RESOLUTION_K = 0.1  # temperatures are rounded to this, or most cycles would be ripple from other nodes' exhaust
-
-
-class Weights(NamedTuple):
-    """What one unit of each figure adds to the value."""
-
-    energy_kwh: float = 0.0
-    cost: float = 0.0
-    carbon_kg: float = 0.0
-    makespan_s: float = 0.0
-    completion_s: float = 0.0  # the sum of the jobs' finishes
-    peak_power_kw: float = 0.0
-    peak_temperature_c: float = 0.0
-    wear: float = 0.0  # in node lifetimes
 
 
 class WearModel(NamedTuple):

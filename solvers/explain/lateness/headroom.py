@@ -10,11 +10,13 @@ import numpy as np
 
 from pulseplan.models import physics
 from pulseplan.models.arrays import Bools, Floats, Ints
+from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
 from pulseplan.solvers.explain.lateness.alone import Verdict
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
+from pulseplan.solvers.explain.lateness.lever_limits import LeverLimits
 from pulseplan.solvers.explain.lateness.windows import Windows
 from pulseplan.solvers.kernels.core.records import GPUS, INLET_CEILING_C, Array, Record
 
@@ -27,6 +29,14 @@ _BY_LIMITS_KEPT = {
     (False, True): Verdict("power_cap", _FREE + "a clock fast enough would break the power cap"),
     (False, False): Verdict("heat_and_cap", _FREE + "a clock fast enough would break a temperature limit and the cap"),
     (True, True): Verdict("heat_and_cap", _FREE + "a clock fast enough would break a temperature limit or the cap"),
+}
+# What keeps a job from every place, by the first of these causes that rules out one of its modes.
+_NO_PLACE: dict[Cause, str] = {
+    "memory_bandwidth": "other jobs leave too little memory bandwidth on the nodes that have room for it {window}",
+    "cores": "{rivals} leave too few cores free for long enough {window}",
+    "gpus": "{rivals} leave too few GPUs free for long enough {window}",
+    "data": "its data cannot be sent to, or stored at, a site that could run it {window}",
+    "walltime": "with the restarts that the wall time limit forces, it does not fit {window}",
 }
 
 
@@ -52,12 +62,15 @@ class Headroom:
         self._first: Ints = np.rint(stays.start_s / campaign.slot_s).astype(np.int64)
         self._end = np.maximum(np.ceil((stays.end_s - TOLERANCE) / campaign.slot_s).astype(np.int64), self._first + 1)
         nodes = problem.nodes
-        host_w = (nodes["host_extra_w"] / nodes["capacity"][:, GPUS] - nodes["gpu_idle_w"])[self._node]
-        self._watts: Floats = stays.gpus * (stays.gpu_w + host_w)
+        self._levers = LeverLimits(replay)
+        # On a node without GPUs the cores stand in for them, as in the compiled problem.
+        units = np.where(campaign.cluster.nodes.gpus[stays.node] > 0, stays.gpus, stays.cores)
+        host_w = units * (nodes["host_extra_w"] / nodes["capacity"][:, GPUS])[self._node]
+        self._watts: Floats = stays.gpus * (stays.gpu_w - nodes["gpu_idle_w"][self._node]) + stays.cpu_w + host_w
         self._pool = np.searchsorted(problem.pools["end_node"], self._node, side="right")
 
-        self.busy = self._by_slot(self._node, stays.gpus.astype(np.int16), len(nodes))
-        self.pool_busy = self._by_slot(self._pool, stays.gpus, len(problem.pools))
+        self.busy = self._by_slot(self._node, units.astype(np.int16), len(nodes))
+        self.pool_busy = self._by_slot(self._pool, units, len(problem.pools))
         for node, first, end in instance.down_spans:
             self.busy[first:end, node] = nodes["capacity"][node, GPUS]
         rack_w = self._by_slot(nodes["rack"][self._node], self._watts, len(problem.racks))
@@ -76,7 +89,7 @@ class Headroom:
             self.headroom_k[index] = np.minimum.reduceat(np.asarray(headroom_k), firsts)
 
     def examine(self, number: int, effort: WorkBudget) -> Verdict:
-        """Say what keeps this job from being on time: a predecessor, GPUs, heat, the cap, or only the search."""
+        """Say what keeps this job from being on time: a predecessor, a resource, heat, the cap, or only the search."""
         windows = self.windows
         ready = int(windows.release[number])
         if parents := windows.parents.get(number):
@@ -89,27 +102,59 @@ class Headroom:
                 reason = f"job {name} finishes at {windows.seconds(finish)}, which leaves it too little time"
                 return Verdict("predecessor", reason, name)
         places: set[_LimitsKept] = set()
-        for mode in windows.modes_of(number):
-            more = self._places(number, mode, ready, effort)
-            if more is None:
+        obstacles: set[Cause] = set()
+        for mode in self._modes_of(number):
+            found = self._places(number, mode, ready, effort)
+            if found is None:
                 return NOT_EXAMINED
-            places |= more
+            if isinstance(found, set):
+                places |= found
+            else:
+                obstacles.add(found)
         if not places:
+            cause: Cause = next((each for each in _NO_PLACE if each in obstacles), "gpus")
             rivals = "other jobs and downtime" if windows.instance.down_spans else "other jobs"
             window = f"between {windows.seconds(ready)} and its deadline"
-            return Verdict("gpus", f"{rivals} leave too few GPUs free for long enough {window}")
+            reason = _NO_PLACE[cause].format(rivals=rivals, window=window)
+            if cause != "data" and "data" in obstacles:
+                reason += ", and its data cannot be at another site in time"
+            return Verdict(cause, reason)
         if _LimitsKept(cap=True, heat=True) in places:
             return Verdict("search", "GPUs, heat and power seem to leave it room in time, which the solver did not use")
         return _BY_LIMITS_KEPT[any(place.cap for place in places), any(place.heat for place in places)]
 
-    def _places(self, number: int, mode: Record, ready: int, effort: WorkBudget) -> set[_LimitsKept] | None:
+    def _modes_of(self, number: int) -> Array:
+        """Return a copy of the job's modes. Those of a divisible job describe only the part that finishes last."""
+        instance, modes = self.windows.instance, self.windows.modes_of(number).copy()
+        if part := self._levers.last_part(instance.job_order.item(number)):
+            modes["work"] *= part.length_s / instance.campaign.slot_s / (modes["work"] / modes["top_speed"]).min()
+            modes = modes[self.problem.pools["site"][modes["pool"]] == part.site]
+        return modes
+
+    def _places(self, number: int, mode: Record, ready: int, effort: WorkBudget) -> set[_LimitsKept] | Cause | None:
         """Return which limits are kept by the on-time placements of a mode at one steady clock, from slot `ready`.
 
-        The set is empty if too few GPUs are free. Returns None if too little effort is left to tell.
+        If there is no such placement whatever the heat and the cap, it returns the cause. That is None if too little
+        effort is left to tell, and an empty set if the mode is simply too slow.
         """
-        problem, pool = self.problem, self.problem.pools[mode.pool]
+        instance, problem, pool = self.windows.instance, self.problem, self.problem.pools[mode.pool]
+        job, slot_s = instance.job_order.item(number), instance.campaign.slot_s
         deadline = min(self.windows.deadline[number], problem.slots)
+
+        def is_too_long() -> bool:
+            return bool(ready + mode.work / mode.top_speed - self.windows.slack > deadline)
+
+        if is_too_long():  # a part is as long as its share of the data makes it
+            return "data" if self._levers.last_part(job) else set()
+        mode.work += self._levers.restarts_s(job, pool.site, mode.work / mode.top_speed * slot_s) / slot_s
+        if is_too_long():
+            return "walltime" if mode.work < math.inf else set()
+        ready = max(ready, self._levers.arrival_slot(job, pool.site))
+        if is_too_long():
+            return "data"
+
         window, members = slice(ready, math.ceil(deadline)), slice(pool.first_node, pool.end_node)
+        shortage: Cause = "gpus" if instance.campaign.jobs.gpus_per_node[job] else "cores"
         own = self._by_job[self._job_bounds[number] : self._job_bounds[number + 1]]
         slots = np.arange(window.start, window.stop)
         if not effort.spend(len(slots) * len(own)):
@@ -118,18 +163,23 @@ class Headroom:
         here, nodes = self._pool[own] == mode.pool, problem.nodes[members]
         node_gpus, top_length = int(nodes["capacity"][0, GPUS]), mode.work / mode.top_speed - self.windows.slack
         idle_gpus = node_gpus * len(nodes) - self.pool_busy[window, mode.pool] + mode.gpus * holds[:, here].sum(axis=1)
-        if not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
-            return set()
+        if shortage == "gpus" and not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
+            return shortage
 
         if not effort.spend(len(slots) * len(nodes) // 10):
             return None
         free = self.busy[window, members] <= node_gpus - mode.gpus
         slot, stay = np.nonzero(holds & here)
         free[slot, self._node[own[stay]] - pool.first_node] = True
-        lasting = _lasting(free, top_length, deadline - ready)
-        usable = lasting[lasting.sum(axis=1) >= mode.width].any(axis=0)
-        if not usable.any():
-            return set()
+        if not instance.campaign.jobs.gpus_per_node[job]:
+            free |= instance.campaign.cluster.nodes.gpus[instance.machines.node_order[members]] > 0  # it takes none
+        masks = self._levers.free_masks(job, mode.pool, instance.machines.node_order[members], slots)
+        for cause, mask in [(shortage, free), *masks]:
+            free = free & mask
+            lasting = _lasting(free, top_length, deadline - ready)
+            usable = lasting[lasting.sum(axis=1) >= mode.width].any(axis=0)
+            if not usable.any():
+                return cause
         if not effort.spend(len(slots) * int(usable.sum())):
             return None
         own_w = holds * self._watts[own] * (problem.pools["site"][self._pool[own]] == pool.site)

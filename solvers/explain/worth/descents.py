@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.kernels.core.records import Array, Placements
-from pulseplan.solvers.problem.instance import Instance, Score
-from pulseplan.solvers.problem.memory import profiles_that_fit
+from pulseplan.solvers.problem.instance import Instance, Score, Solution
+from pulseplan.solvers.problem.memory import copy_placements, profiles_that_fit
 from pulseplan.solvers.problem.schedules import from_schedule
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
@@ -20,14 +21,20 @@ _ROUNDS_PER_PASS = 4  # this many rounds make about one move for each segment
 _MOVES_PER_SEED = 2  # reseeding keeps the searches on the same moves, so that their luck cancels out
 
 
-def replan(
+class Descents(NamedTuple):
+    """The outcome of descents from one start, after the last round that all of them finished."""
+
+    start: Score
+    best: list[Solution]  # on the instance, and then on each variant of it
+    rounds: int
+
+
+def descend(
     instance: Instance, schedule: Schedule, variants: Iterable[Instance], moves: int, threads: int, stop: Stop
-) -> list[list[Score]]:
+) -> Descents:
     """Improve the schedule by about `moves` moves, on the instance and on each variant of it.
 
-    Returns a list of best scores for the start, and one for each round that every search finished. Each list has the
-    instance's score first, and then those of the variants. The first round moves one job at a time. If time or memory
-    is short, the last variants are left out.
+    The first round moves one job at a time. If time or memory is short, the last variants are left out.
     """
     placed = from_schedule(instance, schedule)
     islands = [Island(instance, placed)]
@@ -37,16 +44,25 @@ def replan(
         has_same_modes = len(variant.problem.modes) == len(instance.problem.modes)
         start = _renumbered(placed, instance, variant) if has_same_modes else from_schedule(variant, schedule)
         islands.append(Island(variant, start))
-    rounds = [[island.score() for island in islands]]
+    best = [_solution_of(island) for island in islands]
+    start_score, rounds = best[0].score, 0
     size = max(len(placed.assignments) // _ROUNDS_PER_PASS, _LEAST_ROUND)
     for seed in range(1 + moves // size):
         tasks = [
-            partial(_descend, island, size, seed) if seed else partial(_reinsert_singly, island) for island in islands
+            partial(_move_at_random, island, size, seed) if seed else partial(_reinsert_singly, island)
+            for island in islands
         ]
         if stop() or not all(run_on_threads(tasks, threads, stop)):
             break
-        rounds.append([min(best, island.score()) for best, island in zip(rounds[-1], islands, strict=True)])
-    return rounds
+        rounds += 1
+        for index, island in enumerate(islands):
+            if island.score() < best[index].score:
+                best[index] = _solution_of(island)
+    return Descents(start_score, best, rounds)
+
+
+def _solution_of(island: Island) -> Solution:
+    return Solution(island.score(), copy_placements(island.placed))
 
 
 def _renumbered(placed: Placements, instance: Instance, variant: Instance) -> Placements:
@@ -63,7 +79,7 @@ def _reinsert_singly(island: Island, halt: Array) -> bool:
     return not halt[0]
 
 
-def _descend(island: Island, moves: int, seed: int, halt: Array) -> bool:
+def _move_at_random(island: Island, moves: int, seed: int, halt: Array) -> bool:
     """Make random moves that do not worsen the solution. Returns False if it was halted."""
     rng = np.random.default_rng(seed)
     [region] = island.regions(1, _COLD, 0.0, rng)

@@ -1,6 +1,5 @@
 """Planning a campaign whose prices or carbon intensities have no data for some of its hours."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from pulseplan.models.campaign import Campaign
@@ -8,38 +7,41 @@ from pulseplan.models.findings import Worth
 from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.models.replay.footprint import footprint_of
 from pulseplan.models.schedule import Schedule
-from pulseplan.planners.task import Outcome, Task
+from pulseplan.pipeline.explaining import solve_and_explain
+from pulseplan.pipeline.reserves import solve_keeping_reserves
+from pulseplan.pipeline.task import Outcome, Task
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.registry import SOLVERS
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.overruns import SEARCH_SHARE, pull_in_overruns
 
 
-def plan_cautiously(task: Task, planner: Callable[[Task], Outcome]) -> Outcome:
-    """Plan with rates that keep work out of the hours without data, and report on the campaign as it was given.
+def solve_cautiously(task: Task) -> Outcome:
+    """Plan with rates that keep work out of any hours without data, and report on the campaign as it was given.
 
-    `planner` plans one task. The baselines and the lower bound are defined by the given rates, so they come from a pass
-    of their own.
+    The baselines and the lower bound are defined by the given rates, so they come from a pass of their own.
     """
     campaign, gap = task.campaign, task.certificate.gap
-    task.compile(task.progress or (lambda _: None))  # all at once, and not a part for each pass
-    given = planner(replace(task, name="easy", solver=SOLVERS["easy"], start_from=None, checkpoint=None))
+    if not task.solver.follows_rates or not held_rates(campaign):
+        return solve_and_explain(task)
+    task.compile_kernels()  # all at once, and not a part for each pass
+    given = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
     certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
     stop = task.stop.stage(SEARCH_SHARE)
-    found = planner(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
+    found = solve_and_explain(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
     schedule, findings = found.best.schedule, found.findings
 
     def search_again(pinned: Campaign) -> Schedule:
         own = Certificate(gap, certificate.lower_bound)
-        again = replace(task, campaign=pinned, start_from=found.best.schedule, checkpoint=None, certificate=own)
-        return planner(again).best.schedule
+        again = replace(task, campaign=pinned, start_from=found.best.schedule, checkpointer=None, certificate=own)
+        return solve_keeping_reserves(again, task.stop).best.schedule
 
-    if task.improves and not task.stop():
+    if not task.stop():
         schedule = pull_in_overruns(campaign, schedule, search_again)
     best = Evaluated.of(campaign, schedule)
     if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
         findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))
-    return Outcome(best, given.baselines, given.top_clock, found.explanation, findings)
+    return replace(found, best=best, baselines=given.baselines, findings=findings)
 
 
 def _without_value(worth: Worth) -> Worth:

@@ -3,12 +3,13 @@
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import CampaignFile
 from pulseplan.models.cluster import Cluster
-from pulseplan.models.levers.goals import WearModel, Weights
+from pulseplan.models.levers.wear import WearModel
+from pulseplan.models.objective import Weights
 
 _SIGNAL_OF = {"cost": "price_per_kwh", "carbon_kg": "carbon_g_per_kwh"}
 
 
-def read_goals(settings: CampaignFile, cluster: Cluster, origin: Origin) -> tuple[Weights, WearModel | None]:
+def read_objective(settings: CampaignFile, cluster: Cluster, origin: Origin) -> tuple[Weights, WearModel | None]:
     """Return the checked weights, and the wear model, which is None unless the campaign describes or weights wear."""
     weights = Weights(**dict(settings.weights or ()))
     if settings.objective != "weighted" and settings.weights is not None:

@@ -1,0 +1,1 @@
+"""The one way from a campaign to a result: presolve, compile, baselines, bound, solver, replay and explanation."""

@@ -1,0 +1,24 @@
+"""Solving a campaign and then explaining the plan, within one time limit."""
+
+from dataclasses import replace
+
+from pulseplan.models.findings import Findings
+from pulseplan.pipeline.reserves import solve_keeping_reserves
+from pulseplan.pipeline.task import Outcome, Task
+from pulseplan.solvers.explain.failures import explain_failure
+from pulseplan.solvers.explain.review import Reviewer, review_time_s
+
+
+def solve_and_explain(task: Task) -> Outcome:
+    """Solve, and say why the plan is invalid or has late jobs, and what more resources would save."""
+    review_s = review_time_s(task.stop) if task.explains else 0.0
+    outcome = solve_keeping_reserves(task, task.stop.stage(reserve_s=review_s))
+    best, searched = outcome.best, task.solver.improves
+    findings = Findings()
+    if task.explains:
+        reviewer = Reviewer(task.defaults[0], task.relaxed, task.certificate, task.threads, outcome.replay_s)
+        findings = reviewer.review(best, task.stop, review_s, searched=searched)
+    if best.replay.valid:
+        return replace(outcome, findings=findings)
+    explanation = explain_failure(task.campaign, task.relaxed, best.replay, findings, task.stop, searched=searched)
+    return replace(outcome, findings=findings, explanation=explanation)

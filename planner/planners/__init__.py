@@ -1,1 +1,0 @@
-"""The steps of planning, for plain campaigns and for those with levers."""

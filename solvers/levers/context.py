@@ -1,0 +1,18 @@
+"""What the pipeline hands to a solver."""
+
+from dataclasses import dataclass
+
+from pulseplan.solvers.levers.finishing import SettingsResult
+from pulseplan.solvers.levers.lowering import Lowered
+from pulseplan.solvers.search.context import SolveContext
+from pulseplan.solvers.search.incumbent import Incumbent
+
+
+@dataclass(frozen=True, eq=False)
+class PlanContext:
+    """A campaign made ready for a solver, which gives its schedules to `incumbent`."""
+
+    incumbent: Incumbent  # has the campaign and its bound, and any baseline or start that the solver must beat
+    default: Lowered  # the campaign with each lever at its default; a plain one is its own lowering
+    at_default: SolveContext  # that problem's baselines, and the settings of the run
+    start: SettingsResult | None  # the schedule to start from, with the settings that it uses

@@ -1,0 +1,80 @@
+"""The search for a front of one compiled problem: NSGA-II, and then local search from its points."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.population.fronts.archive import Point, best_of
+from pulseplan.solvers.population.fronts.balance import Balancer
+from pulseplan.solvers.population.fronts.nsga import Nsga
+from pulseplan.solvers.population.fronts.polish import polished
+from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.search.island import Island
+
+Checked = TypeVar("Checked")
+
+_EVOLVING_SHARE = 0.35  # of the time left, for NSGA-II
+_CHECKING_SHARE = 0.25  # the largest share of the time left after that, for replaying and writing the points
+_PATIENCE = 50  # NSGA-II stops after this many generations without a change in the front
+_WRITING_FACTOR = 1.6  # the time to replay and write a point, as a multiple of the time to replay it
+
+
+@dataclass(frozen=True, eq=False)
+class FrontSearch:
+    """A search for up to `points` non-dominated schedules of the balancer's campaign."""
+
+    balancer: Balancer
+    points: int
+    threads: int
+    rng: np.random.Generator
+    progress: ProgressCallback
+
+    def run(
+        self, starts: Sequence[tuple[float, Schedule]], check: Callable[[Schedule], Checked], stop: Stop
+    ) -> list[Checked]:
+        """Search, and return as many points as there is time to check and to write.
+
+        Args:
+            starts: Schedules that are known to be good, each with the balance that it suits.
+            check: Replays one schedule. Its results are what this returns.
+            stop: The stopping rule.
+        """
+        instance = self.balancer.instance
+        nsga = self._evolve(stop.stage(_EVOLVING_SHARE))
+        found = best_of(nsga.archive + [self._point(*start) for start in starts], self.points)
+        if not found:
+            return []
+        began_s = time.monotonic()
+        check(to_schedule(instance, found[0].placed))
+        each_s = _WRITING_FACTOR * (time.monotonic() - began_s)
+        points = int(np.clip(_CHECKING_SHARE * stop.remaining_s / each_s, 2, self.points))
+        found = best_of(found, points)
+        polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
+        if not polishing():
+            self.progress(Progress("local search"))
+            improved = polished(self.balancer, found, points, nsga.decoder.threads, self.rng, polishing)
+            found = best_of(found + improved, points)
+        self.progress(Progress("replay"))
+        return [check(to_schedule(instance, point.placed)) for point in found]
+
+    def _evolve(self, stop: Stop) -> Nsga:
+        nsga = Nsga(self.balancer, self.threads, self.rng, stop)
+        generation = changed_at = 0
+        while nsga.archive and not stop(generation) and generation - changed_at < _PATIENCE:
+            self.progress(Progress("NSGA-II", generation))
+            before = [point.values for point in nsga.archive]
+            nsga.advance(stop)
+            generation += 1
+            if before != [point.values for point in nsga.archive]:
+                changed_at = generation
+        return nsga
+
+    def _point(self, balance: float, schedule: Schedule) -> Point:
+        island = Island(self.balancer.instance, from_schedule(self.balancer.instance, schedule))
+        score, values = island.score(), self.balancer.values_of(island.profile, island.placed)
+        return Point((score.unplaced, score.late), values, balance, island.placed)

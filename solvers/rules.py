@@ -1,0 +1,56 @@
+"""The solvers that follow a dispatching rule and do not search: `easy`, `split`, `index` and `pulse`."""
+
+from dataclasses import replace
+
+from pulseplan.models.levers.usage import Lever
+from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.kernels.core.records import BY_INDEX, BY_THERMOSTAT, NONE
+from pulseplan.solvers.levers.context import PlanContext
+from pulseplan.solvers.levers.dividing.splits import balanced_splits
+from pulseplan.solvers.levers.lowering import Lowered, lower
+from pulseplan.solvers.levers.plant.fans import highest_level, least_fans
+from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.search.baselines import Backfiller
+from pulseplan.solvers.search.evaluated import Evaluated
+
+_FAN_THRESHOLD_K = 10.0  # `index` raises a fan once a die is this close to its limit
+
+
+def easy(context: PlanContext, stop: Stop) -> None:
+    """EASY backfilling, at the top clock or under the ceiling that the options give."""
+    backfiller, clock_mhz = context.at_default.backfiller, context.at_default.options.clock_mhz
+    if clock_mhz is None:
+        run = backfiller.top_clock()
+    else:
+        run = backfiller.at(context.default.campaign.clocks_mhz.index(clock_mhz))
+    context.incumbent.update(context.default.lift(run.schedule))
+
+
+def split(context: PlanContext, stop: Stop) -> None:
+    """Split divisible jobs so that the sites finish together, and backfill with the shortest job first."""
+    campaign = context.incumbent.campaign
+    settings = replace(context.default.settings, splits=balanced_splits(campaign), shortest_first=True)
+    context.incumbent.update(_backfilled(context, lower(campaign, settings), NONE))
+
+
+def index(context: PlanContext, stop: Stop) -> None:
+    """Backfill onto the nodes with the best thermal index, and raise a node's fan when its die nears the limit."""
+    campaign = context.incumbent.campaign
+    plan = Evaluated.of(campaign, _backfilled(context, context.default, BY_INDEX))
+    if Lever.FANS in campaign.levers and plan.replay.valid:
+        threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
+        schedule = least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)
+        with_fans = Evaluated.of(campaign, schedule)
+        if with_fans.replay.valid:  # their watts may break the cap
+            plan = with_fans
+    context.incumbent.update(plan)
+
+
+def pulse(context: PlanContext, stop: Stop) -> None:
+    """Backfill, and let a thermostat switch each job between a high clock and a low one."""
+    context.incumbent.update(_backfilled(context, context.default, BY_THERMOSTAT))
+
+
+def _backfilled(context: PlanContext, lowered: Lowered, rule: int) -> Schedule:
+    compile_here = context.at_default.backfiller.compile_here
+    return lowered.lift(Backfiller(lowered.instance, compile_here=compile_here, rule=rule).top_clock().schedule)
