@@ -49,8 +49,11 @@ class Jobs(ReadOnlyArrays):
     other_columns: pd.DataFrame  # `command` and whatever else the table holds, carried through
     runtime_by_type_s: Mapping[str, Floats] = field(default_factory=dict)  # NaN where `runtime_s` holds
     extras: Mapping[int, Extras] = field(default_factory=dict)  # only of the jobs that have any
+    weight: Floats = field(default_factory=lambda: np.ones(0))  # how much each counts if it is late; 1 unless given
 
     def __post_init__(self) -> None:
+        if not len(self.weight):
+            object.__setattr__(self, "weight", np.ones(len(self)))
         super().__post_init__()
         for own_s in self.runtime_by_type_s.values():
             own_s.flags.writeable = False
@@ -67,6 +70,11 @@ class Jobs(ReadOnlyArrays):
     def parents_first(self) -> Ints:
         """The job indices in topological order. Raises graphlib.CycleError if the jobs wait for each other."""
         return np.fromiter(TopologicalSorter(dict(enumerate(self.after))).static_order(), np.int64, len(self))
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether some job's weight is not 1."""
+        return bool((self.weight != 1).any())
 
     def extras_of(self, job: int) -> Extras:
         """Return a job's optional attributes, which are the defaults if it has none."""
@@ -156,6 +164,8 @@ class Jobs(ReadOnlyArrays):
                 "after": [" ".join(self.ids[parent] for parent in parents) for parents in self.after],
             }
         )
+        if self.has_weights:
+            known["weight"] = self.weight
         return pd.concat([known, self.other_columns.reset_index(drop=True)], axis="columns")
 
 

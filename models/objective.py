@@ -44,6 +44,6 @@ class Rank(NamedTuple):
 
     violations: int  # of hard rules
     slowed_jobs: int  # those that run into the reserve under a wall time limit
-    late_jobs: float
-    lateness_s: float
+    late_weight: float  # the late jobs' weights together, which is their number unless jobs have weights
+    weighted_lateness_s: float
     value: float

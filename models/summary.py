@@ -24,6 +24,7 @@ class Baseline:
     mean_wait_s: float | None = None
     max_wait_s: float | None = None
     makespan_s: float | None = None
+    late_weight: float | None = None
     footprint: Footprint | None = field(default=None, repr=False)
 
     @classmethod
@@ -40,6 +41,7 @@ class Baseline:
             mean_wait_s=replay.mean_wait_s,
             max_wait_s=replay.max_wait_s,
             makespan_s=replay.makespan_s,
+            late_weight=replay.late_weight,
             footprint=footprint_of(replay, held_rates(campaign)),
         )
 

@@ -140,7 +140,8 @@ def front(
         progress: A function that is called with a `Progress` as the search goes.
 
     Returns:
-        The front. All its schedules have the fewest late jobs found. If it is empty, it has an `explanation`.
+        The front. All its schedules have the least weight of late jobs that was found. If it is empty, it has an
+        `explanation`.
 
     Raises:
         InputError: If an argument is wrong, or a site lacks the signal for an objective.
@@ -167,7 +168,7 @@ def front(
         else:
             found = [Evaluated.of(first, end.schedule) for end in ends.values()]
     valid = [each for each in found if each.replay.valid]
-    faults = [(len(each.slowed), each.rank().late_jobs) for each in valid]
+    faults = [(len(each.slowed), each.rank().late_weight) for each in valid]
     kept = [valid[index] for index in best_indices(faults, [_values(each.replay, pair) for each in valid], points)]
     explanation = None if kept else "none was found; allow more time, or run `plan`, which says what is in the way"
     schedules, replays = tuple(each.schedule for each in kept), tuple(each.replay for each in kept)

@@ -155,9 +155,9 @@ def _column_like(header: str, cluster: Cluster) -> str | None:
     name = fold(header)
     if typed := typed_header_like(header, cluster):
         return typed
-    if name in LEVER_COLUMNS:
-        return None  # `cores` on a cluster that has none
-    if near := get_close_matches(name, (*_KNOWN, *LEVER_COLUMNS), n=1, cutoff=_NEAR):
+    if name in (*LEVER_COLUMNS, "weight"):
+        return None  # `cores` on a cluster that has none, or a weight in words
+    if near := get_close_matches(name, (*_KNOWN, *LEVER_COLUMNS, "weight"), n=1, cutoff=_NEAR):
         return near[0]
     if name.startswith("runtime_s"):
         return "runtime_s.TYPE"

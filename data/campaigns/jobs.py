@@ -1,5 +1,6 @@
 """Read the jobs table, and check it against the cluster and the apps."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -23,7 +24,7 @@ from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, t
 from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
-from pulseplan.models.arrays import Ints
+from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import AppCurve, Jobs
@@ -31,6 +32,7 @@ from pulseplan.models.levers.usage import levers_of
 from pulseplan.models.limits import TOLERANCE
 
 _SHOWN_IN_CYCLE = 20
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-3, 1e6  # beyond these, rounding would decide the ranking
 
 
 def read_jobs(
@@ -51,11 +53,10 @@ def read_jobs(
     table.require(*REQUIRED)
     headers_by_type = typed_headers(table, cluster)
     levers = lever_headers(table, cluster)
-    more_read = [*headers_by_type.values(), *levers]
+    parsed = [*headers_by_type.values(), *_weight_header(table)]
+    more_read = [*parsed, *levers]
     table = replace(table, read_columns=[*JOB_COLUMNS, *more_read])
-    others = [
-        header for header in table.columns if fold(header) not in PLANNED and header not in headers_by_type.values()
-    ]
+    others = [header for header in table.columns if fold(header) not in PLANNED and header not in parsed]
     if not headers_by_type:
         _require_runtimes(table, others, cluster)
     if not len(table):
@@ -76,6 +77,7 @@ def read_jobs(
             columns=lambda name: fold(name) if fold(name) in EXPORTED else name
         ),
         runtime_by_type_s={name: read_runtimes_s(table, header) for name, header in headers_by_type.items()},
+        weight=_weights(table),
     )
     if levers:
         extras = read_extras(table.only(levers), jobs.nodes, cluster, start, timezone, slot_s)
@@ -118,6 +120,28 @@ def _index_ids(table: Table) -> dict[str, int]:
         if (first := index_of.setdefault(job_id, row)) != row:
             raise table.error(row, "id", f"is a duplicate of {table.place(first)}", "give each job its own id")
     return index_of
+
+
+def _weight_header(table: Table) -> list[str]:
+    """Return the header of the jobs' weights, if there is one. A column of words, such as "heavy", is only a note."""
+    if "weight" not in table:
+        return []
+    cells = [cell for cell in table.text("weight", blank="") if cell]
+    is_note = bool(cells) and not any(re.search(r"\d|^.?inf", cell, re.IGNORECASE) for cell in cells)
+    return [] if is_note else [table.header("weight")]
+
+
+def _weights(table: Table) -> Floats:
+    if not _weight_header(table):
+        return np.ones(len(table))
+    weights = table.numbers("weight", blank=1.0)
+    table.refuse(
+        (weights < _LEAST_WEIGHT) | (weights > _MOST_WEIGHT),
+        "weight",
+        f"is not from {_LEAST_WEIGHT:g} to {_MOST_WEIGHT:,.0f}",
+        "scale the weights, give a job that may be late no deadline, or rename a column that means something else",
+    )
+    return weights
 
 
 def _count(table: Table, name: str, least: int = 1) -> Ints:

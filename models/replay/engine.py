@@ -65,6 +65,8 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         value=math.nan,  # filled in below, from the other figures
         late_jobs=int(np.count_nonzero(lateness_s > 0)),
         total_lateness_s=float(np.nansum(lateness_s)),
+        late_weight=math.fsum(campaign.jobs.weight[lateness_s > 0]),
+        weighted_lateness_s=float(np.nansum(campaign.jobs.weight * lateness_s)),
         makespan_s=makespan_s,
         mean_wait_s=float(waits_s.mean()) if len(waits_s) else math.nan,
         max_wait_s=float(waits_s.max()) if len(waits_s) else math.nan,
@@ -136,6 +138,7 @@ def _jobs_table(
             "deadline_s": np.where(np.isinf(deadlines_s), np.nan, deadlines_s),
             "lateness_s": lateness_s,
             **dict(zip(MEASURES, charges.T, strict=True)),
+            **({"weight": campaign.jobs.weight} if campaign.jobs.has_weights else {}),
         }
     )
 

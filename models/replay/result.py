@@ -35,6 +35,8 @@ class Replay:
         value: The objective's value. Energy, cost and carbon are the facility's total less the empty cluster's.
         late_jobs: The number of jobs that finish after their deadlines.
         total_lateness_s: The sum of their lateness.
+        late_weight: The sum of their weights, by which schedules rank first.
+        weighted_lateness_s: The sum of each one's lateness times its weight, by which they rank next.
         makespan_s: The last finish. It is NaN unless every job finishes.
         mean_wait_s: The mean time from release to start, over the jobs that start.
         max_wait_s: The longest such time.
@@ -55,6 +57,8 @@ class Replay:
     value: float
     late_jobs: int
     total_lateness_s: float
+    late_weight: float
+    weighted_lateness_s: float
     makespan_s: float
     mean_wait_s: float
     max_wait_s: float
@@ -148,6 +152,8 @@ class Replay:
             "value": _or_none(self.value),
             "late_jobs": self.late_jobs,
             "total_lateness_s": _or_none(self.total_lateness_s),
+            "late_weight": self.late_weight,
+            "weighted_lateness_s": _or_none(self.weighted_lateness_s),
             "makespan_s": _or_none(self.makespan_s),
             "mean_wait_s": _or_none(self.mean_wait_s),
             "max_wait_s": _or_none(self.max_wait_s),

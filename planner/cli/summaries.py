@@ -53,6 +53,8 @@ def describe_replay(replay: Replay, beside_value: dict[str, str] | None = None) 
     late = f"{replay.late_jobs:,} of {len(replay.jobs):,}"
     if replay.late_jobs:
         late += f", by {figure(replay.total_lateness_s)} s in all"
+        if "weight" in replay.jobs:
+            late += f"; their weight is {figure(replay.late_weight)} of {figure(replay.jobs['weight'].sum())}"
     rows = {
         replay.objective: f"{figure(replay.value)}{wording.UNITS[replay.objective]}{basis}",
         **(beside_value or {}),

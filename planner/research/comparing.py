@@ -25,7 +25,7 @@ from pulseplan.solvers.search.options import Options
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run
 _MOST_SEEDS = 10_000
-_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *WAITS)
+_FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *WAITS, "late_weight")
 
 
 def compare(

@@ -78,7 +78,8 @@ class Decoder:
 
         Returns:
             A row for each genome, with `left_out`, `late_jobs`, `lateness_s` and `value`. Less is better, and the
-            columns rank in that order.
+            columns rank in that order. If jobs have weights, the middle two are `late_weight` and
+            `weighted_lateness_s`.
 
         Raises:
             InputError: If the shape is wrong, or a gene is not from 0 to 1.
@@ -89,11 +90,13 @@ class Decoder:
             [self._decoder.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
         )
         self.evaluations += len(scores)
+        lateness = {"late_jobs": scores["late_jobs"].astype(np.int64), "lateness_s": scores["lateness"] * slot_s}
+        if self._instance.campaign.jobs.has_weights:
+            lateness = {"late_weight": scores["late"], "weighted_lateness_s": lateness["lateness_s"]}
         return pd.DataFrame(
             {
                 "left_out": scores["unplaced"].astype(np.int64),
-                "late_jobs": scores["late"].astype(np.int64),
-                "lateness_s": scores["lateness"] * slot_s,
+                **lateness,
                 "value": self._scale * scores["value"] * (slot_s if problem.minimises_makespan else 1),
             }
         )

@@ -22,7 +22,7 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
     Returns:
         A row for each other solver. `difference` is the mean difference in value, as a share of the reference's, over
         `pairs` pairs of runs, and `low` to `high` is its Student's t interval. `more_late_jobs` is the mean difference
-        in late jobs. `wins` and `losses` count runs by the ranking: valid, then late jobs, then value.
+        in late jobs. `wins` and `losses` count runs by the ranking: valid, then the late jobs' weight, then value.
 
     Raises:
         InputError: If the table is not from `compare`, repeats a run or lacks the reference, or the confidence is not
@@ -50,7 +50,10 @@ def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> di
     mean = samples.mean() if len(samples) else np.nan
     width = half_width(samples, confidence)
     # An invalid run has no count of late jobs, and loses to every valid one.
-    more_late = own["late_jobs"].fillna(1e18) - other["late_jobs"].fillna(1e18)
+    own_late, other_late = (
+        runs.get("late_weight", runs["late_jobs"]).fillna(runs["late_jobs"]) for runs in (own, other)
+    )
+    more_late = (own_late.fillna(1e18) - other_late.fillna(1e18)).round(9)
     verdict = np.sign(more_late.where(more_late != 0, change.mask(change.abs() <= 1e-9 * other["value"].abs(), 0)))
     return {
         "pairs": len(shares),

@@ -26,7 +26,7 @@ Moment = tuple[float, float, int]  # seconds, and the value and late jobs of a p
 WAITS = ("mean_wait_s", "max_wait_s")
 COLUMNS = (
     *("campaign", "solver", "seed", "valid", "value", "lower_bound", "gap", "late_jobs", "peak_temperature_c"),
-    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history"),
+    *("time_to_first_s", "time_to_best_s", "runtime_s", "objective", "error", *WAITS, "history", "late_weight"),
 )
 _PATH_FIELDS = ("folder", "files")  # left out of a digest
 _LEAST_GAIN = 1e-9  # of the value; less is rounding
@@ -81,6 +81,7 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
         value=result.value,
         gap=result.gap,
         late_jobs=result.late_jobs,
+        late_weight=result.replay.late_weight,
         peak_temperature_c=result.replay.peak_temperature_c,
         mean_wait_s=result.replay.mean_wait_s,
         max_wait_s=result.replay.max_wait_s,

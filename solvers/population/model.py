@@ -61,12 +61,14 @@ class WindowModel:
             )
 
     def weigh_missing(self, power: float) -> bool:
-        """Make a missing segment weigh as its size to this power. Returns whether that changes `arrays.modes`."""
+        """Make a missing segment weigh as its size to this power, times its job's weight. Returns if that is new."""
         if power == self._weight_power:
             return False
         self._weight_power = power
         sizes = self.arrays.segments["size"]
-        weights = np.rint(_MEAN_WEIGHT * (sizes / sizes.mean()) ** power).clip(1, np.iinfo(np.int16).max)
+        job_weights = self.instance.problem.segments["weight"]  # a missing segment will be late
+        weights = _MEAN_WEIGHT * (sizes / sizes.mean()) ** power * (job_weights / job_weights.mean())
+        weights = np.rint(weights).clip(1, np.iinfo(np.int16).max)
         self.arrays.modes["weight"] = weights[self.table.tabulated_modes["segment"]]
         return True
 

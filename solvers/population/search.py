@@ -89,7 +89,9 @@ class Search(ABC):
         """Return whether so much work is still missing that there is no hope of placing it all on time."""
         params, sizes = self.missing, self.model.arrays.segments["size"]
         missing = sizes[(self.leader["mode"] == NONE) & self.model.is_placeable]
-        misses_much = len(missing) > params.overload_count and missing.sum() > params.overload_share * sizes.sum()
+        # With job weights it matters which few segments are missing, and not only that the search can still place them.
+        are_many = len(missing) > params.overload_count or self.model.instance.campaign.jobs.has_weights
+        misses_much = are_many and missing.sum() > params.overload_share * sizes.sum()
         return self.generation > params.overload_after and bool(misses_much)
 
     def penalise(self, genes: Array, failed: Ints) -> None:

@@ -24,13 +24,15 @@ _LOOKAHEAD_SLOTS = (256, 2048)  # the lookahead is two days, clipped to this ran
 class Score(NamedTuple):
     """A schedule's place in the ranking. Scores compare field by field, and less is better.
 
-    `unplaced` and `late` count segments. `lateness` is in slots, and so is `value` if it is a makespan.
+    `unplaced` counts segments. `late` is the weight of the late ones, and `late_jobs` their number. `lateness` is
+    weighted too. It is in slots, and so is `value` if it is a makespan.
     """
 
     unplaced: float
     late: float
     lateness: float
     value: float
+    late_jobs: float = 0
 
     @property
     def is_on_time(self) -> bool:
@@ -45,8 +47,8 @@ class Score(NamedTuple):
     @classmethod
     def of(cls, record: Array) -> "Score":
         """Convert a SCORE record that a kernel wrote."""
-        unplaced, late, lateness, value = record.item()
-        return cls(unplaced, late, round(lateness, 9), value)  # rounding noise in lateness must not outrank value
+        unplaced, late, lateness, value, late_jobs = record.item()
+        return cls(unplaced, round(late, 9), round(lateness, 9), value, late_jobs)  # noise must not outrank the value
 
 
 class Solution(NamedTuple):

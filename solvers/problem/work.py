@@ -58,6 +58,7 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     widest = np.maximum.reduceat(modes["width"], segments["first_mode"])
     segments["nodes_at"] = widest.cumsum(dtype=np.int64) - widest
     segments["deadline"] = jobs.deadline_s[order] / campaign.slot_s
+    segments["weight"] = jobs.weight[order]
     segments["is_running"][[number_of[job] for job, own in jobs.extras.items() if own.running]] = True
 
     relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))

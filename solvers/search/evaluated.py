@@ -45,8 +45,8 @@ class Evaluated(NamedTuple):
         return Rank(
             violations=len(result.violations),
             slowed_jobs=len(self.slowed),
-            late_jobs=result.late_jobs,
-            lateness_s=round(result.total_lateness_s, 6),  # rounding noise must not outrank the value
+            late_weight=round(result.late_weight, 9),  # rounding noise must not outrank what follows
+            weighted_lateness_s=round(result.weighted_lateness_s, 6),
             value=math.inf if math.isnan(result.value) else result.value,
         )
 

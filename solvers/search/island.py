@@ -30,16 +30,20 @@ class Island:
         self._weights = np.ones(len(problem.segments))
 
     def score(self) -> Score:
-        """Return the score of the schedule as it stands, without the penalty weights."""
+        """Return the score of the schedule as it stands, without the search's penalties."""
         assignments = self.placed.assignments
         is_placed = assignments["mode"] != NONE
-        lateness = (assignments["finish"] - self.problem.segments["deadline"])[is_placed]
-        lateness = lateness[lateness > self.problem.epsilon]
-        value = (
-            assignments["finish"][is_placed].max(initial=0) if self.problem.minimises_makespan else self.placed_value
-        )
+        segments = self.problem.segments
+        lateness = assignments["finish"] - segments["deadline"]
+        is_late = is_placed & (lateness > self.problem.epsilon)
+        weights = segments["weight"][is_late]
+        makespan = assignments["finish"][is_placed].max(initial=0)
         return Score(
-            len(assignments) - int(is_placed.sum()), len(lateness), round(float(lateness.sum()), 9), float(value)
+            unplaced=len(assignments) - int(is_placed.sum()),
+            late=round(float(weights.sum()), 9),
+            lateness=round(float((weights * lateness[is_late]).sum()), 9),
+            value=float(makespan if self.problem.minimises_makespan else self.placed_value),
+            late_jobs=len(weights),
         )
 
     def regions(

@@ -279,7 +279,7 @@ def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> fl
     """
     if problem.minimises_makespan:
         return ANNEALING.hot
-    excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late
+    excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late_jobs
     per_excess = (
         ANNEALING.temperature_per_shared_excess if _mostly_shares(problem) else ANNEALING.temperature_per_excess
     )

@@ -60,4 +60,4 @@ def report_score(
 
 def _value_and_late(instance: Instance, score: Score) -> tuple[float | None, int | None]:
     """Return the value and the number of late jobs, or None for both while a segment is missing."""
-    return (None, None) if score.unplaced else (value_of(instance, score), int(score.late))
+    return (None, None) if score.unplaced else (value_of(instance, score), int(score.late_jobs))

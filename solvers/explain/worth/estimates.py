@@ -1,6 +1,7 @@
 """Estimating what a plan would gain from one more node, degree or kilowatt."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from pulseplan.models.findings import Worth
 from pulseplan.models.objective import Rank
@@ -25,6 +26,14 @@ _FINISHING_REPLAYS = 3  # the time to lift and finish a schedule of a lowered ca
 _NOISE_SHARE = 0.5  # differences below this share of the control's own gain count as noise
 _NEGLIGIBLE = 1e-3  # if the noise is below this share of the figure, finding no gain means that there is none
 _ROUNDING = 1e-9
+
+
+class _Figures(NamedTuple):
+    """A schedule's rank, and its lateness without weights, which is what a finding reports."""
+
+    rank: Rank
+    late_jobs: int
+    lateness_s: float
 
 
 def estimate_worth(
@@ -74,45 +83,53 @@ def _by_replanning(
         campaign = relaxation.relax()
         if is_plannable(campaign):
             variants[relaxation.question] = lower(campaign, lowered.settings)
-    finishing_s = 0.0 if lowered.is_identity else _FINISHING_REPLAYS * replay_s * (1 + len(variants))
+    finishing_s = 0.0 if _is_scored_as_replayed(lowered) else _FINISHING_REPLAYS * replay_s * (1 + len(variants))
     instances = (variant.instance for variant in variants.values())
     descents = descend(lowered.instance, at_plan.pieces, instances, moves, threads, stop.stage(reserve_s=finishing_s))
     if descents.rounds < 2:  # moving jobs one at a time finds too little
         return {}
-    control = _rank_of(lowered, descents.best[0])
-    if lowered.is_identity and not descents.start.unplaced:
-        start = _in_real_units(lowered.instance, descents.start)
+    control = _figures_of(lowered, descents.best[0])
+    if _is_scored_as_replayed(lowered) and not descents.start.unplaced:
+        start = _from_score(lowered.instance, descents.start)
     else:  # the search's check is stricter than replay, and it does not see all that levers add to the value
-        start = at_plan.plan.rank()
+        start = _from_plan(at_plan.plan)
         control = min(control, start)
     return {
-        question: _compare(question, start, control, _rank_of(variant, solution))
+        question: _compare(question, start, control, _figures_of(variant, solution))
         for (question, variant), solution in zip(variants.items(), descents.best[1:], strict=False)
     }
 
 
-def _rank_of(lowered: Lowered, solution: Solution) -> Rank:
-    """Rank a solution of a lowered campaign. Unless that is the campaign itself, this takes a replay."""
-    if lowered.is_identity or solution.score.unplaced:
-        return _in_real_units(lowered.instance, solution.score)
-    return finished(lowered, to_schedule(lowered.instance, solution.placed)).plan.rank()
+def _is_scored_as_replayed(lowered: Lowered) -> bool:
+    return lowered.is_identity and not lowered.whole.jobs.has_weights
 
 
-def _in_real_units(instance: Instance, score: Score) -> Rank:
+def _figures_of(lowered: Lowered, solution: Solution) -> _Figures:
+    if _is_scored_as_replayed(lowered) or solution.score.unplaced:
+        return _from_score(lowered.instance, solution.score)
+    return _from_plan(finished(lowered, to_schedule(lowered.instance, solution.placed)).plan)
+
+
+def _from_plan(plan: Evaluated) -> _Figures:
+    return _Figures(plan.rank(), plan.replay.late_jobs, plan.replay.total_lateness_s)
+
+
+def _from_score(instance: Instance, score: Score) -> _Figures:
     lateness_s = round(score.lateness * instance.campaign.slot_s, 6)
-    return Rank(int(score.unplaced), 0, score.late, lateness_s, value_of(instance, score))
+    rank = Rank(int(score.unplaced), 0, score.late, lateness_s, value_of(instance, score))
+    return _Figures(rank, int(score.late_jobs), lateness_s)
 
 
-def _compare(question: Worth, start: Rank, control: Rank, relaxed: Rank) -> Worth:
+def _compare(question: Worth, start: _Figures, control: _Figures, relaxed: _Figures) -> Worth:
     """Fill in the question with the relaxed search's gain over the control, unless that gain could be noise.
 
     While the control still improves on `start` by itself, two searches also differ by chance.
     """
-    if relaxed.violations:
+    if relaxed.rank.violations:
         return question
     relaxed = min(relaxed, control)  # the control's plan is valid in the relaxed campaign too
-    for figure in ("late_jobs", "lateness_s", "value"):  # look for the first clear gain, in the order of the ranking
-        before, unchanged, after = (getattr(rank, figure) for rank in (start, control, relaxed))
+    for figure in ("late_weight", "weighted_lateness_s", "value"):  # look for the first clear gain, in this order
+        before, unchanged, after = (getattr(each.rank, figure) for each in (start, control, relaxed))
         noise = _NOISE_SHARE * abs(before - unchanged)
         if unchanged - after > noise + _ROUNDING * abs(unchanged):
             break
@@ -120,11 +137,11 @@ def _compare(question: Worth, start: Rank, control: Rank, relaxed: Rank) -> Wort
             return question
     else:
         relaxed = control
-    saved = control.value - relaxed.value
+    saved = control.rank.value - relaxed.rank.value
     return replace(
         question,
         method="replan",
-        late_jobs=int(control.late_jobs - relaxed.late_jobs),
+        late_jobs=control.late_jobs - relaxed.late_jobs,
         lateness_s=round(control.lateness_s - relaxed.lateness_s, 3),
-        value=saved if abs(saved) > _ROUNDING * abs(control.value) else 0.0,
+        value=saved if abs(saved) > _ROUNDING * abs(control.rank.value) else 0.0,
     )

@@ -39,6 +39,7 @@ def record(**fields: Any) -> np.dtype[Any]:
 # A part of a job that runs without a break on one set of nodes. A plain job is one segment.
 SEGMENT = record(
     deadline="f8",
+    weight="f8",  # how much it counts if it is late
     due="f8",  # the finish that leaves its descendants time to meet their deadlines and the horizon
     least_length="f8",  # at the top speed of its fastest mode
     pulses_at="i8",  # where its entries start in Placements.points
@@ -270,7 +271,8 @@ STEP = record(
 )
 GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # rows of Scratch.footprint: how one segment warms a rack
 HEAP_ENTRY = record(key="f8", number="i8")
-SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8")  # in the order of the ranking
+# In the order of the ranking. `late` and `lateness` are weighted, and `late_jobs` is the plain count.
+SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8", late_jobs="f8")
 
 
 class Scratch(NamedTuple):

@@ -7,17 +7,18 @@ from pulseplan.solvers.runtime.jit import kernel
 @kernel
 def clear_score(score: Record) -> None:
     """Set every field of a score to zero."""
-    score.unplaced = score.late = score.lateness = score.value = 0.0
+    score.unplaced = score.late = score.lateness = score.value = score.late_jobs = 0.0
 
 
 @kernel
-def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, weight: float) -> None:
-    """Add a segment to the score's counts `weight` times if it is missing or late. Its lateness is added unweighted."""
+def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, penalty: float) -> None:
+    """Add a segment to the score if it is missing or late. That counts `penalty` times, but its lateness only once."""
     if assignment.mode == NONE:
-        score.unplaced += weight
+        score.unplaced += penalty
     elif assignment.finish > segment.deadline + epsilon:
-        score.late += weight
-        score.lateness += assignment.finish - segment.deadline
+        score.late += penalty * segment.weight
+        score.lateness += segment.weight * (assignment.finish - segment.deadline)
+        score.late_jobs += 1
 
 
 @kernel

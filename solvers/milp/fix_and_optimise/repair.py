@@ -168,7 +168,8 @@ class _Neighbourhood:
         is_critical = self._campaign.objective == "makespan" and finish.max() > self._others_finish
         lateness = (finish - self._solution.due[jobs]).clip(min=0)
         if lateness.any():
-            lateness_costs = scaled(lateness) + above_least(np.sign(lateness)) / REPAIR.next_rank_weight
+            weights = self._campaign.jobs.weight[jobs]
+            lateness_costs = scaled(weights * lateness) + scaled(weights * np.sign(lateness)) / REPAIR.next_rank_weight
             costs = costs + lateness_costs / REPAIR.next_rank_weight
         if not is_critical:
             return costs, 0.0
@@ -181,10 +182,11 @@ class _Neighbourhood:
         return False
 
     def _rank(self, assignments: list[Assignment], loads: dict[int, Load]) -> list[float]:
-        """Return the sort key of a choice: most jobs placed, fewest late, least lateness, then the objective."""
+        """Return the sort key of a choice: most jobs placed, least late weight and lateness, then the objective."""
         finish = np.array([assignment.finish_slots for assignment in assignments])
-        lateness = (finish - self._solution.due[[assignment.job for assignment in assignments]]).clip(min=0)
-        head = [-len(assignments), float(np.sign(lateness).sum()), lateness.sum()]
+        jobs = [assignment.job for assignment in assignments]
+        lateness, weights = (finish - self._solution.due[jobs]).clip(min=0), self._campaign.jobs.weight[jobs]
+        head = [-len(assignments), weights @ np.sign(lateness), weights @ lateness]
         if self._finish_first:
             return [*head, finish.max(initial=self._others_finish), finish.sum()]
         return [*head, sum(load.value for load in loads.values())]

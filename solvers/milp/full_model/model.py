@@ -84,9 +84,14 @@ class FullModel:
         return self._campaign.slot_s * makespan
 
     def add_lateness(self) -> tuple[Expression, Expression]:
-        """Add the lateness variables, and return the number of late jobs and their total lateness in slots."""
-        each = [jobs.lateness(self.builder, self._campaign, alike, self._of_job[alike[0]]) for alike in self._alike]
-        return total(late for late, _ in each), total(slots for _, slots in each)
+        """Add the lateness variables, and return the weight of the late jobs and their weighted lateness in slots."""
+        late_weights, weighted_slots = [], []
+        for alike in self._alike:
+            late, slots = jobs.lateness(self.builder, self._campaign, alike, self._of_job[alike[0]])
+            weight = self._campaign.jobs.weight.item(alike[0])
+            late_weights.append(weight * late)
+            weighted_slots.append(weight * slots)
+        return total(late_weights), total(weighted_slots)
 
     def ruled_out_by(self, assignments: Iterable[Assignment], *, clocks: bool = True) -> list[Variable]:
         """Return the variables to fix at zero so that these jobs keep their nodes, windows and, if `clocks`, clocks."""

@@ -123,13 +123,13 @@ class _Stage:
         model = FullModel(campaign, self._incumbent.site_models, self._allocations, breakpoints, strict=strict)
         builder = model.builder
         if goal is not _Goal.ON_TIME_VALUE:
-            late_jobs, lateness_slots = model.add_lateness()
+            late_weight, lateness_slots = model.add_lateness()
             if best:
-                builder.require("ranking", late_jobs <= best.replay.late_jobs)
+                builder.require("ranking", late_weight <= best.replay.late_weight)
             if best and goal is _Goal.VALUE:
-                most_slots = best.replay.total_lateness_s / campaign.slot_s + _LATENESS_SLACK_SLOTS
+                most_slots = best.replay.weighted_lateness_s / campaign.slot_s + _LATENESS_SLACK_SLOTS
                 builder.require("ranking", lateness_slots <= most_slots)
-            objectives = {_Goal.LATE_JOBS: late_jobs, _Goal.LATENESS: lateness_slots, _Goal.VALUE: model.value}
+            objectives = {_Goal.LATE_JOBS: late_weight, _Goal.LATENESS: lateness_slots, _Goal.VALUE: model.value}
             builder.minimise(objectives[goal])
         return model, Program(builder)
 

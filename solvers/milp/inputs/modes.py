@@ -119,7 +119,7 @@ def alike_jobs(campaign: Campaign, modes: list[list[MilpMode]]) -> list[tuple[in
             and all(len(mode.speed) == 1 and not mode.can_share for mode in own)
         )
         shape = jobs.app[job], jobs.nodes[job], jobs.gpus_per_node[job], *(mode.work_slots for mode in own)
-        times = campaign.release_slots[job], jobs.deadline_s[job]
+        times = campaign.release_slots[job], jobs.deadline_s[job], jobs.weight[job]
         alike.setdefault((shape, times) if plain else job, []).append(job)
     return [tuple(each) for each in alike.values()]
 

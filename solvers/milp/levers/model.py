@@ -73,7 +73,7 @@ class LeverModel:
         )
 
     def keep_deadlines(self, late: dict[int, float]) -> tuple[Expression, Expression]:
-        """Add the deadlines, and return expressions for the number of late jobs and their total lateness in slots.
+        """Add the deadlines, and return expressions for the late jobs' weight and their weighted lateness in slots.
 
         `late` gives the most seconds by which a job may be late. Any other job must be on time.
         """
@@ -83,10 +83,11 @@ class LeverModel:
                 continue
             lateness: Expression = 0
             if late.get(job):
-                flags.append(self.builder.binary("is_late"))
+                weight, is_late = self._campaign.jobs.weight.item(job), self.builder.binary("is_late")
                 lateness = self.builder.continuous("lateness")
-                slots.append(lateness)
-                self.builder.require("late", lateness <= late[job] / self._campaign.slot_s * flags[-1])
+                flags.append(weight * is_late)
+                slots.append(weight * lateness)
+                self.builder.require("late", lateness <= late[job] / self._campaign.slot_s * is_late)
             self.builder.require("deadline", finish_s <= deadline_s + lateness * self._campaign.slot_s)
         return total(flags), total(slots)
 

@@ -101,7 +101,8 @@ def _polish(
         if (score := island.score()) < best_score:
             placed = memory.copy_placements(island.placed)
             deadlines = balancer.instance.problem.segments["deadline"]  # the real ones, without the target end
-            late = (placed.assignments["finish"] > deadlines + instance.problem.epsilon).sum()
+            is_late = placed.assignments["finish"] > deadlines + instance.problem.epsilon
+            late = round(float(instance.problem.segments["weight"][is_late].sum()), 9)
             values = balancer.values_of(island.profile, placed)
-            best_score, best = score, Point((score.unplaced, int(late)), values, target.balance, placed)
+            best_score, best = score, Point((score.unplaced, late), values, target.balance, placed)
     return best
