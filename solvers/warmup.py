@@ -29,7 +29,7 @@ from pulseplan.solvers.population.genetic import Genetic
 from pulseplan.solvers.population.model import build_model
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime import first_run, jit
-from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.search.baselines import Backfiller
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 from pulseplan.solvers.search.local_search import anneal
@@ -83,7 +83,7 @@ def compile_stage(stage: str) -> None:
     if stage == "backfill":
         Backfiller(instance, compile_here=True).top_clock()
     elif stage == "bound":
-        lagrangian_bound(instance, Certificate(), 1, stop, lambda _: None)
+        lagrangian_bound(instance, Certificate(), 1, stop, no_progress)
     elif stage == "decoder":
         GenomeDecoder(instance, 1).evaluate(np.zeros((1, 1, GENES)))
     elif stage == "front":
@@ -113,7 +113,7 @@ def compile_stage(stage: str) -> None:
         leader = Genetic(model, Cpu(model.arrays, 1), state, 1, Options()).leader
         place_on_nodes(model, leader, np.zeros(1, np.int64), stop)
     else:
-        anneal(instance, [instance.new_placements()], 1, rng, stop, lambda _: None)
+        anneal(instance, [instance.new_placements()], 1, rng, stop, no_progress)
 
 
 if __name__ == "__main__":

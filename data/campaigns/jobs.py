@@ -19,7 +19,7 @@ from pulseplan.data.campaigns.job_columns import (
 )
 from pulseplan.data.campaigns.job_scripts import with_time_limits
 from pulseplan.data.campaigns.levers.columns import lever_headers, read_extras
-from pulseplan.data.campaigns.levers.fit import check_offers
+from pulseplan.data.campaigns.levers.fit import check_modes
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
 from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table
@@ -85,7 +85,7 @@ def read_jobs(
     _check_fit(table, jobs, cluster, apps)
     check_runtimes(table, jobs, cluster, apps)
     if jobs.extras or levers_of(cluster, apps, jobs):
-        check_offers(table, jobs, cluster, apps, slot_s)
+        check_modes(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
     check_unread_columns(table, more_read, cluster)
     return with_time_limits(table, jobs, cluster, apps, folder)

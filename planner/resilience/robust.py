@@ -21,7 +21,7 @@ from pulseplan.resilience.simulating import Simulation, simulation_of
 from pulseplan.result import Result
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.clock import now_s
-from pulseplan.solvers.runtime.interface import Progress, Solver, Stop, time_limit_s
+from pulseplan.solvers.runtime.interface import Progress, Solver, Stop, no_progress, time_limit_s
 from pulseplan.solvers.runtime.threads import default_threads
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.simulating.running import simulate_runs
@@ -115,7 +115,7 @@ class _Search:
         self._campaign, self._disturbances, self._share = campaign, disturbances, float(share)
         self._is_default = controller is None
         self._solver, self._options = solver, options
-        self._progress = options.get("progress") or (lambda _: None)
+        self._progress = options.get("progress") or no_progress
 
     def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
         """Plan within `stop`. Only the first plan gives warnings, and uses the user's start and checkpoint."""

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from pulseplan.models.schedule import Schedule
-from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
+from pulseplan.solvers.bounds.certificate import Certificate, is_within_gap
+from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.incumbent import Incumbent
 
@@ -39,7 +39,7 @@ class ExactIncumbent(Incumbent):
 
     def is_within(self, gap: float) -> bool:
         """Whether the best schedule is on time and within this relative gap of the lower bound."""
-        return self.on_time_value < math.inf and is_closed(self.on_time_value, self.lower_bound, gap)
+        return self.on_time_value < math.inf and is_within_gap(self.on_time_value, self.lower_bound, gap)
 
     def check(self, schedule: Schedule) -> Evaluated:
         """Replay a schedule and return its evaluation. It is kept and sent if it is valid and the best so far."""

@@ -32,8 +32,3 @@ class Finding:
 
 Report = Callable[[Finding], None]
 Search = Callable[[SolveRequest, Report], None]
-
-
-def is_closed(value: float, lower_bound: float, gap: float) -> bool:
-    """Return whether `value` is within the relative `gap` of `lower_bound`."""
-    return value - lower_bound <= gap * abs(value)

@@ -3,7 +3,8 @@
 import math
 import threading
 
-from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest, is_closed
+from pulseplan.solvers.bounds.certificate import is_within_gap
+from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest
 from pulseplan.solvers.pooled import plans
 from pulseplan.solvers.pooled.params import POOLED
 from pulseplan.solvers.pooled.reduction import Reduction
@@ -56,4 +57,4 @@ class PooledIncumbent:
         """Whether the gap is closed or time is up. Without a plan: whether none exists or `patience` has run out."""
         if self.plan is None:
             return self.lower_bound == math.inf or self.patience()
-        return is_closed(self.value, self.lower_bound, self.request.gap) or self.stop()
+        return is_within_gap(self.value, self.lower_bound, self.request.gap) or self.stop()

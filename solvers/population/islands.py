@@ -22,7 +22,7 @@ from pulseplan.solvers.population.params import ISLANDS
 from pulseplan.solvers.population.running import Evolution, IsDone
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop, no_progress
 from pulseplan.solvers.search.reporting import report_solution
 from pulseplan.solvers.search.state import State
 from pulseplan.solvers.search.statistics import SearchStatistics
@@ -52,7 +52,7 @@ def run_epoch(
     if model is None:
         return Island(state)
     fitted = fitted_to(model, state, threads, Stop())
-    found = Evolution(config, model, threads, stop, lambda _: None, lambda *_: False, statistics).run(fitted)
+    found = Evolution(config, model, threads, stop, no_progress, lambda *_: False, statistics).run(fitted)
     return Island(found.state, found.solution, statistics)
 
 

@@ -12,7 +12,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
 from pulseplan.solvers.kernels.core.bits import bit_of
 from pulseplan.solvers.kernels.core.heat import update_sink
-from pulseplan.solvers.kernels.core.records import Array, Placements, Problem, ReferenceSchedule, ResourceProfile
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ReferenceSchedule, ResourceProfile
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.machines import compile_machines
 from pulseplan.solvers.problem.work import compile_work
@@ -49,6 +49,22 @@ class Score(NamedTuple):
         """Convert a SCORE record that a kernel wrote."""
         unplaced, late, lateness, value, late_jobs = record.item()
         return cls(unplaced, round(late, 9), round(lateness, 9), value, late_jobs)  # noise must not outrank the value
+
+    @classmethod
+    def of_assignments(cls, problem: Problem, assignments: Array, placed_value: float) -> "Score":
+        """Score a schedule as the kernels do, but in numpy. `placed_value` is the value that its segments add."""
+        is_placed = assignments["mode"] != NONE
+        lateness = assignments["finish"] - problem.segments["deadline"]
+        is_late = is_placed & (lateness > problem.epsilon)
+        weights = problem.segments["weight"][is_late]
+        makespan = assignments["finish"][is_placed].max(initial=0)
+        return cls(
+            unplaced=len(assignments) - int(is_placed.sum()),
+            late=round(float(weights.sum()), 9),
+            lateness=round(float((weights * lateness[is_late]).sum()), 9),
+            value=float(makespan if problem.minimises_makespan else placed_value),
+            late_jobs=len(weights),
+        )
 
 
 class Solution(NamedTuple):

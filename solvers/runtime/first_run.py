@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from pulseplan.solvers.runtime import clock
-from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
+from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop, no_progress
 from pulseplan.solvers.runtime.jit import is_compiled
 from pulseplan.solvers.runtime.processes import start_module
 
@@ -70,7 +70,7 @@ def wait_for(stages: str | Sequence[str], stop: Stop, progress: ProgressCallback
     return _wait([stages] if isinstance(stages, str) else stages, lambda: stop.interrupted, progress)
 
 
-def compile_now(*stages: str, progress: ProgressCallback = lambda _: None) -> None:
+def compile_now(*stages: str, progress: ProgressCallback = no_progress) -> None:
     """Compile these stages and wait for them, even after a first Ctrl-C.
 
     This is for callers that have no result to give without the compiled code.

@@ -85,7 +85,9 @@ class Stop:
         Returns:
             A rule with that time limit and the same number of iterations. Interrupting either rule interrupts both.
         """
-        stage = Stop(min(max(share * (self.remaining_s - reserve_s), at_least_s), at_most_s), self.iterations)
+        remaining_s = self.remaining_s
+        own_s = share * (remaining_s - reserve_s) if remaining_s < math.inf else math.inf
+        stage = Stop(min(max(own_s, at_least_s), at_most_s), self.iterations)
         stage._ctrl_c = self._ctrl_c
         return stage
 

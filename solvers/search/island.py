@@ -31,20 +31,7 @@ class Island:
 
     def score(self) -> Score:
         """Return the score of the schedule as it stands, without the search's penalties."""
-        assignments = self.placed.assignments
-        is_placed = assignments["mode"] != NONE
-        segments = self.problem.segments
-        lateness = assignments["finish"] - segments["deadline"]
-        is_late = is_placed & (lateness > self.problem.epsilon)
-        weights = segments["weight"][is_late]
-        makespan = assignments["finish"][is_placed].max(initial=0)
-        return Score(
-            unplaced=len(assignments) - int(is_placed.sum()),
-            late=round(float(weights.sum()), 9),
-            lateness=round(float((weights * lateness[is_late]).sum()), 9),
-            value=float(makespan if self.problem.minimises_makespan else self.placed_value),
-            late_jobs=len(weights),
-        )
+        return Score.of_assignments(self.problem, self.placed.assignments, self.placed_value)
 
     def regions(
         self, count: int, temperature: float, penalty_increment: float, rng: np.random.Generator

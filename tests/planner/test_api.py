@@ -1,3 +1,4 @@
+import math
 import signal
 import subprocess
 import sys
@@ -121,3 +122,7 @@ def test_bad_arguments_are_named(campaign, arguments, expected):
 def test_a_campaign_too_large_to_plan_is_refused():
     with pytest.raises(pp.InputError, match="250,000,000 node-slots"):
         pp.plan(plain_campaign([job("a", 60)], nodes="n[1-20000]", slots=20000))
+
+
+def test_a_stage_of_a_search_without_a_time_limit_has_none_either():
+    assert pp.Stop(iterations=5).stage(0.5, reserve_s=math.inf).remaining_s == math.inf

@@ -11,7 +11,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import JobModes, Mode
 
 
-def check_offers(
+def check_modes(
     table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], slot_s: float
 ) -> None:
     """Raise InputError for the first job that cannot run for lack of cores, memory bandwidth, data or wall time."""

@@ -11,6 +11,7 @@ from pulseplan.solvers.kernels.core.records import Array
 from pulseplan.solvers.population.fronts.archive import Point
 from pulseplan.solvers.population.fronts.balance import Balancer
 from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Score
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import Island
@@ -100,9 +101,7 @@ def _polish(
         done += 1
         if (score := island.score()) < best_score:
             placed = memory.copy_placements(island.placed)
-            deadlines = balancer.instance.problem.segments["deadline"]  # the real ones, without the target end
-            is_late = placed.assignments["finish"] > deadlines + instance.problem.epsilon
-            late = round(float(instance.problem.segments["weight"][is_late].sum()), 9)
+            real = Score.of_assignments(balancer.instance.problem, placed.assignments, 0.0)  # without the target end
             values = balancer.values_of(island.profile, placed)
-            best_score, best = score, Point((score.unplaced, late), values, target.balance, placed)
+            best_score, best = score, Point((real.unplaced, real.late), values, target.balance, placed)
     return best
