@@ -1,4 +1,4 @@
-"""Why a plan's late jobs are late, and what more of a resource would be worth."""
+"""The records that explain a plan: why its late jobs are late, and what more of a resource would be worth."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,11 +14,13 @@ Cause = Literal[
     "heat",
     "power_cap",
     "heat_and_cap",
-    "search",
-    "unknown",
+    "search",  # no limit explains it, so a longer search may mend it
+    "unknown",  # it was not examined
 ]
 Proof = Literal["job", "group"]  # what is proved: this job must be late, or some jobs of its overload must
 Resource = Literal["node", "degree", "kilowatt"]
+# How a worth was estimated: by a short re-plan, by the lower bound's dual prices, or as 0 since the resource is never
+# the limit. The last two say why it was not: for lack of time, or since the plan runs in hours without prices.
 Method = Literal["replan", "shadow_price", "cannot_bind", "no_time", "no_figures"]
 
 
@@ -37,7 +39,7 @@ class LateJob:
 
 @dataclass(frozen=True)
 class Overload:
-    """A stretch of time that cannot hold what some jobs need of it. No job is in two overloads."""
+    """A window of time in which some jobs need more of a resource than there is. No job is in two overloads."""
 
     jobs: tuple[str, ...]
     least_late_jobs: int  # among these, in any valid schedule

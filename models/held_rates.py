@@ -1,7 +1,7 @@
-"""Handles a price or a carbon intensity that lacks data before the horizon, so that the value before is held.
+"""Hours in which a *rate*, which is a price or a carbon intensity, has no data, so that its last value is *held*.
 
-Replay charges the hours without data at that value. Nobody knows that it will be the real one, so the search sees them
-as more expensive than any known hour, and they earn no saving.
+Replay charges those hours at the held value. Nobody knows that it will be the real one, so the search sees them as more
+expensive than any known hour, and they earn no saving.
 """
 
 import math
@@ -22,7 +22,7 @@ _SURCHARGE = 0.05  # of the highest rate, so that a known hour wins even if it i
 
 
 class HeldRate(NamedTuple):
-    """A stretch of slots in which a site's signal is part of the value, and has no data."""
+    """Consecutive slots in which a site's signal is part of the value, and has no data."""
 
     site: int
     signal: str  # price_per_kwh or carbon_g_per_kwh
@@ -34,7 +34,7 @@ class HeldRate(NamedTuple):
 
     @property
     def slots(self) -> slice:
-        """The slots of the stretch."""
+        """The slots in which the rate is held."""
         return slice(self.first_slot, self.end_slot)
 
 
@@ -61,7 +61,7 @@ def marked_steps(signal: Signal, is_marked: Bools) -> Signal:
 
 
 def held_rates(campaign: Campaign) -> list[HeldRate]:
-    """List the stretches without data that begin before the horizon, for the signals that are part of the value.
+    """List the periods without data that begin before the horizon, for the signals that are part of the value.
 
     Those of one site and signal are in order, and share no slot.
     """
@@ -69,14 +69,14 @@ def held_rates(campaign: Campaign) -> list[HeldRate]:
     for name, weight in rate_weights(campaign).items():
         signals = {index: own for index, site in enumerate(campaign.cluster.sites) if (own := getattr(site, name))}
         for site, own in signals.items():
-            if stretches := _stretches(own, campaign):
+            if periods := _held_periods(own, campaign):
                 highest = max(_highest(each, campaign.horizon_s) for each in signals.values())
-                held += [HeldRate(site, name, *stretch, highest, weight) for stretch in stretches]
+                held += [HeldRate(site, name, *period, highest, weight) for period in periods]
     return held
 
 
 def by_signal(held: Sequence[HeldRate]) -> dict[tuple[int, str], list[HeldRate]]:
-    """Group the stretches by their site and signal."""
+    """Group held rates by their site and signal."""
     groups: dict[tuple[int, str], list[HeldRate]] = {}
     for rate in held:
         groups.setdefault((rate.site, rate.signal), []).append(rate)
@@ -91,7 +91,7 @@ def with_cautious_rates(campaign: Campaign) -> Campaign:
         edges_s = np.array([slot for rate in rates for slot in (rate.first_slot, rate.end_slot) if slot is not None])
         edges_s = edges_s * campaign.slot_s
         times_s = np.union1d(own.times_s, edges_s)
-        is_held = np.searchsorted(edges_s, times_s, side="right") % 2 == 1
+        is_held = np.searchsorted(edges_s, times_s, side="right") % 2 == 1  # the edges are starts and ends in turn
         values = np.where(is_held, highest + _SURCHARGE * (abs(highest) or 1.0), own.given_at(times_s))
         # Nothing in the new signal is held, so it is never raised twice.
         change: dict[str, Any] = {name: Signal(times_s, values, held=Signal.constant(0))}
@@ -99,24 +99,24 @@ def with_cautious_rates(campaign: Campaign) -> Campaign:
     return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
 
 
-def _stretches(signal: Signal, campaign: Campaign) -> list[tuple[int, int | None, float]]:
-    """The first slot, end slot and value of each stretch in which the signal holds one value for lack of data."""
+def _held_periods(signal: Signal, campaign: Campaign) -> list[tuple[int, int | None, float]]:
+    """The first slot, end slot and value of each period in which the signal holds one value for lack of data."""
     steps = held_steps(signal)
     times_s = np.union1d(signal.times_s, steps.times_s)
     flags, values = steps.given_at(times_s), signal.given_at(times_s)
     is_change = np.append(True, (flags[1:] != flags[:-1]) | (values[1:] != values[:-1]))
     starts_s = times_s[is_change]
     pieces = np.column_stack([starts_s, np.append(starts_s[1:], np.inf), values[is_change]])
-    stretches: list[tuple[int, int | None, float]] = []
-    free_slot = 0
+    periods: list[tuple[int, int | None, float]] = []
+    free_slot = 0  # the first slot that no earlier period has taken
     for start_s, end_s, value in pieces[(flags[is_change] > 0) & (starts_s < campaign.horizon_s - TOLERANCE)].tolist():
         first_slot = max(math.floor((start_s + TOLERANCE) / campaign.slot_s), free_slot)
         if end_s == math.inf:
-            stretches.append((first_slot, None, value))
+            periods.append((first_slot, None, value))
         elif (end_slot := math.ceil((end_s - TOLERANCE) / campaign.slot_s)) > first_slot:
-            stretches.append((first_slot, end_slot, value))
+            periods.append((first_slot, end_slot, value))
             free_slot = end_slot
-    return stretches
+    return periods
 
 
 def _highest(signal: Signal, horizon_s: float) -> float:

@@ -1,11 +1,15 @@
-"""The horizon of a campaign that gives none: generous enough for every job to run at its slowest clock."""
+"""Derives the horizon of a campaign that gives none: generous enough for every job to run at its slowest clock.
+
+It is an area estimate. Each job keeps some *share* of the cluster from the others, by its nodes or by its power, and so
+adds that share of its duration to the time that the queue takes to drain.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from pulseplan.models import physics
-from pulseplan.models.arrays import Floats
+from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.limits import TOLERANCE
@@ -28,6 +32,7 @@ def derive_horizon_s(jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], clu
         for job, extras in jobs.extras.items():
             release_s[job] = max(release_s[job], extras.fixed_start_s or 0)
         release_s = release_s.clip(np.ceil(_last_occupied_s(cluster) / slot_s) * slot_s)
+        # After any release, the jobs that are released no earlier must still drain.
         latest_first = np.argsort(-release_s)
         drain_s = np.max(release_s[latest_first] + np.cumsum((share * duration_s)[latest_first]))
     last_deadline_s = np.max(jobs.deadline_s, where=np.isfinite(jobs.deadline_s), initial=0)
@@ -63,18 +68,15 @@ def _lengths_and_shares(
     jobs: Jobs, apps: Mapping[str, Mapping[str, AppCurve]], cluster: Cluster
 ) -> tuple[Floats, Floats]:
     """Each job's longest run on any pool that fits it, and the share of the cluster that it keeps from others."""
+    # Jobs of one app and size have the same *shape*, and are worked out together.
     shapes: dict[tuple[str, int, int, int], int] = {}
-    shape_of_job = np.array(
-        [
-            shapes.setdefault(shape, len(shapes))
-            for shape in zip(
-                jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), jobs.cores.tolist(), strict=True
-            )
-        ]
-    )
+    by_job = zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), jobs.cores.tolist(), strict=True)
+    shape_of_job = np.array([shapes.setdefault(shape, len(shapes)) for shape in by_job])
     app_names, app_of = np.unique([app for app, *_ in shapes], return_inverse=True)
     width, gpus, cores = np.array([shape[1:] for shape in shapes]).T
-    longest_s, places, power_share = np.zeros(len(jobs)), np.zeros(len(shapes)), np.zeros(len(shapes))
+    longest_s = np.zeros(len(jobs))
+    places = np.zeros(len(shapes))  # how many one-node jobs of each shape the cluster holds at once
+    power_share = np.zeros(len(shapes))  # the share of the power under a cap that each takes at its lowest clock
 
     nodes = cluster.nodes
     down_for_good = {
@@ -88,23 +90,24 @@ def _lengths_and_shares(
         least_gpu_w = np.array([curve.gpu_w.min() if curve else 0 for curve in curves])[app_of]
         fits = np.isfinite(slowest) & (gpus <= node_type.gpus) & (cores <= node_type.cores) & (width <= len(members))
 
-        host_w = nodes.host_extra_w[members].max()
-        host_w = host_w + node_type.cpu_w * cores / max(node_type.cores, 1)
+        host_w = nodes.host_extra_w[members].max() + node_type.cpu_w * cores / max(node_type.cores, 1)
         job_w = width * physics.added_node_w(gpus, least_gpu_w, nodes.gpu_idle_w[members].min(), host_w)
-        np.maximum(
-            longest_s, jobs.runtime_on(node_type.name) / slowest[shape_of_job], out=longest_s, where=fits[shape_of_job]
-        )
-        usable_nodes = (
-            sum(nodes.names[node] not in down_for_good for node in members) if down_for_good else len(members)
-        )
-        by_gpus, by_cores = (
-            np.where(taken > 0, has // taken.clip(1), np.inf)
-            for has, taken in ((node_type.gpus, gpus), (node_type.cores, cores))
-        )
-        places[fits] += max(usable_nodes, 1) * np.minimum(by_gpus, by_cores)[fits]
         power_share[fits] = np.maximum(power_share, job_w / headroom_w[site])[fits]
+        slowest_s = jobs.runtime_on(node_type.name) / slowest[shape_of_job]
+        np.maximum(longest_s, slowest_s, out=longest_s, where=fits[shape_of_job])
+
+        usable_nodes = len(members)
+        if down_for_good:
+            usable_nodes = sum(nodes.names[node] not in down_for_good for node in members)
+        jobs_per_node = np.minimum(_times_within(node_type.gpus, gpus), _times_within(node_type.cores, cores))
+        places[fits] += max(usable_nodes, 1) * jobs_per_node[fits]
     share = np.minimum(1, _PACKING_FACTOR * np.maximum(width / places.clip(1), power_share))
     return longest_s, share[shape_of_job]
+
+
+def _times_within(capacity: int, demands: Ints) -> Floats:
+    """How many times each demand fits within a capacity, which is inf for a demand of 0."""
+    return np.where(demands > 0, capacity // demands.clip(1), np.inf)
 
 
 def _least_headroom_w(cluster: Cluster, site: int) -> float:

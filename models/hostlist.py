@@ -1,4 +1,4 @@
-"""Slurm host lists, such as `gpu[01-04,07],login1`."""
+"""Expands Slurm's host lists, such as `gpu[01-04,07],login1`, into node names, and folds names into such lists."""
 
 import re
 from collections.abc import Iterable
@@ -109,6 +109,7 @@ def _split_at_last_number(name: str) -> tuple[str, str, str]:
 
 
 def _fold_numbers(numbers: list[str]) -> str:
+    """Join consecutive numbers into ranges, as in `01-04,07`. Their padding with zeros must agree."""
     runs = [[numbers[0], numbers[0]]]
     for number in numbers[1:]:
         first, last = runs[-1]

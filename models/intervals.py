@@ -1,4 +1,4 @@
-"""Confidence intervals."""
+"""The confidence interval of a mean, for the figures of simulations and of comparisons between solvers."""
 
 import math
 

@@ -43,7 +43,7 @@ class Rank(NamedTuple):
     """A schedule's place among others of its campaign. Ranks compare field by field, and less is better."""
 
     violations: int  # of hard rules
-    slowed_jobs: int  # those that run into the reserve under a wall time limit
+    slowed_jobs: int  # those planned so close to a site's wall time limit that too little is left for an overrun
     late_weight: float  # the late jobs' weights together, which is their number unless jobs have weights
     weighted_lateness_s: float
     value: float

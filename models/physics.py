@@ -17,7 +17,8 @@ Some code states these equations again, on purpose:
   exports, where there is only the standard library of Python 3.9.
 - The MILPs write a sink's step as a linear constraint, whose coefficients come from here.
 
-Arrays broadcast against each other. Where a function takes `nodes`, their last axis is the node.
+Arrays broadcast against each other. Where a function takes `nodes`, their last axis is the node. A node's *host* is
+all of it but its GPUs, and *background load* is the power of other people's jobs.
 """
 
 from typing import Any, TypeAlias

@@ -14,12 +14,14 @@ from pulseplan.models.showing import as_html
 
 NUMBER_COLUMNS = ("start_s", "end_s", "clock_mhz")
 PULSE_COLUMNS = ("job", "nodes", *NUMBER_COLUMNS)
-OPTIONAL_COLUMNS = ("variant", "segment")
+OPTIONAL_COLUMNS = ("variant", "segment")  # the app's memory strategy, and a label that changes at each restart
+# The tables of the levers, beside that of the pulses.
 TABLE_COLUMNS = {
     "fans": ("nodes", "start_s", "end_s", "level"),
     "supply": ("site", "start_s", "end_s", "supply_c"),
     "transfers": ("job", "from_site", "to_site", "start_s", "end_s", "size_gb"),
 }
+# The columns that hold text. All others hold numbers.
 LABELS = ("job", "nodes", "site", "from_site", "to_site", *OPTIONAL_COLUMNS)
 
 

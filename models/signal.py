@@ -30,7 +30,9 @@ class Signal(ReadOnlyArrays):
     times_s: Floats
     values: Floats
     slot_rule: SlotRule | None = None  # set by the campaign that holds the signal
-    held: "Signal | None" = None  # 1 where a rate has no figure, else 0. Without it, the figures end where the rows do
+    # For a price or a carbon intensity: 1 where it has no data and only holds its last value, and 0 elsewhere. With
+    # None, its data ends where its rows do.
+    held: "Signal | None" = None
 
     @classmethod
     def constant(cls, value: float) -> "Signal":

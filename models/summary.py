@@ -1,4 +1,9 @@
-"""Compares a plan with the baselines, for its savings, and with the lower bound, for its gap."""
+"""Compares a plan with the baselines, for its savings, and with the lower bound, for its gap.
+
+A saving counts only what the jobs add. It leaves out the cooling of idle nodes, and what rests on a *held rate*: hours
+in which a price or a carbon intensity has no data, so that its last value is held. A schedule's *footprint* has those
+parts of its value.
+"""
 
 import math
 from collections.abc import Sequence
@@ -83,6 +88,7 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     amount = _certain_saving(on_jobs, held, plan, other)
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
     empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
+    # The lower of the two schedules' values for the jobs alone.
     lower = min(baseline.value, replay.value + plan.idle_saving)
     terms = list(campaign_of(replay).objective_weights.terms)
     has_facility_share = len(terms) == 1 and terms[0] in MEASURES and lower > 0 and empty_cluster + lower > 0

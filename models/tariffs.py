@@ -1,4 +1,8 @@
-"""What energy adds to a campaign's value."""
+"""What energy adds to the objective's value, in each site and slot.
+
+A *rate* is a price or a carbon intensity, for a kWh. A *tariff* is what one watt of node power adds to the value in one
+slot, with its cooling, under the objective's weights.
+"""
 
 import numpy as np
 

@@ -1,11 +1,11 @@
-"""How long a batch job may run before the batch system kills it."""
+"""The wall time to ask for: how much longer than planned a batch job may run before the batch system kills it."""
 
 import math
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 
-USUAL_ALLOWANCE = 2.0  # times its estimate, for a job without a limit of its own
+USUAL_ALLOWANCE = 2.0  # the wall time as a multiple of the run time, for a job without a limit of its own
 MARGIN_S = 120.0  # on top of every wall time
 LONGEST_S = 365 * 86_400  # stands for a job that asks for no limit at all
 

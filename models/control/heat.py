@@ -1,6 +1,12 @@
-"""Estimating a node's heat, and the watts that it can then take.
+"""A controller's estimate of a node's temperatures, and the watts that a GPU may draw within its limit.
 
-With a sensor the estimate is a Kalman filter's. Without one it is the model's, in the warmest air to be expected.
+A heat sink approaches `air + r_k_per_w * watts` with the time constant `tau_s`, and the die is `r_fast_k_per_w * watts`
+above its sink. With a sensor, a Kalman filter estimates the sink and the air. Without one, the model runs open loop in
+the warmest air to be expected.
+
+The arguments are records of `layout`: `allocation` has one node's thermal model, `estimate` the filter's state (with
+variances in K squared, `_k2`), `reading` the latest sensor values, and `tuning` the controllers' settings. A *tick* is
+one control period.
 """
 
 from __future__ import annotations
@@ -13,14 +19,17 @@ STALE_S, _STALE_TICKS = 60.0, 4  # a reading that is older than both is stale
 COLDEST_C, HOTTEST_C = 1.0, 125.0  # a reading outside these is absurd
 _MOST_INNOVATION_K = 30.0  # so is one that puts the sink this far below the estimate
 _AIR_K2 = 0.5  # how much the inlet's variance grows in a tick
+_FIRST_AIR_K2 = 25.0  # its variance at first: the air is known to about 5 K
 _LEAST_NOISE_K = 0.1  # the filter trusts no sensor more than this
 _SURFACE_NOISE_K = 2.0  # the extra noise assumed for a probe on the heat sink
 _GUARD_K = 0.2  # always kept back from the limit
 _GUARD_DEVIATIONS = 3.0  # standard deviations of the sink's estimate that are kept back too
 BLIND_GUARD_K = 5.0  # kept back from the limit while a sensor has failed
+_LEAST_K_PER_W = 1e-12  # stands in for a resistance of 0
+_MOST_AGE_TAUS = 20.0  # keeps the exponential of a reading's age finite
 
 
-def forget(estimate: Record, reading: Record, job: Record, tuning: Record) -> None:
+def reset(estimate: Record, reading: Record, job: Record, tuning: Record) -> None:
     """Reset a node's estimate and readings. Until it has seen how the sink moves, it expects the worst air."""
     estimate.sink_c = estimate.inlet_c = math.nan
     estimate.air_c = job.warm_air_c + tuning.thermal_error_k
@@ -43,9 +52,11 @@ def _correct(estimate: Record, allocation: Record, rise_k: float, sink_c: float,
 
     The watts must not have changed since it was taken.
     """
-    of_sink = math.exp(min(age_s / allocation.tau_s, 20.0)) if age_s > 0 else 1.0
+    # The sink at the time of the reading is the model run backwards, which is linear in the present sink and air.
+    of_sink = math.exp(min(age_s / allocation.tau_s, _MOST_AGE_TAUS)) if age_s > 0 else 1.0
     of_air = 1 - of_sink
     innovation_k = sink_c - of_sink * estimate.sink_c - of_air * (estimate.air_c + rise_k)
+    # The covariances of the measurement with the two states. Times `weight`, they are the Kalman gains.
     with_sink = of_sink * estimate.sink_k2 + of_air * estimate.cross_k2
     with_air = of_sink * estimate.cross_k2 + of_air * estimate.air_k2
     weight = 1 / (of_sink * with_sink + of_air * with_air + noise_k * noise_k)
@@ -83,7 +94,7 @@ def fuse(
         return False
     if math.isnan(estimate.sink_c):
         estimate.sink_c = sink_c
-        estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = noise_k**2, 0.0, 25.0  # the air is known to about 5 K
+        estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = noise_k**2, 0.0, _FIRST_AIR_K2
     elif reading.die_at_s > max(estimate.die_at_s, since_s):
         _correct(estimate, allocation, rise_k, sink_c, now_s - reading.die_at_s, noise_k)
     estimate.die_at_s = reading.die_at_s
@@ -91,14 +102,8 @@ def fuse(
         if not _is_sound(reading.surface_c, reading.surface_at_s, now_s, tuning):
             return False
         if reading.surface_at_s > max(estimate.surface_at_s, since_s):
-            _correct(
-                estimate,
-                allocation,
-                rise_k,
-                reading.surface_c,
-                now_s - reading.surface_at_s,
-                noise_k + _SURFACE_NOISE_K,
-            )
+            age_s = now_s - reading.surface_at_s
+            _correct(estimate, allocation, rise_k, reading.surface_c, age_s, noise_k + _SURFACE_NOISE_K)
         estimate.surface_at_s = reading.surface_at_s
     if tuning.has_inlet_probe:
         if not _is_sound(reading.inlet_c, reading.inlet_at_s, now_s, tuning):
@@ -109,7 +114,7 @@ def fuse(
     return True
 
 
-def assume(estimate: Record, allocation: Record, air_c: float, r_k_per_w: float) -> None:
+def assume_warmest(estimate: Record, allocation: Record, air_c: float, r_k_per_w: float) -> None:
     """Set the estimate of a node without a sensor, in place of `fuse`. `air_c` includes the model's whole error.
 
     The heat of other jobs, before this one or beside it, is not known. They keep the same limit, so they are taken to
@@ -117,7 +122,7 @@ def assume(estimate: Record, allocation: Record, air_c: float, r_k_per_w: float)
     """
     estimate.air_c = air_c
     estimate.sink_k2, estimate.cross_k2, estimate.air_k2 = 0.0, 0.0, 0.0
-    sustainable_w = (allocation.limit_c - _GUARD_K - air_c) / max(allocation.r_fast_k_per_w + r_k_per_w, 1e-12)
+    sustainable_w = (allocation.limit_c - _GUARD_K - air_c) / max(allocation.r_fast_k_per_w + r_k_per_w, _LEAST_K_PER_W)
     warmest_c = air_c + r_k_per_w * sustainable_w
     if math.isnan(estimate.sink_c):
         estimate.sink_c = air_c + r_k_per_w * allocation.idle_w if allocation.starts_cold else warmest_c
@@ -131,10 +136,10 @@ def probed_air_c(reading: Record, tuning: Record, now_s: float) -> float:
     return float(reading.inlet_c) if is_sound else -math.inf
 
 
-def headroom_k(estimate: Record, allocation: Record, surge_k: float) -> float:
-    """Return the distance from the sink to the die's limit, less a guard for what can happen before the next tick.
+def allowed_rise_k(estimate: Record, allocation: Record, surge_k: float) -> float:
+    """Return how far the die may rise above the sink's present temperature: up to its limit, less a guard.
 
-    The guard covers the estimate's uncertainty, and a sudden rise of the inlet by `surge_k`.
+    The guard covers the estimate's uncertainty, and what a sudden rise of the inlet by `surge_k` does in one tick.
     """
     uncertainty_k = _GUARD_DEVIATIONS * math.sqrt(max(estimate.sink_k2, 0.0))
     return float(
@@ -145,24 +150,25 @@ def headroom_k(estimate: Record, allocation: Record, surge_k: float) -> float:
 def most_w(
     estimate: Record,
     allocation: Record,
-    room_k: float,
+    allowed_k: float,
     r_k_per_w: float,
     decay: float,
     gpu_w: float,
     error_k_per_w: float,
 ) -> float:
-    """Return the most that a GPU can draw for some time without its die rising more than `room_k` above the sink now.
+    """Return the most that a GPU can draw for some time while its die stays within `allowed_k` of the present sink.
 
     The time is given as `decay`, exp(-time / tau), so 0 means for ever. The model is only confirmed up to the present
     `gpu_w`, so each watt beyond that is taken to add `error_k_per_w` more.
     """
-    k_per_w = max(allocation.r_fast_k_per_w + (1 - decay) * r_k_per_w, 1e-12)
-    spare_k = room_k - (1 - decay) * (estimate.air_c - estimate.sink_c) - k_per_w * gpu_w
+    k_per_w = max(allocation.r_fast_k_per_w + (1 - decay) * r_k_per_w, _LEAST_K_PER_W)
+    spare_k = allowed_k - (1 - decay) * (estimate.air_c - estimate.sink_c) - k_per_w * gpu_w
     at_end_w = gpu_w + spare_k / (k_per_w + (error_k_per_w if spare_k > 0 else 0.0))
-    return float(min(at_end_w, room_k / max(allocation.r_fast_k_per_w, 1e-12)))
+    at_once_w = allowed_k / max(allocation.r_fast_k_per_w, _LEAST_K_PER_W)  # binds where the sink is cooling
+    return float(min(at_end_w, at_once_w))
 
 
 def blind_w(allocation: Record, job: Record, tuning: Record, r_k_per_w: float, guard_k: float) -> float:
     """Return what a GPU can draw for ever in the worst air and stay `guard_k` below its limit, without any sensor."""
-    room_k = allocation.limit_c - job.warm_air_c - tuning.thermal_error_k - guard_k
-    return float(room_k / max(allocation.r_fast_k_per_w + r_k_per_w, 1e-12))
+    allowed_k = allocation.limit_c - job.warm_air_c - tuning.thermal_error_k - guard_k
+    return float(allowed_k / max(allocation.r_fast_k_per_w + r_k_per_w, _LEAST_K_PER_W))

@@ -1,8 +1,14 @@
 """The records of feedback control: what a controller is told, what it senses and what it remembers.
 
-Times count from the campaign's start, and work is in seconds at speed 1. A *point* is an operating point. A *shared
-limit* is a site's power cap or a rack's inlet limit, stated as a budget of watts for the jobs. A pair of fields
-`first_X` and `end_X` is a range of indices, without its end.
+The same records are plain objects in the node agent and rows of numpy arrays in the simulator, so each is declared
+once, as a list of field names. Times count from the campaign's start, and work is in seconds at speed 1. A pair of
+fields `first_X` and `end_X` is a range of indices, without its end.
+
+- A *job* is a batch job, which runs one segment of a campaign's job.
+- A *tick* is one cycle of a controller: it reads the sensors and sets the clock.
+- A *point* is an operating point: a clock and a *variant*, which is one of the app's memory strategies.
+- A *shared limit* is a site's power cap or a rack's inlet limit, stated as a *budget* of watts for the jobs.
+- A *claim* is the watts that one running job asks of those budgets.
 """
 
 from __future__ import annotations
@@ -16,19 +22,20 @@ Record = Any
 NONE = -1  # in place of an index
 FOLLOW, THERMOSTAT, TRACKER, LEARNED = range(4)
 CONTROLLERS = ("follow", "thermostat", "tracker", "learned")
-REMEMBERED = 4  # how many of its earlier pulses the learned policy sees
+PAST_PULSES = 4  # how many of its earlier pulses the learned policy sees
+ROUNDING = 1e-3  # the tolerance of comparisons, in seconds or watts
 
 
 class Fields(NamedTuple):
     """The names of a record's floats, integers and booleans, separated by spaces."""
 
-    reals: str = ""
-    wholes: str = ""
+    floats: str = ""
+    ints: str = ""
     flags: str = ""
 
     def blank(self) -> Record:
         """Make a plain object with every field at zero."""
-        zeros = ((self.reals, 0.0), (self.wholes, 0), (self.flags, False))
+        zeros = ((self.floats, 0.0), (self.ints, 0), (self.flags, False))
         return SimpleNamespace(**{name: zero for names, zero in zeros for name in names.split()})
 
 
@@ -73,7 +80,7 @@ JOB = Fields(
     " first_pulse end_pulse"  # its range of ControlConfig.pulses
     " first_fall end_fall"  # its range of ControlConfig.falls: the budget drops that it may meet
     " first_downtime end_downtime",  # its range of ControlConfig.downtime
-    "is_timed"  # whether it is told to checkpoint after its planned time
+    "is_timed"  # whether it is told to checkpoint and stop after its planned duration, whatever work it has done
     " is_resumed"  # whether it starts from an earlier segment's checkpoint
     " owns_fans",  # whether its controller may raise its nodes' fans
 )
@@ -149,15 +156,15 @@ CONTROL_STATE = Fields(
     " first_progress first_done_s"  # the progress and done_s from which the rate of progress is measured
     " work_per_progress_s"  # the work for a progress of 1, or 0 until that has been measured
     " tick_w lasting_w steady_w"  # what heat lets a GPU draw for a tick, for a pulse, and for ever
-    " clear_s"  # the budget drop by which it has promised to end, or inf
+    " clear_s"  # the time of the budget drop by which it has promised to end, or inf
     " headroom_k"  # the least distance from one of its dies to the limit
     " review_s"  # when the tracker next reviews its pace
-    " ordered_until_s",  # when the pulse that the learned policy chose ends
+    " action_until_s",  # when the pulse that the learned policy chose ends
     "point"  # the point at which it runs, or NONE before the first
     " wanted"  # the point that it requests, before the shared limits have their say
     " pulse"  # the planned pulse for the present time
     " pace"  # the point that the tracker uses as a floor or a ceiling on the planned speed, or NONE
-    " order",  # the point that the learned policy chose, or NONE
+    " order",  # the learned policy's action: the point that it chose, or NONE
     "is_blind"  # whether a sensor's reading is stale or absurd
     " is_floor"  # whether `pace` is a floor, and not a ceiling
     " is_high"  # whether the thermostat is at its high clock
@@ -179,7 +186,7 @@ CLAIM = Fields(
     " planned_w"  # the part of what it wants that it gets before any other job gets more than planned
     " wanted_w"  # what it draws at its wanted point
     " host_w"  # the part of those watts that is for each shared host, and counts once a node
-    " clear_s",  # the budget drop by which it has promised to end, or inf
+    " clear_s",  # as in CONTROL_STATE
     "weight_row"  # as in JOB
     " first_shared end_shared",  # its allocations whose hosts it may share
 )
@@ -197,15 +204,15 @@ class ControlConfig(NamedTuple):
     falls: Array  # BUDGET_DROP records, by site and then in order of time; exported timetables fix this name
     downtime: Array  # DOWNTIME records
     tariff_before: Array  # [site][slot + 1]: what a watt has cost by the start of each slot
-    supply_c: Array  # [site][slot]
+    supply_c: Array  # [site][slot]: the temperature of the supply air
     budgets_w: Array  # [site][limit][slot]: what each shared limit leaves for jobs
     weights: Array  # [row][limit]: how much one watt of a job counts against each of its site's limits
 
 
 class Memory(NamedTuple):
-    """Everything that the controllers change as the jobs run."""
+    """The controllers' state: everything that they change as the jobs run."""
 
     controls: Array  # [job]: CONTROL_STATE records
-    pasts: Array  # [job][REMEMBERED]: PAST records, the latest first
+    pasts: Array  # [job][PAST_PULSES]: PAST records, the latest first
     estimates: Array  # [allocation]: THERMAL_ESTIMATE records
     readings: Array  # [allocation]: READING records

@@ -1,19 +1,28 @@
-"""The learned policy's observations, as tokens, and its actions. Every feature is a ratio, so it fits any GPU."""
+"""What the learned policy, a small transformer, observes of a running job, and how its action is carried out.
+
+An observation is a sequence of tokens: one for each clock *level* that the policy can choose, one for each *window* of
+coming prices, and one for each of the job's last pulses. Every feature is a ratio, so one policy fits any GPU. An
+action is the level and the length of the job's next pulse.
+
+`job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller. A *point* is the index of
+an operating point: a clock and a variant of the app.
+"""
 
 from __future__ import annotations
 
 import math
 
-from .layout import REMEMBERED, Array, ControlConfig, Memory, Record
+from .layout import PAST_PULSES, Array, ControlConfig, Memory, Record
 from .pace import due_s
 from .series import cost_until
 
 LEVELS = 8  # the clocks that the policy chooses from
 WINDOWS = 6  # the windows of coming prices that it sees
 LENGTHS_S = (300.0, 900.0, 1800.0, 3600.0)  # the pulse lengths that it chooses from
-TOKENS = LEVELS + WINDOWS + REMEMBERED
+TOKENS = LEVELS + WINDOWS + PAST_PULSES
 FEATURES = 8  # of each token
 MOST_FEATURE = 4.0  # features are clipped to this, either way
+_HOUR_S = 3600
 _LONGEST_PULSE = 0.34  # as a share of the work left
 _LOOKAHEAD = 3.0  # prices are seen for at most this many times the shortest run that is left
 
@@ -25,8 +34,8 @@ def aim_s(control: Record, job: Record) -> float:
 
 def point_of(config: ControlConfig, job: Record, control: Record, level: int) -> int:
     """Return the point that one of the policy's levels stands for. They spread evenly over the planned variant."""
-    points, first = config.points, config.pulses[control.pulse].point
-    last = first
+    points = config.points
+    first = last = config.pulses[control.pulse].point  # widened below to all the points of its variant
     while first > job.first_point and points[first - 1].variant == points[last].variant:
         first -= 1
     while last < job.end_point - 1 and points[last + 1].variant == points[first].variant:
@@ -42,20 +51,17 @@ def _price(config: ControlConfig, job: Record, start_s: float, end_s: float) -> 
 def write_tokens(config: ControlConfig, memory: Memory, number: int, tokens: Array) -> None:
     """Fill `tokens`, by [token, feature], with what the policy sees of job `number`.
 
-    There is a token for each level, for each window of prices up to the aimed finish, and for each of the last pulses.
-    The constant factors bring the features to a size of about 1.
+    The constant factors bring the features to a size of about 1. Trained weights depend on them.
     """
     job, control, points = config.jobs[number], memory.controls[number], config.points
     top = points[point_of(config, job, control, LEVELS - 1)]
-    least_s, time_s = max(control.left_s / top.speed, 1.0), max(aim_s(control, job) - control.at_s, 1.0)
+    least_s = max(control.left_s / top.speed, 1.0)  # the time that the job still needs at its top level
+    time_s = max(aim_s(control, job) - control.at_s, 1.0)  # the time that it has
     window_s = max(min(time_s, _LOOKAHEAD * least_s), least_s) / WINDOWS
-    scale = 1e-12  # becomes the mean size of the coming prices
-    for window in range(WINDOWS):
-        scale += (
-            abs(_price(config, job, control.at_s + window * window_s, control.at_s + (window + 1) * window_s)) / WINDOWS
-        )
+    scale = _price_scale(config, job, control.at_s, window_s)
     price_now = _price(config, job, control.at_s, control.at_s + min(window_s, LENGTHS_S[1])) / scale
-    slack, size = math.log(time_s / least_s), math.log(least_s / 3600) / 2
+    slack = math.log(time_s / least_s)
+    size = math.log(least_s / _HOUR_S) / 2
     for level in range(LEVELS):
         point, token = points[point_of(config, job, control, level)], tokens[level]
         level_slack = slack + math.log(point.speed / top.speed)
@@ -63,8 +69,8 @@ def write_tokens(config: ControlConfig, memory: Memory, number: int, tokens: Arr
         token[0] = point.speed / top.speed
         token[1] = 4 * (cost_per_work - 1)
         token[2] = level_slack
-        token[3] = math.tanh(15 * level_slack)
-        token[4] = math.tanh(10 * (control.steady_w - point.gpu_w) / max(top.gpu_w, 1.0))
+        token[3] = math.tanh(15 * level_slack)  # about 1 if the level is in time, and -1 if not
+        token[4] = math.tanh(10 * (control.steady_w - point.gpu_w) / max(top.gpu_w, 1.0))  # likewise for heat
         token[5] = 3 * (price_now - 1)
         token[6] = 1.0 if point_of(config, job, control, level) == control.point else 0.0
         token[7] = size
@@ -73,32 +79,44 @@ def write_tokens(config: ControlConfig, memory: Memory, number: int, tokens: Arr
         price = _price(config, job, start_s, start_s + window_s) / scale
         token[0] = 3 * (price - 1)
         token[1] = 3 * (price - price_now)
-        token[2] = (window + 0.5) * window_s / least_s
+        token[2] = (window + 0.5) * window_s / least_s  # how far ahead the window is
         token[3] = slack
-        token[4] = math.log(window_s / 3600) / 2
+        token[4] = math.log(window_s / _HOUR_S) / 2
         token[5] = 0.0
         token[6] = 0.0
         token[7] = size
-    for age in range(REMEMBERED):
-        past, token = memory.pasts[number][age], tokens[LEVELS + WINDOWS + age]
-        token[0] = past.headroom_k / 20
-        token[1] = past.watts_share
-        token[2] = past.progress
-        token[3] = past.length_s / 3600
-        token[4] = control.headroom_k / 20
-        token[5] = _share_done(control)
-        token[6] = 0.0
-        token[7] = size
+    for age in range(PAST_PULSES):
+        _write_past_token(memory.pasts[number][age], control, size, tokens[LEVELS + WINDOWS + age])
     for index in range(TOKENS):
         for feature in range(FEATURES):
             tokens[index, feature] = min(max(tokens[index, feature], -MOST_FEATURE), MOST_FEATURE)
+
+
+def _price_scale(config: ControlConfig, job: Record, now_s: float, window_s: float) -> float:
+    """The mean size of the prices in the coming windows. It is never 0, since prices are divided by it."""
+    scale = 1e-12
+    for window in range(WINDOWS):
+        scale += abs(_price(config, job, now_s + window * window_s, now_s + (window + 1) * window_s)) / WINDOWS
+    return scale
+
+
+def _write_past_token(past: Record, control: Record, size: float, token: Array) -> None:
+    """Fill the token of an earlier pulse: the job as that pulse began, and for comparison as it is now."""
+    token[0] = past.headroom_k / 20
+    token[1] = past.watts_share
+    token[2] = past.progress
+    token[3] = past.length_s / _HOUR_S
+    token[4] = control.headroom_k / 20
+    token[5] = _share_done(control)
+    token[6] = 0.0
+    token[7] = size
 
 
 def _share_done(control: Record) -> float:
     return float(control.done_s / max(control.done_s + control.left_s, 1e-9))
 
 
-def give_order(config: ControlConfig, memory: Memory, number: int, level: int, length: int) -> None:
+def apply_action(config: ControlConfig, memory: Memory, number: int, level: int, length: int) -> None:
     """Start the pulse that the policy chose, at `level` and for `LENGTHS_S[length]`, and add it to the history.
 
     Near the job's end pulses are cut short, so that the policy can still correct its pace.
@@ -106,8 +124,8 @@ def give_order(config: ControlConfig, memory: Memory, number: int, level: int, l
     job, control, points = config.jobs[number], memory.controls[number], config.points
     control.order = point_of(config, job, control, level)
     length_s = min(LENGTHS_S[length], max(_LONGEST_PULSE * control.left_s, LENGTHS_S[0] / 3))
-    control.ordered_until_s = control.at_s + length_s
-    for age in range(REMEMBERED - 1, -1, -1):
+    control.action_until_s = control.at_s + length_s
+    for age in range(PAST_PULSES - 1, -1, -1):  # move the history back by one, in place
         past, later = memory.pasts[number][age], memory.pasts[number][max(age - 1, 0)]
         past.headroom_k, past.watts_share = later.headroom_k, later.watts_share
         past.progress, past.length_s = later.progress, later.length_s

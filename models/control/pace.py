@@ -1,4 +1,11 @@
-"""How much work a job has left, and the cheapest change to its planned pulses that finishes that in time."""
+"""How much work a running job has left, and the cheapest change to its planned pulses that finishes that in time.
+
+A *point* is the index of an operating point: a clock and a variant (memory strategy) of the job's app. A job's points
+are in order of variant and then of watts. A *pace* is a point that serves as a floor or a ceiling on the planned speed.
+
+`job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller, which decides once a tick.
+Work is in seconds at speed 1.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +16,12 @@ from .series import cost_until
 
 _LEAST_USEFUL_PROGRESS = 0.05  # the least advance in reported progress from which the total work is extrapolated
 _RESERVE = 0.01  # a safety margin, as a share of the work left
-_LEAST_LIKELY = 0.1  # of the most work that may be left, once the estimate has run out
+_LEAST_LIKELY = 0.1  # the likely work left is at least this share of the most that may be left
 _COSTLY_SPEED = 0.05  # the share of its top speed for which a GPU's watts rise steeply
 _KILL_RESERVE = 0.05  # the share of the wall time kept for the agent to start and the job to end
 _MOST_KILL_RESERVE_S = 30.0
+_LEAST_SAVING = 1e-3  # the share of the cost that another pace must save to be taken
+_MOST_TICK_RESERVE_S = 60.0  # a job that cannot wait keeps one tick to spare, but no more than this
 
 
 def count_work(control: Record, job: Record, tuning: Record, progress: float) -> None:
@@ -30,20 +39,22 @@ def count_work(control: Record, job: Record, tuning: Record, progress: float) ->
     total_s = job.work_s + tuning.runtime_error * job.whole_s
     if control.work_per_progress_s > 0:
         total_s = control.first_done_s + (1 - control.first_progress) * control.work_per_progress_s
-    control.left_s = max(total_s - control.done_s, _RESERVE * job.work_s * (total_s <= control.done_s))
+    # A job that has outlasted the estimate is still running, so some work must be left.
+    control.left_s = _RESERVE * job.work_s if total_s <= control.done_s else total_s - control.done_s
 
 
 def due_s(control: Record, job: Record) -> float:
-    """Return when the job must end: by its due time, its wall time, and any budget drop that it promised to beat."""
+    """Return when the job must end: in time for later jobs, its wall time, and its promise to beat a drop of a cap."""
     return float(min(job.due_s, control.killed_at_s, control.clear_s))
 
 
 def wall_slack_s(config: ControlConfig, job: Record, control: Record) -> float:
-    """Return the wall time left over if the job did all its allowed work at its highest sustainable speed.
+    """Return the wall time left over if the job did the most work that its wall time covers, as fast as heat allows.
 
     Until that slack is used up it may run as slowly as it likes, and most jobs end long before.
     """
-    tuning, work_s = config.tuning[0], job.allowed_work_s - control.done_s
+    tuning = config.tuning[0]
+    work_s = job.allowed_work_s - control.done_s
     reserve_s = max(tuning.tick_s, tuning.min_pulse_s) + min(_KILL_RESERVE * job.walltime_s, _MOST_KILL_RESERVE_S)
     time_s = control.killed_at_s - control.at_s - reserve_s
     if job.is_timed or work_s < time_s * job.slowest_speed:
@@ -65,14 +76,14 @@ def risks_kill(config: ControlConfig, job: Record, control: Record) -> bool:
     return bool(control.at_s + control.left_s / speed > control.killed_at_s - _MOST_KILL_RESERVE_S)
 
 
-def least_point(config: ControlConfig, job: Record, control: Record) -> int:
-    """Return the lowest point to which a shared limit may push the job down from its wanted point.
+def lowest_allowed_point(config: ControlConfig, job: Record, control: Record) -> int:
+    """Return the lowest point to which a limit that the site's jobs share, such as its cap, may push this job down.
 
-    That is the lowest clock, unless the job would then be killed. An urgent job gives way only as far as the plan asks,
-    and not at all once it risks being killed.
+    That is the lowest clock, unless the job would then be killed. A job that hurries for its wall time gives way only
+    as far as the plan asks, and not at all once it risks being killed.
     """
     if not control.hurries_for_walltime:
-        return highest_point_within(config.points, job, control.wanted, -math.inf, -math.inf)
+        return lowest_point(config.points, job, control.wanted)
     if not control.risks_kill or control.done_s < job.work_s:
         return highest_point_within(
             config.points, job, control.wanted, math.inf, config.points[config.pulses[control.pulse].point].claim_w
@@ -81,15 +92,20 @@ def least_point(config: ControlConfig, job: Record, control: Record) -> int:
 
 
 def highest_point_within(points: Array, job: Record, point: int, gpu_w: float, claim_w: float) -> int:
-    """Step down from `point`, within its variant, to the first point within both `gpu_w` and `claim_w`.
+    """Step down from `point`, within its variant, to the first point that keeps two limits on watts.
 
-    If there is none, the result is the variant's point of least power.
+    `gpu_w` limits one GPU, and `claim_w` the whole job. If no point keeps both, the result is the variant's lowest.
     """
     while point > job.first_point and points[point - 1].variant == points[point].variant:
         if points[point].gpu_w <= gpu_w and points[point].claim_w <= claim_w:
             break
         point -= 1
     return point
+
+
+def lowest_point(points: Array, job: Record, point: int) -> int:
+    """Return the point of least power in the same variant as `point`."""
+    return highest_point_within(points, job, point, -math.inf, -math.inf)
 
 
 def fastest(points: Array, job: Record, variant: int, gpu_w: float) -> int:
@@ -118,7 +134,8 @@ def _roll_out(
     """The finish and the cost of `work_s` more work on the planned pulses, under a floor or a ceiling."""
     points = config.points
     time_s, left_s, cost = control.at_s, work_s, 0.0
-    before, spent = control.point, cost_until(config, job.site, time_s)
+    before = control.point
+    spent = cost_until(config, job.site, time_s)  # by one watt, up to time_s
     for pulse in range(control.pulse, job.end_pulse):
         point = highest_point_within(
             points, job, paced(points, config.pulses[pulse].point, pace, is_floor), control.steady_w, math.inf
@@ -138,7 +155,7 @@ def _roll_out(
     return time_s, cost
 
 
-def review(config: ControlConfig, job: Record, control: Record) -> None:
+def choose_pace(config: ControlConfig, job: Record, control: Record) -> None:
     """Choose the cheapest pace that is in time, and store it in `control.pace` and `control.is_floor`.
 
     The candidates are the plan, and each point as a floor and as a ceiling on it. If none is in time,
@@ -147,7 +164,8 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
     too, and it does not pay the steep price of the last few percent of speed for them.
     """
-    tuning, knows_its_work = config.tuning[0], control.work_per_progress_s > 0
+    tuning = config.tuning[0]
+    knows_its_work = control.work_per_progress_s > 0  # from its reports of progress
     uncertain_s = 0.0 if knows_its_work else tuning.runtime_error * job.whole_s
     likely_s = max(control.left_s - uncertain_s, _LEAST_LIKELY * control.left_s)
     reserve_s = _RESERVE * control.left_s + tuning.tick_s
@@ -164,7 +182,9 @@ def review(config: ControlConfig, job: Record, control: Record) -> None:
     for choice in range(2 * (job.end_point - job.first_point)):
         pace, is_floor = job.first_point + choice // 2, choice % 2 == 0
         finish_s, cost = _roll_out(config, job, control, likely_s, pace, is_floor)
-        is_better = finish_s <= aim_s and (control.hurries_for_deadline or cost < least_cost - 1e-3 * abs(least_cost))
+        is_better = finish_s <= aim_s and (
+            control.hurries_for_deadline or cost < least_cost - _LEAST_SAVING * abs(least_cost)
+        )
         if is_better and _roll_out(config, job, control, control.left_s, pace, is_floor)[0] <= surely_by_s:
             control.pace, control.is_floor = pace, is_floor
             control.hurries_for_deadline = False
@@ -176,4 +196,4 @@ def cannot_wait(points: Array, job: Record, control: Record, point: int, tick_s:
     top_speed = points[fastest(points, job, points[point].variant, control.steady_w)].speed
     slow_s = min(tick_s, control.left_s / points[point].speed)
     needed_s = slow_s + (control.left_s - slow_s * points[point].speed) / top_speed
-    return bool(control.at_s + needed_s * (1 + 2 * _RESERVE) + min(tick_s, 60.0) > due_s(control, job))
+    return bool(control.at_s + needed_s * (1 + 2 * _RESERVE) + min(tick_s, _MOST_TICK_RESERVE_S) > due_s(control, job))

@@ -1,4 +1,9 @@
-"""The learned policy: a small transformer over a job's tokens, evaluated with numpy."""
+"""The policy of the learned controller: a small transformer, evaluated with numpy so that a cluster needs no torch.
+
+It reads a running job as a sequence of tokens: one for each clock *level* that it can choose, one for each window of
+coming prices, and one for each of the last pulses. It scores the levels and the lengths of the job's next pulse. A
+*case* is one such decision in a batch of them.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .layout import REMEMBERED, Array
+from .layout import PAST_PULSES, Array
 from .observing import FEATURES, LENGTHS_S, LEVELS, TOKENS, WINDOWS
 
 SHIPPED = Path(__file__).with_name("policy.npz")
-FORMAT = 1
-WIDTH, HEADS, LAYERS = 32, 2, 2
-KIND_OF_TOKEN = [0] * LEVELS + [1] * WINDOWS + [2] * REMEMBERED  # each kind has its own embedding
+FORMAT = 1  # of a file of weights
+WIDTH, HEADS, LAYERS = 32, 2, 2  # the size of a token's embedding, the attention heads and the transformer blocks
+KIND_OF_TOKEN = [0] * LEVELS + [1] * WINDOWS + [2] * PAST_PULSES  # each kind has its own embedding
 _MOST_BYTES = 2**21  # of a file of weights, once unpacked
 
 
@@ -23,8 +28,10 @@ def shapes() -> dict[str, tuple[int, ...]]:
     """Return the shape of each array of weights, by the name that torch gives it."""
     linear = {"level": (1, WIDTH), "length": (len(LENGTHS_S), WIDTH)}
     for layer in range(LAYERS):
-        own = {"attend": (3 * WIDTH, WIDTH), "merge": (WIDTH, WIDTH), "widen": (2 * WIDTH, WIDTH)}
-        linear |= {f"layers.{layer}.{name}": shape for name, shape in {**own, "narrow": (WIDTH, 2 * WIDTH)}.items()}
+        linear[f"layers.{layer}.attend"] = (3 * WIDTH, WIDTH)  # to queries, keys and values
+        linear[f"layers.{layer}.merge"] = (WIDTH, WIDTH)  # from the attention heads
+        linear[f"layers.{layer}.widen"] = (2 * WIDTH, WIDTH)  # the two halves of the feed-forward network
+        linear[f"layers.{layer}.narrow"] = (WIDTH, 2 * WIDTH)
     found: dict[str, tuple[int, ...]] = {"embedding": (3, FEATURES, WIDTH), "position": (TOKENS, WIDTH)}
     for name, shape in linear.items():
         found |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}

@@ -1,10 +1,14 @@
-"""Reads the series of a controller's configuration, which have one value for each slot."""
+"""Look-ups in the time series that a controller is given: budgets of watts, supply air and the cost of power.
+
+A series has one value for each slot. `tuning` is the controllers' settings, with the first slot's time and the length
+of a slot.
+"""
 
 from __future__ import annotations
 
 from .layout import Array, ControlConfig, Record
 
-_ROUNDING_S = 1e-6
+_ROUNDING_S = 1e-6  # keeps a time on a slot boundary from falling into the wrong slot
 
 
 def _slot_at(tuning: Record, time_s: float, slots: int) -> int:

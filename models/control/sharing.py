@@ -1,27 +1,27 @@
-"""Sharing a site's limits among its running jobs. Each job works out the same shares from all their claims.
+"""Sharing a site's limits among its running jobs. Each job works out the same shares, so no server is needed.
 
-A shared limit is the power cap, or the inlet limit of one rack. Each has a budget of watts in every slot. A job's watts
-count against it with a weight: 1 for the cap, and for an inlet as far as the job's exhaust reaches that rack.
+A *shared limit* is the power cap, or the inlet limit of one rack. Each leaves the jobs a *budget* of watts in every
+slot. A job's watts count against it with a *weight*: 1 for the cap, and for an inlet as far as the job's exhaust
+reaches that rack. Each job publishes a *claim*, which has the least, the planned and the wanted watts of the job. From
+all the claims it then works out its *allowance*, the watts that it may draw.
 
-`marks` is scratch space with a flag for each shared node, so that a host's watts count once however many jobs use it.
+The records are those of `layout`. A *point* is the index of an operating point: a clock and a variant of the app.
 """
 
 from __future__ import annotations
 
 import math
 
-from .layout import Array, ControlConfig, Memory, Record
-from .pace import due_s, least_point
+from .layout import ROUNDING, Array, ControlConfig, Memory, Record
+from .pace import due_s, lowest_allowed_point
+from .promises import can_keep_promise, point_to_keep_promise
 from .series import lowest
-
-ROUNDING = 1e-3  # the tolerance of comparisons, in seconds or watts
-_PROMISE_RESERVE = 0.02  # a safety margin, as a share of the work left
 
 
 def fan_w(config: ControlConfig, memory: Memory, job: Record) -> float:
     """Return what the fans of a job's nodes draw at their present levels."""
     total_w = 0.0
-    if len(config.fans) > 1:
+    if len(config.fans) > 1:  # otherwise every fan stays at rest
         for allocation in range(job.first_allocation, job.end_allocation):
             total_w += config.fans[config.allocations[allocation].first_fan + memory.estimates[allocation].fan].power_w
     return total_w
@@ -35,9 +35,10 @@ def drawn_w(config: ControlConfig, memory: Memory, job: Record, point: int) -> f
 def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Record) -> None:
     """Fill in `claim` with what job `number` wants to draw, the least that it can do with, and its slack."""
     job, control = config.jobs[number], memory.controls[number]
-    is_held = control.at_s < control.held_until_s
-    least = control.wanted if is_held else least_point(config, job, control)
-    claim.least_w = drawn_w(config, memory, job, _promised_point(config, job, control, least))
+    is_held = control.at_s < control.held_until_s  # its pulse is still too short for a change of clock
+    least = control.wanted if is_held else lowest_allowed_point(config, job, control)
+    # Others are admitted on the job's promise to end before a budget drops, so the watts for that are set aside.
+    claim.least_w = drawn_w(config, memory, job, point_to_keep_promise(config, job, control, least))
     claim.wanted_w = max(drawn_w(config, memory, job, control.wanted), claim.least_w)
     planned_w = drawn_w(config, memory, job, config.pulses[control.pulse].point)
     claim.planned_w = (
@@ -47,35 +48,24 @@ def write_claim(config: ControlConfig, memory: Memory, number: int, claim: Recor
     if control.hurries_for_walltime:
         claim.slack_s -= job.walltime_s  # which puts it ahead of jobs that would only be late
     # A job that has been held back too long still hurries, but nobody else may be admitted on its promise.
-    can_keep_promise = job.is_timed or control.at_s + control.left_s / job.sustainable_speed <= control.clear_s
-    claim.clear_s = control.clear_s if can_keep_promise else math.inf
+    claim.clear_s = control.clear_s if can_keep_promise(job, control) else math.inf
     claim.host_w = job.host_w
     claim.weight_row = job.weight_row
     claim.first_shared = job.first_allocation
     claim.end_shared = job.end_allocation if job.host_w > 0 else job.first_allocation
 
 
-def _promised_point(config: ControlConfig, job: Record, control: Record, least: int) -> int:
-    """The lowest point from `least` up at which the job ends before the budget drop that it has promised to beat.
+def least_total_w(
+    config: ControlConfig, claims: Array, weights: Array, counted_hosts: Array, limit: int, at_s: float
+) -> float:
+    """Return how much of a limit's budget the jobs that may still run at `at_s` take at their least.
 
-    Others are admitted on that promise, so its watts must be set aside.
+    A job may run until the end that it has promised, `clear_s`. `counted_hosts` is scratch space with a flag for each
+    node, so that a host's watts count once however many jobs share it.
     """
-    points, point = config.points, least
-    time_s = control.clear_s - control.at_s - 2 * config.tuning[0].tick_s
-    while not job.is_timed and points[point].speed * time_s < control.left_s * (1 + _PROMISE_RESERVE):
-        if point + 1 == job.end_point or points[point + 1].variant != points[least].variant:
-            break
-        if points[point + 1].gpu_w > control.steady_w:
-            break
-        point += 1
-    return point
-
-
-def least_total_w(config: ControlConfig, claims: Array, weights: Array, marks: Array, limit: int, at_s: float) -> float:
-    """Return how much of a limit's budget the jobs that may still run at `at_s` take at their least."""
     for index in range(len(claims)):
         for shared in range(claims[index].first_shared, claims[index].end_shared):
-            marks[config.allocations[shared].node] = False
+            counted_hosts[config.allocations[shared].node] = False
     total_w = 0.0
     for index in range(len(claims)):
         claim = claims[index]
@@ -83,8 +73,8 @@ def least_total_w(config: ControlConfig, claims: Array, weights: Array, marks: A
             own_w = claim.least_w
             for shared in range(claim.first_shared, claim.end_shared):
                 node = config.allocations[shared].node
-                own_w -= claim.host_w if marks[node] else 0.0
-                marks[node] = True
+                own_w -= claim.host_w if counted_hosts[node] else 0.0
+                counted_hosts[node] = True
             total_w += weights[claim.weight_row][limit] * own_w
     return total_w
 
@@ -105,7 +95,7 @@ def allowance_w(
     site: int,
     claims: Array,
     weights: Array,
-    marks: Array,
+    counted_hosts: Array,
     own: int,
     from_s: float,
     length_s: float,
@@ -122,7 +112,7 @@ def allowance_w(
         budget_w = lowest(config.tuning[0], config.budgets_w[site][limit], from_s, length_s)
         if weight == 0 or budget_w == math.inf:
             continue
-        spare_w = budget_w - least_total_w(config, claims, weights, marks, limit, -math.inf)
+        spare_w = budget_w - least_total_w(config, claims, weights, counted_hosts, limit, -math.inf)
         if spare_w < -ROUNDING:
             return 0.0
         first_round_w = second_round_w = spare_w  # what is left as this job's turn comes

@@ -1,4 +1,8 @@
-"""Energy, cost and carbon, and who is charged for them."""
+"""The last stage of replay: one site's energy, cost and carbon, and the jobs that are charged for them.
+
+An *interval* lies between two consecutive events: slot boundaries, and the instants at which a job starts or stops. A
+*stay* is one pulse on one node, and a *stretch* is a node's consecutive intervals with the same stays.
+"""
 
 from typing import NamedTuple
 
@@ -7,10 +11,11 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.replay.ranges import Ranges
-from pulseplan.models.replay.site import SiteRun
+from pulseplan.models.replay.site import SiteReplay
 from pulseplan.models.tariffs import JOULES_PER_KWH
 
 MEASURES = ("energy_kwh", "cost", "carbon_kg")
+# The first three add up to the facility. Idle is the rest of the nodes' power, with the background load.
 PARTS = ("jobs", "idle", "cooling", "facility", "empty_cluster")
 
 
@@ -21,39 +26,42 @@ class Account(NamedTuple):
     totals: Floats  # [part, measure]
 
 
-def account(campaign: Campaign, run: SiteRun) -> Account:
+def account(campaign: Campaign, site: SiteReplay) -> Account:
     """Work out one site's energy, cost and carbon. A measure whose signal the site lacks is NaN."""
-    series = run.series
+    series = site.series
     kwh_per_w = (series["end_s"] - series["start_s"]) / JOULES_PER_KWH
-    rates = (1.0, series["price_per_kwh"], series["carbon_g_per_kwh"] / 1000)
-    stays, totals = zip(*(_charge(campaign, run, kwh_per_w * rate) for rate in rates), strict=True)
+    rates = (1.0, series["price_per_kwh"], series["carbon_g_per_kwh"] / 1000)  # by kWh, for each measure
+    stays, totals = zip(*(_charge(campaign, site, kwh_per_w * rate) for rate in rates), strict=True)
     return Account(np.column_stack(stays), np.column_stack(totals))
 
 
-def _charge(campaign: Campaign, run: SiteRun, per_w: Floats) -> tuple[Floats, Floats]:
+def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats, Floats]:
     """Charge each stay and each part, given what one watt comes to in each interval."""
-    nodes, load = campaign.cluster.nodes, run.load
+    nodes, load = campaign.cluster.nodes, site.load
     stays, stretches = load.stays, load.stretches
     if np.isnan(per_w).any():
         return np.full(len(stays.job), np.nan), np.full(len(PARTS), np.nan)
 
+    # What one watt comes to over each whole stretch.
     stretch_per_w = Ranges(stretches.first, stretches.end, len(per_w)).sum_of(per_w)
+
     # Jobs split a host by the larger of their shares of its GPUs and of its cores.
     cores = campaign.cluster.node_cores[stays.node]
     weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
-    weights = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
-    host_w_per_weight = nodes.host_w[stretches.node] / np.where(stretches.hottest_stay >= 0, weights, 1)
+    total_weight = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
+    is_busy = stretches.hottest_stay >= 0
+    host_w_per_weight = nodes.host_w[stretches.node] / np.where(is_busy, total_weight, 1)
     for_chips = (stays.gpus * stays.gpu_w + stays.cpu_w) * load.stay_intervals.sum_of(per_w)
     charges = for_chips + weight * load.stay_stretches.sum_of(host_w_per_weight * stretch_per_w)
 
     # The facility is summed over intervals, not from the parts, so their agreement checks the shares above.
     background_w = load.per_interval(load.background.total_w)
     usual_cooling = load.per_interval(load.site.cooling_w_per_w(campaign.slot_starts_s))
-    parts = (
-        charges,
-        np.append(stretches.idle_w * stretch_per_w, background_w * per_w),
-        run.series["node_power_w"] * run.cooling_w_per_w * per_w,
-        run.series["facility_power_w"] * per_w,
-        (nodes.idle_w[load.nodes].sum() + background_w) * (1 + usual_cooling) * per_w,
-    )
-    return charges, np.array([part.sum() for part in parts])
+    parts = {
+        "jobs": charges,
+        "idle": np.append(stretches.idle_w * stretch_per_w, background_w * per_w),
+        "cooling": site.series["node_power_w"] * site.cooling_w_per_w * per_w,
+        "facility": site.series["facility_power_w"] * per_w,
+        "empty_cluster": (nodes.idle_w[load.nodes].sum() + background_w) * (1 + usual_cooling) * per_w,
+    }
+    return charges, np.array([parts[name].sum() for name in PARTS])

@@ -1,4 +1,8 @@
-"""Replays a schedule and gathers the findings into tables."""
+"""The function `replay`, which runs the stages of a replay in order and gathers their results into tables.
+
+A job's *run* is all that it does in the schedule, with a *draw* for each pulse in which it draws power. A site's *load*
+has those draws node by node, where each is a *stay*. Heat, violations and the *account* of energy follow from the load.
+"""
 
 import math
 import warnings
@@ -18,11 +22,12 @@ from pulseplan.models.replay.levers.transfers import Data
 from pulseplan.models.replay.load import site_loads
 from pulseplan.models.replay.progress import JobRun, run_jobs
 from pulseplan.models.replay.result import Replay
-from pulseplan.models.replay.site import SiteRun, run_site
+from pulseplan.models.replay.site import SiteReplay, replay_site
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
 
-FARTHEST_TIMESTAMP_S = 200 * 365 * 86_400  # from the start, either way
+FARTHEST_TIMESTAMP_S = 200 * 365 * 86_400  # from the start, either way; a time beyond gets no timestamp
+_MOST_NAMED = 5  # jobs in a warning
 
 
 def replay(campaign: Campaign, schedule: Schedule) -> Replay:
@@ -40,14 +45,13 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     """
     if not isinstance(schedule, Schedule):
         raise InputError(f"replay takes a Schedule, not a {type(schedule).__name__}; see Schedule.from_frame")
-    data, plant = Data(campaign, schedule), read_plant(campaign, schedule)
+    data = Data(campaign, schedule)  # the transfers of jobs' data between sites
+    plant = read_plant(campaign, schedule)  # the fan levels and the supply air
     runs = run_jobs(campaign, schedule, data.shares())
     _warn_of_spare_slots(runs)
-    firsts = np.flatnonzero(np.diff([run.job for run in runs], prepend=-1))  # a divisible job has several runs
-    starts_s = np.fmin.reduceat([run.start_s for run in runs], firsts)
-    finishes_s = np.maximum.reduceat([run.finish_s for run in runs], firsts)
+    starts_s, finishes_s = _job_times_s(runs)
     loads = tuple(site_loads(campaign, [draw for run in runs for draw in run.draws], plant))
-    sites = [run_site(campaign, load, starts_s) for load in loads]
+    sites = [replay_site(campaign, load, starts_s) for load in loads]
     accounts = [account(campaign, site) for site in sites]
 
     violations = [*job_violations(campaign, runs, finishes_s), *(each for site in sites for each in site.violations)]
@@ -55,7 +59,6 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
     violations.sort(key=lambda each: -math.inf if each.time_s is None else each.time_s)
     totals = dict(zip(PARTS, np.sum([each.totals for each in accounts], axis=0), strict=True))
     above_empty = dict(zip(MEASURES, totals["facility"] - totals["empty_cluster"], strict=True))
-    makespan_s = float(finishes_s.max(initial=0.0))
     overrun_s = finishes_s - campaign.jobs.deadline_s
     lateness_s = np.where(overrun_s <= TOLERANCE, 0.0, overrun_s)
     waits_s = (starts_s - campaign.jobs.release_s)[~np.isnan(starts_s)].clip(0)
@@ -67,7 +70,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         total_lateness_s=float(np.nansum(lateness_s)),
         late_weight=math.fsum(campaign.jobs.weight[lateness_s > 0]),
         weighted_lateness_s=float(np.nansum(campaign.jobs.weight * lateness_s)),
-        makespan_s=makespan_s,
+        makespan_s=float(finishes_s.max(initial=0.0)),
         mean_wait_s=float(waits_s.mean()) if len(waits_s) else math.nan,
         max_wait_s=float(waits_s.max()) if len(waits_s) else math.nan,
         peak_temperature_c=max(float(site.series["hottest_die_c"].max()) for site in sites),
@@ -83,6 +86,13 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         schedule=schedule,
     )
     return _with_value(campaign, result, above_empty)
+
+
+def _job_times_s(runs: list[JobRun]) -> tuple[Floats, Floats]:
+    """Each job's start and finish. A job that is divided among sites has several runs, and finishes if all do."""
+    firsts = np.flatnonzero(np.diff([run.job for run in runs], prepend=-1))
+    starts_s = np.fmin.reduceat([run.start_s for run in runs], firsts)
+    return starts_s, np.maximum.reduceat([run.finish_s for run in runs], firsts)
 
 
 def _with_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
@@ -102,12 +112,14 @@ def _with_value(campaign: Campaign, result: Replay, above_empty: dict[str, float
 
 def _warn_of_spare_slots(runs: list[JobRun]) -> None:
     if ids := [run.id for run in runs if run.has_spare_slots]:
-        named = ", ".join(ids[:5]) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
+        named = ", ".join(ids[:_MOST_NAMED])
+        if len(ids) > _MOST_NAMED:
+            named += f" and {len(ids) - _MOST_NAMED:,} more"
         note = f"the schedule's slots after a job has finished are ignored: {named}"
         warnings.warn(note, PulseplanWarning, stacklevel=3)
 
 
-def _peak_facility_power_w(sites: list[SiteRun]) -> float:
+def _peak_facility_power_w(sites: list[SiteReplay]) -> float:
     """The highest sum over the sites at one instant."""
     times_s = np.unique(np.concatenate([site.series["start_s"] for site in sites]))
     total_w = np.zeros(len(times_s))
@@ -116,7 +128,7 @@ def _peak_facility_power_w(sites: list[SiteRun]) -> float:
     return float(total_w.max())
 
 
-def _job_charges(campaign: Campaign, sites: list[SiteRun], accounts: list[Account]) -> Floats:
+def _job_charges(campaign: Campaign, sites: list[SiteReplay], accounts: list[Account]) -> Floats:
     """The energy, cost and carbon charged to each job, by [job, measure]."""
     charges = np.zeros((len(campaign.jobs), len(MEASURES)))
     for site, each in zip(sites, accounts, strict=True):
@@ -144,8 +156,9 @@ def _jobs_table(
 
 
 def _pulses_table(
-    campaign: Campaign, schedule: Schedule, sites: list[SiteRun], accounts: list[Account]
+    campaign: Campaign, schedule: Schedule, sites: list[SiteReplay], accounts: list[Account]
 ) -> pd.DataFrame:
+    """The schedule's rows, with each one's timestamps, mean power and peak temperature."""
     rows = len(schedule.pulses)
     gpu_w, running_s, peak_c = np.full((3, rows), np.nan)
     energy_kwh = np.zeros(rows)
@@ -171,7 +184,8 @@ def _timestamps(campaign: Campaign, times_s: Floats) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.datetime64(campaign.start.replace(tzinfo=None), "us") + offsets, tz="UTC")
 
 
-def _series_table(sites: list[SiteRun]) -> pd.DataFrame:
+def _series_table(sites: list[SiteReplay]) -> pd.DataFrame:
+    """The time series of all sites, one after the other, with a row for each interval between two events."""
     columns = {name: np.concatenate([site.series[name] for site in sites]) for name in sites[0].series}
     names = [site.load.site.name for site in sites for _ in site.load.slot]
     return pd.DataFrame({"site": names, **columns, "busy_gpus": columns["busy_gpus"].astype(np.int64)})

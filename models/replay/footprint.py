@@ -1,4 +1,8 @@
-"""A replay's energy, split up as a fair comparison of two schedules needs it."""
+"""A replay's energy, split into the parts that a fair comparison of a plan with a baseline must treat separately.
+
+Two parts are no saving on the jobs. One is the cooling of idle nodes, where the plan sets a warmer supply air. The
+other falls in a *held rate*: hours in which a price or a carbon intensity has no data, so its last value is held.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,13 +21,12 @@ from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 class Footprint(NamedTuple):
     """The parts of a replay's value that a saving must treat separately.
 
-    The first two are in the unit of `value`. The others have an entry for each held rate, which is a stretch in which a
-    price or a carbon intensity has no data.
+    The first two are in the unit of the objective's value. The others have an entry for each held rate.
     """
 
     empty_cluster: float  # the empty cluster's value, from the start to the last finish
     idle_saving: float  # the cooling that a planned supply spares the empty cluster, over the horizon
-    unknown_job_kwh: tuple[float, ...]  # what the jobs add in that rate's hours without data
+    unknown_job_kwh: tuple[float, ...]  # what the jobs add in those hours
     unknown_idle_kwh: tuple[float, ...]  # the part of the spared cooling that falls in them
 
 
@@ -44,6 +47,7 @@ def footprint_of(replay: Replay, held: Sequence[HeldRate]) -> Footprint:
     campaign = campaign_of(replay)
     sites = [_slot_energy(campaign, replay, load) for load in loads_of(replay)]
     prices = [weighted_price(campaign, site) for site in campaign.cluster.sites]
+    # The share of each slot that comes before the last finish.
     share_needed = ((replay.makespan_s - campaign.slot_starts_s) / campaign.slot_s).clip(0, 1)
     return Footprint(
         empty_cluster=float(sum(own.empty * price @ share_needed for own, price in zip(sites, prices, strict=True))),

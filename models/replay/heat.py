@@ -1,4 +1,10 @@
-"""Power and temperature of a site's nodes, stepped from event to event with the exact exponential."""
+"""Power and temperature of a site's nodes in a replay, stepped from event to event with the exact exponential.
+
+An *interval* lies between two consecutive events, so all power and air are constant in it. A heat sink then approaches
+`inlet + r_k_per_w * H` with the time constant `tau_s`, and the die is `r_fast_k_per_w * H` above its sink, where `H` is
+the watts of the node's hottest GPU. The load comes by *stretch*, which is a node's consecutive intervals with the same
+load.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -42,14 +48,17 @@ class _Airflow:
         racks = rack[self._rack_starts]
         self._warming_k_per_w = load.site.recirculation_k_per_w[np.ix_(racks, racks)].T
         self._recirculates = self._warming_k_per_w.any()
-        self._offset_c, self._background = nodes.inlet_offset_c[load.nodes], load.background
+        self._offset_c = nodes.inlet_offset_c[load.nodes]
+        self._background = load.background
 
     def rack_w(self, node_w: Floats, slots: Ints) -> Floats:
+        """Sum the nodes' watts into those by [interval, rack], with the background load of each interval's slot."""
         rack_w = np.add.reduceat(node_w, self._rack_starts, axis=1)
         rack_w[:, self._background.racks] += self._background.power_w[slots]
         return rack_w
 
     def inlet_c(self, supply_c: Floats, rack_w: Floats) -> Floats:
+        """Return the inlets by [interval, node], from the supply air and the racks' watts in each interval."""
         warming_k = rack_w @ self._warming_k_per_w if self._recirculates else np.zeros_like(rack_w)
         inlet_c = np.repeat(supply_c[:, None] + warming_k, self._rack_sizes, axis=1)
         inlet_c += self._offset_c
@@ -58,10 +67,10 @@ class _Airflow:
 
 def empty_sinks_c(campaign: Campaign, load: SiteLoad) -> Floats:
     """Return each sink's steady temperature in the site's empty cluster, with the first slot's signals."""
-    nodes, here, airflow = campaign.cluster.nodes, load.nodes, _Airflow(campaign, load)
-    inlet_c = airflow.inlet_c(
-        load.site.supply_c.at(np.zeros(1)), airflow.rack_w(nodes.idle_w[None, here], load.slot[:1])
-    )
+    nodes, here = campaign.cluster.nodes, load.nodes
+    airflow = _Airflow(campaign, load)
+    rack_w = airflow.rack_w(nodes.idle_w[None, here], load.slot[:1])
+    inlet_c = airflow.inlet_c(load.site.supply_c.at(np.zeros(1)), rack_w)
     return np.asarray(inlet_c[0] + nodes.r_k_per_w[here] * nodes.gpu_idle_w[here])
 
 
@@ -72,6 +81,7 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
     supply_c = load.per_interval(load.supply_c)
     lengths_s = np.diff(load.events_s)
     node_w = stretches.job_w + stretches.idle_w
+    # Nodes share a few time constants, which spares most of the exponentials.
     taus_s, tau_of_node = np.unique(nodes.tau_s[here], return_inverse=True)
     r_k_per_w, r_fast_k_per_w = nodes.r_k_per_w[here], nodes.r_fast_k_per_w[here]
 
@@ -90,9 +100,17 @@ def heat_blocks(campaign: Campaign, load: SiteLoad) -> Iterator[HeatBlock]:
         sink_c = _step_sinks(last_sink_c, steady_c, decay)
         last_sink_c = sink_c[-1]
         die_rise_k = r_fast_k_per_w * hottest_w
-        dies_c = sink_c[:-1] + die_rise_k, sink_c[1:] + die_rise_k
         yield HeatBlock(
-            intervals, stretch, rack_w.sum(axis=1), inlet_c, *dies_c, last_sink_c, steady_c, die_rise_k, resting_c
+            intervals=intervals,
+            stretch=stretch,
+            site_w=rack_w.sum(axis=1),
+            inlet_c=inlet_c,
+            die_start_c=sink_c[:-1] + die_rise_k,
+            die_end_c=sink_c[1:] + die_rise_k,
+            last_sink_c=last_sink_c,
+            sink_steady_c=steady_c,
+            die_rise_k=die_rise_k,
+            resting_die_c=resting_c,
         )
 
 
@@ -102,18 +120,19 @@ def _step_sinks(first_c: Floats, steady_c: Floats, decay: Floats) -> Floats:
     sink_c[0] = first_c
     np.multiply(steady_c, 1 - decay, out=sink_c[1:])
     for before_c, after_c, kept in zip(sink_c[:-1], sink_c[1:], decay, strict=True):
-        after_c += before_c * kept
+        after_c += before_c * kept  # in place, so the next row sees it
     return sink_c
 
 
 def _stretch_blocks(load: SiteLoad) -> Iterator[tuple[slice, Ints]]:
-    """The stretch that each node is in during each interval."""
-    stretches, intervals, width = load.stretches, len(load.slot), load.nodes.stop - load.nodes.start
+    """Yield blocks of consecutive intervals, each with the index of the stretch by [interval, node]."""
+    stretches = load.stretches
+    intervals, nodes = len(load.slot), load.nodes.stop - load.nodes.start
     in_time_order = np.argsort(stretches.first)
     begins = stretches.first[in_time_order]
     columns = stretches.node[in_time_order] - load.nodes.start
-    current = np.zeros(width, dtype=np.int64)
-    step = max(BLOCK_CELLS // width, 1)
+    current = np.zeros(nodes, dtype=np.int64)
+    step = max(BLOCK_CELLS // nodes, 1)
     for first in range(0, intervals, step):
         end = min(first + step, intervals)
         new = slice(*begins.searchsorted([first, end]))

@@ -1,4 +1,9 @@
-"""The hard rules that each job keeps or breaks by itself."""
+"""Replay's checks of the hard rules that each job keeps or breaks by itself, whatever the other jobs do.
+
+A `run` is all that one job does in the schedule. Its `pulses` are its rows of the schedule, each paired with a `point`:
+the clock, variant and node type at which the app runs in it, or None if it cannot run on those nodes. Its `draws` are
+the parts of those pulses in which it really runs.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +14,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.replay.progress import JobRun, Pulse, nearest_boundary_s
+from pulseplan.models.replay.progress import JobRun, ScheduleRow, nearest_boundary_s
 from pulseplan.models.replay.violation import Rule, Violation, breach, show
 
 
@@ -28,7 +33,7 @@ def job_violations(campaign: Campaign, runs: list[JobRun], finishes_s: Floats) -
         yield from _check_downtime(campaign, run)
         yield from _check_start(campaign, run, finishes_s)
         yield from _check_finish(campaign, run)
-        if run.draws and not is_plain:
+        if run.draws and not is_plain:  # these rules come with levers
             yield from _check_segments(campaign, run)
             yield from _check_variants(campaign, run)
             yield from _check_virtual_machine(campaign, run)
@@ -41,6 +46,7 @@ def _violation(
 
 
 def _check_work(run: JobRun) -> Iterator[Violation]:
+    """Check that the job is in the schedule, and that its pulses do all its work."""
     if run.work_left_s == 0:
         return
     runtime_s = run.runtime_s
@@ -55,6 +61,7 @@ def _check_work(run: JobRun) -> Iterator[Violation]:
 
 
 def _check_grid(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """Check that each pulse has a length, and begins and ends on a slot boundary."""
     for time_s in {time_s for pulse, _ in run.pulses for time_s in (pulse.start_s, pulse.end_s)}:
         boundary_s = nearest_boundary_s(time_s, campaign.slot_s)
         if time_s != boundary_s:
@@ -69,6 +76,7 @@ def _check_grid(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 
 
 def _check_continuity(run: JobRun) -> Iterator[Violation]:
+    """Check that each pulse of a segment begins as the one before it ends."""
     pulses = [pulse for pulse, _ in run.pulses if pulse.end_s > pulse.start_s]
     end_s = pulses[0].end_s if pulses else math.nan
     for pulse in pulses[1:]:
@@ -97,7 +105,7 @@ def _check_pulse_lengths(campaign: Campaign, run: JobRun) -> Iterator[Violation]
     types = campaign.cluster.node_types
     first_point = run.pulses[0][1] if run.pulses else None
     on_cpus = first_point is not None and not types[first_point.node_type].gpus
-    least_s = math.inf if on_cpus else campaign.min_pulse_s
+    least_s = math.inf if on_cpus else campaign.min_pulse_s  # inf allows no change at all
     if not least_s:
         return
     changes = [next(rows)[0] for _, rows in groupby(run.pulses, key=lambda row: row[1])]
@@ -126,16 +134,16 @@ def _check_downtime(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
                     blamed.add(node)
                     name = campaign.cluster.nodes.names[node]
                     detail = f"runs on node {name} at {show(from_s)} s, which is down until {show(end * slot_s)} s"
-                    yield _violation(
-                        "downtime", run, detail, from_s, min(end * slot_s, run.draws[-1].end_s) - from_s, 0, name
-                    )
+                    clash_s = min(end * slot_s, run.draws[-1].end_s) - from_s
+                    yield _violation("downtime", run, detail, from_s, clash_s, 0, name)
 
 
 def _check_nodes(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """Check each host list of a segment, and that the segment keeps its nodes."""
     before = None
     for pulse, _ in run.pulses:
         now = pulse.placement
-        if now is before:
+        if now is before:  # rows with the same host list share one object
             continue
         yield from _check_width(campaign, run, pulse)
         yield from _check_pool(campaign, run, pulse)
@@ -148,7 +156,7 @@ def _check_nodes(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
         before = now
 
 
-def _check_width(campaign: Campaign, run: JobRun, pulse: Pulse) -> Iterator[Violation]:
+def _check_width(campaign: Campaign, run: JobRun, pulse: ScheduleRow) -> Iterator[Violation]:
     nodes, repeats = pulse.placement.nodes, pulse.placement.repeats
     listed, wanted = len(nodes) + len(repeats), campaign.jobs.nodes[run.job]
     if listed != wanted and listed not in (others := dict(campaign.jobs.extras_of(run.job).widths)):
@@ -161,7 +169,8 @@ def _check_width(campaign: Campaign, run: JobRun, pulse: Pulse) -> Iterator[Viol
         yield _violation("repeated_node", run, detail, pulse.start_s, mentions, 1, node)
 
 
-def _check_pool(campaign: Campaign, run: JobRun, pulse: Pulse) -> Iterator[Violation]:
+def _check_pool(campaign: Campaign, run: JobRun, pulse: ScheduleRow) -> Iterator[Violation]:
+    """Check that a pulse's nodes are in one site, and of one type that the app lists."""
     cluster, app = campaign.cluster, campaign.jobs.app[run.job]
     types, sites = pulse.placement.types, pulse.placement.sites
     unlisted = [node_type for node_type in types if cluster.node_types[node_type].name not in campaign.apps[app]]
@@ -222,6 +231,7 @@ def _check_segments(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 
 
 def _check_variants(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
+    """Check that each pulse names only a variant, or memory strategy, that its app lists."""
     if Lever.VARIANTS not in campaign.levers:
         return
     for pulse, point in run.pulses:

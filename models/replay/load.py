@@ -1,8 +1,11 @@
-"""What the jobs put on each node of a site, as step functions of time.
+"""The second stage of replay: what the jobs put on each node of a site, as step functions of time.
 
-Events are the slot boundaries and the instants at which a job starts or stops drawing power. An *interval* lies
-between two events. A *stay* is one pulse on one node. A *stretch* is a run of intervals in which a node's stays do
-not change, so the number of stretches grows with the schedule and not with events times nodes.
+- *Events* are the slot boundaries and the instants at which a job starts or stops drawing power.
+- An *interval* lies between two consecutive events of the site.
+- A *stay* is one pulse on one node, as far as the job runs in it.
+- A *stretch* is a node's consecutive intervals with the same stays and fan level, and so with constant load.
+
+The load is stored by stretch, so its size grows with the schedule and not with events times nodes.
 """
 
 from collections.abc import Iterator
@@ -17,14 +20,14 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.occupancy import BackgroundPower
 from pulseplan.models.replay.levers.plant import Plant, RaisedFans
-from pulseplan.models.replay.progress import Draw
+from pulseplan.models.replay.progress import PowerDraw
 from pulseplan.models.replay.ranges import Ranges
 
 
 class Stays(NamedTuple):
     """A site's stays as columns. A stay is one pulse on one node, and its watts and bandwidth are for that node."""
 
-    row: Ints  # position in the schedule
+    row: Ints  # of its pulse in the schedule
     job: Ints
     node: Ints  # index into the cluster's nodes
     start_s: Floats
@@ -50,7 +53,7 @@ class Stretches(NamedTuple):
     idle_w: Floats  # the free GPUs, a raised fan, and the host of an empty node
     hottest_w: Floats  # of the node's hottest GPU
     hottest_stay: Ints  # -1 on an empty node
-    r_k_per_w: Floats | None  # None if no fan is raised
+    r_k_per_w: Floats | None  # from the sink to the air, at the fan's level; None if no fan is raised
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,7 @@ class SiteLoad:
         return per_slot[self.slot]
 
 
-def site_loads(campaign: Campaign, draws: list[Draw], plant: Plant) -> Iterator[SiteLoad]:
+def site_loads(campaign: Campaign, draws: list[PowerDraw], plant: Plant) -> Iterator[SiteLoad]:
     """Yield the load of each site, from the jobs' power draws and the schedule's fans and supply air."""
     boundaries_s = np.arange(campaign.slots + 1, dtype=np.float64) * campaign.slot_s
     stays = _stays(campaign, draws, boundaries_s[-1])
@@ -83,7 +86,7 @@ def site_loads(campaign: Campaign, draws: list[Draw], plant: Plant) -> Iterator[
         yield _site_load(campaign, site, Stays._make(column[here] for column in stays), boundaries_s, plant)
 
 
-def _stays(campaign: Campaign, draws: list[Draw], horizon_s: float) -> Stays:
+def _stays(campaign: Campaign, draws: list[PowerDraw], horizon_s: float) -> Stays:
     """One stay for each node of each draw, cut off at both ends of the horizon."""
     draw = np.repeat(np.arange(len(draws)), np.array([len(each.nodes) for each in draws], dtype=np.int64))
     job = np.array([each.job for each in draws], dtype=np.int64)[draw]
@@ -102,27 +105,31 @@ def _stays(campaign: Campaign, draws: list[Draw], horizon_s: float) -> Stays:
 
 
 def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats, plant: Plant) -> SiteLoad:
+    """Cut the time of each of a site's nodes into stretches, and sum the load in each."""
     nodes = campaign.cluster.nodes_in(site)
     events_s = np.unique(np.concatenate([boundaries_s, stays.start_s, stays.end_s]))
     events = len(events_s)
     intervals = Ranges(np.searchsorted(events_s, stays.start_s), np.searchsorted(events_s, stays.end_s), events - 1)
+    is_here = campaign.cluster.nodes.site[plant.raised_fans.node] == site
+    fans = RaisedFans._make(column[is_here] for column in plant.raised_fans)
 
-    # One key for each (node, event) at which a stretch begins.
+    # A stretch begins wherever a node's load changes. Each such place gets the key `node * events + event`, so that
+    # the sorted distinct keys number the stretches by node and then by time.
     origins = np.arange(nodes.start, nodes.stop) * events
-    arrivals, departures = stays.node * events + intervals.first, stays.node * events + intervals.end
-    fans = RaisedFans._make(
-        column[campaign.cluster.nodes.site[plant.raised_fans.node] == site] for column in plant.raised_fans
-    )
-    edges = [
-        fans.node * events + np.searchsorted(events_s, boundaries_s[slot]) for slot in (fans.first_slot, fans.end_slot)
+    groups = [
+        stays.node * events + intervals.first,
+        stays.node * events + intervals.end,
+        fans.node * events + np.searchsorted(events_s, boundaries_s[fans.first_slot]),
+        fans.node * events + np.searchsorted(events_s, boundaries_s[fans.end_slot]),
+        origins,  # time 0
+        origins + events - 1,  # the horizon
     ]
-    groups = [arrivals, departures, *edges, origins, origins + events - 1]
     keys, stretch = np.unique(np.concatenate(groups), return_inverse=True)
     arrived, departed, raised, lowered, *_ = np.split(stretch, np.cumsum([len(group) for group in groups]))
     stay_stretches = Ranges(arrived, departed, len(keys))
     stretches = _stretches(campaign, keys // events, keys % events, stays, stay_stretches)
     if len(raised):
-        fan = Ranges(raised, lowered, len(keys)).spread_argmax(fans.power_w)
+        fan = Ranges(raised, lowered, len(keys)).spread_argmax(fans.power_w)  # -1, at rest, picks what is appended
         stretches = stretches._replace(
             idle_w=stretches.idle_w + np.append(fans.power_w, 0.0)[fan],
             r_k_per_w=campaign.cluster.nodes.r_k_per_w[stretches.node] * np.append(fans.resistance_share, 1.0)[fan],
@@ -143,6 +150,7 @@ def _site_load(campaign: Campaign, site: int, stays: Stays, boundaries_s: Floats
 
 
 def _stretches(campaign: Campaign, node: Ints, first: Ints, stays: Stays, covered: Ranges) -> Stretches:
+    """Sum the stays' load in each stretch, given its node and first interval. `covered` has each stay's stretches."""
     nodes = campaign.cluster.nodes
     busy_gpus = covered.spread_sum(stays.gpus)
     free_gpus = np.maximum(nodes.gpus[node] - busy_gpus, 0)
@@ -151,7 +159,7 @@ def _stretches(campaign: Campaign, node: Ints, first: Ints, stays: Stays, covere
     return Stretches(
         node=node,
         first=first,
-        end=np.maximum(first, np.roll(first, -1)),
+        end=np.maximum(first, np.roll(first, -1)),  # the next one's start, except in a node's last stretch
         busy_gpus=busy_gpus,
         job_w=covered.spread_sum(stays.gpus * stays.gpu_w + stays.cpu_w) + in_use * nodes.host_w[node],
         idle_w=free_gpus * nodes.gpu_idle_w[node] + ~in_use * nodes.host_idle_w[node],

@@ -1,4 +1,9 @@
-"""Each job's progress through its pulses, whatever rules they break."""
+"""The first stage of replay: how far each job gets in each of its pulses, and when it finishes.
+
+The schedule may break any rule here, so these types keep it as it is written. A `ScheduleRow` is a pulse as the
+schedule states it, a `PowerDraw` the part of that in which the job really runs, and a `JobRun` all that one job does.
+`segments` turns them into the simpler `Segment` and `Pulse`, which describe only a valid schedule.
+"""
 
 import math
 from collections.abc import Mapping
@@ -21,8 +26,8 @@ from pulseplan.models.schedule import OPTIONAL_COLUMNS, Schedule
 FARTHEST_SLOT = 2**40  # later times are read as this one, so that sums of times stay finite
 
 
-class Placement(NamedTuple):
-    """A host list, looked up in the cluster."""
+class HostList(NamedTuple):
+    """The nodes that a row of the schedule names, looked up in the cluster."""
 
     nodes: tuple[int, ...]  # distinct, in written order
     repeats: tuple[int, ...]  # every further mention of a node
@@ -30,26 +35,30 @@ class Placement(NamedTuple):
     sites: dict[int, int]  # the first node in each site
 
 
-class Pulse(NamedTuple):
-    """One row of the schedule, with its nodes looked up and its times snapped to a boundary within the tolerance."""
+class ScheduleRow(NamedTuple):
+    """A pulse as the schedule states it, whether or not its job runs in it.
+
+    Its nodes are looked up, and a time within the tolerance of a slot boundary is moved onto that. The start comes
+    first, so that rows sort by time.
+    """
 
     start_s: float
     end_s: float
     row: int  # position in the schedule
     clock_mhz: float
-    placement: Placement
-    variant: str
-    segment: str
+    placement: HostList
+    variant: str  # the app's memory strategy, or empty for its default
+    segment: str  # a label, whose change tells that the job restarts from a checkpoint
 
 
-class Draw(NamedTuple):
+class PowerDraw(NamedTuple):
     """The part of a pulse in which its job runs and draws power."""
 
-    row: int
+    row: int  # position in the schedule
     job: int
     start_s: float
-    end_s: float
-    gpu_w: float
+    end_s: float  # the pulse's end, or the job's finish if that is earlier
+    gpu_w: float  # of each GPU
     nodes: tuple[int, ...]
     cpu_w: float  # on each node
     bandwidth_gb_per_s: float  # on each node
@@ -65,12 +74,15 @@ class OperatingPoint(NamedTuple):
     variant: str
     cpu_w: float  # of a node at full utilisation
     bandwidth_gb_per_s: float
-    switch_s: float
+    switch_s: float  # the work that a change of variant adds
 
 
 @dataclass(slots=True)
 class JobRun:
-    """What became of a job in the schedule, or of the part of a divisible job at one site."""
+    """What one job does in the schedule, from its start to its finish, over all its segments.
+
+    A divisible job, whose work is split among sites, has one of these for each site.
+    """
 
     job: int
     id: str
@@ -79,14 +91,15 @@ class JobRun:
     start_s: float = math.nan
     finish_s: float = math.nan  # stays NaN if the work is never done
     has_spare_slots: bool = False  # whether the schedule gives it slots after its finish
-    # The pulses that begin before the finish, in order of start. None: the app runs on none of the pulse's nodes.
-    pulses: list[tuple[Pulse, OperatingPoint | None]] = field(default_factory=list)
-    draws: list[Draw] = field(default_factory=list)
+    # The pulses that begin before the finish, in order of start, each with how the app runs in it. That is None if the
+    # app runs on none of the pulse's nodes.
+    pulses: list[tuple[ScheduleRow, OperatingPoint | None]] = field(default_factory=list)
+    draws: list[PowerDraw] = field(default_factory=list)
     restarts: tuple[int, ...] = ()  # the positions in `pulses` at which a later segment begins
 
     @property
-    def segments(self) -> list[list[tuple[Pulse, OperatingPoint | None]]]:
-        """The pulses, split at each restart."""
+    def segments(self) -> list[list[tuple[ScheduleRow, OperatingPoint | None]]]:
+        """The job's pulses, split into a list for each segment: a new one begins at each restart."""
         if not self.restarts:
             return [self.pulses]
         return [self.pulses[first:end] for first, end in pairwise((0, *self.restarts, len(self.pulses)))]
@@ -98,7 +111,8 @@ def run_jobs(campaign: Campaign, schedule: Schedule, shares: Mapping[int, Floats
     `shares` has each divisible job's share of work at each site. Such a job has a run for each site that it uses.
     Raises InputError if the schedule names a job or a node that the campaign does not have.
     """
-    points, runs = _OperatingPoints(campaign), []
+    points = _OperatingPoints(campaign)
+    runs = []
     for job, pulses in enumerate(_pulses_by_job(campaign, schedule)):
         if job not in shares:
             runs.append(_run_job(campaign, job, pulses, points, 1.0))
@@ -127,7 +141,8 @@ class _OperatingPoints:
         self._campaign = campaign
         self._known: dict[tuple[str, int, float, str, bool], OperatingPoint | None] = {}
 
-    def of(self, app: str, pulse: Pulse, has_gpus: bool) -> OperatingPoint | None:
+    def of(self, app: str, pulse: ScheduleRow, has_gpus: bool) -> OperatingPoint | None:
+        """Return how the app runs in a pulse, on the first of its node types that the app lists, or None."""
         for node_type in pulse.placement.types:
             key = (app, node_type, pulse.clock_mhz, pulse.variant, has_gpus)
             if key not in self._known:
@@ -155,13 +170,14 @@ class _OperatingPoints:
         )
 
 
-def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _OperatingPoints, share: float) -> JobRun:
+def _run_job(campaign: Campaign, job: int, pulses: list[ScheduleRow], points: _OperatingPoints, share: float) -> JobRun:
     """Follow one job, or this `share` of its work, through its pulses.
 
     Where pulses overlap the earlier one holds, and nodes beyond those that the job asks for stay unused.
     """
     jobs, extras = campaign.jobs, campaign.jobs.extras_of(job)
-    pulses, gpus = sorted(pulses), jobs.gpus_per_node.item(job)
+    gpus = jobs.gpus_per_node.item(job)
+    pulses = sorted(pulses)
     whole_s = _runtime_s(campaign, job, pulses)
     run = JobRun(job, jobs.ids[job], share * whole_s, share * whole_s)
     busy_until_s = -math.inf
@@ -176,7 +192,8 @@ def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _Operati
         if extras.checkpoints and run.pulses and _begins_segment(run.pulses[-1][0], pulse):
             run.restarts += (len(run.pulses),)
             run.work_left_s = saved_s = min(run.work_left_s, saved_s)  # a restart that is cut short undoes no work
-            overhead_s, variant = extras.restart_s, None
+            overhead_s = extras.restart_s
+            variant = None  # a restart may take any variant without the work of a switch
         run.pulses.append((pulse, point))
         start_s = max(pulse.start_s, busy_until_s)
         if pulse.end_s <= start_s or (run.work_left_s == 0 and run.draws):
@@ -192,11 +209,11 @@ def _run_job(campaign: Campaign, job: int, pulses: list[Pulse], points: _Operati
         end_s = _advance(run, start_s, pulse.end_s, speed_factor * point.speed, campaign.slot_s)
         variant = point.variant
         demand = point.bandwidth_gb_per_s * (gpus or extras.cores)
-        run.draws.append(Draw(pulse.row, job, start_s, end_s, point.gpu_w, nodes, cpu_w, demand))
+        run.draws.append(PowerDraw(pulse.row, job, start_s, end_s, point.gpu_w, nodes, cpu_w, demand))
     return run
 
 
-def _begins_segment(before: Pulse, pulse: Pulse) -> bool:
+def _begins_segment(before: ScheduleRow, pulse: ScheduleRow) -> bool:
     """Whether a pulse begins a new segment: it has other nodes or another label, or comes after a gap."""
     has_moved = set(pulse.placement.nodes) != set(before.placement.nodes)
     is_next = pulse.start_s >= before.end_s - TOLERANCE
@@ -204,20 +221,20 @@ def _begins_segment(before: Pulse, pulse: Pulse) -> bool:
 
 
 def _pulse_usage(
-    campaign: Campaign, job: int, extras: Extras, pulse: Pulse, point: OperatingPoint, whole_s: float
+    campaign: Campaign, job: int, extras: Extras, pulse: ScheduleRow, point: OperatingPoint, whole_s: float
 ) -> tuple[tuple[int, ...], float, float]:
     """The nodes that a pulse uses, the factor on its speed, and its processors' watts on each node."""
     nodes, width = pulse.placement.nodes, campaign.jobs.nodes.item(job)
-    if extras is NO_EXTRAS:
+    if extras is NO_EXTRAS:  # the job uses no lever, such as other widths or cores
         return nodes[:width], 1.0, 0.0
-    if len(nodes) not in dict(extras.widths):
+    if len(nodes) not in dict(extras.widths):  # the other widths that it may take
         nodes = nodes[:width]
     node_type = campaign.cluster.node_types[point.node_type]
     speed_factor = extras.speed_up(len(nodes)) * whole_s / campaign.jobs.runtime_on(node_type.name).item(job)
     return nodes, speed_factor, point.cpu_w * node_type.utilisation(extras)
 
 
-def _runtime_s(campaign: Campaign, job: int, pulses: list[Pulse]) -> float:
+def _runtime_s(campaign: Campaign, job: int, pulses: list[ScheduleRow]) -> float:
     """The run time on the first node type that the job runs on, or else on the first that its app lists."""
     jobs, node_types = campaign.jobs, campaign.cluster.node_types
     if not jobs.runtime_by_type_s:
@@ -238,32 +255,36 @@ def _advance(run: JobRun, start_s: float, end_s: float, speed: float, slot_s: fl
     run.finish_s = end_s if done_at_s >= end_s - TOLERANCE else _snap(done_at_s, slot_s)
     if run.finish_s <= start_s:  # even a trace of work takes its slot
         run.finish_s = math.nextafter(start_s, math.inf)
+    # A whole slot of this pulse may be left over, which the user is warned of.
     run.has_spare_slots = end_s - run.finish_s > slot_s - TOLERANCE / 2
     return run.finish_s
 
 
-def _pulses_by_job(campaign: Campaign, schedule: Schedule) -> list[list[Pulse]]:
+def _pulses_by_job(campaign: Campaign, schedule: Schedule) -> list[list[ScheduleRow]]:
+    """Parse the schedule's table into a list of rows for each job, in the schedule's order."""
     table, slot_s, index_of = schedule.pulses, campaign.slot_s, campaign.jobs.index_of
     farthest_s = FARTHEST_SLOT * slot_s
     times_s = [table[name].to_numpy().clip(-farthest_s, farthest_s).tolist() for name in ("start_s", "end_s")]
     labels = [table[name].tolist() if name in table else [""] * len(table) for name in OPTIONAL_COLUMNS]
-    jobs, hosts_lists, clocks_mhz = (table[name].tolist() for name in ("job", "nodes", "clock_mhz"))
-    rows = zip(jobs, hosts_lists, *times_s, clocks_mhz, *labels, strict=True)
-    by_job: list[list[Pulse]] = [[] for _ in campaign.jobs.ids]
-    placements: dict[str, Placement] = {}
+    jobs, host_lists, clocks_mhz = (table[name].tolist() for name in ("job", "nodes", "clock_mhz"))
+    rows = zip(jobs, host_lists, *times_s, clocks_mhz, *labels, strict=True)
+    by_job: list[list[ScheduleRow]] = [[] for _ in campaign.jobs.ids]
+    placements: dict[str, HostList] = {}
     for row, (job_id, hosts, start_s, end_s, clock_mhz, variant, segment) in enumerate(rows):
         if job_id not in index_of:
             raise InputError(
                 f"the schedule names job {job_id!r}, which is not in the campaign; {suggest(job_id, index_of)}"
             )
         if hosts not in placements:
-            placements[hosts] = _placement_of(hosts, campaign.cluster.nodes, job_id)
-        pulse = Pulse(_snap(start_s, slot_s), _snap(end_s, slot_s), row, clock_mhz, placements[hosts], variant, segment)
+            placements[hosts] = _look_up_hosts(hosts, campaign.cluster.nodes, job_id)
+        pulse = ScheduleRow(
+            _snap(start_s, slot_s), _snap(end_s, slot_s), row, clock_mhz, placements[hosts], variant, segment
+        )
         by_job[index_of[job_id]].append(pulse)
     return by_job
 
 
-def _placement_of(hosts: str, nodes: Nodes, job_id: str) -> Placement:
+def _look_up_hosts(hosts: str, nodes: Nodes, job_id: str) -> HostList:
     distinct: dict[int, None] = {}
     repeats = []
     types: dict[int, int] = {}
@@ -280,4 +301,4 @@ def _placement_of(hosts: str, nodes: Nodes, job_id: str) -> Placement:
         distinct[node] = None
         types.setdefault(nodes.type.item(node), node)
         sites.setdefault(nodes.site.item(node), node)
-    return Placement(tuple(distinct), tuple(repeats), types, sites)
+    return HostList(tuple(distinct), tuple(repeats), types, sites)

@@ -1,4 +1,8 @@
-"""Sums and maxima over overlapping index ranges, in memory that does not grow with how much they overlap."""
+"""Sums and maxima over overlapping index ranges, in memory that does not grow with how much they overlap.
+
+Replay uses them for the spans of time that pulses cover. The `spread_` methods go from a value for each range to one
+for each position, and the `_of` methods the other way.
+"""
 
 from typing import NamedTuple
 
@@ -26,7 +30,7 @@ class Ranges(NamedTuple):
         by_value = np.argsort(values, kind="stable")
         first, end = self.first[by_value], self.end[by_value]
         # A sparse table in reverse: two blocks of 2**level positions cover a range, and each pass halves the blocks.
-        levels = np.frexp(end - first)[1] - 1
+        levels = np.frexp(end - first)[1] - 1  # floor(log2(length))
         best_rank = np.full(self.size, -1)
         for level in range(levels.max(initial=0), -1, -1):
             ranks = np.flatnonzero(levels == level)
@@ -50,5 +54,6 @@ class Ranges(NamedTuple):
         return maxima
 
     def _running_sum(self, values: Floats | Ints | None) -> Floats:
+        """The prefix sum of a difference array. With None, each range counts as 1."""
         steps = np.bincount(self.first, values, self.size + 1) - np.bincount(self.end, values, self.size + 1)
         return np.cumsum(steps[:-1], dtype=np.float64)

@@ -133,7 +133,8 @@ class Replay:
         Returns:
             The figures by name, fit for JSON, with the assumed constants of wear under `assumptions`.
         """
-        cluster, stays = self._campaign.cluster, stays_of(self)
+        cluster = self._campaign.cluster
+        stays = stays_of(self)  # each pulse on each node
         has_gpus = cluster.nodes.gpus.any()  # otherwise cores count
         busy_h = float((stays.end_s - stays.start_s) @ (stays.gpus if has_gpus else stays.cores)) / 3600
         cost = float(self.totals["cost"]["facility"])
@@ -180,7 +181,7 @@ class Replay:
 
 
 def stays_of(replay: Replay) -> Stays:
-    """Return every pulse on every node, as far as it ran, over all sites."""
+    """Return the replay's *stays* at all sites, as columns. A stay is one pulse on one node, as far as it ran."""
     return Stays._make(np.concatenate(parts) for parts in zip(*(load.stays for load in replay._loads), strict=True))
 
 
@@ -199,8 +200,9 @@ def heat_left_k(replay: Replay, sequel: Campaign) -> Floats:
 
     `sequel` is a campaign that begins at that horizon.
     """
-    ends_c = [deque(heat_blocks(replay._campaign, load), maxlen=1)[0].last_sink_c for load in replay._loads]
-    at_rest = read_plant(sequel, Schedule(pd.DataFrame()))
+    last_blocks = [deque(heat_blocks(replay._campaign, load), maxlen=1).pop() for load in replay._loads]
+    ends_c = [block.last_sink_c for block in last_blocks]
+    at_rest = read_plant(sequel, Schedule(pd.DataFrame()))  # no fan is raised, and the supply air is the site's own
     empty_c = [empty_sinks_c(sequel, load) for load in site_loads(sequel, [], at_rest)]
     return np.asarray(np.concatenate(ends_c) - np.concatenate(empty_c))
 

@@ -1,4 +1,8 @@
-"""One site's pass over the horizon: its time series, its peaks and its violations."""
+"""Replays one site over the horizon, for its time series, its peak temperatures and its violations.
+
+An *interval* lies between two consecutive events: slot boundaries, and the instants at which a job starts or stops. A
+*stay* is one pulse on one node, and a *stretch* is a node's consecutive intervals with the same stays.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,28 +19,27 @@ from pulseplan.models.replay.violation import Violation
 from pulseplan.models.signal import Signal
 
 
-class SiteRun(NamedTuple):
+class SiteReplay(NamedTuple):
     """What replay found in one site."""
 
     load: SiteLoad
     series: Mapping[str, Floats]  # the columns of Replay.series
     cooling_w_per_w: Floats  # in each interval
-    stay_peak_c: Floats  # the peak die temperature during each stay (one pulse on one node)
+    stay_peak_c: Floats  # the peak die temperature during each stay
     violations: list[Violation]
 
 
-def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRun:
+def replay_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteReplay:
     """Step one site through the horizon, and check the limits that its jobs share.
 
     `job_starts_s` is each job's start, which decides who is blamed for an overfull node.
     """
-    site, limit_c = load.site, campaign.cluster.nodes.limit_c[load.nodes]
+    site = load.site
+    limit_c = campaign.cluster.nodes.limit_c[load.nodes]
     site_w, hottest_die_c, headroom_k, hottest_inlet_c = np.empty((4, len(load.slot)))
     stretch_peak_c = np.full(len(load.stretches.node), -np.inf)
-    dies, inlets = (
-        OverheatEpisodes(campaign, load, "die_temperature"),
-        OverheatEpisodes(campaign, load, "inlet_temperature"),
-    )
+    dies = OverheatEpisodes(campaign, load, "die_temperature")
+    inlets = OverheatEpisodes(campaign, load, "inlet_temperature")
     for block in heat_blocks(campaign, load):
         now = block.intervals
         peak_c = np.maximum(block.die_start_c, block.die_end_c)
@@ -46,9 +49,9 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
         headroom_k[now] = (limit_c - peak_c).min(axis=1)
         hottest_inlet_c[now] = block.inlet_c.max(axis=1)
         if headroom_k[now].min() < -TOLERANCE:
-            dies.see(block, block.die_start_c, block.die_end_c)
+            dies.add_block(block, block.die_start_c, block.die_end_c)
         if hottest_inlet_c[now].max() > site.inlet_limit_c + TOLERANCE:
-            inlets.see(block, block.inlet_c, block.inlet_c)
+            inlets.add_block(block, block.inlet_c, block.inlet_c)
 
     def read(signal: Signal | None) -> Floats:
         return load.per_interval(signal.at(campaign.slot_starts_s)) if signal else np.full(len(load.slot), np.nan)
@@ -74,7 +77,7 @@ def run_site(campaign: Campaign, load: SiteLoad, job_starts_s: Floats) -> SiteRu
         *dies.violations(),
         *inlets.violations(),
     ]
-    return SiteRun(load, series, cooling_w_per_w, load.stay_stretches.max_of(stretch_peak_c), violations)
+    return SiteReplay(load, series, cooling_w_per_w, load.stay_stretches.max_of(stretch_peak_c), violations)
 
 
 def slot_peaks_c(campaign: Campaign, load: SiteLoad, columns: list[int]) -> Floats:

@@ -1,6 +1,9 @@
-"""The hard rules that jobs break together: a node's GPUs, cores and memory bandwidth, heat and the power cap.
+"""Replay's checks of the hard rules that jobs break together: a node's capacities, heat and the power cap.
 
-Each gives one violation for an episode: an unbroken time over the limit, with its beginning and its peak.
+Each gives one violation for an *episode*: an unbroken time over the limit, with its beginning and its peak.
+
+An *interval* lies between two consecutive events: slot boundaries, and the instants at which a job starts or stops. A
+*stay* is one pulse on one node, and a *stretch* is a node's consecutive intervals with the same stays.
 """
 
 import warnings
@@ -28,6 +31,7 @@ def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats
     """
     nodes, stretches, stays, covered = campaign.cluster.nodes, load.stretches, load.stays, load.stay_stretches
     types = campaign.cluster.node_types
+    # Each has its rule, its unit, the demand in each stretch, and the capacity of each node type.
     resources: list[tuple[Rule, str, Floats, Sequence[float]]] = [
         ("gpu_capacity", "GPUs", stretches.busy_gpus, [each.gpus for each in types])
     ]
@@ -40,10 +44,12 @@ def capacity_violations(campaign: Campaign, load: SiteLoad, job_starts_s: Floats
         capacity = np.array(by_type)[nodes.type[stretches.node]]
         if not (over := asked > capacity + TOLERANCE).any():
             continue
-        episodes, newest_stay = _episodes(over, stretches.node), covered.spread_argmax(job_starts_s[stays.job])
+        episodes = _episodes(over, stretches.node)
+        newest_stay = covered.spread_argmax(job_starts_s[stays.job])
         for first, peak in zip(episodes.first, episodes.max_of(asked), strict=True):
             node, time_s = nodes.names[stretches.node[first]], load.events_s[stretches.first[first]]
-            job, available = campaign.jobs.ids[stays.job[newest_stay[first]]], capacity[first]
+            job = campaign.jobs.ids[stays.job[newest_stay[first]]]
+            available = capacity[first]
             message = (
                 f"node {node} is asked for up to {show(peak)} {unit} from {show(time_s)} s, by job {job} last; "
                 f"it has {show(available)}"
@@ -59,7 +65,8 @@ def cap_violations(campaign: Campaign, load: SiteLoad, site_w: Floats, cap_w: Fl
     over = site_w > cap_w + TOLERANCE
     if not over.any():
         return
-    episodes, stays = _episodes(over, cap_w), load.stays
+    stays = load.stays
+    episodes = _episodes(over, cap_w)
     largest_stay = load.stay_intervals.spread_argmax(campaign.jobs.nodes[stays.job] * stays.gpus * stays.gpu_w)
     for first, peak_w in zip(episodes.first, episodes.max_of(site_w), strict=True):
         time_s, stay = load.events_s[first], largest_stay[first]
@@ -72,7 +79,7 @@ def cap_violations(campaign: Campaign, load: SiteLoad, site_w: Floats, cap_w: Fl
 
 
 def _episodes(over: Bools, group: Floats | Ints) -> Ranges:
-    """The runs of positions that are over a limit and in one group."""
+    """The ranges of consecutive positions that are over a limit, split wherever `group` changes."""
     joined = over[:-1] & over[1:] & (group[:-1] == group[1:])
     first = np.flatnonzero(over & ~np.append(False, joined))
     return Ranges(first, np.flatnonzero(over & ~np.append(joined, False)) + 1, len(over))
@@ -86,13 +93,13 @@ class OverheatEpisodes:
         die_limit_c = campaign.cluster.nodes.limit_c[load.nodes]
         is_die = rule == "die_temperature"
         self._limit_c = die_limit_c if is_die else np.full_like(die_limit_c, load.site.inlet_limit_c)
-        self._count = 0
+        self._count = 0  # of episodes so far
         self._onsets: list[tuple[float, int]] = []  # each episode's time and stretch
         self._peak_c = np.full(MAX_HEAT_EPISODES + 1, -np.inf)  # the last entry takes all later episodes
         self._open = np.full(len(die_limit_c), -1)  # each node's episode at the end of the last block seen
-        self._seen_until = 0
+        self._seen_until = 0  # the interval after that block
 
-    def see(self, block: HeatBlock, start_c: Floats, end_c: Floats) -> None:
+    def add_block(self, block: HeatBlock, start_c: Floats, end_c: Floats) -> None:
         """Take in a block, with the temperatures at the start and the end of each interval, by [interval, node].
 
         Blocks come in order of time. One in which nothing is over the limit may be left out.
@@ -103,8 +110,9 @@ class OverheatEpisodes:
         starts_over, ends_over = start_c > self._limit_c + TOLERANCE, end_c > self._limit_c + TOLERANCE
         over = starts_over | ends_over
         goes_on = starts_over & np.vstack([self._open >= 0, ends_over[:-1]])
-        rows, columns = np.nonzero(over & ~goes_on)
+        rows, columns = np.nonzero(over & ~goes_on)  # where an episode begins
 
+        # Episodes are numbered in order of time, so a running maximum carries each one forward on its node.
         episode = np.tile(self._open, (len(over), 1))
         episode[rows, columns] = np.minimum(self._count + np.arange(len(rows)), MAX_HEAT_EPISODES)
         np.maximum.accumulate(episode, axis=0, out=episode)

@@ -1,4 +1,4 @@
-"""A breach of a hard rule."""
+"""How replay reports a breach of a hard rule: the names of the rules, and the record of one violation."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,7 @@
-"""How a plan's controllers are to work. The defaults are those of `export`, `simulate` and `--robust` alike."""
+"""The user's choices on how a plan is run: its controller, the errors to guard against, and the wall time margins.
+
+The defaults are those of `export`, `simulate` and `--robust` alike.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,11 +19,11 @@ class ControlOptions(NamedTuple):
 
     controller: int = TRACKER  # the best in the benchmarks
     expected: Disturbances = USUAL_ERRORS  # what the controllers are told, which may not be what happens
-    margin: float | None = None  # a share of the planned time; None covers the user's limit, or twice that time
+    margin: float | None = None  # added share of the planned time; None covers the job's own limit, or twice that time
     margin_s: float = MARGIN_S  # added to every wall time
-    assumes_fans: bool = False  # that fans can be set even where a site names no command for it
+    assumes_fans: bool = False  # whether fans can be set even where a site names no command for it
     has_probes: bool = False  # whether the inlet air and the heat sinks are measured
-    on_grid: bool = False  # deciding only at slot boundaries, as a schedule must
+    on_grid: bool = False  # whether jobs start and decide only at slot boundaries, as in a schedule
 
 
 def default_controller(campaign: Campaign) -> int:

@@ -1,4 +1,13 @@
-"""What the controllers are told about a valid plan. The simulator and an export's agents get the same."""
+"""Builds the `ControlConfig` of a valid plan: everything that its jobs' feedback controllers are told.
+
+The simulator and an export's agents get the same. It holds arrays of records, whose fields `control.layout` lists.
+
+- A *batch job* runs one segment of a campaign's job, and `job` is its JOB record here.
+- A *point* is an operating point: a clock and a variant (memory strategy) of the job's app.
+- A *shared limit* is a site's power cap or a rack's inlet limit, stated as a *budget* of watts for the jobs.
+- A job's *claim* is the watts that it counts against those budgets.
+- A *tick* is the time between two decisions of a controller.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,6 +22,7 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control import layout
 from pulseplan.models.control.layout import Array, ControlConfig, Record
+from pulseplan.models.control.promises import TIME_RESERVE
 from pulseplan.models.levers.plant import RESTING_FAN
 from pulseplan.models.modes import node_share, points_of
 from pulseplan.models.replay import Replay
@@ -22,16 +32,18 @@ from pulseplan.models.replay.load import SiteLoad
 from pulseplan.models.replay.result import loads_of
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
-from pulseplan.models.simulation.due_times import LIKELY_RESERVE, set_due_times
+from pulseplan.models.simulation.due_times import set_due_times
 from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.shared_limits import NodeLoads, SharedLimits, most_above_supply_k, shared_limits
 from pulseplan.models.simulation.time_limits import downtime_of, set_wall_times
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 
 _TICKS_PER_TAU = 3  # decisions within the shortest time constant of a sink
-_TICK_S = (1.0, 30.0)  # the range to which that tick is clipped
+_TICK_RANGE_S = (1.0, 30.0)  # the range to which that tick is clipped
 _LIKELY_GUARD_K = 2.0  # what a controller keeps back of the limit
 _HORIZONS = 2  # jobs may overrun, so the signals are read for this many times the horizon
+_LEAKAGE_MARGIN = 1.2  # a safety factor on the leakage that is expected at the temperature limit
+_OVERRUN_SHARE, _OVERRUN_S = 0.5, 3600  # a job expects the air until this share of its length, and this, past its end
 
 
 class ControlSetup(NamedTuple):
@@ -39,7 +51,7 @@ class ControlSetup(NamedTuple):
 
     config: ControlConfig  # its jobs are the batch jobs, in their order
     limits: list[SharedLimits]  # by site
-    first_drops: list[int]  # [site + 1]: where each site's budget drops begin in config.falls
+    first_drops: list[int]  # [site + 1]: where each site's budget drops begin in config.falls, which lists them all
 
 
 class _Inlets(NamedTuple):
@@ -73,29 +85,17 @@ def control_setup_of(
     supply_c = np.array([supply_with_overtime_c(longer, load) for load in site_loads])
     points = [_points(campaign, batch_job) for batch_job in batch_jobs]
     downtime = [downtime_of(longer, batch_job) for batch_job in batch_jobs]
-    jobs = records(
-        layout.JOB,
-        len(batch_jobs),
-        **ranges("point", [len(own) for own in points]),
-        **ranges("allocation", [len(batch_job.nodes) for batch_job in batch_jobs]),
-        **ranges("pulse", [len(batch_job.pulses) for batch_job in batch_jobs]),
-        **ranges("downtime", [len(own) for own in downtime]),
-        begin_s=[batch_job.segment.start_s for batch_job in batch_jobs],
-        launch_s=[batch_job.segment.start_s for batch_job in batch_jobs],
-        finish_s=[batch_job.segment.finish_s for batch_job in batch_jobs],
-        site=[batch_job.segment.site for batch_job in batch_jobs],
-        top_w=[own["gpu_w"].max() for own in points],
-        slowest_speed=[own["speed"].min() for own in points],
-    )
-    airs = [_expected_inlets(campaign, load) for load in site_loads]
+    jobs = _job_records(batch_jobs, points, downtime)
+    inlets = [_expected_inlets(campaign, load) for load in site_loads]
     pulses = []
     for job, batch_job, own in zip(jobs, batch_jobs, points, strict=True):
         pulses += _planned_pulses(campaign, batch_job, job, own, options)
-        _set_heat(campaign, batch_job, job, own, airs[job.site], supply_c[job.site], options)
+        _set_heat(campaign, batch_job, job, own, inlets[job.site], supply_c[job.site], options)
     fans, first_fans = _fans(campaign)
     loads = _node_loads(campaign, batch_jobs, points, tuning[0].watts_factor, fans["power_w"].max())
     limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
     drops, first_drops = _drops(limits, campaign.slot_s)
+    tariffs = np.array([_tariff(campaign, load) for load in site_loads])
     config = ControlConfig(
         tuning=tuning,
         jobs=jobs,
@@ -105,13 +105,13 @@ def control_setup_of(
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
         falls=drops,
         downtime=np.array([window for own in downtime for window in own], dtype_of(layout.DOWNTIME)),
-        tariff_before=np.pad(
-            np.array([_tariff(campaign, load) for load in site_loads]).cumsum(axis=1), ((0, 0), (1, 0))
-        ),
+        tariff_before=np.pad(tariffs.cumsum(axis=1), ((0, 0), (1, 0))),
         supply_c=supply_c,
         budgets_w=_budgets_w(limits, longer.slots),
         weights=_weights(campaign, batch_jobs, jobs, limits),
     )
+
+    # The remaining fields of the jobs depend on the rest of the configuration, and are filled in in place.
     jobs["host_w"] *= tuning[0].watts_factor
     jobs["sustainable_speed"] = [_sustainable_speed(config, job) for job in jobs]
     _find_drops(jobs, drops, first_drops)
@@ -121,10 +121,32 @@ def control_setup_of(
     return ControlSetup(config, limits, first_drops)
 
 
+def _job_records(
+    batch_jobs: Sequence[BatchJob], points: Sequence[Array], downtime: Sequence[list[tuple[float, float]]]
+) -> Array:
+    """The JOB records, with their planned times and their ranges of the other arrays. The rest is left at 0."""
+    segments = [batch_job.segment for batch_job in batch_jobs]
+    return records(
+        layout.JOB,
+        len(batch_jobs),
+        **ranges("point", [len(own) for own in points]),
+        **ranges("allocation", [len(batch_job.nodes) for batch_job in batch_jobs]),
+        **ranges("pulse", [len(batch_job.pulses) for batch_job in batch_jobs]),
+        **ranges("downtime", [len(own) for own in downtime]),
+        begin_s=[segment.start_s for segment in segments],
+        launch_s=[segment.start_s for segment in segments],
+        finish_s=[segment.finish_s for segment in segments],
+        site=[segment.site for segment in segments],
+        top_w=[own["gpu_w"].max() for own in points],
+        slowest_speed=[own["speed"].min() for own in points],
+    )
+
+
 def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
     """The settings that all controllers share. Ticks divide the slot, so that a planned pulse begins on one."""
     nodes, expected = campaign.cluster.nodes, options.expected
-    ticks = 1 if options.on_grid else math.ceil(campaign.slot_s / np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_S))
+    longest_tick_s = np.clip(nodes.tau_s.min() / _TICKS_PER_TAU, *_TICK_RANGE_S)
+    ticks = 1 if options.on_grid else math.ceil(campaign.slot_s / longest_tick_s)
     return records(
         layout.TUNING,
         1,
@@ -134,7 +156,7 @@ def _tuning(campaign: Campaign, options: ControlOptions) -> Array:
         runtime_error=expected.runtime_error,
         thermal_error_k=expected.thermal_error_k + expected.inlet_drift_k,
         sensor_noise_k=expected.sensor_noise_k,
-        watts_factor=1 + 1.2 * expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0),
+        watts_factor=1 + _LEAKAGE_MARGIN * expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0),
         controller=options.controller,
         has_inlet_probe=options.has_probes,
         has_surface_probe=options.has_probes,
@@ -150,31 +172,24 @@ def _fans(campaign: Campaign) -> tuple[Array, dict[str, Any]]:
     return fans, ranges("fan", [len(each.fans) for each in types])
 
 
-def _share(campaign: Campaign, batch_job: BatchJob) -> float:
-    """How much of each of its nodes a run takes."""
+def _node_share(campaign: Campaign, batch_job: BatchJob) -> float:
+    """How much of each of its nodes a batch job takes."""
     jobs = campaign.jobs
     return node_share(
         batch_job.segment.node_type(campaign), jobs.gpus_per_node.item(batch_job.job), jobs.cores.item(batch_job.job)
     )
 
 
-def _hosts_w(campaign: Campaign, batch_job: BatchJob) -> float:
-    """What its hosts draw in use, above what they draw idle."""
-    nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
-    return float(nodes.host_extra_w[members].sum())
-
-
 def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
-    """The operating points that a run's controller may use, in order of variant and then of watts."""
-    nodes, members, extras = (
-        campaign.cluster.nodes,
-        list(batch_job.segment.nodes),
-        campaign.jobs.extras_of(batch_job.job),
-    )
-    node_type, gpus = batch_job.segment.node_type(campaign), campaign.jobs.gpus_per_node.item(batch_job.job)
-    offered = points_of(batch_job.segment.curve(campaign), node_type, gpus, extras)
+    """The operating points that a batch job's controller may use, in order of variant and then of watts."""
+    segment, nodes = batch_job.segment, campaign.cluster.nodes
+    members, node_type = list(segment.nodes), segment.node_type(campaign)
+    gpus = campaign.jobs.gpus_per_node.item(batch_job.job)
+    offered = points_of(segment.curve(campaign), node_type, gpus, campaign.jobs.extras_of(batch_job.job))
+    # The watts above idle. A job that shares its hosts is charged for its share, but claims them whole.
     chips_w = len(members) * (gpus * offered.gpu_w + offered.cpu_w) - gpus * nodes.gpu_idle_w[members].sum()
-    hosts_w, share = _hosts_w(campaign, batch_job), _share(campaign, batch_job)
+    hosts_w = float(nodes.host_extra_w[members].sum())
+    share = _node_share(campaign, batch_job)
     figures = {name: getattr(offered, name) for name in ("speed", "gpu_w", "cpu_w", "variant")}
     figures |= {"claim_w": chips_w + max(hosts_w, share * hosts_w), "cost_w": chips_w + share * hosts_w}
     points = records(layout.POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
@@ -182,7 +197,8 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     # The memory bandwidth that the plan does not give a job may be another's.
     demand = offered.bandwidth_gb_per_s
     is_kept = (demand <= demand[is_planned].max()) | (share == 1) | (node_type.bandwidth_gb_per_s == math.inf)
-    kept = points[is_planned if campaign.min_pulse_s == math.inf or not gpus else is_kept]
+    keeps_one_clock = campaign.min_pulse_s == math.inf or not gpus
+    kept = points[is_planned if keeps_one_clock else is_kept]
     return kept[np.lexsort((kept["speed"], kept["claim_w"], kept["variant"]))]
 
 
@@ -197,17 +213,14 @@ def _positions(campaign: Campaign, batch_job: BatchJob, points: Array) -> Iterat
 def _planned_pulses(
     campaign: Campaign, batch_job: BatchJob, job: Record, points: Array, options: ControlOptions
 ) -> list[tuple[float, int]]:
-    """The end and the point of each of the run's pulses. Also fills in `job`'s work, flags and shared host."""
-    positions, segment, node_type = (
-        list(_positions(campaign, batch_job, points)),
-        batch_job.segment,
-        batch_job.segment.node_type(campaign),
-    )
-    job.switch_s = batch_job.segment.curve(campaign).switch_s
-    job.work_s = batch_job.segment.work_s(campaign) - job.switch_s * np.count_nonzero(
-        np.diff(points["variant"][positions])
-    )
-    job.whole_s = batch_job.segment.whole_work_s(campaign)
+    """The end and the point of each of the batch job's pulses. Also fills in `job`'s work, flags and shared host."""
+    segment = batch_job.segment
+    node_type = segment.node_type(campaign)
+    positions = list(_positions(campaign, batch_job, points))
+    job.switch_s = segment.curve(campaign).switch_s
+    switches = np.count_nonzero(np.diff(points["variant"][positions]))
+    job.work_s = segment.work_s(campaign) - job.switch_s * switches  # the controller counts those that it makes
+    job.whole_s = segment.whole_work_s(campaign)
     job.is_timed, job.is_resumed = batch_job.is_timed, batch_job.is_resumed
     can_set_fans = options.assumes_fans or campaign.cluster.sites[segment.site].batch.set_fan is not None
     job.owns_fans = (
@@ -220,7 +233,7 @@ def _planned_pulses(
 
 
 def _shared_host_w(campaign: Campaign, batch_job: BatchJob) -> float:
-    """What a run's claim may leave out for each of its nodes whose host another job has claimed already."""
+    """What a batch job's claim may leave out for each of its nodes whose host another job has claimed already."""
     nodes, members = campaign.cluster.nodes, list(batch_job.segment.nodes)
     # Its weight on an inlet limit is a mean over its racks, which could leave out too much for one of them.
     has_mixed_weights = (
@@ -232,8 +245,9 @@ def _shared_host_w(campaign: Campaign, batch_job: BatchJob) -> float:
 
 
 def _may_share(campaign: Campaign, batch_job: BatchJob) -> bool:
+    """Whether another job may run on the same nodes: on the other GPUs, or on the cores alone."""
     node_type = batch_job.segment.node_type(campaign)
-    return _share(campaign, batch_job) < 1 or bool(node_type.gpus and node_type.cores)
+    return _node_share(campaign, batch_job) < 1 or bool(node_type.gpus and node_type.cores)
 
 
 def _set_heat(
@@ -241,7 +255,7 @@ def _set_heat(
     batch_job: BatchJob,
     job: Record,
     points: Array,
-    air: _Inlets,
+    inlets: _Inlets,
     supply_c: Floats,
     options: ControlOptions,
 ) -> None:
@@ -251,11 +265,11 @@ def _set_heat(
     stand that clock.
     """
     nodes, members = campaign.cluster.nodes, np.array(batch_job.segment.nodes)
-    later_s = job.finish_s + batch_job.segment.length_s / 2 + 3600  # since it may run late
+    later_s = job.finish_s + batch_job.segment.length_s * _OVERRUN_SHARE + _OVERRUN_S
     slots = slice(int(job.begin_s / campaign.slot_s), int(later_s / campaign.slot_s) + 1)
-    job.warm_air_c = air.warmest_c[slots].max()
-    job.surge_k = 0.0 if options.on_grid else air.surge_k
-    inlets_c = supply_c[slots].max() + air.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
+    job.warm_air_c = inlets.warmest_c[slots].max()
+    job.surge_k = 0.0 if options.on_grid else inlets.surge_k
+    inlets_c = supply_c[slots].max() + inlets.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
     sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes)[members], nodes.limit_c[members] - inlets_c).min()
     planned = list(_positions(campaign, batch_job, points))
     is_alike = points["variant"] == points["variant"][planned[-1]]
@@ -267,6 +281,7 @@ def _set_heat(
 def _allocations(
     campaign: Campaign, batch_jobs: Sequence[BatchJob], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
 ) -> Array:
+    """A NODE_ALLOCATION record, with the node's thermal model, for each node of each batch job in turn."""
     nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
     node = np.array([node for batch_job in batch_jobs for node in sorted(batch_job.segment.nodes)])
     is_first = np.zeros(len(node), np.bool_)
@@ -296,9 +311,10 @@ def _node_loads(
     top_w, least_w = np.zeros((2, len(campaign.cluster.nodes)))
     has_cpu_jobs = not campaign.jobs.gpus_per_node.all()  # jobs without GPUs may run beside one that has them all
     for batch_job, own in zip(batch_jobs, points, strict=True):
-        members, taken = list(batch_job.segment.nodes), len(batch_job.nodes) * max(_share(campaign, batch_job), 1e-6)
+        members = list(batch_job.segment.nodes)
+        nodes_taken = len(batch_job.nodes) * max(_node_share(campaign, batch_job), 1e-6)
         cpu_jobs_w = batch_job.segment.node_type(campaign).cpu_w if has_cpu_jobs else 0.0
-        full_w = watts_factor * own["cost_w"] / taken + fan_w + cpu_jobs_w
+        full_w = watts_factor * own["cost_w"] / nodes_taken + fan_w + cpu_jobs_w
         top_w[members] = top_w[members].clip(full_w.max())
         least_w[members] = least_w[members].clip(full_w[0])
     return NodeLoads(top_w, least_w)
@@ -341,6 +357,7 @@ def _weights(campaign: Campaign, batch_jobs: Sequence[BatchJob], jobs: Array, li
 
 
 def _expected_inlets(campaign: Campaign, load: SiteLoad) -> _Inlets:
+    """Find the warmest inlets of a site, and their sharpest rise, in the replay of the plan."""
     warmest_c = np.full(campaign.slots, -np.inf)
     surge_k = 0.0
     last_c = None
@@ -367,4 +384,4 @@ def _sustainable_speed(config: ControlConfig, job: Record) -> float:
     headroom_k = allocations["limit_c"] - job.warm_air_c - config.tuning[0].thermal_error_k - _LIKELY_GUARD_K
     most_w = physics.sustainable_w(physics.die_k_per_w(allocations), headroom_k).min()
     planned = job.work_s / (job.finish_s - job.begin_s)
-    return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - LIKELY_RESERVE)))
+    return float(points["speed"][points["gpu_w"] <= most_w].max(initial=planned * (1 - TIME_RESERVE)))

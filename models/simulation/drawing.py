@@ -1,6 +1,7 @@
-"""Draws the random disturbances of each simulated run.
+"""Makes the initial state of simulated runs, with the random disturbances that each will meet.
 
-Draws go by job, node and hour, so two plans of a campaign meet the same disturbances (common random numbers).
+A *run* is one simulated execution of a plan. The random numbers go by job, node and hour, so two plans of a campaign
+meet the same disturbances (common random numbers).
 """
 
 import math
@@ -22,12 +23,14 @@ Seed = Sequence[int]
 
 
 def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tuple[State, Memory]:
-    """Make the initial state and the controllers' memory of one run for each seed, along a leading axis.
+    """Make the simulator's and the controllers' initial state for one run with each seed, along a leading axis.
 
     `log_size` is the number of decisions that each run can log.
     """
-    world, count = scenario.world, len(seeds)
-    segments, nodes, (sites, slots) = len(world.segments), len(world.nodes), world.slots.shape
+    world = scenario.world
+    count = len(seeds)
+    segments, nodes = len(world.segments), len(world.nodes)
+    sites, slots = world.slots.shape
     span_s = slots * scenario.campaign.slot_s
 
     def zeros(kind: Fields | type, *shape: int) -> Array:
@@ -43,27 +46,31 @@ def new_runs(scenario: Scenario, seeds: Sequence[Seed], log_size: int = 0) -> tu
         running=zeros(np.int64, segments),
         claims=zeros(CLAIM, segments),
         segment_claims=zeros(CLAIM, segments),
-        marks=zeros(np.bool_, nodes),
-        stacks=zeros(float, nodes, layout.STACK),
+        counted_hosts=zeros(np.bool_, nodes),
+        stacks=zeros(float, nodes, layout.RAINFLOW_DEPTH),
         sinks_c=zeros(float, world.setting[0].sensor_delay_ticks + 1, nodes),
         drift_k=zeros(float, sites, math.ceil(span_s / DRIFT_S) + 1),
         price_factors=zeros(float, sites, math.ceil(span_s / HOUR_S)),
         tokens=zeros(np.float32, TOKENS, FEATURES),
         order=zeros(np.int64, 2),
-        log=zeros(layout.SWITCH, log_size),
+        log=zeros(layout.LOG_ENTRY, log_size),
     )
     states.segments["waits"] = [len(own) for own in scenario.waits]
-    jobs, hottest_w = np.array([each.job for each in scenario.batch_jobs]), _hottest_w(scenario.campaign)
+    jobs = np.array([each.job for each in scenario.batch_jobs])
+    hottest_w = _hottest_w(scenario.campaign)
     for at, seed in enumerate(seeds):
-        state, rngs = State._make(array[at] for array in states), np.random.default_rng(seed).spawn(3)
-        _draw_legs(scenario, state, jobs, rngs[0])
+        state = State._make(array[at] for array in states)
+        rngs = np.random.default_rng(seed).spawn(3)
+        _draw_segments(scenario, state, jobs, rngs[0])
         _draw_nodes(scenario, state.nodes, hottest_w, rngs[1])
         _draw_events(scenario, state, rngs[2])
     return states, new_memory(scenario.config, count)
 
 
-def _draw_legs(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
-    sizes, draws = scenario.disturbances, rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
+def _draw_segments(scenario: Scenario, state: State, jobs: Array, rng: np.random.Generator) -> None:
+    """Draw each job's run-time error and late start. `jobs` has each segment's job, whose draws it shares."""
+    sizes = scenario.disturbances
+    draws = rng.random((2, len(scenario.campaign.jobs)))[:, jobs]
     state.segments["factor"] = 1 + sizes.runtime_error * (2 * draws[0] - 1)
     state.segments["delay_s"] = sizes.late_start_s * draws[1]
 
@@ -83,7 +90,7 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
     nodes, most_k = scenario.campaign.cluster.nodes, scenario.disturbances.thermal_error_k
     error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
     rise_k = physics.die_rise_k(nodes, hottest_w)
-    growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)
+    growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)  # resistances from half to twice the model's
     real["offset_k"] = nodes.inlet_offset_c + error_k - growth * rise_k
     for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s"):  # a sink's heat capacity stays as it is
         real[name] = getattr(nodes, name) * (1 + growth)
@@ -95,10 +102,12 @@ def _draw_events(scenario: Scenario, state: State, rng: np.random.Generator) -> 
     sizes, run = scenario.disturbances, state.run[0]
     node_draw, site_draw, *shares = rng.random(4)
     node_at_s, site_at_s = scenario.replay.makespan_s * np.array(shares)
+    # The seed of the noise is in the range of Park and Miller's generator.
     run.failed_node, site, run.noise = rng.integers([0, 0, 1], [len(state.nodes), len(state.sites), 2**31 - 1])
     run.failure_s = node_at_s if node_draw < sizes.node_failure else math.inf
     state.sites["failure_s"] = math.inf
     state.sites["failure_s"][site] = site_at_s if site_draw < sizes.cooling_failure else math.inf
     drifting, pricing = rng.spawn(2)
+    # Drawn in order of time and then transposed, so that a longer horizon only adds draws at the end.
     state.drift_k[:] = sizes.inlet_drift_k * drifting.uniform(-1, 1, state.drift_k.shape[::-1]).T
     state.price_factors[:] = 1 + sizes.price_error * pricing.uniform(-1, 1, state.price_factors.shape[::-1]).T

@@ -1,4 +1,11 @@
-"""When each job must end so that nobody is late, and when it must start so that it can."""
+"""For the controllers of a plan: when each batch job must end so that no job is late, and how early it may start.
+
+Real run times differ from the estimates. An *overrun* is extra work, as a share of the estimate, and a job makes up for
+it by starting early or by *hurrying*, which is running as fast as heat allows. It must also end before a *drop*: a fall
+in the budget of watts that a *shared limit* (the power cap, or a rack's inlet limit) leaves the site's jobs.
+
+`job` is a batch job's JOB record of `control.layout`, whose fields are filled in here in place.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,17 +15,19 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW, ControlConfig, Record
+from pulseplan.models.control.promises import sure_duration_s
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.shared_limits import SharedLimits
 
-LIKELY_RESERVE = 0.03  # the share of its time that a controller keeps back
 _LATE_LAUNCH_S = 90.0  # Slurm starts a job up to a minute late, and its agent takes a few ticks more
 # A deadline counts the same for any job, while hurrying costs by its size. So all but the largest jobs, by node-hours
 # against the mean, are guarded against a rare overrun too, which is a multiple of the expected one.
-_RARE_OVERRUN, _LARGE_JOB = 3.0, 6.0
-_MOST_ADVANCE = 1.5  # of a job's guarded overrun, or the advances would add up along every chain of jobs
+_RARE_OVERRUN = 3.0  # times the expected overrun
+_LARGE_JOB = 6.0  # times the mean node-hours
+# A job starts early by at most this many times its guarded overrun, or early starts would add up along every chain.
+_MOST_ADVANCE = 1.5
 _CRITICAL_SHARE = 0.5  # a job that needs more than this of the budget after a drop must not miss that drop
 
 
@@ -32,9 +41,13 @@ def set_due_times(
 ) -> None:
     """Fill in `deadline_s`, `due_s`, `free_s` and `launch_s` of `config.jobs`: when each must end and may start.
 
-    This is a backward pass, as in the critical path method, through the order that the batch system keeps. A job's
-    deadline is no later than the next downtime of its nodes. One that is planned late has its planned finish as its
-    deadline. It is due by then, and early enough for the jobs after it.
+    This is a backward pass, as in the critical path method, through the order that the batch system keeps.
+
+    - `deadline_s` is the job's own, and no later than the next downtime of its nodes. For a job that is planned late,
+      it is the planned finish.
+    - `due_s` is its latest finish that also leaves the jobs after it in time (total float).
+    - `free_s` is its latest finish that delays no other job at all (free float).
+    - `launch_s` is when the batch system may start it.
     """
     jobs = config.jobs
     position_of = {batch_job.number: position for position, batch_job in enumerate(batch_jobs)}
@@ -67,7 +80,7 @@ def set_due_times(
 def _deadlines_s(
     campaign: Campaign, makespan_s: float, batch_jobs: Sequence[BatchJob], config: ControlConfig
 ) -> Floats:
-    """Each run's own deadline, cut to its next downtime and to the horizon, or the makespan if that is minimised."""
+    """Each job's own deadline, cut to its next downtime and to the horizon, or the makespan if that is minimised."""
     jobs = config.jobs
     minimises_makespan = campaign.objective == "makespan" or campaign.weights.makespan_s != 0
     last_s = makespan_s if minimises_makespan else campaign.horizon_s
@@ -84,15 +97,17 @@ def _guarded_overruns(batch_jobs: Sequence[BatchJob], options: ControlOptions) -
     return options.expected.runtime_error * np.where(node_s <= _LARGE_JOB * node_s.mean(), _RARE_OVERRUN, 1.0)
 
 
-def _hurried_s(job: Record, overrun: float) -> float:
-    """How long a job lasts at its sure speed, with so much more work than planned."""
-    return float((job.work_s + overrun * job.whole_s) / job.sustainable_speed)
+def _work_s(job: Record, overrun: float) -> float:
+    """A job's work with this overrun, in seconds at speed 1."""
+    return float(job.work_s + overrun * job.whole_s)
 
 
 def _needed_s(job: Record, options: ControlOptions, overrun: float) -> float:
     """The time to leave for a job: as planned, or more if it would need that for such an overrun even in a hurry."""
-    expected, planned_s = options.expected, float(job.finish_s - job.begin_s)
-    hurried_s = _hurried_s(job, overrun) * (1 + LIKELY_RESERVE) if expected.given() and not job.is_timed else 0.0
+    expected = options.expected
+    planned_s = float(job.finish_s - job.begin_s)
+    may_overrun = expected.given() and not job.is_timed  # a timed job checkpoints after its planned duration
+    hurried_s = sure_duration_s(job, _work_s(job, overrun)) if may_overrun else 0.0
     return max(planned_s, hurried_s) + expected.late_start_s
 
 
@@ -101,15 +116,19 @@ def _start_early_for_drops(
 ) -> None:
     """Let each job start in time to promise that it ends before the next drop of a shared limit's budget.
 
+    Its controller makes that promise only if `sure_duration_s` fits, and without it the job may not be admitted.
+
     A job that needs much of the budget would otherwise wait until it rises again, and hold up all behind it. So for
     such a job those before it start early too, as far back as it takes.
     """
-    jobs, start_by_s = config.jobs, config.jobs["begin_s"].copy()
-    surely_s = [_hurried_s(job, overrun) * (1 + LIKELY_RESERVE) + _LATE_LAUNCH_S for job in jobs]
+    jobs = config.jobs
+    start_by_s = jobs["begin_s"].copy()
+    surely_s = [sure_duration_s(job, _work_s(job, overrun)) + _LATE_LAUNCH_S for job in jobs]
     planned_s = jobs["finish_s"] - jobs["begin_s"]
     for position in reversed(range(len(jobs))):
         job, drop = jobs[position], _next_drop(config, jobs[position])
-        is_critical, beats_drop_s = False, math.inf
+        is_critical = False
+        beats_drop_s = math.inf  # the latest start from which it ends before the drop
         if drop is not None:
             is_critical = config.points[job.first_point].claim_w > _CRITICAL_SHARE * drop.budget_w
             beats_drop_s = drop.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
@@ -134,11 +153,13 @@ def _start_early_for_deadlines(
     config: ControlConfig, predecessors: Sequence[Sequence[int]], earliest_s: Sequence[float], overruns: Floats
 ) -> None:
     """Let each job start in time for its guarded overrun. That usually costs less than hurrying at the end."""
-    jobs, end_by_s = config.jobs, config.jobs["deadline_s"].copy()
+    jobs = config.jobs
+    end_by_s = jobs["deadline_s"].copy()
     for position in reversed(range(len(jobs))):
         job, overrun = jobs[position], overruns[position]
         planned_s = job.finish_s - job.begin_s
-        wanted_s = min(end_by_s[position] - planned_s * (1 + overrun), job.deadline_s - _hurried_s(job, overrun))
+        hurried_s = _work_s(job, overrun) / job.sustainable_speed
+        wanted_s = min(end_by_s[position] - planned_s * (1 + overrun), job.deadline_s - hurried_s)
         allowed_s = max(job.begin_s - _MOST_ADVANCE * overrun * planned_s, earliest_s[position])
         job.launch_s = min(job.launch_s, max(wanted_s, allowed_s))
         for earlier in predecessors[position]:
@@ -146,18 +167,19 @@ def _start_early_for_deadlines(
 
 
 def _ample_since_s(limits: SharedLimits, slot_s: float) -> Floats:
-    """For each slot's start, since when the shared limits have had room for all jobs at their lowest clocks."""
+    """For each slot's start, since when the shared limits have had enough for all jobs at their lowest clocks."""
     ends_s = slot_s * np.arange(1, limits.is_tight.shape[1] + 1)
     return np.append(0.0, np.maximum.accumulate(np.where(limits.is_tight.any(axis=0), ends_s, 0.0)))
 
 
 def _earliest_s(campaign: Campaign, batch_job: BatchJob, ample_since_s: Floats) -> float:
-    """The earliest start that breaks no rule which the controllers cannot see, and takes no other job's room."""
-    extras, node_type = campaign.jobs.extras_of(batch_job.job), batch_job.segment.node_type(campaign)
+    """The earliest start that breaks no rule which the controllers cannot see, and takes no other job's watts."""
+    extras = campaign.jobs.extras_of(batch_job.job)
+    node_type = batch_job.segment.node_type(campaign)
     is_pinned = extras.fixed_start_s is not None or any(extras.data_gb) or node_type.bandwidth_gb_per_s < math.inf
     if is_pinned or batch_job.is_timed or batch_job.is_resumed:
         return batch_job.segment.start_s
     ends_s = [end * campaign.slot_s for node in batch_job.segment.nodes for _, end in campaign.down_slots.get(node, ())]
     up_since_s = max((end_s for end_s in ends_s if end_s <= batch_job.segment.start_s + TOLERANCE), default=0.0)
-    room_since_s = ample_since_s.item(round(batch_job.segment.start_s / campaign.slot_s))
-    return min(max(campaign.jobs.release_s.item(batch_job.job), up_since_s, room_since_s), batch_job.segment.start_s)
+    enough_since_s = ample_since_s.item(round(batch_job.segment.start_s / campaign.slot_s))
+    return min(max(campaign.jobs.release_s.item(batch_job.job), up_since_s, enough_since_s), batch_job.segment.start_s)

@@ -1,4 +1,7 @@
-"""Records as numpy arrays, which the simulator's compiled code can read."""
+"""Makes numpy arrays of the records that the controllers and the simulator declare as lists of field names.
+
+The compiled simulator reads a row's fields as attributes, just as the node agent reads those of plain objects.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,8 +12,8 @@ import numpy as np
 from pulseplan.models.control.layout import (
     CONTROL_STATE,
     PAST,
+    PAST_PULSES,
     READING,
-    REMEMBERED,
     THERMAL_ESTIMATE,
     Array,
     ControlConfig,
@@ -22,7 +25,7 @@ from pulseplan.models.control.layout import (
 @cache
 def dtype_of(fields: Fields) -> np.dtype[Any]:
     """Return the numpy dtype of a record, whose fields can be read as attributes."""
-    kinds = ((fields.reals, "f8"), (fields.wholes, "i8"), (fields.flags, "?"))
+    kinds = ((fields.floats, "f8"), (fields.ints, "i8"), (fields.flags, "?"))
     columns = [(name, kind) for names, kind in kinds for name in names.split()]
     return np.dtype((np.record, np.dtype(columns, align=True)))
 
@@ -42,11 +45,11 @@ def ranges(name: str, sizes: Sequence[int]) -> dict[str, Any]:
 
 
 def new_memory(config: ControlConfig, runs: int) -> Memory:
-    """Make the controllers' blank memory, with a leading axis for the simulated runs."""
+    """Make the controllers' blank state, with a leading axis for `runs` simulated executions of the plan."""
     jobs, allocations = (runs, len(config.jobs)), (runs, len(config.allocations))
     return Memory(
         records(CONTROL_STATE, jobs),
-        records(PAST, (*jobs, REMEMBERED)),
+        records(PAST, (*jobs, PAST_PULSES)),
         records(THERMAL_ESTIMATE, allocations),
         records(READING, allocations),
     )

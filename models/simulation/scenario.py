@@ -1,4 +1,8 @@
-"""A plan, its controllers and its disturbances, as the simulator's arrays."""
+"""A scenario: a valid plan, its controllers and the sizes of its disturbances, as the simulator's constant arrays.
+
+A *run* is one simulated execution of a scenario. Each segment of the plan is one *batch job*, and the arrays number
+them in order of start. `stepping.layout` lists the fields of the records that are filled in here.
+"""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +24,7 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.records import dtype_of, ranges, records
 from pulseplan.models.simulation.stepping.layout import NODE, SEGMENT, SETTING, SLOT, World
 
-_SETTLING_TAUS = 10
+_SETTLING_TAUS = 10  # time constants after which a heat sink counts as settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,8 @@ class Scenario:
     replay: Replay  # of a valid plan
     options: ControlOptions
     disturbances: Disturbances  # what happens, whatever the controllers expect
-    reports_progress: bool = False
-    has_sensors: bool = True
+    reports_progress: bool = False  # whether jobs tell their controllers how far they are
+    has_sensors: bool = True  # whether the dies' temperatures can be read
 
     @cached_property
     def batch_jobs(self) -> list[BatchJob]:
@@ -56,32 +60,37 @@ class Scenario:
     def world(self) -> World:
         """The constant arrays that the compiled simulator reads."""
         campaign, sites = self.campaign, self.campaign.cluster.sites
-        longer = with_overtime(campaign)
-        first_racks = np.cumsum([0, *(len(site.racks) for site in sites)])
+        longer = with_overtime(campaign)  # since jobs may run past the horizon
+        first_racks = np.cumsum([0, *(len(site.racks) for site in sites)])  # racks are numbered over all sites
         warming_k_per_w = np.zeros((first_racks[-1], first_racks[-1]))
         for site, first, end in zip(sites, first_racks, first_racks[1:], strict=False):
             warming_k_per_w[first:end, first:end] = site.recirculation_k_per_w.T
         has_fans = "fans" in self.replay.schedule.tables
+        segments, successors = self._segments()
+        background = longer.background
+        background_racks = [first + each.racks for first, each in zip(first_racks, background, strict=False)]
         return World(
-            self._setting(),
-            *self._legs(),
-            self._nodes(first_racks),
-            np.stack([self._slots(longer, site) for site in range(len(sites))]).view(dtype_of(SLOT)),
-            warming_k_per_w,
-            np.concatenate([first + each.racks for first, each in zip(first_racks, longer.background, strict=False)]),
-            np.concatenate([each.power_w for each in longer.background], axis=1).copy(order="C"),
-            fan_levels(campaign, self.replay.schedule) if has_fans else np.zeros((0, 0), np.int8),
+            setting=self._setting(),
+            segments=segments,
+            successors=successors,
+            nodes=self._nodes(first_racks),
+            slots=np.stack([self._slots(longer, site) for site in range(len(sites))]).view(dtype_of(SLOT)),
+            warming_k_per_w=warming_k_per_w,
+            background_racks=np.concatenate(background_racks),
+            background_w=np.concatenate([each.power_w for each in background], axis=1).copy(order="C"),
+            planned_fans=fan_levels(campaign, self.replay.schedule) if has_fans else np.zeros((0, 0), np.int8),
         )
 
     def _setting(self) -> Array:
-        sizes, wear, tuning = self.disturbances, self.campaign.wear or WearModel(), self.config.tuning[0]
-        figures = {
-            name: getattr(each, name) for each in (sizes, wear) for name in SETTING.reals.split() if hasattr(each, name)
-        }
+        """The SETTING record. Some of its fields are copied, by name, from the disturbances and the wear model."""
+        sizes, tuning = self.disturbances, self.config.tuning[0]
+        sources = (sizes, self.campaign.wear or WearModel())
+        names = SETTING.floats.split()
+        copied = {name: getattr(source, name) for source in sources for name in names if hasattr(source, name)}
         return records(
             SETTING,
             1,
-            **figures,
+            **copied,
             horizon_s=self.campaign.horizon_s,
             settling_s=_SETTLING_TAUS * self.campaign.cluster.nodes.tau_s.max() + sizes.sensor_delay_s,
             ticks_per_slot=round(tuning.slot_s / tuning.tick_s),
@@ -91,30 +100,32 @@ class Scenario:
             has_sensors=self.has_sensors,
         )
 
-    def _legs(self) -> tuple[Array, Array]:
+    def _segments(self) -> tuple[Array, Array]:
         """The SEGMENT records, and the lists of the segments that wait for each, laid end to end."""
         jobs = self.campaign.jobs
-        dependents, followers = [list[int]() for _ in self.batch_jobs], [list[int]() for _ in self.batch_jobs]
+        dependents: list[list[int]] = [[] for _ in self.batch_jobs]  # they need the segment to succeed
+        followers: list[list[int]] = [[] for _ in self.batch_jobs]  # they only come after it on its GPUs or cores
         for number, (batch_job, earlier) in enumerate(zip(self.batch_jobs, self.waits, strict=True)):
             for position, other in enumerate(earlier):
                 if position < len(batch_job.needs):
                     dependents[other].append(number)
                 else:
                     followers[other].append(number)
-        nexts = [first + second for first, second in zip(dependents, followers, strict=True)]
+        successors = [first + second for first, second in zip(dependents, followers, strict=True)]
         extras = [(batch_job.segment.number > 0, jobs.extras_of(batch_job.job)) for batch_job in self.batch_jobs]
         segments = records(
             SEGMENT,
-            len(nexts),
-            **ranges("next", [len(own) for own in nexts]),
+            len(successors),
+            **ranges("successor", [len(own) for own in successors]),
             overhead_s=[own.restart_s if is_later else own.setup_s for is_later, own in extras],
             gpus=jobs.gpus_per_node[[batch_job.job for batch_job in self.batch_jobs]],
             previous=[waits[0] if is_later else NONE for waits, (is_later, _) in zip(self.waits, extras, strict=True)],
         )
-        segments["end_dependent"] = segments["first_next"] + [len(own) for own in dependents]
-        return segments, np.array([number for own in nexts for number in own], np.int64)
+        segments["end_dependent"] = segments["first_successor"] + [len(own) for own in dependents]
+        return segments, np.array([number for own in successors for number in own], np.int64)
 
     def _nodes(self, first_racks: Array) -> Array:
+        """The NODE records. `first_racks` has the number of each site's first rack."""
         nodes, types = self.campaign.cluster.nodes, self.campaign.cluster.node_types
         sinks_c = np.concatenate([empty_sinks_c(self.campaign, load) for load in loads_of(self.replay)])
         has_fans = len(self.config.fans) > 1  # otherwise all types share the one resting level
@@ -131,6 +142,7 @@ class Scenario:
         )
 
     def _slots(self, longer: Campaign, index: int) -> Array:
+        """The SLOT records of the site with this index, over the longer horizon that leaves time for overruns."""
         site, times_s = longer.cluster.sites[index], longer.slot_starts_s
         supply_c = supply_with_overtime_c(longer, loads_of(self.replay)[index])
         return records(

@@ -1,4 +1,8 @@
-"""The limits that a site's jobs share, as budgets of watts: the power cap, and each rack's inlet limit."""
+"""The limits that a site's jobs share, restated as linear constraints on their watts for the controllers.
+
+The limits are the power cap and each rack's inlet limit. Each gets a *budget*, the watts that it leaves the jobs in
+each slot, and a *weight* for each rack, by which a watt there counts against that budget.
+"""
 
 from typing import NamedTuple
 
@@ -21,14 +25,17 @@ class NodeLoads(NamedTuple):
 class SharedLimits(NamedTuple):
     """Those limits of one site that its jobs can reach."""
 
-    names: list[str]
+    names: list[str]  # "cap", or "inlet of RACK"
     budgets_w: Floats  # [limit, slot]: what is left for jobs
     rack_weights: Floats  # [limit, rack]: how much one watt in a rack counts, from 0 to 1
     can_bind: Bools  # [limit, slot]: whether the highest clocks can pass the budget
     is_tight: Bools  # [limit, slot]: whether even the lowest clocks can
 
     def drops(self, slot_s: float) -> list[tuple[float, float, int]]:
-        """List the budget drops that jobs must look ahead to, as (time, new budget, limit) in order of time."""
+        """List the falls of a budget that jobs must look ahead to, as (time, new budget, limit) in order of time.
+
+        They are those to a level that the jobs could pass even at their lowest clocks.
+        """
         is_drop = self.is_tight[:, 1:] & (self.budgets_w[:, 1:] < self.budgets_w[:, :-1])
         return [
             ((slot + 1) * slot_s, self.budgets_w.item(limit, slot + 1), limit)
@@ -43,7 +50,8 @@ def shared_limits(campaign: Campaign, site: int, supply_c: Floats, loads: NodeLo
     """
     site_model = campaign.cluster.sites[site]
     nodes, here = campaign.cluster.nodes, campaign.cluster.nodes_in(site)
-    names, weights = [CAP], [np.ones(len(site_model.racks))]
+    names = [CAP]
+    weights = [np.ones(len(site_model.racks))]
     budgets_w = [physics.empty_headroom_w(campaign, site)]
     if site_model.inlet_limit_c < np.inf:
         spare_k = site_model.inlet_limit_c - supply_c[:, None] - physics.empty_warming_k(campaign, site)

@@ -1,4 +1,11 @@
-"""The limits that the batch system sets each job: its wall time, and the downtime of its nodes."""
+"""The time limits of a plan's batch jobs: the wall time to ask for, and the downtime of their nodes.
+
+A wall time must cover what a controller may do to keep a *shared limit*, which is the power cap or a rack's inlet
+limit. Each leaves the site's jobs a *budget* of watts. Where that can bind, a job may be slowed. Where it is too low
+even for the lowest clocks, a job may have to wait for *admission* after its launch.
+
+`job` is a batch job's JOB record of `control.layout`, whose fields are filled in here in place.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +21,12 @@ from pulseplan.models.simulation.control_options import ControlOptions
 from pulseplan.models.simulation.shared_limits import SharedLimits
 from pulseplan.models.walltime import within_limit_s
 
-_LONGEST_WAIT_S = 86_400.0
+_LONGEST_WAIT_S = 86_400.0  # for admission
 _MOST_DOWNTIMES = 8  # that one job is told of
 
 
 def downtime_of(campaign: Campaign, batch_job: BatchJob) -> list[tuple[float, float]]:
-    """List the next windows after a run's planned start in which any of its nodes is down, ordered and disjoint."""
+    """List the next windows after a batch job's start in which any of its nodes is down, ordered and disjoint."""
     spans = sorted(span for node in batch_job.segment.nodes for span in campaign.down_slots.get(node, ()))
     merged: list[tuple[float, float]] = []
     for first, end in spans:
@@ -46,11 +53,13 @@ def set_wall_times(
     periods_by_site = [_LimitPeriods(campaign.slot_s, own) for own in limits]
     busy_until_s = [0.0] * len(limits)  # by site: how long the jobs so far may run
     for batch_job, job in zip(batch_jobs, config.jobs, strict=True):
-        periods, covered_s = periods_by_site[job.site], batch_job.covered_s(campaign, options.margin)
-        pace = job.work_s / batch_job.segment.length_s
-        job.allowed_work_s = covered_s * pace
-        speed = _imposed_speed(config, job, is_limited=periods.binds(job.begin_s, job.begin_s + 2 * covered_s))
-        running_s = covered_s * (1.0 if job.is_timed else max(pace / speed, 1.0)) + options.margin_s
+        periods = periods_by_site[job.site]
+        covered_s = batch_job.covered_s(campaign, options.margin)  # the longest run to allow for, at the planned speed
+        planned_speed = job.work_s / batch_job.segment.length_s
+        job.allowed_work_s = covered_s * planned_speed
+        is_limited = periods.binds(job.begin_s, job.begin_s + 2 * covered_s)  # twice, since it may be slowed or delayed
+        speed = _imposed_speed(config, job, is_limited=is_limited)
+        running_s = covered_s * (1.0 if job.is_timed else max(planned_speed / speed, 1.0)) + options.margin_s
         wait_s = 0.0
         if options.controller != FOLLOW:
             overrun_s = busy_until_s[job.site] - job.begin_s
@@ -81,8 +90,9 @@ class _LimitPeriods:
 
     def __init__(self, slot_s: float, limits: SharedLimits) -> None:
         self._slot_s = slot_s
-        self._binding_before = np.append(0, limits.can_bind.any(axis=0).cumsum())
-        self.is_tight = bool(limits.is_tight.any())
+        self._binding_before = np.append(0, limits.can_bind.any(axis=0).cumsum())  # slots in which a limit can bind
+        self.is_tight = bool(limits.is_tight.any())  # whether even the lowest clocks can ever pass a budget
+        # A budget is low while it is tight, and below its own highest level.
         is_low = (limits.is_tight & (limits.budgets_w < limits.budgets_w.max(axis=1, keepdims=True))).any(axis=0)
         edges = np.flatnonzero(np.diff(is_low, prepend=False, append=False))
         self._low_edges_s = edges * slot_s  # the start and the end of each time in which a budget is low

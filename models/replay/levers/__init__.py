@@ -1,1 +1,1 @@
-"""The rules and figures of the levers. A campaign without them skips all of it."""
+"""Replay's rules and figures for the levers, such as fans and data transfers. A plain campaign skips them."""

@@ -1,4 +1,8 @@
-"""Thermal ageing (Arrhenius) and thermal cycling (rainflow counts, Coffin-Manson) of each node's hottest die."""
+"""Thermal ageing (Arrhenius) and thermal cycling (rainflow counts, Coffin-Manson) of each node's hottest die.
+
+A replay's heat comes in *blocks* of intervals. In each interval a die moves along an exponential towards its steady
+temperature.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +20,7 @@ from pulseplan.models.replay.load import SiteLoad
 _HOUR_S = 3600
 _GAUSS_POINTS, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(4)
 _HOT_SPOTS = 5  # how many of the nodes with the least headroom are listed
+_MOST_EXPONENT = 100  # keeps the ageing factor finite
 _DAMAGES = ("ageing_h", "cycles", "wear")
 
 
@@ -33,7 +38,8 @@ def beside_baseline(table: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame
 
 def describe_health(campaign: Campaign, table: pd.DataFrame, baseline: pd.DataFrame | None) -> dict[str, Any]:
     """Summarise a table of `node_wear`: totals, ratios to any baseline, spreads, hot spots and assumptions."""
-    sums, hottest = table[list(_DAMAGES)].sum(), table.nsmallest(_HOT_SPOTS, "headroom_k")
+    sums = table[list(_DAMAGES)].sum()
+    hottest = table.nsmallest(_HOT_SPOTS, "headroom_k")
     figures: dict[str, Any] = {name: float(sums[name]) for name in _DAMAGES}
     if baseline is not None:
         for name in _DAMAGES:
@@ -48,23 +54,27 @@ def describe_health(campaign: Campaign, table: pd.DataFrame, baseline: pd.DataFr
 
 
 def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataFrame:
-    nodes, lengths_s = campaign.cluster.nodes, np.diff(load.events_s)
-    tau_s, trace = nodes.tau_s[load.nodes], _TemperatureTrace()
-    aged_s, degree_s = np.zeros((2, len(tau_s)))
+    nodes = campaign.cluster.nodes
+    lengths_s = np.diff(load.events_s)
+    tau_s = nodes.tau_s[load.nodes]
+    trace = _TemperatureTrace()
+    aged_s, degree_s = np.zeros((2, len(tau_s)))  # the integrals of the Arrhenius factor and of the temperature
     peak_c = np.full(len(tau_s), -np.inf)
     for block in heat_blocks(campaign, load):
-        length_s, steady_c = lengths_s[block.intervals, None], block.sink_steady_c + block.die_rise_k
+        length_s = lengths_s[block.intervals, None]
+        steady_c = block.sink_steady_c + block.die_rise_k
         settled = -np.expm1(-length_s / tau_s)
         aged_s += _aged_s(model, block.die_start_c, steady_c, length_s, settled, tau_s).sum(axis=0)
         degree_s += (steady_c * length_s + (block.die_start_c - steady_c) * tau_s * settled).sum(axis=0)
         peak_c = np.maximum(peak_c, np.maximum(block.die_start_c, block.die_end_c).max(axis=0))
-        trace.see(block)
+        trace.add_block(block)
     cycles = [
         sum(count * (range_k / model.cycle_k) ** model.cycle_exponent for range_k, _, count, _, _ in counted)
         for counted in map(rainflow.extract_cycles, trace.by_node())
     ]
-    figures = {"peak_c": peak_c, "headroom_k": nodes.limit_c[load.nodes] - peak_c}
-    figures |= {
+    figures = {
+        "peak_c": peak_c,
+        "headroom_k": nodes.limit_c[load.nodes] - peak_c,
         "mean_c": degree_s / campaign.horizon_s,
         "ageing_h": aged_s / _HOUR_S,
         "cycles": np.array(cycles, float),
@@ -75,7 +85,7 @@ def _site_wear(campaign: Campaign, load: SiteLoad, model: WearModel) -> pd.DataF
 def acceleration(model: WearModel, die_c: Floats) -> Floats:
     """Return the Arrhenius factor: how much faster a die ages than at the reference temperature."""
     coldness = 1 / (model.reference_c + ZERO_C_K) - 1 / (die_c + ZERO_C_K).clip(1)
-    return np.asarray(np.exp((model.activation_ev / BOLTZMANN_EV_PER_K * coldness).clip(max=100)))
+    return np.asarray(np.exp((model.activation_ev / BOLTZMANN_EV_PER_K * coldness).clip(max=_MOST_EXPONENT)))
 
 
 def _aged_s(
@@ -86,19 +96,12 @@ def _aged_s(
     The variable is the share of the way to the steady temperature that is left, in which the integrand is smooth
     enough. `settled` is the share that is covered by the interval's end.
     """
-
     steady_rate = acceleration(model, steady_c)
     aged_s = steady_rate * length_s
     for abscissa, weight in zip(_GAUSS_POINTS, _GAUSS_WEIGHTS, strict=True):
         left = 1 - settled * (1 + abscissa) / 2
-        aged_s += (
-            tau_s
-            * settled
-            * weight
-            / 2
-            * (acceleration(model, steady_c + left * (start_c - steady_c)) - steady_rate)
-            / left
-        )
+        excess_rate = acceleration(model, steady_c + left * (start_c - steady_c)) - steady_rate
+        aged_s += tau_s * settled * weight / 2 * excess_rate / left
     return aged_s
 
 
@@ -109,7 +112,7 @@ class _TemperatureTrace:
         self._last: Floats | None = None
         self._kept: list[tuple[Ints, Floats]] = []
 
-    def see(self, block: HeatBlock) -> None:
+    def add_block(self, block: HeatBlock) -> None:
         ends_c = np.stack([block.die_start_c, block.die_end_c], axis=1).reshape(-1, block.die_end_c.shape[1])
         rounded = np.rint(ends_c / CYCLE_RESOLUTION_K)
         if self._last is None:  # a job that starts at once warms the die from rest

@@ -1,18 +1,26 @@
-"""The node agent of each running segment: at a tick it reads the sensors, and sets its controller's point."""
+"""The simulated node agents: each reads its segment's sensors, and sets the operating point that its controller picks.
+
+That happens once in every control period, or *tick*. A *point* is the index of a clock and a variant of the app, and a
+*claim* is the watts that a segment asks of the limits that its site's jobs share, such as the power cap.
+
+`world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
+`config` is what the controllers are told, and `memory` their state.
+"""
 
 import math
 
-from pulseplan.models.control.controllers import commit, needs_order, perceive, request_point
+from pulseplan.models.control.controllers import commit, needs_action, request_point, update_state
 from pulseplan.models.control.layout import FOLLOW, NONE, ControlConfig, Memory, Record
 from pulseplan.models.control.sharing import allowance_w, drawn_w, is_scarce, write_claim
 from pulseplan.models.simulation.stepping.layout import State, World
-from pulseplan.models.simulation.stepping.room import planned_fan
+from pulseplan.models.simulation.stepping.machine_room import planned_fan
 
 _MODULUS, _MULTIPLIER = 2**31 - 1, 48_271  # Park and Miller's generator, which is ample for sensor noise
 _PROGRESS_STEPS = 100  # a job reports whole percents
 
 
 def _uniform(run: Record) -> float:
+    """Draw a number from 0 to 1, and advance the run's random generator."""
     run.noise = run.noise * _MULTIPLIER % _MODULUS
     return float(run.noise / _MODULUS)
 
@@ -24,17 +32,19 @@ def _noise_k(run: Record, setting: Record) -> float:
 def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """Give each running segment's controller its sensor readings and the job's reported progress."""
     run, setting = state.run[0], world.setting[0]
-    for node in range(len(state.nodes) if setting.sensor_delay_ticks and run.is_tick else 0):
-        state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
+    if setting.sensor_delay_ticks and run.is_tick:  # keep the temperatures that the sensors will show later
+        for node in range(len(state.nodes)):
+            state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
     for position in range(run.running):
         number = state.running[position]
-        segment, progress = state.segments[number], math.nan
+        segment = state.segments[number]
+        progress = math.nan
         if config.tuning[0].controller != FOLLOW:
             _read_sensors(world, config, state, memory, number)
             if setting.reports_progress:
                 share_left = min(segment.left_s / (segment.factor * config.jobs[number].whole_s), segment.share_left)
                 progress = math.floor((1 - share_left) * _PROGRESS_STEPS) / _PROGRESS_STEPS
-        perceive(config, memory, number, run.now_s, progress)
+        update_state(config, memory, number, run.now_s, progress)
 
 
 def _read_sensors(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
@@ -61,10 +71,10 @@ def _read_sensors(world: World, config: ControlConfig, state: State, memory: Mem
             reading.surface_c, reading.surface_at_s = sink_c + _noise_k(run, setting), at_s
 
 
-def first_asking(config: ControlConfig, state: State, memory: Memory) -> int:
+def first_needing_action(config: ControlConfig, state: State, memory: Memory) -> int:
     """Return the first running segment that needs a choice from the learned policy, or NONE."""
     for position in range(state.run[0].running):
-        if needs_order(config, memory, state.running[position]):
+        if needs_action(config, memory, state.running[position]):
             return int(state.running[position])
     return NONE
 
@@ -82,44 +92,52 @@ def gather_claims(config: ControlConfig, state: State, site: int) -> int:
 
 def act(config: ControlConfig, state: State, memory: Memory) -> None:
     """Let each controller request a point, share out each site's limits, and set the points."""
-    run, tuning = state.run[0], config.tuning[0]
-    shares_limits = tuning.controller != FOLLOW and config.budgets_w.shape[1] > 0
+    run = state.run[0]
+    shares_limits = config.tuning[0].controller != FOLLOW and config.budgets_w.shape[1] > 0
     for position in range(run.running):
         number = state.running[position]
         request_point(config, memory, number)
         if shares_limits:
             write_claim(config, memory, number, state.segment_claims[number])
     for site in range(len(state.sites)):
-        claims = state.claims[: gather_claims(config, state, site) if shares_limits else 0]
-        own = 0  # the position in `claims` of the segment whose point is being set
-        must_share = shares_limits and is_scarce(config, site, claims, config.weights, run.now_s, tuning.min_pulse_s)
-        for position in range(run.running):
-            number, allowed_w, lasting_w = state.running[position], math.inf, math.inf
-            if config.jobs[number].site != site:
-                continue
-            if must_share:
-                allowed_w = lasting_w = allowance_w(
-                    config, site, claims, config.weights, state.marks, own, run.now_s, 0.0
-                )
-                if tuning.min_pulse_s > 0:
-                    pulse_s = tuning.min_pulse_s
-                    lasting_w = allowance_w(config, site, claims, config.weights, state.marks, own, run.now_s, pulse_s)
-            _set_point(config, state, memory, number, allowed_w, lasting_w)
-            if shares_limits and run.now_s < memory.controls[number].held_until_s:
-                state.segment_claims[number].least_w = drawn_w(
-                    config, memory, config.jobs[number], state.segments[number].point
-                )
-            own += 1
+        _set_site_points(config, state, memory, site, shares_limits)
+
+
+def _set_site_points(config: ControlConfig, state: State, memory: Memory, site: int, shares_limits: bool) -> None:
+    """Set the point of each segment that runs in a site, within its share of the site's limits."""
+    run, pulse_s = state.run[0], config.tuning[0].min_pulse_s
+    claims = state.claims[: gather_claims(config, state, site) if shares_limits else 0]
+    weights, counted_hosts = config.weights, state.counted_hosts
+    must_share = shares_limits and is_scarce(config, site, claims, weights, run.now_s, pulse_s)
+    own = 0  # the position in `claims` of the segment whose point is being set
+    for position in range(run.running):
+        number = state.running[position]
+        job = config.jobs[number]
+        if job.site != site:
+            continue
+        allowed_w = lasting_w = math.inf  # now, and for as long as a new pulse must last
+        if must_share:
+            allowed_w = lasting_w = allowance_w(config, site, claims, weights, counted_hosts, own, run.now_s, 0.0)
+            if pulse_s > 0:
+                lasting_w = allowance_w(config, site, claims, weights, counted_hosts, own, run.now_s, pulse_s)
+        _set_point(config, state, memory, number, allowed_w, lasting_w)
+        if shares_limits and run.now_s < memory.controls[number].held_until_s:  # it may not lower its clock yet
+            state.segment_claims[number].least_w = drawn_w(config, memory, job, state.segments[number].point)
+        own += 1
 
 
 def _set_point(
     config: ControlConfig, state: State, memory: Memory, number: int, allowed_w: float, lasting_w: float
 ) -> None:
+    """Let a segment's controller settle on a point within these watts, and make the segment run at it."""
     run, segment, control = state.run[0], state.segments[number], memory.controls[number]
     point = commit(config, memory, number, allowed_w, lasting_w)
     if segment.point != NONE and config.points[point].variant != config.points[segment.point].variant:
         segment.left_s += config.jobs[number].switch_s
     if point != segment.point or control.changed_s == run.now_s:
-        run.is_stale, run.changed_s = True, run.now_s
-    segment.point, segment.is_throttled = point, False
-    run.blind_s += config.tuning[0].tick_s if control.is_blind and run.is_tick else 0.0
+        run.loads_are_stale = True
+        run.changed_s = run.now_s
+    segment.point = point
+    segment.is_throttled = False
+    if control.is_blind and run.is_tick:
+        run.blind_s += config.tuning[0].tick_s

@@ -1,12 +1,16 @@
-"""The simulated batch system.
+"""The simulated batch system, which queues, starts and ends the plan's segments.
 
-Each segment is a batch job. It is launched after its launch time, and after those that the export makes it wait for. It
+Each segment is a batch job. It is launched after its launch time, and after those that the export makes it wait for.
+Its agent may then wait for *admission*, until the site's power cap and inlet limits can take its *claim* of watts. It
 is killed at its wall time, and those that need it are then cancelled.
+
+`world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
+`config` is what the controllers are told, and `memory` their state.
 """
 
 import math
 
-from pulseplan.models.control.admission import awaits_downtime, has_room
+from pulseplan.models.control.admission import awaits_downtime, can_admit
 from pulseplan.models.control.controllers import begin
 from pulseplan.models.control.layout import FOLLOW, NONE, ControlConfig, Memory, Record
 from pulseplan.models.control.sharing import write_claim
@@ -26,22 +30,24 @@ def make_ready(world: World, config: ControlConfig, state: State, number: int, f
         segment.start_s = math.ceil((segment.start_s - TOLERANCE) / slot_s) * slot_s
     segment.launched_s = segment.start_s
     state.ready[run.ready] = number
-    run.ready = run.ready + 1
+    run.ready += 1
     run.next_start_s = min(run.next_start_s, segment.start_s)
 
 
 def start_due(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """Start the ready segments whose time has come and that are admitted, and update `run.next_start_s`."""
-    run, position = state.run[0], 0
+    run = state.run[0]
     run.next_start_s = math.inf
+    position = 0
     while position < run.ready:
         number = state.ready[position]
         segment = state.segments[number]
         if segment.start_s <= run.now_s + TOLERANCE and not segment.is_cancelled:
             segment.start_s = _earliest_s(world, config, state, memory, number)
         if segment.start_s > run.now_s:
-            run.next_start_s, position = min(run.next_start_s, segment.start_s), position + 1
-        else:
+            run.next_start_s = min(run.next_start_s, segment.start_s)
+            position += 1
+        else:  # the last of the queue takes its place
             run.ready -= 1
             state.ready[position] = state.ready[run.ready]
             _start(world, config, state, memory, number)
@@ -63,15 +69,19 @@ def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memor
         return float(free_s)
     if tuning.controller == FOLLOW or run.now_s >= segment.launched_s + job.wait_s:
         return float(run.now_s)
-    begin(config, memory, number, run.now_s, segment.launched_s)
+    begin(config, memory, number, run.now_s, segment.launched_s)  # only to work out its claim
     count = gather_claims(config, state, job.site)
     write_claim(config, memory, number, state.claims[count])
-    is_admitted = has_room(config, job, state.claims[: count + 1], config.weights, state.marks, run.now_s)
+    is_admitted = can_admit(config, job, state.claims[: count + 1], config.weights, state.counted_hosts, run.now_s)
     is_admitted = is_admitted and not awaits_downtime(config, job, memory.controls[number])
-    return float(run.now_s if is_admitted else min((run.tick + 1) * tuning.tick_s, segment.launched_s + job.wait_s))
+    if is_admitted:
+        return float(run.now_s)
+    next_decision_s = (run.tick + 1) * tuning.tick_s
+    return float(min(next_decision_s, segment.launched_s + job.wait_s))
 
 
 def _downtime_at(config: ControlConfig, job: Record, time_s: float) -> int:
+    """The index of the window in which one of the job's nodes is down at this time, or NONE."""
     for index in range(job.first_downtime, job.end_downtime):
         if config.downtime[index].start_s <= time_s + TOLERANCE < config.downtime[index].end_s:
             return int(index)
@@ -79,6 +89,7 @@ def _downtime_at(config: ControlConfig, job: Record, time_s: float) -> int:
 
 
 def _uses(config: ControlConfig, number: int, node: int) -> bool:
+    """Whether segment `number` runs on this node."""
     is_used = False
     for allocation in range(config.jobs[number].first_allocation, config.jobs[number].end_allocation):
         is_used |= config.allocations[allocation].node == node
@@ -86,23 +97,24 @@ def _uses(config: ControlConfig, number: int, node: int) -> bool:
 
 
 def _start(world: World, config: ControlConfig, state: State, memory: Memory, number: int) -> None:
+    """Begin a segment's work, or end it at once if it was cancelled or has no work left."""
     run, job, segment = state.run[0], config.jobs[number], state.segments[number]
     previous = world.segments[number].previous
     segment.share_left = 1.0 if previous == NONE else state.segments[previous].share_left
     if segment.is_cancelled:
-        _end_leg(world, config, state, number)
+        _end_segment(world, config, state, number)
         return
     if segment.share_left == 0:  # an earlier segment did all the work
         segment.done_s = state.segments[previous].done_s
-        _end_leg(world, config, state, number)
+        _end_segment(world, config, state, number)
         return
     segment.status = RUNNING
     segment.point = NONE
     segment.left_s = segment.share_left * segment.factor * job.whole_s + world.segments[number].overhead_s
     segment.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
     state.running[run.running] = number
-    run.running = run.running + 1
-    run.is_due = True
+    run.running += 1
+    run.must_decide = True
     begin(config, memory, number, run.now_s, segment.launched_s)
     write_claim(config, memory, number, state.segment_claims[number])
 
@@ -112,37 +124,43 @@ def next_end_s(config: ControlConfig, state: State) -> float:
     run, end_s = state.run[0], math.inf
     for position in range(run.running):
         number = state.running[position]
-        segment, killed_s = state.segments[number], state.segments[number].launched_s + config.jobs[number].walltime_s
-        end_s = min(end_s, segment.stop_s, killed_s, run.now_s + segment.left_s / config.points[segment.point].speed)
+        segment = state.segments[number]
+        killed_s = segment.launched_s + config.jobs[number].walltime_s
+        done_s = run.now_s + segment.left_s / config.points[segment.point].speed
+        end_s = min(end_s, segment.stop_s, killed_s, done_s)
     return end_s
 
 
-def work(world: World, config: ControlConfig, state: State, step_s: float) -> None:
+def count_step(world: World, config: ControlConfig, state: State, step_s: float) -> None:
     """Count the work of the step just taken, and end the segments that are done, told to checkpoint or out of time."""
     run = state.run[0]
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
-        segment, speed = state.segments[number], config.points[state.segments[number].point].speed
-        segment.left_s = segment.left_s - step_s * speed
-        segment.throttled_s = segment.throttled_s + step_s * segment.is_throttled
+        segment = state.segments[number]
+        speed = config.points[segment.point].speed
+        segment.left_s -= step_s * speed
+        if segment.is_throttled:
+            segment.throttled_s += step_s
         if _downtime_at(config, config.jobs[number], run.now_s - step_s / 2) != NONE:
             run.downtime_s += step_s
         is_done = segment.left_s <= 2 * TOLERANCE * speed
         if is_done or run.now_s >= segment.stop_s - TOLERANCE:
             share_left = 0.0 if is_done else segment.left_s / (segment.factor * config.jobs[number].whole_s)
-            segment.share_left, segment.done_s = min(segment.share_left, share_left), run.now_s
+            segment.share_left = min(segment.share_left, share_left)
+            segment.done_s = run.now_s
         elif run.now_s >= segment.launched_s + config.jobs[number].walltime_s - TOLERANCE:
             segment.is_killed = True
         else:
             continue
         _remove_running(state, position)
-        _end_leg(world, config, state, number)
+        _end_segment(world, config, state, number)
 
 
 def fail_node(world: World, config: ControlConfig, state: State) -> None:
     """Let the run's chosen node fail. The segments on it lose their work, and run again once it is repaired."""
     run = state.run[0]
-    run.failure_s, run.repaired_s = math.inf, run.now_s + world.setting[0].repair_s
+    run.failure_s = math.inf
+    run.repaired_s = run.now_s + world.setting[0].repair_s
     for position in range(run.running - 1, -1, -1):
         number = state.running[position]
         if _uses(config, number, run.failed_node):
@@ -151,21 +169,24 @@ def fail_node(world: World, config: ControlConfig, state: State) -> None:
 
 
 def _remove_running(state: State, position: int) -> None:
+    """Take a segment off the list of running ones, by moving the last into its place. So callers go backwards."""
     run = state.run[0]
-    run.running = run.running - 1
-    run.is_stale, run.changed_s = True, run.now_s
+    run.running -= 1
     state.running[position] = state.running[run.running]
+    run.loads_are_stale = True
+    run.changed_s = run.now_s
 
 
-def _end_leg(world: World, config: ControlConfig, state: State, number: int) -> None:
+def _end_segment(world: World, config: ControlConfig, state: State, number: int) -> None:
     """End a segment, and unblock those that wait for it. If it did not succeed, those that need it are cancelled."""
     run, segment = state.run[0], state.segments[number]
-    segment.status, segment.stop_s = ENDED, run.now_s
-    run.open_legs = run.open_legs - 1
-    for entry in range(world.segments[number].first_next, world.segments[number].end_next):
-        later = state.segments[world.nexts[entry]]
+    segment.status = ENDED
+    segment.stop_s = run.now_s
+    run.unended -= 1
+    for entry in range(world.segments[number].first_successor, world.segments[number].end_successor):
+        later = state.segments[world.successors[entry]]
         later.waits -= 1
         if (segment.is_killed or segment.is_cancelled) and entry < world.segments[number].end_dependent:
             later.is_cancelled = True
         if later.waits == 0:
-            make_ready(world, config, state, world.nexts[entry], run.now_s)
+            make_ready(world, config, state, world.successors[entry], run.now_s)

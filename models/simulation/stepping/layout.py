@@ -1,17 +1,18 @@
-"""The simulator's records and arrays.
+"""The simulator's records and arrays, declared as lists of field names.
 
-A *run* is one simulated execution of the plan. Each of the plan's segments is one batch job, and has
-the same index here as in `ControlConfig.jobs`.
+- A *run* is one simulated execution of the plan. `World` is the same in all runs, and `State` changes in each.
+- Each of the plan's segments is one batch job, and has the same index here as in `ControlConfig.jobs`.
+- A *tick* is one cycle of the controllers, and a *point* the index of an operating point: a clock and a variant.
+- A *claim* is the watts that a running segment asks of the limits that its site's jobs share, such as the power cap.
 """
 
 from typing import NamedTuple
 
 from pulseplan.models.control.layout import Array, Fields
 
-BLOCKED, READY, RUNNING, ENDED = range(
-    4
-)  # a segment waits for other segments, waits only for its turn, runs, or has ended
-STACK = 48  # the most reversals that the rainflow count keeps open on a node
+# A segment waits for other segments, waits only for its turn, runs, or has ended.
+BLOCKED, READY, RUNNING, ENDED = range(4)
+RAINFLOW_DEPTH = 48  # the most reversals that the rainflow count keeps open on a node
 DRIFT_S = 7200.0  # the time between two draws of the inlet drift
 HOUR_S = 3600.0  # also the time between two draws of the price error
 
@@ -31,10 +32,10 @@ SETTING = Fields(
 SEGMENT = Fields(
     "overhead_s",  # the work that its restart or set-up adds
     "gpus"  # on each of its nodes
-    " previous"  # the segment of its job's segment before, or NONE
-    # The segments that wait for it are a range of World.nexts. Those before end_dependent need it to succeed, and the
-    # others only follow it on its GPUs or cores.
-    " first_next end_dependent end_next",
+    " previous"  # the index of its job's previous segment, or NONE
+    # The segments that wait for it are a range of World.successors. Those before end_dependent need it to succeed,
+    # and the others only follow it on its GPUs or cores.
+    " first_successor end_dependent end_successor",
 )
 # The figures of a node that are the same in every run.
 NODE = Fields(
@@ -74,22 +75,23 @@ RUN = Fields(
     " downtime_s"  # the time that segments ran on nodes that were down, summed over the segments
     " blind_s",  # the time that controllers had no sound reading, summed over the segments
     "tick slot"  # the numbers of the present tick and slot
-    " open_legs"  # how many segments have not ended
+    " unended"  # how many segments have not ended
     " ready running"  # how many entries of State.ready and State.running are in use
-    " asking"  # the segment that waits for the learned policy's answer, or NONE
+    " needs_action"  # the segment that waits for the learned policy's action, or NONE
     " failed_node"  # the node that fails at failure_s
     " noise"  # the state of the random generator for the sensors
     " logged",  # how many entries of State.log are in use
     "is_begun is_over"  # whether the run has been initialised, and whether it has ended
     " is_tick"  # whether now_s is on a tick
-    " is_due"  # whether the controllers decide now: on a tick, or since a segment has started
-    " is_stale",  # whether the loads must be summed again
+    " must_decide"  # whether the controllers decide now: on a tick, or since a segment has started
+    " loads_are_stale",  # whether the loads must be summed again
 )
+# One segment in one run.
 SEGMENT_STATE = Fields(
     "factor"  # its job's real work as a multiple of the estimate
     " delay_s"  # how late the batch system starts it
     " left_s"  # the real work that is left, at speed 1
-    " share_left"  # the share of the whole job's work that was left as it started, or once it has ended, as it did
+    " share_left"  # the share of the whole job's work that was left at its start, and later at its end
     " throttled_s"  # how long the hardware has throttled it
     " launched_s"  # when its batch job began
     " start_s"  # when its work began, or while it is ready, when it next tries to
@@ -102,6 +104,7 @@ SEGMENT_STATE = Fields(
     " is_killed"  # whether it ran into its wall time
     " is_cancelled",  # whether a segment that it needs was killed or cancelled
 )
+# One node in one run.
 NODE_STATE = Fields(
     "r_k_per_w r_fast_k_per_w tau_s tick_decay"  # as in NODE_ALLOCATION, but as they really are in this run
     " offset_k"  # how much warmer than its rack's air its inlet really is
@@ -114,7 +117,7 @@ NODE_STATE = Fields(
     " aged_s"  # its ageing so far, as time at the reference temperature
     " cycles"  # its thermal cycles so far, as cycles of the reference range
     " ageing ageing_c"  # the last Arrhenius factor that was computed, and the temperature for which it was
-    " turn_c",  # the last temperature that went into the rainflow count
+    " rainflow_c",  # the last temperature that went into the rainflow count
     "fan"  # the fan's level
     " busy_gpus"  # how many of its GPUs are in use
     " depth",  # how many entries of its row of State.stacks are in use
@@ -131,7 +134,7 @@ SITE_STATE = Fields(
     " inlet_c"  # its warmest inlet
     " failure_s"  # when its cooling fails, or inf
 )
-SWITCH = Fields("time_s", "segment point")  # an entry of the log: from this time, this segment runs at this point
+LOG_ENTRY = Fields("time_s", "segment point")  # from this time, this segment runs at this point
 
 
 class World(NamedTuple):
@@ -139,7 +142,7 @@ class World(NamedTuple):
 
     setting: Array  # one SETTING record
     segments: Array  # SEGMENT records
-    nexts: Array  # the segments that wait for each segment, laid end to end
+    successors: Array  # the segments that wait for each segment, laid end to end
     nodes: Array  # NODE records
     slots: Array  # [site, slot]: SLOT records; the last holds for ever
     warming_k_per_w: Array  # [rack that draws, rack whose inlet warms], over all sites
@@ -160,11 +163,11 @@ class State(NamedTuple):
     running: Array  # segment numbers: the first `run.running` are running
     claims: Array  # scratch space for the CLAIM records of one site's running segments
     segment_claims: Array  # [segment]: the last CLAIM that each has made
-    marks: Array  # [node]: scratch space for sharing the limits
-    stacks: Array  # [node, STACK]: the reversals that the rainflow count has not closed
+    counted_hosts: Array  # [node]: scratch space, so that a shared host counts only once against a limit
+    stacks: Array  # [node, RAINFLOW_DEPTH]: the reversals that the rainflow count has not closed
     sinks_c: Array  # [tick, node]: a ring buffer of the sinks' recent temperatures, for delayed sensors
     drift_k: Array  # [site, draw]: the drift of the supply air, which is interpolated between draws
     price_factors: Array  # [site, hour]: the factor on the price and the carbon intensity
-    tokens: Array  # [token, feature]: what the learned policy sees of the segment that is asking
-    order: Array  # [2]: the policy's answer, a level and a length
-    log: Array  # SWITCH records: every running segment's point at every decision, until the array is full
+    tokens: Array  # [token, feature]: what the learned policy sees of the segment that needs an action
+    order: Array  # [2]: the policy's action, which is the level and the length of a pulse
+    log: Array  # LOG_ENTRY records: every running segment's point at every decision, until the array is full

@@ -1,4 +1,8 @@
-"""Replay's measures of wear, counted as a run goes."""
+"""Hardware wear in the simulator: Arrhenius ageing and rainflow-counted thermal cycles, added up step by step.
+
+These are replay's measures, in a form that keeps no history. `node` is one node's state in a simulated run, and
+`setting` has the constants of the wear model.
+"""
 
 import math
 
@@ -8,9 +12,10 @@ from pulseplan.models.levers.wear import BOLTZMANN_EV_PER_K, CYCLE_RESOLUTION_K,
 _SAME_K = 0.05  # within this the last ageing factor is used again, which saves an exponential
 _STEEP_K = 2.0  # a step that changes the temperature by this much is integrated by quadrature
 _GAUSS = 0.5 / math.sqrt(3)  # the distance of the two Gauss points from the middle of a step, as a share of it
+_MOST_EXPONENT = 100.0  # keeps the ageing factor finite
 
 
-def age(setting: Record, node: Record, first_c: float, steady_c: float, step_s: float) -> None:
+def add_ageing(setting: Record, node: Record, first_c: float, steady_c: float, step_s: float) -> None:
     """Add a step's Arrhenius ageing, as the die went from `first_c` to its present temperature towards `steady_c`.
 
     A small change takes the mean temperature, and a steep one two-point Gauss quadrature.
@@ -23,31 +28,38 @@ def age(setting: Record, node: Record, first_c: float, steady_c: float, step_s: 
 
 
 def _age_at(setting: Record, node: Record, die_c: float, step_s: float) -> None:
+    """Add the ageing of `step_s` at one temperature."""
     if abs(die_c - node.ageing_c) > _SAME_K:
         coldness = 1 / (setting.reference_c + ZERO_C_K) - 1 / max(die_c + ZERO_C_K, 1.0)
         node.ageing_c = die_c
-        node.ageing = math.exp(min(setting.activation_ev / BOLTZMANN_EV_PER_K * coldness, 100.0))
+        node.ageing = math.exp(min(setting.activation_ev / BOLTZMANN_EV_PER_K * coldness, _MOST_EXPONENT))
     node.aged_s += node.ageing * step_s
 
 
-def turn(setting: Record, node: Record, stack: Array, die_c: float) -> None:
+def add_to_rainflow(setting: Record, node: Record, stack: Array, die_c: float) -> None:
     """Add a temperature to a node's rainflow count (ASTM E1049). The stack holds the reversals that are still open."""
-    point_c, depth = math.floor(die_c / CYCLE_RESOLUTION_K + 0.5) * CYCLE_RESOLUTION_K, node.depth
-    if depth > 0 and point_c == node.turn_c:
+    rounded_c = math.floor(die_c / CYCLE_RESOLUTION_K + 0.5) * CYCLE_RESOLUTION_K
+    depth = node.depth
+    if depth > 0 and rounded_c == node.rainflow_c:
         return
-    if depth > 1 and (point_c > stack[depth - 1]) == (stack[depth - 1] > stack[depth - 2]):
-        depth -= 1
-    stack[depth] = point_c
-    node.turn_c = point_c
-    depth = depth + 1
+    if depth > 1 and (rounded_c > stack[depth - 1]) == (stack[depth - 1] > stack[depth - 2]):
+        depth -= 1  # the temperature goes on in the same direction, so the last one was no reversal
+    stack[depth] = rounded_c
+    node.rainflow_c = rounded_c
+    depth += 1
+    # The range before the newest is closed once the newest is at least as large, or when the stack is full.
     while depth > 2 and (
-        abs(point_c - stack[depth - 2]) >= abs(stack[depth - 2] - stack[depth - 3]) or depth == len(stack)
+        abs(rounded_c - stack[depth - 2]) >= abs(stack[depth - 2] - stack[depth - 3]) or depth == len(stack)
     ):
-        node.cycles += (0.5 if depth == 3 else 1.0) * _damage(setting, stack[depth - 2] - stack[depth - 3])
-        if depth == 3:
-            stack[0], stack[1], depth = stack[1], point_c, 2
+        damage = _damage(setting, stack[depth - 2] - stack[depth - 3])
+        if depth == 3:  # a range from the starting point is half a cycle, and only that point is dropped
+            node.cycles += 0.5 * damage
+            stack[0], stack[1] = stack[1], rounded_c
+            depth = 2
         else:
-            stack[depth - 3], depth = point_c, depth - 2
+            node.cycles += damage
+            stack[depth - 3] = rounded_c
+            depth -= 2
     node.depth = depth
 
 

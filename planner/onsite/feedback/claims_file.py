@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from pulseplan.models.control.admission import has_room
+from pulseplan.models.control.admission import can_admit
 from pulseplan.models.control.layout import ControlConfig, Record
 from pulseplan.models.control.sharing import ROUNDING, allowance_w
 
@@ -67,7 +67,7 @@ class ClaimsFile:
             self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
             now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
             running = [each for each in entries.values() if each["held_w"] > 0]
-            if not is_running and not self._has_room(config, [*running, own], limits, now_s):
+            if not is_running and not self._can_admit(config, [*running, own], limits, now_s):
                 return None
             entries[self._name] = own
             names = sorted(entries)
@@ -92,9 +92,9 @@ class ClaimsFile:
         with self._entries():  # which leaves out this job's entry
             pass
 
-    def _has_room(self, config: ControlConfig, entries: list[Entry], limits: list[str], now_s: float) -> bool:
+    def _can_admit(self, config: ControlConfig, entries: list[Entry], limits: list[str], now_s: float) -> bool:
         site, claims, weights = self._claims(config, entries, limits)
-        return has_room(site, config.jobs[0], claims, weights, {}, now_s)
+        return can_admit(site, config.jobs[0], claims, weights, {}, now_s)
 
     def _claims(self, config: ControlConfig, entries: list[Entry], limits: list[str]) -> _SiteClaims:
         claims, shared = [], list[Record]()

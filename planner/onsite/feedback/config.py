@@ -82,7 +82,7 @@ def new_memory(config: layout.ControlConfig) -> layout.Memory:
     """Return a blank controller memory for the one job of `config`."""
     return layout.Memory(
         controls=[layout.CONTROL_STATE.blank()],
-        pasts=[[layout.PAST.blank() for _ in range(layout.REMEMBERED)]],
+        pasts=[[layout.PAST.blank() for _ in range(layout.PAST_PULSES)]],
         estimates=[layout.THERMAL_ESTIMATE.blank() for _ in config.allocations],
         readings=[layout.READING.blank() for _ in config.allocations],
     )

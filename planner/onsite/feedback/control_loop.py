@@ -93,7 +93,7 @@ class ControlLoop:
         control.pulse = 0
         control.pace = layout.NONE
         control.review_s = control.at_s
-        control.ordered_until_s = control.at_s
+        control.action_until_s = control.at_s
         self._config = new
         self._given = timetable.controller
         self._tick = -math.inf
@@ -112,7 +112,7 @@ class ControlLoop:
                 self._tick = tick
                 self._decide(readings, now_s)
             else:
-                controllers.perceive(self._config, self._memory, 0, now_s, math.nan)
+                controllers.update_state(self._config, self._memory, 0, now_s, math.nan)
             self._exchanged_s = now_s
             if grant := self._grant(now_s):
                 self._commit(grant)
@@ -137,8 +137,8 @@ class ControlLoop:
             tuning.has_surface_probe = any(math.isfinite(each.surface_at_s) for each in memory.readings)
             has_inlet = any(math.isfinite(each.inlet_at_s) for each in memory.readings)
             tuning.has_inlet_probe = has_inlet or not tuning.has_surface_probe
-        controllers.perceive(config, memory, 0, now_s, read_progress(self._path.with_suffix(".progress")))
-        if self._policy and controllers.needs_order(config, memory, 0):
+        controllers.update_state(config, memory, 0, now_s, read_progress(self._path.with_suffix(".progress")))
+        if self._policy and controllers.needs_action(config, memory, 0):
             self._policy.choose_pulse(config, memory)
         controllers.request_point(config, memory, 0)
         if memory.controls[0].is_blind:

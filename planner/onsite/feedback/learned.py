@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pulseplan.models.control.layout import ControlConfig, Memory
-from pulseplan.models.control.observing import FEATURES, TOKENS, give_order, write_tokens
+from pulseplan.models.control.observing import FEATURES, TOKENS, apply_action, write_tokens
 from pulseplan.models.control.policy import Policy
 
 
@@ -21,4 +21,4 @@ class Learned:
         """Let the policy choose the job's next pulse, and store the choice in `memory`."""
         tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
         write_tokens(config, memory, 0, tokens[0])
-        give_order(config, memory, 0, *self._policy.choose(tokens)[0].tolist())
+        apply_action(config, memory, 0, *self._policy.choose(tokens)[0].tolist())

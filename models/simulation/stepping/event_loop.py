@@ -1,22 +1,29 @@
-"""The simulator's main loop, which takes a run from event to event."""
+"""The simulator's main loop, which takes a run from event to event.
+
+An event is the start or the end of a segment, a failure, or a *tick*, at which the jobs' controllers decide.
+
+`world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
+`config` is what the controllers are told, and `memory` their state.
+"""
 
 import math
 
-from pulseplan.models.control.layout import NONE, Array, ControlConfig, Memory
-from pulseplan.models.control.observing import give_order, write_tokens
+from pulseplan.models.control.layout import NONE, Array, ControlConfig, Memory, Record
+from pulseplan.models.control.observing import apply_action, write_tokens
 from pulseplan.models.limits import TOLERANCE
-from pulseplan.models.simulation.stepping import agents, batch, room
+from pulseplan.models.simulation.stepping import agents, batch, machine_room
 from pulseplan.models.simulation.stepping.layout import BLOCKED, HOUR_S, State, World
-from pulseplan.models.simulation.stepping.wear import close_cycles, turn
+from pulseplan.models.simulation.stepping.wear import add_to_rainflow, close_cycles
 
 
 def advance(world: World, config: ControlConfig, states: State, memories: Memory, halt: Array) -> None:
-    """Take each run to its end, or until a segment asks the learned policy. `states` and `memories` change in place.
+    """Take each run to its end, or until it needs the learned policy. `states` and `memories` change in place.
 
-    The next call needs the policy's answer in `states.order`. Setting `halt[0]` stops the runs early.
+    The policy is evaluated outside the compiled code, from `states.tokens`, and the next call needs its action in
+    `states.order`. Setting `halt[0]` stops the runs early.
     """
     for at in range(len(states.run)):
-        state = State(
+        state = State(  # spelled out, since numba cannot build a tuple in a loop
             states.run[at],
             states.segments[at],
             states.nodes[at],
@@ -26,7 +33,7 @@ def advance(world: World, config: ControlConfig, states: State, memories: Memory
             states.running[at],
             states.claims[at],
             states.segment_claims[at],
-            states.marks[at],
+            states.counted_hosts[at],
             states.stacks[at],
             states.sinks_c[at],
             states.drift_k[at],
@@ -40,98 +47,112 @@ def advance(world: World, config: ControlConfig, states: State, memories: Memory
 
 
 def _advance_one(world: World, config: ControlConfig, state: State, memory: Memory, halt: Array) -> None:
+    """Start or resume one run, and step it until it is over or needs an action from the learned policy."""
     run = state.run[0]
     if not run.is_begun:
         _begin(world, config, state)
-    elif run.asking != NONE:
-        give_order(config, memory, run.asking, state.order[0], state.order[1])
+    elif run.needs_action != NONE:
+        apply_action(config, memory, run.needs_action, state.order[0], state.order[1])
     while not run.is_over and not halt[0]:
-        if run.asking == NONE:
+        if run.needs_action == NONE:
             _take_events(world, config, state, memory)
-        if run.is_due:
-            run.asking = agents.first_asking(config, state, memory)
-            if run.asking != NONE:
-                write_tokens(config, memory, run.asking, state.tokens)
+        if run.must_decide:
+            run.needs_action = agents.first_needing_action(config, state, memory)
+            if run.needs_action != NONE:
+                write_tokens(config, memory, run.needs_action, state.tokens)
                 return
             agents.act(config, state, memory)
         _step(world, config, state, memory)
-        run.is_over = run.open_legs == 0 and run.now_s >= world.setting[0].horizon_s - TOLERANCE
-        for node in range(len(state.nodes) if run.is_over else 0):
-            close_cycles(world.setting[0], state.nodes[node], state.stacks[node])
+        run.is_over = run.unended == 0 and run.now_s >= world.setting[0].horizon_s - TOLERANCE
+        if run.is_over:
+            for node in range(len(state.nodes)):
+                close_cycles(world.setting[0], state.nodes[node], state.stacks[node])
 
 
 def _begin(world: World, config: ControlConfig, state: State) -> None:
     """Initialise a run. The sinks start from the steady state of the empty cluster."""
     run = state.run[0]
-    run.is_begun = run.is_tick = run.is_stale = True
-    run.asking, run.next_start_s, run.peak_c = NONE, math.inf, -math.inf
+    run.is_begun = run.is_tick = run.loads_are_stale = True
+    run.needs_action = NONE
+    run.next_start_s = math.inf
+    run.peak_c = -math.inf
     for index in range(len(state.nodes)):
         node, figures = state.nodes[index], world.nodes[index]
         air_c = figures.resting_air_c + state.drift_k[figures.site, 0] + node.offset_k
         node.sink_c = air_c + node.r_k_per_w * figures.idle_w + figures.initial_heat_k
         node.die_c = node.sink_c + node.r_fast_k_per_w * figures.idle_w
         node.ageing_c = -math.inf
-        turn(world.setting[0], node, state.stacks[index], node.die_c)
+        add_to_rainflow(world.setting[0], node, state.stacks[index], node.die_c)
         for tick in range(len(state.sinks_c)):
             state.sinks_c[tick, index] = node.sink_c
     for number in range(len(state.segments)):
-        run.open_legs += state.segments[number].status == BLOCKED
-        if state.segments[number].status == BLOCKED and state.segments[number].waits == 0:
-            batch.make_ready(world, config, state, number, run.now_s)
+        if state.segments[number].status == BLOCKED:  # training marks all but one segment as ended
+            run.unended += 1
+            if state.segments[number].waits == 0:
+                batch.make_ready(world, config, state, number, run.now_s)
 
 
 def _take_events(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """Handle what happens now: the supply air, a node failure, the segments that start, and the sensors' readings."""
     run = state.run[0]
-    run.is_due = run.is_tick
+    run.must_decide = run.is_tick
     if run.is_tick:
-        room.set_supply_air(world, state)
+        machine_room.set_supply_air(world, state)
     if run.now_s >= run.failure_s - TOLERANCE:
         batch.fail_node(world, config, state)
     if run.now_s >= run.next_start_s - TOLERANCE:
         batch.start_due(world, config, state, memory)
-    if run.is_due:
+    if run.must_decide:
         agents.sense(world, config, state, memory)
+
+
+def _next_tick(run: Record, setting: Record, tick_s: float) -> int:
+    """The next tick to stop at. While the cluster is empty and has cooled, ticks are skipped up to the next slot."""
+    if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:
+        next_slot_tick = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
+        return int(max(int(min(next_slot_tick, min(run.next_start_s, run.failure_s) / tick_s)), run.tick + 1))
+    return int(run.tick + 1)
 
 
 def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> None:
     """Move time on to the next tick, start, end or failure."""
     run, setting, tick_s = state.run[0], world.setting[0], config.tuning[0].tick_s
-    tick = run.tick + 1
-    if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:  # nothing needs a tick before the next slot
-        last = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
-        tick = max(int(min(last, min(run.next_start_s, run.failure_s) / tick_s)), tick)
+    tick = _next_tick(run, setting, tick_s)
     tick_at_s = tick // setting.ticks_per_slot * config.tuning[0].slot_s + tick % setting.ticks_per_slot * tick_s
     end_s = min(batch.next_end_s(config, state), run.next_start_s, run.failure_s)
     run.is_tick = end_s >= tick_at_s - TOLERANCE
     end_s = tick_at_s if run.is_tick else max(end_s, run.now_s)
-    if run.is_stale or setting.leakage_per_k > 0:
-        room.sum_loads(world, config, state, memory)
+    if run.loads_are_stale or setting.leakage_per_k > 0:
+        machine_room.sum_loads(world, config, state, memory)
+    # The hardware lowers clocks until no die would overheat. On the grid, a clock must last until the next tick.
     ahead_s = tick_at_s - run.now_s if setting.on_grid else end_s - run.now_s
-    while room.predict_sinks(world, config, state, ahead_s) and room.throttle(config, state):
-        room.sum_loads(world, config, state, memory)
+    while machine_room.predict_sinks(world, config, state, ahead_s) and machine_room.throttle(config, state):
+        machine_room.sum_loads(world, config, state, memory)
     if ahead_s != end_s - run.now_s:
-        room.predict_sinks(world, config, state, end_s - run.now_s)
-    _log(state)
+        machine_room.predict_sinks(world, config, state, end_s - run.now_s)
+    if run.must_decide:
+        _log(state)
     step_s = end_s - run.now_s
     _account(world, state, step_s)
-    room.advance_sinks(world, state, step_s)
+    machine_room.advance_sinks(world, state, step_s)
     run.now_s = end_s
-    batch.work(world, config, state, step_s)
+    batch.count_step(world, config, state, step_s)
     if run.is_tick:
-        run.is_stale |= tick % setting.ticks_per_slot == 0
-        run.tick, run.slot = tick, min(tick // setting.ticks_per_slot, world.slots.shape[1] - 1)
+        run.loads_are_stale |= tick % setting.ticks_per_slot == 0  # a new slot may have other fans or background load
+        run.tick = tick
+        run.slot = min(tick // setting.ticks_per_slot, world.slots.shape[1] - 1)
 
 
 def _log(state: State) -> None:
+    """Note the operating point of every running segment, while the log has space."""
     run = state.run[0]
-    for position in range(run.running if run.is_due else 0):
+    for position in range(run.running):
         if run.logged < len(state.log):
             entry, number = state.log[run.logged], state.running[position]
             entry.time_s = run.now_s
             entry.segment = number
             entry.point = state.segments[number].point
-            run.logged = run.logged + 1
+            run.logged += 1
 
 
 def _account(world: World, state: State, step_s: float) -> None:
@@ -144,7 +165,7 @@ def _account(world: World, state: State, step_s: float) -> None:
         site, slot = state.sites[index], world.slots[index, run.slot]
         facility_w, empty_w = site.power_w * (1 + slot.cooling), slot.empty_w * (1 + slot.usual_cooling)
         added_j = (facility_w - empty_w) * step_s
-        total_w = total_w + facility_w
+        total_w += facility_w
         run.energy_j += added_j
         run.cost += added_j * slot.price * state.price_factors[index, hour]
         run.carbon += added_j * slot.carbon * state.price_factors[index, hour]
@@ -153,5 +174,5 @@ def _account(world: World, state: State, step_s: float) -> None:
             run.over_cap_w = max(run.over_cap_w, site.power_w - slot.cap_w)
         is_over_inlet |= site.inlet_c > slot.inlet_limit_c + TOLERANCE
     run.peak_w = max(run.peak_w, total_w)
-    run.over_cap_s = run.over_cap_s + step_s * is_over_cap
-    run.over_inlet_s = run.over_inlet_s + step_s * is_over_inlet
+    run.over_cap_s += step_s * is_over_cap
+    run.over_inlet_s += step_s * is_over_inlet

@@ -1,4 +1,11 @@
-"""Power, air and heat as they really are, and the hardware's own throttle."""
+"""The simulated machine room: power, air and heat as they really are, and the hardware's own thermal throttle.
+
+A heat sink approaches `inlet + r_k_per_w * watts` with the time constant `tau_s`, and the die is `r_fast_k_per_w *
+watts` above its sink, where the watts are those of the node's hottest GPU.
+
+`world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
+`config` is what the controllers are told, and `memory` their state.
+"""
 
 import math
 
@@ -7,9 +14,10 @@ from pulseplan.models.control.pace import highest_point_within
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.simulation.disturbances import LEAKAGE_FROM_C
 from pulseplan.models.simulation.stepping.layout import DRIFT_S, State, World
-from pulseplan.models.simulation.stepping.wear import age, turn
+from pulseplan.models.simulation.stepping.wear import add_ageing, add_to_rainflow
 
 _RAMP_S = 600.0  # in which a room warms once its cooling has failed, and cools again
+_SAME_K = 0.05  # a smaller change of temperature is kept out of the rainflow count
 
 
 def planned_fan(world: World, slot: int, node: int) -> int:
@@ -20,15 +28,17 @@ def planned_fan(world: World, slot: int, node: int) -> int:
 def set_supply_air(world: World, state: State) -> None:
     """Set the temperature of the air that each site's cooling supplies now, with its drift and any failure."""
     run, setting = state.run[0], world.setting[0]
+    # The drift is interpolated between two random draws.
     draw = min(int(run.now_s / DRIFT_S), state.drift_k.shape[1] - 2)
     along = min(run.now_s / DRIFT_S - draw, 1.0)
     for index in range(len(state.sites)):
         site = state.sites[index]
         drift_k = (1 - along) * state.drift_k[index, draw] + along * state.drift_k[index, draw + 1]
         failed_s = run.now_s - site.failure_s
+        # The share of the cooling that is lost ramps up from the failure, and down again from the repair.
         loss = min(max(min(failed_s, setting.repair_s + _RAMP_S - failed_s) / _RAMP_S, 0.0), 1.0)
         air_c = world.slots[index, run.slot].supply_c + drift_k + loss * setting.cooling_loss_k
-        run.is_stale = run.is_stale or air_c != site.air_c
+        run.loads_are_stale = run.loads_are_stale or air_c != site.air_c
         site.air_c = air_c
 
 
@@ -37,33 +47,40 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
     run, leakage_per_k = state.run[0], world.setting[0].leakage_per_k
     for index in range(len(state.nodes)):
         node = state.nodes[index]
-        node.power_w, node.hottest_w = 0.0, world.nodes[index].idle_w
-        node.busy_gpus, node.is_used = 0, False
+        node.power_w = 0.0
+        node.hottest_w = world.nodes[index].idle_w
+        node.busy_gpus = 0
+        node.is_used = False
         node.fan = planned_fan(world, run.slot, index)
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
     for position in range(run.running):
         number = state.running[position]
-        job, point, gpus = config.jobs[number], config.points[state.segments[number].point], world.segments[number].gpus
+        job, gpus = config.jobs[number], world.segments[number].gpus
+        point = config.points[state.segments[number].point]  # its operating point
         for allocation in range(job.first_allocation, job.end_allocation):
             node = state.nodes[config.allocations[allocation].node]
             node.power_w += gpus * point.gpu_w * node.leakage + point.cpu_w
             node.hottest_w = max(node.hottest_w, point.gpu_w * node.leakage)
-            node.busy_gpus, node.is_used = node.busy_gpus + gpus, True
+            node.busy_gpus += gpus
+            node.is_used = True
             node.fan = max(node.fan, memory.estimates[allocation].raised_fan)
     _sum_racks(world, config, state)
     for index in range(len(state.nodes)):
         node, figures = state.nodes[index], world.nodes[index]
-        site, share = state.sites[figures.site], config.fans[figures.first_fan + node.fan].resistance_share
+        site = state.sites[figures.site]
+        share = config.fans[figures.first_fan + node.fan].resistance_share
         inlet_c = site.air_c + state.racks[figures.rack].warming_k + node.offset_k
         node.steady_c = inlet_c + share * node.r_k_per_w * node.hottest_w
         site.inlet_c = max(site.inlet_c, inlet_c)
-    run.is_stale = False
+    run.loads_are_stale = False
 
 
 def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
+    """Turn each node's watts into those above an idle node, sum them by rack and site, and update recirculation."""
     slot, racks = state.run[0].slot, state.racks
     for index in range(len(state.sites)):
-        state.sites[index].power_w, state.sites[index].inlet_c = world.slots[index, slot].empty_w, -math.inf
+        state.sites[index].power_w = world.slots[index, slot].empty_w
+        state.sites[index].inlet_c = -math.inf
     for index in range(len(racks)):
         racks[index].next_w = 0.0
     for entry in range(len(world.background_racks)):
@@ -77,17 +94,20 @@ def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
     for index in range(len(racks)):
         change_w = racks[index].next_w - racks[index].power_w
         racks[index].power_w = racks[index].next_w
-        for warmed in range(len(racks) if change_w != 0 else 0):
-            racks[warmed].warming_k += world.warming_k_per_w[index, warmed] * change_w
+        if change_w != 0:  # most racks do not change, which spares a product with the whole matrix
+            for warmed in range(len(racks)):
+                racks[warmed].warming_k += world.warming_k_per_w[index, warmed] * change_w
 
 
 def _decay(node: Record, step_s: float, tick_s: float) -> float:
+    """The share of a sink's distance from its steady state that a step leaves. That of a whole tick is stored."""
     return float(node.tick_decay if abs(step_s - tick_s) < 1e-9 else math.exp(-step_s / node.tau_s))
 
 
 def predict_sinks(world: World, config: ControlConfig, state: State, step_s: float) -> bool:
     """Set each node's `next_sink_c` for the end of a step, and return whether a die would pass its limit."""
-    is_hot, tick_s = False, config.tuning[0].tick_s
+    tick_s = config.tuning[0].tick_s
+    is_hot = False
     for index in range(len(state.nodes)):
         node = state.nodes[index]
         node.next_sink_c = node.steady_c + (node.sink_c - node.steady_c) * _decay(node, step_s, tick_s)
@@ -104,7 +124,8 @@ def throttle(config: ControlConfig, state: State) -> bool:
     is_lowered = False
     for position in range(state.run[0].running):
         number = state.running[position]
-        job, segment, is_hot = config.jobs[number], state.segments[number], False
+        job, segment = config.jobs[number], state.segments[number]
+        is_hot = False
         gpu_w = config.points[segment.point].gpu_w
         for allocation in range(job.first_allocation, job.end_allocation):
             node, limit_c = state.nodes[config.allocations[allocation].node], config.allocations[allocation].limit_c
@@ -121,7 +142,8 @@ def throttle(config: ControlConfig, state: State) -> bool:
 def advance_sinks(world: World, state: State, step_s: float) -> None:
     """Move each sink to the temperature from `predict_sinks`, and add up the wear and the time over the limit."""
     run, setting = state.run[0], world.setting[0]
-    over_s, peak_c = 0.0, state.run[0].peak_c
+    over_s = 0.0
+    peak_c = run.peak_c
     for index in range(len(state.nodes)):
         node = state.nodes[index]
         rise_k = node.r_fast_k_per_w * node.hottest_w
@@ -133,11 +155,12 @@ def advance_sinks(world: World, state: State, step_s: float) -> None:
             over_s = max(
                 over_s, _over_s(first_c, node.steady_c + rise_k, world.nodes[index].limit_c, node.tau_s, step_s)
             )
-        age(setting, node, first_c, node.steady_c + rise_k, step_s)
-        if abs(first_c - node.turn_c) > 0.05 or abs(node.die_c - node.turn_c) > 0.05:
-            turn(setting, node, state.stacks[index], first_c)
-            turn(setting, node, state.stacks[index], node.die_c)
-    run.over_limit_s, run.peak_c = run.over_limit_s + over_s, peak_c
+        add_ageing(setting, node, first_c, node.steady_c + rise_k, step_s)
+        if abs(first_c - node.rainflow_c) > _SAME_K or abs(node.die_c - node.rainflow_c) > _SAME_K:
+            add_to_rainflow(setting, node, state.stacks[index], first_c)
+            add_to_rainflow(setting, node, state.stacks[index], node.die_c)
+    run.over_limit_s += over_s
+    run.peak_c = peak_c
 
 
 def _over_s(first_c: float, steady_c: float, limit_c: float, tau_s: float, step_s: float) -> float:
