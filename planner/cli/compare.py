@@ -16,6 +16,7 @@ from pulseplan.models.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+# The columns of the comparison that are printed, with their headings.
 _HEADINGS = {
     "value": "value",
     "gap": "gap",
@@ -29,7 +30,12 @@ _HEADINGS = {
 
 
 def compare(
-    campaign_files: Annotated[list[Path], typer.Argument(metavar="CAMPAIGN...", readable=False)],
+    campaign_files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="CAMPAIGN...", help="Each a campaign.toml, or the folder that holds it.", readable=False
+        ),
+    ],
     solver: Annotated[
         list[str] | None,
         typer.Option(
@@ -94,6 +100,7 @@ def _parse_solver(word: str) -> tuple[str, dict[str, Any]]:
 
 
 def _describe(table: "pd.DataFrame") -> str:
+    """Tabulate each solver's medians over the seeds, and its paired differences from the first solver."""
     from pulseplan.reports.wording import duration
 
     runs = table.astype({"late_jobs": float}).groupby(["campaign", "solver"], sort=False)

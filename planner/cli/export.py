@@ -16,6 +16,7 @@ from pulseplan.onsite.main import main
 from pulseplan.onsite.records import PLAN
 from pulseplan.onsite.system import read_json
 
+# The options with which a submit script is told how to set the cooling plant: the fans and the supply air.
 _PLANT_OPTIONS = {"fan": "--set-fan 'COMMAND {node} {level}'", "supply": "--set-supply 'COMMAND {supply_c}'"}
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pulseplan.cli.terminal import discard, say
 from pulseplan.models.errors import InputError
 
-BAD_INPUT = 2
+BAD_INPUT = 2  # the exit status
 TRACEBACK = "PULSEPLAN_TRACEBACK"  # the environment variable that lets an unexpected error through
 
 

@@ -58,6 +58,7 @@ def front(
         raise typer.Exit(NOT_VALID)
     table = found.to_frame().reset_index()
     last = len(found.schedules) - 1
+    # Evenly spaced points, with both ends.
     shown = sorted({round(row * last / (_MOST_ROWS - 1)) for row in range(_MOST_ROWS)})
     say(table.iloc[shown].to_string(index=False, float_format=figure))
     ending = " The search was interrupted." if found.interrupted else ""

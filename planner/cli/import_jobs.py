@@ -12,7 +12,7 @@ from pulseplan.cli.terminal import say
 if TYPE_CHECKING:
     from pulseplan.data.traces import ImportedJobs
 
-_READ, _KEEP, _SHAPE = "Reading the trace", "Which jobs to keep", "Sizes, apps and deadlines"
+_READ, _KEEP, _SHAPE = "Reading the trace", "Which jobs to keep", "Sizes, apps and deadlines"  # panels of the help
 
 
 def _option(panel: str, metavar: str, help: str) -> Any:

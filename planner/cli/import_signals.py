@@ -8,6 +8,7 @@ import typer
 from pulseplan.cli.terminal import say
 from pulseplan.models.errors import InputError
 
+# The panels of the help.
 _READING = "When the file leaves it open"
 _PRICES = "From spot price to bill"
 _AIR = "From outdoor air to supply air"
@@ -107,6 +108,7 @@ def import_signals(
 
 
 def _conditions(texts: list[str]) -> dict[str, str]:
+    """Parse the NAME=VALUE items of --where."""
     conditions: dict[str, str] = {}
     for text in texts:
         name, _, value = text.partition("=")

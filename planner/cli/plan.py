@@ -36,8 +36,21 @@ def time_for_search_s(given_s: float | None, iterations: int | None, jobs: int, 
     return max(limit_s - _RESERVE_S - _RESERVE_S_PER_JOB * jobs - (now_s() - began_s), 1e-3)
 
 
-def _tuning(metavar: str | None, text: str) -> Any:
+def _population_option(metavar: str | None, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Genetic algorithm and ant colony")
+
+
+def _robust_planner(
+    runtime_error: float | None,
+    thermal_error: float | None,
+    disturb: list[str] | None,
+    deadline_share: float | None,
+    controller: str | None,
+) -> Callable[..., "pulseplan.Result"]:
+    """Return `plan_robustly` with the options of --robust filled in, so that it can be called as `plan` is."""
+    expected = resilience.disturbances_of(runtime_error, thermal_error, disturb)
+    share: dict[str, Any] = {} if deadline_share is None else {"deadline_share": deadline_share}
+    return partial(pulseplan.plan_robustly, disturbances=expected, controller=controller, **share)
 
 
 def plan(
@@ -69,14 +82,18 @@ def plan(
         Path | None, typer.Option(metavar="FILE", help="Save the search here, and resume from it.", readable=False)
     ] = None,
     overwrite: Overwrite = False,
-    scheduler: Annotated[str | None, _tuning("ADDRESS", "Run islands on the workers of this Dask scheduler.")] = None,
-    population: Annotated[int | None, _tuning("N", "Individuals, or ants in each stretch of time.")] = None,
-    crossover_rate: Annotated[float | None, _tuning("SHARE", "For ga: children with two parents.")] = None,
-    mutation_rate: Annotated[float | None, _tuning("SHARE", "For ga: how much a child mutates.")] = None,
-    evaporation_rate: Annotated[float | None, _tuning("SHARE", "For aco: pheromone lost in a generation.")] = None,
-    knowledge: Annotated[bool, _tuning(None, "For aco: use the knowledge term.")] = True,
-    seeding: Annotated[bool, _tuning(None, "Start from the baselines and priority rules.")] = True,
-    local_search: Annotated[bool, _tuning(None, "Improve the best plan by local search.")] = True,
+    scheduler: Annotated[
+        str | None, _population_option("ADDRESS", "Run islands on the workers of this Dask scheduler.")
+    ] = None,
+    population: Annotated[int | None, _population_option("N", "Individuals, or ants in each stretch of time.")] = None,
+    crossover_rate: Annotated[float | None, _population_option("SHARE", "For ga: children with two parents.")] = None,
+    mutation_rate: Annotated[float | None, _population_option("SHARE", "For ga: how much a child mutates.")] = None,
+    evaporation_rate: Annotated[
+        float | None, _population_option("SHARE", "For aco: pheromone lost in a generation.")
+    ] = None,
+    knowledge: Annotated[bool, _population_option(None, "For aco: use the knowledge term.")] = True,
+    seeding: Annotated[bool, _population_option(None, "Start from the baselines and priority rules.")] = True,
+    local_search: Annotated[bool, _population_option(None, "Improve the best plan by local search.")] = True,
     robust: Annotated[
         bool, typer.Option("--robust", help="Plan with margins for these errors.", rich_help_panel=resilience.PANEL)
     ] = False,
@@ -91,8 +108,8 @@ def plan(
 ) -> None:
     """Plan a campaign and check the plan. Ctrl-C writes the best so far. Exits with 1 if there is no valid one."""
     began_s = now_s()
-    render = context.with_resource(report_worker())
-    gc.disable()  # imports make many objects and no garbage
+    render = context.with_resource(report_worker())  # a process that loads the plotting libraries meanwhile
+    gc.disable()  # the imports below make many objects and no garbage, so collecting would only cost time
     context.call_on_close(gc.enable)
     from pulseplan.arguments import check_time_limit
     from pulseplan.cli.summaries import describe_plan
@@ -106,9 +123,7 @@ def plan(
     check_time_limit(time_limit)
     planner: Callable[..., pulseplan.Result] = plan_campaign
     if robust:
-        expected = resilience.disturbances_of(runtime_error, thermal_error, disturb)
-        share: dict[str, Any] = {} if deadline_share is None else {"deadline_share": deadline_share}
-        planner = partial(pulseplan.plan_robustly, disturbances=expected, controller=controller, **share)
+        planner = _robust_planner(runtime_error, thermal_error, disturb, deadline_share, controller)
     elif any(each is not None for each in (runtime_error, thermal_error, disturb or None, deadline_share, controller)):
         raise InputError("errors, a share of deadlines and a controller are for a robust plan; add --robust")
     campaign = pulseplan.load(campaign_file)

@@ -12,7 +12,7 @@ from pulseplan.cli.options import CampaignFile, ScheduleFile
 from pulseplan.cli.terminal import say
 from pulseplan.models.errors import InputError
 
-NOT_VALID = 1
+NOT_VALID = 1  # the exit status of every command that has no valid schedule
 _MOST_VIOLATIONS = 20
 
 

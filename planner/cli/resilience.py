@@ -18,10 +18,17 @@ if TYPE_CHECKING:
 PANEL = "Disturbances and control"
 # The field of `Disturbances` for each name that --disturb takes.
 _KEYS = {
-    **{"leakage": "leakage_per_k", "inlet-drift": "inlet_drift_k", "price-error": "price_error"},
-    **{"late-start": "late_start_s", "node-failure": "node_failure", "cooling-failure": "cooling_failure"},
-    **{"sensor-noise": "sensor_noise_k", "sensor-delay": "sensor_delay_s", "sensor-dropout": "sensor_dropout"},
-    **{"repair": "repair_s", "cooling-loss": "cooling_loss_k"},
+    "leakage": "leakage_per_k",
+    "inlet-drift": "inlet_drift_k",
+    "price-error": "price_error",
+    "late-start": "late_start_s",
+    "node-failure": "node_failure",
+    "cooling-failure": "cooling_failure",
+    "sensor-noise": "sensor_noise_k",
+    "sensor-delay": "sensor_delay_s",
+    "sensor-dropout": "sensor_dropout",
+    "repair": "repair_s",
+    "cooling-loss": "cooling_loss_k",
 }
 
 

@@ -12,7 +12,7 @@ from pulseplan.reports.savings import describe_left_out, describe_waits
 from pulseplan.result import Result
 
 _MOST_LATE_JOBS, _MOST_AT_RISK = 3, 5
-_WIDTH = 100
+_WIDTH = 100  # of wrapped text
 
 
 def describe_plan(result: Result) -> str:
@@ -139,22 +139,23 @@ def _waits(figures: Replay | Baseline) -> list[str]:
 def describe_late(findings: Findings) -> str:
     """Explain why the few latest jobs are late, or return an empty text if none is.
 
-    Of the jobs that are late because of the same overload, only one is listed.
+    Of the jobs that are late because they overload the same window of time, only one is listed.
     """
     if not findings.why_late:
         return ""
-    lines, groups = [wording.describe_least_late(findings)], set()
+    lines = [wording.describe_least_late(findings)]
+    overloads = set()  # those of which a job is listed already
     for late in findings.why_late:
         if len(lines) > _MOST_LATE_JOBS:
             break
-        if late.overload is None or late.overload not in groups:
-            groups.add(late.overload)
+        if late.overload is None or late.overload not in overloads:
+            overloads.add(late.overload)
             verdict = f"{wording.CAUSE_NAMES[late.cause]}, {wording.PROOF_NAMES[late.proof]}"
             reason = fill(
                 late.reason, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 4, break_on_hyphens=False
             )
             lines.append(f"  job {late.job} is {wording.duration(late.lateness_s)} late: {verdict}\n{reason}")
-    if (count := len(findings.why_late)) >= len(lines):
+    if (count := len(findings.why_late)) >= len(lines):  # not all are listed, since the first line is no job
         lines.append(f"  All {count:,} by cause: {wording.describe_causes(findings)}. summary.json lists each.")
     return "\n".join(lines)
 

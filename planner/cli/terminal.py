@@ -71,10 +71,9 @@ def exit_interrupted(advice: str) -> NoReturn:
 
 @contextmanager
 def progress_line() -> Iterator["ProgressCallback"]:
-    """Yield a progress callback that keeps a status line on the terminal, while a command searches and writes its
-    result.
+    """Yield a progress callback that keeps a status line on the terminal while a command searches.
 
-    While the line is up, a first Ctrl-C or SIGTERM only ends the search.
+    While the line is up, a first Ctrl-C or SIGTERM only ends the search, so that its result is still written.
     """
     from rich.progress import Progress as Display
     from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn

@@ -1,4 +1,7 @@
-"""The agent's work on one node: it sets the clock and the fan as ordered, and restores them at the end."""
+"""The agent's work on one node: it applies each setpoint to the GPUs and the fan, and restores them at the end.
+
+A job's *timetable* is its file of planned clocks, and a *setpoint* is the clock, variant and fan levels to have now.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,12 @@ class AgentOptions(NamedTuple):
     timetable: Path
     set_clock: str | None  # None leaves it to the timetable
     reset_clock: str | None
-    gpus: str | None
+    gpus: str | None  # None leaves it to the job's environment
 
     def flags(self) -> list[str]:
-        """Return the command-line options that give another agent the same setting."""
-        options = {"--set-clock": self.set_clock, "--reset-clock": self.reset_clock, "--gpus": self.gpus}
-        return [f"{flag}={value}" for flag, value in options.items() if value]
+        """Return the command-line options that give another agent the same commands and GPUs."""
+        values = {"--set-clock": self.set_clock, "--reset-clock": self.reset_clock, "--gpus": self.gpus}
+        return [f"{flag}={value}" for flag, value in values.items() if value]
 
     def own_gpus(self, timetable: Timetable) -> list[str]:
         """Find the job's GPUs on this node, and check their number against the timetable."""
@@ -54,7 +57,8 @@ class TimetableWatcher:
 
     def wait(self) -> Timetable:
         """Sleep for one poll or until the next pulse, and return the timetable. The first call does not sleep."""
-        time.sleep(max(min(self.timetable.at(time.time())[1] - time.time(), self._pause_s), 0))
+        _, pulse_end_s = self.timetable.at(time.time())
+        time.sleep(max(min(pulse_end_s - time.time(), self._pause_s), 0))
         self._pause_s = POLL_S
         if time.monotonic() - self._read_s >= _RELOAD_S:
             self._read_s = time.monotonic()
@@ -67,34 +71,37 @@ class TimetableWatcher:
 
 
 class _Actuator:
-    def __init__(self, setting: AgentOptions, gpus: list[str], timetable: Timetable) -> None:
-        own = (setting.set_clock, setting.reset_clock)
+    """Sets the clock of this node's GPUs and the level of its fan, and remembers what it has set."""
+
+    def __init__(self, options: AgentOptions, gpus: list[str], timetable: Timetable) -> None:
+        own = (options.set_clock, options.reset_clock)
         self._clocks = Clocks(gpus, *(own if any(own) else (timetable.set_clock, timetable.reset_clock)))
-        self._set_fan, self._gpus = (timetable.controller or {}).get("set_fan"), f"GPUs {','.join(gpus)}"
+        self._set_fan = (timetable.controller or {}).get("set_fan")  # the site's command, if it has one
+        self._gpus = f"GPUs {','.join(gpus)}"  # for the log
         self._clock_mhz: float | None = None
-        self._check_s = 0.0
+        self._check_s = 0.0  # when the clock is next checked
         self._fan = -1  # the level to which the agent has raised the fan, or -1 if it has not
         self._planned_fan = 0
 
-    def apply(self, order: Setpoint) -> None:
-        """Carry out an order, or from time to time check that its clock still holds.
+    def apply(self, setpoint: Setpoint) -> None:
+        """Apply a setpoint, or from time to time check that its clock still holds.
 
         The fan is set first, since the clock may count on it.
         """
-        if len(order.fans) == 1:
-            level, self._planned_fan = next(iter(order.fans.values()))
+        if len(setpoint.fans) == 1:  # then the node need not go by the name that the plan gives it
+            level, self._planned_fan = next(iter(setpoint.fans.values()))
         else:
-            level, self._planned_fan = order.fans.get(node_name(), (0, 0))
+            level, self._planned_fan = setpoint.fans.get(node_name(), (0, 0))
         self._change_fan(level if level > self._planned_fan else -1)
-        if order.clock_mhz != self._clock_mhz:
+        if setpoint.clock_mhz != self._clock_mhz:
             self._clock_mhz = None  # unknown, if only some GPUs take it
-            self._clocks.set(order.clock_mhz)
-            self._clock_mhz, self._check_s = order.clock_mhz, time.monotonic() + _FIRST_CHECK_S
-            log(f"{self._gpus}: {order.clock_mhz:g} MHz")
+            self._clocks.set(setpoint.clock_mhz)
+            self._clock_mhz, self._check_s = setpoint.clock_mhz, time.monotonic() + _FIRST_CHECK_S
+            log(f"{self._gpus}: {setpoint.clock_mhz:g} MHz")
         elif time.monotonic() >= self._check_s:
             self._clock_mhz = None  # so that it is set again if the check fails
-            self._clocks.check(order.clock_mhz)
-            self._clock_mhz, self._check_s = order.clock_mhz, time.monotonic() + _CHECK_S
+            self._clocks.check(setpoint.clock_mhz)
+            self._clock_mhz, self._check_s = setpoint.clock_mhz, time.monotonic() + _CHECK_S
 
     def restore(self) -> None:
         try:
@@ -120,23 +127,24 @@ class _Actuator:
 
 
 @contextmanager
-def on_this_node(setting: AgentOptions, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Setpoint | None]]:
+def on_this_node(options: AgentOptions, gpus: list[str], steer: Steer) -> Iterator[Callable[[], Setpoint | None]]:
     """Control this node's clock and fan while the context lasts, and restore them afterwards.
 
-    It yields a function that waits a moment, gets an order from `steer` and carries it out. The function returns the
-    order in force, or None before the first. If the first order cannot be carried out, it raises RefusedError.
+    It yields a function that waits a moment, gets a setpoint from `steer` and applies it. The function returns the
+    setpoint in force, or None before the first. If the first cannot be applied, it raises RefusedError.
     """
-    watcher, retry_s = TimetableWatcher(setting.timetable), 0.0
-    actuator = _Actuator(setting, gpus, watcher.timetable)
+    watcher = TimetableWatcher(options.timetable)
+    actuator = _Actuator(options, gpus, watcher.timetable)
     in_force: Setpoint | None = None
+    retry_s = 0.0
 
     def poll() -> Setpoint | None:
         nonlocal retry_s, in_force
-        order = steer(watcher.wait())
-        if order and time.monotonic() >= retry_s:
+        setpoint = steer(watcher.wait())
+        if setpoint and time.monotonic() >= retry_s:
             try:
-                actuator.apply(order)
-                in_force = order
+                actuator.apply(setpoint)
+                in_force = setpoint
             except RefusedError as error:
                 if in_force is None:
                     raise

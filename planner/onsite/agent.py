@@ -1,7 +1,9 @@
 """The node agent: it runs a job's command while the job's GPUs follow their timetable or a controller.
 
-The agent that starts the command is the leader. For a job on several nodes it also starts a follower on each node, and
-they communicate through files in a shared folder, `meeting`.
+A job's *timetable* is its file of planned clocks, and a *setpoint* is the clock, variant and fan levels to have now.
+
+The agent that starts the command is the *leader*. For a job on several nodes it also starts a *follower* on each node,
+and they communicate through files in a shared folder, `meeting`.
 """
 
 from __future__ import annotations
@@ -28,9 +30,10 @@ from .timetable import CLOCK_LOG, Setpoint, Steer, Timetable, following, read_ti
 
 _FOLLOWER_TIMEOUT_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Files in `meeting`. A follower is present once it runs, and ready once its node has its first clock.
 _STOP, _PRESENT, _READY = "stop", "present-", "ready-"
 _NOT_RUN = 127  # a shell's exit status for a command that it cannot find
-Poll = Callable[[], Optional[Setpoint]]  # waits a moment, and gives the order in force
+Poll = Callable[[], Optional[Setpoint]]  # waits a moment, and gives the setpoint in force
 
 
 class _Signals:
@@ -38,7 +41,7 @@ class _Signals:
 
     def __init__(self) -> None:
         self.ending = 0  # the first signal that asked the agent to end, or 0
-        self.payload: subprocess.Popen[bytes] | None = None
+        self.command_process: subprocess.Popen[bytes] | None = None
         for number in (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._receive)
@@ -46,112 +49,114 @@ class _Signals:
     def _receive(self, number: int, _: object) -> None:
         if not self.ending and number in _ENDING_SIGNALS:
             self.ending = number
-        if self.payload:
-            self.payload.send_signal(number)
+        if self.command_process:
+            self.command_process.send_signal(number)
 
 
 class _VariantFile:
     """The file that tells the job which variant, or memory strategy, to use now."""
 
     def __init__(self, path: Path, timetable: Timetable) -> None:
-        self._path, self._written = path, ""
+        self._path = path
+        self._written = ""
         self.variables = {"PULSEPLAN_VARIANT_FILE": str(path)} if timetable.variants else {}
-        self.update(timetable.order())
+        self.update(timetable.setpoint())
 
-    def update(self, order: Setpoint) -> None:
-        if self.variables and order.variant != self._written:
-            self._written = order.variant
+    def update(self, setpoint: Setpoint) -> None:
+        if self.variables and setpoint.variant != self._written:
+            self._written = setpoint.variant
             try:
-                write_text(self._path, f"{order.variant}\n")
+                write_text(self._path, f"{setpoint.variant}\n")
             except OSError as error:
-                tell(f"pulseplan agent: the variant {order.variant} was not set: {error}")
+                tell(f"pulseplan agent: the variant {setpoint.variant} was not set: {error}")
 
 
 class _ClockLog:
     """The log of the clocks at which the job really runs, for `audit` and `replan`. It is empty until work begins."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._clock_mhz = path, 0.0
+        self._path = path
+        self._clock_mhz = 0.0
         with suppress(OSError):
             path.write_text("", "utf-8")
 
-    def update(self, order: Setpoint) -> None:
-        if order.clock_mhz != self._clock_mhz:
+    def update(self, setpoint: Setpoint) -> None:
+        if setpoint.clock_mhz != self._clock_mhz:
             with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
-                file.write(f"{time.time():.3f},{order.clock_mhz:g}\n")
-                self._clock_mhz = order.clock_mhz
+                file.write(f"{time.time():.3f},{setpoint.clock_mhz:g}\n")
+                self._clock_mhz = setpoint.clock_mhz
 
 
-def run_leader(setting: AgentOptions, command: list[str]) -> int:
+def run_leader(options: AgentOptions, command: list[str]) -> int:
     """Run the job's command under the agent, and return its exit status.
 
-    The command starts once it is the job's turn and every node has its first clock.
+    The command starts once the job is admitted under the site's limits, and every node has its first clock.
     """
-    _hand_over_if_older(setting, command)
+    _hand_over_if_older(options, command)
     signals = _Signals()
-    timetable = read_timetable(setting.timetable)
-    path = setting.timetable.absolute()
+    timetable = read_timetable(options.timetable)
+    path = options.timetable.absolute()
     variant = _VariantFile(path.with_suffix(".variant"), timetable)
     clock_log = _ClockLog(path.with_suffix(CLOCK_LOG))
     with ExitStack() as stack:
-        poll = _control_nodes(stack, setting, timetable, signals)
-        order = None
-        while order is None and not signals.ending:
-            order = poll()
-        if order is None or signals.ending:
+        poll = _control_nodes(stack, options, timetable, signals)
+        setpoint = None
+        while setpoint is None and not signals.ending:
+            setpoint = poll()
+        if setpoint is None or signals.ending:
             return 128 + signals.ending
-        variant.update(order)
-        clock_log.update(order)
+        variant.update(setpoint)
+        clock_log.update(setpoint)
         variables = {**os.environ, **variant.variables, "PULSEPLAN_PROGRESS_FILE": str(path.with_suffix(".progress"))}
         try:
-            signals.payload = payload = subprocess.Popen(command, env=variables)
+            signals.command_process = command_process = subprocess.Popen(command, env=variables)
         except OSError as error:
             tell(f"error: {command[0]} could not be run: {error.strerror}")
             return _NOT_RUN
         # On a request to end the clocks are restored at once, since a kill may come before the command has ended.
-        while payload.poll() is None and not signals.ending:
-            order = poll() or order
-            variant.update(order)
-            clock_log.update(order)
-    status = payload.wait()
-    return status if status >= 0 else 128 - status
+        while command_process.poll() is None and not signals.ending:
+            setpoint = poll() or setpoint
+            variant.update(setpoint)
+            clock_log.update(setpoint)
+    status = command_process.wait()
+    return status if status >= 0 else 128 - status  # as a shell reports a command that a signal ended
 
 
-def _hand_over_if_older(setting: AgentOptions, command: list[str]) -> None:
+def _hand_over_if_older(options: AgentOptions, command: list[str]) -> None:
     """Replace this process by the export's own copy of the agent, if the timetable is in an older layout.
 
     Such a timetable has its controller configuration under the key `control`, which only that copy can read.
     """
-    own_agent = setting.timetable.absolute().parent.parent / "onsite"
-    if "control" in read_json(setting.timetable) and own_agent.is_dir():
-        arguments = ["agent", str(setting.timetable), *setting.flags(), "--", *command]
+    own_agent = options.timetable.absolute().parent.parent / "onsite"
+    if "control" in read_json(options.timetable) and own_agent.is_dir():
+        arguments = ["agent", str(options.timetable), *options.flags(), "--", *command]
         os.execv(sys.executable, [sys.executable, str(own_agent), *arguments])
 
 
-def _control_nodes(stack: ExitStack, setting: AgentOptions, timetable: Timetable, signals: _Signals) -> Poll:
-    """Control the job's nodes until `stack` closes, and return the function that polls for orders."""
-    path, controller = setting.timetable.absolute(), timetable.controller
+def _control_nodes(stack: ExitStack, options: AgentOptions, timetable: Timetable, signals: _Signals) -> Poll:
+    """Control the job's nodes until `stack` closes, and return the function that polls for setpoints."""
+    path, controller = options.timetable.absolute(), timetable.controller
     loop = ControlLoop(path, timetable, log) if controller else None
     if loop:
         stack.callback(loop.leave)
-    if not timetable.has_gpus:  # it sets no clock, but still takes its share of the limits
+    if not timetable.has_gpus:  # it sets no clock, but still takes its share of the cap
         return _poll_without_clocks(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
     if timetable.nodes == 1:
-        gpus = setting.own_gpus(timetable)
+        gpus = options.own_gpus(timetable)
         steer = steering.single_node_steering(loop, gpus, controller, log) if loop and controller else following()
-        return stack.enter_context(on_this_node(setting, gpus, steer))
-    followers = stack.enter_context(_on_all_nodes(setting, timetable.nodes, signals))
+        return stack.enter_context(on_this_node(options, gpus, steer))
+    followers = stack.enter_context(_on_all_nodes(options, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
     poll = _poll_without_clocks(path, steering.leader_steering(loop, followers.meeting, log) if loop else following())
     all_are_ready = False
 
     def poll_all() -> Setpoint | None:
         nonlocal all_are_ready
-        order = poll()
-        if order and not all_are_ready:
+        setpoint = poll()
+        if setpoint and not all_are_ready:
             followers.wait_until_all(_READY, poll)
             all_are_ready = True
-        return order
+        return setpoint
 
     return poll_all
 
@@ -162,17 +167,18 @@ def _poll_without_clocks(path: Path, steer: Steer) -> Poll:
     return lambda: steer(watcher.wait())
 
 
-def run_follower(setting: AgentOptions, meeting: Path) -> int:
+def run_follower(options: AgentOptions, meeting: Path) -> int:
     """Run as the follower on one node of a multi-node job, until the leader says stop. Returns the exit status."""
-    signals, timetable = _Signals(), read_timetable(setting.timetable)
+    signals = _Signals()
+    timetable = read_timetable(options.timetable)
     try:
-        gpus, controller = setting.own_gpus(timetable), timetable.controller
+        gpus, controller = options.own_gpus(timetable), timetable.controller
         steer = steering.follower_steering(meeting, gpus, controller, log) if controller else following()
-        with on_this_node(setting, gpus, steer) as poll:
-            order = poll()
+        with on_this_node(options, gpus, steer) as poll:
+            setpoint = poll()
             (meeting / f"{_PRESENT}{node_name()}").touch()
-            while order is None and not signals.ending and _STOP not in _names_in(meeting):
-                order = poll()
+            while setpoint is None and not signals.ending and _STOP not in _names_in(meeting):
+                setpoint = poll()
             (meeting / f"{_READY}{node_name()}").touch()
             while not signals.ending and _STOP not in _names_in(meeting):
                 poll()
@@ -203,15 +209,15 @@ class _Followers(NamedTuple):
 
 
 @contextmanager
-def _on_all_nodes(setting: AgentOptions, nodes: int, signals: _Signals) -> Iterator[_Followers]:
+def _on_all_nodes(options: AgentOptions, nodes: int, signals: _Signals) -> Iterator[_Followers]:
     """Run a follower on each node while the context lasts.
 
     A file tells them to stop, since killing srun would leave their clocks unrestored.
     """
     on_each_node, variables = launcher(nodes)
-    meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=setting.timetable.absolute().parent))
-    follower = [sys.executable, str(Path(__file__).parent), "follow", str(setting.timetable.absolute()), str(meeting)]
-    process = subprocess.Popen([*on_each_node, *follower, *setting.flags()], stdin=subprocess.DEVNULL, env=variables)
+    meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=options.timetable.absolute().parent))
+    follower = [sys.executable, str(Path(__file__).parent), "follow", str(options.timetable.absolute()), str(meeting)]
+    process = subprocess.Popen([*on_each_node, *follower, *options.flags()], stdin=subprocess.DEVNULL, env=variables)
     try:
         yield _Followers(process, meeting, nodes, signals)
     finally:

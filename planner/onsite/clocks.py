@@ -13,8 +13,8 @@ from .system import RefusedError, run
 
 # nvidia-smi prints this and exits with 0. A command may also set persistence mode, whose lack does no harm.
 _UNSUPPORTED = re.compile(r"^.*(?:clock|power).*(?:not supported|unsupported).*$", re.I | re.M)
-_POWER_LIMIT = re.compile(r"\s(?:-pl|--power-limit)\b")  # such a command's levels are watts
-_STEP_MHZ = 15.0  # a GPU takes the nearest clock that it has
+_POWER_LIMIT = re.compile(r"\s(?:-pl|--power-limit)\b")  # a command that sets a power limit has watts for its clocks
+_STEP_MHZ = 15.0  # the tolerance of a lock, since a GPU takes the nearest clock that it has
 _SETTLING_S = 2.0  # how long a GPU may take to come down to a new lock
 
 
@@ -80,6 +80,8 @@ class Clocks:
             return 0.0
 
     def _run(self, command: str) -> None:
+        """Run a site's command once for all the GPUs, or once for each if it has the placeholder {gpu}."""
+
         def run_for(gpu: str) -> None:
             words = filled(command, gpus=",".join(self.gpus), gpu=gpu)
             if refusal := _UNSUPPORTED.search(run(words)):

@@ -1,4 +1,7 @@
-"""The command line of the agent, the clock sweep, and an export's scripts."""
+"""The command line of what runs on the cluster: the agent, the clock sweep, and an export's scripts.
+
+It uses argparse and imports each action only when it is needed, since an export has only the standard library.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,11 @@ def main(arguments: list[str]) -> int:
     """Run one action, and return the exit status. What follows `--` is the command for the agent or the sweep."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = _parser()
-    options, payload = parser.parse_args(arguments[:split]), arguments[split + 1 :]
-    if options.action in ("agent", "sweep") and not payload:
+    options, command = parser.parse_args(arguments[:split]), arguments[split + 1 :]
+    if options.action in ("agent", "sweep") and not command:
         parser.error("give the command to run after --")
     try:
-        return _run(options, payload)
+        return _run(options, command)
     except (RefusedError, OSError) as error:
         tell(f"error: {error}")
         return BAD_INPUT if options.action in ("agent", "sweep") else FAILED
@@ -27,23 +30,21 @@ def main(arguments: list[str]) -> int:
         return 128 + signal.SIGINT
 
 
-def _run(options: argparse.Namespace, payload: list[str]) -> int:
+def _run(options: argparse.Namespace, command: list[str]) -> int:
     if options.action in ("agent", "follow"):
         from . import actuator, agent
 
-        setting = actuator.AgentOptions(options.timetable, options.set_clock, options.reset_clock, options.gpus)
-        return (
-            agent.run_leader(setting, payload)
-            if options.action == "agent"
-            else agent.run_follower(setting, options.meeting)
-        )
+        agent_options = actuator.AgentOptions(options.timetable, options.set_clock, options.reset_clock, options.gpus)
+        if options.action == "agent":
+            return agent.run_leader(agent_options, command)
+        return agent.run_follower(agent_options, options.meeting)
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that they undo what Ctrl-C undoes
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     if options.action == "sweep":
         from .sweep import sweep
 
-        sweep(options, payload)
+        sweep(options, command)
     elif options.action == "plant":
         from .plant import follow_plant
 

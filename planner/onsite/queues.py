@@ -1,4 +1,8 @@
-"""Slurm and PBS behind one interface, for listing, submitting, holding, releasing and cancelling jobs."""
+"""Slurm and PBS behind one interface, for listing, submitting, holding, releasing and cancelling jobs.
+
+A `job` is an entry of an export's plan.json, and a *batch id* is the id that the batch system gave it. To *rewire* a
+waiting job is to change its start time and dependencies in place, so that it keeps its place in the queue.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +24,7 @@ _IDS_AT_ONCE = 500  # on one command line
 _USABLE_NODE = re.compile(r"(idle|mixed|allocated|completing|planned|reserved|cloud|power\w*)[~#!%$@+-]*")
 _DEFAULT_MEMORY = re.compile(r"DefMemPer\w+ *= *[1-9]")
 _MEMORY_IS_SHARED_OUT = re.compile(r"SelectTypeParameters *=.*MEMORY")
+# A quoted string, or a bare word.
 _JSON_TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*")|([^\s"{}\[\],:]+)""", re.S)
 
 
@@ -44,7 +49,7 @@ class StartCondition(NamedTuple):
 
 
 class Slurm:
-    """A Slurm queue, reached through its commands. A `job` is an entry of plan.json."""
+    """A Slurm queue, reached through its commands."""
 
     can_rewire = True
 
@@ -84,10 +89,10 @@ class Slurm:
         """Have sbatch test the job. It is tested without a hold, which would let an impossible request pass."""
         self._run("sbatch", "--test-only", *self._arguments(job, folder, workdir, []))
 
-    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: StartCondition) -> str:
+    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, condition: StartCondition) -> str:
         """Submit the job on hold, and return its batch id."""
-        when = [f"--begin=uts{math.ceil(order.begin_s)}"]
-        if dependency := order.dependency(job.get("dependency", "")):
+        when = [f"--begin=uts{math.ceil(condition.begin_s)}"]
+        if dependency := condition.dependency(job.get("dependency", "")):
             when.append(f"--dependency={dependency}")
         printed = self._run("sbatch", "--parsable", "--hold", *self._arguments(job, folder, workdir, when))
         if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", printed, re.M)):
@@ -99,22 +104,25 @@ class Slurm:
         known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
         return _only(dependency, lambda batch_id: batch_id in known)
 
-    def rewire(self, batch_id: str, order: StartCondition, ours: Collection[str]) -> None:
+    def rewire(self, batch_id: str, condition: StartCondition, ours: Collection[str]) -> None:
         """Change a waiting job's start time and dependencies. Those on jobs that are not `ours` stay."""
         pending = self._run("squeue", "--all", "--noheader", f"--jobs={batch_id}", "--format=%E").strip()
         outside = _only(re.sub(r"_\*|\(\w+\)", "", pending), lambda other: other not in ours)
-        begin = f"StartTime=uts{math.ceil(order.begin_s)}"
-        self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={order.dependency(outside)}")
+        begin = f"StartTime=uts{math.ceil(condition.begin_s)}"
+        self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={condition.dependency(outside)}")
 
     def hold(self, ids: list[str]) -> None:
+        """Put a user hold on these jobs, so that they cannot start."""
         for some in _in_chunks(ids):
             self._run("scontrol", "uhold", ",".join(some))
 
     def release(self, ids: list[str]) -> None:
+        """Release these jobs from their hold."""
         for some in _in_chunks(ids):
             self._run("scontrol", "release", ",".join(some))
 
     def cancel(self, ids: list[str]) -> None:
+        """Cancel these jobs, whether they wait or run."""
         for some in _in_chunks(ids):
             self._run("scancel", "--quiet", *some)
 
@@ -141,7 +149,8 @@ class Slurm:
     def _partitions_of(self, job: dict[str, Any]) -> list[dict[str, str]]:
         """Return the partitions that a job names, or else the one that sbatch would take."""
         named = [option.partition("=")[2] for option in job["options"] if option.startswith("--partition=")]
-        if names := named[-1] if named else os.environ.get("SBATCH_PARTITION"):
+        names = named[-1] if named else os.environ.get("SBATCH_PARTITION")
+        if names:
             return [each for each in self._partitions if each["PartitionName"] in names.split(",")]
         return [each for each in self._partitions if each.get("Default") == "YES"]
 
@@ -178,6 +187,7 @@ class Pbs:
     can_rewire = False
 
     def jobs(self) -> dict[str, Queued]:
+        """Return the user's queued and running jobs, by batch id."""
         try:
             # Up to 23.06, a name such as 007.436215 is printed without quotes, as if it were a number.
             text = _JSON_TOKEN.sub(lambda token: token[1] or json.dumps(token[2]), run(["qstat", "-f", "-F", "json"]))
@@ -191,33 +201,38 @@ class Pbs:
         }
 
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:
-        pass
+        """Do nothing, since qsub cannot test a job without submitting it."""
 
     def longest_s(self, job: dict[str, Any]) -> float:
         """Return no limit, since qsub itself refuses a job that is too long for its queue."""
         return math.inf
 
     def still_known(self, dependency: str) -> str:
+        """Return the dependency as it is, without looking for jobs that have been forgotten."""
         return dependency
 
-    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, order: StartCondition) -> str:
+    def submit_held(self, job: dict[str, Any], folder: Path, workdir: str, condition: StartCondition) -> str:
+        """Submit the job on hold, and return its batch id."""
         own = ["-h", "-N", job["name"], "-l", f"walltime={job['walltime_s']}"]
-        if order.begin_s > time.time():
-            own += ["-a", time.strftime("%Y%m%d%H%M.%S", time.gmtime(math.ceil(order.begin_s)))]
-        if dependency := order.dependency(job.get("dependency", "")):
+        if condition.begin_s > time.time():
+            own += ["-a", time.strftime("%Y%m%d%H%M.%S", time.gmtime(math.ceil(condition.begin_s)))]
+        if dependency := condition.dependency(job.get("dependency", "")):
             own += ["-W", f"depend={dependency}"]
         log = [] if "-o" in job["options"] else ["-j", "oe", "-o", str(folder / "logs" / f"{job['name']}.out")]
         script = ["/bin/bash", str(folder / "jobs" / f"{job['name']}.sh"), str(folder), workdir]
         return run(["qsub", *log, *job["options"], *own, "--", *script], {**os.environ, "TZ": "UTC0"}).strip()
 
-    def rewire(self, batch_id: str, order: StartCondition, ours: Collection[str]) -> None:
+    def rewire(self, batch_id: str, condition: StartCondition, ours: Collection[str]) -> None:
+        """Refuse, since a PBS job's dependencies are not changed in place."""
         raise RefusedError("PBS jobs are submitted again, not rewired")
 
     def hold(self, ids: list[str]) -> None:
+        """Put a user hold on these jobs, so that they cannot start."""
         for some in _in_chunks(ids):
             run(["qhold", "-h", "u", *some])
 
     def release(self, ids: list[str]) -> None:
+        """Release these jobs from their hold."""
         for some in _in_chunks(ids):
             run(["qrls", "-h", "u", *some])
 

@@ -1,4 +1,4 @@
-"""Starting one task on each node of the current batch job."""
+"""Starts one task on each node of the current batch job, as a job step of Slurm or with pbsdsh."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Timing a command at each of several clocks, with the mean power of its GPUs."""
+"""`pulseplan calibrate sweep`: times a command at each of several clocks, with the mean power of its GPUs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .gpus import numbers, own_gpus
 from .system import RefusedError, tell
 
 _HEADER = "clock_mhz,runtime_s,gpu_w\n"
-_SAMPLE_S = 0.2
+_SAMPLE_S = 0.2  # between two readings of the power
 
 
 def sweep(options: argparse.Namespace, command: list[str]) -> None:
@@ -48,11 +48,11 @@ def _measure(command: list[str], clocks: Clocks, clock_mhz: float) -> tuple[floa
     The clock is checked under load, where a lock that failed shows.
     """
     began_s = time.monotonic()
-    with subprocess.Popen(command) as payload, ThreadPoolExecutor(1) as pool:
+    with subprocess.Popen(command) as process, ThreadPoolExecutor(1) as pool:
 
         def sample() -> list[float]:
             watts: list[float] = []
-            while not watts or payload.returncode is None:
+            while not watts or process.returncode is None:
                 watts += numbers(clocks.gpus, "power.draw")
                 clocks.check(clock_mhz)
                 time.sleep(_SAMPLE_S)
@@ -60,10 +60,11 @@ def _measure(command: list[str], clocks: Clocks, clock_mhz: float) -> tuple[floa
 
         sampling = pool.submit(sample)
         try:
-            status, runtime_s = payload.wait(), time.monotonic() - began_s
+            status = process.wait()
+            runtime_s = time.monotonic() - began_s
         finally:
-            payload.terminate()
-            payload.wait()
+            process.terminate()
+            process.wait()
     if status:
         raise RefusedError(f"{command[0]} ended with status {status}; the rows before this run are saved")
     return runtime_s, mean(sampling.result())

@@ -1,4 +1,8 @@
-"""A job's timetable: the file that gives its agent the clocks by wall-clock time, and all else that it must know."""
+"""A job's timetable: the file that gives its agent the clocks by wall-clock time, and all else that it must know.
+
+A *variant* is one of the app's memory strategies. A *steering function* turns a timetable into the *setpoint* that the
+job's nodes are to have now. The one here follows the planned pulses, and `feedback` has those of the controllers.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import Any, NamedTuple, Optional
 
 from .system import RefusedError, read_json, write_json
 
-SERIES = "series.json"  # in an export's folder: the prices, air and shared limits that all its controllers read
+SERIES = "series.json"  # in an export's folder: the prices, supply air and power budgets that all its controllers read
 CLOCK_LOG = ".clocks"  # the suffix of the file, beside a timetable, of the clocks at which its job really ran
 
 
@@ -44,7 +48,7 @@ class Timetable(NamedTuple):
         end_s, clock_mhz = next(current, (math.inf, self.overrun_mhz))
         return clock_mhz, end_s
 
-    def order(self) -> Setpoint:
+    def setpoint(self) -> Setpoint:
         """Return the clock and the variant that the plan asks for now."""
         variants = self.variants or [(0.0, "")]
         now_s = time.time()
@@ -53,7 +57,7 @@ class Timetable(NamedTuple):
         return Setpoint(clock_mhz, variant, {})
 
 
-# Gives the order for now, or None while the job waits for its turn.
+# A steering function. It gives None while the job waits to be admitted under its site's limits.
 Steer = Callable[[Timetable], Optional[Setpoint]]
 
 
@@ -68,13 +72,13 @@ def following() -> Steer:
 
     def steer(timetable: Timetable) -> Setpoint:
         nonlocal held, held_until_s
-        order = timetable.order()
-        if held is None or order.clock_mhz != held.clock_mhz:
+        setpoint = timetable.setpoint()
+        if held is None or setpoint.clock_mhz != held.clock_mhz:
             if held is not None and time.monotonic() < held_until_s:
                 return held
             held_until_s = time.monotonic() + timetable.min_pulse_s
-        held = order
-        return order
+        held = setpoint
+        return setpoint
 
     return steer
 
@@ -129,7 +133,7 @@ def write_timetable(path: Path, job: dict[str, Any], start_s: float, shift_s: fl
 def read_clock_log(timetable: Path) -> list[tuple[float, float]] | None:
     """Read the clocks that a job has had since its work began, as pairs of the Unix time of a change and the clock.
 
-    Returns None if there is no log. The log is empty while the job waits for its turn.
+    Returns None if there is no log. The log is empty while the job waits to be admitted.
     """
     try:
         lines = timetable.with_suffix(CLOCK_LOG).read_text("utf-8").splitlines(keepends=True)

@@ -1,4 +1,7 @@
-"""`pulseplan.compare`: running several solvers on several campaigns under one budget."""
+"""`pulseplan.compare`: running several solvers on several campaigns under one budget.
+
+A *trial* is one run of a solver on a campaign with one seed, and gives one row of the table.
+"""
 
 import json
 import warnings
@@ -16,7 +19,7 @@ from pulseplan.data.tables import table_content
 from pulseplan.display import progress_bar
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.research.entrants import Campaigns, Entrants, named_campaigns, named_solvers, within_evaluations
+from pulseplan.research.specs import Campaigns, SolverSpecs, named_campaigns, named_solvers, within_evaluations
 from pulseplan.research.trials import COLUMNS, WAITS, Row, Trial, digest, run_trial
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback
 from pulseplan.solvers.runtime.threads import default_threads
@@ -25,12 +28,13 @@ from pulseplan.solvers.search.options import Options
 TABLE = "comparison.csv"
 _FORMAT = 1  # of a saved run
 _MOST_SEEDS = 10_000
+# The columns that hold floats.
 _FIGURES = (*COLUMNS[COLUMNS.index("value") : COLUMNS.index("objective")], *WAITS, "late_weight")
 
 
 def compare(
     campaigns: Campaigns,
-    solvers: Entrants,
+    solvers: SolverSpecs,
     *,
     seeds: int | Sequence[int] = 1,
     time_limit: float | None = None,
@@ -72,10 +76,10 @@ def compare(
         arguments.check_count("evaluations", evaluations, least=1)
         if iterations is not None:
             raise InputError("there is a budget of both iterations and evaluations; keep one")
-    entrants, named = named_solvers(solvers), named_campaigns(campaigns)
+    specs, named = named_solvers(solvers), named_campaigns(campaigns)
     budget = {"time_limit": None if time_limit is None else float(time_limit), "iterations": iterations}
     budget["threads"] = threads or default_threads()
-    for solver, options in entrants.values():
+    for solver, options in specs.values():
         own_budget = within_evaluations(solver, options, evaluations) if evaluations else {}
         options |= budget | own_budget
     # Solvers take turns, so that a machine whose speed drifts favours none.
@@ -83,7 +87,7 @@ def compare(
         Trial(name, label, solver, options | {"seed": seed})
         for name in named
         for seed in seed_list
-        for label, (solver, options) in entrants.items()
+        for label, (solver, options) in specs.items()
     ]
     inputs = paths_among([each.files for each in named.values()])
     destination = None if out is None else Destination(Path(out), "compare", inputs, overwrite)
@@ -91,12 +95,12 @@ def compare(
         destination.check([TABLE])
     paths = _paths(trials, named, out)
     rows = {index: row for index, path in enumerate(paths) if (row := _saved(path))}
-    left = [index for index in range(len(trials)) if index not in rows]
-    with progress_bar(len(left), show_progress) as bar:
-        for position, row in _rows(named, [trials[index] for index in left], scheduler, bar.describe):
-            rows[left[position]] = row
+    pending = [index for index in range(len(trials)) if index not in rows]
+    with progress_bar(len(pending), show_progress) as bar:
+        for position, row in _rows(named, [trials[index] for index in pending], scheduler, bar.describe):
+            rows[pending[position]] = row
             if paths and row["runtime_s"] is not None:  # a run that crashed is tried again next time
-                write_atomically(paths[left[position]], json.dumps({"format": _FORMAT, **row}))
+                write_atomically(paths[pending[position]], json.dumps({"format": _FORMAT, **row}))
             bar.advance()
     table = pd.DataFrame([rows[index] for index in range(len(trials))], columns=list(COLUMNS))
     table = table.astype(dict.fromkeys(_FIGURES, float) | {"late_jobs": "Int64", "error": "string"})
@@ -120,6 +124,7 @@ def _seeds(given: int | Sequence[int]) -> list[int]:
 
 
 def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str | Path | None) -> list[Path]:
+    """Return the file in which each trial is saved, or no files without a folder `out`."""
     if out is None:
         return []
     check_writable(Path(out, "runs"))
@@ -141,9 +146,9 @@ def _rows(
 ) -> Iterator[tuple[int, Row]]:
     """Run the trials, here or on Dask, and yield each one's position and row as it ends."""
     if scheduler is not None and trials:
-        from pulseplan.research.dask_runs import spread
+        from pulseplan.research.dask_runs import run_on_dask
 
-        yield from spread(campaigns, trials, scheduler, progress)
+        yield from run_on_dask(campaigns, trials, scheduler, progress)
         return
     for index, trial in enumerate(trials):
         progress(Progress(f"{trial.label} on {trial.campaign}, seed {trial.settings['seed']}"))

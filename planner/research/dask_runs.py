@@ -1,4 +1,4 @@
-"""Running a comparison's trials on Dask workers."""
+"""Runs the trials of `compare` on Dask workers. A *trial* is one run of a solver on a campaign with one seed."""
 
 import time
 from collections import deque
@@ -18,15 +18,16 @@ _POLL_S = 0.1
 _MOST_LOSSES = 3  # after losing this many workers, a trial is taken to be what kills them
 
 
-def spread(
+def run_on_dask(
     campaigns: Mapping[str, Campaign], trials: Sequence[Trial], scheduler: str, progress: ProgressCallback
 ) -> Iterator[tuple[int, Row]]:
     """Run the trials on the scheduler's workers, and yield each one's position and row as it ends.
 
     A worker has one trial at a time, so that none slows another. A trial whose worker is lost is run again.
     """
-    waiting, losses = deque(range(len(trials))), [0] * len(trials)
-    running: dict[str, tuple[int, Any]] = {}  # by worker
+    waiting = deque(range(len(trials)))
+    losses = [0] * len(trials)  # the workers that each has lost
+    running: dict[str, tuple[int, Any]] = {}  # each worker's trial and its future
     with connect(scheduler, Stop()) as client:
         while waiting or running:
             if not (workers := wait_for_workers(client, Stop(), progress)):

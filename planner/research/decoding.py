@@ -49,7 +49,7 @@ class Decoder:
     def __init__(self, campaign: Campaign, threads: int | None = None) -> None:
         arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
         arguments.check_budget(None, None, 0, threads)
-        campaign, self._scale = presolve(campaign)
+        campaign, self._scale = presolve(campaign)  # the simplest equivalent campaign, and the factor on its value
         refuse_unsupported(campaign.levers, "the decoder", "use a campaign without that")
         self._instance = Instance(campaign)
         first_run.compile_now("decoder")
@@ -84,8 +84,9 @@ class Decoder:
         Raises:
             InputError: If the shape is wrong, or a gene is not from 0 to 1.
         """
-        ordered, problem = self._ordered(genomes, 3), self._instance.problem
-        batch, slot_s = max(_BATCH_BYTES // genome_bytes(problem), 1), self._instance.campaign.slot_s
+        ordered = self._ordered(genomes, 3)
+        problem, slot_s = self._instance.problem, self._instance.campaign.slot_s
+        batch = max(_BATCH_BYTES // genome_bytes(problem), 1)
         scores = np.concatenate(
             [self._decoder.evaluate(ordered[first : first + batch]).scores for first in range(0, len(ordered), batch)]
         )
@@ -146,6 +147,7 @@ def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | 
     arguments.check_budget(time_limit, None, 0, threads)
     first_run.compile_now("bound")
     simplest, scale = presolve(campaign)
-    certificate, relaxed = Certificate(), RelaxedCampaign(lowered_defaults(simplest)[0])
+    relaxed = RelaxedCampaign(lowered_defaults(simplest)[0])  # a plain campaign whose bound holds for the levers too
+    certificate = Certificate()  # collects the best bound that is proved
     relaxed.prove(certificate, threads or default_threads(), Stop(time_limit), no_progress)
     return None if certificate.lower_bound == -math.inf else scale * certificate.lower_bound

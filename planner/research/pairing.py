@@ -6,7 +6,9 @@ import pandas as pd
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.intervals import half_width
 
-_PAIR = ["campaign", "seed"]
+_PAIR = ["campaign", "seed"]  # what two runs must share to be compared
+_INVALID_LATE = 1e18  # the late jobs of an invalid run, so that it loses to every valid one
+_TIE = 1e-9  # values within this share of each other are equal
 
 
 def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 0.95) -> pd.DataFrame:
@@ -43,18 +45,16 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
 
 
 def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> dict[str, float]:
+    """Return one solver's row of `paired`, from its runs and the reference's, which are aligned pair by pair."""
     change = own["value"] - other["value"]
     shares = (change / other["value"].abs()).mask(change == 0, 0.0).replace([np.inf, -np.inf], np.nan).dropna()
     by_campaign = shares.groupby("campaign").mean()
     samples = (by_campaign if len(by_campaign) > 1 else shares).to_numpy()
     mean = samples.mean() if len(samples) else np.nan
     width = half_width(samples, confidence)
-    # An invalid run has no count of late jobs, and loses to every valid one.
-    own_late, other_late = (
-        runs.get("late_weight", runs["late_jobs"]).fillna(runs["late_jobs"]) for runs in (own, other)
-    )
-    more_late = (own_late.fillna(1e18) - other_late.fillna(1e18)).round(9)
-    verdict = np.sign(more_late.where(more_late != 0, change.mask(change.abs() <= 1e-9 * other["value"].abs(), 0)))
+    more_late = (_late_weight(own) - _late_weight(other)).round(9)
+    more_value = change.mask(change.abs() <= _TIE * other["value"].abs(), 0)
+    verdict = np.sign(more_late.where(more_late != 0, more_value))  # below 0 is a win
     return {
         "pairs": len(shares),
         "difference": mean,
@@ -64,3 +64,8 @@ def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> di
         "wins": int((verdict < 0).sum()),
         "losses": int((verdict > 0).sum()),
     }
+
+
+def _late_weight(runs: pd.DataFrame) -> "pd.Series[float]":
+    """Each run's weight of late jobs, or their number where the table has no weight."""
+    return runs.get("late_weight", runs["late_jobs"]).fillna(runs["late_jobs"]).fillna(_INVALID_LATE)

@@ -1,4 +1,4 @@
-"""Checking the campaigns and solvers of a comparison, and naming them for its table."""
+"""Checks the campaigns and the solvers that `compare` is given, and names them for its table."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,12 @@ from pulseplan.solvers.search.options import Options
 
 CampaignSource = Campaign | str | Path
 Campaigns = CampaignSource | Sequence[CampaignSource] | Mapping[str, CampaignSource]
-Entrant = str | Solver | tuple[str | Solver, Mapping[str, Any]]
-Entrants = str | Solver | Sequence[Entrant] | Mapping[str, Entrant]
+# A solver's name or function, alone or with its own options for `plan`.
+SolverSpec = str | Solver | tuple[str | Solver, Mapping[str, Any]]
+SolverSpecs = str | Solver | Sequence[SolverSpec] | Mapping[str, SolverSpec]
 Named = TypeVar("Named")
 
+# The arguments of `plan` that a comparison sets itself. Each solver may have its own value for any other.
 _SAME_FOR_ALL = {"campaign", "solver", "time_limit", "iterations", "seed", "threads", "progress", "checkpoint"}
 _OWN_OPTIONS = [name for name in inspect.signature(plan).parameters if name not in _SAME_FOR_ALL]
 
@@ -40,20 +42,20 @@ def named_campaigns(given: Campaigns) -> dict[str, Campaign]:
     return campaigns
 
 
-def named_solvers(given: Entrants) -> dict[str, tuple[str | Solver, dict[str, Any]]]:
+def named_solvers(given: SolverSpecs) -> dict[str, tuple[str | Solver, dict[str, Any]]]:
     """Return each solver with its own options, by label.
 
     The options are checked here, so that a mistake does not show only after hours.
     """
     if isinstance(given, Mapping):
-        entrants = {str(label): _checked(each) for label, each in given.items()}
+        specs = {str(label): _checked(each) for label, each in given.items()}
     else:
         is_several = isinstance(given, list) or (isinstance(given, tuple) and not _is_pair(given))
         pairs = [_checked(each) for each in (given if is_several else [given])]  # type: ignore[union-attr]
-        entrants = _distinct([(_label(*pair), pair) for pair in pairs], "solver")
-    if not entrants:
+        specs = _distinct([(_label(*pair), pair) for pair in pairs], "solver")
+    if not specs:
         raise InputError("there is no solver to compare; give at least one")
-    return entrants
+    return specs
 
 
 def within_evaluations(solver: str | Solver, options: Mapping[str, Any], evaluations: int) -> dict[str, Any]:
@@ -78,8 +80,8 @@ def _is_pair(given: object) -> bool:
     return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
 
 
-def _checked(entrant: Any) -> tuple[str | Solver, dict[str, Any]]:
-    pair: tuple[Any, Mapping[str, Any]] = entrant if _is_pair(entrant) else (entrant, {})
+def _checked(spec: Any) -> tuple[str | Solver, dict[str, Any]]:
+    pair: tuple[Any, Mapping[str, Any]] = spec if _is_pair(spec) else (spec, {})
     solver, options = pair
     if not isinstance(solver, str) and not callable(solver):
         raise InputError(f"a solver is {solver!r:.80}; give a name, a function, or a pair of one and its options")

@@ -1,4 +1,7 @@
-"""One run of a comparison: what it is, carrying it out, and the name under which it is saved."""
+"""A *trial* of `compare`, which is one run of a solver on a campaign with one seed, and gives one row of its table.
+
+Each has a key that hashes all that it depends on, so that a saved trial is reused only while it is still valid.
+"""
 
 import hashlib
 import inspect
@@ -21,7 +24,7 @@ from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.interface import Progress, Solver
 
 Row = dict[str, Any]
-Moment = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
+Improvement = tuple[float, float, int]  # seconds, and the value and late jobs of a plan that was the best by then
 
 WAITS = ("mean_wait_s", "max_wait_s")
 COLUMNS = (
@@ -58,7 +61,7 @@ class Trial:
 def run_trial(campaign: Campaign, trial: Trial) -> Row:
     """Run a trial, and return its row. If the solver fails, the row holds the error."""
     _warm_up()
-    history: list[Moment] = []
+    history: list[Improvement] = []
     began_s = time.monotonic()
 
     def note(progress: Progress) -> None:
@@ -91,11 +94,12 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     )
 
 
-def _extend(history: list[Moment], moment: Moment) -> None:
-    """Append a moment to the history, if its plan is better than the last one's."""
-    _, value, late_jobs = history[-1] if history else (0, math.inf, math.inf)
-    if (moment[2], moment[1] + _LEAST_GAIN * abs(moment[1])) < (late_jobs, value):
-        history.append(moment)
+def _extend(history: list[Improvement], improvement: Improvement) -> None:
+    """Append to the history, if the plan is better than the last one's."""
+    _, value, late_jobs = improvement
+    _, best_value, best_late_jobs = history[-1] if history else (0, math.inf, math.inf)
+    if (late_jobs, value + _LEAST_GAIN * abs(value)) < (best_late_jobs, best_value):
+        history.append(improvement)
 
 
 @cache

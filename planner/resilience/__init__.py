@@ -1,1 +1,1 @@
-"""Plans that hold when the model is off: simulating them, and planning with margins."""
+"""Plans that hold when the model is off: simulating them, planning with margins, and training a controller."""

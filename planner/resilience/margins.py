@@ -1,4 +1,7 @@
-"""Adding safety margins to a campaign, and turning the resulting plan into one for the original campaign."""
+"""Adding safety margins to a campaign, and turning the resulting plan into one for the original campaign.
+
+Under a site's limit on wall time, a job's *reserve* is the time that a plan leaves unused for an overrun.
+"""
 
 import math
 import warnings
@@ -30,7 +33,7 @@ class Margins(NamedTuple):
     time_buffer: float = 0.0  # a share of each run time, added to it
     time_buffer_s: float = 0.0  # added on top
     cap_margin: float = 0.0  # a share of what the cap leaves for jobs
-    cap_lead_s: float = 0.0  # by which every fall of a cap comes sooner
+    cap_lead_s: float = 0.0  # how much sooner every drop of a cap is taken to come
 
 
 def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
@@ -43,7 +46,7 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     sites = []
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
-        caps_w = _falling_sooner_w(campaign, site.power_cap_w, margins.cap_lead_s)
+        caps_w = _dropping_sooner_w(campaign, site.power_cap_w, margins.cap_lead_s)
         lowered_w = np.minimum(caps_w, empty_w + (1 - margins.cap_margin) * (caps_w - empty_w))
         sites.append(replace(site, power_cap_w=Signal(campaign.slot_starts_s, lowered_w)))
 
@@ -52,7 +55,7 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
 
     by_type_s = {name: longer(own_s) for name, own_s in jobs.runtime_by_type_s.items()}
     columns = jobs.other_columns
-    if TIME_LIMIT in columns:  # each job keeps its allowance, and so its reserve under max_walltime_s
+    if TIME_LIMIT in columns:  # each job's limit stays the same multiple of its run time, and so does its reserve
         least_s = np.min([jobs.runtime_on(each.name) for each in cluster.node_types], axis=0)
         columns = columns.assign(**{TIME_LIMIT: jobs.time_limit_s * longer(least_s) / least_s})
     padded = replace(
@@ -67,13 +70,13 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
 def with_reserves_at(campaign: Campaign, margins: Margins) -> Campaign:
     """Return the original campaign with its jobs' wall time reserves, as found under the thermal and power margins.
 
-    Such a margin may slow a job, just as the limit itself may.
+    Such a margin may force a job to run slowly, just as a real limit may, which is not held against the plan.
     """
     cautious = with_margins(campaign, margins._replace(time_buffer=0.0, time_buffer_s=0.0))
     return with_reserves(campaign, find_reserves(cautious).reserves)
 
 
-def _falling_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floats:
+def _dropping_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floats:
     """Return, for each slot, the lowest cap from then until `lead_s` later."""
     slots = math.ceil(lead_s / campaign.slot_s)
     ahead_w = sliding_window_view(np.pad(cap_w.at(campaign.slot_starts_s), (0, slots), "edge"), slots + 1)
@@ -82,7 +85,8 @@ def _falling_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Float
 
 def _soonest_s(campaign: Campaign) -> Floats:
     """Return each job's earliest finish, if it had the cluster to itself."""
-    finish_s, slot_s = np.zeros(len(campaign.jobs)), campaign.slot_s
+    slot_s = campaign.slot_s
+    finish_s = np.zeros(len(campaign.jobs))
     for job in campaign.jobs.parents_first.tolist():
         ready_s = finish_s[list(campaign.jobs.after[job])].max(initial=campaign.release_slots[job] * slot_s)
         least_s = min((mode.least_s for mode in campaign.modes[job]), default=0.0)
@@ -97,7 +101,7 @@ def without_buffers(campaign: Campaign, padded: Schedule) -> Evaluated:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PulseplanWarning)  # of the slots that are cut off here
-        stays = stays_of(replay(campaign, padded))
+        stays = stays_of(replay(campaign, padded))  # each pulse on each node, as far as the job runs in it
     end_s = np.zeros(len(padded.pulses))
     end_s[stays.row] = np.ceil(stays.end_s / campaign.slot_s) * campaign.slot_s
     pulses = padded.pulses.assign(end_s=np.minimum(padded.pulses["end_s"], end_s))

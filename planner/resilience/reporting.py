@@ -45,6 +45,7 @@ def report(
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     destination, name = checked_destination(campaign, schedule, out, overwrite)
 
+    # Planning with a solver that returns this schedule adds the baselines, the lower bound and the findings.
     def given(*_: object) -> Schedule:
         return schedule
 

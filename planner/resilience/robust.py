@@ -1,4 +1,8 @@
-"""`pulseplan.plan_robustly`: planning with safety margins that are tuned by simulation."""
+"""`pulseplan.plan_robustly`: planning with safety margins that are tuned by simulation.
+
+A *run* is one simulated execution of a plan. It has a *fault* if the hardware throttles a job, a site passes its power
+cap, or a job is killed at its wall time. A plan *holds* if its runs meet the wanted share of deadlines without a fault.
+"""
 
 import math
 import warnings
@@ -31,13 +35,19 @@ _MOST_TRIES = 3  # plans with margins
 _RUNS = 100  # of each simulation, if there is time
 _LEAST_RUNS = 4  # for each thread, even if the simulation's share of the time is used up
 _FIRST_SHARE = 0.35  # of the time, for the plan without margins
-_TRIAL_SHARE = 0.06  # of the time, for each simulation
+_SIMULATION_SHARE = 0.06  # of the time, for each simulation
 _TUNING, _CHECKING = 1, 2  # part of the seeds, so that these draws differ from each other and from those of `simulate`
 _NOTICEABLE = 0.002  # a share of deadlines that is worth a more expensive plan
 _RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
+# How margins widen from one try to the next.
+_THERMAL_EXTRA_K, _THERMAL_STEP_K = 0.5, 1.5  # after throttling: beyond all the expected error, and at least this step
+_CAP_STEP, _MOST_CAP_MARGIN = 0.1, 0.5  # after passing a cap
+_MOST_TIME_BUFFER = 1.5  # times the run-time error
 
 
 class _Candidate(NamedTuple):
+    """A plan that was tried, with the margins that it was made with."""
+
     margins: Margins
     plan: Evaluated
     simulation: Simulation | None = None  # None if there was no time
@@ -78,13 +88,14 @@ def plan_robustly(
     Raises:
         InputError: If an argument is wrong, or no disturbance is given.
     """
-    began_s, disturbances = now_s(), arguments.checked_disturbances(disturbances)
+    began_s = now_s()
+    disturbances = arguments.checked_disturbances(disturbances)
     if not disturbances.given():
         raise InputError("a robust plan needs the errors to expect, such as a run-time error of 0.1; give at least one")
     if isinstance(deadline_share, bool) or not isinstance(deadline_share, Real) or not 0 < deadline_share <= 1:
         raise InputError(f"the share of deadlines is {deadline_share!r}; give one above 0 and up to 1, such as 0.98")
     arguments.check_budget(time_limit, iterations, options.get("seed", 0), options.get("threads"))
-    search = _Search(campaign, disturbances, solver, controller, weights, deadline_share, options)
+    search = _MarginSearch(campaign, disturbances, solver, controller, weights, deadline_share, options)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     with ctrl_c_stops(stop):
         plain = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)
@@ -98,7 +109,7 @@ def plan_robustly(
     return replace(plain, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
 
 
-class _Search:
+class _MarginSearch:
     """The search for margins: it plans, simulates, and widens the margins that the simulation shows to be short."""
 
     def __init__(
@@ -118,7 +129,7 @@ class _Search:
         self._progress = options.get("progress") or no_progress
 
     def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
-        """Plan within `stop`. Only the first plan gives warnings, and uses the user's start and checkpoint."""
+        """Plan within the budget `stop`. Only the first plan warns, and uses the user's start and checkpoint."""
         limit_s = max(stop.remaining_s, 1e-3) if stop.remaining_s < float("inf") else None
         options = dict(self._options)
         if not is_first:
@@ -135,26 +146,28 @@ class _Search:
 
     def run(self, plain: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
         """Try wider and wider margins, and return the chosen plan and the result's `robustness`."""
-        trial_s = _TRIAL_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
-        tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, trial_s))]
-        margins, last = Margins(), tried[0].simulation
-        for left in range(_MOST_TRIES, 0, -1):
+        simulation_s = _SIMULATION_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
+        tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, simulation_s))]
+        margins = Margins()
+        last = tried[0].simulation
+        for tries_left in range(_MOST_TRIES, 0, -1):
             if last is None or self._holds(last, surely=True) or stop():
                 break
             wider = self._wider(margins, last)
             if wider == margins:
                 break
             margins = wider
-            stage = stop.stage(1 / min(left, 2), reserve_s=(left + 2) * trial_s)
+            # Half of the time that is left, or all for the last try, less that for the simulations still to come.
+            stage = stop.stage(1 / min(tries_left, 2), reserve_s=(tries_left + 2) * simulation_s)
             padded = self.planned(with_margins(self._campaign, margins), stage)
             if not padded.valid:
                 continue
             found = without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
             if found.replay.valid and not found.slowed:
-                last = self._simulated(found, _TUNING, stop, trial_s)
+                last = self._simulated(found, _TUNING, stop, simulation_s)
                 tried.append(_Candidate(margins, found, last))
         best = self._best(tried)
-        checked = self._simulated(best.plan, _CHECKING, stop, 3 * trial_s)
+        checked = self._simulated(best.plan, _CHECKING, stop, 3 * simulation_s)
         if checked is None or not self._holds(checked):
             message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {_verdict(checked)}"
             warnings.warn(message, PulseplanWarning, stacklevel=3)
@@ -167,7 +180,8 @@ class _Search:
         self._progress(Progress("simulating"))
         seed, threads = self._options.get("seed", 0), self._options.get("threads") or default_threads()
         scenario = Scenario(self._campaign, found.replay, self._control_options, self._disturbances)
-        stage, done = stop.stage(at_most_s=most_s), [0]
+        stage = stop.stage(at_most_s=most_s)
+        done = [0]  # the sizes of the batches of runs that have ended
         seeds = [(seed, run, purpose) for run in range(_RUNS)]
         figures = simulate_runs(
             scenario,
@@ -193,15 +207,18 @@ class _Search:
         leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
         full_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
         if simulation.throttled_runs:  # shifted jobs also meet other air than planned
-            margins = margins._replace(thermal_margin_k=max(full_k + 0.5, margins.thermal_margin_k + 1.5))
+            wider_k = max(full_k + _THERMAL_EXTRA_K, margins.thermal_margin_k + _THERMAL_STEP_K)
+            margins = margins._replace(thermal_margin_k=wider_k)
         if simulation.over_cap_runs:
-            margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + 0.1), 0.5))
+            margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + _CAP_STEP), _MOST_CAP_MARGIN))
         is_short = not simulation.spread()["low"]["deadlines_met"] >= self._share
         if is_short or (_faults(simulation) and self._control_options.controller == FOLLOW):
+            # A feedback controller makes up for part of the errors, so it gets only half of them at a time.
             step = 1.0 if self._control_options.controller == FOLLOW else 0.5
+            most_buffer = _MOST_TIME_BUFFER * expected.runtime_error
             margins = margins._replace(
                 thermal_margin_k=max(margins.thermal_margin_k, min(margins.thermal_margin_k + step * full_k, full_k)),
-                time_buffer=min(margins.time_buffer + step * expected.runtime_error, 1.5 * expected.runtime_error),
+                time_buffer=min(margins.time_buffer + step * expected.runtime_error, most_buffer),
                 time_buffer_s=expected.late_start_s,
             )
         if is_short and simulation.runs["cap_wait_s"].any():
@@ -220,12 +237,13 @@ class _Search:
         known = [(each, each.simulation) for each in tried if each.simulation]
         if not known:
             return tried[0]
-        near = [pair for pair in known if self._holds(pair[1], surely=True)]
+        near = [each for each, simulation in known if self._holds(simulation, surely=True)]
         if not near:
-            known = [pair for pair in known if _faults(pair[1]) == min(_faults(each) for _, each in known)]
+            fewest = min(_faults(simulation) for _, simulation in known)
+            known = [(each, simulation) for each, simulation in known if _faults(simulation) == fewest]
             most = max(simulation.deadlines_met for _, simulation in known)
-            near = [pair for pair in known if pair[1].deadlines_met >= most - _NOTICEABLE]
-        return min(near, key=lambda pair: pair[0].plan.replay.value)[0]
+            near = [each for each, simulation in known if simulation.deadlines_met >= most - _NOTICEABLE]
+        return min(near, key=lambda each: each.plan.replay.value)
 
     def _report(self, best: _Candidate, tried: list[_Candidate], checked: Simulation | None) -> dict[str, Any]:
         plain_value = tried[0].plan.replay.value

@@ -14,6 +14,7 @@ from pulseplan.data.files import write_atomically
 from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import write_table
 from pulseplan.display import progress_bar
+from pulseplan.models.arrays import Bools
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import CONTROLLERS
 from pulseplan.models.errors import InputError
@@ -32,6 +33,7 @@ from pulseplan.solvers.simulating.running import simulate_runs
 
 FILES = ("simulation.json", "simulation-runs.csv", "simulation-jobs.csv")
 _MOST_AT_RISK = 100  # jobs that the summary lists
+_LEAST_JOBS_COUNTED = 100  # a run of fewer jobs counts as this many against the limit on a simulation's size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -176,7 +178,7 @@ def simulate(
     disturbances = arguments.checked_disturbances(disturbances)
     arguments.check_budget(None, None, seed, threads)
     arguments.check_count("the number of runs", runs, least=1)
-    if runs > (most := MAX_SIMULATED_JOBS // max(len(campaign.jobs), 100)):
+    if runs > (most := MAX_SIMULATED_JOBS // max(len(campaign.jobs), _LEAST_JOBS_COUNTED)):
         raise InputError(f"{runs:,} runs of {len(campaign.jobs):,} jobs are too many; ask for at most {most:,}")
     arguments.check_margins(margin, margin_s)
     name = controller or (None if disturbances.given() else "follow")
@@ -197,12 +199,17 @@ def simulate(
 def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation:
     """Build a Simulation from the simulator's figures, with the main cause of each job's lateness."""
     planned, is_late = scenario.replay.jobs, figures.is_late
+
+    def in_most_late_runs(happened: Bools) -> Bools:
+        return np.asarray((is_late & happened).sum(axis=0) > is_late.sum(axis=0) / 2)
+
+    # The first cause that applies to a job is its main one.
     causes = {
-        "killed": (is_late & figures.is_killed).sum(axis=0) > is_late.sum(axis=0) / 2,
-        "cancelled": (is_late & figures.is_cancelled).sum(axis=0) > is_late.sum(axis=0) / 2,
+        "killed": in_most_late_runs(figures.is_killed),
+        "cancelled": in_most_late_runs(figures.is_cancelled),
         "late in the plan": (planned["lateness_s"] > 0).to_numpy(),
-        "waits for another job": (is_late & figures.is_held_up).sum(axis=0) > is_late.sum(axis=0) / 2,
-        "throttled": (is_late & figures.is_throttled).sum(axis=0) > is_late.sum(axis=0) / 2,
+        "waits for another job": in_most_late_runs(figures.is_held_up),
+        "throttled": in_most_late_runs(figures.is_throttled),
         "too little slack": is_late.any(axis=0),
     }
     jobs = planned[["job", "deadline_s"]].assign(

@@ -20,7 +20,7 @@ from pulseplan.solvers.runtime.threads import default_threads
 if TYPE_CHECKING:
     from gymnasium import Env
 
-STEPS = 600_000
+STEPS = 600_000  # the pulses that the shipped policy was trained on
 WEIGHTS, _CURVE, _PICTURE = "policy.npz", "learning-curve.csv", "learning-curve.png"
 
 

@@ -1,4 +1,7 @@
-"""The commands `pulseplan calibrate app` and `sweep`, which measure and fit an app's speed and watts at each clock."""
+"""The commands `pulseplan calibrate app` and `sweep`, which measure and fit an app's speed and watts at each clock.
+
+A *sweep* is a table of an app's run time and GPU power, measured at each of several clocks.
+"""
 
 import json
 from pathlib import Path

@@ -39,7 +39,8 @@ def room(
         sites = {
             fit.site: {
                 key: np.where(np.isnan(value), None, value).tolist() if isinstance(value, np.ndarray) else value  # type: ignore[call-overload]
-                for key, value in list(fit._asdict().items())[1:]
+                for key, value in fit._asdict().items()
+                if key != "site"
             }
             for fit in fits
         }

@@ -121,6 +121,7 @@ def _figures(fit: "ThermalFit") -> dict[str, Any]:
 
 
 def _describe(fits: list["ThermalFit"], worst: "ThermalFit", *, is_fleet: bool) -> str:
+    """Tabulate the fits, or only the worst of many, and say what margin to keep. A fleet has several nodes."""
     keys = ["gpu", *_KEYS, "base_c", "holdout_rmse_c", "margin_c"]
     if is_fleet:
         keys.insert(0, "node")

@@ -1,6 +1,8 @@
-"""The claims of a site's running jobs on its shared limits, in a file that they all see.
+"""The file through which a site's running jobs share its power cap and inlet limits, without a server.
 
-A job's watts count as held from before it raises them until after it has lowered them, so the sum keeps each limit
+Each job enters a *claim*: the least, the planned and the wanted watts of the job, and the time by which it promises to
+end (`clear_s`). From all the claims it works out its own *grant*. A claim also has `held_w`, the watts that the job may
+be drawing. They count as held from before it raises them until after it has lowered them, so the sum keeps each limit
 even while agents are out of step.
 """
 
@@ -14,8 +16,8 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pulseplan.models.control.admission import can_admit
-from pulseplan.models.control.layout import ControlConfig, Record
-from pulseplan.models.control.sharing import ROUNDING, allowance_w
+from pulseplan.models.control.layout import ROUNDING, ControlConfig, Record
+from pulseplan.models.control.sharing import allowance_w
 
 from ..system import RefusedError, exclusively, read_json, write_json
 
@@ -23,8 +25,8 @@ _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
 _PERIOD_S = 2.0, 30.0  # the least and the most time between two exchanges of one agent
 _EXCHANGES_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
 _SETTING_S = 4.0  # for a lower clock to reach all of a job's nodes
-_PLAIN_CLAIM = {"host_w": 0.0, "shared_nodes": [], "weights": {"cap": 1.0}}  # for what an entry leaves out
-Entry = dict[str, Any]
+_CLAIM_DEFAULTS = {"host_w": 0.0, "shared_nodes": [], "weights": {"cap": 1.0}}  # for what an entry leaves out
+Entry = dict[str, Any]  # one job's claim as the file has it
 
 
 class Grant(NamedTuple):
@@ -53,7 +55,7 @@ class ClaimsFile:
     def exchange(
         self, config: ControlConfig, limits: list[str], claim: Record, held_w: float, *, is_running: bool
     ) -> Grant | None:
-        """Enter the job's claim, and return what it may draw. Returns None if it has not started and has no room yet.
+        """Enter the job's claim, and return what it may draw. Returns None if it has yet to start and is not admitted.
 
         `limits` names the site's shared limits, and `held_w` is what the job draws at present.
         """
@@ -65,18 +67,14 @@ class ClaimsFile:
         }
         with self._entries() as entries:
             self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
-            now_s, lead_s = time.time() - self._origin_s, self.period_s + _SETTING_S
+            now_s = time.time() - self._origin_s
+            lead_s = self.period_s + _SETTING_S  # a grant must hold until the next one has taken effect
             running = [each for each in entries.values() if each["held_w"] > 0]
             if not is_running and not self._can_admit(config, [*running, own], limits, now_s):
                 return None
             entries[self._name] = own
-            names = sorted(entries)
-            # What the others hold is theirs until they give it up, and this job comes after them.
-            holders = [
-                {**each, **dict.fromkeys(("least_w", "planned_w", "wanted_w"), each["held_w"])} for each in running
-            ]
-            held = self._claims(config, [*holders, own], limits)
-            free_w = allowance_w(held.config, 0, held.claims, held.weights, {}, len(holders), now_s, lead_s)
+            free_w = self._unheld_w(config, running, own, limits, now_s, lead_s)
+            names = sorted(entries)  # every agent breaks ties in the same order
             site, claims, weights = self._claims(config, [entries[name] for name in names], limits)
             position = names.index(self._name)
             allowed_w, lasting_w = (
@@ -92,14 +90,24 @@ class ClaimsFile:
         with self._entries():  # which leaves out this job's entry
             pass
 
+    def _unheld_w(
+        self, config: ControlConfig, running: list[Entry], own: Entry, limits: list[str], now_s: float, lead_s: float
+    ) -> float:
+        """Return the most that this job can be granted while the others keep all that they hold."""
+        holders = [{**each, **dict.fromkeys(("least_w", "planned_w", "wanted_w"), each["held_w"])} for each in running]
+        site, claims, weights = self._claims(config, [*holders, own], limits)
+        return allowance_w(site, 0, claims, weights, {}, len(holders), now_s, lead_s)
+
     def _can_admit(self, config: ControlConfig, entries: list[Entry], limits: list[str], now_s: float) -> bool:
         site, claims, weights = self._claims(config, entries, limits)
         return can_admit(site, config.jobs[0], claims, weights, {}, now_s)
 
     def _claims(self, config: ControlConfig, entries: list[Entry], limits: list[str]) -> _SiteClaims:
-        claims, shared = [], list[Record]()
+        """Convert entries of the file to the records, weights and times that the controllers' functions take."""
+        claims = []
+        shared: list[Record] = []
         for row, entry in enumerate(entries):
-            claim = SimpleNamespace(**{**_PLAIN_CLAIM, "planned_w": entry["wanted_w"], **entry, "weight_row": row})
+            claim = SimpleNamespace(**{**_CLAIM_DEFAULTS, "planned_w": entry["wanted_w"], **entry, "weight_row": row})
             claim.clear_s -= self._origin_s
             claim.first_shared = len(shared)
             shared += [SimpleNamespace(node=node) for node in claim.shared_nodes]

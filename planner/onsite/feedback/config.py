@@ -1,4 +1,9 @@
-"""Reading a job's controller configuration from its timetable, as plain objects that need no numpy."""
+"""Reads a job's controller configuration from its timetable, as plain objects that need no numpy.
+
+A *timetable* is the job's own file in an export. It stores each table of the configuration by column, and names the
+file of the series that all jobs share. The table `falls` has the drops of the site's *budgets*, which are the watts
+that its power cap and inlet limits leave for jobs.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +84,7 @@ def _records(columns: dict[str, list[Any]]) -> list[layout.Record]:
 
 
 def new_memory(config: layout.ControlConfig) -> layout.Memory:
-    """Return a blank controller memory for the one job of `config`."""
+    """Return the controller's blank state for the one job of `config`."""
     return layout.Memory(
         controls=[layout.CONTROL_STATE.blank()],
         pasts=[[layout.PAST.blank() for _ in range(layout.PAST_PULSES)]],

@@ -1,4 +1,11 @@
-"""One job's controller, driven by the wall clock."""
+"""One job's feedback controller, driven by the wall clock on the cluster.
+
+Once in every control period, or *tick*, the controller takes in the sensors' readings and requests an *operating
+point*: a clock and a variant of the app. The loop then enters the job's *claim* of watts in the file through which the
+site's jobs share its power cap and inlet limits. What it is granted there settles the *setpoint* for the job's nodes.
+
+The job is number 0 in the controller's configuration and state (`memory`).
+"""
 
 from __future__ import annotations
 
@@ -41,23 +48,25 @@ class ControlLoop:
         assert timetable.controller
         self._path = path.absolute()
         self._log = log
-        self._given = timetable.controller
-        self._origin_s = float(self._given["origin_s"])
+        self._settings = timetable.controller  # the controller's part of the job's timetable file
+        self._origin_s = float(self._settings["origin_s"])
         self._launched_s = time.time() - self._origin_s
-        self._config, self._limits = self._read_config(self._given)
-        self._memory, self._claim = new_memory(self._config), layout.CLAIM.blank()
+        self._config, self._limits = self._read_config(self._settings)
+        self._memory = new_memory(self._config)
+        self._claim = layout.CLAIM.blank()
         folder = self._path.parents[1]
         self._policy = self._read_policy(folder / "policy.npz")
-        self._claims_file = ClaimsFile(folder / COMMON / f"power-{self._given['site']}.json", path.stem, self._origin_s)
+        claims_path = folder / COMMON / f"power-{self._settings['site']}.json"
+        self._claims_file = ClaimsFile(claims_path, path.stem, self._origin_s)
         self._tick = -math.inf  # of the last decision
         self._exchanged_s = -math.inf  # when the claim was last renewed
-        self._held_w = 0.0
-        self._told: dict[str, str] = {}
-        self._order: Setpoint | None = None
+        self._held_w = 0.0  # what the job draws at its present setpoint
+        self._last_logged: dict[str, str] = {}
+        self._setpoint: Setpoint | None = None
 
-    def _read_config(self, given: dict[str, Any]) -> tuple[layout.ControlConfig, list[str]]:
+    def _read_config(self, settings: dict[str, Any]) -> tuple[layout.ControlConfig, list[str]]:
         try:
-            return read_config(self._path, given, given["origin_s"] - self._origin_s)
+            return read_config(self._path, settings, settings["origin_s"] - self._origin_s)
         except (KeyError, TypeError, ValueError) as error:
             raise RefusedError(
                 f"{self._path} has no configuration for its controller ({error!r}); export it again"
@@ -75,12 +84,12 @@ class ControlLoop:
             self._config.tuning[0].controller = layout.TRACKER
             return None
 
-    def follow(self, timetable: Timetable) -> None:
+    def take_replan(self, timetable: Timetable) -> None:
         """Switch to a replan's configuration, if the timetable has a new one.
 
         The work that the job has done, and the thermal estimates of its nodes, are kept.
         """
-        if not timetable.controller or timetable.controller == self._given:
+        if not timetable.controller or timetable.controller == self._settings:
             return
         old, control = self._config, self._memory.controls[0]
         new, self._limits = self._read_config(timetable.controller)
@@ -95,14 +104,16 @@ class ControlLoop:
         control.review_s = control.at_s
         control.action_until_s = control.at_s
         self._config = new
-        self._given = timetable.controller
+        self._settings = timetable.controller
         self._tick = -math.inf
 
-    def order(self, readings: Readings) -> Setpoint | None:
-        """Return what the job's nodes are to do now, or None while it waits for its turn."""
-        now_s, control = time.time() - self._origin_s, self._memory.controls[0]
-        tick = math.floor((now_s + self._origin_s - self._given["origin_s"]) / self._config.tuning[0].tick_s)
-        is_waiting = self._order is None
+    def setpoint(self, readings: Readings) -> Setpoint | None:
+        """Return what the job's nodes are to do now, or None while it waits to be admitted under the limits."""
+        now_s = time.time() - self._origin_s
+        control = self._memory.controls[0]
+        tick = math.floor((now_s + self._origin_s - self._settings["origin_s"]) / self._config.tuning[0].tick_s)
+        is_waiting = self._setpoint is None
+        # It decides at each tick, and as soon as a pulse has lasted long enough for the clock to change.
         must_decide = tick != self._tick or control.at_s < control.held_until_s <= now_s
         must_exchange = (self._limits or is_waiting) and now_s >= self._exchanged_s + self._claims_file.period_s
         if must_decide or must_exchange:
@@ -116,7 +127,7 @@ class ControlLoop:
             self._exchanged_s = now_s
             if grant := self._grant(now_s):
                 self._commit(grant)
-        return self._order
+        return self._setpoint
 
     def leave(self) -> None:
         """Give up the job's claim on the shared limits."""
@@ -127,13 +138,13 @@ class ControlLoop:
     def _decide(self, readings: Readings, now_s: float) -> None:
         """Pass the sensors' readings and the job's progress to the controller, which requests an operating point."""
         config, memory, tuning = self._config, self._memory, self._config.tuning[0]
-        for node, reading in zip(self._given["nodes"], memory.readings):
+        for node, reading in zip(self._settings["nodes"], memory.readings):
             for name, value in readings(node).items():
                 setattr(reading, name, value - self._origin_s if name.endswith("_at_s") else value)
             # A sensor that the site names, or that has once answered, must go on doing so.
-            reading.has_sensor = bool(self._given["read_temperature"]) or math.isfinite(reading.die_at_s)
+            reading.has_sensor = bool(self._settings["read_temperature"]) or math.isfinite(reading.die_at_s)
             reading.planned_fan = self._planned_fan(node)
-        if self._given["probes"] or self._given["read_probes"]:  # likewise, and one at least
+        if self._settings["probes"] or self._settings["read_probes"]:  # so must a probe, and at least one
             tuning.has_surface_probe = any(math.isfinite(each.surface_at_s) for each in memory.readings)
             has_inlet = any(math.isfinite(each.inlet_at_s) for each in memory.readings)
             tuning.has_inlet_probe = has_inlet or not tuning.has_surface_probe
@@ -142,55 +153,58 @@ class ControlLoop:
             self._policy.choose_pulse(config, memory)
         controllers.request_point(config, memory, 0)
         if memory.controls[0].is_blind:
-            self._tell("readings", "a reading is stale or absurd, so the clock is a safe one")
-        elif "readings" in self._told:
-            self._tell("readings", "the readings are back")
+            self._log_once("readings", "a reading is stale or absurd, so the clock is a safe one")
+        elif "readings" in self._last_logged:
+            self._log_once("readings", "the readings are back")
 
     def _grant(self, now_s: float) -> Grant | None:
         """Return the power that the shared limits allow, or None if the job must go on waiting."""
         config, job, control = self._config, self._config.jobs[0], self._memory.controls[0]
-        is_running = self._order is not None
+        is_running = self._setpoint is not None
         if not is_running and awaits_downtime(config, job, control):
-            self._tell("start", "waits, since it could run into a downtime of its nodes")
+            self._log_once("start", "waits, since it could run into a downtime of its nodes")
             return None
         if not self._limits:
             return _UNLIMITED
         handover_s = _URGENT_HANDOVER_S if control.hurries_for_walltime else _HANDOVER_S
         if not is_running and now_s > self._launched_s + job.wait_s + handover_s:
-            self._tell("start", "its wall time allows no longer a wait, so it starts although a limit may be passed")
+            self._log_once(
+                "start", "its wall time allows no longer a wait, so it starts although a limit may be passed"
+            )
             is_running = True
         write_claim(config, self._memory, 0, self._claim)
         try:
             grant = self._claims_file.exchange(config, self._limits, self._claim, self._held_w, is_running=is_running)
         except OSError as error:
-            self._tell("claims", f"the others' power is not known, so the clock is the lowest: {error}")
+            self._log_once("claims", f"the others' power is not known, so the clock is the lowest: {error}")
             return Grant(0.0, 0.0)
         if grant is None:
-            self._tell("start", "waits for room under the power cap or an inlet limit")
+            self._log_once("start", "waits for room under the power cap or an inlet limit")
         return grant
 
     def _commit(self, grant: Grant) -> None:
-        """Settle on an operating point within the grant, and make it the order in force."""
+        """Settle on an operating point within the grant, and make it the setpoint in force."""
         config, memory = self._config, self._memory
-        index = controllers.commit(config, memory, 0, *grant)
+        index = controllers.commit(config, memory, 0, grant.allowed_w, grant.lasting_w)
         self._held_w = drawn_w(config, memory, config.jobs[0], index)
         fans = {
             node: (estimate.fan, reading.planned_fan)
-            for node, estimate, reading in zip(self._given["nodes"], memory.estimates, memory.readings)
+            for node, estimate, reading in zip(self._settings["nodes"], memory.estimates, memory.readings)
         }
-        self._order = Setpoint(
-            config.points[index].clock_mhz, self._given["variants"][config.points[index].variant], fans
-        )
+        point = config.points[index]
+        self._setpoint = Setpoint(point.clock_mhz, self._settings["variants"][point.variant], fans)
 
     def _planned_fan(self, node: str) -> int:
-        steps, now_s = self._given["fans"].get(node, [(0, 0)]), time.time() - self._given["origin_s"]
+        """Return the fan level that the plan has for a node now."""
+        steps = self._settings["fans"].get(node, [(0, 0)])
+        now_s = time.time() - self._settings["origin_s"]
         return int(next((level for from_s, level in reversed(steps) if from_s <= now_s), steps[0][1]))
 
-    def _tell(self, topic: str, text: str) -> None:
+    def _log_once(self, topic: str, text: str) -> None:
         """Log a message, unless it repeats the last one on this topic."""
-        if self._told.get(topic) != text:
+        if self._last_logged.get(topic) != text:
             self._log(text)
-        self._told[topic] = text
+        self._last_logged[topic] = text
 
 
 def _nearest(points: list[layout.Record], was: layout.Record) -> int:

@@ -1,4 +1,4 @@
-"""The learned policy in the agent. It is the only part that needs numpy."""
+"""The learned controller's policy in the agent. It is a module of its own, since only this needs numpy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ class Learned:
         self._policy = Policy.read(weights)
 
     def choose_pulse(self, config: ControlConfig, memory: Memory) -> None:
-        """Let the policy choose the job's next pulse, and store the choice in `memory`."""
+        """Let the policy choose the job's next pulse, and store the choice in the controller's state, `memory`."""
         tokens = np.zeros((1, TOKENS, FEATURES), np.float32)
         write_tokens(config, memory, 0, tokens[0])
-        apply_action(config, memory, 0, *self._policy.choose(tokens)[0].tolist())
+        level, length = self._policy.choose(tokens)[0].tolist()
+        apply_action(config, memory, 0, level, length)

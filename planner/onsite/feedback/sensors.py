@@ -14,7 +14,9 @@ from ..gpus import numbers
 from ..system import RefusedError, run
 
 _TIMEOUT_S = 10.0
+_TAIL_BYTES = 200  # of a progress file, enough for its last line
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+# A probe's name, value and unit, as in `inlet_c=24.5` or `surface: 51 C`.
 _PROBE = re.compile(rf"""\b(inlet|surface)(?:_c)?["']?[ \t]*[=:,;\t ][ \t]*["']?({_NUMBER})[ \t]*(°?[a-z]+)?""", re.I)
 
 
@@ -23,7 +25,10 @@ def _number(text: str) -> float:
 
 
 class Sensors:
-    """A node's die sensors and any probes. A sensor that fails keeps its last reading, with that reading's time."""
+    """A node's die sensors, and any probes of its inlet air and of its heat sinks' surface.
+
+    A sensor that fails keeps its last reading, with that reading's time.
+    """
 
     def __init__(self, gpus: list[str], commands: Mapping[str, Any], log: Callable[[str], None]) -> None:
         self._gpus, self._commands, self._log = gpus, commands, log
@@ -83,7 +88,7 @@ def read_progress(path: Path) -> float:
     """
     try:
         with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - 200, 0))
+            file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
             lines = file.read().decode("utf-8-sig", "replace").strip().splitlines()
     except OSError:
         return math.nan

@@ -1,4 +1,9 @@
-"""Where a node's orders come from under a controller: from its own control loop, or from the leader's by files."""
+"""The steering functions of a job under a feedback controller: where each of its nodes gets its setpoints.
+
+A *steering function* turns the job's timetable, its file of planned clocks, into the *setpoint* to have now. A job on
+one node runs its own control loop. On several nodes the *leader* runs it, and exchanges readings and setpoints with the
+*follower* on each node through files in a shared folder, `meeting`. A *tick* is one control period.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +21,17 @@ from .control_loop import ControlLoop, Readings
 from .sensors import Sensors
 
 Log = Callable[[str], None]
-_ORDER, _READING = "order", "reading-"
-_SILENT_S = 60.0  # after which an order is stale
-_REPEAT_S = 5.0  # after which an unchanged order is written again
+_SETPOINT, _READING = "order", "reading-"  # the files in `meeting`
+_SILENT_S = 60.0  # after which a setpoint is stale
+_REPEAT_S = 5.0  # after which an unchanged setpoint is written again
 
 
 class _Sampler:
     """Reads the sensors once a tick, a little ahead of it."""
 
     def __init__(self, gpus: list[str], controller: dict[str, Any], log: Log) -> None:
-        self._sensors, self._tick = Sensors(gpus, controller, log), -math.inf
+        self._sensors = Sensors(gpus, controller, log)
+        self._tick = -math.inf
         self._controller = controller
         self.latest: dict[str, float] = {}
 
@@ -34,23 +40,26 @@ class _Sampler:
         controller = timetable.controller or self._controller
         ahead_s = min(1.0, controller["tick_s"] / 2)
         tick: int = math.floor((time.time() + ahead_s - controller["origin_s"]) / controller["tick_s"])
-        if is_due := tick != self._tick:
-            self._tick, self.latest = tick, self._sensors.read()
-        return is_due
+        if tick == self._tick:
+            return False
+        self.latest = self._sensors.read()
+        self._tick = tick
+        return True
 
 
 def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
-    """Return a steering function that takes its orders from the control loop.
+    """Return a steering function that takes its setpoints from the control loop.
 
     A controller that fails must not take the job with it, so the job then follows its pulses.
     """
-    by_pulses, has_failed = following(), False
+    by_pulses = following()
+    has_failed = False
 
     def steer(timetable: Timetable) -> Setpoint | None:
         nonlocal has_failed
         try:
-            loop.follow(timetable)
-            return loop.order(readings)
+            loop.take_replan(timetable)
+            return loop.setpoint(readings)
         except Exception as error:
             if not has_failed:
                 log(f"the controller has failed, so the job follows its timetable until it recovers: {error!r}")
@@ -73,24 +82,27 @@ def single_node_steering(loop: ControlLoop, gpus: list[str], controller: dict[st
 
 
 def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
-    """Return the steering function of a follower, which writes its readings to `meeting` and reads orders from there.
+    """Return the steering function of a follower, which trades its readings for setpoints through `meeting`.
 
     A follower that stops hearing from the leader takes its lowest clock.
     """
-    sampler, lowest_mhz = _Sampler(gpus, controller, log), min(controller["tables"]["points"]["clock_mhz"])
-    order: Setpoint | None = None
+    sampler = _Sampler(gpus, controller, log)
+    lowest_mhz = min(controller["tables"]["points"]["clock_mhz"])
+    setpoint: Setpoint | None = None
     sent_s = 0.0
 
     def steer(timetable: Timetable) -> Setpoint | None:
-        nonlocal order, sent_s
-        with suppress(RefusedError, OSError):  # there is no order yet, or the file system falters
+        nonlocal setpoint, sent_s
+        with suppress(RefusedError, OSError):  # there is no setpoint yet, or the file system falters
             if sampler.update(timetable):
                 write_json(meeting / f"{_READING}{node_name()}", {"reading": sampler.latest})
             # A listing first, since a network file system may remember for a minute that a name was absent.
-            if order or any(path.name == _ORDER for path in meeting.iterdir()):
-                content = read_json(meeting / _ORDER)
-                order, sent_s = Setpoint(*content["order"]), content["at_s"]
-        return order._replace(clock_mhz=lowest_mhz) if order and time.time() - sent_s > _SILENT_S else order
+            if setpoint or any(path.name == _SETPOINT for path in meeting.iterdir()):
+                content = read_json(meeting / _SETPOINT)
+                setpoint, sent_s = Setpoint(*content["order"]), content["at_s"]
+        if setpoint and time.time() - sent_s > _SILENT_S:
+            return setpoint._replace(clock_mhz=lowest_mhz)
+        return setpoint
 
     return steer
 
@@ -98,9 +110,10 @@ def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any]
 def leader_steering(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
     """Return the steering function of a multi-node job's leader, which runs the controller for all the nodes.
 
-    It reads the followers' readings from the folder `meeting`, and writes its orders there.
+    It reads the followers' readings from the folder `meeting`, and writes its setpoints there.
     """
-    sent: tuple[Setpoint | None, float] = (None, 0.0)
+    sent: Setpoint | None = None
+    sent_s = 0.0
 
     def reading_of(node: str) -> dict[str, float]:
         try:
@@ -111,12 +124,12 @@ def leader_steering(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
     decide = by_controller(loop, reading_of, log)
 
     def steer(timetable: Timetable) -> Setpoint | None:
-        nonlocal sent
-        order = decide(timetable)
-        if order and (order != sent[0] or time.time() > sent[1] + _REPEAT_S):
-            sent = order, time.time()
+        nonlocal sent, sent_s
+        setpoint = decide(timetable)
+        if setpoint and (setpoint != sent or time.time() > sent_s + _REPEAT_S):
+            sent, sent_s = setpoint, time.time()
             with suppress(OSError):  # the followers fall back on their lowest clock by themselves
-                write_json(meeting / _ORDER, {"order": order, "at_s": sent[1]})
-        return order
+                write_json(meeting / _SETPOINT, {"order": setpoint, "at_s": sent_s})
+        return setpoint
 
     return steer
