@@ -1,4 +1,8 @@
-"""Checkpoint files, from which a search resumes. Each is a NumPy archive with a JSON header, and no pickled objects."""
+"""Checkpoint files, from which a search resumes. Each is a NumPy archive with a JSON header, and no pickled objects.
+
+The arrays are the state of the genetic algorithm (`ga`) or the ant colony (`aco`). They are by *segment*, since the
+search takes a job that is cut at its own checkpoints, or split among sites, as several.
+"""
 
 import io
 import zipfile
@@ -19,9 +23,12 @@ from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 FORMAT = 3
 _ARRAYS = ("packings", "failures", "pheromone", "genomes")
 _PHEROMONE_SHAPES = {1: (4, 8), 2: (2, 16), 3: (2, 16)}  # for one segment, by format
+_GENES = 5  # for one segment
 
 
 class _Version(BaseModel):
+    """The one field that is read before the rest, so that a newer format gets its own message."""
+
     format: int
 
 
@@ -35,7 +42,7 @@ class Header(_Version):
     method: Literal["ga", "aco"] | None = None
     seed: NonNegativeInt = 0
     generation: NonNegativeInt = 0
-    improved_at: NonNegativeInt = 0
+    improved_at: NonNegativeInt = 0  # the generation of the last improvement
     schedule: dict[str, dict[str, list[str] | list[float]]] | None = None  # the best valid one, by table and column
 
     @model_validator(mode="before")
@@ -55,10 +62,10 @@ class Checkpoint:
     """The saved state of a search: its header, and the arrays of the genetic algorithm or the ant colony."""
 
     header: Header
-    packings: NDArray[Any] | None = (
-        None  # [packing, segment, 4]: the segment's own number of its mode, host, start, end
-    )
-    failures: NDArray[Any] | None = None  # [failure, 4]: segment, mode, start, end
+    # [packing, segment, 4]: the position of its mode among the segment's own, and its host, start and end
+    packings: NDArray[Any] | None = None
+    # [failure, 4]: the segment, mode, start and end of each time window that could not be given nodes
+    failures: NDArray[Any] | None = None
     pheromone: NDArray[Any] | None = None  # [segment, decision, option]
     genomes: NDArray[Any] | None = None  # [genome, segment, gene]: random keys, in place of the packings
 
@@ -115,7 +122,7 @@ def _unpacked(content: bytes) -> dict[str, NDArray[Any]]:
 
 
 def _migrated(checkpoint: Checkpoint) -> Checkpoint:
-    """Bring a checkpoint to today's format.
+    """Bring a checkpoint to the current format.
 
     Format 1 has only genomes, which a search decodes when it resumes. Its pheromone was on those genes, so a colony
     lays new pheromone on the best of them.
@@ -143,7 +150,7 @@ def _is_consistent(checkpoint: Checkpoint) -> bool:
             ((pheromone > 0) & (pheromone <= 1)).all(),
         ]
     if genomes is not None:
-        checks += [genomes.size > 0, genomes.shape[1:] == (segments, 5), ((genomes >= 0) & (genomes <= 1)).all()]
+        checks += [genomes.size > 0, genomes.shape[1:] == (segments, _GENES), ((genomes >= 0) & (genomes <= 1)).all()]
     return all(checks)
 
 

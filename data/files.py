@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import gzip
-import io
 import os
 import tempfile
 import uuid
@@ -65,11 +64,6 @@ def read_text(path: str | Path, *, errors: str = "strict") -> str:
         raise InputError(
             f'{path}, line {line}: not UTF-8 text; save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
         ) from None
-
-
-def read_lines(path: str | Path) -> str:
-    """Read a file as `read_text` does, but turn every kind of line end into a line feed."""
-    return io.StringIO(read_text(path), newline=None).read()
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:

@@ -13,8 +13,12 @@ from pulseplan.models.objective import VALUE_UNITS
 from pulseplan.reports.style import BLUE, GRID, INK, PALETTE, plain_text, prepare
 
 _MARKERS = "osD^vP*X"
-_FRONT_LABELS = {"energy_kwh": "Energy (kWh)", "cost": "Cost (currency)", "carbon_kg": "Carbon (kg CO2)"}
-_FRONT_LABELS |= {"makespan_s": "Makespan (s)"}
+_FRONT_LABELS = {
+    "energy_kwh": "Energy (kWh)",
+    "cost": "Cost (currency)",
+    "carbon_kg": "Carbon (kg CO2)",
+    "makespan_s": "Makespan (s)",
+}
 
 
 def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str | None = None) -> Axes:
@@ -39,6 +43,7 @@ def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str 
         for number, (history, runtime_s) in enumerate(
             zip(solver_runs["history"], solver_runs["runtime_s"], strict=True)
         ):
+            # The last plan is repeated at the run's end, so that its line reaches that far.
             times_s, values, late_jobs = np.array([*history, (runtime_s, *history[-1][1:])]).T
             ax.step(times_s, values, where="post", color=colour, linestyle=":", linewidth=1)
             ax.step(times_s, np.where(late_jobs == 0, values, np.nan), where="post", color=colour)

@@ -1,4 +1,8 @@
-"""Text that puts a saving in context: the waiting that it costs, and what it leaves out."""
+"""Text that puts a saving in context: the waiting that it costs, and what it leaves out.
+
+A saving leaves out the cooling of idle nodes, and any *held rate*: hours in which a price or a carbon intensity has no
+data, so that its last value is held. A *hole* is such hours with more data after them.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,5 +1,7 @@
 """The colours, axes and labels that all plots share."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -71,7 +73,7 @@ def shorten(name: str) -> str:
 
 def node_axis(ax: Axes, names: tuple[str, ...]) -> None:
     """Give each node a band of height 1 on the y axis, the first at the top, and label as many as fit."""
-    labelled = np.arange(0, len(names), -(-len(names) // _MOST_NODE_LABELS))
+    labelled = np.arange(0, len(names), math.ceil(len(names) / _MOST_NODE_LABELS))
     ax.set_yticks(labelled + 0.5, [shorten(names[node]) for node in labelled], parse_math=False)
     ax.set_ylim(len(names), 0)
     ax.set_ylabel("Node")
@@ -81,4 +83,4 @@ def node_axis(ax: Axes, names: tuple[str, ...]) -> None:
 
 def plain_text(label: str) -> str:
     """Escape a user's label, which matplotlib might otherwise read as mathematics or leave out of a legend."""
-    return ("\u200b" if label.startswith("_") else "") + label.replace("$", r"\$")
+    return ("\u200b" if label.startswith("_") else "") + label.replace("$", r"\$")  # a zero-width space

@@ -13,6 +13,7 @@ from pulseplan.models.findings import Cause, Findings, Method, Proof, Worth
 from pulseplan.models.replay import Replay
 from pulseplan.models.summary import gap
 
+# What follows a value of each objective.
 UNITS = {"energy": " kWh", "cost": "", "carbon": " kg", "makespan": " s", "weighted": ""}
 CAUSE_NAMES: dict[Cause, str] = {
     "run_time": "own run time",
@@ -42,7 +43,7 @@ def amount(number: float | None) -> str:
     """Format a number to four significant digits, or whole from 1,000 up. None, NaN and infinity give "n/a"."""
     if number is None or not math.isfinite(number):
         return "n/a"
-    return f"{number:,.0f}" if abs(number) >= 1000 else f"{round(number, 9) + 0.0:.4g}"
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{round(number, 9) + 0.0:.4g}"  # never "-0"
 
 
 def percent(share: float | None) -> str:
@@ -86,7 +87,8 @@ def describe_gap(replay: Replay, lower_bound: float | None) -> tuple[str, str]:
     if (share := gap(replay, lower_bound)) is not None:
         if share == 0:
             return "0%", "no plan is better"
-        return f"{math.ceil(round(share * 1e4, 9)) / 100 or 0.01:,.2f}%", "no plan is better by more than this"
+        hundredths = math.ceil(round(share * 1e4, 9)) or 1  # of a percent; a gap above 0 is never shown as 0
+        return f"{hundredths / 100:,.2f}%", "no plan is better by more than this"
     if not replay.valid:
         return "none", "the plan is not valid"
     if replay.late_jobs:
@@ -140,6 +142,7 @@ def describe_worth(worth: Worth, replay: Replay) -> str:
 
 
 def _two_digits(number: float) -> str:
+    """Format a positive number to two significant digits, without an exponent."""
     decimals = 1 - math.floor(math.log10(number))
     return f"{round(number, decimals):,.{max(decimals, 0)}f}"
 
@@ -156,13 +159,13 @@ def describe_forecasts(campaign: Campaign) -> list[str]:
 
 
 def describe_levers(replay: Replay) -> dict[str, str]:
-    """Return labelled rows for the terms of a weighted value, and for what the schedule sets besides nodes, starts and
-    clocks.
-    """
+    """Return labelled rows for the terms of a weighted value, and for the levers that the schedule uses."""
     pulses, tables = replay.pulses, replay.schedule.tables
     rows = {name: amount(figure) for name, figure in replay.terms.items()}
-    if "segment" in pulses and (cut := int((pulses.groupby("job")["segment"].nunique() > 1).sum())):
-        rows["in segments"] = counted(cut, "job")
+    if "segment" in pulses:
+        segments = pulses.groupby("job")["segment"].nunique()
+        if (segments > 1).any():
+            rows["in segments"] = counted(int((segments > 1).sum()), "job")
     if "variant" in pulses:
         rows["variants"] = ", ".join(
             f"{name or 'default'} {counted(count, 'pulse')}" for name, count in pulses["variant"].value_counts().items()
@@ -218,9 +221,7 @@ def describe_margins(robustness: Mapping[str, Any]) -> dict[str, str]:
 
 
 def describe_simulation(summary: Mapping[str, Any]) -> dict[str, str]:
-    """Return labelled rows for the summary of a simulation: the spread of its outcomes, and the limits that were
-    passed.
-    """
+    """Return labelled rows for a simulation's summary: the spread of its outcomes, and the limits that were passed."""
     spread, runs = summary["spread"], summary["runs"]
 
     def ranged(name: str, show: Callable[[float], str]) -> str:

@@ -1,4 +1,7 @@
-"""Turn a clock sweep's measurements into an app's speed and power at the clocks that are worth planning with."""
+"""Turn a clock sweep's measurements into an app's speed and power at the clocks that are worth planning with.
+
+A *sweep* is a table of an app's run time and GPU power, measured at each of several clocks.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,9 +12,9 @@ from scipy.optimize import isotonic_regression
 
 from pulseplan.models.arrays import Floats
 
-HOST_SHARES_W = (0, 100, 250)  # host watts for each GPU; the clock of least energy under each has priority
+HOST_SHARES_W = (0, 100, 250)  # typical host watts for each GPU; the clock of least energy under each is kept first
 _DENSE_STEP = 0.03  # of the top clock: neighbours nearer than this are averaged in
-_MOST_SLOWING = 0.008  # disturbance only ever slows a run, so smoothing may hardly slow a fast one
+_MOST_SLOWING = 0.008  # the most by which smoothing may lower a measured speed, since noise only ever slows a run
 
 
 class Curve(NamedTuple):
@@ -66,15 +69,13 @@ def common_clocks(curves: Sequence[Curve], most: int, *, for_others: bool = Fals
         np.concatenate([each.clocks_mhz for each in (curves if for_others else useful)]).clip(low_mhz, high_mhz)
     )
     best = pd.Series([each.best_mhz(host_w) for host_w in HOST_SHARES_W for each in useful]).clip(low_mhz, high_mhz)
-    wanted = list(
-        dict.fromkeys(
-            [offered[-1], offered[0], *best.value_counts(sort=False).sort_values(ascending=False, kind="stable").index]
-        )
-    )
+    commonest_best = best.value_counts(sort=False).sort_values(ascending=False, kind="stable").index
+    wanted = list(dict.fromkeys([offered[-1], offered[0], *commonest_best]))
     # Several apps may have many clocks of least energy, so half of the list is left for filling gaps.
     chosen = wanted[: most if len(curves) == 1 else max(most // 2, 2)]
     while len(chosen) < min(most, len(offered)):
-        chosen.append(offered[np.abs(offered[:, None] - chosen).min(axis=1).argmax()])
+        distance_mhz = np.abs(offered[:, None] - chosen).min(axis=1)  # to the nearest chosen clock
+        chosen.append(offered[distance_mhz.argmax()])
     return sorted(map(float, chosen))
 
 

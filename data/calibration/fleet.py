@@ -1,4 +1,7 @@
-"""Combine the thermal fits of many GPUs into the figures of one profile, or of each node of a campaign."""
+"""Combine the thermal fits of many GPUs into the figures of one profile, or of each node of a campaign.
+
+A fit's *margin* is the most by which it predicted too low a temperature. A node's limit is lowered by that much.
+"""
 
 import math
 import warnings
@@ -17,9 +20,11 @@ from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
 def for_profile(fits: Sequence[ThermalFit]) -> ThermalFit:
     """Return the fit of highest thermal resistance, with a margin that covers all the others at the logs' top power."""
-    worst, top_w = max(fits, key=_resistance), max(fit.power_w.max() for fit in fits)
+    worst = max(fits, key=_resistance)
+    top_w = max(fit.power_w.max() for fit in fits)
     peak_c = max(_air_c(fit) + _resistance(fit) * top_w + fit.margin_c for fit in fits)
-    return replace(worst, margin_c=math.ceil(10 * (peak_c - _air_c(worst) - _resistance(worst) * top_w) - 1e-6) / 10)
+    margin_c = peak_c - _air_c(worst) - _resistance(worst) * top_w
+    return replace(worst, margin_c=math.ceil(10 * margin_c - 1e-6) / 10)  # up to a tenth of a kelvin
 
 
 def node_of(series: Series, known: Collection[str]) -> str:
@@ -44,7 +49,8 @@ def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused:
     No temperature limit is raised. `refused` are the logs that could not be fitted, which cause a warning if their node
     has other fits. Returns the names of the nodes that were set.
     """
-    nodes, by_node = document.nodes, defaultdict(list)
+    nodes = document.nodes
+    by_node = defaultdict(list)
     for fit in fits:
         by_node[nodes.index_of[node_of(fit.series, nodes.index_of)]].append(fit)
     names = ("r_fast_k_per_w", "r_k_per_w", "tau_s", "limit_c", "inlet_offset_c")
@@ -57,14 +63,14 @@ def write_fleet(fits: Iterable[ThermalFit], document: CampaignDocument, refused:
         worst = min(own, key=lambda fit: (type_limit_c - fit.margin_c - _air_c(fit)) / _resistance(fit))
         r_fast, r, tau_s, base_c = worst.figures
         offset_c = nodes.inlet_offset_c[node]
+        # How much warmer the die runs than the campaign's air explains.
         unmodelled_k = base_c if worst.series.has_inlet else base_c - idle_air_c[node] - offset_c
         if not worst.series.has_inlet and sites[nodes.site[node]].inlet_limit_c == np.inf:
             # Without an inlet limit only the die feels the difference, so it can count as warmer air.
             offset_c += unmodelled_k
             unmodelled_k = 0.0
-        limit_c = min(
-            nodes.limit_c[node], np.floor(10 * (type_limit_c - worst.margin_c - max(unmodelled_k, 0)) + 1e-6) / 10
-        )
+        safe_c = type_limit_c - worst.margin_c - max(unmodelled_k, 0)
+        limit_c = min(nodes.limit_c[node], np.floor(10 * safe_c + 1e-6) / 10)  # down to a tenth of a kelvin
         values[node] = round(r_fast, 5), round(r, 5), round(tau_s, 1), limit_c, round(offset_c, 2)
     for name, column in zip(names, values.T, strict=True):
         document.set_for_nodes(name, column)
@@ -89,13 +95,13 @@ def _air_c(fit: ThermalFit) -> float:
 
 def _idle_air_c(document: CampaignDocument) -> list[float]:
     """Return the air temperature at each node's inlet in the empty cluster, without the node's own offset."""
-    nodes, air_c = document.nodes, list[float]()
+    nodes = document.nodes
+    air_c: list[float] = []
     for index, site in enumerate(document.settings.sites.values()):
         racks, count = nodes.rack[nodes.site == index], len(site.racks)
         rack_w = np.bincount(racks, nodes.idle_w[nodes.site == index], count)
-        air_c += list(
-            site.supply_c + (np.array(site.recirculation_k_per_w or np.zeros((count, count))) @ rack_w)[racks]
-        )
+        recirculation_k_per_w = np.array(site.recirculation_k_per_w or np.zeros((count, count)))
+        air_c += list(site.supply_c + (recirculation_k_per_w @ rack_w)[racks])
     return air_c
 
 

@@ -1,4 +1,8 @@
-"""Check that the rows of a sweep that share an app and a clock are repeats of one measurement."""
+"""Check that the rows of a sweep that share an app and a clock are repeats of one measurement.
+
+A *sweep* is a table of an app's run time and GPU power, measured at each of several clocks. A *part* is a stage of a
+run that was timed by itself.
+"""
 
 from collections.abc import Mapping
 
@@ -11,6 +15,7 @@ from pulseplan.models.errors import InputError
 _MEASUREMENT = ["app", "part", "clock_mhz"]
 _FIGURES = ["runtime_s", "gpu_w"]
 _MOST_RATIO = 1.25  # the largest plausible ratio between repeats, or between GPUs of one type
+# Words in the header of a column that only numbers the repeats.
 _COUNTERS = frozenset(("run", "repeat", "repetition", "rep", "trial", "iteration", "iter", "sample", "seed", "attempt"))
 
 

@@ -1,4 +1,8 @@
-"""Fit a site's recirculation matrix, inlet offsets and host power to logs of its nodes' inlet air and power."""
+"""Fit a site's recirculation matrix, inlet offsets and host power to logs of its nodes' inlet air and power.
+
+The model is `inlet = supply + the node's offset + recirculation @ the racks' power`. A node's *host* is all of it but
+its GPUs.
+"""
 
 import warnings
 from collections import defaultdict
@@ -11,6 +15,7 @@ import pandas as pd
 from pulseplan.data.calibration.fleet import node_of
 from pulseplan.data.calibration.thermal import FITTED_SHARE, STUCK_INLET_K
 from pulseplan.data.campaigns.editing import CampaignDocument
+from pulseplan.data.campaigns.schema import SiteSection
 from pulseplan.data.telemetry import Series
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats, Ints
@@ -21,6 +26,7 @@ _LEAST_AT_A_LEVEL = 5  # readings of a busy or an idle node, for the median of i
 _LEAST_OWN_SWING = 0.01  # how much a rack's power must vary, as a share of its mean
 _LEAST_OWN_SHARE = 0.1  # how much of that variation must be independent of the other racks
 _BUSY_FACTOR = 1.3  # a node counts as busy above this multiple of the least power that its GPUs draw
+_IDLE_QUANTILE = 0.02  # of the readings, which stands for that least power
 _MOST_CELLS = 50_000_000  # instants times nodes; longer logs are thinned
 
 
@@ -40,7 +46,8 @@ class SiteFit(NamedTuple):
 
 def fit_sites(logs: Sequence[Series], document: CampaignDocument) -> list[SiteFit]:
     """Fit each site that has logs, by linear regression of the inlet temperatures on the racks' power."""
-    nodes, by_node = document.nodes, defaultdict(list)
+    nodes = document.nodes
+    by_node = defaultdict(list)
     for series in logs:
         by_node[nodes.index_of[node_of(series, nodes.index_of)]].append(series)
     if len({series.is_dated for series in logs}) > 1:
@@ -85,32 +92,18 @@ def _at(readings: "pd.Series[float]", times_s: Floats) -> Floats:
 
 
 def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.DataFrame]) -> SiteFit:
+    """Fit one site to its nodes' `readings`: first to their earlier part, for the error on the rest, then to all."""
     name, site = list(document.settings.sites.items())[index]
-    nodes, racks = document.nodes, [rack.name for rack in site.racks]
+    nodes = document.nodes
     members = np.flatnonzero(nodes.site == index).tolist()
     if missing := [nodes.names[node] for node in members if node not in readings]:
         raise InputError(
             f"site {name}: there is no log of {hostlist.fold(missing):.200}; a rack's power needs all its nodes"
         )
-    logs, rack_of = [readings[node] for node in members], nodes.rack[members]
-    times_s = max((log["inlet"].dropna().index.to_numpy() for log in logs), key=len)
-    times_s = times_s[:: len(times_s) * len(logs) // _MOST_CELLS + 1]
-    inlet_c, node_w, supply_c = (
-        np.array([_at(log[field], times_s) for log in logs]).T for field in ("inlet", "node_power", "supply")
-    )
-    if np.isnan(supply_c).all():
-        supply_c[:] = site.supply_c
-        if site.signals:
-            warnings.warn(
-                f"site {name}: the logs have no supply temperature, so it is taken as {site.supply_c:g} C",
-                PulseplanWarning,
-                stacklevel=2,
-            )
-    rise_k = inlet_c - pd.DataFrame(supply_c).mean(axis=1).to_numpy()[:, None]
-    names = [nodes.names[node] for node in members]
-    _drop_stuck_inlets(rise_k, inlet_c, names)
-    whole = np.isfinite(node_w).all(axis=1) & np.isfinite(rise_k[:, np.isfinite(rise_k).any(axis=0)]).all(axis=1)
-    rise_k, rack_w = rise_k[whole], np.add.reduceat(node_w[whole], np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
+    logs, names = [readings[node] for node in members], [nodes.names[node] for node in members]
+    racks, rack_of = [rack.name for rack in site.racks], nodes.rack[members]
+    rise_k, node_w = _aligned(logs, names, name, site)
+    rack_w = np.add.reduceat(node_w, np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
     _check_identifies(name, racks, rack_of, rise_k, rack_w)
 
     cut = round(FITTED_SHARE * len(rack_w))
@@ -121,16 +114,41 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
         [_host_w(log, nodes.gpus[node] * nodes.gpu_idle_w[node]) for node, log in zip(members, logs, strict=True)]
     )
     return SiteFit(
-        name,
-        racks,
-        names,
-        matrix,
-        errors,
-        offset_c,
-        hosts_w[:, 0],
-        hosts_w[:, 1],
-        float(np.sqrt(np.nanmean(holdout_k**2))),
+        site=name,
+        racks=racks,
+        nodes=names,
+        recirculation_k_per_w=matrix,
+        standard_error_k_per_w=errors,
+        inlet_offset_c=offset_c,
+        host_w=hosts_w[:, 0],
+        host_idle_w=hosts_w[:, 1],
+        holdout_rmse_c=float(np.sqrt(np.nanmean(holdout_k**2))),
     )
+
+
+def _aligned(logs: list[pd.DataFrame], names: list[str], site_name: str, site: SiteSection) -> tuple[Floats, Floats]:
+    """Return each node's inlet above the supply air, and its power, by [time, node].
+
+    The times are those at which every node has its power, and every working inlet sensor has a reading.
+    """
+    times_s = max((log["inlet"].dropna().index.to_numpy() for log in logs), key=len)
+    times_s = times_s[:: len(times_s) * len(logs) // _MOST_CELLS + 1]
+    inlet_c, node_w, supply_c = (
+        np.array([_at(log[field], times_s) for log in logs]).T for field in ("inlet", "node_power", "supply")
+    )
+    if np.isnan(supply_c).all():
+        supply_c[:] = site.supply_c
+        if site.signals:
+            warnings.warn(
+                f"site {site_name}: the logs have no supply temperature, so it is taken as {site.supply_c:g} C",
+                PulseplanWarning,
+                stacklevel=2,
+            )
+    rise_k = inlet_c - pd.DataFrame(supply_c).mean(axis=1).to_numpy()[:, None]
+    _drop_stuck_inlets(rise_k, inlet_c, names)
+    has_sensor = np.isfinite(rise_k).any(axis=0)
+    is_complete = np.isfinite(node_w).all(axis=1) & np.isfinite(rise_k[:, has_sensor]).all(axis=1)
+    return rise_k[is_complete], node_w[is_complete]
 
 
 def _drop_stuck_inlets(rise_k: Floats, inlet_c: Floats, names: list[str]) -> None:
@@ -158,6 +176,7 @@ def _check_identifies(site: str, racks: list[str], rack_of: Ints, rise_k: Floats
         )
     swings = rack_w - rack_w.mean(axis=0)
     covariance = swings.T @ swings / len(swings)
+    # The standard deviation of each rack's power that the other racks' power does not explain.
     own_w = np.diag(np.linalg.inv(covariance + 1e-6 * np.eye(len(racks)))) ** -0.5
     for rack, name in enumerate(racks):
         sensors_k = rise_k[:, (rack_of == rack) & np.isfinite(rise_k[0])]
@@ -191,7 +210,7 @@ def _host_w(log: pd.DataFrame, idle_gpus_w: float) -> tuple[float, float]:
     has_gpus = np.isfinite(gpus_w).any()
     if np.isnan(busy).all():
         level_w = gpus_w if has_gpus else node_w.to_numpy()
-        is_busy = level_w > _BUSY_FACTOR * np.nanquantile(level_w, 0.02)
+        is_busy = level_w > _BUSY_FACTOR * np.nanquantile(level_w, _IDLE_QUANTILE)
         if not is_busy.any():  # at one level, it is not known which
             return np.nan, np.nan
         busy = np.where(np.isnan(level_w), np.nan, is_busy)

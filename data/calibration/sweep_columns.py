@@ -1,12 +1,16 @@
-"""Recognise the columns of a clock sweep by their headers."""
+"""Recognise the columns of a clock sweep by their headers.
+
+A *sweep* is a table of an app's run time and GPU power, measured at each of several clocks. A *field* is a quantity
+that is read from it.
+"""
 
 from collections.abc import Collection, Mapping
 
 from pulseplan.data.tables import Table
-from pulseplan.data.telemetry.fields import words_of
+from pulseplan.data.telemetry.fields import mapped_columns, words_of
 from pulseplan.data.telemetry.units import ENERGY, FREQUENCY, POWER
 from pulseplan.data.traces.values.cells import UNITS_S
-from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.errors import InputError
 
 APP_HEADERS = tuple(
     name + ending
@@ -45,16 +49,12 @@ EXPECTED_HEADERS = frozenset(name for names in _NAMES.values() for name in names
 }
 
 
-def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
+def find_sweep_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
     """Return the header of each field that the sweep has, or raise InputError if a necessary one is missing.
 
     `mapping` has the headers that the user chose, by field. A field that is mapped to an empty name is not read.
     """
-    for field in mapping:
-        if field not in _NAMES:
-            raise InputError(f"--map: there is no field {field!r}; {suggest(field, _NAMES)}")
-    found = {field: table.header(name) for field, name in mapping.items() if name}
-    free = [header for header in table.columns if header not in found.values()]
+    found, free = mapped_columns(table, mapping, _NAMES)
     for field in (field for field in _NAMES if field not in mapping):
         if header := _recognised(free, field):
             found[field] = header
@@ -62,6 +62,7 @@ def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
         raise InputError(
             f"{table.source}: this sweeps the power limit, and plans set clocks; run `pulseplan calibrate sweep`"
         )
+    # Of two columns that give the same thing, the first is read unless the user mapped the other.
     for field, other in (("runtime", "speed"), ("power", "energy")):
         if field in found and other in found:
             del found[field if other in mapping else other]
@@ -77,6 +78,7 @@ def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
 
 
 def _recognised(headers: list[str], field: str) -> str | None:
+    """Return the header that best names a field, in whatever unit, or None."""
     units, usual_unit = _UNITS.get(field, ((), ""))
     by_name: dict[str, str] = {}
     for header in headers:

@@ -1,4 +1,7 @@
-"""Read clock sweeps, which tell how long an app took at each clock and what its GPU drew."""
+"""Read clock sweeps, which tell how long an app took at each clock and what its GPU drew.
+
+A sweep may time the *parts* of a run, such as its stages, by themselves. They are then added up.
+"""
 
 import json
 import warnings
@@ -8,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from pulseplan.data.calibration.repeats import check_repeats
-from pulseplan.data.calibration.sweep_columns import APP_HEADERS, EXPECTED_HEADERS, find_columns
+from pulseplan.data.calibration.sweep_columns import APP_HEADERS, EXPECTED_HEADERS, find_sweep_columns
 from pulseplan.data.files import read_text
 from pulseplan.data.tables import Table, read_table, table_from_frame
 from pulseplan.data.telemetry.units import ENERGY, FREQUENCY, POWER, measurements
@@ -32,7 +35,7 @@ def read_sweep(path: Path, mapping: Mapping[str, str]) -> dict[str, pd.DataFrame
         table = _tuner_cache(path)
     else:
         table = read_table(path, expected=EXPECTED_HEADERS, labels=APP_HEADERS, max_rows=_MOST_ROWS)
-    columns = find_columns(table, mapping)
+    columns = find_sweep_columns(table, mapping)
     rows = _measured(table, columns)
     rows["app"] = table.text(columns["app"]) if "app" in columns else path.name.split(".")[0]
     parts = [table.text(name, blank="") for name in _PARTS if name in table]

@@ -1,4 +1,8 @@
-"""Fit one GPU's thermal figures to its log, by least squares on the temperature that the model simulates."""
+"""Fit one GPU's thermal figures to its log, by least squares on the temperature that the model simulates.
+
+The model is a heat sink that approaches `inlet + base_c + r_k_per_w * watts` with the time constant `tau_s`, and a die
+that is `r_fast_k_per_w * watts` above it. For a given time constant it is linear in the other three.
+"""
 
 import math
 import warnings
@@ -91,8 +95,10 @@ class _Log:
         decay = physics.sink_decay(self.steps_s, tau_s)
         gain = 1 - decay
         kept = np.where(self.steps_s > 0, decay, 0.0)
+        # The first-order lag `y[i] = kept[i] * y[i - 1] + gain[i] * x[i]`, solved as one bidiagonal system.
         bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
         lagged_w, lagged_c = solve_banded((1, 0), bands, np.array([self.power_w * gain, self._inlet_c * gain]).T).T
+        # What is left of the first reading since the last gap, from which the model starts.
         left = physics.sink_decay(self.times_s - self.times_s[self._first], tau_s)
         terms = np.column_stack([self.power_w - self.power_w[self._first] * left, lagged_w, 1 - left])
         return self.die_c[self._first] * left + lagged_c, terms
@@ -131,7 +137,8 @@ def _fit_with_holdout(series: Series) -> ThermalFit:
         raise UnidentifiedError(f"{series.cards} different cards go by this number (see their Bus-Id); log one card")
     log = _Log(series)
     order = np.arange(len(log.times_s))
-    _check_variety(log, order >= 0)
+    whole = np.ones(len(order), np.bool_)
+    _check_variety(log, whole)
     reasons = []
     for is_fitted in (order < FITTED_SHARE * len(order), order >= (1 - FITTED_SHARE) * len(order)):
         try:
@@ -141,13 +148,13 @@ def _fit_with_holdout(series: Series) -> ThermalFit:
             continue
         predicted_c = log.predict_c(figures)
         with suppress(UnidentifiedError):  # a drift in the room can drown what a part shows well
-            figures = _fit(log, order >= 0)
+            figures = _fit(log, whole)
         errors_k = (log.die_c - predicted_c)[~is_fitted]
         when_hot_k = (log.die_c - log.predict_c(figures))[log.die_c >= np.quantile(log.die_c, _HOT_QUANTILE)]
-        margin_c = math.ceil(10 * max(errors_k.max(), when_hot_k.max(), 0)) / 10
+        margin_c = math.ceil(10 * max(errors_k.max(), when_hot_k.max(), 0)) / 10  # up to a tenth of a kelvin
         readings = (log.times_s, log.power_w, log.die_c, predicted_c, ~is_fitted)
         return ThermalFit(series, figures, float(np.sqrt(np.mean(errors_k**2))), margin_c, *readings)
-    _fit(log, order >= 0)  # what is wrong with the whole is the better reason
+    _fit(log, whole)  # this raises too if the whole log is unfit, which is the better reason to give
     raise UnidentifiedError(f"too little is left once a part is held out: {reasons[0]}")
 
 
@@ -160,7 +167,7 @@ def _fit(log: _Log, rows: Bools) -> Figures:
         known_c, terms = log.terms(math.exp(log_tau))
         wanted_c, terms = (log.die_c - known_c)[rows], terms[rows]
         r_fast, r, base_c = np.linalg.lstsq(terms, wanted_c)[0]
-        if r_fast < 0:
+        if r_fast < 0:  # which is not physical, so it is fixed at 0
             r_fast = 0.0
             r, base_c = np.linalg.lstsq(terms[:, 1:], wanted_c)[0]
         figures = Figures(float(r_fast), float(r), math.exp(log_tau), float(base_c))

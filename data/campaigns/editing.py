@@ -1,4 +1,4 @@
-"""Change keys of a campaign file in place. Its comments stay, and its tables need not exist yet."""
+"""Change keys of a campaign file in place, as calibration and the importers do. Its comments stay."""
 
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from pulseplan.models.arrays import Floats
 class CampaignDocument:
     """A campaign file opened for editing. Changes reach the disk with `save`.
 
+    The tables that it names, such as the jobs, need not exist yet.
+
     `settings`, `start`, `types`, `apps` and `nodes` describe the file as it was opened, and do not follow the changes.
     """
 
@@ -32,6 +34,7 @@ class CampaignDocument:
         self._document: Any = tomlkit.parse(read_text(self.path))
 
     def set_for_site(self, site: str, key: str, value: object) -> None:
+        """Set one key of a site's table."""
         self._document["sites"][site][key] = value
 
     def set_for_nodes(self, figure: str, values: Floats) -> None:
@@ -44,4 +47,5 @@ class CampaignDocument:
                     keys[figure] = one_or_each(merged[members])
 
     def save(self) -> None:
+        """Write the changes to the campaign file, atomically."""
         write_atomically(self.path.resolve(), tomlkit.dumps(self._document))

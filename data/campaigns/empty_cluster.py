@@ -1,4 +1,7 @@
-"""Refuse a cluster that breaks a limit with no job on it, since no plan could be valid."""
+"""Refuse a cluster that breaks a limit with no job on it, since no plan could be valid.
+
+*Background load* is the power of other people's jobs. `origin` names the campaign's file in messages.
+"""
 
 from collections.abc import Iterator
 
@@ -16,10 +19,12 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
     """Raise InputError if the idle nodes and the background load break a power cap, an inlet limit or a GPU limit."""
     nodes, starts_s = campaign.cluster.nodes, campaign.slot_starts_s
     for index, site in enumerate(campaign.cluster.sites):
-        members, key = campaign.cluster.nodes_in(index), f"sites.{site.name}"
+        members = campaign.cluster.nodes_in(index)
+        key = f"sites.{site.name}"
         names, racks, idle_w = nodes.names[members], nodes.rack[members], nodes.idle_w[members]
 
-        cap_w, drawn_w = site.power_cap_w.at(starts_s), idle_w.sum() + campaign.background[index].total_w
+        cap_w = site.power_cap_w.at(starts_s)
+        drawn_w = idle_w.sum() + campaign.background[index].total_w
         empty = "the empty cluster with its background load" if site.background else "the empty cluster"
         if (over := drawn_w > cap_w + TOLERANCE).any():
             slot = over.argmax()
@@ -39,7 +44,8 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
                 )
                 raise origin.error(f"{key}.inlet_limit_c", cause, "raise the limit or lower supply_c")
             if hot := _first_too_hot(air_c, campaign.slot_s, tau_s[here], (limit_c - die_rise_k)[here]):
-                node, lagged_c, time_s = here[hot[0]], hot[1], hot[2]
+                position, lagged_c, time_s = hot
+                node = here[position]
                 cause = (
                     f"in {empty}, the GPUs of {names[node]} reach {lagged_c + die_rise_k[node]:.8g} C at "
                     f"{time_s:.15g} s, above their limit_c of {limit_c[node]:g} C"

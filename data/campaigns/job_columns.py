@@ -1,4 +1,8 @@
-"""The column names of the jobs table, and the checks on columns with any other name."""
+"""The column names of the jobs table, and the checks on columns with any other name.
+
+A column that is not read is carried along as a note. But one whose header looks like a constraint, such as `due_date`,
+is refused, since the user would expect the plan to keep it.
+"""
 
 import re
 from collections.abc import Collection
@@ -18,6 +22,7 @@ from pulseplan.models.jobs import TIME_LIMIT
 from pulseplan.models.replay.batch_jobs import SEGMENT_OF
 
 REQUIRED = ("id", "app", "nodes", "gpus_per_node")
+# The columns that planning reads, and those that only an export does.
 PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
 EXPORTED = ("command", "script")
 _BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
@@ -26,6 +31,7 @@ _REPLANNED = (SEGMENT_OF, "done_s")  # a replan writes these, and the next one r
 _WALLTIME = "walltime_s"  # the exported tables' name for the same figure
 
 JOB_COLUMNS = (*PLANNED, TIME_LIMIT, *EXPORTED)
+# The columns of text, which say nothing about how the file spells its numbers.
 JOB_LABELS = ("id", "app", "after", *EXPORTED, *LEVER_LABELS)
 _KNOWN = (*JOB_COLUMNS, *_BATCH_OPTIONS, *_REPLANNED)
 
@@ -68,6 +74,7 @@ _CONSTRAINTS = (
         "(fixed|must|pinned|exact)start",
     ),
 )
+# Words at the end of a header that do not change what it names: units, and words such as `time` or `id`.
 _FILLER = re.compile(
     "m?s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|time|date|datetime|timestamp|utc|local|at|on|in"
     r"|ids?|jobs?|list|names?|\d+"
@@ -99,7 +106,8 @@ def check_unread_columns(table: Table, read: Collection[str], cluster: Cluster) 
 
     `read` has the headers that are read besides the standard ones.
     """
-    fixes, meant = {}, {}
+    meant = {}  # the known column that each unread header may stand for
+    fixes = {}  # the advice for each header that is refused
     for header in table.columns:
         if header in read or fold(header) in _KNOWN or fold(header).startswith(_BATCH_PREFIXES):
             continue

@@ -29,7 +29,7 @@ def with_time_limits(
     if TIME_LIMIT in table:
         limits_s = table.numbers(TIME_LIMIT, blank=np.nan, allow_inf=True).copy()
         table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
-    shapes = Shapes(cluster, apps, jobs)
+    shapes = Shapes(cluster, apps, jobs)  # each job's size and usable nodes, which its script must agree with
     limit_of = cache(_script_limit_s)
     scripts = jobs.other_columns["script"].fillna("").tolist() if "script" in jobs.other_columns else []
     for job, script in enumerate(scripts):

@@ -1,4 +1,7 @@
-"""Read the jobs table, and check it against the cluster and the apps."""
+"""Read the jobs table, and check it against the cluster and the apps.
+
+A job's *extras* are what the columns of the levers say of it, such as other widths or a fixed start.
+"""
 
 import re
 from collections.abc import Mapping
@@ -51,7 +54,7 @@ def read_jobs(
     """
     table = with_standard_names(table)
     table.require(*REQUIRED)
-    headers_by_type = typed_headers(table, cluster)
+    headers_by_type = typed_headers(table, cluster)  # the run times for single node types
     levers = lever_headers(table, cluster)
     parsed = [*headers_by_type.values(), *_weight_header(table)]
     more_read = [*parsed, *levers]
@@ -171,7 +174,7 @@ def _parents(table: Table, index_of: dict[str, int]) -> tuple[tuple[int, ...], .
 
 def _refuse_cycles(table: Table, jobs: Jobs) -> None:
     if all(max(parents) < job for job, parents in enumerate(jobs.after) if parents):
-        return
+        return  # the rows are in a topological order already
     try:
         _ = jobs.parents_first
     except CycleError as error:
@@ -186,7 +189,7 @@ def _refuse_cycles(table: Table, jobs: Jobs) -> None:
 def _check_fit(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]]) -> None:
     """Refuse a job unless one site has enough nodes for it, of one type that its app lists and that has enough GPUs."""
     gpus_of = {node_type.name: node_type.gpus for node_type in cluster.node_types}
-    widest: dict[str, int] = {}
+    widest: dict[str, int] = {}  # by node type: the most nodes of it in one site
     for (_, type_index), members in cluster.pools.items():
         type_name = cluster.node_types[type_index].name
         widest[type_name] = max(widest.get(type_name, 0), len(members))

@@ -1,4 +1,7 @@
-"""Build the node types, and the apps' curves on them, with missing figures taken from profiles."""
+"""Build the node types, and the apps' curves on them, with missing figures taken from profiles.
+
+A *curve* is an app's speed and GPU watts at each clock. `origin` names the campaign's file in messages.
+"""
 
 from dataclasses import dataclass
 
@@ -69,6 +72,7 @@ def _resolve(name: str, section: TypeSection, origin: Origin) -> ResolvedType:
 
 
 def _read(name: str, campaign: Origin) -> tuple[ProfileFile, dict[str, AppCurve]]:
+    """Read and check the profile that a campaign names, and return it with its curves by app."""
     origin = Origin(f"profile {name}", campaign.folder)
     profile = origin.validate(ProfileFile, read_profile(name, campaign.folder))
     _refuse_repeated_clocks(profile, "clocks_mhz", origin)

@@ -1,4 +1,7 @@
-"""Read a site's tables of downtime and background load."""
+"""Read a site's tables of what others take of it.
+
+*Downtime* is a window in which some nodes are unavailable, and *background load* is the power of other work in a rack.
+"""
 
 import re
 import warnings
@@ -22,6 +25,7 @@ _WINDOW_COLUMNS = ("start", "end", "start_s", "end_s", "reason")
 DOWNTIME_COLUMNS = ("nodes", *_WINDOW_COLUMNS)
 BACKGROUND_COLUMNS = ("rack", "power_w", *_WINDOW_COLUMNS)
 OCCUPANCY_LABELS = ("nodes", "rack", "reason")
+# The header of a column that would make a window recur, which is not supported.
 _RECURS = re.compile("repeat|recur|rrule|every|frequency|daily|weekly|weekdays?$|days?ofweek")
 
 
@@ -39,7 +43,8 @@ def read_background(
 ) -> tuple[Background, ...]:
     """Read the windows in which other work adds power to one of a site's `racks`, in seconds since `start`."""
     table.require("rack", "power_w")
-    index_of, names = {rack: index for index, rack in enumerate(racks)}, table.text("rack")
+    index_of = {rack: index for index, rack in enumerate(racks)}
+    names = table.text("rack")
     for row, name in enumerate(names):
         if name not in index_of:
             raise table.error(row, "rack", "is not a rack of this site", suggest(name, racks))

@@ -17,6 +17,7 @@ from pulseplan.models.errors import InputError
 
 _Section = TypeVar("_Section", bound=Section)
 
+# What a value must be, for each type of pydantic's errors.
 _EXPECTED = {
     "float_type": "a number, without quotes or a unit",
     "int_type": "a whole number, without quotes",
@@ -81,6 +82,7 @@ class Origin:
 
 def _key(*steps: str | int) -> str:
     """Write a pydantic location as a key such as `sites.hall.racks[2].tau_s`, with entries counted from 1."""
+    # ONE and EACH are the tags of a key that takes one number or a list, and no part of its name.
     parts = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in steps if step not in (ONE, EACH))
     return "".join(parts).removeprefix(".")
 

@@ -45,6 +45,7 @@ def typed_header_like(header: str, cluster: Cluster) -> str | None:
 
 
 def _words(name: str) -> str:
+    """The words of a name in lower case, each between blanks, so that `in` finds only whole words."""
     return " " + " ".join(re.findall(r"[^\W_]+", name.casefold())) + " "
 
 

@@ -44,7 +44,8 @@ def moments_s(
     With `stamp` as "release", the time comes from the column `release_s` of seconds, or else from the column `release`
     of timestamps. A row that has both must agree. A timestamp before `earliest_s` counts as that time.
     """
-    name, seconds = f"{stamp}_s", np.full(len(table), np.nan)
+    name = f"{stamp}_s"
+    seconds = np.full(len(table), np.nan)
     if name in table:
         seconds = table.numbers(name, blank=np.nan, allow_inf=allow_inf)
         table.refuse(seconds < 0, name, "is negative", "count seconds from `start`, or leave the cell empty for none")

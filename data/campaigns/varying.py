@@ -68,7 +68,8 @@ def vary(
     ):
         if given is not None and (isinstance(given, bool) or not isinstance(given, Real) or not least <= given <= most):
             raise InputError(f"{name} is {given!r}; give a number from {least:g} to {most:g}")
-    origin, cluster = Origin("the varied campaign", campaign.folder), campaign.cluster
+    origin = Origin("the varied campaign", campaign.folder)  # as messages name it
+    cluster = campaign.cluster
     constants = {"supply_c": supply_c, "power_cap_w": power_cap_w}
     cluster = replace(cluster, sites=_sites(campaign, {} if signals is None else signals, constants))
     if limit_c is not None:
@@ -86,6 +87,7 @@ def vary(
 def _sites(
     campaign: Campaign, frames: Mapping[str, pd.DataFrame], constants: Mapping[str, float | None]
 ) -> tuple[Site, ...]:
+    """Return the sites with the signals of their `frames`, and then the `constants` that are not None."""
     sites = {site.name: site for site in campaign.cluster.sites}
     if not isinstance(frames, Mapping):
         raise InputError(f"signals: got {type(frames).__name__}; pass a dict of DataFrames by site name")
@@ -98,8 +100,8 @@ def _sites(
         changes |= {key: Signal.constant(value) for key, value in constants.items() if value is not None}
         if site.supply_range and "supply_c" in changes:
             raise InputError(f"site {name} has a supply range, so its supply_c cannot be varied; edit its settings")
-        marks_s = {key: time_s for key, time_s in site.forecast_from_s.items() if key not in changes}
-        sites[name] = replace(site, forecast_from_s=marks_s, **changes)
+        forecast_from_s = {key: time_s for key, time_s in site.forecast_from_s.items() if key not in changes}
+        sites[name] = replace(site, forecast_from_s=forecast_from_s, **changes)
     return tuple(sites.values())
 
 

@@ -1,4 +1,8 @@
-"""Read which job or reservation holds which nodes and when, from a listing of Slurm's."""
+"""Read which job or reservation holds which nodes and when, from a listing of Slurm's.
+
+A *listing* is the saved output of scontrol, sinfo or squeue. It gives a job's GPUs in a list of generic resources
+(GRES) or of trackable ones (TRES).
+"""
 
 import math
 import warnings
@@ -20,12 +24,13 @@ from pulseplan.models.limits import MAX_WINDOWS
 
 RECURRENCES = ("HOURLY", "DAILY", "WEEKDAY", "WEEKEND", "WEEKLY")  # of several, Slurm takes the first
 
+# The states in which a job holds its nodes, as squeue abbreviates them and in full.
 _HOLDING_CODES = ("", "R", "CG", "CF", "S", "ST", "SI", "SO", "RS")
 _HOLDING_STATES = ("RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING")
 _NO_LIMIT_S = 360 * 86_400  # Slurm prints a year from now for what has no end
 
 
-class Claim(NamedTuple):
+class Allocation(NamedTuple):
     """A window of time in which a job or a reservation holds some nodes."""
 
     holder: str  # such as "job 12" or "reservation course"
@@ -42,12 +47,13 @@ def check_window_count(count: int, what: str) -> None:
         raise InputError(f"{what} needs more than the limit of {MAX_WINDOWS:,} windows; set a shorter horizon_s")
 
 
-def claims_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str]) -> Iterator[Claim]:
-    """Yield a claim for each job or reservation in the listing that holds nodes.
+def allocations_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str]) -> Iterator[Allocation]:
+    """Yield an allocation for each job or reservation in the listing that holds nodes.
 
     `zone` is the zone of the listing's times, and `ours` names reservations to leave out.
     """
     is_job = listing.kind == "jobs"
+    # A waiting job has its reason in brackets, in place of nodes.
     holds = [
         bool(nodes) and not nodes.startswith("(") and (_holds_nodes(state) if is_job else name not in ours)
         for name, nodes, state in zip(*map(listing.cells, ("name", "nodes", "state")), strict=True)
@@ -61,9 +67,9 @@ def claims_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str]) ->
     rows = zip(node_lists(listing.table, "nodes"), *columns, *_windows_s(listing, zone), strict=True)
     for nodes, name, gres, tres, flags, start_s, end_s in rows:
         if is_job:
-            yield Claim(f"job {name}", nodes, 0, end_s, _gpus_of_job(gres, tres, len(nodes)))
+            yield Allocation(f"job {name}", nodes, 0, end_s, _gpus_of_job(gres, tres, len(nodes)))
         else:
-            whole_nodes = Claim(f"reservation {name}", nodes, float(np.nan_to_num(start_s)), end_s, math.inf)
+            whole_nodes = Allocation(f"reservation {name}", nodes, float(np.nan_to_num(start_s)), end_s, math.inf)
             yield _with_flags(whole_nodes, flags.upper().split(","), listing)
 
 
@@ -100,7 +106,8 @@ def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
     return 0 if tres and not tres.endswith(MAY_BE_CUT) and not gres.endswith(MAY_BE_CUT) else math.inf
 
 
-def _with_flags(reservation: Claim, flags: list[str], listing: Listing) -> Claim:
+def _with_flags(reservation: Allocation, flags: list[str], listing: Listing) -> Allocation:
+    """Apply a reservation's flags: floating in time, for maintenance, or recurring."""
     if "TIME_FLOAT" in flags:
         _warn(
             listing,

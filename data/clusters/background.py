@@ -1,18 +1,21 @@
-"""Estimate the power that other people's jobs and reservations add to each rack."""
+"""Estimate the background load: the power that other people's jobs and reservations add to each rack.
+
+An *allocation* is a window of time in which a job or a reservation holds some nodes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 from pulseplan.data.campaigns.editing import CampaignDocument
-from pulseplan.data.clusters.claims import Claim, check_window_count
+from pulseplan.data.clusters.allocations import Allocation, check_window_count
 from pulseplan.models.jobs import AppCurve
 
 Loads = dict[tuple[int, float, float], float]  # watts above idle, by rack, start and end
 
 
-def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float | None) -> Loads:
-    """Return the watts above idle that the claims add, by rack, start and end.
+def background_w(document: CampaignDocument, allocations: list[Allocation], gpu_w: float | None) -> Loads:
+    """Return the watts above idle that the allocations add, by rack, start and end.
 
     A busy GPU draws `gpu_w` or, if that is None, the highest power of any of the campaign's apps on its node type.
     """
@@ -22,7 +25,7 @@ def background_w(document: CampaignDocument, claims: list[Claim], gpu_w: float |
         for name in document.types
     ]
     load_w: Loads = defaultdict(float)
-    for members, own in _nodes_with_same_claims(document, claims):
+    for members, own in _nodes_with_same_allocations(document, allocations):
         first = members[0]  # a rack holds one type of node
         busy_gpu_w = top_w[nodes.type[first]] if gpu_w is None else gpu_w
         hosts_w = nodes.host_extra_w[members].clip(0).sum()
@@ -37,12 +40,14 @@ def _highest_gpu_w(curve: AppCurve) -> float:
     return float(max(variant.gpu_w.max() for variant in curve.strategies.values()))
 
 
-def _nodes_with_same_claims(document: CampaignDocument, claims: list[Claim]) -> list[tuple[list[int], list[Claim]]]:
-    """Group each rack's nodes by the claims that keep them busy. Returns each group's nodes and claims."""
+def _nodes_with_same_allocations(
+    document: CampaignDocument, allocations: list[Allocation]
+) -> list[tuple[list[int], list[Allocation]]]:
+    """Group each rack's nodes by the allocations that keep them busy. Returns each group's nodes and allocations."""
     by_host_list = defaultdict(list)
-    for claim in claims:
-        if claim.gpus is not None:
-            by_host_list[claim.nodes].append(claim)
+    for allocation in allocations:
+        if allocation.gpus is not None:
+            by_host_list[allocation.nodes].append(allocation)
     lists_of_node = defaultdict(list)
     for number, names in enumerate(by_host_list):
         for name in names:
@@ -50,24 +55,24 @@ def _nodes_with_same_claims(document: CampaignDocument, claims: list[Claim]) -> 
     groups = defaultdict(list)
     for node, numbers in lists_of_node.items():
         groups[int(document.nodes.rack[node]), tuple(numbers)].append(node)
-    claims_of_list = list(by_host_list.values())
+    allocations_of_list = list(by_host_list.values())
     return [
-        (members, [claim for number in numbers for claim in claims_of_list[number]])
+        (members, [allocation for number in numbers for allocation in allocations_of_list[number]])
         for (_, numbers), members in groups.items()
     ]
 
 
-def _gpus_in_use(claims: list[Claim], node_gpus: int) -> Iterator[tuple[float, float, float]]:
-    """Start, end and busy GPUs of each stretch of time in which some claim holds a node."""
-    more_claims: dict[float, int] = defaultdict(int)
+def _gpus_in_use(allocations: list[Allocation], node_gpus: int) -> Iterator[tuple[float, float, float]]:
+    """Start, end and busy GPUs of each span of time in which some allocation holds a node."""
+    more_allocations: dict[float, int] = defaultdict(int)  # the change at each time, as for the GPUs below
     more_gpus: dict[float, float] = defaultdict(float)
-    for claim in claims:
-        for time_s, sign in ((claim.start_s, 1), (claim.end_s, -1)):
-            more_claims[time_s] += sign
-            more_gpus[time_s] += sign * min(claim.gpus or 0, node_gpus)
+    for allocation in allocations:
+        for time_s, sign in ((allocation.start_s, 1), (allocation.end_s, -1)):
+            more_allocations[time_s] += sign
+            more_gpus[time_s] += sign * min(allocation.gpus or 0, node_gpus)
     holding, gpus = 0, 0.0
-    for start_s, end_s in pairwise(sorted(more_claims)):
-        holding += more_claims[start_s]
+    for start_s, end_s in pairwise(sorted(more_allocations)):
+        holding += more_allocations[start_s]
         gpus += more_gpus[start_s]
         if holding > 0:
             yield start_s, end_s, min(gpus, node_gpus)

@@ -1,4 +1,9 @@
-"""Import running jobs, reservations and nodes that are down, as a campaign's downtime and background load."""
+"""`pulseplan import busy`: running jobs, reservations and nodes that are down, as downtime and background load.
+
+A *listing* is the saved output of scontrol, sinfo or squeue. An *allocation* is a window of time in which a job or a
+reservation holds some nodes. Its nodes become *downtime*, which no planned job may use, and its power becomes their
+racks' *background load*.
+"""
 
 import math
 from collections import defaultdict
@@ -13,10 +18,10 @@ import pandas as pd
 from pulseplan.data.campaigns.editing import CampaignDocument
 from pulseplan.data.campaigns.occupancy import BACKGROUND_COLUMNS, DOWNTIME_COLUMNS
 from pulseplan.data.campaigns.writing import table_name
-from pulseplan.data.clusters.background import background_w, highest_w
-from pulseplan.data.clusters.claims import check_window_count, claims_in
+from pulseplan.data.clusters.allocations import Allocation, allocations_in, check_window_count
+from pulseplan.data.clusters.background import Loads, background_w, highest_w
 from pulseplan.data.clusters.inventory import Node, nodes_in
-from pulseplan.data.clusters.listings import read_listing
+from pulseplan.data.clusters.listings import Listing, read_listing
 from pulseplan.data.clusters.recurrence import with_repeats
 from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import read_table, write_table
@@ -30,7 +35,7 @@ _IMPORTED, _NODE_STATE = "Slurm: ", "Slurm: node state "  # how the reasons of i
 Row = dict[str, object]
 
 
-class Imported(NamedTuple):
+class BusyImport(NamedTuple):
     """What `import_busy` wrote: the number of downtime windows, the sum of the sites' peak loads, and the tables."""
 
     windows: int
@@ -58,7 +63,7 @@ def import_busy(
     gpu_w: float | None,
     ours: Sequence[str] = (),
     overwrite: bool = False,
-) -> Imported:
+) -> BusyImport:
     """Add what Slurm's listings show to each site's downtime and background tables, and name those in the campaign.
 
     The rows of an earlier import are replaced, and the user's own rows stay.
@@ -73,38 +78,20 @@ def import_busy(
     """
     if gpu_w is not None and not 0 <= gpu_w < math.inf:
         raise InputError(f"--gpu-w is {gpu_w}; give watts, 0 or more")
-    document, listings = CampaignDocument(campaign), [read_listing(path) for path in paths]
-    nodes, zone_name = document.nodes, timezone or document.settings.timezone
-    zone = zone_named(zone_name) if zone_name else None
-    claims = [claim for each in listings if each.kind != "nodes" for claim in claims_in(each, zone, ours)]
-    claims = [claim for claim in claims if any(name in nodes.index_of for name in claim.nodes)]
-    claims = [claim for claim in with_repeats(claims, document, zone) if claim.end_s > document.start.timestamp()]
+    document = CampaignDocument(campaign)
+    listings = [read_listing(path) for path in paths]
+    allocations = _allocations(listings, document, timezone, ours)
     states = [node for each in listings if each.kind == "nodes" for node in nodes_in(each)]
     tables: dict[Path, pd.DataFrame] = {}
     destination = Destination(document.origin.folder, "import busy", paths, overwrite)
     new_names: list[str] = []
     windows, peak_w = 0, 0.0
     for index, (site_name, site) in enumerate(document.settings.sites.items()):
-        here = {nodes.names[node] for node in np.flatnonzero(nodes.site == index)}
-        # The windows of a recurring reservation share their nodes, so each list is worked out once.
-        kept = {names: tuple(filter(here.__contains__, names)) for names in {claim.nodes for claim in claims}}
-        host_lists = {names: hostlist.fold(names) for names in kept.values() if names}
-        own = [claim._replace(nodes=kept[claim.nodes]) for claim in claims if kept[claim.nodes]]
-        downtime: list[Row] = [
-            {"nodes": host_lists[each.nodes], **_edges(each.start_s, each.end_s), "reason": _IMPORTED + each.holder}
-            for each in own
-        ]
-        downtime += node_state_rows(node for node in states if node.name in here)
+        here = {document.nodes.names[node] for node in np.flatnonzero(document.nodes.site == index)}
+        own = _on_nodes(allocations, here)
+        downtime = _downtime_rows(own) + node_state_rows(node for node in states if node.name in here)
         load_w = background_w(document, own, gpu_w)
-        background = [
-            {
-                "rack": site.racks[rack].name,
-                **_edges(start_s, end_s),
-                "power_w": math.ceil(watts),
-                "reason": f"{_IMPORTED}busy nodes",
-            }
-            for (rack, start_s, end_s), watts in sorted(load_w.items())
-        ]
+        background = _background_rows(load_w, [rack.name for rack in site.racks])
         windows += len(downtime)
         peak_w += highest_w(load_w)
         for key, rows in (("downtime", downtime), ("background", background)):
@@ -123,7 +110,40 @@ def import_busy(
         for path, table in tables.items():
             write_table(table, path if path.name in new_names else path.resolve())
     document.save()
-    return Imported(windows, peak_w, list(tables))
+    return BusyImport(windows, peak_w, list(tables))
+
+
+def _allocations(
+    listings: Sequence[Listing], document: CampaignDocument, timezone: str | None, ours: Sequence[str]
+) -> list[Allocation]:
+    """Return the listings' allocations, and their repeats, that hold some node of the campaign after its start."""
+    zone_name = timezone or document.settings.timezone
+    zone = zone_named(zone_name) if zone_name else None
+    found = [each for listing in listings if listing.kind != "nodes" for each in allocations_in(listing, zone, ours)]
+    found = [each for each in found if any(name in document.nodes.index_of for name in each.nodes)]
+    return [each for each in with_repeats(found, document, zone) if each.end_s > document.start.timestamp()]
+
+
+def _on_nodes(allocations: Sequence[Allocation], here: set[str]) -> list[Allocation]:
+    """Return the allocations that hold any of the nodes `here`, each with only those nodes."""
+    # The windows of a recurring reservation share their nodes, so each list is worked out once.
+    kept = {names: tuple(filter(here.__contains__, names)) for names in {each.nodes for each in allocations}}
+    return [each._replace(nodes=kept[each.nodes]) for each in allocations if kept[each.nodes]]
+
+
+def _downtime_rows(allocations: Sequence[Allocation]) -> list[Row]:
+    host_lists = {names: hostlist.fold(names) for names in {each.nodes for each in allocations}}
+    return [
+        {"nodes": host_lists[each.nodes], **_edges(each.start_s, each.end_s), "reason": _IMPORTED + each.holder}
+        for each in allocations
+    ]
+
+
+def _background_rows(load_w: Loads, racks: Sequence[str]) -> list[Row]:
+    return [
+        {"rack": racks[rack], **_edges(start_s, end_s), "power_w": math.ceil(watts), "reason": f"{_IMPORTED}busy nodes"}
+        for (rack, start_s, end_s), watts in sorted(load_w.items())
+    ]
 
 
 def _edges(start_s: float, end_s: float) -> Row:

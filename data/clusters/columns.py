@@ -1,4 +1,7 @@
-"""Parse the columns that sinfo and squeue print. Both cut a cell at its column's width, and do not mark the cut."""
+"""Parse the columns that sinfo and squeue print. Both cut a cell at its column's width, and do not mark the cut.
+
+A *title* is the span of a header in its line. A cell that fills its whole column may have been cut, so it is reported.
+"""
 
 import re
 from collections.abc import Collection
@@ -14,6 +17,7 @@ WITHOUT_WIDTHS = "save the listing without widths, as sinfo -N -o '%N|%P|%T|%G' 
 
 _LINES_BEFORE_HEADER = 20
 _DEFAULT_WIDTH = 20  # of --Format
+_ROUND_WIDTH = 5  # people choose widths that are multiples of this
 _SEPARATOR = re.compile(r"[|;,\t]")
 _WORD = re.compile(r"\S+")
 _CELL = re.compile(rf"(?:\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d|{RELATIVE_TIME})(?!\S)|\S+")
@@ -33,7 +37,7 @@ class _Span(NamedTuple):
     end: int
 
 
-def find_columns(text: str, path: Path, expected: Collection[str]) -> Columns | None:
+def parse_columns(text: str, path: Path, expected: Collection[str]) -> Columns | None:
     """Parse a delimited or space-aligned listing. Returns None if no line is a header with a column of nodes."""
     lines = text.split("\n")
     for above, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
@@ -54,6 +58,7 @@ def _delimited(text: str, header_line: str, path: Path, expected: Collection[str
 
 
 def _aligned(lines: list[str], above: int, path: Path) -> Columns:
+    """Parse a space-aligned listing whose header is `lines[above]`."""
     header_line = lines[above]
     headers = header_line.lower().split()
     titles = [_Span(*word.span()) for word in _WORD.finditer(header_line)]
@@ -108,7 +113,7 @@ def _full_spans(titles: list[_Span], line_length: int) -> list[set[_Span]]:
         if end > title.end + 1:
             filling.add(_Span(title.start, end))
             # --format has a blank between columns and --Format has none. People choose round widths, which tells.
-            if (end - title.start) % 5:
+            if (end - title.start) % _ROUND_WIDTH:
                 filling.add(_Span(title.start, end - 1))
         if start < title.start:
             filling.add(_Span(start, title.end))  # the column is justified to the right

@@ -1,4 +1,4 @@
-"""Write a commented campaign file, for the user to complete, from a listing of a cluster's nodes."""
+"""`pulseplan import cluster`: a commented campaign file, for the user to complete, from Slurm's list of nodes."""
 
 import warnings
 from collections import Counter
@@ -85,12 +85,7 @@ def import_cluster(
         options.update({"partition": partition})
     downtime_line = f'downtime = "{_DOWNTIME}"\n' if down else ""
     body += _SITE.format(downtime=downtime_line, sbatch=options.as_string())
-    types_in = Counter(rack for rack, _ in members)
-    for (rack, node_type), own in members.items():
-        name = rack if types_in[rack] == 1 else f"{rack}/{node_type}"  # a rack holds one type
-        body += "\n[[sites.hall.racks]]\n" + tomlkit.dumps(
-            {"name": name, "type": node_type, "nodes": hostlist.fold(own)}
-        )
+    body += _racks(members)
     if not rack_of:
         to_do.append("racks, if hot air recirculates: import again with --racks or --rack-pattern")
     to_do += ["running jobs and reservations (`pulseplan import busy`)", "how clocks are set, or else pulses = false"]
@@ -135,6 +130,17 @@ def _node_type(name: str, model: str, gpus: int | None, to_do: list[str]) -> str
         lines.append('# profile = "profile.toml"  # TODO: from `pulseplan calibrate`, or "a100" for a first look')
         to_do.append(f"a profile for node type {key} (`pulseplan calibrate`)")
     return "\n".join(lines) + "\n"
+
+
+def _racks(members: dict[tuple[str, str], list[str]]) -> str:
+    """Return the TOML sections of the racks, given the nodes by rack and node type."""
+    types_in = Counter(rack for rack, _ in members)
+    sections = []
+    for (rack, node_type), own in members.items():
+        name = rack if types_in[rack] == 1 else f"{rack}/{node_type}"  # a campaign's rack holds one type
+        keys = {"name": name, "type": node_type, "nodes": hostlist.fold(own)}
+        sections.append("\n[[sites.hall.racks]]\n" + tomlkit.dumps(keys))
+    return "".join(sections)
 
 
 def _heading(to_do: list[str]) -> str:

@@ -1,4 +1,8 @@
-"""Read a cluster's nodes from a listing, and find their racks."""
+"""Read a cluster's nodes from a listing, and find their racks.
+
+A *listing* is the saved output of scontrol, sinfo or squeue. It gives a node's GPUs in a list of generic resources
+(GRES) or of trackable ones (TRES).
+"""
 
 import re
 import warnings

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pulseplan.data.clusters.columns import WITHOUT_WIDTHS, find_columns
-from pulseplan.data.clusters.records import Kind, find_records
+from pulseplan.data.clusters.columns import WITHOUT_WIDTHS, parse_columns
+from pulseplan.data.clusters.records import Kind, parse_records
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.traces.values.text import read_lenient_text
@@ -48,9 +48,9 @@ def read_listing(path: Path) -> Listing:
     text = read_lenient_text(path)
     if nothing := _NOTHING.fullmatch(text):
         return Listing("jobs" if nothing[1].lower() == "jobs" else "reservations", _table(path, [], [], []))
-    if records := find_records(text, path):
+    if records := parse_records(text, path):
         return Listing(records.kind, _table(path, records.rows, records.lines, [set()] * len(records.rows)))
-    columns = find_columns(text, path, [name for names in _COLUMNS.values() for name in names])
+    columns = parse_columns(text, path, [name for names in _COLUMNS.values() for name in names])
     if columns is None:
         raise InputError(
             f"{path}: this is no listing of Slurm's; save the output of `scontrol show nodes`, `scontrol show jobs` or "
@@ -65,6 +65,7 @@ def read_listing(path: Path) -> Listing:
 
 
 def _table(path: Path, rows: list[dict[str, str]], lines: list[int], full: Sequence[set[str]]) -> Table:
+    """Make a table under the names of `_COLUMNS`. `full` has each row's cells that fill their column's width."""
     columns = {}
     for column, names in _COLUMNS.items():
         if name := next((name for name in names if any(name in row for row in rows)), None):

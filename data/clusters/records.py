@@ -30,7 +30,7 @@ class Records(NamedTuple):
     lines: list[int]
 
 
-def find_records(text: str, path: Path) -> Records | None:
+def parse_records(text: str, path: Path) -> Records | None:
     """Parse the output of `scontrol show`. Returns None if the text is not in that layout."""
     starts = list(_RECORD.finditer(text))
     if not starts:

@@ -1,4 +1,7 @@
-"""Expand recurring reservations into all their windows. Slurm lists only the next one."""
+"""Expand recurring reservations into all their windows. Slurm lists only the next one.
+
+An *allocation* is a window of time in which a job or a reservation holds some nodes.
+"""
 
 import math
 import warnings
@@ -11,7 +14,7 @@ import pandas as pd
 
 from pulseplan.data.campaigns import load
 from pulseplan.data.campaigns.editing import CampaignDocument
-from pulseplan.data.clusters.claims import Claim, check_window_count
+from pulseplan.data.clusters.allocations import Allocation, check_window_count
 from pulseplan.data.traces.values.clock import localised
 from pulseplan.models.arrays import Floats
 from pulseplan.models.errors import InputError, PulseplanWarning
@@ -23,56 +26,59 @@ _DAYS_OF_WEEK = {"WEEKDAY": (0, 1, 2, 3, 4), "WEEKEND": (5, 6)}  # from Monday
 _SPAN_WITHOUT_JOBS_S = 4 * _WEEK_S
 
 
-def with_repeats(claims: Sequence[Claim], document: CampaignDocument, zone: ZoneInfo | None) -> list[Claim]:
-    """Return the claims with each recurring one expanded into a claim for each window up to the campaign's horizon.
+def with_repeats(
+    allocations: Sequence[Allocation], document: CampaignDocument, zone: ZoneInfo | None
+) -> list[Allocation]:
+    """Return the allocations, with each recurring one repeated up to the campaign's horizon.
 
     A derived horizon always reaches past the last window that ends. So if the campaign has no `horizon_s`, the last
     window is given no end, and no plan can use the nodes at a time that is reserved.
     """
-    once = [claim for claim in claims if not claim.recurrence]
-    recurring = [claim for claim in claims if claim.recurrence]
+    once = [allocation for allocation in allocations if not allocation.recurrence]
+    recurring = [allocation for allocation in allocations if allocation.recurrence]
     if not recurring:
         return once
     if zone is None:
         _warn("recurring reservations follow the cluster's clocks, taken as UTC; name its zone with --timezone")
     from_s, horizon_s = document.start.timestamp(), document.settings.horizon_s
     if horizon_s is None:
-        free_from_s = max([from_s, *(claim.end_s for claim in once if claim.end_s < math.inf)])
+        free_from_s = max([from_s, *(allocation.end_s for allocation in once if allocation.end_s < math.inf)])
         until_s = free_from_s + _span_for_jobs_s(document)
     else:
         until_s = from_s + horizon_s
     repeats = []
-    for claim in recurring:
-        starts_s, ends_s = _windows_s(claim, from_s, until_s, zone or ZoneInfo("UTC"))
+    for allocation in recurring:
+        starts_s, ends_s = _windows_s(allocation, from_s, until_s, zone or ZoneInfo("UTC"))
         inside = starts_s < until_s
         windows_s = zip(starts_s[inside].tolist(), ends_s[inside].tolist(), strict=True)
-        repeats += [claim._replace(start_s=start_s, end_s=end_s) for start_s, end_s in windows_s]
+        repeats += [allocation._replace(start_s=start_s, end_s=end_s) for start_s, end_s in windows_s]
         check_window_count(len(repeats), "the downtime")
         if horizon_s is None:
             last_s = float(starts_s[~inside][0])
-            repeats.append(claim._replace(start_s=last_s, end_s=math.inf))
+            repeats.append(allocation._replace(start_s=last_s, end_s=math.inf))
             _warn(
-                f"{claim.holder} recurs, and the campaign has no horizon_s, so its nodes count as taken for good from "
-                f"{pd.Timestamp(last_s, unit='s'):%Y-%m-%dT%H:%MZ}; to plan past that, set horizon_s and import again"
+                f"{allocation.holder} recurs, and the campaign has no horizon_s, so its nodes count as taken for "
+                f"good from {pd.Timestamp(last_s, unit='s'):%Y-%m-%dT%H:%MZ}; "
+                "to plan past that, set horizon_s and import again"
             )
     return once + repeats
 
 
-def _windows_s(claim: Claim, from_s: float, until_s: float, zone: ZoneInfo) -> tuple[Floats, Floats]:
+def _windows_s(allocation: Allocation, from_s: float, until_s: float, zone: ZoneInfo) -> tuple[Floats, Floats]:
     """Starts and ends, from a little before `from_s` to at least one that starts after `until_s`."""
-    period_s = _PERIODS_S[claim.recurrence]
-    first = max(0, math.floor((from_s - claim.end_s) / period_s) - 1)
-    last = max(0, math.ceil((until_s - claim.start_s) / period_s)) + 7  # a weekend comes within seven days
-    check_window_count(last - first, claim.holder)
+    period_s = _PERIODS_S[allocation.recurrence]
+    first = max(0, math.floor((from_s - allocation.end_s) / period_s) - 1)
+    last = max(0, math.ceil((until_s - allocation.start_s) / period_s)) + 7  # a weekend comes within seven days
+    check_window_count(last - first, allocation.holder)
     shifts_s: Floats = period_s * np.arange(first, last + 1, dtype=np.float64)
-    if claim.recurrence == "HOURLY":
-        return claim.start_s + shifts_s, claim.end_s + shifts_s
+    if allocation.recurrence == "HOURLY":
+        return allocation.start_s + shifts_s, allocation.end_s + shifts_s
     # Slurm moves both ends by days of the calendar, so they keep their time of day when the clocks change.
     starts, ends = (
         pd.Timestamp(edge_s, unit="s", tz=zone).tz_localize(None) + pd.to_timedelta(shifts_s, unit="s")
-        for edge_s in (claim.start_s, claim.end_s)
+        for edge_s in (allocation.start_s, allocation.end_s)
     )
-    if days := _DAYS_OF_WEEK.get(claim.recurrence):
+    if days := _DAYS_OF_WEEK.get(allocation.recurrence):
         # Slurm picks the next day as a window ends, so one that passes midnight may count under either of its days.
         last_days = (ends - pd.Timedelta(seconds=1)).day_of_week
         happens = (shifts_s == 0) | np.isin(starts.day_of_week, days) | np.isin(last_days, days)

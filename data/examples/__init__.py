@@ -1,4 +1,4 @@
-"""Generated example campaigns."""
+"""Synthetic campaigns: the examples that `pulseplan example` writes, and a generator for campaigns of any size."""
 
 from pulseplan.data.examples.writing import KINDS, write_example
 

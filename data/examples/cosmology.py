@@ -14,14 +14,14 @@ from pulseplan.data.files import read_text
 
 SEED = 1
 HOUR_S = 3600
-SEGMENTS = 4  # each restarts from the checkpoint of the one before
+PARTS = 4  # the jobs of one simulation; each restarts from the checkpoint of the one before
 ANALYSIS_GRACE_H = 16
 CAPPED_HOURS = range(17, 21)
 USUAL_CAP_W = 42_000
 EVENING_CAP_W = 24_000
 
 
-class Run(NamedTuple):
+class Simulation(NamedTuple):
     """One simulation, which becomes a chain of jobs with their analyses."""
 
     name: str
@@ -45,13 +45,13 @@ class Job(NamedTuple):
     after: str
 
 
-RUNS = (
-    Run("dm-zoom", "compute", nodes=2, release_h=0, due_h=31, analysis="halos"),
-    Run("mhd-cluster", "mixed", nodes=4, release_h=0, due_h=28, analysis="spectrum"),
-    Run("dm-box500", "compute", nodes=8, release_h=0, due_h=66, analysis="halos"),
-    Run("mhd-dynamo", "memory", nodes=2, release_h=24, due_h=72, analysis="spectrum"),
-    Run("mhd-filament", "mixed", nodes=4, release_h=28, due_h=76, analysis="spectrum"),
-    Run("dm-box100", "compute", nodes=4, release_h=32, due_h=80, analysis="halos"),
+SIMULATIONS = (
+    Simulation("dm-zoom", "compute", nodes=2, release_h=0, due_h=31, analysis="halos"),
+    Simulation("mhd-cluster", "mixed", nodes=4, release_h=0, due_h=28, analysis="spectrum"),
+    Simulation("dm-box500", "compute", nodes=8, release_h=0, due_h=66, analysis="halos"),
+    Simulation("mhd-dynamo", "memory", nodes=2, release_h=24, due_h=72, analysis="spectrum"),
+    Simulation("mhd-filament", "mixed", nodes=4, release_h=28, due_h=76, analysis="spectrum"),
+    Simulation("dm-box100", "compute", nodes=4, release_h=32, due_h=80, analysis="halos"),
 )
 
 
@@ -60,7 +60,7 @@ def cosmology_files() -> dict[str, str]:
     campaign = read_text(Path(__file__).with_name("cosmology.toml"))
     settings = tomllib.loads(campaign)
     random = Random(SEED)  # unlike numpy's, its stream is the same in every version
-    jobs = pd.DataFrame([job for run in RUNS for job in _jobs_of(run, random)])
+    jobs = pd.DataFrame([job for simulation in SIMULATIONS for job in _jobs_of(simulation, random)])
     signals = _signals(settings["start"], settings["horizon_s"] // HOUR_S, random)
     return {
         "campaign.toml": campaign,
@@ -69,28 +69,30 @@ def cosmology_files() -> dict[str, str]:
     }
 
 
-def _jobs_of(run: Run, random: Random) -> Iterator[Job]:
-    """Yield a run's jobs: initial conditions, each segment with the analysis of its snapshot, and a summary."""
+def _jobs_of(simulation: Simulation, random: Random) -> Iterator[Job]:
+    """Yield a simulation's jobs: initial conditions, each part with the analysis of its snapshot, and a summary."""
 
     def job(step: str, app: str, nodes: int, gpus: int, hours: tuple[float, float], after: list[Job]) -> Job:
         return Job(
-            id=f"{run.name}-{step}",
+            id=f"{simulation.name}-{step}",
             app=app,
             nodes=nodes,
             gpus_per_node=gpus,
             runtime_s=60 * round(60 * random.uniform(*hours)),
-            release_s=HOUR_S * run.release_h,
-            deadline_s=HOUR_S * (run.due_h + (ANALYSIS_GRACE_H if app == "analysis" else 0)),
+            release_s=HOUR_S * simulation.release_h,
+            deadline_s=HOUR_S * (simulation.due_h + (ANALYSIS_GRACE_H if app == "analysis" else 0)),
             after=" ".join(parent.id for parent in after),
         )
 
     previous = job("init", "memory", nodes=1, gpus=4, hours=(0.4, 0.9), after=[])
     yield previous
-    analysis_gpus = 1 if run.nodes < 4 else 2
+    analysis_gpus = 1 if simulation.nodes < 4 else 2
     analyses = []
-    for part in range(1, SEGMENTS + 1):
-        previous = job(f"part{part}", run.app, run.nodes, gpus=4, hours=(4.5, 7.5), after=[previous])
-        analyses.append(job(f"{run.analysis}{part}", "analysis", 1, analysis_gpus, hours=(0.7, 2.5), after=[previous]))
+    for part in range(1, PARTS + 1):
+        previous = job(f"part{part}", simulation.app, simulation.nodes, gpus=4, hours=(4.5, 7.5), after=[previous])
+        analyses.append(
+            job(f"{simulation.analysis}{part}", "analysis", 1, analysis_gpus, hours=(0.7, 2.5), after=[previous])
+        )
         yield previous
         yield analyses[-1]
     yield job("summary", "analysis", nodes=1, gpus=1, hours=(0.5, 1.5), after=analyses)

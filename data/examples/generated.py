@@ -66,6 +66,7 @@ def generate(
     rng = np.random.default_rng(seed)
     table = _jobs(rng, jobs, nodes, load, slack).assign(app=rng.choice(_APPS[apps], jobs))
     busy_s = (table["runtime_s"] + _SLOT_S) @ table["nodes"] / nodes
+    # The horizon covers every deadline and twice the total work, with two of the longest jobs to spare.
     hours = math.ceil(max(table["deadline_s"].max(), 2 * busy_s) / _HOUR_S + 2 * table["runtime_s"].max() / _HOUR_S)
     node_type = {"profile": "a100", "limit_c": _COOL_LIMIT_C + heat * (_HOT_LIMIT_C - _COOL_LIMIT_C)}
     settings = {"format": 1, "start": _START, "slot_s": _SLOT_S, "horizon_s": hours * _HOUR_S, "objective": objective}
@@ -74,6 +75,7 @@ def generate(
 
 
 def _jobs(rng: np.random.Generator, count: int, nodes: int, load: float, slack: float) -> pd.DataFrame:
+    """Draw jobs with log-normal run times of about 80 minutes, widths that are powers of 2, and uniform arrivals."""
     runtime_s = rng.lognormal(8.5, 0.9, count).clip(600, 24 * _HOUR_S).round()
     widths = (2 ** rng.binomial(max(nodes.bit_length() - 2, 0), 0.25, count)).clip(max=128)
     release_s = np.sort(rng.uniform(0, runtime_s @ widths / nodes / load, count)).round()
@@ -91,8 +93,10 @@ def _jobs(rng: np.random.Generator, count: int, nodes: int, load: float, slack: 
 
 
 def _site(rng: np.random.Generator, nodes: int) -> dict[str, object]:
-    members = np.array_split(np.arange(1, nodes + 1), min(-(-nodes // _RACK_NODES), _MOST_RACKS))
-    nearness = 0.5 ** np.abs(np.subtract.outer(*[np.arange(len(members))] * 2))
+    """Return a site's settings: racks in a row, with warmer inlets higher up and a spread of thermal resistance."""
+    members = np.array_split(np.arange(1, nodes + 1), min(math.ceil(nodes / _RACK_NODES), _MOST_RACKS))
+    position = np.arange(len(members))
+    nearness = 0.5 ** np.abs(position[:, None] - position)  # recirculation halves with each rack of distance
     racks = [
         {"name": f"r{number}", "type": "a100", "nodes": f"n[{own[0]}-{own[-1]}]"}
         | {"inlet_offset_c": np.linspace(0, 3, len(own)).round(1).tolist()}

@@ -1,4 +1,7 @@
-"""The folder that a command writes to, and the checks on what it may replace there."""
+"""The folder that a command writes to, and the checks on what it may replace there.
+
+Each folder has a *record* of the command that wrote each file there, with a digest that shows any later edit.
+"""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping

@@ -15,16 +15,17 @@ import pyarrow.parquet as pq
 from pulseplan.data.tables.writing import table_content
 
 _HEAD_BYTES = 4096
-_WRITING_S = 2.0  # a file that is newer than the last of its run by more was edited
+_WRITING_S = 2.0  # a file was edited if it is this much newer than the one that its command writes last
 
 
 class _Forms(NamedTuple):
     """What the files that one command writes look like."""
 
     heads: Mapping[str, bytes]  # for each pattern of names, how such a file begins
-    last: tuple[str, ...] = ()  # patterns of the files that end a run; one of them must be there
+    last: tuple[str, ...] = ()  # patterns of the files that the command writes last; one of them must be there
 
 
+# Patterns of how files begin.
 _ANY = rb""
 _PULSES = rb"job,nodes,start_s,end_s,clock_mhz,(variant,)?(segment,)?start,end,gpu_w,"
 _PAGE = rb"(?s)\s*<!DOCTYPE html>.*<title>pulseplan: "
@@ -35,6 +36,7 @@ _PLAN = {
     "summary.json": rb'\{\s*"valid": \w+,\s*"objective"',
 }
 _TABLES = rb"job,app,nodes,gpus_per_node,start,finish,start_s,finish_s,|" + _PULSES
+# A folder that is exported for a batch system.
 _FOLDER = _Forms(
     {
         "plan.json": rb'\{\s*"format": 1,\s*"scheduler"',
@@ -42,6 +44,7 @@ _FOLDER = _Forms(
     },
     ("plan.json",),
 )
+# By command.
 _FORMS = {
     "plan": _Forms(_PLAN, ("summary.json", "report.html")),
     "plan --write-model": _Forms({"*": rb"[\\*] Minimise \w+\. Slots last "}),

@@ -1,4 +1,4 @@
-"""Find and read a profile."""
+"""Find and read a profile: a TOML file of a node type's figures and its apps, bundled or the user's own."""
 
 import tomllib
 from pathlib import Path

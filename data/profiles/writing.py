@@ -46,9 +46,11 @@ class ProfileDocument:
             self._set(key, value, remark)
 
     def set_app(self, name: str, speed: list[float], gpu_w: list[float]) -> None:
+        """Set an app's speed and GPU watts, with one entry for each of the profile's clocks."""
         self._document.setdefault("apps", tomlkit.table(is_super_table=True))[name] = {"speed": speed, "gpu_w": gpu_w}
 
     def save(self) -> None:
+        """Write the changes to the profile's file, atomically."""
         write_atomically(self._path.resolve(), tomlkit.dumps(self._document))
 
     def _set(self, key: str, value: object, remark: str) -> None:

@@ -1,4 +1,4 @@
-"""The types and helpers that the readers of Slurm's and PBS's directives share."""
+"""What the readers of batch scripts share. A *directive* is an `#SBATCH` or `#PBS` line of a user's script."""
 
 import math
 import shlex

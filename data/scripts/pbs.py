@@ -1,4 +1,8 @@
-"""Read a script's `#PBS` lines as OpenPBS's qsub reads them."""
+"""Read a script's `#PBS` lines as OpenPBS's qsub reads them.
+
+A job's `shape` is its size in the jobs table and the nodes that it can use, which its script must agree with. A *chunk*
+is PBS's unit of a request: the resources wanted on one node.
+"""
 
 import re
 

@@ -1,4 +1,7 @@
-"""Read a script's `#SBATCH` lines as sbatch reads them."""
+"""Read a script's `#SBATCH` lines as sbatch reads them.
+
+A job's `shape` is its size in the jobs table and the nodes that it can use, which its script must agree with.
+"""
 
 import math
 import re
@@ -8,6 +11,7 @@ from pulseplan.models import hostlist
 from pulseplan.models.errors import InputError
 
 PREFIX = "#SBATCH"
+# The long name of each one-letter option.
 _LETTERS = {
     **{"N": "nodes", "w": "nodelist", "F": "nodefile", "x": "exclude", "b": "begin", "t": "time", "d": "dependency"},
     **{"H": "hold", "J": "job-name", "G": "gpus", "a": "array", "W": "wait", "M": "clusters", "A": "account"},
@@ -103,11 +107,13 @@ def _dependency(value: Value) -> str:
 
 
 def _check_nodes(options: dict[str, Value], shape: Shape) -> None:
+    """Refuse a number of nodes other than the job's, and any option that would narrow the plan's choice of them."""
     if "nodes" in options:
         line = _line("nodes", options["nodes"])
         if not (match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", str(options["nodes"]))):
             raise refusal(line, "it is no number of nodes", "write it like 2 or 2-4")
-        check_count(line, min(max(shape.nodes, int(match[1])), int(match[2] or match[1])), "nodes", shape.nodes)
+        least, most = int(match[1]), int(match[2] or match[1])
+        check_count(line, min(max(shape.nodes, least), most), "nodes", shape.nodes)
     if "ntasks" in options and _number(options, "ntasks") < shape.nodes:
         check_count(_line("ntasks", options["ntasks"]), _number(options, "ntasks"), "nodes", shape.nodes)
     fix = "remove the line, and leave the nodes that must not be used out of the campaign"
@@ -134,6 +140,7 @@ def _check_signal(options: dict[str, Value]) -> None:
 def _checked_gpus(options: dict[str, Value], shape: Shape) -> str | None:
     """Check that every request for GPUs comes to the table's number on each node. Returns their type, if named."""
     tasks = _number(options, "ntasks", 0) / shape.nodes or _number(options, "ntasks-per-node", 1)
+    # The factor that turns each option's count into GPUs on one node.
     times = {"gres": 1.0, "gpus-per-node": 1.0, "gpus": 1 / shape.nodes, "gpus-per-task": tasks, "tres-per-task": tasks}
     times["gpus-per-socket"] = _number(options, "sockets-per-node", 1)
     gpu_type = None

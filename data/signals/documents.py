@@ -1,4 +1,7 @@
-"""Find the tables in a JSON document, under whatever keys and in whichever of the usual shapes."""
+"""Find the tables in a JSON document, under whatever keys and in whichever of the usual shapes.
+
+A *record* is one row as a dict by header. What an outer object says of units or zones is inherited by the rows in it.
+"""
 
 import re
 from collections.abc import Iterator
@@ -65,9 +68,7 @@ def _table(records: list[_Record], source: str) -> Table:
 
 
 def _find_records(node: object, key: str, inherited: _Record) -> Iterator[tuple[str, list[_Record]]]:
-    """Yield the dotted key and the records of each table at or below `node`. Each record also gets the `inherited`
-    cells.
-    """
+    """Yield the dotted key and the records of each table at or below `node`, each with the `inherited` cells."""
     if isinstance(node, dict):
         inherited = inherited | _statements(node)
         if records := _keyed_by_time(node, key) or _arrays_as_records(node):

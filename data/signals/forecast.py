@@ -1,4 +1,7 @@
-"""Extend a series by its typical week, and mark in the signals table which values are forecast."""
+"""Extend a series by its typical week, and mark in the signals table which values are forecast.
+
+A *series* is a step function of time, in which NaN means that there is no figure until the next row.
+"""
 
 from collections.abc import Mapping
 from datetime import UTC, tzinfo
@@ -46,14 +49,13 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
 
 def marked_from(frame: pd.DataFrame) -> dict[str, pd.Timestamp]:
     """Return the time at which each signal's forecast begins, for a table that is indexed by ascending time."""
+    # Backwards, so that each signal's earliest time is the one that stays.
     cells = frame[MARKS].fillna("").drop_duplicates()[::-1] if MARKS in frame else pd.Series()
     return {name: time for time, cell in zip(cells.index, cells, strict=True) for name in str(cell).split()}
 
 
 def with_marks(frame: pd.DataFrame, starts: Mapping[str, pd.Timestamp]) -> pd.DataFrame:
-    """Return the table with a new forecast column, given when each signal's forecast begins. It is left out if none
-    does.
-    """
+    """Return the table with a new column `forecast`, given when each signal's forecast begins, if any does."""
     frame = frame.drop(columns=MARKS, errors="ignore")
     if starts:
         frame[MARKS] = [" ".join(name for name, start in starts.items() if time >= start) for time in frame.index]

@@ -1,4 +1,8 @@
-"""Sort a series by time, drop its repeated and blank rows, and find its gaps."""
+"""Clean a downloaded series: sort it by time, drop its repeated and blank rows, and find its gaps.
+
+A *series* is a step function of time, in which NaN means that there is no figure until the next row. Over a short gap
+the value before holds. A long one is a *hole*, which counts as having no figures.
+"""
 
 import warnings
 from typing import TypeAlias
@@ -13,8 +17,9 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC. NaN: no figure until the next row
 
 _HOUR_S = 3600
-_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a run that passes both has no figures
+_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a gap that passes both is a hole
 _LEAST_REGULAR_SHARE = 0.75  # of the steps; a series with fewer regular ones is a tariff in steps
+_LONG_STEP = 1.5  # times the usual step, beyond which rows are missing
 _DAY = pd.Timedelta(days=1)
 _NEVER = pd.Timestamp("2201-01-01", tz="UTC")
 
@@ -82,6 +87,7 @@ def with_holes(source: str, series: Series, starts: pd.DatetimeIndex) -> Series:
     missing = times.difference(pd.DatetimeIndex(series.index)).union(absent)
     missing = missing[(missing > series.index[0]) & (missing < series.index[-1])]
     rows = pd.DataFrame({"time": missing, "is_absent": missing.isin(absent)})
+    # The missing rows of one gap share the known row that follows them.
     runs = rows.groupby(series.index[series.index.searchsorted(missing)]).agg(
         start=("time", "first"), rows=("time", "size"), is_absent=("is_absent", "any")
     )
@@ -103,11 +109,12 @@ def _starts_of_absent_rows(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 
     A tariff in steps has none: its steps are longer, or mostly uneven, or its long ones come back every day.
     """
-    steps_s, usual_s = (times[1:] - times[:-1]).total_seconds().to_numpy(), usual_steps_s(times)
-    is_regular = (usual_s <= _HOUR_S) & (steps_s <= 1.5 * usual_s)
+    steps_s = (times[1:] - times[:-1]).total_seconds().to_numpy()
+    usual_s = usual_steps_s(times)
+    is_regular = (usual_s <= _HOUR_S) & (steps_s <= _LONG_STEP * usual_s)
     if not is_regular.any() or is_regular.mean() < _LEAST_REGULAR_SHARE:
         return times[:0]
-    is_long = steps_s > 1.5 * usual_s
+    is_long = steps_s > _LONG_STEP * usual_s
     begins, ends = times[:-1][is_long], times[1:][is_long]
     is_daily = np.zeros(len(begins), dtype=bool)
     for shift in (_DAY, -_DAY):
@@ -116,9 +123,7 @@ def _starts_of_absent_rows(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 
 
 def _clash(table: Table, header: str, starts: pd.DatetimeIndex, row: int) -> InputError:
-    """Build the error for two rows with the same time. It names the instant, since their cells may spell it
-    differently.
-    """
+    """Build the error for two rows with one time. It names the instant, which their cells may spell differently."""
     earlier = int(np.argmax(starts == starts[row]))
     cause = (
         f"differs from {table.text(header, blank='')[earlier]!r:.60} on {table.place(earlier)}, "
@@ -162,7 +167,7 @@ def usual_steps_s(times: pd.DatetimeIndex) -> Floats:
 def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
     """Warn of steps that are much longer than the local resolution. A change from hours to quarter hours is no gap."""
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
-    holes = steps_s[steps_s > 1.5 * usual_steps_s(times)]
+    holes = steps_s[steps_s > _LONG_STEP * usual_steps_s(times)]
     if len(holes):
         row = int(holes.index[int(holes.argmax())])
         places = "places" if len(holes) > 1 else "place"

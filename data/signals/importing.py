@@ -1,4 +1,8 @@
-"""Read one series from a download, convert it to a signal, and write or merge it into a signals table."""
+"""`pulseplan import signals`: read one series from a download, and write or merge it into a signals table.
+
+A *series* is a step function of time, in which NaN means that there is no figure until the next row. Each row of a
+download is for one *period*, such as an hour, and publishers label it by either its start or its end.
+"""
 
 import math
 import re
@@ -31,8 +35,10 @@ from pulseplan.models.held_rates import RATES
 
 _DECIMALS = 10  # removes the noise of converting units, and nothing that a publisher prints
 _OUTDOOR_HEADER = re.compile(r"temperature_2m|outdoor|outside", re.I)
-_DEAR_CURRENCIES = ("EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD")  # in which markets reach about 20 a kWh
-_MOST_IN_DEAR_CURRENCY, _MOST_IN_ANY_CURRENCY = 90, 1e8  # a kWh, of either sign
+_STRONG_CURRENCIES = ("EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD")  # in which markets reach about 20 a kWh
+_MOST_IN_STRONG_CURRENCY, _MOST_IN_ANY_CURRENCY = 90, 1e8  # a kWh, of either sign
+_MOST_AIR_C = 90  # of either sign
+# Numbers such as 999 and 9999.99, with which some publishers mark a missing value.
 _NINES = [float("9" * digits + decimals) for digits in range(3, 12) for decimals in ("", ".9", ".99", ".999")]
 
 
@@ -106,12 +112,7 @@ def import_signals(
 
     destination = None if out is None else _destination(Path(path), Path(out), signal, overwrite)
     source = open_source(Path(path), table)
-    if not len(source.table):
-        raise InputError(f"{path}: there are no rows below the header; download a period that has figures")
-    rows = selecting.select_rows(source.table, where or {})
-    refuse_row_of_units(rows)
-    if day_first is not None:
-        rows = replace(rows, date_order="day first" if day_first else "month first")
+    rows = _wanted_rows(source.table, path, where or {}, day_first)
     time_headers = time_columns.choose_time_columns(rows, time_column)
     units = _units_by_column(source, time_headers.headers)
     header = selecting.choose_value_column(rows, units, signal, column)
@@ -120,12 +121,12 @@ def import_signals(
     rows = replace(rows, read_columns=[name for name, own_unit in units.items() if own_unit])
 
     file_zone = stated_zone(rows, time_headers.headers) or source.zone
-    is_known_end = period_end is None and time_headers.telling.upper() in source.end_headers
+    is_known_end = period_end is None and time_headers.deciding_header.upper() in source.end_headers
     times = join_times(rows, time_headers, file_zone or given_zone, is_known_end or period_end)
     selecting.refuse_interleaved_series(times.table, times.readings, [name for name in units if name != header])
     series = _read_series(times, header, file_unit, file_zone or given_zone)
     if period_end is None:
-        periods.warn_of_assumed_ends(times, time_headers.telling)
+        periods.warn_of_assumed_ends(times, time_headers.deciding_header)
     if file_zone and given_zone and all(fee.is_flat for fee in tariff_fees):
         _warn_if_zones_differ(str(path), series, file_zone, given_zone)
 
@@ -139,26 +140,49 @@ def import_signals(
     series = series.round(_DECIMALS) + 0.0  # adding 0.0 turns a negative zero into zero
 
     local_zone = given_zone or source.local_zone or file_zone
-    old = read_signals(Path(out)) if out is not None and merge and Path(out).is_file() else pd.DataFrame()
-    series = with_history(old, series, signal, Path(out or ""))
-    marks = marked_from(old)
-    old_forecast_start = marks.pop(signal, None)
-    until = None if old_forecast_start is None else figures_end(figures_of(old, signal))  # it is made afresh
-    if forecast_until is not None:
-        until = _instant(forecast_until, figures_end(series), local_zone)
-    if until is not None and len(ahead := forecast(series, until, local_zone, str(path))):
-        series = pd.concat([series[series.index < ahead.index[0]], ahead])
-        marks[signal] = ahead.index[0]
-    indexed = with_marks(merged(old, series, signal, Path(out or ""), may_drop_rows=overwrite), marks)
+    is_merging = out is not None and merge and Path(out).is_file()
+    out_path = Path(out or "")
+    old = read_signals(out_path) if is_merging else pd.DataFrame()
+    series = with_history(old, series, signal, out_path)
+    series, forecast_starts = _with_forecast(old, series, signal, forecast_until, local_zone, str(path))
+    indexed = with_marks(merged(old, series, signal, out_path, may_drop_rows=overwrite), forecast_starts)
     frame = indexed.rename_axis("time").reset_index()
-    if destination and out is not None:
-        if merge and Path(out).is_file():  # an edit, which leaves a table that no single import wrote
-            write_table(frame, Path(out).resolve())
-        elif overwrite or not _already_holds(Path(out), indexed):
-            destination.write({Path(out).name: table_content(frame, out)})
-    frame.attrs["forecast_from"] = marks.get(signal)
+    if is_merging:  # an edit, which leaves a table that no single import wrote
+        write_table(frame, out_path.resolve())
+    elif destination and (overwrite or not _already_holds(out_path, indexed)):
+        destination.write({out_path.name: table_content(frame, out or "")})
+    frame.attrs["forecast_from"] = forecast_starts.get(signal)
     frame.attrs["column"] = header
     return frame
+
+
+def _wanted_rows(table: Table, path: str | Path, where: Mapping[str, str], day_first: bool | None) -> Table:
+    """Return the download's rows that meet the --where conditions, with any order of day and month that is given."""
+    if not len(table):
+        raise InputError(f"{path}: there are no rows below the header; download a period that has figures")
+    rows = selecting.select_rows(table, where)
+    refuse_row_of_units(rows)
+    if day_first is None:
+        return rows
+    return replace(rows, date_order="day first" if day_first else "month first")
+
+
+def _with_forecast(
+    old: pd.DataFrame, series: Series, signal: str, forecast_until: str | None, zone: tzinfo | None, source: str
+) -> tuple[Series, dict[str, pd.Timestamp]]:
+    """Extend the series by any forecast, and also return when each signal's forecast begins.
+
+    Without `forecast_until`, a forecast of this signal in the table `old` is made afresh, up to the same end.
+    """
+    starts = marked_from(old)
+    had_forecast = starts.pop(signal, None) is not None
+    until = figures_end(figures_of(old, signal)) if had_forecast else None
+    if forecast_until is not None:
+        until = _instant(forecast_until, figures_end(series), zone)
+    if until is not None and len(ahead := forecast(series, until, zone, source)):
+        series = pd.concat([series[series.index < ahead.index[0]], ahead])
+        starts[signal] = ahead.index[0]
+    return series, starts
 
 
 def _destination(download: Path, out: Path, signal: str, overwrite: bool) -> Destination:
@@ -222,7 +246,7 @@ def _check_range(table: Table, header: str, unit: Unit, values: Floats) -> None:
     if unit.signal == "price_per_kwh":
         table.refuse(_is_no_price(values, unit), header, "is not a price of electricity", fix)
     elif unit.signal == "supply_c":
-        table.refuse(np.abs(values) > 90, header, "is not a temperature of air", fix)
+        table.refuse(np.abs(values) > _MOST_AIR_C, header, "is not a temperature of air", fix)
     elif unit.signal == "cop":
         table.refuse(values <= 0, header, "is not above 0", fix)
     else:
@@ -234,7 +258,7 @@ def _is_no_price(per_kwh: Floats, unit: Unit) -> Bools:
 
     Nines alone make no mark, since -999 and 9999 a MWh are real prices.
     """
-    limit = _MOST_IN_DEAR_CURRENCY if unit.currency in _DEAR_CURRENCIES else _MOST_IN_ANY_CURRENCY
+    limit = _MOST_IN_STRONG_CURRENCY if unit.currency in _STRONG_CURRENCIES else _MOST_IN_ANY_CURRENCY
     is_nines = np.isin(np.round(np.abs(per_kwh) / unit.scale, 3), _NINES)
     return (np.abs(per_kwh) > limit) | (is_nines & ((per_kwh < -5) | (per_kwh > 10_000)))
 

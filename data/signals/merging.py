@@ -1,4 +1,8 @@
-"""Add a series to a signals table of any resolution."""
+"""Add a series to a signals table of any resolution.
+
+A *series* is a step function of time, in which NaN means that there is no figure until the next row. A *rate* is a
+price or a carbon intensity. Where it has no figure, a table *holds* the value before and marks the row.
+"""
 
 from pathlib import Path
 
@@ -36,10 +40,9 @@ def read_signals(path: Path) -> pd.DataFrame:
 
 
 def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Series:
-    """Splice a new series into the values that the table `old` already has for `signal`, except those that are
-    forecast.
+    """Splice a new series into the published values that the table `old` already has for `signal`.
 
-    `path` names the table in warnings.
+    Its forecast values are dropped. `path` names the table in warnings.
     """
     start = marked_from(old).get(signal)
     if signal not in old or old.empty or start == old.index[0]:

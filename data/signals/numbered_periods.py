@@ -1,4 +1,7 @@
-"""Read times that are given as a date and the number of an hour, or of a shorter period of the day."""
+"""Read times that are given as a date and the number of an hour, or of a shorter period of the day.
+
+Each row of a download is for one *period*, such as an hour, and publishers label it by either its start or its end.
+"""
 
 from datetime import tzinfo
 from typing import NamedTuple
@@ -33,7 +36,7 @@ def numbered_times(
     Unless `period_end` or the header says otherwise, numbers from 0 give the start of their period, and numbers from 1
     its end: hour 1 ends at 01:00.
     """
-    header, within_hour = columns.telling, columns.within_hour
+    header, within_hour = columns.deciding_header, columns.within_hour
     numbers, are_ranges = _numbers(table, header)
     if within_hour is not None and not names_interval(within_hour):
         minutes = table.whole_numbers(within_hour)
@@ -45,7 +48,7 @@ def numbered_times(
     period = _period_of_day(table, header, numbers) if names_interval(header) else _HOUR
     if period_end is None:
         period_end = not (are_ranges or names_start(header)) and _count_from_one(table, header, numbers)
-    ordinals = numbers if period_end else numbers + 1
+    ordinals = numbers if period_end else numbers + 1  # counted from 1
     is_elapsed = _counted_from_midnight(dates, ordinals, period, zone)
     fix = "check --time-column and --timezone, and keep the periods of a day in order"
     table.refuse(~is_elapsed & (numbers > _DAY // period), header, "is past the end of its day", fix)
@@ -93,6 +96,7 @@ def _period_of_day(table: Table, header: str, numbers: Ints) -> pd.Timedelta:
 
 
 def _count_from_one(table: Table, header: str, numbers: Ints) -> bool:
+    """Whether the numbers count from 1, and so give the ends of periods. Raises InputError if they do not tell."""
     if numbers.min() == 0:
         return False
     if numbers.max() >= 24 or names_interval(header):

@@ -1,4 +1,8 @@
-"""Convert a download's timestamps to the instant at which each row's period starts."""
+"""Convert a download's timestamps to the instant at which each row's period starts.
+
+Each row of a download is for one *period*, such as an hour, and publishers label it by either its start or its end. A
+*reading* is a time as it is written, before any zone is applied.
+"""
 
 from datetime import tzinfo
 
@@ -69,7 +73,8 @@ def _warn_if_days_end_at_midnight(times: Times) -> None:
 def _read_ends(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
     """Read the periods' ends in UTC, by the clock-change convention under which all exist and the fewest repeat."""
     readings, offset_s = times.table.clock_readings(times.header, series=True)
-    choices, faults = [], []
+    choices = []
+    faults = []
     for lead in _CLOCK_LEADS:
         try:
             choices.append(to_utc(readings - lead, offset_s, zone, series=True, zone_fix=_ZONE_FIX) + lead)

@@ -1,4 +1,4 @@
-"""Pick the one series that is wanted: its column, and its rows where a file holds several areas."""
+"""Pick the one series of a download that is wanted: its column, and its rows where a file holds several areas."""
 
 import re
 import unicodedata
@@ -11,11 +11,13 @@ from pulseplan.data.signals.units import Unit
 from pulseplan.data.tables import Table
 from pulseplan.models.errors import InputError
 
+# How publishers mark a missing value.
 MISSING = ("-", "--", "\u2013", "n/e", "N/E", "n/a", "N/A", "NA", "#N/A", "NaN", "nan", "null", "NULL", "None")
 
 _NUMBER = re.compile("[+\\-\u2212]?[.,]?\\d[\\d.,'\u2019\\s]*([eE][+-]?\\d+)?")
 _SAMPLE_CELLS = 20
 _LISTED = 30
+# Patterns of the headers that suit each signal.
 _NAME_HINTS = {
     "price_per_kwh": r"price|preis|prix|pris|tariff",
     "carbon_g_per_kwh": r"intensity|co2|carbon(?!.free)",
@@ -112,8 +114,7 @@ def select_rows(table: Table, where: Mapping[str, str]) -> Table:
 
 
 def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: Iterable[str]) -> None:
-    """Raise an error if times repeat because a column of labels, such as ENTSO-E's Sequence, tells several series
-    apart.
+    """Raise an error if times repeat because a column of labels, such as ENTSO-E's Sequence, mixes several series.
 
     `readings` are the rows' times, and `others` the headers of the columns that may hold such labels.
     """

@@ -16,6 +16,7 @@ from pulseplan.data.tables import Table, read_table, table_from_frame, table_fro
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES, UNREAD_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES
 from pulseplan.models.errors import InputError
 
+# The headers and keys by which each publisher is recognised.
 _SMARD_TIMES = ("Datum von", "Datum", "Start date", "Date")
 _ENERGINET_TIMES = ("HourUTC", "HourDK", "TimeUTC", "TimeDK")
 _TIME_HEADERS = (*_SMARD_TIMES, *_ENERGINET_TIMES, "time", "timestamp", "datetime", "Datetime (UTC)", "MTU (CET/CEST)")

@@ -1,4 +1,7 @@
-"""Determine a column's unit from all that the file says about it, and from --unit."""
+"""Determine a column's unit from all that the file says about it, and from --unit.
+
+A *statement* is the text of another column, such as `unit` or `currency`, that gives a unit or a part of one.
+"""
 
 import re
 

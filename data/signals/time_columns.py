@@ -1,4 +1,7 @@
-"""Find the columns of a download that tell the time, and what their headers say about it."""
+"""Find the columns of a download that tell the time, and what their headers say about it.
+
+Each row of a download is for one *period*, such as an hour, and publishers label it by either its start or its end.
+"""
 
 import re
 from collections.abc import Callable
@@ -23,6 +26,7 @@ _END_HEADER = re.compile(
     r"|(?i:end(time|date)|(hour|interval|period)end|^he$|\(he\))"
 )
 _START_HEADER = re.compile(r"start|begin|from|von|anfang", re.I)
+# A time that is about the row, and not the period that it is for.
 _BOOKKEEPING_HEADER = re.compile(r"created|updated|published|fetched|intraday period", re.I)
 
 # These are compared with the letters and digits of a header, without any part in brackets.
@@ -46,10 +50,11 @@ class TimeColumns(NamedTuple):
 
     @property
     def headers(self) -> list[str]:
+        """All these headers, from the date to the finest part."""
         return [header for header in (*self.date, self.clock, self.within_hour) if header is not None]
 
     @property
-    def telling(self) -> str:
+    def deciding_header(self) -> str:
         """The header that may say whether a time is a start or an end."""
         return self.clock or self.date[-1]
 
@@ -116,6 +121,7 @@ def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
 
 
 def _find_date(table: Table) -> tuple[str, ...]:
+    """Return the likeliest column of dates, or those of year, month and day. Raises InputError if in doubt."""
     choices = time_like_columns(table)
     if all(map(_BOOKKEEPING_HEADER.search, choices)) and (parts := _year_month_day(table)):
         return parts
@@ -145,6 +151,7 @@ def _year_month_day(table: Table) -> tuple[str, ...]:
 
 
 def _with_time_of_day(table: Table, date: tuple[str, ...]) -> TimeColumns:
+    """Add to the columns of the date those that give the time of day, if there are any."""
     clocks = [header for header in table.columns if any(map(CLOCK.match, first_cells(table, header)))]
     if clocks:
         return TimeColumns(date, next((header for header in clocks if not names_end(header)), clocks[0]))

@@ -1,4 +1,7 @@
-"""Join a download's time columns into a single timestamp for each row."""
+"""Join a download's time columns into a single timestamp for each row.
+
+Each row of a download is for one *period*, such as an hour, and publishers label it by either its start or its end.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -14,6 +17,7 @@ from pulseplan.data.signals.zones import zone_in_header
 from pulseplan.data.tables import Table
 from pulseplan.models.errors import InputError
 
+# The hours from UTC of a label in brackets after a time.
 _LABEL_OFFSETS = {"UTC": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _SECOND_OF_TWO_TIMES = "\\s+[-\u2013]\\s+.*"
 _DATE_AND_BARE_HOUR = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?)$"
@@ -33,8 +37,9 @@ class Times:
 
     @property
     def readings(self) -> pd.DatetimeIndex:
-        """The times before any zone is applied, less any offset that a cell states. They repeat for each area in a
-        file.
+        """The times as they are written, less any offset that a cell states, and before any zone is applied.
+
+        They repeat if a file has several areas.
         """
         readings, offset_s = self.table.clock_readings(self.header, series=True, order_fix=_ORDER_FIX)
         return readings - pd.to_timedelta(np.nan_to_num(offset_s), unit="s")
@@ -49,9 +54,9 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
     cells = _date_cells(table, columns.date)
     if _is_entsoe(header, cells) and table.date_order is None:
         table = replace(table, date_order="day first")
-    if period_end and time_columns.names_start(columns.telling):
-        raise _starts_are_stated(table, columns.telling)
-    if period_end is None and time_columns.names_end(columns.telling):
+    if period_end and time_columns.names_start(columns.deciding_header):
+        raise _starts_are_stated(table, columns.deciding_header)
+    if period_end is None and time_columns.names_end(columns.deciding_header):
         period_end = True
 
     if columns.clock is not None:
@@ -63,16 +68,16 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
         cells = cells + " " + _clock_cells(table, columns.clock)
 
     if cells.str.contains(_SECOND_OF_TWO_TIMES).any():
-        if period_end and not time_columns.names_end(columns.telling):
-            raise _starts_are_stated(table, columns.telling)
+        if period_end and not time_columns.names_end(columns.deciding_header):
+            raise _starts_are_stated(table, columns.deciding_header)
         cells = cells.str.replace(_SECOND_OF_TWO_TIMES, "", regex=True)
         period_end = False
     for label, hours in _LABEL_OFFSETS.items():
         cells = cells.str.replace(rf"\s*\({label}\)$", f"+{hours:02}:00", regex=True)
     cells = _with_closing_midnights(cells)
     if period_end is None:
-        period_end = not time_columns.names_start(columns.telling) and _days_end_at_24(cells)
-    is_hourly = time_columns.names_hour(columns.telling) and cells.str.contains(r"[ T]\d\d?:00").all()
+        period_end = not time_columns.names_start(columns.deciding_header) and _days_end_at_24(cells)
+    is_hourly = time_columns.names_hour(columns.deciding_header) and cells.str.contains(r"[ T]\d\d?:00").all()
     return Times(table.with_text(header, cells), header, period_end, pd.Timedelta(hours=1) if is_hourly else None)
 
 
@@ -118,6 +123,7 @@ def _with_closing_midnights(cells: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def _is_entsoe(header: str, cells: "pd.Series[str]") -> bool:
+    """Whether the times are ENTSO-E's market time units, whose dates have the day first."""
     return header.upper().startswith("MTU") or bool(zone_in_header(header) and cells.str.contains(" - ").all())
 
 

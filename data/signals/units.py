@@ -12,6 +12,7 @@ UNIT_CHOICES = {
     "power_cap_w": "W, kW or MW",
 }
 
+# The size of each unit of energy in kWh, and of each unit of mass in grams.
 _KWH = {"kwh": 1.0, "mwh": 1000.0}
 _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "tonne": 1e6, "tonnes": 1e6, "lb": 453.59237, "lbs": 453.59237}
 _HUNDREDTHS = re.compile(r"(euro?|us|usd|€)?-?(c|ct|cts|cents?|¢)(€|euro?|usd)?|p|gbx|pence|øre|öre|ore|rp|snt")
@@ -21,7 +22,9 @@ _SYMBOLS = {
     **{"megawatt[ _-]?hour": "mwh", "kilowatt[ _-]?hour": "kwh", "megawatt": "mw", "kilowatt": "kw", "watt": "w"},
     **{"kilogram": "kg", "gram": "g", "dollar": "$", "euro": "euro"},
 }
+# An amount for a unit of energy, as in `EUR/MWh` or `g per kWh`.
 _PER_ENERGY = re.compile(r"(?P<amount>[^\s\[(/,]*)\s*(?P<per>/|\bper\b|\s)\s*(?P<energy>[km]wh)")
+# A unit of temperature or power at the end of a header.
 _TRAILING = re.compile(
     r"(?:^|[_\[(/°] ?|deg(?:rees)? ?| (?=\w\w))(c|f|k|celsius|fahrenheit|kelvin|w|kw|mw)\s*(?:[\])].*)?$"
 )

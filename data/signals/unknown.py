@@ -1,7 +1,7 @@
-"""Mark in a signals table the rows in which a price or a carbon intensity has no figure and is only held.
+"""Mark in a signals table the rows in which a *rate*, a price or a carbon intensity, has no figure.
 
 While a series is imported, NaN stands for "no figure from here until the next row". A table has no blank cells, so
-there the value before is repeated, and the column `no_figures` names the signal.
+there the value before is *held*, and the column `no_figures` names the signal.
 """
 
 import re
@@ -36,7 +36,8 @@ def with_unknown_marked(frame: pd.DataFrame, is_held: Mapping[str, "pd.Series[bo
     the very end if the spacing of the rows already implies it.
     """
     frame = frame.drop(columns=NO_FIGURES, errors="ignore")
-    times, ends = frame.index, set()
+    times = frame.index
+    ends = set()  # the times after the last row at which a rate's figures end for good
     for steps in is_held.values():
         changes = steps.index[steps != steps.shift()]
         if steps.iloc[-1] and changes[-1] > frame.index[-1]:

@@ -1,4 +1,4 @@
-"""The time zone that a download or an option names."""
+"""Find the time zone that a download states in a header or a column, or that --timezone names."""
 
 import re
 from collections.abc import Iterable

@@ -12,7 +12,8 @@ from pulseplan.models.arrays import Bools
 
 Column: TypeAlias = Any  # a pyarrow.Array; pyarrow ships no type information
 
-# A spreadsheet runs a cell that starts like this. Apostrophes are part of the pattern so that guarding can be undone.
+# A spreadsheet runs a cell that starts like this as a formula, so one is written with an apostrophe in front. The
+# pattern allows for apostrophes, so that reading can take exactly that one off again.
 FORMULA = r"[\s']*[=+\-@]"
 
 

@@ -35,6 +35,7 @@ class Rows:
         for batch, batch_lines in self._batches(text, lines_above):
             trimmed = pc.utf8_trim_whitespace(batch.flatten())
             offsets = np.asarray(batch.offsets)
+            # A prefix sum of the cells that hold anything tells which rows are empty.
             filled_before = np.concatenate([[0], np.cumsum(flags(pc.not_equal(trimmed, "")))])
             keep = np.diff(filled_before[offsets]) > 0
             cells.append(trimmed.filter(pa.array(np.repeat(keep, np.diff(offsets)))))
@@ -45,6 +46,7 @@ class Rows:
                 raise too_many_rows(source, max_rows)
         if not count:
             raise InputError(f"{source}: the file is empty; it needs a header and a row for each entry")
+        # Take off the apostrophe that keeps a spreadsheet from running a cell as a formula.
         self._cells = pc.replace_substring_regex(pa.concat_arrays(cells), f"^'({FORMULA})", r"\1")
         self._widths: Ints = np.concatenate(widths)
         self._begins: Ints = np.cumsum(self._widths) - self._widths
@@ -60,9 +62,11 @@ class Rows:
 
         A row of odd length that may be sound all the same causes only a warning.
         """
-        widths, named = self._widths[1:], max(index for index, header in enumerate(self.headers) if header) + 1
+        widths = self._widths[1:]
+        named = max(index for index, header in enumerate(self.headers) if header) + 1  # up to the last header
         filled_before = np.concatenate([[0], np.cumsum(flags(pc.not_equal(self._cells, "")))])
         ends = self._begins[1:] + widths
+        # A row is too long if it has text beyond the last header, or more cells than the header and some other row.
         long = filled_before[ends] > filled_before[np.minimum(self._begins[1:] + named, ends)]
         if len(widths):
             long |= widths > max(len(self.headers), widths.min())
@@ -82,6 +86,7 @@ class Rows:
             )
 
     def _batches(self, text: str, lines_above: int) -> Iterator[tuple[Column, Ints]]:
+        """Yield batches of rows as an Arrow array of lists, with the line on which each row begins."""
         stream = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
         reader = csv.reader(
             islice(stream, lines_above, None), delimiter=self.separator, skipinitialspace=True, strict=True

@@ -24,7 +24,7 @@ def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
     rows most regularly, and the header is the first full row.
     """
     lines = list(islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), HEADER_WITHIN_LINES))
-    declared = re.match(r'"?sep=([^\r\n])', text, re.IGNORECASE)
+    declared = re.match(r'"?sep=([^\r\n])', text, re.IGNORECASE)  # Excel's way to name the separator
     if declared and declared[1] not in '" ':
         samples = {declared[1]: _rows(["\n", *lines[1:]], declared[1])}
     else:
@@ -85,7 +85,7 @@ def _regularity(rows: Collection[list[str]]) -> tuple[int, ...]:
 def _first_full_row(rows: dict[int, list[str]]) -> int:
     """Return the key of the first row that reaches as far right as most rows do, as a header does and a title not."""
     reach = {line: max(index for index, cell in enumerate(row) if cell.strip()) for line, row in rows.items()}
-    usual = median_low(list(reach.values())[len(reach) // 2 :] or [0])
+    usual = median_low(list(reach.values())[len(reach) // 2 :] or [0])  # in the later half, which has no titles
     above = None
     for line, row in rows.items():
         if reach[line] >= usual and _filled(row) > min(usual, 1):

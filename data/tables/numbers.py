@@ -55,6 +55,7 @@ def parse_numbers(texts: Column, marks_in_file: Callable[[], set[Mark]], *, poin
 
 
 def _decimal_mark(texts: Column, blank: Bools, marks_in_file: Callable[[], set[Mark]], point_is_usual: bool) -> Mark:
+    """Settle a column's decimal mark, by its own cells or else by the rest of the file, or raise CellError."""
     with_point, with_comma = _reads_with(texts, "."), _reads_with(texts, ",")
     refuse(~(blank | with_point | with_comma), "is not a number", "write digits without a unit, such as 1500 or 0.25")
     needs_point, needs_comma = with_point & ~with_comma, with_comma & ~with_point

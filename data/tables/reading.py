@@ -136,6 +136,7 @@ def _read_parquet(path: str | Path, max_rows: int) -> Column:
 def _typed_table(
     source: str, headers: Sequence[str], columns: Sequence[Column], rows: int, labels: Collection[str]
 ) -> Table:
+    """Make a Table from columns that have types of their own, as Parquet's do, without its empty rows."""
     try:
         plain = [_plain(column) for column in columns]
     except pa.ArrowException as error:
@@ -162,6 +163,7 @@ def _plain(column: Column) -> Column:
 
 
 def _by_header(source: str, headers: Sequence[str], columns: Sequence[Column]) -> dict[str, Column]:
+    """Return the columns by header. One without a header is dropped if it is empty, and numbered otherwise."""
     cells: dict[str, Column] = {}
     seen: set[str] = set()
     for position, (header, column) in enumerate(zip(headers, columns, strict=True), start=1):

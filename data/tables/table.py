@@ -20,6 +20,7 @@ from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.errors import InputError
 
 _SHOWN_CHARACTERS = 60
+_EXACT_INTEGERS = 2**53  # a float holds every integer below this
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +50,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
+        """The headers, as the file spells them."""
         return list(self.cells)
 
     def header(self, name: str) -> str:
@@ -82,6 +84,7 @@ class Table:
         return replace(self, cells=cells, whole=self if self.whole is None else self.whole)
 
     def renamed(self, name: str, new_name: str) -> "Table":
+        """Return this table with one column under a new header."""
         old = self.header(name)
         return replace(
             self, cells={new_name if header == old else header: cells for header, cells in self.cells.items()}
@@ -93,6 +96,7 @@ class Table:
         return pd.DataFrame({header: self.cells[header].to_pandas() for header in headers}, pd.RangeIndex(len(self)))
 
     def is_blank(self, name: str, *, missing: Collection[str] = ()) -> Bools:
+        """Return which rows have an empty cell in this column."""
         return flags(pc.equal(self._texts(name, missing), ""))
 
     def text(self, name: str, *, blank: str | None = None) -> list[str]:
@@ -129,7 +133,7 @@ class Table:
         """Read a column as `numbers` does, but as integers: 4 and 4.0 pass, and 4.5 does not."""
         values = self.numbers(name, blank=blank, missing=missing)
         self.refuse(values != np.rint(values), name, "is not a whole number", "round it")
-        self.refuse(np.abs(values) >= 2**53, name, "is too large", "write the real figure")
+        self.refuse(np.abs(values) >= _EXACT_INTEGERS, name, "is too large", "write the real figure")
         return values.astype(np.int64)
 
     def timestamps(
@@ -204,9 +208,8 @@ class Table:
 
         A column that is not read may hold anything: 12.4 may be a version there, and 0,1 a list.
         """
-        evidence_columns = {fold(name), *map(fold, self.cells if among is None else among)} - set(
-            map(fold, self.labels)
-        )
+        candidates = {fold(name), *map(fold, self.cells if among is None else among)}
+        evidence_columns = candidates - set(map(fold, self.labels))
         yield self._texts(name)
         for header, column in (self if self.whole is None else self.whole).cells.items():
             if is_text(column) and fold(header) in evidence_columns:

@@ -1,4 +1,8 @@
-"""Parse dates and times in the spellings of ISO 8601 and of spreadsheets."""
+"""Parse dates and times in the spellings of ISO 8601 and of spreadsheets.
+
+A *reading* is a time as it is written, before any zone or offset is applied. The *order* of a date such as 01/02/2024
+is whether its day or its month comes first.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, get_args

@@ -86,6 +86,7 @@ def _open(path: str | Path, *, formulas_as_values: bool) -> list[Worksheet]:
 
 
 def _choose(path: str | Path, sheets: list[Worksheet], expected: Collection[str]) -> Worksheet:
+    """Return the one sheet that holds the table, or raise InputError if that is in doubt."""
     if len(sheets) == 1:
         return sheets[0]
     named: dict[Worksheet, int] = {}  # how many expected headers each sheet with content has

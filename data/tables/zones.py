@@ -1,4 +1,7 @@
-"""Convert local clock readings to instants in UTC, across daylight-saving changes."""
+"""Convert local clock readings to instants in UTC, across daylight-saving changes.
+
+A *reading* is a time as a local clock shows it. When the clocks go back, an hour of readings comes twice.
+"""
 
 from datetime import tzinfo
 from zoneinfo import ZoneInfo, available_timezones

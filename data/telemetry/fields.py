@@ -1,7 +1,10 @@
-"""Recognise the columns of a log by the words in their headers."""
+"""Recognise the columns of a telemetry log by the words in their headers.
+
+A *field* is a quantity that calibration reads, such as the GPU's power. The user may name its column with --map.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pulseplan.data.tables import Table
 from pulseplan.data.telemetry.units import POWER
@@ -9,6 +12,7 @@ from pulseplan.data.traces.values.headers import header_words
 from pulseplan.models.errors import InputError, suggest
 
 FIELDS = ("time", "node", "gpu", "temperature", "power", "inlet", "supply", "node_power", "busy")
+# These tell a log's header row from a title.
 COMMON_HEADERS = (
     *FIELDS,
     *("timestamp", "ts", "time_s", "index", "gpu_index", "host", "hostname", "temperature.gpu", "temperature_c"),
@@ -27,6 +31,7 @@ _TIME = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "elapsed",
 _POWER = {"power", "pwr", *POWER.units}
 _TEMPERATURE = {"temperature", "temp", "tmptr", "gtemp", "celsius"}
 _WHOLE_NODE = {"node", "host", "system", "chassis", "server", "psu", "ipmi"}
+# A header with one of these words is no reading of the GPU or its air.
 _OTHER = {
     *("limit", "tlimit", "cap", "max", "min", "management", "state", "violation", "reasons", "slowdown", "shutdown"),
     *("memory", "mem", "hbm", "cpu", "module", "outlet", "exhaust"),
@@ -34,6 +39,7 @@ _OTHER = {
 _SHARES = {"pct", "percent", "percentage"}
 # These have a power and a temperature of their own, which are not the GPU's.
 _OTHER_PARTS = {"fan", "fans", "pump", "cooling", "coolant", "water", "dram", "vram", "disk", "nic", "rack", "pdu"}
+# Among several candidates, as nvidia-smi prints them, the best first.
 _PREFERRED = {"power": ("power_draw_instant", "power_draw"), "time": ("timestamp", "time")}
 
 
@@ -62,16 +68,26 @@ def _by_words(words: set[str]) -> list[str]:
     return ["time"] if words & _TIME else []
 
 
-def find_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
+def mapped_columns(
+    table: Table, mapping: Mapping[str, str], fields: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Apply --map: return the header that the user chose for each field, and the headers that are still free.
+
+    A field that is mapped to an empty name gets no header. Raises InputError for a field that is not among `fields`.
+    """
+    for field in mapping:
+        if field not in fields:
+            raise InputError(f"--map: there is no field {field!r}; {suggest(field, fields)}")
+    found = {field: table.header(name) for field, name in mapping.items() if name}
+    return found, [header for header in table.columns if header not in found.values()]
+
+
+def find_log_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]:
     """Return the header of each field that the log has, or raise InputError if two columns could be the same field.
 
     `mapping` has the headers that the user chose, by field. A field that is mapped to an empty name is not read.
     """
-    for field in mapping:
-        if field not in FIELDS:
-            raise InputError(f"--map: there is no field {field!r}; {suggest(field, FIELDS)}")
-    found = {field: table.header(name) for field, name in mapping.items() if name}
-    free = [header for header in table.columns if header not in found.values()]
+    found, free = mapped_columns(table, mapping, FIELDS)
     for field in (field for field in FIELDS if field not in mapping):
         candidates = [header for header in free if field in fields_of(header)]
         if field in ("power", "temperature"):

@@ -14,7 +14,6 @@ from pulseplan.data.tables.cells import texts_of
 from pulseplan.data.tables.layout import find_layout
 from pulseplan.data.tables.reading import PARQUET_SUFFIXES
 from pulseplan.data.telemetry.fields import COMMON_HEADERS, fields_of
-from pulseplan.data.telemetry.messages import without_messages
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning
 
@@ -27,6 +26,9 @@ _SCREEN_PART = re.compile(
 )
 _STAMP = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d|\d{10}")
 _CARD = re.compile(r"GPU-[0-9a-f-]+|[0-9A-F]{4,8}:[0-9A-F]{2}:[0-9A-F]{2}\.\d", re.I)
+_SENTENCE = re.compile(r"[A-Za-z]{2,} [A-Za-z]+ [A-Za-z]{2,}|(?i:error|fail|warning)")
+_BRACKETED = re.compile(r"\[[^\]]*\]")  # nvidia-smi puts square brackets around the error of a single cell
+_LEADING_CHARACTERS = 10_000  # enough of a log to recognise its layout
 _SAMPLE_ROWS = 20_000
 _DIE_RANGE_C = (10, 110)
 
@@ -39,12 +41,18 @@ def log_table(path: Path, columns: Sequence[str]) -> Table:
     if path.suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(path)
     text = read_lenient_text(path)
-    if "NVIDIA-SMI " in text[:10_000] and "Pwr:Usage" in text[:10_000]:
+    if "NVIDIA-SMI " in text[:_LEADING_CHARACTERS] and "Pwr:Usage" in text[:_LEADING_CHARACTERS]:
         return _screens(text, str(path))
-    if header := _DMON_HEADER.search(text[:10_000]):
+    if header := _DMON_HEADER.search(text[:_LEADING_CHARACTERS]):
         return _dmon(text, header[1].split(), str(path))
+    return _delimited(text, columns, path)
+
+
+def _delimited(text: str, columns: Sequence[str], path: Path) -> Table:
+    """Read a delimited log, whose first row may be its header or already a reading."""
     separator, above = find_layout(text, COMMON_HEADERS)
-    *before, first, rest = (text + "\n" * (above + 1 - text.count("\n"))).split("\n", above + 1)
+    padded = text + "\n" * (above + 1 - text.count("\n"))  # the first row may be the last, without a line end
+    *before, first, rest = padded.split("\n", above + 1)
     body, _, last = rest.rpartition("\n")
     if last.count(separator) < first.count(separator):  # the logger was stopped in the middle of a line
         rest = body
@@ -53,16 +61,44 @@ def log_table(path: Path, columns: Sequence[str]) -> Table:
             raise InputError(f"{path}: the log has a header; leave out --columns, or choose columns with --map")
         rest = re.sub(rf"(?m)^{re.escape(first)}$", "", rest)  # appended runs repeat it
         refuse_stray_bytes(first.split(separator), "header", path)
-        rest = without_messages(rest, separator, str(path), lines_above=above + 1)
+        rest = _without_messages(rest, separator, str(path), lines_above=above + 1)
         return table_from_text("\n".join([*before, first, rest]), str(path), expected=COMMON_HEADERS)
-    rest = without_messages(rest, separator, str(path), lines_above=above + 1)
+    rest = _without_messages(rest, separator, str(path), lines_above=above + 1)
     width = len(first.rstrip(separator + " ").split(separator))
     if columns and len(columns) != width:
         raise InputError(f"{path}: --columns names {len(columns)} columns, and the rows have {width}; name each once")
     names = [name if name.strip("- ") else f"column {at}" for at, name in enumerate(columns or "-" * width, start=1)]
     table = table_from_text("\n".join([*before, separator.join(names), first, rest]), str(path), expected=names)
-    table = replace(table, lines=table.lines - 1)
+    table = replace(table, lines=table.lines - 1)  # the header that was put in is no line of the file
     return table if columns else _named_by_content(table)
+
+
+def _without_messages(rows: str, separator: str, source: str, *, lines_above: int) -> str:
+    """Blank out the lines that a driver or a shell wrote among the rows of a delimited log, and warn of any.
+
+    The empty lines let the other rows keep their numbers. `lines_above` is the number of lines before `rows`.
+    """
+    mark = re.escape(separator)
+    has_reading = rf'.*?{mark} *"?[-+]?\d[\d.,]*(?: ?[^\s\d{mark}]{{1,3}})?"? *(?:{mark}|$)'
+    found: list[re.Match[str]] = []
+
+    def blank_out(line: re.Match[str]) -> str:
+        is_one_cell = not line[0].partition(separator)[2].strip(f"{separator} ")
+        if not is_one_cell and not _SENTENCE.search(_BRACKETED.sub("", line[0])):
+            return line[0]
+        found.append(line)
+        return ""
+
+    kept = re.sub(rf"(?m)^(?!{has_reading})(?=.*?[A-Za-z]).+$", blank_out, rows)
+    if found:
+        number = lines_above + rows.count("\n", 0, found[0].start()) + 1
+        warnings.warn(
+            f"{source}, line {number}: skipped a message among the readings (lines like this: {len(found):,}): "
+            f"{found[0][0].strip()[:120]!r}",
+            PulseplanWarning,
+            stacklevel=2,
+        )
+    return kept
 
 
 def _table(rows: list[list[str]], names: Sequence[str], lines: list[int], source: str) -> Table:
@@ -71,6 +107,7 @@ def _table(rows: list[list[str]], names: Sequence[str], lines: list[int], source
 
 
 def _screens(text: str, source: str) -> Table:
+    """Read the repeated output of a plain `nvidia-smi`, with a row for each GPU on each screen."""
     rows, lines = [], []
     time = ""
     line, position = 1, 0  # the line number at this position of the text
@@ -86,6 +123,7 @@ def _screens(text: str, source: str) -> Table:
 
 
 def _dmon(text: str, names: list[str], source: str) -> Table:
+    """Read the space-aligned output of `dcgmi dmon` or `nvidia-smi dmon`, whose header has these `names`."""
     rows, lines = [], []
     all_lines = text.rstrip().split("\n")
     for number, line in enumerate(all_lines, start=1):
@@ -142,8 +180,7 @@ def _cycles(cells: list[str]) -> bool:
     """Whether the cells cycle through a few small numbers, as the index of the GPUs does."""
     period = len(set(cells))
     repeats = sum(cell == later for cell, later in zip(cells, cells[period:], strict=False))
-    return (
-        period > 1
-        and all(cell.isdigit() and len(cell) < 3 for cell in cells)
-        and (len(set(cells[:period])) == period and repeats > 0.95 * (len(cells) - period) > period)
-    )
+    are_small = all(cell.isdigit() and len(cell) < 3 for cell in cells)
+    begins_with_each = len(set(cells[:period])) == period
+    nearly_always_repeats = repeats > 0.95 * (len(cells) - period) > period  # a few rows may be lost
+    return period > 1 and are_small and begins_with_each and nearly_always_repeats

@@ -1,4 +1,7 @@
-"""Read logs as one series of readings for each GPU, or for each node."""
+"""Read telemetry logs as one series of readings for each GPU, or for each node.
+
+A *field* is a quantity that calibration reads, such as `power`, `temperature` or `inlet`.
+"""
 
 import math
 import re
@@ -13,7 +16,7 @@ import pandas as pd
 
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import matches, texts_of
-from pulseplan.data.telemetry.fields import find_columns, words_of
+from pulseplan.data.telemetry.fields import find_log_columns, words_of
 from pulseplan.data.telemetry.layouts import log_table
 from pulseplan.data.telemetry.units import NO_READING, POWER, TEMPERATURE, measurements
 from pulseplan.data.traces.records import LATEST_S
@@ -30,6 +33,10 @@ _RANGE_C = (-40, 130)
 _MOST_W = {"power": 50_000, "node_power": 500_000}
 _UNIX_S = 1e9  # since 2001; milliseconds and finer are a thousand times that, and so on
 _DAY_S = 86_400
+# Telling bursts of rows from steady sampling, in a log that does not name its GPUs.
+_BURST_STEP = 0.2  # a step within a burst is at most this share of a long step
+_MOST_APART = 0.6  # with a larger share of longer steps, there are no bursts
+_LEAST_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class LogOptions:
 
     interval_s: float | None = None  # between readings, for a log without times
     columns: Sequence[str] = ()  # for a log without a header
-    mapping: Mapping[str, str] = field(default_factory=dict)
+    mapping: Mapping[str, str] = field(default_factory=dict)  # the header of each field that --map names
     timezone: str | None = None
 
 
@@ -55,6 +62,7 @@ class Series:
 
     @property
     def has_inlet(self) -> bool:
+        """Whether the log has any reading of the inlet air."""
         return "inlet" in self.readings and bool(self.readings["inlet"].notna().any())
 
     @property
@@ -78,7 +86,7 @@ def read_logs(
 
 def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) -> Iterator[Series]:
     table = log_table(path, options.columns)
-    columns = find_columns(table, options.mapping)
+    columns = find_log_columns(table, options.mapping)
     if by_node and "node_power" not in columns and "power" in columns and "gpu" not in words_of(columns["power"]):
         columns["node_power"] = columns.pop("power")
     if missing := [name for name in needs if name not in columns]:
@@ -112,6 +120,7 @@ def _read(path: Path, options: LogOptions, needs: Sequence[str], by_node: bool) 
 
 
 def _figures(table: Table, name: str, header: str) -> Floats:
+    """Read the column of the field `name`, and refuse values that cannot be real."""
     if name in _POWERS:
         values = measurements(table, header, POWER)
         bad = (values < 0) | (values > _MOST_W[name])
@@ -161,12 +170,12 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
         return np.asarray(labels.groupby(["node", "gpu"]).cumcount() * options.interval_s, np.float64), False
     table.refuse(table.is_blank(header), header, "is empty", "remove the row")
     first = table.select(np.arange(len(table)) == 0).text(header)[0]
-    if re.fullmatch(r"\d+:\d\d:\d\d([.,]\d+)?", first):
+    if re.fullmatch(r"\d+:\d\d:\d\d([.,]\d+)?", first):  # a time of day
         if "date" not in table:
             times_s = durations_s(table, Column(header))
             return np.asarray(np.unwrap(times_s, period=_DAY_S), np.float64), False
         table = table.with_text(header, map(" ".join, zip(table.text("date"), table.text(header), strict=True)))
-    elif re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", first) and len(re.findall(r"\.", first)) < 2:
+    elif re.fullmatch(r"[\d.,]+([eE]\+?\d+)?", first) and len(re.findall(r"\.", first)) < 2:  # a plain number
         times_s = table.numbers(header)
         if unit_s := Column.named(header).unit_s:
             table.refuse(
@@ -174,7 +183,8 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
             )
             return times_s * unit_s, bool(np.median(times_s) * unit_s > _UNIX_S)
         if np.median(times_s) > _UNIX_S:
-            return times_s / 1000 ** int(math.log(np.median(times_s) / _UNIX_S, 1000)), True
+            ticks_per_s = 1000 ** int(math.log(np.median(times_s) / _UNIX_S, 1000))
+            return times_s / ticks_per_s, True
         return times_s, False
     elif re.fullmatch(r"[\d.]+ ?[^\W\d]+", first):  # such as 250 ms
         return durations_s(table, Column.named(header)), False
@@ -188,12 +198,12 @@ def _infer_gpu_numbers(times_s: Floats, path: Path) -> Ints:
     nvidia-smi prints the rows of several GPUs in bursts, in the order of their numbers.
     """
     steps_s = np.diff(times_s)
-    is_apart = steps_s > 0.2 * np.quantile(steps_s, 0.95) if len(steps_s) else np.zeros(0, np.bool_)
-    if is_apart.sum() > 0.6 * len(steps_s) or len(steps_s) < 20:
+    is_apart = steps_s > _BURST_STEP * np.quantile(steps_s, 0.95) if len(steps_s) else np.zeros(0, np.bool_)
+    if is_apart.sum() > _MOST_APART * len(steps_s) or len(steps_s) < _LEAST_STEPS:
         return np.zeros(len(times_s), np.int64)
     firsts = np.flatnonzero(np.append(True, is_apart))
     sizes = np.diff(firsts, append=len(times_s))
-    if np.median(sizes) < 2 and np.mean(sizes[:-1] == 1) > 0.9:
+    if np.median(sizes) < 2 and np.mean(sizes[:-1] == 1) > 0.9:  # nearly every burst is a single row
         return np.zeros(len(times_s), np.int64)
     if (sizes[:-1] != sizes[0]).any() or not (times_s % 1).any():
         raise InputError(

@@ -113,5 +113,5 @@ def _unit_in(text: str, quantity: Quantity) -> Unit | None:
         return None
     # Only the letter case tells mega from milli, and a header all in capitals has none.
     if word in ("mj", "mw", "mwh") and _MEGA.search(text) and (not text.isupper() or len(text) == 2):
-        return Unit(quantity.units[word].factor * 1e9)
+        return Unit(quantity.units[word].factor * 1e9)  # from milli to mega
     return quantity.units[word]

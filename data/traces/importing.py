@@ -1,4 +1,4 @@
-"""Convert a trace file to a campaign's jobs table."""
+"""`pulseplan import jobs`: convert a workload trace to a campaign's jobs table."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +28,7 @@ from pulseplan.models.limits import MAX_GPUS_PER_NODE, MAX_JOBS, MAX_NODES
 DEFAULT_APP = "mixed"
 
 _YEAR_S = 365 * 86_400
+# The advice if no job is left, by the last reason for which rows were skipped.
 _FIXES_FOR_NO_JOBS = {
     Skip.STEP: "export the jobs too, or use --format table if ids such as 12.0 are not steps",
     Skip.NOT_A_JOB: "give a log in which jobs end",
@@ -142,7 +143,8 @@ def import_jobs(
     size = NodeSize(gpus_per_node, processors_per_node)
     window_s = timeline.window_s(*window)
     selection = Selection(window_s, first, gpu_only, min_runtime_s, max_runtime_s, max_nodes or MAX_NODES)
-    kept, skipped = selection.apply(trace.records, size.fit(trace.records)[0])
+    widths, _ = size.fit(trace.records)
+    kept, skipped = selection.apply(trace.records, widths)
     _check_number_kept(len(kept), skipped, timeline)
     for field in ("id", "app"):
         refuse_stray_bytes(kept[field], field, source.path)

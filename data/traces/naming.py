@@ -33,6 +33,7 @@ def draw_apps(owners: Iterable[str], weights: Mapping[str, float], seed: int) ->
     bounds = list(accumulate(weights[app] for app in apps))
 
     def draw(owner: str) -> str:
+        # The first 48 bits of the hash, as a number from 0 to 1.
         share = int.from_bytes(sha256(f"{seed} {owner}".encode(errors="replace")).digest()[:6]) / 2**48
         return apps[bisect_right(bounds, share * bounds[-1])]
 

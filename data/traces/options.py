@@ -37,7 +37,7 @@ def parse_moment(value: Moment | None, option: str, zone: tzinfo | None) -> When
         return None
     if isinstance(value, str):
         text = value.strip()
-        if text[-1:].islower() and text[:1].isdigit() and "-" not in text:
+        if text[-1:].islower() and text[:1].isdigit() and "-" not in text:  # a number and a unit, as in 7d
             return When(parse_duration_s(text, option), is_date=False)
         try:
             value = datetime.fromisoformat(text)
@@ -78,8 +78,9 @@ def parse_mapping(mapping: Mapping[str, str] | Sequence[str] | None) -> dict[str
 
 
 def parse_app_weights(app: str | Mapping[str, float]) -> dict[str, float]:
-    """Parse --app into a weight for each app, from one name or a mix such as `compute=2,memory`. The default weight is
-    1.
+    """Parse --app into a weight for each app, from one name or a mix such as `compute=2,memory`.
+
+    An app without a weight has 1.
     """
     if isinstance(app, str):
         entries = [entry.partition("=") for entry in app.split(",")]

@@ -18,7 +18,7 @@ LATEST_S = 1e10  # the year 2286; a larger time is in some other unit than secon
 class Skip(StrEnum):
     """Why a row is not in the jobs table. A row counts under the first reason that applies."""
 
-    STEP = "step"
+    STEP = "step"  # a part of a job that has its own row, such as a Slurm job step
     NOT_A_JOB = "not_a_job"
     NO_RUNTIME = "no_runtime"
     DUPLICATE = "duplicate"
@@ -27,7 +27,7 @@ class Skip(StrEnum):
     TOO_SHORT = "too_short"
     TOO_LONG = "too_long"
     TOO_WIDE = "too_wide"
-    AFTER_FIRST = "after_first"
+    AFTER_FIRST = "after_first"  # beyond the number of jobs that --first keeps
 
 
 class Record(NamedTuple):
@@ -78,7 +78,7 @@ class Source:
     """A trace file, and what the user says about it that it does not say itself."""
 
     path: Path
-    columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # of a file without a header
     mapping: Mapping[str, str] = field(default_factory=dict)  # column by field
     app_column: str | None = None
     zone: ZoneInfo | None = None

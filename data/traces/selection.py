@@ -1,4 +1,4 @@
-"""Choose which records become jobs, and count the others by the reason for skipping them."""
+"""Choose which rows of a trace become jobs, and count the others by the reason for skipping them."""
 
 from dataclasses import dataclass
 from math import inf
@@ -15,7 +15,7 @@ class Selection:
     """The user's filters on the records of a trace."""
 
     window_s: tuple[float, float] | None  # submit times from the first up to, not including, the second
-    first: int | None
+    first: int | None  # keep only this many of the earliest
     gpu_only: bool
     min_runtime_s: float
     max_runtime_s: float

@@ -1,4 +1,7 @@
-"""Convert a trace's times to a campaign's: the window to import, time zero, releases and deadlines."""
+"""Convert a trace's times to a campaign's: the window to import, time zero, releases and deadlines.
+
+`kept` is the trace's records that become jobs.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,9 +38,7 @@ class Timeline:
         return cls(path, float(submit_s.min()), float(submit_s.max()), trace.dated and bool(submit_s.notna().any()))
 
     def window_s(self, since: When | None, until: When | None) -> tuple[float, float] | None:
-        """Return --since and --until on the trace's clock, with an infinity for an open end, or None if both are
-        absent.
-        """
+        """Return --since and --until on the trace's clock, with an infinity for an open end, or None without either."""
         if since is None and until is None:
             return None
         if isnan(self.first_submit_s):
@@ -83,7 +84,7 @@ class Timeline:
                 raise InputError(f"--deadline is not after the first release ({self.span()}); give a later one")
             derived_s = np.fmin(derived_s, common_s)
         own_s = kept["deadline_s"].to_numpy(np.float64) - zero_s
-        if (own_s > LATEST_S / 100).any() and not self.dated:
+        if (own_s > LATEST_S / 100).any() and not self.dated:  # years ahead, so they are Unix times
             raise InputError(f"{self.path}: deadlines are dates but no submit time is; map one, or use --map deadline=")
         return to_microseconds(np.where(np.isnan(own_s), derived_s, np.maximum(own_s, 0)))
 

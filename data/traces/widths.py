@@ -27,9 +27,9 @@ class NodeSize:
         node_gpus = self.gpus or DEFAULT_GPUS_PER_NODE
         gpus, processors, nodes = _recorded(records)
         converted = np.ceil(np.round(processors * node_gpus / (self.processors or node_gpus), 9))
-        if self.processors is None:
+        if self.processors is None:  # one GPU for each processor, as far as the recorded nodes have them
             converted = np.where(np.isnan(nodes), converted, np.minimum(converted, nodes * node_gpus))
-        else:
+        else:  # the processors decide the nodes too
             nodes = np.where(np.isnan(gpus) & ~np.isnan(processors), np.nan, nodes)
         for fallback in (converted, nodes * node_gpus, 1):
             gpus = np.where(np.isnan(gpus), fallback, gpus)

@@ -12,7 +12,8 @@ from pulseplan.reports import wording
 
 # Without a simulation, a job is at risk if this share more run time makes it late, or this many kelvins too hot.
 USUAL_OVERRUN, USUAL_ERROR_K = 0.1, 3.0
-_MOST_CHARACTERS, _PULSE_CHARACTERS, _JOB_CHARACTERS = 7_000_000, 36, 50  # so that the page stays under 10 MB
+_MOST_CHARACTERS = 7_000_000  # of look-up data, so that the page stays under 10 MB
+_PULSE_CHARACTERS, _JOB_CHARACTERS = 36, 50  # about what each takes in JSON
 
 
 class Risk(NamedTuple):
@@ -32,11 +33,13 @@ def risks_of(campaign: Campaign, replay: Replay, simulation: Mapping[str, Any] |
         return simulation["jobs_at_risk"], [
             Risk(job["job"], wording.describe_risk(job)) for job in simulation["at_risk"]
         ]
-    jobs, stays = replay.jobs, stays_of(replay)
+    jobs = replay.jobs
+    stays = stays_of(replay)  # each pulse on each node
     slack_s = (jobs["deadline_s"] - jobs["finish_s"]).to_numpy()
     headroom_k = np.full(len(jobs), np.inf)
     peaks_c = replay.pulses["peak_temperature_c"].to_numpy()[stays.row]
     np.minimum.at(headroom_k, stays.job, campaign.cluster.nodes.limit_c[stays.node] - peaks_c)
+    # The share by which each job can run longer and still be on time.
     overrun = slack_s.clip(0) / (jobs["finish_s"] - jobs["start_s"]).clip(1e-9).to_numpy()
     is_tight = (overrun < USUAL_OVERRUN) & (jobs["lateness_s"] == 0).to_numpy()
     is_hot = headroom_k < USUAL_ERROR_K

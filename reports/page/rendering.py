@@ -32,9 +32,12 @@ MOST_SITES, MOST_RISKS = 4, 15
 WIDTH_IN, DOTS_PER_INCH = 11, 120
 # Margins are fixed: that lines up the time axes of all pictures, and spares a layout pass.
 LEFT_IN, RIGHT_IN, TOP_IN, BOTTOM_IN = 1.3, 1.05, 0.35, 0.55
+_NODE_IN, _LEAST_NODES_IN = 0.55, 2.6  # the height of one node's row, and the least height of all rows
 
 
 class _SitePictures(NamedTuple):
+    """A site's name and its two plots, as data URLs."""
+
     name: str
     temperatures: str
     power: str
@@ -117,7 +120,7 @@ def warm_up() -> None:
 
 def _node_picture(campaign: Campaign, replay: Replay, plot: Callable[..., Axes], most_in: float) -> str:
     """Draw a plot that has a row for each node, at most `most_in` inches high, and return it as a data URL."""
-    figure, [ax] = _panels(min(max(0.55 * len(campaign.cluster.nodes), 2.6), most_in))
+    figure, [ax] = _panels(min(max(_NODE_IN * len(campaign.cluster.nodes), _LEAST_NODES_IN), most_in))
     plot(campaign, replay, ax)
     return _as_url(figure)
 

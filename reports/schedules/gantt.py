@@ -1,5 +1,10 @@
-"""The Gantt chart of a schedule: nodes over time, coloured by clock."""
+"""The Gantt chart of a schedule: nodes over time, coloured by clock.
 
+Each node is a band with one *lane* for each GPU. A *hold* is an unbroken period in which one job keeps the same nodes,
+and so the same lanes.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
@@ -57,12 +62,11 @@ def plot_gantt(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Ax
 def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
     """Return one rectangle for each pulse and each run of adjacent lanes that its job holds.
 
-    `left` and `right` are in seconds, and `top` and `bottom` in nodes. `hold` numbers the unbroken periods in which one
-    job holds the same nodes.
+    `left` and `right` are in seconds, and `top` and `bottom` in nodes. `hold` numbers the holds.
     """
     ran = replay.pulses[replay.pulses["power_w"].notna()]
     job = np.array([campaign.jobs.index_of[job_id] for job_id in ran["job"].tolist()], dtype=np.int64)
-    stays = stays_of(replay)
+    stays = stays_of(replay)  # each pulse on each node, as far as the job runs in it
     ends_s = np.zeros(len(replay.pulses))
     ends_s[stays.row] = stays.end_s
     pulses = ran[["nodes", "clock_mhz"]].assign(
@@ -70,9 +74,8 @@ def _bars(campaign: Campaign, replay: Replay) -> pd.DataFrame:
     )
     pulses = pulses.sort_values(["job", "nodes", "left"])
     before = pulses.shift()
-    pulses["hold"] = (
-        (pulses[["job", "nodes"]] != before[["job", "nodes"]]).any(axis=1) | (pulses["left"] > before["right"])
-    ).cumsum()
+    has_other_job_or_nodes = (pulses[["job", "nodes"]] != before[["job", "nodes"]]).any(axis=1)
+    pulses["hold"] = (has_other_job_or_nodes | (pulses["left"] > before["right"])).cumsum()
     holds = (
         pulses.groupby("hold")
         .agg({"job": "first", "nodes": "first", "left": "min", "right": "max"})
@@ -121,9 +124,7 @@ def _rectangles(bars: pd.DataFrame) -> Path:
 
 
 def _fill_by_clock(ax: Axes, campaign: Campaign, bars: pd.DataFrame) -> None:
-    """Colour the bars by clock. The scale has every listed clock, so that two plans for one campaign share their
-    colours.
-    """
+    """Colour the bars by clock. The scale has every listed clock, so that all plans of a campaign share it."""
     listed_mhz = np.concatenate([node_type.clocks_mhz for node_type in campaign.cluster.node_types])
     clocks_mhz = np.union1d(listed_mhz, bars["clock_mhz"])
     colours = colormaps["viridis"](np.linspace(0.05, 0.95, len(clocks_mhz)))
@@ -132,12 +133,13 @@ def _fill_by_clock(ax: Axes, campaign: Campaign, bars: pd.DataFrame) -> None:
         ax.add_artist(PathPatch(_rectangles(at_clock), facecolor=colour, linewidth=0, snap=False))
     scale = ScalarMappable(Normalize(0, len(clocks_mhz)), ListedColormap(colours))
     key = ax.figure.colorbar(scale, cax=ax.inset_axes((1.015, 0, 0.015, 1)), label="Clock (MHz)")
-    labelled = np.arange(0, len(clocks_mhz), -(-len(clocks_mhz) // MOST_CLOCK_LABELS))
+    labelled = np.arange(0, len(clocks_mhz), math.ceil(len(clocks_mhz) / MOST_CLOCK_LABELS))
     key.set_ticks((labelled + 0.5).tolist(), labels=[f"{clock_mhz:g}" for clock_mhz in clocks_mhz[labelled]])
 
 
 def _name_jobs(ax: Axes, campaign: Campaign, blocks: pd.DataFrame) -> None:
     """Write each job's id on those of its blocks that have room for it."""
+    # The size of a character, in the units of the axes.
     character, line = ax.get_xlim()[1] / CHARACTERS_ACROSS, len(campaign.cluster.nodes) / LINES_DOWN
     plate = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
     for job, left, right, top, bottom in blocks[["job", "left", "right", "top", "bottom"]].itertuples(index=False):

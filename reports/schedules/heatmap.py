@@ -10,6 +10,7 @@ from pulseplan.models.replay.result import loads_of
 from pulseplan.reports.style import node_axis, prepare, time_axis
 
 _MOST_ROWS, _MOST_COLUMNS = 250, 1000  # fewer than the pixels, so that no hot spot falls between two
+_MOST_SCALE_ABOVE_PEAK_K = 20  # the colours reach up to the limit, but no further than this above the peak
 
 
 def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) -> Axes:
@@ -29,6 +30,7 @@ def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) ->
     nodes = campaign.cluster.nodes
     rows, columns = min(len(nodes), _MOST_ROWS), min(campaign.slots, _MOST_COLUMNS)
     peaks_c = np.full((columns, rows), -np.inf)
+    # Each site's temperatures are computed a block of time at a time, and reduced to the peak of each cell.
     for load in loads_of(replay):
         own_rows, firsts = np.unique(np.arange(len(nodes))[load.nodes] * rows // len(nodes), return_index=True)
         for block in heat_blocks(campaign, load):
@@ -37,7 +39,7 @@ def plot_heat_map(campaign: Campaign, replay: Replay, ax: Axes | None = None) ->
             cells = np.ix_(own_columns, own_rows)
             peaks_c[cells] = np.maximum(peaks_c[cells], np.maximum.reduceat(by_column_c, firsts, axis=1))
     extent = (0, campaign.horizon_s / time_axis(ax, campaign), len(nodes), 0)
-    top_c = max(peaks_c.max(), min(nodes.limit_c.max(), peaks_c.max() + 20))
+    top_c = max(peaks_c.max(), min(nodes.limit_c.max(), peaks_c.max() + _MOST_SCALE_ABOVE_PEAK_K))
     image = ax.imshow(peaks_c.T, "magma", aspect="auto", interpolation="nearest", extent=extent, vmax=top_c)
     node_axis(ax, nodes.names)
     ax.figure.colorbar(image, cax=ax.inset_axes((1.015, 0, 0.015, 1)), label="Hottest die (°C)")

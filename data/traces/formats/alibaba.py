@@ -1,4 +1,4 @@
-"""Alibaba's GPU cluster traces: the pod lists of 2023 and the task table of 2020."""
+"""Read Alibaba's GPU cluster traces: the pod lists of 2023 and the task table of 2020."""
 
 import warnings
 

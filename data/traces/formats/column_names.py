@@ -8,9 +8,7 @@ from pulseplan.data.traces.values.headers import header_words
 
 
 def _counts(*nouns: str) -> tuple[str, ...]:
-    """Spell out the headers for a count of `nouns`: what was allocated first, then a plain count, then what was
-    requested.
-    """
+    """Spell out the headers for a count of `nouns`: first as allocated, then plain, then as requested."""
     numbers = ("num", "n", "nb", "numberof", "count", "total", "")
     return tuple(
         "".join(words)
@@ -20,6 +18,7 @@ def _counts(*nouns: str) -> tuple[str, ...]:
 
 
 def _times(*events: str) -> tuple[str, ...]:
+    """Spell out the headers for the time of these events, such as `submittime` and `submittedat`."""
     endings = ("time", "", "at", "timestamp", "ts", "date", "datetime")
     return tuple(name for event in events for name in (*(event + ending for ending in endings), "time" + event))
 

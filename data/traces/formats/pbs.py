@@ -1,4 +1,7 @@
-"""Accounting logs of PBS Professional, OpenPBS and Torque: `date;type;id;key=value ...`."""
+"""Read the accounting logs of PBS Professional, OpenPBS and Torque: `date;type;id;key=value ...`.
+
+A *chunk* is PBS's unit of a request: the resources wanted on one node, perhaps several times over.
+"""
 
 import re
 from collections.abc import Mapping
@@ -57,6 +60,8 @@ def read_pbs(text: str, source: Source) -> Trace:
 
 
 def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> Record:
+    """Make a job's record from the attributes of the entry that ends its run."""
+
     def instant_s(key: str) -> float:
         return seconds(attributes.get(key, "")) or nan  # a job that never started has start=0
 

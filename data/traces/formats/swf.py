@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive."""
+"""Read traces in the Standard Workload Format (SWF) of the Parallel Workloads Archive."""
 
 import re
 from math import isfinite, nan

@@ -1,4 +1,7 @@
-"""Read jobs from any table that has a row for each job, such as a CSV or Parquet file."""
+"""Read jobs from any table that has a row for each job, such as a CSV or Parquet file.
+
+A *field* is something that is read of a job, such as its run time. A Slurm job *step* is a part of a job, and no job.
+"""
 
 import re
 import warnings
@@ -27,6 +30,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
     names = {field: column.name for field, column in columns.items()}
     is_job = ~_steps(labels(table, names.get("id")))
     jobs = table.select(is_job)
+    # Counts may carry their noun, as in `4 GPUs`.
     for field in names.keys() & {"processors", "nodes", "gpus", "gpus_per_node"}:
         cells = labels(jobs, names[field])
         if any(map(_COUNTED.search, set(cells))):
@@ -45,7 +49,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
     processors, nodes = counts("processors"), counts("nodes")
     if "gpus_per_node" in columns:
         gpus = counts("gpus_per_node") * np.where(nodes > 0, nodes, 1)
-    elif any("gpu" in cell or "=" in cell for cell in labels(jobs, names.get("gpus"))):
+    elif any("gpu" in cell or "=" in cell for cell in labels(jobs, names.get("gpus"))):  # Slurm's lists of resources
         gpus = each_cell(jobs, names["gpus"], lambda cell: gpus_in_tres(cell) if "=" in cell else gpus_in_gres(cell))
         processors = np.where(np.isnan(processors), tres_counts(jobs, names["gpus"], "cpu"), processors)
         nodes = np.where(np.isnan(nodes), tres_counts(jobs, names["gpus"], "node"), nodes)

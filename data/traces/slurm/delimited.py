@@ -1,4 +1,8 @@
-"""Split the rows of `sacct -P` and `-p`, in which a job's name may hold the delimiter or a line break."""
+"""Split the rows of `sacct -P` and `-p`, in which a job's name may hold the delimiter or a line break.
+
+A *piece* is the text between two delimiters. A row with more pieces than fields has several possible *readings*, and
+the shapes of the cells decide among them.
+"""
 
 import re
 import warnings
@@ -72,6 +76,7 @@ def _join_broken_lines(body: list[tuple[int, str]], names: list[str], delimiter:
 
 
 def _continues(cells: list[str], more: list[str], names: list[str]) -> bool:
+    """Whether the pieces `more` of a line go on with the row in `cells`, and do not begin a new one."""
     if len(cells) >= len(names):
         return len(more) == 1 and names[-1] in FREE_TEXT
     is_new_row = (

@@ -11,6 +11,7 @@ NODES = ("allocnodes", "nnodes", "reqnodes")
 LIMITS = ("timelimitraw", "timelimit")
 RESOURCE_LISTS = ("alloctres", "reqtres", "allocgres", "reqgres")
 BLANK_IN_STEPS = ("partition", "user", *LIMITS, "reqtres")
+# Those whose values are read.
 USED = frozenset((*IDS, *ELAPSED, *TIMES, *PROCESSORS, *NODES, *RESOURCE_LISTS, "nodelist", "user", "cluster"))
 
 # Users write these, so they can hold the delimiter or a line break.
@@ -27,6 +28,7 @@ RELATIVE_TIME = (
 )
 
 _NONE = "|Unknown|None|INVALID"
+# What the cells of these fields always look like.
 _SHAPES = {
     name: re.compile(shape)
     for names, shape in (

@@ -17,7 +17,7 @@ from pulseplan.data.traces.values.text import STRAY_BYTE
 from pulseplan.models.errors import InputError
 
 _LINES_BEFORE_HEADER = 20
-_RULE = re.compile(r"\s*-+(?: +-+)*\s*")
+_RULE = re.compile(r"\s*-+(?: +-+)*\s*")  # the line of dashes under the header, which shows the widths
 _NAME = re.compile(r"[A-Za-z]+")
 _WORD = re.compile(r"CANCELLED by \d+|None assigned|\S+")
 # A run of characters that no id, time, count or resource list holds.
@@ -89,9 +89,10 @@ def _guess_delimiter(sample: list[str], fields: int) -> str | None:
     Empty cells repeat the delimiter, so the repeating unit of a run of symbols is a candidate too.
     """
     runs = Counter(run for line in sample for run in _DELIMITER.findall(line))
-    units = [unit for run, _ in runs.most_common(5) for unit in (run[: (run + run).index(run, 1)], run)]
+    units = [unit for run, _ in runs.most_common(5) for unit in (_repeating_unit(run), run)]
 
     def is_frequent(unit: str) -> bool:
+        """Whether most lines have it at least once for every four fields."""
         return 2 * sum(4 * line.count(unit) >= fields for line in sample) > len(sample)
 
     # Resource lists and node ranges hold commas in every layout, so the comma comes last.
@@ -99,6 +100,12 @@ def _guess_delimiter(sample: list[str], fields: int) -> str | None:
     if not candidates and is_frequent(",") and not all("  " in line for line in sample):
         return ","
     return min(candidates, key=lambda unit: sum(abs(line.count(unit) + 1 - fields) for line in sample), default=None)
+
+
+def _repeating_unit(text: str) -> str:
+    """Return the shortest text whose repetition gives this one, such as `|#|` for `|#||#|`."""
+    period = (text + text).index(text, 1)  # the least rotation that leaves it unchanged
+    return text[:period]
 
 
 def _split_fixed(body: Iterable[tuple[int, str]], names: list[str], rule: str, source: Source) -> Iterator[Row]:

@@ -1,4 +1,8 @@
-"""Read jobs from the fields that Slurm's `sacct` prints."""
+"""Read jobs from the fields that Slurm's `sacct` prints.
+
+A job *step* is a part of a job that has a row of its own, and is skipped. sacct gives a job's resources in lists of
+trackable (TRES) or generic ones (GRES), and ends a cell that it has cut off with a plus sign.
+"""
 
 import re
 import warnings
@@ -28,36 +32,18 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
 def read_sacct(table: Table, source: Source) -> Trace:
     """Read a table of sacct's fields, skipping job steps. Each value comes from the first field that gives it."""
 
-    def columns(field: str, *names: str) -> list[Column]:
-        if field in source.mapping:
-            return [mapped_column(table, source.mapping[field])] if source.mapping[field] else []
-        return [Column(table.header(name)) for name in names if name in table]
-
     def texts(field: str, *names: str) -> list[str]:
-        return labels(jobs, next((column.name for column in columns(field, *names)), None))
+        return labels(jobs, next((column.name for column in _columns(table, source, field, *names)), None))
 
     def counts(field: str, *names: str) -> list[Floats]:
-        return [each_cell(jobs, column.name, _unless_cut(count)) for column in columns(field, *names)]
+        return [each_cell(jobs, column.name, _unless_cut(count)) for column in _columns(table, source, field, *names)]
 
     if unused := {"deadline", "gpus_per_node"}.intersection(source.mapping):
         raise InputError(f"{source.path}: sacct output has no {min(unused)}; leave it out of --map")
     steps = _steps(table)
     jobs = table.select(~steps)
-    submits, starts, ends = columns("submit", "submit", "eligible"), columns("start", "start"), columns("end", "end")
-    runtime_s = _elapsed_s(jobs, columns("runtime", *fields.ELAPSED))
-    needed_ends = ends if np.isnan(runtime_s).any() else []
-    refuse_incomplete_times(jobs, *(column.name for column in (*submits, *starts, *needed_ends)))
     clock = Clock(jobs, source.zone)
-    events = clock.events(*(found[0] if found else None for found in (submits, starts, needed_ends)))
-    submit_s, start_s, end_s = (event.earliest_s for event in events)
-    submit_s = _first_known(jobs, [submit_s, *map(clock.instants_s, submits[1:])])
-    # Elapsed leaves out the time a job was suspended, so it counts before End less Start.
-    runtime_s = _first_known(jobs, [runtime_s, end_s - start_s])
-    for column in columns("runtime", *fields.ELAPSED):
-        jobs.refuse(_cut_off(jobs, column.name) & np.isnan(runtime_s), column.name, "is cut off", _EXPORT)
-    if not columns("runtime", *fields.ELAPSED) and not (starts and ends):
-        raise InputError(f"{source.path}: no column gives a run time; add Elapsed, or Start and End: {_EXPORT}")
-
+    submit_s, start_s, runtime_s = _times_s(jobs, source, clock)
     limit = next((name for name in fields.LIMITS if name in table), None)
     ids = texts("id", *fields.IDS)
     gpus = _first_known(jobs, counts("gpus") or _gpus(jobs))
@@ -78,6 +64,33 @@ def read_sacct(table: Table, source: Source) -> Trace:
         app=labels(jobs, source.app_column),
         run=[" ".join(map(str, run)) if run[1] and not run[1].endswith("+") else "" for run in runs],
     )
+
+
+def _columns(table: Table, source: Source, field: str, *names: str) -> list[Column]:
+    """Return the columns that may give a field: the one that --map names, or else those of `names` that exist."""
+    if field in source.mapping:
+        return [mapped_column(table, source.mapping[field])] if source.mapping[field] else []
+    return [Column(table.header(name)) for name in names if name in table]
+
+
+def _times_s(jobs: Table, source: Source, clock: Clock) -> tuple[Floats, Floats, Floats]:
+    """Return each job's submit time, start and run time."""
+    submits = _columns(jobs, source, "submit", "submit", "eligible")
+    starts, ends = _columns(jobs, source, "start", "start"), _columns(jobs, source, "end", "end")
+    elapsed = _columns(jobs, source, "runtime", *fields.ELAPSED)
+    runtime_s = _elapsed_s(jobs, elapsed)
+    needed_ends = ends if np.isnan(runtime_s).any() else []
+    refuse_incomplete_times(jobs, *(column.name for column in (*submits, *starts, *needed_ends)))
+    events = clock.events(*(found[0] if found else None for found in (submits, starts, needed_ends)))
+    submit_s, start_s, end_s = (event.earliest_s for event in events)
+    submit_s = _first_known(jobs, [submit_s, *map(clock.instants_s, submits[1:])])
+    # Elapsed leaves out the time a job was suspended, so it counts before End less Start.
+    runtime_s = _first_known(jobs, [runtime_s, end_s - start_s])
+    for column in elapsed:
+        jobs.refuse(_cut_off(jobs, column.name) & np.isnan(runtime_s), column.name, "is cut off", _EXPORT)
+    if not elapsed and not (starts and ends):
+        raise InputError(f"{source.path}: no column gives a run time; add Elapsed, or Start and End: {_EXPORT}")
+    return submit_s, start_s, runtime_s
 
 
 def _steps(table: Table) -> Bools:
@@ -158,6 +171,7 @@ def _unless_cut(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _first_known(jobs: Table, choices: Iterable[Floats]) -> Floats:
+    """Return, for each job, the first of the choices that is not NaN."""
     values = np.full(len(jobs), np.nan)
     for choice in choices:
         values = np.where(np.isnan(values), choice, values)

@@ -15,9 +15,7 @@ _INCOMPLETE = re.compile(f"{RELATIVE_TIME}|{_WITHOUT_YEAR}")
 
 
 def refuse_incomplete_times(table: Table, *names: str) -> None:
-    """Raise an error at a time such as 09:15:00, Tomorr 09:15 or 6 Jun 2024, in any of these columns that the table
-    has.
-    """
+    """Raise an error at a time such as 09:15:00, Tomorr 09:15 or 6 Jun 2024, in those of these columns that exist."""
     for name in filter(table.__contains__, names):
         cells = table.text(name, blank="")
         incomplete = set(filter(_INCOMPLETE.fullmatch, set(cells) - UNKNOWN))

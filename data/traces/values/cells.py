@@ -3,6 +3,7 @@
 import re
 from math import isnan, nan
 
+# The seconds in each unit of time, by every usual spelling.
 UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 UNITS_S |= {
     word + plural: UNITS_S[word[0]]

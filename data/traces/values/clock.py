@@ -35,7 +35,7 @@ class Clock:
 
     def __init__(self, table: Table, zone: ZoneInfo | None) -> None:
         self._table, self._zone = table, zone
-        self._dated_columns: dict[bool, str] = {}
+        self._dated_columns: dict[bool, str] = {}  # the last column that was read, by whether it holds dates
         self._warned: set[str] = set()
 
     @property
@@ -100,7 +100,7 @@ class Clock:
 
     def _written(self, name: str) -> Instants:
         """Read a column of dates and times that are written as text."""
-        # A cell that moves with the zone has no offset of its own.
+        # Reading in two zones shows which cells have no offset of their own, since only those differ.
         in_utc, elsewhere = (
             self._table.timestamps(name, zone, allow_blank=True, missing=UNKNOWN)
             for zone in (UTC, timezone(timedelta(hours=1)))
@@ -155,5 +155,5 @@ def _exact(values_s: Floats) -> Instants:
 def _may_be_dates(numbers: Floats) -> bool:
     """Whether all are dates from 1990 to 2050, as a spreadsheet's days or as YYYYMMDD."""
     day_numbers = ((numbers > 32_874) & (numbers < 54_789)).all() and (numbers % 1).any()
-    run_on_threads = (numbers > 19_900_000) & (numbers < 20_510_000) & (numbers % 10_000 < 1232) & (numbers % 100 < 32)
-    return bool(day_numbers or run_on_threads.all())
+    is_yyyymmdd = (numbers > 19_900_000) & (numbers < 20_510_000) & (numbers % 10_000 < 1232) & (numbers % 100 < 32)
+    return bool(day_numbers or is_yyyymmdd.all())

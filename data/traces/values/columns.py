@@ -16,6 +16,7 @@ _MARKS = (
     *("Unknown", "None", "Null", "NaN", "NaT", "N/A", "NA", "-"),
     *("Invalid", "Unlimited", "Infinite", "Partition_Limit", "No_Val"),
 )
+# The cells that mean that there is no value.
 UNKNOWN = frozenset(
     {spelling for mark in _MARKS for spelling in (mark, mark.lower(), mark.upper())}
     | {"(null)", "\\N", "None assigned"}

@@ -1,4 +1,4 @@
-"""The time limits that users asked for, from a column of a trace."""
+"""Read the wall time limits that users asked for, from a column of a trace."""
 
 import warnings
 from collections.abc import Mapping
