@@ -190,7 +190,7 @@ def _between(
     for done, lowered in enumerate(distinct):
         balancer = Balancer(lowered.campaign, pair)
         own = [
-            (balancer.balance_for(objective), start.pieces)
+            (balancer.balance_for(objective), start.lowered_schedule)
             for objective, (_, start) in starts.items()
             if start.settings == lowered.settings
         ]

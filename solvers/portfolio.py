@@ -9,7 +9,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.exact.session import search_exactly
 from pulseplan.solvers.levers.context import PlanContext
 from pulseplan.solvers.levers.search import search_settings
-from pulseplan.solvers.milp.levers.size import is_worth_proving
+from pulseplan.solvers.milp.levers.scope import is_worth_proving
 from pulseplan.solvers.milp.size import is_full_model_small
 from pulseplan.solvers.milp.solver import search_for
 from pulseplan.solvers.pooled.driver import solve_pooled

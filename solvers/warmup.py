@@ -19,8 +19,8 @@ from pulseplan.models.signal import Signal
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
-from pulseplan.solvers.kernels.core.genomes import GENES
 from pulseplan.solvers.kernels.moves.backfill import backfill
+from pulseplan.solvers.kernels.moves.decoder import GENES
 from pulseplan.solvers.kernels.moves.power import add_power
 from pulseplan.solvers.population.config import fitted_to
 from pulseplan.solvers.population.decoding import place_on_nodes

@@ -64,7 +64,7 @@ def _at_setting(task: Task, default: Lowered, backfiller: Backfiller, stop: Stop
 
 
 def _replayed(default: Lowered, run: Backfilled) -> Evaluated:
-    campaign, horizon_s = default.whole, run.instance.campaign.horizon_s
+    campaign, horizon_s = default.original, run.instance.campaign.horizon_s
     if horizon_s != campaign.horizon_s:
         campaign = replace(campaign, horizon_s=horizon_s)
     return Evaluated.of(campaign, default.lift(run.schedule))

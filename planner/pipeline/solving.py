@@ -42,7 +42,7 @@ def solve(task: Task, stop: Stop, known: Sequence[Evaluated] = ()) -> Outcome:
         options=task.options,
         rng=task.rng,
         progress=incumbent.report,
-        start_from=at_start.pieces if at_start else None,
+        start_from=at_start.lowered_schedule if at_start else None,
         resumed=task.checkpointer.state_for(default.instance) if task.checkpointer else None,
         statistics=task.statistics,
     )

@@ -12,7 +12,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.levers.usage import refuse_unsupported
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate
-from pulseplan.solvers.kernels.core.genomes import GENES, OPENING
+from pulseplan.solvers.kernels.moves.decoder import GENES, OPENING
 from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.levers.presolve import presolve
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign

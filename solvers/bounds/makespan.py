@@ -24,14 +24,14 @@ class _Paths(NamedTuple):
 def makespan_bound_s(instance: Instance, pools: Pools) -> float:
     """Return the highest of the critical-path, load and energy bounds on the makespan, in seconds."""
     problem = instance.problem
-    slack = tolerance_slots(instance)
+    tolerance = tolerance_slots(instance)
     modes, firsts = problem.modes, problem.segments["first_mode"]
 
     def least(by_mode: Floats) -> Floats:
         """Return each segment's least figure over its modes."""
         return np.minimum.reduceat(by_mode, firsts)
 
-    lengths = _least_lengths(instance, slack)
+    lengths = _least_lengths(instance, tolerance)
     held = np.ceil(lengths).clip(1)
     # With one point a mode has one length, so it is known how far into its last slot it runs.
     into_last = np.where(modes["end_point"] - modes["first_point"] == 1, lengths - held + 1, 0.0)
@@ -48,14 +48,14 @@ def makespan_bound_s(instance: Instance, pools: Pools) -> float:
     return max(bounds) * instance.campaign.slot_s
 
 
-def _least_lengths(instance: Instance, slack: float) -> Floats:
+def _least_lengths(instance: Instance, tolerance: float) -> Floats:
     """Return each mode's least length in slots, with its whole slots at the top speed that heat allows.
 
     Lengths are cut off just past the horizon.
     """
     modes, points = instance.problem.modes, instance.problem.points
     steady = top_speeds(points, modes["first_point"], provable_end_points(instance)).clip(1e-300)
-    work = (modes["work"] - slack * modes["top_speed"]).clip(0)
+    work = (modes["work"] - tolerance * modes["top_speed"]).clip(0)
     full_slots = np.ceil(((work - modes["top_speed"]) / steady).clip(0, instance.problem.slots))
     lengths = full_slots + (work - full_slots * steady).clip(0) / modes["top_speed"]
     return np.asarray(lengths.clip(max=instance.problem.slots + 1))

@@ -58,7 +58,7 @@ class Relaxation:
         self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
         self.capacity = instance.nodes_up * pools.units_per_node[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
-        self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.slack).any())
+        self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
         self._choices = Choices(
             capacity_price_before=np.zeros((len(problem.pools), problem.slots + 1)),
@@ -130,9 +130,11 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
     This counts compulsory parts: the slots in which a segment runs wherever in its window it starts.
     """
     segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
-    first = np.floor(table.ranges["due"] - segments["least_length"] + table.slack).astype(np.int64)
+    first = np.floor(table.ranges["due"] - segments["least_length"] + table.tolerance).astype(np.int64)
     end = (
-        np.floor(segments["earliest"] + segments["least_length"] + table.slack).clip(max=problem.slots).astype(np.int64)
+        np.floor(segments["earliest"] + segments["least_length"] + table.tolerance)
+        .clip(max=problem.slots)
+        .astype(np.int64)
     )
     is_compulsory = (
         modes["shares"] & (segments["end_mode"] - segments["first_mode"] == 1) & (first >= 0) & (first < end)
@@ -144,4 +146,6 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
             (modes["pool"][is_compulsory], boundary[is_compulsory]),
             sign * (modes["width"] * modes["gpus"])[is_compulsory],
         )
-    return np.asarray(np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None]) * (1 - 2 * table.slack))
+    return np.asarray(
+        np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None]) * (1 - 2 * table.tolerance)
+    )

@@ -34,8 +34,8 @@ def entries_within(stop: Stop) -> int:
 def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries: int = MOST_ENTRIES) -> Table:
     """Allocate the table, with its windows grouped as needed to fit in `most_entries`. `fill` computes the costs."""
     problem = instance.problem
-    slack = tolerance_slots(instance)
-    ranges, tabulated_modes = _windows(problem, slack, most_entries)
+    tolerance = tolerance_slots(instance)
+    ranges, tabulated_modes = _windows(problem, tolerance, most_entries)
     tabulated_modes["units"] = pools.units
     is_priced = (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
     tabulated_modes["priced_units"] = np.where(is_priced, pools.units, 0)
@@ -57,7 +57,7 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
         pace_counts=np.zeros(len(curves), np.int64),
         spare_w=spare_w,
         derating_w=ceilings.derating_w,
-        slack=slack,
+        tolerance=tolerance,
         heat_binds_parts=ceilings.holds_within_slot,
     )
 
@@ -84,7 +84,7 @@ def _new_sums(rows: int, paces: int) -> Sums:
     return Sums(np.zeros((rows, paces)), np.zeros((rows, paces)), np.zeros(rows, REACH))
 
 
-def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, Array]:
+def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Array, Array]:
     """Return each segment's range of starts (RANGE) and each mode's block of entries (TABULATED_MODE).
 
     A segment that cannot be on time is due at its earliest possible finish instead.
@@ -102,7 +102,7 @@ def _windows(problem: Problem, slack: float, most_entries: int) -> tuple[Array, 
     ranges["parent"][has_parent] = problem.relatives[segments["first_child"][has_parent] - 1]
 
     # `least` and `most` count the slots from a window's first slot to its last.
-    least = (np.ceil(modes["work"] / modes["top_speed"] - slack).clip(1, problem.slots + 1) - 1).astype(np.int64)
+    least = (np.ceil(modes["work"] / modes["top_speed"] - tolerance).clip(1, problem.slots + 1) - 1).astype(np.int64)
     slowest = np.minimum.reduceat(problem.points["speed"], np.unique(modes["first_point"]))
     longest = modes["work"] / slowest[np.unique(modes["first_point"], return_inverse=True)[1]]
     window_slots = ranges["end"] - ranges["first_start"]

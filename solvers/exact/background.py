@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Self
 
 from pulseplan.models.errors import PulseplanWarning
-from pulseplan.solvers.exact.protocol import Finding, SolveRequest
+from pulseplan.solvers.exact.protocol import Improvement, SolveRequest
 from pulseplan.solvers.runtime.processes import start_module
 
-Message = Finding | str | None  # text is the reason for a failure, and None the end of a search
+Message = Improvement | str | None  # text is the reason for a failure, and None the end of a search
 
 
 class _Worker:
@@ -68,16 +68,16 @@ class Background:
         payload = pickle.dumps((search, request, time.time()))
         threading.Thread(target=self._worker.send, args=[payload], daemon=True).start()
 
-    def findings(self, wait_s: float = 0.0) -> list[Finding]:
+    def improvements(self, wait_s: float = 0.0) -> list[Improvement]:
         """Return the findings reported since the last call, waiting up to `wait_s` for the first message.
 
         `running` becomes False when the search has ended. A failed search gives a warning.
         """
-        found: list[Finding] = []
+        found: list[Improvement] = []
         with suppress(queue.Empty):
             while self.running:
                 message = self._worker.inbox.get(timeout=0 if found else wait_s)
-                if isinstance(message, Finding):
+                if isinstance(message, Improvement):
                     found.append(message)
                     continue
                 self.running = False

@@ -7,7 +7,7 @@ import numpy as np
 
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate, is_within_gap
-from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Improvement, Reporter, SolveRequest
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.incumbent import Incumbent
 
@@ -15,7 +15,7 @@ from pulseplan.solvers.search.incumbent import Incumbent
 class ExactIncumbent(Incumbent):
     """An incumbent that keeps only valid schedules, sends each gain to the planner, and knows the time that is left."""
 
-    def __init__(self, request: SolveRequest, report: Report) -> None:
+    def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request.campaign, Certificate(request.gap, request.lower_bound))
         self.request = request
         self.rng = np.random.default_rng(request.seed)
@@ -45,7 +45,7 @@ class ExactIncumbent(Incumbent):
         """Replay a schedule and return its evaluation. It is kept and sent if it is valid and the best so far."""
         evaluated = Evaluated.of(self.campaign, schedule)
         if evaluated.replay.valid and self.update(evaluated):
-            self._send(Finding(schedule))
+            self._send(Improvement(schedule))
         return evaluated
 
     def prove(self, lower_bound: float) -> None:
@@ -59,4 +59,4 @@ class ExactIncumbent(Incumbent):
         lower_bound = min(lower_bound, self.on_time_value)
         if lower_bound > self.lower_bound:
             self.certificate.raise_to(lower_bound)
-            self._send(Finding(lower_bound=lower_bound))
+            self._send(Improvement(lower_bound=lower_bound))

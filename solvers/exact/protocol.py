@@ -23,12 +23,11 @@ class SolveRequest:
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Improvement:
     """One report of an exact search: a schedule, a lower bound, or both. The receiver replays the schedule."""
 
     schedule: Schedule | None = None
     lower_bound: float = -math.inf  # holds under replay's rules; inf proves that no valid schedule is free of late jobs
 
 
-Report = Callable[[Finding], None]
-Search = Callable[[SolveRequest, Report], None]
+Reporter = Callable[[Improvement], None]

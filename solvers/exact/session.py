@@ -1,7 +1,7 @@
 """The planner's side of an exact search. It accepts a bound as reported, and a schedule only after replaying it."""
 
 from pulseplan.solvers.exact.background import Background
-from pulseplan.solvers.exact.protocol import Finding, SolveRequest
+from pulseplan.solvers.exact.protocol import Improvement, SolveRequest
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.evaluated import Evaluated
@@ -42,15 +42,15 @@ def search_exactly(
     ends_at_gap = stop.iterations is None
     with Background(search, request) as worker:
         while worker.running and not stop() and not (ends_at_gap and incumbent.is_gap_closed):
-            _take(worker.findings(_POLL_S), incumbent, stop)
+            _take(worker.improvements(_POLL_S), incumbent, stop)
             incumbent.report_best(stage)
-        _take(worker.findings(), incumbent, stop)
+        _take(worker.improvements(), incumbent, stop)
 
 
-def _take(findings: list[Finding], incumbent: Incumbent, stop: Stop) -> None:
-    for finding in findings:
-        incumbent.certificate.raise_to(finding.lower_bound)
-    schedules = [finding.schedule for finding in findings if finding.schedule is not None]
+def _take(improvements: list[Improvement], incumbent: Incumbent, stop: Stop) -> None:
+    for improvement in improvements:
+        incumbent.certificate.raise_to(improvement.lower_bound)
+    schedules = [improvement.schedule for improvement in improvements if improvement.schedule is not None]
     if stop.iterations is None:
         schedules.reverse()  # later ones are usually better, so those go first in case time runs out
     for schedule in schedules:

@@ -10,7 +10,7 @@ import traceback
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from pulseplan.solvers.exact.protocol import Finding, SolveRequest
+from pulseplan.solvers.exact.protocol import Improvement, SolveRequest
 
 
 def _serve() -> None:
@@ -25,7 +25,7 @@ def _serve() -> None:
         finally:
             os._exit(0)  # the planner has gone, and a solver must not outlive it
 
-    def send(message: Finding | str | None) -> None:
+    def send(message: Improvement | str | None) -> None:
         with lock:
             pickle.dump(message, channel)
             channel.flush()

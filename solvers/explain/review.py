@@ -67,4 +67,4 @@ class Reviewer:
     def _default_of(self, plan: Evaluated) -> Lowered:
         """Return the default lowering of the campaign that the plan was made for, which may have had reserves added."""
         campaign = campaign_of(plan.replay)
-        return self.default if campaign is self.default.whole else lower(campaign, self.default.settings)
+        return self.default if campaign is self.default.original else lower(campaign, self.default.settings)

@@ -12,17 +12,17 @@ from pulseplan.solvers.search.evaluated import Evaluated
 
 
 class SettingsResult(NamedTuple):
-    """One result of the search: its settings, the lowered campaign's schedule (`pieces`) and the finished `plan`."""
+    """A plan, with the settings of the levers at which it was found."""
 
     settings: LeverSettings
-    pieces: Schedule
-    plan: Evaluated
+    lowered_schedule: Schedule  # of the campaign lowered to those settings, in which each segment is a job
+    plan: Evaluated  # the finished schedule of the original campaign
 
 
-def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
+def finished(lowered: Lowered, lowered_schedule: Schedule) -> SettingsResult:
     """Lift a schedule of the lowered campaign, then lower the fans and warm the supply where that ranks no worse."""
-    campaign, settings = lowered.whole, lowered.settings
-    plan = Evaluated.of(campaign, lowered.lift(pieces))
+    campaign, settings = lowered.original, lowered.settings
+    plan = Evaluated.of(campaign, lowered.lift(lowered_schedule))
     limit_c = campaign.cluster.nodes.limit_c.clip(max=settings.limit_c)
     if plan.replay.valid and settings.fan_level:
         plan = min(
@@ -32,4 +32,4 @@ def finished(lowered: Lowered, pieces: Schedule) -> SettingsResult:
         )
     if plan.replay.valid and Lever.SUPPLY in campaign.levers:
         plan = min(Evaluated.of(campaign, warmest_supply(campaign, plan.replay, limit_c)), plan, key=Evaluated.rank)
-    return SettingsResult(settings, pieces, plan)
+    return SettingsResult(settings, lowered_schedule, plan)

@@ -26,7 +26,7 @@ def lower_plan(default: Lowered, plan: Evaluated) -> tuple[Lowered, SettingsResu
     This is the reverse of `finished`. `default` is the campaign at its default settings, which hold for the jobs that
     an invalid plan lacks, or whose rows cannot be used.
     """
-    campaign = default.whole
+    campaign = default.original
     schedule = plan.schedule if plan.replay.valid else plan.usable_part()
     if default.is_identity:
         return default, SettingsResult(default.settings, schedule, plan)
@@ -101,7 +101,7 @@ def _with_limits(settings: LeverSettings, campaign: Campaign, replay: Replay) ->
 
 def _pieces(lowered: Lowered, segments: Mapping[int, list[Segment]], schedule: Schedule) -> Schedule:
     """Return the schedule with each segment under the id of its piece, and without the plant's tables."""
-    campaign, pieces = lowered.whole, lowered.campaign.jobs
+    campaign, pieces = lowered.original, lowered.campaign.jobs
     pieces_of: dict[int, list[int]] = defaultdict(list)
     for piece, job in enumerate(lowered.owners):
         pieces_of[job].append(piece)

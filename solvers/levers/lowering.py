@@ -18,7 +18,7 @@ from pulseplan.models.objective import Objective, Weights
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import weighted_price
-from pulseplan.solvers.levers.dividing.cuts import PACES, walltime_cuts
+from pulseplan.solvers.levers.dividing.cuts import SPEED_RULES, walltime_cuts
 from pulseplan.solvers.levers.dividing.pieces import joined, pieces_of
 from pulseplan.solvers.levers.dividing.splits import local_splits
 from pulseplan.solvers.levers.plant.fans import highest_level, with_fans_on, with_fans_raised
@@ -33,9 +33,9 @@ _REVALUING_LEVERS = frozenset({Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY})
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """A lowered `campaign`, with the original (`whole`) and the settings that it was made from."""
+    """A lowered `campaign`, with the original (`original`) and the settings that it was made from."""
 
-    whole: Campaign
+    original: Campaign
     settings: LeverSettings
     campaign: Campaign
     owners: Sequence[int]  # the whole campaign's job for each piece
@@ -48,28 +48,28 @@ class Lowered:
     @property
     def is_identity(self) -> bool:
         """Whether there was nothing to lower, as in a plain campaign."""
-        return self.campaign is self.whole
+        return self.campaign is self.original
 
     @property
     def keeps_value(self) -> bool:
         """Whether the lowered campaign values a schedule as the original does."""
-        return _REVALUING_LEVERS.isdisjoint(self.whole.levers)
+        return _REVALUING_LEVERS.isdisjoint(self.original.levers)
 
     def lift(self, schedule: Schedule) -> Schedule:
         """Convert a schedule of the lowered campaign to one of the original. A valid one stays valid."""
-        schedule = joined(self.whole, self.settings, self.campaign.jobs, self.owners, schedule)
+        schedule = joined(self.original, self.settings, self.campaign.jobs, self.owners, schedule)
         if self.settings.fan_level:
-            schedule = with_fans_on(self.whole, schedule, self.settings.fan_level)
+            schedule = with_fans_on(self.original, schedule, self.settings.fan_level)
         if self.settings.supplies_c:
-            schedule = schedule.with_table("supply", supply_table(self.whole, self.settings.supplies_c))
+            schedule = schedule.with_table("supply", supply_table(self.original, self.settings.supplies_c))
         return schedule
 
 
-def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
+def lower(original: Campaign, settings: LeverSettings) -> Lowered:
     """Apply the settings: segments and parts become jobs, and fans, supply air and limits become fixed inputs."""
-    if whole.is_plain and settings == LeverSettings():
-        return Lowered(whole, settings, whole, range(len(whole.jobs)))
-    campaign = whole if settings.has_modes else _without_modes(whole, settings)
+    if original.is_plain and settings == LeverSettings():
+        return Lowered(original, settings, original, range(len(original.jobs)))
+    campaign = original if settings.has_modes else _without_modes(original, settings)
     jobs, owners = pieces_of(campaign, settings)
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     sites = tuple(_capped(site, settings.caps_w.get(index, math.inf)) for index, site in enumerate(cluster.sites))
@@ -81,7 +81,7 @@ def lower(whole: Campaign, settings: LeverSettings) -> Lowered:
     )
     campaign = with_wear_charged(with_supplies(campaign, settings.supplies_c), settings.wear_weight)
     campaign = with_fans_raised(campaign, settings.fan_level)
-    return Lowered(whole, settings, campaign, owners)
+    return Lowered(original, settings, campaign, owners)
 
 
 def lowered_defaults(campaign: Campaign) -> list[Lowered]:
@@ -90,8 +90,8 @@ def lowered_defaults(campaign: Campaign) -> list[Lowered]:
     There can be several because a wall time limit must be met somehow, and how to cut for it depends on the clock.
     """
     splits, distinct = local_splits(campaign), []
-    for pace in PACES:
-        if (settings := LeverSettings(cuts=walltime_cuts(campaign, pace), splits=splits)) not in distinct:
+    for speed_rule in SPEED_RULES:
+        if (settings := LeverSettings(cuts=walltime_cuts(campaign, speed_rule), splits=splits)) not in distinct:
             distinct.append(settings)
     return [lower(campaign, settings) for settings in distinct]
 

@@ -12,7 +12,7 @@ from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import Lever
 from pulseplan.models.tariffs import tariff_of
 from pulseplan.solvers.bounds.conditions import initial_dies_c, warmest_supply_c
-from pulseplan.solvers.levers.dividing.cuts import PACES, half_cuts, pause_cuts, walltime_cuts
+from pulseplan.solvers.levers.dividing.cuts import SPEED_RULES, half_cuts, pause_cuts, walltime_cuts
 from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
 from pulseplan.solvers.levers.finishing import SettingsResult
@@ -70,15 +70,15 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
 
 def _cuts(campaign: Campaign, best: Best) -> Proposals:
     """Propose cuts for the wall time limit at each pace, then pauses, then halves."""
-    for pace in PACES:
-        yield replace(best().settings, cuts=walltime_cuts(campaign, pace))
-        yield replace(best().settings, cuts=walltime_cuts(campaign, pace, for_reserves=True))
+    for speed_rule in SPEED_RULES:
+        yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule))
+        yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule, for_reserves=True))
     tariff = tariff_of(with_one_objective(campaign, minimises_makespan=False))
     if campaign.objective != "makespan":
-        for keeps_pace in (False, True):
+        for keeps_speed in (False, True):
             yield replace(
                 best().settings,
-                cuts=pause_cuts(campaign, best().settings, best().plan.schedule, tariff, keeps_pace=keeps_pace),
+                cuts=pause_cuts(campaign, best().settings, best().plan.schedule, tariff, keeps_speed=keeps_speed),
             )
     yield replace(best().settings, cuts=half_cuts(campaign, best().settings, best().plan.schedule))
 

@@ -49,18 +49,18 @@ class RelaxedCampaign:
     def __init__(self, default: Lowered) -> None:
         """`default` is the campaign at the default settings of its levers."""
         self._is_plain = default.is_identity
-        self._whole = whole = with_reserves(default.whole, dict.fromkeys(default.whole.jobs.extras))
+        self._original = original = with_reserves(default.original, dict.fromkeys(default.original.jobs.extras))
         self.fluid_jobs: list[int] = []
         self.instance: Instance | None = None
         if self._is_plain:
             self.instance = default.instance
             return
-        self._is_monotone = is_monotone(whole)
-        self._prices = [weighted_price(whole, site) for site in whole.cluster.sites]
+        self._is_monotone = is_monotone(original)
+        self._prices = [weighted_price(original, site) for site in original.cluster.sites]
         watts_can_pay = not self._is_monotone or min(price.min() for price in self._prices) < 0
-        self.fluid_jobs = [job for job in range(len(whole.jobs)) if self._is_fluid(job, watts_can_pay)]
+        self.fluid_jobs = [job for job in range(len(original.jobs)) if self._is_fluid(job, watts_can_pay)]
         self._campaign = campaign = self._relaxed_plant()
-        if kept := sorted(set(range(len(whole.jobs))) - set(self.fluid_jobs)):
+        if kept := sorted(set(range(len(original.jobs))) - set(self.fluid_jobs)):
             self.instance = Instance(replace(campaign, jobs=campaign.jobs.select(kept)))
 
     @cached_property
@@ -75,7 +75,7 @@ class RelaxedCampaign:
         scale, extras = np.ones(len(jobs)), {}
         for job in self.fluid_jobs:
             own = jobs.extras_of(job)
-            scale[job] = self._least_length_s(job) / min(mode.least_s for mode in self._whole.modes[job])
+            scale[job] = self._least_length_s(job) / min(mode.least_s for mode in self._original.modes[job])
             extras[job] = own._replace(data_gb=(), is_divisible=False) if own.is_divisible else own
         jobs = replace(
             jobs.with_extras(extras),
@@ -95,47 +95,47 @@ class RelaxedCampaign:
         if self._is_plain and self.instance:
             quick_bound(self.instance, certificate)
             return lagrangian_bound(self.instance, certificate, threads, stop, progress)
-        whole, weights = self._whole, self._whole.objective_weights
+        original, weights = self._original, self._original.objective_weights
         bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_s(stop)
         if weights.completion_s:
             bound += weights.completion_s * self._finishes_s().sum()
         if weights.peak_temperature_c:
-            bound += weights.peak_temperature_c * (initial_dies_c(whole).max() - TOLERANCE)
+            bound += weights.peak_temperature_c * (initial_dies_c(original).max() - TOLERANCE)
         if self._is_monotone:
-            bound += weights.peak_power_kw * whole.cluster.nodes.idle_w.sum() / 1000
+            bound += weights.peak_power_kw * original.cluster.nodes.idle_w.sum() / 1000
         certificate.raise_to(float(bound))
         return None
 
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
-        whole, extras = self._whole, self._whole.jobs.extras_of(job)
+        original, extras = self._original, self._original.jobs.extras_of(job)
         if extras.checkpoints or extras.is_divisible:
             return True
-        if watts_can_pay and any(curve.switch_s for curve in whole.apps[whole.jobs.app[job]].values()):
+        if watts_can_pay and any(curve.switch_s for curve in original.apps[original.jobs.app[job]].values()):
             return True
-        return not whole.jobs.gpus_per_node[job] and any(mode.node_type.gpus for mode in whole.modes[job])
+        return not original.jobs.gpus_per_node[job] and any(mode.node_type.gpus for mode in original.modes[job])
 
     def _relaxed_plant(self) -> Campaign:
-        whole = with_one_objective(self._whole, minimises_makespan=False)
-        cluster, nodes = whole.cluster, whole.cluster.nodes
-        shares = fan_tables(whole, highest_level(whole))[1][-1]
+        original = with_one_objective(self._original, minimises_makespan=False)
+        cluster, nodes = original.cluster, original.cluster.nodes
+        shares = fan_tables(original, highest_level(original))[1][-1]
         nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
         sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
-        if not self._is_monotone and (self.fluid_jobs or Lever.FANS in whole.levers):
+        if not self._is_monotone and (self.fluid_jobs or Lever.FANS in original.levers):
             nodes = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
             sites = [replace(site, inlet_limit_c=math.inf, power_cap_w=Signal.constant(math.inf)) for site in sites]
         types = tuple(replace(each, fans=(RESTING_FAN,), bandwidth_gb_per_s=math.inf) for each in cluster.node_types)
-        return replace(whole, cluster=replace(cluster, node_types=types, sites=tuple(sites), nodes=nodes))
+        return replace(original, cluster=replace(cluster, node_types=types, sites=tuple(sites), nodes=nodes))
 
     def _relaxed_site(self, index: int, site: Site) -> Site:
         if (free := site.supply_range) is None:
             return site
-        whole, times_s = self._whole, self._whole.slot_starts_s
-        high_c = warmest_supply_c(whole, index) if self._is_monotone else free.high_c
+        original, times_s = self._original, self._original.slot_starts_s
+        high_c = warmest_supply_c(original, index) if self._is_monotone else free.high_c
         coldest_c, warmest_c = (
-            ramped_c(whole, site, free.low_c - TOLERANCE),
-            ramped_c(whole, site, high_c + 2 * TOLERANCE),
+            ramped_c(original, site, free.low_c - TOLERANCE),
+            ramped_c(original, site, high_c + 2 * TOLERANCE),
         )
         cooling = site.cooling_w_per_w(times_s, np.where(self._prices[index] < 0, coldest_c, warmest_c))
         cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
@@ -143,8 +143,8 @@ class RelaxedCampaign:
 
     def _value(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
         """Return a lower bound on the energy, cost and carbon terms together."""
-        whole, tariff, own = self._whole, tariff_of(self._campaign), Certificate()
-        fluid = Fluid(whole, tariff, splits_hosts=self.instance is None)
+        original, tariff, own = self._original, tariff_of(self._campaign), Certificate()
+        fluid = Fluid(original, tariff, splits_hosts=self.instance is None)
         stage = stop.stage(_TIME_SHARE)
         value = 0.0
         may_skip = self._is_monotone and tariff.min() >= 0  # then no job has a value below 0
@@ -157,11 +157,11 @@ class RelaxedCampaign:
             lagrangian_bound(self.instance, own, threads, stop, progress)
             certificate.rules_out_on_time |= own.rules_out_on_time
             value += own.lower_bound
-        fans_w = fan_tables(whole, highest_level(whole))[0][-1]
-        for index, site in enumerate(whole.cluster.sites):
-            here, kwh = whole.cluster.nodes_in(index), whole.slot_s / JOULES_PER_KWH
-            usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(whole.slot_starts_s))
-            empty_w = whole.cluster.nodes.idle_w[here].sum() + whole.background[index].total_w
+        fans_w = fan_tables(original, highest_level(original))[0][-1]
+        for index, site in enumerate(original.cluster.sites):
+            here, kwh = original.cluster.nodes_in(index), original.slot_s / JOULES_PER_KWH
+            usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(original.slot_starts_s))
+            empty_w = original.cluster.nodes.idle_w[here].sum() + original.background[index].total_w
             if site.supply_range:
                 value += (tariff[index] - usual) @ empty_w
             value += tariff[index].clip(max=0).sum() * fans_w[here].sum()
@@ -169,12 +169,12 @@ class RelaxedCampaign:
 
     def _finishes_s(self) -> Floats:
         """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
-        whole, finishes_s = self._whole, np.zeros(len(self._whole.jobs))
-        for job in whole.jobs.parents_first.tolist():
+        original, finishes_s = self._original, np.zeros(len(self._original.jobs))
+        for job in original.jobs.parents_first.tolist():
             start_s = max(
-                whole.release_slots[job] * whole.slot_s,
-                *finishes_s[list(whole.jobs.after[job])],
-                whole.jobs.extras_of(job).fixed_start_s or 0,
+                original.release_slots[job] * original.slot_s,
+                *finishes_s[list(original.jobs.after[job])],
+                original.jobs.extras_of(job).fixed_start_s or 0,
             )
             finishes_s[job] = start_s + self._least_length_s(job) - 3 * TOLERANCE
         return finishes_s
@@ -182,17 +182,17 @@ class RelaxedCampaign:
     def _least_length_s(self, job: int) -> float:
         """Return the least time from a job's start to its finish. A divisible one runs at all sites at once."""
         rates: dict[int, float] = {}  # the share of the job that a site can do in a second
-        for mode in self._whole.modes[job]:
+        for mode in self._original.modes[job]:
             rates[mode.site] = max(rates.get(mode.site, 0), 1 / mode.least_s)
-        is_divisible = self._whole.jobs.extras_of(job).is_divisible
+        is_divisible = self._original.jobs.extras_of(job).is_divisible
         return 1 / (sum(rates.values()) if is_divisible else max(rates.values()))
 
     def _makespan_s(self, stop: Stop) -> float:
         bounds_s = [self._finishes_s().max()]
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
-        if self.fluid_jobs or Lever.DATA in self._whole.levers:
-            optimum = solve_split(self._whole, _TIME_SHARE * stop.remaining_s, as_bound=True)
+        if self.fluid_jobs or Lever.DATA in self._original.levers:
+            optimum = solve_split(self._original, _TIME_SHARE * stop.remaining_s, as_bound=True)
             if optimum:
                 bounds_s.append(optimum.finish_s)
         return float(max(bounds_s))

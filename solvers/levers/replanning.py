@@ -64,7 +64,7 @@ class Replanner:
         """List the earlier plan's settings, those without limits on its peaks, and the most permissive, once each."""
         if default.is_identity:
             return [default.settings]
-        campaign = default.whole
+        campaign = default.original
         own = lower_plan(default, Evaluated.of(campaign, self.earlier))[1].settings
         unlimited = replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf)
         candidates = [own]

@@ -44,8 +44,8 @@ def find_reserves(
     for lowered in lowered_defaults(unbound):
         run = Backfiller(lowered.instance, compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
-        whole = replace(unbound, horizon_s=run.instance.campaign.horizon_s)
-        for last in last_runs(whole, schedules[-1]):
+        original = replace(unbound, horizon_s=run.instance.campaign.horizon_s)
+        for last in last_runs(original, schedules[-1]):
             baseline_s[last.job] = max(baseline_s[last.job], last.whole_s)
         # Joining and trimming segments can change the last one's pace, and the decoder plans them before that.
         for last in last_runs(run.instance.campaign, run.schedule):

@@ -21,7 +21,7 @@ from pulseplan.solvers.runtime.interface import Progress, Stop, no_progress
 from pulseplan.solvers.search.baselines import Backfiller
 from pulseplan.solvers.search.context import Method, SolveContext
 from pulseplan.solvers.search.local_search import ANNEALING, anneal
-from pulseplan.solvers.search.reporting import Report
+from pulseplan.solvers.search.reporting import SearchProgress
 
 _PRICED_LEVERS = {Lever.WIDTHS, Lever.VARIANTS, Lever.BANDWIDTH}  # the bound's dual prices account for these
 _NOISE = 1e-9  # a smaller relative gain is rounding error
@@ -94,7 +94,7 @@ class _SettingsSearch:
         if has_modes(self._campaign) and not self._is_over(stop):
             lowered = lower(self._campaign, replace(self.current().settings, has_modes=True))
             stage = stop.stage(params.modes_share if proposers else 1.0, reserve_s=self._finishing_s)
-            self._solve(lowered, self._context_of(lowered, self.current().pieces), stage)
+            self._solve(lowered, self._context_of(lowered, self.current().lowered_schedule), stage)
             self._current = self.current()._replace(settings=lowered.settings)  # other levers may need the modes
         if proposers:
             self._try_proposals(deque((proposals, None) for proposals in proposers), stop)
@@ -135,7 +135,7 @@ class _SettingsSearch:
             return self._solve(lowered, self._context_of(lowered, None), stop)
         instance = lowered.instance
         can_start = settings.is_steady == current.settings.is_steady
-        start = from_schedule(instance, current.pieces) if can_start else instance.new_placements()
+        start = from_schedule(instance, current.lowered_schedule) if can_start else instance.new_placements()
         certificate = self._certificate(lowered)
         best = anneal(instance, [start], given.threads, given.rng, stop, no_progress, certificate, ANNEALING.gentle)
         return self._update(lowered, to_schedule(instance, best.placed))
@@ -164,25 +164,25 @@ class _SettingsSearch:
 
     def _certificate(self, lowered: Lowered) -> Certificate:
         """Return a certificate for a lowered campaign, with the original's bound if both give the same values."""
-        whole = self._incumbent.certificate
-        return Certificate(whole.gap, whole.lower_bound) if lowered.keeps_value else Certificate(whole.gap)
+        original = self._incumbent.certificate
+        return Certificate(original.gap, original.lower_bound) if lowered.keeps_value else Certificate(original.gap)
 
     def _report(self, lowered: Lowered, progress: Progress) -> None:
         """Pass on a report about a lowered campaign. A checkpoint holds only the population of the default settings."""
-        if isinstance(progress, Report):
-            pieces = progress.schedule
+        if isinstance(progress, SearchProgress):
+            lowered_schedule = progress.schedule
             progress = replace(
                 progress,
-                schedule=(lambda: lowered.lift(pieces())) if pieces else None,
+                schedule=(lambda: lowered.lift(lowered_schedule())) if lowered_schedule else None,
                 population=progress.population if lowered is self._context.default else None,
             )
         self._incumbent.report(progress)
 
-    def _update(self, lowered: Lowered, pieces: Schedule) -> bool:
+    def _update(self, lowered: Lowered, lowered_schedule: Schedule) -> bool:
         """Finish a schedule of a lowered campaign, keep it if it is the best so far, and return whether it is."""
         self._incumbent.report(Progress("replay" if lowered.is_identity else "levers", len(self._tried)))
         began_s = time.monotonic()
-        found = finished(lowered, pieces)
+        found = finished(lowered, lowered_schedule)
         self._finishing_s = 1.5 * (time.monotonic() - began_s)
         if self._current is not None:
             rank = self._current.plan.rank()

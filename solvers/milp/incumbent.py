@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from pulseplan.solvers.exact.incumbent import ExactIncumbent
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.inputs.assignments import Assignment, to_assignments, to_schedule
 from pulseplan.solvers.milp.inputs.modes import modes_of
 from pulseplan.solvers.milp.inputs.sites import site_models_of
@@ -13,7 +13,7 @@ from pulseplan.solvers.milp.inputs.sites import site_models_of
 class MilpIncumbent(ExactIncumbent):
     """An incumbent that also holds the model of each site, the modes of each job, and the best assignments."""
 
-    def __init__(self, request: SolveRequest, report: Report) -> None:
+    def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request, report)
         self.site_models = site_models_of(self.campaign)
         self.modes = modes_of(self.campaign, self.site_models)

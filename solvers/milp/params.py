@@ -76,6 +76,11 @@ class LeverModelParams:
     Fields that `FullModelParams` or `FixAndOptimiseParams` also has mean the same here.
     """
 
+    most_binaries: int = 4000  # of the full model
+    binaries_per_iteration: int = 20  # under a budget of iterations
+    auto_share: float = 0.25  # of the most binaries: the largest model that the solver `auto` tries
+    least_auto_s: float = 5.0  # `auto` does not try with less time left
+
     warm_start_share: float = 0.25
     full_model_share: float = 0.7  # of the time left, for each solve of the full model
     checks_per_iteration: int = 20

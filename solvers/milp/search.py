@@ -1,6 +1,6 @@
 """The MILP search for a campaign without levers, as the worker process runs it."""
 
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.fix_and_optimise.search import fix_and_optimise, ruin_and_recreate
 from pulseplan.solvers.milp.full_model.solving import solve_full_model
 from pulseplan.solvers.milp.incumbent import MilpIncumbent
@@ -8,7 +8,7 @@ from pulseplan.solvers.milp.params import FIX_AND_OPTIMISE, FULL_MODEL
 from pulseplan.solvers.milp.size import is_full_model_small
 
 
-def search(request: SolveRequest, report: Report) -> None:
+def search(request: SolveRequest, report: Reporter) -> None:
     """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent = MilpIncumbent(request, report)
     params = FIX_AND_OPTIMISE

@@ -4,7 +4,7 @@ import math
 import threading
 
 from pulseplan.solvers.bounds.certificate import is_within_gap
-from pulseplan.solvers.exact.protocol import Finding, Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Improvement, Reporter, SolveRequest
 from pulseplan.solvers.pooled import plans
 from pulseplan.solvers.pooled.params import POOLED
 from pulseplan.solvers.pooled.reduction import Reduction
@@ -14,7 +14,7 @@ from pulseplan.solvers.runtime.interface import Stop
 class PooledIncumbent:
     """The best plan and lower bound of a pooled search. It reports each improvement, and threads may share it."""
 
-    def __init__(self, request: SolveRequest, report: Report, reduction: Reduction, stop: Stop) -> None:
+    def __init__(self, request: SolveRequest, report: Reporter, reduction: Reduction, stop: Stop) -> None:
         self.request = request
         self.reduction = reduction
         self.stop = stop
@@ -39,14 +39,14 @@ class PooledIncumbent:
             if value < self.value:
                 self.plan = plan
                 self.value = value
-                self._report(Finding(schedule=plans.to_schedule(self.reduction, plan)))
+                self._report(Improvement(schedule=plans.to_schedule(self.reduction, plan)))
 
     def prove(self, lower_bound: float) -> None:
         """Raise the lower bound and report it, if the given one is higher. Inf means that no plan is on time."""
         with self.lock:
             if lower_bound > self.lower_bound:
                 self.lower_bound = lower_bound
-                self._report(Finding(lower_bound=lower_bound))
+                self._report(Improvement(lower_bound=lower_bound))
 
     def end(self) -> None:
         """Stop the search in every thread."""

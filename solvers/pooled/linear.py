@@ -58,21 +58,21 @@ class Program:
         return float(self.totals @ duals + reduced @ np.where(reduced < 0, self.upper, self.lower))
 
 
-class Relaxed(NamedTuple):
+class LpSolution(NamedTuple):
     """An optimal solution of an LP relaxation: a value for each column, and a dual for each row."""
 
     values: Floats
     duals: Floats
 
 
-class Relaxation:
+class LpRelaxation:
     """The LP relaxation of a program. Solving it again with other bounds starts from the last basis."""
 
     def __init__(self, program: Program) -> None:
         self._highs = _load(program, np.arange(len(program.cost)), integer=False)
         self.is_infeasible = False
 
-    def solve(self, time_limit_s: float, method: str = "simplex") -> Relaxed | None:
+    def solve(self, time_limit_s: float, method: str = "simplex") -> LpSolution | None:
         """Return the optimum, or None if the LP is infeasible (see `is_infeasible`) or was not solved in time."""
         highs = self._highs
         highs.setOptionValue("solver", method)
@@ -82,7 +82,7 @@ class Relaxation:
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = highs.getSolution()
-        return Relaxed(np.array(solution.col_value), np.array(solution.row_dual))
+        return LpSolution(np.array(solution.col_value), np.array(solution.row_dual))
 
     def limit(self, columns: Ints, lower: Floats, upper: Floats) -> None:
         """Set new bounds on these columns."""

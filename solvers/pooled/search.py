@@ -2,7 +2,7 @@
 
 from pkgutil import resolve_name
 
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.reduction import reduce
 from pulseplan.solvers.pooled.scope import Kind, kind_of
@@ -16,7 +16,7 @@ _MODELS: dict[Kind, str] = {
 }
 
 
-def search(request: SolveRequest, report: Report) -> None:
+def search(request: SolveRequest, report: Reporter) -> None:
     """Solve the pooled model that fits the campaign. If none does, return at once with nothing to report."""
     stop = Stop(request.time_limit_s)
     if (reduction := reduce(request.campaign)) is not None and (kind := kind_of(reduction)) is not None:

@@ -65,9 +65,9 @@ class PopulationConfig:
         """
         if stop.iterations is not None:
             return POPULATION
-        has_time = stop.remaining_s * device.width >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
+        has_time = stop.remaining_s * device.concurrency >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
         least = POPULATION if has_time else _LEAST_POPULATION[self.method]
-        busy = math.ceil(device.tasks_per_thread * device.width / StretchChooser(model).usual_count())
+        busy = math.ceil(device.tasks_per_thread * device.concurrency / StretchChooser(model).usual_count())
         return max(busy, least)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pulseplan.models.arrays import Ints
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements
 from pulseplan.solvers.kernels.windows.layout import PICK
-from pulseplan.solvers.kernels.windows.node_assignment import PERIOD, Windows, assign_nodes
+from pulseplan.solvers.kernels.windows.node_assignment import PERIOD, PackedWindows, assign_nodes
 from pulseplan.solvers.population.model import WindowModel
 from pulseplan.solvers.population.params import DECODING
 from pulseplan.solvers.problem import memory
@@ -68,7 +68,7 @@ def place_on_nodes(
     keys = (genes["start"][present], period_of[present], period_starts[present], -priorities[present])
     by_start = present[np.lexsort(keys)]
     by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
-    windows = Windows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
+    windows = PackedWindows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()
     work = (instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
     run_on_threads([partial(assign_nodes, problem, *work, model.table, windows)], 1, give_up)

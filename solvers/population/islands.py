@@ -28,7 +28,7 @@ from pulseplan.solvers.search.state import State
 from pulseplan.solvers.search.statistics import SearchStatistics
 
 
-class Island(NamedTuple):
+class Subpopulation(NamedTuple):
     """One population's state, the best schedule of its latest epoch, and what it did in that epoch."""
 
     state: State
@@ -42,7 +42,7 @@ class Island(NamedTuple):
 
 def run_epoch(
     campaign: Campaign, config: PopulationConfig, state: State, epoch_s: float, generations: int | None
-) -> Island:
+) -> Subpopulation:
     """Evolve one island on a Dask worker, for `epoch_s` seconds or `generations` generations."""
     first_run.compile_now("bound", "packing", "anneal")
     stop = Stop(epoch_s, generations)
@@ -50,10 +50,10 @@ def run_epoch(
     statistics = SearchStatistics()
     model = config.model_of(Instance(campaign), threads, stop)
     if model is None:
-        return Island(state)
+        return Subpopulation(state)
     fitted = fitted_to(model, state, threads, Stop())
     found = Evolution(config, model, threads, stop, no_progress, lambda *_: False, statistics).run(fitted)
-    return Island(found.state, found.solution, statistics)
+    return Subpopulation(found.state, found.solution, statistics)
 
 
 def evolve_islands(
@@ -69,9 +69,9 @@ def evolve_islands(
 
     That is None if no worker finished an epoch. `is_done` is asked after each epoch, with no idle generations.
     """
-    best = Island(first)
+    best = Subpopulation(first)
     generations = 0
-    islands: list[Island] = []
+    islands: list[Subpopulation] = []
     usual_s = float(np.clip(stop.remaining_s / ISLANDS.epochs, *ISLANDS.usual_epoch_range_s))
     with connect(config.options.scheduler, stop) as client:
         # The campaign is sent as a task. Unlike scattered data, Dask can then restore it if a worker is lost.
@@ -135,14 +135,14 @@ def wait_for_workers(client: Any, stop: Stop, progress: ProgressCallback) -> lis
     return []
 
 
-def _resized(islands: list[Island], count: int, best: Island) -> list[Island]:
+def _resized(islands: list[Subpopulation], count: int, best: Subpopulation) -> list[Subpopulation]:
     """Return `count` islands, by dropping the worst or by adding copies of the best with seeds of their own."""
     kept = islands if len(islands) <= count else sorted(islands, key=lambda island: island.score)[:count]
     seeds = np.random.default_rng([best.state.seed, best.state.generation]).integers(2**63, size=count - len(kept))
     return kept + [best._replace(state=replace(best.state, seed=seed)) for seed in seeds.tolist()]
 
 
-def _after_migration(islands: list[Island]) -> list[State]:
+def _after_migration(islands: list[Subpopulation]) -> list[State]:
     """Return the islands' states, each with its worst packings replaced by the best of the island before it.
 
     A colony has only one packing, which it gives up only for a better one.
@@ -162,7 +162,7 @@ def _after_migration(islands: list[Island]) -> list[State]:
     return states
 
 
-def _outcome(future: Any) -> Island | None:
+def _outcome(future: Any) -> Subpopulation | None:
     """Return an epoch's result, or None if it is unfinished or lost."""
     try:
         return future.result() if future.done() else None

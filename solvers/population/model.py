@@ -16,7 +16,7 @@ from pulseplan.solvers.population.resources import window_power_w
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 
-_MEAN_WEIGHT = 20  # of a missing segment
+_MEAN_PENALTY = 20  # of a missing segment
 
 
 class WindowModel:
@@ -46,8 +46,8 @@ class WindowModel:
         fastest = modes[problem.segments["first_mode"]]
         unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.units_per_node
         self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
-        self._weight_power = np.nan
-        self.weigh_missing(1.0)
+        self._penalty_power = np.nan
+        self.set_missing_penalties(1.0)
         first_entries = modes["costs_at"][problem.segments["first_mode"]]
         least_costs = np.minimum.reduceat(self.arrays.costs, first_entries)
         self.is_placeable = least_costs < NO_WINDOW
@@ -60,16 +60,16 @@ class WindowModel:
                 windows["mode"], windows["start"], windows["end"], windows["entry"]
             )
 
-    def weigh_missing(self, power: float) -> bool:
+    def set_missing_penalties(self, power: float) -> bool:
         """Make a missing segment weigh as its size to this power, times its job's weight. Returns if that is new."""
-        if power == self._weight_power:
+        if power == self._penalty_power:
             return False
-        self._weight_power = power
+        self._penalty_power = power
         sizes = self.arrays.segments["size"]
         job_weights = self.instance.problem.segments["weight"]  # a missing segment will be late
-        weights = _MEAN_WEIGHT * (sizes / sizes.mean()) ** power * (job_weights / job_weights.mean())
-        weights = np.rint(weights).clip(1, np.iinfo(np.int16).max)
-        self.arrays.modes["weight"] = weights[self.table.tabulated_modes["segment"]]
+        penalties = _MEAN_PENALTY * (sizes / sizes.mean()) ** power * (job_weights / job_weights.mean())
+        penalties = np.rint(penalties).clip(1, np.iinfo(np.int16).max)
+        self.arrays.modes["penalty"] = penalties[self.table.tabulated_modes["segment"]]
         return True
 
     def entries_of(self, genes: Array) -> Ints:

@@ -80,7 +80,7 @@ class Search(ABC):
         self.generation += 1
         rng = np.random.default_rng([self.seed, self.generation])
         params = self.missing
-        if self.model.weigh_missing(params.overload_power if self.is_overloaded() else params.power):
+        if self.model.set_missing_penalties(params.overload_power if self.is_overloaded() else params.power):
             self.device.update("modes", slice(0, len(self.model.arrays.modes)))
         if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
             self.improved_at = self.generation
@@ -122,7 +122,9 @@ class Search(ABC):
         aversion: Array = NO_AVERSION,
     ) -> Array:
         """Run [stretch, row] tasks on the parents and children in `packings`, and return their outcomes likewise."""
-        launch = Launch(tasks.ravel(), stretches.candidates, stretches.sought, stretches.homes, aversion, *packings)
+        launch = Launch(
+            tasks.ravel(), stretches.candidates, stretches.sought, stretches.counted_at, aversion, *packings
+        )
         outcomes = self.device.run(kernel, launch, give_up)
         self.insertions += int(outcomes["insertions"].sum())
         return outcomes.reshape(tasks.shape)
@@ -148,7 +150,7 @@ class Search(ABC):
         scarcity = params.most_host_scarcity * self.model.host_cost
         scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
         tasks["scarcity"] = scarcity * rng.random(tasks.shape)
-        tasks["equal_weights"] = rng.random(tasks.shape) < self.missing.equal_share
+        tasks["equal_penalties"] = rng.random(tasks.shape) < self.missing.equal_share
         afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"] = True
@@ -177,7 +179,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     tasks["price_weight"] = ONE
     parents = np.stack([*map(model.checked, donors), nothing])
     children = np.tile(nothing, (len(donors), 1))
-    launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
+    launch = Launch(tasks, whole.candidates, whole.sought, whole.counted_at, NO_AVERSION, parents, children)
     outcomes = cpu.run("improve", launch, give_up)
     return _worth_starting_from(model, children, outcomes) if fills else children
 

@@ -14,13 +14,13 @@ _LEAST_EXCESS = 1e-3  # as a share of a segment's size, so that every segment ca
 
 
 class Stretches(NamedTuple):
-    """Disjoint stretches, fullest first. `candidates`, `sought` and `homes` are as in `packing.layout.Batch`."""
+    """Disjoint stretches, fullest first. `candidates`, `sought` and `counted_at` are as in `packing.layout.Batch`."""
 
     tasks: Array  # [stretch] TASK, with only the fields of the stretch set
     members: list[Ints]  # [stretch]: those of the leading packing
     candidates: Array
     sought: Array
-    homes: Array
+    counted_at: Array
 
     def tasks_for(self, rows: int, rng: np.random.Generator) -> Array:
         """Return [stretch, row] tasks that each have a seed, no father, and the row as their mother and their child."""
@@ -91,7 +91,7 @@ class StretchChooser:
         self, bounds: list[tuple[int, int]], leader: Array, sought: Array, rng: np.random.Generator
     ) -> Stretches:
         is_placed = leader["mode"] != NONE
-        homes = np.where(is_placed, leader["start"], sought)
+        counted_at = np.where(is_placed, leader["start"], sought)
         firsts = np.where(is_placed, leader["start"] - self._model.arrays.modes["lead"][leader["mode"]], sought)
         ends = np.where(is_placed, leader["end"], sought + 1)
         order = rng.permutation(np.flatnonzero(self._model.is_placeable)).astype(np.int32)
@@ -110,7 +110,11 @@ class StretchChooser:
         tasks["father"] = NONE
         fullest_first = np.argsort([-len(own) for own in members], kind="stable")
         return Stretches(
-            tasks[fullest_first], [members[each] for each in fullest_first], np.concatenate(candidates), sought, homes
+            tasks[fullest_first],
+            [members[each] for each in fullest_first],
+            np.concatenate(candidates),
+            sought,
+            counted_at,
         )
 
 

@@ -80,7 +80,7 @@ def new_profile(problem: Problem, machines: Machines, stocks: Array) -> Resource
     air[:-1, records.FULLEST_C] = machines.inlet_c + machines.full_rise_k
     has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [need, node]
     words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
-    most_tenants = problem.pools["seats"].max()
+    most_tenants = problem.pools["most_tenants"].max()
     return ResourceProfile(
         cells=np.zeros((len(problem.nodes), slots + 1), records.CELL),
         tenants=np.zeros((len(problem.nodes), slots, min(most_tenants, len(problem.segments))), np.int32),

@@ -32,7 +32,7 @@ class Work:
 def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work:
     """Compile the campaign's jobs, with `epsilon` as the tolerance on times in slots.
 
-    It also sets `seats` and `counts_more` in `machines.pools`, since they depend on what the jobs need.
+    It also sets `most_tenants` and `counts_more` in `machines.pools`, since they depend on what the jobs need.
     """
     jobs = campaign.jobs
     children: list[list[int]] = [[] for _ in range(len(jobs))]
@@ -103,7 +103,7 @@ def _note_sharing(machines: Machines, modes: Array, needs: Ints) -> None:
         pool.counts_more = used[:, CORES].any() or pool.bandwidth < UNLIMITED_BYTES
         for resource, counted in ((GPUS, used[:, GPUS] > 0), (CORES, used[:, GPUS] == 0)):
             if counted.any() and modes["shares"][in_pool].any():
-                pool.seats += capacity[resource] // used[counted, resource].min()
+                pool.most_tenants += capacity[resource] // used[counted, resource].min()
 
 
 def _tighten_windows(

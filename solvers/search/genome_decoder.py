@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from pulseplan.solvers.kernels.core.genomes import GENES, Genomes, Workspace
 from pulseplan.solvers.kernels.core.records import SCORE, Array, Problem
-from pulseplan.solvers.kernels.moves.decoder import decode
+from pulseplan.solvers.kernels.moves.decoder import GENES, Genomes, Workspace, decode
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import profiles_that_fit

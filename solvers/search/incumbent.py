@@ -10,7 +10,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, no_progress
 from pulseplan.solvers.search.evaluated import Evaluated
-from pulseplan.solvers.search.reporting import Population, Report
+from pulseplan.solvers.search.reporting import Population, SearchProgress
 
 
 class Saver(Protocol):
@@ -76,7 +76,7 @@ class Incumbent:
 
     def report(self, progress: Progress) -> None:
         """Pass a search's report on, and save a checkpoint if one is due. This is the callback that solvers get."""
-        if self._saver and isinstance(progress, Report):
+        if self._saver and isinstance(progress, SearchProgress):
             if progress.population:
                 self._saver.note(progress.population)
             self._saver.save_if_due(partial(self._best_with, progress))
@@ -88,9 +88,11 @@ class Incumbent:
         if plan is None:
             self.report(Progress(stage, iteration))
         else:
-            self.report(Report(stage, iteration, plan.replay.value, plan.replay.late_jobs, lambda: plan.schedule))
+            self.report(
+                SearchProgress(stage, iteration, plan.replay.value, plan.replay.late_jobs, lambda: plan.schedule)
+            )
 
-    def _best_with(self, report: Report) -> Evaluated | None:
+    def _best_with(self, report: SearchProgress) -> Evaluated | None:
         """Return the better of the best schedule and a report's.
 
         The report's is not kept, so that the moment at which a checkpoint is due cannot change the result.

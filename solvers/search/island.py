@@ -27,7 +27,7 @@ class Island:
         load(problem, self.profile, self.placed, memory.new_scratch(problem), self._reference, scores)
         self.placed_value = float(scores[0].value)
         self._saved = memory.copy_placements(self.placed)
-        self._weights = np.ones(len(problem.segments))
+        self._penalties = np.ones(len(problem.segments))
 
     def score(self) -> Score:
         """Return the score of the schedule as it stands, without the search's penalties."""
@@ -44,7 +44,7 @@ class Island:
         """
         problem, assignments = self.problem, self.placed.assignments
         if not penalty_increment:
-            self._weights[:] = 1
+            self._penalties[:] = 1
         cuts = self._cuts(count, penalty_increment > 0, rng)
         regions = []
         starts = [0, *(cut + problem.memory_slots + 1 for cut in cuts)]
@@ -60,14 +60,14 @@ class Island:
                 members=members if temperature else members[np.argsort(assignments["start"][members], kind="stable")],
                 temperature=temperature,
                 penalty_increment=penalty_increment,
-                weights=self._weights,
+                penalties=self._penalties,
                 reference=self._reference,
                 may_move=True,
                 stream=rng.integers(2**64, size=1, dtype=np.uint64),
                 move=np.zeros(1, MOVE),
                 removed=np.zeros(MOST_REMOVED, np.int64),
                 order=np.zeros(max(MOST_REMOVED, len(problem.nodes)), HEAP_ENTRY),
-                contribution=np.zeros(len(problem.nodes)),
+                clearing_cost=np.zeros(len(problem.nodes)),
                 time_windows=np.zeros(len(problem.segments), TIME_WINDOW),
                 scores=np.zeros(2, SCORE),
             )

@@ -20,7 +20,7 @@ class Population(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report(Progress):
+class SearchProgress(Progress):
     """A progress report with what a checkpoint may save. Both parts are built only if one is due.
 
     A user's callback gets the plain `Progress`.
@@ -46,7 +46,9 @@ def report_solution(
     """Report the best solution so far, if there is one, and a population's `state`, for a checkpoint to save."""
     value, late_jobs = _value_and_late(instance, solution.score) if solution else (None, None)
     schedule = partial(to_schedule, instance, solution.placed) if solution else None
-    progress(Report(stage, iteration, value, late_jobs, schedule, Population(instance, state) if state else None))
+    progress(
+        SearchProgress(stage, iteration, value, late_jobs, schedule, Population(instance, state) if state else None)
+    )
 
 
 def report_score(
@@ -55,7 +57,7 @@ def report_score(
     """Report a population's best score, with `state` for a checkpoint once a genome has been scored."""
     has_genomes = score.unplaced < float("inf")
     population = Population(instance, state) if has_genomes else None
-    progress(Report(stage, iteration, *_value_and_late(instance, score), population=population))
+    progress(SearchProgress(stage, iteration, *_value_and_late(instance, score), population=population))
 
 
 def _value_and_late(instance: Instance, score: Score) -> tuple[float | None, int | None]:

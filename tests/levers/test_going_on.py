@@ -21,9 +21,9 @@ pytestmark = pytest.mark.usefixtures("_compiled")
 def assert_lowers_to_its_own_pieces(campaign, result):
     """The pieces must be valid jobs of the lowered campaign, and lifting them must give the jobs their times back."""
     lowered, at_plan = lower_plan(lowered_defaults(campaign)[0], Evaluated.of(campaign, result.schedule))
-    rules = {violation.rule for violation in pp.replay(lowered.campaign, at_plan.pieces).violations}
+    rules = {violation.rule for violation in pp.replay(lowered.campaign, at_plan.lowered_schedule).violations}
     assert rules <= {"die_temperature", "inlet_temperature", "power_cap"}  # the plant is modelled on the safe side
-    lifted = pp.replay(campaign, lowered.lift(at_plan.pieces)).jobs
+    lifted = pp.replay(campaign, lowered.lift(at_plan.lowered_schedule)).jobs
     np.testing.assert_allclose(lifted["start_s"], result.replay.jobs["start_s"])
     assert (lifted["finish_s"] <= result.replay.jobs["finish_s"] + 1e-3).all()
 

@@ -6,7 +6,7 @@ import pytest
 
 import pulseplan as pp
 from pulseplan.data.outputs.record import RECORD
-from pulseplan.solvers.kernels.core.genomes import GENES
+from pulseplan.solvers.kernels.moves.decoder import GENES
 from pulseplan.solvers.population.fronts.balance import Balancer
 from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder

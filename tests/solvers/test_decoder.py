@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.kernels.core.genomes import GENES
+from pulseplan.solvers.kernels.moves.decoder import GENES
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder

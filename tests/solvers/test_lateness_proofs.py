@@ -13,7 +13,7 @@ import pulseplan as pp
 from pulseplan.models.schedule import PULSE_COLUMNS
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.explain.lateness.causes import prove_late
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 
@@ -27,7 +27,7 @@ SPEEDS = {700: 0.5, 1400: 1.0}
 
 def claims_on(campaign):
     """Everything that can be proved, as (cause, jobs, how many of them must be late)."""
-    windows = Windows(RelaxedCampaign(lowered_defaults(campaign)[0]), campaign.jobs.deadline_s)
+    windows = TimeWindows(RelaxedCampaign(lowered_defaults(campaign)[0]), campaign.jobs.deadline_s)
     proofs = prove_late(windows, np.arange(len(campaign.jobs)), pp.Stop())
     claims = [(verdict.cause, {windows.id_of(number)}, 1) for number, verdict in proofs.alone.items()]
     claims += [(f"{each.cause} together", set(each.jobs), each.least_late_jobs) for each in proofs.overloads]

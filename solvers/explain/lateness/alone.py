@@ -10,7 +10,7 @@ from pulseplan.models.findings import Cause
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.clocks import FinishBounds
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 
 # The cause, its wording, and whether heat and the power cap are enforced.
 _LIMITS: tuple[tuple[Cause, str, bool, bool], ...] = (
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
     predecessor: str | None = None
 
 
-def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: WorkBudget) -> dict[int, Verdict]:
+def prove_alone(windows: TimeWindows, suspects: Ints, extremes: Extremes, effort: WorkBudget) -> dict[int, Verdict]:
     """Return a verdict for each of the `suspects` that provably cannot meet its deadline, by segment number."""
     hopeless = (windows.earliest + windows.length > windows.deadline)[suspects]
     verdicts = {number: _at_top_speed(windows, number) for number in suspects[hopeless].tolist()}
@@ -37,7 +37,7 @@ def prove_alone(windows: Windows, suspects: Ints, extremes: Extremes, effort: Wo
     return verdicts
 
 
-def _at_top_speed(windows: Windows, number: int) -> Verdict:
+def _at_top_speed(windows: TimeWindows, number: int) -> Verdict:
     """Explain a job that is late even at top speed, because of its own length or of a predecessor."""
     release, length = windows.release[number], windows.length[number]
     takes = f"takes {windows.seconds(length)} at top speed"
@@ -84,7 +84,7 @@ def _slowed(clocks: FinishBounds, number: int) -> Verdict | None:
     return None
 
 
-def _with_ancestors(windows: Windows, numbers: set[int]) -> list[int]:
+def _with_ancestors(windows: TimeWindows, numbers: set[int]) -> list[int]:
     """Return these segments and all their ancestors, parents first."""
     found, waiting = set(numbers), list(numbers)
     while waiting:

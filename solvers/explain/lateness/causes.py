@@ -16,7 +16,7 @@ from pulseplan.solvers.explain.lateness.alone import Verdict, prove_alone
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.headroom import NOT_EXAMINED, Headroom
 from pulseplan.solvers.explain.lateness.overloads import find_overloads
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop
 
@@ -37,7 +37,7 @@ class Proofs(NamedTuple):
         return len(self.alone) + sum(overload.least_late_jobs for overload in self.overloads)
 
 
-def prove_late(windows: Windows, suspects: Ints, stop: Stop) -> Proofs:
+def prove_late(windows: TimeWindows, suspects: Ints, stop: Stop) -> Proofs:
     """Prove what lateness it can, first of single jobs and then of overloaded sets.
 
     The proofs hold for every valid schedule. The `suspects` only say around which jobs to look.
@@ -58,7 +58,7 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
     The schedule may miss deadlines and leave jobs out, but must break no other rule.
     """
     instance = relaxed.with_all_jobs
-    windows = Windows(relaxed, instance.campaign.jobs.deadline_s)
+    windows = TimeWindows(relaxed, instance.campaign.jobs.deadline_s)
     lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
     late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
     proofs = prove_late(windows, late, stop.stage(0.6))
@@ -94,7 +94,7 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
 def prove_missing(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> list[str]:
     """Return proofs, as sentences, that the jobs a search left out cannot all fit in the horizon. May be empty."""
     instance = relaxed.with_all_jobs
-    windows = Windows(relaxed, np.full(len(instance.job_order), instance.campaign.horizon_s))
+    windows = TimeWindows(relaxed, np.full(len(instance.job_order), instance.campaign.horizon_s))
     proofs = prove_late(windows, np.flatnonzero(replay.jobs["finish_s"].isna().to_numpy()[instance.job_order]), stop)
     fate = "cannot finish inside the horizon"
     alone = [f"job {windows.id_of(number)} {fate}: {verdict.reason}" for number, verdict in proofs.alone.items()]

@@ -15,7 +15,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
 
 _AIR_LEVELS = 12
@@ -35,7 +35,7 @@ class _Allowance(NamedTuple):
 class FinishBounds:
     """Bounds the finish of single jobs, from the highest clocks that heat and the cap could allow in each slot."""
 
-    def __init__(self, windows: Windows, extremes: Extremes, effort: WorkBudget) -> None:
+    def __init__(self, windows: TimeWindows, extremes: Extremes, effort: WorkBudget) -> None:
         self.windows, self.extremes, self.effort = windows, extremes, effort
         self.instance, self.problem = windows.instance, windows.instance.problem
         campaign = self.instance.campaign
@@ -56,7 +56,7 @@ class FinishBounds:
         return max(finish, start + float(self.windows.length[number]))
 
     def _finish_in(self, mode: Record, start: int, heat: bool, cap: bool) -> float:
-        site, work = self.problem.pools[mode.pool].site, mode.work - mode.top_speed * self.windows.slack
+        site, work = self.problem.pools[mode.pool].site, mode.work - mode.top_speed * self.windows.tolerance
         allowance = self._allowance(mode)
         if allowance is None:
             return start
@@ -139,9 +139,9 @@ def _least_length(work: float, speed: Floats, hold: Floats) -> float:
     """
     if len(hold) == 0:
         return math.inf
-    whole = np.where(hold >= 1, speed, 0.0).max(axis=1)
-    total = np.cumsum(whole)
-    done = np.append(0.0, total - np.maximum.accumulate(np.where(whole > 0, 0.0, total)))[:-1]
+    steady_speed = np.where(hold >= 1, speed, 0.0).max(axis=1)
+    total = np.cumsum(steady_speed)
+    done = np.append(0.0, total - np.maximum.accumulate(np.where(steady_speed > 0, 0.0, total)))[:-1]
     ends = (hold > 0) & (speed * hold >= (work - done)[:, None])
     if not ends.any():
         return math.inf

@@ -28,7 +28,7 @@ class Count(NamedTuple):
     cause: Cause
     demand: Floats  # [segment]
     capacity: Floats  # [slot]
-    says: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
+    reason: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
 
 
 class Group:
@@ -49,8 +49,8 @@ class Group:
 
     def gpu_counts(self, number: int) -> Iterator[Count]:
         """Yield the plain count of GPUs, which is the same for every job."""
-        says = "they need {need} GPU-hours even at top speed, and there are {capacity}"
-        yield self._count(("gpus",), self._width * self._gpus, int(self._sizes @ self._node_gpus), says)
+        reason = "they need {need} GPU-hours even at top speed, and there are {capacity}"
+        yield self._count(("gpus",), self._width * self._gpus, int(self._sizes @ self._node_gpus), reason)
 
     def side_by_side_counts(self, number: int) -> Iterator[Count]:
         """Yield counts of GPUs and of power in which all sizes are rounded by this job's own.
@@ -58,23 +58,23 @@ class Group:
         The roundings are dual feasible functions. They keep leftovers that are too small for the job from counting as
         free capacity.
         """
-        says = "too few of them fit side by side on the nodes, even at top speed"
+        reason = "too few of them fit side by side on the nodes, even at top speed"
         gpus, width = int(self._gpus[number]), int(self._width[number])
         for block in dict.fromkeys([1, gpus]):
             demand, blocks = self._width * (self._gpus // block), self._sizes * (self._node_gpus // block)
             own = width * (gpus // block)
             for unit in dict.fromkeys([1, own]):
                 if block * unit > 1:
-                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), says)
+                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), reason)
             if len(blocks) == 1 and (least := min(own, int(blocks[0]) - own + 1)) > 1:
                 # Fekete and Schepers: a job that leaves less than `least` free counts as taking the whole pool,
                 # and a job smaller than `least` counts as nothing.
                 rounded = np.where(demand > blocks[0] - least, blocks[0], demand * (demand >= least))
-                yield self._count(("wide", block, least), rounded, blocks[0], says)
+                yield self._count(("wide", block, least), rounded, blocks[0], reason)
         if self.is_capped and (unit_w := self._least_w[number]) > 0:
-            says = "too few of them fit side by side under the power cap, even at the lowest clock"
+            reason = "too few of them fit side by side under the power cap, even at the lowest clock"
             demand_units, capacity = self._least_w // unit_w, (self.spare_w // unit_w).sum(axis=0)
-            yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, says)
+            yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, reason)
 
     def least_energy(self, numbers: Ints, inside: Floats, outside: Floats) -> Floats:
         """Return the least energy above idle, in watt-slots, that each of these jobs must draw within an interval.
@@ -92,8 +92,8 @@ class Group:
         gpu_energy = (intercepts_w * inside[job, None] + slopes_w * work[:, None]).max(axis=1).clip(0)
         return np.minimum.reduceat(gpu_energy * modes["width"] * modes["gpus"], firsts)
 
-    def _count(self, key: tuple[object, ...], demand: Array, capacity: float, says: str) -> Count:
-        return Count((self.pools, *key), "gpus", demand, np.full(self.problem.slots, float(capacity)), says)
+    def _count(self, key: tuple[object, ...], demand: Array, capacity: float, reason: str) -> Count:
+        return Count((self.pools, *key), "gpus", demand, np.full(self.problem.slots, float(capacity)), reason)
 
     @cached_property
     def _least_w(self) -> Floats:

@@ -17,7 +17,7 @@ from pulseplan.models.replay.result import stays_of
 from pulseplan.solvers.explain.lateness.alone import Verdict
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.lever_limits import LeverLimits
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.kernels.core.records import GPUS, INLET_CEILING_C, Array, Record
 
 NOT_EXAMINED = Verdict("unknown", "there was no time to look into it")
@@ -50,7 +50,7 @@ class _LimitsKept(NamedTuple):
 class Headroom:
     """The GPUs, power and thermal headroom that a replayed plan leaves free in each slot."""
 
-    def __init__(self, windows: Windows, replay: Replay) -> None:
+    def __init__(self, windows: TimeWindows, replay: Replay) -> None:
         instance, campaign = windows.instance, windows.instance.campaign
         self.windows, self.problem = windows, instance.problem
         problem, stays = self.problem, stays_of(replay)
@@ -97,7 +97,7 @@ class Headroom:
             name, finish = windows.id_of(parent), self.finish[parent]
             if math.isnan(finish):
                 return Verdict("predecessor", f"it waits for job {name}, which has no place", name)
-            ready = max(ready, math.ceil(finish - windows.slack))
+            ready = max(ready, math.ceil(finish - windows.tolerance))
             if ready + windows.length[number] > windows.deadline[number]:
                 reason = f"job {name} finishes at {windows.seconds(finish)}, which leaves it too little time"
                 return Verdict("predecessor", reason, name)
@@ -142,7 +142,7 @@ class Headroom:
         deadline = min(self.windows.deadline[number], problem.slots)
 
         def is_too_long() -> bool:
-            return bool(ready + mode.work / mode.top_speed - self.windows.slack > deadline)
+            return bool(ready + mode.work / mode.top_speed - self.windows.tolerance > deadline)
 
         if is_too_long():  # a part is as long as its share of the data makes it
             return "data" if self._levers.last_part(job) else set()
@@ -161,7 +161,7 @@ class Headroom:
             return None
         holds = (self._first[own] <= slots[:, None]) & (slots[:, None] < self._end[own])  # [slot, own stay]
         here, nodes = self._pool[own] == mode.pool, problem.nodes[members]
-        node_gpus, top_length = int(nodes["capacity"][0, GPUS]), mode.work / mode.top_speed - self.windows.slack
+        node_gpus, top_length = int(nodes["capacity"][0, GPUS]), mode.work / mode.top_speed - self.windows.tolerance
         idle_gpus = node_gpus * len(nodes) - self.pool_busy[window, mode.pool] + mode.gpus * holds[:, here].sum(axis=1)
         if shortage == "gpus" and not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
             return shortage
@@ -203,9 +203,9 @@ class Headroom:
         headroom_k = np.where(own_w.any(axis=1), np.inf, self.headroom_k[pool.site, window])  # of the other nodes
         spread_k_per_w = warming_k_per_w[np.unique(nodes["rack"])].mean(axis=0)
         points = problem.points[mode.first_point : mode.end_point]
-        points = np.sort(points[mode.work / points["speed"] - self.windows.slack <= time], order="speed")
+        points = np.sort(points[mode.work / points["speed"] - self.windows.tolerance <= time], order="speed")
         for point in points[np.unique(np.linspace(0, len(points) - 1, _MOST_POINTS).round().astype(int))]:
-            length = mode.work / point.speed - self.windows.slack
+            length = mode.work / point.speed - self.windows.tolerance
             heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
             gpu_w = np.maximum(point.gpu_w, nodes["gpu_idle_w"])
             node_w = float(physics.added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"]).mean())

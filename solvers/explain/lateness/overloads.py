@@ -14,7 +14,7 @@ from pulseplan.models.findings import Cause, Overload
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.demands import Count, Group
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
-from pulseplan.solvers.explain.lateness.windows import Windows
+from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.kernels.core.records import NONE
 from pulseplan.solvers.runtime.interface import Stop
 
@@ -32,11 +32,11 @@ class _Interval(NamedTuple):
     needs: Floats
     capacity: float
     cause: Cause
-    says: str
+    reason: str
 
 
 def find_overloads(
-    windows: Windows, suspects: Ints, excused: Bools, extremes: Extremes, stop: Stop
+    windows: TimeWindows, suspects: Ints, excused: Bools, extremes: Extremes, stop: Stop
 ) -> list[tuple[Overload, Ints]]:
     """Search for overloads around the `suspects`, and return each one with the segment numbers of its jobs.
 
@@ -60,7 +60,7 @@ def find_overloads(
 class _Search:
     """The state of the search for overloads. `counted` marks the jobs that a further overload may still use."""
 
-    def __init__(self, windows: Windows, excused: Bools, extremes: Extremes) -> None:
+    def __init__(self, windows: TimeWindows, excused: Bools, extremes: Extremes) -> None:
         self.windows, self.extremes, self.slots = windows, extremes, windows.instance.problem.slots
         self.due, self.owner = windows.dues(excused)
         latest = np.floor(self.due - windows.length)
@@ -118,7 +118,7 @@ class _Search:
             cause=interval.cause,
             start_s=float(interval.start * slot_s),
             end_s=float(interval.end * slot_s),
-            reason=f"{when} {interval.says.format(need=need, capacity=capacity)}",
+            reason=f"{when} {interval.reason.format(need=need, capacity=capacity)}",
         )
         return overload, owners
 
@@ -159,15 +159,15 @@ class _Search:
             elif excess.max() > most_excess:  # whole numbers, so there is no rounding
                 end, most_excess = start + 1 + int(excess.argmax()), excess.max()
                 needs, held = demand * (end - first).clip(0, height), capacity[end] - capacity[start]
-                worst_interval = _Interval(start, end, numbers, needs, held, count.cause, count.says)
+                worst_interval = _Interval(start, end, numbers, needs, held, count.cause, count.reason)
         return worst_interval
 
     def _worst_in_energy(
         self, group: Group, intervals: Iterable[tuple[int, float]], effort: WorkBudget
     ) -> _Interval | None:
         """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
-        says = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"
-        members, slack = np.flatnonzero(self.counted & group.confined), self.windows.slack
+        reason = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"
+        members, tolerance = np.flatnonzero(self.counted & group.confined), self.windows.tolerance
         earliest, due = self.windows.earliest[members], self.due[members]
         spare_w = np.append(group.spare_w.sum(axis=0), 0.0)
         worst, most_excess = None, 0.0
@@ -178,12 +178,12 @@ class _Search:
             if not effort.spend(len(members) // 10 + 10 * len(near) + int(end - start)):
                 break
             inside = np.minimum(due[near], end) - np.maximum(earliest[near], start)
-            needs = group.least_energy(members[near], inside, due[near] - earliest[near] - inside + slack)
+            needs = group.least_energy(members[near], inside, due[near] - earliest[near] - inside + tolerance)
             capacity = spare_w[start : int(end)].sum() + spare_w[int(end)] * (end % 1)
             if (excess := needs.sum() - capacity * _ROUNDING**2) <= 0:
                 self._cleared.add((group.pools, start, end))
             elif excess > most_excess:
-                worst, most_excess = _Interval(start, end, members[near], needs, capacity, "power_cap", says), excess
+                worst, most_excess = _Interval(start, end, members[near], needs, capacity, "power_cap", reason), excess
         return worst
 
 

@@ -10,7 +10,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.kernels.core.records import NONE, Array
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 
-_SLACK_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
+_TOLERANCE_S = 3 * TOLERANCE  # covers replay's tolerances on both unfinished work and lateness
 
 
 class LatestFinishes(NamedTuple):
@@ -20,7 +20,7 @@ class LatestFinishes(NamedTuple):
     owner: Ints  # the job that is late if this one finishes after that: itself, a descendant, or NONE
 
 
-class Windows:
+class TimeWindows:
     """Each segment's release, earliest start, least length and deadline, in slots.
 
     Every figure errs in the job's favour, so that a proof of lateness can rest on it. Of a segment that
@@ -32,10 +32,10 @@ class Windows:
         self.instance = instance = relaxed.with_all_jobs
         campaign, problem, segments = instance.campaign, instance.problem, instance.problem.segments
         self.is_fluid: Bools = np.isin(instance.job_order, relaxed.fluid_jobs)
-        self.slack = _SLACK_S / campaign.slot_s
+        self.tolerance = _TOLERANCE_S / campaign.slot_s
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
         lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
-        self.length: Floats = lengths - self.slack
+        self.length: Floats = lengths - self.tolerance
         self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)
         self._release_s = campaign.jobs.release_s.clip(0)
         for job, extras in campaign.jobs.extras.items():
@@ -72,7 +72,7 @@ class Windows:
 
     def dues(self, excused: Bools) -> LatestFinishes:
         """Propagate the deadlines of all but the `excused` jobs back to their ancestors."""
-        counts = ~excused & (self.deadline <= self.instance.problem.slots + self.slack)
+        counts = ~excused & (self.deadline <= self.instance.problem.slots + self.tolerance)
         finish, length = np.where(counts, self.deadline, np.inf).tolist(), self.length.tolist()
         owner = np.where(counts, np.arange(len(counts)), NONE).tolist()
         for number, parents in reversed(self.parents.items()):

@@ -7,7 +7,7 @@ from pulseplan.models.findings import Worth
 from pulseplan.models.objective import Rank
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.explain.worth.descents import descend
-from pulseplan.solvers.explain.worth.relaxations import Relaxation, list_relaxations
+from pulseplan.solvers.explain.worth.relaxations import RelaxedLimit, list_relaxations
 from pulseplan.solvers.levers.finishing import SettingsResult, finished
 from pulseplan.solvers.levers.inference import lower_plan
 from pulseplan.solvers.levers.lowering import Lowered, lower
@@ -55,7 +55,7 @@ def estimate_worth(
     for question, _, can_bind, price in relaxations:
         if not can_bind:
             known[question] = replace(question, method="cannot_bind", late_jobs=0, lateness_s=0.0, value=0.0)
-        elif price is not None and is_near_bound and len(default.whole.jobs) >= _PRICED_JOBS:
+        elif price is not None and is_near_bound and len(default.original.jobs) >= _PRICED_JOBS:
             saved = float(price) if price > _ROUNDING * abs(value) else 0.0
             known[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
     unknown = [each for each in relaxations if each.question not in known]
@@ -65,7 +65,12 @@ def estimate_worth(
 
 
 def _by_replanning(
-    lowered: Lowered, at_plan: SettingsResult, relaxations: list[Relaxation], threads: int, stop: Stop, replay_s: float
+    lowered: Lowered,
+    at_plan: SettingsResult,
+    relaxations: list[RelaxedLimit],
+    threads: int,
+    stop: Stop,
+    replay_s: float,
 ) -> dict[Worth, Worth]:
     """Estimate each relaxation by a short search from the plan, at the plan's own settings of the levers.
 
@@ -85,7 +90,9 @@ def _by_replanning(
             variants[relaxation.question] = lower(campaign, lowered.settings)
     finishing_s = 0.0 if _is_scored_as_replayed(lowered) else _FINISHING_REPLAYS * replay_s * (1 + len(variants))
     instances = (variant.instance for variant in variants.values())
-    descents = descend(lowered.instance, at_plan.pieces, instances, moves, threads, stop.stage(reserve_s=finishing_s))
+    descents = descend(
+        lowered.instance, at_plan.lowered_schedule, instances, moves, threads, stop.stage(reserve_s=finishing_s)
+    )
     if descents.rounds < 2:  # moving jobs one at a time finds too little
         return {}
     control = _figures_of(lowered, descents.best[0])
@@ -101,7 +108,7 @@ def _by_replanning(
 
 
 def _is_scored_as_replayed(lowered: Lowered) -> bool:
-    return lowered.is_identity and not lowered.whole.jobs.has_weights
+    return lowered.is_identity and not lowered.original.jobs.has_weights
 
 
 def _figures_of(lowered: Lowered, solution: Solution) -> _Figures:

@@ -21,7 +21,7 @@ _MOST_POOLS = _MOST_SITES = 3
 _KILOWATT_W = 1000.0
 
 
-class Relaxation(NamedTuple):
+class RelaxedLimit(NamedTuple):
     """One way to relax a campaign, with what is known about its worth before any search."""
 
     question: Worth  # the finding, with its figures still to be filled in
@@ -30,31 +30,31 @@ class Relaxation(NamedTuple):
     shadow_price: float | None = None
 
 
-def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Relaxation]:
+def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[RelaxedLimit]:
     """Yield the relaxations to report: a node in the busiest pools, a degree, and a kilowatt in capped sites.
 
     `lowered` is the campaign at the settings of the plan. A limit that cannot bind there still may at other settings.
     """
-    campaign, instance = lowered.whole, lowered.instance
+    campaign, instance = lowered.original, lowered.instance
     cluster, extremes, levers = campaign.cluster, Extremes(instance), set(campaign.levers)
     has_cooling = bool(levers & {Lever.FANS, Lever.SUPPLY})
-    has_pieces = bool(levers & {Lever.CHECKPOINTS, Lever.DIVISIBLE})
+    has_divided_jobs = bool(levers & {Lever.CHECKPOINTS, Lever.DIVISIBLE})
     pools = list(cluster.pools)
     for index in _most_wanted_pools(instance):
         pool = pools[index]
         site, node_type = pool
         question = Worth("node", cluster.sites[site].name, cluster.node_types[node_type].name, "no_time")
-        can_bind = has_cooling or has_pieces or _nodes_can_bind(instance, extremes, index)
-        yield Relaxation(question, partial(with_node, campaign, pool), can_bind, certificate.node_worth.get(pool))
+        can_bind = has_cooling or has_divided_jobs or _nodes_can_bind(instance, extremes, index)
+        yield RelaxedLimit(question, partial(with_node, campaign, pool), can_bind, certificate.node_worth.get(pool))
     heat_can_bind = has_cooling or extremes.heat_can_bind
-    yield Relaxation(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), heat_can_bind)
+    yield RelaxedLimit(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), heat_can_bind)
     caps_w = [site.power_cap_w.at(campaign.slot_starts_s) for site in cluster.sites]
     capped = np.flatnonzero(np.isfinite(caps_w).any(axis=1)).tolist()
     for site in sorted(capped, key=lambda site: not extremes.cap_can_bind[site])[:_MOST_SITES]:
         question = Worth("kilowatt", cluster.sites[site].name, None, "no_time")
         price = certificate.kilowatt_worth.get(site)
         can_bind = Lever.FANS in levers or extremes.cap_can_bind[site]
-        yield Relaxation(question, partial(with_kilowatt, campaign, site), can_bind, price)
+        yield RelaxedLimit(question, partial(with_kilowatt, campaign, site), can_bind, price)
 
 
 def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:

@@ -105,7 +105,7 @@ POOL = record(
     end_rack="i8",
     cores="i8",  # of one node
     bandwidth="i8",  # likewise
-    seats="i8",  # the most segments that can share a node
+    most_tenants="i8",  # the most segments that can share a node
     counts_more="?",  # whether cores or bandwidth can run out before the GPUs do
     uneven="?",  # whether its nodes differ in watts
 )
@@ -239,7 +239,7 @@ INSERTION_PARAMS = record(
     node_criterion="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
     rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
     best_fit="?",  # prefer nodes that are busy just before or after
-    stretch="?",  # the pulses may outlast the window that the pace gave
+    may_extend="?",  # the pulses may outlast the window that the pace gave
     sprint="?",  # try clocks above the steady state first
 )
 # A candidate window with its estimated cost. `anchor` is the shared node that it was found on, or NONE.

@@ -7,19 +7,40 @@ segment that fits nowhere in the horizon is left out, and the score counts it.
 """
 
 import math
+from typing import NamedTuple
 
-from pulseplan.solvers.kernels.core.genomes import OPENING, PACE, PATIENCE, PLACE, PRIORITY, UNSET, Genomes, Workspace
 from pulseplan.solvers.kernels.core.heap import drop_first, push
 from pulseplan.solvers.kernels.core.precedence import ready_slot
 from pulseplan.solvers.kernels.core.profile import reset_profile
-from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record, ResourceProfile
+from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.core.score import write_score
 from pulseplan.solvers.kernels.placing.fitting import FAILED
 from pulseplan.solvers.kernels.placing.place import EARLY_ON_TIES, place, place_in_window, reset_params
 from pulseplan.solvers.runtime.jit import entry_point, kernel
 
+GENES = 5
+PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)
+UNSET = 0.5  # up to here, OPENING and PLACE leave the choice to the decoder
 MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
 _FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault
+
+
+class Genomes(NamedTuple):
+    """A batch of genomes, with what decoding them gave."""
+
+    genes: Array  # [row, segment, gene] float32
+    contributions: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
+    scores: Array  # [row] SCORE
+    fault: float  # the penalty for a late or missing segment: more than twice the value of any segment
+
+
+class Workspace(NamedTuple):
+    """The memory that one thread needs to decode a genome."""
+
+    profile: ResourceProfile
+    placed: Placements
+    scratch: Scratch
+    ready: Array  # a heap with room for every segment
 
 
 @entry_point

@@ -91,7 +91,7 @@ def draw_params(
     params.delay_penalty = move.delay_penalty
     params.host_weight = move.host_weight
     params.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
-    params.stretch = move.capacity_price == 0
+    params.may_extend = move.capacity_price == 0
     params.sprint = chance(stream, 0.5)
     params.best_fit = chance(stream, 0.6)
     if explores and chance(stream, 0.4):

@@ -32,13 +32,13 @@ class Region(NamedTuple):
     members: Array  # the segments inside it, and in a region that spans the horizon the unplaced ones too
     temperature: float  # 0 tidies up instead: each member in turn moves alone to its earliest best window
     penalty_increment: float  # what a weight gains when a move fails to repair the fault
-    weights: Array  # [segment] how many times its fault counts; the threads of an island share it
+    penalties: Array  # [segment] how many times its fault counts; the threads of an island share it
     reference: ReferenceSchedule
     may_move: bool  # whether a member that cannot take its place in `reference` may go elsewhere
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     removed: Array  # [MOST_REMOVED] segment numbers, ascending
     order: Array  # HEAP_ENTRY: the order in which they go back, or a ranking of nodes
-    contribution: Array  # [node] how costly it would be to clear of segments
+    clearing_cost: Array  # [node] how costly it would be to clear of segments
     time_windows: Array  # [segment] TIME_WINDOW: the time that its relatives leave it; set only while it is removed
     scores: Array  # [2] SCORE: of the removed segments

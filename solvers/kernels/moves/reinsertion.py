@@ -66,7 +66,7 @@ def _try_move(
     for index in range(move.count):
         number = region.removed[index]
         add_faults(
-            before, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number]
+            before, problem.segments[number], placed.assignments[number], problem.epsilon, region.penalties[number]
         )
         before_moving += moving_cost(problem, placed, region.reference, number)
         before.value -= _take_out(problem, profile, placed, scratch, number)
@@ -81,7 +81,9 @@ def _try_move(
             after.unplaced = math.inf
         after_moving += moving_cost(problem, placed, region.reference, number)
         after.value += 0.0 if added == FAILED else added
-        add_faults(after, problem.segments[number], placed.assignments[number], problem.epsilon, region.weights[number])
+        add_faults(
+            after, problem.segments[number], placed.assignments[number], problem.epsilon, region.penalties[number]
+        )
     worsening = after.value - before.value
     if problem.minimises_makespan:
         worsening = _finish_worsening(placed.assignments, saved.assignments, region)
@@ -89,7 +91,7 @@ def _try_move(
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
     accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
     if move.repairs and not accepted:
-        region.weights[move.first] += region.penalty_increment
+        region.penalties[move.first] += region.penalty_increment
     if accepted:
         for index in range(move.count):
             copy_placement(problem, placed, saved, region.removed[index])

@@ -133,13 +133,13 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
     """
     move = region.move[0]
     stream = region.stream
-    contribution = region.contribution
+    clearing_cost = region.clearing_cost
     segment = problem.segments[move.first]
     mode = problem.modes[segment.first_mode + below(stream, segment.end_mode - segment.first_mode)]
     pool = problem.pools[mode.pool]
     warmth = 3 * uniform(stream) ** 2 / (pool.end_node - pool.first_node)
     for node in range(pool.first_node, pool.end_node):
-        contribution[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
+        clearing_cost[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
     for number in region.members:
         if (
             _overlaps(saved.assignments[number], move.focus_start, move.focus_end)
@@ -147,17 +147,17 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
         ):
             other, width = problem.segments[number], problem.modes[saved.assignments[number].mode].width
             urgency = other.least_length / max(other.due - other.earliest, other.least_length)
-            weight = region.weights[number] * (0.2 + urgency) * (0.5 + uniform(stream))
+            weight = region.penalties[number] * (0.2 + urgency) * (0.5 + uniform(stream))
             for index in range(other.nodes_at, other.nodes_at + width):
-                contribution[saved.nodes[index]] += weight
+                clearing_cost[saved.nodes[index]] += weight
     size = 0
     for node in range(pool.first_node, pool.end_node):  # keep the cheapest to clear, with the costliest on top
-        if size < mode.width or -contribution[node] > region.order[0].key:
+        if size < mode.width or -clearing_cost[node] > region.order[0].key:
             size = push(
-                region.order, size if size < mode.width else drop_first(region.order, size), -contribution[node], node
+                region.order, size if size < mode.width else drop_first(region.order, size), -clearing_cost[node], node
             )
     for index in range(size):
-        contribution[region.order[index].number] = -1.0
+        clearing_cost[region.order[index].number] = -1.0
     for number in region.members:
         assignment = saved.assignments[number]
         if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
@@ -165,7 +165,7 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
                 continue
             nodes_at = problem.segments[number].nodes_at
             for index in range(nodes_at, nodes_at + problem.modes[saved.assignments[number].mode].width):
-                if contribution[saved.nodes[index]] < 0:
+                if clearing_cost[saved.nodes[index]] < 0:
                     _mark_removed(region, number)
                     break
 

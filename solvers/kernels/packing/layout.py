@@ -25,7 +25,7 @@ WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to
 TAKE, RELEASE = 1, -1
 LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
-EQUAL_WEIGHT = 10  # of a missing member, in a task that lets any displace any other
+EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any other
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # in each decision of an ant
 BY_START, BY_PLACE = range(2)  # those decisions
@@ -99,7 +99,7 @@ MODE = record(
     end_claim="i4",
     lead="i4",  # the slots of its longest transfer
     mobility="i2",  # up to ONE: how easily its segment finds another window
-    weight="i2",  # how much its segment counts if it is missing
+    penalty="i2",  # how much its segment counts if it is missing
 )
 # What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
 CLAIM = record(row="i4", amount="i4", slots="i4")
@@ -140,7 +140,7 @@ TASK = record(
     price_weight="i4",  # of the capacity price, while they are
     scarcity="i4",  # added to the capacity price of every slot, which favours short windows
     noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
-    equal_weights="i4",  # whether all members start at EQUAL_WEIGHT, and not at that of their modes
+    equal_penalties="i4",  # whether all members start at EQUAL_PENALTY, and not at that of their modes
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
 # From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
@@ -154,7 +154,7 @@ class Batch(NamedTuple):
     tasks: Array  # TASK
     candidates: Array  # for each stretch, the segments that can lie in it: shuffled, but parents first
     sought: Array  # [segment]: if it is missing, it is a member of the stretch that holds this slot
-    homes: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
+    counted_at: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
     aversion: Array  # [segment, BY_START or BY_PLACE, option]: the cost that ants add for a lack of pheromone
     parents: Array  # [row, segment] GENE
     children: Array  # likewise
@@ -195,7 +195,7 @@ class Workspace(NamedTuple):
 
     state: Array  # [1] STATE
     members: Array  # MEMBER
-    weights: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
+    penalties: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
     free: Array  # [row, slot]: what is left of Model.capacity
     taken: Array  # [host, slot]: out of WHOLE_HOST
     moved: Array  # [MOST_MOVED] MOVED

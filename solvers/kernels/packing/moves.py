@@ -37,16 +37,17 @@ from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 @kernel
 def try_move(
-    model: Model, batch: Batch, work: Workspace, temperature: int, judging_weight: int, weights_rise: bool
+    model: Model, batch: Batch, work: Workspace, temperature: int, judging_weight: int, penalties_rise: bool
 ) -> None:
     """Make one move, and undo it unless it is accepted.
 
-    A move that places a missing member is always accepted. While `weights_rise`, it may leave out others that weigh no
-    more. Any other move is judged by its cost, plus its capacity price at `judging_weight`.
+    A move that places a missing member is always accepted. While `penalties_rise`, it may leave out others whose
+    penalties add up to no more than that member's. Any other move is judged by its cost, plus its capacity price times
+    `judging_weight`.
     """
     state = work.state[0]
     old_cost, old_price = state.cost, state.capacity_price
-    first = _choose_first(model, work, weights_rise)
+    first = _choose_first(model, work, penalties_rise)
     repairs = work.members[first].mode == NONE
     _draw_biases(model, work)
     take_out(model, work, first)
@@ -55,21 +56,21 @@ def try_move(
     if not repairs:
         take_neighbours(model, work, work.undo[0], few(state, MOST_NEIGHBOURS - 1) + int(not forces))
     accepted = not forces or _force_first(model, batch, work, first, repairs)
-    accepted = accepted and _put_back(model, batch, work, work.weights[first] if repairs and weights_rise else 0)
+    accepted = accepted and _put_back(model, batch, work, work.penalties[first] if repairs and penalties_rise else 0)
     if accepted and not repairs:
         worsening = (state.cost - old_cost) * ONE + (state.capacity_price - old_price) * judging_weight
         accepted = worsening <= temperature * model.quantiles[EXPONENTIAL, below(state, ONE)]
-    if repairs and weights_rise and not accepted:
-        work.weights[first] += 1
+    if repairs and penalties_rise and not accepted:
+        work.penalties[first] += 1
     _finish_move(model, work, accepted)
 
 
 @inlined_kernel
-def _choose_first(model: Model, work: Workspace, weights_rise: bool) -> int:
+def _choose_first(model: Model, work: Workspace, penalties_rise: bool) -> int:
     """Choose the member to build a move around: often a missing one, and otherwise any, favouring large ones."""
     state, members = work.state[0], work.members
     first = below(state, state.count)
-    if state.missing > 0 and chance(state, REPAIR_CHANCE if weights_rise else LATE_REPAIR_CHANCE):
+    if state.missing > 0 and chance(state, REPAIR_CHANCE if penalties_rise else LATE_REPAIR_CHANCE):
         while members[first].mode != NONE:
             first = first + 1 if first + 1 < state.count else 0
         return first
@@ -128,7 +129,7 @@ def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> boo
         forcings -= 1
         crowding = model.unit_cost * LATER_CROWDING
         if forcings < 0 or not insert(model, batch, work, moved.position, state.start, state.end, crowding):
-            forgiven -= work.weights[moved.position]
+            forgiven -= work.penalties[moved.position]
     return False
 
 

@@ -57,7 +57,7 @@ def occupy(model: Model, work: Workspace, member: Record, sign: int) -> None:
     state.cost += sign * member.cost
     unit_price = price_before[member.end] - price_before[member.start] + state.scarcity * (end - start)
     state.capacity_price += sign * mode.units * unit_price
-    state.missing -= sign * mode.weight
+    state.missing -= sign * mode.penalty
 
 
 @inlined_kernel

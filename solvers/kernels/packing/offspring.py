@@ -4,7 +4,7 @@ from pulseplan.solvers.kernels.core.records import NONE, Array, Record
 from pulseplan.solvers.kernels.packing.draws import hashed, new_key
 from pulseplan.solvers.kernels.packing.insertion import between_relatives, find_window, is_inside, is_member
 from pulseplan.solvers.kernels.packing.layout import (
-    EQUAL_WEIGHT,
+    EQUAL_PENALTY,
     FIRST_JUDGING_WEIGHT,
     MOST_STARTS,
     MOST_STARTS_BUILDING,
@@ -32,9 +32,9 @@ def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Arr
     outcome.missing, outcome.cost, outcome.insertions = 0, _load(model, batch, work, task), 0
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene = batch.parents[task.mother, segment]
-        if task.start <= batch.homes[segment] < task.end and gene.mode == NONE:
-            outcome.missing += _weight_of(model, segment)
-        elif task.start <= batch.homes[segment] < task.end:
+        if task.start <= batch.counted_at[segment] < task.end and gene.mode == NONE:
+            outcome.missing += _penalty_of(model, segment)
+        elif task.start <= batch.counted_at[segment] < task.end:
             spare.segment = segment
             set_gene(model, spare, gene)
             outcome.cost += spare.cost
@@ -72,8 +72,8 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
 
 
 @inlined_kernel
-def _weight_of(model: Model, segment: int) -> int:
-    return int(model.modes[model.segments[segment].first_mode].weight)
+def _penalty_of(model: Model, segment: int) -> int:
+    return int(model.modes[model.segments[segment].first_mode].penalty)
 
 
 @kernel
@@ -103,8 +103,8 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
             window_cost += member.cost
         if is_member(model, batch, state, segment):
             batch.positions[task.child, segment] = state.count
-            work.weights[state.count] = EQUAL_WEIGHT if task.equal_weights else _weight_of(model, segment)
-            missing += _weight_of(model, segment) if gene.mode == NONE else 0
+            work.penalties[state.count] = EQUAL_PENALTY if task.equal_penalties else _penalty_of(model, segment)
+            missing += _penalty_of(model, segment) if gene.mode == NONE else 0
             state.count += 1
     host_cost = state.cost - window_cost
     state.missing, state.cost, state.capacity_price = missing, 0, 0

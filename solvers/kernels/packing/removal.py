@@ -122,7 +122,7 @@ def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: in
         if _is_in_the_way(member, pool, host, state.start + slot):
             mode = model.modes[member.mode]
             needed = min(mode.pool_units, lacking) * ONE // mode.pool_units
-            merit = needed * mode.mobility * hashed(key, position) // work.weights[position]
+            merit = needed * mode.mobility * hashed(key, position) // work.penalties[position]
             if merit > most_merit:
                 victim, most_merit = position, merit
         if victim != NONE and seen % LANES == 0:

@@ -6,12 +6,12 @@ Short windows are solved exactly. In long ones the search ends when its budget o
 import math
 
 from pulseplan.solvers.kernels.core.records import Array, Record
-from pulseplan.solvers.kernels.placing.pulses import Task, cheapest_finish, step_cost
+from pulseplan.solvers.kernels.placing.pulses import Workload, cheapest_finish, step_cost
 from pulseplan.solvers.runtime.jit import kernel
 
 
 @kernel
-def _bound_steps(task: Task, points: Array, steps: Array, count: int, pace: float) -> float:
+def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pace: float) -> float:
     """Store in each step a lower bound on `cost - pace * work` from it to any finish.
 
     Return the bound on the whole cost.
@@ -20,16 +20,16 @@ def _bound_steps(task: Task, points: Array, steps: Array, count: int, pace: floa
     for index in range(count - 1, -1, -1):
         step = steps[index]
         whole, part, top_speed = math.inf, 0.0, 0.0
-        for number in range(task.first_point, step.end_point):
+        for number in range(workload.first_point, step.end_point):
             point = points[number]
-            whole = min(whole, step_cost(task, step, point, step.span) - pace * point.speed * step.span)
+            whole = min(whole, step_cost(workload, step, point, step.span) - pace * point.speed * step.span)
             hosted = min(step.host_on, step.span)  # where the cost of a partial step bends
-            part = min(part, step_cost(task, step, point, hosted) - pace * point.speed * hosted)
+            part = min(part, step_cost(workload, step, point, hosted) - pace * point.speed * hosted)
             top_speed = max(top_speed, point.speed)
         step.least_cost = later_cost = min(part, whole, whole + later_cost)
         later_work += top_speed * step.span
-        step.most_work = later_work + top_speed * task.epsilon
-    return float(steps[0].least_cost + pace * task.work)
+        step.most_work = later_work + top_speed * workload.epsilon
+    return float(steps[0].least_cost + pace * workload.work)
 
 
 @kernel
@@ -39,7 +39,7 @@ def _are_alike(step: Record, other: Record) -> bool:
 
 @kernel
 def refine_pulses(
-    task: Task, points: Array, steps: Array, count: int, used: int, best_cost: float, pace: float, effort: int
+    workload: Workload, points: Array, steps: Array, count: int, used: int, best_cost: float, pace: float, effort: int
 ) -> int:
     """Improve the pulses that `shape_by_pace` chose by depth-first search, and return the number of steps they use.
 
@@ -47,11 +47,11 @@ def refine_pulses(
     most `effort` branches are tried. The best points are left in `steps[i].point`.
     """
     last_point = points[steps[used - 1].point]
-    finishing_pace = step_cost(task, steps[used - 1], last_point, 1.0) / last_point.speed
-    finishing_bound = _bound_steps(task, points, steps, count, finishing_pace)
-    if _bound_steps(task, points, steps, count, pace) < finishing_bound:
+    finishing_pace = step_cost(workload, steps[used - 1], last_point, 1.0) / last_point.speed
+    finishing_bound = _bound_steps(workload, points, steps, count, finishing_pace)
+    if _bound_steps(workload, points, steps, count, pace) < finishing_bound:
         pace = finishing_pace
-        _bound_steps(task, points, steps, count, pace)
+        _bound_steps(workload, points, steps, count, pace)
     noise = 1e-12 * abs(best_cost)
     depth, arrived = 0, True
     steps[0].work = steps[0].cost = 0.0
@@ -63,7 +63,7 @@ def refine_pulses(
             step.trial = step.end_point
             if depth > 0 and _are_alike(step, steps[depth - 1]):
                 step.trial = steps[depth - 1].trial + 1  # the order of alike steps does not matter
-            finish_cost, finish_point = cheapest_finish(task, points, step, task.work - step.work)
+            finish_cost, finish_point = cheapest_finish(workload, points, step, workload.work - step.work)
             if step.cost + finish_cost < best_cost - noise:
                 best_cost = step.cost + finish_cost
                 used = depth + 1
@@ -71,14 +71,14 @@ def refine_pulses(
                 for index in range(depth):
                     steps[index].point = steps[index].trial
         step.trial -= 1
-        if step.trial < task.first_point or depth == count - 1:
+        if step.trial < workload.first_point or depth == count - 1:
             depth -= 1
             continue
         point, following = points[step.trial], steps[depth + 1]
         following.work = step.work + step.span * point.speed
-        following.cost = step.cost + step_cost(task, step, point, step.span)
-        work_left = task.work - following.work
-        can_finish = task.epsilon * point.speed < work_left <= following.most_work
+        following.cost = step.cost + step_cost(workload, step, point, step.span)
+        work_left = workload.work - following.work
+        can_finish = workload.epsilon * point.speed < work_left <= following.most_work
         if can_finish and following.cost + pace * work_left + following.least_cost < best_cost - noise:
             depth += 1
             arrived = True

@@ -17,7 +17,7 @@ from pulseplan.solvers.kernels.core.records import (
 )
 from pulseplan.solvers.kernels.placing.ceilings import prepare_steps
 from pulseplan.solvers.kernels.placing.exact_pulses import refine_pulses
-from pulseplan.solvers.kernels.placing.pulses import Task, shape_by_pace, shape_flat_out
+from pulseplan.solvers.kernels.placing.pulses import Workload, shape_by_pace, shape_flat_out
 from pulseplan.solvers.kernels.placing.rules import shape_by_thermostat
 from pulseplan.solvers.runtime.jit import kernel
 
@@ -57,15 +57,17 @@ def fit(
         sprint = problem.can_sprint and params.sprint == (attempt == 0)
         count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
-            task = Task(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
+            workload = Workload(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
             if params.rule == BY_THERMOSTAT:
                 used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
             elif flat_out:
-                used = _shape_at_level(task, mode, problem.points, scratch.steps, count, params.top_level)
+                used = _shape_at_level(workload, mode, problem.points, scratch.steps, count, params.top_level)
             else:
-                used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
+                used, cost, pace = shape_by_pace(workload, problem.points, scratch.steps, count, scratch.heap)
                 if used > 0 and params.effort > 0:
-                    used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, params.effort)
+                    used = refine_pulses(
+                        workload, problem.points, scratch.steps, count, used, cost, pace, params.effort
+                    )
             if used == 0:
                 break
             if mode.switch > 0:
@@ -79,24 +81,24 @@ def fit(
                 return value
             update_profile(problem, profile, placed, scratch, number, REMOVE)
             culprit = min((breach - assignment.start) // mode.pulse_slots, used - 1)
-            if not _lower_ceiling(scratch.steps, count, culprit, task.first_point, repairs >= _GENTLE_REPAIRS):
+            if not _lower_ceiling(scratch.steps, count, culprit, workload.first_point, repairs >= _GENTLE_REPAIRS):
                 break
     assignment.mode = NONE
     return FAILED
 
 
 @kernel
-def _shape_at_level(task: Task, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
+def _shape_at_level(workload: Workload, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
     """Shape as `shape_flat_out` does, but raise the level if the segment would exceed its wall time limit."""
     if top_level == NONE or mode.longest == math.inf:
-        return shape_flat_out(task, points, steps, count, top_level)
+        return shape_flat_out(workload, points, steps, count, top_level)
     least_level = _ABOVE_ALL_LEVELS
     for point in range(mode.first_point, mode.end_point):
-        if task.work <= points[point].speed * (mode.longest + task.epsilon):
+        if workload.work <= points[point].speed * (mode.longest + workload.epsilon):
             least_level = min(least_level, points[point].level)
-    used = shape_flat_out(task, points, steps, count, max(top_level, least_level))
-    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - task.epsilon:
-        return shape_flat_out(task, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
+    used = shape_flat_out(workload, points, steps, count, max(top_level, least_level))
+    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - workload.epsilon:
+        return shape_flat_out(workload, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
     return used
 
 

@@ -37,7 +37,7 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
     params.margin_k = params.most_w = math.inf
     params.effort = 0
     params.mode = params.rack = params.node_criterion = params.rule = params.top_level = NONE
-    params.best_fit = params.stretch = params.sprint = False
+    params.best_fit = params.may_extend = params.sprint = False
 
 
 @kernel
@@ -89,7 +89,9 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     mode = assignment.mode
     update_profile(problem, profile, placed, scratch, number, REMOVE)
     end = (
-        min(params.limit, assignment.start + problem.segments[number].most_slots) if params.stretch else assignment.end
+        min(params.limit, assignment.start + problem.segments[number].most_slots)
+        if params.may_extend
+        else assignment.end
     )
     end = chosen_until(
         profile.fits, scratch.masks, problem.modes[mode], problem.pools[problem.modes[mode].pool], assignment.end, end
@@ -123,6 +125,6 @@ def _take_window(
             warm_slot = slot
     hottest = point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, window.pace)
     choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
-    end = min(params.limit, window.start + problem.segments[number].most_slots) if params.stretch else window.end
+    end = min(params.limit, window.start + problem.segments[number].most_slots) if params.may_extend else window.end
     end = chosen_until(profile.fits, scratch.masks, mode, pool, window.end, end)
     return fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)

@@ -124,7 +124,7 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
     reach = sums.reach
     paces, top = table.paces[tabulated.curve], table.pace_counts[tabulated.curve] - 1
     work = mode.work
-    slack = table.slack * mode.top_speed
+    tolerance = table.tolerance * mode.top_speed
     stride = span.stride
     due_end = span.end - origin
     column = top
@@ -139,14 +139,14 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
             overdue = span.end - span.due if end == due_end else 0.0  # the share of the last slot that is too late
             most_work = reach[sure].part - reach[first].part + reach[last].whole - reach[sure].whole
             most_work += reach[end].part - reach[last].part - overdue * (reach[end].part - reach[end - 1].part)
-            if most_work < work - slack:
+            if most_work < work - tolerance:
                 continue
             best = -math.inf
             trial = column
             began = column
             step = 1 if column < top else -1
             while 0 <= trial <= top:
-                bound = paces[trial] * work - abs(paces[trial]) * slack
+                bound = paces[trial] * work - abs(paces[trial]) * tolerance
                 bound += sums.whole[last, trial] - sums.whole[sure, trial] + sums.part[end, trial]
                 bound -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])
                 if stride > 1:

@@ -58,7 +58,7 @@ class Table(NamedTuple):
     pace_counts: Array  # [curve]
     spare_w: Array  # [site, slot]: the most power that one segment can find
     derating_w: Array  # [pool, slot]: what warm air takes off a curve's `steady_w`
-    slack: float  # what replay forgives, in slots
+    tolerance: float  # what replay forgives, in slots
     heat_binds_parts: bool  # whether a point that is too hot for a whole slot is so for part of one
 
 

@@ -43,7 +43,7 @@ _WARM_NODES, _COOL_NODES, _ANY_POINT, _BOLDER, _SPREAD_OUT = range(5)  # the att
 PERIOD = record(load_w="f8", end="i8", holder="i8")
 
 
-class Windows(NamedTuple):
+class PackedWindows(NamedTuple):
     """The windows to be given nodes, and the orders in which to take them."""
 
     picks: Array  # [segment] PICK
@@ -72,7 +72,7 @@ def assign_nodes(
     saved: Placements,
     scratch: Scratch,
     table: Table,
-    windows: Windows,
+    windows: PackedWindows,
     halt: Array,
 ) -> None:
     """Place the segments in their windows, writing into `placed` and `profile`. `saved` is working memory.
@@ -136,7 +136,7 @@ def _assign_segment(
     placed: Placements,
     scratch: Scratch,
     table: Table,
-    windows: Windows,
+    windows: PackedWindows,
     number: int,
     period: int,
 ) -> None:

@@ -16,15 +16,15 @@ from pulseplan.models.replay.segments import Segment, segments_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.settings import Cut, LeverSettings
 
-Pace = Literal["top", "least_energy", "slowest"]
-PACES: tuple[Pace, ...] = ("top", "least_energy", "slowest")
+SpeedRule = Literal["top", "least_energy", "slowest"]
+SPEED_RULES: tuple[SpeedRule, ...] = ("top", "least_energy", "slowest")
 _MOST_PAUSES = 6  # in one job
 _MOST_PACES = 4  # operating points tried for one job
 _LEAST_GAIN = 0.005  # of a job's value
 _MOST_RESTART_SHARE = 0.2  # of its run time, for halves
 
 
-def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False) -> dict[int, Cut]:
+def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bool = False) -> dict[int, Cut]:
     """Return cuts for the jobs that checkpoint and would exceed every site's wall time limit at this pace.
 
     Each segment but the last fills the limit. A job goes to the site with most of its data, and then to the least
@@ -37,7 +37,7 @@ def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False)
     load = np.zeros(len(sites))
     for job, extras in campaign.jobs.extras.items():
         modes = [mode for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job]]
-        speeds = [_speed(campaign, job, mode, pace) for mode in modes]
+        speeds = [_speed(campaign, job, mode, speed_rule) for mode in modes]
         spans = [(mode.runtime_s / speed, mode.site) for mode, speed in zip(modes, speeds, strict=True)]
         longest_s = [site.max_walltime_s for site in sites]
         if for_reserves and extras.reserve:
@@ -61,11 +61,11 @@ def walltime_cuts(campaign: Campaign, pace: Pace, *, for_reserves: bool = False)
     return cuts
 
 
-def _speed(campaign: Campaign, job: int, mode: Mode, pace: Pace) -> float:
+def _speed(campaign: Campaign, job: int, mode: Mode, speed_rule: SpeedRule) -> float:
     points = mode.points
     own = points.variant == points.variant.min()
-    if pace != "least_energy":
-        return float(points.speed[own].max() if pace == "top" else points.speed[own].min())
+    if speed_rule != "least_energy":
+        return float(points.speed[own].max() if speed_rule == "top" else points.speed[own].min())
     return float(points.speed[own][(_node_w(campaign, job, mode) / points.speed)[own].argmin()])
 
 
@@ -77,11 +77,11 @@ def _node_w(campaign: Campaign, job: int, mode: Mode) -> Floats:
 
 
 def pause_cuts(
-    campaign: Campaign, settings: LeverSettings, schedule: Schedule, tariff: Floats, *, keeps_pace: bool
+    campaign: Campaign, settings: LeverSettings, schedule: Schedule, tariff: Floats, *, keeps_speed: bool
 ) -> dict[int, Cut]:
     """Return the cuts of `settings`, with new ones for the jobs that gain by pausing over expensive slots.
 
-    A job's segments follow the cheapest slots before its deadline, by the [site, slot] `tariff`. With `keeps_pace` it
+    A job's segments follow the cheapest slots before its deadline, by the [site, slot] `tariff`. With `keeps_speed` it
     keeps the running time that it has in `schedule`, and otherwise it takes the best of a few speeds.
     """
     cuts, slot_s = dict(settings.cuts), campaign.slot_s
@@ -89,7 +89,7 @@ def pause_cuts(
         first, end = campaign.release_slots[job], int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
         own, restart = tariff[segment.site, first:end], campaign.jobs.extras[job].restart_s / slot_s
         unbroken, paused = [math.inf], []
-        for length, watts in [(length_s / slot_s, 1.0)] if keeps_pace else _paces(campaign, job, segment):
+        for length, watts in [(length_s / slot_s, 1.0)] if keeps_speed else _lengths_and_watts(campaign, job, segment):
             if (slots := math.ceil(length + restart - 1e-9)) > len(own):
                 continue
             unbroken.append(watts * length * np.convolve(own, np.ones(slots), "valid").min() / slots)
@@ -104,7 +104,7 @@ def pause_cuts(
     return cuts
 
 
-def _paces(campaign: Campaign, job: int, segment: Segment) -> list[tuple[float, float]]:
+def _lengths_and_watts(campaign: Campaign, job: int, segment: Segment) -> list[tuple[float, float]]:
     """Return (length in slots, watts) for a few of the job's operating points on the nodes that it has."""
     node_type = campaign.cluster.node_types[campaign.cluster.nodes.type[segment.nodes[0]]]
     mode = next(

@@ -93,43 +93,47 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
 
 
 def joined(
-    whole: Campaign, settings: LeverSettings, pieces: Jobs, owners: Sequence[int], schedule: Schedule
+    original: Campaign, settings: LeverSettings, pieces: Jobs, owners: Sequence[int], schedule: Schedule
 ) -> Schedule:
-    """Return the schedule of the original campaign `whole` that corresponds to a schedule of its pieces.
+    """Return the schedule of the original campaign `original` that corresponds to a schedule of its pieces.
 
     `pieces` and `owners` come from `pieces_of`. Segments that run back to back on the same nodes are merged where the
     rules allow, which saves a restart.
     """
     if not settings.cuts and not settings.splits:
         return schedule
-    id_of = {piece: whole.jobs.ids[job] for piece, job in zip(pieces.ids, owners, strict=True)}
+    id_of = {piece: original.jobs.ids[job] for piece, job in zip(pieces.ids, owners, strict=True)}
     tables = {name: table.assign(job=table["job"].map(id_of)) for name, table in schedule.tables.items()}
     pulses = schedule.pulses.assign(job=schedule.pulses["job"].map(id_of))
     if not settings.cuts or pulses.empty:
         return Schedule.from_frame(pulses, **tables)
 
     def lifted(apart: Collection[str]) -> Schedule:
-        rows = _segments(whole, settings, pulses, schedule.pulses["job"], apart)
-        return trimmed(whole, Schedule.from_frame(rows, **tables))
+        rows = _segments(original, settings, pulses, schedule.pulses["job"], apart)
+        return trimmed(original, Schedule.from_frame(rows, **tables))
 
     # A slow segment that ran on into the last one would no longer be told when to stop.
     found = lifted(())
-    slowed = slowed_jobs(whole, found)
+    slowed = slowed_jobs(original, found)
     last_piece = dict(zip(owners, pieces.ids, strict=True))
     return lifted({last_piece[job] for job in slowed}) if slowed else found
 
 
 def _segments(
-    whole: Campaign, settings: LeverSettings, pulses: pd.DataFrame, piece_ids: "pd.Series[str]", apart: Collection[str]
+    original: Campaign,
+    settings: LeverSettings,
+    pulses: pd.DataFrame,
+    piece_ids: "pd.Series[str]",
+    apart: Collection[str],
 ) -> pd.DataFrame:
     """Return the pulses with their segments' numbers. The pieces in `apart` always begin a new segment."""
     rows: list[dict[Any, Any]] = []
     began_s = 0.0
     for piece_id, piece in pulses.groupby(piece_ids, sort=False):
         own, last = piece.to_dict("records"), rows[-1] if rows else {}
-        job = whole.jobs.index_of[own[0]["job"]]
+        job = original.jobs.index_of[own[0]["job"]]
         is_later = job in settings.cuts and last.get("job") == own[0]["job"]
-        merges = is_later and piece_id not in apart and _can_merge(whole, last, own[0], own[-1]["end_s"] - began_s)
+        merges = is_later and piece_id not in apart and _can_merge(original, last, own[0], own[-1]["end_s"] - began_s)
         if merges:
             segment = last["segment"]
         else:

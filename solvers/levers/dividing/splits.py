@@ -94,7 +94,7 @@ class _Balance:
         self.local_gb = {job: np.array(split) for job, split in local_splits(campaign).items()}
         self._loads_s = np.zeros(count)
         self._per_gb: dict[int, tuple[list[float], list[float]]] = {}  # seconds of a site's load, and of length
-        pieces, self.local_finish_s = [], 0.0
+        holdings, self.local_finish_s = [], 0.0
         for job in range(len(campaign.jobs)):
             rates, lengths_s = np.zeros(count), np.full(count, np.inf)
             data_gb = campaign.jobs.extras_of(job).data_gb
@@ -111,9 +111,11 @@ class _Balance:
                 self._loads_s[site] += held_gb[site] * loads_s[site]
                 finish_s = campaign.jobs.release_s[job] + held_gb[site] * self._per_gb[job][1][site]
                 self.local_finish_s = max(self.local_finish_s, finish_s)
-                pieces.append((-loads_s[site], data_gb[site], job, site))
+                holdings.append((-loads_s[site], data_gb[site], job, site))
         self.local_finish_s = max(self.local_finish_s, self._loads_s.max())
-        self._pieces = [piece[2:] for piece in sorted(pieces)]  # the least data for its work first, then the smaller
+        self._holdings = [
+            holding[2:] for holding in sorted(holdings)
+        ]  # the least data for its work first, then the smaller
 
     def within(self, finish_s: float) -> dict[int, Floats] | None:
         """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found."""
@@ -121,7 +123,7 @@ class _Balance:
         flows_gb, loads_s = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}, self._loads_s.tolist()
         busy_s = [0.0] * len(cluster.links)
         for is_balancing in (False, True):  # first the pieces that are too long by themselves
-            for job, source in self._pieces:
+            for job, source in self._holdings:
                 flow_gb = flows_gb[job]
                 load_s, length_s = self._per_gb[job]
                 time_s = finish_s - jobs.release_s[job]

@@ -31,8 +31,8 @@ class WorkingSolution:
         lengths = [[mode.slots_at_top_speed(campaign.slot_s) for mode in own] for own in modes]
         self._length = np.array([max(own, default=1) for own in lengths])
         self._urgency = time_windows_of(campaign, modes, jobs.deadline_s)[1] - self._length
-        weight = np.sqrt(self._length * jobs.nodes * jobs.gpus_per_node)
-        self._seed_probability = weight / weight.sum()
+        size = np.sqrt(self._length * jobs.nodes * jobs.gpus_per_node)
+        self._seed_probability = size / size.sum()
         self._attempts = np.zeros(len(jobs))
         self._children: list[list[int]] = [[] for _ in jobs.ids]
         for child, parents in enumerate(jobs.after):

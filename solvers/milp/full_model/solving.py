@@ -16,7 +16,7 @@ from pulseplan.solvers.milp.inputs.assignments import Assignment
 from pulseplan.solvers.milp.params import FULL_MODEL
 from pulseplan.solvers.milp.size import finish_limits_s, has_at_most, most_cells
 
-_LATENESS_SLACK_SLOTS = 1e-6  # above HiGHS's tolerance, so that the best schedule stays a solution
+_LATENESS_TOLERANCE_SLOTS = 1e-6  # above HiGHS's tolerance, so that the best schedule stays a solution
 
 
 class _Goal(Enum):
@@ -127,7 +127,7 @@ class _Stage:
             if best:
                 builder.require("ranking", late_weight <= best.replay.late_weight)
             if best and goal is _Goal.VALUE:
-                most_slots = best.replay.weighted_lateness_s / campaign.slot_s + _LATENESS_SLACK_SLOTS
+                most_slots = best.replay.weighted_lateness_s / campaign.slot_s + _LATENESS_TOLERANCE_SLOTS
                 builder.require("ranking", lateness_slots <= most_slots)
             objectives = {_Goal.LATE_JOBS: late_weight, _Goal.LATENESS: lateness_slots, _Goal.VALUE: model.value}
             builder.minimise(objectives[goal])

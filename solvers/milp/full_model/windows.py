@@ -28,11 +28,11 @@ class Windows(NamedTuple):
     most_share: Floats
 
 
-def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Floats, slack_slots: float) -> Windows:
+def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Floats, tolerance_slots: float) -> Windows:
     """Find a job's windows by dynamic programming over the work done, for all starts at once.
 
     `slot_cost` and `reach` are [slot, level], and `reach` is how much of the slot the job can use. Slots count from the
-    first row of these tables. `slack_slots` is the tolerance on a finish.
+    first row of these tables. `tolerance_slots` is the tolerance on a finish.
 
     A state is a range of work. The bounds are exact while each range is one point. Merging states can only lower them,
     so they stay valid.
@@ -48,8 +48,8 @@ def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Flo
         # [state, level]: the slots that the rest of the work takes.
         least = (work_slots - high[:, None]) / speed
         most = (work_slots - low[:, None]) / speed
-        if (least <= 1 + slack_slots).any():
-            ends = (least <= usable + slack_slots) & (usable > 0) & np.isfinite(cost)
+        if (least <= 1 + tolerance_slots).any():
+            ends = (least <= usable + tolerance_slots) & (usable > 0) & np.isfinite(cost)
             shortest = np.minimum(least.clip(min=0), usable)
             longest = np.minimum(most, usable)
             floors = np.where(ends, cost + np.minimum(price * shortest, price * longest), np.inf).min(axis=(1, 2))
@@ -60,7 +60,7 @@ def find_windows(work_slots: float, speed: Floats, slot_cost: Floats, reach: Flo
             for first in np.flatnonzero(np.isfinite(floors)).tolist():
                 windows.each.append(Window(first, first + length, float(floors[first]), least_share[first].min()))
         onward = np.where(usable >= 1, cost + price, np.inf)
-        goes_on = (most > 1 + slack_slots) & np.isfinite(onward).any(axis=0)
+        goes_on = (most > 1 + tolerance_slots) & np.isfinite(onward).any(axis=0)
         if not goes_on.any():
             break
         low, high, cost = _merge((low[:, None] + speed)[goes_on], (high[:, None] + speed)[goes_on], onward[:, goes_on])

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.levers.usage import Lever
+from pulseplan.models.levers.usage import Lever, unsupported
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import Mode
 from pulseplan.models.replay.segments import Segment, segments_of
 from pulseplan.solvers.milp.params import LEVER_MODEL
+from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 
 
@@ -58,11 +59,28 @@ def full_scope(campaign: Campaign, best: Evaluated | None, *, on_time: bool) -> 
     return Scope(windows, [members.tolist() for members in campaign.cluster.pools.values()])
 
 
-def draw_neighbourhood(campaign: Campaign, best: Evaluated, rng: np.random.Generator, most_binaries: int) -> Scope:
+def most_binaries(iterations: int | None) -> int:
+    """Return the most binary variables that the full model may have under this budget of iterations."""
+    if not iterations:
+        return LEVER_MODEL.most_binaries
+    return min(LEVER_MODEL.most_binaries, LEVER_MODEL.binaries_per_iteration * iterations)
+
+
+def is_worth_proving(campaign: Campaign, stop: Stop) -> bool:
+    """Return whether `auto` should run the exact search, which is only where HiGHS is likely to finish."""
+    most = LEVER_MODEL.auto_share * most_binaries(stop.iterations)
+    if unsupported(campaign.levers, "solver milp") or stop.remaining_s < LEVER_MODEL.least_auto_s:
+        return False
+    if len(campaign.jobs) > most:
+        return False
+    return full_scope(campaign, None, on_time=True).binaries(campaign, most) <= most
+
+
+def draw_neighbourhood(campaign: Campaign, best: Evaluated, rng: np.random.Generator, most: int) -> Scope:
     """Draw a neighbourhood of `best` for fix-and-optimise.
 
-    It holds one job (often a late one), some that start near it, their nodes and a few more. It shrinks until it has at
-    most `most_binaries`, or can shrink no further.
+    It holds one job (often a late one), some that start near it, their nodes and a few more. It shrinks until its model
+    has no more than `most` binary variables, or can shrink no further.
     """
     segments: dict[int, list[Segment]] = {}
     for segment in segments_of(campaign, best.schedule):
@@ -90,7 +108,7 @@ def draw_neighbourhood(campaign: Campaign, best: Evaluated, rng: np.random.Gener
             nodes.append(own + [node for node in others if node not in used][:spare])
         scope = Scope(windows, nodes)
         is_smallest = len(jobs) == 1 and reach == 1
-        if scope.binaries(campaign, most_binaries) <= most_binaries or is_smallest:
+        if scope.binaries(campaign, most) <= most or is_smallest:
             return scope
         jobs = jobs[: max(len(jobs) - 1, 1)]
         reach = max(reach // 2, 1)

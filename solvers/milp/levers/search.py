@@ -8,16 +8,15 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.bounds.conditions import is_monotone
 from pulseplan.solvers.exact.incumbent import ExactIncumbent
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 from pulseplan.solvers.milp.levers.model import LeverModel
-from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope
-from pulseplan.solvers.milp.levers.size import most_binaries
+from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope, most_binaries
 from pulseplan.solvers.milp.params import LEVER_MODEL
 from pulseplan.solvers.search.evaluated import Evaluated
 
 
-def search(request: SolveRequest, report: Report) -> None:
+def search(request: SolveRequest, report: Reporter) -> None:
     """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent = _LeverIncumbent(request, report)
     campaign = request.campaign
@@ -33,7 +32,7 @@ def search(request: SolveRequest, report: Report) -> None:
 
 
 class _LeverIncumbent(ExactIncumbent):
-    def __init__(self, request: SolveRequest, report: Report) -> None:
+    def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request, report)
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None
 

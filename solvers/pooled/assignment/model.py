@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
-from pulseplan.solvers.pooled.linear import Entries, Program, Relaxation
+from pulseplan.solvers.pooled.linear import Entries, LpRelaxation, Program
 from pulseplan.solvers.pooled.params import ASSIGNMENT
 from pulseplan.solvers.pooled.plans import Plan
 from pulseplan.solvers.pooled.reduction import FinishGrid, Reduction
@@ -122,7 +122,7 @@ def _weights(reduction: Reduction, counts: Ints, time_limit_s: float) -> Floats:
     cost = np.append(np.zeros(len(job) + groups), counts.sum())
     totals = np.append(np.ones(jobs), np.zeros(groups))
     program = Program(cost, np.zeros(len(cost)), np.full(len(cost), np.inf), cost < 0, entries, totals)
-    relaxed = Relaxation(program).solve(time_limit_s, "ipm")
+    relaxed = LpRelaxation(program).solve(time_limit_s, "ipm")
     weights = np.ones(groups) if relaxed is None else (-relaxed.duals[jobs:]).clip(min=1e-9)
     return np.asarray(weights * counts.sum() / (weights @ counts))
 

@@ -4,15 +4,15 @@ import numpy as np
 
 from pulseplan.models.arrays import Floats
 from pulseplan.solvers.pooled.flow.arcs import Arcs
-from pulseplan.solvers.pooled.linear import Program, Relaxation, Relaxed
+from pulseplan.solvers.pooled.linear import LpRelaxation, LpSolution, Program
 from pulseplan.solvers.pooled.params import FLOW
 from pulseplan.solvers.runtime.interface import Stop
 
-_SLACK = 1e-6  # a flow this close below an integer counts as that integer
+_TOLERANCE = 1e-6  # a flow this close below an integer counts as that integer
 
 
 def dive(
-    arcs: Arcs, program: Program, relaxation: Relaxation, first: Relaxed, rng: np.random.Generator, stop: Stop
+    arcs: Arcs, program: Program, relaxation: LpRelaxation, first: LpSolution, rng: np.random.Generator, stop: Stop
 ) -> Floats:
     """Return lower bounds on the program's columns that fix all but a few jobs, or as many as the dive could.
 
@@ -29,7 +29,7 @@ def dive(
     retries = FLOW.dive_retries
     preference = (1 + lengths / lengths.max()) * rng.uniform(1, 1.1, len(arcs))
     while True:
-        lower[columns] = np.floor(flows + _SLACK)
+        lower[columns] = np.floor(flows + _TOLERANCE)
         if jobs - lower.sum() <= FLOW.jobs_after_dive or stop():
             return lower
         arc = np.argmax((flows - lower[columns]) * preference)

@@ -10,12 +10,12 @@ from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
 from pulseplan.solvers.pooled.flow.diving import dive
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.interleaving import improve_and_prove
-from pulseplan.solvers.pooled.linear import BranchLimits, Relaxation, Relaxed, branch
+from pulseplan.solvers.pooled.linear import BranchLimits, LpRelaxation, LpSolution, branch
 from pulseplan.solvers.pooled.params import FLOW
 from pulseplan.solvers.pooled.plans import Plan, shift_left
 from pulseplan.solvers.runtime.interface import Stop
 
-_SLACK = 1e-3  # in units of cost, against the solver's tolerances
+_TOLERANCE = 1e-3  # in units of cost, against the solver's tolerances
 _NOISE = 1e-12
 _LEAST_GAIN = 1e-7  # as a share of the value, where costs are not whole numbers
 
@@ -43,7 +43,7 @@ class _Search:
 
     def run(self) -> None:
         incumbent = self.incumbent
-        relaxation = Relaxation(self.program)
+        relaxation = LpRelaxation(self.program)
         if (first := incumbent.first_plan()) is not None:
             self._offer(self.arcs.flows_of(first))
         # The program is so degenerate that the simplex method can take twenty times as long from a cold start.
@@ -58,7 +58,7 @@ class _Search:
             self._round(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
         improve_and_prove(incumbent, self._improve, self._branch_and_bound)
 
-    def _round(self, relaxation: Relaxation, relaxed: Relaxed, rng: np.random.Generator) -> None:
+    def _round(self, relaxation: LpRelaxation, relaxed: LpSolution, rng: np.random.Generator) -> None:
         stop = self.incumbent.stop.stage(FLOW.dive_share)
         lower = dive(self.arcs, self.program, relaxation, relaxed, rng, stop)
         self._complete(lower, rng)
@@ -66,7 +66,7 @@ class _Search:
     def _improve(self, rng: np.random.Generator) -> None:
         """Free some jobs and re-solve them, or dive again if there is no plan. The number freed adapts."""
         if (plan := self.incumbent.plan) is None:
-            relaxation = Relaxation(self.program)
+            relaxation = LpRelaxation(self.program)
             if relaxed := relaxation.solve(self.incumbent.patience.remaining_s, "ipm"):
                 self._round(relaxation, relaxed, rng)
             return
@@ -99,7 +99,7 @@ class _Search:
         """Branch on the arcs within a margin of the LP bound, which widens each time that they are exhausted."""
         is_exhausted = True
         while is_exhausted and not self.incumbent.is_over:
-            reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _SLACK)) + self.margin)
+            reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _TOLERANCE)) + self.margin)
             if reach >= self.least_with.max():
                 reach = self._cutoff()
             bound = self._branch_within(reach, limits)
@@ -146,7 +146,7 @@ class _Search:
         self.incumbent.offer(tidy, float(cost @ arcs.flows_of(tidy)) * self.unit)
 
     def _prove(self, bound: float) -> None:
-        self.incumbent.prove(self.unit * (float(np.ceil(bound - _SLACK)) if self.is_integral else bound))
+        self.incumbent.prove(self.unit * (float(np.ceil(bound - _TOLERANCE)) if self.is_integral else bound))
 
 
 def _kept_jobs(plan: Plan, freed: int, rng: np.random.Generator) -> Bools:

@@ -18,7 +18,7 @@ class Cpu:
     tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
 
     def __init__(self, model: Model, threads: int) -> None:
-        self._model, self.width = model, threads
+        self._model, self.concurrency = model, threads
         self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
 
     def put(self, packings: Array) -> Packings:
@@ -47,7 +47,7 @@ class Cpu:
                 if not halt[0]:
                     run_task(model, batch, workspace, number, halt)
 
-        run_on_threads([work] * min(self.width, len(launch.tasks)), self.width, give_up)
+        run_on_threads([work] * min(self.concurrency, len(launch.tasks)), self.concurrency, give_up)
         return batch.outcomes
 
 
@@ -55,7 +55,7 @@ def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Worksp
     return Workspace(
         state=np.zeros(1, STATE),
         members=np.empty(members, MEMBER),
-        weights=np.empty(members, np.int32),
+        penalties=np.empty(members, np.int32),
         free=np.empty((len(model.capacity), slots), np.int32),
         taken=np.empty((hosts, slots), np.int32),
         moved=np.zeros(MOST_MOVED, MOVED),

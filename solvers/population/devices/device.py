@@ -22,7 +22,7 @@ class Launch(NamedTuple):
     tasks: Array
     candidates: Array
     sought: Array
-    homes: Array
+    counted_at: Array
     aversion: Array
     parents: Packings
     children: Packings
@@ -44,7 +44,7 @@ class Device(Protocol):
     """The CPU's cores or a GPU, holding one window model."""
 
     name: str  # "cpu", or the GPU's name
-    width: int  # how many tasks it runs at once
+    concurrency: int  # how many tasks it runs at once
     tasks_per_thread: int  # that a generation should have
     most_rows: int  # how many packings a population may have in its memory
 

@@ -48,7 +48,7 @@ class Gpu:
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self._model, self._runtime = model, runtime
-        self.name, self.width = runtime.name, runtime.warps
+        self.name, self.concurrency = runtime.name, runtime.warps
         self._arrays = {name: self._upload(getattr(model, name)) for name in model._fields if name != "unit_cost"}
         self._row_bytes = len(model.segments) * GENE.itemsize
         free_bytes = runtime.free_bytes()
@@ -83,9 +83,11 @@ class Gpu:
         model, runtime = self._model, self._runtime
         members, hosts, slots = launch.workspace_sizes(model)
         part_bytes = np.array([MEMBER.itemsize * members, 4 * members, 4 * (len(model.capacity) + hosts) * slots])
-        warps = int(np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.width, len(launch.tasks))))
+        warps = int(
+            np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.concurrency, len(launch.tasks)))
+        )
         outcomes = self._upload(launch.new_outcomes())
-        given = (launch.tasks, launch.candidates, launch.sought, launch.homes, launch.aversion)
+        given = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
         positions = runtime.allocate(len(launch.children) // GENE.itemsize * 4)
         batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
         workspace = self._workspace_parts(warps * part_bytes)

@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from deap import base, tools
 
-from pulseplan.solvers.kernels.core.genomes import GENES, PACE, PATIENCE, PRIORITY, Workspace
 from pulseplan.solvers.kernels.core.records import Array
-from pulseplan.solvers.kernels.moves.decoder import decode
+from pulseplan.solvers.kernels.moves.decoder import GENES, PACE, PATIENCE, PRIORITY, Workspace, decode
 from pulseplan.solvers.population.fronts.archive import Point, best_of
 from pulseplan.solvers.population.fronts.balance import Balancer
 from pulseplan.solvers.population.random_keys import serial

@@ -16,7 +16,7 @@ from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.search.island import Island
 
-Checked = TypeVar("Checked")
+Replayed = TypeVar("Checked")
 
 _EVOLVING_SHARE = 0.35  # of the time left, for NSGA-II
 _CHECKING_SHARE = 0.25  # the largest share of the time left after that, for replaying and writing the points
@@ -35,8 +35,8 @@ class FrontSearch:
     progress: ProgressCallback
 
     def run(
-        self, starts: Sequence[tuple[float, Schedule]], check: Callable[[Schedule], Checked], stop: Stop
-    ) -> list[Checked]:
+        self, starts: Sequence[tuple[float, Schedule]], check: Callable[[Schedule], Replayed], stop: Stop
+    ) -> list[Replayed]:
         """Search, and return as many points as there is time to check and to write.
 
         Args:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PRIORITY
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem
+from pulseplan.solvers.kernels.moves.decoder import GENES, OPENING, PACE, PATIENCE, PRIORITY
 from pulseplan.solvers.population.params import SERIAL
 from pulseplan.solvers.problem.instance import Solution
 from pulseplan.solvers.search.state import MOST_SAVED

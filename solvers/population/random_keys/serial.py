@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from deap import base, tools
 
-from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.kernels.core.records import Array, Problem
+from pulseplan.solvers.kernels.moves.decoder import GENES, OPENING, PACE, PATIENCE, PLACE, PRIORITY
 from pulseplan.solvers.population.params import SERIAL
 from pulseplan.solvers.problem.instance import Instance, Score
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder

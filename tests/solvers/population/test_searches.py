@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pulseplan as pp
-from pulseplan.solvers.kernels.core.genomes import GENES, OPENING, PATIENCE, PLACE
+from pulseplan.solvers.kernels.moves.decoder import GENES, OPENING, PATIENCE, PLACE
 from pulseplan.solvers.kernels.packing.layout import BY_START, ONE
 from pulseplan.solvers.population.colony import ColonyParams
 from pulseplan.solvers.population.search import AnnealingParams, MissingParams, Search

@@ -14,14 +14,14 @@ struct Arguments {
     i64 unit_cost;
     // Batch
     const Task *tasks;
-    const int *candidates, *sought, *homes, *aversion;
+    const int *candidates, *sought, *counted_at, *aversion;
     const Gene *parents;
     Gene *children;
     int *positions;
     Outcome *outcomes;
     // Workspace: a part for each warp
     Member *members;
-    int *weights, *rows;
+    int *penalties, *rows;
     // The sizes of all these
     alignas(8) int task_count, segment_count, slots, capacity_rows, hosts, most_members, most_slots;
     int *next_task;
@@ -45,7 +45,7 @@ struct Work {
     Kept &kept;
     Member *undo;  // in shared memory
     Member *members;
-    int *weights;
+    int *penalties;
     int *rows;  // `free` and then `taken`
     u64 random;
     int start, end, moved, most_starts, noise;

@@ -1,8 +1,8 @@
 // One move of ruin and recreate, as in moves.py.
 
-DEVICE int choose_first(Work &work, bool weights_rise) {
+DEVICE int choose_first(Work &work, bool penalties_rise) {
     int first = below(work, work.kept.count);
-    if (work.kept.missing > 0 && chance(work, weights_rise ? REPAIR_CHANCE : LATE_REPAIR_CHANCE)) {
+    if (work.kept.missing > 0 && chance(work, penalties_rise ? REPAIR_CHANCE : LATE_REPAIR_CHANCE)) {
         const Group found = find_members(work, first, [](Member member) { return member.mode == NONE; });
         return from_lane(found.position, first_lane(found.lanes));
     }
@@ -52,7 +52,7 @@ DEVICE bool put_back(Work &work, int forgiven) {
         i64 crowding = NO_CROWDING;
         while (!insert(work, position, work.start, work.end, crowding)) {
             if (crowding != NO_CROWDING || --forcings < 0) {
-                forgiven -= work.weights[position];
+                forgiven -= work.penalties[position];
                 break;
             }
             crowding = work.args.unit_cost * LATER_CROWDING;
@@ -83,9 +83,9 @@ DEVICE void finish_move(Work &work, bool accepted) {
     work.moved = 0, work.kept.moved_priority = NONE;
 }
 
-DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool weights_rise) {
+DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool penalties_rise) {
     const i64 old_price = work.kept.cost * ONE + work.kept.capacity_price * judging_weight;
-    const int first = choose_first(work, weights_rise);
+    const int first = choose_first(work, penalties_rise);
     const bool repairs = work.members[first].mode == NONE;
     draw_biases(work);
     take_out(work, first);
@@ -93,11 +93,11 @@ DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool weigh
     const bool forces = repairs || chance(work, FORCING_CHANCE);
     if (!repairs) take_neighbours(work, work.undo[0], few(work, MOST_NEIGHBOURS - 1) + !forces);
     bool accepted = !forces || force_first(work, first, repairs);
-    accepted = accepted && put_back(work, repairs && weights_rise ? work.weights[first] : 0);
+    accepted = accepted && put_back(work, repairs && penalties_rise ? work.penalties[first] : 0);
     if (accepted && !repairs) {
         const i64 worsening = warp_sum(work.kept.cost * ONE + work.kept.capacity_price * judging_weight - old_price);
         accepted = worsening <= temperature * work.args.quantiles[EXPONENTIAL * ONE + below(work, ONE)];
     }
-    if (repairs && weights_rise && !accepted) store(work.weights[first], work.weights[first] + 1);
+    if (repairs && penalties_rise && !accepted) store(work.penalties[first], work.penalties[first] + 1);
     finish_move(work, accepted);
 }

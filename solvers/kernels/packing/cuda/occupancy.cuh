@@ -49,7 +49,7 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
         work.kept.capacity_price +=
             sign * mode.units * (price_before[member.end] - price_before[member.start] + scarcity_price);
     }
-    work.kept.missing -= sign * mode.weight;
+    work.kept.missing -= sign * mode.penalty;
     __syncwarp();
 }
 

@@ -1,7 +1,7 @@
 // The tasks of a generation, as in offspring.py. Each warp takes one task after another until none is left.
 
-DEVICE int weight_of(const Arguments &args, int segment) {
-    return args.modes[args.segments[segment].first_mode].weight;
+DEVICE int penalty_of(const Arguments &args, int segment) {
+    return args.modes[args.segments[segment].first_mode].penalty;
 }
 
 // Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on.
@@ -32,9 +32,9 @@ DEVICE i64 load(Work &work, const Task &task) {
         const unsigned belonging = lanes_where(belongs);
         if (belongs) {
             const int position = work.kept.count + __popc(belonging & ((1u << lane()) - 1));
-            const int weight = weight_of(args, member.segment);
-            work.members[position] = member, work.weights[position] = task.equal_weights ? EQUAL_WEIGHT : weight;
-            missing += member.mode == NONE ? weight : 0;
+            const int penalty = penalty_of(args, member.segment);
+            work.members[position] = member, work.penalties[position] = task.equal_penalties ? EQUAL_PENALTY : penalty;
+            missing += member.mode == NONE ? penalty : 0;
             work.kept.positions[member.segment] = position;
         }
         work.kept.count += __popc(belonging);
@@ -146,10 +146,10 @@ DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
     for (int index = task.first_candidate + lane(); index < task.end_candidate; index += LANES) {
         Member member{};
         member.segment = work.args.candidates[index];
-        const int home = work.args.homes[member.segment];
-        if (home < task.start || home >= task.end) continue;
+        const int counted_at = work.args.counted_at[member.segment];
+        if (counted_at < task.start || counted_at >= task.end) continue;
         if (work.kept.mother[member.segment].mode == NONE)
-            missing += weight_of(work.args, member.segment);
+            missing += penalty_of(work.args, member.segment);
         else
             set_gene(work.args, member, work.kept.mother[member.segment]);
         cost += member.cost;
@@ -166,7 +166,7 @@ DEVICE void run_tasks(const Arguments &args, Run run) {
               kept[lane()],
               undo,
               args.members + warp * args.most_members,
-              args.weights + warp * args.most_members,
+              args.penalties + warp * args.most_members,
               args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots};
     while (!work.is_halted()) {
         const int number = from_lane(lane() == 0 ? atomicAdd(args.next_task, 1) : 0, 0);

@@ -72,7 +72,7 @@ DEVICE int choose_victim(Work &work, int pool, int host, int slot) {
     if ((found.lanes >> lane()) & 1) {
         const Mode &mode = work.args.modes[work.members[found.position].mode];
         const int needed = lacking >= mode.pool_units ? ONE : int(i64(lacking) * ONE / mode.pool_units);
-        merit = needed * mode.mobility * hashed(key, found.position) / work.weights[found.position];
+        merit = needed * mode.mobility * hashed(key, found.position) / work.penalties[found.position];
     }
     return from_lane(found.position, first_lane(lanes_where(merit == warp_max(merit))));
 }
