@@ -10,7 +10,7 @@ from pulseplan.models.arrays import Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
 from pulseplan.models.limits import MAX_NODE_SLOTS, TOLERANCE
-from pulseplan.solvers.kernels.core.bits import bit_of
+from pulseplan.solvers.kernels.core.bits import bit_of, word_of
 from pulseplan.solvers.kernels.core.heat import update_sink
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ReferenceSchedule, ResourceProfile
 from pulseplan.solvers.problem import memory
@@ -166,7 +166,7 @@ class Instance:
         for node, first, end in self.down_spans:
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)
-            profile.fits[:, first:end, pool.first_word + (index >> 6)] &= ~bit_of(index)
+            profile.fits[:, first:end, pool.first_word + word_of(index)] &= ~bit_of(index)
         return profile
 
     @cached_property

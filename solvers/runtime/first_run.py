@@ -1,6 +1,7 @@
-"""Compiling the solvers on the first run, in stages: groups of entry points that a solver needs together.
+"""Compiling the solvers on the first run, in *stages*: groups of compiled functions that a solver needs together.
 
-Compilation runs in other processes, so that it can use two cores while this process still answers Ctrl-C.
+Compilation runs in other processes, so that it can use two cores while this process still answers Ctrl-C. An *entry
+point* is a compiled function that Python calls.
 """
 
 import subprocess
@@ -75,7 +76,7 @@ def compile_now(*stages: str, progress: ProgressCallback = no_progress) -> None:
 
     This is for callers that have no result to give without the compiled code.
     """
-    start_compiling(stages, 2)
+    start_compiling(stages, threads=2)
     _wait(stages, lambda: False, progress)
 
 

@@ -1,4 +1,8 @@
-"""The decorators that compile kernels with numba, and the keys under which the compiled code is cached."""
+"""The decorators that compile kernels with numba, and the keys under which the compiled code is cached.
+
+A *kernel* is called only by other compiled code. An *entry point* is called from Python, and is compiled and cached
+together with all the kernels that it uses.
+"""
 
 import hashlib
 import sys
@@ -46,7 +50,7 @@ def _hash_files(earlier_key: str, sources: Iterable[Path]) -> str:
 
 
 CACHE_KEYS = _hash_sources()
-KERNEL_NAMES: set[str] = set()
+KERNEL_NAMES: set[str] = set()  # the warm-up compiles these only as parts of their entry points
 
 
 def kernel(function: Function) -> Function:

@@ -1,4 +1,4 @@
-"""Starting one of the package's modules as a process of its own."""
+"""Starting one of the package's modules as a process of its own, for compilation and for the exact searches."""
 
 import os
 import subprocess

@@ -1,10 +1,15 @@
-"""Operations on sets of nodes, which are stored as bits in rows of 64-bit words."""
+"""Operations on sets of nodes, which are stored as bits in rows of 64-bit words.
+
+A set covers one pool, and a node's *index* is its place in that pool. With such sets, the kernels find the nodes that
+are free throughout a range of slots by one AND for every 64 nodes.
+"""
 
 import numpy as np
 
 from pulseplan.solvers.kernels.core.records import Array
 from pulseplan.solvers.runtime.jit import kernel
 
+WORD_BITS = 64
 NO_BITS = np.uint64(0)
 ALL_BITS = ~NO_BITS
 _ONE = np.uint64(1)
@@ -22,8 +27,14 @@ def count_bits(word: np.uint64) -> int:
 
 
 @kernel
+def word_of(index: int) -> int:
+    """Return the number of the word that holds an index."""
+    return index >> 6
+
+
+@kernel
 def bit_of(index: int) -> np.uint64:
-    """Return the mask of an index within its word, which is word `index >> 6`."""
+    """Return the mask of an index within its word."""
     return _ONE << np.uint64(index & 63)
 
 
@@ -36,6 +47,7 @@ def lowest_bit(word: np.uint64) -> int:
 @kernel
 def highest_bit(word: np.uint64) -> int:
     """Return the position of the highest set bit."""
+    # Set every bit below the highest, and then count them.
     for doubling in range(6):
         word |= word >> np.uint64(1 << doubling)
     return count_bits(word) - 1

@@ -1,6 +1,8 @@
 """The constraints on a mode besides its nodes: a fixed start, a wall time limit, links and storage.
 
-`spare` is `ResourceProfile.spare`, which holds what is left of each site's storage and of each link in each slot.
+A *claim* is what a mode takes of a site's storage while it runs, or of a link while its data is sent. A transfer's
+claim has a number of `slots`, and a storage claim has 0. All of a segment's transfers end at one boundary, called
+`sent`. `spare[row, slot]` holds what is left of each storage and each link, and a claim names its row.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -14,9 +16,10 @@ def update_claims(claims: Array, spare: Array, mode: Record, assignment: Record,
     """Take a segment's storage and link capacity out of `spare` if `sign` is 1, or give them back if it is -1."""
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
-        first, end = (
-            (assignment.sent - claim.slots, assignment.sent) if claim.slots else (assignment.start, assignment.end)
-        )
+        if claim.slots:
+            first, end = assignment.sent - claim.slots, assignment.sent
+        else:
+            first, end = assignment.start, assignment.end
         for slot in range(first, end):
             spare[claim.row, slot] -= sign * claim.amount
 
@@ -39,11 +42,13 @@ def find_transfer_end(claims: Array, spare: Array, mode: Record, sent: int, step
             sent = claim.release + claim.slots if step > 0 else NONE
         if sent == NONE or sent > spare.shape[1]:
             return NONE
+        # Look first at the slot that would move the transfer furthest.
         for offset in range(claim.slots):
             slot = sent - 1 - offset if step > 0 else sent - claim.slots + offset
             if _is_short(spare, claim, slot):
                 sent = slot + 1 + claim.slots if step > 0 else slot
                 break
+        # A new boundary must suit the earlier claims too, so the search starts over.
         number = number + 1 if sent == before else mode.first_claim
     return sent
 

@@ -1,4 +1,8 @@
-"""Counter-based random numbers (SplitMix64). A stream's state is a one-element array that one thread owns."""
+"""Random numbers for the kernels, from the counter-based generator SplitMix64.
+
+A *stream* is the generator's state: a one-element array that one thread owns. The constants and shifts are SplitMix64's
+own.
+"""
 
 import numpy as np
 
@@ -22,6 +26,7 @@ def uniform(stream: Array) -> float:
     stream[0] += _INCREMENT
     bits = (stream[0] ^ (stream[0] >> np.uint64(30))) * _FIRST_MIX
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIX
+    # The top 53 bits fill a double's mantissa.
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 

@@ -1,4 +1,8 @@
-"""A binary min-heap in an array of HEAP_ENTRY. The caller keeps its size. Equal keys leave in order of number."""
+"""A binary min-heap for the kernels, which cannot use `heapq`.
+
+It lives in an array of records with a `key` and a `number`, and the caller keeps its size. Equal keys leave in order of
+number.
+"""
 
 from pulseplan.solvers.kernels.core.records import Array, Record
 from pulseplan.solvers.runtime.jit import kernel
@@ -14,9 +18,12 @@ def _is_before(entry: Record, key: float, number: int) -> bool:
 def push(heap: Array, size: int, key: float, number: int) -> int:
     """Add an entry and return the new size."""
     hole = size
-    while hole > 0 and not _is_before(heap[(hole - 1) >> 1], key, number):
-        heap[hole] = heap[(hole - 1) >> 1]
-        hole = (hole - 1) >> 1
+    while hole > 0:
+        parent = (hole - 1) >> 1
+        if _is_before(heap[parent], key, number):
+            break
+        heap[hole] = heap[parent]
+        hole = parent
     heap[hole].key = key
     heap[hole].number = number
     return size + 1

@@ -1,9 +1,12 @@
 """Updating and checking the temperatures in the resource profile.
 
-The model is linear, so a die's temperature is the rack's air, lagged by the heat sink, plus what the node's own GPUs
-add. Within a slot it is monotonic, so checking each boundary against the hotter of its two slots is exact. Each rack
-keeps a ceiling: the warmest air that its weakest node can stand. So a new segment is checked against racks, not against
-every node.
+The model is linear, so a die's temperature is the sum of two parts: the *lagged air*, which is the rack's inlet as the
+heat sink feels it after its delay, and what the node's own GPUs add. Within a slot it is monotonic, so checking each
+boundary against the hotter of its two slots is exact.
+
+Each rack keeps a *ceiling*: the warmest lagged air that all its nodes can stand. The node that sets it is the
+*weakest*. So a new segment is checked against racks, and not against every node. `air[boundary, row, rack]` holds these
+figures, and `cells[node, boundary]` each node's own heat.
 """
 
 from pulseplan.solvers.kernels.core.records import (
@@ -60,14 +63,19 @@ def update_sink(
 ) -> None:
     """Recompute a node's heat sink and its rack's ceiling from boundary `start` to `last`, after its heat changed."""
     spec = nodes[node]
-    rack, decay = spec.rack, spec.decay
+    rack = spec.rack
+    decay = spec.decay
     gain_k_per_w = (1 - decay) * spec.r_k_per_w
-    sink_k, heat_before_w = cells[node, start].sink_k, cells[node, max(start - 1, 0)].heat_w
+    sink_k = cells[node, start].sink_k
+    heat_before_w = cells[node, max(start - 1, 0)].heat_w
     for boundary in range(start, last + 1):
-        cell, rack_ceiling_c = cells[node, boundary], air[boundary, CEILING_C, rack]
-        cell.sink_k, heat_w = sink_k, cell.heat_w
+        cell = cells[node, boundary]
+        rack_ceiling_c = air[boundary, CEILING_C, rack]
+        cell.sink_k = sink_k
+        heat_w = cell.heat_w
         ceiling_c = _node_ceiling_c(spec, sink_k, heat_w, heat_before_w)
-        sink_k, heat_before_w = decay * sink_k + gain_k_per_w * heat_w, heat_w
+        sink_k = decay * sink_k + gain_k_per_w * heat_w
+        heat_before_w = heat_w
         if ceiling_c < rack_ceiling_c:
             air[boundary, CEILING_C, rack], air[boundary, WEAKEST, rack] = ceiling_c, node
         elif air[boundary, WEAKEST, rack] == node and ceiling_c > rack_ceiling_c:
@@ -78,7 +86,8 @@ def update_sink(
 def update_lagged_air(air: Array, rack_rows: Array, pool: Record, start: int, last: int) -> None:
     """Recompute the lagged air in the pool's site from boundary `start` to `last`, after its inlets changed.
 
-    With several time constants in a rack the result is an upper bound.
+    Where a rack's nodes differ in their time constants, it warms at the fastest rate and cools at the slowest, which
+    gives an upper bound.
     """
     first, end = pool.first_rack, pool.end_rack
     least_decay, most_decay = rack_rows[LEAST_DECAY][first:end], rack_rows[MOST_DECAY][first:end]
@@ -94,7 +103,8 @@ def update_lagged_air(air: Array, rack_rows: Array, pool: Record, start: int, la
 def measure_footprint(problem: Problem, footprint: Array, nodes: Array, nodes_at: int, mode: Record) -> None:
     """Write into `footprint` how a segment on the nodes from `nodes[nodes_at]` on warms each rack of its site.
 
-    At `load_w` for each GPU, an inlet rises by `GPU_K_PER_W * load_w - IDLE_K + HOST_K`.
+    It has three rows, by rack. If each GPU draws `load_w`, a rack's inlet rises by `GPU_K_PER_W * load_w - IDLE_K +
+    HOST_K`: the GPUs' heat, less what they gave off when idle, plus that of the hosts.
     """
     gpu_k_per_w = footprint[GPU_K_PER_W]
     idle_k = footprint[IDLE_K]
@@ -123,8 +133,9 @@ def _any_exceeds(values: Array, limits: Array) -> bool:
 
 @kernel
 def first_breach(problem: Problem, profile: ResourceProfile, assignment: Record) -> int:
-    """Return the first boundary, while a placed segment is felt, at which a temperature limit or the cap is broken, or
-    NONE.
+    """Return the first boundary at which a temperature limit or the power cap is broken, or NONE.
+
+    It checks the site of a segment that is in the profile, from the segment's start until its heat has faded.
     """
     pool, air = problem.pools[problem.modes[assignment.mode].pool], profile.air
     first, end = pool.first_rack, pool.end_rack

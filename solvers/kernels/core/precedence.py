@@ -1,4 +1,4 @@
-"""The earliest start that a segment's parents allow."""
+"""The earliest start that a segment's parents allow, for the kernels that place segments parents first."""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
 from pulseplan.solvers.runtime.jit import kernel
@@ -6,7 +6,11 @@ from pulseplan.solvers.runtime.jit import kernel
 
 @kernel
 def ready_slot(segment: Record, relatives: Array, assignments: Array) -> int:
-    """Return the first slot in which the segment may start, or NONE while one of its parents is not placed."""
+    """Return the first slot in which the segment may start, or NONE while one of its parents is not placed.
+
+    `relatives` lists the segment's parents from `first_parent` to `first_child`. An assignment without a mode is not
+    placed.
+    """
     ready = int(segment.earliest)
     # Later parents tend to be placed last, so looking at them first keeps a large fan-in cheap.
     for relative in range(segment.first_child - 1, segment.first_parent - 1, -1):

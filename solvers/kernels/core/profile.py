@@ -1,8 +1,16 @@
-"""Inserting segments into the resource profile, and removing them from it."""
+"""Inserting segments into the resource profile, and removing them from it.
+
+Every heuristic changes its schedule through `update_profile`, which keeps the free nodes, the power and the heat in
+step with it. A mode either takes whole nodes or `shares` them, and a *tenant* is a segment on a shared node.
+
+A *need* is what a mode takes of each of its nodes: GPUs, cores and memory bandwidth. `profile.fits[need, slot]` is the
+bit set of the nodes that still have room for it, and the need VACANT stands for nodes with nothing on them. A *cell* is
+the state of one node in one slot, and a segment's *footprint* is how it warms each rack.
+"""
 
 import numpy as np
 
-from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row, word_of
 from pulseplan.solvers.kernels.core.claims import update_claims
 from pulseplan.solvers.kernels.core.heat import last_boundary, measure_footprint, update_lagged_air, update_sink
 from pulseplan.solvers.kernels.core.records import (
@@ -60,9 +68,8 @@ def update_profile(
     host_k = footprint[HOST_K]
     for slot in range(assignment.start, assignment.end):
         point = problem.points[placed.points[segment.pulses_at + slot - assignment.start]]
-        value += (
-            sign * problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0) * (gpus * point.gpu_w - idle_w)
-        )
+        length = min(assignment.finish - slot, 1.0)
+        value += sign * problem.tariff[pool.site, slot] * length * (gpus * point.gpu_w - idle_w)
         load_w = point.load_w
         profile.spare[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
         inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
@@ -90,13 +97,14 @@ def _update_whole_nodes(
     host_w = host_tariff = 0.0
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
         node = placed.nodes[index]
-        masks[UPDATED, (node - pool.first_node) >> 6] |= bit_of(node - pool.first_node)
+        masks[UPDATED, word_of(node - pool.first_node)] |= bit_of(node - pool.first_node)
         host_w += problem.nodes[node].host_extra_w
-        idle_w, at = problem.nodes[node].gpu_idle_w + mode.off_die_w, segment.pulses_at - start
+        unfelt_w = problem.nodes[node].gpu_idle_w + mode.off_die_w  # the part of a load that adds no heat to the die
+        at = segment.pulses_at - start
         # Only shared nodes need `taken` and `host_on`: nothing joins a segment here, so nothing reads them.
         for slot in range(start, end):
             cells[node, slot].heat_w = (
-                problem.points[placed.points[at + slot]].load_w - idle_w if sign == INSERT else 0.0
+                problem.points[placed.points[at + slot]].load_w - unfelt_w if sign == INSERT else 0.0
             )
     for slot in range(start, end):
         host_tariff += problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0)
@@ -131,6 +139,8 @@ def _update_shared_node(
             load_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].load_w
             _add_tenant(cell, load_w - mode.off_die_w - spec.gpu_idle_w, assignment.finish - slot)
         else:
+            # A maximum cannot be undone, so the cell is rebuilt from the tenants that stay. The last one takes the
+            # place of the one that leaves.
             cell.heat_w = cell.host_on = 0.0
             for position in range(cell.tenants):
                 if profile.tenants[node, slot, position] == number:
@@ -164,8 +174,10 @@ def _add_tenant(cell: Record, heat_w: float, slots_left: float) -> None:
 @kernel
 def _mark_room(fits: Array, needs: Array, cell: Record, spec: Record, pool: Record, node: int, slot: int) -> None:
     """Update the node's bit in each set of `fits`, by the GPUs that are free on it in the slot."""
-    word, bit = pool.first_word + ((node - pool.first_node) >> 6), bit_of(node - pool.first_node)
-    free_gpus, is_vacant = spec.capacity[GPUS] - cell.taken[GPUS], cell.tenants == 0
+    word = pool.first_word + word_of(node - pool.first_node)
+    bit = bit_of(node - pool.first_node)
+    free_gpus = spec.capacity[GPUS] - cell.taken[GPUS]
+    is_vacant = cell.tenants == 0
     for need in range(len(needs)):
         has_room = is_vacant if need == VACANT else needs[need, GPUS] <= free_gpus
         fits[need, slot, word] = fits[need, slot, word] | bit if has_room else fits[need, slot, word] & ~bit
@@ -181,9 +193,8 @@ def left_on_node(
         tenant = profile.tenants[node, slot, position]
         assignment = placed.assignments[tenant]
         cores -= problem.needs[problem.modes[assignment.mode].need, CORES]
-        bandwidth -= problem.points[
-            placed.points[problem.segments[tenant].pulses_at + slot - assignment.start]
-        ].bandwidth
+        point = placed.points[problem.segments[tenant].pulses_at + slot - assignment.start]
+        bandwidth -= problem.points[point].bandwidth
     return cores, bandwidth
 
 
@@ -196,9 +207,8 @@ def _mark_other_room(
     cores, bandwidth = left_on_node(problem, profile, placed, pool, node, slot)
     for need in range(len(needs)):
         if needs[need, CORES] > cores or needs[need, BANDWIDTH] > bandwidth:
-            profile.fits[need, slot, pool.first_word + ((node - pool.first_node) >> 6)] &= ~bit_of(
-                node - pool.first_node
-            )
+            index = node - pool.first_node
+            profile.fits[need, slot, pool.first_word + word_of(index)] &= ~bit_of(index)
 
 
 @kernel
@@ -229,7 +239,7 @@ def reset_profile(problem: Problem, profile: ResourceProfile, blank: ResourcePro
                 profile.cells[node, boundary] = blank.cells[node, boundary]
         assignment.mode = NONE
     for boundary in range(problem.slots + 1):
-        for row in range(FULLEST_C):
+        for row in range(FULLEST_C):  # the rows before this one; it never changes
             for rack in range(len(problem.racks)):
                 profile.air[boundary, row, rack] = blank.air[boundary, row, rack]
     for slot in range(problem.slots):

@@ -10,9 +10,10 @@ These terms recur in the kernels:
 - A *pace* is the Lagrange multiplier on a segment's work: the value of one unit of progress. The higher it is, the
   faster the operating points that pay.
 - A *step* is a run of slots as long as the shortest pulse. It has one operating point.
+- A *need* is what a mode takes of each of its nodes, and a *claim* what it takes of a site's storage or of a link.
 - A *tenant* is a segment on a node that it may share with others.
+- An *anchor* is a node with tenants, on which a window is sought so that the segment can share their host.
 - A *sprint* uses points that a die could not hold for ever, while its heat sink is still cool.
-- A *fault* is a segment that is late or not placed.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -27,7 +28,7 @@ Record: TypeAlias = Any  # one element of a record array: a view, so kernels can
 GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
 RESOURCES = 1  # how many of these a CELL counts; the others are summed over the tenants, only where they are scarce
 VACANT = 0  # the row of `ResourceProfile.fits` for nodes with no segment on them
-NONE = -1
+NONE = -1  # in place of a number or an index
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
 
 
@@ -45,8 +46,8 @@ SEGMENT = record(
     pulses_at="i8",  # where its entries start in Placements.points
     nodes_at="i8",  # where its entries start in Placements.nodes
     earliest="i8",  # its release, or the soonest that its ancestors can finish
-    most_slots="i8",
-    first_mode="i8",  # fastest first
+    most_slots="i8",  # the longest that it can run, at the lowest speed of any mode
+    first_mode="i8",  # its range of Problem.modes, fastest first
     end_mode="i8",
     first_parent="i8",  # Problem.relatives holds its parents, then its children
     first_child="i8",
@@ -57,7 +58,7 @@ SEGMENT = record(
 MODE = record(
     work="f8",
     top_speed="f8",
-    off_die_w="f8",  # the part of a point's watts that the processors draw
+    off_die_w="f8",  # the part of a point's watts that the CPUs draw, and which therefore does not heat the die
     switch="f8",  # the work that a change of variant adds
     finish_cost="f8",  # the value of finishing one slot later
     tie_break_w="f8",  # breaks ties in favour of modes that take less bandwidth
@@ -81,7 +82,7 @@ CLAIM = record(
     amount="f8",
     row="i8",  # of ResourceProfile.spare
     slots="i8",  # of a transfer, which ends at ASSIGNMENT.sent; 0 for storage, which is held while the segment runs
-    release="i8",
+    release="i8",  # the first slot in which a transfer may begin
 )
 # An operating point: a level and a variant, with their speed and power.
 POINT = record(
@@ -112,8 +113,8 @@ POOL = record(
 NODE = record(
     gpu_idle_w="f8",
     host_extra_w="f8",  # what the host draws above idle while anything runs
-    r_fast_k_per_w="f8",
-    r_k_per_w="f8",
+    r_fast_k_per_w="f8",  # the thermal resistance from the die to its heat sink
+    r_k_per_w="f8",  # and from the sink to the air
     decay="f8",  # the share of the sink's distance from its steady state that is left after a slot
     idle_ceiling_c="f8",  # the warmest rack air that the idle node can stand
     rack="i8",
@@ -215,7 +216,8 @@ class ReferenceSchedule(NamedTuple):
 # Criteria for choosing nodes greedily: the most thermal headroom given the segment's own exhaust; the fewest watts;
 # the most thermal headroom left in the whole site.
 SPREAD, LEAST_WATTS, COOLING = range(3)
-BY_INDEX, BY_THERMOSTAT = range(2)  # the rules of the solvers `index` and `pulse`
+# The rules of two solvers: `index` ranks nodes by their load and heat, and `pulse` switches clocks by a thermostat.
+BY_INDEX, BY_THERMOSTAT = range(2)
 # How to place one segment.
 INSERTION_PARAMS = record(
     due="f8",  # finish by then if possible
@@ -244,7 +246,7 @@ INSERTION_PARAMS = record(
 )
 # A candidate window with its estimated cost. `anchor` is the shared node that it was found on, or NONE.
 WINDOW = record(cost="f8", pace="f8", mode="i8", start="i8", end="i8", anchor="i8")
-# One slot of the scan for a window; see placing.scan.
+# One slot of the scan with which a segment's starts are compared.
 SCAN_SLOT = record(
     work="f8",  # sums over the slots before this one
     cost="f8",
@@ -287,5 +289,12 @@ class Scratch(NamedTuple):
     heap: Array  # HEAP_ENTRY
 
 
-# Rows of Scratch.masks. Those from FIRST_SUFFIX on hold intersections of node sets, one for each slot of the scan.
-FREE, CHOSEN, UPDATED, ANCHORS, RUNNING, FIRST_SUFFIX = range(6)
+# The rows of Scratch.masks.
+(
+    FREE,  # the nodes that have room throughout a window
+    CHOSEN,  # those that the segment takes
+    UPDATED,  # those whose bits an update of the profile changes
+    ANCHORS,  # those that have tenants, and room for another
+    RUNNING,  # the running intersection of a scan's sets of free nodes
+    FIRST_SUFFIX,  # from here on, one row for each slot of the scan: the intersections that it has stored
+) = range(6)

@@ -1,4 +1,8 @@
-"""Computing the SCORE record by which schedules are ranked."""
+"""Computing the score by which the kernels rank schedules.
+
+A score compares by its missing segments, then by the weight of the late ones, their weighted lateness, and last the
+value. A *fault* is a segment that is missing or late.
+"""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record
 from pulseplan.solvers.runtime.jit import kernel
@@ -12,7 +16,10 @@ def clear_score(score: Record) -> None:
 
 @kernel
 def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, penalty: float) -> None:
-    """Add a segment to the score if it is missing or late. That counts `penalty` times, but its lateness only once."""
+    """Add a segment to the score if it is missing or late.
+
+    It counts `penalty` times, with which local search presses on stubborn faults. Its lateness counts only once.
+    """
     if assignment.mode == NONE:
         score.unplaced += penalty
     elif assignment.finish > segment.deadline + epsilon:
@@ -33,7 +40,7 @@ def last_finish(assignments: Array) -> float:
 
 @kernel
 def write_score(problem: Problem, assignments: Array, placed_value: float, score: Record) -> None:
-    """Write the score of a whole schedule. `placed_value` is the sum of what `update_profile` returned for it."""
+    """Write the score of a whole schedule. `placed_value` is what its placed segments add to the objective."""
     clear_score(score)
     for number in range(len(assignments)):
         add_faults(score, problem.segments[number], assignments[number], problem.epsilon, 1.0)

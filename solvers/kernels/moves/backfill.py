@@ -1,4 +1,7 @@
-"""First-come, first-served scheduling with EASY or conservative backfilling."""
+"""First-come, first-served scheduling with EASY or conservative backfilling, as a batch system does it.
+
+It makes the baselines, the schedules of the simple solvers, and the searches' starts.
+"""
 
 from pulseplan.solvers.kernels.core.heap import drop_first, push
 from pulseplan.solvers.kernels.core.precedence import ready_slot
@@ -32,10 +35,11 @@ def backfill(
     gets a reservation, and others may start before it where they do not disturb that. If `conservative`, all get one,
     in order of release. Under EASY so do segments with a fixed start and no parents, ahead of the others.
 
-    Segments run at the highest safe level up to `top_level`. `rule` is as in INSERTION_PARAMS. `arrivals` is a heap and
-    `queue` an array, each with room for every segment. Setting `halt[0]` ends the work early.
+    Segments run at the highest safe level up to `top_level`. `rule` is NONE, or selects the node rule of the solver
+    `index` or the thermostat of `pulse`. `arrivals` is a heap and `queue` an array, each with room for every segment.
+    Setting `halt[0]` ends the work early.
     """
-    arrival_count = head = tail = now = reserved_start = 0
+    arrival_count = 0
     value = 0.0
     for number in range(len(problem.segments)):
         if placed.assignments[number].mode != NONE:
@@ -50,6 +54,9 @@ def backfill(
             _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, top_level, rule)
             added = place_earliest(problem, profile, placed, scratch, number)
             value += 0.0 if added == FAILED else added
+    head = tail = 0  # the waiting segments are queue[head:tail]
+    now = 0
+    reserved_start = 0  # there is one reservation at a time, so no other is made before this slot
     while (arrival_count > 0 or head < tail) and now < problem.slots and not halt[0]:
         if head == tail:
             now = max(now, int(arrivals[0].key))
@@ -62,9 +69,8 @@ def backfill(
             number = queue[seen]
             seen += 1
             may_reserve = reserved_start <= now
-            _params_for(
-                scratch.params[0], now, problem.slots - 1 if may_reserve else now, problem.slots, top_level, rule
-            )
+            last_start = problem.slots - 1 if may_reserve else now
+            _params_for(scratch.params[0], now, last_start, problem.slots, top_level, rule)
             added = place_earliest(problem, profile, placed, scratch, number)
             if added != FAILED:
                 value += added
@@ -73,6 +79,7 @@ def backfill(
             elif not may_reserve:
                 queue[head + waiting] = number
                 waiting += 1
+        # Move those that still wait up against the part of the queue that was not looked at.
         for index in range(waiting - 1, -1, -1):
             queue[seen - waiting + index] = queue[head + index]
         head = seen - waiting

@@ -31,7 +31,7 @@ class Genomes(NamedTuple):
     genes: Array  # [row, segment, gene] float32
     contributions: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
     scores: Array  # [row] SCORE
-    fault: float  # the penalty for a late or missing segment: more than twice the value of any segment
+    fault: float  # the penalty for a segment that is late or missing: more than twice the value of any segment
 
 
 class Workspace(NamedTuple):
@@ -66,20 +66,23 @@ def _place_all(
 ) -> float:
     """Place the segments in order of priority, note each one's contribution, and return the total value."""
     assignments, ready = workspace.placed.assignments, workspace.ready
-    size, value = 0, 0.0
+    size = 0
+    value = 0.0
     for number in range(len(problem.segments)):
         contributions[number] = _FAULTS_IF_LEFT_OUT * fault
         size = _push_if_ready(problem, assignments, ready, size, genome, number)
     while size > 0 and not halt[0]:
         number = ready[0].number
         size = drop_first(ready, size)
-        segment, added = problem.segments[number], _place_one(problem, workspace, genome[number], number)
+        segment = problem.segments[number]
+        added = _place_one(problem, workspace, genome[number], number)
         if added != FAILED:
             value += added
             lateness = assignments[number].finish - segment.deadline
-            contributions[number] = added + (
-                fault * (2 + lateness / problem.slots) if lateness > problem.epsilon else 0.0
-            )
+            contributions[number] = added
+            if lateness > problem.epsilon:
+                # Twice the penalty, so that the sum reaches `fault` even if the value is negative.
+                contributions[number] += fault * (2 + lateness / problem.slots)
             for relative in range(segment.first_child, segment.end_child):
                 size = _push_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
     return value
@@ -95,7 +98,9 @@ def _push_if_ready(problem: Problem, assignments: Array, ready: Array, size: int
 
 @kernel
 def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int) -> float:
-    segment, params = problem.segments[number], workspace.scratch.params[0]
+    """Place a segment as its genes say or, if OPENING and PLACE leave it no window, without those two."""
+    segment = problem.segments[number]
+    params = workspace.scratch.params[0]
     earliest = ready_slot(segment, problem.relatives, workspace.placed.assignments)
     opening, position = _past_unset(genes[OPENING]), _past_unset(genes[PLACE])
     if opening > 0 or position > 0:

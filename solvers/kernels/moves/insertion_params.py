@@ -1,7 +1,9 @@
-"""The recreate step's random choices: the order of the removed segments, their biases, and their time windows.
+"""The random choices with which local search puts removed segments back: their order, biases and time windows.
 
 Each segment would take its own cheapest window, which may crowd out the rest, so the order and the biases are drawn at
-random.
+random. A move works inside one *region* of time. It is built around its `first` segment, and around a *focus*: the
+slots that this segment has, or might want. It `repairs` if that segment is missing or late, and `evicts` if nodes were
+cleared for it. At temperature 0 the search only tidies up, with few biases.
 """
 
 import math
@@ -14,11 +16,30 @@ from pulseplan.solvers.kernels.moves.removal import size_of
 from pulseplan.solvers.kernels.placing.place import EARLY_ON_TIES, reset_params
 from pulseplan.solvers.runtime.jit import kernel
 
-# The largest values that are drawn for the fields of INSERTION_PARAMS.
+# The biases that a move's segments share. Prices and penalties are for each GPU and slot, in watts at the mean tariff.
+_CAPACITY_PRICE_CHANCE = 0.3  # of a charge for the GPUs held, which favours short windows
 _MOST_CAPACITY_PRICE_W = 100.0
-_MOST_REPAIR_CAPACITY_PRICE_W = 3000.0  # in a move that repairs a fault, where short windows matter more than cost
+_REPAIR_PRICE_CHANCE = 0.5  # of a far higher one in a repair, where short windows matter more than cost
+_MOST_REPAIR_CAPACITY_PRICE_W = 3000.0
+_DELAY_PENALTY_CHANCE = 0.3  # of a charge for delay that does more than break ties
 _MOST_DELAY_PENALTY_W = 2.0
+_LATE_LEANING = 0.9  # the draw runs from minus this to 2 less this, so it favours early starts a little more often
+_HOST_DISCOUNT_CHANCE = 0.6  # that a segment expects others to share its host
+
+# The order in which they go back.
+_FIRST_LEADS_CHANCE = 0.5
+_BY_SIZE_BELOW, _BY_URGENCY_BELOW = 0.5, 0.7  # a uniform draw chooses the rule; above both, the order is random
+
+# What is drawn for each segment.
+_FOCUS_CHANCE = 0.2  # that the first must start at the focus
+_FOCUS_STARTS = 3  # or within so many starts from there
+_SPRINT_CHANCE = 0.5  # that it first tries clocks which only a cool heat sink allows
+_BEST_FIT_CHANCE = 0.6  # that it prefers nodes that are busy just before or after it
+_MARGIN_CHANCE = 0.4  # that it takes any nodes with some thermal headroom, and not the coolest
 _MOST_MARGIN_K = 8.0
+_LEAST_WATTS_CHANCE = 0.5  # that it takes the nodes that draw least, where they differ
+_SPREAD_CHANCE = 0.05  # that it takes those which its own exhaust leaves the most headroom
+_ONE_MODE_CHANCE = 0.25  # that it is held to a random mode
 _SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000  # branches for exact pulses: while annealing, and at temperature 0
 
 
@@ -30,23 +51,27 @@ def draw_order(problem: Problem, region: Region) -> None:
     move.delay_penalty = EARLY_ON_TIES
     move.host_weight = 1.0
     if region.temperature > 0:
-        if move.repairs and chance(stream, 0.5):
+        if move.repairs and chance(stream, _REPAIR_PRICE_CHANCE):
             move.capacity_price = _MOST_REPAIR_CAPACITY_PRICE_W * uniform(stream)
-        elif chance(stream, 0.3):
+        elif chance(stream, _CAPACITY_PRICE_CHANCE):
             move.capacity_price = _MOST_CAPACITY_PRICE_W * uniform(stream) ** 2
-        most_delay_penalty_w = _MOST_DELAY_PENALTY_W * uniform(stream) if chance(stream, 0.3) else EARLY_ON_TIES
-        move.delay_penalty = most_delay_penalty_w * (2 * uniform(stream) - 0.9)
-        if chance(stream, 0.6):
+        most_delay_penalty_w = EARLY_ON_TIES
+        if chance(stream, _DELAY_PENALTY_CHANCE):
+            most_delay_penalty_w = _MOST_DELAY_PENALTY_W * uniform(stream)
+        move.delay_penalty = most_delay_penalty_w * (2 * uniform(stream) - _LATE_LEANING)
+        if chance(stream, _HOST_DISCOUNT_CHANCE):
             move.host_weight = uniform(stream)
-    rule, first_leads = uniform(stream), move.evicts or chance(stream, 0.5)
+    rule = uniform(stream)
+    first_leads = move.evicts or chance(stream, _FIRST_LEADS_CHANCE)
     for index in range(move.count):
         number = region.removed[index]
-        segment, key = problem.segments[number], 0.5 + uniform(stream)
+        segment = problem.segments[number]
+        key = 0.5 + uniform(stream)  # noise on the rule's measure; the least key goes first
         if segment.is_running or (first_leads and number == move.first):
             key = -math.inf
-        elif rule < 0.5:
+        elif rule < _BY_SIZE_BELOW:
             key *= -size_of(problem, number)
-        elif rule < 0.7:
+        elif rule < _BY_URGENCY_BELOW:
             key *= (segment.due - segment.earliest) / segment.least_length
         push(region.order, index, key, number)
 
@@ -66,7 +91,7 @@ def draw_params(
     explores = region.temperature > 0
     is_first = number == move.first
     was_placed = saved_assignments[number].mode != NONE
-    if segment.first_parent == segment.end_child:
+    if segment.first_parent == segment.end_child:  # it has no parents or children
         bounds.earliest = max(segment.earliest, region.start)
         bounds.limit = region.end
         bounds.due = segment.due
@@ -78,31 +103,32 @@ def draw_params(
     if region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0 or (move.evicts and is_first and was_placed):
         # The move is lost if this segment is late, so a late place is not worth the search.
         params.last_resort = int(min(segment.deadline, float(bounds.limit)) - segment.least_length + problem.epsilon)
-    if explores and is_first and chance(stream, 0.2):
+    if explores and is_first and chance(stream, _FOCUS_CHANCE):
         # Forcing it into the focus is how a segment gets to a worse window that makes room for others.
         params.first_start = max(min(move.focus_start, latest), bounds.earliest)
-        latest = min(latest, params.first_start + below(stream, 3))
+        latest = min(latest, params.first_start + below(stream, _FOCUS_STARTS))
     elif explores and latest - bounds.earliest > problem.lookahead_slots:
         near = saved_assignments[number].start if was_placed and not is_first else move.focus_start
         params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), bounds.earliest)
     params.last_start = min(latest, params.first_start + problem.lookahead_slots)
-    params.pace, params.jitter = -1.0, uniform(stream)
+    params.pace = -1.0  # try several
+    params.jitter = uniform(stream)
     params.capacity_price = move.capacity_price
     params.delay_penalty = move.delay_penalty
     params.host_weight = move.host_weight
     params.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
     params.may_extend = move.capacity_price == 0
-    params.sprint = chance(stream, 0.5)
-    params.best_fit = chance(stream, 0.6)
-    if explores and chance(stream, 0.4):
+    params.sprint = chance(stream, _SPRINT_CHANCE)
+    params.best_fit = chance(stream, _BEST_FIT_CHANCE)
+    if explores and chance(stream, _MARGIN_CHANCE):
         params.margin_k = _MOST_MARGIN_K * uniform(stream)
-    if problem.pools[problem.modes[segment.first_mode].pool].uneven and chance(stream, 0.5):
+    if problem.pools[problem.modes[segment.first_mode].pool].uneven and chance(stream, _LEAST_WATTS_CHANCE):
         params.node_criterion = LEAST_WATTS
-    elif explores and chance(stream, 0.05):
+    elif explores and chance(stream, _SPREAD_CHANCE):
         params.node_criterion = SPREAD
-    if problem.spreads:
+    if problem.spreads:  # the supply air can be warmed as far as the hottest spot allows
         params.node_criterion = COOLING
-    if problem.has_choices and explores and chance(stream, 0.25):
+    if problem.has_choices and explores and chance(stream, _ONE_MODE_CHANCE):
         params.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
 
 
@@ -129,7 +155,8 @@ def _bound_by_children(problem: Problem, assignments: Array, saved_assignments: 
     all_bounds = region.time_windows
     for index in range(region.move[0].count - 1, -1, -1):
         segment, bounds = problem.segments[region.removed[index]], all_bounds[region.removed[index]]
-        bounds.limit, bounds.due = region.end, min(segment.deadline, float(region.end))
+        bounds.limit = region.end
+        bounds.due = min(segment.deadline, float(region.end))
         for relative in range(segment.first_child, segment.end_child):
             child = problem.relatives[relative]
             assignment = assignments[child] if all_bounds[child].removed else saved_assignments[child]

@@ -1,4 +1,4 @@
-"""Loading an existing schedule into a resource profile."""
+"""Loading an existing schedule into a resource profile, so that local search can start from it."""
 
 from pulseplan.solvers.kernels.core.bits import bit_of
 from pulseplan.solvers.kernels.core.claims import allowed_until

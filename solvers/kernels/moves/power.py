@@ -1,4 +1,4 @@
-"""The power that a decoded schedule draws, from which its value under any tariff follows."""
+"""The power that a schedule draws in each slot, from which a Pareto front gets its value under any tariff."""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.runtime.jit import entry_point
@@ -17,7 +17,8 @@ def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, po
             length = min(assignment.finish - slot, 1.0)
             gpu_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].gpu_w
             for index in range(segment.nodes_at, segment.nodes_at + mode.width):
-                spec, cell = problem.nodes[placed.nodes[index]], profile.cells[placed.nodes[index], slot]
+                spec = problem.nodes[placed.nodes[index]]
+                cell = profile.cells[placed.nodes[index], slot]
                 host_share = float(cell.host_on) / cell.tenants if mode.shares else length
                 power_w[site, slot] += length * mode.gpus * (gpu_w - spec.gpu_idle_w)
                 power_w[site, slot] += host_share * spec.host_extra_w

@@ -1,4 +1,8 @@
-"""The state of one thread of the local search: its region of time, and the move under way."""
+"""The state of one thread of the local search: its region of time, and the move under way.
+
+A *region* is a range of slots that no other thread touches. A *move* removes a few of its segments and inserts them
+again (ruin and recreate). A *fault* is a segment that is missing or late.
+"""
 
 from typing import NamedTuple
 
@@ -11,9 +15,9 @@ BEFORE, AFTER = range(2)  # entries of Region.scores
 TIME_WINDOW = record(due="f8", earliest="i8", limit="i8", removed="?")
 # The ruin-and-recreate move under way.
 MOVE = record(
-    capacity_price="f8",  # the biases that its segments share; see INSERTION_PARAMS
-    delay_penalty="f8",
-    host_weight="f8",
+    capacity_price="f8",  # the biases that its segments share: a charge for the GPUs held, which favours short windows
+    delay_penalty="f8",  # one for starting later
+    host_weight="f8",  # and the share of a host's cost that a segment expects to bear
     first="i8",  # the segment that the move is built around
     focus_start="i8",  # the slots that it has, or might want
     focus_end="i8",
@@ -25,15 +29,15 @@ MOVE = record(
 
 
 class Region(NamedTuple):
-    """A stretch of time that one thread improves, with the search's settings and that thread's working memory."""
+    """A range of slots that one thread improves, with the search's settings and that thread's working memory."""
 
     start: int
     end: int
     members: Array  # the segments inside it, and in a region that spans the horizon the unplaced ones too
     temperature: float  # 0 tidies up instead: each member in turn moves alone to its earliest best window
-    penalty_increment: float  # what a weight gains when a move fails to repair the fault
-    penalties: Array  # [segment] how many times its fault counts; the threads of an island share it
-    reference: ReferenceSchedule
+    penalty_increment: float  # what a segment's penalty gains when a move fails to repair its fault
+    penalties: Array  # [segment] how many times its fault counts; the threads that work on one schedule share it
+    reference: ReferenceSchedule  # an earlier plan to stay near; it may be empty
     may_move: bool  # whether a member that cannot take its place in `reference` may go elsewhere
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE

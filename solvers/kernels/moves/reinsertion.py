@@ -1,7 +1,12 @@
 """Ruin-and-recreate local search: remove a few segments, reinsert them, and accept by simulated annealing.
 
-Between moves `placed` and `saved` are equal. Threads share them and the resource profile, each in its own region.
-Regions lie more than `memory_slots` apart and their members stay inside, so no thread's result depends on another's.
+A *fault* is a segment that is missing or late. A move is never accepted if it adds to the faults, each of which counts
+by a penalty that grows while it resists repair. In a replan, a segment is also charged for leaving its place in the
+*reference*, the earlier plan.
+
+Between moves `placed` and `saved` are equal. Threads share them and the resource profile, each in its own *region* of
+time. Regions lie so far apart that no heat carries over, and their members stay inside, so no thread's result depends
+on another's.
 """
 
 import math
@@ -20,6 +25,8 @@ from pulseplan.solvers.kernels.placing.reference import moving_cost, place_as_in
 from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 _NOISE = 1e-9  # smaller differences between scores are rounding error
+# With a reference, the chances that a segment looks for a new place without first trying its earlier one.
+_FIRST_EXPLORES_CHANCE, _OTHER_EXPLORES_CHANCE = 0.9, 0.2
 
 
 @entry_point
@@ -37,7 +44,8 @@ def improve(
 
     It ends early once `halt[0]` is set. Returns the number of moves tried, and the change in value.
     """
-    move, change = region.move[0], 0.0
+    move = region.move[0]
+    change = 0.0
     move.has_faults = True
     for turn in range(moves):
         if halt[0]:
@@ -62,7 +70,7 @@ def _try_move(
     after = region.scores[AFTER]
     clear_score(before)
     clear_score(after)
-    before_moving = after_moving = 0.0
+    before_moving = after_moving = 0.0  # the charges for leaving the reference
     for index in range(move.count):
         number = region.removed[index]
         add_faults(
@@ -88,6 +96,7 @@ def _try_move(
     if problem.minimises_makespan:
         worsening = _finish_worsening(placed.assignments, saved.assignments, region)
     worsening += after_moving - before_moving
+    # The Metropolis rule, with a little more for rounding error.
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
     accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
     if move.repairs and not accepted:
@@ -119,7 +128,8 @@ def _put_back(
     """
     if len(region.reference.assignments):
         must_stay = problem.segments[number].is_running or not region.may_move
-        explores = region.temperature > 0 and chance(region.stream, 0.9 if number == region.move[0].first else 0.2)
+        probability = _FIRST_EXPLORES_CHANCE if number == region.move[0].first else _OTHER_EXPLORES_CHANCE
+        explores = region.temperature > 0 and chance(region.stream, probability)
         if must_stay or not explores:
             added = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)
             if added != FAILED or must_stay:
@@ -129,6 +139,7 @@ def _put_back(
 
 @kernel
 def _take_out(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
+    """Remove a segment unless it is missing, and return the change in value."""
     if placed.assignments[number].mode == NONE:
         return 0.0
     value = update_profile(problem, profile, placed, scratch, number, REMOVE)
@@ -138,6 +149,7 @@ def _take_out(problem: Problem, profile: ResourceProfile, placed: Placements, sc
 
 @kernel
 def _has_more_faults(score: Record, other: Record) -> bool:
+    """Return whether `score` is worse than `other` by its missing segments, its late ones, or their lateness."""
     if abs(score.unplaced - other.unplaced) > _NOISE:
         return bool(score.unplaced > other.unplaced)
     if score.unplaced > 0:

@@ -1,4 +1,9 @@
-"""The ruin step: choosing the segments that one move of the local search removes."""
+"""The ruin step: choosing the segments that one move of the local search removes.
+
+A move stays inside one *region* of time, whose segments are its *members*. It is built around a *first* segment and a
+*focus*, the slots that this segment has or might want. A move `repairs` if the first segment is missing or late, and
+`evicts` if it clears nodes for it.
+"""
 
 import math
 
@@ -6,36 +11,61 @@ from pulseplan.solvers.kernels.core.draws import below, chance, uniform
 from pulseplan.solvers.kernels.core.heap import drop_first, push
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, Record
 from pulseplan.solvers.kernels.moves.region import MOST_REMOVED, Region
-from pulseplan.solvers.runtime.jit import kernel
+from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 _MOST_SAMPLED = 10  # segments in a move, drawn on a log scale up to this; only clearing nodes removes more
+
+# The first segment.
+_REPAIR_CHANCE = 0.7  # that it is missing or late, while the penalties of such segments rise
+_LATE_REPAIR_CHANCE = 0.2  # likewise, afterwards
+_LAST_FINISH_CHANCE = 0.3  # that it is otherwise the last to finish, if the objective is the makespan
+_MOST_RIVALS = 4  # otherwise it is the largest of up to so many random members
+
+# The focus.
+_OWN_WINDOW_CHANCE = 0.4  # that it is the first segment's own window
+_EARLIER_CHANCE = 0.5  # that it starts no later than that, if the segment's range of starts is very long
+_MOST_EXTRA_LENGTH = 0.4  # as a share of the segment's least length
+
+# The other segments.
+_RELATIVES_CHANCE = 0.5  # that parents and children are removed too
+_RELATIVE_CHANCE = 0.7  # and then that each one is
+_EVICT_CHANCE, _REPAIR_EVICT_CHANCE = 0.25, 0.7  # that nodes are cleared: in an ordinary move, and in a repair
+_BAND_CHANCE = 0.3  # that the rest come only from a band of neighbouring nodes
+_OWN_BAND_CHANCE = 0.5  # and that this lies around the first segment
+
+# The cost of clearing a node, to which a segment in the way adds about 1 if it has no slack.
+_LEAST_URGENCY = 0.2  # what it adds however much slack it has
+_MOST_WARMTH_COST = 3  # of the pool's warmest node
+_TIE_BREAK_COST = 0.01
+_CLEARED = -1.0  # in place of the cost, marks a node that was chosen
 
 
 @kernel
 def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
     """Choose the segments of the next move, and note them in `region.removed` and `region.move`.
 
-    It picks a first segment, then a focus (a stretch of time that this segment has or might want), and then some of its
-    relatives and others that run in the focus. The schedule is not changed.
+    It picks the first segment, then the focus, and then some of that segment's parents and children, and others that
+    run in the focus. The schedule is not changed.
     """
     move, stream = region.move[0], region.stream
     first = _choose_first(problem, saved.assignments, region)
     segment, assignment = problem.segments[first], saved.assignments[first]
-    move.first, move.count = first, 0
+    move.first = first
+    move.count = 0
     _mark_removed(region, first)
-    length = math.ceil(segment.least_length * (1 + 0.4 * uniform(stream)))
-    move.evicts = chance(stream, 0.7 if move.repairs else 0.25)
-    if assignment.mode != NONE and not move.evicts and chance(stream, 0.4):
+    length = math.ceil(segment.least_length * (1 + _MOST_EXTRA_LENGTH * uniform(stream)))
+    move.evicts = chance(stream, _REPAIR_EVICT_CHANCE if move.repairs else _EVICT_CHANCE)
+    if assignment.mode != NONE and not move.evicts and chance(stream, _OWN_WINDOW_CHANCE):
         move.focus_start, move.focus_end = assignment.start, assignment.end
     else:
         earliest = max(segment.earliest, region.start)
         latest = int(min(segment.due, float(region.end)) - segment.least_length)
-        if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, 0.5):
+        if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, _EARLIER_CHANCE):
             latest = min(latest, assignment.start)
         move.focus_start = earliest + below(stream, max(latest - earliest, 0) + 1)
         move.focus_end = move.focus_start + length
     wanted = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))
-    if segment.end_child > segment.first_parent and chance(stream, 0.5):
+    if segment.end_child > segment.first_parent and chance(stream, _RELATIVES_CHANCE):
         _remove_relatives(problem, saved.assignments, region, wanted)
     if move.evicts:
         _clear_nodes(problem, saved, region)
@@ -63,26 +93,25 @@ def size_of(problem: Problem, number: int) -> float:
 
 @kernel
 def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
-    """Choose the segment to build a move around: often one that is missing, late or last; otherwise any, favouring
-    large ones.
-    """
-    members, stream, move = region.members, region.stream, region.move[0]
+    """Choose the first segment: often one that is missing, late or last, and otherwise any, favouring large ones."""
+    members = region.members
+    stream = region.stream
+    move = region.move[0]
     first = members[below(stream, len(members))]
     move.repairs = False
-    if move.has_faults and chance(stream, 0.7 if region.penalty_increment > 0 else 0.2):
-        seen = 0
+    penalties_rise = region.penalty_increment > 0
+    if move.has_faults and chance(stream, _REPAIR_CHANCE if penalties_rise else _LATE_REPAIR_CHANCE):
+        seen = 0  # for a reservoir sample of one
         for number in members:
-            if _can_repair(
-                problem.segments[number], assignments[number], problem.epsilon, region.penalty_increment > 0
-            ):
+            if _can_repair(problem.segments[number], assignments[number], problem.epsilon, penalties_rise):
                 seen += 1
                 first = number if below(stream, seen) == 0 else first
         move.has_faults = move.repairs = seen > 0
-    elif problem.minimises_makespan and chance(stream, 0.3):
+    elif problem.minimises_makespan and chance(stream, _LAST_FINISH_CHANCE):
         for number in members:
             first = number if assignments[number].finish > assignments[first].finish else first
     else:
-        for _ in range(below(stream, 4)):
+        for _ in range(below(stream, _MOST_RIVALS)):
             rival = members[below(stream, len(members))]
             first = rival if size_of(problem, rival) > size_of(problem, first) else first
     return int(first)
@@ -90,10 +119,7 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
 
 @kernel
 def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: bool) -> bool:
-    """Return whether a segment is missing, or is late and could be on time.
-
-    Unless `wholly`, being less late counts too.
-    """
+    """Return whether a segment is missing, or is late and could be on time or, unless `wholly`, less late."""
     soonest = segment.earliest + segment.least_length
     if assignment.mode == NONE:
         return True
@@ -110,7 +136,8 @@ def _is_member(assignment: Record, region: Region) -> bool:
 @kernel
 def _remove_relatives(problem: Problem, assignments: Array, region: Region, wanted: int) -> None:
     """Remove segments along the precedences from the first one, since a chain can only move together."""
-    move, index = region.move[0], 0
+    move = region.move[0]
+    index = 0
     while index < move.count:
         segment = problem.segments[region.removed[index]]
         index += 1
@@ -121,7 +148,7 @@ def _remove_relatives(problem: Problem, assignments: Array, region: Region, want
             if move.count >= wanted:
                 return
             is_free = _is_member(assignments[relative], region)
-            if is_free and not region.time_windows[relative].removed and chance(region.stream, 0.7):
+            if is_free and not region.time_windows[relative].removed and chance(region.stream, _RELATIVE_CHANCE):
                 _mark_removed(region, relative)
 
 
@@ -132,42 +159,51 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
     A random sample rarely does that for a wide segment, since narrow ones are scattered over all the nodes.
     """
     move = region.move[0]
-    stream = region.stream
     clearing_cost = region.clearing_cost
     segment = problem.segments[move.first]
-    mode = problem.modes[segment.first_mode + below(stream, segment.end_mode - segment.first_mode)]
+    mode = problem.modes[segment.first_mode + below(region.stream, segment.end_mode - segment.first_mode)]
     pool = problem.pools[mode.pool]
-    warmth = 3 * uniform(stream) ** 2 / (pool.end_node - pool.first_node)
-    for node in range(pool.first_node, pool.end_node):
-        clearing_cost[node] = warmth * (node - pool.first_node) + 0.01 * uniform(stream)
-    for number in region.members:
-        if (
-            _overlaps(saved.assignments[number], move.focus_start, move.focus_end)
-            and not region.time_windows[number].removed
-        ):
-            other, width = problem.segments[number], problem.modes[saved.assignments[number].mode].width
-            urgency = other.least_length / max(other.due - other.earliest, other.least_length)
-            weight = region.penalties[number] * (0.2 + urgency) * (0.5 + uniform(stream))
-            for index in range(other.nodes_at, other.nodes_at + width):
-                clearing_cost[saved.nodes[index]] += weight
+    _draw_clearing_costs(problem, saved, region, pool)
+
+    # Keep the cheapest nodes in a heap, with the costliest of them on top.
     size = 0
-    for node in range(pool.first_node, pool.end_node):  # keep the cheapest to clear, with the costliest on top
-        if size < mode.width or -clearing_cost[node] > region.order[0].key:
-            size = push(
-                region.order, size if size < mode.width else drop_first(region.order, size), -clearing_cost[node], node
-            )
+    for node in range(pool.first_node, pool.end_node):
+        if size < mode.width:
+            size = push(region.order, size, -clearing_cost[node], node)
+        elif -clearing_cost[node] > region.order[0].key:
+            size = push(region.order, drop_first(region.order, size), -clearing_cost[node], node)
     for index in range(size):
-        clearing_cost[region.order[index].number] = -1.0
+        clearing_cost[region.order[index].number] = _CLEARED
+
     for number in region.members:
         assignment = saved.assignments[number]
         if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
             if move.count == MOST_REMOVED or problem.modes[assignment.mode].pool != mode.pool:
                 continue
             nodes_at = problem.segments[number].nodes_at
-            for index in range(nodes_at, nodes_at + problem.modes[saved.assignments[number].mode].width):
+            for index in range(nodes_at, nodes_at + problem.modes[assignment.mode].width):
                 if clearing_cost[saved.nodes[index]] < 0:
                     _mark_removed(region, number)
                     break
+
+
+@inlined_kernel
+def _draw_clearing_costs(problem: Problem, saved: Placements, region: Region, pool: Record) -> None:
+    """Give each of the pool's nodes a noisy cost for the segments that it holds during the focus, and its warmth."""
+    move = region.move[0]
+    stream = region.stream
+    clearing_cost = region.clearing_cost
+    warmth = _MOST_WARMTH_COST * uniform(stream) ** 2 / (pool.end_node - pool.first_node)
+    for node in range(pool.first_node, pool.end_node):  # nodes are numbered coolest first
+        clearing_cost[node] = warmth * (node - pool.first_node) + _TIE_BREAK_COST * uniform(stream)
+    for number in region.members:
+        assignment = saved.assignments[number]
+        if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
+            other = problem.segments[number]
+            urgency = other.least_length / max(other.due - other.earliest, other.least_length)
+            cost = region.penalties[number] * (_LEAST_URGENCY + urgency) * (0.5 + uniform(stream))
+            for index in range(other.nodes_at, other.nodes_at + problem.modes[assignment.mode].width):
+                clearing_cost[saved.nodes[index]] += cost
 
 
 @kernel
@@ -179,24 +215,25 @@ def _overlaps(assignment: Record, start: int, end: int) -> bool:
 def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wanted: int) -> None:
     """Remove a reservoir sample of the segments that run in or near the focus, at times only on a band of nodes."""
     move, stream = region.move[0], region.stream
+    # Up to twice the focus's length on each side, but mostly far less. The band's radius is drawn likewise.
     padding = int((move.focus_end - move.focus_start + 1) * 2 * uniform(stream) ** 2 + 0.5)
     start, end = move.focus_start - padding, move.focus_end + padding
     first_node, end_node = 0, len(problem.nodes)
-    if chance(stream, 0.3):
+    if chance(stream, _BAND_CHANCE):
         width = problem.modes[problem.segments[move.first].first_mode].width
         centre = below(stream, end_node)
-        if saved.assignments[move.first].mode != NONE and chance(stream, 0.5):
+        if saved.assignments[move.first].mode != NONE and chance(stream, _OWN_BAND_CHANCE):
             centre = saved.nodes[problem.segments[move.first].nodes_at]
         radius = int((width + 1) * 2 * uniform(stream) ** 2)
         first_node, end_node = centre - radius, centre + radius + 1
-    kept, seen = move.count, 0
+    kept = move.count
+    seen = 0
     for number in region.members:
         assignment = saved.assignments[number]
         if not _overlaps(assignment, start, end) or region.time_windows[number].removed:
             continue
-        if not _touches(
-            saved.nodes, problem.segments[number].nodes_at, problem.modes[assignment.mode].width, first_node, end_node
-        ):
+        other_width = problem.modes[assignment.mode].width
+        if not _touches(saved.nodes, problem.segments[number].nodes_at, other_width, first_node, end_node):
             continue
         seen += 1
         if move.count < wanted:

@@ -1,4 +1,8 @@
-"""Random whole numbers. A task's stream depends only on its seed, so the order in which tasks run does not matter."""
+"""Random whole numbers for the search over packings, which a GPU draws to the bit as the CPU does.
+
+The generator's state is `state.random`. It depends only on the seed of one task, so the order in which tasks run does
+not matter. Probabilities and shares are in fixed point, out of ONE.
+"""
 
 import numpy as np
 
@@ -41,6 +45,7 @@ def few(state: Record, most: int) -> int:
 @kernel
 def hashed(key: int, index: int) -> int:
     """Return a random number below ONE for each index. A GPU draws these for many indices at once."""
+    # A 32-bit multiply and xor-shift hash, of which the top bits are used.
     bits = ((key + index) * 0x2C1B3C6D) & _LOW_HALF
     bits = ((bits ^ (bits >> 15)) * 0x297A2D39) & _LOW_HALF
     return bits >> (32 - ONE_BITS)

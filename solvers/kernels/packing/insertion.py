@@ -1,4 +1,8 @@
-"""Finding the cheapest window for one member of a stretch.
+"""Finding the cheapest window for one member of a stretch, in the search over packings.
+
+A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A *gene* is a
+segment's mode, window and *host*, the node that it shares with others. The task starts from the genes of its *mother*.
+A *price* is a cost plus the search's biases, in fixed point: times ONE. Capacity is counted in *units*, which are GPUs.
 
 A GPU gives each candidate start to a thread, which walks through its own window. Here one backward pass over the slots
 serves all starts. Both compare the same windows, and a tie goes to the first mode, host, start and length.
@@ -50,7 +54,7 @@ def is_inside(model: Model, state: Record, gene: Record) -> bool:
 
 @inlined_kernel
 def is_member(model: Model, batch: Batch, state: Record, number: int) -> bool:
-    """Return whether the task may move a segment."""
+    """Return whether the task may move a segment: its window, or the slot sought for a missing one, is inside."""
     gene = batch.parents[state.mother, number]
     if gene.mode == NONE:
         return bool(state.start <= batch.sought[number] < state.end)
@@ -90,9 +94,11 @@ def find_window(
     segment = model.segments[member.segment]
     state.insertions += 1
     ready, limit = between_relatives(model, batch, work, segment)
-    least, best = NO_PRICE, (0, 0, 0, 0)
+    least = NO_PRICE
+    best = (0, 0, 0, 0)  # the mode, the host, and the numbers of the start and of the length
     for number in range(segment.first_mode, segment.end_mode):
         mode = model.modes[number]
+        # A window may be cut short by the segment's own due time, but not by a child or the stretch.
         shortest = 1 if limit == segment.due_end else (mode.least + 1) * segment.stride
         earliest, latest = max(first, ready, state.start + mode.lead), min(last, limit - shortest)
         starts = _sample_starts(state, segment, member.start, earliest, latest)
@@ -114,7 +120,7 @@ def find_window(
             for turn in range(starts.count):
                 index = starts.first + turn * starts.step
                 bias = state.delay_price * mode.units * index * segment.stride
-                if state.noise:
+                if state.noise:  # an ant is choosing
                     bias += _ant_bias(model, batch, state, member.segment, number + host + 1, index, key)
                 price, length = _best_length(model, work, segment, mode, index, bias, least, crowding == NO_CROWDING)
                 if length != NONE:
@@ -128,8 +134,8 @@ def find_window(
 def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int, latest: int) -> Starts:
     """Return the starts from `earliest` to `latest`.
 
-    If there are too many, it is a coarse grid over all of them or else a band, either of which holds `old_start` or
-    the nearest to it.
+    If there are too many, it returns a coarse grid over all of them or else a band of adjacent ones. Either holds
+    `old_start`, or the nearest to it.
     """
     if latest < segment.first_start:
         return Starts(0, 1, 0)
@@ -186,13 +192,23 @@ def _is_unused(taken: Array) -> bool:
 
 @inlined_kernel
 def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: int, end: int, crowding: int) -> None:
-    """Fill `work.price_from` and `work.reach` for a mode on one host. Slots count from the start of the stretch."""
+    """Fill `work.price_from` and `work.reach` for a mode on one host. Slots count from the start of the stretch.
+
+    A window's price for capacity, hosts and crowding is then `price_from[start] - price_from[end]`, and it fits if it
+    ends by `reach[start]`.
+    """
     state = work.state[0]
-    free, price_from, reach = work.free[mode.pool, start:end], work.price_from[start:], work.reach[start:]
+    free = work.free[mode.pool, start:end]
+    price_from = work.price_from[start:]
+    reach = work.reach[start:]
     price_before = model.price_before[mode.pool, state.start + start :]
-    weight, pool_units = state.price_weight * mode.units, mode.pool_units
-    scarcity_price, host_weight = weight * state.scarcity, state.host_weight * mode.width
-    forces, until, extra = crowding != NO_CROWDING, end, 0
+    weight = state.price_weight * mode.units
+    pool_units = mode.pool_units
+    scarcity_price = weight * state.scarcity
+    host_weight = state.host_weight * mode.width
+    forces = crowding != NO_CROWDING
+    until = end
+    extra = 0
     price_from[end - start] = -weight * price_before[end - start]
     for slot in range(end - start - 1, -1, -1):
         extra += scarcity_price
@@ -217,13 +233,15 @@ def _best_length(
     """Return the price and the number of the best length for one start, which is NONE unless it beats `least`."""
     origin = work.state[0].start
     start, due_end = segment.first_start + index * segment.stride - origin, segment.due_end - origin
-    reach, best = work.reach[start], NONE
+    reach = work.reach[start]
+    best = NONE
     if mode.end_claim > mode.first_claim:
         longest = (mode.least + mode.lengths) * segment.stride
         reach = claims_allow(model.claims, work.free, mode, start, min(reach, start + longest))
     bias += work.price_from[start]
     end = start + mode.least * segment.stride
-    spare_power, checked = NO_WINDOW, start
+    spare_power = NO_WINDOW
+    checked = start
     for length in range(mode.lengths):
         if end >= due_end:
             break
@@ -234,6 +252,8 @@ def _best_length(
         price = cost * ONE + bias - work.price_from[end]
         if price < least and cost != NO_WINDOW:
             if needs_power and mode.power_row != NONE:
+                # Each length has two entries. The second is for a window that ends at the due time, and so must run
+                # faster.
                 power = model.power[mode.power_at + 2 * length + int(end == due_end)]
                 while checked < end:  # only as far as needed, and each slot once
                     spare_power = min(spare_power, work.free[mode.power_row, checked])

@@ -1,13 +1,16 @@
 """The arrays and constants of the search over windows. The CUDA kernels are given the same ones.
 
-Segments, modes and slots are numbered as in `compiled.layout`. These terms recur:
+Times are in slots, and an `end` is exclusive. Segments are numbered parents first. These terms recur:
 
 - A *gene* is one segment's mode, window and host. A *packing* is one gene for each segment, and keeps every capacity.
 - A *host* is a node that segments share, or a set of nodes that segments of that width share. It takes those from its
   pool, and costs, in the slots in which it is on. Which real nodes they are is decided later.
 - A *stretch* is a range of slots. Its *members* are the segments that lie wholly inside it.
-- A *task* makes one stretch of one child. The stretches of a generation are disjoint, so its tasks are independent.
+- A *task* makes one stretch of one child, from a *mother* packing and perhaps a *father*. An ant is such a child too.
+  The stretches of a generation are disjoint, so its tasks are independent.
 - A *move* takes a few members out and inserts them again (ruin and recreate).
+- A *penalty* is how much a segment counts while it is missing. It grows with the segment's size and its job's weight.
+- A *unit* of capacity is one GPU, and the *capacity price* is the lower bound's dual price for it.
 
 Costs are whole numbers, on a scale that the model chooses. A *price* is a cost with the search's biases, times ONE.
 """
@@ -28,7 +31,7 @@ MOST_MOVED = LANES  # segments in one move
 EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any other
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # in each decision of an ant
-BY_START, BY_PLACE = range(2)  # those decisions
+BY_START, BY_PLACE = range(2)  # those decisions: when to start, and in which mode and on which host
 EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
 
 # How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
@@ -39,7 +42,7 @@ MOST_HOSTS = 8  # for each of so many starts; with fewer starts it compares more
 
 # What a move removes. Chances are out of ONE.
 MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
-REPAIR_CHANCE = 77  # that it is a missing one instead, while weights rise
+REPAIR_CHANCE = 77  # that it is a missing one instead, while penalties rise
 LATE_REPAIR_CHANCE = 3  # likewise, afterwards
 MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
 RELATIVE_DRAWS = 4  # for each removed segment
@@ -144,7 +147,7 @@ TASK = record(
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
 # From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
-# sum of the modes' weights.
+# sum of penalties.
 OUTCOME = record(missing="i8", cost="i8", insertions="i8")
 
 
@@ -180,7 +183,7 @@ STATE = record(
     mother="i8",
     child="i8",
     count="i8",  # of members
-    missing="i8",  # the weight of those that are out
+    missing="i8",  # the penalties of those that are out
     moved="i8",  # members in the move under way
     price_weight="i8",  # of the capacity price, when a window is chosen
     host_weight="i8",  # likewise, of the hosts that it switches on

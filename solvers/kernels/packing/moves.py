@@ -1,7 +1,11 @@
-"""One move of ruin and recreate, with ejection chains, accepted or undone as in simulated annealing.
+"""One move of the search over packings: ruin and recreate with ejection chains, accepted as in simulated annealing.
 
-A move takes a few members out and puts them back. The first may force its way into any window and eject what is in the
-way, as may any that finds no room, so a wide segment moves as easily as a narrow one.
+A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A move takes a
+few members out and puts them back. The first may force its way into any window and eject what is in the way, as may any
+that finds no room, so a wide segment moves as easily as a narrow one.
+
+*Crowding* is the price of the capacity that a forced window takes from others. A member's *penalty* is what it counts
+while it is missing. Chances and weights are in fixed point, out of ONE.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE
@@ -114,8 +118,9 @@ def _force_first(model: Model, batch: Batch, work: Workspace, first: int, repair
 
 @inlined_kernel
 def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> bool:
-    """Insert the members of the move by priority. Return False once those left out weigh more than `forgiven`."""
-    state, forcings = work.state[0], LATER_FORCINGS
+    """Insert the move's members by priority. Return False once the penalties of those left out pass `forgiven`."""
+    state = work.state[0]
+    forcings = LATER_FORCINGS
     while forgiven >= 0:
         moved = work.moved[0]
         for index in range(1, state.moved):

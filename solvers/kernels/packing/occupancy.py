@@ -1,4 +1,10 @@
-"""What a task's members take of the pools, the hosts, the power caps, the storage and the links."""
+"""Keeping count, in the search over packings, of what is taken of the pools, hosts, power caps, storage and links.
+
+A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. `work.free[row,
+slot]` is what is left of each capacity there. A *host* is a node that segments share: `work.taken[host, slot]` sums
+their shares of it, and it takes capacity from its pool while any is on it. A *claim* is a mode's demand on a site's
+storage while it runs, or on a link in the `slots` just before.
+"""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
 from pulseplan.solvers.kernels.packing.layout import RELEASE, WHOLE_HOST, Model, Workspace
@@ -13,6 +19,7 @@ def set_window(model: Model, member: Record, number: int, host: int, index: int,
     member.start = segment.first_start + index * segment.stride
     member.end = min(member.start + (mode.least + length + 1) * segment.stride, segment.due_end)
     member.cost = model.costs[mode.costs_at + length * segment.starts + index]
+    # Each length has two entries. The second is for a window that ends at the due time, and so must run faster.
     member.power = model.power[mode.power_at + 2 * length + int(member.end == segment.due_end)]
 
 

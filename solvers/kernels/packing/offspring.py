@@ -1,4 +1,9 @@
-"""The tasks of a generation: making one stretch of a child or an ant, and scoring one stretch of a parent."""
+"""The tasks of a generation of `ga` or `aco`: making one stretch of a child or an ant, and scoring one of a parent.
+
+A *stretch* is a range of slots, and its *members* are the segments inside it. A *gene* is one segment's mode, window
+and shared host. A task starts from the genes of its *mother* packing, may take some from a *father*, and writes the
+result into its *child*. Its outcome is the penalties of the missing segments, and then the cost.
+"""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
 from pulseplan.solvers.kernels.packing.draws import hashed, new_key
@@ -27,9 +32,13 @@ from pulseplan.solvers.runtime.jit import entry_point, inlined_kernel, kernel
 
 @entry_point
 def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Array) -> None:
-    """Score the mother of one task: the segments whose home is in its stretch, and the hosts that are on then."""
-    task, outcome, spare = batch.tasks[number], batch.outcomes[number], work.undo[0]
-    outcome.missing, outcome.cost, outcome.insertions = 0, _load(model, batch, work, task), 0
+    """Score the mother of one task: the segments that are counted in its stretch, and the hosts that are on then."""
+    task = batch.tasks[number]
+    outcome = batch.outcomes[number]
+    spare = work.undo[0]  # borrowed, to look up a gene's cost
+    outcome.missing = 0
+    outcome.cost = _load(model, batch, work, task)
+    outcome.insertions = 0
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene = batch.parents[task.mother, segment]
         if task.start <= batch.counted_at[segment] < task.end and gene.mode == NONE:
@@ -49,7 +58,7 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
     task, outcome, state = batch.tasks[number], batch.outcomes[number], work.state[0]
     _load(model, batch, work, task)
     missing_before = state.missing
-    if task.must_gain:
+    if task.must_gain:  # the outcome to beat is no change from the mother
         outcome.missing = outcome.cost = 0
     if task.afresh:
         for position in range(state.count):
@@ -61,11 +70,13 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
     _save_unless_worse(batch, work, outcome, missing_before)
     temperature = task.temperature
     for step in range(TEMPERATURES if state.count else 0):
+        # The capacity price guides the early moves, and only the true cost counts in the end.
         judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) // (TEMPERATURES - 1)
+        penalties_rise = 2 * step < TEMPERATURES
         for _ in range(task.moves):
             if halt[0]:
                 break
-            try_move(model, batch, work, temperature, judging_weight, 2 * step < TEMPERATURES)
+            try_move(model, batch, work, temperature, judging_weight, penalties_rise)
         _save_unless_worse(batch, work, outcome, missing_before)
         temperature = (temperature * task.cooling) >> ONE_BITS
     outcome.insertions = state.insertions
@@ -80,8 +91,12 @@ def _penalty_of(model: Model, segment: int) -> int:
 def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
     """Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on."""
     state, slots = work.state[0], task.end - task.start
-    state.random, state.start, state.end = task.seed, task.start, task.end
-    state.mother, state.child, state.most_starts = task.mother, task.child, MOST_STARTS
+    state.random = task.seed
+    state.start = task.start
+    state.end = task.end
+    state.mother = task.mother
+    state.child = task.child
+    state.most_starts = MOST_STARTS
     state.scarcity = task.scarcity
     state.count = state.moved = state.noise = state.cost = state.insertions = 0
     for row in range(len(work.free)):
@@ -90,6 +105,7 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
     for host in range(len(work.taken)):
         for slot in range(slots):
             work.taken[host, slot] = 0
+    # Every candidate takes its capacity. One that only reaches into the stretch is then overwritten by the next.
     missing = window_cost = 0
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene, member = batch.parents[task.mother, segment], work.members[state.count]
@@ -107,7 +123,9 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
             missing += _penalty_of(model, segment) if gene.mode == NONE else 0
             state.count += 1
     host_cost = state.cost - window_cost
-    state.missing, state.cost, state.capacity_price = missing, 0, 0
+    state.missing = missing
+    state.cost = 0
+    state.capacity_price = 0
     return int(host_cost)
 
 
@@ -141,8 +159,11 @@ def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
 def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array) -> None:
     """Insert the missing members greedily, largest first. In a cleared stretch the order is only roughly by size."""
     state = work.state[0]
-    state.price_weight, state.host_weight, state.delay_price = task.price_weight, ONE, 0
-    state.most_starts, state.noise = MOST_STARTS_BUILDING, task.noise
+    state.price_weight = task.price_weight
+    state.host_weight = ONE
+    state.delay_price = 0
+    state.most_starts = MOST_STARTS_BUILDING
+    state.noise = task.noise
     key = new_key(state)
     for turn in range(SIZE_CLASSES + ORDER_NOISE):
         for position in range(state.count if state.missing else 0):
@@ -157,7 +178,8 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
                 own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
             if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):
                 occupy(model, work, member, TAKE)
-    state.most_starts, state.noise = MOST_STARTS, 0
+    state.most_starts = MOST_STARTS
+    state.noise = 0
 
 
 @kernel

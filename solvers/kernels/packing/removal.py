@@ -1,4 +1,9 @@
-"""Taking members out of a packing, into the list of those that the move must put back."""
+"""Taking members out of a packing, into the list of those that a move must put back.
+
+A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A move removes a
+few at random, and ejects others where one forces its way in. A *host* is a node that segments share. Chances and shares
+are in fixed point, out of ONE.
+"""
 
 from pulseplan.solvers.kernels.core.records import NONE, Record
 from pulseplan.solvers.kernels.packing.draws import below, chance, hashed, mostly_small, new_key
@@ -39,7 +44,8 @@ def take_out(model: Model, work: Workspace, position: int) -> None:
 @inlined_kernel
 def take_relatives(model: Model, batch: Batch, work: Workspace) -> None:
     """Take out some relatives of the removed members, and of those in turn, since a chain can only move together."""
-    state, index = work.state[0], 0
+    state = work.state[0]
+    index = 0
     while index < state.moved < MOST_RELATIVES:
         segment = model.segments[work.undo[index].segment]
         index += 1
@@ -80,7 +86,8 @@ def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> 
 def insert(model: Model, batch: Batch, work: Workspace, position: int, first: int, last: int, crowding: int) -> bool:
     """Put a member back in a window that starts from `first` to `last`, and eject others until it fits.
 
-    `crowding` is as in `find_window`. Returns False, with the member left out, if that fails.
+    `crowding` is the price of each GPU and slot that it takes from others. With NO_CROWDING it ejects nothing. Returns
+    False, with the member left out, if it finds no window or cannot make room.
     """
     if not find_window(model, batch, work, position, first, last, crowding):
         return False
@@ -89,6 +96,7 @@ def insert(model: Model, batch: Batch, work: Workspace, position: int, first: in
     if crowding == NO_CROWDING:
         return True
     mode, slots = model.modes[member.mode], member.end - member.start
+    # Go through the window's slots in a circle, from a random one.
     offset = below(state, slots)
     for turn in range(offset, offset + slots):
         slot = member.start - state.start + (turn if turn < slots else turn - slots)
@@ -110,13 +118,15 @@ def insert(model: Model, batch: Batch, work: Workspace, position: int, first: in
 def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: int) -> int:
     """Choose a member to eject from a slot of the stretch, or NONE.
 
-    The members are looked at in groups of a warp's size, until one is in the way. Of that group, those tend to go that
-    free little more than is lacking, that can move easily, and that have seldom been missing.
+    The members are looked at in groups of LANES, as a GPU does, until one is in the way. Of that group, those tend to
+    go that free little more than is lacking, that can move easily, and that have seldom been missing.
     """
     state = work.state[0]
     lacking = max(-work.free[pool, slot], 1)
-    position, key = below(state, state.count), new_key(state)
-    victim, most_merit = NONE, -1
+    position = below(state, state.count)
+    key = new_key(state)
+    victim = NONE
+    most_merit = -1
     for seen in range(1, state.count + 1):
         member = work.members[position]
         if _is_in_the_way(member, pool, host, state.start + slot):

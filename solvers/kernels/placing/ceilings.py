@@ -1,6 +1,12 @@
-"""The highest-power operating point that heat and the power cap allow a segment in each step.
+"""Finding the highest-power operating point that heat and the power cap allow a segment in each step.
 
-A ceiling is in watts for one GPU. An end point is exclusive: the mode's points before it are allowed.
+This comes after its start and nodes are chosen, and before its pulses are. A *step* is a run of slots as long as the
+shortest pulse, and a *ceiling* is the most watts that one GPU may draw in it. A mode's points are in order of power, so
+a ceiling allows those before some *end point*.
+
+Ceilings assume that a point is held for ever, except in a *sprint*, which counts on a heat sink that is still cool. The
+segment's *footprint* says how it warms each rack: by GPU_K_PER_W for each watt of a GPU, less IDLE_K, plus HOST_K for
+its hosts.
 """
 
 import math
@@ -64,14 +70,18 @@ def prepare_steps(
 ) -> int:
     """Fill `scratch.steps` from the segment's start to the instant `until`, and return how many it can run in.
 
-    The segment's mode, start and nodes must be set, and `scratch.footprint` measured. The ceilings assume that a point
-    is held indefinitely or, in a `sprint`, for one slot. They are estimates: `first_breach` makes the exact check.
+    Each step gets its length, its mean tariff, its end point, and the time for which other segments keep the host on.
+    The segment's mode, start and nodes must be set, and `scratch.footprint` measured. The ceilings are estimates, so
+    the caller must check the limits once the segment is inserted.
     """
-    assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
+    assignment = placed.assignments[number]
+    nodes_at = problem.segments[number].nodes_at
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     end = math.ceil(until - problem.epsilon)
     count = 0
+    # Caution leaves room for later segments: the nodes must also stand this share of the exhaust of a full site.
+    # Backfilling, which has a top level, is always fully cautious.
     caution = scratch.params[0].caution if scratch.params[0].top_level == NONE else 1.0
     nodes = placed.nodes[nodes_at : nodes_at + mode.width]
     idle_w = 0.0
@@ -82,7 +92,8 @@ def prepare_steps(
     least_w = problem.points[mode.first_point].load_w
     air = profile.air
     footprint = scratch.footprint
-    counts_bandwidth, off_die_w = pool.counts_more and mode.shares, mode.off_die_w
+    counts_bandwidth = pool.counts_more and mode.shares
+    off_die_w = mode.off_die_w
     for first_slot in range(assignment.start, end, mode.pulse_slots):
         step = scratch.steps[count]
         end_slot = min(first_slot + mode.pulse_slots, end)
@@ -90,7 +101,9 @@ def prepare_steps(
         bandwidth = pool.bandwidth
         ceiling_w = cautious_w = min(problem.points[mode.end_point - 1].load_w, scratch.params[0].most_w)
         for slot in range(first_slot, end_slot):
-            waking_w, host_on = 0.0 if mode.shares else host_w, 0.0
+            # The watts of the hosts that this segment switches on, because no other is running there.
+            waking_w = 0.0 if mode.shares else host_w
+            host_on = 0.0
             for index in range(mode.width if mode.shares else 0):
                 cell = profile.cells[nodes[index], slot]
                 host_on += float(cell.host_on) / mode.width
@@ -99,13 +112,15 @@ def prepare_steps(
             ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
             waking = waking_w / host_w if host_w > 0 else 0.0
             ceiling_w = _limit_by_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
+            # On nodes of its own, the heat of earlier segments fades from the sinks.
             has_heat_of_others = mode.shares or slot - assignment.start <= problem.memory_slots
             for node in nodes:
                 spec = problem.nodes[node]
                 rack, column = spec.rack, spec.rack - pool.first_rack
                 start_c = air[slot, LAGGED_C, rack] + (profile.cells[node, slot].sink_k if has_heat_of_others else 0.0)
                 relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
-                end_c, k_per_w = air[slot + 1, LAGGED_C, rack], footprint[GPU_K_PER_W, column]
+                end_c = air[slot + 1, LAGGED_C, rack]
+                k_per_w = footprint[GPU_K_PER_W, column]
                 ceiling_w = _limit_by_node(start_c, end_c, spec, k_per_w, relief_k, off_die_w, sprint, ceiling_w)
                 if caution > 0:
                     air_c = caution * air[slot, FULLEST_C, rack] + (1 - caution) * air[slot, INLET_C, rack]
@@ -124,7 +139,8 @@ def prepare_steps(
             ):
                 return count + (slot > first_slot)
             step.tariff += (problem.tariff[pool.site, slot] - step.tariff) / (slot + 1 - first_slot)
-            step.span, step.end_point = min(slot + 1.0, until) - first_slot, end_point
+            step.span = min(slot + 1.0, until) - first_slot
+            step.end_point = end_point
             step.host_on += host_on
         count += 1
     return count
@@ -151,7 +167,7 @@ def _limit_by_racks(
 ) -> float:
     """Lower the ceiling until the segment's exhaust breaks no inlet limit and overheats no other node.
 
-    `waking` is the share of its hosts' power that the segment switches on, since no other tenant has.
+    `waking` is the share of its hosts' power that the segment switches on, because nothing else runs on them.
     """
     first, end = pool.first_rack, pool.end_rack
     inlet_c, inlet_ceiling_c = air[slot, INLET_C][first:end], rack_rows[INLET_CEILING_C][first:end]
@@ -166,7 +182,7 @@ def _limit_by_racks(
     for rack in range(len(inlet_c) if binds else 0):
         headroom_k = ceiling_c[rack] - lagged_c[rack]
         if sprint:
-            headroom_k /= 1 - rack_rows[LEAST_DECAY, first + rack]
+            headroom_k /= 1 - rack_rows[LEAST_DECAY, first + rack]  # in one slot the sinks feel only this share
         headroom_k = min(headroom_k, inlet_ceiling_c[rack] - inlet_c[rack])
         ceiling_w = _lower_to(ceiling_w, headroom_k + idle_k[rack] - waking * host_k[rack], gpu_k_per_w[rack])
     return ceiling_w
@@ -183,11 +199,13 @@ def _limit_by_node(
     sprint: bool,
     ceiling_w: float,
 ) -> float:
-    """Lower the ceiling until one of the segment's own dies is safe, given its surroundings at a slot's two ends.
+    """Lower the ceiling until one of the segment's own dies is safe at both ends of a slot.
 
-    The segment warms the node's inlet by `k_per_w` times its watts, less `relief_k`.
+    `start_c` and `end_c` are the air as the node's sink feels it then. The segment warms the node's inlet by `k_per_w`
+    times its watts, less `relief_k`. `off_die_w` is the part of those watts that the CPUs draw.
     """
     unfelt_w = spec.gpu_idle_w + off_die_w
+    # At the start only the die jumps. By the end the sink has followed, by the share `gain`.
     at_start_k = spec.idle_ceiling_c - start_c
     ceiling_w = _lower_to(ceiling_w, at_start_k + spec.r_fast_k_per_w * unfelt_w, spec.r_fast_k_per_w)
     gain = 1 - spec.decay if sprint else 1.0

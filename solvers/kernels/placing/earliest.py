@@ -1,4 +1,7 @@
-"""Placing a segment at the earliest start at which it can run."""
+"""Placing a segment at the earliest start at which it can run.
+
+Backfilling places every segment this way. The searches fall back on it when no window meets a segment's due time.
+"""
 
 import math
 
@@ -21,6 +24,7 @@ from pulseplan.solvers.runtime.jit import kernel
 
 _THOROUGH_STARTS = 4  # the greedy choice of nodes is tried at this many failing starts, then at one in this many
 _FAILURES_PER_SKIP = 16  # after each so many failed starts, one more slot is skipped
+_SKIPS_PER_LENGTH = 8  # but never more than the segment's length divided by this
 
 
 @kernel
@@ -36,9 +40,12 @@ def place_earliest(
     segment = problem.segments[number]
     params = scratch.params[0]
     assignment = placed.assignments[number]
-    best_fit, start, failed_starts = params.best_fit, params.earliest, 0
+    best_fit = params.best_fit
+    start = params.earliest
+    failed_starts = 0
     while start <= params.last_resort:
-        longest_end, next_start = min(params.limit, start + segment.most_slots), params.limit
+        longest_end = min(params.limit, start + segment.most_slots)
+        next_start = params.limit
         for mode_number in range(segment.first_mode, segment.end_mode):
             mode = problem.modes[mode_number]
             pool = problem.pools[mode.pool]
@@ -51,6 +58,7 @@ def place_earliest(
                 wanted_end = shortest_end
                 params.best_fit = best_fit
                 params.node_criterion = NONE
+                # Try one way of choosing nodes after another.
                 while True:
                     free_end = find_free(profile.fits, scratch.masks, mode, pool, start, wanted_end)
                     if free_end < shortest_end:
@@ -66,11 +74,11 @@ def place_earliest(
                         return value
                     if not params.best_fit and end < longest_end and wanted_end < longest_end:
                         wanted_end = longest_end  # these nodes are taken before a slowed segment would end
-                    elif not _try_other_nodes(
-                        params, pool, failed_starts < _THOROUGH_STARTS or failed_starts % _THOROUGH_STARTS == 0
-                    ):
+                        continue
+                    is_thorough = failed_starts < _THOROUGH_STARTS or failed_starts % _THOROUGH_STARTS == 0
+                    if not _try_other_nodes(params, pool, is_thorough):
                         failed_starts += 1
-                        retry += min(failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // 8)
+                        retry += min(failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // _SKIPS_PER_LENGTH)
                         break
             next_start = min(next_start, retry)
         start = max(next_start, start + 1)
@@ -79,7 +87,11 @@ def place_earliest(
 
 @kernel
 def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
-    """Change `params` to the next way of choosing nodes, and return False if there is none."""
+    """Change `params` to the next way of choosing nodes, and return False if there is none.
+
+    After nodes that leave no gap come the coolest. If `thorough`, those with the most headroom under the segment's own
+    exhaust follow, and last those that draw least.
+    """
     if params.best_fit:
         params.best_fit = False
     elif thorough and params.node_criterion == NONE:

@@ -1,6 +1,8 @@
 """Branch and bound over one segment's pulses, with a Lagrangian bound.
 
-Short windows are solved exactly. In long ones the search ends when its budget of branches is spent.
+It polishes the pulses that the greedy method found. A *step* is a run of slots as long as the shortest pulse, and each
+level of the tree chooses one step's operating point. The *pace* is the multiplier on the segment's work. Short windows
+are solved exactly. In long ones the search ends when its budget of branches is spent.
 """
 
 import math
@@ -12,14 +14,16 @@ from pulseplan.solvers.runtime.jit import kernel
 
 @kernel
 def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pace: float) -> float:
-    """Store in each step a lower bound on `cost - pace * work` from it to any finish.
+    """Store in each step a lower bound on `cost - pace * work` from it to any finish, and the most work left to it.
 
-    Return the bound on the whole cost.
+    Returns the bound on the whole cost.
     """
     later_cost, later_work = math.inf, 0.0
     for index in range(count - 1, -1, -1):
         step = steps[index]
-        whole, part, top_speed = math.inf, 0.0, 0.0
+        whole = math.inf  # the least for running right through the step
+        part = 0.0  # and for finishing within it
+        top_speed = 0.0
         for number in range(workload.first_point, step.end_point):
             point = points[number]
             whole = min(whole, step_cost(workload, step, point, step.span) - pace * point.speed * step.span)
@@ -41,11 +45,12 @@ def _are_alike(step: Record, other: Record) -> bool:
 def refine_pulses(
     workload: Workload, points: Array, steps: Array, count: int, used: int, best_cost: float, pace: float, effort: int
 ) -> int:
-    """Improve the pulses that `shape_by_pace` chose by depth-first search, and return the number of steps they use.
+    """Improve a segment's pulses by depth-first search, and return the number of steps that they use.
 
-    `used`, `best_cost` and `pace` are the results of `shape_by_pace`, and `count` is the number of steps available. At
-    most `effort` branches are tried. The best points are left in `steps[i].point`.
+    The pulses given take `used` of the `count` steps, cost `best_cost`, and were found at `pace`. At most `effort`
+    branches are tried. The best points are left in `steps[i].point`.
     """
+    # Any pace gives a valid bound. Take the better of the given one and the cost of work in the last step.
     last_point = points[steps[used - 1].point]
     finishing_pace = step_cost(workload, steps[used - 1], last_point, 1.0) / last_point.speed
     finishing_bound = _bound_steps(workload, points, steps, count, finishing_pace)
@@ -53,7 +58,8 @@ def refine_pulses(
         pace = finishing_pace
         _bound_steps(workload, points, steps, count, pace)
     noise = 1e-12 * abs(best_cost)
-    depth, arrived = 0, True
+    depth = 0
+    arrived = True  # whether the search has just come down to this step, and has yet to try finishing in it
     steps[0].work = steps[0].cost = 0.0
     while depth >= 0 and effort > 0:
         step = steps[depth]

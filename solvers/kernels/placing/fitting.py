@@ -1,4 +1,9 @@
-"""Giving a segment its pulses once its start and nodes are chosen. What is inserted here keeps every limit."""
+"""Giving a segment its pulses once its start and nodes are chosen, and inserting it if it keeps every limit.
+
+Pulses are *shaped* by choosing an operating point for each *step*, a run of slots as long as the shortest pulse. Each
+step has a *ceiling* on its power, estimated from the heat and the cap. The estimates assume that a point is held for
+ever, or in a *sprint* for just one slot, and the exact check follows the insertion.
+"""
 
 import math
 
@@ -47,12 +52,17 @@ def fit(
     mode = problem.modes[assignment.mode]
     if mode.is_bound:
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
-    nodes_at, idle_w, host_w = problem.segments[number].nodes_at, 0.0, 0.0
+    nodes_at = problem.segments[number].nodes_at
+    # The costs of pulses are for one GPU, with its share of the hosts.
+    idle_w = 0.0
+    host_w = 0.0
     for index in range(nodes_at, nodes_at + mode.width):
         idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
-    work, delay_cost = mode.work, mode.finish_cost / (mode.width * mode.gpus)
+    work = mode.work
+    delay_cost = mode.finish_cost / (mode.width * mode.gpus)
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
+    # With and without a sprint, in the order that `params.sprint` asks for.
     for attempt in range(2 if problem.can_sprint else 1):
         sprint = problem.can_sprint and params.sprint == (attempt == 0)
         count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
@@ -73,7 +83,7 @@ def fit(
             if mode.switch > 0:
                 used, work = _allow_for_switches(mode, problem.points, scratch.steps, used, problem.epsilon)
                 if used == 0:
-                    continue
+                    continue  # shape again, for the larger work
             _write_pulses(problem, placed, scratch.steps, number, used, work)
             value = update_profile(problem, profile, placed, scratch, number, INSERT)
             breach = first_breach(problem, profile, assignment)
@@ -89,7 +99,7 @@ def fit(
 
 @kernel
 def _shape_at_level(workload: Workload, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
-    """Shape as `shape_flat_out` does, but raise the level if the segment would exceed its wall time limit."""
+    """Choose the highest clock up to `top_level` in each step, or a higher one if the wall time limit needs it."""
     if top_level == NONE or mode.longest == math.inf:
         return shape_flat_out(workload, points, steps, count, top_level)
     least_level = _ABOVE_ALL_LEVELS
@@ -139,9 +149,10 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
 
 @kernel
 def _lower_ceiling(steps: Array, count: int, culprit: int, first_point: int, and_later: bool) -> bool:
-    """Forbid the hotter of the points around a breach, or else the latest one before it that can go lower.
+    """Forbid the hotter of the points around a broken limit, or else the latest one before it that can go lower.
 
-    With `and_later` it is forbidden in all later steps too. Returns False if no step can go lower.
+    `culprit` is the step in which the limit broke. With `and_later` the point is forbidden in all later steps too.
+    Returns False if no step can go lower.
     """
     if culprit > 0 and steps[culprit - 1].point > steps[culprit].point:
         culprit -= 1

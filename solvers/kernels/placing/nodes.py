@@ -1,16 +1,23 @@
-"""Choosing a segment's nodes among those that are free."""
+"""Choosing a segment's nodes among those that are free.
+
+Sets of nodes are bit sets over one pool, whose nodes are numbered coolest first. `fits[mode.need, slot]` is the set
+with room for a mode in a slot, and `fits[VACANT, slot]` the set with nothing on them. `masks` holds the working sets:
+`find_free` fills its row FREE, and `choose_nodes` picks the row CHOSEN from that.
+"""
 
 import math
 
 from pulseplan.solvers.kernels.core.bits import (
     ALL_BITS,
     NO_BITS,
+    WORD_BITS,
     bit_of,
     fill_row,
     have_in_common,
     highest_bit,
     lowest_bit,
     narrow,
+    word_of,
 )
 from pulseplan.solvers.kernels.core.records import (
     BY_INDEX,
@@ -34,9 +41,10 @@ from pulseplan.solvers.kernels.core.records import (
     Scratch,
 )
 from pulseplan.solvers.kernels.placing.rules import state_index
-from pulseplan.solvers.runtime.jit import kernel
+from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 _SPREAD_CANDIDATES = 64  # a greedy choice by heat compares this many nodes one by one, and samples the rest
+_ADJOINING, _COOL_ENOUGH, _ANY = range(3)  # the tiers of nodes, in the order in which they are taken
 
 
 @kernel
@@ -59,7 +67,8 @@ def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int,
 def chosen_until(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
     """Return the first slot from `start` in which one of the CHOSEN nodes has no room, or `end`."""
     for slot in range(start, end):
-        fitting, missing = fits[mode.need, slot][pool.first_word : pool.end_word], NO_BITS
+        fitting = fits[mode.need, slot][pool.first_word : pool.end_word]
+        missing = NO_BITS
         for word in range(len(fitting)):
             missing |= masks[CHOSEN, word] & ~fitting[word]
         if missing:
@@ -79,17 +88,18 @@ def choose_nodes(
 ) -> None:
     """Choose the segment's nodes from the FREE row, write them into `placed`, and mark them in the CHOSEN row.
 
-    With `best_fit`, nodes on which it adjoins another segment come first. Then come any that can stand `load_w` in
-    `warm_slot`. Both groups are taken weakest first, so that cool nodes stay free for segments that need them. Last
-    come the coolest of the rest. `scratch.params` can ask instead for one rack first, for a greedy choice, or for the
-    campaign's order.
+    With `best_fit`, nodes on which it adjoins another segment come first. Then come any that can stand `load_w` for
+    each GPU in `warm_slot`, the warmest of its slots. Both tiers are taken warmest first, so that cool nodes stay free
+    for segments that need them. Last come the coolest of the rest. `scratch.params` can ask instead for one rack first,
+    for a greedy choice, or for the campaign's order.
     """
     assignment = placed.assignments[number]
     params = scratch.params[0]
     masks = scratch.masks
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
-    words, air = pool.end_word - pool.first_word, profile.air[warm_slot, INLET_C]
+    words = pool.end_word - pool.first_word
+    air = profile.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
     load_w -= mode.off_die_w
     if params.node_criterion != NONE or params.rule == BY_INDEX:
@@ -99,43 +109,55 @@ def choose_nodes(
         _choose_as_listed(problem, profile.fits, placed, scratch, number)
         return
     taken = 0 if params.rack == NONE else _choose_in_rack(problem, placed, scratch, number)
-    for tier in range(0 if params.best_fit else 1, 3 if taken < mode.width else 0):
-        coolest_first = tier == 2 or params.margin_k == math.inf
+    if taken == mode.width:
+        return
+    for tier in range(_ADJOINING if params.best_fit else _COOL_ENOUGH, _ANY + 1):
+        coolest_first = tier == _ANY or params.margin_k == math.inf
         for turn in range(words):
             word = turn if coolest_first else words - 1 - turn
             left = masks[FREE, word] & ~masks[CHOSEN, word]
-            if tier == 0:
+            if tier == _ADJOINING:
                 left &= ~_loose_nodes(
                     profile.fits, mode, assignment, pool.first_word + word, params.earliest, params.limit
                 )
             if left and not coolest_first:
-                coolest = problem.nodes[pool.first_node + 64 * word + lowest_bit(left)]
+                coolest = problem.nodes[pool.first_node + WORD_BITS * word + lowest_bit(left)]
                 if _headroom_k(coolest, air, load_w) < params.margin_k:
                     continue  # the others in this word will hardly do better
             while left:
-                index = 64 * word + (lowest_bit(left) if coolest_first else highest_bit(left))
+                index = WORD_BITS * word + (lowest_bit(left) if coolest_first else highest_bit(left))
                 left &= ~bit_of(index)
                 if coolest_first or _headroom_k(problem.nodes[pool.first_node + index], air, load_w) >= params.margin_k:
-                    masks[CHOSEN, word] |= bit_of(index)
-                    placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
+                    _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, index)
                     taken += 1
                     if taken == mode.width:
                         return
 
 
+@inlined_kernel
+def _take(masks: Array, nodes: Array, position: int, pool: Record, index: int) -> None:
+    """Mark the pool's node `index` as CHOSEN, and write it into the schedule's `nodes` at `position`."""
+    masks[CHOSEN, word_of(index)] |= bit_of(index)
+    nodes[position] = pool.first_node + index
+
+
 @kernel
 def _choose_in_rack(problem: Problem, placed: Placements, scratch: Scratch, number: int) -> int:
     """Take as many nodes as the preferred rack has free, coolest first, and return how many."""
-    rack, masks = problem.racks[scratch.params[0].rack], scratch.masks
+    rack = problem.racks[scratch.params[0].rack]
+    masks = scratch.masks
     mode = problem.modes[placed.assignments[number].mode]
     pool = problem.pools[mode.pool]
     taken = 0
     for member in range(rack.first_member, rack.end_member):
         node = problem.rack_members[member]
         index = node - pool.first_node
-        if taken < mode.width and pool.first_node <= node < pool.end_node and masks[FREE, index >> 6] & bit_of(index):
-            masks[CHOSEN, index >> 6] |= bit_of(index)
-            placed.nodes[problem.segments[number].nodes_at + taken] = node
+        if (
+            taken < mode.width
+            and pool.first_node <= node < pool.end_node
+            and masks[FREE, word_of(index)] & bit_of(index)
+        ):
+            _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, index)
             taken += 1
     return taken
 
@@ -150,13 +172,15 @@ def _choose_greedily(
     load_w: float,
     warm_slot: int,
 ) -> None:
-    """Take nodes one at a time, each the best free one by `params.node_criterion` or, if that is NONE, by the state
-    index.
+    """Take nodes one at a time, each the best free one given the exhaust of those before it.
 
-    That costs width times nodes, so past the coolest few only one node in each word is checked for heat.
+    `params.node_criterion` says which is best: the one with the most thermal headroom (SPREAD), the one that draws
+    least (LEAST_WATTS), or the one that leaves the whole site the most headroom (COOLING). If it is NONE, the rule of
+    the solver `index` decides. This costs width times nodes, so past the coolest few only one node in each word is
+    checked for heat.
     """
     masks = scratch.masks
-    exhaust_k = scratch.footprint[HOST_K]
+    exhaust_k = scratch.footprint[HOST_K]  # borrowed as working memory: how the nodes so far warm each rack
     air = profile.air
     criterion = scratch.params[0].node_criterion
     mode = problem.modes[placed.assignments[number].mode]
@@ -164,15 +188,20 @@ def _choose_greedily(
     for rack in range(pool.end_rack - pool.first_rack):
         exhaust_k[rack] = 0.0
     for taken in range(mode.width):
-        best, best_merit, best_w = 0, -math.inf, 0.0
-        word, left, tried = -1, NO_BITS, 0
+        best = 0
+        best_merit = -math.inf
+        best_w = 0.0
+        word = -1
+        left = NO_BITS
+        tried = 0
         while True:
             while not left and word + 1 < pool.end_word - pool.first_word:
                 word += 1
                 left = masks[FREE, word] & ~masks[CHOSEN, word]
             if not left:
                 break
-            index, tried = 64 * word + lowest_bit(left), tried + 1
+            index = WORD_BITS * word + lowest_bit(left)
+            tried = tried + 1
             is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
             left = left & ~bit_of(index) if is_thorough else NO_BITS
             spec = problem.nodes[pool.first_node + index]
@@ -188,8 +217,7 @@ def _choose_greedily(
                 merit = -state_index(problem, profile, pool.first_node + index, warm_slot, exhaust_k[rack])
             if merit > best_merit:
                 best, best_merit, best_w = index, merit, power_w
-        masks[CHOSEN, best >> 6] |= bit_of(best)
-        placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + best
+        _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, best)
         for rack in range(pool.end_rack - pool.first_rack):
             exhaust_k[rack] += best_w * problem.warming_k_per_w[problem.nodes[pool.first_node + best].rack, rack]
 
@@ -230,20 +258,21 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
 
     A reservation first takes those that only just come free, which leaves the others for backfilling.
     """
-    assignment, masks = placed.assignments[number], scratch.masks
+    assignment = placed.assignments[number]
+    masks = scratch.masks
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     taken = 0
-    for tier in range(0 if assignment.start > scratch.params[0].earliest else 1, 2):
+    is_reservation = assignment.start > scratch.params[0].earliest
+    for turn in range(0 if is_reservation else 1, 2):
         for place in range(pool.first_node, pool.end_node):
             index = problem.nodes[place].listed - pool.first_node
-            word = index >> 6
+            word = word_of(index)
             left = masks[FREE, word] & ~masks[CHOSEN, word]
-            if tier == 0:
+            if turn == 0:
                 left &= ~fits[mode.need, assignment.start - 1, pool.first_word + word]
             if left & bit_of(index):
-                masks[CHOSEN, word] |= bit_of(index)
-                placed.nodes[problem.segments[number].nodes_at + taken] = pool.first_node + index
+                _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, index)
                 taken += 1
                 if taken == mode.width:
                     return

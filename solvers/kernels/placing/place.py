@@ -1,8 +1,13 @@
-"""Placing one segment as `scratch.params` asks. The placing functions return the value added, or FAILED."""
+"""Greedy insertion: adding one segment to a partial schedule, as the decoder and local search do.
+
+It finds the cheapest window, chooses nodes there, and fits the pulses to the limits. `scratch.params` says how: which
+starts to compare, at what pace, and with which biases. A window has an *anchor* if it was found on one particular
+shared node. The placing functions return the value added, or FAILED.
+"""
 
 import math
 
-from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row, word_of
 from pulseplan.solvers.kernels.core.profile import REMOVE, update_profile
 from pulseplan.solvers.kernels.core.records import (
     FREE,
@@ -31,7 +36,9 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
     The segment must end by slot `limit`, and should finish by `due`.
     """
     params.earliest = params.first_start = params.last_start = earliest
-    params.limit, params.last_resort, params.due = limit, limit - 1, due
+    params.limit = limit
+    params.last_resort = limit - 1
+    params.due = due
     params.pace = params.host_weight = 1.0
     params.jitter = params.capacity_price = params.delay_penalty = params.caution = 0.0
     params.margin_k = params.most_w = math.inf
@@ -52,9 +59,9 @@ def place_in_window(
     for attempt in range(_MOST_WINDOWS):
         if not find_window(problem, profile, scratch, number):
             break
-        for _ in range(
-            1 if params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE else 2
-        ):
+        # If the nodes that were asked for fail, try the coolest.
+        takes_coolest = params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE
+        for _ in range(1 if takes_coolest else 2):
             value = _take_window(problem, profile, placed, scratch, number)
             if value != FAILED:
                 return value
@@ -80,22 +87,20 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     if value != FAILED:
         return value
     params = scratch.params[0]
-    params.margin_k, params.best_fit, params.node_criterion = math.inf, False, NONE
+    params.margin_k = math.inf
+    params.best_fit = False
+    params.node_criterion = NONE
     value = place_earliest(problem, profile, placed, scratch, number)
     assignment = placed.assignments[number]
     if value == FAILED or problem.minimises_makespan or assignment.finish > params.due:
         return value
     # The estimates missed this start. It is in time, so there is no need to run flat out.
-    mode = assignment.mode
+    mode = problem.modes[assignment.mode]
     update_profile(problem, profile, placed, scratch, number, REMOVE)
-    end = (
-        min(params.limit, assignment.start + problem.segments[number].most_slots)
-        if params.may_extend
-        else assignment.end
-    )
-    end = chosen_until(
-        profile.fits, scratch.masks, problem.modes[mode], problem.pools[problem.modes[mode].pool], assignment.end, end
-    )
+    end = assignment.end
+    if params.may_extend:
+        end = min(params.limit, assignment.start + problem.segments[number].most_slots)
+    end = chosen_until(profile.fits, scratch.masks, mode, problem.pools[mode.pool], assignment.end, end)
     value = fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)
     return value if value != FAILED else place_earliest(problem, profile, placed, scratch, number)
 
@@ -117,8 +122,10 @@ def _take_window(
         find_free(profile.fits, scratch.masks, mode, pool, window.start, window.end)
     else:
         fill_row(scratch.masks, FREE, pool.end_word - pool.first_word, NO_BITS)
-        scratch.masks[FREE, (window.anchor - pool.first_node) >> 6] = bit_of(window.anchor - pool.first_node)
-    least_tariff, warm_slot = math.inf, window.start
+        scratch.masks[FREE, word_of(window.anchor - pool.first_node)] = bit_of(window.anchor - pool.first_node)
+    # The nodes must stand the hottest point, which is that of the cheapest slot, in the warmest air.
+    least_tariff = math.inf
+    warm_slot = window.start
     for slot in range(window.start, window.end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
         if profile.air[slot, INLET_C, pool.first_rack] > profile.air[warm_slot, INLET_C, pool.first_rack]:

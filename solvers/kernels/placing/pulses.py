@@ -1,9 +1,11 @@
 """Choosing the operating point for each step of one segment, by Lagrangian relaxation of its work.
 
-The multiplier, called the pace, is the value of a unit of progress. Each step takes the operating point with the least
-`tariff * watts - pace * speed` that its ceiling allows. Costs here are for one GPU, with its share of the host. The
-`shape_*` functions leave their choice in `steps[i].point` and return how many steps they use, or 0 if the work does not
-fit.
+A *step* is a run of slots as long as the shortest pulse. Heat and the power cap allow it the points before its
+`end_point`. The multiplier, called the *pace*, is the value of a unit of progress, and each step takes the allowed
+point with the least `tariff * watts - pace * speed`.
+
+Costs here are for one GPU, with its share of the host. The `shape_*` functions leave their choice in `steps[i].point`
+and return how many steps they use, or 0 if the work does not fit.
 """
 
 import math
@@ -17,18 +19,18 @@ from pulseplan.solvers.runtime.jit import kernel
 class Workload(NamedTuple):
     """The work to spread over the steps, with the constants of its cost for one GPU."""
 
-    work: float
+    work: float  # in slots at speed 1
     top_speed: float
-    first_point: int
+    first_point: int  # the mode's point of least power
     gpu_idle_w: float
-    host_w: float
+    host_w: float  # one GPU's share of what the hosts draw above idle
     delay_cost: float  # of running one slot longer
-    epsilon: float
+    epsilon: float  # the tolerance on times, in slots
 
 
 @kernel
 def step_cost(workload: Workload, step: Record, point: Record, length: float) -> float:
-    """Return the cost of running at a point for the first `length` slots of a step."""
+    """Return the cost of a step's first `length` slots at a point. The host is free while others keep it on."""
     host_length = max(length - step.host_on, 0.0)
     return float(
         step.tariff * ((point.gpu_w - workload.gpu_idle_w) * length + workload.host_w * host_length)
@@ -106,10 +108,13 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
     """Find cheap pulses by raising the pace, which speeds up one step at a time, and keeping the cheapest on the way.
 
     That breaks ties step by step. It goes on past the first pace at which the work fits, since finishing early can be
-    cheaper. Returns the number of steps used, their cost and the pace. `heap` is working memory.
+    cheaper. Returns the number of steps used, their cost and the pace. `heap` is working memory, and orders the steps
+    by the pace of their next upgrade to a faster point.
     """
-    last, size = count - 1, 0
-    work = cost = costliest = 0.0  # work and cost of the steps before `last`
+    last = count - 1  # the step in which the work is finished
+    size = 0  # of the heap
+    work = cost = 0.0  # of the steps before `last`
+    costliest = 0.0  # the most that a unit of work can cost, so no higher pace pays
     for index in range(count):
         step = steps[index]
         costliest = max(costliest, _start_slowest(workload, points, step))
@@ -118,12 +123,15 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
             cost += step_cost(workload, step, points[step.trial], step.span)
             pace = _find_upgrade(workload, points, step)
             size = push(heap, size, pace, index) if pace < math.inf else size
+    # Copying the points at every gain would take too long. So only the number of upgrades until then is noted, in
+    # `best_at`, and a step saves its point just before it next changes.
     best_cost = math.inf
     best_pace = 0.0
     best_last = NONE
     best_point = NONE
     best_at = 0
-    pace, upgrades = 0.0, 0
+    pace = 0.0
+    upgrades = 0
     while True:
         while last > 0 and work >= workload.work - workload.epsilon * points[steps[last - 1].trial].speed:
             last -= 1

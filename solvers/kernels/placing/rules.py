@@ -1,4 +1,8 @@
-"""The rules of two simple solvers: how `index` chooses nodes, and how `pulse` switches clocks."""
+"""The rules of two simple solvers: how `index` chooses nodes, and how `pulse` switches clocks.
+
+Both solvers are backfilling with one decision replaced. A *step* is a run of slots as long as the shortest pulse, and
+heat and the power cap allow it the operating points before its `end_point`.
+"""
 
 import math
 
@@ -22,7 +26,10 @@ def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int
     busy = 0.0
     for earlier in range(first, slot + 1):
         cell = profile.cells[node, earlier]
-        busy += cell.taken[GPUS] / spec.capacity[GPUS] if cell.tenants else 1.0 if cell.heat_w > 0 else 0.0
+        if cell.tenants:  # segments share the node
+            busy += cell.taken[GPUS] / spec.capacity[GPUS]
+        elif cell.heat_w > 0:  # one has all of it
+            busy += 1.0
     air_c = profile.air[slot, INLET_C, spec.rack] + exhaust_k
     headroom_k = spec.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k
     return float(busy / (slot + 1 - first) - headroom_k / _INDEX_SPAN_K)
@@ -40,25 +47,34 @@ def shape_by_thermostat(
     segment = problem.segments[number]
     assignment = placed.assignments[number]
     points = problem.points
-    mode, node, least_w = problem.modes[assignment.mode], 0, math.inf
+    mode = problem.modes[assignment.mode]
+    # The thermostat watches the node that can sustain the least power.
+    node = 0
+    least_w = math.inf
     for index in range(segment.nodes_at, segment.nodes_at + mode.width):
         spec = problem.nodes[placed.nodes[index]]
         ceiling_w = steady_ceiling_w(spec, profile.air[assignment.start, INLET_C, spec.rack])
         if ceiling_w < least_w:
             node, least_w = placed.nodes[index], ceiling_w
-    later_work = 0.0  # that can still be done in time
+
+    # Give each step its fastest point, and note the most work that later steps can do by the due time.
+    later_work = 0.0
     for index in range(count - 1, -1, -1):
         step = steps[index]
-        step.point, step.most_work = mode.first_point, later_work
+        step.point = mode.first_point
+        step.most_work = later_work
         for point in range(mode.first_point, step.end_point):
             step.point = point if points[point].speed > points[step.point].speed else step.point
-        later_work += points[step.point].speed * max(
-            min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0
-        )
-    spec, work_left, is_high = problem.nodes[node], mode.work, True
+        in_time = max(min(step.span, segment.due - assignment.start - index * mode.pulse_slots), 0.0)
+        later_work += points[step.point].speed * in_time
+
+    spec = problem.nodes[node]
+    work_left = mode.work
+    is_high = True
     sink_k = profile.cells[node, assignment.start].sink_k
     for index in range(count):
-        step, slot = steps[index], assignment.start + index * mode.pulse_slots
+        step = steps[index]
+        slot = assignment.start + index * mode.pulse_slots
         in_time = max(min(step.span, segment.due - slot), 0.0)
         if not is_high and work_left <= points[mode.first_point].speed * in_time + step.most_work:
             step.point = mode.first_point

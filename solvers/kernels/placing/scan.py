@@ -1,11 +1,24 @@
-"""The slot scan, which estimates for each slot ahead of a segment which points it may use and how long nodes stay free.
+"""The slot scan, which prepares the comparison of a segment's starts.
 
-The results go into `scratch.scan`. A scan is either for any nodes of a pool, or for one shared node, called its anchor.
+For each slot ahead it estimates two things, into `scratch.scan`: the *end point*, before which lie the operating points
+that heat and the cap allow, and the *reach*, the slot until which a segment that starts there can keep its nodes. A
+scan is either for any nodes of a pool, or for one node that others already use, called its *anchor*.
+
+`fits[mode.need, slot]` is the bit set of the nodes with room for a mode, and the rows of `masks` are working sets.
 """
 
 import math
 
-from pulseplan.solvers.kernels.core.bits import ALL_BITS, NO_BITS, bit_of, fill_row, have_in_common, intersect, narrow
+from pulseplan.solvers.kernels.core.bits import (
+    ALL_BITS,
+    NO_BITS,
+    bit_of,
+    fill_row,
+    have_in_common,
+    intersect,
+    narrow,
+    word_of,
+)
 from pulseplan.solvers.kernels.core.claims import find_transfer_end, lacks_storage
 from pulseplan.solvers.kernels.core.records import (
     ANCHORS,
@@ -33,20 +46,22 @@ def scan_slots(
     `anchor` is the node to run on, or NONE, in which case the ceilings assume the pool's coolest nodes.
     """
     pool, scan = problem.pools[mode.pool], scratch.scan
+    # Nodes are numbered coolest first, so this is the warmest of the best that the segment could get.
     spec = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
     hosts_w = mode.width * pool.host_extra_w
     idle_w = pool.gpu_idle_w
     off_die_w = mode.off_die_w
-    spare_w = profile.spare[pool.site][first:end]
+    spare_w = profile.spare[pool.site][first:end]  # under the power cap
     rack = spec.rack
     end_point = mode.end_point
     last_air_c = last_cap_w = math.nan
     for slot in range(len(spare_w)):
-        here, air_c = scan[slot], profile.air[first + slot, INLET_C, rack]
+        here = scan[slot]
+        air_c = profile.air[first + slot, INLET_C, rack]
         here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
-        if air_c != last_air_c or cap_w != last_cap_w:
+        if air_c != last_air_c or cap_w != last_cap_w:  # most slots are like the one before
             heat_w = steady_ceiling_w(spec, air_c) + off_die_w
             last_air_c = air_c
             last_cap_w = cap_w
@@ -61,7 +76,7 @@ def scan_slots(
             reach = slot
         elif anchor != NONE:
             index = anchor - pool.first_node
-            reach = reach if profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index) else slot
+            reach = reach if profile.fits[mode.need, slot, pool.first_word + word_of(index)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
     if mode.is_bound:
         _bind_reach(problem.claims, profile.spare, scan, mode, first, end)
@@ -70,7 +85,8 @@ def scan_slots(
 @kernel
 def _bind_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: int, end: int) -> None:
     """Shorten each start's reach to what storage, transfers, a fixed start and the wall time limit allow."""
-    arrival, reach = find_transfer_end(claims, spare, mode, 0, 1), end
+    arrival = find_transfer_end(claims, spare, mode, 0, 1)
+    reach = end
     for slot in range(end - 1, first - 1, -1):
         reach = slot if lacks_storage(claims, spare, mode, slot) else reach
         may_start = arrival != NONE and arrival <= slot <= mode.last_start

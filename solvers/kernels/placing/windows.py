@@ -1,8 +1,14 @@
-"""Finding a segment's cheapest window. Costs here are estimates, since the nodes are not chosen yet."""
+"""Finding a segment's cheapest window, the first part of greedy insertion.
+
+The slots ahead are scanned once for each mode. A *pace*, the value of a unit of progress, then gives each slot an
+operating point, and prefix sums of work and cost give every start its end and its cost. Costs here are estimates, since
+the nodes are not chosen yet. An *anchor* is a node that other segments already use, on which this one could share their
+host.
+"""
 
 import math
 
-from pulseplan.solvers.kernels.core.bits import bit_of
+from pulseplan.solvers.kernels.core.bits import bit_of, word_of
 from pulseplan.solvers.kernels.core.records import ANCHORS, NONE, Array, Problem, Record, ResourceProfile, Scratch
 from pulseplan.solvers.kernels.placing.scan import find_anchors, scan_slots
 from pulseplan.solvers.runtime.jit import kernel
@@ -10,6 +16,7 @@ from pulseplan.solvers.runtime.jit import kernel
 _MOST_PACES = 6  # tried for one mode
 _MOST_ANCHORS = 6  # shared nodes tried for one mode
 _TOP_PACE = 1e100  # so high that the fastest point always wins
+_LEAST_SPEED_GAIN = 0.01  # a share of the speed; it keeps the slope between two equally fast points finite
 
 
 @kernel
@@ -34,9 +41,10 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
         if anchors:
             find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
         size = pool.end_node - pool.first_node
+        # Turn -1 is for any nodes. The others look for anchors, from a random node on.
         for turn in range(-1, size if anchors else 0):
             index = (turn + int(params.jitter * size)) % size
-            if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, index >> 6] & bit_of(index)):
+            if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, word_of(index)] & bit_of(index)):
                 anchor = NONE if turn < 0 else pool.first_node + index
                 anchors -= turn >= 0
                 scan_slots(problem, profile, scratch, mode, anchor, first, end)
@@ -64,7 +72,8 @@ def watts_per_speed(points: Array, mode: Record, position: float) -> float:
     gaps = mode.end_point - mode.first_point - 1
     if position >= 1 or gaps == 0:
         return _TOP_PACE
-    place = position * (gaps + 1) - 1  # at 0 the pace is the slope above the first point
+    # Interpolate between the slopes, with half the first added before them and twice the last after them.
+    place = position * (gaps + 1) - 1
     index = math.floor(place)
     lower = 0.5 * _slope(points, mode.first_point) if index < 0 else _slope(points, mode.first_point + index)
     upper = 2 * lower if index == gaps - 1 else _slope(points, mode.first_point + index + 1)
@@ -73,7 +82,7 @@ def watts_per_speed(points: Array, mode: Record, position: float) -> float:
 
 @kernel
 def _slope(points: Array, point: int) -> float:
-    gain = max(points[point + 1].speed - points[point].speed, 0.01 * points[point].speed)
+    gain = max(points[point + 1].speed - points[point].speed, _LEAST_SPEED_GAIN * points[point].speed)
     return float((points[point + 1].gpu_w - points[point].gpu_w) / gain)
 
 
@@ -82,20 +91,24 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
     """Compare the scanned starts at the requested pace or at a spread of paces, and at the top pace if none fits."""
     mode, params = problem.modes[mode_number], scratch.params[0]
     site = problem.pools[mode.pool].site
-    mean_tariff = 1e-300
+    mean_tariff = 1e-300  # never quite 0, so that the pace still counts where power is free
     for slot in range(first, end):
         mean_tariff += abs(problem.tariff[site, slot]) / (end - first)
-    paces = (
-        0
-        if problem.minimises_makespan
-        else 1
-        if params.pace >= 0
-        else min(_MOST_PACES, mode.end_point - mode.first_point)
-    )
+    if problem.minimises_makespan:
+        paces = 0
+    elif params.pace >= 0:
+        paces = 1
+    else:
+        paces = min(_MOST_PACES, mode.end_point - mode.first_point)
     fitted = False
     for turn in range(paces + 1):
         if turn < paces or not fitted or mode.finish_cost > 0:
-            position = 1.0 if turn == paces else params.pace if params.pace >= 0 else (turn + params.jitter) / paces
+            if turn == paces:
+                position = 1.0
+            elif params.pace >= 0:
+                position = params.pace
+            else:
+                position = (turn + params.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
             _sum_scan(problem, scratch, mode, pace, mean_tariff, first, end)
             fitted |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
@@ -139,7 +152,7 @@ def _compare_starts(
     first: int,
     end: int,
 ) -> bool:
-    """Compare every start with the best window so far, and return whether any start fits."""
+    """Keep the cheapest start in `scratch.window` if it beats that, and return whether any start fits."""
     mode = problem.modes[mode_number]
     params = scratch.params[0]
     scan = scratch.scan
@@ -156,7 +169,9 @@ def _compare_starts(
     width = mode.width
     gpus = mode.gpus
     tariff = problem.tariff[pool.site]
-    fitted, last = False, 0  # from here on, slots count from `first`
+    fitted = False
+    # From here on, slots count from `first`. A later start never finishes sooner, so `last` only moves forward.
+    last = 0
     for start in range(min(params.last_start + 1, end) - first):
         goal = scan[start].work + work - problem.epsilon
         last = max(last, start)
@@ -176,9 +191,8 @@ def _compare_starts(
         else:
             last_w = (point.gpu_w - idle_w) * length + host_w * max(length - scan[last].host_on, 0.0)
             cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
-            cost = (cost + mean_tariff * (capacity_price + delay_penalty * start)) * width * gpus + finish_cost * (
-                first + last + length
-            )
+            cost += mean_tariff * (capacity_price + delay_penalty * start)
+            cost = cost * width * gpus + finish_cost * (first + last + length)
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost = cost
             window.pace = pace

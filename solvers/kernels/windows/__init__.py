@@ -1,1 +1,4 @@
-"""Kernels for the window model, in which each job takes one run of slots in one pool and nodes are only counted."""
+"""Kernels for the window model, in which each job takes one run of slots in one pool and nodes are only counted.
+
+The lower bound and the population searches both work on it.
+"""

@@ -1,8 +1,12 @@
-"""Filling the table with a Lagrangian lower bound on the cost of every window.
+"""Filling the table of window costs, in which each entry is a Lagrangian lower bound for one mode in one window.
 
-For any pace (the multiplier on the work), `pace * work` plus each slot's least `cost - pace * speed` is a lower bound
+For any *pace* (the multiplier on the work), `pace * work` plus each slot's least `cost - pace * speed` is a lower bound
 on a window's cost. The bound is concave in the pace, so hill climbing from the neighbouring window's pace finds the
 highest in a few steps.
+
+Modes whose nodes cost the same for each unit of work share a *curve*, and with it the prefix sums of those slot terms.
+A curve's operating points are in order of power, so heat and the cap allow those before some *end point*. A point is
+*steady* if heat allows it for a whole slot.
 """
 
 import math
@@ -12,6 +16,7 @@ from pulseplan.solvers.kernels.core.records import Array, Problem, Record, recor
 from pulseplan.solvers.kernels.windows.layout import Prices, Table
 from pulseplan.solvers.runtime.jit import entry_point, kernel
 
+# Prefix sums of the most work in whole slots, of the most in parts of slots, and of the slots with no steady point.
 REACH = record(whole="f8", part="f8", barred="i8")
 _ROUNDING = 2.0**-23  # the relative precision of float32: costs are lowered by it so that they stay lower bounds
 
@@ -21,14 +26,12 @@ class Sums(NamedTuple):
 
     whole: Array  # [boundary, pace]: of the least `cost - pace * speed` of running for the whole slot
     part: Array  # [boundary, pace]: likewise for any part of the slot, or none
-    reach: Array  # [boundary] REACH: of the top speeds in those two cases, and of the slots with no steady point
+    reach: Array  # [boundary] REACH
 
 
 @kernel
 def host_share(prices: Prices, curve: Record, slot: int) -> float:
-    """Return the share of a host that a segment is charged: its part of the node, or all if the host's price is
-    negative.
-    """
+    """Return the share of a host that a segment pays for: its part of the node, or all if the price is negative."""
     return float(curve.host_share) if prices.host[curve.pool, slot] >= 0 else 1.0
 
 
@@ -45,7 +48,7 @@ def end_point_under_cap(points: Array, curve: Record, spare_w: float) -> int:
 
 @kernel
 def end_point_under_heat(points: Array, curve: Record, derating_w: float, end_point: int) -> int:
-    """Return the end of the curve's points before `end_point` that heat allows for a whole slot, after derating."""
+    """Return the end of the steady points before `end_point`, in air that costs a GPU `derating_w` of its watts."""
     while end_point > curve.first_point and points[end_point - 1].gpu_w > curve.steady_w - derating_w:
         end_point -= 1
     return end_point
@@ -102,6 +105,7 @@ def _sum_curve(problem: Problem, table: Table, prices: Prices, sums: Sums, numbe
 
 @kernel
 def _lower(least: Array, paces: Array, cost: float, speed: float) -> None:
+    """Lower each pace's `least` to this point's `cost - pace * speed`."""
     for column in range(len(paces)):
         net = cost - paces[column] * speed
         least[column] = net if net < least[column] else least[column]
@@ -117,12 +121,14 @@ def _add(row: Array, before: Array, columns: int) -> None:
 def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> None:
     """Fill the entries of one mode.
 
-    An entry's windows all run from `sure` to `last` throughout, and may use the slots from `first` to `end`.
+    In a coarse table an entry stands for several windows, whose starts and ends lie within one stride. They all run
+    from `sure` to `last` throughout, and may use the slots from `first` to `end`. Slots count from the curve's first.
     """
     span = table.ranges[tabulated.segment]
     origin = table.curves[tabulated.curve].first_slot
     reach = sums.reach
-    paces, top = table.paces[tabulated.curve], table.pace_counts[tabulated.curve] - 1
+    paces = table.paces[tabulated.curve]
+    top = table.pace_counts[tabulated.curve] - 1
     work = mode.work
     tolerance = table.tolerance * mode.top_speed
     stride = span.stride
@@ -130,7 +136,8 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
     column = top
     for length in range(tabulated.lengths):
         for index in range(span.starts):
-            entry, first = tabulated.at + length * span.starts + index, span.first_start + index * stride - origin
+            entry = tabulated.at + length * span.starts + index
+            first = span.first_start + index * stride - origin
             last = first + (tabulated.least + length) * stride
             sure, end = min(first + stride - 1, last), min(last + stride, due_end)
             table.costs[entry] = math.inf
@@ -141,6 +148,7 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
             most_work += reach[end].part - reach[last].part - overdue * (reach[end].part - reach[end - 1].part)
             if most_work < work - tolerance:
                 continue
+            # Climb from the last entry's pace: upwards, or downwards if the first step up does not gain.
             best = -math.inf
             trial = column
             began = column

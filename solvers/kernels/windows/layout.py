@@ -1,4 +1,7 @@
-"""The arrays of the window model. Units and numbering are those of `compiled.layout`.
+"""The arrays of the window model: a table with the least cost of every window of every mode, and its prices.
+
+Times are in slots, and an `end` is exclusive. Capacity is counted in *units*, which are GPUs. A *pace* is a multiplier
+on a mode's work, by which an entry's cost is proved.
 
 A window is a first and a last slot. Where there would be too many, one entry of the table stands for `stride` first
 slots and `stride` last slots, with a cost below all of theirs. Entry [length, index] of a mode then has first slots
@@ -32,7 +35,7 @@ CURVE = record(  # modes whose nodes cost the same for each unit of work
     host_share="f8",  # the part of a node that it takes
     gpu_idle_w="f8",  # the most in the pool
     host_w="f8",  # the least in the pool
-    steady_w="f8",  # the most that a GPU can draw for a whole slot, before derating
+    steady_w="f8",  # the most that heat lets a GPU draw for a whole slot, in the coolest air
     pool="i8",
     gpus="i8",
     width="i8",  # at most that of its modes; 0 if the cap never holds one of them back

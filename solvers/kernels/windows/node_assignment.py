@@ -4,12 +4,15 @@ A *period* is an unbroken time in which a shared host is on. Taken in order of s
 nodes always find enough nodes free, as in colouring an interval graph, so only heat and downtime can make one fail. In
 a first pass each segment runs no hotter than its window needs, so that it leaves power and cool air for those to come.
 In a last pass each takes what headroom is left.
+
+A *pick* is a segment's mode and window. The rows FREE and CHOSEN of `scratch.masks` are bit sets of a pool's nodes:
+those with room for the segment, and those that it takes.
 """
 
 import math
 from typing import NamedTuple
 
-from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row, have_in_common, narrow
+from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row, have_in_common, narrow, word_of
 from pulseplan.solvers.kernels.core.precedence import ready_slot
 from pulseplan.solvers.kernels.core.profile import INSERT, REMOVE, copy_placement, update_profile
 from pulseplan.solvers.kernels.core.records import (
@@ -37,7 +40,14 @@ from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 _EFFORT = 200  # branches that the exact search for pulses may try
 _CAUTION = 0.6  # the share of a full hall's exhaust that later segments are expected to add
-_WARM_NODES, _COOL_NODES, _ANY_POINT, _BOLDER, _SPREAD_OUT = range(5)  # the attempts for one segment
+# The attempts for one segment.
+(
+    _WARM_NODES,  # the warmest nodes that suffice, at the least power that does the work in time
+    _COOL_NODES,  # the coolest nodes
+    _ANY_POINT,  # with any operating point
+    _BOLDER,  # with half the caution
+    _SPREAD_OUT,  # with none, on the nodes that have the most headroom under its own exhaust
+) = range(5)
 
 # A period: its end, the highest load of its segments, and one of them that has its nodes, or NONE.
 PERIOD = record(load_w="f8", end="i8", holder="i8")
@@ -46,7 +56,7 @@ PERIOD = record(load_w="f8", end="i8", holder="i8")
 class PackedWindows(NamedTuple):
     """The windows to be given nodes, and the orders in which to take them."""
 
-    picks: Array  # [segment] PICK
+    picks: Array  # [segment]: its mode, its start, its end and its entry in the table of costs
     period_of: Array  # [segment]: NONE if it has no host
     periods: Array  # PERIOD
     by_start: Array  # the segments that have a window; those of a period follow its first
@@ -106,7 +116,7 @@ def _choose_own_nodes(problem: Problem, placed: Placements, masks: Array, number
     fill_row(masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
     for position in range(nodes_at, nodes_at + mode.width):
         index = placed.nodes[position] - pool.first_node
-        masks[CHOSEN, index >> 6] |= bit_of(index)
+        masks[CHOSEN, word_of(index)] |= bit_of(index)
 
 
 @kernel
@@ -146,22 +156,27 @@ def _assign_segment(
     span = table.ranges[number]
     params = scratch.params[0]
     assignment = placed.assignments[number]
-    pool, curve = problem.pools[mode.pool], table.tabulated_modes[pick.mode].curve
+    pool = problem.pools[mode.pool]
+    curve = table.tabulated_modes[pick.mode].curve
     end = min(pick.end, pick.start + problem.segments[number].most_slots)
     end = find_free(profile.fits, scratch.masks, mode, pool, pick.start, end)
     if end == pick.start:
         return
     if period != NONE and not _keep_to_period(problem, profile, placed, scratch, pick, windows.periods[period]):
         return
+    # The nodes must stand the hottest point that the segment, or any other of its period, is likely to use.
     coolest = _coolest_point(problem.points, mode, span, pick.start, end)
-    least_tariff, pace = math.inf, table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
+    least_tariff = math.inf
+    pace = table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
     for slot in range(pick.start, end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
     hottest = max(point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest)
     load_w = problem.points[hottest].load_w
     if period != NONE:
         load_w = max(load_w, windows.periods[period].load_w)
-    rack, warm_slot = problem.nodes[pool.first_node].rack, pick.start
+    # Find the slot with the warmest air, and how much a site at full power would add to it.
+    rack = problem.nodes[pool.first_node].rack
+    warm_slot = pick.start
     for slot in range(pick.start, end):
         warm_slot = slot if profile.air[slot, FULLEST_C, rack] > profile.air[warm_slot, FULLEST_C, rack] else warm_slot
     rise_k = 0.0
@@ -172,7 +187,8 @@ def _assign_segment(
         params.best_fit = mode.shares and attempt == _WARM_NODES
         params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
         params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
-        params.caution = _CAUTION if attempt <= _ANY_POINT else _CAUTION / 2 if attempt == _BOLDER else 0.0
+        if attempt <= _BOLDER:
+            params.caution = _CAUTION / 2 if attempt == _BOLDER else _CAUTION
         params.node_criterion = SPREAD if attempt == _SPREAD_OUT else NONE
         assignment.mode = pick.mode
         assignment.start = pick.start
@@ -194,9 +210,7 @@ def _reshape_pulses(
     until: float,
     number: int,
 ) -> None:
-    """Shape the pulses again with every point allowed, as far as the nodes are still free, and keep them if no
-    costlier.
-    """
+    """Choose a segment's pulses again with every point allowed, and keep the new ones unless they cost more."""
     segment, assignment = problem.segments[number], placed.assignments[number]
     copy_placement(problem, placed, saved, number)
     before = -update_profile(problem, profile, placed, scratch, number, REMOVE)

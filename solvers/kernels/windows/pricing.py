@@ -1,7 +1,11 @@
 """The Lagrangian subproblem: each segment's cheapest window when capacity has a price instead of a limit.
 
-It also measures what those windows use, for the subgradient. Precedence is kept along a forest, by dynamic programming
-from the leaves. A pick here holds only the slots that all windows of its entry have in common.
+It also measures what those windows use, for the subgradient. Each segment keeps at most one parent, so precedence is a
+forest, which is solved by dynamic programming from the leaves.
+
+Capacity is counted in *units*, which are GPUs. The table of costs has an entry for each length and each start of a
+mode, with starts `stride` slots apart. A *pick* is the entry that a segment chooses. If the stride is above 1 that
+stands for several windows, and the pick holds only the slots that they all have in common.
 """
 
 import math
@@ -36,15 +40,18 @@ class Usage(NamedTuple):
 def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_rows: Array) -> tuple[float, int]:
     """Write the cheapest windows of the segments in `trees` into `choices.picks`.
 
-    `trees` lists the segments of whole precedence trees, parents first. `lanes` is two rows of working memory. Returns
-    the total cost, capacity prices included, and the number of trees left out of it because they have no windows.
+    `trees` lists the segments of whole precedence trees, parents first. `work_rows` is two rows of working memory.
+    Returns the total cost, capacity prices included, and the number of trees left out of it because they have no
+    windows.
     """
     for position in range(len(trees) - 1, -1, -1):
         _price_starts(problem, table, choices, trees[position], work_rows[0], work_rows[1])
     total, infeasible = 0.0, 0
     for number in trees:
         span, pick = table.ranges[number], choices.picks[number]
-        pick.mode, pick.cost, index = NONE, math.inf, 0
+        pick.mode = NONE
+        pick.cost = math.inf
+        index = 0
         if span.parent != NONE:
             parent = choices.picks[span.parent]
             index = span.starts if parent.mode == NONE else _index_from(span, parent.end)
@@ -58,6 +65,7 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_
 
 @kernel
 def _index_from(span: Record, slot: int) -> int:
+    """Return the number of a segment's first start that may lie at or after `slot`."""
     return int(max(slot - span.first_start, 0) // span.stride)
 
 
@@ -85,6 +93,8 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
     for mode in range(segment.first_mode, segment.end_mode):
         tabulated = table.tabulated_modes[mode]
         capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
+        # A window's capacity price is a difference of prefix sums. `ending` takes the part that depends on its end,
+        # with the cost of the descendants, and the part for its start is subtracted last.
         for index in range(starts + tabulated.lengths - 1):
             end = min(span.first_start + (tabulated.least + index) * stride + 1, problem.slots)
             ending[index] = tabulated.priced_units * capacity_price_before[end]
@@ -148,7 +158,8 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
         mode, tabulated = problem.modes[pick.mode], table.tabulated_modes[pick.mode]
         for slot in range(pick.start, pick.end):
             usage.units[mode.pool, slot] += tabulated.priced_units
-        curve, work_left = table.curves[tabulated.curve], mode.work
+        curve = table.curves[tabulated.curve]
+        work_left = mode.work
         pace = table.paces[tabulated.curve, table.pace_of[pick.entry]] / mode.gpus
         for slot in range(pick.start, pick.end if with_power else pick.start):
             end_point = end_point_under_cap(problem.points, curve, table.spare_w[problem.pools[mode.pool].site, slot])
