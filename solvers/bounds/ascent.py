@@ -1,6 +1,9 @@
 """Subgradient ascent on the Lagrangian bound.
 
-The dual price of a limit rises in the slots where the jobs' cheapest windows together exceed it, and falls elsewhere.
+Three limits have dual prices: each pool's capacity, counted in *units* (GPUs), each site's power cap, and the share of
+a shared host's cost that its jobs bear. A price rises in the slots where the jobs' cheapest windows together exceed the
+limit, and falls elsewhere. The windows' costs come from a table, whose resolution is a number of *paces*, the
+multipliers on a job's work that it tries.
 """
 
 import math
@@ -16,8 +19,9 @@ from pulseplan.solvers.bounds.params import ASCENT
 from pulseplan.solvers.bounds.pools import Pools
 from pulseplan.solvers.bounds.relaxation import DualPrices, Relaxation
 from pulseplan.solvers.bounds.table import MOST_PACES
-from pulseplan.solvers.kernels.core.records import Problem
+from pulseplan.solvers.kernels.core.records import Array, Problem
 from pulseplan.solvers.kernels.windows.layout import Table
+from pulseplan.solvers.kernels.windows.pricing import Usage
 from pulseplan.solvers.runtime.interface import Stop
 
 
@@ -38,6 +42,35 @@ class _Direction:
         return np.asarray(self.mean / (1 - self.momentum**self.steps) / (size + 1e-12))
 
 
+class _TablePrices:
+    """Steps the power and host prices, by the mean usage since their last step."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        problem = relaxation.problem
+        self._relaxation = relaxation
+        self._mean_tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
+        self._is_in_site = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])  # [site, pool]
+        self._power_direction = _Direction(ASCENT.table_momentum)
+        self._host_direction = _Direction(ASCENT.table_momentum)
+        self._samples: list[Array] = []
+
+    def note(self, usage: Usage) -> None:
+        """Record the power and the hosts that the latest windows use."""
+        self._samples.append(np.array([usage.power_w, usage.hosts], np.float32))
+
+    def step(self, dual_prices: DualPrices, size: float) -> DualPrices:
+        """Return the prices after a step of this size. The capacity prices stay."""
+        relaxation = self._relaxation
+        power_w, hosts = np.mean(self._samples, axis=0)
+        self._samples = []
+        # Clipped, since a site without a cap has infinite watts to spare.
+        over_cap_w = (self._is_in_site @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
+        power = dual_prices.power + ASCENT.power_step * size * self._mean_tariff * self._power_direction(over_cap_w)
+        over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
+        host_share = dual_prices.host_share + ASCENT.host_step * size * self._host_direction(over_limit)
+        return DualPrices(dual_prices.capacity_price, power.clip(0), host_share.clip(0, 1))
+
+
 def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[float], None]) -> DualPrices | None:
     """Raise the Lagrangian bound by up to `steps` subgradient steps, and return the dual prices of the highest.
 
@@ -46,23 +79,19 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     be filled again. Returns None if there was no time to fill it once.
     """
     problem = relaxation.problem
-    pools = relaxation.pools
     dual_prices = relaxation.initial_prices()
     began_s = time.monotonic()
     if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, stop):
         return None
     # Keep time back for the final, finer table.
     ascent_stop = stop.stage(reserve_s=ASCENT.final_table_reserve * (time.monotonic() - began_s))
-    tariff = max(float(np.abs(problem.tariff).mean()), 1e-300)
-    capacity_price_scale = unit_cost(problem, pools, relaxation.table)
-    site_of = np.equal.outer(np.arange(len(problem.tariff)), problem.pools["site"])
+    capacity_price_scale = unit_cost(problem, relaxation.pools, relaxation.table)
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
     capacity_direction = _Direction(ASCENT.momentum)
-    power_direction = _Direction(ASCENT.table_momentum)
-    host_direction = _Direction(ASCENT.table_momentum)
+    table_prices = _TablePrices(relaxation)
     best, best_bound = dual_prices, -math.inf
-    tables = 0
-    samples = []  # the usage of power and hosts in each step since their prices last changed
+    tables = 0  # updates of the power and host prices
+
     for step in range(steps):
         if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
             best, best_bound = dual_prices, bound
@@ -75,18 +104,13 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         over_capacity = usage.units - relaxation.capacity
         capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_direction(over_capacity)
         dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
-        samples.append(np.array([usage.power_w, usage.hosts], np.float32))
+        table_prices.note(usage)
         if done * ASCENT.most_tables < tables + 1:
             continue
-        power_w, hosts = np.mean(samples, axis=0)
         tables = int(done * ASCENT.most_tables)
-        samples = []
-        over_cap_w = (site_of @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
-        power = (dual_prices.power + ASCENT.power_step * size * tariff * power_direction(over_cap_w)).clip(0)
-        over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
-        host_share = (dual_prices.host_share + ASCENT.host_step * size * host_direction(over_limit)).clip(0, 1)
-        if (power != dual_prices.power).any() or (host_share != dual_prices.host_share).any():
-            dual_prices = DualPrices(dual_prices.capacity_price, power, host_share)
+        stepped = table_prices.step(dual_prices, size)
+        if (stepped.power != dual_prices.power).any() or (stepped.host_share != dual_prices.host_share).any():
+            dual_prices = stepped
             if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, ascent_stop):
                 break
     if relaxation.retabulate(best, MOST_PACES, stop):

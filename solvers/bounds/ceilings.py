@@ -1,4 +1,8 @@
-"""Ceilings on the GPU power that the temperature limits allow each mode, whichever nodes it gets."""
+"""Ceilings on the GPU power that the temperature limits allow each mode, whichever nodes it gets.
+
+The window model does not track heat, and uses these instead. The lower bound takes *provable* ceilings, which no valid
+schedule exceeds. The population searches take *likely* ones, which are lower.
+"""
 
 from typing import NamedTuple
 
@@ -7,11 +11,9 @@ import numpy as np
 from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
+from pulseplan.solvers.bounds.params import LIKELY_HEAT
 from pulseplan.solvers.kernels.core.records import GPUS, Array
 from pulseplan.solvers.problem.instance import Instance
-
-_LIKELY_LOAD = 0.5  # the hall's load, as a share of every node at full power
-_LIKELY_TAKEN = 0.5  # of the nodes that a job does not need; other jobs want the coolest too
 
 
 class Ceilings(NamedTuple):
@@ -46,12 +48,14 @@ def provable_ceilings(instance: Instance) -> Ceilings:
 def likely_ceilings(instance: Instance) -> Ceilings:
     """Estimate the steady-state ceilings in a busy hall, where other jobs have the coolest nodes. Not a bound."""
     machines = instance.machines
-    air_c = machines.inlet_c.min(axis=0) + _LIKELY_LOAD * machines.full_rise_k
-    return _ceilings(instance, air_c, np.ones(len(instance.problem.nodes)), _LIKELY_TAKEN, holds_within_slot=True)
+    air_c = machines.inlet_c.min(axis=0) + LIKELY_HEAT.load * machines.full_rise_k
+    return _ceilings(
+        instance, air_c, np.ones(len(instance.problem.nodes)), LIKELY_HEAT.taken_share, holds_within_slot=True
+    )
 
 
 def provable_end_points(instance: Instance) -> Ints:
-    """Return, for each mode, the end of the range of operating points that heat can allow for a whole slot."""
+    """Return, for each mode, the end of its operating points, in order of power, that heat can allow for a slot."""
     problem = instance.problem
     ceiling_w = provable_ceilings(instance).gpu_w
     modes = problem.modes
@@ -84,6 +88,7 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
     for pool in problem.pools:
         members = slice(pool.first_node, pool.end_node)
         allowed_w[members] = np.sort(allowed_w[members])[::-1]  # highest first
+    # A mode is held to the weakest of the nodes that it gets.
     passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
     gpu_w += modes["off_die_w"]
@@ -103,6 +108,7 @@ def ceilings_for_search(instance: Instance) -> Ceilings:
     modes = instance.problem.modes
     segments = instance.problem.segments
     window_slots = np.repeat(segments["due"] - segments["earliest"], segments["end_mode"] - segments["first_mode"])
+    # Find each mode's first point that is fast enough.
     needed = modes["first_point"].copy()
     while True:
         too_slow = (needed < modes["end_point"] - 1) & (problem.points["speed"][needed] * window_slots < modes["work"])

@@ -1,4 +1,4 @@
-"""The record of what has been proved about a campaign's optimum."""
+"""The *certificate*: the record of what has been proved about a campaign's optimum."""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""Facts that hold in every valid schedule of a campaign with levers, for use in bounds."""
+"""Facts about a campaign that hold in every valid schedule, whatever the settings of its levers.
+
+Presolve, the relaxation of the levers and their MILP rest on them.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Bounds on the best and the worst thermal and power conditions that any schedule can bring about."""
+"""Bounds on the best and the worst thermal and power conditions that any schedule can bring about.
+
+They show which limits can bind at all, and how much room a job could have at the very best.
+"""
 
 import numpy as np
 

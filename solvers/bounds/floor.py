@@ -13,6 +13,7 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
     problem, modes = instance.problem, instance.problem.modes
     pool = modes["pool"]
     last = modes["end_point"] - 1
+    # A job pays for its share of each host at the least, and for all of it at the most.
     share = pools.units / modes["width"] / pools.units_per_node[pool]
     hosts_w = np.concatenate([pools.host_w[:, pool], share * pools.host_w[:, pool]])
     host_w = np.array([hosts_w.min(axis=0), hosts_w.max(axis=0)])
@@ -24,6 +25,7 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
         rates = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
         least = np.minimum(least, rates[0])
         most = np.maximum(most, rates[1])
+    # Replay accepts a job that leaves this much of its work undone.
     forgiven = tolerance_slots(instance) * modes["top_speed"]
     least = least * modes["work"] - np.abs(least) * forgiven
     most = most * modes["work"] + np.abs(most) * forgiven
@@ -35,5 +37,6 @@ def value_floor(instance: Instance, pools: Pools) -> float:
     problem = instance.problem
     site = problem.pools["site"][problem.modes["pool"]]
     tariffs = np.array([problem.tariff.min(axis=1)[site], problem.tariff.max(axis=1)[site]])
+    # Either may be negative, so all four products of an extreme tariff and an extreme energy are tried.
     least = (tariffs[:, None] * energy_range(instance, pools)).min(axis=(0, 1))
     return float(np.minimum.reduceat(least, problem.segments["first_mode"]).sum())

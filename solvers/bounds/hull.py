@@ -1,4 +1,7 @@
-"""The lower convex hull of power against speed: the fewest watts with which a mix of clocks reaches a mean speed."""
+"""The lower convex hull of power against speed: the fewest watts with which a mix of clocks reaches a mean speed.
+
+Bounds and proofs of lateness use it for the least energy that a job's work can take.
+"""
 
 import numpy as np
 

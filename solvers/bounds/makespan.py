@@ -32,13 +32,14 @@ def makespan_bound_s(instance: Instance, pools: Pools) -> float:
         return np.minimum.reduceat(by_mode, firsts)
 
     lengths = _least_lengths(instance, tolerance)
-    held = np.ceil(lengths).clip(1)
+    held = np.ceil(lengths).clip(1)  # the slots in which it holds its nodes
     # With one point a mode has one length, so it is known how far into its last slot it runs.
     into_last = np.where(modes["end_point"] - modes["first_point"] == 1, lengths - held + 1, 0.0)
     paths = _paths(problem, least(lengths), least(held), least(into_last))
     bounds = [paths.longest, _cap_bound(instance, pools)]
     bounds.append(_load_bound(paths, least(pools.units * held), pools.capacity.sum()))
     bounds.append(float(least(pools.units * lengths).sum() / pools.capacity.sum()))
+    # Each pool must also carry the segments that can run nowhere else.
     has_one_mode = problem.segments["end_mode"] - firsts == 1
     for pool in np.unique(modes["pool"][firsts[has_one_mode]]):
         units = pools.units[firsts] * (has_one_mode & (modes["pool"][firsts] == pool))

@@ -1,4 +1,8 @@
-"""The tuning parameters of the Lagrangian bound. They decide how tight and quick it is, never whether it holds."""
+"""The tuning parameters of the Lagrangian bound. They decide how tight and quick it is, never whether it holds.
+
+The bound rests on a *table* with the least cost of each job in each window. An entry is proved by a *pace*, a
+multiplier on the job's work, and modes that cost alike share a *curve* of paces.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +15,7 @@ class AscentParams:
     most_steps: int = 400
     steps_per_iteration: int = 20  # under a budget of iterations
 
-    # The step size of the capacity prices, as a share of `unit_cost`, decays geometrically from the first to the last.
+    # The step size of the capacity prices, as a share of a GPU's typical cost for a slot, decays geometrically.
     first_step: float = 0.1
     last_step: float = 0.0003
     power_step: float = 3.0  # the step size of the power prices, as a multiple of that
@@ -32,6 +36,7 @@ class TableParams:
     entries_per_s: int = 4_000_000  # of the time left; a larger table would leave too little time to use it
     entries_per_start: int = 4  # a start takes as much memory and time as so many entries
     most_sums: int = 10_000_000  # elements in an array of running sums by [slot, pace]
+    least_paces: int = 8  # on a curve, whatever that allows
     width_step: float = 1.05  # widths within this factor share a curve
     ceiling_step: float = 1.03  # and so do heat ceilings
 
@@ -39,5 +44,14 @@ class TableParams:
     parts: int = 16  # a large table always has this many, so that sums round alike on any number of threads
 
 
+@dataclass(frozen=True)
+class LikelyHeatParams:
+    """What the population searches assume of a busy site, when they estimate the watts that heat allows a job."""
+
+    load: float = 0.5  # as a share of every node at full power
+    taken_share: float = 0.5  # of the nodes that a job does not need; other jobs want the coolest too
+
+
 ASCENT = AscentParams()
 TABLE = TableParams()
+LIKELY_HEAT = LikelyHeatParams()

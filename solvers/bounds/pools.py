@@ -1,4 +1,7 @@
-"""Pools as cumulative resources: one capacity for each pool, with no regard to which node a job gets."""
+"""Pools as cumulative resources: one capacity for each pool, with no regard to which node a job gets.
+
+The bounds and the window model count capacity this way, in *units*, which are GPUs.
+"""
 
 from typing import NamedTuple
 

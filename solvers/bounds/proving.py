@@ -1,4 +1,7 @@
-"""Computing the lower bound that every plan comes with."""
+"""Computing the lower bound that every plan comes with: first a quick one, and then the Lagrangian bound.
+
+Both go into the *certificate*, which records what has been proved about the optimum.
+"""
 
 from pulseplan.solvers.bounds.ascent import ascend
 from pulseplan.solvers.bounds.certificate import Certificate

@@ -3,6 +3,9 @@
 The relaxed limits are each pool's GPUs, each site's power cap, and the rule that a host is on while anything runs on
 it. For any dual prices, the cost of the cheapest windows, less the price of the limits themselves, is no more than the
 value of any valid schedule without late jobs.
+
+Capacity is counted in *units*, which are GPUs. The least cost of each window comes from a *table*, which depends on the
+power and host prices, but not on those of capacity.
 """
 
 import math
@@ -58,6 +61,7 @@ class Relaxation:
         self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
         self.capacity = instance.nodes_up * pools.units_per_node[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
+        # The table postpones the due time of a segment that cannot meet it.
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
         self._choices = Choices(
@@ -82,6 +86,8 @@ class Relaxation:
         self.prices = prices = prices_for(self.problem, self.pools, dual_prices)
         self.host_limit = np.where(prices.host >= 0, self.busy_hosts, self.pools.sizes[:, None])
         capped = dual_prices.power > 0
+        # The terms that no choice of windows changes: the part of the hosts' cost that jobs do not bear, less the price
+        # of the power caps.
         self._constant = float(((prices.host - prices.shared_host) * self.host_limit).sum())
         self._constant -= float((dual_prices.power[capped] * self.spare_w[capped]).sum())
         return fill(self.problem, self.table, prices, paces, self.threads, stop)
@@ -129,23 +135,16 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
 
     This counts compulsory parts: the slots in which a segment runs wherever in its window it starts.
     """
-    segments, modes = problem.segments, problem.modes[problem.segments["first_mode"]]
-    first = np.floor(table.ranges["due"] - segments["least_length"] + table.tolerance).astype(np.int64)
-    end = (
-        np.floor(segments["earliest"] + segments["least_length"] + table.tolerance)
-        .clip(max=problem.slots)
-        .astype(np.int64)
-    )
-    is_compulsory = (
-        modes["shares"] & (segments["end_mode"] - segments["first_mode"] == 1) & (first >= 0) & (first < end)
-    )
+    segments = problem.segments
+    modes = problem.modes[segments["first_mode"]]
+    latest_start = np.floor(table.ranges["due"] - segments["least_length"] + table.tolerance).astype(np.int64)
+    earliest_end = np.floor(segments["earliest"] + segments["least_length"] + table.tolerance)
+    earliest_end = earliest_end.clip(max=problem.slots).astype(np.int64)
+    has_one_mode = segments["end_mode"] - segments["first_mode"] == 1
+    counts = modes["shares"] & has_one_mode & (latest_start >= 0) & (latest_start < earliest_end)
+    gpus = (modes["width"] * modes["gpus"])[counts]
     changes = np.zeros((len(problem.pools), problem.slots + 1))
-    for boundary, sign in ((first, 1), (end, -1)):
-        np.add.at(
-            changes,
-            (modes["pool"][is_compulsory], boundary[is_compulsory]),
-            sign * (modes["width"] * modes["gpus"])[is_compulsory],
-        )
-    return np.asarray(
-        np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None]) * (1 - 2 * table.tolerance)
-    )
+    np.add.at(changes, (modes["pool"][counts], latest_start[counts]), gpus)
+    np.subtract.at(changes, (modes["pool"][counts], earliest_end[counts]), gpus)
+    hosts = np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None])
+    return np.asarray(hosts * (1 - 2 * table.tolerance))

@@ -2,6 +2,9 @@
 
 An entry is a lower bound on the cost of doing a mode's work within one window. It is proved by a *pace*: a price for a
 unit of work, which is the multiplier of the constraint that all the work gets done.
+
+A segment's starts lie `stride` slots apart. If the table would be too large, strides grow, and an entry then bounds all
+the windows that it stands for. Modes whose work costs the same form a *curve*, and share their paces.
 """
 
 from functools import partial
@@ -37,6 +40,7 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
     tolerance = tolerance_slots(instance)
     ranges, tabulated_modes = _windows(problem, tolerance, most_entries)
     tabulated_modes["units"] = pools.units
+    # An entry pays for capacity only in the slots that all its windows share, and a short one may have none.
     is_priced = (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
     tabulated_modes["priced_units"] = np.where(is_priced, pools.units, 0)
     spare_w = instance.machines.spare_w + relief_w(instance).sum() + 2 * TOLERANCE
@@ -45,7 +49,7 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
     curves["first_slot"] = problem.slots
     np.minimum.at(curves["first_slot"], tabulated_modes["curve"], spans["first_start"])
     np.maximum.at(curves["end_slot"], tabulated_modes["curve"], np.maximum(spans["end"], spans["first_start"]))
-    most_paces = int(np.clip(TABLE.most_sums // max(problem.slots, len(curves)), 8, MOST_PACES))
+    most_paces = int(np.clip(TABLE.most_sums // max(problem.slots, len(curves)), TABLE.least_paces, MOST_PACES))
     entries = int((tabulated_modes["lengths"] * spans["starts"]).sum())
     return Table(
         ranges=ranges,
@@ -73,6 +77,7 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
     rows = int((table.curves["end_slot"] - table.curves["first_slot"]).max()) + 1
     mode_entries = table.tabulated_modes["lengths"] * table.ranges["starts"][table.tabulated_modes["segment"]]
     entries = mode_entries[modes].cumsum()
+    # Each thread gets about as many entries.
     tasks = [
         partial(tabulate, problem, table, prices, _new_sums(rows, paces), part)
         for part in np.split(modes, np.searchsorted(entries, entries[-1] * np.arange(1, threads) / threads))
@@ -99,6 +104,7 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     ranges["end"] = np.ceil(ranges["due"])
     has_parent = segments["first_child"] > segments["first_parent"]
     ranges["parent"] = NONE
+    # The bound keeps only the last parent.
     ranges["parent"][has_parent] = problem.relatives[segments["first_child"][has_parent] - 1]
 
     # `least` and `most` count the slots from a window's first slot to its last.
@@ -109,23 +115,42 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     most = np.maximum(np.minimum(np.ceil(longest), window_slots[owner]).astype(np.int64) - 1, least)
     allowed_starts = modes["last_start"][segments["first_mode"]] - ranges["first_start"] + 1
     starts = np.minimum(window_slots - least[segments["first_mode"]], allowed_starts).clip(1)
-    # Coarsen the stride of the segments with the most entries until the table fits.
-    size_limit = most_entries
-    while True:
-        stride = ranges["stride"].clip(1)
-        ranges["starts"] = -(-starts // stride)
-        tabulated_modes["least"] = least // stride[owner]
-        tabulated_modes["lengths"] = -(-most // stride[owner]) - tabulated_modes["least"] + 1
-        entries = tabulated_modes["lengths"] * ranges["starts"][owner]
-        sizes = np.add.reduceat(entries, segments["first_mode"]) + TABLE.entries_per_start * ranges["starts"]
-        if sizes.sum() <= most_entries or size_limit == 0:
-            break
-        size_limit = min(size_limit, sizes.max()) * 3 // 4
-        ranges["stride"] = np.where(sizes > size_limit, np.minimum(stride + 1 + stride // 3, problem.slots), stride)
-    ranges["stride"] = stride
+    _fit_strides(ranges, tabulated_modes, segments["first_mode"], starts, (least, most), most_entries, problem.slots)
+    entries = tabulated_modes["lengths"] * ranges["starts"][owner]
     ranges["at"] = ranges["starts"].cumsum() - ranges["starts"]
     tabulated_modes["at"] = entries.cumsum() - entries
     return ranges, tabulated_modes
+
+
+def _fit_strides(
+    ranges: Array,
+    tabulated_modes: Array,
+    first_modes: Ints,
+    starts: Ints,
+    spans: tuple[Ints, Ints],
+    most_entries: int,
+    slots: int,
+) -> None:
+    """Set the strides, and the starts and lengths that they leave, so that the table has at most `most_entries`.
+
+    `starts` counts each segment's possible starts. `spans` are the least and the most slots from the first to the last
+    of each mode's windows. The segments with the most entries are coarsened first, by a third at a time.
+    """
+    least, most = spans
+    owner = tabulated_modes["segment"]
+    size_limit = most_entries
+    while True:
+        stride = ranges["stride"].clip(1)
+        ranges["starts"] = -(-starts // stride)  # rounded up
+        tabulated_modes["least"] = least // stride[owner]
+        tabulated_modes["lengths"] = -(-most // stride[owner]) - tabulated_modes["least"] + 1
+        entries = tabulated_modes["lengths"] * ranges["starts"][owner]
+        sizes = np.add.reduceat(entries, first_modes) + TABLE.entries_per_start * ranges["starts"]
+        if sizes.sum() <= most_entries or size_limit == 0:
+            break
+        size_limit = min(size_limit, sizes.max()) * 3 // 4
+        ranges["stride"] = np.where(sizes > size_limit, np.minimum(stride + 1 + stride // 3, slots), stride)
+    ranges["stride"] = stride
 
 
 def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings) -> tuple[Array, Ints]:
@@ -133,6 +158,8 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     modes, pool = problem.modes, problem.modes["pool"]
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
     top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[1, pool], pools.host_w[0, pool])
+    # Width matters only under the power cap, and the ceiling only where heat binds. Both are rounded, in the job's
+    # favour, so that there are few curves.
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
     rounded = np.ceil(TABLE.width_step ** np.floor(np.log(modes["width"]) / np.log(TABLE.width_step))).astype(np.int64)
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]

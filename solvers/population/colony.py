@@ -1,4 +1,8 @@
-"""The ant colony: a MAX-MIN ant system in which each ant rebuilds one stretch of the best packing."""
+"""The solver `aco`: a MAX-MIN ant system in which each ant rebuilds one stretch of the best packing, the *leader*.
+
+A *stretch* is a range of slots, and its *members* are the segments inside it. A member has pheromone on two decisions:
+its start, and its *place*, which is its mode and shared host. Each decision is binned into a fixed number of options.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,8 +26,8 @@ class ColonyParams:
 
     evaporation_rate: float = 0.3
     least_pheromone: float = 0.01  # the most is 1
-    noise: float = 0.005  # a window that costs this share of the segment's size more weighs 1/e
-    pheromone_power: float = 2.0
+    noise: float = 0.005  # a window that costs more by this share of the segment's typical cost is e times less likely
+    pheromone_power: float = 2.0  # an option's chance is in proportion to its pheromone to this power
 
 
 class Colony(Search):
@@ -56,7 +60,7 @@ class Colony(Search):
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
         tasks["mother"] = 0
-        tasks["noise"] = round(self.params.noise * ONE * ONE)
+        tasks["noise"] = round(self.params.noise * ONE * ONE)  # in the kernels' fixed point
         packings = (self.device.put(self.leader[None]), self._ants)
         outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
         best_ants = best_first(outcomes)[:, 0]
@@ -75,7 +79,7 @@ class Colony(Search):
         return has_gained
 
     def _aversion(self) -> Array:
-        """Return the cost that stands for each option's pheromone: adding it multiplies the option's weight by that."""
+        """Return the cost that ants add to each option, which has the effect of weighting it by its pheromone."""
         params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
         return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
 
@@ -86,8 +90,8 @@ class Colony(Search):
         placed = members[self.leader["mode"][members] != NONE]
         genes = self.leader[placed]
         start_numbers, _ = self.model.window_numbers(genes, placed)
-        self.pheromone[placed, BY_START, start_numbers * OPTIONS // self.model.arrays.segments["starts"][placed]] += (
-            rate
-        )
-        self.pheromone[placed, BY_PLACE, (genes["mode"] + genes["host"] + 1) % OPTIONS] += rate
+        start_options = start_numbers * OPTIONS // self.model.arrays.segments["starts"][placed]
+        place_options = (genes["mode"] + genes["host"] + 1) % OPTIONS  # a gene without a host has -1
+        self.pheromone[placed, BY_START, start_options] += rate
+        self.pheromone[placed, BY_PLACE, place_options] += rate
         self.pheromone[members] = self.pheromone[members].clip(self.params.least_pheromone, 1)

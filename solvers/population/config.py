@@ -1,4 +1,8 @@
-"""Setting up a population search: its model, its device, its size and its first packings."""
+"""Setting up `ga` or `aco`: the model, the size of the population, and its first packings.
+
+Both search the *window model*, which has a cost for every window of every job and only counts capacity. They run on a
+*device*, which is the CPU's cores or a GPU.
+"""
 
 import math
 import warnings
@@ -38,7 +42,7 @@ class PopulationConfig:
     latest_end: int | None  # for the makespan: the slot by which every window must end
 
     def model_of(self, instance: Instance, threads: int, stop: Stop) -> WindowModel | None:
-        """Build the window model, or return None if `stop` comes first. The dual prices are an ant's knowledge."""
+        """Build the window model, or return None if `stop` comes first. Dual prices guide it if the options allow."""
         dual_prices = self.dual_prices if self.options.knowledge else None
         return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop)
 
@@ -79,9 +83,10 @@ def require_population_fits(size: int, most: int) -> None:
 
 
 def fitted_to(model: WindowModel, state: State, threads: int, stop: Stop) -> State:
-    """Return a state whose packings keep the model's capacities, and give the model the state's penalties.
+    """Return a state whose packings keep the model's capacities.
 
-    The state may come from an earlier version of the campaign. A new search's packings are also completed greedily.
+    The state may come from an earlier version of the campaign. A new search's packings are also completed greedily. The
+    windows that the state remembers as having failed on real nodes are penalised in the model again.
     """
     assert state.packings is not None
     segments = model.arrays.segments

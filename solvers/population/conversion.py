@@ -1,4 +1,9 @@
-"""Converting the lower bound's table of window costs into the whole numbers that the kernels search."""
+"""Converting the lower bound's table of window costs into the whole numbers that `ga` and `aco` search.
+
+Whole numbers make a GPU and the CPU agree to the bit. Shares are in fixed point, out of ONE. Capacity is counted in
+*units*, which are GPUs. A segment's starts lie `stride` slots apart, and the table has an entry for each of a mode's
+lengths at each start.
+"""
 
 import numpy as np
 
@@ -22,17 +27,23 @@ _CHUNK = 2**20  # entries that are converted at once
 def integer_model(
     instance: Instance, relaxation: Relaxation, capacity_price: Floats, power_w: Floats, power_at: Ints
 ) -> Model:
-    """Convert a filled relaxation, whose costs are gone afterwards. The last two are from `window_power_w`."""
+    """Return the model in whole numbers. The relaxation's table of costs is overwritten in the process.
+
+    `capacity_price` is the dual price of a unit by [pool, slot]. `power_w` is what each length of window draws, and
+    `power_at` says where each mode's entries start in it.
+    """
     problem = instance.problem
     table = relaxation.table
     pools = relaxation.pools
-    sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]
+    sizes = pools.units[problem.segments["first_mode"]] * problem.segments["least_length"]  # in unit-slots
     resources = capacities(instance, relaxation, power_w)
     modes = _modes(problem, table, pools, resources.power_rows, power_at)
     host_cost = np.zeros_like(relaxation.prices.host) if problem.minimises_makespan else relaxation.prices.host
     _add_lever_terms(problem, table, sizes)
+    # What a unit typically costs for a slot.
     typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
     scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
+    # The kernels draw from the exponential and the Gumbel distribution by looking up one of these quantiles.
     shares = (np.arange(ONE) + 0.5) / ONE
     return Model(
         segments=_segments(problem, table, scale * typical * sizes),
@@ -60,13 +71,14 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
     segments["due_end"] = ranges["end"]
     segments["size"] = sizes.clip(1)
+    # Large segments with little slack tend to be inserted first.
     segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
     segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
     return segments
 
 
 def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
-    """Return the MODE records, without their weights."""
+    """Return the MODE records, without the penalties for being missing, which change during the search."""
     given = problem.modes
     tabulated_modes = table.tabulated_modes
     modes = np.zeros(len(problem.modes), layout.MODE)
@@ -86,6 +98,7 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
     modes["end_claim"] = given["end_claim"]
     for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
         modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
+    # Near 0 for a segment with one start, and near ONE for one with many.
     modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
     return modes
 

@@ -1,4 +1,8 @@
-"""Turning a packing into a schedule: real nodes, and pulses within the thermal limits."""
+"""Turning a packing into a schedule: real nodes, and pulses within the thermal limits.
+
+A packing has one *gene* for each segment: its mode, its window and, if it shares a node, its host. A *period* is an
+unbroken time in which a host is on, so all its segments must get the same nodes.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -55,7 +59,10 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
 def place_on_nodes(
     model: WindowModel, genes: Array, priorities: Ints, give_up: Callable[[], bool]
 ) -> tuple[Placements, Ints]:
-    """Return the placements of a packing, and the segments whose windows found no nodes that keep the limits."""
+    """Return the placements of a packing, and the segments whose windows found no nodes that keep the limits.
+
+    Segments choose their nodes in order of their `priorities`, highest first, and then of start.
+    """
     instance, problem = model.instance, model.instance.problem
     picks = np.zeros(len(genes), PICK)
     for name in ("mode", "start", "end"):
@@ -92,6 +99,7 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     starts[hosted] = own["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)
     periods["holder"] = NONE
+    # Each length of window has two loads. The second is for a window that ends at the due time.
     power_entries = model.arrays.modes["power_at"][own["mode"]] + 2 * model.window_numbers(genes)[1][hosted]
     power_entries += own["end"] == model.arrays.segments["due_end"][hosted]
     np.maximum.at(periods["load_w"], period_of[hosted], model.load_w[power_entries])

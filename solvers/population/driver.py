@@ -1,4 +1,8 @@
-"""Running a genetic algorithm or an ant colony as one stage of a solver."""
+"""Running `ga` or `aco` as one stage of a solver: from a compiled problem to the best schedule found.
+
+It builds the *window model*, which has a cost for every window of every job, makes the first packings, and evolves
+them.
+"""
 
 import math
 from dataclasses import replace

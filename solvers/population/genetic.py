@@ -1,7 +1,8 @@
-"""The genetic algorithm: a memetic one, whose selection and crossover work on stretches of time.
+"""The solver `ga`: a memetic algorithm over packings, whose selection and crossover work on stretches of time.
 
-What happens in one stretch says little about another. So each stretch of a child has its own father, and is kept or
-dropped by itself. One generation can then keep many small gains, even though most changes do harm.
+What happens in one *stretch* (a range of slots) says little about another. So each stretch of a child has its own
+father, and is kept or dropped by itself. One generation can then keep many small gains, even though most changes do
+harm. A *task* makes one stretch of one child, and the *leader* is the best packing.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,6 @@ from pulseplan.solvers.population.stretches import Stretches
 from pulseplan.solvers.search.options import Options
 from pulseplan.solvers.search.state import MOST_SAVED, State
 
-_MOVES_AT_FULL_RATE = 100  # for each member, at a mutation rate of 1
-
 
 @dataclass(frozen=True)
 class GeneticParams:
@@ -26,7 +25,10 @@ class GeneticParams:
 
     crossover_rate: float = 0.9
     mutation_rate: float = 0.2
-    whole_share: float = 0.5  # of crossovers, which take the father's whole stretch and not a random part of it
+    moves_at_full_rate: int = 100  # annealing moves for each segment of a stretch, at a mutation rate of 1
+    full_crossover_share: float = (
+        0.5  # of crossovers, which take the father's whole stretch and not a random part of it
+    )
     tournament_share: float = 0.25  # of the population, drawn for each father
     least_tournament: int = 2
 
@@ -47,7 +49,7 @@ class Genetic(Search):
         self._crossover_rate = self.params.crossover_rate if options.crossover_rate is None else options.crossover_rate
         self._mutation_rate = self.params.mutation_rate if options.mutation_rate is None else options.mutation_rate
         self._population = device.put(state.packings[np.arange(size) % len(state.packings)])
-        self._whole = self.chooser.whole(self.leader, np.random.default_rng(0))
+        self._whole_horizon = self.chooser.whole(self.leader, np.random.default_rng(0))
         self._ranked = np.arange(size)
         self.leader = state.packings[0]
         if state.generation == 0:  # a resumed population is in order already
@@ -58,7 +60,7 @@ class Genetic(Search):
         return State(self.seed, self.generation, self.improved_at, packings, self._saved_failures())
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
-        tasks = self._annealing_tasks(stretches, self.size, _MOVES_AT_FULL_RATE * self._mutation_rate, rng)
+        tasks = self._annealing_tasks(stretches, self.size, self.params.moves_at_full_rate * self._mutation_rate, rng)
         tasks["mother"] = tasks["child"] = self._ranked  # so that a resumed search, which is in this order, is the same
         tasks["must_gain"] = True
         self._choose_fathers(tasks, stretches, rng)
@@ -81,15 +83,15 @@ class Genetic(Search):
         crosses = rng.random(tasks.shape) < self._crossover_rate
         tasks["father"] = np.where(crosses, fathers, NONE)
         cuts = np.sort(rng.integers(tasks["start"], tasks["end"] + 1, (2, *tasks.shape)), axis=0)
-        is_whole = rng.random(tasks.shape) < self.params.whole_share
-        is_whole &= tasks["afresh"] == 0  # that would leave nothing to build
-        tasks["first_crossed"] = np.where(is_whole, tasks["start"], cuts[0])
-        tasks["end_crossed"] = np.where(is_whole, tasks["end"], cuts[1])
+        takes_all = rng.random(tasks.shape) < self.params.full_crossover_share
+        takes_all &= tasks["afresh"] == 0  # a stretch that is built from nothing would have nothing left to build
+        tasks["first_crossed"] = np.where(takes_all, tasks["start"], cuts[0])
+        tasks["end_crossed"] = np.where(takes_all, tasks["end"], cuts[1])
 
     def _rank(self) -> None:
         """Rank the individuals over the whole horizon, and fetch the best."""
-        tasks = self._whole.tasks_for(self.size, np.random.default_rng(0))
+        tasks = self._whole_horizon.tasks_for(self.size, np.random.default_rng(0))
         tasks["mother"] = tasks["child"] = self._ranked
-        scores = self._run("evaluate", tasks, self._whole, (self._population, self._population))[0]
+        scores = self._run("evaluate", tasks, self._whole_horizon, (self._population, self._population))[0]
         self._ranked = self._ranked[best_first(scores)]
         self.leader = self.device.get(self._population, self._ranked[:1])[0]

@@ -1,7 +1,7 @@
 """The island model on Dask: each worker evolves one population, and the best packings migrate round a ring.
 
-Migration takes place between epochs. An epoch is a Dask task that takes a state and returns the next. The states stay
-in this process, so a lost worker costs at most one epoch.
+An *island* is one such population of `ga` or `aco`. Migration takes place between *epochs*. An epoch is a Dask task
+that takes a state and returns the next. The states stay in this process, so a lost worker costs at most one epoch.
 """
 
 import math
@@ -29,7 +29,7 @@ from pulseplan.solvers.search.statistics import SearchStatistics
 
 
 class Subpopulation(NamedTuple):
-    """One population's state, the best schedule of its latest epoch, and what it did in that epoch."""
+    """One island: its state, the best schedule of its latest epoch, and what it did in that epoch."""
 
     state: State
     solution: Solution | None = None
@@ -37,6 +37,7 @@ class Subpopulation(NamedTuple):
 
     @property
     def score(self) -> Score:
+        """The score of that schedule, or the worst if there is none."""
         return self.solution.score if self.solution else Score(np.inf, 0, 0, 0)
 
 

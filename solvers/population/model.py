@@ -1,4 +1,9 @@
-"""The window model that populations search, and the conversions between its genes and schedules."""
+"""The window model that `ga` and `aco` search, and the conversions between its packings and schedules.
+
+A packing has one *gene* for each segment: a mode, a start, an end and, if it shares a node, a host. The model has a
+cost for each window, in whole numbers. A segment's starts lie `stride` slots apart, and the windows of a mode are
+numbered by length and by start. A segment's *size* is its typical cost, and a *unit* of capacity is a GPU.
+"""
 
 from copy import copy
 
@@ -16,7 +21,7 @@ from pulseplan.solvers.population.resources import window_power_w
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 
-_MEAN_PENALTY = 20  # of a missing segment
+_MEAN_PENALTY = 20  # what a segment of mean size and weight counts while it is missing
 
 
 class WindowModel:
@@ -24,8 +29,8 @@ class WindowModel:
 
     Attributes:
         arrays: What the kernels read.
-        table: The table that it was made from, for the pace of each window. Its own costs are gone.
-        load_w: The least load of a GPU in each length of window, laid out as `arrays.power` is.
+        table: The table that it was made from, for the speed at which each window is cheapest. Its own costs are gone.
+        load_w: The least watts of a GPU in each length of window, laid out as `arrays.power` is.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
         host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
@@ -61,7 +66,10 @@ class WindowModel:
             )
 
     def set_missing_penalties(self, power: float) -> bool:
-        """Make a missing segment weigh as its size to this power, times its job's weight. Returns if that is new."""
+        """Make a missing segment count as its size to this power, times its job's weight.
+
+        Returns whether that changes anything.
+        """
         if power == self._penalty_power:
             return False
         self._penalty_power = power
@@ -114,6 +122,7 @@ class WindowModel:
         modes = self.arrays.modes[genes["mode"]]
         node = placed.nodes[problem.segments["nodes_at"]]
         is_hosted = (genes["mode"] != NONE) & (modes["hosts"] > 0)
+        # Each real node that is shared becomes one of the hosts of its pool and width.
         for first_host in np.unique(modes["first_host"][is_hosted]):
             here = is_hosted & (modes["first_host"] == first_host)
             genes["host"][here] = first_host + np.unique(node[here], return_inverse=True)[1]
@@ -176,6 +185,7 @@ def build_model(
         shortened.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
     relaxation = Relaxation(shortened, threads, most_entries, ceilings_for_search(instance))
     given = dual_prices or relaxation.initial_prices()
+    # Shared hosts stay out of the windows' costs, since the search pays for each while it is on.
     without_hosts = DualPrices(given.capacity_price, given.power, np.zeros(given.host_share.shape))
     if not relaxation.retabulate(without_hosts, MOST_PACES, stop):
         return None

@@ -1,4 +1,4 @@
-"""The tuning parameters of decoding, of the islands and of `ga-serial`.
+"""The tuning parameters of decoding packings, of the islands on Dask, and of `ga-serial`.
 
 Those of `ga` and `aco` are attributes of their classes, in `search`, `genetic` and `colony`.
 """
@@ -43,7 +43,11 @@ class IslandParams:
 
 @dataclass(frozen=True)
 class SerialParams:
-    """The settings of the random-key genetic algorithm. Options override the population and the two rates."""
+    """The settings of the random-key genetic algorithm. Options override the population and the two rates.
+
+    A genome gives each segment a priority, a *pace* (how fast it runs) and a *patience* (how long it may wait for a
+    cheaper start). A *stretch* is a run of consecutive segments.
+    """
 
     population: int = 32
     baseline_share: float = 0.25  # of the initial population, which copies baselines

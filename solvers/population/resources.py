@@ -1,4 +1,9 @@
-"""What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links."""
+"""What the window model counts: each pool's GPUs and hosts, each site's power and storage, and the links.
+
+`ga` and `aco` search this model. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
+*claim* is what a mode takes of a storage or a link. A *host* is a node, or a set of nodes, that segments of one width
+share.
+"""
 
 import math
 from typing import NamedTuple
@@ -18,10 +23,10 @@ _FULL = 2**28  # the most that a row of watts, storage or a link holds, in whole
 
 
 class Capacities(NamedTuple):
-    """The limits in whole numbers. All but `power_rows` are as in `packing.layout.Model`."""
+    """The limits in whole numbers, and what the modes take of them."""
 
-    capacity: Array
-    power: Array
+    capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
+    power: Array  # what each length of window takes under the cap
     claims: Array
     power_rows: Ints  # [site]: its row of `capacity`, or NONE if its cap cannot bind
 
@@ -44,7 +49,8 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
     sites = instance.campaign.cluster.sites
     for row in np.unique(problem.claims["row"]):
         own = problem.claims["row"] == row
-        stock = sites[row - len(sites)].storage_gb if row < 2 * len(sites) else 1.0  # a link is claimed in shares
+        # The problem's rows are the sites' power, then their storage, then the links, which are claimed in shares.
+        stock = sites[row - len(sites)].storage_gb if row < 2 * len(sites) else 1.0
         claims["row"][own] = len(rows)
         claims["amount"][own] = np.floor(_FULL * (problem.claims["amount"][own] / max(stock, 1e-300)).clip(max=2))
         rows.append(np.full(problem.slots, _FULL))
@@ -54,8 +60,9 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
 def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints]:
     """Return what each length of window draws at the lowest-power point that does the work by itself.
 
-    The first array has the watts above idle of the whole segment, and the second the load of one GPU. Both are laid out
-    as `packing.layout.Model.power` is, and the third says where each mode's entries start.
+    The first array has the watts above idle of the whole segment, and the second those of one GPU. The third says where
+    each mode's entries start in them. Each length has two entries: the second is for a window that ends at the due
+    time, which can fall inside its last slot.
     """
     counts = 2 * table.tabulated_modes["lengths"]
     power_at = counts.cumsum() - counts
@@ -68,10 +75,13 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     needed_speed = modes["work"][number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
     point = modes["first_point"][number]
     last = modes["end_point"][number] - 1
-    slow = np.arange(len(point))
-    while len(slow := slow[(point[slow] < last[slow]) & (problem.points["speed"][point[slow]] < needed_speed[slow])]):
+    slow = np.arange(len(point))  # the entries whose point may still be too slow
+    while len(slow):
+        can_rise = point[slow] < last[slow]
+        slow = slow[can_rise & (problem.points["speed"][point[slow]] < needed_speed[slow])]
         point[slow] += 1
-    pools, load_w = problem.pools[modes["pool"]], problem.points["load_w"][point]
+    pools = problem.pools[modes["pool"]]
+    load_w = problem.points["load_w"][point]
     host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
     node_w = physics.added_node_w(modes["gpus"][number], load_w, pools["gpu_idle_w"][number], host_w[number])
     return (modes["width"][number] * node_w).clip(0), load_w, power_at
@@ -88,8 +98,9 @@ def host_shares(problem: Problem) -> Floats:
 def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
     """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
 
-    Modes of one width in one pool have the same hosts: enough for half-full ones if every segment ran throughout its
-    range. Where an insertion looks only at a sample, there are half as many again, so that it holds some that are off.
+    Modes of one width in one pool have the same hosts. There are enough for each to be only half full, even if every
+    segment ran from its earliest start to its due time. Where an insertion compares only a sample of the hosts, there
+    are half as many again, so that the sample holds some that are off.
     """
     modes = problem.modes
     shares = host_shares(problem)

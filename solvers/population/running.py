@@ -1,4 +1,8 @@
-"""Running the generations of a population search, and decoding its best packing as it goes."""
+"""Running the generations of `ga` or `aco`, and decoding the best packing as the search goes.
+
+The best packing is the *leader*. *Decoding* gives it real nodes and pulses, which shows its true score and the windows
+in which a job would overheat. Those cost more from then on.
+"""
 
 import time
 import warnings
@@ -61,7 +65,8 @@ class Evolution:
 
         The device `auto` is a GPU where one pays, and the cores otherwise or if it fails.
         """
-        device, reason = self.config.options.device, None
+        device = self.config.options.device
+        reason = None
         if device == "gpu":
             return self._run_on_gpu(state)
         if device == "auto" and finding.why_no_gpu() is None:
@@ -82,7 +87,8 @@ class Evolution:
         return self._evolve(self.config.search_on(gpu, self.model, state, self.stop), rest_per_decode=0.0)
 
     def _evolve(self, search: Search, rest_per_decode: float, why_not_gpu: str | None = None) -> Found:
-        stop, first = self.stop, search.generation
+        stop = self.stop
+        first = search.generation
         with ThreadPoolExecutor(1) as thread:
             decoder = _LeaderDecoder(search, thread, stop, rest_per_decode)
 

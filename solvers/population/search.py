@@ -1,4 +1,10 @@
-"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch."""
+"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch.
+
+A *stretch* is a range of slots, and its *members* are the segments inside it. Each generation draws disjoint stretches,
+and runs one *task* for each stretch and individual on the *device*, which is the CPU's cores or a GPU. A task inserts
+what is missing, and anneals. A segment's *size* is its typical cost. *Scarcity* is an extra price on each GPU and slot,
+which favours short windows. The kernels take shares in fixed point, out of ONE.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -36,18 +42,18 @@ class AnnealingParams:
 class MissingParams:
     """How the search makes room for segments that are missing, and so would be late.
 
-    Weighing them by size lets it trade a large one for smaller ones, until the last fits. In an overload that would
-    leave many late, so there their number counts for more.
+    A penalty by size lets it trade a large one for smaller ones, until the last fits. In an overload that would leave
+    many late, so there their number counts for more.
     """
 
-    power: float = 0.9  # a missing segment weighs as its size to this power
+    power: float = 0.9  # a missing segment's penalty is its size to this power
     overload_power: float = 0.25
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
     overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
     excess_cost_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
     equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
-    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
+    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a GPU's cost for a slot
     afresh_share: float = 0.4  # in such a stretch
 
 
@@ -56,7 +62,7 @@ class Search(ABC):
 
     Attributes:
         size: The individuals, or the ants in each stretch.
-        leader: The best packing so far, in the host's memory.
+        leader: The best packing so far, in main memory.
         insertions: How many times a segment has been inserted, as a measure of the work done.
     """
 
@@ -101,7 +107,7 @@ class Search(ABC):
             self.device.update("costs", self.model.penalise(number, mode, start, end))
 
     def _saved_failures(self) -> Array:
-        """Return the windows that have been penalised, as `State.failures`."""
+        """Return a row of (segment, mode, start, end) for each window that has been penalised."""
         return np.array(self.model.failures, np.int32).reshape(-1, 4)
 
     @abstractmethod
@@ -172,6 +178,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     nothing = model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
     tasks = whole.tasks_for(len(donors), rng).ravel()
+    # Each task starts from the empty packing, and crosses the whole of a donor into it.
     tasks["mother"] = len(donors)
     tasks["father"] = np.arange(len(donors))
     tasks["end_crossed"] = tasks["end"] + 1

@@ -1,5 +1,11 @@
-"""Choosing the stretches of time that a generation works on."""
+"""Choosing the stretches of time that a generation of `ga` or `aco` works on.
 
+A *stretch* is a range of slots, drawn around one segment, its *focus*. Its *members* are the segments that lie inside
+it in the *leader*, the best packing. A *task* works on one stretch of one packing. A segment's *range* runs from its
+earliest start, less the time to send its data, to its due time.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +15,30 @@ from pulseplan.solvers.kernels.core.records import NONE, Array
 from pulseplan.solvers.kernels.packing.layout import TASK
 from pulseplan.solvers.population.model import WindowModel
 
-_MOST_STRETCHES = 64  # keeps stretches long enough that a generation has about this many at most
-_LEAST_EXCESS = 1e-3  # as a share of a segment's size, so that every segment can be a focus
+
+@dataclass(frozen=True)
+class StretchParams:
+    """How long the stretches are, and how many are drawn. The *reach* is how far one may pass its focus's range."""
+
+    range_quantile: float = 0.9  # the reach is this quantile of the segments' ranges
+    most_stretches: int = 64  # or longer, so that a generation has about this many at most
+    least_draws: int = 3  # of a focus, in one generation
+    draws_per_reach: int = 2  # more, for each reach between the first release and the last
+    least_excess: float = 1e-3  # as a share of a segment's typical cost, so that every segment can be a focus
+    samples: int = 5  # of generations, to estimate how many stretches one has
+
+
+STRETCHES = StretchParams()
 
 
 class Stretches(NamedTuple):
-    """Disjoint stretches, fullest first. `candidates`, `sought` and `counted_at` are as in `packing.layout.Batch`."""
+    """The disjoint stretches of one generation, fullest first."""
 
     tasks: Array  # [stretch] TASK, with only the fields of the stretch set
-    members: list[Ints]  # [stretch]: those of the leading packing
-    candidates: Array
-    sought: Array
-    counted_at: Array
+    members: list[Ints]  # [stretch]
+    candidates: Array  # for each stretch, the segments whose range meets it: shuffled, but parents first
+    sought: Array  # [segment]: if it is missing, it is a member of the stretch that holds this slot
+    counted_at: Array  # [segment]: it is scored in the stretch that holds this slot
 
     def tasks_for(self, rows: int, rng: np.random.Generator) -> Array:
         """Return [stretch, row] tasks that each have a seed, no father, and the row as their mother and their child."""
@@ -41,8 +59,9 @@ class StretchChooser:
         self._ends = np.ascontiguousarray(segments["due_end"])
         self._slack = (self._ends - segments["first_start"] - problem.segments["least_length"]).clip(0)
         span = np.ptp(segments["first_start"])
-        self._reach = max(np.quantile(self._ends - segments["first_start"], 0.9), span / _MOST_STRETCHES, 1)
-        self._draws = 3 + int(2 * span / self._reach)
+        long_range = np.quantile(self._ends - segments["first_start"], STRETCHES.range_quantile)
+        self._reach = max(long_range, span / STRETCHES.most_stretches, 1)
+        self._draws = STRETCHES.least_draws + int(STRETCHES.draws_per_reach * span / self._reach)
         self._depths = _depths(segments, model.arrays.relatives)
         self._is_related = segments["end_child"] > segments["first_parent"]
 
@@ -54,12 +73,13 @@ class StretchChooser:
         """Estimate how many stretches a generation has."""
         rng = np.random.default_rng(0)
         placeable = np.flatnonzero(self._model.is_placeable)
-        return float(np.mean([len(self._bounds(rng.choice(placeable, self._draws), rng)) for _ in range(5)]))
+        counts = [len(self._bounds(rng.choice(placeable, self._draws), rng)) for _ in range(STRETCHES.samples)]
+        return float(np.mean(counts))
 
     def draw(self, leader: Array, rng: np.random.Generator) -> Stretches:
-        """Draw disjoint stretches, each over the whole range of one segment, its focus, and some way past it.
+        """Draw disjoint stretches, each over the whole range of its focus and some way past it.
 
-        A segment's chance to be a focus is by how much more than its ideal it costs in `leader`.
+        A segment's chance to be a focus grows with how much more it costs in `leader` than it could at the least.
         """
         weights = self._focus_weights(leader)
         foci = rng.choice(len(leader), self._draws, p=weights / weights.sum())
@@ -79,7 +99,7 @@ class StretchChooser:
 
     def _focus_weights(self, leader: Array) -> Floats:
         model = self._model
-        excess = model.excess_of(leader) + _LEAST_EXCESS * model.arrays.segments["size"]
+        excess = model.excess_of(leader) + STRETCHES.least_excess * model.arrays.segments["size"]
         return np.asarray(np.where(leader["mode"] == NONE, excess.max(), excess) * model.is_placeable)
 
     def _draw_sought(self, rng: np.random.Generator) -> Array:

@@ -1,4 +1,8 @@
-"""A campaign compiled into arrays for the kernels, and the scores and solutions that the heuristics exchange."""
+"""A campaign compiled into arrays for the kernels, and the scores and solutions that the heuristics exchange.
+
+Compiling renumbers things: jobs become segments, parents first, and nodes go pool by pool, coolest first. Times are in
+slots. *Placements* are a schedule in that form: each segment's mode, times, nodes and operating points.
+"""
 
 from bisect import bisect_right
 from functools import cached_property
@@ -18,14 +22,15 @@ from pulseplan.solvers.problem.machines import compile_machines
 from pulseplan.solvers.problem.work import compile_work
 
 _DAY_S = 86_400
-_LOOKAHEAD_SLOTS = (256, 2048)  # the lookahead is two days, clipped to this range of slots
+_LOOKAHEAD_SLOTS = (256, 2048)  # an insertion compares two days of starts, clipped to this range
+_LEAST_SPRINT_DECAY = 0.01  # if a heat sink keeps less of its state over a slot, a cool one allows no faster clock
 
 
 class Score(NamedTuple):
     """A schedule's place in the ranking. Scores compare field by field, and less is better.
 
-    `unplaced` counts segments. `late` is the weight of the late ones, and `late_jobs` their number. `lateness` is
-    weighted too. It is in slots, and so is `value` if it is a makespan.
+    `unplaced` counts the missing segments. `late` is the weight of the late ones, and `late_jobs` their number.
+    `lateness` is weighted too. It is in slots, and so is `value` if it is a makespan.
     """
 
     unplaced: float
@@ -41,7 +46,7 @@ class Score(NamedTuple):
 
     @property
     def faults(self) -> tuple[float, float, float]:
-        """All that ranks before the value."""
+        """All that ranks before the value: the missing segments, the late ones and their lateness."""
         return self.unplaced, self.late, self.lateness
 
     @classmethod
@@ -127,7 +132,7 @@ class Instance:
             lookahead_slots=min(int(np.clip(2 * _DAY_S / campaign.slot_s, *_LOOKAHEAD_SLOTS)), campaign.slots),
             epsilon=epsilon,
             minimises_makespan=campaign.objective == "makespan",
-            can_sprint=bool(machines.nodes["decay"].max() > 0.01),
+            can_sprint=bool(machines.nodes["decay"].max() > _LEAST_SPRINT_DECAY),
             has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),
             spreads=any(site.supply_range and site.recirculation_k_per_w.any() for site in campaign.cluster.sites),
         )
@@ -143,7 +148,8 @@ class Instance:
             segment, running = segments[number], jobs.extras_of(self.job_order.item(number)).running
             assert running
             finish = running.latest_finish_s / self.campaign.slot_s
-            assignments[number] = (finish, segment.first_mode, 0, self.problem.slots, 0)
+            start, end, sent = 0, self.problem.slots, 0
+            assignments[number] = (finish, segment.first_mode, start, end, sent)
             nodes[segment.nodes_at :][: len(running.nodes)] = [self.number_of_node[node] for node in running.nodes]
         return ReferenceSchedule(assignments, nodes, change_cost=0.0)
 
@@ -163,7 +169,7 @@ class Instance:
             profile.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
             update_sink(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
-        for node, first, end in self.down_spans:
+        for node, first, end in self.down_spans:  # a node that is down is in no set of nodes with room
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)
             profile.fits[:, first:end, pool.first_word + word_of(index)] &= ~bit_of(index)

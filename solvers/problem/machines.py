@@ -1,4 +1,8 @@
-"""Compilation of the cluster into arrays: pools, nodes, racks, and the air and power of the empty cluster."""
+"""Compilation of the cluster into arrays: pools, nodes, racks, and the air and power of the empty cluster.
+
+A node's *idle ceiling* is the warmest rack air in which its idle die keeps the limit. The *lagged* air is a rack's
+inlet as the heat sinks feel it, after their delay.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +13,7 @@ from pulseplan.models import physics
 from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.tariffs import tariff_of
+from pulseplan.solvers.kernels.core.bits import WORD_BITS
 from pulseplan.solvers.kernels.core.records import (
     GPUS,
     INLET_CEILING_C,
@@ -23,6 +28,7 @@ from pulseplan.solvers.kernels.core.records import (
 from pulseplan.solvers.problem.modes import BYTES_PER_GB, UNLIMITED_BYTES
 
 _NEGLIGIBLE = 1e-9  # the share of a change in temperature that is negligible: far below the rules' tolerance
+_TYPICAL_LOAD = 0.4  # a share of the cluster's full power, at which nodes are ranked from cool to warm
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +36,19 @@ class Machines:
     """The compiled cluster: its part of the `Problem`, and what a new resource profile starts from."""
 
     node_order: Ints  # the campaign's index of each compiled node
-    pools: Array  # in the order of Cluster.pools
-    nodes: Array
-    racks: Array
-    rack_rows: Floats
-    rack_members: Ints
-    warming_k_per_w: Floats
-    tariff: Floats
+    pools: Array  # records, in the order of Cluster.pools
+    nodes: Array  # records, pool by pool
+    racks: Array  # records, site by site
+    rack_rows: Floats  # [row, rack]: the least and the most decay of its sinks over a slot, and its highest inlet
+    rack_members: Ints  # the nodes, rack by rack
+    warming_k_per_w: Floats  # [rack that draws the power, rack within the site that it warms], never negative
+    tariff: Floats  # [site, slot]: the value of one watt for one slot
     inlet_c: Floats  # [slot, rack] with no job running
     lagged_c: Floats  # [boundary, rack] likewise
     full_rise_k: Floats  # [rack] what every node at full power adds to that
     full_drop_k: Floats  # [rack] the most that negative recirculation can take off it
     spare_w: Floats  # [site, slot] the watts under the cap with no job running
-    memory_slots: int
+    memory_slots: int  # after so many slots, a change of power no longer shows in any heat sink
 
 
 def compile_machines(campaign: Campaign) -> Machines:
@@ -66,7 +72,7 @@ def compile_machines(campaign: Campaign) -> Machines:
         drop_k[racks], rise_k[racks] = physics.warming_range_k(cluster, index, np.zeros(len(nodes)), full_w)
 
     idle_ceiling_c = nodes.limit_c - nodes.inlet_offset_c - physics.die_rise_k(nodes, nodes.gpu_idle_w)
-    typical_air_c = inlet_c.mean(axis=0) + 0.4 * rise_k  # with the cluster at 40% of its full power
+    typical_air_c = inlet_c.mean(axis=0) + _TYPICAL_LOAD * rise_k
     sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes), idle_ceiling_c - typical_air_c[rack])
     order = np.concatenate([pool[np.argsort(-sustainable_w[pool], kind="stable")] for pool in cluster.pools.values()])
 
@@ -81,6 +87,7 @@ def compile_machines(campaign: Campaign) -> Machines:
     compiled["rack"] = rack
     compiled["capacity"][:, GPUS] = np.where(has_gpus, nodes.gpus, cluster.node_cores)
     compiled = compiled[order]
+    # Backfilling takes nodes in the campaign's order, so each place in a pool names the node listed there.
     compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
     inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
     racks_table, rack_rows = _racks(
@@ -116,10 +123,7 @@ def _full_added_w(campaign: Campaign) -> Floats:
 
 
 def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
-    """Return the inlets as the heat sinks feel them, by [boundary, rack].
-
-    With several time constants it is an upper bound.
-    """
+    """Return the inlets as the heat sinks feel them, by [boundary, rack]: an upper bound, if their delays differ."""
     lagged_c = np.vstack([inlet_c[:1], inlet_c])
     if np.ptp(inlet_c, axis=0).any():
         decays = rack_rows[[LEAST_DECAY, MOST_DECAY]]
@@ -133,7 +137,7 @@ def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tupl
     racks, rows = np.zeros(len(warmest_air_c), RACK), np.zeros((3, len(warmest_air_c)))
     rows[LEAST_DECAY] = 1.0
     rows[INLET_CEILING_C] = np.inf
-    racks["idle_ceiling_c"] = warmest_air_c + 1
+    racks["idle_ceiling_c"] = warmest_air_c + 1  # no higher, so that nodes which can never bind are not tracked
     np.minimum.at(rows[LEAST_DECAY], nodes["rack"], nodes["decay"])
     np.maximum.at(rows[MOST_DECAY], nodes["rack"], nodes["decay"])
     np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
@@ -145,8 +149,9 @@ def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tupl
 
 
 def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
+    """Return the POOL records. The fields that depend on the jobs are set when those are compiled."""
     sizes = np.array([len(members) for members in campaign.cluster.pools.values()])
-    words = -(-sizes // 64)  # rounded up
+    words = -(-sizes // WORD_BITS)  # of a bit set of the pool's nodes, rounded up
     pools = np.zeros(len(sizes), POOL)
     pools["site"] = [site for site, _ in campaign.cluster.pools]
     pools["first_node"], pools["end_node"] = sizes.cumsum() - sizes, sizes.cumsum()

@@ -1,4 +1,8 @@
-"""The memory that the kernels work in. It is allocated here, since a kernel cannot allocate."""
+"""The memory that the kernels work in. It is allocated here, since a kernel cannot allocate.
+
+*Placements* are a schedule in compiled form. The resource profile, which has a record for each node and slot, is by far
+the largest part, and decides how many threads there is room for.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +11,7 @@ import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.kernels.core import records
+from pulseplan.solvers.kernels.core.bits import WORD_BITS
 from pulseplan.solvers.kernels.core.records import (
     GPUS,
     NONE,
@@ -69,16 +74,18 @@ def new_heap(problem: Problem) -> Array:
 def new_profile(problem: Problem, machines: Machines, stocks: Array) -> ResourceProfile:
     """Return the resource profile of the empty cluster, without downtime or initial heat.
 
-    `stocks` are the capacities that claims draw on: each site's storage, then each link. It is empty without claims.
+    `stocks` are the capacities for jobs' data: each site's storage, then each link. It is empty if no job needs any.
     """
     slots = problem.slots
     racks = problem.racks
     capacity = problem.nodes["capacity"]
     air = np.zeros((slots + 1, records.AIR_ROWS, len(racks)))
-    air[:-1, records.INLET_C], air[:, records.LAGGED_C] = machines.inlet_c, machines.lagged_c
-    air[:, records.CEILING_C], air[:, records.WEAKEST] = racks["idle_ceiling_c"], NONE
+    air[:-1, records.INLET_C] = machines.inlet_c
+    air[:, records.LAGGED_C] = machines.lagged_c
+    air[:, records.CEILING_C] = racks["idle_ceiling_c"]
+    air[:, records.WEAKEST] = NONE
     air[:-1, records.FULLEST_C] = machines.inlet_c + machines.full_rise_k
-    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [need, node]
+    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [what a mode needs of a node, node]
     words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
     most_tenants = problem.pools["most_tenants"].max()
     return ResourceProfile(
@@ -92,7 +99,7 @@ def new_profile(problem: Problem, machines: Machines, stocks: Array) -> Resource
 
 def _pack(flags: Array) -> Array:
     """Pack [row, node] booleans into [row, word] bit sets."""
-    padded = np.pad(flags, ((0, 0), (0, -flags.shape[1] % 64)))
+    padded = np.pad(flags, ((0, 0), (0, -flags.shape[1] % WORD_BITS)))
     return np.packbits(padded, axis=1, bitorder="little").view("<u8").astype(np.uint64)
 
 

@@ -1,6 +1,8 @@
 """Compilation of the modes: the ways in which each job can run.
 
-Jobs of one shape (the same app, size and lever settings) share a list of mode templates, which lack only the run time.
+A compiled mode is a pool, a width and a *block* of operating points, between which the job may change as it runs. Its
+*need* is what it takes of each node, and its *claims* are what it takes of storage and links. Jobs of one *shape* (the
+same app, size and lever settings) share a list of mode templates, which lack only the run time.
 """
 
 import math
@@ -53,24 +55,17 @@ def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
     """
     jobs = campaign.jobs
     shapes = _Shapes(campaign, may_prune)
-    known = dict[tuple[object, ...], range]()
-    keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
-    for job, extras in jobs.extras.items():
-        keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
-        if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
-            keys[job] += (job,)
-    own = []  # the template rows of each segment
-    for job in order.tolist():
-        if keys[job] not in known:
-            known[keys[job]] = shapes.add(job)
-        own.append(known[keys[job]])
+    own = _template_rows(campaign, order, shapes)
+    # Lay all segments' modes end to end: `number` is each mode's segment, and `row` its template.
     counts = np.array([len(rows) for rows in own])
     number = np.repeat(np.arange(len(own)), counts)
-    row = np.array([rows.start for rows in own])[number] + np.arange(len(number)) - (counts.cumsum() - counts)[number]
+    place_in_segment = np.arange(len(number)) - (counts.cumsum() - counts)[number]
+    row = np.array([rows.start for rows in own])[number] + place_in_segment
 
     templates = np.zeros(len(shapes.rows), MODE)
     for name in shapes.rows[0]:
         templates[name] = [each[name] for each in shapes.rows]
+    # The first need is for nothing. The resource profile uses its row for the nodes that are vacant.
     needs, need_of = np.unique([(0, 0, 0), *shapes.needs], axis=0, return_inverse=True)
     templates["need"] = need_of[1:]
     modes = templates[row]
@@ -82,37 +77,59 @@ def compile_modes(campaign: Campaign, order: Ints, may_prune: bool) -> Modes:
     lengths = modes["work"] / modes["top_speed"]
     is_too_long = lengths > modes["longest"] + TOLERANCE / campaign.slot_s
     ranked = np.lexsort((lengths, is_too_long, number))
-    ranked = ranked[~is_too_long[ranked] | (np.diff(number, prepend=-1) > 0)]  # every segment keeps one
-    points, claims = np.concatenate(shapes.points, dtype=POINT), np.array(shapes.claims, CLAIM)
+    is_segments_best = np.diff(number, prepend=-1) > 0
+    ranked = ranked[~is_too_long[ranked] | is_segments_best]
+    points = np.concatenate(shapes.points, dtype=POINT)
+    claims = np.array(shapes.claims, CLAIM)
     return Modes(modes[ranked], np.bincount(number[ranked]), slowest[ranked], points, needs, claims)
+
+
+def _template_rows(campaign: Campaign, order: Ints, shapes: "_Shapes") -> list[range]:
+    """Return the rows of each segment's templates, and add to `shapes` those of every shape that is new."""
+    jobs = campaign.jobs
+    keys: list[tuple[object, ...]] = list(zip(jobs.app, jobs.nodes.tolist(), jobs.gpus_per_node.tolist(), strict=True))
+    for job, extras in jobs.extras.items():
+        keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
+        if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
+            keys[job] += (job,)
+    known: dict[tuple[object, ...], range] = {}
+    rows = []
+    for job in order.tolist():
+        if keys[job] not in known:
+            known[keys[job]] = shapes.add(job)
+        rows.append(known[keys[job]])
+    return rows
 
 
 class _Shapes:
     """Collects the mode templates of each shape of job, with their points, needs and claims."""
 
     def __init__(self, campaign: Campaign, may_prune: bool) -> None:
-        self._campaign, self._may_prune = campaign, may_prune
+        self._campaign = campaign
+        self._may_prune = may_prune
         self._idle_w = [campaign.cluster.nodes.gpu_idle_w[members].max() for members in campaign.cluster.pools.values()]
         self._blocks: dict[tuple[object, ...], list[_Block]] = {}
         self._point_count = 0
         self.rows: list[dict[str, float]] = []  # fields of MODE
         self.timings: list[tuple[float, float, float]] = []  # speed-up, set-up seconds and lowest speed
-        self.needs: list[tuple[int, int, int]] = []
+        self.needs: list[tuple[int, int, int]] = []  # GPUs, cores and memory bandwidth
         self.points: list[Array] = []
-        self.claims: list[tuple[float, int, int, int]] = []
+        self.claims: list[tuple[float, int, int, int]] = []  # amount, row of the capacity, slots to send, release
 
     def add(self, job: int) -> range:
         """Add the templates of the job's modes, and return their rows.
 
         The fastest pool comes first. Of equally fast ones, that with the most of the job's data does.
         """
-        campaign, first = self._campaign, len(self.rows)
+        campaign = self._campaign
+        first = len(self.rows)
         gpus = campaign.jobs.gpus_per_node.item(job)
         extras = campaign.jobs.extras_of(job)
         slot_s = campaign.slot_s
         here_gb = extras.data_gb or (0.0,) * len(campaign.cluster.sites)
         for mode in sorted(campaign.modes[job], key=lambda each: (-each.points.speed.max(), -here_gb[each.site])):
-            node_type, limits = mode.node_type, self._limits(job, extras, mode)
+            node_type = mode.node_type
+            limits = self._limits(job, extras, mode)
             units = (gpus or 1) if node_type.gpus else extras.cores
             for block in self._blocks_of(job, mode, units):
                 self.timings.append((extras.speed_up(mode.width), extras.setup_s, block.slowest))
@@ -155,7 +172,8 @@ class _Shapes:
         longest_s = cluster.sites[site].max_walltime_s
         if reserve := extras.reserve:
             longest_s = reserve.longest_s(longest_s, (1 - extras.setup_s / mode.runtime_s) / reserve.share)
-        longest, start_s = longest_s / campaign.slot_s, extras.required_start_s
+        longest = longest_s / campaign.slot_s
+        start_s = extras.required_start_s
         return {
             "longest": np.floor(longest + 1e-12) if extras.stops_on_grid else longest,
             "last_start": campaign.slots if start_s is None else round(start_s / campaign.slot_s),
@@ -186,7 +204,8 @@ class _Shapes:
         allows is always a prefix of a mode's points. So the points are in order of watts, and where bandwidth is scarce
         one more mode has them in order of bandwidth.
         """
-        points, capacity = mode.points, mode.node_type.bandwidth_gb_per_s
+        points = mode.points
+        capacity = mode.node_type.bandwidth_gb_per_s
         by_watts = np.lexsort((points.speed, points.gpu_w + points.cpu_w))
         groups = [by_watts[points.variant[by_watts] == variant] for variant in np.unique(points.variant)]
         has_variants = len(groups) > 1
@@ -204,16 +223,22 @@ class _Shapes:
             yield by_watts[np.argsort(points.bandwidth_gb_per_s[by_watts], kind="stable")]
 
     def _block(self, mode: Mode, subset: Ints, units: int, has_gpus: bool) -> _Block:
-        node_type, own = mode.node_type, Points._make(column[subset] for column in mode.points)
-        block, idle_w = np.zeros(len(subset), POINT), self._idle_w[mode.pool]
+        """Add the operating points in `subset` to the table, with watts for each of the job's `units` on a node."""
+        node_type = mode.node_type
+        own = Points._make(column[subset] for column in mode.points)
+        block = np.zeros(len(subset), POINT)
+        idle_w = self._idle_w[mode.pool]
         gpu_w = own.gpu_w if has_gpus else own.gpu_w + idle_w  # a job without any counts as one idle GPU
         block["speed"] = own.speed
         block["level"] = np.searchsorted(self._campaign.clocks_mhz, node_type.clocks_mhz[own.level])
         block["variant"] = own.variant
-        block["gpu_w"], block["load_w"] = gpu_w + own.cpu_w / units, gpu_w.clip(idle_w) + own.cpu_w / units
+        block["gpu_w"] = gpu_w + own.cpu_w / units
+        block["load_w"] = gpu_w.clip(idle_w) + own.cpu_w / units
+        # The load, which counts against the limits, must not fall from one point to the next.
         block["load_w"] = np.maximum.accumulate(block["load_w"])
         if node_type.bandwidth_gb_per_s < math.inf:
             block["bandwidth"] = np.rint(own.bandwidth_gb_per_s * BYTES_PER_GB)
+        # A rebate changes what a point costs, but not its load. It stands for fans or wear.
         for variant, curve in enumerate(mode.curve.strategies.values()):
             if curve.rebate_w is not None:
                 block["gpu_w"] -= np.where(own.variant == variant, curve.rebate_w[own.level], 0.0)

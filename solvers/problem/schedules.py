@@ -1,4 +1,8 @@
-"""Conversion between compiled placements and a schedule's tables."""
+"""Conversion between a schedule's tables and *placements*, its compiled form.
+
+Placements hold each segment's assignment (its mode, start, end, finish, and the boundary at which its data is `sent`),
+its nodes from `nodes_at` on, and its operating point in each slot from `pulses_at` on.
+"""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +43,8 @@ def to_schedule(instance: Instance, placed: Placements) -> Schedule:
             continue
         width, pool = modes[mode]
         nodes = np.sort(instance.machines.node_order[placed.nodes[nodes_at : nodes_at + width]])
-        hosts, variants = hostlist.fold(names[node] for node in nodes.tolist()), [DEFAULT_VARIANT]
+        hosts = hostlist.fold(names[node] for node in nodes.tolist())
+        variants = [DEFAULT_VARIANT]
         if not campaign.is_plain:
             variants = _variants(instance, job, pool)
             transfers += _transfers(instance, job, problem.pools[pool].site, sent)
@@ -102,8 +107,10 @@ class _Reader:
     """Fills `placed` from a schedule's rows, one job at a time."""
 
     def __init__(self, instance: Instance, schedule: Schedule) -> None:
-        problem, transfers = instance.problem, schedule.tables.get("transfers")
-        self._instance, self.placed = instance, instance.new_placements()
+        problem = instance.problem
+        transfers = schedule.tables.get("transfers")
+        self._instance = instance
+        self.placed = instance.new_placements()
         self._number_of = np.argsort(instance.job_order).tolist()
         self._sent_s = {} if transfers is None else transfers.groupby("job")["end_s"].max().to_dict()
         self._segments = problem.segments[["first_mode", "end_mode", "nodes_at", "pulses_at", "most_slots"]].tolist()
@@ -115,26 +122,29 @@ class _Reader:
         ]
 
     def place(self, job: int, pulses: list[list[Any]]) -> None:
-        """Place the job in the first of its modes that has the pool, the width and the operating points of its rows."""
+        """Place the job in the first of its modes that has the pool, the width and the operating points of its rows.
+
+        A row is the job's id, its nodes, the start, the end, the clock and the variant.
+        """
         instance = self._instance
         campaign = self._instance.campaign
         number = self._number_of[job]
         first_mode, end_mode, nodes_at, _, _ = self._segments[number]
-        nodes = [
-            instance.number_of_node[campaign.cluster.nodes.index_of[name]] for name in hostlist.expand(pulses[0][1])
-        ]
+        _, hosts, *_ = pulses[0]
+        nodes = [instance.number_of_node[campaign.cluster.nodes.index_of[name]] for name in hostlist.expand(hosts)]
         pool = instance.pool_of(nodes[0])
         variants = {"": 0}
         if not campaign.is_plain:
             variants |= {name: at for at, name in enumerate(_variants(instance, job, pool))}
         for mode in range(first_mode, end_mode):
-            if self._modes[mode][:2] != (pool, len(nodes)):
+            own_pool, width, first_point, end_point = self._modes[mode]
+            if (own_pool, width) != (pool, len(nodes)):
                 continue
             points = [
                 point
                 for *_, clock_mhz, name in pulses
-                for point in range(*self._modes[mode][2:])
-                if abs(self._points[point][0] - clock_mhz) <= TOLERANCE and self._points[point][1] == variants.get(name)
+                for point, (own_mhz, variant, _) in enumerate(self._points[first_point:end_point], first_point)
+                if abs(own_mhz - clock_mhz) <= TOLERANCE and variant == variants.get(name)
             ]
             if len(points) == len(pulses):
                 self.placed.nodes[nodes_at : nodes_at + len(nodes)] = nodes
@@ -146,8 +156,9 @@ class _Reader:
         slot_s = self._instance.campaign.slot_s
         *_, pulses_at, most_slots = self._segments[number]
         work_left, switch, stops_on_grid = self._timings[mode]
-        variant = self._points[points[0]][1]
-        start = slot = round(pulses[0][2] / slot_s)
+        job_id, _, first_start_s, *_ = pulses[0]
+        _, variant, _ = self._points[points[0]]
+        start = slot = round(first_start_s / slot_s)
         for (_, _, start_s, end_s, _, _), point in zip(pulses, points, strict=True):
             _, own_variant, speed = self._points[point]
             if own_variant != variant:
@@ -159,8 +170,9 @@ class _Reader:
                 return
             self.placed.points[pulses_at + slot - start :][:slots] = point
             if needed <= slots + TOLERANCE / slot_s:
-                sent = math.ceil((self._sent_s.get(pulses[0][0], pulses[0][2]) - TOLERANCE) / slot_s)
+                sent = math.ceil((self._sent_s.get(job_id, first_start_s) - TOLERANCE) / slot_s)
                 finish = slot + (slots if stops_on_grid else min(needed, slots))
                 self.placed.assignments[number] = (finish, mode, start, slot + slots, sent)
                 return
-            work_left, slot = work_left - slots * speed, slot + slots
+            work_left = work_left - slots * speed
+            slot = slot + slots

@@ -1,4 +1,8 @@
-"""Compilation of the jobs into segments, their modes and their operating points. A plain job is one segment."""
+"""Compilation of the jobs into segments, their modes and their operating points.
+
+Levers have been lowered by now, so each job is one segment. Times are in slots. A mode's *need* is what it takes of
+each node, and its *claims* are what it takes of storage and links.
+"""
 
 import heapq
 import math
@@ -22,17 +26,17 @@ class Work:
 
     job_order: Ints  # the campaign's index of each segment's job
     segments: Array
-    relatives: Ints
+    relatives: Ints  # each segment's parents and children
     modes: Array
     points: Array
-    needs: Ints
+    needs: Ints  # [need, resource]
     claims: Array
 
 
 def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work:
     """Compile the campaign's jobs, with `epsilon` as the tolerance on times in slots.
 
-    It also sets `most_tenants` and `counts_more` in `machines.pools`, since they depend on what the jobs need.
+    It also notes in `machines.pools` how nodes can be shared, since that depends on what the jobs need.
     """
     jobs = campaign.jobs
     children: list[list[int]] = [[] for _ in range(len(jobs))]
@@ -54,6 +58,7 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["least_length"] = fastest["work"] / fastest["top_speed"]
     longest = np.maximum.reduceat((modes["work"] + _SPARE_SWITCHES * modes["switch"]) / slowest, segments["first_mode"])
     segments["most_slots"] = np.ceil(longest).clip(1, campaign.slots)
+    # A schedule keeps all segments' points in one array and their nodes in another, each with room for the most.
     segments["pulses_at"] = segments["most_slots"].cumsum(dtype=np.int64) - segments["most_slots"]
     widest = np.maximum.reduceat(modes["width"], segments["first_mode"])
     segments["nodes_at"] = widest.cumsum(dtype=np.int64) - widest
@@ -61,11 +66,13 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["weight"] = jobs.weight[order]
     segments["is_running"][[number_of[job] for job, own in jobs.extras.items() if own.running]] = True
 
+    # One array lists each segment's parents and then its children.
     relatives = list(chain.from_iterable(zip(parents_of, children_of, strict=True)))
     ends = np.cumsum([0] + [len(group) for group in relatives])
     segments["first_parent"] = ends[:-1:2]
     segments["first_child"] = ends[1::2]
     segments["end_child"] = ends[2::2]
+    # A start that is free has the horizon as its last.
     is_fixed = fastest["last_start"] < campaign.slots
     segments["earliest"] = np.where(is_fixed, fastest["last_start"], campaign.release_slots[order])
     segments["due"] = np.minimum(segments["deadline"], np.where(is_fixed, segments["earliest"] + longest, np.inf))
@@ -90,8 +97,9 @@ def _order_jobs(campaign: Campaign, children: list[list[int]]) -> Ints:
 
 
 def _note_sharing(machines: Machines, modes: Array, needs: Ints) -> None:
-    """Mark, in place, the modes that leave room on a node for another, and how many segments a node of each pool can
-    hold.
+    """Mark, in place, the modes that leave room on a node for another segment.
+
+    Each pool also gets the most segments that can share a node, and whether cores or memory bandwidth must be counted.
     """
     for index, pool in enumerate(machines.pools):
         in_pool = modes["pool"] == index

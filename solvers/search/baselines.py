@@ -1,4 +1,7 @@
-"""The two baselines: EASY backfilling at the top safe clock, and under the best single clock ceiling."""
+"""The two baselines: EASY backfilling at the top safe clock, and under the best single clock ceiling.
+
+A ceiling is given as `top_level`, an index into the campaign's clocks. The runs also serve the searches as starts.
+"""
 
 import threading
 import warnings
@@ -23,6 +26,7 @@ from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import with_running_jobs
 
 _HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
+_LIKELY_BEST_CLOCK = 0.8  # a share of the top clock, near which the best lies on every GPU measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +59,9 @@ class Backfilled:
 def _backfill(
     run: Callable[..., None], instance: Instance, top_level: int, halt: Array, *, conservative: bool, rule: int = NONE
 ) -> Solution:
-    """Backfill around the running jobs, which keep their nodes and their pace under every ceiling."""
-    problem, scores = instance.problem, np.zeros(1, SCORE)
+    """Backfill around the running jobs, which keep their nodes and their pulses under every ceiling."""
+    problem = instance.problem
+    scores = np.zeros(1, SCORE)
     if problem.segments["is_running"].any():
         start = with_running_jobs(instance)
         profile, placed, running_value = start.profile, start.placed, start.placed_value
@@ -83,12 +88,15 @@ def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
 class Backfiller:
     """Runs EASY backfilling on one instance under any clock ceiling, and caches the results.
 
-    `rule` is NONE for plain backfilling, or BY_INDEX or BY_THERMOSTAT for the solvers `index` and `pulse`.
+    `rule` is NONE for plain backfilling, or BY_INDEX or BY_THERMOSTAT for the solvers `index` and `pulse`. With
+    `compile_here` it compiles its kernel if that is not ready. Otherwise it runs as plain Python until then, so that
+    there is a plan even after Ctrl-C during compilation.
     """
 
     def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
-        self.instance, self._rule = instance, rule
-        self.compile_here = compile_here  # False may run it uncompiled, for a plan after Ctrl-C during compilation
+        self.instance = instance
+        self._rule = rule
+        self.compile_here = compile_here
         self.runs: dict[int, Backfilled] = {}  # by top level
         self.solutions: dict[int, Solution] = {}  # within the true horizon, so some may leave jobs out
         self._instances = {1: instance}
@@ -110,9 +118,10 @@ class Backfiller:
         Runs that place more jobs come first, and lateness is ignored. Warns if `stop` leaves some ceilings untried.
         """
         self.top_clock()
-        # The best lies near four fifths of the top clock on every GPU measured, so those go first.
-        labels = self.instance.campaign.clocks_mhz
-        levels = sorted(range(len(labels)), key=lambda level: abs(labels[level] - 0.8 * labels[-1]))
+        clocks_mhz = self.instance.campaign.clocks_mhz
+        levels = sorted(
+            range(len(clocks_mhz)), key=lambda level: abs(clocks_mhz[level] - _LIKELY_BEST_CLOCK * clocks_mhz[-1])
+        )
         threads = profiles_that_fit(threads, self.instance.new_profile())
         while (untried := [level for level in levels if level not in self.runs]) and not stop():
             self._run_all(untried, threads, stop)
@@ -147,7 +156,7 @@ class Backfiller:
         If no horizon places them all, the run within the campaign's own horizon is kept.
         """
         tried: list[Backfilled] = []
-        for instance in filter(None, map(self._stretched, _HORIZON_FACTORS)):
+        for instance in filter(None, map(self._lengthened, _HORIZON_FACTORS)):
             solution = _backfill(run, instance, top_level, halt, conservative=False, rule=self._rule)
             if halt[0]:
                 return
@@ -158,7 +167,7 @@ class Backfiller:
         self.solutions[top_level] = tried[0].solution
         self.runs[top_level] = tried[0] if tried[-1].solution.score.unplaced else tried[-1]
 
-    def _stretched(self, factor: int) -> Instance | None:
+    def _lengthened(self, factor: int) -> Instance | None:
         """Return the instance with a horizon `factor` times as long, or None if that is too large to plan."""
         campaign = replace(self.instance.campaign, horizon_s=factor * self.instance.campaign.horizon_s)
         with self._lock:

@@ -22,13 +22,13 @@ class SolveContext:
     """One compiled problem with its baselines, its bound and its warm starts, and the settings of the run."""
 
     backfiller: Backfiller  # has the problem, and its baselines
-    certificate: Certificate
+    certificate: Certificate  # the lower bound so far, and the gap at which a search may end
     dual_prices: DualPrices | None  # the multipliers of the Lagrangian bound, if it was computed
     threads: int
     options: Options
     rng: np.random.Generator
     progress: ProgressCallback
-    start_from: Schedule | None = None  # cut down to the jobs whose pulses, nodes, release and order are valid
+    start_from: Schedule | None = None  # a warm start, with only the jobs whose rows are usable
     resumed: State | None = None  # from a checkpoint of the same method
     statistics: SearchStatistics = field(default_factory=SearchStatistics)  # which the search fills in
 

@@ -1,4 +1,8 @@
-"""A schedule paired with its replay, so that it can be ranked against others."""
+"""A schedule paired with its replay, so that it can be ranked against others.
+
+A job is *slowed* if it runs so long that it uses up its reserve, the part of a wall time limit that is kept free in
+case it overruns. Replay allows that, but such a schedule ranks below one without.
+"""
 
 import math
 from typing import NamedTuple, Self
@@ -26,7 +30,7 @@ class Evaluated(NamedTuple):
 
     schedule: Schedule
     replay: Replay
-    slowed: frozenset[int] = frozenset()  # the jobs that use up their wall-time reserve, which replay allows
+    slowed: frozenset[int] = frozenset()  # indices of jobs
 
     @classmethod
     def of(cls, campaign: Campaign, schedule: Schedule) -> Self:

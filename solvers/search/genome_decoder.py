@@ -1,4 +1,8 @@
-"""Decoding batches of random-key genomes on several threads."""
+"""Decoding batches of random-key genomes on several threads, for `ga-serial`, `front` and the public `Decoder`.
+
+Beside its score, a genome gets each segment's *contribution*: the value that it added, plus a large penalty if it is
+late or missing. Crossover uses these to judge parts of a genome.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +22,7 @@ class GenomeDecoder:
 
     def __init__(self, instance: Instance, threads: int) -> None:
         self.problem = problem = instance.problem
-        self.blank = instance.new_profile()
+        self.blank = instance.new_profile()  # of the empty cluster, to which each decode resets its own
         self.threads = profiles_that_fit(threads, self.blank)
         self.workspaces = [
             Workspace(
@@ -36,7 +40,8 @@ class GenomeDecoder:
 
     def evaluate(self, genes: Array, give_up: Callable[[], bool] = lambda: False) -> Genomes:
         """Decode genomes. Those that are left when `give_up()` becomes true keep the worst score."""
-        genomes, pending = self.undecoded(genes), iter(range(len(genes)))
+        genomes = self.undecoded(genes)
+        pending = iter(range(len(genes)))
 
         def work(workspace: Workspace, halt: Array) -> None:
             for row in pending:  # one at a time, since some take far longer than others
@@ -54,7 +59,7 @@ class GenomeDecoder:
 
 def genome_bytes(problem: Problem) -> int:
     """Return the memory that one genome takes: its genes and its cost contributions."""
-    return len(problem.segments) * (4 * GENES + 8)
+    return len(problem.segments) * (GENES * np.float32().itemsize + np.float64().itemsize)
 
 
 def _fault_penalty(problem: Problem) -> float:

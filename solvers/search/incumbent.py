@@ -67,7 +67,7 @@ class Incumbent:
         return self.on_time_value < math.inf and self.certificate.is_met_by(self.on_time_value)
 
     def update(self, plan: Evaluated | Schedule, *, wins_ties: bool = False) -> bool:
-        """Replay a schedule unless that is done, keep it if it ranks first, and return whether it does."""
+        """Keep a plan if it ranks first, and return whether it does. A bare schedule is replayed for that."""
         if isinstance(plan, Schedule):
             plan = Evaluated.of(self.campaign, plan)
         if self.best is None or plan.rank() < self.best.rank() or (wins_ties and plan.rank() == self.best.rank()):

@@ -1,4 +1,9 @@
-"""One schedule under local search, and the regions of time in which threads improve it."""
+"""One schedule under local search, and the regions of time in which threads improve it.
+
+An *island* is a copy of a schedule that evolves apart from any others. A *region* is a range of its slots, with the
+segments inside it as its members. Each segment has a *penalty*, which is how many times it counts while it is late or
+missing, and which rises whenever a move fails to repair it.
+"""
 
 import numpy as np
 
@@ -10,6 +15,7 @@ from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score
 
 _FEW_LATE = 20  # with more late segments than this, there is enough to repair inside every region
+_CUT_JITTER = 0.4  # of a region's segments: how far a cut varies, so that no slot is always between two regions
 
 
 class Island:
@@ -36,11 +42,11 @@ class Island:
     def regions(
         self, count: int, temperature: float, penalty_increment: float, rng: np.random.Generator
     ) -> list[Region]:
-        """Split the horizon into up to `count` regions with about as many segments each, for threads to improve at
-        once.
+        """Split the horizon into up to `count` regions with about as many segments each, one for each thread.
 
-        They lie more than `memory_slots` apart, so that heat from one does not reach the next. While a segment is
-        missing there is only one. A `penalty_increment` of 0 also resets the penalty weights.
+        They lie so far apart that heat from one does not reach the next. While a segment is missing there is only one.
+        At a `temperature` of 0, moves reinsert the members one at a time, in order of start. A `penalty_increment` of 0
+        also resets the penalties.
         """
         problem, assignments = self.problem, self.placed.assignments
         if not penalty_increment:
@@ -75,9 +81,9 @@ class Island:
         return regions
 
     def improve(self, region: Region, moves: int, halt: Array) -> tuple[int, float]:
-        """Try moves in one region.
+        """Try up to `moves` moves in one region, or until `halt[0]` is set.
 
-        Return how many, and the change in value, which the caller must add to `placed_value`.
+        Returns how many were tried, and the change in value, which the caller must add to `placed_value`.
         """
         scratch = memory.new_scratch(self.problem)
         return improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt)
@@ -87,7 +93,11 @@ class Island:
         return np.flatnonzero(self.placed.assignments["mode"] == NONE)
 
     def reinsert_each(self, members: Array, rng: np.random.Generator, *, may_move: bool) -> None:
-        """Remove and reinsert these segments in turn. Unless `may_move`, each may take only its reference place."""
+        """Remove and reinsert these segments in turn.
+
+        Unless `may_move`, each may take only its place in the instance's reference: that of a running job, or of an
+        earlier plan.
+        """
         if len(members):
             [region] = self.regions(1, 0.0, 0.0, rng)
             region = region._replace(members=members, may_move=may_move)
@@ -102,7 +112,7 @@ class Island:
         problem, assignments = self.problem, self.placed.assignments
         if (assignments["mode"] == NONE).any():
             return []
-        shares = (np.arange(1, count) + rng.uniform(-0.4, 0.4, count - 1)) / count
+        shares = (np.arange(1, count) + rng.uniform(-_CUT_JITTER, _CUT_JITTER, count - 1)) / count
         cuts: list[int] = np.quantile(assignments["start"], shares).astype(int).tolist()
         if not spare_late:
             return cuts

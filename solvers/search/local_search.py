@@ -1,8 +1,8 @@
-"""Simulated annealing over the compiled ruin-and-recreate moves, on all cores.
+"""Local search: simulated annealing over the compiled ruin-and-recreate moves, on all cores.
 
-Threads split a long campaign into regions of time, which are cut anew in every round. Threads left over anneal copies
-of their own, the islands. A cycle is one descent from a high temperature to a low one. A small campaign has time for
-several, each from the best schedule so far.
+Threads split a long campaign into *regions* of time. Threads left over anneal copies of the schedule, the *islands*. A
+*round* improves every region of every island once, and the regions are cut anew for each. A *cycle* is one descent from
+a high temperature to a low one. A small campaign has time for several, each from the best schedule so far.
 """
 
 import math
@@ -83,7 +83,7 @@ class Annealer:
         self.instance = instance
         self.threads = threads
         self.rng = rng
-        self.repeatable = stop.iterations is not None
+        self.repeatable = stop.iterations is not None  # then the result must not depend on timing or threads
         task_count = task_count_for(threads, stop)
         self.regions = region_count(instance.problem, task_count)
         first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
@@ -99,7 +99,9 @@ class Annealer:
         `suffices` accepts the best score.
         """
         self._restart(self.island_count)
-        problem, first_round, moves = self.instance.problem, self.rounds, 0
+        problem = self.instance.problem
+        first_round = self.rounds
+        moves = 0
         scale = typical_change(problem)
         budget = ANNEALING.moves_per_segment * len(problem.segments) * self.island_count
         penalty_increment = ANNEALING.penalty_increment
@@ -112,17 +114,16 @@ class Annealer:
             if penalty_increment and done > ANNEALING.penalty_share:
                 penalty_increment = 0.0
                 if not self.best.score.is_on_time:
-                    self._restart(self.island_count)  # the weights have led away from the true ranking
+                    self._restart(self.island_count)  # the penalties have led away from the true ranking
             moves += self._round(temperature, penalty_increment, stop)
             self.rounds += 1
             report_solution(progress, "local search", self.rounds, self.instance, self.best)
 
     def repair_with_penalties(self, stop: Stop) -> None:
-        """Search at a mild temperature, with rising penalties on late and missing segments, until none is left or it
-        stalls.
-        """
+        """Search at a mild temperature with rising penalties, until no segment is late or missing, or it stalls."""
         self._restart(self.island_count)
-        temperature, last_round = ANNEALING.mild * typical_change(self.instance.problem), ANNEALING.least_idle_rounds
+        temperature = ANNEALING.mild * typical_change(self.instance.problem)
+        last_round = ANNEALING.least_idle_rounds
         while not self.best.score.is_on_time and self.rounds < last_round and not stop(self.rounds):
             before = self.best.score
             self._round(temperature, ANNEALING.penalty_increment, stop)
@@ -163,9 +164,9 @@ class Annealer:
         return moves
 
     def _run(self, batches: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
-        """Run (island, region, moves) batches in parallel and return the moves tried.
+        """Run (island, region, moves) batches in parallel, and return the moves tried.
 
-        In a `race` the first to end stops all.
+        In a `race` the first to end stops all, so that no thread stands idle.
         """
         tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
         outcomes = [outcome or (0, 0.0) for outcome in run_on_threads(tasks, self.threads, give_up, race=race)]
@@ -203,7 +204,8 @@ def anneal(
     alternate between a first temperature that suits the gap to the bound and a high one. `first_temperature` replaces
     the former; it is a share of `typical_change`.
     """
-    annealer, certificate = Annealer(instance, starts, threads, rng, stop), certificate or Certificate()
+    annealer = Annealer(instance, starts, threads, rng, stop)
+    certificate = certificate or Certificate()
     search_stop = stop.stage(1 - ANNEALING.tidying_share)
     cycles = 0
     idle_cycles = 0
@@ -256,7 +258,8 @@ def repaired(
 
     Every attempt begins from `start`, since one attempt can trap a late job for good between wide ones.
     """
-    best, stage = start, stop.stage(ANNEALING.repair_share)
+    best = start
+    stage = stop.stage(ANNEALING.repair_share)
     if stop.iterations:
         stage.iterations = math.ceil(stop.iterations / ANNEALING.repair_attempts)
     for attempt in range(ANNEALING.repair_attempts):
@@ -274,9 +277,7 @@ def is_enough(instance: Instance, score: Score, certificate: Certificate) -> boo
 
 
 def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> float:
-    """Return a first temperature that is lower the closer the schedule is to the bound, so that a good one keeps its
-    shape.
-    """
+    """Return a first temperature that falls with the gap to the bound, so that a good schedule keeps its shape."""
     if problem.minimises_makespan:
         return ANNEALING.hot
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late_jobs
@@ -292,20 +293,17 @@ def _mostly_shares(problem: Problem) -> bool:
 
 
 def task_count_for(threads: int, stop: Stop) -> int:
-    """Return how many parallel tasks to split a round into: one for each thread, or a fixed number with an iteration
-    budget.
-    """
+    """Return a round's parallel tasks: one for each thread, or a fixed number under a budget of iterations."""
     return threads if stop.iterations is None else ANNEALING.repeatable_tasks
 
 
 def region_count(problem: Problem, tasks: int) -> int:
-    """Return how many regions to cut the horizon into: up to `tasks`, while each is long against most segments'
-    windows.
-    """
+    """Return how many regions to cut the horizon into: up to `tasks`, but each longer than most time windows."""
     if problem.minimises_makespan or len(problem.claims):
         return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
     segments = problem.segments
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
+    # Twice a long time window, and enough that the gaps in which heat fades between regions take little of it.
     region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
     return int(np.clip(np.ptp(segments["earliest"]) / region_slots, 1, tasks))
 

@@ -17,7 +17,7 @@ class Options:
     crossover_rate: float | None = None
     mutation_rate: float | None = None
     evaporation_rate: float | None = None  # of the ant colony's pheromone
-    knowledge: bool = True  # whether ants use the knowledge term
+    knowledge: bool = True  # whether ants heed the lower bound's dual prices
     seeding: bool = True  # whether a population starts from the baselines and priority rules
     local_search: bool = True  # whether simulated annealing follows the population
     scheduler: str | None = None  # the address of a Dask scheduler, for the island model

@@ -32,7 +32,8 @@ def pull_in_overruns(campaign: Campaign, schedule: Schedule, search: Callable[[C
     costs no more than starts on slot boundaries can explain. If it costs more, the known hours are too few for the
     work.
     """
-    cautious, jobs = with_cautious_rates(campaign), campaign.jobs
+    cautious = with_cautious_rates(campaign)  # with the higher rates
+    jobs = campaign.jobs
     old = Evaluated.of(cautious, schedule).replay
     if not old.valid:
         return schedule
@@ -57,9 +58,12 @@ def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
 
     It is infinite for a job that starts after that time, or that could not finish by then.
     """
-    jobs, starts_s, finishes_s = campaign.jobs, plan.jobs["start_s"].to_numpy(), plan.jobs["finish_s"].to_numpy()
-    stays, ends_s = stays_of(plan), np.full(len(jobs), np.inf)
-    for rate in held_rates(campaign):
+    jobs = campaign.jobs
+    starts_s = plan.jobs["start_s"].to_numpy()
+    finishes_s = plan.jobs["finish_s"].to_numpy()
+    stays = stays_of(plan)  # one for each pulse and node
+    ends_s = np.full(len(jobs), np.inf)
+    for rate in held_rates(campaign):  # each run of a site's slots without data
         there = stays.job[campaign.cluster.nodes.site[stays.node] == rate.site]
         if rate.end_slot is not None:
             there = there[finishes_s[there] <= rate.end_slot * campaign.slot_s + TOLERANCE]

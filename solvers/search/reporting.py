@@ -1,4 +1,4 @@
-"""Reporting the best schedule so far to the progress callback."""
+"""How a search reports its best schedule so far, for the progress display and for checkpoints."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ class Population(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchProgress(Progress):
-    """A progress report with what a checkpoint may save. Both parts are built only if one is due.
+    """A progress report that also offers what a checkpoint may save: the best schedule, and the population.
 
-    A user's callback gets the plain `Progress`.
+    Both are given as functions, so that they are built only if a checkpoint is due. A user's callback gets the plain
+    `Progress`.
     """
 
     schedule: Callable[[], Schedule] | None = None

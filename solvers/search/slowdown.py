@@ -33,6 +33,7 @@ def last_runs(campaign: Campaign, schedule: Schedule) -> Iterator[LastRun]:
         reserve = campaign.jobs.extras_of(segment.job).reserve
         if reserve and segment.is_last and segment.share:
             length_s = segment.length_s
+            # The last segment must absorb the overrun of the whole job, which has this many times its work.
             multiple = _work_ratio(campaign, segment) / reserve.share
             own = reserve._replace(baseline_s=segment.share * reserve.baseline_s)
             longest_s = own.longest_s(campaign.cluster.sites[segment.site].max_walltime_s, multiple)

@@ -14,7 +14,7 @@ class State:
     seed: int
     generation: int = 0
     improved_at: int = 0  # the last generation in which the best individual improved
-    packings: Array | None = None  # [individual, segment] GENE, best first: of `ga`, or the best of `aco`
-    failures: Array | None = None  # [failure, 4]: as `WindowModel.failures`
+    packings: Array | None = None  # [individual, segment], best first: the population of `ga`, or the best of `aco`
+    failures: Array | None = None  # a row of (segment, mode, start, end) for each window that failed on real nodes
     pheromone: Array | None = None  # [segment, decision, option], of `aco`
     genomes: Array | None = None  # [individual, segment, gene] random keys, best first: of `ga-serial`

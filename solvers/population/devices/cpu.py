@@ -1,4 +1,8 @@
-"""Running the tasks of a generation on the CPU's cores."""
+"""Running the tasks of a generation of `ga` or `aco` on the CPU's cores.
+
+A *task* makes or scores one stretch of time of one packing. The device's memory is main memory, so packings are plain
+arrays.
+"""
 
 from collections.abc import Callable
 
@@ -18,7 +22,8 @@ class Cpu:
     tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
 
     def __init__(self, model: Model, threads: int) -> None:
-        self._model, self.concurrency = model, threads
+        self._model = model
+        self.concurrency = threads
         self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
 
     def put(self, packings: Array) -> Packings:
@@ -37,9 +42,12 @@ class Cpu:
         """Do nothing, since the kernels read the model's own arrays."""
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
-        model, run_task = self._model, getattr(offspring, kernel)
+        """Run the kernel of this name on every task, until `give_up()` is true, and return their outcomes."""
+        model = self._model
+        run_task = getattr(offspring, kernel)
         batch = Batch(*launch, positions=np.empty(launch.children.shape, np.int32), outcomes=launch.new_outcomes())
-        sizes, pending = launch.workspace_sizes(model), iter(range(len(launch.tasks)))
+        sizes = launch.workspace_sizes(model)
+        pending = iter(range(len(launch.tasks)))
 
         def work(halt: Array) -> None:
             workspace = _new_workspace(model, *sizes)

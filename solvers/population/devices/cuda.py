@@ -15,7 +15,7 @@ _POLL_S = 0.0002
 
 
 class Cuda:
-    """A `gpu.Runtime` on the current GPU, once `compile` has been called. Its memory is freed with it."""
+    """A GPU's memory and kernels, usable once `compile` has been called. Its memory is freed with it."""
 
     def __init__(self) -> None:
         self._device = cupy.cuda.Device()
@@ -58,6 +58,8 @@ class Cuda:
         target.data.copy_from_device(source.data, source.nbytes)
 
     def launch(self, kernel: str, warps: int, arguments: Sequence[Any], give_up: Callable[[], bool]) -> None:
+        """Run a kernel and wait for it. The last of its `arguments` is a flag, which is set if `give_up()` is true."""
+        # The kernels take one struct, with eight bytes for each number or pointer.
         words = np.array([each if isinstance(each, int) else each.data.ptr for each in arguments], np.int64)
         stream = cupy.cuda.get_current_stream()
         self._kernels[kernel]((warps,), (LANES,), (words.view([("words", np.int64, len(words))]),))

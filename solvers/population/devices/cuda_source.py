@@ -1,4 +1,8 @@
-"""The source of the CUDA kernels: the constants and records of `packing.layout`, followed by the C++ files."""
+"""The source of the CUDA kernels of `ga` and `aco`, put together for compiling.
+
+The constants and records are generated from those of the Python kernels, so that the two cannot differ. The C++ files
+follow.
+"""
 
 from importlib.resources import files
 

@@ -1,4 +1,8 @@
-"""What a population search needs of the processor that runs its tasks."""
+"""What `ga` and `aco` need of the processor that runs their tasks: the CPU's cores, or a GPU.
+
+A *task* makes or scores one *stretch* of time of one packing, and the tasks of a generation are independent. Packings
+stay in the device's memory between generations.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
@@ -17,19 +21,19 @@ NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)
 
 
 class Launch(NamedTuple):
-    """Tasks to run, with the arrays of `packing.layout.Batch` that the caller provides."""
+    """Tasks to run together, with the arrays that they read and write."""
 
     tasks: Array
-    candidates: Array
-    sought: Array
-    counted_at: Array
-    aversion: Array
+    candidates: Array  # for each stretch, the segments that can lie in it
+    sought: Array  # [segment]: if it is missing, it belongs to the stretch that holds this slot
+    counted_at: Array  # [segment]: it is scored in the stretch that holds this slot
+    aversion: Array  # [segment, decision, option]: the cost that ants add for a lack of pheromone
     parents: Packings
     children: Packings
 
     def workspace_sizes(self, model: Model) -> tuple[int, int, int]:
-        """Return the most members, hosts and slots of any task. One member more is loaded while they are gathered."""
-        members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1
+        """Return the most segments, shared hosts and slots that any task needs room for."""
+        members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1  # one to load into
         hosts = int((model.modes["first_host"] + model.modes["hosts"]).max())
         return members, hosts, int((self.tasks["end"] - self.tasks["start"]).max())
 
@@ -45,14 +49,14 @@ class Device(Protocol):
 
     name: str  # "cpu", or the GPU's name
     concurrency: int  # how many tasks it runs at once
-    tasks_per_thread: int  # that a generation should have
+    tasks_per_thread: int  # how many times that number a generation should have
     most_rows: int  # how many packings a population may have in its memory
 
     def put(self, packings: Array) -> Packings:
         """Copy packings into the device's memory."""
 
     def get(self, packings: Packings, rows: Array) -> Array:
-        """Copy these rows to the host's memory."""
+        """Copy these rows to main memory."""
 
     def copy(self, packings: Packings) -> Packings:
         """Copy packings within the device's memory."""

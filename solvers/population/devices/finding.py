@@ -1,4 +1,4 @@
-"""Detecting a GPU, deciding whether to use it, and setting it up."""
+"""Detecting a GPU for `ga` and `aco`, deciding whether to use it, and setting it up."""
 
 import threading
 from concurrent.futures import Future, wait
@@ -74,7 +74,8 @@ def _new_runtime(stop: Stop) -> Runtime | None:
     """Start the GPU, and compile its kernels with the time limit on hold, in a thread that Ctrl-C need not wait for."""
     from pulseplan.solvers.population.devices.cuda import Cuda
 
-    runtime, compiled = Cuda(), Future[None]()
+    runtime = Cuda()
+    compiled = Future[None]()
 
     def compile_kernels() -> None:
         try:

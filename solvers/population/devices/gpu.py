@@ -1,4 +1,8 @@
-"""Running the tasks of a generation on a GPU, one warp for each."""
+"""Running the tasks of a generation of `ga` or `aco` on a GPU, one warp for each.
+
+A *task* makes or scores one stretch of time of one packing. This module lays out the memory and the kernels' arguments
+as bytes. A `Runtime` does the rest, so that tests can put an emulator in the GPU's place.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -11,6 +15,7 @@ from pulseplan.solvers.population.devices.device import BYTES_PER_GENE, MOST_POP
 
 Buffer = Any  # bytes in the GPU's memory, which can be sliced
 _POPULATION_SHARE, _WORKSPACE_SHARE = 0.5, 0.3  # of the memory that the model leaves free, at most
+_INT_BYTES = 4
 
 
 class Runtime(Protocol):
@@ -29,10 +34,10 @@ class Runtime(Protocol):
         """Allocate so many bytes, without setting them. Raises MemoryError if there is no room."""
 
     def write(self, buffer: Buffer, content: Array) -> None:
-        """Copy bytes from the host."""
+        """Copy bytes from main memory."""
 
     def read(self, buffer: Buffer) -> Array:
-        """Copy bytes to the host."""
+        """Copy bytes to main memory."""
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         """Copy bytes within the GPU."""
@@ -47,8 +52,10 @@ class Gpu:
     tasks_per_thread = 1  # a warp is slow, and more generations gain more than a still larger population
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
-        self._model, self._runtime = model, runtime
-        self.name, self.concurrency = runtime.name, runtime.warps
+        self._model = model
+        self._runtime = runtime
+        self.name = runtime.name
+        self.concurrency = runtime.warps
         self._arrays = {name: self._upload(getattr(model, name)) for name in model._fields if name != "unit_cost"}
         self._row_bytes = len(model.segments) * GENE.itemsize
         free_bytes = runtime.free_bytes()
@@ -62,9 +69,8 @@ class Gpu:
 
     def get(self, packings: Packings, rows: Array) -> Array:
         size = self._row_bytes
-        return np.stack([self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]).view(
-            GENE
-        )
+        contents = [self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]
+        return np.stack(contents).view(GENE)
 
     def copy(self, packings: Packings) -> Packings:
         copied = self._runtime.allocate(len(packings))
@@ -80,15 +86,18 @@ class Gpu:
         self._runtime.write(part, array[entries].view(np.uint8))
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
+        """Run the kernel of this name on every task, until `give_up()` is true, and return their outcomes."""
         model, runtime = self._model, self._runtime
         members, hosts, slots = launch.workspace_sizes(model)
-        part_bytes = np.array([MEMBER.itemsize * members, 4 * members, 4 * (len(model.capacity) + hosts) * slots])
+        # A warp's workspace: its segments, their penalties, and a row of slots for each capacity and each host.
+        rows = len(model.capacity) + hosts
+        part_bytes = np.array([MEMBER.itemsize * members, _INT_BYTES * members, _INT_BYTES * rows * slots])
         warps = int(
             np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.concurrency, len(launch.tasks)))
         )
         outcomes = self._upload(launch.new_outcomes())
         given = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
-        positions = runtime.allocate(len(launch.children) // GENE.itemsize * 4)
+        positions = runtime.allocate(len(launch.children) // GENE.itemsize * _INT_BYTES)
         batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
         workspace = self._workspace_parts(warps * part_bytes)
         sizes = [
@@ -101,7 +110,7 @@ class Gpu:
             slots,
         ]
         next_task, halt = (self._upload(np.zeros(1, np.int32)) for _ in range(2))
-        # In the order of `Arguments` in packing/cuda/layout.cuh.
+        # In the order of `Arguments` in kernels/packing/cuda/layout.cuh.
         arguments = [*self._arrays.values(), model.unit_cost, *batch, *workspace, *sizes, next_task, halt]
         runtime.launch(kernel, warps, arguments, give_up)
         return runtime.read(outcomes).view(OUTCOME)

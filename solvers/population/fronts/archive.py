@@ -1,4 +1,7 @@
-"""The archive of non-dominated solutions."""
+"""The archive of a Pareto front: choosing the non-dominated solutions, and thinning them by hypervolume.
+
+A solution's *faults* are its missing jobs and its late ones. They rank before both objectives.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +15,11 @@ _EQUAL = 1e-9  # values within this relative difference count as equal
 
 
 class Point(NamedTuple):
-    """A solution on the front, with its two objective values and the balance that it was built for."""
+    """A solution on the front, with its two objective values."""
 
-    faults: tuple[float, float]  # jobs left out, and late jobs
+    faults: tuple[float, float]  # the number of jobs left out, and the weight of the late ones
     values: Values
-    balance: float
+    balance: float  # from 0 to 1: the part of the front that it was aimed at
     placed: Placements
 
 

@@ -17,26 +17,26 @@ from pulseplan.solvers.bounds.makespan import makespan_bound_s
 from pulseplan.solvers.bounds.pools import pools_of
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.kernels.moves.power import add_power
+from pulseplan.solvers.population.fronts.params import FRONT
 from pulseplan.solvers.problem.instance import Instance
 
-Values = tuple[float, float]
-
-_LOOKAHEAD_SLOTS = 1024
+Values = tuple[float, float]  # of the two objectives
 
 
 class Balancer:
     """Makes the single-objective problem for any balance, and measures both objectives of a solution."""
 
     def __init__(self, campaign: Campaign, objectives: tuple[Objective, Objective]) -> None:
-        self.objectives, self.has_makespan = objectives, "makespan" in objectives
+        self.objectives = objectives
+        self.has_makespan = "makespan" in objectives
         priced = {
             name: with_cautious_rates(replace(campaign, objective=name)) for name in objectives if name != "makespan"
         }
         self.tariffs = {name: tariff_of(variant) for name, variant in priced.items()}
         self.instance = Instance(next(iter(priced.values())))
         problem = self.instance.problem
-        if self.has_makespan:  # the cheap end of the front may lie far beyond the usual lookahead of two days
-            reach = max(problem.lookahead_slots, min(problem.slots, _LOOKAHEAD_SLOTS))
+        if self.has_makespan:
+            reach = max(problem.lookahead_slots, min(problem.slots, FRONT.lookahead_slots))
             self.instance.problem = problem = problem._replace(lookahead_slots=reach)
         self._tails = _tails(problem)
         self._latest = max(float(problem.segments["due"].max()), 1.0)
@@ -100,7 +100,8 @@ def _makespan(assignments: Array) -> float:
 
 def _tails(problem: Problem) -> Array:
     """Return the least time, in slots, that each segment's descendants need after it."""
-    segments, tails = problem.segments, np.zeros(len(problem.segments))
+    segments = problem.segments
+    tails = np.zeros(len(problem.segments))
     for number in np.flatnonzero(segments["end_child"] > segments["first_child"])[::-1]:
         children = problem.relatives[segments[number].first_child : segments[number].end_child]
         tails[number] = (tails[children] + segments["least_length"][children]).max()

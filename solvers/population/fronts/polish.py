@@ -1,4 +1,8 @@
-"""Improving a Pareto front by simulated annealing from its points."""
+"""Improving a Pareto front by simulated annealing from its points.
+
+Each search has one objective. Between two tariffs that is their sum, weighted by a *balance* from 0 to 1. Against the
+makespan it is the tariff, with an `end` by which all jobs must finish. A balance of 0 then minimises the makespan.
+"""
 
 from bisect import bisect
 from functools import partial
@@ -10,16 +14,13 @@ import numpy as np
 from pulseplan.solvers.kernels.core.records import Array
 from pulseplan.solvers.population.fronts.archive import Point
 from pulseplan.solvers.population.fronts.balance import Balancer
+from pulseplan.solvers.population.fronts.params import POLISH
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Score
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import Island
 from pulseplan.solvers.search.local_search import task_count_for, typical_change
-
-_HOT, _COLD = 0.03, 0.002  # the first and last temperature, as shares of a typical change in value
-_MOST_ROUNDS = 100
-_LEAST_MOVES, _MOST_MOVES = 50, 500  # in a round
 
 
 class _Target(NamedTuple):
@@ -37,7 +38,7 @@ def polished(
 
     The searches share the time equally. They aim at the given points, and at the gaps between them.
     """
-    targets = _targets_by_end(balancer, points, count) if balancer.has_makespan else _targets_by_weight(points, count)
+    targets = _targets_by_end(balancer, points, count) if balancer.has_makespan else _targets_by_balance(points, count)
     sweeps = min(task_count_for(threads, stop), len(targets))
     cuts = [len(targets) * sweep // sweeps for sweep in range(sweeps + 1)]
     tasks = [
@@ -58,7 +59,7 @@ def _sweep(
     found: list[Point] = []
     for done, target in enumerate(targets):
         if not halt[0]:
-            own_stop = Stop(stop.remaining_s / (len(targets) - done), stop.iterations or _MOST_ROUNDS)
+            own_stop = Stop(stop.remaining_s / (len(targets) - done), stop.iterations or POLISH.most_rounds)
             found.append(_polish(balancer, target, [target.start, *found[-1:]], rng, own_stop, halt))
     return found
 
@@ -72,16 +73,14 @@ def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list
     for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(targets) - 1, 0)).round()).tolist():
         if end > ends[0] and end not in ends:
             targets.append(_Target(points[bisect(ends, end) - 1], 1.0, end))
-    return [
-        _Target(points[0], 0.0, None),
-        *sorted(targets, key=lambda target: target.end or 0),
-    ]  # first the least makespan
+    least_makespan = _Target(points[0], 0.0, None)
+    return [least_makespan, *sorted(targets, key=lambda target: target.end or 0)]
 
 
-def _targets_by_weight(points: list[Point], count: int) -> list[_Target]:
-    """Return targets at evenly spaced weights, each starting from the point whose balance is nearest."""
-    weights = np.linspace(0, 1, min(count, 2 * len(points) + 1)).tolist()
-    return [_Target(min(points, key=lambda point: abs(point.balance - weight)), weight, None) for weight in weights]
+def _targets_by_balance(points: list[Point], count: int) -> list[_Target]:
+    """Return targets at evenly spaced balances, each starting from the point whose balance is nearest."""
+    balances = np.linspace(0, 1, min(count, 2 * len(points) + 1)).tolist()
+    return [_Target(min(points, key=lambda point: abs(point.balance - balance)), balance, None) for balance in balances]
 
 
 def _polish(
@@ -92,10 +91,11 @@ def _polish(
     island, point = min(((Island(instance, each.placed), each) for each in starts), key=lambda pair: pair[0].score())
     scale = typical_change(instance.problem)
     best_score, best = island.score(), point
+    hot, cold = POLISH.first_temperature, POLISH.last_temperature
     done = 0
-    moves = int(np.clip(len(instance.problem.segments) // 4, _LEAST_MOVES, _MOST_MOVES))
+    moves = int(np.clip(len(instance.problem.segments) // POLISH.segments_per_move, *POLISH.moves_range))
     while not stop(done) and not halt[0]:
-        temperature = scale * _HOT * (_COLD / _HOT) ** stop.share_used(done)
+        temperature = scale * hot * (cold / hot) ** stop.share_used(done)
         for region in island.regions(1, temperature, 0.0, rng):
             island.placed_value += island.improve(region, moves, halt)[1]
         done += 1

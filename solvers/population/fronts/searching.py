@@ -1,4 +1,8 @@
-"""The search for a front of one compiled problem: NSGA-II, and then local search from its points."""
+"""The search for a front of one compiled problem: NSGA-II, and then local search from its points.
+
+A *balance*, from 0 to 1, says which part of the front a schedule aims at. The `Balancer` makes the problem with one
+objective for each.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -11,17 +15,13 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.population.fronts.archive import Point, best_of
 from pulseplan.solvers.population.fronts.balance import Balancer
 from pulseplan.solvers.population.fronts.nsga import Nsga
+from pulseplan.solvers.population.fronts.params import FRONT
 from pulseplan.solvers.population.fronts.polish import polished
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.search.island import Island
 
-Replayed = TypeVar("Checked")
-
-_EVOLVING_SHARE = 0.35  # of the time left, for NSGA-II
-_CHECKING_SHARE = 0.25  # the largest share of the time left after that, for replaying and writing the points
-_PATIENCE = 50  # NSGA-II stops after this many generations without a change in the front
-_WRITING_FACTOR = 1.6  # the time to replay and write a point, as a multiple of the time to replay it
+Replayed = TypeVar("Replayed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +45,15 @@ class FrontSearch:
             stop: The stopping rule.
         """
         instance = self.balancer.instance
-        nsga = self._evolve(stop.stage(_EVOLVING_SHARE))
+        nsga = self._evolve(stop.stage(FRONT.evolving_share))
         found = best_of(nsga.archive + [self._point(*start) for start in starts], self.points)
         if not found:
             return []
+        # Time one replay, to learn how many points there is time for.
         began_s = time.monotonic()
         check(to_schedule(instance, found[0].placed))
-        each_s = _WRITING_FACTOR * (time.monotonic() - began_s)
-        points = int(np.clip(_CHECKING_SHARE * stop.remaining_s / each_s, 2, self.points))
+        each_s = FRONT.writing_factor * (time.monotonic() - began_s)
+        points = int(np.clip(FRONT.checking_share * stop.remaining_s / each_s, 2, self.points))
         found = best_of(found, points)
         polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
         if not polishing():
@@ -65,7 +66,7 @@ class FrontSearch:
     def _evolve(self, stop: Stop) -> Nsga:
         nsga = Nsga(self.balancer, self.threads, self.rng, stop)
         generation = changed_at = 0
-        while nsga.archive and not stop(generation) and generation - changed_at < _PATIENCE:
+        while nsga.archive and not stop(generation) and generation - changed_at < FRONT.patience:
             self.progress(Progress("NSGA-II", generation))
             before = [point.values for point in nsga.archive]
             nsga.advance(stop)
@@ -76,5 +77,6 @@ class FrontSearch:
 
     def _point(self, balance: float, schedule: Schedule) -> Point:
         island = Island(self.balancer.instance, from_schedule(self.balancer.instance, schedule))
-        score, values = island.score(), self.balancer.values_of(island.profile, island.placed)
+        score = island.score()
+        values = self.balancer.values_of(island.profile, island.placed)
         return Point((score.unplaced, score.late), values, balance, island.placed)

@@ -1,1 +1,1 @@
-"""Random-key genomes: their decoder, and the genetic algorithm over them that is written with DEAP."""
+"""The genetic algorithm over random-key genomes, which is written with DEAP. NSGA-II uses its operators too."""

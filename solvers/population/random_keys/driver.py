@@ -1,4 +1,4 @@
-"""Running the DEAP genetic algorithm as one stage of the solver `ga-serial`."""
+"""Running the genetic algorithm over random-key genomes as one stage of the solver `ga-serial`."""
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from pulseplan.solvers.search.state import State
 def search_genomes(
     context: SolveContext, rng: np.random.Generator, stop: Stop, progress: ProgressCallback, is_done: IsDone
 ) -> Solution | None:
-    """Evolve random-key genomes, and return the best schedule, or None if no genome was decoded in time."""
+    """Evolve random-key genomes, and return the best schedule, or None if no genome was decoded in time.
+
+    `is_done` is asked after each generation, with the best score and the generations before and since its last gain.
+    """
     from pulseplan.solvers.population.random_keys.serial import Serial  # other solvers need not import DEAP
 
     instance = context.instance

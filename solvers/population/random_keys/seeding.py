@@ -1,4 +1,9 @@
-"""The first population of random-key genomes: copies of the baselines, and the usual priority rules."""
+"""The first population of random-key genomes: copies of the baselines, and the usual priority rules.
+
+A genome gives each segment five genes from 0 to 1: its PRIORITY in the order of placing, its PACE (how fast it runs),
+its PATIENCE (how long it may wait for a cheaper start), and two optional hints: OPENING for a later start, and PLACE
+for its nodes.
+"""
 
 from collections.abc import Mapping
 
@@ -14,26 +19,24 @@ from pulseplan.solvers.search.state import MOST_SAVED
 def initial_population(
     problem: Problem, baselines: Mapping[int, Solution] | None, size: int, rng: np.random.Generator
 ) -> Array:
-    """Return up to `size` starting genomes, as [genome, segment, gene], and never more than MOST_SAVED.
+    """Return up to `size` starting genomes, as [genome, segment, gene], and no more than a checkpoint holds.
 
-    Some copy the order and clock of the best `baselines`, which are keyed by top level. The others follow the usual
-    priority rules at random paces. If `baselines` is None, all are random.
+    Some copy the order and clock of the best `baselines`, which are keyed by the level of their highest clock. The
+    others follow the usual priority rules at random paces. If `baselines` is None, all are random.
     """
     genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
-    if baselines is None:
+    if baselines is None:  # the two hints stay unset
         genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
         return genomes
     rules = priority_rules(problem)
     levels = np.unique(problem.points["level"])
-    best_baselines = sorted(baselines.items(), key=lambda baseline: baseline[1].score)[
-        : max(int(SERIAL.baseline_share * size), 1)
-    ]
+    best_first = sorted(baselines.items(), key=lambda baseline: baseline[1].score)
+    best_baselines = best_first[: max(int(SERIAL.baseline_share * size), 1)]
     for index, genome in enumerate(genomes):
         if index % 2 == 0 and index // 2 < len(best_baselines):
             top_level, (_, placed) = best_baselines[index // 2]
-            genome[:, PRIORITY] = (
-                np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"]) / problem.slots
-            )
+            starts = np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"])
+            genome[:, PRIORITY] = starts / problem.slots
             genome[:, PACE] = np.searchsorted(levels, top_level, side="right") / len(levels)
         else:
             genome[:, PRIORITY] = rules[rng.integers(len(rules))]

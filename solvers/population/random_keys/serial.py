@@ -3,6 +3,11 @@
 It is the solver `ga-serial`: a readable reference against which `ga` is measured. Every child decodes every segment.
 Segments are numbered by release, so a stretch of the genome is a stretch of time, and a child takes each stretch from
 the parent that did better there.
+
+A genome gives each segment five genes from 0 to 1: its PRIORITY in the order of placing, its PACE (how fast it runs),
+its PATIENCE (how long it may wait for a cheaper start), and two optional hints: OPENING for a later start, and PLACE
+for its nodes. A segment's *contribution* is the value that it added when it was decoded, plus a penalty if it is late
+or missing.
 """
 
 import math
@@ -140,7 +145,8 @@ def cross(problem: Problem, child: Individual, father: Individual) -> None:
     The child takes each stretch whose cost contribution is lower in the father. A coin decides instead for a share of
     the stretches, and for all of them if a stretch cannot be judged by its own segments.
     """
-    segments, start = len(child.genome), 0
+    segments = len(child.genome)
+    start = 0
     is_separable = segments > SERIAL.few_segments and not problem.minimises_makespan
     while start < segments:
         stretch = slice(start, start + _stretch_length(segments))
