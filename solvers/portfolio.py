@@ -1,4 +1,8 @@
-"""The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them."""
+"""The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them.
+
+The heuristics are a population search followed by local search. `auto` adds an exact model where one is small enough: a
+*pooled* one, which only counts interchangeable nodes, or the MILP.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +28,7 @@ from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.incumbent import Incumbent
 from pulseplan.solvers.search.local_search import anneal, is_enough, repaired
 
-Variant = Literal["ga", "ga-serial", "aco"]
+PopulationMethod = Literal["ga", "ga-serial", "aco"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class PortfolioParams:
     """How `auto`, `ga` and `aco` divide their time. Each share is of the time that is left.
 
     Attributes:
-        auto_variant: The population search that `auto` runs.
+        auto_method: The population search that `auto` runs.
         share_before_local: The most that the population takes before local search.
         brief_share: The same where local search gains more in a second than the population does.
         least_patience: The generations without a gain after which local search may take over.
@@ -41,7 +45,7 @@ class PortfolioParams:
         least_milp_s: The least time for which the MILP is started, since its process needs about a second.
     """
 
-    auto_variant: Variant = "aco"
+    auto_method: PopulationMethod = "aco"
     share_before_local: float = 0.5
     brief_share: float = 0.1
     least_patience: int = 50
@@ -71,11 +75,11 @@ def _best_method(context: SolveContext, stop: Stop) -> Schedule:
         return _anneal_then_prove(context, stop)
     if campaign.objective == "makespan":
         return _search_briefly_then_anneal(context, stop)
-    return evolutionary(PORTFOLIO.auto_variant, context, stop)
+    return evolutionary(PORTFOLIO.auto_method, context, stop)
 
 
 def evolutionary(
-    variant: Variant, context: SolveContext, stop: Stop, share: float = PORTFOLIO.share_before_local
+    method: PopulationMethod, context: SolveContext, stop: Stop, share: float = PORTFOLIO.share_before_local
 ) -> Schedule:
     """Solve with a genetic algorithm or an ant colony, then repair and anneal unless local search is off.
 
@@ -87,7 +91,7 @@ def evolutionary(
     seeds = _seeds(context, stage) if options.seeding else []
     found = None
     if not stop() and not any(is_enough(instance, seed.score, certificate) for seed in seeds):
-        found = _search_population(variant, context, seeds, stage)
+        found = _search_population(method, context, seeds, stage)
     if found and options.local_search and not certificate.rules_out_on_time:
         found = repaired(instance, found, threads, rng, stop, progress)
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
@@ -102,30 +106,33 @@ def evolutionary(
 
 def _seeds(context: SolveContext, stop: Stop) -> list[Solution]:
     """Return the best of the baselines and, unless that is good enough, a schedule by conservative backfilling."""
-    instance, best = context.instance, context.backfiller.best_solution()
+    instance = context.instance
+    best = context.backfiller.best_solution()
     if stop() or is_enough(instance, best.score, context.certificate):
         return [best]
     return list(filter(None, [best, backfill_conservatively(instance, stop)]))
 
 
-def _search_population(variant: Variant, context: SolveContext, seeds: list[Solution], stop: Stop) -> Solution | None:
+def _search_population(
+    method: PopulationMethod, context: SolveContext, seeds: list[Solution], stop: Stop
+) -> Solution | None:
     """Run the population until `stop`, until it is near the bound or, before local search, until it stalls."""
     instance = context.instance
 
     def is_done(score: Score, gainful_generations: int, idle_generations: int) -> bool:
         patience = max(PORTFOLIO.least_patience, gainful_generations)
-        if variant != "ga-serial":  # its generations are short, and a large campaign has more to try
+        if method != "ga-serial":  # its generations are short, and a large campaign has more to try
             patience = max(patience, len(instance.problem.segments))
         has_stalled = context.options.local_search and idle_generations >= patience
         return has_stalled or is_enough(instance, score, context.certificate)
 
-    if variant == "ga-serial":
+    if method == "ga-serial":
         return search_genomes(context, context.rng, stop, context.progress, is_done)
-    return search_packings(variant, context, seeds, context.rng, stop, context.progress, is_done)
+    return search_packings(method, context, seeds, context.rng, stop, context.progress, is_done)
 
 
 def _search_briefly_then_anneal(context: SolveContext, stop: Stop) -> Schedule:
-    return evolutionary(PORTFOLIO.auto_variant, context, stop, PORTFOLIO.brief_share)
+    return evolutionary(PORTFOLIO.auto_method, context, stop, PORTFOLIO.brief_share)
 
 
 def _anneal_then_prove(context: SolveContext, stop: Stop) -> Schedule:
@@ -141,10 +148,7 @@ def _anneal_then_prove(context: SolveContext, stop: Stop) -> Schedule:
 
 
 def _on_time_value(context: SolveContext) -> float:
-    """Return the makespan in seconds of the best baseline without late jobs, or inf if there is none.
-
-    The result has a meaning only when the objective is the makespan.
-    """
+    """Return the least makespan in seconds of the baselines without late jobs, or inf. Only for that objective."""
     backfiller = context.backfiller
     slots = [solution.score.value for solution in backfiller.solutions.values() if solution.score.is_on_time]
     return min(slots, default=np.inf) * backfiller.instance.campaign.slot_s

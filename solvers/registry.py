@@ -64,9 +64,9 @@ def _search(name: str, solve: Callable[[PlanContext, Stop], None], options: set[
     return SolverSpec(name, solve, frozenset(options), (*stages, "anneal"), improves=True, follows_rates=True)
 
 
-def _population_search(variant: portfolio.Variant, options: set[str], stage: str) -> SolverSpec:
-    solve = partial(search_settings, partial(portfolio.evolutionary, variant))
-    return _search(variant, solve, options | {"population", "seeding", "local_search"}, stage)
+def _population_search(method: portfolio.PopulationMethod, options: set[str], stage: str) -> SolverSpec:
+    solve = partial(search_settings, partial(portfolio.evolutionary, method))
+    return _search(method, solve, options | {"population", "seeding", "local_search"}, stage)
 
 
 _GENETIC_OPTIONS = {"crossover_rate", "mutation_rate"}

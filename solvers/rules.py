@@ -34,7 +34,7 @@ def split(context: PlanContext, stop: Stop) -> None:
 
 
 def index(context: PlanContext, stop: Stop) -> None:
-    """Backfill onto the nodes with the best thermal index, and raise a node's fan when its die nears the limit."""
+    """Backfill onto the nodes that are least used and coolest, and raise a node's fan when its die nears the limit."""
     campaign = context.incumbent.campaign
     plan = Evaluated.of(campaign, _backfilled(context, context.default, BY_INDEX))
     if Lever.FANS in campaign.levers and plan.replay.valid:

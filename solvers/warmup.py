@@ -1,4 +1,8 @@
-"""The process that fills numba's cache on the first run: `python -m pulseplan.solvers.warmup STAGE...`."""
+"""The process that fills numba's cache on the first run: `python -m pulseplan.solvers.warmup STAGE...`.
+
+A *stage* is a group of compiled functions that a solver needs together. Each is compiled by using it once, on a tiny
+campaign, so that it gets the very types that a real plan passes.
+"""
 
 import gc
 import os

@@ -37,7 +37,7 @@ def provable_ceilings(instance: Instance) -> Ceilings:
     """Return ceilings that are safe for a lower bound.
 
     No set of nodes that is large enough for the mode can draw more for a whole slot, even from cold in an otherwise
-    empty hall.
+    empty site.
     """
     nodes, machines = instance.problem.nodes, instance.machines
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
@@ -46,7 +46,7 @@ def provable_ceilings(instance: Instance) -> Ceilings:
 
 
 def likely_ceilings(instance: Instance) -> Ceilings:
-    """Estimate the steady-state ceilings in a busy hall, where other jobs have the coolest nodes. Not a bound."""
+    """Estimate the steady-state ceilings in a busy site, where other jobs have the coolest nodes. Not a bound."""
     machines = instance.machines
     air_c = machines.inlet_c.min(axis=0) + LIKELY_HEAT.load * machines.full_rise_k
     return _ceilings(

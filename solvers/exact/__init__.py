@@ -1,1 +1,1 @@
-"""Infrastructure shared by the exact searches: their request, their reports and the worker process that runs them."""
+"""What the exact searches share: their request, their improvements, and the worker process that runs them."""

@@ -69,7 +69,7 @@ class Background:
         threading.Thread(target=self._worker.send, args=[payload], daemon=True).start()
 
     def improvements(self, wait_s: float = 0.0) -> list[Improvement]:
-        """Return the findings reported since the last call, waiting up to `wait_s` for the first message.
+        """Return the improvements reported since the last call, waiting up to `wait_s` for the first message.
 
         `running` becomes False when the search has ended. A failed search gives a warning.
         """

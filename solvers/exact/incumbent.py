@@ -1,4 +1,4 @@
-"""The incumbent of an exact search in its worker process."""
+"""The incumbent of a MILP search in its worker process, which passes what it finds on to the planner."""
 
 import math
 import time

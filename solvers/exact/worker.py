@@ -1,4 +1,8 @@
-"""The worker process of `Background`: it reads requests from standard input and writes findings to standard output."""
+"""The worker process of the exact searches, which the planner can kill when a solver will not stop.
+
+It reads pickled requests from standard input, and writes to standard output each improvement, and then None or the text
+of a failure.
+"""
 
 import os
 import pickle
@@ -12,10 +16,13 @@ from pkgutil import resolve_name
 
 from pulseplan.solvers.exact.protocol import Improvement, SolveRequest
 
+_STDOUT, _STDERR = 1, 2  # file descriptors
+
 
 def _serve() -> None:
-    channel, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-    os.dup2(2, 1)  # solvers print from C, which must not reach the channel
+    channel = os.fdopen(os.dup(_STDOUT), "wb")
+    lock = threading.Lock()
+    os.dup2(_STDERR, _STDOUT)  # solvers print from C, which must not reach the channel
     requests: queue.SimpleQueue[tuple[str, SolveRequest, float]] = queue.SimpleQueue()
 
     def listen() -> None:

@@ -9,14 +9,14 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay import Replay
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.explain.lateness.causes import prove_missing
+from pulseplan.solvers.explain.params import REVIEW
 from pulseplan.solvers.levers.lowering import has_modes, lower, lowered_defaults, most_permissive
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.search.local_search import anneal
 
-_MOST_LINES = 5
+_MOST_LINES = 5  # violations in the message
 _NO_LIMIT_C = 1e6
-_LEAST_S, _BUDGET_S = 0.1, 1.0  # the least and the most time for finding causes
 
 
 def explain_failure(
@@ -28,7 +28,7 @@ def explain_failure(
     what kept a job out or made it late.
     """
     lines = []
-    out_of_time = Stop(min(max(stop.remaining_s, _LEAST_S), _BUDGET_S))
+    out_of_time = Stop(min(max(stop.remaining_s, REVIEW.least_failure_s), REVIEW.most_failure_s))
     missing = {violation.job for violation in replay.violations if violation.rule == "missing_job"}
     for violation in replay.violations[:_MOST_LINES]:
         line = violation.message
@@ -84,15 +84,16 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
 
 
 def _fits(campaign: Campaign) -> bool:
-    """Return whether a very short search finds a valid schedule, with the levers at rest or as permissive as can be."""
+    """Return whether a very short search finds a valid schedule, at the default or the most permissive settings."""
     candidates = []
     for default in lowered_defaults(campaign):
-        at_rest = replace(default.settings, has_modes=has_modes(campaign))
-        for settings in (at_rest, most_permissive(campaign, at_rest)):
+        at_default = replace(default.settings, has_modes=has_modes(campaign))
+        for settings in (at_default, most_permissive(campaign, at_default)):
             if settings not in candidates:
                 candidates.append(settings)
     for settings in candidates:
-        instance, stop = lower(campaign, settings).instance, Stop(_BUDGET_S / 4, iterations=1)
+        instance = lower(campaign, settings).instance
+        stop = Stop(REVIEW.trial_s, iterations=1)
         score = anneal(instance, [instance.new_placements()], 1, np.random.default_rng(0), stop, no_progress).score
         if score.unplaced == 0 and (score.late == 0 or campaign.deadlines == "soft"):
             return True

@@ -1,4 +1,8 @@
-"""Quick proofs of infeasibility: some job fits in no valid schedule, whatever the other jobs do."""
+"""Quick proofs of infeasibility: some job fits in no valid schedule, whatever the other jobs do.
+
+They run before any search, so that the user hears at once. A mode's first operating point is the one of least power,
+and `idle_ceiling_c` is the warmest air that a node can stand while idle.
+"""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -45,13 +49,8 @@ def _out_of_time(instance: Instance) -> Iterator[tuple[int, str]]:
             "its release" if start_s == campaign.release_slots[job] * campaign.slot_s else "the jobs in its `after`"
         )
         length_s = segments["least_length"][number] * campaign.slot_s
-        yield (
-            number,
-            (
-                f"cannot finish by {limit}: it cannot start before {start_s:.10g} s because of {held_by}, "
-                f"and takes {length_s:.6g} s at top speed; {fix}"
-            ),
-        )
+        start = f"it cannot start before {start_s:.10g} s because of {held_by}"
+        yield number, f"cannot finish by {limit}: {start}, and takes {length_s:.6g} s at top speed; {fix}"
 
 
 def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
@@ -83,12 +82,15 @@ class _Limits:
         `length` is the slots for which it runs, by default its least length.
         """
         campaign, problem = self.instance.campaign, self.problem
-        pool, point = problem.pools[mode.pool], problem.points[mode.first_point]
+        pool = problem.pools[mode.pool]
+        point = problem.points[mode.first_point]
         nodes = problem.nodes[pool.first_node : pool.end_node]
-        site, slowest = campaign.cluster.sites[pool.site], f"even at {campaign.clocks_mhz[point.level]:g} MHz"
+        site = campaign.cluster.sites[pool.site]
+        slowest = f"even at {campaign.clocks_mhz[point.level]:g} MHz"
         power_w = physics.gross_added_node_w(mode.gpus, point.gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
         heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
-        needed_w, spare_w = np.sort(power_w)[: mode.width].sum(), self.instance.machines.spare_w[pool.site].max()
+        needed_w = np.sort(power_w)[: mode.width].sum()
+        spare_w = self.instance.machines.spare_w[pool.site].max()
         if needed_w > spare_w + self.extremes.relief_w + TOLERANCE:
             return (
                 f"cannot stay under the power cap of {site.power_cap_w.at(campaign.slot_starts_s).max():g} W in site "
@@ -99,6 +101,7 @@ class _Limits:
         exhaust_k = problem.warming_k_per_w[nodes["rack"], nodes["rack"] - pool.first_rack] * power_w
         if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
             return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"
+        # The share of its steady-state rise that a cold sink reaches during the run.
         settled = 1 - nodes["decay"] ** (mode.work / mode.top_speed if length is None else length)
         rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
         if np.sum(air_c + rise_k <= nodes["idle_ceiling_c"] + TOLERANCE) < mode.width:

@@ -7,16 +7,12 @@ from pulseplan.models.findings import Findings
 from pulseplan.models.replay.result import campaign_of
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.explain.lateness.causes import explain_late
+from pulseplan.solvers.explain.params import REVIEW
 from pulseplan.solvers.explain.worth.estimates import estimate_worth
 from pulseplan.solvers.levers.lowering import Lowered, lower
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.evaluated import Evaluated
-
-_TIME_SHARE = 0.03  # of the time left
-_USEFUL_S = 0.4  # with much less time, even a campaign of a few jobs gets no estimates
-_MOST_SHARE = 0.15  # of the time left, to reach that
-_LEAST_S = 0.05  # enough for a small campaign's late jobs, even when planning has overrun
 
 
 def review_time_s(stop: Stop) -> float:
@@ -24,7 +20,7 @@ def review_time_s(stop: Stop) -> float:
     remaining_s = stop.remaining_s
     if not math.isfinite(remaining_s):
         return 0.0
-    return max(_TIME_SHARE * remaining_s, min(_USEFUL_S, _MOST_SHARE * remaining_s))
+    return max(REVIEW.time_share * remaining_s, min(REVIEW.useful_s, REVIEW.most_share * remaining_s))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +48,12 @@ class Reviewer:
         """
         remaining_s = stop.remaining_s
         if math.isfinite(remaining_s):
-            stop = stop.stage(reserve_s=max(remaining_s - time_s, 0.0), at_least_s=_LEAST_S)
-        replay, findings = plan.replay, Findings()
+            stop = stop.stage(reserve_s=max(remaining_s - time_s, 0.0), at_least_s=REVIEW.least_s)
+        replay = plan.replay
+        findings = Findings()
         wants_worth = searched and replay.valid
         if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
-            findings = explain_late(self.relaxed, replay, stop.stage(0.6 if wants_worth else 1.0))
+            findings = explain_late(self.relaxed, replay, stop.stage(REVIEW.lateness_share if wants_worth else 1.0))
         if self.certificate.rules_out_on_time and replay.late_jobs:
             findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
         if wants_worth and not stop.interrupted:

@@ -1,4 +1,8 @@
-"""A Gymnasium environment over the simulator. An episode is one job, and a step is one pulse."""
+"""A Gymnasium environment over the simulator, in which the learned controller is trained.
+
+An episode is one job, and a step is one pulse. The simulator runs until the controller has to decide. It then leaves
+the observation in `tokens`, and reads the action from `order`. Its arrays are batches of runs, here of one.
+"""
 
 from functools import cache
 from typing import Any
@@ -28,10 +32,10 @@ def _instance(series: int, number: int) -> Scenario:
 class PulseEnv(gymnasium.Env[Array, Array]):
     """The environment in which a policy learns to choose a job's pulses. An action is a clock level and a length.
 
-    The reward penalises cost, lateness, and the time spent at a clock that is too hot to sustain.
-    Cost is counted against what the same work would cost at the job's least-energy clock and the mean price before its
-    deadline, so that a reward says how well a pulse was chosen, and not how long it was. The controller's safety shield
-    is in force.
+    The reward penalises cost, lateness, and the time spent at a clock that is too hot to sustain. Cost is counted
+    against the *reference cost*: that of the same work at the job's least-energy clock and the mean price before its
+    deadline. So a reward says how well a pulse was chosen, and not how long it was. The controller still enforces its
+    limits on heat and power, whatever the action.
 
     Args:
         series: Selects a family of scenarios. Environments of different series share no job.
@@ -42,7 +46,8 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         first_run.compile_now(first_run.SIMULATOR)
         self.observation_space = gymnasium.spaces.Box(-MOST_FEATURE, MOST_FEATURE, (TOKENS, FEATURES), np.float32)
         self.action_space = gymnasium.spaces.MultiDiscrete([LEVELS, len(LENGTHS_S)])
-        self._series, self._instances = series, instances
+        self._series = series
+        self._instances = instances
         self._halt = np.zeros(1, np.bool_)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
@@ -53,9 +58,11 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         self._job = scenario.config.jobs[number]
         self._run_seed = [int(self.np_random.integers(2**63))]
         self._states, self._memories = self._new_run()
-        self._run, self._segment = self._states.run[0, 0], self._states.segments[0, number]
+        self._run = self._states.run[0, 0]
+        self._segment = self._states.segments[0, number]
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
-        points, slots = scenario.config.points[self._job.first_point : self._job.end_point], scenario.world.slots[0]
+        points = scenario.config.points[self._job.first_point : self._job.end_point]
+        slots = scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
         mean_price = (window["price"] * (1 + window["cooling"])).mean()
         self._cost_per_work = (points["cost_w"] / points["speed"]).min() * mean_price
@@ -67,7 +74,9 @@ class PulseEnv(gymnasium.Env[Array, Array]):
 
         After the last pulse, info holds `is_late`, and `cost_ratio`: the job's cost over its reference cost.
         """
-        scenario, run, segment = self._scenario, self._run, self._segment
+        scenario = self._scenario
+        run = self._run
+        segment = self._segment
         control = self._memories.controls[0, self._number]
         # The records are views that `advance` changes, so note the figures from before the pulse.
         cost, left_s, now_s = run.cost, segment.left_s, run.now_s
@@ -90,9 +99,13 @@ class PulseEnv(gymnasium.Env[Array, Array]):
     def _new_run(self) -> tuple[State, Memory]:
         """Return a simulation that begins at the chosen job's start, with every other job marked as ended."""
         states, memories = new_runs(self._scenario, [self._run_seed])
-        states.segments["status"], states.segments["waits"] = ENDED, -1
-        states.segments["status"][0, self._number], states.segments["waits"][0, self._number] = BLOCKED, 0
-        run, setting = states.run[0, 0], self._scenario.world.setting[0]
-        run.now_s, run.slot = self._job.begin_s, round(self._job.begin_s / self._scenario.campaign.slot_s)
+        states.segments["status"] = ENDED
+        states.segments["waits"] = -1
+        states.segments["status"][0, self._number] = BLOCKED
+        states.segments["waits"][0, self._number] = 0
+        run = states.run[0, 0]
+        setting = self._scenario.world.setting[0]
+        run.now_s = self._job.begin_s
+        run.slot = round(self._job.begin_s / self._scenario.campaign.slot_s)
         run.tick = run.slot * setting.ticks_per_slot
         return states, memories

@@ -1,4 +1,7 @@
-"""Synthetic training instances for the policy: random jobs, clock curves, nodes and prices."""
+"""Synthetic training instances for the policy: random jobs, clock curves, nodes and prices.
+
+The ranges of the draws are meant to span real GPUs and tariffs, so that one policy serves every campaign.
+"""
 
 import math
 from datetime import UTC, datetime
@@ -18,7 +21,11 @@ from pulseplan.models.simulation.disturbances import Disturbances
 from pulseplan.models.simulation.scenario import Scenario
 from pulseplan.models.walltime import LONGEST_S
 
-_JOBS, _SLOT_S, _HOUR_S = 24, 900.0, 3600.0
+_JOBS = 24
+_GPUS = 4  # of the node, and of each job
+_TOP_CLOCK_MHZ = 1400
+_SLOT_S = 900.0
+_HOUR_S = 3600.0
 
 
 def training_instance(rng: np.random.Generator) -> Scenario:
@@ -26,40 +33,69 @@ def training_instance(rng: np.random.Generator) -> Scenario:
 
     An episode runs only one of the jobs.
     """
-    clocks_mhz = np.linspace(rng.uniform(500, 750), 1400, rng.integers(5, 11))
-    idle_w, host_w = rng.uniform(30, 70), rng.uniform(100, 700)
-    nodes = ("node",)
-    apps = {str(job): {"gpu": _curve(rng, clocks_mhz / 1400, idle_w)} for job in range(_JOBS)}
+    clocks_mhz = np.linspace(rng.uniform(500, 750), _TOP_CLOCK_MHZ, rng.integers(5, 11))
+    idle_w = rng.uniform(30, 70)
+    most_host_extra_w = rng.uniform(100, 700)
+    # Each job has an app of its own, with the same name.
+    apps = {str(job): {"gpu": _curve(rng, clocks_mhz / _TOP_CLOCK_MHZ, idle_w)} for job in range(_JOBS)}
     runtime_s = np.exp(rng.uniform(math.log(600), math.log(12 * _HOUR_S), _JOBS))
-    slowest = np.array([own["gpu"].speed[0] for own in apps.values()])
     allowed_s = runtime_s * (1.02 + np.exp(rng.uniform(math.log(0.03), math.log(3), _JOBS)))
+
+    # Each job gets time for its whole window and then a run at its lowest clock, after one free slot.
+    slowest = np.array([own["gpu"].speed[0] for own in apps.values()])
     slots = np.ceil(runtime_s / slowest / _SLOT_S)
-    start_s = _SLOT_S * (np.cumsum(slots + 1 + np.ceil(allowed_s / _SLOT_S)) - slots - np.ceil(allowed_s / _SLOT_S))
+    allowed_slots = np.ceil(allowed_s / _SLOT_S)
+    start_s = _SLOT_S * (np.cumsum(slots + 1 + allowed_slots) - slots - allowed_slots)
     horizon_s = _SLOT_S * math.ceil((start_s + allowed_s + slots * _SLOT_S).max() / _SLOT_S)
-    ones, zeros = np.ones(_JOBS, np.int64), np.zeros(1, np.int64)
     jobs = Jobs(
-        tuple(apps), tuple(apps), ones, 4 * ones, runtime_s, start_s, start_s + allowed_s, ((),) * _JOBS, pd.DataFrame()
+        ids=tuple(apps),
+        app=tuple(apps),
+        nodes=np.ones(_JOBS, np.int64),
+        gpus_per_node=np.full(_JOBS, _GPUS, np.int64),
+        runtime_s=runtime_s,
+        release_s=start_s,
+        deadline_s=start_s + allowed_s,
+        after=((),) * _JOBS,
+        other_columns=pd.DataFrame(),
     )
-    figures = {"gpu_idle_w": idle_w, "host_w": 300 + host_w * rng.random(), "host_idle_w": 300, "r_fast_k_per_w": 0.035}
-    figures |= {"r_k_per_w": rng.uniform(0.05, 0.11), "tau_s": rng.uniform(30, 90), "limit_c": 80}
-    figures |= {"inlet_offset_c": 0, "initial_heat_k": 0}
-    node = Nodes(
-        nodes, zeros, zeros, zeros, zeros + 4, **{name: np.full(1, float(each)) for name, each in figures.items()}
-    )
-    air, cap = Signal.constant(rng.uniform(18, 30)), Signal.constant(np.inf)
-    site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, air, cap, price_per_kwh=_prices(rng, horizon_s))
-    cluster = Cluster((NodeType("gpu", 4, clocks_mhz),), (site,), node)
+    cluster = _cluster(rng, clocks_mhz, idle_w, most_host_extra_w, horizon_s)
     campaign = Campaign(datetime(2025, 1, 1, tzinfo=UTC), _SLOT_S, horizon_s, "cost", "soft", cluster, apps, jobs)
-    rows = zip(jobs.ids, nodes * _JOBS, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
+
+    hosts = cluster.nodes.names * _JOBS
+    rows = zip(jobs.ids, hosts, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
     options = ControlOptions(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds
     scenario = Scenario(campaign, replay(campaign, plan), options, expected, reports_progress=True)
-    # The plan is only there to place the jobs, so its slow pace must not move their due times.
+    # The plan is only there to place the jobs, so its low clock must not move their due times.
     for name in ("free_s", "due_s", "deadline_s"):
         scenario.config.jobs[name] = jobs.deadline_s
     scenario.world.setting["horizon_s"] = 0  # an episode ends with its job
     return scenario
+
+
+def _cluster(
+    rng: np.random.Generator, clocks_mhz: np.ndarray, idle_w: float, most_host_extra_w: float, horizon_s: float
+) -> Cluster:
+    """Draw a cluster of one node, with its cooling, its air and its prices. It has no power cap."""
+    figures = {
+        "gpu_idle_w": idle_w,
+        "host_w": 300 + most_host_extra_w * rng.random(),
+        "host_idle_w": 300,
+        "r_fast_k_per_w": 0.035,
+        "r_k_per_w": rng.uniform(0.05, 0.11),
+        "tau_s": rng.uniform(30, 90),
+        "limit_c": 80,
+        "inlet_offset_c": 0,
+        "initial_heat_k": 0,
+    }
+    columns = {name: np.full(1, float(figure)) for name, figure in figures.items()}
+    first = np.zeros(1, np.int64)
+    node = Nodes(("node",), site=first, rack=first, type=first, gpus=first + _GPUS, **columns)
+    supply_c = Signal.constant(rng.uniform(18, 30))
+    no_cap_w = Signal.constant(np.inf)
+    site = Site("site", ("rack",), np.zeros((1, 1)), np.inf, supply_c, no_cap_w, price_per_kwh=_prices(rng, horizon_s))
+    return Cluster((NodeType("gpu", _GPUS, clocks_mhz),), (site,), node)
 
 
 def _curve(rng: np.random.Generator, clocks: np.ndarray, idle_w: float) -> AppCurve:

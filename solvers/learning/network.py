@@ -1,6 +1,7 @@
 """The policy's transformer in torch, for training with Stable-Baselines3.
 
-`models.control.policy` runs the same network in numpy.
+An observation is a row of *tokens* of three kinds: one for each clock level, then coming prices, then recent pulses.
+`models.control.policy` runs the same network in numpy, so that using a policy needs no torch.
 """
 
 from typing import Any
@@ -21,11 +22,14 @@ class _Layer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.attend, self.merge = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.widen, self.narrow = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+        self.attend = nn.Linear(WIDTH, 3 * WIDTH)
+        self.merge = nn.Linear(WIDTH, WIDTH)
+        self.widen = nn.Linear(WIDTH, 2 * WIDTH)
+        self.narrow = nn.Linear(2 * WIDTH, WIDTH)
 
     def forward(self, state: Tensor) -> Tensor:
         projected = self.attend(functional.rms_norm(state, [WIDTH], eps=1e-6))
+        # [query, key or value; batch; head; token; feature]
         heads = projected.view(-1, TOKENS, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4)
         state = state + self.merge(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
         mixed: Tensor = state + self.narrow(self.widen(functional.rms_norm(state, [WIDTH], eps=1e-6)).relu())
@@ -43,9 +47,11 @@ class Transformer(nn.Module):
         self.embedding = nn.Parameter(torch.randn(3, FEATURES, WIDTH) * FEATURES**-0.5)
         self.position = nn.Parameter(0.1 * torch.randn(TOKENS, WIDTH))
         self.layers = nn.Sequential(*(_Layer() for _ in range(LAYERS)))
-        self.level, self.length = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, len(LENGTHS_S))
+        self.level = nn.Linear(WIDTH, 1)
+        self.length = nn.Linear(WIDTH, len(LENGTHS_S))
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Map [batch, token, feature] observations to the scores of the levels, followed by those of the lengths."""
         state = self.layers(torch.einsum("ctf,tfw->ctw", tokens, self.embedding[KIND_OF_TOKEN]) + self.position)
         return torch.cat([self.level(state[:, :LEVELS])[..., 0], self.length(state.mean(dim=1))], dim=1)
 

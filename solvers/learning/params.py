@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RewardParams:
-    """The penalties in the reward, as shares of the job's reference cost. Times are multiples of its run time."""
+    """The penalties in the reward, as shares of the job's reference cost. Times are multiples of its run time.
+
+    The reference cost is that of the job at its least-energy clock and the mean price before its deadline.
+    """
 
     scale: float = 10.0  # of the reward: a tenth of the job's cost is 1
     late: float = 0.1  # for being late at all

@@ -40,16 +40,17 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
         return _fall_back(base, "planning was interrupted")
     context.progress(Progress("rolling out"))
     scenario = Scenario(campaign, base.replay, _CONTROL_OPTIONS, Disturbances())
-    jobs, policy = scenario.config.jobs, context.options.policy or Policy.read()
-    most_slots = np.ceil(
-        jobs["work_s"] / np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"]) / campaign.slot_s
-    )
+    jobs = scenario.config.jobs
+    policy = context.options.policy or Policy.read()
+    least_speeds = np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"])
+    most_slots = np.ceil(jobs["work_s"] / least_speeds / campaign.slot_s)
+    # A batch of one run, with a log that has room for every slot of every job.
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
         return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
-    if not rolled.replay.valid:  # a job whose wait has run out starts all the same
+    if not rolled.replay.valid:  # a job waits for power or cool air only so long, and then starts all the same
         repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, context.rng, stop).best
         rolled = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
     return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")

@@ -1,4 +1,4 @@
-"""Training the policy by proximal policy optimisation (PPO)."""
+"""Training the learned controller's policy by proximal policy optimisation (PPO), for `pulseplan train`."""
 
 import time
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Validation(NamedTuple):
     steps: int  # of training before this validation
     time_s: float  # likewise
     reward: float
-    cost_ratio: float  # a job's cost over its reference cost
+    cost_ratio: float  # a job's cost over that at its least-energy clock and the mean price
     late_share: float
 
 
@@ -36,7 +36,8 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
         PulseEnv(series=1, instances=max(episodes // TRAINING.episodes_per_instance, 1)) for _ in range(episodes)
     ]
     tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
-    reward, endings = 0.0, []
+    reward = 0.0
+    endings = []
     while tokens:
         for each, action in zip(list(tokens), policy.choose(np.stack(list(tokens.values()))), strict=True):
             tokens[each], gain, is_over, _, figures = each.step(action)
@@ -53,7 +54,9 @@ class _Validator(BaseCallback):
 
     def __init__(self, steps: int, report: Callable[[int, Validation], None]) -> None:
         super().__init__()
-        self._steps, self._report, self._began_s = steps, report, time.monotonic()
+        self._steps = steps
+        self._report = report
+        self._began_s = time.monotonic()
         self.history: list[tuple[Validation, Policy]] = []
 
     def validate(self) -> None:

@@ -1,4 +1,7 @@
-"""What the pipeline hands to a solver."""
+"""What the pipeline hands to a solver: the campaign with its levers, ready to be planned at their defaults.
+
+A solver that tries other settings lowers the campaign again for each.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""Turning a schedule of the lowered campaign into the best schedule of the original one that it allows."""
+"""Turning a schedule of the lowered campaign into the best schedule of the original one that it allows.
+
+The heuristics plan with fans and supply air fixed at a safe setting. Once the jobs are placed, both can be eased.
+"""
 
 from typing import NamedTuple
 
@@ -21,7 +24,8 @@ class SettingsResult(NamedTuple):
 
 def finished(lowered: Lowered, lowered_schedule: Schedule) -> SettingsResult:
     """Lift a schedule of the lowered campaign, then lower the fans and warm the supply where that ranks no worse."""
-    campaign, settings = lowered.original, lowered.settings
+    campaign = lowered.original
+    settings = lowered.settings
     plan = Evaluated.of(campaign, lowered.lift(lowered_schedule))
     limit_c = campaign.cluster.nodes.limit_c.clip(max=settings.limit_c)
     if plan.replay.valid and settings.fan_level:

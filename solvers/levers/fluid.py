@@ -1,4 +1,7 @@
-"""The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself."""
+"""The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself.
+
+The lower bound uses it for jobs that can be cut or split, since no single window describes them.
+"""
 
 import numpy as np
 
@@ -19,7 +22,9 @@ class Fluid:
         `splits_hosts` charges a job for its share of a host. That is valid only if all jobs are fluid, since otherwise
         the bound of the other jobs pays for the whole of a host that they may share.
         """
-        self._campaign, self._tariff, self._splits_hosts = campaign, tariff, splits_hosts
+        self._campaign = campaign
+        self._tariff = tariff
+        self._splits_hosts = splits_hosts
         nodes, pools = campaign.cluster.nodes, campaign.cluster.pools.values()
         # The least and the most in each pool.
         self._idle_w = [(nodes.gpu_idle_w[members].min(), nodes.gpu_idle_w[members].max()) for members in pools]
@@ -30,30 +35,39 @@ class Fluid:
 
         Restarts let a job do more work than it needs, so it also takes all work that has a negative price.
         """
-        campaign, modes = self._campaign, self._campaign.modes[job]
+        campaign = self._campaign
+        modes = self._campaign.modes[job]
         end = min(campaign.jobs.deadline_s[job], campaign.horizon_s) / campaign.slot_s + 2 * TOLERANCE / campaign.slot_s
         slots = np.arange(
             min(campaign.release_slots[job], campaign.slots), min(np.ceil(end), campaign.slots), dtype=int
         )
-        spans, knapsacks = (end - slots).clip(max=1), []
+        spans = (end - slots).clip(max=1)
+        knapsacks = []
         for site in {mode.site for mode in modes}:
             rates, least_w, most_w = np.hstack([self._rates(job, mode) for mode in modes if mode.site == site])
-            tariff, prices, amounts = self._tariff[site, slots], [], []
+            tariff = self._tariff[site, slots]
+            prices = []
+            amounts = []
+            # Each edge of the hull of power against progress is a lot of work in each slot. Where the tariff is
+            # negative, drawing the most is cheapest.
             for watts, chosen in ((least_w, tariff >= 0), (-most_w, tariff < 0)):
                 steps, slopes = lower_hull(rates, watts)
                 prices.append(np.outer(np.abs(tariff[chosen]), slopes).ravel())
                 amounts.append(np.outer(spans[chosen], steps).ravel())
             knapsacks.append((np.concatenate(prices), np.concatenate(amounts)))
-        if campaign.jobs.extras_of(job).is_divisible:
+        if campaign.jobs.extras_of(job).is_divisible:  # it can take lots from all sites at once
             knapsacks = [
                 (np.concatenate([each[0] for each in knapsacks]), np.concatenate([each[1] for each in knapsacks]))
             ]
+        # All of the job, less what replay's tolerance forgives.
         work = 1 - 2 * TOLERANCE * (1 + len(modes)) / min(mode.least_s for mode in modes)
         return min(_knapsack_cost(*knapsack, work) for knapsack in knapsacks)
 
     def _rates(self, job: int, mode: Mode) -> Floats:
         """Return three rows by operating point: the share of the job done in a slot, the least watts and the most."""
-        jobs, points, node_type = self._campaign.jobs, mode.points, mode.node_type
+        jobs = self._campaign.jobs
+        points = mode.points
+        node_type = mode.node_type
         gpus = jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else jobs.cores.item(job))
         if not self._splits_hosts and share != 1:

@@ -1,4 +1,9 @@
-"""Lowering: rewriting a campaign, at one setting of its levers, as a campaign that the decoder can plan."""
+"""Lowering: rewriting a campaign, at one setting of its levers, as a campaign that the heuristics can plan.
+
+A job that is *cut* into segments, or *split* between sites, becomes several jobs, called *pieces*. Fans, supply air and
+the terms of a weighted objective become fixed inputs, limits or prices. *Lifting* turns a schedule of the lowered
+campaign back into one of the original.
+"""
 
 import math
 from collections.abc import Sequence
@@ -33,12 +38,12 @@ _REVALUING_LEVERS = frozenset({Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY})
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """A lowered `campaign`, with the original (`original`) and the settings that it was made from."""
+    """A lowered `campaign`, with the `original` and the settings that it was made from."""
 
     original: Campaign
     settings: LeverSettings
     campaign: Campaign
-    owners: Sequence[int]  # the whole campaign's job for each piece
+    owners: Sequence[int]  # the original job of each piece
 
     @cached_property
     def instance(self) -> Instance:
@@ -89,7 +94,8 @@ def lowered_defaults(campaign: Campaign) -> list[Lowered]:
 
     There can be several because a wall time limit must be met somehow, and how to cut for it depends on the clock.
     """
-    splits, distinct = local_splits(campaign), []
+    splits = local_splits(campaign)
+    distinct = []
     for speed_rule in SPEED_RULES:
         if (settings := LeverSettings(cuts=walltime_cuts(campaign, speed_rule), splits=splits)) not in distinct:
             distinct.append(settings)
@@ -154,8 +160,10 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
     narrow = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
 
     def cannot_run(job: int) -> bool:
+        """Whether the restricted job lacks a mode within the wall time limit, or one at a site that it must use."""
         needed = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
-        modes, share = narrow.modes[job], 0.0 if needed else 1.0
+        modes = narrow.modes[job]
+        share = 0.0 if needed else 1.0
         if job in settings.cuts:
             needed, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
         able = {mode.site for mode in modes if _fits_wall_time(campaign, mode, share)}

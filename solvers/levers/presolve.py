@@ -165,7 +165,7 @@ def _without_idle_supply(campaign: Campaign) -> Campaign:
 
 
 def _without_idle_fans(campaign: Campaign) -> Campaign:
-    """Drop the fans if no die needs them, even in the warmest supply air, and their watts cannot pay."""
+    """Drop the fans if no die needs them, even in the warmest supply air, and drawing more power never pays."""
     ranges = {index: site.supply_range for index, site in enumerate(campaign.cluster.sites)}
     warmest_c = {index: free.high_c for index, free in ranges.items() if free}
     if not _power_never_pays(campaign) or _cooling_can_help(campaign, warmest_c):

@@ -1,12 +1,12 @@
-"""The settings to try for each lever.
+"""The settings to try for each lever, in the search over settings.
 
-A *proposer* is a generator. It yields settings derived from the best plan so far, and is sent whether they beat it.
+A *proposer* is a generator. It yields settings derived from the best plan so far, and is sent whether they beat it. The
+heuristics cannot minimise a weighted objective's makespan, peaks or wear directly, so for those it proposes limits and
+charges that stand in for them.
 """
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-
-import numpy as np
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.usage import Lever
@@ -17,17 +17,14 @@ from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.dividing.splits import balanced_splits
 from pulseplan.solvers.levers.finishing import SettingsResult
 from pulseplan.solvers.levers.lowering import with_one_objective
+from pulseplan.solvers.levers.params import PROPOSALS
 from pulseplan.solvers.levers.plant.fans import highest_level
 from pulseplan.solvers.levers.plant.supply import coldest_needed_c
 from pulseplan.solvers.levers.settings import LeverSettings
 from pulseplan.solvers.runtime.interface import Stop
 
 Proposals = Generator[LeverSettings, bool, None]
-Best = Callable[[], SettingsResult]
-
-_FIRST_STEP_K, _LAST_STEP_K = 2.0, 0.2  # of the supply temperature
-_FIRST_SHARE, _LAST_SHARE = 0.5, 0.02  # by which a peak is cut
-_PROGRAMME_SHARE = 0.15  # of the time left
+Best = Callable[[], SettingsResult]  # returns the best result so far
 
 
 def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposals]:
@@ -55,7 +52,7 @@ def proposers_of(campaign: Campaign, best: Best, stop: Stop) -> Iterator[Proposa
 
 def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
     """Propose the linear programme's splits, the balanced ones, and running jobs whole where they can."""
-    if optimum := solve_split(campaign, _PROGRAMME_SHARE * stop.remaining_s):
+    if optimum := solve_split(campaign, PROPOSALS.programme_share * stop.remaining_s):
         yield replace(best().settings, splits=optimum.splits)
     yield replace(best().settings, splits=balanced_splits(campaign))
 
@@ -69,7 +66,7 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
 
 
 def _cuts(campaign: Campaign, best: Best) -> Proposals:
-    """Propose cuts for the wall time limit at each pace, then pauses, then halves."""
+    """Propose cuts for the wall time limit at each of a few speeds, then pauses, then halves."""
     for speed_rule in SPEED_RULES:
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule))
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule, for_reserves=True))
@@ -84,29 +81,33 @@ def _cuts(campaign: Campaign, best: Best) -> Proposals:
 
 
 def _fans(campaign: Campaign, best: Best) -> Proposals:
+    """Propose each raised fan level, highest first."""
     for level in range(highest_level(campaign), 0, -1):
         yield replace(best().settings, fan_level=level)
 
 
 def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
     """Propose a warmer supply, in steps that grow with a gain and shrink without. If none gains, propose colder."""
-    free = campaign.cluster.sites[site].supply_range
-    assert free
+    supply_range = campaign.cluster.sites[site].supply_range
+    assert supply_range
 
     def shifted(step_k: float) -> LeverSettings:
         target_c = min(coldest_needed_c(campaign, best().plan.replay, site) + step_k, warmest_supply_c(campaign, site))
-        return replace(best().settings, supplies_c={**best().settings.supplies_c, site: max(target_c, free.low_c)})
+        return replace(
+            best().settings, supplies_c={**best().settings.supplies_c, site: max(target_c, supply_range.low_c)}
+        )
 
     yield shifted(0.0)
-    has_gained, step_k = False, _FIRST_STEP_K
-    while step_k > _LAST_STEP_K and best().plan.is_on_time:
+    has_gained = False
+    step_k = PROPOSALS.first_supply_step_k
+    while step_k > PROPOSALS.least_supply_step_k and best().plan.is_on_time:
         is_better = yield shifted(step_k)
         has_gained = has_gained or is_better
-        step_k *= 1.5 if is_better else 0.5
+        step_k *= PROPOSALS.supply_step_growth if is_better else PROPOSALS.supply_step_shrinkage
     if has_gained:
         return
-    for step_k in (-1.0, -3.0, -8.0, -np.inf):
-        while (yield shifted(step_k)):
+    for step_k in PROPOSALS.colder_steps_k:
+        while (yield shifted(step_k)):  # the same step again, for as long as it gains
             pass
 
 
@@ -115,11 +116,11 @@ def _makespans(best: Best) -> Proposals:
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
     yield replace(best().settings, minimises_makespan=True)
     if longest_s > 0 and not best().settings.minimises_makespan:
-        for share in (1.0, 0.9, 0.75, 0.5):
+        for share in PROPOSALS.makespan_shares:
             yield replace(best().settings, makespan_s=share * longest_s)
     shortest_s = best().plan.replay.makespan_s
     if shortest_s < longest_s:
-        for share in (0.0, 0.2, 0.5):
+        for share in PROPOSALS.makespan_returns:
             yield replace(
                 best().settings, minimises_makespan=False, makespan_s=shortest_s + share * (longest_s - shortest_s)
             )
@@ -127,11 +128,11 @@ def _makespans(best: Best) -> Proposals:
 
 def _tighter_limits(propose: Callable[[float], LeverSettings]) -> Proposals:
     """Propose tightening a limit by a share, which shrinks each time that it brings no gain."""
-    share = _FIRST_SHARE
-    while share > _LAST_SHARE:
+    share = PROPOSALS.first_peak_cut
+    while share > PROPOSALS.least_peak_cut:
         is_better = yield propose(share)
         if not is_better:
-            share *= 0.6
+            share *= PROPOSALS.peak_cut_shrinkage
 
 
 def _with_lower_caps(campaign: Campaign, found: SettingsResult, share: float) -> LeverSettings:
@@ -148,12 +149,14 @@ def _with_lower_caps(campaign: Campaign, found: SettingsResult, share: float) ->
 
 def _with_lower_die_limit(campaign: Campaign, found: SettingsResult, share: float) -> LeverSettings:
     """Return settings whose die limit removes `share` of the peak's rise above the idle temperature."""
-    peak_c, resting_c = found.plan.replay.peak_temperature_c, initial_dies_c(campaign).max()
+    peak_c = found.plan.replay.peak_temperature_c
+    resting_c = initial_dies_c(campaign).max()
     return replace(found.settings, limit_c=float(peak_c - share * max(peak_c - resting_c, 0)))
 
 
 def _wear(campaign: Campaign, best: Best) -> Proposals:
+    """Propose charging hot operating points for their wear, and then one clock for each job, against thermal cycles."""
     if not (yield replace(best().settings, wear_weight=campaign.weights.wear)):
-        yield replace(best().settings, wear_weight=campaign.weights.wear / 4)
+        yield replace(best().settings, wear_weight=campaign.weights.wear * PROPOSALS.light_wear_share)
     if campaign.pulse_slots < campaign.slots:
         yield replace(best().settings, is_steady=True)

@@ -1,4 +1,9 @@
-"""The relaxation of a campaign's levers, on which its lower bound and its proofs rest."""
+"""The relaxation of a campaign's levers, on which its lower bound and its proofs rest.
+
+The usual bound gives each job one window. A job that may pause or run in parts has none, and is treated as a *fluid*
+instead: it may stop and resume at will, on a cluster that it has to itself. A campaign is *monotone* if a job only ever
+adds power and heat.
+"""
 
 import math
 from dataclasses import replace
@@ -71,8 +76,10 @@ class RelaxedCampaign:
         """
         if self.instance and not self.fluid_jobs:
             return self.instance
-        campaign, jobs = self._campaign, self._campaign.jobs
-        scale, extras = np.ones(len(jobs)), {}
+        campaign = self._campaign
+        jobs = self._campaign.jobs
+        scale = np.ones(len(jobs))
+        extras = {}
         for job in self.fluid_jobs:
             own = jobs.extras_of(job)
             scale[job] = self._least_length_s(job) / min(mode.least_s for mode in self._original.modes[job])
@@ -95,7 +102,8 @@ class RelaxedCampaign:
         if self._is_plain and self.instance:
             quick_bound(self.instance, certificate)
             return lagrangian_bound(self.instance, certificate, threads, stop, progress)
-        original, weights = self._original, self._original.objective_weights
+        original = self._original
+        weights = self._original.objective_weights
         bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
         if weights.makespan_s:
             bound += weights.makespan_s * self._makespan_s(stop)
@@ -109,7 +117,8 @@ class RelaxedCampaign:
         return None
 
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
-        original, extras = self._original, self._original.jobs.extras_of(job)
+        original = self._original
+        extras = self._original.jobs.extras_of(job)
         if extras.checkpoints or extras.is_divisible:
             return True
         if watts_can_pay and any(curve.switch_s for curve in original.apps[original.jobs.app[job]].values()):
@@ -117,11 +126,13 @@ class RelaxedCampaign:
         return not original.jobs.gpus_per_node[job] and any(mode.node_type.gpus for mode in original.modes[job])
 
     def _relaxed_plant(self) -> Campaign:
+        """Return the campaign with free fans, the most favourable supply air and unlimited memory bandwidth."""
         original = with_one_objective(self._original, minimises_makespan=False)
         cluster, nodes = original.cluster, original.cluster.nodes
         shares = fan_tables(original, highest_level(original))[1][-1]
         nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
         sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
+        # A fluid job or a fan, which are left out here, might make room for others. So no limit can be relied on.
         if not self._is_monotone and (self.fluid_jobs or Lever.FANS in original.levers):
             nodes = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
             sites = [replace(site, inlet_limit_c=math.inf, power_cap_w=Signal.constant(math.inf)) for site in sites]
@@ -129,21 +140,23 @@ class RelaxedCampaign:
         return replace(original, cluster=replace(cluster, node_types=types, sites=tuple(sites), nodes=nodes))
 
     def _relaxed_site(self, index: int, site: Site) -> Site:
-        if (free := site.supply_range) is None:
+        """Return the site with its supply as cold as it can be, but its cooling as cheap as it can be."""
+        if (supply_range := site.supply_range) is None:
             return site
-        original, times_s = self._original, self._original.slot_starts_s
-        high_c = warmest_supply_c(original, index) if self._is_monotone else free.high_c
-        coldest_c, warmest_c = (
-            ramped_c(original, site, free.low_c - TOLERANCE),
-            ramped_c(original, site, high_c + 2 * TOLERANCE),
-        )
+        original = self._original
+        times_s = self._original.slot_starts_s
+        high_c = warmest_supply_c(original, index) if self._is_monotone else supply_range.high_c
+        coldest_c = ramped_c(original, site, supply_range.low_c - TOLERANCE)
+        warmest_c = ramped_c(original, site, high_c + 2 * TOLERANCE)
         cooling = site.cooling_w_per_w(times_s, np.where(self._prices[index] < 0, coldest_c, warmest_c))
         cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
     def _value(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
         """Return a lower bound on the energy, cost and carbon terms together."""
-        original, tariff, own = self._original, tariff_of(self._campaign), Certificate()
+        original = self._original
+        tariff = tariff_of(self._campaign)
+        own = Certificate()
         fluid = Fluid(original, tariff, splits_hosts=self.instance is None)
         stage = stop.stage(_TIME_SHARE)
         value = 0.0
@@ -157,9 +170,11 @@ class RelaxedCampaign:
             lagrangian_bound(self.instance, own, threads, stop, progress)
             certificate.rules_out_on_time |= own.rules_out_on_time
             value += own.lower_bound
+        # The plant can save too: by cooling the empty cluster more cheaply, and by running fans at negative prices.
         fans_w = fan_tables(original, highest_level(original))[0][-1]
         for index, site in enumerate(original.cluster.sites):
-            here, kwh = original.cluster.nodes_in(index), original.slot_s / JOULES_PER_KWH
+            here = original.cluster.nodes_in(index)
+            kwh = original.slot_s / JOULES_PER_KWH
             usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(original.slot_starts_s))
             empty_w = original.cluster.nodes.idle_w[here].sum() + original.background[index].total_w
             if site.supply_range:
@@ -169,7 +184,8 @@ class RelaxedCampaign:
 
     def _finishes_s(self) -> Floats:
         """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
-        original, finishes_s = self._original, np.zeros(len(self._original.jobs))
+        original = self._original
+        finishes_s = np.zeros(len(self._original.jobs))
         for job in original.jobs.parents_first.tolist():
             start_s = max(
                 original.release_slots[job] * original.slot_s,
@@ -188,6 +204,7 @@ class RelaxedCampaign:
         return 1 / (sum(rates.values()) if is_divisible else max(rates.values()))
 
     def _makespan_s(self, stop: Stop) -> float:
+        """Return the best bound on the makespan: by chains of jobs, by the pools' load, or by the links too."""
         bounds_s = [self._finishes_s().max()]
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))

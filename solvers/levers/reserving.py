@@ -30,24 +30,26 @@ def find_reserves(
 ) -> Reserved:
     """Return a reserve for each job that a slow clock could bring too close to a wall time limit.
 
-    The allowance comes from the job's own time limit. The baseline is its pace under top-clock backfilling, which is
-    always allowed: heat or a cap may slow a job there too, and forbidding that pace would make it late or leave it out.
-    `allowed_s` has, by job, lengths that are allowed as well.
+    A reserve has an *allowance*, the multiple of the job's run time that its wall time must cover, which comes from the
+    job's own time limit. It also has a *baseline*, the job's length under top-clock backfilling, which is always
+    allowed: heat or a cap may slow a job there too, and forbidding that would make it late or leave it out. `allowed_s`
+    has, by job, lengths that are allowed as well.
     """
     allowances = _allowances(campaign)
     if not allowances:
         return Reserved({}, [])
-    unbound = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
-    baseline_s, schedules = {job: _top_clock_s(campaign, job) for job in allowances}, []
+    without_baselines = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
+    baseline_s = {job: _top_clock_s(campaign, job) for job in allowances}
+    schedules = []
     for job in allowances.keys() & allowed_s:
         baseline_s[job] = max(baseline_s[job], allowed_s[job])
-    for lowered in lowered_defaults(unbound):
+    for lowered in lowered_defaults(without_baselines):
         run = Backfiller(lowered.instance, compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
-        original = replace(unbound, horizon_s=run.instance.campaign.horizon_s)
-        for last in last_runs(original, schedules[-1]):
+        lengthened = replace(without_baselines, horizon_s=run.instance.campaign.horizon_s)
+        for last in last_runs(lengthened, schedules[-1]):
             baseline_s[last.job] = max(baseline_s[last.job], last.whole_s)
-        # Joining and trimming segments can change the last one's pace, and the decoder plans them before that.
+        # Joining and trimming segments can change the last one's speed, and the heuristics plan them before that.
         for last in last_runs(run.instance.campaign, run.schedule):
             if (job := lowered.owners[last.job]) in lowered.settings.cuts:
                 baseline_s[job] = max(baseline_s[job], last.whole_s)
@@ -79,9 +81,9 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
         if campaign.jobs.extras_of(job).running:
             continue
         if job in segments:
-            _, _, is_timed = segments[job]
+            _, _, has_later_segments = segments[job]
             # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has.
-            if not is_timed:
+            if not has_later_segments:
                 found[job] = math.inf
         elif _tight_sites(campaign, job):
             found[job] = allowance(campaign, job) or USUAL_ALLOWANCE
@@ -90,7 +92,8 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
 
 def _tight_sites(campaign: Campaign, job: int) -> set[int]:
     """Return the sites whose limit does not cover the job's wall time if it runs as slowly as it can."""
-    factor, extras = allowance(campaign, job) or USUAL_ALLOWANCE, campaign.jobs.extras_of(job)
+    factor = allowance(campaign, job) or USUAL_ALLOWANCE
+    extras = campaign.jobs.extras_of(job)
     sites = set()
     for mode in campaign.modes[job]:
         work_s = mode.runtime_s + (extras.restart_s if extras.checkpoints else 0.0)

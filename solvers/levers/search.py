@@ -1,9 +1,14 @@
-"""The search over lever settings: first the defaults, then all modes, then one change at a time from the best plan."""
+"""The search over lever settings: first the defaults, then all modes, then one change at a time from the best plan.
+
+Each setting is lowered to a campaign that the heuristics can plan. *Finishing* lifts the schedule back, and trims its
+fans and cooling. The changes come from *proposers*, one generator for each lever, and a *probe* is a short search that
+tries one of them.
+"""
 
 import math
 import time
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.levers.extras import NO_EXTRAS
@@ -14,6 +19,7 @@ from pulseplan.solvers.bounds.proving import lagrangian_bound, quick_bound
 from pulseplan.solvers.levers.context import PlanContext
 from pulseplan.solvers.levers.finishing import SettingsResult, finished
 from pulseplan.solvers.levers.lowering import Lowered, has_modes, lower
+from pulseplan.solvers.levers.params import SETTINGS_SEARCH
 from pulseplan.solvers.levers.proposals import Proposals, proposers_of
 from pulseplan.solvers.levers.settings import LeverSettings
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
@@ -25,32 +31,6 @@ from pulseplan.solvers.search.reporting import SearchProgress
 
 _PRICED_LEVERS = {Lever.WIDTHS, Lever.VARIANTS, Lever.BANDWIDTH}  # the bound's dual prices account for these
 _NOISE = 1e-9  # a smaller relative gain is rounding error
-
-
-@dataclass(frozen=True)
-class SettingsSearchParams:
-    """How the search over settings divides its time. Each share is of the time that is left.
-
-    Attributes:
-        default_share: For the default settings, if there are others to try.
-        modes_share: For the same with all modes, if proposals follow.
-        probe_share: For one proposal.
-        last_share: What is kept for the best settings at the end.
-        first_look_share: With fans as the only lever: for a first solve, which shows whether any job is late.
-        on_time_share: For the second solve, if none is. Fans mostly pay by rescuing late jobs.
-        most_probes: The most settings to try.
-    """
-
-    default_share: float = 0.35
-    modes_share: float = 0.45
-    probe_share: float = 0.12
-    last_share: float = 0.25
-    first_look_share: float = 0.12
-    on_time_share: float = 0.88
-    most_probes: int = 48
-
-
-SETTINGS_SEARCH = SettingsSearchParams()
 
 
 def search_settings(method: Method, context: PlanContext, stop: Stop) -> None:
@@ -80,7 +60,8 @@ class _SettingsSearch:
 
     def run(self, stop: Stop) -> None:
         """Solve at the default settings, then with all modes, and then try the proposals."""
-        params, start = SETTINGS_SEARCH, self._context.start
+        params = SETTINGS_SEARCH
+        start = self._context.start
         proposers = list(proposers_of(self._campaign, self.current, stop))
         if set(self._campaign.levers) == {Lever.FANS} and stop.remaining_s < math.inf:
             self._solve_default(stop.stage(params.first_look_share))
@@ -130,11 +111,13 @@ class _SettingsSearch:
 
         It anneals from the best plan if the options allow local search, and otherwise calls the search method.
         """
-        lowered, current, given = lower(self._campaign, settings), self.current(), self._context.at_default
+        lowered = lower(self._campaign, settings)
+        current = self.current()
+        given = self._context.at_default
         if not given.options.local_search:
             return self._solve(lowered, self._context_of(lowered, None), stop)
         instance = lowered.instance
-        can_start = settings.is_steady == current.settings.is_steady
+        can_start = settings.is_steady == current.settings.is_steady  # or the best plan's pulses may be too short
         start = from_schedule(instance, current.lowered_schedule) if can_start else instance.new_placements()
         certificate = self._certificate(lowered)
         best = anneal(instance, [start], given.threads, given.rng, stop, no_progress, certificate, ANNEALING.gentle)
@@ -150,7 +133,8 @@ class _SettingsSearch:
     def _solve(self, lowered: Lowered, context: SolveContext, stop: Stop) -> bool:
         """Plan a lowered campaign by the search method, and return whether that beats the best result."""
         if not lowered.is_identity:  # otherwise the campaign's own bound and dual prices apply
-            certificate, dual_prices = self._certificate(lowered), None
+            certificate = self._certificate(lowered)
+            dual_prices = None
             if _can_be_priced(lowered.campaign):
                 quick_bound(lowered.instance, certificate)
                 dual_prices = lagrangian_bound(lowered.instance, certificate, context.threads, stop, context.progress)
@@ -164,16 +148,16 @@ class _SettingsSearch:
 
     def _certificate(self, lowered: Lowered) -> Certificate:
         """Return a certificate for a lowered campaign, with the original's bound if both give the same values."""
-        original = self._incumbent.certificate
-        return Certificate(original.gap, original.lower_bound) if lowered.keeps_value else Certificate(original.gap)
+        proved = self._incumbent.certificate
+        return Certificate(proved.gap, proved.lower_bound) if lowered.keeps_value else Certificate(proved.gap)
 
     def _report(self, lowered: Lowered, progress: Progress) -> None:
         """Pass on a report about a lowered campaign. A checkpoint holds only the population of the default settings."""
         if isinstance(progress, SearchProgress):
-            lowered_schedule = progress.schedule
+            build = progress.schedule
             progress = replace(
                 progress,
-                schedule=(lambda: lowered.lift(lowered_schedule())) if lowered_schedule else None,
+                schedule=(lambda: lowered.lift(build())) if build else None,
                 population=progress.population if lowered is self._context.default else None,
             )
         self._incumbent.report(progress)
@@ -183,7 +167,7 @@ class _SettingsSearch:
         self._incumbent.report(Progress("replay" if lowered.is_identity else "levers", len(self._tried)))
         began_s = time.monotonic()
         found = finished(lowered, lowered_schedule)
-        self._finishing_s = 1.5 * (time.monotonic() - began_s)
+        self._finishing_s = SETTINGS_SEARCH.finishing_factor * (time.monotonic() - began_s)
         if self._current is not None:
             rank = self._current.plan.rank()
             to_beat = rank._replace(value=rank.value - _NOISE * abs(rank.value)) if rank.value < math.inf else rank

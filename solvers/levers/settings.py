@@ -1,4 +1,4 @@
-"""The settings of the levers: the decisions that are fixed before the decoder plans a campaign."""
+"""The settings of the levers: the decisions that are fixed before the heuristics plan a campaign."""
 
 import math
 from collections.abc import Mapping
@@ -20,10 +20,10 @@ Split = tuple[tuple[float, ...], ...]  # gigabytes, by the site that works on th
 class LeverSettings:
     """One setting of all the levers. The defaults use none of them."""
 
-    has_modes: bool = False  # other widths and variants, and sites away from a job's data
+    has_modes: bool = False  # whether jobs may take other widths and variants, and sites away from a job's data
     cuts: Mapping[int, Cut] = field(default_factory=dict)  # by job
     splits: Mapping[int, Split] = field(default_factory=dict)  # a divisible job without one runs whole
-    shortest_first: bool = False  # the order of the queue
+    shortest_first: bool = False  # whether backfilling queues jobs by length, and not as they are listed
     fan_level: int = 0  # the highest that a busy node may use
     supplies_c: Mapping[int, float] = field(default_factory=dict)  # by site: every limit must hold in air this warm
     # A weighted objective's terms that are not sums over jobs become limits.
@@ -31,5 +31,5 @@ class LeverSettings:
     makespan_s: float = math.inf  # a deadline for every job
     caps_w: Mapping[int, float] = field(default_factory=dict)  # a power cap, by site
     limit_c: float = math.inf  # a limit for every die
-    wear_weight: float = 0.0  # by which the decoder is charged for hot points
+    wear_weight: float = 0.0  # the weight on wear that the heuristics see, as a charge on hot operating points
     is_steady: bool = False  # each job keeps one clock

@@ -1,4 +1,7 @@
-"""The state of the MILP search, with the best schedule also held as assignments."""
+"""The state of the MILP search, with the best schedule also held as assignments.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot.
+"""
 
 import time
 from collections.abc import Sequence

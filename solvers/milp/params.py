@@ -1,4 +1,7 @@
-"""The tuning parameters of the MILP searches."""
+"""The tuning parameters of the MILP searches.
+
+The *full model* holds the whole campaign. *Fix-and-optimise* re-solves a *neighbourhood* of a few jobs at a time.
+"""
 
 from dataclasses import dataclass
 
@@ -15,7 +18,7 @@ class FullModelParams:
     groups_per_cell: int = 3  # so many groups of nodes in one allocation take about as much memory as a cell
     couplings_per_cell: int = 20  # and so do so many groups in the constraint of one temperature limit
     warm_start_share: float = 0.2  # of the time left, for each of the two searches that give it a good start
-    checks_per_iteration: int = 5  # see `SolveLimits.checks`
+    checks_per_iteration: int = 5  # the times that HiGHS may ask whether to stop, under a budget of iterations
     least_patience_s: float = 2.0  # for which HiGHS may go on while its best solution is invalid
     strict_share: float = 0.1  # of the time left, to make an invalid solution valid by changing only its clocks
     settled_taus: float = 6  # time constants until a slot's first breakpoint; a sink is then within 0.25% of steady

@@ -1,4 +1,7 @@
-"""The MILP search for a campaign without levers, as the worker process runs it."""
+"""The MILP search for a campaign without levers, as the worker process runs it.
+
+The *full model* holds the whole campaign, and proves bounds. Fix-and-optimise re-solves a few jobs at a time.
+"""
 
 from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.fix_and_optimise.search import fix_and_optimise, ruin_and_recreate

@@ -1,4 +1,4 @@
-"""Estimates of the full model's size, made without building it or importing Pyomo."""
+"""Estimates of the size of the full MILP of a campaign, made without building it or importing Pyomo."""
 
 import math
 

@@ -1,20 +1,20 @@
-"""The planner's side of the pooled search."""
+"""Solving a campaign by a pooled model, which counts interchangeable nodes, with local search before and after it."""
 
 import math
 from dataclasses import replace
 
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.exact.session import search_exactly
+from pulseplan.solvers.pooled.params import POOLED
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.context import Method, SolveContext
 from pulseplan.solvers.search.incumbent import Incumbent
 
 _SEARCH = "pulseplan.solvers.pooled.search:search"
-_START_SHARE, _MOST_START_S = 0.03, 0.5  # for the local search that gives the start
 
 
 def solve_pooled(local_search: Method, context: SolveContext, stop: Stop) -> Schedule:
-    """Return the best schedule for a campaign that `suits` accepts.
+    """Return the best schedule for a campaign that a pooled model describes exactly.
 
     A short local search gives the start, and the exact search runs in a worker process. If that leaves a late job, or
     an open gap and time to spare, local search goes on from its schedule.
@@ -25,7 +25,9 @@ def solve_pooled(local_search: Method, context: SolveContext, stop: Stop) -> Sch
         incumbent.update(context.start_from)
     if not context.certificate.rules_out_on_time and not incumbent.is_gap_closed:
         search_exactly(_SEARCH, incumbent, context, stop)
-    has_little_to_gain = incumbent.is_gap_closed or stop.iterations is not None or stop.remaining_s < 1
+    has_little_to_gain = (
+        incumbent.is_gap_closed or stop.iterations is not None or stop.remaining_s < POOLED.least_polish_s
+    )
     if not stop() and not (incumbent.plan.is_on_time and has_little_to_gain):
         incumbent.update(local_search(replace(context, start_from=incumbent.plan.usable_part()), stop))
     return incumbent.plan.schedule
@@ -33,7 +35,7 @@ def solve_pooled(local_search: Method, context: SolveContext, stop: Stop) -> Sch
 
 def _starting_stage(stop: Stop) -> Stop:
     if stop.iterations is None:
-        return stop.stage(_START_SHARE, at_most_s=_MOST_START_S)
-    stage = stop.stage(0.5)
-    stage.iterations = math.ceil(_START_SHARE * stop.iterations)
+        return stop.stage(POOLED.start_share, at_most_s=POOLED.most_start_s)
+    stage = stop.stage(POOLED.start_time_share)
+    stage.iterations = math.ceil(POOLED.start_share * stop.iterations)
     return stage

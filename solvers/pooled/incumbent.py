@@ -1,4 +1,8 @@
-"""The state of a pooled search: its best plan, its lower bound and its budget."""
+"""The state of a pooled search: its best plan, its lower bound and its budget.
+
+The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
+each job.
+"""
 
 import math
 import threading

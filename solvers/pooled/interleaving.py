@@ -1,4 +1,4 @@
-"""Sharing threads and budget between a search for plans and a search for a proof."""
+"""Sharing a pooled model's threads and budget between a search for plans and a search for a proof."""
 
 import itertools
 import time

@@ -1,4 +1,11 @@
-"""Least makespan with CP-SAT: an interval for each job, and cumulative constraints for groups and power caps."""
+"""Least makespan with CP-SAT: an interval for each job, and cumulative constraints for groups and power caps.
+
+The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
+each job.
+
+The makespan is an *instant* of a grid that numbers all the times at which a job can finish, `per_slot` to each slot. A
+*mode* here is a job in one group.
+"""
 
 import math
 from itertools import groupby
@@ -24,6 +31,8 @@ class _Mode(NamedTuple):
 
 
 class _Model:
+    """The CP-SAT model of the plans that end by `last_instant`."""
+
     def __init__(self, reduction: Reduction, grid: FinishGrid, allowed: Ints, last_instant: int) -> None:
         """`allowed` is [job, group]: the last start, or less than the release if the job cannot go there."""
         self.reduction = reduction

@@ -1,4 +1,7 @@
-"""Tests of which limits could ever bind, made with every node at its highest draw."""
+"""Tests of which limits could ever bind, made with every node at its highest draw.
+
+The pooled models leave out heat, and are exact only where it cannot bind.
+"""
 
 import numpy as np
 
@@ -26,7 +29,8 @@ def heat_can_bind(campaign: Campaign) -> bool:
 
 def cap_headrooms_w(campaign: Campaign) -> dict[int, Floats]:
     """Return, for each site whose cap could bind, the watts that jobs may add to its idle nodes in each slot."""
-    cluster, headrooms_w = campaign.cluster, {}
+    cluster = campaign.cluster
+    headrooms_w = {}
     _, most_w = _highest_draws_w(campaign)
     for index, site in enumerate(cluster.sites):
         here = cluster.nodes_in(index)

@@ -1,4 +1,4 @@
-"""Sparse linear and integer programs in equality form, solved by HiGHS."""
+"""Sparse linear and integer programs in equality form, solved by HiGHS, for the flow and assignment models."""
 
 import math
 from collections.abc import Callable

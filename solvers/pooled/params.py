@@ -1,4 +1,4 @@
-"""The tuning parameters of the pooled models."""
+"""The tuning parameters of the pooled models: exact models that count interchangeable nodes instead of naming them."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,10 @@ class PooledParams:
     """Which campaigns the pooled models take, and how a search divides its budget between plans and proofs."""
 
     most_cells: int = 2_000_000  # of a reduction: jobs times kinds of node
+    start_share: float = 0.03  # of the time or the iterations, for the local search that gives the start
+    most_start_s: float = 0.5
+    start_time_share: float = 0.5  # of the time, at most, under a budget of iterations
+    least_polish_s: float = 1.0  # with less time left, no local search follows an exact search that is on time
     first_plan_share: float = 0.5  # of the time; without a plan by then, a search that allows late jobs does better
     first_phase_s: float = 0.5  # of improving, and of proving, where they alternate on one thread
     tree_nodes_per_iteration: int = 50  # for the proof, under a budget of iterations
@@ -53,9 +57,8 @@ class AssignmentParams:
     reach: float = 8  # a job tries the machines within this many temperatures of its best
     least_machines_tried: int = 3
 
-    core_after_moves_per_job: int = (
-        2_000  # once attempts are longer than this, a failure is followed by the core problem
-    )
+    # The *core problem* has only the most promising pairs of a job and a machine, and is solved by branch and bound.
+    core_after_moves_per_job: int = 2_000  # once attempts are longer than this, a failure is followed by it
     core_pairs_per_machine: int = 8  # in that, besides each job's best machine
     core_tree_nodes: int = 300  # the limits of branch and bound on it
     core_s: float = 3.0

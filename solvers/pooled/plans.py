@@ -1,4 +1,8 @@
-"""Solutions of a reduction, called plans: their conversion from and to schedules, and left-shifting them."""
+"""Plans of the pooled models: their conversion from and to schedules, and left-shifting them.
+
+The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
+each job.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,14 +43,16 @@ def is_on_time(reduction: Reduction, plan: Plan) -> bool:
 def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
     """Turn a plan into a schedule at top speed, assigning nodes by best fit in order of start.
 
-    A job may have to wait beyond its planned start, but only in a group that is not exact.
+    A job may have to wait beyond its planned start, but only in a group whose jobs can fit its count of GPUs and yet
+    not its nodes.
     """
     campaign = reduction.campaign
     jobs = reduction.campaign.jobs
     nodes = reduction.campaign.cluster.nodes
     # For each group, [node, GPU]: the slot from which it is free, in rising order within a node.
     free_from = [np.zeros((len(group.nodes), nodes.gpus[group.nodes[0]]), np.int64) for group in reduction.groups]
-    ends, rows = [0] * len(jobs), {}
+    ends = [0] * len(jobs)
+    rows = {}
     for job in np.argsort(plan.start, kind="stable").tolist():
         group = plan.group[job]
         width = jobs.nodes[job]
@@ -85,15 +91,15 @@ def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, I
     end = int(np.max(start + slots))
     spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
     spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.headrooms_w.items()}
-    claims = []  # for each job, what is spare of the resources that it takes, and how much it takes
+    demands = []  # for each job, what is spare of the resources that it takes, and how much it takes
     for job, index in enumerate(plan.group.tolist()):
         group = reduction.groups[index]
-        claims.append([(spare[index], float(reduction.needs(group)[job]))])
+        demands.append([(spare[index], float(reduction.needs(group)[job]))])
         if group.site in spare_w:
-            claims[job].append((spare_w[group.site], float(group.added_w[job])))
+            demands[job].append((spare_w[group.site], float(group.added_w[job])))
 
     def update_profile(job: int, sign: int) -> None:
-        for left, need in claims[job]:
+        for left, need in demands[job]:
             left[start[job] : start[job] + slots[job]] -= sign * need
 
     for job in jobs.tolist():
@@ -102,7 +108,7 @@ def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, I
         first = max([campaign.release_slots[job], *(start[each] + slots[each] for each in campaign.jobs.after[job])])
         if first < start[job]:
             update_profile(job, -1)
-            is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in claims[job]], axis=0)
+            is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in demands[job]], axis=0)
             full_before = np.append(0, is_full.cumsum())
             starts = np.arange(int(first), int(start[job]) + 1)
             fits = full_before[slots[job] :] == full_before[: len(starts)]

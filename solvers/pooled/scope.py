@@ -1,4 +1,8 @@
-"""The choice of pooled model for a campaign, by its structure and size. This module imports no solver."""
+"""The choice of pooled model for a campaign, by its structure and size. This module imports no solver.
+
+The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
+each job.
+"""
 
 from typing import Literal
 

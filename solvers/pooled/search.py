@@ -1,4 +1,4 @@
-"""The exact search over the pooled models, as the worker process runs it."""
+"""The exact search over the pooled models, which count interchangeable nodes, as the worker process runs it."""
 
 from pkgutil import resolve_name
 

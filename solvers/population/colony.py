@@ -52,6 +52,7 @@ class Colony(Search):
         self._ants = device.empty(size)
 
     def state(self) -> State:
+        """Return the state from which the search can be resumed."""
         packings = self.leader[None].copy()
         return State(
             self.seed, self.generation, self.improved_at, packings, self._saved_failures(), self.pheromone.copy()

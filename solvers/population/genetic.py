@@ -26,9 +26,7 @@ class GeneticParams:
     crossover_rate: float = 0.9
     mutation_rate: float = 0.2
     moves_at_full_rate: int = 100  # annealing moves for each segment of a stretch, at a mutation rate of 1
-    full_crossover_share: float = (
-        0.5  # of crossovers, which take the father's whole stretch and not a random part of it
-    )
+    full_crossover_share: float = 0.5  # of crossovers: these take all the father's stretch, and not a random part
     tournament_share: float = 0.25  # of the population, drawn for each father
     least_tournament: int = 2
 
@@ -56,6 +54,7 @@ class Genetic(Search):
             self._rank()
 
     def state(self) -> State:
+        """Return the state from which the search can be resumed."""
         packings = self.device.get(self._population, self._ranked[:MOST_SAVED])
         return State(self.seed, self.generation, self.improved_at, packings, self._saved_failures())
 

@@ -12,7 +12,7 @@ from pulseplan.models.simulation.stepping import agents, batch, course, room, we
 from pulseplan.solvers.runtime.jit import foreign_entry_point, inlined_kernel
 
 _MODULES = (admission, controllers, heat, observing, pace, series, sharing, agents, batch, course, room, wear)
-_CONSTANTS = (limits, layout, wear_model, disturbances)
+_CONSTANTS = (limits, layout, wear_model, disturbances)  # compiled in too, so a change to them must recompile
 
 # These modules do not import numba, so their functions are registered as kernels here.
 for _module in _MODULES:

@@ -1,8 +1,11 @@
 """Simulating many runs of a scenario in parallel.
 
-The runs of a batch advance in lockstep, so that one call of the learned policy decides for all of them.
+A *scenario* is a plan with its controller and the errors to draw, and a *run* is one draw of them. The runs of a batch
+advance in lockstep, so that one call of the learned policy decides for all of them: it reads their `tokens`, and writes
+each one's `order`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -53,7 +56,8 @@ def simulate_runs(
     are none. `count_done` is called with the size of each batch as it ends.
     """
     run_bytes = sum(array.nbytes for arrays in new_runs(scenario, seeds[:1]) for array in arrays)
-    size = min(_LEARNED_BATCH if policy else _PLAIN_BATCH, max(_BATCH_BYTES // run_bytes, 1), -(-len(seeds) // threads))
+    runs_that_fit = max(_BATCH_BYTES // run_bytes, 1)
+    size = min(_LEARNED_BATCH if policy else _PLAIN_BATCH, runs_that_fit, math.ceil(len(seeds) / threads))
 
     def run_batch(batch_seeds: Sequence[Seed], halt: Array) -> Figures | None:
         states, memories = new_runs(scenario, batch_seeds)

@@ -1,1 +1,1 @@
-"""Explaining why jobs are late. As in the compiled layout, times are in slots and jobs are segment numbers."""
+"""Explaining why jobs are late. As in the compiled problem, times are in slots and jobs go by segment number."""

@@ -1,4 +1,8 @@
-"""Proofs that a job is late in every valid schedule, even with the cluster to itself and its ancestors."""
+"""Proofs that a job is late in every valid schedule, even with the cluster to itself and its ancestors.
+
+The *suspects* are the jobs to try, which are those that are late in the plan. A job may be too long even at top speed,
+or too slow at the clocks that heat and the power cap allow. Times are in slots, and jobs go by their segment numbers.
+"""
 
 import math
 from typing import NamedTuple
@@ -47,24 +51,26 @@ def _at_top_speed(windows: TimeWindows, number: int) -> Verdict:
         if unrounded + length <= windows.deadline[number]:
             reason += f". Its release at {windows.seconds(unrounded)} rounds up to a slot, so a shorter slot_s may help"
         return Verdict("run_time", reason)
-    parent, start = windows.id_of(windows.held_by[number]), windows.seconds(windows.earliest[number])
+    parent = windows.id_of(windows.held_by[number])
+    start = windows.seconds(windows.earliest[number])
     return Verdict("predecessor", f"job {parent} cannot let it start before {start}, and it {takes}", parent)
 
 
-def _under_limits(clocks: FinishBounds, suspects: set[int]) -> dict[int, Verdict]:
+def _under_limits(bounds: FinishBounds, suspects: set[int]) -> dict[int, Verdict]:
     """Find the suspects that heat or the cap makes late, by propagating earliest finishes from their ancestors."""
-    windows, verdicts = clocks.windows, {}
+    windows = bounds.windows
+    verdicts = {}
     free_from: dict[int, int] = {}  # the first slot in which a job's children can start
     for number in _with_ancestors(windows, suspects):
-        if clocks.effort.is_spent:
+        if bounds.effort.is_spent:
             break
         parent = max(windows.parents.get(number, ()), key=free_from.__getitem__, default=None)
         start = max(int(windows.earliest[number]), 0 if parent is None else free_from[parent])
-        finish = clocks.soonest_finish(number, start)
-        free_from[number] = math.ceil(min(finish, clocks.problem.slots))
+        finish = bounds.soonest_finish(number, start)
+        free_from[number] = math.ceil(min(finish, bounds.problem.slots))
         if number not in suspects or finish <= windows.deadline[number]:
             continue
-        if verdict := _slowed(clocks, number):
+        if verdict := _slowed(bounds, number):
             verdicts[number] = verdict
         elif parent is not None and start > windows.earliest[number]:
             held = f"job {windows.id_of(parent)} cannot let it start before {windows.seconds(start)}"
@@ -73,11 +79,11 @@ def _under_limits(clocks: FinishBounds, suspects: set[int]) -> dict[int, Verdict
     return verdicts
 
 
-def _slowed(clocks: FinishBounds, number: int) -> Verdict | None:
+def _slowed(bounds: FinishBounds, number: int) -> Verdict | None:
     """Return the limit that makes the job late even from its earliest start, or None if there is no proof."""
-    windows = clocks.windows
+    windows = bounds.windows
     for cause, allow, heat, cap in _LIMITS:
-        finish = clocks.soonest_finish(number, int(windows.earliest[number]), heat=heat, cap=cap)
+        finish = bounds.soonest_finish(number, int(windows.earliest[number]), heat=heat, cap=cap)
         if finish > windows.deadline[number]:
             when = f"before {windows.seconds(finish)}" if np.isfinite(finish) else "in time"
             return Verdict(cause, f"even alone, it cannot finish {when} at the clocks that {allow}")

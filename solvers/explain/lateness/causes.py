@@ -1,7 +1,8 @@
 """Finding the strongest explanation for each late job.
 
-Best is a proof that the job is late even alone. Next is a proof that it belongs to a set of jobs that cannot all be on
-time. Failing both, the explanation only says what stands in the job's way in this plan.
+Best is a proof that the job is late even alone. Next is a proof of an *overload*: a set of jobs that cannot all be on
+time. Failing both, the explanation only says what stands in the job's way in this plan. Proofs rest on the relaxed
+campaign, so that they hold at any setting of the levers. Times are in slots, and jobs go by their segment numbers.
 """
 
 from typing import NamedTuple
@@ -17,17 +18,17 @@ from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.headroom import NOT_EXAMINED, Headroom
 from pulseplan.solvers.explain.lateness.overloads import find_overloads
 from pulseplan.solvers.explain.lateness.windows import TimeWindows
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.levers.relaxation import RelaxedCampaign
 from pulseplan.solvers.runtime.interface import Stop
 
-_ALONE_CELLS, _HEADROOM_CELLS = 8e7, 1e8  # budgets of WorkBudget, for single-job proofs and for examining the plan
-_MOST_NAMED = 4
+_MOST_NAMED = 4  # jobs in a sentence
 
 
 class Proofs(NamedTuple):
     """The lateness that has been proved for every valid schedule."""
 
-    alone: dict[int, Verdict]
+    alone: dict[int, Verdict]  # by segment: why it is late even alone
     overloads: list[Overload]
     overload_of: dict[int, int]  # by segment, the index into `overloads`
 
@@ -42,8 +43,10 @@ def prove_late(windows: TimeWindows, suspects: Ints, stop: Stop) -> Proofs:
 
     The proofs hold for every valid schedule. The `suspects` only say around which jobs to look.
     """
-    extremes, suspects = Extremes(windows.instance), np.sort(suspects)
-    alone = prove_alone(windows, suspects, extremes, WorkBudget(_ALONE_CELLS, stop.stage(0.5)))
+    extremes = Extremes(windows.instance)
+    suspects = np.sort(suspects)
+    alone = prove_alone(windows, suspects, extremes, WorkBudget(LATENESS.alone_cells, stop.stage(LATENESS.alone_share)))
+    # Jobs that are late in any case must not be counted again in an overload.
     excused = windows.earliest + windows.length > windows.deadline
     excused[list(alone)] = True
     others = suspects[~excused[suspects]]
@@ -61,11 +64,11 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
     windows = TimeWindows(relaxed, instance.campaign.jobs.deadline_s)
     lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
     late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
-    proofs = prove_late(windows, late, stop.stage(0.6))
+    proofs = prove_late(windows, late, stop.stage(LATENESS.proof_share))
     overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
     unexplained = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
     headroom: Headroom | None = None  # built only if some job has no proof
-    effort = WorkBudget(_HEADROOM_CELLS, stop)
+    effort = WorkBudget(LATENESS.examining_cells, stop)
     why_late = []
     for number in late.tolist():
         proof: Proof | None = None

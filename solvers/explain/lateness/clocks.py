@@ -2,6 +2,8 @@
 
 The steady-state temperature is not a valid limit here, since a cool heat sink allows a short sprint. So each slot is
 judged from the coldest sink there can be, and a longer run by the heat that the sink can store and pass on.
+
+Times are in slots, and jobs go by their segment numbers. Every figure errs in the job's favour.
 """
 
 import math
@@ -10,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models import physics
-from pulseplan.models.arrays import Floats
+from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import TimeWindows
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
 
-_AIR_LEVELS = 12
 _MARGIN = 2 * TOLERANCE  # kelvin or watts
 
 
@@ -36,12 +38,19 @@ class FinishBounds:
     """Bounds the finish of single jobs, from the highest clocks that heat and the cap could allow in each slot."""
 
     def __init__(self, windows: TimeWindows, extremes: Extremes, effort: WorkBudget) -> None:
-        self.windows, self.extremes, self.effort = windows, extremes, effort
-        self.instance, self.problem = windows.instance, windows.instance.problem
+        self.windows = windows
+        self.extremes = extremes
+        self.effort = effort
+        self.instance = windows.instance
+        self.problem = windows.instance.problem
         campaign = self.instance.campaign
         self._tau = campaign.cluster.nodes.tau_s[self.instance.machines.node_order] / campaign.slot_s
         inlet_c = self.instance.machines.inlet_c
-        self._air = {pool.site: _air_levels(inlet_c[:, pool.first_rack : pool.end_rack]) for pool in self.problem.pools}
+        self._levels_k: dict[int, Floats] = {}  # by site: a few levels of warmth of its air
+        self._level_of_slot: dict[int, Ints] = {}
+        for pool in self.problem.pools:
+            racks = slice(pool.first_rack, pool.end_rack)
+            self._levels_k[pool.site], self._level_of_slot[pool.site] = _air_levels(inlet_c[:, racks])
         self._allowances: dict[tuple[int, int, int], _Allowance] = {}
 
     def soonest_finish(self, number: int, start: int, *, heat: bool = True, cap: bool = True) -> float:
@@ -56,14 +65,17 @@ class FinishBounds:
         return max(finish, start + float(self.windows.length[number]))
 
     def _finish_in(self, mode: Record, start: int, heat: bool, cap: bool) -> float:
-        site, work = self.problem.pools[mode.pool].site, mode.work - mode.top_speed * self.windows.tolerance
+        """Return a lower bound on the finish in one mode."""
+        site = self.problem.pools[mode.pool].site
+        work = mode.work - mode.top_speed * self.windows.tolerance
         allowance = self._allowance(mode)
         if allowance is None:
             return start
+        # Look at a few slots first, and at more only if the work does not fit in those.
         span = 2 * math.ceil(work / mode.top_speed) + 16
         while self.effort.spend(span * len(allowance.speed)):
             slots = slice(start, start + span)
-            hold = allowance.hold[self._air[site][1][slots]]
+            hold = allowance.hold[self._level_of_slot[site][slots]]
             if not heat:
                 hold[:] = 1
             if cap:
@@ -78,21 +90,25 @@ class FinishBounds:
 
     def _allowance(self, mode: Record) -> _Allowance | None:
         """Return the mode's allowance, which is cached, or None if too little effort is left to compute it."""
-        kind, pool = (mode.first_point, mode.width, mode.gpus), self.problem.pools[mode.pool]
+        kind = (mode.first_point, mode.width, mode.gpus)
+        pool = self.problem.pools[mode.pool]
         if kind not in self._allowances:
-            cells = len(self._air[pool.site][0]) * (mode.end_point - mode.first_point)
+            cells = len(self._levels_k[pool.site]) * (mode.end_point - mode.first_point)
             if not self.effort.spend(cells * (pool.end_node - pool.first_node)):
                 return None
             self._allowances[kind] = self._compute_allowance(mode, pool)
         return self._allowances[kind]
 
     def _compute_allowance(self, mode: Record, pool: Record) -> _Allowance:
-        problem, members = self.problem, slice(pool.first_node, pool.end_node)
+        problem = self.problem
+        members = slice(pool.first_node, pool.end_node)
         points = problem.points[mode.first_point : mode.end_point]
-        nodes, tau = problem.nodes[members], self._tau[members]
+        nodes = problem.nodes[members]
+        tau = self._tau[members]
         gpu_w = points["gpu_w"][:, None]
         heat_w = physics.added_heat_w(gpu_w, nodes["gpu_idle_w"], mode.off_die_w)  # [point, node]
         power_w = physics.gross_added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"])
+        # A node is warmed by its own exhaust, and by the least that the job's other nodes can send it.
         column = nodes["rack"] - pool.first_rack
         least_k_per_w = problem.warming_k_per_w[np.unique(nodes["rack"])].min(axis=0)[column]
         exhaust_k = problem.warming_k_per_w[nodes["rack"], column] * power_w
@@ -100,7 +116,7 @@ class FinishBounds:
 
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
         headroom_k = (nodes["idle_ceiling_c"] - air_c).clip(0) + _MARGIN
-        warmer_k = self._air[pool.site][0][:, None, None] + exhaust_k  # [air level, point, node]
+        warmer_k = self._levels_k[pool.site][:, None, None] + exhaust_k  # [air level, point, node]
         sink_headroom_k = headroom_k - nodes["r_fast_k_per_w"] * heat_w
         settled_k = warmer_k + nodes["r_k_per_w"] * heat_w
         hold = physics.time_to_limit(0.0, settled_k, sink_headroom_k, tau)
@@ -119,15 +135,15 @@ class FinishBounds:
         )
 
 
-def _air_levels(inlet_c: Floats) -> tuple[Floats, np.ndarray]:
+def _air_levels(inlet_c: Floats) -> tuple[Floats, Ints]:
     """Round each slot's inlet temperature down to one of a few levels.
 
     Returns the levels, in kelvin by which every rack's air is above its own coolest, and each slot's level as an index.
     """
     warmer_k = (inlet_c - inlet_c.min(axis=0)).min(axis=1)
     levels_k = np.unique(warmer_k)
-    if len(levels_k) > _AIR_LEVELS:
-        levels_k = np.linspace(0, levels_k[-1], _AIR_LEVELS, endpoint=False)
+    if len(levels_k) > LATENESS.air_levels:
+        levels_k = np.linspace(0, levels_k[-1], LATENESS.air_levels, endpoint=False)
     return levels_k, np.searchsorted(levels_k, warmer_k, side="right") - 1
 
 
@@ -141,6 +157,7 @@ def _least_length(work: float, speed: Floats, hold: Floats) -> float:
         return math.inf
     steady_speed = np.where(hold >= 1, speed, 0.0).max(axis=1)
     total = np.cumsum(steady_speed)
+    # The work done before each slot, counted from the last slot that allows no point.
     done = np.append(0.0, total - np.maximum.accumulate(np.where(steady_speed > 0, 0.0, total)))[:-1]
     ends = (hold > 0) & (speed * hold >= (work - done)[:, None])
     if not ends.any():

@@ -1,4 +1,9 @@
-"""The resources for energetic reasoning: measures of demand and capacity that no valid schedule can exceed."""
+"""The resources for energetic reasoning: measures of demand and capacity that no valid schedule can exceed.
+
+Energetic reasoning proves lateness by finding an interval in which jobs need more of a resource than there is. The
+resources here are GPUs, GPUs and watts rounded to whole jobs, and energy under the power cap. Times are in slots, and
+jobs go by their segment numbers.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,10 +17,9 @@ from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.kernels.core.records import GPUS, Array
 from pulseplan.solvers.problem.instance import Instance
-
-_MOST_LINES = 6  # kept of each lower hull
 
 
 class Count(NamedTuple):
@@ -36,7 +40,8 @@ class Group:
 
     def __init__(self, instance: Instance, extremes: Extremes, pools: tuple[int, ...]) -> None:
         self.problem = problem = instance.problem
-        self.pools, self._first_modes = pools, problem.segments["first_mode"]
+        self.pools = pools
+        self._first_modes = problem.segments["first_mode"]
         self.confined: Bools = np.logical_and.reduceat(np.isin(problem.modes["pool"], pools), self._first_modes)
         rows = problem.pools[list(pools)]
         self._sizes: Ints = rows["end_node"] - rows["first_node"]
@@ -60,8 +65,10 @@ class Group:
         """
         reason = "too few of them fit side by side on the nodes, even at top speed"
         gpus, width = int(self._gpus[number]), int(self._width[number])
+        # A node holds a whole number of blocks of GPUs, and a pool a whole number of units of blocks.
         for block in dict.fromkeys([1, gpus]):
-            demand, blocks = self._width * (self._gpus // block), self._sizes * (self._node_gpus // block)
+            demand = self._width * (self._gpus // block)
+            blocks = self._sizes * (self._node_gpus // block)
             own = width * (gpus // block)
             for unit in dict.fromkeys([1, own]):
                 if block * unit > 1:
@@ -73,7 +80,8 @@ class Group:
                 yield self._count(("wide", block, least), rounded, blocks[0], reason)
         if self.is_capped and (unit_w := self._least_w[number]) > 0:
             reason = "too few of them fit side by side under the power cap, even at the lowest clock"
-            demand_units, capacity = self._least_w // unit_w, (self.spare_w // unit_w).sum(axis=0)
+            demand_units = self._least_w // unit_w
+            capacity = (self.spare_w // unit_w).sum(axis=0)
             yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, reason)
 
     def least_energy(self, numbers: Ints, inside: Floats, outside: Floats) -> Floats:
@@ -83,7 +91,8 @@ class Group:
         """
         segments = self.problem.segments[numbers]
         counts = segments["end_mode"] - segments["first_mode"]
-        firsts, job = counts.cumsum() - counts, np.repeat(np.arange(len(numbers)), counts)
+        firsts = counts.cumsum() - counts
+        job = np.repeat(np.arange(len(numbers)), counts)
         index = (segments["first_mode"] - firsts)[job] + np.arange(len(job))
         modes = self.problem.modes[index]
         curve_of, lines, _ = self._curves
@@ -111,13 +120,14 @@ class Group:
         """
         problem = self.problem
         _, examples, curve_of = np.unique(problem.modes["first_point"], return_index=True, return_inverse=True)
-        lines, least_w = np.zeros((2, len(examples), _MOST_LINES)), np.zeros(len(examples))
+        lines = np.zeros((2, len(examples), LATENESS.hull_lines))
+        least_w = np.zeros(len(examples))
         for curve, mode in enumerate(problem.modes[examples]):
             pool, points = problem.pools[mode.pool], problem.points[mode.first_point : mode.end_point]
             nodes = problem.nodes[pool.first_node : pool.end_node]
             host_w = nodes["host_extra_w"].min() / nodes["capacity"][0, GPUS]
             watts = physics.gross_added_node_w(1, points["gpu_w"], nodes["gpu_idle_w"].max(), host_w)
             hull = np.array(lines_below(points["speed"], watts))
-            lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, _MOST_LINES).round().astype(int)]
+            lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, LATENESS.hull_lines).round().astype(int)]
             least_w[curve] = watts.min()
         return curve_of, lines, least_w

@@ -1,6 +1,8 @@
 """Finding what blocks a late job in a given plan, with every other job left where it is.
 
-The results are observations about that plan, not proofs.
+It tries every start and a few steady clocks against the GPUs, power and heat that the plan leaves free. The results are
+observations about that plan, not proofs. A *stay* is one pulse of the plan on one node. Times are in slots, and jobs go
+by their segment numbers.
 """
 
 import math
@@ -18,10 +20,10 @@ from pulseplan.solvers.explain.lateness.alone import Verdict
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.lever_limits import LeverLimits
 from pulseplan.solvers.explain.lateness.windows import TimeWindows
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.kernels.core.records import GPUS, INLET_CEILING_C, Array, Record
 
 NOT_EXAMINED = Verdict("unknown", "there was no time to look into it")
-_MOST_POINTS = 6  # operating points to try for each mode
 _FREE = "enough GPUs were free in time, but "
 # By whether some placement with enough GPUs keeps the cap, and whether some keeps the temperature limits.
 _BY_LIMITS_KEPT = {
@@ -52,9 +54,11 @@ class Headroom:
 
     def __init__(self, windows: TimeWindows, replay: Replay) -> None:
         instance, campaign = windows.instance, windows.instance.campaign
-        self.windows, self.problem = windows, instance.problem
-        problem, stays = self.problem, stays_of(replay)
+        self.windows = windows
+        self.problem = problem = instance.problem
+        stays = stays_of(replay)
         self.finish: Floats = replay.jobs["finish_s"].to_numpy()[instance.job_order] / campaign.slot_s
+        # Index the stays by job, and give each its compiled node and its range of slots.
         number = np.argsort(instance.job_order)[stays.job]
         self._by_job = np.argsort(number, kind="stable")
         self._job_bounds = np.searchsorted(number[self._by_job], np.arange(len(self.finish) + 1))
@@ -73,6 +77,12 @@ class Headroom:
         self.pool_busy = self._by_slot(self._pool, units, len(problem.pools))
         for node, first, end in instance.down_spans:
             self.busy[first:end, node] = nodes["capacity"][node, GPUS]
+        self._measure_sites(replay)
+
+    def _measure_sites(self, replay: Replay) -> None:
+        """Set `air_c` by [slot, rack], and the least `spare_w` and thermal `headroom_k` by [site, slot]."""
+        instance, problem = self.windows.instance, self.problem
+        campaign, nodes = instance.campaign, problem.nodes
         rack_w = self._by_slot(nodes["rack"][self._node], self._watts, len(problem.racks))
         self.air_c = instance.machines.inlet_c.copy()
         first_rack = 0
@@ -94,7 +104,8 @@ class Headroom:
         ready = int(windows.release[number])
         if parents := windows.parents.get(number):
             parent = parents[int(self.finish[parents].argmax())]  # one that never finishes counts as the last
-            name, finish = windows.id_of(parent), self.finish[parent]
+            name = windows.id_of(parent)
+            finish = self.finish[parent]
             if math.isnan(finish):
                 return Verdict("predecessor", f"it waits for job {name}, which has no place", name)
             ready = max(ready, math.ceil(finish - windows.tolerance))
@@ -137,8 +148,11 @@ class Headroom:
         If there is no such placement whatever the heat and the cap, it returns the cause. That is None if too little
         effort is left to tell, and an empty set if the mode is simply too slow.
         """
-        instance, problem, pool = self.windows.instance, self.problem, self.problem.pools[mode.pool]
-        job, slot_s = instance.job_order.item(number), instance.campaign.slot_s
+        instance = self.windows.instance
+        problem = self.problem
+        pool = problem.pools[mode.pool]
+        job = instance.job_order.item(number)
+        slot_s = instance.campaign.slot_s
         deadline = min(self.windows.deadline[number], problem.slots)
 
         def is_too_long() -> bool:
@@ -153,15 +167,28 @@ class Headroom:
         if is_too_long():
             return "data"
 
-        window, members = slice(ready, math.ceil(deadline)), slice(pool.first_node, pool.end_node)
+        return self._places_between(number, mode, ready, deadline, effort)
+
+    def _places_between(
+        self, number: int, mode: Record, ready: int, deadline: float, effort: WorkBudget
+    ) -> set[_LimitsKept] | Cause | None:
+        """Go on with `_places` for a mode that has time enough: look for free nodes, and then try the limits."""
+        instance, problem = self.windows.instance, self.problem
+        pool = problem.pools[mode.pool]
+        job = instance.job_order.item(number)
+        window = slice(ready, math.ceil(deadline))
+        members = slice(pool.first_node, pool.end_node)
         shortage: Cause = "gpus" if instance.campaign.jobs.gpus_per_node[job] else "cores"
+        # The job's own stays would be freed by moving it.
         own = self._by_job[self._job_bounds[number] : self._job_bounds[number + 1]]
         slots = np.arange(window.start, window.stop)
         if not effort.spend(len(slots) * len(own)):
             return None
         holds = (self._first[own] <= slots[:, None]) & (slots[:, None] < self._end[own])  # [slot, own stay]
-        here, nodes = self._pool[own] == mode.pool, problem.nodes[members]
-        node_gpus, top_length = int(nodes["capacity"][0, GPUS]), mode.work / mode.top_speed - self.windows.tolerance
+        here = self._pool[own] == mode.pool
+        nodes = problem.nodes[members]
+        node_gpus = int(nodes["capacity"][0, GPUS])
+        top_length = mode.work / mode.top_speed - self.windows.tolerance
         idle_gpus = node_gpus * len(nodes) - self.pool_busy[window, mode.pool] + mode.gpus * holds[:, here].sum(axis=1)
         if shortage == "gpus" and not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
             return shortage
@@ -196,7 +223,8 @@ class Headroom:
         """
         problem, pool = self.problem, self.problem.pools[mode.pool]
         kept: set[_LimitsKept] = set()
-        warming_k_per_w, column = problem.warming_k_per_w, nodes["rack"] - pool.first_rack
+        warming_k_per_w = problem.warming_k_per_w
+        column = nodes["rack"] - pool.first_rack
         own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own]]]
         air_c = self.air_c[window, nodes["rack"]] - own_k[:, column]
         spare_w = self.spare_w[pool.site, window] + own_w.sum(axis=1)
@@ -204,7 +232,7 @@ class Headroom:
         spread_k_per_w = warming_k_per_w[np.unique(nodes["rack"])].mean(axis=0)
         points = problem.points[mode.first_point : mode.end_point]
         points = np.sort(points[mode.work / points["speed"] - self.windows.tolerance <= time], order="speed")
-        for point in points[np.unique(np.linspace(0, len(points) - 1, _MOST_POINTS).round().astype(int))]:
+        for point in points[np.unique(np.linspace(0, len(points) - 1, LATENESS.examined_points).round().astype(int))]:
             length = mode.work / point.speed - self.windows.tolerance
             heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
             gpu_w = np.maximum(point.gpu_w, nodes["gpu_idle_w"])
@@ -235,6 +263,7 @@ def _lasting(flags: Bools, length: float, time: float) -> Bools:
     The first axis of `flags` is the slot.
     """
     slots, covered = max(math.ceil(length), 1), 1
+    # Each pass doubles the run of slots that an entry stands for.
     while covered < slots:
         step = min(covered, slots - covered)
         flags, covered = flags[:-step] & flags[step:], covered + step

@@ -1,6 +1,7 @@
 """What levers add to the obstacles in a late job's way: wall times, data to send, and a node's cores and bandwidth.
 
-Like `headroom`, which uses this, it describes one plan, with every other job left where it is.
+It describes one plan, with every other job left where it is, so it proves nothing. Jobs go by their index in the
+campaign. A *stay* is one pulse of the plan on one node.
 """
 
 import math
@@ -31,7 +32,8 @@ class LeverLimits:
     """What a replayed plan leaves of the links, the storage, and the nodes' cores and memory bandwidth."""
 
     def __init__(self, replay: Replay) -> None:
-        self._replay, self._stays = replay, stays_of(replay)
+        self._replay = replay
+        self._stays = stays_of(replay)
         self.campaign: Campaign = campaign_of(replay)
         self._site_index = {site.name: index for index, site in enumerate(self.campaign.cluster.sites)}
         self._transfers = replay.schedule.tables.get("transfers", pd.DataFrame(columns=TABLE_COLUMNS["transfers"]))
@@ -50,7 +52,8 @@ class LeverLimits:
 
     def arrival_slot(self, job: int, site: int) -> int:
         """Return the first slot by which the job's data can be at a site, over what others leave of the links."""
-        campaign, arrival = self.campaign, 0
+        campaign = self.campaign
+        arrival = 0
         for source, size_gb in self._to_send_gb(job, site).items():
             spare_gb = self._spare_link_gb(job, campaign.cluster.link_of[source, site])
             spare_gb[: campaign.release_slots[job]] = 0
@@ -82,7 +85,8 @@ class LeverLimits:
 
     def _least_bandwidth(self, job: int, pool: int) -> float:
         """Return the least memory bandwidth of the operating points that are fast enough for the job's deadline."""
-        jobs, least = self.campaign.jobs, math.inf
+        jobs = self.campaign.jobs
+        least = math.inf
         for mode in self.campaign.modes[job]:
             in_time = mode.runtime_s / mode.points.speed <= jobs.deadline_s[job] - jobs.release_s[job] + TOLERANCE
             if mode.pool == pool:

@@ -1,6 +1,9 @@
 """Energetic reasoning: finding intervals of time that cannot hold the work that on-time jobs must do inside them.
 
-An overload proves that some jobs of a set are late, but not which. The sets are disjoint, so their counts add up.
+Such an *overload* proves that some jobs of a set are late, but not which. The sets are disjoint, so their counts add
+up. A job's *owner* is the job that is late if it misses its due time: itself, or a descendant. A *group* is a set of
+pools, and a *count* one measure of its capacity. Times are in slots, and jobs go by their segment numbers. Work is
+charged to a budget, by the array elements processed.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,10 +18,10 @@ from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.explain.lateness.demands import Count, Group
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import TimeWindows
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.kernels.core.records import NONE
 from pulseplan.solvers.runtime.interface import Stop
 
-_CELLS = 3e7  # the budget of WorkBudget for each of the three kinds of count
 _ROUNDING = 1 + 1e-9
 _HOUR_S = 3600
 
@@ -45,15 +48,19 @@ def find_overloads(
     search = _Search(windows, excused, extremes)
     found = []
     kinds: list[Callable[[int, WorkBudget], _Interval | None]]
-    kinds = [partial(search.in_slots, rounded=False), partial(search.in_slots, rounded=True), search.in_energy]
+    kinds = [
+        partial(search.overload_of_gpus, rounded=False),
+        partial(search.overload_of_gpus, rounded=True),
+        search.overload_of_energy,
+    ]
     for index, look in enumerate(kinds):
-        effort = WorkBudget(_CELLS, stop.stage(1 / (len(kinds) - index)))
+        effort = WorkBudget(LATENESS.overload_cells, stop.stage(1 / (len(kinds) - index)))
         for number in suspects.tolist():
             while search.counted[number] and not effort.is_spent:
                 interval = look(number, effort)
                 if interval is None:
                     break
-                found.append(search.settle(interval))
+                found.append(search.record(interval))
     return found
 
 
@@ -61,17 +68,20 @@ class _Search:
     """The state of the search for overloads. `counted` marks the jobs that a further overload may still use."""
 
     def __init__(self, windows: TimeWindows, excused: Bools, extremes: Extremes) -> None:
-        self.windows, self.extremes, self.slots = windows, extremes, windows.instance.problem.slots
+        self.windows = windows
+        self.extremes = extremes
+        self.slots = windows.instance.problem.slots
         self.due, self.owner = windows.dues(excused)
         latest = np.floor(self.due - windows.length)
         self.counted: Bools = (self.owner != NONE) & (latest >= windows.earliest) & ~windows.is_fluid
         self.latest: Ints = np.where(self.counted, latest, 0).astype(np.int64)
-        self._starts, self._ends = np.unique(windows.earliest[self.counted]), np.unique(self.due[self.counted])
+        self._starts = np.unique(windows.earliest[self.counted])
+        self._ends = np.unique(self.due[self.counted])
         self._groups: dict[tuple[int, ...], Group] = {}
         # Intervals that have no overload. Jobs only ever leave the count, so these need no second look.
         self._cleared: set[tuple[object, ...]] = set()
 
-    def in_slots(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
+    def overload_of_gpus(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
         """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
         for group in self._groups_of(number, effort):
             if not effort.spend(len(self.counted) // (1 if rounded else 10)):
@@ -83,31 +93,33 @@ class _Search:
                     return interval
         return None
 
-    def in_energy(self, number: int, effort: WorkBudget) -> _Interval | None:
+    def overload_of_energy(self, number: int, effort: WorkBudget) -> _Interval | None:
         """Look near this job for an interval in which jobs need more energy than the power cap lets through."""
         ends = self._ends[::-1]
         ends = ends[_indices_near(int(np.argmax(ends == self.due[number])))]
         for group in self._groups_of(number, effort):
             if group.is_capped and effort.spend(len(self.counted) + self.slots):
                 intervals = [(start, end) for start in self._starts_near(number) for end in ends if start < end]
-                if interval := self._worst_in_energy(
-                    group, sorted(intervals, key=lambda each: each[1] - each[0]), effort
-                ):
+                shortest_first = sorted(intervals, key=lambda each: each[1] - each[0])
+                if interval := self._worst_in_energy(group, shortest_first, effort):
                     return interval
         return None
 
-    def settle(self, interval: _Interval) -> tuple[Overload, Ints]:
+    def record(self, interval: _Interval) -> tuple[Overload, Ints]:
         """Turn an overloaded interval into a finding, and keep its jobs out of further overloads.
 
         Returns the finding, with the fewest late jobs that could relieve the interval, and the jobs whose deadlines it
         rests on.
         """
-        windows, slot_s = self.windows, self.windows.instance.campaign.slot_s
+        windows = self.windows
+        slot_s = self.windows.instance.campaign.slot_s
+        # If an owner is late, all that it and its ancestors need leaves the interval. The most stay on time if those
+        # that need least do.
         relief = np.bincount(self.owner[interval.numbers], interval.needs)
         owners = np.flatnonzero(relief)
         self.counted &= ~np.isin(self.owner, owners)
         kept = np.searchsorted(np.sort(relief[owners]).cumsum(), interval.capacity * _ROUNDING, side="right")
-        per_hour = slot_s / _HOUR_S / (1 if interval.cause == "gpus" else 1000)
+        per_hour = slot_s / _HOUR_S / (1 if interval.cause == "gpus" else 1000)  # to GPU-hours, or to kWh
         need, capacity = (f"{amount * per_hour:,.6g}" for amount in (relief.sum(), interval.capacity))
         when = f"from {windows.seconds(interval.start)} to {windows.seconds(interval.end)}"
         if np.any(self.owner[interval.numbers][interval.needs > 0] != interval.numbers[interval.needs > 0]):
@@ -144,21 +156,27 @@ class _Search:
         cumulative sums try every end.
         """
         numbers = np.flatnonzero(members & (count.demand > 0))
-        demand, latest, slots = count.demand[numbers], self.latest[numbers], self.windows.slots[numbers]
-        soonest_end, capacity = self.windows.earliest[numbers] + slots, np.append(0.0, count.capacity.cumsum())
+        demand = count.demand[numbers]
+        latest = self.latest[numbers]
+        slots = self.windows.slots[numbers]
+        soonest_end = self.windows.earliest[numbers] + slots
+        capacity = np.append(0.0, count.capacity.cumsum())
         worst_interval, most_excess = None, 0.0
         for start in sorted(starts, reverse=True):
             if not effort.spend(len(numbers) + self.slots):
                 break
-            first, height = np.maximum(latest, start), np.minimum(slots, soonest_end - start).clip(0)
+            first = np.maximum(latest, start)
+            height = np.minimum(slots, soonest_end - start).clip(0)
             slope = np.bincount(first, demand, self.slots)[: self.slots]
             slope = slope - np.bincount(first + height, demand, self.slots)[: self.slots]
             excess = slope.cumsum().cumsum()[start:] - (capacity[start + 1 :] - capacity[start])
             if len(excess) == 0 or excess.max() <= 0:
                 self._cleared.add((count.key, start))
             elif excess.max() > most_excess:  # whole numbers, so there is no rounding
-                end, most_excess = start + 1 + int(excess.argmax()), excess.max()
-                needs, held = demand * (end - first).clip(0, height), capacity[end] - capacity[start]
+                end = start + 1 + int(excess.argmax())
+                most_excess = excess.max()
+                needs = demand * (end - first).clip(0, height)
+                held = capacity[end] - capacity[start]
                 worst_interval = _Interval(start, end, numbers, needs, held, count.cause, count.reason)
         return worst_interval
 
@@ -167,7 +185,8 @@ class _Search:
     ) -> _Interval | None:
         """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
         reason = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"
-        members, tolerance = np.flatnonzero(self.counted & group.confined), self.windows.tolerance
+        members = np.flatnonzero(self.counted & group.confined)
+        tolerance = self.windows.tolerance
         earliest, due = self.windows.earliest[members], self.due[members]
         spare_w = np.append(group.spare_w.sum(axis=0), 0.0)
         worst, most_excess = None, 0.0

@@ -1,4 +1,8 @@
-"""The time window of each job, at top speed on an empty cluster."""
+"""The time window of each job, at top speed on an empty cluster. All proofs of lateness start from these.
+
+They are taken from the relaxed campaign, so that they hold at any setting of the levers. Times are in slots, and jobs
+go by their segment numbers.
+"""
 
 import math
 from typing import NamedTuple
@@ -23,14 +27,16 @@ class LatestFinishes(NamedTuple):
 class TimeWindows:
     """Each segment's release, earliest start, least length and deadline, in slots.
 
-    Every figure errs in the job's favour, so that a proof of lateness can rest on it. Of a segment that
-    `is_fluid` nothing more is certain, since it may pause or run in parts.
+    Every figure errs in the job's favour, so that a proof of lateness can rest on it. Nothing more is certain of a
+    segment that `is_fluid`, since it may pause or run in parts.
     """
 
     def __init__(self, relaxed: RelaxedCampaign, deadline_s: Floats) -> None:
         """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
         self.instance = instance = relaxed.with_all_jobs
-        campaign, problem, segments = instance.campaign, instance.problem, instance.problem.segments
+        campaign = instance.campaign
+        problem = instance.problem
+        segments = instance.problem.segments
         self.is_fluid: Bools = np.isin(instance.job_order, relaxed.fluid_jobs)
         self.tolerance = _TOLERANCE_S / campaign.slot_s
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
@@ -42,7 +48,8 @@ class TimeWindows:
             self._release_s[job] = max(self._release_s[job], extras.fixed_start_s or 0.0)
         release_slots = np.ceil((self._release_s - TOLERANCE) / campaign.slot_s).astype(np.int64)
         self.release: Ints = release_slots[instance.job_order]
-        relatives, spans = problem.relatives.tolist(), segments[["first_parent", "first_child"]].tolist()
+        relatives = problem.relatives.tolist()
+        spans = segments[["first_parent", "first_child"]].tolist()
         self.parents = {number: relatives[first:end] for number, (first, end) in enumerate(spans) if first < end}
 
         earliest, slots = self.release.tolist(), self.slots.tolist()
@@ -50,7 +57,8 @@ class TimeWindows:
         for number, parents in self.parents.items():
             for parent in parents:
                 if earliest[parent] + slots[parent] > earliest[number]:
-                    earliest[number], self.held_by[number] = earliest[parent] + slots[parent], parent
+                    earliest[number] = earliest[parent] + slots[parent]
+                    self.held_by[number] = parent
         self.earliest: Ints = np.array(earliest)
 
     def id_of(self, number: int) -> str:
@@ -67,7 +75,7 @@ class TimeWindows:
         return float(self._release_s[self.instance.job_order[number]]) / self.instance.campaign.slot_s
 
     def seconds(self, slots: float) -> str:
-        """Format a time in slots as seconds for a message, rounded so that the slack does not show."""
+        """Format a time in slots as seconds for a message, rounded so that the tolerance does not show."""
         return f"{round(float(slots) * self.instance.campaign.slot_s, 3):,.10g} s"
 
     def dues(self, excused: Bools) -> LatestFinishes:

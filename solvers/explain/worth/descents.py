@@ -1,4 +1,8 @@
-"""Short descents from one finished plan on several variants of a campaign, with common random numbers."""
+"""Short descents from one finished plan on several copies of a campaign, with common random numbers.
+
+Each copy has one limit relaxed, and what it gains over the unchanged campaign estimates that limit's worth. An `Island`
+is one schedule under local search.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -7,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.explain.params import WORTH
 from pulseplan.solvers.kernels.core.records import Array, Placements
 from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import copy_placements, profiles_that_fit
@@ -16,37 +21,35 @@ from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import Island
 
 _COLD = 1e-300  # a temperature for pure descent: annealing would first worsen the plan, with no time to recover
-_LEAST_ROUND = 60  # moves
-_ROUNDS_PER_PASS = 4  # this many rounds make about one move for each segment
-_MOVES_PER_SEED = 2  # reseeding keeps the searches on the same moves, so that their luck cancels out
 
 
 class Descents(NamedTuple):
     """The outcome of descents from one start, after the last round that all of them finished."""
 
     start: Score
-    best: list[Solution]  # on the instance, and then on each variant of it
+    best: list[Solution]  # on the instance, and then on each relaxed copy
     rounds: int
 
 
 def descend(
-    instance: Instance, schedule: Schedule, variants: Iterable[Instance], moves: int, threads: int, stop: Stop
+    instance: Instance, schedule: Schedule, copies: Iterable[Instance], moves: int, threads: int, stop: Stop
 ) -> Descents:
-    """Improve the schedule by about `moves` moves, on the instance and on each variant of it.
+    """Improve the schedule by about `moves` moves, on the instance and on each of its relaxed `copies`.
 
-    The first round moves one job at a time. If time or memory is short, the last variants are left out.
+    The first round moves one job at a time. If time or memory is short, the last copies are left out.
     """
     placed = from_schedule(instance, schedule)
     islands = [Island(instance, placed)]
-    for variant in variants:
+    for relaxed in copies:
         if stop() or profiles_that_fit(len(islands) + 1, islands[0].profile) <= len(islands):
             break
-        has_same_modes = len(variant.problem.modes) == len(instance.problem.modes)
-        start = _renumbered(placed, instance, variant) if has_same_modes else from_schedule(variant, schedule)
-        islands.append(Island(variant, start))
+        has_same_modes = len(relaxed.problem.modes) == len(instance.problem.modes)
+        start = _renumbered(placed, instance, relaxed) if has_same_modes else from_schedule(relaxed, schedule)
+        islands.append(Island(relaxed, start))
     best = [_solution_of(island) for island in islands]
-    start_score, rounds = best[0].score, 0
-    size = max(len(placed.assignments) // _ROUNDS_PER_PASS, _LEAST_ROUND)
+    start_score = best[0].score
+    rounds = 0
+    size = max(len(placed.assignments) // WORTH.rounds_per_pass, WORTH.least_round_moves)
     for seed in range(1 + moves // size):
         tasks = [
             partial(_move_at_random, island, size, seed) if seed else partial(_reinsert_singly, island)
@@ -65,10 +68,10 @@ def _solution_of(island: Island) -> Solution:
     return Solution(island.score(), copy_placements(island.placed))
 
 
-def _renumbered(placed: Placements, instance: Instance, variant: Instance) -> Placements:
-    """Translate the placements' node numbers from the instance's numbering to the variant's."""
-    names, index_of = instance.campaign.cluster.nodes.names, variant.campaign.cluster.nodes.index_of
-    number_of = np.argsort(variant.machines.node_order)[[index_of[name] for name in names]]
+def _renumbered(placed: Placements, instance: Instance, relaxed: Instance) -> Placements:
+    """Translate the placements' node numbers from the instance's numbering to that of a relaxed copy."""
+    names, index_of = instance.campaign.cluster.nodes.names, relaxed.campaign.cluster.nodes.index_of
+    number_of = np.argsort(relaxed.machines.node_order)[[index_of[name] for name in names]]
     return placed._replace(nodes=number_of[instance.machines.node_order[placed.nodes]].astype(placed.nodes.dtype))
 
 
@@ -83,9 +86,9 @@ def _move_at_random(island: Island, moves: int, seed: int, halt: Array) -> bool:
     """Make random moves that do not worsen the solution. Returns False if it was halted."""
     rng = np.random.default_rng(seed)
     [region] = island.regions(1, _COLD, 0.0, rng)
-    for state in rng.integers(2**64, size=moves // _MOVES_PER_SEED, dtype=np.uint64):
+    for state in rng.integers(2**64, size=moves // WORTH.moves_per_seed, dtype=np.uint64):
         if halt[0]:
             return False
         region.stream[0] = state
-        island.placed_value += island.improve(region, _MOVES_PER_SEED, halt)[1]
+        island.placed_value += island.improve(region, WORTH.moves_per_seed, halt)[1]
     return not halt[0]

@@ -1,4 +1,7 @@
-"""Estimating what a plan would gain from one more node, degree or kilowatt."""
+"""Estimating what a plan would gain from one more node, degree or kilowatt.
+
+Each such *relaxation* comes with a *question*: its finding, with the figures still to be filled in.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,6 +9,7 @@ from typing import NamedTuple
 from pulseplan.models.findings import Worth
 from pulseplan.models.objective import Rank
 from pulseplan.solvers.bounds.certificate import Certificate
+from pulseplan.solvers.explain.params import WORTH
 from pulseplan.solvers.explain.worth.descents import descend
 from pulseplan.solvers.explain.worth.relaxations import RelaxedLimit, list_relaxations
 from pulseplan.solvers.levers.finishing import SettingsResult, finished
@@ -17,14 +21,6 @@ from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.reporting import value_of
 
-# Shadow prices hold only for a plan near the bound, and with enough jobs for one node to be a small step.
-_PRICED_GAP, _PRICED_JOBS = 0.05, 100
-_MOST_MOVES_PER_JOB = 200
-_MOVES_PER_ITERATION = 1 / 16  # per job, counting at least 1,000 jobs: a few percent of a round of the search
-_LEAST_CHECKS = 4  # the shortest useful re-plan takes longer than this many replays
-_FINISHING_REPLAYS = 3  # the time to lift and finish a schedule of a lowered campaign
-_NOISE_SHARE = 0.5  # differences below this share of the control's own gain count as noise
-_NEGLIGIBLE = 1e-3  # if the noise is below this share of the figure, finding no gain means that there is none
 _ROUNDING = 1e-9
 
 
@@ -50,16 +46,16 @@ def estimate_worth(
     lowered, at_plan = lower_plan(default, plan)
     relaxations = list(list_relaxations(lowered, certificate))
     value = plan.replay.value
-    is_near_bound = plan.is_on_time and value - certificate.lower_bound <= _PRICED_GAP * abs(value)
+    is_near_bound = plan.is_on_time and value - certificate.lower_bound <= WORTH.most_priced_gap * abs(value)
     known: dict[Worth, Worth] = {}
     for question, _, can_bind, price in relaxations:
         if not can_bind:
             known[question] = replace(question, method="cannot_bind", late_jobs=0, lateness_s=0.0, value=0.0)
-        elif price is not None and is_near_bound and len(default.original.jobs) >= _PRICED_JOBS:
+        elif price is not None and is_near_bound and len(default.original.jobs) >= WORTH.least_priced_jobs:
             saved = float(price) if price > _ROUNDING * abs(value) else 0.0
             known[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
     unknown = [each for each in relaxations if each.question not in known]
-    if unknown and stop.remaining_s > _LEAST_CHECKS * replay_s:
+    if unknown and stop.remaining_s > WORTH.least_replays * replay_s:
         known |= _by_replanning(lowered, at_plan, unknown, threads, stop, replay_s)
     return tuple(known.get(each.question, each.question) for each in relaxations)
 
@@ -78,18 +74,18 @@ def _by_replanning(
     not credited to a relaxation.
     """
     jobs = len(lowered.campaign.jobs)
-    moves = _MOST_MOVES_PER_JOB * jobs
+    moves = WORTH.most_moves_per_job * jobs
     if stop.iterations is not None:
-        moves = min(moves, int(stop.iterations * max(jobs, 1000) * _MOVES_PER_ITERATION))
-    if moves < jobs / 4:
+        moves = min(moves, int(stop.iterations * max(jobs, WORTH.least_counted_jobs) * WORTH.moves_per_iteration))
+    if moves < WORTH.least_moves_per_job * jobs:
         return {}
-    variants = {}
+    copies = {}
     for relaxation in relaxations:
         campaign = relaxation.relax()
         if is_plannable(campaign):
-            variants[relaxation.question] = lower(campaign, lowered.settings)
-    finishing_s = 0.0 if _is_scored_as_replayed(lowered) else _FINISHING_REPLAYS * replay_s * (1 + len(variants))
-    instances = (variant.instance for variant in variants.values())
+            copies[relaxation.question] = lower(campaign, lowered.settings)
+    finishing_s = 0.0 if _is_scored_as_replayed(lowered) else WORTH.finishing_replays * replay_s * (1 + len(copies))
+    instances = (relaxed.instance for relaxed in copies.values())
     descents = descend(
         lowered.instance, at_plan.lowered_schedule, instances, moves, threads, stop.stage(reserve_s=finishing_s)
     )
@@ -102,12 +98,13 @@ def _by_replanning(
         start = _from_plan(at_plan.plan)
         control = min(control, start)
     return {
-        question: _compare(question, start, control, _figures_of(variant, solution))
-        for (question, variant), solution in zip(variants.items(), descents.best[1:], strict=False)
+        question: _compare(question, start, control, _figures_of(relaxed, solution))
+        for (question, relaxed), solution in zip(copies.items(), descents.best[1:], strict=False)
     }
 
 
 def _is_scored_as_replayed(lowered: Lowered) -> bool:
+    """Return whether the search's own score has the figures that a finding reports, so that no replay is needed."""
     return lowered.is_identity and not lowered.original.jobs.has_weights
 
 
@@ -137,10 +134,10 @@ def _compare(question: Worth, start: _Figures, control: _Figures, relaxed: _Figu
     relaxed = min(relaxed, control)  # the control's plan is valid in the relaxed campaign too
     for figure in ("late_weight", "weighted_lateness_s", "value"):  # look for the first clear gain, in this order
         before, unchanged, after = (getattr(each.rank, figure) for each in (start, control, relaxed))
-        noise = _NOISE_SHARE * abs(before - unchanged)
+        noise = WORTH.noise_share * abs(before - unchanged)
         if unchanged - after > noise + _ROUNDING * abs(unchanged):
             break
-        if noise > _NEGLIGIBLE * abs(unchanged):
+        if noise > WORTH.negligible_noise * abs(unchanged):
             return question
     else:
         relaxed = control

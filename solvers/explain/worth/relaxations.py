@@ -1,4 +1,4 @@
-"""Relaxed copies of a campaign, with one more node, degree or kilowatt."""
+"""Relaxed copies of a campaign, with one more node, degree or kilowatt, whose worth a plan's findings estimate."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
@@ -14,10 +14,10 @@ from pulseplan.models.levers.usage import Lever
 from pulseplan.models.signal import Signal
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.extremes import Extremes
+from pulseplan.solvers.explain.params import WORTH
 from pulseplan.solvers.levers.lowering import Lowered
 from pulseplan.solvers.problem.instance import Instance
 
-_MOST_POOLS = _MOST_SITES = 3
 _KILOWATT_W = 1000.0
 
 
@@ -36,7 +36,9 @@ def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Rel
     `lowered` is the campaign at the settings of the plan. A limit that cannot bind there still may at other settings.
     """
     campaign, instance = lowered.original, lowered.instance
-    cluster, extremes, levers = campaign.cluster, Extremes(instance), set(campaign.levers)
+    cluster = campaign.cluster
+    extremes = Extremes(instance)
+    levers = set(campaign.levers)
     has_cooling = bool(levers & {Lever.FANS, Lever.SUPPLY})
     has_divided_jobs = bool(levers & {Lever.CHECKPOINTS, Lever.DIVISIBLE})
     pools = list(cluster.pools)
@@ -50,7 +52,7 @@ def list_relaxations(lowered: Lowered, certificate: Certificate) -> Iterator[Rel
     yield RelaxedLimit(Worth("degree", None, None, "no_time"), partial(with_degree, campaign), heat_can_bind)
     caps_w = [site.power_cap_w.at(campaign.slot_starts_s) for site in cluster.sites]
     capped = np.flatnonzero(np.isfinite(caps_w).any(axis=1)).tolist()
-    for site in sorted(capped, key=lambda site: not extremes.cap_can_bind[site])[:_MOST_SITES]:
+    for site in sorted(capped, key=lambda site: not extremes.cap_can_bind[site])[: WORTH.most_sites]:
         question = Worth("kilowatt", cluster.sites[site].name, None, "no_time")
         price = certificate.kilowatt_worth.get(site)
         can_bind = Lever.FANS in levers or extremes.cap_can_bind[site]
@@ -63,7 +65,8 @@ def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:
     The node is a copy of the one with the median thermal headroom. It draws nothing while idle, so that every valid
     plan stays valid.
     """
-    nodes, members = campaign.cluster.nodes, campaign.cluster.pools[pool]
+    nodes = campaign.cluster.nodes
+    members = campaign.cluster.pools[pool]
     headroom_k = (nodes.limit_c - nodes.inlet_offset_c)[members]
     twin = int(members[np.argsort(headroom_k, kind="stable")[len(members) // 2]])
     name = "extra"
@@ -71,6 +74,7 @@ def with_node(campaign: Campaign, pool: tuple[int, int]) -> Campaign:
         name += "x"
     columns: dict[str, Any] = {field.name: getattr(nodes, field.name) for field in fields(nodes)}
     columns = {key: np.insert(column, twin, column[twin]) for key, column in columns.items() if key != "names"}
+    # The copy's host offsets all that it would draw while idle.
     for key in ("host_w", "host_idle_w"):
         columns[key][twin + 1] -= nodes.idle_w[twin]
     names = (*nodes.names[: twin + 1], name, *nodes.names[twin + 1 :])
@@ -98,10 +102,9 @@ def _most_wanted_pools(instance: Instance) -> list[int]:
     problem, modes = instance.problem, instance.problem.modes
     choices = problem.segments["end_mode"] - problem.segments["first_mode"]
     work = modes["work"] / modes["top_speed"] * modes["width"] / np.repeat(choices, choices)
-    load = np.bincount(modes["pool"], work, len(problem.pools)) / (
-        problem.pools["end_node"] - problem.pools["first_node"]
-    )
-    return sorted(np.argsort(-load, kind="stable")[:_MOST_POOLS].tolist())
+    sizes = problem.pools["end_node"] - problem.pools["first_node"]
+    load = np.bincount(modes["pool"], work, len(problem.pools)) / sizes
+    return sorted(np.argsort(-load, kind="stable")[: WORTH.most_pools].tolist())
 
 
 def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
@@ -109,7 +112,9 @@ def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
 
     It cannot if no job can use the pool, or if all that can already have equally good nodes to themselves.
     """
-    campaign, problem, pool = instance.campaign, instance.problem, instance.problem.pools[index]
+    campaign = instance.campaign
+    problem = instance.problem
+    pool = instance.problem.pools[index]
     size = pool.end_node - pool.first_node
     wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
     other_widths = {width for own in campaign.jobs.extras.values() for width, _ in own.widths}

@@ -33,9 +33,9 @@ def place_earliest(
 ) -> float:
     """Insert the segment at its earliest feasible start, in the fastest mode that fits there and as fast as is safe.
 
-    Returns the value added, or FAILED. After many starts have failed on heat it skips some, up to an eighth of the
-    segment's length at a time, so that a long segment that fits nowhere does not cost its length for every slot of the
-    horizon.
+    It tries the starts from `params.earliest` to `params.last_resort`, and must end by `params.limit`. Returns the
+    value added, or FAILED. After many starts have failed on heat it skips some, so that a long segment that fits
+    nowhere does not cost its length for every slot of the horizon.
     """
     segment = problem.segments[number]
     params = scratch.params[0]

@@ -89,9 +89,9 @@ def choose_nodes(
     """Choose the segment's nodes from the FREE row, write them into `placed`, and mark them in the CHOSEN row.
 
     With `best_fit`, nodes on which it adjoins another segment come first. Then come any that can stand `load_w` for
-    each GPU in `warm_slot`, the warmest of its slots. Both tiers are taken warmest first, so that cool nodes stay free
-    for segments that need them. Last come the coolest of the rest. `scratch.params` can ask instead for one rack first,
-    for a greedy choice, or for the campaign's order.
+    each GPU in the air of `warm_slot`. Both tiers are taken warmest first, so that cool nodes stay free for segments
+    that need them. Last come the coolest of the rest. `scratch.params` can ask instead for one rack first, for a greedy
+    choice, or for the campaign's order.
     """
     assignment = placed.assignments[number]
     params = scratch.params[0]
@@ -201,7 +201,7 @@ def _choose_greedily(
             if not left:
                 break
             index = WORD_BITS * word + lowest_bit(left)
-            tried = tried + 1
+            tried += 1
             is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
             left = left & ~bit_of(index) if is_thorough else NO_BITS
             spec = problem.nodes[pool.first_node + index]

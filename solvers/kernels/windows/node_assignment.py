@@ -39,7 +39,7 @@ from pulseplan.solvers.kernels.windows.layout import Table
 from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 _EFFORT = 200  # branches that the exact search for pulses may try
-_CAUTION = 0.6  # the share of a full hall's exhaust that later segments are expected to add
+_CAUTION = 0.6  # the share of a full site's exhaust that later segments are expected to add
 # The attempts for one segment.
 (
     _WARM_NODES,  # the warmest nodes that suffice, at the least power that does the work in time

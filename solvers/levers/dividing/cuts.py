@@ -1,4 +1,8 @@
-"""Where to cut the jobs that checkpoint: to fit the wall time limit, to pause over expensive slots, or in halves."""
+"""Where to cut the jobs that checkpoint: to fit the wall time limit, to pause over expensive slots, or in halves.
+
+A *cut* is a site and the share of the job's work in each of its segments. It is fixed before the job is planned, so it
+has to assume a speed. Each segment after the first begins with a restart.
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,18 +18,15 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import Mode
 from pulseplan.models.replay.segments import Segment, segments_of
 from pulseplan.models.schedule import Schedule
+from pulseplan.solvers.levers.params import DIVIDING
 from pulseplan.solvers.levers.settings import Cut, LeverSettings
 
-SpeedRule = Literal["top", "least_energy", "slowest"]
+SpeedRule = Literal["top", "least_energy", "slowest"]  # the operating point that a cut assumes
 SPEED_RULES: tuple[SpeedRule, ...] = ("top", "least_energy", "slowest")
-_MOST_PAUSES = 6  # in one job
-_MOST_PACES = 4  # operating points tried for one job
-_LEAST_GAIN = 0.005  # of a job's value
-_MOST_RESTART_SHARE = 0.2  # of its run time, for halves
 
 
 def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bool = False) -> dict[int, Cut]:
-    """Return cuts for the jobs that checkpoint and would exceed every site's wall time limit at this pace.
+    """Return cuts for the jobs that checkpoint and would exceed every site's wall time limit at this speed.
 
     Each segment but the last fills the limit. A job goes to the site with most of its data, and then to the least
     loaded. `for_reserves` also cuts off the last slot of a job that would run into its reserve, so that only that short
@@ -33,8 +34,9 @@ def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bo
     """
     if Lever.WALL_TIME not in campaign.levers:
         return {}
-    sites, cuts = campaign.cluster.sites, {}
-    load = np.zeros(len(sites))
+    sites = campaign.cluster.sites
+    cuts = {}
+    load = np.zeros(len(sites))  # the seconds for each node of the jobs cut so far
     for job, extras in campaign.jobs.extras.items():
         modes = [mode for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job]]
         speeds = [_speed(campaign, job, mode, speed_rule) for mode in modes]
@@ -45,23 +47,37 @@ def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bo
         if not extras.checkpoints or any(span_s <= longest_s[site] + TOLERANCE for span_s, site in spans):
             continue
         here_gb = extras.data_gb or (0.0,) * len(sites)
-        for _, _, span_s, index in sorted(
-            (-here_gb[site], load[site], span_s, at) for at, (span_s, site) in enumerate(spans)
-        ):
+        preferences = sorted((-here_gb[site], load[site], span_s, at) for at, (span_s, site) in enumerate(spans))
+        for _, _, span_s, index in preferences:
             mode = modes[index]
-            limit_s = min(sites[mode.site].max_walltime_s, span_s - TOLERANCE) // campaign.slot_s * campaign.slot_s
-            speed = speeds[index] if limit_s * speeds[index] > 2 * extras.restart_s else mode.points.speed.max()
-            first, later = limit_s * speed / mode.runtime_s, (limit_s * speed - extras.restart_s) / mode.runtime_s
-            if later > 0 and first < 1:
-                count = min(math.ceil((1 - first) / later - 1e-9), campaign.slots)
-                cuts[job] = Cut(mode.site, (first, *[later] * (count - 1), 1 - first - later * (count - 1)))
+            if cut := _filling_cut(campaign, mode, speeds[index], span_s, extras.restart_s):
+                cuts[job] = cut
                 nodes = campaign.cluster.nodes_in(mode.site)
                 load[mode.site] += mode.width * mode.least_s / (nodes.stop - nodes.start)
                 break
     return cuts
 
 
+def _filling_cut(campaign: Campaign, mode: Mode, speed: float, span_s: float, restart_s: float) -> Cut | None:
+    """Return the cut whose segments fill the site's wall time limit, or None if none makes progress.
+
+    Uncut, the job would last `span_s` at this speed.
+    """
+    limit_s = min(campaign.cluster.sites[mode.site].max_walltime_s, span_s - TOLERANCE)
+    limit_s = limit_s // campaign.slot_s * campaign.slot_s
+    if limit_s * speed <= 2 * restart_s:  # restarts would take half the time or more
+        speed = mode.points.speed.max()
+    first_share = limit_s * speed / mode.runtime_s
+    later_share = (limit_s * speed - restart_s) / mode.runtime_s
+    if later_share <= 0 or first_share >= 1:
+        return None
+    middle_count = min(math.ceil((1 - first_share) / later_share - 1e-9), campaign.slots) - 1
+    last_share = 1 - first_share - later_share * middle_count
+    return Cut(mode.site, (first_share, *[later_share] * middle_count, last_share))
+
+
 def _speed(campaign: Campaign, job: int, mode: Mode, speed_rule: SpeedRule) -> float:
+    """Return the speed that the rule picks among the operating points of the mode's first variant."""
     points = mode.points
     own = points.variant == points.variant.min()
     if speed_rule != "least_energy":
@@ -71,8 +87,10 @@ def _speed(campaign: Campaign, job: int, mode: Mode, speed_rule: SpeedRule) -> f
 
 def _node_w(campaign: Campaign, job: int, mode: Mode) -> Floats:
     """Return the watts that the job adds to one idle node, at each operating point."""
-    nodes, node = campaign.cluster.nodes, list(campaign.cluster.pools.values())[mode.pool][0]
-    gpus, points = campaign.jobs.gpus_per_node[job], mode.points
+    nodes = campaign.cluster.nodes
+    node = list(campaign.cluster.pools.values())[mode.pool][0]
+    gpus = campaign.jobs.gpus_per_node[job]
+    points = mode.points
     return physics.added_node_w(gpus, points.gpu_w, nodes.gpu_idle_w[node], nodes.host_extra_w[node]) + points.cpu_w
 
 
@@ -84,11 +102,15 @@ def pause_cuts(
     A job's segments follow the cheapest slots before its deadline, by the [site, slot] `tariff`. With `keeps_speed` it
     keeps the running time that it has in `schedule`, and otherwise it takes the best of a few speeds.
     """
-    cuts, slot_s = dict(settings.cuts), campaign.slot_s
+    cuts = dict(settings.cuts)
+    slot_s = campaign.slot_s
     for job, segment, length_s in _running_times(campaign, schedule):
-        first, end = campaign.release_slots[job], int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
-        own, restart = tariff[segment.site, first:end], campaign.jobs.extras[job].restart_s / slot_s
-        unbroken, paused = [math.inf], []
+        first = campaign.release_slots[job]
+        end = int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
+        own = tariff[segment.site, first:end]
+        restart = campaign.jobs.extras[job].restart_s / slot_s
+        unbroken = [math.inf]  # at each speed, the least cost without a pause
+        paused = []  # and the cost with pauses, the length, and the runs of slots
         for length, watts in [(length_s / slot_s, 1.0)] if keeps_speed else _lengths_and_watts(campaign, job, segment):
             if (slots := math.ceil(length + restart - 1e-9)) > len(own):
                 continue
@@ -98,9 +120,12 @@ def pause_cuts(
             runs = np.diff(edges)[::2]  # the length of each unbroken run of taken slots
             if len(runs) > 1:
                 paused.append((watts * own[taken].mean() * (length + restart * (len(runs) - 1)), length, runs.tolist()))
-        if paused and min(paused)[0] < min(unbroken) - _LEAST_GAIN * abs(min(unbroken)):
-            most = campaign.cluster.sites[segment.site].max_walltime_s // slot_s
-            cuts[job] = Cut(segment.site, _shares(*min(paused)[1:], restart, int(np.fmin(most, campaign.slots))))
+        if not paused:
+            continue
+        cost, length, best_runs = min(paused)
+        if cost < min(unbroken) - DIVIDING.least_pause_gain * abs(min(unbroken)):
+            most = campaign.cluster.sites[segment.site].max_walltime_s // slot_s  # NaN without a limit
+            cuts[job] = Cut(segment.site, _shares(length, best_runs, restart, int(np.fmin(most, campaign.slots))))
     return cuts
 
 
@@ -108,24 +133,27 @@ def _lengths_and_watts(campaign: Campaign, job: int, segment: Segment) -> list[t
     """Return (length in slots, watts) for a few of the job's operating points on the nodes that it has."""
     node_type = campaign.cluster.node_types[campaign.cluster.nodes.type[segment.nodes[0]]]
     mode = next(
-        o
-        for o in campaign.modes[job]
-        if (o.site, o.node_type, o.width) == (segment.site, node_type, len(segment.nodes))
+        each
+        for each in campaign.modes[job]
+        if (each.site, each.node_type, each.width) == (segment.site, node_type, len(segment.nodes))
     )
-    lengths, watts = mode.runtime_s / mode.points.speed / campaign.slot_s, _node_w(campaign, job, mode)
-    worthwhile = np.flatnonzero(lengths <= lengths[(lengths * watts).argmin()])
-    return [(lengths[point], watts[point]) for point in worthwhile[:: -(-len(worthwhile) // _MOST_PACES)]]
+    lengths = mode.runtime_s / mode.points.speed / campaign.slot_s
+    watts = _node_w(campaign, job, mode)
+    worthwhile = np.flatnonzero(lengths <= lengths[(lengths * watts).argmin()])  # none slower than that of least energy
+    step = math.ceil(len(worthwhile) / DIVIDING.most_speeds)
+    return [(lengths[point], watts[point]) for point in worthwhile[::step]]
 
 
 def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
     """Mark the cheapest slots to run in, keeping only the few pauses that save most, and more than a restart costs."""
     taken = np.zeros(len(tariff), bool)
     taken[np.argsort(tariff, kind="stable")[:slots]] = True
-    edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))[1:-1].reshape(-1, 2)
-    costliest, before = tariff[taken].max(), np.append(0, tariff.cumsum())
+    edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))[1:-1].reshape(-1, 2)  # [pause, start or end]
+    costliest = tariff[taken].max()
+    before = np.append(0, tariff.cumsum())
     savings = before[edges[:, 1]] - before[edges[:, 0]] - costliest * np.diff(edges)[:, 0] - restart * abs(costliest)
     for rank, pause in enumerate(np.argsort(-savings)):
-        if rank >= _MOST_PAUSES or savings[pause] <= 0:
+        if rank >= DIVIDING.most_pauses or savings[pause] <= 0:
             taken[edges[pause, 0] : edges[pause, 1]] = True
     return taken
 
@@ -149,7 +177,8 @@ def half_cuts(campaign: Campaign, settings: LeverSettings, schedule: Schedule) -
     halves = {
         job: Cut(segment.site, (0.5, 0.5))
         for job, segment, length_s in _running_times(campaign, schedule)
-        if length_s >= 2 * campaign.slot_s and campaign.jobs.extras[job].restart_s <= _MOST_RESTART_SHARE * length_s
+        if length_s >= 2 * campaign.slot_s
+        and campaign.jobs.extras[job].restart_s <= DIVIDING.most_restart_share * length_s
     }
     return halves | dict(settings.cuts)
 
@@ -161,7 +190,6 @@ def _running_times(campaign: Campaign, schedule: Schedule) -> Iterator[tuple[int
         by_job.setdefault(segment.job, []).append(segment)
     for job, segments in by_job.items():
         if (extras := campaign.jobs.extras_of(job)).checkpoints:
-            length_s = sum(segment.finish_s - segment.start_s for segment in segments) - extras.restart_s * (
-                len(segments) - 1
-            )
+            restarts_s = extras.restart_s * (len(segments) - 1)
+            length_s = sum(segment.finish_s - segment.start_s for segment in segments) - restarts_s
             yield job, segments[0], length_s

@@ -1,6 +1,7 @@
 """Turning a job's segments, or its parts at several sites, into jobs of their own, and their schedule back again.
 
-Such a stand-in job is called a *piece*. A job that is neither cut nor split is one piece.
+The heuristics plan only jobs that run in one go. So a job that is *cut* into segments, or *split* between sites, is
+replaced by stand-in jobs, called *pieces*. Any other job is one piece.
 """
 
 import math
@@ -25,10 +26,10 @@ from pulseplan.solvers.search.slowdown import slowed_jobs
 class _Piece(NamedTuple):
     job: int
     id: str  # a piece keeps it only while it stays the same, so that a plan at other settings can be a start
-    share: float
+    share: float  # of the job's work
     extras: Extras
-    is_first: bool
-    is_last: bool
+    is_first: bool  # whether it waits for the job's parents
+    is_last: bool  # whether it has the job's deadline, and its children wait for it
 
 
 def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[int]]:
@@ -36,13 +37,15 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
 
     The segments of a job are chained by precedence, and only the last has the job's deadline.
     """
-    jobs, own = campaign.jobs, [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
+    jobs = campaign.jobs
+    own = [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
     if settings.shortest_first:
         least_s = [min(mode.least_s for mode in campaign.modes[job]) for job in order]
         order.sort(key=lambda job: least_s[job] * max(piece.share for piece in own[job]))
     pieces = [piece for job in order for piece in own[job]]
-    owners, shares = [piece.job for piece in pieces], np.array([piece.share for piece in pieces])
+    owners = [piece.job for piece in pieces]
+    shares = np.array([piece.share for piece in pieces])
     lasts: list[list[int]] = [[] for _ in order]
     for number, piece in enumerate(pieces):
         if piece.is_last:
@@ -68,7 +71,10 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
 
 
 def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_Piece]:
-    job_id, given, cost_per_s = campaign.jobs.ids[job], campaign.jobs.extras_of(job), campaign.weights.completion_s
+    """Yield one job's pieces: its segments in order, its parts by site, or just itself."""
+    job_id = campaign.jobs.ids[job]
+    given = campaign.jobs.extras_of(job)
+    cost_per_s = campaign.weights.completion_s
     extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
     reserve = given.reserve
     if job in settings.cuts:
@@ -95,7 +101,7 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
 def joined(
     original: Campaign, settings: LeverSettings, pieces: Jobs, owners: Sequence[int], schedule: Schedule
 ) -> Schedule:
-    """Return the schedule of the original campaign `original` that corresponds to a schedule of its pieces.
+    """Return the schedule of the `original` campaign that corresponds to a schedule of its pieces.
 
     `pieces` and `owners` come from `pieces_of`. Segments that run back to back on the same nodes are merged where the
     rules allow, which saves a restart.
@@ -112,7 +118,8 @@ def joined(
         rows = _segments(original, settings, pulses, schedule.pulses["job"], apart)
         return trimmed(original, Schedule.from_frame(rows, **tables))
 
-    # A slow segment that ran on into the last one would no longer be told when to stop.
+    # Only a job's last segment must leave a reserve under the wall time limit. Where merging a slow one into it would
+    # use that up, the two stay apart.
     found = lifted(())
     slowed = slowed_jobs(original, found)
     last_piece = dict(zip(owners, pieces.ids, strict=True))
@@ -130,7 +137,8 @@ def _segments(
     rows: list[dict[Any, Any]] = []
     began_s = 0.0
     for piece_id, piece in pulses.groupby(piece_ids, sort=False):
-        own, last = piece.to_dict("records"), rows[-1] if rows else {}
+        own = piece.to_dict("records")
+        last = rows[-1] if rows else {}
         job = original.jobs.index_of[own[0]["job"]]
         is_later = job in settings.cuts and last.get("job") == own[0]["job"]
         merges = is_later and piece_id not in apart and _can_merge(original, last, own[0], own[-1]["end_s"] - began_s)
@@ -162,14 +170,11 @@ def trimmed(campaign: Campaign, schedule: Schedule) -> Schedule:
 
     Segments that run to the end of a slot, or save a restart, leave less for the last one to do.
     """
-    ends_s = {
-        pulse.row: min(
-            pulse.end_s, math.ceil(segment.finish_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
-        )
-        for segment in segments_of(campaign, schedule)
-        for pulse in segment.pulses
-        if segment.share
-    }
+    ends_s: dict[int, float] = {}  # by row of the pulses
+    for segment in segments_of(campaign, schedule):
+        if segment.share:
+            end_s = math.ceil(segment.finish_s / campaign.slot_s - TOLERANCE / campaign.slot_s) * campaign.slot_s
+            ends_s |= {pulse.row: min(pulse.end_s, end_s) for pulse in segment.pulses}
     pulses = schedule.pulses.iloc[list(ends_s)].reset_index(drop=True)
     pulses["end_s"] = np.maximum(list(ends_s.values()), pulses["start_s"] + campaign.slot_s)
     return replace(schedule, pulses=pulses)

@@ -1,4 +1,8 @@
-"""The linear programme that splits divisible jobs between sites for the least makespan, with each pool as a fluid."""
+"""The linear programme that splits divisible jobs between sites for the least makespan, with each pool as a fluid.
+
+A job's work is in proportion to its data, so a *split* says how many gigabytes go from each *source* site to each site
+that works on them. Each pool, each link and each job's own path must be done by the makespan. Deadlines are ignored.
+"""
 
 import math
 from collections import defaultdict
@@ -8,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.levers.dividing.splits import LEAST_MOVED, PoolDemand, as_splits, pool_demands_of
+from pulseplan.solvers.levers.dividing.splits import PoolDemand, as_splits, pool_demands_of
+from pulseplan.solvers.levers.params import DIVIDING
 from pulseplan.solvers.levers.settings import Split
 
-_MOST_COLUMNS = 200_000
-_FINISH_COST = 1e3  # of the whole horizon, for each job; moving the most data that any job has costs 1
 _MARGIN = 1e-6  # of the horizon: more than the solver's tolerance
 
 
@@ -34,23 +37,24 @@ def solve_split(
     from scipy.optimize import linprog  # slow to import
     from scipy.sparse import coo_array
 
-    if len(campaign.jobs) * len(campaign.cluster.pools) * len(campaign.cluster.sites) > _MOST_COLUMNS:
+    if len(campaign.jobs) * len(campaign.cluster.pools) * len(campaign.cluster.sites) > DIVIDING.most_columns:
         return None
     model = _Model(campaign, fixed or {}, as_bound)
-    matrices = []
-    for rows in (model.limits, model.sums):
+
+    def matrix(rows: dict[object, list[tuple[int, float]]]) -> object:
         entries = [(row, column, factor) for row, terms in enumerate(rows.values()) for column, factor in terms]
         row, column, factor = zip(*entries, strict=True)
-        matrices.append(coo_array((factor, (row, column)), shape=(len(rows), 1 + len(model.columns))))
+        return coo_array((factor, (row, column)), shape=(len(rows), 1 + len(model.columns)))
+
     moved_gb = np.array([column[-1] for column in model.columns])
     moving_costs = np.zeros(len(moved_gb)) if as_bound else moved_gb / max(moved_gb.max(), 1e-9)
-    costs = np.append(_FINISH_COST * len(campaign.jobs), moving_costs)
+    costs = np.append(DIVIDING.finish_cost * len(campaign.jobs), moving_costs)
     found = linprog(
         costs,
-        matrices[0],
-        [model.most.get(key, 0.0) for key in model.limits],
-        matrices[1],
-        [model.most[key] for key in model.sums],
+        A_ub=matrix(model.limits),
+        b_ub=[model.most.get(key, 0.0) for key in model.limits],
+        A_eq=matrix(model.sums),
+        b_eq=[model.most[key] for key in model.sums],
         options={"time_limit": max(time_limit_s, 0.01)} if time_limit_s < math.inf else {},
     )
     if found.status != 0:
@@ -67,7 +71,8 @@ class _Model:
     """
 
     def __init__(self, campaign: Campaign, fixed: Mapping[int, Split], as_bound: bool) -> None:
-        self._campaign, self._as_bound = campaign, as_bound
+        self._campaign = campaign
+        self._as_bound = as_bound
         self.columns: list[tuple[int, int, int | None, float]] = []  # job, site, source and the gigabytes that move
         self.limits: dict[object, list[tuple[int, float]]] = defaultdict(list)
         self.sums: dict[object, list[tuple[int, float]]] = defaultdict(list)
@@ -83,14 +88,16 @@ class _Model:
                     self._add(job, demand, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
 
     def _add_part(self, job: int, demand: PoolDemand, source: int, split: Split | None) -> None:
-        data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[demand.site]
+        """Add the column for a divisible job's data from one source in one pool, with its storage and wall time."""
+        data_gb = self._campaign.jobs.extras[job].data_gb
+        site = self._campaign.cluster.sites[demand.site]
         key: tuple[int, ...]
         if split is None:
             key, size_gb = (job, source), data_gb[source]
         else:
             key, size_gb = (job, source, demand.site), split[demand.site][source]
         column = self._add(job, demand, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
-        # Replay lets data that leaves make room for data that comes. The decoder does not.
+        # Replay lets data that leaves make room for data that comes. The heuristics do not.
         stored_gb = sum(data_gb) if self._as_bound or source != demand.site else 0.0
         storage_gb = site.storage_gb + data_gb[demand.site] if self._as_bound else site.storage_gb
         for name, factor, most in (
@@ -104,6 +111,11 @@ class _Model:
     def _add(
         self, job: int, demand: PoolDemand, source: int | None, sizes_gb: dict[int, float], key: object, share: float
     ) -> int:
+        """Add a column for running a job in one pool, and return its number.
+
+        `sizes_gb` is the data by source that the whole job would need. The columns with one `key` must add up to
+        `share`.
+        """
         campaign, cluster = self._campaign, self._campaign.cluster
         away = {cluster.link_of[at, demand.site]: size for at, size in sizes_gb.items() if size and at != demand.site}
         sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in away.items()}
@@ -132,14 +144,15 @@ class _Model:
 
     def splits(self, shares: list[float]) -> dict[int, Split]:
         """Return the splits of a solution. Very small amounts go to the site that gets the most of that data."""
-        extras, count = self._campaign.jobs.extras, len(self._campaign.cluster.sites)
+        extras = self._campaign.jobs.extras
+        count = len(self._campaign.cluster.sites)
         flows = {job: np.zeros((count, count)) for job, own in extras.items() if own.is_divisible}
         for (job, site, source, _), share in zip(self.columns, shares, strict=True):
             if source is not None:
                 flows[job][site, source] += max(share, 0.0)
         for job, flow in flows.items():
             most = flow.argmax(axis=0), np.arange(count)
-            flow[:] = (flow * (flow >= LEAST_MOVED) * sum(extras[job].data_gb)).round(7)
+            flow[:] = (flow * (flow >= DIVIDING.least_moved) * sum(extras[job].data_gb)).round(7)
             flow[most] = 0
             flow[most] = (np.array(extras[job].data_gb) - flow.sum(axis=0)).clip(0)
         return as_splits(flows)

@@ -1,4 +1,8 @@
-"""Splitting divisible jobs between sites by rule: beside their data, or so that the sites finish together."""
+"""Splitting divisible jobs between sites by rule: beside their data, or so that the sites finish together.
+
+A job's work is in proportion to its data. So a *split*, or the job's *flows*, are the gigabytes that each site works
+on, by the *source* site where they lie. A site's *load* is the time for which all its nodes would be busy.
+"""
 
 import math
 from collections.abc import Mapping
@@ -9,10 +13,8 @@ import numpy as np
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.modes import node_share
+from pulseplan.solvers.levers.params import DIVIDING
 from pulseplan.solvers.levers.settings import Split
-
-_BISECTIONS = 10
-LEAST_MOVED = 1e-3  # of a job's data
 
 
 class PoolDemand(NamedTuple):
@@ -29,9 +31,11 @@ def pool_demands_of(campaign: Campaign, job: int) -> list[PoolDemand]:
     found: dict[int, PoolDemand] = {}
     sizes = [len(members) for members in campaign.cluster.pools.values()]
     for mode in campaign.modes[job]:
-        node_type, gpus = mode.node_type, campaign.jobs.gpus_per_node.item(job)
+        node_type = mode.node_type
+        gpus = campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
-        load_s, known = mode.least_s * mode.width * share / sizes[mode.pool], found.get(mode.pool)
+        load_s = mode.least_s * mode.width * share / sizes[mode.pool]
+        known = found.get(mode.pool)
         least_s = min(mode.least_s, known.length_s) if known else mode.least_s
         found[mode.pool] = PoolDemand(mode.pool, mode.site, least_s, min(load_s, known.load_s) if known else load_s)
     return list(found.values())
@@ -47,16 +51,19 @@ def local_splits(campaign: Campaign) -> dict[int, Split]:
 
     Data at a site where the job cannot run is sent over links, first to the sites with the most storage.
     """
-    sites, flows_gb = campaign.cluster.sites, {}
+    sites = campaign.cluster.sites
+    flows_gb = {}
     for job, extras in campaign.jobs.extras.items():
         if not extras.is_divisible:
             continue
         able = sorted({mode.site for mode in campaign.modes[job]}, key=lambda site: -sites[site].storage_gb)
         flows_gb[job] = flow_gb = np.zeros((len(sites), len(sites)))
         for source, left_gb in enumerate(extras.data_gb):
-            for site in (
-                [source] if source in able else [each for each in able if (source, each) in campaign.cluster.link_of]
-            ):
+            if source in able:
+                receivers = [source]
+            else:
+                receivers = [each for each in able if (source, each) in campaign.cluster.link_of]
+            for site in receivers:
                 room_gb = math.inf if site == source else sites[site].storage_gb - _brought_gb(flow_gb, site)
                 flow_gb[site, source] = max(min(left_gb, room_gb), 0)
                 left_gb -= flow_gb[site, source]
@@ -77,7 +84,7 @@ def balanced_splits(campaign: Campaign) -> dict[int, Split]:
     if not best:
         return {}
     low_s, high_s = 0.0, balance.local_finish_s
-    for _ in range(_BISECTIONS):
+    for _ in range(DIVIDING.bisections):
         middle_s = (low_s + high_s) / 2
         if (flows_gb := balance.within(middle_s)) is None:
             low_s = middle_s
@@ -90,18 +97,21 @@ class _Balance:
     """The sites' loads under the local splits, from which data is moved to meet a target finish."""
 
     def __init__(self, campaign: Campaign) -> None:
-        self._campaign, count = campaign, len(campaign.cluster.sites)
+        self._campaign = campaign
+        count = len(campaign.cluster.sites)
         self.local_gb = {job: np.array(split) for job, split in local_splits(campaign).items()}
         self._loads_s = np.zeros(count)
         self._per_gb: dict[int, tuple[list[float], list[float]]] = {}  # seconds of a site's load, and of length
-        holdings, self.local_finish_s = [], 0.0
+        holdings = []  # each job's data at each site that works on some
+        self.local_finish_s = 0.0
         for job in range(len(campaign.jobs)):
-            rates, lengths_s = np.zeros(count), np.full(count, np.inf)
+            rates = np.zeros(count)  # how many such jobs each site does in a second
+            lengths_s = np.full(count, np.inf)
             data_gb = campaign.jobs.extras_of(job).data_gb
             for demand in pool_demands_of(campaign, job):
                 rates[demand.site] += 1 / max(demand.load_s, 1e-9)
                 lengths_s[demand.site] = min(lengths_s[demand.site], demand.length_s)
-            if job not in self.local_gb:
+            if job not in self.local_gb:  # it runs whole: where most of its data is, or else where there is room
                 site = int(np.argmax((rates > 0) * (1 + np.array(data_gb)) if data_gb else rates / (1 + self._loads_s)))
                 self._loads_s[site] += 1 / rates[site]
                 continue
@@ -113,25 +123,25 @@ class _Balance:
                 self.local_finish_s = max(self.local_finish_s, finish_s)
                 holdings.append((-loads_s[site], data_gb[site], job, site))
         self.local_finish_s = max(self.local_finish_s, self._loads_s.max())
-        self._holdings = [
-            holding[2:] for holding in sorted(holdings)
-        ]  # the least data for its work first, then the smaller
+        # (job, site): those with the most work for their data first, and then the smaller.
+        self._holdings = [holding[2:] for holding in sorted(holdings)]
 
     def within(self, finish_s: float) -> dict[int, Floats] | None:
         """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found."""
         cluster, jobs = self._campaign.cluster, self._campaign.jobs
-        flows_gb, loads_s = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}, self._loads_s.tolist()
+        flows_gb = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}
+        loads_s = self._loads_s.tolist()
         busy_s = [0.0] * len(cluster.links)
-        for is_balancing in (False, True):  # first the pieces that are too long by themselves
+        for is_balancing in (False, True):  # first shorten the parts that are too long by themselves
             for job, source in self._holdings:
                 flow_gb = flows_gb[job]
                 load_s, length_s = self._per_gb[job]
                 time_s = finish_s - jobs.release_s[job]
-                excess_gb = flow_gb[source].sum() - time_s / length_s[source]
-                excess_gb = min(
-                    (loads_s[source] - finish_s) / load_s[source] if is_balancing else excess_gb,
-                    flow_gb[source, source],
-                )
+                if is_balancing:
+                    excess_gb = (loads_s[source] - finish_s) / load_s[source]
+                else:
+                    excess_gb = flow_gb[source].sum() - time_s / length_s[source]
+                excess_gb = min(excess_gb, flow_gb[source, source])
                 receivers = sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else []
                 for site in receivers:
                     if (link := cluster.link_of.get((source, site))) is None or load_s[site] == math.inf:
@@ -139,17 +149,17 @@ class _Balance:
                     rate = cluster.links[link].bandwidth_gb_per_s
                     size_gb = min(
                         excess_gb,
-                        (finish_s - loads_s[site]) / load_s[site],
-                        (finish_s - busy_s[link]) * rate,
-                        (time_s - flow_gb[site].sum() * length_s[site]) / (length_s[site] + 1 / rate),
+                        (finish_s - loads_s[site]) / load_s[site],  # what the site has time for
+                        (finish_s - busy_s[link]) * rate,  # and the link
+                        (time_s - flow_gb[site].sum() * length_s[site]) / (length_s[site] + 1 / rate),  # and the job
                         cluster.sites[site].storage_gb - _brought_gb(flow_gb, site),
                     )
-                    if size_gb >= LEAST_MOVED * flow_gb.sum():
+                    if size_gb >= DIVIDING.least_moved * flow_gb.sum():
                         flow_gb[[source, site], source] += -size_gb, size_gb
                         loads_s[source] -= size_gb * load_s[source]
                         loads_s[site] += size_gb * load_s[site]
                         busy_s[link] += size_gb / rate
                         excess_gb -= size_gb
-                if not is_balancing and excess_gb > LEAST_MOVED * flow_gb.sum():
+                if not is_balancing and excess_gb > DIVIDING.least_moved * flow_gb.sum():
                     return None
-        return flows_gb if max(loads_s) <= finish_s * (1 + LEAST_MOVED) else None
+        return flows_gb if max(loads_s) <= finish_s * (1 + DIVIDING.least_moved) else None

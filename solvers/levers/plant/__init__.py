@@ -1,1 +1,1 @@
-"""Fans, the supply air and wear: how the decoder sees them, and their timetables for a finished plan."""
+"""Fans, the supply air and wear: how the heuristics see them, and their timetables for a finished plan."""

@@ -1,4 +1,8 @@
-"""Fans. The decoder counts on a raised fan wherever a job runs; each is then lowered as far as the limits allow."""
+"""Fans as a lever: planning with them raised, and then lowering each as far as the limits allow.
+
+A higher fan level draws more watts, and multiplies the thermal resistance from a GPU's sink to the air by a *share*
+below 1. The heuristics cannot choose levels, so they count on one raised level wherever a job runs.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -47,12 +51,7 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
     if not level:
         return replace(campaign, cluster=cluster)
     power_w, shares = fan_tables(campaign, level)
-    top_w = np.zeros(len(nodes))
-    for index, node_type in enumerate(cluster.node_types):
-        curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
-        top_w[nodes.type == index] = max(
-            (each.gpu_w.max() for c in curves for each in c.strategies.values()), default=0
-        )
+    top_w = _top_gpu_w(campaign)
     # The idle sink stays as warm as with a resting fan. This resistance is exact at the most watts, and safe below.
     rise_k = nodes.r_k_per_w * (shares[-1] * top_w - nodes.gpu_idle_w)
     r_k_per_w = (rise_k / (top_w - nodes.gpu_idle_w).clip(1e-9)).clip(0, nodes.r_k_per_w)
@@ -65,6 +64,7 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
         members = np.flatnonzero(nodes.type == [each.name for each in cluster.node_types].index(name))
         if not len(members):
             return curve
+        # The lowest level at which the median node can sustain each point.
         needed = (curve.gpu_w[:, None] > np.median(sustainable_w[:, members], axis=1)).sum(axis=1).clip(max=level)
         rebate_w = (power_w[-1, members[0]] - power_w[needed, members[0]]) / max(nodes.gpus[members[0]], 1)
         rebate_w += 0.0 if curve.rebate_w is None else curve.rebate_w
@@ -75,6 +75,17 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
     raised = replace(nodes, host_w=nodes.host_w + power_w[-1], r_k_per_w=r_k_per_w, limit_c=limit_c)
     apps = {app: {name: rebated(curve, name) for name, curve in own.items()} for app, own in campaign.apps.items()}
     return replace(campaign, cluster=replace(cluster, nodes=raised), apps=apps)
+
+
+def _top_gpu_w(campaign: Campaign) -> Floats:
+    """Return the most that any app draws on one GPU of each node."""
+    nodes = campaign.cluster.nodes
+    top_w = np.zeros(len(nodes))
+    for index, node_type in enumerate(campaign.cluster.node_types):
+        curves = [own[node_type.name] for own in campaign.apps.values() if node_type.name in own]
+        variants = [each for curve in curves for each in curve.strategies.values()]
+        top_w[nodes.type == index] = max((each.gpu_w.max() for each in variants), default=0)
+    return top_w
 
 
 def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
@@ -91,7 +102,8 @@ def _typical_inlet_c(campaign: Campaign, top_w: Floats) -> Floats:
 
 def with_fans_on(campaign: Campaign, schedule: Schedule, level: int) -> Schedule:
     """Return the schedule with fans at `level`, or at a node type's highest, wherever a job runs."""
-    cluster, levels = campaign.cluster, np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
+    cluster = campaign.cluster
+    levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
     top = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]
     for hosts, start_s, end_s in schedule.pulses[["nodes", "start_s", "end_s"]].itertuples(index=False):
         nodes = [cluster.nodes.index_of[name] for name in hostlist.expand(hosts)]
@@ -133,7 +145,12 @@ def least_fans(
 
 
 def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: Floats, looks_ahead: bool) -> Ints:
-    nodes, here = campaign.cluster.nodes, load.nodes
+    """Return one site's fan levels by [slot, node].
+
+    A backward pass finds how warm each sink may get, and a forward one takes the lowest level that keeps it so.
+    """
+    nodes = campaign.cluster.nodes
+    here = load.nodes
     inlet_c, heat_w, _, is_busy, sink_c = peaks_of(campaign, load)
     decay = physics.sink_decay(campaign.slot_s, nodes.tau_s[here]).clip(1e-9)
     top = shares.argmin(axis=0)

@@ -1,4 +1,8 @@
-"""The peak temperatures and GPU power of a replayed site in each slot."""
+"""The peak temperatures and GPU power of a replayed site in each slot.
+
+Replay works in intervals between events, of which a slot can hold several. Fans and the MILP with levers decide by
+whole slots, and so take the worst of each.
+"""
 
 from typing import NamedTuple
 
@@ -22,12 +26,14 @@ class Peaks(NamedTuple):
 
 def peaks_of(campaign: Campaign, load: SiteLoad) -> Peaks:
     """Return the peaks of one site's replayed load, and its sink temperatures at the start."""
-    nodes, stretches = campaign.cluster.nodes, load.stretches
+    nodes = campaign.cluster.nodes
+    stretches = load.stretches  # the times in which a node's load is constant
     peaks = np.full((4, campaign.slots, load.nodes.stop - load.nodes.start), -np.inf)
-    for block in heat_blocks(campaign, load):
+    for block in heat_blocks(campaign, load):  # the temperatures of some intervals at a time
         slots, firsts = np.unique(load.slot[block.intervals], return_index=True)
         die_c = np.maximum(block.die_start_c, block.die_end_c)
         figures = [block.inlet_c, stretches.hottest_w[block.stretch], die_c, stretches.hottest_stay[block.stretch]]
         peaks[:, slots] = np.maximum(peaks[:, slots], np.maximum.reduceat(np.array(figures), firsts, axis=1))
     sink_c = block.resting_die_c - (nodes.r_fast_k_per_w * nodes.gpu_idle_w)[load.nodes]
-    return Peaks(peaks[0], peaks[1], peaks[2], peaks[3] >= 0, sink_c)
+    inlet_c, hottest_w, die_c, hottest_stay = peaks  # the last is the index of a pulse on the node, or negative
+    return Peaks(inlet_c, hottest_w, die_c, hottest_stay >= 0, sink_c)

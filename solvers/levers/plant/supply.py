@@ -1,4 +1,7 @@
-"""The supply air. The decoder plans for one temperature, and each slot is then warmed into the remaining headroom."""
+"""The supply air as a lever: planning for one temperature, and then warming each slot into the headroom that is left.
+
+Warmer air is cheaper to make. A site's *supply range* gives its lowest and highest set point, and how fast it may ramp.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +35,7 @@ def ramped_c(campaign: Campaign, site: Site, target_c: float) -> Floats:
 def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campaign:
     """Return the campaign with the supply of each site in `supplies_c` ramped to its target.
 
-    The other sites lose their supply range, because the decoder takes a range as a reason to reduce recirculation.
+    The other sites lose their supply range, because the heuristics take a range as a reason to reduce recirculation.
     """
     cluster, sites, heat_k = campaign.cluster, [], campaign.cluster.nodes.initial_heat_k.copy()
     for index, site in enumerate(cluster.sites):
@@ -86,11 +89,47 @@ def coldest_needed_c(campaign: Campaign, replay: Replay, site: int) -> float:
 
 
 def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
-    """Return the warmest set point of each slot, within the temperature limits and the ramp rate.
+    """Return the warmest set point of each slot, within the temperature limits and the ramp rate."""
+    supply_range = load.site.supply_range
+    assert supply_range
+    most_k = _most_warming_k(campaign, load, limit_c, supply_range.high_c)
+    planned_c = np.maximum(np.floor((load.supply_c + most_k) / _STEP_K + 1e-6) * _STEP_K, load.supply_c)
+    planned_c = np.minimum(planned_c, ramped_c(campaign, load.site, supply_range.high_c))
+    # Lower the set points until none rises too fast from the one before, and then until none falls too fast.
+    ramp_k = min(supply_range.step_k(campaign.slot_s), np.ptp(planned_c)) * np.arange(campaign.slots)
+    planned_c = np.minimum.accumulate(planned_c - ramp_k) + ramp_k
+    return np.asarray(np.minimum.accumulate((planned_c + ramp_k)[::-1])[::-1] - ramp_k)
+
+
+def _most_warming_k(campaign: Campaign, load: SiteLoad, limit_c: Floats, high_c: float) -> Floats:
+    """Return by how much each slot's supply can be warmed, up to `high_c`, within the temperature limits.
 
     The model is linear, so a rise in the supply adds to every inlet at once, and to every die with the sink's lag.
     """
-    assert load.site.supply_range
+    first_k, inner_k, last_k, inlet_k = _headrooms_k(campaign, load, limit_c)
+    tau_s = campaign.cluster.nodes.tau_s[load.nodes]
+    decays = physics.sink_decay(campaign.slot_s, np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
+
+    # The most warming that the sinks may feel at each boundary: the headroom on both sides, and no more than can fade
+    # in time for later boundaries.
+    after_k = np.append(np.minimum(first_k, inner_k), np.inf)
+    before_k = np.append(np.inf, np.minimum(last_k, inner_k))
+    lagged_most_k = np.minimum(after_k, before_k).clip(0).tolist()
+    for slot in reversed(range(campaign.slots)):
+        lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / decays[1])
+
+    most_k = np.minimum(inlet_k, np.minimum(last_k, inner_k))
+    most_k = np.minimum(most_k, high_c - load.supply_c).clip(0)
+    lagged_k = 0.0
+    for slot in range(campaign.slots):
+        most_k[slot] = min(most_k[slot], *((lagged_most_k[slot + 1] - each * lagged_k) / (1 - each) for each in decays))
+        lagged_k = max(float(physics.sink_after_c(lagged_k, most_k[slot], each)) for each in decays)
+    return np.asarray(most_k)
+
+
+def _headrooms_k(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return each slot's least headroom: of the dies at its start, inside it and at its end, and of the inlets."""
+    # Replay has figures for each interval between two events, and a slot holds one or more of those.
     starts_k, ends_k, inlets_k = np.empty((3, len(load.slot)))
     for block in heat_blocks(campaign, load):
         starts_k[block.intervals] = (limit_c - block.die_start_c).min(axis=1)
@@ -101,22 +140,4 @@ def _warmest_c(campaign: Campaign, load: SiteLoad, limit_c: Floats) -> Floats:
     first_k, last_k = starts_k[firsts], ends_k[lasts]
     starts_k[firsts] = ends_k[lasts] = np.inf
     inner_k = np.minimum.reduceat(np.minimum(starts_k, ends_k), firsts)
-    allowed_k = np.minimum(
-        np.append(np.minimum(first_k, inner_k), np.inf), np.append(np.inf, np.minimum(last_k, inner_k))
-    )
-    tau_s = campaign.cluster.nodes.tau_s[load.nodes]
-    decays = physics.sink_decay(campaign.slot_s, np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
-    lagged_most_k = allowed_k.clip(0).tolist()  # at each boundary
-    for slot in reversed(range(campaign.slots)):
-        lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / decays[1])
-    most_k = np.minimum(np.minimum.reduceat(inlets_k, firsts), np.minimum(last_k, inner_k))
-    most_k = np.minimum(most_k, load.site.supply_range.high_c - load.supply_c).clip(0)
-    lagged_k = 0.0
-    for slot in range(campaign.slots):
-        most_k[slot] = min(most_k[slot], *((lagged_most_k[slot + 1] - each * lagged_k) / (1 - each) for each in decays))
-        lagged_k = max(float(physics.sink_after_c(lagged_k, most_k[slot], each)) for each in decays)
-    planned_c = np.maximum(np.floor((load.supply_c + most_k) / _STEP_K + 1e-6) * _STEP_K, load.supply_c)
-    planned_c = np.minimum(planned_c, ramped_c(campaign, load.site, load.site.supply_range.high_c))
-    rise_k = min(load.site.supply_range.step_k(campaign.slot_s), np.ptp(planned_c)) * np.arange(campaign.slots)
-    planned_c = np.minimum.accumulate(planned_c - rise_k) + rise_k
-    return np.asarray(np.minimum.accumulate((planned_c + rise_k)[::-1])[::-1] - rise_k)
+    return first_k, inner_k, last_k, np.minimum.reduceat(inlets_k, firsts)

@@ -1,4 +1,8 @@
-"""Wear as the decoder sees it: a surcharge on each operating point, in watts at the mean tariff."""
+"""Wear as the heuristics see it: a surcharge on each operating point, in watts at the mean tariff.
+
+Wear is counted in *lives* of a GPU, which heat and thermal cycles use up. A point's *rebate* changes what it costs, but
+not its load on the limits.
+"""
 
 from dataclasses import replace
 
@@ -22,7 +26,9 @@ def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
     value_per_joule = np.abs(tariff_of(campaign)).mean() / campaign.slot_s if weight else 0.0
     if not value_per_joule:
         return campaign
-    model, nodes, resting_c = campaign.wear or WearModel(), campaign.cluster.nodes, initial_dies_c(campaign)
+    model = campaign.wear or WearModel()
+    nodes = campaign.cluster.nodes
+    resting_c = initial_dies_c(campaign)
     members = {each.name: np.flatnonzero(nodes.type == index) for index, each in enumerate(campaign.cluster.node_types)}
 
     def charged(curve: AppCurve, name: str) -> AppCurve:

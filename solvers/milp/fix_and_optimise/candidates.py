@@ -1,4 +1,8 @@
-"""Candidate assignments for a freed job: a few sets of nodes, each with a few time windows and their clocks."""
+"""Candidate assignments for a freed job: a few sets of nodes, each with a few time windows and their clocks.
+
+Fix-and-optimise *frees* a few jobs, and a small MILP picks one candidate for each. An *assignment* is one job's mode,
+nodes, first slot and clock in each slot. Clocks come from a *pace*, the multiplier on the job's work.
+"""
 
 import math
 from collections.abc import Iterator
@@ -42,6 +46,7 @@ class CandidateGenerator:
         )
         self._pool = mode.pool.nodes - background.nodes.start
         taken = background.free_gpus[self._rows, self._pool] < self._gpus
+        # Prefix sums, so that a node is free throughout a window if they are equal at its two ends.
         self._taken_before = np.vstack([np.zeros(len(self._pool), np.int32), taken.cumsum(axis=0, dtype=np.int32)])
 
     def on_same_nodes(self, assignment: Assignment) -> Iterator[Assignment]:
@@ -62,6 +67,7 @@ class CandidateGenerator:
         fast_w = rng.choice(self._mode.gpu_w) - load.gpu_idle_w[free]
         spare_k = load.spare.steady_die_k[rows, free].min(axis=0)
         spare_k -= load.die_k_per_w[free] * (fast_w - load.hottest_w[rows, free].min(axis=0))
+        # Noise, less a reward for thermal headroom and one for a host that is on. Contested nodes come last.
         penalty = 0.2 * rng.random(len(free)) - 0.1 * spare_k.clip(-10, 5)
         penalty -= 2 * rng.random() * load.host_share[rows, free].mean(axis=0)
         if contested is not None:

@@ -1,6 +1,7 @@
-"""Lazy constraints for the power cap and the temperature limits of a neighbourhood's model.
+"""Lazy constraints for the power cap and the temperature limits, in the MILP of one step of fix-and-optimise.
 
-There could be one for each node and slot, so only those that a solution violates are generated.
+There could be one for each node and slot, so only those that a solution violates are generated. An *assignment* is one
+job's mode, nodes, first slot and clock in each slot. A `Load` is what a set of them uses in one site, by [slot, node].
 """
 
 from typing import NamedTuple

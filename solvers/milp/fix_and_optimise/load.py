@@ -1,6 +1,8 @@
 """The GPUs, power and heat that a set of assignments uses in one site over a range of slots, and the headroom left.
 
-The limits are stricter than replay's: a job counts for the whole of its last slot, and never cools anything.
+An *assignment* is one job's mode, nodes, first slot and clock in each slot. Fix-and-optimise checks its candidates
+against this. The limits are stricter than replay's: a job counts for the whole of its last slot, and never cools
+anything.
 """
 
 import copy
@@ -62,7 +64,7 @@ class Load:
     def plus(self, assignments: Iterable[Assignment]) -> Self:
         """Return a copy with these assignments added. Other sites are ignored, as are slots outside the range."""
         load = copy.copy(self)
-        vars(load).pop("spare", None)
+        vars(load).pop("spare", None)  # the cached headroom
         load.free_gpus = self.free_gpus.copy()
         load.gpus_w = self.gpus_w.copy()
         load.hottest_w = self.hottest_w.copy()
@@ -74,9 +76,8 @@ class Load:
 
     def place_of(self, assignment: Assignment) -> tuple[slice, Ints]:
         """Return the rows and columns of an assignment that lies inside the range of slots."""
-        return slice(assignment.first - self.slots.start, assignment.end - self.slots.start), np.array(
-            assignment.nodes
-        ) - self.nodes.start
+        rows = slice(assignment.first - self.slots.start, assignment.end - self.slots.start)
+        return rows, np.array(assignment.nodes) - self.nodes.start
 
     @property
     def value(self) -> float:

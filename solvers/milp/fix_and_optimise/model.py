@@ -1,4 +1,8 @@
-"""The MILP of one neighbourhood, in which each freed job takes one of its candidate assignments."""
+"""The MILP of one step of fix-and-optimise, in which each freed job takes one of its candidate assignments.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot. The jobs that are not freed only take
+capacity.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -59,6 +63,7 @@ class NeighbourhoodModel:
             slots = np.union1d(first[here], origin + 1 + np.flatnonzero(np.diff(free) < 0))
             running = (first[here] <= slots[:, None]) & (slots[:, None] < end[here])
             left = free[slots - origin]
+            # A row is implied by the next if that has all its assignments, and no more GPUs left.
             implied = np.append((running[:-1] <= running[1:]).all(axis=1) & (left[:-1] >= left[1:]), False)
             most = np.maximum.reduceat(running * gpus[here], np.flatnonzero(np.diff(job[here], prepend=-1)), axis=1)
             for at in np.flatnonzero((most.sum(axis=1) > left) & ~implied).tolist():

@@ -1,4 +1,8 @@
-"""The working solution of fix-and-optimise, and the choice of the jobs to free next."""
+"""The working solution of fix-and-optimise, and the choice of the jobs to free next.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot. A *neighbourhood* is a few jobs around one
+*seed* job, each with the span of time in which it may move.
+"""
 
 import math
 from collections.abc import Iterable

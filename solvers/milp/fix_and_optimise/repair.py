@@ -1,4 +1,8 @@
-"""One step of fix-and-optimise: choosing new assignments for a few freed jobs while all others stay fixed."""
+"""One step of fix-and-optimise: choosing new assignments for a few freed jobs while all others stay fixed.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot. Each freed job gets a few as candidates,
+and a MILP picks among them. Limits on power and heat are added to it only when a solution breaks them.
+"""
 
 import math
 
@@ -72,9 +76,7 @@ class _Neighbourhood:
                 small=True,
             )
             chosen = model.solve(limits, self._current)
-            if chosen is None or {id(assignment) for assignment in chosen} == {
-                id(assignment) for assignment in self._current
-            }:
+            if chosen is None or set(map(id, chosen)) == set(map(id, self._current)):
                 break
             after = {site: load.plus(chosen) for site, load in self._backgrounds.items()}
             rows = [
@@ -128,6 +130,7 @@ class _Neighbourhood:
         # Where a job may be late, it still needs candidates that are not.
         for limit in dict.fromkeys([min(finish_by, due), finish_by]):
             time_window = TimeWindow(job, earliest, limit, self._finish_first or limit > due)
+            # The mode of each try at new nodes: at random, but as evenly as can be.
             tries = rng.permutation(max(len(modes), REPAIR.node_sets))[: REPAIR.node_sets] % max(len(modes), 1)
             for index, mode in enumerate(modes):
                 if index in tries or (current and current.mode is mode):
@@ -160,11 +163,8 @@ class _Neighbourhood:
         if self._finish_first:
             costs = scaled(finish)
         else:
-            costs = scaled(
-                np.array(
-                    [self._backgrounds[assignment.mode.pool.site].added_value(assignment) for assignment in assignments]
-                )
-            )
+            values = [self._backgrounds[each.mode.pool.site].added_value(each) for each in assignments]
+            costs = scaled(np.array(values))
         is_critical = self._campaign.objective == "makespan" and finish.max() > self._others_finish
         lateness = (finish - self._solution.due[jobs]).clip(min=0)
         if lateness.any():

@@ -1,4 +1,8 @@
-"""The main loop of fix-and-optimise, and its restarts by ruin and recreate for small campaigns."""
+"""The main loop of fix-and-optimise, and its restarts by ruin and recreate for small campaigns.
+
+Each step frees a *neighbourhood* of a few jobs, and `repair` solves a small MILP for them. An *assignment* is one job's
+mode, nodes, first slot and clock in each slot.
+"""
 
 import time
 
@@ -19,7 +23,8 @@ def fix_and_optimise(incumbent: MilpIncumbent, share: float, patience: int) -> N
     iterations = incumbent.request.iterations
     checked_at_s = time.monotonic()
     ends_s = checked_at_s + (1 if iterations else share) * incumbent.remaining_s
-    unchecked = failures = neighbourhoods = 0
+    unchecked = 0  # gains since the last replay
+    failures = neighbourhoods = 0
     while failures < patience and neighbourhoods != iterations and not incumbent.is_over:
         # The last schedule has to be replayed here and by the planner.
         if time.monotonic() + 3 * incumbent.replay_s > ends_s:

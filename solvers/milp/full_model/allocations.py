@@ -1,4 +1,7 @@
-"""Each job's possible allocations: a set of nodes, with the clocks and the windows that are possible there."""
+"""Each job's possible allocations: a set of nodes, with the clocks and the windows that are possible there.
+
+They are the choices of the full MILP. A *group* is a set of interchangeable nodes, named by its first.
+"""
 
 import math
 from dataclasses import dataclass
@@ -81,9 +84,8 @@ def _usable_share(
     """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink."""
     nodes = campaign.cluster.nodes
     where = [node for node, _ in counts]
-    warming_k = site_model.warming_k_per_w[:, site_model.rack[where]].clip(min=0) @ groups_w.clip(
-        min=0
-    )  # [rack, level]
+    k_per_w = site_model.warming_k_per_w[:, site_model.rack[where]].clip(min=0)
+    warming_k = k_per_w @ groups_w.clip(min=0)  # [rack, level]
     spare_c = (site_model.air_limit_c - site_model.least_warming_k)[:, None] - warming_k
     allowed = (site_model.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
     for node in where:

@@ -1,4 +1,8 @@
-"""The instants within a slot at which the full model evaluates power and heat. A finish is rounded to one."""
+"""The *breakpoints*: the instants within a slot at which the full MILP evaluates power and heat.
+
+Heat is not linear in the instant of a finish, so a finish is rounded to a breakpoint. The *relaxed* model rounds it in
+the job's favour, and gives bounds. The *strict* model rounds it the other way, and gives valid schedules.
+"""
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.solvers.milp.inputs.assignments import Assignment

@@ -1,4 +1,8 @@
-"""The jobs' variables in the full model, and the constraints on jobs alone: windows, work, precedence and lateness."""
+"""The jobs' variables in the full model, and the constraints on jobs alone: windows, work, precedence and lateness.
+
+An *allocation* is one way to place a job: a mode, and a number of nodes from each *group* of interchangeable ones. A
+*step* is one slot of it at one clock. A *breakpoint* is an instant within a slot at which power and heat are checked.
+"""
 
 import math
 from collections import defaultdict

@@ -1,7 +1,9 @@
 """The full model's constraints for the power cap, the inlet limit and the die limits of one site.
 
-Power is known exactly at each breakpoint. Between two of them a job may finish at any time, so a relaxed model takes
-the least effect that it can have, and a strict one the most.
+A *breakpoint* is an instant within a slot at which power and heat are checked. Power is known exactly there. Between
+two of them a job may finish at any time, so a *relaxed* model takes the least effect that it can have, and a *strict*
+one the most. `visits` are the variables that can use each node in each slot, and a *draw* is one term of a node's
+power.
 """
 
 from itertools import pairwise

@@ -1,4 +1,9 @@
-"""The full time-indexed model of a campaign, and conversions between its variables and assignments."""
+"""The full time-indexed model of a campaign, and conversions between its variables and assignments.
+
+An *allocation* is one way to place a job: a mode, and a number of nodes from each *group* of interchangeable ones. A
+*choice* is an allocation with its variables. An *assignment* is one job's mode, nodes, first slot and clock in each
+slot. Power and heat are checked at a few *breakpoints* in each slot.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable

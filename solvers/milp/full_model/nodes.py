@@ -1,4 +1,9 @@
-"""The nodes' part of the full model: GPU capacity, hosts that are on, and power."""
+"""The nodes' part of the full model: GPU capacity, hosts that are on, and power.
+
+A *group* is a set of interchangeable nodes, named by its first. A node that jobs can share, or that can overheat, is a
+group by itself. A *step* is the variable for one job running on given groups in one slot at one clock. A *breakpoint*
+is an instant within a slot at which power and heat are checked.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

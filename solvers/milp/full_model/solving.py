@@ -1,4 +1,8 @@
-"""Solving the full model. Its relaxed form proves bounds, and gains breakpoints until its solutions are valid."""
+"""Solving the full model. Its relaxed form proves bounds, and gains breakpoints until its solutions are valid.
+
+A *breakpoint* is an instant within a slot at which power and heat are checked. The *relaxed* model rounds a finish down
+to one, and gives bounds. The *strict* model rounds it up, and gives valid schedules.
+"""
 
 import math
 import time

@@ -1,4 +1,7 @@
-"""The windows (first and last slot) in which a job can finish its work, and a lower bound on the cost of each."""
+"""The windows (first and last slot) in which a job can finish its work, and a lower bound on the cost of each.
+
+The full MILP has a variable for each, for every way to place the job.
+"""
 
 from typing import NamedTuple
 

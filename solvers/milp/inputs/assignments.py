@@ -1,4 +1,4 @@
-"""Assignments, which each say all about one job, and conversions between them and schedules."""
+"""Assignments, the form in which the MILP searches hold a schedule, and conversions between the two."""
 
 from collections.abc import Iterable
 from itertools import groupby

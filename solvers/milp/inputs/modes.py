@@ -1,4 +1,4 @@
-"""Where and when each job can run, with interchangeable nodes pooled into groups."""
+"""Where and when each job can run, as the MILPs see it, with interchangeable nodes pooled into groups."""
 
 import math
 from collections.abc import Iterator
@@ -51,6 +51,7 @@ def modes_of(campaign: Campaign, site_models: list[SiteModel]) -> list[list[Milp
         listed = np.array([node_type.name in campaign.apps[app] for app in jobs.app])
         users = np.flatnonzero(listed & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus))
         gpus = jobs.gpus_per_node[users]
+        # A job can share a node if it fits there beside the smallest of the other jobs.
         smallest = np.append(np.sort(gpus)[:2], [node_type.gpus] * 2)
         smallest_other = np.where(gpus == smallest[0], smallest[1], smallest[0])
         can_share = gpus + smallest_other <= node_type.gpus

@@ -1,4 +1,4 @@
-"""The linear model of each site: what a watt above idle costs, what it warms, and which limits can bind at all."""
+"""The MILPs' linear model of each site: what a watt above idle costs, what it warms, and which limits can bind."""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""The lever MILP's variables and constraints for one job, or a divisible job's part at one site. Times are in slots."""
+"""The lever MILP's variables and constraints for one job, or a divisible job's part at one site. Times are in slots.
+
+The *scope* is the jobs, nodes and slots that the model may change. A job that checkpoints may run in several segments.
+One with a *reserve* must leave part of the wall time limit free.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -165,6 +169,7 @@ class JobVariables:
             least = self._campaign.pulse_slots if each.mode.node_type.gpus else self._campaign.slots
             is_steady = least >= len(self.slots)
             before = self.choices[slot - 1][index].is_taken if slot - 1 in self.slots else 0
+            # A pulse starts if its point was not taken in the slot before, or if a segment begins.
             starts = [each.is_taken] if is_steady else [each.is_taken - before, each.is_taken + self.begins[slot] - 1]
             for later in range(slot + 1, min(slot + (2 if is_steady else least), self.slots.stop)):
                 exemption = 1 - self.on(later) + total(self.begins[at] for at in range(slot + 1, later + 1))

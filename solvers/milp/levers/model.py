@@ -1,4 +1,8 @@
-"""The time-indexed MILP of some or all jobs, with widths, segments, variants, fans, data and cores."""
+"""The time-indexed MILP of some or all jobs, with widths, segments, variants, fans, data and cores.
+
+The *scope* is the jobs, nodes and slots that the model may change. This module joins the parts for jobs, data and
+sites, and adds precedence, the deadlines and the objective.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator

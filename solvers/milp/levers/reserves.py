@@ -1,4 +1,8 @@
-"""The constraints that keep a job out of its reserve under a wall time limit. Times are in slots."""
+"""The lever MILP's constraints that keep a job out of its reserve under a wall time limit. Times are in slots.
+
+The wall time must cover the job's run time times its `allowance`, in case it overruns. A job is excused if it is no
+slower than its `baseline_s`, its length under top-clock backfilling.
+"""
 
 import math
 

@@ -1,4 +1,7 @@
-"""The jobs, nodes and slots that one model is free to change."""
+"""The *scope* of a MILP with levers: the jobs, nodes and slots that it may change, and how large it may be.
+
+The full model's scope is everything. Fix-and-optimise draws small ones. This module does not import Pyomo.
+"""
 
 import math
 from typing import NamedTuple

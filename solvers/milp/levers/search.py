@@ -1,4 +1,8 @@
-"""The MILP search for a campaign with levers, as the worker process runs it."""
+"""The MILP search for a campaign with levers, as the worker process runs it.
+
+The *full model* holds the whole campaign. Fix-and-optimise re-solves a *scope* of a few jobs, nodes and slots at a
+time. A *relaxed* model gives bounds, and a *strict* one gives valid schedules.
+"""
 
 import math
 import time
@@ -32,6 +36,8 @@ def search(request: SolveRequest, report: Reporter) -> None:
 
 
 class _LeverIncumbent(ExactIncumbent):
+    """The best schedule and bound so far, with the two searches that improve them."""
+
     def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request, report)
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None

@@ -3,6 +3,9 @@
 All jobs in a slot run at its first instant, so limits on GPUs, cores, bandwidth, power and inlets are exact. For the
 sinks, the strict model counts a job's last slot in full. The relaxed one counts it only to check the die a few time
 constants into it, if the job runs that long.
+
+The *scope* is the jobs, nodes and slots that the model may change. The *strict* model gives valid schedules, and the
+*relaxed* one gives bounds. A *stay* is one pulse of a fixed job on one node.
 """
 
 import math
@@ -25,10 +28,11 @@ from pulseplan.solvers.milp.levers.jobs import JobVariables
 from pulseplan.solvers.milp.levers.scope import Scope
 from pulseplan.solvers.milp.params import LEVER_MODEL
 
-_BIG_M_K = 1e3
+_BIG_M_K = 1e3  # more than any difference of temperature
 
 
 def _chips_w(gpus: int, mode: Mode) -> Floats:
+    """Return the watts of a job's GPUs and cores on one node, at each operating point."""
     return np.asarray(gpus * mode.points.gpu_w + mode.points.cpu_w)
 
 
@@ -104,7 +108,7 @@ class SiteConstraints:
         self, job_var: JobVariables, slot: int, node: int, figure: Callable[[Mode], Floats], unless: Expression = 0
     ) -> Variable:
         """Return a variable that is at least the figure of the job's point, if it is on the node and `unless` is 0."""
-        (amount, most) = job_var.amount(slot, figure)
+        amount, most = job_var.amount(slot, figure)
         own = self._builder.continuous("at_node")
         self._builder.require("at_node", own >= amount - most * (1 - job_var.uses_node[slot][node] + unless))
         return own

@@ -1,4 +1,4 @@
-"""The input data in the lever MILP: shares of divisible jobs, transfers slot by slot, links and storage."""
+"""Jobs' input data in the MILP with levers: shares of divisible jobs, transfers slot by slot, links and storage."""
 
 import math
 from collections import defaultdict

@@ -1,7 +1,9 @@
-"""Simulated annealing towards an assignment in which no machine is overloaded.
+"""Simulated annealing towards an assignment of jobs to machines in which no machine is overloaded.
 
-It minimises weighted load plus penalties for overload. A machine's penalty rises while it is overloaded. A *closer* is
-a job that finishes early enough in its last slot to let its machine fill one slot more.
+A *machine* holds one job at a time, and the *target* makespan sets its capacity in slots. The search minimises the
+load, weighted by each machine's dual price, plus penalties for overload. A machine's penalty rises while it is
+overloaded. A job's *regret* on a machine is its weighted load there above its least. A *closer* is a job that finishes
+early enough in its last slot to let its machine fill one slot more.
 """
 
 import math
@@ -21,6 +23,7 @@ if TYPE_CHECKING:  # the planner looks here to see what is compiled, and must no
 _SHIFT_SHARE, _SWAP_SHARE = 0.1, 0.5  # the rest send the displaced job on to a third machine
 _MOVES_PER_ROUND = 2000
 _LAST_TEMPERATURE_SHARE = 0.3  # the last temperature, as a share of the first
+_HOPELESS_TEMPERATURES = 15  # a move that is worse by so many is refused without a draw
 
 
 class Choices(NamedTuple):
@@ -149,7 +152,9 @@ def _move(choices: Choices, state: State, stream: Array, temperature: float) -> 
             change = _cost_change(choices, state, third, choices.slots[other, third], int(choices.closes[other, third]))
     change += _cost_change(choices, state, source, out_slots, out_closers)
     change += _cost_change(choices, state, machine, in_slots, in_closers)
-    if change > 0 and (change > 15 * temperature or uniform(stream) > math.exp(-change / temperature)):
+    if change > 0 and (
+        change > _HOPELESS_TEMPERATURES * temperature or uniform(stream) > math.exp(-change / temperature)
+    ):
         return 0
     return _shift(choices, state, job, machine) + (_shift(choices, state, other, third) if other >= 0 else 0)
 
@@ -165,9 +170,8 @@ def _overload(choices: Choices, state: State, machine: int, more_slots: int, mor
 @kernel
 def _cost_change(choices: Choices, state: State, machine: int, more_slots: int, more_closers: int) -> float:
     """Return the change in the objective from the given changes to a machine's load and closers."""
-    more_excess = _overload(choices, state, machine, more_slots, more_closers) - _overload(
-        choices, state, machine, 0, 0
-    )
+    before = _overload(choices, state, machine, 0, 0)
+    more_excess = _overload(choices, state, machine, more_slots, more_closers) - before
     return float(choices.weight[machine] * more_slots + state.penalty[machine] * more_excess)
 
 

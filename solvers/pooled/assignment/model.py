@@ -1,6 +1,10 @@
 """The assignment problem: each job takes one machine, and a machine runs its jobs back to back.
 
 A *machine* is meant in the scheduling sense: a node, or a part of one, that holds one job at a time.
+
+The *reduction* gives each job's length on each *group* of interchangeable nodes. Makespans are *instants* of a grid
+that numbers all the times at which a job can finish, `per_slot` to each slot. A machine's `weight` is the dual price of
+one of its slots.
 """
 
 from typing import NamedTuple

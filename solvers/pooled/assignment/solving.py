@@ -1,4 +1,8 @@
-"""Least makespan from both sides: annealing meets ever earlier targets, and branch and bound rules out later ones."""
+"""Least makespan from both sides: annealing meets ever earlier targets, and branch and bound rules out later ones.
+
+A *target* is the decision problem of finishing by an *instant*, one of the times at which a job can finish. A job's
+*regret* on a machine is how much more it loads that than its best one, at dual prices.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""Classes of equal jobs, and the arcs on which they may run: a group, a start and a cost."""
+"""Classes of equal jobs, and the arcs on which they may run: a group, a start and a cost.
+
+The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
+each job.
+"""
 
 from functools import cached_property
 

@@ -1,4 +1,8 @@
-"""A diving heuristic that rounds the LP relaxation of the flow model."""
+"""A diving heuristic that rounds the LP relaxation of the flow model.
+
+An *arc* is a way to run one of a class of equal jobs: a group of interchangeable nodes and a start. Its flow is the
+number of jobs that take it.
+"""
 
 import numpy as np
 
@@ -36,7 +40,8 @@ def dive(
         relaxation.limit(columns, lower[columns] + (columns == arc), upper)
         relaxed = relaxation.solve(stop.remaining_s)
         if relaxed is None and retries:
-            upper[arc], retries = lower[arc], retries - 1
+            upper[arc] = lower[arc]
+            retries = retries - 1
             relaxation.limit(columns, lower[columns], upper)
             relaxed = relaxation.solve(stop.remaining_s)
         if relaxed is None:

@@ -2,6 +2,9 @@
 
 A resource's row for a slot holds only the change since the slot before, so an arc has two entries for each resource
 however long it lasts.
+
+An *arc* is a way to run one of a class of equal jobs: a group of interchangeable nodes and a start. Its flow is the
+number of jobs that take it.
 """
 
 import math
@@ -86,7 +89,7 @@ def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
 def _balance(arcs: Arcs, resource: Resource, first_row: int, first_column: int) -> Entries:
     """Return the entries of a resource's rows.
 
-    What starts, less what has just ended, plus the change in slack, is the change in capacity.
+    What starts, less what has just ended, plus the change in what is spare, is the change in capacity.
     """
     slot = np.arange(len(resource.capacity))
     ones = np.ones(len(resource.capacity))
@@ -103,7 +106,8 @@ def common_step(costs: Floats) -> float | None:
     """Return the largest number that divides every cost, up to rounding noise, or None if it is tiny."""
     if (largest := float(np.abs(costs).max())) == 0:
         return 1.0
-    shares, steps = np.abs(costs) / largest, 1
+    shares = np.abs(costs) / largest
+    steps = 1
     while len(off := shares[np.abs(shares * steps - np.rint(shares * steps)) > _NOISE * steps]):
         finer = math.lcm(steps, Fraction(off[0]).limit_denominator(_MOST_STEPS).denominator)
         if finer == steps or finer > _MOST_STEPS:

@@ -1,4 +1,8 @@
-"""Solving the flow model: its LP relaxation, a dive, and then fix-and-optimise alongside branch and bound."""
+"""Solving the flow model: its LP relaxation, a dive, and then fix-and-optimise alongside branch and bound.
+
+An *arc* is a way to run one of a class of equal jobs: a group of interchangeable nodes and a start. Its flow is the
+number of jobs that take it.
+"""
 
 import math
 

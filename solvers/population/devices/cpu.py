@@ -27,15 +27,19 @@ class Cpu:
         self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
 
     def put(self, packings: Array) -> Packings:
+        """Return the device's own copy of these packings."""
         return packings.copy()
 
     def get(self, packings: Packings, rows: Array) -> Array:
+        """Return these rows of the packings."""
         return np.asarray(packings[rows])
 
     def copy(self, packings: Packings) -> Packings:
+        """Return a copy of the packings."""
         return packings.copy()
 
     def empty(self, rows: int) -> Packings:
+        """Allocate so many packings."""
         return np.zeros((rows, len(self._model.segments)), GENE)
 
     def update(self, name: str, entries: slice) -> None:

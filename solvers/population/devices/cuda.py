@@ -39,22 +39,28 @@ class Cuda:
         self.warps = blocks * self._figures["multiProcessorCount"]
 
     def free_bytes(self) -> int:
+        """Return how much memory can still be allocated."""
         return int(cupy.cuda.Device().mem_info[0] + self._pool.free_bytes())
 
     def release_unused(self) -> None:
+        """Give the memory of dropped buffers back to the driver."""
         self._pool.free_all_blocks()
 
     def allocate(self, size: int) -> Any:
+        """Allocate a buffer of so many bytes, without setting them."""
         return cupy.ndarray(size, np.uint8, self._pool.malloc(max(size, 1)))
 
     def write(self, buffer: Any, content: Array) -> None:
+        """Copy bytes from main memory into a buffer."""
         if content.size:
             buffer.set(content)
 
     def read(self, buffer: Any) -> Array:
+        """Copy a buffer to main memory."""
         return np.asarray(buffer.get())
 
     def copy(self, target: Any, source: Any) -> None:
+        """Copy one buffer into another."""
         target.data.copy_from_device(source.data, source.nbytes)
 
     def launch(self, kernel: str, warps: int, arguments: Sequence[Any], give_up: Callable[[], bool]) -> None:

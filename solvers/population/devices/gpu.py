@@ -65,22 +65,27 @@ class Gpu:
         self._workspace = runtime.allocate(0)
 
     def put(self, packings: Array) -> Packings:
+        """Copy packings into the GPU's memory."""
         return self._upload(packings)
 
     def get(self, packings: Packings, rows: Array) -> Array:
+        """Copy these rows to main memory."""
         size = self._row_bytes
         contents = [self._runtime.read(packings[row * size : (row + 1) * size]) for row in rows.tolist()]
         return np.stack(contents).view(GENE)
 
     def copy(self, packings: Packings) -> Packings:
+        """Copy packings within the GPU's memory."""
         copied = self._runtime.allocate(len(packings))
         self._runtime.copy(copied, packings)
         return copied
 
     def empty(self, rows: int) -> Packings:
+        """Allocate so many packings, without setting them."""
         return self._runtime.allocate(rows * self._row_bytes)
 
     def update(self, name: str, entries: slice) -> None:
+        """Send the GPU these entries of one of the model's arrays, which have changed."""
         array = getattr(self._model, name)
         part = self._arrays[name][entries.start * array.itemsize : entries.stop * array.itemsize]
         self._runtime.write(part, array[entries].view(np.uint8))

@@ -33,6 +33,7 @@ class Fitness(base.Fitness):  # type: ignore[misc]
     faults = (np.inf, np.inf)  # the number of missing segments, and the weight of the late ones
 
     def dominates(self, other: "Fitness", obj: slice = slice(None)) -> bool:
+        """Return whether it has fewer faults than `other`, or as many and Pareto-better values."""
         return self.faults < other.faults or (self.faults == other.faults and super().dominates(other, obj))
 
 

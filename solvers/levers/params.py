@@ -1,0 +1,71 @@
+"""The tuning parameters of planning with levers: which settings are tried, and for how long."""
+
+from dataclasses import dataclass
+from math import inf
+
+
+@dataclass(frozen=True)
+class SettingsSearchParams:
+    """How the search over settings divides its time. Each share is of the time that is left.
+
+    Attributes:
+        default_share: For the default settings, if there are others to try.
+        modes_share: For the same with all modes, if other settings follow.
+        probe_share: For one of those.
+        last_share: What is kept for the best settings at the end.
+        first_look_share: With fans as the only lever: for a first solve, which shows whether any job is late.
+        on_time_share: For the second solve, if none is. Fans mostly pay by rescuing late jobs.
+        most_probes: The most settings to try.
+        finishing_factor: The time kept to finish a schedule, as a multiple of what the last one took.
+    """
+
+    default_share: float = 0.35
+    modes_share: float = 0.45
+    probe_share: float = 0.12
+    last_share: float = 0.25
+    first_look_share: float = 0.12
+    on_time_share: float = 0.88
+    most_probes: int = 48
+    finishing_factor: float = 1.5
+
+
+@dataclass(frozen=True)
+class ProposalParams:
+    """The settings that are proposed for each lever, always starting from the best plan so far."""
+
+    programme_share: float = 0.15  # of the time left, for the linear programme that splits jobs between sites
+
+    first_supply_step_k: float = 2.0  # by which the supply air is warmed
+    least_supply_step_k: float = 0.2
+    supply_step_growth: float = 1.5  # a factor on the step, after a gain
+    supply_step_shrinkage: float = 0.5  # and after none
+    colder_steps_k: tuple[float, ...] = (-1.0, -3.0, -8.0, -inf)  # tried if warming never gains
+
+    makespan_shares: tuple[float, ...] = (1.0, 0.9, 0.75, 0.5)  # limits on the makespan, as shares of the plan's
+    makespan_returns: tuple[float, ...] = (0.0, 0.2, 0.5)  # after a gain: how far the limit goes back towards that
+
+    first_peak_cut: float = 0.5  # the share of a peak of power or temperature, above idle, that a limit takes off
+    least_peak_cut: float = 0.02
+    peak_cut_shrinkage: float = 0.6  # a factor on it, after no gain
+
+    light_wear_share: float = 0.25  # of the weight on wear, charged if the full weight does not gain
+
+
+@dataclass(frozen=True)
+class DividingParams:
+    """Where jobs that checkpoint are cut into segments, and how divisible jobs are split between sites."""
+
+    most_pauses: int = 6  # in one job
+    most_speeds: int = 4  # operating points tried for a job that pauses
+    least_pause_gain: float = 0.005  # of a job's value
+    most_restart_share: float = 0.2  # of its run time, for a job to be cut in half
+
+    bisections: int = 10  # on the time by which all sites finish
+    least_moved: float = 1e-3  # of a job's data: less is not worth sending
+    most_columns: int = 200_000  # of the linear programme
+    finish_cost: float = 1e3  # there, of the whole horizon for each job; moving the most data that any job has costs 1
+
+
+SETTINGS_SEARCH = SettingsSearchParams()
+PROPOSALS = ProposalParams()
+DIVIDING = DividingParams()
