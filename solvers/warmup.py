@@ -1,4 +1,8 @@
-"""The process that fills numba's cache on the first run: `python -m pulseplan.solvers.warmup STAGE...`."""
+"""The process that fills numba's cache on the first run: `python -m pulseplan.solvers.warmup STAGE...`.
+
+A *stage* is a group of compiled functions that a solver needs together. Each is compiled by using it once, on a tiny
+campaign, so that it gets the very types that a real plan passes.
+"""
 
 import gc
 import os
@@ -19,8 +23,8 @@ from pulseplan.models.signal import Signal
 from pulseplan.solvers.bounds.certificate import Certificate
 from pulseplan.solvers.bounds.proving import lagrangian_bound
 from pulseplan.solvers.bounds.table import MOST_ENTRIES
-from pulseplan.solvers.kernels.core.genomes import GENES
 from pulseplan.solvers.kernels.moves.backfill import backfill
+from pulseplan.solvers.kernels.moves.decoder import GENES
 from pulseplan.solvers.kernels.moves.power import add_power
 from pulseplan.solvers.population.config import fitted_to
 from pulseplan.solvers.population.decoding import place_on_nodes

@@ -1,10 +1,13 @@
-"""The state of the MILP search, with the best schedule also held as assignments."""
+"""The state of the MILP search, with the best schedule also held as assignments.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot.
+"""
 
 import time
 from collections.abc import Sequence
 
 from pulseplan.solvers.exact.incumbent import ExactIncumbent
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.inputs.assignments import Assignment, to_assignments, to_schedule
 from pulseplan.solvers.milp.inputs.modes import modes_of
 from pulseplan.solvers.milp.inputs.sites import site_models_of
@@ -13,7 +16,7 @@ from pulseplan.solvers.milp.inputs.sites import site_models_of
 class MilpIncumbent(ExactIncumbent):
     """An incumbent that also holds the model of each site, the modes of each job, and the best assignments."""
 
-    def __init__(self, request: SolveRequest, report: Report) -> None:
+    def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request, report)
         self.site_models = site_models_of(self.campaign)
         self.modes = modes_of(self.campaign, self.site_models)

@@ -1,4 +1,10 @@
-"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch."""
+"""What the genetic algorithm and the ant colony share: packings on a device, improved stretch by stretch.
+
+A *stretch* is a range of slots, and its *members* are the segments inside it. Each generation draws disjoint stretches,
+and runs one *task* for each stretch and individual on the *device*, which is the CPU's cores or a GPU. A task inserts
+what is missing, and anneals. A segment's *size* is its typical cost. *Scarcity* is an extra price on each GPU and slot,
+which favours short windows. The kernels take shares in fixed point, out of ONE.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -36,18 +42,18 @@ class AnnealingParams:
 class MissingParams:
     """How the search makes room for segments that are missing, and so would be late.
 
-    Weighing them by size lets it trade a large one for smaller ones, until the last fits. In an overload that would
-    leave many late, so there their number counts for more.
+    A penalty by size lets it trade a large one for smaller ones, until the last fits. In an overload that would leave
+    many late, so there their number counts for more.
     """
 
-    power: float = 0.9  # a missing segment weighs as its size to this power
+    power: float = 0.9  # a missing segment's penalty is its size to this power
     overload_power: float = 0.25
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
     overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
     excess_cost_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
     equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
-    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a unit's cost
+    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a GPU's cost for a slot
     afresh_share: float = 0.4  # in such a stretch
 
 
@@ -56,7 +62,7 @@ class Search(ABC):
 
     Attributes:
         size: The individuals, or the ants in each stretch.
-        leader: The best packing so far, in the host's memory.
+        leader: The best packing so far, in main memory.
         insertions: How many times a segment has been inserted, as a measure of the work done.
     """
 
@@ -80,7 +86,7 @@ class Search(ABC):
         self.generation += 1
         rng = np.random.default_rng([self.seed, self.generation])
         params = self.missing
-        if self.model.weigh_missing(params.overload_power if self.is_overloaded() else params.power):
+        if self.model.set_missing_penalties(params.overload_power if self.is_overloaded() else params.power):
             self.device.update("modes", slice(0, len(self.model.arrays.modes)))
         if self._make_generation(self.chooser.draw(self.leader, rng), rng, give_up):
             self.improved_at = self.generation
@@ -101,7 +107,7 @@ class Search(ABC):
             self.device.update("costs", self.model.penalise(number, mode, start, end))
 
     def _saved_failures(self) -> Array:
-        """Return the windows that have been penalised, as `State.failures`."""
+        """Return a row of (segment, mode, start, end) for each window that has been penalised."""
         return np.array(self.model.failures, np.int32).reshape(-1, 4)
 
     @abstractmethod
@@ -122,7 +128,9 @@ class Search(ABC):
         aversion: Array = NO_AVERSION,
     ) -> Array:
         """Run [stretch, row] tasks on the parents and children in `packings`, and return their outcomes likewise."""
-        launch = Launch(tasks.ravel(), stretches.candidates, stretches.sought, stretches.homes, aversion, *packings)
+        launch = Launch(
+            tasks.ravel(), stretches.candidates, stretches.sought, stretches.counted_at, aversion, *packings
+        )
         outcomes = self.device.run(kernel, launch, give_up)
         self.insertions += int(outcomes["insertions"].sum())
         return outcomes.reshape(tasks.shape)
@@ -148,7 +156,7 @@ class Search(ABC):
         scarcity = params.most_host_scarcity * self.model.host_cost
         scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
         tasks["scarcity"] = scarcity * rng.random(tasks.shape)
-        tasks["equal_weights"] = rng.random(tasks.shape) < self.missing.equal_share
+        tasks["equal_penalties"] = rng.random(tasks.shape) < self.missing.equal_share
         afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
         tasks["fills"] = True
@@ -170,6 +178,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     nothing = model.no_genes()
     whole = StretchChooser(model).whole(nothing, rng)
     tasks = whole.tasks_for(len(donors), rng).ravel()
+    # Each task starts from the empty packing, and crosses the whole of a donor into it.
     tasks["mother"] = len(donors)
     tasks["father"] = np.arange(len(donors))
     tasks["end_crossed"] = tasks["end"] + 1
@@ -177,7 +186,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     tasks["price_weight"] = ONE
     parents = np.stack([*map(model.checked, donors), nothing])
     children = np.tile(nothing, (len(donors), 1))
-    launch = Launch(tasks, whole.candidates, whole.sought, whole.homes, NO_AVERSION, parents, children)
+    launch = Launch(tasks, whole.candidates, whole.sought, whole.counted_at, NO_AVERSION, parents, children)
     outcomes = cpu.run("improve", launch, give_up)
     return _worth_starting_from(model, children, outcomes) if fills else children
 

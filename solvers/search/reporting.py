@@ -1,4 +1,4 @@
-"""Reporting the best schedule so far to the progress callback."""
+"""How a search reports its best schedule so far, for the progress display and for checkpoints."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,10 +20,11 @@ class Population(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report(Progress):
-    """A progress report with what a checkpoint may save. Both parts are built only if one is due.
+class SearchProgress(Progress):
+    """A progress report that also offers what a checkpoint may save: the best schedule, and the population.
 
-    A user's callback gets the plain `Progress`.
+    Both are given as functions, so that they are built only if a checkpoint is due. A user's callback gets the plain
+    `Progress`.
     """
 
     schedule: Callable[[], Schedule] | None = None
@@ -46,7 +47,9 @@ def report_solution(
     """Report the best solution so far, if there is one, and a population's `state`, for a checkpoint to save."""
     value, late_jobs = _value_and_late(instance, solution.score) if solution else (None, None)
     schedule = partial(to_schedule, instance, solution.placed) if solution else None
-    progress(Report(stage, iteration, value, late_jobs, schedule, Population(instance, state) if state else None))
+    progress(
+        SearchProgress(stage, iteration, value, late_jobs, schedule, Population(instance, state) if state else None)
+    )
 
 
 def report_score(
@@ -55,7 +58,7 @@ def report_score(
     """Report a population's best score, with `state` for a checkpoint once a genome has been scored."""
     has_genomes = score.unplaced < float("inf")
     population = Population(instance, state) if has_genomes else None
-    progress(Report(stage, iteration, *_value_and_late(instance, score), population=population))
+    progress(SearchProgress(stage, iteration, *_value_and_late(instance, score), population=population))
 
 
 def _value_and_late(instance: Instance, score: Score) -> tuple[float | None, int | None]:

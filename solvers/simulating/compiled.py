@@ -26,7 +26,7 @@ _MODULES = (
     machine_room,
     wear,
 )
-_CONSTANTS = (limits, layout, wear_model, disturbances)
+_CONSTANTS = (limits, layout, wear_model, disturbances)  # compiled in too, so a change to them must recompile
 
 # These modules do not import numba, so their functions are registered as kernels here.
 for _module in _MODULES:

@@ -1,4 +1,9 @@
-"""The resources for energetic reasoning: measures of demand and capacity that no valid schedule can exceed."""
+"""The resources for energetic reasoning: measures of demand and capacity that no valid schedule can exceed.
+
+Energetic reasoning proves lateness by finding an interval in which jobs need more of a resource than there is. The
+resources here are GPUs, GPUs and watts rounded to whole jobs, and energy under the power cap. Times are in slots, and
+jobs go by their segment numbers.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,10 +17,9 @@ from pulseplan.models.findings import Cause
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.solvers.bounds.extremes import Extremes
 from pulseplan.solvers.bounds.hull import lines_below
+from pulseplan.solvers.explain.params import LATENESS
 from pulseplan.solvers.kernels.core.records import GPUS, Array
 from pulseplan.solvers.problem.instance import Instance
-
-_MOST_LINES = 6  # kept of each lower hull
 
 
 class Count(NamedTuple):
@@ -28,7 +32,7 @@ class Count(NamedTuple):
     cause: Cause
     demand: Floats  # [segment]
     capacity: Floats  # [slot]
-    says: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
+    reason: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
 
 
 class Group:
@@ -36,7 +40,8 @@ class Group:
 
     def __init__(self, instance: Instance, extremes: Extremes, pools: tuple[int, ...]) -> None:
         self.problem = problem = instance.problem
-        self.pools, self._first_modes = pools, problem.segments["first_mode"]
+        self.pools = pools
+        self._first_modes = problem.segments["first_mode"]
         self.confined: Bools = np.logical_and.reduceat(np.isin(problem.modes["pool"], pools), self._first_modes)
         rows = problem.pools[list(pools)]
         self._sizes: Ints = rows["end_node"] - rows["first_node"]
@@ -49,8 +54,8 @@ class Group:
 
     def gpu_counts(self, number: int) -> Iterator[Count]:
         """Yield the plain count of GPUs, which is the same for every job."""
-        says = "they need {need} GPU-hours even at top speed, and there are {capacity}"
-        yield self._count(("gpus",), self._width * self._gpus, int(self._sizes @ self._node_gpus), says)
+        reason = "they need {need} GPU-hours even at top speed, and there are {capacity}"
+        yield self._count(("gpus",), self._width * self._gpus, int(self._sizes @ self._node_gpus), reason)
 
     def side_by_side_counts(self, number: int) -> Iterator[Count]:
         """Yield counts of GPUs and of power in which all sizes are rounded by this job's own.
@@ -58,23 +63,26 @@ class Group:
         The roundings are dual feasible functions. They keep leftovers that are too small for the job from counting as
         free capacity.
         """
-        says = "too few of them fit side by side on the nodes, even at top speed"
+        reason = "too few of them fit side by side on the nodes, even at top speed"
         gpus, width = int(self._gpus[number]), int(self._width[number])
+        # A node holds a whole number of blocks of GPUs, and a pool a whole number of units of blocks.
         for block in dict.fromkeys([1, gpus]):
-            demand, blocks = self._width * (self._gpus // block), self._sizes * (self._node_gpus // block)
+            demand = self._width * (self._gpus // block)
+            blocks = self._sizes * (self._node_gpus // block)
             own = width * (gpus // block)
             for unit in dict.fromkeys([1, own]):
                 if block * unit > 1:
-                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), says)
+                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), reason)
             if len(blocks) == 1 and (least := min(own, int(blocks[0]) - own + 1)) > 1:
                 # Fekete and Schepers: a job that leaves less than `least` free counts as taking the whole pool,
                 # and a job smaller than `least` counts as nothing.
                 rounded = np.where(demand > blocks[0] - least, blocks[0], demand * (demand >= least))
-                yield self._count(("wide", block, least), rounded, blocks[0], says)
+                yield self._count(("wide", block, least), rounded, blocks[0], reason)
         if self.is_capped and (unit_w := self._least_w[number]) > 0:
-            says = "too few of them fit side by side under the power cap, even at the lowest clock"
-            demand_units, capacity = self._least_w // unit_w, (self.spare_w // unit_w).sum(axis=0)
-            yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, says)
+            reason = "too few of them fit side by side under the power cap, even at the lowest clock"
+            demand_units = self._least_w // unit_w
+            capacity = (self.spare_w // unit_w).sum(axis=0)
+            yield Count((self.pools, "watts", unit_w), "power_cap", demand_units, capacity, reason)
 
     def least_energy(self, numbers: Ints, inside: Floats, outside: Floats) -> Floats:
         """Return the least energy above idle, in watt-slots, that each of these jobs must draw within an interval.
@@ -83,7 +91,8 @@ class Group:
         """
         segments = self.problem.segments[numbers]
         counts = segments["end_mode"] - segments["first_mode"]
-        firsts, job = counts.cumsum() - counts, np.repeat(np.arange(len(numbers)), counts)
+        firsts = counts.cumsum() - counts
+        job = np.repeat(np.arange(len(numbers)), counts)
         index = (segments["first_mode"] - firsts)[job] + np.arange(len(job))
         modes = self.problem.modes[index]
         curve_of, lines, _ = self._curves
@@ -92,8 +101,8 @@ class Group:
         gpu_energy = (intercepts_w * inside[job, None] + slopes_w * work[:, None]).max(axis=1).clip(0)
         return np.minimum.reduceat(gpu_energy * modes["width"] * modes["gpus"], firsts)
 
-    def _count(self, key: tuple[object, ...], demand: Array, capacity: float, says: str) -> Count:
-        return Count((self.pools, *key), "gpus", demand, np.full(self.problem.slots, float(capacity)), says)
+    def _count(self, key: tuple[object, ...], demand: Array, capacity: float, reason: str) -> Count:
+        return Count((self.pools, *key), "gpus", demand, np.full(self.problem.slots, float(capacity)), reason)
 
     @cached_property
     def _least_w(self) -> Floats:
@@ -111,13 +120,14 @@ class Group:
         """
         problem = self.problem
         _, examples, curve_of = np.unique(problem.modes["first_point"], return_index=True, return_inverse=True)
-        lines, least_w = np.zeros((2, len(examples), _MOST_LINES)), np.zeros(len(examples))
+        lines = np.zeros((2, len(examples), LATENESS.hull_lines))
+        least_w = np.zeros(len(examples))
         for curve, mode in enumerate(problem.modes[examples]):
             pool, points = problem.pools[mode.pool], problem.points[mode.first_point : mode.end_point]
             nodes = problem.nodes[pool.first_node : pool.end_node]
             host_w = nodes["host_extra_w"].min() / nodes["capacity"][0, GPUS]
             watts = physics.gross_added_node_w(1, points["gpu_w"], nodes["gpu_idle_w"].max(), host_w)
             hull = np.array(lines_below(points["speed"], watts))
-            lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, _MOST_LINES).round().astype(int)]
+            lines[:, curve] = hull[:, np.linspace(0, hull.shape[1] - 1, LATENESS.hull_lines).round().astype(int)]
             least_w[curve] = watts.min()
         return curve_of, lines, least_w

@@ -1,13 +1,16 @@
 """The arrays and constants of the search over windows. The CUDA kernels are given the same ones.
 
-Segments, modes and slots are numbered as in `compiled.layout`. These terms recur:
+Times are in slots, and an `end` is exclusive. Segments are numbered parents first. These terms recur:
 
 - A *gene* is one segment's mode, window and host. A *packing* is one gene for each segment, and keeps every capacity.
 - A *host* is a node that segments share, or a set of nodes that segments of that width share. It takes those from its
   pool, and costs, in the slots in which it is on. Which real nodes they are is decided later.
 - A *stretch* is a range of slots. Its *members* are the segments that lie wholly inside it.
-- A *task* makes one stretch of one child. The stretches of a generation are disjoint, so its tasks are independent.
+- A *task* makes one stretch of one child, from a *mother* packing and perhaps a *father*. An ant is such a child too.
+  The stretches of a generation are disjoint, so its tasks are independent.
 - A *move* takes a few members out and inserts them again (ruin and recreate).
+- A *penalty* is how much a segment counts while it is missing. It grows with the segment's size and its job's weight.
+- A *unit* of capacity is one GPU, and the *capacity price* is the lower bound's dual price for it.
 
 Costs are whole numbers, on a scale that the model chooses. A *price* is a cost with the search's biases, times ONE.
 """
@@ -25,10 +28,10 @@ WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to
 TAKE, RELEASE = 1, -1
 LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
-EQUAL_WEIGHT = 10  # of a missing member, in a task that lets any displace any other
+EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any other
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
 OPTIONS = 16  # in each decision of an ant
-BY_START, BY_PLACE = range(2)  # those decisions
+BY_START, BY_PLACE = range(2)  # those decisions: when to start, and in which mode and on which host
 EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
 
 # How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
@@ -39,7 +42,7 @@ MOST_HOSTS = 8  # for each of so many starts; with fewer starts it compares more
 
 # What a move removes. Chances are out of ONE.
 MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
-REPAIR_CHANCE = 77  # that it is a missing one instead, while weights rise
+REPAIR_CHANCE = 77  # that it is a missing one instead, while penalties rise
 LATE_REPAIR_CHANCE = 3  # likewise, afterwards
 MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
 RELATIVE_DRAWS = 4  # for each removed segment
@@ -99,7 +102,7 @@ MODE = record(
     end_claim="i4",
     lead="i4",  # the slots of its longest transfer
     mobility="i2",  # up to ONE: how easily its segment finds another window
-    weight="i2",  # how much its segment counts if it is missing
+    penalty="i2",  # how much its segment counts if it is missing
 )
 # What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
 CLAIM = record(row="i4", amount="i4", slots="i4")
@@ -140,11 +143,11 @@ TASK = record(
     price_weight="i4",  # of the capacity price, while they are
     scarcity="i4",  # added to the capacity price of every slot, which favours short windows
     noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
-    equal_weights="i4",  # whether all members start at EQUAL_WEIGHT, and not at that of their modes
+    equal_penalties="i4",  # whether all members start at EQUAL_PENALTY, and not at that of their modes
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
 # From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
-# sum of the modes' weights.
+# sum of penalties.
 OUTCOME = record(missing="i8", cost="i8", insertions="i8")
 
 
@@ -154,7 +157,7 @@ class Batch(NamedTuple):
     tasks: Array  # TASK
     candidates: Array  # for each stretch, the segments that can lie in it: shuffled, but parents first
     sought: Array  # [segment]: if it is missing, it is a member of the stretch that holds this slot
-    homes: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
+    counted_at: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
     aversion: Array  # [segment, BY_START or BY_PLACE, option]: the cost that ants add for a lack of pheromone
     parents: Array  # [row, segment] GENE
     children: Array  # likewise
@@ -180,7 +183,7 @@ STATE = record(
     mother="i8",
     child="i8",
     count="i8",  # of members
-    missing="i8",  # the weight of those that are out
+    missing="i8",  # the penalties of those that are out
     moved="i8",  # members in the move under way
     price_weight="i8",  # of the capacity price, when a window is chosen
     host_weight="i8",  # likewise, of the hosts that it switches on
@@ -195,7 +198,7 @@ class Workspace(NamedTuple):
 
     state: Array  # [1] STATE
     members: Array  # MEMBER
-    weights: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
+    penalties: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
     free: Array  # [row, slot]: what is left of Model.capacity
     taken: Array  # [host, slot]: out of WHOLE_HOST
     moved: Array  # [MOST_MOVED] MOVED

@@ -1,4 +1,9 @@
-"""Giving a segment its pulses once its start and nodes are chosen. What is inserted here keeps every limit."""
+"""Giving a segment its pulses once its start and nodes are chosen, and inserting it if it keeps every limit.
+
+Pulses are *shaped* by choosing an operating point for each *step*, a run of slots as long as the shortest pulse. Each
+step has a *ceiling* on its power, estimated from the heat and the cap. The estimates assume that a point is held for
+ever, or in a *sprint* for just one slot, and the exact check follows the insertion.
+"""
 
 import math
 
@@ -17,7 +22,7 @@ from pulseplan.solvers.kernels.core.records import (
 )
 from pulseplan.solvers.kernels.placing.ceilings import prepare_steps
 from pulseplan.solvers.kernels.placing.exact_pulses import refine_pulses
-from pulseplan.solvers.kernels.placing.pulses import Task, shape_by_pace, shape_flat_out
+from pulseplan.solvers.kernels.placing.pulses import Workload, shape_by_pace, shape_flat_out
 from pulseplan.solvers.kernels.placing.rules import shape_by_thermostat
 from pulseplan.solvers.runtime.jit import kernel
 
@@ -47,31 +52,38 @@ def fit(
     mode = problem.modes[assignment.mode]
     if mode.is_bound:
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
-    nodes_at, idle_w, host_w = problem.segments[number].nodes_at, 0.0, 0.0
+    nodes_at = problem.segments[number].nodes_at
+    # The costs of pulses are for one GPU, with its share of the hosts.
+    idle_w = 0.0
+    host_w = 0.0
     for index in range(nodes_at, nodes_at + mode.width):
         idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
-    work, delay_cost = mode.work, mode.finish_cost / (mode.width * mode.gpus)
+    work = mode.work
+    delay_cost = mode.finish_cost / (mode.width * mode.gpus)
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
+    # With and without a sprint, in the order that `params.sprint` asks for.
     for attempt in range(2 if problem.can_sprint else 1):
         sprint = problem.can_sprint and params.sprint == (attempt == 0)
         count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
-            task = Task(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
+            workload = Workload(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
             if params.rule == BY_THERMOSTAT:
                 used = shape_by_thermostat(problem, profile, placed, scratch.steps, count, number)
             elif flat_out:
-                used = _shape_at_level(task, mode, problem.points, scratch.steps, count, params.top_level)
+                used = _shape_at_level(workload, mode, problem.points, scratch.steps, count, params.top_level)
             else:
-                used, cost, pace = shape_by_pace(task, problem.points, scratch.steps, count, scratch.heap)
+                used, cost, pace = shape_by_pace(workload, problem.points, scratch.steps, count, scratch.heap)
                 if used > 0 and params.effort > 0:
-                    used = refine_pulses(task, problem.points, scratch.steps, count, used, cost, pace, params.effort)
+                    used = refine_pulses(
+                        workload, problem.points, scratch.steps, count, used, cost, pace, params.effort
+                    )
             if used == 0:
                 break
             if mode.switch > 0:
                 used, work = _allow_for_switches(mode, problem.points, scratch.steps, used, problem.epsilon)
                 if used == 0:
-                    continue
+                    continue  # shape again, for the larger work
             _write_pulses(problem, placed, scratch.steps, number, used, work)
             value = update_profile(problem, profile, placed, scratch, number, INSERT)
             breach = first_breach(problem, profile, assignment)
@@ -79,24 +91,24 @@ def fit(
                 return value
             update_profile(problem, profile, placed, scratch, number, REMOVE)
             culprit = min((breach - assignment.start) // mode.pulse_slots, used - 1)
-            if not _lower_ceiling(scratch.steps, count, culprit, task.first_point, repairs >= _GENTLE_REPAIRS):
+            if not _lower_ceiling(scratch.steps, count, culprit, workload.first_point, repairs >= _GENTLE_REPAIRS):
                 break
     assignment.mode = NONE
     return FAILED
 
 
 @kernel
-def _shape_at_level(task: Task, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
-    """Shape as `shape_flat_out` does, but raise the level if the segment would exceed its wall time limit."""
+def _shape_at_level(workload: Workload, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
+    """Choose the highest clock up to `top_level` in each step, or a higher one if the wall time limit needs it."""
     if top_level == NONE or mode.longest == math.inf:
-        return shape_flat_out(task, points, steps, count, top_level)
+        return shape_flat_out(workload, points, steps, count, top_level)
     least_level = _ABOVE_ALL_LEVELS
     for point in range(mode.first_point, mode.end_point):
-        if task.work <= points[point].speed * (mode.longest + task.epsilon):
+        if workload.work <= points[point].speed * (mode.longest + workload.epsilon):
             least_level = min(least_level, points[point].level)
-    used = shape_flat_out(task, points, steps, count, max(top_level, least_level))
-    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - task.epsilon:
-        return shape_flat_out(task, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
+    used = shape_flat_out(workload, points, steps, count, max(top_level, least_level))
+    if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - workload.epsilon:
+        return shape_flat_out(workload, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
     return used
 
 
@@ -137,9 +149,10 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
 
 @kernel
 def _lower_ceiling(steps: Array, count: int, culprit: int, first_point: int, and_later: bool) -> bool:
-    """Forbid the hotter of the points around a breach, or else the latest one before it that can go lower.
+    """Forbid the hotter of the points around a broken limit, or else the latest one before it that can go lower.
 
-    With `and_later` it is forbidden in all later steps too. Returns False if no step can go lower.
+    `culprit` is the step in which the limit broke. With `and_later` the point is forbidden in all later steps too.
+    Returns False if no step can go lower.
     """
     if culprit > 0 and steps[culprit - 1].point > steps[culprit].point:
         culprit -= 1

@@ -1,4 +1,8 @@
-"""The MILP search for a campaign with levers, as the worker process runs it."""
+"""The MILP search for a campaign with levers, as the worker process runs it.
+
+The *full model* holds the whole campaign. Fix-and-optimise re-solves a *scope* of a few jobs, nodes and slots at a
+time. A *relaxed* model gives bounds, and a *strict* one gives valid schedules.
+"""
 
 import math
 import time
@@ -8,16 +12,15 @@ from pulseplan.models.arrays import Floats
 from pulseplan.models.tariffs import weighted_price
 from pulseplan.solvers.bounds.conditions import is_monotone
 from pulseplan.solvers.exact.incumbent import ExactIncumbent
-from pulseplan.solvers.exact.protocol import Report, SolveRequest
+from pulseplan.solvers.exact.protocol import Reporter, SolveRequest
 from pulseplan.solvers.milp.highs import Outcome, Program, SolveLimits
 from pulseplan.solvers.milp.levers.model import LeverModel
-from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope
-from pulseplan.solvers.milp.levers.size import most_binaries
+from pulseplan.solvers.milp.levers.scope import Scope, draw_neighbourhood, full_scope, most_binaries
 from pulseplan.solvers.milp.params import LEVER_MODEL
 from pulseplan.solvers.search.evaluated import Evaluated
 
 
-def search(request: SolveRequest, report: Report) -> None:
+def search(request: SolveRequest, report: Reporter) -> None:
     """Solve the full model if it is small enough. Otherwise, or if that does not finish, use fix-and-optimise."""
     incumbent = _LeverIncumbent(request, report)
     campaign = request.campaign
@@ -33,7 +36,9 @@ def search(request: SolveRequest, report: Report) -> None:
 
 
 class _LeverIncumbent(ExactIncumbent):
-    def __init__(self, request: SolveRequest, report: Report) -> None:
+    """The best schedule and bound so far, with the two searches that improve them."""
+
+    def __init__(self, request: SolveRequest, report: Reporter) -> None:
         super().__init__(request, report)
         self.best = Evaluated.of(request.campaign, request.start) if request.start else None
 

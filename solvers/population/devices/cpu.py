@@ -1,4 +1,8 @@
-"""Running the tasks of a generation on the CPU's cores."""
+"""Running the tasks of a generation of `ga` or `aco` on the CPU's cores.
+
+A *task* makes or scores one stretch of time of one packing. The device's memory is main memory, so packings are plain
+arrays.
+"""
 
 from collections.abc import Callable
 
@@ -18,28 +22,36 @@ class Cpu:
     tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
 
     def __init__(self, model: Model, threads: int) -> None:
-        self._model, self.width = model, threads
+        self._model = model
+        self.concurrency = threads
         self.most_rows = int(MOST_POPULATION_BYTES / (BYTES_PER_GENE * len(model.segments)))
 
     def put(self, packings: Array) -> Packings:
+        """Return the device's own copy of these packings."""
         return packings.copy()
 
     def get(self, packings: Packings, rows: Array) -> Array:
+        """Return these rows of the packings."""
         return np.asarray(packings[rows])
 
     def copy(self, packings: Packings) -> Packings:
+        """Return a copy of the packings."""
         return packings.copy()
 
     def empty(self, rows: int) -> Packings:
+        """Allocate so many packings."""
         return np.zeros((rows, len(self._model.segments)), GENE)
 
     def update(self, name: str, entries: slice) -> None:
         """Do nothing, since the kernels read the model's own arrays."""
 
     def run(self, kernel: Kernel, launch: Launch, give_up: Callable[[], bool]) -> Array:
-        model, run_task = self._model, getattr(offspring, kernel)
+        """Run the kernel of this name on every task, until `give_up()` is true, and return their outcomes."""
+        model = self._model
+        run_task = getattr(offspring, kernel)
         batch = Batch(*launch, positions=np.empty(launch.children.shape, np.int32), outcomes=launch.new_outcomes())
-        sizes, pending = launch.workspace_sizes(model), iter(range(len(launch.tasks)))
+        sizes = launch.workspace_sizes(model)
+        pending = iter(range(len(launch.tasks)))
 
         def work(halt: Array) -> None:
             workspace = _new_workspace(model, *sizes)
@@ -47,7 +59,7 @@ class Cpu:
                 if not halt[0]:
                     run_task(model, batch, workspace, number, halt)
 
-        run_on_threads([work] * min(self.width, len(launch.tasks)), self.width, give_up)
+        run_on_threads([work] * min(self.concurrency, len(launch.tasks)), self.concurrency, give_up)
         return batch.outcomes
 
 
@@ -55,7 +67,7 @@ def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Worksp
     return Workspace(
         state=np.zeros(1, STATE),
         members=np.empty(members, MEMBER),
-        weights=np.empty(members, np.int32),
+        penalties=np.empty(members, np.int32),
         free=np.empty((len(model.capacity), slots), np.int32),
         taken=np.empty((hosts, slots), np.int32),
         moved=np.zeros(MOST_MOVED, MOVED),

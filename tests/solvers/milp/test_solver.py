@@ -120,9 +120,9 @@ def test_it_works_after_a_pooled_search_in_the_same_process(kind):
     assert result.value < result.baselines["best_fixed_clock"].value
 
 
-@pytest.mark.parametrize("search_name", [solver.SEARCH, "pooled_searches:never_returns"])
+@pytest.mark.parametrize("search_name", [solver.search_for(random_campaign(8)), "pooled_searches:never_returns"])
 def test_it_stops_on_time_whether_or_not_the_search_does(search_name, monkeypatch):
-    monkeypatch.setattr(solver, "SEARCH", search_name)
+    monkeypatch.setattr(solver, "search_for", lambda _: search_name)
     result = pp.plan(random_campaign(8), "milp", time_limit=2, threads=1)
     assert 1 < result.runtime_s < 3
     assert result.valid

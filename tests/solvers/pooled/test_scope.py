@@ -30,5 +30,5 @@ def test_a_campaign_outside_the_scope_is_left_to_the_general_search(inside, chan
     assert suits(plain_campaign(**settings))
     outside = plain_campaign(**settings | change)
     assert not suits(outside)
-    monkeypatch.setattr(driver, "_start", lambda *_: pytest.fail("the pooled search ran"))
+    monkeypatch.setattr(driver, "_starting_stage", lambda *_: pytest.fail("the pooled search ran"))
     assert pp.plan(outside, iterations=1).valid
