@@ -19,9 +19,9 @@ class Skip(StrEnum):
     """Why a row is not in the jobs table. A row counts under the first reason that applies."""
 
     STEP = "step"  # a part of a job that has its own row, such as a Slurm job step
-    NOT_A_JOB = "not_a_job"
+    NOT_A_JOB = "not_a_job"  # a PBS record that ends no run or is of a whole array, or a table's last row of totals
     NO_RUNTIME = "no_runtime"
-    DUPLICATE = "duplicate"
+    DUPLICATE = "duplicate"  # a run that is recorded again. Equal rows of a plain table are different jobs
     OUTSIDE_WINDOW = "outside_window"
     NO_GPUS = "no_gpus"
     TOO_SHORT = "too_short"
