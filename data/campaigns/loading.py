@@ -78,6 +78,8 @@ def build_campaign(
 ) -> Campaign:
     """Make a campaign from settings and tables in memory, with the same checks as `load`.
 
+    In a table, a named index counts as a column, and NaN as an empty cell.
+
     Args:
         settings: The keys of `campaign.toml`, as nested dicts and lists. Paths in them are relative to the working
             directory.

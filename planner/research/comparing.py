@@ -55,7 +55,8 @@ def compare(
         seeds: The number of seeds, counted from 0, or a list of seeds.
         time_limit: Seconds for each run: 60 by default, and no limit if `iterations` or `evaluations` is given.
         iterations: A budget of iterations for each run.
-        evaluations: A budget of decoded genomes for each run, in place of `iterations`.
+        evaluations: A budget for each run, in place of `iterations`: genomes for "ga-serial", and children or ants for
+            "ga" and "aco". It turns off their local search. A function of your own gets it as its iterations.
         threads: The number of threads for each run. The default is one for each available core.
         out: A folder for comparison.csv. Each run is saved there as it ends, and a saved run is not made again.
         scheduler: The address of a Dask scheduler, over whose workers the runs are spread.
