@@ -17,8 +17,8 @@ import pandas as pd
 import pulseplan as pp
 from pulseplan.data.signals.forecast import forecast
 from pulseplan.models.signal import Signal
-from pulseplan.tracking.news import with_sites
 from pulseplan.tracking.replanning import MIN_GAIN
+from pulseplan.tracking.updates import with_sites
 
 from reference_campaigns import CAMPAIGNS
 

@@ -127,7 +127,7 @@ class Nodes(ReadOnlyArrays):
     tau_s: Floats
     limit_c: Floats
     inlet_offset_c: Floats
-    initial_heat_k: Floats  # how much warmer than in the empty cluster the sink starts
+    initial_heat_k: Floats  # how much warmer than in the empty cluster the sink starts; it may be negative
 
     def __len__(self) -> int:
         return len(self.names)

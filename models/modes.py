@@ -61,7 +61,10 @@ def points_of(curve: AppCurve, node_type: NodeType, gpus: int, extras: Extras) -
         kept = levels[demand[levels] <= node_type.bandwidth_gb_per_s + TOLERANCE / 2]
         if extras.held_point:
             clock_mhz, held_variant = extras.held_point
-            kept = kept[(kept == node_type.level_of(clock_mhz)) & (name == held_variant)]
+            if name != held_variant:
+                kept = kept[:0]
+            elif clock_mhz is not None:
+                kept = kept[kept == node_type.level_of(clock_mhz)]
         figures = (strategy.speed, strategy.gpu_w * (gpus > 0), cpu_w, demand)
         blocks.append((np.full(len(kept), variant), kept, *(figure[kept] for figure in figures)))
     return Points._make(map(np.concatenate, zip(*blocks, strict=True)))

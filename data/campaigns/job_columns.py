@@ -14,15 +14,16 @@ from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools
 from pulseplan.models.cluster import Cluster
+from pulseplan.models.earlier_work import DONE
 from pulseplan.models.jobs import TIME_LIMIT
-from pulseplan.models.replay.batch_jobs import SEGMENT_OF
+from pulseplan.models.replay.batch_jobs import PART_OF, SEGMENT_OF
 
 REQUIRED = ("id", "app", "nodes", "gpus_per_node")
 PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
 EXPORTED = ("command", "script")
 _BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
 _BATCH_PREFIXES = ("sbatch.", "qsub.")
-_REPLANNED = (SEGMENT_OF, "done_s")  # a replan writes these, and the next one reads them
+_REPLANNED = (SEGMENT_OF, PART_OF, DONE)  # a replan writes these, and the next one reads them
 _WALLTIME = "walltime_s"  # the exported tables' name for the same figure
 
 JOB_COLUMNS = (*PLANNED, TIME_LIMIT, *EXPORTED)

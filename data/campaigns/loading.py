@@ -14,7 +14,7 @@ from pulseplan.data.campaigns import occupancy
 from pulseplan.data.campaigns.empty_cluster import check_empty_cluster
 from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
 from pulseplan.data.campaigns.jobs import read_jobs
-from pulseplan.data.campaigns.levers.machines import read_links, with_limits
+from pulseplan.data.campaigns.levers.machines import read_links, supply_offsets_k, with_limits
 from pulseplan.data.campaigns.levers.objective import read_objective
 from pulseplan.data.campaigns.node_types import resolve_apps, resolve_types
 from pulseplan.data.campaigns.nodes import build_nodes
@@ -118,6 +118,7 @@ def _assemble(
             site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
         here = {nodes.names[node] for node in np.flatnonzero(nodes.site == len(sites))}
         sites.append(_with_occupancy(site, section, here, start, settings.timezone, origin))
+    nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c + supply_offsets_k(sites, nodes))
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
     weights, wear = read_objective(settings, cluster, origin)

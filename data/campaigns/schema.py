@@ -111,7 +111,7 @@ class RackSection(Section):
     type: Name
     nodes: Name
     inlet_offset_c: PerNode[Signed] = 0.0
-    initial_heat_k: PerNode[NotNegative] = 0.0
+    initial_heat_k: PerNode[Signed] = 0.0
     gpu_idle_w: PerNode[NotNegative] | None = None
     host_w: PerNode[NotNegative] | None = None
     host_idle_w: PerNode[NotNegative] | None = None
@@ -156,6 +156,8 @@ class SiteSection(Section):
     max_walltime_s: Positive | None = None
     supply_range_c: list[NotNegative] | None = None
     supply_ramp_k_per_h: Positive | None = None
+    initial_supply_c: NotNegative | None = None
+    supply_offset_k: Signed | None = None
     storage_gb: NotNegative | None = None
     batch: BatchSection = BatchSection()
     racks: Annotated[list[RackSection], Field(min_length=1, max_length=limits.MAX_RACKS)]

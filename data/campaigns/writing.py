@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 import tomlkit
 
 from pulseplan.data.campaigns.levers import writing as levers
+from pulseplan.data.campaigns.levers.machines import supply_offsets_k
 from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
 from pulseplan.data.campaigns.sites import SIGNALS
 from pulseplan.data.files import write_atomically
@@ -79,6 +80,7 @@ def names_written(campaign: Campaign) -> list[str]:
 def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
     """Write the tables of site `index` into `folder`, and return the site's keys."""
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
+    nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c - supply_offsets_k(campaign.cluster.sites, nodes))
     keys: dict[str, Any] = {"supply_c": float(site.supply_c.given_at(np.zeros(1))[0])}
     keys |= {
         name: getattr(site, name) for name in ("inlet_limit_c", "max_walltime_s") if getattr(site, name) < math.inf
@@ -116,6 +118,8 @@ def one_or_each(values: Floats) -> float | list[float]:
 def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
     """Return a site's signals table from the start to at least the horizon, with the hours without figures marked."""
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
+    if site.supply_range:
+        del signals["supply_c"]  # it follows from the site's keys
     times_s = np.concatenate([signal.times_s for signal in signals.values()]).clip(0)
     times_s = np.union1d(times_s, [campaign.horizon_s])
     frame = pd.DataFrame(

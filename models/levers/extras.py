@@ -6,12 +6,26 @@ from typing import NamedTuple
 from pulseplan.models.levers.reserve import Reserve
 
 
+class HeldPoint(NamedTuple):
+    """The clock and the variant that a running job cannot change."""
+
+    clock_mhz: float | None  # None if only the variant is held
+    variant: str
+
+
 class Running(NamedTuple):
     """What a replan must keep of a job that is running at the campaign's start."""
 
     nodes: tuple[int, ...]  # indices into the cluster's nodes
     latest_finish_s: float  # it has its wall time already, so only a limit may make it last longer
-    held_point: tuple[float, str] | None = None  # the clock and the variant, if it cannot change them
+    held_point: HeldPoint | None = None
+    is_timed: bool = False  # it will be told to checkpoint at a set time, so its pulses must stay as they are
+    first_variant: str | None = None  # the variant to go on with, if it has costly changes of variant still to come
+
+    @property
+    def keeps_pulses(self) -> bool:
+        """Whether a search must leave its pulses as they are. It could not be told which variant comes first."""
+        return self.is_timed or self.first_variant is not None
 
 
 class Extras(NamedTuple):
@@ -24,10 +38,12 @@ class Extras(NamedTuple):
     cores: int = 0  # on each node
     mips: float = math.inf  # of each core; inf takes what the node has
     fixed_start_s: float | None = None
+    site: int | None = None  # the only site in which it may run
+    sent_to: int | None = None  # a site to which some of its data was sent before the campaign's start
+    sent_gb: tuple[float, ...] = ()  # how much that was, from each site
     # The rest is set only by solvers: the first two for whole jobs too, the others for a job's segments.
     reserve: Reserve | None = None
     running: Running | None = None
-    site: int | None = None  # the only site in which it may run
     setup_s: float = 0.0  # run time that no width shortens
     is_resumed: bool = False  # its data has been sent for an earlier segment
     stops_on_grid: bool = False  # it runs to the end of its last slot
@@ -39,14 +55,20 @@ class Extras(NamedTuple):
         return self.restart_s < math.inf
 
     @property
-    def held_point(self) -> tuple[float, str] | None:
-        """The clock and the variant of a running job that cannot change them, and otherwise None."""
+    def held_point(self) -> HeldPoint | None:
+        """What a running job cannot change of its clock and its variant, and otherwise None."""
         return self.running.held_point if self.running else None
 
     @property
     def required_start_s(self) -> float | None:
         """The time at which the job must start, which for a running job is 0. None if the start is free."""
         return 0.0 if self.running else self.fixed_start_s
+
+    def to_send_gb(self, site: int) -> dict[int, float]:
+        """Return the gigabytes that must still be sent for the whole job to run at `site`, by their source."""
+        sent_gb = self.sent_gb if site == self.sent_to else (0.0,) * len(self.data_gb)
+        left_gb = {source: size_gb - sent_gb[source] for source, size_gb in enumerate(self.data_gb) if source != site}
+        return {source: size_gb for source, size_gb in left_gb.items() if size_gb > 0}
 
     def speed_up(self, width: int) -> float:
         """Return how much faster the job runs on `width` nodes than on its own number of nodes."""

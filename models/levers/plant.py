@@ -1,10 +1,13 @@
 """Fans, the supply air's range, and links between sites."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from pulseplan.models.arrays import Floats
+from pulseplan.models.limits import MAX_SLOTS
+from pulseplan.models.signal import Signal
 
 
 class Fan(NamedTuple):
@@ -23,10 +26,24 @@ class SupplyRange(NamedTuple):
     low_c: float
     high_c: float
     ramp_k_per_h: float  # inf if there is no limit
+    usual_c: float  # the set point where a plan has none
+    initial_c: float  # the set point just before the campaign's start
+    offset_k: float = 0.0  # how much warmer than its set point the air is. The nodes' inlet offsets include it
 
     def step_k(self, slot_s: float) -> float:
         """Return the most by which the supply temperature may change from one slot to the next."""
         return self.ramp_k_per_h * slot_s / 3600
+
+    def ramp_c(self, target_c: float, slot_s: float, slots: int) -> Floats:
+        """Return the set point of each slot as it moves from the initial one to the target, as fast as allowed."""
+        reach_k = self.step_k(slot_s) * np.arange(1, slots + 1)
+        return np.asarray(self.initial_c + np.clip(target_c - self.initial_c, -reach_k, reach_k))
+
+    def unplanned_c(self, slot_s: float) -> Signal:
+        """Return the supply that holds where a plan sets none: it returns from the initial set point to the usual."""
+        steps = math.ceil(abs(self.usual_c - self.initial_c) / self.step_k(slot_s))
+        values_c = np.append(self.ramp_c(self.usual_c, slot_s, min(steps - 1, MAX_SLOTS)), self.usual_c)
+        return Signal(np.arange(len(values_c), dtype=np.float64) * slot_s, values_c)
 
 
 class Link(NamedTuple):

@@ -25,6 +25,7 @@ class Lever(StrEnum):
     DIVISIBLE = "divisible jobs"
     CORES = "cores"
     FIXED_STARTS = "fixed starts"
+    FIXED_SITES = "fixed sites"
 
 
 LEVERS = frozenset(Lever)
@@ -55,6 +56,7 @@ def levers_of(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs
         Lever.DIVISIBLE: any(each.is_divisible for each in extras),
         Lever.CORES: any(each.cores for each in types),
         Lever.FIXED_STARTS: any(each.fixed_start_s is not None for each in extras),
+        Lever.FIXED_SITES: any(each.site is not None for each in extras),
     }
     return [name for name, is_used in used.items() if is_used]
 
@@ -67,10 +69,4 @@ def unsupported(used: Collection[Lever], who: str) -> list[Lever]:
 def refuse_unsupported(used: Collection[Lever], who: str, fix: str) -> None:
     """Raise InputError if `who` refuses any lever in `used`. The message names them, and ends with the `fix`."""
     if refused := unsupported(used, who):
-        raise InputError(f"{who} does not support {' or '.join(refused)}, which the campaign has; {fix}")
-
-
-def refuse_levers(used: Collection[Lever], who: str, fix: str, supported: Collection[Lever] = ()) -> None:
-    """Raise InputError if a lever in `used` is not `supported`. The message names `who` refuses, and the `fix`."""
-    if refused := [name for name in used if name not in supported]:
         raise InputError(f"{who} does not support {' or '.join(refused)}, which the campaign has; {fix}")

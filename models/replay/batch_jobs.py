@@ -11,6 +11,7 @@ from pulseplan.models.replay.segments import Segment, segments_of
 from pulseplan.models.walltime import LONGEST_S, USUAL_ALLOWANCE, allowance, within_limit_s
 
 SEGMENT_OF = "segment_of"  # a column of the jobs table, with cells like "2 of 3: ID"
+PART_OF = "part_of"  # another, for the parts of a divisible job, with cells like "0.25 of ID"
 
 
 class BatchJob(NamedTuple):
@@ -23,10 +24,11 @@ class BatchJob(NamedTuple):
     pulses: list[tuple[float, float, float]]  # start, end and clock
     follows: list[int]  # the batch jobs before it on its GPUs or cores
     needs: list[int]  # the batch jobs that must succeed first
-    # A replan's campaign has segments as jobs. These three fields still describe them as parts of the user's job.
+    # A replan's campaign has segments and parts as jobs. These fields still describe them as pieces of the user's job.
     whole_id: str
     segments_before: int
     is_timed: bool  # whether it is told to checkpoint after its planned time
+    share: float  # of a divisible job's work, and otherwise 1
 
     @property
     def job(self) -> int:
@@ -64,15 +66,6 @@ class BatchJob(NamedTuple):
         return within_limit_s(self.covered_s(campaign, margin) + margin_s, self.segment.length_s, limit_s)
 
 
-def pulses_by_job(replay: Replay) -> dict[str, tuple[str, list[tuple[float, float, float]]]]:
-    """Return each job's host list and the pulses in which it runs, as (start, end, clock) in order of time."""
-    found: dict[str, tuple[str, list[tuple[float, float, float]]]] = {}
-    rows = replay.pulses[replay.pulses["gpu_w"].notna()].sort_values("start_s")
-    for job, hosts, start_s, end_s, clock_mhz in rows[["job", "nodes", "start_s", "end_s", "clock_mhz"]].to_numpy():
-        found.setdefault(job, (hosts, []))[1].append((float(start_s), float(end_s), float(clock_mhz)))
-    return found
-
-
 def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
     """List the batch jobs of a valid plan in order of start, each with those that it must wait for.
 
@@ -87,7 +80,7 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
     last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(
         list
     )  # a finish and its number, for each unit
-    batch_jobs, places = [], segments_among(jobs)
+    batch_jobs, places, parts = [], segments_among(jobs), parts_among(jobs)
     for number, segment in sorted(enumerate(segments), key=lambda each: each[1].start_s):
         follows = set()
         for node in segment.nodes:
@@ -108,9 +101,9 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
         names = [cluster.nodes.names[node] for node in sorted(segment.nodes)]
         pulses = [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in segment.pulses]
         place = places.get(segment.job, (jobs.ids[segment.job], segment.number, not segment.is_last))
-        batch_jobs.append(
-            BatchJob(number, ids[number], segment, names, pulses, sorted(follows - set(needs)), needs, *place)
-        )
+        share = parts[segment.job][1] if segment.job in parts else segment.share
+        before = sorted(follows - set(needs))
+        batch_jobs.append(BatchJob(number, ids[number], segment, names, pulses, before, needs, *place, share))
     return batch_jobs
 
 
@@ -122,6 +115,16 @@ def segments_among(jobs: Jobs) -> dict[int, tuple[str, int, bool]]:
     cells = jobs.other_columns[SEGMENT_OF].fillna("") if SEGMENT_OF in jobs.other_columns else ()
     matches = {job: re.fullmatch(r"(\d{1,9}) of (\d{1,9}): (.+)", str(cell), re.S) for job, cell in enumerate(cells)}
     return {job: (each[3], int(each[1]) - 1, each[1] != each[2]) for job, each in matches.items() if each}
+
+
+def parts_among(jobs: Jobs) -> dict[int, tuple[str, float]]:
+    """Find the jobs that a replan has made out of the parts of divisible jobs.
+
+    The result maps each one's index to the whole job's id, and the part's share of its work.
+    """
+    cells = jobs.other_columns[PART_OF].fillna("") if PART_OF in jobs.other_columns else ()
+    matches = {job: re.fullmatch(r"(0\.\d+) of (.+)", str(cell), re.S) for job, cell in enumerate(cells)}
+    return {job: (each[2], float(each[1])) for job, each in matches.items() if each}
 
 
 def _ids(campaign: Campaign, segments: list[Segment]) -> list[str]:

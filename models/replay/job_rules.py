@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.earlier_work import earlier_work_s
 from pulseplan.models.levers.usage import Lever
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.progress import JobRun, Pulse, nearest_boundary_s
@@ -108,6 +109,8 @@ def _check_pulse_lengths(campaign: Campaign, run: JobRun) -> Iterator[Violation]
             detail = f"changes its {what} at {show(following.start_s)} s, but {why}"
             yield _violation("changed_clock", run, detail, following.start_s, following.clock_mhz, pulse.clock_mhz)
         elif (length_s := following.start_s - pulse.start_s) < least_s - TOLERANCE:
+            if pulse.start_s == 0 and earlier_work_s(campaign.jobs)[run.job] > 0:
+                continue  # the pulse began before the campaign did
             detail = f"has a pulse of {show(length_s)} s at {show(pulse.start_s)} s; min_pulse_s is {show(least_s)}"
             yield _violation("short_pulse", run, detail, pulse.start_s, length_s, least_s)
 
@@ -208,8 +211,12 @@ def _check_finish(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
 
 
 def _check_segments(campaign: Campaign, run: JobRun) -> Iterator[Violation]:
-    """Check that each segment stays in the first one's site, and within that site's wall time limit."""
+    """Check the job's site, and that each segment stays in that site and within its wall time limit."""
     site = next(iter(run.pulses[0][0].placement.sites))
+    if (fixed := campaign.jobs.extras_of(run.job).site) is not None and fixed != site:
+        sites = campaign.cluster.sites
+        detail = f"runs in {sites[site].name} from {show(run.start_s)} s; its site is fixed as {sites[fixed].name}"
+        yield _violation("fixed_site", run, detail, run.start_s, 1, 0)
     limit_s = campaign.cluster.sites[site].max_walltime_s
     for pulses in run.segments:
         first, last = pulses[0][0], pulses[-1][0]

@@ -30,6 +30,7 @@ Rule = Literal[
     "changed_clock",
     "walltime",
     "fixed_start",
+    "fixed_site",
     "unlisted_variant",
     "memory_bandwidth",
     "core_capacity",

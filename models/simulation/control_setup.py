@@ -284,7 +284,7 @@ def _allocations(
         idle_w=nodes.gpu_idle_w[node],
         tick_decay=physics.sink_decay(tick_s, nodes.tau_s[node]),
         above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],
-        starts_cold=is_first & (nodes.initial_heat_k[node] == 0),
+        starts_cold=is_first & (nodes.initial_heat_k[node] <= 0),
         is_shared=np.repeat(is_shared, [len(batch_job.nodes) for batch_job in batch_jobs]),
     )
 

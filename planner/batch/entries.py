@@ -4,11 +4,12 @@ import hashlib
 import json
 import math
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pulseplan.batch.control import AgentConfigs
+from pulseplan.batch.plant import PlantChange
 from pulseplan.batch.requests import Placement, gpu_freq, qsub_arguments, sbatch_arguments
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
@@ -21,6 +22,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import node_share
 from pulseplan.models.replay.batch_jobs import BatchJob
+from pulseplan.models.replay.segments import Pulse
 from pulseplan.onsite.clocks import check_commands, filled
 from pulseplan.onsite.system import RefusedError
 
@@ -31,13 +33,27 @@ _MOST_LEAD = 0.1  # the largest share of the wall time that this default may tak
 _AGENT_VERSION = 2
 
 
+class Takeover(NamedTuple):
+    """What a replan's export takes over from the submitted plan that it replaces.
+
+    The old plan holds until the new campaign begins, so the new timetables open with its last pulses and settings.
+    Their times are before 0.
+    """
+
+    folder: Path
+    retries: Collection[str]  # the jobs that failed there
+    pulses: Mapping[str, Sequence[Pulse]]  # of the running jobs
+    plant: Sequence[PlantChange]
+    # The submitted jobs that go to another site or get other ids. One that must still be waiting has its status file.
+    superseded: Mapping[str, str | None]
+
+
 class ExportContext(NamedTuple):
     """What an export needs to know besides the plan."""
 
     configs: AgentConfigs
     command: str | None  # for jobs that have none
-    replaces: Path | None = None  # a submitted folder, of which only the difference is then submitted
-    retries: Collection[str] = ()  # jobs that failed there
+    takeover: Takeover | None = None  # with it, only the difference is submitted
 
 
 class Exported(NamedTuple):
@@ -93,10 +109,12 @@ def exported(
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, batch_job, share), f"job {batch_job.id!r}")
     controller = terms.configs.of_controller(batch_job)
-    checkpoint_after_s = (
-        round(batch_job.segment.length_s) if batch_job.is_timed else False
-    )  # submitted folders hold a digest of this
+    pulses = [*(terms.takeover.pulses.get(batch_job.id, ()) if terms.takeover else ()), *batch_job.segment.pulses]
+    # Submitted folders hold a digest of this, so its form must not change.
+    checkpoint_after_s = round(batch_job.segment.length_s) if batch_job.is_timed else False
     identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
+    if not _sets_clocks(campaign, batch_job):
+        identity += _fixed_at_launch(campaign, batch_job, scheduler)
     entry: dict[str, Any] = {
         "job": batch_job.id,
         "nodes": batch_job.nodes,
@@ -112,17 +130,33 @@ def exported(
         "dependency": "" if batch_job.is_resumed else request.dependency,
         "options": arguments.words,
         "request": digest(identity),
-        "is_retry": batch_job.id in terms.retries,
+        "is_retry": terms.takeover is not None and batch_job.id in terms.takeover.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
-        "pulses": batch_job.pulses,
+        "pulses": [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in pulses],
         "overrun_mhz": terms.configs.overrun_mhz(batch_job),
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
     if batch_job.segment.curve(campaign).variants:
-        entry["variants"] = [pulse.variant for pulse in batch_job.segment.pulses]
+        entry["variants"] = [pulse.variant for pulse in pulses]
     if controller:
         entry["controller"] = controller
     return Exported(entry, payload, request.name, arguments.overridden)
+
+
+def _sets_clocks(campaign: Campaign, batch_job: BatchJob) -> bool:
+    """Whether an agent sets the job's clocks, and so is sure to read a timetable that a replan rewrites."""
+    return _gpus(campaign, batch_job) > 0 and campaign.min_pulse_s < math.inf
+
+
+def _fixed_at_launch(campaign: Campaign, batch_job: BatchJob, scheduler: str) -> list[object]:
+    """List what a job without such an agent is told only by its script, so that a change needs a new submission."""
+    pulses = batch_job.segment.pulses
+    fixed: list[object] = []
+    if batch_job.segment.curve(campaign).variants:
+        fixed.append(sorted({pulse.variant for pulse in pulses}))
+    if scheduler == "pbs":  # Slurm has the clock among the options
+        fixed.append(pulses[0].clock_mhz)
+    return fixed
 
 
 def _checked_site(campaign: Campaign, batch_job: BatchJob) -> Site:
@@ -209,7 +243,7 @@ def _checkpoint_lead_s(campaign: Campaign, batch_job: BatchJob, walltime_s: floa
 def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
     """Work out how the job's batch script starts its payload."""
     entry, gpus, variables = job.entry, _gpus(campaign, batch_job), {}
-    sets_clocks = gpus > 0 and campaign.min_pulse_s < math.inf
+    sets_clocks = _sets_clocks(campaign, batch_job)
     has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
     has_cpu_clock = not batch_job.segment.node_type(campaign).gpus
     if has_cpu_clock or (gpus and not sets_clocks):
@@ -219,7 +253,7 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
             str(len(batch_job.nodes)),
             str(batch_job.segments_before + 1),
         )
-        variables["PULSEPLAN_SHARE"] = repr(batch_job.segment.share)
+        variables["PULSEPLAN_SHARE"] = repr(batch_job.share)
     checkpoint = None
     if batch_job.is_timed:
         running_s = entry["walltime_s"] - entry["wait_s"]

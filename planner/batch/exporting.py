@@ -6,9 +6,7 @@ from pulseplan import arguments
 from pulseplan.batch.control import AgentConfigs, Control
 from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.flat import write_tables
-from pulseplan.batch.folder import write_folder
-from pulseplan.batch.plant import settings_of
-from pulseplan.batch.sites import write_sites
+from pulseplan.batch.sites import write_export
 from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.control.layout import FOLLOW
@@ -84,8 +82,4 @@ def export(
     if is_flat:
         return write_tables(campaign, replayed, batch_jobs, to, destination, options)
     terms = ExportContext(AgentConfigs(campaign, replayed, batch_jobs, Control(options, policy)), command)
-    if campaign.cluster.links:
-        return write_sites(campaign, replayed, batch_jobs, to, destination, terms)
-    settings = settings_of(campaign, replayed, range(len(campaign.cluster.sites)))
-    write_folder(campaign, schedule, batch_jobs, to, destination, terms, settings)
-    return [Path(out, "submit.sh")]
+    return write_export(campaign, replayed, batch_jobs, to, destination, terms)

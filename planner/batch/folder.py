@@ -12,7 +12,7 @@ from typing import Any
 from pulseplan import onsite
 from pulseplan.batch import scripts
 from pulseplan.batch.entries import ExportContext, Exported, digest, exported, launch_of
-from pulseplan.batch.plant import PlantChange, settings_table
+from pulseplan.batch.plant import settings_of, settings_table
 from pulseplan.batch.replacing import JOB_FOLDERS, check_replaceable, record_export
 from pulseplan.batch.source import write_source
 from pulseplan.data.outputs import Destination
@@ -21,8 +21,8 @@ from pulseplan.data.tables import write_table
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
 from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.replay import Replay
 from pulseplan.models.replay.batch_jobs import BatchJob
-from pulseplan.models.schedule import Schedule
 from pulseplan.models.simulation.time_limits import downtime_of
 from pulseplan.onsite.records import COMMON, PLAN
 from pulseplan.onsite.system import write_json
@@ -34,17 +34,18 @@ _MOST_NAMED = 5  # jobs that one warning lists
 
 def write_folder(
     campaign: Campaign,
-    schedule: Schedule,
+    replay: Replay,
     batch_jobs: list[BatchJob],
     scheduler: str,
     destination: Destination,
     terms: ExportContext,
-    settings: Sequence[PlantChange] = (),
+    sites: Sequence[int],
+    other_folders: Sequence[str] = (),
 ) -> None:
-    """Write the export of these runs: plan.json, the job scripts, the timetables and a copy of the agent.
+    """Write the export for one batch system: plan.json, the job scripts, the timetables and a copy of the agent.
 
-    The folder is built in a temporary place and then moved, so that it is written whole or not at all. `settings` are
-    the planned changes of fans and supply air.
+    The folder is built in a temporary place and then moved, so that it is written whole or not at all. `batch_jobs` are
+    those in `sites`, and `other_folders` names the folders beside it, of the plan's other sites.
     """
     check_replaceable(destination)
     out = destination.folder
@@ -61,20 +62,20 @@ def write_folder(
     ]
     jobs = [each.entry for each in exports]
     start_s = campaign.start.timestamp()
-    replaces = str(terms.replaces.resolve()) if terms.replaces else None
+    takeover = terms.takeover
+    replaces = str(takeover.folder.resolve()) if takeover else None
     tag = "." + digest([start_s, jobs, replaces])[:6]
     names = {number: name + tag for number, name in zip(ids, safe_names(list(ids.values())), strict=True)}
     for job, batch_job in zip(jobs, batch_jobs, strict=True):
         job["name"] = names[batch_job.number]
-    sites = (
-        [campaign.cluster.sites[batch_job.segment.site] for batch_job in batch_jobs[:1]]
-        if campaign.cluster.links
-        else campaign.cluster.sites
-    )
-    limits = [site.batch.max_queued for site in sites if site.batch.max_queued]
+    own_sites = [campaign.cluster.sites[site] for site in sites]
+    limits = [site.batch.max_queued for site in own_sites if site.batch.max_queued]
+    settings = settings_of(campaign, replay, sites, takeover.plant if takeover else ())
     plan = {"scheduler": scheduler, "start": start_s, "tag": tag, "has_agent": has_agent, "replaces": replaces}
     if settings:
-        plan |= {"plant": list(settings), "plant_commands": _plant_commands(sites)}
+        plan |= {"plant": list(settings), "plant_commands": _plant_commands(own_sites)}
+    if takeover:
+        plan |= {"superseded": dict(takeover.superseded), "other_folders": list(other_folders)}
 
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
@@ -82,9 +83,9 @@ def write_folder(
         shutil.copytree(Path(onsite.__file__).parent, staging / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
         for name in JOB_FOLDERS:
             (staging / name).mkdir()
-        if terms.replaces:
-            (terms.replaces / COMMON).mkdir(exist_ok=True)
-            (staging / COMMON).symlink_to((terms.replaces / COMMON).resolve())
+        if takeover:
+            (takeover.folder / COMMON).mkdir(exist_ok=True)
+            (staging / COMMON).symlink_to((takeover.folder / COMMON).resolve())
         else:
             (staging / COMMON).mkdir()
         terms.configs.write(staging, sorted({batch_job.segment.site for batch_job in batch_jobs}))
@@ -109,7 +110,7 @@ def write_folder(
         for name, text in texts.items():
             (staging / name).write_text(text, "utf-8", newline="\n")
             (staging / name).chmod((staging / name).stat().st_mode | 0o111)
-        write_source(campaign, schedule, staging)
+        write_source(campaign, replay.schedule, staging)
         record_export(staging, destination.command)
         out.mkdir(exist_ok=True)
         for path in list(out.iterdir()):

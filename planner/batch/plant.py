@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.levers.plant import fan_levels
 from pulseplan.models.replay.result import loads_of
@@ -21,22 +23,53 @@ class PlantChange(NamedTuple):
     value: float  # a level or degrees Celsius
 
 
-def settings_of(campaign: Campaign, replay: Replay, sites: Collection[int]) -> list[PlantChange]:
-    """List a plan's changes in these sites, in order of time. The last for each target restores its default."""
-    cluster, series = campaign.cluster, []
-    if "fans" in replay.schedule.tables:
+class _Target(NamedTuple):
+    """A node's fan or a site's supply air, with its value before the plan, in each slot, and afterwards."""
+
+    kind: str
+    name: str
+    initial: float
+    planned: Floats
+    default: float
+
+
+def settings_of(
+    campaign: Campaign, replay: Replay, sites: Collection[int], earlier: Sequence[PlantChange] = ()
+) -> list[PlantChange]:
+    """List a plan's changes in these sites, in order of time. The last for each target restores its default.
+
+    A replan goes on from the `earlier` changes, which are in order of time and come before its start. Those in these
+    sites are listed too.
+    """
+    cluster, targets = campaign.cluster, []
+    if "fans" in replay.schedule.tables or earlier:
         levels = fan_levels(campaign, replay.schedule)
-        nodes = np.flatnonzero(np.isin(cluster.nodes.site, list(sites)))
-        series += [("fan", cluster.nodes.names[node], levels[:, node].astype(float), 0.0) for node in nodes]
+        for node in np.flatnonzero(np.isin(cluster.nodes.site, list(sites))):
+            targets.append(_Target("fan", cluster.nodes.names[node], 0.0, levels[:, node].astype(float), 0.0))
     for load in (loads_of(replay)[site] for site in sites):
-        if load.site.supply_range:
-            series.append(("supply", load.site.name, load.supply_c, float(load.site.supply_c.values[0])))
-    settings = []
-    for kind, target, planned, default in series:
+        if free := load.site.supply_range:
+            targets.append(_Target("supply", load.site.name, free.initial_c, load.supply_c, free.usual_c))
+    here = {(target.kind, target.name) for target in targets}
+    settings = [change for change in earlier if (change.kind, change.target) in here]
+    latest = {(change.kind, change.target): change.value for change in settings}
+    for kind, name, initial, planned, default in targets:
         values = np.append(planned, default)
-        changes = np.flatnonzero(np.diff(values, prepend=default)).tolist()
-        settings += [PlantChange(slot * campaign.slot_s, kind, target, float(values[slot])) for slot in changes]
+        changes = np.flatnonzero(np.diff(values, prepend=latest.get((kind, name), initial))).tolist()
+        settings += [PlantChange(slot * campaign.slot_s, kind, name, float(values[slot])) for slot in changes]
     return sorted(settings)
+
+
+def settings_between(settings: Sequence[PlantChange], from_s: float, until_s: float) -> list[PlantChange]:
+    """Return what a hook must do to follow `settings` between two times, with times that count from `until_s`.
+
+    That is the changes in this stretch, after the last earlier change of each target that is off its default.
+    """
+    defaults = {(change.kind, change.target): change.value for change in settings}
+    before = [change for change in settings if change.time_s < until_s - TOLERANCE]
+    in_force = {(change.kind, change.target): change for change in before if change.time_s <= from_s}
+    kept = [change for key, change in in_force.items() if change.value != defaults[key]]
+    kept += [change for change in before if change.time_s > from_s]
+    return sorted(change._replace(time_s=change.time_s - until_s) for change in kept)
 
 
 def settings_table(campaign: Campaign, settings: Sequence[PlantChange]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The export of linked sites: a folder for each one's own batch system, and a timetable of transfers."""
+"""The layout of an export: one folder, or for linked sites a folder for each and a timetable of transfers."""
 
 import tempfile
 import warnings
@@ -9,7 +9,7 @@ import pandas as pd
 
 from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.folder import safe_names, write_folder
-from pulseplan.batch.plant import instants, settings_of
+from pulseplan.batch.plant import instants
 from pulseplan.batch.replacing import check_replaceable
 from pulseplan.data.outputs import Destination
 from pulseplan.data.outputs.record import RECORD
@@ -23,7 +23,29 @@ from pulseplan.models.schedule import TABLE_COLUMNS
 _TRANSFERS = "transfers.csv"
 
 
-def write_sites(
+def folders_of(campaign: Campaign, export: Path) -> dict[Path, list[int]]:
+    """Return the folders of an export that have a submit.sh, each with the sites whose jobs it submits."""
+    sites = campaign.cluster.sites
+    if not campaign.cluster.links:
+        return {export: list(range(len(sites)))}
+    names = safe_names([_TRANSFERS, *(site.name for site in sites)])[1:]
+    return {export / name: [site] for site, name in enumerate(names)}
+
+
+def check_export_replaceable(campaign: Campaign, destination: Destination) -> None:
+    """Refuse a destination that was submitted, or that holds files which this campaign's export may not replace."""
+    out = destination.folder
+    folders = folders_of(campaign, out)
+    if campaign.cluster.links:
+        destination.check([_TRANSFERS])
+        own_names = {_TRANSFERS, RECORD, *(folder.name for folder in folders)}
+        if out.is_dir() and {path.name for path in out.iterdir()} - own_names:
+            raise InputError(f"{out}: the folder holds other files than this export's; choose a new or empty one")
+    for folder in folders:
+        check_replaceable(replace(destination, folder=folder))
+
+
+def write_export(
     campaign: Campaign,
     replay: Replay,
     batch_jobs: list[BatchJob],
@@ -31,26 +53,36 @@ def write_sites(
     destination: Destination,
     terms: ExportContext,
 ) -> list[Path]:
-    """Write each site's folder and the timetable of transfers, either all of them or none.
+    """Write a plan for Slurm or PBS. Returns the path of each submit script, and then that of any transfers."""
+    if campaign.cluster.links:
+        return _write_sites(campaign, replay, batch_jobs, scheduler, destination, terms)
+    write_folder(campaign, replay, batch_jobs, scheduler, destination, terms, range(len(campaign.cluster.sites)))
+    return [destination.folder / "submit.sh"]
 
-    Returns the path of each site's submit script, and then that of the timetable.
-    """
-    names = safe_names([_TRANSFERS, *(site.name for site in campaign.cluster.sites)])[1:]
+
+def _write_sites(
+    campaign: Campaign,
+    replay: Replay,
+    batch_jobs: list[BatchJob],
+    scheduler: str,
+    destination: Destination,
+    terms: ExportContext,
+) -> list[Path]:
+    """Write each site's folder and the timetable of transfers, either all of them or none."""
+    check_export_replaceable(campaign, destination)
     out = destination.folder
-    destination.check([_TRANSFERS])
-    if out.is_dir() and {path.name for path in out.iterdir()} - {*names, _TRANSFERS, RECORD}:
-        raise InputError(f"{out}: the folder holds other files than this export's; choose a new or empty one")
-    for name in names:
-        check_replaceable(replace(destination, folder=out / name))
+    names = [folder.name for folder in folders_of(campaign, out)]
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         for site, name in enumerate(names):
             here = [batch_job for batch_job in batch_jobs if batch_job.segment.site == site]
             folder = replace(destination, folder=new / name)
-            write_folder(
-                campaign, replay.schedule, here, scheduler, folder, terms, settings_of(campaign, replay, [site])
-            )
+            own_terms = terms
+            if terms.takeover:
+                own_terms = terms._replace(takeover=terms.takeover._replace(folder=terms.takeover.folder / name))
+            others = [other for other in names if other != name]
+            write_folder(campaign, replay, here, scheduler, folder, own_terms, [site], others)
         replace(destination, folder=new).write({_TRANSFERS: table_content(_timetable(campaign, replay), _TRANSFERS)})
         for source, target in ((out, old), (new, out)):
             source.mkdir(exist_ok=True)

@@ -1,21 +1,24 @@
 """An export's own copy of the campaign and schedule, and the check that a schedule is the exported one."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pulseplan.batch.plant import PlantChange, settings_of
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
+from pulseplan.models.jobs import DEFAULT_VARIANT
+from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
 
 SOURCE, _SCHEDULE = "source", "schedule.csv"
 _DECIMALS = 3  # a schedule may have been through a spreadsheet
+_Pulse = tuple[float, float, float, str]  # start, end, clock and variant
 
 
 def write_source(campaign: Campaign, schedule: Schedule, export: Path) -> None:
@@ -34,43 +37,60 @@ def advice_for(export: Path) -> str:
 
 
 def check_schedule(schedule: Schedule, jobs: Iterable[Mapping[str, Any]], export: Path) -> None:
-    """Refuse a schedule with other nodes, times or clocks than `jobs`, the entries of the export's plan."""
-    rows = schedule.pulses[list(PULSE_COLUMNS)].sort_values("start_s")
-    hosts, pulses = defaultdict[str, set[str]](set), defaultdict[str, list[list[float]]](list)
-    for job_id, host_list, *pulse in rows.itertuples(index=False, name=None):
+    """Refuse a schedule with other nodes, times, clocks or variants than `jobs`, the entries of the export's plan."""
+    rows = schedule.pulses.reindex(columns=[*PULSE_COLUMNS, "variant"], fill_value="").sort_values("start_s")
+    hosts, pulses = defaultdict[str, set[str]](set), defaultdict[str, list[_Pulse]](list)
+    for job_id, host_list, start_s, end_s, clock_mhz, variant in rows.itertuples(index=False, name=None):
         hosts[job_id].add(host_list)
-        pulses[job_id].append(pulse)
+        pulses[job_id].append((start_s, end_s, clock_mhz, variant or DEFAULT_VARIANT))
     for job in jobs:
+        variants = job.get("variants", [DEFAULT_VARIANT] * len(job["pulses"]))
+        exported = [(*pulse, variant) for pulse, variant in zip(job["pulses"], variants, strict=True)]
         end_s = job["pulses"][-1][1]
-        submitted, given = _clocks(job["pulses"], end_s), _clocks(pulses[job["job"]], end_s)
+        submitted, given = _joined(exported, end_s), _joined(pulses[job["job"]], end_s)
         if not given or given[0][0] != submitted[0][0]:
             difference = f"to start at {submitted[0][0]:,.0f} s"
         elif any(set(hostlist.expand(each)) != set(job["nodes"]) for each in hosts[job["job"]]):
             difference = f"to run on {hostlist.fold(job['nodes'])}"
         elif given != submitted:
-            difference = "with other clocks, or for another time"
+            difference = f"with other clocks{' or variants' if 'variants' in job else ''}, or for another time"
         else:
             continue
-        name = schedule.files[0] if schedule.files else "the schedule"
-        raise InputError(
-            f"{name}: this is not the schedule that was submitted from {export}, where job {job['job']!r} was "
-            f"planned {difference}; {advice_for(export)}"
-        )
+        raise _not_submitted(schedule, export, f"job {job['job']!r} was planned {difference}")
 
 
-def _clocks(pulses: Iterable[Sequence[float]], until_s: float) -> list[list[float]]:
-    """Return the pulses from time 0 to `until_s`, with neighbours at one clock joined.
+def check_plant(
+    campaign: Campaign, replay: Replay, sites: Collection[int], exported: Sequence[PlantChange], export: Path
+) -> None:
+    """Refuse a replayed schedule with other fan levels or supply temperatures in these sites than `exported`."""
+    given = settings_of(campaign, replay, sites, [change for change in exported if change.time_s < 0])
+
+    def rounded(changes: Sequence[PlantChange]) -> list[tuple[object, ...]]:
+        return [(round(at_s, _DECIMALS), kind, name, round(value, _DECIMALS)) for at_s, kind, name, value in changes]
+
+    if rounded(given) != rounded(exported):
+        raise _not_submitted(replay.schedule, export, "the fans or the supply air were planned otherwise")
+
+
+def _not_submitted(schedule: Schedule, export: Path, difference: str) -> InputError:
+    name = schedule.files[0] if schedule.files else "the schedule"
+    return InputError(
+        f"{name}: this is not the schedule that was submitted from {export}, where {difference}; {advice_for(export)}"
+    )
+
+
+def _joined(pulses: Iterable[_Pulse], until_s: float) -> list[_Pulse]:
+    """Return the pulses from time 0 to `until_s`, with neighbours at one clock and variant joined.
 
     A replan's entries begin with what a running job does before time 0, and a schedule may list slots after a finish.
     """
-    joined: list[list[float]] = []
+    joined: list[_Pulse] = []
     for pulse in pulses:
         cut = (max(pulse[0], 0), min(pulse[1], until_s), pulse[2])
         start_s, end_s, clock_mhz = (round(each, _DECIMALS) for each in cut)
         if start_s >= end_s:
             continue
-        if joined and joined[-1][1] == start_s and math.isclose(joined[-1][2], clock_mhz):
-            joined[-1][1] = end_s
-        else:
-            joined.append([start_s, end_s, clock_mhz])
+        if joined and joined[-1][1:] == (start_s, clock_mhz, pulse[3]):
+            start_s = joined.pop()[0]
+        joined.append((start_s, end_s, clock_mhz, pulse[3]))
     return joined

@@ -23,6 +23,8 @@ _LIMITS = {
     "power_cap": ("power cap", "W"),
     "die_temperature": ("die limit", "C"),
     "inlet_temperature": ("inlet limit", "C"),
+    "memory_bandwidth": ("memory bandwidth", "GB/s"),
+    "storage": ("storage", "GB"),
 }
 _Submitted = Annotated[Path | None, typer.Option(metavar="DIR", help="The exported folder whose submit.sh was run.")]
 
@@ -122,7 +124,10 @@ def replan(
     changes = [f"  {kind:<21}{_named(rows['job'].tolist())}" for kind, rows in new.changes.groupby("change")]
     written = f"Wrote {out}."
     if submitted:
-        written += f" To apply the difference, run:\n\n  {shlex.quote(str(paths[-1]))}"
+        scripts = "".join(f"\n  {shlex.quote(str(path))}" for path in paths if path.suffix == ".sh")
+        written += f" To apply the difference, run:\n{scripts}"
+        if result.campaign.cluster.links:
+            written += f"\n\nRun each at its own site. From the new start on, move the data as {paths[-1]} has it."
     parts = [
         f"A valid plan for the {len(result.campaign.jobs):,} job(s) left at {result.campaign.start:%FT%TZ}.\n"
         + describe_result(result),

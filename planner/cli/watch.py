@@ -31,6 +31,10 @@ def watch(
     signals: options.Signals = None,
     room: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of the supply air's sensors.")] = None,
     room_command: Annotated[str | None, typer.Option(metavar="COMMAND", help="One that prints such a table.")] = None,
+    shell: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE=COMMAND", help="Runs {command} at a site with its own batch system. Repeatable."),
+    ] = None,
     max_delay: Annotated[
         float | None, typer.Option(metavar="S", help="How far a job may be off its plan. Default: two slots.")
     ] = None,
@@ -57,6 +61,7 @@ def watch(
         signals=options.signal_files(signals),
         room=room,
         room_command=room_command,
+        shells=options.pairs(shell, "--shell"),
         max_delay_s=max_delay,
         max_price_change=max_price_change,
         max_air_change_k=max_air_change,
@@ -83,13 +88,14 @@ def watch(
 
 
 def _print_round(found: "Round") -> None:
+    scripts = " and ".join(shlex.quote(str(script)) for script in found.scripts)
     text = {
         "steady": "Nothing to replan.",
         "busy": "Another watch is at work on this plan, so this one did nothing.",
         "ended": "The plan has ended.",
         "no_plan": f"The plan stays as it is, since no valid new one was found: {found.explanation}",
         "applied": f"Replanned into {found.folder}, and applied the difference.",
-        "proposed": f"Replanned. To apply the difference, run {shlex.quote(f'{found.folder}/batch/submit.sh')}",
+        "proposed": f"Replanned. To apply the difference, run {scripts}",
     }[found.outcome]
     more = [f"and {len(found.drift) - _MOST_NAMED:,} more"] if len(found.drift) > _MOST_NAMED else []
     say("\n  ".join([f"{time.strftime('%FT%TZ', time.gmtime())} {text}", *found.drift[:_MOST_NAMED], *more]))

@@ -88,7 +88,7 @@ class Clocks:
         for_each(self.gpus if "{gpu}" in command else self.gpus[:1], run_for)
 
 
-def filled(command: str, **values: str) -> list[str]:
+def filled(command: str, /, **values: str) -> list[str]:
     """Split a site's command into words, and fill in {node} and the placeholders that `values` names."""
     values = {"node": node_name(), **values}
     try:

@@ -16,15 +16,23 @@ class Difference:
 
     To rewire a waiting job is to change its start time and dependencies in place. `record` has the jobs submitted so
     far: from this plan once it is begun, and otherwise from the plan that it replaces. `room` is how many more jobs the
-    queue takes.
+    queue takes. `is_binding` says that another site has applied its part of this replan, so that this part can no
+    longer be refused.
     """
 
     def __init__(
-        self, plan: dict[str, Any], record: Record, queued: dict[str, Queued], room: float, can_rewire: bool
+        self,
+        plan: dict[str, Any],
+        record: Record,
+        queued: dict[str, Queued],
+        room: float,
+        can_rewire: bool,
+        is_binding: bool,
     ) -> None:
         self._entries = record.jobs
         self._queued = queued
         self._can_rewire = can_rewire
+        self._is_binding = is_binding
         self._origin_s = plan["start"] + record.shift_s
         self._planned = {job["job"] for job in plan["jobs"]}
         self.fresh: dict[str, Job] = {}  # to submit, in order
@@ -32,6 +40,8 @@ class Difference:
         self.deferred: dict[str, Job] = {}  # for a later batch
         self.skipped = set(record.skipped)  # since a job that they need has failed
         self.obsolete = [job for job in record.jobs if job not in self._planned and self.is_waiting(job)]
+        # These go on at another site or under other ids, so they must not run here, even if they have started.
+        self.superseded = [job for job in plan.get("superseded", ()) if job in record.jobs and job not in self._planned]
         for job in plan["jobs"]:
             if not record.is_begun or (job["job"] not in record.jobs and job["job"] not in self.skipped):
                 self._classify(job, room)
@@ -65,7 +75,7 @@ class Difference:
                 return
             self.obsolete.append(job_id)
         elif entry and self.is_live(job_id):
-            if entry.nodes != job["nodes"]:
+            if entry.nodes != job["nodes"] and not self._is_binding:
                 raise RefusedError(f"job {job_id!r} is running on other nodes than the new plan gives it; replan again")
             return
         elif entry and entry.status() is not None and (entry.status() == "0" or not job["is_retry"]):

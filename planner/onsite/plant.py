@@ -1,8 +1,12 @@
-"""The site hook: it follows a plan's fan levels and supply temperatures, by commands that the site gives."""
+"""The site hook: it follows a plan's fan levels and supply temperatures, by commands that the site gives.
+
+When a replan is submitted, the old plan's hook ends and leaves the settings as they are, and the new one's goes on.
+"""
 
 from __future__ import annotations
 
 import argparse
+import math
 import subprocess
 import sys
 import time
@@ -11,32 +15,63 @@ from pathlib import Path
 from typing import Any
 
 from .clocks import filled
-from .records import PLAN, Record
-from .system import RefusedError, exclusively, read_json, run, tell
+from .records import CANCELLED, COMMON, PLAN, Record
+from .system import RefusedError, exclusively, read_json, run, tell, write_json
 
 _NAMES = {"fan": ("node", "level"), "supply": ("site", "supply_c")}
 _LOCK, _LOG = ".plant.lock", "logs/plant.log"
-_POLL_S = 5.0  # within which the hook sees that its plan was cancelled
+_OPTIONS = f"{COMMON}/plant.json"  # what submit.sh was told of the plant, which replans inherit
+_POLL_S = 5.0  # within which the hook sees that its plan was cancelled or replaced
+_HANDOVER_POLL_S = 0.2
 Commands = dict[str, str]  # by kind
+Target = tuple[str, str]  # a kind, and a node or a site
 
 
 def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) -> Commands:
     """Refuse a plan whose fans or supply air nothing will set. Returns the commands of a hook to start, if any."""
     if not plan.get("plant") or options.own_plant or _is_running(folder):
         return {}
+    is_begun = Record.read(folder).is_begun
     try:
-        commands = _commands(plan, options)
-        # Each is tried at a value that is in force already, as a dry run.
-        defaults = {kind: (target, value) for _, kind, target, value in plan["plant"]}
-        if not (options.dry_run or Record.read(folder).is_begun):
+        if _remembered(folder)["own_plant"] and not _given_commands(options):
+            if is_begun:
+                return {}
+            raise RefusedError("the plan before was submitted with --own-plant, and this one has a new file")
+        commands = _commands(folder, plan, options)
+        if not (options.dry_run or is_begun):
+            # Each is tried at a value that is in force already, as a dry run.
+            in_force = _values_at(plan, math.inf)
+            if plan["replaces"]:
+                in_force.update(_values_at(plan, time.time() - plan["start"]))
+            trials = {kind: (target, value) for (kind, target), value in in_force.items()}
             for kind in commands:
-                _set(commands, kind, *defaults[kind])
+                _set(commands, kind, *trials[kind])
     except RefusedError as error:
         raise RefusedError(
-            f"nothing was submitted, since the plan's temperatures count on the settings in plant.csv: {error}. If "
-            "something else follows that file, add --own-plant"
+            f"nothing was submitted, since the plan's temperatures count on the settings in {folder / 'plant.csv'}: "
+            f"{error}. If something else follows that file, add --own-plant"
         ) from None
     return commands
+
+
+def remember_options(folder: Path, options: argparse.Namespace) -> None:
+    """Keep what submit.sh was told of the plant, so that a later run or a replan need not be told again."""
+    given = _given_commands(options)
+    if given or options.own_plant:
+        (folder / COMMON).mkdir(exist_ok=True)
+        commands = {**_remembered(folder)["commands"], **given}
+        write_json(folder / _OPTIONS, {"commands": commands, "own_plant": options.own_plant})
+
+
+def lacks_hook(folder: Path) -> bool:
+    """Whether a submitted plan has settings still to come, and no hook is running although submit.sh can start one."""
+    plan, record, remembered = read_json(folder / PLAN), Record.read(folder), _remembered(folder)
+    settings = plan.get("plant", [])
+    if not settings or not record.is_begun or record.ended_by or remembered["own_plant"]:
+        return False
+    has_commands = {kind for _, kind, _, _ in settings} <= {*remembered["commands"], *plan.get("plant_commands", {})}
+    has_more = plan["start"] + record.shift_s + settings[-1][0] > time.time()
+    return has_commands and has_more and not _is_running(folder)
 
 
 def start_hook(folder: Path, commands: Commands) -> None:
@@ -51,21 +86,17 @@ def start_hook(folder: Path, commands: Commands) -> None:
 def follow_plant(options: argparse.Namespace) -> None:
     """Run the hook: apply the settings that are already due by the wall clock, and then each at its time.
 
-    However it ends, it restores what it has changed.
+    However it ends, it restores what it has changed, except for what the hook of a replan takes over.
     """
     folder = options.folder
     plan, record = read_json(folder / PLAN), Record.read(folder)
-    commands = _commands(plan, options)
+    commands = _commands(folder, plan, options)
     if not record.is_begun:
         raise RefusedError("the plan is not submitted, so its start is not known; give these options to submit.sh")
-    origin_s, settings = plan["start"] + record.shift_s, plan["plant"]
-    defaults = {(kind, target): value for _, kind, target, value in settings}  # each target's last setting
-    changed: set[tuple[str, str]] = set()
-    now_s = time.time() - origin_s
-    due = {(kind, target): value for time_s, kind, target, value in settings if time_s <= now_s}
-    coming = [(time_s, (kind, target), value) for time_s, kind, target, value in settings if time_s > now_s]
+    origin_s, defaults = plan["start"] + record.shift_s, _values_at(plan, math.inf)
+    changed: set[Target] = set()
 
-    def apply(key: tuple[str, str], value: float) -> None:
+    def apply(key: Target, value: float) -> None:
         try:
             _set(commands, *key, value)
             tell(f"{key[0]} of {key[1]}: {value:g}")
@@ -77,8 +108,14 @@ def follow_plant(options: argparse.Namespace) -> None:
             stack.enter_context(exclusively(folder / _LOCK, waits=False))
         except BlockingIOError:
             raise RefusedError(f"the hook of this plan is already running; see {_LOG}") from None
+        while plan["replaces"] and _is_running(Path(plan["replaces"])):
+            time.sleep(_HANDOVER_POLL_S)
+        now_s = time.time() - origin_s
+        # A replan sets its defaults too, since the hook before it may have left other values.
+        due = _values_at(plan, now_s)
+        overdue = [(now_s, key, value) for key, value in due.items() if plan["replaces"] or value != defaults[key]]
+        coming = [(time_s, (kind, target), value) for time_s, kind, target, value in plan["plant"] if time_s > now_s]
         try:
-            overdue = [(0.0, key, value) for key, value in due.items() if value != defaults[key]]
             for time_s, key, value in overdue + coming:
                 if not _wait_until(origin_s + time_s, folder):
                     break
@@ -87,8 +124,24 @@ def follow_plant(options: argparse.Namespace) -> None:
                 if value == defaults[key]:
                     changed.discard(key)
         finally:
-            for key in sorted(changed):
+            for key in sorted(changed - _taken_over(folder)):
                 apply(key, defaults[key])
+
+
+def _values_at(plan: dict[str, Any], time_s: float) -> dict[Target, float]:
+    """Return the value of each target that the plan has set by a time. At the end of time these are the defaults."""
+    return {(kind, target): value for from_s, kind, target, value in plan["plant"] if from_s <= time_s}
+
+
+def _taken_over(folder: Path) -> set[Target]:
+    """Return the targets that are set by the replan which has replaced this plan, if one has."""
+    try:
+        successor = Record.read(folder).ended_by
+        if successor in ("", CANCELLED):
+            return set()
+        return {(kind, target) for _, kind, target, _ in read_json(Path(successor, PLAN)).get("plant", [])}
+    except RefusedError:
+        return set()
 
 
 def _wait_until(time_s: float, folder: Path) -> bool:
@@ -108,10 +161,19 @@ def _is_running(folder: Path) -> bool:
         return True
 
 
-def _commands(plan: dict[str, Any], options: argparse.Namespace) -> Commands:
-    """Return the command for each kind of setting in the plan: the option's, or else the site's."""
-    kinds, by_site = sorted({kind for _, kind, _, _ in plan["plant"]}), plan.get("plant_commands", {})
-    return {kind: _checked(kind, getattr(options, f"set_{kind}") or by_site.get(kind)) for kind in kinds}
+def _given_commands(options: argparse.Namespace) -> Commands:
+    commands = {"fan": options.set_fan, "supply": options.set_supply}
+    return {kind: command for kind, command in commands.items() if command}
+
+
+def _remembered(folder: Path) -> dict[str, Any]:
+    return read_json(folder / _OPTIONS) if (folder / _OPTIONS).exists() else {"commands": {}, "own_plant": False}
+
+
+def _commands(folder: Path, plan: dict[str, Any], options: argparse.Namespace) -> Commands:
+    """Return the command for each kind of setting in the plan: the option's, an earlier run's, or else the site's."""
+    known = {**plan.get("plant_commands", {}), **_remembered(folder)["commands"], **_given_commands(options)}
+    return {kind: _checked(kind, known.get(kind)) for kind in sorted({kind for _, kind, _, _ in plan["plant"]})}
 
 
 def _set(commands: Commands, kind: str, target: str, value: float) -> None:

@@ -7,12 +7,14 @@ import json
 import math
 import os
 import re
+import shlex
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .clocks import filled
 from .system import RefusedError, run
 
 _IDS_AT_ONCE = 500  # on one command line
@@ -43,10 +45,21 @@ class StartCondition(NamedTuple):
         return ",".join(filter(None, [*(":".join([kind, *ids]) for kind, ids in kinds if ids), outside]))
 
 
+def through(shell: str, command: Sequence[str]) -> list[str]:
+    """Return the words that run a command through a site's shell, such as `ssh login {command}`."""
+    return filled(shell, command=shlex.join(command))
+
+
 class Slurm:
-    """A Slurm queue, reached through its commands. A `job` is an entry of plan.json."""
+    """A Slurm queue, reached through its commands. A `job` is an entry of plan.json.
+
+    The commands run on this machine, or through `shell` if one is given.
+    """
 
     can_rewire = True
+
+    def __init__(self, shell: str | None = None) -> None:
+        self.shell = shell
 
     def jobs(self) -> dict[str, Queued]:
         """Return the user's queued and running jobs, by batch id."""
@@ -69,12 +82,17 @@ class Slurm:
         recent = ["squeue", "--all", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%S|%e|%N"]
         return "".join([fields.replace(",", "|") + "\n", *rows, self._run(*recent)])
 
+    def node_names(self) -> set[str]:
+        """Return the nodes that this Slurm has."""
+        return {node for node, _ in self._node_states()}
+
     def nodes_down(self) -> set[str]:
         """Return the nodes that take no jobs at present."""
-        rows = re.findall(
-            r"^(\S+)\|(\S+)$", self._run("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T"), re.M
-        )
-        return {node for node, state in rows if not _USABLE_NODE.fullmatch(state)}
+        return {node for node, state in self._node_states() if not _USABLE_NODE.fullmatch(state)}
+
+    def _node_states(self) -> list[tuple[str, str]]:
+        text = self._run("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T")
+        return re.findall(r"^(\S+)\|(\S+)$", text, re.M)
 
     def longest_s(self, job: dict[str, Any]) -> float:
         """Return the wall time limit of the job's partition."""
@@ -163,6 +181,8 @@ class Slurm:
 
     def _run(self, *command: str) -> str:
         """Run a Slurm command without the user's default filters, which would hide or spare jobs."""
+        if self.shell:
+            return run(through(self.shell, ["env", "SLURM_TIME_FORMAT=%s", *command]))
         kept = {
             name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
         }
@@ -177,10 +197,14 @@ class Pbs:
 
     can_rewire = False
 
+    def __init__(self, shell: str | None = None) -> None:
+        self.shell = shell
+
     def jobs(self) -> dict[str, Queued]:
         try:
             # Up to 23.06, a name such as 007.436215 is printed without quotes, as if it were a number.
-            text = _JSON_TOKEN.sub(lambda token: token[1] or json.dumps(token[2]), run(["qstat", "-f", "-F", "json"]))
+            printed = self._run("qstat", "-f", "-F", "json")
+            text = _JSON_TOKEN.sub(lambda token: token[1] or json.dumps(token[2]), printed)
             listed = json.loads(text or "{}", strict=False).get("Jobs", {})
         except ValueError as error:
             raise RefusedError(f"the output of qstat -f -F json cannot be read: {error}") from None
@@ -215,16 +239,19 @@ class Pbs:
 
     def hold(self, ids: list[str]) -> None:
         for some in _in_chunks(ids):
-            run(["qhold", "-h", "u", *some])
+            self._run("qhold", "-h", "u", *some)
 
     def release(self, ids: list[str]) -> None:
         for some in _in_chunks(ids):
-            run(["qrls", "-h", "u", *some])
+            self._run("qrls", "-h", "u", *some)
 
     def cancel(self, ids: list[str]) -> None:
         """Delete jobs in reverse order, since deleting a job also deletes those that wait for it."""
         for some in _in_chunks(ids[::-1]):
-            run(["qdel", *some])
+            self._run("qdel", *some)
+
+    def _run(self, *command: str) -> str:
+        return run(through(self.shell, command) if self.shell else command)
 
 
 def _limit_s(text: str) -> float:

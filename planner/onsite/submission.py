@@ -10,15 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from .difference import Difference, Job
-from .plant import check_hook, start_hook
+from .plant import check_hook, remember_options, start_hook
 from .queues import Pbs, Slurm, StartCondition
-from .records import ID_MAP, PLAN, Entry, Record, locked
+from .records import CANCELLED, ID_MAP, PLAN, Entry, Record, locked
 from .system import RefusedError, read_json, tell
 from .timetable import write_timetable
 
 _STALE_S = 60.0  # how long ago the first job may have been due
 _BATCH_POLL_S = 30.0
-CANCELLED = "cancel.sh"
 
 
 def submit(options: argparse.Namespace) -> None:
@@ -26,8 +25,10 @@ def submit(options: argparse.Namespace) -> None:
     submission = Submission(options.folder.resolve())
     hook = check_hook(submission.folder, submission.plan, options)
     waiting = submission.next_batch(options)
-    if hook and not options.dry_run:
-        start_hook(submission.folder, hook)
+    if not options.dry_run:
+        remember_options(submission.folder, options)
+        if hook:
+            start_hook(submission.folder, hook)
     while waiting and not (options.no_wait or options.dry_run):
         time.sleep(_BATCH_POLL_S)
         waiting = submission.next_batch(options)
@@ -50,12 +51,12 @@ class Submission:
     """Submits or cancels the plan in one exported folder.
 
     Each change is written to the record before it is made, so that the next run can undo or complete one that was cut
-    short.
+    short. `shell` runs the batch system's commands, if that is not on this machine.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, shell: str | None = None) -> None:
         self.folder, self.plan = folder, read_json(folder / PLAN)
-        self.queue = Slurm() if self.plan["scheduler"] == "slurm" else Pbs()
+        self.queue = Slurm(shell) if self.plan["scheduler"] == "slurm" else Pbs(shell)
         self.previous = Path(self.plan["replaces"]) if self.plan["replaces"] else None
         self._told = ""
         self._is_fitted = False
@@ -72,12 +73,13 @@ class Submission:
             known = {entry.batch_id for entry in record.jobs.values()}
             if any(each.name.endswith(self.plan["tag"]) and key not in known for key, each in queued.items()):
                 raise RefusedError("this plan is already in the queue, from another folder; run cancel.sh there first")
-            difference = Difference(self.plan, record, queued, most - len(queued), self.queue.can_rewire)
+            is_binding = self._is_applied_elsewhere()
+            difference = Difference(self.plan, record, queued, most - len(queued), self.queue.can_rewire, is_binding)
             if not record.is_begun:
+                if not is_binding:
+                    self._refuse_if_outdated(difference, options)
                 self._check(record, difference, options)
-            has_work = (
-                difference.fresh or difference.skipped - set(record.skipped) or (self.previous and not record.is_begun)
-            )
+            has_work = difference.fresh or difference.skipped - set(record.skipped) or not record.is_begun
             if has_work and not options.dry_run:
                 self._apply(saved, record, difference)
             self._report(difference, options.dry_run)
@@ -140,15 +142,27 @@ class Submission:
             )
         return replace(record, workdir=earlier.workdir or str(Path.cwd()), jobs=earlier.jobs)
 
-    def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
-        """Refuse a stale plan, and have the batch system test every job. With --shift, set `record.shift_s`."""
-        jobs = [*difference.fresh.values(), *difference.deferred.values()]
-        first_s = self.plan["start"] + min(
-            (job["begin_s"] for job in (*jobs, *difference.rewired.values())), default=math.inf
-        )
-        if options.shift is None and (age_s := time.time() - first_s) > _STALE_S:
+    def _is_applied_elsewhere(self) -> bool:
+        """Whether this is one site's part of a replan, and another site has applied its own."""
+        return any(Record.read(self.folder.parent / name).is_begun for name in self.plan.get("other_folders", ()))
+
+    def _first_start_s(self, difference: Difference) -> float:
+        """Return the Unix time at which the first job that is to be submitted or changed is due."""
+        jobs = [*difference.fresh.values(), *difference.deferred.values(), *difference.rewired.values()]
+        return float(self.plan["start"] + min((job["begin_s"] for job in jobs), default=math.inf))
+
+    def _refuse_if_outdated(self, difference: Difference, options: argparse.Namespace) -> None:
+        """Refuse a plan whose first job is overdue, or that supersedes a job which has started since it was made."""
+        if options.shift is None and (age_s := time.time() - self._first_start_s(difference)) > _STALE_S:
             fix = "replan again" if self.previous else "plan again, or add --shift to move all of it to now"
             raise RefusedError(f"the plan is stale: its first job was due {age_s / 60:,.0f} minutes ago; {fix}")
+        for job, status_file in self.plan.get("superseded", {}).items():
+            if status_file and Path(status_file).exists():
+                raise RefusedError(f"job {job!r} has started, and the new plan runs it elsewhere; replan again")
+
+    def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
+        """Have the batch system test every job. With --shift, set `record.shift_s`."""
+        jobs = [*difference.fresh.values(), *difference.deferred.values()]
         began_s = time.time()
         if difference.fresh and not options.skip_check:
             for job in jobs:
@@ -160,12 +174,13 @@ class Submission:
                     ) from None
         if options.shift is not None and jobs:
             submitting_s = (time.time() - began_s) * len(difference.fresh) / len(jobs)
-            record.shift_s = math.ceil(time.time() + submitting_s + options.shift - first_s)
+            record.shift_s = math.ceil(time.time() + submitting_s + options.shift - self._first_start_s(difference))
 
     def _apply(self, saved: Record, record: Record, difference: Difference) -> None:
         """Make the changes to the queue. Nothing is cancelled or released until all is in place and on record."""
         touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
-        obsolete = [record.jobs[job].batch_id for job in difference.obsolete]
+        unwanted = dict.fromkeys([*difference.obsolete, *filter(difference.is_live, difference.superseded)])
+        obsolete = [record.jobs[job].batch_id for job in unwanted]
         replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
         try:
             self.queue.hold(touched)
@@ -185,7 +200,7 @@ class Submission:
 
     def _queue_up(self, record: Record, difference: Difference) -> dict[str, Entry]:
         """Submit the new jobs on hold and rewire the changed ones. Returns the entries for the new record."""
-        gone = {*difference.obsolete, *difference.deferred, *difference.skipped}
+        gone = {*difference.obsolete, *difference.superseded, *difference.deferred, *difference.skipped}
         entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
         origin_s = self.plan["start"] + record.shift_s
         ours = {entry.batch_id for entry in record.jobs.values()}

@@ -16,18 +16,20 @@ from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.data.tables import write_table
 from pulseplan.data.telemetry import LogOptions, read_logs
 from pulseplan.models import hostlist
+from pulseplan.models.arrays import Floats, Ints
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError
+from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
-from pulseplan.models.replay.result import stays_of
+from pulseplan.models.replay.result import loads_of, stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
+from pulseplan.tracking.attempts import Attempt, nodes_used, replay_as_run
 from pulseplan.tracking.breaches import breaches_of, table_of
-from pulseplan.tracking.course import Attempt, Course, courses_of, nodes_used, replay_as_run
-from pulseplan.tracking.measured import Telemetry
-from pulseplan.tracking.observing import observed
-from pulseplan.tracking.outcomes import Outcome, TableSource, as_submitted, read_outcomes
-from pulseplan.tracking.segments import as_batch_jobs
+from pulseplan.tracking.clock_logs import with_clock_logs
+from pulseplan.tracking.outcomes import Outcome, TableSource, as_list, read_outcomes
+from pulseplan.tracking.plan_in_force import PlanInForce
+from pulseplan.tracking.telemetry import Telemetry
 
 FILES = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
 _PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
@@ -40,14 +42,15 @@ class Audit:
     Attributes:
         jobs: A row for each batch job, with its planned and real times, and its predicted and measured heat and energy.
         apps: A row for each app, with the error in the run times of its finished jobs.
-        breaches: A row for each breach of the power cap, a temperature limit or a downtime, in order of time.
-        shift_s: The seconds by which submit.sh delayed the plan.
+        breaches: A row for each breach of a limit or of a downtime, in order of time.
+        shift_s: The seconds by which submit.sh delayed the plan. Where sites differ, it is the least.
     """
 
     jobs: pd.DataFrame
     apps: pd.DataFrame
     breaches: pd.DataFrame
     shift_s: float
+    _planned_late_jobs: int
     _inputs: tuple[Path, ...] = ()
 
     def summary(self) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class Audit:
             "start_delay_s": {"median": delays_s.median(), "max": delays_s.max()} if len(delays_s) else None,
             "on_other_nodes": jobs["job"][jobs["on_other_nodes"]].tolist(),
             "missed_deadlines": jobs["job"][jobs["missed_deadline"]].tolist(),
-            "planned_late_jobs": int((jobs["planned_finish_s"] - self.shift_s > jobs["deadline_s"] + 1e-6).sum()),
+            "planned_late_jobs": self._planned_late_jobs,
             "apps": self.apps.set_index("app").to_dict("index"),
             "breaches": self.breaches.astype(object).where(self.breaches.notna(), None).to_dict("records"),
         }
@@ -105,7 +108,7 @@ def audit(
     """Compare a plan with the batch system's records, and with any logs of the GPUs.
 
     Predictions are the model's for the times at which the jobs really ran, and for the clocks that their agents logged
-    in `submitted`.
+    in `submitted`. Variants, fans and supply air are taken to have been as planned.
 
     Args:
         campaign: The campaign as it was planned.
@@ -119,71 +122,59 @@ def audit(
         The comparison for each job and each app, and the breaches of limits.
 
     Raises:
-        InputError: If the records cannot be read or hold no job of the plan, the folder is of another plan, or the
-            campaign has a lever that cannot be audited.
+        InputError: If the records cannot be read or hold no job of the plan, or the folder is of another plan.
     """
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    campaign, schedule = as_batch_jobs(campaign, schedule, "an audit")
     timezone = timezone or campaign.timezone
-    campaign, folder, shift_s = as_submitted(campaign, schedule, submitted)
-    courses = courses_of(campaign, schedule, shift_s)
-    outcomes, _ = read_outcomes(campaign, as_list(status), folder, timezone)
+    plan = PlanInForce.of(campaign, schedule, submitted)
+    outcomes, _ = read_outcomes(plan.campaign, as_list(status), plan.submitted, timezone)
     if not outcomes:
         raise InputError(
             "no job of the plan is in the records; check sacct's --starttime, or name the folder with --submitted"
         )
     latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
-    courses, outcomes, latest_s = observed(campaign, courses, outcomes, folder, latest_s)
-    attempts = {
-        job: Attempt(
-            nodes_used(campaign, job, courses[job], each.nodes),
-            each.start_s,
-            latest_s if each.state == "running" else each.end_s,
-        )
-        for job, each in outcomes.items()
-    }
-    attempts = {job: attempt for job, attempt in attempts.items() if attempt.end_s > attempt.start_s}
-    rows = [
-        _row(campaign, job, course, outcomes.get(job, Outcome("waiting")), latest_s)
-        for job, course in enumerate(courses)
-    ]
-    figures, breaches = _heat_and_energy(campaign, courses, attempts, outcomes, as_list(telemetry), timezone)
+    plan, outcomes, latest_s = with_clock_logs(plan, outcomes, latest_s)
+    attempts = {}
+    for job, outcome in outcomes.items():
+        nodes = nodes_used(plan, job, outcome.nodes)
+        end_s = latest_s if outcome.state == "running" else outcome.end_s
+        if end_s > outcome.start_s and end_s > 0:
+            attempts[job] = Attempt(nodes, max(outcome.start_s, 0), end_s)
+    rows = [_row(plan, job, outcomes.get(job, Outcome("waiting")), latest_s) for job in range(len(plan.segments))]
+    figures, breaches = _heat_and_energy(plan, attempts, outcomes, as_list(telemetry), timezone)
     jobs = pd.DataFrame(rows).join(figures)
     errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
     apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
-    return Audit(jobs, apps, breaches, shift_s, paths_among(campaign.files, schedule.files, status, telemetry))
+    finishes_s = [segment.finish_s - plan.delays_s[segment.planned.site] for segment in plan.segments]
+    planned_late_jobs = int((finishes_s > plan.campaign.jobs.deadline_s + TOLERANCE).sum())
+    inputs = paths_among(campaign.files, schedule.files, status, telemetry)
+    return Audit(jobs, apps, breaches, plan.delay_s, planned_late_jobs, inputs)
 
 
-def as_list(given: Any) -> list[Any]:
-    """Turn an argument that may be None, one item or several into a list."""
-    if given is None:
-        return []
-    return [given] if isinstance(given, str | Path | pd.DataFrame) else list(given)
-
-
-def _row(campaign: Campaign, job: int, course: Course, outcome: Outcome, latest_s: float) -> dict[str, Any]:
+def _row(plan: PlanInForce, job: int, outcome: Outcome, latest_s: float) -> dict[str, Any]:
     """Build a job's row of the audit.
 
     The error of its run time is measured in work, so a late start that met other clocks does not count against the app.
     """
-    is_finished, deadline_s = outcome.state == "finished", campaign.jobs.deadline_s[job]
+    jobs, segment = plan.campaign.jobs, plan.segments[job]
+    is_finished, deadline_s = outcome.state == "finished", jobs.deadline_s[job]
     start_s = outcome.start_s
-    if start_s < 0 and course.start_s == 0:  # it was running when a replan made this campaign
+    if start_s < 0 and segment.start_s == 0:  # it was running when a replan made this campaign
         start_s = 0.0
-    work_s = course.work_s(start_s, outcome.end_s) if is_finished and start_s <= outcome.end_s else math.nan
+    work_s = segment.work_s(start_s, outcome.end_s) if is_finished and start_s <= outcome.end_s else math.nan
     return {
-        "job": campaign.jobs.ids[job],
-        "app": campaign.jobs.app[job],
+        "job": jobs.ids[job],
+        "app": jobs.app[job],
         "state": outcome.state,
-        "planned_nodes": hostlist.fold(course.nodes),
+        "planned_nodes": hostlist.fold(segment.nodes),
         "nodes": hostlist.fold(outcome.nodes),
-        "on_other_nodes": bool(outcome.nodes) and set(outcome.nodes) != set(course.nodes),
-        "planned_start_s": course.start_s,
+        "on_other_nodes": bool(outcome.nodes) and set(outcome.nodes) != set(segment.nodes),
+        "planned_start_s": segment.start_s,
         "start_s": outcome.start_s,
-        "start_delay_s": start_s - course.start_s,
-        "planned_finish_s": course.finish_s,
+        "start_delay_s": start_s - segment.start_s,
+        "planned_finish_s": segment.finish_s,
         "end_s": outcome.end_s,
-        "runtime_error": work_s / course.runtime_s - 1,
+        "runtime_error": work_s / segment.runtime_s - 1,
         "deadline_s": deadline_s if deadline_s < math.inf else math.nan,
         "lateness_s": np.maximum(outcome.end_s - deadline_s, 0) if is_finished else math.nan,
         "missed_deadline": bool((outcome.end_s if is_finished else latest_s) > deadline_s),
@@ -191,59 +182,73 @@ def _row(campaign: Campaign, job: int, course: Course, outcome: Outcome, latest_
 
 
 def _heat_and_energy(
-    campaign: Campaign,
-    courses: list[Course],
+    plan: PlanInForce,
     attempts: dict[int, Attempt],
     outcomes: dict[int, Outcome],
     logs: list[str | Path],
     timezone: str | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return two tables: each job's predicted and measured heat and energy, and the breaches."""
-    table = pd.DataFrame(
-        np.nan, range(len(courses)), [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
-    )
+    campaign = plan.campaign
+    columns = [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
+    table = pd.DataFrame(np.nan, range(len(plan.segments)), columns)
     series = read_logs(list(map(Path, logs)), LogOptions(timezone=timezone), ())
-    inside = {
-        job: attempt._replace(start_s=max(attempt.start_s, 0)) for job, attempt in attempts.items() if attempt.end_s > 0
-    }
-    if not inside:
+    if not attempts:
         return table, table_of([])
-    slots = math.ceil(max(attempt.end_s for attempt in inside.values()) / campaign.slot_s)
-    as_run = replay_as_run(campaign, courses, inside, slots * campaign.slot_s)
-    measured = Telemetry(campaign, series, list(inside.values()))
+    slots = math.ceil(max(attempt.end_s for attempt in attempts.values()) / campaign.slot_s)
+    as_run = replay_as_run(campaign, plan, attempts, slots * campaign.slot_s)
+    measured = Telemetry(campaign, series, list(attempts.values()))
     peaks_c = as_run.pulses.groupby("job")["peak_temperature_c"].max()
-    gpu_kwh, node_kwh = _nodes_energy_kwh(campaign, as_run, list(inside.values()))
-    table.loc[list(inside)] = np.array(
-        [
+    gpus, whole_nodes = _gpu_draws(campaign, as_run), _node_draws(as_run)
+    rows = []
+    for job, attempt in attempts.items():
+        nodes, outcome = [campaign.cluster.nodes.index_of[name] for name in attempt.nodes], outcomes[job]
+        is_metered = outcome.end_s > outcome.start_s >= 0  # sacct's figure is for the whole run
+        rows.append(
             (
-                peaks_c[campaign.jobs.ids[job]],
+                peaks_c[campaign.jobs.ids[job]] if plan.segments[job].node_type.gpus else math.nan,
                 measured.peak_c(attempt),
-                gpu_kwh[at],
+                gpus.energy_kwh(nodes, attempt),
                 measured.gpu_energy_j(attempt) / JOULES_PER_KWH,
-                node_kwh[at],
-                outcomes[job].energy_j / JOULES_PER_KWH if outcomes[job].end_s > outcomes[job].start_s >= 0 else np.nan,
+                whole_nodes.energy_kwh(nodes, attempt),
+                outcome.energy_j / JOULES_PER_KWH if is_metered else math.nan,
             )
-            for at, (job, attempt) in enumerate(inside.items())
-        ]
-    )
-    return table, breaches_of(campaign, as_run, list(inside.values()), measured)
+        )
+    table.loc[list(attempts)] = np.array(rows)
+    return table, breaches_of(campaign, as_run, list(attempts.values()), measured)
 
 
-def _nodes_energy_kwh(campaign: Campaign, as_run: Replay, attempts: list[Attempt]) -> tuple[list[float], list[float]]:
-    """Predict each attempt's energy in all the GPUs of its nodes, and in those nodes as a whole.
+class _Draws:
+    """Watts on nodes over spans of time, which add up where they overlap. The arguments have an entry for each span."""
 
-    Both include other jobs on the same nodes, since that is what the meters see.
-    """
+    def __init__(self, node: Ints, start_s: Floats, end_s: Floats, power_w: Floats) -> None:
+        self._start_s, self._end_s, self._power_w = start_s, end_s, power_w
+        self._spans_of = pd.Series(node).groupby(node).indices
+
+    def energy_kwh(self, nodes: list[int], attempt: Attempt) -> float:
+        """Return the energy of these nodes during an attempt. It includes other jobs on them, as a meter's does."""
+        spans = np.concatenate([self._spans_of[node] for node in nodes])
+        shared_s = np.minimum(self._end_s[spans], attempt.end_s) - np.maximum(self._start_s[spans], attempt.start_s)
+        return float(shared_s.clip(0) @ self._power_w[spans] / JOULES_PER_KWH)
+
+
+def _gpu_draws(campaign: Campaign, as_run: Replay) -> _Draws:
+    """Return what the nodes' GPUs draw: their idle power throughout, and what each pulse adds to that."""
     nodes, stays = campaign.cluster.nodes, stays_of(as_run)
-    rows_of = pd.Series(stays.node).groupby(stays.node).indices
-    gpu_kwh, node_kwh = [], []
-    for attempt in attempts:
-        own, length_s = [nodes.index_of[name] for name in attempt.nodes], attempt.end_s - attempt.start_s
-        rows = np.concatenate([rows_of[node] for node in own])
-        shared_s = (
-            np.minimum(stays.end_s[rows], attempt.end_s) - np.maximum(stays.start_s[rows], attempt.start_s)
-        ).clip(0)
-        above_idle_j = shared_s @ (stays.gpus[rows] * (stays.gpu_w[rows] - nodes.gpu_idle_w[stays.node[rows]]))
-        gpu_kwh.append((above_idle_j + length_s * (nodes.gpus[own] @ nodes.gpu_idle_w[own])) / JOULES_PER_KWH)
-        node_kwh.append(gpu_kwh[-1] + length_s * nodes.host_w[own].sum() / JOULES_PER_KWH)
-    return gpu_kwh, node_kwh
+    return _Draws(
+        node=np.append(np.arange(len(nodes)), stays.node),
+        start_s=np.append(np.zeros(len(nodes)), stays.start_s),
+        end_s=np.append(np.full(len(nodes), as_run.horizon_s), stays.end_s),
+        power_w=np.append(nodes.gpus * nodes.gpu_idle_w, stays.gpus * (stays.gpu_w - nodes.gpu_idle_w[stays.node])),
+    )
+
+
+def _node_draws(as_run: Replay) -> _Draws:
+    """Return what the nodes draw as a whole, with their hosts, processors and fans."""
+    loads = loads_of(as_run)
+    return _Draws(
+        node=np.concatenate([load.stretches.node for load in loads]),
+        start_s=np.concatenate([load.events_s[load.stretches.first] for load in loads]),
+        end_s=np.concatenate([load.events_s[load.stretches.end] for load in loads]),
+        power_w=np.concatenate([load.stretches.job_w + load.stretches.idle_w for load in loads]),
+    )

@@ -1,4 +1,4 @@
-"""Where the power cap, a temperature limit or a downtime was not kept, by the records of what ran."""
+"""Where a limit on power, heat, memory bandwidth or storage, or a downtime, was not kept by what really ran."""
 
 import math
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import stays_of
-from pulseplan.tracking.course import Attempt
-from pulseplan.tracking.measured import Telemetry
+from pulseplan.tracking.attempts import Attempt
+from pulseplan.tracking.telemetry import Telemetry
 
 
 class Breach(NamedTuple):
@@ -24,7 +25,7 @@ class Breach(NamedTuple):
     source: str  # "measured", or "modelled" from the times and clocks at which the jobs ran
     start_s: float
     duration_s: float  # NaN where only its beginning is known
-    peak: float  # watts or degrees Celsius; NaN for a downtime
+    peak: float  # in the limit's unit; NaN for a downtime
     limit: float
 
 
@@ -32,7 +33,7 @@ def breaches_of(campaign: Campaign, as_run: Replay, attempts: list[Attempt], tel
     """Return a row for each modelled or measured breach, in order of time. `as_run` is from `replay_as_run`."""
     found = [
         *_of_caps(campaign, as_run, telemetry),
-        *_of_modelled_heat(as_run),
+        *_of_other_limits(campaign, as_run),
         *_of_measured_heat(campaign, telemetry, as_run.horizon_s),
         *_of_downtime(campaign, attempts),
     ]
@@ -84,6 +85,7 @@ def _of_caps(campaign: Campaign, as_run: Replay, telemetry: Telemetry) -> Iterat
 
 
 def _modelled_gpus_w(campaign: Campaign, as_run: Replay, node: int, times_s: Floats) -> Floats:
+    """Return what the model has all of a node's GPUs draw at each of these ascending times."""
     nodes, stays = campaign.cluster.nodes, stays_of(as_run)
     is_here, steps_w = stays.node == node, np.zeros(len(times_s) + 1)
     above_idle_w = stays.gpus[is_here] * (stays.gpu_w[is_here] - nodes.gpu_idle_w[node])
@@ -92,10 +94,19 @@ def _modelled_gpus_w(campaign: Campaign, as_run: Replay, node: int, times_s: Flo
     return np.asarray(nodes.gpus[node] * nodes.gpu_idle_w[node] + steps_w.cumsum()[:-1])
 
 
-def _of_modelled_heat(as_run: Replay) -> Iterator[Breach]:
+def _of_other_limits(campaign: Campaign, as_run: Replay) -> Iterator[Breach]:
+    """Yield the modelled breaches of the nodes' temperatures and memory bandwidth, and of the sites' storage."""
+    cluster = campaign.cluster
     for each in as_run.violations:
-        if each.rule in ("die_temperature", "inlet_temperature") and each.node and each.time_s is not None:
-            yield Breach(each.rule, each.node, "modelled", each.time_s, math.nan, each.figure, each.limit)
+        if each.rule in ("die_temperature", "inlet_temperature", "memory_bandwidth"):
+            where = each.node
+        elif each.rule == "storage":
+            hosts = as_run.pulses["nodes"][as_run.pulses["job"] == each.job].iloc[0]
+            where = cluster.sites[cluster.nodes.site[cluster.nodes.index_of[hostlist.expand(hosts)[0]]]].name
+        else:
+            continue
+        if where and each.time_s is not None:
+            yield Breach(each.rule, where, "modelled", each.time_s, math.nan, each.figure, each.limit)
 
 
 def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) -> Iterator[Breach]:
@@ -120,5 +131,6 @@ def _of_downtime(campaign: Campaign, attempts: list[Attempt]) -> Iterator[Breach
     for attempt in attempts:
         for node in attempt.nodes:
             for start_s, end_s in windows.get(node, ()):
-                if (from_s := max(start_s, attempt.start_s)) < (until_s := min(end_s, attempt.end_s)):
+                from_s, until_s = max(start_s, attempt.start_s), min(end_s, attempt.end_s)
+                if from_s < until_s:
                     yield Breach("downtime", node, "measured", from_s, until_s - from_s, math.nan, math.nan)

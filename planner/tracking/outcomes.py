@@ -4,8 +4,6 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.batch.folder import safe_names
-from pulseplan.batch.source import advice_for, check_schedule
 from pulseplan.data.campaigns.occupancy import node_lists
 from pulseplan.data.campaigns.times import moments_s
 from pulseplan.data.tables import Table, read_table, table_from_frame, table_from_text
@@ -27,9 +24,7 @@ from pulseplan.data.traces.values.columns import UNKNOWN, Column, durations_s, f
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
-from pulseplan.models.schedule import Schedule
-from pulseplan.onsite.records import PLAN, Record
-from pulseplan.onsite.system import RefusedError, read_json
+from pulseplan.tracking.submitted import Submitted
 
 State = Literal["waiting", "running", "finished", "failed", "timed_out", "cancelled"]
 TableSource = str | Path | pd.DataFrame
@@ -61,48 +56,18 @@ class Outcome(NamedTuple):
         """Return this outcome with its gaps filled from an earlier report of the same run."""
         if earlier is None or self.state == "waiting":
             return self
-        # A value that differs from itself is NaN.
-        known = {name: value for name, value in self._asdict().items() if value == value and (name != "nodes" or value)}
-        return (earlier._replace(end_s=math.nan) if self.state == "running" else earlier)._replace(**known)
+        if self.state == "running":
+            earlier = earlier._replace(end_s=math.nan)
+        figures = {name: getattr(self, name) for name in ("start_s", "end_s", "progress", "energy_j")}
+        known = {name: value for name, value in figures.items() if not math.isnan(value)}
+        return earlier._replace(state=self.state, nodes=self.nodes or earlier.nodes, **known)
 
 
-@dataclass(frozen=True)
-class Submitted:
-    """An exported folder that has been submitted, with the content of its plan.json and its record."""
-
-    folder: Path
-    plan: dict[str, Any]
-    record: Record
-
-    @classmethod
-    def read(cls, folder: str | Path, campaign: Campaign, schedule: Schedule) -> "Submitted":
-        """Read a folder, and refuse it unless it was submitted, and was exported from this campaign and schedule."""
-        try:
-            plan, record = read_json(Path(folder, PLAN)), Record.read(Path(folder))
-        except RefusedError as error:
-            raise InputError(f"{error}; name the folder that export wrote") from None
-        if not record.is_begun:
-            raise InputError(f"{folder}: it was never submitted; name the folder whose submit.sh was run last")
-        if abs(plan["start"] - campaign.start.timestamp()) > 1e-3 or {job["job"] for job in plan["jobs"]} != set(
-            campaign.jobs.ids
-        ):
-            raise InputError(f"{folder}: it was exported from another campaign or schedule; {advice_for(Path(folder))}")
-        check_schedule(schedule, plan["jobs"], Path(folder))
-        return cls(Path(folder), plan, record)
-
-
-def as_submitted(
-    campaign: Campaign, schedule: Schedule, folder: str | Path | None
-) -> tuple[Campaign, Submitted | None, float]:
-    """Return the campaign, the submitted folder if one is given, and the plan's delay against the campaign.
-
-    If submit.sh brought the plan forward, the campaign's start moves with it and the delay is 0.
-    """
-    if folder is None:
-        return campaign, None, 0.0
-    submitted = Submitted.read(folder, campaign, schedule)
-    shift_s = submitted.record.shift_s
-    return replace(campaign, start=campaign.start + timedelta(seconds=min(shift_s, 0))), submitted, max(shift_s, 0)
+def as_list(given: Any) -> list[Any]:
+    """Turn an argument that may be None, one item or several into a list."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, str | Path | pd.DataFrame) else list(given)
 
 
 def read_outcomes(
@@ -144,7 +109,7 @@ def _from_folder(campaign: Campaign, submitted: Submitted) -> Iterator[tuple[int
 
     A job's script touches its status file as it starts, and writes its exit status there as it ends.
     """
-    for job_id, entry in submitted.record.jobs.items():
+    for job_id, entry in submitted.entries.items():
         if (status := entry.status()) is None:
             continue
         if job_id not in campaign.jobs.index_of:
@@ -172,16 +137,14 @@ def _from_sacct(
     clock = Clock(table, zone_named(timezone) if timezone else None)
     edges = clock.events(*(Column(edge) if edge in table else None for edge in ("start", "end")))
     starts_s, ends_s = (edge.earliest_s - campaign.start.timestamp() for edge in edges)
-    if elapsed := next((name for name in ("elapsedraw", "elapsed") if name in table and "end" not in table), None):
+    elapsed = next((name for name in ("elapsedraw", "elapsed") if name in table), None)
+    if elapsed and "end" not in table:
         ends_s = starts_s + durations_s(table, Column(elapsed), minutes_first=True)
     energy_j = figures(table, "consumedenergyraw") if "consumedenergyraw" in table else np.zeros(len(table))
     hosts = table.text("nodelist", blank="") if "nodelist" in table else [""] * len(table)
     never_ran = np.array([cell in UNKNOWN for cell in hosts], np.bool_)
-    nodes = node_lists(
-        table.with_text("nodelist", ("" if cell in UNKNOWN or "+" in cell else cell for cell in hosts)),
-        "nodelist",
-        blank=True,
-    )
+    whole_lists = ["" if cell in UNKNOWN or "+" in cell else cell for cell in hosts]  # sacct ends a cut list with +
+    nodes = node_lists(table.with_text("nodelist", whole_lists), "nodelist", blank=True)
     outcomes = {}
     # Of a job with several rows, the last counts.
     for row, (job, state) in enumerate(zip(jobs[jobs >= 0].tolist(), _states(table), strict=True)):
@@ -195,14 +158,29 @@ def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None)
     """Return the campaign's job for each row of sacct's output, or -1 for steps and for other people's jobs."""
     index_of = campaign.jobs.index_of
     ids = table.text("jobid", blank="") if "jobid" in table else [""] * len(table)
+    if submitted and len(submitted.folders) > 1:  # each site's batch system counts its own ids
+        return _jobs_by_id_and_name(campaign, table, submitted)
     if submitted:
-        known = {entry.batch_id: index_of.get(job, -1) for job, entry in submitted.record.jobs.items()}
+        known = {entry.batch_id: index_of.get(job, -1) for job, entry in submitted.entries.items()}
         return np.array([known.get(batch_id, -1) for batch_id in ids], np.int64)
     known = {name: job for job, name in enumerate(safe_names(list(index_of)))} | index_of
     names = table.text("jobname", blank="")
     table.refuse(np.array([name.endswith("+") for name in names], np.bool_), "jobname", "is cut off", f"run {SACCT}")
     found = (known.get(name, known.get(re.sub(r"\.[0-9a-f]{6}$", "", name), -1)) for name in names)
     return np.array([-1 if "." in batch_id else job for batch_id, job in zip(ids, found, strict=True)], np.int64)
+
+
+def _jobs_by_id_and_name(campaign: Campaign, table: Table, submitted: Submitted) -> np.ndarray:
+    """Return the campaign's job for each row of sacct's output that has both its batch id and its name, or else -1."""
+    if "jobname" not in table:
+        raise InputError(f"{table.source}: it needs JobName, since the plan has several sites; run {SACCT}")
+    index_of = campaign.jobs.index_of
+    known = {(entry.batch_id, entry.name): index_of.get(job, -1) for job, entry in submitted.entries.items()}
+    rows = list(zip(table.text("jobid", blank=""), table.text("jobname", blank=""), strict=True))
+    our_ids = {batch_id for batch_id, _ in known}
+    is_cut_off = [batch_id in our_ids and name.endswith("+") for batch_id, name in rows]
+    table.refuse(np.array(is_cut_off, np.bool_), "jobname", "is cut off", f"run {SACCT}")
+    return np.array([known.get(row, -1) for row in rows], np.int64)
 
 
 def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict[int, Outcome]:

@@ -1,8 +1,7 @@
 """What is left of a campaign, as a campaign that begins at the next slot."""
 
 import math
-import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -10,23 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pulseplan.data.campaigns.levers.columns import with_lever_columns
 from pulseplan.data.campaigns.sites import SIGNALS
 from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
-from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.earlier_work import DONE, earlier_work_s
+from pulseplan.models.errors import InputError
 from pulseplan.models.jobs import Jobs
+from pulseplan.models.levers.extras import Extras
+from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.occupancy import Downtime
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import heat_left_k
-from pulseplan.tracking.course import Attempt, Course, nodes_used, replay_as_run
-from pulseplan.tracking.outcomes import Outcome
-from pulseplan.tracking.segments import with_widths
+from pulseplan.models.replay.segments import Pulse
+from pulseplan.tracking.attempts import Attempt, attempt_of, replay_as_run
+from pulseplan.tracking.outcomes import Outcome, State
+from pulseplan.tracking.plan_in_force import PlanInForce
+from pulseplan.tracking.segments import TrackedSegment
+from pulseplan.tracking.splitting import with_all_data_sent
 
-DONE = "done_s"  # the column for the work that a running job did before the campaign's start
-_OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
 _AFTER_TIMEOUT = 1.25  # a job that timed out is taken to need at least this multiple of the work that it did
-_TELLING_PROGRESS = 0.05  # the least reported progress from which a job's run time is estimated
 
 
 class NothingLeftError(InputError):
@@ -35,146 +38,120 @@ class NothingLeftError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Remainder:
-    """The rest of a campaign, and how its jobs and times relate to those of the old one."""
+    """The rest of a campaign, and how its jobs and times relate to those of the old one.
+
+    Jobs are given by their index in the old campaign, in which new jobs come last.
+    """
 
     campaign: Campaign
     begins_s: float  # in the old campaign's time, as are the attempts
-    kept: list[int]  # each job's place in the old campaign
-    running: dict[int, Attempt]  # by that place, with the end that its old timetable would give it
+    kept: list[int]  # the jobs of `campaign`, in its order
+    running: dict[int, Attempt]  # with the end that its old timetable would give each
     retried: list[int]
     dropped: list[int]
+    overdue: list[int]  # the jobs whose fixed start has passed. They have none in `campaign`
+    transfers: pd.DataFrame  # what is left of the old plan's, in the new campaign's time
     past: Replay  # of what ran before `begins_s`
 
 
-def as_planned(course: Course, now_s: float) -> Outcome:
-    """Return the outcome that a job has at `now_s` if all goes as planned."""
-    if now_s <= course.start_s + 1e-6:
-        return Outcome("waiting")
-    return (
-        Outcome("finished", course.start_s, course.finish_s)
-        if course.finish_s <= now_s
-        else Outcome("running", course.start_s)
-    )
-
-
 def remainder_of(
-    campaign: Campaign,
-    courses: list[Course],
-    outcomes: dict[int, Outcome],
-    drop: Collection[int],
-    now_s: float,
-    begins_s: float,
+    campaign: Campaign, plan: PlanInForce, outcomes: Mapping[int, Outcome], drop: Collection[int], now_s: float
 ) -> Remainder:
-    """Build the campaign that is left at `begins_s`, the first slot boundary from `now_s` on.
+    """Build the campaign that is left at the first slot boundary from `now_s` on.
 
-    A running job keeps only its remaining work, a failed one runs again from its start, and the nodes begin with the
-    heat that the past has left in them. `courses` lacks the new jobs, which come last in the campaign. `drop` has the
-    jobs that the user leaves out.
+    A running job keeps only its remaining work, and a failed one runs again from its start. The nodes begin with the
+    heat that the past has left in them, the supply air where the plan has brought it, and the data where it has been
+    sent. `campaign` is the plan's, with any new jobs and signals. `drop` has the jobs that the user leaves out.
     """
-    jobs = campaign.jobs
-    earlier_s = earlier_work_s(jobs)
-    attempts = {
-        job: attempt
-        for job, outcome in outcomes.items()
-        if (attempt := attempt_of(campaign, job, courses[job], outcome, earlier_s[job], now_s))
-    }
-    states = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
+    jobs, begins_s, earlier_s = campaign.jobs, plan.next_boundary_s(now_s), earlier_work_s(campaign.jobs)
+    attempts = {}
+    for job, outcome in outcomes.items():
+        if attempt := attempt_of(plan, job, outcome, earlier_s[job], now_s):
+            attempts[job] = attempt
+    states: list[State] = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
     dropped = _dropped(jobs, states, drop)
     running = {
         job: attempt
         for job, attempt in attempts.items()
-        if states[job] == "running" and attempt.end_s > begins_s + 1e-6
+        if states[job] == "running" and attempt.end_s > begins_s + TOLERANCE
     }
-    kept = [
-        job
-        for job in range(len(jobs))
-        if job in running or not (states[job] in ("finished", "running") or job in dropped)
-    ]
+    to_start = {job for job, state in enumerate(states) if state not in ("finished", "running")} - dropped
+    kept = sorted(to_start.union(running))
     if not kept:
         raise NothingLeftError(
             "every job has ended, is dropped, or will end within this slot, so nothing is left to plan"
         )
 
     scale, done_s = np.ones(len(jobs)), np.zeros(len(jobs))
-    for job in (job for job in kept if job < len(courses)):
-        course, work_s = courses[job], courses[job].runtime_s + earlier_s[job]
-        if job in attempts:
-            done_s[job] = earlier_s[job] + course.work_s(
-                max(attempts[job].start_s, 0), min(attempts[job].end_s, begins_s)
-            )
-        if job in running and course.is_timed:  # its end is fixed, so the replan holds one clock until then
-            work_s = (running[job].end_s - begins_s) * course.speed_at[course.steady_mhz(begins_s, running[job].end_s)]
-        elif job in running:
-            work_s = course.work_s(begins_s, running[job].end_s)
+    for job in kept:
+        if job >= len(plan.segments):
+            continue
+        segment, attempt, worked_s = plan.segments[job], attempts.get(job), earlier_s[job]
+        if attempt:
+            worked_s += segment.work_s(max(attempt.start_s, 0), min(attempt.end_s, begins_s))
+        if job in running:
+            work_s = _work_to_come_s(campaign, segment, running[job], begins_s)
+            done_s[job] = max(worked_s, TOLERANCE)  # above 0, which marks it as running
         else:
+            work_s = earlier_s[job] + segment.runtime_s
             if states[job] == "timed_out":
-                work_s = max(work_s, _AFTER_TIMEOUT * done_s[job])
-            done_s[job] = 0
-        scale[job] = work_s / course.runtime_s
-    rest = _later_jobs(jobs, scale, done_s, running, begins_s).select(kept)
+                work_s = max(work_s, _AFTER_TIMEOUT * worked_s)
+        scale[job] = work_s / segment.runtime_s
+    extras, transfers = _data_sent(campaign, plan, attempts, begins_s)
+    extras, overdue = _fixed_starts(campaign, plan, extras, running, begins_s)
+    rest = _later_jobs(jobs.with_extras(extras), scale, done_s, running, begins_s).select(kept)
 
-    busy_until_s = {
-        node: attempt.end_s
-        for attempt in sorted(running.values(), key=lambda attempt: attempt.end_s)
-        for node in attempt.nodes
-    }
-    sites = tuple(_later_site(site, begins_s, busy_until_s, campaign.slot_s) for site in campaign.cluster.sites)
-    slots = max(
-        math.ceil((end_s - begins_s) / campaign.slot_s - 1e-9)
-        for end_s in (campaign.horizon_s, begins_s + 1e-3, *busy_until_s.values())
+    later = _later_campaign(campaign, plan, with_lever_columns(rest, campaign.cluster), running, begins_s)
+    past = replay_as_run(campaign, plan, attempts, begins_s)
+    nodes = replace(later.cluster.nodes, initial_heat_k=heat_left_k(past, later).round(9))
+    return Remainder(
+        campaign=replace(later, cluster=replace(later.cluster, nodes=nodes)),
+        begins_s=begins_s,
+        kept=kept,
+        running=running,
+        retried=[job for job in kept if states[job] in ("failed", "timed_out", "cancelled")],
+        dropped=sorted(dropped),
+        overdue=sorted(overdue.intersection(kept)),
+        transfers=transfers[transfers["job"].isin(rest.ids)],
+        past=past,
     )
-    start = campaign.start + timedelta(seconds=begins_s)
-    later = replace(
-        campaign,
-        start=start,
-        horizon_s=slots * campaign.slot_s,
-        jobs=rest,
-        cluster=replace(campaign.cluster, sites=sites),
-    )
-    past = replay_as_run(campaign, courses, attempts, begins_s)
-    nodes = replace(later.cluster.nodes, initial_heat_k=heat_left_k(past, later).clip(0).round(9))
-    later = replace(later, cluster=replace(later.cluster, nodes=nodes))
-    retried = [job for job in kept if states[job] in ("failed", "timed_out", "cancelled")]
-    return Remainder(later, begins_s, kept, running, retried, sorted(dropped), past)
 
 
-def earlier_work_s(jobs: Jobs) -> Floats:
-    """Return the work that each job did before the campaign's start. Only a replan's running jobs have any."""
-    cells = jobs.other_columns.get(DONE, pd.Series(0.0, range(len(jobs))))
-    return np.asarray(pd.to_numeric(cells, errors="coerce").astype(float).fillna(0))
+def continued(campaign: Campaign, segment: TrackedSegment, begins_s: float, *, is_running: bool) -> TrackedSegment:
+    """Return a segment as it would go on, with its pulses on the slots of a campaign that begins at `begins_s`.
 
-
-def attempt_of(
-    campaign: Campaign, job: int, course: Course, outcome: Outcome, earlier_s: float, now_s: float
-) -> Attempt | None:
-    """Return when and where a job ran, or None if it has not started. A running job's end is an estimate.
-
-    Times that were not reported are taken from the plan. `earlier_s` is the work that the job did before the campaign's
-    start.
+    A waiting job that is overdue starts at once. A pulse that would be too short is lengthened, unless the job is
+    already in it. The last pulse has no end.
     """
-    job_id = campaign.jobs.ids[job]
-    if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
-        return None
-    if np.fmax(outcome.start_s, outcome.end_s) > now_s + 1:
-        raise InputError(f"the record of job {job_id!r} is later than the time now; check --now and --timezone")
-    nodes = nodes_used(campaign, job, course, outcome.nodes)
-    start_s = min(course.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
-    if outcome.state != "running":
-        return Attempt(nodes, start_s, min(course.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
-    if course.is_timed:
-        return Attempt(nodes, start_s, max(max(start_s, 0) + course.finish_s - course.start_s, now_s))
-    done_s, whole_s = course.work_s(max(start_s, 0), max(now_s, 0)) + earlier_s, course.runtime_s + earlier_s
-    if outcome.progress >= _TELLING_PROGRESS and done_s > 0:
-        whole_s = done_s / outcome.progress
-    left_s = whole_s - done_s if math.isnan(outcome.progress) else whole_s * (1 - outcome.progress)
-    if left_s <= 0 and math.isnan(outcome.progress):
-        left_s = _OVERRUN * whole_s
-        message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN:.0%} more; report its progress"
-        warnings.warn(message, PulseplanWarning, stacklevel=2)
-    return Attempt(nodes, start_s, course.done_at_s(max(now_s, 0), left_s))
+    slot_s = campaign.slot_s
+    first = 0 if is_running else max(slot_from(segment.start_s, begins_s, slot_s), 0)
+    pulses: list[Pulse] = []
+    for pulse in segment.pulses_between(begins_s + first * slot_s + TOLERANCE, math.inf):
+        if pulse.end_s == math.inf:
+            pulses.append(pulse._replace(start_s=first * slot_s))
+        elif (end := slot_from(pulse.end_s, begins_s, slot_s)) > first:
+            if pulses or not is_running:
+                end = max(end, first + campaign.pulse_slots)
+            pulses.append(pulse._replace(start_s=first * slot_s, end_s=end * slot_s))
+            first = end
+    return segment.with_pulses(pulses)
 
 
-def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:
+def slot_from(time_s: float, begins_s: float, slot_s: float) -> int:
+    """Return the first slot boundary from a time on, counted from `begins_s`."""
+    return math.ceil((time_s - begins_s - TOLERANCE) / slot_s)
+
+
+def _work_to_come_s(campaign: Campaign, segment: TrackedSegment, attempt: Attempt, begins_s: float) -> float:
+    """Return a running job's work from `begins_s` on. That of a timed segment is what it does until its set end."""
+    if segment.is_timed:
+        work_s = continued(campaign, segment, begins_s, is_running=True).work_s(0, attempt.end_s - begins_s)
+    else:
+        work_s = segment.work_s(begins_s, attempt.end_s)
+    return max(work_s, TOLERANCE)
+
+
+def _dropped(jobs: Jobs, states: list[State], drop: Collection[int]) -> set[int]:
     """Find the jobs to leave out: those in `drop`, the cancelled ones, and all that need them.
 
     A job that the batch system cancelled because its parent failed is kept.
@@ -193,11 +170,61 @@ def _dropped(jobs: Jobs, states: list[Any], drop: Collection[int]) -> set[int]:
     return dropped
 
 
-def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Collection[int], begins_s: float) -> Jobs:
+def _data_sent(
+    campaign: Campaign, plan: PlanInForce, started: Collection[int], begins_s: float
+) -> tuple[dict[int, Extras], pd.DataFrame]:
+    """Return the jobs' attributes with the data that has been sent by `begins_s`, and the transfers that are left.
+
+    A job that has `started` has all its data, whatever the plan says.
+    """
+    extras, rows = dict(campaign.jobs.extras), []
+    site_index = {site.name: index for index, site in enumerate(campaign.cluster.sites)}
+    for job in extras.keys() & started:
+        extras[job] = with_all_data_sent(extras[job], plan.segments[job].planned.site)
+    for job_id, from_site, to_site, start_s, end_s, size_gb in plan.transfers.itertuples(index=False):
+        job, source, target = campaign.jobs.index_of[job_id], site_index[from_site], site_index[to_site]
+        own = extras.get(job)
+        if own is None or source not in own.to_send_gb(target):
+            continue
+        arrived_gb = size_gb * min(max((begins_s - start_s) / (end_s - start_s), 0), 1)
+        if arrived_gb > TOLERANCE:
+            sent_gb = list(own.sent_gb) if own.sent_to == target else [0.0] * len(own.data_gb)
+            sent_gb[source] += arrived_gb
+            if sent_gb[source] > own.data_gb[source] - TOLERANCE:
+                sent_gb[source] = own.data_gb[source]
+            extras[job] = own._replace(sent_to=target, sent_gb=tuple(sent_gb))
+            size_gb -= arrived_gb
+        if size_gb > TOLERANCE:
+            rows.append((job_id, from_site, to_site, max(start_s - begins_s, 0), end_s - begins_s, size_gb))
+    return extras, pd.DataFrame(rows, columns=plan.transfers.columns)
+
+
+def _fixed_starts(
+    campaign: Campaign, plan: PlanInForce, extras: Mapping[int, Extras], running: Collection[int], begins_s: float
+) -> tuple[dict[int, Extras], set[int]]:
+    """Return the jobs' attributes with fixed starts that count from `begins_s`, and the jobs whose start has passed.
+
+    Those lose their fixed start. A running job's is 0.
+    """
+    later, overdue = dict(extras), set()
+    for job, own in extras.items():
+        if own.fixed_start_s is None:
+            continue
+        delay_s = plan.delays_s[plan.segments[job].planned.site] if job < len(plan.segments) else 0.0
+        fixed_s = begins_s if job in running else own.fixed_start_s + delay_s
+        if fixed_s < begins_s - TOLERANCE:
+            overdue.add(job)
+            later[job] = own._replace(fixed_start_s=None)
+        else:
+            later[job] = own._replace(fixed_start_s=slot_from(fixed_s, begins_s, campaign.slot_s) * campaign.slot_s)
+    return later, overdue
+
+
+def _later_jobs(jobs: Jobs, scale: Floats, done_s: Floats, running: Collection[int], begins_s: float) -> Jobs:
     """Return the jobs with times counted from `begins_s`, and with run times scaled to the work that is left."""
     release_s, others = (jobs.release_s - begins_s).clip(0), jobs.other_columns.drop(columns=DONE, errors="ignore")
     release_s[list(running)] = 0
-    later = replace(
+    return replace(
         jobs,
         runtime_s=jobs.runtime_s * scale,
         runtime_by_type_s={name: own_s * scale for name, own_s in jobs.runtime_by_type_s.items()},
@@ -206,10 +233,30 @@ def _later_jobs(jobs: Jobs, scale: np.ndarray, done_s: np.ndarray, running: Coll
         after=tuple(() if job in running else parents for job, parents in enumerate(jobs.after)),
         other_columns=others.assign(**{DONE: done_s}) if running else others,
     )
-    return (
-        with_widths(later, {job: own for job, own in jobs.extras.items() if job not in running})
-        if jobs.extras
-        else later
+
+
+def _later_campaign(
+    campaign: Campaign, plan: PlanInForce, jobs: Jobs, running: Mapping[int, Attempt], begins_s: float
+) -> Campaign:
+    """Return a campaign of these jobs from `begins_s` to the old horizon, or until every running job has ended."""
+    slot_s, busy_until_s = campaign.slot_s, dict[str, float]()
+    for attempt in running.values():
+        for node in attempt.nodes:
+            busy_until_s[node] = max(busy_until_s.get(node, begins_s), attempt.end_s)
+    sites = []
+    for index, old in enumerate(campaign.cluster.sites):
+        site = _later_site(old, begins_s, busy_until_s, slot_s)
+        if free := site.supply_range:
+            free = free._replace(initial_c=min(max(plan.set_point_c(index, begins_s), free.low_c), free.high_c))
+            site = replace(site, supply_range=free, supply_c=free.unplanned_c(slot_s))
+        sites.append(site)
+    end_s = max([campaign.horizon_s, *busy_until_s.values()])
+    return replace(
+        campaign,
+        start=campaign.start + timedelta(seconds=begins_s),
+        horizon_s=max(slot_from(end_s, begins_s, slot_s), 1) * slot_s,
+        jobs=jobs,
+        cluster=replace(campaign.cluster, sites=tuple(sites)),
     )
 
 
@@ -225,8 +272,8 @@ def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slo
     for window in site.downtime:
         by_start: dict[float, list[str]] = {}
         for node in window.nodes:
-            free_s = math.ceil((busy_until_s.get(node, begins_s) - begins_s) / slot_s - 1e-9) * slot_s
-            by_start.setdefault(max(window.start_s - begins_s, free_s), []).append(node)
+            free_s = slot_from(busy_until_s.get(node, begins_s), begins_s, slot_s) * slot_s
+            by_start.setdefault(max(window.start_s - begins_s, free_s, 0), []).append(node)
         end_s = window.end_s - begins_s
         downtime += [Downtime(tuple(nodes), start_s, end_s) for start_s, nodes in by_start.items() if start_s < end_s]
     background = tuple(

@@ -1,102 +1,125 @@
-"""A plan's segments as jobs of their own, as the batch system has them. Those that wait keep their choice of widths."""
+"""A submitted segment as its agent runs it: which pulses it gets between any two times, and the work that they do."""
 
 import math
-from dataclasses import replace
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
-import numpy as np
-import pandas as pd
-
-from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import InputError
-from pulseplan.models.jobs import TIME_LIMIT, Jobs
-from pulseplan.models.levers.extras import Extras
-from pulseplan.models.levers.usage import Lever, refuse_levers
-from pulseplan.models.replay import replay
-from pulseplan.models.replay.batch_jobs import SEGMENT_OF, BatchJob, batch_jobs_of
+from pulseplan.models.cluster import NodeType
+from pulseplan.models.jobs import AppCurve
+from pulseplan.models.replay.batch_jobs import segments_among
+from pulseplan.models.replay.segments import Pulse, Segment, segments_of
 from pulseplan.models.schedule import Schedule
-from pulseplan.models.walltime import allowance
 
-TRACKED: tuple[Lever, ...] = (Lever.WIDTHS, Lever.CHECKPOINTS, Lever.WALL_TIME)
-_REPLACED = ("widths", "serial_fraction", "restart_s", "restart_command")
+_ROUNDING_S = 1e-7
 
 
-def as_batch_jobs(campaign: Campaign, schedule: Schedule, who: str) -> tuple[Campaign, Schedule]:
-    """Return the campaign and the schedule with each segment as a job of its own.
+@dataclass(frozen=True)
+class TrackedSegment:
+    """A planned segment that may start and end at other times than planned.
 
-    Levers that cannot be tracked are refused, and `who` names the caller in that message.
+    Its pulses hold by the wall clock. The first also holds before its time. After the last, the job keeps that variant
+    at its highest planned clock. Where the agent has logged the clocks that the job really got, those count instead.
     """
-    refuse_levers(campaign.levers, who, "use a campaign without that", TRACKED)
-    if not campaign.jobs.extras:
-        return campaign, schedule
-    if (planned := replay(campaign, schedule)).jobs["finish_s"].isna().any():
-        raise InputError("the schedule does not finish every job; give the campaign as it was planned")
-    batch_jobs = sorted(batch_jobs_of(campaign, planned), key=lambda batch_job: batch_job.number)
-    rows = [(pulse.row, batch_job.id) for batch_job in batch_jobs for pulse in batch_job.segment.pulses]
-    pulses = schedule.pulses.iloc[[row for row, _ in rows]].assign(job=[job_id for _, job_id in rows])
-    renamed = Schedule.from_frame(pulses.drop(columns="segment", errors="ignore"))
-    return replace(campaign, jobs=_jobs(campaign, batch_jobs)), replace(renamed, files=schedule.files)
+
+    planned: Segment  # delayed as the plan was at submission
+    nodes: tuple[str, ...]
+    node_type: NodeType
+    curve: AppCurve
+    runtime_s: float  # its work at speed 1, without changes of variant
+    is_timed: bool  # whether it is told to checkpoint after its planned time
+    logged_clocks: Sequence[tuple[float, float]] = ()  # the time of each change, and the clock from then on
+    logged_until_s: float = -math.inf
+
+    @property
+    def start_s(self) -> float:
+        """Its planned start."""
+        return self.planned.start_s
+
+    @property
+    def finish_s(self) -> float:
+        """Its planned finish."""
+        return self.planned.finish_s
+
+    def pulses_between(self, start_s: float, end_s: float) -> list[Pulse]:
+        """Return the pulses that the job has if it runs from `start_s` to `end_s`, which may be inf."""
+        if end_s <= start_s:
+            return []
+        planned = self.planned.pulses
+        planned_ends_s = [pulse.end_s for pulse in planned]
+        logged_s = [time_s for time_s, _ in self.logged_clocks]
+        overrun = planned[-1]._replace(clock_mhz=max(pulse.clock_mhz for pulse in planned))
+        changes_s = {time_s for time_s in (*planned_ends_s, *logged_s, self.logged_until_s) if start_s < time_s < end_s}
+        pulses: list[Pulse] = []
+        for from_s, until_s in pairwise([start_s, *sorted(changes_s), end_s]):
+            position = bisect_right(planned_ends_s, from_s)
+            pulse = planned[position] if position < len(planned) else overrun
+            if from_s < self.logged_until_s:
+                _, clock_mhz = self.logged_clocks[max(bisect_right(logged_s, from_s) - 1, 0)]
+                pulse = pulse._replace(clock_mhz=clock_mhz)
+            if pulses and (pulses[-1].clock_mhz, pulses[-1].variant) == (pulse.clock_mhz, pulse.variant):
+                pulses[-1] = pulses[-1]._replace(end_s=until_s)
+            else:
+                pulses.append(pulse._replace(start_s=from_s, end_s=until_s))
+        return pulses
+
+    def speed_in(self, pulse: Pulse) -> float:
+        """Return the job's speed at a pulse's clock and variant."""
+        return self.curve.strategies[pulse.variant].speed.item(self.node_type.level_of(pulse.clock_mhz))
+
+    def work_s(self, start_s: float, end_s: float) -> float:
+        """Return the work that the job does between these times, less what its changes of variant in between cost."""
+        pulses = self.pulses_between(start_s, end_s)
+        switches = sum(before.variant != after.variant for before, after in pairwise(pulses))
+        gross_s = sum((pulse.end_s - pulse.start_s) * self.speed_in(pulse) for pulse in pulses)
+        return gross_s - switches * self.curve.switch_s
+
+    def switch_cost_s(self, time_s: float) -> float:
+        """Return the work that a change of variant at just this instant costs, or 0 if there is none."""
+        for before, after in pairwise(self.planned.pulses):
+            if before.end_s == time_s and before.variant != after.variant:
+                return self.curve.switch_s
+        return 0.0
+
+    def done_at_s(self, start_s: float, work_s: float) -> float:
+        """Return the time at which the job has done `work_s` of work, counting from `start_s`."""
+        *pulses, last = self.pulses_between(start_s, math.inf)
+        for pulse, following in pairwise([*pulses, last]):
+            end_s = pulse.start_s + work_s / self.speed_in(pulse)
+            if end_s <= pulse.end_s + _ROUNDING_S:
+                return min(end_s, pulse.end_s)
+            work_s -= (pulse.end_s - pulse.start_s) * self.speed_in(pulse)
+            if following.variant != pulse.variant:
+                work_s += self.curve.switch_s
+        return last.start_s + work_s / self.speed_in(last)
+
+    def with_pulses(self, pulses: list[Pulse]) -> "TrackedSegment":
+        """Return the segment with these pulses in place of its planned and logged ones."""
+        return replace(self, planned=self.planned._replace(pulses=pulses), logged_clocks=(), logged_until_s=-math.inf)
 
 
-def with_widths(jobs: Jobs, extras: dict[int, Extras]) -> Jobs:
-    """Return the jobs with these choices of width, which are also put in their table so that they are written."""
-    others = jobs.other_columns.drop(columns=[name for name in jobs.other_columns.columns if fold(name) in _REPLACED])
-    cells = {job: " ".join(f"{width}={gain:.12f}" for width, gain in own.widths) for job, own in extras.items()}
-    widths = {"widths": [cells.get(job, "") for job in range(len(jobs))]} if extras else {}
-    return replace(jobs, extras=extras, other_columns=others.assign(**widths))
-
-
-def _jobs(campaign: Campaign, batch_jobs: list[BatchJob]) -> Jobs:
-    whole, owners = campaign.jobs, [batch_job.job for batch_job in batch_jobs]
-    work_s = np.array([batch_job.segment.work_s(campaign) for batch_job in batch_jobs])
-    scale = work_s / [
-        whole.runtime_on(batch_job.segment.node_type(campaign).name)[batch_job.job] for batch_job in batch_jobs
-    ]
-    copies = whole.select(owners)
-    jobs = replace(
-        copies,
-        ids=tuple(batch_job.id for batch_job in batch_jobs),
-        nodes=np.array([len(batch_job.nodes) for batch_job in batch_jobs]),
-        runtime_s=copies.runtime_s * scale,
-        runtime_by_type_s={name: own_s * scale for name, own_s in copies.runtime_by_type_s.items()},
-        deadline_s=np.where([batch_job.segment.is_last for batch_job in batch_jobs], copies.deadline_s, np.inf),
-        after=tuple(tuple(batch_job.needs) for batch_job in batch_jobs),
-        other_columns=_columns(copies.other_columns, batch_jobs),
-    )
-    if TIME_LIMIT in jobs.other_columns:
-        jobs.other_columns[TIME_LIMIT] = [_time_limit_s(campaign, batch_job) for batch_job in batch_jobs]
-    extras = {
-        batch_job.number: _widths(whole, batch_job, own_s) for batch_job, own_s in zip(batch_jobs, work_s, strict=True)
-    }
-    return with_widths(jobs, {number: own for number, own in extras.items() if own.widths})
-
-
-def _time_limit_s(campaign: Campaign, batch_job: BatchJob) -> float:
-    """Scale the user's time limit to this batch job's work and width. A last segment covers the whole job's overrun."""
-    if batch_job.is_timed or (allowed := allowance(campaign, batch_job.job)) is None:
-        return math.nan
-    if not batch_job.segment.number and len(batch_job.nodes) == campaign.jobs.nodes[batch_job.job]:
-        return campaign.jobs.time_limit_s.item(batch_job.job)
-    return batch_job.segment.work_s(campaign) + (allowed - 1) * batch_job.segment.whole_work_s(campaign)
-
-
-def _widths(whole: Jobs, batch_job: BatchJob, work_s: float) -> Extras:
-    """Return a segment's other widths, with speed-ups relative to the planned one. No width shortens a restart."""
-    own, width = whole.extras_of(batch_job.job), len(batch_job.nodes)
-    restart_s = min(own.restart_s, work_s) if batch_job.segment.number else 0.0
-    gains = {whole.nodes.item(batch_job.job): 1.0} | dict(own.widths)
-    times_s = {other: restart_s + (work_s - restart_s) * gains[width] / gain for other, gain in gains.items()}
-    return Extras(tuple((other, round(work_s / times_s[other], 12)) for other in sorted(gains) if other != width))
-
-
-def _columns(given: pd.DataFrame, batch_jobs: list[BatchJob]) -> pd.DataFrame:
-    """Return the batch jobs' other columns. A segment is marked as one, and a later one runs the restart command."""
-    columns, counts = given.astype(object), np.bincount([batch_job.job for batch_job in batch_jobs])
-    restart = next((name for name in columns.columns if fold(name) == "restart_command"), None)
-    for batch_job in (batch_job for batch_job in batch_jobs if counts[batch_job.job] > 1):
-        columns.loc[batch_job.number, SEGMENT_OF] = (
-            f"{batch_job.segments_before + 1} of {counts[batch_job.job]}: {batch_job.whole_id}"
+def tracked_segments(campaign: Campaign, schedule: Schedule, delays_s: Sequence[float]) -> list[TrackedSegment]:
+    """Return each job's segment, delayed by its site's entry in `delays_s`. Every job must be one segment."""
+    jobs, names = campaign.jobs, campaign.cluster.nodes.names
+    timed = {job for job, (_, _, is_timed) in segments_among(jobs).items() if is_timed}
+    tracked = []
+    for segment in segments_of(campaign, schedule):
+        delay_s, node_type = delays_s[segment.site], segment.node_type(campaign)
+        tracked.append(
+            TrackedSegment(
+                planned=segment._replace(pulses=shifted(segment.pulses, delay_s), finish_s=segment.finish_s + delay_s),
+                nodes=tuple(names[node] for node in segment.nodes),
+                node_type=node_type,
+                curve=segment.curve(campaign),
+                runtime_s=jobs.runtime_on(node_type.name).item(segment.job),
+                is_timed=segment.job in timed,
+            )
         )
-        if batch_job.segments_before and restart:
-            columns.loc[batch_job.number, ["command", "script"]] = [columns[restart][batch_job.number], ""]
-    return columns.fillna("")
+    return tracked
+
+
+def shifted(pulses: Sequence[Pulse], by_s: float) -> list[Pulse]:
+    """Return the pulses later by `by_s`."""
+    return [pulse._replace(start_s=pulse.start_s + by_s, end_s=pulse.end_s + by_s) for pulse in pulses]

@@ -2,134 +2,179 @@
 
 import math
 import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from pulseplan.models import hostlist
+from pulseplan.data.campaigns.levers.columns import with_lever_columns
 from pulseplan.models.campaign import Campaign
-from pulseplan.models.errors import PulseplanWarning
+from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.horizon import derive_horizon_s
-from pulseplan.models.jobs import DEFAULT_VARIANT
-from pulseplan.models.levers.extras import Running
 from pulseplan.models.limits import MAX_SLOTS
-from pulseplan.models.replay.batch_jobs import segments_among
-from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.models.replay.batch_jobs import parts_among, segments_among
+from pulseplan.models.schedule import Schedule
 from pulseplan.pipeline.running import run_pipeline
 from pulseplan.pipeline.task import Task
 from pulseplan.planning import ctrl_c_stops
 from pulseplan.result import Result
+from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.levers.replanning import Replanner
 from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.registry import SolverSpec
 from pulseplan.solvers.runtime import first_run
-from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
-from pulseplan.solvers.runtime.threads import default_threads
-from pulseplan.tracking.course import Course
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
+from pulseplan.tracking.earlier_plan import earlier_schedule, running_marks
+from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.remainder import Remainder
 
-_TRIAL_SHARE = 0.25  # of the time, to find out whether the jobs fit the old horizon
+_TRIAL_SHARE = 0.25  # of the time left, for each short search that comes before the main one
 
 
 def plan_remainder(
-    old: Campaign,
-    rest: Remainder,
-    courses: list[Course],
-    min_gain: float,
-    time_limit: float | None,
-    iterations: int | None,
-    seed: int,
-    threads: int | None,
-    progress: ProgressCallback | None,
+    plan: PlanInForce, rest: Remainder, min_gain: float, stop: Stop, seed: int, threads: int, progress: ProgressCallback
 ) -> Result:
-    """Plan the remainder with a search that stays near the old plan.
+    """Plan the remainder with a search that stays near the old `plan`. The other arguments are as for `replan`.
 
-    A short trial comes first, and the horizon is lengthened if the jobs no longer fit it. `old` and `courses` are the
-    campaign and the plan before the replan. The other arguments are as for `replan`.
+    Short searches first mend the campaign where it has become impossible. They lengthen a horizon that the jobs no
+    longer fit, and give the earliest possible start to each job that cannot keep its fixed one.
     """
-    stop, rng, threads = Stop(time_limit, iterations), np.random.default_rng(seed), threads or default_threads()
-    campaign, running, allowed_s = rest.campaign, _running(rest, courses), _allowed_s(old, rest, courses)
-    replanner = Replanner(_earlier(rest, courses), min_gain)
     with ctrl_c_stops(stop):
-        first_run.compile_now("backfill", "bound", "anneal", progress=progress or no_progress)
-        pinned = _with_running(campaign, running)
-        reserved = with_reserves(pinned, find_reserves(pinned, allowed_s).reserves)
-        if not replanner.places_all(reserved, threads, np.random.default_rng(seed), stop.stage(_TRIAL_SHARE)):
-            campaign = _with_longer_horizon(campaign)
+        first_run.compile_now("backfill", "bound", "anneal", progress=progress)
+        trials = _Trials(plan, rest, min_gain, stop, seed, threads)
+        trials.mend()
+        campaign = trials.campaign
         task = Task(
-            campaign=_with_running(campaign, running),
-            solver=SolverSpec("replan", replanner.solve, follows_rates=True),
+            campaign=trials.marked(campaign),
+            solver=SolverSpec("replan", trials.replanner.solve, follows_rates=True),
             threads=threads,
-            rng=rng,
+            rng=np.random.default_rng(seed),
             stop=stop,
-            progress=progress or no_progress,
-            start_from=replanner.earlier,
-            allowed_s=allowed_s,
+            progress=progress,
+            start_from=trials.replanner.earlier,
+            allowed_s=trials.allowed_s,
         )
         result = run_pipeline(task, seed, given=campaign)
-    stuck = {campaign.jobs.ids[job] for job in running}.difference(result.schedule.pulses["job"])
+    stuck = {campaign.jobs.ids[job] for job in trials.running}.difference(result.schedule.pulses["job"])
     if stuck and not result.schedule.pulses.empty:
         reason = f"job {min(stuck)} is running, and cannot go on within the limits at any clock; cancel it"
         return replace(result, explanation=reason)
     return result
 
 
-def _running(rest: Remainder, courses: list[Course]) -> dict[int, Running]:
-    """Return what the replan must keep of each running job, by its index in the remainder."""
-    campaign, running = rest.campaign, {}
-    for number, job in enumerate(rest.kept):
-        if job not in rest.running:
-            continue
-        attempt, course = rest.running[job], courses[job]
-        nodes = tuple(campaign.cluster.nodes.index_of[name] for name in attempt.nodes)
-        latest_finish_s = max(attempt.end_s, attempt.start_s + course.finish_s - course.start_s) - rest.begins_s
-        # Without an agent a running job keeps its clock, and so does a segment whose end is fixed.
-        is_held = campaign.min_pulse_s == math.inf or course.is_timed
-        held_point = (course.steady_mhz(rest.begins_s, attempt.end_s), DEFAULT_VARIANT) if is_held else None
-        running[number] = Running(nodes, latest_finish_s, held_point)
-    return running
+class _Trials:
+    """The short searches before the main one, which change `campaign` and `replanner` as they go."""
+
+    def __init__(
+        self, plan: PlanInForce, rest: Remainder, min_gain: float, stop: Stop, seed: int, threads: int
+    ) -> None:
+        self.campaign = rest.campaign
+        self.replanner = Replanner(earlier_schedule(plan, rest), min_gain)
+        self.running = running_marks(plan, rest)
+        self.allowed_s = _allowed_s(plan, rest)
+        self._overdue = [rest.kept.index(job) for job in rest.overdue]
+        self._stop, self._seed, self._threads = stop, seed, threads
+
+    def marked(self, campaign: Campaign) -> Campaign:
+        """Return the campaign with its running jobs marked for the solvers, which must not cut them."""
+        extras = {
+            job: campaign.jobs.extras_of(job)._replace(running=mark, restart_s=math.inf)
+            for job, mark in self.running.items()
+        }
+        return replace(campaign, jobs=campaign.jobs.with_extras(extras))
+
+    def mend(self) -> None:
+        """Make the changes without which the campaign has no valid plan."""
+        _check_modes(self.marked(self.campaign))
+        unplaced = self._unplaced_jobs()
+        blocked = _blocked_fixed_starts(self.campaign, unplaced - self.running.keys())
+        if blocked:
+            self.campaign = _with_fixed_starts(self.campaign, dict.fromkeys(blocked))
+            unplaced = self._unplaced_jobs()
+        if unplaced:
+            self._lengthen_horizon()
+        if self._overdue or blocked:
+            self._start_soonest(dict.fromkeys(self._overdue, 0.0) | blocked)
+        for job, fixed_s in blocked.items():
+            if self.campaign.jobs.extras_of(job).fixed_start_s != fixed_s:
+                _warn(f"job {self.campaign.jobs.ids[job]!r} cannot keep its fixed start, and starts as soon as it can")
+
+    def _for_search(self, campaign: Campaign) -> Campaign:
+        marked = self.marked(campaign)
+        return with_reserves(marked, find_reserves(marked, self.allowed_s).reserves)
+
+    def _unplaced_jobs(self) -> set[int]:
+        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_TRIAL_SHARE)
+        return self.replanner.unplaced_jobs(self._for_search(self.campaign), self._threads, rng, stage)
+
+    def _lengthen_horizon(self) -> None:
+        """Give the campaign the horizon that it would get if it gave none, and warn, if that is later."""
+        old, earlier = self.campaign, self.replanner.earlier
+        horizon_s = derive_horizon_s(old.jobs, old.apps, old.cluster, old.slot_s)
+        if not old.horizon_s < horizon_s <= MAX_SLOTS * old.slot_s:
+            return
+        _warn(f"the jobs were not found to fit the horizon, so it is {horizon_s - old.horizon_s:,.0f} s later")
+        self.campaign = replace(old, horizon_s=horizon_s)
+        if (supply := earlier.tables.get("supply")) is not None:  # its last set points hold on
+            supply = supply.assign(end_s=supply["end_s"].replace(old.horizon_s, horizon_s))
+            earlier = Schedule.from_frame(earlier.pulses, **{**earlier.tables, "supply": supply})
+            self.replanner = replace(self.replanner, earlier=earlier)
+
+    def _start_soonest(self, not_before_s: Mapping[int, float]) -> None:
+        """Fix these jobs' starts at the earliest times that a search finds, and go on from that search's plan.
+
+        To the search the jobs are late wherever they run. So it hurries them, but makes no other job late for that.
+        """
+        jobs, hurried = self.campaign.jobs, list(not_before_s)
+        release_s, deadline_s = jobs.release_s.copy(), jobs.deadline_s.copy()
+        release_s[hurried] = np.maximum(release_s[hurried], list(not_before_s.values()))
+        deadline_s[hurried] = 0
+        trial = replace(self.campaign, deadlines="soft", jobs=replace(jobs, release_s=release_s, deadline_s=deadline_s))
+        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_TRIAL_SHARE)
+        found = self.replanner.search(lowered_defaults(self._for_search(trial))[0], self._threads, rng, stage)
+        if found.replay.valid:
+            self.replanner = replace(self.replanner, earlier=found.schedule)
+        starts_s = found.replay.jobs["start_s"].tolist()
+        placed = {job: starts_s[job] for job in hurried if not math.isnan(starts_s[job])}
+        self.campaign = _with_fixed_starts(self.campaign, placed)
 
 
-def _with_running(campaign: Campaign, running: dict[int, Running]) -> Campaign:
-    extras = {job: campaign.jobs.extras_of(job)._replace(running=own) for job, own in running.items()}
-    return replace(campaign, jobs=campaign.jobs.with_extras(extras))
+def _check_modes(campaign: Campaign) -> None:
+    """Refuse a remainder with a job that can run nowhere, which a campaign that was read from files never has."""
+    for job in campaign.jobs.extras:
+        if not campaign.modes[job]:
+            raise InputError(
+                f"job {campaign.jobs.ids[job]!r} has no site that can run it and store all the data that is sent for "
+                "it; raise storage_gb, or drop the job"
+            )
 
 
-def _allowed_s(old: Campaign, rest: Remainder, courses: list[Course]) -> dict[int, float]:
+def _blocked_fixed_starts(campaign: Campaign, unplaced: Collection[int]) -> dict[int, float]:
+    """Return the fixed start of each job that has no place, or that waits for one which has none."""
+    jobs, blocked = campaign.jobs, set(unplaced)
+    for job in jobs.parents_first.tolist():
+        if not blocked.isdisjoint(jobs.after[job]):
+            blocked.add(job)
+    starts_s = {job: jobs.extras_of(job).fixed_start_s for job in sorted(blocked)}
+    return {job: start_s for job, start_s in starts_s.items() if start_s is not None}
+
+
+def _with_fixed_starts(campaign: Campaign, starts_s: Mapping[int, float | None]) -> Campaign:
+    """Return the campaign with these fixed starts, by job. None frees a job's start."""
+    extras = {job: campaign.jobs.extras_of(job)._replace(fixed_start_s=start_s) for job, start_s in starts_s.items()}
+    return replace(campaign, jobs=with_lever_columns(campaign.jobs.with_extras(extras), campaign.cluster))
+
+
+def _allowed_s(plan: PlanInForce, rest: Remainder) -> dict[int, float]:
     """Return the length that each job's reserve allowed in the old campaign, by its index in the remainder.
 
     That length is still allowed, so that no job moves only for its reserve.
     """
-    allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(old).reserves.items()}
-    allowed_s |= {job: courses[job].finish_s - courses[job].start_s for job in segments_among(old.jobs)}
+    allowed_s = {job: reserve.baseline_s for job, reserve in find_reserves(plan.campaign).reserves.items()}
+    for job in (*segments_among(plan.campaign.jobs), *parts_among(plan.campaign.jobs)):
+        allowed_s[job] = plan.segments[job].planned.length_s
     return {number: allowed_s[job] for number, job in enumerate(rest.kept) if job in allowed_s}
 
 
-def _with_longer_horizon(campaign: Campaign) -> Campaign:
-    """Return the campaign with the horizon that it would get if it gave none, and warn, if that is later."""
-    horizon_s = derive_horizon_s(campaign.jobs, campaign.apps, campaign.cluster, campaign.slot_s)
-    if not campaign.horizon_s < horizon_s <= MAX_SLOTS * campaign.slot_s:
-        return campaign
-    message = f"the jobs were not found to fit the horizon, so it is {horizon_s - campaign.horizon_s:,.0f} s later"
-    warnings.warn(message, PulseplanWarning, stacklevel=4)
-    return replace(campaign, horizon_s=horizon_s)
-
-
-def _earlier(rest: Remainder, courses: list[Course]) -> Schedule:
-    """Return the old plan on the remainder's slots. An overdue job starts at once, and one that failed is left out."""
-    rows, campaign, retried = [], rest.campaign, set(rest.retried)
-    for job_id, job in zip(campaign.jobs.ids, rest.kept, strict=True):
-        if job >= len(courses) or (job in retried and courses[job].start_s < rest.begins_s):
-            continue
-        course, attempt = courses[job], rest.running.get(job)
-        start_s = rest.begins_s if attempt else max(course.start_s, rest.begins_s)
-        work_s = float(campaign.jobs.runtime_on(course.node_type)[campaign.jobs.index_of[job_id]])
-        hosts = hostlist.fold(attempt.nodes if attempt else course.nodes)
-        if attempt and course.is_timed:
-            course = replace(course, pulses=[(start_s, attempt.end_s, course.steady_mhz(start_s, attempt.end_s))])
-        for *edges_s, clock_mhz in course.between(start_s, course.done_at_s(start_s, work_s)):
-            first, end = (math.ceil((edge_s - rest.begins_s - 1e-6) / campaign.slot_s) for edge_s in edges_s)
-            if first < end:
-                rows.append((job_id, hosts, first * campaign.slot_s, end * campaign.slot_s, clock_mhz))
-    return Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
+def _warn(message: str) -> None:
+    warnings.warn(message, PulseplanWarning, stacklevel=6)

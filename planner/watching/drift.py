@@ -9,59 +9,75 @@ import numpy as np
 
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.earlier_work import earlier_work_s
 from pulseplan.models.errors import PulseplanWarning
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 from pulseplan.reports.wording import duration
-from pulseplan.tracking.course import Course
-from pulseplan.tracking.news import with_sites
+from pulseplan.tracking.attempts import attempt_of
 from pulseplan.tracking.outcomes import Outcome
-from pulseplan.tracking.remainder import attempt_of, earlier_work_s
+from pulseplan.tracking.plan_in_force import PlanInForce
+
+_WAITING = Outcome("waiting")
 
 
-def of_jobs(
-    campaign: Campaign, courses: list[Course], outcomes: Mapping[int, Outcome], now_s: float, most_s: float
-) -> Iterator[str]:
+def of_jobs(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, most_s: float) -> Iterator[str]:
     """Yield a finding for each job that failed or was cancelled, or is more than `most_s` off its plan."""
-    earlier_s = earlier_work_s(campaign.jobs)
-    for job, course in enumerate(courses):
-        outcome, name = outcomes.get(job, Outcome("waiting")), f"job {campaign.jobs.ids[job]}"
+    earlier_s = earlier_work_s(plan.campaign.jobs)
+    for job, segment in enumerate(plan.segments):
+        outcome, name = outcomes.get(job, _WAITING), f"job {plan.campaign.jobs.ids[job]}"
         if outcome.state == "waiting":
-            if now_s - course.start_s > most_s:
-                yield f"{name} should have started {duration(now_s - course.start_s)} ago"
+            if now_s - segment.start_s > most_s:
+                yield f"{name} should have started {duration(now_s - segment.start_s)} ago"
         elif outcome.state not in ("running", "finished"):
             yield f"{name} {'was cancelled' if outcome.state == 'cancelled' else outcome.state.replace('_', ' ')}"
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PulseplanWarning)  # a replan says what it assumes
-                attempt = attempt_of(campaign, job, course, outcome, earlier_s[job], now_s)
-            if attempt and abs(off_s := attempt.end_s - course.finish_s) > most_s:
+                attempt = attempt_of(plan, job, outcome, earlier_s[job], now_s)
+            off_s = attempt.end_s - segment.finish_s if attempt else 0.0
+            if abs(off_s) > most_s:
                 verb = "ended" if outcome.state == "finished" else "will end about"
                 yield f"{name} {verb} {duration(abs(off_s))} {'late' if off_s > 0 else 'early'}"
 
 
-def of_nodes(courses: list[Course], outcomes: Mapping[int, Outcome], down: Collection[str]) -> Iterator[str]:
+def of_nodes(plan: PlanInForce, outcomes: Mapping[int, Outcome], down: Collection[str]) -> Iterator[str]:
     """Yield a finding if waiting jobs are planned on nodes that are down."""
-    waiting = [course for job, course in enumerate(courses) if outcomes.get(job, Outcome("waiting")).state == "waiting"]
-    if needed := sorted({node for course in waiting for node in course.nodes}.intersection(down)):
+    waiting = [segment for job, segment in enumerate(plan.segments) if outcomes.get(job, _WAITING).state == "waiting"]
+    if needed := sorted({node for segment in waiting for node in segment.nodes}.intersection(down)):
         yield f"jobs are planned on {hostlist.fold(needed)}, which takes none"
 
 
-def with_measured_air(campaign: Campaign, supplies_c: Mapping[int, float], now_s: float, least_k: float) -> Campaign:
+def with_measured_air(
+    campaign: Campaign, plan: PlanInForce, supplies_c: Mapping[int, float], now_s: float, least_k: float
+) -> Campaign:
     """Return the campaign with its supply temperatures corrected by the measured ones, which are given by site.
 
-    A supply that is off by more than `least_k` is taken to stay off by as much.
+    A supply that is off by more than `least_k` is taken to stay off by as much. Where the plan sets the supply, that is
+    an offset from whichever set point it has.
     """
-    sites, from_s = list(campaign.cluster.sites), max(math.floor(now_s / campaign.slot_s), 0) * campaign.slot_s
+    sites, nodes = list(campaign.cluster.sites), campaign.cluster.nodes
+    inlet_offset_c = nodes.inlet_offset_c.copy()
+    from_s = max(math.floor(now_s / campaign.slot_s), 0) * campaign.slot_s
     for index, measured_c in supplies_c.items():
-        planned = sites[index].supply_c
-        if abs(off_k := measured_c - planned.at(np.array([from_s]))[0]) > least_k:
-            times_s = np.union1d(planned.times_s, [from_s])
-            sites[index] = replace(
-                sites[index], supply_c=Signal(times_s, planned.given_at(times_s) + off_k * (times_s >= from_s))
-            )
-    return with_sites(campaign, sites)
+        site = sites[index]
+        if free := site.supply_range:
+            # The air may still be on its way from the last slot's set point.
+            set_points_c = [plan.set_point_c(index, time_s) for time_s in (now_s - campaign.slot_s, now_s)]
+            corrected_c = measured_c - free.offset_k
+            off_k = corrected_c - min(max(corrected_c, min(set_points_c)), max(set_points_c))
+            if abs(off_k) > least_k:
+                sites[index] = replace(site, supply_range=free._replace(offset_k=free.offset_k + off_k))
+                inlet_offset_c[campaign.cluster.nodes_in(index)] += off_k
+        else:
+            off_k = measured_c - site.supply_c.at(np.array([from_s]))[0]
+            if abs(off_k) > least_k:
+                times_s = np.union1d(site.supply_c.times_s, [from_s])
+                values_c = site.supply_c.given_at(times_s) + np.where(times_s >= from_s, off_k, 0.0)
+                sites[index] = replace(site, supply_c=Signal(times_s, values_c))
+    nodes = replace(nodes, inlet_offset_c=inlet_offset_c)
+    return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites), nodes=nodes))
 
 
 def of_signals(
@@ -77,7 +93,11 @@ def of_signals(
     if not len(times_s):
         return
     for was, now in zip(old.cluster.sites, new.cluster.sites, strict=True):
-        if (off_k := np.abs(now.supply_c.at(times_s) - was.supply_c.at(times_s)).max()) > most_k:
+        if was.supply_range and now.supply_range:
+            off_k = abs(now.supply_range.offset_k - was.supply_range.offset_k)
+        else:
+            off_k = np.abs(now.supply_c.at(times_s) - was.supply_c.at(times_s)).max()
+        if off_k > most_k:
             yield f"the supply air of {now.name} is up to {off_k:.1f} K off"
         if (now.power_cap_w.at(times_s) < was.power_cap_w.at(times_s) - TOLERANCE).any():
             yield f"the power cap of {now.name} is lower"

@@ -4,7 +4,6 @@ It keeps no state of its own. The plan in force is found from the submitted fold
 cut short is undone or completed from those, so a round may be killed at any point.
 """
 
-import argparse
 import math
 import shutil
 import time
@@ -27,21 +26,19 @@ from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.schedule import Schedule
-from pulseplan.onsite.queues import Slurm
 from pulseplan.onsite.records import Record, locked
-from pulseplan.onsite.submission import CANCELLED, Submission, succession
 from pulseplan.onsite.system import RefusedError
-from pulseplan.tracking import news
-from pulseplan.tracking.course import courses_of
-from pulseplan.tracking.observing import observed
-from pulseplan.tracking.outcomes import Outcome, Submitted, TableSource, as_submitted, read_outcomes
+from pulseplan.tracking import updates
+from pulseplan.tracking.changes import CHANGES
+from pulseplan.tracking.clock_logs import with_clock_logs
+from pulseplan.tracking.outcomes import Outcome, TableSource, read_outcomes
+from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.remainder import NothingLeftError
-from pulseplan.tracking.replanning import BATCH, CHANGES, replan
-from pulseplan.tracking.segments import as_batch_jobs
-from pulseplan.watching import drift, looking
-
-_REPLANS = "replans"
-_SUBMITTING = argparse.Namespace(dry_run=False, skip_check=False, shift=None, max_queued=None)
+from pulseplan.tracking.replanning import BATCH, replan
+from pulseplan.tracking.splitting import as_batch_jobs
+from pulseplan.tracking.submitted import Submitted
+from pulseplan.watching import drift, polling
+from pulseplan.watching.applying import Exports
 
 
 @dataclass(frozen=True)
@@ -55,12 +52,14 @@ class Round:
         drift: A sentence for each way in which things have moved from the plan.
         folder: The folder of the new plan, if there is one.
         explanation: Why no valid plan was found, if none was.
+        scripts: The new plan's submit scripts, one for each linked site.
     """
 
     outcome: Literal["steady", "proposed", "applied", "no_plan", "ended", "busy"]
     drift: tuple[str, ...] = ()
     folder: Path | None = None
     explanation: str | None = None
+    scripts: tuple[Path, ...] = ()
 
 
 def watch(
@@ -72,6 +71,7 @@ def watch(
     signals: TableSource | Mapping[str, TableSource] | None = None,
     room: str | Path | None = None,
     room_command: str | None = None,
+    shells: Mapping[str, str] | None = None,
     max_delay_s: float | None = None,
     max_price_change: float = 0.1,
     max_air_change_k: float = 2.0,
@@ -93,6 +93,8 @@ def watch(
         signals: A table of new prices or other signals. With several sites, a dict of tables by site.
         room: A table of the latest readings of the supply air's sensors.
         room_command: A command that prints such a table, in place of `room`.
+        shells: For each site whose batch system is not on this machine, a command that runs `{command}` there, such as
+            `ssh login.north {command}`.
         max_delay_s: How far a job may be off its plan. The default is two slots.
         max_price_change: The share by which the prices still to come may change.
         max_air_change_k: How far the supply air may be off.
@@ -118,34 +120,33 @@ def watch(
             raise InputError(f"the largest {name} is {given!r}; give 0 or more")
     if room is not None and room_command is not None:
         raise InputError("there are both a file and a command for the room; keep one")
-    campaign, schedule = as_batch_jobs(campaign, schedule, "watching")
-    replans = Submitted.read(submitted, campaign, schedule).folder.resolve() / _REPLANS
+    first = Submitted.read(submitted, *as_batch_jobs(campaign, schedule))
+    exports = Exports(campaign, first.path, shells or {})
     with _refusals_as_input_errors(), ExitStack() as lock:
-        replans.mkdir(exist_ok=True)
+        exports.replans.mkdir(exist_ok=True)
         try:
-            lock.enter_context(locked(replans))
+            lock.enter_context(locked(exports.replans))
         except RefusedError:
             return Round("busy")
-        for folder in [*sorted(replans.glob(f"*/{BATCH}")), succession(replans.parent)[-1]]:
-            if (record := Record.read(folder)).undo is not None or record.redo is not None:
-                Submission(folder).recover()
-        folders = succession(replans.parent)
-        if len(folders) > 1:
-            latest = folders[-1].parent
-            campaign, schedule = as_batch_jobs(load(latest), read_schedule(latest / "schedule.csv"), "watching")
-        snapshot = _Snapshot(campaign, schedule, folders, replans)
+        polling.check_queues(campaign, exports.queues(first))
+        exports.recover()
+        if apply:
+            exports.complete()
+        *earlier, latest = exports.succession()
+        if earlier:
+            campaign, schedule = load(latest.parent), read_schedule(latest.parent / "schedule.csv")
+        snapshot = _Snapshot(campaign, schedule, exports)
         if snapshot.has_ended:
             return Round("ended")
-        supplies_c = looking.supplies_c(campaign, room, room_command)
-        known = snapshot.with_news(signals, supplies_c, max_air_change_k)
-        found = tuple(snapshot.drift(known, max_delay_s, max_price_change, max_air_change_k))
+        updated = snapshot.updated(signals, polling.supplies_c(campaign, room, room_command), max_air_change_k)
+        found = tuple(snapshot.drift(updated, max_delay_s, max_price_change, max_air_change_k))
         budget = {"time_limit": time_limit, "iterations": iterations, "seed": seed, "threads": threads}
-        done = snapshot.replanned(known, found, retries, budget) if found else Round("steady")
+        done = snapshot.replanned(updated, found, retries, budget) if found else Round("steady")
         if apply and done.outcome == "proposed" and done.folder:
-            Submission(done.folder / BATCH).next_batch(_SUBMITTING)
+            exports.apply(done.folder / BATCH)
             return replace(done, outcome="applied")
-        if apply and snapshot.submission.plan["max_queued"]:
-            snapshot.submission.next_batch(_SUBMITTING)
+        if apply:
+            exports.submit_more()
         return done
 
 
@@ -170,52 +171,50 @@ def _known_to_be_down(campaign: Campaign, now_s: float) -> set[str]:
 
 
 class _Snapshot:
-    """The present state of the plan in force, which is the last of `folders`."""
+    """The present state of the plan in force, whose campaign and schedule are given."""
 
-    def __init__(self, campaign: Campaign, schedule: Schedule, folders: list[Path], replans: Path) -> None:
-        self._given = campaign
-        self._schedule = schedule
-        self._folders = folders
-        self._replans = replans
-        self._campaign, submitted, shift_s = as_submitted(campaign, schedule, folders[-1])
-        assert submitted
-        self.submission, self._courses = Submission(folders[-1]), courses_of(self._campaign, schedule, shift_s)
-        queue = self.submission.queue
-        self._sources = looking.job_sources(self._campaign, submitted.record, queue, replans / "sacct.txt")
-        outcomes, _ = read_outcomes(self._campaign, self._sources, submitted, None)
-        now_s = time.time() - self._campaign.start.timestamp()
-        self._courses, self._outcomes, self._now_s = observed(self._campaign, self._courses, outcomes, submitted, now_s)
-        down = queue.nodes_down() if isinstance(queue, Slurm) else set()
-        self._down = down.intersection(campaign.cluster.nodes.names) - _known_to_be_down(self._campaign, self._now_s)
-        states = {self._outcomes.get(job, Outcome("waiting")).state for job in range(len(self._courses))}
-        self.has_ended = submitted.record.ended_by == CANCELLED or states == {"finished"}
+    def __init__(self, campaign: Campaign, schedule: Schedule, exports: Exports) -> None:
+        self._given, self._schedule = campaign, schedule
+        self._exports, self._succession = exports, exports.succession()
+        plan = PlanInForce.of(campaign, schedule, self._succession[-1])
+        assert plan.submitted
+        queues = exports.queues(plan.submitted)
+        self._sources = polling.job_sources(plan.campaign, queues, exports.replans / "sacct.txt")
+        outcomes, _ = read_outcomes(plan.campaign, self._sources, plan.submitted, None)
+        now_s = time.time() - plan.campaign.start.timestamp()
+        self._plan, self._outcomes, self._now_s = with_clock_logs(plan, outcomes, now_s)
+        self._down = polling.nodes_down(campaign, queues) - _known_to_be_down(plan.campaign, self._now_s)
+        states = {self._outcomes.get(job, Outcome("waiting")).state for job in range(len(plan.segments))}
+        # Sites are cancelled one by one, and the first must not be submitted again in between.
+        self.has_ended = any(folder.is_cancelled for folder in plan.folders) or states == {"finished"}
 
-    def with_news(
+    def updated(
         self, signals: TableSource | Mapping[str, TableSource] | None, supplies_c: Mapping[int, float], least_k: float
     ) -> Campaign:
-        """Return the campaign with the new signals and the measured supply air."""
-        known = (
-            self._campaign if signals is None else news.with_signals(self._campaign, signals, self._campaign.timezone)
-        )
-        return drift.with_measured_air(known, supplies_c, self._now_s, least_k)
+        """Return the plan's campaign with the new signals and the measured supply air."""
+        campaign = self._plan.campaign
+        if signals is not None:
+            campaign = updates.with_signals(campaign, signals, campaign.timezone)
+        return drift.with_measured_air(campaign, self._plan, supplies_c, self._now_s, least_k)
 
-    def drift(self, known: Campaign, most_s: float, most_share: float, most_k: float) -> Iterator[str]:
-        yield from drift.of_jobs(self._campaign, self._courses, self._outcomes, self._now_s, most_s)
-        yield from drift.of_nodes(self._courses, self._outcomes, self._down)
-        until_s = max(course.finish_s for course in self._courses)
-        yield from drift.of_signals(self._campaign, known, self._now_s, until_s, most_share, most_k)
+    def drift(self, updated: Campaign, most_s: float, most_share: float, most_k: float) -> Iterator[str]:
+        """Yield a sentence for each way in which the jobs, the nodes and the `updated` signals are off the plan."""
+        yield from drift.of_jobs(self._plan, self._outcomes, self._now_s, most_s)
+        yield from drift.of_nodes(self._plan, self._outcomes, self._down)
+        until_s = max(segment.finish_s for segment in self._plan.segments)
+        yield from drift.of_signals(self._plan.campaign, updated, self._now_s, until_s, most_share, most_k)
 
-    def replanned(self, known: Campaign, found: tuple[str, ...], retries: int, budget: Mapping[str, Any]) -> Round:
-        """Replan the `known` campaign for the drift that was `found`, and write a valid plan as a proposal."""
-        tries, ids = self._retries_so_far(), self._campaign.jobs.ids
+    def replanned(self, updated: Campaign, found: tuple[str, ...], retries: int, budget: Mapping[str, Any]) -> Round:
+        """Replan with the `updated` signals for the drift that was `found`, and write a valid plan as a proposal."""
+        tries, ids = self._retries_so_far(), self._plan.campaign.jobs.ids
         failed = [ids[job] for job, each in self._outcomes.items() if each.state in ("failed", "timed_out")]
         try:
             new = replan(
-                replace(known, start=self._given.start),  # it is shifted again there
+                replace(self._given, cluster=updated.cluster),
                 self._schedule,
                 self._now_s,
                 status=self._sources,
-                submitted=self._folders[-1],
+                submitted=self._succession[-1],
                 down=hostlist.fold(sorted(self._down)) or None,
                 drop=[job for job in failed if tries[job] >= retries],
                 **budget,
@@ -225,16 +224,21 @@ class _Snapshot:
             return Round("steady" if is_running else "ended", found)
         if not new.result.valid:
             return Round("no_plan", found, explanation=new.result.explanation)
-        out = self._replans / f"{len(self._folders):04}"
-        if Record.read(out / BATCH).is_begun:
+        out = self._exports.replans / f"{len(self._succession):04}"
+        folders = self._exports.folders(out / BATCH)
+        if any(Record.read(folder).is_begun for folder in folders):
             raise InputError(f"{out}: it has just been submitted by hand; look again")
         if holds_edits(out):
             _set_aside(out)
         shutil.rmtree(out, ignore_errors=True)  # an earlier proposal, or what a killed round left
         new.write(out)
-        return Round("proposed", found, out)
+        return Round("proposed", found, out, scripts=tuple(folder / "submit.sh" for folder in folders))
 
     def _retries_so_far(self) -> Counter[str]:
-        tables = (read_table(folder.parent / CHANGES, labels=("job",)) for folder in self._folders[1:])
-        changes = (pair for table in tables for pair in zip(table.text("job"), table.text("change"), strict=True))
-        return Counter(job for job, change in changes if change == "retried")
+        """Count how often the replans so far have run each job again."""
+        counts = Counter[str]()
+        for export in self._succession[1:]:
+            table = read_table(export.parent / CHANGES, labels=("job",))
+            changes = zip(table.text("job"), table.text("change"), strict=True)
+            counts.update(job for job, change in changes if change == "retried")
+        return counts

@@ -40,6 +40,7 @@ def provable_ceilings(instance: Instance) -> Ceilings:
     nodes, machines = instance.problem.nodes, instance.machines
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
     air_c = machines.inlet_c.min(axis=0) + machines.full_drop_k - warming_k_per_w * relief_w(instance).sum()
+    air_c += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
     return _ceilings(instance, air_c - 2 * TOLERANCE, 1 - nodes["decay"], 0.0, holds_within_slot=False)
 
 

@@ -25,6 +25,7 @@ class Extremes:
         # Other jobs could make room by drawing less than idle, or through negative recirculation.
         self.relief_w = float(relief_w(instance).sum())
         drop_k = machines.full_drop_k - self.relief_w * machines.warming_k_per_w.max()
+        drop_k += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
         self.coolest_air_c: Floats = machines.inlet_c.min(axis=0) + drop_k  # [rack]
 
         cooling_k_per_w = -min(0.0, *(site.recirculation_k_per_w.min() for site in instance.campaign.cluster.sites))

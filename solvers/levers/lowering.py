@@ -169,6 +169,8 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
 
 
 def _main_data_site(extras: Extras) -> int | None:
+    if extras.site is not None:
+        return extras.site
     return int(np.argmax(extras.data_gb)) if extras.data_gb and not extras.is_divisible else None
 
 

@@ -2,22 +2,29 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
+from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.levers.extras import HeldPoint
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.objective import Rank
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.context import PlanContext
 from pulseplan.solvers.levers.finishing import finished
 from pulseplan.solvers.levers.inference import lower_plan
 from pulseplan.solvers.levers.lowering import Lowered, lower, lowered_defaults, most_permissive
-from pulseplan.solvers.levers.settings import LeverSettings
 from pulseplan.solvers.problem.schedules import to_schedule
-from pulseplan.solvers.runtime.interface import Stop
+from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.replanning import StayNear
 
 _FIRST_SHARE = 0.6  # of the time left, for settings after which others may have to be tried
+
+_Place = tuple[float, frozenset[str]]  # a job's start and its first nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +32,7 @@ class Replanner:
     """The solver of a replan.
 
     Attributes:
-        earlier: The earlier plan on the new campaign's slots, with its tables. Each job in it is one segment.
+        earlier: The earlier plan on the new campaign's slots, with its tables. It may break rules, and lack jobs.
         min_gain: The charge for moving a job, as a share of the mean job's value.
     """
 
@@ -33,42 +40,166 @@ class Replanner:
     min_gain: float
 
     def solve(self, context: PlanContext, stop: Stop) -> None:
-        """Plan near the earlier plan. Its settings change only to place a job, or to make one less late."""
+        """Give the incumbent the best plan near the earlier one or, if none is valid, a backfilled one."""
         incumbent, given = context.incumbent, context.at_default
-        candidates = self._settings_to_try(context.default)
-        for settings in candidates:
-            lowered = lower(incumbent.campaign, settings)
-            search = StayNear(lowered.campaign, self.earlier, self.min_gain, given.threads, given.rng)
-            stage = stop if settings is candidates[-1] else stop.stage(_FIRST_SHARE)
-            plan = finished(lowered, search.improve(stage, given.progress)).plan
-            if incumbent.best is None or plan.rank() < incumbent.best.rank()._replace(value=-math.inf):
-                incumbent.update(plan)
-            if incumbent.plan.is_on_time or stop():
-                break
-        if not incumbent.plan.replay.valid:  # a plan that moves every job is better than none
+        incumbent.update(self.search(context.default, given.threads, given.rng, stop, given.progress))
+        marks = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
+        may_backfill = not any(mark.keeps_pulses and not mark.held_point for mark in marks)
+        if may_backfill and not incumbent.plan.replay.valid:  # a plan that moves every job is better than none
             backfilled = to_schedule(given.instance, given.backfiller.best_solution().placed)
             plan = Evaluated.of(incumbent.campaign, context.default.lift(backfilled))
             if plan.replay.valid:
                 incumbent.update(plan)
 
-    def places_all(self, campaign: Campaign, threads: int, rng: np.random.Generator, stop: Stop) -> bool:
-        """Return whether a short search finds a place for every job inside the campaign's horizon."""
-        candidates = self._settings_to_try(lowered_defaults(campaign)[0])
-        for done, settings in enumerate(candidates):
-            search = StayNear(lower(campaign, settings).campaign, self.earlier, self.min_gain, threads, rng)
-            if search.places_all(stop.stage(1 / (len(candidates) - done))):
-                return True
-        return False
+    def search(
+        self,
+        default: Lowered,
+        threads: int,
+        rng: np.random.Generator,
+        stop: Stop,
+        progress: ProgressCallback = no_progress,
+    ) -> Evaluated:
+        """Return the plan that ranks first once each move is charged for. It may be the earlier plan itself.
 
-    def _settings_to_try(self, default: Lowered) -> list[LeverSettings]:
-        """List the earlier plan's settings, those without limits on its peaks, and the most permissive, once each."""
-        if default.is_identity:
-            return [default.settings]
+        `default` is the campaign at the default settings of its levers. Other settings than the earlier plan's are
+        tried only while a job is missing, late or moved.
+        """
         campaign = default.whole
-        own = lower_plan(default, Evaluated.of(campaign, self.earlier))[1].settings
-        unlimited = replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf)
-        candidates = [own]
-        for settings in (unlimited, most_permissive(campaign, own)):
-            if settings not in candidates:
-                candidates.append(settings)
-        return candidates
+        unchanged = Evaluated.of(campaign, self.earlier)
+        # The search's model of fans and supply air is cautious, and may have no room for a plan that is valid.
+        plans = [unchanged] if unchanged.replay.valid else []
+        reference, candidates = self._candidates(default, unchanged)
+        for lowered in candidates:
+            search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
+            stage = stop if lowered is candidates[-1] else stop.stage(_FIRST_SHARE)
+            plans.append(
+                self._with_earlier_transfers(campaign, finished(lowered, search.improve(stage, progress)).plan)
+            )
+            if lowered is candidates[0]:
+                rank = partial(self._rank, charge=self._moving_charge(campaign, search, plans[0]))
+            if (plans[-1].is_on_time and not self._moves(plans[-1])) or stop():
+                break
+        return min(plans, key=rank)
+
+    def unplaced_jobs(self, campaign: Campaign, threads: int, rng: np.random.Generator, stop: Stop) -> set[int]:
+        """Return the jobs for which a short search finds no place inside the campaign's horizon."""
+        unchanged = Evaluated.of(campaign, self.earlier)
+        if unchanged.replay.valid:
+            return set()
+        reference, candidates = self._candidates(lowered_defaults(campaign)[0], unchanged)
+        found = []
+        for done, lowered in enumerate(candidates):
+            search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
+            pieces = search.unplaced_jobs(stop.stage(1 / (len(candidates) - done)))
+            found.append({lowered.owners[piece] for piece in pieces})
+            if not pieces:
+                break
+        return min(found, key=len)
+
+    def _candidates(self, default: Lowered, unchanged: Evaluated) -> tuple[Schedule, list[Lowered]]:
+        """Return the earlier plan under the ids of the lowered jobs, and the lowered campaigns to search in turn.
+
+        Their settings are the earlier plan's, those without limits on its peaks, and the most permissive.
+        """
+        if default.is_identity:
+            return self.earlier, [default]
+        campaign, start = default.whole, lower_plan(default, unchanged)[1]
+        # A job that the earlier plan has in one segment is not cut, even if its rows cannot be used as they are.
+        planned = {campaign.jobs.index_of[job_id] for job_id in self._places}
+        uncut = planned - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
+        own = replace(start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut})
+        permissive = most_permissive(campaign, own)
+        distinct = [own]
+        for settings in (
+            replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
+            permissive,
+            replace(permissive, fan_level=0),  # raised fans may not fit under a power cap
+        ):
+            if settings not in distinct:
+                distinct.append(settings)
+        candidates = [lower(campaign, settings) for settings in distinct]
+        candidates += list(filter(None, map(_with_pulses_released, candidates)))
+        return _with_pieces(self.earlier, start.pieces, campaign), candidates
+
+    @cached_property
+    def _places(self) -> dict[str, _Place]:
+        return _places_of(self.earlier)
+
+    def _moves(self, plan: Evaluated) -> int:
+        """Count the jobs that have another start or other nodes than in the earlier plan."""
+        places = _places_of(plan.schedule)
+        return sum(places.get(job_id, place) != place for job_id, place in self._places.items())
+
+    def _moving_charge(self, campaign: Campaign, search: StayNear, plan: Evaluated) -> float:
+        """Return the charge for one move. The search's own is in another unit where it leaves out weighted terms."""
+        if campaign.objective != "weighted" or math.isnan(plan.replay.value):
+            return search.moving_charge
+        return self.min_gain * abs(plan.replay.value) / len(campaign.jobs)
+
+    def _rank(self, plan: Evaluated, charge: float) -> Rank:
+        rank = plan.rank()
+        # Rounded, so that rounding noise is no reason to leave the earlier plan.
+        return rank._replace(value=float(f"{rank.value + charge * self._moves(plan):.12g}"))
+
+    def _with_earlier_transfers(self, campaign: Campaign, plan: Evaluated) -> Evaluated:
+        """Return the plan with the earlier plan's transfers where they still serve, or at least those under way.
+
+        The search sends all data as late as it can, and so would interrupt a transfer for a job that starts later.
+        """
+        old, new = self.earlier.tables.get("transfers"), plan.schedule.tables.get("transfers")
+        if old is None or new is None or not plan.replay.valid:
+            return plan
+        starts_s = dict(zip(plan.replay.jobs["job"], plan.replay.jobs["start_s"], strict=True))
+        sites = dict(zip(new["job"], new["to_site"], strict=True))
+        is_useless = (old["to_site"] != old["job"].map(sites)) | (old["end_s"] > old["job"].map(starts_s) + TOLERANCE)
+        serving = set(old["job"]) - set(old["job"][is_useless])
+        under_way = serving.intersection(old["job"][old["start_s"] <= TOLERANCE])
+        for jobs in filter(None, (serving, under_way)):
+            transfers = pd.concat([old[old["job"].isin(jobs)], new[~new["job"].isin(jobs)]], ignore_index=True)
+            schedule = Schedule.from_frame(plan.schedule.pulses, **{**plan.schedule.tables, "transfers": transfers})
+            if (kept := Evaluated.of(campaign, schedule)).replay.valid:
+                return kept
+        return plan
+
+
+def _places_of(schedule: Schedule) -> dict[str, _Place]:
+    firsts = schedule.pulses.sort_values(["start_s", "nodes"]).drop_duplicates("job")
+    rows = firsts[["job", "start_s", "nodes"]].itertuples(index=False)
+    return {job_id: (start_s, frozenset(hostlist.expand(hosts))) for job_id, start_s, hosts in rows}
+
+
+def _cut_jobs(schedule: Schedule) -> set[str]:
+    """Return the ids of the jobs whose rows are labelled as several segments."""
+    if "segment" not in schedule.pulses:
+        return set()
+    counts = schedule.pulses.groupby("job")["segment"].nunique()
+    return set(counts.index[counts > 1])
+
+
+def _with_pieces(earlier: Schedule, pieces: Schedule, campaign: Campaign) -> Schedule:
+    """Return the earlier plan with the rows of its cut and divided jobs also under the ids of their pieces."""
+
+    def joined(own: pd.DataFrame, of_pieces: pd.DataFrame | None) -> pd.DataFrame:
+        if of_pieces is None:
+            return own
+        return pd.concat([own, of_pieces[~of_pieces["job"].isin(campaign.jobs.ids)]], ignore_index=True)
+
+    transfers = earlier.tables.get("transfers")
+    if transfers is not None:
+        transfers = joined(transfers, pieces.tables.get("transfers"))
+    return Schedule.from_frame(joined(earlier.pulses, pieces.pulses), transfers=transfers)
+
+
+def _with_pulses_released(lowered: Lowered) -> Lowered | None:
+    """Return the campaign in which running jobs give up their changes of variant, and so may change their clocks.
+
+    It is None if no job has such changes.
+    """
+    jobs, extras = lowered.campaign.jobs, {}
+    for job, own in jobs.extras.items():
+        if own.running and own.running.first_variant and not own.running.is_timed:
+            held = HeldPoint(None, own.running.first_variant)
+            extras[job] = own._replace(running=own.running._replace(held_point=held, first_variant=None))
+    if not extras:
+        return None
+    return replace(lowered, campaign=replace(lowered.campaign, jobs=jobs.with_extras(extras)))

@@ -147,7 +147,7 @@ class _Shapes:
         if remote_data and cluster.sites[site].storage_gb < math.inf:
             self.claims.append((sum(size_gb for _, size_gb in remote_data), len(cluster.sites) + site, 0, 0))
         if not extras.is_resumed:
-            for source, size_gb in remote_data:
+            for source, size_gb in extras.to_send_gb(site).items():
                 link = cluster.link_of[source, site]
                 length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
                 row = 2 * len(cluster.sites) + link  # after the sites' power and storage

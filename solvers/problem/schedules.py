@@ -71,13 +71,10 @@ def _transfers(instance: Instance, job: int, site: int, sent: int) -> Iterator[t
     extras = instance.campaign.jobs.extras_of(job)
     if extras.is_resumed:
         return
-    for source, size_gb in enumerate(extras.data_gb):
-        if size_gb and source != site:
-            _, slots = transfer_slots(
-                size_gb, cluster.links[cluster.link_of[source, site]].bandwidth_gb_per_s, campaign
-            )
-            sites = cluster.sites[source].name, cluster.sites[site].name
-            yield campaign.jobs.ids[job], *sites, (sent - slots) * campaign.slot_s, sent * campaign.slot_s, size_gb
+    for source, size_gb in extras.to_send_gb(site).items():
+        _, slots = transfer_slots(size_gb, cluster.links[cluster.link_of[source, site]].bandwidth_gb_per_s, campaign)
+        sites = cluster.sites[source].name, cluster.sites[site].name
+        yield campaign.jobs.ids[job], *sites, (sent - slots) * campaign.slot_s, sent * campaign.slot_s, size_gb
 
 
 def from_schedule(instance: Instance, schedule: Schedule) -> Placements:

@@ -5,12 +5,14 @@ import numpy as np
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem, ReferenceSchedule
-from pulseplan.solvers.problem.instance import Instance
+from pulseplan.solvers.kernels.placing.reference import KEEPS_PULSES
+from pulseplan.solvers.problem.instance import Instance, Score
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.island import Island
 from pulseplan.solvers.search.local_search import ANNEALING, anneal, repair, typical_change
+from pulseplan.solvers.search.reporting import value_of
 
 
 class StayNear:
@@ -20,7 +22,7 @@ class StayNear:
 
     Args:
         campaign: What is left to plan, with its running jobs marked.
-        earlier: The earlier plan. It has complete pulses for each job that it has.
+        earlier: The earlier plan. It has complete pulses for each job that it has. Other jobs' rows are ignored.
         min_gain: The charge for moving a job, as a share of the mean segment's value.
         threads: The number of threads for the search.
         rng: The search's random generator.
@@ -30,17 +32,26 @@ class StayNear:
         self, campaign: Campaign, earlier: Schedule, min_gain: float, threads: int, rng: np.random.Generator
     ) -> None:
         self._threads, self._rng = threads, rng
+        earlier = _rows_for(campaign, earlier)
         self._instance = instance = Instance(campaign)  # a copy of its own, since it gets the earlier plan
         self._running = np.flatnonzero(instance.problem.segments["is_running"])
+        marks = (campaign.jobs.extras_of(job).running for job in instance.job_order[self._running].tolist())
+        self._unchangeable = self._running[[mark is not None and mark.keeps_pulses for mark in marks]]
         self._latest_finishes = instance.reference.assignments["finish"][self._running]
         instance.reference = self._reference(earlier, min_gain)
         self._island = self._reinserted(_unchanged_part(campaign, earlier))
 
-    def places_all(self, stop: Stop) -> bool:
-        """Return whether every job has a place, or gets one by repairs before `stop`."""
-        if not len(self._island.missing()):
-            return True
-        return repair(self._instance, self._island.placed, self._threads, self._rng, stop).score.unplaced == 0
+    @property
+    def moving_charge(self) -> float:
+        """What the search is charged for each job that moves, in the unit of the objective."""
+        return value_of(self._instance, Score(0, 0, 0, self._instance.reference.change_cost))
+
+    def unplaced_jobs(self, stop: Stop) -> list[int]:
+        """Return the jobs that have no place, and get none by repairs before `stop`."""
+        placed = self._island.placed
+        if len(self._island.missing()):
+            placed = repair(self._instance, placed, self._threads, self._rng, stop).placed
+        return list(map(int, self._instance.job_order[placed.assignments["mode"] == NONE]))
 
     def improve(self, stop: Stop, progress: ProgressCallback) -> Schedule:
         """Anneal at a low temperature, which keeps the shape of the earlier plan, and return the best schedule."""
@@ -55,38 +66,53 @@ class StayNear:
         return to_schedule(instance, best.placed)
 
     def _reference(self, earlier: Schedule, min_gain: float) -> ReferenceSchedule:
-        """Return the earlier plan as a reference. A running job that it cannot describe keeps just its nodes."""
+        """Return the earlier plan as a reference.
+
+        A running job whose pulses fit none of its modes keeps just its nodes. If it must keep its pulses, it has no
+        place at all.
+        """
         problem, pinned = self._instance.problem, self._instance.reference
         assignments, nodes, _ = from_schedule(self._instance, earlier)
-        for number in self._running[assignments["mode"][self._running] == NONE].tolist():
+        undescribed = self._running[assignments["mode"][self._running] == NONE]
+        for number in np.setdiff1d(undescribed, self._unchangeable).tolist():
             assignments[number] = pinned.assignments[number]
             first = problem.segments[number].nodes_at
             own = slice(first, first + problem.modes[assignments[number].mode].width)
             nodes[own] = pinned.nodes[own]
         assignments["end"] = problem.slots
+        assignments["end"][self._unchangeable] = KEEPS_PULSES
         return ReferenceSchedule(assignments, nodes, min_gain * typical_change(problem))
 
     def _reinserted(self, unchanged: Schedule) -> Island:
         instance, running, rng = self._instance, self._running, self._rng
-        island = Island(instance, from_schedule(instance, unchanged))
+        placed = from_schedule(instance, unchanged)
+        island = Island(instance, placed)
         island.reinsert_each(np.intersect1d(running, island.missing()), rng, may_move=False)
         if len(np.intersect1d(running, island.missing())):  # the others are in its way, so it goes first
-            island = Island(instance, instance.new_placements())
-            island.reinsert_each(running, rng, may_move=False)
+            changeable = np.setdiff1d(np.arange(len(placed.assignments)), self._unchangeable)
+            placed.assignments["mode"][changeable] = NONE
+            island = Island(instance, placed)
+            island.reinsert_each(np.intersect1d(running, changeable), rng, may_move=False)
         island.reinsert_each(island.missing(), rng, may_move=False)
         island = Island(instance, _without_orphans(instance.problem, island.placed))
         island.reinsert_each(island.missing(), rng, may_move=True)
         return island
 
 
+def _rows_for(campaign: Campaign, earlier: Schedule) -> Schedule:
+    """Return the pulses and the transfers of the campaign's jobs. Its fans and its supply air are fixed inputs."""
+    pulses, transfers = earlier.pulses, earlier.tables.get("transfers")
+    if transfers is not None:
+        transfers = transfers[transfers["job"].isin(campaign.jobs.ids)]
+    return Schedule.from_frame(pulses[pulses["job"].isin(campaign.jobs.ids)], transfers=transfers)
+
+
 def _unchanged_part(campaign: Campaign, earlier: Schedule) -> Schedule:
     """Return the earlier pulses of the jobs that are running or whose rows are still usable."""
-    # The plant's tables are left out, since the campaign has its fans and its supply air as fixed inputs.
-    transfers = earlier.tables.get("transfers")
-    usable = Evaluated.of(campaign, Schedule.from_frame(earlier.pulses, transfers=transfers)).usable_part()
+    usable = Evaluated.of(campaign, earlier).usable_part()
     running = [campaign.jobs.ids[job] for job, own in campaign.jobs.extras.items() if own.running]
     is_kept = earlier.pulses["job"].isin({*usable.pulses["job"], *running})
-    return Schedule.from_frame(earlier.pulses[is_kept], transfers=transfers)
+    return Schedule.from_frame(earlier.pulses[is_kept], **earlier.tables)
 
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:

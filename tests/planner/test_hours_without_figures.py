@@ -13,7 +13,7 @@ from pulseplan.data.signals import import_signals
 from pulseplan.models.errors import InputError, PulseplanWarning
 from pulseplan.models.held_rates import held_rates, with_cautious_rates
 from pulseplan.reports.schedules.rates import plot_rates
-from pulseplan.tracking.news import with_signals
+from pulseplan.tracking.updates import with_signals
 
 from plain_campaign import HOUR_S, START, job, plain_campaign, schedule_of
 from support import SHARED, needs_shared

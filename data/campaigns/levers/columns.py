@@ -1,7 +1,8 @@
-"""Read the columns of the jobs table that describe levers."""
+"""Read the columns of the jobs table that describe levers, and write them for jobs whose levers have changed."""
 
 import math
 import re
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -13,12 +14,14 @@ from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.cluster import Cluster
 from pulseplan.models.errors import InputError, suggest
+from pulseplan.models.jobs import Jobs
 from pulseplan.models.levers.extras import NO_EXTRAS, Extras
 from pulseplan.models.limits import MAX_CHOICES, TOLERANCE
 
-LEVER_LABELS = ("widths", "restart_command", "divisible")
+LEVER_LABELS = ("widths", "restart_command", "divisible", "fixed_site", "sent_to")
 LEVER_COLUMNS = (*LEVER_LABELS, "serial_fraction", "restart_s", "cores", "mips", "fixed_start_s", "fixed_start")
-DATA = "data_gb"
+DATA, _SENT = "data_gb", "sent_gb"  # each is followed by a dot and a site
+LEAST_DATA_GB = 1e-3  # that a job may have at a site
 _CORE_COLUMNS = ("cores", "mips")
 _WIDTH = re.compile(r"(\d{1,9})(?:\.0+)?(?:=(\d{1,9}(?:[.,]\d+)?))?[,;]?")
 _YES, _NO = ("true", "yes", "1", "1.0"), ("", "false", "no", "0", "0.0")
@@ -30,15 +33,18 @@ def lever_headers(table: Table, cluster: Cluster) -> list[str]:
     A trace may have `cores`, `mips` or `data_gb` in another sense. So the first two count only if a node type has
     cores, and `data_gb` without a site counts only if there are links.
     """
-    has_cores = any(node_type.cores for node_type in cluster.node_types)
+    return [header for header in table.columns if _is_lever(header, cluster)]
 
-    def is_lever(header: str) -> bool:
-        stem, dot, _ = header.partition(".")
-        if fold(stem) == DATA:
-            return bool(dot or cluster.links)
-        return has_cores if fold(header) in _CORE_COLUMNS else fold(header) in LEVER_COLUMNS
 
-    return list(filter(is_lever, table.columns))
+def _is_lever(header: str, cluster: Cluster) -> bool:
+    stem, dot, _ = header.partition(".")
+    if fold(stem) == DATA:
+        return bool(dot or cluster.links)
+    if fold(stem) == _SENT:
+        return bool(dot)
+    if fold(header) in _CORE_COLUMNS:
+        return any(node_type.cores for node_type in cluster.node_types)
+    return fold(header) in LEVER_COLUMNS
 
 
 def read_extras(
@@ -49,7 +55,8 @@ def read_extras(
     `table` has just the `lever_headers`, and `nodes` is each job's own number of nodes.
     """
     restart_s = _amounts(table, "restart_s", math.inf)
-    data_gb = _data_gb(table, cluster)
+    data_gb, sent_gb = _sizes_gb(table, DATA, cluster), _sizes_gb(table, _SENT, cluster)
+    fixed_sites, sent_to = _sites(table, "fixed_site", cluster), _sites(table, "sent_to", cluster)
     is_divisible = _flags(table, "divisible")
     cores = _amounts(table, "cores", 0)
     mips = _amounts(table, "mips", math.inf)
@@ -66,8 +73,17 @@ def read_extras(
         (has_command & np.isinf(restart_s), "restart_command", "is for a job without restart_s", "give it one"),
         (fixed_s < 0, fixed, "is before the campaign's start", "start the campaign earlier"),
         (np.abs(on_grid_s - fixed_s) > TOLERANCE, fixed, "is not on a slot boundary", "round it, or change slot_s"),
+        (is_divisible & (fixed_sites >= 0), "fixed_site", "is for a divisible job", "a job can be one of the two"),
+        (is_divisible & (sent_to >= 0), "sent_to", "is for a divisible job", f"put what has arrived in {DATA}.SITE"),
+        ((sent_to >= 0) & ~data_gb.any(axis=1), "sent_to", "is for a job without data", f"give it {DATA}.SITE"),
     ):
         table.refuse(bad, name, cause, fix)
+    for site, header in _headers_by_site(table, DATA, cluster).items():
+        is_tiny = (data_gb[:, site] > 0) & (data_gb[:, site] < LEAST_DATA_GB)
+        table.refuse(is_tiny, header, "is less than a megabyte", f"write 0 or at least {LEAST_DATA_GB}")
+    for site, header in _headers_by_site(table, _SENT, cluster).items():
+        table.refuse((sent_gb[:, site] > 0) & (sent_to < 0), header, "has no destination", "name the site in sent_to")
+        table.refuse(sent_gb[:, site] > data_gb[:, site], header, "is more than the job has there", "correct it")
     columns = (
         _widths(table, nodes),
         restart_s.tolist(),
@@ -76,6 +92,9 @@ def read_extras(
         cores.astype(np.int64).tolist(),
         mips.tolist(),
         [None if math.isnan(time_s) else time_s for time_s in on_grid_s.tolist()],
+        [None if site < 0 else site for site in fixed_sites.tolist()],
+        [None if site < 0 else site for site in sent_to.tolist()],
+        [() if site < 0 else tuple(sizes_gb) for site, sizes_gb in zip(sent_to, sent_gb.tolist(), strict=True)],
     )
     return {row: each for row, each in enumerate(map(Extras, *columns)) if each != NO_EXTRAS}
 
@@ -93,24 +112,47 @@ def _flags(table: Table, name: str) -> Bools:
     return np.isin(cells, _YES)
 
 
-def _data_gb(table: Table, cluster: Cluster) -> Floats:
-    """Return the gigabytes of input that each job has at each site, as an array [job, site]."""
-    names = [site.name for site in cluster.sites]
-    sizes_gb = np.zeros((len(table), len(cluster.sites)))
-    headers: dict[str, str] = {}
-    for header in table.columns:
-        stem, _, written = (part.strip() for part in header.partition("."))
-        if fold(stem) != DATA:
+def _sites(table: Table, name: str, cluster: Cluster) -> Ints:
+    """Return the index of the site that each cell of a column names, or -1 for an empty cell."""
+    indices, names = np.full(len(table), -1), [site.name for site in cluster.sites]
+    for row, cell in enumerate(table.text(name, blank="") if name in table else []):
+        if not cell:
             continue
-        meant = [written] if written in names else [name for name in names if fold(name) == fold(written)]
-        if len(meant) != 1:
-            fix = suggest(f"{DATA}.{written}", [f"{DATA}.{name}" for name in names])
+        if (site := _site_meant(cell, names)) is None:
+            raise table.error(row, name, "is not a site", suggest(cell, names))
+        indices[row] = site
+    return indices
+
+
+def _site_meant(written: str, names: list[str]) -> int | None:
+    """Return the index of the one site that has this name in some letter case, or None."""
+    if written in names:
+        return names.index(written)
+    meant = [site for site, name in enumerate(names) if fold(name) == fold(written)]
+    return meant[0] if len(meant) == 1 else None
+
+
+def _headers_by_site(table: Table, stem: str, cluster: Cluster) -> dict[int, str]:
+    """Find the columns named `stem.SITE`."""
+    names = [site.name for site in cluster.sites]
+    headers: dict[int, str] = {}
+    for header in table.columns:
+        own_stem, _, written = (part.strip() for part in header.partition("."))
+        if fold(own_stem) != stem:
+            continue
+        if (site := _site_meant(written, names)) is None:
+            fix = suggest(f"{stem}.{written}", [f"{stem}.{name}" for name in names])
             raise InputError(f"{table.source}, column {header}: this does not name one site; {fix}")
-        if headers.setdefault(meant[0], header) != header:
-            raise InputError(f"{table.source}, column {header}: {headers[meant[0]]} is for the same site; keep one")
-        own_gb = _amounts(table, header, 0)
-        sizes_gb[:, names.index(meant[0])] = own_gb
-        table.refuse((own_gb > 0) & (own_gb < 1e-3), header, "is less than a megabyte", "write 0 or at least 0.001")
+        if headers.setdefault(site, header) != header:
+            raise InputError(f"{table.source}, column {header}: {headers[site]} is for the same site; keep one")
+    return headers
+
+
+def _sizes_gb(table: Table, stem: str, cluster: Cluster) -> Floats:
+    """Read the columns named `stem.SITE` into an array of gigabytes by [job, site]."""
+    sizes_gb = np.zeros((len(table), len(cluster.sites)))
+    for site, header in _headers_by_site(table, stem, cluster).items():
+        sizes_gb[:, site] = _amounts(table, header, 0)
     return sizes_gb
 
 
@@ -152,3 +194,47 @@ def _speed_ups(table: Table, row: int, cell: str, own: int, serial: float) -> tu
     if len(found) > MAX_CHOICES:
         raise table.error(row, "widths", f"is past the limit of {MAX_CHOICES} widths", "list fewer")
     return tuple(sorted(found.items()))
+
+
+def restart_commands(jobs: Jobs) -> list[str]:
+    """Return each job's restart command, or "" if it has none. Tables that were joined may spell the column apart."""
+    commands = [""] * len(jobs)
+    for header in jobs.other_columns.columns:
+        if fold(header) == "restart_command":
+            cells = jobs.other_columns[header].fillna("")
+            commands = [command or str(cell) for command, cell in zip(commands, cells, strict=True)]
+    return commands
+
+
+def with_lever_columns(jobs: Jobs, cluster: Cluster) -> Jobs:
+    """Return the jobs with lever columns that say what their `extras` do, so that they are written as they are."""
+    commands, names = restart_commands(jobs), [site.name for site in cluster.sites]
+    rows = [_cells(jobs.extras_of(job), commands[job], names) for job in range(len(jobs))]
+    stale = [header for header in jobs.other_columns.columns if _is_lever(header, cluster)]
+    headers = dict.fromkeys(header for row in rows for header in row)
+    fresh = {header: [row.get(header, "") for row in rows] for header in headers}
+    return replace(jobs, other_columns=jobs.other_columns.drop(columns=stale).assign(**fresh))
+
+
+def _cells(extras: Extras, restart_command: str, site_names: list[str]) -> dict[str, str]:
+    """Return the cells, by header, that `read_extras` turns into these attributes of one job."""
+    cells: dict[str, object] = {}
+    if extras.widths:
+        cells["widths"] = " ".join(f"{width}={gain:.12f}" for width, gain in extras.widths)
+    if extras.checkpoints:
+        cells |= {"restart_s": extras.restart_s, "restart_command": restart_command}
+    if extras.is_divisible:
+        cells["divisible"] = "true"
+    if extras.cores:
+        cells["cores"] = extras.cores
+    if extras.mips < math.inf:
+        cells["mips"] = extras.mips
+    if extras.fixed_start_s is not None:
+        cells["fixed_start_s"] = extras.fixed_start_s
+    if extras.site is not None:
+        cells["fixed_site"] = site_names[extras.site]
+    if extras.sent_to is not None:
+        cells["sent_to"] = site_names[extras.sent_to]
+    for stem, sizes_gb in ((DATA, extras.data_gb), (_SENT, extras.sent_gb)):
+        cells |= {f"{stem}.{site_names[site]}": size_gb for site, size_gb in enumerate(sizes_gb) if size_gb}
+    return {header: str(cell) for header, cell in cells.items()}

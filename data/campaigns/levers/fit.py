@@ -33,6 +33,8 @@ def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], a
     def fits(cluster: Cluster, jobs: Jobs) -> bool:
         return any(mode.width == jobs.nodes[0] for mode in JobModes(cluster, apps, jobs)[0])
 
+    if extras.site is not None and fits(cluster, replace(alone, extras={0: extras._replace(site=None)})):
+        return f"cannot run in {cluster.sites[extras.site].name}, or get its data there; change its fixed_site"
     without_data = replace(alone, extras={0: extras._replace(data_gb=())})
     if fits(cluster, without_data):
         return "has no site that can run it, is linked to all its data and can store it; add a link or storage_gb"

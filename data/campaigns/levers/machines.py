@@ -1,11 +1,15 @@
 """Read the cluster's levers: a node type's cores, bandwidth and fans, a site's limits and supply range, and links."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import CampaignFile, SiteSection, TypeSection
-from pulseplan.models.cluster import NodeType, Site
+from pulseplan.models.arrays import Floats
+from pulseplan.models.cluster import Nodes, NodeType, Site
 from pulseplan.models.errors import suggest
 from pulseplan.models.levers.plant import RESTING_FAN, Fan, Link, SupplyRange
 
@@ -48,23 +52,34 @@ def with_limits(site: Site, section: SiteSection, slot_s: float, origin: Origin)
         cause = f"{section.max_walltime_s:g} s is less than a slot of {slot_s:g} s"
         raise origin.error(f"sites.{site.name}.max_walltime_s", cause, "give it in seconds, or shorten slot_s")
     limits = section.model_dump(exclude_none=True, include={"max_walltime_s", "storage_gb"})
-    return replace(site, **limits, supply_range=_supply_range(site, section, origin))
+    if free := _supply_range(site, section, origin):
+        site = replace(site, supply_range=free, supply_c=free.unplanned_c(slot_s))
+    return replace(site, **limits)
 
 
 def _supply_range(site: Site, section: SiteSection, origin: Origin) -> SupplyRange | None:
     key = f"sites.{site.name}.supply_range_c"
     if section.supply_range_c is None:
-        if section.supply_ramp_k_per_h is not None:
-            raise origin.error(key, "this key is missing", "add it, or remove supply_ramp_k_per_h")
+        for name in ("supply_ramp_k_per_h", "initial_supply_c", "supply_offset_k"):
+            if getattr(section, name) is not None:
+                raise origin.error(key, "this key is missing", f"add it, or remove {name}")
         return None
     if len(section.supply_range_c) != 2 or section.supply_range_c[0] > section.supply_range_c[1]:
         raise origin.error(key, "this is no range", "give the coldest and the warmest supply, as in [15, 27]")
     low_c, high_c = section.supply_range_c
     if (site.supply_c.values != section.supply_c).any():
         raise origin.error(key, "the signals also set supply_c", "keep one of the two")
-    if not low_c <= section.supply_c <= high_c:
-        raise origin.error(key, f"it leaves out the site's supply_c of {section.supply_c:g}", "widen the range")
-    return SupplyRange(low_c, high_c, section.supply_ramp_k_per_h or math.inf)
+    initial_c = section.supply_c if section.initial_supply_c is None else section.initial_supply_c
+    for name, value_c in (("supply_c", section.supply_c), ("initial_supply_c", initial_c)):
+        if not low_c <= value_c <= high_c:
+            raise origin.error(key, f"it leaves out the site's {name} of {value_c:g}", "widen the range")
+    ramp_k_per_h = section.supply_ramp_k_per_h or math.inf
+    return SupplyRange(low_c, high_c, ramp_k_per_h, section.supply_c, initial_c, section.supply_offset_k or 0.0)
+
+
+def supply_offsets_k(sites: Sequence[Site], nodes: Nodes) -> Floats:
+    """Return how much warmer than its set point the supply air is at each node."""
+    return np.array([site.supply_range.offset_k if site.supply_range else 0.0 for site in sites])[nodes.site]
 
 
 def read_links(settings: CampaignFile, origin: Origin) -> tuple[Link, ...]:

@@ -48,8 +48,12 @@ def app_keys(curve: AppCurve) -> dict[str, Any]:
 def site_keys(site: Site) -> dict[str, Any]:
     """Return a site's keys for its storage and its supply range, where it has them."""
     keys: dict[str, Any] = {"storage_gb": site.storage_gb} if site.storage_gb < math.inf else {}
-    if site.supply_range:
-        keys["supply_range_c"] = [site.supply_range.low_c, site.supply_range.high_c]
-        if site.supply_range.ramp_k_per_h < math.inf:
-            keys["supply_ramp_k_per_h"] = site.supply_range.ramp_k_per_h
+    if free := site.supply_range:
+        keys |= {"supply_c": free.usual_c, "supply_range_c": [free.low_c, free.high_c]}
+        if free.ramp_k_per_h < math.inf:
+            keys["supply_ramp_k_per_h"] = free.ramp_k_per_h
+        if free.initial_c != free.usual_c:
+            keys["initial_supply_c"] = free.initial_c
+        if free.offset_k:
+            keys["supply_offset_k"] = free.offset_k
     return keys

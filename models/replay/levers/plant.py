@@ -108,7 +108,7 @@ def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Ite
     site, starts_s = campaign.cluster.sites[index], campaign.slot_starts_s
     own_c, free = site.supply_c.at(starts_s), site.supply_range
     allowed_c = planned_c.clip(free.low_c, free.high_c) if free else own_c
-    steps_k = np.abs(np.diff(planned_c, prepend=own_c[0]))
+    steps_k = np.abs(np.diff(planned_c, prepend=free.initial_c if free else own_c[0]))
     is_out = np.abs(planned_c - allowed_c) > TOLERANCE
     for slot in np.flatnonzero(is_out & ((steps_k > 0) | ~np.append(False, is_out[:-1]))):
         allows = f"its range is {show(free.low_c)} to {show(free.high_c)} C" if free else "it has no supply_range_c"

@@ -118,10 +118,11 @@ class Data:
         if run.start_s < arrival_s - TOLERANCE:
             detail = f"starts in {where} at {show(run.start_s)} s, before its data arrives at {show(arrival_s)} s"
             yield self._violation("transfer", run.job, detail, run.start_s, run.start_s, arrival_s)
-        for source, (came_gb, needed_gb) in enumerate(
-            zip(self._moved_gb(run.job)[:, site], extras.data_gb, strict=True)
-        ):
-            if not extras.is_divisible and source != site and came_gb < needed_gb - TOLERANCE:
+        if extras.is_divisible:
+            return
+        moved_gb = self._moved_gb(run.job)
+        for source, needed_gb in extras.to_send_gb(site).items():
+            if (came_gb := moved_gb[source, site]) < needed_gb - TOLERANCE:
                 detail = (
                     f"runs in {where} with {show(came_gb)} GB of its {show(needed_gb)} GB from {self._names[source]}"
                 )

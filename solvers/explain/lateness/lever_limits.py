@@ -51,7 +51,9 @@ class LeverLimits:
     def arrival_slot(self, job: int, site: int) -> int:
         """Return the first slot by which the job's data can be at a site, over what others leave of the links."""
         campaign, arrival = self.campaign, 0
-        for source, size_gb in self._to_send_gb(job, site).items():
+        extras = campaign.jobs.extras_of(job)
+        sizes_gb = self._to_send_gb(job, site) if extras.sent_to is None else extras.to_send_gb(site)
+        for source, size_gb in sizes_gb.items():
             spare_gb = self._spare_link_gb(job, campaign.cluster.link_of[source, site])
             spare_gb[: campaign.release_slots[job]] = 0
             arrival = max(arrival, 1 + int(np.searchsorted(spare_gb.cumsum(), size_gb * (1 - 1e-9))))

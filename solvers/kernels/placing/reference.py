@@ -1,6 +1,9 @@
 """Putting a segment back where the reference schedule had it, and charging for one that moves."""
 
 from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
+from pulseplan.solvers.kernels.core.claims import allowed_until
+from pulseplan.solvers.kernels.core.heat import first_breach
+from pulseplan.solvers.kernels.core.profile import INSERT, REMOVE, left_on_node, update_profile
 from pulseplan.solvers.kernels.core.records import (
     CHOSEN,
     NONE,
@@ -14,6 +17,8 @@ from pulseplan.solvers.kernels.placing.fitting import FAILED, fit
 from pulseplan.solvers.kernels.placing.nodes import chosen_until
 from pulseplan.solvers.runtime.jit import kernel
 
+KEEPS_PULSES = -1  # in place of a reference's `end`: the segment must keep the pulses that it has
+
 
 @kernel
 def place_as_in_reference(
@@ -26,8 +31,8 @@ def place_as_in_reference(
 ) -> float:
     """Insert the segment with the mode, start and nodes that it has in `reference`, and with new pulses.
 
-    They are the cheapest that meet the reference's finish or, failing that, the fastest. Returns the value added, or
-    FAILED.
+    They are the cheapest that meet the reference's finish or, failing that, the fastest. A segment that is marked with
+    KEEPS_PULSES gets the pulses that it had before it was taken out. Returns the value added, or FAILED.
     """
     segment = problem.segments[number]
     earlier = reference.assignments[number]
@@ -35,6 +40,9 @@ def place_as_in_reference(
     params = scratch.params[0]
     if earlier.mode == NONE or earlier.start < params.earliest:
         return FAILED
+    if earlier.end == KEEPS_PULSES:
+        assignment.mode = earlier.mode
+        return _insert_unchanged(problem, profile, placed, scratch, number)
     mode = problem.modes[earlier.mode]
     pool = problem.pools[mode.pool]
     fill_row(scratch.masks, CHOSEN, pool.end_word - pool.first_word, NO_BITS)
@@ -61,8 +69,45 @@ def place_as_in_reference(
 
 
 @kernel
+def _insert_unchanged(
+    problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
+) -> float:
+    """Insert the segment just as `placed` describes it. Returns the value added, or FAILED with it left unplaced."""
+    assignment = placed.assignments[number]
+    if has_room(problem, profile, placed, number):
+        value = update_profile(problem, profile, placed, scratch, number, INSERT)
+        if first_breach(problem, profile, assignment) == NONE:
+            return value
+        update_profile(problem, profile, placed, scratch, number, REMOVE)
+    assignment.mode = NONE
+    return FAILED
+
+
+@kernel
+def has_room(problem: Problem, profile: ResourceProfile, placed: Placements, number: int) -> bool:
+    """Return whether the segment's nodes, bandwidth, storage and links are free, and its mode allows its times."""
+    assignment, nodes_at = placed.assignments[number], problem.segments[number].nodes_at
+    mode = problem.modes[assignment.mode]
+    pool = problem.pools[mode.pool]
+    for position in range(nodes_at, nodes_at + mode.width):
+        index = placed.nodes[position] - pool.first_node
+        for slot in range(assignment.start, assignment.end):
+            if not profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index):
+                return False
+            point = problem.points[placed.points[problem.segments[number].pulses_at + slot - assignment.start]]
+            if point.bandwidth > left_on_node(problem, profile, placed, pool, placed.nodes[position], slot)[1]:
+                return False
+    if not mode.is_bound:
+        return True
+    until = allowed_until(
+        problem.claims, profile.spare, mode, assignment, float(assignment.end), min(assignment.sent, assignment.start)
+    )
+    return bool(until > assignment.start and until >= assignment.finish - problem.epsilon)
+
+
+@kernel
 def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedule, number: int) -> float:
-    """Return the reference's change cost if the segment's mode, start or nodes differ from it, and otherwise 0."""
+    """Return the reference's change cost if the segment's start or nodes differ from it, and otherwise 0."""
     if (
         reference.change_cost == 0
         or reference.assignments[number].mode == NONE
@@ -72,9 +117,10 @@ def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedu
     earlier = reference.assignments[number]
     assignment = placed.assignments[number]
     nodes_at = problem.segments[number].nodes_at
-    if assignment.mode != earlier.mode or assignment.start != earlier.start:
+    width = problem.modes[earlier.mode].width
+    if problem.modes[assignment.mode].width != width or assignment.start != earlier.start:
         return reference.change_cost
-    end = nodes_at + problem.modes[earlier.mode].width
+    end = nodes_at + width
     for position in range(nodes_at, end):
         is_kept = placed.nodes[position] == reference.nodes[position]  # the order seldom differs
         other = nodes_at

@@ -80,7 +80,7 @@ class _Model:
                     if source == demand.site or (source, demand.site) in campaign.cluster.link_of:
                         self._add_part(job, demand, source, fixed.get(job))
                 if not sources:
-                    self._add(job, demand, None, dict(enumerate(extras.data_gb)), ("whole", job), 1.0)
+                    self._add(job, demand, None, extras.to_send_gb(demand.site), ("whole", job), 1.0)
 
     def _add_part(self, job: int, demand: PoolDemand, source: int, split: Split | None) -> None:
         data_gb, site = self._campaign.jobs.extras[job].data_gb, self._campaign.cluster.sites[demand.site]

@@ -21,12 +21,10 @@ _STEP_K = 0.01  # the resolution of a set point
 
 
 def ramped_c(campaign: Campaign, site: Site, target_c: float) -> Floats:
-    """Return each slot's supply temperature as it moves from the site's own to the target, as fast as allowed."""
-    own_c = site.supply_c.at(campaign.slot_starts_s)
+    """Return each slot's supply temperature as it moves from its initial one to the target, as fast as allowed."""
     if site.supply_range is None:
-        return own_c
-    reach_k = site.supply_range.step_k(campaign.slot_s) * np.arange(1, campaign.slots + 1)
-    return np.asarray(own_c + np.clip(target_c - own_c, -reach_k, reach_k))
+        return site.supply_c.at(campaign.slot_starts_s)
+    return site.supply_range.ramp_c(target_c, campaign.slot_s, campaign.slots)
 
 
 def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campaign:

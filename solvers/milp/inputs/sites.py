@@ -46,7 +46,7 @@ class SiteModel:
         self.only_warms = not (self.least_w.any() or (self.warming_k_per_w < 0).any())  # no job ever relieves a limit
 
         warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
-        hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k
+        hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k.clip(0)
         hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)
         self.die_binds: Bools = self.here & (hottest_c > nodes.limit_c + TOLERANCE)
         self.inlet_binds: Bools = warmest_c > self.air_limit_c + TOLERANCE

@@ -169,7 +169,7 @@ class SiteConstraints:
         node_w = nodes.host_w + nodes.gpus * gpu_w + cpu_w + self._fans_w[-1]
         _, warming_k = physics.warming_range_k(self._campaign.cluster, self._site, np.zeros(len(nodes)), node_w)
         inlet_c = self._peaks.inlet_c.max(axis=0) + warming_k[nodes.rack[here]]
-        die_c = inlet_c + physics.die_rise_k(nodes, gpu_w)[here] + nodes.initial_heat_k[here]
+        die_c = inlet_c + physics.die_rise_k(nodes, gpu_w)[here] + nodes.initial_heat_k[here].clip(0)
         return bool((inlet_c > site.inlet_limit_c).any() or (die_c > nodes.limit_c[here]).any())
 
     def _add_heat_limits(self, node_w: dict[int, dict[int, Expression]]) -> None:

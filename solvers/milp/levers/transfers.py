@@ -44,9 +44,9 @@ class Transfers:
             job_var = JobVariables(builder, campaign, self._scope, job, modes, 1.0)
             if lying_gb:
                 for site in sites:
-                    self._bring(
-                        job_var, site, {source: size_gb * job_var.sites[site] for source, size_gb in lying_gb.items()}
-                    )
+                    needed_gb = extras.to_send_gb(site)
+                    flows = {source: size_gb * job_var.sites[site] for source, size_gb in needed_gb.items()}
+                    self._bring(job_var, site, flows, sum(extras.data_gb) * job_var.sites[site])
             return [job_var]
         flows_gb = {
             site: {
@@ -64,11 +64,14 @@ class Transfers:
             job_vars.append(
                 JobVariables(builder, campaign, self._scope, job, here, total(own.values()) / sum(extras.data_gb))
             )
-            self._bring(job_vars[-1], site, own)
+            self._bring(job_vars[-1], site, own, total(own.values()))
         return job_vars
 
-    def _bring(self, job_var: JobVariables, site: int, flows_gb: dict[int, Expression]) -> None:
-        """Add the transfers that bring `flows_gb`, by source, to a site before the job starts, and their storage."""
+    def _bring(self, job_var: JobVariables, site: int, flows_gb: dict[int, Expression], held_gb: Expression) -> None:
+        """Add the transfers that bring `flows_gb`, by source, to a site before the job starts, and their storage.
+
+        `held_gb` is all the data that the job then has there.
+        """
         builder = self._builder
         campaign = self._campaign
         data_gb = job_var.extras.data_gb
@@ -90,7 +93,7 @@ class Transfers:
         for slot in job_var.slots:
             stored_gb = builder.continuous("stored")
             away_gb = sum(data_gb) * (1 - job_var.at_site(slot, site))
-            builder.require("stored", stored_gb >= total(flows_gb.values()) - data_gb[site] - away_gb)
+            builder.require("stored", stored_gb >= held_gb - data_gb[site] - away_gb)
             self._stored[site, slot].append(stored_gb)
 
     def share_with(self, others: Replay) -> None:

@@ -16,7 +16,7 @@ import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.onsite.records import Record, locked
 from pulseplan.onsite.submission import succession
-from pulseplan.watching.looking import supplies_c
+from pulseplan.watching.polling import supplies_c
 
 from plain_campaign import job, plain_campaign, schedule_of
 from stand_ins import ClockLog, program, wait_until

@@ -70,8 +70,7 @@ def test_without_news_the_rest_is_the_old_plans_with_its_heat_and_no_worse(seed)
     )
     carried_on = pp.replay(rest, same)
     under_k = (old.replay.node_temperatures().iloc[slot:].to_numpy() - carried_on.node_temperatures()).to_numpy()
-    assert under_k.max() < 1e-6
-    assert under_k[:, rest.cluster.nodes.initial_heat_k > 0].min(initial=0) > -1e-6
+    assert np.abs(under_k).max() < 1e-6
     assert new.result.valid
     assert new.result.late_jobs <= carried_on.late_jobs
     if not carried_on.late_jobs:
@@ -184,14 +183,14 @@ def test_a_later_segment_gets_another_width_when_an_earlier_one_was_late(tmp_pat
     assert "resume" in next((tmp_path / "out/jobs").glob("a.2*.payload")).read_text()
 
 
-def test_a_new_job_keeps_its_widths_and_other_levers_are_refused(tmp_path):
+def test_a_new_job_keeps_its_widths_and_its_fixed_start(tmp_path):
     wide = job("wide", 2 * HOUR_S, widths="2=2", release_s=7 * HOUR_S, deadline_s=8 * HOUR_S)
     new, _ = replanned(new_jobs=pd.DataFrame([wide]))
     assert new.result.schedule.pulses.set_index("job")["nodes"]["wide"] == "n[1-2]"
     new.write(tmp_path / "next")
     assert [each.widths for each in pp.load(tmp_path / "next").jobs.extras.values()] == [((2, 2),)]
-    with pytest.raises(pp.InputError, match="does not support fixed starts"):
-        replanned(new_jobs=pd.DataFrame([job("pinned", 60, fixed_start_s=3 * HOUR_S)]))
+    new, _ = replanned(new_jobs=pd.DataFrame([job("pinned", 60, fixed_start_s=3 * HOUR_S)]))
+    assert starts_h(new.result.replay)["pinned"] == 2
 
 
 def test_the_baselines_and_the_bound_keep_a_running_job_where_it_is():

@@ -12,7 +12,7 @@ from pulseplan.data.calibration.fleet import node_of
 from pulseplan.data.telemetry import Series
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning
-from pulseplan.tracking.course import Attempt
+from pulseplan.tracking.attempts import Attempt
 
 _LEAST_COVER = 0.9  # of a job's time that its readings must span
 _GAP_STEPS = 10  # a pause of more than this many median intervals is a gap in the log
@@ -55,7 +55,7 @@ class Telemetry:
         nodes, power_w = self._campaign.cluster.nodes, 0.0
         for node in attempt.nodes:
             logs = self._covering(node, "power", attempt)
-            if len(logs) != nodes.gpus[nodes.index_of[node]]:
+            if not logs or len(logs) != nodes.gpus[nodes.index_of[node]]:
                 return math.nan
             power_w += sum(np.trapezoid(each, each.index) / np.ptp(each.index) for each in logs)
         return power_w * (attempt.end_s - attempt.start_s)

@@ -1,6 +1,7 @@
 """Updating a campaign with what has been learnt since it was planned: new jobs, new signals and nodes that are down."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,37 +19,42 @@ from pulseplan.models.cluster import Site
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.held_rates import RATES, held_steps
 from pulseplan.models.jobs import Jobs
-from pulseplan.models.levers.extras import Extras
-from pulseplan.models.levers.usage import levers_of, refuse_levers
 from pulseplan.models.occupancy import Downtime
+from pulseplan.models.replay.batch_jobs import parts_among, segments_among
 from pulseplan.models.signal import Signal
 from pulseplan.tracking.outcomes import TableSource
-from pulseplan.tracking.segments import TRACKED, with_widths
 
 
 def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None) -> Campaign:
-    """Return the campaign with the jobs of a table added after its own. The new jobs may wait for the old ones."""
+    """Return the campaign with the jobs of a table added after its own. The new jobs may wait for the old ones.
+
+    An old job that has become several batch jobs may be named by its own id, or by theirs.
+    """
     table, old = _table(source, "new_jobs", JOB_COLUMNS, JOB_LABELS), campaign.jobs
-    table.refuse(np.isin(table.text("id"), old.ids), "id", "is already in the campaign", "give the new job another id")
-    links = [cell.split() for cell in table.text("after", blank="")] if "after" in table else [[]] * len(table)
-    table = table.with_text("after", (" ".join(name for name in names if name not in old.index_of) for names in links))
+    old_jobs = jobs_by_name(old)
+    is_taken = np.isin(table.text("id"), list(old_jobs))
+    table.refuse(is_taken, "id", "is already in the campaign", "give the new job another id")
+    cells = table.text("after", blank="") if "after" in table else [""] * len(table)
+    new_parents = [" ".join(name for name in cell.split() if name not in old_jobs) for cell in cells]
+    table = table.with_text("after", new_parents)
     folder = Path(source).absolute().parent if isinstance(source, str | Path) else campaign.folder
     new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s, folder)
-    extras = dict(old.extras) | {len(old) + job: own for job, own in _widths_only(campaign, new, table.source).items()}
     if "script" in new.other_columns:
-        new.other_columns["script"] = [
-            str(folder / cell) if cell else cell for cell in new.other_columns["script"].fillna("")
-        ]
-    index_of = old.index_of | {job_id: len(old) + job for job_id, job in new.index_of.items()}
-    parents = tuple(tuple(index_of[name] for name in dict.fromkeys(names)) for names in links)
-    jobs = replace(old.followed_by(new), after=old.after + parents)
-    return replace(campaign, jobs=with_widths(jobs, extras) if old.extras or new.extras else jobs)
+        scripts = new.other_columns["script"].fillna("")
+        new.other_columns["script"] = [str(folder / script) if script else script for script in scripts]
+    jobs_of = old_jobs | {job_id: [len(old) + job] for job_id, job in new.index_of.items()}
+    parents = [tuple(dict.fromkeys(job for name in cell.split() for job in jobs_of[name])) for cell in cells]
+    return replace(campaign, jobs=replace(old.followed_by(new), after=(*old.after, *parents)))
 
 
-def _widths_only(campaign: Campaign, new: Jobs, source: str) -> dict[int, Extras]:
-    """Keep only the new jobs' choices of width. A replan does not cut a job, so its checkpoints go unused."""
-    refuse_levers(levers_of(campaign.cluster, campaign.apps, new), "replanning", f"take it out of {source}", TRACKED)
-    return {job: Extras(own.widths) for job, own in new.extras.items() if own.widths}
+def jobs_by_name(jobs: Jobs) -> dict[str, list[int]]:
+    """Return the jobs that each name stands for: a job's id, or the id of the job of which some are pieces."""
+    pieces: dict[str, list[int]] = defaultdict(list)
+    for job, (whole_id, _, _) in segments_among(jobs).items():
+        pieces[whole_id].append(job)
+    for job, (whole_id, _) in parts_among(jobs).items():
+        pieces[whole_id].append(job)
+    return pieces | {job_id: [job] for job_id, job in jobs.index_of.items()}
 
 
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:
@@ -67,16 +73,17 @@ def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSour
         table, site = _table(source, f"signals of {name}", SIGNAL_COLUMNS, ()), sites[name]
         marks_s, changes = dict(site.forecast_from_s), dict[str, Any]()
         for key, new in read_signals(table, campaign.start, timezone, from_start=False).items():
-            end_s = _end_s(new)
-            changes[key] = _spliced(old := getattr(site, key), new, end_s, f"{table.source}: {key}")
+            if key == "supply_c" and site.supply_range:
+                raise InputError(f"{table.source}: the plan sets the supply of {name}; take out the column supply_c")
+            old, end_s = getattr(site, key), _end_s(new)
+            changes[key] = _spliced(old, new, end_s, f"{table.source}: {key}")
             if old and key in RATES:
                 changes[key] = _with_best_figures(changes[key], old, new, end_s)
             if new.times_s[0] <= marks_s.get(key, -math.inf) < end_s:
                 marks_s[key] = end_s
         marks_s |= forecasts_from_s(table, campaign.start, timezone)
-        sites[name] = replace(
-            site, forecast_from_s={key: at for key, at in marks_s.items() if at < math.inf}, **changes
-        )
+        forecast_from_s = {key: time_s for key, time_s in marks_s.items() if time_s < math.inf}
+        sites[name] = replace(site, forecast_from_s=forecast_from_s, **changes)
     return with_sites(campaign, list(sites.values()))
 
 

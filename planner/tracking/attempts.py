@@ -1,0 +1,139 @@
+"""When and where each job really ran, and a replay of the plan at those times."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError, PulseplanWarning, suggest
+from pulseplan.models.levers.usage import Lever
+from pulseplan.models.replay import Replay, replay
+from pulseplan.models.replay.segments import Pulse
+from pulseplan.models.schedule import PULSE_COLUMNS, Schedule
+from pulseplan.tracking.outcomes import Outcome
+from pulseplan.tracking.plan_in_force import PlanInForce
+from pulseplan.tracking.segments import TrackedSegment
+
+_OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
+_TELLING_PROGRESS = 0.05  # the least reported progress from which a job's run time is estimated
+_FINE_SLOTS = 4096  # of a replay whose fans and supply air change between the campaign's slot boundaries
+
+
+class Attempt(NamedTuple):
+    """When and where a job ran."""
+
+    nodes: tuple[str, ...]
+    start_s: float
+    end_s: float
+
+
+def attempt_of(plan: PlanInForce, job: int, outcome: Outcome, earlier_s: float, now_s: float) -> Attempt | None:
+    """Return when and where a job ran, or None if it has not started. A running job's end is an estimate.
+
+    Times that were not reported are taken from the plan. `earlier_s` is the work that the job did before the campaign's
+    start.
+    """
+    job_id, segment = plan.campaign.jobs.ids[job], plan.segments[job]
+    if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
+        return None
+    if np.fmax(outcome.start_s, outcome.end_s) > now_s + 1:
+        raise InputError(f"the record of job {job_id!r} is later than the time now; check --now and --timezone")
+    nodes = nodes_used(plan, job, outcome.nodes)
+    start_s = min(segment.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
+    if outcome.state != "running":
+        return Attempt(nodes, start_s, min(segment.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
+    if segment.is_timed:
+        return Attempt(nodes, start_s, max(max(start_s, 0) + segment.planned.length_s, now_s))
+    from_s, now_s = max(start_s, 0), max(now_s, 0)
+    done_s, whole_s = earlier_s + segment.work_s(from_s, now_s), earlier_s + segment.runtime_s
+    left_s = _work_left_s(job_id, done_s, whole_s, outcome.progress)
+    if from_s < now_s and left_s > 0:
+        left_s += segment.switch_cost_s(now_s)
+    return Attempt(nodes, start_s, segment.done_at_s(now_s, left_s))
+
+
+def _work_left_s(job_id: str, done_s: float, whole_s: float, progress: float) -> float:
+    """Estimate the work that a running job has left, from what its pulses have done and any progress it reports."""
+    if progress >= _TELLING_PROGRESS and done_s > 0:
+        return done_s / progress * (1 - progress)
+    if not math.isnan(progress):
+        return whole_s * (1 - progress)
+    if done_s < whole_s:
+        return whole_s - done_s
+    message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN:.0%} more; report its progress"
+    warnings.warn(message, PulseplanWarning, stacklevel=3)
+    return _OVERRUN * whole_s
+
+
+def nodes_used(plan: PlanInForce, job: int, reported: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the nodes on which a job ran: the reported ones, or the planned ones if none are reported.
+
+    Reported nodes are refused unless they are as many as planned, and of the planned site and type.
+    """
+    nodes, job_id, planned = plan.campaign.cluster.nodes, plan.campaign.jobs.ids[job], plan.segments[job].nodes
+    for name in reported:
+        if name not in nodes.index_of:
+            raise InputError(
+                f"job {job_id!r} ran on {name!r}, which is not in the campaign; {suggest(name, nodes.names)}"
+            )
+    indices = [nodes.index_of[name] for name in (*planned, *reported)]
+    pools = {(nodes.site[node], nodes.type[node]) for node in indices}
+    if reported and (len(set(reported)) != len(planned) or len(pools) > 1):
+        raise InputError(
+            f"job {job_id!r} ran on {hostlist.fold(reported)}, and was planned on {hostlist.fold(planned)}, which "
+            "differ in number, type or site; give the plan that was submitted"
+        )
+    return reported or planned
+
+
+def replay_as_run(campaign: Campaign, plan: PlanInForce, attempts: Mapping[int, Attempt], until_s: float) -> Replay:
+    """Replay the jobs as they really ran, with the planned fans and supply air, from the start until `until_s`.
+
+    `campaign` is the plan's, or that with newer signals. Each job is given just the work that its pulses did.
+    """
+    pulses_of = {
+        job: plan.segments[job].pulses_between(max(attempt.start_s, 0), min(attempt.end_s, until_s))
+        for job, attempt in attempts.items()
+    }
+    pulses_of = {job: pulses for job, pulses in pulses_of.items() if pulses}
+    work_s = np.array([_gross_work_s(plan.segments[job], pulses) for job, pulses in pulses_of.items()])
+    jobs = replace(campaign.jobs.select(list(pulses_of)), runtime_s=work_s, runtime_by_type_s={})
+    apps = {
+        app: {name: replace(curve, switch_s=0.0) for name, curve in curves.items()}
+        for app, curves in campaign.apps.items()
+    }
+    horizon_s = max(until_s, 1e-3)
+    so_far = replace(campaign, jobs=jobs, apps=apps, horizon_s=horizon_s, slot_s=horizon_s / _slots(plan, horizon_s))
+    placed = {campaign.jobs.ids[job]: (attempts[job].nodes, pulses) for job, pulses in pulses_of.items()}
+    fans, supply = (table[table["start_s"] < horizon_s] for table in (plan.fans, plan.supply))
+    return replay(so_far, Schedule.from_frame(pulses_table(campaign, placed), fans=fans, supply=supply))
+
+
+def pulses_table(campaign: Campaign, placed: Mapping[str, tuple[tuple[str, ...], list[Pulse]]]) -> pd.DataFrame:
+    """Return a schedule's table of pulses, from each job's nodes and pulses by its id."""
+    rows = []
+    for job_id, (nodes, pulses) in placed.items():
+        hosts = hostlist.fold(nodes)
+        rows += [(job_id, hosts, pulse.start_s, pulse.end_s, pulse.clock_mhz, pulse.variant) for pulse in pulses]
+    table = pd.DataFrame(rows, columns=[*PULSE_COLUMNS, "variant"])
+    return table if Lever.VARIANTS in campaign.levers else table.drop(columns="variant")
+
+
+def _gross_work_s(segment: TrackedSegment, pulses: list[Pulse]) -> float:
+    return sum((pulse.end_s - pulse.start_s) * segment.speed_in(pulse) for pulse in pulses)
+
+
+def _slots(plan: PlanInForce, horizon_s: float) -> int:
+    """Return into how many equal slots to cut the time so far. Replay changes fans and supply only between slots."""
+    slot_s = plan.campaign.slot_s
+    slots = max(math.ceil(horizon_s / slot_s - 1e-9), 1)
+    is_off_grid = any(delay_s % slot_s for delay_s in plan.delays_s)
+    if is_off_grid and (len(plan.fans) or len(plan.supply)):
+        return max(slots, _FINE_SLOTS)
+    return slots

@@ -1,0 +1,119 @@
+"""How a new plan relates to the old one: the jobs that change, the pulses that ran, and what its export takes over."""
+
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pulseplan.batch.entries import Takeover
+from pulseplan.batch.plant import instants, settings_between
+from pulseplan.data.tables import read_table
+from pulseplan.models import hostlist
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.jobs import DEFAULT_VARIANT
+from pulseplan.models.limits import TOLERANCE
+from pulseplan.models.replay.batch_jobs import batch_jobs_of
+from pulseplan.models.replay.segments import Pulse, Segment, segments_of
+from pulseplan.result import Result
+from pulseplan.tracking.plan_in_force import PlanInForce
+from pulseplan.tracking.remainder import Remainder
+from pulseplan.tracking.segments import TrackedSegment, shifted
+
+CHANGES, PAST = "changes.csv", "past.csv"  # in a replan's folder
+_PAST_COLUMNS = ["job", "nodes", "start", "end", "clock_mhz"]
+
+
+def changes_table(campaign: Campaign, plan: PlanInForce, rest: Remainder, result: Result) -> pd.DataFrame:
+    """Build the table of the jobs whose plan has changed. `campaign` is the old plan's, with the new jobs."""
+    firsts: dict[int, Segment] = {}  # of a new job that is cut or divided, the segment that starts first
+    for segment in sorted(segments_of(result.campaign, result.schedule), key=lambda segment: segment.start_s):
+        firsts.setdefault(rest.kept[segment.job], segment)
+    rows, dropped, retried = [], set(rest.dropped), set(rest.retried)
+    for job in sorted([*rest.kept, *dropped]):
+        old, new = plan.segments[job] if job < len(plan.segments) else None, firsts.get(job)
+        nodes = [campaign.cluster.nodes.names[node] for node in new.nodes] if new else []
+        start_s = new.start_s + rest.begins_s if new else math.nan
+        if new is None:
+            change = "dropped" if job in dropped else "unplaced"
+        elif old is None:
+            change = "new"
+        elif job in retried:
+            change = "retried"
+        elif job not in rest.running and (abs(start_s - old.start_s) > TOLERANCE or set(nodes) != set(old.nodes)):
+            change = "moved"
+        elif any(_differs(pulse, old) for pulse in shifted(new.pulses, rest.begins_s)):
+            change = "clocks"
+        else:
+            continue
+        old_nodes, old_start_s = (old.nodes, old.start_s) if old else ((), math.nan)
+        if job in rest.running:
+            start_s = old_start_s
+        rows.append(
+            (campaign.jobs.ids[job], change, hostlist.fold(old_nodes), hostlist.fold(nodes), old_start_s, start_s)
+        )
+    table = pd.DataFrame(rows, columns=["job", "change", "old_nodes", "nodes", "old_start", "start"])
+    return table.assign(**{name: instants(campaign, table[name].astype(np.float64)) for name in ("old_start", "start")})
+
+
+def _differs(pulse: Pulse, old: TrackedSegment) -> bool:
+    """Whether the old plan has another clock or variant at any time of this pulse."""
+    olds = old.pulses_between(pulse.start_s + TOLERANCE, pulse.end_s - TOLERANCE)
+    return any((each.clock_mhz, each.variant) != (pulse.clock_mhz, pulse.variant) for each in olds)
+
+
+def past_table(folder: Path, rest: Remainder) -> pd.DataFrame:
+    """Build the table of the pulses that ran, after those of an earlier replan if one wrote the campaign's `folder`."""
+    pulses = rest.past.pulses.sort_values("start_s", kind="stable")
+    latest = pulses[[*_PAST_COLUMNS, "variant"] if "variant" in pulses else _PAST_COLUMNS]
+    if not ((folder / PAST).exists() and (folder / CHANGES).exists()):
+        return latest.reset_index(drop=True)
+    table = read_table(folder / PAST, expected=_PAST_COLUMNS)
+    earlier = pd.DataFrame(
+        {
+            "job": table.text("job"),
+            "nodes": table.text("nodes"),
+            "start": table.timestamps("start"),
+            "end": table.timestamps("end"),
+            "clock_mhz": table.numbers("clock_mhz"),
+        }
+    )
+    if "variant" in latest:
+        earlier["variant"] = table.text("variant") if "variant" in table else DEFAULT_VARIANT
+    return pd.concat([earlier, latest] if len(earlier) else [latest], ignore_index=True)
+
+
+def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float) -> Takeover:
+    """Return what the export of a valid new plan takes over from the submitted one."""
+    assert plan.submitted
+    ids, begins_s = plan.campaign.jobs.ids, rest.begins_s
+    # A replan for a later time may be submitted at once, and its timetables then replace the old ones.
+    from_s = min(now_s, time.time() - plan.campaign.start.timestamp())
+    pulses = {
+        ids[job]: shifted(plan.segments[job].pulses_between(max(from_s, attempt.start_s), begins_s), -begins_s)
+        for job, attempt in rest.running.items()
+    }
+    plant = []
+    for folder in plan.folders:
+        if folder.plant_until == math.inf:
+            delay_s = plan.delays_s[folder.sites[0]]
+            plant += settings_between(folder.plant, from_s - delay_s, begins_s - delay_s)
+    retries = {ids[job] for job in rest.retried}
+    return Takeover(plan.submitted.path, retries, pulses, sorted(plant), _superseded(plan, rest, result, retries))
+
+
+def _superseded(plan: PlanInForce, rest: Remainder, result: Result, retries: set[str]) -> dict[str, str | None]:
+    """Find the submitted jobs that the new plan runs from another site's folder, or under other ids.
+
+    Each has the path of its status file, which must not appear before the new plan is submitted, or None if it failed.
+    """
+    assert plan.submitted
+    new_sites = {batch_job.id: batch_job.segment.site for batch_job in batch_jobs_of(result.campaign, result.replay)}
+    superseded = {}
+    for job, job_id in zip(rest.kept, rest.campaign.jobs.ids, strict=True):
+        if job >= len(plan.segments) or (entry := plan.submitted.entries.get(job_id)) is None:
+            continue
+        if new_sites.get(job_id) not in plan.submitted.folder_of(plan.segments[job].planned.site).sites:
+            superseded[job_id] = None if job_id in retries else str(entry.status_path)
+    return superseded

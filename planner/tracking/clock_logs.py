@@ -1,0 +1,57 @@
+"""What the agents' logs add to the batch system's records: when each job's work began, and at which clocks it ran."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from pulseplan.models.errors import InputError
+from pulseplan.onsite.system import RefusedError
+from pulseplan.onsite.timetable import read_clock_log
+from pulseplan.tracking.outcomes import Outcome
+from pulseplan.tracking.plan_in_force import PlanInForce
+
+_PRESENT_S = 600.0  # within this of the computer's clock, a time stands for the present
+
+_ClockLog = list[tuple[float, float]]  # the time of each change, and the clock from then on
+
+
+def with_clock_logs(
+    plan: PlanInForce, outcomes: dict[int, Outcome], now_s: float
+) -> tuple[PlanInForce, dict[int, Outcome], float]:
+    """Correct the jobs' clocks and start times from their agents' logs. The arguments are not changed.
+
+    Returns the plan, the outcomes, and the time up to which both are known. That is `now_s`, but if this stands for the
+    present, it moves on to include any job that started or ended while the records were being read.
+    """
+    logs = {job: log for job in outcomes if (log := _read_log(plan, job)) is not None}
+    present_s = time.time() - plan.campaign.start.timestamp()
+    recorded_s = [time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)]
+    logged_starts_s = [log[0][0] for log in logs.values() if log]
+    latest_s = float(np.fmax.reduce([now_s, *recorded_s, *logged_starts_s]))
+    if now_s > present_s - _PRESENT_S and latest_s < present_s + _PRESENT_S:
+        now_s = latest_s
+    segments, outcomes = list(plan.segments), dict(outcomes)
+    for job, log in logs.items():
+        outcome = outcomes[job]
+        if log and outcome.state != "waiting":
+            segments[job] = replace(segments[job], logged_clocks=log, logged_until_s=max(now_s, log[-1][0]))
+            # Slurm counts whole seconds, so a short job can seem to end before its work began.
+            outcomes[job] = outcome._replace(start_s=float(np.fmin(log[0][0], outcome.end_s)))
+        elif outcome.state == "running" and math.isfinite(now_s):  # its agent still waits for the job's turn
+            outcomes[job] = outcome._replace(start_s=now_s)
+    return replace(plan, segments=segments), outcomes, now_s
+
+
+def _read_log(plan: PlanInForce, job: int) -> _ClockLog | None:
+    """Read a job's log, with times from the campaign's start. Returns None if it has none."""
+    entry = plan.submitted.entries.get(plan.campaign.jobs.ids[job]) if plan.submitted else None
+    try:
+        log = read_clock_log(entry.timetable_path) if entry else None
+    except RefusedError as error:
+        raise InputError(str(error)) from None
+    if log is None:
+        return None
+    start_s = plan.campaign.start.timestamp()
+    return [(time_s - start_s, clock_mhz) for time_s, clock_mhz in log]

@@ -1,0 +1,97 @@
+"""Reading an export that has been submitted, and checking that it is of a given plan."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pulseplan.batch.plant import PlantChange
+from pulseplan.batch.sites import folders_of
+from pulseplan.batch.source import advice_for, check_plant, check_schedule
+from pulseplan.models.campaign import Campaign
+from pulseplan.models.errors import InputError
+from pulseplan.models.replay import Replay
+from pulseplan.models.schedule import Schedule
+from pulseplan.onsite.records import CANCELLED, PLAN, RECORD, Entry, Record
+from pulseplan.onsite.system import RefusedError, read_json
+
+
+@dataclass(frozen=True)
+class SubmittedFolder:
+    """The folder of an export for one batch system, with the content of its plan.json and of its record."""
+
+    path: Path
+    sites: list[int]  # whose jobs it submits
+    plan: dict[str, Any]
+    record: Record
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether its cancel.sh has been run."""
+        return self.record.ended_by == CANCELLED
+
+    @property
+    def plant(self) -> list[PlantChange]:
+        """Its changes of fans and supply air, as they were exported."""
+        return [PlantChange(*change) for change in self.plan.get("plant", [])]
+
+    @property
+    def plant_until(self) -> float:
+        """The Unix time until which those changes are made. After cancel.sh, or without submit.sh, they are not."""
+        if self.is_cancelled:
+            return (self.path / RECORD).stat().st_mtime
+        return math.inf if self.record.is_begun else -math.inf
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """An export that has been submitted. It is one folder, or holds one for each of several linked sites."""
+
+    path: Path
+    folders: list[SubmittedFolder]
+
+    @classmethod
+    def read(cls, path: str | Path, campaign: Campaign, schedule: Schedule) -> "Submitted":
+        """Read an export, and refuse it unless it was submitted, and has the jobs and pulses of this plan."""
+        path = export_path(path, campaign)
+        folders = [_read_folder(folder, sites) for folder, sites in folders_of(campaign, path).items()]
+        exported = {job["job"] for folder in folders for job in folder.plan["jobs"]}
+        for folder in folders:
+            if abs(folder.plan["start"] - campaign.start.timestamp()) > 1e-3 or exported != set(campaign.jobs.ids):
+                advice = advice_for(folder.path)
+                raise InputError(f"{path}: it was exported from another campaign or schedule; {advice}")
+            check_schedule(schedule, folder.plan["jobs"], folder.path)
+        return cls(path, folders)
+
+    def check_plant(self, campaign: Campaign, planned: Replay) -> None:
+        """Refuse a replayed plan with other fan levels or supply temperatures than the export has."""
+        for folder in self.folders:
+            check_plant(campaign, planned, folder.sites, folder.plant, folder.path)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """The jobs that have been handed to a batch system, by id, with any from the plans before this one."""
+        return {job_id: entry for folder in self.folders for job_id, entry in folder.record.jobs.items()}
+
+    def folder_of(self, site: int) -> SubmittedFolder:
+        """Return the folder that submits a site's jobs."""
+        return next(folder for folder in self.folders if site in folder.sites)
+
+
+def export_path(given: str | Path, campaign: Campaign) -> Path:
+    """Return the folder that `export` was told to write. Any linked site's folder in it may stand for it."""
+    if campaign.cluster.links and Path(given, PLAN).exists():
+        return Path(given).resolve().parent
+    return Path(given)
+
+
+def _read_folder(path: Path, sites: list[int]) -> SubmittedFolder:
+    try:
+        plan, record = read_json(path / PLAN), Record.read(path)
+    except RefusedError as error:
+        raise InputError(f"{error}; name the folder that export wrote") from None
+    if not record.is_begun and (plan["jobs"] or plan["replaces"]):  # otherwise it has nothing to submit or cancel
+        fix = "run its submit.sh, or name the folder whose submit.sh was run last"
+        raise InputError(f"{path}: it was never submitted; {fix}")
+    return SubmittedFolder(path, sites, plan, record)
