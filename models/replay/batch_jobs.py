@@ -100,8 +100,8 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
         )
         names = [cluster.nodes.names[node] for node in sorted(segment.nodes)]
         pulses = [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in segment.pulses]
-        place = places.get(segment.job, (jobs.ids[segment.job], segment.number, not segment.is_last))
-        share = parts[segment.job][1] if segment.job in parts else segment.share
+        whole_id, share = parts.get(segment.job, (jobs.ids[segment.job], segment.share))
+        place = places.get(segment.job, (whole_id, segment.number, not segment.is_last))
         before = sorted(follows - set(needs))
         batch_jobs.append(BatchJob(number, ids[number], segment, names, pulses, before, needs, *place, share))
     return batch_jobs

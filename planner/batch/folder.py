@@ -101,7 +101,7 @@ def write_folder(
             launch = launch_of(campaign, batch_job, each)
             job, payload = each.entry, each.payload
             name = job["name"]
-            texts[f"jobs/{name}.sh"] = scripts.job_script(campaign.jobs.ids[batch_job.job], payload, scheduler, launch)
+            texts[f"jobs/{name}.sh"] = scripts.job_script(batch_job.whole_id, payload, scheduler, launch)
             texts[f"jobs/{name}.payload"] = payload
             if launch.has_agent:
                 write_timetable(staging / "timetables" / f"{name}.json", job, start_s, 0.0, staging)

@@ -20,6 +20,7 @@ from pulseplan.data.campaigns.writing import names_written, write_campaign
 from pulseplan.data.outputs import Destination, paths_among
 from pulseplan.data.tables import table_from_frame, write_table
 from pulseplan.models.campaign import Campaign
+from pulseplan.models.earlier_work import earlier_work_s
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.replay.batch_jobs import batch_jobs_of
@@ -221,7 +222,12 @@ def _outcomes(plan: PlanInForce, sources: list[TableSource], now_s: float, timez
             outcomes[job] = outcome._replace(state="failed")
     if is_complete:
         return outcomes
-    assumed = {job: _as_planned(segment, now_s) for job, segment in enumerate(plan.segments) if job not in outcomes}
+    was_running = earlier_work_s(jobs) > 0
+    assumed = {
+        job: _as_planned(segment, now_s, was_running=was_running[job])
+        for job, segment in enumerate(plan.segments)
+        if job not in outcomes
+    }
     for job in jobs.parents_first.tolist():
         parents = (assumed.get(parent) or outcomes[parent] for parent in jobs.after[job])
         if job in assumed and any(parent.state != "finished" for parent in parents):
@@ -235,10 +241,10 @@ def _outcomes(plan: PlanInForce, sources: list[TableSource], now_s: float, timez
     return assumed | outcomes
 
 
-def _as_planned(segment: TrackedSegment, now_s: float) -> Outcome:
-    """Return the outcome that a job has at `now_s` if all goes as planned."""
+def _as_planned(segment: TrackedSegment, now_s: float, *, was_running: bool) -> Outcome:
+    """Return a job's outcome at `now_s` if all goes as planned. If it `was_running`, it began before the campaign."""
     if now_s <= segment.start_s + TOLERANCE:
-        return Outcome("waiting")
+        return Outcome("running" if was_running else "waiting")
     if segment.finish_s <= now_s:
         return Outcome("finished", segment.start_s, segment.finish_s)
     return Outcome("running", segment.start_s)

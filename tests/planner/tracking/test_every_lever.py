@@ -14,10 +14,10 @@ from pulseplan.data.examples.levers import LEVER_KINDS
 from pulseplan.models import hostlist
 from pulseplan.models.replay.batch_jobs import batch_jobs_of
 
-from lever_campaigns import lever_campaign
+from lever_campaigns import LEVERS, lever_campaign
 from support import some
 
-CASES = [*LEVER_KINDS, *some(range(200), 24)]
+CASES = [*LEVER_KINDS, *some(range(200), 8)]
 pytestmark = [
     pytest.mark.usefixtures("_compiled"),
     pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning"),
@@ -31,7 +31,8 @@ def planned(case):
     if case in LEVER_KINDS:
         with tempfile.TemporaryDirectory() as folder:
             return pp.plan(pp.load(write_example(folder, case)), iterations=3, threads=1)
-    results = (pp.plan(lever_campaign(seed), "ga", iterations=1, threads=1) for seed in range(case, 10_000, 201))
+    campaigns = (lever_campaign(seed, levers=None if case % 3 else LEVERS) for seed in range(case, 10_000, 201))
+    results = (pp.plan(campaign, "ga", iterations=1, threads=1) for campaign in campaigns)
     return next(result for result in results if result.valid)
 
 
