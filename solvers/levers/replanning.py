@@ -1,6 +1,7 @@
 """Replanning near an earlier plan, at the settings of the levers that it uses or, if jobs need that, at easier ones."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,15 +15,18 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.objective import Rank
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.levers.context import PlanContext
+from pulseplan.solvers.levers.dividing.programme import solve_split
 from pulseplan.solvers.levers.finishing import finished
 from pulseplan.solvers.levers.inference import lower_plan
 from pulseplan.solvers.levers.lowering import Lowered, lower, lowered_defaults, most_permissive
+from pulseplan.solvers.levers.settings import LeverSettings, Split
 from pulseplan.solvers.problem.schedules import to_schedule
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.replanning import StayNear
 
 _FIRST_SHARE = 0.6  # of the time left, for settings after which others may have to be tried
+_SPLITTING_S = 2.0  # at most, for the linear programme that splits new divisible jobs
 
 _Place = tuple[float, frozenset[str]]  # a job's start and its first nodes
 
@@ -99,7 +103,8 @@ class Replanner:
     def _candidates(self, default: Lowered, unchanged: Evaluated) -> tuple[Schedule, list[Lowered]]:
         """Return the earlier plan under the ids of the lowered jobs, and the lowered campaigns to search in turn.
 
-        Their settings are the earlier plan's, those without limits on its peaks, and the most permissive.
+        Their settings are the earlier plan's, those without limits on its peaks, and the most permissive. A new
+        divisible job first runs beside its data, and last of all is split so that its parts end together.
         """
         if default.is_identity:
             return self.earlier, [default]
@@ -114,6 +119,7 @@ class Replanner:
             replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
             permissive,
             replace(permissive, fan_level=0),  # raised fans may not fit under a power cap
+            replace(permissive, splits=_balanced_splits(campaign, own, planned)),
         ):
             if settings not in distinct:
                 distinct.append(settings)
@@ -166,6 +172,14 @@ def _places_of(schedule: Schedule) -> dict[str, _Place]:
     firsts = schedule.pulses.sort_values(["start_s", "nodes"]).drop_duplicates("job")
     rows = firsts[["job", "start_s", "nodes"]].itertuples(index=False)
     return {job_id: (start_s, frozenset(hostlist.expand(hosts))) for job_id, start_s, hosts in rows}
+
+
+def _balanced_splits(campaign: Campaign, settings: LeverSettings, planned: set[int]) -> Mapping[int, Split]:
+    """Return splits that minimise the makespan within the wall time limits. Jobs that are `planned` keep theirs."""
+    kept = {job: split for job, split in settings.splits.items() if job in planned}
+    if len(kept) == len(settings.splits) or (optimum := solve_split(campaign, _SPLITTING_S, fixed=kept)) is None:
+        return settings.splits
+    return {**settings.splits, **optimum.splits, **kept}
 
 
 def _cut_jobs(schedule: Schedule) -> set[str]:

@@ -5,11 +5,14 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 import pytest
+from linked_campaign import linked_campaign
 from scipy.integrate import solve_ivp
 
 import pulseplan as pp
 from pulseplan.models.replay.violation import Rule
 from pulseplan.models.schedule import TABLE_COLUMNS
+
+from plain_campaign import job
 
 URGENT = ("urgent", "n[1-2]", 0, 1, 1400)
 LONG = [("long", "n3", 0, 2, 700), ("long", "n3", 4, 6, 700)]
@@ -94,9 +97,17 @@ def test_a_host_with_too_few_mips_is_caught(example):
     ]
 
 
+def test_a_job_outside_its_fixed_site_is_caught():
+    campaign = linked_campaign([job("a", 3600, fixed_site="home"), job("b", 3600, fixed_site="north")])
+    pulses = [("a", "n3", 0, 1, 1400), ("b", "n4", 0, 1, 1400)]
+    assert [(each.rule, each.job) for each in pp.replay(campaign, schedule_of(pulses, {})).violations] == [
+        ("fixed_site", "a")
+    ]
+
+
 def test_every_rule_of_the_levers_has_a_case():
     rules = get_args(Rule)[get_args(Rule).index("walltime") :]
-    assert set(rules) - {rule for *_, names in CASES for rule in names.split()} == {"mips"}
+    assert set(rules) - {rule for *_, names in CASES for rule in names.split()} == {"mips", "fixed_site"}  # above
 
 
 def test_pulses_that_buy_energy_with_hardware_show_in_the_wear(example):

@@ -203,10 +203,6 @@ class TestData:
     def test_the_solvers_and_the_bound_read_what_was_sent_and_a_fixed_site(self, solver):
         sent = job("a", H, sent_to="North", **{"data_gb.home": 36000, "sent_gb.home": 32400})
         campaign = linked_campaign([sent, job("b", H, fixed_site="home")], slots=3)
-        assert [each.rule for each in pp.replay(campaign, schedule_of(("b", "n3", 0, H, 1400))).violations] == [
-            "missing_job",
-            "fixed_site",
-        ]
         result = pp.plan(campaign, solver, iterations=2)
         assert (result.valid, result.value) == (True, pytest.approx(0.2 * 0.1 + 0.2 * 0.4))
         assert rows(result.schedule.tables["transfers"]) == rows(to_north(("a", 0, 1, 3600)))
@@ -260,3 +256,10 @@ class TestPieces:
         ids = {each.id for each in batch_jobs_of(new.result.campaign, new.result.replay)}
         assert ids >= {"a", "cut.1", "cut.2", "scan.home", "scan.north"}
         assert rows(new.changes[["job", "change"]]) == [["cut", "new"], ["scan", "new"]]
+
+    def test_a_new_job_that_is_too_long_beside_its_data_has_some_of_that_sent_away(self):
+        limit = {"max_walltime_s": 2 * H}
+        campaign = linked_campaign([job("a", H)], home=limit, north=limit)
+        scan = pd.DataFrame([job("scan", 3 * H, divisible=True, **{"data_gb.home": 300})])
+        new = replanned(campaign, schedule_of(("a", "n3", H, 2 * H, 1400)), 1, new_jobs=scan)
+        assert 100 <= new.result.schedule.tables["transfers"]["size_gb"].sum() <= 200
