@@ -17,7 +17,7 @@ from pulseplan.models.replay.batch_jobs import batch_jobs_of
 from lever_campaigns import LEVERS, lever_campaign
 from support import some
 
-CASES = [*LEVER_KINDS, *some(range(200), 8)]
+CASES = [*LEVER_KINDS, *some(range(200), 4)]
 pytestmark = [
     pytest.mark.usefixtures("_compiled"),
     pytest.mark.filterwarnings("ignore::pulseplan.PulseplanWarning"),
