@@ -110,7 +110,7 @@ def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
     finish replaces the cost.
     """
     given = problem.modes
-    is_special = given["is_bound"] | (given["finish_cost"] != 0) | problem.minimises_makespan
+    is_special = given["is_restricted"] | (given["finish_cost"] != 0) | problem.minimises_makespan
     horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
     for number in np.flatnonzero(is_special):
         mode, tabulated = given[number], table.tabulated_modes[number]

@@ -164,7 +164,7 @@ class _Shapes:
         if remote_data and cluster.sites[site].storage_gb < math.inf:
             self.claims.append((sum(size_gb for _, size_gb in remote_data), len(cluster.sites) + site, 0, 0))
         if not extras.is_resumed:
-            for source, size_gb in remote_data:
+            for source, size_gb in extras.to_send_gb(site).items():
                 link = cluster.link_of[source, site]
                 length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
                 row = 2 * len(cluster.sites) + link  # after the sites' power and storage
@@ -179,7 +179,7 @@ class _Shapes:
             "last_start": campaign.slots if start_s is None else round(start_s / campaign.slot_s),
             "first_claim": first,
             "end_claim": len(self.claims),
-            "is_bound": len(self.claims) > first or start_s is not None or longest < math.inf,
+            "is_restricted": len(self.claims) > first or start_s is not None or longest < math.inf,
         }
 
     def _blocks_of(self, job: int, mode: Mode, units: int) -> list[_Block]:

@@ -76,7 +76,7 @@ def update_profile(
         for rack in range(len(inlet_c)):
             inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
     update_lagged_air(profile.air, problem.rack_rows, pool, assignment.start, last)
-    if mode.is_bound:
+    if mode.is_restricted:
         update_claims(problem.claims, profile.spare, mode, assignment, sign)
     return float(value + sign * mode.finish_cost * assignment.finish)
 

@@ -74,7 +74,7 @@ MODE = record(
     first_point="i8",  # lowest power first
     end_point="i8",
     shares="?",  # whether it leaves room on a node for another segment
-    is_bound="?",  # whether `longest`, `last_start` or claims restrict it
+    is_restricted="?",  # whether `longest`, `last_start` or claims restrict it
     stops_on_grid="?",  # it runs to the end of its last slot
 )
 # What a mode takes of a site's storage or of a link.

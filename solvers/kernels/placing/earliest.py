@@ -111,7 +111,7 @@ def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Reco
     can arrive. It is the horizon if no start is left.
     """
     pool = problem.pools[mode.pool]
-    if mode.is_bound:
+    if mode.is_restricted:
         arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)
         if arrival == NONE or max(start, arrival) > mode.last_start:
             return problem.slots

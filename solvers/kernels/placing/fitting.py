@@ -50,7 +50,7 @@ def fit(
     """
     assignment, params = placed.assignments[number], scratch.params[0]
     mode = problem.modes[assignment.mode]
-    if mode.is_bound:
+    if mode.is_restricted:
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
     nodes_at = problem.segments[number].nodes_at
     # The costs of pulses are for one GPU, with its share of the hosts.

@@ -78,7 +78,7 @@ def scan_slots(
             index = anchor - pool.first_node
             reach = reach if profile.fits[mode.need, slot, pool.first_word + word_of(index)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
-    if mode.is_bound:
+    if mode.is_restricted:
         _bind_reach(problem.claims, profile.spare, scan, mode, first, end)
 
 

@@ -5,7 +5,6 @@ at. Each segment's genes include its PRIORITY in the order of placing, its PACE 
 long it may wait for a cheaper start).
 """
 
-from pulseplan.solvers.problem.instance import Score
 import random
 from copy import deepcopy
 from functools import partial
@@ -21,6 +20,7 @@ from pulseplan.solvers.population.fronts.params import NSGA
 from pulseplan.solvers.population.random_keys import serial
 from pulseplan.solvers.population.random_keys.seeding import priority_rules
 from pulseplan.solvers.problem import memory
+from pulseplan.solvers.problem.instance import Score
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
