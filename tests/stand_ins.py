@@ -1,6 +1,8 @@
-"""A clock command that only keeps a log, and waiting for what other processes do."""
+"""A clock command that only keeps a log, a Slurm that only keeps a queue, and waiting for what other processes do."""
 
+import os
 import shlex
+import sys
 import time
 from typing import NamedTuple
 
@@ -44,3 +46,24 @@ def wait_until(condition, most_s=60):
     while not condition():
         assert time.monotonic() < give_up_s, "it never happened"
         time.sleep(0.1)
+
+
+def queue_stand_ins(folder, monkeypatch, nodes):
+    """Put a Slurm on the path whose nodes are idle and whose jobs wait for ever. Each $SITE has a queue of its own."""
+    queue = f"{folder}/queue-$SITE"
+    scripts = {
+        "sbatch": f"""case "$*" in *--test-only*) exit ;; esac
+            echo >>{queue}.ids
+            name=$(echo "$*" | sed 's/.*--job-name=\\([^ ]*\\).*/\\1/')
+            echo "$(wc -l <{queue}.ids)|PENDING|$name" >>{queue}
+            wc -l <{queue}.ids""",
+        "squeue": f"""case "$*" in *'%i|%T|%j') cat {queue} 2>/dev/null ;; esac; exit 0""",
+        "scancel": f"""shift; for id; do sed -i "/^$id|/d" {queue}; done""",
+        "sinfo": "".join(f"echo '{node}|idle'\n" for node in nodes),
+        "scontrol": "",
+        "sacct": "",
+    }
+    for name, script in scripts.items():
+        program(folder / "bin" / name, f"#!/bin/sh\n{script}\n")
+    monkeypatch.setenv("PATH", f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PULSEPLAN_PYTHON", sys.executable)

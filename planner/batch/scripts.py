@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from pulseplan.onsite.records import MOVED
 from pulseplan.onsite.steps import JOB_VARIABLES, OPTION_PREFIXES, srun_on_each_node
 from pulseplan.onsite.timetable import CLOCK_LOG
 
@@ -18,6 +19,10 @@ _JOB = """\
 folder=${{1:?this script is started by submit.sh}}
 export PULSEPLAN_JOB={job}
 {setup}: >"$folder/status/{name}"
+if [ -e "$folder/status/{name}{moved}" ]; then
+  echo "pulseplan: a replan has moved this job, so it does not run here" >&2
+  exit 1
+fi
 {clock_step}{command} <&0 &
 payload=$!
 {timer}trap : TERM HUP
@@ -110,6 +115,7 @@ def job_script(job_id: str, payload: str, scheduler: str, launch: Launch) -> str
     return _JOB.format(
         job=_quoted(job_id),
         name=name,
+        moved=MOVED,
         setup=_setup(scheduler, launch),
         clock_step=_clock_step(launch) if launch.gpu_freq and scheduler == "slurm" else "",
         command=command,

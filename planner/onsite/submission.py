@@ -12,7 +12,7 @@ from pathlib import Path
 from .difference import Difference, Job
 from .plant import check_hook, remember_options, start_hook
 from .queues import Pbs, Slurm, StartCondition
-from .records import CANCELLED, ID_MAP, PLAN, Entry, Record, locked
+from .records import CANCELLED, ID_MAP, MOVED, PLAN, Entry, Record, locked
 from .system import RefusedError, read_json, tell
 from .timetable import write_timetable
 
@@ -156,9 +156,26 @@ class Submission:
         if options.shift is None and (age_s := time.time() - self._first_start_s(difference)) > _STALE_S:
             fix = "replan again" if self.previous else "plan again, or add --shift to move all of it to now"
             raise RefusedError(f"the plan is stale: its first job was due {age_s / 60:,.0f} minutes ago; {fix}")
-        for job, status_file in self.plan.get("superseded", {}).items():
-            if status_file and Path(status_file).exists():
+        self._refuse_if_moved_job_started()
+
+    def _moved_jobs(self) -> dict[str, Path]:
+        """Return the status file of each waiting job that this replan runs at another site or under other ids."""
+        return {job: Path(status_file) for job, status_file in self.plan.get("superseded", {}).items() if status_file}
+
+    def _refuse_if_moved_job_started(self) -> None:
+        for job, status_file in self._moved_jobs().items():
+            if status_file.exists():
                 raise RefusedError(f"job {job!r} has started, and the new plan runs it elsewhere; replan again")
+
+    def _bar_moved_jobs(self) -> None:
+        """Keep the moved jobs from starting in their old place, where only another site's submit.sh can cancel them.
+
+        A job writes its status file and then looks for the mark, while this writes the mark and then looks for the
+        status file. So at least one of the two gives way.
+        """
+        for status_file in self._moved_jobs().values():
+            Path(f"{status_file}{MOVED}").touch()
+        self._refuse_if_moved_job_started()
 
     def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
         """Have the batch system test every job. With --shift, set `record.shift_s`."""
@@ -183,6 +200,8 @@ class Submission:
         obsolete = [record.jobs[job].batch_id for job in unwanted]
         replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
         try:
+            if not record.is_begun and not self._is_applied_elsewhere():
+                self._bar_moved_jobs()
             self.queue.hold(touched)
             queued = self.queue.jobs() if touched else {}
             if not all(batch_id in queued and queued[batch_id].is_waiting for batch_id in touched):
@@ -243,6 +262,9 @@ class Submission:
             for entry in rewired:
                 self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok), ours)
             release = record.undo["held"]
+            if not record.is_begun and not self._is_applied_elsewhere():
+                for status_file in self._moved_jobs().values():
+                    Path(f"{status_file}{MOVED}").unlink(missing_ok=True)
         else:
             assert record.redo is not None
             if self.previous:

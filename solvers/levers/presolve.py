@@ -119,6 +119,13 @@ def _without_idle_data(campaign: Campaign) -> Campaign:
     return campaign
 
 
+def _without_only_site(campaign: Campaign) -> Campaign:
+    """Drop the fixed sites of a campaign that has only one."""
+    if len(campaign.cluster.sites) > 1:
+        return campaign
+    return _with_extras(campaign, lambda _, extras: extras._replace(site=None))
+
+
 def _without_ample_cores(campaign: Campaign) -> Campaign:
     """Drop the cores if they draw no power, and on every node the GPUs run out before they do."""
     jobs = campaign.jobs
@@ -189,6 +196,7 @@ _WITHOUT: dict[Lever, Callable[[Campaign], Campaign]] = {
     Lever.CHECKPOINTS: _without_slow_restarts,
     Lever.VARIANTS: _without_dominated_variants,
     Lever.DATA: _without_idle_data,
+    Lever.FIXED_SITES: _without_only_site,
     Lever.CORES: _without_ample_cores,
     Lever.BANDWIDTH: _without_ample_bandwidth,
     Lever.SUPPLY: _without_idle_supply,

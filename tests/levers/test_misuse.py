@@ -5,13 +5,13 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 import pytest
-from linked_campaign import linked_campaign
 from scipy.integrate import solve_ivp
 
 import pulseplan as pp
 from pulseplan.models.replay.violation import Rule
 from pulseplan.models.schedule import TABLE_COLUMNS
 
+from linked_campaign import linked_campaign
 from plain_campaign import job
 
 URGENT = ("urgent", "n[1-2]", 0, 1, 1400)

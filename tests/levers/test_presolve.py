@@ -27,6 +27,7 @@ IDLE_LEVERS = {
     "fans": {"node_type": {"fans": FANS}},
     "supply": {"site": {"supply_range_c": [15, 25]}},
     "data": {"columns": {"data_gb.hall": 10, "divisible": True}},
+    "site": {"columns": {"fixed_site": "hall"}},
     "cores": {"node_type": {"cores": 8}, "columns": {"cores": 4}},
     "one term": {"objective": "weighted", "weights": {"cost": 1}},
 }

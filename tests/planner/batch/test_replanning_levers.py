@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from linked_campaign import linked_campaign, to_north
 
 import pulseplan as pp
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.onsite.plant import lacks_hook
 from pulseplan.onsite.records import Record
 
+from linked_campaign import linked_campaign, to_north
 from plain_campaign import HOUR_S, job, plain_campaign, schedule_of
 from released import first_release
-from stand_ins import ClockLog, program, wait_until
+from stand_ins import ClockLog, program, queue_stand_ins, wait_until
 
 pytestmark = [pytest.mark.usefixtures("_compiled"), pytest.mark.filterwarnings("ignore:the plan's first job")]
 H = HOUR_S
@@ -51,22 +51,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def _stand_ins(tmp_path, monkeypatch):
     """A Slurm for each value of $SITE, whose ids count from 1 and whose jobs wait for ever."""
-    queue = f"{tmp_path}/queue-$SITE"
-    scripts = {
-        "sbatch": f"""case "$*" in *--test-only*) exit ;; esac
-            echo >>{queue}.ids
-            name=$(echo "$*" | sed 's/.*--job-name=\\([^ ]*\\).*/\\1/')
-            echo "$(wc -l <{queue}.ids)|PENDING|$name" >>{queue}
-            wc -l <{queue}.ids""",
-        "squeue": f"""case "$*" in *'%i|%T|%j') cat {queue} 2>/dev/null ;; esac; exit 0""",
-        "scancel": f"""shift; for id; do sed -i "/^$id|/d" {queue}; done""",
-        "sinfo": """case $SITE in north) echo 'n3|idle'; echo "n4|${N4:-idle}" ;; *) echo 'n1|idle' ;; esac""",
-        "scontrol": "",
-        "sacct": "",
-    }
-    for name, script in scripts.items():
-        program(tmp_path / "bin" / name, f"#!/bin/sh\n{script}\n")
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    queue_stand_ins(tmp_path, monkeypatch, [])
+    nodes = """case $SITE in north) echo 'n3|idle'; echo "n4|${N4:-idle}" ;; *) echo 'n1|idle' ;; esac"""
+    program(tmp_path / "bin/sinfo", f"#!/bin/sh\n{nodes}\n")
     monkeypatch.setenv("SITE", "home")
 
 
@@ -203,9 +190,16 @@ class TestSites:
         start_job("batch/north", "sent", time.time())
         assert "'sent' has started" in sh("second/batch/home/submit.sh", status=1)
         Record.read(Path("batch/north")).jobs["sent"].status_path.unlink()
+        entry = Record.read(Path("batch/north")).jobs["sent"]
+        program(Path("bin/sbatch.real"), Path("bin/sbatch").read_text())
+        program(Path("bin/sbatch"), '#!/bin/sh\ncase "$*" in *--test-only*) exit ;; esac; exit 1\n')
+        sh("second/batch/home/submit.sh", status=1)
+        assert not list(entry.status_path.parent.iterdir())  # a submission that fails leaves the job free to start
+        Path("bin/sbatch.real").replace("bin/sbatch")
         sh("second/batch/home/submit.sh")
-        # Now it belongs at home, even if it starts in the north before that site has applied its part.
-        start_job("batch/north", "sent", time.time())
+        # Now it belongs at home, and does no work if it starts in the north before that site has applied its part.
+        [script] = (path for path in Path("batch/north/jobs").glob(f"{entry.name}*") if path.suffix != ".payload")
+        assert "a replan has moved this job" in sh("bash", script, Path("batch/north").resolve(), status=1)
         Path("queue-north").write_text(Path("queue-north").read_text().replace("PENDING", "RUNNING"))
         sh("env", "SITE=north", "second/batch/north/submit.sh")
         assert (queued("home"), queued("north")) == (["stays", "sent"], [])

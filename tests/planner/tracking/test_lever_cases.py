@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from linked_campaign import linked_campaign, to_north
 
 import pulseplan as pp
 from pulseplan.models.replay.batch_jobs import batch_jobs_of
 
+from linked_campaign import linked_campaign, to_north
 from plain_campaign import HOUR_S, START, job, plain_campaign, schedule_of, starts_h
 
 pytestmark = pytest.mark.usefixtures("_compiled")
