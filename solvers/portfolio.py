@@ -1,7 +1,10 @@
 """The solvers `auto`, `ga` and `aco`: which methods each one runs, and how it divides its time among them.
 
 The heuristics are a population search followed by local search. `auto` adds an exact model where one is small enough: a
-*pooled* one, which only counts interchangeable nodes, or the MILP.
+*pooled* one, which only counts interchangeable nodes, or the *full MILP*, which also chooses each job's nodes.
+
+`context.certificate` holds the lower bound, and the gap to it at which a search may end. `stop.stage(share)` is a
+stopping rule for that share of the time left. A solution's `placed` is its schedule as arrays.
 """
 
 from dataclasses import dataclass
@@ -69,9 +72,10 @@ def auto(context: PlanContext, stop: Stop) -> None:
 def _best_method(context: SolveContext, stop: Stop) -> Schedule:
     """Solve by the pooled model or the full MILP where one applies, and otherwise by the heuristics alone."""
     campaign = context.campaign
+    # `suits` says whether a pooled model can describe the campaign.
     if campaign.is_plain and suits(campaign):
         return solve_pooled(_search_briefly_then_anneal, context, stop)
-    if campaign.is_plain and is_full_model_small(campaign, _on_time_value(context), stop.iterations):
+    if campaign.is_plain and is_full_model_small(campaign, _best_baseline_makespan_s(context), stop.iterations):
         return _anneal_then_prove(context, stop)
     if campaign.objective == "makespan":
         return _search_briefly_then_anneal(context, stop)
@@ -88,12 +92,13 @@ def evolutionary(
     instance, options, certificate = context.instance, context.options, context.certificate
     threads, rng, progress = context.threads, context.rng, context.progress
     stage = stop.stage(share) if options.local_search else stop
-    seeds = _seeds(context, stage) if options.seeding else []
+    seeds = _starting_solutions(context, stage) if options.seeding else []
     found = None
     if not stop() and not any(is_enough(instance, seed.score, certificate) for seed in seeds):
         found = _search_population(method, context, seeds, stage)
     if found and options.local_search and not certificate.rules_out_on_time:
         found = repaired(instance, found, threads, rng, stop, progress)
+    # The last resort is the schedule in which every segment is missing.
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     best = min(filter(None, [found, *seeds, empty]), key=lambda solution: solution.score)
     if options.local_search and not stop():
@@ -104,7 +109,7 @@ def evolutionary(
     return to_schedule(instance, best.placed)
 
 
-def _seeds(context: SolveContext, stop: Stop) -> list[Solution]:
+def _starting_solutions(context: SolveContext, stop: Stop) -> list[Solution]:
     """Return the best of the baselines and, unless that is good enough, a schedule by conservative backfilling."""
     instance = context.instance
     best = context.backfiller.best_solution()
@@ -120,8 +125,9 @@ def _search_population(
     instance = context.instance
 
     def is_done(score: Score, gainful_generations: int, idle_generations: int) -> bool:
+        # The longer the population has gone on gaining, the longer it may go without a gain.
         patience = max(PORTFOLIO.least_patience, gainful_generations)
-        if method != "ga-serial":  # its generations are short, and a large campaign has more to try
+        if method != "ga-serial":  # the others' generations are short, and a large campaign needs more of them
             patience = max(patience, len(instance.problem.segments))
         has_stalled = context.options.local_search and idle_generations >= patience
         return has_stalled or is_enough(instance, score, context.certificate)
@@ -147,7 +153,7 @@ def _anneal_then_prove(context: SolveContext, stop: Stop) -> Schedule:
     return incumbent.plan.schedule
 
 
-def _on_time_value(context: SolveContext) -> float:
+def _best_baseline_makespan_s(context: SolveContext) -> float:
     """Return the least makespan in seconds of the baselines without late jobs, or inf. Only for that objective."""
     backfiller = context.backfiller
     slots = [solution.score.value for solution in backfiller.solutions.values() if solution.score.is_on_time]

@@ -25,11 +25,11 @@ class SolverSpec:
     name: str
     solve: Callable[[PlanContext, Stop], None]
     options: frozenset[str] = frozenset()  # the arguments of `plan` that only some solvers take
-    stages: tuple[str, ...] = ()  # the stages of first-run compilation that it needs beyond backfilling
+    stages: tuple[str, ...] = ()  # the groups of compiled functions that it needs beyond those of backfilling
     improves: bool = False  # whether it promises to be no worse than the baselines and its start
     follows_rates: bool = False  # whether it moves work or clocks towards cheap hours
     is_serial: bool = False  # whether it uses only one core
-    kept_levers: frozenset[Lever] = frozenset()  # those that it may use even where they cannot bind
+    kept_levers: frozenset[Lever] = frozenset()  # those that presolve must not drop, even if they cannot bind
     is_users: bool = False  # whether it is a user's function, which plans the campaign just as it was given
 
 
@@ -60,11 +60,13 @@ def _learned(context: PlanContext, stop: Stop) -> None:
 
 
 def _search(name: str, solve: Callable[[PlanContext, Stop], None], options: set[str], *stages: str) -> SolverSpec:
+    """Describe a solver that searches. Each such solver can start from a plan, save checkpoints and anneal."""
     options = options | {"start_from", "checkpoint"}
     return SolverSpec(name, solve, frozenset(options), (*stages, "anneal"), improves=True, follows_rates=True)
 
 
 def _population_search(method: portfolio.PopulationMethod, options: set[str], stage: str) -> SolverSpec:
+    """Describe a solver that runs a population method at each setting of the levers that it tries."""
     solve = partial(search_settings, partial(portfolio.evolutionary, method))
     return _search(method, solve, options | {"population", "seeding", "local_search"}, stage)
 

@@ -1,4 +1,8 @@
-"""The solvers that follow a dispatching rule and do not search: `easy`, `split`, `index` and `pulse`."""
+"""The solvers that follow a dispatching rule and do not search: `easy`, `split`, `index` and `pulse`.
+
+`context.default` is the campaign lowered at the default settings of its levers, and `context.at_default` has its
+backfiller and the options of the run.
+"""
 
 from dataclasses import replace
 
@@ -52,5 +56,6 @@ def pulse(context: PlanContext, stop: Stop) -> None:
 
 
 def _backfilled(context: PlanContext, lowered: Lowered, rule: int) -> Schedule:
+    """Backfill a lowered campaign with no clock ceiling, and lift the schedule. A `rule` of NONE is plain EASY."""
     compile_here = context.at_default.backfiller.compile_here
     return lowered.lift(Backfiller(lowered.instance, compile_here=compile_here, rule=rule).top_clock().schedule)

@@ -80,7 +80,10 @@ def _finish_entry_points_only() -> None:
 
 
 def compile_stage(stage: str) -> None:
-    """Compile a stage's entry points by calling them on a campaign of one job."""
+    """Compile a stage's entry points by calling them on a campaign of one job.
+
+    The inputs mean nothing, and the results are dropped: only their types matter.
+    """
     instance = Instance(_one_job_campaign())
     rng = np.random.default_rng(0)
     stop = Stop(iterations=1)
@@ -100,6 +103,7 @@ def compile_stage(stage: str) -> None:
         from pulseplan.solvers.simulating.running import run_to_the_end
 
         scenario = training_instance(rng)
+        # One run without a policy. Its halt flag is already set, so the call only compiles.
         run_to_the_end(scenario, *new_runs(scenario, [[0]]), None, np.ones(1, np.bool_))
     elif stage == first_run.ASSIGNMENT:
         from pulseplan.solvers.pooled.assignment.annealing import anneal_to_target
@@ -116,7 +120,7 @@ def compile_stage(stage: str) -> None:
         state = fitted_to(model, State(0, packings=model.no_genes()[None]), 1, stop)
         leader = Genetic(model, Cpu(model.arrays, 1), state, 1, Options()).leader
         place_on_nodes(model, leader, np.zeros(1, np.int64), stop)
-    else:
+    else:  # "anneal"
         anneal(instance, [instance.new_placements()], 1, rng, stop, no_progress)
 
 

@@ -1,4 +1,8 @@
-"""Explaining why a solver found no valid schedule, with a proof of infeasibility if there is one."""
+"""Explaining why a solver found no valid schedule, with a proof of infeasibility if there is one.
+
+A finding's `proof` is set if its lateness holds for every schedule, and its `overload` if that proof is about a set of
+jobs that cannot all be on time. `relaxed` is the relaxation of the campaign's levers, on which proofs rest.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,9 @@
-"""The tuning parameters of the explanations. They decide how much is found, never whether a proof holds."""
+"""The tuning parameters of the explanations. They decide how much is found, never whether a proof holds.
+
+A *descent* is a short local search that accepts no worse schedule. It runs in *rounds* of *moves*, each of which
+removes a few jobs and inserts them again. A *shadow price* is what the lower bound says that a unit of a limit is
+worth. An *overload* is an interval of time that cannot hold the work of the jobs that are due in it.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +14,7 @@ class ReviewParams:
 
     time_share: float = 0.03
     useful_s: float = 0.4  # with much less time, even a campaign of a few jobs gets no estimates of worth
-    most_share: float = 0.15  # to reach that
+    most_share: float = 0.15  # the most that is taken in order to reach `useful_s`
     least_s: float = 0.05  # enough for a small campaign's late jobs, even when planning has overrun
     lateness_share: float = 0.6  # of the review, for the late jobs, if estimates of worth follow
     least_failure_s: float = 0.1  # for finding what keeps jobs out of an invalid schedule
@@ -48,8 +53,8 @@ class WorthParams:
 
     most_moves_per_job: int = 200
     least_moves_per_job: float = 0.25  # with fewer, there is no estimate
-    moves_per_iteration: float = 1 / 16  # for each job: a few percent of a round of the search
-    least_counted_jobs: int = 1000  # in that
+    moves_per_iteration: float = 1 / 16  # for each job, under a budget of iterations
+    least_counted_jobs: int = 1000  # a smaller campaign gets as many moves for an iteration as one of this size
     rounds_per_pass: int = 4  # this many rounds of a descent make about one move for each job
     least_round_moves: int = 60
     moves_per_seed: int = 2  # reseeding keeps the descents on the same moves, so that their luck cancels out

@@ -2,6 +2,9 @@
 
 They run before any search, so that the user hears at once. A mode's first operating point is the one of least power,
 and `idle_ceiling_c` is the warmest air that a node can stand while idle.
+
+Times are in slots, and jobs go by their segment numbers. A segment's `earliest` start follows from its release and its
+ancestors. `relief_w` is the most by which other jobs could take the power below idle.
 """
 
 from collections.abc import Iterator
@@ -58,7 +61,7 @@ def _over_a_limit(instance: Instance) -> Iterator[tuple[int, str]]:
     problem = instance.problem
     limits = _Limits(instance)
     for number, (first_mode, end_mode) in enumerate(problem.segments[["first_mode", "end_mode"]].tolist()):
-        if limits.doubtful[first_mode:end_mode].all():
+        if limits.fails_if_endless[first_mode:end_mode].all():
             reasons = [limits.why_not(mode) for mode in problem.modes[first_mode:end_mode]]
             if all(reasons):
                 yield number, "; and it ".join(dict.fromkeys(filter(None, reasons)))
@@ -74,7 +77,7 @@ class _Limits:
         modes = self.problem.modes
         kinds = np.column_stack([modes["first_point"], modes["width"], modes["gpus"]])
         _, examples, kind_of = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
-        self.doubtful = np.array([self.why_not(modes[mode], np.inf) is not None for mode in examples])[kind_of]
+        self.fails_if_endless = np.array([self.why_not(modes[mode], np.inf) is not None for mode in examples])[kind_of]
 
     def why_not(self, mode: Record, length: float | None = None) -> str | None:
         """Return the limit that the mode must break, as a phrase, or None if it may fit.
@@ -98,6 +101,7 @@ class _Limits:
             )
         where = "on any node" if mode.width == 1 else f"on {mode.width} nodes"
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
+        # How much each node's power warms its own rack.
         exhaust_k = problem.warming_k_per_w[nodes["rack"], nodes["rack"] - pool.first_rack] * power_w
         if np.sum(air_c + exhaust_k <= problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + TOLERANCE) < mode.width:
             return f"cannot keep the inlet under {site.inlet_limit_c:g} C {where} {slowest}"

@@ -30,7 +30,7 @@ class Reviewer:
     Attributes:
         default: The campaign at the default settings of its levers.
         relaxed: Its relaxation, for proofs.
-        certificate: Its bound.
+        certificate: Its lower bound, and whether it is proved that some job must be late.
         threads: The number of threads.
         replay_s: How long a replay takes.
     """

@@ -2,6 +2,10 @@
 
 An episode is one job, and a step is one pulse. The simulator runs until the controller has to decide. It then leaves
 the observation in `tokens`, and reads the action from `order`. Its arrays are batches of runs, here of one.
+
+A *scenario* is a small campaign with a plan and the errors to draw. Its `world` is what the simulator reads, and its
+`config` what the controller is told. Work, such as a job's `whole_s` or a segment's `left_s`, is in seconds at speed 1.
+A job is late after its `due_s`.
 """
 
 from functools import cache
@@ -64,6 +68,8 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         points = scenario.config.points[self._job.first_point : self._job.end_point]
         slots = scenario.world.slots[0]
         window = slots[self._run.slot : int(self._job.due_s / scenario.campaign.slot_s) + 1]
+        # A slot's `cooling` is the watts of cooling for each watt drawn, and a point's `cost_w` the job's watts above
+        # idle.
         mean_price = (window["price"] * (1 + window["cooling"])).mean()
         self._cost_per_work = (points["cost_w"] / points["speed"]).min() * mean_price
         self._reference_cost = self._cost_per_work * self._segment.left_s
@@ -83,6 +89,7 @@ class PulseEnv(gymnasium.Env[Array, Array]):
         sustainable_w = control.steady_w
         self._states.order[0] = action
         advance(scenario.world, scenario.config, self._states, self._memories, self._halt)
+        # `control.order` is the operating point that the action chose. A hot one is excused if the deadline demands it.
         is_hot = scenario.config.points[control.order].gpu_w > sustainable_w and not control.hurries_for_deadline
         extra_cost = run.cost - cost - self._cost_per_work * (left_s - segment.left_s)
         penalty = extra_cost / self._reference_cost + REWARD.pulse
@@ -99,6 +106,7 @@ class PulseEnv(gymnasium.Env[Array, Array]):
     def _new_run(self) -> tuple[State, Memory]:
         """Return a simulation that begins at the chosen job's start, with every other job marked as ended."""
         states, memories = new_runs(self._scenario, [self._run_seed])
+        # `waits` counts the segments that one still waits for, so only the chosen job, with 0, becomes ready.
         states.segments["status"] = ENDED
         states.segments["waits"] = -1
         states.segments["status"][0, self._number] = BLOCKED

@@ -39,14 +39,15 @@ def training_instance(rng: np.random.Generator) -> Scenario:
     # Each job has an app of its own, with the same name.
     apps = {str(job): {"gpu": _curve(rng, clocks_mhz / _TOP_CLOCK_MHZ, idle_w)} for job in range(_JOBS)}
     runtime_s = np.exp(rng.uniform(math.log(600), math.log(12 * _HOUR_S), _JOBS))
+    # The time from release to deadline: a slack of 5% to about 300% of the run time.
     allowed_s = runtime_s * (1.02 + np.exp(rng.uniform(math.log(0.03), math.log(3), _JOBS)))
 
     # Each job gets time for its whole window and then a run at its lowest clock, after one free slot.
     slowest = np.array([own["gpu"].speed[0] for own in apps.values()])
-    slots = np.ceil(runtime_s / slowest / _SLOT_S)
+    slowest_slots = np.ceil(runtime_s / slowest / _SLOT_S)
     allowed_slots = np.ceil(allowed_s / _SLOT_S)
-    start_s = _SLOT_S * (np.cumsum(slots + 1 + allowed_slots) - slots - allowed_slots)
-    horizon_s = _SLOT_S * math.ceil((start_s + allowed_s + slots * _SLOT_S).max() / _SLOT_S)
+    start_s = _SLOT_S * (np.cumsum(slowest_slots + 1 + allowed_slots) - slowest_slots - allowed_slots)
+    horizon_s = _SLOT_S * math.ceil((start_s + allowed_s + slowest_slots * _SLOT_S).max() / _SLOT_S)
     jobs = Jobs(
         ids=tuple(apps),
         app=tuple(apps),
@@ -62,7 +63,7 @@ def training_instance(rng: np.random.Generator) -> Scenario:
     campaign = Campaign(datetime(2025, 1, 1, tzinfo=UTC), _SLOT_S, horizon_s, "cost", "soft", cluster, apps, jobs)
 
     hosts = cluster.nodes.names * _JOBS
-    rows = zip(jobs.ids, hosts, start_s, start_s + slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
+    rows = zip(jobs.ids, hosts, start_s, start_s + slowest_slots * _SLOT_S, [clocks_mhz[0]] * _JOBS, strict=True)
     plan = Schedule.from_frame(pd.DataFrame(rows, columns=list(PULSE_COLUMNS)))
     expected = Disturbances(runtime_error=rng.choice([0, 0.1, 0.1, 0.15]), thermal_error_k=3)
     options = ControlOptions(LEARNED, expected, margin_s=LONGEST_S)  # so that no wall time binds

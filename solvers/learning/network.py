@@ -52,6 +52,7 @@ class Transformer(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map [batch, token, feature] observations to the scores of the levels, followed by those of the lengths."""
+        # Each token is embedded by the matrix of its kind. The indices are case in the batch, token, feature and width.
         state = self.layers(torch.einsum("ctf,tfw->ctw", tokens, self.embedding[KIND_OF_TOKEN]) + self.position)
         return torch.cat([self.level(state[:, :LEVELS])[..., 0], self.length(state.mean(dim=1))], dim=1)
 

@@ -45,12 +45,14 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     least_speeds = np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"])
     most_slots = np.ceil(jobs["work_s"] / least_speeds / campaign.slot_s)
     # A batch of one run, with a log that has room for every slot of every job.
+    # `states` is what the simulator knows, and `memories` what the controllers know.
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
         return _fall_back(base, "the time ran out")
     rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
-    if not rolled.replay.valid:  # a job waits for power or cool air only so long, and then starts all the same
+    if not rolled.replay.valid:  # in the simulation, a job that has waited too long for power or cool air starts anyway
+        # Creating an annealer drops the segments that break a limit and inserts them again. No annealing is needed.
         repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, context.rng, stop).best
         rolled = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
     return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")
@@ -67,6 +69,7 @@ def _schedule_of(scenario: Scenario, log: Array) -> Schedule:
     slots = pd.DataFrame({name: log[name] for name in ("segment", "time_s", "point")}).sort_values(
         ["segment", "time_s"]
     )
+    # Each segment has its own range of points, so a change of point also separates one segment from the next.
     pulses = slots.groupby((slots["point"].diff() != 0).cumsum()).agg(
         segment=("segment", "first"), point=("point", "first"), start_s=("time_s", "first"), last_s=("time_s", "last")
     )

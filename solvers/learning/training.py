@@ -32,18 +32,19 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
 
     Returns the mean reward, the mean ratio of cost to reference cost, and the share of late jobs.
     """
+    # Training draws its scenarios from series 0, so series 1 has other jobs.
     environments = [
         PulseEnv(series=1, instances=max(episodes // TRAINING.episodes_per_instance, 1)) for _ in range(episodes)
     ]
-    tokens = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
+    observations = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
     reward = 0.0
     endings = []
-    while tokens:
-        for each, action in zip(list(tokens), policy.choose(np.stack(list(tokens.values()))), strict=True):
-            tokens[each], gain, is_over, _, figures = each.step(action)
+    while observations:
+        for each, action in zip(list(observations), policy.choose(np.stack(list(observations.values()))), strict=True):
+            observations[each], gain, is_over, _, figures = each.step(action)
             reward += gain
             if is_over:
-                del tokens[each]
+                del observations[each]
                 endings.append((figures["cost_ratio"], figures["is_late"]))
     cost, late = np.mean(endings, axis=0).tolist()
     return reward / episodes, cost, late

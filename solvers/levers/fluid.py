@@ -1,6 +1,9 @@
 """The fluid relaxation of one job: it may stop and resume at will, on a cluster that it has to itself.
 
 The lower bound uses it for jobs that can be cut or split, since no single window describes them.
+
+The job is a fractional knapsack. A *lot* is a share of its work that it can do in one slot at one marginal price, and
+it buys the cheapest lots until they add up to the whole job.
 """
 
 import numpy as np
@@ -41,19 +44,22 @@ class Fluid:
         slots = np.arange(
             min(campaign.release_slots[job], campaign.slots), min(np.ceil(end), campaign.slots), dtype=int
         )
-        spans = (end - slots).clip(max=1)
+        # The share of each slot that lies before the end.
+        slot_shares = (end - slots).clip(max=1)
         knapsacks = []
         for site in {mode.site for mode in modes}:
-            rates, least_w, most_w = np.hstack([self._rates(job, mode) for mode in modes if mode.site == site])
+            progress_rates, least_w, most_w = np.hstack(
+                [self._progress_and_watts(job, mode) for mode in modes if mode.site == site]
+            )
             tariff = self._tariff[site, slots]
             prices = []
             amounts = []
             # Each edge of the hull of power against progress is a lot of work in each slot. Where the tariff is
             # negative, drawing the most is cheapest.
             for watts, chosen in ((least_w, tariff >= 0), (-most_w, tariff < 0)):
-                steps, slopes = lower_hull(rates, watts)
+                steps, slopes = lower_hull(progress_rates, watts)
                 prices.append(np.outer(np.abs(tariff[chosen]), slopes).ravel())
-                amounts.append(np.outer(spans[chosen], steps).ravel())
+                amounts.append(np.outer(slot_shares[chosen], steps).ravel())
             knapsacks.append((np.concatenate(prices), np.concatenate(amounts)))
         if campaign.jobs.extras_of(job).is_divisible:  # it can take lots from all sites at once
             knapsacks = [
@@ -61,9 +67,10 @@ class Fluid:
             ]
         # All of the job, less what replay's tolerance forgives.
         work = 1 - 2 * TOLERANCE * (1 + len(modes)) / min(mode.least_s for mode in modes)
+        # Any other job stays at one site, so it takes the cheapest.
         return min(_knapsack_cost(*knapsack, work) for knapsack in knapsacks)
 
-    def _rates(self, job: int, mode: Mode) -> Floats:
+    def _progress_and_watts(self, job: int, mode: Mode) -> Floats:
         """Return three rows by operating point: the share of the job done in a slot, the least watts and the most."""
         jobs = self._campaign.jobs
         points = mode.points
@@ -74,6 +81,7 @@ class Fluid:
             share = 0.0
         least_idle_w, most_idle_w = self._idle_w[mode.pool]
         least_host_w, most_host_w = self._host_w[mode.pool]
+        # Each bound takes the pool's most favourable node. The least pays for only its share of the host.
         least_w = physics.added_node_w(gpus, points.gpu_w, most_idle_w, min(share * least_host_w, least_host_w))
         most_w = physics.added_node_w(gpus, points.gpu_w, least_idle_w, max(most_host_w, 0.0))
         progress = points.speed * self._campaign.slot_s / mode.runtime_s

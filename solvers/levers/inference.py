@@ -1,4 +1,9 @@
-"""Reading the levers' settings off a schedule, so that a search can go on from a plan that it did not make."""
+"""Reading the levers' settings off a schedule, so that a search can go on from a plan that it did not make.
+
+A *cut* gives the share of a job's work in each of its segments, and a *split* says which site works on how much of a
+divisible job's data. In the lowered campaign each such segment or part is a job of its own, called a *piece*. The
+*plant* is the fans and the supply air.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -23,7 +28,7 @@ from pulseplan.solvers.search.evaluated import Evaluated
 def lower_plan(default: Lowered, plan: Evaluated) -> tuple[Lowered, SettingsResult]:
     """Return the campaign lowered to the settings that a plan uses, and the plan as a result at those settings.
 
-    This is the reverse of `finished`. `default` is the campaign at its default settings, which hold for the jobs that
+    This is the reverse of lifting. `default` is the campaign at its default settings, which hold for the jobs that
     an invalid plan lacks, or whose rows cannot be used.
     """
     campaign = default.original
@@ -41,8 +46,10 @@ def lower_plan(default: Lowered, plan: Evaluated) -> tuple[Lowered, SettingsResu
         elif len(own) > 1 and (cut := _cut_of(campaign, own)):
             cuts[job] = cut
     settings = LeverSettings(has_modes=has_modes(campaign), cuts=cuts, splits=splits)
-    lowered = lower(campaign, _with_limits(_with_plant(settings, campaign, plan), campaign, plan.replay))
-    return lowered, SettingsResult(lowered.settings, _pieces(lowered, segments, schedule), plan)
+    lowered = lower(
+        campaign, _with_peaks_as_limits(_with_fans_and_supply(settings, campaign, plan), campaign, plan.replay)
+    )
+    return lowered, SettingsResult(lowered.settings, _schedule_of_pieces(lowered, segments, schedule), plan)
 
 
 def _cut_of(campaign: Campaign, segments: list[Segment]) -> Cut | None:
@@ -61,6 +68,7 @@ def _cut_of(campaign: Campaign, segments: list[Segment]) -> Cut | None:
 def _split_of(campaign: Campaign, job: int, schedule: Schedule) -> Split:
     """Return where a divisible job's data is worked on: where it lies, but for what the schedule sends elsewhere."""
     index_of = {site.name: index for index, site in enumerate(campaign.cluster.sites)}
+    # By [site that works on the data, site where it lies].
     flow_gb = np.diag(campaign.jobs.extras_of(job).data_gb).astype(np.float64)
     if (transfers := schedule.tables.get("transfers")) is not None:
         own = transfers[transfers["job"] == campaign.jobs.ids[job]]
@@ -71,7 +79,7 @@ def _split_of(campaign: Campaign, job: int, schedule: Schedule) -> Split:
     return as_splits({job: flow_gb})[job]
 
 
-def _with_plant(settings: LeverSettings, campaign: Campaign, plan: Evaluated) -> LeverSettings:
+def _with_fans_and_supply(settings: LeverSettings, campaign: Campaign, plan: Evaluated) -> LeverSettings:
     """Return the settings with the plan's highest fan level, and the coldest supply that it needs at each site."""
     tables = plan.schedule.tables
     fan_level = int(np.clip(tables["fans"]["level"].max(), 0, highest_level(campaign))) if "fans" in tables else 0
@@ -84,7 +92,7 @@ def _with_plant(settings: LeverSettings, campaign: Campaign, plan: Evaluated) ->
     return replace(settings, fan_level=fan_level, supplies_c=supplies_c)
 
 
-def _with_limits(settings: LeverSettings, campaign: Campaign, replay: Replay) -> LeverSettings:
+def _with_peaks_as_limits(settings: LeverSettings, campaign: Campaign, replay: Replay) -> LeverSettings:
     """Return the settings with the plan's peaks as limits, where they have a weight that the heuristics do not see."""
     weights = campaign.weights
     settings = replace(settings, wear_weight=weights.wear)
@@ -99,7 +107,7 @@ def _with_limits(settings: LeverSettings, campaign: Campaign, replay: Replay) ->
     return settings
 
 
-def _pieces(lowered: Lowered, segments: Mapping[int, list[Segment]], schedule: Schedule) -> Schedule:
+def _schedule_of_pieces(lowered: Lowered, segments: Mapping[int, list[Segment]], schedule: Schedule) -> Schedule:
     """Return the schedule with each segment under the id of its piece, and without the plant's tables."""
     campaign, pieces = lowered.original, lowered.campaign.jobs
     pieces_of: dict[int, list[int]] = defaultdict(list)
@@ -108,7 +116,7 @@ def _pieces(lowered: Lowered, segments: Mapping[int, list[Segment]], schedule: S
     id_of_row: dict[int, str] = {}
     receivers: dict[tuple[str, str], str] = {}  # the piece that gets a job's data at a site
     for job, own in segments.items():
-        if len(own) != len(pieces_of[job]):
+        if len(own) != len(pieces_of[job]):  # its segments do not match its pieces, so it is left out
             continue
         for segment, piece in zip(own, pieces_of[job], strict=True):
             id_of_row |= {pulse.row: pieces.ids[piece] for pulse in segment.pulses}

@@ -3,6 +3,9 @@
 A job that is *cut* into segments, or *split* between sites, becomes several jobs, called *pieces*. Fans, supply air and
 the terms of a weighted objective become fixed inputs, limits or prices. *Lifting* turns a schedule of the lowered
 campaign back into one of the original.
+
+Widths, variants and sites away from a job's data stay choices for the heuristics, as modes, if `settings.has_modes`. A
+job's `extras` are its optional attributes, which levers read.
 """
 
 import math
@@ -82,6 +85,7 @@ def lower(original: Campaign, settings: LeverSettings) -> Lowered:
     campaign = replace(
         with_one_objective(replace(campaign, cluster=cluster), settings.minimises_makespan),
         jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=settings.makespan_s)),
+        # Steady jobs keep one clock each.
         min_pulse_s=math.inf if settings.is_steady else campaign.min_pulse_s,
     )
     campaign = with_wear_charged(with_supplies(campaign, settings.supplies_c), settings.wear_weight)
@@ -93,6 +97,8 @@ def lowered_defaults(campaign: Campaign) -> list[Lowered]:
     """Return the campaign lowered with every lever at its default, once for each distinct set of cuts.
 
     There can be several because a wall time limit must be met somehow, and how to cut for it depends on the clock.
+
+    Each *speed rule* assumes one: the top clock, that of least energy, or the lowest. Data is worked on where it lies.
     """
     splits = local_splits(campaign)
     distinct = []
@@ -157,17 +163,19 @@ def _without_modes(campaign: Campaign, settings: LeverSettings) -> Campaign:
         for app, curves in campaign.apps.items()
     }
     extras = {job: own._replace(widths=(), site=_main_data_site(own)) for job, own in jobs.extras.items()}
-    narrow = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
+    restricted = replace(campaign, apps=dict(apps), jobs=replace(jobs, extras=dict(extras)))
 
     def cannot_run(job: int) -> bool:
         """Whether the restricted job lacks a mode within the wall time limit, or one at a site that it must use."""
-        needed = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
-        modes = narrow.modes[job]
-        share = 0.0 if needed else 1.0
+        required_sites = {site for site, sizes_gb in enumerate(settings.splits.get(job, ())) if any(sizes_gb)}
+        modes = restricted.modes[job]
+        # The share of the job that must fit the wall time limit: its longest segment if it is cut, and otherwise all of
+        # it. The parts of a split job are not checked.
+        share = 0.0 if required_sites else 1.0
         if job in settings.cuts:
-            needed, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
-        able = {mode.site for mode in modes if _fits_wall_time(campaign, mode, share)}
-        return not able or bool(needed - able)
+            required_sites, share = {settings.cuts[job].site}, max(settings.cuts[job].shares)
+        possible_sites = {mode.site for mode in modes if _fits_wall_time(campaign, mode, share)}
+        return not possible_sites or bool(required_sites - possible_sites)
 
     for job in filter(cannot_run, range(len(jobs))):
         apps[jobs.app[job]] = dict(campaign.apps[jobs.app[job]])

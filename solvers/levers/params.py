@@ -1,4 +1,8 @@
-"""The tuning parameters of planning with levers: which settings are tried, and for how long."""
+"""The tuning parameters of planning with levers: which settings are tried, and for how long.
+
+A *probe* is a short search at one proposed setting. To *finish* a schedule is to lift it, and then ease its fans and
+its cooling.
+"""
 
 from dataclasses import dataclass
 from math import inf
@@ -42,7 +46,7 @@ class ProposalParams:
     colder_steps_k: tuple[float, ...] = (-1.0, -3.0, -8.0, -inf)  # tried if warming never gains
 
     makespan_shares: tuple[float, ...] = (1.0, 0.9, 0.75, 0.5)  # limits on the makespan, as shares of the plan's
-    makespan_returns: tuple[float, ...] = (0.0, 0.2, 0.5)  # after a gain: how far the limit goes back towards that
+    makespan_returns: tuple[float, ...] = (0.0, 0.2, 0.5)  # after a gain: how much of it a limit gives back
 
     first_peak_cut: float = 0.5  # the share of a peak of power or temperature, above idle, that a limit takes off
     least_peak_cut: float = 0.02
@@ -63,7 +67,9 @@ class DividingParams:
     bisections: int = 10  # on the time by which all sites finish
     least_moved: float = 1e-3  # of a job's data: less is not worth sending
     most_columns: int = 200_000  # of the linear programme
-    finish_cost: float = 1e3  # there, of the whole horizon for each job; moving the most data that any job has costs 1
+    # In that programme, the cost for each job of a makespan as long as the horizon. Moving the most data that any job
+    # has costs 1.
+    finish_cost: float = 1e3
 
 
 SETTINGS_SEARCH = SettingsSearchParams()

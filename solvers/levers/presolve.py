@@ -2,6 +2,9 @@
 
 A lever goes only if no optimal plan needs it and no valid plan can break it. So every schedule of the presolved
 campaign is valid for the original, at the same value, and every bound of the one holds for the other.
+
+A job's `extras` are its optional attributes, which levers read. An infinite `restart_s` there means that it does not
+checkpoint, and `mips` is the speed that it asks of each core.
 """
 
 import math
@@ -67,7 +70,10 @@ def levers_used_by(schedule: Schedule) -> set[Lever]:
 
 
 def _without_unfit_widths(campaign: Campaign) -> Campaign:
-    """Drop the widths that no pool has the nodes for, even with the one more whose worth a plan estimates."""
+    """Drop the widths that no pool has the nodes for.
+
+    A width of one node more stays, since a plan's findings estimate what one more node would be worth.
+    """
     widest = 1 + max(len(members) for members in campaign.cluster.pools.values())
 
     def fitting(_: int, extras: Extras) -> Extras:
@@ -88,16 +94,17 @@ def _without_slow_restarts(campaign: Campaign) -> Campaign:
 
 def _without_dominated_variants(campaign: Campaign) -> Campaign:
     """Drop each variant that equals its app's default or, if power never pays, is worse at every clock."""
-    accepts_better = _power_never_pays(campaign) and not campaign.weights.wear
+    may_drop_worse = _power_never_pays(campaign) and not campaign.weights.wear
 
     def is_dominated(variant: AppCurve, default: AppCurve) -> bool:
+        # By how much the variant is worse at each clock: slower, or drawing more watts or bandwidth.
         excesses = [default.speed - variant.speed, variant.gpu_w - default.gpu_w]
         for own, usual in ((variant.cpu_w, default.cpu_w), (variant.bandwidth_gb_per_s, default.bandwidth_gb_per_s)):
             if (own is None) != (usual is None):
                 return False
             if own is not None and usual is not None:
                 excesses.append(own - usual)
-        return bool(not np.any(excesses) or (accepts_better and np.min(excesses) >= 0))
+        return bool(not np.any(excesses) or (may_drop_worse and np.min(excesses) >= 0))
 
     apps: dict[str, dict[str, AppCurve]] = {}
     has_changed = False
@@ -110,7 +117,7 @@ def _without_dominated_variants(campaign: Campaign) -> Campaign:
     return replace(campaign, apps=apps) if has_changed else campaign
 
 
-def _without_idle_data(campaign: Campaign) -> Campaign:
+def _without_needless_data(campaign: Campaign) -> Campaign:
     """Drop the data of a campaign with one site, and links over which no job has data to send."""
     if len(campaign.cluster.sites) == 1:
         campaign = _with_extras(campaign, lambda _, extras: extras._replace(data_gb=(), is_divisible=False))
@@ -157,24 +164,29 @@ def _without_ample_bandwidth(campaign: Campaign) -> Campaign:
     return _with_node_types(campaign, unlimited_if_ample)
 
 
-def _without_idle_supply(campaign: Campaign) -> Campaign:
+def _without_needless_supply(campaign: Campaign) -> Campaign:
     """Drop a supply range that allows no change, or whose changes affect neither the cooling's cost nor any limit."""
     sites = campaign.cluster.sites
     cooling_can_help = not any(site.supply_range and site.cop for site in sites) or _cooling_can_help(campaign, {})
 
-    def fixed_if_idle(_: int, site: Site) -> Site:
-        free = site.supply_range
-        if free and (free.low_c == free.high_c or not free.ramp_k_per_h or (site.cop and not cooling_can_help)):
+    # A site with a CoP signal of its own pays the same for cooling at any supply temperature.
+    def fixed_if_needless(_: int, site: Site) -> Site:
+        supply_range = site.supply_range
+        if supply_range and (
+            supply_range.low_c == supply_range.high_c
+            or not supply_range.ramp_k_per_h
+            or (site.cop and not cooling_can_help)
+        ):
             return replace(site, supply_range=None)
         return site
 
-    return _with_sites(campaign, fixed_if_idle)
+    return _with_sites(campaign, fixed_if_needless)
 
 
-def _without_idle_fans(campaign: Campaign) -> Campaign:
+def _without_needless_fans(campaign: Campaign) -> Campaign:
     """Drop the fans if no die needs them, even in the warmest supply air, and drawing more power never pays."""
     ranges = {index: site.supply_range for index, site in enumerate(campaign.cluster.sites)}
-    warmest_c = {index: free.high_c for index, free in ranges.items() if free}
+    warmest_c = {index: supply_range.high_c for index, supply_range in ranges.items() if supply_range}
     if not _power_never_pays(campaign) or _cooling_can_help(campaign, warmest_c):
         return campaign
     return _with_node_types(campaign, lambda each: replace(each, fans=(RESTING_FAN,)))
@@ -195,12 +207,12 @@ _WITHOUT: dict[Lever, Callable[[Campaign], Campaign]] = {
     Lever.WIDTHS: _without_unfit_widths,
     Lever.CHECKPOINTS: _without_slow_restarts,
     Lever.VARIANTS: _without_dominated_variants,
-    Lever.DATA: _without_idle_data,
+    Lever.DATA: _without_needless_data,
     Lever.FIXED_SITES: _without_only_site,
     Lever.CORES: _without_ample_cores,
     Lever.BANDWIDTH: _without_ample_bandwidth,
-    Lever.SUPPLY: _without_idle_supply,
-    Lever.FANS: _without_idle_fans,
+    Lever.SUPPLY: _without_needless_supply,
+    Lever.FANS: _without_needless_fans,
     Lever.WALL_TIME: _without_distant_wall_times,
 }
 
@@ -214,7 +226,8 @@ def _cooling_can_help(campaign: Campaign, supplies_c: dict[int, float]) -> bool:
     """Return whether temperatures have a weight, or could reach a limit with resting fans and these supplies."""
     if campaign.weights.wear or campaign.weights.peak_temperature_c:
         return True
-    # A divisible job is taken in one piece here, which might have no site. It is as hot wherever its data lies.
+    # Lowering without a split keeps a divisible job whole, and perhaps no site could hold all its data. So the data is
+    # dropped, which does not change how hot the job runs.
     anywhere = _with_extras(campaign, lambda _, extras: extras._replace(data_gb=(), is_divisible=False))
     return Extremes(lower(anywhere, LeverSettings(has_modes=True, supplies_c=supplies_c)).instance).heat_can_bind
 

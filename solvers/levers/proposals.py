@@ -3,6 +3,9 @@
 A *proposer* is a generator. It yields settings derived from the best plan so far, and is sent whether they beat it. The
 heuristics cannot minimise a weighted objective's makespan, peaks or wear directly, so for those it proposes limits and
 charges that stand in for them.
+
+A *cut* gives the share of a job's work in each of its segments, and a *split* says which site works on how much of a
+divisible job's data. A *speed rule* is the clock that a cut assumes.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -66,7 +69,11 @@ def _splits(campaign: Campaign, best: Best, stop: Stop) -> Proposals:
 
 
 def _cuts(campaign: Campaign, best: Best) -> Proposals:
-    """Propose cuts for the wall time limit at each of a few speeds, then pauses, then halves."""
+    """Propose cuts for the wall time limit at each of a few speeds, then pauses, then halves.
+
+    A cut `for_reserves` also leaves the job's reserve free. A pause that `keeps_speed` keeps the job's running time in
+    the best plan.
+    """
     for speed_rule in SPEED_RULES:
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule))
         yield replace(best().settings, cuts=walltime_cuts(campaign, speed_rule, for_reserves=True))
@@ -91,6 +98,7 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
     supply_range = campaign.cluster.sites[site].supply_range
     assert supply_range
 
+    # Settings with the supply `step_k` warmer than the best plan needs it, within what the site allows.
     def shifted(step_k: float) -> LeverSettings:
         target_c = min(coldest_needed_c(campaign, best().plan.replay, site) + step_k, warmest_supply_c(campaign, site))
         return replace(
@@ -112,7 +120,10 @@ def _supply(campaign: Campaign, best: Best, site: int) -> Proposals:
 
 
 def _makespans(best: Best) -> Proposals:
-    """Propose planning for the makespan alone, and then limits on the makespan."""
+    """Propose planning for the makespan alone, and then limits on the makespan.
+
+    If that shortens the best plan, the other terms are minimised under limits between its new and its old makespan.
+    """
     longest_s = best().plan.replay.makespan_s  # NaN if a job is missing
     yield replace(best().settings, minimises_makespan=True)
     if longest_s > 0 and not best().settings.minimises_makespan:

@@ -3,6 +3,9 @@
 The usual bound gives each job one window. A job that may pause or run in parts has none, and is treated as a *fluid*
 instead: it may stop and resume at will, on a cluster that it has to itself. A campaign is *monotone* if a job only ever
 adds power and heat.
+
+A *certificate* holds the lower bound so far. The *plant* is the fans and the supply air. Multiples of TOLERANCE widen
+each figure by what replay forgives, so that the bound holds for every schedule that replay accepts.
 """
 
 import math
@@ -54,6 +57,7 @@ class RelaxedCampaign:
     def __init__(self, default: Lowered) -> None:
         """`default` is the campaign at the default settings of its levers."""
         self._is_plain = default.is_identity
+        # `dict.fromkeys` gives every job a reserve of None.
         self._original = original = with_reserves(default.original, dict.fromkeys(default.original.jobs.extras))
         self.fluid_jobs: list[int] = []
         self.instance: Instance | None = None
@@ -104,19 +108,24 @@ class RelaxedCampaign:
             return lagrangian_bound(self.instance, certificate, threads, stop, progress)
         original = self._original
         weights = self._original.objective_weights
-        bound = self._value(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
+        bound = self._tariff_bound(certificate, threads, stop, progress) if np.any(self._prices) else 0.0
         if weights.makespan_s:
-            bound += weights.makespan_s * self._makespan_s(stop)
+            bound += weights.makespan_s * self._makespan_bound_s(stop)
         if weights.completion_s:
-            bound += weights.completion_s * self._finishes_s().sum()
+            bound += weights.completion_s * self._earliest_finishes_s().sum()
         if weights.peak_temperature_c:
             bound += weights.peak_temperature_c * (initial_dies_c(original).max() - TOLERANCE)
-        if self._is_monotone:
+        if self._is_monotone:  # then the peak is at least the idle power
             bound += weights.peak_power_kw * original.cluster.nodes.idle_w.sum() / 1000
         certificate.raise_to(float(bound))
         return None
 
     def _is_fluid(self, job: int, watts_can_pay: bool) -> bool:
+        """Return whether the bound that gives each job one window cannot describe this job.
+
+        That is so if it can be cut or split, if changing variant could prolong it while drawing power pays, or if it
+        has no GPUs and may run on a node that has some.
+        """
         original = self._original
         extras = self._original.jobs.extras_of(job)
         if extras.checkpoints or extras.is_divisible:
@@ -129,8 +138,8 @@ class RelaxedCampaign:
         """Return the campaign with free fans, the most favourable supply air and unlimited memory bandwidth."""
         original = with_one_objective(self._original, minimises_makespan=False)
         cluster, nodes = original.cluster, original.cluster.nodes
-        shares = fan_tables(original, highest_level(original))[1][-1]
-        nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * shares)
+        _, resistance_shares = fan_tables(original, highest_level(original))  # [level, node]
+        nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * resistance_shares[-1])
         sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
         # A fluid job or a fan, which are left out here, might make room for others. So no limit can be relied on.
         if not self._is_monotone and (self.fluid_jobs or Lever.FANS in original.levers):
@@ -148,15 +157,16 @@ class RelaxedCampaign:
         high_c = warmest_supply_c(original, index) if self._is_monotone else supply_range.high_c
         coldest_c = ramped_c(original, site, supply_range.low_c - TOLERANCE)
         warmest_c = ramped_c(original, site, high_c + 2 * TOLERANCE)
+        # Warm air takes the fewest watts to make, and cold air the most, which is cheapest at a negative price.
         cooling = site.cooling_w_per_w(times_s, np.where(self._prices[index] < 0, coldest_c, warmest_c))
         cop = Signal(times_s, np.divide(1, cooling, out=np.full(len(cooling), np.inf), where=cooling > 0))
         return replace(site, supply_c=Signal(times_s, coldest_c), cop=cop, supply_range=None)
 
-    def _value(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
+    def _tariff_bound(self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback) -> float:
         """Return a lower bound on the energy, cost and carbon terms together."""
         original = self._original
         tariff = tariff_of(self._campaign)
-        own = Certificate()
+        window_bound = Certificate()
         fluid = Fluid(original, tariff, splits_hosts=self.instance is None)
         stage = stop.stage(_TIME_SHARE)
         value = 0.0
@@ -166,23 +176,23 @@ class RelaxedCampaign:
                 break
             value += fluid.least_value(job)
         if self.instance:
-            quick_bound(self.instance, own)
-            lagrangian_bound(self.instance, own, threads, stop, progress)
-            certificate.rules_out_on_time |= own.rules_out_on_time
-            value += own.lower_bound
+            quick_bound(self.instance, window_bound)
+            lagrangian_bound(self.instance, window_bound, threads, stop, progress)
+            certificate.rules_out_on_time |= window_bound.rules_out_on_time
+            value += window_bound.lower_bound
         # The plant can save too: by cooling the empty cluster more cheaply, and by running fans at negative prices.
-        fans_w = fan_tables(original, highest_level(original))[0][-1]
+        fans_w = fan_tables(original, highest_level(original))[0][-1]  # each node's, at the highest level
         for index, site in enumerate(original.cluster.sites):
             here = original.cluster.nodes_in(index)
             kwh = original.slot_s / JOULES_PER_KWH
-            usual = self._prices[index] * kwh * (1 + site.cooling_w_per_w(original.slot_starts_s))
+            usual_tariff = self._prices[index] * kwh * (1 + site.cooling_w_per_w(original.slot_starts_s))
             empty_w = original.cluster.nodes.idle_w[here].sum() + original.background[index].total_w
             if site.supply_range:
-                value += (tariff[index] - usual) @ empty_w
+                value += (tariff[index] - usual_tariff) @ empty_w
             value += tariff[index].clip(max=0).sum() * fans_w[here].sum()
         return value
 
-    def _finishes_s(self) -> Floats:
+    def _earliest_finishes_s(self) -> Floats:
         """Return each job's earliest finish, if it and its ancestors had the cluster to themselves."""
         original = self._original
         finishes_s = np.zeros(len(self._original.jobs))
@@ -203,9 +213,9 @@ class RelaxedCampaign:
         is_divisible = self._original.jobs.extras_of(job).is_divisible
         return 1 / (sum(rates.values()) if is_divisible else max(rates.values()))
 
-    def _makespan_s(self, stop: Stop) -> float:
+    def _makespan_bound_s(self, stop: Stop) -> float:
         """Return the best bound on the makespan: by chains of jobs, by the pools' load, or by the links too."""
-        bounds_s = [self._finishes_s().max()]
+        bounds_s = [self._earliest_finishes_s().max()]
         if self.instance:
             bounds_s.append(makespan_bound_s(self.instance, pools_of(self.instance.problem)))
         if self.fluid_jobs or Lever.DATA in self._original.levers:

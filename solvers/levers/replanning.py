@@ -1,4 +1,9 @@
-"""Replanning near an earlier plan, at the settings of the levers that it uses or, if jobs need that, at easier ones."""
+"""Replanning near an earlier plan, at the settings of the levers that it uses or, if jobs need that, at easier ones.
+
+A job *moves* if it gets another start or other nodes. `StayNear` is the local search that charges for each move. In a
+lowered campaign, each segment of a *cut* job and each site's part of a *split* one is a job of its own, a *piece*. A
+job's `extras.running` says what must be kept of it if it is running already.
+"""
 
 import math
 from collections.abc import Mapping
@@ -47,8 +52,10 @@ class Replanner:
         """Give the incumbent the best plan near the earlier one or, if none is valid, a backfilled one."""
         incumbent, given = context.incumbent, context.at_default
         incumbent.update(self.search(context.default, given.threads, given.rng, stop, given.progress))
-        marks = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
-        may_backfill = not any(mark.keeps_pulses and not mark.held_point for mark in marks)
+        run_states = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
+        # Backfilling chooses pulses anew, so it cannot serve a job that must keep its own, unless they are held at one
+        # operating point.
+        may_backfill = not any(state.keeps_pulses and not state.held_point for state in run_states)
         if may_backfill and not incumbent.plan.replay.valid:  # a plan that moves every job is better than none
             backfilled = to_schedule(given.instance, given.backfiller.best_solution().placed)
             plan = Evaluated.of(incumbent.campaign, context.default.lift(backfilled))
@@ -79,9 +86,9 @@ class Replanner:
             plans.append(
                 self._with_earlier_transfers(campaign, finished(lowered, search.improve(stage, progress)).plan)
             )
-            if lowered is candidates[0]:
+            if lowered is candidates[0]:  # all plans are ranked with the same charge
                 rank = partial(self._rank, charge=self._moving_charge(campaign, search, plans[0]))
-            if (plans[-1].is_on_time and not self._moves(plans[-1])) or stop():
+            if (plans[-1].is_on_time and not self._moved_job_count(plans[-1])) or stop():
                 break
         return min(plans, key=rank)
 
@@ -112,14 +119,16 @@ class Replanner:
         # A job that the earlier plan has in one segment is not cut, even if its rows cannot be used as they are.
         planned = {campaign.jobs.index_of[job_id] for job_id in self._places}
         uncut = planned - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
-        own = replace(start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut})
-        permissive = most_permissive(campaign, own)
-        distinct = [own]
+        earlier_settings = replace(
+            start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut}
+        )
+        permissive = most_permissive(campaign, earlier_settings)
+        distinct = [earlier_settings]
         for settings in (
-            replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
+            replace(earlier_settings, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
             permissive,
             replace(permissive, fan_level=0),  # raised fans may not fit under a power cap
-            replace(permissive, splits=_balanced_splits(campaign, own, planned)),
+            replace(permissive, splits=_balanced_splits(campaign, earlier_settings, planned)),
         ):
             if settings not in distinct:
                 distinct.append(settings)
@@ -131,7 +140,7 @@ class Replanner:
     def _places(self) -> dict[str, _Place]:
         return _places_of(self.earlier)
 
-    def _moves(self, plan: Evaluated) -> int:
+    def _moved_job_count(self, plan: Evaluated) -> int:
         """Count the jobs that have another start or other nodes than in the earlier plan."""
         places = _places_of(plan.schedule)
         return sum(places.get(job_id, place) != place for job_id, place in self._places.items())
@@ -143,9 +152,10 @@ class Replanner:
         return self.min_gain * abs(plan.replay.value) / len(campaign.jobs)
 
     def _rank(self, plan: Evaluated, charge: float) -> Rank:
+        """Return the plan's rank, with `charge` added to its value for each job that moves."""
         rank = plan.rank()
         # Rounded, so that rounding noise is no reason to leave the earlier plan.
-        return rank._replace(value=float(f"{rank.value + charge * self._moves(plan):.12g}"))
+        return rank._replace(value=float(f"{rank.value + charge * self._moved_job_count(plan):.12g}"))
 
     def _with_earlier_transfers(self, campaign: Campaign, plan: Evaluated) -> Evaluated:
         """Return the plan with the earlier plan's transfers where they still serve, or at least those under way.
@@ -208,6 +218,9 @@ def _with_pulses_released(lowered: Lowered) -> Lowered | None:
     """Return the campaign in which running jobs give up their changes of variant, and so may change their clocks.
 
     It is None if no job has such changes.
+
+    A job with `first_variant` has changes of variant still to come, and is now held to that variant. One that
+    `is_timed` will be told to checkpoint at a set time, so it keeps its pulses.
     """
     jobs, extras = lowered.campaign.jobs, {}
     for job, own in jobs.extras.items():

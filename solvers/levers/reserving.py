@@ -1,4 +1,7 @@
-"""Finding each job's reserve: the part of a site's wall time limit that a plan leaves free in case the job overruns."""
+"""Finding each job's reserve: the part of a site's wall time limit that a plan leaves free in case the job overruns.
+
+A replan makes each remaining segment of a job that checkpoints a job of its own. `segments_among` finds those.
+"""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +25,7 @@ class Reserved(NamedTuple):
     """The jobs' reserves, and the top-clock schedules that they were derived from."""
 
     reserves: dict[int, Reserve]  # of the jobs that could be slowed too far
-    top_clocks: list[Schedule]  # backfilled without reserves, and keeping them all the same
+    top_clocks: list[Schedule]  # backfilled with no regard for the reserves, which are set so that these keep them
 
 
 def find_reserves(
@@ -38,6 +41,7 @@ def find_reserves(
     allowances = _allowances(campaign)
     if not allowances:
         return Reserved({}, [])
+    # A reserve's baseline is infinite by default, so these reserves restrict nothing yet.
     without_baselines = with_reserves(campaign, {job: Reserve(factor) for job, factor in allowances.items()})
     baseline_s = {job: _top_clock_s(campaign, job) for job in allowances}
     schedules = []
@@ -46,10 +50,12 @@ def find_reserves(
     for lowered in lowered_defaults(without_baselines):
         run = Backfiller(lowered.instance, compile_here=compile_here).top_clock()
         schedules.append(lowered.lift(run.schedule))
+        # Backfilling may have run past the horizon. `whole_s` is how long a job would take at its last segment's speed.
         lengthened = replace(without_baselines, horizon_s=run.instance.campaign.horizon_s)
         for last in last_runs(lengthened, schedules[-1]):
             baseline_s[last.job] = max(baseline_s[last.job], last.whole_s)
-        # Joining and trimming segments can change the last one's speed, and the heuristics plan them before that.
+        # Lifting joins and trims a job's segments, which can change the last one's speed. The heuristics check the
+        # reserve before lifting, so the baseline must allow the speed before lifting too.
         for last in last_runs(run.instance.campaign, run.schedule):
             if (job := lowered.owners[last.job]) in lowered.settings.cuts:
                 baseline_s[job] = max(baseline_s[job], last.whole_s)
@@ -82,7 +88,8 @@ def _allowances(campaign: Campaign) -> dict[int, float]:
             continue
         if job in segments:
             _, _, has_later_segments = segments[job]
-            # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has.
+            # A replan's last segment makes up for the error of earlier ones, whose work the campaign no longer has. So
+            # its allowance is infinite, and it may run no longer than its baseline.
             if not has_later_segments:
                 found[job] = math.inf
         elif _tight_sites(campaign, job):
@@ -106,6 +113,7 @@ def _tight_sites(campaign: Campaign, job: int) -> set[int]:
 
 
 def _top_clock_s(campaign: Campaign, job: int) -> float:
+    """Return the job's least run time at its own width, or at any width if no mode has that."""
     modes = campaign.modes[job]
     own_width = [mode for mode in modes if mode.width == campaign.jobs.nodes[job]]
     return min(mode.least_s for mode in own_width or modes)

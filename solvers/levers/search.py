@@ -3,6 +3,10 @@
 Each setting is lowered to a campaign that the heuristics can plan. *Finishing* lifts the schedule back, and trims its
 fans and cooling. The changes come from *proposers*, one generator for each lever, and a *probe* is a short search that
 tries one of them.
+
+The *modes* here are other widths, variants and sites. A *certificate* holds a lower bound, and the gap to it at which a
+search may end. `context.default` is the campaign lowered at its default settings, and `context.at_default` has its
+baselines and the options of the run.
 """
 
 import math
@@ -63,6 +67,8 @@ class _SettingsSearch:
         params = SETTINGS_SEARCH
         start = self._context.start
         proposers = list(proposers_of(self._campaign, self.current, stop))
+        # Fans mostly pay by rescuing late jobs. So a short first solve shows whether there are any, and if there are
+        # none, most of the time goes to the default settings.
         if set(self._campaign.levers) == {Lever.FANS} and stop.remaining_s < math.inf:
             self._solve_default(stop.stage(params.first_look_share))
             if not self._is_over(stop):
@@ -90,9 +96,9 @@ class _SettingsSearch:
         """
         probing = stop.stage(1 - SETTINGS_SEARCH.last_share)
         while proposers and len(self._tried) < SETTINGS_SEARCH.most_probes and not self._is_over(probing):
-            proposals, answer = proposers.popleft()
+            proposals, has_won = proposers.popleft()
             try:
-                settings = next(proposals) if answer is None else proposals.send(answer)
+                settings = next(proposals) if has_won is None else proposals.send(has_won)
             except StopIteration:
                 continue
             is_better = False
@@ -117,7 +123,8 @@ class _SettingsSearch:
         if not given.options.local_search:
             return self._solve(lowered, self._context_of(lowered, None), stop)
         instance = lowered.instance
-        can_start = settings.is_steady == current.settings.is_steady  # or the best plan's pulses may be too short
+        # A steady job keeps one clock, so a plan is no start for settings that differ in that.
+        can_start = settings.is_steady == current.settings.is_steady
         start = from_schedule(instance, current.lowered_schedule) if can_start else instance.new_placements()
         certificate = self._certificate(lowered)
         best = anneal(instance, [start], given.threads, given.rng, stop, no_progress, certificate, ANNEALING.gentle)

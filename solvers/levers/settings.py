@@ -32,4 +32,4 @@ class LeverSettings:
     caps_w: Mapping[int, float] = field(default_factory=dict)  # a power cap, by site
     limit_c: float = math.inf  # a limit for every die
     wear_weight: float = 0.0  # the weight on wear that the heuristics see, as a charge on hot operating points
-    is_steady: bool = False  # each job keeps one clock
+    is_steady: bool = False  # each job keeps one clock, which spares the GPUs thermal cycles

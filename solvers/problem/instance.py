@@ -1,7 +1,9 @@
 """A campaign compiled into arrays for the kernels, and the scores and solutions that the heuristics exchange.
 
-Compiling renumbers things: jobs become segments, parents first, and nodes go pool by pool, coolest first. Times are in
-slots. *Placements* are a schedule in that form: each segment's mode, times, nodes and operating points.
+The *kernels* are the searches' inner loops, which numba compiles. For them each job becomes one segment, numbered
+parents first, and nodes are numbered pool by pool, coolest first. Times are in slots. *Placements* are a schedule in
+that form: each segment's *assignment* (its mode and times), its nodes and its operating points. The mode of a segment
+without a place is NONE.
 """
 
 from bisect import bisect_right
@@ -22,8 +24,10 @@ from pulseplan.solvers.problem.machines import compile_machines
 from pulseplan.solvers.problem.work import compile_work
 
 _DAY_S = 86_400
-_LOOKAHEAD_SLOTS = (256, 2048)  # an insertion compares two days of starts, clipped to this range
-_LEAST_SPRINT_DECAY = 0.01  # if a heat sink keeps less of its state over a slot, a cool one allows no faster clock
+_LOOKAHEAD_SLOTS = (256, 2048)  # placing a segment compares two days of start slots, clipped to this range
+# A *sprint* is a clock that a die can hold only while its heat sink is still cool. There is none if a sink keeps less
+# than this share of its distance from the steady state over a slot.
+_LEAST_SPRINT_DECAY = 0.01
 
 
 class Score(NamedTuple):
@@ -91,7 +95,8 @@ class Instance:
         problem: The arrays for the kernels.
         machines: The compiled cluster, with the campaign's index of each compiled node.
         job_order: The campaign's index of each segment's job.
-        reference: The places of the running jobs, or empty if there are none. A replan adds its earlier plan.
+        reference: The places that a search must stay near: those of the jobs that are already running, or empty if
+            there are none. A replan adds its earlier plan.
 
     Raises:
         InputError: If the cluster or the jobs have too many slots to plan.
@@ -104,7 +109,7 @@ class Instance:
                 f"{MAX_NODE_SLOTS:,} node-slots that can be planned; lengthen slot_s or shorten horizon_s"
             )
         self.campaign = campaign
-        epsilon = 0.9 * TOLERANCE / campaign.slot_s  # a little less than replay forgives
+        epsilon = 0.9 * TOLERANCE / campaign.slot_s  # the tolerance on times: a little less than replay forgives
         self.machines = machines = compile_machines(campaign)
         work = compile_work(campaign, machines, epsilon)
         if (job_slots := work.segments["most_slots"].sum(dtype=np.int64)) > MAX_NODE_SLOTS:
@@ -133,7 +138,9 @@ class Instance:
             epsilon=epsilon,
             minimises_makespan=campaign.objective == "makespan",
             can_sprint=bool(machines.nodes["decay"].max() > _LEAST_SPRINT_DECAY),
+            # Whether the campaign has levers, and some segment has several modes.
             has_choices=not campaign.is_plain and len(work.modes) > len(work.segments),
+            # Whether nodes should be chosen to lessen recirculation, so that the supply air can be warmer.
             spreads=any(site.supply_range and site.recirculation_k_per_w.any() for site in campaign.cluster.sites),
         )
         self.reference = self._running_places()
@@ -148,8 +155,10 @@ class Instance:
             segment, running = segments[number], jobs.extras_of(self.job_order.item(number)).running
             assert running
             finish = running.latest_finish_s / self.campaign.slot_s
+            # It aims to end by `finish`, but a limit may hold it until the horizon. Any transfers end at boundary 0.
             start, end, sent = 0, self.problem.slots, 0
             assignments[number] = (finish, segment.first_mode, start, end, sent)
+            # All segments' nodes share one array, in which each segment has its own offset.
             nodes[segment.nodes_at :][: len(running.nodes)] = [self.number_of_node[node] for node in running.nodes]
         return ReferenceSchedule(assignments, nodes, change_cost=0.0)
 
@@ -160,16 +169,17 @@ class Instance:
     def new_profile(self) -> ResourceProfile:
         """Return the resource profile of the cluster with no jobs: its downtime, background load and initial heat."""
         problem, cluster = self.problem, self.campaign.cluster
-        stocks: list[float] = []
-        if len(problem.claims):  # each site's storage, then the whole of each link
-            stocks = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links)
-        profile = memory.new_profile(problem, self.machines, np.array(stocks))
+        data_capacities: list[float] = []
+        if len(problem.claims):  # some job has data to store or send. A link is used in shares, which add up to 1
+            data_capacities = [site.storage_gb for site in cluster.sites] + [1.0] * len(cluster.links)
+        profile = memory.new_profile(problem, self.machines, np.array(data_capacities))
         heat_k = self.campaign.cluster.nodes.initial_heat_k[self.machines.node_order]
+        # Start each warm heat sink at its initial heat, and let that fade over the slots in which it can be felt.
         for node in np.flatnonzero(heat_k).tolist():
             profile.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
             update_sink(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
-        for node, first, end in self.down_spans:  # a node that is down is in no set of nodes with room
+        for node, first, end in self.down_spans:  # clear its bit in each bit set of the nodes with room
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)
             profile.fits[:, first:end, pool.first_word + word_of(index)] &= ~bit_of(index)

@@ -2,6 +2,9 @@
 
 A node's *idle ceiling* is the warmest rack air in which its idle die keeps the limit. The *lagged* air is a rack's
 inlet as the heat sinks feel it, after their delay.
+
+A sink's *decay* is the share of its distance from the steady state that is left after a slot. Boundary `k` is the
+instant at which slot `k` starts. A pair of fields `first_*` and `end_*` is a range of another array, without its end.
 """
 
 import math
@@ -58,7 +61,7 @@ def compile_machines(campaign: Campaign) -> Machines:
     """
     cluster, nodes = campaign.cluster, campaign.cluster.nodes
     first_racks = np.cumsum([0] + [len(site.racks) for site in cluster.sites])
-    rack = first_racks[nodes.site] + nodes.rack
+    rack = first_racks[nodes.site] + nodes.rack  # of each node, numbered across all sites
     warming_k_per_w = np.zeros((first_racks[-1], np.diff(first_racks).max()))
     inlet_c = np.empty((campaign.slots, first_racks[-1]))
     spare_w = np.empty((len(cluster.sites), campaign.slots))
@@ -85,9 +88,11 @@ def compile_machines(campaign: Campaign) -> Machines:
     compiled["decay"] = physics.sink_decay(campaign.slot_s, nodes.tau_s)
     compiled["idle_ceiling_c"] = idle_ceiling_c
     compiled["rack"] = rack
+    # On a node without GPUs, the cores stand in for them.
     compiled["capacity"][:, GPUS] = np.where(has_gpus, nodes.gpus, cluster.node_cores)
     compiled = compiled[order]
-    # Backfilling takes nodes in the campaign's order, so each place in a pool names the node listed there.
+    # Backfilling takes nodes in the campaign's order, and not coolest first. So a pool's k-th record also holds the
+    # compiled number of the node that the campaign lists k-th in that pool.
     compiled["listed"] = np.argsort(order)[np.concatenate(list(cluster.pools.values()))]
     inlet_limit_c = np.array([site.inlet_limit_c for site in cluster.sites])[nodes.site]
     racks_table, rack_rows = _racks(
@@ -103,10 +108,11 @@ def compile_machines(campaign: Campaign) -> Machines:
         warming_k_per_w=warming_k_per_w,
         tariff=tariff_of(campaign),
         inlet_c=inlet_c,
-        lagged_c=_lag(inlet_c, rack_rows),
+        lagged_c=_lagged_inlets_c(inlet_c, rack_rows),
         full_rise_k=rise_k,
         full_drop_k=drop_k,
         spare_w=spare_w,
+        # The slots until exp(-time / tau) is negligible for the slowest sink.
         memory_slots=min(math.ceil(-math.log(_NEGLIGIBLE) * nodes.tau_s.max() / campaign.slot_s), campaign.slots),
     )
 
@@ -122,7 +128,7 @@ def _full_added_w(campaign: Campaign) -> Floats:
     return np.asarray(added_w + np.where(nodes.gpus > 0, cpu_w, cpu_w.clip(top_cpu_w)))
 
 
-def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
+def _lagged_inlets_c(inlet_c: Floats, rack_rows: Floats) -> Floats:
     """Return the inlets as the heat sinks feel them, by [boundary, rack]: an upper bound, if their delays differ."""
     lagged_c = np.vstack([inlet_c[:1], inlet_c])
     if np.ptp(inlet_c, axis=0).any():
@@ -133,11 +139,16 @@ def _lag(inlet_c: Floats, rack_rows: Floats) -> Floats:
 
 
 def _racks(nodes: Array, inlet_ceiling_c: Floats, warmest_air_c: Floats) -> tuple[Array, Floats]:
-    """Return the RACK records and `Problem.rack_rows`."""
+    """Return the RACK records and `Problem.rack_rows`.
+
+    `inlet_ceiling_c` is, by node, the warmest rack air that keeps its inlet limit. `warmest_air_c` is each rack's air
+    at full power. A rack takes the lowest ceilings of its nodes.
+    """
     racks, rows = np.zeros(len(warmest_air_c), RACK), np.zeros((3, len(warmest_air_c)))
     rows[LEAST_DECAY] = 1.0
     rows[INLET_CEILING_C] = np.inf
-    racks["idle_ceiling_c"] = warmest_air_c + 1  # no higher, so that nodes which can never bind are not tracked
+    # Start just above the warmest air. A node that can stand more never sets the ceiling, so it need not be tracked.
+    racks["idle_ceiling_c"] = warmest_air_c + 1
     np.minimum.at(rows[LEAST_DECAY], nodes["rack"], nodes["decay"])
     np.maximum.at(rows[MOST_DECAY], nodes["rack"], nodes["decay"])
     np.minimum.at(rows[INLET_CEILING_C], nodes["rack"], inlet_ceiling_c)
@@ -159,7 +170,9 @@ def _pools(campaign: Campaign, nodes: Array, first_racks: Ints) -> Array:
     pools["first_rack"], pools["end_rack"] = first_racks[pools["site"]], first_racks[pools["site"] + 1]
     types = [campaign.cluster.node_types[index] for _, index in campaign.cluster.pools]
     pools["cores"] = [each.cores for each in types]
+    # Memory bandwidth is counted in whole bytes a second, with the tolerance added.
     pools["bandwidth"] = [min((each.bandwidth_gb_per_s + TOLERATED) * BYTES_PER_GB, UNLIMITED_BYTES) for each in types]
+    # A pool gets its nodes' mean watts, and is marked as uneven if they differ.
     for field in ("gpu_idle_w", "host_extra_w"):
         pools[field] = np.add.reduceat(nodes[field], pools["first_node"]) / sizes
         lowest, highest = (bound.reduceat(nodes[field], pools["first_node"]) for bound in (np.minimum, np.maximum))

@@ -2,6 +2,8 @@
 
 *Placements* are a schedule in compiled form. The resource profile, which has a record for each node and slot, is by far
 the largest part, and decides how many threads there is room for.
+
+Boundary `k` is the instant at which slot `k` starts, so an array by boundary has one entry more than there are slots.
 """
 
 from collections.abc import Iterator
@@ -25,14 +27,16 @@ from pulseplan.solvers.kernels.core.records import (
 from pulseplan.solvers.problem.machines import Machines
 
 _PROFILES_BYTES = 3 * 2**30  # the budget for the resource profiles of all threads
-_TENANT_BYTES = 4  # a resource profile has room for at least one job on each node
+_TENANT_BYTES = 4  # a resource profile lists the segments on each node in each slot, with room for at least one
 _PROFILES = 2  # resource profiles that a search on one thread holds at once
-_LIBRARIES_GIB = 2.0  # of address space
+_LIBRARIES_GIB = 2.0  # the address space that the loaded libraries take
 _SMALL_GIB = 0.05  # a smaller profile cannot be why the memory ran out
 
 
 def new_placements(problem: Problem) -> Placements:
     """Return placements in which no segment is placed."""
+    # All segments' nodes share one array, and their operating points, one for each slot, share another. So each array's
+    # size is the last segment's offset in it plus the most that this segment can need.
     last = problem.segments[-1]
     assignments = np.zeros(len(problem.segments), records.ASSIGNMENT)
     assignments["mode"] = NONE
@@ -52,15 +56,19 @@ def no_reference() -> ReferenceSchedule:
 
 def new_scratch(problem: Problem) -> Scratch:
     """Return working memory for one thread, large enough to place any segment of the problem."""
+    # A scan compares a range of starts for one segment, so it covers those and the longest run from the last of them.
     longest = int(problem.segments["most_slots"].max())
     scan_length = problem.lookahead_slots + longest + 3
+    # The size of a bit set of the largest pool's nodes.
     words = int((problem.pools["end_word"] - problem.pools["first_word"]).max())
     return Scratch(
         params=np.zeros(1, records.INSERTION_PARAMS),
         window=np.zeros(1, records.WINDOW),
         scan=np.zeros(scan_length, records.SCAN_SLOT),
+        # A few fixed bit sets of nodes, and then one for each slot of a scan.
         masks=np.zeros((records.FIRST_SUFFIX + scan_length, words), np.uint64),
         steps=np.zeros(longest + 2, records.STEP),
+        # Three figures for each rack of a site, on how one segment warms it.
         footprint=np.zeros((3, problem.warming_k_per_w.shape[1])),
         heap=np.zeros(longest + 2, records.HEAP_ENTRY),
     )
@@ -71,33 +79,38 @@ def new_heap(problem: Problem) -> Array:
     return np.zeros(len(problem.segments), records.HEAP_ENTRY)
 
 
-def new_profile(problem: Problem, machines: Machines, stocks: Array) -> ResourceProfile:
+def new_profile(problem: Problem, machines: Machines, data_capacities: Array) -> ResourceProfile:
     """Return the resource profile of the empty cluster, without downtime or initial heat.
 
-    `stocks` are the capacities for jobs' data: each site's storage, then each link. It is empty if no job needs any.
+    `data_capacities` has each site's storage, and then each link's capacity. It is empty if no job has data to store or
+    send.
     """
     slots = problem.slots
     racks = problem.racks
     capacity = problem.nodes["capacity"]
+    # By [boundary, row, rack]. The rows are the inlet, the inlet as the heat sinks feel it after their delay, the
+    # highest such air that the rack's nodes can stand, the node that sets that ceiling, and the inlet at full power.
     air = np.zeros((slots + 1, records.AIR_ROWS, len(racks)))
     air[:-1, records.INLET_C] = machines.inlet_c
     air[:, records.LAGGED_C] = machines.lagged_c
     air[:, records.CEILING_C] = racks["idle_ceiling_c"]
     air[:, records.WEAKEST] = NONE
     air[:-1, records.FULLEST_C] = machines.inlet_c + machines.full_rise_k
-    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [what a mode needs of a node, node]
-    words = [_pack(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
-    most_tenants = problem.pools["most_tenants"].max()
+    has_room = capacity[:, GPUS] >= problem.needs[:, GPUS, None]  # [each distinct demand on a node, node]
+    words = [_as_bit_sets(has_room[:, pool.first_node : pool.end_node]) for pool in problem.pools]
+    most_tenants = problem.pools["most_tenants"].max()  # segments that can share a node
     return ResourceProfile(
         cells=np.zeros((len(problem.nodes), slots + 1), records.CELL),
         tenants=np.zeros((len(problem.nodes), slots, min(most_tenants, len(problem.segments))), np.int32),
+        # [demand, slot, word]: bit sets of the nodes with room, pool after pool.
         fits=np.repeat(np.hstack(words)[:, None], slots, axis=1),
         air=air,
-        spare=np.vstack([machines.spare_w, np.repeat(stocks[:, None], slots, axis=1)]),
+        # [row, slot]: each site's watts under its cap, and then the capacities for data.
+        spare=np.vstack([machines.spare_w, np.repeat(data_capacities[:, None], slots, axis=1)]),
     )
 
 
-def _pack(flags: Array) -> Array:
+def _as_bit_sets(flags: Array) -> Array:
     """Pack [row, node] booleans into [row, word] bit sets."""
     padded = np.pad(flags, ((0, 0), (0, -flags.shape[1] % WORD_BITS)))
     return np.packbits(padded, axis=1, bitorder="little").view("<u8").astype(np.uint64)

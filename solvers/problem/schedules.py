@@ -2,6 +2,10 @@
 
 Placements hold each segment's assignment (its mode, start, end, finish, and the boundary at which its data is `sent`),
 its nodes from `nodes_at` on, and its operating point in each slot from `pulses_at` on.
+
+Those two are offsets into arrays that all segments share. The compiled problem numbers jobs (as segments, here
+`number`) and nodes in its own order: `job_order` and `node_order` give the campaign's index of each. A mode of NONE
+means that the segment has no place. Work and times are in slots, unless a name ends in `_s`.
 """
 
 import math
@@ -130,6 +134,7 @@ class _Reader:
         _, hosts, *_ = pulses[0]
         nodes = [instance.number_of_node[campaign.cluster.nodes.index_of[name]] for name in hostlist.expand(hosts)]
         pool = instance.pool_of(nodes[0])
+        # A row that names no variant runs the first, which is the default.
         variants = {"": 0}
         if not campaign.is_plain:
             variants |= {name: at for at, name in enumerate(_variants(instance, job, pool))}
@@ -149,7 +154,11 @@ class _Reader:
                 return
 
     def _write_pulses(self, number: int, mode: int, pulses: list[list[Any]], points: list[int]) -> None:
-        """Write the segment's point for each slot, and its assignment if the pulses finish its work."""
+        """Write the segment's point for each slot, and its assignment if the pulses finish its work.
+
+        `points` has the operating point of each row. A change of variant adds `switch` to the work. A segment that
+        `stops_on_grid` runs to the end of its last slot, even if its work is done sooner.
+        """
         slot_s = self._instance.campaign.slot_s
         *_, pulses_at, most_slots = self._segments[number]
         work_left, switch, stops_on_grid = self._timings[mode]
@@ -161,14 +170,15 @@ class _Reader:
             if own_variant != variant:
                 work_left += switch
                 variant = own_variant
-            needed = work_left / speed
-            slots = min(round((end_s - start_s) / slot_s), max(math.ceil(needed - TOLERANCE / slot_s), 1))
+            slots_to_finish = work_left / speed
+            slots = min(round((end_s - start_s) / slot_s), max(math.ceil(slots_to_finish - TOLERANCE / slot_s), 1))
+            # It stays unplaced if it outlasts the horizon or its room in the array of points.
             if slot + slots > min(start + most_slots, self._instance.problem.slots):
                 return
             self.placed.points[pulses_at + slot - start :][:slots] = point
-            if needed <= slots + TOLERANCE / slot_s:
+            if slots_to_finish <= slots + TOLERANCE / slot_s:
                 sent = math.ceil((self._sent_s.get(job_id, first_start_s) - TOLERANCE) / slot_s)
-                finish = slot + (slots if stops_on_grid else min(needed, slots))
+                finish = slot + (slots if stops_on_grid else min(slots_to_finish, slots))
                 self.placed.assignments[number] = (finish, mode, start, slot + slots, sent)
                 return
             work_left = work_left - slots * speed

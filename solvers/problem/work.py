@@ -2,6 +2,10 @@
 
 Levers have been lowered by now, so each job is one segment. Times are in slots. A mode's *need* is what it takes of
 each node, and its *claims* are what it takes of storage and links.
+
+Segments are numbered parents first. A segment's `earliest` is the first slot in which its release and its ancestors let
+it start. Its `due` is the latest finish that keeps its own deadline and leaves its descendants time for theirs. A pair
+of fields `first_*` and `end_*` is a range of another array, without its end.
 """
 
 import heapq
@@ -56,9 +60,11 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["first_mode"] = segments["end_mode"] - mode_counts
     fastest = modes[segments["first_mode"]]
     segments["least_length"] = fastest["work"] / fastest["top_speed"]
+    # The longest that each segment can run: at the lowest speed of any mode, with a few changes of variant.
     longest = np.maximum.reduceat((modes["work"] + _SPARE_SWITCHES * modes["switch"]) / slowest, segments["first_mode"])
     segments["most_slots"] = np.ceil(longest).clip(1, campaign.slots)
-    # A schedule keeps all segments' points in one array and their nodes in another, each with room for the most.
+    # A schedule keeps all segments' operating points, slot by slot, in one array, and their nodes in another. These are
+    # the offsets in them, which leave each segment room for its longest run and its greatest width.
     segments["pulses_at"] = segments["most_slots"].cumsum(dtype=np.int64) - segments["most_slots"]
     widest = np.maximum.reduceat(modes["width"], segments["first_mode"])
     segments["nodes_at"] = widest.cumsum(dtype=np.int64) - widest
@@ -72,11 +78,11 @@ def compile_work(campaign: Campaign, machines: Machines, epsilon: float) -> Work
     segments["first_parent"] = ends[:-1:2]
     segments["first_child"] = ends[1::2]
     segments["end_child"] = ends[2::2]
-    # A start that is free has the horizon as its last.
+    # A mode's last start is the job's fixed start if it has one, and otherwise the horizon.
     is_fixed = fastest["last_start"] < campaign.slots
     segments["earliest"] = np.where(is_fixed, fastest["last_start"], campaign.release_slots[order])
     segments["due"] = np.minimum(segments["deadline"], np.where(is_fixed, segments["earliest"] + longest, np.inf))
-    _tighten_windows(segments, fastest["last_start"].tolist(), parents_of, campaign.slots, epsilon)
+    _propagate_earliest_and_due(segments, fastest["last_start"].tolist(), parents_of, campaign.slots, epsilon)
     return Work(order, segments, np.fromiter(chain.from_iterable(relatives), np.int64), modes, points, needs, claims)
 
 
@@ -105,16 +111,19 @@ def _note_sharing(machines: Machines, modes: Array, needs: Ints) -> None:
         in_pool = modes["pool"] == index
         if not in_pool.any():
             continue
-        used = needs[np.unique(modes["need"][in_pool])]
+        pool_needs = needs[np.unique(modes["need"][in_pool])]
         capacity = np.array([machines.nodes["capacity"][pool.first_node, GPUS], pool.cores, pool.bandwidth])
-        modes["shares"][in_pool] = (needs + used.min(axis=0) <= capacity).all(axis=1)[modes["need"][in_pool]]
-        pool.counts_more = used[:, CORES].any() or pool.bandwidth < UNLIMITED_BYTES
-        for resource, counted in ((GPUS, used[:, GPUS] > 0), (CORES, used[:, GPUS] == 0)):
+        # A mode can share a node if its need and the least of each resource that any mode needs fit there together.
+        modes["shares"][in_pool] = (needs + pool_needs.min(axis=0) <= capacity).all(axis=1)[modes["need"][in_pool]]
+        # Whether the kernels must count more than GPUs here.
+        pool.counts_more = pool_needs[:, CORES].any() or pool.bandwidth < UNLIMITED_BYTES
+        # A node holds at most as many GPU jobs as its GPUs allow, plus as many other jobs as its cores allow.
+        for resource, counted in ((GPUS, pool_needs[:, GPUS] > 0), (CORES, pool_needs[:, GPUS] == 0)):
             if counted.any() and modes["shares"][in_pool].any():
-                pool.most_tenants += capacity[resource] // used[counted, resource].min()
+                pool.most_tenants += capacity[resource] // pool_needs[counted, resource].min()
 
 
-def _tighten_windows(
+def _propagate_earliest_and_due(
     segments: Array, last_starts: list[int], parents_of: list[list[int]], slots: int, epsilon: float
 ) -> None:
     """Propagate releases forward and deadlines backward along the precedences, assuming top speed."""

@@ -16,7 +16,7 @@ from pulseplan.solvers.runtime.interface import Progress, ProgressCallback, Stop
 from pulseplan.solvers.runtime.jit import is_compiled
 from pulseplan.solvers.runtime.processes import start_module
 
-COMPILING = "compiling"  # the stage that progress reports name
+COMPILING = "compiling"  # what progress reports say meanwhile
 SEARCH_STAGES = ("backfill", "bound", "decoder", "front", "anneal", "packing")
 SIMULATOR, ASSIGNMENT = "simulator", "assignment"
 
@@ -36,7 +36,7 @@ _ENTRY_POINTS = {
     ASSIGNMENT: ("pooled.assignment.annealing:anneal_assignment",),
 }
 _WARMUP = "pulseplan.solvers.warmup"  # the module that compiles a stage by using it
-_SLOWEST = "anneal"  # it gets a process of its own
+_SLOWEST = "anneal"  # the stage that takes longest to compile, which gets a process of its own
 _POLL_S = 0.1
 
 _compilers: dict[str, subprocess.Popen[bytes]] = {}  # by stage
@@ -53,9 +53,9 @@ def start_compiling(stages: Sequence[str], threads: int) -> None:
     The processes outlive an interrupted run, so that the next run does not have to compile again.
     """
     missing = [stage for stage in stages if stage not in _compilers and not is_ready(stage)]
-    aside = [stage for stage in missing if stage == _SLOWEST and threads > 1]
-    others = [stage for stage in missing if stage not in aside]
-    for batch in (others, aside):
+    in_own_process = [stage for stage in missing if stage == _SLOWEST and threads > 1]
+    others = [stage for stage in missing if stage not in in_own_process]
+    for batch in (others, in_own_process):
         if not batch:
             continue
         compiler = start_module(_WARMUP, *batch)

@@ -1,6 +1,9 @@
 """The two baselines: EASY backfilling at the top safe clock, and under the best single clock ceiling.
 
 A ceiling is given as `top_level`, an index into the campaign's clocks. The runs also serve the searches as starts.
+
+A run *places* a job if it finds room for it before the horizon, and its score counts the others as `unplaced`. `halt`
+is an array of one flag, which another thread sets to end a run early.
 """
 
 import threading
@@ -59,7 +62,10 @@ class Backfilled:
 def _backfill(
     run: Callable[..., None], instance: Instance, top_level: int, halt: Array, *, conservative: bool, rule: int = NONE
 ) -> Solution:
-    """Backfill around the running jobs, which keep their nodes and their pulses under every ceiling."""
+    """Backfill around the running jobs, which keep their nodes and their pulses under every ceiling.
+
+    `run` is the backfilling kernel, compiled or as plain Python. It fills in `placed` and `scores`.
+    """
     problem = instance.problem
     scores = np.zeros(1, SCORE)
     if problem.segments["is_running"].any():
@@ -67,9 +73,10 @@ def _backfill(
         profile, placed, running_value = start.profile, start.placed, start.placed_value
     else:
         profile, placed, running_value = instance.new_profile(), instance.new_placements(), 0.0
-    work = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
-    with np.errstate(over="ignore"):  # uncompiled, counting bits overflows on purpose
-        run(problem, profile, placed, *work, top_level, conservative, rule, halt, scores)
+    working_memory = (memory.new_scratch(problem), memory.new_heap(problem), np.zeros(len(problem.segments), np.int64))
+    with np.errstate(over="ignore"):  # the kernel's bit counting overflows on purpose, and numpy would warn
+        run(problem, profile, placed, *working_memory, top_level, conservative, rule, halt, scores)
+    # The kernel sums the value of only those segments that it places.
     if not problem.minimises_makespan:
         scores["value"] += running_value
     return Solution(Score.of(scores[0]), placed)
@@ -97,9 +104,9 @@ class Backfiller:
         self.instance = instance
         self._rule = rule
         self.compile_here = compile_here
-        self.runs: dict[int, Backfilled] = {}  # by top level
-        self.solutions: dict[int, Solution] = {}  # within the true horizon, so some may leave jobs out
-        self._instances = {1: instance}
+        self.runs: dict[int, Backfilled] = {}  # by top level; on a longer horizon if that places every job
+        self.solutions: dict[int, Solution] = {}  # by top level; on the true horizon, so some may leave jobs out
+        self._instances = {1: instance}  # by the multiple of the horizon
         self._lock = threading.Lock()
 
     def at(self, top_level: int) -> Backfilled:

@@ -21,7 +21,7 @@ from pulseplan.solvers.search.statistics import SearchStatistics
 class SolveContext:
     """One compiled problem with its baselines, its bound and its warm starts, and the settings of the run."""
 
-    backfiller: Backfiller  # has the problem, and its baselines
+    backfiller: Backfiller  # holds the compiled problem, and computes and caches its baselines
     certificate: Certificate  # the lower bound so far, and the gap at which a search may end
     dual_prices: DualPrices | None  # the multipliers of the Lagrangian bound, if it was computed
     threads: int

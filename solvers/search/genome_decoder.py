@@ -2,6 +2,9 @@
 
 Beside its score, a genome gets each segment's *contribution*: the value that it added, plus a large penalty if it is
 late or missing. Crossover uses these to judge parts of a genome.
+
+A genome has a few *genes* for each segment: numbers from 0 to 1 that set its priority, its speed, its start and its
+place. A genome that has not been decoded has the worst score, with infinitely many unplaced segments.
 """
 
 from collections.abc import Callable
@@ -30,13 +33,13 @@ class GenomeDecoder:
             )
             for _ in range(self.threads)
         ]
-        self._fault = _fault_penalty(problem)
+        self._late_penalty = _late_or_missing_penalty(problem)
 
     def undecoded(self, genes: Array) -> Genomes:
         """Return a batch of these [genome, segment, gene] genes, each with the worst score."""
         scores = np.zeros(len(genes), SCORE)
         scores["unplaced"] = np.inf
-        return Genomes(np.array(genes, np.float32, order="C"), np.zeros(genes.shape[:2]), scores, self._fault)
+        return Genomes(np.array(genes, np.float32, order="C"), np.zeros(genes.shape[:2]), scores, self._late_penalty)
 
     def evaluate(self, genes: Array, give_up: Callable[[], bool] = lambda: False) -> Genomes:
         """Decode genomes. Those that are left when `give_up()` becomes true keep the worst score."""
@@ -62,9 +65,10 @@ def genome_bytes(problem: Problem) -> int:
     return len(problem.segments) * (GENES * np.float32().itemsize + np.float64().itemsize)
 
 
-def _fault_penalty(problem: Problem) -> float:
+def _late_or_missing_penalty(problem: Problem) -> float:
     """Return the penalty that marks a late or unplaced segment: twice a bound on the value of any segment."""
     modes, nodes = problem.modes, problem.nodes
+    # The most watts on a node, for the most node-slots, at the highest tariff, plus the cost of the latest finish.
     node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
     node_slots = (
         problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])

@@ -3,6 +3,9 @@
 An *island* is a copy of a schedule that evolves apart from any others. A *region* is a range of its slots, with the
 segments inside it as its members. Each segment has a *penalty*, which is how many times it counts while it is late or
 missing, and which rises whenever a move fails to repair it.
+
+A *move* removes a few members and inserts them again. A segment is *missing* if it has no place, which its mode of NONE
+shows. `problem.memory_slots` is how long a change of power still shows in a heat sink.
 """
 
 import numpy as np
@@ -14,7 +17,7 @@ from pulseplan.solvers.kernels.moves.reinsertion import improve
 from pulseplan.solvers.problem import memory
 from pulseplan.solvers.problem.instance import Instance, Score
 
-_FEW_LATE = 20  # with more late segments than this, there is enough to repair inside every region
+_FEW_LATE = 20  # with more late segments than this, every region has some to repair, so cuts need not avoid them
 _CUT_JITTER = 0.4  # of a region's segments: how far a cut varies, so that no slot is always between two regions
 
 
@@ -31,8 +34,8 @@ class Island:
         self.placed = memory.copy_placements(placed)
         scores = np.zeros(1, SCORE)
         load(problem, self.profile, self.placed, memory.new_scratch(problem), self._reference, scores)
-        self.placed_value = float(scores[0].value)
-        self._saved = memory.copy_placements(self.placed)
+        self.placed_value = float(scores[0].value)  # what the placed segments add to the objective
+        self._saved = memory.copy_placements(self.placed)  # where a move keeps what it needs to undo itself
         self._penalties = np.ones(len(problem.segments))
 
     def score(self) -> Score:
@@ -69,6 +72,7 @@ class Island:
                 penalties=self._penalties,
                 reference=self._reference,
                 may_move=True,
+                # The state of its random numbers, and then the working memory of a move.
                 stream=rng.integers(2**64, size=1, dtype=np.uint64),
                 move=np.zeros(1, MOVE),
                 removed=np.zeros(MOST_REMOVED, np.int64),
@@ -104,24 +108,25 @@ class Island:
             _, change = self.improve(region, len(members), np.zeros(1, np.bool_))
             self.placed_value += change
 
-    def _cuts(self, count: int, spare_late: bool, rng: np.random.Generator) -> list[int]:
-        """Draw the slots at which regions end.
+    def _cuts(self, count: int, avoids_late: bool, rng: np.random.Generator) -> list[int]:
+        """Draw the slots at which regions end, so that about as many segments start in each.
 
-        With `spare_late`, avoid cutting late segments off from their earliest starts.
+        With `avoids_late`, drop each cut that would separate a late segment from its earliest start. A segment cannot
+        leave its region, so it could not be repaired.
         """
         problem, assignments = self.problem, self.placed.assignments
         if (assignments["mode"] == NONE).any():
             return []
         shares = (np.arange(1, count) + rng.uniform(-_CUT_JITTER, _CUT_JITTER, count - 1)) / count
         cuts: list[int] = np.quantile(assignments["start"], shares).astype(int).tolist()
-        if not spare_late:
+        if not avoids_late:
             return cuts
-        # A late segment must be able to reach the time in which it is due.
         late = assignments["finish"] > problem.segments["deadline"] + problem.epsilon
-        firsts = problem.segments["earliest"][late] - problem.memory_slots - 1
+        # A region begins only once the heat from before its cut has faded, so the cut must be that much earlier.
+        last_harmless_cuts = problem.segments["earliest"][late] - problem.memory_slots - 1
         ends = assignments["end"][late]
-        kept = [cut for cut in cuts if not ((firsts < cut) & (cut < ends)).any()]
-        return kept if len(firsts) <= _FEW_LATE else cuts
+        kept = [cut for cut in cuts if not ((last_harmless_cuts < cut) & (cut < ends)).any()]
+        return kept if len(last_harmless_cuts) <= _FEW_LATE else cuts
 
 
 def with_running_jobs(instance: Instance) -> Island:

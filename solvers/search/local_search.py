@@ -3,6 +3,11 @@
 Threads split a long campaign into *regions* of time. Threads left over anneal copies of the schedule, the *islands*. A
 *round* improves every region of every island once, and the regions are cut anew for each. A *cycle* is one descent from
 a high temperature to a low one. A small campaign has time for several, each from the best schedule so far.
+
+A *move* removes a few segments and inserts them again. A segment is *missing* if it has no place, and a score's
+`faults` are its missing segments, its late ones and their lateness, all of which rank before its value. A segment's
+*penalty* is how many times it counts while it is late or missing. A `certificate` holds the lower bound, and the gap to
+it at which a search may end. Times are in slots.
 """
 
 import math
@@ -34,7 +39,8 @@ class AnnealingParams:
         gentle: The first temperature of a search that is to keep the shape of its start.
         mild: The lowest first temperature, and that of repairs.
         cold: The last temperature of every cycle.
-        temperature_per_excess: The first temperature for each unit of a segment's mean excess over the bound.
+        temperature_per_excess: The first temperature, as a multiple of the mean segment's relative excess over the
+            bound.
         temperature_per_shared_excess: The same where most segments share their nodes.
         moves_per_segment: The length of a cycle, if there is time.
         idle_cycles: The search ends after this many cycles in a row without a gain.
@@ -85,9 +91,9 @@ class Annealer:
         self.rng = rng
         self.repeatable = stop.iterations is not None  # then the result must not depend on timing or threads
         task_count = task_count_for(threads, stop)
-        self.regions = region_count(instance.problem, task_count)
+        self.regions_per_island = region_count(instance.problem, task_count)
         first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
-        self.island_count = profiles_that_fit(task_count // self.regions, first.profile)
+        self.island_count = profiles_that_fit(task_count // self.regions_per_island, first.profile)
         self.islands = [first]
         self.best = Solution(first.score(), memory.copy_placements(first.placed))
         self.rounds = 0
@@ -103,18 +109,22 @@ class Annealer:
         first_round = self.rounds
         moves = 0
         scale = typical_change(problem)
-        budget = ANNEALING.moves_per_segment * len(problem.segments) * self.island_count
+        cycle_moves = ANNEALING.moves_per_segment * len(problem.segments) * self.island_count
         penalty_increment = ANNEALING.penalty_increment
         used_before = stop.share_used(first_round)
         while not stop(self.rounds) and not suffices(self.best.score):
-            done = max(moves / budget, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9))
-            if done >= 1:
+            # The share of the cycle that is over: of its moves, or of the time or iterations that were left for it.
+            share_done = max(
+                moves / cycle_moves, (stop.share_used(self.rounds) - used_before) / max(1 - used_before, 1e-9)
+            )
+            if share_done >= 1:
                 break
-            temperature = scale * hot * (ANNEALING.cold / hot) ** done
-            if penalty_increment and done > ANNEALING.penalty_share:
+            temperature = scale * hot * (ANNEALING.cold / hot) ** share_done
+            if penalty_increment and share_done > ANNEALING.penalty_share:
                 penalty_increment = 0.0
                 if not self.best.score.is_on_time:
-                    self._restart(self.island_count)  # the penalties have led away from the true ranking
+                    # The islands have followed the penalties, and not the true ranking, so go back to the best.
+                    self._restart(self.island_count)
             moves += self._round(temperature, penalty_increment, stop)
             self.rounds += 1
             report_solution(progress, "local search", self.rounds, self.instance, self.best)
@@ -129,6 +139,7 @@ class Annealer:
             self._round(temperature, ANNEALING.penalty_increment, stop)
             self.rounds += 1
             if self.best.score.faults < before.faults:
+                # After a gain, allow as many rounds again as have run so far.
                 last_round = self.rounds + max(self.rounds, ANNEALING.least_idle_rounds)
 
     def tidy(self, stop: Stop) -> None:
@@ -136,7 +147,9 @@ class Annealer:
         if self.islands[0].score() > self.best.score:
             self._restart(1)
         island = self.islands[0]
-        for count in dict.fromkeys([self.regions, 1]):
+        # First in parallel regions, and then in one, for the segments that lie across their borders. At a temperature
+        # of 0 each move reinserts one segment.
+        for count in dict.fromkeys([self.regions_per_island, 1]):
             batches = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
             self._run(batches, stop, race=False)
         score = island.score()
@@ -154,7 +167,7 @@ class Annealer:
         batches = [
             (island, region, max(2 * len(region.members), ANNEALING.least_moves))
             for island in self.islands
-            for region in island.regions(self.regions, temperature, penalty_increment, self.rng)
+            for region in island.regions(self.regions_per_island, temperature, penalty_increment, self.rng)
         ]
         ends_s = np.inf if self.repeatable else time.monotonic() + ANNEALING.round_s
         moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
@@ -180,6 +193,7 @@ def completed(instance: Instance, start: Placements, rng: np.random.Generator, g
     island = Island(instance, start)
     missing = island.missing()
     if len(missing):
+        # One region at a temperature of 0, in which each move inserts the next of its members.
         [region] = island.regions(1, 0.0, 0.0, rng)
         [outcome] = run_on_threads(
             [partial(island.improve, region._replace(members=missing), len(missing))], 1, give_up
@@ -280,6 +294,7 @@ def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> fl
     """Return a first temperature that falls with the gap to the bound, so that a good schedule keeps its shape."""
     if problem.minimises_makespan:
         return ANNEALING.hot
+    # The gap to the bound, counted in mean segments. A missing or late segment counts as one more.
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late_jobs
     per_excess = (
         ANNEALING.temperature_per_shared_excess if _mostly_shares(problem) else ANNEALING.temperature_per_excess
@@ -300,8 +315,10 @@ def task_count_for(threads: int, stop: Stop) -> int:
 def region_count(problem: Problem, tasks: int) -> int:
     """Return how many regions to cut the horizon into: up to `tasks`, but each longer than most time windows."""
     if problem.minimises_makespan or len(problem.claims):
-        return 1  # the makespan is no sum over regions, and transfers reach back into earlier ones
+        return 1  # the makespan is no sum over regions, and data (claims) may be sent in an earlier region
     segments = problem.segments
+    # The slots over which a segment can move: from its earliest start to its latest timely finish, but no further than
+    # one insertion looks ahead.
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
     # Twice a long time window, and enough that the gaps in which heat fades between regions take little of it.
     region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
@@ -310,6 +327,7 @@ def region_count(problem: Problem, tasks: int) -> int:
 
 def typical_change(problem: Problem) -> float:
     """Return the scale of the temperatures: the value of the mean segment or, for the makespan, its length in slots."""
+    # Each segment in its fastest mode, at that mode's last operating point, which draws the most.
     modes = problem.modes[problem.segments["first_mode"]]
     if problem.minimises_makespan:
         return float(problem.segments["least_length"].mean())

@@ -2,6 +2,9 @@
 
 Hours without data are charged a higher rate, which keeps most work out of them. But no rate is high enough to stop
 every job from filling the last cheap slot and finishing a moment after it.
+
+Here to *overrun* is to run past the end of that data, which has nothing to do with a wall time. A `Replay` has a row of
+figures for each job in `jobs`.
 """
 
 import warnings
@@ -64,19 +67,22 @@ def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:
     stays = stays_of(plan)  # one for each pulse and node
     ends_s = np.full(len(jobs), np.inf)
     for rate in held_rates(campaign):  # each run of a site's slots without data
-        there = stays.job[campaign.cluster.nodes.site[stays.node] == rate.site]
+        jobs_at_site = stays.job[campaign.cluster.nodes.site[stays.node] == rate.site]
         if rate.end_slot is not None:
-            there = there[finishes_s[there] <= rate.end_slot * campaign.slot_s + TOLERANCE]
-        ends_s[there] = np.minimum(ends_s[there], rate.first_slot * campaign.slot_s)
+            jobs_at_site = jobs_at_site[finishes_s[jobs_at_site] <= rate.end_slot * campaign.slot_s + TOLERANCE]
+        ends_s[jobs_at_site] = np.minimum(ends_s[jobs_at_site], rate.first_slot * campaign.slot_s)
     shortest_s = np.fmin.reduce([jobs.runtime_s, *jobs.runtime_by_type_s.values()])
     could_fit = campaign.release_slots * campaign.slot_s + shortest_s <= ends_s + TOLERANCE
     return np.where((finishes_s <= ends_s + TOLERANCE) | (could_fit & (starts_s < ends_s)), ends_s, np.inf)
 
 
 def _slot_premium(campaign: Campaign, plan: Replay, ends_s: Floats) -> float:
-    """Return the cost of moving one slot of each overrunning job from the cheapest hour to the most expensive."""
-    past = plan.jobs["job"][plan.jobs["finish_s"] > ends_s + TOLERANCE]
-    peak_w = plan.pulses.groupby("job")["power_w"].max()[past].sum()
+    """Return the cost of moving one slot of each overrunning job from the cheapest hour to the most expensive.
+
+    That is the most by which ending in time should cost more, if only the slot boundaries were in the way.
+    """
+    overrunning = plan.jobs["job"][plan.jobs["finish_s"] > ends_s + TOLERANCE]
+    peak_w = plan.pulses.groupby("job")["power_w"].max()[overrunning].sum()
     per_w = [weighted_price(campaign, site) * slot_kwh_per_w(campaign, site) for site in campaign.cluster.sites]
     return float(peak_w * np.ptp(per_w))
 

@@ -1,4 +1,10 @@
-"""Local search near an earlier plan: running jobs stay in place, and every other job moves only if that pays."""
+"""Local search near an earlier plan: running jobs stay in place, and every other job moves only if that pays.
+
+The instance's *reference* holds each segment's earlier place: its mode, start and nodes. There `finish` is the latest
+finish that the segment may choose in that place, and `end` is the latest end to which a limit may force it. An `Island`
+is a schedule under local search. With `may_move=False`, it reinserts a segment only in its reference place. A mode of
+NONE means that a segment has no place.
+"""
 
 import numpy as np
 
@@ -33,10 +39,11 @@ class StayNear:
     ) -> None:
         self._threads, self._rng = threads, rng
         earlier = _rows_for(campaign, earlier)
-        self._instance = instance = Instance(campaign)  # a copy of its own, since it gets the earlier plan
+        self._instance = instance = Instance(campaign)  # not a shared one, since its reference is replaced
         self._running = np.flatnonzero(instance.problem.segments["is_running"])
-        marks = (campaign.jobs.extras_of(job).running for job in instance.job_order[self._running].tolist())
-        self._unchangeable = self._running[[mark is not None and mark.keeps_pulses for mark in marks]]
+        # Some running jobs must keep their very pulses, such as those that will be told to checkpoint at a set time.
+        run_states = (campaign.jobs.extras_of(job).running for job in instance.job_order[self._running].tolist())
+        self._unchangeable = self._running[[state is not None and state.keeps_pulses for state in run_states]]
         self._latest_finishes = instance.reference.assignments["finish"][self._running]
         instance.reference = self._reference(earlier, min_gain)
         self._island = self._reinserted(_unchanged_part(campaign, earlier))
@@ -71,19 +78,23 @@ class StayNear:
         A running job whose pulses fit none of its modes keeps just its nodes. If it must keep its pulses, it has no
         place at all.
         """
-        problem, pinned = self._instance.problem, self._instance.reference
+        problem, running_places = self._instance.problem, self._instance.reference
         assignments, nodes, _ = from_schedule(self._instance, earlier)
-        undescribed = self._running[assignments["mode"][self._running] == NONE]
-        for number in np.setdiff1d(undescribed, self._unchangeable).tolist():
-            assignments[number] = pinned.assignments[number]
+        without_mode = self._running[assignments["mode"][self._running] == NONE]
+        for number in np.setdiff1d(without_mode, self._unchangeable).tolist():
+            assignments[number] = running_places.assignments[number]
             first = problem.segments[number].nodes_at
             own = slice(first, first + problem.modes[assignments[number].mode].width)
-            nodes[own] = pinned.nodes[own]
+            nodes[own] = running_places.nodes[own]
         assignments["end"] = problem.slots
         assignments["end"][self._unchangeable] = KEEPS_PULSES
         return ReferenceSchedule(assignments, nodes, min_gain * typical_change(problem))
 
     def _reinserted(self, unchanged: Schedule) -> Island:
+        """Return an island that starts from `unchanged`, with the other segments put in where they fit.
+
+        Running jobs go first, then the others that fit their earlier places, and last the rest, wherever there is room.
+        """
         instance, running, rng = self._instance, self._running, self._rng
         placed = from_schedule(instance, unchanged)
         island = Island(instance, placed)
@@ -100,7 +111,7 @@ class StayNear:
 
 
 def _rows_for(campaign: Campaign, earlier: Schedule) -> Schedule:
-    """Return the pulses and the transfers of the campaign's jobs. Its fans and its supply air are fixed inputs."""
+    """Return the pulses and the transfers of the campaign's jobs. Fans and supply air are fixed inputs by now."""
     pulses, transfers = earlier.pulses, earlier.tables.get("transfers")
     if transfers is not None:
         transfers = transfers[transfers["job"].isin(campaign.jobs.ids)]
@@ -118,6 +129,7 @@ def _unchanged_part(campaign: Campaign, earlier: Schedule) -> Schedule:
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:
     """Unplace the descendants of missing segments in `placed`: a job that finds a new place may push them along."""
     modes = placed.assignments["mode"]
+    # `relatives` lists each segment's parents and then its children. Parents are numbered first, so one pass is enough.
     for number, (first, end) in enumerate(problem.segments[["first_parent", "first_child"]].tolist()):
         if first < end and (modes[problem.relatives[first:end]] == NONE).any():
             modes[number] = NONE

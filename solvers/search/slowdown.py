@@ -1,6 +1,11 @@
 """Finding the jobs that a schedule slows so much that their wall time would not fit under the site's limit.
 
 A job's reserve is the time that must stay free under that limit, in case the job runs longer than its estimate.
+
+A job that checkpoints runs as several segments in a row, and only the last keeps a reserve. A divisible job runs as one
+*part* at each of several sites. `segment.share` is the part's share of the work, and 1 for any other job. A reserve's
+`share` is that of the job's work which its last segment does, where that segment is planned as a job of its own. Its
+`baseline_s` is the job's length under top-clock backfilling, which is always allowed.
 """
 
 import warnings
@@ -27,7 +32,7 @@ class LastRun(NamedTuple):
 
 def last_runs(campaign: Campaign, schedule: Schedule) -> Iterator[LastRun]:
     """Yield the final segment of each job that has a reserve, with the length that the reserve allows it."""
-    if not any(own.reserve for own in campaign.jobs.extras.values()):
+    if not any(extras.reserve for extras in campaign.jobs.extras.values()):
         return
     for segment in segments_of(campaign, schedule):
         reserve = campaign.jobs.extras_of(segment.job).reserve
@@ -35,8 +40,8 @@ def last_runs(campaign: Campaign, schedule: Schedule) -> Iterator[LastRun]:
             length_s = segment.length_s
             # The last segment must absorb the overrun of the whole job, which has this many times its work.
             multiple = _work_ratio(campaign, segment) / reserve.share
-            own = reserve._replace(baseline_s=segment.share * reserve.baseline_s)
-            longest_s = own.longest_s(campaign.cluster.sites[segment.site].max_walltime_s, multiple)
+            part_reserve = reserve._replace(baseline_s=segment.share * reserve.baseline_s)
+            longest_s = part_reserve.longest_s(campaign.cluster.sites[segment.site].max_walltime_s, multiple)
             yield LastRun(segment.job, length_s, longest_s, length_s * multiple / segment.share)
 
 

@@ -1,4 +1,8 @@
-"""What a population search saves in a checkpoint, or sends to another machine."""
+"""What a population search saves in a checkpoint, or sends to another machine.
+
+A *packing* gives each segment a mode and a window, with nodes only counted, so a window may yet fail on real nodes. The
+ant colony's *pheromone* is its learned preference for each option of each decision about a segment.
+"""
 
 from dataclasses import dataclass
 

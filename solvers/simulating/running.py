@@ -1,8 +1,9 @@
 """Simulating many runs of a scenario in parallel.
 
 A *scenario* is a plan with its controller and the errors to draw, and a *run* is one draw of them. The runs of a batch
-advance in lockstep, so that one call of the learned policy decides for all of them: it reads their `tokens`, and writes
-each one's `order`.
+advance in lockstep, so that one call of the learned policy decides for all of them: it reads their observations from
+`tokens`, and writes each one's next clock and pulse length to `order`. `states` is what the simulator knows of the
+runs, and `memories` what their controllers know. Every array of both has the run as its first axis.
 """
 
 import math

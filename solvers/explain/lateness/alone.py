@@ -2,6 +2,9 @@
 
 The *suspects* are the jobs to try, which are those that are late in the plan. A job may be too long even at top speed,
 or too slow at the clocks that heat and the power cap allow. Times are in slots, and jobs go by their segment numbers.
+
+`windows` has each job's `release`, its `earliest` start after its ancestors, its least `length` and its `deadline`, all
+at top speed on an empty cluster. `extremes` says which limits can bind at all, and `effort` is a budget of computation.
 """
 
 import math
@@ -34,10 +37,10 @@ class Verdict(NamedTuple):
 
 def prove_alone(windows: TimeWindows, suspects: Ints, extremes: Extremes, effort: WorkBudget) -> dict[int, Verdict]:
     """Return a verdict for each of the `suspects` that provably cannot meet its deadline, by segment number."""
-    hopeless = (windows.earliest + windows.length > windows.deadline)[suspects]
-    verdicts = {number: _at_top_speed(windows, number) for number in suspects[hopeless].tolist()}
+    late_at_top_speed = (windows.earliest + windows.length > windows.deadline)[suspects]
+    verdicts = {number: _at_top_speed(windows, number) for number in suspects[late_at_top_speed].tolist()}
     if (extremes.heat_can_bind or extremes.cap_can_bind.any()) and not effort.is_spent:
-        verdicts |= _under_limits(FinishBounds(windows, extremes, effort), set(suspects[~hopeless].tolist()))
+        verdicts |= _under_limits(FinishBounds(windows, extremes, effort), set(suspects[~late_at_top_speed].tolist()))
     return verdicts
 
 

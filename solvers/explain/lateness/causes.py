@@ -3,6 +3,9 @@
 Best is a proof that the job is late even alone. Next is a proof of an *overload*: a set of jobs that cannot all be on
 time. Failing both, the explanation only says what stands in the job's way in this plan. Proofs rest on the relaxed
 campaign, so that they hold at any setting of the levers. Times are in slots, and jobs go by their segment numbers.
+
+`windows` has each job's earliest start, least length and deadline, at top speed on an empty cluster. A `Headroom` is
+what the plan leaves free of GPUs, power and heat. Budgets of computation are in *cells*, the array elements processed.
 """
 
 from typing import NamedTuple
@@ -66,7 +69,7 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
     late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
     proofs = prove_late(windows, late, stop.stage(LATENESS.proof_share))
     overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
-    unexplained = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
+    jobs_left_to_cover = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
     headroom: Headroom | None = None  # built only if some job has no proof
     effort = WorkBudget(LATENESS.examining_cells, stop)
     why_late = []
@@ -75,9 +78,10 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
         overload = proofs.overload_of.get(number)
         if number in proofs.alone:
             proof, verdict = "job", proofs.alone[number]
-        elif overload is not None and unexplained[overload]:
-            unexplained[overload] -= 1
+        elif overload is not None and jobs_left_to_cover[overload]:
+            jobs_left_to_cover[overload] -= 1
             group = proofs.overloads[overload]
+            # If all of an overload's jobs must be late, it is a proof about this very job.
             proof = "job" if group.least_late_jobs == len(group.jobs) else "group"
             verdict = overload_verdicts[overload]
         elif effort.is_spent:

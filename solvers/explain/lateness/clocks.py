@@ -4,6 +4,11 @@ The steady-state temperature is not a valid limit here, since a cool heat sink a
 judged from the coldest sink there can be, and a longer run by the heat that the sink can store and pass on.
 
 Times are in slots, and jobs go by their segment numbers. Every figure errs in the job's favour.
+
+A *point* is an operating point. A die is warmer than its sink by `r_fast_k_per_w` for each watt, at once, and the sink
+settles at `r_k_per_w` for each watt above the air, with the time constant `tau`. A node's `idle_ceiling_c` is the
+warmest air that it can stand while idle. A *line* is an edge of the lower convex hull of a GPU's watts against its
+speed, so that any run has `energy >= intercept * length + slope * work`.
 """
 
 import math
@@ -24,12 +29,12 @@ from pulseplan.solvers.kernels.core.records import INLET_CEILING_C, Record
 _MARGIN = 2 * TOLERANCE  # kelvin or watts
 
 
-class _Allowance(NamedTuple):
+class _HeatLimits(NamedTuple):
     """What heat allows one kind of mode on the best nodes of its pool, and the power that it needs there."""
 
     speed: Floats  # [point]
     need_w: Floats  # [point] above the idle site
-    hold: Floats  # [air level, point]: the share of a slot for which heat can allow the point
+    allowed_share: Floats  # [air level, point]: the share of a slot for which heat can allow the point
     slots_per_work: Floats  # [line]: heat makes a run last at least `slots_per_work * work - sprint_slots`
     sprint_slots: Floats
 
@@ -46,12 +51,12 @@ class FinishBounds:
         campaign = self.instance.campaign
         self._tau = campaign.cluster.nodes.tau_s[self.instance.machines.node_order] / campaign.slot_s
         inlet_c = self.instance.machines.inlet_c
-        self._levels_k: dict[int, Floats] = {}  # by site: a few levels of warmth of its air
-        self._level_of_slot: dict[int, Ints] = {}
+        self._air_levels_k: dict[int, Floats] = {}  # by site: a few amounts by which its air is above its coolest
+        self._air_level_of_slot: dict[int, Ints] = {}
         for pool in self.problem.pools:
             racks = slice(pool.first_rack, pool.end_rack)
-            self._levels_k[pool.site], self._level_of_slot[pool.site] = _air_levels(inlet_c[:, racks])
-        self._allowances: dict[tuple[int, int, int], _Allowance] = {}
+            self._air_levels_k[pool.site], self._air_level_of_slot[pool.site] = _air_levels(inlet_c[:, racks])
+        self._limits_by_kind: dict[tuple[int, int, int], _HeatLimits] = {}
 
     def soonest_finish(self, number: int, start: int, *, heat: bool = True, cap: bool = True) -> float:
         """Return a lower bound on the finish of a segment that starts no sooner than slot `start`.
@@ -68,38 +73,40 @@ class FinishBounds:
         """Return a lower bound on the finish in one mode."""
         site = self.problem.pools[mode.pool].site
         work = mode.work - mode.top_speed * self.windows.tolerance
-        allowance = self._allowance(mode)
-        if allowance is None:
+        limits = self._heat_limits(mode)
+        if limits is None:
             return start
         # Look at a few slots first, and at more only if the work does not fit in those.
         span = 2 * math.ceil(work / mode.top_speed) + 16
-        while self.effort.spend(span * len(allowance.speed)):
+        while self.effort.spend(span * len(limits.speed)):
             slots = slice(start, start + span)
-            hold = allowance.hold[self._level_of_slot[site][slots]]
+            allowed_share = limits.allowed_share[self._air_level_of_slot[site][slots]]
             if not heat:
-                hold[:] = 1
+                allowed_share[:] = 1
             if cap:
+                # The relief is the most by which other jobs could take the site's power below idle.
                 spare_w = self.instance.machines.spare_w[site, slots, None] + self.extremes.relief_w + _MARGIN
-                hold *= allowance.need_w <= spare_w
-            length = _least_length(work, allowance.speed, hold)
+                allowed_share *= limits.need_w <= spare_w
+            length = _least_length(work, limits.speed, allowed_share)
             if length < math.inf or start + span >= self.problem.slots:
-                heat_length = (allowance.slots_per_work * work - allowance.sprint_slots).max() if heat else 0.0
+                heat_length = (limits.slots_per_work * work - limits.sprint_slots).max() if heat else 0.0
                 return start + max(length, float(heat_length))
             span *= 4
         return start
 
-    def _allowance(self, mode: Record) -> _Allowance | None:
-        """Return the mode's allowance, which is cached, or None if too little effort is left to compute it."""
+    def _heat_limits(self, mode: Record) -> _HeatLimits | None:
+        """Return the mode's heat limits, which are cached, or None if too little effort is left to compute them."""
         kind = (mode.first_point, mode.width, mode.gpus)
         pool = self.problem.pools[mode.pool]
-        if kind not in self._allowances:
-            cells = len(self._levels_k[pool.site]) * (mode.end_point - mode.first_point)
+        if kind not in self._limits_by_kind:
+            cells = len(self._air_levels_k[pool.site]) * (mode.end_point - mode.first_point)
             if not self.effort.spend(cells * (pool.end_node - pool.first_node)):
                 return None
-            self._allowances[kind] = self._compute_allowance(mode, pool)
-        return self._allowances[kind]
+            self._limits_by_kind[kind] = self._compute_heat_limits(mode, pool)
+        return self._limits_by_kind[kind]
 
-    def _compute_allowance(self, mode: Record, pool: Record) -> _Allowance:
+    def _compute_heat_limits(self, mode: Record, pool: Record) -> _HeatLimits:
+        """Compute the limits from the coldest sinks. A job of width w is held to the w-th best node of the pool."""
         problem = self.problem
         members = slice(pool.first_node, pool.end_node)
         points = problem.points[mode.first_point : mode.end_point]
@@ -116,20 +123,22 @@ class FinishBounds:
 
         air_c = self.extremes.coolest_air_c[nodes["rack"]]
         headroom_k = (nodes["idle_ceiling_c"] - air_c).clip(0) + _MARGIN
-        warmer_k = self._levels_k[pool.site][:, None, None] + exhaust_k  # [air level, point, node]
+        warmer_k = self._air_levels_k[pool.site][:, None, None] + exhaust_k  # [air level, point, node]
         sink_headroom_k = headroom_k - nodes["r_fast_k_per_w"] * heat_w
         settled_k = warmer_k + nodes["r_k_per_w"] * heat_w
-        hold = physics.time_to_limit(0.0, settled_k, sink_headroom_k, tau)
-        hold[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
+        # How long a sink that starts cold keeps the die within its limit. It is 0 where the inlet limit is broken.
+        allowed_share = physics.time_to_limit(0.0, settled_k, sink_headroom_k, tau)
+        allowed_share[air_c + warmer_k > problem.rack_rows[INLET_CEILING_C, nodes["rack"]] + _MARGIN] = 0
 
-        # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length + stored`.
+        # The die's limit, integrated over a run: a GPU's energy is at most `steady_w * length` plus the heat that its
+        # sink can store, `tau * above_idle_w`. With each line's lower bound on the energy, that bounds the length.
         above_idle_w = physics.sustainable_w(physics.die_k_per_w(nodes), headroom_k)
         steady_w = np.sort(nodes["gpu_idle_w"] + above_idle_w)[-mode.width] + mode.off_die_w
         intercepts_w, slopes_w = lines_below(points["speed"], points["gpu_w"])
-        return _Allowance(
+        return _HeatLimits(
             speed=points["speed"],
             need_w=np.sort(power_w)[:, : mode.width].sum(axis=1),
-            hold=np.partition(hold, -mode.width)[:, :, -mode.width].clip(0, 1),
+            allowed_share=np.partition(allowed_share, -mode.width)[:, :, -mode.width].clip(0, 1),
             slots_per_work=slopes_w / (steady_w - intercepts_w),
             sprint_slots=(tau * above_idle_w).max() / (steady_w - intercepts_w),
         )
@@ -147,20 +156,20 @@ def _air_levels(inlet_c: Floats) -> tuple[Floats, Ints]:
     return levels_k, np.searchsorted(levels_k, warmer_k, side="right") - 1
 
 
-def _least_length(work: float, speed: Floats, hold: Floats) -> float:
-    """Return the least time from the first slot of `hold` until the work is done, or inf if it does not fit.
+def _least_length(work: float, speed: Floats, allowed_share: Floats) -> float:
+    """Return the least time from the first slot of `allowed_share` until the work is done, or inf if it never is.
 
-    `hold[slot, point]` is the share of the slot for which the point is allowed. A job cannot pause, so a slot that
-    allows no point throughout forces it to start later.
+    `allowed_share[slot, point]` is the share of the slot for which the point is allowed. A job cannot pause, so a slot
+    that allows no point throughout forces it to start later.
     """
-    if len(hold) == 0:
+    if len(allowed_share) == 0:
         return math.inf
-    steady_speed = np.where(hold >= 1, speed, 0.0).max(axis=1)
+    steady_speed = np.where(allowed_share >= 1, speed, 0.0).max(axis=1)
     total = np.cumsum(steady_speed)
     # The work done before each slot, counted from the last slot that allows no point.
     done = np.append(0.0, total - np.maximum.accumulate(np.where(steady_speed > 0, 0.0, total)))[:-1]
-    ends = (hold > 0) & (speed * hold >= (work - done)[:, None])
-    if not ends.any():
+    can_finish = (allowed_share > 0) & (speed * allowed_share >= (work - done)[:, None])
+    if not can_finish.any():
         return math.inf
-    slot = int(ends.any(axis=1).argmax())
-    return slot + float((work - done[slot]) / speed[ends[slot]].max())
+    slot = int(can_finish.any(axis=1).argmax())
+    return slot + float((work - done[slot]) / speed[can_finish[slot]].max())

@@ -3,6 +3,10 @@
 Energetic reasoning proves lateness by finding an interval in which jobs need more of a resource than there is. The
 resources here are GPUs, GPUs and watts rounded to whole jobs, and energy under the power cap. Times are in slots, and
 jobs go by their segment numbers.
+
+A pair of fields `first_*` and `end_*` is a range of another array, so a `reduceat` at the first modes reduces over each
+job's modes. A mode's `gpus` are those on each node. A *line* is an edge of the lower convex hull of watts against
+speed, so that any run has `energy >= intercept * time + slope * work`.
 """
 
 from collections.abc import Iterator
@@ -28,14 +32,14 @@ class Count(NamedTuple):
     A job takes its demand in every slot that it touches, since what it frees inside a slot is of no use until the next.
     """
 
-    key: tuple[object, ...]
+    key: tuple[object, ...]  # the same for equal counts, so that no interval is tried twice
     cause: Cause
     demand: Floats  # [segment]
     capacity: Floats  # [slot]
     reason: str  # the reason for the user; it may use {need} and {capacity}, which are multiplied by hours
 
 
-class Group:
+class PoolGroup:
     """A set of pools, with the demands of the jobs that can run nowhere else (`confined`)."""
 
     def __init__(self, instance: Instance, extremes: Extremes, pools: tuple[int, ...]) -> None:
@@ -49,6 +53,7 @@ class Group:
         self._width: Ints = np.minimum.reduceat(problem.modes["width"], self._first_modes)  # the least of each job
         self._gpus: Ints = problem.modes["gpus"][self._first_modes]
         sites = np.unique(rows["site"])
+        # [site, slot]: the most that the cap can leave for jobs, even if some take the power below idle.
         self.spare_w: Floats = instance.machines.spare_w[sites].clip(0) + extremes.relief_w + 2 * TOLERANCE
         self.is_capped = bool(extremes.cap_can_bind[sites].any() and np.isfinite(self.spare_w).all())
 
@@ -65,19 +70,21 @@ class Group:
         """
         reason = "too few of them fit side by side on the nodes, even at top speed"
         gpus, width = int(self._gpus[number]), int(self._width[number])
-        # A node holds a whole number of blocks of GPUs, and a pool a whole number of units of blocks.
+        # A node holds a whole number of blocks, each one GPU or as many as this job takes on a node. A pool holds a
+        # whole number of units, each one block or as many as this job takes in all. Demands and capacities are both
+        # rounded down.
         for block in dict.fromkeys([1, gpus]):
             demand = self._width * (self._gpus // block)
-            blocks = self._sizes * (self._node_gpus // block)
-            own = width * (gpus // block)
-            for unit in dict.fromkeys([1, own]):
+            pool_blocks = self._sizes * (self._node_gpus // block)
+            own_blocks = width * (gpus // block)
+            for unit in dict.fromkeys([1, own_blocks]):
                 if block * unit > 1:
-                    yield self._count(("units", block, unit), demand // unit, (blocks // unit).sum(), reason)
-            if len(blocks) == 1 and (least := min(own, int(blocks[0]) - own + 1)) > 1:
+                    yield self._count(("units", block, unit), demand // unit, (pool_blocks // unit).sum(), reason)
+            if len(pool_blocks) == 1 and (least := min(own_blocks, int(pool_blocks[0]) - own_blocks + 1)) > 1:
                 # Fekete and Schepers: a job that leaves less than `least` free counts as taking the whole pool,
                 # and a job smaller than `least` counts as nothing.
-                rounded = np.where(demand > blocks[0] - least, blocks[0], demand * (demand >= least))
-                yield self._count(("wide", block, least), rounded, blocks[0], reason)
+                rounded = np.where(demand > pool_blocks[0] - least, pool_blocks[0], demand * (demand >= least))
+                yield self._count(("wide", block, least), rounded, pool_blocks[0], reason)
         if self.is_capped and (unit_w := self._least_w[number]) > 0:
             reason = "too few of them fit side by side under the power cap, even at the lowest clock"
             demand_units = self._least_w // unit_w
@@ -90,12 +97,15 @@ class Group:
         `inside` and `outside` are the slots of each job's time window that lie inside and outside the interval.
         """
         segments = self.problem.segments[numbers]
+        # Lay these jobs' modes end to end: `job` is the position of each one's job, and `index` its row among all
+        # modes.
         counts = segments["end_mode"] - segments["first_mode"]
         firsts = counts.cumsum() - counts
         job = np.repeat(np.arange(len(numbers)), counts)
         index = (segments["first_mode"] - firsts)[job] + np.arange(len(job))
         modes = self.problem.modes[index]
         curve_of, lines, _ = self._curves
+        # The work that is left for the interval if the job runs at top speed in all of its window outside it.
         work = (modes["work"] - modes["top_speed"] * outside[job]).clip(0)
         intercepts_w, slopes_w = lines[:, curve_of[index]]
         gpu_energy = (intercepts_w * inside[job, None] + slopes_w * work[:, None]).max(axis=1).clip(0)

@@ -3,6 +3,11 @@
 It tries every start and a few steady clocks against the GPUs, power and heat that the plan leaves free. The results are
 observations about that plan, not proofs. A *stay* is one pulse of the plan on one node. Times are in slots, and jobs go
 by their segment numbers.
+
+`windows` has each job's release, least length and deadline, and the `tolerance` on times. `effort` is a budget of
+computation, which is spent in array elements processed. A node's `idle_ceiling_c` is the warmest air that it can stand
+while idle, and its `decay` the share of its sink's way to the steady state that is left after a slot. `warming_k_per_w`
+is by [rack that draws the power, rack within the site that it warms].
 """
 
 import math
@@ -73,10 +78,11 @@ class Headroom:
         self._watts: Floats = stays.gpus * (stays.gpu_w - nodes["gpu_idle_w"][self._node]) + stays.cpu_w + host_w
         self._pool = np.searchsorted(problem.pools["end_node"], self._node, side="right")
 
-        self.busy = self._by_slot(self._node, units.astype(np.int16), len(nodes))
-        self.pool_busy = self._by_slot(self._pool, units, len(problem.pools))
+        # The GPUs in use, by [slot, node] and by [slot, pool]. A node that is down counts as full in the first.
+        self.busy_gpus = self._by_slot(self._node, units.astype(np.int16), len(nodes))
+        self.pool_busy_gpus = self._by_slot(self._pool, units, len(problem.pools))
         for node, first, end in instance.down_spans:
-            self.busy[first:end, node] = nodes["capacity"][node, GPUS]
+            self.busy_gpus[first:end, node] = nodes["capacity"][node, GPUS]
         self._measure_sites(replay)
 
     def _measure_sites(self, replay: Replay) -> None:
@@ -158,8 +164,9 @@ class Headroom:
         def is_too_long() -> bool:
             return bool(ready + mode.work / mode.top_speed - self.windows.tolerance > deadline)
 
-        if is_too_long():  # a part is as long as its share of the data makes it
+        if is_too_long():  # for a divisible job, that means that this site was given too much of its data
             return "data" if self._levers.last_part(job) else set()
+        # The mode is a copy. Restarts add infinite work to a job that is over the wall time limit and cannot be cut.
         mode.work += self._levers.restarts_s(job, pool.site, mode.work / mode.top_speed * slot_s) / slot_s
         if is_too_long():
             return "walltime" if mode.work < math.inf else set()
@@ -180,72 +187,86 @@ class Headroom:
         members = slice(pool.first_node, pool.end_node)
         shortage: Cause = "gpus" if instance.campaign.jobs.gpus_per_node[job] else "cores"
         # The job's own stays would be freed by moving it.
-        own = self._by_job[self._job_bounds[number] : self._job_bounds[number + 1]]
+        own_stays = self._by_job[self._job_bounds[number] : self._job_bounds[number + 1]]
         slots = np.arange(window.start, window.stop)
-        if not effort.spend(len(slots) * len(own)):
+        if not effort.spend(len(slots) * len(own_stays)):
             return None
-        holds = (self._first[own] <= slots[:, None]) & (slots[:, None] < self._end[own])  # [slot, own stay]
-        here = self._pool[own] == mode.pool
+        is_running = (self._first[own_stays] <= slots[:, None]) & (
+            slots[:, None] < self._end[own_stays]
+        )  # [slot, own stay]
+        is_in_pool = self._pool[own_stays] == mode.pool
         nodes = problem.nodes[members]
         node_gpus = int(nodes["capacity"][0, GPUS])
         top_length = mode.work / mode.top_speed - self.windows.tolerance
-        idle_gpus = node_gpus * len(nodes) - self.pool_busy[window, mode.pool] + mode.gpus * holds[:, here].sum(axis=1)
-        if shortage == "gpus" and not _lasting(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any():
+        # First a quick test on the pool's total of free GPUs, and then one node by node.
+        idle_gpus = (
+            node_gpus * len(nodes)
+            - self.pool_busy_gpus[window, mode.pool]
+            + mode.gpus * is_running[:, is_in_pool].sum(axis=1)
+        )
+        if (
+            shortage == "gpus"
+            and not _holds_throughout(idle_gpus >= mode.width * mode.gpus, top_length, deadline - ready).any()
+        ):
             return shortage
 
         if not effort.spend(len(slots) * len(nodes) // 10):
             return None
-        free = self.busy[window, members] <= node_gpus - mode.gpus
-        slot, stay = np.nonzero(holds & here)
-        free[slot, self._node[own[stay]] - pool.first_node] = True
+        free = self.busy_gpus[window, members] <= node_gpus - mode.gpus
+        slot, stay = np.nonzero(is_running & is_in_pool)
+        free[slot, self._node[own_stays[stay]] - pool.first_node] = True
         if not instance.campaign.jobs.gpus_per_node[job]:
             free |= instance.campaign.cluster.nodes.gpus[instance.machines.node_order[members]] > 0  # it takes none
         masks = self._levers.free_masks(job, mode.pool, instance.machines.node_order[members], slots)
+        # Require one resource after another. The first that leaves too few nodes free for long enough is the cause.
         for cause, mask in [(shortage, free), *masks]:
             free = free & mask
-            lasting = _lasting(free, top_length, deadline - ready)
+            lasting = _holds_throughout(free, top_length, deadline - ready)
             usable = lasting[lasting.sum(axis=1) >= mode.width].any(axis=0)
             if not usable.any():
                 return cause
         if not effort.spend(len(slots) * int(usable.sum())):
             return None
-        own_w = holds * self._watts[own] * (problem.pools["site"][self._pool[own]] == pool.site)
-        return self._limits_kept(mode, nodes[usable], free[:, usable], window, deadline - ready, own, own_w)
+        own_w = is_running * self._watts[own_stays] * (problem.pools["site"][self._pool[own_stays]] == pool.site)
+        return self._limits_kept(mode, nodes[usable], free[:, usable], window, deadline - ready, own_stays, own_w)
 
     def _limits_kept(
-        self, mode: Record, nodes: Array, free: Bools, window: slice, time: float, own: Ints, own_w: Floats
+        self, mode: Record, nodes: Array, free: Bools, window: slice, slots_left: float, own_stays: Ints, own_w: Floats
     ) -> set[_LimitsKept]:
         """Try a few operating points at every start, and return the combinations of limits that they keep.
 
-        `free[slot, node]` marks the nodes with enough free GPUs, and `time` is the slots until the deadline. `own`
-        indexes the job's present stays on nodes. `own_w[slot, stay]` is the power that they draw, which moving the job
-        would free.
+        `free[slot, node]` marks the nodes with enough free GPUs, and `slots_left` is the time until the deadline.
+        `own_stays` indexes the job's present stays. `own_w[slot, stay]` is the power that they draw, which moving the
+        job would free.
         """
         problem, pool = self.problem, self.problem.pools[mode.pool]
         kept: set[_LimitsKept] = set()
         warming_k_per_w = problem.warming_k_per_w
         column = nodes["rack"] - pool.first_rack
-        own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own]]]
+        own_k = own_w @ warming_k_per_w[problem.nodes["rack"][self._node[own_stays]]]
         air_c = self.air_c[window, nodes["rack"]] - own_k[:, column]
         spare_w = self.spare_w[pool.site, window] + own_w.sum(axis=1)
-        headroom_k = np.where(own_w.any(axis=1), np.inf, self.headroom_k[pool.site, window])  # of the other nodes
+        # The least headroom in the site, which the job's exhaust must not use up. Where the job runs now, it may be
+        # its own, and is ignored.
+        headroom_k = np.where(own_w.any(axis=1), np.inf, self.headroom_k[pool.site, window])
+        # How much a watt on one of these nodes warms each rack, on average over their racks.
         spread_k_per_w = warming_k_per_w[np.unique(nodes["rack"])].mean(axis=0)
         points = problem.points[mode.first_point : mode.end_point]
-        points = np.sort(points[mode.work / points["speed"] - self.windows.tolerance <= time], order="speed")
+        points = np.sort(points[mode.work / points["speed"] - self.windows.tolerance <= slots_left], order="speed")
         for point in points[np.unique(np.linspace(0, len(points) - 1, LATENESS.examined_points).round().astype(int))]:
             length = mode.work / point.speed - self.windows.tolerance
             heat_w = physics.added_heat_w(point.gpu_w, nodes["gpu_idle_w"], mode.off_die_w)
             gpu_w = np.maximum(point.gpu_w, nodes["gpu_idle_w"])
             node_w = float(physics.added_node_w(mode.gpus, gpu_w, nodes["gpu_idle_w"], nodes["host_extra_w"]).mean())
             exhaust_k = node_w * (warming_k_per_w[nodes["rack"], column] + (mode.width - 1) * spread_k_per_w[column])
-            settled = 1 - nodes["decay"] ** max(length, 0)
+            settled = 1 - nodes["decay"] ** max(length, 0)  # the share of its full rise that a cold sink reaches
             rise_k = physics.die_rise_k(nodes, heat_w, settled, exhaust_k)
             inlet_ceiling_c = problem.rack_rows[INLET_CEILING_C, nodes["rack"]] - exhaust_k
             cool = air_c <= np.minimum(nodes["idle_ceiling_c"] - rise_k, inlet_ceiling_c) + TOLERANCE
             cool &= (headroom_k + TOLERANCE >= mode.width * node_w * spread_k_per_w.mean())[:, None]
-            has_gpus = _lasting(free, length, time).sum(axis=1) >= mode.width
-            keeps_heat = _lasting(free & cool, length, time).sum(axis=1) >= mode.width
-            keeps_cap = _lasting(spare_w + TOLERANCE >= mode.width * node_w, length, time)
+            has_gpus = _holds_throughout(free, length, slots_left).sum(axis=1) >= mode.width
+            keeps_heat = _holds_throughout(free & cool, length, slots_left).sum(axis=1) >= mode.width
+            keeps_cap = _holds_throughout(spare_w + TOLERANCE >= mode.width * node_w, length, slots_left)
             kept |= set(map(_LimitsKept, keeps_cap[has_gpus].tolist(), keeps_heat[has_gpus].tolist()))
         return kept
 
@@ -257,8 +278,8 @@ class Headroom:
         return np.cumsum(steps, axis=0, out=steps)[: self.problem.slots]
 
 
-def _lasting(flags: Bools, length: float, time: float) -> Bools:
-    """Return, for each start from which a run of `length` ends within `time`, whether `flags` holds throughout it.
+def _holds_throughout(flags: Bools, length: float, slots_left: float) -> Bools:
+    """Return whether `flags` holds throughout a run of `length`, for each start that ends it within `slots_left`.
 
     The first axis of `flags` is the slot.
     """
@@ -267,4 +288,4 @@ def _lasting(flags: Bools, length: float, time: float) -> Bools:
     while covered < slots:
         step = min(covered, slots - covered)
         flags, covered = flags[:-step] & flags[step:], covered + step
-    return flags[: max(math.floor(time - length) + 1, 0)]
+    return flags[: max(math.floor(slots_left - length) + 1, 0)]

@@ -2,6 +2,9 @@
 
 It describes one plan, with every other job left where it is, so it proves nothing. Jobs go by their index in the
 campaign. A *stay* is one pulse of the plan on one node.
+
+A divisible job runs as one *part* at each of several sites. A job's `extras` are its optional attributes, such as its
+data at each site. Their `sent_to` is a site to which some of it was sent before the campaign's start, or None.
 """
 
 import math
@@ -136,5 +139,6 @@ class LeverLimits:
         return taken
 
     def _touches(self, slots: Ints, start_s: float, end_s: float) -> Bools:
+        """Return which of these slots overlap the period by more than the tolerance."""
         slot_s = self.campaign.slot_s
         return ((slots + 1) * slot_s > start_s + TOLERANCE) & (slots * slot_s < end_s - TOLERANCE)

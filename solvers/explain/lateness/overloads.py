@@ -4,6 +4,10 @@ Such an *overload* proves that some jobs of a set are late, but not which. The s
 up. A job's *owner* is the job that is late if it misses its due time: itself, or a descendant. A *group* is a set of
 pools, and a *count* one measure of its capacity. Times are in slots, and jobs go by their segment numbers. Work is
 charged to a budget, by the array elements processed.
+
+A job's *due time* is the latest finish that lets it and its descendants meet their deadlines. `windows` has each job's
+`earliest` start and its least `length`, and in `slots` that length rounded up. A *fluid* job may pause or run in parts,
+and is left out. A group's `confined` jobs are those that can run in no other pools.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +19,7 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.models.findings import Cause, Overload
 from pulseplan.solvers.bounds.extremes import Extremes
-from pulseplan.solvers.explain.lateness.demands import Count, Group
+from pulseplan.solvers.explain.lateness.demands import Count, PoolGroup
 from pulseplan.solvers.explain.lateness.effort import WorkBudget
 from pulseplan.solvers.explain.lateness.windows import TimeWindows
 from pulseplan.solvers.explain.params import LATENESS
@@ -72,18 +76,19 @@ class _Search:
         self.extremes = extremes
         self.slots = windows.instance.problem.slots
         self.due, self.owner = windows.dues(excused)
-        latest = np.floor(self.due - windows.length)
-        self.counted: Bools = (self.owner != NONE) & (latest >= windows.earliest) & ~windows.is_fluid
-        self.latest: Ints = np.where(self.counted, latest, 0).astype(np.int64)
+        latest_start = np.floor(self.due - windows.length)
+        self.counted: Bools = (self.owner != NONE) & (latest_start >= windows.earliest) & ~windows.is_fluid
+        self.latest_start: Ints = np.where(self.counted, latest_start, 0).astype(np.int64)
         self._starts = np.unique(windows.earliest[self.counted])
         self._ends = np.unique(self.due[self.counted])
-        self._groups: dict[tuple[int, ...], Group] = {}
+        self._groups: dict[tuple[int, ...], PoolGroup] = {}
         # Intervals that have no overload. Jobs only ever leave the count, so these need no second look.
         self._cleared: set[tuple[object, ...]] = set()
 
     def overload_of_gpus(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
         """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
         for group in self._groups_of(number, effort):
+            # The charges here and below are rough counts of the elements that the next step processes.
             if not effort.spend(len(self.counted) // (1 if rounded else 10)):
                 break
             counts = group.side_by_side_counts(number) if rounded else group.gpu_counts(number)
@@ -115,18 +120,20 @@ class _Search:
         slot_s = self.windows.instance.campaign.slot_s
         # If an owner is late, all that it and its ancestors need leaves the interval. The most stay on time if those
         # that need least do.
-        relief = np.bincount(self.owner[interval.numbers], interval.needs)
-        owners = np.flatnonzero(relief)
+        need_by_owner = np.bincount(self.owner[interval.numbers], interval.needs)
+        owners = np.flatnonzero(need_by_owner)
         self.counted &= ~np.isin(self.owner, owners)
-        kept = np.searchsorted(np.sort(relief[owners]).cumsum(), interval.capacity * _ROUNDING, side="right")
+        most_on_time = np.searchsorted(
+            np.sort(need_by_owner[owners]).cumsum(), interval.capacity * _ROUNDING, side="right"
+        )
         per_hour = slot_s / _HOUR_S / (1 if interval.cause == "gpus" else 1000)  # to GPU-hours, or to kWh
-        need, capacity = (f"{amount * per_hour:,.6g}" for amount in (relief.sum(), interval.capacity))
+        need, capacity = (f"{amount * per_hour:,.6g}" for amount in (need_by_owner.sum(), interval.capacity))
         when = f"from {windows.seconds(interval.start)} to {windows.seconds(interval.end)}"
         if np.any(self.owner[interval.numbers][interval.needs > 0] != interval.numbers[interval.needs > 0]):
             when += ", with the jobs that they wait for,"
         overload = Overload(
             jobs=tuple(windows.instance.campaign.jobs.ids[job] for job in np.sort(windows.instance.job_order[owners])),
-            least_late_jobs=max(len(owners) - int(kept), 1),
+            least_late_jobs=max(len(owners) - int(most_on_time), 1),
             cause=interval.cause,
             start_s=float(interval.start * slot_s),
             end_s=float(interval.end * slot_s),
@@ -134,20 +141,20 @@ class _Search:
         )
         return overload, owners
 
-    def _groups_of(self, number: int, effort: WorkBudget) -> Iterator[Group]:
+    def _groups_of(self, number: int, effort: WorkBudget) -> Iterator[PoolGroup]:
         """Yield the group of the job's own pools, and then that of all pools, which includes jobs with more choice."""
         instance = self.windows.instance
         own = tuple(np.unique(self.windows.modes_of(number)["pool"]).tolist())
         for pools in dict.fromkeys([own, tuple(range(len(instance.problem.pools)))]):
             if pools not in self._groups and effort.spend(5 * len(instance.problem.modes) + self.slots):
-                self._groups[pools] = Group(instance, self.extremes, pools)
+                self._groups[pools] = PoolGroup(instance, self.extremes, pools)
             if pools in self._groups:
                 yield self._groups[pools]
 
     def _starts_near(self, number: int) -> list[int]:
         """Return the interval starts to try: the job's latest start, and earliest starts from its own backwards."""
         index = int(np.searchsorted(self._starts, self.windows.earliest[number]))
-        return list(dict.fromkeys([int(self.latest[number]), *self._starts[_indices_near(index)].tolist()]))
+        return list(dict.fromkeys([int(self.latest_start[number]), *self._starts[_indices_near(index)].tolist()]))
 
     def _worst_in_slots(self, count: Count, members: Bools, starts: list[int], effort: WorkBudget) -> _Interval | None:
         """Return the most overloaded interval that begins at one of `starts`, or None.
@@ -157,7 +164,7 @@ class _Search:
         """
         numbers = np.flatnonzero(members & (count.demand > 0))
         demand = count.demand[numbers]
-        latest = self.latest[numbers]
+        latest_start = self.latest_start[numbers]
         slots = self.windows.slots[numbers]
         soonest_end = self.windows.earliest[numbers] + slots
         capacity = np.append(0.0, count.capacity.cumsum())
@@ -165,23 +172,27 @@ class _Search:
         for start in sorted(starts, reverse=True):
             if not effort.spend(len(numbers) + self.slots):
                 break
-            first = np.maximum(latest, start)
-            height = np.minimum(slots, soonest_end - start).clip(0)
-            slope = np.bincount(first, demand, self.slots)[: self.slots]
-            slope = slope - np.bincount(first + height, demand, self.slots)[: self.slots]
-            excess = slope.cumsum().cumsum()[start:] - (capacity[start + 1 :] - capacity[start])
+            # Shifted as late as it can be, a job enters the interval at `ramp_start`. Shifted as early, it still has
+            # `ramp_slots` slots after the interval's start. So what it must do inside rises by its demand in each of
+            # that many slots from `ramp_start`.
+            ramp_start = np.maximum(latest_start, start)
+            ramp_slots = np.minimum(slots, soonest_end - start).clip(0)
+            demand_changes = np.bincount(ramp_start, demand, self.slots)[: self.slots]
+            demand_changes = demand_changes - np.bincount(ramp_start + ramp_slots, demand, self.slots)[: self.slots]
+            # One sum gives the demand in each slot, and the next the work up to each end.
+            excess = demand_changes.cumsum().cumsum()[start:] - (capacity[start + 1 :] - capacity[start])
             if len(excess) == 0 or excess.max() <= 0:
                 self._cleared.add((count.key, start))
             elif excess.max() > most_excess:  # whole numbers, so there is no rounding
                 end = start + 1 + int(excess.argmax())
                 most_excess = excess.max()
-                needs = demand * (end - first).clip(0, height)
-                held = capacity[end] - capacity[start]
-                worst_interval = _Interval(start, end, numbers, needs, held, count.cause, count.reason)
+                needs = demand * (end - ramp_start).clip(0, ramp_slots)
+                interval_capacity = capacity[end] - capacity[start]
+                worst_interval = _Interval(start, end, numbers, needs, interval_capacity, count.cause, count.reason)
         return worst_interval
 
     def _worst_in_energy(
-        self, group: Group, intervals: Iterable[tuple[int, float]], effort: WorkBudget
+        self, group: PoolGroup, intervals: Iterable[tuple[int, float]], effort: WorkBudget
     ) -> _Interval | None:
         """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
         reason = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"

@@ -42,12 +42,14 @@ class TimeWindows:
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
         lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
         self.length: Floats = lengths - self.tolerance
-        self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)
+        self.slots: Ints = np.ceil(self.length).clip(0).astype(np.int64)  # the fewest that each segment touches
         self._release_s = campaign.jobs.release_s.clip(0)
         for job, extras in campaign.jobs.extras.items():
             self._release_s[job] = max(self._release_s[job], extras.fixed_start_s or 0.0)
         release_slots = np.ceil((self._release_s - TOLERANCE) / campaign.slot_s).astype(np.int64)
         self.release: Ints = release_slots[instance.job_order]
+        # That array lists each segment's parents and then its children. Parents have lower numbers, so one pass in
+        # order carries the earliest starts forward.
         relatives = problem.relatives.tolist()
         spans = segments[["first_parent", "first_child"]].tolist()
         self.parents = {number: relatives[first:end] for number, (first, end) in enumerate(spans) if first < end}
@@ -80,9 +82,10 @@ class TimeWindows:
 
     def dues(self, excused: Bools) -> LatestFinishes:
         """Propagate the deadlines of all but the `excused` jobs back to their ancestors."""
-        counts = ~excused & (self.deadline <= self.instance.problem.slots + self.tolerance)
-        finish, length = np.where(counts, self.deadline, np.inf).tolist(), self.length.tolist()
-        owner = np.where(counts, np.arange(len(counts)), NONE).tolist()
+        # A deadline past the horizon demands nothing.
+        has_deadline = ~excused & (self.deadline <= self.instance.problem.slots + self.tolerance)
+        finish, length = np.where(has_deadline, self.deadline, np.inf).tolist(), self.length.tolist()
+        owner = np.where(has_deadline, np.arange(len(has_deadline)), NONE).tolist()
         for number, parents in reversed(self.parents.items()):
             if owner[number] != NONE:
                 latest_start = math.floor(finish[number] - length[number])

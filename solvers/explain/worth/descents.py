@@ -2,6 +2,9 @@
 
 Each copy has one limit relaxed, and what it gains over the unchanged campaign estimates that limit's worth. An `Island`
 is one schedule under local search.
+
+A *descent* is a local search that accepts no worse schedule, and a *move* removes a few segments and inserts them
+again. Moves happen within a *region* of time, which here is the whole horizon.
 """
 
 from collections.abc import Iterable
@@ -49,10 +52,10 @@ def descend(
     best = [_solution_of(island) for island in islands]
     start_score = best[0].score
     rounds = 0
-    size = max(len(placed.assignments) // WORTH.rounds_per_pass, WORTH.least_round_moves)
-    for seed in range(1 + moves // size):
+    round_moves = max(len(placed.assignments) // WORTH.rounds_per_pass, WORTH.least_round_moves)
+    for seed in range(1 + moves // round_moves):
         tasks = [
-            partial(_move_at_random, island, size, seed) if seed else partial(_reinsert_singly, island)
+            partial(_move_at_random, island, round_moves, seed) if seed else partial(_reinsert_singly, island)
             for island in islands
         ]
         if stop() or not all(run_on_threads(tasks, threads, stop)):
@@ -77,6 +80,7 @@ def _renumbered(placed: Placements, instance: Instance, relaxed: Instance) -> Pl
 
 def _reinsert_singly(island: Island, halt: Array) -> bool:
     """Reinsert the segments one at a time. Returns False if it was halted."""
+    # At a temperature of 0, each move reinserts the next segment. `improve` returns the moves and the change in value.
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
     island.placed_value += island.improve(region, len(region.members), halt)[1]
     return not halt[0]
@@ -86,6 +90,7 @@ def _move_at_random(island: Island, moves: int, seed: int, halt: Array) -> bool:
     """Make random moves that do not worsen the solution. Returns False if it was halted."""
     rng = np.random.default_rng(seed)
     [region] = island.regions(1, _COLD, 0.0, rng)
+    # Reseed every few moves. Copies draw different amounts of random numbers, and would otherwise drift apart.
     for state in rng.integers(2**64, size=moves // WORTH.moves_per_seed, dtype=np.uint64):
         if halt[0]:
             return False

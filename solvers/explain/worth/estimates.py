@@ -1,6 +1,9 @@
 """Estimating what a plan would gain from one more node, degree or kilowatt.
 
 Each such *relaxation* comes with a *question*: its finding, with the figures still to be filled in.
+
+A *shadow price* is what the lower bound's dual prices say that one more unit is worth. A *descent* is a short local
+search that accepts no worse schedule, and the *control* is the descent on the unchanged campaign.
 """
 
 from dataclasses import replace
@@ -89,12 +92,14 @@ def _by_replanning(
     descents = descend(
         lowered.instance, at_plan.lowered_schedule, instances, moves, threads, stop.stage(reserve_s=finishing_s)
     )
-    if descents.rounds < 2:  # moving jobs one at a time finds too little
+    if descents.rounds < 2:  # the first round only moves jobs one at a time, which finds too little
         return {}
     control = _figures_of(lowered, descents.best[0])
     if _is_scored_as_replayed(lowered) and not descents.start.unplaced:
         start = _from_score(lowered.instance, descents.start)
-    else:  # the search's check is stricter than replay, and it does not see all that levers add to the value
+    else:
+        # The search's score cannot stand for the plan. It may have dropped jobs, since its check is stricter than
+        # replay, or it may not see all that levers add to the value.
         start = _from_plan(at_plan.plan)
         control = min(control, start)
     return {
@@ -139,7 +144,7 @@ def _compare(question: Worth, start: _Figures, control: _Figures, relaxed: _Figu
             break
         if noise > WORTH.negligible_noise * abs(unchanged):
             return question
-    else:
+    else:  # no gain in any figure, and too little noise to hide one
         relaxed = control
     saved = control.rank.value - relaxed.rank.value
     return replace(

@@ -1,4 +1,8 @@
-"""Relaxed copies of a campaign, with one more node, degree or kilowatt, whose worth a plan's findings estimate."""
+"""Relaxed copies of a campaign, with one more node, degree or kilowatt, whose worth a plan's findings estimate.
+
+Each finding starts with the method "no_time", which stays if no estimate is made. A *shadow price* is what the lower
+bound's dual prices say that the extra unit is worth.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
@@ -116,7 +120,9 @@ def _nodes_can_bind(instance: Instance, extremes: Extremes, index: int) -> bool:
     problem = instance.problem
     pool = instance.problem.pools[index]
     size = pool.end_node - pool.first_node
+    # The nodes that would be taken if every mode in this pool ran at once.
     wanted = problem.modes["width"][problem.modes["pool"] == index].sum()
     other_widths = {width for own in campaign.jobs.extras.values() for width, _ in own.widths}
     admits_wider_job = size + 1 in other_widths or bool(np.any(campaign.jobs.nodes == size + 1))
+    # Nodes are not equally good if heat can bind, or if the pool is uneven: its nodes differ in watts.
     return bool(admits_wider_job or wanted > size or (wanted and (extremes.heat_can_bind or pool.uneven)))

@@ -2,6 +2,9 @@
 
 A *cut* is a site and the share of the job's work in each of its segments. It is fixed before the job is planned, so it
 has to assume a speed. Each segment after the first begins with a restart.
+
+A job's *reserve* is the part of the wall time limit that its last segment leaves free for an overrun. The *tariff* is
+the value of one watt for one slot. Lengths and restarts are in slots, unless a name ends in `_s`.
 """
 
 import math
@@ -36,7 +39,7 @@ def walltime_cuts(campaign: Campaign, speed_rule: SpeedRule, *, for_reserves: bo
         return {}
     sites = campaign.cluster.sites
     cuts = {}
-    load = np.zeros(len(sites))  # the seconds for each node of the jobs cut so far
+    load = np.zeros(len(sites))  # by site: how long the jobs cut so far would keep all its nodes busy
     for job, extras in campaign.jobs.extras.items():
         modes = [mode for mode in campaign.modes[job] if mode.width == campaign.jobs.nodes[job]]
         speeds = [_speed(campaign, job, mode, speed_rule) for mode in modes]
@@ -63,6 +66,7 @@ def _filling_cut(campaign: Campaign, mode: Mode, speed: float, span_s: float, re
 
     Uncut, the job would last `span_s` at this speed.
     """
+    # A segment lasts whole slots, and less than the whole job, so that there is a cut even if the job fits the limit.
     limit_s = min(campaign.cluster.sites[mode.site].max_walltime_s, span_s - TOLERANCE)
     limit_s = limit_s // campaign.slot_s * campaign.slot_s
     if limit_s * speed <= 2 * restart_s:  # restarts would take half the time or more
@@ -79,10 +83,14 @@ def _filling_cut(campaign: Campaign, mode: Mode, speed: float, span_s: float, re
 def _speed(campaign: Campaign, job: int, mode: Mode, speed_rule: SpeedRule) -> float:
     """Return the speed that the rule picks among the operating points of the mode's first variant."""
     points = mode.points
-    own = points.variant == points.variant.min()
+    is_first_variant = points.variant == points.variant.min()
     if speed_rule != "least_energy":
-        return float(points.speed[own].max() if speed_rule == "top" else points.speed[own].min())
-    return float(points.speed[own][(_node_w(campaign, job, mode) / points.speed)[own].argmin()])
+        return float(
+            points.speed[is_first_variant].max() if speed_rule == "top" else points.speed[is_first_variant].min()
+        )
+    return float(
+        points.speed[is_first_variant][(_node_w(campaign, job, mode) / points.speed)[is_first_variant].argmin()]
+    )
 
 
 def _node_w(campaign: Campaign, job: int, mode: Mode) -> Floats:
@@ -107,25 +115,30 @@ def pause_cuts(
     for job, segment, length_s in _running_times(campaign, schedule):
         first = campaign.release_slots[job]
         end = int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
-        own = tariff[segment.site, first:end]
+        window_tariff = tariff[segment.site, first:end]
         restart = campaign.jobs.extras[job].restart_s / slot_s
         unbroken = [math.inf]  # at each speed, the least cost without a pause
         paused = []  # and the cost with pauses, the length, and the runs of slots
         for length, watts in [(length_s / slot_s, 1.0)] if keeps_speed else _lengths_and_watts(campaign, job, segment):
-            if (slots := math.ceil(length + restart - 1e-9)) > len(own):
+            if (slots := math.ceil(length + restart - 1e-9)) > len(window_tariff):
                 continue
-            unbroken.append(watts * length * np.convolve(own, np.ones(slots), "valid").min() / slots)
-            taken = _cheapest_slots(own, slots, restart)
+            # The convolution sums the tariff over each window of that many slots.
+            unbroken.append(watts * length * np.convolve(window_tariff, np.ones(slots), "valid").min() / slots)
+            taken = _cheapest_slots(window_tariff, slots, restart)
             edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))
             runs = np.diff(edges)[::2]  # the length of each unbroken run of taken slots
             if len(runs) > 1:
-                paused.append((watts * own[taken].mean() * (length + restart * (len(runs) - 1)), length, runs.tolist()))
+                paused.append(
+                    (watts * window_tariff[taken].mean() * (length + restart * (len(runs) - 1)), length, runs.tolist())
+                )
         if not paused:
             continue
         cost, length, best_runs = min(paused)
         if cost < min(unbroken) - DIVIDING.least_pause_gain * abs(min(unbroken)):
-            most = campaign.cluster.sites[segment.site].max_walltime_s // slot_s  # NaN without a limit
-            cuts[job] = Cut(segment.site, _shares(length, best_runs, restart, int(np.fmin(most, campaign.slots))))
+            limit_slots = campaign.cluster.sites[segment.site].max_walltime_s // slot_s  # NaN without a limit
+            cuts[job] = Cut(
+                segment.site, _shares(length, best_runs, restart, int(np.fmin(limit_slots, campaign.slots)))
+            )
     return cuts
 
 
@@ -150,8 +163,15 @@ def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
     taken[np.argsort(tariff, kind="stable")[:slots]] = True
     edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))[1:-1].reshape(-1, 2)  # [pause, start or end]
     costliest = tariff[taken].max()
-    before = np.append(0, tariff.cumsum())
-    savings = before[edges[:, 1]] - before[edges[:, 0]] - costliest * np.diff(edges)[:, 0] - restart * abs(costliest)
+    tariff_before = np.append(0, tariff.cumsum())
+    # A pause saves the tariff of its slots. It costs as many slots elsewhere, and a restart, at the dearest tariff
+    # taken.
+    savings = (
+        tariff_before[edges[:, 1]]
+        - tariff_before[edges[:, 0]]
+        - costliest * np.diff(edges)[:, 0]
+        - restart * abs(costliest)
+    )
     for rank, pause in enumerate(np.argsort(-savings)):
         if rank >= DIVIDING.most_pauses or savings[pause] <= 0:
             taken[edges[pause, 0] : edges[pause, 1]] = True
@@ -159,7 +179,11 @@ def _cheapest_slots(tariff: Floats, slots: int, restart: float) -> Bools:
 
 
 def _shares(length: float, runs: list[int], restart: float, most_slots: int) -> tuple[float, ...]:
-    """Return each segment's share of the work. Segments fill the runs of slots in turn, and the last takes the rest."""
+    """Return each segment's share of the work. Segments fill the runs of slots in turn, and the last takes the rest.
+
+    `length` is the job's running time without restarts. A run longer than `most_slots`, the wall time limit, holds
+    several segments.
+    """
     shares: list[float] = []
     for slots in (min(run - before, most_slots) for run in runs for before in range(0, run, most_slots)):
         working_slots = slots - restart if shares else slots  # the first segment needs no restart

@@ -25,7 +25,8 @@ from pulseplan.solvers.search.slowdown import slowed_jobs
 
 class _Piece(NamedTuple):
     job: int
-    id: str  # a piece keeps it only while it stays the same, so that a plan at other settings can be a start
+    # It includes a hash of the cut or split. So a plan at other settings is a start for just the unchanged pieces.
+    id: str
     share: float  # of the job's work
     extras: Extras
     is_first: bool  # whether it waits for the job's parents
@@ -38,22 +39,22 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
     The segments of a job are chained by precedence, and only the last has the job's deadline.
     """
     jobs = campaign.jobs
-    own = [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
+    pieces_by_job = [list(_pieces(campaign, settings, job)) for job in range(len(campaign.jobs))]
     order = list(range(len(jobs)))
     if settings.shortest_first:
         least_s = [min(mode.least_s for mode in campaign.modes[job]) for job in order]
-        order.sort(key=lambda job: least_s[job] * max(piece.share for piece in own[job]))
-    pieces = [piece for job in order for piece in own[job]]
+        order.sort(key=lambda job: least_s[job] * max(piece.share for piece in pieces_by_job[job]))
+    pieces = [piece for job in order for piece in pieces_by_job[job]]
     owners = [piece.job for piece in pieces]
     shares = np.array([piece.share for piece in pieces])
-    lasts: list[list[int]] = [[] for _ in order]
+    last_pieces: list[list[int]] = [[] for _ in order]
     for number, piece in enumerate(pieces):
         if piece.is_last:
-            lasts[piece.job].append(number)
+            last_pieces[piece.job].append(number)
     parents = []
     for number, piece in enumerate(pieces):
         if piece.is_first:
-            parents.append(tuple(last for parent in jobs.after[piece.job] for last in lasts[parent]))
+            parents.append(tuple(last for parent in jobs.after[piece.job] for last in last_pieces[parent]))
         else:
             parents.append((number - 1,))
     copies = jobs.select(owners)
@@ -75,16 +76,18 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
     job_id = campaign.jobs.ids[job]
     given = campaign.jobs.extras_of(job)
     cost_per_s = campaign.weights.completion_s
+    # A piece cannot be cut or split again. The weight on completion time becomes a cost for each second until it ends.
     extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
     reserve = given.reserve
     if job in settings.cuts:
         site, shares = cut = settings.cuts[job]
         for number, share in enumerate(shares):
             is_last = number == len(shares) - 1
+            # Only the last segment keeps the reserve: the part of the wall time limit that is left free for an overrun.
             own = extras._replace(site=site, reserve=reserve._replace(share=share) if reserve and is_last else None)
-            if number:
+            if number:  # it begins with a restart, and its data has been sent already
                 own = own._replace(setup_s=given.restart_s, is_resumed=True, fixed_start_s=None)
-            if not is_last:
+            if not is_last:  # it runs to the end of its last slot, and its end is not the job's completion
                 own = own._replace(stops_on_grid=True, finish_cost_per_s=0.0)
             yield _Piece(job, f"{job_id} {number} {hash(cut)}", share, own, number == 0, is_last)
     elif job in settings.splits:
@@ -92,6 +95,7 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
             share = sum(sizes_gb) / sum(given.data_gb)
+            # The reserve's baseline is a length that is always allowed, and a part gets its share of that.
             own = own._replace(reserve=reserve._replace(baseline_s=share * reserve.baseline_s) if reserve else None)
             yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, True, True)
     else:
@@ -115,7 +119,7 @@ def joined(
         return Schedule.from_frame(pulses, **tables)
 
     def lifted(apart: Collection[str]) -> Schedule:
-        rows = _segments(original, settings, pulses, schedule.pulses["job"], apart)
+        rows = _numbered_segments(original, settings, pulses, schedule.pulses["job"], apart)
         return trimmed(original, Schedule.from_frame(rows, **tables))
 
     # Only a job's last segment must leave a reserve under the wall time limit. Where merging a slow one into it would
@@ -126,7 +130,7 @@ def joined(
     return lifted({last_piece[job] for job in slowed}) if slowed else found
 
 
-def _segments(
+def _numbered_segments(
     original: Campaign,
     settings: LeverSettings,
     pulses: pd.DataFrame,
@@ -137,24 +141,32 @@ def _segments(
     rows: list[dict[Any, Any]] = []
     began_s = 0.0
     for piece_id, piece in pulses.groupby(piece_ids, sort=False):
-        own = piece.to_dict("records")
+        piece_rows = piece.to_dict("records")
         last = rows[-1] if rows else {}
-        job = original.jobs.index_of[own[0]["job"]]
-        is_later = job in settings.cuts and last.get("job") == own[0]["job"]
-        merges = is_later and piece_id not in apart and _can_merge(original, last, own[0], own[-1]["end_s"] - began_s)
+        job = original.jobs.index_of[piece_rows[0]["job"]]
+        continues_job = job in settings.cuts and last.get("job") == piece_rows[0]["job"]
+        merges = (
+            continues_job
+            and piece_id not in apart
+            and _can_merge(original, last, piece_rows[0], piece_rows[-1]["end_s"] - began_s)
+        )
         if merges:
             segment = last["segment"]
         else:
-            segment = last["segment"] + 1 if is_later else 1
-            began_s = own[0]["start_s"]
-        if merges and own[0]["clock_mhz"] == last["clock_mhz"]:
-            last["end_s"] = own.pop(0)["end_s"]
-        rows += [row | {"segment": segment} for row in own]
+            segment = last["segment"] + 1 if continues_job else 1
+            began_s = piece_rows[0]["start_s"]
+        if merges and piece_rows[0]["clock_mhz"] == last["clock_mhz"]:
+            last["end_s"] = piece_rows.pop(0)["end_s"]
+        rows += [row | {"segment": segment} for row in piece_rows]
     return pd.DataFrame(rows)
 
 
 def _can_merge(campaign: Campaign, last: dict[Any, Any], first: dict[Any, Any], length_s: float) -> bool:
-    """Whether a segment can simply run on into the next, which saves the restart."""
+    """Whether a segment can simply run on into the next, which saves the restart.
+
+    `last` is its last pulse, `first` is the next segment's first, and `length_s` is how long the two would run
+    together.
+    """
     cluster = campaign.cluster
     node = cluster.nodes.index_of[hostlist.expand(first["nodes"])[0]]
     may_change_clock = campaign.pulse_slots == 1 and cluster.nodes.gpus[node] > 0

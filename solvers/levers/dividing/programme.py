@@ -1,7 +1,11 @@
 """The linear programme that splits divisible jobs between sites for the least makespan, with each pool as a fluid.
 
 A job's work is in proportion to its data, so a *split* says how many gigabytes go from each *source* site to each site
-that works on them. Each pool, each link and each job's own path must be done by the makespan. Deadlines are ignored.
+that works on them. Each pool, each link and each job's own *path* (its release, the wait for its data, and its run)
+must be done by the makespan. Deadlines are ignored.
+
+A pool is a *fluid* in that its work spreads evenly over its nodes. A `PoolDemand` has a whole job's run time in one
+pool (`length_s`), and the time for which it would keep all the pool's nodes busy (`load_s`).
 """
 
 import math
@@ -51,10 +55,10 @@ def solve_split(
     costs = np.append(DIVIDING.finish_cost * len(campaign.jobs), moving_costs)
     found = linprog(
         costs,
-        A_ub=matrix(model.limits),
-        b_ub=[model.most.get(key, 0.0) for key in model.limits],
-        A_eq=matrix(model.sums),
-        b_eq=[model.most[key] for key in model.sums],
+        A_ub=matrix(model.inequalities),
+        b_ub=[model.right_sides.get(key, 0.0) for key in model.inequalities],
+        A_eq=matrix(model.equalities),
+        b_eq=[model.right_sides[key] for key in model.equalities],
         options={"time_limit": max(time_limit_s, 0.01)} if time_limit_s < math.inf else {},
     )
     if found.status != 0:
@@ -66,17 +70,17 @@ def solve_split(
 class _Model:
     """The programme's columns and rows.
 
-    Column 0 is the makespan, as a share of the horizon. The others are shares of a job's work. `limits` holds the
-    inequalities and `sums` the equalities, as (column, coefficient) pairs, and `most` their right-hand sides.
+    Column 0 is the makespan, as a share of the horizon. The others are shares of a job's work. Each row is a list
+    of (column, coefficient) pairs, under a key that names it, and its right-hand side is 0 unless one is given.
     """
 
     def __init__(self, campaign: Campaign, fixed: Mapping[int, Split], as_bound: bool) -> None:
         self._campaign = campaign
         self._as_bound = as_bound
         self.columns: list[tuple[int, int, int | None, float]] = []  # job, site, source and the gigabytes that move
-        self.limits: dict[object, list[tuple[int, float]]] = defaultdict(list)
-        self.sums: dict[object, list[tuple[int, float]]] = defaultdict(list)
-        self.most: dict[object, float] = {}
+        self.inequalities: dict[object, list[tuple[int, float]]] = defaultdict(list)
+        self.equalities: dict[object, list[tuple[int, float]]] = defaultdict(list)
+        self.right_sides: dict[object, float] = {}
         for job in range(len(campaign.jobs)):
             extras = campaign.jobs.extras_of(job)
             sources = [source for source, size_gb in enumerate(extras.data_gb) if size_gb and extras.is_divisible]
@@ -91,22 +95,24 @@ class _Model:
         """Add the column for a divisible job's data from one source in one pool, with its storage and wall time."""
         data_gb = self._campaign.jobs.extras[job].data_gb
         site = self._campaign.cluster.sites[demand.site]
+        # All of a source's data must be worked on somewhere. A fixed split also says how much of it at each site.
         key: tuple[int, ...]
         if split is None:
             key, size_gb = (job, source), data_gb[source]
         else:
             key, size_gb = (job, source, demand.site), split[demand.site][source]
         column = self._add(job, demand, source, {source: sum(data_gb)}, key, size_gb / sum(data_gb))
-        # Replay lets data that leaves make room for data that comes. The heuristics do not.
+        # Replay lets data that leaves a site make room for data that comes, so a bound counts the site's own data both
+        # as stored and as room. The heuristics count only what comes, so a split for them does too.
         stored_gb = sum(data_gb) if self._as_bound or source != demand.site else 0.0
         storage_gb = site.storage_gb + data_gb[demand.site] if self._as_bound else site.storage_gb
-        for name, factor, most in (
+        for name, factor, upper in (
             ("storage", stored_gb, storage_gb),
             ("wall time", demand.length_s, site.max_walltime_s),
         ):
-            if most < math.inf:
-                self.limits[name, job, demand.site].append((column, factor))
-                self.most[name, job, demand.site] = most
+            if upper < math.inf:
+                self.inequalities[name, job, demand.site].append((column, factor))
+                self.right_sides[name, job, demand.site] = upper
 
     def _add(
         self, job: int, demand: PoolDemand, source: int | None, sizes_gb: dict[int, float], key: object, share: float
@@ -117,29 +123,32 @@ class _Model:
         `share`.
         """
         campaign, cluster = self._campaign, self._campaign.cluster
-        away = {cluster.link_of[at, demand.site]: size for at, size in sizes_gb.items() if size and at != demand.site}
-        sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in away.items()}
-        self.columns.append((job, demand.site, source, sum(away.values())))
+        gb_by_link = {
+            cluster.link_of[at, demand.site]: size for at, size in sizes_gb.items() if size and at != demand.site
+        }
+        sending_s = {link: size_gb / cluster.links[link].bandwidth_gb_per_s for link, size_gb in gb_by_link.items()}
+        self.columns.append((job, demand.site, source, sum(gb_by_link.values())))
         column = len(self.columns)
-        self.sums[key].append((column, 1.0))
-        self.most[key] = share
+        self.equalities[key].append((column, 1.0))
+        self.right_sides[key] = share
         times_s: dict[object, float] = {("pool", demand.pool): demand.load_s}
         times_s |= {("link", link): time_s for link, time_s in sending_s.items()}
-        # A part waits for its data from each source, and then runs.
-        own = (
+        # A part waits for its data from each source, and then runs. So it has one path for each source, which counts
+        # the run time of all its data, and the wait for that source's.
+        paths = (
             [("path", job, demand.site, at) for at in range(len(cluster.sites))]
             if source is not None
             else [("path", job)]
         )
-        for path in own:
+        for path in paths:
             waits = source is None or path[-1] == source
             waiting_s = max(sending_s.values(), default=0.0) if waits else 0.0
             times_s[path] = demand.length_s + waiting_s
-            self.most[path] = -campaign.jobs.release_s[job] / campaign.horizon_s
+            self.right_sides[path] = -campaign.jobs.release_s[job] / campaign.horizon_s
         for row, time_s in times_s.items():
-            if not self.limits[row]:
-                self.limits[row].append((0, -1.0))  # the row's times add up to at most the makespan
-            self.limits[row].append((column, time_s / campaign.horizon_s))
+            if not self.inequalities[row]:
+                self.inequalities[row].append((0, -1.0))  # the row's times add up to at most the makespan
+            self.inequalities[row].append((column, time_s / campaign.horizon_s))
         return column
 
     def splits(self, shares: list[float]) -> dict[int, Split]:
@@ -151,8 +160,9 @@ class _Model:
             if source is not None:
                 flows[job][site, source] += max(share, 0.0)
         for job, flow in flows.items():
-            most = flow.argmax(axis=0), np.arange(count)
+            # For each source, the site that gets the most takes all that is left after the others' amounts are rounded.
+            largest = flow.argmax(axis=0), np.arange(count)
             flow[:] = (flow * (flow >= DIVIDING.least_moved) * sum(extras[job].data_gb)).round(7)
-            flow[most] = 0
-            flow[most] = (np.array(extras[job].data_gb) - flow.sum(axis=0)).clip(0)
+            flow[largest] = 0
+            flow[largest] = (np.array(extras[job].data_gb) - flow.sum(axis=0)).clip(0)
         return as_splits(flows)

@@ -23,7 +23,7 @@ class PoolDemand(NamedTuple):
     pool: int
     site: int
     length_s: float
-    load_s: float  # if it could be spread over all the pool's nodes
+    load_s: float  # how long it would keep the pool busy, if it could be spread over all its nodes
 
 
 def pool_demands_of(campaign: Campaign, job: int) -> list[PoolDemand]:
@@ -56,13 +56,13 @@ def local_splits(campaign: Campaign) -> dict[int, Split]:
     for job, extras in campaign.jobs.extras.items():
         if not extras.is_divisible:
             continue
-        able = sorted({mode.site for mode in campaign.modes[job]}, key=lambda site: -sites[site].storage_gb)
+        possible_sites = sorted({mode.site for mode in campaign.modes[job]}, key=lambda site: -sites[site].storage_gb)
         flows_gb[job] = flow_gb = np.zeros((len(sites), len(sites)))
         for source, left_gb in enumerate(extras.data_gb):
-            if source in able:
+            if source in possible_sites:
                 receivers = [source]
             else:
-                receivers = [each for each in able if (source, each) in campaign.cluster.link_of]
+                receivers = [each for each in possible_sites if (source, each) in campaign.cluster.link_of]
             for site in receivers:
                 room_gb = math.inf if site == source else sites[site].storage_gb - _brought_gb(flow_gb, site)
                 flow_gb[site, source] = max(min(left_gb, room_gb), 0)
@@ -101,7 +101,8 @@ class _Balance:
         count = len(campaign.cluster.sites)
         self.local_gb = {job: np.array(split) for job, split in local_splits(campaign).items()}
         self._loads_s = np.zeros(count)
-        self._per_gb: dict[int, tuple[list[float], list[float]]] = {}  # seconds of a site's load, and of length
+        # By job, two lists by site: the seconds that a gigabyte adds to the site's load, and to the part's run time.
+        self._per_gb: dict[int, tuple[list[float], list[float]]] = {}
         holdings = []  # each job's data at each site that works on some
         self.local_finish_s = 0.0
         for job in range(len(campaign.jobs)):
@@ -123,42 +124,48 @@ class _Balance:
                 self.local_finish_s = max(self.local_finish_s, finish_s)
                 holdings.append((-loads_s[site], data_gb[site], job, site))
         self.local_finish_s = max(self.local_finish_s, self._loads_s.max())
-        # (job, site): those with the most work for their data first, and then the smaller.
+        # (job, site), in the order in which data is moved away: first where a gigabyte takes the most load with it, and
+        # then the smaller holding.
         self._holdings = [holding[2:] for holding in sorted(holdings)]
 
     def within(self, finish_s: float) -> dict[int, Floats] | None:
-        """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found."""
+        """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found.
+
+        The first pass moves data from each part that would end too late even alone, and the second from each site whose
+        load is too great. The least loaded sites receive it first.
+        """
         cluster, jobs = self._campaign.cluster, self._campaign.jobs
         flows_gb = {job: flow_gb.copy() for job, flow_gb in self.local_gb.items()}
         loads_s = self._loads_s.tolist()
-        busy_s = [0.0] * len(cluster.links)
+        link_busy_s = [0.0] * len(cluster.links)
         for is_balancing in (False, True):  # first shorten the parts that are too long by themselves
             for job, source in self._holdings:
                 flow_gb = flows_gb[job]
-                load_s, length_s = self._per_gb[job]
+                load_s_per_gb, length_s_per_gb = self._per_gb[job]
                 time_s = finish_s - jobs.release_s[job]
                 if is_balancing:
-                    excess_gb = (loads_s[source] - finish_s) / load_s[source]
+                    excess_gb = (loads_s[source] - finish_s) / load_s_per_gb[source]
                 else:
-                    excess_gb = flow_gb[source].sum() - time_s / length_s[source]
+                    excess_gb = flow_gb[source].sum() - time_s / length_s_per_gb[source]
                 excess_gb = min(excess_gb, flow_gb[source, source])
                 receivers = sorted(range(len(loads_s)), key=loads_s.__getitem__) if excess_gb > 0 else []
                 for site in receivers:
-                    if (link := cluster.link_of.get((source, site))) is None or load_s[site] == math.inf:
+                    if (link := cluster.link_of.get((source, site))) is None or load_s_per_gb[site] == math.inf:
                         continue
                     rate = cluster.links[link].bandwidth_gb_per_s
                     size_gb = min(
                         excess_gb,
-                        (finish_s - loads_s[site]) / load_s[site],  # what the site has time for
-                        (finish_s - busy_s[link]) * rate,  # and the link
-                        (time_s - flow_gb[site].sum() * length_s[site]) / (length_s[site] + 1 / rate),  # and the job
+                        (finish_s - loads_s[site]) / load_s_per_gb[site],  # what the site has time for
+                        (finish_s - link_busy_s[link]) * rate,  # and the link
+                        (time_s - flow_gb[site].sum() * length_s_per_gb[site])
+                        / (length_s_per_gb[site] + 1 / rate),  # and the job
                         cluster.sites[site].storage_gb - _brought_gb(flow_gb, site),
                     )
                     if size_gb >= DIVIDING.least_moved * flow_gb.sum():
                         flow_gb[[source, site], source] += -size_gb, size_gb
-                        loads_s[source] -= size_gb * load_s[source]
-                        loads_s[site] += size_gb * load_s[site]
-                        busy_s[link] += size_gb / rate
+                        loads_s[source] -= size_gb * load_s_per_gb[source]
+                        loads_s[site] += size_gb * load_s_per_gb[site]
+                        link_busy_s[link] += size_gb / rate
                         excess_gb -= size_gb
                 if not is_balancing and excess_gb > DIVIDING.least_moved * flow_gb.sum():
                     return None

@@ -2,6 +2,9 @@
 
 A higher fan level draws more watts, and multiplies the thermal resistance from a GPU's sink to the air by a *share*
 below 1. The heuristics cannot choose levels, so they count on one raised level wherever a job runs.
+
+A die is warmer than its sink by `r_fast_k_per_w` for each watt, at once. The sink settles at `r_k_per_w` for each watt
+above the inlet air, and its *decay* is the share of the way there that is left after a slot.
 """
 
 from collections import defaultdict
@@ -52,10 +55,12 @@ def with_fans_raised(campaign: Campaign, level: int) -> Campaign:
         return replace(campaign, cluster=cluster)
     power_w, shares = fan_tables(campaign, level)
     top_w = _top_gpu_w(campaign)
-    # The idle sink stays as warm as with a resting fan. This resistance is exact at the most watts, and safe below.
+    # An idle node's fan rests, but a node can have only one resistance. So take the one that gives the true rise from
+    # idle with a resting fan to the most watts with a raised one. At fewer watts it overstates the rise, which is safe.
     rise_k = nodes.r_k_per_w * (shares[-1] * top_w - nodes.gpu_idle_w)
     r_k_per_w = (rise_k / (top_w - nodes.gpu_idle_w).clip(1e-9)).clip(0, nodes.r_k_per_w)
     r_k_per_w = np.where(top_w > nodes.gpu_idle_w, r_k_per_w, nodes.r_k_per_w)
+    # That resistance makes the idle sink seem cooler than it is, so the limit falls by as much.
     limit_c = nodes.limit_c - (nodes.r_k_per_w - r_k_per_w) * nodes.gpu_idle_w
     k_per_w = nodes.r_fast_k_per_w + nodes.r_k_per_w * shares  # [level, node]
     sustainable_w = physics.sustainable_w(k_per_w, nodes.limit_c - _typical_inlet_c(campaign, top_w))
@@ -104,10 +109,10 @@ def with_fans_on(campaign: Campaign, schedule: Schedule, level: int) -> Schedule
     """Return the schedule with fans at `level`, or at a node type's highest, wherever a job runs."""
     cluster = campaign.cluster
     levels = np.zeros((campaign.slots, len(campaign.cluster.nodes)), np.int64)
-    top = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]
+    top_levels = np.array([min(level, len(each.fans) - 1) for each in cluster.node_types])[cluster.nodes.type]
     for hosts, start_s, end_s in schedule.pulses[["nodes", "start_s", "end_s"]].itertuples(index=False):
         nodes = [cluster.nodes.index_of[name] for name in hostlist.expand(hosts)]
-        levels[round(start_s / campaign.slot_s) : round(end_s / campaign.slot_s), nodes] = top[nodes]
+        levels[round(start_s / campaign.slot_s) : round(end_s / campaign.slot_s), nodes] = top_levels[nodes]
     return with_levels(campaign, schedule, levels)
 
 
@@ -153,7 +158,8 @@ def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: F
     here = load.nodes
     inlet_c, heat_w, _, is_busy, sink_c = peaks_of(campaign, load)
     decay = physics.sink_decay(campaign.slot_s, nodes.tau_s[here]).clip(1e-9)
-    top = shares.argmin(axis=0)
+    # Each node's most effective level.
+    top_levels = shares.argmin(axis=0)
 
     def steady_c(slot: int) -> Floats:
         """Return where each sink would settle in this slot, by [level, node]."""
@@ -171,6 +177,7 @@ def _least_levels(campaign: Campaign, load: SiteLoad, shares: Floats, limit_c: F
     levels = np.zeros(inlet_c.shape, np.int64)
     for slot in range(campaign.slots):
         ends_c = physics.sink_after_c(sink_c, steady_c(slot), decay)
-        levels[slot] = np.minimum((ends_c > allowed_c[slot]).sum(axis=0), top) * is_busy[slot]
+        # Higher levels are cooler, so the number of levels that end too warm is the first that does not.
+        levels[slot] = np.minimum((ends_c > allowed_c[slot]).sum(axis=0), top_levels) * is_busy[slot]
         sink_c = np.take_along_axis(ends_c, levels[slot][None], axis=0)[0]
     return levels

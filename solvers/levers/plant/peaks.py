@@ -34,6 +34,7 @@ def peaks_of(campaign: Campaign, load: SiteLoad) -> Peaks:
         die_c = np.maximum(block.die_start_c, block.die_end_c)
         figures = [block.inlet_c, stretches.hottest_w[block.stretch], die_c, stretches.hottest_stay[block.stretch]]
         peaks[:, slots] = np.maximum(peaks[:, slots], np.maximum.reduceat(np.array(figures), firsts, axis=1))
+    # Every block has the same resting die temperatures, so the last one serves.
     sink_c = block.resting_die_c - (nodes.r_fast_k_per_w * nodes.gpu_idle_w)[load.nodes]
     inlet_c, hottest_w, die_c, hottest_stay = peaks  # the last is the index of a pulse on the node, or negative
     return Peaks(inlet_c, hottest_w, die_c, hottest_stay >= 0, sink_c)

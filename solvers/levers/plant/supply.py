@@ -1,6 +1,9 @@
 """The supply air as a lever: planning for one temperature, and then warming each slot into the headroom that is left.
 
 Warmer air is cheaper to make. A site's *supply range* gives its lowest and highest set point, and how fast it may ramp.
+
+A `SiteLoad` is what a replay found at one site, with its set point in each slot as `supply_c`. A heat sink follows the
+air with a lag: its *decay* is the share of the way that is left after a slot.
 """
 
 from collections.abc import Mapping
@@ -39,6 +42,8 @@ def with_supplies(campaign: Campaign, supplies_c: Mapping[int, float]) -> Campai
     for index, site in enumerate(cluster.sites):
         if index in supplies_c:
             planned_c = ramped_c(campaign, site, supplies_c[index])
+            # The sinks start from the first slot's air. If that is now colder, they keep the difference as initial
+            # heat.
             heat_k[cluster.nodes_in(index)] += max(site.supply_c.values[0] - planned_c[0], 0)
             sites.append(replace(site, supply_c=Signal(campaign.slot_starts_s, planned_c)))
         else:
@@ -79,7 +84,10 @@ def warmest_supply(campaign: Campaign, replay: Replay, limit_c: Floats) -> Sched
 
 
 def coldest_needed_c(campaign: Campaign, replay: Replay, site: int) -> float:
-    """Return the warmest target whose ramp the replayed supply of this site never falls below."""
+    """Return the warmest target whose ramp the replayed supply of this site never falls below.
+
+    That is the coldest set point among the slots which are colder than a ramp to the highest one would make them.
+    """
     load = loads_of(replay)[site]
     assert load.site.supply_range
     is_held_back = load.supply_c < ramped_c(campaign, load.site, load.site.supply_range.high_c) - _STEP_K / 2
@@ -118,6 +126,8 @@ def _most_warming_k(campaign: Campaign, load: SiteLoad, limit_c: Floats, high_c:
 
     most_k = np.minimum(inlet_k, np.minimum(last_k, inner_k))
     most_k = np.minimum(most_k, high_c - load.supply_c).clip(0)
+    # Go forward with `lagged_k`, the warming that the sinks feel so far. Each slot takes the most that keeps it within
+    # the next boundary's limit, for both the quickest sink and the slowest.
     lagged_k = 0.0
     for slot in range(campaign.slots):
         most_k[slot] = min(most_k[slot], *((lagged_most_k[slot + 1] - each * lagged_k) / (1 - each) for each in decays))

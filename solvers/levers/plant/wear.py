@@ -37,7 +37,9 @@ def with_wear_charged(campaign: Campaign, weight: float) -> Campaign:
         cold_c = np.median(resting_c[own], keepdims=True)
         heat_w = physics.added_heat_w(curve.gpu_w, np.median(nodes.gpu_idle_w[own]))
         rise_k = np.median(physics.die_k_per_w(nodes)[own]) * heat_w
+        # `acceleration` is how many times faster a GPU ages at a temperature than at that for which its life is given.
         lives_per_s = (acceleration(model, cold_c + rise_k) - acceleration(model, cold_c)) / (model.life_h * 3600)
+        # A job is one cycle of `rise_k`, which counts as a power of its ratio to the model's reference cycle.
         cycles_per_s = (
             (rise_k / model.cycle_k) ** model.cycle_exponent * curve.speed / campaign.jobs.runtime_on(name).mean()
         )
