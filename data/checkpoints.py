@@ -2,6 +2,9 @@
 
 The arrays are the state of the genetic algorithm (`ga`) or the ant colony (`aco`). They are by *segment*, since the
 search takes a job that is cut at its own checkpoints, or split among sites, as several.
+
+The genetic algorithm keeps a population of packings, or of genomes, in which each *gene* is a number from 0 to 1. The
+ant colony also keeps *pheromone*: a weight above 0 and up to 1 on each option of each decision for a segment.
 """
 
 import io

@@ -33,6 +33,7 @@ class Curve(NamedTuple):
         """Drop the dominated clocks: those for which another clock is at least as fast and draws no more power."""
         speed, gpu_w = self.speed.round(4), self.gpu_w.round(2)
         order = np.lexsort((self.clocks_mhz, -speed, gpu_w))
+        # In order of rising power, keep each clock that is faster than all before it.
         gains = np.diff(np.maximum.accumulate(speed[order]), prepend=0) > 0
         return self.at(self.clocks_mhz[np.sort(order[gains])].tolist())
 

@@ -1,6 +1,9 @@
 """Combine the thermal fits of many GPUs into the figures of one profile, or of each node of a campaign.
 
 A fit's *margin* is the most by which it predicted too low a temperature. A node's limit is lowered by that much.
+
+A fit's `figures` model one GPU: under steady watts, its die settles at `base_c + (r_fast_k_per_w + r_k_per_w) * watts`,
+plus the inlet's temperature if that was logged. `tau_s` is its heat sink's time constant, and `series` the log.
 """
 
 import math

@@ -37,7 +37,7 @@ def check_repeats(rows: pd.DataFrame, table: Table, columns: Mapping[str, str]) 
     ratios = repeated[_FIGURES] / measurements[_FIGURES].transform("median")
     agrees = ((ratios < _MOST_RATIO) & (ratios > 1 / _MOST_RATIO)).all(axis="columns")
     is_split = repeated.assign(agrees=agrees).groupby(_MEASUREMENT)["agrees"].mean() <= 0.5
-    if split := _at_most_clocks(is_split, rows):
+    if split := _first_if_most_clocks_differ(is_split, rows):
         own = measurements.get_group(split)
         figure = "runtime_s" if own["runtime_s"].max() > _MOST_RATIO * own["runtime_s"].min() else "gpu_w"
         by_size = own.sort_values(figure).index.tolist()
@@ -55,7 +55,7 @@ def _check_column(rows: pd.DataFrame, table: Table, header: str, or_confirm: str
         return  # a measured figure, or a number for each row
     sweeps = rows.groupby([*_MEASUREMENT, "label"])[_FIGURES].median().groupby(_MEASUREMENT)
     differs = (sweeps.max() > _MOST_RATIO * sweeps.min()).any(axis="columns")
-    if _at_most_clocks(differs, rows):
+    if _first_if_most_clocks_differ(differs, rows):
         values = ", ".join(rows["label"].unique()[:3])
         raise InputError(
             f"{table.source}: rows of one clock differ with the column {header!r} ({values:.100}), so they are no "
@@ -63,7 +63,7 @@ def _check_column(rows: pd.DataFrame, table: Table, header: str, or_confirm: str
         )
 
 
-def _at_most_clocks(differs: "pd.Series[bool]", rows: pd.DataFrame) -> tuple[object, ...] | None:
+def _first_if_most_clocks_differ(differs: "pd.Series[bool]", rows: pd.DataFrame) -> tuple[object, ...] | None:
     """Return the key of the first measurement that differs, in an app where at least half, and at least two, differ."""
     measurements_of_app = rows.drop_duplicates(_MEASUREMENT)["app"].value_counts()
     for app, own in differs.groupby(level="app"):

@@ -2,6 +2,9 @@
 
 The model is `inlet = supply + the node's offset + recirculation @ the racks' power`. A node's *host* is all of it but
 its GPUs.
+
+A log's readings are by time in seconds: `inlet` and `supply` air, `node_power` for the whole node, `power` for its
+GPUs, and `busy`, which is above 0 while a job runs.
 """
 
 import warnings
@@ -52,7 +55,7 @@ def fit_sites(logs: Sequence[Series], document: CampaignDocument) -> list[SiteFi
         by_node[nodes.index_of[node_of(series, nodes.index_of)]].append(series)
     if len({series.is_dated for series in logs}) > 1:
         raise InputError("some logs have dates and others count from their own start; give all the same clock")
-    readings = {node: _of_node(own) for node, own in by_node.items()}
+    readings = {node: _merge_node_logs(own) for node, own in by_node.items()}
     return [_fit_site(document, site, readings) for site in sorted({int(nodes.site[node]) for node in readings})]
 
 
@@ -68,7 +71,7 @@ def write_site_fits(fits: Sequence[SiteFit], document: CampaignDocument) -> None
         document.set_for_nodes(figure, values.round(2))
 
 
-def _of_node(logs: list[Series]) -> pd.DataFrame:
+def _merge_node_logs(logs: list[Series]) -> pd.DataFrame:
     """Merge a node's logs into one frame. Rows for single GPUs repeat the node's readings, and their watts add up."""
     by_gpu = [
         pd.concat([each.readings for each in logs if each.gpu == gpu]).groupby(level=0).mean()
@@ -78,11 +81,13 @@ def _of_node(logs: list[Series]) -> pd.DataFrame:
         pd.concat(by_gpu).groupby(level=0).mean().reindex(columns=["inlet", "node_power", "supply", "power", "busy"])
     )
     if len(by_gpu) > 1:
-        whole["power"] = sum(_at(each.reindex(columns=["power"])["power"], whole.index.to_numpy()) for each in by_gpu)
+        whole["power"] = sum(
+            _nearest_reading(each.reindex(columns=["power"])["power"], whole.index.to_numpy()) for each in by_gpu
+        )
     return whole
 
 
-def _at(readings: "pd.Series[float]", times_s: Floats) -> Floats:
+def _nearest_reading(readings: "pd.Series[float]", times_s: Floats) -> Floats:
     """Return the reading nearest to each time, or NaN if it is more than one and a half sampling steps away."""
     known = readings.dropna()
     if len(known) < 2:
@@ -103,6 +108,7 @@ def _fit_site(document: CampaignDocument, index: int, readings: dict[int, pd.Dat
     logs, names = [readings[node] for node in members], [nodes.names[node] for node in members]
     racks, rack_of = [rack.name for rack in site.racks], nodes.rack[members]
     rise_k, node_w = _aligned(logs, names, name, site)
+    # Each rack's power, by [time, rack]. A rack's nodes are adjacent columns.
     rack_w = np.add.reduceat(node_w, np.flatnonzero(np.diff(rack_of, prepend=-1)), axis=1)
     _check_identifies(name, racks, rack_of, rise_k, rack_w)
 
@@ -134,7 +140,8 @@ def _aligned(logs: list[pd.DataFrame], names: list[str], site_name: str, site: S
     times_s = max((log["inlet"].dropna().index.to_numpy() for log in logs), key=len)
     times_s = times_s[:: len(times_s) * len(logs) // _MOST_CELLS + 1]
     inlet_c, node_w, supply_c = (
-        np.array([_at(log[field], times_s) for log in logs]).T for field in ("inlet", "node_power", "supply")
+        np.array([_nearest_reading(log[field], times_s) for log in logs]).T
+        for field in ("inlet", "node_power", "supply")
     )
     if np.isnan(supply_c).all():
         supply_c[:] = site.supply_c
@@ -206,7 +213,7 @@ def _host_w(log: pd.DataFrame, idle_gpus_w: float) -> tuple[float, float]:
     Without the GPUs' own readings, only the idle power can be found.
     """
     node_w = log["node_power"].dropna()
-    gpus_w, busy = (_at(log[field], node_w.index.to_numpy()) for field in ("power", "busy"))
+    gpus_w, busy = (_nearest_reading(log[field], node_w.index.to_numpy()) for field in ("power", "busy"))
     has_gpus = np.isfinite(gpus_w).any()
     if np.isnan(busy).all():
         level_w = gpus_w if has_gpus else node_w.to_numpy()

@@ -83,9 +83,10 @@ class _Log:
             )
         steps_s = np.diff(self.times_s, prepend=-np.inf)
         self.step_s = float(np.median(steps_s))
-        is_first = steps_s > max(_GAP_STEPS * self.step_s, _LEAST_GAP_S)
-        self.steps_s = np.where(is_first, 0.0, steps_s)
-        self._first = np.maximum.accumulate(np.where(is_first, np.arange(len(is_first)), 0))
+        is_restart = steps_s > max(_GAP_STEPS * self.step_s, _LEAST_GAP_S)
+        self.steps_s = np.where(is_restart, 0.0, steps_s)  # since the reading before, or 0 where the model restarts
+        # For each reading, the row at which the model last restarted.
+        self._restart_row = np.maximum.accumulate(np.where(is_restart, np.arange(len(is_restart)), 0))
 
     def terms(self, tau_s: float) -> tuple[Floats, Floats]:
         """Return `known` and `terms` such that, for this time constant, the die is `known + terms @ (r_fast, r, base)`.
@@ -99,9 +100,9 @@ class _Log:
         bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
         lagged_w, lagged_c = solve_banded((1, 0), bands, np.array([self.power_w * gain, self._inlet_c * gain]).T).T
         # What is left of the first reading since the last gap, from which the model starts.
-        left = physics.sink_decay(self.times_s - self.times_s[self._first], tau_s)
-        terms = np.column_stack([self.power_w - self.power_w[self._first] * left, lagged_w, 1 - left])
-        return self.die_c[self._first] * left + lagged_c, terms
+        left = physics.sink_decay(self.times_s - self.times_s[self._restart_row], tau_s)
+        terms = np.column_stack([self.power_w - self.power_w[self._restart_row] * left, lagged_w, 1 - left])
+        return self.die_c[self._restart_row] * left + lagged_c, terms
 
     def predict_c(self, figures: Figures) -> Floats:
         known_c, terms = self.terms(figures.tau_s)

@@ -33,6 +33,8 @@ def check_empty_cluster(campaign: Campaign, origin: Origin) -> None:
             raise origin.error(f"{key}.power_cap_w", f"{cause} at {starts_s[slot]:.15g} s", fix)
 
         inlet_rise_k = physics.inlet_rise_k(campaign.cluster, index, nodes.idle_w)
+        # Both rises are above the supply air, for each of the site's nodes when idle. `heat_k` is how much warmer than
+        # that a heat sink starts, and `tau_s` its time constant. `here` holds positions among the site's nodes.
         die_rise_k = inlet_rise_k + physics.die_rise_k(nodes, nodes.gpu_idle_w)[members]
         limit_c, tau_s, heat_k = nodes.limit_c[members], nodes.tau_s[members], nodes.initial_heat_k[members]
         for here, air_c in _supply_air_by_group(campaign, index):

@@ -18,7 +18,7 @@ from pulseplan.models.errors import InputError
 from pulseplan.models.jobs import TIME_LIMIT, AppCurve, Jobs
 
 
-def with_time_limits(
+def add_time_limits(
     table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], folder: Path
 ) -> Jobs:
     """Return the jobs with `time_limit_s` set to the longer of the table's limit and the limit in the job's script.

@@ -20,7 +20,7 @@ from pulseplan.data.campaigns.job_columns import (
     check_unread_columns,
     with_standard_names,
 )
-from pulseplan.data.campaigns.job_scripts import with_time_limits
+from pulseplan.data.campaigns.job_scripts import add_time_limits
 from pulseplan.data.campaigns.levers.columns import lever_headers, read_extras
 from pulseplan.data.campaigns.levers.fit import check_modes
 from pulseplan.data.campaigns.runtimes import check_runtimes, read_runtimes_s, typed_header_like, typed_headers
@@ -56,10 +56,10 @@ def read_jobs(
     table.require(*REQUIRED)
     headers_by_type = typed_headers(table, cluster)  # the run times for single node types
     levers = lever_headers(table, cluster)
-    parsed = [*headers_by_type.values(), *_weight_header(table)]
-    more_read = [*parsed, *levers]
-    table = replace(table, read_columns=[*JOB_COLUMNS, *more_read])
-    others = [header for header in table.columns if fold(header) not in PLANNED and header not in parsed]
+    numeric_headers = [*headers_by_type.values(), *_weight_header(table)]
+    further_read_headers = [*numeric_headers, *levers]
+    table = replace(table, read_columns=[*JOB_COLUMNS, *further_read_headers])
+    others = [header for header in table.columns if fold(header) not in PLANNED and header not in numeric_headers]
     if not headers_by_type:
         _require_runtimes(table, others, cluster)
     if not len(table):
@@ -84,17 +84,17 @@ def read_jobs(
     )
     if levers:
         extras = read_extras(table.only(levers), jobs.nodes, cluster, start, timezone, slot_s)
-        jobs = _with_extras(table, replace(jobs, extras=extras))
+        jobs = _apply_extras(table, replace(jobs, extras=extras))
     _check_fit(table, jobs, cluster, apps)
     check_runtimes(table, jobs, cluster, apps)
     if jobs.extras or levers_of(cluster, apps, jobs):
         check_modes(table, jobs, cluster, apps, slot_s)
     _refuse_cycles(table, jobs)
-    check_unread_columns(table, more_read, cluster)
-    return with_time_limits(table, jobs, cluster, apps, folder)
+    check_unread_columns(table, further_read_headers, cluster)
+    return add_time_limits(table, jobs, cluster, apps, folder)
 
 
-def _with_extras(table: Table, jobs: Jobs) -> Jobs:
+def _apply_extras(table: Table, jobs: Jobs) -> Jobs:
     """Check the lever columns, and make a fixed start the job's release too, unless its data may be sent ahead."""
     table.refuse(jobs.gpus_per_node + jobs.cores < 1, "gpus_per_node", "is less than 1", "give the job GPUs or cores")
     release_s = jobs.release_s.copy()

@@ -1,4 +1,7 @@
-"""Put a campaign together from its settings and tables."""
+"""Put a campaign together from its settings and tables.
+
+`origin` is the source of the settings, and builds errors that name the file and the key.
+"""
 
 import tomllib
 from collections.abc import Collection, Mapping
@@ -102,6 +105,7 @@ def build_campaign(
 def _assemble(
     given: Mapping[str, Any], origin: Origin, jobs_frame: pd.DataFrame | None, signal_frames: Mapping[str, pd.DataFrame]
 ) -> Campaign:
+    """Check the keys `given`, and build the cluster, then the jobs, then the horizon. A frame replaces its file."""
     settings = checked_settings(given, origin)
     start = start_in_utc(settings, origin)
     if settings.horizon_s is not None:
@@ -113,13 +117,13 @@ def _assemble(
     tables = _signal_tables(settings, signal_frames, origin)
     signals = {name: read_signals(table, start, settings.timezone) for name, table in tables.items()}
     sites: list[Site] = []
-    for name, section in settings.sites.items():
+    for index, (name, section) in enumerate(settings.sites.items()):
         site = build_site(name, section, signals.get(name, {}), settings.objective, origin)
         site = with_limits(site, section, settings.slot_s, origin)
         if name in tables:
             site = replace(site, forecast_from_s=forecasts_from_s(tables[name], start, settings.timezone))
-        here = {nodes.names[node] for node in np.flatnonzero(nodes.site == len(sites))}
-        sites.append(_with_occupancy(site, section, here, start, settings.timezone, origin))
+        here = {nodes.names[node] for node in np.flatnonzero(nodes.site == index)}
+        sites.append(_add_downtime_and_background(site, section, here, start, settings.timezone, origin))
     nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c + supply_offsets_k(sites, nodes))
     node_types = tuple(resolved.node_type for resolved in types.values())
     cluster = Cluster(node_types, tuple(sites), nodes, read_links(settings, origin))
@@ -132,7 +136,7 @@ def _assemble(
         horizon_s = derive_horizon_s(jobs, apps, cluster, settings.slot_s)
         check_derived_horizon(horizon_s, settings.slot_s, origin)
     grid, goal = (start, settings.slot_s, horizon_s), (settings.objective, settings.deadlines)
-    min_pulse_s = settings.min_pulse_s if settings.pulses else np.inf
+    min_pulse_s = settings.min_pulse_s if settings.pulses else np.inf  # inf keeps each job at one clock
     folder = origin.folder.absolute()
     files = _files_named(settings, jobs, folder)
     campaign = Campaign(*grid, *goal, cluster, apps, jobs, min_pulse_s, folder, settings.timezone, weights, wear, files)
@@ -152,13 +156,13 @@ def _files_named(settings: CampaignFile, jobs: Jobs, folder: Path) -> tuple[Path
     return tuple(folder / name for name in dict.fromkeys(names) if name)
 
 
-def _with_occupancy(
+def _add_downtime_and_background(
     site: Site, section: SiteSection, nodes: Collection[str], start: datetime, timezone: str | None, origin: Origin
 ) -> Site:
     """Return the site with the downtime and the background load from the tables that its section names."""
 
     def table(key: str, name: str, columns: Collection[str]) -> Table:
-        path = _existing(name, f"sites.{site.name}.{key}", origin)
+        path = _existing_path(name, f"sites.{site.name}.{key}", origin)
         return read_table(path, expected=columns, labels=occupancy.OCCUPANCY_LABELS, max_rows=limits.MAX_WINDOWS)
 
     if section.downtime is not None:
@@ -183,7 +187,7 @@ def _jobs_table(settings: CampaignFile, frame: pd.DataFrame | None, origin: Orig
         return table_from_frame(frame, "jobs", labels=JOB_LABELS, max_rows=limits.MAX_JOBS)
     if settings.jobs is None:
         raise origin.error("jobs", "this key is missing", 'name the jobs table, as in jobs = "jobs.csv"')
-    path = _existing(settings.jobs, "jobs", origin)
+    path = _existing_path(settings.jobs, "jobs", origin)
     return read_table(path, expected=JOB_COLUMNS, labels=JOB_LABELS, max_rows=limits.MAX_JOBS)
 
 
@@ -194,7 +198,9 @@ def _signal_tables(settings: CampaignFile, frames: Mapping[str, pd.DataFrame], o
         if name in frames:
             tables[name] = table_from_frame(frames[name], f"signals of {name}")
         elif site.signals is not None:
-            tables[name] = read_table(_existing(site.signals, f"sites.{name}.signals", origin), expected=SIGNAL_COLUMNS)
+            tables[name] = read_table(
+                _existing_path(site.signals, f"sites.{name}.signals", origin), expected=SIGNAL_COLUMNS
+            )
     return tables
 
 
@@ -204,7 +210,7 @@ def _refuse_unknown_sites(names: Collection[str], sites: Collection[str]) -> Non
             raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
 
 
-def _existing(name: str, key: str, origin: Origin) -> Path:
+def _existing_path(name: str, key: str, origin: Origin) -> Path:
     path = origin.folder / name
     with origin.at(key), reading(path):
         found = path.exists()

@@ -1,4 +1,7 @@
-"""Expand the racks of all sites into a table of single nodes."""
+"""Expand the racks of all sites into a table of single nodes.
+
+`origin` is the source of the settings, and builds errors that name the file and the key.
+"""
 
 import numpy as np
 
@@ -16,7 +19,7 @@ def build_nodes(settings: CampaignFile, types: dict[str, ResolvedType], origin: 
         raise origin.error("sites", f"more than the limit of {limits.MAX_RACKS:,} racks", "merge racks")
     type_index = {name: index for index, name in enumerate(types)}
     rack_of: dict[str, str] = {}  # by node name, in order
-    indices: list[tuple[int, int, int, int]] = []
+    indices: list[tuple[int, int, int, int]] = []  # for each node: its site, rack, node type and GPUs
     figures: dict[str, list[float]] = {figure: [] for figure in NODE_FIGURES}
 
     for site_index, (site_name, site) in enumerate(settings.sites.items()):

@@ -70,6 +70,7 @@ def check_runtimes(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str
         listed = np.array([node_type.name in apps[app] for app in app_names])[app_of]
         fits = listed & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus)
         fits &= jobs.cores <= node_type.cores
+        # A type without a column of its own falls back on `runtime_s`, which is NaN for these jobs.
         lacking = fits & no_default & np.isnan(jobs.runtime_by_type_s.get(node_type.name, jobs.runtime_s))
         if lacking.any():
             row = int(lacking.argmax())

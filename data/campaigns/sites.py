@@ -1,4 +1,10 @@
-"""Build a site from its keys and its signals table."""
+"""Build a site from its keys and its signals table.
+
+Besides `time` and the signals, the table may have two columns that name signals in each row: `forecast`, for those that
+are forecast there, and `no_figures`, for rates that have no figure and are only held.
+
+`origin` is the source of the settings, and builds errors that name the file and the key.
+"""
 
 import re
 import warnings
@@ -13,8 +19,8 @@ from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import ABSOLUTE_ZERO_C, LARGEST, SiteSection
 from pulseplan.data.campaigns.times import seconds_since
 from pulseplan.data.campaigns.unread import report_unread, words_of
-from pulseplan.data.signals.forecast import MARKS
-from pulseplan.data.signals.unknown import NO_FIGURES, marked_rows
+from pulseplan.data.signals.forecast import FORECAST_COLUMN
+from pulseplan.data.signals.unknown import NO_FIGURES, rows_without_figures
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Floats
@@ -26,7 +32,7 @@ from pulseplan.models.objective import Objective
 from pulseplan.models.signal import Signal
 
 SIGNALS = ("price_per_kwh", "carbon_g_per_kwh", "supply_c", "cop", "power_cap_w")
-SIGNAL_COLUMNS = ("time", *SIGNALS, MARKS, NO_FIGURES)
+SIGNAL_COLUMNS = ("time", *SIGNALS, FORECAST_COLUMN, NO_FIGURES)
 
 NEEDED_BY: dict[Objective, str] = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
 
@@ -64,7 +70,7 @@ def build_site(
         racks=tuple(rack.name for rack in section.racks),
         recirculation_k_per_w=_recirculation(section, f"sites.{name}.recirculation_k_per_w", origin),
         inlet_limit_c=section.inlet_limit_c,
-        batch=_batch(section, f"sites.{name}.batch", origin),
+        batch=_read_batch(section, f"sites.{name}.batch", origin),
         **steps,
     )
 
@@ -74,7 +80,7 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
 
     With `from_start`, the first row must be at or before `start`.
     """
-    table = replace(_with_time(table), read_columns=SIGNALS)
+    table = replace(_require_time_column(table), read_columns=SIGNALS)
     _check_columns(table)
     if not len(table):
         raise InputError(f"{table.source}: there are no rows; add one at or before the campaign's start")
@@ -96,23 +102,24 @@ def read_signals(table: Table, start: datetime, timezone: str | None, *, from_st
             cause = f"is also on {table.place(order[clashes[0] - 1])}, with another {name}"
             raise table.error(int(order[clashes[0]]), "time", cause, "keep one row for each time")
         signals[name] = Signal(times_s[order][~repeated], values[~repeated])
-    for name, rows in marked_rows(table).items():
+    for name, rows in rows_without_figures(table).items():
         own = signals[name]
+        # `held` is a signal of its own, which says when this one has no figure.
         signals[name] = replace(own, held=marked_steps(own, np.isin(own.times_s, times_s[rows])))
     return signals
 
 
 def forecasts_from_s(table: Table, start: datetime, timezone: str | None) -> dict[str, float]:
     """Return, for each signal that the table marks as a forecast, the time of its first marked row."""
-    if MARKS not in table:
+    if FORECAST_COLUMN not in table:
         return {}
-    table = _with_time(table)
-    marks, times_s = table.text(MARKS, blank=""), seconds_since(start, table, "time", timezone, series=True)
-    marked = {name: np.array([name in cell.casefold().split() for cell in marks]) for name in SIGNALS if name in table}
+    table = _require_time_column(table)
+    cells, times_s = table.text(FORECAST_COLUMN, blank=""), seconds_since(start, table, "time", timezone, series=True)
+    marked = {name: np.array([name in cell.casefold().split() for cell in cells]) for name in SIGNALS if name in table}
     return {name: float(times_s[rows].min()) for name, rows in marked.items() if rows.any()}
 
 
-def _batch(section: SiteSection, key: str, origin: Origin) -> Batch:
+def _read_batch(section: SiteSection, key: str, origin: Origin) -> Batch:
     batch = Batch(**dict(section.batch))
     if (batch.set_clock is None) != (batch.reset_clock is None):
         raise origin.error(key, "set_clock and reset_clock go together", "give both, or neither to use NVML")
@@ -137,7 +144,8 @@ def warn_if_short(source: str, signals: dict[str, Signal], horizon_s: float) -> 
         )
 
 
-def _with_time(table: Table) -> Table:
+def _require_time_column(table: Table) -> Table:
+    """Return the table with a column `time`, which may be the unnamed index that pandas saved, or raise InputError."""
     if "time" not in table and _UNNAMED_INDEX in table:
         return table.renamed(_UNNAMED_INDEX, "time")
     table.require("time")

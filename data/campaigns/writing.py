@@ -1,4 +1,7 @@
-"""Write a campaign as files that `load` reads back the same, with every profile spelled out."""
+"""Write a campaign as files that `load` reads back the same, with every profile spelled out.
+
+A signal is written by `given_at`, its values as the user gave them, and not as they were reduced to one a slot.
+"""
 
 import math
 from collections.abc import Mapping
@@ -16,8 +19,8 @@ from pulseplan.data.campaigns.levers.machines import supply_offsets_k
 from pulseplan.data.campaigns.schema import FORMAT, NODE_FIGURES, TypeFigures
 from pulseplan.data.campaigns.sites import SIGNALS
 from pulseplan.data.files import write_atomically
-from pulseplan.data.signals.forecast import with_marks
-from pulseplan.data.signals.unknown import with_unknown_marked
+from pulseplan.data.signals.forecast import add_forecast_column
+from pulseplan.data.signals.unknown import add_no_figures_column
 from pulseplan.data.tables import write_table
 from pulseplan.models import hostlist
 from pulseplan.models.arrays import Floats
@@ -53,7 +56,9 @@ def write_campaign(campaign: Campaign, folder: Path) -> Path:
     if campaign.min_pulse_s:
         settings |= {"pulses": False} if campaign.min_pulse_s == math.inf else {"min_pulse_s": campaign.min_pulse_s}
     settings |= {"node_types": types, "apps": {app: curves for app, curves in apps.items() if curves}}
-    settings["sites"] = {site.name: _site(campaign, index, types, folder) for index, site in enumerate(cluster.sites)}
+    settings["sites"] = {
+        site.name: _write_site(campaign, index, types, folder) for index, site in enumerate(cluster.sites)
+    }
     settings |= levers.campaign_keys(campaign)
 
     jobs = campaign.jobs.to_frame()
@@ -77,9 +82,12 @@ def names_written(campaign: Campaign) -> list[str]:
     return ["campaign.toml", "jobs.csv", *(table_name(key, site) for site in sites for key in keys)]
 
 
-def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path) -> dict[str, Any]:
+def _write_site(
+    campaign: Campaign, index: int, types: Mapping[str, Mapping[str, object]], folder: Path
+) -> dict[str, Any]:
     """Write the tables of site `index` into `folder`, and return the site's keys."""
     site, nodes = campaign.cluster.sites[index], campaign.cluster.nodes
+    # Loading adds the site's `supply_offset_k` to each node's offset, so it is taken off again here.
     nodes = replace(nodes, inlet_offset_c=nodes.inlet_offset_c - supply_offsets_k(campaign.cluster.sites, nodes))
     keys: dict[str, Any] = {"supply_c": float(site.supply_c.given_at(np.zeros(1))[0])}
     keys |= {
@@ -89,7 +97,7 @@ def _site(campaign: Campaign, index: int, types: Mapping[str, Mapping[str, objec
     if site.recirculation_k_per_w.any():
         keys["recirculation_k_per_w"] = site.recirculation_k_per_w.tolist()
     tables = {
-        "signals": _signals(site, campaign),
+        "signals": _signals_table(site, campaign),
         "downtime": pd.DataFrame([each._asdict() | {"nodes": hostlist.fold(each.nodes)} for each in site.downtime]),
         "background": pd.DataFrame([each._asdict() | {"rack": site.racks[each.rack]} for each in site.background]),
     }
@@ -115,7 +123,7 @@ def one_or_each(values: Floats) -> float | list[float]:
     return values.tolist() if np.ptp(values) else float(values[0])
 
 
-def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
+def _signals_table(site: Site, campaign: Campaign) -> pd.DataFrame:
     """Return a site's signals table from the start to at least the horizon, with the hours without figures marked."""
     signals = {name: signal for name in SIGNALS if (signal := getattr(site, name)) is not None}
     if site.supply_range:
@@ -126,12 +134,14 @@ def _signals(site: Site, campaign: Campaign) -> pd.DataFrame:
         {name: signal.given_at(times_s) for name, signal in signals.items()}, _instants(campaign.start, times_s)
     )
     is_held = {name: _is_held(signals[name], campaign.start) for name in RATES if name in signals}
-    marks = {name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()}
-    return with_marks(with_unknown_marked(frame, is_held), marks).rename_axis("time").reset_index()
+    forecast_starts = {
+        name: _instants(campaign.start, np.array([time_s]))[0] for name, time_s in site.forecast_from_s.items()
+    }
+    return add_forecast_column(add_no_figures_column(frame, is_held), forecast_starts).rename_axis("time").reset_index()
 
 
 def _is_held(rate: Signal, start: datetime) -> "pd.Series[bool]":
-    """Return whether a rate lacks a figure, in steps from the start on."""
+    """Return whether a rate lacks a figure, as a step function of time from the start on."""
     steps = held_steps(rate)
     times_s = np.unique(steps.times_s.clip(0))
     return pd.Series(steps.given_at(times_s) > 0, _instants(start, times_s))

@@ -67,10 +67,11 @@ def allocations_in(listing: Listing, zone: ZoneInfo | None, ours: Collection[str
     rows = zip(node_lists(listing.table, "nodes"), *columns, *_windows_s(listing, zone), strict=True)
     for nodes, name, gres, tres, flags, start_s, end_s in rows:
         if is_job:
+            # A start of 0 means that the window is already open.
             yield Allocation(f"job {name}", nodes, 0, end_s, _gpus_of_job(gres, tres, len(nodes)))
         else:
             whole_nodes = Allocation(f"reservation {name}", nodes, float(np.nan_to_num(start_s)), end_s, math.inf)
-            yield _with_flags(whole_nodes, flags.upper().split(","), listing)
+            yield _apply_flags(whole_nodes, flags.upper().split(","), listing)
 
 
 def _holds_nodes(state: str) -> bool:
@@ -106,7 +107,7 @@ def _gpus_of_job(gres: str, tres: str, nodes: int) -> float:
     return 0 if tres and not tres.endswith(MAY_BE_CUT) and not gres.endswith(MAY_BE_CUT) else math.inf
 
 
-def _with_flags(reservation: Allocation, flags: list[str], listing: Listing) -> Allocation:
+def _apply_flags(reservation: Allocation, flags: list[str], listing: Listing) -> Allocation:
     """Apply a reservation's flags: floating in time, for maintenance, or recurring."""
     if "TIME_FLOAT" in flags:
         _warn(

@@ -1,6 +1,9 @@
 """Estimate the background load: the power that other people's jobs and reservations add to each rack.
 
 An *allocation* is a window of time in which a job or a reservation holds some nodes.
+
+An allocation's `gpus` are those in use on each node: inf for all, and None if the nodes stand idle. `document` is the
+campaign file, with its nodes, node types and apps.
 """
 
 from collections import defaultdict

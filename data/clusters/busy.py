@@ -3,6 +3,9 @@
 A *listing* is the saved output of scontrol, sinfo or squeue. An *allocation* is a window of time in which a job or a
 reservation holds some nodes. Its nodes become *downtime*, which no planned job may use, and its power becomes their
 racks' *background load*.
+
+A node's `down_as` is its Slurm state if no job can start on it, and otherwise empty. Times are Unix times, and a window
+that starts at 0 or ends at inf is open on that side.
 """
 
 import math
@@ -22,7 +25,7 @@ from pulseplan.data.clusters.allocations import Allocation, allocations_in, chec
 from pulseplan.data.clusters.background import Loads, background_w, highest_w
 from pulseplan.data.clusters.inventory import Node, nodes_in
 from pulseplan.data.clusters.listings import Listing, read_listing
-from pulseplan.data.clusters.recurrence import with_repeats
+from pulseplan.data.clusters.recurrence import repeat_recurring
 from pulseplan.data.outputs import Destination
 from pulseplan.data.tables import read_table, write_table
 from pulseplan.data.tables.cells import fold
@@ -100,7 +103,7 @@ def import_busy(
             if rows or getattr(site, key):
                 destination.check_inputs([name])
                 if getattr(site, key):
-                    tables[path] = _with_rows(path, key, rows, keeps_states=not states)
+                    tables[path] = _replace_imported_rows(path, key, rows, keeps_states=not states)
                 else:  # a file that the campaign does not name is not its table to add to
                     tables[path] = _new_table(key, rows)
                     new_names.append(name)
@@ -121,7 +124,7 @@ def _allocations(
     zone = zone_named(zone_name) if zone_name else None
     found = [each for listing in listings if listing.kind != "nodes" for each in allocations_in(listing, zone, ours)]
     found = [each for each in found if any(name in document.nodes.index_of for name in each.nodes)]
-    return [each for each in with_repeats(found, document, zone) if each.end_s > document.start.timestamp()]
+    return [each for each in repeat_recurring(found, document, zone) if each.end_s > document.start.timestamp()]
 
 
 def _on_nodes(allocations: Sequence[Allocation], here: set[str]) -> list[Allocation]:
@@ -158,7 +161,7 @@ def _new_table(key: str, rows: list[Row]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[name for name in _columns(key) if not name.endswith("_s")])
 
 
-def _with_rows(path: Path, key: str, rows: list[Row], *, keeps_states: bool) -> pd.DataFrame:
+def _replace_imported_rows(path: Path, key: str, rows: list[Row], *, keeps_states: bool) -> pd.DataFrame:
     """Return the table at `path` with `rows` in place of its imported rows. The user's own rows stay.
 
     With `keeps_states`, the imported rows for nodes that are down stay too.

@@ -69,7 +69,7 @@ def _aligned(lines: list[str], above: int, path: Path) -> Columns:
         words = [line[span.start : span.end] for span in spans]
         if not words or _has_no_nodes(words, headers):
             continue
-        column = _run_together(spans, titles)
+        column = _first_overflowing_column(spans, titles)
         if column is not None:
             raise InputError(
                 f"{path}, line {number}: Slurm cut the cell under {headers[column].upper()} at the column's width, "
@@ -103,6 +103,7 @@ def _has_no_nodes(words: list[str], headers: list[str]) -> bool:
 def _full_spans(titles: list[_Span], line_length: int) -> list[set[_Span]]:
     """Return, for each column, the spans at which a cell would fill it, going by the blanks that pad the header."""
     ends = [title.start for title in titles[1:]]
+    # The blanks after the last header may have been trimmed. If the other columns have the default width, so has it.
     is_default = bool(ends) and all(end % _DEFAULT_WIDTH == 0 for end in ends)
     was_trimmed = line_length == titles[-1].end
     ends.append(titles[-1].start + _DEFAULT_WIDTH if is_default and was_trimmed else line_length)
@@ -121,7 +122,7 @@ def _full_spans(titles: list[_Span], line_length: int) -> list[set[_Span]]:
     return spans_by_column
 
 
-def _run_together(spans: list[_Span], titles: list[_Span]) -> int | None:
+def _first_overflowing_column(spans: list[_Span], titles: list[_Span]) -> int | None:
     """The first padded column whose cell goes on into the next column, while the cell after that is in its place."""
     for column, (span, title, following) in enumerate(zip(spans, titles, titles[1:], strict=False)):
         if span.start == title.start and title.end + 1 < following.start < span.end:
@@ -135,6 +136,7 @@ def _under_titles(spans: list[_Span], titles: list[_Span]) -> dict[int, _Span] |
     """Each cell by the column whose title it begins or ends with, or None if the row is not laid out so."""
     by_start = {title.start: column for column, title in enumerate(titles)}
     by_end = {title.end: column for column, title in enumerate(titles)}
+    # Column -1 stands for a cell that lines up with no title.
     placed = {by_start.get(span.start, by_end.get(span.end, -1)): span for span in spans}
     is_cut_short = len(spans) < len(titles) and len(titles) - 1 not in placed
     return None if -1 in placed or len(placed) < len(spans) or is_cut_short else placed

@@ -2,6 +2,8 @@
 
 A *listing* is the saved output of scontrol, sinfo or squeue. It gives a node's GPUs in a list of generic resources
 (GRES) or of trackable ones (TRES).
+
+sinfo cuts a cell at its column's width, and the listing's reader appends `MAY_BE_CUT` to a list that fills it.
 """
 
 import re
@@ -66,10 +68,10 @@ def _whole_gres(listing: Listing) -> list[str]:
     """The cells of generic resources, once it is clear that sinfo cut no count of GPUs from them."""
     if not listing.in_columns or "gres" not in listing.table:
         return listing.cells("gres")
-    marked = listing.cells("gres")
-    cells = [cell.removesuffix(MAY_BE_CUT) for cell in marked]
+    cells_with_cut_sign = listing.cells("gres")
+    cells = [cell.removesuffix(MAY_BE_CUT) for cell in cells_with_cut_sign]
     table = listing.table.with_text("gres", cells)
-    full_rows = [row for row, cell in enumerate(marked) if cell.endswith(MAY_BE_CUT)]
+    full_rows = [row for row, cell in enumerate(cells_with_cut_sign) if cell.endswith(MAY_BE_CUT)]
     for row, cell in enumerate(cells):
         if _GPU_WITHOUT_COUNT.search(cell):
             raise table.error(row, "gres", "gives no number of GPUs, as when sinfo cuts a cell at its width", _UNCUT)

@@ -26,13 +26,13 @@ _DAYS_OF_WEEK = {"WEEKDAY": (0, 1, 2, 3, 4), "WEEKEND": (5, 6)}  # from Monday
 _SPAN_WITHOUT_JOBS_S = 4 * _WEEK_S
 
 
-def with_repeats(
+def repeat_recurring(
     allocations: Sequence[Allocation], document: CampaignDocument, zone: ZoneInfo | None
 ) -> list[Allocation]:
     """Return the allocations, with each recurring one repeated up to the campaign's horizon.
 
-    A derived horizon always reaches past the last window that ends. So if the campaign has no `horizon_s`, the last
-    window is given no end, and no plan can use the nodes at a time that is reserved.
+    If the campaign has no `horizon_s`, its horizon is derived, and always reaches past the last downtime that ends.
+    No number of repeats would cover it. So the last repeat is given no end, which keeps plans out of later ones.
     """
     once = [allocation for allocation in allocations if not allocation.recurrence]
     recurring = [allocation for allocation in allocations if allocation.recurrence]

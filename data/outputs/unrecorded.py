@@ -86,7 +86,11 @@ _FORMS = {
 
 
 def is_recognised(command: str, folder: Path, name: str, recorded: Collection[str]) -> bool:
-    """Whether the file looks as the command leaves it. `recorded` are the files of which the folder has a record."""
+    """Whether the file looks as the command leaves it. `recorded` are the files of which the folder has a record.
+
+    It must begin as the command's files do, and be no newer than the file that the command writes last, since a later
+    change is the user's edit.
+    """
     if command in ("export", "replan") and _has_form(_FOLDER, folder / "plan.json"):
         forms = _FOLDER
     elif command == "export" and name == "transfers.csv":

@@ -76,7 +76,8 @@ def read_sbatch(script: str, shape: Shape) -> Request:
         request.name = str(options.pop("job-name"))
     if "dependency" in options:
         request.dependency = _dependency(options.pop("dependency"))
-    # A plan keeps the first three whichever nodes it chooses, and gives the job all its time.
+    # These are not passed on. The first three were checked above to hold whichever nodes the plan chooses, and
+    # `time-min` would let Slurm give the job less time than the plan needs.
     for name in ("nodes", "nodelist", "exclude", "time-min"):
         options.pop(name, None)
     return request
@@ -141,10 +142,16 @@ def _checked_gpus(options: dict[str, Value], shape: Shape) -> str | None:
     """Check that every request for GPUs comes to the table's number on each node. Returns their type, if named."""
     tasks = _number(options, "ntasks", 0) / shape.nodes or _number(options, "ntasks-per-node", 1)
     # The factor that turns each option's count into GPUs on one node.
-    times = {"gres": 1.0, "gpus-per-node": 1.0, "gpus": 1 / shape.nodes, "gpus-per-task": tasks, "tres-per-task": tasks}
-    times["gpus-per-socket"] = _number(options, "sockets-per-node", 1)
+    to_gpus_per_node = {
+        "gres": 1.0,
+        "gpus-per-node": 1.0,
+        "gpus": 1 / shape.nodes,
+        "gpus-per-task": tasks,
+        "tres-per-task": tasks,
+    }
+    to_gpus_per_node["gpus-per-socket"] = _number(options, "sockets-per-node", 1)
     gpu_type = None
-    for name in (name for name in times if name in options):
+    for name in (name for name in to_gpus_per_node if name in options):
         line, items = _line(name, options[name]), str(options[name]).split(",")
         if name not in _GPU_COUNTS:
             matches = (re.fullmatch(r"(?:gres[/:])?gpu(?:[:=](.*))?", item) for item in items)
@@ -155,7 +162,7 @@ def _checked_gpus(options: dict[str, Value], shape: Shape) -> str | None:
             kind, _, count = item.replace("=", ":").rpartition(":")
             if not count.isdecimal():
                 kind, count = item, "1"
-            check_count(line, round(int(count[:10]) * times[name], 6), "gpus_per_node", shape.gpus_per_node)
+            check_count(line, round(int(count[:10]) * to_gpus_per_node[name], 6), "gpus_per_node", shape.gpus_per_node)
             _check_gpu_type(line, kind, shape)
             gpu_type = kind or gpu_type
     if "ntasks" in options and "ntasks-per-gpu" in options:

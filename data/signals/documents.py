@@ -41,6 +41,7 @@ def table_in_document(document: object, source: str, key: str | None) -> Table:
 
     tables = {name: _table(records, source) for name, records in records_by_key.items()}
     series = _series_among(tables)
+    # Prefer a table under a usual key, unless it lies within another table that has times and numbers.
     main = [name for name in _MAIN_KEYS if name in series and not any(_is_within(each, name) for each in series)]
     choices = main[:1] or series or list(tables)
     if len(choices) > 1:
@@ -136,6 +137,7 @@ def _arrays_as_records(node: _Record) -> list[_Record]:
     if any(isinstance(cell, int | float) for cells in shorter for cell in cells):
         return []
     arrays = {name: cells for name, cells in arrays.items() if len(cells) == longest}
+    # A table needs a time and a figure. A list of objects that is as long as the arrays is likelier to be the table.
     if len(arrays) < 2 or any(len(_entries(child, dict)) >= longest for child in node.values()):
         return []
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
@@ -149,6 +151,7 @@ def _plain_array(node: object) -> list[Any]:
 
 
 def _flattened(record: _Record, prefix: str = "") -> _Record:
+    """Return a record with nested objects spread out under dotted headers, and without its lists."""
     cells: _Record = {}
     for name, cell in record.items():
         if isinstance(cell, dict):

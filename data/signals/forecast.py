@@ -12,8 +12,8 @@ import pandas as pd
 from pulseplan.data.signals.gaps import Series, figures_end, stamp, warn
 from pulseplan.models.errors import InputError
 
-MARKS = "forecast"  # the column that names, in each row, the signals that are forecast there
-_MOST_PERIODS = 4  # the latest weeks, or days, that are averaged
+FORECAST_COLUMN = "forecast"  # the column that names, in each row, the signals that are forecast there
+_MOST_SEASONS = 4  # the latest weeks, or days, that are averaged
 _MOST_ROWS = 1_000_000
 _DAY, _WEEK = pd.Timedelta(days=1), pd.Timedelta(weeks=1)
 
@@ -29,34 +29,37 @@ def forecast(history: Series, until: pd.Timestamp, zone: tzinfo | None, source: 
     times = pd.DatetimeIndex(history.index[history.index < end])
     if len(times) < 2 or end - times[0] < _DAY:
         raise InputError(f"{source}: a forecast needs at least a day of history; download a few weeks")
-    period = _WEEK if end - times[0] >= _WEEK else _DAY
-    if period == _DAY:
+    season = _WEEK if end - times[0] >= _WEEK else _DAY
+    if season == _DAY:
         warn(f"{source}: with less than a week of history, the forecast repeats a typical day")
     step = min(end - times[-1], pd.Timedelta(hours=1))
     if (until - end) / step > _MOST_ROWS:
         raise InputError(f"a forecast to {stamp(until)} has more than the limit of {_MOST_ROWS:,} rows; shorten it")
-    recent = pd.date_range(end - period * min((end - times[0]) // period, _MOST_PERIODS), end, freq=step)[:-1]
+    recent = pd.date_range(end - season * min((end - times[0]) // season, _MOST_SEASONS), end, freq=step)[:-1]
     ahead = pd.date_range(end, max(until, end), freq=step)
     ahead = ahead[ahead < until]
 
     def phase(instants: pd.DatetimeIndex) -> pd.Index:
-        return (instants.tz_convert(zone or UTC).tz_localize(None) - pd.Timestamp(0)) % period
+        """Return how far into its local week, or day, each instant is."""
+        return (instants.tz_convert(zone or UTC).tz_localize(None) - pd.Timestamp(0)) % season
 
     typical = history.reindex(recent, method="ffill").groupby(phase(recent)).mean()
     values = typical.reindex(phase(ahead), method="nearest").to_numpy()
     return pd.Series(np.round(values, 10), ahead)
 
 
-def marked_from(frame: pd.DataFrame) -> dict[str, pd.Timestamp]:
+def read_forecast_starts(frame: pd.DataFrame) -> dict[str, pd.Timestamp]:
     """Return the time at which each signal's forecast begins, for a table that is indexed by ascending time."""
     # Backwards, so that each signal's earliest time is the one that stays.
-    cells = frame[MARKS].fillna("").drop_duplicates()[::-1] if MARKS in frame else pd.Series()
+    cells = frame[FORECAST_COLUMN].fillna("").drop_duplicates()[::-1] if FORECAST_COLUMN in frame else pd.Series()
     return {name: time for time, cell in zip(cells.index, cells, strict=True) for name in str(cell).split()}
 
 
-def with_marks(frame: pd.DataFrame, starts: Mapping[str, pd.Timestamp]) -> pd.DataFrame:
+def add_forecast_column(frame: pd.DataFrame, starts: Mapping[str, pd.Timestamp]) -> pd.DataFrame:
     """Return the table with a new column `forecast`, given when each signal's forecast begins, if any does."""
-    frame = frame.drop(columns=MARKS, errors="ignore")
+    frame = frame.drop(columns=FORECAST_COLUMN, errors="ignore")
     if starts:
-        frame[MARKS] = [" ".join(name for name, start in starts.items() if time >= start) for time in frame.index]
+        frame[FORECAST_COLUMN] = [
+            " ".join(name for name, start in starts.items() if time >= start) for time in frame.index
+        ]
     return frame

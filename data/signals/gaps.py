@@ -17,7 +17,7 @@ from pulseplan.models.errors import InputError, PulseplanWarning
 Series: TypeAlias = "pd.Series[float]"  # indexed by rising instants in UTC. NaN: no figure until the next row
 
 _HOUR_S = 3600
-_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # a gap that passes both is a hole
+_MOST_BLANK_ROWS, _MOST_BLANK_TIME = 3, pd.Timedelta(hours=3)  # see `blank_out_holes`
 _LEAST_REGULAR_SHARE = 0.75  # of the steps; a series with fewer regular ones is a tariff in steps
 _LONG_STEP = 1.5  # times the usual step, beyond which rows are missing
 _DAY = pd.Timedelta(days=1)
@@ -52,7 +52,7 @@ def figures_end(series: Series) -> pd.Timestamp:
     return pd.Timestamp(series.index[after]) if after < len(series) else end_of(series.index)
 
 
-def closed(series: Series) -> Series:
+def with_explicit_end(series: Series) -> Series:
     """Return the series with NaN where it ends, so that its end no longer depends on the spacing of its rows."""
     end = figures_end(series)
     return series if end == _NEVER else series.reindex(series.index.union(pd.DatetimeIndex([end])))
@@ -77,10 +77,12 @@ def published_series(table: Table, header: str, starts: pd.DatetimeIndex, values
     return series.dropna()
 
 
-def with_holes(source: str, series: Series, starts: pd.DatetimeIndex) -> Series:
+def blank_out_holes(source: str, series: Series, starts: pd.DatetimeIndex) -> Series:
     """Return a published price or carbon intensity with NaN at the start of each long hole, and warn of those.
 
-    `starts` are the times of all rows, the blank ones too. A hole is a run of blank rows, absent rows or both.
+    `starts` are the times of all rows, the blank ones too. A gap is a run of blank rows, of rows that are absent
+    from the file, or of both. It is a hole if it lasts longer than `_MOST_BLANK_TIME`, and also has an absent row or
+    more than `_MOST_BLANK_ROWS` blank ones.
     """
     times = starts.unique().sort_values()
     absent = _starts_of_absent_rows(times)
@@ -157,21 +159,23 @@ def usual_steps_s(times: pd.DatetimeIndex) -> Floats:
     That is the length of the nearest regular steps on either side, whichever are longer.
     """
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
+    # A step is regular if it equals a neighbouring step, or is at most an hour and equals the last step but one.
     like_neighbour = (steps_s == steps_s.shift(1)) | (steps_s == steps_s.shift(-1))
     even_s = steps_s.where(like_neighbour | ((steps_s == steps_s.shift(2)) & (steps_s <= _HOUR_S)))
     usual_s = np.fmax(even_s.ffill().to_numpy(), even_s.bfill().to_numpy())
-    longest_s = np.fmax(even_s.min(), _HOUR_S)  # two equal holes in a row are not a resolution
+    # Two equal gaps in a row would pass for regular steps. So no resolution is longer than an hour, unless all are.
+    longest_s = np.fmax(even_s.min(), _HOUR_S)
     return np.asarray(np.minimum(usual_s, longest_s))
 
 
 def _warn_of_absent_rows(source: str, times: pd.DatetimeIndex) -> None:
     """Warn of steps that are much longer than the local resolution. A change from hours to quarter hours is no gap."""
     steps_s = pd.Series((times[1:] - times[:-1]).total_seconds())
-    holes = steps_s[steps_s > _LONG_STEP * usual_steps_s(times)]
-    if len(holes):
-        row = int(holes.index[int(holes.argmax())])
-        places = "places" if len(holes) > 1 else "place"
+    long_steps_s = steps_s[steps_s > _LONG_STEP * usual_steps_s(times)]
+    if len(long_steps_s):
+        row = int(long_steps_s.index[int(long_steps_s.argmax())])
+        places = "places" if len(long_steps_s) > 1 else "place"
         warn(
-            f"{source}: rows are missing in {len(holes):,} {places}, the longest between "
+            f"{source}: rows are missing in {len(long_steps_s):,} {places}, the longest between "
             f"{stamp(times[row])} and {stamp(times[row + 1])}; the value before holds there"
         )

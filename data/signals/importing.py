@@ -2,6 +2,10 @@
 
 A *series* is a step function of time, in which NaN means that there is no figure until the next row. Each row of a
 download is for one *period*, such as an hour, and publishers label it by either its start or its end.
+
+Three time zones may be known: `file_zone`, in which the file or its publisher writes times; `given_zone`, from
+--timezone; and `source.local_zone`, the clock of the publisher's market. The file's own zone comes first for reading
+its times. The user's comes first for fees and forecasts, which follow local working hours.
 """
 
 import math
@@ -17,15 +21,15 @@ import pandas as pd
 
 from pulseplan.data.outputs import Destination
 from pulseplan.data.signals import periods, selecting, time_columns
-from pulseplan.data.signals.forecast import forecast, marked_from, with_marks
-from pulseplan.data.signals.gaps import Series, figures_end, published_series, warn, with_holes
-from pulseplan.data.signals.merging import merged, read_signals, with_history
+from pulseplan.data.signals.forecast import add_forecast_column, forecast, read_forecast_starts
+from pulseplan.data.signals.gaps import Series, blank_out_holes, figures_end, published_series, warn
+from pulseplan.data.signals.merging import merge_column, read_signals, splice_into_published
 from pulseplan.data.signals.sources import Source, open_source
 from pulseplan.data.signals.stated_units import refuse_row_of_units, resolve_unit
 from pulseplan.data.signals.tariff import billed, parse_fee, parse_markup
 from pulseplan.data.signals.times import Times, join_times
 from pulseplan.data.signals.units import UNIT_CHOICES, Unit, unit_in
-from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, marked_rows
+from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, rows_without_figures
 from pulseplan.data.signals.zones import parse_zone, stated_zone
 from pulseplan.data.tables import Table, table_content, write_table
 from pulseplan.data.tables.cells import fold
@@ -38,8 +42,9 @@ _OUTDOOR_HEADER = re.compile(r"temperature_2m|outdoor|outside", re.I)
 _STRONG_CURRENCIES = ("EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD")  # in which markets reach about 20 a kWh
 _MOST_IN_STRONG_CURRENCY, _MOST_IN_ANY_CURRENCY = 90, 1e8  # a kWh, of either sign
 _MOST_AIR_C = 90  # of either sign
-# Numbers such as 999 and 9999.99, with which some publishers mark a missing value.
+# Numbers such as 999 and 9999.99, which some publishers write in place of a missing value.
 _NINES = [float("9" * digits + decimals) for digits in range(3, 12) for decimals in ("", ".9", ".99", ".999")]
+_LEAST_REAL_NINES_PER_KWH, _MOST_REAL_NINES_PER_KWH = -5, 10_000  # between these, such a number is taken as a price
 
 
 def import_signals(
@@ -117,35 +122,41 @@ def import_signals(
     units = _units_by_column(source, time_headers.headers)
     header = selecting.choose_value_column(rows, units, signal, column)
     file_unit = resolve_unit(rows, header, units[header], signal, unit)
-    # A column with a unit holds figures, so it may show the decimal mark though it is not the one imported.
+    # Whether 1.234 has a decimal point or a thousands separator is inferred from the cells of `read_columns`. Any
+    # column with a unit holds figures, so it is evidence even if it is not the one imported.
     rows = replace(rows, read_columns=[name for name, own_unit in units.items() if own_unit])
 
     file_zone = stated_zone(rows, time_headers.headers) or source.zone
-    is_known_end = period_end is None and time_headers.deciding_header.upper() in source.end_headers
+    # Some publishers label periods by their ends under a header that does not say so.
+    is_known_end = period_end is None and time_headers.start_or_end_header.upper() in source.end_headers
     times = join_times(rows, time_headers, file_zone or given_zone, is_known_end or period_end)
     selecting.refuse_interleaved_series(times.table, times.readings, [name for name in units if name != header])
     series = _read_series(times, header, file_unit, file_zone or given_zone)
     if period_end is None:
-        periods.warn_of_assumed_ends(times, time_headers.deciding_header)
+        periods.warn_of_assumed_ends(times, time_headers.start_or_end_header)
+    # The file's zone overrides --timezone, which is then left unused unless some fee depends on the local time.
     if file_zone and given_zone and all(fee.is_flat for fee in tariff_fees):
         _warn_if_zones_differ(str(path), series, file_zone, given_zone)
 
     if signal == "price_per_kwh":
-        header_zone = None if isinstance(file_zone, fixed_offset) else file_zone
-        series = billed(series, tariff_markup, tariff_fees, given_zone or source.local_zone or header_zone)
+        # A fixed offset such as UTC says how the file writes times, but not what the local clock shows.
+        regional_file_zone = None if isinstance(file_zone, fixed_offset) else file_zone
+        series = billed(series, tariff_markup, tariff_fees, given_zone or source.local_zone or regional_file_zone)
     if signal == "supply_c":
         if offset is None and floor is None and ceiling is None and _OUTDOOR_HEADER.search(header):
             warn(f"{path}: outdoor air is taken as the supply air; --offset, --floor and --ceiling describe cooling")
         series = (series + (offset or 0)).clip(floor, ceiling)
     series = series.round(_DECIMALS) + 0.0  # adding 0.0 turns a negative zero into zero
 
-    local_zone = given_zone or source.local_zone or file_zone
+    forecast_zone = given_zone or source.local_zone or file_zone
     is_merging = out is not None and merge and Path(out).is_file()
     out_path = Path(out or "")
     old = read_signals(out_path) if is_merging else pd.DataFrame()
-    series = with_history(old, series, signal, out_path)
-    series, forecast_starts = _with_forecast(old, series, signal, forecast_until, local_zone, str(path))
-    indexed = with_marks(merged(old, series, signal, out_path, may_drop_rows=overwrite), forecast_starts)
+    # First join the series to this signal's earlier figures, so that a forecast can learn from both. Only then put it
+    # beside the table's other columns.
+    series = splice_into_published(old, series, signal, out_path)
+    series, forecast_starts = _extend_by_forecast(old, series, signal, forecast_until, forecast_zone, str(path))
+    indexed = add_forecast_column(merge_column(old, series, signal, out_path, may_drop_rows=overwrite), forecast_starts)
     frame = indexed.rename_axis("time").reset_index()
     if is_merging:  # an edit, which leaves a table that no single import wrote
         write_table(frame, out_path.resolve())
@@ -167,18 +178,18 @@ def _wanted_rows(table: Table, path: str | Path, where: Mapping[str, str], day_f
     return replace(rows, date_order="day first" if day_first else "month first")
 
 
-def _with_forecast(
+def _extend_by_forecast(
     old: pd.DataFrame, series: Series, signal: str, forecast_until: str | None, zone: tzinfo | None, source: str
 ) -> tuple[Series, dict[str, pd.Timestamp]]:
     """Extend the series by any forecast, and also return when each signal's forecast begins.
 
     Without `forecast_until`, a forecast of this signal in the table `old` is made afresh, up to the same end.
     """
-    starts = marked_from(old)
+    starts = read_forecast_starts(old)
     had_forecast = starts.pop(signal, None) is not None
     until = figures_end(figures_of(old, signal)) if had_forecast else None
     if forecast_until is not None:
-        until = _instant(forecast_until, figures_end(series), zone)
+        until = _parse_forecast_until(forecast_until, figures_end(series), zone)
     if until is not None and len(ahead := forecast(series, until, zone, source)):
         series = pd.concat([series[series.index < ahead.index[0]], ahead])
         starts[signal] = ahead.index[0]
@@ -193,6 +204,7 @@ def _destination(download: Path, out: Path, signal: str, overwrite: bool) -> Des
 
 
 def _check_options(signal: str, *, has_tariff: bool, air: tuple[float | None, float | None, float | None]) -> None:
+    """Refuse an unknown signal, and options that do not suit it. `air` is --offset, --floor and --ceiling."""
     if signal not in UNIT_CHOICES:
         nearest = [name for name in UNIT_CHOICES if signal.casefold() in name]
         fix = f"did you mean {nearest[0]!r}?" if len(nearest) == 1 else suggest(signal, UNIT_CHOICES)
@@ -232,13 +244,13 @@ def _read_series(times: Times, header: str, unit: Unit, zone: tzinfo | None) -> 
     series = published_series(table, header, starts, values)
     if unit.signal not in RATES:
         return series
-    if (marked := marked_rows(table).get(fold(header))) is None:
-        return with_holes(table.source, series, starts)
-    # A signals table, which says itself where its figures are missing.
-    series = series.mask(series.index.isin(starts[marked]))
+    if (lacks_figure := rows_without_figures(table).get(fold(header))) is None:
+        return blank_out_holes(table.source, series, starts)
+    # The download is itself a signals table, whose column `no_figures` says where the figures are missing.
+    series = series.mask(series.index.isin(starts[lacks_figure]))
     if series.isna().all():
         raise InputError(f"{table.source}: every {header} is marked in {NO_FIGURES}; import a file that has figures")
-    return series[series.notna().cummax()]
+    return series[series.notna().cummax()]  # from the first figure on
 
 
 def _check_range(table: Table, header: str, unit: Unit, values: Floats) -> None:
@@ -254,13 +266,14 @@ def _check_range(table: Table, header: str, unit: Unit, values: Floats) -> None:
 
 
 def _is_no_price(per_kwh: Floats, unit: Unit) -> Bools:
-    """Mark the prices that no market reaches in their currency, and marks for "no value" such as -9999.
+    """Return which prices no market reaches in their currency, or are placeholders for "no value" such as -9999.
 
-    Nines alone make no mark, since -999 and 9999 a MWh are real prices.
+    A number made of nines is a placeholder only if it is also extreme, since -999 and 9999 a MWh are real prices.
     """
     limit = _MOST_IN_STRONG_CURRENCY if unit.currency in _STRONG_CURRENCIES else _MOST_IN_ANY_CURRENCY
     is_nines = np.isin(np.round(np.abs(per_kwh) / unit.scale, 3), _NINES)
-    return (np.abs(per_kwh) > limit) | (is_nines & ((per_kwh < -5) | (per_kwh > 10_000)))
+    is_placeholder = is_nines & ((per_kwh < _LEAST_REAL_NINES_PER_KWH) | (per_kwh > _MOST_REAL_NINES_PER_KWH))
+    return (np.abs(per_kwh) > limit) | is_placeholder
 
 
 def _warn_if_zones_differ(source: str, series: Series, file_zone: tzinfo, given_zone: tzinfo) -> None:
@@ -269,7 +282,7 @@ def _warn_if_zones_differ(source: str, series: Series, file_zone: tzinfo, given_
         warn(f"{source}: the file's times are in {file_zone}, so --timezone {given_zone} is not used")
 
 
-def _instant(text: str, after: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
+def _parse_forecast_until(text: str, after: pd.Timestamp, zone: tzinfo | None) -> pd.Timestamp:
     """Parse --forecast-until, which is a date in `zone` or a number of days after `after`."""
     if days := re.fullmatch(r"(\d{1,4}) ?d", text.strip()):
         return after + pd.Timedelta(days=int(days[1]))
@@ -283,6 +296,7 @@ def _instant(text: str, after: pd.Timestamp, zone: tzinfo | None) -> pd.Timestam
 
 
 def _already_holds(out: Path, indexed: pd.DataFrame) -> bool:
+    """Whether the file `out` has exactly this table, so that nothing needs writing."""
     try:
         return read_signals(out).equals(indexed)
     except InputError:

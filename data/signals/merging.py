@@ -1,7 +1,8 @@
 """Add a series to a signals table of any resolution.
 
 A *series* is a step function of time, in which NaN means that there is no figure until the next row. A *rate* is a
-price or a carbon intensity. Where it has no figure, a table *holds* the value before and marks the row.
+price or a carbon intensity. Where it has no figure, a table *holds* the value before, and names the
+rate in that row's cell of the column `no_figures`. The column `forecast` likewise names the signals that are forecast.
 """
 
 from pathlib import Path
@@ -9,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pulseplan.data.signals.forecast import MARKS, marked_from
-from pulseplan.data.signals.gaps import Series, closed, end_of, figures_end, stamp, warn
+from pulseplan.data.signals.forecast import FORECAST_COLUMN, read_forecast_starts
+from pulseplan.data.signals.gaps import Series, end_of, figures_end, stamp, warn, with_explicit_end
 from pulseplan.data.signals.units import UNIT_CHOICES
-from pulseplan.data.signals.unknown import NO_FIGURES, figures_of, marked_rows, with_unknown_marked
+from pulseplan.data.signals.unknown import NO_FIGURES, add_no_figures_column, figures_of, rows_without_figures
 from pulseplan.data.tables import read_table
 from pulseplan.models.errors import InputError
 from pulseplan.models.held_rates import RATES
@@ -30,42 +31,43 @@ def read_signals(path: Path) -> pd.DataFrame:
     frame = table.to_frame().drop(columns=table.header("time"))
     for header in signals:
         frame[header] = table.numbers(header, allow_inf=True)
-    if MARKS in table:
-        signals[table.header(MARKS)] = MARKS
+    if FORECAST_COLUMN in table:
+        signals[table.header(FORECAST_COLUMN)] = FORECAST_COLUMN
     if NO_FIGURES in table:
-        marked_rows(table)  # refuses a cell that names no rate
+        rows_without_figures(table)  # refuses a cell that names no rate
         signals[table.header(NO_FIGURES)] = NO_FIGURES
         frame[table.header(NO_FIGURES)] = table.text(NO_FIGURES, blank="")
     return frame.rename(columns=signals).set_index(times.rename("time")).sort_index()
 
 
-def with_history(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Series:
+def splice_into_published(old: pd.DataFrame, new: Series, signal: str, path: Path) -> Series:
     """Splice a new series into the published values that the table `old` already has for `signal`.
 
     Its forecast values are dropped. `path` names the table in warnings.
     """
-    start = marked_from(old).get(signal)
+    start = read_forecast_starts(old).get(signal)
     if signal not in old or old.empty or start == old.index[0]:
         return new
     known = figures_of(old, signal)
     if start is not None:
+        # Keep the rows before the forecast, and one NaN at its start, which ends the series there.
         known = known.where(known.index < start)[known.index <= start]
     spliced = _spliced(known, new, f"{path}: {signal}")
     return spliced if signal in RATES else spliced.dropna()
 
 
-def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
+def merge_column(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_drop_rows: bool) -> pd.DataFrame:
     """Return the table `old` with `series` as its column `signal`.
 
     The result has a row for every time in either, and each value holds until the next one. It starts where every column
     has a value. If that would drop rows of `old`, it is an error unless `may_drop_rows`. Rows in which a price or a
-    carbon intensity has no figure are marked.
+    carbon intensity has no figure say so in `no_figures`.
     """
     figures = series.dropna()
-    is_held = {signal: closed(series).isna()} if signal in RATES else {}
+    is_held = {signal: with_explicit_end(series).isna()} if signal in RATES else {}
     if old.empty:
-        return with_unknown_marked(figures.to_frame(signal), is_held)
-    others = old.drop(columns=[signal, MARKS, NO_FIGURES], errors="ignore")
+        return add_no_figures_column(figures.to_frame(signal), is_held)
+    others = old.drop(columns=[signal, FORECAST_COLUMN, NO_FIGURES], errors="ignore")
     times = old.index.union(figures.index)
     if not others.empty:
         times = times[times >= _common_start(others, series, signal, path, may_drop_rows)]
@@ -75,21 +77,22 @@ def merged(old: pd.DataFrame, series: Series, signal: str, path: Path, *, may_dr
         ):
             if end <= times[-1]:
                 warn(f"{path}: no figures for {names} after {stamp(last)}; the last hold to {stamp(times[-1])}")
+    # Carry every column forward to the times that only the other side has.
     frame = old.reindex(times, method="ffill")
     values = figures.reindex(times, method="ffill")
     frame[signal] = values.fillna(frame[signal]) if signal in frame else values  # a table may begin with held rows
     is_held |= {name: _is_held(old, name) for name in RATES if name in others}
-    return with_unknown_marked(frame, is_held)
+    return add_no_figures_column(frame, is_held)
 
 
 def _is_held(table: pd.DataFrame, rate: str) -> "pd.Series[bool]":
-    """Return whether a rate of the table lacks a figure, in steps.
+    """Return whether a rate of the table lacks a figure, as a step function of time.
 
     A rate that never changes beside another signal is a flat one, which was given as a lone row and does not end.
     """
     figures = figures_of(table, rate)
     is_flat = figures.nunique(dropna=False) == 1 and len(table.columns.intersection(list(UNIT_CHOICES))) > 1
-    return (figures if is_flat else closed(figures)).isna()
+    return (figures if is_flat else with_explicit_end(figures)).isna()
 
 
 def _common_start(others: pd.DataFrame, series: Series, signal: str, path: Path, may_drop_rows: bool) -> pd.Timestamp:
@@ -122,10 +125,11 @@ def _spliced(old: Series, new: Series, column: str) -> Series:
                 "the value before holds there"
             )
 
-    old, new = closed(old), closed(new)
+    old, new = with_explicit_end(old), with_explicit_end(new)
     times = old.index.union(new.index)
     before, after = old.reindex(times, method="ffill"), new.reindex(times, method="ffill")
     changed = times[before.notna() & after.notna() & ~np.isclose(before, after, rtol=1e-9)]
     if len(changed):
         warn(f"{column} had other values from {stamp(changed[0])} to {stamp(changed[-1])}; they are replaced")
+    # An old row inside the period of the new figures would only repeat one of them, so it is left out.
     return after.fillna(before)[after.isna() | times.isin(new.index)]

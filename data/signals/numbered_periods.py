@@ -35,8 +35,11 @@ def numbered_times(
 
     Unless `period_end` or the header says otherwise, numbers from 0 give the start of their period, and numbers from 1
     its end: hour 1 ends at 01:00.
+
+    `columns.start_or_end_header` heads the numbers. If they are hours, `columns.within_hour` may head a second column,
+    with the minute or with the number of a part of that hour.
     """
-    header, within_hour = columns.deciding_header, columns.within_hour
+    header, within_hour = columns.start_or_end_header, columns.within_hour
     numbers, are_ranges = _numbers(table, header)
     if within_hour is not None and not names_interval(within_hour):
         minutes = table.whole_numbers(within_hour)
@@ -67,6 +70,7 @@ def numbered_times(
 
     cells = np.asarray((dates + since_midnight).strftime(_SPELLING), dtype=object)
     if is_elapsed.any():
+        # Time elapsed since midnight is not what the clock shows on these days, so their cells get a UTC offset.
         instants = _midnights(dates, zone) + since_midnight
         cells[is_elapsed] = instants[is_elapsed].strftime(f"{_SPELLING}%z")
     return NumberedTimes(cells.tolist(), period_end, period)

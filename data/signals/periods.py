@@ -2,6 +2,9 @@
 
 Each row of a download is for one *period*, such as an hour, and publishers label it by either its start or its end. A
 *reading* is a time as it is written, before any zone is applied.
+
+`Times` is a table whose column `header` has one timestamp in each row. `are_ends` says that these end their periods,
+and `period` is the length of one, or None if the file does not state it.
 """
 
 from datetime import tzinfo
@@ -74,14 +77,14 @@ def _read_ends(times: Times, zone: tzinfo | None) -> pd.DatetimeIndex:
     """Read the periods' ends in UTC, by the clock-change convention under which all exist and the fewest repeat."""
     readings, offset_s = times.table.clock_readings(times.header, series=True)
     choices = []
-    faults = []
+    errors = []
     for lead in _CLOCK_LEADS:
         try:
             choices.append(to_utc(readings - lead, offset_s, zone, series=True, zone_fix=_ZONE_FIX) + lead)
-        except CellError as fault:
-            faults.append(fault)
+        except CellError as error:
+            errors.append(error)
     if not choices:
-        raise times.table.error(faults[0].row, times.header, faults[0].cause, faults[0].fix)
+        raise times.table.error(errors[0].row, times.header, errors[0].cause, errors[0].fix)
     return max(choices, key=lambda ends: ends.nunique())
 
 

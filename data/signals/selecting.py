@@ -126,7 +126,8 @@ def refuse_interleaved_series(table: Table, readings: pd.DatetimeIndex, others: 
             continue
         rows = pd.DataFrame({"time": readings, "label": table.text(header, blank="")})
         told_apart = rows[rows.duplicated("time") & ~rows.duplicated()]
-        # The clocks repeat one hour a year, and a column such as CET/CEST may tell just that apart.
+        # Going back from summer time repeats one hour a year, and a column such as CET/CEST may only tell those two
+        # hours apart. So it takes more repeated hours than years to show a second series.
         if told_apart["time"].dt.floor("h").nunique() > readings.year.nunique() and len(distinct(table, header)) > 1:
             error = mixed_series_error(table, header)
             if (readings == readings.normalize()).all():  # keeping one hour of each day would pass for daily figures

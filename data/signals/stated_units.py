@@ -41,6 +41,7 @@ def resolve_unit(table: Table, header: str, in_header: Unit | None, signal: str,
     """
     column = f"{table.source}: column {header!r}"
     statements = _statements(table, header, signal)
+    # The c of a header such as `tariff_c` is no unit if it does not suit the signal and a unit is given elsewhere.
     if in_header and in_header.signal != signal and is_bare_suffix(header) and (option or statements):
         in_header = None
     stated = _stated_unit(statements)
@@ -86,6 +87,8 @@ def _statements(table: Table, header: str, signal: str) -> dict[str, str]:
         subject = set(_words(name)) - _UNIT_WORDS - _FILLER_WORDS  # `price` in `price_unit`
         owners = [column for column in figures if subject <= set(_words(column))]
         suits_signal = any((unit := unit_in(text)) and unit.signal == signal for text in texts)
+        # A statement is about the columns that its header names, or all if it names nothing. If it names something that
+        # is no column, it counts only if its unit suits the signal.
         if header in owners or (not owners and suits_signal):
             if len(texts) > 1:
                 raise mixed_series_error(table, name)

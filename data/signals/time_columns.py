@@ -54,7 +54,7 @@ class TimeColumns(NamedTuple):
         return [header for header in (*self.date, self.clock, self.within_hour) if header is not None]
 
     @property
-    def deciding_header(self) -> str:
+    def start_or_end_header(self) -> str:
         """The header that may say whether a time is a start or an end."""
         return self.clock or self.date[-1]
 
@@ -93,7 +93,7 @@ def count_times(table: Table) -> int:
     """Count the different times in a table, by every column that may give a part of one. It is 0 without dates."""
     if not (dates := time_like_columns(table) or list(_year_month_day(table))):
         return 0
-    headers = {*dates, *_with_time_of_day(table, tuple(dates)).headers}
+    headers = {*dates, *_add_time_of_day(table, tuple(dates)).headers}
     return len(table.to_frame(headers).drop_duplicates())
 
 
@@ -117,7 +117,7 @@ def choose_time_columns(table: Table, option: str | None) -> TimeColumns:
         return TimeColumns(date, *rest)
     if len(date) == 1 and not _lacks_time_of_day(table, date[0]):
         return TimeColumns(date)
-    return _with_time_of_day(table, date)
+    return _add_time_of_day(table, date)
 
 
 def _find_date(table: Table) -> tuple[str, ...]:
@@ -130,6 +130,7 @@ def _find_date(table: Table) -> tuple[str, ...]:
             f"{table.source}: found no column of dates and times among {quoted(table.columns)}; name it with "
             "--time-column, or its parts in the order year,month,day,hour; or write times as 2024-07-01T13:00:00Z"
         )
+    # Each test in turn narrows the choices, unless none of them passes it.
     preferences: list[Callable[[str], object]] = [
         lambda header: not _BOOKKEEPING_HEADER.search(header),
         lambda header: _has_clock(table, header),
@@ -150,7 +151,7 @@ def _year_month_day(table: Table) -> tuple[str, ...]:
     return (year, month, day) if year and month and day else ()
 
 
-def _with_time_of_day(table: Table, date: tuple[str, ...]) -> TimeColumns:
+def _add_time_of_day(table: Table, date: tuple[str, ...]) -> TimeColumns:
     """Add to the columns of the date those that give the time of day, if there are any."""
     clocks = [header for header in table.columns if any(map(CLOCK.match, first_cells(table, header)))]
     if clocks:
@@ -171,6 +172,7 @@ def _lacks_time_of_day(table: Table, header: str) -> bool:
 
 
 def _has_clock(table: Table, header: str) -> bool:
+    """Whether a column's first cells have a time of day: as 13:00, or within nine or more digits such as 2024070113."""
     return any(CLOCK.search(cell) or (cell[:9].isdigit() and len(cell) > 8) for cell in first_cells(table, header))
 
 
@@ -189,4 +191,5 @@ def _first_named(table: Table, pattern: re.Pattern[str]) -> str | None:
 
 
 def _bare(header: str) -> str:
+    """Return only the lower-case letters and digits of a header, up to any bracket."""
     return re.sub(r"[\[(].*|[^a-z0-9]", "", header.casefold())

@@ -19,7 +19,7 @@ from pulseplan.models.errors import InputError
 
 # The hours from UTC of a label in brackets after a time.
 _LABEL_OFFSETS = {"UTC": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
-_SECOND_OF_TWO_TIMES = "\\s+[-\u2013]\\s+.*"
+_SECOND_OF_TWO_TIMES = "\\s+[-\u2013]\\s+.*"  # the end of a range such as `13:00 - 14:00`
 _DATE_AND_BARE_HOUR = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T]\d\d?)$"
 _ORDER_FIX = "say which with --day-first or --month-first"
 _FEWEST_HOURS_A_DAY = 23
@@ -37,9 +37,9 @@ class Times:
 
     @property
     def readings(self) -> pd.DatetimeIndex:
-        """The times as they are written, less any offset that a cell states, and before any zone is applied.
+        """Each row's time without a zone: in UTC if its cell states an offset, and otherwise as it is written.
 
-        They repeat if a file has several areas.
+        Times repeat if a file has several areas.
         """
         readings, offset_s = self.table.clock_readings(self.header, series=True, order_fix=_ORDER_FIX)
         return readings - pd.to_timedelta(np.nan_to_num(offset_s), unit="s")
@@ -49,35 +49,40 @@ def join_times(table: Table, columns: TimeColumns, zone: tzinfo | None, period_e
     """Combine the time columns into one column of timestamps, and work out whether these start or end their periods.
 
     `period_end` is what the user or the publisher says about that. If it is None, the headers and cells decide.
+
+    `columns.date` is one header, or those of year, month and day, and `columns.clock` that of a separate time of day.
+    `columns.start_or_end_header` is the finest of these, whose wording, such as `Hour ending`, may settle the question.
     """
     header = columns.date[-1]
     cells = _date_cells(table, columns.date)
     if _is_entsoe(header, cells) and table.date_order is None:
         table = replace(table, date_order="day first")
-    if period_end and time_columns.names_start(columns.deciding_header):
-        raise _starts_are_stated(table, columns.deciding_header)
-    if period_end is None and time_columns.names_end(columns.deciding_header):
+    if period_end and time_columns.names_start(columns.start_or_end_header):
+        raise _starts_are_stated(table, columns.start_or_end_header)
+    if period_end is None and time_columns.names_end(columns.start_or_end_header):
         period_end = True
 
     if columns.clock is not None:
         cells = cells.str.replace(time_columns.MIDNIGHT.pattern, "", regex=True)
         if not any(map(time_columns.CLOCK.match, first_cells(table, columns.clock))):
+            # The column has no times such as 13:00, so it numbers the periods of each day, as in hours 1 to 24.
             dates = Times(table.with_text(header, cells), header).readings
             numbered = numbered_times(table, columns, dates, zone, period_end)
             return Times(table.with_text(header, numbered.cells), header, numbered.are_ends, numbered.period)
         cells = cells + " " + _clock_cells(table, columns.clock)
 
+    # Where a cell gives both the start and the end of its period, keep the start.
     if cells.str.contains(_SECOND_OF_TWO_TIMES).any():
-        if period_end and not time_columns.names_end(columns.deciding_header):
-            raise _starts_are_stated(table, columns.deciding_header)
+        if period_end and not time_columns.names_end(columns.start_or_end_header):
+            raise _starts_are_stated(table, columns.start_or_end_header)
         cells = cells.str.replace(_SECOND_OF_TWO_TIMES, "", regex=True)
         period_end = False
     for label, hours in _LABEL_OFFSETS.items():
         cells = cells.str.replace(rf"\s*\({label}\)$", f"+{hours:02}:00", regex=True)
-    cells = _with_closing_midnights(cells)
+    cells = _closing_midnights_as_24(cells)
     if period_end is None:
-        period_end = not time_columns.names_start(columns.deciding_header) and _days_end_at_24(cells)
-    is_hourly = time_columns.names_hour(columns.deciding_header) and cells.str.contains(r"[ T]\d\d?:00").all()
+        period_end = not time_columns.names_start(columns.start_or_end_header) and _days_end_at_24(cells)
+    is_hourly = time_columns.names_hour(columns.start_or_end_header) and cells.str.contains(r"[ T]\d\d?:00").all()
     return Times(table.with_text(header, cells), header, period_end, pd.Timedelta(hours=1) if is_hourly else None)
 
 
@@ -89,7 +94,9 @@ def _clock_cells(table: Table, header: str) -> "pd.Series[str]":
     """Return the times of day. `06:00-07:00` is a period, not a UTC offset, if its second part changes with the row."""
     cells = _cells(table, header)
     after_dash = cells.str.extract("^[\\d:]+[-\u2013](\\d.*)", expand=False)
-    is_period = after_dash.nunique() > _MOST_OFFSETS or 1 < after_dash.nunique() == cells.nunique()
+    endings = after_dash.nunique()
+    has_own_ending_for_each_time = endings > 1 and endings == cells.nunique()
+    is_period = endings > _MOST_OFFSETS or has_own_ending_for_each_time
     return cells.str.replace("[-\u2013]", " - ", regex=True) if is_period else cells
 
 
@@ -113,7 +120,7 @@ def _date_cells(table: Table, headers: tuple[str, ...]) -> "pd.Series[str]":
     return cells.str.replace(_DATE_AND_BARE_HOUR, r"\1:00", regex=True)
 
 
-def _with_closing_midnights(cells: "pd.Series[str]") -> "pd.Series[str]":
+def _closing_midnights_as_24(cells: "pd.Series[str]") -> "pd.Series[str]":
     """Some meters close a day with 00:00 under that day's own date, right after its last hour. That is 24:00."""
     dates = cells.str.replace(r"[ T]\d\d?:\d\d.*", "", regex=True)
     previous, second_previous = cells.shift(1, fill_value=""), cells.shift(2, fill_value="")

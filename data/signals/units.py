@@ -77,6 +77,10 @@ def _folded(text: str) -> str:
 
 
 def _price_unit(money: str, says_per: bool, kwh: float) -> Unit | None:
+    """Return the unit of a price in `money` for `kwh` kilowatt-hours, or None if `money` is not known to be money.
+
+    An unknown currency, or none, is accepted only if the text `says_per`, with a slash or the word.
+    """
     if _HUNDREDTHS.fullmatch(money):
         return Unit("price_per_kwh", 0.01 / kwh)
     if money in _CURRENCIES or money in _CODES:

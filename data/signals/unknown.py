@@ -18,8 +18,8 @@ from pulseplan.models.held_rates import RATES
 NO_FIGURES = "no_figures"  # the column that names, in each row, the rates that are only held there
 
 
-def marked_rows(table: Table) -> dict[str, Bools]:
-    """Return, for each of the table's rates that is marked anywhere, the rows in which it has no figure."""
+def rows_without_figures(table: Table) -> dict[str, Bools]:
+    """Return, for each rate that the column `no_figures` names anywhere, the rows in which it does so."""
     if NO_FIGURES not in table:
         return {}
     cells = [set(re.findall(r"[^\s,;]+", cell.casefold())) for cell in table.text(NO_FIGURES, blank="")]
@@ -29,11 +29,11 @@ def marked_rows(table: Table) -> dict[str, Bools]:
     return {name: own for name, own in rows.items() if own.any()}
 
 
-def with_unknown_marked(frame: pd.DataFrame, is_held: Mapping[str, "pd.Series[bool]"]) -> pd.DataFrame:
+def add_no_figures_column(frame: pd.DataFrame, is_held: Mapping[str, "pd.Series[bool]"]) -> pd.DataFrame:
     """Return a table, indexed by ascending time, with a new column `no_figures`. It is left out if it would be empty.
 
-    `is_held` says for each rate, in steps, whether it lacks a figure. A row is added wherever that changes, except at
-    the very end if the spacing of the rows already implies it.
+    `is_held` says for each rate, as a step function of time, whether it lacks a figure. A row is added wherever that
+    changes, except at the very end if the spacing of the rows already implies it.
     """
     frame = frame.drop(columns=NO_FIGURES, errors="ignore")
     times = frame.index
@@ -46,16 +46,18 @@ def with_unknown_marked(frame: pd.DataFrame, is_held: Mapping[str, "pd.Series[bo
         times = times.union(changes[changes > times[0]])
     if ends - {end_of(times)}:
         times = times.union(pd.DatetimeIndex(sorted(ends)))
-    marks = pd.DataFrame({name: is_held[name].reindex(times, method="ffill") for name in RATES if name in is_held})
-    if not marks.any(axis=None):
+    held_by_rate = pd.DataFrame(
+        {name: is_held[name].reindex(times, method="ffill") for name in RATES if name in is_held}
+    )
+    if not held_by_rate.any(axis=None):
         return frame
     frame = frame.reindex(times, method="ffill")
-    frame[NO_FIGURES] = [" ".join(marks.columns[row]) for row in marks.to_numpy(bool)]
+    frame[NO_FIGURES] = [" ".join(held_by_rate.columns[row]) for row in held_by_rate.to_numpy(bool)]
     return frame
 
 
 def figures_of(frame: pd.DataFrame, signal: str) -> Series:
-    """Return a column of a table as a series, with NaN in the rows that are marked."""
+    """Return a column of a table as a series, with NaN in the rows in which `no_figures` names it."""
     if NO_FIGURES not in frame:
         return frame[signal]
     return frame[signal].mask(frame[NO_FIGURES].str.contains(signal, case=False))

@@ -76,6 +76,7 @@ class Rows:
                 f"{self.source}, line {self.lines[row]}: {widths[row]} cells under {named} headers; "
                 f"put a cell that holds {self.separator!r} in double quotes, or give each column a header"
             )
+        # Odd rows have empty cells beyond the header row's, or stop before the last header while other rows go further.
         if (odd := (widths > len(self.headers)) | (widths < min(named, widths.max(initial=0)))).any():
             row = odd.argmax()
             warnings.warn(

@@ -36,7 +36,7 @@ def find_layout(text: str, expected: Collection[str]) -> tuple[str, int]:
         for line, count in _expected_by_row(rows, expected).items()
     }
     if named:
-        return max(named, key=named.__getitem__)
+        return max(named, key=named.__getitem__)  # the separator and line with the most expected names
     separator = max(samples, key=lambda separator: _regularity(samples[separator].values()))
     if not _regularity(samples[separator].values()) and not declared:
         separator = ","
@@ -88,6 +88,7 @@ def _first_full_row(rows: dict[int, list[str]]) -> int:
     usual = median_low(list(reach.values())[len(reach) // 2 :] or [0])  # in the later half, which has no titles
     above = None
     for line, row in rows.items():
+        # A header fills at least two cells, unless the table has only one column.
         if reach[line] >= usual and _filled(row) > min(usual, 1):
             return above if above is not None and _heads_a_series(rows[above], row) else line
         above = line

@@ -12,19 +12,19 @@ from pulseplan.models.arrays import Bools, Floats
 
 Mark = Literal[".", ","]
 
-_GAPS = " \u00a0\u202f\u2009'\u2019"  # thousands marks that are never decimal marks
-_OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_SPACES_AND_APOSTROPHES = " \u00a0\u202f\u2009'\u2019"  # thousands marks that are never decimal marks
+_THOUSANDS_MARK: dict[Mark, Mark] = {".": ",", ",": "."}  # by the decimal mark
 
 
 def _reads_with(texts: Column, mark: Mark) -> Bools:
     """Which cells are numbers if `mark` is the decimal mark."""
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_GAPS}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_THOUSANDS_MARK[mark]}{_SPACES_AND_APOSTROPHES}]\d{{3}})+"
     digits = rf"(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+"
     exponent = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)[eE][+-]?\d+"
     return matches(texts, rf"[+\-\x{{2212}}]?(?:{digits}|{exponent}|(?i:inf|infinity))")
 
 
-def marks_shown(columns: Iterable[Column]) -> set[Mark]:
+def decimal_marks_shown(columns: Iterable[Column]) -> set[Mark]:
     """The decimal marks that some cell needs, such as the comma for 0,5 and for 1.234.567."""
     shown: set[Mark] = set()
     for texts in columns:
@@ -49,7 +49,7 @@ def parse_numbers(texts: Column, marks_in_file: Callable[[], set[Mark]], *, poin
     mark: Mark = "."
     if not (blank | matches(texts, r"-?\d+")).all():
         mark = _decimal_mark(texts, blank, marks_in_file, point_is_usual)
-        texts = pc.replace_substring_regex(texts, f"[{_OTHER[mark]}{_GAPS}]", "")
+        texts = pc.replace_substring_regex(texts, f"[{_THOUSANDS_MARK[mark]}{_SPACES_AND_APOSTROPHES}]", "")
         texts = pc.replace_substring(pc.replace_substring(texts, mark, "."), "\u2212", "-")
     return np.array(pc.if_else(blank, "nan", texts).cast(pa.float64()), dtype=np.float64)
 
@@ -69,6 +69,7 @@ def _decimal_mark(texts: Column, blank: Bools, marks_in_file: Callable[[], set[M
     if needs_point.any():
         return "."
     shown = marks_in_file()
+    # The file settles it if it shows just one decimal mark, and no cell of this column needs the other.
     if len(shown) == 1 and not (needs_comma.any() and "," not in shown):
         return next(iter(shown))
     if point_is_usual and not needs_comma.any():

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pulseplan.data.tables.cells import CellError, Column, flags, fold, is_text, refuse, texts_of
-from pulseplan.data.tables.numbers import marks_shown, parse_numbers
+from pulseplan.data.tables.numbers import decimal_marks_shown, parse_numbers
 from pulseplan.data.tables.timestamps import ISO_FIX, Order, orders_shown, parse_timestamps
 from pulseplan.data.tables.zones import to_utc, zone_named
 from pulseplan.models.arrays import Bools, Floats, Ints
@@ -28,7 +28,7 @@ class Table:
     """Cells under their headers. Make one with `read_table`, `table_from_text` or `table_from_frame`.
 
     Columns are named without regard to letter case, and `row` is always a position from 0. Accessors raise an
-    InputError at the first bad cell. Their `missing` lists marks, such as "-", that count as an empty cell.
+    InputError at the first bad cell. Their `missing` lists texts, such as "-", that count as an empty cell.
     """
 
     source: str  # the file, as messages name it
@@ -36,8 +36,8 @@ class Table:
     lines: Ints  # each row's line in a text file, or else its number from 1
     separator: str | None = None  # None unless it comes from a text file
     labels: Collection[str] = ()  # columns of names, which say nothing about how numbers and dates are spelled
-    whole: "Table | None" = None  # what this is a selection from
-    read_columns: Collection[str] | None = None  # those that the caller may read; None for all
+    whole: "Table | None" = None  # what this is a selection from; all of it shows how cells are spelled
+    read_columns: Collection[str] | None = None  # those that may show the decimal mark; None for all
     point_is_usual: bool = True  # whether 1.234 has a decimal point where nothing else settles it
     date_order: Order | None = None  # of 01/02/2024, if the user or the publisher has stated it
     titles: Sequence[str] = ()  # the text above the header
@@ -119,7 +119,7 @@ class Table:
             with self._locating(name):
                 values = parse_numbers(
                     self._texts(name, missing),
-                    lambda: marks_shown(self._evidence(name, self.read_columns)),
+                    lambda: decimal_marks_shown(self._evidence(name, self.read_columns)),
                     point_is_usual=self.point_is_usual,
                 )
         if not allow_inf:
@@ -195,6 +195,7 @@ class Table:
         return {fold(header): header for header in self.cells}
 
     def _texts(self, name: str, missing: Collection[str] = ()) -> Column:
+        """Return a column of any type as text, with an empty cell for null, NaN and each text in `missing`."""
         column = self.cells[self.header(name)]
         if pa.types.is_timestamp(column.type) and column.type.tz:
             column = column.cast(pa.timestamp(column.type.unit, "UTC"))

@@ -20,7 +20,10 @@ Order = Literal["day first", "month first"]
 ISO_FIX = "write it as 2024-07-01T13:00:00Z"
 
 _MONTHS = "january february march april may june july august september october november december"
+# Three runs of twelve: the names cut to three letters, to four, and whole.
 _MONTH_NAMES = texts_of(name[:letters] for letters in (3, 4, None) for name in _MONTHS.split())
+# `first`, `second` and `third` are the parts of the date as written, `mark` is the separator after the first, and
+# `half` is am or pm.
 _TIMESTAMP = (
     r"^(?P<first>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<second>\d{1,2}|[a-z]{3,9})[-/., ] ?(?P<third>\d{1,4})"
     r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<seconds>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
@@ -41,7 +44,7 @@ class _Parts:
         numeric = (self.digits("first") > 0) & (self.digits("second") > 0)
         self.year_last = numeric & ~self.year_first & (self.digits("third") == 4)
         # Dots put the day first. Slashes and dashes do so in some countries only.
-        self.order_open = self.year_last & ~self.equals("mark", ".")
+        self.order_is_ambiguous = self.year_last & ~self.equals("mark", ".")
 
     def text(self, name: str) -> Column:
         return pc.struct_field(self._fields, name).fill_null("")
@@ -50,6 +53,7 @@ class _Parts:
         return flags(pc.equal(self.text(name), value))
 
     def digits(self, name: str) -> Floats:
+        """How many digits the field has, or 0 if it is a word or absent."""
         text = self.text(name)
         return np.asarray(pc.if_else(pc.utf8_is_digit(text), pc.utf8_length(text), 0), dtype=np.float64)
 
@@ -59,6 +63,7 @@ class _Parts:
         return np.asarray(pc.if_else(pc.utf8_is_digit(text), text, "0").cast(pa.float64()), dtype=np.float64)
 
     def month(self, name: str) -> Floats:
+        """The field as a month from 1 to 12, whether it is a name or a number."""
         named = np.asarray(pc.index_in(self.text(name), _MONTH_NAMES).fill_null(-1))
         return np.where(named >= 0, named % 12 + 1, self.number(name))
 
@@ -67,9 +72,9 @@ def orders_shown(columns: Iterable[Column]) -> set[Order]:
     """Return the orders of day and month that some cell needs, such as day first for 13/01/2024."""
     shown: set[Order] = set()
     for parts in map(_Parts, columns):
-        if (parts.order_open & (parts.number("first") > 12)).any():
+        if (parts.order_is_ambiguous & (parts.number("first") > 12)).any():
             shown.add("day first")
-        if (parts.order_open & (parts.number("second") > 12)).any():
+        if (parts.order_is_ambiguous & (parts.number("second") > 12)).any():
             shown.add("month first")
     return shown
 
@@ -92,7 +97,9 @@ def parse_timestamps(
     refuse(~parts.found & flags(pc.not_equal(texts, "")), "is not a date and time", ISO_FIX)
     refuse(parts.found & ~parts.year_first & (parts.digits("third") != 4), "has no four-digit year", ISO_FIX)
     if stated_order is None:
-        month_first = parts.order_open & (_settle_order(parts, orders_in_file, series, order_fix) == "month first")
+        month_first = parts.order_is_ambiguous & (
+            _settle_order(parts, orders_in_file, series, order_fix) == "month first"
+        )
     else:
         month_first = parts.year_last & (stated_order == "month first")
         month = parts.number("first" if stated_order == "month first" else "second")
@@ -108,7 +115,7 @@ def parse_timestamps(
 
 
 def _settle_order(parts: _Parts, orders_in_file: Callable[[], set[Order]], series: bool, fix: str) -> Order:
-    is_ambiguous = parts.order_open & (parts.number("first") != parts.number("second"))
+    is_ambiguous = parts.order_is_ambiguous & (parts.number("first") != parts.number("second"))
     if not is_ambiguous.any():
         return "day first"  # either order gives the same dates
     shown = orders_in_file()
@@ -124,7 +131,7 @@ def _runs_through_midnight(parts: _Parts, order: Order) -> bool:
 
     The wrong order puts a month between the two. A series of whole days has no such step, and stays in doubt.
     """
-    days = _days_since_1970(parts, parts.order_open & (order == "month first"))[parts.found]
+    days = _days_since_1970(parts, parts.order_is_ambiguous & (order == "month first"))[parts.found]
     times_s, rows = np.unique(days * 86_400 + _seconds_of_day(parts)[parts.found], return_index=True)
     steps_s, to_next_day = np.diff(times_s), np.diff(days[rows]) != 0
     return bool(np.isin(steps_s[to_next_day], steps_s[~to_next_day]).any())

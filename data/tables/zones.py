@@ -36,6 +36,7 @@ def to_utc(
         refuse(local, "has no UTC offset", f"add one, as in 2024-07-01T13:00:00+02:00, or {zone_fix}")
         return instants
 
+    # Each reading taken as summer time and as winter time. The two differ only in a repeated hour.
     either = [
         readings.tz_localize(zone, ambiguous=np.full(len(readings), summer), nonexistent="NaT").tz_convert("UTC")
         for summer in (True, False)
@@ -54,7 +55,11 @@ def to_utc(
 
 
 def _second_pass(readings_us: Ints, local: Bools, twice: Bools) -> Bools | None:
-    """Which readings come after the clocks went back, or None if the rows are in no order that tells."""
+    """Which readings come after the clocks went back, or None if the rows are in no order that tells.
+
+    `local` says which rows have no offset, and `twice` which of those fall in a repeated hour. Going from the oldest
+    row, a repeated reading is on its second pass if it is no later than one before it.
+    """
     steps_us = np.diff(readings_us[local & ~twice])
     rows = np.flatnonzero(twice)
     if (steps_us < 0).any():

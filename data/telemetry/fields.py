@@ -94,6 +94,8 @@ def find_log_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, str]
             candidates = _of_the_gpu(candidates, field)
         headers = {"_".join(words_of(header)).removesuffix("_w"): header for header in candidates}
         best = [headers[name] for name in _NAMES.get(field) or _PREFERRED.get(field, ()) if name in headers]
+        # Several candidates are ambiguous if none has a preferred name, or if two differ only in digits or in the unit
+        # W.
         if len(candidates) > 1 and (not best or len(headers) < len(candidates)):
             raise InputError(
                 f"{table.source}: {candidates[0]!r} or {candidates[1]!r} could be the {field}; "

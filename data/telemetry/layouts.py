@@ -78,8 +78,9 @@ def _without_messages(rows: str, separator: str, source: str, *, lines_above: in
 
     The empty lines let the other rows keep their numbers. `lines_above` is the number of lines before `rows`.
     """
-    mark = re.escape(separator)
-    has_reading = rf'.*?{mark} *"?[-+]?\d[\d.,]*(?: ?[^\s\d{mark}]{{1,3}})?"? *(?:{mark}|$)'
+    escaped = re.escape(separator)
+    # A line has a reading if some cell after the first is a number, with at most a short unit.
+    has_reading = rf'.*?{escaped} *"?[-+]?\d[\d.,]*(?: ?[^\s\d{escaped}]{{1,3}})?"? *(?:{escaped}|$)'
     found: list[re.Match[str]] = []
 
     def blank_out(line: re.Match[str]) -> str:
@@ -182,5 +183,6 @@ def _cycles(cells: list[str]) -> bool:
     repeats = sum(cell == later for cell, later in zip(cells, cells[period:], strict=False))
     are_small = all(cell.isdigit() and len(cell) < 3 for cell in cells)
     begins_with_each = len(set(cells[:period])) == period
-    nearly_always_repeats = repeats > 0.95 * (len(cells) - period) > period  # a few rows may be lost
+    least_repeats = 0.95 * (len(cells) - period)  # a few rows may be lost
+    nearly_always_repeats = repeats > least_repeats and least_repeats > period
     return period > 1 and are_small and begins_with_each and nearly_always_repeats

@@ -183,6 +183,7 @@ def _times_s(table: Table, header: str | None, labels: pd.DataFrame, options: Lo
             )
             return times_s * unit_s, bool(np.median(times_s) * unit_s > _UNIX_S)
         if np.median(times_s) > _UNIX_S:
+            # Unix times in seconds, milliseconds, microseconds or nanoseconds: their size tells which.
             ticks_per_s = 1000 ** int(math.log(np.median(times_s) / _UNIX_S, 1000))
             return times_s / ticks_per_s, True
         return times_s, False
@@ -205,6 +206,7 @@ def _infer_gpu_numbers(times_s: Floats, path: Path) -> Ints:
     sizes = np.diff(firsts, append=len(times_s))
     if np.median(sizes) < 2 and np.mean(sizes[:-1] == 1) > 0.9:  # nearly every burst is a single row
         return np.zeros(len(times_s), np.int64)
+    # Bursts of unequal size, or times in whole seconds, do not show reliably where each round of GPUs begins.
     if (sizes[:-1] != sizes[0]).any() or not (times_s % 1).any():
         raise InputError(
             f"{path}: several rows share each time, and no column says of which GPU they are; "

@@ -1,4 +1,8 @@
-"""Choose which rows of a trace become jobs, and count the others by the reason for skipping them."""
+"""Choose which rows of a trace become jobs, and count the others by the reason for skipping them.
+
+A record's `skip` is the reason that its reader already found, or empty. Its `run` is equal in two records only if they
+tell of the same execution of a job, and empty if that cannot be known.
+"""
 
 from dataclasses import dataclass
 from math import inf

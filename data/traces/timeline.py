@@ -1,6 +1,9 @@
 """Convert a trace's times to a campaign's: the window to import, time zero, releases and deadlines.
 
 `kept` is the trace's records that become jobs.
+
+A trace is `dated` if its times are Unix seconds, and otherwise they count from an instant that it does not name. A
+`When` is an option's value: `seconds` is a Unix time if `is_date`, and otherwise a duration.
 """
 
 from collections.abc import Iterator

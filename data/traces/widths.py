@@ -26,14 +26,17 @@ class NodeSize:
         """
         node_gpus = self.gpus or DEFAULT_GPUS_PER_NODE
         gpus, processors, nodes = _recorded(records)
-        converted = np.ceil(np.round(processors * node_gpus / (self.processors or node_gpus), 9))
+        gpus_by_processors = np.ceil(np.round(processors * node_gpus / (self.processors or node_gpus), 9))
         if self.processors is None:  # one GPU for each processor, as far as the recorded nodes have them
-            converted = np.where(np.isnan(nodes), converted, np.minimum(converted, nodes * node_gpus))
+            gpus_by_processors = np.where(
+                np.isnan(nodes), gpus_by_processors, np.minimum(gpus_by_processors, nodes * node_gpus)
+            )
         else:  # the processors decide the nodes too
             nodes = np.where(np.isnan(gpus) & ~np.isnan(processors), np.nan, nodes)
-        for fallback in (converted, nodes * node_gpus, 1):
+        for fallback in (gpus_by_processors, nodes * node_gpus, 1):
             gpus = np.where(np.isnan(gpus), fallback, gpus)
         gpus = np.clip(gpus, 1, 1e15)
+        # No more nodes than GPUs, and no fewer than the GPUs fill. An unknown number, NaN, becomes that least one.
         nodes = np.fmax(np.minimum(nodes, gpus), np.ceil(gpus / node_gpus))
         return nodes, np.ceil(gpus / nodes)
 

@@ -1,4 +1,8 @@
-"""Read an app's figures on one node type, with its variants."""
+"""Read an app's figures on one node type, with its variants.
+
+A *curve* is an app's speed and watts at each clock. `switch_s` is the work that a change of variant adds. `origin` is
+the source of the settings, and builds errors that name the file and the key.
+"""
 
 import re
 from dataclasses import replace

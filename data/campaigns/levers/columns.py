@@ -1,4 +1,10 @@
-"""Read the columns of the jobs table that describe levers, and write them for jobs whose levers have changed."""
+"""Read the columns of the jobs table that describe levers, and write them for jobs whose levers have changed.
+
+A job's `Extras` hold what these columns say of it. `widths` are other numbers of nodes, each with its speed-up.
+`restart_s` is the work that resuming from a checkpoint adds, or inf if the job cannot checkpoint. `data_gb.SITE` is its
+input at a site, and `sent_gb.SITE` the part of that which has already gone to the site `sent_to`. A `divisible` job may
+be split among sites by its data. `cores` and `mips` are its cores on each node and the speed of each.
+"""
 
 import math
 import re
@@ -84,6 +90,7 @@ def read_extras(
     for site, header in _headers_by_site(table, _SENT, cluster).items():
         table.refuse((sent_gb[:, site] > 0) & (sent_to < 0), header, "has no destination", "name the site in sent_to")
         table.refuse(sent_gb[:, site] > data_gb[:, site], header, "is more than the job has there", "correct it")
+    # One list for each field of `Extras`, in its order. A site of -1 is an empty cell.
     columns = (
         _widths(table, nodes),
         restart_s.tolist(),

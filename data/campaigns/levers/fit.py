@@ -1,4 +1,9 @@
-"""Refuse a job that has nowhere to run once the levers' limits are applied."""
+"""Refuse a job that has nowhere to run once the levers' limits are applied.
+
+A *mode* is one way to run a job: a site, a node type and a width. Its `least_s` is the run time at its top speed. A
+job's `extras` are its lever columns. `restart_s` is the work that resuming from a checkpoint adds, or inf if it cannot
+checkpoint, and a *divisible* job may be split among sites by its data.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,11 +24,11 @@ def check_modes(
     for job in range(len(jobs)):
         own = modes[job]
         if any(mode.width == jobs.nodes[job] for mode in own):
-            fault = _stranded_data(cluster, jobs, job, own) or _too_long(cluster, jobs, job, own, slot_s)
+            reason = _stranded_data(cluster, jobs, job, own) or _too_long(cluster, jobs, job, own, slot_s)
         else:
-            fault = _why_no_mode(cluster, apps, jobs.select([job]))
-        if fault:
-            raise InputError(f"{table.source}, {table.place(job)}: job {jobs.ids[job]} {fault}")
+            reason = _why_no_mode(cluster, apps, jobs.select([job]))
+        if reason:
+            raise InputError(f"{table.source}, {table.place(job)}: job {jobs.ids[job]} {reason}")
 
 
 def _why_no_mode(cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], alone: Jobs) -> str:
@@ -65,6 +70,7 @@ def _too_long(cluster: Cluster, jobs: Jobs, job: int, modes: list[Mode], slot_s:
     extras = jobs.extras_of(job)
     for mode in modes:
         limit_s = cluster.sites[mode.site].max_walltime_s
+        # Cutting the job helps only if a segment of the longest allowed length does more work than its restart adds.
         resumes = extras.restart_s < limit_s // slot_s * slot_s * mode.points.speed.max()
         if mode.least_s <= limit_s + TOLERANCE or resumes or extras.is_divisible:
             return None

@@ -1,4 +1,7 @@
-"""Read the cluster's levers: a node type's cores, bandwidth and fans, a site's limits and supply range, and links."""
+"""Read the cluster's levers: a node type's cores, bandwidth and fans, a site's limits and supply range, and links.
+
+`origin` is the source of the settings, and builds errors that name the file and the key.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from pulseplan.models.errors import suggest
 from pulseplan.models.levers.plant import RESTING_FAN, Fan, Link, SupplyRange
 
 TYPE_KEYS = ("cores", "mips", "cpu_w", "bandwidth_gb_per_s", "fans")
+# Harmless stand-ins for the GPU figures that a node type without GPUs need not give.
 WITHOUT_GPUS = {"gpu_idle_w": 0.0, "r_fast_k_per_w": 0.0, "r_k_per_w": 0.0, "tau_s": 1.0, "limit_c": 100.0}
 
 

@@ -1,4 +1,7 @@
-"""Read the weights of a weighted objective, and the constants of the wear model."""
+"""Read the weights of a weighted objective, and the constants of the wear model.
+
+`origin` is the source of the settings, and builds errors that name the file and the key.
+"""
 
 from pulseplan.data.campaigns.origin import Origin
 from pulseplan.data.campaigns.schema import CampaignFile

@@ -35,7 +35,7 @@ def _read_pods(table: Table, source: Source) -> Trace:
     if "gpu_milli" in table:
         _warn_of_shares((gpus > 0) & (figures(table, "gpu_milli") < 1000) & (deleted_s > scheduled_s), source)
     return Trace.of_columns(
-        np.ones(len(table), dtype=np.bool_),
+        is_job=np.ones(len(table), dtype=np.bool_),
         dated=False,
         id=labels(table, "name" if "name" in table else None),
         submit_s=created_s,
@@ -54,7 +54,7 @@ def _read_tasks(table: Table, source: Source) -> Trace:
     gpus_each = figures(table, "plan_gpu") / 100
     _warn_of_shares((gpus_each % 1 > 0) & (runtime_s > 0), source)
     return Trace.of_columns(
-        np.ones(len(table), dtype=np.bool_),
+        is_job=np.ones(len(table), dtype=np.bool_),
         dated=False,
         id=list(map("-".join, zip(labels(table, "job_name"), labels(table, "task_name"), strict=True))),
         submit_s=start_s,

@@ -15,7 +15,7 @@ from pulseplan.models.errors import InputError, suggest
 _LINE = re.compile(r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(?P<type>\w);(?P<id>[^;]*);?(?P<attributes>.*)")
 _ATTRIBUTE = re.compile(r"""(?<!\S)([\w.-]+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
 _WAITS = re.compile(r"(?<!\S)(?:Resource_List\.)?depend=\S*(?:after|before)")
-_SLOT_RANGE = re.compile(r"(\d+)(?:-(\d+))?")
+_DEVICE_RANGE = re.compile(r"(\d+)(?:-(\d+))?")
 _RUN_ENDED = {"E", "R"}  # for good, or to be run again
 _PROCESSOR_KEYS = ("ncpus", "ppn")
 _GPU_KEYS = ("ngpus", "gpus", "gpu")
@@ -72,11 +72,11 @@ def _record(job_id: str, attributes: Mapping[str, str], app_key: str | None) -> 
     requests = [attributes.get(f"Resource_List.{key}", "") for key in ("select", "nodes", "neednodes", "nodect")]
     request = next(filter(None, requests), "")
     # Chunks may share a host, so the hosts that ran the job count before those it asked for.
-    hosts = {slot.partition("/")[0] for slot in attributes.get("exec_host", "").split("+") if slot}
+    hosts = {place.partition("/")[0] for place in attributes.get("exec_host", "").split("+") if place}
     start_s = instant_s("start")
     # A site's hook or default can give a job what it did not ask for, so what it got counts first.
     vnodes = attributes.get("exec_vnode", "").replace("(", "").replace(")", "")
-    gpus = (_total(vnodes, _GPU_KEYS), _slots(attributes.get("exec_gpus", "")), _total(request, _GPU_KEYS))
+    gpus = (_total(vnodes, _GPU_KEYS), _count_devices(attributes.get("exec_gpus", "")), _total(request, _GPU_KEYS))
     # The wall time used is sampled, so it can be 0 for a job that held its nodes for minutes.
     used_s = duration_s(attributes.get("resources_used.walltime", "")) or nan
     return Record(
@@ -111,10 +111,10 @@ def _total(request: str, keys: tuple[str, ...]) -> float:
     return sum(amounts) if amounts else nan
 
 
-def _slots(devices: str) -> float:
+def _count_devices(devices: str) -> float:
     """Count the devices in one of Torque's lists, such as `n1-gpu/0+n1-gpu/1` or `n1-gpu/0-2,5`. NaN if it is empty."""
-    slots = ",".join(entry.partition("/")[2] for entry in devices.split("+"))
-    return sum(float(last or first) - float(first) + 1 for first, last in _SLOT_RANGE.findall(slots)) or nan
+    indices = ",".join(entry.partition("/")[2] for entry in devices.split("+"))
+    return sum(float(last or first) - float(first) + 1 for first, last in _DEVICE_RANGE.findall(indices)) or nan
 
 
 def _limit_s(walltime: str) -> float:

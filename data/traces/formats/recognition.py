@@ -1,4 +1,8 @@
-"""Tell a trace's format from its content, and hand it to its reader."""
+"""Tell a trace's format from its content, and hand it to its reader.
+
+`source.columns` is --columns, the names for a file without a header, and `source.mapping` is --map, the column that
+holds each field of a job.
+"""
 
 import re
 import warnings
@@ -61,7 +65,7 @@ def read_trace(source: Source, format: str | None = None) -> Trace:
     if format == "swf" or (format is None and not source.columns and is_swf(top)):
         _refuse_table_options(source, "SWF")
         return read_swf(text, source)
-    if format in ("sacct", None) and _is_sacct_text(text, top, source, settled=format == "sacct"):
+    if format in ("sacct", None) and _is_sacct_text(text, top, source, is_stated=format == "sacct"):
         return _read_cells(sacct_table(text, source), source, "sacct")
     return _read_cells(_spreadsheet_table(text, source), source, format)
 
@@ -101,14 +105,17 @@ def _is_batsim(document: dict[str, Any]) -> bool:
     return "profiles" in document or (isinstance(first_job, dict) and "subtime" in first_job)
 
 
-def _is_sacct_text(text: str, top: list[str], source: Source, *, settled: bool) -> bool:
-    """Whether the text is as sacct printed it. Once a spreadsheet has saved it, it is read as any table."""
+def _is_sacct_text(text: str, top: list[str], source: Source, *, is_stated: bool) -> bool:
+    """Whether the text is as sacct printed it. Once a spreadsheet has saved it, it is read as any table.
+
+    `top` is its first non-empty lines. `is_stated` says that --format names sacct, so the field names need no check.
+    """
     header = find_header(top)
     if header:
         saved = header.delimiter in (",", ";", "\t") and _QUOTED_CELL.search(text)
-        return not saved and (settled or _are_sacct_fields(header.names))
+        return not saved and (is_stated or _are_sacct_fields(header.names))
     if source.columns:
-        return settled or _are_sacct_fields([name.partition("%")[0] for name in source.columns])
+        return is_stated or _are_sacct_fields([name.partition("%")[0] for name in source.columns])
     return all(_TIME_OF_DAY.search(line) for line in top[:20])  # no header, which the sacct reader explains
 
 
@@ -119,6 +126,7 @@ def _are_sacct_fields(names: list[str]) -> bool:
 
 
 def _spreadsheet_table(text: str, source: Source) -> Table:
+    """Split the text as any CSV file. Names from --columns are put above it as a header, which counts as no line."""
     name = str(source.path)
     if not source.columns:
         expected = [*likely_headers(text[:_TOP_CHARACTERS]), *source.mapping.values()]

@@ -43,6 +43,7 @@ def read_job_table(table: Table, source: Source) -> Trace:
 
     clock = Clock(jobs, source.zone)
     events = clock.events(*map(columns.get, ("submit", "start", "end")))
+    # A local time in the hour that the clocks repeat may be either of two instants. Take the earliest that is possible.
     submit_s, start_s, end_s = (event.earliest_s for event in events)
     runtime_s = durations_s(jobs, columns["runtime"]) if "runtime" in columns else end_s - start_s
     deadline_s = clock.instants_s(columns.get("deadline"))
@@ -55,7 +56,8 @@ def read_job_table(table: Table, source: Source) -> Trace:
         nodes = np.where(np.isnan(nodes), tres_counts(jobs, names["gpus"], "node"), nodes)
     else:
         gpus = counts("gpus")
-    # No `run`: a table may give all tasks of an array one id, so even equal rows are different jobs.
+    # The field `run`, by which repeated records are dropped, stays empty: a table may give all tasks of an array one
+    # id, so even equal rows are different jobs.
     return Trace.of_columns(
         is_job,
         dated=clock.dated,
@@ -83,6 +85,8 @@ def _choose_columns(table: Table, source: Source) -> dict[str, Column]:
         for field in fields:
             columns.pop(field, None)
 
+    # Keep one source of the run time: its own column, or start and end. Its own wins, unless --map names only the start
+    # or the end.
     has_span = "start" in columns and "end" in columns
     if has_span and "runtime" not in mapped and ("runtime" not in columns or "start" in mapped or "end" in mapped):
         drop("runtime")

@@ -21,33 +21,33 @@ _SAFE_EXPORT = "export again with sacct -P --delimiter='|#|'"
 
 
 def split_delimited(
-    body: list[tuple[int, str]], names: list[str], delimiter: str, source: Source, *, ragged: bool
+    body: list[tuple[int, str]], names: list[str], delimiter: str, source: Source, *, names_are_from_user: bool
 ) -> Iterator[Row]:
     """Yield the line number and the cells of each row, given numbered lines and the lower-case field `names`.
 
-    With `ragged`, the names came from the user, and rows may have more or fewer fields at their end.
+    With `names_are_from_user` (--columns), rows may have more or fewer fields at their end.
     """
     longer_rows = 0
     for number, cells in _join_broken_lines(body, names, delimiter):
         where = f"{source.path}, line {number}"
         if len(cells) > len(names):
             readings = _readings_with_delimiter_in_text(cells, names, delimiter, source)
-            if not readings and ragged and first_invalid_column(names, cells[: len(names)]) is None:
+            if not readings and names_are_from_user and first_invalid_column(names, cells[: len(names)]) is None:
                 readings = [cells[: len(names)]]
                 longer_rows += 1
             if len(readings) == 1:
                 cells = readings[0]
-        elif ragged and USED.isdisjoint(names[len(cells) :]):
+        elif names_are_from_user and USED.isdisjoint(names[len(cells) :]):
             cells += [""] * (len(names) - len(cells))
         if len(cells) != len(names):
-            if ragged:
+            if names_are_from_user:
                 fix = f"check --columns, or {_SAFE_EXPORT}"
             elif len(cells) > len(names):
                 fix = f"some text holds {delimiter!r}, and the other cells do not tell which, so {_SAFE_EXPORT}"
             else:
                 fix = f"complete the line, or {_SAFE_EXPORT}"
             raise InputError(f"{where}: {len(cells)} fields for {len(names)} columns; {fix}")
-        if ragged and (column := first_invalid_column(names, cells)) is not None:
+        if names_are_from_user and (column := first_invalid_column(names, cells)) is not None:
             raise InputError(
                 f"{where}: field {column + 1} is {cells[column][:40]!r}, which is no {source.columns[column]}; "
                 "give --columns in the file's order"
@@ -111,6 +111,7 @@ def _readings_with_delimiter_in_text(
     """
     read = USED.union(LIMITS, (name.lower() for name in (source.app_column or "", *source.mapping.values())))
     texts = FREE_TEXT | {"nodelist", "allocgres", "reqgres"} if delimiter == "," else FREE_TEXT
+    # First demand that every cell looks as it does on most clusters, and only then allow any that is possible.
     splits = _splits(pieces, names, texts, read, is_usual) or _splits(pieces, names, texts, read, fits)
     return [[delimiter.join(pieces[first:end]) for first, end in pairwise((*split, len(pieces)))] for split in splits]
 
@@ -125,7 +126,9 @@ def _splits(
     proportional to fields times pieces.
     """
     surplus = len(pieces) - len(names)
-    # By the next piece to take, then by what has been read so far.
+    # `ways` has the splits of the fields so far: by the next piece to take, then by a key that is equal for splits that
+    # agree on the fields in `read`. `begun` has the splits in which the current field ends at `position`. A text field
+    # keeps those begun at earlier pieces, since it may span several.
     ways: dict[int, dict[tuple[object, ...], _Split]] = {0: {(): ()}}
     for column, name in enumerate(names):
         extended: dict[int, dict[tuple[object, ...], _Split]] = {}

@@ -63,7 +63,7 @@ def _split(lines: list[str], header: Header | None, names: list[str], source: So
     # Outputs that were appended to one file repeat the header.
     body = [(number, line) for number, line in body if number > header.line and line != lines[header.line]]
     if header.delimiter:
-        return split_delimited(body, names, header.delimiter, source, ragged=False)
+        return split_delimited(body, names, header.delimiter, source, names_are_from_user=False)
     rule = next((line for _, line in body[:2] if _RULE.fullmatch(line)), "")
     return _split_fixed((row for row in body if row[1] != rule), names, rule, source)
 
@@ -80,7 +80,7 @@ def _split_headerless(body: list[tuple[int, str]], names: list[str], source: Sou
         return _split_fixed(body, names, "", source)
     if all(line.endswith(delimiter) for line in sample) and any(line.count(delimiter) >= len(names) for line in sample):
         names = [*names, ""]  # sacct -p ends each line with a delimiter
-    return split_delimited(body, names, delimiter, source, ragged=True)
+    return split_delimited(body, names, delimiter, source, names_are_from_user=True)
 
 
 def _guess_delimiter(sample: list[str], fields: int) -> str | None:

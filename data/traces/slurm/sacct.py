@@ -33,6 +33,7 @@ def read_sacct(table: Table, source: Source) -> Trace:
     """Read a table of sacct's fields, skipping job steps. Each value comes from the first field that gives it."""
 
     def texts(field: str, *names: str) -> list[str]:
+        """Return the cells of the column that --map gives for `field`, or else of the first of `names` that exists."""
         return labels(jobs, next((column.name for column in _columns(table, source, field, *names)), None))
 
     def counts(field: str, *names: str) -> list[Floats]:
@@ -57,11 +58,14 @@ def read_sacct(table: Table, source: Source) -> Trace:
         submit_s=submit_s,
         runtime_s=runtime_s,
         time_limit_s=time_limits_s(jobs, limit, source.mapping, minutes_first=True),
-        processors=_first_positive(jobs, [*counts("processors", *fields.PROCESSORS), *_resource(jobs, "cpu")]),
-        nodes=_first_positive(jobs, [*counts("nodes", *fields.NODES), *_resource(jobs, "node"), *_listed_nodes(jobs)]),
+        processors=_first_positive(jobs, [*counts("processors", *fields.PROCESSORS), *_counts_in_tres(jobs, "cpu")]),
+        nodes=_first_positive(
+            jobs, [*counts("nodes", *fields.NODES), *_counts_in_tres(jobs, "node"), *_listed_nodes(jobs)]
+        ),
         gpus=gpus,
         user=texts("user", "user", "uid", "account"),
         app=labels(jobs, source.app_column),
+        # Records with equal `run` are dropped as repeats. It is empty if the id, run[1], is missing or cut off.
         run=[" ".join(map(str, run)) if run[1] and not run[1].endswith("+") else "" for run in runs],
     )
 
@@ -121,7 +125,7 @@ def _elapsed_s(jobs: Table, columns: list[Column]) -> Floats:
     return _first_known(jobs, choices)
 
 
-def _resource(jobs: Table, name: str) -> list[Floats]:
+def _counts_in_tres(jobs: Table, name: str) -> list[Floats]:
     return [tres_counts(jobs, column, name) for column in _tres_columns(jobs)]
 
 

@@ -51,7 +51,7 @@ def duration_s(text: str) -> float:
     """Parse a duration into seconds: a plain number, `[days-][hours:]minutes:seconds`, or a text such as `1h30m`."""
     if not text or re.fullmatch(_DECIMAL, text):
         return seconds(text)
-    if (clock := _CLOCK.fullmatch(text)) and (clock[2] or not clock[1]):
+    if (clock := _CLOCK.fullmatch(text)) and (clock[2] or not clock[1]):  # days (group 1) need hours (group 2)
         total_s = sum(float(part or 0) * UNITS_S[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
         return total_s if total_s < min(NO_VALUES_32_BIT) else nan  # sacct spells "no value" out as 49710-06:28:14
     amounts = text.casefold().replace("\N{GREEK SMALL LETTER MU}", "u")

@@ -1,4 +1,7 @@
-"""Read the time columns of a trace, or of a listing from a batch system, as seconds."""
+"""Read the time columns of a trace, or of a listing from a batch system, as seconds.
+
+A `Column` is a header, `name`, with the seconds in one unit of its numbers, `unit_s`, or None if that is not stated.
+"""
 
 import warnings
 from datetime import UTC, timedelta, timezone
@@ -53,6 +56,8 @@ class Clock:
         Their order is used to resolve times in the hour that the clocks repeat. A column that is None gives all NaN.
         """
         events = [self._read(column) for column in columns]
+        # An event cannot come before an earlier one. Where that rules out one of its two instants, keep the other:
+        # first going forwards, for the later events, and then backwards, for the earlier ones.
         for before, after in combinations(events, 2):
             must_be_late = (after.earliest_s < before.earliest_s) & (before.earliest_s <= after.latest_s)
             after.earliest_s[must_be_late] = after.latest_s[must_be_late]
