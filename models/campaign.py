@@ -64,7 +64,8 @@ class Campaign:
     files: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
-        # Every campaign passes here, whether loaded, varied or replanned, so no reader of a signal can miss the rule.
+        # Reduce each signal to one value a slot: its worst there for a limit, and its mean for a rate or the CoP. Doing
+        # so here covers every campaign, whether loaded, varied or replanned.
         sites = tuple(site.on_slots(self.slot_s) for site in self.cluster.sites)
         if sites != self.cluster.sites:
             object.__setattr__(self, "cluster", replace(self.cluster, sites=sites))

@@ -42,7 +42,10 @@ class NodeType(ReadOnlyArrays):
         return int(np.abs(self.clocks_mhz - clock_mhz).argmin())
 
     def holds(self, gpus: int, extras: Extras) -> bool:
-        """Whether one node has what a job takes of each of its nodes."""
+        """Whether one node has what a job takes of each of its nodes.
+
+        `extras` has the job's cores on each node, and the MIPS that it needs of each, or inf for whatever a core has.
+        """
         has_speed = extras.mips <= self.mips or extras.mips == math.inf
         return gpus <= self.gpus and extras.cores <= self.cores and has_speed
 
@@ -119,14 +122,14 @@ class Nodes(ReadOnlyArrays):
     rack: Ints  # index into that site's racks
     type: Ints  # index into Cluster.node_types
     gpus: Ints
-    gpu_idle_w: Floats
-    host_w: Floats
+    gpu_idle_w: Floats  # what one idle GPU draws
+    host_w: Floats  # what the host draws while any job runs on the node
     host_idle_w: Floats
-    r_fast_k_per_w: Floats
-    r_k_per_w: Floats
-    tau_s: Floats
-    limit_c: Floats
-    inlet_offset_c: Floats
+    r_fast_k_per_w: Floats  # the thermal resistance from a GPU's die to its sink
+    r_k_per_w: Floats  # and from the sink to the inlet air
+    tau_s: Floats  # the sink's time constant
+    limit_c: Floats  # of the die
+    inlet_offset_c: Floats  # what the node's place adds to its inlet, besides recirculation
     initial_heat_k: Floats  # how much warmer than in the empty cluster the sink starts; it may be negative
 
     def __len__(self) -> int:

@@ -42,7 +42,7 @@ def known_until_s(signal: Signal) -> float:
     """Return the time at which a signal's rows end.
 
     The last row lasts as long as the one before it, but no longer than the median step, since a long last step may be
-    a hole. A lone row is a constant, and lasts for ever.
+    due to missing rows. A lone row is a constant, and lasts for ever.
     """
     steps_s = np.diff(signal.times_s)
     return float(signal.times_s[-1] + min(steps_s[-1], np.median(steps_s))) if len(steps_s) else math.inf
@@ -53,9 +53,12 @@ def held_steps(signal: Signal) -> Signal:
     return signal.held or marked_steps(signal, np.zeros(len(signal.times_s), dtype=bool))
 
 
-def marked_steps(signal: Signal, is_marked: Bools) -> Signal:
-    """Return a signal that is 1 in the marked rows of a rate and after its rows end, and 0 elsewhere."""
-    times_s, flags = np.append(signal.times_s, known_until_s(signal)), np.append(is_marked, 1.0)
+def marked_steps(signal: Signal, lacks_figure: Bools) -> Signal:
+    """Return a signal that is 1 where a rate has no figure, and 0 elsewhere.
+
+    It has none in the rows that `lacks_figure` selects, and none after its rows end.
+    """
+    times_s, flags = np.append(signal.times_s, known_until_s(signal)), np.append(lacks_figure, 1.0)
     is_change = (np.diff(flags, prepend=-1) != 0) & np.isfinite(times_s)
     return Signal(times_s[is_change], flags[is_change])
 

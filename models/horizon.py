@@ -51,6 +51,7 @@ def _allow_for_levers(jobs: Jobs, cluster: Cluster, slot_s: float, longest_s: Fl
         share[:] = 1
     for job, extras in jobs.extras.items():
         if extras.checkpoints and longest_s[job] > walltime_s:
+            # Each segment spends `restart_s` of its wall time on the restart, and only the rest on work.
             longest_s[job] *= _PACKING_FACTOR * walltime_s / max(walltime_s - extras.restart_s, slot_s)
         if extras.data_gb:
             longest_s[job] += sum(extras.data_gb) / link_gb_per_s + slot_s

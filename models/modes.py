@@ -1,4 +1,9 @@
-"""The modes in which a job can run: its pools and widths, and on each its operating points (clocks and variants)."""
+"""The modes in which a job can run: its pools and widths, and on each its operating points (clocks and variants).
+
+A job's `extras` are its optional attributes. `widths` are its other numbers of nodes, each with its speed-up, and
+`setup_s` is run time that no width shortens. In a replan, `running` has the nodes of a job that has already started,
+and `held_point` the clock and variant that it cannot change. A *divisible* job may be split among sites by its data.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -76,6 +76,8 @@ class Signal(ReadOnlyArrays):
         # Only slots with a change inside are visited, so the work does not depend on the horizon.
         divided_slots = np.floor(inside_s / slot_s)
         piece_starts_s = np.union1d(snapped.times_s, np.append(divided_slots, divided_slots + 1) * slot_s)
+        # A *piece* has one value. Those that start on a boundary begin a group, and the others join the one of their
+        # slot.
         firsts = np.flatnonzero(~np.isin(piece_starts_s, inside_s))
         values = _combine(piece_starts_s, snapped.given_at(piece_starts_s), firsts, self.slot_rule.statistic)
         return Signal(piece_starts_s[firsts], values)

@@ -83,11 +83,13 @@ def saving(replay: Replay, baseline: Baseline) -> Saving | None:
     if not replay.valid or math.isnan(difference := baseline.value - replay.value):
         return None
     held = held_rates(campaign_of(replay))
-    plan, other = footprint_of(replay, held), baseline.footprint
+    # In a footprint, `idle_saving` is the cooling that a planned supply spares the idle nodes, and the `unknown_`
+    # energies are those in each held rate. One kWh there adds `rate.weight * rate.last` to the value.
+    plan, baseline_footprint = footprint_of(replay, held), baseline.footprint
     on_jobs = difference - plan.idle_saving
-    amount = _certain_saving(on_jobs, held, plan, other)
+    amount = _certain_saving(on_jobs, held, plan, baseline_footprint)
     unknown_idle = sum(kwh * rate.weight * rate.last for rate, kwh in zip(held, plan.unknown_idle_kwh, strict=True))
-    empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else other).empty_cluster
+    empty_cluster = (plan if replay.makespan_s > baseline.makespan_s else baseline_footprint).empty_cluster
     # The lower of the two schedules' values for the jobs alone.
     lower = min(baseline.value, replay.value + plan.idle_saving)
     terms = list(campaign_of(replay).objective_weights.terms)

@@ -13,7 +13,8 @@ LONGEST_S = 365 * 86_400  # stands for a job that asks for no limit at all
 def allowance(campaign: Campaign, job: int) -> float | None:
     """Return the user's time limit as a multiple of the job's run time at the top clock, or None if it has none.
 
-    The run time is that of the job's own width on its fastest node type, which gives the larger multiple.
+    The run time is that of the job's own width on its fastest node type. Nothing says for which type the user chose the
+    limit, and this gives the largest multiple, so the wall time errs on the long side.
     """
     limit_s = min(campaign.jobs.time_limit_s.item(job), LONGEST_S)
     if math.isnan(limit_s):

@@ -43,13 +43,14 @@ def plot_convergence(table: pd.DataFrame, ax: Axes | None = None, campaign: str 
         for number, (history, runtime_s) in enumerate(
             zip(solver_runs["history"], solver_runs["runtime_s"], strict=True)
         ):
-            # The last plan is repeated at the run's end, so that its line reaches that far.
+            # A history has (time, value, late jobs) for each better plan. The last is repeated at the run's end, so
+            # that its line reaches that far.
             times_s, values, late_jobs = np.array([*history, (runtime_s, *history[-1][1:])]).T
             ax.step(times_s, values, where="post", color=colour, linestyle=":", linewidth=1)
             ax.step(times_s, np.where(late_jobs == 0, values, np.nan), where="post", color=colour)
             ax.plot(runtime_s, values[-1], marker, color=colour, label=None if number else name)
     _log_time(ax, "Time (s)")
-    return _finished(ax, runs)
+    return _finish_value_plot(ax, runs)
 
 
 def plot_quality(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -106,7 +107,7 @@ def plot_spread(table: pd.DataFrame, ax: Axes | None = None, campaign: str | Non
         names.append(name)
     ax.set_xticks(range(len(names)), names)
     ax.set_xlabel("Solver")
-    return _finished(ax, runs)
+    return _finish_value_plot(ax, runs)
 
 
 def plot_front(points: pd.DataFrame, ax: Axes | None = None, label: str | None = None) -> Axes:
@@ -164,7 +165,7 @@ def _scatter(
     ax.scatter(x_values, y_values, marker=marker, facecolors=faces, edgecolors=colour, label=name)
 
 
-def _finished(ax: Axes, runs: pd.DataFrame) -> Axes:
+def _finish_value_plot(ax: Axes, runs: pd.DataFrame) -> Axes:
     """Add the best lower bound, the label of the value axis, the grid and the legend."""
     if runs["lower_bound"].notna().any():
         ax.axhline(runs["lower_bound"].max(), color=INK, linestyle="--", linewidth=1, label="Lower bound")

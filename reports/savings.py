@@ -1,7 +1,8 @@
 """Text that puts a saving in context: the waiting that it costs, and what it leaves out.
 
 A saving leaves out the cooling of idle nodes, and any *held rate*: hours in which a price or a carbon intensity has no
-data, so that its last value is held. A *hole* is such hours with more data after them.
+data, so that its last value is held. A *hole* is such hours with more data after them. A held rate's `end_slot`
+is None if no more data follows.
 """
 
 from collections.abc import Mapping, Sequence

@@ -5,6 +5,10 @@ below its lowest clock, so a new one is admitted only if every budget covers the
 hold now, and at each drop of a budget before the time by which the new job promises to end (`clear_s`).
 
 `job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller.
+
+`config.budgets_w` is by [site][limit][slot], and `config.falls` lists the times at which a budget drops.
+`control.left_s` is the work that the job is thought to have left, `control.at_s` the present time, and
+`control.killed_at_s` the end of its wall time. `job.wait_s` is the part of that wall time that it may spend waiting.
 """
 
 from __future__ import annotations

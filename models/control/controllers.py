@@ -12,6 +12,18 @@ next tick, or to run the job into its wall time.
 
 `config` is what the controllers are told, and `memory` their state. Within those, `job` is one batch job's JOB record
 and `control` its CONTROL_STATE record. `layout` lists their fields.
+
+The fields that carry the logic:
+
+- `job.first_X` to `job.end_X` is the job's range of points, planned pulses or *allocations* (one for each node).
+- `job.is_timed`: it checkpoints and stops after its planned duration, whatever work it has done.
+- `job.top_w` is the most that one of its GPUs draws, and `job.surge_k` the sharpest rise of the inlet to expect.
+- A point's `gpu_w` is what one GPU draws, and its `claim_w` what the whole job counts against the shared limits.
+- `control.at_s` is the present time, and `done_s` and `left_s` are work, in seconds at speed 1.
+- `control.point` is the point in use, or NONE before the first. `wanted` is the one requested, and `order` the learned
+  policy's last choice.
+- `control.clear_s` is the drop of a budget by which the job has promised to end, or inf. `promise` sets it.
+- `control.risks_kill`: finishing within the wall time has come to count for more than the margins on the limits.
 """
 
 from __future__ import annotations

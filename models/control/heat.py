@@ -7,6 +7,9 @@ the warmest air to be expected.
 The arguments are records of `layout`: `allocation` has one node's thermal model, `estimate` the filter's state (with
 variances in K squared, `_k2`), `reading` the latest sensor values, and `tuning` the controllers' settings. A *tick* is
 one control period.
+
+In the estimate, `air_c` is the inlet that explains the readings, `inlet_c` the last value of the inlet probe, and
+`cross_k2` the covariance of sink and air. A *surface* probe is one on the heat sink, and `X_at_s` is when X was read.
 """
 
 from __future__ import annotations

@@ -6,6 +6,10 @@ action is the level and the length of the job's next pulse.
 
 `job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller. A *point* is the index of
 an operating point: a clock and a variant of the app.
+
+`control.left_s` is the work left, in seconds at speed 1, `control.steady_w` what heat lets a GPU draw for ever, and
+`control.order` the point that the policy chose. `job.free_s` is until when the job delays no other. A point's `cost_w`
+is the watts that the whole job is charged for.
 """
 
 from __future__ import annotations

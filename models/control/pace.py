@@ -5,6 +5,17 @@ are in order of variant and then of watts. A *pace* is a point that serves as a 
 
 `job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller, which decides once a tick.
 Work is in seconds at speed 1.
+
+The fields that carry the logic:
+
+- `job.work_s` is the planned work of this batch job, `whole_s` that of all its job's segments, and `allowed_work_s` the
+  most that must still end within the wall time. `tuning.runtime_error` is the most extra work to expect, as a share.
+- `job.finish_s` is its planned finish, `due_s` the latest that makes no job late, and `deadline_s` when even its
+  longest run must have ended. `job.is_timed`: it checkpoints and stops after its planned duration.
+- `control.at_s` is the present time, `killed_at_s` the end of the wall time, and `clear_s` the drop of a power budget
+  by which the job has promised to end, or inf.
+- `control.point` is the point in use, or NONE before the first, and `steady_w` what heat lets a GPU draw for ever.
+- A point's `gpu_w` is one GPU's watts, `claim_w` the whole job's against shared limits, and `cost_w` those it pays for.
 """
 
 from __future__ import annotations
@@ -161,8 +172,9 @@ def choose_pace(config: ControlConfig, job: Record, control: Record) -> None:
     The candidates are the plan, and each point as a floor and as a ceiling on it. If none is in time,
     `control.hurries_for_deadline` is set, and the job must hurry.
 
-    Its longest run must keep its own deadline. For the jobs after it the likely run is enough, since they can hurry
-    too, and it does not pay the steep price of the last few percent of speed for them.
+    A pace must meet two times. With the most work that may be left, the job must keep its own deadline, wall time and
+    promise (`surely_by_s`). With the likely work, it must end in time for later jobs (`likely_by_s`). They can hurry
+    too, so that time is never so early as to need the last few percent of speed, for which the watts rise steeply.
     """
     tuning = config.tuning[0]
     knows_its_work = control.work_per_progress_s > 0  # from its reports of progress

@@ -5,6 +5,9 @@ job is running, and a job can neither go below its lowest clock nor leave its no
 that it can finish before, promises to end by then (`control.clear_s`), and speeds up if it has to.
 
 `job` is a JOB record of `layout`, and `control` the CONTROL_STATE record of its controller, which decides once a tick.
+
+`job.begin_s` and `finish_s` are planned, and `sustainable_speed` is the speed that heat is likely to allow for good.
+`control.at_s` is the present time, and `control.left_s` the work left, in seconds at speed 1.
 """
 
 from __future__ import annotations

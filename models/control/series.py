@@ -36,6 +36,7 @@ def highest(tuning: Record, series: Array, from_s: float, length_s: float) -> fl
 
 def cost_until(config: ControlConfig, site: int, time_s: float) -> float:
     """Return what one watt in a site has cost by this time. The first and the last price hold beyond the table."""
+    # `before[slot]` is what one watt has cost by the start of that slot, with one more entry for the end of the last.
     tuning, before = config.tuning[0], config.tariff_before[site]
     slot = _slot_at(tuning, time_s, len(before) - 1)
     share = (time_s - tuning.series_from_s) / tuning.slot_s - slot

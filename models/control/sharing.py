@@ -6,6 +6,10 @@ reaches that rack. Each job publishes a *claim*, which has the least, the planne
 all the claims it then works out its *allowance*, the watts that it may draw.
 
 The records are those of `layout`. A *point* is the index of an operating point: a clock and a variant of the app.
+
+`weights[claim.weight_row][limit]` is a job's weight. A claim's `slack_s` is its time to spare, and `clear_s` the drop
+of a budget by which it has promised to end, or inf. `first_shared` to `end_shared` are its entries of
+`config.allocations`, one for each node, whose hosts other jobs may share. Its watts include `host_w` for each.
 """
 
 from __future__ import annotations

@@ -24,7 +24,10 @@ class Running(NamedTuple):
 
     @property
     def keeps_pulses(self) -> bool:
-        """Whether a search must leave its pulses as they are. It could not be told which variant comes first."""
+        """Whether a search must leave its pulses as they are.
+
+        That is so if it is timed, or if it must go on with `first_variant`, which a search has no way to require.
+        """
         return self.is_timed or self.first_variant is not None
 
 
@@ -32,7 +35,7 @@ class Extras(NamedTuple):
     """A job's optional attributes, which the levers read. The defaults describe a plain job."""
 
     widths: tuple[tuple[int, float], ...] = ()  # other node counts, each with its speed-up over the job's `nodes`
-    restart_s: float = math.inf  # finite for a job that checkpoints
+    restart_s: float = math.inf  # the work that resuming from a checkpoint adds; inf if the job cannot checkpoint
     data_gb: tuple[float, ...] = ()  # the size of its input data at each site
     is_divisible: bool = False  # its work may be split among sites, in proportion to the data at each
     cores: int = 0  # on each node
@@ -42,7 +45,7 @@ class Extras(NamedTuple):
     sent_to: int | None = None  # a site to which some of its data was sent before the campaign's start
     sent_gb: tuple[float, ...] = ()  # how much that was, from each site
     # The rest is set only by solvers: the first two for whole jobs too, the others for a job's segments.
-    reserve: Reserve | None = None
+    reserve: Reserve | None = None  # the part of a wall time limit that it must leave free for an overrun
     running: Running | None = None
     setup_s: float = 0.0  # run time that no width shortens
     is_resumed: bool = False  # its data has been sent for an earlier segment

@@ -17,7 +17,8 @@ class Reserve(NamedTuple):
     def longest_s(self, limit_s: float, multiple: float = 1.0) -> float:
         """Return the longest run that may be planned under a site's wall time limit.
 
-        The whole job is `multiple` times this run's work, and the run must absorb the overrun of all of it.
+        The whole job is `multiple` times this run's work, and the run must absorb the overrun of all of it. So a run
+        planned to take `t` needs the wall time `t + (allowance - 1) * multiple * t`, which is solved for `t`.
         """
         covered_s = coverable_s(limit_s) / (1 + (self.allowance - 1) * multiple)
         return min(max(covered_s, self.baseline_s / multiple), limit_s) if limit_s < math.inf else limit_s

@@ -34,7 +34,7 @@ LEVERS = frozenset(Lever)
 UNSUPPORTED: dict[str, frozenset[Lever]] = {
     "solver milp": frozenset({Lever.WEAR, Lever.SUPPLY}),  # neither is linear
     "a model file": LEVERS,
-    "the decoder": frozenset(  # its genes cannot choose these
+    "the decoder": frozenset(  # a genome has no way to express these
         {Lever.CHECKPOINTS, Lever.WALL_TIME, Lever.DIVISIBLE, Lever.FANS, Lever.SUPPLY, Lever.WEIGHTS, Lever.WEAR}
     ),
     "solver rl": LEVERS,  # its policy was trained without them

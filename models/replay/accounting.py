@@ -2,6 +2,9 @@
 
 An *interval* lies between two consecutive events: slot boundaries, and the instants at which a job starts or stops. A
 *stay* is one pulse on one node, and a *stretch* is a node's consecutive intervals with the same stays.
+
+`load.stay_intervals` and `load.stay_stretches` are the ranges of each that a stay covers. Their `sum_of` adds up values
+over each range, and `spread_sum` adds up, at each position, the values of the ranges that cover it.
 """
 
 from typing import NamedTuple
@@ -49,7 +52,7 @@ def _charge(campaign: Campaign, site: SiteReplay, per_w: Floats) -> tuple[Floats
     cores = campaign.cluster.node_cores[stays.node]
     weight = np.maximum(stays.gpus, stays.cores / cores.clip(1) * nodes.gpus[stays.node].clip(1))
     total_weight = load.stay_stretches.spread_sum(weight) if stays.cores.any() else stretches.busy_gpus
-    is_busy = stretches.hottest_stay >= 0
+    is_busy = stretches.hottest_stay >= 0  # -1 on an empty node
     host_w_per_weight = nodes.host_w[stretches.node] / np.where(is_busy, total_weight, 1)
     for_chips = (stays.gpus * stays.gpu_w + stays.cpu_w) * load.stay_intervals.sum_of(per_w)
     charges = for_chips + weight * load.stay_stretches.sum_of(host_w_per_weight * stretch_per_w)

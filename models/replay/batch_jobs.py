@@ -47,13 +47,14 @@ class BatchJob(NamedTuple):
         `margin`, as a share of the planned time, takes the place of the doubling. A job's last segment makes up for the
         error of all of them, while the others are told when to stop.
         """
-        own_limit = None if self.is_timed else allowance(campaign, self.job)
+        # The user's time limit as a multiple of the run time, and the whole job's time at this segment's pace.
+        limit_multiple = None if self.is_timed else allowance(campaign, self.job)
         whole_s = self.segment.length_s
         if self.segment.number and not self.is_timed:
             whole_s *= self.segment.whole_work_s(campaign) / self.segment.work_s(campaign)
         wanted_s = [] if margin is None else [self.segment.length_s * (1 + margin)]
-        if own_limit is not None:
-            wanted_s.append(self.segment.length_s + (own_limit - 1) * whole_s)
+        if limit_multiple is not None:
+            wanted_s.append(self.segment.length_s + (limit_multiple - 1) * whole_s)
             wanted_s.append(self.segment.share * min(campaign.jobs.time_limit_s.item(self.job), LONGEST_S))
         return max(wanted_s, default=self.segment.length_s + (USUAL_ALLOWANCE - 1) * whole_s)
 
@@ -77,9 +78,8 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
     for number, segment in enumerate(segments):
         if segment.is_last:
             completing[segment.job].append(number)
-    last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(
-        list
-    )  # a finish and its number, for each unit
+    # By node and "gpus" or "cores": for each one used so far, the finish and the number of its last batch job.
+    last_on: dict[tuple[int, str], list[tuple[float, int]]] = defaultdict(list)
     batch_jobs, places, parts = [], segments_among(jobs), parts_among(jobs)
     for number, segment in sorted(enumerate(segments), key=lambda each: each[1].start_s):
         follows = set()
@@ -90,9 +90,11 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
                 ("cores", jobs.cores.item(segment.job)),
             ):
                 used = sorted(last_on[node, unit])
+                # Take those that were never used first, and then those whose last batch job finishes earliest.
                 reused = max(taken - (getattr(node_type, unit) - len(used)), 0)
                 follows |= {other for _, other in used[:reused]}
                 last_on[node, unit] = used[reused:] + [(segment.finish_s, number)] * taken
+        # A later segment needs the one before it. A job's first needs the last segments of all its predecessors.
         needs = (
             [number - 1]
             if segment.number

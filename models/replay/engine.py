@@ -85,7 +85,7 @@ def replay(campaign: Campaign, schedule: Schedule) -> Replay:
         _loads=loads,
         schedule=schedule,
     )
-    return _with_value(campaign, result, above_empty)
+    return _add_value(campaign, result, above_empty)
 
 
 def _job_times_s(runs: list[JobRun]) -> tuple[Floats, Floats]:
@@ -95,7 +95,7 @@ def _job_times_s(runs: list[JobRun]) -> tuple[Floats, Floats]:
     return starts_s, np.maximum.reduceat([run.finish_s for run in runs], firsts)
 
 
-def _with_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
+def _add_value(campaign: Campaign, result: Replay, above_empty: dict[str, float]) -> Replay:
     """Return the replay with the objective's value, and with the terms of a weighted one."""
     weights = campaign.objective_weights
     figures = above_empty | {

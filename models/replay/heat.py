@@ -4,6 +4,9 @@ An *interval* lies between two consecutive events, so all power and air are cons
 `inlet + r_k_per_w * H` with the time constant `tau_s`, and the die is `r_fast_k_per_w * H` above its sink, where `H` is
 the watts of the node's hottest GPU. The load comes by *stretch*, which is a node's consecutive intervals with the same
 load.
+
+`load.events_s` are the events' times, and `load.slot` is each interval's slot. A stretch begins at the interval
+`first`, and its `r_k_per_w` allows for its fan level, or is None if no fan is ever raised.
 """
 
 from collections.abc import Iterator

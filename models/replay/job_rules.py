@@ -3,6 +3,9 @@
 A `run` is all that one job does in the schedule. Its `pulses` are its rows of the schedule, each paired with a `point`:
 the clock, variant and node type at which the app runs in it, or None if it cannot run on those nodes. Its `draws` are
 the parts of those pulses in which it really runs.
+
+A pulse's `placement` has its distinct `nodes`, any `repeats` of them, and the first node of each of its `types` and
+`sites`, by index. `run.restarts` is empty unless the job has several segments.
 """
 
 import math

@@ -3,6 +3,9 @@
 The schedule may break any rule here, so these types keep it as it is written. A `ScheduleRow` is a pulse as the
 schedule states it, a `PowerDraw` the part of that in which the job really runs, and a `JobRun` all that one job does.
 `segments` turns them into the simpler `Segment` and `Pulse`, which describe only a valid schedule.
+
+A job's `extras` are its optional attributes. `setup_s` is work added at its first start, and `restart_s` at each
+restart, if it `checkpoints`. `widths` are the other numbers of nodes that it may take, each with its speed-up.
 """
 
 import math
@@ -205,6 +208,7 @@ def _run_job(campaign: Campaign, job: int, pulses: list[ScheduleRow], points: _O
             continue
         nodes, speed_factor, cpu_w = _pulse_usage(campaign, job, extras, pulse, point, whole_s)
         switch_s = 0.0 if variant in (None, point.variant) else point.switch_s
+        # No width shortens an overhead, so it is multiplied by the factor by which the speed is about to divide it.
         run.work_left_s += speed_factor * (overhead_s + switch_s)
         end_s = _advance(run, start_s, pulse.end_s, speed_factor * point.speed, campaign.slot_s)
         variant = point.variant

@@ -74,6 +74,7 @@ def segments_of(campaign: Campaign, schedule: Schedule) -> list[Segment]:
     shares = Data(campaign, schedule).shares()
     segments = []
     for run in run_jobs(campaign, schedule, shares):
+        # A run is all that a job does at a site. It has a draw for each schedule row in which the job really runs.
         ends_s = {draw.row: draw.end_s for draw in run.draws}
         rows_by_segment = run.segments
         for number, rows in enumerate(rows_by_segment):

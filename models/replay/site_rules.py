@@ -4,6 +4,10 @@ Each gives one violation for an *episode*: an unbroken time over the limit, with
 
 An *interval* lies between two consecutive events: slot boundaries, and the instants at which a job starts or stops. A
 *stay* is one pulse on one node, and a *stretch* is a node's consecutive intervals with the same stays.
+
+`load.stay_intervals` and `load.stay_stretches` are the `Ranges` of each that a stay covers. `spread_sum` and
+`spread_argmax` give, at each position, the sum and the greatest of the ranges that cover it, or -1 for no greatest.
+`max_of` gives the greatest value within each range.
 """
 
 import warnings
@@ -96,7 +100,7 @@ class OverheatEpisodes:
         self._count = 0  # of episodes so far
         self._onsets: list[tuple[float, int]] = []  # each episode's time and stretch
         self._peak_c = np.full(MAX_HEAT_EPISODES + 1, -np.inf)  # the last entry takes all later episodes
-        self._open = np.full(len(die_limit_c), -1)  # each node's episode at the end of the last block seen
+        self._open = np.full(len(die_limit_c), -1)  # each node's episode at the end of the last block seen, or -1
         self._seen_until = 0  # the interval after that block
 
     def add_block(self, block: HeatBlock, start_c: Floats, end_c: Floats) -> None:

@@ -7,6 +7,8 @@ The simulator and an export's agents get the same. It holds arrays of records, w
 - A *shared limit* is a site's power cap or a rack's inlet limit, stated as a *budget* of watts for the jobs.
 - A job's *claim* is the watts that it counts against those budgets.
 - A *tick* is the time between two decisions of a controller.
+- A *drop* is a fall of a budget to a level that the jobs could pass even at their lowest clocks. `falls` lists them.
+- `first_X` to `end_X` is a job's range of another array, without its end.
 """
 
 import math
@@ -91,7 +93,7 @@ def control_setup_of(
     for job, batch_job, own in zip(jobs, batch_jobs, points, strict=True):
         pulses += _planned_pulses(campaign, batch_job, job, own, options)
         _set_heat(campaign, batch_job, job, own, inlets[job.site], supply_c[job.site], options)
-    fans, first_fans = _fans(campaign)
+    fans, fan_ranges = _fans(campaign)
     loads = _node_loads(campaign, batch_jobs, points, tuning[0].watts_factor, fans["power_w"].max())
     limits = [shared_limits(longer, site, own_c, loads) for site, own_c in enumerate(supply_c)]
     drops, first_drops = _drops(limits, campaign.slot_s)
@@ -100,7 +102,7 @@ def control_setup_of(
         tuning=tuning,
         jobs=jobs,
         points=np.concatenate(points).view(dtype_of(layout.POINT)),
-        allocations=_allocations(longer, batch_jobs, tuning[0].tick_s, first_fans, loads),
+        allocations=_allocations(longer, batch_jobs, tuning[0].tick_s, fan_ranges, loads),
         fans=fans,
         pulses=np.array(pulses, dtype_of(layout.PULSE)),
         falls=drops,
@@ -193,7 +195,7 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     figures = {name: getattr(offered, name) for name in ("speed", "gpu_w", "cpu_w", "variant")}
     figures |= {"claim_w": chips_w + max(hosts_w, share * hosts_w), "cost_w": chips_w + share * hosts_w}
     points = records(layout.POINT, len(chips_w), clock_mhz=node_type.clocks_mhz[offered.level], **figures)
-    is_planned = np.isin(np.arange(len(points)), list(_positions(campaign, batch_job, points)))
+    is_planned = np.isin(np.arange(len(points)), list(_planned_positions(campaign, batch_job, points)))
     # The memory bandwidth that the plan does not give a job may be another's.
     demand = offered.bandwidth_gb_per_s
     is_kept = (demand <= demand[is_planned].max()) | (share == 1) | (node_type.bandwidth_gb_per_s == math.inf)
@@ -202,7 +204,7 @@ def _points(campaign: Campaign, batch_job: BatchJob) -> Array:
     return kept[np.lexsort((kept["speed"], kept["claim_w"], kept["variant"]))]
 
 
-def _positions(campaign: Campaign, batch_job: BatchJob, points: Array) -> Iterator[int]:
+def _planned_positions(campaign: Campaign, batch_job: BatchJob, points: Array) -> Iterator[int]:
     """The position in `points` of each planned pulse's operating point."""
     names = list(batch_job.segment.curve(campaign).strategies)
     for pulse in batch_job.segment.pulses:
@@ -216,7 +218,7 @@ def _planned_pulses(
     """The end and the point of each of the batch job's pulses. Also fills in `job`'s work, flags and shared host."""
     segment = batch_job.segment
     node_type = segment.node_type(campaign)
-    positions = list(_positions(campaign, batch_job, points))
+    positions = list(_planned_positions(campaign, batch_job, points))
     job.switch_s = segment.curve(campaign).switch_s
     switches = np.count_nonzero(np.diff(points["variant"][positions]))
     job.work_s = segment.work_s(campaign) - job.switch_s * switches  # the controller counts those that it makes
@@ -259,10 +261,10 @@ def _set_heat(
     supply_c: Floats,
     options: ControlOptions,
 ) -> None:
-    """Fill in the air that a job must expect, and the point that it can keep once its pulses have run out.
+    """Fill in the air that a job must expect, and the point that it keeps if it outlasts its planned pulses.
 
-    That is at its highest planned clock, so that a late start never makes it run longer, unless only a cold node can
-    stand that clock.
+    That point is the fastest of its last variant that its nodes can sustain, up to the highest planned clock, or else
+    the variant's lowest. Going up to that clock keeps a late start from making the run longer.
     """
     nodes, members = campaign.cluster.nodes, np.array(batch_job.segment.nodes)
     later_s = job.finish_s + batch_job.segment.length_s * _OVERRUN_SHARE + _OVERRUN_S
@@ -271,7 +273,7 @@ def _set_heat(
     job.surge_k = 0.0 if options.on_grid else inlets.surge_k
     inlets_c = supply_c[slots].max() + inlets.above_supply_k[members - campaign.cluster.nodes_in(job.site).start]
     sustainable_w = physics.sustainable_w(physics.die_k_per_w(nodes)[members], nodes.limit_c[members] - inlets_c).min()
-    planned = list(_positions(campaign, batch_job, points))
+    planned = list(_planned_positions(campaign, batch_job, points))
     is_alike = points["variant"] == points["variant"][planned[-1]]
     is_fit = is_alike & (points["clock_mhz"] <= points["clock_mhz"][planned].max()) & (points["gpu_w"] <= sustainable_w)
     fastest = np.where(is_fit, points["clock_mhz"], 0).argmax() if is_fit.any() else is_alike.argmax()
@@ -279,7 +281,7 @@ def _set_heat(
 
 
 def _allocations(
-    campaign: Campaign, batch_jobs: Sequence[BatchJob], tick_s: float, first_fans: dict[str, Any], loads: NodeLoads
+    campaign: Campaign, batch_jobs: Sequence[BatchJob], tick_s: float, fan_ranges: dict[str, Any], loads: NodeLoads
 ) -> Array:
     """A NODE_ALLOCATION record, with the node's thermal model, for each node of each batch job in turn."""
     nodes, sites = campaign.cluster.nodes, range(len(campaign.cluster.sites))
@@ -295,7 +297,7 @@ def _allocations(
         len(node),
         node=node,
         **{name: getattr(nodes, name)[node] for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s", "limit_c")},
-        **{name: ends[nodes.type[node]] for name, ends in first_fans.items()},
+        **{name: ends[nodes.type[node]] for name, ends in fan_ranges.items()},
         idle_w=nodes.gpu_idle_w[node],
         tick_decay=physics.sink_decay(tick_s, nodes.tau_s[node]),
         above_supply_k=np.concatenate([most_above_supply_k(campaign, site, loads) for site in sites])[node],

@@ -90,6 +90,7 @@ def _draw_nodes(scenario: Scenario, real: Array, hottest_w: Floats, rng: np.rand
     nodes, most_k = scenario.campaign.cluster.nodes, scenario.disturbances.thermal_error_k
     error_k, share = rng.uniform(-most_k, most_k, len(nodes)), rng.random(len(nodes))
     rise_k = physics.die_rise_k(nodes, hottest_w)
+    # `share` of the error comes from higher resistances, by the fraction `growth`, and the rest from a warmer inlet.
     growth = (share * error_k / rise_k.clip(1e-9)).clip(-0.5, 1)  # resistances from half to twice the model's
     real["offset_k"] = nodes.inlet_offset_c + error_k - growth * rise_k
     for name in ("r_k_per_w", "r_fast_k_per_w", "tau_s"):  # a sink's heat capacity stays as it is

@@ -5,6 +5,10 @@ it by starting early or by *hurrying*, which is running as fast as heat allows. 
 in the budget of watts that a *shared limit* (the power cap, or a rack's inlet limit) leaves the site's jobs.
 
 `job` is a batch job's JOB record of `control.layout`, whose fields are filled in here in place.
+
+Its `begin_s` and `finish_s` are as planned. `work_s` is its own work and `whole_s` that of all its job's segments, in
+seconds at speed 1. `config.falls` lists the drops, and `sure_duration_s` is the time that some work takes in a hurry,
+with a safety margin. A batch job's predecessors are those that it `needs` and those that it `follows` on its GPUs.
 """
 
 import math
@@ -68,6 +72,8 @@ def set_due_times(
         job = jobs[position]
         job.free_s = max(min(job.free_s, job.due_s), job.finish_s)
         for earlier in predecessors[position]:
+            # The earlier job must leave this one time to be due without an overrun, and to keep its own deadline with
+            # one.
             latest_s = min(
                 job.due_s - _needed_s(job, options, 0.0), job.deadline_s - _needed_s(job, options, overruns[earlier])
             )
@@ -130,6 +136,7 @@ def _start_early_for_drops(
         is_critical = False
         beats_drop_s = math.inf  # the latest start from which it ends before the drop
         if drop is not None:
+            # `claim_w` is what the whole job counts against the budget, here at its first point, a lowest clock.
             is_critical = config.points[job.first_point].claim_w > _CRITICAL_SHARE * drop.budget_w
             beats_drop_s = drop.at_s - max(surely_s[position], planned_s[position] * (1 + overrun))
         job.launch_s = max(min(start_by_s[position], beats_drop_s), earliest_s[position])

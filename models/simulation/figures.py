@@ -1,4 +1,8 @@
-"""Turns the final state of simulated runs into their results. A *run* is one simulated execution of a plan."""
+"""Turns the final state of simulated runs into their results. A *run* is one simulated execution of a plan.
+
+A segment's `launched_s` is when its batch job began, `start_s` when its work did, `stop_s` when it ended, and `done_s`
+when its job's work was complete. `delay_s` is its random late start, and `begin_s` its planned start.
+"""
 
 from typing import NamedTuple
 

@@ -5,6 +5,10 @@ limit. Each leaves the site's jobs a *budget* of watts. Where that can bind, a j
 even for the lowest clocks, a job may have to wait for *admission* after its launch.
 
 `job` is a batch job's JOB record of `control.layout`, whose fields are filled in here in place.
+
+Its `begin_s` and `finish_s` are as planned, and `launch_s` is its earliest start. `allowed_work_s` is the most work
+that its wall time must cover. A job that `is_timed` checkpoints and stops after its planned duration. The controller
+FOLLOW only runs the planned pulses, and then `overrun_point`.
 """
 
 import math

@@ -100,6 +100,7 @@ def _assign_lanes(campaign: Campaign, holds: pd.DataFrame) -> Iterator[tuple[int
         gpus = int(jobs.gpus_per_node[job])
         widths = (jobs.nodes[job], *dict(jobs.extras_of(job).widths))
         for node in (nodes.index_of[name] for name in hostlist.expand(hosts)[: max(widths)]):
+            # A node with both kinds of lane gives the upper half of its band to GPUs, and the lower half to cores.
             height = 0.5 if nodes.gpus[node] and core_lanes[node] else 1.0
             wanted, count = (gpus, nodes.gpus[node]) if gpus else (jobs.cores[job], core_lanes[node])
             top = node + (0.0 if gpus else 1 - height)

@@ -52,7 +52,9 @@ def site_named(campaign: Campaign, name: str, table: str) -> int:
     return names.index(name)
 
 
-def _slots(campaign: Campaign, what: str, start_s: float, end_s: float, violations: list[Violation]) -> tuple[int, int]:
+def _checked_slots(
+    campaign: Campaign, what: str, start_s: float, end_s: float, violations: list[Violation]
+) -> tuple[int, int]:
     """A row's first and end slots. A row that is off the grid or has no length is added to `violations`."""
     first, end = (round(min(max(time_s / campaign.slot_s, 0), campaign.slots)) for time_s in (start_s, end_s))
     for time_s, slot in ((start_s, first), (end_s, end)):
@@ -69,7 +71,7 @@ def _raised_fans(campaign: Campaign, table: pd.DataFrame | None, violations: lis
     nodes, rows = campaign.cluster.nodes, []
     listed = () if table is None else table.itertuples(index=False)
     for hosts, start_s, end_s, level in listed:
-        first, end = _slots(campaign, f"the fan of {hosts}", start_s, end_s, violations)
+        first, end = _checked_slots(campaign, f"the fan of {hosts}", start_s, end_s, violations)
         for name in hostlist.expand(hosts):
             if (node := nodes.index_of.get(name)) is None:
                 fix = suggest(name, nodes.names)
@@ -93,7 +95,7 @@ def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list
     is_set = np.zeros((len(supplies_c), campaign.slots), bool)
     for name, start_s, end_s, supply_c in table.itertuples(index=False):
         site = site_named(campaign, name, "supply")
-        slots = slice(*_slots(campaign, f"the supply of site {name}", start_s, end_s, violations))
+        slots = slice(*_checked_slots(campaign, f"the supply of site {name}", start_s, end_s, violations))
         if is_set[site, slots].any():
             message = f"site {name} has two supply temperatures between {show(start_s)} s and {show(end_s)} s"
             violations.append(breach("overlap", message, time_s=start_s, figure=2, limit=1))
@@ -106,15 +108,20 @@ def _supplies_c(campaign: Campaign, table: pd.DataFrame | None, violations: list
 
 def _supply_violations(campaign: Campaign, index: int, planned_c: Floats) -> Iterator[Violation]:
     site, starts_s = campaign.cluster.sites[index], campaign.slot_starts_s
-    own_c, free = site.supply_c.at(starts_s), site.supply_range
-    allowed_c = planned_c.clip(free.low_c, free.high_c) if free else own_c
-    steps_k = np.abs(np.diff(planned_c, prepend=free.initial_c if free else own_c[0]))
+    own_c, supply_range = site.supply_c.at(starts_s), site.supply_range
+    allowed_c = planned_c.clip(supply_range.low_c, supply_range.high_c) if supply_range else own_c
+    steps_k = np.abs(np.diff(planned_c, prepend=supply_range.initial_c if supply_range else own_c[0]))
     is_out = np.abs(planned_c - allowed_c) > TOLERANCE
+    # Report the first slot of each time out of range, and each change of temperature within it.
     for slot in np.flatnonzero(is_out & ((steps_k > 0) | ~np.append(False, is_out[:-1]))):
-        allows = f"its range is {show(free.low_c)} to {show(free.high_c)} C" if free else "it has no supply_range_c"
+        allows = (
+            f"its range is {show(supply_range.low_c)} to {show(supply_range.high_c)} C"
+            if supply_range
+            else "it has no supply_range_c"
+        )
         message = f"site {site.name} has a supply of {show(planned_c[slot])} C at {show(starts_s[slot])} s; {allows}"
         yield breach("supply_range", message, time_s=starts_s[slot], figure=planned_c[slot], limit=allowed_c[slot])
-    most_k = free.step_k(campaign.slot_s) if free else np.inf
+    most_k = supply_range.step_k(campaign.slot_s) if supply_range else np.inf
     for slot in np.flatnonzero(steps_k > most_k + TOLERANCE):
         message = (
             f"site {site.name} changes its supply by {show(steps_k[slot])} K at {show(starts_s[slot])} s; "

@@ -1,4 +1,8 @@
-"""Where each job's data is, and the rules on links, waiting and storage."""
+"""Where each job's data is, and the rules on links, waiting and storage.
+
+A job's `data_gb` is its input at each site. A *divisible* job works at every site where some of that ends up, and any
+other needs it all at one. A `run` is all that a job does at one site, with a *draw* for each pulse in which it runs.
+"""
 
 import math
 from collections import defaultdict
@@ -55,7 +59,7 @@ class Data:
     def violations(self, runs: list[JobRun]) -> Iterator[Violation]:
         """Check the transfers against the links, and each run against its data's arrival and its site's storage."""
         yield from self._check_sending()
-        holds: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
+        stored: dict[int, list[tuple[float, float, float, int]]] = defaultdict(list)
         for run in runs:
             if run.draws and (extras := self._campaign.jobs.extras_of(run.job)).data_gb:
                 site = int(self._campaign.cluster.nodes.site[run.draws[0].nodes[0]])
@@ -63,8 +67,8 @@ class Data:
                 size_gb = self._held_gb(run.job)[site] if extras.is_divisible else sum(extras.data_gb)
                 if size_gb > extras.data_gb[site] + TOLERANCE:
                     brought_gb = size_gb - extras.data_gb[site]
-                    holds[site] += [(draw.start_s, draw.end_s, brought_gb, run.job) for draw in run.draws]
-        for site, own in holds.items():
+                    stored[site] += [(draw.start_s, draw.end_s, brought_gb, run.job) for draw in run.draws]
+        for site, own in stored.items():
             what = f"the storage of site {self._names[site]}"
             yield from self._check_capacity("storage", what, "GB", own, self._campaign.cluster.sites[site].storage_gb)
 
@@ -79,6 +83,7 @@ class Data:
         """A job's data at each site once all its transfers are done."""
         moved_gb = self._moved_gb(job)
         held_gb = np.array(self._campaign.jobs.extras[job].data_gb) + moved_gb.sum(axis=0) - moved_gb.sum(axis=1)
+        # What rounding leaves behind counts as nothing, but the largest holding is always kept.
         return np.where(held_gb > min(TOLERANCE, held_gb.max() / 2), held_gb, 0.0)
 
     def _violation(self, rule: Rule, job: int, detail: str, time_s: float, figure: float, limit: float) -> Violation:
@@ -131,7 +136,10 @@ class Data:
     def _check_capacity(
         self, rule: Rule, what: str, unit: str, spans: list[tuple[float, float, float, int]], limit: float
     ) -> Iterator[Violation]:
-        """One violation each time that the sum over the spans passes the limit."""
+        """One violation each time that the sum over the spans, each (start, end, amount, job), passes the limit.
+
+        Starts are put off by half the tolerance, so that a span that begins as another ends does not overlap it.
+        """
         changes = [(start_s + TOLERANCE / 2, amount, job) for start_s, _, amount, job in spans]
         changes += [(max(end_s, start_s + TOLERANCE), -amount, job) for start_s, end_s, amount, job in spans]
         level, was_over = 0.0, False

@@ -5,6 +5,10 @@ That happens once in every control period, or *tick*. A *point* is the index of 
 
 `world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
 `config` is what the controllers are told, and `memory` their state.
+
+A segment's `left_s` is its real work left, and `factor` its job's real work as a multiple of the estimate, `whole_s`.
+`state.sinks_c` is a ring buffer of recent temperatures by [tick, node]. The controller FOLLOW only runs the planned
+pulses, so it reads no sensor and makes no claim.
 """
 
 import math
@@ -35,7 +39,7 @@ def sense(world: World, config: ControlConfig, state: State, memory: Memory) -> 
     if setting.sensor_delay_ticks and run.is_tick:  # keep the temperatures that the sensors will show later
         for node in range(len(state.nodes)):
             state.sinks_c[run.tick % len(state.sinks_c), node] = state.nodes[node].sink_c
-    for position in range(run.running):
+    for position in range(run.running_count):
         number = state.running[position]
         segment = state.segments[number]
         progress = math.nan
@@ -56,24 +60,24 @@ def _read_sensors(world: World, config: ControlConfig, state: State, memory: Mem
     at_s = tick * config.tuning[0].tick_s if setting.sensor_delay_ticks else run.now_s
     for allocation in range(job.first_allocation, job.end_allocation):
         index, reading = config.allocations[allocation].node, memory.readings[allocation]
-        node, figures = state.nodes[index], world.nodes[index]
+        node, constants = state.nodes[index], world.nodes[index]
         reading.planned_fan = planned_fan(world, run.slot, index)
         reading.has_sensor = setting.has_sensors
         if setting.sensor_dropout > 0 and _uniform(run) < setting.sensor_dropout:
             continue
         sink_c = state.sinks_c[tick % len(state.sinks_c), index] if setting.sensor_delay_ticks else node.sink_c
         if setting.has_sensors:
-            die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, figures.idle_w)
+            die_c = sink_c + node.r_fast_k_per_w * max(own_w * node.leakage, constants.idle_w)
             reading.die_c, reading.die_at_s = die_c + _noise_k(run, setting), at_s
         if config.tuning[0].has_inlet_probe:
-            inlet_c = state.sites[figures.site].air_c + state.racks[figures.rack].warming_k
+            inlet_c = state.sites[constants.site].air_c + state.racks[constants.rack].warming_k
             reading.inlet_c, reading.inlet_at_s = inlet_c + _noise_k(run, setting), run.now_s
             reading.surface_c, reading.surface_at_s = sink_c + _noise_k(run, setting), at_s
 
 
 def first_needing_action(config: ControlConfig, state: State, memory: Memory) -> int:
     """Return the first running segment that needs a choice from the learned policy, or NONE."""
-    for position in range(state.run[0].running):
+    for position in range(state.run[0].running_count):
         if needs_action(config, memory, state.running[position]):
             return int(state.running[position])
     return NONE
@@ -82,7 +86,7 @@ def first_needing_action(config: ControlConfig, state: State, memory: Memory) ->
 def gather_claims(config: ControlConfig, state: State, site: int) -> int:
     """Copy the claims of a site's running segments into `state.claims`, and return how many there are."""
     count = 0
-    for position in range(state.run[0].running):
+    for position in range(state.run[0].running_count):
         number = state.running[position]
         if config.jobs[number].site == site:
             state.claims[count] = state.segment_claims[number]
@@ -94,7 +98,7 @@ def act(config: ControlConfig, state: State, memory: Memory) -> None:
     """Let each controller request a point, share out each site's limits, and set the points."""
     run = state.run[0]
     shares_limits = config.tuning[0].controller != FOLLOW and config.budgets_w.shape[1] > 0
-    for position in range(run.running):
+    for position in range(run.running_count):
         number = state.running[position]
         request_point(config, memory, number)
         if shares_limits:
@@ -110,7 +114,7 @@ def _set_site_points(config: ControlConfig, state: State, memory: Memory, site: 
     weights, counted_hosts = config.weights, state.counted_hosts
     must_share = shares_limits and is_scarce(config, site, claims, weights, run.now_s, pulse_s)
     own = 0  # the position in `claims` of the segment whose point is being set
-    for position in range(run.running):
+    for position in range(run.running_count):
         number = state.running[position]
         job = config.jobs[number]
         if job.site != site:

@@ -6,6 +6,11 @@ is killed at its wall time, and those that need it are then cancelled.
 
 `world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
 `config` is what the controllers are told, and `memory` their state.
+
+A segment's `launched_s` is when its batch job begins, and `start_s` when its work does, or while it is ready, when it
+next tries to. `stop_s` is when it is to checkpoint, and afterwards when it ended. `left_s` is its real work left,
+`share_left` the share of its whole job that is left, and `factor` that job's real work as a multiple of the estimate,
+`whole_s`. `job.wait_s` is the longest that it may wait for admission.
 """
 
 import math
@@ -29,8 +34,8 @@ def make_ready(world: World, config: ControlConfig, state: State, number: int, f
     elif world.setting[0].on_grid:
         segment.start_s = math.ceil((segment.start_s - TOLERANCE) / slot_s) * slot_s
     segment.launched_s = segment.start_s
-    state.ready[run.ready] = number
-    run.ready += 1
+    state.ready[run.ready_count] = number
+    run.ready_count += 1
     run.next_start_s = min(run.next_start_s, segment.start_s)
 
 
@@ -39,7 +44,7 @@ def start_due(world: World, config: ControlConfig, state: State, memory: Memory)
     run = state.run[0]
     run.next_start_s = math.inf
     position = 0
-    while position < run.ready:
+    while position < run.ready_count:
         number = state.ready[position]
         segment = state.segments[number]
         if segment.start_s <= run.now_s + TOLERANCE and not segment.is_cancelled:
@@ -48,8 +53,8 @@ def start_due(world: World, config: ControlConfig, state: State, memory: Memory)
             run.next_start_s = min(run.next_start_s, segment.start_s)
             position += 1
         else:  # the last of the queue takes its place
-            run.ready -= 1
-            state.ready[position] = state.ready[run.ready]
+            run.ready_count -= 1
+            state.ready[position] = state.ready[run.ready_count]
             _start(world, config, state, memory, number)
 
 
@@ -62,6 +67,7 @@ def _earliest_s(world: World, config: ControlConfig, state: State, memory: Memor
     job, segment = config.jobs[number], state.segments[number]
     free_s = run.repaired_s if _uses(config, number, run.failed_node) else 0.0
     window = _downtime_at(config, job, run.now_s)
+    # A downtime holds back only a segment that is being launched now, and only if the downtime ever ends.
     if window != NONE and segment.launched_s >= run.now_s - TOLERANCE and config.downtime[window].end_s < math.inf:
         free_s = max(free_s, config.downtime[window].end_s)
     if run.now_s < free_s - TOLERANCE:
@@ -112,8 +118,8 @@ def _start(world: World, config: ControlConfig, state: State, memory: Memory, nu
     segment.point = NONE
     segment.left_s = segment.share_left * segment.factor * job.whole_s + world.segments[number].overhead_s
     segment.stop_s = run.now_s + job.finish_s - job.begin_s if job.is_timed else math.inf
-    state.running[run.running] = number
-    run.running += 1
+    state.running[run.running_count] = number
+    run.running_count += 1
     run.must_decide = True
     begin(config, memory, number, run.now_s, segment.launched_s)
     write_claim(config, memory, number, state.segment_claims[number])
@@ -122,7 +128,7 @@ def _start(world: World, config: ControlConfig, state: State, memory: Memory, nu
 def next_end_s(config: ControlConfig, state: State) -> float:
     """Return when the first running segment finishes, is told to checkpoint or is killed, at the present speeds."""
     run, end_s = state.run[0], math.inf
-    for position in range(run.running):
+    for position in range(run.running_count):
         number = state.running[position]
         segment = state.segments[number]
         killed_s = segment.launched_s + config.jobs[number].walltime_s
@@ -134,7 +140,7 @@ def next_end_s(config: ControlConfig, state: State) -> float:
 def count_step(world: World, config: ControlConfig, state: State, step_s: float) -> None:
     """Count the work of the step just taken, and end the segments that are done, told to checkpoint or out of time."""
     run = state.run[0]
-    for position in range(run.running - 1, -1, -1):
+    for position in range(run.running_count - 1, -1, -1):
         number = state.running[position]
         segment = state.segments[number]
         speed = config.points[segment.point].speed
@@ -161,7 +167,7 @@ def fail_node(world: World, config: ControlConfig, state: State) -> None:
     run = state.run[0]
     run.failure_s = math.inf
     run.repaired_s = run.now_s + world.setting[0].repair_s
-    for position in range(run.running - 1, -1, -1):
+    for position in range(run.running_count - 1, -1, -1):
         number = state.running[position]
         if _uses(config, number, run.failed_node):
             _remove_running(state, position)
@@ -171,8 +177,8 @@ def fail_node(world: World, config: ControlConfig, state: State) -> None:
 def _remove_running(state: State, position: int) -> None:
     """Take a segment off the list of running ones, by moving the last into its place. So callers go backwards."""
     run = state.run[0]
-    run.running -= 1
-    state.running[position] = state.running[run.running]
+    run.running_count -= 1
+    state.running[position] = state.running[run.running_count]
     run.loads_are_stale = True
     run.changed_s = run.now_s
 
@@ -186,6 +192,7 @@ def _end_segment(world: World, config: ControlConfig, state: State, number: int)
     for entry in range(world.segments[number].first_successor, world.segments[number].end_successor):
         later = state.segments[world.successors[entry]]
         later.waits -= 1
+        # The successors before `end_dependent` need it to succeed. The others only follow it on its GPUs or cores.
         if (segment.is_killed or segment.is_cancelled) and entry < world.segments[number].end_dependent:
             later.is_cancelled = True
         if later.waits == 0:

@@ -4,6 +4,9 @@ An event is the start or the end of a segment, a failure, or a *tick*, at which 
 
 `world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
 `config` is what the controllers are told, and `memory` their state.
+
+`run.needs_action` is the segment that waits for the learned policy, or NONE. `run.must_decide` is set on a tick and
+when a segment has started. A node's `stacks` row is its rainflow count of thermal cycles, for wear.
 """
 
 import math
@@ -77,10 +80,10 @@ def _begin(world: World, config: ControlConfig, state: State) -> None:
     run.next_start_s = math.inf
     run.peak_c = -math.inf
     for index in range(len(state.nodes)):
-        node, figures = state.nodes[index], world.nodes[index]
-        air_c = figures.resting_air_c + state.drift_k[figures.site, 0] + node.offset_k
-        node.sink_c = air_c + node.r_k_per_w * figures.idle_w + figures.initial_heat_k
-        node.die_c = node.sink_c + node.r_fast_k_per_w * figures.idle_w
+        node, constants = state.nodes[index], world.nodes[index]
+        air_c = constants.resting_air_c + state.drift_k[constants.site, 0] + node.offset_k
+        node.sink_c = air_c + node.r_k_per_w * constants.idle_w + constants.initial_heat_k
+        node.die_c = node.sink_c + node.r_fast_k_per_w * constants.idle_w
         node.ageing_c = -math.inf
         add_to_rainflow(world.setting[0], node, state.stacks[index], node.die_c)
         for tick in range(len(state.sinks_c)):
@@ -108,7 +111,7 @@ def _take_events(world: World, config: ControlConfig, state: State, memory: Memo
 
 def _next_tick(run: Record, setting: Record, tick_s: float) -> int:
     """The next tick to stop at. While the cluster is empty and has cooled, ticks are skipped up to the next slot."""
-    if run.running == 0 and run.now_s > run.changed_s + setting.settling_s:
+    if run.running_count == 0 and run.now_s > run.changed_s + setting.settling_s:
         next_slot_tick = (run.tick // setting.ticks_per_slot + 1) * setting.ticks_per_slot
         return int(max(int(min(next_slot_tick, min(run.next_start_s, run.failure_s) / tick_s)), run.tick + 1))
     return int(run.tick + 1)
@@ -146,7 +149,7 @@ def _step(world: World, config: ControlConfig, state: State, memory: Memory) -> 
 def _log(state: State) -> None:
     """Note the operating point of every running segment, while the log has space."""
     run = state.run[0]
-    for position in range(run.running):
+    for position in range(run.running_count):
         if run.logged < len(state.log):
             entry, number = state.log[run.logged], state.running[position]
             entry.time_s = run.now_s

@@ -76,7 +76,7 @@ RUN = Fields(
     " blind_s",  # the time that controllers had no sound reading, summed over the segments
     "tick slot"  # the numbers of the present tick and slot
     " unended"  # how many segments have not ended
-    " ready running"  # how many entries of State.ready and State.running are in use
+    " ready_count running_count"  # how many entries of State.ready and State.running are in use
     " needs_action"  # the segment that waits for the learned policy's action, or NONE
     " failed_node"  # the node that fails at failure_s
     " noise"  # the state of the random generator for the sensors
@@ -159,8 +159,8 @@ class State(NamedTuple):
     nodes: Array  # NODE_STATE records
     racks: Array  # RACK_STATE records
     sites: Array  # SITE_STATE records
-    ready: Array  # segment numbers: the first `run.ready` wait only for their turn
-    running: Array  # segment numbers: the first `run.running` are running
+    ready: Array  # segment numbers: the first `run.ready_count` wait only for their turn
+    running: Array  # segment numbers: the first `run.running_count` are running
     claims: Array  # scratch space for the CLAIM records of one site's running segments
     segment_claims: Array  # [segment]: the last CLAIM that each has made
     counted_hosts: Array  # [node]: scratch space, so that a shared host counts only once against a limit

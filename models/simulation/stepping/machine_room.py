@@ -5,6 +5,9 @@ watts` above its sink, where the watts are those of the node's hottest GPU.
 
 `world` has the simulation's constants, and `state` what changes in one *run*, or simulated execution of the plan.
 `config` is what the controllers are told, and `memory` their state.
+
+A node's `leakage` is the factor by which heat raises its busy GPUs' watts, and `steady_c` is where its sink is heading.
+`idle_w` is for one GPU. An *allocation* is a segment on one of its nodes.
 """
 
 import math
@@ -53,7 +56,7 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
         node.is_used = False
         node.fan = planned_fan(world, run.slot, index)
         node.leakage = max(1 + leakage_per_k * (min(node.die_c, world.nodes[index].limit_c) - LEAKAGE_FROM_C), 0.0)
-    for position in range(run.running):
+    for position in range(run.running_count):
         number = state.running[position]
         job, gpus = config.jobs[number], world.segments[number].gpus
         point = config.points[state.segments[number].point]  # its operating point
@@ -66,10 +69,10 @@ def sum_loads(world: World, config: ControlConfig, state: State, memory: Memory)
             node.fan = max(node.fan, memory.estimates[allocation].raised_fan)
     _sum_racks(world, config, state)
     for index in range(len(state.nodes)):
-        node, figures = state.nodes[index], world.nodes[index]
-        site = state.sites[figures.site]
-        share = config.fans[figures.first_fan + node.fan].resistance_share
-        inlet_c = site.air_c + state.racks[figures.rack].warming_k + node.offset_k
+        node, constants = state.nodes[index], world.nodes[index]
+        site = state.sites[constants.site]
+        share = config.fans[constants.first_fan + node.fan].resistance_share
+        inlet_c = site.air_c + state.racks[constants.rack].warming_k + node.offset_k
         node.steady_c = inlet_c + share * node.r_k_per_w * node.hottest_w
         site.inlet_c = max(site.inlet_c, inlet_c)
     run.loads_are_stale = False
@@ -86,11 +89,11 @@ def _sum_racks(world: World, config: ControlConfig, state: State) -> None:
     for entry in range(len(world.background_racks)):
         racks[world.background_racks[entry]].next_w += world.background_w[slot, entry]
     for index in range(len(state.nodes)):
-        node, figures = state.nodes[index], world.nodes[index]
-        node.power_w += config.fans[figures.first_fan + node.fan].power_w - node.busy_gpus * figures.idle_w
-        node.power_w += figures.host_w - figures.host_idle_w if node.is_used else 0.0
-        racks[figures.rack].next_w += node.power_w + figures.host_idle_w + figures.gpus * figures.idle_w
-        state.sites[figures.site].power_w += node.power_w
+        node, constants = state.nodes[index], world.nodes[index]
+        node.power_w += config.fans[constants.first_fan + node.fan].power_w - node.busy_gpus * constants.idle_w
+        node.power_w += constants.host_w - constants.host_idle_w if node.is_used else 0.0
+        racks[constants.rack].next_w += node.power_w + constants.host_idle_w + constants.gpus * constants.idle_w
+        state.sites[constants.site].power_w += node.power_w
     for index in range(len(racks)):
         change_w = racks[index].next_w - racks[index].power_w
         racks[index].power_w = racks[index].next_w
@@ -122,7 +125,7 @@ def throttle(config: ControlConfig, state: State) -> bool:
     Returns False if no such segment has a lower clock.
     """
     is_lowered = False
-    for position in range(state.run[0].running):
+    for position in range(state.run[0].running_count):
         number = state.running[position]
         job, segment = config.jobs[number], state.segments[number]
         is_hot = False
