@@ -4,6 +4,10 @@ Three limits have dual prices: each pool's capacity, counted in *units* (GPUs), 
 a shared host's cost that its jobs bear. A price rises in the slots where the jobs' cheapest windows together exceed the
 limit, and falls elsewhere. The windows' costs come from a table, whose resolution is a number of *paces*, the
 multipliers on a job's work that it tries.
+
+`relaxation.spare_w` is the headroom under each site's cap, and `host_limit` is the number of shared hosts that the
+relaxation takes to be on, both by slot. A mode `shares` if it leaves room on a node for another job. The *tariff* is
+what a watt for one slot adds to the objective.
 """
 
 import math
@@ -38,8 +42,8 @@ class _Direction:
         self.steps += 1
         self.mean = self.momentum * self.mean + (1 - self.momentum) * excess
         self.square = ASCENT.square_decay * self.square + (1 - ASCENT.square_decay) * excess**2
-        size = np.sqrt(self.square / (1 - ASCENT.square_decay**self.steps))
-        return np.asarray(self.mean / (1 - self.momentum**self.steps) / (size + 1e-12))
+        scale = np.sqrt(self.square / (1 - ASCENT.square_decay**self.steps))
+        return np.asarray(self.mean / (1 - self.momentum**self.steps) / (scale + 1e-12))
 
 
 class _TablePrices:
@@ -58,16 +62,19 @@ class _TablePrices:
         """Record the power and the hosts that the latest windows use."""
         self._samples.append(np.array([usage.power_w, usage.hosts], np.float32))
 
-    def step(self, dual_prices: DualPrices, size: float) -> DualPrices:
+    def step(self, dual_prices: DualPrices, step_size: float) -> DualPrices:
         """Return the prices after a step of this size. The capacity prices stay."""
         relaxation = self._relaxation
         power_w, hosts = np.mean(self._samples, axis=0)
         self._samples = []
         # Clipped, since a site without a cap has infinite watts to spare.
         over_cap_w = (self._is_in_site @ power_w - relaxation.spare_w).clip(-power_w.sum(axis=0).max())
-        power = dual_prices.power + ASCENT.power_step * size * self._mean_tariff * self._power_direction(over_cap_w)
+        power = dual_prices.power + ASCENT.power_step * step_size * self._mean_tariff * self._power_direction(
+            over_cap_w
+        )
+        # Where the tariff is negative a host earns money, and the share must move the other way.
         over_limit = (hosts - relaxation.host_limit) * np.sign(relaxation.prices.host)
-        host_share = dual_prices.host_share + ASCENT.host_step * size * self._host_direction(over_limit)
+        host_share = dual_prices.host_share + ASCENT.host_step * step_size * self._host_direction(over_limit)
         return DualPrices(dual_prices.capacity_price, power.clip(0), host_share.clip(0, 1))
 
 
@@ -90,7 +97,7 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     capacity_direction = _Direction(ASCENT.momentum)
     table_prices = _TablePrices(relaxation)
     best, best_bound = dual_prices, -math.inf
-    tables = 0  # updates of the power and host prices
+    table_updates = 0  # updates of the power and host prices
 
     for step in range(steps):
         if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
@@ -98,17 +105,21 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
             report(bound)
         if ascent_stop():
             break
-        done = max(step / steps, ascent_stop.share_used(0))
-        size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** done
+        # From 0 to 1, by steps or by time, whichever is further on. The step size decays geometrically with it.
+        progress = max(step / steps, ascent_stop.share_used(0))
+        step_size = ASCENT.first_step * (ASCENT.last_step / ASCENT.first_step) ** progress
         usage = relaxation.usage(with_power)
         over_capacity = usage.units - relaxation.capacity
-        capacity_price = dual_prices.capacity_price + size * capacity_price_scale * capacity_direction(over_capacity)
+        capacity_price = dual_prices.capacity_price + step_size * capacity_price_scale * capacity_direction(
+            over_capacity
+        )
         dual_prices = replace(dual_prices, capacity_price=capacity_price.clip(0))
         table_prices.note(usage)
-        if done * ASCENT.most_tables < tables + 1:
+        # The power and host prices move `most_tables` times, evenly spread over the ascent.
+        if progress * ASCENT.most_tables < table_updates + 1:
             continue
-        tables = int(done * ASCENT.most_tables)
-        stepped = table_prices.step(dual_prices, size)
+        table_updates = int(progress * ASCENT.most_tables)
+        stepped = table_prices.step(dual_prices, step_size)
         if (stepped.power != dual_prices.power).any() or (stepped.host_share != dual_prices.host_share).any():
             dual_prices = stepped
             if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, ascent_stop):
@@ -119,8 +130,11 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
 
 
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:
-    """Estimate what a unit of capacity costs for one slot, at a middle clock and the mean tariff."""
-    curves = table.curves[table.tabulated_modes["curve"]]
+    """Estimate what a unit of capacity costs for one slot, at a middle clock and the mean tariff.
+
+    That is the power cost of keeping one GPU busy, which gives the capacity prices their scale.
+    """
+    curves = table.curves[table.tabulated_modes["curve"]]  # [mode]: its operating points and its nodes' watts
     gpu_w = problem.points["gpu_w"][(curves["first_point"] + curves["end_point"] - 1) // 2]
     host_w = curves["host_w"] * curves["host_share"]
     node_w = np.abs(physics.added_node_w(curves["gpus"], gpu_w, curves["gpu_idle_w"], host_w))

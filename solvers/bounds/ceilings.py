@@ -1,7 +1,12 @@
 """Ceilings on the GPU power that the temperature limits allow each mode, whichever nodes it gets.
 
-The window model does not track heat, and uses these instead. The lower bound takes *provable* ceilings, which no valid
-schedule exceeds. The population searches take *likely* ones, which are lower.
+The *window model*, in which each job only chooses a window and nodes are only counted, does not track heat, and uses
+these instead. The lower bound takes *provable* ceilings, which no valid schedule exceeds. The population searches take
+*likely* ones, which are lower.
+
+A pair of fields `first_x` and `end_x` is a range of records, with the end exclusive. A mode's operating points are in
+order of power. `machines.inlet_c` is the empty cluster's air by [slot, rack], and `full_rise_k` and `full_drop_k` (at
+most 0) are the most that exhaust can move it. A node's `idle_ceiling_c` is the warmest air that it can stand idle.
 """
 
 from typing import NamedTuple
@@ -43,6 +48,7 @@ def provable_ceilings(instance: Instance) -> Ceilings:
     warming_k_per_w = max(np.abs(site.recirculation_k_per_w).max() for site in instance.campaign.cluster.sites)
     air_c = machines.inlet_c.min(axis=0) + machines.full_drop_k - warming_k_per_w * relief_w(instance).sum()
     air_c += instance.campaign.cluster.nodes.initial_heat_k.min(initial=0)  # a cold sink counts as cooler air
+    # `decay` is the share of a sink's way to its steady state that is still left after one slot.
     return _ceilings(instance, air_c - 2 * TOLERANCE, 1 - nodes["decay"], 0.0, holds_within_slot=False)
 
 
@@ -74,11 +80,13 @@ def top_speeds(points: Array, first_points: Ints, end_points: Ints) -> Floats:
     return np.array([points["speed"][first:end].max(initial=0) for first, end in ranges])[range_of]
 
 
-def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, holds_within_slot: bool) -> Ceilings:
+def _ceilings(
+    instance: Instance, air_c: Floats, settled: Floats, taken_share: float, holds_within_slot: bool
+) -> Ceilings:
     """Compute the ceilings for rack air at `air_c`.
 
-    `settled` is the share of its steady-state rise that each node's sink reaches. `taken` is the share of the nodes
-    that a mode does not need which go to other jobs, coolest first.
+    `settled` is the share of its steady-state rise that each node's sink reaches. `taken_share` is the share of the
+    nodes that a mode does not need which go to other jobs, coolest first.
     """
     problem, inlet_c = instance.problem, instance.machines.inlet_c
     nodes = problem.nodes
@@ -90,9 +98,10 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
         members = slice(pool.first_node, pool.end_node)
         allowed_w[members] = np.sort(allowed_w[members])[::-1]  # highest first
     # A mode is held to the weakest of the nodes that it gets.
-    passed_over = (taken * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
+    passed_over = (taken_share * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
-    gpu_w += modes["off_die_w"]
+    gpu_w += modes["off_die_w"]  # the part of a point's watts that the CPUs draw does not heat the die
+    # By how much the air is above its coolest, and then by [pool, slot] the least of that over the site's racks.
     warmth_k = inlet_c - inlet_c.min(axis=0)
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
     # Air that is one kelvin warmer takes `settled` kelvins of the die's headroom.
@@ -103,7 +112,8 @@ def _ceilings(instance: Instance, air_c: Floats, settled: Floats, taken: float, 
 def ceilings_for_search(instance: Instance) -> Ceilings:
     """Return the power ceilings that heat is likely to allow.
 
-    They are raised where a due time needs it, as far as the provable ones allow.
+    They are raised, as far as the provable ones allow, where a segment would otherwise miss its `due` time: the last
+    finish that lets it and its descendants meet their deadlines.
     """
     problem = instance.problem
     modes = instance.problem.modes

@@ -14,7 +14,7 @@ class Certificate:
     lower_bound: float = -math.inf  # no valid schedule without late jobs has a lower value
     rules_out_on_time: bool = False  # every valid schedule has a late job
     # The bound's shadow prices: estimates of the value that one more node or kilowatt saves. Empty if unknown.
-    node_worth: dict[tuple[int, int], float] = field(default_factory=dict)  # by the keys of Cluster.pools
+    node_worth: dict[tuple[int, int], float] = field(default_factory=dict)  # by pool: (site, node type)
     kilowatt_worth: dict[int, float] = field(default_factory=dict)  # by site
 
     def raise_to(self, lower_bound: float) -> None:

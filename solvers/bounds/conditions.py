@@ -1,6 +1,6 @@
 """Facts about a campaign that hold in every valid schedule, whatever the settings of its levers.
 
-Presolve, the relaxation of the levers and their MILP rest on them.
+Presolve, the lower bound for campaigns with levers, and the MILP with levers rest on them.
 """
 
 import numpy as np
@@ -17,6 +17,7 @@ def is_monotone(campaign: Campaign) -> bool:
         each.name: nodes.gpu_idle_w[nodes.type == index].max(initial=0) for index, each in enumerate(cluster.node_types)
     }
     curves = [(name, curve) for own in campaign.apps.values() for name, curve in own.items()]
+    # No variant of an app draws less than an idle GPU, no exhaust cools a rack, and no busy host draws less than idle.
     return bool(
         all(each.gpu_w.min() >= idle_w[name] for name, curve in curves for each in curve.strategies.values())
         and all(site.recirculation_k_per_w.min() >= 0 for site in cluster.sites)

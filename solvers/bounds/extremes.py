@@ -24,6 +24,8 @@ class Extremes:
 
     def __init__(self, instance: Instance) -> None:
         machines, problem = instance.machines, instance.problem
+        # `machines.inlet_c` is the empty cluster's air by [slot, rack]. `full_rise_k` and `full_drop_k` (at most 0) are
+        # the most that exhaust can move it, and `spare_w` is the headroom under the cap by [site, slot].
         nodes, top_gpu_w = problem.nodes, problem.points["gpu_w"].max()
         # Other jobs could make room by drawing less than idle, or through negative recirculation.
         self.relief_w = float(relief_w(instance).sum())
@@ -34,6 +36,7 @@ class Extremes:
         cooling_k_per_w = -min(0.0, *(site.recirculation_k_per_w.min() for site in instance.campaign.cluster.sites))
         air_c = machines.inlet_c.max(axis=0) + machines.full_rise_k + self.relief_w * cooling_k_per_w
         rise_k = physics.die_rise_k(nodes, physics.added_heat_w(top_gpu_w, nodes["gpu_idle_w"]))
+        # The two ceilings are the warmest rack air that an idle node's die, and that the inlet limit, allow.
         self.heat_can_bind = bool(
             np.any(air_c[nodes["rack"]] + rise_k > nodes["idle_ceiling_c"])
             or np.any(air_c > problem.rack_rows[INLET_CEILING_C])

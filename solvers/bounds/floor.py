@@ -1,4 +1,9 @@
-"""A lower bound that needs no search: every job runs at its most favourable operating point and tariff."""
+"""A lower bound that needs no search: every job runs at its most favourable operating point and tariff.
+
+The *tariff* is what a watt for one slot adds to the objective. `pools` counts capacity in *units*, which are GPUs:
+`units` is what each mode takes in all. Its `host_w` and `gpu_idle_w` are [2, pool], the least and the most in the pool.
+A mode's operating points run from `first_point` to before `end_point`, and its `work` is in slots at speed 1.
+"""
 
 import numpy as np
 
@@ -14,17 +19,18 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
     pool = modes["pool"]
     last = modes["end_point"] - 1
     # A job pays for its share of each host at the least, and for all of it at the most.
-    share = pools.units / modes["width"] / pools.units_per_node[pool]
-    hosts_w = np.concatenate([pools.host_w[:, pool], share * pools.host_w[:, pool]])
+    node_share = pools.units / modes["width"] / pools.units_per_node[pool]
+    hosts_w = np.concatenate([pools.host_w[:, pool], node_share * pools.host_w[:, pool]])
     host_w = np.array([hosts_w.min(axis=0), hosts_w.max(axis=0)])
     idle_w = pools.gpu_idle_w[::-1, pool]  # a job adds least to the GPUs that draw most when idle
     least = np.full(len(modes), np.inf)
     most = np.full(len(modes), -np.inf)
+    # Go through all modes' points in step. A mode with fewer repeats its last.
     for offset in range((modes["end_point"] - modes["first_point"]).max()):
         points = problem.points[np.minimum(modes["first_point"] + offset, last)]
-        rates = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
-        least = np.minimum(least, rates[0])
-        most = np.maximum(most, rates[1])
+        energy_per_work = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
+        least = np.minimum(least, energy_per_work[0])
+        most = np.maximum(most, energy_per_work[1])
     # Replay accepts a job that leaves this much of its work undone.
     forgiven = tolerance_slots(instance) * modes["top_speed"]
     least = least * modes["work"] - np.abs(least) * forgiven
@@ -39,4 +45,5 @@ def value_floor(instance: Instance, pools: Pools) -> float:
     tariffs = np.array([problem.tariff.min(axis=1)[site], problem.tariff.max(axis=1)[site]])
     # Either may be negative, so all four products of an extreme tariff and an extreme energy are tried.
     least = (tariffs[:, None] * energy_range(instance, pools)).min(axis=(0, 1))
+    # Each segment takes its cheapest mode. Its modes are consecutive, from `first_mode`.
     return float(np.minimum.reduceat(least, problem.segments["first_mode"]).sum())

@@ -2,6 +2,10 @@
 
 The bound rests on a *table* with the least cost of each job in each window. An entry is proved by a *pace*, a
 multiplier on the job's work, and modes that cost alike share a *curve* of paces.
+
+The ascent moves three kinds of dual price: for a pool's capacity in GPUs, for power under a site's cap, and for the
+share of a shared host's cost that its jobs bear. A *heat ceiling* is the most watts that a GPU can draw without
+overheating.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """Pools as cumulative resources: one capacity for each pool, with no regard to which node a job gets.
 
-The bounds and the window model count capacity this way, in *units*, which are GPUs.
+The bounds and the population searches count capacity this way, in *units*, which are GPUs. A mode `shares` if it leaves
+room on a node for another segment. Nodes are numbered pool by pool, from `first_node` to before `end_node`.
 """
 
 from typing import NamedTuple

@@ -1,6 +1,9 @@
 """Computing the lower bound that every plan comes with: first a quick one, and then the Lagrangian bound.
 
 Both go into the *certificate*, which records what has been proved about the optimum.
+
+The Lagrangian bound lets each job choose its cheapest window, at dual prices for each pool's GPUs and each site's power
+cap in each slot. Summed over the slots, those give the *shadow prices*: what one more node or kilowatt would save.
 """
 
 from pulseplan.solvers.bounds.ascent import ascend

@@ -6,6 +6,11 @@ value of any valid schedule without late jobs.
 
 Capacity is counted in *units*, which are GPUs. The least cost of each window comes from a *table*, which depends on the
 power and host prices, but not on those of capacity.
+
+In the table, `ranges` has a record for each segment: its `due` time (the last finish that lets it and its descendants
+meet their deadlines), the number of `starts` that are tabulated, and the one `parent` that it waits for, or NONE. A
+mode has `lengths` entries for each start. A mode `shares` if it leaves room on a node for another segment. The *tariff*
+is what a watt for one slot adds to the objective.
 """
 
 import math
@@ -38,7 +43,10 @@ class DualPrices:
 
 
 def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Prices:
-    """Return what power, idle GPUs and hosts cost in each pool and slot, dual prices included."""
+    """Return what power, idle GPUs and hosts cost in each pool and slot, dual prices included.
+
+    Each is taken on the pool's most favourable node, so that the bound holds whichever nodes a job gets.
+    """
     tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
     return Prices(tariff, (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0), host, host * dual_prices.host_share)
@@ -61,7 +69,7 @@ class Relaxation:
         self.threads = int(np.clip(len(table.costs) // TABLE.entries_per_thread, 1, threads))
         self.capacity = instance.nodes_up * pools.units_per_node[:, None]  # [pool, slot]
         self.spare_w = instance.machines.spare_w + 2 * TOLERANCE
-        # The table postpones the due time of a segment that cannot meet it.
+        # The table postpones the due time of a segment that cannot meet it, so any postponement proves lateness.
         self.rules_out_on_time = bool((table.ranges["due"] > problem.segments["due"] + table.tolerance).any())
         self.busy_hosts = _busy_hosts(problem, pools, table)
         self._choices = Choices(
@@ -69,9 +77,9 @@ class Relaxation:
             onward=np.zeros(table.ranges["starts"].sum(), ONWARD),
             picks=np.zeros(len(problem.segments), PICK),
         )
-        scan_length = table.ranges["starts"].max() + table.tabulated_modes["lengths"].max()
+        scratch_length = table.ranges["starts"].max() + table.tabulated_modes["lengths"].max()
         parts = _split_forest(table.ranges, TABLE.parts if len(table.costs) > 2 * TABLE.entries_per_thread else 1)
-        self._tasks = [partial(self._choose, part, np.zeros((2, scan_length))) for part in parts]
+        self._part_solvers = [partial(self._choose, part, np.zeros((2, scratch_length))) for part in parts]
 
     def initial_prices(self) -> DualPrices:
         """Return the starting dual prices: nothing for capacity or power, and jobs bear their whole share of a host."""
@@ -84,6 +92,7 @@ class Relaxation:
         Returns False if `stop` came first. In that case `bound` must not be called.
         """
         self.prices = prices = prices_for(self.problem, self.pools, dual_prices)
+        # The most favourable number of hosts to be on: the fewest possible where they cost, and all where they earn.
         self.host_limit = np.where(prices.host >= 0, self.busy_hosts, self.pools.sizes[:, None])
         capped = dual_prices.power > 0
         # The terms that no choice of windows changes: the part of the hosts' cost that jobs do not bear, less the price
@@ -99,9 +108,9 @@ class Relaxation:
         """
         np.cumsum(capacity_price, axis=1, out=self._choices.capacity_price_before[:, 1:])
         if self.threads > 1:
-            outcomes = run_on_threads(self._tasks, self.threads, lambda: False)
+            outcomes = run_on_threads(self._part_solvers, self.threads, lambda: False)
         else:
-            outcomes = [task(np.zeros(0)) for task in self._tasks]
+            outcomes = [solve_part(np.zeros(0)) for solve_part in self._part_solvers]
         costs, without_window = zip(*filter(None, outcomes), strict=True)
         self.rules_out_on_time |= any(without_window)
         return math.fsum(costs) + self._constant - float((capacity_price * self.capacity).sum())
@@ -124,6 +133,7 @@ class Relaxation:
 def _split_forest(ranges: Array, parts: int) -> list[Ints]:
     """Divide the segments into `parts` groups, keeping each tree of dependencies within one group."""
     root = np.where(ranges["parent"] == NONE, np.arange(len(ranges)), ranges["parent"])
+    # Each pass jumps to the ancestor's ancestor, until every segment points at the root of its tree.
     while (root != root[root]).any():
         root = root[root]
     part = root * parts // len(ranges)
@@ -141,10 +151,11 @@ def _busy_hosts(problem: Problem, pools: Pools, table: Table) -> Floats:
     earliest_end = np.floor(segments["earliest"] + segments["least_length"] + table.tolerance)
     earliest_end = earliest_end.clip(max=problem.slots).astype(np.int64)
     has_one_mode = segments["end_mode"] - segments["first_mode"] == 1
-    counts = modes["shares"] & has_one_mode & (latest_start >= 0) & (latest_start < earliest_end)
-    gpus = (modes["width"] * modes["gpus"])[counts]
+    has_compulsory_part = modes["shares"] & has_one_mode & (latest_start >= 0) & (latest_start < earliest_end)
+    gpus = (modes["width"] * modes["gpus"])[has_compulsory_part]
     changes = np.zeros((len(problem.pools), problem.slots + 1))
-    np.add.at(changes, (modes["pool"][counts], latest_start[counts]), gpus)
-    np.subtract.at(changes, (modes["pool"][counts], earliest_end[counts]), gpus)
+    np.add.at(changes, (modes["pool"][has_compulsory_part], latest_start[has_compulsory_part]), gpus)
+    np.subtract.at(changes, (modes["pool"][has_compulsory_part], earliest_end[has_compulsory_part]), gpus)
     hosts = np.ceil(changes.cumsum(axis=1)[:, :-1] / pools.units_per_node[:, None])
+    # Slightly less, since replay lets a job finish just short of a slot's end.
     return np.asarray(hosts * (1 - 2 * table.tolerance))

@@ -5,6 +5,18 @@ unit of work, which is the multiplier of the constraint that all the work gets d
 
 A segment's starts lie `stride` slots apart. If the table would be too large, strides grow, and an entry then bounds all
 the windows that it stands for. Modes whose work costs the same form a *curve*, and share their paces.
+
+The table's records, with times in slots:
+
+- `ranges`, by segment: its `first_start`, the number of tabulated `starts`, and its `due` time, the last finish that
+  lets it and its descendants meet their deadlines. `end` is that rounded up.
+- `tabulated_modes`, by mode: the number of window `lengths` for each start, the `least` of them in strides, and the
+  `units` (GPUs) that it takes of its pool.
+- `curves`: the figures that their modes share. `steady_w` is the most that heat lets a GPU draw for a whole slot.
+
+In the first two, `at` is the record's offset in a flat array: of all starts, and of all entries. A pair of fields
+`first_x` and `end_x` is a range, with the end exclusive. `pools.gpu_idle_w` and `host_w` are [2, pool]: the least and
+the most.
 """
 
 from functools import partial
@@ -40,9 +52,11 @@ def new_table(instance: Instance, pools: Pools, ceilings: Ceilings, most_entries
     tolerance = tolerance_slots(instance)
     ranges, tabulated_modes = _windows(problem, tolerance, most_entries)
     tabulated_modes["units"] = pools.units
-    # An entry pays for capacity only in the slots that all its windows share, and a short one may have none.
+    # An entry pays for capacity only in the slots that all its windows share. A mode shorter than its stride may
+    # have no such slot, and pays nothing.
     is_priced = (tabulated_modes["least"] > 0) | (ranges["stride"][tabulated_modes["segment"]] == 1)
     tabulated_modes["priced_units"] = np.where(is_priced, pools.units, 0)
+    # The most power that one segment could find under the cap, even if other jobs drew less than idle.
     spare_w = instance.machines.spare_w + relief_w(instance).sum() + 2 * TOLERANCE
     curves, tabulated_modes["curve"] = _curves(problem, pools, spare_w, ceilings)
     spans = ranges[tabulated_modes["segment"]]
@@ -86,6 +100,7 @@ def fill(problem: Problem, table: Table, prices: Prices, paces: int, threads: in
 
 
 def _new_sums(rows: int, paces: int) -> Sums:
+    """Return one thread's working memory: running sums over the slots, for each pace."""
     return Sums(np.zeros((rows, paces)), np.zeros((rows, paces)), np.zeros(rows, REACH))
 
 
@@ -97,26 +112,38 @@ def _windows(problem: Problem, tolerance: float, most_entries: int) -> tuple[Arr
     segments, modes = problem.segments, problem.modes
     ranges = np.zeros(len(segments), RANGE)
     tabulated_modes = np.zeros(len(modes), TABULATED_MODE)
-    owner = np.repeat(np.arange(len(segments)), segments["end_mode"] - segments["first_mode"])
-    tabulated_modes["segment"] = owner
+    segment_of = np.repeat(np.arange(len(segments)), segments["end_mode"] - segments["first_mode"])
+    tabulated_modes["segment"] = segment_of
     ranges["first_start"] = segments["earliest"]
     ranges["due"] = np.maximum(segments["due"], segments["earliest"] + segments["least_length"]).clip(max=problem.slots)
     ranges["end"] = np.ceil(ranges["due"])
     has_parent = segments["first_child"] > segments["first_parent"]
     ranges["parent"] = NONE
-    # The bound keeps only the last parent.
+    # The bound keeps only the last parent, which makes precedence a forest. `relatives` lists a segment's parents just
+    # before its `first_child`.
     ranges["parent"][has_parent] = problem.relatives[segments["first_child"][has_parent] - 1]
 
-    # `least` and `most` count the slots from a window's first slot to its last.
-    least = (np.ceil(modes["work"] / modes["top_speed"] - tolerance).clip(1, problem.slots + 1) - 1).astype(np.int64)
+    # A window's span is its last slot less its first: least at the mode's top speed, and most at its slowest point.
+    least_span = (np.ceil(modes["work"] / modes["top_speed"] - tolerance).clip(1, problem.slots + 1) - 1).astype(
+        np.int64
+    )
     slowest = np.minimum.reduceat(problem.points["speed"], np.unique(modes["first_point"]))
     longest = modes["work"] / slowest[np.unique(modes["first_point"], return_inverse=True)[1]]
     window_slots = ranges["end"] - ranges["first_start"]
-    most = np.maximum(np.minimum(np.ceil(longest), window_slots[owner]).astype(np.int64) - 1, least)
+    most_span = np.maximum(np.minimum(np.ceil(longest), window_slots[segment_of]).astype(np.int64) - 1, least_span)
+    # `last_start` is the horizon, unless the job has a fixed start.
     allowed_starts = modes["last_start"][segments["first_mode"]] - ranges["first_start"] + 1
-    starts = np.minimum(window_slots - least[segments["first_mode"]], allowed_starts).clip(1)
-    _fit_strides(ranges, tabulated_modes, segments["first_mode"], starts, (least, most), most_entries, problem.slots)
-    entries = tabulated_modes["lengths"] * ranges["starts"][owner]
+    start_counts = np.minimum(window_slots - least_span[segments["first_mode"]], allowed_starts).clip(1)
+    _fit_strides(
+        ranges,
+        tabulated_modes,
+        segments["first_mode"],
+        start_counts,
+        (least_span, most_span),
+        most_entries,
+        problem.slots,
+    )
+    entries = tabulated_modes["lengths"] * ranges["starts"][segment_of]
     ranges["at"] = ranges["starts"].cumsum() - ranges["starts"]
     tabulated_modes["at"] = entries.cumsum() - entries
     return ranges, tabulated_modes
@@ -126,25 +153,25 @@ def _fit_strides(
     ranges: Array,
     tabulated_modes: Array,
     first_modes: Ints,
-    starts: Ints,
+    start_counts: Ints,
     spans: tuple[Ints, Ints],
     most_entries: int,
     slots: int,
 ) -> None:
     """Set the strides, and the starts and lengths that they leave, so that the table has at most `most_entries`.
 
-    `starts` counts each segment's possible starts. `spans` are the least and the most slots from the first to the last
-    of each mode's windows. The segments with the most entries are coarsened first, by a third at a time.
+    `start_counts` counts each segment's possible starts. `spans` are the least and the most slots from the first to the
+    last of each mode's windows. The segments with the most entries are coarsened first, by a third at a time.
     """
-    least, most = spans
-    owner = tabulated_modes["segment"]
+    least_span, most_span = spans
+    segment_of = tabulated_modes["segment"]
     size_limit = most_entries
     while True:
         stride = ranges["stride"].clip(1)
-        ranges["starts"] = -(-starts // stride)  # rounded up
-        tabulated_modes["least"] = least // stride[owner]
-        tabulated_modes["lengths"] = -(-most // stride[owner]) - tabulated_modes["least"] + 1
-        entries = tabulated_modes["lengths"] * ranges["starts"][owner]
+        ranges["starts"] = -(-start_counts // stride)  # rounded up
+        tabulated_modes["least"] = least_span // stride[segment_of]
+        tabulated_modes["lengths"] = -(-most_span // stride[segment_of]) - tabulated_modes["least"] + 1
+        entries = tabulated_modes["lengths"] * ranges["starts"][segment_of]
         sizes = np.add.reduceat(entries, first_modes) + TABLE.entries_per_start * ranges["starts"]
         if sizes.sum() <= most_entries or size_limit == 0:
             break
@@ -163,8 +190,10 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
     rounded = np.ceil(TABLE.width_step ** np.floor(np.log(modes["width"]) / np.log(TABLE.width_step))).astype(np.int64)
     is_hot = top_gpu_w > ceilings.gpu_w - ceilings.derating_w.max(axis=1)[pool]
+    # 0 if heat never holds the mode back, and otherwise the number of its ceiling's geometric step.
     heat_class = np.where(is_hot, 1 + np.log(ceilings.gpu_w.clip(1)) // np.log(TABLE.ceiling_step), 0).astype(np.int64)
     figures = {name: modes[name] for name in ("pool", "gpus", "first_point", "end_point", "shares")}
+    # A width of 0 stands for any width at which the cap never holds the mode back.
     figures["width"] = np.where(is_capped, np.minimum(rounded, modes["width"]), 0)
     kinds, curve_of = np.unique(np.column_stack([*figures.values(), heat_class]), axis=0, return_inverse=True)
     curves = np.zeros(len(kinds), CURVE)
@@ -203,7 +232,8 @@ def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) ->
 def _spread(ascending: Floats, count: int) -> Floats:
     """Sample up to `count` values evenly by rank.
 
-    Near duplicates are dropped, since the hill climb over paces would mistake them for a peak.
+    Near duplicates are dropped. The kernel climbs from pace to pace while the bound rises, and would mistake them for
+    the peak.
     """
     values = ascending[np.linspace(0, len(ascending) - 1, count).round().astype(np.int64)]
     return np.compress(np.append(True, np.diff(values) > 1e-7 * np.abs(values[1:])), values)

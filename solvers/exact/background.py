@@ -65,6 +65,8 @@ class Background:
             self._worker = _Worker()
         self.running = True
         self._reusable = False
+        # The time of sending lets the worker take its own start-up off the limit. A thread sends the request, since the
+        # write can block until the worker reads.
         payload = pickle.dumps((search, request, time.time()))
         threading.Thread(target=self._worker.send, args=[payload], daemon=True).start()
 
@@ -90,7 +92,7 @@ class Background:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._reusable and not _idle:
+        if self._reusable and not _idle:  # one idle worker is enough
             _idle.append(self._worker)
         else:
             self._worker.process.kill()

@@ -1,4 +1,8 @@
-"""The incumbent of a MILP search in its worker process, which passes what it finds on to the planner."""
+"""The incumbent of a MILP search in its worker process, which passes what it finds on to the planner.
+
+Its *certificate* holds what has been proved: a lower bound, or that every valid schedule has a late job.
+`on_time_value` is the value of the best schedule if that has no late job, and otherwise inf.
+"""
 
 import math
 import time

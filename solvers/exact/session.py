@@ -48,6 +48,7 @@ def search_exactly(
 
 
 def _take(improvements: list[Improvement], incumbent: Incumbent, stop: Stop) -> None:
+    """Record the reported bounds, and update the incumbent with the schedules that replay finds valid."""
     for improvement in improvements:
         incumbent.certificate.raise_to(improvement.lower_bound)
     schedules = [improvement.schedule for improvement in improvements if improvement.schedule is not None]

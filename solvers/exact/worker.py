@@ -20,6 +20,7 @@ _STDOUT, _STDERR = 1, 2  # file descriptors
 
 
 def _serve() -> None:
+    """Run one search after another. A request is its `module:function`, its input and the time of sending."""
     channel = os.fdopen(os.dup(_STDOUT), "wb")
     lock = threading.Lock()
     os.dup2(_STDERR, _STDOUT)  # solvers print from C, which must not reach the channel

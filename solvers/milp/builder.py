@@ -26,7 +26,7 @@ class ModelBuilder:
     def __init__(self) -> None:
         self.model = pyo.ConcreteModel("pulseplan")
         self.variables: list[Variable] = []
-        self.contradicted = False  # by a row without variables, which Pyomo cannot hold
+        self.contradicted = False  # whether a constraint without variables was false, which Pyomo cannot express
 
     def real(self, family: str, index: tuple[int, ...], low: float | None = 0, high: float | None = None) -> Variable:
         """Add and return the continuous variable `family[index]`. A bound of None means no bound."""

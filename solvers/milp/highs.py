@@ -16,7 +16,7 @@ from pulseplan.solvers.exact.highs import new_highs
 from pulseplan.solvers.milp.builder import Expression, ModelBuilder, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
-_BOUND_MARGIN = 1e-7  # on that scale
+_BOUND_MARGIN = 1e-7  # on that scale: taken off each bound, so that HiGHS's tolerances cannot make it too high
 _PROBING_RULE = 1 << 15  # the bit of `presolve_rule_off` that turns probing off
 _SMALL_MODEL_OPTIONS = {
     "mip_detect_symmetry": False,
@@ -25,7 +25,7 @@ _SMALL_MODEL_OPTIONS = {
     **{f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")},
 }
 _INFEASIBLE = (highspy.HighsModelStatus.kInfeasible, highspy.HighsModelStatus.kUnboundedOrInfeasible)
-_BOUNDED = (
+_HAS_BOUND = (
     highspy.HighsModelStatus.kOptimal,
     highspy.HighsModelStatus.kTimeLimit,
     highspy.HighsModelStatus.kSolutionLimit,
@@ -61,10 +61,10 @@ class Program:
         self._column = {id(variable): column for column, variable in enumerate(builder.variables)}
         self._low, self._high = _bounds([variable.bounds for variable in builder.variables])
         self._integer = np.array([variable.is_integer() for variable in builder.variables], dtype=np.int32)
-        self._starts: list[int] = [0]
+        self._row_starts: list[int] = [0]
         self._columns: list[int] = []
         self._factors: list[float] = []
-        self._ranges: list[tuple[float | None, float | None]] = []
+        self._row_bounds: list[tuple[float | None, float | None]] = []
         for row in builder.model.component_data_objects(pyo.Constraint):
             self._add_row(*row.to_bounded_expression(evaluate_bounds=True))
         self._set_cost(builder.model.objective.expr)
@@ -73,8 +73,8 @@ class Program:
         columns, factors, constant = self._linear(expression)
         self._columns += columns
         self._factors += factors
-        self._starts.append(len(self._columns))
-        self._ranges.append((None if low is None else low - constant, None if high is None else high - constant))
+        self._row_starts.append(len(self._columns))
+        self._row_bounds.append((None if low is None else low - constant, None if high is None else high - constant))
 
     def _set_cost(self, expression: Expression) -> None:
         columns, factors, constant = self._linear(expression)
@@ -93,21 +93,21 @@ class Program:
         limits: SolveLimits,
         *,
         start: Floats | None = None,
-        zero: Sequence[Variable] = (),
+        fixed_at_zero: Sequence[Variable] = (),
         on_solution: Callable[[Floats], object] = lambda _: None,
         on_bound: Callable[[float], None] = lambda _: None,
         give_up: Callable[[], bool] = lambda: False,
     ) -> Outcome:
         """Solve the MILP with HiGHS, within the limits of `limits`.
 
-        `start` is a warm start with a value for every column, and the variables in `zero` are fixed at 0. `on_solution`
-        and `on_bound` receive each improving solution and the current lower bound, and again the final ones. `give_up`
-        is polled during the solve, and interrupts it by returning True.
+        `start` is a warm start with a value for every column, and `fixed_at_zero` lists variables to hold at 0.
+        `on_solution` and `on_bound` receive each improving solution and the current lower bound, and again the final
+        ones. `give_up` is polled during the solve, and interrupts it by returning True.
         """
         if self._contradicted:
             on_bound(math.inf)
             return Outcome(None, math.inf, finished=True)
-        highs = self._load(limits, zero)
+        highs = self._load(limits, fixed_at_zero)
         if start is not None:
             highs.setSolution(len(start), np.arange(len(start), dtype=np.int32), start)
 
@@ -127,7 +127,8 @@ class Program:
         if info.primal_solution_status == highspy.kSolutionStatusFeasible:
             solution = np.array(highs.getSolution().col_value)
             on_solution(solution)
-        bound = self._unscaled(info.mip_dual_bound) if status in _BOUNDED else -math.inf
+        bound = self._unscaled(info.mip_dual_bound) if status in _HAS_BOUND else -math.inf
+        # A warm start shows that there is a solution, so with one a claim of infeasibility is not taken as proof.
         if status in _INFEASIBLE and start is None:
             bound = math.inf
         on_bound(bound)
@@ -137,10 +138,11 @@ class Program:
         return (bound - _BOUND_MARGIN) / self._scale
 
     def _linear(self, expression: Expression) -> tuple[list[int], list[float], float]:
+        """Return the columns, their coefficients and the constant of a linear expression."""
         linear = generate_standard_repn(expression, quadratic=False)
         return [self._column[id(each)] for each in linear.linear_vars], list(linear.linear_coefs), linear.constant
 
-    def _load(self, limits: SolveLimits, zero: Sequence[Variable]) -> Any:
+    def _load(self, limits: SolveLimits, fixed_at_zero: Sequence[Variable]) -> Any:
         highs = new_highs()
         options = {
             "random_seed": limits.seed,
@@ -148,7 +150,7 @@ class Program:
             "mip_rel_gap": limits.gap,
             "mip_feasibility_tolerance": 1e-7,
             # Presolve takes several times as long as the solve, unless most variables are fixed.
-            "presolve": "on" if zero else "off",
+            "presolve": "on" if fixed_at_zero else "off",
             "presolve_rule_off": _PROBING_RULE,
         }
         if limits.nodes is not None:
@@ -156,11 +158,11 @@ class Program:
         for name, value in (options | (_SMALL_MODEL_OPTIONS if limits.small else {})).items():
             highs.setOptionValue(name, value)
         high = self._high.copy()
-        high[[self._column[id(variable)] for variable in zero]] = 0
-        sizes = len(high), len(self._ranges), len(self._columns)
+        high[[self._column[id(variable)] for variable in fixed_at_zero]] = 0
+        sizes = len(high), len(self._row_bounds), len(self._columns)
         form = int(highspy.MatrixFormat.kRowwise), int(highspy.ObjSense.kMinimize), self._offset
-        matrix = np.array(self._starts[:-1], np.int32), np.array(self._columns, np.int32), np.array(self._factors)
-        highs.passModel(*sizes, *form, self._cost, self._low, high, *_bounds(self._ranges), *matrix, self._integer)
+        matrix = np.array(self._row_starts[:-1], np.int32), np.array(self._columns, np.int32), np.array(self._factors)
+        highs.passModel(*sizes, *form, self._cost, self._low, high, *_bounds(self._row_bounds), *matrix, self._integer)
         return highs
 
 

@@ -1,6 +1,8 @@
 """The tuning parameters of the MILP searches.
 
-The *full model* holds the whole campaign. *Fix-and-optimise* re-solves a *neighbourhood* of a few jobs at a time.
+The *full model* holds the whole campaign. *Fix-and-optimise* re-solves a *neighbourhood* of a few jobs at a time,
+around one *seed* job. An *assignment* is one job's mode, nodes, first slot and clock in each slot. A *relaxed* model
+rounds heat in the jobs' favour and gives bounds, and a *strict* one gives valid schedules.
 """
 
 from dataclasses import dataclass
@@ -11,6 +13,9 @@ class FullModelParams:
     """When the full model is worth solving, and how it is built and solved.
 
     Its size is counted in *cells*. A cell is one job on one set of nodes in one slot at one clock.
+
+    A *group* is a set of interchangeable nodes, and an *allocation* takes a job's nodes from some groups. A
+    *breakpoint* is an instant within a slot at which heat is checked.
     """
 
     most_cells: int = 12_000
@@ -23,7 +28,7 @@ class FullModelParams:
     strict_share: float = 0.1  # of the time left, to make an invalid solution valid by changing only its clocks
     settled_taus: float = 6  # time constants until a slot's first breakpoint; a sink is then within 0.25% of steady
     most_states: int = 2_000  # of the dynamic program that finds a job's windows
-    most_states_for_all_starts: int = 60_000
+    most_states_for_all_starts: int = 60_000  # its states times the job's starts
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,18 @@ class FixAndOptimiseParams:
     last_seed_chance: float = 0.3  # that it is otherwise the last to finish, if the objective is the makespan
     reach_slots: int = 150  # how far a job may move at once, beyond its own length
 
-    restart_patience: int = 6  # in rounds of ruin and recreate
+    restart_patience: int = 6  # in restarts, each of which removes many jobs and places them again
     iterations_per_restart: int = 50
     restart_gap: float = 0.005  # a schedule this close to the bound is not ruined
 
 
 @dataclass(frozen=True)
 class RepairParams:
-    """How one neighbourhood of fix-and-optimise is solved: its candidate assignments, and its MILP."""
+    """How one neighbourhood of fix-and-optimise is solved: its candidate assignments, and its MILP.
+
+    A *pace* is a multiplier on a job's work, which decides its clocks. *Lazy constraints* are the limits on power and
+    heat, which are added in rounds, only where a solution breaks them.
+    """
 
     most_slots: int = 20_000  # a larger neighbourhood is passed over, to bound the memory
     most_node_slots: int = 4_000_000
@@ -69,7 +78,7 @@ class RepairParams:
     most_rows_per_kind: int = 8  # of limit, added in each round
     most_tree_nodes: int = 20  # of branch and bound, in each round
     gap: float = 1e-3
-    next_rank_weight: float = 1e-2  # the weight of each step of the ranking against the one before
+    next_rank_weight: float = 1e-2  # the weight of lateness against late jobs, and of value against lateness
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The MILP search for a campaign without levers, as the worker process runs it.
 
 The *full model* holds the whole campaign, and proves bounds. Fix-and-optimise re-solves a few jobs at a time.
+
+Ruin and recreate removes many jobs and places them again. A *patience* is how many steps in a row may bring no gain.
 """
 
 from pulseplan.solvers.exact.protocol import Reporter, SolveRequest

@@ -1,4 +1,8 @@
-"""Estimates of the size of the full MILP of a campaign, made without building it or importing Pyomo."""
+"""Estimates of the size of the full MILP of a campaign, made without building it or importing Pyomo.
+
+The *full* model holds the whole campaign. A *group* is a set of interchangeable nodes, and `node_counts` yields each
+way to take a job's nodes from a pool's groups. Interchangeable jobs share their variables, and count once.
+"""
 
 import math
 
@@ -38,22 +42,25 @@ def has_at_most(cells: int, campaign: Campaign, finish_by_s: Floats) -> bool:
     """
     if max(len(campaign.jobs), campaign.slots) > cells:
         return False
+    # From here on, `cells` is what is left of the limit.
     site_models = site_models_of(campaign)
     modes = modes_of(campaign, site_models)
     pools = {mode.pool for own in modes for mode in own}
     for site, site_model in enumerate(site_models):
         # A die or an inlet that can overheat takes rows in every slot, which hold the power of every group.
         groups = sum(len(pool.groups) for pool in pools if pool.site == site)
-        limits = int(site_model.die_binds.sum() + site_model.inlet_binds.sum())
-        cells -= campaign.slots * limits * (1 + groups // FULL_MODEL.couplings_per_cell)
+        heat_limits = int(site_model.die_binds.sum() + site_model.inlet_binds.sum())
+        cells -= campaign.slots * heat_limits * (1 + groups // FULL_MODEL.couplings_per_cell)
     earliest, latest = time_windows_of(campaign, modes, finish_by_s)
     for job, *_ in alike_jobs(campaign, modes):
         slots = max(math.ceil(latest[job]) - int(earliest[job]), 1)
         for mode in modes[job]:
-            lengths = min(mode.work_slots / mode.speed.min(), slots) - mode.work_slots / mode.speed.max()
-            each = slots * max(len(mode.speed), math.ceil(lengths / 2))
+            # Each start has a window variable for each possible length, from the fastest clock's to the slowest's. Two
+            # of those count as a cell, where that comes to more than the clocks do.
+            length_spread = min(mode.work_slots / mode.speed.min(), slots) - mode.work_slots / mode.speed.max()
+            cells_per_node_set = slots * max(len(mode.speed), math.ceil(length_spread / 2))
             for counts in node_counts(mode.pool, int(campaign.jobs.nodes[job])):
-                cells -= each * math.ceil(len(counts) / FULL_MODEL.groups_per_cell)
+                cells -= cells_per_node_set * math.ceil(len(counts) / FULL_MODEL.groups_per_cell)
                 if cells < 0:
                     return False
     return cells >= 0

@@ -15,7 +15,10 @@ def search_for(campaign: Campaign) -> str:
 
 
 def solve(context: PlanContext, stop: Stop) -> None:
-    """Run the MILP search from the best backfilled or given schedule."""
+    """Run the MILP search from the best backfilled or given schedule.
+
+    The backfilling is done on `at_default`, the campaign lowered to the default setting of its levers, and lifted back.
+    """
     incumbent, at_default = context.incumbent, context.at_default
     backfilled = to_schedule(at_default.instance, at_default.backfiller.best_solution().placed)
     incumbent.update(context.default.lift(backfilled), wins_ties=context.start is None)

@@ -1,4 +1,9 @@
-"""The full model as the text of an MPS or LP file, for any other solver."""
+"""The full model as the text of an MPS or LP file, for any other solver.
+
+The *full model* is the MILP of a whole campaign without levers. Its *relaxed* form rounds heat in the jobs' favour, so
+its optimum is a lower bound. An *allocation*, which the legend calls an option, is one way to place a job: a pool, and
+a number of nodes from each *group* of interchangeable ones.
+"""
 
 import tempfile
 import textwrap
@@ -28,6 +33,7 @@ def model_text(campaign: Campaign, file_format: str) -> str:
     allocations = allocations_of(campaign, site_models, modes_of(campaign, site_models), campaign.jobs.deadline_s)
     model = FullModel(campaign, site_models, allocations, Breakpoints(campaign, site_models))
     builder = model.builder
+    # A false constraint without variables cannot be written, so an infeasible one stands in for it.
     if builder.contradicted:
         builder.require("impossible", builder.real("nothing", (0,), 0, 0) >= 1)
     plugins.load()

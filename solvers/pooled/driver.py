@@ -1,4 +1,7 @@
-"""Solving a campaign by a pooled model, which counts interchangeable nodes, with local search before and after it."""
+"""Solving a campaign by a pooled model, which counts interchangeable nodes, with local search before and after it.
+
+The *certificate* records what has been proved: a lower bound, or that every schedule has a late job.
+"""
 
 import math
 from dataclasses import replace
@@ -34,6 +37,7 @@ def solve_pooled(local_search: Method, context: SolveContext, stop: Stop) -> Sch
 
 
 def _starting_stage(stop: Stop) -> Stop:
+    """Return the budget of the local search that gives the start: a small share of the time or the iterations."""
     if stop.iterations is None:
         return stop.stage(POOLED.start_share, at_most_s=POOLED.most_start_s)
     stage = stop.stage(POOLED.start_time_share)

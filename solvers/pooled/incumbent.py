@@ -25,12 +25,12 @@ class PooledIncumbent:
         self.value = math.inf
         self.lower_bound = request.lower_bound
         self.plan: plans.Plan | None = None
-        # Without a plan by then, the rest of the time is better spent on a search that allows late jobs.
-        self.patience = stop.stage(POOLED.first_plan_share)
+        # The time allowed for finding a first plan. After that, the rest is better spent on a search with late jobs.
+        self.first_plan_stop = stop.stage(POOLED.first_plan_share)
         self._report = report
         self.lock = threading.RLock()
 
-    def first_plan(self) -> plans.Plan | None:
+    def starting_plan(self) -> plans.Plan | None:
         """Return the request's start as a plan, if there is one and it has no late job."""
         if self.request.start is None:
             return None
@@ -58,7 +58,7 @@ class PooledIncumbent:
 
     @property
     def is_over(self) -> bool:
-        """Whether the gap is closed or time is up. Without a plan: whether none exists or `patience` has run out."""
+        """Whether the gap is closed or time is up. Without a plan: whether none exists or the time for one is up."""
         if self.plan is None:
-            return self.lower_bound == math.inf or self.patience()
+            return self.lower_bound == math.inf or self.first_plan_stop()
         return is_within_gap(self.value, self.lower_bound, self.request.gap) or self.stop()

@@ -1,4 +1,8 @@
-"""Sharing a pooled model's threads and budget between a search for plans and a search for a proof."""
+"""Sharing a pooled model's threads and budget between a search for plans and a search for a proof.
+
+A pooled model counts interchangeable nodes instead of naming them. A *proof* is a run of branch and bound that raises
+the lower bound. Its `BranchLimits` are a stopping rule, the most tree nodes (None for any number) and a seed.
+"""
 
 import itertools
 import time

@@ -40,7 +40,7 @@ class Program:
     entries: Entries
     totals: Floats
 
-    def within(self, lower: Floats, upper: Floats) -> Self:
+    def with_bounds(self, lower: Floats, upper: Floats) -> Self:
         """Return the same program with other bounds on its columns."""
         return replace(self, lower=lower, upper=upper)
 
@@ -76,6 +76,7 @@ class LpRelaxation:
         """Return the optimum, or None if the LP is infeasible (see `is_infeasible`) or was not solved in time."""
         highs = self._highs
         highs.setOptionValue("solver", method)
+        # HiGHS compares its limit with the time of all runs so far.
         highs.setOptionValue("time_limit", highs.getRunTime() + max(time_limit_s, 0.0))
         highs.run()
         self.is_infeasible = highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible
@@ -84,7 +85,7 @@ class LpRelaxation:
         solution = highs.getSolution()
         return LpSolution(np.array(solution.col_value), np.array(solution.row_dual))
 
-    def limit(self, columns: Ints, lower: Floats, upper: Floats) -> None:
+    def set_bounds(self, columns: Ints, lower: Floats, upper: Floats) -> None:
         """Set new bounds on these columns."""
         self._highs.changeColsBounds(len(columns), columns.astype(np.int32), lower, upper)
 
@@ -109,6 +110,7 @@ def branch(
     The bound is inf if there are none. `on_solution` receives each improving solution. `keep_going` is polled with the
     bound so far, and ends the search by returning False.
     """
+    # Integer columns that are fixed at 0 are left out of the model that HiGHS gets.
     kept = np.flatnonzero((program.upper > 0) | ~program.is_integer)
     highs = _load(program, kept, integer=True)
     options = {"time_limit": max(limits.stop.remaining_s, 0.0), "random_seed": limits.seed, "objective_bound": cutoff}
@@ -139,18 +141,25 @@ def branch(
 
 def _load(program: Program, kept: Ints, *, integer: bool) -> Any:
     """Return a HiGHS instance with the `kept` columns of the program, and with their integrality if `integer`."""
-    place = np.full(len(program.cost), -1)
-    place[kept] = np.arange(len(kept))
+    new_column = np.full(len(program.cost), -1)  # -1 for a column that is not kept
+    new_column[kept] = np.arange(len(kept))
     row, column, value = program.entries
-    order = np.flatnonzero(place[column] >= 0)
-    order = order[np.argsort(column[order], kind="stable")]
-    starts = np.searchsorted(place[column[order]], np.arange(len(kept) + 1))
+    entry_order = np.flatnonzero(new_column[column] >= 0)
+    entry_order = entry_order[np.argsort(column[entry_order], kind="stable")]
+    column_starts = np.searchsorted(new_column[column[entry_order]], np.arange(len(kept) + 1))
     highs = new_highs()
     highs.setOptionValue("parallel", "off")
     highs.passModel(
-        *(len(kept), len(program.totals), len(order), highspy.MatrixFormat.kColwise, highspy.ObjSense.kMinimize, 0.0),
+        *(
+            len(kept),
+            len(program.totals),
+            len(entry_order),
+            highspy.MatrixFormat.kColwise,
+            highspy.ObjSense.kMinimize,
+            0.0,
+        ),
         *(program.cost[kept], program.lower[kept], program.upper[kept], program.totals, program.totals),
-        *(starts.astype(np.int32), row[order].astype(np.int32), value[order]),
+        *(column_starts.astype(np.int32), row[entry_order].astype(np.int32), value[entry_order]),
         (program.is_integer[kept] & integer).astype(np.int32),
     )
     return highs

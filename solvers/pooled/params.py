@@ -1,4 +1,8 @@
-"""The tuning parameters of the pooled models: exact models that count interchangeable nodes instead of naming them."""
+"""The tuning parameters of the pooled models: exact models that count interchangeable nodes instead of naming them.
+
+They work on the *reduction*, which is the campaign on groups of such nodes. A *plan* is a group and a start for each
+job, and a *proof* is a run of branch and bound that raises the lower bound.
+"""
 
 from dataclasses import dataclass
 
@@ -19,7 +23,12 @@ class PooledParams:
 
 @dataclass(frozen=True)
 class FlowParams:
-    """The size limits of the arc-flow model, and the settings of its dive and its fix-and-optimise."""
+    """The size limits of the arc-flow model, and the settings of its dive and its fix-and-optimise.
+
+    The model is for energy, cost or carbon. An *arc* is a variable: how many of a class of equal jobs start in one
+    group and slot. A *dive* rounds the LP's arcs one at a time. Fix-and-optimise re-solves a *neighbourhood* of freed
+    jobs, which is *exhausted* once it is proved to hold nothing better.
+    """
 
     most_arcs: int = 150_000
     most_rows: int = 20_000
@@ -36,12 +45,18 @@ class FlowParams:
     repair_s: float = 3.0
 
     first_margin: float = 0.5  # the proof first branches on the arcs within so many units of cost of the LP bound
-    margin_growth: float = 4
+    margin_growth: float = 4  # a factor on that margin, each time that the arcs within it are exhausted
 
 
 @dataclass(frozen=True)
 class AssignmentParams:
-    """The size limit of the assignment model, and the settings of its search. The annealing kernel has its own too."""
+    """The size limit of the assignment model, and the settings of its search. The annealing kernel has its own too.
+
+    The model is for makespan. A *machine* is a node, or a part of one, that holds one job at a time, and a job's
+    *weighted length* there is its slots times the machine's dual price. An *attempt* is one annealing towards a target
+    makespan, with a *penalty* on each machine's overload. The *natural temperature* is that at which random choices
+    just use up the room that the target leaves.
+    """
 
     most_pairs: int = 500_000  # of a job and a machine
     greedy_bias: float = 4  # how much a job's weighted length counts beside its finish, in the greedy assignment
@@ -51,14 +66,16 @@ class AssignmentParams:
     most_moves_per_job: int = 50_000
     most_moves: int = 30_000_000
     moves_growth: float = 1.3
-    restart_share: float = 0.5  # of the attempts; the best assignment can hold long jobs that no small move brings back
+    # The share of attempts that start with each job on its best machine. The best assignment so far, from which the
+    # others start, can have long jobs in places that no small move gets them out of.
+    restart_share: float = 0.5
     first_temperature_range: tuple[float, float] = (0.3, 1.1)  # as shares of the natural temperature
     penalty_growth_range: tuple[float, float] = (10, 100)  # the factor by which a penalty can grow in one attempt
-    reach: float = 8  # a job tries the machines within this many temperatures of its best
+    reach: float = 8  # a job tries machines where its weighted length is within so many temperatures of its least
     least_machines_tried: int = 3
 
     # The *core problem* has only the most promising pairs of a job and a machine, and is solved by branch and bound.
-    core_after_moves_per_job: int = 2_000  # once attempts are longer than this, a failure is followed by it
+    core_after_moves_per_job: int = 2_000  # it follows a failed attempt once attempts are longer than this
     core_pairs_per_machine: int = 8  # in that, besides each job's best machine
     core_tree_nodes: int = 300  # the limits of branch and bound on it
     core_s: float = 3.0
@@ -68,7 +85,7 @@ class AssignmentParams:
 class IntervalParams:
     """The size limit and the budget of the CP-SAT model."""
 
-    most_intervals: int = 1_000  # CP-SAT beat local search on 500, and lost on 2,000
+    most_intervals: int = 1_000  # pairs of a job and a group; CP-SAT beat local search on 500, and lost on 2,000
     work_per_iteration: float = 0.05  # in CP-SAT's deterministic seconds
 
 

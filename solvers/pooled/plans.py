@@ -58,10 +58,12 @@ def to_schedule(reduction: Reduction, plan: Plan) -> Schedule:
         width = jobs.nodes[job]
         gpus = jobs.gpus_per_node[job]
         free = free_from[group]
+        # The job waits for its planned start, for `width` nodes that each have `gpus` free, and for its parents.
         start = max(plan.start[job], np.sort(free[:, gpus - 1])[width - 1], *(ends[each] for each in jobs.after[job]))
-        spare = (free <= start).sum(axis=1) - gpus
-        chosen = np.sort(np.argsort(np.where(spare < 0, free.shape[1], spare), kind="stable")[:width])
-        ends[job] = start + reduction.slots[job, group]
+        gpus_left_over = (free <= start).sum(axis=1) - gpus
+        # Best fit: the nodes with the fewest GPUs left over. Those with too few come last.
+        chosen = np.sort(np.argsort(np.where(gpus_left_over < 0, free.shape[1], gpus_left_over), kind="stable")[:width])
+        ends[job] = start + reduction.duration_slots[job, group]
         free[chosen, :gpus] = ends[job]
         free[chosen] = np.sort(free[chosen], axis=1)
         members = reduction.groups[group].nodes[chosen].tolist()
@@ -82,15 +84,15 @@ def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, I
     """Return the plan with each job moved, in order of start, to the earliest start that fits in its group.
 
     Solvers break ties at random, which can leave a job waiting for no reason. `costs_no_more(job, starts)`, if given,
-    marks the starts to which a job may move: those that cost no more than the last of them, which is its own.
+    marks the starts to which a job may move: those that cost no more than `starts[-1]`, its present start.
     """
     campaign = reduction.campaign
     jobs = np.arange(len(plan.start))
     start = plan.start.copy()
-    slots = reduction.slots[jobs, plan.group]
-    end = int(np.max(start + slots))
+    duration_slots = reduction.duration_slots[jobs, plan.group]
+    end = int(np.max(start + duration_slots))
     spare = [np.full(end, float(reduction.capacity(group))) for group in reduction.groups]
-    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.headrooms_w.items()}
+    spare_w = {site: headroom_w[:end].copy() for site, headroom_w in reduction.cap_headrooms_w.items()}
     demands = []  # for each job, what is spare of the resources that it takes, and how much it takes
     for job, index in enumerate(plan.group.tolist()):
         group = reduction.groups[index]
@@ -99,19 +101,25 @@ def shift_left(reduction: Reduction, plan: Plan, costs_no_more: Callable[[int, I
             demands[job].append((spare_w[group.site], float(group.added_w[job])))
 
     def update_profile(job: int, sign: int) -> None:
+        """Take the job's demands out of what is spare if `sign` is 1, and give them back if it is -1."""
         for left, need in demands[job]:
-            left[start[job] : start[job] + slots[job]] -= sign * need
+            left[start[job] : start[job] + duration_slots[job]] -= sign * need
 
     for job in jobs.tolist():
         update_profile(job, 1)
     for job in np.argsort(start, kind="stable").tolist():
-        first = max([campaign.release_slots[job], *(start[each] + slots[each] for each in campaign.jobs.after[job])])
-        if first < start[job]:
+        earliest = max(
+            [campaign.release_slots[job], *(start[each] + duration_slots[each] for each in campaign.jobs.after[job])]
+        )
+        if earliest < start[job]:
             update_profile(job, -1)
-            is_full = np.any([left[first : start[job] + slots[job]] < need for left, need in demands[job]], axis=0)
+            is_full = np.any(
+                [left[earliest : start[job] + duration_slots[job]] < need for left, need in demands[job]], axis=0
+            )
+            # A start fits if the running count of full slots is the same at the job's start and at its end.
             full_before = np.append(0, is_full.cumsum())
-            starts = np.arange(int(first), int(start[job]) + 1)
-            fits = full_before[slots[job] :] == full_before[: len(starts)]
+            starts = np.arange(int(earliest), int(start[job]) + 1)
+            fits = full_before[duration_slots[job] :] == full_before[: len(starts)]
             if costs_no_more is not None:
                 fits &= costs_no_more(job, starts)
             start[job] = starts[fits].min(initial=start[job])

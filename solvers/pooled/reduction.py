@@ -1,7 +1,8 @@
-"""A campaign without heat or clocks, on groups of nodes that no job can tell apart.
+"""The *reduction*: a campaign without heat or clocks, on *groups* of nodes that no job can tell apart.
 
-Every valid schedule without late jobs maps to a plan of the reduction that ends no later, so a bound on its makespan
-holds for the campaign. Where it is *exact*, its plans also map back, at the same value under any objective.
+A *plan* of it is a group and a start slot for each job, which then runs at top speed. Every valid schedule without late
+jobs maps to a plan that ends no later, so a bound on the plans' makespan holds for the campaign. Where the reduction is
+*exact*, its plans also map back, at the same value under any objective.
 """
 
 from collections.abc import Iterator
@@ -25,10 +26,15 @@ class Group:
 
     site: int
     nodes: Ints
-    jobs_per_node: int  # how many jobs a node holds; 0 if that depends on the jobs, and GPUs are counted instead
+    jobs_per_node: int  # how many jobs a node holds at once; 0 if the group `counts_gpus`
     length_s: Floats  # at top speed; inf if the job cannot run here
     added_w: Floats  # the least that the whole job adds to idle nodes; 0 if power does not matter
-    is_exact: bool
+    is_exact: bool  # whether jobs that fit its capacity always fit its nodes, and then draw just `added_w`
+
+    @property
+    def counts_gpus(self) -> bool:
+        """Whether its capacity is in GPUs, because how many jobs a node holds depends on which jobs they are."""
+        return self.jobs_per_node == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,34 +43,34 @@ class Reduction:
 
     campaign: Campaign
     groups: tuple[Group, ...]
-    headrooms_w: dict[int, Floats]  # by site: the headroom under its power cap in each slot
+    cap_headrooms_w: dict[int, Floats]  # by site whose cap can bind: the watts that jobs may add in each slot
     is_exact: bool
 
     @cached_property
-    def usable(self) -> Bools:
+    def can_run(self) -> Bools:
         """Whether the job can run in the group within the horizon."""
         return self._length_s <= self.campaign.horizon_s + TOLERANCE
 
     @cached_property
-    def slots(self) -> Ints:
+    def duration_slots(self) -> Ints:
         """How many slots the job holds its nodes."""
-        length_s = np.where(self.usable, self._length_s, 0)
+        length_s = np.where(self.can_run, self._length_s, 0)
         return np.ceil((length_s - TOLERANCE) / self.campaign.slot_s).astype(np.int64).clip(min=1)
 
     @cached_property
-    def tail_s(self) -> Floats:
+    def last_slot_s(self) -> Floats:
         """How far into its last slot the job finishes. As in replay, nearly a whole slot is one."""
         slot_s = self.campaign.slot_s
-        tail_s = self._length_s - (self.slots - 1) * slot_s
+        tail_s = self._length_s - (self.duration_slots - 1) * slot_s
         return np.where(tail_s >= slot_s - TOLERANCE, slot_s, tail_s)
 
     @cached_property
     def last_start(self) -> Ints:
         """The last start that is neither late nor past the horizon; negative if there is none."""
         campaign = self.campaign
-        due_s = np.minimum(campaign.jobs.deadline_s, campaign.horizon_s)[:, None]
-        last_slot = np.floor((due_s + TOLERANCE - self.tail_s) / campaign.slot_s).astype(np.int64)
-        return np.where(self.usable, last_slot - self.slots + 1, -1)
+        finish_by_s = np.minimum(campaign.jobs.deadline_s, campaign.horizon_s)[:, None]
+        last_slot = np.floor((finish_by_s + TOLERANCE - self.last_slot_s) / campaign.slot_s).astype(np.int64)
+        return np.where(self.can_run, last_slot - self.duration_slots + 1, -1)
 
     @cached_property
     def added_w(self) -> Floats:
@@ -72,9 +78,9 @@ class Reduction:
         return np.column_stack([group.added_w for group in self.groups])
 
     def needs(self, group: Group) -> Ints:
-        """Return what each job takes of the group's capacity: places if it has `jobs_per_node`, or else GPUs."""
+        """Return what each job takes of the group's capacity: GPUs, or else a place on each of its nodes."""
         jobs = self.campaign.jobs
-        return jobs.nodes if group.jobs_per_node else jobs.nodes * jobs.gpus_per_node
+        return jobs.nodes * jobs.gpus_per_node if group.counts_gpus else jobs.nodes
 
     def capacity(self, group: Group) -> int:
         """Return the group's size, in the unit of `needs`."""
@@ -100,8 +106,11 @@ def reduce(campaign: Campaign) -> Reduction | None:
     alike: dict[object, list[Group]] = {}
     for pool, members in campaign.cluster.pools.items():
         figures = _pool_figures(campaign, members, apps.tolist(), app_of)
-        for group in _split(campaign, members, figures, campaign.objective != "makespan" or pool[0] in headrooms_w):
-            # A wide job takes nodes of one type, so a pool that has any stays apart.
+        site, _ = pool
+        power_matters = campaign.objective != "makespan" or site in headrooms_w
+        for group in _split_by_draw(campaign, members, figures, power_matters):
+            # Groups of a site in which every job runs alike are merged, even across pools. But a multi-node job takes
+            # nodes of one type, so a pool that can run any stays apart.
             has_wide_jobs = campaign.jobs.nodes[np.isfinite(group.length_s)].max() > 1
             kind = (nodes.gpus[members[0]], group.length_s.tobytes(), group.added_w.tobytes())
             alike.setdefault((group.site, pool if has_wide_jobs else None, kind), []).append(group)
@@ -109,10 +118,11 @@ def reduce(campaign: Campaign) -> Reduction | None:
     if not groups or min(group.length_s.min() for group in groups) <= 2 * TOLERANCE:
         return None
     # A job that draws less than idle adds headroom for only part of its last slot, which whole slots cannot express.
-    relieved = {group.site for group in groups if group.added_w.min() < 0} & set(headrooms_w)
-    is_exact = all(group.is_exact for group in groups) and not relieved and not heat_can_bind(campaign)
+    # The cap of a site with such a job is therefore dropped, and the reduction is not exact.
+    relieved_sites = {group.site for group in groups if group.added_w.min() < 0} & set(headrooms_w)
+    is_exact = all(group.is_exact for group in groups) and not relieved_sites and not heat_can_bind(campaign)
     return Reduction(
-        campaign, groups, {site: headrooms_w[site] for site in headrooms_w if site not in relieved}, is_exact
+        campaign, groups, {site: headrooms_w[site] for site in headrooms_w if site not in relieved_sites}, is_exact
     )
 
 
@@ -120,11 +130,12 @@ class _PoolFigures(NamedTuple):
     """How each job runs in one pool."""
 
     length_s: Floats  # at top speed; inf if it cannot run there
-    least_gpu_w: Floats
-    has_choice: bool  # whether a job has points that differ in speed or power
+    least_gpu_w: Floats  # of one of its GPUs, over all operating points
+    has_choice_of_points: bool  # whether a job has operating points that differ in speed or power
 
 
 def _pool_figures(campaign: Campaign, members: Ints, apps: list[str], app_of: Ints) -> _PoolFigures:
+    """Return the jobs' figures on the pool's nodes, `members`. `app_of` is each job's index into `apps`."""
     jobs, node_type = campaign.jobs, campaign.cluster.node_types[campaign.cluster.nodes.type[members[0]]]
     by_app = {}
     for app in apps:
@@ -132,13 +143,13 @@ def _pool_figures(campaign: Campaign, members: Ints, apps: list[str], app_of: In
             speed = curve.speed.tolist()
             gpu_w = curve.gpu_w.tolist()
             by_app[app] = (max(speed), min(gpu_w), len(set(zip(speed, gpu_w, strict=True))))
-    top_speed, least_gpu_w, points = np.array([by_app.get(app, (np.nan, 0, 0)) for app in apps])[app_of].T
-    fits = (points > 0) & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus)
+    top_speed, least_gpu_w, point_counts = np.array([by_app.get(app, (np.nan, 0, 0)) for app in apps])[app_of].T
+    fits = (point_counts > 0) & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus)
     length_s = np.where(fits, jobs.runtime_on(node_type.name) / top_speed, np.inf)
-    return _PoolFigures(length_s, least_gpu_w, bool(np.any(points[fits] > 1)))
+    return _PoolFigures(length_s, least_gpu_w, bool(np.any(point_counts[fits] > 1)))
 
 
-def _split(campaign: Campaign, members: Ints, figures: _PoolFigures, power_matters: bool) -> Iterator[Group]:
+def _split_by_draw(campaign: Campaign, members: Ints, figures: _PoolFigures, power_matters: bool) -> Iterator[Group]:
     """Split a pool's nodes into groups by what they draw.
 
     Multi-node jobs may mix the kinds, so if there are any, all nodes form one group with the least added watts.
@@ -159,16 +170,18 @@ def _split(campaign: Campaign, members: Ints, figures: _PoolFigures, power_matte
         kinds = np.array([[kinds[:, 0].min(), kinds[:, 1].max()]])
         kind_of = np.zeros_like(kind_of)
     for kind, (host_w, idle_w) in enumerate(kinds.tolist()):
-        own_host_w = host_w if jobs_per_node == 1 else min(host_w, 0)  # another job may have switched the host on
+        # On a shared node another job may have switched the host on, so the least that a job adds leaves it out.
+        own_host_w = host_w if jobs_per_node == 1 else min(host_w, 0)
         node_w = physics.added_node_w(jobs.gpus_per_node, figures.least_gpu_w, idle_w, own_host_w)
         added_w = np.where(fits, jobs.nodes * node_w, 0)
-        is_exact = not (figures.has_choice or is_mixed) and (jobs_per_node == 1 or host_w == 0)
+        is_exact = not (figures.has_choice_of_points or is_mixed) and (jobs_per_node == 1 or host_w == 0)
         yield Group(site, members[kind_of.ravel() == kind], jobs_per_node, figures.length_s, added_w, is_exact)
 
 
 def _jobs_per_node(campaign: Campaign, fits: Bools, node_gpus: int) -> int:
     """Return how many of these jobs a node holds at once, or 0 if that depends on which jobs they are."""
     gpus = np.sort(campaign.jobs.gpus_per_node[fits])
+    # If even the two smallest jobs do not fit on a node together, none do.
     if len(gpus) == 1 or gpus[0] + gpus[1] > node_gpus:
         return 1
     is_uniform = gpus[0] == gpus[-1] and campaign.jobs.nodes[fits].max() == 1
@@ -176,9 +189,10 @@ def _jobs_per_node(campaign: Campaign, fits: Bools, node_gpus: int) -> int:
 
 
 def _merge(parts: list[Group]) -> Group:
+    """Join groups in which every job runs alike into one."""
     nodes = np.concatenate([part.nodes for part in parts])
     # Jobs of mixed sizes that fit a count of GPUs may not fit the nodes, unless there is only one.
-    is_exact = all(part.is_exact for part in parts) and (parts[0].jobs_per_node > 0 or len(nodes) == 1)
+    is_exact = all(part.is_exact for part in parts) and (not parts[0].counts_gpus or len(nodes) == 1)
     return replace(parts[0], nodes=nodes, is_exact=is_exact)
 
 
@@ -190,17 +204,19 @@ class FinishGrid:
 
     def __init__(self, reduction: Reduction) -> None:
         self._slot_s = reduction.campaign.slot_s
-        self._tails_s = np.unique(np.where(reduction.usable, reduction.tail_s, self._slot_s))
-        self.per_slot = len(self._tails_s)
-        # [job, group]: the finish of a job that starts in slot 0.
-        self.length = (reduction.slots - 1) * self.per_slot + np.searchsorted(self._tails_s, reduction.tail_s)
+        self._tails_s = np.unique(np.where(reduction.can_run, reduction.last_slot_s, self._slot_s))
+        self.instants_per_slot = len(self._tails_s)
+        # [job, group]: the instant at which the job finishes if it starts in slot 0.
+        self.duration_instants = (reduction.duration_slots - 1) * self.instants_per_slot + np.searchsorted(
+            self._tails_s, reduction.last_slot_s
+        )
 
     def seconds(self, instant: int) -> float:
         """Return the time of an instant."""
-        slot, tail = divmod(instant, self.per_slot)
+        slot, tail = divmod(instant, self.instants_per_slot)
         return slot * self._slot_s + float(self._tails_s[tail])
 
-    def last_by(self, due_s: float) -> int:
-        """Return the last instant at or before `due_s`, which is negative if there is none."""
-        slot, into_s = divmod(due_s + TOLERANCE, self._slot_s)
-        return int(slot * self.per_slot + np.searchsorted(self._tails_s, into_s, side="right") - 1)
+    def last_by(self, finish_by_s: float) -> int:
+        """Return the last instant at or before `finish_by_s`, which is negative if there is none."""
+        slot, into_s = divmod(finish_by_s + TOLERANCE, self._slot_s)
+        return int(slot * self.instants_per_slot + np.searchsorted(self._tails_s, into_s, side="right") - 1)

@@ -1,7 +1,15 @@
 """The choice of pooled model for a campaign, by its structure and size. This module imports no solver.
 
-The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
-each job.
+A *pooled model* counts interchangeable nodes instead of naming them. It works on the *reduction*: the campaign without
+heat or clocks, on *groups* of such nodes, so that only a group and a start slot remain to be chosen for each job. The
+reduction is *exact* if each such choice gives a valid schedule of the same value. There are three models:
+
+- "flow" minimises energy, cost or carbon. It is a time-indexed MILP with a variable for each *arc*, which is a class of
+  equal jobs, a group and a start slot.
+- "assignment" minimises the makespan of independent one-node jobs. It only assigns jobs to *machines*, which are nodes
+  or parts of nodes that hold one job at a time.
+- "intervals" minimises the makespan of any other jobs, by CP-SAT with an interval variable for each job in each group
+  in which it can run.
 """
 
 from typing import Literal
@@ -9,7 +17,7 @@ from typing import Literal
 import numpy as np
 
 from pulseplan.models.campaign import Campaign
-from pulseplan.solvers.pooled.flow.arcs import Classes
+from pulseplan.solvers.pooled.flow.arcs import JobClasses
 from pulseplan.solvers.pooled.limits import heat_can_bind
 from pulseplan.solvers.pooled.params import ASSIGNMENT, FLOW, INTERVALS
 from pulseplan.solvers.pooled.reduction import Reduction, reduce
@@ -19,7 +27,7 @@ Kind = Literal["flow", "assignment", "intervals"]
 
 def suits(campaign: Campaign) -> bool:
     """Return whether a pooled model is exact for the campaign, and small enough to do better than local search."""
-    if not _starts_empty(campaign) or campaign.pulse_slots > 1:
+    if not _is_cluster_undisturbed(campaign) or campaign.pulse_slots > 1:
         return False
     if heat_can_bind(campaign) or (reduction := reduce(campaign)) is None:
         return False
@@ -29,33 +37,48 @@ def suits(campaign: Campaign) -> bool:
 def kind_of(reduction: Reduction) -> Kind | None:
     """Return the model to use, or None. Those for makespan give a true bound even where the reduction is not exact."""
     if reduction.campaign.objective != "makespan":
-        return "flow" if _is_flow(reduction) else None
-    if _is_assignment(reduction):
+        return "flow" if _has_flow_structure(reduction) and _is_flow_model_small(reduction) else None
+    if _suits_assignment_model(reduction):
         return "assignment"
-    return "intervals" if reduction.usable.sum() <= INTERVALS.most_intervals else None
+    interval_count = reduction.can_run.sum()  # `can_run` is [job, group]
+    return "intervals" if interval_count <= INTERVALS.most_intervals else None
 
 
-def _starts_empty(campaign: Campaign) -> bool:
+def _is_cluster_undisturbed(campaign: Campaign) -> bool:
+    """Return whether the cluster has no downtime, no background load and no initial heat."""
     cluster = campaign.cluster
     return not (
         campaign.down_slots or any(site.background for site in cluster.sites) or cluster.nodes.initial_heat_k.any()
     )
 
 
-def _is_flow(reduction: Reduction) -> bool:
+def _has_flow_structure(reduction: Reduction) -> bool:
+    """Return whether the reduction is exact, no job waits for another, and each node holds a fixed number of jobs."""
     if not reduction.is_exact or any(reduction.campaign.jobs.after):
         return False
-    if not all(group.jobs_per_node for group in reduction.groups):
+    return not any(group.counts_gpus for group in reduction.groups)
+
+
+def _is_flow_model_small(reduction: Reduction) -> bool:
+    """Return whether the flow model keeps to its size limits. Each group and each power cap takes a row a slot."""
+    slots_in_use = (reduction.last_start + reduction.duration_slots).max()
+    rows = (len(reduction.groups) + len(reduction.cap_headrooms_w)) * slots_in_use
+    if rows > FLOW.most_rows:
         return False
-    rows = (len(reduction.groups) + len(reduction.headrooms_w)) * (reduction.last_start + reduction.slots).max()
-    return bool(rows <= FLOW.most_rows and Classes(reduction).starts.sum() <= FLOW.most_arcs)
+    arc_count = JobClasses(reduction).start_counts.sum()
+    return bool(arc_count <= FLOW.most_arcs)
 
 
-def _is_assignment(reduction: Reduction) -> bool:
-    """Whether the order of the jobs on a node matters only to which is last."""
+def _suits_assignment_model(reduction: Reduction) -> bool:
+    """Return whether the assignment model describes the reduction, and is small enough.
+
+    That model runs each machine's jobs back to back from slot 0, in an order of its own choosing. So nothing may tie a
+    job to a time or to another machine: no precedence, release, multi-node job, power cap or deadline of its own.
+    """
     campaign, jobs = reduction.campaign, reduction.campaign.jobs
-    if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.headrooms_w:
+    if any(jobs.after) or campaign.release_slots.any() or jobs.nodes.max() > 1 or reduction.cap_headrooms_w:
         return False
-    machines = [group.jobs_per_node * len(group.nodes) for group in reduction.groups]
+    # A group in which the number of jobs on a node varies has no machines, which rules the model out.
+    machine_counts = [group.jobs_per_node * len(group.nodes) for group in reduction.groups]
     has_one_deadline = np.ptp(np.minimum(jobs.deadline_s, campaign.horizon_s)) == 0
-    return bool(has_one_deadline and all(machines) and len(jobs) * sum(machines) <= ASSIGNMENT.most_pairs)
+    return bool(has_one_deadline and all(machine_counts) and len(jobs) * sum(machine_counts) <= ASSIGNMENT.most_pairs)

@@ -1,4 +1,8 @@
-"""The exact search over the pooled models, which count interchangeable nodes, as the worker process runs it."""
+"""The exact search over the pooled models, which count interchangeable nodes, as the worker process runs it.
+
+The *reduction* is the campaign on groups of such nodes. The "flow" model is a MILP for energy, cost or carbon. For
+makespan, "assignment" balances independent one-node jobs over the nodes, and "intervals" is a general CP-SAT model.
+"""
 
 from pkgutil import resolve_name
 

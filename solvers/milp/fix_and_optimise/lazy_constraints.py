@@ -2,6 +2,8 @@
 
 There could be one for each node and slot, so only those that a solution violates are generated. An *assignment* is one
 job's mode, nodes, first slot and clock in each slot. A `Load` is what a set of them uses in one site, by [slot, node].
+
+Its rows count from `slots.start`, and `spare` holds its headroom under each limit, negative where that is broken.
 """
 
 from typing import NamedTuple
@@ -17,46 +19,50 @@ _NOISE = 1e-9  # K or W
 
 
 class _LinearLimit(NamedTuple):
-    """One limit in one slot, as a linear function of the power that assignments add to the fixed jobs' load."""
+    """One limit in one slot, as a linear function of the power that assignments add to the fixed jobs' load.
 
-    spare: float
-    per_rack_w: Floats  # [rack]
-    air: Floats  # [slot]: how much each slot's rack power counts
+    The limited quantity is the added watts of each rack and slot times both their weights. For a die, the watts added
+    to its node's hottest GPU count too.
+    """
+
+    spare: float  # the headroom that the fixed jobs leave, in kW or K
+    rack_weights: Floats  # [rack]
+    slot_weights: Floats  # [slot]: how much each slot's rack power counts
     node: int  # -1 unless the limit is a die's
     own_k_per_w: Floats  # [slot], of the node's hottest GPU
 
 
 def violated_constraints(
-    chosen: Load, background: Load, assignments: list[Assignment], from_slot: int
+    chosen: Load, fixed_load: Load, assignments: list[Assignment], from_slot: int
 ) -> list[tuple[Floats, float]]:
     """Return constraints that cut off the worst violations in one site, from `from_slot` on.
 
-    `background` is the load of the fixed jobs, and `chosen` is that load plus the solution's assignments. Each
+    `fixed_load` is the load of the fixed jobs, and `chosen` is that load plus the solution's assignments. Each
     constraint is a pair: what each of the candidate `assignments` adds to the limited quantity, and the headroom that
     the fixed jobs leave, in kW or K.
     """
-    limits = _most_violated(chosen, background, from_slot - background.slots.start)
+    limits = _most_violated(chosen, fixed_load, from_slot - fixed_load.slots.start)
     if not limits:
         return []
-    spare, per_rack_w, air, node, own_k_per_w = map(np.array, zip(*limits, strict=True))
+    spare, rack_weights, slot_weights, node, own_k_per_w = map(np.array, zip(*limits, strict=True))
     effects = np.zeros((len(limits), len(assignments)))
     for index, assignment in enumerate(assignments):
-        if assignment.mode.pool.site == background.site:
-            rows, columns = background.place_of(assignment)
-            node_w, hottest_w = background.added_w(
+        if assignment.mode.pool.site == fixed_load.site:
+            rows, columns = fixed_load.place_of(assignment)
+            node_w, hottest_w = fixed_load.added_w(
                 assignment.job, rows, columns, assignment.mode.gpu_w[assignment.levels, None]
             )
-            through_air = (air[:, rows] @ node_w) * per_rack_w[:, background.rack[columns]]
+            through_air = (slot_weights[:, rows] @ node_w) * rack_weights[:, fixed_load.rack[columns]]
             direct = (own_k_per_w[:, rows] @ hottest_w) * (node[:, None] == columns)
             effects[:, index] = (through_air + direct).sum(axis=1)
     return list(zip(effects, np.maximum(spare, 0).tolist(), strict=True))
 
 
-def _most_violated(chosen: Load, background: Load, from_row: int) -> list[_LinearLimit]:
+def _most_violated(chosen: Load, fixed_load: Load, from_row: int) -> list[_LinearLimit]:
     """Return the most violated limits. Where the fixed jobs alone seem to break one, any increase is a violation."""
     limits = []
     for kind in ("cap_w", "inlet_k", "die_at_start_k", "die_at_end_k"):
-        before = getattr(background.spare, kind)
+        before = getattr(fixed_load.spare, kind)
         excess = (np.minimum(before, 0) - getattr(chosen.spare, kind))[from_row:]
         rows, columns = np.nonzero(excess > _NOISE)
         worst_first = np.argsort(-excess[rows, columns], kind="stable")
@@ -64,20 +70,23 @@ def _most_violated(chosen: Load, background: Load, from_row: int) -> list[_Linea
         for at in worst_first[:: len(rows) // REPAIR.most_rows_per_kind + 1].tolist():
             row = int(rows[at]) + from_row
             column = int(columns[at])
-            limits.append(_linear_limit(background, kind, row, column, float(before[row, column])))
+            limits.append(_linear_limit(fixed_load, kind, row, column, float(before[row, column])))
     return limits
 
 
 def _linear_limit(load: Load, kind: str, row: int, column: int, spare: float) -> _LinearLimit:
-    """Express one limit as a linear function. `kind` is a field of `Headroom`, and `row` and `column` index it."""
-    now = (np.arange(len(load.free_gpus)) == row).astype(np.float64)
+    """Express one limit as a linear function. `kind` names the [row, column] array of `load.spare` that it is in."""
+    is_this_slot = (np.arange(len(load.free_gpus)) == row).astype(np.float64)
     if kind == "cap_w":
-        return _LinearLimit(spare / 1000, np.full(len(load.warming_k_per_w), 1e-3), now, -1, np.zeros(len(now)))
+        return _LinearLimit(
+            spare / 1000, np.full(len(load.warming_k_per_w), 1e-3), is_this_slot, -1, np.zeros(len(is_this_slot))
+        )
     if kind == "inlet_k":
-        return _LinearLimit(spare, load.warming_k_per_w[column], now, -1, np.zeros(len(now)))
+        return _LinearLimit(spare, load.warming_k_per_w[column], is_this_slot, -1, np.zeros(len(is_this_slot)))
     last_heating_row = row - 1 if kind == "die_at_start_k" else row
-    ago = last_heating_row - np.arange(len(now))
+    slots_ago = last_heating_row - np.arange(len(is_this_slot))
     decay = load.decay[column]
-    lag = np.where(ago >= 0, (1 - decay) * decay ** ago.clip(min=0), 0.0)  # the share of each slot's heat in the sink
-    own_k_per_w = load.r_k_per_w[column] * lag + load.r_fast_k_per_w[column] * now
-    return _LinearLimit(spare, load.warming_k_per_w[load.rack[column]], lag, column, own_k_per_w)
+    # The sink follows its steady state with a lag, so each earlier slot counts by a weight that decays with age.
+    share_in_sink = np.where(slots_ago >= 0, (1 - decay) * decay ** slots_ago.clip(min=0), 0.0)
+    own_k_per_w = load.r_k_per_w[column] * share_in_sink + load.r_fast_k_per_w[column] * is_this_slot
+    return _LinearLimit(spare, load.warming_k_per_w[load.rack[column]], share_in_sink, column, own_k_per_w)

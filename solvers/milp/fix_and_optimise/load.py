@@ -26,7 +26,7 @@ class Headroom(NamedTuple):
     inlet_k: Floats  # [slot, rack]
     die_at_start_k: Floats  # [slot, node]
     die_at_end_k: Floats
-    steady_die_k: Floats  # if the slot went on for ever
+    steady_die_k: Floats  # in the steady state of the slot's load
 
 
 class Load:
@@ -34,6 +34,10 @@ class Load:
 
     Arrays are [slot, node]: rows count from the range's first slot, and columns from the site's first node. Watts are
     above idle. `host_share` is the share of each slot for which the host is on.
+
+    `gpus_w` is the draw of all a node's GPUs, and `hottest_w` that of its hottest. `r_k_per_w` is the thermal
+    resistance from sink to air, and `r_fast_k_per_w` from die to sink. `decay` is the share of a sink's distance from
+    its steady state that is left after a slot. `value_per_w` is what a watt adds to the objective in each slot.
     """
 
     def __init__(self, campaign: Campaign, site_model: SiteModel, site: int, slots: slice) -> None:
@@ -116,6 +120,7 @@ class Load:
         steady_c = air_c[:, self.rack] + site_model.above_supply_k[here] + self.r_k_per_w * hottest_w
         sink_c = self._sinks_c(steady_c)
         limit_c = np.where(site_model.die_binds, self.campaign.cluster.nodes.limit_c, np.inf)[here]
+        # From here on the limit is the sink's: the die's, less what the hottest GPU adds above the sink.
         limit_c = limit_c - self.r_fast_k_per_w * hottest_w
         cap_w = site_model.cap_headroom_w[self.slots] - node_w.sum(axis=1)
         dies_k = limit_c - sink_c[:-1], limit_c - sink_c[1:], limit_c - steady_c

@@ -2,6 +2,9 @@
 
 An *assignment* is one job's mode, nodes, first slot and clock in each slot. The jobs that are not freed only take
 capacity.
+
+`fixed_load.free_gpus` is what they leave, by [slot from `slots.start`, node of the site]. Limits on power and heat are
+*lazy*: the caller adds one only after a solution has broken it.
 """
 
 from collections import defaultdict
@@ -38,7 +41,7 @@ class NeighbourhoodModel:
         for job, own in self._of_job.items():
             self._builder.require("one_run", (int(job not in optional), self._sum(own), 1))
 
-    def gpu_capacity(self, background: Load) -> None:
+    def gpu_capacity(self, fixed_load: Load) -> None:
         """Keep the chosen assignments within the GPUs that the fixed jobs leave free in one site.
 
         Constraints are needed only in slots where an assignment starts or the fixed load grows. Duplicates, as for
@@ -46,28 +49,31 @@ class NeighbourhoodModel:
         """
         users: dict[int, list[int]] = defaultdict(list)
         for index, assignment in enumerate(self.assignments):
-            if assignment.mode.pool.site != background.site:
+            if assignment.mode.pool.site != fixed_load.site:
                 continue
             for node in assignment.nodes:
-                users[node - background.nodes.start].append(index)
+                users[node - fixed_load.nodes.start].append(index)
         first, end, job = np.array(
             [(assignment.first, assignment.end, assignment.job) for assignment in self.assignments]
         ).T
-        gpus, origin = self._campaign.jobs.gpus_per_node[job], background.slots.start
+        gpus, origin = self._campaign.jobs.gpus_per_node[job], fixed_load.slots.start
         rows: dict[tuple[tuple[int, ...], int], None] = {}
         for column, listed in users.items():
-            if job[listed[0]] == job[listed[-1]]:  # a job's assignments are listed together
+            if job[listed[0]] == job[listed[-1]]:  # only one job wants the node, since a job's are listed together
                 continue
-            here = np.array(listed)
-            free = background.free_gpus[:, column]
-            slots = np.union1d(first[here], origin + 1 + np.flatnonzero(np.diff(free) < 0))
-            running = (first[here] <= slots[:, None]) & (slots[:, None] < end[here])
-            left = free[slots - origin]
+            candidates = np.array(listed)
+            free = fixed_load.free_gpus[:, column]
+            slots = np.union1d(first[candidates], origin + 1 + np.flatnonzero(np.diff(free) < 0))
+            running = (first[candidates] <= slots[:, None]) & (slots[:, None] < end[candidates])
+            gpus_left = free[slots - origin]
             # A row is implied by the next if that has all its assignments, and no more GPUs left.
-            implied = np.append((running[:-1] <= running[1:]).all(axis=1) & (left[:-1] >= left[1:]), False)
-            most = np.maximum.reduceat(running * gpus[here], np.flatnonzero(np.diff(job[here], prepend=-1)), axis=1)
-            for at in np.flatnonzero((most.sum(axis=1) > left) & ~implied).tolist():
-                rows[tuple(here[running[at]].tolist()), int(left[at])] = None
+            implied = np.append((running[:-1] <= running[1:]).all(axis=1) & (gpus_left[:-1] >= gpus_left[1:]), False)
+            # A job takes one candidate, so a row can bind only if the jobs' largest demands exceed what is left.
+            most_gpus_by_job = np.maximum.reduceat(
+                running * gpus[candidates], np.flatnonzero(np.diff(job[candidates], prepend=-1)), axis=1
+            )
+            for at in np.flatnonzero((most_gpus_by_job.sum(axis=1) > gpus_left) & ~implied).tolist():
+                rows[tuple(candidates[running[at]].tolist()), int(gpus_left[at])] = None
         for members, left_gpus in rows:
             self._builder.require("gpu_capacity", self._sum(members, gpus) <= left_gpus)
 
@@ -77,6 +83,8 @@ class NeighbourhoodModel:
         for child, own in self._of_job.items():
             for parent in self._campaign.jobs.after[child]:
                 if before := self._of_job.get(parent):
+                    # The child starts after its parent's end, unless it takes no candidate. It may take one only if its
+                    # parent does.
                     left_out = (slots.stop - slots.start) * (1 - self._sum(own))
                     self._builder.require("precedence", self._sum(before, end) <= self._sum(own, first) + left_out)
                     self._builder.require("precedence", self._sum(own) <= self._sum(before))

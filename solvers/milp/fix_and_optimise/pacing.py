@@ -11,7 +11,9 @@ import numpy as np
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.solvers.milp.params import REPAIR
 
-_TILT = 1e-6  # tells equal slots apart, so that a pace can mix two clocks
+# Costs get a slope of this relative size over time. Slots of equal cost would otherwise all change clock at the same
+# pace, and no pace could mix two clocks.
+_TILT = 1e-6
 
 
 class Paced(NamedTuple):
@@ -19,7 +21,7 @@ class Paced(NamedTuple):
 
     levels: Ints  # [pace, slot]
     last: Ints  # the slot in which the job finishes
-    last_level: Ints
+    last_level: Ints  # its clock there, which may differ from `levels`
     finish: Floats  # in slots
     cost: Floats  # inf where the job cannot finish
 
@@ -38,23 +40,27 @@ def pace_job(
     """
     tilted = cost * (1 + _TILT * np.linspace(-1, 1, len(cost)) * rng.choice([-1, 1]))[:, None]
     order = np.argsort(speed)
-    steps = np.diff(speed[order])
-    # The best clock changes only at these paces.
-    breakpoints = np.sort((np.diff(tilted[:, order], axis=1)[:, steps > 0] / steps[steps > 0]).ravel())
-    breakpoints = np.append(breakpoints, 2 * np.abs(breakpoints).max(initial=1.0))
+    speed_steps = np.diff(speed[order])
+    # The best clock changes only at these paces. One more, above them all, gives the top speed throughout.
+    critical_paces = np.sort(
+        (np.diff(tilted[:, order], axis=1)[:, speed_steps > 0] / speed_steps[speed_steps > 0]).ravel()
+    )
+    critical_paces = np.append(critical_paces, 2 * np.abs(critical_paces).max(initial=1.0))
 
     def sweep(ranks: Ints) -> Paced:
-        worth = tilted - breakpoints[ranks, None, None] * speed
-        levels = np.where(usable, worth, np.inf).argmin(axis=2)
+        net_cost = tilted - critical_paces[ranks, None, None] * speed
+        levels = np.where(usable, net_cost, np.inf).argmin(axis=2)
         return _run_from_every_start(work_slots, speed, cost, usable, finish_by, levels)
 
-    stride = len(breakpoints) // REPAIR.paces + 1
-    ranks = np.unique(np.append(np.arange(rng.integers(stride), len(breakpoints), stride), [0, len(breakpoints) - 1]))
+    rank_step = len(critical_paces) // REPAIR.paces + 1
+    ranks = np.unique(
+        np.append(np.arange(rng.integers(rank_step), len(critical_paces), rank_step), [0, len(critical_paces) - 1])
+    )
     coarse = sweep(ranks)
-    if stride == 1:
+    if rank_step == 1:
         return coarse
-    around = ranks[coarse.cost.min(axis=1).argmin()] + rng.integers(-stride, stride + 1, REPAIR.paces)
-    fine = sweep(np.unique(around.clip(0, len(breakpoints) - 1)))
+    around = ranks[coarse.cost.min(axis=1).argmin()] + rng.integers(-rank_step, rank_step + 1, REPAIR.paces)
+    fine = sweep(np.unique(around.clip(0, len(critical_paces) - 1)))
     return Paced._make(map(np.concatenate, zip(coarse, fine, strict=True)))
 
 
@@ -64,17 +70,20 @@ def _run_from_every_start(
     """Run from every start until the work is done. The last slot takes the cheapest clock that ends in time."""
     slots = np.arange(len(cost))
     paces = np.arange(len(levels))[:, None]
+    # [pace, boundary]: the work and the cost of all slots before it. A job ends where `done` has grown by its work.
     done, spent = np.zeros((2, len(levels), len(slots) + 1))
     np.cumsum(speed[levels], axis=1, out=done[:, 1:])
     np.cumsum(cost[slots, levels], axis=1, out=spent[:, 1:])
     goal = done[:, :-1] + work_slots
     last = np.array([row.searchsorted(each - 1e-10) - 1 for row, each in zip(done, goal, strict=True)])
     last = last.clip(slots, slots[-1])
+    # [pace, start, level]: how much of the last slot the rest of the work takes.
     share = (goal - done[paces, last])[:, :, None] / speed
     ends = usable[last] & (share <= np.minimum(finish_by - last, 1)[:, :, None] + 1e-10)
     last_cost = np.where(ends, share * cost[last], np.inf)
     last_level = last_cost.argmin(axis=2)
-    blocked = np.append(0, np.cumsum(~usable.any(axis=1)))
+    # A job cannot run through a slot in which no clock is usable.
+    blocked_before = np.append(0, np.cumsum(~usable.any(axis=1)))
     total = spent[paces, last] - spent[:, :-1] + last_cost[paces, slots, last_level]
-    total[blocked[last] > blocked[:-1]] = np.inf
+    total[blocked_before[last] > blocked_before[:-1]] = np.inf
     return Paced(levels, last, last_level, last + share[paces, slots, last_level], total)

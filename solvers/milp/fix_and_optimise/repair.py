@@ -2,6 +2,9 @@
 
 An *assignment* is one job's mode, nodes, first slot and clock in each slot. Each freed job gets a few as candidates,
 and a MILP picks among them. Limits on power and heat are added to it only when a solution breaks them.
+
+A `Load` is what some assignments use of one site's GPUs, power and heat. The *working solution* holds the current
+assignments. It is *complete* once every job has one, and until then a job without one is *left out*.
 """
 
 import math
@@ -30,6 +33,8 @@ def repair(
     campaign = incumbent.campaign
     first = min(span[0] for span in spans.values())
     end = max(math.ceil(span[1]) for span in spans.values())
+    # Model enough slots on either side for a heat sink to forget: its heat before them is unknown, and the freed jobs'
+    # heat must have faded after them.
     taus_s = [campaign.cluster.nodes.tau_s[site_model.die_binds].max(initial=0) for site_model in incumbent.site_models]
     margin = math.ceil(REPAIR.forgetting_taus * max(taus_s) / campaign.slot_s)
     slots = slice(max(first - margin, 0), min(end + margin, campaign.slots))
@@ -40,7 +45,7 @@ def repair(
 
 
 class _Neighbourhood:
-    """The subproblem of one neighbourhood. `_backgrounds` holds the fixed jobs' load in each site."""
+    """The subproblem of one neighbourhood. `_fixed_loads` holds the fixed jobs' load in each site."""
 
     def __init__(
         self, incumbent: MilpIncumbent, solution: WorkingSolution, spans: dict[int, tuple[int, float]], slots: slice
@@ -53,13 +58,13 @@ class _Neighbourhood:
         self._current = [solution.assignments[job] for job in spans if job in solution.assignments]
         others = [solution.assignments[job] for job in solution.during(slots) if job not in spans]
         sites = sorted({mode.pool.site for job in spans for mode in incumbent.modes[job]})
-        self._backgrounds = {
+        self._fixed_loads = {
             site: Load(campaign, incumbent.site_models[site], site, slots).plus(others) for site in sites
         }
-        self._before = {site: load.plus(self._current) for site, load in self._backgrounds.items()}
+        self._current_loads = {site: load.plus(self._current) for site, load in self._fixed_loads.items()}
         # Until every job has an assignment, slow and cheap ones would only take up room.
-        self._finish_first = campaign.objective == "makespan" or not solution.is_complete
-        self._others_finish = float(np.delete(solution.finish, list(spans)).max(initial=slots.start))
+        self._prefers_early_finish = campaign.objective == "makespan" or not solution.is_complete
+        self._fixed_jobs_finish = float(np.delete(solution.finish, list(spans)).max(initial=slots.start))
 
     def solve(self, from_slot: int) -> list[Assignment] | None:
         """Solve, add the violated power and heat constraints, and repeat. Return the result only if it improves."""
@@ -78,11 +83,11 @@ class _Neighbourhood:
             chosen = model.solve(limits, self._current)
             if chosen is None or set(map(id, chosen)) == set(map(id, self._current)):
                 break
-            after = {site: load.plus(chosen) for site, load in self._backgrounds.items()}
+            after = {site: load.plus(chosen) for site, load in self._fixed_loads.items()}
             rows = [
                 row
                 for site, load in after.items()
-                for row in violated_constraints(load, self._backgrounds[site], model.assignments, from_slot)
+                for row in violated_constraints(load, self._fixed_loads[site], model.assignments, from_slot)
             ]
             if not rows:
                 return chosen if self._is_better(chosen, after) else None
@@ -105,7 +110,8 @@ class _Neighbourhood:
             reward = (costs.max() + latest_weight * self._campaign.slots + 1e-9) * 2 * len(self._spans)
             costs[left_out] -= reward
         elif not latest_weight:
-            # An assignment that costs its job more than all the jobs could gain is in no better choice.
+            # Costs count from each job's cheapest candidate, so the current ones add up to the most that can be gained.
+            # A candidate that alone costs as much cannot be part of a better choice, and is dropped.
             if (gain := costs[is_current].sum()) <= 1e-9 * costs.max():
                 return None
             useful = np.flatnonzero(is_current | (costs < gain))
@@ -114,31 +120,35 @@ class _Neighbourhood:
         model = NeighbourhoodModel(
             self._campaign, assignments, set(self._spans) - {assignment.job for assignment in self._current}
         )
-        for background in self._backgrounds.values():
-            model.gpu_capacity(background)
+        for fixed_load in self._fixed_loads.values():
+            model.gpu_capacity(fixed_load)
         model.precedence(self._slots)
-        model.minimise(costs, latest_weight=latest_weight, latest_from=self._others_finish)
+        model.minimise(costs, latest_weight=latest_weight, latest_from=self._fixed_jobs_finish)
         return model
 
     def _candidates(self, job: int) -> list[Assignment]:
+        """Return a job's distinct candidates: its current assignment, others on its nodes, and some on new ones."""
         rng = self._incumbent.rng
         modes = self._incumbent.modes[job]
         current = self._solution.assignments.get(job)
         earliest, finish_by = self._spans[job]
-        due = self._solution.due[job]
+        deadline = self._solution.deadline_slots[job]
         assignments = [current] if current else []
         # Where a job may be late, it still needs candidates that are not.
-        for limit in dict.fromkeys([min(finish_by, due), finish_by]):
-            time_window = TimeWindow(job, earliest, limit, self._finish_first or limit > due)
+        for limit in dict.fromkeys([min(finish_by, deadline), finish_by]):
+            time_window = TimeWindow(job, earliest, limit, self._prefers_early_finish or limit > deadline)
             # The mode of each try at new nodes: at random, but as evenly as can be.
             tries = rng.permutation(max(len(modes), REPAIR.node_sets))[: REPAIR.node_sets] % max(len(modes), 1)
             for index, mode in enumerate(modes):
                 if index in tries or (current and current.mode is mode):
-                    generator = CandidateGenerator(self._backgrounds[mode.pool.site], time_window, mode, rng)
+                    generator = CandidateGenerator(self._fixed_loads[mode.pool.site], time_window, mode, rng)
                     if current and current.mode is mode:
                         assignments += generator.on_same_nodes(current)
                     for attempt in np.flatnonzero(tries == index):
-                        assignments += generator.on_other_nodes(self._before[mode.pool.site] if attempt % 2 else None)
+                        # Every other try avoids the nodes that the freed jobs now hold.
+                        assignments += generator.on_other_nodes(
+                            self._current_loads[mode.pool.site] if attempt % 2 else None
+                        )
         distinct: dict[object, Assignment] = {}
         for assignment in assignments:
             distinct.setdefault((assignment.nodes, assignment.first, assignment.levels.tobytes()), assignment)
@@ -151,32 +161,35 @@ class _Neighbourhood:
         """
         jobs = np.array([assignment.job for assignment in assignments])
         finish = np.array([assignment.finish_slots for assignment in assignments])
-        starts = np.flatnonzero(np.diff(jobs, prepend=-1))
+        first_of_job = np.flatnonzero(np.diff(jobs, prepend=-1))
 
         def above_least(figures: Floats) -> Floats:
-            least: Floats = np.minimum.reduceat(figures, starts)
-            return figures - np.repeat(least, np.diff(starts, append=len(jobs)))
+            least: Floats = np.minimum.reduceat(figures, first_of_job)
+            return figures - np.repeat(least, np.diff(first_of_job, append=len(jobs)))
 
         def scaled(figures: Floats) -> Floats:
             return above_least(figures) / (above_least(figures).max() or 1)
 
-        if self._finish_first:
+        if self._prefers_early_finish:
             costs = scaled(finish)
         else:
-            values = [self._backgrounds[each.mode.pool.site].added_value(each) for each in assignments]
+            values = [self._fixed_loads[each.mode.pool.site].added_value(each) for each in assignments]
             costs = scaled(np.array(values))
-        is_critical = self._campaign.objective == "makespan" and finish.max() > self._others_finish
-        lateness = (finish - self._solution.due[jobs]).clip(min=0)
+        can_set_makespan = self._campaign.objective == "makespan" and finish.max() > self._fixed_jobs_finish
+        lateness = (finish - self._solution.deadline_slots[jobs]).clip(min=0)
         if lateness.any():
             weights = self._campaign.jobs.weight[jobs]
+            # `scaled` figures run from 0 to 1. Each division by the small `next_rank_weight` lifts one a rank higher.
             lateness_costs = scaled(weights * lateness) + scaled(weights * np.sign(lateness)) / REPAIR.next_rank_weight
             costs = costs + lateness_costs / REPAIR.next_rank_weight
-        if not is_critical:
+        if not can_set_makespan:
             return costs, 0.0
-        return costs, 1.0 if lateness.any() else float(len(starts))
+        # Without lateness, a slot of makespan weighs as much as the scaled costs of all the freed jobs together.
+        return costs, 1.0 if lateness.any() else float(len(first_of_job))
 
     def _is_better(self, chosen: list[Assignment], after: dict[int, Load]) -> bool:
-        for old, new in zip(self._rank(self._current, self._before), self._rank(chosen, after), strict=True):
+        """Return whether `chosen`, with the loads `after`, ranks before the current assignments by more than noise."""
+        for old, new in zip(self._rank(self._current, self._current_loads), self._rank(chosen, after), strict=True):
             if abs(new - old) > 1e-11 * abs(old):
                 return new < old
         return False
@@ -185,8 +198,8 @@ class _Neighbourhood:
         """Return the sort key of a choice: most jobs placed, least late weight and lateness, then the objective."""
         finish = np.array([assignment.finish_slots for assignment in assignments])
         jobs = [assignment.job for assignment in assignments]
-        lateness, weights = (finish - self._solution.due[jobs]).clip(min=0), self._campaign.jobs.weight[jobs]
-        head = [-len(assignments), weights @ np.sign(lateness), weights @ lateness]
-        if self._finish_first:
-            return [*head, finish.max(initial=self._others_finish), finish.sum()]
-        return [*head, sum(load.value for load in loads.values())]
+        lateness, weights = (finish - self._solution.deadline_slots[jobs]).clip(min=0), self._campaign.jobs.weight[jobs]
+        lateness_key = [-len(assignments), weights @ np.sign(lateness), weights @ lateness]
+        if self._prefers_early_finish:
+            return [*lateness_key, finish.max(initial=self._fixed_jobs_finish), finish.sum()]
+        return [*lateness_key, sum(load.value for load in loads.values())]

@@ -23,10 +23,10 @@ def fix_and_optimise(incumbent: MilpIncumbent, share: float, patience: int) -> N
     iterations = incumbent.request.iterations
     checked_at_s = time.monotonic()
     ends_s = checked_at_s + (1 if iterations else share) * incumbent.remaining_s
-    unchecked = 0  # gains since the last replay
+    gains_since_replay = 0
     failures = neighbourhoods = 0
     while failures < patience and neighbourhoods != iterations and not incumbent.is_over:
-        # The last schedule has to be replayed here and by the planner.
+        # Keep time back for the last schedule to be replayed, both here and by the planner.
         if time.monotonic() + 3 * incumbent.replay_s > ends_s:
             break
         if solution.is_complete:
@@ -35,17 +35,20 @@ def fix_and_optimise(incumbent: MilpIncumbent, share: float, patience: int) -> N
         failures = 0 if assignments else failures + 1
         if assignments:
             solution.take(assignments)
-            unchecked += 1
+            gains_since_replay += 1
         if iterations is None:
-            is_due = time.monotonic() - checked_at_s > FIX_AND_OPTIMISE.search_time_per_replay * incumbent.replay_s
+            is_time_to_replay = (
+                time.monotonic() - checked_at_s > FIX_AND_OPTIMISE.search_time_per_replay * incumbent.replay_s
+            )
         else:
-            is_due = neighbourhoods % FIX_AND_OPTIMISE.neighbourhoods_per_replay == 0
-        if unchecked and is_due and solution.is_complete:
-            # A schedule that relied on a job to cool another can break when that job moves.
+            is_time_to_replay = neighbourhoods % FIX_AND_OPTIMISE.neighbourhoods_per_replay == 0
+        if gains_since_replay and is_time_to_replay and solution.is_complete:
+            # The steps ignore that a job can relieve a limit, as by drawing less than idle. If the start relied on
+            # that, moving the job can make the schedule invalid, and the search goes back to the best valid one.
             if not incumbent.offer(list(solution.assignments.values())):
                 solution.take(incumbent.assignments)
-            unchecked, checked_at_s = 0, time.monotonic()
-    if unchecked and solution.is_complete:
+            gains_since_replay, checked_at_s = 0, time.monotonic()
+    if gains_since_replay and solution.is_complete:
         incumbent.offer(list(solution.assignments.values()))
 
 

@@ -28,10 +28,9 @@ class Allocation:
     mode: MilpMode
     node_counts: NodeCounts
     node_w: Floats  # [group, level] above idle; without the host if the job can share a node
-    # The tables below begin at this slot.
-    earliest: int
-    reach: Floats  # [slot, level]: how much of the slot the job can use, whatever the other jobs do to help
-    slot_cost: Floats  # [slot, level]
+    earliest: int  # the slot from which the tables below, and the windows, count
+    usable_share: Floats  # [slot, level]: how much of the slot the job can use, whatever the other jobs do to help
+    slot_cost: Floats  # [slot, level]: what running for the whole slot adds to the objective
     windows: Windows
 
 
@@ -44,13 +43,14 @@ def allocations_of(
     for jobs in alike_jobs(campaign, modes):
         job = jobs[0]
         slots = range(earliest[job], max(math.ceil(latest[job]), earliest[job]))
-        in_time = (latest[job] - np.array(slots))[:, None].clip(0, 1)
+        # [slot, 1]: the share of each slot that lies before the job's latest finish.
+        share_in_time = (latest[job] - np.array(slots))[:, None].clip(0, 1)
         found = []
         if slots:
             for mode in modes[job]:
                 site_model = site_models[mode.pool.site]
                 for counts in node_counts(mode.pool, int(campaign.jobs.nodes[job])):
-                    found.append(_allocation(campaign, site_model, jobs, mode, counts, slots, in_time))
+                    found.append(_allocation(campaign, site_model, jobs, mode, counts, slots, share_in_time))
         allocations[jobs] = [allocation for allocation in found if allocation.windows.each]
     return allocations
 
@@ -62,38 +62,44 @@ def _allocation(
     mode: MilpMode,
     counts: NodeCounts,
     slots: range,
-    in_time: Floats,
+    share_in_time: Floats,
 ) -> Allocation:
+    """Return the allocation with these `counts` of nodes, which are pairs of a group's first node and a number."""
     nodes = campaign.cluster.nodes
-    where, widths = np.array(counts).T
-    gpus, idle_w = campaign.jobs.gpus_per_node[jobs[0]], nodes.gpu_idle_w[where, None]
-    with_host_w = physics.added_node_w(gpus, mode.gpu_w, idle_w, nodes.host_extra_w[where, None])
+    first_nodes, widths = np.array(counts).T
+    gpus, idle_w = campaign.jobs.gpus_per_node[jobs[0]], nodes.gpu_idle_w[first_nodes, None]
+    with_host_w = physics.added_node_w(gpus, mode.gpu_w, idle_w, nodes.host_extra_w[first_nodes, None])
     node_w = physics.added_node_w(gpus, mode.gpu_w, idle_w, 0.0) if mode.can_share else with_host_w
     during = slice(slots.start, slots.stop)
-    reach = np.minimum(
-        in_time, _usable_share(campaign, site_model, mode, counts, widths[:, None] * with_host_w, during)
+    usable_share = np.minimum(
+        share_in_time, _share_within_limits(campaign, site_model, mode, counts, widths[:, None] * with_host_w, during)
     )
     slot_cost = site_model.value_per_w[during, None] * (widths @ node_w)
-    windows = find_windows(mode.work_slots, mode.speed, slot_cost, reach, TOLERANCE / campaign.slot_s)
-    return Allocation(jobs, mode, counts, node_w, slots.start, reach, slot_cost, windows)
+    windows = find_windows(mode.work_slots, mode.speed, slot_cost, usable_share, TOLERANCE / campaign.slot_s)
+    return Allocation(jobs, mode, counts, node_w, slots.start, usable_share, slot_cost, windows)
 
 
-def _usable_share(
+def _share_within_limits(
     campaign: Campaign, site_model: SiteModel, mode: MilpMode, counts: NodeCounts, groups_w: Floats, during: slice
 ) -> Floats:
-    """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink."""
+    """Return, by [slot, level], the share of a slot after which a limit must break, even from the coolest sink.
+
+    `groups_w` is the job's power above idle by [group, level]. The other jobs are taken to help as much as they can:
+    the site model's `least_w` and `least_warming_k`, which are at most 0. Inlets, downtime and the cap rule out whole
+    slots. A die may allow a part of one, starting from its temperature in the empty cluster.
+    """
     nodes = campaign.cluster.nodes
-    where = [node for node, _ in counts]
-    k_per_w = site_model.warming_k_per_w[:, site_model.rack[where]].clip(min=0)
+    first_nodes = [node for node, _ in counts]
+    k_per_w = site_model.warming_k_per_w[:, site_model.rack[first_nodes]].clip(min=0)
     warming_k = k_per_w @ groups_w.clip(min=0)  # [rack, level]
     spare_c = (site_model.air_limit_c - site_model.least_warming_k)[:, None] - warming_k
     allowed = (site_model.supply_c[during, :, None] <= spare_c + TOLERANCE).all(axis=1)
-    for node in where:
+    for node in first_nodes:
         for first, end in campaign.down_slots.get(node, ()):
             allowed[max(first - during.start, 0) : max(end - during.start, 0)] = False
     allowed &= groups_w.sum(axis=0) + site_model.least_w.sum() <= site_model.cap_headroom_w[during, None] + TOLERANCE
     share: Floats = allowed.astype(np.float64)
-    for node in where:
+    for node in first_nodes:
         if not site_model.die_binds[node]:
             continue
         rack = site_model.rack[node]

@@ -21,6 +21,8 @@ class Breakpoints:
         self._default = [{0.0, 1.0} for _ in site_models]
         for site_model, default in zip(site_models, self._default, strict=True):
             if site_model.die_binds.any():
+                # A sink has nearly settled by this instant. Without it, the relaxed model would not see how a job that
+                # ends later in the slot heats the sink.
                 settled_s = FULL_MODEL.settled_taus * float(campaign.cluster.nodes.tau_s[site_model.die_binds].max())
                 default.add(min(settled_s / campaign.slot_s, 0.5))
 
@@ -35,6 +37,8 @@ class Breakpoints:
             site = assignment.mode.pool.site
             site_model = self._site_models[site]
             if site_model.heat_binds or not site_model.only_warms:
+                # A breakpoint just after the finish suits the strict model, and one just before it the relaxed. Where a
+                # job can also relieve a limit, by drawing less than idle or cooling a rack, both are needed.
                 sides = [1 if strict else -1] if site_model.only_warms else [-1, 1]
                 shares = {round(assignment.last_share + side * _MARGIN, 6) for side in sides}
                 self._added.setdefault((site, assignment.end - 1), set()).update(

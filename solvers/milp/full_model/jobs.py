@@ -2,6 +2,10 @@
 
 An *allocation* is one way to place a job: a mode, and a number of nodes from each *group* of interchangeable ones. A
 *step* is one slot of it at one clock. A *breakpoint* is an instant within a slot at which power and heat are checked.
+
+An allocation's tables are [slot, level], with rows counted from its `earliest` slot. `usable_share` is how much of a
+slot the limits let the job use. `windows.least_share` and `most_share` bound the share that it uses if it ends there.
+`jobs` may be several interchangeable ones, and the variables then count them instead of being binary.
 """
 
 import math
@@ -25,7 +29,7 @@ class Step(NamedTuple):
     allocation: Allocation
     slot: int
     level: int
-    ends: bool
+    ends: bool  # whether the job finishes in this slot
     last_breakpoint: int  # the last of the slot's breakpoints at which the job is surely running
     taken: Variable
     share: Expression  # of the slot; 0 if the step is not taken
@@ -53,29 +57,31 @@ class Choice:
 def declare(builder: ModelBuilder, number: int, allocation: Allocation, breakpoints: Breakpoints) -> Choice:
     """Create an allocation's window and step variables. `number` identifies the allocation in their names."""
     choice = Choice(allocation)
-    most = len(allocation.jobs)
+    job_count = len(allocation.jobs)
     earliest = allocation.earliest
-    passes = np.zeros(len(allocation.reach), dtype=bool)
+    can_run_through = np.zeros(len(allocation.usable_share), dtype=bool)
     for window in allocation.windows.each:
         slots = earliest + window.first, earliest + window.last
-        choice.windows[slots] = builder.integer("window", (number, *slots), most)
-        passes[window.first : window.last] = True
-    for row, level in np.ndindex(allocation.reach.shape):
+        choice.windows[slots] = builder.integer("window", (number, *slots), job_count)
+        can_run_through[window.first : window.last] = True
+    for row, level in np.ndindex(allocation.usable_share.shape):
         slot = earliest + row
-        shares = breakpoints.of(allocation.mode.pool.site, slot)
-        if passes[row] and allocation.reach[row, level] >= 1:
-            taken = builder.integer("runs", (number, slot, level), most)
-            choice.steps.append(Step(allocation, slot, level, False, len(shares) - 1, taken, taken))
+        breakpoint_shares = breakpoints.of(allocation.mode.pool.site, slot)
+        if can_run_through[row] and allocation.usable_share[row, level] >= 1:
+            taken = builder.integer("runs", (number, slot, level), job_count)
+            choice.steps.append(Step(allocation, slot, level, False, len(breakpoint_shares) - 1, taken, taken))
         least = float(allocation.windows.least_share[row, level])
         longest = float(allocation.windows.most_share[row, level])
-        for index, (opens, closes) in enumerate(pairwise(shares)):
-            low = max(opens, least)
-            high = min(closes, longest)
-            if low <= high and (high > opens or not index):
-                taken = builder.integer("ends", (number, slot, level, index), most)
+        # One ending step for each interval between breakpoints in which the job can finish. Its share of the slot is
+        # `low`, plus a continuous part up to `high`. A finish on a breakpoint counts in the earlier interval.
+        for index, (from_share, to_share) in enumerate(pairwise(breakpoint_shares)):
+            low = max(from_share, least)
+            high = min(to_share, longest)
+            if low <= high and (high > from_share or not index):
+                taken = builder.integer("ends", (number, slot, level, index), job_count)
                 share = low * taken
                 if high - low > 1e-9:
-                    further = builder.real("ends_later", (number, slot, level, index), 0, most)
+                    further = builder.real("ends_later", (number, slot, level, index), 0, job_count)
                     builder.require("last_slot", further <= taken)
                     share += (high - low) * further
                 choice.steps.append(Step(allocation, slot, level, True, index, taken, share))
@@ -115,7 +121,8 @@ def long_pulses(builder: ModelBuilder, number: int, choice: Choice, pulse_slots:
     taken: dict[tuple[int, int], list[Variable]] = defaultdict(list)
     for step in choice.steps:
         taken[step.slot, step.level].append(step.taken)
-    if pulse_slots >= len(choice.allocation.reach):
+    # A pulse outlasts every window, so the job keeps one clock, which takes far fewer constraints to say.
+    if pulse_slots >= len(choice.allocation.usable_share):
         clocks = [builder.integer("clock", (number, level)) for level in levels]
         builder.require("long_pulse", total(clocks) <= 1)
         for (_, level), steps in taken.items():
@@ -178,19 +185,21 @@ def finish_by(builder: ModelBuilder, jobs: tuple[int, ...], choices: list[Choice
     """Keep `makespan_slots` at or above the finish of each of these interchangeable jobs."""
     builder.require("makespan", len(jobs) * makespan_slots >= total(choice.finish_slots() for choice in choices))
     if len(jobs) > 1:  # the constraint above bounds only their mean finish
-        windows_by_finish = _pooled_finishes(choices)
+        # Go down the possible finishes, with a binary for whether some job ends at that one or later. The makespan is
+        # the sum of the gaps between consecutive finishes, over those that are reached.
+        windows_by_finish = _windows_by_finish(choices)
         reached: Expression = 0
-        heights = []
-        for rank, (slots, before) in enumerate(pairwise([*sorted(windows_by_finish, reverse=True), 0.0])):
-            later = reached
+        increments = []
+        for rank, (finish, next_lower) in enumerate(pairwise([*sorted(windows_by_finish, reverse=True), 0.0])):
+            reached_higher = reached
             reached = builder.integer("reaches", (jobs[0], rank))
-            builder.require("makespan", reached >= later)
-            builder.require("makespan", len(jobs) * reached >= total(windows_by_finish[slots]))
-            heights.append((slots - before) * reached)
-        builder.require("makespan", makespan_slots >= total(heights))
+            builder.require("makespan", reached >= reached_higher)
+            builder.require("makespan", len(jobs) * reached >= total(windows_by_finish[finish]))
+            increments.append((finish - next_lower) * reached)
+        builder.require("makespan", makespan_slots >= total(increments))
 
 
-def _pooled_finishes(choices: list[Choice]) -> dict[float, list[Variable]]:
+def _windows_by_finish(choices: list[Choice]) -> dict[float, list[Variable]]:
     """Group window variables by finish, in slots. Interchangeable jobs have one clock, so a window fixes it."""
     windows = defaultdict(list)
     for choice in choices:
@@ -204,20 +213,24 @@ def lateness(
 ) -> tuple[Expression, Expression]:
     """Return expressions for how many of these interchangeable jobs are late, and by how many slots in all."""
     job = jobs[0]
-    due = (float(campaign.jobs.deadline_s[job]) + TOLERANCE) / campaign.slot_s
-    if due >= campaign.slots:
+    deadline = (float(campaign.jobs.deadline_s[job]) + TOLERANCE) / campaign.slot_s
+    if deadline >= campaign.slots:
         return 0, 0
     if len(jobs) > 1:
-        counts = {slots - due: total(each) for slots, each in _pooled_finishes(choices).items() if slots > due}
+        counts = {
+            slots - deadline: total(each) for slots, each in _windows_by_finish(choices).items() if slots > deadline
+        }
         return total(counts.values()), total(slots * count for slots, count in counts.items())
     ends = [step for choice in choices for step in choice.steps if step.ends]
-    due_slot = math.floor(due)
+    deadline_slot = math.floor(deadline)
     # A finish in the deadline's own slot may fall on either side of it.
     narrowly = builder.integer("narrowly_late", (job,))
     overrun = builder.real("overrun", (job,), 0, 1)
-    within = [step for step in ends if step.slot == due_slot]
-    builder.require("deadline", overrun >= total(step.share - (due - due_slot) * step.taken for step in within))
-    builder.require("deadline", overrun <= (due_slot + 1 - due) * narrowly)
-    beyond = [step for step in ends if step.slot > due_slot]
+    within = [step for step in ends if step.slot == deadline_slot]
+    builder.require(
+        "deadline", overrun >= total(step.share - (deadline - deadline_slot) * step.taken for step in within)
+    )
+    builder.require("deadline", overrun <= (deadline_slot + 1 - deadline) * narrowly)
+    beyond = [step for step in ends if step.slot > deadline_slot]
     late = narrowly + total(step.taken for step in beyond)
-    return late, overrun + total((step.slot - due) * step.taken + step.share for step in beyond)
+    return late, overrun + total((step.slot - deadline) * step.taken + step.share for step in beyond)

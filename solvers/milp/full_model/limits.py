@@ -4,6 +4,9 @@ A *breakpoint* is an instant within a slot at which power and heat are checked. 
 two of them a job may finish at any time, so a *relaxed* model takes the least effect that it can have, and a *strict*
 one the most. `visits` are the variables that can use each node in each slot, and a *draw* is one term of a node's
 power.
+
+The `site_model` counts watts and kelvins from the empty cluster. Its `*_binds` mark the limits that some schedule could
+break, and `only_warms` says that no job draws less than idle or cools a rack.
 """
 
 from itertools import pairwise
@@ -72,36 +75,47 @@ class SiteLimits:
         tau_slots = float(nodes.tau_s[node]) / self._campaign.slot_s
         r_k_per_w = float(nodes.r_k_per_w[node])
         r_fast_k_per_w = float(nodes.r_fast_k_per_w[node])
+        # The limit on the sink plus what the GPU's watts above idle add to the die.
         limit_c = float(nodes.limit_c[node] - r_fast_k_per_w * nodes.gpu_idle_w[node]) + self._tolerance
         starts_c = site_model.empty_sink_c(node).tolist()
         steadies_c = site_model.empty_steady_c(node).tolist()
         rise_k: Expression = 0
-        for slot, (shares, start_c, steady_c) in enumerate(zip(self._breakpoints, starts_c, steadies_c, strict=True)):
+        for slot, (breakpoint_shares, start_c, steady_c) in enumerate(
+            zip(self._breakpoints, starts_c, steadies_c, strict=True)
+        ):
             visits = self._visits.get((node, slot), [])
-            hottest_w = [hottest_gpu_w(builder, self._campaign, (node, slot, at), visits) for at in range(len(shares))]
+            hottest_w = [
+                hottest_gpu_w(builder, self._campaign, (node, slot, at), visits) for at in range(len(breakpoint_shares))
+            ]
             builder.require("die_limit", rise_k + r_fast_k_per_w * hottest_w[0] <= limit_c - start_c)
-            for at, (opens, closes) in enumerate(pairwise(shares), start=1):
+            for at, (from_share, to_share) in enumerate(pairwise(breakpoint_shares), start=1):
                 heat_w = hottest_w[at - 1] if self._strict else hottest_w[at]
-                towards_k = (
-                    self._between(site_model.warming_k_per_w[site_model.rack[node]], slot, at) + r_k_per_w * heat_w
+                steady_rise_k = (
+                    self._bound_between(site_model.warming_k_per_w[site_model.rack[node]], slot, at)
+                    + r_k_per_w * heat_w
                 )
-                decay = float(physics.sink_decay(closes - opens, tau_slots))
+                decay = float(physics.sink_decay(to_share - from_share, tau_slots))
                 before_k = decay * rise_k if decay > _FORGOTTEN else 0
                 rise_k = builder.real(
                     "sink_rise_k", (node, slot, at), float(site_model.least_warming_k[site_model.rack[node]])
                 )
-                builder.require("sink", rise_k >= before_k + (1 - decay) * towards_k)
-                empty_c = float(physics.sink_after_c(start_c, steady_c, physics.sink_decay(closes, tau_slots)))
+                builder.require("sink", rise_k >= before_k + (1 - decay) * steady_rise_k)
+                empty_c = float(physics.sink_after_c(start_c, steady_c, physics.sink_decay(to_share, tau_slots)))
                 builder.require("die_limit", rise_k + r_fast_k_per_w * heat_w <= limit_c - empty_c)
 
-    def _peaks(self, per_rack_w: Floats, slot: int) -> list[Expression]:
+    def _peaks(self, rack_weights: Floats, slot: int) -> list[Expression]:
         """Return a weighted sum of rack power at the slot's start, and later too if a finish can raise it."""
-        start = total(self._effect(per_rack_w, draw) * draw.amount for draw in self._at(slot, 0))
+        start = total(self._effect(rack_weights, draw) * draw.amount for draw in self._draws_at(slot, 0))
         later = range(1, 1 if self._site_model.only_warms else len(self._breakpoints[slot]))
-        return [start, *(self._between(per_rack_w, slot, at) for at in later)]
+        return [start, *(self._bound_between(rack_weights, slot, at) for at in later)]
 
-    def _between(self, per_rack_w: Floats, slot: int, index: int) -> Expression:
-        """Return a bound on a weighted sum of rack power, from the previous breakpoint up to this one."""
+    def _bound_between(self, rack_weights: Floats, slot: int, index: int) -> Expression:
+        """Return a bound on a weighted sum of rack power, from the previous breakpoint up to this one.
+
+        Jobs only finish within a slot, so all that run in the interval run at its start, and only those that last it
+        out run at its end. The strict model therefore takes the draws that raise the sum at the start, and those that
+        lower it at the end. The relaxed model does the opposite.
+        """
         raising, lowering = (index - 1, index) if self._strict else (index, index - 1)
         sides = [(raising, 1)]
         if not self._site_model.only_warms:
@@ -109,14 +123,16 @@ class SiteLimits:
         return total(
             effect * draw.amount
             for at, sign in sides
-            for draw in self._at(slot, at)
-            if (effect := self._effect(per_rack_w, draw)) * sign > 0
+            for draw in self._draws_at(slot, at)
+            if (effect := self._effect(rack_weights, draw)) * sign > 0
         )
 
-    def _effect(self, per_rack_w: Floats, draw: Draw) -> float:
-        return float(per_rack_w[self._site_model.rack[draw.node]]) * draw.watts
+    def _effect(self, rack_weights: Floats, draw: Draw) -> float:
+        """Return what one unit of a draw's amount adds to the weighted sum of rack power."""
+        return float(rack_weights[self._site_model.rack[draw.node]]) * draw.watts
 
-    def _at(self, slot: int, index: int) -> list[Draw]:
+    def _draws_at(self, slot: int, index: int) -> list[Draw]:
+        """Return the site's draws at one breakpoint of a slot, creating their variables on first use."""
         if (slot, index) not in self._draws:
             self._draws[slot, index] = [
                 draw

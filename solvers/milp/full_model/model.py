@@ -3,6 +3,10 @@
 An *allocation* is one way to place a job: a mode, and a number of nodes from each *group* of interchangeable ones. A
 *choice* is an allocation with its variables. An *assignment* is one job's mode, nodes, first slot and clock in each
 slot. Power and heat are checked at a few *breakpoints* in each slot.
+
+A choice has a variable for each of its `windows`, and one for each *step*, which is one slot at one clock. `visits`
+lists the steps that use each group in each slot. The keys of `allocations` are sets of interchangeable jobs, which
+share their variables.
 """
 
 from collections import Counter, defaultdict
@@ -72,14 +76,16 @@ class FullModel:
                 jobs.precedence(self.builder, (parent, child), self._of_job[parent], self._of_job[child])
 
     def _cost(self, site_models: list[SiteModel], visits: nodes.Visits) -> Expression:
-        figures = self._campaign.cluster.nodes
+        """Return the objective for energy, cost or carbon: the steps' costs, plus those of hosts that jobs share."""
+        node_table = self._campaign.cluster.nodes
         terms = [choice.cost() for choice in self.choices]
         for (node, slot), visiting in visits.items():
-            cost = site_models[figures.site[node]].value_per_w[slot] * figures.host_extra_w[node]
+            cost = site_models[node_table.site[node]].value_per_w[slot] * node_table.host_extra_w[node]
             terms.append(nodes.shared_host(self.builder, self._campaign, (node, slot), visiting, float(cost)))
         return total(terms)
 
     def _makespan_s(self, visits: nodes.Visits) -> Expression:
+        """Add the makespan, with inequalities that tighten its LP bound, and return it in seconds."""
         makespan = self.builder.real("makespan_slots", (0,))
         for alike in self._alike:
             jobs.finish_by(self.builder, alike, self._of_job[alike[0]], makespan)
@@ -100,22 +106,22 @@ class FullModel:
 
     def ruled_out_by(self, assignments: Iterable[Assignment], *, clocks: bool = True) -> list[Variable]:
         """Return the variables to fix at zero so that these jobs keep their nodes, windows and, if `clocks`, clocks."""
-        kept: dict[jobs.Choice, list[Assignment]] = defaultdict(list)
-        held: dict[jobs.Choice, None] = {}
+        assignments_in: dict[jobs.Choice, list[Assignment]] = defaultdict(list)
+        all_choices: dict[jobs.Choice, None] = {}
         for assignment in assignments:
-            held |= dict.fromkeys(self._of_job[assignment.job])
+            all_choices |= dict.fromkeys(self._of_job[assignment.job])
             counts = _node_counts_of(assignment)
             for choice in self._of_job[assignment.job]:
                 if choice.allocation.node_counts == counts:
-                    kept[choice].append(assignment)
+                    assignments_in[choice].append(assignment)
         zero = []
-        for choice in held:
-            windows = {(assignment.first, assignment.end - 1) for assignment in kept[choice]}
+        for choice in all_choices:
+            windows = {(assignment.first, assignment.end - 1) for assignment in assignments_in[choice]}
             zero += [variable for slots, variable in choice.windows.items() if slots not in windows]
             if clocks:
                 steps = {
                     each
-                    for assignment in kept[choice]
+                    for assignment in assignments_in[choice]
                     for each in enumerate(assignment.levels.tolist(), assignment.first)
                 }
                 zero += [step.taken for step in choice.steps if (step.slot, step.level) not in steps]
@@ -129,17 +135,19 @@ class FullModel:
             for (first, last), window in choice.windows.items()
             for _ in range(round(value_of(window)))
         ]
-        unnamed = {choice.allocation.jobs: list(choice.allocation.jobs) for choice in self.choices}
+        unassigned_jobs = {choice.allocation.jobs: list(choice.allocation.jobs) for choice in self.choices}
         free_from: dict[int, int] = defaultdict(int)
         assignments = []
         for first, last, choice in sorted(taken, key=lambda each: each[0]):
             allocation, chosen = choice.allocation, []
             for node, count in allocation.node_counts:
+                # Free nodes sort first.
                 chosen += sorted(allocation.mode.pool.groups[node], key=lambda each: free_from[each] > first)[:count]
             free_from |= dict.fromkeys(chosen, last + 1)
+            # In each slot the step with the highest value comes last, and so sets the level.
             level = {step.slot: step.level for step in sorted(choice.steps, key=lambda step: value_of(step.taken))}
             levels = np.array([level[slot] for slot in range(first, last + 1)])
-            job = unnamed[allocation.jobs].pop(0)
+            job = unassigned_jobs[allocation.jobs].pop(0)
             assignments.append(
                 Assignment.until_done(job, allocation.mode, tuple(chosen), first, levels, self._campaign.slot_s)
             )

@@ -3,6 +3,9 @@
 A *group* is a set of interchangeable nodes, named by its first. A node that jobs can share, or that can overheat, is a
 group by itself. A *step* is the variable for one job running on given groups in one slot at one clock. A *breakpoint*
 is an instant within a slot at which power and heat are checked.
+
+A step's `taken` is its integer variable, `share` is the part of the slot for which it runs, and `last_breakpoint` is
+the last at which it surely still runs. Its `allocation` says which jobs it is for, and on which nodes.
 """
 
 from collections import defaultdict
@@ -62,16 +65,16 @@ def _nodes_taken(campaign: Campaign, node: int, visit: Visit) -> float:
 
 def gpu_capacity(builder: ModelBuilder, campaign: Campaign, node: int, visits: list[Visit]) -> None:
     """Add the capacity constraint of one group in one slot, if it can bind. `node` is the group's first."""
-    size = len(visits[0].step.allocation.mode.pool.groups[node])
+    group_size = len(visits[0].step.allocation.mode.pool.groups[node])
     terms = []
-    most = defaultdict[tuple[int, ...], float](float)
+    most_needed = defaultdict[tuple[int, ...], float](float)
     for visit in visits:
         jobs = visit.step.allocation.jobs
         needed = _nodes_taken(campaign, node, visit)
         terms.append(needed * visit.step.taken)
-        most[jobs] = max(most[jobs], needed * len(jobs))
-    if sum(most.values()) > size:
-        builder.require("gpu_capacity", total(terms) <= size)
+        most_needed[jobs] = max(most_needed[jobs], needed * len(jobs))
+    if sum(most_needed.values()) > group_size:
+        builder.require("gpu_capacity", total(terms) <= group_size)
 
 
 def load_floors(builder: ModelBuilder, campaign: Campaign, visits: Visits, makespan_slots: Variable) -> None:
@@ -98,10 +101,12 @@ def shared_host(
         host = builder.real("host_on", where, 0, 1)
         for share in shares.values():
             builder.require("host", host >= share)
+        # Redundant, but it tightens the LP: the host is on for at least its GPUs' mean share of the slot.
         busy = total(int(campaign.jobs.gpus_per_node[job]) * share for job, share in shares.items())
         builder.require("host", int(campaign.cluster.nodes.gpus[where[0]]) * host >= busy)
         return cost * host
-    # Power earns money here, so just one job may claim the host.
+    # The cost is negative, so the solver wants the host on for as long as possible, and lower bounds would not hold it.
+    # Instead it picks one job, and earns that job's share of the slot.
     claims, earned = [], []
     for job, share in shares.items():
         claims.append(builder.integer("claims_host", (*where, job)))
@@ -122,6 +127,7 @@ def draws(builder: ModelBuilder, campaign: Campaign, when: tuple[int, int, int],
         if terms := [count * node_w / watts * step.taken for step, count, node_w in running if node_w * watts > 0]:
             found.append(Draw(node, watts, builder.real(family, when)))
             builder.require("node_power", found[-1].amount == total(terms))
+    # The watts of jobs that can share leave out the host, which is on if any of them runs.
     if present := [total(step.taken for step in steps) for steps in _sharers(running).values()]:
         host = builder.real("host_running", when, 0, 1)
         for each in present:
@@ -145,6 +151,7 @@ def hottest_gpu_w(
             max(float(step.allocation.mode.gpu_w[step.level]) - idle_w, 0) / 1000 * step.taken for step in steps
         )
 
+    # At most one job that cannot share runs here, and never beside a sharer, so their watts can be added.
     hottest_kw = builder.real("hottest_gpu_kw", when)
     alone_kw = heat_kw(visit.step for visit in running if not visit.step.allocation.mode.can_share)
     sharers = _sharers(running)

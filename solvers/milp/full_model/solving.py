@@ -2,6 +2,9 @@
 
 A *breakpoint* is an instant within a slot at which power and heat are checked. The *relaxed* model rounds a finish down
 to one, and gives bounds. The *strict* model rounds it up, and gives valid schedules.
+
+An *assignment* is one job's mode, nodes, first slot and clock in each slot. The incumbent's `lower_bound` is inf once
+it is proved that no schedule is on time.
 """
 
 import math
@@ -79,8 +82,9 @@ class _Stage:
             if invalid is None or incumbent.is_over:
                 return outcome.finished
             refined = self._breakpoints.add_finishes(invalid, strict=False)
-            # With nothing left to refine, the solution only just breaks a limit, and the strict model takes over.
-            self._solve_strict(goal, keeping=invalid if refined else [])
+            # Try to mend the invalid solution by changing only its clocks. If it gave no new breakpoint, it only just
+            # breaks a limit and would come back, so the whole strict model is solved instead.
+            self._solve_strict(goal, keep_places_of=invalid if refined else [])
             if not refined and outcome.finished:
                 break
         return False
@@ -93,7 +97,7 @@ class _Stage:
         incumbent = self._incumbent
         model, program = self._build(goal, self._breakpoints, strict=False)
         invalid: list[Assignment] | None = None
-        restart_s = time.monotonic() + patience_s if incumbent.request.iterations is None else math.inf
+        give_up_at_s = time.monotonic() + patience_s if incumbent.request.iterations is None else math.inf
 
         def check(solution: Floats) -> None:
             nonlocal invalid
@@ -105,20 +109,20 @@ class _Stage:
             start=self._warm_start(goal, model, program),
             on_solution=check,
             on_bound=incumbent.prove if goal is _Goal.ON_TIME_VALUE else lambda _: None,
-            give_up=lambda: incumbent.is_over or (invalid is not None and time.monotonic() > restart_s),
+            give_up=lambda: incumbent.is_over or (invalid is not None and time.monotonic() > give_up_at_s),
         )
         return outcome, invalid
 
-    def _solve_strict(self, goal: _Goal, keeping: list[Assignment]) -> None:
-        """Solve the strict model for valid schedules in which the jobs in `keeping` keep their nodes and windows."""
+    def _solve_strict(self, goal: _Goal, keep_places_of: list[Assignment]) -> None:
+        """Solve the strict model for valid schedules. The jobs in `keep_places_of` keep their nodes and windows."""
         incumbent = self._incumbent
-        breakpoints = Breakpoints(incumbent.campaign, incumbent.site_models) if keeping else self._breakpoints
-        breakpoints.add_finishes(keeping or incumbent.assignments, strict=True)
+        breakpoints = Breakpoints(incumbent.campaign, incumbent.site_models) if keep_places_of else self._breakpoints
+        breakpoints.add_finishes(keep_places_of or incumbent.assignments, strict=True)
         model, program = self._build(goal, breakpoints, strict=True)
         program.solve(
-            self._limits(goal, share=FULL_MODEL.strict_share if keeping else 1),
-            start=None if keeping else self._warm_start(goal, model, program),
-            zero=model.ruled_out_by(keeping, clocks=False),
+            self._limits(goal, share=FULL_MODEL.strict_share if keep_places_of else 1),
+            start=None if keep_places_of else self._warm_start(goal, model, program),
+            fixed_at_zero=model.ruled_out_by(keep_places_of, clocks=False),
             on_solution=lambda solution: incumbent.offer(model.assignments(program.reader(solution))),
         )
 
@@ -128,6 +132,7 @@ class _Stage:
         builder = model.builder
         if goal is not _Goal.ON_TIME_VALUE:
             late_weight, lateness_slots = model.add_lateness()
+            # The earlier steps of the ranking may not get worse than in the best schedule.
             if best:
                 builder.require("ranking", late_weight <= best.replay.late_weight)
             if best and goal is _Goal.VALUE:
@@ -142,7 +147,7 @@ class _Stage:
         best = self._incumbent.best
         if best is None or (goal is _Goal.ON_TIME_VALUE and not best.is_on_time):
             return None
-        return program.solve(self._limits(goal), zero=model.ruled_out_by(self._incumbent.assignments)).solution
+        return program.solve(self._limits(goal), fixed_at_zero=model.ruled_out_by(self._incumbent.assignments)).solution
 
     def _limits(self, goal: _Goal, share: float = 1.0) -> SolveLimits:
         request = self._incumbent.request

@@ -21,7 +21,7 @@ class Assignment(NamedTuple):
     job: int
     mode: MilpMode
     nodes: tuple[int, ...]
-    first: int
+    first: int  # slot
     levels: Ints  # for each slot, an index into the mode's clocks
     last_share: float  # how much of its last slot it uses
 
@@ -31,9 +31,10 @@ class Assignment(NamedTuple):
     ) -> Self:
         """Build an assignment from `levels`, dropping any slots after the job's work is done."""
         speed = mode.speed[levels]
-        needed = (mode.work_slots - np.cumsum(speed) + speed) / speed
-        count = min(int((needed > 1 + TOLERANCE / slot_s).sum()) + 1, len(levels))
-        return cls(job, mode, nodes, first, levels[:count], min(float(needed[count - 1]), 1.0))
+        # For each slot: the work left at its start, in slots at its own speed. The job ends where that is at most 1.
+        slots_to_finish = (mode.work_slots - np.cumsum(speed) + speed) / speed
+        count = min(int((slots_to_finish > 1 + TOLERANCE / slot_s).sum()) + 1, len(levels))
+        return cls(job, mode, nodes, first, levels[:count], min(float(slots_to_finish[count - 1]), 1.0))
 
     @property
     def end(self) -> int:
@@ -76,7 +77,8 @@ def to_assignments(campaign: Campaign, modes: list[list[MilpMode]], schedule: Sc
         pulses[campaign.jobs.index_of[job_id]].append((start_s, end_s, clock_mhz, hosts))
     assignments = []
     for job, own in enumerate(map(sorted, pulses)):
-        nodes = tuple(sorted(cluster.nodes.index_of[name] for name in hostlist.expand(own[0][3])))
+        first_start_s, _, _, hosts = own[0]
+        nodes = tuple(sorted(cluster.nodes.index_of[name] for name in hostlist.expand(hosts)))
         mode = next(mode for mode in modes[job] if nodes[0] in mode.pool.nodes)
         node_type = cluster.node_types[cluster.nodes.type[nodes[0]]]
         speed = campaign.apps[campaign.jobs.app[job]][node_type.name].speed
@@ -86,5 +88,7 @@ def to_assignments(campaign: Campaign, modes: list[list[MilpMode]], schedule: Sc
             same = np.isclose(mode.clocks_mhz, clock_mhz)
             level = same.argmax() if same.any() else np.where(as_fast, mode.gpu_w, np.inf).argmin()
             levels += [int(level)] * min(round((end_s - start_s) / slot_s), campaign.slots)
-        assignments.append(Assignment.until_done(job, mode, nodes, round(own[0][0] / slot_s), np.array(levels), slot_s))
+        assignments.append(
+            Assignment.until_done(job, mode, nodes, round(first_start_s / slot_s), np.array(levels), slot_s)
+        )
     return assignments

@@ -48,22 +48,24 @@ def modes_of(campaign: Campaign, site_models: list[SiteModel]) -> list[list[Milp
     modes: list[list[MilpMode]] = [[] for _ in jobs.ids]
     for (site, type_index), members in cluster.pools.items():
         node_type, site_model = cluster.node_types[type_index], site_models[site]
-        listed = np.array([node_type.name in campaign.apps[app] for app in jobs.app])
-        users = np.flatnonzero(listed & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus))
-        gpus = jobs.gpus_per_node[users]
+        has_curve = np.array([node_type.name in campaign.apps[app] for app in jobs.app])
+        jobs_here = np.flatnonzero(has_curve & (jobs.nodes <= len(members)) & (jobs.gpus_per_node <= node_type.gpus))
+        gpus = jobs.gpus_per_node[jobs_here]
         # A job can share a node if it fits there beside the smallest of the other jobs.
+        # The padding of whole nodes stands in where there are fewer than two jobs.
         smallest = np.append(np.sort(gpus)[:2], [node_type.gpus] * 2)
         smallest_other = np.where(gpus == smallest[0], smallest[1], smallest[0])
         can_share = gpus + smallest_other <= node_type.gpus
         pool = Pool(site, members, _group(campaign, site_model, members, bool(can_share.any())))
         work_slots = jobs.runtime_on(node_type.name) / campaign.slot_s
         tables = {}
-        for app in {jobs.app[job] for job in users}:
+        for app in {jobs.app[job] for job in jobs_here}:
             curve = campaign.apps[app][node_type.name]
+            # `only_warms`: no job draws less than idle or cools a rack. `value_per_w` is a watt's cost by slot.
             less_power_is_better = site_model.only_warms and site_model.value_per_w.min() >= 0
             useful = _undominated(curve.speed, curve.gpu_w) if less_power_is_better else np.arange(len(curve.speed))
             tables[app] = node_type.clocks_mhz[useful], curve.speed[useful], curve.gpu_w[useful]
-        for job, shared in zip(users.tolist(), can_share.tolist(), strict=True):
+        for job, shared in zip(jobs_here.tolist(), can_share.tolist(), strict=True):
             modes[job].append(MilpMode(pool, shared, float(work_slots[job]), *tables[jobs.app[job]]))
     return modes
 
@@ -79,6 +81,7 @@ def _group(campaign: Campaign, site_model: SiteModel, members: Ints, shared: boo
     nodes = campaign.cluster.nodes
     alike: dict[object, list[int]] = {}
     for node in members.tolist():
+        # The rack tells nodes apart only if a temperature limit can bind and exhaust reaches the inlets.
         rack = site_model.rack[node] if site_model.heat_binds and site_model.warming_k_per_w.any() else None
         figures = (
             nodes.host_extra_w[node],
@@ -93,13 +96,14 @@ def _group(campaign: Campaign, site_model: SiteModel, members: Ints, shared: boo
 def node_counts(pool: Pool, width: int) -> Iterator[NodeCounts]:
     """Yield every way to take `width` nodes from the pool's groups."""
     groups = list(pool.groups.items())
-    left = np.cumsum([len(group) for _, group in reversed(groups)])[::-1].tolist()
+    nodes_from_here_on = np.cumsum([len(group) for _, group in reversed(groups)])[::-1].tolist()
+    # A depth-first search. An entry is the next group, the nodes still wanted, and the counts taken so far.
     stack: list[tuple[int, int, NodeCounts]] = [(0, width, ())]
     while stack:
         index, wanted, counts = stack.pop()
         if not wanted:
             yield counts
-        elif index < len(groups) and left[index] >= wanted:
+        elif index < len(groups) and nodes_from_here_on[index] >= wanted:
             first, group = groups[index]
             for count in range(min(len(group), wanted) + 1):
                 stack.append((index + 1, wanted - count, (*counts, (first, count)) if count else counts))
@@ -114,14 +118,14 @@ def alike_jobs(campaign: Campaign, modes: list[list[MilpMode]]) -> list[tuple[in
     parents = {parent for after in jobs.after for parent in after}
     alike: dict[object, list[int]] = {}
     for job, own in enumerate(modes):
-        plain = (
+        can_merge = (
             not jobs.after[job]
             and job not in parents
             and all(len(mode.speed) == 1 and not mode.can_share for mode in own)
         )
         shape = jobs.app[job], jobs.nodes[job], jobs.gpus_per_node[job], *(mode.work_slots for mode in own)
         times = campaign.release_slots[job], jobs.deadline_s[job], jobs.weight[job]
-        alike.setdefault((shape, times) if plain else job, []).append(job)
+        alike.setdefault((shape, times) if can_merge else job, []).append(job)
     return [tuple(each) for each in alike.values()]
 
 

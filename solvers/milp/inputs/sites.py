@@ -27,8 +27,9 @@ class SiteModel:
         background = campaign.background[index]
         supply_c = site.supply_c.at(campaign.slot_starts_s)[:, None]
         air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c
-        self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))  # as the background warms it
-        self.value_per_w = _value_per_w(campaign, index)  # [slot], for a whole slot
+        # [slot, rack]: the supply air, as the background load warms it.
+        self.supply_c: Floats = np.broadcast_to(air_c, (campaign.slots, len(site.racks)))
+        self.value_per_w = _value_per_w(campaign, index)  # [slot]: what a watt adds to the objective
         self.cap_headroom_w = physics.empty_headroom_w(campaign, index)  # [slot]
         self.above_supply_k = np.zeros(len(nodes))  # of each inlet, with every node idle
         self.above_supply_k[self.here] = physics.inlet_rise_k(cluster, index, nodes.idle_w)
@@ -45,6 +46,7 @@ class SiteModel:
         self.least_warming_k, self.most_warming_k = physics.warming_range_k(cluster, index, least_node_w, most_node_w)
         self.only_warms = not (self.least_w.any() or (self.warming_k_per_w < 0).any())  # no job ever relieves a limit
 
+        # Whether each limit can bind at all, with every node at full power: `die_binds` by node, `inlet_binds` by rack.
         warmest_c = air_c.max(axis=0) + self.most_warming_k  # [rack]
         hottest_c = warmest_c[self.rack] + self.above_supply_k + nodes.initial_heat_k.clip(0)
         hottest_c += physics.die_rise_k(nodes, nodes.gpu_idle_w + most_gpu_w)

@@ -2,6 +2,9 @@
 
 The *scope* is the jobs, nodes and slots that the model may change. This module joins the parts for jobs, data and
 sites, and adds precedence, the deadlines and the objective.
+
+A job has one set of variables, `job_var`, or one for each site if it is divisible. The *full* model's scope has every
+job. Of a site's power, `fixed_jobs_w` is the peak with the fixed jobs alone, and the rest is what the scope's jobs add.
 """
 
 import warnings
@@ -41,23 +44,26 @@ class LeverModel:
         self._scope = scope
         self.builder = NumberedBuilder()
         self._fixed = _fixed_schedule(campaign, scope, best)
-        self._levels = fan_levels(campaign, self._fixed).astype(np.int64)
-        self._levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
+        self._fan_levels = fan_levels(campaign, self._fixed).astype(np.int64)
+        # These are [slot, node]. Inside the scope the model chooses the fan levels anew, so they are reset.
+        self._fan_levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
         with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
-            self._others = replay(campaign, with_levels(campaign, self._fixed, self._levels))
+            self._fixed_replay = replay(campaign, with_levels(campaign, self._fixed, self._fan_levels))
         self._transfers = Transfers(self.builder, campaign, scope, strict=strict)
         self._job_vars = {job: self._transfers.add_job(job) for job in scope.windows}
-        self._transfers.share_with(self._others)
+        self._transfers.add_shared_limits(self._fixed_replay)
         job_vars = [job_var for own in self._job_vars.values() for job_var in own]
         if strict:  # the relaxed model's bound must hold for all valid schedules, with or without reserves
             for job_var in job_vars:
                 keep_reserve(self.builder, campaign, job_var)
         self._site_constraints = [
-            SiteConstraints(self.builder, campaign, scope, site, job_vars, self._others, self._levels, strict=strict)
+            SiteConstraints(
+                self.builder, campaign, scope, site, job_vars, self._fixed_replay, self._fan_levels, strict=strict
+            )
             for site in range(len(campaign.cluster.sites))
         ]
         self._finishes_s = {
-            job: self._maximum("finish", [job_var.finish * campaign.slot_s for job_var in own])
+            job: self._maximum("finish", [job_var.finish_slots * campaign.slot_s for job_var in own])
             for job, own in self._job_vars.items()
         }
         for job_var in job_vars:
@@ -72,33 +78,33 @@ class LeverModel:
         has_reserves = any(own.reserve for own in self._campaign.jobs.extras.values())
         return (
             has_reserves
-            or any(constraints.has_heat for constraints in self._site_constraints)
+            or any(constraints.has_heat_limits for constraints in self._site_constraints)
             or Lever.DATA in self._campaign.levers
         )
 
-    def keep_deadlines(self, late: dict[int, float]) -> tuple[Expression, Expression]:
+    def keep_deadlines(self, most_lateness_s: dict[int, float]) -> tuple[Expression, Expression]:
         """Add the deadlines, and return expressions for the late jobs' weight and their weighted lateness in slots.
 
-        `late` gives the most seconds by which a job may be late. Any other job must be on time.
+        `most_lateness_s` gives the most seconds by which a job may be late. Any other job must be on time.
         """
         flags, slots = [], []
         for job, finish_s in self._finishes_s.items():
             if (deadline_s := self._campaign.jobs.deadline_s[job]) >= self._campaign.horizon_s:
                 continue
             lateness: Expression = 0
-            if late.get(job):
+            if most_lateness_s.get(job):
                 weight, is_late = self._campaign.jobs.weight.item(job), self.builder.binary("is_late")
                 lateness = self.builder.continuous("lateness")
                 flags.append(weight * is_late)
                 slots.append(weight * lateness)
-                self.builder.require("late", lateness <= late[job] / self._campaign.slot_s * is_late)
+                self.builder.require("late", lateness <= most_lateness_s[job] / self._campaign.slot_s * is_late)
             self.builder.require("deadline", finish_s <= deadline_s + lateness * self._campaign.slot_s)
         return total(flags), total(slots)
 
     def schedule(self, read: Callable[[Variable], float]) -> Schedule:
         """Return the schedule of a solution, including the fixed jobs. `read` gives a variable's value."""
         campaign = self._campaign
-        levels = self._levels.copy()
+        levels = self._fan_levels.copy()
         new = pd.DataFrame([row for own in self._job_vars.values() for job_var in own for row in job_var.rows(read)])
         labels = [
             name
@@ -109,6 +115,7 @@ class LeverModel:
         for constraints in self._site_constraints:
             for cell, flags in constraints.fans.items():
                 levels[cell] = sum(level for level, flag in enumerate(flags, start=1) if read(flag) > 0.5)
+        # The fixed jobs' transfers stay as they are.
         sent = self._fixed.tables["transfers"].itertuples(False, None) if "transfers" in self._fixed.tables else ()
         schedule = Schedule.from_frame(pulses[[*PULSE_COLUMNS, *labels]]).with_table(
             "transfers", [*sent, *self._transfers.rows(read)]
@@ -123,6 +130,7 @@ class LeverModel:
         return most
 
     def _add_precedence(self, parent: JobVariables, child: JobVariables) -> None:
+        """Forbid any slot by which the child has started and the parent has not yet ended."""
         for slot in child.slots:
             self.builder.require("after", parent.ending_from(slot) + child.started_by(slot) <= 1)
 
@@ -131,32 +139,38 @@ class LeverModel:
         campaign = self._campaign
         weights = self._campaign.weights
         slots = self._scope.slots
-        loads = [1 + site.cooling_w_per_w(campaign.slot_starts_s) for site in campaign.cluster.sites]
-        for site, constraints, load in zip(campaign.cluster.sites, self._site_constraints, loads, strict=True):
-            tariff = (weighted_price(campaign, site) * load * campaign.slot_s / JOULES_PER_KWH).tolist()
-            yield total(tariff[slot] * constraints.mean_w[slot] for slot in slots if tariff[slot])
+        # By site and slot: the watts that the facility draws for each watt of the nodes, cooling included.
+        facility_factors = [1 + site.cooling_w_per_w(campaign.slot_starts_s) for site in campaign.cluster.sites]
+        for site, constraints, facility_factor in zip(
+            campaign.cluster.sites, self._site_constraints, facility_factors, strict=True
+        ):
+            tariff = (weighted_price(campaign, site) * facility_factor * campaign.slot_s / JOULES_PER_KWH).tolist()
+            yield total(tariff[slot] * constraints.added_mean_w[slot] for slot in slots if tariff[slot])
         finishes_s = list(self._finishes_s.values())
         is_full_model = len(finishes_s) == len(campaign.jobs)
         yield weights.completion_s * total(finishes_s)
         weight = 1.0 if campaign.objective == "makespan" else weights.makespan_s
         if weight:
-            yield weight * self._maximum("makespan", [*finishes_s, np.nan_to_num(self._others.jobs["finish_s"].max())])
+            yield weight * self._maximum(
+                "makespan", [*finishes_s, np.nan_to_num(self._fixed_replay.jobs["finish_s"].max())]
+            )
             # While other jobs are fixed, a small reward for early finishes makes room for them in later steps.
             if not is_full_model:
                 yield 1e-3 * weight * total(finishes_s)
         if weights.peak_power_kw:
-            sites = list(zip(self._site_constraints, loads, strict=True))
+            sites = list(zip(self._site_constraints, facility_factors, strict=True))
             powers_w = [
                 total(
-                    load[slot] * (constraints.others_w[slot] + constraints.first_w[slot]) for constraints, load in sites
+                    facility_factor[slot] * (constraints.fixed_jobs_w[slot] + constraints.added_at_start_w[slot])
+                    for constraints, facility_factor in sites
                 )
                 for slot in slots
             ]
-            peak_w = self._maximum("peak_power", [*powers_w, self._others.peak_facility_power_w])
+            peak_w = self._maximum("peak_power", [*powers_w, self._fixed_replay.peak_facility_power_w])
             yield weights.peak_power_kw / 1000 * peak_w
         if weights.peak_temperature_c:
             # In the full model, fans may keep even the empty cluster cooler than it is in the replay.
-            least_c = initial_dies_c(campaign).max() if is_full_model else self._others.peak_temperature_c
+            least_c = initial_dies_c(campaign).max() if is_full_model else self._fixed_replay.peak_temperature_c
             yield weights.peak_temperature_c * self._maximum(
                 "peak_die", [least_c, *(die for constraints in self._site_constraints for die in constraints.dies_c)]
             )

@@ -2,6 +2,9 @@
 
 The wall time must cover the job's run time times its `allowance`, in case it overruns. A job is excused if it is no
 slower than its `baseline_s`, its length under top-clock backfilling.
+
+`job_var` holds a job's variables: by slot, `running_share` of it and whether it `begins_segment`, and `work_share`,
+which is 1 unless the job is divided among sites. `coverable_s` rounds a limit down to whole minutes.
 """
 
 import math
@@ -21,21 +24,23 @@ def keep_reserve(builder: NumberedBuilder, campaign: Campaign, job_var: JobVaria
     """
     if (reserve := job_var.extras.reserve) is None:
         return
-    length = total(map(job_var.shares, job_var.slots))
-    most = len(job_var.slots)
+    length = total(map(job_var.running_share, job_var.slots))
+    big_m = len(job_var.slots)
     baseline = reserve.baseline_s / campaign.slot_s
     last = _LastSegment(builder, campaign, job_var, reserve) if job_var.extras.checkpoints else None
-    for site, is_here in job_var.sites.items():
+    for site, is_here in job_var.uses_site.items():
         if (limit := coverable_s(campaign.cluster.sites[site].max_walltime_s) / campaign.slot_s) == math.inf:
             continue
         fits = builder.binary("fits")
         is_quick = builder.binary("is_quick")
-        builder.require("reserve", length <= limit / reserve.allowance + most * (1 - fits))
-        builder.require("reserve", length <= baseline * job_var.work + most * (1 - is_quick))
+        builder.require("reserve", length <= limit / reserve.allowance + big_m * (1 - fits))
+        builder.require("reserve", length <= baseline * job_var.work_share + big_m * (1 - is_quick))
         is_kept: Expression = fits + is_quick
         if last:
-            builder.require("reserve", total(job_var.begins.values()) <= 1 + most * (1 - is_kept))
+            # The two tests above serve only a job in one segment. Otherwise its last segment must pass.
+            builder.require("reserve", total(job_var.begins_segment.values()) <= 1 + big_m * (1 - is_kept))
             is_kept = is_kept + last.keeps_reserve(limit)
+        # At the job's site exactly one of these ways to keep the reserve is claimed.
         builder.require("reserve", is_kept == is_here)
 
 
@@ -50,34 +55,37 @@ class _LastSegment:
         self._length: Expression = 0  # an upper bound on the segment's length
         self._work: Expression = 0  # a lower bound on its work, at speed 1
         self._slowest_length = builder.continuous("whole")  # at least the job's length at the segment's slowest point
-        self._most = float(len(job_var.slots))  # big M for `_length` and `_slowest_length`
+        self._big_m = float(len(job_var.slots))  # for `_length` and `_slowest_length`
         most_work = len(job_var.slots) * max(float(mode.points.speed.max()) for mode in job_var.modes)
         for slot in job_var.slots:
-            restarts = total(job_var.begins[later] for later in job_var.slots if later > slot)
-            job_length, slowest = job_var.amount(
+            later_segments = total(job_var.begins_segment[later] for later in job_var.slots if later > slot)
+            job_length, slowest = job_var.chosen_figure(
                 slot, lambda mode: mode.runtime_s / mode.points.speed / campaign.slot_s
             )
             done = total(each.share * each.mode.points.speed[each.point] for each in job_var.choices[slot])
             length = builder.continuous("last_length")
             work = builder.continuous("last_work")
-            builder.require("last", length >= job_var.shares(slot) - restarts)
-            builder.require("last", self._slowest_length >= job_length - slowest * restarts)
+            # A slot is in the last segment if no segment begins after it. Only then do these two bind.
+            builder.require("last", length >= job_var.running_share(slot) - later_segments)
+            builder.require("last", self._slowest_length >= job_length - slowest * later_segments)
+            # The work adds up from slot to slot, and starts again from 0 where a segment begins.
             builder.require("last", work <= done + self._work)
-            builder.require("last", work <= done + most_work * (1 - job_var.begins[slot]))
+            builder.require("last", work <= done + most_work * (1 - job_var.begins_segment[slot]))
             self._length = self._length + length
             self._work = work
-            self._most = max(self._most, slowest)
+            self._big_m = max(self._big_m, slowest)
 
     def keeps_reserve(self, limit: float) -> Expression:
         """Return an indicator that can be 1 only if the segment keeps the reserve and has work after its restart."""
         builder, allowance = self._builder, self._reserve.allowance
         fits = builder.binary("fits")
         is_quick = builder.binary("is_quick")
-        # Divided by the allowance, which is huge for a job that asks for no limit.
+        # The limit must cover the segment and the overrun of the whole job. Both sides are divided by the allowance,
+        # which is huge for a job that asks for no limit.
         covered = (self._length + (allowance - 1) * self._slowest_length) / allowance
-        builder.require("reserve", covered <= limit / allowance + self._most * (1 - fits))
+        builder.require("reserve", covered <= limit / allowance + self._big_m * (1 - fits))
         builder.require(
-            "reserve", self._slowest_length <= self._reserve.baseline_s / self._slot_s + self._most * (1 - is_quick)
+            "reserve", self._slowest_length <= self._reserve.baseline_s / self._slot_s + self._big_m * (1 - is_quick)
         )
         builder.require("reserve", self._work >= self._least_work * (fits + is_quick))
         return fits + is_quick

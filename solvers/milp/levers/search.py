@@ -26,7 +26,7 @@ def search(request: SolveRequest, report: Reporter) -> None:
     campaign = request.campaign
     most = most_binaries(request.iterations)
     jobs = len(campaign.jobs)
-    if full_scope(campaign, incumbent.best, on_time=True).binaries(campaign, most) <= most:
+    if full_scope(campaign, incumbent.best, on_time=True).count_binaries(campaign, most) <= most:
         incumbent.fix_and_optimise(
             LEVER_MODEL.warm_start_share, patience=LEVER_MODEL.warm_start_patience_per_job * jobs
         )
@@ -49,12 +49,13 @@ class _LeverIncumbent(ExactIncumbent):
         """
         campaign = self.campaign
         scope = full_scope(self.campaign, self.best, on_time=True)
-        # Where drawing more power can help, the model's hosts, restarts and heat are neither exact nor a relaxation.
+        # The relaxed model's bound holds only if more power never helps: no job draws less than idle or cools another,
+        # and no rate is negative. The model bounds hosts, restarts and heat from one side on that assumption.
         proves = is_monotone(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
         )
         outcome = Outcome(None, math.inf, finished=True)
-        if all(scope.windows.values()):
+        if all(scope.windows.values()):  # a job with an empty window cannot be on time
             for strict in (False, True):
                 model = LeverModel(campaign, scope, None, strict=strict)
                 model.keep_deadlines({})
@@ -66,11 +67,11 @@ class _LeverIncumbent(ExactIncumbent):
         most = most_binaries(self.request.iterations)
         if (self.best and self.best.is_on_time) or campaign.deadlines == "hard" or self.is_over:
             return outcome.finished
-        if not all(scope.windows.values()) or scope.binaries(campaign, most) > most:
+        if not all(scope.windows.values()) or scope.count_binaries(campaign, most) > most:
             return False
-        late = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)
+        most_lateness_s = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)  # in effect, no limit
         return self._minimise_lexicographically(
-            LeverModel(campaign, scope, None, strict=True), late, self._full_model_limits()
+            LeverModel(campaign, scope, None, strict=True), most_lateness_s, self._full_model_limits()
         )
 
     def fix_and_optimise(self, share: float, patience: int) -> None:
@@ -93,6 +94,7 @@ class _LeverIncumbent(ExactIncumbent):
             rounds += 1
 
     def _solve_neighbourhood(self, scope: Scope, ends_s: float) -> None:
+        """Re-solve the scope's jobs by the clock time `ends_s`. None may become later than it is."""
         assert self.best
         limits = SolveLimits(ends_s - time.monotonic(), gap=LEVER_MODEL.neighbourhood_gap, seed=self.request.seed)
         if self.request.iterations is None:
@@ -103,14 +105,16 @@ class _LeverIncumbent(ExactIncumbent):
         model = LeverModel(self.campaign, scope, self.best, strict=True)
         self._minimise_lexicographically(model, {job: lateness_s[job] for job in scope.windows}, limits)
 
-    def _minimise_lexicographically(self, model: LeverModel, late: dict[int, float], limits: SolveLimits) -> bool:
+    def _minimise_lexicographically(
+        self, model: LeverModel, most_lateness_s: dict[int, float], limits: SolveLimits
+    ) -> bool:
         """Minimise late jobs, lateness and value in turn, holding each at what it reached.
 
         Returns True unless a limit stopped the last solve.
         """
         outcome = Outcome(None, math.inf, finished=True)
-        for goal in (*model.keep_deadlines(late), model.value):
-            if isinstance(goal, int | float):
+        for goal in (*model.keep_deadlines(most_lateness_s), model.value):
+            if isinstance(goal, int | float):  # it has no variables, as when no job may be late
                 continue
             reached = model.builder.continuous("goal", None)
             model.builder.require("reached", reached >= goal)
@@ -126,6 +130,7 @@ class _LeverIncumbent(ExactIncumbent):
         request = self.request
         return SolveLimits(
             seconds,
+            # A count of the times that HiGHS asks whether to stop: a limit that does not depend on timing.
             checks=LEVER_MODEL.checks_per_iteration * (request.iterations or math.inf),
             gap=request.gap / 2,
             seed=request.seed,
@@ -134,6 +139,7 @@ class _LeverIncumbent(ExactIncumbent):
     def _solve(
         self, model: LeverModel, limits: SolveLimits, *, proves: bool, program: Program | None = None
     ) -> Outcome:
+        """Run HiGHS and offer its solutions, and its bounds if `proves`. `program` is the model's matrix, if built."""
         matrix = program or Program(model.builder)
 
         def offer(solution: Floats) -> None:

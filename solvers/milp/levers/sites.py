@@ -1,11 +1,13 @@
 """The nodes, fans, power and heat of one site in the lever MILP: what the freed jobs add to the fixed ones.
 
-All jobs in a slot run at its first instant, so limits on GPUs, cores, bandwidth, power and inlets are exact. For the
-sinks, the strict model counts a job's last slot in full. The relaxed one counts it only to check the die a few time
-constants into it, if the job runs that long.
+All jobs in a slot run at its first instant, so limits on GPUs, cores, bandwidth, power and inlets are exact. Only the
+heat of a job's last slot, of which it uses just a part, is approximate. The *strict* model, which gives valid
+schedules, heats the sink for that whole slot. The *relaxed* one, which gives bounds, carries none of that heat on. It
+only checks the die a few time constants into the slot, if the job runs that long.
 
-The *scope* is the jobs, nodes and slots that the model may change. The *strict* model gives valid schedules, and the
-*relaxed* one gives bounds. A *stay* is one pulse of a fixed job on one node.
+The *scope* is the jobs, nodes and slots that the model may change. A *stay* is one pulse of a fixed job on one node. A
+`job_var` holds the variables of one freed job, and its `choices` in a slot are its operating points, each with a binary
+`is_taken` and the `share` of the slot for which it runs.
 """
 
 import math
@@ -39,8 +41,9 @@ def _chips_w(gpus: int, mode: Mode) -> Floats:
 class SiteConstraints:
     """The variables and constraints of one site, which are added to `builder` on construction.
 
-    `others` is the replay of the fixed jobs, and `levels` holds their fan levels by [slot, node]. `others_w` is their
-    peak power in each slot.
+    `others` is the replay of the fixed jobs, and `fan_levels` holds their fan levels by [slot, node]. `fixed_jobs_w` is
+    the site's peak power in each slot of that replay, and `_peaks` has its highest temperatures and GPU watts by [slot,
+    node of the site].
     """
 
     def __init__(
@@ -51,7 +54,7 @@ class SiteConstraints:
         site: int,
         job_vars: list[JobVariables],
         others: Replay,
-        levels: Ints,
+        fan_levels: Ints,
         *,
         strict: bool,
     ) -> None:
@@ -62,17 +65,17 @@ class SiteConstraints:
         self._strict = strict
         self._load = loads_of(others)[site]
         self._slots = scope.slots
-        self._levels = levels
+        self._fan_levels = fan_levels
         self._peaks = peaks_of(campaign, self._load)
-        self._first = self._load.nodes.start
+        self._first_node = self._load.nodes.start
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]
-        self._fans_w, self._fan_shares = fan_tables(campaign, highest_level(campaign))
+        self._fans_w, self._fan_resistance_factors = fan_tables(campaign, highest_level(campaign))
         own_w = others.series["node_power_w"][others.series["site"] == self._load.site.name].to_numpy()
-        self.others_w = np.maximum.reduceat(own_w, np.searchsorted(self._load.slot, np.arange(campaign.slots)))
+        self.fixed_jobs_w = np.maximum.reduceat(own_w, np.searchsorted(self._load.slot, np.arange(campaign.slots)))
         self.fans: dict[tuple[int, int], list[Variable]] = {}  # by slot and node: one for each raised level
-        self.mean_w: dict[int, Expression] = {}  # added, over each slot
-        self.first_w: dict[int, Expression] = {}  # added, at its first instant
-        self.dies_c: list[Expression] = []
+        self.added_mean_w: dict[int, Expression] = {}  # by slot, as a mean over it
+        self.added_at_start_w: dict[int, Expression] = {}  # by slot, at its first instant
+        self.dies_c: list[Expression] = []  # every die temperature that is checked
         node_w: dict[int, dict[int, Expression]] = {}
         for slot in self._slots:
             added = [self._add_node(slot, node) for node in self._nodes]
@@ -87,14 +90,16 @@ class SiteConstraints:
                 (each.mode.width * _chips_w(self._gpus(job_var), each.mode)[each.point], each)
                 for job_var, each in choices
             ]
-            self.first_w[slot] = total(node_w[slot].values()) + total(watts * each.is_taken for watts, each in chips)
-            self.mean_w[slot] = total(mean_w for _, mean_w in added) + total(
+            self.added_at_start_w[slot] = total(node_w[slot].values()) + total(
+                watts * each.is_taken for watts, each in chips
+            )
+            self.added_mean_w[slot] = total(mean_w for _, mean_w in added) + total(
                 watts * each.share for watts, each in chips
             )
             if (cap_w := self._load.site.power_cap_w.at(campaign.slot_starts_s[[slot]])[0]) < math.inf:
-                builder.require("cap", self.first_w[slot] <= max(cap_w - self.others_w[slot], 0))
-        self.has_heat = bool(campaign.weights.peak_temperature_c) or self._heat_can_bind()
-        if self.has_heat:
+                builder.require("cap", self.added_at_start_w[slot] <= max(cap_w - self.fixed_jobs_w[slot], 0))
+        self.has_heat_limits = bool(campaign.weights.peak_temperature_c) or self._heat_can_bind()
+        if self.has_heat_limits:
             self._add_heat_limits(node_w)
 
     def _gpus(self, job_var: JobVariables) -> int:
@@ -104,11 +109,11 @@ class SiteConstraints:
         """Return the variables of the jobs that may use the node in the slot."""
         return [job_var for job_var in self._job_vars if node in job_var.uses_node.get(slot, ())]
 
-    def _at_node(
+    def _figure_if_on_node(
         self, job_var: JobVariables, slot: int, node: int, figure: Callable[[Mode], Floats], unless: Expression = 0
     ) -> Variable:
         """Return a variable that is at least the figure of the job's point, if it is on the node and `unless` is 0."""
-        amount, most = job_var.amount(slot, figure)
+        amount, most = job_var.chosen_figure(slot, figure)
         own = self._builder.continuous("at_node")
         self._builder.require("at_node", own >= amount - most * (1 - job_var.uses_node[slot][node] + unless))
         return own
@@ -124,29 +129,34 @@ class SiteConstraints:
         stays = self._load.stays
         node_type = self._campaign.cluster.node_types[nodes.type[node]]
         job_vars = self._jobs_on(slot, node)
-        here = (stays.node == node) & (stays.start_s <= slot * slot_s) & (stays.end_s > slot * slot_s)
-        was_on = min(stays.end_s[here].max(initial=slot * slot_s) / slot_s - slot, 1.0)
-        is_on = builder.continuous("is_on", float(here.any()), 1)
-        host_on = builder.continuous("host_on", was_on, 1)
+        is_fixed_here = (stays.node == node) & (stays.start_s <= slot * slot_s) & (stays.end_s > slot * slot_s)
+        fixed_host_share = min(stays.end_s[is_fixed_here].max(initial=slot * slot_s) / slot_s - slot, 1.0)
+        # Whether the host is on at the slot's start, and for what share of the slot. The fixed jobs set the least.
+        is_on = builder.continuous("is_on", float(is_fixed_here.any()), 1)
+        host_share_on = builder.continuous("host_on", fixed_host_share, 1)
         uses_node = [job_var.uses_node[slot][node] for job_var in job_vars]
         node_shares = [job_var.node_shares[slot][node] for job_var in job_vars]
-        for has, taken, needs in (
+        for capacity, taken, needs in (
             (node_type.gpus, stays.gpus, [self._gpus(job_var) for job_var in job_vars]),
             (node_type.cores, stays.cores, [job_var.extras.cores for job_var in job_vars]),
         ):
             if any(needs):
-                builder.require("capacity", total(map(mul, needs, uses_node)) <= has * is_on - int(taken[here].sum()))
-                builder.require("host", total(map(mul, needs, node_shares)) <= has * host_on)
+                builder.require(
+                    "capacity", total(map(mul, needs, uses_node)) <= capacity * is_on - int(taken[is_fixed_here].sum())
+                )
+                builder.require("host", total(map(mul, needs, node_shares)) <= capacity * host_share_on)
         for is_used, node_share in zip(uses_node, node_shares, strict=True):
             builder.require("host", is_used <= is_on)
-            builder.require("host", node_share <= host_on)
-        builder.require("host", host_on <= was_on + total(node_shares))
-        if len(job_vars) + here.sum() > 1 and node_type.bandwidth_gb_per_s < math.inf:
+            builder.require("host", node_share <= host_share_on)
+        builder.require("host", host_share_on <= fixed_host_share + total(node_shares))
+        if len(job_vars) + is_fixed_here.sum() > 1 and node_type.bandwidth_gb_per_s < math.inf:
             asked = total(
-                self._at_node(job_var, slot, node, lambda mode: mode.points.bandwidth_gb_per_s) for job_var in job_vars
+                self._figure_if_on_node(job_var, slot, node, lambda mode: mode.points.bandwidth_gb_per_s)
+                for job_var in job_vars
             )
             builder.require(
-                "bandwidth", asked <= max(node_type.bandwidth_gb_per_s - stays.bandwidth_gb_per_s[here].sum(), 0)
+                "bandwidth",
+                asked <= max(node_type.bandwidth_gb_per_s - stays.bandwidth_gb_per_s[is_fixed_here].sum(), 0),
             )
         self.fans[slot, node] = fans = [builder.binary("fan") for _ in node_type.fans[1:]]
         builder.require("fan", total(fans) <= 1)
@@ -161,9 +171,11 @@ class SiteConstraints:
                 fans_w + host_w * host_share - total(self._gpus(job_var) * idle_w * share for job_var, share in pairs)
             )
 
-        return added_w(is_on - float(here.any()), uses_node), added_w(host_on - was_on, node_shares)
+        at_start_w = added_w(is_on - float(is_fixed_here.any()), uses_node)
+        return at_start_w, added_w(host_share_on - fixed_host_share, node_shares)
 
     def _heat_can_bind(self) -> bool:
+        """Return whether an inlet or a die could pass its limit, with every node at full power on top of the peaks."""
         nodes = self._campaign.cluster.nodes
         here = self._load.nodes
         site = self._load.site
@@ -187,6 +199,7 @@ class SiteConstraints:
         for slot in self._slots:
             rises_k = self._rises_k(slot, node_w[slot])
             headroom_k = self._load.site.inlet_limit_c - peaks.inlet_c[slot]
+            # A node outside the scope has no die constraint, so its die's headroom limits the warming of its rack.
             dies_k = nodes.limit_c[here] - peaks.die_c[slot : slot + 2].max(axis=0)
             headroom_k = np.where(is_fixed, np.minimum(headroom_k, dies_k), headroom_k)
             for rack, rise_k in enumerate(rises_k):
@@ -203,7 +216,7 @@ class SiteConstraints:
         whole_w = {
             node: own_w
             + total(
-                self._at_node(job_var, slot, node, partial(_chips_w, self._gpus(job_var)))
+                self._figure_if_on_node(job_var, slot, node, partial(_chips_w, self._gpus(job_var)))
                 for job_var in self._jobs_on(slot, node)
             )
             for node, own_w in node_w.items()
@@ -213,10 +226,10 @@ class SiteConstraints:
     def _sink_before_c(self, node: int) -> float:
         """Return the node's sink temperature at the start of the scope's first slot."""
         nodes = self._campaign.cluster.nodes
-        column = node - self._first
+        column = node - self._first_node
         peaks = self._peaks
         earlier = slice(self._slots.start)
-        r_k_per_w = nodes.r_k_per_w[node] * self._fan_shares[self._levels[earlier, node], node]
+        r_k_per_w = nodes.r_k_per_w[node] * self._fan_resistance_factors[self._fan_levels[earlier, node], node]
         steady_c = peaks.inlet_c[earlier, column] + r_k_per_w * peaks.hottest_w[earlier, column]
         decay = physics.sink_decay(self._campaign.slot_s, nodes.tau_s[node])
         return float(physics.sink_series_c(peaks.first_sink_c[column], steady_c, decay)[-1])
@@ -225,25 +238,27 @@ class SiteConstraints:
         """Add a node's die limit for one slot, and return its sink temperature at the slot's end."""
         nodes = self._campaign.cluster.nodes
         job_vars = [job_var for job_var in self._job_vars if slot in job_var.slots]
-        heat_w = self._heat_w(slot, node, {})
-        self._keep_limit(node, sink_c, heat_w)
+        heat_w = self._hottest_gpu_w(slot, node, {})
+        self._keep_die_limit(node, sink_c, heat_w)
         if self._strict:
             return self._sink_after(1.0, slot, node, sink_c, rise_k, heat_w)
+        # Two checks, each from the slot's start: early on, when the sink has nearly settled, without the jobs that have
+        # stopped by then; and at the end, without any job that ends in the slot. The second is carried on.
         early = min(LEVER_MODEL.settled_taus * nodes.tau_s.max() / self._campaign.slot_s, 0.5)
         for share, stops in (
             (early, {job_var: job_var.stops_within(slot, early) for job_var in job_vars}),
-            (1.0, {job_var: job_var.ends[slot] for job_var in job_vars}),
+            (1.0, {job_var: job_var.ends_job[slot] for job_var in job_vars}),
         ):
-            lasting_k = self._builder.continuous("lasting")  # where any job stops early, no exhaust is counted
-            self._builder.require("lasting", lasting_k >= rise_k - _BIG_M_K * total(stops.values()))
-            next_c = self._sink_after(share, slot, node, sink_c, lasting_k, self._heat_w(slot, node, stops))
+            lasting_rise_k = self._builder.continuous("lasting")  # where any job stops early, no exhaust is counted
+            self._builder.require("lasting", lasting_rise_k >= rise_k - _BIG_M_K * total(stops.values()))
+            next_c = self._sink_after(share, slot, node, sink_c, lasting_rise_k, self._hottest_gpu_w(slot, node, stops))
         return next_c
 
-    def _heat_w(self, slot: int, node: int, stops: dict[JobVariables, Expression]) -> Variable:
+    def _hottest_gpu_w(self, slot: int, node: int, stops: dict[JobVariables, Expression]) -> Variable:
         """Return a variable for at least the watts of the hottest GPU. A job counts only if its `stops` is 0."""
-        heat_w = self._builder.continuous("heat", self._peaks.hottest_w[slot, node - self._first])
+        heat_w = self._builder.continuous("heat", self._peaks.hottest_w[slot, node - self._first_node])
         for job_var in self._jobs_on(slot, node):
-            own_w = self._at_node(job_var, slot, node, lambda mode: mode.points.gpu_w, stops.get(job_var, 0))
+            own_w = self._figure_if_on_node(job_var, slot, node, lambda mode: mode.points.gpu_w, stops.get(job_var, 0))
             self._builder.require("heat", heat_w >= own_w)
         return heat_w
 
@@ -257,16 +272,18 @@ class SiteConstraints:
         decay = float(physics.sink_decay(share * self._campaign.slot_s, nodes.tau_s[node]))
         if decay <= 1e-9:  # HiGHS refuses such small factors
             decay = 0.0
-        inlet_c = self._peaks.inlet_c[slot, node - self._first] + rise_k
+        inlet_c = self._peaks.inlet_c[slot, node - self._first_node] + rise_k
+        # Each level's constraint is lifted if a higher level is chosen. Those of higher levels, which cool better, stay
+        # but are slacker.
         for level in range(len(fans) + 1):
-            steady_c = inlet_c + float(nodes.r_k_per_w[node] * self._fan_shares[level, node]) * heat_w
+            steady_c = inlet_c + float(nodes.r_k_per_w[node] * self._fan_resistance_factors[level, node]) * heat_w
             self._builder.require(
                 "sink", next_c >= decay * sink_c + (1 - decay) * steady_c - _BIG_M_K * total(fans[level:])
             )
-        self._keep_limit(node, next_c, heat_w)
+        self._keep_die_limit(node, next_c, heat_w)
         return next_c
 
-    def _keep_limit(self, node: int, sink_c: Expression, heat_w: Variable) -> None:
+    def _keep_die_limit(self, node: int, sink_c: Expression, heat_w: Variable) -> None:
         nodes = self._campaign.cluster.nodes
         self.dies_c.append(sink_c + float(nodes.r_fast_k_per_w[node]) * heat_w)
         self._builder.require("die", self.dies_c[-1] <= float(nodes.limit_c[node]) + 1e-7)

@@ -1,4 +1,9 @@
-"""Jobs' input data in the MILP with levers: shares of divisible jobs, transfers slot by slot, links and storage."""
+"""Jobs' input data in the MILP with levers: shares of divisible jobs, transfers slot by slot, links and storage.
+
+A job's `data_gb` is the input that lies at each site, its *source*. A *divisible* job has a part at each site, whose
+share of the work is the share of the data that goes there. The *scope* is the jobs, nodes and slots that the model may
+change. A *strict* model gives valid schedules, and a *relaxed* one gives bounds.
+"""
 
 import math
 from collections import defaultdict
@@ -30,7 +35,7 @@ class Transfers:
         self._scope = scope
         self._strict = strict
         self._sent: list[tuple[int, int, int, int, Variable]] = []  # job, source, site, slot and gigabytes
-        self._stored: dict[tuple[int, int], list[Variable]] = defaultdict(list)
+        self._stored: dict[tuple[int, int], list[Variable]] = defaultdict(list)  # gigabytes, by site and slot
 
     def add_job(self, job: int) -> list[JobVariables]:
         """Add a job's variables and transfers. A divisible job has one set of variables for each site."""
@@ -39,24 +44,25 @@ class Transfers:
         modes = self._scope.modes(self._campaign, job)
         extras = campaign.jobs.extras_of(job)
         sites = sorted({mode.site for mode in modes})
-        lying_gb = {source: size_gb for source, size_gb in enumerate(extras.data_gb) if size_gb}
+        source_gb = {source: size_gb for source, size_gb in enumerate(extras.data_gb) if size_gb}
         if not extras.is_divisible:
             job_var = JobVariables(builder, campaign, self._scope, job, modes, 1.0)
-            if lying_gb:
+            if source_gb:
                 for site in sites:
                     needed_gb = extras.to_send_gb(site)
-                    flows = {source: size_gb * job_var.sites[site] for source, size_gb in needed_gb.items()}
-                    self._bring(job_var, site, flows, sum(extras.data_gb) * job_var.sites[site])
+                    flows = {source: size_gb * job_var.uses_site[site] for source, size_gb in needed_gb.items()}
+                    self._add_transfers_to(job_var, site, flows, sum(extras.data_gb) * job_var.uses_site[site])
             return [job_var]
+        # By site and then source: the gigabytes that the part at that site processes.
         flows_gb = {
             site: {
                 at: builder.continuous("flow")
-                for at in lying_gb
+                for at in source_gb
                 if at == site or (at, site) in campaign.cluster.link_of
             }
             for site in sites
         }
-        for source, size_gb in lying_gb.items():
+        for source, size_gb in source_gb.items():
             builder.require("data", total(own[source] for own in flows_gb.values() if source in own) == size_gb)
         job_vars = []
         for site, own in flows_gb.items():
@@ -64,10 +70,12 @@ class Transfers:
             job_vars.append(
                 JobVariables(builder, campaign, self._scope, job, here, total(own.values()) / sum(extras.data_gb))
             )
-            self._bring(job_vars[-1], site, own, total(own.values()))
+            self._add_transfers_to(job_vars[-1], site, own, total(own.values()))
         return job_vars
 
-    def _bring(self, job_var: JobVariables, site: int, flows_gb: dict[int, Expression], held_gb: Expression) -> None:
+    def _add_transfers_to(
+        self, job_var: JobVariables, site: int, flows_gb: dict[int, Expression], held_gb: Expression
+    ) -> None:
         """Add the transfers that bring `flows_gb`, by source, to a site before the job starts, and their storage.
 
         `held_gb` is all the data that the job then has there.
@@ -85,6 +93,7 @@ class Transfers:
             sent = {slot: builder.continuous("sent") for slot in range(first, job_var.slots.stop - 1)}
             builder.require("sent", total(sent.values()) == flows_gb[source])
             for slot, size_gb in sent.items():
+                # Once the job has started, nothing may be left to send.
                 later_gb = total(each for at, each in sent.items() if at >= slot)
                 builder.require("arrival", later_gb <= data_gb[source] * (1 - job_var.started_by(slot)))
                 self._sent.append((job_var.job, source, site, slot, size_gb))
@@ -92,23 +101,25 @@ class Transfers:
             return
         for slot in job_var.slots:
             stored_gb = builder.continuous("stored")
+            # While it runs here, the job stores what it holds beyond the data that lay here already. In other slots,
+            # `away_gb` is large enough to lift the constraint.
             away_gb = sum(data_gb) * (1 - job_var.at_site(slot, site))
             builder.require("stored", stored_gb >= held_gb - data_gb[site] - away_gb)
             self._stored[site, slot].append(stored_gb)
 
-    def share_with(self, others: Replay) -> None:
+    def add_shared_limits(self, others: Replay) -> None:
         """Add the limits of links and storage, less what the fixed jobs in the replay `others` take of them."""
         campaign = self._campaign
         cluster = self._campaign.cluster
         slot_s = self._campaign.slot_s
-        sending = np.zeros((len(cluster.links), campaign.slots + 1))
+        fixed_gb_per_s = np.zeros((len(cluster.links), campaign.slots + 1))
         stored_gb = np.zeros((len(cluster.sites), campaign.slots))
         names = [site.name for site in cluster.sites]
         table = others.schedule.tables.get("transfers")
         if table is not None:
             for _, source, site, start_s, end_s, size_gb in table.to_numpy():
                 link = cluster.link_of[names.index(source), names.index(site)]
-                sending[link, int(start_s / slot_s) : math.ceil(end_s / slot_s)] += size_gb / (end_s - start_s)
+                fixed_gb_per_s[link, int(start_s / slot_s) : math.ceil(end_s / slot_s)] += size_gb / (end_s - start_s)
         if self._stored:
             for segment in segments_of(campaign, others.schedule):
                 if data_gb := campaign.jobs.extras_of(segment.job).data_gb:
@@ -118,7 +129,7 @@ class Transfers:
         for _, source, site, slot, size_gb in self._sent:
             by_link[cluster.link_of[source, site], slot].append(size_gb)
         for (link, slot), own in by_link.items():
-            spare_gb = max(cluster.links[link].bandwidth_gb_per_s - sending[link, slot], 0) * slot_s
+            spare_gb = max(cluster.links[link].bandwidth_gb_per_s - fixed_gb_per_s[link, slot], 0) * slot_s
             self._builder.require("link", total(own) <= spare_gb)
         for (site, slot), own in self._stored.items():
             self._builder.require(

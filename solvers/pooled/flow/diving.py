@@ -36,13 +36,15 @@ def dive(
         lower[columns] = np.floor(flows + _TOLERANCE)
         if jobs - lower.sum() <= FLOW.jobs_after_dive or stop():
             return lower
+        # Round up the arc with the largest fractional flow, weighted towards long jobs.
         arc = np.argmax((flows - lower[columns]) * preference)
-        relaxation.limit(columns, lower[columns] + (columns == arc), upper)
+        relaxation.set_bounds(columns, lower[columns] + (columns == arc), upper)
         relaxed = relaxation.solve(stop.remaining_s)
+        # If the LP then has no solution, round that arc down instead.
         if relaxed is None and retries:
             upper[arc] = lower[arc]
             retries = retries - 1
-            relaxation.limit(columns, lower[columns], upper)
+            relaxation.set_bounds(columns, lower[columns], upper)
             relaxed = relaxation.solve(stop.remaining_s)
         if relaxed is None:
             return lower

@@ -41,17 +41,20 @@ def build(arcs: Arcs) -> Model:
     """Build the arc-flow model, with its costs scaled to integers where they have a common step."""
     slots = int(arcs.end.max())
     resources = [*_node_capacities(arcs, slots), *_power_caps(arcs, slots)]
-    sizes = arcs.classes.size.astype(np.float64)
+    job_counts = arcs.classes.job_counts.astype(np.float64)
+    # Rows: one for each class, then one for each resource and slot. Columns: the arcs, then what each resource has
+    # spare in each slot.
     entries = [_every_job_runs(arcs)]
-    totals = [sizes]
+    totals = [job_counts]
     for index, resource in enumerate(resources):
-        entries.append(_balance(arcs, resource, len(sizes) + index * slots, len(arcs) + index * slots))
+        entries.append(_balance(arcs, resource, len(job_counts) + index * slots, len(arcs) + index * slots))
         totals.append(np.diff(resource.capacity, prepend=0))
-    most = sizes[arcs.job_class]
+    most_jobs = job_counts[arcs.job_class]
     for resource in resources:
-        most[resource.arcs] = np.minimum(most[resource.arcs], resource.capacity.max() // resource.need)
-    upper = np.concatenate([most, *(resource.capacity for resource in resources)])
+        most_jobs[resource.arcs] = np.minimum(most_jobs[resource.arcs], resource.capacity.max() // resource.need)
+    upper = np.concatenate([most_jobs, *(resource.capacity for resource in resources)])
     step = common_step(arcs.cost)
+    # Without a common step, costs are scaled so that the mean arc costs 100 units.
     unit = step or float(np.abs(arcs.cost).mean()) / 100
     cost = np.pad(np.rint(arcs.cost / unit) if step else arcs.cost / unit, (0, len(upper) - len(arcs)))
     is_integer = np.arange(len(upper)) < len(arcs)
@@ -60,6 +63,7 @@ def build(arcs: Arcs) -> Model:
 
 
 def _every_job_runs(arcs: Arcs) -> Entries:
+    """Return the entries of the rows in which the flows of each class add up to its number of jobs."""
     return Entries(arcs.job_class, np.arange(len(arcs)), np.ones(len(arcs)))
 
 
@@ -79,7 +83,7 @@ def _power_caps(arcs: Arcs, slots: int) -> list[Resource]:
     """
     added_w = arcs.reduction.added_w[arcs.job, arcs.group]
     resources = []
-    for site, headroom_w in arcs.reduction.headrooms_w.items():
+    for site, headroom_w in arcs.reduction.cap_headrooms_w.items():
         if len(here := np.flatnonzero((arcs.site == site) & (added_w > 0))):
             scale_w = added_w[here].max()
             resources.append(Resource(here, added_w[here] / scale_w, headroom_w[:slots].clip(min=0) / scale_w))
@@ -93,7 +97,7 @@ def _balance(arcs: Arcs, resource: Resource, first_row: int, first_column: int) 
     """
     slot = np.arange(len(resource.capacity))
     ones = np.ones(len(resource.capacity))
-    ends = arcs.end[resource.arcs] < len(slot)
+    ends = arcs.end[resource.arcs] < len(slot)  # an arc that lasts to the end has no row in which to give back
     return Entries.joined(
         Entries(first_row + arcs.start[resource.arcs], resource.arcs, resource.need),
         Entries(first_row + arcs.end[resource.arcs[ends]], resource.arcs[ends], -resource.need[ends]),
@@ -108,6 +112,7 @@ def common_step(costs: Floats) -> float | None:
         return 1.0
     shares = np.abs(costs) / largest
     steps = 1
+    # `steps` is how many steps make the largest cost. Refine it by the denominator of a cost that is off the grid.
     while len(off := shares[np.abs(shares * steps - np.rint(shares * steps)) > _NOISE * steps]):
         finer = math.lcm(steps, Fraction(off[0]).limit_denominator(_MOST_STEPS).denominator)
         if finer == steps or finer > _MOST_STEPS:

@@ -2,6 +2,9 @@
 
 An *arc* is a way to run one of a class of equal jobs: a group of interchangeable nodes and a start. Its flow is the
 number of jobs that take it.
+
+A *plan* is a group and a start for each job. The program's first columns are the arcs. A *dive* fixes most jobs by
+rounding the LP's flows one at a time, and returns them as lower bounds on the columns.
 """
 
 import math
@@ -10,7 +13,7 @@ import numpy as np
 
 from pulseplan.models.arrays import Bools, Floats, Ints
 from pulseplan.solvers.pooled.flow import model
-from pulseplan.solvers.pooled.flow.arcs import Arcs, Classes
+from pulseplan.solvers.pooled.flow.arcs import Arcs, JobClasses
 from pulseplan.solvers.pooled.flow.diving import dive
 from pulseplan.solvers.pooled.incumbent import PooledIncumbent
 from pulseplan.solvers.pooled.interleaving import improve_and_prove
@@ -26,43 +29,48 @@ _LEAST_GAIN = 1e-7  # as a share of the value, where costs are not whole numbers
 
 def minimise_cost(incumbent: PooledIncumbent) -> None:
     """Minimise energy, cost or carbon with the flow model, passing plans and bounds to `incumbent`."""
-    classes = Classes(incumbent.reduction)
-    if not classes.starts.any(axis=1).all():
-        incumbent.prove(math.inf)
+    classes = JobClasses(incumbent.reduction)
+    if not classes.start_counts.any(axis=1).all():
+        incumbent.prove(math.inf)  # some job has no start that is on time
     else:
         _Search(incumbent, Arcs(incumbent.reduction, classes)).run()
 
 
 class _Search:
-    """The search on one flow model. Costs and bounds are in the model's units."""
+    """The search on one flow model. Costs and bounds are in the model's units.
+
+    One unit is worth `unit` of the objective, and `is_integral` says that every plan costs a whole number of them.
+    """
 
     def __init__(self, incumbent: PooledIncumbent, arcs: Arcs) -> None:
         self.incumbent = incumbent
         self.arcs = arcs
         self.program, self.unit, self.is_integral = model.build(arcs)
-        self.least_with = np.full(len(self.program.cost), -np.inf)  # a bound on the plans that use each arc
-        self.relaxed_bound = -math.inf
-        self.margin = FLOW.first_margin
-        self.freed = float(FLOW.first_freed)  # how many jobs a repair moves
+        # By column: a lower bound on the plans that use the arc, which is the LP bound plus its reduced cost.
+        self.bound_if_used = np.full(len(self.program.cost), -np.inf)
+        self.lp_bound = -math.inf
+        self.margin = FLOW.first_margin  # how far above the LP bound the next branch and bound looks
+        self.freed_count = float(FLOW.first_freed)  # the jobs that one step of fix-and-optimise frees
 
     def run(self) -> None:
         incumbent = self.incumbent
         relaxation = LpRelaxation(self.program)
-        if (first := incumbent.first_plan()) is not None:
+        if (first := incumbent.starting_plan()) is not None:
             self._offer(self.arcs.flows_of(first))
         # The program is so degenerate that the simplex method can take twenty times as long from a cold start.
-        relaxed = relaxation.solve(incumbent.patience.remaining_s, "ipm")
+        relaxed = relaxation.solve(incumbent.first_plan_stop.remaining_s, "ipm")
         if relaxed is None:
             incumbent.prove(math.inf if relaxation.is_infeasible and first is None else -math.inf)
             return
-        self.relaxed_bound = bound = self.program.bound(relaxed.duals)
-        self.least_with[: len(self.arcs)] = bound + self.program.reduced_costs(relaxed.duals)[: len(self.arcs)].clip(0)
+        self.lp_bound = bound = self.program.bound(relaxed.duals)
+        reduced_costs = self.program.reduced_costs(relaxed.duals)[: len(self.arcs)]
+        self.bound_if_used[: len(self.arcs)] = bound + reduced_costs.clip(0)
         self._prove(bound)
         if not incumbent.is_over:
-            self._round(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
+            self._dive_and_complete(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
         improve_and_prove(incumbent, self._improve, self._branch_and_bound)
 
-    def _round(self, relaxation: LpRelaxation, relaxed: LpSolution, rng: np.random.Generator) -> None:
+    def _dive_and_complete(self, relaxation: LpRelaxation, relaxed: LpSolution, rng: np.random.Generator) -> None:
         stop = self.incumbent.stop.stage(FLOW.dive_share)
         lower = dive(self.arcs, self.program, relaxation, relaxed, rng, stop)
         self._complete(lower, rng)
@@ -71,16 +79,16 @@ class _Search:
         """Free some jobs and re-solve them, or dive again if there is no plan. The number freed adapts."""
         if (plan := self.incumbent.plan) is None:
             relaxation = LpRelaxation(self.program)
-            if relaxed := relaxation.solve(self.incumbent.patience.remaining_s, "ipm"):
-                self._round(relaxation, relaxed, rng)
+            if relaxed := relaxation.solve(self.incumbent.first_plan_stop.remaining_s, "ipm"):
+                self._dive_and_complete(relaxation, relaxed, rng)
             return
         lower = self.program.lower.copy()
-        lower[: len(self.arcs)] = self.arcs.flows_of(plan, _kept_jobs(plan, round(self.freed), rng))
+        lower[: len(self.arcs)] = self.arcs.flows_of(plan, _kept_jobs(plan, round(self.freed_count), rng))
         value = self.incumbent.value
         if not self._complete(lower, rng):
-            self.freed = max(self.freed / FLOW.freed_shrinkage, FLOW.fewest_freed)
+            self.freed_count = max(self.freed_count / FLOW.freed_shrinkage, FLOW.fewest_freed)
         elif self.incumbent.value == value:
-            self.freed = min(self.freed * FLOW.freed_growth, len(plan.start))
+            self.freed_count = min(self.freed_count * FLOW.freed_growth, len(plan.start))
 
     def _complete(self, lower: Floats, rng: np.random.Generator) -> bool:
         """Place the jobs that the lower bounds leave over. Return True if no better way to do so remains."""
@@ -88,14 +96,14 @@ class _Search:
         cutoff = self._cutoff()
         upper = self.program.upper.copy()
         placed = lower[: len(arcs)]
-        left = (arcs.classes.size - np.bincount(arcs.job_class, placed))[arcs.job_class]
+        left = (arcs.classes.job_counts - np.bincount(arcs.job_class, placed))[arcs.job_class]
         upper[: len(arcs)] = np.minimum(upper[: len(arcs)], placed + left)
-        upper = np.where(self.least_with > cutoff, lower, upper)
+        upper = np.where(self.bound_if_used > cutoff, lower, upper)
         limit_s = self.incumbent.stop.remaining_s
         if self.incumbent.request.iterations is None:
             limit_s = min(limit_s, FLOW.repair_s)
         limits = BranchLimits(Stop(limit_s), FLOW.repair_tree_nodes, int(rng.integers(2**30)))
-        program = self.program.within(lower, upper)
+        program = self.program.with_bounds(lower, upper)
         bound = branch(program, cutoff, limits, self._offer, lambda _: not self.incumbent.is_over)
         return bound >= self._cutoff()
 
@@ -103,28 +111,31 @@ class _Search:
         """Branch on the arcs within a margin of the LP bound, which widens each time that they are exhausted."""
         is_exhausted = True
         while is_exhausted and not self.incumbent.is_over:
-            reach = min(self._cutoff(), float(np.ceil(self.relaxed_bound - _TOLERANCE)) + self.margin)
-            if reach >= self.least_with.max():
-                reach = self._cutoff()
-            bound = self._branch_within(reach, limits)
+            cost_limit = min(self._cutoff(), float(np.ceil(self.lp_bound - _TOLERANCE)) + self.margin)
+            # Once the margin excludes no arc, there is no reason to stop short of the cutoff.
+            if cost_limit >= self.bound_if_used.max():
+                cost_limit = self._cutoff()
+            bound = self._branch_within(cost_limit, limits)
             if bound >= self._cutoff():
                 self.incumbent.end()
-            is_exhausted = bound >= reach
+            is_exhausted = bound >= cost_limit
             if is_exhausted:
                 self.margin *= FLOW.margin_growth
 
-    def _branch_within(self, reach: float, limits: BranchLimits) -> float:
-        """Run branch and bound for plans cheaper than `reach`, and return a bound on all plans.
+    def _branch_within(self, cost_limit: float, limits: BranchLimits) -> float:
+        """Run branch and bound for plans cheaper than `cost_limit`, and return a bound on all plans.
 
         It leaves out the arcs that reduced costs exclude from such plans.
         """
 
         def keep_going(bound: float) -> bool:
-            self._prove(min(bound, reach))
-            return bound < reach and not self.incumbent.is_over
+            self._prove(min(bound, cost_limit))
+            return bound < cost_limit and not self.incumbent.is_over
 
-        program = self.program.within(self.program.lower, np.where(self.least_with > reach, 0, self.program.upper))
-        bound = min(branch(program, self._cutoff(), limits, self._offer, keep_going), reach)
+        program = self.program.with_bounds(
+            self.program.lower, np.where(self.bound_if_used > cost_limit, 0, self.program.upper)
+        )
+        bound = min(branch(program, self._cutoff(), limits, self._offer, keep_going), cost_limit)
         self._prove(bound)
         return bound
 
@@ -136,6 +147,7 @@ class _Search:
         return best - (0.5 if self.is_integral else max(_LEAST_GAIN * abs(best), 1e-9))
 
     def _offer(self, values: Floats) -> None:
+        """Pass on a solution that beats the cutoff, with each job moved as early as it can go at no extra cost."""
         arcs = self.arcs
         cost = self.program.cost[: len(self.arcs)]
         if cost @ values[: len(arcs)] >= self._cutoff():
@@ -146,17 +158,21 @@ class _Search:
             costs = cost[arcs.index(job, plan.group[job], starts)]
             return np.asarray(costs <= costs[-1] + _NOISE * abs(costs[-1]))
 
-        tidy = shift_left(arcs.reduction, plan, costs_no_more)
-        self.incumbent.offer(tidy, float(cost @ arcs.flows_of(tidy)) * self.unit)
+        shifted = shift_left(arcs.reduction, plan, costs_no_more)
+        self.incumbent.offer(shifted, float(cost @ arcs.flows_of(shifted)) * self.unit)
 
     def _prove(self, bound: float) -> None:
+        """Pass on a lower bound, rounded up if all costs are whole numbers."""
         self.incumbent.prove(self.unit * (float(np.ceil(bound - _TOLERANCE)) if self.is_integral else bound))
 
 
-def _kept_jobs(plan: Plan, freed: int, rng: np.random.Generator) -> Bools:
-    """Mark the jobs that stay fixed: all but the `freed` nearest to a few instants, at times biased by group."""
+def _kept_jobs(plan: Plan, freed_count: int, rng: np.random.Generator) -> Bools:
+    """Mark the jobs that stay fixed: all but the `freed_count` that start nearest to one to three random instants.
+
+    Half the time each group's distances get a random factor, so that the freed jobs come mostly from a few groups.
+    """
     instants = rng.choice(plan.start, rng.integers(1, 4))
     distance = np.abs(plan.start[:, None] - instants).min(axis=1) + rng.uniform(1, 2, len(plan.start))
     if rng.random() < 0.5:
         distance *= rng.lognormal(0, 2, plan.group.max() + 1)[plan.group]
-    return np.argsort(np.argsort(distance)) >= freed
+    return np.argsort(np.argsort(distance)) >= freed_count

@@ -44,7 +44,9 @@ def test_a_valid_plan_is_a_solution_of_the_relaxed_model_with_the_same_value(see
     assignments = to_assignments(campaign, modes, plan.schedule)
     value = pp.replay(campaign, to_schedule(campaign, assignments)).value
     assert value <= plan.value + 1e-12 * abs(plan.value)
-    assert program.solve(SolveLimits(), zero=model.ruled_out_by(assignments)).bound == pytest.approx(value, rel=1e-5)
+    assert program.solve(SolveLimits(), fixed_at_zero=model.ruled_out_by(assignments)).bound == pytest.approx(
+        value, rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(("runtime_s", "sprints"), [(80, [True, False]), (90, [False, False])])
@@ -64,7 +66,7 @@ def test_the_first_solution_that_highs_holds_is_the_start(seed):
     campaign, best, _ = enumerated(seed)
     model, program, modes = built(campaign)
     assignments = to_assignments(campaign, modes, pp.Schedule.from_frame(best.pulses))
-    start = program.solve(SolveLimits(), zero=model.ruled_out_by(assignments)).solution
+    start = program.solve(SolveLimits(), fixed_at_zero=model.ruled_out_by(assignments)).solution
     assert program.solve(SolveLimits(nodes=0)).solution is None
     warm = program.solve(SolveLimits(nodes=0), start=start).solution
     assert replayed(campaign, model, program, warm).value == pytest.approx(best.value)

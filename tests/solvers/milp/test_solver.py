@@ -58,7 +58,7 @@ def test_the_plan_in_hand_is_the_start_of_the_full_model(monkeypatch):
     solve, first_values = Program.solve, []
 
     def without_search(program, limits, **options):
-        if "zero" not in options:
+        if "fixed_at_zero" not in options:
             first_values.append(solve(program, replace(limits, nodes=0), start=options["start"]).solution)
         return solve(program, limits, **options)
 
