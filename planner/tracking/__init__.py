@@ -1,1 +1,6 @@
-"""Comparing what has happened with a plan, and planning the rest again."""
+"""Following a plan as it runs: auditing it, and replanning what is left.
+
+`auditing` and `replanning` are the entry points. Both start from `plan_in_force`, the plan as it was submitted, and
+from `outcomes`, the state of each job. A replan then builds the `remainder` of the campaign, plans it in `solving`, and
+lists the `changes`.
+"""

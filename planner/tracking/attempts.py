@@ -1,4 +1,8 @@
-"""When and where each job really ran, and a replay of the plan at those times."""
+"""When and where each job really ran, and a replay of the plan at those times.
+
+An *attempt* is one execution of a job, whether or not it succeeded. An audit replays the attempts to predict their heat
+and energy. A replan does so to find the heat that they have left in the nodes. Times count from the campaign's start.
+"""
 
 import math
 import warnings
@@ -20,8 +24,10 @@ from pulseplan.tracking.outcomes import Outcome
 from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.segments import TrackedSegment
 
-_OVERRUN = 0.1  # of its run time: what a job that should have ended is taken to have left
-_TELLING_PROGRESS = 0.05  # the least reported progress from which a job's run time is estimated
+_OVERRUN_SHARE = 0.1  # a job that should have ended is taken to have this share of its work left
+_LEAST_PROGRESS = 0.05  # the least reported progress from which a job's run time is estimated
+_CLOCK_SKEW_S = 1.0  # how far a record may lie in the future
+_LEAST_HORIZON_S = 1e-3  # a replay needs some length, even before the campaign has begun
 _FINE_SLOTS = 4096  # of a replay whose fans and supply air change between the campaign's slot boundaries
 
 
@@ -33,7 +39,7 @@ class Attempt(NamedTuple):
     end_s: float
 
 
-def attempt_of(plan: PlanInForce, job: int, outcome: Outcome, earlier_s: float, now_s: float) -> Attempt | None:
+def estimate_attempt(plan: PlanInForce, job: int, outcome: Outcome, earlier_s: float, now_s: float) -> Attempt | None:
     """Return when and where a job ran, or None if it has not started. A running job's end is an estimate.
 
     Times that were not reported are taken from the plan. `earlier_s` is the work that the job did before the campaign's
@@ -42,16 +48,18 @@ def attempt_of(plan: PlanInForce, job: int, outcome: Outcome, earlier_s: float, 
     job_id, segment = plan.campaign.jobs.ids[job], plan.segments[job]
     if outcome.state == "waiting" or (outcome.state not in ("running", "finished") and math.isnan(outcome.start_s)):
         return None
-    if np.fmax(outcome.start_s, outcome.end_s) > now_s + 1:
+    if np.fmax(outcome.start_s, outcome.end_s) > now_s + _CLOCK_SKEW_S:
         raise InputError(f"the record of job {job_id!r} is later than the time now; check --now and --timezone")
     nodes = nodes_used(plan, job, outcome.nodes)
     start_s = min(segment.start_s, now_s) if math.isnan(outcome.start_s) else outcome.start_s
     if outcome.state != "running":
-        return Attempt(nodes, start_s, min(segment.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s)
-    if segment.is_timed:
+        end_s = min(segment.finish_s, now_s) if math.isnan(outcome.end_s) else outcome.end_s
+        return Attempt(nodes, start_s, end_s)
+    if segment.is_timed:  # it checkpoints and stops after its planned length, whatever work it has done
         return Attempt(nodes, start_s, max(max(start_s, 0) + segment.planned.length_s, now_s))
     from_s, now_s = max(start_s, 0), max(now_s, 0)
-    done_s, whole_s = earlier_s + segment.work_s(from_s, now_s), earlier_s + segment.runtime_s
+    done_s = earlier_s + segment.work_s(from_s, now_s)
+    whole_s = earlier_s + segment.runtime_s
     left_s = _work_left_s(job_id, done_s, whole_s, outcome.progress)
     if from_s < now_s and left_s > 0:
         left_s += segment.switch_cost_s(now_s)
@@ -60,15 +68,15 @@ def attempt_of(plan: PlanInForce, job: int, outcome: Outcome, earlier_s: float, 
 
 def _work_left_s(job_id: str, done_s: float, whole_s: float, progress: float) -> float:
     """Estimate the work that a running job has left, from what its pulses have done and any progress it reports."""
-    if progress >= _TELLING_PROGRESS and done_s > 0:
+    if progress >= _LEAST_PROGRESS and done_s > 0:
         return done_s / progress * (1 - progress)
     if not math.isnan(progress):
         return whole_s * (1 - progress)
     if done_s < whole_s:
         return whole_s - done_s
-    message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN:.0%} more; report its progress"
+    message = f"job {job_id!r} should have ended, and is taken to need {_OVERRUN_SHARE:.0%} more; report its progress"
     warnings.warn(message, PulseplanWarning, stacklevel=3)
-    return _OVERRUN * whole_s
+    return _OVERRUN_SHARE * whole_s
 
 
 def nodes_used(plan: PlanInForce, job: int, reported: tuple[str, ...]) -> tuple[str, ...]:
@@ -104,12 +112,14 @@ def replay_as_run(campaign: Campaign, plan: PlanInForce, attempts: Mapping[int, 
     pulses_of = {job: pulses for job, pulses in pulses_of.items() if pulses}
     work_s = np.array([_gross_work_s(plan.segments[job], pulses) for job, pulses in pulses_of.items()])
     jobs = replace(campaign.jobs.select(list(pulses_of)), runtime_s=work_s, runtime_by_type_s={})
-    apps = {
+    apps = {  # changes of variant cost nothing here, since the work above does not allow for them
         app: {name: replace(curve, switch_s=0.0) for name, curve in curves.items()}
         for app, curves in campaign.apps.items()
     }
-    horizon_s = max(until_s, 1e-3)
-    so_far = replace(campaign, jobs=jobs, apps=apps, horizon_s=horizon_s, slot_s=horizon_s / _slots(plan, horizon_s))
+    horizon_s = max(until_s, _LEAST_HORIZON_S)
+    so_far = replace(
+        campaign, jobs=jobs, apps=apps, horizon_s=horizon_s, slot_s=horizon_s / _slot_count(plan, horizon_s)
+    )
     placed = {campaign.jobs.ids[job]: (attempts[job].nodes, pulses) for job, pulses in pulses_of.items()}
     fans, supply = (table[table["start_s"] < horizon_s] for table in (plan.fans, plan.supply))
     return replay(so_far, Schedule.from_frame(pulses_table(campaign, placed), fans=fans, supply=supply))
@@ -126,10 +136,11 @@ def pulses_table(campaign: Campaign, placed: Mapping[str, tuple[tuple[str, ...],
 
 
 def _gross_work_s(segment: TrackedSegment, pulses: list[Pulse]) -> float:
+    """Return the work that these pulses do, without subtracting the cost of any change of variant."""
     return sum((pulse.end_s - pulse.start_s) * segment.speed_in(pulse) for pulse in pulses)
 
 
-def _slots(plan: PlanInForce, horizon_s: float) -> int:
+def _slot_count(plan: PlanInForce, horizon_s: float) -> int:
     """Return into how many equal slots to cut the time so far. Replay changes fans and supply only between slots."""
     slot_s = plan.campaign.slot_s
     slots = max(math.ceil(horizon_s / slot_s - 1e-9), 1)

@@ -1,4 +1,8 @@
-"""`pulseplan.audit`: comparing a plan with the records of how it ran."""
+"""`pulseplan.audit`: comparing a plan with the records of how it ran.
+
+The batch system's records give each job's real nodes and times. The plan is replayed at those times, and the predicted
+heat and energy are set beside the measured ones. A *breach* is a stretch of time in which a limit was not kept.
+"""
 
 import json
 import math
@@ -25,14 +29,14 @@ from pulseplan.models.replay.result import loads_of, stays_of
 from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import JOULES_PER_KWH
 from pulseplan.tracking.attempts import Attempt, nodes_used, replay_as_run
-from pulseplan.tracking.breaches import breaches_of, table_of
+from pulseplan.tracking.breaches import breach_table, breaches_of
 from pulseplan.tracking.clock_logs import with_clock_logs
 from pulseplan.tracking.outcomes import Outcome, TableSource, as_list, read_outcomes
 from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.telemetry import Telemetry
 
 FILES = ("audit-jobs.csv", "audit-apps.csv", "audit.json", "audit-breaches.csv")
-_PAIRS = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
+_COMPARED = ("peak_c", "gpu_kwh", "node_kwh")  # each has a predicted and a measured column
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +70,7 @@ class Audit:
             "apps": self.apps.set_index("app").to_dict("index"),
             "breaches": self.breaches.astype(object).where(self.breaches.notna(), None).to_dict("records"),
         }
-        for name in _PAIRS:
+        for name in _COMPARED:
             both = jobs[[f"predicted_{name}", f"measured_{name}"]].dropna().to_numpy()
             if len(both):
                 totals = both.max(axis=0) if name == "peak_c" else both.sum(axis=0)
@@ -134,24 +138,37 @@ def audit(
         )
     latest_s = np.fmax.reduce([time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)])
     plan, outcomes, latest_s = with_clock_logs(plan, outcomes, latest_s)
+    attempts = _recorded_attempts(plan, outcomes, latest_s)
+    rows = [_job_row(plan, job, outcomes.get(job, Outcome("waiting")), latest_s) for job in range(len(plan.segments))]
+    figures, breaches = _heat_and_energy(plan, attempts, outcomes, as_list(telemetry), timezone)
+    jobs = pd.DataFrame(rows).join(figures)
+    inputs = paths_among(campaign.files, schedule.files, status, telemetry)
+    return Audit(jobs, _runtime_errors_by_app(jobs), breaches, plan.delay_s, _planned_late_jobs(plan), inputs)
+
+
+def _recorded_attempts(plan: PlanInForce, outcomes: dict[int, Outcome], latest_s: float) -> dict[int, Attempt]:
+    """Return when and where each job ran, if the records have its times. A running job counts until `latest_s`."""
     attempts = {}
     for job, outcome in outcomes.items():
         nodes = nodes_used(plan, job, outcome.nodes)
         end_s = latest_s if outcome.state == "running" else outcome.end_s
         if end_s > outcome.start_s and end_s > 0:
             attempts[job] = Attempt(nodes, max(outcome.start_s, 0), end_s)
-    rows = [_row(plan, job, outcomes.get(job, Outcome("waiting")), latest_s) for job in range(len(plan.segments))]
-    figures, breaches = _heat_and_energy(plan, attempts, outcomes, as_list(telemetry), timezone)
-    jobs = pd.DataFrame(rows).join(figures)
+    return attempts
+
+
+def _runtime_errors_by_app(jobs: pd.DataFrame) -> pd.DataFrame:
     errors = jobs.dropna(subset="runtime_error").groupby("app")["runtime_error"]
-    apps = errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
+    return errors.agg(jobs="count", mean_error="mean", least_error="min", most_error="max").reset_index()
+
+
+def _planned_late_jobs(plan: PlanInForce) -> int:
+    """Count the jobs that were late in the plan itself, before submit.sh delayed it."""
     finishes_s = [segment.finish_s - plan.delays_s[segment.planned.site] for segment in plan.segments]
-    planned_late_jobs = int((finishes_s > plan.campaign.jobs.deadline_s + TOLERANCE).sum())
-    inputs = paths_among(campaign.files, schedule.files, status, telemetry)
-    return Audit(jobs, apps, breaches, plan.delay_s, planned_late_jobs, inputs)
+    return int((finishes_s > plan.campaign.jobs.deadline_s + TOLERANCE).sum())
 
 
-def _row(plan: PlanInForce, job: int, outcome: Outcome, latest_s: float) -> dict[str, Any]:
+def _job_row(plan: PlanInForce, job: int, outcome: Outcome, latest_s: float) -> dict[str, Any]:
     """Build a job's row of the audit.
 
     The error of its run time is measured in work, so a late start that met other clocks does not count against the app.
@@ -190,21 +207,21 @@ def _heat_and_energy(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return two tables: each job's predicted and measured heat and energy, and the breaches."""
     campaign = plan.campaign
-    columns = [f"{side}_{name}" for name in _PAIRS for side in ("predicted", "measured")]
+    columns = [f"{side}_{name}" for name in _COMPARED for side in ("predicted", "measured")]
     table = pd.DataFrame(np.nan, range(len(plan.segments)), columns)
     series = read_logs(list(map(Path, logs)), LogOptions(timezone=timezone), ())
     if not attempts:
-        return table, table_of([])
+        return table, breach_table([])
     slots = math.ceil(max(attempt.end_s for attempt in attempts.values()) / campaign.slot_s)
     as_run = replay_as_run(campaign, plan, attempts, slots * campaign.slot_s)
     measured = Telemetry(campaign, series, list(attempts.values()))
     peaks_c = as_run.pulses.groupby("job")["peak_temperature_c"].max()
-    gpus, whole_nodes = _gpu_draws(campaign, as_run), _node_draws(as_run)
+    gpus, whole_nodes = _gpu_power(campaign, as_run), _node_power(as_run)
     rows = []
     for job, attempt in attempts.items():
         nodes, outcome = [campaign.cluster.nodes.index_of[name] for name in attempt.nodes], outcomes[job]
         is_metered = outcome.end_s > outcome.start_s >= 0  # sacct's figure is for the whole run
-        rows.append(
+        rows.append(  # in the order of `columns`
             (
                 peaks_c[campaign.jobs.ids[job]] if plan.segments[job].node_type.gpus else math.nan,
                 measured.peak_c(attempt),
@@ -218,7 +235,7 @@ def _heat_and_energy(
     return table, breaches_of(campaign, as_run, list(attempts.values()), measured)
 
 
-class _Draws:
+class _PowerSpans:
     """Watts on nodes over spans of time, which add up where they overlap. The arguments have an entry for each span."""
 
     def __init__(self, node: Ints, start_s: Floats, end_s: Floats, power_w: Floats) -> None:
@@ -228,14 +245,15 @@ class _Draws:
     def energy_kwh(self, nodes: list[int], attempt: Attempt) -> float:
         """Return the energy of these nodes during an attempt. It includes other jobs on them, as a meter's does."""
         spans = np.concatenate([self._spans_of[node] for node in nodes])
-        shared_s = np.minimum(self._end_s[spans], attempt.end_s) - np.maximum(self._start_s[spans], attempt.start_s)
-        return float(shared_s.clip(0) @ self._power_w[spans] / JOULES_PER_KWH)
+        overlap_s = np.minimum(self._end_s[spans], attempt.end_s) - np.maximum(self._start_s[spans], attempt.start_s)
+        return float(overlap_s.clip(0) @ self._power_w[spans] / JOULES_PER_KWH)
 
 
-def _gpu_draws(campaign: Campaign, as_run: Replay) -> _Draws:
+def _gpu_power(campaign: Campaign, as_run: Replay) -> _PowerSpans:
     """Return what the nodes' GPUs draw: their idle power throughout, and what each pulse adds to that."""
-    nodes, stays = campaign.cluster.nodes, stays_of(as_run)
-    return _Draws(
+    nodes = campaign.cluster.nodes
+    stays = stays_of(as_run)  # an entry for each pulse on each of its nodes
+    return _PowerSpans(
         node=np.append(np.arange(len(nodes)), stays.node),
         start_s=np.append(np.zeros(len(nodes)), stays.start_s),
         end_s=np.append(np.full(len(nodes), as_run.horizon_s), stays.end_s),
@@ -243,10 +261,10 @@ def _gpu_draws(campaign: Campaign, as_run: Replay) -> _Draws:
     )
 
 
-def _node_draws(as_run: Replay) -> _Draws:
+def _node_power(as_run: Replay) -> _PowerSpans:
     """Return what the nodes draw as a whole, with their hosts, processors and fans."""
-    loads = loads_of(as_run)
-    return _Draws(
+    loads = loads_of(as_run)  # by site; a stretch is a time of constant power on one node, between two events
+    return _PowerSpans(
         node=np.concatenate([load.stretches.node for load in loads]),
         start_s=np.concatenate([load.events_s[load.stretches.first] for load in loads]),
         end_s=np.concatenate([load.events_s[load.stretches.end] for load in loads]),

@@ -1,4 +1,8 @@
-"""Where a limit on power, heat, memory bandwidth or storage, or a downtime, was not kept by what really ran."""
+"""The part of an audit that finds *breaches*: the times at which what really ran did not keep a limit.
+
+The limits are those on power, temperature, memory bandwidth and storage, and the nodes' downtimes. A breach is either
+measured, or modelled by `as_run`, the replay of the jobs at the times and clocks at which they really ran.
+"""
 
 import math
 from collections.abc import Iterator
@@ -32,69 +36,82 @@ class Breach(NamedTuple):
 def breaches_of(campaign: Campaign, as_run: Replay, attempts: list[Attempt], telemetry: Telemetry) -> pd.DataFrame:
     """Return a row for each modelled or measured breach, in order of time. `as_run` is from `replay_as_run`."""
     found = [
-        *_of_caps(campaign, as_run, telemetry),
-        *_of_other_limits(campaign, as_run),
-        *_of_measured_heat(campaign, telemetry, as_run.horizon_s),
-        *_of_downtime(campaign, attempts),
+        *_cap_breaches(campaign, as_run, telemetry),
+        *_other_modelled_breaches(campaign, as_run),
+        *_measured_heat_breaches(campaign, telemetry, as_run.horizon_s),
+        *_downtime_breaches(campaign, attempts),
     ]
-    return table_of(found).sort_values("start_s", kind="stable", ignore_index=True)
+    return breach_table(found).sort_values("start_s", kind="stable", ignore_index=True)
 
 
-def table_of(breaches: list[Breach]) -> pd.DataFrame:
+def breach_table(breaches: list[Breach]) -> pd.DataFrame:
     """Return breaches as a table, which has its columns even if it is empty."""
     return pd.DataFrame(breaches, columns=list(Breach._fields))
 
 
-def _episodes(rule: str, where: str, source: str, times_s: Floats, values: Floats, limits: Floats) -> Iterator[Breach]:
+def _stretches_over_limit(
+    rule: str, where: str, source: str, times_s: Floats, values: Floats, limits: Floats
+) -> Iterator[Breach]:
     """Yield each unbroken stretch in which the values pass the limits.
 
     Each value and limit holds until the next time, and the last for no time at all.
     """
     is_over = values > limits + TOLERANCE
-    edges = np.flatnonzero(np.diff(is_over, prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(is_over, prepend=False, append=False))  # each stretch's first index, then its end
     for first, end in edges.reshape(-1, 2).tolist():
         worst = first + int((values - limits)[first:end].argmax())
         duration_s = times_s[min(end, len(times_s) - 1)] - times_s[first]
-        yield Breach(rule, where, source, *map(float, (times_s[first], duration_s, values[worst], limits[worst])))
+        peak, limit = float(values[worst]), float(limits[worst])
+        yield Breach(rule, where, source, float(times_s[first]), float(duration_s), peak, limit)
 
 
-def _of_caps(campaign: Campaign, as_run: Replay, telemetry: Telemetry) -> Iterator[Breach]:
+def _cap_breaches(campaign: Campaign, as_run: Replay, telemetry: Telemetry) -> Iterator[Breach]:
     """Yield the breaches of power caps.
 
     Where the GPUs' power was logged, the site's is also worked out with those watts in place of the model's.
     """
-    nodes = campaign.cluster.nodes
     for index, site in enumerate(campaign.cluster.sites):
         series, cap_w = as_run.series[as_run.series["site"] == site.name], site.power_cap_w
         events_s, site_w = series["start_s"].to_numpy(), series["node_power_w"].to_numpy()
         times_s = np.union1d(events_s, np.append(cap_w.times_s.clip(0, as_run.horizon_s), as_run.horizon_s))
         modelled_w = site_w[np.searchsorted(events_s, times_s, "right") - 1]
         modelled_w[-1] = 0  # the end of the records
-        yield from _episodes("power_cap", site.name, "modelled", times_s, modelled_w, cap_w.at(times_s))
+        yield from _stretches_over_limit("power_cap", site.name, "modelled", times_s, modelled_w, cap_w.at(times_s))
 
-        here = range(len(nodes))[campaign.cluster.nodes_in(index)]
-        logs = {node: telemetry.logs(nodes.names[node], "power", as_run.horizon_s) for node in here}
-        logs = {node: own for node, own in logs.items() if own and len(own) == nodes.gpus[node]}
-        if logs:
-            times_s = np.unique(np.concatenate([each.index for own in logs.values() for each in own]))
+        if logs := _complete_power_logs(campaign, telemetry, index, as_run.horizon_s):
+            times_s = np.unique(np.concatenate([log.index for gpu_logs in logs.values() for log in gpu_logs]))
             measured_w = site_w[np.searchsorted(events_s, times_s, "right") - 1]
-            for node, own in logs.items():
-                logged_w = sum(np.interp(times_s, each.index, each, math.nan, math.nan) for each in own)
+            for node, gpu_logs in logs.items():
+                # Outside the time that its logs cover this is NaN, and the node keeps the model's watts.
+                logged_w = sum(np.interp(times_s, log.index, log, math.nan, math.nan) for log in gpu_logs)
                 measured_w += np.nan_to_num(logged_w - _modelled_gpus_w(campaign, as_run, node, times_s))
-            yield from _episodes("power_cap", site.name, "measured", times_s, measured_w, cap_w.at(times_s))
+            yield from _stretches_over_limit("power_cap", site.name, "measured", times_s, measured_w, cap_w.at(times_s))
+
+
+def _complete_power_logs(
+    campaign: Campaign, telemetry: Telemetry, site: int, until_s: float
+) -> dict[int, list["pd.Series[float]"]]:
+    """Return the GPUs' power logs by node, for those of a site's nodes that have a log of every GPU."""
+    nodes, complete = campaign.cluster.nodes, {}
+    for node in range(len(nodes))[campaign.cluster.nodes_in(site)]:
+        gpu_logs = telemetry.logs(nodes.names[node], "power", until_s)
+        if gpu_logs and len(gpu_logs) == nodes.gpus[node]:
+            complete[node] = gpu_logs
+    return complete
 
 
 def _modelled_gpus_w(campaign: Campaign, as_run: Replay, node: int, times_s: Floats) -> Floats:
     """Return what the model has all of a node's GPUs draw at each of these ascending times."""
     nodes, stays = campaign.cluster.nodes, stays_of(as_run)
-    is_here, steps_w = stays.node == node, np.zeros(len(times_s) + 1)
+    is_here = stays.node == node  # `stays` has an entry for each pulse on each of its nodes
+    steps_w = np.zeros(len(times_s) + 1)  # the change in power at each time
     above_idle_w = stays.gpus[is_here] * (stays.gpu_w[is_here] - nodes.gpu_idle_w[node])
     np.add.at(steps_w, np.searchsorted(times_s, stays.start_s[is_here]), above_idle_w)
     np.add.at(steps_w, np.searchsorted(times_s, stays.end_s[is_here]), -above_idle_w)
     return np.asarray(nodes.gpus[node] * nodes.gpu_idle_w[node] + steps_w.cumsum()[:-1])
 
 
-def _of_other_limits(campaign: Campaign, as_run: Replay) -> Iterator[Breach]:
+def _other_modelled_breaches(campaign: Campaign, as_run: Replay) -> Iterator[Breach]:
     """Yield the modelled breaches of the nodes' temperatures and memory bandwidth, and of the sites' storage."""
     cluster = campaign.cluster
     for each in as_run.violations:
@@ -102,14 +119,15 @@ def _of_other_limits(campaign: Campaign, as_run: Replay) -> Iterator[Breach]:
             where = each.node
         elif each.rule == "storage":
             hosts = as_run.pulses["nodes"][as_run.pulses["job"] == each.job].iloc[0]
-            where = cluster.sites[cluster.nodes.site[cluster.nodes.index_of[hostlist.expand(hosts)[0]]]].name
+            first_node = cluster.nodes.index_of[hostlist.expand(hosts)[0]]
+            where = cluster.sites[cluster.nodes.site[first_node]].name
         else:
             continue
         if where and each.time_s is not None:
             yield Breach(each.rule, where, "modelled", each.time_s, math.nan, each.figure, each.limit)
 
 
-def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) -> Iterator[Breach]:
+def _measured_heat_breaches(campaign: Campaign, telemetry: Telemetry, until_s: float) -> Iterator[Breach]:
     """Yield the breaches in the logs of each node's hottest GPU and of its inlet."""
     nodes, sites = campaign.cluster.nodes, campaign.cluster.sites
     for node, name in enumerate(nodes.names):
@@ -118,12 +136,14 @@ def _of_measured_heat(campaign: Campaign, telemetry: Telemetry, until_s: float) 
             ("inlet_temperature", "inlet", sites[nodes.site[node]].inlet_limit_c),
         ):
             if logs := telemetry.logs(name, field, until_s):
-                hottest_c = pd.concat(logs, axis="columns").sort_index().ffill(limit_area="inside").max(axis="columns")
+                by_gpu_c = pd.concat(logs, axis="columns").sort_index().ffill(limit_area="inside")
+                hottest_c = by_gpu_c.max(axis="columns")
                 times_s, limits_c = hottest_c.index.to_numpy(), np.full(len(hottest_c), limit_c)
-                yield from _episodes(rule, name, "measured", times_s, hottest_c.to_numpy(), limits_c)
+                yield from _stretches_over_limit(rule, name, "measured", times_s, hottest_c.to_numpy(), limits_c)
 
 
-def _of_downtime(campaign: Campaign, attempts: list[Attempt]) -> Iterator[Breach]:
+def _downtime_breaches(campaign: Campaign, attempts: list[Attempt]) -> Iterator[Breach]:
+    """Yield each time at which a job ran on a node during one of that node's downtimes."""
     windows: dict[str, list[tuple[float, float]]] = {}
     for window in (window for site in campaign.cluster.sites for window in site.downtime):
         for node in window.nodes:

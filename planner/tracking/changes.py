@@ -1,4 +1,8 @@
-"""How a new plan relates to the old one: the jobs that change, the pulses that ran, and what its export takes over."""
+"""How a replan relates to the old plan: the jobs that change, the pulses that ran, and what its export takes over.
+
+The *remainder* (`rest`) is the campaign that was replanned. Its time 0 is `rest.begins_s` in the old campaign, and
+`rest.kept` gives each of its jobs' index there. `result` is the new plan.
+"""
 
 import math
 import time
@@ -27,12 +31,13 @@ _PAST_COLUMNS = ["job", "nodes", "start", "end", "clock_mhz"]
 
 def changes_table(campaign: Campaign, plan: PlanInForce, rest: Remainder, result: Result) -> pd.DataFrame:
     """Build the table of the jobs whose plan has changed. `campaign` is the old plan's, with the new jobs."""
-    firsts: dict[int, Segment] = {}  # of a new job that is cut or divided, the segment that starts first
+    first_segments: dict[int, Segment] = {}  # in the new plan, by the job's old index
     for segment in sorted(segments_of(result.campaign, result.schedule), key=lambda segment: segment.start_s):
-        firsts.setdefault(rest.kept[segment.job], segment)
+        first_segments.setdefault(rest.kept[segment.job], segment)
     rows, dropped, retried = [], set(rest.dropped), set(rest.retried)
     for job in sorted([*rest.kept, *dropped]):
-        old, new = plan.segments[job] if job < len(plan.segments) else None, firsts.get(job)
+        old = plan.segments[job] if job < len(plan.segments) else None  # jobs that were added come last
+        new = first_segments.get(job)
         nodes = [campaign.cluster.nodes.names[node] for node in new.nodes] if new else []
         start_s = new.start_s + rest.begins_s if new else math.nan
         if new is None:
@@ -43,7 +48,7 @@ def changes_table(campaign: Campaign, plan: PlanInForce, rest: Remainder, result
             change = "retried"
         elif job not in rest.running and (abs(start_s - old.start_s) > TOLERANCE or set(nodes) != set(old.nodes)):
             change = "moved"
-        elif any(_differs(pulse, old) for pulse in shifted(new.pulses, rest.begins_s)):
+        elif any(_changes_clock_or_variant(pulse, old) for pulse in shifted(new.pulses, rest.begins_s)):
             change = "clocks"
         else:
             continue
@@ -57,10 +62,10 @@ def changes_table(campaign: Campaign, plan: PlanInForce, rest: Remainder, result
     return table.assign(**{name: instants(campaign, table[name].astype(np.float64)) for name in ("old_start", "start")})
 
 
-def _differs(pulse: Pulse, old: TrackedSegment) -> bool:
+def _changes_clock_or_variant(pulse: Pulse, old: TrackedSegment) -> bool:
     """Whether the old plan has another clock or variant at any time of this pulse."""
-    olds = old.pulses_between(pulse.start_s + TOLERANCE, pulse.end_s - TOLERANCE)
-    return any((each.clock_mhz, each.variant) != (pulse.clock_mhz, pulse.variant) for each in olds)
+    old_pulses = old.pulses_between(pulse.start_s + TOLERANCE, pulse.end_s - TOLERANCE)
+    return any((each.clock_mhz, each.variant) != (pulse.clock_mhz, pulse.variant) for each in old_pulses)
 
 
 def past_table(folder: Path, rest: Remainder) -> pd.DataFrame:
@@ -96,7 +101,7 @@ def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float
     }
     plant = []
     for folder in plan.folders:
-        if folder.plant_until == math.inf:
+        if folder.plant_until == math.inf:  # its fans and supply air still follow the old plan
             delay_s = plan.delays_s[folder.sites[0]]
             plant += settings_between(folder.plant, from_s - delay_s, begins_s - delay_s)
     retries = {ids[job] for job in rest.retried}
@@ -106,7 +111,8 @@ def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float
 def _superseded(plan: PlanInForce, rest: Remainder, result: Result, retries: set[str]) -> dict[str, str | None]:
     """Find the submitted jobs that the new plan runs from another site's folder, or under other ids.
 
-    Each has the path of its status file, which must not appear before the new plan is submitted, or None if it failed.
+    The result maps each one's id to the path of its status file. That file appears when the job starts, so submit.sh
+    refuses the new plan if it exists. A job that has already failed has None.
     """
     assert plan.submitted
     new_sites = {batch_job.id: batch_job.segment.site for batch_job in batch_jobs_of(result.campaign, result.replay)}

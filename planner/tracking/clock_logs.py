@@ -1,4 +1,8 @@
-"""What the agents' logs add to the batch system's records: when each job's work began, and at which clocks it ran."""
+"""What the agents' logs add to the batch system's records: when each job's work began, and at which clocks it ran.
+
+An agent may hold its job back until the power cap has room, and its controller may leave the planned clocks. The batch
+system sees neither, so audit, replan and watch all correct its records from these logs.
+"""
 
 import math
 import time
@@ -20,25 +24,27 @@ _ClockLog = list[tuple[float, float]]  # the time of each change, and the clock 
 def with_clock_logs(
     plan: PlanInForce, outcomes: dict[int, Outcome], now_s: float
 ) -> tuple[PlanInForce, dict[int, Outcome], float]:
-    """Correct the jobs' clocks and start times from their agents' logs. The arguments are not changed.
+    """Return the plan, the outcomes and the time now, corrected from the agents' logs. The arguments are not changed.
 
-    Returns the plan, the outcomes, and the time up to which both are known. That is `now_s`, but if this stands for the
-    present, it moves on to include any job that started or ended while the records were being read.
+    The time is that up to which the plan and the outcomes are known. It is `now_s`, but if that stands for the present,
+    it moves on to include any job that started or ended while the records were being read.
     """
     logs = {job: log for job in outcomes if (log := _read_log(plan, job)) is not None}
     present_s = time.time() - plan.campaign.start.timestamp()
     recorded_s = [time_s for each in outcomes.values() for time_s in (each.start_s, each.end_s)]
     logged_starts_s = [log[0][0] for log in logs.values() if log]
     latest_s = float(np.fmax.reduce([now_s, *recorded_s, *logged_starts_s]))
-    if now_s > present_s - _PRESENT_S and latest_s < present_s + _PRESENT_S:
+    is_present = now_s > present_s - _PRESENT_S and latest_s < present_s + _PRESENT_S
+    if is_present:
         now_s = latest_s
     segments, outcomes = list(plan.segments), dict(outcomes)
     for job, log in logs.items():
         outcome = outcomes[job]
         if log and outcome.state != "waiting":
-            segments[job] = replace(segments[job], logged_clocks=log, logged_until_s=max(now_s, log[-1][0]))
+            began_s, last_change_s = log[0][0], log[-1][0]
+            segments[job] = replace(segments[job], logged_clocks=log, logged_until_s=max(now_s, last_change_s))
             # Slurm counts whole seconds, so a short job can seem to end before its work began.
-            outcomes[job] = outcome._replace(start_s=float(np.fmin(log[0][0], outcome.end_s)))
+            outcomes[job] = outcome._replace(start_s=float(np.fmin(began_s, outcome.end_s)))
         elif outcome.state == "running" and math.isfinite(now_s):  # its agent still waits for the job's turn
             outcomes[job] = outcome._replace(start_s=now_s)
     return replace(plan, segments=segments), outcomes, now_s

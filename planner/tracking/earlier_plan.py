@@ -1,4 +1,8 @@
-"""The old plan as a schedule of the remainder, and what a replan must keep of its running jobs."""
+"""What a replan's search inherits from the old plan: a schedule to stay near, and the constraints of running jobs.
+
+The *remainder* (`rest`) is the campaign to be replanned. Its time 0 is `rest.begins_s` in the old campaign. Here `job`
+is a job's index in the old campaign, and `number` is its index in the remainder.
+"""
 
 import math
 
@@ -10,14 +14,16 @@ from pulseplan.models.replay.segments import Pulse
 from pulseplan.models.schedule import Schedule
 from pulseplan.tracking.attempts import pulses_table
 from pulseplan.tracking.plan_in_force import PlanInForce
-from pulseplan.tracking.remainder import Remainder, continued, slot_from
+from pulseplan.tracking.remainder import Remainder, continued, first_slot_from
 
 
 def earlier_schedule(plan: PlanInForce, rest: Remainder) -> Schedule:
     """Return what is left of the old plan, on the remainder's slots. It lacks the new jobs, and those that failed."""
     placed, retried = {}, set(rest.retried)
     for number, job in enumerate(rest.kept):
-        if job >= len(plan.segments) or (job in retried and plan.segments[job].start_s < rest.begins_s):
+        if job >= len(plan.segments):  # it was added since
+            continue
+        if job in retried and plan.segments[job].start_s < rest.begins_s:  # its planned place has passed
             continue
         nodes = rest.running[job].nodes if job in rest.running else plan.segments[job].nodes
         placed[rest.campaign.jobs.ids[number]] = nodes, _pulses_to_come(plan, rest, number)
@@ -29,38 +35,42 @@ def earlier_schedule(plan: PlanInForce, rest: Remainder) -> Schedule:
     )
 
 
-def running_marks(plan: PlanInForce, rest: Remainder) -> dict[int, Running]:
+def running_constraints(plan: PlanInForce, rest: Remainder) -> dict[int, Running]:
     """Return what the replan must keep of each running job, by its index in the remainder."""
-    campaign, marks = rest.campaign, {}
-    for number, job in enumerate(rest.kept):
-        if job not in rest.running:
-            continue
-        attempt, segment, pulses = rest.running[job], plan.segments[job], _pulses_to_come(plan, rest, number)
-        first, variants = pulses[0], {pulse.variant for pulse in pulses}
-        is_steered = campaign.min_pulse_s < math.inf and campaign.jobs.gpus_per_node[number] > 0
-        # Replay charges no change of variant at a job's first pulse, so that one must stay what its work allows for.
-        keeps_variant = len(segment.curve.strategies) > 1 and (segment.curve.switch_s > 0 or not is_steered)
-        held_point = None
-        if len(pulses) == 1 and (segment.is_timed or not is_steered):
-            held_point = HeldPoint(first.clock_mhz, first.variant)
-        elif keeps_variant and len(variants) == 1:
-            held_point = HeldPoint(None, first.variant)
-        marks[number] = Running(
-            nodes=tuple(campaign.cluster.nodes.index_of[name] for name in attempt.nodes),
-            latest_finish_s=max(attempt.end_s, attempt.start_s + segment.planned.length_s) - rest.begins_s,
-            held_point=held_point,
-            is_timed=segment.is_timed,
-            first_variant=first.variant if keeps_variant and len(variants) > 1 else None,
-        )
-    return marks
+    return {number: _constraints_of(plan, rest, number) for number, job in enumerate(rest.kept) if job in rest.running}
+
+
+def _constraints_of(plan: PlanInForce, rest: Remainder, number: int) -> Running:
+    """Return a running job's nodes, its latest finish, and any clock or variant that it cannot leave."""
+    campaign, job = rest.campaign, rest.kept[number]
+    attempt, segment = rest.running[job], plan.segments[job]
+    pulses = _pulses_to_come(plan, rest, number)
+    first, variants = pulses[0], {pulse.variant for pulse in pulses}
+    agent_sets_clocks = campaign.min_pulse_s < math.inf and campaign.jobs.gpus_per_node[number] > 0
+    # Replay does not charge for a change of variant at a job's first pulse. So the job must go on in its present
+    # variant if a change costs time, and also if no agent is sure to tell it of one.
+    keeps_variant = len(segment.curve.strategies) > 1 and (segment.curve.switch_s > 0 or not agent_sets_clocks)
+    held_point = None
+    if len(pulses) == 1 and (segment.is_timed or not agent_sets_clocks):
+        held_point = HeldPoint(first.clock_mhz, first.variant)
+    elif keeps_variant and len(variants) == 1:
+        held_point = HeldPoint(None, first.variant)  # any clock
+    return Running(
+        nodes=tuple(campaign.cluster.nodes.index_of[name] for name in attempt.nodes),
+        latest_finish_s=max(attempt.end_s, attempt.start_s + segment.planned.length_s) - rest.begins_s,
+        held_point=held_point,
+        is_timed=segment.is_timed,
+        first_variant=first.variant if keeps_variant and len(variants) > 1 else None,
+    )
 
 
 def _pulses_to_come(plan: PlanInForce, rest: Remainder, number: int) -> list[Pulse]:
     """Return the whole slots of pulses in which the old plan would finish the remainder's job `number`."""
     campaign, job = rest.campaign, rest.kept[number]
     segment = continued(campaign, plan.segments[job], rest.begins_s, is_running=job in rest.running)
-    finish_s = segment.done_at_s(segment.start_s, campaign.jobs.runtime_on(segment.node_type.name).item(number))
-    end_s = max(slot_from(finish_s, 0, campaign.slot_s) * campaign.slot_s, segment.start_s + campaign.slot_s)
+    work_s = campaign.jobs.runtime_on(segment.node_type.name).item(number)
+    finish_s = segment.done_at_s(segment.start_s, work_s)
+    end_s = max(first_slot_from(finish_s, 0, campaign.slot_s) * campaign.slot_s, segment.start_s + campaign.slot_s)
     return segment.pulses_between(segment.start_s, end_s)
 
 
@@ -68,7 +78,7 @@ def _rows_to_come(table: pd.DataFrame, rest: Remainder) -> pd.DataFrame:
     """Return the rows of a table of fans or supply air on the remainder's slots, as far as they lie in its horizon."""
     campaign, edges_s = rest.campaign, {}
     for edge in ("start_s", "end_s"):
-        slots = [slot_from(time_s, rest.begins_s, campaign.slot_s) for time_s in table[edge]]
+        slots = [first_slot_from(time_s, rest.begins_s, campaign.slot_s) for time_s in table[edge]]
         edges_s[edge] = np.clip(slots, 0, campaign.slots) * campaign.slot_s
     table = table.assign(**edges_s)
     return table[table["start_s"] < table["end_s"]]

@@ -1,4 +1,8 @@
-"""What has become of each job: from sacct's output, a status table, and the folder that was submitted."""
+"""Reading each job's *outcome*, which is its state with its real times and nodes, for audit, replan and watch.
+
+There are three sources: the status files in the submitted folder, the output of Slurm's sacct, and a *status table*
+that the user writes, with a row for each job. Jobs are given by their index in the campaign.
+"""
 
 import math
 import re
@@ -22,6 +26,7 @@ from pulseplan.data.traces.slurm.times import refuse_incomplete_times
 from pulseplan.data.traces.values.clock import Clock
 from pulseplan.data.traces.values.columns import UNKNOWN, Column, durations_s, figures
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
+from pulseplan.models.arrays import Floats
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.tracking.submitted import Submitted
@@ -39,6 +44,8 @@ _SPELLINGS: dict[State, tuple[str, ...]] = {
     "cancelled": ("cancelled", "canceled", "revoked", "ca"),
 }
 _STATE_OF = {spelling: state for state, spellings in _SPELLINGS.items() for spelling in spellings}
+_HEADER_LINES = 50  # the lines of a file in which sacct's header is looked for
+_EXPORT_TAG = re.compile(r"\.[0-9a-f]{6}$")  # what an export adds to each job's name
 _STATUS_COLUMNS = ("job", "id", "state", "start", "start_s", "end", "end_s", "nodes", "progress")
 
 
@@ -52,7 +59,7 @@ class Outcome(NamedTuple):
     progress: float = math.nan  # the share of the whole job that is done
     energy_j: float = math.nan
 
-    def over(self, earlier: "Outcome | None") -> "Outcome":
+    def filled_from(self, earlier: "Outcome | None") -> "Outcome":
         """Return this outcome with its gaps filled from an earlier report of the same run."""
         if earlier is None or self.state == "waiting":
             return self
@@ -80,23 +87,25 @@ def read_outcomes(
     outcomes = dict(_from_folder(campaign, submitted)) if submitted else {}
     is_complete = submitted is not None
     for source in sources:
-        table = _table(source)
+        table = _read_source(source)
         is_sacct = "job" not in table and "id" not in table and any(name in table for name in ("jobid", "jobname"))
-        found = (
-            _from_sacct(campaign, table, submitted, timezone) if is_sacct else _from_status(campaign, table, timezone)
-        )
-        outcomes |= {job: outcome.over(outcomes.get(job)) for job, outcome in found.items()}
+        if is_sacct:
+            found = _from_sacct(campaign, table, submitted, timezone)
+        else:
+            found = _from_status_table(campaign, table, timezone)
+        outcomes |= {job: outcome.filled_from(outcomes.get(job)) for job, outcome in found.items()}
         is_complete |= is_sacct
     return outcomes, is_complete
 
 
-def _table(source: TableSource) -> Table:
+def _read_source(source: TableSource) -> Table:
+    """Read a source as a table. sacct's own layouts, such as fixed columns, are recognised by their header."""
     if not isinstance(source, str | Path):
         return table_from_frame(source, "status", labels=("job", "id", "nodes"))
     if Path(source).suffix.lower() in (*PARQUET_SUFFIXES, ".xlsx", ".xls", ".ods"):
         return read_table(source)
     text = read_lenient_text(source)
-    header = find_header(text.split("\n", 50)[:50])
+    header = find_header(text.split("\n", _HEADER_LINES)[:_HEADER_LINES])
     if header and header.delimiter not in (",", ";", "\t") and {"jobid", "jobname"} & set(map(str.lower, header.names)):
         return sacct_table(text, Source(Path(source)))
     return table_from_text(
@@ -119,13 +128,17 @@ def _from_folder(campaign: Campaign, submitted: Submitted) -> Iterator[tuple[int
                 )
             continue
         time_s = entry.status_path.stat().st_mtime - campaign.start.timestamp()
-        ended = Outcome("finished" if status == "0" else "failed", end_s=time_s)
-        yield campaign.jobs.index_of[job_id], ended if status else Outcome("running", start_s=time_s)
+        job = campaign.jobs.index_of[job_id]
+        if status:
+            yield job, Outcome("finished" if status == "0" else "failed", end_s=time_s)
+        else:
+            yield job, Outcome("running", start_s=time_s)
 
 
 def _from_sacct(
     campaign: Campaign, table: Table, submitted: Submitted | None, timezone: str | None
 ) -> dict[int, Outcome]:
+    """Return the outcomes in sacct's output. Rows are matched by batch id if the export is known, and else by name."""
     key = "JobID" if submitted else "JobName"
     if not all(name in table for name in ("state", "start", key)):
         raise InputError(f"{table.source}: it needs State, Start and {key}; run {SACCT}")
@@ -133,13 +146,7 @@ def _from_sacct(
     table = table.select(jobs >= 0)
     if not len(table):
         _warn(f"{table.source}: none of its rows is a job of this plan; check sacct's --starttime")
-    refuse_incomplete_times(table, "start", "end")
-    clock = Clock(table, zone_named(timezone) if timezone else None)
-    edges = clock.events(*(Column(edge) if edge in table else None for edge in ("start", "end")))
-    starts_s, ends_s = (edge.earliest_s - campaign.start.timestamp() for edge in edges)
-    elapsed = next((name for name in ("elapsedraw", "elapsed") if name in table), None)
-    if elapsed and "end" not in table:
-        ends_s = starts_s + durations_s(table, Column(elapsed), minutes_first=True)
+    starts_s, ends_s = _sacct_times_s(campaign, table, timezone)
     energy_j = figures(table, "consumedenergyraw") if "consumedenergyraw" in table else np.zeros(len(table))
     hosts = table.text("nodelist", blank="") if "nodelist" in table else [""] * len(table)
     never_ran = np.array([cell in UNKNOWN for cell in hosts], np.bool_)
@@ -147,11 +154,23 @@ def _from_sacct(
     nodes = node_lists(table.with_text("nodelist", whole_lists), "nodelist", blank=True)
     outcomes = {}
     # Of a job with several rows, the last counts.
-    for row, (job, state) in enumerate(zip(jobs[jobs >= 0].tolist(), _states(table), strict=True)):
+    for row, (job, state) in enumerate(zip(jobs[jobs >= 0].tolist(), _read_states(table), strict=True)):
         end_s = math.nan if state == "running" else ends_s[row]
         run = Outcome(state, starts_s[row], end_s, nodes[row], energy_j=energy_j[row] or math.nan)
         outcomes[job] = Outcome(state) if state == "waiting" or never_ran[row] else run
     return outcomes
+
+
+def _sacct_times_s(campaign: Campaign, table: Table, timezone: str | None) -> tuple[Floats, Floats]:
+    """Return each row's start and end, counted from the campaign's start. Without End, Elapsed gives the end."""
+    refuse_incomplete_times(table, "start", "end")
+    clock = Clock(table, zone_named(timezone) if timezone else None)
+    edges = clock.events(*(Column(edge) if edge in table else None for edge in ("start", "end")))
+    starts_s, ends_s = (edge.earliest_s - campaign.start.timestamp() for edge in edges)
+    elapsed = next((name for name in ("elapsedraw", "elapsed") if name in table), None)
+    if elapsed and "end" not in table:
+        ends_s = starts_s + durations_s(table, Column(elapsed), minutes_first=True)
+    return starts_s, ends_s
 
 
 def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None) -> np.ndarray:
@@ -166,7 +185,8 @@ def _jobs_of_rows(campaign: Campaign, table: Table, submitted: Submitted | None)
     known = {name: job for job, name in enumerate(safe_names(list(index_of)))} | index_of
     names = table.text("jobname", blank="")
     table.refuse(np.array([name.endswith("+") for name in names], np.bool_), "jobname", "is cut off", f"run {SACCT}")
-    found = (known.get(name, known.get(re.sub(r"\.[0-9a-f]{6}$", "", name), -1)) for name in names)
+    found = (known.get(name, known.get(_EXPORT_TAG.sub("", name), -1)) for name in names)
+    # The id of a job step has a dot, as in 1234.batch.
     return np.array([-1 if "." in batch_id else job for batch_id, job in zip(ids, found, strict=True)], np.int64)
 
 
@@ -183,7 +203,8 @@ def _jobs_by_id_and_name(campaign: Campaign, table: Table, submitted: Submitted)
     return np.array([known.get(row, -1) for row in rows], np.int64)
 
 
-def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict[int, Outcome]:
+def _from_status_table(campaign: Campaign, table: Table, timezone: str | None) -> dict[int, Outcome]:
+    """Return the outcomes in a status table, which names each job by its id in the campaign."""
     column = "id" if "id" in table and "job" not in table else "job"
     index_of = campaign.jobs.index_of
     if column not in table:
@@ -192,20 +213,13 @@ def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict
     for header in table.columns:
         if header.casefold() not in _STATUS_COLUMNS:
             _warn(f"{table.source}: the column {header!r} is ignored; {suggest(header, _STATUS_COLUMNS)}")
-    progress = np.full(len(table), np.nan)
-    if "progress" in table:
-        cells = table.text("progress", blank="")
-        progress = table.with_text("progress", (cell.removesuffix("%") for cell in cells)).numbers(
-            "progress", blank=np.nan
-        )
-        progress /= [100 if cell.endswith("%") else 1 for cell in cells]
-        table.refuse((progress < 0) | (progress > 1), "progress", "is no share", "write 0.4 or 40%")
+    progress = _read_progress(table)
     starts_s, ends_s = (moments_s(table, edge, campaign.start, timezone, allow_inf=False) for edge in ("start", "end"))
     for name in {"end", "end_s"}.intersection(map(str.casefold, table.columns)):
         table.refuse(ends_s < starts_s, name, "is before the start", "correct one of the two")
     # A table of progress alone is about running jobs, but an end does not say whether a job failed.
     is_running = "state" not in table and "progress" in table and np.isnan(ends_s).all()
-    states: list[State] = ["running"] * len(table) if is_running else _states(table)
+    states: list[State] = ["running"] * len(table) if is_running else _read_states(table)
     nodes = (
         node_lists(table, "nodes", campaign.cluster.nodes.index_of, blank=True)
         if "nodes" in table
@@ -221,12 +235,27 @@ def _from_status(campaign: Campaign, table: Table, timezone: str | None) -> dict
     return outcomes
 
 
-def _states(table: Table) -> list[State]:
+def _read_progress(table: Table) -> Floats:
+    """Return each row's progress as a share, from cells like 0.4 or 40%. It is NaN where none is given."""
+    if "progress" not in table:
+        return np.full(len(table), np.nan)
+    cells = table.text("progress", blank="")
+    without_signs = table.with_text("progress", (cell.removesuffix("%") for cell in cells))
+    progress = without_signs.numbers("progress", blank=np.nan)
+    progress /= [100 if cell.endswith("%") else 1 for cell in cells]
+    table.refuse((progress < 0) | (progress > 1), "progress", "is no share", "write 0.4 or 40%")
+    return progress
+
+
+def _read_states(table: Table) -> list[State]:
+    """Return each row's state, from any of its spellings."""
     states = []
     for row, cell in enumerate(table.text("state")):
-        word = re.sub(r" by \d+$", "", cell.casefold()).replace(" ", "_")
-        cut_off = (state for name, state in _STATE_OF.items() if word.endswith("+") and name.startswith(word[:-1]))
-        if (state := _STATE_OF.get(word) or next(cut_off, None)) is None:
+        word = re.sub(r" by \d+$", "", cell.casefold()).replace(" ", "_")  # sacct writes "CANCELLED by 1000"
+        state = _STATE_OF.get(word)
+        if state is None and word.endswith("+"):  # sacct has cut it off
+            state = next((each for name, each in _STATE_OF.items() if name.startswith(word[:-1])), None)
+        if state is None:
             raise table.error(row, "state", "is no state", suggest(word, _SPELLINGS))
         states.append(state)
     return states

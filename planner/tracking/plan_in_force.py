@@ -1,4 +1,8 @@
-"""The plan that is being carried out, in the form that an audit, a replan and a watch compare with the records."""
+"""The plan that is being carried out, in the form that an audit, a replan and a watch compare with the records.
+
+It differs from the plan as it was made in two ways. Each batch job is a job of its own, and all times follow any
+`submit.sh --shift`. The *plant* is the fans and the supply air.
+"""
 
 import math
 from collections.abc import Sequence
@@ -34,12 +38,15 @@ class PlanInForce:
     fans: pd.DataFrame  # these three are a schedule's tables, and may be empty
     supply: pd.DataFrame
     transfers: pd.DataFrame
-    delays_s: list[float]  # by site
-    submitted: Submitted | None
+    delays_s: list[float]  # by site: how much later submit.sh has made its part of the plan
+    submitted: Submitted | None  # the export, if one was given
 
     @classmethod
     def of(cls, campaign: Campaign, schedule: Schedule, submitted: str | Path | None) -> "PlanInForce":
-        """Prepare a plan. Its schedule may break limits, but must finish every job, and be the `submitted` one."""
+        """Return the plan in force for a schedule, which was exported to the folder `submitted` if one is given.
+
+        The schedule may break limits. It is refused if it leaves a job unfinished, or is not the one in that folder.
+        """
         campaign, schedule = as_batch_jobs(campaign, schedule)
         export = None if submitted is None else Submitted.read(submitted, campaign, schedule)
         planned = replay(campaign, schedule)
@@ -53,7 +60,7 @@ class PlanInForce:
         if export:
             export.check_plant(campaign, planned)
             shifts_s = [export.folder_of(site).record.shift_s for site in sites]
-            advance_s = min(0.0, *shifts_s)
+            advance_s = min(0.0, *shifts_s)  # below 0 if any site brought the plan forward
             campaign = replace(campaign, start=campaign.start + timedelta(seconds=advance_s))
             delays_s = [shift_s - advance_s for shift_s in shifts_s]
             plant_until_s = [export.folder_of(site).plant_until - campaign.start.timestamp() for site in sites]
@@ -74,10 +81,11 @@ class PlanInForce:
     def next_boundary_s(self, now_s: float) -> float:
         """Return the plan's first slot boundary from `now_s` on."""
         slot_s = self.campaign.slot_s
-        return self.delay_s + max(math.ceil((now_s - self.delay_s) / slot_s - 1e-9), 0) * slot_s
+        slots_begun = max(math.ceil((now_s - self.delay_s) / slot_s - 1e-9), 0)
+        return self.delay_s + slots_begun * slot_s
 
     def set_point_c(self, site: int, time_s: float) -> float:
-        """Return the set point that a site with a free supply has just before this time."""
+        """Return the supply air's set point just before this time, in a site where the plan chooses it."""
         own = self.campaign.cluster.sites[site]
         assert own.supply_range
         time_s -= TOLERANCE
@@ -90,7 +98,10 @@ class PlanInForce:
 def _delayed_table(
     campaign: Campaign, schedule: Schedule, name: str, delays_s: Sequence[float], plant_until_s: Sequence[float]
 ) -> pd.DataFrame:
-    """Return one of the schedule's tables with each row delayed as its site is, and the plant's cut where it stops."""
+    """Return the schedule's table of fans, supply air or transfers, with each row delayed as its site is.
+
+    Rows of fans and supply air end at `plant_until_s`, the time by site after which nothing sets them.
+    """
     if name not in schedule.tables:
         return pd.DataFrame(columns=list(TABLE_COLUMNS[name]), dtype=float)
     table, cluster = schedule.tables[name], campaign.cluster

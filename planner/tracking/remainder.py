@@ -1,4 +1,9 @@
-"""What is left of a campaign, as a campaign that begins at the next slot."""
+"""Building the *remainder*: what is left of a campaign, as a new campaign that a replan can solve like any other.
+
+The remainder begins at a slot boundary, which is `begins_s` in the old campaign's time and 0 in its own. Finished jobs
+are gone from it, and running ones have only their remaining work. A job's `extras` are the attributes that levers read,
+such as a fixed start or the place of its data.
+"""
 
 import math
 from collections.abc import Collection, Mapping
@@ -23,7 +28,7 @@ from pulseplan.models.occupancy import Downtime
 from pulseplan.models.replay import Replay
 from pulseplan.models.replay.result import heat_left_k
 from pulseplan.models.replay.segments import Pulse
-from pulseplan.tracking.attempts import Attempt, attempt_of, replay_as_run
+from pulseplan.tracking.attempts import Attempt, estimate_attempt, replay_as_run
 from pulseplan.tracking.outcomes import Outcome, State
 from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.segments import TrackedSegment
@@ -47,8 +52,8 @@ class Remainder:
     begins_s: float  # in the old campaign's time, as are the attempts
     kept: list[int]  # the jobs of `campaign`, in its order
     running: dict[int, Attempt]  # with the end that its old timetable would give each
-    retried: list[int]
-    dropped: list[int]
+    retried: list[int]  # the jobs that failed, timed out or were cancelled, and run again
+    dropped: list[int]  # the jobs that will not run
     overdue: list[int]  # the jobs whose fixed start has passed. They have none in `campaign`
     transfers: pd.DataFrame  # what is left of the old plan's, in the new campaign's time
     past: Replay  # of what ran before `begins_s`
@@ -66,10 +71,10 @@ def remainder_of(
     jobs, begins_s, earlier_s = campaign.jobs, plan.next_boundary_s(now_s), earlier_work_s(campaign.jobs)
     attempts = {}
     for job, outcome in outcomes.items():
-        if attempt := attempt_of(plan, job, outcome, earlier_s[job], now_s):
+        if attempt := estimate_attempt(plan, job, outcome, earlier_s[job], now_s):
             attempts[job] = attempt
     states: list[State] = [outcomes[job].state if job in outcomes else "waiting" for job in range(len(jobs))]
-    dropped = _dropped(jobs, states, drop)
+    dropped = _jobs_left_out(jobs, states, drop)
     running = {
         job: attempt
         for job, attempt in attempts.items()
@@ -82,37 +87,23 @@ def remainder_of(
             "every job has ended, is dropped, or will end within this slot, so nothing is left to plan"
         )
 
-    scale, done_s = np.ones(len(jobs)), np.zeros(len(jobs))
-    for job in kept:
-        if job >= len(plan.segments):
-            continue
-        segment, attempt, worked_s = plan.segments[job], attempts.get(job), earlier_s[job]
-        if attempt:
-            worked_s += segment.work_s(max(attempt.start_s, 0), min(attempt.end_s, begins_s))
-        if job in running:
-            work_s = _work_to_come_s(campaign, segment, running[job], begins_s)
-            done_s[job] = max(worked_s, TOLERANCE)  # above 0, which marks it as running
-        else:
-            work_s = earlier_s[job] + segment.runtime_s
-            if states[job] == "timed_out":
-                work_s = max(work_s, _AFTER_TIMEOUT * worked_s)
-        scale[job] = work_s / segment.runtime_s
-    extras, transfers = _data_sent(campaign, plan, attempts, begins_s)
-    extras, overdue = _fixed_starts(campaign, plan, extras, running, begins_s)
-    rest = _later_jobs(jobs.with_extras(extras), scale, done_s, running, begins_s).select(kept)
+    scale, done_s = _remaining_work(campaign, plan, kept, states, attempts, running, begins_s)
+    extras, transfers = _after_transfers(campaign, plan, attempts, begins_s)
+    extras, overdue = _shifted_fixed_starts(campaign, plan, extras, running, begins_s)
+    jobs_left = _shifted_jobs(jobs.with_extras(extras), scale, done_s, running, begins_s).select(kept)
 
-    later = _later_campaign(campaign, plan, with_lever_columns(rest, campaign.cluster), running, begins_s)
+    shifted = _shifted_campaign(campaign, plan, with_lever_columns(jobs_left, campaign.cluster), running, begins_s)
     past = replay_as_run(campaign, plan, attempts, begins_s)
-    nodes = replace(later.cluster.nodes, initial_heat_k=heat_left_k(past, later).round(9))
+    nodes = replace(shifted.cluster.nodes, initial_heat_k=heat_left_k(past, shifted).round(9))
     return Remainder(
-        campaign=replace(later, cluster=replace(later.cluster, nodes=nodes)),
+        campaign=replace(shifted, cluster=replace(shifted.cluster, nodes=nodes)),
         begins_s=begins_s,
         kept=kept,
         running=running,
         retried=[job for job in kept if states[job] in ("failed", "timed_out", "cancelled")],
         dropped=sorted(dropped),
         overdue=sorted(overdue.intersection(kept)),
-        transfers=transfers[transfers["job"].isin(rest.ids)],
+        transfers=transfers[transfers["job"].isin(jobs_left.ids)],
         past=past,
     )
 
@@ -124,26 +115,59 @@ def continued(campaign: Campaign, segment: TrackedSegment, begins_s: float, *, i
     already in it. The last pulse has no end.
     """
     slot_s = campaign.slot_s
-    first = 0 if is_running else max(slot_from(segment.start_s, begins_s, slot_s), 0)
+    start_slot = 0 if is_running else max(first_slot_from(segment.start_s, begins_s, slot_s), 0)  # of the next pulse
     pulses: list[Pulse] = []
-    for pulse in segment.pulses_between(begins_s + first * slot_s + TOLERANCE, math.inf):
+    for pulse in segment.pulses_between(begins_s + start_slot * slot_s + TOLERANCE, math.inf):
         if pulse.end_s == math.inf:
-            pulses.append(pulse._replace(start_s=first * slot_s))
-        elif (end := slot_from(pulse.end_s, begins_s, slot_s)) > first:
-            if pulses or not is_running:
-                end = max(end, first + campaign.pulse_slots)
-            pulses.append(pulse._replace(start_s=first * slot_s, end_s=end * slot_s))
-            first = end
+            pulses.append(pulse._replace(start_s=start_slot * slot_s))
+        elif (end_slot := first_slot_from(pulse.end_s, begins_s, slot_s)) > start_slot:
+            is_under_way = is_running and not pulses
+            if not is_under_way:
+                end_slot = max(end_slot, start_slot + campaign.pulse_slots)
+            pulses.append(pulse._replace(start_s=start_slot * slot_s, end_s=end_slot * slot_s))
+            start_slot = end_slot
     return segment.with_pulses(pulses)
 
 
-def slot_from(time_s: float, begins_s: float, slot_s: float) -> int:
-    """Return the first slot boundary from a time on, counted from `begins_s`."""
+def first_slot_from(time_s: float, begins_s: float, slot_s: float) -> int:
+    """Return the index of the first slot that starts at or after `time_s`, where slot 0 starts at `begins_s`."""
     return math.ceil((time_s - begins_s - TOLERANCE) / slot_s)
 
 
+def _remaining_work(
+    campaign: Campaign,
+    plan: PlanInForce,
+    kept: list[int],
+    states: list[State],
+    attempts: Mapping[int, Attempt],
+    running: Mapping[int, Attempt],
+    begins_s: float,
+) -> tuple[Floats, Floats]:
+    """Return two arrays by job: the factor from its run time to its remaining work, and a running job's work so far."""
+    earlier_s = earlier_work_s(campaign.jobs)  # done before the old campaign began, if that is itself a remainder
+    scale, done_s = np.ones(len(campaign.jobs)), np.zeros(len(campaign.jobs))
+    for job in kept:
+        if job >= len(plan.segments):  # a new job has all its work to do
+            continue
+        segment, worked_s = plan.segments[job], earlier_s[job]
+        if attempt := attempts.get(job):
+            worked_s += segment.work_s(max(attempt.start_s, 0), min(attempt.end_s, begins_s))
+        if job in running:
+            work_s = _work_to_come_s(campaign, segment, running[job], begins_s)
+            done_s[job] = max(worked_s, TOLERANCE)  # above 0, which marks it as running
+        else:  # it runs from its very start
+            work_s = earlier_s[job] + segment.runtime_s
+            if states[job] == "timed_out":
+                work_s = max(work_s, _AFTER_TIMEOUT * worked_s)
+        scale[job] = work_s / segment.runtime_s
+    return scale, done_s
+
+
 def _work_to_come_s(campaign: Campaign, segment: TrackedSegment, attempt: Attempt, begins_s: float) -> float:
-    """Return a running job's work from `begins_s` on. That of a timed segment is what it does until its set end."""
+    """Return a running job's work from `begins_s` on.
+
+    A segment that checkpoints at a set time (`is_timed`) has just the work that its pulses do until then.
+    """
     if segment.is_timed:
         work_s = continued(campaign, segment, begins_s, is_running=True).work_s(0, attempt.end_s - begins_s)
     else:
@@ -151,7 +175,7 @@ def _work_to_come_s(campaign: Campaign, segment: TrackedSegment, attempt: Attemp
     return max(work_s, TOLERANCE)
 
 
-def _dropped(jobs: Jobs, states: list[State], drop: Collection[int]) -> set[int]:
+def _jobs_left_out(jobs: Jobs, states: list[State], drop: Collection[int]) -> set[int]:
     """Find the jobs to leave out: those in `drop`, the cancelled ones, and all that need them.
 
     A job that the batch system cancelled because its parent failed is kept.
@@ -170,7 +194,7 @@ def _dropped(jobs: Jobs, states: list[State], drop: Collection[int]) -> set[int]
     return dropped
 
 
-def _data_sent(
+def _after_transfers(
     campaign: Campaign, plan: PlanInForce, started: Collection[int], begins_s: float
 ) -> tuple[dict[int, Extras], pd.DataFrame]:
     """Return the jobs' attributes with the data that has been sent by `begins_s`, and the transfers that are left.
@@ -186,7 +210,8 @@ def _data_sent(
         own = extras.get(job)
         if own is None or source not in own.to_send_gb(target):
             continue
-        arrived_gb = size_gb * min(max((begins_s - start_s) / (end_s - start_s), 0), 1)
+        share_done = min(max((begins_s - start_s) / (end_s - start_s), 0), 1)
+        arrived_gb = size_gb * share_done
         if arrived_gb > TOLERANCE:
             sent_gb = list(own.sent_gb) if own.sent_to == target else [0.0] * len(own.data_gb)
             sent_gb[source] += arrived_gb
@@ -199,14 +224,14 @@ def _data_sent(
     return extras, pd.DataFrame(rows, columns=plan.transfers.columns)
 
 
-def _fixed_starts(
+def _shifted_fixed_starts(
     campaign: Campaign, plan: PlanInForce, extras: Mapping[int, Extras], running: Collection[int], begins_s: float
 ) -> tuple[dict[int, Extras], set[int]]:
     """Return the jobs' attributes with fixed starts that count from `begins_s`, and the jobs whose start has passed.
 
     Those lose their fixed start. A running job's is 0.
     """
-    later, overdue = dict(extras), set()
+    shifted, overdue = dict(extras), set()
     for job, own in extras.items():
         if own.fixed_start_s is None:
             continue
@@ -214,15 +239,18 @@ def _fixed_starts(
         fixed_s = begins_s if job in running else own.fixed_start_s + delay_s
         if fixed_s < begins_s - TOLERANCE:
             overdue.add(job)
-            later[job] = own._replace(fixed_start_s=None)
+            shifted[job] = own._replace(fixed_start_s=None)
         else:
-            later[job] = own._replace(fixed_start_s=slot_from(fixed_s, begins_s, campaign.slot_s) * campaign.slot_s)
-    return later, overdue
+            shifted[job] = own._replace(
+                fixed_start_s=first_slot_from(fixed_s, begins_s, campaign.slot_s) * campaign.slot_s
+            )
+    return shifted, overdue
 
 
-def _later_jobs(jobs: Jobs, scale: Floats, done_s: Floats, running: Collection[int], begins_s: float) -> Jobs:
+def _shifted_jobs(jobs: Jobs, scale: Floats, done_s: Floats, running: Collection[int], begins_s: float) -> Jobs:
     """Return the jobs with times counted from `begins_s`, and with run times scaled to the work that is left."""
-    release_s, others = (jobs.release_s - begins_s).clip(0), jobs.other_columns.drop(columns=DONE, errors="ignore")
+    others = jobs.other_columns.drop(columns=DONE, errors="ignore")
+    release_s = (jobs.release_s - begins_s).clip(0)
     release_s[list(running)] = 0
     return replace(
         jobs,
@@ -235,7 +263,7 @@ def _later_jobs(jobs: Jobs, scale: Floats, done_s: Floats, running: Collection[i
     )
 
 
-def _later_campaign(
+def _shifted_campaign(
     campaign: Campaign, plan: PlanInForce, jobs: Jobs, running: Mapping[int, Attempt], begins_s: float
 ) -> Campaign:
     """Return a campaign of these jobs from `begins_s` to the old horizon, or until every running job has ended."""
@@ -245,22 +273,23 @@ def _later_campaign(
             busy_until_s[node] = max(busy_until_s.get(node, begins_s), attempt.end_s)
     sites = []
     for index, old in enumerate(campaign.cluster.sites):
-        site = _later_site(old, begins_s, busy_until_s, slot_s)
-        if free := site.supply_range:
-            free = free._replace(initial_c=min(max(plan.set_point_c(index, begins_s), free.low_c), free.high_c))
-            site = replace(site, supply_range=free, supply_c=free.unplanned_c(slot_s))
+        site = _shifted_site(old, begins_s, busy_until_s, slot_s)
+        if supply_range := site.supply_range:  # the plan sets the supply air, so it goes on from where it is
+            initial_c = min(max(plan.set_point_c(index, begins_s), supply_range.low_c), supply_range.high_c)
+            supply_range = supply_range._replace(initial_c=initial_c)
+            site = replace(site, supply_range=supply_range, supply_c=supply_range.unplanned_c(slot_s))
         sites.append(site)
     end_s = max([campaign.horizon_s, *busy_until_s.values()])
     return replace(
         campaign,
         start=campaign.start + timedelta(seconds=begins_s),
-        horizon_s=max(slot_from(end_s, begins_s, slot_s), 1) * slot_s,
+        horizon_s=max(first_slot_from(end_s, begins_s, slot_s), 1) * slot_s,
         jobs=jobs,
         cluster=replace(campaign.cluster, sites=tuple(sites)),
     )
 
 
-def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slot_s: float) -> Site:
+def _shifted_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slot_s: float) -> Site:
     """Return the site with times counted from `begins_s`.
 
     A node is not down until the job that runs on it has ended, as when it is drained.
@@ -272,7 +301,7 @@ def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slo
     for window in site.downtime:
         by_start: dict[float, list[str]] = {}
         for node in window.nodes:
-            free_s = slot_from(busy_until_s.get(node, begins_s), begins_s, slot_s) * slot_s
+            free_s = first_slot_from(busy_until_s.get(node, begins_s), begins_s, slot_s) * slot_s
             by_start.setdefault(max(window.start_s - begins_s, free_s, 0), []).append(node)
         end_s = window.end_s - begins_s
         downtime += [Downtime(tuple(nodes), start_s, end_s) for start_s, nodes in by_start.items() if start_s < end_s]
@@ -281,5 +310,5 @@ def _later_site(site: Site, begins_s: float, busy_until_s: dict[str, float], slo
         for each in site.background
         if each.end_s > begins_s
     )
-    marks_s = {name: max(time_s - begins_s, 0) for name, time_s in site.forecast_from_s.items()}
-    return replace(site, downtime=tuple(downtime), background=background, forecast_from_s=marks_s, **signals)
+    forecast_from_s = {name: max(time_s - begins_s, 0) for name, time_s in site.forecast_from_s.items()}
+    return replace(site, downtime=tuple(downtime), background=background, forecast_from_s=forecast_from_s, **signals)

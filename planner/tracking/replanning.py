@@ -1,4 +1,8 @@
-"""`pulseplan.replan`: planning the rest of a campaign again, from what has happened so far."""
+"""`pulseplan.replan`: planning the rest of a campaign again, from what has happened so far.
+
+It reads each job's outcome, applies the user's updates, and builds the *remainder* (`rest`): a new campaign of the work
+that is left. That is planned close to the old plan, so that its export has few changes to submit.
+"""
 
 import math
 import warnings
@@ -39,8 +43,9 @@ from pulseplan.tracking.segments import TrackedSegment
 from pulseplan.tracking.solving import plan_remainder
 from pulseplan.tracking.submitted import Submitted
 
-MIN_GAIN, TIME_LIMIT_S = 0.02, 20.0
-BATCH = "batch"  # the folder of a replan that applies the difference
+MIN_GAIN, TIME_LIMIT_S = 0.02, 20.0  # the defaults of `min_gain` and `time_limit`
+_FARTHEST_NOW_S = 1e9  # from the campaign's start; a larger number is likely a Unix time
+BATCH = "batch"  # the subfolder of a replan that holds its export
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,9 +88,9 @@ class Replan:
             batch_jobs = batch_jobs_of(result.campaign, result.replay)
             control = stored_control(result.campaign, first.path, first.plan)
             configs = AgentConfigs(result.campaign, result.replay, batch_jobs, control)
-            terms = ExportContext(configs, first.plan["command"], self._takeover)
+            context = ExportContext(configs, first.plan["command"], self._takeover)
             batch = replace(destination, folder=out / BATCH)
-            paths = write_export(result.campaign, result.replay, batch_jobs, first.plan["scheduler"], batch, terms)
+            paths = write_export(result.campaign, result.replay, batch_jobs, first.plan["scheduler"], batch, context)
         else:
             for folder in folders_of(result.campaign, out / BATCH):
                 (folder / "submit.sh").unlink(missing_ok=True)  # it is of an earlier try
@@ -163,11 +168,11 @@ def replan(
     if not isinstance(min_gain, Real) or not 0 <= min_gain < math.inf:
         raise InputError(f"the least gain is {min_gain!r}; give a share of the mean job's value, such as {MIN_GAIN}")
     plan = PlanInForce.of(campaign, schedule, submitted)
-    now_s = _seconds(now, plan.campaign, timezone)
+    now_s = _parse_now_s(now, plan.campaign, timezone)
     for folder in plan.folders:
         if folder.record.ended_by and not folder.is_cancelled:
             raise InputError(f"{folder.path}: it was replaced by {folder.record.ended_by}; replan that plan instead")
-    outcomes = _outcomes(plan, as_list(status), now_s, timezone)
+    outcomes = _known_or_assumed_outcomes(plan, as_list(status), now_s, timezone)
     plan, outcomes, now_s = with_clock_logs(plan, outcomes, now_s)
 
     updated = plan.campaign
@@ -200,24 +205,27 @@ def _jobs_to_drop(campaign: Campaign, names: list[str]) -> set[int]:
     return {job for name in names for job in jobs_of[name]}
 
 
-def _seconds(now: datetime | str | float, campaign: Campaign, timezone: str | None) -> float:
+def _parse_now_s(now: datetime | str | float, campaign: Campaign, timezone: str | None) -> float:
+    """Return the argument `now` in seconds from the campaign's start."""
     if isinstance(now, Real):
         now_s = float(now)
     else:
         table = table_from_frame(pd.DataFrame({"now": [str(now)]}), "the time now")
         now_s = (table.timestamps("now", timezone)[0] - campaign.start).total_seconds()
-    if not abs(now_s) < 1e9:
+    if not abs(now_s) < _FARTHEST_NOW_S:
         raise InputError(f"the time now is {now!r}; give a timestamp, or seconds from the campaign's start")
     return now_s
 
 
-def _outcomes(plan: PlanInForce, sources: list[TableSource], now_s: float, timezone: str | None) -> dict[int, Outcome]:
+def _known_or_assumed_outcomes(
+    plan: PlanInForce, sources: list[TableSource], now_s: float, timezone: str | None
+) -> dict[int, Outcome]:
     """Read the jobs' outcomes. Where the records may be incomplete, a job that they lack is taken to go as planned."""
     jobs = plan.campaign.jobs
     outcomes, is_complete = read_outcomes(plan.campaign, sources, plan.submitted, timezone)
     cancelled_sites = {site for folder in plan.folders if folder.is_cancelled for site in folder.sites}
     for job, outcome in outcomes.items():
-        # cancel.sh has cancelled them all, and none for its own sake.
+        # cancel.sh stopped the whole plan, not this job in particular. So it runs again, as a failed job does.
         if plan.segments[job].planned.site in cancelled_sites and outcome.state != "finished":
             outcomes[job] = outcome._replace(state="failed")
     if is_complete:
@@ -228,7 +236,7 @@ def _outcomes(plan: PlanInForce, sources: list[TableSource], now_s: float, timez
         for job, segment in enumerate(plan.segments)
         if job not in outcomes
     }
-    for job in jobs.parents_first.tolist():
+    for job in jobs.parents_first.tolist():  # a job cannot have started before its parents have finished
         parents = (assumed.get(parent) or outcomes[parent] for parent in jobs.after[job])
         if job in assumed and any(parent.state != "finished" for parent in parents):
             assumed[job] = Outcome("waiting")

@@ -1,4 +1,8 @@
-"""A submitted segment as its agent runs it: which pulses it gets between any two times, and the work that they do."""
+"""A submitted segment as its agent runs it: which pulses it gets between any two times, and the work that they do.
+
+Audit and replan use this to work out what a job has done, and when it will end, if it started late or runs long. Times
+count from the campaign's start.
+"""
 
 import math
 from bisect import bisect_right
@@ -13,25 +17,26 @@ from pulseplan.models.replay.batch_jobs import segments_among
 from pulseplan.models.replay.segments import Pulse, Segment, segments_of
 from pulseplan.models.schedule import Schedule
 
-_ROUNDING_S = 1e-7
+_ROUNDING_S = 1e-7  # work that ends this soon after a pulse counts as ending with it
 
 
 @dataclass(frozen=True)
 class TrackedSegment:
     """A planned segment that may start and end at other times than planned.
 
-    Its pulses hold by the wall clock. The first also holds before its time. After the last, the job keeps that variant
-    at its highest planned clock. Where the agent has logged the clocks that the job really got, those count instead.
+    Its pulses are tied to the time of day, not to the job's start. A job that starts early gets the first pulse's
+    clock. One that outlasts the last pulse keeps that variant, at its highest planned clock. Where the agent has logged
+    the clocks that the job really got, those count instead.
     """
 
     planned: Segment  # delayed as the plan was at submission
     nodes: tuple[str, ...]
     node_type: NodeType
-    curve: AppCurve
+    curve: AppCurve  # its app's speed and watts on that node type, for each variant (`strategies`)
     runtime_s: float  # its work at speed 1, without changes of variant
     is_timed: bool  # whether it is told to checkpoint after its planned time
     logged_clocks: Sequence[tuple[float, float]] = ()  # the time of each change, and the clock from then on
-    logged_until_s: float = -math.inf
+    logged_until_s: float = -math.inf  # from then on the planned clocks count again
 
     @property
     def start_s(self) -> float:

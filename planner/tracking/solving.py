@@ -1,4 +1,8 @@
-"""Planning the rest of a campaign, with the old plan as the starting point."""
+"""The search of a replan: planning the rest of a campaign, with the old plan as the starting point.
+
+The *remainder* (`rest`) is the campaign of the work that is left. Failures and delays may have made it infeasible, so
+short searches repair it first. The main search then runs through the same pipeline as any plan.
+"""
 
 import math
 import warnings
@@ -24,11 +28,11 @@ from pulseplan.solvers.levers.reserving import find_reserves, with_reserves
 from pulseplan.solvers.registry import SolverSpec
 from pulseplan.solvers.runtime import first_run
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
-from pulseplan.tracking.earlier_plan import earlier_schedule, running_marks
+from pulseplan.tracking.earlier_plan import earlier_schedule, running_constraints
 from pulseplan.tracking.plan_in_force import PlanInForce
 from pulseplan.tracking.remainder import Remainder
 
-_TRIAL_SHARE = 0.25  # of the time left, for each short search that comes before the main one
+_SHORT_SEARCH_SHARE = 0.25  # of the time left, for each short search that comes before the main one
 
 
 def plan_remainder(
@@ -36,60 +40,60 @@ def plan_remainder(
 ) -> Result:
     """Plan the remainder with a search that stays near the old `plan`. The other arguments are as for `replan`.
 
-    Short searches first mend the campaign where it has become impossible. They lengthen a horizon that the jobs no
+    Short searches first repair the campaign where it has become impossible. They lengthen a horizon that the jobs no
     longer fit, and give the earliest possible start to each job that cannot keep its fixed one.
     """
     with ctrl_c_stops(stop):
         first_run.compile_now("backfill", "bound", "anneal", progress=progress)
-        trials = _Trials(plan, rest, min_gain, stop, seed, threads)
-        trials.mend()
-        campaign = trials.campaign
+        preparation = _Preparation(plan, rest, min_gain, stop, seed, threads)
+        preparation.repair()
+        campaign = preparation.campaign
         task = Task(
-            campaign=trials.marked(campaign),
-            solver=SolverSpec("replan", trials.replanner.solve, follows_rates=True),
+            campaign=preparation.with_running_jobs(campaign),
+            solver=SolverSpec("replan", preparation.replanner.solve, follows_rates=True),
             threads=threads,
             rng=np.random.default_rng(seed),
             stop=stop,
             progress=progress,
-            start_from=trials.replanner.earlier,
-            allowed_s=trials.allowed_s,
+            start_from=preparation.replanner.earlier,
+            allowed_s=preparation.allowed_s,
         )
         result = run_pipeline(task, seed, given=campaign)
-    stuck = {campaign.jobs.ids[job] for job in trials.running}.difference(result.schedule.pulses["job"])
+    stuck = {campaign.jobs.ids[job] for job in preparation.running}.difference(result.schedule.pulses["job"])
     if stuck and not result.schedule.pulses.empty:
         reason = f"job {min(stuck)} is running, and cannot go on within the limits at any clock; cancel it"
         return replace(result, explanation=reason)
     return result
 
 
-class _Trials:
-    """The short searches before the main one, which change `campaign` and `replanner` as they go."""
+class _Preparation:
+    """Prepares the main search's `campaign` and its solver, `replanner`. `repair` may replace either."""
 
     def __init__(
         self, plan: PlanInForce, rest: Remainder, min_gain: float, stop: Stop, seed: int, threads: int
     ) -> None:
         self.campaign = rest.campaign
         self.replanner = Replanner(earlier_schedule(plan, rest), min_gain)
-        self.running = running_marks(plan, rest)
-        self.allowed_s = _allowed_s(plan, rest)
+        self.running = running_constraints(plan, rest)
+        self.allowed_s = _allowed_lengths_s(plan, rest)
         self._overdue = [rest.kept.index(job) for job in rest.overdue]
         self._stop, self._seed, self._threads = stop, seed, threads
 
-    def marked(self, campaign: Campaign) -> Campaign:
+    def with_running_jobs(self, campaign: Campaign) -> Campaign:
         """Return the campaign with its running jobs marked for the solvers, which must not cut them."""
         extras = {
-            job: campaign.jobs.extras_of(job)._replace(running=mark, restart_s=math.inf)
-            for job, mark in self.running.items()
+            job: campaign.jobs.extras_of(job)._replace(running=constraints, restart_s=math.inf)
+            for job, constraints in self.running.items()
         }
         return replace(campaign, jobs=campaign.jobs.with_extras(extras))
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Make the changes without which the campaign has no valid plan."""
-        _check_modes(self.marked(self.campaign))
+        _check_modes(self.with_running_jobs(self.campaign))
         unplaced = self._unplaced_jobs()
         blocked = _blocked_fixed_starts(self.campaign, unplaced - self.running.keys())
         if blocked:
-            self.campaign = _with_fixed_starts(self.campaign, dict.fromkeys(blocked))
+            self.campaign = _with_fixed_starts(self.campaign, dict.fromkeys(blocked, None))  # free their starts
             unplaced = self._unplaced_jobs()
         if unplaced:
             self._lengthen_horizon()
@@ -100,15 +104,16 @@ class _Trials:
                 _warn(f"job {self.campaign.jobs.ids[job]!r} cannot keep its fixed start, and starts as soon as it can")
 
     def _for_search(self, campaign: Campaign) -> Campaign:
-        marked = self.marked(campaign)
-        return with_reserves(marked, find_reserves(marked, self.allowed_s).reserves)
+        """Return the campaign as the main search will see it: with its running jobs and its wall time reserves."""
+        constrained = self.with_running_jobs(campaign)
+        return with_reserves(constrained, find_reserves(constrained, self.allowed_s).reserves)
 
     def _unplaced_jobs(self) -> set[int]:
-        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_TRIAL_SHARE)
+        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_SHORT_SEARCH_SHARE)
         return self.replanner.unplaced_jobs(self._for_search(self.campaign), self._threads, rng, stage)
 
     def _lengthen_horizon(self) -> None:
-        """Give the campaign the horizon that it would get if it gave none, and warn, if that is later."""
+        """Move the horizon to the default for these jobs, with a warning, if that is later than the present one."""
         old, earlier = self.campaign, self.replanner.earlier
         horizon_s = derive_horizon_s(old.jobs, old.apps, old.cluster, old.slot_s)
         if not old.horizon_s < horizon_s <= MAX_SLOTS * old.slot_s:
@@ -129,9 +134,12 @@ class _Trials:
         release_s, deadline_s = jobs.release_s.copy(), jobs.deadline_s.copy()
         release_s[hurried] = np.maximum(release_s[hurried], list(not_before_s.values()))
         deadline_s[hurried] = 0
-        trial = replace(self.campaign, deadlines="soft", jobs=replace(jobs, release_s=release_s, deadline_s=deadline_s))
-        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_TRIAL_SHARE)
-        found = self.replanner.search(lowered_defaults(self._for_search(trial))[0], self._threads, rng, stage)
+        hurrying = replace(
+            self.campaign, deadlines="soft", jobs=replace(jobs, release_s=release_s, deadline_s=deadline_s)
+        )
+        rng, stage = np.random.default_rng(self._seed), self._stop.stage(_SHORT_SEARCH_SHARE)
+        at_default_levers = lowered_defaults(self._for_search(hurrying))[0]
+        found = self.replanner.search(at_default_levers, self._threads, rng, stage)
         if found.replay.valid:
             self.replanner = replace(self.replanner, earlier=found.schedule)
         starts_s = found.replay.jobs["start_s"].tolist()
@@ -165,7 +173,7 @@ def _with_fixed_starts(campaign: Campaign, starts_s: Mapping[int, float | None])
     return replace(campaign, jobs=with_lever_columns(campaign.jobs.with_extras(extras), campaign.cluster))
 
 
-def _allowed_s(plan: PlanInForce, rest: Remainder) -> dict[int, float]:
+def _allowed_lengths_s(plan: PlanInForce, rest: Remainder) -> dict[int, float]:
     """Return the length that each job's reserve allowed in the old campaign, by its index in the remainder.
 
     That length is still allowed, so that no job moves only for its reserve.

@@ -1,4 +1,9 @@
-"""Splitting a plan's jobs into its batch jobs, so that each segment and each part is tracked as a job of its own."""
+"""Rewriting a plan so that each of its batch jobs is a job of its own, which is how audit and replan track it.
+
+A user's job becomes several batch jobs, or *pieces*, in two ways. One that checkpoints runs as *segments*, one after
+another. A divisible one runs as *parts*, each on a share of its data at one site. A *timed* segment is told to
+checkpoint after its planned length. A job's `extras` are the attributes that levers read.
+"""
 
 import math
 from collections import Counter
@@ -35,10 +40,10 @@ def as_batch_jobs(campaign: Campaign, schedule: Schedule) -> tuple[Campaign, Sch
     batch_jobs = sorted(batch_jobs_of(campaign, planned), key=lambda batch_job: batch_job.number)
     id_of_row = {pulse.row: batch_job.id for batch_job in batch_jobs for pulse in batch_job.segment.pulses}
     pulses = schedule.pulses.iloc[list(id_of_row)].assign(job=list(id_of_row.values()))
-    transfers = _transfers(campaign, schedule, batch_jobs)
+    transfers = _renamed_transfers(campaign, schedule, batch_jobs)
     tables = {**schedule.tables, "transfers": transfers}
     renamed = Schedule.from_frame(pulses.drop(columns="segment", errors="ignore"), **tables)
-    return replace(campaign, jobs=_jobs(campaign, batch_jobs, transfers)), replace(renamed, files=schedule.files)
+    return replace(campaign, jobs=_split_jobs(campaign, batch_jobs, transfers)), replace(renamed, files=schedule.files)
 
 
 def with_all_data_sent(extras: Extras, site: int) -> Extras:
@@ -47,7 +52,7 @@ def with_all_data_sent(extras: Extras, site: int) -> Extras:
     return extras._replace(sent_to=site, sent_gb=sent_gb) if any(sent_gb) else extras
 
 
-def _transfers(campaign: Campaign, schedule: Schedule, batch_jobs: list[BatchJob]) -> pd.DataFrame:
+def _renamed_transfers(campaign: Campaign, schedule: Schedule, batch_jobs: list[BatchJob]) -> pd.DataFrame:
     """Return the schedule's transfers, each under the id of the first batch job that uses its data."""
     receivers: dict[tuple[str, str], str] = {}
     for batch_job in batch_jobs:
@@ -59,16 +64,16 @@ def _transfers(campaign: Campaign, schedule: Schedule, batch_jobs: list[BatchJob
     return table[table["job"] != ""]
 
 
-def _jobs(campaign: Campaign, batch_jobs: list[BatchJob], transfers: pd.DataFrame) -> Jobs:
+def _split_jobs(campaign: Campaign, batch_jobs: list[BatchJob], transfers: pd.DataFrame) -> Jobs:
     """Build a job for each batch job. Only those that complete the user's job have its deadline."""
     whole = campaign.jobs
-    counts = Counter(batch_job.job for batch_job in batch_jobs)
-    scale = np.ones(len(batch_jobs))
+    piece_counts = Counter(batch_job.job for batch_job in batch_jobs)
+    scale = np.ones(len(batch_jobs))  # each one's work, as a multiple of its whole job's run time
     extras = {}
     for number, batch_job in enumerate(batch_jobs):
         segment = batch_job.segment
         scale[number] = _work_s(campaign, segment) / whole.runtime_on(segment.node_type(campaign).name)[segment.job]
-        extras[number] = _extras(campaign, batch_job, transfers, is_whole=counts[batch_job.job] == 1)
+        extras[number] = _extras_of(campaign, batch_job, transfers, is_whole=piece_counts[batch_job.job] == 1)
     copies = whole.select([batch_job.job for batch_job in batch_jobs])
     jobs = replace(
         copies.with_extras(extras),
@@ -78,7 +83,7 @@ def _jobs(campaign: Campaign, batch_jobs: list[BatchJob], transfers: pd.DataFram
         runtime_by_type_s={name: own_s * scale for name, own_s in copies.runtime_by_type_s.items()},
         deadline_s=np.where([batch_job.segment.is_last for batch_job in batch_jobs], copies.deadline_s, np.inf),
         after=tuple(tuple(batch_job.needs) for batch_job in batch_jobs),
-        other_columns=_columns(copies, batch_jobs, counts),
+        other_columns=_other_columns(copies, batch_jobs, piece_counts),
     )
     if TIME_LIMIT in jobs.other_columns:
         jobs.other_columns[TIME_LIMIT] = [_time_limit_s(campaign, batch_job) for batch_job in batch_jobs]
@@ -94,17 +99,21 @@ def _work_s(campaign: Campaign, segment: Segment) -> float:
 
 
 def _time_limit_s(campaign: Campaign, batch_job: BatchJob) -> float:
-    """Scale the user's time limit to this batch job's work and width. A last segment covers the whole job's overrun."""
+    """Return the user's time limit scaled to this batch job's work and width, or NaN if none applies."""
     segment = batch_job.segment
-    if batch_job.is_timed or (allowed := allowance(campaign, batch_job.job)) is None:
+    if batch_job.is_timed:
+        return math.nan
+    limit_ratio = allowance(campaign, batch_job.job)  # the limit as a multiple of the job's run time
+    if limit_ratio is None:
         return math.nan
     if segment.number == 0 and len(batch_job.nodes) == campaign.jobs.nodes[batch_job.job]:
         return segment.share * campaign.jobs.time_limit_s.item(batch_job.job)
-    return segment.work_s(campaign) + (allowed - 1) * segment.whole_work_s(campaign)
+    # The earlier segments stop on time, so the last must have room for the whole job's overrun.
+    return segment.work_s(campaign) + (limit_ratio - 1) * segment.whole_work_s(campaign)
 
 
-def _extras(campaign: Campaign, batch_job: BatchJob, transfers: pd.DataFrame, *, is_whole: bool) -> Extras:
-    """Return a batch job's attributes. A mere piece of the user's job is not cut again, and keeps its site."""
+def _extras_of(campaign: Campaign, batch_job: BatchJob, transfers: pd.DataFrame, *, is_whole: bool) -> Extras:
+    """Return a batch job's attributes. A piece of the user's job is not cut again, and keeps its site."""
     segment, given = batch_job.segment, campaign.jobs.extras_of(batch_job.job)
     extras = given._replace(widths=_other_widths(campaign, segment), is_divisible=False)
     if given.is_divisible:
@@ -113,7 +122,8 @@ def _extras(campaign: Campaign, batch_job: BatchJob, transfers: pd.DataFrame, *,
     if segment.number > 0:
         extras = with_all_data_sent(extras._replace(fixed_start_s=None), segment.site)
     if not is_whole or batch_job.is_timed or batch_job.is_resumed:
-        extras = extras._replace(restart_s=math.inf, site=segment.site if len(campaign.cluster.sites) > 1 else None)
+        only_site = segment.site if len(campaign.cluster.sites) > 1 else None
+        extras = extras._replace(restart_s=math.inf, site=only_site)  # an endless restart rules out a further cut
     return extras
 
 
@@ -124,25 +134,28 @@ def _other_widths(campaign: Campaign, segment: Segment) -> tuple[tuple[int, floa
         return ()
     work_s = _work_s(campaign, segment)
     restart_s = min(extras.restart_s, work_s) if segment.number else 0.0
-    gains = {campaign.jobs.nodes.item(segment.job): 1.0} | dict(extras.widths)
-    times_s = {other: restart_s + (work_s - restart_s) * gains[width] / gain for other, gain in gains.items()}
-    return tuple((other, round(work_s / times_s[other], 12)) for other in sorted(gains) if other != width)
+    speedups = {campaign.jobs.nodes.item(segment.job): 1.0} | dict(extras.widths)
+    times_s = {
+        other: restart_s + (work_s - restart_s) * speedups[width] / speedup for other, speedup in speedups.items()
+    }
+    return tuple((other, round(work_s / times_s[other], 12)) for other in sorted(speedups) if other != width)
 
 
 def _data_of_part(campaign: Campaign, part: Segment, incoming: pd.DataFrame) -> tuple[float, ...]:
     """Return the gigabytes that a part of a divisible job works on, by the site where they lay at the start."""
     by_source = incoming.groupby("from_site")["size_gb"].sum()
     sizes_gb = [float(by_source.get(site.name, 0.0)) for site in campaign.cluster.sites]
+    # What was not sent to the part lay at its own site.
     sizes_gb[part.site] = part.share * sum(campaign.jobs.extras_of(part.job).data_gb) - sum(sizes_gb)
     sizes_gb = [size_gb if size_gb >= LEAST_DATA_GB else 0.0 for size_gb in sizes_gb]  # as a jobs table has them
     return tuple(sizes_gb) if any(sizes_gb) else ()
 
 
-def _columns(copies: Jobs, batch_jobs: list[BatchJob], counts: Counter[int]) -> pd.DataFrame:
+def _other_columns(copies: Jobs, batch_jobs: list[BatchJob], piece_counts: Counter[int]) -> pd.DataFrame:
     """Return the batch jobs' other columns. Pieces are marked as such, and later segments run the restart command."""
     columns, commands = copies.other_columns.astype(object), restart_commands(copies)
     for batch_job in batch_jobs:
-        segment, count = batch_job.segment, counts[batch_job.job]
+        segment, count = batch_job.segment, piece_counts[batch_job.job]
         if count == 1:
             continue
         if segment.share < 1:

@@ -1,4 +1,8 @@
-"""Reading an export that has been submitted, and checking that it is of a given plan."""
+"""Reading an export that has been submitted, and checking that it is of a given plan.
+
+Each folder of an export has plan.json, which `export` wrote, and a *record* of the batch ids, which submit.sh wrote.
+The *plant* is the fans and the supply air.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,6 +19,8 @@ from pulseplan.models.replay import Replay
 from pulseplan.models.schedule import Schedule
 from pulseplan.onsite.records import CANCELLED, PLAN, RECORD, Entry, Record
 from pulseplan.onsite.system import RefusedError, read_json
+
+_SAME_START_S = 1e-3  # two campaigns' starts that differ by no more than this are the same
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class SubmittedFolder:
 
     @property
     def plant_until(self) -> float:
-        """The Unix time until which those changes are made. After cancel.sh, or without submit.sh, they are not."""
+        """The Unix time at which those changes stopped: inf while they go on, and -inf if they never began."""
         if self.is_cancelled:
             return (self.path / RECORD).stat().st_mtime
         return math.inf if self.record.is_begun else -math.inf
@@ -58,7 +64,8 @@ class Submitted:
         folders = [_read_folder(folder, sites) for folder, sites in folders_of(campaign, path).items()]
         exported = {job["job"] for folder in folders for job in folder.plan["jobs"]}
         for folder in folders:
-            if abs(folder.plan["start"] - campaign.start.timestamp()) > 1e-3 or exported != set(campaign.jobs.ids):
+            has_other_start = abs(folder.plan["start"] - campaign.start.timestamp()) > _SAME_START_S
+            if has_other_start or exported != set(campaign.jobs.ids):
                 advice = advice_for(folder.path)
                 raise InputError(f"{path}: it was exported from another campaign or schedule; {advice}")
             check_schedule(schedule, folder.plan["jobs"], folder.path)

@@ -1,4 +1,7 @@
-"""The measured temperatures and power of jobs, from the logs of their GPUs."""
+"""The measured temperatures and power of jobs, from the logs of their GPUs. An audit compares them with the model.
+
+An *attempt* gives the nodes on which a job really ran, with its start and its end.
+"""
 
 import math
 import warnings
@@ -23,7 +26,7 @@ class Telemetry:
 
     def __init__(self, campaign: Campaign, logs: Sequence[Series], attempts: Sequence[Attempt]) -> None:
         self._campaign = campaign
-        parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
+        parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)  # by node and GPU
         for series in logs:
             if not series.is_dated:
                 raise InputError(
@@ -57,7 +60,8 @@ class Telemetry:
             logs = self._covering(node, "power", attempt)
             if not logs or len(logs) != nodes.gpus[nodes.index_of[node]]:
                 return math.nan
-            power_w += sum(np.trapezoid(each, each.index) / np.ptp(each.index) for each in logs)
+            means_w = [np.trapezoid(log, log.index) / np.ptp(log.index) for log in logs]
+            power_w += sum(means_w)
         return power_w * (attempt.end_s - attempt.start_s)
 
     def logs(self, node: str, field: str, until_s: float) -> list["pd.Series[float]"]:
@@ -72,7 +76,9 @@ class Telemetry:
             first, end = readings.index.searchsorted([attempt.start_s, attempt.end_s])
             if len(during := readings[field].iloc[first:end].dropna()) > 1:
                 steps_s = np.diff(during.index)
-                covered_s = steps_s[steps_s <= _GAP_STEPS * np.median(steps_s)].sum() + 2 * np.median(steps_s)
+                usual_step_s = np.median(steps_s)
+                # The first and the last reading may each lie one step inside the attempt.
+                covered_s = steps_s[steps_s <= _GAP_STEPS * usual_step_s].sum() + 2 * usual_step_s
                 if covered_s >= _LEAST_COVER * (attempt.end_s - attempt.start_s):
                     found.append(during)
         return found

@@ -1,9 +1,13 @@
-"""Updating a campaign with what has been learnt since it was planned: new jobs, new signals and nodes that are down."""
+"""Updating a campaign with what has been learnt since it was planned: new jobs, new signals and nodes that are down.
+
+Replan and watch apply these updates before they work out what is left to plan.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +34,7 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
 
     An old job that has become several batch jobs may be named by its own id, or by theirs.
     """
-    table, old = _table(source, "new_jobs", JOB_COLUMNS, JOB_LABELS), campaign.jobs
+    table, old = _read_source(source, "new_jobs", JOB_COLUMNS, JOB_LABELS), campaign.jobs
     old_jobs = jobs_by_name(old)
     is_taken = np.isin(table.text("id"), list(old_jobs))
     table.refuse(is_taken, "id", "is already in the campaign", "give the new job another id")
@@ -60,8 +64,8 @@ def jobs_by_name(jobs: Jobs) -> dict[str, list[int]]:
 def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSource], timezone: str | None) -> Campaign:
     """Return the campaign with new signals, from one table or from a table for each named site.
 
-    New values replace the old for as long as their table lasts. A single row holds for ever. Rows that
-    are marked as having no figures replace none.
+    New values replace the old for as long as their table lasts, and a single row holds for ever. Rows that are marked
+    as having no figures replace nothing.
     """
     sites = {site.name: site for site in campaign.cluster.sites}
     if not isinstance(given, Mapping) and len(sites) > 1:
@@ -70,21 +74,27 @@ def with_signals(campaign: Campaign, given: TableSource | Mapping[str, TableSour
     for name, source in sources.items():
         if name not in sites:
             raise InputError(f"signals: {name!r} is not a site; {suggest(str(name), sites)}")
-        table, site = _table(source, f"signals of {name}", SIGNAL_COLUMNS, ()), sites[name]
-        marks_s, changes = dict(site.forecast_from_s), dict[str, Any]()
-        for key, new in read_signals(table, campaign.start, timezone, from_start=False).items():
-            if key == "supply_c" and site.supply_range:
-                raise InputError(f"{table.source}: the plan sets the supply of {name}; take out the column supply_c")
-            old, end_s = getattr(site, key), _end_s(new)
-            changes[key] = _spliced(old, new, end_s, f"{table.source}: {key}")
-            if old and key in RATES:
-                changes[key] = _with_best_figures(changes[key], old, new, end_s)
-            if new.times_s[0] <= marks_s.get(key, -math.inf) < end_s:
-                marks_s[key] = end_s
-        marks_s |= forecasts_from_s(table, campaign.start, timezone)
-        forecast_from_s = {key: time_s for key, time_s in marks_s.items() if time_s < math.inf}
-        sites[name] = replace(site, forecast_from_s=forecast_from_s, **changes)
+        table = _read_source(source, f"signals of {name}", SIGNAL_COLUMNS, ())
+        sites[name] = _site_with_signals(sites[name], table, campaign.start, timezone)
     return with_sites(campaign, list(sites.values()))
+
+
+def _site_with_signals(site: Site, table: Table, start: datetime, timezone: str | None) -> Site:
+    """Return the site with a table's signals spliced into its own. `start` is the campaign's."""
+    signals: dict[str, Any] = {}
+    forecast_from_s = dict(site.forecast_from_s)  # by signal: the time from which its figures are only a forecast
+    for key, new in read_signals(table, start, timezone, from_start=False).items():
+        if key == "supply_c" and site.supply_range:
+            raise InputError(f"{table.source}: the plan sets the supply of {site.name}; take out the column supply_c")
+        old, end_s = getattr(site, key), _covered_until_s(new)
+        signals[key] = _spliced(old, new, end_s, f"{table.source}: {key}")
+        if old and key in RATES:
+            signals[key] = _with_gaps_filled(signals[key], old, new, end_s)
+        if new.times_s[0] <= forecast_from_s.get(key, -math.inf) < end_s:  # the new figures replace its beginning
+            forecast_from_s[key] = end_s
+    forecast_from_s |= forecasts_from_s(table, start, timezone)
+    forecast_from_s = {key: time_s for key, time_s in forecast_from_s.items() if time_s < math.inf}
+    return replace(site, forecast_from_s=forecast_from_s, **signals)
 
 
 def with_nodes_down(campaign: Campaign, hosts: str, from_s: float) -> Campaign:
@@ -105,29 +115,32 @@ def with_sites(campaign: Campaign, sites: Sequence[Site]) -> Campaign:
     return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites)))
 
 
-def _table(source: TableSource, name: str, columns: Sequence[str], labels: Sequence[str]) -> Table:
+def _read_source(source: TableSource, name: str, columns: Sequence[str], labels: Sequence[str]) -> Table:
     if isinstance(source, str | Path):
         return read_table(source, expected=columns, labels=labels)
     return table_from_frame(source, name, labels=labels)
 
 
-def _end_s(new: Signal) -> float:
-    """Return the time until which a new signal replaces the old one."""
+def _covered_until_s(new: Signal) -> float:
+    """Return the time until which a new signal replaces the old one. Its last row lasts as long as the one before."""
     if new.held:
         return float(new.held.times_s[-1])
     return float(2 * new.times_s[-1] - new.times_s[-2]) if len(new.times_s) > 1 else math.inf
 
 
-def _with_best_figures(spliced: Signal, old: Signal, new: Signal, end_s: float) -> Signal:
+def _with_gaps_filled(spliced: Signal, old: Signal, new: Signal, end_s: float) -> Signal:
     """Return a spliced rate with the old figures where the new signal has none, and held where neither has any."""
-    old_held, new_held = held_steps(old), new.held or Signal(new.times_s[:1], np.zeros(1))
+    # These two are 1 where their rate has no data, and 0 elsewhere.
+    old_held = held_steps(old)
+    new_held = new.held or Signal(new.times_s[:1], np.zeros(1))
     times_s = np.unique(np.concatenate([spliced.times_s, old.times_s, old_held.times_s]))
     is_new = (times_s >= new.times_s[0]) & (times_s < end_s) & (new_held.given_at(times_s) == 0)
     old_times_s = times_s.clip(old.times_s[0])
     is_held = ~is_new & (old_held.given_at(old_times_s) > 0)
     values = np.where(is_new, new.given_at(times_s), old.given_at(old_times_s))
+    # For each time, the index of the latest one that has a figure.
     last_known = np.maximum.accumulate(np.where(is_held, 0, np.arange(len(times_s))))
-    is_row = ~is_new | np.isin(times_s, new.times_s)
+    is_row = ~is_new | np.isin(times_s, new.times_s)  # where the new figures count, only their own times stay
     return Signal(times_s[is_row], values[last_known][is_row], held=Signal(times_s, is_held.astype(np.float64)))
 
 
@@ -140,4 +153,5 @@ def _spliced(old: Signal | None, new: Signal, end_s: float, what: str) -> Signal
     before = old.times_s < new.times_s[0]
     after_s = np.append(end_s, old.times_s[old.times_s > end_s]) if end_s < math.inf else np.zeros(0)
     times_s = np.concatenate([old.times_s[before], new.times_s, after_s])
-    return Signal(times_s, np.concatenate([old.values[before], new.values, old.given_at(after_s.clip(old.times_s[0]))]))
+    values_after = old.given_at(after_s.clip(old.times_s[0]))
+    return Signal(times_s, np.concatenate([old.values[before], new.values, values_after]))

@@ -15,7 +15,7 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.signal import Signal
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 from pulseplan.reports.wording import duration
-from pulseplan.tracking.attempts import attempt_of
+from pulseplan.tracking.attempts import estimate_attempt
 from pulseplan.tracking.outcomes import Outcome
 from pulseplan.tracking.plan_in_force import PlanInForce
 
@@ -35,7 +35,7 @@ def of_jobs(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, mo
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PulseplanWarning)  # a replan says what it assumes
-                attempt = attempt_of(plan, job, outcome, earlier_s[job], now_s)
+                attempt = estimate_attempt(plan, job, outcome, earlier_s[job], now_s)
             off_s = attempt.end_s - segment.finish_s if attempt else 0.0
             if abs(off_s) > most_s:
                 verb = "ended" if outcome.state == "finished" else "will end about"
