@@ -1,4 +1,9 @@
-"""What an export holds for its agents: each job's controller configuration, the shared series, and the code."""
+"""What an export holds for its agents: each job's controller configuration, the shared series, and the code.
+
+The configuration is the one that the simulator uses. It is a set of tables for all jobs, in which each job has a range
+of rows. Here each job's rows are cut out for its own timetable. The *series* are what a site's jobs share: power
+budgets, the tariff and supply temperatures.
+"""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -64,20 +69,20 @@ class AgentConfigs:
         self._fans = fan_levels(campaign, replay.schedule) if "fans" in replay.schedule.tables else None
 
     def job(self, batch_job: BatchJob) -> Record:
-        """Return the run's record in the jobs table of the configuration."""
+        """Return the batch job's record in the jobs table of the configuration."""
         return self._setup.config.jobs[self._position[batch_job.number]]
 
     def overrun_mhz(self, batch_job: BatchJob) -> float:
-        """Return the clock at which the run goes on if it outlasts its last pulse."""
+        """Return the clock at which the batch job goes on if it outlasts its last pulse."""
         return float(self._setup.config.points[self.job(batch_job).overrun_point].clock_mhz)
 
     def top_speed(self, batch_job: BatchJob) -> float:
-        """Return the highest speed that the run's controller can choose."""
+        """Return the highest speed that the batch job's controller can choose."""
         job = self.job(batch_job)
         return float(self._setup.config.points["speed"][job.first_point : job.end_point].max())
 
     def of_controller(self, batch_job: BatchJob) -> dict[str, Any] | None:
-        """Return the `controller` part of the run's timetable.
+        """Return the `controller` part of the batch job's timetable.
 
         It is None if the job only follows its pulses, or has neither GPUs nor a limit to share.
         """
@@ -113,31 +118,31 @@ class AgentConfigs:
         config = self._setup.config
         jobs = config.jobs[position : position + 1].copy()
         job, tables = jobs[0], {"jobs": jobs}
-        job.overrun_point -= job.first_point
+        job.overrun_point -= job.first_point  # indices of operating points now count from the job's first
         for word, name in _OWN_TABLES.items():
             tables[name] = getattr(config, name)[job[f"first_{word}"] : job[f"end_{word}"]].copy()
         tables["pulses"]["point"] -= job.first_point
         for word, name in _OWN_TABLES.items():
             job[f"first_{word}"], job[f"end_{word}"] = 0, len(tables[name])
-        earlier_falls = self._falls_of(job.site).start
-        job.first_fall, job.end_fall = job.first_fall - earlier_falls, job.end_fall - earlier_falls
+        earlier_drops = self._drops_of(job.site).start
+        job.first_fall, job.end_fall = job.first_fall - earlier_drops, job.end_fall - earlier_drops
         job.site = job.weight_row = 0
-        return {name: _columns(table) for name, table in tables.items()}
+        return {name: _by_column(table) for name, table in tables.items()}
 
     def _series(self, site: int) -> dict[str, Any]:
         """Return what all of a site's controllers share: tuning, fans, limits, tariff and supply temperatures."""
         config: ControlConfig = self._setup.config
         limits = self._setup.limits[site]
-        tables = {"tuning": config.tuning, "fans": config.fans, "falls": config.falls[self._falls_of(site)]}
+        tables = {"tuning": config.tuning, "fans": config.fans, "falls": config.falls[self._drops_of(site)]}
         return {
-            "tables": {name: _columns(table) for name, table in tables.items()},
+            "tables": {name: _by_column(table) for name, table in tables.items()},
             "limits": limits.names,
             "budgets_w": limits.budgets_w.tolist(),
             "tariff_before": config.tariff_before[site].tolist(),
             "supply_c": config.supply_c[site].tolist(),
         }
 
-    def _falls_of(self, site: int) -> slice:
+    def _drops_of(self, site: int) -> slice:
         """Return the site's rows in `falls`, the table of times at which a shared limit drops."""
         first, end = self._setup.first_drops[site : site + 2]
         return slice(first, end)
@@ -153,5 +158,5 @@ class AgentConfigs:
         return fans
 
 
-def _columns(table: Array) -> dict[str, list[Any]]:
+def _by_column(table: Array) -> dict[str, list[Any]]:
     return {field: table[field].tolist() for field in table.dtype.names}

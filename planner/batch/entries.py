@@ -1,4 +1,8 @@
-"""One batch job of an export: its payload (the user's command or script), its resource request and its launch."""
+"""Building one batch job of an export: its entry in plan.json, its payload, and how its script launches that.
+
+The *payload* is the user's own command or script. `cells` is the job's row of the jobs table, by column. A *timed*
+batch job is a segment that is told to checkpoint and stop after its planned length.
+"""
 
 import hashlib
 import json
@@ -23,12 +27,14 @@ from pulseplan.models.limits import TOLERANCE
 from pulseplan.models.modes import node_share
 from pulseplan.models.replay.batch_jobs import BatchJob
 from pulseplan.models.replay.segments import Pulse
-from pulseplan.onsite.clocks import check_commands, filled
+from pulseplan.onsite.clocks import check_commands, command_words
 from pulseplan.onsite.system import RefusedError
 
 _PLAIN_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")  # columns that need no prefix
-_LEAD_S = 60.0  # by default, how long before its wall time ends a segment is told to checkpoint, at the latest
-_MOST_LEAD = 0.1  # the largest share of the wall time that this default may take
+_CHECKPOINT_LEAD_S = (
+    60.0  # by default, how long before its wall time ends a segment is told to checkpoint, at the latest
+)
+_MOST_LEAD_SHARE = 0.1  # the largest share of the wall time that this default may take
 # Part of each request, so that a replan submits again any waiting job whose agent could not read the new timetable.
 _AGENT_VERSION = 2
 
@@ -66,20 +72,18 @@ class Exported(NamedTuple):
 
 
 def _payload(campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], default: str | None) -> str:
-    """Return the script that does the run's work: the job's own, or one around its command or restart command."""
-    command, script, job_id = (
-        str(cells.get("command", "")),
-        str(cells.get("script", "")),
-        campaign.jobs.ids[batch_job.job],
-    )
+    """Return the script that does the batch job's work: the job's own, or one around its command or restart command."""
+    job_id = campaign.jobs.ids[batch_job.job]
+    command, script = str(cells.get("command", "")), str(cells.get("script", ""))
     if command and script:
         raise InputError(f"job {job_id!r} has both a command and a script; keep one")
     if not (command or script or default):
         raise InputError(
             f"job {job_id!r} has nothing to run; give the jobs table a column command or script, or use --command"
         )
-    if batch_job.segment.number:
-        command, script = next((str(cell) for name, cell in cells.items() if fold(name) == "restart_command"), ""), ""
+    if batch_job.segment.number:  # a later segment resumes from a checkpoint
+        command = next((str(cell) for name, cell in cells.items() if fold(name) == "restart_command"), "")
+        script = ""
         if not command:
             raise InputError(f"job {job_id!r} runs in several segments; give it a restart_command in the jobs table")
     text = (read_text(campaign.folder / script) if script else command or default or "").replace("\r\n", "\n")
@@ -88,30 +92,32 @@ def _payload(campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], 
     return text if script and text.startswith("#!") else f"#!/bin/bash\n{text}\n"
 
 
-def exported(
+def export_job(
     campaign: Campaign,
     batch_job: BatchJob,
     ids: Mapping[int, str],
     cells: Mapping[Any, Any],
     shape: Shape,
     scheduler: str,
-    terms: ExportContext,
+    context: ExportContext,
 ) -> Exported:
-    """Build a run's entry in plan.json, with its payload.
+    """Build a batch job's entry in plan.json, with its payload.
 
     `ids` has the ids of the batch jobs in the same folder, by number. `cells` is the job's row of the jobs table.
     """
-    payload = _payload(campaign, batch_job, cells, terms.command)
+    payload = _payload(campaign, batch_job, cells, context.command)
     site = _checked_site(campaign, batch_job)
-    job = terms.configs.job(batch_job)
-    request, share = _request(campaign, batch_job, cells, shape, scheduler), _node_share(campaign, batch_job)
+    job = context.configs.job(batch_job)
+    request, share = _script_request(campaign, batch_job, cells, shape, scheduler), _node_share(campaign, batch_job)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, batch_job, share), f"job {batch_job.id!r}")
-    controller = terms.configs.of_controller(batch_job)
-    pulses = [*(terms.takeover.pulses.get(batch_job.id, ()) if terms.takeover else ()), *batch_job.segment.pulses]
-    # Submitted folders hold a digest of this, so its form must not change.
+    controller = context.configs.of_controller(batch_job)
+    earlier_pulses = context.takeover.pulses.get(batch_job.id, ()) if context.takeover else ()
+    pulses = [*earlier_pulses, *batch_job.segment.pulses]
     checkpoint_after_s = round(batch_job.segment.length_s) if batch_job.is_timed else False
+    # A replan submits a waiting job again if the digest of this list differs from the submitted one. Folders hold such
+    # digests, so its form must not change.
     identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
     if not _sets_clocks(campaign, batch_job):
         identity += _fixed_at_launch(campaign, batch_job, scheduler)
@@ -123,17 +129,17 @@ def exported(
         "has_gpus": _gpus(campaign, batch_job) > 0,
         "begin_s": float(job.launch_s),
         "walltime_s": int(job.walltime_s),
-        "wait_s": float(job.wait_s),
-        "least_walltime_s": _least_walltime_s(campaign, batch_job, terms.configs, can_hurry=controller is not None),
-        "after_any": [ids[other] for other in batch_job.follows],
-        "after_ok": [ids[other] for other in batch_job.needs if other in ids],
+        "wait_s": float(job.wait_s),  # the part of the wall time in which it may wait to be admitted
+        "least_walltime_s": _least_walltime_s(campaign, batch_job, context.configs, can_hurry=controller is not None),
+        "after_any": [ids[other] for other in batch_job.follows],  # those before it on its GPUs or cores
+        "after_ok": [ids[other] for other in batch_job.needs if other in ids],  # those that must succeed
         "dependency": "" if batch_job.is_resumed else request.dependency,
         "options": arguments.words,
         "request": digest(identity),
-        "is_retry": terms.takeover is not None and batch_job.id in terms.takeover.retries,
+        "is_retry": context.takeover is not None and batch_job.id in context.takeover.retries,
         "clock_commands": {"set_clock": site.batch.set_clock, "reset_clock": site.batch.reset_clock},
         "pulses": [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in pulses],
-        "overrun_mhz": terms.configs.overrun_mhz(batch_job),
+        "overrun_mhz": context.configs.overrun_mhz(batch_job),
         "min_pulse_s": campaign.min_pulse_s if campaign.min_pulse_s < math.inf else 0.0,
     }
     if batch_job.segment.curve(campaign).variants:
@@ -149,7 +155,7 @@ def _sets_clocks(campaign: Campaign, batch_job: BatchJob) -> bool:
 
 
 def _fixed_at_launch(campaign: Campaign, batch_job: BatchJob, scheduler: str) -> list[object]:
-    """List what a job without such an agent is told only by its script, so that a change needs a new submission."""
+    """List the settings of a job whose clocks no agent sets, which only a new submission can change."""
     pulses = batch_job.segment.pulses
     fixed: list[object] = []
     if batch_job.segment.curve(campaign).variants:
@@ -160,17 +166,18 @@ def _fixed_at_launch(campaign: Campaign, batch_job: BatchJob, scheduler: str) ->
 
 
 def _checked_site(campaign: Campaign, batch_job: BatchJob) -> Site:
+    """Return the batch job's site, after checking the commands that its agents will run."""
     site = campaign.cluster.sites[batch_job.segment.site]
     try:
         check_commands(site.batch.set_clock, site.batch.reset_clock)
         for command in filter(None, (site.batch.read_temperature, site.batch.read_probes, site.batch.set_fan)):
-            filled(command)
+            command_words(command)
     except RefusedError as error:
         raise InputError(f"key sites.{site.name}.batch: {error}") from None
     return site
 
 
-def _request(
+def _script_request(
     campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], shape: Shape, scheduler: str
 ) -> Request:
     """Read what the directives in the job's own script ask of this batch system."""
@@ -197,7 +204,7 @@ def _own_options(cells: Mapping[Any, Any], program: str) -> dict[str, Value]:
 
 
 def _node_share(campaign: Campaign, batch_job: BatchJob) -> float:
-    """Return the share of each of its nodes that the run takes."""
+    """Return the share of each of its nodes that the batch job takes."""
     node_type, cores = batch_job.segment.node_type(campaign), campaign.jobs.cores.item(batch_job.job)
     share = node_share(node_type, _gpus(campaign, batch_job), 0 if node_type.gpus else cores)
     if node_type.gpus and node_type.cores and not campaign.jobs.gpus_per_node.all():
@@ -206,7 +213,7 @@ def _node_share(campaign: Campaign, batch_job: BatchJob) -> float:
 
 
 def _placement(campaign: Campaign, batch_job: BatchJob, share: float) -> Placement:
-    gpus, clock_mhz = _gpus(campaign, batch_job), batch_job.pulses[0][2]
+    gpus, clock_mhz = _gpus(campaign, batch_job), batch_job.segment.pulses[0].clock_mhz
     return Placement(
         nodes=batch_job.nodes,
         gpus_per_node=gpus,
@@ -218,15 +225,15 @@ def _placement(campaign: Campaign, batch_job: BatchJob, share: float) -> Placeme
 
 
 def _least_walltime_s(campaign: Campaign, batch_job: BatchJob, configs: AgentConfigs, *, can_hurry: bool) -> float:
-    """Return the least to which a partition's limit may cut the wall time, without the plan being what kills the job.
+    """Return the shortest wall time to which submit.sh may cut the job, if its partition's limit is lower.
 
-    `can_hurry` says that a controller may run the job faster than planned.
+    With less, the job could be killed because the plan slows it down. `can_hurry` says that a controller may run the
+    job faster than planned.
     """
     job = configs.job(batch_job)
     if batch_job.is_timed:
-        return min(
-            batch_job.segment.length_s + _checkpoint_lead_s(campaign, batch_job, job.walltime_s), float(job.walltime_s)
-        )
+        lead_s = _checkpoint_lead_s(campaign, batch_job, job.walltime_s)
+        return min(batch_job.segment.length_s + lead_s, float(job.walltime_s))
     top_speed = max(own.speed.max() for own in batch_job.segment.curve(campaign).strategies.values())
     speed = configs.top_speed(batch_job) if can_hurry else job.work_s / batch_job.segment.length_s
     if speed >= top_speed - TOLERANCE:  # it can run as fast as it would have without the plan
@@ -235,46 +242,45 @@ def _least_walltime_s(campaign: Campaign, batch_job: BatchJob, configs: AgentCon
 
 
 def _checkpoint_lead_s(campaign: Campaign, batch_job: BatchJob, walltime_s: float) -> float:
-    return campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_lead_s or min(
-        _LEAD_S, _MOST_LEAD * walltime_s
-    )
+    """Return how long before its wall time ends a segment must be told to checkpoint, at the latest."""
+    site_lead_s = campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_lead_s
+    return site_lead_s or min(_CHECKPOINT_LEAD_S, _MOST_LEAD_SHARE * walltime_s)
+
+
+def _checkpoint_signal(campaign: Campaign, batch_job: BatchJob, entry: Mapping[str, Any]) -> tuple[str, float]:
+    """Return the signal that tells a timed segment to checkpoint, and the seconds after which it is sent."""
+    running_s = entry["walltime_s"] - entry["wait_s"]
+    after_s = min(batch_job.segment.length_s, running_s - _checkpoint_lead_s(campaign, batch_job, running_s))
+    if after_s <= 0:
+        raise InputError(f"job {batch_job.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s")
+    return campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_signal or "USR1", after_s
 
 
 def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
     """Work out how the job's batch script starts its payload."""
     entry, gpus, variables = job.entry, _gpus(campaign, batch_job), {}
+    first_clock_mhz = batch_job.segment.pulses[0].clock_mhz
     sets_clocks = _sets_clocks(campaign, batch_job)
     has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
     has_cpu_clock = not batch_job.segment.node_type(campaign).gpus
     if has_cpu_clock or (gpus and not sets_clocks):
-        variables["PULSEPLAN_CLOCK_MHZ"] = f"{batch_job.pulses[0][2]:g}"
+        variables["PULSEPLAN_CLOCK_MHZ"] = f"{first_clock_mhz:g}"
     if not campaign.is_plain or batch_job.is_timed or batch_job.is_resumed:
-        variables["PULSEPLAN_NODES"], variables["PULSEPLAN_SEGMENT"] = (
-            str(len(batch_job.nodes)),
-            str(batch_job.segments_before + 1),
-        )
+        variables["PULSEPLAN_NODES"] = str(len(batch_job.nodes))
+        variables["PULSEPLAN_SEGMENT"] = str(batch_job.segments_before + 1)
         variables["PULSEPLAN_SHARE"] = repr(batch_job.share)
-    checkpoint = None
-    if batch_job.is_timed:
-        running_s = entry["walltime_s"] - entry["wait_s"]
-        after_s = min(batch_job.segment.length_s, running_s - _checkpoint_lead_s(campaign, batch_job, running_s))
-        if after_s <= 0:
-            raise InputError(
-                f"job {batch_job.id!r} has a wall time of no more than checkpoint_lead_s; raise --margin-s"
-            )
-        checkpoint = campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_signal or "USR1", after_s
     return Launch(
         name=entry["name"],
         script_name=job.script_name,
         variables=variables,
         nodes=len(batch_job.nodes),
         has_agent=has_agent,
-        gpu_freq=gpu_freq(batch_job.pulses[0][2]) if gpus and not sets_clocks else None,
+        gpu_freq=gpu_freq(first_clock_mhz) if gpus and not sets_clocks else None,
         has_cpu_clock=has_cpu_clock,
         has_variants="variants" in entry,
         whole=digest(batch_job.whole_id),
         resumes=batch_job.is_resumed,
-        checkpoint=checkpoint,
+        checkpoint=_checkpoint_signal(campaign, batch_job, entry) if batch_job.is_timed else None,
     )
 
 

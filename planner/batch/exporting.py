@@ -81,5 +81,5 @@ def export(
     destination = Destination(Path(out), "export", paths_among(campaign.files, schedule.files, weights), overwrite)
     if is_flat:
         return write_tables(campaign, replayed, batch_jobs, to, destination, options)
-    terms = ExportContext(AgentConfigs(campaign, replayed, batch_jobs, Control(options, policy)), command)
-    return write_export(campaign, replayed, batch_jobs, to, destination, terms)
+    context = ExportContext(AgentConfigs(campaign, replayed, batch_jobs, Control(options, policy)), command)
+    return write_export(campaign, replayed, batch_jobs, to, destination, context)

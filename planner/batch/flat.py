@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pulseplan.batch.plant import instants
+from pulseplan.batch.plant import as_timestamps
 from pulseplan.data.outputs import Destination
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
@@ -38,7 +38,7 @@ def write_tables(
     paths = [out, out.with_suffix(f".pulses{suffix}")] if is_file else [out / f"jobs{suffix}", out / f"pulses{suffix}"]
     beside = {name: table_path(paths[1], name) for name in TABLE_COLUMNS}
     with replace(destination, folder=paths[0].parent).replacing(path.name for path in (*paths, *beside.values())):
-        write_table(_jobs(campaign, replay, batch_jobs, options), paths[0])
+        write_table(_jobs_table(campaign, replay, batch_jobs, options), paths[0])
         write_table(replay.pulses, paths[1])
         for name, path in beside.items():
             if name in replay.schedule.tables:
@@ -49,28 +49,24 @@ def write_tables(
     return paths
 
 
-def _jobs(campaign: Campaign, replay: Replay, batch_jobs: list[BatchJob], options: ControlOptions) -> pd.DataFrame:
+def _jobs_table(
+    campaign: Campaign, replay: Replay, batch_jobs: list[BatchJob], options: ControlOptions
+) -> pd.DataFrame:
     """Build the table of batch jobs. A job that takes several rows has its energy, cost and carbon in the first."""
     jobs, batch_jobs = campaign.jobs, sorted(batch_jobs, key=lambda batch_job: batch_job.number)
     rows = [batch_job.job for batch_job in batch_jobs]
     table = replay.jobs.dropna(axis="columns", how="all").iloc[rows].reset_index(drop=True)
     table = table.assign(**{name: table[name].mask(table["job"].duplicated()) for name in MEASURES if name in table})
-    table["start_s"], table["finish_s"] = (
-        [batch_job.segment.start_s for batch_job in batch_jobs],
-        [batch_job.segment.finish_s for batch_job in batch_jobs],
-    )
+    table["start_s"] = [batch_job.segment.start_s for batch_job in batch_jobs]
+    table["finish_s"] = [batch_job.segment.finish_s for batch_job in batch_jobs]
     table.insert(1, "app", [jobs.app[job] for job in rows])
     table.insert(2, "nodes", [hostlist.fold(batch_job.nodes) for batch_job in batch_jobs])
     table.insert(3, "gpus_per_node", jobs.gpus_per_node[rows])
     for position, edge in enumerate(("start", "finish"), start=4):
-        table.insert(position, edge, instants(campaign, table[f"{edge}_s"]))
+        table.insert(position, edge, as_timestamps(campaign, table[f"{edge}_s"]))
     table["walltime_s"] = [batch_job.walltime_s(campaign, options.margin, options.margin_s) for batch_job in batch_jobs]
     table["pulses"] = [len(batch_job.pulses) for batch_job in batch_jobs]
-    table["mean_clock_mhz"] = [
-        sum(mhz * (min(end_s, batch_job.segment.finish_s) - start_s) for start_s, end_s, mhz in batch_job.pulses)
-        / (batch_job.segment.finish_s - batch_job.segment.start_s)
-        for batch_job in batch_jobs
-    ]
+    table["mean_clock_mhz"] = [_mean_clock_mhz(batch_job) for batch_job in batch_jobs]
     peaks_c = replay.pulses["peak_temperature_c"].tolist()
     table["peak_temperature_c"] = [
         max(peaks_c[pulse.row] for pulse in batch_job.segment.pulses) for batch_job in batch_jobs
@@ -78,9 +74,14 @@ def _jobs(campaign: Campaign, replay: Replay, batch_jobs: list[BatchJob], option
     table["after"] = [" ".join(jobs.ids[parent] for parent in jobs.after[job]) for job in rows]
     if not campaign.is_plain:
         table["site"] = [campaign.cluster.sites[batch_job.segment.site].name for batch_job in batch_jobs]
-        table["segment"], table["share"] = (
-            [batch_job.segment.number + 1 for batch_job in batch_jobs],
-            [batch_job.segment.share for batch_job in batch_jobs],
-        )
+        table["segment"] = [batch_job.segment.number + 1 for batch_job in batch_jobs]
+        table["share"] = [batch_job.segment.share for batch_job in batch_jobs]
     others = jobs.other_columns.rename(columns=lambda name: f"{name} (given)" if name.casefold() in table else name)
     return pd.concat([table, others.iloc[rows].reset_index(drop=True)], axis="columns")
+
+
+def _mean_clock_mhz(batch_job: BatchJob) -> float:
+    """Return the mean clock from a batch job's start to its finish, which may come before its last pulse ends."""
+    finish_s = batch_job.segment.finish_s
+    integral = sum(clock_mhz * (min(end_s, finish_s) - start_s) for start_s, end_s, clock_mhz in batch_job.pulses)
+    return integral / (finish_s - batch_job.segment.start_s)

@@ -1,18 +1,24 @@
-"""Writing the folder that a user submits to Slurm or PBS."""
+"""Writing the folder that a user submits to Slurm or PBS.
+
+It holds plan.json with an entry for each batch job, the scripts that submit and cancel the plan, each job's script and
+timetable, and a copy of the agent. A job's *payload* is the user's own command or script. The *plant* is the fans and
+the supply air. A replan's export has a `takeover`, which names the submitted folder that it replaces.
+"""
 
 import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pulseplan import onsite
 from pulseplan.batch import scripts
-from pulseplan.batch.entries import ExportContext, Exported, digest, exported, launch_of
-from pulseplan.batch.plant import settings_of, settings_table
+from pulseplan.batch.entries import ExportContext, Exported, Takeover, digest, export_job, launch_of
+from pulseplan.batch.plant import plant_changes_of, plant_table
 from pulseplan.batch.replacing import JOB_FOLDERS, check_replaceable, record_export
 from pulseplan.batch.source import write_source
 from pulseplan.data.outputs import Destination
@@ -29,6 +35,8 @@ from pulseplan.onsite.system import write_json
 from pulseplan.onsite.timetable import write_timetable
 
 _LONGEST_NAME = 60  # characters of a job's id that its batch name keeps
+_TAG_DIGITS = 6  # of the hash that ends each batch name, by which a plan knows its own jobs in the queue
+_EXECUTABLE = 0o111  # the permission bits
 _MOST_NAMED = 5  # jobs that one warning lists
 
 
@@ -38,7 +46,7 @@ def write_folder(
     batch_jobs: list[BatchJob],
     scheduler: str,
     destination: Destination,
-    terms: ExportContext,
+    context: ExportContext,
     sites: Sequence[int],
     other_folders: Sequence[str] = (),
 ) -> None:
@@ -48,75 +56,44 @@ def write_folder(
     those in `sites`, and `other_folders` names the folders beside it, of the plan's other sites.
     """
     check_replaceable(destination)
-    out = destination.folder
     has_agent = campaign.min_pulse_s < float("inf")
-    columns, ids = (
-        campaign.jobs.other_columns,
-        {batch_job.number: batch_job.id for batch_job in sorted(batch_jobs, key=lambda batch_job: batch_job.number)},
-    )
-    cells = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
-    shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
-    exports = [
-        exported(campaign, batch_job, ids, cells[batch_job.job], shapes[batch_job.job], scheduler, terms)
-        for batch_job in batch_jobs
-    ]
+    exports = _export_jobs(campaign, batch_jobs, scheduler, context)
     jobs = [each.entry for each in exports]
     start_s = campaign.start.timestamp()
-    takeover = terms.takeover
+    takeover = context.takeover
     replaces = str(takeover.folder.resolve()) if takeover else None
-    tag = "." + digest([start_s, jobs, replaces])[:6]
-    names = {number: name + tag for number, name in zip(ids, safe_names(list(ids.values())), strict=True)}
+    tag = "." + digest([start_s, jobs, replaces])[:_TAG_DIGITS]
+    ids = _ids_by_number(batch_jobs)
+    names = dict(zip(ids, safe_names(list(ids.values())), strict=True))
     for job, batch_job in zip(jobs, batch_jobs, strict=True):
-        job["name"] = names[batch_job.number]
+        job["name"] = names[batch_job.number] + tag
+
     own_sites = [campaign.cluster.sites[site] for site in sites]
-    limits = [site.batch.max_queued for site in own_sites if site.batch.max_queued]
-    settings = settings_of(campaign, replay, sites, takeover.plant if takeover else ())
+    queue_limits = [site.batch.max_queued for site in own_sites if site.batch.max_queued]
+    plant_changes = plant_changes_of(campaign, replay, sites, takeover.plant if takeover else ())
     plan = {"scheduler": scheduler, "start": start_s, "tag": tag, "has_agent": has_agent, "replaces": replaces}
-    if settings:
-        plan |= {"plant": list(settings), "plant_commands": _plant_commands(own_sites)}
+    if plant_changes:
+        plan |= {"plant": list(plant_changes), "plant_commands": _plant_commands(own_sites)}
     if takeover:
         plan |= {"superseded": dict(takeover.superseded), "other_folders": list(other_folders)}
+    plan |= context.configs.control.to_dict() | {"command": context.command}  # for a replan
 
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
-        staging = Path(scratch, "new")
-        shutil.copytree(Path(onsite.__file__).parent, staging / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
-        for name in JOB_FOLDERS:
-            (staging / name).mkdir()
-        if takeover:
-            (takeover.folder / COMMON).mkdir(exist_ok=True)
-            (staging / COMMON).symlink_to((takeover.folder / COMMON).resolve())
-        else:
-            (staging / COMMON).mkdir()
-        terms.configs.write(staging, sorted({batch_job.segment.site for batch_job in batch_jobs}))
-        plan |= terms.configs.control.to_dict() | {"command": terms.command}  # for a replan
-        write_json(staging / PLAN, plan | {"max_queued": min(limits, default=None), "jobs": jobs})
-        texts = {"submit.sh": scripts.launcher("submit"), "cancel.sh": scripts.launcher("cancel")}
+    with _staged(destination.folder) as staging:
+        _lay_out(staging, takeover)
+        context.configs.write(staging, sorted({batch_job.segment.site for batch_job in batch_jobs}))
+        write_json(staging / PLAN, plan | {"max_queued": min(queue_limits, default=None), "jobs": jobs})
+        _write_script(staging / "submit.sh", scripts.launcher("submit"))
+        _write_script(staging / "cancel.sh", scripts.launcher("cancel"))
         if scheduler == "slurm" and has_agent:
-            texts["epilog.sh"] = scripts.EPILOG
-        if settings:
-            texts["plant.sh"] = scripts.launcher("plant")
-            write_table(settings_table(campaign, settings), staging / "plant.csv")
-        for each, batch_job in zip(exports, batch_jobs, strict=True):
-            launch = launch_of(campaign, batch_job, each)
-            job, payload = each.entry, each.payload
-            name = job["name"]
-            texts[f"jobs/{name}.sh"] = scripts.job_script(batch_job.whole_id, payload, scheduler, launch)
-            texts[f"jobs/{name}.payload"] = payload
-            if launch.has_agent:
-                write_timetable(staging / "timetables" / f"{name}.json", job, start_s, 0.0, staging)
-            if launch.has_variants:
-                (staging / "timetables" / f"{name}.variant").write_text(job["variants"][0] + "\n", "utf-8")
-        for name, text in texts.items():
-            (staging / name).write_text(text, "utf-8", newline="\n")
-            (staging / name).chmod((staging / name).stat().st_mode | 0o111)
+            _write_script(staging / "epilog.sh", scripts.EPILOG)
+        if plant_changes:
+            _write_script(staging / "plant.sh", scripts.launcher("plant"))
+            write_table(plant_table(campaign, plant_changes), staging / "plant.csv")
+        for exported, batch_job in zip(exports, batch_jobs, strict=True):
+            _write_job_files(campaign, batch_job, exported, scheduler, staging)
         write_source(campaign, replay.schedule, staging)
         record_export(staging, destination.command)
-        out.mkdir(exist_ok=True)
-        for path in list(out.iterdir()):
-            path.rename(Path(scratch, path.name))
-        for path in sorted(staging.iterdir(), key=lambda path: path.name == PLAN):  # plan.json comes last
-            path.rename(out / path.name)
+
     if jobs and not replaces and start_s + min(job["begin_s"] for job in jobs) < datetime.now(UTC).timestamp():
         _warn("the plan's first job is in the past, so submit.sh will refuse it; plan again, or use submit.sh --shift")
     _warn_of_scripts(exports)
@@ -124,7 +101,70 @@ def write_folder(
     if scheduler == "pbs" and not has_agent:
         _warn("PBS has no option for a GPU's clock; each job gets PULSEPLAN_CLOCK_MHZ and must set it itself")
     elif scheduler == "pbs" and (sharing := [job["job"] for job in jobs if job["has_gpus"] and job["node_share"] < 1]):
-        _warn(f"{_named(sharing)} will not start unless PBS's cgroups hook assigns GPUs, since they share their nodes")
+        named = _job_list(sharing)
+        _warn(f"{named} will not start unless PBS's cgroups hook assigns GPUs, since they share their nodes")
+
+
+def _ids_by_number(batch_jobs: Sequence[BatchJob]) -> dict[int, str]:
+    """Return the batch jobs' ids by their numbers, in ascending order of those."""
+    return dict(sorted((batch_job.number, batch_job.id) for batch_job in batch_jobs))
+
+
+def _export_jobs(
+    campaign: Campaign, batch_jobs: Sequence[BatchJob], scheduler: str, context: ExportContext
+) -> list[Exported]:
+    """Build each batch job's entry and payload, from its job's row of the jobs table."""
+    ids, columns = _ids_by_number(batch_jobs), campaign.jobs.other_columns
+    rows = columns.astype(object).where(columns.notna(), "").to_dict("records") or [{}] * len(campaign.jobs)
+    shapes = Shapes(campaign.cluster, campaign.apps, campaign.jobs)
+    return [
+        export_job(campaign, batch_job, ids, rows[batch_job.job], shapes[batch_job.job], scheduler, context)
+        for batch_job in batch_jobs
+    ]
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """Yield the path at which to build a folder. If that succeeds, its content replaces the content of `out`."""
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".export-") as scratch:
+        staging = Path(scratch, "new")
+        yield staging
+        out.mkdir(exist_ok=True)
+        for path in list(out.iterdir()):  # the old files are deleted with the temporary folder
+            path.rename(Path(scratch, path.name))
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == PLAN):  # plan.json comes last
+            path.rename(out / path.name)
+
+
+def _lay_out(folder: Path, takeover: Takeover | None) -> None:
+    """Create an export's subfolders, with the agent's code. A replan links to the old plan's folder of shared state."""
+    shutil.copytree(Path(onsite.__file__).parent, folder / "onsite", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in JOB_FOLDERS:
+        (folder / name).mkdir()
+    if takeover:
+        (takeover.folder / COMMON).mkdir(exist_ok=True)
+        (folder / COMMON).symlink_to((takeover.folder / COMMON).resolve())
+    else:
+        (folder / COMMON).mkdir()
+
+
+def _write_job_files(campaign: Campaign, batch_job: BatchJob, exported: Exported, scheduler: str, folder: Path) -> None:
+    """Write a batch job's script and payload, and its timetable and first variant if it has them."""
+    launch, entry = launch_of(campaign, batch_job, exported), exported.entry
+    name = entry["name"]
+    script = scripts.job_script(batch_job.whole_id, exported.payload, scheduler, launch)
+    _write_script(folder / "jobs" / f"{name}.sh", script)
+    _write_script(folder / "jobs" / f"{name}.payload", exported.payload)
+    if launch.has_agent:
+        write_timetable(folder / "timetables" / f"{name}.json", entry, campaign.start.timestamp(), 0.0, folder)
+    if launch.has_variants:
+        (folder / "timetables" / f"{name}.variant").write_text(entry["variants"][0] + "\n", "utf-8")
+
+
+def _write_script(path: Path, text: str) -> None:
+    path.write_text(text, "utf-8", newline="\n")
+    path.chmod(path.stat().st_mode | _EXECUTABLE)
 
 
 def _plant_commands(sites: Sequence[Site]) -> dict[str, str]:
@@ -136,10 +176,10 @@ def _plant_commands(sites: Sequence[Site]) -> dict[str, str]:
 def _warn_of_scripts(exports: Sequence[Exported]) -> None:
     """Warn of directives in the jobs' scripts that do not reach the batch system as they were written."""
     if named := [each.entry["job"] for each in exports if each.script_name]:
-        _warn(f"{_named(named)} have the plan's names in the queue, and their scripts' own in files and variables")
+        _warn(f"{_job_list(named)} have the plan's names in the queue, and their scripts' own in files and variables")
     for option in sorted({option for each in exports for option in each.overridden}):
         jobs = [each.entry["job"] for each in exports if option in each.overridden]
-        _warn(f"{_named(jobs)} get {option} from the campaign, in place of their scripts' own")
+        _warn(f"{_job_list(jobs)} get {option} from the campaign, in place of their scripts' own")
 
 
 def _warn_of_downtime(campaign: Campaign, batch_jobs: Sequence[BatchJob], jobs: Sequence[Mapping[str, Any]]) -> None:
@@ -150,12 +190,12 @@ def _warn_of_downtime(campaign: Campaign, batch_jobs: Sequence[BatchJob], jobs: 
     ]
     if reaching:
         _warn(
-            f"the wall times of {_named(reaching)} reach into a downtime; if that is a reservation, they start only "
+            f"the wall times of {_job_list(reaching)} reach into a downtime; if that is a reservation, they start only "
             "after it, unless you give them a shorter time_limit_s"
         )
 
 
-def _named(jobs: Sequence[str]) -> str:
+def _job_list(jobs: Sequence[str]) -> str:
     listed = ", ".join(map(repr, jobs[:_MOST_NAMED]))
     return f"job(s) {listed}" + (f" and {len(jobs) - _MOST_NAMED:,} more" if len(jobs) > _MOST_NAMED else "")
 
@@ -165,9 +205,12 @@ def safe_names(ids: list[str]) -> list[str]:
     names: list[str] = []
     taken = set()
     for job_id in ids:
-        name = stem = re.sub(r"^(?![A-Za-z0-9])", "j", re.sub(r"[^A-Za-z0-9_.-]", "_", job_id))[:_LONGEST_NAME]
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", job_id)
+        if not name[:1].isalnum():
+            name = f"j{name}"
+        name = name[:_LONGEST_NAME]
         while name.lower() in taken:
-            stem = name = f"{stem}-{len(names)}"
+            name = f"{name}-{len(names)}"
         names.append(name)
         taken.add(name.lower())
     return names

@@ -1,4 +1,7 @@
-"""A plan's fan levels and supply temperatures, as the changes that a site's hook must make."""
+"""A plan's fan levels and supply temperatures, together the *plant*, as a list of changes for an export.
+
+On the cluster, a background process called the *site hook* makes each change at its time.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -33,7 +36,7 @@ class _Target(NamedTuple):
     default: float
 
 
-def settings_of(
+def plant_changes_of(
     campaign: Campaign, replay: Replay, sites: Collection[int], earlier: Sequence[PlantChange] = ()
 ) -> list[PlantChange]:
     """List a plan's changes in these sites, in order of time. The last for each target restores its default.
@@ -47,38 +50,38 @@ def settings_of(
         for node in np.flatnonzero(np.isin(cluster.nodes.site, list(sites))):
             targets.append(_Target("fan", cluster.nodes.names[node], 0.0, levels[:, node].astype(float), 0.0))
     for load in (loads_of(replay)[site] for site in sites):
-        if free := load.site.supply_range:
-            targets.append(_Target("supply", load.site.name, free.initial_c, load.supply_c, free.usual_c))
+        if supply := load.site.supply_range:  # the plan sets this site's supply air
+            targets.append(_Target("supply", load.site.name, supply.initial_c, load.supply_c, supply.usual_c))
     here = {(target.kind, target.name) for target in targets}
-    settings = [change for change in earlier if (change.kind, change.target) in here]
-    latest = {(change.kind, change.target): change.value for change in settings}
+    changes = [change for change in earlier if (change.kind, change.target) in here]
+    latest = {(change.kind, change.target): change.value for change in changes}
     for kind, name, initial, planned, default in targets:
         values = np.append(planned, default)
-        changes = np.flatnonzero(np.diff(values, prepend=latest.get((kind, name), initial))).tolist()
-        settings += [PlantChange(slot * campaign.slot_s, kind, name, float(values[slot])) for slot in changes]
-    return sorted(settings)
+        slots = np.flatnonzero(np.diff(values, prepend=latest.get((kind, name), initial))).tolist()
+        changes += [PlantChange(slot * campaign.slot_s, kind, name, float(values[slot])) for slot in slots]
+    return sorted(changes)
 
 
-def settings_between(settings: Sequence[PlantChange], from_s: float, until_s: float) -> list[PlantChange]:
-    """Return what a hook must do to follow `settings` between two times, with times that count from `until_s`.
+def plant_changes_between(changes: Sequence[PlantChange], from_s: float, until_s: float) -> list[PlantChange]:
+    """Return what a hook must do to follow `changes` between two times, with times that count from `until_s`.
 
     That is the changes in this stretch, after the last earlier change of each target that is off its default.
     """
-    defaults = {(change.kind, change.target): change.value for change in settings}
-    before = [change for change in settings if change.time_s < until_s - TOLERANCE]
+    defaults = {(change.kind, change.target): change.value for change in changes}  # each target's last value
+    before = [change for change in changes if change.time_s < until_s - TOLERANCE]
     in_force = {(change.kind, change.target): change for change in before if change.time_s <= from_s}
     kept = [change for key, change in in_force.items() if change.value != defaults[key]]
     kept += [change for change in before if change.time_s > from_s]
     return sorted(change._replace(time_s=change.time_s - until_s) for change in kept)
 
 
-def settings_table(campaign: Campaign, settings: Sequence[PlantChange]) -> pd.DataFrame:
+def plant_table(campaign: Campaign, changes: Sequence[PlantChange]) -> pd.DataFrame:
     """Return the changes as the table plant.csv, with a timestamp for each."""
-    table = pd.DataFrame(settings)
-    table.insert(0, "time", instants(campaign, table["time_s"]))
+    table = pd.DataFrame(changes)
+    table.insert(0, "time", as_timestamps(campaign, table["time_s"]))
     return table
 
 
-def instants(campaign: Campaign, times_s: "pd.Series[float]") -> "pd.Series[pd.Timestamp]":
+def as_timestamps(campaign: Campaign, times_s: "pd.Series[float]") -> "pd.Series[pd.Timestamp]":
     """Convert seconds from the campaign's start to timestamps, rounded to a millisecond."""
     return (pd.Timestamp(campaign.start) + pd.to_timedelta(times_s, unit="s")).dt.round("ms")

@@ -16,8 +16,8 @@ from pulseplan.onsite.timetable import SERIES
 
 JOB_FOLDERS = ("jobs", "timetables", "status", "logs")
 _FILES = {PLAN, WEIGHTS, SERIES, "submit.sh", "cancel.sh", "epilog.sh", "plant.sh", "plant.csv"}
-_STATE = {WRITTEN, RECORD, ID_MAP, COMMON, ".lock", ".plant.lock"}
-_TOP_LEVEL = {*_FILES, *_STATE, *JOB_FOLDERS, SOURCE, "onsite"}
+_STATE_FILES = {WRITTEN, RECORD, ID_MAP, COMMON, ".lock", ".plant.lock"}
+_TOP_LEVEL = {*_FILES, *_STATE_FILES, *JOB_FOLDERS, SOURCE, "onsite"}
 
 
 def check_replaceable(destination: Destination) -> None:
@@ -41,6 +41,7 @@ def check_replaceable(destination: Destination) -> None:
 
 
 def _refuse_others(out: Path, names: Iterable[str]) -> None:
+    """Refuse the folder if `names`, the files in it that are not an export's, has any entry."""
     for name in names:
         raise InputError(
             f"{out}: the folder holds other files than an export's, such as {name}; choose a new or empty one"
@@ -66,12 +67,13 @@ def _tag_of(folder: Path) -> str | None:
 
 
 def _is_of_export(name: str, tag: str | None) -> bool:
+    """Whether this path, relative to the folder, is one that the export with this tag would have."""
     top = name.partition("/")[0]
     if top in JOB_FOLDERS:
         return f"{tag}." in f"{name}."
-    return name in _FILES or top in _STATE or (top == "onsite" and name.endswith((".py", ".pyc")))
+    return name in _FILES or top in _STATE_FILES or (top == "onsite" and name.endswith((".py", ".pyc")))
 
 
 def _is_state(name: str) -> bool:
     """Whether submit.sh writes this file, as it may have done in an attempt that failed."""
-    return name.partition("/")[0] in (*_STATE, "timetables") or name.endswith(".pyc")
+    return name.partition("/")[0] in (*_STATE_FILES, "timetables") or name.endswith(".pyc")

@@ -22,6 +22,7 @@ _SLURM_OWNED = (
 )
 _SLURM_TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu")
 _SLURM_UNFIT = ("array", "wrap", "wait", "clusters", "test-only", "parsable")
+# The qsub flags that have a plain name, and the resources that go into each node's *chunk* of a `select`.
 _PBS_LETTERS = {"account": "A", "queue": "q", "partition": "q", "project": "P"}
 _PBS_CHUNK = {
     "ncpus": "ncpus",
@@ -130,7 +131,7 @@ def _with_job_name(pattern: str, name: str) -> str:
 
 def qsub_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
     """Build a job's options for qsub. The parameters are those of `sbatch_arguments`."""
-    options: dict[str, Value] = {"r": "n"}
+    options: dict[str, Value] = {"r": "n"}  # not rerunnable
     options |= {_chunk_or_job_wide(name): value for name, value in request.options.items()}
     overridden = []
     for key, choice in given.items():
@@ -142,29 +143,39 @@ def qsub_arguments(request: Request, given: Options, placement: Placement, where
         options[name] = choice
     if placement.cores_per_node:
         options[f"{CHUNK}ncpus"] = placement.cores_per_node
-    words = []
-    chunk = f":ngpus={placement.gpus_per_node}" if placement.gpus_per_node else ""
+    words, chunk_resources = _qsub_words(options, request, where)
+    for name in placement.nodes:
+        if not _PBS_VALUE.fullmatch(name):
+            raise InputError(f"{where}: PBS cannot name the node {name!r} in a request; use the node's real name")
+    gpus = f":ngpus={placement.gpus_per_node}" if placement.gpus_per_node else ""
+    select = "+".join(f"1:host={name}{gpus}{chunk_resources}" for name in placement.nodes)
+    place = "exclhost" if placement.takes_whole_nodes else "shared"
+    return Arguments([*words, "-l", f"select={select}", "-l", f"place=scatter:{place}"], overridden)
+
+
+def _qsub_words(options: Options, request: Request, where: str) -> tuple[list[str], str]:
+    """Return the job-wide options as words for qsub, and the resources of each node as text like `:ncpus=4:mem=8gb`.
+
+    An option's name is one letter for a flag. It starts with CHUNK for a node's resource, and with ATTRIBUTE for -W.
+    """
+    words, chunk_resources = [], ""
     for name, choice in options.items():
         is_letter = len(name) == 1 and name.isalpha() and name not in "lW"
         is_plain = name.startswith(ATTRIBUTE) or (len(name) > 1 and _PBS_VALUE.fullmatch(name + _text(choice)))
-        if name in _PBS_UNFIT or not (is_letter or is_plain or (name in request.options and CHUNK not in name)):
+        is_from_script = name in request.options and CHUNK not in name
+        if name in _PBS_UNFIT or not (is_letter or is_plain or is_from_script):
             raise InputError(
                 f"{where}: the qsub option {name!r} = {choice!r} cannot be passed on; simplify or remove it"
             )
         if is_letter and choice is not False:
             words += [f"-{name}"] if choice is True else [f"-{name}", _text(choice)]
         elif name.startswith(CHUNK):
-            chunk += f":{name.removeprefix(CHUNK)}={_text(choice)}"
+            chunk_resources += f":{name.removeprefix(CHUNK)}={_text(choice)}"
         elif name.startswith(ATTRIBUTE):
             words += ["-W", f"{name.removeprefix(ATTRIBUTE)}={_text(choice)}"]
         elif not is_letter:
             words += ["-l", f"{name}={_text(choice)}"]
-    for name in placement.nodes:
-        if not _PBS_VALUE.fullmatch(name):
-            raise InputError(f"{where}: PBS cannot name the node {name!r} in a request; use the node's real name")
-    select = "+".join(f"1:host={name}{chunk}" for name in placement.nodes)
-    place = "exclhost" if placement.takes_whole_nodes else "shared"
-    return Arguments([*words, "-l", f"select={select}", "-l", f"place=scatter:{place}"], overridden)
+    return words, chunk_resources
 
 
 def _chunk_or_job_wide(name: str) -> str:

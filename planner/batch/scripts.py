@@ -1,4 +1,9 @@
-"""The shell scripts of an export. The only user's text in them is a job's id and name, with odd bytes escaped."""
+"""The shell scripts of an export: each job's batch script, and the small ones that submit and cancel the plan.
+
+A batch script wraps the job's *payload*, which is the user's own command or script. It empties the job's status file as
+it starts, and writes the exit status there as it ends. The only user's text in these scripts is a job's id and name,
+with odd bytes escaped.
+"""
 
 import re
 from typing import NamedTuple
@@ -62,6 +67,7 @@ if [ -e "$folder/common/{whole}.done" ]; then
   exit 0
 fi
 """
+# Sends the checkpoint signal after a segment's planned length.
 _TIMER = """\
 (
   trap 'kill $! 2>/dev/null; exit' TERM
@@ -81,16 +87,16 @@ kill $timer 2>/dev/null
 class Launch(NamedTuple):
     """How a batch script starts its payload. All but `script_name` hold only letters, digits and `_.,=-`."""
 
-    name: str
+    name: str  # of the job in the queue, and of its files
     script_name: str | None  # the job's name in its own script
-    variables: dict[str, str]
+    variables: dict[str, str]  # for the payload's environment
     nodes: int
     has_agent: bool
     gpu_freq: str | None  # the value of Slurm's option, where that sets the clock
     has_cpu_clock: bool  # --cpu-freq applies only to steps
     has_variants: bool
     whole: str  # a digest of the whole job's id, which all its segments share
-    resumes: bool
+    resumes: bool  # whether it starts from an earlier segment's checkpoint
     checkpoint: tuple[str, float] | None  # the signal, and the seconds after which it is sent
 
 
@@ -149,4 +155,5 @@ def _clock_step(launch: Launch) -> str:
 
 def _quoted(text: str) -> str:
     """Quote any text as one word of bash."""
-    return "$'" + re.sub(rb"[^\w.-]", lambda byte: rb"\x%02x" % byte[0][0], text.encode()).decode() + "'"
+    escaped = re.sub(rb"[^\w.-]", lambda match: rb"\x%02x" % ord(match[0]), text.encode()).decode()
+    return f"$'{escaped}'"

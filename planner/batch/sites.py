@@ -9,7 +9,7 @@ import pandas as pd
 
 from pulseplan.batch.entries import ExportContext
 from pulseplan.batch.folder import safe_names, write_folder
-from pulseplan.batch.plant import instants
+from pulseplan.batch.plant import as_timestamps
 from pulseplan.batch.replacing import check_replaceable
 from pulseplan.data.outputs import Destination
 from pulseplan.data.outputs.record import RECORD
@@ -28,6 +28,7 @@ def folders_of(campaign: Campaign, export: Path) -> dict[Path, list[int]]:
     sites = campaign.cluster.sites
     if not campaign.cluster.links:
         return {export: list(range(len(sites)))}
+    # The file of transfers is named first, so that no site's folder takes its name.
     names = safe_names([_TRANSFERS, *(site.name for site in sites)])[1:]
     return {export / name: [site] for site, name in enumerate(names)}
 
@@ -51,12 +52,12 @@ def write_export(
     batch_jobs: list[BatchJob],
     scheduler: str,
     destination: Destination,
-    terms: ExportContext,
+    context: ExportContext,
 ) -> list[Path]:
     """Write a plan for Slurm or PBS. Returns the path of each submit script, and then that of any transfers."""
     if campaign.cluster.links:
-        return _write_sites(campaign, replay, batch_jobs, scheduler, destination, terms)
-    write_folder(campaign, replay, batch_jobs, scheduler, destination, terms, range(len(campaign.cluster.sites)))
+        return _write_sites(campaign, replay, batch_jobs, scheduler, destination, context)
+    write_folder(campaign, replay, batch_jobs, scheduler, destination, context, range(len(campaign.cluster.sites)))
     return [destination.folder / "submit.sh"]
 
 
@@ -66,7 +67,7 @@ def _write_sites(
     batch_jobs: list[BatchJob],
     scheduler: str,
     destination: Destination,
-    terms: ExportContext,
+    context: ExportContext,
 ) -> list[Path]:
     """Write each site's folder and the timetable of transfers, either all of them or none."""
     check_export_replaceable(campaign, destination)
@@ -78,13 +79,17 @@ def _write_sites(
         for site, name in enumerate(names):
             here = [batch_job for batch_job in batch_jobs if batch_job.segment.site == site]
             folder = replace(destination, folder=new / name)
-            own_terms = terms
-            if terms.takeover:
-                own_terms = terms._replace(takeover=terms.takeover._replace(folder=terms.takeover.folder / name))
+            site_context = context
+            if context.takeover:
+                site_context = context._replace(
+                    takeover=context.takeover._replace(folder=context.takeover.folder / name)
+                )
             others = [other for other in names if other != name]
-            write_folder(campaign, replay, here, scheduler, folder, own_terms, [site], others)
-        replace(destination, folder=new).write({_TRANSFERS: table_content(_timetable(campaign, replay), _TRANSFERS)})
-        for source, target in ((out, old), (new, out)):
+            write_folder(campaign, replay, here, scheduler, folder, site_context, [site], others)
+        replace(destination, folder=new).write(
+            {_TRANSFERS: table_content(_transfers_table(campaign, replay), _TRANSFERS)}
+        )
+        for source, target in ((out, old), (new, out)):  # the old export goes out, and then the new one in
             source.mkdir(exist_ok=True)
             target.mkdir(exist_ok=True)
             for path in list(source.iterdir()):
@@ -100,10 +105,10 @@ def _write_sites(
     return [*(out / name / "submit.sh" for name in names), out / _TRANSFERS]
 
 
-def _timetable(campaign: Campaign, replay: Replay) -> pd.DataFrame:
+def _transfers_table(campaign: Campaign, replay: Replay) -> pd.DataFrame:
     table = replay.schedule.tables.get("transfers", pd.DataFrame(columns=list(TABLE_COLUMNS["transfers"]), dtype=float))
     return table.assign(
-        start=instants(campaign, table["start_s"]),
-        end=instants(campaign, table["end_s"]),
+        start=as_timestamps(campaign, table["start_s"]),
+        end=as_timestamps(campaign, table["end_s"]),
         rate_gb_per_s=table["size_gb"] / (table["end_s"] - table["start_s"]),
     ).sort_values("start_s", kind="stable")

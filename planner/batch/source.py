@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pulseplan.batch.plant import PlantChange, settings_of
+from pulseplan.batch.plant import PlantChange, plant_changes_of
 from pulseplan.data.campaigns.writing import write_campaign
 from pulseplan.data.schedules import table_path
 from pulseplan.data.tables import write_table
@@ -63,7 +63,7 @@ def check_plant(
     campaign: Campaign, replay: Replay, sites: Collection[int], exported: Sequence[PlantChange], export: Path
 ) -> None:
     """Refuse a replayed schedule with other fan levels or supply temperatures in these sites than `exported`."""
-    given = settings_of(campaign, replay, sites, [change for change in exported if change.time_s < 0])
+    given = plant_changes_of(campaign, replay, sites, [change for change in exported if change.time_s < 0])
 
     def rounded(changes: Sequence[PlantChange]) -> list[tuple[object, ...]]:
         return [(round(at_s, _DECIMALS), kind, name, round(value, _DECIMALS)) for at_s, kind, name, value in changes]
@@ -85,12 +85,12 @@ def _joined(pulses: Iterable[_Pulse], until_s: float) -> list[_Pulse]:
     A replan's entries begin with what a running job does before time 0, and a schedule may list slots after a finish.
     """
     joined: list[_Pulse] = []
-    for pulse in pulses:
-        cut = (max(pulse[0], 0), min(pulse[1], until_s), pulse[2])
-        start_s, end_s, clock_mhz = (round(each, _DECIMALS) for each in cut)
+    for start_s, end_s, clock_mhz, variant in pulses:
+        start_s, end_s = round(max(start_s, 0), _DECIMALS), round(min(end_s, until_s), _DECIMALS)
+        clock_mhz = round(clock_mhz, _DECIMALS)
         if start_s >= end_s:
             continue
-        if joined and joined[-1][1:] == (start_s, clock_mhz, pulse[3]):
+        if joined and joined[-1][1:] == (start_s, clock_mhz, variant):  # it continues the pulse before
             start_s = joined.pop()[0]
-        joined.append((start_s, end_s, clock_mhz, pulse[3]))
+        joined.append((start_s, end_s, clock_mhz, variant))
     return joined

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from .clocks import Clocks, filled, node_name
+from .clocks import Clocks, command_words, node_name
 from .gpus import own_gpus
 from .system import RefusedError, run, tell
 from .timetable import Setpoint, Steer, Timetable, read_timetable
@@ -21,6 +21,7 @@ _RELOAD_S = 1.0  # between two readings of the timetable
 _RETRY_S = 5.0  # after a failure to read the timetable or to set the clock
 # A failed clock lock may show only under load, so it is checked soon after it is set, and then at intervals.
 _FIRST_CHECK_S, _CHECK_S = 10.0, 120.0
+_AS_PLANNED = -1  # in place of a fan level: the agent leaves the fan at the plan's level
 
 
 class AgentOptions(NamedTuple):
@@ -80,7 +81,7 @@ class _Actuator:
         self._gpus = f"GPUs {','.join(gpus)}"  # for the log
         self._clock_mhz: float | None = None
         self._check_s = 0.0  # when the clock is next checked
-        self._fan = -1  # the level to which the agent has raised the fan, or -1 if it has not
+        self._raised_fan = _AS_PLANNED  # the level to which the agent has raised the fan
         self._planned_fan = 0
 
     def apply(self, setpoint: Setpoint) -> None:
@@ -92,7 +93,7 @@ class _Actuator:
             level, self._planned_fan = next(iter(setpoint.fans.values()))
         else:
             level, self._planned_fan = setpoint.fans.get(node_name(), (0, 0))
-        self._change_fan(level if level > self._planned_fan else -1)
+        self._change_fan(level if level > self._planned_fan else _AS_PLANNED)
         if setpoint.clock_mhz != self._clock_mhz:
             self._clock_mhz = None  # unknown, if only some GPUs take it
             self._clocks.set(setpoint.clock_mhz)
@@ -104,23 +105,24 @@ class _Actuator:
             self._clock_mhz, self._check_s = setpoint.clock_mhz, time.monotonic() + _CHECK_S
 
     def restore(self) -> None:
+        """Unlock the clock and return the fan to the plan's level. A failure is only logged."""
         try:
             self._clocks.reset()
             log(f"{self._gpus}: restored")
         except RefusedError as error:
             log(f"{self._gpus}: NOT restored: {error}")
-        self._change_fan(-1)
+        self._change_fan(_AS_PLANNED)
 
     def _change_fan(self, level: int) -> None:
-        """Raise the fan to `level`, or with -1 return it to the plan's level.
+        """Raise the fan to `level`, or with _AS_PLANNED return it to the plan's level.
 
         A failure is only logged: it shows in the temperature readings, so the controller lowers the clock.
         """
-        if level != self._fan and self._set_fan:
-            self._fan = level
+        if level != self._raised_fan and self._set_fan:
+            self._raised_fan = level
             level = max(level, self._planned_fan)
             try:
-                run(filled(self._set_fan, level=str(level)))
+                run(command_words(self._set_fan, level=str(level)))
                 log(f"fan: {level}")
             except RefusedError as error:
                 log(f"fan: NOT set to {level}: {error}")

@@ -3,7 +3,7 @@
 A job's *timetable* is its file of planned clocks, and a *setpoint* is the clock, variant and fan levels to have now.
 
 The agent that starts the command is the *leader*. For a job on several nodes it also starts a *follower* on each node,
-and they communicate through files in a shared folder, `meeting`.
+and they communicate through files in a shared folder.
 """
 
 from __future__ import annotations
@@ -24,14 +24,15 @@ from .actuator import POLL_S, AgentOptions, TimetableWatcher, log, on_this_node
 from .clocks import node_name
 from .feedback import steering
 from .feedback.control_loop import ControlLoop
-from .steps import launcher
+from .steps import each_node_launcher
 from .system import RefusedError, read_json, tell, write_text
-from .timetable import CLOCK_LOG, Setpoint, Steer, Timetable, following, read_timetable
+from .timetable import CLOCK_LOG, Setpoint, Steer, Timetable, pulse_steering, read_timetable
 
 _FOLLOWER_TIMEOUT_S = 120.0  # for the other nodes to turn up, to set their first clock, and to restore it
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# Files in `meeting`. A follower is present once it runs, and ready once its node has its first clock.
+# Files in the shared folder. A follower is present once it runs, and ready once its node has its first clock.
 _STOP, _PRESENT, _READY = "stop", "present-", "ready-"
+_SIGNALLED = 128  # plus the signal's number: a shell's exit status for a command that a signal ended
 _NOT_RUN = 127  # a shell's exit status for a command that it cannot find
 Poll = Callable[[], Optional[Setpoint]]  # waits a moment, and gives the setpoint in force
 
@@ -104,7 +105,7 @@ def run_leader(options: AgentOptions, command: list[str]) -> int:
         while setpoint is None and not signals.ending:
             setpoint = poll()
         if setpoint is None or signals.ending:
-            return 128 + signals.ending
+            return _SIGNALLED + signals.ending
         variant.update(setpoint)
         clock_log.update(setpoint)
         variables = {**os.environ, **variant.variables, "PULSEPLAN_PROGRESS_FILE": str(path.with_suffix(".progress"))}
@@ -119,7 +120,7 @@ def run_leader(options: AgentOptions, command: list[str]) -> int:
             variant.update(setpoint)
             clock_log.update(setpoint)
     status = command_process.wait()
-    return status if status >= 0 else 128 - status  # as a shell reports a command that a signal ended
+    return status if status >= 0 else _SIGNALLED - status  # Popen gives a signal as its negative
 
 
 def _hand_over_if_older(options: AgentOptions, command: list[str]) -> None:
@@ -140,14 +141,16 @@ def _control_nodes(stack: ExitStack, options: AgentOptions, timetable: Timetable
     if loop:
         stack.callback(loop.leave)
     if not timetable.has_gpus:  # it sets no clock, but still takes its share of the cap
-        return _poll_without_clocks(path, steering.by_controller(loop, lambda _: {}, log) if loop else following())
+        steer = steering.controller_steering(loop, lambda _: {}, log) if loop else pulse_steering()  # no readings
+        return _poll_without_clocks(path, steer)
     if timetable.nodes == 1:
         gpus = options.own_gpus(timetable)
-        steer = steering.single_node_steering(loop, gpus, controller, log) if loop and controller else following()
+        steer = steering.single_node_steering(loop, gpus, controller, log) if loop and controller else pulse_steering()
         return stack.enter_context(on_this_node(options, gpus, steer))
     followers = stack.enter_context(_on_all_nodes(options, timetable.nodes, signals))
     followers.wait_until_all(_PRESENT, lambda: time.sleep(POLL_S / 5))
-    poll = _poll_without_clocks(path, steering.leader_steering(loop, followers.meeting, log) if loop else following())
+    steer = steering.leader_steering(loop, followers.shared_folder, log) if loop else pulse_steering()
+    poll = _poll_without_clocks(path, steer)
     all_are_ready = False
 
     def poll_all() -> Setpoint | None:
@@ -167,23 +170,23 @@ def _poll_without_clocks(path: Path, steer: Steer) -> Poll:
     return lambda: steer(watcher.wait())
 
 
-def run_follower(options: AgentOptions, meeting: Path) -> int:
+def run_follower(options: AgentOptions, shared_folder: Path) -> int:
     """Run as the follower on one node of a multi-node job, until the leader says stop. Returns the exit status."""
     signals = _Signals()
     timetable = read_timetable(options.timetable)
     try:
         gpus, controller = options.own_gpus(timetable), timetable.controller
-        steer = steering.follower_steering(meeting, gpus, controller, log) if controller else following()
+        steer = steering.follower_steering(shared_folder, gpus, controller, log) if controller else pulse_steering()
         with on_this_node(options, gpus, steer) as poll:
             setpoint = poll()
-            (meeting / f"{_PRESENT}{node_name()}").touch()
-            while setpoint is None and not signals.ending and _STOP not in _names_in(meeting):
+            (shared_folder / f"{_PRESENT}{node_name()}").touch()
+            while setpoint is None and not signals.ending and _STOP not in _names_in(shared_folder):
                 setpoint = poll()
-            (meeting / f"{_READY}{node_name()}").touch()
-            while not signals.ending and _STOP not in _names_in(meeting):
+            (shared_folder / f"{_READY}{node_name()}").touch()
+            while not signals.ending and _STOP not in _names_in(shared_folder):
                 poll()
     except RefusedError:
-        (meeting / _STOP).touch()  # so that the leader and the other nodes need not wait for this one
+        (shared_folder / _STOP).touch()  # so that the leader and the other nodes need not wait for this one
         raise
     return 0
 
@@ -192,7 +195,7 @@ class _Followers(NamedTuple):
     """The agents on all of a job's nodes, as the leader sees them."""
 
     process: subprocess.Popen[bytes]
-    meeting: Path  # the folder in which they leave each other files
+    shared_folder: Path  # in which they leave each other files
     nodes: int
     signals: _Signals
 
@@ -200,7 +203,7 @@ class _Followers(NamedTuple):
         """Call `poll` until every follower has left its file for this stage. Raises RefusedError if one fails to."""
         give_up_s = time.monotonic() + _FOLLOWER_TIMEOUT_S
         while not self.signals.ending:
-            names = _names_in(self.meeting)
+            names = _names_in(self.shared_folder)
             if _STOP in names or self.process.poll() is not None or time.monotonic() > give_up_s:
                 raise RefusedError(f"not all of the {self.nodes} nodes could set their first clock")
             if sum(name.startswith(stage) for name in names) >= self.nodes:
@@ -214,25 +217,26 @@ def _on_all_nodes(options: AgentOptions, nodes: int, signals: _Signals) -> Itera
 
     A file tells them to stop, since killing srun would leave their clocks unrestored.
     """
-    on_each_node, variables = launcher(nodes)
-    meeting = Path(tempfile.mkdtemp(prefix=".agents-", dir=options.timetable.absolute().parent))
-    follower = [sys.executable, str(Path(__file__).parent), "follow", str(options.timetable.absolute()), str(meeting)]
+    on_each_node, variables = each_node_launcher(nodes)
+    timetable = options.timetable.absolute()
+    shared_folder = Path(tempfile.mkdtemp(prefix=".agents-", dir=timetable.parent))
+    follower = [sys.executable, str(Path(__file__).parent), "follow", str(timetable), str(shared_folder)]
     process = subprocess.Popen([*on_each_node, *follower, *options.flags()], stdin=subprocess.DEVNULL, env=variables)
     try:
-        yield _Followers(process, meeting, nodes, signals)
+        yield _Followers(process, shared_folder, nodes, signals)
     finally:
-        (meeting / _STOP).touch()
+        (shared_folder / _STOP).touch()
         try:
             if process.wait(_FOLLOWER_TIMEOUT_S) and not signals.ending:
                 tell("pulseplan agent: it ended badly on some node, whose clocks may NOT be restored")
-            shutil.rmtree(meeting, ignore_errors=True)
+            shutil.rmtree(shared_folder, ignore_errors=True)
         except subprocess.TimeoutExpired:
             tell("pulseplan agent: some node does not answer, and its clocks may NOT be restored")
 
 
-def _names_in(meeting: Path) -> list[str]:
+def _names_in(shared_folder: Path) -> list[str]:
     """List the shared folder, since a network file system may remember for a minute that a name was absent."""
     try:
-        return [path.name for path in meeting.iterdir()]
+        return [path.name for path in shared_folder.iterdir()]
     except FileNotFoundError:
         return [_STOP]

@@ -8,7 +8,7 @@ import shlex
 import socket
 import time
 
-from .gpus import for_each, numbers, with_nvml
+from .gpus import for_each, query_numbers, with_nvml
 from .system import RefusedError, run
 
 # nvidia-smi prints this and exits with 0. A command may also set persistence mode, whose lack does no harm.
@@ -28,10 +28,11 @@ def check_commands(set_clock: str | None, reset_clock: str | None) -> None:
     if (set_clock is None) != (reset_clock is None):
         raise RefusedError("the commands that set and reset the clock go together; give both, or neither for NVML")
     for command in filter(None, (set_clock, reset_clock)):
-        filled(command)
-        names = set(re.findall(r"(?<!\$)\{(\w+)\}", command))
+        command_words(command)
+        names = set(re.findall(r"(?<!\$)\{(\w+)\}", command))  # placeholders, but not a shell's ${NAME}
         wanted = {"clock_mhz"} if command is set_clock else set()
-        if not names & {"gpus", "gpu"} or names - {"gpus", "gpu", "node"} != wanted:
+        names_gpus = "gpus" in names or "gpu" in names
+        if not names_gpus or names - {"gpus", "gpu", "node"} != wanted:
             needs = "{gpus} or {gpu} and {clock_mhz}" if wanted else "{gpus} or {gpu}"
             raise RefusedError(f"the command {command!r} must hold {needs}, and besides those only {{node}}")
 
@@ -75,7 +76,7 @@ class Clocks:
 
     def _highest_mhz(self) -> float:
         try:
-            return max(numbers(self.gpus, "clocks.sm"))
+            return max(query_numbers(self.gpus, "clocks.sm"))
         except RefusedError:
             return 0.0
 
@@ -83,14 +84,14 @@ class Clocks:
         """Run a site's command once for all the GPUs, or once for each if it has the placeholder {gpu}."""
 
         def run_for(gpu: str) -> None:
-            words = filled(command, gpus=",".join(self.gpus), gpu=gpu)
+            words = command_words(command, gpus=",".join(self.gpus), gpu=gpu)
             if refusal := _UNSUPPORTED.search(run(words)):
                 raise RefusedError(f"{words[0]} says: {refusal[0].strip()}")
 
         for_each(self.gpus if "{gpu}" in command else self.gpus[:1], run_for)
 
 
-def filled(command: str, /, **values: str) -> list[str]:
+def command_words(command: str, /, **values: str) -> list[str]:
     """Split a site's command into words, and fill in {node} and the placeholders that `values` names."""
     values = {"node": node_name(), **values}
     try:

@@ -1,4 +1,8 @@
-"""The changes that bring the batch system's queue into line with a plan."""
+"""The changes that bring the batch system's queue into line with a plan, which submit.sh then makes.
+
+A `Job` is an entry of plan.json, and an `Entry` is a job as it was submitted. Both are known by the job's id in the
+plan. A job waits for its `after_any` jobs to end, and for its `after_ok` jobs to succeed.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,16 @@ from .records import Entry, Record
 from .system import RefusedError
 
 Job = dict[str, Any]
+_SAME_START_S = 0.5  # batch systems count whole seconds
 
 
 class Difference:
     """Sorts a plan's jobs into those to submit, to rewire, to defer and to skip, and finds those to cancel.
 
     To rewire a waiting job is to change its start time and dependencies in place. `record` has the jobs submitted so
-    far: from this plan once it is begun, and otherwise from the plan that it replaces. `room` is how many more jobs the
-    queue takes. `is_binding` says that another site has applied its part of this replan, so that this part can no
-    longer be refused.
+    far: from this plan once it is begun, and otherwise from the plan that it replaces. `free_places` is how many more
+    jobs the queue takes. `is_binding` says that another site has applied its part of this replan, so that this part can
+    no longer be refused.
     """
 
     def __init__(
@@ -25,7 +30,7 @@ class Difference:
         plan: dict[str, Any],
         record: Record,
         queued: dict[str, Queued],
-        room: float,
+        free_places: float,
         can_rewire: bool,
         is_binding: bool,
     ) -> None:
@@ -35,27 +40,30 @@ class Difference:
         self._is_binding = is_binding
         self._origin_s = plan["start"] + record.shift_s
         self._planned = {job["job"] for job in plan["jobs"]}
-        self.fresh: dict[str, Job] = {}  # to submit, in order
+        self.to_submit: dict[str, Job] = {}  # in order
         self.rewired: dict[str, Job] = {}
         self.deferred: dict[str, Job] = {}  # for a later batch
         self.skipped = set(record.skipped)  # since a job that they need has failed
+        # The waiting jobs to cancel. Those that are still in the plan are submitted again.
         self.obsolete = [job for job in record.jobs if job not in self._planned and self.is_waiting(job)]
         # These go on at another site or under other ids, so they must not run here, even if they have started.
         self.superseded = [job for job in plan.get("superseded", ()) if job in record.jobs and job not in self._planned]
         for job in plan["jobs"]:
             if not record.is_begun or (job["job"] not in record.jobs and job["job"] not in self.skipped):
-                self._classify(job, room)
+                self._classify(job, free_places)
 
-    def is_live(self, job: str) -> bool:
+    def is_in_queue(self, job: str) -> bool:
         """Whether the job is in the queue. Batch ids are reused, so its name must agree too."""
         entry = self._entries.get(job)
-        return entry is not None and self._queued.get(entry.batch_id, Queued("", False)).name == entry.name
+        if entry is None or entry.batch_id not in self._queued:
+            return False
+        return self._queued[entry.batch_id].name == entry.name
 
     def is_waiting(self, job: str) -> bool:
         """Whether the job is in the queue and has not started."""
-        return self.is_live(job) and self._queued[self._entries[job].batch_id].is_waiting
+        return self.is_in_queue(job) and self._queued[self._entries[job].batch_id].is_waiting
 
-    def waits_of(self, job: Job, kind: str) -> list[str]:
+    def dependencies_of(self, job: Job, kind: str) -> list[str]:
         """List the jobs on which `job` must depend, where `kind` is "after_any" or "after_ok".
 
         Only jobs that are or will be in the queue count, since Slurm forgets the others. A replan leaves out jobs that
@@ -64,9 +72,13 @@ class Difference:
         before = getattr(self._entries[job["job"]], kind) if job["job"] in self._entries else []
         finishing = [other for other in before if other not in self._planned and not self.is_waiting(other)]
         others = dict.fromkeys([*job[kind], *finishing])
-        return [other for other in others if other in self.fresh or (self.is_live(other) and other not in self.skipped)]
+        return [other for other in others if other in self.to_submit or self._is_queued_to_run(other)]
 
-    def _classify(self, job: Job, room: float) -> None:
+    def _is_queued_to_run(self, job: str) -> bool:
+        return self.is_in_queue(job) and job not in self.skipped
+
+    def _classify(self, job: Job, free_places: float) -> None:
+        """Decide what is to be done with one job of the plan. Those that it depends on must have been classified."""
         job_id, entry = job["job"], self._entries.get(job["job"])
         is_blocked = any(other in self.deferred for other in job["after_any"] + job["after_ok"])
         parent_failed = any(map(self._has_failed, job["after_ok"]))
@@ -74,7 +86,7 @@ class Difference:
             if not is_blocked and not parent_failed and self._can_stay(job, entry):
                 return
             self.obsolete.append(job_id)
-        elif entry and self.is_live(job_id):
+        elif entry and self.is_in_queue(job_id):
             if entry.nodes != job["nodes"] and not self._is_binding:
                 raise RefusedError(f"job {job_id!r} is running on other nodes than the new plan gives it; replan again")
             return
@@ -82,10 +94,10 @@ class Difference:
             return  # it has ended since the plan was made
         if parent_failed:
             self.skipped.add(job_id)
-        elif is_blocked or len(self.fresh) >= room:
+        elif is_blocked or len(self.to_submit) >= free_places:
             self.deferred[job_id] = job
         else:
-            self.fresh[job_id] = job
+            self.to_submit[job_id] = job
 
     def _can_stay(self, job: Job, entry: Entry) -> bool:
         """Whether a waiting job can stay in the queue. If it must be rewired for that, it is added to `rewired`.
@@ -95,16 +107,19 @@ class Difference:
         if entry.request != job["request"] or entry.walltime_s < job["walltime_s"]:
             return False
         begin_s = self._origin_s + job["begin_s"]
-        is_same = abs(entry.begin_s - begin_s) < 0.5 or (job["begin_s"] == 0 and entry.begin_s < begin_s)
+        is_same = abs(entry.begin_s - begin_s) < _SAME_START_S or (job["begin_s"] == 0 and entry.begin_s < begin_s)
         for kind in ("after_any", "after_ok"):
-            waits = set(self.waits_of(job, kind))
-            is_same &= waits == set(filter(self.is_live, getattr(entry, kind))) and waits.isdisjoint(self.fresh)
+            dependencies = set(self.dependencies_of(job, kind))
+            present = set(filter(self.is_in_queue, getattr(entry, kind)))
+            # A job that is submitted again gets a new batch id, so a dependency on it changes too.
+            is_same &= dependencies == present and dependencies.isdisjoint(self.to_submit)
         if not is_same and self._can_rewire:
             self.rewired[job["job"]] = job
         return is_same or self._can_rewire
 
     def _has_failed(self, job: str) -> bool:
+        """Whether the job is skipped, or has left the queue without success and will not be submitted again."""
         if job in self.skipped:
             return True
-        is_coming = job in self.fresh or job in self.deferred or self.is_live(job)
+        is_coming = job in self.to_submit or job in self.deferred or self.is_in_queue(job)
         return not is_coming and job in self._entries and self._entries[job].status() != "0"

@@ -31,7 +31,8 @@ def own_gpus(given: str | None, planned: int = 0, *, takes_whole_node: bool = Fa
     gpus = [gpu.strip() for gpu in text.split(",")]
     if not all(gpu.isdecimal() or _UUID.fullmatch(gpu) for gpu in gpus):
         raise RefusedError(f"{text!r} does not name whole GPUs, so none is touched; set CUDA_VISIBLE_DEVICES or --gpus")
-    if len(gpus) < planned or (0 < planned < len(gpus) and not takes_whole_node and not given):
+    has_too_many = 0 < planned < len(gpus) and not takes_whole_node and not given
+    if len(gpus) < planned or has_too_many:
         raise RefusedError(f"the plan has {planned} GPU(s) here, but the job has {text}, so none is touched")
     with suppress(RefusedError):
         uuids = query(gpus, "uuid")
@@ -70,7 +71,7 @@ def query(gpus: list[str], figure: str) -> list[str]:
     return [value.decode() if isinstance(value, bytes) else str(value) for value in values]
 
 
-def numbers(gpus: list[str], figure: str) -> list[float]:
+def query_numbers(gpus: list[str], figure: str) -> list[float]:
     """Read one numeric figure of each GPU. `figure` is nvidia-smi's name for it."""
     texts = query(gpus, figure)
     if not all(re.fullmatch(r"-?\d+(\.\d*)?", text) for text in texts):

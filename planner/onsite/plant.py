@@ -1,6 +1,10 @@
-"""The site hook: it follows a plan's fan levels and supply temperatures, by commands that the site gives.
+"""The *site hook*: a background process that sets the fans and the supply air as a plan asks, by the site's commands.
 
-When a replan is submitted, the old plan's hook ends and leaves the settings as they are, and the new one's goes on.
+Fans and supply air are together the *plant*. plan.json lists its changes under that key, each as a time, a *kind* (fan
+or supply), a target (a node or a site) and a value. The last change of each target restores its default.
+
+submit.sh starts the hook. When a replan is submitted, the old plan's hook ends and leaves the settings as they are, and
+the new one's goes on.
 """
 
 from __future__ import annotations
@@ -14,11 +18,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .clocks import filled
+from .clocks import command_words
 from .records import CANCELLED, COMMON, PLAN, Record
-from .system import RefusedError, exclusively, read_json, run, tell, write_json
+from .system import RefusedError, file_lock, read_json, run, tell, write_json
 
-_NAMES = {"fan": ("node", "level"), "supply": ("site", "supply_c")}
+_PLACEHOLDERS = {"fan": ("node", "level"), "supply": ("site", "supply_c")}  # in a command: the target, and the value
 _LOCK, _LOG = ".plant.lock", "logs/plant.log"
 _OPTIONS = f"{COMMON}/plant.json"  # what submit.sh was told of the plant, which replans inherit
 _POLL_S = 5.0  # within which the hook sees that its plan was cancelled or replaced
@@ -33,19 +37,13 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
         return {}
     is_begun = Record.read(folder).is_begun
     try:
-        if _remembered(folder)["own_plant"] and not _given_commands(options):
+        if _remembered_options(folder)["own_plant"] and not _given_commands(options):
             if is_begun:
                 return {}
             raise RefusedError("the plan before was submitted with --own-plant, and this one has a new file")
         commands = _commands(folder, plan, options)
         if not (options.dry_run or is_begun):
-            # Each is tried at a value that is in force already, as a dry run.
-            in_force = _values_at(plan, math.inf)
-            if plan["replaces"]:
-                in_force.update(_values_at(plan, time.time() - plan["start"]))
-            trials = {kind: (target, value) for (kind, target), value in in_force.items()}
-            for kind in commands:
-                _set(commands, kind, *trials[kind])
+            _try_commands(plan, commands)
     except RefusedError as error:
         raise RefusedError(
             f"nothing was submitted, since the plan's temperatures count on the settings in {folder / 'plant.csv'}: "
@@ -54,18 +52,28 @@ def check_hook(folder: Path, plan: dict[str, Any], options: argparse.Namespace) 
     return commands
 
 
+def _try_commands(plan: dict[str, Any], commands: Commands) -> None:
+    """Run each command once to see that it works. It sets a value that is in force already, so nothing changes."""
+    in_force = _values_at(plan, math.inf)
+    if plan["replaces"]:
+        in_force.update(_values_at(plan, time.time() - plan["start"]))
+    one_of_each_kind = {kind: (target, value) for (kind, target), value in in_force.items()}
+    for kind in commands:
+        _set(commands, kind, *one_of_each_kind[kind])
+
+
 def remember_options(folder: Path, options: argparse.Namespace) -> None:
     """Keep what submit.sh was told of the plant, so that a later run or a replan need not be told again."""
     given = _given_commands(options)
     if given or options.own_plant:
         (folder / COMMON).mkdir(exist_ok=True)
-        commands = {**_remembered(folder)["commands"], **given}
+        commands = {**_remembered_options(folder)["commands"], **given}
         write_json(folder / _OPTIONS, {"commands": commands, "own_plant": options.own_plant})
 
 
 def lacks_hook(folder: Path) -> bool:
     """Whether a submitted plan has settings still to come, and no hook is running although submit.sh can start one."""
-    plan, record, remembered = read_json(folder / PLAN), Record.read(folder), _remembered(folder)
+    plan, record, remembered = read_json(folder / PLAN), Record.read(folder), _remembered_options(folder)
     settings = plan.get("plant", [])
     if not settings or not record.is_begun or record.ended_by or remembered["own_plant"]:
         return False
@@ -94,7 +102,7 @@ def follow_plant(options: argparse.Namespace) -> None:
     if not record.is_begun:
         raise RefusedError("the plan is not submitted, so its start is not known; give these options to submit.sh")
     origin_s, defaults = plan["start"] + record.shift_s, _values_at(plan, math.inf)
-    changed: set[Target] = set()
+    changed: set[Target] = set()  # those that may be off their defaults
 
     def apply(key: Target, value: float) -> None:
         try:
@@ -105,7 +113,7 @@ def follow_plant(options: argparse.Namespace) -> None:
 
     with ExitStack() as stack:
         try:
-            stack.enter_context(exclusively(folder / _LOCK, waits=False))
+            stack.enter_context(file_lock(folder / _LOCK, waits=False))
         except BlockingIOError:
             raise RefusedError(f"the hook of this plan is already running; see {_LOG}") from None
         while plan["replaces"] and _is_running(Path(plan["replaces"])):
@@ -154,8 +162,9 @@ def _wait_until(time_s: float, folder: Path) -> bool:
 
 
 def _is_running(folder: Path) -> bool:
+    """Whether this folder's hook is running, which it is while it holds its lock."""
     try:
-        with exclusively(folder / _LOCK, waits=False):
+        with file_lock(folder / _LOCK, waits=False):
             return False
     except BlockingIOError:
         return True
@@ -166,23 +175,24 @@ def _given_commands(options: argparse.Namespace) -> Commands:
     return {kind: command for kind, command in commands.items() if command}
 
 
-def _remembered(folder: Path) -> dict[str, Any]:
+def _remembered_options(folder: Path) -> dict[str, Any]:
     return read_json(folder / _OPTIONS) if (folder / _OPTIONS).exists() else {"commands": {}, "own_plant": False}
 
 
 def _commands(folder: Path, plan: dict[str, Any], options: argparse.Namespace) -> Commands:
     """Return the command for each kind of setting in the plan: the option's, an earlier run's, or else the site's."""
-    known = {**plan.get("plant_commands", {}), **_remembered(folder)["commands"], **_given_commands(options)}
-    return {kind: _checked(kind, known.get(kind)) for kind in sorted({kind for _, kind, _, _ in plan["plant"]})}
+    known = {**plan.get("plant_commands", {}), **_remembered_options(folder)["commands"], **_given_commands(options)}
+    return {kind: _checked_command(kind, known.get(kind)) for kind in sorted({kind for _, kind, _, _ in plan["plant"]})}
 
 
 def _set(commands: Commands, kind: str, target: str, value: float) -> None:
-    run(filled(commands[kind], **dict(zip(_NAMES[kind], (target, f"{value:g}")))))
+    target_name, value_name = _PLACEHOLDERS[kind]
+    run(command_words(commands[kind], **{target_name: target, value_name: f"{value:g}"}))
 
 
-def _checked(kind: str, command: str | None) -> str:
-    target, value = _NAMES[kind]
+def _checked_command(kind: str, command: str | None) -> str:
+    target, value = _PLACEHOLDERS[kind]
     if not command or f"{{{value}}}" not in command or (kind == "fan" and f"{{{target}}}" not in command):
         raise RefusedError(f"nothing was set; give --set-{kind} a command with {{{target}}} and {{{value}}}")
-    filled(command)
+    command_words(command)
     return command

@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .clocks import filled
+from .clocks import command_words
 from .system import RefusedError, run
 
 _IDS_AT_ONCE = 500  # on one command line
@@ -47,12 +47,13 @@ class StartCondition(NamedTuple):
     def dependency(self, outside: str = "") -> str:
         """Return the dependency in the batch system's syntax, joined to any on jobs `outside` the plan."""
         kinds = (("afterany", self.after_any), ("afterok", self.after_ok))
-        return ",".join(filter(None, [*(":".join([kind, *ids]) for kind, ids in kinds if ids), outside]))
+        clauses = [":".join([kind, *ids]) for kind, ids in kinds if ids]
+        return ",".join([*clauses, outside] if outside else clauses)
 
 
-def through(shell: str, command: Sequence[str]) -> list[str]:
+def via_shell(shell: str, command: Sequence[str]) -> list[str]:
     """Return the words that run a command through a site's shell, such as `ssh login {command}`."""
-    return filled(shell, command=shlex.join(command))
+    return command_words(shell, command=shlex.join(command))
 
 
 class Slurm:
@@ -120,12 +121,13 @@ class Slurm:
     def still_known(self, dependency: str) -> str:
         """Return a dependency without the jobs that have ended and been forgotten, which Slurm would refuse."""
         known = set(self._run("squeue", "--all", "--noheader", "--states=all", "--format=%A %F").split())
-        return _only(dependency, lambda batch_id: batch_id in known)
+        return _filter_dependency(dependency, lambda batch_id: batch_id in known)
 
     def rewire(self, batch_id: str, condition: StartCondition, ours: Collection[str]) -> None:
         """Change a waiting job's start time and dependencies. Those on jobs that are not `ours` stay."""
         pending = self._run("squeue", "--all", "--noheader", f"--jobs={batch_id}", "--format=%E").strip()
-        outside = _only(re.sub(r"_\*|\(\w+\)", "", pending), lambda other: other not in ours)
+        pending = re.sub(r"_\*|\(\w+\)", "", pending)  # squeue writes afterok:123_*(unfulfilled)
+        outside = _filter_dependency(pending, lambda other: other not in ours)
         begin = f"StartTime=uts{math.ceil(condition.begin_s)}"
         self._run("scontrol", "update", f"JobId={batch_id}", begin, f"Dependency={condition.dependency(outside)}")
 
@@ -191,7 +193,7 @@ class Slurm:
     def _run(self, *command: str) -> str:
         """Run a Slurm command without the user's default filters, which would hide or spare jobs."""
         if self.shell:
-            return run(through(self.shell, ["env", "SLURM_TIME_FORMAT=%s", *command]))
+            return run(via_shell(self.shell, ["env", "SLURM_TIME_FORMAT=%s", *command]))
         kept = {
             name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
         }
@@ -266,7 +268,7 @@ class Pbs:
             self._run("qdel", *some)
 
     def _run(self, *command: str) -> str:
-        return run(through(self.shell, command) if self.shell else command)
+        return run(via_shell(self.shell, command) if self.shell else command)
 
 
 def _limit_s(text: str) -> float:
@@ -276,10 +278,11 @@ def _limit_s(text: str) -> float:
     return sum(int(part or 0) * unit_s for part, unit_s in zip(match.groups(), (86_400, 3600, 60, 1)))
 
 
-def _only(dependency: str, is_kept: Callable[[str], bool]) -> str:
+def _filter_dependency(dependency: str, is_kept: Callable[[str], bool]) -> str:
     """Return the part of a dependency that names the batch ids for which `is_kept` is true."""
     kept = []
     for kind, *items in (clause.split(":") for clause in dependency.split(",")):
+        # An item may be a task of an array, 123_4, or have a delay, 123+10.
         kept += [f"{kind}:{item}" for item in items if is_kept(re.split(r"[_+]", item)[0])]
     return ",".join(kept)
 

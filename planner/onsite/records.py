@@ -1,4 +1,7 @@
-"""The record of what has been submitted from an export's folder."""
+"""The *record* of what has been submitted from an export's folder, which is its file submitted.json.
+
+submit.sh and cancel.sh write it. Audit, replan and watch read it to find each job's batch id and files.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .system import RefusedError, exclusively, read_json, write_json, write_text
+from .system import RefusedError, file_lock, read_json, write_json, write_text
 
 PLAN, RECORD, ID_MAP = "plan.json", "submitted.json", "job-ids.csv"
 COMMON = "common"  # a folder that a plan shares with all its replans
@@ -28,16 +31,18 @@ class Entry:
     nodes: list[str]
     request: str  # a digest of its options and its command
     walltime_s: int
-    begin_s: float
-    after_any: list[str]  # ids in the plan
-    after_ok: list[str]
+    begin_s: float  # its earliest start, in Unix time
+    after_any: list[str]  # the jobs that must end first, by their ids in the plan
+    after_ok: list[str]  # those that must succeed first
 
     @property
     def timetable_path(self) -> Path:
+        """The file from which the job's agent reads its clocks."""
         return Path(self.folder, "timetables", f"{self.name}.json")
 
     @property
     def status_path(self) -> Path:
+        """The file that the job's script creates as it starts, and fills with its exit status as it ends."""
         return Path(self.folder, "status", self.name)
 
     def status(self) -> str | None:
@@ -56,8 +61,8 @@ class Record:
     skipped: list[str] = field(default_factory=list)  # since a job that they need has failed
     ended_by: str = ""  # "cancel.sh", or the folder of the plan that replaced this one
     # A step that was cut short is undone or completed by the next run.
-    undo: dict[str, list[str]] | None = None
-    redo: dict[str, list[str]] | None = None
+    undo: dict[str, list[str]] | None = None  # "held": batch ids, and "rewired": job ids
+    redo: dict[str, list[str]] | None = None  # "cancel" and "release": batch ids, and "retimed": job ids
 
     @classmethod
     def read(cls, folder: Path) -> Record:
@@ -89,7 +94,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock while the context lasts. Raises RefusedError if another process has it."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(exclusively(folder / ".lock", waits=False))
+            stack.enter_context(file_lock(folder / ".lock", waits=False))
         except BlockingIOError:
             raise RefusedError(f"another submit.sh or cancel.sh is at work in {folder}; wait for it") from None
         yield

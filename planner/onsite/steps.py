@@ -23,7 +23,7 @@ def srun_on_each_node(nodes: int) -> list[str]:
     return ["srun", "--overlap", *layout, *conduct]
 
 
-def launcher(nodes: int) -> tuple[list[str], dict[str, str]]:
+def each_node_launcher(nodes: int) -> tuple[list[str], dict[str, str]]:
     """Return the words to put before a command so that it runs on each node, and the environment to start it in."""
     if "SLURM_JOB_ID" in os.environ:
         variables = {

@@ -1,4 +1,12 @@
-"""Submitting an export's jobs. Each batch of jobs is submitted whole or not at all, and no job twice."""
+"""What submit.sh and cancel.sh do. Each batch of jobs is submitted whole or not at all, and no job twice.
+
+A batch goes in three steps. Its jobs are submitted on hold, their batch ids are written to the folder's *record*, and
+then they are released. A run that was cut short before the second step is undone by the next, and one that was cut
+short after it is completed.
+
+A replan submits only its difference from the plan that it replaces. It may *rewire* a waiting job, which is to change
+its start time and dependencies in place. A *site hook* is the process that sets the plan's fans and supply air.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +19,7 @@ from pathlib import Path
 
 from .difference import Difference, Job
 from .plant import check_hook, remember_options, start_hook
-from .queues import Pbs, Slurm, StartCondition
+from .queues import Pbs, Queued, Slurm, StartCondition
 from .records import CANCELLED, ID_MAP, MOVED, PLAN, Entry, Record, locked
 from .system import RefusedError, read_json, tell
 from .timetable import write_timetable
@@ -58,8 +66,8 @@ class Submission:
         self.folder, self.plan = folder, read_json(folder / PLAN)
         self.queue = Slurm(shell) if self.plan["scheduler"] == "slurm" else Pbs(shell)
         self.previous = Path(self.plan["replaces"]) if self.plan["replaces"] else None
-        self._told = ""
-        self._is_fitted = False
+        self._last_report = ""
+        self._wall_times_are_fitted = False
 
     def next_batch(self, options: argparse.Namespace) -> int:
         """Submit as many jobs as the queue has room for, and return how many must still wait."""
@@ -67,19 +75,19 @@ class Submission:
             saved = Record.read(self.folder)
             if self.previous and not saved.is_begun:
                 locks.enter_context(locked(self.previous))
-            record = self._inherited(saved if options.dry_run else self._recovered(saved), options)
+            record = self._working_record(saved if options.dry_run else self._recovered(saved), options)
             self._fit_wall_times()
-            queued, most = self.queue.jobs(), options.max_queued or self.plan["max_queued"] or math.inf
-            known = {entry.batch_id for entry in record.jobs.values()}
-            if any(each.name.endswith(self.plan["tag"]) and key not in known for key, each in queued.items()):
+            queued = self.queue.jobs()
+            free_places = (options.max_queued or self.plan["max_queued"] or math.inf) - len(queued)
+            if self._unrecorded(record, queued):
                 raise RefusedError("this plan is already in the queue, from another folder; run cancel.sh there first")
             is_binding = self._is_applied_elsewhere()
-            difference = Difference(self.plan, record, queued, most - len(queued), self.queue.can_rewire, is_binding)
+            difference = Difference(self.plan, record, queued, free_places, self.queue.can_rewire, is_binding)
             if not record.is_begun:
                 if not is_binding:
                     self._refuse_if_outdated(difference, options)
-                self._check(record, difference, options)
-            has_work = difference.fresh or difference.skipped - set(record.skipped) or not record.is_begun
+                self._test_and_shift(record, difference, options)
+            has_work = difference.to_submit or difference.skipped - set(record.skipped) or not record.is_begun
             if has_work and not options.dry_run:
                 self._apply(saved, record, difference)
             self._report(difference, options.dry_run)
@@ -105,7 +113,7 @@ class Submission:
 
     def _fit_wall_times(self) -> None:
         """Cut each wall time to its partition's limit. The agent is told, and keeps the job fast enough."""
-        if self._is_fitted:
+        if self._wall_times_are_fitted:
             return
         cut = 0
         for job in self.plan["jobs"]:
@@ -123,9 +131,9 @@ class Submission:
             cut += 1
         if cut:
             tell(f"The wall time of {cut} job(s) is cut to their partition's limit.")
-        self._is_fitted = True
+        self._wall_times_are_fitted = True
 
-    def _inherited(self, record: Record, options: argparse.Namespace) -> Record:
+    def _working_record(self, record: Record, options: argparse.Namespace) -> Record:
         """Return the record to work from. A replan that is not yet begun takes over the jobs of the plan before."""
         if record.ended_by == CANCELLED:
             raise RefusedError("this plan was cancelled; replan it, or export it to another folder")
@@ -142,13 +150,19 @@ class Submission:
             )
         return replace(record, workdir=earlier.workdir or str(Path.cwd()), jobs=earlier.jobs)
 
+    def _unrecorded(self, record: Record, queued: dict[str, Queued]) -> list[str]:
+        """Return the batch ids of queued jobs whose names end in this plan's tag, but which the record lacks."""
+        known = {entry.batch_id for entry in record.jobs.values()}
+        tagged = [batch_id for batch_id, each in queued.items() if each.name.endswith(self.plan["tag"])]
+        return [batch_id for batch_id in tagged if batch_id not in known]
+
     def _is_applied_elsewhere(self) -> bool:
         """Whether this is one site's part of a replan, and another site has applied its own."""
         return any(Record.read(self.folder.parent / name).is_begun for name in self.plan.get("other_folders", ()))
 
     def _first_start_s(self, difference: Difference) -> float:
         """Return the Unix time at which the first job that is to be submitted or changed is due."""
-        jobs = [*difference.fresh.values(), *difference.deferred.values(), *difference.rewired.values()]
+        jobs = [*difference.to_submit.values(), *difference.deferred.values(), *difference.rewired.values()]
         return float(self.plan["start"] + min((job["begin_s"] for job in jobs), default=math.inf))
 
     def _refuse_if_outdated(self, difference: Difference, options: argparse.Namespace) -> None:
@@ -167,7 +181,7 @@ class Submission:
             if status_file.exists():
                 raise RefusedError(f"job {job!r} has started, and the new plan runs it elsewhere; replan again")
 
-    def _bar_moved_jobs(self) -> None:
+    def _block_moved_jobs(self) -> None:
         """Keep the moved jobs from starting in their old place, where only another site's submit.sh can cancel them.
 
         A job writes its status file and then looks for the mark, while this writes the mark and then looks for the
@@ -177,11 +191,15 @@ class Submission:
             Path(f"{status_file}{MOVED}").touch()
         self._refuse_if_moved_job_started()
 
-    def _check(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
+    def _unblock_moved_jobs(self) -> None:
+        for status_file in self._moved_jobs().values():
+            Path(f"{status_file}{MOVED}").unlink(missing_ok=True)
+
+    def _test_and_shift(self, record: Record, difference: Difference, options: argparse.Namespace) -> None:
         """Have the batch system test every job. With --shift, set `record.shift_s`."""
-        jobs = [*difference.fresh.values(), *difference.deferred.values()]
+        jobs = [*difference.to_submit.values(), *difference.deferred.values()]
         began_s = time.time()
-        if difference.fresh and not options.skip_check:
+        if difference.to_submit and not options.skip_check:
             for job in jobs:
                 try:
                     self.queue.check(job, self.folder, record.workdir)
@@ -190,105 +208,125 @@ class Submission:
                         f"nothing was submitted, since job {job['job']!r} fails its dry run: {error}"
                     ) from None
         if options.shift is not None and jobs:
-            submitting_s = (time.time() - began_s) * len(difference.fresh) / len(jobs)
+            # Submitting a job takes about as long as testing it did.
+            submitting_s = (time.time() - began_s) * len(difference.to_submit) / len(jobs)
             record.shift_s = math.ceil(time.time() + submitting_s + options.shift - self._first_start_s(difference))
 
     def _apply(self, saved: Record, record: Record, difference: Difference) -> None:
-        """Make the changes to the queue. Nothing is cancelled or released until all is in place and on record."""
+        """Make the changes to the queue. Nothing is cancelled or released until all is in place and on record.
+
+        `saved` is the record as the folder has it, and `record` is the one to work from.
+        """
         touched = [record.jobs[job].batch_id for job in (*difference.obsolete, *difference.rewired)]
-        unwanted = dict.fromkeys([*difference.obsolete, *filter(difference.is_live, difference.superseded)])
+        unwanted = dict.fromkeys([*difference.obsolete, *filter(difference.is_in_queue, difference.superseded)])
         obsolete = [record.jobs[job].batch_id for job in unwanted]
         replace(saved, undo={"held": touched, "rewired": list(difference.rewired)}).write(self.folder)
         try:
             if not record.is_begun and not self._is_applied_elsewhere():
-                self._bar_moved_jobs()
+                self._block_moved_jobs()
             self.queue.hold(touched)
             queued = self.queue.jobs() if touched else {}
             if not all(batch_id in queued and queued[batch_id].is_waiting for batch_id in touched):
                 raise RefusedError("a job started just as it was to be changed; run submit.sh again")
-            entries = self._queue_up(record, difference)
+            entries = self._submit_on_hold(record, difference)
         except BaseException:
             self._recovered(Record.read(self.folder))
             tell("Everything that this run had submitted or changed was undone.")
             raise
-        held = [entries[job].batch_id for job in (*difference.fresh, *difference.rewired)]
+        held = [entries[job].batch_id for job in (*difference.to_submit, *difference.rewired)]
         redo = {"cancel": obsolete, "release": held, "retimed": [] if record.is_begun else list(entries)}
         record = replace(record, is_begun=True, jobs=entries, skipped=sorted(difference.skipped), redo=redo)
         record.write(self.folder)
         self._recovered(record)
 
-    def _queue_up(self, record: Record, difference: Difference) -> dict[str, Entry]:
+    def _submit_on_hold(self, record: Record, difference: Difference) -> dict[str, Entry]:
         """Submit the new jobs on hold and rewire the changed ones. Returns the entries for the new record."""
         gone = {*difference.obsolete, *difference.superseded, *difference.deferred, *difference.skipped}
         entries = {job: entry for job, entry in record.jobs.items() if job not in gone}
         origin_s = self.plan["start"] + record.shift_s
         ours = {entry.batch_id for entry in record.jobs.values()}
-        for job_id in difference.rewired:  # or a new order could meet the old one in a cycle
+        # The old dependencies are all cleared first, since with the new ones they could form a cycle.
+        for job_id in difference.rewired:
             self.queue.rewire(entries[job_id].batch_id, StartCondition(entries[job_id].begin_s, [], []), ours)
         for job in self.plan["jobs"]:
-            if (job_id := job["job"]) not in difference.fresh and job_id not in difference.rewired:
+            if (job_id := job["job"]) not in difference.to_submit and job_id not in difference.rewired:
                 continue
-            after_any, after_ok = (difference.waits_of(job, kind) for kind in ("after_any", "after_ok"))
-            when = (origin_s + job["begin_s"], after_any, after_ok)
-            order = _order(entries, *when)
+            after_any, after_ok = (difference.dependencies_of(job, kind) for kind in ("after_any", "after_ok"))
+            begin_s = origin_s + job["begin_s"]
+            condition = _start_condition(entries, begin_s, after_any, after_ok)
             if job_id in difference.rewired:
-                self.queue.rewire(entries[job_id].batch_id, order, ours)
-                entries[job_id] = replace(entries[job_id], begin_s=when[0], after_any=when[1], after_ok=when[2])
+                self.queue.rewire(entries[job_id].batch_id, condition, ours)
+                entries[job_id] = replace(entries[job_id], begin_s=begin_s, after_any=after_any, after_ok=after_ok)
             else:
-                self._retime(job, self.folder, job["name"], record.shift_s)
+                self._write_timetable(job, self.folder, job["name"], record.shift_s)
                 if record.jobs and job.get("dependency"):  # time has passed since the user named those jobs
                     job = {**job, "dependency": self.queue.still_known(job["dependency"])}
-                batch_id = self.queue.submit_held(job, self.folder, record.workdir, order)
-                request = (job["nodes"], job["request"], job["walltime_s"])
-                entries[job_id] = Entry(batch_id, job["name"], str(self.folder), *request, *when)
+                entries[job_id] = Entry(
+                    batch_id=self.queue.submit_held(job, self.folder, record.workdir, condition),
+                    name=job["name"],
+                    folder=str(self.folder),
+                    nodes=job["nodes"],
+                    request=job["request"],
+                    walltime_s=job["walltime_s"],
+                    begin_s=begin_s,
+                    after_any=after_any,
+                    after_ok=after_ok,
+                )
         return entries
 
     def _recovered(self, record: Record) -> Record:
-        """Undo a batch that was not complete, or finish one that was."""
+        """Undo a batch that was not yet on record, or complete one that was. Returns the updated record."""
         if record.undo is None and record.redo is None:
             return record
         queued = self.queue.jobs()
         if record.undo is not None:
-            earlier = Record.read(self.previous).jobs if self.previous else {}
-            live = {job: entry for job, entry in earlier.items() if entry.batch_id in queued}
-            rewired = [
-                live[job] for job in record.undo["rewired"] if job in live and queued[live[job].batch_id].is_waiting
-            ]
-            known = {entry.batch_id for entry in record.jobs.values()}
-            cancel = [key for key, each in queued.items() if each.name.endswith(self.plan["tag"]) and key not in known]
-            ours = {*cancel, *(entry.batch_id for entry in earlier.values())}
-            for entry in rewired:
-                self.queue.rewire(entry.batch_id, StartCondition(entry.begin_s, [], []), ours)
-            for entry in rewired:
-                self.queue.rewire(entry.batch_id, _order(live, entry.begin_s, entry.after_any, entry.after_ok), ours)
-            release = record.undo["held"]
+            cancel, release = self._unrecorded(record, queued), record.undo["held"]
+            self._restore_start_conditions(record.undo["rewired"], queued, cancel)
             if not record.is_begun and not self._is_applied_elsewhere():
-                for status_file in self._moved_jobs().values():
-                    Path(f"{status_file}{MOVED}").unlink(missing_ok=True)
+                self._unblock_moved_jobs()
         else:
             assert record.redo is not None
-            if self.previous:
-                replace(Record.read(self.previous), ended_by=str(self.folder)).write(self.previous)
-            self._fit_wall_times()
-            retimed = set(record.redo["retimed"])
-            for job in (job for job in self.plan["jobs"] if job["job"] in retimed):
-                entry = record.jobs[job["job"]]
-                self._retime(job, Path(entry.folder), entry.name, record.shift_s)
             cancel, release = record.redo["cancel"], record.redo["release"]
+            self._put_in_force(record, set(record.redo["retimed"]))
         self.queue.cancel([batch_id for batch_id in cancel if batch_id in queued])
         self.queue.release([batch_id for batch_id in release if batch_id in queued and queued[batch_id].is_waiting])
         record = replace(record, undo=None, redo=None)
         record.write(self.folder)
         return record
 
-    def _retime(self, job: Job, folder: Path, name: str, shift_s: float) -> None:
+    def _restore_start_conditions(self, rewired: list[str], queued: dict[str, Queued], unrecorded: list[str]) -> None:
+        """Give the `rewired` jobs that still wait the start times and dependencies that the plan before gave them.
+
+        `unrecorded` has the batch ids that the undone batch has added to the queue.
+        """
+        earlier = Record.read(self.previous).jobs if self.previous else {}
+        in_queue = {job: entry for job, entry in earlier.items() if entry.batch_id in queued}
+        waiting = [in_queue[job] for job in rewired if job in in_queue and queued[in_queue[job].batch_id].is_waiting]
+        ours = {*unrecorded, *(entry.batch_id for entry in earlier.values())}
+        for entry in waiting:  # all are cleared first, so that no cycle can form
+            self.queue.rewire(entry.batch_id, StartCondition(entry.begin_s, [], []), ours)
+        for entry in waiting:
+            condition = _start_condition(in_queue, entry.begin_s, entry.after_any, entry.after_ok)
+            self.queue.rewire(entry.batch_id, condition, ours)
+
+    def _put_in_force(self, record: Record, retimed: set[str]) -> None:
+        """Mark the plan before as replaced, and give the `retimed` jobs this plan's timetables."""
+        if self.previous:
+            replace(Record.read(self.previous), ended_by=str(self.folder)).write(self.previous)
+        self._fit_wall_times()
+        for job in self.plan["jobs"]:
+            if job["job"] in retimed:
+                entry = record.jobs[job["job"]]
+                self._write_timetable(job, Path(entry.folder), entry.name, record.shift_s)
+
+    def _write_timetable(self, job: Job, folder: Path, name: str, shift_s: float) -> None:
         """Write a job's timetable for the time at which the plan really starts."""
         if self.plan["has_agent"]:
             write_timetable(folder / "timetables" / f"{name}.json", job, self.plan["start"], shift_s, self.folder)
 
     def _report(self, difference: Difference, is_dry: bool) -> None:
         counts = {
-            "submitted": len(difference.fresh),
+            "submitted": len(difference.to_submit),
             "given another start or order": len(difference.rewired),
             "cancelled": len(difference.obsolete),
             "left out, since a job that they need has failed": len(difference.skipped),
@@ -296,14 +334,19 @@ class Submission:
         }
         text = "; ".join(f"{count} job(s) {what}" for what, count in counts.items() if count) or "no job left to submit"
         if is_dry:
-            for job in difference.fresh.values():
+            for job in difference.to_submit.values():
                 tell(f"{job['name']}: at {job['begin_s']:g} s for {job['walltime_s']} s: {' '.join(job['options'])}")
-        if text != self._told or difference.fresh:
+        if text != self._last_report or difference.to_submit:
             tell(f"A dry run, so nothing was done. It would give: {text}." if is_dry else f"{text}. See {ID_MAP}.")
-        self._told = text
+        self._last_report = text
 
 
-def _order(entries: dict[str, Entry], begin_s: float, after_any: list[str], after_ok: list[str]) -> StartCondition:
-    return StartCondition(
-        begin_s, *([entries[job].batch_id for job in jobs if job in entries] for jobs in (after_any, after_ok))
-    )
+def _start_condition(
+    entries: dict[str, Entry], begin_s: float, after_any: list[str], after_ok: list[str]
+) -> StartCondition:
+    """Return a start condition with batch ids in place of job ids. Jobs that `entries` lacks are left out."""
+
+    def batch_ids(jobs: list[str]) -> list[str]:
+        return [entries[job].batch_id for job in jobs if job in entries]
+
+    return StartCondition(begin_s, batch_ids(after_any), batch_ids(after_ok))

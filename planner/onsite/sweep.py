@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 
 from .clocks import Clocks
-from .gpus import numbers, own_gpus
+from .gpus import own_gpus, query_numbers
 from .system import RefusedError, tell
 
 _HEADER = "clock_mhz,runtime_s,gpu_w\n"
@@ -31,7 +31,7 @@ def sweep(options: argparse.Namespace, command: list[str]) -> None:
     clocks_mhz = sorted(map(int, options.clocks.split(",")), reverse=True)
     try:
         for repeat in range(options.repeats):
-            for clock_mhz in clocks_mhz[:: -1 if repeat % 2 else 1]:
+            for clock_mhz in reversed(clocks_mhz) if repeat % 2 else clocks_mhz:
                 clocks.set(clock_mhz)
                 runtime_s, gpu_w = _measure(command, clocks, clock_mhz)
                 with options.out.open("a", encoding="utf-8") as table:
@@ -53,7 +53,7 @@ def _measure(command: list[str], clocks: Clocks, clock_mhz: float) -> tuple[floa
         def sample() -> list[float]:
             watts: list[float] = []
             while not watts or process.returncode is None:
-                watts += numbers(clocks.gpus, "power.draw")
+                watts += query_numbers(clocks.gpus, "power.draw")
                 clocks.check(clock_mhz)
                 time.sleep(_SAMPLE_S)
             return watts

@@ -46,7 +46,7 @@ def run(
 
 
 @contextlib.contextmanager
-def exclusively(path: Path, *, waits: bool = True) -> Iterator[None]:
+def file_lock(path: Path, *, waits: bool = True) -> Iterator[None]:
     """Hold the lock on a file. Unless it `waits`, it raises BlockingIOError if another process has that."""
     try:
         import fcntl  # here, so that an export can be written on Windows

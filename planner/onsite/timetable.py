@@ -61,7 +61,7 @@ class Timetable(NamedTuple):
 Steer = Callable[[Timetable], Optional[Setpoint]]
 
 
-def following() -> Steer:
+def pulse_steering() -> Steer:
     """Return a steering function that follows the pulses, without a controller.
 
     It holds each clock for at least `min_pulse_s`, so a job that joins its timetable late still keeps its first clock

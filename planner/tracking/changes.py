@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pulseplan.batch.entries import Takeover
-from pulseplan.batch.plant import instants, settings_between
+from pulseplan.batch.plant import as_timestamps, plant_changes_between
 from pulseplan.data.tables import read_table
 from pulseplan.models import hostlist
 from pulseplan.models.campaign import Campaign
@@ -59,7 +59,9 @@ def changes_table(campaign: Campaign, plan: PlanInForce, rest: Remainder, result
             (campaign.jobs.ids[job], change, hostlist.fold(old_nodes), hostlist.fold(nodes), old_start_s, start_s)
         )
     table = pd.DataFrame(rows, columns=["job", "change", "old_nodes", "nodes", "old_start", "start"])
-    return table.assign(**{name: instants(campaign, table[name].astype(np.float64)) for name in ("old_start", "start")})
+    for name in ("old_start", "start"):
+        table[name] = as_timestamps(campaign, table[name].astype(np.float64))
+    return table
 
 
 def _changes_clock_or_variant(pulse: Pulse, old: TrackedSegment) -> bool:
@@ -103,7 +105,7 @@ def takeover_of(plan: PlanInForce, rest: Remainder, result: Result, now_s: float
     for folder in plan.folders:
         if folder.plant_until == math.inf:  # its fans and supply air still follow the old plan
             delay_s = plan.delays_s[folder.sites[0]]
-            plant += settings_between(folder.plant, from_s - delay_s, begins_s - delay_s)
+            plant += plant_changes_between(folder.plant, from_s - delay_s, begins_s - delay_s)
     retries = {ids[job] for job in rest.retried}
     return Takeover(plan.submitted.path, retries, pulses, sorted(plant), _superseded(plan, rest, result, retries))
 

@@ -241,9 +241,8 @@ def _shifted_fixed_starts(
             overdue.add(job)
             shifted[job] = own._replace(fixed_start_s=None)
         else:
-            shifted[job] = own._replace(
-                fixed_start_s=first_slot_from(fixed_s, begins_s, campaign.slot_s) * campaign.slot_s
-            )
+            start_slot = first_slot_from(fixed_s, begins_s, campaign.slot_s)
+            shifted[job] = own._replace(fixed_start_s=start_slot * campaign.slot_s)
     return shifted, overdue
 
 

@@ -134,9 +134,8 @@ class _Preparation:
         release_s, deadline_s = jobs.release_s.copy(), jobs.deadline_s.copy()
         release_s[hurried] = np.maximum(release_s[hurried], list(not_before_s.values()))
         deadline_s[hurried] = 0
-        hurrying = replace(
-            self.campaign, deadlines="soft", jobs=replace(jobs, release_s=release_s, deadline_s=deadline_s)
-        )
+        jobs = replace(jobs, release_s=release_s, deadline_s=deadline_s)
+        hurrying = replace(self.campaign, deadlines="soft", jobs=jobs)
         rng, stage = np.random.default_rng(self._seed), self._stop.stage(_SHORT_SEARCH_SHARE)
         at_default_levers = lowered_defaults(self._for_search(hurrying))[0]
         found = self.replanner.search(at_default_levers, self._threads, rng, stage)

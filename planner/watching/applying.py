@@ -1,4 +1,8 @@
-"""Finding the export that is in force, and submitting a replan's at each of its sites."""
+"""The part of `watch` that acts: finding the export that is in force, and submitting a replan at each of its sites.
+
+Each export's record names the replan that replaced it, so the exports form a chain, their *succession*. A *site hook*
+is the background process that sets a plan's fans and supply air.
+"""
 
 import argparse
 from collections.abc import Mapping
@@ -8,7 +12,7 @@ from pulseplan.batch.sites import folders_of
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, suggest
 from pulseplan.onsite.plant import lacks_hook
-from pulseplan.onsite.queues import through
+from pulseplan.onsite.queues import via_shell
 from pulseplan.onsite.records import PLAN, Record
 from pulseplan.onsite.submission import Submission, submit, succession
 from pulseplan.onsite.system import read_json, run
@@ -40,7 +44,8 @@ class Exports:
     def folders(self, export: Path) -> dict[Path, str | None]:
         """Return an export's folders, each with the shell of its site."""
         sites = self._campaign.cluster.sites
-        return {path: self._shells.get(sites[own[0]].name) for path, own in folders_of(self._campaign, export).items()}
+        first_sites = {path: sites[indices[0]] for path, indices in folders_of(self._campaign, export).items()}
+        return {path: self._shells.get(site.name) for path, site in first_sites.items()}
 
     def queues(self, submitted: Submitted) -> Queues:
         """Return each folder of a submitted export with its batch system."""
@@ -49,7 +54,8 @@ class Exports:
 
     def succession(self) -> list[Path]:
         """List the first export and its replans. The last is in force, once any of its sites has submitted it."""
-        longest = max(map(succession, self.folders(self._first)), key=len)
+        by_site = [succession(folder) for folder in self.folders(self._first)]
+        longest = max(by_site, key=len)
         return [folder.parent for folder in longest] if self._campaign.cluster.links else longest
 
     def recover(self) -> None:
@@ -57,7 +63,7 @@ class Exports:
         for export in [*sorted(self.replans.glob(f"*/{BATCH}")), self.succession()[-1]]:
             for folder, shell in self.folders(export).items():
                 record = Record.read(folder)
-                if record.undo is not None or record.redo is not None:
+                if record.undo is not None or record.redo is not None:  # it has a step left to undo or to complete
                     Submission(folder, shell).recover()
         for folder, shell in self.folders(self.succession()[-1]).items():
             if lacks_hook(folder):
@@ -89,7 +95,7 @@ class Exports:
 def _submit(folder: Path, shell: str | None, *, is_dry: bool = False) -> None:
     """Do what the folder's `submit.sh --no-wait` does, at its site."""
     if shell:
-        run(through(shell, [str(folder / "submit.sh"), "--dry-run" if is_dry else "--no-wait"]))
+        run(via_shell(shell, [str(folder / "submit.sh"), "--dry-run" if is_dry else "--no-wait"]))
         return
     unset = dict.fromkeys(("shift", "max_queued", "set_fan", "set_supply"))
     submit(argparse.Namespace(folder=folder, dry_run=is_dry, no_wait=True, skip_check=False, own_plant=False, **unset))

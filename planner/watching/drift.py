@@ -1,4 +1,7 @@
-"""Detecting where jobs, nodes and signals have drifted from a plan. Each finding is a sentence."""
+"""The part of `watch` that detects *drift*: jobs, nodes and signals that are too far from the plan.
+
+Each finding is a sentence for the user, and any finding leads to a replan. Times count from the campaign's start.
+"""
 
 import math
 import warnings
@@ -22,7 +25,7 @@ from pulseplan.tracking.plan_in_force import PlanInForce
 _WAITING = Outcome("waiting")
 
 
-def of_jobs(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, most_s: float) -> Iterator[str]:
+def job_drift(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, most_s: float) -> Iterator[str]:
     """Yield a finding for each job that failed or was cancelled, or is more than `most_s` off its plan."""
     earlier_s = earlier_work_s(plan.campaign.jobs)
     for job, segment in enumerate(plan.segments):
@@ -30,8 +33,10 @@ def of_jobs(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, mo
         if outcome.state == "waiting":
             if now_s - segment.start_s > most_s:
                 yield f"{name} should have started {duration(now_s - segment.start_s)} ago"
+        elif outcome.state == "cancelled":
+            yield f"{name} was cancelled"
         elif outcome.state not in ("running", "finished"):
-            yield f"{name} {'was cancelled' if outcome.state == 'cancelled' else outcome.state.replace('_', ' ')}"
+            yield f"{name} {outcome.state.replace('_', ' ')}"
         else:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", PulseplanWarning)  # a replan says what it assumes
@@ -42,7 +47,7 @@ def of_jobs(plan: PlanInForce, outcomes: Mapping[int, Outcome], now_s: float, mo
                 yield f"{name} {verb} {duration(abs(off_s))} {'late' if off_s > 0 else 'early'}"
 
 
-def of_nodes(plan: PlanInForce, outcomes: Mapping[int, Outcome], down: Collection[str]) -> Iterator[str]:
+def node_drift(plan: PlanInForce, outcomes: Mapping[int, Outcome], down: Collection[str]) -> Iterator[str]:
     """Yield a finding if waiting jobs are planned on nodes that are down."""
     waiting = [segment for job, segment in enumerate(plan.segments) if outcomes.get(job, _WAITING).state == "waiting"]
     if needed := sorted({node for segment in waiting for node in segment.nodes}.intersection(down)):
@@ -62,13 +67,14 @@ def with_measured_air(
     from_s = max(math.floor(now_s / campaign.slot_s), 0) * campaign.slot_s
     for index, measured_c in supplies_c.items():
         site = sites[index]
-        if free := site.supply_range:
+        if supply_range := site.supply_range:
             # The air may still be on its way from the last slot's set point.
             set_points_c = [plan.set_point_c(index, time_s) for time_s in (now_s - campaign.slot_s, now_s)]
-            corrected_c = measured_c - free.offset_k
-            off_k = corrected_c - min(max(corrected_c, min(set_points_c)), max(set_points_c))
+            corrected_c = measured_c - supply_range.offset_k
+            nearest_expected_c = min(max(corrected_c, min(set_points_c)), max(set_points_c))
+            off_k = corrected_c - nearest_expected_c
             if abs(off_k) > least_k:
-                sites[index] = replace(site, supply_range=free._replace(offset_k=free.offset_k + off_k))
+                sites[index] = replace(site, supply_range=supply_range._replace(offset_k=supply_range.offset_k + off_k))
                 inlet_offset_c[campaign.cluster.nodes_in(index)] += off_k
         else:
             off_k = measured_c - site.supply_c.at(np.array([from_s]))[0]
@@ -80,7 +86,7 @@ def with_measured_air(
     return replace(campaign, cluster=replace(campaign.cluster, sites=tuple(sites), nodes=nodes))
 
 
-def of_signals(
+def signal_drift(
     old: Campaign, new: Campaign, now_s: float, until_s: float, most_share: float, most_k: float
 ) -> Iterator[str]:
     """Yield the changes in each site's signals between `now_s` and `until_s`, when the plan's work ends.
@@ -92,16 +98,19 @@ def of_signals(
     times_s = old.slot_starts_s[is_ahead]
     if not len(times_s):
         return
-    for was, now in zip(old.cluster.sites, new.cluster.sites, strict=True):
-        if was.supply_range and now.supply_range:
-            off_k = abs(now.supply_range.offset_k - was.supply_range.offset_k)
+    for old_site, new_site in zip(old.cluster.sites, new.cluster.sites, strict=True):
+        if old_site.supply_range and new_site.supply_range:
+            off_k = abs(new_site.supply_range.offset_k - old_site.supply_range.offset_k)
         else:
-            off_k = np.abs(now.supply_c.at(times_s) - was.supply_c.at(times_s)).max()
+            off_k = np.abs(new_site.supply_c.at(times_s) - old_site.supply_c.at(times_s)).max()
         if off_k > most_k:
-            yield f"the supply air of {now.name} is up to {off_k:.1f} K off"
-        if (now.power_cap_w.at(times_s) < was.power_cap_w.at(times_s) - TOLERANCE).any():
-            yield f"the power cap of {now.name} is lower"
-        before, after = ((weighted_price(old, site) * slot_kwh_per_w(old, site))[is_ahead] for site in (was, now))
+            yield f"the supply air of {new_site.name} is up to {off_k:.1f} K off"
+        if (new_site.power_cap_w.at(times_s) < old_site.power_cap_w.at(times_s) - TOLERANCE).any():
+            yield f"the power cap of {new_site.name} is lower"
+        # What one watt costs in each slot still to come, by the old signals and by the new.
+        before, after = (
+            (weighted_price(old, site) * slot_kwh_per_w(old, site))[is_ahead] for site in (old_site, new_site)
+        )
         change, total = np.abs(after - before).sum(), np.abs(before).sum()
         if change > most_share * total:
-            yield f"the prices of {now.name} have changed" + (f" by {change / total:.0%}" if total else "")
+            yield f"the prices of {new_site.name} have changed" + (f" by {change / total:.0%}" if total else "")

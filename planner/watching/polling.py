@@ -1,21 +1,24 @@
-"""Reading the present state of the batch system, the jobs and the machine room's supply air."""
+"""The part of `watch` that looks: reading the present state of the batch system, the jobs and the supply air.
+
+A job's *status file* is missing until it starts, empty while it runs, and holds its exit status once it has ended.
+"""
 
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from pulseplan.data.files import reading, write_atomically
-from pulseplan.data.tables import read_table, table_from_text
+from pulseplan.data.tables import Table, read_table, table_from_text
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 from pulseplan.models.replay.batch_jobs import segments_among
-from pulseplan.onsite.clocks import filled
+from pulseplan.onsite.clocks import command_words
 from pulseplan.onsite.feedback.sensors import read_progress
 from pulseplan.onsite.queues import Pbs, Slurm
 from pulseplan.onsite.system import run
@@ -26,8 +29,12 @@ _ROOM_COLUMNS = ("site", "supply_c")
 _ROOM_C = (1.0, 60.0)  # the range of plausible supply temperatures
 _STALE_ROOM_S = 1800.0  # the age beyond which a file of readings is ignored
 _NO_READING = ("nan", "NaN", "n/a", "N/A", "NA", "null", "NULL", "-")  # as a dead sensor is written
-# For a job that has left the queue, by its status file: it has none, shows the exit status after scancel, or is empty.
-_STATE_IF_GONE = {None: "cancelled", "143": "cancelled", "": "failed"}
+# The state of a job that has left the queue, by what its status file holds. Any other exit status speaks for itself.
+_STATE_IF_GONE = {
+    None: "cancelled",  # it never started
+    "143": "cancelled",  # it ended on SIGTERM, which scancel sends
+    "": "failed",  # it was killed before it could write its exit status
+}
 
 Queues = Sequence[tuple[SubmittedFolder, Slurm | Pbs]]  # each folder of an export, with its batch system
 
@@ -46,7 +53,7 @@ def check_queues(campaign: Campaign, queues: Queues) -> None:
             listed = queue.node_names()
             is_wrong = bool(listed) and listed.isdisjoint(campaign.cluster.nodes.names[campaign.cluster.nodes_in(site)])
         else:
-            if not queue.shell:
+            if not queue.shell:  # a PBS id is NUMBER.SERVER
                 local_servers |= {entry.batch_id.partition(".")[2] for entry in folder.record.jobs.values()}
             is_wrong = len(local_servers) > 1
         if is_wrong:
@@ -66,7 +73,7 @@ def nodes_down(campaign: Campaign, queues: Queues) -> set[str]:
     return down
 
 
-def job_sources(campaign: Campaign, queues: Queues, scratch: Path) -> list[TableSource]:
+def status_tables(campaign: Campaign, queues: Queues, scratch: Path) -> list[TableSource]:
     """Collect status tables for `read_outcomes` from each folder's queue, the jobs' files and Slurm's accounting.
 
     The accounting is written to the file `scratch`. A queue is read first, so that a job which has left it has already
@@ -87,21 +94,28 @@ def job_sources(campaign: Campaign, queues: Queues, scratch: Path) -> list[Table
                 if not math.isnan(share):
                     running.append((job, share))
         if isinstance(queue, Slurm):
-            names = {entry.batch_id: entry.name for entry in entries.values()}
-            header, *rows = queue.history(list(names)).splitlines()
-            for row in rows:
-                batch_id = row.partition("|")[0]
-                if batch_id in names and "|COMPLETING|" not in row:
-                    accounting.append(f"{row}|{names[batch_id]}")
+            header, rows = _accounting_rows(queue, {entry.batch_id: entry.name for entry in entries.values()})
+            accounting += rows
     sources: list[TableSource] = []
     if gone:
         sources.append(pd.DataFrame(gone, columns=["job", "state"]))
     if running:
         sources.append(pd.DataFrame(running, columns=["job", "progress"]))
     if accounting:
-        write_atomically(scratch, "\n".join([f"{header}|JobName", *accounting, ""]))
+        write_atomically(scratch, "\n".join([header, *accounting, ""]))
         sources.append(scratch)
     return sources
+
+
+def _accounting_rows(queue: Slurm, names: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Return sacct's header and its rows for some jobs, with a column JobName added. `names` is by batch id."""
+    header, *rows = queue.history(list(names)).splitlines()
+    named_rows = []
+    for row in rows:
+        batch_id = row.partition("|")[0]
+        if batch_id in names and "|COMPLETING|" not in row:
+            named_rows.append(f"{row}|{names[batch_id]}")
+    return f"{header}|JobName", named_rows
 
 
 def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None) -> dict[int, float]:
@@ -110,7 +124,8 @@ def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None)
     Stale or absurd readings are left out, with a warning.
     """
     if command is not None:
-        table = table_from_text(run(filled(command)), "the room command", expected=_ROOM_COLUMNS, labels=("site",))
+        printed = run(command_words(command))
+        table = table_from_text(printed, "the room command", expected=_ROOM_COLUMNS, labels=("site",))
     elif file is None:
         return {}
     else:
@@ -125,17 +140,23 @@ def supplies_c(campaign: Campaign, file: str | Path | None, command: str | None)
     table.require(*required)
     if "time" in table:
         raise InputError(f"{table.source}: it has times, but every row is read as one sensor now; give only the latest")
+    sites = _sites_of_rows(table, names)
+    values_c = table.numbers("supply_c", blank=np.nan, missing=_NO_READING, allow_inf=True)
+    readings = pd.Series(values_c, sites, float)
+    is_plausible = readings.between(*_ROOM_C)
+    if not is_plausible.all():
+        message = f"{table.source}: {(~is_plausible).sum()} blank or absurd reading(s) are ignored"
+        warnings.warn(message, PulseplanWarning, stacklevel=2)
+    means_c = readings[is_plausible].groupby(level=0).mean()
+    return dict(zip(means_c.index.tolist(), means_c.tolist(), strict=True))
+
+
+def _sites_of_rows(table: Table, names: list[str]) -> list[int]:
+    """Return each row's site as an index into `names`. A table without the column is of the only site."""
     spelling = {fold(name): name for name in names}
     given = table.text("site") if "site" in table else names * len(table)
     sites = [name if name in names else spelling.get(fold(name), name) for name in given]
     for row, name in enumerate(sites):
         if name not in names:
             raise table.error(row, "site", "is not a site", suggest(name, names))
-    values_c = table.numbers("supply_c", blank=np.nan, missing=_NO_READING, allow_inf=True)
-    readings = pd.Series(values_c, list(map(names.index, sites)), float)
-    is_sound = readings.between(*_ROOM_C)
-    if not is_sound.all():
-        message = f"{table.source}: {(~is_sound).sum()} blank or absurd reading(s) are ignored"
-        warnings.warn(message, PulseplanWarning, stacklevel=2)
-    means_c = readings[is_sound].groupby(level=0).mean()
-    return dict(zip(means_c.index.tolist(), means_c.tolist(), strict=True))
+    return [names.index(name) for name in sites]

@@ -139,15 +139,15 @@ def watch(
         if snapshot.has_ended:
             return Round("ended")
         updated = snapshot.updated(signals, polling.supplies_c(campaign, room, room_command), max_air_change_k)
-        found = tuple(snapshot.drift(updated, max_delay_s, max_price_change, max_air_change_k))
+        findings = tuple(snapshot.drift(updated, max_delay_s, max_price_change, max_air_change_k))
         budget = {"time_limit": time_limit, "iterations": iterations, "seed": seed, "threads": threads}
-        done = snapshot.replanned(updated, found, retries, budget) if found else Round("steady")
-        if apply and done.outcome == "proposed" and done.folder:
-            exports.apply(done.folder / BATCH)
-            return replace(done, outcome="applied")
+        this_round = snapshot.propose_replan(updated, findings, retries, budget) if findings else Round("steady")
+        if apply and this_round.outcome == "proposed" and this_round.folder:
+            exports.apply(this_round.folder / BATCH)
+            return replace(this_round, outcome="applied")
         if apply:
             exports.submit_more()
-        return done
+        return this_round
 
 
 @contextmanager
@@ -159,6 +159,7 @@ def _refusals_as_input_errors() -> Iterator[None]:
 
 
 def _set_aside(proposal: Path) -> None:
+    """Rename the folder of a replan that was never submitted, so that the user's edits in it are not lost."""
     names = (proposal.with_name(f"{proposal.name}-edited-{number}") for number in count(1))
     kept = proposal.rename(next(name for name in names if not name.exists()))
     warnings.warn(f"the earlier proposal was edited, so it was moved to {kept}", PulseplanWarning, stacklevel=2)
@@ -179,7 +180,7 @@ class _Snapshot:
         plan = PlanInForce.of(campaign, schedule, self._succession[-1])
         assert plan.submitted
         queues = exports.queues(plan.submitted)
-        self._sources = polling.job_sources(plan.campaign, queues, exports.replans / "sacct.txt")
+        self._sources = polling.status_tables(plan.campaign, queues, exports.replans / "sacct.txt")
         outcomes, _ = read_outcomes(plan.campaign, self._sources, plan.submitted, None)
         now_s = time.time() - plan.campaign.start.timestamp()
         self._plan, self._outcomes, self._now_s = with_clock_logs(plan, outcomes, now_s)
@@ -199,14 +200,16 @@ class _Snapshot:
 
     def drift(self, updated: Campaign, most_s: float, most_share: float, most_k: float) -> Iterator[str]:
         """Yield a sentence for each way in which the jobs, the nodes and the `updated` signals are off the plan."""
-        yield from drift.of_jobs(self._plan, self._outcomes, self._now_s, most_s)
-        yield from drift.of_nodes(self._plan, self._outcomes, self._down)
+        yield from drift.job_drift(self._plan, self._outcomes, self._now_s, most_s)
+        yield from drift.node_drift(self._plan, self._outcomes, self._down)
         until_s = max(segment.finish_s for segment in self._plan.segments)
-        yield from drift.of_signals(self._plan.campaign, updated, self._now_s, until_s, most_share, most_k)
+        yield from drift.signal_drift(self._plan.campaign, updated, self._now_s, until_s, most_share, most_k)
 
-    def replanned(self, updated: Campaign, found: tuple[str, ...], retries: int, budget: Mapping[str, Any]) -> Round:
-        """Replan with the `updated` signals for the drift that was `found`, and write a valid plan as a proposal."""
-        tries, ids = self._retries_so_far(), self._plan.campaign.jobs.ids
+    def propose_replan(
+        self, updated: Campaign, findings: tuple[str, ...], retries: int, budget: Mapping[str, Any]
+    ) -> Round:
+        """Replan with the `updated` signals, and write the new plan if it is valid. `findings` is the drift."""
+        retries_so_far, ids = self._retries_so_far(), self._plan.campaign.jobs.ids
         failed = [ids[job] for job, each in self._outcomes.items() if each.state in ("failed", "timed_out")]
         try:
             new = replan(
@@ -216,14 +219,14 @@ class _Snapshot:
                 status=self._sources,
                 submitted=self._succession[-1],
                 down=hostlist.fold(sorted(self._down)) or None,
-                drop=[job for job in failed if tries[job] >= retries],
+                drop=[job for job in failed if retries_so_far[job] >= retries],
                 **budget,
             )
         except NothingLeftError:
             is_running = any(each.state == "running" for each in self._outcomes.values())
-            return Round("steady" if is_running else "ended", found)
+            return Round("steady" if is_running else "ended", findings)
         if not new.result.valid:
-            return Round("no_plan", found, explanation=new.result.explanation)
+            return Round("no_plan", findings, explanation=new.result.explanation)
         out = self._exports.replans / f"{len(self._succession):04}"
         folders = self._exports.folders(out / BATCH)
         if any(Record.read(folder).is_begun for folder in folders):
@@ -232,7 +235,7 @@ class _Snapshot:
             _set_aside(out)
         shutil.rmtree(out, ignore_errors=True)  # an earlier proposal, or what a killed round left
         new.write(out)
-        return Round("proposed", found, out, scripts=tuple(folder / "submit.sh" for folder in folders))
+        return Round("proposed", findings, out, scripts=tuple(folder / "submit.sh" for folder in folders))
 
     def _retries_so_far(self) -> Counter[str]:
         """Count how often the replans so far have run each job again."""

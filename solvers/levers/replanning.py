@@ -1,4 +1,9 @@
-"""Replanning near an earlier plan, at the settings of the levers that it uses or, if jobs need that, at easier ones."""
+"""The solver of a replan: it searches for a plan near the earlier one, and charges for each job that it moves.
+
+The search itself knows no levers, so the campaign is first *lowered*: rewritten as a plain one, at one setting of its
+levers. There a job that is cut into segments or divided among sites becomes several jobs, its *pieces*. The earlier
+plan's settings are tried first, and more permissive ones only if jobs need them.
+"""
 
 import math
 from collections.abc import Mapping
@@ -47,8 +52,9 @@ class Replanner:
         """Give the incumbent the best plan near the earlier one or, if none is valid, a backfilled one."""
         incumbent, given = context.incumbent, context.at_default
         incumbent.update(self.search(context.default, given.threads, given.rng, stop, given.progress))
-        marks = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
-        may_backfill = not any(mark.keeps_pulses and not mark.held_point for mark in marks)
+        running_jobs = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
+        # Backfilling would replace pulses that a running job must keep, unless they are one held clock and variant.
+        may_backfill = not any(running.keeps_pulses and not running.held_point for running in running_jobs)
         if may_backfill and not incumbent.plan.replay.valid:  # a plan that moves every job is better than none
             backfilled = to_schedule(given.instance, given.backfiller.best_solution().placed)
             plan = Evaluated.of(incumbent.campaign, context.default.lift(backfilled))
@@ -76,10 +82,9 @@ class Replanner:
         for lowered in candidates:
             search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
             stage = stop if lowered is candidates[-1] else stop.stage(_FIRST_SHARE)
-            plans.append(
-                self._with_earlier_transfers(campaign, finished(lowered, search.improve(stage, progress)).plan)
-            )
-            if lowered is candidates[0]:
+            lifted = finished(lowered, search.improve(stage, progress)).plan  # as a plan of the original campaign
+            plans.append(self._with_earlier_transfers(campaign, lifted))
+            if lowered is candidates[0]:  # all plans are ranked with the same charge
                 rank = partial(self._rank, charge=self._moving_charge(campaign, search, plans[0]))
             if (plans[-1].is_on_time and not self._moves(plans[-1])) or stop():
                 break
@@ -108,24 +113,27 @@ class Replanner:
         """
         if default.is_identity:
             return self.earlier, [default]
-        campaign, start = default.original, lower_plan(default, unchanged)[1]
+        campaign = default.original
+        _, start = lower_plan(default, unchanged)  # the earlier plan's settings, and its schedule in pieces
         # A job that the earlier plan has in one segment is not cut, even if its rows cannot be used as they are.
         planned = {campaign.jobs.index_of[job_id] for job_id in self._places}
         uncut = planned - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
-        own = replace(start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut})
-        permissive = most_permissive(campaign, own)
-        distinct = [own]
+        cuts = {job: cut for job, cut in start.settings.cuts.items() if job not in uncut}
+        as_earlier = replace(start.settings, cuts=cuts)
+        permissive = most_permissive(campaign, as_earlier)
+        distinct = [as_earlier]
         for settings in (
-            replace(own, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
+            replace(as_earlier, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
             permissive,
             replace(permissive, fan_level=0),  # raised fans may not fit under a power cap
-            replace(permissive, splits=_balanced_splits(campaign, own, planned)),
+            replace(permissive, splits=_balanced_splits(campaign, as_earlier, planned)),
         ):
             if settings not in distinct:
                 distinct.append(settings)
         candidates = [lower(campaign, settings) for settings in distinct]
-        candidates += list(filter(None, map(_with_pulses_released, candidates)))
-        return _with_pieces(self.earlier, start.lowered_schedule, campaign), candidates
+        released = [_with_pulses_released(lowered) for lowered in candidates]
+        candidates += [lowered for lowered in released if lowered]
+        return _with_rows_of_pieces(self.earlier, start.lowered_schedule, campaign), candidates
 
     @cached_property
     def _places(self) -> dict[str, _Place]:
@@ -143,6 +151,7 @@ class Replanner:
         return self.min_gain * abs(plan.replay.value) / len(campaign.jobs)
 
     def _rank(self, plan: Evaluated, charge: float) -> Rank:
+        """Return a plan's rank, with `charge` added to its value for each job that it moves."""
         rank = plan.rank()
         # Rounded, so that rounding noise is no reason to leave the earlier plan.
         return rank._replace(value=float(f"{rank.value + charge * self._moves(plan):.12g}"))
@@ -157,10 +166,11 @@ class Replanner:
             return plan
         starts_s = dict(zip(plan.replay.jobs["job"], plan.replay.jobs["start_s"], strict=True))
         sites = dict(zip(new["job"], new["to_site"], strict=True))
-        is_useless = (old["to_site"] != old["job"].map(sites)) | (old["end_s"] > old["job"].map(starts_s) + TOLERANCE)
-        serving = set(old["job"]) - set(old["job"][is_useless])
-        under_way = serving.intersection(old["job"][old["start_s"] <= TOLERANCE])
-        for jobs in filter(None, (serving, under_way)):
+        is_to_wrong_site = old["to_site"] != old["job"].map(sites)
+        is_too_late = old["end_s"] > old["job"].map(starts_s) + TOLERANCE
+        still_usable = set(old["job"]) - set(old["job"][is_to_wrong_site | is_too_late])
+        under_way = still_usable.intersection(old["job"][old["start_s"] <= TOLERANCE])
+        for jobs in filter(None, (still_usable, under_way)):
             transfers = pd.concat([old[old["job"].isin(jobs)], new[~new["job"].isin(jobs)]], ignore_index=True)
             schedule = Schedule.from_frame(plan.schedule.pulses, **{**plan.schedule.tables, "transfers": transfers})
             if (kept := Evaluated.of(campaign, schedule)).replay.valid:
@@ -169,6 +179,7 @@ class Replanner:
 
 
 def _places_of(schedule: Schedule) -> dict[str, _Place]:
+    """Return each job's start and its first nodes, by its id."""
     firsts = schedule.pulses.sort_values(["start_s", "nodes"]).drop_duplicates("job")
     rows = firsts[["job", "start_s", "nodes"]].itertuples(index=False)
     return {job_id: (start_s, frozenset(hostlist.expand(hosts))) for job_id, start_s, hosts in rows}
@@ -190,7 +201,7 @@ def _cut_jobs(schedule: Schedule) -> set[str]:
     return set(counts.index[counts > 1])
 
 
-def _with_pieces(earlier: Schedule, pieces: Schedule, campaign: Campaign) -> Schedule:
+def _with_rows_of_pieces(earlier: Schedule, pieces: Schedule, campaign: Campaign) -> Schedule:
     """Return the earlier plan with the rows of its cut and divided jobs also under the ids of their pieces."""
 
     def joined(own: pd.DataFrame, of_pieces: pd.DataFrame | None) -> pd.DataFrame:

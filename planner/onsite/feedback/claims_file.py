@@ -19,10 +19,10 @@ from pulseplan.models.control.admission import can_admit
 from pulseplan.models.control.layout import ROUNDING, ControlConfig, Record
 from pulseplan.models.control.sharing import allowance_w
 
-from ..system import RefusedError, exclusively, read_json, write_json
+from ..system import RefusedError, file_lock, read_json, write_json
 
 _LAPSE_S = 120.0  # after which a silent agent is taken to be dead
-_PERIOD_S = 2.0, 30.0  # the least and the most time between two exchanges of one agent
+_LEAST_PERIOD_S, _MOST_PERIOD_S = 2.0, 30.0  # between two exchanges of one agent
 _EXCHANGES_PER_S = 20  # of all agents together, so that a large campaign does not swamp the file system
 _SETTING_S = 4.0  # for a lower clock to reach all of a job's nodes
 _CLAIM_DEFAULTS = {"host_w": 0.0, "shared_nodes": [], "weights": {"cap": 1.0}}  # for what an entry leaves out
@@ -50,7 +50,7 @@ class ClaimsFile:
     def __init__(self, path: Path, name: str, origin_s: float) -> None:
         """Open the file for the job `name`. The job's times count from `origin_s`, and the file's are Unix times."""
         self._path, self._name, self._origin_s = path, name, origin_s
-        self.period_s = _PERIOD_S[0]
+        self.period_s = _LEAST_PERIOD_S
 
     def exchange(
         self, config: ControlConfig, limits: list[str], claim: Record, held_w: float, *, is_running: bool
@@ -66,7 +66,7 @@ class ClaimsFile:
             "weights": dict(zip(limits, config.weights[0])),
         }
         with self._entries() as entries:
-            self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _PERIOD_S[0]), _PERIOD_S[1])
+            self.period_s = min(max(len(entries) / _EXCHANGES_PER_S, _LEAST_PERIOD_S), _MOST_PERIOD_S)
             now_s = time.time() - self._origin_s
             lead_s = self.period_s + _SETTING_S  # a grant must hold until the next one has taken effect
             running = [each for each in entries.values() if each["held_w"] > 0]
@@ -77,6 +77,7 @@ class ClaimsFile:
             names = sorted(entries)  # every agent breaks ties in the same order
             site, claims, weights = self._claims(config, [entries[name] for name in names], limits)
             position = names.index(self._name)
+            # The job's share by all the claims, first until the next exchange and then for a whole pulse more.
             allowed_w, lasting_w = (
                 min(allowance_w(site, 0, claims, weights, {}, position, now_s, length_s), free_w, claim.wanted_w)
                 for length_s in (lead_s, lead_s + config.tuning[0].min_pulse_s)
@@ -119,7 +120,7 @@ class ClaimsFile:
     @contextmanager
     def _entries(self) -> Iterator[dict[str, Entry]]:
         """Yield the other jobs' live entries under the file's lock, and write the dict back afterwards."""
-        with exclusively(self._path.with_suffix(".lock")):
+        with file_lock(self._path.with_suffix(".lock")):
             try:
                 entries = read_json(self._path)["claims"]
             except RefusedError:  # there is none yet; or it is damaged, and every agent soon claims again

@@ -58,6 +58,8 @@ def _add_real_limits(site: dict[str, Any], tables: dict[str, list[layout.Record]
     slots = shift_s / tables["tuning"][0].slot_s
 
     def worst(series: list[float], choose: Callable[..., float]) -> list[float]:
+        """Return for each slot the worst of its planned value and those of the real slots that it now overlaps."""
+
         def ahead(slot: int, by: int) -> float:
             return series[min(slot + by, len(series) - 1)]
 

@@ -96,9 +96,10 @@ class ControlLoop:
         new.tuning[0].controller = old.tuning[0].controller
         for name in _KEPT_IN_REPLANS:
             setattr(new.jobs[0], name, getattr(old.jobs[0], name))
-        for name in ("point", "wanted"):
+        for name in ("point", "wanted"):  # the operating points in force and requested, as indices into the old table
             if getattr(control, name) != layout.NONE:
-                setattr(control, name, _nearest(new.points, old.points[getattr(control, name)]))
+                setattr(control, name, _nearest_point(new.points, old.points[getattr(control, name)]))
+        # The controller starts on the new pulses, and decides afresh at once.
         control.pulse = 0
         control.pace = layout.NONE
         control.review_s = control.at_s
@@ -207,7 +208,7 @@ class ControlLoop:
         self._last_logged[topic] = text
 
 
-def _nearest(points: list[layout.Record], was: layout.Record) -> int:
+def _nearest_point(points: list[layout.Record], was: layout.Record) -> int:
     """Return the index of the operating point most like `was`: the same variant first, and then the nearest clock."""
     return min(
         range(len(points)),

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..clocks import filled, node_name
-from ..gpus import numbers
+from ..clocks import command_words, node_name
+from ..gpus import query_numbers
 from ..system import RefusedError, run
 
 _TIMEOUT_S = 10.0
@@ -57,17 +57,19 @@ class Sensors:
         """Read the hottest GPU. If one reads so cold that its sensor must be broken, return that reading instead."""
         at_s = time.time()
         if command := self._commands.get("read_temperature"):
-            printed = run(filled(command, gpus=",".join(self._gpus)), timeout_s=_TIMEOUT_S)
+            printed = run(command_words(command, gpus=",".join(self._gpus)), timeout_s=_TIMEOUT_S)
             if not printed.split() or not all(re.fullmatch(_NUMBER, word) for word in printed.split()):
                 raise RefusedError(f"the command printed {printed[:80]!r}, not a number for each GPU")
             values_c = list(map(_number, printed.split()))
         else:
-            values_c = numbers(self._gpus, "temperature.gpu")
-        return {"die_c": float(max(values_c) if min(values_c) > 0 else min(values_c)), "die_at_s": at_s}
+            values_c = query_numbers(self._gpus, "temperature.gpu")
+        has_broken_sensor = min(values_c) <= 0
+        return {"die_c": float(min(values_c) if has_broken_sensor else max(values_c)), "die_at_s": at_s}
 
     def _probes(self) -> dict[str, float]:
+        """Read the inlet and surface probes from the site's command, or else from its file."""
         if command := self._commands.get("read_probes"):
-            at_s, text = time.time(), run(filled(command), timeout_s=_TIMEOUT_S)
+            at_s, text = time.time(), run(command_words(command), timeout_s=_TIMEOUT_S)
         else:
             path = Path(self._commands["probes"].replace("{node}", node_name()))
             at_s, text = path.stat().st_mtime, path.read_text("utf-8-sig", "replace")

@@ -2,7 +2,7 @@
 
 A *steering function* turns the job's timetable, its file of planned clocks, into the *setpoint* to have now. A job on
 one node runs its own control loop. On several nodes the *leader* runs it, and exchanges readings and setpoints with the
-*follower* on each node through files in a shared folder, `meeting`. A *tick* is one control period.
+*follower* on each node through files in a shared folder. A *tick* is one control period.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from typing import Any
 
 from ..clocks import node_name
 from ..system import RefusedError, read_json, write_json
-from ..timetable import Setpoint, Steer, Timetable, following
+from ..timetable import Setpoint, Steer, Timetable, pulse_steering
 from .control_loop import ControlLoop, Readings
 from .sensors import Sensors
 
 Log = Callable[[str], None]
-_SETPOINT, _READING = "order", "reading-"  # the files in `meeting`
+_SETPOINT, _READING = "order", "reading-"  # the files in `shared_folder`
 _SILENT_S = 60.0  # after which a setpoint is stale
 _REPEAT_S = 5.0  # after which an unchanged setpoint is written again
 
@@ -47,12 +47,12 @@ class _Sampler:
         return True
 
 
-def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
+def controller_steering(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
     """Return a steering function that takes its setpoints from the control loop.
 
     A controller that fails must not take the job with it, so the job then follows its pulses.
     """
-    by_pulses = following()
+    by_pulses = pulse_steering()
     has_failed = False
 
     def steer(timetable: Timetable) -> Setpoint | None:
@@ -72,7 +72,7 @@ def by_controller(loop: ControlLoop, readings: Readings, log: Log) -> Steer:
 def single_node_steering(loop: ControlLoop, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
     """Return the steering function of a job on one node, which reads the sensors and runs the controller itself."""
     sampler = _Sampler(gpus, controller, log)
-    decide = by_controller(loop, lambda _: sampler.latest, log)
+    decide = controller_steering(loop, lambda _: sampler.latest, log)
 
     def steer(timetable: Timetable) -> Setpoint | None:
         sampler.update(timetable)
@@ -81,8 +81,8 @@ def single_node_steering(loop: ControlLoop, gpus: list[str], controller: dict[st
     return steer
 
 
-def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
-    """Return the steering function of a follower, which trades its readings for setpoints through `meeting`.
+def follower_steering(shared_folder: Path, gpus: list[str], controller: dict[str, Any], log: Log) -> Steer:
+    """Return the steering function of a follower, which trades its readings for setpoints through `shared_folder`.
 
     A follower that stops hearing from the leader takes its lowest clock.
     """
@@ -95,10 +95,10 @@ def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any]
         nonlocal setpoint, sent_s
         with suppress(RefusedError, OSError):  # there is no setpoint yet, or the file system falters
             if sampler.update(timetable):
-                write_json(meeting / f"{_READING}{node_name()}", {"reading": sampler.latest})
+                write_json(shared_folder / f"{_READING}{node_name()}", {"reading": sampler.latest})
             # A listing first, since a network file system may remember for a minute that a name was absent.
-            if setpoint or any(path.name == _SETPOINT for path in meeting.iterdir()):
-                content = read_json(meeting / _SETPOINT)
+            if setpoint or any(path.name == _SETPOINT for path in shared_folder.iterdir()):
+                content = read_json(shared_folder / _SETPOINT)
                 setpoint, sent_s = Setpoint(*content["order"]), content["at_s"]
         if setpoint and time.time() - sent_s > _SILENT_S:
             return setpoint._replace(clock_mhz=lowest_mhz)
@@ -107,21 +107,21 @@ def follower_steering(meeting: Path, gpus: list[str], controller: dict[str, Any]
     return steer
 
 
-def leader_steering(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
+def leader_steering(loop: ControlLoop, shared_folder: Path, log: Log) -> Steer:
     """Return the steering function of a multi-node job's leader, which runs the controller for all the nodes.
 
-    It reads the followers' readings from the folder `meeting`, and writes its setpoints there.
+    It reads the followers' readings from `shared_folder`, and writes its setpoints there.
     """
     sent: Setpoint | None = None
     sent_s = 0.0
 
     def reading_of(node: str) -> dict[str, float]:
         try:
-            return dict(read_json(meeting / f"{_READING}{node}")["reading"])
+            return dict(read_json(shared_folder / f"{_READING}{node}")["reading"])
         except RefusedError:
             return {}
 
-    decide = by_controller(loop, reading_of, log)
+    decide = controller_steering(loop, reading_of, log)
 
     def steer(timetable: Timetable) -> Setpoint | None:
         nonlocal sent, sent_s
@@ -129,7 +129,7 @@ def leader_steering(loop: ControlLoop, meeting: Path, log: Log) -> Steer:
         if setpoint and (setpoint != sent or time.time() > sent_s + _REPEAT_S):
             sent, sent_s = setpoint, time.time()
             with suppress(OSError):  # the followers fall back on their lowest clock by themselves
-                write_json(meeting / _SETPOINT, {"order": setpoint, "at_s": sent_s})
+                write_json(shared_folder / _SETPOINT, {"order": setpoint, "at_s": sent_s})
         return setpoint
 
     return steer
