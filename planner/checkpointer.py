@@ -1,4 +1,9 @@
-"""Saving a search to a checkpoint file as it runs, and resuming from that file."""
+"""Saving a search to a checkpoint file as it runs, and resuming from that file.
+
+A checkpoint has the best schedule, and the state of the genetic algorithm or the ant colony. In that state, `packings`
+and `genomes` are arrays by individual and segment, and `pheromone` is by segment. `failures` has a row of segment,
+mode, start and end for each time window that could not be given nodes. A *mode* is one way to run a segment.
+"""
 
 import time
 import warnings
@@ -101,7 +106,8 @@ def _reordered(saved: Checkpoint, order: list[int]) -> Checkpoint:
     """Return a checkpoint whose arrays have their segments in a new order. `order` is where each one was."""
     failures = None if saved.failures is None else saved.failures.astype(np.int32)
     if failures is not None:
-        failures[:, 0] = np.argsort(order)[failures[:, 0]]
+        new_position = np.argsort(order)  # by a segment's old one
+        failures[:, 0] = new_position[failures[:, 0]]
     return Checkpoint(
         saved.header,
         packings=None if saved.packings is None else np.ascontiguousarray(saved.packings[:, order], np.int32),
@@ -114,6 +120,7 @@ def _reordered(saved: Checkpoint, order: list[int]) -> Checkpoint:
 def _state_of(saved: Checkpoint, instance: Instance) -> State:
     """Return a checkpoint's state. A file numbers the modes of each job from 0, and a search numbers them all."""
     header, first_modes = saved.header, instance.problem.segments["first_mode"]
+    # A file has each gene as a row of integers, and a search has it as one record.
     packings = None if saved.packings is None else saved.packings.copy().view(GENE)[..., 0]
     if packings is not None:
         packings["mode"] += np.where(packings["mode"] == NONE, 0, first_modes)

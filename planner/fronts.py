@@ -1,4 +1,8 @@
-"""`pulseplan.front`: the Pareto front of two objectives, with a replayed schedule for each point."""
+"""`pulseplan.front`: the Pareto front of two objectives, with a replayed schedule for each point.
+
+The front's two *ends* are the plans for each objective alone. The search between them works on a *lowered* campaign, in
+which every lever is fixed at the setting that one of the ends uses.
+"""
 
 import re
 import warnings
@@ -67,7 +71,10 @@ class Front:
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each point. Energy, cost and carbon are above the empty cluster, like a plan's value."""
-        rows = [(*_values(each, self.objectives), *(getattr(each, name) for name in _FIGURES)) for each in self.replays]
+        rows = [
+            (*_objective_values(each, self.objectives), *(getattr(each, name) for name in _FIGURES))
+            for each in self.replays
+        ]
         columns = [*(FIGURE_OF[name] for name in self.objectives), *_FIGURES]
         return pd.DataFrame(rows, columns=columns).rename_axis("point")
 
@@ -164,18 +171,20 @@ def front(
         first = replace(campaign, objective=pair[0], weights=Weights())
         first_run.start_compiling(_STAGES, task.threads)
         if first_run.wait_for(_STAGES, stop, task.progress):
-            found = _between(replace(task, campaign=first), pair, ends, points)
+            found = _search_between_ends(replace(task, campaign=first), pair, ends, points)
         else:
             found = [Evaluated.of(first, end.schedule) for end in ends.values()]
     valid = [each for each in found if each.replay.valid]
+    # Only the plans with the fewest jobs short of their wall time reserve, and then the least late weight, compete.
     faults = [(len(each.slowed), each.rank().late_weight) for each in valid]
-    kept = [valid[index] for index in best_indices(faults, [_values(each.replay, pair) for each in valid], points)]
+    values = [_objective_values(each.replay, pair) for each in valid]
+    kept = [valid[index] for index in best_indices(faults, values, points)]
     explanation = None if kept else "none was found; allow more time, or run `plan`, which says what is in the way"
     schedules, replays = tuple(each.schedule for each in kept), tuple(each.replay for each in kept)
     return Front(pair, schedules, replays, explanation, stop.interrupted)
 
 
-def _between(
+def _search_between_ends(
     task: Task, pair: tuple[Objective, Objective], ends: dict[Objective, Result], points: int
 ) -> list[Evaluated]:
     """Search the front at each setting of the levers that one of its ends uses. Return the ends too."""
@@ -200,9 +209,11 @@ def _between(
     return found
 
 
-def _values(replay: Replay, objectives: tuple[Objective, Objective]) -> Values:
+def _objective_values(replay: Replay, objectives: tuple[Objective, Objective]) -> Values:
+    """Return a schedule's value in each objective. Energy, cost and carbon count above the empty cluster."""
     figures = (replay.totals.T["facility"] - replay.totals.T["empty_cluster"]).to_dict()
-    first, second = (float((figures | {"makespan_s": replay.makespan_s})[FIGURE_OF[name]]) for name in objectives)
+    figures["makespan_s"] = replay.makespan_s
+    first, second = (float(figures[FIGURE_OF[name]]) for name in objectives)
     return first, second
 
 

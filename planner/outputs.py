@@ -50,7 +50,7 @@ def write_result(result: Result, destination: Destination, report_worker: Report
                     write_table(tables[path], path)
                 else:
                     _write(result, path, report_worker)
-            if done == 0:
+            if done == 0:  # only now, so that a failure to write the first file leaves the rest in place
                 _remove([each for each in stale if each != path])
         except (InputError, MemoryError) as error:
             if done == 0:

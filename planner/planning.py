@@ -1,4 +1,7 @@
-"""`pulseplan.plan`: it checks the arguments and runs the pipeline."""
+"""`pulseplan.plan`: it checks the arguments, and hands the campaign to the pipeline that plans it.
+
+It also has `ctrl_c_stops`, by which every search ends on Ctrl-C with its best plan so far.
+"""
 
 import signal
 import threading

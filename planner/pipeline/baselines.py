@@ -1,4 +1,8 @@
-"""The baselines of a campaign: EASY backfilling at the top clock and at the best fixed clock, with no lever used."""
+"""The baselines of a campaign: EASY backfilling at the top clock and at the best fixed clock, with no lever used.
+
+Every plan is compared with them, and most solvers start from them. Backfilling works on a *lowered* campaign, in which
+each lever is fixed at a default setting, and its schedules are *lifted* back to the original one for replay.
+"""
 
 import time
 from dataclasses import replace
@@ -42,6 +46,7 @@ def run_baselines(task: Task, stop: Stop) -> Baselines:
 
 
 def _at_setting(task: Task, default: Lowered, backfiller: Backfiller, stop: Stop) -> Baselines:
+    """Return the two baselines at one default setting of the levers."""
     top = backfiller.top_clock()
     fixed = backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))
     began_s = time.monotonic()
@@ -64,6 +69,7 @@ def _at_setting(task: Task, default: Lowered, backfiller: Backfiller, stop: Stop
 
 
 def _replayed(default: Lowered, run: Backfilled) -> Evaluated:
+    """Replay a backfilled schedule on the original campaign, with a longer horizon if backfilling needed one."""
     campaign, horizon_s = default.original, run.instance.campaign.horizon_s
     if horizon_s != campaign.horizon_s:
         campaign = replace(campaign, horizon_s=horizon_s)

@@ -1,4 +1,8 @@
-"""Planning a campaign whose prices or carbon intensities have no data for some of its hours."""
+"""The step of the planning pipeline for prices or carbon intensities that have no data in some hours.
+
+Such a *rate* is held at its last figure, which may be far too low. So the search is given *cautious* rates, at which
+those hours cost more than any known one, and the plan is then replayed at the given rates.
+"""
 
 from dataclasses import replace
 
@@ -25,7 +29,7 @@ def solve_cautiously(task: Task) -> Outcome:
     if not task.solver.follows_rates or not held_rates(campaign):
         return solve_and_explain(task)
     task.compile_kernels()  # all at once, and not a part for each pass
-    given = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
+    at_given_rates = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
     certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
     stop = task.stop.stage(SEARCH_SHARE)
     found = solve_and_explain(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
@@ -41,7 +45,7 @@ def solve_cautiously(task: Task) -> Outcome:
     best = Evaluated.of(campaign, schedule)
     if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
         findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))
-    return replace(found, best=best, baselines=given.baselines, findings=findings)
+    return replace(found, best=best, baselines=at_given_rates.baselines, findings=findings)
 
 
 def _without_value(worth: Worth) -> Worth:

@@ -1,4 +1,4 @@
-"""Solving a campaign and then explaining the plan, within one time limit."""
+"""The step of the planning pipeline that explains the plan. It keeps part of the time limit for that."""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""Planning under a wall time limit, where each job must leave part of the limit free in case it overruns."""
+"""The step of the planning pipeline for sites with a limit on wall time.
+
+Each job must leave part of the limit free in case it overruns, which is its *reserve*. A plan's `slowed` jobs are those
+that it runs so slowly that they lose theirs.
+"""
 
 from dataclasses import replace
 
@@ -30,6 +34,7 @@ def solve_keeping_reserves(task: Task, stop: Stop) -> Outcome:
     if task.solver.improves and task.start_from and (slowed := Evaluated.of(reserved, task.start_from).slowed):
         warn_of_slowed(campaign, slowed, "in the schedule to start from, so they are planned again")
 
+    # The schedules from which the reserves were found run at the top clock, and serve as a fallback.
     top_clocks = [Evaluated.of(reserved, schedule) for schedule in schedules]
     top_clocks = [plan for plan in top_clocks if plan.replay.valid]
     stage = stop if top_clocks and task.solver.improves else stop.stage(_SHARE_WITH_RESERVES)

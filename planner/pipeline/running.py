@@ -1,4 +1,8 @@
-"""The entrance to the pipeline. `plan`, `replan` and `front` all call it, and `--robust` does through `plan`."""
+"""The entrance to the planning pipeline, which `plan`, `replan` and `front` all call.
+
+It presolves the campaign, has the other steps solve it, and builds the result. Presolve gives the simplest equivalent
+campaign, and a `scale` by which its values are multiplied to get the user's.
+"""
 
 import math
 from dataclasses import replace
@@ -68,6 +72,7 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
 
 
 def _presolved(task: Task) -> Presolved:
+    """Simplify the task's campaign, but keep the levers that the solver or a starting schedule needs."""
     kept = set(task.solver.kept_levers)
     for start in (task.start_from, task.checkpointer.schedule if task.checkpointer else None):
         if start:
@@ -115,5 +120,6 @@ def _reported_bound(bound: float, best: Replay) -> float | None:
 
 
 def _scaled(findings: Findings, scale: float) -> Findings:
+    """Return the findings with their estimated savings in the user's unit."""
     worth = tuple(replace(each, value=scale * each.value) if each.value else each for each in findings.worth)
     return replace(findings, worth=worth)

@@ -1,4 +1,8 @@
-"""The heart of the pipeline: the baselines, the lower bound and the solver, run once on one campaign."""
+"""The innermost step of the planning pipeline: the baselines, the lower bound and the solver, run once.
+
+The solver reports its schedules to the *incumbent*, which keeps the best so far. It works on a *lowered* campaign, in
+which every lever has been fixed at one setting.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -23,16 +27,17 @@ def solve(task: Task, stop: Stop, known: Sequence[Evaluated] = ()) -> Outcome:
     baselines and for the `known` plans.
     """
     incumbent = Incumbent(task.campaign, task.certificate, task.progress, task.checkpointer)
-    start = _start(task)
+    start = _starting_plan(task)
     baselines = run_baselines(task, stop)
     default = baselines.default
     stop = stop.stage(reserve_s=_FINISHING_REPLAYS * baselines.replay_s)
     dual_prices = task.relaxed.prove(task.certificate, task.threads, stop, task.progress)
 
-    rivals = [*baselines.fitting, *known] if task.solver.improves and task.options.seeding else []
-    for rival in [*rivals, start]:
-        if rival and rival.replay.valid:
-            incumbent.update(rival)
+    seed_plans = [*baselines.fitting, *known] if task.solver.improves and task.options.seeding else []
+    for plan in [*seed_plans, start]:
+        if plan and plan.replay.valid:
+            incumbent.update(plan)
+    # The solver gets the campaign at the default setting of its levers, and the start at the setting that it uses.
     at_start = lower_plan(default, start)[1] if start else None
     at_default = SolveContext(
         backfiller=baselines.backfiller,
@@ -52,7 +57,7 @@ def solve(task: Task, stop: Stop, known: Sequence[Evaluated] = ()) -> Outcome:
     return Outcome(incumbent.plan, baselines.plans, baselines.replay_s)
 
 
-def _start(task: Task) -> Evaluated | None:
+def _starting_plan(task: Task) -> Evaluated | None:
     """Return the better of the checkpoint's schedule and the given one, and warn if that is not valid."""
     if not task.solver.improves:
         return None

@@ -1,4 +1,7 @@
-"""The pipeline's input and output."""
+"""What the planning pipeline takes and gives: a `Task` goes down through its steps, and an `Outcome` comes back.
+
+An `Evaluated` is a schedule with its replay. A `Certificate` holds the best lower bound that has been proved so far.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -70,7 +70,7 @@ def compare(
     Raises:
         InputError: If an argument or a solver's option is wrong, or a solver cannot keep to `evaluations`.
     """
-    seed_list = _seeds(seeds)
+    seed_list = _checked_seeds(seeds)
     arguments.check_budget(time_limit, iterations, 0, threads)
     arguments.check_options(Options(scheduler=scheduler))
     if evaluations is not None:
@@ -94,11 +94,11 @@ def compare(
     destination = None if out is None else Destination(Path(out), "compare", inputs, overwrite)
     if destination:
         destination.check([TABLE])
-    paths = _paths(trials, named, out)
-    rows = {index: row for index, path in enumerate(paths) if (row := _saved(path))}
+    paths = _trial_paths(trials, named, out)
+    rows = {index: row for index, path in enumerate(paths) if (row := _read_saved_row(path))}
     pending = [index for index in range(len(trials)) if index not in rows]
     with progress_bar(len(pending), show_progress) as bar:
-        for position, row in _rows(named, [trials[index] for index in pending], scheduler, bar.describe):
+        for position, row in _run_trials(named, [trials[index] for index in pending], scheduler, bar.describe):
             rows[pending[position]] = row
             if paths and row["runtime_s"] is not None:  # a run that crashed is tried again next time
                 write_atomically(paths[pending[position]], json.dumps({"format": _FORMAT, **row}))
@@ -113,7 +113,8 @@ def compare(
     return table
 
 
-def _seeds(given: int | Sequence[int]) -> list[int]:
+def _checked_seeds(given: int | Sequence[int]) -> list[int]:
+    """Return the distinct seeds, from a list of them or from their number."""
     if isinstance(given, Integral) or not isinstance(given, Sequence):
         arguments.check_count("the number of seeds", given, least=1)
         given = range(min(int(given), _MOST_SEEDS + 1))
@@ -124,7 +125,7 @@ def _seeds(given: int | Sequence[int]) -> list[int]:
     return list(dict.fromkeys(map(int, given)))
 
 
-def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str | Path | None) -> list[Path]:
+def _trial_paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str | Path | None) -> list[Path]:
     """Return the file in which each trial is saved, or no files without a folder `out`."""
     if out is None:
         return []
@@ -133,7 +134,7 @@ def _paths(trials: Sequence[Trial], campaigns: Mapping[str, Campaign], out: str 
     return [Path(out, "runs", f"{trial.key(digests[trial.campaign])}.json") for trial in trials]
 
 
-def _saved(path: Path) -> Row | None:
+def _read_saved_row(path: Path) -> Row | None:
     """Read a saved run. Returns None if it is missing or damaged, so that it is made again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = dict.fromkeys(WAITS) | json.loads(path.read_bytes())  # a saved run need not have its waits
@@ -142,7 +143,7 @@ def _saved(path: Path) -> Row | None:
     return None
 
 
-def _rows(
+def _run_trials(
     campaigns: Mapping[str, Campaign], trials: Sequence[Trial], scheduler: str | None, progress: ProgressCallback
 ) -> Iterator[tuple[int, Row]]:
     """Run the trials, here or on Dask, and yield each one's position and row as it ends."""

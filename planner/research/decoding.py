@@ -119,7 +119,7 @@ class Decoder:
         return to_schedule(self._instance, solution.placed)
 
     def _ordered(self, given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
-        """Check genes, and put their jobs in the order of the compiled instance."""
+        """Check an array of genes with this many dimensions, and put its jobs in the order of the compiled instance."""
         genes, shape = np.asarray(given, np.float32), (len(self._instance.job_order), GENES)
         if genes.ndim != dimensions or genes.shape[-2:] != shape or not genes.size:
             wanted = ("genomes", *shape)[-dimensions:]

@@ -47,7 +47,8 @@ def paired(table: pd.DataFrame, against: str | None = None, confidence: float = 
 def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> dict[str, float]:
     """Return one solver's row of `paired`, from its runs and the reference's, which are aligned pair by pair."""
     change = own["value"] - other["value"]
-    shares = (change / other["value"].abs()).mask(change == 0, 0.0).replace([np.inf, -np.inf], np.nan).dropna()
+    shares = (change / other["value"].abs()).mask(change == 0, 0.0)
+    shares = shares.replace([np.inf, -np.inf], np.nan).dropna()  # a run is invalid, or the reference's value is 0
     by_campaign = shares.groupby("campaign").mean()
     samples = (by_campaign if len(by_campaign) > 1 else shares).to_numpy()
     mean = samples.mean() if len(samples) else np.nan
@@ -67,5 +68,5 @@ def _difference(own: pd.DataFrame, other: pd.DataFrame, confidence: float) -> di
 
 
 def _late_weight(runs: pd.DataFrame) -> "pd.Series[float]":
-    """Each run's weight of late jobs, or their number where the table has no weight."""
+    """Return each run's weight of late jobs, or their number where the table has no weight."""
     return runs.get("late_weight", runs["late_jobs"]).fillna(runs["late_jobs"]).fillna(_INVALID_LATE)

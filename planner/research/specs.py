@@ -81,6 +81,7 @@ def _is_pair(given: object) -> bool:
 
 
 def _checked(spec: Any) -> tuple[str | Solver, dict[str, Any]]:
+    """Return a solver and its options as a pair, after checking that it takes them."""
     pair: tuple[Any, Mapping[str, Any]] = spec if _is_pair(spec) else (spec, {})
     solver, options = pair
     if not isinstance(solver, str) and not callable(solver):
@@ -106,6 +107,7 @@ def _campaign_name(source: object, number: int) -> str:
 
 
 def _distinct(pairs: list[tuple[str, Named]], kind: str) -> dict[str, Named]:
+    """Return named items as a dict, and refuse a name that is used twice. `kind` is for the message."""
     names = [name for name, _ in pairs]
     for name in names:
         if names.count(name) > 1:

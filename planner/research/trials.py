@@ -66,7 +66,7 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
 
     def note(progress: Progress) -> None:
         if progress.value is not None:
-            _extend(history, (time.monotonic() - began_s, float(progress.value), int(progress.late_jobs or 0)))
+            _add_if_better(history, (time.monotonic() - began_s, float(progress.value), int(progress.late_jobs or 0)))
 
     try:
         result = plan(campaign, trial.solver, progress=note, **trial.settings)
@@ -77,7 +77,7 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     known = {"objective": campaign.objective, "runtime_s": result.runtime_s, "lower_bound": result.lower_bound}
     if not result.valid:
         return trial.row(**known, error=result.explanation)
-    _extend(history, (result.runtime_s, result.value, result.late_jobs))
+    _add_if_better(history, (result.runtime_s, result.value, result.late_jobs))
     return trial.row(
         **known,
         valid=True,
@@ -94,7 +94,7 @@ def run_trial(campaign: Campaign, trial: Trial) -> Row:
     )
 
 
-def _extend(history: list[Improvement], improvement: Improvement) -> None:
+def _add_if_better(history: list[Improvement], improvement: Improvement) -> None:
     """Append to the history, if the plan is better than the last one's."""
     _, value, late_jobs = improvement
     _, best_value, best_late_jobs = history[-1] if history else (0, math.inf, math.inf)
@@ -115,21 +115,23 @@ def _warm_up() -> None:
 
 def digest(content: object) -> str:
     """Return a short hash of nested dataclasses, arrays, tables and containers."""
-    return hashlib.sha256(b"\0".join(_pieces(content))).hexdigest()[:20]
+    return hashlib.sha256(b"\0".join(_bytes_to_hash(content))).hexdigest()[:20]
 
 
-def _pieces(content: object) -> Iterator[bytes]:
+def _bytes_to_hash(content: object) -> Iterator[bytes]:
     """Yield the bytes to hash. Unlike a pickle, they do not depend on caches or on where a campaign was read from."""
     if isinstance(content, np.ndarray):
         yield content.tobytes()
     elif isinstance(content, pd.DataFrame):
         yield content.to_csv().encode()
     elif is_dataclass(content):
-        yield from _pieces([getattr(content, each.name) for each in fields(content) if each.name not in _PATH_FIELDS])
+        yield from _bytes_to_hash(
+            [getattr(content, each.name) for each in fields(content) if each.name not in _PATH_FIELDS]
+        )
     elif isinstance(content, Mapping | list | tuple):
         yield b"%d" % len(content)
         for each in content.items() if isinstance(content, Mapping) else content:
-            yield from _pieces(each)
+            yield from _bytes_to_hash(each)
     else:
         yield repr(content).encode()
 

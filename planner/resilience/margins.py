@@ -42,7 +42,8 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
     A deadline that the time buffers would put out of reach moves just far enough, so that the job still hurries.
     """
     cluster, nodes, jobs = campaign.cluster, campaign.cluster.nodes, campaign.jobs
-    margin_k = (_MOST_OF_RISE * (nodes.limit_c - initial_dies_c(campaign))).clip(0, margins.thermal_margin_k)
+    headroom_k = nodes.limit_c - initial_dies_c(campaign)  # by node
+    margin_k = (_MOST_OF_RISE * headroom_k).clip(0, margins.thermal_margin_k)
     sites = []
     for index, site in enumerate(cluster.sites):
         empty_w = nodes.idle_w[cluster.nodes_in(index)].sum() + campaign.background[index].total_w.max()
@@ -64,7 +65,9 @@ def with_margins(campaign: Campaign, margins: Margins) -> Campaign:
         cluster=replace(cluster, sites=tuple(sites), nodes=replace(nodes, limit_c=nodes.limit_c - margin_k)),
         jobs=replace(jobs, runtime_s=longer(jobs.runtime_s), runtime_by_type_s=by_type_s, other_columns=columns),
     )
-    return replace(padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _soonest_s(padded))))
+    return replace(
+        padded, jobs=replace(padded.jobs, deadline_s=np.maximum(jobs.deadline_s, _earliest_finishes_s(padded)))
+    )
 
 
 def with_reserves_at(campaign: Campaign, margins: Margins) -> Campaign:
@@ -83,7 +86,7 @@ def _dropping_sooner_w(campaign: Campaign, cap_w: Signal, lead_s: float) -> Floa
     return np.asarray(ahead_w.min(axis=1))
 
 
-def _soonest_s(campaign: Campaign) -> Floats:
+def _earliest_finishes_s(campaign: Campaign) -> Floats:
     """Return each job's earliest finish, if it had the cluster to itself."""
     slot_s = campaign.slot_s
     finish_s = np.zeros(len(campaign.jobs))

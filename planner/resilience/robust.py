@@ -36,6 +36,7 @@ _RUNS = 100  # of each simulation, if there is time
 _LEAST_RUNS = 4  # for each thread, even if the simulation's share of the time is used up
 _FIRST_SHARE = 0.35  # of the time, for the plan without margins
 _SIMULATION_SHARE = 0.06  # of the time, for each simulation
+_CHECKING_SIMULATIONS = 3  # the final check on fresh seeds gets the time of this many
 _TUNING, _CHECKING = 1, 2  # part of the seeds, so that these draws differ from each other and from those of `simulate`
 _NOTICEABLE = 0.002  # a share of deadlines that is worth a more expensive plan
 _RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
@@ -98,15 +99,15 @@ def plan_robustly(
     search = _MarginSearch(campaign, disturbances, solver, controller, weights, deadline_share, options)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     with ctrl_c_stops(stop):
-        plain = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)
-        if not plain.valid:
-            return plain
-        chosen, robustness = search.run(Evaluated(plain.schedule, plain.replay), stop)
-    if chosen.schedule is not plain.schedule:
-        findings = replace(plain.findings, why_late=(), worth=())  # those are about the other plan
-        health = chosen.replay.health() if plain.health else plain.health
-        plain = replace(plain, schedule=chosen.schedule, replay=chosen.replay, findings=findings, health=health)
-    return replace(plain, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
+        result = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)  # without margins
+        if not result.valid:
+            return result
+        chosen, robustness = search.run(Evaluated(result.schedule, result.replay), stop)
+    if chosen.schedule is not result.schedule:
+        findings = replace(result.findings, why_late=(), worth=())  # those are about the plan without margins
+        health = chosen.replay.health() if result.health else result.health
+        result = replace(result, schedule=chosen.schedule, replay=chosen.replay, findings=findings, health=health)
+    return replace(result, robustness=robustness, runtime_s=now_s() - began_s, interrupted=stop.interrupted)
 
 
 class _MarginSearch:
@@ -144,10 +145,10 @@ class _MarginSearch:
             stop.interrupt()
         return result
 
-    def run(self, plain: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
+    def run(self, without_margins: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
         """Try wider and wider margins, and return the chosen plan and the result's `robustness`."""
         simulation_s = _SIMULATION_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
-        tried = [_Candidate(Margins(), plain, self._simulated(plain, _TUNING, stop, simulation_s))]
+        tried = [_Candidate(Margins(), without_margins, self._simulated(without_margins, _TUNING, stop, simulation_s))]
         margins = Margins()
         last = tried[0].simulation
         for tries_left in range(_MOST_TRIES, 0, -1):
@@ -167,7 +168,7 @@ class _MarginSearch:
                 last = self._simulated(found, _TUNING, stop, simulation_s)
                 tried.append(_Candidate(margins, found, last))
         best = self._best(tried)
-        checked = self._simulated(best.plan, _CHECKING, stop, 3 * simulation_s)
+        checked = self._simulated(best.plan, _CHECKING, stop, _CHECKING_SIMULATIONS * simulation_s)
         if checked is None or not self._holds(checked):
             message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {_verdict(checked)}"
             warnings.warn(message, PulseplanWarning, stacklevel=3)
@@ -204,29 +205,31 @@ class _MarginSearch:
     def _wider(self, margins: Margins, simulation: Simulation) -> Margins:
         """Widen each margin that guards against a fault seen in the simulation."""
         expected, nodes = self._disturbances, self._campaign.cluster.nodes
+        # The share by which leakage may raise a hot GPU's power, and how much hotter than modelled a die may be in all.
         leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
-        full_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
+        thermal_error_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
         if simulation.throttled_runs:  # shifted jobs also meet other air than planned
-            wider_k = max(full_k + _THERMAL_EXTRA_K, margins.thermal_margin_k + _THERMAL_STEP_K)
+            wider_k = max(thermal_error_k + _THERMAL_EXTRA_K, margins.thermal_margin_k + _THERMAL_STEP_K)
             margins = margins._replace(thermal_margin_k=wider_k)
         if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + _CAP_STEP), _MOST_CAP_MARGIN))
-        is_short = not simulation.spread()["low"]["deadlines_met"] >= self._share
-        if is_short or (_faults(simulation) and self._control_options.controller == FOLLOW):
+        misses_share = not simulation.spread()["low"]["deadlines_met"] >= self._share
+        if misses_share or (_faults(simulation) and self._control_options.controller == FOLLOW):
             # A feedback controller makes up for part of the errors, so it gets only half of them at a time.
             step = 1.0 if self._control_options.controller == FOLLOW else 0.5
             most_buffer = _MOST_TIME_BUFFER * expected.runtime_error
+            stepped_k = min(margins.thermal_margin_k + step * thermal_error_k, thermal_error_k)
             margins = margins._replace(
-                thermal_margin_k=max(margins.thermal_margin_k, min(margins.thermal_margin_k + step * full_k, full_k)),
+                thermal_margin_k=max(margins.thermal_margin_k, stepped_k),
                 time_buffer=min(margins.time_buffer + step * expected.runtime_error, most_buffer),
                 time_buffer_s=expected.late_start_s,
             )
-        if is_short and simulation.runs["cap_wait_s"].any():
+        if misses_share and simulation.runs["cap_wait_s"].any():
             margins = margins._replace(cap_lead_s=margins.cap_lead_s + self._lead_step_s())
         return margins
 
     def _lead_step_s(self) -> float:
-        """Half the run-time error of the job that a busy node typically runs, in whole slots."""
+        """Return how much sooner to expect a cap's drops: half a typical job's run-time error, in whole slots."""
         jobs, slot_s = self._campaign.jobs, self._campaign.slot_s
         runtime_s = np.min([jobs.runtime_on(each.name) for each in self._campaign.cluster.node_types], axis=0)
         typical_s = np.average(runtime_s, weights=jobs.nodes * runtime_s)
@@ -237,26 +240,27 @@ class _MarginSearch:
         known = [(each, each.simulation) for each in tried if each.simulation]
         if not known:
             return tried[0]
-        near = [each for each, simulation in known if self._holds(simulation, surely=True)]
-        if not near:
+        acceptable = [each for each, simulation in known if self._holds(simulation, surely=True)]
+        if not acceptable:
             fewest = min(_faults(simulation) for _, simulation in known)
             known = [(each, simulation) for each, simulation in known if _faults(simulation) == fewest]
             most = max(simulation.deadlines_met for _, simulation in known)
-            near = [each for each, simulation in known if simulation.deadlines_met >= most - _NOTICEABLE]
-        return min(near, key=lambda each: each.plan.replay.value)
+            acceptable = [each for each, simulation in known if simulation.deadlines_met >= most - _NOTICEABLE]
+        return min(acceptable, key=lambda each: each.plan.replay.value)
 
     def _report(self, best: _Candidate, tried: list[_Candidate], checked: Simulation | None) -> dict[str, Any]:
-        plain_value = tried[0].plan.replay.value
-        cost = best.plan.replay.value - plain_value
+        """Return the result's `robustness`. `checked` is the chosen plan's simulation on fresh seeds."""
+        value_without_margins = tried[0].plan.replay.value
+        cost = best.plan.replay.value - value_without_margins
         return {
             "deadline_share": self._share,
             "reached": checked is not None and self._holds(checked),
             "controller": CONTROLLERS[self._control_options.controller],
             "for_default_export": self._is_default,
             **best.margins._asdict(),
-            "value_without_margins": plain_value,
+            "value_without_margins": value_without_margins,
             "cost_of_safety": cost,
-            "cost_of_safety_share": cost / abs(plain_value) if plain_value else None,
+            "cost_of_safety_share": cost / abs(value_without_margins) if value_without_margins else None,
             "tried": [
                 each.margins._asdict() | _key_figures(each.plan, each.simulation) for each in tried if each.simulation
             ],
