@@ -2,6 +2,11 @@
 
 A *stretch* is a range of slots, and its *members* are the segments inside it. A member has pheromone on two decisions:
 its start, and its *place*, which is its mode and shared host. Each decision is binned into a fixed number of options.
+
+A packing has one *gene* for each segment: its mode, which is NONE if it is missing, its window, and its *host*, the set
+of nodes that it shares with others. Each ant is one *task* for the device, which is the CPU's cores or a GPU. Its
+outcome is the change from the leader: in the penalties of the missing segments, and then in cost. A segment's `size` is
+its typical cost.
 """
 
 from collections.abc import Callable
@@ -70,9 +75,9 @@ class Colony(Search):
         for members, own, ant, genes in zip(
             stretches.members, outcomes, best_ants, self.device.get(self._ants, best_ants), strict=True
         ):
-            if own["missing"][ant] == NOT_RUN:
+            if own["missing_penalty"][ant] == NOT_RUN:
                 continue
-            change = (own["missing"][ant], own["cost"][ant])
+            change = (own["missing_penalty"][ant], own["cost"][ant])
             if change <= (0, 0):
                 self.leader[members] = genes[members]
             has_gained |= change < (0, 0)
@@ -82,6 +87,8 @@ class Colony(Search):
     def _aversion(self) -> Array:
         """Return the cost that ants add to each option, which has the effect of weighting it by its pheromone."""
         params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
+        # A cost of `noise * size` makes an option e times less likely, so this multiplies its chance by the pheromone
+        # to the power.
         return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
 
     def _deposit(self, members: Ints) -> None:
@@ -91,7 +98,8 @@ class Colony(Search):
         placed = members[self.leader["mode"][members] != NONE]
         genes = self.leader[placed]
         start_numbers, _ = self.model.window_numbers(genes, placed)
-        start_options = start_numbers * OPTIONS // self.model.arrays.segments["starts"][placed]
+        start_options = start_numbers * OPTIONS // self.model.arrays.segments["start_count"][placed]
+        # The kernels bin an ant's options in the same way.
         place_options = (genes["mode"] + genes["host"] + 1) % OPTIONS  # a gene without a host has -1
         self.pheromone[placed, BY_START, start_options] += rate
         self.pheromone[placed, BY_PLACE, place_options] += rate

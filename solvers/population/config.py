@@ -28,7 +28,7 @@ Method = Literal["ga", "aco"]
 METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
 POPULATION = 4  # the default, unless the device needs more to be busy or time is short
 _LEAST_POPULATION = {"ga": 2, "aco": 1}
-_LEAST_S_PER_SEGMENT = 0.01  # of one core; with less, a small population gets further
+_LEAST_S_PER_SEGMENT = 0.01  # of one core's time; with less, more generations of a smaller population get further
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,7 @@ class PopulationConfig:
             return POPULATION
         has_time = stop.remaining_s * device.concurrency >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
         least = POPULATION if has_time else _LEAST_POPULATION[self.method]
+        # A generation has a task for each individual in each of its stretches of time, and these must fill the device.
         busy = math.ceil(device.tasks_per_thread * device.concurrency / StretchChooser(model).usual_count())
         return max(busy, least)
 

@@ -3,6 +3,10 @@
 Whole numbers make a GPU and the CPU agree to the bit. Shares are in fixed point, out of ONE. Capacity is counted in
 *units*, which are GPUs. A segment's starts lie `stride` slots apart, and the table has an entry for each of a mode's
 lengths at each start.
+
+In the table, `starts` and `lengths` are counts, and the shortest window lasts `least + 1` strides. A segment must
+finish by `due`, and its `end` is that rounded up. `least_length` is its run time at top speed. A *host* is a set of
+nodes that segments share, and a *claim* is what a mode takes of a storage or of a link.
 """
 
 import numpy as np
@@ -40,8 +44,9 @@ def integer_model(
     modes = _modes(problem, table, pools, resources.power_rows, power_at)
     host_cost = np.zeros_like(relaxation.prices.host) if problem.minimises_makespan else relaxation.prices.host
     _add_lever_terms(problem, table, sizes)
-    # What a unit typically costs for a slot.
+    # What a unit typically costs for a slot. For the makespan, a segment of mean size counts as 1 / _MAKESPAN_POWER.
     typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
+    # Scale so that the largest of a window's, a host's and a segment's typical cost becomes _LARGEST_COST.
     scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
     # The kernels draw from the exponential and the Gumbel distribution by looking up one of these quantiles.
     shares = (np.arange(ONE) + 0.5) / ONE
@@ -54,7 +59,7 @@ def integer_model(
         power=resources.power,
         capacity=resources.capacity,
         host_cost=np.rint(scale * host_cost).astype(np.int32),
-        price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
+        dual_price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
         quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
         unit_cost=max(round(scale * typical), 1),
     )
@@ -64,8 +69,9 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     """Return the SEGMENT records. `sizes` are the segments' typical costs."""
     segments = np.zeros(len(sizes), layout.SEGMENT)
     ranges = table.ranges
-    for name in ("first_start", "starts", "stride"):
-        segments[name] = ranges[name]
+    segments["first_start"] = ranges["first_start"]
+    segments["start_count"] = ranges["starts"]
+    segments["stride"] = ranges["stride"]
     for name in ("first_mode", "end_mode", "first_parent", "first_child", "end_child"):
         segments[name] = problem.segments[name]
     tightness = problem.segments["least_length"] / (ranges["due"] - ranges["first_start"] + 1)
@@ -73,6 +79,7 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
     segments["size"] = sizes.clip(1)
     # Large segments with little slack tend to be inserted first.
     segments["urgency"] = (sizes * np.sqrt(tightness.clip(0, 1))).clip(2)
+    # 0 for the largest, and 1 more for each halving.
     segments["size_class"] = np.log2(segments["size"].max() / segments["size"]).clip(0, SIZE_CLASSES - 1)
     return segments
 
@@ -85,19 +92,21 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
     pool = given["pool"]
     modes["costs_at"] = tabulated_modes["at"]
     modes["power_at"] = power_at
-    modes["least"] = tabulated_modes["least"]
-    modes["lengths"] = tabulated_modes["lengths"]
+    modes["base_strides"] = tabulated_modes["least"]
+    modes["length_count"] = tabulated_modes["lengths"]
     modes["pool"] = pool
     modes["width"] = given["width"]
-    modes["units"] = pools.units
-    modes["pool_units"] = given["width"] * pools.units_per_node[pool]
+    modes["own_units"] = pools.units
+    modes["whole_node_units"] = given["width"] * pools.units_per_node[pool]
     modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
-    modes["first_host"], modes["hosts"] = hosts_of_modes(problem, table, pools)
+    modes["first_host"], modes["host_count"] = hosts_of_modes(problem, table, pools)
     modes["power_row"] = power_rows[problem.pools["site"][pool]]
     modes["first_claim"] = given["first_claim"]
     modes["end_claim"] = given["end_claim"]
     for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
-        modes["lead"][number] = problem.claims["slots"][given["first_claim"][number] : given["end_claim"][number]].max()
+        modes["lead_slots"][number] = problem.claims["slots"][
+            given["first_claim"][number] : given["end_claim"][number]
+        ].max()
     # Near 0 for a segment with one start, and near ONE for one with many.
     modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
     return modes
@@ -119,6 +128,7 @@ def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
         starts = span.first_start + span.stride * np.arange(span.starts)
         slots = span.stride * (tabulated.least + 1 + np.arange(tabulated.lengths))[:, None]
         ends = np.minimum(starts + slots, span.end)
+        # The soonest that each window can finish: not before its last slot, nor sooner than at top speed.
         finishes = np.maximum(starts + mode.work / mode.top_speed, ends - 1)
         if problem.minimises_makespan:
             share = finishes / horizon
@@ -128,11 +138,13 @@ def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
         costs += mode.finish_cost * (finishes - span.first_start)
         claims = problem.claims[mode.first_claim : mode.end_claim]
         sent = (claims["release"] + claims["slots"]).max(initial=0)
+        # Rule out windows that start before the data can arrive or after a fixed start, or that pass the wall time
+        # limit (`longest`) by a stride or more.
         costs[(starts < sent) | (starts > mode.last_start) | (slots - span.stride >= mode.longest)] = np.inf
 
 
 def _likely_makespan(problem: Problem, table: Table, sizes: Floats) -> float:
-    """Estimate the makespan in slots, between a lower bound and the end of the last window."""
+    """Estimate the makespan in slots, as the geometric mean of a lower bound and the end of the last window."""
     path = (table.ranges["first_start"] + problem.segments["least_length"]).max()
     load = sizes.sum() / problem.nodes["capacity"][:, GPUS].sum()
     return float(np.sqrt(max(path, load) * table.ranges["end"].max()))

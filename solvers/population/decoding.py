@@ -38,8 +38,8 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     best = None
     priorities = np.zeros(len(genes), np.int64)
     blamed = np.zeros(0, np.int64)
-    is_rough = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
-    for attempt in range(1 if is_rough else DECODING.attempts):
+    misses_many = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
+    for attempt in range(1 if misses_many else DECODING.attempts):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
         island = completed(model.instance, placed, np.random.default_rng(0), give_up)
         if give_up():
@@ -51,7 +51,7 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
         if attempt == 0:
             blamed = failed
         elif len(failed) > len(blamed):
-            break  # choosing out of turn leaves gaps that others do not fit
+            break  # it got worse: segments that choose before their turn leave idle times that others do not fit into
         priorities[failed] += 1
     return None if best is None else Decoded(best, blamed)
 
@@ -72,6 +72,7 @@ def place_on_nodes(
     for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # its segments go together
         priorities = np.where(period_of == period, priorities[period_of == period].max(), priorities)
     present = np.flatnonzero(genes["mode"] != NONE)
+    # The last key ranks first. Sorting by the start of the period, and then by period, keeps its segments together.
     keys = (genes["start"][present], period_of[present], period_starts[present], -priorities[present])
     by_start = present[np.lexsort(keys)]
     by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
@@ -91,6 +92,7 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     hosted = hosted[np.lexsort((genes["start"][hosted], genes["host"][hosted]))]
     own = genes[hosted]
     offset = own["host"].astype(np.int64) * (model.instance.problem.slots + 1)  # lays the hosts end to end in time
+    # A window opens a period if all earlier ones on its host have ended by its start.
     is_first = np.ones(len(own), np.bool_)
     is_first[1:] = (offset + own["start"])[1:] >= np.maximum.accumulate(offset + own["end"])[:-1]
     period_of = np.full(len(genes), NONE)
@@ -98,8 +100,9 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     period_of[hosted] = is_first.cumsum() - 1
     starts[hosted] = own["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)
-    periods["holder"] = NONE
-    # Each length of window has two loads. The second is for a window that ends at the due time.
+    periods["holder"] = NONE  # no segment has chosen the period's nodes yet
+    # `model.load_w` has the watts of a GPU. From a mode's `power_at` on it has two for each length of window, and the
+    # second is for one that ends at the due time, and so may have to run faster.
     power_entries = model.arrays.modes["power_at"][own["mode"]] + 2 * model.window_numbers(genes)[1][hosted]
     power_entries += own["end"] == model.arrays.segments["due_end"][hosted]
     np.maximum.at(periods["load_w"], period_of[hosted], model.load_w[power_entries])

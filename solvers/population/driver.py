@@ -22,7 +22,7 @@ from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 from pulseplan.solvers.search.state import State
 
-_MAKESPAN_ALLOWANCE = 1.1  # windows may end so much later than a baseline, since the model is stricter in places
+_MAKESPAN_ALLOWANCE = 1.1  # times a baseline's makespan: the latest end, since the model may not admit that schedule
 
 
 def search_packings(
@@ -69,7 +69,7 @@ def _first_state(
     if state and state.packings is not None:
         return state
     starts: list[Placements] = []
-    if state and state.genomes is not None:  # the random keys of `ga-serial`, or of a checkpoint in format 1
+    if state and state.genomes is not None:  # the checkpoint is from `ga-serial`, or in format 1
         first_run.compile_now("decoder")
         decoder = GenomeDecoder(instance, 1)
         genomes = state.genomes[: context.options.population or POPULATION]

@@ -3,6 +3,11 @@
 What happens in one *stretch* (a range of slots) says little about another. So each stretch of a child has its own
 father, and is kept or dropped by itself. One generation can then keep many small gains, even though most changes do
 harm. A *task* makes one stretch of one child, and the *leader* is the best packing.
+
+A *gene* is a segment's mode, window and shared nodes. The *device*, the CPU's cores or a GPU, runs two kernels:
+`evaluate` scores a task's mother within its stretch, and `improve` makes the child and reports its change from her. A
+task's outcome has two figures, which rank in this order: the penalties of the missing segments, and the cost. `_ranked`
+lists the population's rows, best first.
 """
 
 from collections.abc import Callable
@@ -61,20 +66,20 @@ class Genetic(Search):
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.params.moves_at_full_rate * self._mutation_rate, rng)
         tasks["mother"] = tasks["child"] = self._ranked  # so that a resumed search, which is in this order, is the same
-        tasks["must_gain"] = True
+        tasks["must_gain"] = True  # a child that is worse is not written, so it stays a copy of its mother
         self._choose_fathers(tasks, stretches, rng)
         children = self.device.copy(self._population)
         outcomes = self._run("improve", tasks, stretches, (self._population, children), give_up)
         self._population = children
         self._rank()
         changes = outcomes[tasks["child"] == self._ranked[0]]
-        return bool(((changes["missing"] < 0) | (changes["cost"] < 0)).any())
+        return bool(((changes["missing_penalty"] < 0) | (changes["cost"] < 0)).any())
 
     def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:
         """Give a share of the tasks a father, by a tournament on the cost within their stretch, and a part to cross."""
         ranked = best_first(self._run("evaluate", tasks, stretches, (self._population, self._population)))
         entrants = max(self.params.tournament_share * self.size, self.params.least_tournament)
-        # The best of so many uniform draws, without making each.
+        # The least of n uniform draws is distributed as 1 - u ** (1 / n), so one draw decides a whole tournament.
         winning_ranks = (
             (self.size * (1 - rng.random(tasks.shape) ** (1 / entrants))).astype(int).clip(max=self.size - 1)
         )
@@ -83,7 +88,7 @@ class Genetic(Search):
         tasks["father"] = np.where(crosses, fathers, NONE)
         cuts = np.sort(rng.integers(tasks["start"], tasks["end"] + 1, (2, *tasks.shape)), axis=0)
         takes_all = rng.random(tasks.shape) < self.params.full_crossover_share
-        takes_all &= tasks["afresh"] == 0  # a stretch that is built from nothing would have nothing left to build
+        takes_all &= tasks["afresh"] == 0  # a task that builds its stretch afresh would have nothing left to build
         tasks["first_crossed"] = np.where(takes_all, tasks["start"], cuts[0])
         tasks["end_crossed"] = np.where(takes_all, tasks["end"], cuts[1])
 

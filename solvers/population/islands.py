@@ -2,6 +2,8 @@
 
 An *island* is one such population of `ga` or `aco`. Migration takes place between *epochs*. An epoch is a Dask task
 that takes a state and returns the next. The states stay in this process, so a lost worker costs at most one epoch.
+
+A *state* holds a population's packings, best first, with its seed and its generation.
 """
 
 import math
@@ -68,7 +70,7 @@ def evolve_islands(
 ) -> Solution | None:
     """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best schedule.
 
-    That is None if no worker finished an epoch. `is_done` is asked after each epoch, with no idle generations.
+    That is None if no worker finished an epoch. After each epoch, `is_done` is asked about the best score alone.
     """
     best = Subpopulation(first)
     generations = 0
@@ -83,11 +85,13 @@ def evolve_islands(
                 break
             count = ISLANDS.repeatable_islands if stop.iterations else len(workers)
             islands = _resized(islands, count, best)
-            budget = min(ISLANDS.epoch_generations, stop.iterations - generations) if stop.iterations else None
-            epoch_s = min(math.inf if budget else usual_s, ISLANDS.most_epoch_share * stop.remaining_s)
+            epoch_generations = (
+                min(ISLANDS.epoch_generations, stop.iterations - generations) if stop.iterations else None
+            )
+            epoch_s = min(math.inf if epoch_generations else usual_s, ISLANDS.most_epoch_share * stop.remaining_s)
             submit = partial(client.submit, run_epoch, campaign, config, pure=False, allow_other_workers=True)
             futures = [
-                submit(state, epoch_s, budget, workers=[workers[index % len(workers)]])
+                submit(state, epoch_s, epoch_generations, workers=[workers[index % len(workers)]])
                 for index, state in enumerate(_after_migration(islands))
             ]
             while not all(future.done() for future in futures) and not stop():
@@ -98,7 +102,7 @@ def evolve_islands(
                     statistics.add(outcome.statistics)
             islands = [outcome or island for outcome, island in zip(outcomes, islands, strict=True)]
             best = min([*islands, best], key=lambda island: island.score)
-            generations += budget or 0
+            generations += epoch_generations or 0
             report_solution(
                 progress, "islands", best.state.generation, instance, best.solution, partial(replace, best.state)
             )

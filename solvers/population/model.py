@@ -3,6 +3,11 @@
 A packing has one *gene* for each segment: a mode, a start, an end and, if it shares a node, a host. The model has a
 cost for each window, in whole numbers. A segment's starts lie `stride` slots apart, and the windows of a mode are
 numbered by length and by start. A segment's *size* is its typical cost, and a *unit* of capacity is a GPU.
+
+A missing segment has the mode NONE. Starts count from a segment's `first_start`, a mode's shortest window lasts
+`base_strides + 1` strides, and none ends after `due_end`. From its `costs_at` on, a mode's costs have a row for each
+length and a column for each start, with NO_WINDOW where the work does not fit. A window's *capacity price* is the dual
+price of the GPUs that it takes.
 """
 
 from copy import copy
@@ -25,7 +30,7 @@ _MEAN_PENALTY = 20  # what a segment of mean size and weight counts while it is 
 
 
 class WindowModel:
-    """A campaign as windows with costs, and capacities that they share. It leaves out heat, but for a ceiling.
+    """A campaign as windows with costs, and capacities that they share. Heat only limits each slot's clocks.
 
     Attributes:
         arrays: What the kernels read.
@@ -33,7 +38,7 @@ class WindowModel:
         load_w: The least watts of a GPU in each length of window, laid out as `arrays.power` is.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
-        host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
+        unit_host_cost: What a unit of capacity costs in a slot as its share of a full host, on average over the work.
         failures: The (segment, mode, start, end) of each window that `penalise` was given.
     """
 
@@ -50,7 +55,8 @@ class WindowModel:
         modes, sizes = self.arrays.modes, self.arrays.segments["size"]
         fastest = modes[problem.segments["first_mode"]]
         unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.units_per_node
-        self.host_cost = float(np.average(unit_host_costs[fastest["pool"]] * (fastest["hosts"] > 0), weights=sizes))
+        needs_host = fastest["host_count"] > 0
+        self.unit_host_cost = float(np.average(unit_host_costs[fastest["pool"]] * needs_host, weights=sizes))
         self._penalty_power = np.nan
         self.set_missing_penalties(1.0)
         first_entries = modes["costs_at"][problem.segments["first_mode"]]
@@ -58,7 +64,7 @@ class WindowModel:
         self.is_placeable = least_costs < NO_WINDOW
         self.ideal_prices = least_costs.astype(float)
         if capacity_price.any():
-            picks = relaxation.picks
+            picks = relaxation.picks  # each segment's cheapest window at the dual prices
             chosen = picks["mode"] != NONE
             windows = picks[chosen]
             self.ideal_prices[chosen] = self._prices(
@@ -77,24 +83,26 @@ class WindowModel:
         job_weights = self.instance.problem.segments["weight"]  # a missing segment will be late
         penalties = _MEAN_PENALTY * (sizes / sizes.mean()) ** power * (job_weights / job_weights.mean())
         penalties = np.rint(penalties).clip(1, np.iinfo(np.int16).max)
-        self.arrays.modes["penalty"] = penalties[self.table.tabulated_modes["segment"]]
+        self.arrays.modes["missing_penalty"] = penalties[self.table.tabulated_modes["segment"]]
         return True
 
     def entries_of(self, genes: Array) -> Ints:
         """Return the entry in `arrays.costs` of each gene of a packing. It means nothing for a missing segment."""
-        index, length = self.window_numbers(genes)
-        entries = self.arrays.modes["costs_at"][genes["mode"]] + length * self.arrays.segments["starts"] + index
+        start_index, length_index = self.window_numbers(genes)
+        costs_at = self.arrays.modes["costs_at"][genes["mode"]]
+        entries = costs_at + length_index * self.arrays.segments["start_count"] + start_index
         return np.where(genes["mode"] == NONE, 0, entries)
 
     def window_numbers(self, genes: Array, numbers: Ints | None = None) -> tuple[Ints, Ints]:
-        """Return the numbers of the start and of the length of each gene.
+        """Return the start index and the length index of each gene.
 
         `genes` is a whole packing, or else the genes of the segments `numbers`.
         """
         segments = self.arrays.segments if numbers is None else self.arrays.segments[numbers]
-        index = (genes["start"] - segments["first_start"]) // segments["stride"]
-        length = (genes["end"] - genes["start"] - 1) // segments["stride"] - self.arrays.modes["least"][genes["mode"]]
-        return index.astype(np.int64), length.astype(np.int64)
+        start_index = (genes["start"] - segments["first_start"]) // segments["stride"]
+        base_strides = self.arrays.modes["base_strides"][genes["mode"]]
+        length_index = (genes["end"] - genes["start"] - 1) // segments["stride"] - base_strides
+        return start_index.astype(np.int64), length_index.astype(np.int64)
 
     def excess_of(self, genes: Array) -> Floats:
         """Return how far each segment's cost and capacity price are above its ideal, or 0 if it is missing."""
@@ -102,9 +110,10 @@ class WindowModel:
         return np.where(genes["mode"] == NONE, 0.0, (prices - self.ideal_prices).clip(0))
 
     def _prices(self, mode: Ints, start: Ints, end: Ints, entry: Ints) -> Floats:
+        """Return the cost of each window plus its capacity price. `entry` indexes `arrays.costs`."""
         arrays = self.arrays
-        pool, units = arrays.modes["pool"][mode], arrays.modes["units"][mode]
-        capacity_price = units * (arrays.price_before[pool, end] - arrays.price_before[pool, start])
+        pool, units = arrays.modes["pool"][mode], arrays.modes["own_units"][mode]
+        capacity_price = units * (arrays.dual_price_before[pool, end] - arrays.dual_price_before[pool, start])
         return np.asarray(arrays.costs[entry] + capacity_price, float)
 
     def no_genes(self) -> Array:
@@ -121,29 +130,30 @@ class WindowModel:
             genes[name] = placed.assignments[name]
         modes = self.arrays.modes[genes["mode"]]
         node = placed.nodes[problem.segments["nodes_at"]]
-        is_hosted = (genes["mode"] != NONE) & (modes["hosts"] > 0)
+        is_hosted = (genes["mode"] != NONE) & (modes["host_count"] > 0)
         # Each real node that is shared becomes one of the hosts of its pool and width.
         for first_host in np.unique(modes["first_host"][is_hosted]):
             here = is_hosted & (modes["first_host"] == first_host)
             genes["host"][here] = first_host + np.unique(node[here], return_inverse=True)[1]
-        return self.checked(genes)
+        return self.snapped_to_grid(genes)
 
-    def checked(self, given: Array) -> Array:
+    def snapped_to_grid(self, given: Array) -> Array:
         """Return the genes with each window on the model's grid, and as missing where the model has no such window."""
         segments = self.arrays.segments
         genes = given.copy()
         is_valid = (segments["first_mode"] <= genes["mode"]) & (genes["mode"] < segments["end_mode"])
         genes["mode"] = np.where(is_valid, genes["mode"], segments["first_mode"])
         modes = self.arrays.modes[genes["mode"]]
-        index, length = self.window_numbers(genes)
-        length = length.clip(0, modes["lengths"] - 1)
-        is_valid &= (index >= 0) & (index < segments["starts"]) & (genes["end"] <= segments["due_end"])
-        genes["start"] = segments["first_start"] + index * is_valid * segments["stride"]
-        ends = genes["start"] + (modes["least"] + length + 1) * segments["stride"]
+        start_index, length_index = self.window_numbers(genes)
+        length_index = length_index.clip(0, modes["length_count"] - 1)
+        is_valid &= (start_index >= 0) & (start_index < segments["start_count"]) & (genes["end"] <= segments["due_end"])
+        genes["start"] = segments["first_start"] + start_index * is_valid * segments["stride"]
+        ends = genes["start"] + (modes["base_strides"] + length_index + 1) * segments["stride"]
         genes["end"] = np.minimum(ends, segments["due_end"])
         is_valid &= (genes["end"] > genes["start"]) & (self.window_numbers(genes)[1] >= 0)
-        hosts = modes["first_host"] + (genes["host"] - modes["first_host"]) % modes["hosts"].clip(1)
-        genes["host"] = np.where(modes["hosts"] > 0, hosts, NONE)
+        # A host that the mode does not have wraps round to one that it has.
+        hosts = modes["first_host"] + (genes["host"] - modes["first_host"]) % modes["host_count"].clip(1)
+        genes["host"] = np.where(modes["host_count"] > 0, hosts, NONE)
         genes[~is_valid] = (NONE, NONE, 0, 0)
         return genes
 
@@ -154,14 +164,15 @@ class WindowModel:
         """
         self.failures.append((number, mode, start, end))
         segment, windows = self.arrays.segments[number], self.arrays.modes[mode]
-        starts = int(segment["starts"])
+        starts = int(segment["start_count"])
         stride = int(segment["stride"])
-        index = (start - int(segment["first_start"])) // stride
-        lengths = int(np.clip((end - start - 1) // stride - windows["least"] + 1, 0, windows["lengths"]))
+        start_index = (start - int(segment["first_start"])) // stride
+        # The rows up to that of the failed length, and the columns within half the window of its start.
+        lengths = int(np.clip((end - start - 1) // stride - windows["base_strides"] + 1, 0, windows["length_count"]))
         radius = (end - start) // stride // 2
         entries = slice(windows["costs_at"], windows["costs_at"] + lengths * starts)
         costs = self.arrays.costs[entries].reshape(lengths, starts)
-        near = costs[:, max(index - radius, 0) : max(index + radius + 1, 0)]
+        near = costs[:, max(start_index - radius, 0) : max(start_index + radius + 1, 0)]
         raised = np.minimum(near + np.int64(DECODING.failure_penalty * segment["size"] + 1), NO_WINDOW - 1)
         near[:] = np.where(near == NO_WINDOW, NO_WINDOW, raised)
         return entries

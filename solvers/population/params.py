@@ -11,8 +11,8 @@ class DecodingParams:
     """When a search turns its best packing into a schedule, and how hard it tries."""
 
     every: int = 4  # generations, under a budget of iterations
-    rest_per_decode: float = 5.0  # while the cores also search, they wait so many times as long as a decode took
-    fewer_missing_factor: int = 8  # unless the missing segments have become so many times fewer
+    rest_per_decode: float = 5.0  # if the CPU searches, the pause between decodes, as a multiple of the last one
+    fewer_missing_factor: int = 8  # the pause ends early once so many times fewer segments are missing
     reserve: float = 1.3  # the time kept for the last decode, as a multiple of the one before
     most_overrun_s: float = 0.1  # by which that may pass the time limit or Ctrl-C, if there is an earlier plan
     first_overrun_s: float = 1.0  # and if there is none
@@ -28,7 +28,7 @@ class IslandParams:
 
     epochs: int = 10  # the number to aim for
     usual_epoch_range_s: tuple[float, float] = (3.0, 120.0)
-    least_epoch_s: float = 1.0
+    least_epoch_s: float = 1.0  # no epoch begins with less time left
     most_epoch_share: float = 0.8  # of the time left
     migrants: int = 2  # packings that an island passes on after each epoch
 
@@ -52,7 +52,7 @@ class SerialParams:
     population: int = 32
     baseline_share: float = 0.25  # of the initial population, which copies baselines
     first_pace_range: tuple[float, float] = (0.3, 1)  # of the others
-    first_patiences: tuple[float, ...] = (0, 0.3, 0.6, 1)
+    first_patiences: tuple[float, ...] = (0, 0.3, 0.6, 1)  # each of the others draws one
     batches: int = 4  # of children in a generation: a small population improves faster if they join the parents early
     tournament: int = 4  # survivors drawn for each parent
     most_overrun_s: float = 1.0  # by which decoding the best genome may pass the time limit
@@ -60,15 +60,15 @@ class SerialParams:
     crossover_rate: float = 0.9
     longest_stretch: int = 150  # segments
     blind_share: float = 0.02  # of the stretches, which come from a random parent whatever they cost
-    few_segments: int = 50  # up to here all segments crowd each other, so a stretch's contribution misleads
+    few_segments: int = 50  # up to here all segments compete, so a stretch cannot be judged by its own cost
     blend_share: float = 0.2  # of the crossovers, which blend priorities instead
-    most_blend: float = 0.7
+    most_blend: float = 0.7  # the largest weight of the other genome's priorities
 
     mutated_segments: int = 3  # the mutation rate is set so that about this many of a child's segments mutate
     least_mutation_rate: float = 0.005
     most_mutation_rate: float = 0.5
     sweep_chance: float = 0.3  # that a whole stretch gets one pace or one patience
-    full_sweep_chance: float = 0.25  # that all segments do
+    full_sweep_chance: float = 0.25  # that all segments get one
     advance_chance: float = 0.8  # that a late or missing segment is moved forward in the order
     gene_odds: tuple[float, ...] = (0.35, 0.6, 0.8, 0.95, 1.0)  # cumulative chances of the gene that a mutation changes
     redraw_chance: float = 0.4  # that a priority is drawn afresh, not shifted

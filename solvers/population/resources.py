@@ -3,6 +3,10 @@
 `ga` and `aco` search this model. Each limit is a row of whole numbers, by slot. A *unit* of a pool is one GPU. A
 *claim* is what a mode takes of a storage or a link. A *host* is a node, or a set of nodes, that segments of one width
 share.
+
+In the table of window costs, a segment's starts are `stride` slots apart. A mode has a number of `lengths`, of which
+the shortest is `least + 1` strides. A segment must finish by `due`, and its `end` is that rounded up.
+`table.spare_w[site, slot]` is the watts that the cap leaves for jobs.
 """
 
 import math
@@ -38,6 +42,7 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
     """
     problem, table = instance.problem, relaxation.table
     rows = list(relaxation.capacity)
+    # `most_w` is all GPUs at the most watts that any window draws for one. A cap above that cannot bind.
     unit_w = power_w / np.repeat(relaxation.pools.units, 2 * table.tabulated_modes["lengths"])
     most_w = max(float(unit_w.max() * relaxation.pools.capacity.sum()), 1.0)
     power_rows = np.full(len(table.spare_w), NONE)
@@ -45,13 +50,14 @@ def capacities(instance: Instance, relaxation: Relaxation, power_w: Floats) -> C
         power_rows[site] = len(rows)
         rows.append(np.floor(table.spare_w[site].clip(0, most_w) * _FULL / most_w))
     claims = np.zeros(len(problem.claims), CLAIM)
-    claims["slots"] = problem.claims["slots"]
+    claims["transfer_slots"] = problem.claims["slots"]  # 0 for storage
     sites = instance.campaign.cluster.sites
     for row in np.unique(problem.claims["row"]):
         own = problem.claims["row"] == row
         # The problem's rows are the sites' power, then their storage, then the links, which are claimed in shares.
         stock = sites[row - len(sites)].storage_gb if row < 2 * len(sites) else 1.0
         claims["row"][own] = len(rows)
+        # A claim above the whole stock never fits, so clipping it only keeps it within 32 bits.
         claims["amount"][own] = np.floor(_FULL * (problem.claims["amount"][own] / max(stock, 1e-300)).clip(max=2))
         rows.append(np.full(problem.slots, _FULL))
     return Capacities(np.array(rows, np.int32), np.floor(power_w * _FULL / most_w).astype(np.int32), claims, power_rows)
@@ -66,15 +72,15 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     """
     counts = 2 * table.tabulated_modes["lengths"]
     power_at = counts.cumsum() - counts
-    number = np.repeat(np.arange(len(counts)), counts)
-    length, ends_at_due = np.divmod(np.arange(len(number)) - power_at[number], 2)
+    mode_number = np.repeat(np.arange(len(counts)), counts)
+    length_index, ends_at_due = np.divmod(np.arange(len(mode_number)) - power_at[mode_number], 2)
     modes = problem.modes
     ranges = table.ranges
-    segment = table.tabulated_modes["segment"][number]
-    slots = (table.tabulated_modes["least"][number] + length + 1) * ranges["stride"][segment]
-    needed_speed = modes["work"][number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
-    point = modes["first_point"][number]
-    last = modes["end_point"][number] - 1
+    segment = table.tabulated_modes["segment"][mode_number]
+    slots = (table.tabulated_modes["least"][mode_number] + length_index + 1) * ranges["stride"][segment]
+    needed_speed = modes["work"][mode_number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
+    point = modes["first_point"][mode_number]
+    last = modes["end_point"][mode_number] - 1
     slow = np.arange(len(point))  # the entries whose point may still be too slow
     while len(slow):
         can_rise = point[slow] < last[slow]
@@ -83,8 +89,10 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     pools = problem.pools[modes["pool"]]
     load_w = problem.points["load_w"][point]
     host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
-    node_w = physics.added_node_w(modes["gpus"][number], load_w, pools["gpu_idle_w"][number], host_w[number])
-    return (modes["width"][number] * node_w).clip(0), load_w, power_at
+    node_w = physics.added_node_w(
+        modes["gpus"][mode_number], load_w, pools["gpu_idle_w"][mode_number], host_w[mode_number]
+    )
+    return (modes["width"][mode_number] * node_w).clip(0), load_w, power_at
 
 
 def host_shares(problem: Problem) -> Floats:
@@ -112,6 +120,7 @@ def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, 
         segments, one_each = np.unique(table.tabulated_modes["segment"][own], return_index=True)
         ranges = table.ranges[segments]
         hosts = np.minimum(2 * shares[own[one_each]], 1)
+        # Each segment wants twice its share of a host throughout its range. The running sum's peak is the count.
         changes = np.bincount(ranges["first_start"], hosts, problem.slots + 1)
         changes -= np.bincount(ranges["end"], hosts, problem.slots + 1)
         count = max(min(math.ceil(changes.cumsum().max()), pools.sizes[pool] // width), 1)

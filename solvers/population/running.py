@@ -1,7 +1,7 @@
 """Running the generations of `ga` or `aco`, and decoding the best packing as the search goes.
 
-The best packing is the *leader*. *Decoding* gives it real nodes and pulses, which shows its true score and the windows
-in which a job would overheat. Those cost more from then on.
+The best packing is the *leader*, and its *genes* are its segments' modes and windows. *Decoding* gives it real nodes
+and pulses, which shows its true score and the windows in which a job would overheat. Those cost more from then on.
 """
 
 import time
@@ -87,6 +87,11 @@ class Evolution:
         return self._evolve(self.config.search_on(gpu, self.model, state, self.stop), rest_per_decode=0.0)
 
     def _evolve(self, search: Search, rest_per_decode: float, why_not_gpu: str | None = None) -> Found:
+        """Run generations until the search must end, keeping time for a last decode.
+
+        Against a time limit, decodes run in the background, with pauses of `rest_per_decode` times the last one's
+        duration. Under a budget of iterations they come at fixed generations, so that runs are repeatable.
+        """
         stop = self.stop
         first = search.generation
         with ThreadPoolExecutor(1) as thread:
@@ -166,6 +171,7 @@ class _LeaderDecoder:
             self._take(decoded, penalises=False)
 
     def _is_new(self) -> bool:
+        """Return whether the leader differs from the packing that was decoded last."""
         return self._genes is None or not np.array_equal(self._genes, self._search.leader)
 
     def _decode(self, genes: Array) -> Decoded | None:
@@ -176,12 +182,14 @@ class _LeaderDecoder:
         return decoded
 
     def _must_give_up(self) -> bool:
+        """Return whether the short grace that a decode gets after the time limit or Ctrl-C is over."""
         if self._stop.interrupted:
             self._interrupted_s = min(self._interrupted_s, time.monotonic())
         overrun_s = max(-self._stop.remaining_s, time.monotonic() - self._interrupted_s)
         return overrun_s > (DECODING.most_overrun_s if self.best else DECODING.first_overrun_s)
 
     def _take(self, decoded: Decoded | None, penalises: bool) -> None:
+        """Keep a decoded schedule if it is the best and, if `penalises`, make the windows that failed cost more."""
         if decoded and (self.best is None or decoded.solution.score < self.best.score):
             self.best = decoded.solution
         if decoded and penalises and self._genes is not None:

@@ -4,6 +4,11 @@ A *stretch* is a range of slots, and its *members* are the segments inside it. E
 and runs one *task* for each stretch and individual on the *device*, which is the CPU's cores or a GPU. A task inserts
 what is missing, and anneals. A segment's *size* is its typical cost. *Scarcity* is an extra price on each GPU and slot,
 which favours short windows. The kernels take shares in fixed point, out of ONE.
+
+A packing has one *gene* for each segment: its mode, which is NONE if it is missing, its window, and its *host*, the set
+of nodes that it shares with others. A task starts from the packing `mother`, may take the genes of a `father` in the
+slots from `first_crossed` to `end_crossed`, and writes into `child`. A task's outcome has two figures, which rank in
+this order: the penalties of the missing segments, and the cost.
 """
 
 from abc import ABC, abstractmethod
@@ -42,8 +47,9 @@ class AnnealingParams:
 class MissingParams:
     """How the search makes room for segments that are missing, and so would be late.
 
-    A penalty by size lets it trade a large one for smaller ones, until the last fits. In an overload that would leave
-    many late, so there their number counts for more.
+    A missing segment's penalty grows with its size. So the search places a large one even if that ejects smaller ones,
+    which are easier to place in turn. In an *overload*, where not all can fit, that would leave many small ones late,
+    so there the penalty depends far less on size.
     """
 
     power: float = 0.9  # a missing segment's penalty is its size to this power
@@ -51,7 +57,7 @@ class MissingParams:
     overload_share: float = 0.03  # of the work: if more is missing, it is an overload
     overload_count: int = 4  # unless that is only so few segments
     overload_after: int = 10  # generations
-    excess_cost_share: float = 0.05  # of the work's typical cost: a start that costs so much more is dropped
+    excess_cost_share: float = 0.05  # of all sizes: a first packing that costs so much more than another is dropped
     equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
     most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a GPU's cost for a slot
     afresh_share: float = 0.4  # in such a stretch
@@ -95,7 +101,7 @@ class Search(ABC):
         """Return whether so much work is still missing that there is no hope of placing it all on time."""
         params, sizes = self.missing, self.model.arrays.segments["size"]
         missing = sizes[(self.leader["mode"] == NONE) & self.model.is_placeable]
-        # With job weights it matters which few segments are missing, and not only that the search can still place them.
+        # With job weights even a few missing segments count as an overload, so that weight, more than size, decides.
         are_many = len(missing) > params.overload_count or self.model.instance.campaign.jobs.has_weights
         misses_much = are_many and missing.sum() > params.overload_share * sizes.sum()
         return self.generation > params.overload_after and bool(misses_much)
@@ -149,24 +155,25 @@ class Search(ABC):
         drawn = low * (high / low) ** rng.random(tasks.shape) / oversize
         first = np.maximum(drawn, params.last_temperature)
         tasks["temperature"] = first * mean_sizes
+        # The factor, out of ONE, that leads from the first temperature to the last in equal steps.
         tasks["cooling"] = ONE * (params.last_temperature / first) ** (1 / (TEMPERATURES - 1))
         even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
         tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
 
-        scarcity = params.most_host_scarcity * self.model.host_cost
+        scarcity = params.most_host_scarcity * self.model.unit_host_cost
         scarcity += misses * self.missing.most_scarcity * self.model.arrays.unit_cost
         tasks["scarcity"] = scarcity * rng.random(tasks.shape)
         tasks["equal_penalties"] = rng.random(tasks.shape) < self.missing.equal_share
         afresh_share = np.where(misses, self.missing.afresh_share, params.afresh_share) / oversize**2
         tasks["afresh"] = (rng.random(tasks.shape) < afresh_share) & (moves > 0)
-        tasks["fills"] = True
-        tasks["price_weight"] = ONE
+        tasks["fills"] = True  # insert the missing members
+        tasks["price_weight"] = ONE  # and charge them the full dual price of their GPUs
         return tasks
 
 
 def best_first(outcomes: Array) -> Ints:
     """Rank outcomes along their last axis: by missing segments, then by cost, then by position."""
-    return np.lexsort((outcomes["cost"], outcomes["missing"]), axis=-1)
+    return np.lexsort((outcomes["cost"], outcomes["missing_penalty"]), axis=-1)
 
 
 def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, give_up: Callable[[], bool]) -> Array:
@@ -184,7 +191,7 @@ def first_packings(model: WindowModel, cpu: Device, donors: Array, fills: bool, 
     tasks["end_crossed"] = tasks["end"] + 1
     tasks["fills"] = fills
     tasks["price_weight"] = ONE
-    parents = np.stack([*map(model.checked, donors), nothing])
+    parents = np.stack([*map(model.snapped_to_grid, donors), nothing])
     children = np.tile(nothing, (len(donors), 1))
     launch = Launch(tasks, whole.candidates, whole.sought, whole.counted_at, NO_AVERSION, parents, children)
     outcomes = cpu.run("improve", launch, give_up)
@@ -200,8 +207,8 @@ def _worth_starting_from(model: WindowModel, packings: Array, outcomes: Array) -
     params = Search.missing
     sizes = model.arrays.segments["size"] * model.is_placeable
     missing = ((packings["mode"] == NONE) * sizes).sum(axis=1)
-    costs = outcomes["cost"] + missing
-    nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing"] != NOT_RUN)
+    costs = outcomes["cost"] + missing  # each missing segment at its typical cost
+    nearly_complete = (missing <= params.overload_share * sizes.sum()) & (outcomes["missing_penalty"] != NOT_RUN)
     most_cost = (
         costs[nearly_complete].min() + params.excess_cost_share * sizes.sum() if nearly_complete.any() else np.inf
     )

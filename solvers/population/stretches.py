@@ -3,6 +3,9 @@
 A *stretch* is a range of slots, drawn around one segment, its *focus*. Its *members* are the segments that lie inside
 it in the *leader*, the best packing. A *task* works on one stretch of one packing. A segment's *range* runs from its
 earliest start, less the time to send its data, to its due time.
+
+A segment whose mode is NONE is missing. It `is_placeable` if it has any window at all, and its `size` is its typical
+cost. A mode's `lead_slots` is the time to send its data.
 """
 
 from dataclasses import dataclass
@@ -55,7 +58,9 @@ class StretchChooser:
         self._model = model
         segments, problem = model.arrays.segments, model.instance.problem
         self._slots = problem.slots
-        self._firsts = segments["first_start"] - np.maximum.reduceat(model.arrays.modes["lead"], segments["first_mode"])
+        self._firsts = segments["first_start"] - np.maximum.reduceat(
+            model.arrays.modes["lead_slots"], segments["first_mode"]
+        )
         self._ends = np.ascontiguousarray(segments["due_end"])
         self._slack = (self._ends - segments["first_start"] - problem.segments["least_length"]).clip(0)
         span = np.ptp(segments["first_start"])
@@ -63,7 +68,7 @@ class StretchChooser:
         self._reach = max(long_range, span / STRETCHES.most_stretches, 1)
         self._draws = STRETCHES.least_draws + int(STRETCHES.draws_per_reach * span / self._reach)
         self._depths = _depths(segments, model.arrays.relatives)
-        self._is_related = segments["end_child"] > segments["first_parent"]
+        self._is_related = segments["end_child"] > segments["first_parent"]  # it has parents or children
 
     def whole(self, leader: Array, rng: np.random.Generator) -> Stretches:
         """Return the whole horizon as one stretch."""
@@ -98,23 +103,29 @@ class StretchChooser:
         return bounds
 
     def _focus_weights(self, leader: Array) -> Floats:
+        """Weight each segment by its cost above its ideal. A missing one gets the highest weight."""
         model = self._model
         excess = model.excess_of(leader) + STRETCHES.least_excess * model.arrays.segments["size"]
         return np.asarray(np.where(leader["mode"] == NONE, excess.max(), excess) * model.is_placeable)
 
     def _draw_sought(self, rng: np.random.Generator) -> Array:
-        """Draw a start for each segment. With one draw for all, a parent's is not after its child's."""
+        """Draw for each segment the slot that decides to which stretch it belongs if it is missing.
+
+        All use the same share of their slack, so that a parent's slot is not after its child's.
+        """
         sought = self._model.arrays.segments["first_start"] + rng.random() * self._slack
         return np.where(self._model.is_placeable, sought, NONE).astype(np.int32)
 
     def _stretches(
         self, bounds: list[tuple[int, int]], leader: Array, sought: Array, rng: np.random.Generator
     ) -> Stretches:
+        """Collect the candidates and members of the stretches with these first and end slots."""
         is_placed = leader["mode"] != NONE
         counted_at = np.where(is_placed, leader["start"], sought)
-        firsts = np.where(is_placed, leader["start"] - self._model.arrays.modes["lead"][leader["mode"]], sought)
+        firsts = np.where(is_placed, leader["start"] - self._model.arrays.modes["lead_slots"][leader["mode"]], sought)
         ends = np.where(is_placed, leader["end"], sought + 1)
         order = rng.permutation(np.flatnonzero(self._model.is_placeable)).astype(np.int32)
+        # Segments with parents or children keep their places in the shuffle as a set, but are sorted parents first.
         related = order[self._is_related[order]]
         order[self._is_related[order]] = related[np.argsort(self._depths[related], kind="stable")]
         range_firsts, range_ends = self._firsts[order], self._ends[order]

@@ -1,8 +1,11 @@
 """The constraints on a mode besides its nodes: a fixed start, a wall time limit, links and storage.
 
-A *claim* is what a mode takes of a site's storage while it runs, or of a link while its data is sent. A transfer's
-claim has a number of `slots`, and a storage claim has 0. All of a segment's transfers end at one boundary, called
-`sent`. `spare[row, slot]` holds what is left of each storage and each link, and a claim names its row.
+A *claim* is what a mode takes of a site's storage while it runs, or of a link while its data is sent. `claim.slots` is
+how long the transfer lasts, and 0 marks a claim on storage. A transfer cannot begin before `claim.release`, and all of
+a segment's transfers end at one boundary, called `sent`. `spare[row, slot]` holds what is left of each storage and each
+link, and a claim names its row.
+
+`mode.longest` is the wall time limit in slots, and `mode.last_start` is the fixed start, or else the horizon.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -16,7 +19,8 @@ def update_claims(claims: Array, spare: Array, mode: Record, assignment: Record,
     """Take a segment's storage and link capacity out of `spare` if `sign` is 1, or give them back if it is -1."""
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
-        if claim.slots:
+        is_transfer = claim.slots > 0
+        if is_transfer:
             first, end = assignment.sent - claim.slots, assignment.sent
         else:
             first, end = assignment.start, assignment.end
@@ -26,6 +30,7 @@ def update_claims(claims: Array, spare: Array, mode: Record, assignment: Record,
 
 @kernel
 def _is_short(spare: Array, claim: Record, slot: int) -> bool:
+    """Return whether less is left in the slot than the claim takes."""
     return bool(spare[claim.row, slot] < claim.amount * (1 - _ROUNDING) - _ROUNDING)
 
 
@@ -56,7 +61,7 @@ def find_transfer_end(claims: Array, spare: Array, mode: Record, sent: int, step
 @kernel
 def lacks_storage(claims: Array, spare: Array, mode: Record, slot: int) -> bool:
     """Return whether the site has too little storage left in the slot for the mode's data."""
-    # If a mode claims storage, that is its first claim.
+    # If a mode claims storage, that is its first claim. So it claims none if the first is a transfer.
     if mode.first_claim == mode.end_claim or claims[mode.first_claim].slots:
         return False
     return _is_short(spare, claims[mode.first_claim], slot)

@@ -7,6 +7,11 @@ boundary against the hotter of its two slots is exact.
 Each rack keeps a *ceiling*: the warmest lagged air that all its nodes can stand. The node that sets it is the
 *weakest*. So a new segment is checked against racks, and not against every node. `air[boundary, row, rack]` holds these
 figures, and `cells[node, boundary]` each node's own heat.
+
+A node's `idle_ceiling_c` is the warmest air that it can stand when idle. Each watt above idle takes `r_fast_k_per_w`
+off that at once, and `r_k_per_w` more as the heat sink warms. In a cell, `heat_w` is what the node's hottest GPU draws
+above idle, and `sink_k` what its GPUs have added to the sink. `decay` is the share of a sink's distance from its steady
+state that is left after a slot. A rack's nodes are listed in `members`.
 """
 
 from pulseplan.solvers.kernels.core.records import (
@@ -125,6 +130,7 @@ def measure_footprint(problem: Problem, footprint: Array, nodes: Array, nodes_at
 
 @kernel
 def _any_exceeds(values: Array, limits: Array) -> bool:
+    """Return whether any value is above its limit. The loop has no early exit, so that it is vectorised."""
     exceeds = False
     for index in range(len(values)):
         exceeds |= values[index] > limits[index] + TOLERATED
@@ -142,9 +148,12 @@ def first_breach(problem: Problem, profile: ResourceProfile, assignment: Record)
     for boundary in range(assignment.start, last_boundary(problem, assignment.end) + 1):
         if _any_exceeds(air[boundary, LAGGED_C][first:end], air[boundary, CEILING_C][first:end]):
             return boundary
-        if boundary < assignment.end and (
-            profile.spare[pool.site, boundary] < -TOLERATED
-            or _any_exceeds(air[boundary, INLET_C][first:end], problem.rack_rows[INLET_CEILING_C][first:end])
+        if (
+            boundary < assignment.end
+            and (
+                profile.spare[pool.site, boundary] < -TOLERATED  # the watts left under the site's cap
+                or _any_exceeds(air[boundary, INLET_C][first:end], problem.rack_rows[INLET_CEILING_C][first:end])
+            )
         ):
             return boundary
     return NONE

@@ -6,6 +6,12 @@ step with it. A mode either takes whole nodes or `shares` them, and a *tenant* i
 A *need* is what a mode takes of each of its nodes: GPUs, cores and memory bandwidth. `profile.fits[need, slot]` is the
 bit set of the nodes that still have room for it, and the need VACANT stands for nodes with nothing on them. A *cell* is
 the state of one node in one slot, and a segment's *footprint* is how it warms each rack.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in
+`placed.points` from its `pulses_at` on. Its *value* is what it adds to the objective, and `problem.tariff` is the value
+of a watt for a slot. A point's `gpu_w` counts for the value, and its `load_w`, which is never below idle, for the
+limits. `profile.spare[site, slot]` is the watts left under the cap.
 """
 
 import numpy as np
@@ -68,8 +74,8 @@ def update_profile(
     host_k = footprint[HOST_K]
     for slot in range(assignment.start, assignment.end):
         point = problem.points[placed.points[segment.pulses_at + slot - assignment.start]]
-        length = min(assignment.finish - slot, 1.0)
-        value += sign * problem.tariff[pool.site, slot] * length * (gpus * point.gpu_w - idle_w)
+        slot_share = min(assignment.finish - slot, 1.0)
+        value += sign * problem.tariff[pool.site, slot] * slot_share * (gpus * point.gpu_w - idle_w)
         load_w = point.load_w
         profile.spare[pool.site, slot] -= sign * (gpus * load_w - idle_w + host_w)
         inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
@@ -109,6 +115,7 @@ def _update_whole_nodes(
     for slot in range(start, end):
         host_tariff += problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0)
     for need in range(len(problem.needs)):
+        # An insertion fills the nodes for every need. A removal frees them for each need that such a node can meet.
         has_room = sign == REMOVE and problem.needs[need, GPUS] <= problem.nodes[pool.first_node].capacity[GPUS]
         for slot in range(start, end):
             fitting = profile.fits[need, slot][pool.first_word : pool.end_word]
@@ -153,10 +160,11 @@ def _update_shared_node(
         host_tariff += problem.tariff[pool.site, slot] * (cell.host_on - was_on)
         cell.taken[GPUS] += sign * problem.needs[mode.need, GPUS]
         _mark_room(profile.fits, problem.needs, cell, spec, pool, node, slot)
-        if pool.counts_more:
+        if pool.counts_more:  # cores or bandwidth can run out before the GPUs do
             _mark_other_room(problem, profile, placed, pool, node, slot)
-        if cell.tenants > max(sign, 0):
-            # Another segment keeps the host on, but the footprint counts it for this one too.
+        has_other_tenants = cell.tenants > max(sign, 0)
+        if has_other_tenants:
+            # They keep the host on, but `update_profile` counts its power and heat for this segment too. Cancel that.
             host_w = sign * max(spec.host_extra_w, 0.0)
             profile.spare[pool.site, slot] += host_w
             inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
@@ -167,6 +175,7 @@ def _update_shared_node(
 
 @kernel
 def _add_tenant(cell: Record, heat_w: float, slots_left: float) -> None:
+    """Raise a cell's heat to that of its hottest tenant, and `host_on` to the share of the slot in which any runs."""
     cell.heat_w = max(cell.heat_w, heat_w)
     cell.host_on = max(float(cell.host_on), min(slots_left, 1.0))
 
@@ -239,7 +248,7 @@ def reset_profile(problem: Problem, profile: ResourceProfile, blank: ResourcePro
                 profile.cells[node, boundary] = blank.cells[node, boundary]
         assignment.mode = NONE
     for boundary in range(problem.slots + 1):
-        for row in range(FULLEST_C):  # the rows before this one; it never changes
+        for row in range(FULLEST_C):  # all but this last row, the inlet at full power, which never changes
             for rack in range(len(problem.racks)):
                 profile.air[boundary, row, rack] = blank.air[boundary, row, rack]
     for slot in range(problem.slots):

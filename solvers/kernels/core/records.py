@@ -13,6 +13,7 @@ These terms recur in the kernels:
 - A *need* is what a mode takes of each of its nodes, and a *claim* what it takes of a site's storage or of a link.
 - A *tenant* is a segment on a node that it may share with others.
 - An *anchor* is a node with tenants, on which a window is sought so that the segment can share their host.
+- A rack's *lagged air* is its inlet as the heat sinks feel it, after their delay.
 - A *sprint* uses points that a die could not hold for ever, while its heat sink is still cool.
 """
 
@@ -26,7 +27,7 @@ Record: TypeAlias = Any  # one element of a record array: a view, so kernels can
 
 # The columns of Problem.needs. On nodes without GPUs the cores stand in for them, with watts for each core.
 GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
-RESOURCES = 1  # how many of these a CELL counts; the others are summed over the tenants, only where they are scarce
+RESOURCES = 1  # a CELL counts only the first, GPUS; the others are summed over its tenants where they can run out
 VACANT = 0  # the row of `ResourceProfile.fits` for nodes with no segment on them
 NONE = -1  # in place of a number or an index
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
@@ -65,7 +66,7 @@ MODE = record(
     longest="f8",  # the wall time limit, or inf
     last_start="i8",  # the fixed start, or the horizon if the start is free
     pulse_slots="i8",  # the shortest pulse
-    first_claim="i8",
+    first_claim="i8",  # its range of Problem.claims
     end_claim="i8",
     pool="i8",
     width="i8",  # nodes
@@ -118,8 +119,8 @@ NODE = record(
     decay="f8",  # the share of the sink's distance from its steady state that is left after a slot
     idle_ceiling_c="f8",  # the warmest rack air that the idle node can stand
     rack="i8",
-    listed="i8",  # the node that the campaign lists at this place in the pool
-    capacity=("i2", (RESOURCES,)),
+    listed="i8",  # for the pool's n-th coolest node: the node that comes n-th in the campaign's list of that pool
+    capacity=("i2", (RESOURCES,)),  # its GPUs
 )
 RACK = record(
     idle_ceiling_c="f8",  # of its weakest node, or just above the warmest air there can be if that is lower
@@ -162,7 +163,7 @@ CELL = record(
     sink_k="f8",  # what the node's own GPUs add to its idle sink at the slot's start
     host_on="f4",  # the share of the slot in which anything runs; this and later fields are for tenants only
     tenants="i2",
-    taken=("i2", (RESOURCES,)),
+    taken=("i2", (RESOURCES,)),  # the GPUs that they take
 )
 # The rows of ResourceProfile.air, which holds them for each boundary and rack.
 AIR_ROWS = 5
@@ -250,9 +251,9 @@ WINDOW = record(cost="f8", pace="f8", mode="i8", start="i8", end="i8", anchor="i
 SCAN_SLOT = record(
     work="f8",  # sums over the slots before this one
     cost="f8",
-    host_on="f8",
-    end_point="i8",  # an estimate of what heat and the cap allow
-    point="i8",
+    host_on="f8",  # the share of the slot in which others pay for the host
+    end_point="i8",  # heat and the cap allow the points before this one, by an estimate
+    point="i8",  # the one that the pace chooses
     reach="i8",  # enough nodes stay free from here until that slot
     barred="?",  # whether this start is ruled out, because one at or near it failed
 )

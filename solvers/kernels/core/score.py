@@ -2,6 +2,8 @@
 
 A score compares by its missing segments, then by the weight of the late ones, their weighted lateness, and last the
 value. A *fault* is a segment that is missing or late.
+
+Times are in slots, and `epsilon` is the tolerance on them. An assignment whose mode is NONE is missing.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record
@@ -18,7 +20,8 @@ def clear_score(score: Record) -> None:
 def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, penalty: float) -> None:
     """Add a segment to the score if it is missing or late.
 
-    It counts `penalty` times, with which local search presses on stubborn faults. Its lateness counts only once.
+    It counts `penalty` times. That is 1 for a true score, and local search raises it for a segment that it keeps
+    failing to repair. Its lateness counts only once.
     """
     if assignment.mode == NONE:
         score.unplaced += penalty

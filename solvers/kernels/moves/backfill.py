@@ -1,6 +1,9 @@
 """First-come, first-served scheduling with EASY or conservative backfilling, as a batch system does it.
 
 It makes the baselines, the schedules of the simple solvers, and the searches' starts.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. A score's *value* is what the segments add to the objective.
 """
 
 from pulseplan.solvers.kernels.core.heap import drop_first, push
@@ -45,8 +48,10 @@ def backfill(
         if placed.assignments[number].mode != NONE:
             continue
         segment = problem.segments[number]
+        # A start that is not fixed has the horizon as its `last_start`.
         is_fixed = problem.modes[segment.first_mode].last_start < problem.slots
-        if not conservative and not (is_fixed and segment.first_parent == segment.first_child):
+        has_parents = segment.first_child > segment.first_parent
+        if not conservative and (has_parents or not is_fixed):
             arrival_count = _arrive_if_ready(problem, placed.assignments, arrivals, arrival_count, number)
             continue
         ready = ready_slot(segment, problem.relatives, placed.assignments)
@@ -76,7 +81,7 @@ def backfill(
                 value += added
                 reserved_start = max(reserved_start, placed.assignments[number].start)
                 arrival_count = _release_children(problem, placed.assignments, arrivals, arrival_count, number)
-            elif not may_reserve:
+            elif not may_reserve:  # if even a reservation failed, it fits nowhere and is left out
                 queue[head + waiting] = number
                 waiting += 1
         # Move those that still wait up against the part of the queue that was not looked at.
@@ -89,6 +94,7 @@ def backfill(
 
 @kernel
 def _params_for(params: Record, earliest: int, last_start: int, slots: int, top_level: int, rule: int) -> None:
+    """Ask for a start from `earliest` to `last_start`, trying nodes in the campaign's order first."""
     reset_params(params, earliest, slots, float(slots))
     params.last_resort = last_start
     params.top_level = top_level
@@ -98,6 +104,7 @@ def _params_for(params: Record, earliest: int, last_start: int, slots: int, top_
 
 @kernel
 def _release_children(problem: Problem, assignments: Array, arrivals: Array, arrival_count: int, number: int) -> int:
+    """Push the children whose parents are now all placed onto `arrivals`, and return the heap's new size."""
     for relative in range(problem.segments[number].first_child, problem.segments[number].end_child):
         arrival_count = _arrive_if_ready(problem, assignments, arrivals, arrival_count, problem.relatives[relative])
     return arrival_count

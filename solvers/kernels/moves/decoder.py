@@ -4,6 +4,9 @@ A genome has five genes for each segment, each from 0 to 1. Segments are placed 
 Each takes the cheapest start within the share of its slack that PATIENCE gives, in a window as long as PACE makes it.
 OPENING moves that range of starts later, and PLACE names a pool and a rack; both are ignored if they leave no window. A
 segment that fits nowhere in the horizon is left out, and the score counts it.
+
+Slack is measured to a segment's `due` time, which can be before its `deadline` so that its descendants can meet theirs.
+Its *contribution* is what it adds to the objective, plus a penalty if it is late or left out.
 """
 
 import math
@@ -22,16 +25,16 @@ GENES = 5
 PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)
 UNSET = 0.5  # up to here, OPENING and PLACE leave the choice to the decoder
 MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
-_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault
+_FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault_penalty
 
 
 class Genomes(NamedTuple):
     """A batch of genomes, with what decoding them gave."""
 
     genes: Array  # [row, segment, gene] float32
-    contributions: Array  # [row, segment]: the value that it added, and at least `fault` if it is late or left out
+    contributions: Array  # [row, segment]: the value that it added; at least `fault_penalty` if late or left out
     scores: Array  # [row] SCORE
-    fault: float  # the penalty for a segment that is late or missing: more than twice the value of any segment
+    fault_penalty: float  # for a segment that is late or missing: more than twice the value of any segment
 
 
 class Workspace(NamedTuple):
@@ -53,7 +56,7 @@ def decode(
     """
     score = genomes.scores[row]
     reset_profile(problem, workspace.profile, blank, workspace.placed)
-    value = _place_all(problem, workspace, genomes.genes[row], genomes.contributions[row], genomes.fault, halt)
+    value = _place_all(problem, workspace, genomes.genes[row], genomes.contributions[row], genomes.fault_penalty, halt)
     write_score(problem, workspace.placed.assignments, value, score)
     score.lateness = math.floor(score.lateness * 1e9 + 0.5) / 1e9  # rounding noise must not outrank value
     if halt[0]:
@@ -62,14 +65,14 @@ def decode(
 
 @kernel
 def _place_all(
-    problem: Problem, workspace: Workspace, genome: Array, contributions: Array, fault: float, halt: Array
+    problem: Problem, workspace: Workspace, genome: Array, contributions: Array, fault_penalty: float, halt: Array
 ) -> float:
     """Place the segments in order of priority, note each one's contribution, and return the total value."""
     assignments, ready = workspace.placed.assignments, workspace.ready
     size = 0
     value = 0.0
     for number in range(len(problem.segments)):
-        contributions[number] = _FAULTS_IF_LEFT_OUT * fault
+        contributions[number] = _FAULTS_IF_LEFT_OUT * fault_penalty
         size = _push_if_ready(problem, assignments, ready, size, genome, number)
     while size > 0 and not halt[0]:
         number = ready[0].number
@@ -81,8 +84,8 @@ def _place_all(
             lateness = assignments[number].finish - segment.deadline
             contributions[number] = added
             if lateness > problem.epsilon:
-                # Twice the penalty, so that the sum reaches `fault` even if the value is negative.
-                contributions[number] += fault * (2 + lateness / problem.slots)
+                # Twice the penalty, so that the sum reaches `fault_penalty` even if the value is negative.
+                contributions[number] += fault_penalty * (2 + lateness / problem.slots)
             for relative in range(segment.first_child, segment.end_child):
                 size = _push_if_ready(problem, assignments, ready, size, genome, problem.relatives[relative])
     return value
@@ -90,6 +93,7 @@ def _place_all(
 
 @kernel
 def _push_if_ready(problem: Problem, assignments: Array, ready: Array, size: int, genome: Array, number: int) -> int:
+    """Push the segment onto the heap `ready` if all its parents are placed, and return the heap's new size."""
     segment = problem.segments[number]
     if ready_slot(segment, problem.relatives, assignments) == NONE:
         return size
@@ -111,6 +115,7 @@ def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int
         value = place_in_window(problem, workspace.profile, workspace.placed, workspace.scratch, number)
         if value != FAILED:
             return value
+    # If a late opening failed, use full patience, so that later starts are still compared.
     _params_for(problem, segment, params, earliest, 0.0, 1.0 if opening > 0 else genes[PATIENCE], genes[PACE])
     return place(problem, workspace.profile, workspace.placed, workspace.scratch, number)
 
@@ -125,6 +130,10 @@ def _past_unset(gene: float) -> float:
 def _params_for(
     problem: Problem, segment: Record, params: Record, earliest: int, opening: float, patience: float, pace: float
 ) -> None:
+    """Set the starts to compare and the pace from the genes.
+
+    `least_length` is the segment's run time at top speed, and `lookahead_slots` limits how many starts are compared.
+    """
     reset_params(params, earliest, problem.slots, segment.due)
     slack = max(segment.due - segment.least_length - earliest, 0.0)
     params.first_start = earliest + int(opening * slack)

@@ -4,6 +4,11 @@ Each segment would take its own cheapest window, which may crowd out the rest, s
 random. A move works inside one *region* of time. It is built around its `first` segment, and around a *focus*: the
 slots that this segment has, or might want. It `repairs` if that segment is missing or late, and `evicts` if nodes were
 cleared for it. At temperature 0 the search only tidies up, with few biases.
+
+A segment is late after its `deadline`. Its `due` time can be earlier, since it also leaves its descendants time to meet
+theirs. `least_length` is its run time at top speed, in slots. `problem.relatives` lists its parents from
+`first_parent`, and then its children from `first_child` to `end_child`. `region.time_windows` holds, for each removed
+segment, its `earliest` start, the `limit` by which it must end, and the `due` time by which it should.
 """
 
 import math
@@ -23,7 +28,7 @@ _REPAIR_PRICE_CHANCE = 0.5  # of a far higher one in a repair, where short windo
 _MOST_REPAIR_CAPACITY_PRICE_W = 3000.0
 _DELAY_PENALTY_CHANCE = 0.3  # of a charge for delay that does more than break ties
 _MOST_DELAY_PENALTY_W = 2.0
-_LATE_LEANING = 0.9  # the draw runs from minus this to 2 less this, so it favours early starts a little more often
+_DELAY_DRAW_OFFSET = 0.9  # the charge's factor is drawn from -0.9 to 1.1, so it favours early starts more often
 _HOST_DISCOUNT_CHANCE = 0.6  # that a segment expects others to share its host
 
 # The order in which they go back.
@@ -58,7 +63,7 @@ def draw_order(problem: Problem, region: Region) -> None:
         most_delay_penalty_w = EARLY_ON_TIES
         if chance(stream, _DELAY_PENALTY_CHANCE):
             most_delay_penalty_w = _MOST_DELAY_PENALTY_W * uniform(stream)
-        move.delay_penalty = most_delay_penalty_w * (2 * uniform(stream) - _LATE_LEANING)
+        move.delay_penalty = most_delay_penalty_w * (2 * uniform(stream) - _DELAY_DRAW_OFFSET)
         if chance(stream, _HOST_DISCOUNT_CHANCE):
             move.host_weight = uniform(stream)
     rule = uniform(stream)
@@ -100,24 +105,26 @@ def draw_params(
         _bound_by_children(problem, assignments, saved_assignments, region)
     reset_params(params, bounds.earliest, bounds.limit, bounds.due)
     latest = int(min(bounds.due, float(bounds.limit)) - segment.least_length + problem.epsilon)
-    if region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0 or (move.evicts and is_first and was_placed):
-        # The move is lost if this segment is late, so a late place is not worth the search.
+    were_all_on_time = region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0  # the removed segments
+    if were_all_on_time or (move.evicts and is_first and was_placed):
+        # A late place would hardly be accepted, so even as a last resort try no start that misses the deadline.
         params.last_resort = int(min(segment.deadline, float(bounds.limit)) - segment.least_length + problem.epsilon)
     if explores and is_first and chance(stream, _FOCUS_CHANCE):
         # Forcing it into the focus is how a segment gets to a worse window that makes room for others.
         params.first_start = max(min(move.focus_start, latest), bounds.earliest)
         latest = min(latest, params.first_start + below(stream, _FOCUS_STARTS))
     elif explores and latest - bounds.earliest > problem.lookahead_slots:
+        # It has more starts than one search compares, so compare those around its old start or the focus.
         near = saved_assignments[number].start if was_placed and not is_first else move.focus_start
         params.first_start = max(min(near - below(stream, problem.lookahead_slots), latest), bounds.earliest)
     params.last_start = min(latest, params.first_start + problem.lookahead_slots)
-    params.pace = -1.0  # try several
+    params.pace = -1.0  # a negative pace tries several speeds, which `jitter` shifts
     params.jitter = uniform(stream)
     params.capacity_price = move.capacity_price
     params.delay_penalty = move.delay_penalty
     params.host_weight = move.host_weight
     params.effort = _SEARCH_EFFORT if explores else _TIDYING_EFFORT
-    params.may_extend = move.capacity_price == 0
+    params.may_extend = move.capacity_price == 0  # the pulses may outlast the window unless GPUs are charged for
     params.sprint = chance(stream, _SPRINT_CHANCE)
     params.best_fit = chance(stream, _BEST_FIT_CHANCE)
     if explores and chance(stream, _MARGIN_CHANCE):
@@ -126,8 +133,9 @@ def draw_params(
         params.node_criterion = LEAST_WATTS
     elif explores and chance(stream, _SPREAD_CHANCE):
         params.node_criterion = SPREAD
-    if problem.spreads:  # the supply air can be warmed as far as the hottest spot allows
+    if problem.spreads:  # the supply air is to be as warm as the hottest spot allows, so keep that spot cool
         params.node_criterion = COOLING
+    # Where modes differ in more than their pool, the cheapest may crowd out other segments.
     if problem.has_choices and explores and chance(stream, _ONE_MODE_CHANCE):
         params.mode = segment.first_mode + below(stream, segment.end_mode - segment.first_mode)
 

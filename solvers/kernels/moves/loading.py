@@ -1,4 +1,8 @@
-"""Loading an existing schedule into a resource profile, so that local search can start from it."""
+"""Loading an existing schedule into a resource profile, so that local search can start from it.
+
+A segment whose mode is NONE is not placed. In a replan, the `reference` is the earlier plan, and a segment `is_running`
+if it has started already. The score's *value* is what the segments add to the objective.
+"""
 
 from pulseplan.solvers.kernels.core.heat import first_breach
 from pulseplan.solvers.kernels.core.profile import INSERT, REMOVE, update_profile

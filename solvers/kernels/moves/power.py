@@ -1,4 +1,9 @@
-"""The power that a schedule draws in each slot, from which a Pareto front gets its value under any tariff."""
+"""The power that a schedule draws in each slot, from which a Pareto front gets its value under any tariff.
+
+A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in `placed.points`
+from its `pulses_at` on. A cell's `tenants` is the number of segments that share its node in its slot, and `host_on` the
+share of the slot in which any of them runs.
+"""
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile
 from pulseplan.solvers.runtime.jit import entry_point
@@ -14,11 +19,11 @@ def add_power(problem: Problem, profile: ResourceProfile, placed: Placements, po
         mode = problem.modes[assignment.mode]
         site = problem.pools[mode.pool].site
         for slot in range(assignment.start, assignment.end):
-            length = min(assignment.finish - slot, 1.0)
+            slot_share = min(assignment.finish - slot, 1.0)
             gpu_w = problem.points[placed.points[segment.pulses_at + slot - assignment.start]].gpu_w
             for index in range(segment.nodes_at, segment.nodes_at + mode.width):
                 spec = problem.nodes[placed.nodes[index]]
                 cell = profile.cells[placed.nodes[index], slot]
-                host_share = float(cell.host_on) / cell.tenants if mode.shares else length
-                power_w[site, slot] += length * mode.gpus * (gpu_w - spec.gpu_idle_w)
+                host_share = float(cell.host_on) / cell.tenants if mode.shares else slot_share
+                power_w[site, slot] += slot_share * mode.gpus * (gpu_w - spec.gpu_idle_w)
                 power_w[site, slot] += host_share * spec.host_extra_w

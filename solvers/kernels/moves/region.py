@@ -11,7 +11,8 @@ from pulseplan.solvers.kernels.core.records import Array, ReferenceSchedule, rec
 MOST_REMOVED = 100  # segments in one move
 BEFORE, AFTER = range(2)  # entries of Region.scores
 
-# The time window that a removed segment's relatives leave it.
+# The time that a segment's parents and children leave it: it may start at `earliest`, must end by `limit`, and should
+# finish by `due`. `removed` says whether it is in the move under way, and the rest means something only then.
 TIME_WINDOW = record(due="f8", earliest="i8", limit="i8", removed="?")
 # The ruin-and-recreate move under way.
 MOVE = record(
@@ -24,7 +25,7 @@ MOVE = record(
     count="i8",  # of removed segments
     repairs="?",  # whether the first is missing or late
     evicts="?",  # whether nodes were cleared for it
-    has_faults="?",  # false once no member was found to be missing or late
+    may_have_faults="?",  # cleared once a look at all members finds none to repair, which spares further looks
 )
 
 

@@ -7,6 +7,11 @@ by a penalty that grows while it resists repair. In a replan, a segment is also 
 Between moves `placed` and `saved` are equal. Threads share them and the resource profile, each in its own *region* of
 time. Regions lie so far apart that no heat carries over, and their members stay inside, so no thread's result depends
 on another's.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. `region.removed` lists the `move.count` segments of a move, and each is also flagged as `removed` in
+`region.time_windows`. A move is built around its `first` segment, and `repairs` if that is a fault. *Value* is what
+segments add to the objective.
 """
 
 import math
@@ -46,13 +51,14 @@ def improve(
     """
     move = region.move[0]
     change = 0.0
-    move.has_faults = True
+    move.may_have_faults = True
     for turn in range(moves):
         if halt[0]:
             return turn, change
         if region.temperature > 0:
             choose_removed(problem, saved, region)
         else:
+            # At temperature 0 the search only tidies up: each segment of the region in turn moves alone.
             move.count = 1
             move.first = region.removed[0] = region.members[turn % len(region.members)]
             region.time_windows[move.first].removed = True
@@ -86,7 +92,7 @@ def _try_move(
         draw_params(problem, placed.assignments, saved.assignments, scratch.params[0], region, number)
         added = _put_back(problem, profile, placed, scratch, region, number)
         if added == FAILED and problem.segments[number].is_running:
-            after.unplaced = math.inf
+            after.unplaced = math.inf  # a job that has started cannot be left out, so the move is rejected
         after_moving += moving_cost(problem, placed, region.reference, number)
         after.value += 0.0 if added == FAILED else added
         add_faults(
@@ -161,7 +167,10 @@ def _has_more_faults(score: Record, other: Record) -> bool:
 
 @kernel
 def _finish_worsening(assignments: Array, saved_assignments: Array, region: Region) -> float:
-    """Return the change in makespan, plus a little for every finish, since most moves leave the last one alone."""
+    """Return the change in makespan plus the change in the mean finish of all segments.
+
+    Most moves leave the makespan alone, and the second term tells them apart.
+    """
     later = 0.0
     for index in range(region.move[0].count):
         later += assignments[region.removed[index]].finish - saved_assignments[region.removed[index]].finish

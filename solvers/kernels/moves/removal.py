@@ -1,8 +1,15 @@
 """The ruin step: choosing the segments that one move of the local search removes.
 
 A move stays inside one *region* of time, whose segments are its *members*. It is built around a *first* segment and a
-*focus*, the slots that this segment has or might want. A move `repairs` if the first segment is missing or late, and
-`evicts` if it clears nodes for it.
+*focus*, the slots that this segment has or might want. A move `repairs` if the first segment is a *fault*, which is one
+that is missing (its mode is NONE) or late. It `evicts` if it clears nodes for it. `saved` is the schedule before the
+move.
+
+A segment is late after its `deadline`. Its `due` time can be earlier, since it also leaves its descendants time to meet
+theirs. `least_length` is its run time at top speed, in slots. Its nodes lie in `saved.nodes` from its `nodes_at` on.
+
+`region.penalties` says how many times each segment's fault counts. Each starts at 1, and gains `penalty_increment`
+whenever its repair fails. That increment is above 0 only in the first part of a search.
 """
 
 import math
@@ -17,7 +24,7 @@ _MOST_SAMPLED = 10  # segments in a move, drawn on a log scale up to this; only 
 
 # The first segment.
 _REPAIR_CHANCE = 0.7  # that it is missing or late, while the penalties of such segments rise
-_LATE_REPAIR_CHANCE = 0.2  # likewise, afterwards
+_REPAIR_CHANCE_AFTERWARDS = 0.2  # likewise, once they have stopped rising
 _LAST_FINISH_CHANCE = 0.3  # that it is otherwise the last to finish, if the objective is the makespan
 _MOST_RIVALS = 4  # otherwise it is the largest of up to so many random members
 
@@ -53,7 +60,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
     move.first = first
     move.count = 0
     _mark_removed(region, first)
-    length = math.ceil(segment.least_length * (1 + _MOST_EXTRA_LENGTH * uniform(stream)))
+    focus_slots = math.ceil(segment.least_length * (1 + _MOST_EXTRA_LENGTH * uniform(stream)))
     move.evicts = chance(stream, _REPAIR_EVICT_CHANCE if move.repairs else _EVICT_CHANCE)
     if assignment.mode != NONE and not move.evicts and chance(stream, _OWN_WINDOW_CHANCE):
         move.focus_start, move.focus_end = assignment.start, assignment.end
@@ -63,9 +70,10 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
         if assignment.mode != NONE and latest - earliest > problem.lookahead_slots and chance(stream, _EARLIER_CHANCE):
             latest = min(latest, assignment.start)
         move.focus_start = earliest + below(stream, max(latest - earliest, 0) + 1)
-        move.focus_end = move.focus_start + length
-    wanted = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))
-    if segment.end_child > segment.first_parent and chance(stream, _RELATIVES_CHANCE):
+        move.focus_end = move.focus_start + focus_slots
+    wanted = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))  # the second draw rounds at random
+    has_relatives = segment.end_child > segment.first_parent  # `problem.relatives` lists its parents, then its children
+    if has_relatives and chance(stream, _RELATIVES_CHANCE):
         _remove_relatives(problem, saved.assignments, region, wanted)
     if move.evicts:
         _clear_nodes(problem, saved, region)
@@ -79,6 +87,7 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
 
 @kernel
 def _mark_removed(region: Region, number: int) -> None:
+    """Add a segment to the move's list, and set the flag by which others see at once that it is on that list."""
     region.time_windows[number].removed = True
     region.removed[region.move[0].count] = number
     region.move[0].count += 1
@@ -100,13 +109,13 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
     first = members[below(stream, len(members))]
     move.repairs = False
     penalties_rise = region.penalty_increment > 0
-    if move.has_faults and chance(stream, _REPAIR_CHANCE if penalties_rise else _LATE_REPAIR_CHANCE):
+    if move.may_have_faults and chance(stream, _REPAIR_CHANCE if penalties_rise else _REPAIR_CHANCE_AFTERWARDS):
         seen = 0  # for a reservoir sample of one
         for number in members:
             if _can_repair(problem.segments[number], assignments[number], problem.epsilon, penalties_rise):
                 seen += 1
                 first = number if below(stream, seen) == 0 else first
-        move.has_faults = move.repairs = seen > 0
+        move.may_have_faults = move.repairs = seen > 0
     elif problem.minimises_makespan and chance(stream, _LAST_FINISH_CHANCE):
         for number in members:
             first = number if assignments[number].finish > assignments[first].finish else first
@@ -119,7 +128,7 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
 
 @kernel
 def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: bool) -> bool:
-    """Return whether a segment is missing, or is late and could be on time or, unless `wholly`, less late."""
+    """Return whether a segment is missing, or is late and could finish sooner: with `wholly`, even on time."""
     soonest = segment.earliest + segment.least_length
     if assignment.mode == NONE:
         return True
@@ -130,6 +139,7 @@ def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: boo
 
 @kernel
 def _is_member(assignment: Record, region: Region) -> bool:
+    """Return whether a segment is missing or lies wholly inside the region."""
     return bool(assignment.mode == NONE or (assignment.start >= region.start and assignment.end <= region.end))
 
 
@@ -147,8 +157,8 @@ def _remove_relatives(problem: Problem, assignments: Array, region: Region, want
             relative = problem.relatives[segment.first_parent + (offset + turn) % relatives]
             if move.count >= wanted:
                 return
-            is_free = _is_member(assignments[relative], region)
-            if is_free and not region.time_windows[relative].removed and chance(region.stream, _RELATIVE_CHANCE):
+            is_inside = _is_member(assignments[relative], region)
+            if is_inside and not region.time_windows[relative].removed and chance(region.stream, _RELATIVE_CHANCE):
                 _mark_removed(region, relative)
 
 
@@ -182,7 +192,7 @@ def _clear_nodes(problem: Problem, saved: Placements, region: Region) -> None:
                 continue
             nodes_at = problem.segments[number].nodes_at
             for index in range(nodes_at, nodes_at + problem.modes[assignment.mode].width):
-                if clearing_cost[saved.nodes[index]] < 0:
+                if clearing_cost[saved.nodes[index]] < 0:  # marked as _CLEARED
                     _mark_removed(region, number)
                     break
 
@@ -200,6 +210,7 @@ def _draw_clearing_costs(problem: Problem, saved: Placements, region: Region, po
         assignment = saved.assignments[number]
         if _overlaps(assignment, move.focus_start, move.focus_end) and not region.time_windows[number].removed:
             other = problem.segments[number]
+            # Near 0 with much slack, and 1 with none. The penalty protects segments that were hard to place.
             urgency = other.least_length / max(other.due - other.earliest, other.least_length)
             cost = region.penalties[number] * (_LEAST_URGENCY + urgency) * (0.5 + uniform(stream))
             for index in range(other.nodes_at, other.nodes_at + problem.modes[assignment.mode].width):
@@ -226,7 +237,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
             centre = saved.nodes[problem.segments[move.first].nodes_at]
         radius = int((width + 1) * 2 * uniform(stream) ** 2)
         first_node, end_node = centre - radius, centre + radius + 1
-    kept = move.count
+    kept = move.count  # those chosen before are not part of the sample
     seen = 0
     for number in region.members:
         assignment = saved.assignments[number]
@@ -248,6 +259,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
 
 @kernel
 def _touches(nodes: Array, nodes_at: int, width: int, first_node: int, end_node: int) -> bool:
+    """Return whether any of a segment's nodes is in the band from `first_node` to `end_node`."""
     for index in range(nodes_at, nodes_at + width):  # noqa: SIM110 - kernels have no generators
         if first_node <= nodes[index] < end_node:
             return True

@@ -1,7 +1,8 @@
 """Random whole numbers for the search over packings, which a GPU draws to the bit as the CPU does.
 
-The generator's state is `state.random`. It depends only on the seed of one task, so the order in which tasks run does
-not matter. Probabilities and shares are in fixed point, out of ONE.
+The generator's state is `state.random`. Each *task*, the work on one range of slots of one packing, seeds its own, so
+the order in which tasks run does not matter. Probabilities and shares are in fixed point: ONE, which is 2 to the power
+ONE_BITS, stands for 1.
 """
 
 import numpy as np
@@ -20,6 +21,7 @@ _LOW_HALF = 0xFFFFFFFF
 def below(state: Record, count: int) -> int:
     """Draw a number from 0 to `count - 1`."""
     state.random = state.random * _MULTIPLIER + _INCREMENT
+    # The high half is a fraction out of 2**32, so multiplying and shifting scales it without a division.
     return int(np.int64(((state.random >> _HALF) * np.uint64(count)) >> _HALF))
 
 
@@ -30,14 +32,14 @@ def chance(state: Record, probability: int) -> bool:
 
 
 @kernel
-def mostly_small(state: Record) -> int:
-    """Draw a number below ONE as the cube of a uniform share."""
+def cubed_share(state: Record) -> int:
+    """Draw a share out of ONE as the cube of a uniform one, so that it is mostly small."""
     share = below(state, ONE)
     return (share * share * share) >> (2 * ONE_BITS)
 
 
 @kernel
-def few(state: Record, most: int) -> int:
+def skewed_up_to(state: Record, most: int) -> int:
     """Draw a number from 0 to `most`, with smaller ones more likely."""
     return below(state, below(state, most + 1) + 1)
 

@@ -1,8 +1,17 @@
 """Finding the cheapest window for one member of a stretch, in the search over packings.
 
-A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A *gene* is a
-segment's mode, window and *host*, the node that it shares with others. The task starts from the genes of its *mother*.
+A *task* improves one *stretch*, a range of slots, of one packing. The stretch's *members* are the segments inside it,
+and a member's `position` is its index in `work.members`. A *gene* is a segment's mode, window and *host*, the nodes
+that it shares with others. A missing segment has the mode NONE, and one with nodes of its own the host NONE. The task
+starts from the genes of its *mother*, a row of `batch.parents`.
+
+A segment's windows lie on a grid of `stride` slots. It has `start_count` starts from `first_start` on, and each mode
+has `length_count` lengths, of which the shortest is `base_strides + 1` strides. No window ends after `due_end`, its
+due time rounded up.
+
 A *price* is a cost plus the search's biases, in fixed point: times ONE. Capacity is counted in *units*, which are GPUs.
+A mode pays the dual price for its `own_units`, but the pool must have the `whole_node_units` of its nodes free, unless
+its host is on already.
 
 A GPU gives each candidate start to a thread, which walks through its own window. Here one backward pass over the slots
 serves all starts. Both compare the same windows, and a tie goes to the first mode, host, start and length.
@@ -37,7 +46,7 @@ _COSTS_IN_A_LINE = 16  # of the processor's cache
 
 
 class Starts(NamedTuple):
-    """The starts that an insertion compares: `count` of a segment's, from number `first` and `step` numbers apart."""
+    """The starts that an insertion compares: `count` of a segment's start indices, from `first` and `step` apart."""
 
     first: int
     step: int
@@ -46,15 +55,18 @@ class Starts(NamedTuple):
 
 @inlined_kernel
 def is_inside(model: Model, state: Record, gene: Record) -> bool:
-    """Return whether a gene's window and its transfers lie in the stretch."""
+    """Return whether a gene's window lies in the stretch, with the `lead_slots` in which its data is sent."""
     if gene.mode == NONE or gene.start < state.start or gene.end > state.end:
         return False
-    return bool(gene.start - model.modes[gene.mode].lead >= state.start)
+    return bool(gene.start - model.modes[gene.mode].lead_slots >= state.start)
 
 
 @inlined_kernel
 def is_member(model: Model, batch: Batch, state: Record, number: int) -> bool:
-    """Return whether the task may move a segment: its window, or the slot sought for a missing one, is inside."""
+    """Return whether the task may move a segment, because its window is inside the stretch.
+
+    A missing segment has no window, so it belongs to the stretch that holds `batch.sought`, a slot drawn for it.
+    """
     gene = batch.parents[state.mother, number]
     if gene.mode == NONE:
         return bool(state.start <= batch.sought[number] < state.end)
@@ -66,7 +78,7 @@ def between_relatives(model: Model, batch: Batch, work: Workspace, segment: Reco
     """Return the first slot and the end slot that the stretch and a segment's placed relatives leave it."""
     state = work.state[0]
     ready, limit = state.start, min(state.end, segment.due_end)
-    for relative in range(segment.first_parent, segment.end_child):
+    for relative in range(segment.first_parent, segment.end_child):  # its parents, then from `first_child` its children
         number = model.relatives[relative]
         if is_member(model, batch, state, number):
             member = work.members[batch.positions[state.child, number]]
@@ -94,13 +106,13 @@ def find_window(
     segment = model.segments[member.segment]
     state.insertions += 1
     ready, limit = between_relatives(model, batch, work, segment)
-    least = NO_PRICE
-    best = (0, 0, 0, 0)  # the mode, the host, and the numbers of the start and of the length
-    for number in range(segment.first_mode, segment.end_mode):
-        mode = model.modes[number]
+    least_price = NO_PRICE
+    best = (0, 0, 0, 0)  # the mode, the host, the start index and the length index
+    for mode_number in range(segment.first_mode, segment.end_mode):
+        mode = model.modes[mode_number]
         # A window may be cut short by the segment's own due time, but not by a child or the stretch.
-        shortest = 1 if limit == segment.due_end else (mode.least + 1) * segment.stride
-        earliest, latest = max(first, ready, state.start + mode.lead), min(last, limit - shortest)
+        shortest = 1 if limit == segment.due_end else (mode.base_strides + 1) * segment.stride
+        earliest, latest = max(first, ready, state.start + mode.lead_slots), min(last, limit - shortest)
         starts = _sample_starts(state, segment, member.start, earliest, latest)
         if starts.count <= 0:
             continue
@@ -108,26 +120,28 @@ def find_window(
         key = new_key(state) if state.noise else 0
         last_start = segment.first_start + (starts.first + (starts.count - 1) * starts.step) * segment.stride
         scan_start = segment.first_start + starts.first * segment.stride - state.start
-        scan_end = min(limit, last_start + (mode.least + mode.lengths) * segment.stride) - state.start
+        scan_end = min(limit, last_start + (mode.base_strides + mode.length_count) * segment.stride) - state.start
         _prefetch_costs(model.costs, segment, mode, starts)
         has_tried_unused = False
         for host in range(first_host, first_host + hosts):
-            if host != NONE and not state.noise and _is_unused(work.taken[host, scan_start:scan_end]):
+            if host != NONE and not state.noise and _is_unused(work.host_taken[host, scan_start:scan_end]):
                 if has_tried_unused:
                     continue  # unused hosts are alike, and the first wins a tie
                 has_tried_unused = True
             _scan_slots(model, work, mode, host, scan_start, scan_end, crowding)
             for turn in range(starts.count):
-                index = starts.first + turn * starts.step
-                bias = state.delay_price * mode.units * index * segment.stride
-                if state.noise:  # an ant is choosing
-                    bias += _ant_bias(model, batch, state, member.segment, number + host + 1, index, key)
-                price, length = _best_length(model, work, segment, mode, index, bias, least, crowding == NO_CROWDING)
-                if length != NONE:
-                    least, best = price, (number, host, index, length)
-    if least < NO_PRICE:
+                start_index = starts.first + turn * starts.step
+                bias = state.delay_price * mode.own_units * start_index * segment.stride
+                if state.noise:  # only the ants of `aco` have noise
+                    bias += _ant_bias(model, batch, state, member.segment, mode_number + host + 1, start_index, key)
+                price, length_index = _best_length(
+                    model, work, segment, mode, start_index, bias, least_price, crowding == NO_CROWDING
+                )
+                if length_index != NONE:
+                    least_price, best = price, (mode_number, host, start_index, length_index)
+    if least_price < NO_PRICE:
         set_window(model, member, best[0], best[1], best[2], best[3])
-    return least < NO_PRICE
+    return least_price < NO_PRICE
 
 
 @kernel
@@ -139,17 +153,18 @@ def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int
     """
     if latest < segment.first_start:
         return Starts(0, 1, 0)
+    # From here on these are offsets from the first start, and then start indices.
     first, last = max(earliest - segment.first_start, 0), latest - segment.first_start
     old = old_start - segment.first_start
     if segment.stride > 1:
         first, last = (first + segment.stride - 1) // segment.stride, last // segment.stride
         old = max(old, 0) // segment.stride
-    last = min(last, segment.starts - 1)
+    last = min(last, segment.start_count - 1)
     count = last - first + 1
     if count <= state.most_starts:
         return Starts(first, 1, count)
     old = min(max(old, first), last)
-    if state.moved and chance(state, BAND_CHANCE):
+    if state.moved_count and chance(state, BAND_CHANCE):  # a band only in a move, and not while a stretch is built
         first = min(max(old - below(state, state.most_starts), first), last + 1 - state.most_starts)
         return Starts(first, 1, state.most_starts)
     step = (count + state.most_starts - 1) // state.most_starts
@@ -160,23 +175,25 @@ def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int
 @kernel
 def _sample_hosts(state: Record, mode: Record, old_host: int, starts: int) -> tuple[int, int]:
     """Return the first host to compare and their number: all, or a band that half the time holds `old_host`."""
-    if mode.hosts == 0:
+    if mode.host_count == 0:
         return NONE, 1
+    # The pairs of a host and a start are limited, so fewer starts allow more hosts.
     count = MOST_HOSTS * state.most_starts // starts
-    if mode.hosts <= count:
-        return mode.first_host, mode.hosts
+    if mode.host_count <= count:
+        return mode.first_host, mode.host_count
     centre = old_host - mode.first_host
-    if chance(state, ONE // 2) or not 0 <= centre < mode.hosts:
-        centre = below(state, mode.hosts)
-    return mode.first_host + min(max(centre - below(state, count), 0), mode.hosts - count), count
+    if chance(state, ONE // 2) or not 0 <= centre < mode.host_count:
+        centre = below(state, mode.host_count)
+    return mode.first_host + min(max(centre - below(state, count), 0), mode.host_count - count), count
 
 
 @inlined_kernel
 def _prefetch_costs(costs: Array, segment: Record, mode: Record, starts: Starts) -> None:
     """Fetch the windows' costs while the slots are scanned. A large campaign's table is far beyond the caches."""
     span = (starts.count - 1) * starts.step
-    for length in range(mode.lengths):
-        first = mode.costs_at + length * segment.starts + starts.first
+    for length_index in range(mode.length_count):
+        # A mode's costs have a row for each length and a column for each start.
+        first = mode.costs_at + length_index * segment.start_count + starts.first
         for entry in range(first, first + span, max(starts.step, _COSTS_IN_A_LINE)):
             prefetch(costs, entry)
         prefetch(costs, first + span)
@@ -184,6 +201,7 @@ def _prefetch_costs(costs: Array, segment: Record, mode: Record, starts: Starts)
 
 @kernel
 def _is_unused(taken: Array) -> bool:
+    """Return whether nothing is taken of a host in any of these slots."""
     shares = 0
     for slot in range(len(taken)):
         shares |= taken[slot]
@@ -196,81 +214,101 @@ def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: i
 
     A window's price for capacity, hosts and crowding is then `price_from[start] - price_from[end]`, and it fits if it
     ends by `reach[start]`.
+
+    The capacity price is the dual price, of which `dual_price_before` has the prefix sums, plus `scarcity`, a flat
+    charge for each unit and slot. A host costs only in slots in which it is off so far, and has room while its shares
+    add up to at most WHOLE_HOST.
     """
     state = work.state[0]
     free = work.free[mode.pool, start:end]
     price_from = work.price_from[start:]
     reach = work.reach[start:]
-    price_before = model.price_before[mode.pool, state.start + start :]
-    weight = state.price_weight * mode.units
-    pool_units = mode.pool_units
+    dual_price_before = model.dual_price_before[mode.pool, state.start + start :]
+    weight = state.price_weight * mode.own_units
+    whole_node_units = mode.whole_node_units
     scarcity_price = weight * state.scarcity
     host_weight = state.host_weight * mode.width
     forces = crowding != NO_CROWDING
     until = end
-    extra = 0
-    price_from[end - start] = -weight * price_before[end - start]
+    extra = 0  # all but the dual price, summed over the slots from this one on
+    price_from[end - start] = -weight * dual_price_before[end - start]
     for slot in range(end - start - 1, -1, -1):
         extra += scarcity_price
-        lacking = max(pool_units - free[slot], 0)
+        lacking = max(whole_node_units - free[slot], 0)
         if host != NONE:
-            taken = work.taken[host, start + slot]
+            taken = work.host_taken[host, start + slot]
             if taken == 0:
                 extra += host_weight * model.host_cost[mode.pool, state.start + start + slot]
             else:
-                lacking = mode.units if taken + mode.host_share > WHOLE_HOST else 0
+                lacking = mode.own_units if taken + mode.host_share > WHOLE_HOST else 0
         if forces:
             extra += crowding * lacking
         elif lacking:
             until = start + slot
-        price_from[slot], reach[slot] = extra - weight * price_before[slot], until
+        price_from[slot], reach[slot] = extra - weight * dual_price_before[slot], until
 
 
 @inlined_kernel
 def _best_length(
-    model: Model, work: Workspace, segment: Record, mode: Record, index: int, bias: int, least: int, needs_power: bool
+    model: Model,
+    work: Workspace,
+    segment: Record,
+    mode: Record,
+    start_index: int,
+    bias: int,
+    least_price: int,
+    needs_power: bool,
 ) -> tuple[int, int]:
-    """Return the price and the number of the best length for one start, which is NONE unless it beats `least`."""
+    """Return the price and the index of the best length for one start. The index is NONE unless it beats `least_price`.
+
+    With `needs_power`, the window must also fit under the power cap. A cost of NO_WINDOW means that the work does not
+    fit.
+    """
     origin = work.state[0].start
-    start, due_end = segment.first_start + index * segment.stride - origin, segment.due_end - origin
+    start, due_end = segment.first_start + start_index * segment.stride - origin, segment.due_end - origin
     reach = work.reach[start]
     best = NONE
     if mode.end_claim > mode.first_claim:
-        longest = (mode.least + mode.lengths) * segment.stride
+        longest = (mode.base_strides + mode.length_count) * segment.stride
         reach = claims_allow(model.claims, work.free, mode, start, min(reach, start + longest))
     bias += work.price_from[start]
-    end = start + mode.least * segment.stride
+    end = start + mode.base_strides * segment.stride
     spare_power = NO_WINDOW
     checked = start
-    for length in range(mode.lengths):
+    for length_index in range(mode.length_count):
         if end >= due_end:
             break
         end = min(end + segment.stride, due_end)
         if end > reach:
             break
-        cost = model.costs[mode.costs_at + length * segment.starts + index]
+        cost = model.costs[mode.costs_at + length_index * segment.start_count + start_index]
         price = cost * ONE + bias - work.price_from[end]
-        if price < least and cost != NO_WINDOW:
+        if price < least_price and cost != NO_WINDOW:
             if needs_power and mode.power_row != NONE:
-                # Each length has two entries. The second is for a window that ends at the due time, and so must run
-                # faster.
-                power = model.power[mode.power_at + 2 * length + int(end == due_end)]
+                # Each length has two entries. The second is for a window that ends at `due_end`: the due time may fall
+                # inside its last slot, so it may have to run faster.
+                power = model.power[mode.power_at + 2 * length_index + int(end == due_end)]
                 while checked < end:  # only as far as needed, and each slot once
                     spare_power = min(spare_power, work.free[mode.power_row, checked])
                     checked += 1
                 if spare_power < power:
                     continue
-            least, best = price, length
-    return least, best
+            least_price, best = price, length_index
+    return least_price, best
 
 
 @inlined_kernel
-def _ant_bias(model: Model, batch: Batch, state: Record, number: int, place: int, index: int, key: int) -> int:
+def _ant_bias(model: Model, batch: Batch, state: Record, number: int, place: int, start_index: int, key: int) -> int:
     """Return what an ant adds to the price of a start: its aversion to options with little pheromone, and noise.
 
     With Gumbel noise, taking the least price draws each option in proportion to its weight, as a roulette wheel does.
+
+    An ant makes two decisions, each binned into OPTIONS: the start, and the `place`, a number made of the mode and the
+    host.
     """
     segment, aversion = model.segments[number], batch.aversion[number]
-    lack = aversion[BY_START, index * OPTIONS // segment.starts] + aversion[BY_PLACE, place % OPTIONS]
+    start_option = start_index * OPTIONS // segment.start_count
+    aversion_cost = aversion[BY_START, start_option] + aversion[BY_PLACE, place % OPTIONS]
+    # `size` is the segment's typical cost, and `noise` a share of it out of ONE * ONE. The quantiles are times ONE.
     spread = (segment.size * state.noise) >> (2 * ONE_BITS)
-    return int(lack * ONE - spread * model.quantiles[GUMBEL, hashed(key, index)])
+    return int(aversion_cost * ONE - spread * model.quantiles[GUMBEL, hashed(key, start_index)])

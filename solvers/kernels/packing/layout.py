@@ -10,7 +10,9 @@ Times are in slots, and an `end` is exclusive. Segments are numbered parents fir
   The stretches of a generation are disjoint, so its tasks are independent.
 - A *move* takes a few members out and inserts them again (ruin and recreate).
 - A *penalty* is how much a segment counts while it is missing. It grows with the segment's size and its job's weight.
-- A *unit* of capacity is one GPU, and the *capacity price* is the lower bound's dual price for it.
+- A *unit* of capacity is one GPU. A window's *capacity price* is the dual price of its units in its slots, plus the
+  task's `scarcity` for each of them. It is no real cost, but steers segments away from slots that others need.
+- A segment's *size* is its typical cost, and `due_end` is its due time rounded up to a slot boundary.
 
 Costs are whole numbers, on a scale that the model chooses. A *price* is a cost with the search's biases, times ONE.
 """
@@ -22,10 +24,11 @@ from pulseplan.solvers.kernels.core.records import Array, record
 ONE = 256  # the fixed-point 1 of weights and chances
 ONE_BITS = 8
 NO_WINDOW = 2**31 - 1  # the cost of a window in which the work does not fit
-NO_PRICE = 2**63 - 1
+NO_PRICE = 2**63 - 1  # above every price: no window has been found
 NO_CROWDING = -1  # a window must fit without ejecting anything
 WHOLE_HOST = 720_720  # the capacity of a host: a multiple of every number up to 16, so that usual shares are exact
 TAKE, RELEASE = 1, -1
+NOT_WAITING = -1  # in place of a priority in MOVED: the member has had its turn to go back
 LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
 EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any other
@@ -38,12 +41,12 @@ EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
 MOST_STARTS = 32
 MOST_STARTS_BUILDING = 128  # while a stretch is built from nothing
 BAND_CHANCE = 192  # out of ONE: that a move's sample is a band around the old start, and not a grid over all
-MOST_HOSTS = 8  # for each of so many starts; with fewer starts it compares more hosts
+MOST_HOSTS = 8  # when it compares the most starts; with fewer starts, more hosts in proportion
 
 # What a move removes. Chances are out of ONE.
 MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
 REPAIR_CHANCE = 77  # that it is a missing one instead, while penalties rise
-LATE_REPAIR_CHANCE = 3  # likewise, afterwards
+REPAIR_CHANCE_AFTERWARDS = 3  # likewise, in the second half of a task, when they no longer rise
 MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
 RELATIVE_DRAWS = 4  # for each removed segment
 RELATIVE_CHANCE = 179  # that a drawn one is taken out
@@ -51,7 +54,7 @@ MOST_NEIGHBOURS = 5  # removed near the first segment's old window
 MOST_NEW_NEIGHBOURS = 2  # and near its new one
 MOST_PADDING = 8  # slots outside a window in which its neighbours may run
 
-# How a move inserts.
+# How a move inserts. Chances, weights and shares are out of ONE.
 FORCING_CHANCE = 154  # that its first segment may eject others
 AIMING_CHANCE = 154  # that it must then start near a chosen slot
 MOST_NUDGE = 4  # slots from its old start to that slot, if it is chosen near there
@@ -59,7 +62,7 @@ MOST_RADIUS = 77  # how far from that slot it may start, as a share of its range
 LATER_FORCINGS = 2  # how many other segments of a move may eject in turn
 MOST_PRICE_WEIGHT = 307  # of the capacity price
 LEAST_HOST_WEIGHT = 64  # of a host that a segment switches on: less than ONE expects others to share it
-MOST_CROWDING = 128  # the price of ejecting a unit for a slot, as a multiple of Model.unit_cost
+MOST_CROWDING = 128  # the charge for taking a unit from others for a slot, as a share of Model.unit_cost
 LATER_CROWDING = 512  # likewise, for the other segments of a move
 
 # How a task anneals.
@@ -69,10 +72,10 @@ ORDER_NOISE = 5  # size classes by which a segment's turn varies when a stretch 
 
 GENE = record(mode="i4", host="i4", start="i4", end="i4")  # `mode` is NONE if it is missing, `host` if it has none
 
-# The starts that are open to a segment. Start number `index` is the slot `first_start + index * stride`.
+# The starts that are open to a segment. Each is a slot `first_start + start_index * stride`.
 SEGMENT = record(
     first_start="i4",
-    starts="i4",
+    start_count="i4",
     stride="i4",
     due_end="i4",  # no window ends later
     first_mode="i4",
@@ -84,28 +87,29 @@ SEGMENT = record(
     urgency="i4",  # its size, lowered by its slack
     size_class="i4",  # 0 is the largest, and is inserted first
 )
-# The windows of a mode. Length number `length` lasts `(least + length + 1) * stride` slots, or until `due_end`.
+# The windows of a mode. Each lasts `(base_strides + length_index + 1) * stride` slots, or until `due_end`.
 MODE = record(
-    costs_at="i4",  # where its entries start in Model.costs, by [length, start]
-    power_at="i4",  # where they start in Model.power, by [length, whether the window ends at `due_end`]
-    least="i4",
-    lengths="i4",
+    costs_at="i4",  # where its entries start in Model.costs, by [length index, start index]
+    power_at="i4",  # where they start in Model.power, by [length index, whether the window ends at `due_end`]
+    base_strides="i4",  # one less than the strides of its shortest window
+    length_count="i4",
     pool="i4",  # also the pool's row of Model.capacity
-    units="i4",  # the GPUs that it pays the capacity price for
-    pool_units="i4",  # what it takes of the pool; if it needs a host, what that host takes
+    own_units="i4",  # the GPUs that it takes itself, and pays the capacity price for
+    whole_node_units="i4",  # all GPUs of its nodes: what it takes of the pool or, with a host, what that takes
     host_share="i4",  # what it takes of a host, out of WHOLE_HOST
     width="i4",  # its nodes, and so its host's
     first_host="i4",
-    hosts="i4",  # 0 if it needs none
+    host_count="i4",  # 0 if it needs none
     power_row="i4",  # of Model.capacity, or NONE without a power cap
     first_claim="i4",
     end_claim="i4",
-    lead="i4",  # the slots of its longest transfer
+    lead_slots="i4",  # of its longest transfer, which ends at its start
     mobility="i2",  # up to ONE: how easily its segment finds another window
-    penalty="i2",  # how much its segment counts if it is missing
+    missing_penalty="i2",  # how much its segment counts if it is missing
 )
-# What a mode takes of a site's storage while it runs or, if `slots` is above 0, of a link in so many slots before.
-CLAIM = record(row="i4", amount="i4", slots="i4")
+# What a mode takes of a row of Model.capacity: of a site's storage while it runs if `transfer_slots` is 0, and
+# otherwise of a link in so many slots before its start.
+CLAIM = record(row="i4", amount="i4", transfer_slots="i4")
 
 
 class Model(NamedTuple):
@@ -119,7 +123,7 @@ class Model(NamedTuple):
     power: Array  # what each window reserves under the cap
     capacity: Array  # [row, slot]: of each pool, each power cap, each storage and each link
     host_cost: Array  # [pool, slot]: of one node of a host that is on
-    price_before: Array  # [pool, boundary]: the bound's price of a unit of capacity in all slots before it
+    dual_price_before: Array  # [pool, boundary]: the bound's price of a unit of capacity in all slots before it
     quantiles: Array  # [EXPONENTIAL or GUMBEL, ONE]: of those distributions, times ONE
     unit_cost: int  # what a unit of capacity typically costs in a slot
 
@@ -140,15 +144,15 @@ TASK = record(
     end_crossed="i4",
     afresh="i4",  # whether all members are first taken out
     fills="i4",  # whether missing members are inserted
-    price_weight="i4",  # of the capacity price, while they are
-    scarcity="i4",  # added to the capacity price of every slot, which favours short windows
+    price_weight="i4",  # of the capacity price, while missing members are inserted
+    scarcity="i4",  # a cost added to the dual price of every unit and slot, which favours short windows
     noise="i4",  # in an ant's choices, as a share of the segment's size out of ONE * ONE; 0 if it is no ant
     equal_penalties="i4",  # whether all members start at EQUAL_PENALTY, and not at that of their modes
     must_gain="i4",  # whether the child is written only if it is no worse than its mother
 )
-# From `improve`, the child's figures less its mother's. From `evaluate`, the mother's own. `missing` is a
-# sum of penalties.
-OUTCOME = record(missing="i8", cost="i8", insertions="i8")
+# A task's result. From the kernel `improve`, the penalty of the missing segments and the cost are the child's less its
+# mother's. From `evaluate`, they are the mother's own. `insertions` counts the searches for a window.
+OUTCOME = record(missing_penalty="i8", cost="i8", insertions="i8")
 
 
 class Batch(NamedTuple):
@@ -169,7 +173,7 @@ class Batch(NamedTuple):
 MEMBER = record(
     start="i4", end="i4", pool="i2", is_moved="i2", host="i4", mode="i4", cost="i4", power="i4", segment="i4"
 )
-# A member that the move under way has taken out. The highest `priority` goes back first, and NONE is back already.
+# A member that the move under way has taken out. The highest `priority` goes back first.
 MOVED = record(position="i8", priority="i8")
 # The scalar state of a task.
 STATE = record(
@@ -182,9 +186,9 @@ STATE = record(
     end="i8",
     mother="i8",
     child="i8",
-    count="i8",  # of members
-    missing="i8",  # the penalties of those that are out
-    moved="i8",  # members in the move under way
+    member_count="i8",
+    missing_penalty="i8",  # the penalties of those that are out
+    moved_count="i8",  # members in the move under way
     price_weight="i8",  # of the capacity price, when a window is chosen
     host_weight="i8",  # likewise, of the hosts that it switches on
     most_starts="i8",
@@ -200,8 +204,8 @@ class Workspace(NamedTuple):
     members: Array  # MEMBER
     penalties: Array  # [member]: what it counts in a move if it is missing; each failure to place it adds 1
     free: Array  # [row, slot]: what is left of Model.capacity
-    taken: Array  # [host, slot]: out of WHOLE_HOST
+    host_taken: Array  # [host, slot]: out of WHOLE_HOST
     moved: Array  # [MOST_MOVED] MOVED
-    undo: Array  # [MOST_MOVED] MEMBER: those members as they were before the move
+    before_move: Array  # [MOST_MOVED] MEMBER: those members as they were before the move
     price_from: Array  # [boundary]: for the segment being inserted, the price of all slots from there on
     reach: Array  # [slot]: until when that segment fits if it starts then

@@ -1,20 +1,29 @@
 """One move of the search over packings: ruin and recreate with ejection chains, accepted as in simulated annealing.
 
-A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A move takes a
-few members out and puts them back. The first may force its way into any window and eject what is in the way, as may any
-that finds no room, so a wide segment moves as easily as a narrow one.
+A *task* improves one *stretch*, a range of slots, of one packing. The stretch's *members* are the segments inside it,
+and a member's `position` is its index in `work.members`. A member whose mode is NONE is *missing*. A move takes a few
+members out and puts them back. The first may force its way into any window and eject what is in the way, as may a few
+others that find no room, so a wide segment moves as easily as a narrow one.
 
-*Crowding* is the price of the capacity that a forced window takes from others. A member's *penalty* is what it counts
-while it is missing. Chances and weights are in fixed point, out of ONE.
+`work.moved` lists the members that the move has taken out, and `work.before_move` holds them as they were, with the
+first member at index 0. Each draws a priority as it is taken out, which tends to be high if it is large and has little
+slack.
+
+- Chances and weights are in fixed point, out of ONE, which is 2 to the power ONE_BITS. A *price* is a cost times ONE.
+- `model.unit_cost` is what one GPU typically costs for one slot, and a segment's `size` is its typical cost.
+- The *capacity price* is the dual price of the GPUs that windows take, plus a flat charge for each. It is no real cost,
+  but steers segments away from slots that others need.
+- *Crowding* is the price of each GPU and slot that a forced window takes from others.
+- A member's *penalty* is what it counts while it is missing. While `penalties_rise`, each failure to place it adds 1,
+  so that in time it may displace others.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE
-from pulseplan.solvers.kernels.packing.draws import below, chance, few, mostly_small
+from pulseplan.solvers.kernels.packing.draws import below, chance, cubed_share, skewed_up_to
 from pulseplan.solvers.kernels.packing.layout import (
     AIMING_CHANCE,
     EXPONENTIAL,
     FORCING_CHANCE,
-    LATE_REPAIR_CHANCE,
     LATER_CROWDING,
     LATER_FORCINGS,
     LEAST_HOST_WEIGHT,
@@ -26,9 +35,11 @@ from pulseplan.solvers.kernels.packing.layout import (
     MOST_RADIUS,
     MOST_RIVALS,
     NO_CROWDING,
+    NOT_WAITING,
     ONE,
     ONE_BITS,
     REPAIR_CHANCE,
+    REPAIR_CHANCE_AFTERWARDS,
     TAKE,
     Batch,
     Model,
@@ -45,9 +56,9 @@ def try_move(
 ) -> None:
     """Make one move, and undo it unless it is accepted.
 
-    A move that places a missing member is always accepted. While `penalties_rise`, it may leave out others whose
-    penalties add up to no more than that member's. Any other move is judged by its cost, plus its capacity price times
-    `judging_weight`.
+    A move that places a missing member is accepted whatever it costs. While `penalties_rise`, it may leave out others
+    whose penalties add up to no more than that member's. No other move may leave one out. Those are judged by the
+    change in cost, plus the change in capacity price times `judging_weight`.
     """
     state = work.state[0]
     old_cost, old_price = state.cost, state.capacity_price
@@ -58,11 +69,14 @@ def try_move(
     take_relatives(model, batch, work)
     forces = repairs or chance(state, FORCING_CHANCE)
     if not repairs:
-        take_neighbours(model, work, work.undo[0], few(state, MOST_NEIGHBOURS - 1) + int(not forces))
+        # Take out others near the first's old window: at least one if it will not make room by ejecting.
+        neighbours = skewed_up_to(state, MOST_NEIGHBOURS - 1) + int(not forces)
+        take_neighbours(model, work, work.before_move[0], neighbours)
     accepted = not forces or _force_first(model, batch, work, first, repairs)
     accepted = accepted and _put_back(model, batch, work, work.penalties[first] if repairs and penalties_rise else 0)
     if accepted and not repairs:
         worsening = (state.cost - old_cost) * ONE + (state.capacity_price - old_price) * judging_weight
+        # The Metropolis rule: the worsening allowed is the temperature times an exponential random number.
         accepted = worsening <= temperature * model.quantiles[EXPONENTIAL, below(state, ONE)]
     if repairs and penalties_rise and not accepted:
         work.penalties[first] += 1
@@ -73,13 +87,13 @@ def try_move(
 def _choose_first(model: Model, work: Workspace, penalties_rise: bool) -> int:
     """Choose the member to build a move around: often a missing one, and otherwise any, favouring large ones."""
     state, members = work.state[0], work.members
-    first = below(state, state.count)
-    if state.missing > 0 and chance(state, REPAIR_CHANCE if penalties_rise else LATE_REPAIR_CHANCE):
+    first = below(state, state.member_count)
+    if state.missing_penalty > 0 and chance(state, REPAIR_CHANCE if penalties_rise else REPAIR_CHANCE_AFTERWARDS):
         while members[first].mode != NONE:
-            first = first + 1 if first + 1 < state.count else 0
+            first = first + 1 if first + 1 < state.member_count else 0
         return first
     for _ in range(below(state, MOST_RIVALS)):
-        rival = below(state, state.count)
+        rival = below(state, state.member_count)
         if model.segments[members[rival].segment].size > model.segments[members[first].segment].size:
             first = rival
     return first
@@ -87,11 +101,17 @@ def _choose_first(model: Model, work: Workspace, penalties_rise: bool) -> int:
 
 @inlined_kernel
 def _draw_biases(model: Model, work: Workspace) -> None:
-    """Draw the weights with which the members of this move choose their windows."""
+    """Draw the biases with which the members of this move choose their windows.
+
+    `price_weight` scales the capacity price. `host_weight` scales the cost of switching on a shared node, and below ONE
+    expects others to join it. `delay_price` is charged for each GPU and slot of delay, and favours late starts if
+    negative.
+    """
     state = work.state[0]
     state.price_weight = below(state, MOST_PRICE_WEIGHT)
     state.host_weight = min(LEAST_HOST_WEIGHT + below(state, ONE), ONE)
-    delay_price = (model.unit_cost * mostly_small(state)) >> (ONE_BITS + 1)  # at most 0.2% of the unit's cost
+    # The shift leaves a price of under half of `unit_cost`. As a cost, that is under 1 / (2 * ONE) of it, or 0.2%.
+    delay_price = (model.unit_cost * cubed_share(state)) >> (ONE_BITS + 1)
     state.delay_price = delay_price if chance(state, ONE // 2) else -delay_price
 
 
@@ -102,33 +122,39 @@ def _force_first(model: Model, batch: Batch, work: Workspace, first: int, repair
     segment = model.segments[member.segment]
     earliest, latest = state.start, state.end
     if chance(state, AIMING_CHANCE):
-        slots = segment.starts * segment.stride
+        slots = segment.start_count * segment.stride  # the range of its starts, which are `stride` slots apart
         centre = segment.first_start + below(state, slots)
         if not repairs and chance(state, ONE // 2):
             centre = member.start + below(state, 2 * MOST_NUDGE + 1) - MOST_NUDGE
-        radius = ((slots * MOST_RADIUS * mostly_small(state)) >> (2 * ONE_BITS)) + segment.stride // 2
+        # MOST_RADIUS and the draw are both out of ONE, hence the double shift. Half a stride more reaches the nearest
+        # start.
+        radius = ((slots * MOST_RADIUS * cubed_share(state)) >> (2 * ONE_BITS)) + segment.stride // 2
         earliest, latest = centre - radius, centre + radius
-    crowding = (model.unit_cost * MOST_CROWDING * mostly_small(state)) >> ONE_BITS
-    work.moved[0].priority = NONE
+    crowding = (model.unit_cost * MOST_CROWDING * cubed_share(state)) >> ONE_BITS
+    work.moved[0].priority = NOT_WAITING
     if not insert(model, batch, work, first, earliest, latest, crowding):
         return False
-    take_neighbours(model, work, member, few(state, MOST_NEW_NEIGHBOURS))
+    take_neighbours(model, work, member, skewed_up_to(state, MOST_NEW_NEIGHBOURS))
     return True
 
 
 @inlined_kernel
 def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> bool:
-    """Insert the move's members by priority. Return False once the penalties of those left out pass `forgiven`."""
+    """Insert the move's members, highest priority first. Those that are ejected meanwhile join them.
+
+    Up to LATER_FORCINGS of those that find no room may eject others. Returns False once the penalties of the members
+    left out add up to more than `forgiven`.
+    """
     state = work.state[0]
     forcings = LATER_FORCINGS
     while forgiven >= 0:
         moved = work.moved[0]
-        for index in range(1, state.moved):
+        for index in range(1, state.moved_count):
             if work.moved[index].priority > moved.priority:
                 moved = work.moved[index]
-        if moved.priority == NONE:
+        if moved.priority == NOT_WAITING:
             return True
-        moved.priority = NONE
+        moved.priority = NOT_WAITING
         if insert(model, batch, work, moved.position, state.start, state.end, NO_CROWDING):
             continue
         forcings -= 1
@@ -142,8 +168,8 @@ def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> boo
 def _finish_move(model: Model, work: Workspace, accepted: bool) -> None:
     """End the move. Unless it is accepted, its members go back to where they were."""
     state = work.state[0]
-    for index in range(state.moved):
-        position, old = work.moved[index].position, work.undo[index]
+    for index in range(state.moved_count):
+        position, old = work.moved[index].position, work.before_move[index]
         member = work.members[position]
         member.is_moved = False
         is_as_before = (member.mode, member.host, member.start, member.end) == (old.mode, old.host, old.start, old.end)
@@ -152,4 +178,4 @@ def _finish_move(model: Model, work: Workspace, accepted: bool) -> None:
             work.members[position] = old
             if old.mode != NONE:
                 occupy(model, work, old, TAKE)
-    state.moved = 0
+    state.moved_count = 0

@@ -1,9 +1,20 @@
 """Keeping count, in the search over packings, of what is taken of the pools, hosts, power caps, storage and links.
 
-A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. `work.free[row,
-slot]` is what is left of each capacity there. A *host* is a node that segments share: `work.taken[host, slot]` sums
-their shares of it, and it takes capacity from its pool while any is on it. A *claim* is a mode's demand on a site's
-storage while it runs, or on a link in the `slots` just before.
+A *task* improves one *stretch*, a range of slots, of one packing. The stretch's *members* are the segments inside it,
+and a member's `position` is its index in `work.members`. The workspace's slots count from the start of the stretch, and
+the model's from the start of the campaign.
+
+- `work.free[row, slot]` is what is left of each capacity. A pool's row is its number, and is counted in *units*, which
+  are GPUs. A mode's `power_row` is NONE if no cap can bind.
+- A *host* is a set of nodes that segments share, and a member's is NONE if it has nodes of its own.
+  `work.host_taken[host, slot]` sums their shares of it, out of WHOLE_HOST. Whole nodes leave the pool either way: for
+  the member, or once for the host while any member is on it.
+- A *claim* is a mode's demand on a link in the `transfer_slots` before its start or, if that is 0, on a site's storage
+  while it runs.
+
+A segment's windows lie on a grid of `stride` slots. It has `start_count` starts from `first_start` on, and each mode
+has `length_count` lengths, of which the shortest is `base_strides + 1` strides. No window ends after `due_end`, its
+due time rounded up.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -12,24 +23,26 @@ from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 
 @inlined_kernel
-def set_window(model: Model, member: Record, number: int, host: int, index: int, length: int) -> None:
-    """Give a member the mode `number`, a host, and a window by the numbers of its start and its length."""
-    segment, mode = model.segments[member.segment], model.modes[number]
-    member.mode, member.pool, member.host = number, mode.pool, host
-    member.start = segment.first_start + index * segment.stride
-    member.end = min(member.start + (mode.least + length + 1) * segment.stride, segment.due_end)
-    member.cost = model.costs[mode.costs_at + length * segment.starts + index]
-    # Each length has two entries. The second is for a window that ends at the due time, and so must run faster.
-    member.power = model.power[mode.power_at + 2 * length + int(member.end == segment.due_end)]
+def set_window(model: Model, member: Record, mode_number: int, host: int, start_index: int, length_index: int) -> None:
+    """Give a member a mode, a host and a window, and look up the window's cost and power. No capacity is taken."""
+    segment, mode = model.segments[member.segment], model.modes[mode_number]
+    member.mode, member.pool, member.host = mode_number, mode.pool, host
+    member.start = segment.first_start + start_index * segment.stride
+    member.end = min(member.start + (mode.base_strides + length_index + 1) * segment.stride, segment.due_end)
+    # From `costs_at` on, a mode's costs form a table with a row for each length and a column for each start.
+    member.cost = model.costs[mode.costs_at + length_index * segment.start_count + start_index]
+    # From `power_at` on, each length has two entries. The second is for a window that ends at `due_end`: the due time
+    # may fall inside its last slot, so it may have to run faster.
+    member.power = model.power[mode.power_at + 2 * length_index + int(member.end == segment.due_end)]
 
 
 @kernel
 def set_gene(model: Model, member: Record, gene: Record) -> None:
-    """Give a member the mode, host and window of a gene that is not missing."""
+    """Give a member the mode, host and window of a *gene*, a segment's entry in a packing. It must have a mode."""
     segment = model.segments[member.segment]
-    index = (gene.start - segment.first_start) // segment.stride
-    length = (gene.end - gene.start - 1) // segment.stride - model.modes[gene.mode].least
-    set_window(model, member, gene.mode, gene.host, index, length)
+    start_index = (gene.start - segment.first_start) // segment.stride
+    length_index = (gene.end - gene.start - 1) // segment.stride - model.modes[gene.mode].base_strides
+    set_window(model, member, gene.mode, gene.host, start_index, length_index)
 
 
 @inlined_kernel
@@ -42,34 +55,40 @@ def _subtract(row: Array, start: int, end: int, amount: int) -> None:
 
 @kernel
 def occupy(model: Model, work: Workspace, member: Record, sign: int) -> None:
-    """Take what a member needs within the stretch, or release it, and update the costs. `sign` is TAKE or RELEASE."""
+    """Take what a member needs within the stretch if `sign` is TAKE (1), or give it back if it is RELEASE (-1).
+
+    It also updates the task's three sums. `cost` is that of the windows and of the hosts that are on. `capacity_price`
+    only guides the search: it is the dual price of the members' own GPUs, plus `scarcity`, a flat charge for each GPU
+    and slot. `missing_penalty` adds up a penalty for each member that has no window, which all its modes hold alike.
+    """
     state, mode = work.state[0], model.modes[member.mode]
     start, end = member.start - state.start, member.end - state.start
     if member.host == NONE:
-        _subtract(work.free[mode.pool], start, end, sign * mode.pool_units)
+        _subtract(work.free[mode.pool], start, end, sign * mode.whole_node_units)
     else:
-        taken = work.taken[member.host]
+        taken = work.host_taken[member.host]
         for slot in range(max(start, 0), min(end, state.end - state.start)):
             was_off = taken[slot] == 0
             taken[slot] += sign * mode.host_share
-            if was_off or taken[slot] == 0:
-                work.free[mode.pool, slot] -= sign * mode.pool_units
+            if was_off or taken[slot] == 0:  # the host goes on or off
+                work.free[mode.pool, slot] -= sign * mode.whole_node_units
                 state.cost += sign * mode.width * model.host_cost[mode.pool, state.start + slot]
     if mode.power_row != NONE:
         _subtract(work.free[mode.power_row], start, end, sign * member.power)
     for number in range(mode.first_claim, mode.end_claim):
         claim = model.claims[number]
-        _subtract(work.free[claim.row], start - claim.slots, start if claim.slots else end, sign * claim.amount)
-    price_before = model.price_before[mode.pool]
+        claim_end = start if claim.transfer_slots else end
+        _subtract(work.free[claim.row], start - claim.transfer_slots, claim_end, sign * claim.amount)
+    dual_price_before = model.dual_price_before[mode.pool]  # [boundary]: of one unit in all slots before it
     state.cost += sign * member.cost
-    unit_price = price_before[member.end] - price_before[member.start] + state.scarcity * (end - start)
-    state.capacity_price += sign * mode.units * unit_price
-    state.missing -= sign * mode.penalty
+    unit_price = dual_price_before[member.end] - dual_price_before[member.start] + state.scarcity * (end - start)
+    state.capacity_price += sign * mode.own_units * unit_price
+    state.missing_penalty -= sign * mode.missing_penalty
 
 
 @inlined_kernel
 def release(model: Model, work: Workspace, member: Record) -> None:
-    """Take a member out of the packing, unless it is missing."""
+    """Take a member out of the packing, which sets its mode to NONE, unless it is out already."""
     if member.mode != NONE:
         occupy(model, work, member, RELEASE)
         member.mode = member.pool = NONE
@@ -78,7 +97,7 @@ def release(model: Model, work: Workspace, member: Record) -> None:
 @inlined_kernel
 def is_overloaded(work: Workspace, mode: Record, host: int, slot: int) -> bool:
     """Return whether the pool, the host or the power cap of a mode is exceeded in a slot of the stretch."""
-    if work.free[mode.pool, slot] < 0 or (host != NONE and work.taken[host, slot] > WHOLE_HOST):
+    if work.free[mode.pool, slot] < 0 or (host != NONE and work.host_taken[host, slot] > WHOLE_HOST):
         return True
     return bool(mode.power_row != NONE and work.free[mode.power_row, slot] < 0)
 
@@ -91,7 +110,7 @@ def claims_allow(claims: Array, free: Array, mode: Record, start: int, end: int)
     """
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]
-        for slot in range(start - claim.slots, start if claim.slots else end):
+        for slot in range(start - claim.transfer_slots, start if claim.transfer_slots else end):
             if free[claim.row, slot] < claim.amount:
                 end = max(slot, start)
                 break

@@ -3,6 +3,10 @@
 A *stretch* is a range of slots, and its *members* are the segments inside it. A *gene* is one segment's mode, window
 and shared host. A task starts from the genes of its *mother* packing, may take some from a *father*, and writes the
 result into its *child*. Its outcome is the penalties of the missing segments, and then the cost.
+
+A missing segment has the mode NONE, and its penalty grows with its size and its job's weight. A task's *candidates* are
+the segments that can overlap its stretch in any packing. The *capacity price* is the dual price of the GPUs that
+windows take: no real cost, but a guide. Weights are in fixed point, out of ONE.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -32,17 +36,21 @@ from pulseplan.solvers.runtime.jit import entry_point, inlined_kernel, kernel
 
 @entry_point
 def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Array) -> None:
-    """Score the mother of one task: the segments that are counted in its stretch, and the hosts that are on then."""
+    """Score the mother of task `number`: the segments that are counted in its stretch, and the hosts that are on then.
+
+    A segment is counted in the stretch that holds its slot in `batch.counted_at`. That is the same for every mother, so
+    their scores cover the same segments.
+    """
     task = batch.tasks[number]
     outcome = batch.outcomes[number]
-    spare = work.undo[0]  # borrowed, to look up a gene's cost
-    outcome.missing = 0
+    spare = work.before_move[0]  # borrowed, to look up a gene's cost
+    outcome.missing_penalty = 0
     outcome.cost = _load(model, batch, work, task)
     outcome.insertions = 0
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
         gene = batch.parents[task.mother, segment]
         if task.start <= batch.counted_at[segment] < task.end and gene.mode == NONE:
-            outcome.missing += _penalty_of(model, segment)
+            outcome.missing_penalty += _penalty_of(model, segment)
         elif task.start <= batch.counted_at[segment] < task.end:
             spare.segment = segment
             set_gene(model, spare, gene)
@@ -57,19 +65,19 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
     """
     task, outcome, state = batch.tasks[number], batch.outcomes[number], work.state[0]
     _load(model, batch, work, task)
-    missing_before = state.missing
+    penalty_before = state.missing_penalty
     if task.must_gain:  # the outcome to beat is no change from the mother
-        outcome.missing = outcome.cost = 0
+        outcome.missing_penalty = outcome.cost = 0
     if task.afresh:
-        for position in range(state.count):
+        for position in range(state.member_count):
             release(model, work, work.members[position])
     if task.father != NONE:
         _cross(model, batch, work, task)
     if task.fills:
         _fill(model, batch, work, task, halt)
-    _save_unless_worse(batch, work, outcome, missing_before)
+    _save_unless_worse(batch, work, outcome, penalty_before)
     temperature = task.temperature
-    for step in range(TEMPERATURES if state.count else 0):
+    for step in range(TEMPERATURES if state.member_count else 0):
         # The capacity price guides the early moves, and only the true cost counts in the end.
         judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) // (TEMPERATURES - 1)
         penalties_rise = 2 * step < TEMPERATURES
@@ -77,14 +85,15 @@ def improve(model: Model, batch: Batch, work: Workspace, number: int, halt: Arra
             if halt[0]:
                 break
             try_move(model, batch, work, temperature, judging_weight, penalties_rise)
-        _save_unless_worse(batch, work, outcome, missing_before)
+        _save_unless_worse(batch, work, outcome, penalty_before)
         temperature = (temperature * task.cooling) >> ONE_BITS
     outcome.insertions = state.insertions
 
 
 @inlined_kernel
 def _penalty_of(model: Model, segment: int) -> int:
-    return int(model.modes[model.segments[segment].first_mode].penalty)
+    """Return what a segment counts while it is missing. All its modes hold the same figure."""
+    return int(model.modes[model.segments[segment].first_mode].missing_penalty)
 
 
 @kernel
@@ -98,32 +107,34 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
     state.child = task.child
     state.most_starts = MOST_STARTS
     state.scarcity = task.scarcity
-    state.count = state.moved = state.noise = state.cost = state.insertions = 0
+    state.member_count = state.moved_count = state.noise = state.cost = state.insertions = 0
     for row in range(len(work.free)):
         for slot in range(slots):
             work.free[row, slot] = model.capacity[row, task.start + slot]
-    for host in range(len(work.taken)):
+    for host in range(len(work.host_taken)):
         for slot in range(slots):
-            work.taken[host, slot] = 0
-    # Every candidate takes its capacity. One that only reaches into the stretch is then overwritten by the next.
+            work.host_taken[host, slot] = 0
+    # Every candidate is loaded into the next free position and takes its capacity. Only a member keeps that position:
+    # one that merely reaches into the stretch is overwritten by the next candidate.
     missing = window_cost = 0
     for segment in batch.candidates[task.first_candidate : task.end_candidate]:
-        gene, member = batch.parents[task.mother, segment], work.members[state.count]
+        gene, member = batch.parents[task.mother, segment], work.members[state.member_count]
         member.segment, member.is_moved = segment, False
         if gene.mode == NONE:
             member.mode = member.pool = member.host = NONE
+            # The slot drawn for a missing segment decides to which stretch it belongs.
             member.start = member.end = batch.sought[segment]
         else:
             set_gene(model, member, gene)
             occupy(model, work, member, TAKE)
             window_cost += member.cost
         if is_member(model, batch, state, segment):
-            batch.positions[task.child, segment] = state.count
-            work.penalties[state.count] = EQUAL_PENALTY if task.equal_penalties else _penalty_of(model, segment)
+            batch.positions[task.child, segment] = state.member_count
+            work.penalties[state.member_count] = EQUAL_PENALTY if task.equal_penalties else _penalty_of(model, segment)
             missing += _penalty_of(model, segment) if gene.mode == NONE else 0
-            state.count += 1
+            state.member_count += 1
     host_cost = state.cost - window_cost
-    state.missing = missing
+    state.missing_penalty = missing
     state.cost = 0
     state.capacity_price = 0
     return int(host_cost)
@@ -133,11 +144,11 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
 def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
     """Give the members in the crossed slots their father's genes. Those that do not fit there are left missing."""
     state = work.state[0]
-    for position in range(state.count):
+    for position in range(state.member_count):
         member = work.members[position]
         if task.first_crossed <= member.start < task.end_crossed:
             release(model, work, member)
-    for position in range(state.count):
+    for position in range(state.member_count):
         member = work.members[position]
         gene = batch.parents[task.father, member.segment]
         if not task.first_crossed <= member.start < task.end_crossed or not is_inside(model, state, gene):
@@ -166,14 +177,15 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
     state.noise = task.noise
     key = new_key(state)
     for turn in range(SIZE_CLASSES + ORDER_NOISE):
-        for position in range(state.count if state.missing else 0):
+        for position in range(state.member_count if state.missing_penalty else 0):
             member = work.members[position]
             if member.mode != NONE or halt[0]:
                 continue
             segment = model.segments[member.segment]
-            own_turn = segment.size_class
-            if segment.end_child > segment.first_parent:
-                own_turn = 0  # a chain goes first and in order, or it might find no room between its own links
+            own_turn = segment.size_class  # 0 for the largest, and 1 more for each halving
+            has_relatives = segment.end_child > segment.first_parent
+            if has_relatives:
+                own_turn = 0  # these go first, parents before children, or one might find no time between its relatives
             elif task.afresh:
                 own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
             if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):
@@ -183,14 +195,18 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
 
 
 @kernel
-def _save_unless_worse(batch: Batch, work: Workspace, outcome: Record, missing_before: int) -> None:
-    """Write the members into the child, unless what `outcome` describes misses fewer or else costs less."""
+def _save_unless_worse(batch: Batch, work: Workspace, outcome: Record, penalty_before: int) -> None:
+    """Write the members into the child and their figures into `outcome`, unless it holds better ones already.
+
+    The figures are changes from the mother, whose missing penalty was `penalty_before`. That penalty ranks before the
+    cost.
+    """
     state = work.state[0]
-    missing = state.missing - missing_before
-    if missing > outcome.missing or (missing == outcome.missing and state.cost > outcome.cost):
+    missing = state.missing_penalty - penalty_before
+    if missing > outcome.missing_penalty or (missing == outcome.missing_penalty and state.cost > outcome.cost):
         return
-    outcome.missing, outcome.cost = missing, state.cost
-    for member in work.members[: state.count]:
+    outcome.missing_penalty, outcome.cost = missing, state.cost
+    for member in work.members[: state.member_count]:
         gene = batch.children[state.child, member.segment]
         if member.mode == NONE:
             gene.mode, gene.host, gene.start, gene.end = NONE, NONE, 0, 0

@@ -1,12 +1,17 @@
 """Taking members out of a packing, into the list of those that a move must put back.
 
-A *stretch* is the range of slots that one task works on, and its *members* are the segments inside it. A move removes a
-few at random, and ejects others where one forces its way in. A *host* is a node that segments share. Chances and shares
-are in fixed point, out of ONE.
+A *task* improves one *stretch*, a range of slots, of one packing. The stretch's *members* are the segments inside it,
+and a member's `position` is its index in `work.members`. A *move* removes a few at random, and ejects others where one
+forces its way in. `work.moved` lists them, and `work.before_move` holds them as they were. A member that is out has the
+mode NONE.
+
+A *host* is a set of nodes that segments share, and a member's is NONE if it has nodes of its own.
+`work.host_taken[host, slot]` sums the shares taken of it, out of WHOLE_HOST, and `work.free[pool, slot]` is a pool's
+free GPUs. Both count slots from the start of the stretch. Chances and shares are in fixed point, out of ONE.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Record
-from pulseplan.solvers.kernels.packing.draws import below, chance, hashed, mostly_small, new_key
+from pulseplan.solvers.kernels.packing.draws import below, chance, cubed_share, hashed, new_key
 from pulseplan.solvers.kernels.packing.insertion import find_window, is_member
 from pulseplan.solvers.kernels.packing.layout import (
     LANES,
@@ -30,13 +35,16 @@ from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 @kernel
 def take_out(model: Model, work: Workspace, position: int) -> None:
-    """Release a member and add it to the move. Large and urgent ones tend to be put back first."""
+    """Release a member and add it to the move, with a random priority for going back.
+
+    The priority is drawn below its `urgency`, which is high if it is large and has little slack.
+    """
     state, member = work.state[0], work.members[position]
-    moved = work.moved[state.moved]
+    moved = work.moved[state.moved_count]
     moved.position = position
     moved.priority = below(state, model.segments[member.segment].urgency)
-    work.undo[state.moved] = member
-    state.moved += 1
+    work.before_move[state.moved_count] = member
+    state.moved_count += 1
     release(model, work, member)
     member.is_moved = True
 
@@ -46,10 +54,10 @@ def take_relatives(model: Model, batch: Batch, work: Workspace) -> None:
     """Take out some relatives of the removed members, and of those in turn, since a chain can only move together."""
     state = work.state[0]
     index = 0
-    while index < state.moved < MOST_RELATIVES:
-        segment = model.segments[work.undo[index].segment]
+    while index < state.moved_count < MOST_RELATIVES:
+        segment = model.segments[work.before_move[index].segment]
         index += 1
-        relatives = segment.end_child - segment.first_parent
+        relatives = segment.end_child - segment.first_parent  # `model.relatives` lists its parents, then its children
         for _ in range(min(relatives, RELATIVE_DRAWS)):
             number = model.relatives[segment.first_parent + below(state, relatives)]
             if chance(state, RELATIVE_CHANCE) and is_member(model, batch, state, number):
@@ -69,17 +77,19 @@ def _is_in_the_way(member: Record, pool: int, host: int, slot: int) -> bool:
 def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> None:
     """Take out up to `count` random members that run at about the time of `near`: in its pool, or on its host."""
     state, members = work.state[0], work.members
-    padding = 1 + ((MOST_PADDING * mostly_small(state)) >> ONE_BITS)
+    padding = 1 + ((MOST_PADDING * cubed_share(state)) >> ONE_BITS)
     start, end = max(near.start - padding, state.start), min(near.end + padding, state.end)
     host = near.host if near.host != NONE and chance(state, ONE // 2) else NONE
-    for _ in range(min(count, MOST_MOVED - state.moved)):
+    for _ in range(min(count, MOST_MOVED - state.moved_count)):
         slot = start + below(state, end - start)
-        position = below(state, state.count)  # the members are shuffled, so the next that runs then is a random one
-        for _ in range(state.count):
+        position = below(
+            state, state.member_count
+        )  # the members are shuffled, so the next that runs then is a random one
+        for _ in range(state.member_count):
             if _is_in_the_way(members[position], near.pool, host, slot):
                 take_out(model, work, position)
                 break
-            position = position + 1 if position + 1 < state.count else 0
+            position = position + 1 if position + 1 < state.member_count else 0
 
 
 @kernel
@@ -100,17 +110,18 @@ def insert(model: Model, batch: Batch, work: Workspace, position: int, first: in
     offset = below(state, slots)
     for turn in range(offset, offset + slots):
         slot = member.start - state.start + (turn if turn < slots else turn - slots)
-        emptied = NONE  # a host frees its node only when all have left it
+        # A host frees its nodes only when all have left it, so after one victim on a host the next come from there too.
+        host_to_empty = NONE
         while is_overloaded(work, mode, member.host, slot):
-            is_crowded = member.host != NONE and work.taken[member.host, slot] > WHOLE_HOST
-            victim = _choose_victim(model, work, mode.pool, member.host if is_crowded else emptied, slot)
-            if victim == NONE or state.moved == MOST_MOVED:
+            is_crowded = member.host != NONE and work.host_taken[member.host, slot] > WHOLE_HOST
+            victim = _choose_victim(model, work, mode.pool, member.host if is_crowded else host_to_empty, slot)
+            if victim == NONE or state.moved_count == MOST_MOVED:
                 release(model, work, member)
                 return False
             take_out(model, work, victim)
             host = work.members[victim].host
-            is_still_on = host != NONE and work.taken[host, slot] > 0
-            emptied = host if is_still_on and host != member.host else NONE
+            is_still_on = host != NONE and work.host_taken[host, slot] > 0
+            host_to_empty = host if is_still_on and host != member.host else NONE
     return True
 
 
@@ -120,22 +131,26 @@ def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: in
 
     The members are looked at in groups of LANES, as a GPU does, until one is in the way. Of that group, those tend to
     go that free little more than is lacking, that can move easily, and that have seldom been missing.
+
+    `host` is the only one to eject from, or NONE for any member in the pool.
     """
     state = work.state[0]
     lacking = max(-work.free[pool, slot], 1)
-    position = below(state, state.count)
+    position = below(state, state.member_count)
     key = new_key(state)
     victim = NONE
     most_merit = -1
-    for seen in range(1, state.count + 1):
+    for seen in range(1, state.member_count + 1):
         member = work.members[position]
         if _is_in_the_way(member, pool, host, state.start + slot):
             mode = model.modes[member.mode]
-            needed = min(mode.pool_units, lacking) * ONE // mode.pool_units
+            # The share of its nodes that is needed, out of ONE. `mobility` is higher the more starts it has, and its
+            # penalty has grown with each failure to place it.
+            needed = min(mode.whole_node_units, lacking) * ONE // mode.whole_node_units
             merit = needed * mode.mobility * hashed(key, position) // work.penalties[position]
             if merit > most_merit:
                 victim, most_merit = position, merit
         if victim != NONE and seen % LANES == 0:
             break
-        position = position + 1 if position + 1 < state.count else 0
+        position = position + 1 if position + 1 < state.member_count else 0
     return victim

@@ -7,6 +7,12 @@ a ceiling allows those before some *end point*.
 Ceilings assume that a point is held for ever, except in a *sprint*, which counts on a heat sink that is still cool. The
 segment's *footprint* says how it warms each rack: by GPU_K_PER_W for each watt of a GPU, less IDLE_K, plus HOST_K for
 its hosts.
+
+A node's `idle_ceiling_c` is the warmest air that it can stand when idle. Each watt above idle takes `r_fast_k_per_w`
+off that at once, and `r_k_per_w` more as the heat sink warms. `off_die_w` is the part of a point's watts that the CPUs
+draw, which does not heat the die. `profile.air[boundary, row, rack]` has each rack's inlet (INLET_C), its inlet with
+the site at full power (FULLEST_C), the inlet as the sinks feel it after their delay (LAGGED_C), and the most of that
+which its nodes can stand (CEILING_C).
 """
 
 import math
@@ -92,7 +98,7 @@ def prepare_steps(
     least_w = problem.points[mode.first_point].load_w
     air = profile.air
     footprint = scratch.footprint
-    counts_bandwidth = pool.counts_more and mode.shares
+    counts_bandwidth = pool.counts_more and mode.shares  # whether it can run out before the node's GPUs do
     off_die_w = mode.off_die_w
     for first_slot in range(assignment.start, end, mode.pulse_slots):
         step = scratch.steps[count]
@@ -131,13 +137,16 @@ def prepare_steps(
                 for node in nodes:
                     bandwidth = min(bandwidth, left_on_node(problem, profile, placed, pool, node, slot)[1])
                 end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
-            # A long pulse stops short of a slot that would leave it no point, or none that can do the work in time.
+            # The run must end before this slot if the slot allows no point. It must too if a single step covers the
+            # whole run, and this slot would hold that step to a point too slow for the work. The step counts if it has
+            # any slots so far.
             is_whole_run = first_slot == assignment.start and end_slot == end and slot > first_slot
             if end_point == mode.first_point or (
                 is_whole_run
                 and problem.points[end_point - 1].speed * (until - assignment.start + problem.epsilon) < mode.work
             ):
                 return count + (slot > first_slot)
+            # A running mean over the step's slots.
             step.tariff += (problem.tariff[pool.site, slot] - step.tariff) / (slot + 1 - first_slot)
             step.span = min(slot + 1.0, until) - first_slot
             step.end_point = end_point
@@ -175,7 +184,7 @@ def _limit_by_racks(
     gpu_k_per_w = footprint[GPU_K_PER_W]
     idle_k = footprint[IDLE_K]
     host_k = footprint[HOST_K]
-    binds = False  # it seldom does, and this loop is vectorised
+    binds = False  # whether any rack lowers the ceiling; that is rare, so a vectorised loop asks first
     for rack in range(len(inlet_c)):
         rise_k = ceiling_w * gpu_k_per_w[rack] - idle_k[rack] + waking * host_k[rack]
         binds |= (rise_k > ceiling_c[rack] - lagged_c[rack]) | (rise_k > inlet_ceiling_c[rack] - inlet_c[rack])

@@ -1,6 +1,11 @@
 """Placing a segment at the earliest start at which it can run.
 
 Backfilling places every segment this way. The searches fall back on it when no window meets a segment's due time.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. It runs for at most `most_slots`, at its slowest. `profile.fits[mode.need, slot]` is the bit set of the
+nodes with room for a mode, and `profile.spare[site, slot]` the watts left under the cap. A pool is `uneven` if its
+nodes differ in watts. *Value* is what a segment adds to the objective.
 """
 
 import math
@@ -53,7 +58,7 @@ def place_earliest(
             if shortest_end > longest_end:
                 continue
             retry = _first_possible_start(problem, profile, mode, start, shortest_end)
-            if retry == start:
+            if retry == start:  # no quick test rules it out
                 retry += 1
                 wanted_end = shortest_end
                 params.best_fit = best_fit
@@ -111,7 +116,7 @@ def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Reco
     can arrive. It is the horizon if no start is left.
     """
     pool = problem.pools[mode.pool]
-    if mode.is_restricted:
+    if mode.is_restricted:  # by a fixed start (`last_start`), a wall time limit, storage or transfers
         arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)
         if arrival == NONE or max(start, arrival) > mode.last_start:
             return problem.slots
@@ -120,7 +125,7 @@ def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Reco
         for slot in range(end - 1, start - 1, -1):
             if lacks_storage(problem.claims, profile.spare, mode, slot):
                 return slot + 1
-    least_w = -math.inf  # on uneven nodes the pool's means prove nothing
+    least_w = -math.inf  # the least that it adds; on uneven nodes the pool's mean watts give no such bound
     if not pool.uneven:
         gpus_w = mode.gpus * (problem.points[mode.first_point].load_w - pool.gpu_idle_w)
         least_w = mode.width * (gpus_w + (0.0 if mode.shares else max(pool.host_extra_w, 0.0)))

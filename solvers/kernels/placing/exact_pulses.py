@@ -3,6 +3,10 @@
 It polishes the pulses that the greedy method found. A *step* is a run of slots as long as the shortest pulse, and each
 level of the tree chooses one step's operating point. The *pace* is the multiplier on the segment's work. Short windows
 are solved exactly. In long ones the search ends when its budget of branches is spent.
+
+A step lasts `span` slots and allows the points from `workload.first_point` to its `end_point`. Others pay for its host
+for the first `host_on` of them. In the search, its `trial` is the point being tried, and its `work` and `cost` are the
+sums over the steps before it.
 """
 
 import math
@@ -38,6 +42,7 @@ def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pa
 
 @kernel
 def _are_alike(step: Record, other: Record) -> bool:
+    """Return whether two steps have the same tariff, allowed points and length."""
     return bool(step.tariff == other.tariff and step.end_point == other.end_point and step.span == other.span)
 
 
@@ -68,7 +73,7 @@ def refine_pulses(
             effort -= 1
             step.trial = step.end_point
             if depth > 0 and _are_alike(step, steps[depth - 1]):
-                step.trial = steps[depth - 1].trial + 1  # the order of alike steps does not matter
+                step.trial = steps[depth - 1].trial + 1  # alike steps can swap points, so try only falling ones
             finish_cost, finish_point = cheapest_finish(workload, points, step, workload.work - step.work)
             if step.cost + finish_cost < best_cost - noise:
                 best_cost = step.cost + finish_cost

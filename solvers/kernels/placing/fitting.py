@@ -3,6 +3,11 @@
 Pulses are *shaped* by choosing an operating point for each *step*, a run of slots as long as the shortest pulse. Each
 step has a *ceiling* on its power, estimated from the heat and the cap. The estimates assume that a point is held for
 ever, or in a *sprint* for just one slot, and the exact check follows the insertion.
+
+A mode's operating points run from `first_point` to `end_point` in order of power, and a step's own `end_point` is its
+ceiling. A step lasts `span` slots. Of the `count` steps that are available, the pulses take the first `used`, which is
+0 if the work does not fit. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for
+each slot in `placed.points` from its `pulses_at` on.
 """
 
 import math
@@ -50,7 +55,7 @@ def fit(
     """
     assignment, params = placed.assignments[number], scratch.params[0]
     mode = problem.modes[assignment.mode]
-    if mode.is_restricted:
+    if mode.is_restricted:  # by a fixed start, a wall time limit, storage or transfers
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
     nodes_at = problem.segments[number].nodes_at
     # The costs of pulses are for one GPU, with its share of the hosts.
@@ -60,7 +65,7 @@ def fit(
         idle_w += problem.nodes[placed.nodes[index]].gpu_idle_w / mode.width
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
     work = mode.work
-    delay_cost = mode.finish_cost / (mode.width * mode.gpus)
+    delay_cost = mode.finish_cost / (mode.width * mode.gpus)  # of finishing one slot later
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
     # With and without a sprint, in the order that `params.sprint` asks for.
     for attempt in range(2 if problem.can_sprint else 1):
@@ -80,7 +85,7 @@ def fit(
                     )
             if used == 0:
                 break
-            if mode.switch > 0:
+            if mode.switch > 0:  # each change of variant adds this much work
                 used, work = _allow_for_switches(mode, problem.points, scratch.steps, used, problem.epsilon)
                 if used == 0:
                     continue  # shape again, for the larger work
@@ -102,13 +107,14 @@ def _shape_at_level(workload: Workload, mode: Record, points: Array, steps: Arra
     """Choose the highest clock up to `top_level` in each step, or a higher one if the wall time limit needs it."""
     if top_level == NONE or mode.longest == math.inf:
         return shape_flat_out(workload, points, steps, count, top_level)
-    least_level = _ABOVE_ALL_LEVELS
+    least_level = _ABOVE_ALL_LEVELS  # the lowest that does the work within `longest`, the wall time limit
     for point in range(mode.first_point, mode.end_point):
         if workload.work <= points[point].speed * (mode.longest + workload.epsilon):
             least_level = min(least_level, points[point].level)
     used = shape_flat_out(workload, points, steps, count, max(top_level, least_level))
     if used == 0 and (count - 1) * mode.pulse_slots + steps[count - 1].span >= mode.longest - workload.epsilon:
-        return shape_flat_out(workload, points, steps, count, NONE)  # to make up for steps that heat or the cap slow
+        # The steps fill the wall time and still fall short, so run at top speed wherever heat and the cap allow.
+        return shape_flat_out(workload, points, steps, count, NONE)
     return used
 
 

@@ -3,6 +3,12 @@
 Sets of nodes are bit sets over one pool, whose nodes are numbered coolest first. `fits[mode.need, slot]` is the set
 with room for a mode in a slot, and `fits[VACANT, slot]` the set with nothing on them. `masks` holds the working sets:
 `find_free` fills its row FREE, and `choose_nodes` picks the row CHOSEN from that.
+
+A node's `index` is its place in the pool, and the segment's nodes go into `placed.nodes` from its `nodes_at` on.
+`load_w` is the watts of one GPU. A node's `idle_ceiling_c` is the warmest air that it can stand when idle. Each watt
+above idle takes `r_fast_k_per_w` off that at once, and `r_k_per_w` more as the heat sink warms. `profile.air[boundary,
+row, rack]` has each rack's inlet (INLET_C), the warmest air that all its nodes can stand under their present load
+(CEILING_C), and the node that sets this (WEAKEST).
 """
 
 import math
@@ -101,23 +107,24 @@ def choose_nodes(
     words = pool.end_word - pool.first_word
     air = profile.air[warm_slot, INLET_C]
     fill_row(masks, CHOSEN, words, NO_BITS)
-    load_w -= mode.off_die_w
+    load_w -= mode.off_die_w  # the CPUs' part does not heat the die
     if params.node_criterion != NONE or params.rule == BY_INDEX:
         _choose_greedily(problem, profile, placed, scratch, number, load_w, warm_slot)
         return
-    if params.top_level != NONE and params.best_fit:
+    if params.top_level != NONE and params.best_fit:  # only backfilling sets a top level
         _choose_as_listed(problem, profile.fits, placed, scratch, number)
         return
     taken = 0 if params.rack == NONE else _choose_in_rack(problem, placed, scratch, number)
     if taken == mode.width:
         return
     for tier in range(_ADJOINING if params.best_fit else _COOL_ENOUGH, _ANY + 1):
+        # `margin_k` is the headroom that makes a node cool enough. If it is infinite, the coolest are wanted.
         coolest_first = tier == _ANY or params.margin_k == math.inf
         for turn in range(words):
             word = turn if coolest_first else words - 1 - turn
             left = masks[FREE, word] & ~masks[CHOSEN, word]
             if tier == _ADJOINING:
-                left &= ~_loose_nodes(
+                left &= ~_nodes_adjoining_none(
                     profile.fits, mode, assignment, pool.first_word + word, params.earliest, params.limit
                 )
             if left and not coolest_first:
@@ -228,7 +235,7 @@ def _site_headroom_k(
 ) -> float:
     """Return the least thermal headroom in the site, at most `least_k`, once rack `source` draws `power_w` more.
 
-    The mean warming of all racks is subtracted, for the sake of later jobs.
+    The mean warming of all racks is subtracted, which favours nodes that leave later segments cooler air.
     """
     warming_k = 0.0
     for rack in range(pool.first_rack, pool.end_rack):
@@ -249,6 +256,7 @@ def _air_ceiling_c(spec: Record, load_w: float) -> float:
 
 @kernel
 def _headroom_k(spec: Record, inlet_c: Array, load_w: float) -> float:
+    """Return how much warmer the node's inlet could be while it runs at `load_w` indefinitely."""
     return float(_air_ceiling_c(spec, load_w) - inlet_c[spec.rack])
 
 
@@ -264,9 +272,10 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
     pool = problem.pools[mode.pool]
     taken = 0
     is_reservation = assignment.start > scratch.params[0].earliest
+    # Turn 0 takes only nodes that are busy in the slot before the start, and turn 1 takes any.
     for turn in range(0 if is_reservation else 1, 2):
         for place in range(pool.first_node, pool.end_node):
-            index = problem.nodes[place].listed - pool.first_node
+            index = problem.nodes[place].listed - pool.first_node  # the node that the campaign lists at this place
             word = word_of(index)
             left = masks[FREE, word] & ~masks[CHOSEN, word]
             if turn == 0:
@@ -279,7 +288,9 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
 
 
 @kernel
-def _loose_nodes(fits: Array, mode: Record, assignment: Record, word: int, earliest: int, limit: int) -> Record:
+def _nodes_adjoining_none(
+    fits: Array, mode: Record, assignment: Record, word: int, earliest: int, limit: int
+) -> Record:
     """Return one word of the set of nodes on which the segment would adjoin no other.
 
     It looks no further than the segment may move, which is from `earliest` to `limit`.

@@ -3,6 +3,12 @@
 It finds the cheapest window, chooses nodes there, and fits the pulses to the limits. `scratch.params` says how: which
 starts to compare, at what pace, and with which biases. A window has an *anchor* if it was found on one particular
 shared node. The placing functions return the value added, or FAILED.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. Its `due` time is the finish that lets it and its descendants meet their deadlines, and `most_slots` is its
+run time at its slowest. A *pace* is the value of a unit of progress: the higher, the faster the clocks that pay.
+`scratch.scan` has an entry for each start, which is `barred` once that start has failed. The row FREE of
+`scratch.masks` is the bit set of the nodes to choose from.
 """
 
 import math
@@ -59,7 +65,7 @@ def place_in_window(
     for attempt in range(_MOST_WINDOWS):
         if not find_window(problem, profile, scratch, number):
             break
-        # If the nodes that were asked for fail, try the coolest.
+        # If the nodes that were asked for fail, try the coolest. An infinite `margin_k` asks for those.
         takes_coolest = params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE
         for _ in range(1 if takes_coolest else 2):
             value = _take_window(problem, profile, placed, scratch, number)
@@ -94,7 +100,8 @@ def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratc
     assignment = placed.assignments[number]
     if value == FAILED or problem.minimises_makespan or assignment.finish > params.due:
         return value
-    # The estimates missed this start. It is in time, so there is no need to run flat out.
+    # The search for a window, which works with estimates, overlooked this start. It meets the due time, so take the
+    # segment out again and give it the cheapest pulses on the same nodes.
     mode = problem.modes[assignment.mode]
     update_profile(problem, profile, placed, scratch, number, REMOVE)
     end = assignment.end

@@ -6,6 +6,9 @@ point with the least `tariff * watts - pace * speed`.
 
 Costs here are for one GPU, with its share of the host. The `shape_*` functions leave their choice in `steps[i].point`
 and return how many steps they use, or 0 if the work does not fit.
+
+A step lasts `span` slots, and others pay for its host for the first `host_on` of them. Its `trial` is its point at the
+present pace, and its `point` that of the best pulses so far.
 """
 
 import math
@@ -107,9 +110,11 @@ def _start_slowest(workload: Workload, points: Array, step: Record) -> float:
 def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, heap: Array) -> tuple[int, float, float]:
     """Find cheap pulses by raising the pace, which speeds up one step at a time, and keeping the cheapest on the way.
 
-    That breaks ties step by step. It goes on past the first pace at which the work fits, since finishing early can be
-    cheaper. Returns the number of steps used, their cost and the pace. `heap` is working memory, and orders the steps
-    by the pace of their next upgrade to a faster point.
+    Steps that tie are thus sped up one by one, and not all at once. It goes on past the first pace at which the work
+    fits, since finishing early can be cheaper.
+
+    Returns the number of steps used, their cost and the pace. `heap` is working memory, and orders the steps by the
+    pace of their next upgrade to a faster point.
     """
     last = count - 1  # the step in which the work is finished
     size = 0  # of the heap
@@ -133,6 +138,7 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
     pace = 0.0
     upgrades = 0
     while True:
+        # Drop steps from the end while those before them do all the work.
         while last > 0 and work >= workload.work - workload.epsilon * points[steps[last - 1].trial].speed:
             last -= 1
             work -= steps[last].span * points[steps[last].trial].speed

@@ -1,4 +1,13 @@
-"""Putting a segment back where the reference schedule had it, and charging for one that moves."""
+"""Putting a segment back where the reference schedule had it, and charging for one that moves.
+
+The *reference* is the earlier plan in a replan. Its assignments have the earlier mode and start, but their `finish` is
+the latest that a segment may choose there, and their `end` the latest that it can be forced to.
+
+A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
+not placed. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in
+`placed.points` from its `pulses_at` on. `profile.fits[mode.need, slot]` is the bit set of the nodes with room for a
+mode, in words of 64 bits, and the row CHOSEN of `scratch.masks` is the set that the segment takes.
+"""
 
 from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
 from pulseplan.solvers.kernels.core.claims import allowed_until
@@ -58,6 +67,8 @@ def place_as_in_reference(
         earlier.start,
         min(earlier.end, params.limit, earlier.start + segment.most_slots),
     )
+    # Attempt 0 asks for the cheapest pulses, and attempt 1 for the fastest. For the makespan, only the fastest are of
+    # use.
     for attempt in range(1 if problem.minimises_makespan else 0, 2):
         until = min(float(end), earlier.finish, params.due) if attempt == 0 else float(end)
         if until > earlier.start:
@@ -97,7 +108,7 @@ def has_room(problem: Problem, profile: ResourceProfile, placed: Placements, num
             point = problem.points[placed.points[problem.segments[number].pulses_at + slot - assignment.start]]
             if point.bandwidth > left_on_node(problem, profile, placed, pool, placed.nodes[position], slot)[1]:
                 return False
-    if not mode.is_restricted:
+    if not mode.is_restricted:  # by a fixed start, a wall time limit, storage or transfers
         return True
     until = allowed_until(
         problem.claims, profile.spare, mode, assignment, float(assignment.end), min(assignment.sent, assignment.start)

@@ -2,6 +2,12 @@
 
 Both solvers are backfilling with one decision replaced. A *step* is a run of slots as long as the shortest pulse, and
 heat and the power cap allow it the operating points before its `end_point`.
+
+A node's `idle_ceiling_c` is the warmest air that it can stand when idle. Each watt above idle takes `r_fast_k_per_w`
+off that at once, and `r_k_per_w` more as the heat sink warms. A *cell* is one node in one slot, and its `sink_k` is how
+far the node's GPUs have warmed the sink. `decay` is the share of a sink's distance from its steady state that is left
+after a slot, and LAGGED_C is the inlet air as the sink feels it. A segment's `due` time lets it and its descendants
+meet their deadlines.
 """
 
 import math
@@ -76,6 +82,7 @@ def shape_by_thermostat(
         step = steps[index]
         slot = assignment.start + index * mode.pulse_slots
         in_time = max(min(step.span, segment.due - slot), 0.0)
+        # Slow down only if the later steps, at their fastest, can still finish the work in time.
         if not is_high and work_left <= points[mode.first_point].speed * in_time + step.most_work:
             step.point = mode.first_point
         if work_left <= points[step.point].speed * (step.span + problem.epsilon):

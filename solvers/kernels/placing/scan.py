@@ -5,6 +5,10 @@ that heat and the cap allow, and the *reach*, the slot until which a segment tha
 scan is either for any nodes of a pool, or for one node that others already use, called its *anchor*.
 
 `fits[mode.need, slot]` is the bit set of the nodes with room for a mode, and the rows of `masks` are working sets.
+
+A mode's operating points run from `first_point` to `end_point` in order of power, so an end point equal to
+`first_point` allows none. Entry 0 of the scan is for the slot `first`. Its `host_on` is the share of the slot in which
+others keep the anchor's host on.
 """
 
 import math
@@ -60,12 +64,13 @@ def scan_slots(
         here = scan[slot]
         air_c = profile.air[first + slot, INLET_C, rack]
         here.host_on = host_on = 0.0 if anchor == NONE else profile.cells[anchor, first + slot].host_on
+        # The most that one GPU may draw under the cap, after the hosts that the segment would switch on.
         cap_w = idle_w + (spare_w[slot] - (hosts_w if host_on == 0 else 0.0)) * gpu_share
         if air_c != last_air_c or cap_w != last_cap_w:  # most slots are like the one before
-            heat_w = steady_ceiling_w(spec, air_c) + off_die_w
+            heat_limit_w = steady_ceiling_w(spec, air_c) + off_die_w
             last_air_c = air_c
             last_cap_w = cap_w
-            end_point = end_point_under(problem.points, mode, min(cap_w, heat_w) + 1e-6)
+            end_point = end_point_under(problem.points, mode, min(cap_w, heat_limit_w) + 1e-6)
         here.end_point = end_point
     if anchor == NONE:
         _reach_on_any(profile.fits, scratch, mode, pool, first, end)
@@ -79,13 +84,13 @@ def scan_slots(
             reach = reach if profile.fits[mode.need, slot, pool.first_word + word_of(index)] & bit_of(index) else slot
         here.reach = min(here.reach, reach) if anchor == NONE else reach
     if mode.is_restricted:
-        _bind_reach(problem.claims, profile.spare, scan, mode, first, end)
+        _shorten_reach(problem.claims, profile.spare, scan, mode, first, end)
 
 
 @kernel
-def _bind_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: int, end: int) -> None:
+def _shorten_reach(claims: Array, spare: Array, scan: Array, mode: Record, first: int, end: int) -> None:
     """Shorten each start's reach to what storage, transfers, a fixed start and the wall time limit allow."""
-    arrival = find_transfer_end(claims, spare, mode, 0, 1)
+    arrival = find_transfer_end(claims, spare, mode, 0, 1)  # the soonest that its data can be there, or NONE
     reach = end
     for slot in range(end - 1, first - 1, -1):
         reach = slot if lacks_storage(claims, spare, mode, slot) else reach

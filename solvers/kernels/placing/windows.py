@@ -4,6 +4,15 @@ The slots ahead are scanned once for each mode. A *pace*, the value of a unit of
 operating point, and prefix sums of work and cost give every start its end and its cost. Costs here are estimates, since
 the nodes are not chosen yet. An *anchor* is a node that other segments already use, on which this one could share their
 host.
+
+A mode's operating points run from `first_point` to `end_point` in order of power. `scratch.scan` has an entry for each
+slot from `first` on. Heat and the cap allow the points before the entry's `end_point`, a segment that starts there
+keeps its nodes until `reach`, and `barred` rules that start out. `host_on` is the share of the slot in which others pay
+for the host.
+
+`scratch.params` holds the biases. `capacity_price` charges for each GPU and slot held, and `delay_penalty` for each of
+delay, both in watts at the mean tariff. `host_weight` is the share of a host that a segment expects to pay for, and
+`jitter`, from 0 to 1, shifts which paces and anchors are tried.
 """
 
 import math
@@ -82,6 +91,7 @@ def watts_per_speed(points: Array, mode: Record, position: float) -> float:
 
 @kernel
 def _slope(points: Array, point: int) -> float:
+    """Return the extra watts for each unit of extra speed, from a point to the next."""
     gain = max(points[point + 1].speed - points[point].speed, _LEAST_SPEED_GAIN * points[point].speed)
     return float((points[point + 1].gpu_w - points[point].gpu_w) / gain)
 
@@ -96,12 +106,13 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
         mean_tariff += abs(problem.tariff[site, slot]) / (end - first)
     if problem.minimises_makespan:
         paces = 0
-    elif params.pace >= 0:
+    elif params.pace >= 0:  # a position from 0 (slowest) to 1 (fastest); a negative one asks for a spread
         paces = 1
     else:
         paces = min(_MOST_PACES, mode.end_point - mode.first_point)
     fitted = False
     for turn in range(paces + 1):
+        # The extra last turn is at the top pace. It is also taken if finishing sooner has a value of its own.
         if turn < paces or not fitted or mode.finish_cost > 0:
             if turn == paces:
                 position = 1.0
@@ -182,17 +193,17 @@ def _compare_starts(
         if first + last >= scan[start].reach or scan[start].barred:
             continue
         point = problem.points[scan[last].point]
-        length = (goal - scan[last].work) / point.speed
-        if first + last + length > due:
+        last_share = (goal - scan[last].work) / point.speed  # of the last slot
+        if first + last + last_share > due:
             break
         fitted = True
         if problem.minimises_makespan:
-            cost = first + last + length
+            cost = first + last + last_share
         else:
-            last_w = (point.gpu_w - idle_w) * length + host_w * max(length - scan[last].host_on, 0.0)
+            last_w = (point.gpu_w - idle_w) * last_share + host_w * max(last_share - scan[last].host_on, 0.0)
             cost = scan[last].cost - scan[start].cost + tariff[first + last] * last_w
             cost += mean_tariff * (capacity_price + delay_penalty * start)
-            cost = cost * width * gpus + finish_cost * (first + last + length)
+            cost = cost * width * gpus + finish_cost * (first + last + last_share)
         if cost < window.cost or (cost == window.cost and anchor != NONE and window.anchor == NONE):
             window.cost = cost
             window.pace = pace

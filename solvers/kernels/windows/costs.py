@@ -7,6 +7,11 @@ highest in a few steps.
 Modes whose nodes cost the same for each unit of work share a *curve*, and with it the prefix sums of those slot terms.
 A curve's operating points are in order of power, so heat and the cap allow those before some *end point*. A point is
 *steady* if heat allows it for a whole slot.
+
+`table.ranges` gives each segment a number of `starts`, from `first_start` on and `stride` slots apart.
+`table.tabulated_modes` gives each mode a number of `lengths`, in the shortest of which the last slot is `least` strides
+after the first. From its `at` on, a mode's entries in `table.costs` have a row for each length and a column for each
+start. A segment must finish by `due`, and its `end` is that rounded up.
 """
 
 import math
@@ -37,7 +42,10 @@ def host_share(prices: Prices, curve: Record, slot: int) -> float:
 
 @kernel
 def end_point_under_cap(points: Array, curve: Record, spare_w: float) -> int:
-    """Return the end of the curve's points at which a segment draws at most `spare_w` above idle."""
+    """Return the end of the curve's points at which a segment draws at most `spare_w` above idle.
+
+    A curve's `width` is 0 if the cap never holds its modes back, and then all points are allowed.
+    """
     end_point: int = curve.end_point
     while end_point > curve.first_point and curve.width > 0:
         if curve.width * (curve.gpus * (points[end_point - 1].gpu_w - curve.gpu_idle_w) + curve.host_w) <= spare_w:
@@ -86,6 +94,7 @@ def _sum_curve(problem: Problem, table: Table, prices: Prices, sums: Sums, numbe
         for column in range(len(paces)):
             whole[column], part[column] = 0.0 if is_barred else math.inf, 0.0
         host = prices.shared_host[pool, slot] if curve.shares else prices.host[pool, slot]
+        # The part of a node's cost that is the same at every point: its host, less what its GPUs cost when idle.
         base = host * host_share(prices, curve, slot) - curve.gpus * prices.idle[pool, slot]
         whole_speed = part_speed = 0.0
         for index in range(curve.first_point, end_steady if table.heat_binds_parts else end_point):
@@ -134,13 +143,14 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
     stride = span.stride
     due_end = span.end - origin
     column = top
-    for length in range(tabulated.lengths):
-        for index in range(span.starts):
-            entry = tabulated.at + length * span.starts + index
-            first = span.first_start + index * stride - origin
-            last = first + (tabulated.least + length) * stride
+    for length_index in range(tabulated.lengths):
+        for start_index in range(span.starts):
+            entry = tabulated.at + length_index * span.starts + start_index
+            first = span.first_start + start_index * stride - origin
+            last = first + (tabulated.least + length_index) * stride
             sure, end = min(first + stride - 1, last), min(last + stride, due_end)
             table.costs[entry] = math.inf
+            # There is no window if it would pass the due time, or run right through a slot with no steady point.
             if last >= end or reach[last].barred > reach[sure].barred:
                 continue
             overdue = span.end - span.due if end == due_end else 0.0  # the share of the last slot that is too late
@@ -154,6 +164,7 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
             began = column
             step = 1 if column < top else -1
             while 0 <= trial <= top:
+                # The slots from `sure` to `last` are used whole. Those around them may be used in part, or not at all.
                 bound = paces[trial] * work - abs(paces[trial]) * tolerance
                 bound += sums.whole[last, trial] - sums.whole[sure, trial] + sums.part[end, trial]
                 bound -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])

@@ -4,8 +4,8 @@ Times are in slots, and an `end` is exclusive. Capacity is counted in *units*, w
 on a mode's work, by which an entry's cost is proved.
 
 A window is a first and a last slot. Where there would be too many, one entry of the table stands for `stride` first
-slots and `stride` last slots, with a cost below all of theirs. Entry [length, index] of a mode then has first slots
-from `first_start + index * stride`, and last slots from `(least + length) * stride` after that.
+slots and `stride` last slots, with a cost below all of theirs. A mode's entry [length_index, start_index] then has
+first slots from `first_start + start_index * stride`, and last slots from `(least + length_index) * stride` after that.
 """
 
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from pulseplan.solvers.kernels.core.records import Array, record
 
 RANGE = record(  # the starts open to a segment
-    due="f8",
+    due="f8",  # the latest finish that is in time
     end="i8",  # the due time rounded up
     first_start="i8",
     starts="i8",  # how many entries there are for each length
     stride="i8",  # the slots between those entries
-    at="i8",  # where its entries start in an array by start
+    at="i8",  # its offset in arrays that have an element for every start of every segment
     parent="i8",  # the one parent that the bound makes it wait for, or NONE
 )
 TABULATED_MODE = record(  # the windows of a mode
@@ -32,7 +32,7 @@ TABULATED_MODE = record(  # the windows of a mode
     curve="i8",
 )
 CURVE = record(  # modes whose nodes cost the same for each unit of work
-    host_share="f8",  # the part of a node that it takes
+    host_share="f8",  # the part of a node that one of its modes takes
     gpu_idle_w="f8",  # the most in the pool
     host_w="f8",  # the least in the pool
     steady_w="f8",  # the most that heat lets a GPU draw for a whole slot, in the coolest air

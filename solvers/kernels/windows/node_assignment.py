@@ -7,6 +7,12 @@ In a last pass each takes what headroom is left.
 
 A *pick* is a segment's mode and window. The rows FREE and CHOSEN of `scratch.masks` are bit sets of a pool's nodes:
 those with room for the segment, and those that it takes.
+
+A *host* is a set of nodes that segments of the packing share. A segment's `number` indexes `problem.segments` and the
+schedule's `assignments`, where the mode NONE means that it is not placed. A mode's operating points run from
+`first_point` to `end_point` in order of power, and a point's `load_w` is the watts of one GPU. A *pace* is the value of
+a unit of progress, and the table keeps the one that suits each window. *Caution* is the share of a full site's exhaust
+that a segment's nodes must be able to stand.
 """
 
 import math
@@ -98,6 +104,7 @@ def assign_nodes(
             _assign_segment(problem, profile, placed, scratch, table, windows, number, NONE)  # on any node
         windows.has_failed[number] = assignments[number].mode == NONE
     for number in range(len(assignments)):
+        # `ready` is NONE, which is negative, if a parent is not placed.
         ready = ready_slot(problem.segments[number], problem.relatives, assignments)
         if assignments[number].mode != NONE and not 0 <= ready <= assignments[number].start:
             update_profile(problem, profile, placed, scratch, number, REMOVE)
@@ -185,6 +192,7 @@ def _assign_segment(
     for attempt in range(_SPREAD_OUT + 1):
         reset_params(params, 0, problem.slots, span.due)
         params.best_fit = mode.shares and attempt == _WARM_NODES
+        # The warmest nodes with this much headroom are taken, or the coolest if it is infinite.
         params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
         params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
         if attempt <= _BOLDER:

@@ -6,6 +6,12 @@ forest, which is solved by dynamic programming from the leaves.
 Capacity is counted in *units*, which are GPUs. The table of costs has an entry for each length and each start of a
 mode, with starts `stride` slots apart. A *pick* is the entry that a segment chooses. If the stride is above 1 that
 stands for several windows, and the pick holds only the slots that they all have in common.
+
+`table.ranges` gives each segment a number of `starts`, from `first_start` on and `stride` slots apart.
+`table.tabulated_modes` gives each mode a number of `lengths`, in the shortest of which the last slot is `least` strides
+after the first. From its `at` on, a mode's entries in `table.costs` have a row for each length and a column for each
+start. A mode pays the capacity price for its `priced_units`. A range's `parent` is the one that is kept, or NONE, and
+its `at` is where its starts begin in `choices.onward`.
 """
 
 import math
@@ -102,13 +108,14 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
                 ending[index] += _children_cost(problem, table, choices.onward, number, end)
         for index in range(starts):
             least[index] = math.inf
-        for length in range(tabulated.lengths):
-            _lower(least[:starts], table.costs[tabulated.at + length * starts :], ending[length:])
+        for length_index in range(tabulated.lengths):
+            _lower(least[:starts], table.costs[tabulated.at + length_index * starts :], ending[length_index:])
         for index in range(starts):
             start = min(span.first_start + index * stride + stride - 1, problem.slots)
             onward[index].cost = min(
                 onward[index].cost, least[index] - tabulated.priced_units * capacity_price_before[start]
             )
+    # A segment may also start later, so each start takes the best of those from it on.
     for index in range(starts - 2, -1, -1):
         if onward[index + 1].cost < onward[index].cost:
             onward[index] = onward[index + 1]
@@ -116,6 +123,7 @@ def _price_starts(problem: Problem, table: Table, choices: Choices, number: int,
 
 @kernel
 def _lower(least: Array, costs: Array, ending: Array) -> None:
+    """Lower each start's `least` cost to that of one length: its entry's cost plus the part for its end."""
     for index in range(len(least)):
         cost = costs[index] + ending[index]
         least[index] = cost if cost < least[index] else least[index]
@@ -132,9 +140,9 @@ def _pick_length(problem: Problem, table: Table, choices: Choices, number: int, 
     for mode in range(segment.first_mode, segment.end_mode):
         tabulated = table.tabulated_modes[mode]
         capacity_price_before = choices.capacity_price_before[problem.modes[mode].pool]
-        for length in range(tabulated.lengths):
-            entry = tabulated.at + length * span.starts + index
-            end = min(first + (tabulated.least + length) * span.stride + 1, problem.slots)
+        for length_index in range(tabulated.lengths):
+            entry = tabulated.at + length_index * span.starts + index
+            end = min(first + (tabulated.least + length_index) * span.stride + 1, problem.slots)
             cost = table.costs[entry] + tabulated.priced_units * (
                 capacity_price_before[end] - capacity_price_before[pick.start]
             )
@@ -160,6 +168,7 @@ def measure(problem: Problem, table: Table, prices: Prices, picks: Array, usage:
             usage.units[mode.pool, slot] += tabulated.priced_units
         curve = table.curves[tabulated.curve]
         work_left = mode.work
+        # The multiplier on the work that gave this entry its cost, for one GPU. It says which point each slot takes.
         pace = table.paces[tabulated.curve, table.pace_of[pick.entry]] / mode.gpus
         for slot in range(pick.start, pick.end if with_power else pick.start):
             end_point = end_point_under_cap(problem.points, curve, table.spare_w[problem.pools[mode.pool].site, slot])

@@ -64,14 +64,15 @@ class Cpu:
 
 
 def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Workspace:
+    """Allocate one thread's working memory, for tasks with up to so many segments, shared nodes and slots."""
     return Workspace(
         state=np.zeros(1, STATE),
         members=np.empty(members, MEMBER),
         penalties=np.empty(members, np.int32),
         free=np.empty((len(model.capacity), slots), np.int32),
-        taken=np.empty((hosts, slots), np.int32),
+        host_taken=np.empty((hosts, slots), np.int32),
         moved=np.zeros(MOST_MOVED, MOVED),
-        undo=np.zeros(MOST_MOVED, MEMBER),
+        before_move=np.zeros(MOST_MOVED, MEMBER),
         price_from=np.empty(slots + 1, np.int64),
         reach=np.empty(slots + 1, np.int32),
     )

@@ -21,10 +21,10 @@ class Cuda:
         self._device = cupy.cuda.Device()
         self._figures = cupy.cuda.runtime.getDeviceProperties(self._device.id)
         self._pool = cupy.cuda.MemoryPool()  # our own, so that a user's other CuPy arrays are left alone
-        self._aside = cupy.cuda.Stream(non_blocking=True)
+        self._aside = cupy.cuda.Stream(non_blocking=True)  # sets the flag that halts a running kernel
         self._kernels: dict[str, Any] = {}
         self.name: str = self._figures["name"].decode()
-        self.warps = 0
+        self.warps = 0  # that run at once; each is a block of LANES threads
 
     def compile(self) -> None:
         """Compile the kernels, or load them from CuPy's cache. Any thread may call this."""

@@ -2,6 +2,9 @@
 
 A *task* makes or scores one *stretch* of time of one packing, and the tasks of a generation are independent. Packings
 stay in the device's memory between generations.
+
+A *gene* is one segment's mode, window and *host*, the nodes that it shares. The kernel `evaluate` scores packings in
+`parents`, and `improve` writes changed ones into `children`.
 """
 
 from collections.abc import Callable
@@ -15,9 +18,9 @@ from pulseplan.solvers.kernels.packing.layout import GENE, OPTIONS, OUTCOME, Mod
 Kernel = Literal["evaluate", "improve"]
 Packings = Any  # [row, segment] GENE, in a device's memory
 MOST_POPULATION_BYTES = 4e9
-BYTES_PER_GENE = 2 * GENE.itemsize + 4  # in the parents, the children and the positions
-NOT_RUN = 2**62  # the `missing` of a task that was not started
-NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)
+BYTES_PER_GENE = 2 * GENE.itemsize + 4  # a segment's gene in a parent and in a child, and its index in a workspace
+NOT_RUN = 2**62  # the `missing_penalty` of a task that was not started
+NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)  # for tasks that are no ants
 
 
 class Launch(NamedTuple):
@@ -34,13 +37,13 @@ class Launch(NamedTuple):
     def workspace_sizes(self, model: Model) -> tuple[int, int, int]:
         """Return the most segments, shared hosts and slots that any task needs room for."""
         members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1  # one to load into
-        hosts = int((model.modes["first_host"] + model.modes["hosts"]).max())
+        hosts = int((model.modes["first_host"] + model.modes["host_count"]).max())
         return members, hosts, int((self.tasks["end"] - self.tasks["start"]).max())
 
     def new_outcomes(self) -> Array:
         """Return the outcomes of tasks that have not run."""
         outcomes = np.zeros(len(self.tasks), OUTCOME)
-        outcomes["missing"] = NOT_RUN
+        outcomes["missing_penalty"] = NOT_RUN
         return outcomes
 
 

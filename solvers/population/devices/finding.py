@@ -12,7 +12,7 @@ from pulseplan.solvers.runtime import clock
 from pulseplan.solvers.runtime.interface import Stop
 
 DEVICES = ("auto", "cpu", "gpu")
-_LEAST_SEGMENTS = 50  # the cores have found the best packing of fewer before a GPU has started
+_LEAST_SEGMENTS = 50  # with fewer, the CPU finds the best packing before a GPU has started
 _LEAST_TIME_S = 3.0  # starting a GPU takes about a second
 _POLL_S = 0.05
 

@@ -102,6 +102,7 @@ class Gpu:
         )
         outcomes = self._upload(launch.new_outcomes())
         given = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
+        # One integer for each gene of the children, where the kernels note its index in their workspace.
         positions = runtime.allocate(len(launch.children) // GENE.itemsize * _INT_BYTES)
         batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
         workspace = self._workspace_parts(warps * part_bytes)
@@ -114,6 +115,7 @@ class Gpu:
             members,
             slots,
         ]
+        # The counter from which warps take their tasks, and the flag that stops them.
         next_task, halt = (self._upload(np.zeros(1, np.int32)) for _ in range(2))
         # In the order of `Arguments` in kernels/packing/cuda/layout.cuh.
         arguments = [*self._arrays.values(), model.unit_cost, *batch, *workspace, *sizes, next_task, halt]

@@ -2,6 +2,9 @@
 
 Between two tariffs the balance is the weight of a weighted sum. When one objective is the makespan, the balance sets a
 time by which all jobs should end, as in the epsilon-constraint method.
+
+A *tariff* is the value of a watt in each site and slot, such as its cost or its carbon. A segment is late after its
+`deadline`, and the decoder aims at its `due` time, which also leaves its descendants time. Both are in slots.
 """
 
 import copy
@@ -36,6 +39,7 @@ class Balancer:
         self.instance = Instance(next(iter(priced.values())))
         problem = self.instance.problem
         if self.has_makespan:
+            # Let the decoder compare more starts, since the cheap end of the front may lie far ahead.
             reach = max(problem.lookahead_slots, min(problem.slots, FRONT.lookahead_slots))
             self.instance.problem = problem = problem._replace(lookahead_slots=reach)
         self._tails = _tails(problem)

@@ -3,6 +3,9 @@
 An individual is a random-key genome and a *balance* from 0 to 1, which tells the decoder which part of the front to aim
 at. Each segment's genes include its PRIORITY in the order of placing, its PACE (how fast it runs) and its PATIENCE (how
 long it may wait for a cheaper start).
+
+A segment's *contribution* is the value that it added, plus a penalty if it is late or missing. Crossover takes each run
+of segments from the parent in which they contribute less.
 """
 
 import random
@@ -110,7 +113,7 @@ class Nsga:
                 if halt[0]:
                     return
                 each.contributions = one.contributions[0].copy()
-                each.is_faulty = one.contributions[0] >= one.fault
+                each.is_faulty = one.contributions[0] >= one.fault_penalty  # it is late or missing
                 each.fitness.values = values = self.balancer.values_of(workspace.profile, workspace.placed)
                 score = Score.of(one.scores[0])
                 each.fitness.faults = faults = (score.unplaced, score.late)

@@ -2,6 +2,8 @@
 
 Each search has one objective. Between two tariffs that is their sum, weighted by a *balance* from 0 to 1. Against the
 makespan it is the tariff, with an `end` by which all jobs must finish. A balance of 0 then minimises the makespan.
+
+An `Island` is a schedule under local search, with its resource profile.
 """
 
 from bisect import bisect
@@ -96,8 +98,9 @@ def _polish(
     moves = int(np.clip(len(instance.problem.segments) // POLISH.segments_per_move, *POLISH.moves_range))
     while not stop(done) and not halt[0]:
         temperature = scale * hot * (cold / hot) ** stop.share_used(done)
+        # One region, the whole horizon, in which the penalties of late segments do not rise.
         for region in island.regions(1, temperature, 0.0, rng):
-            island.placed_value += island.improve(region, moves, halt)[1]
+            island.placed_value += island.improve(region, moves, halt)[1]  # the change in value
         done += 1
         if (score := island.score()) < best_score:
             placed = memory.copy_placements(island.placed)

@@ -55,6 +55,7 @@ class FrontSearch:
         each_s = FRONT.writing_factor * (time.monotonic() - began_s)
         points = int(np.clip(FRONT.checking_share * stop.remaining_s / each_s, 2, self.points))
         found = best_of(found, points)
+        # Keep time to check the points that there can be after polishing, which about doubles their number at most.
         polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
         if not polishing():
             self.progress(Progress("local search"))

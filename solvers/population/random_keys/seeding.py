@@ -3,6 +3,9 @@
 A genome gives each segment five genes from 0 to 1: its PRIORITY in the order of placing, its PACE (how fast it runs),
 its PATIENCE (how long it may wait for a cheaper start), and two optional hints: OPENING for a later start, and PLACE
 for its nodes.
+
+A segment's `due` time is the finish that lets it and its descendants meet their deadlines, and `least_length` is its
+run time at top speed. Its first mode is its fastest.
 """
 
 from collections.abc import Mapping

@@ -114,7 +114,7 @@ class Serial:
         for each, score, contributions in zip(individuals, decoded.scores, decoded.contributions, strict=True):
             each.fitness.values = Score.of(score)
             each.contributions = contributions
-            each.is_faulty = contributions >= decoded.fault
+            each.is_faulty = contributions >= decoded.fault_penalty  # only a late or missing segment reaches it
 
     def _survivors(self, youngest_first: list[Individual]) -> list[Individual]:
         """Select the best individuals. One with the same fitness as a younger one is a copy, and copies rank last."""
@@ -182,6 +182,7 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
         elif random.random() < rate:
             [gene] = random.choices(range(GENES), cum_weights=SERIAL.gene_odds)
             if gene == PRIORITY and random.random() >= SERIAL.redraw_chance:
+                # Shift the priority by up to the segment's own range of time, as a share of the horizon.
                 window = max(segments[number].due - segments[number].earliest, 1) / problem.slots
                 genome[number, gene] += random.triangular(-window, window)
             else:
@@ -190,6 +191,7 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
 
 
 def _stretch_length(segments: int) -> int:
+    """Draw the number of segments in a stretch."""
     return 1 + int(random.random() * min(SERIAL.longest_stretch, segments))
 
 

@@ -7,12 +7,12 @@ DEVICE int below(Work &work, int count) {
 
 DEVICE bool chance(Work &work, int probability) { return below(work, ONE) < probability; }
 
-DEVICE int mostly_small(Work &work) {
+DEVICE int cubed_share(Work &work) {
     int share = below(work, ONE);
     return (share * share * share) >> (2 * ONE_BITS);
 }
 
-DEVICE int few(Work &work, int most) { return below(work, below(work, most + 1) + 1); }
+DEVICE int skewed_up_to(Work &work, int most) { return below(work, below(work, most + 1) + 1); }
 
 DEVICE int hashed(int key, int index) {
     unsigned bits = unsigned(key + index) * 0x2C1B3C6Du;

@@ -9,7 +9,7 @@ struct Arguments {
     const int *relatives;
     const Claim *claims;
     const int *costs, *power, *capacity, *host_cost;
-    const i64 *price_before;
+    const i64 *dual_price_before;
     const int *quantiles;
     i64 unit_cost;
     // Batch
@@ -36,23 +36,23 @@ struct Kept {
     i64 delay_price;
     int price_weight, host_weight, scarcity, insertions;
     int moved_position, moved_priority;  // lane i has those of the move's member i
-    int missing, count;
+    int missing_penalty, member_count;
 };
 
 // The rest of a task's state, and its part of the workspace.
 struct Work {
     const Arguments &args;
     Kept &kept;
-    Member *undo;  // in shared memory
+    Member *before_move;  // in shared memory
     Member *members;
     int *penalties;
-    int *rows;  // `free` and then `taken`
+    int *rows;  // `free` and then `host_taken`
     u64 random;
-    int start, end, moved, most_starts, noise;
+    int start, end, moved_count, most_starts, noise;
 
     DEVICE int *free(int row) const { return rows + row * args.most_slots; }
-    DEVICE int *taken(int host) const { return free(int(args.capacity_rows) + host); }
+    DEVICE int *host_taken(int host) const { return free(int(args.capacity_rows) + host); }
     DEVICE const int *host_cost(int pool) const { return args.host_cost + pool * args.slots + start; }
-    DEVICE const i64 *price_before(int pool) const { return args.price_before + pool * (args.slots + 1); }
+    DEVICE const i64 *dual_price_before(int pool) const { return args.dual_price_before + pool * (args.slots + 1); }
     DEVICE bool is_halted() const { return lanes_where(*args.halt != 0) != 0; }
 };

@@ -1,7 +1,9 @@
-// The tasks of a generation, as in offspring.py. Each warp takes one task after another until none is left.
+// The tasks of a generation, as in offspring.py, which explains each step. A warp works on one stretch of slots of one
+// packing, whose members are the segments inside it, and a lane is one of its threads. That is one task: it starts from
+// the packing `mother`, and writes into `child`. Each warp takes one task after another until none is left.
 
 DEVICE int penalty_of(const Arguments &args, int segment) {
-    return args.modes[args.segments[segment].first_mode].penalty;
+    return args.modes[args.segments[segment].first_mode].missing_penalty;
 }
 
 // Set the workspace to the mother's packing within the stretch, and return the cost of the hosts that are on.
@@ -10,8 +12,8 @@ DEVICE i64 load(Work &work, const Task &task) {
     work.random = task.seed, work.start = task.start, work.end = task.end, work.kept.scarcity = task.scarcity;
     work.kept.mother = args.parents + i64(task.mother) * args.segment_count;
     work.kept.positions = args.positions + i64(task.child) * args.segment_count;
-    work.kept.count = work.moved = work.noise = work.kept.insertions = 0;
-    work.kept.cost = 0, work.most_starts = MOST_STARTS, work.kept.moved_priority = NONE;
+    work.kept.member_count = work.moved_count = work.noise = work.kept.insertions = 0;
+    work.kept.cost = 0, work.most_starts = MOST_STARTS, work.kept.moved_priority = NOT_WAITING;
     __syncwarp();
 #pragma unroll 1
     for (int row = 0; row < args.capacity_rows + args.hosts; row++)
@@ -31,27 +33,28 @@ DEVICE i64 load(Work &work, const Task &task) {
         work.kept.cost -= member.cost;  // which leaves that of the hosts
         const unsigned belonging = lanes_where(belongs);
         if (belongs) {
-            const int position = work.kept.count + __popc(belonging & ((1u << lane()) - 1));
+            // The members of this group follow the earlier ones, in the order of their lanes.
+            const int position = work.kept.member_count + __popc(belonging & ((1u << lane()) - 1));
             const int penalty = penalty_of(args, member.segment);
             work.members[position] = member, work.penalties[position] = task.equal_penalties ? EQUAL_PENALTY : penalty;
             missing += member.mode == NONE ? penalty : 0;
             work.kept.positions[member.segment] = position;
         }
-        work.kept.count += __popc(belonging);
-        work.undo[lane()] = member;  // so that all lanes can read it
+        work.kept.member_count += __popc(belonging);
+        work.before_move[lane()] = member;  // so that all lanes can read it
         __syncwarp();
 #pragma unroll 1
         for (unsigned left = lanes_where(member.mode != NONE); left; left &= left - 1)
-            occupy(work, work.undo[first_lane(left)], TAKE);
+            occupy(work, work.before_move[first_lane(left)], TAKE);
     }
     const i64 host_cost = warp_sum(work.kept.cost);
-    work.kept.missing = int(warp_sum(missing)), work.kept.cost = work.kept.capacity_price = 0;
+    work.kept.missing_penalty = int(warp_sum(missing)), work.kept.cost = work.kept.capacity_price = 0;
     return host_cost;
 }
 
 DEVICE void release_members(Work &work, int first_slot, int end_slot) {
 #pragma unroll 1
-    for (int position = 0; position < work.kept.count; position++) {
+    for (int position = 0; position < work.kept.member_count; position++) {
         Member member = work.members[position];
         if (member.start < first_slot || member.start >= end_slot) continue;
         release(work, member);
@@ -62,7 +65,7 @@ DEVICE void release_members(Work &work, int first_slot, int end_slot) {
 DEVICE void cross(Work &work, const Task &task) {
     release_members(work, task.first_crossed, task.end_crossed);
 #pragma unroll 1
-    for (int position = 0; position < work.kept.count; position++) {
+    for (int position = 0; position < work.kept.member_count; position++) {
         Member member = work.members[position];
         const Gene gene = work.args.parents[i64(task.father) * work.args.segment_count + member.segment];
         if (member.start < task.first_crossed || member.start >= task.end_crossed || !is_inside(work, gene)) continue;
@@ -82,6 +85,7 @@ DEVICE void cross(Work &work, const Task &task) {
     }
 }
 
+// The turn in which a missing member is inserted: 0 if it has parents or children, and otherwise by size.
 DEVICE int turn_to_fill(const Work &work, const Task &task, int position, int key) {
     const Segment &segment = work.args.segments[work.members[position].segment];
     if (segment.end_child > segment.first_parent) return 0;
@@ -93,12 +97,12 @@ DEVICE void fill(Work &work, const Task &task) {
     work.most_starts = MOST_STARTS_BUILDING, work.noise = task.noise;
     const int key = new_key(work);
 #pragma unroll 1
-    for (int turn = 0; turn < SIZE_CLASSES + ORDER_NOISE && work.kept.missing; turn++) {
+    for (int turn = 0; turn < SIZE_CLASSES + ORDER_NOISE && work.kept.missing_penalty; turn++) {
 #pragma unroll 1
-        for (int group = 0; group < work.kept.count; group += LANES) {
+        for (int group = 0; group < work.kept.member_count; group += LANES) {
             const int own = group + lane();
-            const bool is_due =
-                own < work.kept.count && work.members[own].mode == NONE && turn_to_fill(work, task, own, key) == turn;
+            const bool is_due = own < work.kept.member_count && work.members[own].mode == NONE &&
+                                turn_to_fill(work, task, own, key) == turn;
 #pragma unroll 1
             for (unsigned left = lanes_where(is_due); left && !work.is_halted(); left &= left - 1)
                 insert(work, group + first_lane(left), work.start, work.end, NO_CROWDING);
@@ -107,12 +111,12 @@ DEVICE void fill(Work &work, const Task &task) {
     work.most_starts = MOST_STARTS, work.noise = 0;
 }
 
-DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outcome, int missing_before) {
-    const i64 missing = work.kept.missing - missing_before, cost = warp_sum(work.kept.cost);
-    if (missing > outcome.missing || (missing == outcome.missing && cost > outcome.cost)) return;
+DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outcome, int penalty_before) {
+    const i64 missing = work.kept.missing_penalty - penalty_before, cost = warp_sum(work.kept.cost);
+    if (missing > outcome.missing_penalty || (missing == outcome.missing_penalty && cost > outcome.cost)) return;
     store(outcome, {missing, cost, 0});
 #pragma unroll 1
-    for (int position = lane(); position < work.kept.count; position += LANES) {
+    for (int position = lane(); position < work.kept.member_count; position += LANES) {
         const Member member = work.members[position];
         work.args.children[i64(task.child) * work.args.segment_count + member.segment] =
             member.mode == NONE ? Gene{NONE, NONE, 0, 0} : Gene{member.mode, member.host, member.start, member.end};
@@ -121,20 +125,20 @@ DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outco
 
 DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
     load(work, task);
-    const int missing_before = work.kept.missing;
+    const int penalty_before = work.kept.missing_penalty;
     if (task.must_gain) store(outcome, {0, 0, 0});
     if (task.afresh) release_members(work, work.start, work.end);
     if (task.father != NONE) cross(work, task);
     if (task.fills) fill(work, task);
-    save_unless_worse(work, task, outcome, missing_before);
+    save_unless_worse(work, task, outcome, penalty_before);
     i64 temperature = task.temperature;
 #pragma unroll 1
-    for (int step = 0; step < TEMPERATURES && work.kept.count; step++) {
+    for (int step = 0; step < TEMPERATURES && work.kept.member_count; step++) {
         const int judging_weight = FIRST_JUDGING_WEIGHT * (TEMPERATURES - 1 - step) / (TEMPERATURES - 1);
 #pragma unroll 1
         for (int move = 0; move < task.moves && !work.is_halted(); move++)
             try_move(work, temperature, judging_weight, 2 * step < TEMPERATURES);
-        save_unless_worse(work, task, outcome, missing_before);
+        save_unless_worse(work, task, outcome, penalty_before);
         temperature = (temperature * task.cooling) >> ONE_BITS;
     }
     store(outcome.insertions, i64(work.kept.insertions));
@@ -159,12 +163,12 @@ DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
 
 template <class Run>
 DEVICE void run_tasks(const Arguments &args, Run run) {
-    __shared__ Member undo[MOST_MOVED];
+    __shared__ Member before_move[MOST_MOVED];
     __shared__ Kept kept[LANES];
     const i64 warp = blockIdx.x;
     Work work{args,
               kept[lane()],
-              undo,
+              before_move,
               args.members + warp * args.most_members,
               args.penalties + warp * args.most_members,
               args.rows + warp * (args.capacity_rows + args.hosts) * args.most_slots};

@@ -1,5 +1,6 @@
-// One warp runs one task. All its lanes hold the same scalars and take the same branches. They part only to share out
-// slots, candidates or members, and meet again in the functions below. A block is one warp.
+// One warp runs one task, the work on one range of slots of one packing. All its lanes (threads) hold the same scalars
+// and take the same branches. They part only to share out slots or segments, and meet again in the functions below. A
+// block is one warp.
 
 using i64 = long long;
 using u64 = unsigned long long;
