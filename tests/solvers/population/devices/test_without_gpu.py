@@ -56,7 +56,11 @@ def test_the_kernels_equal_the_cpus_to_the_bit(name, method):
     ("right", "wrong", "message"),
     [
         ("if (lane() == 0) target = value;\n    __syncwarp();", "if (lane() == 0) target = value;", None),
-        ("if (!lanes_where(own.price < least)) continue;", "if (!(own.price < least)) continue;", "collectives"),
+        (
+            "if (!lanes_where(own.price < least_price)) continue;",
+            "if (!(own.price < least_price)) continue;",
+            "collectives",
+        ),
         ("min(member.end - work.start, slots);", "member.end - work.start + LANES;", "buffer-overflow"),
     ],
     ids=["a missing barrier", "lanes that part", "a write past the end"],
