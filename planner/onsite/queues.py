@@ -22,6 +22,7 @@ from .clocks import command_words
 from .system import RefusedError, run
 
 _IDS_AT_ONCE = 500  # on one command line
+_FILTER_PREFIXES = ("SQUEUE_", "SCANCEL_", "SINFO_")  # of the variables that hold a user's default filters
 # The states of sinfo in which a node takes jobs, or will once it is awake. One that does not answer has a *.
 _USABLE_NODE = re.compile(r"(idle|mixed|allocated|completing|planned|reserved|cloud|power\w*)[~#!%$@+-]*")
 _DEFAULT_MEMORY = re.compile(r"DefMemPer\w+ *= *[1-9]")
@@ -69,7 +70,7 @@ class Slurm:
 
     def jobs(self) -> dict[str, Queued]:
         """Return the user's queued and running jobs, by batch id."""
-        text = self._run("squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%i|%T|%j")
+        text = self._run("squeue", "--all", "--noheader", f"--user={self._user_id}", "--format=%i|%T|%j")
         rows = re.findall(r"^(\S+?)\|([A-Z_]+)\|(.*)$", text, re.M)
         return {batch_id: Queued(name, state == "PENDING") for batch_id, state, name in rows}
 
@@ -85,7 +86,7 @@ class Slurm:
             ]
         except RefusedError:
             rows = []
-        recent = ["squeue", "--all", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%S|%e|%N"]
+        recent = ["squeue", "--all", "--noheader", "--states=all", f"--user={self._user_id}", "--format=%i|%T|%S|%e|%N"]
         return "".join([fields.replace(",", "|") + "\n", *rows, self._run(*recent)])
 
     def node_names(self) -> set[str]:
@@ -175,6 +176,11 @@ class Slurm:
         return [each for each in self._partitions if each.get("Default") == "YES"]
 
     @cached_property
+    def _user_id(self) -> str:
+        """The user's id where the commands run, since a shell may log in to another account."""
+        return self._run("id", "-u").strip() if self.shell else str(os.getuid())
+
+    @cached_property
     def _config(self) -> str:
         return self._run("scontrol", "show", "config")
 
@@ -193,10 +199,10 @@ class Slurm:
     def _run(self, *command: str) -> str:
         """Run a Slurm command without the user's default filters, which would hide or spare jobs."""
         if self.shell:
-            return run(via_shell(self.shell, ["env", "SLURM_TIME_FORMAT=%s", *command]))
-        kept = {
-            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
-        }
+            filters = " ".join(f'"${{!{prefix}@}}"' for prefix in _FILTER_PREFIXES)
+            unfiltered = ["bash", "-c", f'unset {filters}; SLURM_TIME_FORMAT=%s exec "$@"', "bash"]
+            return run(via_shell(self.shell, [*unfiltered, *command]))
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(_FILTER_PREFIXES)}
         return run(command, {**kept, "SLURM_TIME_FORMAT": "%s"})
 
 
@@ -220,10 +226,11 @@ class Pbs:
             listed = json.loads(text or "{}", strict=False).get("Jobs", {})
         except ValueError as error:
             raise RefusedError(f"the output of qstat -f -F json cannot be read: {error}") from None
+        user = self._run("id", "-un").strip() if self.shell else getpass.getuser()  # a shell may use another account
         return {
             batch_id: Queued(job["Job_Name"], job["job_state"] in ("Q", "H", "W", "T"))
             for batch_id, job in listed.items()
-            if job["Job_Owner"].partition("@")[0] == getpass.getuser()
+            if job["Job_Owner"].partition("@")[0] == user
         }
 
     def check(self, job: dict[str, Any], folder: Path, workdir: str) -> None:

@@ -40,3 +40,13 @@ def test_a_name_that_pbs_prints_as_a_number_stays_a_name(prints, name):
     job = f'"Job_Name":{name},"job_state":"Q","Job_Owner":"{getpass.getuser()}@login","Priority":0'
     prints("qstat", f'{{"timestamp":1,"Jobs":{{"4.pbs":{{{job}}}}}}}')
     assert Pbs().jobs() == {"4.pbs": (name.strip('"').replace("\\", ""), True)}
+
+
+def test_through_a_shell_the_queue_is_that_of_the_account_there_and_unfiltered(prints, tmp_path):
+    prints("id", "4711")
+    row = 'case "$* $SQUEUE_PARTITION" in *--user=4711*" ") echo "7|PENDING|ours" ;; esac'
+    program(tmp_path / "squeue", f"#!/bin/sh\n{row}\n")
+    shell = "env SQUEUE_PARTITION=other sh -c {command}"
+    assert Slurm(shell).jobs() == {"7": ("ours", True)}
+    prints("qstat", '{"Jobs":{"4.pbs":{"Job_Name":"ours","job_state":"Q","Job_Owner":"4711@login"}}}')
+    assert Pbs(shell).jobs() == {"4.pbs": ("ours", True)}
