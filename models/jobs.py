@@ -50,6 +50,8 @@ class Jobs(ReadOnlyArrays):
     runtime_by_type_s: Mapping[str, Floats] = field(default_factory=dict)  # NaN where `runtime_s` holds
     extras: Mapping[int, Extras] = field(default_factory=dict)  # only of the jobs that have any
     weight: Floats = field(default_factory=lambda: np.ones(0))  # how much each counts if it is late; 1 unless given
+    # By job, for those that have any: the jobs in its `after` that must only have ended, and may have failed.
+    after_any: Mapping[int, frozenset[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.weight):
@@ -75,6 +77,19 @@ class Jobs(ReadOnlyArrays):
     def has_weights(self) -> bool:
         """Whether some job's weight is not 1."""
         return bool((self.weight != 1).any())
+
+    def must_succeed(self, job: int) -> list[int]:
+        """Return the jobs that this one waits for, and without whose success it does not run."""
+        return [parent for parent in self.after[job] if parent not in self.after_any.get(job, ())]
+
+    def dependency_columns(self) -> dict[str, list[str]]:
+        """Return the table's column `after`, and `after_any` if a job has any."""
+        columns: dict[str, list[str]] = {"after": [], "after_any": []}
+        for job, parents in enumerate(self.after):
+            may_fail = self.after_any.get(job, ())
+            columns["after"].append(" ".join(self.ids[parent] for parent in self.must_succeed(job)))
+            columns["after_any"].append(" ".join(self.ids[parent] for parent in parents if parent in may_fail))
+        return columns if any(columns["after_any"]) else {"after": columns["after"]}
 
     def extras_of(self, job: int) -> Extras:
         """Return a job's optional attributes, which are the defaults if it has none."""
@@ -115,6 +130,11 @@ class Jobs(ReadOnlyArrays):
             ids=tuple(self.ids[job] for job in rows),
             app=tuple(self.app[job] for job in rows),
             after=tuple(tuple(position[parent] for parent in self.after[job] if parent in position) for job in rows),
+            after_any={
+                at: frozenset(position[parent] for parent in self.after_any[job] if parent in position)
+                for at, job in enumerate(rows)
+                if job in self.after_any
+            },
             other_columns=self.other_columns.iloc[rows].reset_index(drop=True),
             runtime_by_type_s={name: own_s[rows] for name, own_s in self.runtime_by_type_s.items()},
             extras={at: self.extras[job] for at, job in enumerate(rows) if job in self.extras},
@@ -130,10 +150,12 @@ class Jobs(ReadOnlyArrays):
             name: np.concatenate([each.runtime_by_type_s.get(name, np.full(len(each), np.nan)) for each in both])
             for name in {**self.runtime_by_type_s, **others.runtime_by_type_s}
         }
+        after_any = {offset + job: frozenset(offset + each for each in own) for job, own in others.after_any.items()}
         return Jobs(
             ids=self.ids + others.ids,
             app=self.app + others.app,
             after=self.after + tuple(tuple(offset + parent for parent in parents) for parents in others.after),
+            after_any={**self.after_any, **after_any},
             other_columns=pd.concat([each.other_columns.astype("string") for each in both], ignore_index=True),
             runtime_by_type_s=runtimes_s,
             extras={**self.extras, **{offset + job: own for job, own in others.extras.items()}},
@@ -161,7 +183,7 @@ class Jobs(ReadOnlyArrays):
                 **{f"runtime_s.{name}": own_s for name, own_s in self.runtime_by_type_s.items()},
                 "release_s": self.release_s,
                 "deadline_s": np.where(np.isinf(self.deadline_s), np.nan, self.deadline_s),
-                "after": [" ".join(self.ids[parent] for parent in parents) for parents in self.after],
+                **self.dependency_columns(),
             }
         )
         if self.has_weights:

@@ -14,6 +14,7 @@ import numpy as np
 from pulseplan.data.campaigns.levers.columns import DATA, LEVER_COLUMNS, LEVER_LABELS
 from pulseplan.data.campaigns.runtimes import typed_header_like
 from pulseplan.data.campaigns.unread import report_unread, words_of
+from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.arrays import Bools
@@ -23,9 +24,10 @@ from pulseplan.models.jobs import TIME_LIMIT
 from pulseplan.models.replay.batch_jobs import PART_OF, SEGMENT_OF
 
 REQUIRED = ("id", "app", "nodes", "gpus_per_node")
+DEPENDENCIES = ("after", "after_any")
 # The columns that planning reads, and those that only an export does.
-PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", "after")
-EXPORTED = ("command", "script")
+PLANNED = (*REQUIRED, "runtime_s", "release_s", "deadline_s", "release", "deadline", *DEPENDENCIES)
+EXPORTED = ("command", "script", ARRAY_TASK, PLANNED_DEPENDENCY)
 _BATCH_OPTIONS = ("account", "partition", "qos", "cpus_per_task", "mem")
 _BATCH_PREFIXES = ("sbatch.", "qsub.")
 _REPLANNED = (SEGMENT_OF, PART_OF, DONE)  # a replan writes these, and the next one reads them
@@ -33,7 +35,7 @@ _WALLTIME = "walltime_s"  # the exported tables' name for the same figure
 
 JOB_COLUMNS = (*PLANNED, TIME_LIMIT, *EXPORTED)
 # The columns of text, which say nothing about how the file spells its numbers.
-JOB_LABELS = ("id", "app", "after", *EXPORTED, *LEVER_LABELS)
+JOB_LABELS = ("id", "app", *DEPENDENCIES, *EXPORTED, *LEVER_LABELS)
 _KNOWN = (*JOB_COLUMNS, *_BATCH_OPTIONS, *_REPLANNED)
 
 

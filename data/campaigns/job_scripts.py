@@ -1,6 +1,5 @@
 """Read what the jobs ask of the batch system: their time limits, and the directives in their scripts."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pulseplan.data.files import read_text
-from pulseplan.data.scripts import pbs, slurm
-from pulseplan.data.scripts.directives import DirectiveError, Shape, Shapes, has_directives
+from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, Shapes
+from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY, read_request, request_of_row, schedulers_of
 from pulseplan.data.tables import Table
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.cluster import Cluster
@@ -30,13 +29,16 @@ def add_time_limits(
         limits_s = table.numbers(TIME_LIMIT, blank=np.nan, allow_inf=True).copy()
         table.refuse(limits_s <= 0, TIME_LIMIT, "is not above 0", "leave it empty for a job without a limit")
     shapes = Shapes(cluster, apps, jobs)  # each job's size and usable nodes, which its script must agree with
-    limit_of = cache(_script_limit_s)
-    scripts = jobs.other_columns["script"].fillna("").tolist() if "script" in jobs.other_columns else []
-    for job, script in enumerate(scripts):
+    requests_of = cache(_script_requests)
+    columns = [name for name in ("script", ARRAY_TASK, PLANNED_DEPENDENCY) if name in jobs.other_columns]
+    rows = jobs.other_columns[columns].astype(object).fillna("").to_dict("records") if "script" in columns else []
+    for job, cells in enumerate(rows):
+        script = cells["script"]
         # A campaign may be planned where its scripts are not. The export then checks them.
         if script and (folder / script).is_file():
             try:
-                limits_s[job] = np.fmax(limits_s[job], limit_of(folder / script, shapes[job]))
+                for request in requests_of(folder / script, shapes[job]):
+                    limits_s[job] = np.fmax(limits_s[job], request_of_row(request, cells).time_limit_s)
             except DirectiveError as error:
                 raise InputError(
                     f"{table.source}, {table.place(job)}: job {jobs.ids[job]!r}, {script}: {error}"
@@ -47,16 +49,15 @@ def add_time_limits(
     return replace(jobs, other_columns=others.assign(**{TIME_LIMIT: limits_s}))
 
 
-def _script_limit_s(path: Path, shape: Shape) -> float:
-    """Return a script's time limit, or NaN. One with both Slurm and PBS lines passes if either set can be honoured."""
+def _script_requests(path: Path, shapes: tuple[Shape, ...]) -> list[Request]:
+    """Return what a script asks of each batch system. With lines for both, it passes if either set can be honoured."""
     script = read_text(path)
-    limits_s, errors = [], []
-    for prefix, read in ((slurm.PREFIX, slurm.read_sbatch), (pbs.PREFIX, pbs.read_qsub)):
-        if has_directives(script, prefix):
-            try:
-                limits_s.append(read(script, shape).time_limit_s)
-            except DirectiveError as error:
-                errors.append(error)
-    if errors and not limits_s:
+    requests, errors = [], []
+    for scheduler in schedulers_of(script):
+        try:
+            requests.append(read_request(script, scheduler, shapes))
+        except DirectiveError as error:
+            errors.append(error)
+    if errors and not requests:
         raise errors[0]
-    return float(np.fmax.reduce([math.nan, *limits_s]))
+    return requests

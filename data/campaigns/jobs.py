@@ -4,7 +4,7 @@ A job's *extras* are what the columns of the levers say of it, such as other wid
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from graphlib import CycleError
@@ -33,6 +33,8 @@ from pulseplan.models.errors import InputError, suggest
 from pulseplan.models.jobs import AppCurve, Jobs
 from pulseplan.models.levers.usage import levers_of
 from pulseplan.models.limits import TOLERANCE
+
+Parents = tuple[int, ...]  # the indices of the jobs that one job waits for
 
 _SHOWN_IN_CYCLE = 20
 _LEAST_WEIGHT, _MOST_WEIGHT = 1e-3, 1e6  # beyond these, rounding would decide the ranking
@@ -65,6 +67,7 @@ def read_jobs(
     if not len(table):
         raise InputError(f"{table.source}: there are no jobs; add a row for each under the header")
     index_of = _index_ids(table)
+    after, after_any = joined_parents(_parents(table, "after", index_of), _parents(table, "after_any", index_of))
     jobs = Jobs(
         ids=tuple(index_of),
         app=tuple(table.text("app")),
@@ -75,7 +78,8 @@ def read_jobs(
         deadline_s=np.nan_to_num(
             moments_s(table, "deadline", start, timezone, allow_inf=True), nan=np.inf, posinf=np.inf
         ),
-        after=_parents(table, index_of),
+        after=after,
+        after_any=after_any,
         other_columns=table.to_frame(others).rename(
             columns=lambda name: fold(name) if fold(name) in EXPORTED else name
         ),
@@ -153,23 +157,38 @@ def _count(table: Table, name: str, least: int = 1) -> Ints:
     return counts
 
 
-def _parents(table: Table, index_of: dict[str, int]) -> tuple[tuple[int, ...], ...]:
-    """Return, for each job, the indices of the jobs that must finish before it starts."""
-    after: list[tuple[int, ...]] = [()] * len(table)
-    if "after" not in table:
-        return tuple(after)
-    for row, cell in enumerate(table.text("after", blank="")):
+def joined_parents(
+    must_succeed: Sequence[Parents], must_end: Sequence[Parents]
+) -> tuple[tuple[Parents, ...], dict[int, frozenset[int]]]:
+    """Turn each job's parents from the columns `after` and `after_any` into the fields of `Jobs` with those names.
+
+    The first field has all parents, and the second those that may fail. One that is in both columns must succeed.
+    """
+    after, after_any = list(must_succeed), {}
+    for job, parents in enumerate(must_end):
+        if parents and (may_fail := frozenset(parents).difference(after[job])):
+            after[job] += tuple(sorted(may_fail))
+            after_any[job] = may_fail
+    return tuple(after), after_any
+
+
+def _parents(table: Table, column: str, index_of: dict[str, int]) -> list[Parents]:
+    """Return, for each job, the indices of the jobs that it names in a column of dependencies."""
+    parents: list[Parents] = [()] * len(table)
+    if column not in table:
+        return parents
+    for row, cell in enumerate(table.text(column, blank="")):
         if not cell:
             continue
         names = dict.fromkeys(cell.split())
         if len(names) > 1 and cell in index_of:
-            raise table.error(row, "after", "is an id with a space in it", "rename that job: spaces separate ids here")
+            raise table.error(row, column, "is an id with a space in it", "rename that job: spaces separate ids here")
         try:
-            after[row] = tuple(index_of[name] for name in names)
+            parents[row] = tuple(index_of[name] for name in names)
         except KeyError as error:
             cause = f"names {error.args[0]!r:.60}, which is no job's id"
-            raise table.error(row, "after", cause, "list ids from this table, separated by spaces") from None
-    return tuple(after)
+            raise table.error(row, column, cause, "list ids from this table, separated by spaces") from None
+    return parents
 
 
 def _refuse_cycles(table: Table, jobs: Jobs) -> None:
@@ -183,7 +202,8 @@ def _refuse_cycles(table: Table, jobs: Jobs) -> None:
         if len(cycle) > _SHOWN_IN_CYCLE:
             names.append("...")
         cause = f"makes a cycle, {' after '.join(names)}"
-        raise table.error(cycle[0], "after", cause, "remove one of these links") from None
+        column = "after_any" if cycle[1] in jobs.after_any.get(cycle[0], ()) else "after"
+        raise table.error(cycle[0], column, cause, "remove one of these links") from None
 
 
 def _check_fit(table: Table, jobs: Jobs, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]]) -> None:

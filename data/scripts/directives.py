@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from pulseplan.models.cluster import Cluster
@@ -22,8 +23,24 @@ class Shape(NamedTuple):
     nodes: int
     gpus_per_node: int
     takes_whole_nodes: bool  # on every node type that it can use
-    usable_nodes: frozenset[str]
+    usable_nodes: frozenset[str]  # empty during an import, when the cluster is not known
     usable_types: frozenset[str]
+
+
+class Size(NamedTuple):
+    """The nodes and GPUs that a script asks for."""
+
+    nodes: int
+    gpus_per_node: int  # 0 if it asks for none
+    rests_on_node_size: bool = False  # whether nodes with more GPUs would make it another size
+
+
+class JobArray(NamedTuple):
+    """A script that runs once for each of several indices. Each such run is a *task*."""
+
+    tasks: tuple[int, ...]  # the indices, in ascending order
+    step: int  # as the batch system tells it to the tasks
+    most_at_once: int  # the throttle, or 0 for none
 
 
 @dataclass
@@ -34,22 +51,26 @@ class Request:
     time_limit_s: float = math.nan  # inf for unlimited
     name: str | None = None
     dependency: str = ""  # on jobs outside the plan, in the batch system's own syntax
+    # Its dependencies that no batch id names: `singleton`, or a kind and a script's name, as in `afterok:prepare`.
+    named_dependencies: list[str] = field(default_factory=list)
     gpu_type: str | None = None
+    gets_unasked_gpus: bool = False  # it asks for some of a node's GPUs, but gets all since it is exclusive
+    array: JobArray | None = None
+    task: int | None = None  # the index in `array` for which the jobs table's row stands
 
 
 class Shapes:
-    """The Shape of each job of a campaign, by job index. Jobs of one app and size share one cached Shape."""
+    """By job index, a job's Shape at its own width and then at each other width that the plan may give it."""
 
     def __init__(self, cluster: Cluster, apps: Mapping[str, Mapping[str, AppCurve]], jobs: Jobs) -> None:
         self._cluster, self._apps, self._jobs = cluster, apps, jobs
-        self._known: dict[tuple[str, int, int, int], Shape] = {}
+        self._cached_shape = cache(self._shape)
 
-    def __getitem__(self, job: int) -> Shape:
+    def __getitem__(self, job: int) -> tuple[Shape, ...]:
         jobs = self._jobs
-        key = jobs.app[job], jobs.nodes.item(job), jobs.gpus_per_node.item(job), jobs.cores.item(job)
-        if key not in self._known:
-            self._known[key] = self._shape(*key)
-        return self._known[key]
+        widths = jobs.nodes.item(job), *(width for width, _ in jobs.extras_of(job).widths)
+        app, gpus, cores = jobs.app[job], jobs.gpus_per_node.item(job), jobs.cores.item(job)
+        return tuple(self._cached_shape(app, width, gpus, cores) for width in widths)
 
     def _shape(self, app: str, nodes: int, gpus: int, cores: int) -> Shape:
         cluster = self._cluster

@@ -5,8 +5,11 @@ is PBS's unit of a request: the resources wanted on one node.
 """
 
 import re
+from collections.abc import Iterator
 
-from pulseplan.data.scripts.directives import Request, Shape, Value, check_count, directives, refusal
+from pulseplan.data.scripts.arrays import parse_array
+from pulseplan.data.scripts.dependencies import take_dependencies
+from pulseplan.data.scripts.directives import Request, Shape, Size, Value, check_count, directives, refusal
 
 PREFIX = "#PBS"
 CHUNK, ATTRIBUTE = "select.", "-W "  # before the names of a chunk's resources, and of attributes, among the options
@@ -14,12 +17,14 @@ _PLAN_SUBMITS = "the plan's own script submits the job", "remove the line"
 _PLAN_PLACES = "the plan chooses the nodes", "remove it, and leave the nodes that must not be used out of the campaign"
 # Each with the cause and the fix.
 _REFUSED = {
-    "J": ("a job array is not one job", "give each task a row of the jobs table"),
+    "t": ("it is Torque's way to ask for an array", "write it as -J, and read PBS_ARRAY_INDEX"),
     "a": ("the plan chooses the start", "give the time in the column release instead"),
     "nodes": ("it is the old way to ask for nodes", "write it as select=N:ngpus=G"),
     **dict.fromkeys(("host", "vnode"), _PLAN_PLACES),
     **dict.fromkeys(("h", "I", "z", "block"), _PLAN_SUBMITS),
 }
+_THROTTLE = "max_run_subjobs"  # the attribute that limits how many tasks of an array run at once
+_BATCH_ID = re.compile(r"\d+(?:\[\d*\])?(?:[.@]\S+)?")  # with an optional array task and server
 _WALLTIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,9}(?:\.\d+)?)")
 
 
@@ -29,18 +34,40 @@ def read_qsub(script: str, shape: Shape) -> Request:
     Raises DirectiveError for a line that a plan for a job of this shape cannot honour.
     """
     request = Request()
+    settings = list(_settings(script))
+    for line, name, value, is_attribute in settings:
+        _take(request, shape, line, name, value, is_attribute=is_attribute)
+    for line, name, value, _ in settings:
+        if name == _THROTTLE and request.array:
+            request.array = request.array._replace(most_at_once=_count(line, value))
+    if "S" in request.options and not script.startswith("#!") and not str(request.options["S"]).endswith("/bash"):
+        raise refusal(f"{PREFIX} -S {request.options['S']}", "bash runs the script", "name its shell in a #! line")
+    return request
+
+
+def qsub_size(script: str) -> Size:
+    """Return the nodes and GPUs that a script's `#PBS` lines ask for, with a node for each chunk."""
+    nodes, gpus_per_node, total = 1, 0, 0
+    for line, name, value, _ in _settings(script):
+        if name == "select":
+            nodes, resources = _chunks(line, str(value))
+            gpus_per_node = _count(line, resources.get("ngpus", "0"))
+        elif name == "ngpus":
+            total = _count(line, value)
+    return Size(nodes, gpus_per_node or total // nodes)
+
+
+def _settings(script: str) -> Iterator[tuple[str, str, Value, bool]]:
+    """Yield each option, resource and attribute: its directive, name and value, and whether it is an attribute."""
     for flag, value in directives(script, PREFIX):
         line = f"{PREFIX} {flag}" if value is True else f"{PREFIX} {flag} {value}"
         if flag in ("-l", "-W"):
             # A comma also separates the kinds of a dependency, which have no = of their own.
             for item in re.split(r",(?=[\w.-]+=)", str(value)):
                 name, _, setting = item.partition("=")
-                _take(request, shape, line, name, setting, is_attribute=flag == "-W")
+                yield line, name, setting, flag == "-W"
         else:
-            _take(request, shape, line, flag[1:], value, is_attribute=False)
-    if "S" in request.options and not script.startswith("#!") and not str(request.options["S"]).endswith("/bash"):
-        raise refusal(f"{PREFIX} -S {request.options['S']}", "bash runs the script", "name its shell in a #! line")
-    return request
+            yield line, flag[1:], value, False
 
 
 def _take(request: Request, shape: Shape, line: str, name: str, value: Value, *, is_attribute: bool) -> None:
@@ -58,15 +85,17 @@ def _take(request: Request, shape: Shape, line: str, name: str, value: Value, *,
     elif name == "ngpus":
         check_count(line, _count(line, value) / shape.nodes, "gpus_per_node", shape.gpus_per_node)
     elif name == "depend":
-        request.dependency = str(value)
+        take_dependencies(request, line, str(value), _BATCH_ID)
+    elif name == "J":
+        request.array = parse_array(line, value)
     elif name == "N":
         request.name = str(value)
-    else:
+    elif name != _THROTTLE:
         request.options[ATTRIBUTE + name if is_attribute else name] = value
 
 
-def _take_chunks(request: Request, shape: Shape, line: str, select: str) -> None:
-    """Check a `select` statement, and put its resources into `request`. A plan gives each node one identical chunk."""
+def _chunks(line: str, select: str) -> tuple[int, dict[str, str]]:
+    """Return the number of chunks in a `select` statement, and their resources, which must be the same for all."""
     chunks, kinds = 0, []
     for chunk in select.split("+"):
         items = chunk.split(":")
@@ -74,8 +103,16 @@ def _take_chunks(request: Request, shape: Shape, line: str, select: str) -> None
         kinds.append(dict(item.partition("=")[::2] for item in items))
     if any(kind != kinds[0] for kind in kinds):
         raise refusal(line, "its chunks differ", "ask for the same on every node")
+    if not chunks:
+        raise refusal(line, "it asks for no node", "ask for one or more")
+    return chunks, kinds[0]
+
+
+def _take_chunks(request: Request, shape: Shape, line: str, select: str) -> None:
+    """Check a `select` statement, and put its resources into `request`. A plan gives each node one chunk."""
+    chunks, resources = _chunks(line, select)
     check_count(line, chunks, "nodes", shape.nodes)
-    for name, amount in kinds[0].items():
+    for name, amount in resources.items():
         if name in ("host", "vnode"):
             raise refusal(line, *_PLAN_PLACES)
         if name == "ngpus":

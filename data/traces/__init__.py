@@ -1,7 +1,7 @@
 """Import workload traces from batch systems and archives into a campaign's jobs table.
 
-A reader in `formats` or `slurm` turns each row of a trace into one of the `records`. `importing` then filters them
-(`selection`), fits them to nodes (`widths`), and gives them times (`timeline`), ids and apps (`naming`).
+A reader in `formats`, `slurm` or `scripts` turns each row of a trace into one of the `records`. `importing` then
+filters them (`selection`), fits them to nodes (`widths`), and gives them times (`timeline`), ids and apps (`naming`).
 """
 
 from pulseplan.data.traces.importing import ImportedJobs, import_jobs

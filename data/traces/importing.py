@@ -1,5 +1,6 @@
-"""`pulseplan import jobs`: convert a workload trace to a campaign's jobs table."""
+"""`pulseplan import jobs`: convert a workload trace, or batch scripts, to a campaign's jobs table."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pulseplan.data.campaigns.job_columns import DEPENDENCIES
 from pulseplan.data.tables.zones import zone_named
 from pulseplan.data.traces import options
 from pulseplan.data.traces.formats.recognition import read_trace
 from pulseplan.data.traces.naming import draw_apps, unique_ids
 from pulseplan.data.traces.options import Duration, Moment
 from pulseplan.data.traces.records import Skip, Source
+from pulseplan.data.traces.scripts.finding import is_script
+from pulseplan.data.traces.scripts.jobs import read_scripts
 from pulseplan.data.traces.selection import Selection
 from pulseplan.data.traces.timeline import Timeline, releases_s, time_assumptions, to_microseconds
 from pulseplan.data.traces.values.text import refuse_stray_bytes
@@ -66,7 +70,7 @@ class ImportedJobs:
 
 
 def import_jobs(
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     *,
     format: str | None = None,
     columns: str | Sequence[str] | None = None,
@@ -87,14 +91,15 @@ def import_jobs(
     slack: float | None = None,
     deadline: Moment | None = None,
 ) -> ImportedJobs:
-    """Read a workload trace and convert it to a campaign's jobs table.
+    """Read a workload trace, or batch scripts, and convert that to a campaign's jobs table.
 
     This is `pulseplan import jobs` for Python, except that it writes no file. A duration is a number of seconds or a
     text such as "90m". Each default that shaped the result is reported as a `PulseplanWarning`.
 
     Args:
-        path: The trace, gzipped or not.
-        format: One of "swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba" and "table". By default it is detected.
+        path: The trace, gzipped or not. Or a batch script, a folder of them, or a list of such scripts and folders.
+        format: One of "swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table" and "script". By default it is
+            detected.
         columns: The column names of a file that has no header, in order, as a list or separated by commas.
         map: The column that holds each field, as a dict or as texts such as "runtime=Wall:h", where ":h" is an optional
             unit. The fields are id, submit, start, end, runtime, time_limit, deadline, processors, nodes, gpus,
@@ -136,14 +141,27 @@ def import_jobs(
     app_weights = options.parse_app_weights(DEFAULT_APP if app is None else app)
     min_runtime_s = 0 if min_runtime is None else options.parse_duration_s(min_runtime, "--min-runtime")
     max_runtime_s = inf if max_runtime is None else options.parse_duration_s(max_runtime, "--max-runtime")
-    source = Source(Path(path), options.parse_columns(columns), options.parse_mapping(map), app_column, zone)
-
-    trace = read_trace(source, format)
-    timeline = Timeline.of(trace, source.path)
+    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    if not paths:
+        raise InputError("there is nothing to import; give a trace, or scripts or folders of them")
+    source = Source(paths[0], options.parse_columns(columns), options.parse_mapping(map), app_column, zone)
     size = NodeSize(gpus_per_node, processors_per_node)
+
+    if _are_scripts(paths, format):
+        if source.columns or source.mapping or app_column or any(window):
+            raise InputError("--columns, --map, --app-column, --since and --until are for traces; leave them out")
+        # Scripts have no date from which seconds could count, so a date goes into the table as it is.
+        deadline_date = common_deadline if common_deadline and common_deadline.is_date else None
+        if deadline_date and slack:
+            raise InputError("scripts have no dates to compare --slack with a --deadline date; give one of the two")
+        trace = read_scripts(paths, size, zone, deadline_date)
+        common_deadline = None if deadline_date else common_deadline
+    else:
+        trace = read_trace(source, format)
+    timeline = Timeline.of(trace, source.path)
     window_s = timeline.window_s(*window)
     selection = Selection(window_s, first, gpu_only, min_runtime_s, max_runtime_s, max_nodes or MAX_NODES)
-    widths, _ = size.fit(trace.records)
+    widths = size.fit(trace.records)[0] if trace.stated is None else trace.records["nodes"].to_numpy(np.float64)
     kept, skipped = selection.apply(trace.records, widths)
     _check_number_kept(len(kept), skipped, timeline)
     for field in ("id", "app"):
@@ -157,10 +175,46 @@ def import_jobs(
     limits_s = _time_limits_s(kept, jobs)
     if not np.isnan(limits_s).all():
         jobs["time_limit_s"] = limits_s
+    if trace.stated is not None:
+        jobs = _with_stated_columns(jobs, trace.stated.loc[kept.index], trace.records)
+    sized = size.assumptions(kept) if trace.stated is None else ()
     named = _naming_assumptions(kept, jobs, app_given=app is not None)
-    for assumption in chain(size.assumptions(kept), named, time_assumptions(kept, jobs)):
+    for assumption in chain(sized, named, time_assumptions(kept, jobs)):
         warnings.warn(f"{source.path}: {assumption}", PulseplanWarning, stacklevel=2)
-    return ImportedJobs(jobs, len(trace.records), skipped, timeline.date(zero_s), None if isnan(zero_s) else zero_s)
+    has_start = trace.stated is None and not isnan(zero_s)
+    return ImportedJobs(jobs, len(trace.records), skipped, timeline.date(zero_s), zero_s if has_start else None)
+
+
+def _are_scripts(paths: Sequence[Path], format: str | None) -> bool:
+    """Whether to read batch scripts, and not a trace, which is always one file."""
+    is_one_file = len(paths) == 1 and not paths[0].is_dir()
+    if format is None:
+        return not is_one_file or (paths[0].is_file() and is_script(paths[0]))
+    if format != "script" and not is_one_file:
+        raise InputError(f"--format {format}: a trace is one file; give that, or leave --format out for scripts")
+    return format == "script"
+
+
+def _with_stated_columns(jobs: pd.DataFrame, stated: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
+    """Return the jobs with the columns that their source states, except empty ones, and with ids for their parents.
+
+    `stated` has a row for each job, under the index of its record.
+    """
+    id_of = dict(zip(stated.index, jobs["id"], strict=True))
+
+    def ids_of(parents: list[int]) -> str | None:
+        for parent in parents:
+            if parent not in id_of:
+                name = records["id"][parent]
+                raise InputError(f"the filters leave out {name!r}, for which another job waits; loosen them")
+        return " ".join(id_of[parent] for parent in dict.fromkeys(parents)) or None
+
+    columns = stated.assign(**{name: stated[name].map(ids_of) for name in DEPENDENCIES})
+    columns = columns.dropna(axis="columns", how="all").reset_index(drop=True)
+    jobs = jobs.assign(**{name: columns[name] for name in columns.columns})
+    if "deadline" in jobs and "deadline_s" in jobs:  # a job's own date overrides a derived deadline
+        jobs["deadline_s"] = jobs["deadline_s"].mask(jobs["deadline"].notna())
+    return jobs
 
 
 def _check_number_kept(kept: int, skipped: dict[str, int], timeline: Timeline) -> None:

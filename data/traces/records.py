@@ -19,7 +19,8 @@ class Skip(StrEnum):
     """Why a row is not in the jobs table. A row counts under the first reason that applies."""
 
     STEP = "step"  # a part of a job that has its own row, such as a Slurm job step
-    NOT_A_JOB = "not_a_job"  # a PBS record that ends no run or is of a whole array, or a table's last row of totals
+    # A PBS record that ends no run or is of a whole array, a table's last row of totals, or a file that is no script.
+    NOT_A_JOB = "not_a_job"
     NO_RUNTIME = "no_runtime"
     DUPLICATE = "duplicate"  # a run that is recorded again. Equal rows of a plain table are different jobs
     OUTSIDE_WINDOW = "outside_window"
@@ -53,6 +54,9 @@ class Trace:
 
     records: pd.DataFrame  # with the columns of Record
     dated: bool  # whether times are Unix seconds, or count from an instant that the trace does not name
+    # For work that is still to run: columns of the jobs table that go into it as they are, by the index of `records`.
+    # They include `nodes` and `gpus_per_node`. `after` and `after_any` hold lists of such indices.
+    stated: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, records: Iterable[Record], *, dated: bool) -> "Trace":

@@ -114,7 +114,7 @@ def time_assumptions(kept: pd.DataFrame, jobs: pd.DataFrame) -> Iterator[str]:
     """Yield warnings about missing submit times, and about deadlines that are absent or cannot be met."""
     if count := kept["submit_s"].isna().sum():
         yield f"{count:,} job(s) have no submit time and got release 0"
-    if "deadline_s" not in jobs:
+    if "deadline_s" not in jobs and "deadline" not in jobs:
         yield "no job has a deadline; derive some with --slack or --deadline"
-    elif count := (jobs["release_s"] + jobs["runtime_s"] > jobs["deadline_s"] + 1e-5).sum():
+    elif count := (jobs["release_s"] + jobs["runtime_s"] > jobs.get("deadline_s", inf) + 1e-5).sum():
         yield f"{count:,} job(s) cannot meet their deadline even if they start at once"

@@ -23,7 +23,8 @@ class BatchJob(NamedTuple):
     nodes: list[str]
     pulses: list[tuple[float, float, float]]  # start, end and clock
     follows: list[int]  # the batch jobs before it on its GPUs or cores
-    needs: list[int]  # the batch jobs that must succeed first
+    needs: list[int]  # the batch jobs that must finish first
+    may_fail: frozenset[int]  # those of `needs` that must only end. The others must succeed
     # A replan's campaign has segments and parts as jobs. These fields still describe them as pieces of the user's job.
     whole_id: str
     segments_before: int
@@ -100,12 +101,14 @@ def batch_jobs_of(campaign: Campaign, replay: Replay) -> list[BatchJob]:
             if segment.number
             else [last for parent in jobs.after[segment.job] for last in completing[parent]]
         )
+        may_fail = frozenset(last for parent in jobs.after_any.get(segment.job, ()) for last in completing[parent])
         names = [cluster.nodes.names[node] for node in sorted(segment.nodes)]
         pulses = [(pulse.start_s, pulse.end_s, pulse.clock_mhz) for pulse in segment.pulses]
         whole_id, share = parts.get(segment.job, (jobs.ids[segment.job], segment.share))
         place = places.get(segment.job, (whole_id, segment.number, not segment.is_last))
         before = sorted(follows - set(needs))
-        batch_jobs.append(BatchJob(number, ids[number], segment, names, pulses, before, needs, *place, share))
+        order = before, needs, may_fail.intersection(needs)
+        batch_jobs.append(BatchJob(number, ids[number], segment, names, pulses, *order, *place, share))
     return batch_jobs
 
 

@@ -9,6 +9,7 @@ import json
 import math
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ from pulseplan.batch.plant import PlantChange
 from pulseplan.batch.requests import Placement, gpu_freq, qsub_arguments, sbatch_arguments
 from pulseplan.batch.scripts import Launch
 from pulseplan.data.files import read_text
-from pulseplan.data.scripts import pbs, slurm
-from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, Value, has_directives
+from pulseplan.data.scripts.directives import DirectiveError, Request, Shape, Value
+from pulseplan.data.scripts.reading import PREFIXES, read_request, request_of_row, schedulers_of
 from pulseplan.data.tables.cells import fold
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.cluster import Site
@@ -67,7 +68,8 @@ class Exported(NamedTuple):
 
     entry: dict[str, Any]  # in plan.json
     payload: str
-    script_name: str | None  # the job's name in its own script
+    request: Request  # of the job's own script, if it has one
+    is_renamed: bool  # whether that gives the job a name, in place of which the queue shows the plan's
     overridden: list[str]  # the script's options to which the campaign gives another value
 
 
@@ -75,6 +77,9 @@ def _payload(campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], 
     """Return the script that does the batch job's work: the job's own, or one around its command or restart command."""
     job_id = campaign.jobs.ids[batch_job.job]
     command, script = str(cells.get("command", "")), str(cells.get("script", ""))
+    if command and batch_job.is_resumed:
+        # A replan has made a job of a later segment. Its command resumes the work, and its script only gives options.
+        script = ""
     if command and script:
         raise InputError(f"job {job_id!r} has both a command and a script; keep one")
     if not (command or script or default):
@@ -97,7 +102,7 @@ def export_job(
     batch_job: BatchJob,
     ids: Mapping[int, str],
     cells: Mapping[Any, Any],
-    shape: Shape,
+    shapes: Sequence[Shape],
     scheduler: str,
     context: ExportContext,
 ) -> Exported:
@@ -108,7 +113,10 @@ def export_job(
     payload = _payload(campaign, batch_job, cells, context.command)
     site = _checked_site(campaign, batch_job)
     job = context.configs.job(batch_job)
-    request, share = _script_request(campaign, batch_job, cells, shape, scheduler), _node_share(campaign, batch_job)
+    request, share = _script_request(campaign, batch_job, cells, shapes, scheduler), _node_share(campaign, batch_job)
+    is_renamed = request.name is not None
+    if cells.get("script") and not is_renamed:  # a batch system names a job after its script
+        request = replace(request, name=Path(cells["script"]).name)
     program, arguments_of = ("sbatch", sbatch_arguments) if scheduler == "slurm" else ("qsub", qsub_arguments)
     given = {**getattr(site.batch, program), **_own_options(cells, program)}
     arguments = arguments_of(request, given, _placement(campaign, batch_job, share), f"job {batch_job.id!r}")
@@ -119,6 +127,8 @@ def export_job(
     # A replan submits a waiting job again if the digest of this list differs from the submitted one. Folders hold such
     # digests, so its form must not change.
     identity = [arguments.words, request.dependency, payload, checkpoint_after_s, _AGENT_VERSION]
+    if request.task is not None:
+        identity.append(request.task)
     if not _sets_clocks(campaign, batch_job):
         identity += _fixed_at_launch(campaign, batch_job, scheduler)
     entry: dict[str, Any] = {
@@ -131,8 +141,9 @@ def export_job(
         "walltime_s": int(job.walltime_s),
         "wait_s": float(job.wait_s),  # the part of the wall time in which it may wait to be admitted
         "least_walltime_s": _least_walltime_s(campaign, batch_job, context.configs, can_hurry=controller is not None),
-        "after_any": [ids[other] for other in batch_job.follows],  # those before it on its GPUs or cores
-        "after_ok": [ids[other] for other in batch_job.needs if other in ids],  # those that must succeed
+        # Those before it on its GPUs or cores, and its parents that may fail.
+        "after_any": [ids[other] for other in (*batch_job.follows, *sorted(batch_job.may_fail)) if other in ids],
+        "after_ok": [ids[other] for other in batch_job.needs if other in ids and other not in batch_job.may_fail],
         "dependency": "" if batch_job.is_resumed else request.dependency,
         "options": arguments.words,
         "request": digest(identity),
@@ -146,7 +157,9 @@ def export_job(
         entry["variants"] = [pulse.variant for pulse in pulses]
     if controller:
         entry["controller"] = controller
-    return Exported(entry, payload, request.name, arguments.overridden)
+    if request.array:
+        entry["array"] = digest(str((campaign.folder / cells["script"]).resolve()))
+    return Exported(entry, payload, request, is_renamed, arguments.overridden)
 
 
 def _sets_clocks(campaign: Campaign, batch_job: BatchJob) -> bool:
@@ -178,17 +191,18 @@ def _checked_site(campaign: Campaign, batch_job: BatchJob) -> Site:
 
 
 def _script_request(
-    campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], shape: Shape, scheduler: str
+    campaign: Campaign, batch_job: BatchJob, cells: Mapping[Any, Any], shapes: Sequence[Shape], scheduler: str
 ) -> Request:
     """Read what the directives in the job's own script ask of this batch system."""
     if not cells.get("script"):
         return Request()
     script, where = read_text(campaign.folder / str(cells["script"])), f"job {batch_job.id!r}, {cells['script']}"
-    own, other = (slurm.PREFIX, pbs.PREFIX) if scheduler == "slurm" else (pbs.PREFIX, slurm.PREFIX)
-    if has_directives(script, other) and not has_directives(script, own):
+    written_for = schedulers_of(script)
+    if written_for and scheduler not in written_for:
+        other, own = PREFIXES[written_for[0]], PREFIXES[scheduler]
         raise InputError(f"{where}: its {other} lines would be lost in an export to {scheduler}; write them as {own}")
     try:
-        return slurm.read_sbatch(script, shape) if scheduler == "slurm" else pbs.read_qsub(script, shape)
+        return request_of_row(read_request(script, scheduler, shapes), cells)
     except DirectiveError as error:
         raise InputError(f"{where}: {error}") from None
 
@@ -256,9 +270,9 @@ def _checkpoint_signal(campaign: Campaign, batch_job: BatchJob, entry: Mapping[s
     return campaign.cluster.sites[batch_job.segment.site].batch.checkpoint_signal or "USR1", after_s
 
 
-def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
+def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported, scheduler: str) -> Launch:
     """Work out how the job's batch script starts its payload."""
-    entry, gpus, variables = job.entry, _gpus(campaign, batch_job), {}
+    entry, gpus, variables = job.entry, _gpus(campaign, batch_job), _array_variables(job.request, scheduler)
     first_clock_mhz = batch_job.segment.pulses[0].clock_mhz
     sets_clocks = _sets_clocks(campaign, batch_job)
     has_agent = sets_clocks or "controller" in entry or len(set(entry.get("variants", ()))) > 1
@@ -271,8 +285,9 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
         variables["PULSEPLAN_SHARE"] = repr(batch_job.share)
     return Launch(
         name=entry["name"],
-        script_name=job.script_name,
+        script_name=job.request.name,
         variables=variables,
+        array=entry.get("array"),
         nodes=len(batch_job.nodes),
         has_agent=has_agent,
         gpu_freq=gpu_freq(first_clock_mhz) if gpus and not sets_clocks else None,
@@ -282,6 +297,17 @@ def launch_of(campaign: Campaign, batch_job: BatchJob, job: Exported) -> Launch:
         resumes=batch_job.is_resumed,
         checkpoint=_checkpoint_signal(campaign, batch_job, entry) if batch_job.is_timed else None,
     )
+
+
+def _array_variables(request: Request, scheduler: str) -> dict[str, str]:
+    """Return the variables that tell a task of an array its index. Any other job has none."""
+    if request.array is None:
+        return {}
+    if scheduler == "pbs":
+        return {"PBS_ARRAY_INDEX": str(request.task)}
+    tasks = request.array.tasks
+    values = {"ID": request.task, "COUNT": len(tasks), "MIN": tasks[0], "MAX": tasks[-1], "STEP": request.array.step}
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in values.items()}
 
 
 def digest(content: object) -> str:

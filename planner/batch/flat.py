@@ -71,7 +71,8 @@ def _jobs_table(
     table["peak_temperature_c"] = [
         max(peaks_c[pulse.row] for pulse in batch_job.segment.pulses) for batch_job in batch_jobs
     ]
-    table["after"] = [" ".join(jobs.ids[parent] for parent in jobs.after[job]) for job in rows]
+    for name, cells in jobs.dependency_columns().items():
+        table[name] = [cells[job] for job in rows]
     if not campaign.is_plain:
         table["site"] = [campaign.cluster.sites[batch_job.segment.site].name for batch_job in batch_jobs]
         table["segment"] = [batch_job.segment.number + 1 for batch_job in batch_jobs]

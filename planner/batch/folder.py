@@ -151,7 +151,7 @@ def _lay_out(folder: Path, takeover: Takeover | None) -> None:
 
 def _write_job_files(campaign: Campaign, batch_job: BatchJob, exported: Exported, scheduler: str, folder: Path) -> None:
     """Write a batch job's script and payload, and its timetable and first variant if it has them."""
-    launch, entry = launch_of(campaign, batch_job, exported), exported.entry
+    launch, entry = launch_of(campaign, batch_job, exported, scheduler), exported.entry
     name = entry["name"]
     script = scripts.job_script(batch_job.whole_id, exported.payload, scheduler, launch)
     _write_script(folder / "jobs" / f"{name}.sh", script)
@@ -175,7 +175,7 @@ def _plant_commands(sites: Sequence[Site]) -> dict[str, str]:
 
 def _warn_of_scripts(exports: Sequence[Exported]) -> None:
     """Warn of directives in the jobs' scripts that do not reach the batch system as they were written."""
-    if named := [each.entry["job"] for each in exports if each.script_name]:
+    if named := [each.entry["job"] for each in exports if each.is_renamed]:
         _warn(f"{_job_list(named)} have the plan's names in the queue, and their scripts' own in files and variables")
     for option in sorted({option for each in exports for option in each.overridden}):
         jobs = [each.entry["job"] for each in exports if option in each.overridden]

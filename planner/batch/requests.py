@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from pulseplan.data.scripts.directives import Request, Value
 from pulseplan.data.scripts.pbs import ATTRIBUTE, CHUNK
-from pulseplan.data.scripts.slurm import full_name
+from pulseplan.data.scripts.slurm_options import full_name
 from pulseplan.models import hostlist
 from pulseplan.models.errors import InputError
+from pulseplan.onsite.patterns import FILE_OPTIONS, fill_pattern
 
 Options = Mapping[str, Value]
 
@@ -78,13 +79,12 @@ def sbatch_arguments(request: Request, given: Options, placement: Placement, whe
     if any("/" in name for name in placement.nodes):
         raise InputError(f"{where}: Slurm would read a node name with / in it as a file; use the node's real name")
     options |= {"nodes": len(placement.nodes), "nodelist": hostlist.fold(placement.nodes)}
-    _ask_for_gpus(options, request.gpu_type, placement)
+    if not request.gets_unasked_gpus:  # otherwise its steps must go on seeing only the GPUs that it asks for
+        _ask_for_gpus(options, request.gpu_type, placement)
     _ask_for_cores_and_clocks(options, placement)
     options.setdefault("no-requeue", "requeue" not in options)
     options.setdefault("kill-on-invalid-dep", "yes")
-    for name in ("output", "error"):
-        if request.name and name in options:
-            options[name] = _with_job_name(str(options[name]), request.name)
+    _name_files(options, request)
     words = [
         f"--{name}" if value is True else f"--{name}={_text(value)}"
         for name, value in options.items()
@@ -124,9 +124,14 @@ def gpu_freq(clock_mhz: float) -> str:
     return f"{clock_mhz:.0f},memory=high"
 
 
-def _with_job_name(pattern: str, name: str) -> str:
-    """Put the script's own job name for `%x` in a file name pattern, since the queue has the plan's name for it."""
-    return re.sub(r"%%|%x", lambda match: match[0] if match[0] == "%%" else name.replace("%", "%%"), pattern)
+def _name_files(options: dict[str, Value], request: Request) -> None:
+    """Give the job's files the names that they would have under plain sbatch. submit.sh fills in an array's id."""
+    values: dict[str, int | str] = {"x": request.name} if request.name else {}
+    if request.task is not None:
+        values |= {"a": request.task, "b": request.task % 10}
+        options.setdefault("output", "slurm-%A_%a.out")
+    for name in options.keys() & FILE_OPTIONS:
+        options[name] = fill_pattern(str(options[name]), values)
 
 
 def qsub_arguments(request: Request, given: Options, placement: Placement, where: str) -> Arguments:
@@ -143,6 +148,9 @@ def qsub_arguments(request: Request, given: Options, placement: Placement, where
         options[name] = choice
     if placement.cores_per_node:
         options[f"{CHUNK}ncpus"] = placement.cores_per_node
+    if request.task is not None:
+        for name in options.keys() & {"o", "e"}:
+            options[name] = str(options[name]).replace("^array_index^", str(request.task))
     words, chunk_resources = _qsub_words(options, request, where)
     for name in placement.nodes:
         if not _PBS_VALUE.fullmatch(name):

@@ -8,7 +8,7 @@ with odd bytes escaped.
 import re
 from typing import NamedTuple
 
-from pulseplan.onsite.records import MOVED
+from pulseplan.onsite.records import ARRAY_ID, COMMON, MOVED
 from pulseplan.onsite.steps import JOB_VARIABLES, OPTION_PREFIXES, srun_on_each_node
 from pulseplan.onsite.timetable import CLOCK_LOG
 
@@ -58,6 +58,10 @@ while [ $ready -lt {nodes} ] && read -r -t 120 line <&"${{clock_step[0]}}"; do
 done
 [ $ready = {nodes} ] || echo "pulseplan: the planned clock is NOT set on every node" >&2
 """
+_ARRAY_ID = {
+    "slurm": "export SLURM_ARRAY_JOB_ID=$(cat {file})\n",
+    "pbs": "export PBS_ARRAY_ID=$(sed 's/^[0-9]*/&[]/' {file})\n",  # as in 123[].server
+}
 # The agent may first have to wait for its turn.
 _AWAIT_START = '  until [ -s "$folder/timetables/{name}{suffix}" ]; do sleep 0.2; done\n'
 # A segment that ends before its signal has done all the work, and the later ones have nothing to resume.
@@ -90,6 +94,7 @@ class Launch(NamedTuple):
     name: str  # of the job in the queue, and of its files
     script_name: str | None  # the job's name in its own script
     variables: dict[str, str]  # for the payload's environment
+    array: str | None  # for a task of an array: the digest that all its tasks share
     nodes: int
     has_agent: bool
     gpu_freq: str | None  # the value of Slurm's option, where that sets the clock
@@ -136,6 +141,8 @@ def _setup(scheduler: str, launch: Launch) -> str:
     if launch.script_name:
         variable = "SLURM_JOB_NAME" if scheduler == "slurm" else "PBS_JOBNAME"
         lines.append(f"export {variable}={_quoted(launch.script_name)}\n")
+    if launch.array:
+        lines.append(_ARRAY_ID[scheduler].format(file=f'"$folder/{COMMON}/{ARRAY_ID}{launch.array}"'))
     if launch.has_variants:
         lines.append(f'export PULSEPLAN_VARIANT_FILE="$folder/timetables/{launch.name}.variant"\n')
     if launch.resumes:

@@ -1,6 +1,7 @@
-"""The command `pulseplan import jobs`, which converts a workload trace to a jobs table."""
+"""The command `pulseplan import jobs`, which converts a workload trace or batch scripts to a jobs table."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,13 +21,18 @@ def _option(panel: str, metavar: str, help: str) -> Any:
 
 
 def import_jobs(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The trace, gzipped or not.", readable=False)],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="A trace, gzipped or not, or scripts and folders of them.", readable=False
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The jobs table to write: CSV, or Parquet by its suffix.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print read, kept, skipped and start as JSON.")] = False,
     overwrite: Overwrite = False,
     format: Annotated[
         str | None,
-        _option(_READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba or table. Default: from the content."),
+        _option(_READ, "NAME", "swf, sacct, sacct-json, pbs, batsim, alibaba, table or script. Default: detected."),
     ] = None,
     columns: Annotated[
         str | None, _option(_READ, "A,B,...", "The columns of a file that has no header, in order.")
@@ -73,18 +79,19 @@ def import_jobs(
         str | None, _option(_SHAPE, "WHEN", "One deadline for all: a date, or a time (14d) after release 0.")
     ] = None,
 ) -> None:
-    """Turn a workload trace into a campaign's jobs table.
+    """Turn batch scripts or a workload trace into a campaign's jobs table.
 
-    Reads SWF, Slurm's sacct (text or JSON), PBS accounting logs, Batsim, Alibaba's GPU trace, CSV and Parquet.
+    Reads scripts with #SBATCH or #PBS lines, SWF, Slurm's sacct (text or JSON), PBS accounting logs, Batsim,
+    Alibaba's GPU trace, CSV and Parquet.
     """
     from pulseplan.data import traces
     from pulseplan.data.outputs import Destination
     from pulseplan.data.tables import table_content
 
-    destination = Destination(out.parent, "import jobs", [file], overwrite)
+    destination = Destination(out.parent, "import jobs", files, overwrite)
     destination.check_inputs([out.name])
     imported = traces.import_jobs(
-        file,
+        files,
         format=format,
         columns=columns,
         map=map,
@@ -104,7 +111,8 @@ def import_jobs(
         slack=slack,
         deadline=deadline,
     )
-    destination.write({out.name: table_content(imported.jobs, out)})
+    scripts = [Path(script) for script in set(imported.jobs.get("script", ()))]
+    replace(destination, inputs=[*files, *scripts]).write({out.name: table_content(imported.jobs, out)})
     start = imported.start.isoformat().replace("+00:00", "Z") if imported.start else None
     if as_json:
         say(json.dumps({"read": imported.read, "kept": imported.kept, "skipped": imported.skipped, "start": start}))

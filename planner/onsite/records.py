@@ -17,6 +17,7 @@ from .system import RefusedError, file_lock, read_json, write_json, write_text
 
 PLAN, RECORD, ID_MAP = "plan.json", "submitted.json", "job-ids.csv"
 COMMON = "common"  # a folder that a plan shares with all its replans
+ARRAY_ID = "array-id."  # begins the name of the file in COMMON that holds the id which the tasks of an array share
 MOVED = ".moved"  # added to the name of a job's status file: a replan runs the job elsewhere, so it must not start
 CANCELLED = "cancel.sh"  # as a record's `ended_by`
 

@@ -18,10 +18,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from .difference import Difference, Job
+from .patterns import FILE_OPTIONS, fill_pattern
 from .plant import check_hook, remember_options, start_hook
 from .queues import Pbs, Queued, Slurm, StartCondition
-from .records import CANCELLED, ID_MAP, MOVED, PLAN, Entry, Record, locked
-from .system import RefusedError, read_json, tell
+from .records import ARRAY_ID, CANCELLED, COMMON, ID_MAP, MOVED, PLAN, Entry, Record, locked
+from .system import RefusedError, read_json, tell, write_text
 from .timetable import write_timetable
 
 _STALE_S = 60.0  # how long ago the first job may have been due
@@ -262,7 +263,7 @@ class Submission:
                 if record.jobs and job.get("dependency"):  # time has passed since the user named those jobs
                     job = {**job, "dependency": self.queue.still_known(job["dependency"])}
                 entries[job_id] = Entry(
-                    batch_id=self.queue.submit_held(job, self.folder, record.workdir, condition),
+                    batch_id=self._submit_job(job, record.workdir, condition),
                     name=job["name"],
                     folder=str(self.folder),
                     nodes=job["nodes"],
@@ -273,6 +274,26 @@ class Submission:
                     after_ok=after_ok,
                 )
         return entries
+
+    def _submit_job(self, job: Job, workdir: str, condition: StartCondition) -> str:
+        """Submit one job on hold, and return its batch id.
+
+        The tasks of an array are plain jobs. The batch id of the first to be submitted serves as the array's id, in
+        their variables and for `%A` in their files' names, and stays so across replans.
+        """
+        if "array" not in job:
+            return self.queue.submit_held(job, self.folder, workdir, condition)
+        id_file = self.folder / COMMON / (ARRAY_ID + job["array"])
+        if not id_file.exists():  # for a plain job, Slurm itself fills in %A with the job's id
+            batch_id = self.queue.submit_held(job, self.folder, workdir, condition)
+            write_text(id_file, batch_id)
+            return batch_id
+        array_id, file_flags = id_file.read_text("utf-8"), tuple(f"--{name}=" for name in FILE_OPTIONS)
+        options = [
+            fill_pattern(option, {"A": int(array_id)}) if option.startswith(file_flags) else option
+            for option in job["options"]
+        ]
+        return self.queue.submit_held({**job, "options": options}, self.folder, workdir, condition)
 
     def _recovered(self, record: Record) -> Record:
         """Undo a batch that was not yet on record, or complete one that was. Returns the updated record."""

@@ -185,9 +185,9 @@ def _jobs_left_out(jobs: Jobs, states: list[State], drop: Collection[int]) -> se
         if states[job] in ("finished", "running"):
             if job in drop and states[job] == "running":
                 raise InputError(f"job {jobs.ids[job]!r} is running, so it cannot be dropped; cancel it first")
-        elif job in drop or not dropped.isdisjoint(jobs.after[job]):
+        elif job in drop or not dropped.isdisjoint(jobs.must_succeed(job)):
             dropped.add(job)
-        elif states[job] in ("failed", "timed_out") or not failed_or_blocked.isdisjoint(jobs.after[job]):
+        elif states[job] in ("failed", "timed_out") or not failed_or_blocked.isdisjoint(jobs.must_succeed(job)):
             failed_or_blocked.add(job)
         elif states[job] == "cancelled":
             dropped.add(job)

@@ -237,8 +237,9 @@ def _known_or_assumed_outcomes(
         if job not in outcomes
     }
     for job in jobs.parents_first.tolist():  # a job cannot have started before its parents have finished
-        parents = (assumed.get(parent) or outcomes[parent] for parent in jobs.after[job])
-        if job in assumed and any(parent.state != "finished" for parent in parents):
+        states = {parent: (assumed.get(parent) or outcomes[parent]).state for parent in jobs.after[job]}
+        have_ended = all(state not in ("waiting", "running") for state in states.values())
+        if job in assumed and not (have_ended and all(states[each] == "finished" for each in jobs.must_succeed(job))):
             assumed[job] = Outcome("waiting")
     count = sum(each.state != "waiting" for each in assumed.values())
     if sources and count:

@@ -83,6 +83,7 @@ def _split_jobs(campaign: Campaign, batch_jobs: list[BatchJob], transfers: pd.Da
         runtime_by_type_s={name: own_s * scale for name, own_s in copies.runtime_by_type_s.items()},
         deadline_s=np.where([batch_job.segment.is_last for batch_job in batch_jobs], copies.deadline_s, np.inf),
         after=tuple(tuple(batch_job.needs) for batch_job in batch_jobs),
+        after_any={batch_job.number: batch_job.may_fail for batch_job in batch_jobs if batch_job.may_fail},
         other_columns=_other_columns(copies, batch_jobs, piece_counts),
     )
     if TIME_LIMIT in jobs.other_columns:
@@ -164,6 +165,6 @@ def _other_columns(copies: Jobs, batch_jobs: list[BatchJob], piece_counts: Count
             )
             continue
         columns.loc[batch_job.number, SEGMENT_OF] = f"{segment.number + 1} of {count}: {batch_job.whole_id}"
-        if segment.number > 0:
-            columns.loc[batch_job.number, ["command", "script"]] = [commands[batch_job.number], ""]
+        if segment.number > 0:  # a script stays, for the options that it gives the batch system
+            columns.loc[batch_job.number, "command"] = commands[batch_job.number]
     return columns.fillna("")

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from pulseplan.data.campaigns.job_columns import JOB_COLUMNS, JOB_LABELS
-from pulseplan.data.campaigns.jobs import read_jobs
+from pulseplan.data.campaigns.job_columns import DEPENDENCIES, JOB_COLUMNS, JOB_LABELS
+from pulseplan.data.campaigns.jobs import joined_parents, read_jobs
 from pulseplan.data.campaigns.sites import SIGNAL_COLUMNS, forecasts_from_s, read_signals
 from pulseplan.data.tables import Table, read_table, table_from_frame
 from pulseplan.models import hostlist
@@ -38,17 +38,26 @@ def with_new_jobs(campaign: Campaign, source: TableSource, timezone: str | None)
     old_jobs = jobs_by_name(old)
     is_taken = np.isin(table.text("id"), list(old_jobs))
     table.refuse(is_taken, "id", "is already in the campaign", "give the new job another id")
-    cells = table.text("after", blank="") if "after" in table else [""] * len(table)
-    new_parents = [" ".join(name for name in cell.split() if name not in old_jobs) for cell in cells]
-    table = table.with_text("after", new_parents)
+    # By column and row: the parents' names. The table is read without the old jobs, which it does not know.
+    named: dict[str, list[list[str]]] = {
+        column: [cell.split() for cell in table.text(column, blank="")] if column in table else [[]] * len(table)
+        for column in DEPENDENCIES
+    }
+    for column, rows in named.items():
+        table = table.with_text(column, (" ".join(name for name in names if name not in old_jobs) for names in rows))
     folder = Path(source).absolute().parent if isinstance(source, str | Path) else campaign.folder
     new = read_jobs(table, campaign.cluster, campaign.apps, campaign.start, timezone, campaign.slot_s, folder)
     if "script" in new.other_columns:
         scripts = new.other_columns["script"].fillna("")
         new.other_columns["script"] = [str(folder / script) if script else script for script in scripts]
     jobs_of = old_jobs | {job_id: [len(old) + job] for job_id, job in new.index_of.items()}
-    parents = [tuple(dict.fromkeys(job for name in cell.split() for job in jobs_of[name])) for cell in cells]
-    return replace(campaign, jobs=replace(old.followed_by(new), after=(*old.after, *parents)))
+    must_succeed, must_end = (
+        [()] * len(old) + [tuple(dict.fromkeys(job for name in names for job in jobs_of[name])) for names in rows]
+        for rows in named.values()
+    )
+    after, after_any = joined_parents(must_succeed, must_end)
+    jobs = replace(old.followed_by(new), after=old.after + after[len(old) :], after_any={**old.after_any, **after_any})
+    return replace(campaign, jobs=jobs)
 
 
 def jobs_by_name(jobs: Jobs) -> dict[str, list[int]]:

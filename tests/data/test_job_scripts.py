@@ -57,6 +57,7 @@ def test_the_longer_of_the_scripts_limit_and_the_tables_counts(tmp_path, column_
         ("#SBATCH --exclusive", "only part of a node"),
         ("#SBATCH --begin=now+1hour", "column release"),
         ("#SBATCH --dependency=singleton", "column after"),
+        ("#SBATCH --dependency=afterok:prepare", "column after"),
         ("#SBATCH --dependency=afterok:1?afterok:2", "column after"),
         ("#SBATCH --gpu-freq=high", "chooses the clock"),
         ("#SBATCH --signal=B:TERM@60", "USR1"),

@@ -32,7 +32,7 @@ from pulseplan.data.traces.values.documents import parse_document
 from pulseplan.data.traces.values.text import read_lenient_text, refuse_stray_bytes
 from pulseplan.models.errors import InputError, PulseplanWarning, suggest
 
-FORMATS = ("swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table")
+FORMATS = ("swf", "sacct", "sacct-json", "pbs", "batsim", "alibaba", "table", "script")
 
 _TABLE_READERS = {"sacct": read_sacct, "alibaba": read_alibaba, "table": read_job_table}
 _TOP_CHARACTERS = 2**18  # how much of a file is examined to detect its format

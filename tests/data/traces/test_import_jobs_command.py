@@ -78,3 +78,17 @@ def test_the_table_loads_into_a_campaign(write, tmp_path):
     assert jobs.ids == ("=1+1", "a,_b", "007", "007-2")
     assert jobs.nodes.tolist() == [2, 1, 1, 4]
     assert jobs.deadline_s.tolist() == [1.5, 185, 189, 189]
+
+
+def test_it_takes_several_scripts_and_folders_and_never_replaces_a_script(tmp_path):
+    text, out = "#!/bin/sh\n#SBATCH -t 1 -G 1 -a 1-2\n", tmp_path / "jobs.csv"
+    (tmp_path / "more").mkdir()
+    for name in ("a.sh", "more/b.sh"):
+        (tmp_path / name).write_text(text)
+    run(tmp_path / "a.sh", tmp_path / "more", "--out", out)
+    assert [line.split(",")[0] for line in out.read_text().splitlines()] == ["id", "a_1", "a_2", "b_1", "b_2"]
+    with pytest.raises(InputError, match="is an input"):
+        run(tmp_path / "more", "--out", tmp_path / "more/b.sh", "--overwrite")
+    assert (tmp_path / "more/b.sh").read_text() == text
+    with pytest.raises(InputError, match="no batch script"):
+        run(tmp_path / "more", out, "--out", tmp_path / "both.csv")

@@ -1,0 +1,92 @@
+"""List the jobs of batch scripts as a trace, with a record for each script or each task of its array."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from math import nan
+from pathlib import Path
+
+import pandas as pd
+
+from pulseplan.data.scripts.reading import ARRAY_TASK, PLANNED_DEPENDENCY
+from pulseplan.data.traces.options import When
+from pulseplan.data.traces.records import Record, Skip, Trace
+from pulseplan.data.traces.scripts.finding import find_scripts
+from pulseplan.data.traces.scripts.order import Order
+from pulseplan.data.traces.scripts.script import Script, read_script
+from pulseplan.data.traces.widths import DEFAULT_GPUS_PER_NODE, NodeSize
+from pulseplan.models.errors import InputError, PulseplanWarning
+from pulseplan.models.limits import MAX_JOBS
+
+
+def read_scripts(paths: Sequence[Path], node: NodeSize, zone: tzinfo | None, deadline_date: When | None) -> Trace:
+    """Read scripts and folders of them. Every job is released at time 0, which is the start of its campaign.
+
+    `deadline_date` is for the jobs without a deadline of their own. `zone` is that of dates without an offset.
+    """
+    found, other_files = find_scripts(paths)
+    scripts, job_count = [], 0
+    for path in found:
+        scripts.append(read_script(path, node, zone))
+        job_count += len(scripts[-1].tasks)
+        if job_count > MAX_JOBS:
+            raise InputError(f"{path}: with this script the jobs are past the limit of {MAX_JOBS:,}; import fewer")
+    _warn_of_sizes(scripts, node)
+
+    stem_counts = Counter(script.path.stem for script in scripts)
+    records, rows = [], []
+    for script in scripts:
+        name = script.path.stem if stem_counts[script.path.stem] == 1 else script.path.as_posix()
+        record, row = _record(script, name), _stated_columns(script, deadline_date)
+        records += [record if task is None else record._replace(id=f"{name}_{task}") for task in script.tasks]
+        rows += [row] * len(script.tasks)
+    order = Order(scripts)
+    stated = pd.DataFrame(rows).assign(after=pd.Series(order.after), after_any=pd.Series(order.after_any))
+    stated[ARRAY_TASK] = [None if task is None else str(task) for script in scripts for task in script.tasks]
+    trace = Trace.of([*records, *[Record(skip=Skip.NOT_A_JOB)] * other_files], dated=False)
+    return Trace(trace.records, dated=False, stated=stated)
+
+
+def _record(script: Script, name: str) -> Record:
+    deadline = script.comments.deadline
+    return Record(
+        id=name,
+        submit_s=0.0,
+        runtime_s=script.runtime_s,
+        time_limit_s=script.request.time_limit_s,
+        deadline_s=deadline.seconds if deadline and not deadline.is_date else nan,
+        nodes=script.size.nodes,
+        gpus=script.size.nodes * script.size.gpus_per_node,
+        user=name,  # so that all tasks of an array draw the same app from a mix
+        app=script.comments.app,
+    )
+
+
+def _stated_columns(script: Script, deadline_date: When | None) -> dict[str, object]:
+    """Return the cells of the jobs table that all of a script's jobs share, and that no record has room for."""
+    deadline = script.comments.deadline or deadline_date
+    date = datetime.fromtimestamp(deadline.seconds, UTC).isoformat() if deadline and deadline.is_date else None
+    return {
+        "nodes": script.size.nodes,
+        "gpus_per_node": max(script.size.gpus_per_node, 1),
+        "deadline": date,
+        "script": str(script.path.absolute()),  # a relative path would count from the campaign, wherever that is
+        PLANNED_DEPENDENCY: ",".join(script.request.named_dependencies) or None,
+    }
+
+
+def _warn_of_sizes(scripts: Sequence[Script], node: NodeSize) -> None:
+    def warn(concerned: list[Script], what: str) -> None:
+        if concerned:
+            others = f" and {len(concerned) - 1:,} more" if len(concerned) > 1 else ""
+            warnings.warn(f"{concerned[0].path}{others}: {what}", PulseplanWarning, stacklevel=3)
+
+    warn(
+        [script for script in scripts if not script.size.gpus_per_node],
+        "no GPU is asked for, so each node got one; leave such jobs out with --gpu-only",
+    )
+    warn(
+        [script for script in scripts if script.size.rests_on_node_size and node.gpus is None],
+        f"the size rests on nodes of {DEFAULT_GPUS_PER_NODE} GPUs; give the real figure with --gpus-per-node",
+    )

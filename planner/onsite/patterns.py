@@ -1,0 +1,28 @@
+"""Fills in Slurm's file name patterns, such as `%x-%A_%4a.out`, where the queue would fill in something else.
+
+A task of an array is submitted as a plain job, and every job has the plan's name in the queue.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+FILE_OPTIONS = ("output", "error", "input")  # the options of sbatch that take a pattern
+_MOST_DIGITS = 10  # Slurm pads no further
+
+
+def fill_pattern(pattern: str, values: Mapping[str, int | str]) -> str:
+    """Replace the symbols whose letters are in `values`, and leave the others for Slurm."""
+    if "\\" in pattern:  # a backslash turns all symbols off
+        return pattern
+
+    def filled(symbol: re.Match[str]) -> str:
+        width, letter = symbol.groups()
+        if letter not in values:
+            return symbol[0]
+        if isinstance(values[letter], int):
+            return str(values[letter]).zfill(min(int(width or 0), _MOST_DIGITS))
+        return str(values[letter]).replace("%", "%%")
+
+    return re.sub(r"%(\d{0,9})(.)", filled, pattern)
