@@ -7,6 +7,8 @@ A packing has one *gene* for each segment: its mode, which is NONE if it is miss
 of nodes that it shares with others. Each ant is one *task* for the device, which is the CPU's cores or a GPU. Its
 outcome is the change from the leader: in the penalties of the missing segments, and then in cost. A segment's `size` is
 its typical cost.
+
+A `State` is what a checkpoint saves of a search. `give_up()` is true once the work must be cut short.
 """
 
 from collections.abc import Callable
@@ -27,10 +29,14 @@ from pulseplan.solvers.search.state import State
 
 @dataclass(frozen=True)
 class ColonyParams:
-    """The ant colony's settings, where the options give none."""
+    """The ant colony's settings, where the options give none.
 
-    evaporation_rate: float = 0.3
-    least_pheromone: float = 0.01  # the most is 1
+    After each generation a member's pheromone evaporates on all options, and the options that it takes in the leader
+    gain some. An ant draws each window with a chance that rises with its pheromone and falls with its cost.
+    """
+
+    evaporation_rate: float = 0.3  # the share of the pheromone lost in a generation, and the amount gained
+    least_pheromone: float = 0.01  # pheromone stays between this and 1, so that every option keeps a chance
     noise: float = 0.005  # a window that costs more by this share of the segment's typical cost is e times less likely
     pheromone_power: float = 2.0  # an option's chance is in proportion to its pheromone to this power
 
@@ -52,7 +58,7 @@ class Colony(Search):
         self.leader = state.packings[0].copy()
         rate = options.evaporation_rate
         self._evaporation_rate = self.params.evaporation_rate if rate is None else rate
-        shape = (len(self.leader), 2, OPTIONS)
+        shape = (len(self.leader), 2, OPTIONS)  # [segment, BY_START or BY_PLACE, option]
         self.pheromone = np.ones(shape, np.float32) if state.pheromone is None else state.pheromone.copy()
         self._ants = device.empty(size)
 
@@ -65,20 +71,20 @@ class Colony(Search):
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.annealing.moves, rng)
-        tasks["mother"] = 0
+        tasks["mother"] = 0  # every ant starts from the leader, the only row of the parents
         tasks["noise"] = round(self.params.noise * ONE * ONE)  # in the kernels' fixed point
         packings = (self.device.put(self.leader[None]), self._ants)
         outcomes = self._run("improve", tasks, stretches, packings, give_up, self._aversion())
-        best_ants = best_first(outcomes)[:, 0]
+        best_ants = best_first(outcomes)[:, 0]  # [stretch]: the row of its best ant
         has_gained = False
         self.leader = self.leader.copy()
-        for members, own, ant, genes in zip(
+        for members, stretch_outcomes, ant, genes in zip(
             stretches.members, outcomes, best_ants, self.device.get(self._ants, best_ants), strict=True
         ):
-            if own["missing_penalty"][ant] == NOT_RUN:
+            if stretch_outcomes["missing_penalty"][ant] == NOT_RUN:
                 continue
-            change = (own["missing_penalty"][ant], own["cost"][ant])
-            if change <= (0, 0):
+            change = (stretch_outcomes["missing_penalty"][ant], stretch_outcomes["cost"][ant])
+            if change <= (0, 0):  # the ant is no worse than the leader
                 self.leader[members] = genes[members]
             has_gained |= change < (0, 0)
             self._deposit(members)
@@ -87,8 +93,8 @@ class Colony(Search):
     def _aversion(self) -> Array:
         """Return the cost that ants add to each option, which has the effect of weighting it by its pheromone."""
         params, sizes = self.params, self.model.arrays.segments["size"][:, None, None]
-        # A cost of `noise * size` makes an option e times less likely, so this multiplies its chance by the pheromone
-        # to the power.
+        # A cost of `noise * size` makes an option e times less likely, so the cost below multiplies its chance by
+        # `pheromone ** pheromone_power`.
         return np.asarray(np.rint(-params.pheromone_power * params.noise * sizes * np.log(self.pheromone)), np.int32)
 
     def _deposit(self, members: Ints) -> None:

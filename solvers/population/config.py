@@ -2,6 +2,10 @@
 
 Both search the *window model*, which has a cost for every window of every job and only counts capacity. They run on a
 *device*, which is the CPU's cores or a GPU.
+
+A `State` is what a checkpoint saves of a search. `stop` is the stopping rule: `remaining_s` is the time left, and
+`iterations` the budget of generations or None. A device runs `concurrency` tasks at once, wants `tasks_per_thread`
+times that many in a generation, and has memory for `most_rows` packings.
 """
 
 import math
@@ -28,7 +32,8 @@ Method = Literal["ga", "aco"]
 METHODS: dict[str, Method] = {"ga": "ga", "ga-serial": "ga", "aco": "aco"}  # by solver
 POPULATION = 4  # the default, unless the device needs more to be busy or time is short
 _LEAST_POPULATION = {"ga": 2, "aco": 1}
-_LEAST_S_PER_SEGMENT = 0.01  # of one core's time; with less, more generations of a smaller population get further
+# With fewer core-seconds than this for each segment, more generations of a smaller population get further.
+_LEAST_S_PER_SEGMENT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +43,14 @@ class PopulationConfig:
     method: Method
     options: Options
     dual_prices: DualPrices | None
-    most_entries: int  # of the table of window costs
+    most_entries: int  # the largest size allowed to the table of window costs
     latest_end: int | None  # for the makespan: the slot by which every window must end
 
     def model_of(self, instance: Instance, threads: int, stop: Stop) -> WindowModel | None:
-        """Build the window model, or return None if `stop` comes first. Dual prices guide it if the options allow."""
+        """Build the window model, or return None if `stop` comes first.
+
+        The dual prices guide the search only if `options.knowledge` is set.
+        """
         dual_prices = self.dual_prices if self.options.knowledge else None
         return build_model(instance, dual_prices, self.most_entries, self.latest_end, threads, stop)
 
@@ -53,14 +61,14 @@ class PopulationConfig:
 
     def _size(self, device: Device, model: WindowModel, stop: Stop) -> int:
         """Return the population: the one asked for or else the default, as far as it fits in the device's memory."""
-        asked, most = self.options.population, device.most_rows
-        if asked is None:
+        asked_size, most = self.options.population, device.most_rows
+        if asked_size is None:
             return max(min(self._default_size(device, model, stop), most), 1)
         if isinstance(device, Cpu):
-            require_population_fits(asked, most)
-        elif asked > most:
+            require_population_fits(asked_size, most)
+        elif asked_size > most:
             warnings.warn(f"only a population of {most:,} fits in the GPU's memory", PulseplanWarning, stacklevel=2)
-        return min(asked, most)
+        return min(asked_size, most)
 
     def _default_size(self, device: Device, model: WindowModel, stop: Stop) -> int:
         """Return a population that keeps the device busy.
@@ -72,8 +80,8 @@ class PopulationConfig:
         has_time = stop.remaining_s * device.concurrency >= _LEAST_S_PER_SEGMENT * len(model.arrays.segments)
         least = POPULATION if has_time else _LEAST_POPULATION[self.method]
         # A generation has a task for each individual in each of its stretches of time, and these must fill the device.
-        busy = math.ceil(device.tasks_per_thread * device.concurrency / StretchChooser(model).usual_count())
-        return max(busy, least)
+        busy_size = math.ceil(device.tasks_per_thread * device.concurrency / StretchChooser(model).usual_count())
+        return max(busy_size, least)
 
 
 def require_population_fits(size: int, most: int) -> None:

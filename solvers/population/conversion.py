@@ -7,6 +7,11 @@ lengths at each start.
 In the table, `starts` and `lengths` are counts, and the shortest window lasts `least + 1` strides. A segment must
 finish by `due`, and its `end` is that rounded up. `least_length` is its run time at top speed. A *host* is a set of
 nodes that segments share, and a *claim* is what a mode takes of a storage or of a link.
+
+A `Relaxation` is the lower bound's model, with its `table`, its `pools` and the `prices` of hosts. `pools.units` is the
+units that each mode takes. A mode's `finish_cost` is the value of finishing one slot later, and it `is_restricted` if
+it has claims, a fixed start (`last_start`) or a wall time limit (`longest`). A transfer lasts its claim's `slots`, from
+`release` at the soonest.
 """
 
 import numpy as np
@@ -24,7 +29,8 @@ from pulseplan.solvers.problem.instance import Instance
 
 _LARGEST_COST = 2**28  # of a window; it leaves room in 32 bits for penalties
 _MAKESPAN_POWER = 8  # the makespan is no sum, so the search lowers the sum of the finishes to this power
-_EARLY_WEIGHT = 0.2  # of the finish itself beside that, so that early segments leave room too
+# The weight of the plain finish, which is added to its power so that early segments also gain by ending sooner.
+_EARLY_WEIGHT = 0.2
 _CHUNK = 2**20  # entries that are converted at once
 
 
@@ -45,13 +51,15 @@ def integer_model(
     host_cost = np.zeros_like(relaxation.prices.host) if problem.minimises_makespan else relaxation.prices.host
     _add_lever_terms(problem, table, sizes)
     # What a unit typically costs for a slot. For the makespan, a segment of mean size counts as 1 / _MAKESPAN_POWER.
-    typical = 1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
+    typical_unit_cost = (
+        1 / sizes.mean() / _MAKESPAN_POWER if problem.minimises_makespan else unit_cost(problem, pools, table)
+    )
     # Scale so that the largest of a window's, a host's and a segment's typical cost becomes _LARGEST_COST.
-    scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical * max(sizes.max(), 1))
+    scale = _LARGEST_COST / max(_largest(table.costs), np.abs(host_cost).max(), typical_unit_cost * max(sizes.max(), 1))
     # The kernels draw from the exponential and the Gumbel distribution by looking up one of these quantiles.
     shares = (np.arange(ONE) + 0.5) / ONE
     return Model(
-        segments=_segments(problem, table, scale * typical * sizes),
+        segments=_segments(problem, table, scale * typical_unit_cost * sizes),
         modes=modes,
         relatives=problem.relatives.astype(np.int32),
         claims=resources.claims,
@@ -61,7 +69,7 @@ def integer_model(
         host_cost=np.rint(scale * host_cost).astype(np.int32),
         dual_price_before=np.pad(np.rint(scale * capacity_price).astype(np.int64).cumsum(axis=1), ((0, 0), (1, 0))),
         quantiles=np.rint(ONE * np.array([-np.log(shares), -np.log(-np.log(shares))])).astype(np.int32),
-        unit_cost=max(round(scale * typical), 1),
+        unit_cost=max(round(scale * typical_unit_cost), 1),
     )
 
 
@@ -86,26 +94,26 @@ def _segments(problem: Problem, table: Table, sizes: Floats) -> Array:
 
 def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power_at: Ints) -> Array:
     """Return the MODE records, without the penalties for being missing, which change during the search."""
-    given = problem.modes
+    problem_modes = problem.modes
     tabulated_modes = table.tabulated_modes
     modes = np.zeros(len(problem.modes), layout.MODE)
-    pool = given["pool"]
+    pool = problem_modes["pool"]
     modes["costs_at"] = tabulated_modes["at"]
     modes["power_at"] = power_at
     modes["base_strides"] = tabulated_modes["least"]
     modes["length_count"] = tabulated_modes["lengths"]
     modes["pool"] = pool
-    modes["width"] = given["width"]
+    modes["width"] = problem_modes["width"]
     modes["own_units"] = pools.units
-    modes["whole_node_units"] = given["width"] * pools.units_per_node[pool]
+    modes["whole_node_units"] = problem_modes["width"] * pools.units_per_node[pool]
     modes["host_share"] = np.floor(WHOLE_HOST * host_shares(problem) + 1e-9).clip(1)
     modes["first_host"], modes["host_count"] = hosts_of_modes(problem, table, pools)
     modes["power_row"] = power_rows[problem.pools["site"][pool]]
-    modes["first_claim"] = given["first_claim"]
-    modes["end_claim"] = given["end_claim"]
-    for number in np.flatnonzero(given["end_claim"] > given["first_claim"]):
+    modes["first_claim"] = problem_modes["first_claim"]
+    modes["end_claim"] = problem_modes["end_claim"]
+    for number in np.flatnonzero(problem_modes["end_claim"] > problem_modes["first_claim"]):
         modes["lead_slots"][number] = problem.claims["slots"][
-            given["first_claim"][number] : given["end_claim"][number]
+            problem_modes["first_claim"][number] : problem_modes["end_claim"][number]
         ].max()
     # Near 0 for a segment with one start, and near ONE for one with many.
     modes["mobility"] = ONE * (1 - 1 / (table.ranges["starts"][tabulated_modes["segment"]] + 0.1))
@@ -115,14 +123,14 @@ def _modes(problem: Problem, table: Table, pools: Pools, power_rows: Ints, power
 def _add_lever_terms(problem: Problem, table: Table, sizes: Floats) -> None:
     """Put into the table's costs what the bound leaves out.
 
-    That is fixed starts, wall time limits, the time to send data, and a cost of finishing late. For the makespan, the
-    finish replaces the cost.
+    The bound leaves out fixed starts, wall time limits, the time to send data, and a cost of finishing late. For the
+    makespan, the finish replaces the cost.
     """
-    given = problem.modes
-    is_special = given["is_restricted"] | (given["finish_cost"] != 0) | problem.minimises_makespan
+    problem_modes = problem.modes
+    is_special = problem_modes["is_restricted"] | (problem_modes["finish_cost"] != 0) | problem.minimises_makespan
     horizon = _likely_makespan(problem, table, sizes) if problem.minimises_makespan else 0.0
     for number in np.flatnonzero(is_special):
-        mode, tabulated = given[number], table.tabulated_modes[number]
+        mode, tabulated = problem_modes[number], table.tabulated_modes[number]
         span = table.ranges[tabulated.segment]
         costs = table.costs[tabulated.at :][: tabulated.lengths * span.starts].reshape(tabulated.lengths, span.starts)
         starts = span.first_start + span.stride * np.arange(span.starts)

@@ -2,6 +2,9 @@
 
 A packing has one *gene* for each segment: its mode, its window and, if it shares a node, its host. A *period* is an
 unbroken time in which a host is on, so all its segments must get the same nodes.
+
+`give_up()` is true once the work must be cut short. The mode of a missing segment is NONE, and a segment `is_placeable`
+if it has any window at all. A segment *fails* if its window finds no nodes that keep the limits.
 """
 
 from collections.abc import Callable
@@ -32,8 +35,8 @@ class Decoded(NamedTuple):
 def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Decoded | None:
     """Give a packing's windows nodes and pulses. Returns None if `give_up()` came before the first schedule was done.
 
-    A segment that needs cool nodes may find only warm ones left. Those that fail therefore choose their nodes sooner in
-    the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
+    A segment that needs cool nodes may find only warm ones left. Segments that fail therefore choose their nodes sooner
+    in the next attempt (squeaky wheel optimisation). What an attempt leaves out is inserted greedily, late if need be.
     """
     best = None
     priorities = np.zeros(len(genes), np.int64)
@@ -41,6 +44,7 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
     misses_many = ((genes["mode"] == NONE) & model.is_placeable).sum() > DECODING.few_missing
     for attempt in range(1 if misses_many else DECODING.attempts):
         placed, failed = place_on_nodes(model, genes, priorities, give_up)
+        # `completed` inserts the segments that were left out. An *island* is a schedule with its resource profile.
         island = completed(model.instance, placed, np.random.default_rng(0), give_up)
         if give_up():
             break
@@ -51,7 +55,7 @@ def decode(model: WindowModel, genes: Array, give_up: Callable[[], bool]) -> Dec
         if attempt == 0:
             blamed = failed
         elif len(failed) > len(blamed):
-            break  # it got worse: segments that choose before their turn leave idle times that others do not fit into
+            break  # more failed than at first: segments that choose early leave idle times that no others fit into
         priorities[failed] += 1
     return None if best is None else Decoded(best, blamed)
 
@@ -69,13 +73,13 @@ def place_on_nodes(
         picks[name] = genes[name]
     picks["entry"] = model.entries_of(genes)
     period_of, periods, period_starts = _periods(model, genes)
-    for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # its segments go together
+    for period in np.unique(period_of[(priorities > 0) & (period_of != NONE)]):  # a period's segments share a priority
         priorities = np.where(period_of == period, priorities[period_of == period].max(), priorities)
-    present = np.flatnonzero(genes["mode"] != NONE)
+    numbers = np.flatnonzero(genes["mode"] != NONE)  # the segments that have a window
     # The last key ranks first. Sorting by the start of the period, and then by period, keeps its segments together.
-    keys = (genes["start"][present], period_of[present], period_starts[present], -priorities[present])
-    by_start = present[np.lexsort(keys)]
-    by_size = present[np.argsort(-model.arrays.segments["size"][present], kind="stable")]
+    keys = (genes["start"][numbers], period_of[numbers], period_starts[numbers], -priorities[numbers])
+    by_start = numbers[np.lexsort(keys)]
+    by_size = numbers[np.argsort(-model.arrays.segments["size"][numbers], kind="stable")]
     windows = PackedWindows(picks, period_of, periods, by_start, by_size, np.zeros(len(genes), np.bool_))
     placed = instance.new_placements()
     work = (instance.new_profile(), placed, memory.copy_placements(placed), memory.new_scratch(problem))
@@ -90,21 +94,23 @@ def _periods(model: WindowModel, genes: Array) -> tuple[Ints, Array, Ints]:
     """
     hosted = np.flatnonzero(genes["host"] != NONE)
     hosted = hosted[np.lexsort((genes["start"][hosted], genes["host"][hosted]))]
-    own = genes[hosted]
-    offset = own["host"].astype(np.int64) * (model.instance.problem.slots + 1)  # lays the hosts end to end in time
+    hosted_genes = genes[hosted]
+    # The offset lays the hosts end to end in time.
+    offset = hosted_genes["host"].astype(np.int64) * (model.instance.problem.slots + 1)
     # A window opens a period if all earlier ones on its host have ended by its start.
-    is_first = np.ones(len(own), np.bool_)
-    is_first[1:] = (offset + own["start"])[1:] >= np.maximum.accumulate(offset + own["end"])[:-1]
+    is_first = np.ones(len(hosted_genes), np.bool_)
+    is_first[1:] = (offset + hosted_genes["start"])[1:] >= np.maximum.accumulate(offset + hosted_genes["end"])[:-1]
     period_of = np.full(len(genes), NONE)
     starts = genes["start"].astype(np.int64)
     period_of[hosted] = is_first.cumsum() - 1
-    starts[hosted] = own["start"][is_first][period_of[hosted]]
+    starts[hosted] = hosted_genes["start"][is_first][period_of[hosted]]
     periods = np.zeros(is_first.sum(), PERIOD)
     periods["holder"] = NONE  # no segment has chosen the period's nodes yet
     # `model.load_w` has the watts of a GPU. From a mode's `power_at` on it has two for each length of window, and the
     # second is for one that ends at the due time, and so may have to run faster.
-    power_entries = model.arrays.modes["power_at"][own["mode"]] + 2 * model.window_numbers(genes)[1][hosted]
-    power_entries += own["end"] == model.arrays.segments["due_end"][hosted]
+    _, length_indices = model.window_numbers(genes)
+    power_entries = model.arrays.modes["power_at"][hosted_genes["mode"]] + 2 * length_indices[hosted]
+    power_entries += hosted_genes["end"] == model.arrays.segments["due_end"][hosted]
     np.maximum.at(periods["load_w"], period_of[hosted], model.load_w[power_entries])
-    np.maximum.at(periods["end"], period_of[hosted], own["end"])
+    np.maximum.at(periods["end"], period_of[hosted], hosted_genes["end"])
     return period_of, periods, starts

@@ -2,6 +2,10 @@
 
 It builds the *window model*, which has a cost for every window of every job, makes the first packings, and evolves
 them.
+
+A `State` is what a checkpoint saves of a search. `context.resumed` is such a state or None, `context.start_from` is the
+*warm start*, a schedule to start from, and `context.backfiller.solutions` holds the baselines. `is_done` says whether
+the search may end before the stopping rule `stop` ends it. A segment `is_placeable` if it has any window at all.
 """
 
 import math
@@ -22,7 +26,8 @@ from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.genome_decoder import GenomeDecoder
 from pulseplan.solvers.search.state import State
 
-_MAKESPAN_ALLOWANCE = 1.1  # times a baseline's makespan: the latest end, since the model may not admit that schedule
+# Windows may end up to this multiple of a baseline's makespan, since the model may not admit the baseline itself.
+_MAKESPAN_ALLOWANCE = 1.1
 
 
 def search_packings(
@@ -36,8 +41,8 @@ def search_packings(
 ) -> Solution | None:
     """Run a population search, here or on Dask workers, and return its best schedule.
 
-    Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`. The result is
-    None if time ran out first, or if no segment has a window.
+    Unless it resumes from a checkpoint, it starts from a greedy packing, the warm start and the `seeds`, which are
+    schedules found earlier. The result is None if time ran out first, or if no segment has a window.
     """
     instance, threads = context.instance, context.threads
     progress(Progress("packing"))
@@ -57,8 +62,8 @@ def _latest_end(context: SolveContext) -> int | None:
     """For the makespan, return a slot past which no window is of use, if a baseline shows one."""
     if not context.instance.problem.minimises_makespan:
         return None
-    on_time = [each.score.value for each in context.backfiller.solutions.values() if each.score.is_on_time]
-    return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time)) if on_time else None
+    on_time_makespans = [each.score.value for each in context.backfiller.solutions.values() if each.score.is_on_time]
+    return math.ceil(_MAKESPAN_ALLOWANCE * min(on_time_makespans)) if on_time_makespans else None
 
 
 def _first_state(

@@ -8,6 +8,10 @@ A *gene* is a segment's mode, window and shared nodes. The *device*, the CPU's c
 `evaluate` scores a task's mother within its stretch, and `improve` makes the child and reports its change from her. A
 task's outcome has two figures, which rank in this order: the penalties of the missing segments, and the cost. `_ranked`
 lists the population's rows, best first.
+
+Tasks and outcomes are arrays by [stretch, individual]. A task's `mother`, `father` and `child` are rows of the
+population, and it crosses the segments that start from slot `first_crossed` up to `end_crossed`. A `State` is what a
+checkpoint saves of a search.
 """
 
 from collections.abc import Callable
@@ -26,14 +30,18 @@ from pulseplan.solvers.search.state import MOST_SAVED, State
 
 @dataclass(frozen=True)
 class GeneticParams:
-    """The genetic algorithm's settings, where the options give none."""
+    """The genetic algorithm's settings, where the options give none.
 
-    crossover_rate: float = 0.9
+    In each stretch a child may take genes from a father, who is the best there of a random sample of the population (a
+    tournament). The child then mutates by annealing, and the mutation rate scales the number of moves.
+    """
+
+    crossover_rate: float = 0.9  # the share of the tasks that have a father
     mutation_rate: float = 0.2
     moves_at_full_rate: int = 100  # annealing moves for each segment of a stretch, at a mutation rate of 1
-    full_crossover_share: float = 0.5  # of crossovers: these take all the father's stretch, and not a random part
-    tournament_share: float = 0.25  # of the population, drawn for each father
-    least_tournament: int = 2
+    full_crossover_share: float = 0.5  # the share of crossovers that take the father's whole stretch, not a part
+    tournament_share: float = 0.25  # the share of the population that enters a tournament
+    least_tournament: int = 2  # the fewest entrants of a tournament
 
 
 class Genetic(Search):
@@ -65,14 +73,16 @@ class Genetic(Search):
 
     def _make_generation(self, stretches: Stretches, rng: np.random.Generator, give_up: Callable[[], bool]) -> bool:
         tasks = self._annealing_tasks(stretches, self.size, self.params.moves_at_full_rate * self._mutation_rate, rng)
-        tasks["mother"] = tasks["child"] = self._ranked  # so that a resumed search, which is in this order, is the same
+        # Tasks follow the order of rank, in which a checkpoint saves the packings, so that a resumed search is the
+        # same.
+        tasks["mother"] = tasks["child"] = self._ranked
         tasks["must_gain"] = True  # a child that is worse is not written, so it stays a copy of its mother
         self._choose_fathers(tasks, stretches, rng)
         children = self.device.copy(self._population)
         outcomes = self._run("improve", tasks, stretches, (self._population, children), give_up)
         self._population = children
         self._rank()
-        changes = outcomes[tasks["child"] == self._ranked[0]]
+        changes = outcomes[tasks["child"] == self._ranked[0]]  # the new leader's change in each stretch
         return bool(((changes["missing_penalty"] < 0) | (changes["cost"] < 0)).any())
 
     def _choose_fathers(self, tasks: Array, stretches: Stretches, rng: np.random.Generator) -> None:

@@ -4,6 +4,9 @@ An *island* is one such population of `ga` or `aco`. Migration takes place betwe
 that takes a state and returns the next. The states stay in this process, so a lost worker costs at most one epoch.
 
 A *state* holds a population's packings, best first, with its seed and its generation.
+
+`stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
+`stop.iterations`, which is None if there is none.
 """
 
 import math
@@ -39,7 +42,7 @@ class Subpopulation(NamedTuple):
 
     @property
     def score(self) -> Score:
-        """The score of that schedule, or the worst if there is none."""
+        """The score of `solution`, or the worst if there is none."""
         return self.solution.score if self.solution else Score(np.inf, 0, 0, 0)
 
 
@@ -54,25 +57,25 @@ def run_epoch(
     model = config.model_of(Instance(campaign), threads, stop)
     if model is None:
         return Subpopulation(state)
-    fitted = fitted_to(model, state, threads, Stop())
-    found = Evolution(config, model, threads, stop, no_progress, lambda *_: False, statistics).run(fitted)
+    fitted_state = fitted_to(model, state, threads, Stop())
+    found = Evolution(config, model, threads, stop, no_progress, lambda *_: False, statistics).run(fitted_state)
     return Subpopulation(found.state, found.solution, statistics)
 
 
 def evolve_islands(
     instance: Instance,
     config: PopulationConfig,
-    first: State,
+    first_state: State,
     stop: Stop,
     progress: ProgressCallback,
     is_done: IsDone,
     statistics: SearchStatistics,
 ) -> Solution | None:
-    """Evolve islands from the state `first`, on the Dask scheduler that the options name, and return the best schedule.
+    """Evolve islands from `first_state`, on the Dask scheduler that the options name, and return the best schedule.
 
     That is None if no worker finished an epoch. After each epoch, `is_done` is asked about the best score alone.
     """
-    best = Subpopulation(first)
+    best = Subpopulation(first_state)
     generations = 0
     islands: list[Subpopulation] = []
     usual_s = float(np.clip(stop.remaining_s / ISLANDS.epochs, *ISLANDS.usual_epoch_range_s))
@@ -106,6 +109,7 @@ def evolve_islands(
             report_solution(
                 progress, "islands", best.state.generation, instance, best.solution, partial(replace, best.state)
             )
+            # The zeros are the generations before and since the last gain, which are not counted across islands.
             if is_done(best.score, 0, 0):
                 break
     if best.solution is None and not stop.interrupted:
@@ -150,7 +154,7 @@ def _resized(islands: list[Subpopulation], count: int, best: Subpopulation) -> l
 def _after_migration(islands: list[Subpopulation]) -> list[State]:
     """Return the islands' states, each with its worst packings replaced by the best of the island before it.
 
-    A colony has only one packing, which it gives up only for a better one.
+    A colony has only one packing, which is replaced only by a better one.
     """
     states = []
     for index, island in enumerate(islands):

@@ -8,6 +8,10 @@ A missing segment has the mode NONE. Starts count from a segment's `first_start`
 `base_strides + 1` strides, and none ends after `due_end`. From its `costs_at` on, a mode's costs have a row for each
 length and a column for each start, with NO_WINDOW where the work does not fit. A window's *capacity price* is the dual
 price of the GPUs that it takes.
+
+A *host* is a set of nodes that segments share. A mode may use the `host_count` hosts from `first_host` on, and takes
+`own_units` GPUs itself. `dual_price_before[pool, boundary]` sums a unit's dual price over the slots before the
+boundary. A `Relaxation` is the lower bound's model, whose table of costs this one is made from.
 """
 
 from copy import copy
@@ -34,7 +38,7 @@ class WindowModel:
 
     Attributes:
         arrays: What the kernels read.
-        table: The table that it was made from, for the speed at which each window is cheapest. Its own costs are gone.
+        table: The table that it was made from, for the pace that suits each window. Its costs are overwritten.
         load_w: The least watts of a GPU in each length of window, laid out as `arrays.power` is.
         is_placeable: Whether each segment has any window. A window is never late, unless the segment must be.
         ideal_prices: The least that each segment could cost, with the price of its capacity.
@@ -53,10 +57,10 @@ class WindowModel:
         power_w, self.load_w, power_at = window_power_w(problem, table)
         self.arrays = integer_model(instance, relaxation, capacity_price, power_w, power_at)
         modes, sizes = self.arrays.modes, self.arrays.segments["size"]
-        fastest = modes[problem.segments["first_mode"]]
+        fastest_modes = modes[problem.segments["first_mode"]]
         unit_host_costs = self.arrays.host_cost.mean(axis=1).clip(0) / pools.units_per_node
-        needs_host = fastest["host_count"] > 0
-        self.unit_host_cost = float(np.average(unit_host_costs[fastest["pool"]] * needs_host, weights=sizes))
+        needs_host = fastest_modes["host_count"] > 0
+        self.unit_host_cost = float(np.average(unit_host_costs[fastest_modes["pool"]] * needs_host, weights=sizes))
         self._penalty_power = np.nan
         self.set_missing_penalties(1.0)
         first_entries = modes["costs_at"][problem.segments["first_mode"]]
@@ -186,20 +190,20 @@ def build_model(
     threads: int,
     stop: Stop,
 ) -> WindowModel | None:
-    """Build the window model with at most so many entries, guided by the bound's dual prices if there are any.
+    """Build the window model with at most `most_entries` costs, guided by the bound's dual prices if there are any.
 
     No window ends after `latest_end`, if that is given. Returns None if `stop` came first.
     """
-    shortened = copy(instance)
+    shortened_instance = copy(instance)
     if latest_end is not None:
-        shortened.problem = instance.problem._replace(segments=instance.problem.segments.copy())
-        shortened.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
-    relaxation = Relaxation(shortened, threads, most_entries, ceilings_for_search(instance))
-    given = dual_prices or relaxation.initial_prices()
+        shortened_instance.problem = instance.problem._replace(segments=instance.problem.segments.copy())
+        shortened_instance.problem.segments["due"] = instance.problem.segments["due"].clip(max=latest_end)
+    relaxation = Relaxation(shortened_instance, threads, most_entries, ceilings_for_search(instance))
+    prices = dual_prices or relaxation.initial_prices()
     # Shared hosts stay out of the windows' costs, since the search pays for each while it is on.
-    without_hosts = DualPrices(given.capacity_price, given.power, np.zeros(given.host_share.shape))
-    if not relaxation.retabulate(without_hosts, MOST_PACES, stop):
+    without_hosts = DualPrices(prices.capacity_price, prices.power, np.zeros(prices.host_share.shape))
+    if not relaxation.retabulate(without_hosts, MOST_PACES, stop):  # this fills the table of costs
         return None
-    if given.capacity_price.any():
-        relaxation.bound(given.capacity_price)
-    return WindowModel(instance, relaxation, given.capacity_price)
+    if prices.capacity_price.any():
+        relaxation.bound(prices.capacity_price)  # called for its side effect, which is to fill `relaxation.picks`
+    return WindowModel(instance, relaxation, prices.capacity_price)

@@ -7,6 +7,11 @@ share.
 In the table of window costs, a segment's starts are `stride` slots apart. A mode has a number of `lengths`, of which
 the shortest is `least + 1` strides. A segment must finish by `due`, and its `end` is that rounded up.
 `table.spare_w[site, slot]` is the watts that the cap leaves for jobs.
+
+`pools.units` is the units that each mode takes, and `pools.sizes` the nodes of each pool. A mode takes `gpus` GPUs on
+each of `width` nodes. It `shares` if it leaves room on them for other segments. Its operating points run from
+`first_point` up to `end_point` in order of power, and a point's `load_w` is the watts of one GPU. `gpu_idle_w` is what
+an idle GPU draws, and `host_extra_w` what a host draws above idle while anything runs on it.
 """
 
 import math
@@ -81,11 +86,13 @@ def window_power_w(problem: Problem, table: Table) -> tuple[Floats, Floats, Ints
     needed_speed = modes["work"][mode_number] / (slots - ends_at_due * (ranges["end"] - ranges["due"])[segment] + 1e-9)
     point = modes["first_point"][mode_number]
     last = modes["end_point"][mode_number] - 1
-    slow = np.arange(len(point))  # the entries whose point may still be too slow
-    while len(slow):
-        can_rise = point[slow] < last[slow]
-        slow = slow[can_rise & (problem.points["speed"][point[slow]] < needed_speed[slow])]
-        point[slow] += 1
+    slow_entries = np.arange(len(point))  # the entries whose point may still be too slow
+    while len(slow_entries):
+        can_rise = point[slow_entries] < last[slow_entries]
+        slow_entries = slow_entries[
+            can_rise & (problem.points["speed"][point[slow_entries]] < needed_speed[slow_entries])
+        ]
+        point[slow_entries] += 1
     pools = problem.pools[modes["pool"]]
     load_w = problem.points["load_w"][point]
     host_w = table.curves["host_share"][table.tabulated_modes["curve"]] * pools["host_extra_w"].clip(0)
@@ -106,9 +113,9 @@ def host_shares(problem: Problem) -> Floats:
 def hosts_of_modes(problem: Problem, table: Table, pools: Pools) -> tuple[Ints, Ints]:
     """Return each mode's first host and its number of hosts, which is 0 if it cannot share.
 
-    Modes of one width in one pool have the same hosts. There are enough for each to be only half full, even if every
-    segment ran from its earliest start to its due time. Where an insertion compares only a sample of the hosts, there
-    are half as many again, so that the sample holds some that are off.
+    Modes of one width in one pool have the same hosts. There are enough hosts for each to be only half full, even if
+    every segment ran from its earliest start to its due time. Where an insertion compares only a sample of the hosts,
+    there are half as many again, so that the sample holds some that are off.
     """
     modes = problem.modes
     shares = host_shares(problem)

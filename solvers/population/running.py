@@ -1,7 +1,11 @@
 """Running the generations of `ga` or `aco`, and decoding the best packing as the search goes.
 
 The best packing is the *leader*, and its *genes* are its segments' modes and windows. *Decoding* gives it real nodes
-and pulses, which shows its true score and the windows in which a job would overheat. Those cost more from then on.
+and pulses, which shows its true score and the windows in which a job would overheat. Such windows cost more from then
+on.
+
+`stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
+`stop.iterations`, which is None if there is none. A `State` is what a checkpoint saves of a search.
 """
 
 import time
@@ -63,7 +67,7 @@ class Evolution:
     def run(self, state: State) -> Found:
         """Search from a state that fits the model, on the device that the options ask for.
 
-        The device `auto` is a GPU where one pays, and the cores otherwise or if it fails.
+        The device `auto` is a GPU where one pays, and the CPU's cores otherwise or if the GPU fails.
         """
         device = self.config.options.device
         reason = None
@@ -138,14 +142,17 @@ class _LeaderDecoder:
         self._stop = stop
         self._rest_per_decode = rest_per_decode
         self._running: Future[Decoded | None] | None = None
-        self._genes: Array | None = None  # of the latest decode
+        self._genes: Array | None = None  # the packing of the latest decode
         self._ended_s = 0.0
-        self._interrupted_s = np.inf
+        self._interrupted_s = np.inf  # when Ctrl-C was first seen
         self.best: Solution | None = None
         self.last_s = 0.0
 
     def decode_in_background(self) -> None:
-        """Start on a new leader if no decode is running, and the last is long enough ago or missed far more."""
+        """Start decoding the leader, if it is new and no decode is running.
+
+        The pause after the previous decode must be over, unless that packing missed far more segments than the leader.
+        """
         has_rested = time.monotonic() >= self._ended_s + self._rest_per_decode * self.last_s
         missed = 0 if self._genes is None else _missing(self._genes)
         misses_far_less = DECODING.fewer_missing_factor * _missing(self._search.leader) < missed
@@ -165,7 +172,7 @@ class _LeaderDecoder:
         self._take(self._decode(self._genes), penalises=True)
 
     def finish(self) -> None:
-        """Decode the last leader too. That leaves the search's state alone, so that it resumes as if never stopped."""
+        """Decode the last leader too. No window is penalised, so the search resumes as if never stopped."""
         last = self._decode(self._search.leader) if self._is_new() else None
         for decoded in (self._running.result() if self._running else None, last):
             self._take(decoded, penalises=False)

@@ -9,6 +9,9 @@ A packing has one *gene* for each segment: its mode, which is NONE if it is miss
 of nodes that it shares with others. A task starts from the packing `mother`, may take the genes of a `father` in the
 slots from `first_crossed` to `end_crossed`, and writes into `child`. A task's outcome has two figures, which rank in
 this order: the penalties of the missing segments, and the cost.
+
+A `State` is what a checkpoint saves of a search. `give_up()` is true once the work must be cut short. A segment
+`is_placeable` if it has any window at all.
 """
 
 from abc import ABC, abstractmethod
@@ -28,17 +31,24 @@ from pulseplan.solvers.search.state import State
 
 @dataclass(frozen=True)
 class AnnealingParams:
-    """How a task anneals its stretch. Temperatures are shares of the mean member's cost."""
+    """How a task anneals its stretch. Temperatures are shares of the mean member's cost.
 
-    least_first_temperature: float = 0.02  # the first is drawn between these two, on a log scale
+    A task starts from its mother's stretch, or builds the stretch *afresh* from nothing. It then makes moves, which
+    take a few members out and insert them again, at temperatures that fall geometrically from a random first one to the
+    last.
+    """
+
+    least_first_temperature: float = 0.02  # the first temperature is drawn between this and the next, on a log scale
     most_first_temperature: float = 0.15
     last_temperature: float = 0.002
-    moves: float = 20  # for each member
-    ramp: int = 16  # generations over which the moves rise to that, since the first gains come easily
-    afresh_share: float = 0.5  # of the tasks, which build their stretch from nothing
-    few_members: int = 300  # a stretch with more starts cooler and afresh less often, or it would not recover
-    # An insertion sees a host that is on as free, so it would never let one go off sooner. A price on every slot, of up
-    # to so many times the host's cost, makes up for that.
+    moves: float = 20  # the moves of a task, for each member of its stretch
+    # The generations over which the number of moves rises to its full figure, since the first gains come easily.
+    ramp: int = 16
+    afresh_share: float = 0.5  # the share of the tasks that build their stretch afresh
+    # A stretch with more members than this is annealed cooler and built afresh less often, or it would not recover.
+    few_members: int = 300
+    # An insertion sees a host that is on as free, so it would never let one go off sooner. To make up for that, each
+    # task draws a scarcity of up to this multiple of a GPU's share of a host's cost.
     most_host_scarcity: float = 3.0
     evenness: float = 0.5  # from 0 to 1: how far all tasks get the same number of moves, so that they end together
 
@@ -53,14 +63,19 @@ class MissingParams:
     """
 
     power: float = 0.9  # a missing segment's penalty is its size to this power
-    overload_power: float = 0.25
-    overload_share: float = 0.03  # of the work: if more is missing, it is an overload
-    overload_count: int = 4  # unless that is only so few segments
-    overload_after: int = 10  # generations
-    excess_cost_share: float = 0.05  # of all sizes: a first packing that costs so much more than another is dropped
-    equal_share: float = 0.7  # of the tasks, in whose moves a small segment may displace a large one
-    most_scarcity: float = 2.0  # in a stretch that misses a segment, as a multiple of a GPU's cost for a slot
-    afresh_share: float = 0.4  # in such a stretch
+    overload_power: float = 0.25  # the power that replaces `power` in an overload
+    overload_share: float = 0.03  # an overload needs more than this share of the work to be missing
+    overload_count: int = 4  # an overload needs more missing segments than this, unless jobs have weights
+    overload_after: int = 10  # there is no overload until this many generations have passed
+    # A first packing is dropped if it costs more than the cheapest nearly complete one by this share of the sum of all
+    # sizes.
+    excess_cost_share: float = 0.05
+    # The share of the tasks in which all members start with equal penalties, so that a small one may displace a large
+    # one.
+    equal_share: float = 0.7
+    # The most scarcity that is added in a stretch with a missing segment, as a multiple of a GPU's cost for a slot.
+    most_scarcity: float = 2.0
+    afresh_share: float = 0.4  # the share of the tasks that build afresh, in a stretch with a missing segment
 
 
 class Search(ABC):
@@ -133,7 +148,7 @@ class Search(ABC):
         give_up: Callable[[], bool] = lambda: False,
         aversion: Array = NO_AVERSION,
     ) -> Array:
-        """Run [stretch, row] tasks on the parents and children in `packings`, and return their outcomes likewise."""
+        """Run [stretch, row] tasks on the parents and children in `packings`, and return outcomes of that shape."""
         launch = Launch(
             tasks.ravel(), stretches.candidates, stretches.sought, stretches.counted_at, aversion, *packings
         )
@@ -142,7 +157,7 @@ class Search(ABC):
         return outcomes.reshape(tasks.shape)
 
     def _annealing_tasks(self, stretches: Stretches, rows: int, moves: float, rng: np.random.Generator) -> Array:
-        """Return [stretch, row] tasks that insert what is missing, and make so many moves for each member."""
+        """Return [stretch, row] tasks that insert what is missing, and make `moves` moves for each member."""
         params = self.annealing
         tasks = stretches.tasks_for(rows, rng)
         sizes = self.model.arrays.segments["size"]
@@ -152,11 +167,11 @@ class Search(ABC):
         oversize = (counts / params.few_members).clip(1)
 
         low, high = params.least_first_temperature, params.most_first_temperature
-        drawn = low * (high / low) ** rng.random(tasks.shape) / oversize
-        first = np.maximum(drawn, params.last_temperature)
-        tasks["temperature"] = first * mean_sizes
+        drawn_temperature = low * (high / low) ** rng.random(tasks.shape) / oversize
+        first_temperature = np.maximum(drawn_temperature, params.last_temperature)
+        tasks["temperature"] = first_temperature * mean_sizes
         # The factor, out of ONE, that leads from the first temperature to the last in equal steps.
-        tasks["cooling"] = ONE * (params.last_temperature / first) ** (1 / (TEMPERATURES - 1))
+        tasks["cooling"] = ONE * (params.last_temperature / first_temperature) ** (1 / (TEMPERATURES - 1))
         even_counts = counts ** (1 - params.evenness) * counts.mean() ** params.evenness
         tasks["moves"] = np.ceil(moves * min(self.generation / params.ramp, 1) * even_counts / TEMPERATURES)
 

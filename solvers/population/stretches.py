@@ -6,6 +6,9 @@ earliest start, less the time to send its data, to its due time.
 
 A segment whose mode is NONE is missing. It `is_placeable` if it has any window at all, and its `size` is its typical
 cost. A mode's `lead_slots` is the time to send its data.
+
+`first_start` is a segment's earliest start, `due_end` its due time rounded up, and `least_length` its run time at top
+speed. `relatives` lists its parents from `first_parent`, and then its children from `first_child` up to `end_child`.
 """
 
 from dataclasses import dataclass
@@ -21,14 +24,20 @@ from pulseplan.solvers.population.model import WindowModel
 
 @dataclass(frozen=True)
 class StretchParams:
-    """How long the stretches are, and how many are drawn. The *reach* is how far one may pass its focus's range."""
+    """How long the stretches are, and how many are drawn.
 
-    range_quantile: float = 0.9  # the reach is this quantile of the segments' ranges
-    most_stretches: int = 64  # or longer, so that a generation has about this many at most
-    least_draws: int = 3  # of a focus, in one generation
-    draws_per_reach: int = 2  # more, for each reach between the first release and the last
-    least_excess: float = 1e-3  # as a share of a segment's typical cost, so that every segment can be a focus
-    samples: int = 5  # of generations, to estimate how many stretches one has
+    A generation draws several foci. Each gives a stretch that covers its range, and passes it on either side by a
+    random share of the *reach*. A stretch that overlaps an earlier one is dropped.
+    """
+
+    range_quantile: float = 0.9  # the reach is at least this quantile of the lengths of the segments' ranges
+    most_stretches: int = 64  # the reach is also long enough that a generation has at most about this many stretches
+    least_draws: int = 3  # the fewest foci that a generation draws
+    draws_per_reach: int = 2  # further foci, for each reach between the first release and the last
+    # A focus is drawn by how far its cost is above its least. This share of its size is added, so that any can be
+    # drawn.
+    least_excess: float = 1e-3
+    samples: int = 5  # the generations that are drawn to estimate how many stretches one has
 
 
 STRETCHES = StretchParams()
@@ -111,7 +120,7 @@ class StretchChooser:
     def _draw_sought(self, rng: np.random.Generator) -> Array:
         """Draw for each segment the slot that decides to which stretch it belongs if it is missing.
 
-        All use the same share of their slack, so that a parent's slot is not after its child's.
+        All segments use the same share of their slack, so that a parent's slot is not after its child's.
         """
         sought = self._model.arrays.segments["first_start"] + rng.random() * self._slack
         return np.where(self._model.is_placeable, sought, NONE).astype(np.int32)

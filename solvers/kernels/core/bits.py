@@ -40,7 +40,7 @@ def bit_of(index: int) -> np.uint64:
 
 @kernel
 def lowest_bit(word: np.uint64) -> int:
-    """Return the position of the lowest set bit."""
+    """Return the position of the lowest set bit, by counting the zeros below it."""
     return count_bits(~word & (word - _ONE))
 
 

@@ -6,6 +6,9 @@ a segment's transfers end at one boundary, called `sent`. `spare[row, slot]` hol
 link, and a claim names its row.
 
 `mode.longest` is the wall time limit in slots, and `mode.last_start` is the fixed start, or else the horizon.
+
+A mode's claims are those from `first_claim` up to but not including `end_claim`. An assignment takes the slots from
+`start` up to `end`. A claim's `amount` is in gigabytes of storage, or a share of a link.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -72,7 +75,7 @@ def allowed_until(claims: Array, spare: Array, mode: Record, assignment: Record,
     """Return the latest finish, up to `until`, that the wall time limit and storage allow a segment.
 
     It sets `assignment.sent` to the last boundary up to `sent_by` at which the transfers can end. If there is none, or
-    the segment starts after its fixed start, the result is its start.
+    the segment starts after its fixed start, the result is `assignment.start`, which leaves no time to run.
     """
     assignment.sent = find_transfer_end(claims, spare, mode, sent_by, -1)
     if assignment.sent == NONE or assignment.start > mode.last_start:

@@ -16,7 +16,7 @@ _SECOND_MIX = np.uint64(0x94D049BB133111EB)
 
 @kernel
 def start_stream(stream: Array, key: int, index: int) -> None:
-    """Seed a stream, so that its numbers depend only on the key and the index. Each index has 2**32 of its own."""
+    """Seed a stream, so that its numbers depend only on the key and the index. Indices lie 2**32 draws apart."""
     stream[0] = np.uint64(key) + (np.uint64(index) << np.uint64(32)) * _INCREMENT
 
 

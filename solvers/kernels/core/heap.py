@@ -10,7 +10,7 @@ from pulseplan.solvers.runtime.jit import kernel
 
 @kernel
 def _is_before(entry: Record, key: float, number: int) -> bool:
-    # Without short-circuiting this needs no branch, and a branch here is mispredicted half the time.
+    # `|` and `&` need no branch, unlike `or` and `and`. A branch here would be mispredicted half the time.
     return bool((entry.key < key) | ((entry.key == key) & (entry.number < number)))
 
 

@@ -1,17 +1,23 @@
 """Updating and checking the temperatures in the resource profile.
 
 The model is linear, so a die's temperature is the sum of two parts: the *lagged air*, which is the rack's inlet as the
-heat sink feels it after its delay, and what the node's own GPUs add. Within a slot it is monotonic, so checking each
-boundary against the hotter of its two slots is exact.
+heat sink feels it after its delay, and what the node's own GPUs add. Within a slot the temperature is monotonic, so
+checking each boundary against the hotter of its two slots is exact.
 
 Each rack keeps a *ceiling*: the warmest lagged air that all its nodes can stand. The node that sets it is the
 *weakest*. So a new segment is checked against racks, and not against every node. `air[boundary, row, rack]` holds these
 figures, and `cells[node, boundary]` each node's own heat.
 
 A node's `idle_ceiling_c` is the warmest air that it can stand when idle. Each watt above idle takes `r_fast_k_per_w`
-off that at once, and `r_k_per_w` more as the heat sink warms. In a cell, `heat_w` is what the node's hottest GPU draws
-above idle, and `sink_k` what its GPUs have added to the sink. `decay` is the share of a sink's distance from its steady
-state that is left after a slot. A rack's nodes are listed in `members`.
+off that ceiling at once, and `r_k_per_w` more as the heat sink warms. In a cell, `heat_w` is what the node's hottest
+GPU draws above idle, and `sink_k` what its GPUs have added to the sink. `decay` is the share of a sink's distance from
+its steady state that is left after a slot. A rack's nodes are listed in `members`.
+
+A mode takes `gpus` GPUs on each of `width` nodes. `gpu_idle_w` is what an idle GPU draws, and `host_extra_w` what a
+host draws above idle while anything runs on it. `problem.warming_k_per_w[source, rack]` is how much a watt drawn in one
+rack warms the inlet of a rack of the same site. Heat no longer shows after `problem.memory_slots`. `rack_rows` has each
+rack's inlet limit and the least and most `decay` of its nodes. A pair of fields `first_x` and `end_x` is a range of
+indices, without its end.
 """
 
 from pulseplan.solvers.kernels.core.records import (
@@ -108,8 +114,8 @@ def update_lagged_air(air: Array, rack_rows: Array, pool: Record, start: int, la
 def measure_footprint(problem: Problem, footprint: Array, nodes: Array, nodes_at: int, mode: Record) -> None:
     """Write into `footprint` how a segment on the nodes from `nodes[nodes_at]` on warms each rack of its site.
 
-    It has three rows, by rack. If each GPU draws `load_w`, a rack's inlet rises by `GPU_K_PER_W * load_w - IDLE_K +
-    HOST_K`: the GPUs' heat, less what they gave off when idle, plus that of the hosts.
+    `footprint` has three rows, by rack. If each GPU draws `load_w`, a rack's inlet rises by `GPU_K_PER_W * load_w -
+    IDLE_K + HOST_K`: the GPUs' heat, less what they gave off when idle, plus that of the hosts.
     """
     gpu_k_per_w = footprint[GPU_K_PER_W]
     idle_k = footprint[IDLE_K]

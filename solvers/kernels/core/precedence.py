@@ -8,8 +8,9 @@ from pulseplan.solvers.runtime.jit import kernel
 def ready_slot(segment: Record, relatives: Array, assignments: Array) -> int:
     """Return the first slot in which the segment may start, or NONE while one of its parents is not placed.
 
-    `relatives` lists the segment's parents from `first_parent` to `first_child`. An assignment without a mode is not
-    placed.
+    `segment.earliest` is its release, or the soonest that its ancestors can finish. `relatives` lists its parents from
+    `first_parent` up to but not including `first_child`. An assignment whose mode is NONE is not placed, and its `end`
+    is the slot after its last.
     """
     ready = int(segment.earliest)
     # Later parents tend to be placed last, so looking at them first keeps a large fan-in cheap.

@@ -12,6 +12,12 @@ not placed. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and 
 `placed.points` from its `pulses_at` on. Its *value* is what it adds to the objective, and `problem.tariff` is the value
 of a watt for a slot. A point's `gpu_w` counts for the value, and its `load_w`, which is never below idle, for the
 limits. `profile.spare[site, slot]` is the watts left under the cap.
+
+An assignment takes the slots from `start` up to but not including `end`, and its `finish` is the instant in the last
+slot at which it is done. A mode takes `gpus` GPUs on each of `width` nodes. Its `finish_cost` is the value of finishing
+one slot later, and its `off_die_w` the watts of a point that do not heat the die. `gpu_idle_w` is what an idle GPU
+draws, and `host_extra_w` what a host draws above idle while anything runs on it. `profile.air` holds each rack's
+temperatures, such as its inlet (INLET_C). A cell's `heat_w` is what its hottest GPU draws above idle.
 """
 
 import numpy as np
@@ -49,7 +55,7 @@ def update_profile(
 ) -> float:
     """Insert segment `number` into the profile as `placed` has it, or remove it, and return the change in value.
 
-    `sign` is INSERT or REMOVE. No limit is checked, and `placed` is not changed.
+    `sign` is INSERT or REMOVE. No limit is checked, and `placed` is not changed. `scratch` is overwritten.
     """
     segment, assignment = problem.segments[number], placed.assignments[number]
     mode = problem.modes[assignment.mode]
@@ -82,7 +88,7 @@ def update_profile(
         for rack in range(len(inlet_c)):
             inlet_c[rack] += sign * (gpu_k_per_w[rack] * load_w - idle_k[rack] + host_k[rack])
     update_lagged_air(profile.air, problem.rack_rows, pool, assignment.start, last)
-    if mode.is_restricted:
+    if mode.is_restricted:  # it may have *claims* on storage or links, which have their own rows of `profile.spare`
         update_claims(problem.claims, profile.spare, mode, assignment, sign)
     return float(value + sign * mode.finish_cost * assignment.finish)
 
@@ -106,11 +112,11 @@ def _update_whole_nodes(
         masks[UPDATED, word_of(node - pool.first_node)] |= bit_of(node - pool.first_node)
         host_w += problem.nodes[node].host_extra_w
         unfelt_w = problem.nodes[node].gpu_idle_w + mode.off_die_w  # the part of a load that adds no heat to the die
-        at = segment.pulses_at - start
+        point_of_slot_0 = segment.pulses_at - start
         # Only shared nodes need `taken` and `host_on`: nothing joins a segment here, so nothing reads them.
         for slot in range(start, end):
             cells[node, slot].heat_w = (
-                problem.points[placed.points[at + slot]].load_w - unfelt_w if sign == INSERT else 0.0
+                problem.points[placed.points[point_of_slot_0 + slot]].load_w - unfelt_w if sign == INSERT else 0.0
             )
     for slot in range(start, end):
         host_tariff += problem.tariff[pool.site, slot] * min(assignment.finish - slot, 1.0)
@@ -118,10 +124,10 @@ def _update_whole_nodes(
         # An insertion fills the nodes for every need. A removal frees them for each need that such a node can meet.
         has_room = sign == REMOVE and problem.needs[need, GPUS] <= problem.nodes[pool.first_node].capacity[GPUS]
         for slot in range(start, end):
-            fitting = profile.fits[need, slot][pool.first_word : pool.end_word]
+            with_room = profile.fits[need, slot][pool.first_word : pool.end_word]
             for word in range(words):
-                fitting[word] = (
-                    fitting[word] | masks[UPDATED, word] if has_room else fitting[word] & ~masks[UPDATED, word]
+                with_room[word] = (
+                    with_room[word] | masks[UPDATED, word] if has_room else with_room[word] & ~masks[UPDATED, word]
                 )
     return sign * host_tariff * host_w
 
@@ -164,7 +170,8 @@ def _update_shared_node(
             _mark_other_room(problem, profile, placed, pool, node, slot)
         has_other_tenants = cell.tenants > max(sign, 0)
         if has_other_tenants:
-            # They keep the host on, but `update_profile` counts its power and heat for this segment too. Cancel that.
+            # The other tenants keep the host on, but `update_profile` counts its power and heat for this segment too.
+            # Cancel that double count.
             host_w = sign * max(spec.host_extra_w, 0.0)
             profile.spare[pool.site, slot] += host_w
             inlet_c = profile.air[slot, INLET_C][pool.first_rack : pool.end_rack]
@@ -248,7 +255,7 @@ def reset_profile(problem: Problem, profile: ResourceProfile, blank: ResourcePro
                 profile.cells[node, boundary] = blank.cells[node, boundary]
         assignment.mode = NONE
     for boundary in range(problem.slots + 1):
-        for row in range(FULLEST_C):  # all but this last row, the inlet at full power, which never changes
+        for row in range(FULLEST_C):  # FULLEST_C, the last row, is the inlet at full power, which never changes
             for rack in range(len(problem.racks)):
                 profile.air[boundary, row, rack] = blank.air[boundary, row, rack]
     for slot in range(problem.slots):

@@ -25,9 +25,10 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a record array: a view, so kernels can change it
 
-# The columns of Problem.needs. On nodes without GPUs the cores stand in for them, with watts for each core.
-GPUS, CORES, BANDWIDTH = range(3)  # the last in bytes a second
-RESOURCES = 1  # a CELL counts only the first, GPUS; the others are summed over its tenants where they can run out
+# The columns of Problem.needs. On nodes without GPUs the cores stand in for GPUs, with watts for each core.
+GPUS, CORES, BANDWIDTH = range(3)  # bandwidth is in bytes a second
+# A CELL counts only one resource, GPUS. Cores and bandwidth are summed over its tenants where they can run out.
+RESOURCES = 1
 VACANT = 0  # the row of `ResourceProfile.fits` for nodes with no segment on them
 NONE = -1  # in place of a number or an index
 TOLERATED = 5e-7  # kelvin or watts past a limit: half of what the hard rules allow
@@ -76,7 +77,7 @@ MODE = record(
     end_point="i8",
     shares="?",  # whether it leaves room on a node for another segment
     is_restricted="?",  # whether `longest`, `last_start` or claims restrict it
-    stops_on_grid="?",  # it runs to the end of its last slot
+    stops_on_grid="?",  # whether it runs to the end of its last slot, even if its work is done sooner
 )
 # What a mode takes of a site's storage or of a link.
 CLAIM = record(
@@ -92,12 +93,12 @@ POINT = record(
     load_w="f8",  # gpu_w, but never less than idle: the limits do not count on a segment to cool a node
     level="i8",  # of its clock, among all those of the campaign
     variant="i8",
-    bandwidth="i8",  # on each node; the mode's need is the least of these
+    bandwidth="i8",  # memory bandwidth on each node; the mode's need has the least of its points'
 )
 # The nodes of one type in one site.
 POOL = record(
     gpu_idle_w="f8",  # mean over its nodes, for estimates
-    host_extra_w="f8",  # likewise
+    host_extra_w="f8",  # mean over its nodes, for estimates
     site="i8",
     first_node="i8",
     end_node="i8",
@@ -106,7 +107,7 @@ POOL = record(
     first_rack="i8",  # the racks of its site
     end_rack="i8",
     cores="i8",  # of one node
-    bandwidth="i8",  # likewise
+    bandwidth="i8",  # of one node
     most_tenants="i8",  # the most segments that can share a node
     counts_more="?",  # whether cores or bandwidth can run out before the GPUs do
     uneven="?",  # whether its nodes differ in watts
@@ -115,7 +116,7 @@ NODE = record(
     gpu_idle_w="f8",
     host_extra_w="f8",  # what the host draws above idle while anything runs
     r_fast_k_per_w="f8",  # the thermal resistance from the die to its heat sink
-    r_k_per_w="f8",  # and from the sink to the air
+    r_k_per_w="f8",  # the thermal resistance from the sink to the air
     decay="f8",  # the share of the sink's distance from its steady state that is left after a slot
     idle_ceiling_c="f8",  # the warmest rack air that the idle node can stand
     rack="i8",
@@ -128,7 +129,9 @@ RACK = record(
     end_member="i8",
 )
 # The rows of Problem.rack_rows. They are rows, not records, so that loops over all racks are vectorised.
-LEAST_DECAY, MOST_DECAY, INLET_CEILING_C = range(3)  # the last is the inlet limit less the largest offset
+# The decays are the extremes among a rack's nodes. INLET_CEILING_C is the inlet limit less the most by which a node's
+# inlet is warmer than its rack's.
+LEAST_DECAY, MOST_DECAY, INLET_CEILING_C = range(3)
 
 
 class Problem(NamedTuple):
@@ -186,7 +189,9 @@ class ResourceProfile(NamedTuple):
     tenants: Array  # [node, slot, tenant]: the segments that share the node
     fits: Array  # [need, slot, word]: bit sets of the nodes with room for that need
     air: Array  # [boundary, INLET_C and so on, rack]
-    spare: Array  # [row, slot]: each site's watts under its cap; with data, then its storage and each link's share
+    # [row, slot]: rows for each site's watts under its cap and, if jobs have data, for what is left of each site's
+    # storage and of each link.
+    spare: Array
 
 
 # When and in which mode a segment runs. `mode` is NONE if it is not placed. `finish` is the instant at which its work
@@ -225,20 +230,20 @@ INSERTION_PARAMS = record(
     pace="f8",  # 0 to 1, from the slowest to the fastest sensible window; negative tries several
     jitter="f8",  # 0 to 1: shifts the paces and anchors that are tried
     capacity_price="f8",  # a charge for each GPU and slot, in watts at the mean tariff: favours short windows
-    delay_penalty="f8",  # a charge for each GPU and slot of delay, likewise; negative favours late windows
-    host_weight="f8",  # under 1 expects others to share the host
+    delay_penalty="f8",  # for each GPU and slot of delay, in watts at the mean tariff; negative favours late windows
+    host_weight="f8",  # the share of a host's cost that it expects to bear, since others may share the host
     margin_k="f8",  # a node suffices if it has this much headroom; inf takes the coolest nodes
     caution="f8",  # 0 to 1: how much of the exhaust of a full site its nodes must be able to stand
     most_w="f8",  # no point with a higher load
     earliest="i8",  # the first slot in which it may start
     first_start="i8",  # the starts to compare
     last_start="i8",
-    last_resort="i8",  # the last start worth trying if none of those works
+    last_resort="i8",  # the last start worth trying if none of the compared starts works
     limit="i8",  # the slot by which it must have ended
     effort="i8",  # branches that the exact search for pulses may try
     top_level="i8",  # NONE, or a ceiling: take the highest level up to it that is safe whatever else runs
-    mode="i8",  # NONE, or the only one to look for a window in
-    rack="i8",  # NONE, or the one whose nodes come first
+    mode="i8",  # the only mode to look for a window in, or NONE for all
+    rack="i8",  # the rack whose nodes come first, or NONE
     node_criterion="i8",  # NONE, or SPREAD and so on: pick nodes one at a time by that measure instead
     rule="i8",  # NONE, BY_INDEX or BY_THERMOSTAT
     best_fit="?",  # prefer nodes that are busy just before or after
@@ -264,8 +269,8 @@ STEP = record(
     host_on="f8",  # the part of the span in which others pay for the host
     work="f8",  # the exact search's sums over the steps before this one
     cost="f8",
-    least_cost="f8",  # and its bounds on this step and all later ones
-    most_work="f8",
+    least_cost="f8",  # the exact search's lower bound on this step and all later ones
+    most_work="f8",  # the most work that the steps still to come can do
     end_point="i8",  # heat and the cap allow the points before this one
     point="i8",  # the point in the best pulses so far
     trial="i8",  # the point being tried
@@ -274,7 +279,8 @@ STEP = record(
 )
 GPU_K_PER_W, IDLE_K, HOST_K = range(3)  # rows of Scratch.footprint: how one segment warms a rack
 HEAP_ENTRY = record(key="f8", number="i8")
-# In the order of the ranking. `late` and `lateness` are weighted, and `late_jobs` is the plain count.
+# A schedule's score, with its fields in the order in which they rank. `late` and `lateness` are weighted, and
+# `late_jobs` is the plain count.
 SCORE = record(unplaced="f8", late="f8", lateness="f8", value="f8", late_jobs="f8")
 
 
@@ -293,9 +299,9 @@ class Scratch(NamedTuple):
 # The rows of Scratch.masks.
 (
     FREE,  # the nodes that have room throughout a window
-    CHOSEN,  # those that the segment takes
-    UPDATED,  # those whose bits an update of the profile changes
-    ANCHORS,  # those that have tenants, and room for another
+    CHOSEN,  # the nodes that the segment takes
+    UPDATED,  # the nodes whose bits an update of the profile changes
+    ANCHORS,  # the nodes that have tenants, and room for another
     RUNNING,  # the running intersection of a scan's sets of free nodes
     FIRST_SUFFIX,  # from here on, one row for each slot of the scan: the intersections that it has stored
 ) = range(6)

@@ -4,6 +4,9 @@ A score compares by its missing segments, then by the weight of the late ones, t
 value. A *fault* is a segment that is missing or late.
 
 Times are in slots, and `epsilon` is the tolerance on them. An assignment whose mode is NONE is missing.
+
+A score's `unplaced` counts the missing segments, `late` is the weight of the late ones, and `late_jobs` is their
+number. An assignment's `finish` is the instant at which its work is done.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Problem, Record
@@ -20,8 +23,8 @@ def clear_score(score: Record) -> None:
 def add_faults(score: Record, segment: Record, assignment: Record, epsilon: float, penalty: float) -> None:
     """Add a segment to the score if it is missing or late.
 
-    It counts `penalty` times. That is 1 for a true score, and local search raises it for a segment that it keeps
-    failing to repair. Its lateness counts only once.
+    The segment counts `penalty` times. The penalty is 1 for a true score, and local search raises it for a segment that
+    it keeps failing to repair. Its lateness counts only once.
     """
     if assignment.mode == NONE:
         score.unplaced += penalty

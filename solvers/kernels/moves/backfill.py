@@ -4,6 +4,10 @@ It makes the baselines, the schedules of the simple solvers, and the searches' s
 
 A segment's `number` indexes `problem.segments` and the schedule's `assignments`, where the mode NONE means that it is
 not placed. A score's *value* is what the segments add to the objective.
+
+`scratch.params[0]` is the record that tells `place_earliest` how to place the next segment. `arrivals` is a heap whose
+keys are the slots in which segments become ready. `problem.relatives` lists a segment's parents from `first_parent`,
+and then its children from `first_child` up to `end_child`.
 """
 
 from pulseplan.solvers.kernels.core.heap import drop_first, push
@@ -15,7 +19,7 @@ from pulseplan.solvers.kernels.placing.fitting import FAILED
 from pulseplan.solvers.kernels.placing.place import reset_params
 from pulseplan.solvers.runtime.jit import entry_point, kernel
 
-BACKFILL_DEPTH = 1000  # waiting segments passed over in one slot; batch systems have such a limit too
+BACKFILL_DEPTH = 1000  # the most waiting segments that are passed over in one slot, as in a batch system
 
 
 @entry_point
@@ -36,7 +40,8 @@ def backfill(
 
     Under EASY, a segment joins the queue once it is released and its parents have finished. The first that cannot start
     gets a reservation, and others may start before it where they do not disturb that. If `conservative`, all get one,
-    in order of release. Under EASY so do segments with a fixed start and no parents, ahead of the others.
+    in order of release. Under EASY, segments with a fixed start and no parents get their reservations before the queue
+    is served.
 
     Segments run at the highest safe level up to `top_level`. `rule` is NONE, or selects the node rule of the solver
     `index` or the thermostat of `pulse`. `arrivals` is a heap and `queue` an array, each with room for every segment.
@@ -57,8 +62,8 @@ def backfill(
         ready = ready_slot(segment, problem.relatives, placed.assignments)
         if ready != NONE and not halt[0]:
             _params_for(scratch.params[0], ready, problem.slots - 1, problem.slots, top_level, rule)
-            added = place_earliest(problem, profile, placed, scratch, number)
-            value += 0.0 if added == FAILED else added
+            added_value = place_earliest(problem, profile, placed, scratch, number)
+            value += 0.0 if added_value == FAILED else added_value
     head = tail = 0  # the waiting segments are queue[head:tail]
     now = 0
     reserved_start = 0  # there is one reservation at a time, so no other is made before this slot
@@ -76,15 +81,15 @@ def backfill(
             may_reserve = reserved_start <= now
             last_start = problem.slots - 1 if may_reserve else now
             _params_for(scratch.params[0], now, last_start, problem.slots, top_level, rule)
-            added = place_earliest(problem, profile, placed, scratch, number)
-            if added != FAILED:
-                value += added
+            added_value = place_earliest(problem, profile, placed, scratch, number)
+            if added_value != FAILED:
+                value += added_value
                 reserved_start = max(reserved_start, placed.assignments[number].start)
                 arrival_count = _release_children(problem, placed.assignments, arrivals, arrival_count, number)
             elif not may_reserve:  # if even a reservation failed, it fits nowhere and is left out
                 queue[head + waiting] = number
                 waiting += 1
-        # Move those that still wait up against the part of the queue that was not looked at.
+        # Move the segments that still wait up against the part of the queue that was not looked at.
         for index in range(waiting - 1, -1, -1):
             queue[seen - waiting + index] = queue[head + index]
         head = seen - waiting
@@ -98,7 +103,7 @@ def _params_for(params: Record, earliest: int, last_start: int, slots: int, top_
     reset_params(params, earliest, slots, float(slots))
     params.last_resort = last_start
     params.top_level = top_level
-    params.best_fit = True
+    params.best_fit = True  # with a top level, this asks for the campaign's order of nodes
     params.rule = rule
 
 

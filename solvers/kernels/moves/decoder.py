@@ -7,6 +7,9 @@ segment that fits nowhere in the horizon is left out, and the score counts it.
 
 Slack is measured to a segment's `due` time, which can be before its `deadline` so that its descendants can meet theirs.
 Its *contribution* is what it adds to the objective, plus a penalty if it is late or left out.
+
+Another thread sets `halt[0]` to cut the work short. `scratch.params[0]` is the record that tells the placing kernels
+how to place the next segment: they compare the starts from `first_start` to `last_start`.
 """
 
 import math
@@ -23,7 +26,7 @@ from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 GENES = 5
 PRIORITY, PACE, PATIENCE, OPENING, PLACE = range(GENES)
-UNSET = 0.5  # up to here, OPENING and PLACE leave the choice to the decoder
+UNSET = 0.5  # an OPENING or PLACE gene up to this value leaves the choice to the decoder
 MARGIN_K = 3.0  # a node with this much thermal headroom suffices, which leaves cooler ones for other segments
 _FAULTS_IF_LEFT_OUT = 100.0  # a missing segment's contribution, as a multiple of Genomes.fault_penalty
 
@@ -78,11 +81,11 @@ def _place_all(
         number = ready[0].number
         size = drop_first(ready, size)
         segment = problem.segments[number]
-        added = _place_one(problem, workspace, genome[number], number)
-        if added != FAILED:
-            value += added
+        added_value = _place_one(problem, workspace, genome[number], number)
+        if added_value != FAILED:
+            value += added_value
             lateness = assignments[number].finish - segment.deadline
-            contributions[number] = added
+            contributions[number] = added_value
             if lateness > problem.epsilon:
                 # Twice the penalty, so that the sum reaches `fault_penalty` even if the value is negative.
                 contributions[number] += fault_penalty * (2 + lateness / problem.slots)
@@ -122,7 +125,7 @@ def _place_one(problem: Problem, workspace: Workspace, genes: Array, number: int
 
 @kernel
 def _past_unset(gene: float) -> float:
-    """Rescale a gene so that all up to UNSET is 0, and 1 stays 1."""
+    """Rescale a gene so that every value up to UNSET becomes 0, and 1 stays 1."""
     return max((float(gene) - UNSET) / (1 - UNSET), 0.0)
 
 

@@ -9,6 +9,10 @@ A segment is late after its `deadline`. Its `due` time can be earlier, since it 
 theirs. `least_length` is its run time at top speed, in slots. `problem.relatives` lists its parents from
 `first_parent`, and then its children from `first_child` to `end_child`. `region.time_windows` holds, for each removed
 segment, its `earliest` start, the `limit` by which it must end, and the `due` time by which it should.
+
+`region.move[0]` is the move under way, and `region.removed` lists its `count` segments. `params` tells the placing
+kernels to compare the starts from `first_start` to `last_start`, and to try those up to `last_resort` if all fail. A
+segment `is_running` if it has started already, and so cannot move.
 """
 
 import math
@@ -21,30 +25,31 @@ from pulseplan.solvers.kernels.moves.removal import size_of
 from pulseplan.solvers.kernels.placing.place import EARLY_ON_TIES, reset_params
 from pulseplan.solvers.runtime.jit import kernel
 
-# The biases that a move's segments share. Prices and penalties are for each GPU and slot, in watts at the mean tariff.
-_CAPACITY_PRICE_CHANCE = 0.3  # of a charge for the GPUs held, which favours short windows
+# The biases that a move's segments share, each of which applies by chance, at a random strength. Prices and
+# penalties are for each GPU and slot, in watts at the mean tariff.
+_CAPACITY_PRICE_CHANCE = 0.3  # the chance of a charge for the GPUs held, which favours short windows
 _MOST_CAPACITY_PRICE_W = 100.0
-_REPAIR_PRICE_CHANCE = 0.5  # of a far higher one in a repair, where short windows matter more than cost
+_REPAIR_PRICE_CHANCE = 0.5  # the chance of a far higher charge in a repair, where room matters more than cost
 _MOST_REPAIR_CAPACITY_PRICE_W = 3000.0
-_DELAY_PENALTY_CHANCE = 0.3  # of a charge for delay that does more than break ties
+_DELAY_PENALTY_CHANCE = 0.3  # the chance of a charge for delay that does more than break ties
 _MOST_DELAY_PENALTY_W = 2.0
 _DELAY_DRAW_OFFSET = 0.9  # the charge's factor is drawn from -0.9 to 1.1, so it favours early starts more often
-_HOST_DISCOUNT_CHANCE = 0.6  # that a segment expects others to share its host
+_HOST_DISCOUNT_CHANCE = 0.6  # the chance that segments expect others to pay part of their host
 
-# The order in which they go back.
-_FIRST_LEADS_CHANCE = 0.5
+# The order in which the removed segments go back.
+_FIRST_LEADS_CHANCE = 0.5  # the chance that the move's first segment goes back first
 _BY_SIZE_BELOW, _BY_URGENCY_BELOW = 0.5, 0.7  # a uniform draw chooses the rule; above both, the order is random
 
-# What is drawn for each segment.
-_FOCUS_CHANCE = 0.2  # that the first must start at the focus
-_FOCUS_STARTS = 3  # or within so many starts from there
-_SPRINT_CHANCE = 0.5  # that it first tries clocks which only a cool heat sink allows
-_BEST_FIT_CHANCE = 0.6  # that it prefers nodes that are busy just before or after it
-_MARGIN_CHANCE = 0.4  # that it takes any nodes with some thermal headroom, and not the coolest
-_MOST_MARGIN_K = 8.0
-_LEAST_WATTS_CHANCE = 0.5  # that it takes the nodes that draw least, where they differ
-_SPREAD_CHANCE = 0.05  # that it takes those which its own exhaust leaves the most headroom
-_ONE_MODE_CHANCE = 0.25  # that it is held to a random mode
+# What is drawn for each segment. The comment on a chance names the event.
+_FOCUS_CHANCE = 0.2  # the move's first segment must start at the focus
+_FOCUS_STARTS = 3  # a segment that is forced to the focus chooses among up to this many starts
+_SPRINT_CHANCE = 0.5  # the segment first tries clocks that only a cool heat sink allows
+_BEST_FIT_CHANCE = 0.6  # the segment prefers nodes that are busy just before or after it
+_MARGIN_CHANCE = 0.4  # the segment takes any nodes with some thermal headroom, and not the coolest
+_MOST_MARGIN_K = 8.0  # the most headroom that such a segment asks of a node
+_LEAST_WATTS_CHANCE = 0.5  # the segment takes the nodes that draw least, if its pool's nodes differ in watts
+_SPREAD_CHANCE = 0.05  # the segment takes the nodes with the most headroom under its own exhaust
+_ONE_MODE_CHANCE = 0.25  # the segment is held to a random mode
 _SEARCH_EFFORT, _TIDYING_EFFORT = 50, 5000  # branches for exact pulses: while annealing, and at temperature 0
 
 
@@ -105,7 +110,8 @@ def draw_params(
         _bound_by_children(problem, assignments, saved_assignments, region)
     reset_params(params, bounds.earliest, bounds.limit, bounds.due)
     latest = int(min(bounds.due, float(bounds.limit)) - segment.least_length + problem.epsilon)
-    were_all_on_time = region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0  # the removed segments
+    # `scores[BEFORE]` covers only the removed segments: the missing ones, and the weight of the late ones.
+    were_all_on_time = region.scores[BEFORE].unplaced + region.scores[BEFORE].late == 0
     if were_all_on_time or (move.evicts and is_first and was_placed):
         # A late place would hardly be accepted, so even as a last resort try no start that misses the deadline.
         params.last_resort = int(min(segment.deadline, float(bounds.limit)) - segment.least_length + problem.epsilon)

@@ -31,11 +31,11 @@ def load(
 ) -> None:
     """Insert every segment of `placed` into an empty profile, and put the score in `scores[0]`.
 
-    A segment that finds its resources taken, or breaks a limit, is unplaced in `placed`. The value includes the charges
-    for leaving `reference`.
+    A segment that finds its resources taken, or breaks a limit, gets the mode NONE in `placed`. The value includes the
+    charges for leaving `reference`.
     """
     value, count = 0.0, len(problem.segments)
-    for turn in range(2 * count):  # running segments go in first
+    for turn in range(2 * count):  # two passes: the first inserts the running segments, and the second the rest
         number = turn % count
         assignment = placed.assignments[number]
         if assignment.mode == NONE or problem.segments[number].is_running != (turn < count):

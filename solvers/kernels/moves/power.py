@@ -3,6 +3,10 @@
 A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in `placed.points`
 from its `pulses_at` on. A cell's `tenants` is the number of segments that share its node in its slot, and `host_on` the
 share of the slot in which any of them runs.
+
+An assignment takes the slots from `start` up to but not including `end`, and its `finish` is the instant in the last
+slot at which it is done. A mode takes `gpus` GPUs on each of `width` nodes. A point's `gpu_w` is the watts of one GPU.
+`gpu_idle_w` is what an idle GPU draws, and `host_extra_w` what a host draws above idle while anything runs on it.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Placements, Problem, ResourceProfile

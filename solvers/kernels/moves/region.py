@@ -14,17 +14,17 @@ BEFORE, AFTER = range(2)  # entries of Region.scores
 # The time that a segment's parents and children leave it: it may start at `earliest`, must end by `limit`, and should
 # finish by `due`. `removed` says whether it is in the move under way, and the rest means something only then.
 TIME_WINDOW = record(due="f8", earliest="i8", limit="i8", removed="?")
-# The ruin-and-recreate move under way.
+# The ruin-and-recreate move under way. Its first three fields are biases that all its segments share.
 MOVE = record(
-    capacity_price="f8",  # the biases that its segments share: a charge for the GPUs held, which favours short windows
-    delay_penalty="f8",  # one for starting later
-    host_weight="f8",  # and the share of a host's cost that a segment expects to bear
+    capacity_price="f8",  # a charge for the GPUs held, which favours short windows
+    delay_penalty="f8",  # a charge for starting later
+    host_weight="f8",  # the share of a host's cost that a segment expects to bear
     first="i8",  # the segment that the move is built around
-    focus_start="i8",  # the slots that it has, or might want
+    focus_start="i8",  # the *focus*: the slots that the first segment has, or might want
     focus_end="i8",
     count="i8",  # of removed segments
-    repairs="?",  # whether the first is missing or late
-    evicts="?",  # whether nodes were cleared for it
+    repairs="?",  # whether the first segment is missing or late
+    evicts="?",  # whether nodes were cleared for the first segment
     may_have_faults="?",  # cleared once a look at all members finds none to repair, which spares further looks
 )
 
@@ -43,7 +43,7 @@ class Region(NamedTuple):
     stream: Array  # [1] the state of its random numbers
     move: Array  # [1] MOVE
     removed: Array  # [MOST_REMOVED] segment numbers, ascending
-    order: Array  # HEAP_ENTRY: the order in which they go back, or a ranking of nodes
+    order: Array  # HEAP_ENTRY: the order in which the removed segments go back, or a ranking of nodes
     clearing_cost: Array  # [node] how costly it would be to clear of segments
     time_windows: Array  # [segment] TIME_WINDOW: the time that its relatives leave it; set only while it is removed
-    scores: Array  # [2] SCORE: of the removed segments
+    scores: Array  # [BEFORE or AFTER] SCORE: of the removed segments only, before and after the move

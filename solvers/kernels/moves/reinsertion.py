@@ -12,6 +12,10 @@ A segment's `number` indexes `problem.segments` and the schedule's `assignments`
 not placed. `region.removed` lists the `move.count` segments of a move, and each is also flagged as `removed` in
 `region.time_windows`. A move is built around its `first` segment, and `repairs` if that is a fault. *Value* is what
 segments add to the objective.
+
+A score's `unplaced` counts the missing segments, and its `late` is the weight of the late ones. A segment `is_running`
+if it has started already. Unless `region.may_move`, no segment may leave its place in the reference. `region.order` is
+a heap of the segments that have yet to go back, and `draw_params` writes how to place each into `scratch.params[0]`.
 """
 
 import math
@@ -85,16 +89,16 @@ def _try_move(
         before_moving += moving_cost(problem, placed, region.reference, number)
         before.value -= _take_out(problem, profile, placed, scratch, number)
     draw_order(problem, region)
-    waiting = move.count
-    while waiting > 0 and not _has_more_faults(after, before):
+    waiting_count = move.count
+    while waiting_count > 0 and not _has_more_faults(after, before):
         number = region.order[0].number
-        waiting = drop_first(region.order, waiting)
+        waiting_count = drop_first(region.order, waiting_count)
         draw_params(problem, placed.assignments, saved.assignments, scratch.params[0], region, number)
-        added = _put_back(problem, profile, placed, scratch, region, number)
-        if added == FAILED and problem.segments[number].is_running:
+        added_value = _put_back(problem, profile, placed, scratch, region, number)
+        if added_value == FAILED and problem.segments[number].is_running:
             after.unplaced = math.inf  # a job that has started cannot be left out, so the move is rejected
         after_moving += moving_cost(problem, placed, region.reference, number)
-        after.value += 0.0 if added == FAILED else added
+        after.value += 0.0 if added_value == FAILED else added_value
         add_faults(
             after, problem.segments[number], placed.assignments[number], problem.epsilon, region.penalties[number]
         )
@@ -102,7 +106,7 @@ def _try_move(
     if problem.minimises_makespan:
         worsening = _finish_worsening(placed.assignments, saved.assignments, region)
     worsening += after_moving - before_moving
-    # The Metropolis rule, with a little more for rounding error.
+    # The Metropolis rule, with a small allowance for rounding error. At temperature 0 only that allowance is left.
     allowed = 1e-12 * abs(before.value) - region.temperature * math.log(1 - uniform(region.stream))
     accepted = not _has_more_faults(after, before) and (_has_more_faults(before, after) or worsening <= allowed)
     if move.repairs and not accepted:
@@ -129,17 +133,17 @@ def _put_back(
 ) -> float:
     """Reinsert one segment, and return the value added or FAILED.
 
-    With a reference schedule, segments mostly try their earlier place first. The one that the move is built around
-    mostly does not.
+    With a reference schedule, segments mostly try their earlier place first. The move's first segment mostly looks for
+    a new place at once.
     """
     if len(region.reference.assignments):
         must_stay = problem.segments[number].is_running or not region.may_move
         probability = _FIRST_EXPLORES_CHANCE if number == region.move[0].first else _OTHER_EXPLORES_CHANCE
         explores = region.temperature > 0 and chance(region.stream, probability)
         if must_stay or not explores:
-            added = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)
-            if added != FAILED or must_stay:
-                return added
+            added_value = place_as_in_reference(problem, profile, placed, scratch, region.reference, number)
+            if added_value != FAILED or must_stay:
+                return added_value
     return place(problem, profile, placed, scratch, number)
 
 

@@ -9,7 +9,8 @@ A segment is late after its `deadline`. Its `due` time can be earlier, since it 
 theirs. `least_length` is its run time at top speed, in slots. Its nodes lie in `saved.nodes` from its `nodes_at` on.
 
 `region.penalties` says how many times each segment's fault counts. Each starts at 1, and gains `penalty_increment`
-whenever its repair fails. That increment is above 0 only in the first part of a search.
+whenever its repair fails. That increment is above 0 only in the first part of a search. `region.move[0]` is the move
+under way, and its `may_have_faults` is cleared once no member is found to repair.
 """
 
 import math
@@ -22,27 +23,27 @@ from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
 _MOST_SAMPLED = 10  # segments in a move, drawn on a log scale up to this; only clearing nodes removes more
 
-# The first segment.
-_REPAIR_CHANCE = 0.7  # that it is missing or late, while the penalties of such segments rise
-_REPAIR_CHANCE_AFTERWARDS = 0.2  # likewise, once they have stopped rising
-_LAST_FINISH_CHANCE = 0.3  # that it is otherwise the last to finish, if the objective is the makespan
-_MOST_RIVALS = 4  # otherwise it is the largest of up to so many random members
+# Choosing the first segment. Here and below, the comment on a chance names the event.
+_REPAIR_CHANCE = 0.7  # the first segment is a fault, while penalties rise
+_REPAIR_CHANCE_AFTERWARDS = 0.2  # the first segment is a fault, once penalties have stopped rising
+_LAST_FINISH_CHANCE = 0.3  # for the makespan, a first segment that is no repair is the last to finish
+_MOST_RIVALS = 4  # any other first segment is the largest of up to this many random members
 
 # The focus.
-_OWN_WINDOW_CHANCE = 0.4  # that it is the first segment's own window
-_EARLIER_CHANCE = 0.5  # that it starts no later than that, if the segment's range of starts is very long
-_MOST_EXTRA_LENGTH = 0.4  # as a share of the segment's least length
+_OWN_WINDOW_CHANCE = 0.4  # the focus is the first segment's own window
+_EARLIER_CHANCE = 0.5  # the focus starts no later than the first segment does, if that has very many starts
+_MOST_EXTRA_LENGTH = 0.4  # a focus is longer than the segment's least length by up to this share
 
 # The other segments.
-_RELATIVES_CHANCE = 0.5  # that parents and children are removed too
-_RELATIVE_CHANCE = 0.7  # and then that each one is
-_EVICT_CHANCE, _REPAIR_EVICT_CHANCE = 0.25, 0.7  # that nodes are cleared: in an ordinary move, and in a repair
-_BAND_CHANCE = 0.3  # that the rest come only from a band of neighbouring nodes
-_OWN_BAND_CHANCE = 0.5  # and that this lies around the first segment
+_RELATIVES_CHANCE = 0.5  # the move removes parents and children too
+_RELATIVE_CHANCE = 0.7  # in such a move, any one parent or child is removed
+_EVICT_CHANCE, _REPAIR_EVICT_CHANCE = 0.25, 0.7  # nodes are cleared: in an ordinary move, and in a repair
+_BAND_CHANCE = 0.3  # the segments near the focus are taken only from a *band* of consecutively numbered nodes
+_OWN_BAND_CHANCE = 0.5  # such a band lies around the first segment's nodes
 
 # The cost of clearing a node, to which a segment in the way adds about 1 if it has no slack.
-_LEAST_URGENCY = 0.2  # what it adds however much slack it has
-_MOST_WARMTH_COST = 3  # of the pool's warmest node
+_LEAST_URGENCY = 0.2  # what a segment in the way adds however much slack it has
+_MOST_WARMTH_COST = 3  # the most that the pool's warmest node costs for being warm
 _TIE_BREAK_COST = 0.01
 _CLEARED = -1.0  # in place of the cost, marks a node that was chosen
 
@@ -71,14 +72,14 @@ def choose_removed(problem: Problem, saved: Placements, region: Region) -> None:
             latest = min(latest, assignment.start)
         move.focus_start = earliest + below(stream, max(latest - earliest, 0) + 1)
         move.focus_end = move.focus_start + focus_slots
-    wanted = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))  # the second draw rounds at random
+    wanted_count = int(_MOST_SAMPLED ** uniform(stream) + uniform(stream))  # the second draw rounds at random
     has_relatives = segment.end_child > segment.first_parent  # `problem.relatives` lists its parents, then its children
     if has_relatives and chance(stream, _RELATIVES_CHANCE):
-        _remove_relatives(problem, saved.assignments, region, wanted)
+        _remove_relatives(problem, saved.assignments, region, wanted_count)
     if move.evicts:
         _clear_nodes(problem, saved, region)
-    if move.count < wanted:
-        _remove_overlapping(problem, saved, region, wanted)
+    if move.count < wanted_count:
+        _remove_overlapping(problem, saved, region, wanted_count)
     for index in range(1, move.count):  # insertion sort: ascending numbers put parents first
         while index > 0 and region.removed[index - 1] > region.removed[index]:
             region.removed[index - 1], region.removed[index] = region.removed[index], region.removed[index - 1]
@@ -128,7 +129,7 @@ def _choose_first(problem: Problem, assignments: Array, region: Region) -> int:
 
 @kernel
 def _can_repair(segment: Record, assignment: Record, epsilon: float, wholly: bool) -> bool:
-    """Return whether a segment is missing, or is late and could finish sooner: with `wholly`, even on time."""
+    """Return whether a segment is missing, or is late and could finish sooner: with `wholly`, by its deadline."""
     soonest = segment.earliest + segment.least_length
     if assignment.mode == NONE:
         return True
@@ -144,7 +145,7 @@ def _is_member(assignment: Record, region: Region) -> bool:
 
 
 @kernel
-def _remove_relatives(problem: Problem, assignments: Array, region: Region, wanted: int) -> None:
+def _remove_relatives(problem: Problem, assignments: Array, region: Region, wanted_count: int) -> None:
     """Remove segments along the precedences from the first one, since a chain can only move together."""
     move = region.move[0]
     index = 0
@@ -155,7 +156,7 @@ def _remove_relatives(problem: Problem, assignments: Array, region: Region, want
         offset = below(region.stream, relatives)
         for turn in range(relatives):
             relative = problem.relatives[segment.first_parent + (offset + turn) % relatives]
-            if move.count >= wanted:
+            if move.count >= wanted_count:
                 return
             is_inside = _is_member(assignments[relative], region)
             if is_inside and not region.time_windows[relative].removed and chance(region.stream, _RELATIVE_CHANCE):
@@ -223,7 +224,7 @@ def _overlaps(assignment: Record, start: int, end: int) -> bool:
 
 
 @kernel
-def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wanted: int) -> None:
+def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wanted_count: int) -> None:
     """Remove a reservoir sample of the segments that run in or near the focus, at times only on a band of nodes."""
     move, stream = region.move[0], region.stream
     # Up to twice the focus's length on each side, but mostly far less. The band's radius is drawn likewise.
@@ -237,7 +238,7 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
             centre = saved.nodes[problem.segments[move.first].nodes_at]
         radius = int((width + 1) * 2 * uniform(stream) ** 2)
         first_node, end_node = centre - radius, centre + radius + 1
-    kept = move.count  # those chosen before are not part of the sample
+    kept = move.count  # the segments chosen so far stay, and are not part of the sample
     seen = 0
     for number in region.members:
         assignment = saved.assignments[number]
@@ -247,11 +248,11 @@ def _remove_overlapping(problem: Problem, saved: Placements, region: Region, wan
         if not _touches(saved.nodes, problem.segments[number].nodes_at, other_width, first_node, end_node):
             continue
         seen += 1
-        if move.count < wanted:
+        if move.count < wanted_count:
             _mark_removed(region, number)
             continue
         index = kept + below(stream, seen)
-        if index < wanted:
+        if index < wanted_count:
             region.time_windows[region.removed[index]].removed = False
             region.removed[index] = number
             region.time_windows[number].removed = True

@@ -15,6 +15,11 @@ its host is on already.
 
 A GPU gives each candidate start to a thread, which walks through its own window. Here one backward pass over the slots
 serves all starts. Both compare the same windows, and a tie goes to the first mode, host, start and length.
+
+`work.state[0]` is the task's one record of running figures, and its `start` and `end` bound the stretch. The state's
+`price_weight`, `host_weight` and `delay_price` are the biases on the capacity price, on hosts and on later starts, and
+its `most_starts` limits the starts compared. `work.free[row, slot]` is what is left of a pool or a power cap, and
+`work.host_taken[host, slot]` the shares taken of a host. A mode's *claims* are what it takes of storage and links.
 """
 
 from typing import NamedTuple
@@ -42,7 +47,7 @@ from pulseplan.solvers.kernels.packing.occupancy import claims_allow, set_window
 from pulseplan.solvers.kernels.packing.prefetch import prefetch
 from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
-_COSTS_IN_A_LINE = 16  # of the processor's cache
+_COSTS_IN_A_LINE = 16  # the costs that one line of the CPU's cache holds
 
 
 class Starts(NamedTuple):
@@ -140,7 +145,8 @@ def find_window(
                 if length_index != NONE:
                     least_price, best = price, (mode_number, host, start_index, length_index)
     if least_price < NO_PRICE:
-        set_window(model, member, best[0], best[1], best[2], best[3])
+        best_mode, best_host, best_start_index, best_length_index = best
+        set_window(model, member, best_mode, best_host, best_start_index, best_length_index)
     return least_price < NO_PRICE
 
 
@@ -148,8 +154,8 @@ def find_window(
 def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int, latest: int) -> Starts:
     """Return the starts from `earliest` to `latest`.
 
-    If there are too many, it returns a coarse grid over all of them or else a band of adjacent ones. Either holds
-    `old_start`, or the nearest to it.
+    If there are too many, it returns a coarse grid over all of them or else a band of adjacent ones. The sample holds
+    `old_start`, or the start nearest to it.
     """
     if latest < segment.first_start:
         return Starts(0, 1, 0)
@@ -176,7 +182,7 @@ def _sample_starts(state: Record, segment: Record, old_start: int, earliest: int
 def _sample_hosts(state: Record, mode: Record, old_host: int, starts: int) -> tuple[int, int]:
     """Return the first host to compare and their number: all, or a band that half the time holds `old_host`."""
     if mode.host_count == 0:
-        return NONE, 1
+        return NONE, 1  # a mode that does not share has one choice, which is no host
     # The pairs of a host and a start are limited, so fewer starts allow more hosts.
     count = MOST_HOSTS * state.most_starts // starts
     if mode.host_count <= count:
@@ -230,22 +236,22 @@ def _scan_slots(model: Model, work: Workspace, mode: Record, host: int, start: i
     host_weight = state.host_weight * mode.width
     forces = crowding != NO_CROWDING
     until = end
-    extra = 0  # all but the dual price, summed over the slots from this one on
+    other_price = 0  # all but the dual price, summed over the slots from this one on
     price_from[end - start] = -weight * dual_price_before[end - start]
     for slot in range(end - start - 1, -1, -1):
-        extra += scarcity_price
+        other_price += scarcity_price
         lacking = max(whole_node_units - free[slot], 0)
         if host != NONE:
             taken = work.host_taken[host, start + slot]
             if taken == 0:
-                extra += host_weight * model.host_cost[mode.pool, state.start + start + slot]
+                other_price += host_weight * model.host_cost[mode.pool, state.start + start + slot]
             else:
                 lacking = mode.own_units if taken + mode.host_share > WHOLE_HOST else 0
         if forces:
-            extra += crowding * lacking
+            other_price += crowding * lacking
         elif lacking:
             until = start + slot
-        price_from[slot], reach[slot] = extra - weight * dual_price_before[slot], until
+        price_from[slot], reach[slot] = other_price - weight * dual_price_before[slot], until
 
 
 @inlined_kernel
@@ -273,7 +279,7 @@ def _best_length(
         reach = claims_allow(model.claims, work.free, mode, start, min(reach, start + longest))
     bias += work.price_from[start]
     end = start + mode.base_strides * segment.stride
-    spare_power = NO_WINDOW
+    spare_power = NO_WINDOW  # the largest 32-bit number, here as the start of a minimum
     checked = start
     for length_index in range(mode.length_count):
         if end >= due_end:

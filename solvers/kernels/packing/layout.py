@@ -33,41 +33,43 @@ LANES = 32  # the threads of a warp
 MOST_MOVED = LANES  # segments in one move
 EQUAL_PENALTY = 10  # of a missing member, in a task that lets any displace any other
 SIZE_CLASSES = 16  # each holds segments half as large as the one before
-OPTIONS = 16  # in each decision of an ant
-BY_START, BY_PLACE = range(2)  # those decisions: when to start, and in which mode and on which host
+OPTIONS = 16  # the bins into which each decision of an ant is divided
+BY_START, BY_PLACE = range(2)  # an ant's decisions: when to start, and in which mode and on which host
 EXPONENTIAL, GUMBEL = range(2)  # the rows of Model.quantiles
 
 # How many windows an insertion compares. Past these limits it takes a sample, so that its time does not grow.
 MOST_STARTS = 32
 MOST_STARTS_BUILDING = 128  # while a stretch is built from nothing
 BAND_CHANCE = 192  # out of ONE: that a move's sample is a band around the old start, and not a grid over all
-MOST_HOSTS = 8  # when it compares the most starts; with fewer starts, more hosts in proportion
+MOST_HOSTS = 8  # the hosts compared with a full sample of starts; fewer starts allow more hosts in proportion
 
-# What a move removes. Chances are out of ONE.
+# What a move removes. A move is built around a *first* segment, and also removes some of its relatives and its
+# *neighbours*, which run at about the same time. Each chance is out of ONE, and its comment names the event.
 MOST_RIVALS = 4  # the first segment is the largest of up to this many random members
-REPAIR_CHANCE = 77  # that it is a missing one instead, while penalties rise
-REPAIR_CHANCE_AFTERWARDS = 3  # likewise, in the second half of a task, when they no longer rise
+REPAIR_CHANCE = 77  # the first segment is a missing one, in the first half of a task, while penalties rise
+REPAIR_CHANCE_AFTERWARDS = 3  # the first segment is a missing one, in the second half of a task
 MOST_RELATIVES = 8  # no more relatives are sought once a move has this many segments
-RELATIVE_DRAWS = 4  # for each removed segment
-RELATIVE_CHANCE = 179  # that a drawn one is taken out
-MOST_NEIGHBOURS = 5  # removed near the first segment's old window
-MOST_NEW_NEIGHBOURS = 2  # and near its new one
+RELATIVE_DRAWS = 4  # the most relatives that are drawn for each removed segment
+RELATIVE_CHANCE = 179  # a drawn relative is taken out
+MOST_NEIGHBOURS = 5  # the most segments that are removed near the first segment's old window
+MOST_NEW_NEIGHBOURS = 2  # the most segments that are removed near its new window
 MOST_PADDING = 8  # slots outside a window in which its neighbours may run
 
-# How a move inserts. Chances, weights and shares are out of ONE.
-FORCING_CHANCE = 154  # that its first segment may eject others
-AIMING_CHANCE = 154  # that it must then start near a chosen slot
-MOST_NUDGE = 4  # slots from its old start to that slot, if it is chosen near there
-MOST_RADIUS = 77  # how far from that slot it may start, as a share of its range of starts
-LATER_FORCINGS = 2  # how many other segments of a move may eject in turn
-MOST_PRICE_WEIGHT = 307  # of the capacity price
-LEAST_HOST_WEIGHT = 64  # of a host that a segment switches on: less than ONE expects others to share it
-MOST_CROWDING = 128  # the charge for taking a unit from others for a slot, as a share of Model.unit_cost
-LATER_CROWDING = 512  # likewise, for the other segments of a move
+# How a move inserts. A *forced* segment may take capacity that others hold, and then ejects them. Chances, weights and
+# shares are out of ONE.
+FORCING_CHANCE = 154  # the chance that the first segment is forced
+AIMING_CHANCE = 154  # the chance that a forced first segment must start near a drawn slot, its *aim*
+MOST_NUDGE = 4  # the most slots from the old start to an aim that is drawn near it
+MOST_RADIUS = 77  # how far from its aim a segment may start, as a share of its range of starts
+LATER_FORCINGS = 2  # how many of a move's other segments may be forced, if they find no room
+MOST_PRICE_WEIGHT = 307  # a move weights the capacity price by a random figure below this
+LEAST_HOST_WEIGHT = 64  # the least weight of the cost of switching a host on: below ONE expects others to share it
+MOST_CROWDING = 128  # the most that a forced first segment pays for a unit and slot of others, in shares of unit_cost
+LATER_CROWDING = 512  # what a move's other forced segments pay for a unit and slot of others, in shares of unit_cost
 
 # How a task anneals.
-TEMPERATURES = 10
-FIRST_JUDGING_WEIGHT = 128  # of the capacity price when a move is judged; it falls to 0 at the last temperature
+TEMPERATURES = 10  # the steps in which the temperature falls, with the same number of moves at each
+FIRST_JUDGING_WEIGHT = 128  # the capacity price's weight when a move is judged; it falls to 0 at the last temperature
 ORDER_NOISE = 5  # size classes by which a segment's turn varies when a stretch is built from nothing
 
 GENE = record(mode="i4", host="i4", start="i4", end="i4")  # `mode` is NONE if it is missing, `host` if it has none
@@ -95,7 +97,7 @@ MODE = record(
     length_count="i4",
     pool="i4",  # also the pool's row of Model.capacity
     own_units="i4",  # the GPUs that it takes itself, and pays the capacity price for
-    whole_node_units="i4",  # all GPUs of its nodes: what it takes of the pool or, with a host, what that takes
+    whole_node_units="i4",  # all GPUs of its nodes: what the mode, or its host if it has one, takes of the pool
     host_share="i4",  # what it takes of a host, out of WHOLE_HOST
     width="i4",  # its nodes, and so its host's
     first_host="i4",
@@ -108,7 +110,7 @@ MODE = record(
     missing_penalty="i2",  # how much its segment counts if it is missing
 )
 # What a mode takes of a row of Model.capacity: of a site's storage while it runs if `transfer_slots` is 0, and
-# otherwise of a link in so many slots before its start.
+# otherwise of a link in the `transfer_slots` slots before its start.
 CLAIM = record(row="i4", amount="i4", transfer_slots="i4")
 
 
@@ -139,7 +141,7 @@ TASK = record(
     end_candidate="i4",
     child="i4",  # row of Batch.children
     mother="i4",  # row of Batch.parents
-    father="i4",  # likewise, or NONE
+    father="i4",  # row of Batch.parents, or NONE
     first_crossed="i4",  # the members that start in these slots take the father's genes
     end_crossed="i4",
     afresh="i4",  # whether all members are first taken out
@@ -164,7 +166,7 @@ class Batch(NamedTuple):
     counted_at: Array  # [segment]: `evaluate` counts it in the stretch that holds this slot
     aversion: Array  # [segment, BY_START or BY_PLACE, option]: the cost that ants add for a lack of pheromone
     parents: Array  # [row, segment] GENE
-    children: Array  # likewise
+    children: Array  # [row, segment] GENE
     positions: Array  # [child, segment]: a member's place in Workspace.members
     outcomes: Array  # [task] OUTCOME
 
@@ -179,7 +181,7 @@ MOVED = record(position="i8", priority="i8")
 STATE = record(
     random="u8",
     cost="i8",  # of the members and the hosts, less that at the start
-    capacity_price="i8",  # of the members, likewise
+    capacity_price="i8",  # of the members, less that at the start
     delay_price="i8",  # for each unit and slot of delay
     insertions="i8",
     start="i8",  # of the stretch
@@ -187,11 +189,11 @@ STATE = record(
     mother="i8",
     child="i8",
     member_count="i8",
-    missing_penalty="i8",  # the penalties of those that are out
+    missing_penalty="i8",  # the penalties of the members that are out
     moved_count="i8",  # members in the move under way
     price_weight="i8",  # of the capacity price, when a window is chosen
-    host_weight="i8",  # likewise, of the hosts that it switches on
-    most_starts="i8",
+    host_weight="i8",  # of the cost of the hosts that a window switches on, when it is chosen
+    most_starts="i8",  # the most starts that one insertion compares
     scarcity="i8",  # as in TASK
     noise="i8",  # as in TASK, while an ant builds
 )
@@ -208,4 +210,4 @@ class Workspace(NamedTuple):
     moved: Array  # [MOST_MOVED] MOVED
     before_move: Array  # [MOST_MOVED] MEMBER: those members as they were before the move
     price_from: Array  # [boundary]: for the segment being inserted, the price of all slots from there on
-    reach: Array  # [slot]: until when that segment fits if it starts then
+    reach: Array  # [slot]: until when the segment being inserted fits if it starts then

@@ -16,6 +16,10 @@ slack.
 - *Crowding* is the price of each GPU and slot that a forced window takes from others.
 - A member's *penalty* is what it counts while it is missing. While `penalties_rise`, each failure to place it adds 1,
   so that in time it may displace others.
+
+`work.state[0]` is the task's one record of running figures, and its `start` and `end` bound the stretch. The state's
+`missing_penalty` is above 0 while a member is missing. A priority of NOT_WAITING marks a member that has had its turn
+to go back.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE
@@ -57,7 +61,7 @@ def try_move(
     """Make one move, and undo it unless it is accepted.
 
     A move that places a missing member is accepted whatever it costs. While `penalties_rise`, it may leave out others
-    whose penalties add up to no more than that member's. No other move may leave one out. Those are judged by the
+    whose penalties add up to no more than that member's. No other move may leave one out. Other moves are judged by the
     change in cost, plus the change in capacity price times `judging_weight`.
     """
     state = work.state[0]
@@ -110,7 +114,8 @@ def _draw_biases(model: Model, work: Workspace) -> None:
     state = work.state[0]
     state.price_weight = below(state, MOST_PRICE_WEIGHT)
     state.host_weight = min(LEAST_HOST_WEIGHT + below(state, ONE), ONE)
-    # The shift leaves a price of under half of `unit_cost`. As a cost, that is under 1 / (2 * ONE) of it, or 0.2%.
+    # The shift leaves a price below `unit_cost / 2`. A price is a cost times ONE, so the charge is below 0.2% of what a
+    # GPU costs for a slot.
     delay_price = (model.unit_cost * cubed_share(state)) >> (ONE_BITS + 1)
     state.delay_price = delay_price if chance(state, ONE // 2) else -delay_price
 
@@ -140,10 +145,10 @@ def _force_first(model: Model, batch: Batch, work: Workspace, first: int, repair
 
 @inlined_kernel
 def _put_back(model: Model, batch: Batch, work: Workspace, forgiven: int) -> bool:
-    """Insert the move's members, highest priority first. Those that are ejected meanwhile join them.
+    """Insert the move's members, highest priority first. Members that are ejected meanwhile go back too.
 
-    Up to LATER_FORCINGS of those that find no room may eject others. Returns False once the penalties of the members
-    left out add up to more than `forgiven`.
+    Up to LATER_FORCINGS of the members that find no room may eject others. Returns False once the penalties of the
+    members left out add up to more than `forgiven`.
     """
     state = work.state[0]
     forcings = LATER_FORCINGS

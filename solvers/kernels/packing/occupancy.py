@@ -15,6 +15,10 @@ the model's from the start of the campaign.
 A segment's windows lie on a grid of `stride` slots. It has `start_count` starts from `first_start` on, and each mode
 has `length_count` lengths, of which the shortest is `base_strides + 1` strides. No window ends after `due_end`, its
 due time rounded up.
+
+`work.state[0]` is the task's one record of running figures, and its `start` and `end` bound the stretch. A mode's
+`own_units` are its own GPUs, its `whole_node_units` all GPUs of its `width` nodes, and its `host_share` what it takes
+of a host. `model.host_cost` is for one node and slot.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -106,7 +110,7 @@ def is_overloaded(work: Workspace, mode: Record, host: int, slot: int) -> bool:
 def claims_allow(claims: Array, free: Array, mode: Record, start: int, end: int) -> int:
     """Return the slot, at most `end`, until which a mode has its storage if it starts at `start`.
 
-    That is `start` itself if its data cannot be sent just before then. Slots count from the start of the stretch.
+    The result is `start` itself if its data cannot be sent just before then. Slots count from the start of the stretch.
     """
     for number in range(mode.first_claim, mode.end_claim):
         claim = claims[number]

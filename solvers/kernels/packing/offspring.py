@@ -7,6 +7,11 @@ result into its *child*. Its outcome is the penalties of the missing segments, a
 A missing segment has the mode NONE, and its penalty grows with its size and its job's weight. A task's *candidates* are
 the segments that can overlap its stretch in any packing. The *capacity price* is the dual price of the GPUs that
 windows take: no real cost, but a guide. Weights are in fixed point, out of ONE.
+
+`work.state[0]` is the task's one record of running figures, and its `start` and `end` bound the stretch. The state's
+`cost` is the change from the mother. A task with `afresh` first takes all members out, one with `fills` inserts the
+missing ones, and one with `must_gain` writes nothing that is worse than its mother. Its `noise` is above 0 only for an
+ant. `batch.positions` maps a segment to its index in `work.members`.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Array, Record
@@ -38,12 +43,12 @@ from pulseplan.solvers.runtime.jit import entry_point, inlined_kernel, kernel
 def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Array) -> None:
     """Score the mother of task `number`: the segments that are counted in its stretch, and the hosts that are on then.
 
-    A segment is counted in the stretch that holds its slot in `batch.counted_at`. That is the same for every mother, so
-    their scores cover the same segments.
+    A segment is counted in the stretch that holds its slot in `batch.counted_at`. That slot is the same for every
+    mother, so their scores cover the same segments.
     """
     task = batch.tasks[number]
     outcome = batch.outcomes[number]
-    spare = work.before_move[0]  # borrowed, to look up a gene's cost
+    lookup_member = work.before_move[0]  # borrowed, to look up a gene's cost
     outcome.missing_penalty = 0
     outcome.cost = _load(model, batch, work, task)
     outcome.insertions = 0
@@ -52,9 +57,9 @@ def evaluate(model: Model, batch: Batch, work: Workspace, number: int, halt: Arr
         if task.start <= batch.counted_at[segment] < task.end and gene.mode == NONE:
             outcome.missing_penalty += _penalty_of(model, segment)
         elif task.start <= batch.counted_at[segment] < task.end:
-            spare.segment = segment
-            set_gene(model, spare, gene)
-            outcome.cost += spare.cost
+            lookup_member.segment = segment
+            set_gene(model, lookup_member, gene)
+            outcome.cost += lookup_member.cost
 
 
 @entry_point
@@ -142,7 +147,7 @@ def _load(model: Model, batch: Batch, work: Workspace, task: Record) -> int:
 
 @inlined_kernel
 def _cross(model: Model, batch: Batch, work: Workspace, task: Record) -> None:
-    """Give the members in the crossed slots their father's genes. Those that do not fit there are left missing."""
+    """Give the members in the crossed slots their father's genes. Members that do not fit there are left missing."""
     state = work.state[0]
     for position in range(state.member_count):
         member = work.members[position]
@@ -185,7 +190,9 @@ def _fill(model: Model, batch: Batch, work: Workspace, task: Record, halt: Array
             own_turn = segment.size_class  # 0 for the largest, and 1 more for each halving
             has_relatives = segment.end_child > segment.first_parent
             if has_relatives:
-                own_turn = 0  # these go first, parents before children, or one might find no time between its relatives
+                # Segments with relatives go first, parents before children, or one might find no time between its
+                # relatives.
+                own_turn = 0
             elif task.afresh:
                 own_turn += (hashed(key, position) * ORDER_NOISE) >> ONE_BITS
             if own_turn == turn and find_window(model, batch, work, position, state.start, state.end, NO_CROWDING):

@@ -8,6 +8,10 @@ mode NONE.
 A *host* is a set of nodes that segments share, and a member's is NONE if it has nodes of its own.
 `work.host_taken[host, slot]` sums the shares taken of it, out of WHOLE_HOST, and `work.free[pool, slot]` is a pool's
 free GPUs. Both count slots from the start of the stretch. Chances and shares are in fixed point, out of ONE.
+
+`work.state[0]` is the task's one record of running figures, and its `start` and `end` bound the stretch. A member
+`is_moved` once the move under way has taken it out, and is then not taken out again. A mode's `whole_node_units` are
+all GPUs of its nodes.
 """
 
 from pulseplan.solvers.kernels.core.records import NONE, Record
@@ -82,9 +86,8 @@ def take_neighbours(model: Model, work: Workspace, near: Record, count: int) -> 
     host = near.host if near.host != NONE and chance(state, ONE // 2) else NONE
     for _ in range(min(count, MOST_MOVED - state.moved_count)):
         slot = start + below(state, end - start)
-        position = below(
-            state, state.member_count
-        )  # the members are shuffled, so the next that runs then is a random one
+        # The members are shuffled, so the next one from here that runs in the slot is a random one.
+        position = below(state, state.member_count)
         for _ in range(state.member_count):
             if _is_in_the_way(members[position], near.pool, host, slot):
                 take_out(model, work, position)
@@ -129,8 +132,8 @@ def insert(model: Model, batch: Batch, work: Workspace, position: int, first: in
 def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: int) -> int:
     """Choose a member to eject from a slot of the stretch, or NONE.
 
-    The members are looked at in groups of LANES, as a GPU does, until one is in the way. Of that group, those tend to
-    go that free little more than is lacking, that can move easily, and that have seldom been missing.
+    The members are looked at in groups of LANES, as a GPU does, until one is in the way. Within that group, a member is
+    likelier to go if it frees little more than is lacking, can move easily, and has a low penalty for being missing.
 
     `host` is the only one to eject from, or NONE for any member in the pool.
     """
@@ -146,8 +149,8 @@ def _choose_victim(model: Model, work: Workspace, pool: int, host: int, slot: in
             mode = model.modes[member.mode]
             # The share of its nodes that is needed, out of ONE. `mobility` is higher the more starts it has, and its
             # penalty has grown with each failure to place it.
-            needed = min(mode.whole_node_units, lacking) * ONE // mode.whole_node_units
-            merit = needed * mode.mobility * hashed(key, position) // work.penalties[position]
+            needed_share = min(mode.whole_node_units, lacking) * ONE // mode.whole_node_units
+            merit = needed_share * mode.mobility * hashed(key, position) // work.penalties[position]
             if merit > most_merit:
                 victim, most_merit = position, merit
         if victim != NONE and seen % LANES == 0:

@@ -13,6 +13,16 @@ off that at once, and `r_k_per_w` more as the heat sink warms. `off_die_w` is th
 draw, which does not heat the die. `profile.air[boundary, row, rack]` has each rack's inlet (INLET_C), its inlet with
 the site at full power (FULLEST_C), the inlet as the sinks feel it after their delay (LAGGED_C), and the most of that
 which its nodes can stand (CEILING_C).
+
+A mode takes `gpus` GPUs on each of `width` nodes. It `shares` if other segments, the nodes' *tenants*, may join it. A
+point's `load_w` is the watts of one GPU. `gpu_idle_w` is what an idle GPU draws, and `host_extra_w` what a host draws
+above idle while anything runs on it. `profile.spare[site, slot]` is the watts left under the cap, and TOLERATED the
+kelvin or watts by which a limit may be passed.
+
+`scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment.
+Its `most_w` is a limit on every ceiling. A *cell* is one node in one slot: `sink_k` is how far its GPUs have warmed its
+sink, and `host_on` the share of the slot in which a tenant runs. `decay` is the share of a sink's distance from its
+steady state that is left after a slot.
 """
 
 import math
@@ -98,7 +108,7 @@ def prepare_steps(
     least_w = problem.points[mode.first_point].load_w
     air = profile.air
     footprint = scratch.footprint
-    counts_bandwidth = pool.counts_more and mode.shares  # whether it can run out before the node's GPUs do
+    counts_bandwidth = pool.counts_more and mode.shares  # whether bandwidth can run out before GPUs do
     off_die_w = mode.off_die_w
     for first_slot in range(assignment.start, end, mode.pulse_slots):
         step = scratch.steps[count]
@@ -116,15 +126,15 @@ def prepare_steps(
                 waking_w += max(problem.nodes[nodes[index]].host_extra_w, 0.0) if cell.tenants == 0 else 0.0
             spare_w = profile.spare[pool.site, slot] + TOLERATED
             ceiling_w = min(ceiling_w, (spare_w + idle_w - waking_w) / (mode.width * mode.gpus))
-            waking = waking_w / host_w if host_w > 0 else 0.0
-            ceiling_w = _limit_by_racks(air, slot, problem.rack_rows, footprint, pool, waking, sprint, ceiling_w)
-            # On nodes of its own, the heat of earlier segments fades from the sinks.
+            waking_share = waking_w / host_w if host_w > 0 else 0.0
+            ceiling_w = _limit_by_racks(air, slot, problem.rack_rows, footprint, pool, waking_share, sprint, ceiling_w)
+            # On nodes of its own, the heat of earlier segments has left the sinks after `memory_slots`.
             has_heat_of_others = mode.shares or slot - assignment.start <= problem.memory_slots
             for node in nodes:
                 spec = problem.nodes[node]
                 rack, column = spec.rack, spec.rack - pool.first_rack
                 start_c = air[slot, LAGGED_C, rack] + (profile.cells[node, slot].sink_k if has_heat_of_others else 0.0)
-                relief_k = footprint[IDLE_K, column] - waking * footprint[HOST_K, column]
+                relief_k = footprint[IDLE_K, column] - waking_share * footprint[HOST_K, column]
                 end_c = air[slot + 1, LAGGED_C, rack]
                 k_per_w = footprint[GPU_K_PER_W, column]
                 ceiling_w = _limit_by_node(start_c, end_c, spec, k_per_w, relief_k, off_die_w, sprint, ceiling_w)
@@ -135,11 +145,12 @@ def prepare_steps(
             end_point = end_point_under(problem.points, mode, min(ceiling_w, max(cautious_w, least_w)))
             if counts_bandwidth:
                 for node in nodes:
-                    bandwidth = min(bandwidth, left_on_node(problem, profile, placed, pool, node, slot)[1])
+                    _, free_bandwidth = left_on_node(problem, profile, placed, pool, node, slot)
+                    bandwidth = min(bandwidth, free_bandwidth)
                 end_point = end_point_within(problem.points, mode.first_point, end_point, bandwidth)
-            # The run must end before this slot if the slot allows no point. It must too if a single step covers the
-            # whole run, and this slot would hold that step to a point too slow for the work. The step counts if it has
-            # any slots so far.
+            # The run must end before this slot if the slot allows no point. The run must also end there if a single
+            # step covers the whole run, and this slot would hold that step to a point too slow for the work. The step
+            # counts if it has any slots so far.
             is_whole_run = first_slot == assignment.start and end_slot == end and slot > first_slot
             if end_point == mode.first_point or (
                 is_whole_run
@@ -170,13 +181,13 @@ def _limit_by_racks(
     rack_rows: Array,
     footprint: Array,
     pool: Record,
-    waking: float,
+    waking_share: float,
     sprint: bool,
     ceiling_w: float,
 ) -> float:
     """Lower the ceiling until the segment's exhaust breaks no inlet limit and overheats no other node.
 
-    `waking` is the share of its hosts' power that the segment switches on, because nothing else runs on them.
+    `waking_share` is the share of its hosts' power that the segment switches on, because nothing else runs on them.
     """
     first, end = pool.first_rack, pool.end_rack
     inlet_c, inlet_ceiling_c = air[slot, INLET_C][first:end], rack_rows[INLET_CEILING_C][first:end]
@@ -186,14 +197,14 @@ def _limit_by_racks(
     host_k = footprint[HOST_K]
     binds = False  # whether any rack lowers the ceiling; that is rare, so a vectorised loop asks first
     for rack in range(len(inlet_c)):
-        rise_k = ceiling_w * gpu_k_per_w[rack] - idle_k[rack] + waking * host_k[rack]
+        rise_k = ceiling_w * gpu_k_per_w[rack] - idle_k[rack] + waking_share * host_k[rack]
         binds |= (rise_k > ceiling_c[rack] - lagged_c[rack]) | (rise_k > inlet_ceiling_c[rack] - inlet_c[rack])
     for rack in range(len(inlet_c) if binds else 0):
         headroom_k = ceiling_c[rack] - lagged_c[rack]
         if sprint:
             headroom_k /= 1 - rack_rows[LEAST_DECAY, first + rack]  # in one slot the sinks feel only this share
         headroom_k = min(headroom_k, inlet_ceiling_c[rack] - inlet_c[rack])
-        ceiling_w = _lower_to(ceiling_w, headroom_k + idle_k[rack] - waking * host_k[rack], gpu_k_per_w[rack])
+        ceiling_w = _lower_to(ceiling_w, headroom_k + idle_k[rack] - waking_share * host_k[rack], gpu_k_per_w[rack])
     return ceiling_w
 
 

@@ -6,6 +6,13 @@ A segment's `number` indexes `problem.segments` and the schedule's `assignments`
 not placed. It runs for at most `most_slots`, at its slowest. `profile.fits[mode.need, slot]` is the bit set of the
 nodes with room for a mode, and `profile.spare[site, slot]` the watts left under the cap. A pool is `uneven` if its
 nodes differ in watts. *Value* is what a segment adds to the objective.
+
+`scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment.
+The placing changes its `best_fit` (prefer nodes that leave no idle gap) and its `node_criterion` (a measure for
+choosing nodes one at a time, or NONE). A mode takes `gpus` GPUs on each of `width` nodes. Its operating points run from
+`first_point` up to `end_point` in order of power, and `load_w` is the watts of one GPU at a point. A mode's *claims*
+are what it takes of a site's storage and of the links that send its data, and `profile.spare` has what is left of
+those.
 """
 
 import math
@@ -28,8 +35,8 @@ from pulseplan.solvers.kernels.placing.nodes import choose_nodes, chosen_until, 
 from pulseplan.solvers.runtime.jit import kernel
 
 _THOROUGH_STARTS = 4  # the greedy choice of nodes is tried at this many failing starts, then at one in this many
-_FAILURES_PER_SKIP = 16  # after each so many failed starts, one more slot is skipped
-_SKIPS_PER_LENGTH = 8  # but never more than the segment's length divided by this
+_FAILURES_PER_SKIP = 16  # each time this many more starts have failed, one more slot is skipped
+_SKIPS_PER_LENGTH = 8  # a skip is at most the segment's least run time divided by this
 
 
 @kernel
@@ -57,9 +64,9 @@ def place_earliest(
             shortest_end = start + max(math.ceil(mode.work / mode.top_speed - problem.epsilon), 1)
             if shortest_end > longest_end:
                 continue
-            retry = _first_possible_start(problem, profile, mode, start, shortest_end)
-            if retry == start:  # no quick test rules it out
-                retry += 1
+            retry_start = _first_possible_start(problem, profile, mode, start, shortest_end)
+            if retry_start == start:  # no quick test rules it out
+                retry_start += 1
                 wanted_end = shortest_end
                 params.best_fit = best_fit
                 params.node_criterion = NONE
@@ -74,6 +81,7 @@ def place_earliest(
                     load_w = problem.points[mode.end_point - 1].load_w
                     choose_nodes(problem, profile, placed, scratch, number, load_w, start)
                     end = chosen_until(profile.fits, scratch.masks, mode, pool, free_end, longest_end)
+                    # True asks for the fastest pulses, and not the cheapest.
                     value = fit(problem, profile, placed, scratch, number, float(end), True)
                     if value != FAILED:
                         return value
@@ -83,9 +91,11 @@ def place_earliest(
                     is_thorough = failed_starts < _THOROUGH_STARTS or failed_starts % _THOROUGH_STARTS == 0
                     if not _try_other_nodes(params, pool, is_thorough):
                         failed_starts += 1
-                        retry += min(failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // _SKIPS_PER_LENGTH)
+                        retry_start += min(
+                            failed_starts // _FAILURES_PER_SKIP, (shortest_end - start) // _SKIPS_PER_LENGTH
+                        )
                         break
-            next_start = min(next_start, retry)
+            next_start = min(next_start, retry_start)
         start = max(next_start, start + 1)
     return FAILED
 
@@ -94,8 +104,8 @@ def place_earliest(
 def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
     """Change `params` to the next way of choosing nodes, and return False if there is none.
 
-    After nodes that leave no gap come the coolest. If `thorough`, those with the most headroom under the segment's own
-    exhaust follow, and last those that draw least.
+    The order is: nodes that leave no idle gap, and then the coolest nodes. If `thorough`, the nodes with the most
+    headroom under the segment's own exhaust follow, and last the nodes that draw least.
     """
     if params.best_fit:
         params.best_fit = False
@@ -112,12 +122,12 @@ def _try_other_nodes(params: Record, pool: Record, thorough: bool) -> bool:
 def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Record, start: int, end: int) -> int:
     """Return `start` unless a quick test rules out running from `start` to `end`, and otherwise the next start to try.
 
-    That is the slot after the last one with too few nodes or too little power or storage, or the slot in which the data
-    can arrive. It is the horizon if no start is left.
+    The next start is the slot after the last one with too few nodes or too little power or storage, or the slot in
+    which the data can arrive. It is the horizon if no start is left.
     """
     pool = problem.pools[mode.pool]
     if mode.is_restricted:  # by a fixed start (`last_start`), a wall time limit, storage or transfers
-        arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)
+        arrival = find_transfer_end(problem.claims, profile.spare, mode, 0, 1)  # the soonest that its data can be there
         if arrival == NONE or max(start, arrival) > mode.last_start:
             return problem.slots
         if arrival > start:
@@ -125,7 +135,8 @@ def _first_possible_start(problem: Problem, profile: ResourceProfile, mode: Reco
         for slot in range(end - 1, start - 1, -1):
             if lacks_storage(problem.claims, profile.spare, mode, slot):
                 return slot + 1
-    least_w = -math.inf  # the least that it adds; on uneven nodes the pool's mean watts give no such bound
+    # The least watts that the segment adds. On uneven nodes the pool's mean watts give no such bound.
+    least_w = -math.inf
     if not pool.uneven:
         gpus_w = mode.gpus * (problem.points[mode.first_point].load_w - pool.gpu_idle_w)
         least_w = mode.width * (gpus_w + (0.0 if mode.shares else max(pool.host_extra_w, 0.0)))

@@ -4,9 +4,11 @@ It polishes the pulses that the greedy method found. A *step* is a run of slots 
 level of the tree chooses one step's operating point. The *pace* is the multiplier on the segment's work. Short windows
 are solved exactly. In long ones the search ends when its budget of branches is spent.
 
-A step lasts `span` slots and allows the points from `workload.first_point` to its `end_point`. Others pay for its host
-for the first `host_on` of them. In the search, its `trial` is the point being tried, and its `work` and `cost` are the
-sums over the steps before it.
+A step lasts `span` slots and allows the points from `workload.first_point` up to but not including its `end_point`.
+Other segments pay for its host in its first `host_on` slots. In the search, its `trial` is the point being tried, and
+its `work` and `cost` are the sums over the steps before it.
+
+`workload.work` is the segment's work in slots at speed 1, and `workload.epsilon` the tolerance on times.
 """
 
 import math
@@ -25,16 +27,18 @@ def _bound_steps(workload: Workload, points: Array, steps: Array, count: int, pa
     later_cost, later_work = math.inf, 0.0
     for index in range(count - 1, -1, -1):
         step = steps[index]
-        whole = math.inf  # the least for running right through the step
-        part = 0.0  # and for finishing within it
+        least_if_whole = math.inf  # the least `cost - pace * work` for running right through the step
+        least_if_part = 0.0  # the least for finishing within the step
         top_speed = 0.0
         for number in range(workload.first_point, step.end_point):
             point = points[number]
-            whole = min(whole, step_cost(workload, step, point, step.span) - pace * point.speed * step.span)
+            least_if_whole = min(
+                least_if_whole, step_cost(workload, step, point, step.span) - pace * point.speed * step.span
+            )
             hosted = min(step.host_on, step.span)  # where the cost of a partial step bends
-            part = min(part, step_cost(workload, step, point, hosted) - pace * point.speed * hosted)
+            least_if_part = min(least_if_part, step_cost(workload, step, point, hosted) - pace * point.speed * hosted)
             top_speed = max(top_speed, point.speed)
-        step.least_cost = later_cost = min(part, whole, whole + later_cost)
+        step.least_cost = later_cost = min(least_if_part, least_if_whole, least_if_whole + later_cost)
         later_work += top_speed * step.span
         step.most_work = later_work + top_speed * workload.epsilon
     return float(steps[0].least_cost + pace * workload.work)
@@ -55,7 +59,8 @@ def refine_pulses(
     The pulses given take `used` of the `count` steps, cost `best_cost`, and were found at `pace`. At most `effort`
     branches are tried. The best points are left in `steps[i].point`.
     """
-    # Any pace gives a valid bound. Take the better of the given one and the cost of work in the last step.
+    # Any pace gives a valid bound. Try the given pace, and the cost of a unit of work in the last step, and keep
+    # whichever gives the higher bound.
     last_point = points[steps[used - 1].point]
     finishing_pace = step_cost(workload, steps[used - 1], last_point, 1.0) / last_point.speed
     finishing_bound = _bound_steps(workload, points, steps, count, finishing_pace)

@@ -2,12 +2,20 @@
 
 Pulses are *shaped* by choosing an operating point for each *step*, a run of slots as long as the shortest pulse. Each
 step has a *ceiling* on its power, estimated from the heat and the cap. The estimates assume that a point is held for
-ever, or in a *sprint* for just one slot, and the exact check follows the insertion.
+ever. A *sprint* assumes that it is held for just one slot, and so allows hotter points while the heat sink is still
+cool. The exact check follows the insertion.
 
-A mode's operating points run from `first_point` to `end_point` in order of power, and a step's own `end_point` is its
-ceiling. A step lasts `span` slots. Of the `count` steps that are available, the pulses take the first `used`, which is
-0 if the work does not fit. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for
-each slot in `placed.points` from its `pulses_at` on.
+A mode's operating points run from `first_point` up to but not including `end_point`, in order of power. A step's own
+`end_point` is the first point above its ceiling. A step lasts `span` slots. Of the `count` steps that are available,
+the pulses take the first `used`, which is 0 if the work does not fit. A segment's nodes lie in `placed.nodes` from its
+`nodes_at` on, and its operating point for each slot in `placed.points` from its `pulses_at` on.
+
+An assignment takes the slots from `start` up to but not including `end`, and its `finish` is the instant in the last
+slot at which it is done. A mode takes `gpus` GPUs on each of `width` nodes. `gpu_idle_w` is what an idle GPU draws, and
+`host_extra_w` what a host draws above idle while anything runs on it.
+
+`scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment. A
+*pace* is the value of a unit of progress, by which the cheapest pulses are found.
 """
 
 import math
@@ -33,7 +41,8 @@ from pulseplan.solvers.runtime.jit import kernel
 
 FAILED = math.inf  # returned instead of a value when a segment could not be placed
 _ABOVE_ALL_LEVELS = 2**62
-_GENTLE_REPAIRS = 6  # after so many, a repair lowers every later step too
+# A *repair* lowers one step's ceiling after a limit broke. After this many repairs, each lowers all later steps too.
+_GENTLE_REPAIRS = 6
 _MOST_REPAIRS = 16  # how often the pulses are shaped before giving up
 
 
@@ -50,12 +59,15 @@ def fit(
     """Shape the segment's pulses so that it finishes by `until`, and insert it into the profile.
 
     Its mode, start and nodes must be set in `placed`. It gets the cheapest pulses or, with `flat_out`, the fastest,
-    unless `scratch.params` asks for the thermostat rule. If they break a limit, the ceiling of the step to blame is
-    lowered and they are shaped again. Returns the value added, or FAILED with the segment left unplaced.
+    unless `params.rule` is BY_THERMOSTAT. That rule, of the solver `pulse`, runs fast until a die is warm and then
+    slowly until it is cool. If the pulses break a limit, the ceiling of the step to blame is lowered and they are
+    shaped again. Returns what the segment adds to the objective, or FAILED with it left unplaced.
     """
     assignment, params = placed.assignments[number], scratch.params[0]
     mode = problem.modes[assignment.mode]
     if mode.is_restricted:  # by a fixed start, a wall time limit, storage or transfers
+        # A mode's *claims* are what it takes of a site's storage and of the links that send its data, and
+        # `profile.spare` has what is left of those. This call also sets when the transfers end.
         until = allowed_until(problem.claims, profile.spare, mode, assignment, until, assignment.start)
     nodes_at = problem.segments[number].nodes_at
     # The costs of pulses are for one GPU, with its share of the hosts.
@@ -66,11 +78,15 @@ def fit(
         host_w += problem.nodes[placed.nodes[index]].host_extra_w / (mode.width * mode.gpus)
     work = mode.work
     delay_cost = mode.finish_cost / (mode.width * mode.gpus)  # of finishing one slot later
+    # Fill `scratch.footprint` with how the segment warms each rack, which `prepare_steps` reads.
     measure_footprint(problem, scratch.footprint, placed.nodes, nodes_at, mode)
-    # With and without a sprint, in the order that `params.sprint` asks for.
+    # `can_sprint` holds if slots are so short that a heat sink does not settle within one. Then both kinds of ceiling
+    # are tried: a sprint's may break a limit, and the steady ones may be too low for the work. `params.sprint` says
+    # whether the sprint comes first.
     for attempt in range(2 if problem.can_sprint else 1):
-        sprint = problem.can_sprint and params.sprint == (attempt == 0)
-        count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)
+        is_first_attempt = attempt == 0
+        sprint = problem.can_sprint and params.sprint == is_first_attempt
+        count = prepare_steps(problem, profile, placed, scratch, number, until, sprint)  # fills `scratch.steps`
         for repairs in range(_MOST_REPAIRS if count > 0 else 0):
             workload = Workload(work, mode.top_speed, mode.first_point, idle_w, host_w, delay_cost, problem.epsilon)
             if params.rule == BY_THERMOSTAT:
@@ -79,7 +95,7 @@ def fit(
                 used = _shape_at_level(workload, mode, problem.points, scratch.steps, count, params.top_level)
             else:
                 used, cost, pace = shape_by_pace(workload, problem.points, scratch.steps, count, scratch.heap)
-                if used > 0 and params.effort > 0:
+                if used > 0 and params.effort > 0:  # `effort` is the branches that the exact search may try
                     used = refine_pulses(
                         workload, problem.points, scratch.steps, count, used, cost, pace, params.effort
                     )
@@ -104,10 +120,13 @@ def fit(
 
 @kernel
 def _shape_at_level(workload: Workload, mode: Record, points: Array, steps: Array, count: int, top_level: int) -> int:
-    """Choose the highest clock up to `top_level` in each step, or a higher one if the wall time limit needs it."""
+    """Choose the highest clock up to `top_level` in each step, or a higher one if the wall time limit needs it.
+
+    A `top_level` of NONE sets no limit. Returns the number of steps used, or 0 if the work does not fit.
+    """
     if top_level == NONE or mode.longest == math.inf:
         return shape_flat_out(workload, points, steps, count, top_level)
-    least_level = _ABOVE_ALL_LEVELS  # the lowest that does the work within `longest`, the wall time limit
+    least_level = _ABOVE_ALL_LEVELS  # the lowest level that does the work within `longest`, the wall time limit
     for point in range(mode.first_point, mode.end_point):
         if workload.work <= points[point].speed * (mode.longest + workload.epsilon):
             least_level = min(least_level, points[point].level)
@@ -146,6 +165,7 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
     last_length = min(work_left / problem.points[last.point].speed, last.span)
     last_start = assignment.start + (used - 1) * mode.pulse_slots
     assignment.end = last_start + max(math.ceil(last_length - problem.epsilon), 1)
+    # A mode that `stops_on_grid` runs to the end of its last slot, even if its work is done sooner.
     assignment.finish = (
         float(assignment.end) if mode.stops_on_grid else min(last_start + last_length, float(assignment.end))
     )
@@ -155,7 +175,7 @@ def _write_pulses(problem: Problem, placed: Placements, steps: Array, number: in
 
 @kernel
 def _lower_ceiling(steps: Array, count: int, culprit: int, first_point: int, and_later: bool) -> bool:
-    """Forbid the hotter of the points around a broken limit, or else the latest one before it that can go lower.
+    """Forbid the hotter point beside a broken limit, or else that of the latest earlier step that can go lower.
 
     `culprit` is the step in which the limit broke. With `and_later` the point is forbidden in all later steps too.
     Returns False if no step can go lower.

@@ -9,6 +9,10 @@ A node's `index` is its place in the pool, and the segment's nodes go into `plac
 above idle takes `r_fast_k_per_w` off that at once, and `r_k_per_w` more as the heat sink warms. `profile.air[boundary,
 row, rack]` has each rack's inlet (INLET_C), the warmest air that all its nodes can stand under their present load
 (CEILING_C), and the node that sets this (WEAKEST).
+
+`scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment. A
+mode takes `gpus` GPUs on each of `width` nodes. A pool's sets take the words from `first_word` up to `end_word`.
+`problem.warming_k_per_w[source, rack]` is how much a watt drawn in one rack warms the inlet of a rack of the same site.
 """
 
 import math
@@ -49,7 +53,8 @@ from pulseplan.solvers.kernels.core.records import (
 from pulseplan.solvers.kernels.placing.rules import state_index
 from pulseplan.solvers.runtime.jit import inlined_kernel, kernel
 
-_SPREAD_CANDIDATES = 64  # a greedy choice by heat compares this many nodes one by one, and samples the rest
+# A greedy choice by heat compares this many nodes one by one, and then only the coolest node of each word.
+_SPREAD_CANDIDATES = 64
 _ADJOINING, _COOL_ENOUGH, _ANY = range(3)  # the tiers of nodes, in the order in which they are taken
 
 
@@ -62,10 +67,10 @@ def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int,
     free = masks[FREE]
     fill_row(masks, FREE, pool.end_word - pool.first_word, ALL_BITS)
     for slot in range(start, end):
-        fitting = fits[mode.need, slot][pool.first_word : pool.end_word]
-        if not have_in_common(free, fitting, fitting, mode.width):
+        with_room = fits[mode.need, slot][pool.first_word : pool.end_word]
+        if not have_in_common(free, with_room, with_room, mode.width):
             return slot
-        narrow(free, fitting)
+        narrow(free, with_room)
     return end
 
 
@@ -73,10 +78,10 @@ def find_free(fits: Array, masks: Array, mode: Record, pool: Record, start: int,
 def chosen_until(fits: Array, masks: Array, mode: Record, pool: Record, start: int, end: int) -> int:
     """Return the first slot from `start` in which one of the CHOSEN nodes has no room, or `end`."""
     for slot in range(start, end):
-        fitting = fits[mode.need, slot][pool.first_word : pool.end_word]
+        with_room = fits[mode.need, slot][pool.first_word : pool.end_word]
         missing = NO_BITS
-        for word in range(len(fitting)):
-            missing |= masks[CHOSEN, word] & ~fitting[word]
+        for word in range(len(with_room)):
+            missing |= masks[CHOSEN, word] & ~with_room[word]
         if missing:
             return slot
     return end
@@ -122,18 +127,18 @@ def choose_nodes(
         coolest_first = tier == _ANY or params.margin_k == math.inf
         for turn in range(words):
             word = turn if coolest_first else words - 1 - turn
-            left = masks[FREE, word] & ~masks[CHOSEN, word]
+            candidates = masks[FREE, word] & ~masks[CHOSEN, word]
             if tier == _ADJOINING:
-                left &= ~_nodes_adjoining_none(
+                candidates &= ~_nodes_adjoining_none(
                     profile.fits, mode, assignment, pool.first_word + word, params.earliest, params.limit
                 )
-            if left and not coolest_first:
-                coolest = problem.nodes[pool.first_node + WORD_BITS * word + lowest_bit(left)]
+            if candidates and not coolest_first:
+                coolest = problem.nodes[pool.first_node + WORD_BITS * word + lowest_bit(candidates)]
                 if _headroom_k(coolest, air, load_w) < params.margin_k:
-                    continue  # the others in this word will hardly do better
-            while left:
-                index = WORD_BITS * word + (lowest_bit(left) if coolest_first else highest_bit(left))
-                left &= ~bit_of(index)
+                    continue  # the warmer nodes in this word will hardly do better
+            while candidates:
+                index = WORD_BITS * word + (lowest_bit(candidates) if coolest_first else highest_bit(candidates))
+                candidates &= ~bit_of(index)
                 if coolest_first or _headroom_k(problem.nodes[pool.first_node + index], air, load_w) >= params.margin_k:
                     _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, index)
                     taken += 1
@@ -179,12 +184,12 @@ def _choose_greedily(
     load_w: float,
     warm_slot: int,
 ) -> None:
-    """Take nodes one at a time, each the best free one given the exhaust of those before it.
+    """Take nodes one at a time, each the best free one given the exhaust of the nodes taken so far.
 
     `params.node_criterion` says which is best: the one with the most thermal headroom (SPREAD), the one that draws
     least (LEAST_WATTS), or the one that leaves the whole site the most headroom (COOLING). If it is NONE, the rule of
-    the solver `index` decides. This costs width times nodes, so past the coolest few only one node in each word is
-    checked for heat.
+    the solver `index` decides, which prefers nodes that are cool and lately little used. This costs width times nodes,
+    so past the coolest few only one node in each word is checked for heat.
     """
     masks = scratch.masks
     exhaust_k = scratch.footprint[HOST_K]  # borrowed as working memory: how the nodes so far warm each rack
@@ -199,18 +204,18 @@ def _choose_greedily(
         best_merit = -math.inf
         best_w = 0.0
         word = -1
-        left = NO_BITS
+        candidates = NO_BITS
         tried = 0
         while True:
-            while not left and word + 1 < pool.end_word - pool.first_word:
+            while not candidates and word + 1 < pool.end_word - pool.first_word:
                 word += 1
-                left = masks[FREE, word] & ~masks[CHOSEN, word]
-            if not left:
+                candidates = masks[FREE, word] & ~masks[CHOSEN, word]
+            if not candidates:
                 break
-            index = WORD_BITS * word + lowest_bit(left)
+            index = WORD_BITS * word + lowest_bit(candidates)
             tried += 1
             is_thorough = tried < _SPREAD_CANDIDATES or (criterion != SPREAD and criterion != COOLING)
-            left = left & ~bit_of(index) if is_thorough else NO_BITS
+            candidates = candidates & ~bit_of(index) if is_thorough else NO_BITS
             spec = problem.nodes[pool.first_node + index]
             power_w = mode.gpus * (load_w - spec.gpu_idle_w) + spec.host_extra_w
             rack = spec.rack - pool.first_rack
@@ -264,7 +269,8 @@ def _headroom_k(spec: Record, inlet_c: Array, load_w: float) -> float:
 def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch: Scratch, number: int) -> None:
     """Take the first free nodes in the campaign's order, as a batch system does.
 
-    A reservation first takes those that only just come free, which leaves the others for backfilling.
+    A *reservation*, a start later than the earliest allowed, first takes the nodes that only just come free. That
+    leaves the nodes which are free sooner for backfilling.
     """
     assignment = placed.assignments[number]
     masks = scratch.masks
@@ -277,10 +283,10 @@ def _choose_as_listed(problem: Problem, fits: Array, placed: Placements, scratch
         for place in range(pool.first_node, pool.end_node):
             index = problem.nodes[place].listed - pool.first_node  # the node that the campaign lists at this place
             word = word_of(index)
-            left = masks[FREE, word] & ~masks[CHOSEN, word]
+            candidates = masks[FREE, word] & ~masks[CHOSEN, word]
             if turn == 0:
-                left &= ~fits[mode.need, assignment.start - 1, pool.first_word + word]
-            if left & bit_of(index):
+                candidates &= ~fits[mode.need, assignment.start - 1, pool.first_word + word]
+            if candidates & bit_of(index):
                 _take(masks, placed.nodes, problem.segments[number].nodes_at + taken, pool, index)
                 taken += 1
                 if taken == mode.width:
@@ -297,5 +303,5 @@ def _nodes_adjoining_none(
     """
     if mode.shares:
         return fits[VACANT, assignment.start, word]
-    loose = fits[VACANT, max(assignment.start - 1, earliest), word]
-    return loose & fits[VACANT, min(assignment.end, limit - 1), word]
+    vacant_before = fits[VACANT, max(assignment.start - 1, earliest), word]
+    return vacant_before & fits[VACANT, min(assignment.end, limit - 1), word]

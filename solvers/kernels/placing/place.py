@@ -9,6 +9,14 @@ not placed. Its `due` time is the finish that lets it and its descendants meet t
 run time at its slowest. A *pace* is the value of a unit of progress: the higher, the faster the clocks that pay.
 `scratch.scan` has an entry for each start, which is `barred` once that start has failed. The row FREE of
 `scratch.masks` is the bit set of the nodes to choose from.
+
+`scratch.params[0]` is one record, and `scratch.window[0]` is where `find_window` leaves its result. The starts from
+`first_start` to `last_start` are compared, and those up to `last_resort` are tried if all of them fail. With
+`may_extend` the pulses may outlast the window, and with `best_fit` nodes that leave no idle gap come first. `margin_k`
+is the thermal headroom that makes a node cool enough. NONE in a setting leaves that choice free.
+
+An assignment takes the slots from `start` up to but not including `end`, and its `finish` is the instant in the last
+slot at which it is done.
 """
 
 import math
@@ -32,7 +40,7 @@ from pulseplan.solvers.kernels.placing.windows import find_window, point_at_pace
 from pulseplan.solvers.runtime.jit import kernel
 
 EARLY_ON_TIES = 1e-6  # a delay penalty too small to outweigh any real cost
-_MOST_WINDOWS = 4  # tried for one segment
+_MOST_WINDOWS = 4  # the most windows that are tried for one segment
 
 
 @kernel
@@ -57,7 +65,7 @@ def reset_params(params: Record, earliest: int, limit: int, due: float) -> None:
 def place_in_window(
     problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int
 ) -> float:
-    """Insert the segment in the cheapest window that meets its due time. If that fails, a few others are tried."""
+    """Insert the segment in the cheapest window that meets its due time. If that window fails, try a few others."""
     params, window = scratch.params[0], scratch.window[0]
     starts = params.last_start - params.first_start + 1
     for index in range(starts):
@@ -65,7 +73,7 @@ def place_in_window(
     for attempt in range(_MOST_WINDOWS):
         if not find_window(problem, profile, scratch, number):
             break
-        # If the nodes that were asked for fail, try the coolest. An infinite `margin_k` asks for those.
+        # If the nodes that were asked for fail, try the coolest. An infinite `margin_k` asks for the coolest nodes.
         takes_coolest = params.margin_k == math.inf and not params.best_fit and params.node_criterion == NONE
         for _ in range(1 if takes_coolest else 2):
             value = _take_window(problem, profile, placed, scratch, number)
@@ -87,7 +95,7 @@ def place_in_window(
 def place(problem: Problem, profile: ResourceProfile, placed: Placements, scratch: Scratch, number: int) -> float:
     """Insert the segment in the cheapest window that meets its due time or, failing that, at its earliest start.
 
-    There it runs at top speed, unless it has time for cheaper pulses.
+    At the earliest start it runs at top speed, unless it has time for cheaper pulses.
     """
     value = place_in_window(problem, profile, placed, scratch, number)
     if value != FAILED:
@@ -141,4 +149,5 @@ def _take_window(
     choose_nodes(problem, profile, placed, scratch, number, problem.points[hottest].load_w, warm_slot)
     end = min(params.limit, window.start + problem.segments[number].most_slots) if params.may_extend else window.end
     end = chosen_until(profile.fits, scratch.masks, mode, pool, window.end, end)
+    # The last argument asks for the fastest pulses if the objective is the makespan, and else for the cheapest.
     return fit(problem, profile, placed, scratch, number, min(float(end), params.due), problem.minimises_makespan)

@@ -7,8 +7,11 @@ point with the least `tariff * watts - pace * speed`.
 Costs here are for one GPU, with its share of the host. The `shape_*` functions leave their choice in `steps[i].point`
 and return how many steps they use, or 0 if the work does not fit.
 
-A step lasts `span` slots, and others pay for its host for the first `host_on` of them. Its `trial` is its point at the
-present pace, and its `point` that of the best pulses so far.
+A step lasts `span` slots, and other segments pay for its host in the first `host_on` of them. Its `trial` is its point
+at the present pace, and its `point` that of the best pulses so far.
+
+A step's `tariff` is the mean over its slots, and `changed_at` counts the upgrades, over all steps, up to its own latest
+one. An *upgrade* moves one step to a faster point. A point's `gpu_w` is the watts of one GPU.
 """
 
 import math
@@ -27,7 +30,7 @@ class Workload(NamedTuple):
     first_point: int  # the mode's point of least power
     gpu_idle_w: float
     host_w: float  # one GPU's share of what the hosts draw above idle
-    delay_cost: float  # of running one slot longer
+    delay_cost: float  # the cost of running one slot longer
     epsilon: float  # the tolerance on times, in slots
 
 
@@ -117,8 +120,8 @@ def shape_by_pace(workload: Workload, points: Array, steps: Array, count: int, h
     pace of their next upgrade to a faster point.
     """
     last = count - 1  # the step in which the work is finished
-    size = 0  # of the heap
-    work = cost = 0.0  # of the steps before `last`
+    size = 0  # the number of entries in the heap
+    work = cost = 0.0  # the sums over the steps before `last`
     costliest = 0.0  # the most that a unit of work can cost, so no higher pace pays
     for index in range(count):
         step = steps[index]

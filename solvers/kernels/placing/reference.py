@@ -7,6 +7,11 @@ A segment's `number` indexes `problem.segments` and the schedule's `assignments`
 not placed. A segment's nodes lie in `placed.nodes` from its `nodes_at` on, and its operating point for each slot in
 `placed.points` from its `pulses_at` on. `profile.fits[mode.need, slot]` is the bit set of the nodes with room for a
 mode, in words of 64 bits, and the row CHOSEN of `scratch.masks` is the set that the segment takes.
+
+`scratch` is the thread's working memory, and `scratch.params[0]` its one record of settings for placing this segment.
+By those settings it may start at `earliest`, must end by `limit`, and should finish by `due`. It runs for at most
+`most_slots`. A mode's *claims* are what it takes of a site's storage and of the links that send its data, and
+`profile.spare` has what is left of those. An assignment's `sent` is the boundary at which its transfers end.
 """
 
 from pulseplan.solvers.kernels.core.bits import NO_BITS, bit_of, fill_row
@@ -40,8 +45,8 @@ def place_as_in_reference(
 ) -> float:
     """Insert the segment with the mode, start and nodes that it has in `reference`, and with new pulses.
 
-    They are the cheapest that meet the reference's finish or, failing that, the fastest. A segment that is marked with
-    KEEPS_PULSES gets the pulses that it had before it was taken out. Returns the value added, or FAILED.
+    The pulses are the cheapest that meet the reference's finish or, failing that, the fastest. A segment that is marked
+    with KEEPS_PULSES gets the pulses that it had before it was taken out. Returns the value added, or FAILED.
     """
     segment = problem.segments[number]
     earlier = reference.assignments[number]
@@ -58,7 +63,7 @@ def place_as_in_reference(
     for position in range(segment.nodes_at, segment.nodes_at + mode.width):
         placed.nodes[position] = reference.nodes[position]
         index = reference.nodes[position] - pool.first_node
-        scratch.masks[CHOSEN, index >> 6] |= bit_of(index)
+        scratch.masks[CHOSEN, index >> 6] |= bit_of(index)  # the shift gives the node's word
     end = chosen_until(
         profile.fits,
         scratch.masks,
@@ -67,8 +72,7 @@ def place_as_in_reference(
         earlier.start,
         min(earlier.end, params.limit, earlier.start + segment.most_slots),
     )
-    # Attempt 0 asks for the cheapest pulses, and attempt 1 for the fastest. For the makespan, only the fastest are of
-    # use.
+    # Attempt 0 asks for the cheapest pulses, and attempt 1 for the fastest. For the makespan, attempt 0 is skipped.
     for attempt in range(1 if problem.minimises_makespan else 0, 2):
         until = min(float(end), earlier.finish, params.due) if attempt == 0 else float(end)
         if until > earlier.start:
@@ -106,7 +110,8 @@ def has_room(problem: Problem, profile: ResourceProfile, placed: Placements, num
             if not profile.fits[mode.need, slot, pool.first_word + (index >> 6)] & bit_of(index):
                 return False
             point = problem.points[placed.points[problem.segments[number].pulses_at + slot - assignment.start]]
-            if point.bandwidth > left_on_node(problem, profile, placed, pool, placed.nodes[position], slot)[1]:
+            _, free_bandwidth = left_on_node(problem, profile, placed, pool, placed.nodes[position], slot)
+            if point.bandwidth > free_bandwidth:
                 return False
     if not mode.is_restricted:  # by a fixed start, a wall time limit, storage or transfers
         return True
@@ -133,7 +138,7 @@ def moving_cost(problem: Problem, placed: Placements, reference: ReferenceSchedu
         return reference.change_cost
     end = nodes_at + width
     for position in range(nodes_at, end):
-        is_kept = placed.nodes[position] == reference.nodes[position]  # the order seldom differs
+        is_kept = placed.nodes[position] == reference.nodes[position]  # nodes mostly keep their order
         other = nodes_at
         while not is_kept and other < end:
             is_kept = placed.nodes[position] == reference.nodes[other]

@@ -8,6 +8,10 @@ off that at once, and `r_k_per_w` more as the heat sink warms. A *cell* is one n
 far the node's GPUs have warmed the sink. `decay` is the share of a sink's distance from its steady state that is left
 after a slot, and LAGGED_C is the inlet air as the sink feels it. A segment's `due` time lets it and its descendants
 meet their deadlines.
+
+A step lasts `span` slots. A cell's `tenants` counts the segments that share its node, `taken` is their GPUs, and
+`heat_w` is what its hottest GPU draws above idle. A point's `load_w` is the watts of one GPU, of which the mode's
+`off_die_w` does not heat the die.
 """
 
 import math
@@ -16,9 +20,10 @@ from pulseplan.solvers.kernels.core.records import GPUS, INLET_C, LAGGED_C, Arra
 from pulseplan.solvers.kernels.placing.ceilings import steady_ceiling_w
 from pulseplan.solvers.runtime.jit import kernel
 
-HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0  # the thermostat slows down, and speeds up again, this far below the limit
+# The thermostat slows down once a die is within HIGH_UNTIL_K of its limit, and speeds up again at LOW_UNTIL_K below it.
+HIGH_UNTIL_K, LOW_UNTIL_K = 5.0, 15.0
 _RECENT_SLOTS = 12  # how far back utilisation is averaged
-_INDEX_SPAN_K = 20.0  # so many degrees weigh as much as full utilisation
+_INDEX_SPAN_K = 20.0  # in `state_index`, this many kelvin of headroom weigh as much as full utilisation
 
 
 @kernel
@@ -34,7 +39,7 @@ def state_index(problem: Problem, profile: ResourceProfile, node: int, slot: int
         cell = profile.cells[node, earlier]
         if cell.tenants:  # segments share the node
             busy += cell.taken[GPUS] / spec.capacity[GPUS]
-        elif cell.heat_w > 0:  # one has all of it
+        elif cell.heat_w > 0:  # one segment has the whole node
             busy += 1.0
     air_c = profile.air[slot, INLET_C, spec.rack] + exhaust_k
     headroom_k = spec.idle_ceiling_c - air_c - profile.cells[node, slot].sink_k

@@ -6,9 +6,15 @@ scan is either for any nodes of a pool, or for one node that others already use,
 
 `fits[mode.need, slot]` is the bit set of the nodes with room for a mode, and the rows of `masks` are working sets.
 
-A mode's operating points run from `first_point` to `end_point` in order of power, so an end point equal to
-`first_point` allows none. Entry 0 of the scan is for the slot `first`. Its `host_on` is the share of the slot in which
-others keep the anchor's host on.
+A mode's operating points run from `first_point` up to but not including `end_point`, in order of power, so an end point
+equal to `first_point` allows none. Entry 0 of the scan is for the slot `first`. Its `host_on` is the share of the slot
+in which others keep the anchor's host on.
+
+A mode takes `gpus` GPUs on each of `width` nodes. `gpu_idle_w` is what an idle GPU draws, and `host_extra_w` what a
+host draws above idle while anything runs on it. A mode's *claims* are what it takes of a site's storage and of the
+links that send its data, and `profile.spare` has what is left of those. A mode `is_restricted` if it has claims, a wall
+time limit (`longest`) or a fixed start (`last_start`). `scratch.params[0].last_start` is something else: the last start
+to be compared.
 """
 
 import math
@@ -50,13 +56,13 @@ def scan_slots(
     `anchor` is the node to run on, or NONE, in which case the ceilings assume the pool's coolest nodes.
     """
     pool, scan = problem.pools[mode.pool], scratch.scan
-    # Nodes are numbered coolest first, so this is the warmest of the best that the segment could get.
+    # Nodes are numbered coolest first, so without an anchor this is the warmest of the `width` coolest nodes.
     spec = problem.nodes[pool.first_node + mode.width - 1 if anchor == NONE else anchor]
     gpu_share = 1 / (mode.width * mode.gpus)
     hosts_w = mode.width * pool.host_extra_w
     idle_w = pool.gpu_idle_w
     off_die_w = mode.off_die_w
-    spare_w = profile.spare[pool.site][first:end]  # under the power cap
+    spare_w = profile.spare[pool.site][first:end]  # the watts left under the power cap
     rack = spec.rack
     end_point = mode.end_point
     last_air_c = last_cap_w = math.nan
@@ -121,10 +127,10 @@ def _reach_on_any(fits: Array, scratch: Scratch, mode: Record, pool: Record, fir
                 intersect(masks[row], masks[row + 1], fits[mode.need, slot][pool.first_word : pool.end_word])
         suffix = masks[FIRST_SUFFIX + start - first]
         while reach < end:
-            fitting = fits[mode.need, reach][pool.first_word : pool.end_word]
-            if not have_in_common(suffix, running, fitting, mode.width):
+            with_room = fits[mode.need, reach][pool.first_word : pool.end_word]
+            if not have_in_common(suffix, running, with_room, mode.width):
                 break
-            narrow(running, fitting)
+            narrow(running, with_room)
             reach += 1
         scan[start - first].reach = reach
 

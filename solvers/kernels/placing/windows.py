@@ -5,14 +5,20 @@ operating point, and prefix sums of work and cost give every start its end and i
 the nodes are not chosen yet. An *anchor* is a node that other segments already use, on which this one could share their
 host.
 
-A mode's operating points run from `first_point` to `end_point` in order of power. `scratch.scan` has an entry for each
-slot from `first` on. Heat and the cap allow the points before the entry's `end_point`, a segment that starts there
-keeps its nodes until `reach`, and `barred` rules that start out. `host_on` is the share of the slot in which others pay
-for the host.
+A mode's operating points run from `first_point` up to but not including `end_point`, in order of power. `scratch.scan`
+has an entry for each slot from `first` on. Heat and the cap allow the points before the entry's `end_point`, a segment
+that starts there keeps its nodes until `reach`, and `barred` rules that start out. `host_on` is the share of the slot
+in which others pay for the host.
 
-`scratch.params` holds the biases. `capacity_price` charges for each GPU and slot held, and `delay_penalty` for each of
-delay, both in watts at the mean tariff. `host_weight` is the share of a host that a segment expects to pay for, and
-`jitter`, from 0 to 1, shifts which paces and anchors are tried.
+`scratch.params[0]` holds the starts to compare (`first_start` to `last_start`), the slot by which the segment must end
+(`limit`), the time by which it must finish (`due`), and the biases. `capacity_price` charges for each GPU and slot
+held, and `delay_penalty` for each GPU and slot of delay, both in watts at the mean tariff. `host_weight` is the share
+of a host that a segment expects to pay for, and `jitter`, from 0 to 1, shifts which paces and anchors are tried.
+
+A mode takes `gpus` GPUs on each of `width` nodes. Its `finish_cost` is the value of finishing one slot later, and its
+`tie_break_w` a small charge that favours modes which take less memory bandwidth. `gpu_idle_w` is what an idle GPU
+draws, and `host_extra_w` what a host draws above idle while anything runs on it. A segment runs for at most
+`most_slots`.
 """
 
 import math
@@ -22,7 +28,7 @@ from pulseplan.solvers.kernels.core.records import ANCHORS, NONE, Array, Problem
 from pulseplan.solvers.kernels.placing.scan import find_anchors, scan_slots
 from pulseplan.solvers.runtime.jit import kernel
 
-_MOST_PACES = 6  # tried for one mode
+_MOST_PACES = 6  # the most paces that are tried for one mode
 _MOST_ANCHORS = 6  # shared nodes tried for one mode
 _TOP_PACE = 1e100  # so high that the fastest point always wins
 _LEAST_SPEED_GAIN = 0.01  # a share of the speed; it keeps the slope between two equally fast points finite
@@ -42,20 +48,20 @@ def find_window(problem: Problem, profile: ResourceProfile, scratch: Scratch, nu
     if first >= end:
         return False
     for mode_number in range(segment.first_mode, segment.end_mode):
-        if params.mode != NONE and params.mode != mode_number:
+        if params.mode != NONE and params.mode != mode_number:  # NONE allows every mode
             continue
         mode = problem.modes[mode_number]
         pool = problem.pools[mode.pool]
-        anchors = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.minimises_makespan else 0
-        if anchors:
+        anchors_left = _MOST_ANCHORS if mode.shares and mode.width == 1 and not problem.minimises_makespan else 0
+        if anchors_left:
             find_anchors(profile.fits, scratch.masks, mode, pool, first, end)
         size = pool.end_node - pool.first_node
-        # Turn -1 is for any nodes. The others look for anchors, from a random node on.
-        for turn in range(-1, size if anchors else 0):
+        # Turn -1 is for any nodes. The later turns look for anchors, from a random node on.
+        for turn in range(-1, size if anchors_left else 0):
             index = (turn + int(params.jitter * size)) % size
-            if turn < 0 or (anchors > 0 and scratch.masks[ANCHORS, word_of(index)] & bit_of(index)):
+            if turn < 0 or (anchors_left > 0 and scratch.masks[ANCHORS, word_of(index)] & bit_of(index)):
                 anchor = NONE if turn < 0 else pool.first_node + index
-                anchors -= turn >= 0
+                anchors_left -= turn >= 0
                 scan_slots(problem, profile, scratch, mode, anchor, first, end)
                 _try_paces(problem, scratch, mode_number, anchor, first, end)
     return bool(scratch.window[0].cost < math.inf)
@@ -110,10 +116,10 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
         paces = 1
     else:
         paces = min(_MOST_PACES, mode.end_point - mode.first_point)
-    fitted = False
+    any_start_fits = False
     for turn in range(paces + 1):
         # The extra last turn is at the top pace. It is also taken if finishing sooner has a value of its own.
-        if turn < paces or not fitted or mode.finish_cost > 0:
+        if turn < paces or not any_start_fits or mode.finish_cost > 0:
             if turn == paces:
                 position = 1.0
             elif params.pace >= 0:
@@ -122,7 +128,7 @@ def _try_paces(problem: Problem, scratch: Scratch, mode_number: int, anchor: int
                 position = (turn + params.jitter) / paces
             pace = mean_tariff * watts_per_speed(problem.points, mode, position)
             _sum_scan(problem, scratch, mode, pace, mean_tariff, first, end)
-            fitted |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
+            any_start_fits |= _compare_starts(problem, scratch, mode_number, anchor, pace, mean_tariff, first, end)
 
 
 @kernel
@@ -163,14 +169,14 @@ def _compare_starts(
     first: int,
     end: int,
 ) -> bool:
-    """Keep the cheapest start in `scratch.window` if it beats that, and return whether any start fits."""
+    """Keep the cheapest start in `scratch.window` if it beats the window there, and return whether any start fits."""
     mode = problem.modes[mode_number]
     params = scratch.params[0]
     scan = scratch.scan
     window = scratch.window[0]
     pool = problem.pools[mode.pool]
     host_w = pool.host_extra_w / mode.gpus * (params.host_weight if mode.shares else 1.0)
-    # Read once: the compiler must assume that writing to the window changes them.
+    # These fields are read once, since the compiler must assume that writing to the window changes them.
     work = mode.work
     due = params.due + problem.epsilon
     idle_w = pool.gpu_idle_w
@@ -180,7 +186,7 @@ def _compare_starts(
     width = mode.width
     gpus = mode.gpus
     tariff = problem.tariff[pool.site]
-    fitted = False
+    any_start_fits = False
     # From here on, slots count from `first`. A later start never finishes sooner, so `last` only moves forward.
     last = 0
     for start in range(min(params.last_start + 1, end) - first):
@@ -196,7 +202,7 @@ def _compare_starts(
         last_share = (goal - scan[last].work) / point.speed  # of the last slot
         if first + last + last_share > due:
             break
-        fitted = True
+        any_start_fits = True
         if problem.minimises_makespan:
             cost = first + last + last_share
         else:
@@ -210,4 +216,4 @@ def _compare_starts(
             window.mode = mode_number
             window.anchor = anchor
             window.start, window.end = first + start, first + last + 1
-    return fitted
+    return any_start_fits

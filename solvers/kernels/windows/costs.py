@@ -12,6 +12,11 @@ A curve's operating points are in order of power, so heat and the cap allow thos
 `table.tabulated_modes` gives each mode a number of `lengths`, in the shortest of which the last slot is `least` strides
 after the first. From its `at` on, a mode's entries in `table.costs` have a row for each length and a column for each
 start. A segment must finish by `due`, and its `end` is that rounded up.
+
+A mode takes `gpus` GPUs on each of `width` nodes. A curve's `steady_w` is the most that heat lets a GPU draw in the
+coolest air. `prices` has, by [pool, slot], the cost of a watt (`tariff`), of an idle GPU (`idle`) and of a host that is
+on (`host`, or `shared_host` for a curve that `shares` nodes). `table.paces` lists each curve's paces, and
+`table.pace_of` gets the column that gave each entry. Another thread sets `halt[0]` to cut the work short.
 """
 
 import math
@@ -69,13 +74,13 @@ def tabulate(problem: Problem, table: Table, prices: Prices, sums: Sums, modes: 
     `modes` should be grouped by curve, since the prefix sums are recomputed whenever it changes. `sums` is working
     memory.
     """
-    summed = -1
+    summed_curve = -1
     for number in modes:
         if halt[0]:
             return False
-        if table.tabulated_modes[number].curve != summed:
-            summed = table.tabulated_modes[number].curve
-            _sum_curve(problem, table, prices, sums, summed)
+        if table.tabulated_modes[number].curve != summed_curve:
+            summed_curve = table.tabulated_modes[number].curve
+            _sum_curve(problem, table, prices, sums, summed_curve)
         _fill_mode(table, sums, problem.modes[number], table.tabulated_modes[number])
     return True
 
@@ -97,6 +102,7 @@ def _sum_curve(problem: Problem, table: Table, prices: Prices, sums: Sums, numbe
         # The part of a node's cost that is the same at every point: its host, less what its GPUs cost when idle.
         base = host * host_share(prices, curve, slot) - curve.gpus * prices.idle[pool, slot]
         whole_speed = part_speed = 0.0
+        # Unless `heat_binds_parts`, a point that is too hot for a whole slot may still run for part of one.
         for index in range(curve.first_point, end_steady if table.heat_binds_parts else end_point):
             point = problem.points[index]
             cost = base + prices.tariff[pool, slot] * curve.gpus * point.gpu_w
@@ -130,8 +136,9 @@ def _add(row: Array, before: Array, columns: int) -> None:
 def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> None:
     """Fill the entries of one mode.
 
-    In a coarse table an entry stands for several windows, whose starts and ends lie within one stride. They all run
-    from `sure` to `last` throughout, and may use the slots from `first` to `end`. Slots count from the curve's first.
+    In a coarse table an entry stands for several windows, whose starts and ends lie within one stride. All of those
+    windows run from slot `sure` up to `last`, and may use the slots from `first` to `end`. Slots count from the curve's
+    first.
     """
     span = table.ranges[tabulated.segment]
     origin = table.curves[tabulated.curve].first_slot
@@ -161,10 +168,11 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
             # Climb from the last entry's pace: upwards, or downwards if the first step up does not gain.
             best = -math.inf
             trial = column
-            began = column
+            first_column = column
             step = 1 if column < top else -1
             while 0 <= trial <= top:
-                # The slots from `sure` to `last` are used whole. Those around them may be used in part, or not at all.
+                # The slots from `sure` to `last` are used whole. The slots around them may be used in part, or not at
+                # all.
                 bound = paces[trial] * work - abs(paces[trial]) * tolerance
                 bound += sums.whole[last, trial] - sums.whole[sure, trial] + sums.part[end, trial]
                 bound -= sums.part[last, trial] + overdue * (sums.part[end, trial] - sums.part[end - 1, trial])
@@ -172,7 +180,7 @@ def _fill_mode(table: Table, sums: Sums, mode: Record, tabulated: Record) -> Non
                     bound += sums.part[sure, trial] - sums.part[first, trial]
                 if bound > best:
                     best, column = bound, trial
-                elif step > 0 and column == began:
+                elif step > 0 and column == first_column:
                     step = -1
                 else:
                     break

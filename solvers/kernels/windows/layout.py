@@ -33,17 +33,17 @@ TABULATED_MODE = record(  # the windows of a mode
 )
 CURVE = record(  # modes whose nodes cost the same for each unit of work
     host_share="f8",  # the part of a node that one of its modes takes
-    gpu_idle_w="f8",  # the most in the pool
-    host_w="f8",  # the least in the pool
+    gpu_idle_w="f8",  # what an idle GPU draws: the most in the pool
+    host_w="f8",  # what a host draws above idle while it is on: the least in the pool
     steady_w="f8",  # the most that heat lets a GPU draw for a whole slot, in the coolest air
     pool="i8",
     gpus="i8",
     width="i8",  # at most that of its modes; 0 if the cap never holds one of them back
-    first_point="i8",
+    first_point="i8",  # its operating points, lowest power first
     end_point="i8",
     first_slot="i8",  # the slots that its modes may use
     end_slot="i8",
-    shares="?",
+    shares="?",  # whether its modes leave room on a node for other segments
 )
 # The window chosen for a segment, and its entry in Table.costs. `mode` is NONE for a segment with no window.
 PICK = record(cost="f8", mode="i8", start="i8", end="i8", entry="i8")
@@ -62,7 +62,7 @@ class Table(NamedTuple):
     spare_w: Array  # [site, slot]: the most power that one segment can find
     derating_w: Array  # [pool, slot]: what warm air takes off a curve's `steady_w`
     tolerance: float  # what replay forgives, in slots
-    heat_binds_parts: bool  # whether a point that is too hot for a whole slot is so for part of one
+    heat_binds_parts: bool  # whether a point that is too hot for a whole slot is also too hot for part of one
 
 
 class Prices(NamedTuple):
@@ -71,4 +71,4 @@ class Prices(NamedTuple):
     tariff: Array  # of a watt: the true one plus the price of power under the cap
     idle: Array  # what a GPU saves by not being idle
     host: Array  # of a host that is on
-    shared_host: Array  # the part of that which is charged to segments that share
+    shared_host: Array  # the part of a host's cost that is charged to segments which share nodes

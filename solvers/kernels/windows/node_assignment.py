@@ -13,6 +13,11 @@ schedule's `assignments`, where the mode NONE means that it is not placed. A mod
 `first_point` to `end_point` in order of power, and a point's `load_w` is the watts of one GPU. A *pace* is the value of
 a unit of progress, and the table keeps the one that suits each window. *Caution* is the share of a full site's exhaust
 that a segment's nodes must be able to stand.
+
+`scratch.params[0]` is the record that tells `choose_nodes` and `fit` how to place the next segment. `fit` shapes its
+pulses and inserts it, and returns what it adds to the objective or FAILED, which is infinite. `table.ranges` has each
+segment's `due` time, and `most_slots` is its run time at its slowest. Another thread sets `halt[0]` to cut the work
+short.
 """
 
 import math
@@ -46,16 +51,17 @@ from pulseplan.solvers.runtime.jit import entry_point, kernel
 
 _EFFORT = 200  # branches that the exact search for pulses may try
 _CAUTION = 0.6  # the share of a full site's exhaust that later segments are expected to add
-# The attempts for one segment.
+# The attempts for one segment, in order. Each keeps the changes of the attempts before it.
 (
     _WARM_NODES,  # the warmest nodes that suffice, at the least power that does the work in time
     _COOL_NODES,  # the coolest nodes
     _ANY_POINT,  # with any operating point
     _BOLDER,  # with half the caution
-    _SPREAD_OUT,  # with none, on the nodes that have the most headroom under its own exhaust
+    _SPREAD_OUT,  # with no caution, on the nodes that have the most headroom under the segment's own exhaust
 ) = range(5)
 
-# A period: its end, the highest load of its segments, and one of them that has its nodes, or NONE.
+# A period: its end, the highest load of its segments, and its `holder`: a segment of it that has been given the
+# period's nodes, or NONE while none has.
 PERIOD = record(load_w="f8", end="i8", holder="i8")
 
 
@@ -66,7 +72,7 @@ class PackedWindows(NamedTuple):
     period_of: Array  # [segment]: NONE if it has no host
     periods: Array  # PERIOD
     by_start: Array  # the segments that have a window; those of a period follow its first
-    by_size: Array  # the same, largest first
+    by_size: Array  # the segments that have a window, largest first
     has_failed: Array  # [segment]: set if its window finds no nodes that keep the limits
 
 
@@ -93,7 +99,7 @@ def assign_nodes(
 ) -> None:
     """Place the segments in their windows, writing into `placed` and `profile`. `saved` is working memory.
 
-    Segments that fail are left out, and so are those that then lack a parent.
+    Segments that fail are left out, and so are their descendants. Failures are marked in `windows.has_failed`.
     """
     assignments = placed.assignments
     for number in windows.by_start:
@@ -172,13 +178,15 @@ def _assign_segment(
     if period != NONE and not _keep_to_period(problem, profile, placed, scratch, pick, windows.periods[period]):
         return
     # The nodes must stand the hottest point that the segment, or any other of its period, is likely to use.
-    coolest = _coolest_point(problem.points, mode, span, pick.start, end)
+    coolest_point = _coolest_point(problem.points, mode, span, pick.start, end)
     least_tariff = math.inf
     pace = table.paces[curve, table.pace_of[pick.entry]] / mode.gpus
     for slot in range(pick.start, end):
         least_tariff = min(least_tariff, problem.tariff[pool.site, slot])
-    hottest = max(point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest)
-    load_w = problem.points[hottest].load_w
+    hottest_point = max(
+        point_at_pace(problem.points, mode.first_point, mode.end_point, least_tariff, pace), coolest_point
+    )
+    load_w = problem.points[hottest_point].load_w
     if period != NONE:
         load_w = max(load_w, windows.periods[period].load_w)
     # Find the slot with the warmest air, and how much a site at full power would add to it.
@@ -194,7 +202,7 @@ def _assign_segment(
         params.best_fit = mode.shares and attempt == _WARM_NODES
         # The warmest nodes with this much headroom are taken, or the coolest if it is infinite.
         params.margin_k = _CAUTION * rise_k if attempt == _WARM_NODES else math.inf
-        params.most_w = problem.points[coolest].load_w if attempt < _ANY_POINT else math.inf
+        params.most_w = problem.points[coolest_point].load_w if attempt < _ANY_POINT else math.inf
         if attempt <= _BOLDER:
             params.caution = _CAUTION / 2 if attempt == _BOLDER else _CAUTION
         params.node_criterion = SPREAD if attempt == _SPREAD_OUT else NONE
@@ -202,6 +210,7 @@ def _assign_segment(
         assignment.start = pick.start
         assignment.end = end
         choose_nodes(problem, profile, placed, scratch, number, load_w, warm_slot)
+        # False asks for the cheapest pulses, and not the fastest.
         if fit(problem, profile, placed, scratch, number, min(float(end), span.due), False) != FAILED:
             if period != NONE:
                 windows.periods[period].holder = number
@@ -221,7 +230,7 @@ def _reshape_pulses(
     """Choose a segment's pulses again with every point allowed, and keep the new ones unless they cost more."""
     segment, assignment = problem.segments[number], placed.assignments[number]
     copy_placement(problem, placed, saved, number)
-    before = -update_profile(problem, profile, placed, scratch, number, REMOVE)
+    value_before = -update_profile(problem, profile, placed, scratch, number, REMOVE)
     mode = problem.modes[assignment.mode]
     pool = problem.pools[mode.pool]
     _choose_own_nodes(problem, placed, scratch.masks, number)
@@ -235,9 +244,9 @@ def _reshape_pulses(
     )
     reset_params(scratch.params[0], assignment.start, end, until)
     scratch.params[0].effort = _EFFORT
-    after = fit(problem, profile, placed, scratch, number, min(float(end), until), problem.minimises_makespan)
-    if after > before:
-        if after != FAILED:
+    value_after = fit(problem, profile, placed, scratch, number, min(float(end), until), problem.minimises_makespan)
+    if value_after > value_before:
+        if value_after != FAILED:
             update_profile(problem, profile, placed, scratch, number, REMOVE)
         copy_placement(problem, saved, placed, number)
         update_profile(problem, profile, placed, scratch, number, INSERT)

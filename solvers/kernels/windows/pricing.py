@@ -4,14 +4,18 @@ It also measures what those windows use, for the subgradient. Each segment keeps
 forest, which is solved by dynamic programming from the leaves.
 
 Capacity is counted in *units*, which are GPUs. The table of costs has an entry for each length and each start of a
-mode, with starts `stride` slots apart. A *pick* is the entry that a segment chooses. If the stride is above 1 that
+mode, with starts `stride` slots apart. A *pick* is the entry that a segment chooses. If the stride is above 1, an entry
 stands for several windows, and the pick holds only the slots that they all have in common.
 
 `table.ranges` gives each segment a number of `starts`, from `first_start` on and `stride` slots apart.
 `table.tabulated_modes` gives each mode a number of `lengths`, in the shortest of which the last slot is `least` strides
 after the first. From its `at` on, a mode's entries in `table.costs` have a row for each length and a column for each
-start. A mode pays the capacity price for its `priced_units`. A range's `parent` is the one that is kept, or NONE, and
-its `at` is where its starts begin in `choices.onward`.
+start. A mode pays the capacity price for its `priced_units`. A range's `parent` is the one parent that the segment
+keeps, or NONE, and its `at` is where its starts begin in `choices.onward`.
+
+A *curve* holds the operating points and watts that several modes have in common. A mode takes `gpus` GPUs on each of
+`width` nodes. A pick's `mode` is NONE if the segment has no window, and its `cost` includes its descendants.
+`table.spare_w` is the watts under the cap, and `table.derating_w` what warm air takes off a GPU's limit.
 """
 
 import math
@@ -39,7 +43,7 @@ class Usage(NamedTuple):
 
     units: Array
     power_w: Array
-    hosts: Array  # the shares of hosts that segments which share answer for
+    hosts: Array  # the shares of hosts that are charged to segments which share nodes
 
 
 @entry_point
@@ -52,7 +56,7 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_
     """
     for position in range(len(trees) - 1, -1, -1):
         _price_starts(problem, table, choices, trees[position], work_rows[0], work_rows[1])
-    total, infeasible = 0.0, 0
+    total, infeasible_trees = 0.0, 0
     for number in trees:
         span, pick = table.ranges[number], choices.picks[number]
         pick.mode = NONE
@@ -65,8 +69,8 @@ def choose(problem: Problem, table: Table, choices: Choices, trees: Array, work_
             _pick_length(problem, table, choices, number, choices.onward[span.at + index].index)
         if span.parent == NONE:
             total += 0.0 if pick.mode == NONE else pick.cost
-            infeasible += pick.mode == NONE
-    return total, infeasible
+            infeasible_trees += pick.mode == NONE
+    return total, infeasible_trees
 
 
 @kernel

@@ -2,6 +2,9 @@
 
 A *task* makes or scores one stretch of time of one packing. The device's memory is main memory, so packings are plain
 arrays.
+
+A `Launch` is the tasks with the arrays that they read and write, and `most_rows` is the most packings that a population
+may have. `halt[0]` is set for all threads once `give_up()` is true.
 """
 
 from collections.abc import Callable
@@ -19,7 +22,8 @@ class Cpu:
     """A `Device` that runs one task on each of `threads` threads."""
 
     name = "cpu"
-    tasks_per_thread = 2  # so that a long task does not leave the other threads waiting
+    # A generation should have this many tasks for each thread, so that a long task leaves no thread waiting.
+    tasks_per_thread = 2
 
     def __init__(self, model: Model, threads: int) -> None:
         self._model = model
@@ -39,7 +43,7 @@ class Cpu:
         return packings.copy()
 
     def empty(self, rows: int) -> Packings:
-        """Allocate so many packings."""
+        """Allocate `rows` packings."""
         return np.zeros((rows, len(self._model.segments)), GENE)
 
     def update(self, name: str, entries: slice) -> None:
@@ -64,7 +68,7 @@ class Cpu:
 
 
 def _new_workspace(model: Model, members: int, hosts: int, slots: int) -> Workspace:
-    """Allocate one thread's working memory, for tasks with up to so many segments, shared nodes and slots."""
+    """Allocate one thread's memory for tasks of up to `members` segments, `hosts` hosts and `slots` slots."""
     return Workspace(
         state=np.zeros(1, STATE),
         members=np.empty(members, MEMBER),

@@ -24,7 +24,7 @@ class Cuda:
         self._aside = cupy.cuda.Stream(non_blocking=True)  # sets the flag that halts a running kernel
         self._kernels: dict[str, Any] = {}
         self.name: str = self._figures["name"].decode()
-        self.warps = 0  # that run at once; each is a block of LANES threads
+        self.warps = 0  # how many warps the GPU runs at once, set by `compile`; each is a block of LANES threads
 
     def compile(self) -> None:
         """Compile the kernels, or load them from CuPy's cache. Any thread may call this."""
@@ -47,7 +47,7 @@ class Cuda:
         self._pool.free_all_blocks()
 
     def allocate(self, size: int) -> Any:
-        """Allocate a buffer of so many bytes, without setting them."""
+        """Allocate a buffer of `size` bytes, without setting them."""
         return cupy.ndarray(size, np.uint8, self._pool.malloc(max(size, 1)))
 
     def write(self, buffer: Any, content: Array) -> None:
@@ -74,6 +74,6 @@ class Cuda:
                 time.sleep(_POLL_S)
         finally:
             if not stream.done:  # from another stream, or the write would wait for the kernel
-                arguments[-1].set(np.ones(4, np.uint8), stream=self._aside)
+                arguments[-1].set(np.ones(4, np.uint8), stream=self._aside)  # any non-zero value sets the 32-bit flag
                 self._aside.synchronize()
             stream.synchronize()

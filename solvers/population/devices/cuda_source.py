@@ -1,7 +1,7 @@
 """The source of the CUDA kernels of `ga` and `aco`, put together for compiling.
 
 The constants and records are generated from those of the Python kernels, so that the two cannot differ. The C++ files
-follow.
+of `kernels/packing/cuda` come after them in the source.
 """
 
 from importlib.resources import files
@@ -11,7 +11,9 @@ import numpy as np
 from pulseplan.solvers.kernels.core.records import NONE
 from pulseplan.solvers.kernels.packing import layout
 
-WARPS_PER_PROCESSOR = 16  # the compiler keeps to the registers that leave room for so many
+# The compiler limits each thread's registers so that this many warps fit on one streaming multiprocessor of the GPU.
+WARPS_PER_PROCESSOR = 16
+# The order matters: the files are joined without includes, and each uses what the files before it define.
 _FILES = (
     "warp.cuh",
     "layout.cuh",
@@ -38,7 +40,7 @@ def cuda_source() -> str:
 
 
 def _struct(name: str, record: np.dtype[np.void]) -> str:
-    """Declare a record in C++. Where its size allows, it is aligned so that a lane loads 16 bytes at once."""
+    """Declare a record in C++. Where its size allows, it is aligned so that a thread loads 16 bytes at once."""
     fields = " ".join(f"{_C_TYPES[record[field].name]} {field};" for field in record.names or ())
     alignment = "alignas(16)" if record.itemsize % 16 == 0 else ""
     return f"struct {alignment} {name} {{ {fields} }};\nstatic_assert(sizeof({name}) == {record.itemsize});"

@@ -19,14 +19,14 @@ Kernel = Literal["evaluate", "improve"]
 Packings = Any  # [row, segment] GENE, in a device's memory
 MOST_POPULATION_BYTES = 4e9
 BYTES_PER_GENE = 2 * GENE.itemsize + 4  # a segment's gene in a parent and in a child, and its index in a workspace
-NOT_RUN = 2**62  # the `missing_penalty` of a task that was not started
-NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)  # for tasks that are no ants
+NOT_RUN = 2**62  # in place of an outcome's `missing_penalty`: the task was not started
+NO_AVERSION = np.zeros((0, 2, OPTIONS), np.int32)  # for tasks of `ga`, which has no pheromone
 
 
 class Launch(NamedTuple):
     """Tasks to run together, with the arrays that they read and write."""
 
-    tasks: Array
+    tasks: Array  # TASK: each has its slots (`start` to `end`) and its range of `candidates`
     candidates: Array  # for each stretch, the segments that can lie in it
     sought: Array  # [segment]: if it is missing, it belongs to the stretch that holds this slot
     counted_at: Array  # [segment]: it is scored in the stretch that holds this slot
@@ -36,7 +36,8 @@ class Launch(NamedTuple):
 
     def workspace_sizes(self, model: Model) -> tuple[int, int, int]:
         """Return the most segments, shared hosts and slots that any task needs room for."""
-        members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1  # one to load into
+        # The 1 is a spare position, into which a candidate is loaded before it is known to be in the stretch.
+        members = int((self.tasks["end_candidate"] - self.tasks["first_candidate"]).max()) + 1
         hosts = int((model.modes["first_host"] + model.modes["host_count"]).max())
         return members, hosts, int((self.tasks["end"] - self.tasks["start"]).max())
 
@@ -52,7 +53,7 @@ class Device(Protocol):
 
     name: str  # "cpu", or the GPU's name
     concurrency: int  # how many tasks it runs at once
-    tasks_per_thread: int  # how many times that number a generation should have
+    tasks_per_thread: int  # a generation should have this many times `concurrency` tasks
     most_rows: int  # how many packings a population may have in its memory
 
     def put(self, packings: Array) -> Packings:

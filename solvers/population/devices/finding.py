@@ -1,4 +1,8 @@
-"""Detecting a GPU for `ga` and `aco`, deciding whether to use it, and setting it up."""
+"""Detecting a GPU for `ga` and `aco`, deciding whether to use it, and setting it up.
+
+`stop` is the search's stopping rule: `remaining_s` is the time left, `iterations` the budget of generations or None,
+and `interrupted` tells of Ctrl-C. A GPU's `most_rows` is the most packings that a population may have in its memory.
+"""
 
 import threading
 from concurrent.futures import Future, wait

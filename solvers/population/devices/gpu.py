@@ -2,6 +2,9 @@
 
 A *task* makes or scores one stretch of time of one packing. This module lays out the memory and the kernels' arguments
 as bytes. A `Runtime` does the rest, so that tests can put an emulator in the GPU's place.
+
+A packing is a row with one *gene* for each segment: its mode, window and shared host. A `Launch` is the tasks with the
+arrays that they read and write, and `most_rows` is the most packings that a population may have.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +17,8 @@ from pulseplan.solvers.kernels.packing.layout import GENE, MEMBER, OUTCOME, Mode
 from pulseplan.solvers.population.devices.device import BYTES_PER_GENE, MOST_POPULATION_BYTES, Kernel, Launch, Packings
 
 Buffer = Any  # bytes in the GPU's memory, which can be sliced
-_POPULATION_SHARE, _WORKSPACE_SHARE = 0.5, 0.3  # of the memory that the model leaves free, at most
+# The largest shares of the memory left free by the model that the population and the warps' workspaces may take.
+_POPULATION_SHARE, _WORKSPACE_SHARE = 0.5, 0.3
 _INT_BYTES = 4
 
 
@@ -22,7 +26,7 @@ class Runtime(Protocol):
     """A GPU's memory and kernels."""
 
     name: str
-    warps: int  # that run at once
+    warps: int  # how many warps the GPU runs at once
 
     def free_bytes(self) -> int:
         """Return how much memory can still be allocated."""
@@ -31,7 +35,7 @@ class Runtime(Protocol):
         """Give the memory of dropped buffers back to the driver."""
 
     def allocate(self, size: int) -> Buffer:
-        """Allocate so many bytes, without setting them. Raises MemoryError if there is no room."""
+        """Allocate `size` bytes, without setting them. Raises MemoryError if there is no room."""
 
     def write(self, buffer: Buffer, content: Array) -> None:
         """Copy bytes from main memory."""
@@ -49,7 +53,8 @@ class Runtime(Protocol):
 class Gpu:
     """A `Device` on a GPU. When memory is short it admits a smaller population, and runs fewer tasks at once."""
 
-    tasks_per_thread = 1  # a warp is slow, and more generations gain more than a still larger population
+    # A generation should have one task for each warp: a warp is slow, and more generations gain more than more tasks.
+    tasks_per_thread = 1
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self._model = model
@@ -81,7 +86,7 @@ class Gpu:
         return copied
 
     def empty(self, rows: int) -> Packings:
-        """Allocate so many packings, without setting them."""
+        """Allocate `rows` packings, without setting them."""
         return self._runtime.allocate(rows * self._row_bytes)
 
     def update(self, name: str, entries: slice) -> None:
@@ -101,15 +106,15 @@ class Gpu:
             np.clip(self._most_workspace_bytes // part_bytes.sum(), 1, min(self.concurrency, len(launch.tasks)))
         )
         outcomes = self._upload(launch.new_outcomes())
-        given = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
+        input_arrays = (launch.tasks, launch.candidates, launch.sought, launch.counted_at, launch.aversion)
         # One integer for each gene of the children, where the kernels note its index in their workspace.
         positions = runtime.allocate(len(launch.children) // GENE.itemsize * _INT_BYTES)
-        batch = [*map(self._upload, given), launch.parents, launch.children, positions, outcomes]
+        batch = [*map(self._upload, input_arrays), launch.parents, launch.children, positions, outcomes]
         workspace = self._workspace_parts(warps * part_bytes)
         sizes = [
             len(launch.tasks),
             len(model.segments),
-            model.capacity.shape[1],
+            model.capacity.shape[1],  # the slots of the horizon
             len(model.capacity),
             hosts,
             members,

@@ -31,6 +31,8 @@ def undominated(faults: Sequence[tuple[float, ...]], values: Sequence[Values]) -
     kept: list[int] = []
     fewest = min(faults, default=())
     for index in sorted((index for index, own in enumerate(faults) if own == fewest), key=values.__getitem__):
+        # The points come in order of objective 0, so one is kept only if it lowers objective 1. It replaces the point
+        # before it if the two tie in objective 0.
         if not kept or _is_less(values[index][1], values[kept[-1]][1]):
             if kept and not _is_less(values[kept[-1]][0], values[index][0]):
                 kept.pop()
@@ -50,7 +52,7 @@ def best_indices(faults: Sequence[tuple[float, ...]], values: Sequence[Values], 
     kept = undominated(faults, values)
     while len(kept) > most:
         first, second = np.array([values[index] for index in kept]).T
-        areas = np.diff(first)[1:] * -np.diff(second)[:-1]  # that each inner point alone dominates
+        areas = np.diff(first)[1:] * -np.diff(second)[:-1]  # the area that each inner point alone dominates
         del kept[1 + int(np.argmin(areas))]
     return kept
 

@@ -5,6 +5,9 @@ time by which all jobs should end, as in the epsilon-constraint method.
 
 A *tariff* is the value of a watt in each site and slot, such as its cost or its carbon. A segment is late after its
 `deadline`, and the decoder aims at its `due` time, which also leaves its descendants time. Both are in slots.
+
+`least_length` is a segment's run time at top speed, and `problem.relatives` lists its children from `first_child` up to
+`end_child`. A problem's `lookahead_slots` is how many starts the decoder compares for one segment.
 """
 
 import copy
@@ -32,11 +35,12 @@ class Balancer:
     def __init__(self, campaign: Campaign, objectives: tuple[Objective, Objective]) -> None:
         self.objectives = objectives
         self.has_makespan = "makespan" in objectives
-        priced = {
+        # A campaign for each objective that has a tariff, in which hours without data cost more than any known hour.
+        campaign_by_objective = {
             name: with_cautious_rates(replace(campaign, objective=name)) for name in objectives if name != "makespan"
         }
-        self.tariffs = {name: tariff_of(variant) for name, variant in priced.items()}
-        self.instance = Instance(next(iter(priced.values())))
+        self.tariffs = {name: tariff_of(variant) for name, variant in campaign_by_objective.items()}
+        self.instance = Instance(next(iter(campaign_by_objective.values())))
         problem = self.instance.problem
         if self.has_makespan:
             # Let the decoder compare more starts, since the cheap end of the front may lie far ahead.

@@ -6,6 +6,10 @@ long it may wait for a cheaper start).
 
 A segment's *contribution* is the value that it added, plus a penalty if it is late or missing. Crossover takes each run
 of segments from the parent in which they contribute less.
+
+Decoding fills a genome's `contributions` and `scores`, and leaves its schedule in the thread's `workspace`.
+`decoder.blank` is the resource profile of the empty cluster. A score's `unplaced` counts the missing segments, and its
+`late` is the weight of the late ones. `halt[0]` is set once the stopping rule `stop` ends the search.
 """
 
 import random
@@ -108,14 +112,14 @@ class Nsga:
 
         def work(workspace: Workspace, halt: Array) -> None:
             for index, each in pending:
-                one = self.decoder.undecoded(each.genome[None])
-                decode(self.balancer.problem_at(each.balance), self.decoder.blank, workspace, one, 0, halt)
+                single_batch = self.decoder.undecoded(each.genome[None])
+                decode(self.balancer.problem_at(each.balance), self.decoder.blank, workspace, single_batch, 0, halt)
                 if halt[0]:
                     return
-                each.contributions = one.contributions[0].copy()
-                each.is_faulty = one.contributions[0] >= one.fault_penalty  # it is late or missing
+                each.contributions = single_batch.contributions[0].copy()
+                each.is_faulty = single_batch.contributions[0] >= single_batch.fault_penalty  # late or missing segments
                 each.fitness.values = values = self.balancer.values_of(workspace.profile, workspace.placed)
-                score = Score.of(one.scores[0])
+                score = Score.of(single_batch.scores[0])
                 each.fitness.faults = faults = (score.unplaced, score.late)
                 points[index] = Point(faults, values, each.balance, memory.copy_placements(workspace.placed))
 

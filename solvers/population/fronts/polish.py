@@ -4,6 +4,11 @@ Each search has one objective. Between two tariffs that is their sum, weighted b
 makespan it is the tariff, with an `end` by which all jobs must finish. A balance of 0 then minimises the makespan.
 
 An `Island` is a schedule under local search, with its resource profile.
+
+`stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
+`stop.iterations`, which is None if there is none. `stop.share_used(count)` is the share of the time or the iterations
+that is gone. Another thread sets `halt[0]` to cut the work short. A score's `unplaced` counts the missing segments, and
+its `late` is the weight of the late ones.
 """
 
 from bisect import bisect
@@ -57,20 +62,20 @@ def polished(
 def _sweep(
     balancer: Balancer, targets: list[_Target], rng: np.random.Generator, stop: Stop, halt: Array
 ) -> list[Point]:
-    """Run searches along the front in turn. Each may start from the last one's result, so that gains add up."""
+    """Run searches along the front in turn. Each may start from the result before it, so that gains add up."""
     found: list[Point] = []
-    for done, target in enumerate(targets):
+    for done_count, target in enumerate(targets):
         if not halt[0]:
-            own_stop = Stop(stop.remaining_s / (len(targets) - done), stop.iterations or POLISH.most_rounds)
+            own_stop = Stop(stop.remaining_s / (len(targets) - done_count), stop.iterations or POLISH.most_rounds)
             found.append(_polish(balancer, target, [target.start, *found[-1:]], rng, own_stop, halt))
     return found
 
 
 def _targets_by_end(balancer: Balancer, points: list[Point], count: int) -> list[_Target]:
     """Return targets for the least makespan, for each point's makespan, and for evenly spaced ones between."""
-    at = balancer.objectives.index("makespan")
-    points = sorted(points, key=lambda point: point.values[at])
-    ends = [point.values[at] for point in points]
+    makespan_index = balancer.objectives.index("makespan")
+    points = sorted(points, key=lambda point: point.values[makespan_index])
+    ends = [point.values[makespan_index] for point in points]
     targets = [_Target(point, point.balance, end) for point, end in zip(points, ends, strict=True)]
     for end in np.unique(np.linspace(ends[0], ends[-1], max(count - len(targets) - 1, 0)).round()).tolist():
         if end > ends[0] and end not in ends:
@@ -91,20 +96,22 @@ def _polish(
     """Anneal from whichever start scores best for this target, and return the best point found."""
     instance = balancer.instance_at(target.balance, target.end)
     island, point = min(((Island(instance, each.placed), each) for each in starts), key=lambda pair: pair[0].score())
-    scale = typical_change(instance.problem)
+    scale = typical_change(instance.problem)  # temperatures are shares of this value
     best_score, best = island.score(), point
     hot, cold = POLISH.first_temperature, POLISH.last_temperature
-    done = 0
+    done_count = 0
     moves = int(np.clip(len(instance.problem.segments) // POLISH.segments_per_move, *POLISH.moves_range))
-    while not stop(done) and not halt[0]:
-        temperature = scale * hot * (cold / hot) ** stop.share_used(done)
+    while not stop(done_count) and not halt[0]:
+        temperature = scale * hot * (cold / hot) ** stop.share_used(done_count)
         # One region, the whole horizon, in which the penalties of late segments do not rise.
         for region in island.regions(1, temperature, 0.0, rng):
-            island.placed_value += island.improve(region, moves, halt)[1]  # the change in value
-        done += 1
+            # `improve` returns the number of moves tried and the change in value.
+            island.placed_value += island.improve(region, moves, halt)[1]
+        done_count += 1
         if (score := island.score()) < best_score:
             placed = memory.copy_placements(island.placed)
-            real = Score.of_assignments(balancer.instance.problem, placed.assignments, 0.0)  # without the target end
+            # The campaign's own deadlines decide what is late here, and not the target end.
+            true_score = Score.of_assignments(balancer.instance.problem, placed.assignments, 0.0)
             values = balancer.values_of(island.profile, placed)
-            best_score, best = score, Point((real.unplaced, real.late), values, target.balance, placed)
+            best_score, best = score, Point((true_score.unplaced, true_score.late), values, target.balance, placed)
     return best

@@ -2,6 +2,11 @@
 
 A *balance*, from 0 to 1, says which part of the front a schedule aims at. The `Balancer` makes the problem with one
 objective for each.
+
+`stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
+`stop.iterations`, which is None if there is none. `stop.stage(share)` makes a rule for a stage that gets that share of
+the time left, and `stop.stage(reserve_s=...)` one that ends that many seconds early. An `Island` is a schedule with its
+resource profile. A score's `unplaced` counts the missing segments, and its `late` is the weight of the late ones.
 """
 
 import time
@@ -46,23 +51,23 @@ class FrontSearch:
         """
         instance = self.balancer.instance
         nsga = self._evolve(stop.stage(FRONT.evolving_share))
-        found = best_of(nsga.archive + [self._point(*start) for start in starts], self.points)
-        if not found:
+        front = best_of(nsga.archive + [self._point(*start) for start in starts], self.points)
+        if not front:
             return []
         # Time one replay, to learn how many points there is time for.
         began_s = time.monotonic()
-        check(to_schedule(instance, found[0].placed))
+        check(to_schedule(instance, front[0].placed))
         each_s = FRONT.writing_factor * (time.monotonic() - began_s)
         points = int(np.clip(FRONT.checking_share * stop.remaining_s / each_s, 2, self.points))
-        found = best_of(found, points)
+        front = best_of(front, points)
         # Keep time to check the points that there can be after polishing, which about doubles their number at most.
-        polishing = stop.stage(reserve_s=each_s * min(points, 2 * len(found) + 2))
-        if not polishing():
+        polishing_stop = stop.stage(reserve_s=each_s * min(points, 2 * len(front) + 2))
+        if not polishing_stop():
             self.progress(Progress("local search"))
-            improved = polished(self.balancer, found, points, nsga.decoder.threads, self.rng, polishing)
-            found = best_of(found + improved, points)
+            improved = polished(self.balancer, front, points, nsga.decoder.threads, self.rng, polishing_stop)
+            front = best_of(front + improved, points)
         self.progress(Progress("replay"))
-        return [check(to_schedule(instance, point.placed)) for point in found]
+        return [check(to_schedule(instance, point.placed)) for point in front]
 
     def _evolve(self, stop: Stop) -> Nsga:
         nsga = Nsga(self.balancer, self.threads, self.rng, stop)

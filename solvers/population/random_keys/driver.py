@@ -1,4 +1,12 @@
-"""Running the genetic algorithm over random-key genomes as one stage of the solver `ga-serial`."""
+"""Running the genetic algorithm over random-key genomes as one stage of the solver `ga-serial`.
+
+A *random-key* genome has a few numbers from 0 to 1 for each segment. A `State` is what a checkpoint saves of a search.
+`context.resumed` is such a state or None. With `options.seeding`, some first genomes copy the baselines in
+`context.backfiller.solutions`.
+
+`stop()` is true once the time is up or after Ctrl-C, and `stop(count)` also once `count` iterations use up the budget
+`stop.iterations`, which is None if there is none.
+"""
 
 import numpy as np
 
@@ -41,6 +49,6 @@ def search_genomes(
         if stop(search.generation - first) or is_done(search.best, before_gain, since_gain):
             break
         search.advance(stop)
-    if search.best.unplaced == np.inf:
+    if search.best.unplaced == np.inf:  # the mark of a genome whose decoding was cut short
         return None
     return search.decoder.solution_of(search.population[0].genome, lambda: stop.remaining_s < -SERIAL.most_overrun_s)

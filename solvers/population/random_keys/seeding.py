@@ -6,6 +6,8 @@ for its nodes.
 
 A segment's `due` time is the finish that lets it and its descendants meet their deadlines, and `least_length` is its
 run time at top speed. Its first mode is its fastest.
+
+`earliest` is a segment's first possible start. A mode takes `gpus` GPUs on each of `width` nodes.
 """
 
 from collections.abc import Mapping
@@ -25,10 +27,10 @@ def initial_population(
     """Return up to `size` starting genomes, as [genome, segment, gene], and no more than a checkpoint holds.
 
     Some copy the order and clock of the best `baselines`, which are keyed by the level of their highest clock. The
-    others follow the usual priority rules at random paces. If `baselines` is None, all are random.
+    other genomes follow the usual priority rules at random paces. If `baselines` is None, all are random.
     """
     genomes = np.zeros((min(size, MOST_SAVED), len(problem.segments), GENES), np.float32)
-    if baselines is None:  # the two hints stay unset
+    if baselines is None:  # only the genes before OPENING are drawn, so the two hints stay unset
         genomes[..., :OPENING] = rng.random((*genomes.shape[:2], OPENING), np.float32)
         return genomes
     rules = priority_rules(problem)
@@ -36,7 +38,7 @@ def initial_population(
     best_first = sorted(baselines.items(), key=lambda baseline: baseline[1].score)
     best_baselines = best_first[: max(int(SERIAL.baseline_share * size), 1)]
     for index, genome in enumerate(genomes):
-        if index % 2 == 0 and index // 2 < len(best_baselines):
+        if index % 2 == 0 and index // 2 < len(best_baselines):  # every second genome copies a baseline
             top_level, (_, placed) = best_baselines[index // 2]
             starts = np.where(placed.assignments["mode"] == NONE, 0, placed.assignments["start"])
             genome[:, PRIORITY] = starts / problem.slots

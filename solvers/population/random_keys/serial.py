@@ -8,6 +8,9 @@ A genome gives each segment five genes from 0 to 1: its PRIORITY in the order of
 its PATIENCE (how long it may wait for a cheaper start), and two optional hints: OPENING for a later start, and PLACE
 for its nodes. A segment's *contribution* is the value that it added when it was decoded, plus a penalty if it is late
 or missing.
+
+A `State` is what a checkpoint saves of a search. `give_up()` is true once the work must be cut short. A segment may run
+from its `earliest` start to its `due` time, in slots.
 """
 
 import math
@@ -101,6 +104,7 @@ class Serial:
         child: Individual = deepcopy(mother)
         if random.random() < self.rates.crossover:
             if random.random() < SERIAL.blend_share:
+                # Blend: move the child's priorities, in place, part of the way to those of a random individual.
                 order = child.genome[:, PRIORITY]
                 other = random.choice(self.population).genome[:, PRIORITY]
                 order += random.uniform(0, SERIAL.most_blend) * (other - order)
@@ -143,7 +147,8 @@ def cross(problem: Problem, child: Individual, father: Individual) -> None:
     """Cross the father into the child, in place, one random stretch of segments at a time.
 
     The child takes each stretch whose cost contribution is lower in the father. A coin decides instead for a share of
-    the stretches, and for all of them if a stretch cannot be judged by its own segments.
+    the stretches, and for all of them if a stretch cannot be judged by its own segments. That is so if the objective is
+    the makespan, or if segments are so few that each affects all the others.
     """
     segments = len(child.genome)
     start = 0
@@ -166,7 +171,7 @@ def mutate(problem: Problem, child: Individual, rate: float) -> None:
     Now and then the pace or patience of all segments, or of a stretch of them, is set to one new value. A late or
     unplaced segment may move forward in the order. Otherwise one gene of a segment changes with probability `rate`.
     """
-    if rate == 0:
+    if rate == 0:  # a rate of 0 turns every kind of mutation off
         return
     genome, segments = child.genome, problem.segments
     if random.random() < SERIAL.full_sweep_chance:

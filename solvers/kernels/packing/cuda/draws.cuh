@@ -1,5 +1,9 @@
 // Random whole numbers, as in draws.py. Every lane draws the same ones.
+//
+// `work.random` is the state of a linear congruential generator, and a lane is one thread of a warp. Probabilities and
+// shares are in fixed point: ONE, which is 2 to the power ONE_BITS, stands for 1.
 
+// Draw a number from 0 to `count - 1`.
 DEVICE int below(Work &work, int count) {
     work.random = work.random * 6364136223846793005ull + 1442695040888963407ull;
     return int(((work.random >> 32) * unsigned(count)) >> 32);
@@ -14,6 +18,7 @@ DEVICE int cubed_share(Work &work) {
 
 DEVICE int skewed_up_to(Work &work, int most) { return below(work, below(work, most + 1) + 1); }
 
+// A random number below ONE for each index, so that lanes can draw different ones from one key.
 DEVICE int hashed(int key, int index) {
     unsigned bits = unsigned(key + index) * 0x2C1B3C6Du;
     bits = (bits ^ (bits >> 15)) * 0x297A2D39u;

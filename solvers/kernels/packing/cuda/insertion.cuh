@@ -2,6 +2,12 @@
 // of slots of one packing, whose members are the segments inside it, and a lane is one of its threads. Each lane takes
 // a pair of a host (a set of shared nodes) and a start, and walks through the slots from there. Neighbouring lanes have
 // neighbouring starts, so their reads are coalesced. A price is a cost plus the search's biases, times ONE.
+//
+// A gene is a segment's mode, window and host in a packing, and the task starts from those of `mother`. A missing
+// segment has the mode NONE, and belongs to the stretch that holds its slot in `sought`. A segment has `start_count`
+// starts, `stride` slots apart from `first_start`, and ends by `due_end`. A mode has `length_count` lengths, from
+// `base_strides + 1` strides up, and sends its data in the `lead_slots` before its start. `crowding` is the price of
+// each GPU and slot taken from other members, or NO_CROWDING if none may be taken.
 
 struct Starts {
     int first, step, count;
@@ -28,6 +34,7 @@ DEVICE bool is_member(const Work &work, int number) {
     return work.start <= work.args.sought[number] && work.args.sought[number] < work.end;
 }
 
+// The first slot and the end slot that the stretch and a segment's placed parents and children leave it.
 DEVICE Between between_relatives(const Work &work, const Segment &segment) {
     Between between{work.start, min(work.end, segment.due_end)};
     if (segment.first_parent == segment.end_child) return between;
@@ -47,6 +54,7 @@ DEVICE Between between_relatives(const Work &work, const Segment &segment) {
     return {warp_max(between.ready), warp_min(between.limit)};
 }
 
+// The start indices from slot `earliest` to `latest` or, if they are too many, a band or a coarse grid of them.
 DEVICE Starts sample_starts(Work &work, const Segment &segment, int old_start, int earliest, int latest) {
     if (latest < segment.first_start) return {0, 1, 0};
     int first = max(earliest - segment.first_start, 0), last = latest - segment.first_start;
@@ -124,6 +132,7 @@ DEVICE Length best_length(const Work &work, const Segment &segment, const Mode &
     return best;
 }
 
+// What an ant adds to a start's price: its aversion to options with little pheromone, and Gumbel noise.
 DEVICE i64 ant_bias(const Work &work, int number, int place, int start_index, int key) {
     const Segment &segment = work.args.segments[number];
     const int *aversion = work.args.aversion + 2 * OPTIONS * number;
@@ -133,7 +142,8 @@ DEVICE i64 ant_bias(const Work &work, int number, int place, int start_index, in
     return aversion_cost * ONE - spread * work.args.quantiles[GUMBEL * ONE + hashed(key, start_index)];
 }
 
-// Unlike the CPU's, this changes only the caller's copy of the member.
+// Give a member its cheapest window with a start from `first` to `last`, and return whether there is one. Unlike the
+// Python kernel, this changes only the caller's copy of the member.
 DEVICE bool find_window(Work &work, Member &member, int first, int last, i64 crowding) {
     const Segment &segment = work.args.segments[member.segment];
     work.kept.insertions++;

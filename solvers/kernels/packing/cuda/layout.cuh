@@ -1,5 +1,8 @@
 // What a task works on. The constants and the records (Gene, Segment, Mode and so on) are generated from layout.py,
 // which also describes each array.
+//
+// A task improves or scores one range of slots of one packing, and its members are the segments inside that range. One
+// warp runs it, and a lane is one thread of the warp.
 
 // The kernels' one argument. devices/gpu.py fills it in this order, with eight bytes for each field.
 struct Arguments {
@@ -22,10 +25,10 @@ struct Arguments {
     // Workspace: a part for each warp
     Member *members;
     int *penalties, *rows;
-    // The sizes of all these
+    // The sizes of the arrays above
     alignas(8) int task_count, segment_count, slots, capacity_rows, hosts, most_members, most_slots;
     int *next_task;
-    const volatile int *halt;  // the host sets it while the kernel runs
+    const volatile int *halt;  // the CPU sets it while the kernel runs
 };
 
 // The part of a task's state that inner loops do not need. Each lane has a copy in shared memory, to spare registers.
@@ -35,7 +38,7 @@ struct Kept {
     i64 cost, capacity_price;  // each lane has a part of these sums
     i64 delay_price;
     int price_weight, host_weight, scarcity, insertions;
-    int moved_position, moved_priority;  // lane i has those of the move's member i
+    int moved_position, moved_priority;  // lane i has the position and priority of the move's member i
     int missing_penalty, member_count;
 };
 

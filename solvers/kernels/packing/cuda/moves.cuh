@@ -3,6 +3,10 @@
 // and puts them back. Lane i holds the position and priority of the move's member i, and `before_move[i]` is that
 // member as it was. Member 0 is the one that the move is built around. Chances and weights are in fixed point, out of
 // ONE.
+//
+// A member whose mode is NONE is missing, and then counts by its penalty. A move `repairs` if member 0 is missing. A
+// forced member may take capacity from others at the price `crowding`, and ejects them. The capacity price is a guide
+// and no real cost: the dual price of the GPUs that windows take.
 
 DEVICE int choose_first(Work &work, bool penalties_rise) {
     int first = below(work, work.kept.member_count);
@@ -26,6 +30,7 @@ DEVICE void draw_biases(Work &work) {
     work.kept.delay_price = chance(work, ONE / 2) ? delay_price : -delay_price;
 }
 
+// Force member 0 into its best window: anywhere, near a random start, or near its old start.
 DEVICE bool force_first(Work &work, int first, bool repairs) {
     const Segment &segment = work.args.segments[work.before_move[0].segment];
     int earliest = work.start, latest = work.end;
@@ -44,6 +49,7 @@ DEVICE bool force_first(Work &work, int first, bool repairs) {
     return true;
 }
 
+// Insert the move's members by priority. Returns false once the penalties of those left out exceed `forgiven`.
 DEVICE bool put_back(Work &work, int forgiven) {
     int forcings = LATER_FORCINGS;
     while (forgiven >= 0) {
@@ -65,6 +71,7 @@ DEVICE bool put_back(Work &work, int forgiven) {
     return false;
 }
 
+// End the move. Unless it is accepted, its members go back to where they were.
 DEVICE void finish_move(Work &work, bool accepted) {
     bool has_changed = false;  // this lane's member
     __syncwarp();
@@ -87,6 +94,7 @@ DEVICE void finish_move(Work &work, bool accepted) {
     work.moved_count = 0, work.kept.moved_priority = NOT_WAITING;
 }
 
+// Make one move. Unless it repairs, it is judged by its cost plus its capacity price times `judging_weight`.
 DEVICE void try_move(Work &work, i64 temperature, int judging_weight, bool penalties_rise) {
     const i64 old_price = work.kept.cost * ONE + work.kept.capacity_price * judging_weight;
     const int first = choose_first(work, penalties_rise);

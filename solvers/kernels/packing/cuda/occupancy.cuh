@@ -1,6 +1,10 @@
 // What the members take of the capacities, as in occupancy.py, which explains each step. A warp works on one stretch of
 // slots of one packing, whose members are the segments inside it, and a lane is one of its threads. The lanes share out
 // the slots. `free` is what is left of each capacity, and `host_taken` the shares taken of each set of shared nodes.
+//
+// A segment's starts lie `stride` slots apart from `first_start`, its windows last at least `base_strides + 1` strides,
+// and none ends after `due_end`. A claim is a mode's demand on a link in the `transfer_slots` before its start or, if
+// that is 0, on a site's storage while it runs.
 
 DEVICE void set_window(const Arguments &args, Member &member, int mode_number, int host, int start_index,
                        int length_index) {
@@ -20,6 +24,7 @@ DEVICE void set_gene(const Arguments &args, Member &member, Gene gene) {
     set_window(args, member, gene.mode, gene.host, start_index, length_index);
 }
 
+// Take what a member needs if `sign` is TAKE (1), or give it back if it is RELEASE (-1), and update the task's sums.
 DEVICE void occupy(Work &work, const Member &member, int sign) {
     const Mode &mode = work.args.modes[member.mode];
     const int start = member.start - work.start, slots = work.end - work.start;
@@ -56,7 +61,8 @@ DEVICE void occupy(Work &work, const Member &member, int sign) {
     __syncwarp();
 }
 
-// Unlike the CPU's, this changes only the caller's copy of the member.
+// Take a member out, which sets its mode to NONE. Unlike the Python kernel, this changes only the caller's copy of the
+// member.
 DEVICE void release(Work &work, Member &member) {
     if (member.mode == NONE) return;
     occupy(work, member, RELEASE);
@@ -68,6 +74,7 @@ DEVICE bool is_overloaded(const Work &work, const Mode &mode, int host, int slot
     return mode.power_row != NONE && work.free(mode.power_row)[slot] < 0;
 }
 
+// The slot, at most `end`, until which a mode has its storage. It is `start` if the data cannot be sent before then.
 DEVICE int claims_allow(const Work &work, const Mode &mode, int start, int end) {
 #pragma unroll 1
     for (int number = mode.first_claim; number < mode.end_claim; number++) {

@@ -1,6 +1,10 @@
 // The tasks of a generation, as in offspring.py, which explains each step. A warp works on one stretch of slots of one
 // packing, whose members are the segments inside it, and a lane is one of its threads. That is one task: it starts from
 // the packing `mother`, and writes into `child`. Each warp takes one task after another until none is left.
+//
+// A gene is a segment's mode, window and host (a set of shared nodes). A member whose mode is NONE is missing, and then
+// counts by its penalty. A task's candidates are the segments that can overlap its stretch. An outcome is the penalties
+// of the missing segments, the cost, and the number of searches for a window.
 
 DEVICE int penalty_of(const Arguments &args, int segment) {
     return args.modes[args.segments[segment].first_mode].missing_penalty;
@@ -30,7 +34,7 @@ DEVICE i64 load(Work &work, const Task &task) {
             if (work.kept.mother[member.segment].mode != NONE) set_gene(args, member, work.kept.mother[member.segment]);
             belongs = is_member(work, member.segment);
         }
-        work.kept.cost -= member.cost;  // which leaves that of the hosts
+        work.kept.cost -= member.cost;  // `occupy` adds this back, so that only the hosts' cost is left
         const unsigned belonging = lanes_where(belongs);
         if (belongs) {
             // The members of this group follow the earlier ones, in the order of their lanes.
@@ -62,6 +66,7 @@ DEVICE void release_members(Work &work, int first_slot, int end_slot) {
     }
 }
 
+// Give the members that start in the crossed slots the genes of the packing `father`, where those fit.
 DEVICE void cross(Work &work, const Task &task) {
     release_members(work, task.first_crossed, task.end_crossed);
 #pragma unroll 1
@@ -92,6 +97,7 @@ DEVICE int turn_to_fill(const Work &work, const Task &task, int position, int ke
     return segment.size_class + (task.afresh ? (hashed(key, position) * ORDER_NOISE) >> ONE_BITS : 0);
 }
 
+// Insert the missing members greedily, roughly largest first.
 DEVICE void fill(Work &work, const Task &task) {
     work.kept.price_weight = task.price_weight, work.kept.host_weight = ONE, work.kept.delay_price = 0;
     work.most_starts = MOST_STARTS_BUILDING, work.noise = task.noise;
@@ -111,6 +117,7 @@ DEVICE void fill(Work &work, const Task &task) {
     work.most_starts = MOST_STARTS, work.noise = 0;
 }
 
+// Write the members into the child, and their change from the mother into `outcome`, unless it holds a better one.
 DEVICE void save_unless_worse(const Work &work, const Task &task, Outcome &outcome, int penalty_before) {
     const i64 missing = work.kept.missing_penalty - penalty_before, cost = warp_sum(work.kept.cost);
     if (missing > outcome.missing_penalty || (missing == outcome.missing_penalty && cost > outcome.cost)) return;
@@ -144,6 +151,7 @@ DEVICE void improve_one(Work &work, const Task &task, Outcome &outcome) {
     store(outcome.insertions, i64(work.kept.insertions));
 }
 
+// Score the mother: the segments whose slot in `counted_at` is in the stretch, and the hosts that are on then.
 DEVICE void evaluate_one(Work &work, const Task &task, Outcome &outcome) {
     const i64 host_cost = load(work, task);
     i64 missing = 0, cost = 0;

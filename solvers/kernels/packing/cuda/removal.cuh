@@ -1,6 +1,9 @@
 // Taking members out of a packing, as in removal.py, which explains each step. A warp works on one stretch of slots of
 // one packing, whose members are the segments inside it, and a lane is one of its threads. The lanes share out the
 // members or the slots to look at. Lane i holds the position and priority of the move's member i.
+//
+// A host is a set of nodes that segments share, and a member's is NONE if it has nodes of its own. A member `is_moved`
+// once the move has taken it out. Chances and shares are in fixed point, out of ONE.
 
 DEVICE void take_out(Work &work, int position) {
     Member member = work.members[position];
@@ -64,6 +67,8 @@ DEVICE void take_neighbours(Work &work, Member near, int count) {
     }
 }
 
+// Choose a member to eject from a slot, or NONE. A member is likelier to go if it frees little more than is lacking,
+// has many starts (`mobility`), and has a low penalty for being missing. A `host` of NONE allows any in the pool.
 DEVICE int choose_victim(Work &work, int pool, int host, int slot) {
     const int lacking = max(-work.free(pool)[slot], 1);
     const int first = below(work, work.kept.member_count), key = new_key(work);
@@ -105,6 +110,8 @@ DEVICE bool make_room(Work &work, const Member &member) {
     return true;
 }
 
+// Put a member in a window that starts from `first` to `last`. Unless `crowding`, the price of each GPU and slot taken
+// from others, is NO_CROWDING, others are ejected until it fits. Returns false if the member stays out.
 DEVICE bool insert(Work &work, int position, int first, int last, i64 crowding) {
     Member member = work.members[position];
     if (!find_window(work, member, first, last, crowding)) return false;
