@@ -176,7 +176,7 @@ def front(
             found = [Evaluated.of(first, end.schedule) for end in ends.values()]
     valid = [each for each in found if each.replay.valid]
     # Only the plans with the fewest jobs short of their wall time reserve, and then the least late weight, compete.
-    faults = [(len(each.slowed), each.rank().late_weight) for each in valid]
+    faults = [(len(each.slowed_jobs), each.rank().late_weight) for each in valid]
     values = [_objective_values(each.replay, pair) for each in valid]
     kept = [valid[index] for index in best_indices(faults, values, points)]
     explanation = None if kept else "none was found; allow more time, or run `plan`, which says what is in the way"

@@ -25,9 +25,11 @@ def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False
             file may not be replaced.
     """
     check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
-    simplest, scale = presolve(campaign)
-    if scale == 1:  # otherwise the model's optimum would not be in the campaign's unit
-        campaign = simplest
+    # Presolve drops the levers that cannot bind. It also drops the weight of an objective that has only one term, and
+    # returns it as `scale`. Unless that weight is 1, the presolved model's optimum would not be the campaign's value.
+    presolved, scale = presolve(campaign)
+    if scale == 1:
+        campaign = presolved
     refuse_unsupported(campaign.levers, "a model file", "use a campaign without that")
     if not isinstance(path, Path):
         check_type("path", path, str, "give the name of an .mps or .lp file")
@@ -36,7 +38,8 @@ def write_model(campaign: Campaign, path: str | Path, *, overwrite: bool = False
         raise InputError(f"{path}: the ending chooses the model's format; end the name in .mps or .lp")
     destination = Destination(Path(path).parent, "plan --write-model", campaign.files, overwrite)
     destination.check([Path(path).name])
-    if not has_at_most(MOST_WRITTEN_CELLS, campaign, campaign.jobs.deadline_s):
+    # The model allows no late job, so its size counts only the slots before each job's deadline.
+    if not has_at_most(MOST_WRITTEN_CELLS, campaign, finish_by_s=campaign.jobs.deadline_s):
         raise InputError(
             f"the campaign is too large to write as one model: it has over {MOST_WRITTEN_CELLS:,} combinations of job, "
             "nodes, slot and clock; use fewer jobs or nodes, or longer slots. Planning does not have this limit"

@@ -4,7 +4,8 @@ The heuristics are a population search followed by local search. `auto` adds an 
 *pooled* one, which only counts interchangeable nodes, or the *full MILP*, which also chooses each job's nodes.
 
 `context.certificate` holds the lower bound, and the gap to it at which a search may end. `stop.stage(share)` is a
-stopping rule for that share of the time left. A solution's `placed` is its schedule as arrays.
+stopping rule for that share of the time left, and `stop()` says whether the time is up. A solution's `placed` is its
+schedule as arrays. The option `seeding` starts the population from backfilled schedules, which are its *seeds*.
 """
 
 from dataclasses import dataclass
@@ -29,22 +30,26 @@ from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.search.baselines import backfill_conservatively
 from pulseplan.solvers.search.context import SolveContext
 from pulseplan.solvers.search.incumbent import Incumbent
-from pulseplan.solvers.search.local_search import anneal, is_enough, repaired
+from pulseplan.solvers.search.local_search import anneal, best_of_repairs, is_enough
 
 PopulationMethod = Literal["ga", "ga-serial", "aco"]
 
 
 @dataclass(frozen=True)
 class PortfolioParams:
-    """How `auto`, `ga` and `aco` divide their time. Each share is of the time that is left.
+    """How `auto`, `ga` and `aco` divide their time.
+
+    The population searches until its share of the time is over or it stalls, and local search goes on from its best
+    schedule. On a small campaign, `auto` then hands over to a MILP. Each share is of the time that is left.
 
     Attributes:
         auto_method: The population search that `auto` runs.
         share_before_local: The most that the population takes before local search.
-        brief_share: The same where local search gains more in a second than the population does.
+        brief_share: Replaces `share_before_local` before an exact model, and for the makespan, where local search gains
+            more in a second than the population does.
         least_patience: The generations without a gain after which local search may take over.
         share_before_milp: The most that the heuristics take before the MILP. On a small campaign they end much sooner.
-        share_before_lever_milp: The same for a campaign with levers.
+        share_before_lever_milp: Replaces `share_before_milp` for a campaign with levers.
         least_milp_s: The least time for which the MILP is started, since its process needs about a second.
     """
 
@@ -66,7 +71,7 @@ def auto(context: PlanContext, stop: Stop) -> None:
     ends_exactly = not campaign.is_plain and is_worth_proving(campaign, stop)
     search_settings(_best_method, context, stop.stage(PORTFOLIO.share_before_lever_milp) if ends_exactly else stop)
     if ends_exactly and not incumbent.is_gap_closed:
-        search_exactly(search_for(campaign), incumbent, context.at_default, stop)
+        search_exactly(search_for(campaign), incumbent, context.default_context, stop)
 
 
 def _best_method(context: SolveContext, stop: Stop) -> Schedule:
@@ -96,8 +101,9 @@ def evolutionary(
     found = None
     if not stop() and not any(is_enough(instance, seed.score, certificate) for seed in seeds):
         found = _search_population(method, context, seeds, stage)
+    # `rules_out_on_time` is a proof that some job must be late, so that repairs could not succeed.
     if found and options.local_search and not certificate.rules_out_on_time:
-        found = repaired(instance, found, threads, rng, stop, progress)
+        found = best_of_repairs(instance, found, threads, rng, stop, progress)
     # The last resort is the schedule in which every segment is missing.
     empty = Solution(Score(len(instance.problem.segments), 0, 0, 0), instance.new_placements())
     best = min(filter(None, [found, *seeds, empty]), key=lambda solution: solution.score)
@@ -127,7 +133,7 @@ def _search_population(
     def is_done(score: Score, gainful_generations: int, idle_generations: int) -> bool:
         # The longer the population has gone on gaining, the longer it may go without a gain.
         patience = max(PORTFOLIO.least_patience, gainful_generations)
-        if method != "ga-serial":  # the others' generations are short, and a large campaign needs more of them
+        if method != "ga-serial":  # `ga` and `aco` have short generations, and a large campaign needs more of them
             patience = max(patience, len(instance.problem.segments))
         has_stalled = context.options.local_search and idle_generations >= patience
         return has_stalled or is_enough(instance, score, context.certificate)

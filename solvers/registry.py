@@ -29,8 +29,8 @@ class SolverSpec:
     improves: bool = False  # whether it promises to be no worse than the baselines and its start
     follows_rates: bool = False  # whether it moves work or clocks towards cheap hours
     is_serial: bool = False  # whether it uses only one core
-    kept_levers: frozenset[Lever] = frozenset()  # those that presolve must not drop, even if they cannot bind
-    is_users: bool = False  # whether it is a user's function, which plans the campaign just as it was given
+    kept_levers: frozenset[Lever] = frozenset()  # levers that presolve must keep, even if they cannot bind
+    is_users_function: bool = False  # a user's function plans the campaign just as it was given
 
 
 def solver_name(solver: str | Solver) -> str:
@@ -43,20 +43,20 @@ def users_solver(function: Solver, campaign: Campaign) -> SolverSpec:
     name = solver_name(function)
 
     def solve(context: PlanContext, stop: Stop) -> None:
-        returned: object = function(campaign, context.at_default.rng, stop, context.incumbent.report)
+        returned: object = function(campaign, context.default_context.rng, stop, context.incumbent.report)
         if isinstance(returned, pd.DataFrame):
             returned = Schedule.from_frame(returned)
         if not isinstance(returned, Schedule):
             raise InputError(f"solver {name} returned {type(returned).__name__}; return a Schedule or its DataFrame")
         context.incumbent.update(returned)
 
-    return SolverSpec(name, solve, kept_levers=LEVERS, is_users=True)
+    return SolverSpec(name, solve, kept_levers=LEVERS, is_users_function=True)
 
 
 def _learned(context: PlanContext, stop: Stop) -> None:
     from pulseplan.solvers.learning.rollout import roll_out  # other solvers need not import the simulator
 
-    context.incumbent.update(roll_out(context.at_default, stop))
+    context.incumbent.update(roll_out(context.default_context, stop))
 
 
 def _search(name: str, solve: Callable[[PlanContext, Stop], None], options: set[str], *stages: str) -> SolverSpec:

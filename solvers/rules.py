@@ -1,7 +1,7 @@
 """The solvers that follow a dispatching rule and do not search: `easy`, `split`, `index` and `pulse`.
 
-`context.default` is the campaign lowered at the default settings of its levers, and `context.at_default` has its
-backfiller and the options of the run.
+`context.default_lowering` is the campaign lowered at the default settings of its levers, and `context.default_context`
+has its backfiller and the options of the run. Each solver gives its schedule to `context.incumbent`.
 """
 
 from dataclasses import replace
@@ -22,40 +22,40 @@ _FAN_THRESHOLD_K = 10.0  # `index` raises a fan once a die is this close to its 
 
 def easy(context: PlanContext, stop: Stop) -> None:
     """EASY backfilling, at the top clock or under the ceiling that the options give."""
-    backfiller, clock_mhz = context.at_default.backfiller, context.at_default.options.clock_mhz
+    backfiller, clock_mhz = context.default_context.backfiller, context.default_context.options.clock_mhz
     if clock_mhz is None:
         run = backfiller.top_clock()
     else:
-        run = backfiller.at(context.default.campaign.clocks_mhz.index(clock_mhz))
-    context.incumbent.update(context.default.lift(run.schedule))
+        run = backfiller.at(context.default_lowering.campaign.clocks_mhz.index(clock_mhz))
+    context.incumbent.update(context.default_lowering.lift(run.schedule))
 
 
 def split(context: PlanContext, stop: Stop) -> None:
     """Split divisible jobs so that the sites finish together, and backfill with the shortest job first."""
     campaign = context.incumbent.campaign
-    settings = replace(context.default.settings, splits=balanced_splits(campaign), shortest_first=True)
+    settings = replace(context.default_lowering.settings, splits=balanced_splits(campaign), shortest_first=True)
     context.incumbent.update(_backfilled(context, lower(campaign, settings), NONE))
 
 
 def index(context: PlanContext, stop: Stop) -> None:
     """Backfill onto the nodes that are least used and coolest, and raise a node's fan when its die nears the limit."""
     campaign = context.incumbent.campaign
-    plan = Evaluated.of(campaign, _backfilled(context, context.default, BY_INDEX))
+    plan = Evaluated.of(campaign, _backfilled(context, context.default_lowering, BY_INDEX))
     if Lever.FANS in campaign.levers and plan.replay.valid:
         threshold_c = campaign.cluster.nodes.limit_c - _FAN_THRESHOLD_K
         schedule = least_fans(campaign, plan.replay, highest_level(campaign), threshold_c, looks_ahead=False)
         with_fans = Evaluated.of(campaign, schedule)
-        if with_fans.replay.valid:  # their watts may break the cap
+        if with_fans.replay.valid:  # the fans' watts may break the power cap
             plan = with_fans
     context.incumbent.update(plan)
 
 
 def pulse(context: PlanContext, stop: Stop) -> None:
     """Backfill, and let a thermostat switch each job between a high clock and a low one."""
-    context.incumbent.update(_backfilled(context, context.default, BY_THERMOSTAT))
+    context.incumbent.update(_backfilled(context, context.default_lowering, BY_THERMOSTAT))
 
 
 def _backfilled(context: PlanContext, lowered: Lowered, rule: int) -> Schedule:
     """Backfill a lowered campaign with no clock ceiling, and lift the schedule. A `rule` of NONE is plain EASY."""
-    compile_here = context.at_default.backfiller.compile_here
+    compile_here = context.default_context.backfiller.compile_here
     return lowered.lift(Backfiller(lowered.instance, compile_here=compile_here, rule=rule).top_clock().schedule)

@@ -21,14 +21,17 @@ from pulseplan.models.arrays import Bools, Floats
 from pulseplan.models.errors import PulseplanWarning
 
 FITTED_SHARE = 0.6  # of the readings; the rest is held out
-STUCK_INLET_K = 5.0  # an inlet that never changes is believed only this near to what else is known of the air
+# An inlet sensor whose reading never changes counts as stuck if the reading is more than this from the air temperature
+# that other evidence, such as the fit, implies.
+STUCK_INLET_K = 5.0
 _LEAST_READINGS = 50
 _LEAST_SPAN_S = 120.0
 _LEAST_TAUS = 3  # time constants that the log must span
-_LEAST_SWING, _LEAST_SWING_W = 0.2, 10.0  # between the levels of load, as a share of the higher
-_LEVEL_S = 20.0  # a shorter dip or burst is no level of load
+# The log's high and low levels of power must differ by this share of the high one, and by this many watts.
+_LEAST_SWING, _LEAST_SWING_W = 0.2, 10.0
+_LEVEL_S = 20.0  # power is averaged over this time first, so that a short dip or burst does not count as a level
 _HOT_QUANTILE = 0.9  # the margin covers every reading above this quantile of the temperature
-_LEAST_EXPLAINED = 0.6  # of the temperature's variance
+_LEAST_EXPLAINED = 0.6  # the share of the temperature's variance that a fit must explain
 _GAP_STEPS, _LEAST_GAP_S = 10, 10.0  # a pause is a gap if it exceeds both this many usual steps and this time
 _TAUS = 24  # time constants tried on a logarithmic grid, before the best is refined
 
@@ -52,12 +55,13 @@ class ThermalFit:
 
     series: Series
     figures: Figures  # from the whole log, if that identifies them too
-    holdout_rmse_c: float  # of the figures from the part that was not held out
-    margin_c: float  # their worst under-prediction there, or that of `figures` among the hottest readings
+    holdout_rmse_c: float  # the error of `predicted_c` on the held-out readings
+    # The worst under-prediction: of `predicted_c` on the held-out readings, or of `figures` on the hottest readings.
+    margin_c: float
     times_s: Floats
     power_w: Floats
     measured_c: Floats
-    predicted_c: Floats  # by the figures that had not seen the held-out part
+    predicted_c: Floats  # by figures that were fitted without the held-out readings
     is_held_out: Bools
 
 
@@ -99,7 +103,8 @@ class _Log:
         # The first-order lag `y[i] = kept[i] * y[i - 1] + gain[i] * x[i]`, solved as one bidiagonal system.
         bands = np.array([np.ones(len(gain)), np.append(-kept[1:], 0)])
         lagged_w, lagged_c = solve_banded((1, 0), bands, np.array([self.power_w * gain, self._inlet_c * gain]).T).T
-        # What is left of the first reading since the last gap, from which the model starts.
+        # The model starts from the first reading after each gap. `left` is the share of that reading's influence that
+        # remains at each later one.
         left = physics.sink_decay(self.times_s - self.times_s[self._restart_row], tau_s)
         terms = np.column_stack([self.power_w - self.power_w[self._restart_row] * left, lagged_w, 1 - left])
         return self.die_c[self._restart_row] * left + lagged_c, terms
@@ -148,14 +153,16 @@ def _fit_with_holdout(series: Series) -> ThermalFit:
             reasons.append(error)
             continue
         predicted_c = log.predict_c(figures)
-        with suppress(UnidentifiedError):  # a drift in the room can drown what a part shows well
+        # Prefer figures from the whole log. If that fit fails, as when the room's air drifts, keep those of the part.
+        with suppress(UnidentifiedError):
             figures = _fit(log, whole)
         errors_k = (log.die_c - predicted_c)[~is_fitted]
         when_hot_k = (log.die_c - log.predict_c(figures))[log.die_c >= np.quantile(log.die_c, _HOT_QUANTILE)]
-        margin_c = math.ceil(10 * max(errors_k.max(), when_hot_k.max(), 0)) / 10  # up to a tenth of a kelvin
+        margin_c = math.ceil(10 * max(errors_k.max(), when_hot_k.max(), 0)) / 10  # rounded up to 0.1 K
         readings = (log.times_s, log.power_w, log.die_c, predicted_c, ~is_fitted)
         return ThermalFit(series, figures, float(np.sqrt(np.mean(errors_k**2))), margin_c, *readings)
-    _fit(log, whole)  # this raises too if the whole log is unfit, which is the better reason to give
+    # Neither part could be fitted. If the whole log cannot be either, this call raises with the more useful reason.
+    _fit(log, whole)
     raise UnidentifiedError(f"too little is left once a part is held out: {reasons[0]}")
 
 
@@ -165,6 +172,7 @@ def _fit(log: _Log, rows: Bools) -> Figures:
     _check_variety(log, rows)
 
     def solve(log_tau: float) -> tuple[float, Figures]:
+        """Return the mean squared error and the best figures, for the time constant `exp(log_tau)`."""
         known_c, terms = log.terms(math.exp(log_tau))
         wanted_c, terms = (log.die_c - known_c)[rows], terms[rows]
         r_fast, r, base_c = np.linalg.lstsq(terms, wanted_c)[0]
@@ -174,10 +182,14 @@ def _fit(log: _Log, rows: Bools) -> Figures:
         figures = Figures(float(r_fast), float(r), math.exp(log_tau), float(base_c))
         return float(np.mean((wanted_c - terms @ [r_fast, r, base_c]) ** 2)), figures
 
+    def squared_error(log_tau: float) -> float:
+        error, _ = solve(log_tau)
+        return error
+
     grid = np.linspace(math.log(log.step_s / 4), math.log(span_s), _TAUS)
-    best = int(np.argmin([solve(log_tau)[0] for log_tau in grid]))
+    best = int(np.argmin([squared_error(log_tau) for log_tau in grid]))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, _TAUS - 1)]
-    unexplained, figures = solve(minimize_scalar(lambda at: solve(at)[0], bounds=bounds, options={"xatol": 1e-4}).x)
+    unexplained, figures = solve(minimize_scalar(squared_error, bounds=bounds, options={"xatol": 1e-4}).x)
     if figures.r_k_per_w <= 0 or unexplained > (1 - _LEAST_EXPLAINED) * log.die_c[rows].var():
         raise UnidentifiedError(
             "the temperature does not follow the power, as when a sensor sticks or a fan changes speed; log again"

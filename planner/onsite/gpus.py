@@ -21,19 +21,22 @@ _NVML_READERS: dict[str, Callable[[Any, Any], object]] = {
 }
 
 
-def own_gpus(given: str | None, planned: int = 0, *, takes_whole_node: bool = False) -> list[str]:
-    """Return the job's GPUs, by UUID where that can be had. `planned` is how many there must be, or 0 for any number.
+def own_gpus(gpus_option: str | None, planned_count: int = 0, *, takes_whole_node: bool = False) -> list[str]:
+    """Return the job's GPUs, by UUID where that can be had.
+
+    `gpus_option` is the comma-separated list from `--gpus`, which overrides the environment. `planned_count` is how
+    many GPUs the plan has on this node, or 0 for any number. More are accepted only from `--gpus`, or on a whole node.
 
     Inside a job's cgroup the GPUs are numbered from 0. A command that leaves the cgroup, as sudo may, would take those
     numbers for the GPUs of another job. A UUID means the same everywhere.
     """
-    text = given or os.environ.get("CUDA_VISIBLE_DEVICES") or _unlisted_gpus(planned, takes_whole_node)
+    text = gpus_option or os.environ.get("CUDA_VISIBLE_DEVICES") or _unlisted_gpus(planned_count, takes_whole_node)
     gpus = [gpu.strip() for gpu in text.split(",")]
     if not all(gpu.isdecimal() or _UUID.fullmatch(gpu) for gpu in gpus):
         raise RefusedError(f"{text!r} does not name whole GPUs, so none is touched; set CUDA_VISIBLE_DEVICES or --gpus")
-    has_too_many = 0 < planned < len(gpus) and not takes_whole_node and not given
-    if len(gpus) < planned or has_too_many:
-        raise RefusedError(f"the plan has {planned} GPU(s) here, but the job has {text}, so none is touched")
+    has_too_many = 0 < planned_count < len(gpus) and not takes_whole_node and not gpus_option
+    if len(gpus) < planned_count or has_too_many:
+        raise RefusedError(f"the plan has {planned_count} GPU(s) here, but the job has {text}, so none is touched")
     with suppress(RefusedError):
         uuids = query(gpus, "uuid")
         if all(map(_UUID.fullmatch, uuids)):
@@ -41,24 +44,24 @@ def own_gpus(given: str | None, planned: int = 0, *, takes_whole_node: bool = Fa
     return gpus
 
 
-def _unlisted_gpus(planned: int, takes_whole_node: bool) -> str:
+def _unlisted_gpus(planned_count: int, takes_whole_node: bool) -> str:
     """Work out a PBS job's GPUs when the environment does not list them. Returns "" outside PBS.
 
     Without its cgroups hook, OpenPBS does not say which GPUs are a job's. They are known if the job can see no others,
     or takes the whole node.
     """
-    if "PBS_JOBID" not in os.environ or not planned:
+    if "PBS_JOBID" not in os.environ or not planned_count:
         return ""
     with suppress(RefusedError):
         visible = _from_nvidia_smi([], "uuid")
-        if len(visible) == planned or (visible and takes_whole_node):
+        if len(visible) == planned_count or (visible and takes_whole_node):
             return ",".join(visible)
     if not takes_whole_node:
         raise RefusedError(
             "PBS has not said which of this node's GPUs are the job's, so none is touched; have the devices of its "
             "cgroups hook enabled, or give the job all of a node's GPUs"
         )
-    return ",".join(map(str, range(planned)))
+    return ",".join(map(str, range(planned_count)))
 
 
 def query(gpus: list[str], figure: str) -> list[str]:

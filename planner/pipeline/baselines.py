@@ -2,6 +2,10 @@
 
 Every plan is compared with them, and most solvers start from them. Backfilling works on a *lowered* campaign, in which
 each lever is fixed at a default setting, and its schedules are *lifted* back to the original one for replay.
+
+A *plan* here is an `Evaluated`: a schedule with its replay. A backfilling run `is_complete` if it places every job, for
+which it may have lengthened the horizon. `stop.stage(share)` makes a stopping rule for that share of the time left,
+and calling the rule says whether its time is up.
 """
 
 import time
@@ -19,9 +23,9 @@ class Baselines(NamedTuple):
     """The two baselines, and what a solver can use of the work that went into them."""
 
     plans: dict[str, BaselinePlan]  # those of BASELINES that place every job
-    fitting: list[Evaluated]  # every replayed schedule that stays inside the horizon
-    default: Lowered  # the default setting that backfills best
-    backfiller: Backfiller  # of that setting
+    plans_within_horizon: list[Evaluated]  # the replayed runs that did not lengthen the horizon
+    lowering: Lowered  # the campaign at the default setting that backfills best
+    backfiller: Backfiller  # holds the runs of `lowering`
     replay_s: float  # how long it takes to replay one schedule
 
 
@@ -33,44 +37,47 @@ def run_baselines(task: Task, stop: Stop) -> Baselines:
     is_compiled = task.compile_kernels()
     task.progress(Progress("baselines"))
     runs = []
-    for default in task.defaults:
-        backfiller = Backfiller(default.instance, compile_here=is_compiled)
-        runs.append(_at_setting(task, default, backfiller, stop.stage(1 / len(task.defaults))))
+    for lowering in task.default_lowerings:
+        backfiller = Backfiller(lowering.instance, compile_here=is_compiled)
+        runs.append(_at_setting(task, lowering, backfiller, stop.stage(1 / len(task.default_lowerings))))
     plans = {}
     for name in BASELINES:
         if candidates := [run.plans[name] for run in runs if name in run.plans]:
             plans[name] = min(candidates, key=lambda baseline: baseline.plan.replay.value)
-    ranked = [run for run in runs if run.fitting]
-    best = min(ranked, key=lambda run: min(plan.rank() for plan in run.fitting), default=runs[0])
-    return best._replace(plans=plans, fitting=[plan for run in runs for plan in run.fitting])
+    settings_with_plans = [run for run in runs if run.plans_within_horizon]
+    best = min(
+        settings_with_plans, key=lambda run: min(plan.rank() for plan in run.plans_within_horizon), default=runs[0]
+    )
+    return best._replace(plans=plans, plans_within_horizon=[plan for run in runs for plan in run.plans_within_horizon])
 
 
-def _at_setting(task: Task, default: Lowered, backfiller: Backfiller, stop: Stop) -> Baselines:
+def _at_setting(task: Task, lowering: Lowered, backfiller: Backfiller, stop: Stop) -> Baselines:
     """Return the two baselines at one default setting of the levers."""
-    top = backfiller.top_clock()
-    fixed = backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))
+    top_run = backfiller.top_clock()
+    fixed_run = backfiller.best_fixed_clock(task.threads, stop.stage(0.5, at_least_s=1))
     began_s = time.monotonic()
-    replayed = {run: _replayed(default, run) for run in dict.fromkeys([top, fixed])}
+    replayed = {run: _replayed(lowering, run) for run in dict.fromkeys([top_run, fixed_run])}
     replay_s = (time.monotonic() - began_s) / len(replayed)
-    if task.campaign.objective == "weighted" and fixed.is_complete:
+    if task.campaign.objective == "weighted" and fixed_run.is_complete:
         # Backfilling values only some of the terms, so replay must choose the clock.
         stage = stop.stage(0.5)
         for run in backfiller.runs.values():
             if run.is_complete and run not in replayed and not stage():
-                replayed[run] = _replayed(default, run)
-        fixed = min((run for run in replayed if run.is_complete), key=lambda run: replayed[run].replay.value)
+                replayed[run] = _replayed(lowering, run)
+        fixed_run = min((run for run in replayed if run.is_complete), key=lambda run: replayed[run].replay.value)
     plans = {
         name: BaselinePlan(replayed[run], run.clock_mhz)
-        for name, run in zip(BASELINES, (top, fixed), strict=True)
+        for name, run in zip(BASELINES, (top_run, fixed_run), strict=True)
         if run.is_complete
     }
-    fitting = [plan for run, plan in replayed.items() if run.instance is backfiller.instance]
-    return Baselines(plans, fitting, default, backfiller, replay_s)
+    # A run that lengthened the horizon has an instance of its own.
+    within_horizon = [plan for run, plan in replayed.items() if run.instance is backfiller.instance]
+    return Baselines(plans, within_horizon, lowering, backfiller, replay_s)
 
 
-def _replayed(default: Lowered, run: Backfilled) -> Evaluated:
+def _replayed(lowering: Lowered, run: Backfilled) -> Evaluated:
     """Replay a backfilled schedule on the original campaign, with a longer horizon if backfilling needed one."""
-    campaign, horizon_s = default.original, run.instance.campaign.horizon_s
+    campaign, horizon_s = lowering.original, run.instance.campaign.horizon_s
     if horizon_s != campaign.horizon_s:
         campaign = replace(campaign, horizon_s=horizon_s)
-    return Evaluated.of(campaign, default.lift(run.schedule))
+    return Evaluated.of(campaign, lowering.lift(run.schedule))

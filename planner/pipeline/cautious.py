@@ -2,6 +2,10 @@
 
 Such a *rate* is held at its last figure, which may be far too low. So the search is given *cautious* rates, at which
 those hours cost more than any known one, and the plan is then replayed at the given rates.
+
+A task's `certificate` holds the lower bound, the `gap` to it at which a search may end, and whether it is proved that
+some job must be late (`rules_out_on_time`). A `Worth` is a finding of how much one more node, degree or kilowatt would
+change the late jobs, the lateness and the value.
 """
 
 from dataclasses import replace
@@ -29,23 +33,30 @@ def solve_cautiously(task: Task) -> Outcome:
     if not task.solver.follows_rates or not held_rates(campaign):
         return solve_and_explain(task)
     task.compile_kernels()  # all at once, and not a part for each pass
+    # The solver `easy` only backfills, so this pass gives just the baselines and the bound, at the given rates.
     at_given_rates = solve_keeping_reserves(replace(task, solver=SOLVERS["easy"], checkpointer=None), task.stop)
     certificate = Certificate(gap, rules_out_on_time=task.certificate.rules_out_on_time)
     stop = task.stop.stage(SEARCH_SHARE)
-    found = solve_and_explain(replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop))
-    schedule, findings = found.best.schedule, found.findings
+    outcome = solve_and_explain(
+        replace(task, campaign=with_cautious_rates(campaign), certificate=certificate, stop=stop)
+    )
+    schedule, findings = outcome.best.schedule, outcome.findings
 
     def search_again(pinned: Campaign) -> Schedule:
-        own = Certificate(gap, certificate.lower_bound)
-        again = replace(task, campaign=pinned, start_from=found.best.schedule, checkpointer=None, certificate=own)
-        return solve_keeping_reserves(again, task.stop).best.schedule
+        """Search on from the plan, in a campaign whose extra deadlines keep jobs within the hours that have data."""
+        own_certificate = Certificate(gap, certificate.lower_bound)
+        second_task = replace(
+            task, campaign=pinned, start_from=outcome.best.schedule, checkpointer=None, certificate=own_certificate
+        )
+        return solve_keeping_reserves(second_task, task.stop).best.schedule
 
     if not task.stop():
         schedule = pull_in_overruns(campaign, schedule, search_again)
     best = Evaluated.of(campaign, schedule)
+    # `unknown_job_kwh` is the energy that jobs use in the hours without data.
     if best.replay.valid and any(footprint_of(best.replay, held_rates(campaign)).unknown_job_kwh):
         findings = replace(findings, worth=tuple(map(_without_value, findings.worth)))
-    return replace(found, best=best, baselines=at_given_rates.baselines, findings=findings)
+    return replace(outcome, best=best, baselines=at_given_rates.baselines, findings=findings)
 
 
 def _without_value(worth: Worth) -> Worth:

@@ -1,4 +1,8 @@
-"""The step of the planning pipeline that explains the plan. It keeps part of the time limit for that."""
+"""The step of the planning pipeline that explains the plan. It keeps part of the time limit for doing so.
+
+The *review* gives the `findings`: why jobs are late, and what more resources would save. The `explanation` is a text
+that says why no valid schedule was found. `searched` tells both whether the solver searched, or only followed a rule.
+"""
 
 from dataclasses import replace
 
@@ -16,9 +20,11 @@ def solve_and_explain(task: Task) -> Outcome:
     best, searched = outcome.best, task.solver.improves
     findings = Findings()
     if task.explains:
-        reviewer = Reviewer(task.defaults[0], task.relaxed, task.certificate, task.threads, outcome.replay_s)
+        reviewer = Reviewer(
+            task.default_lowerings[0], task.relaxation, task.certificate, task.threads, outcome.replay_s
+        )
         findings = reviewer.review(best, task.stop, review_s, searched=searched)
     if best.replay.valid:
         return replace(outcome, findings=findings)
-    explanation = explain_failure(task.campaign, task.relaxed, best.replay, findings, task.stop, searched=searched)
+    explanation = explain_failure(task.campaign, task.relaxation, best.replay, findings, task.stop, searched=searched)
     return replace(outcome, findings=findings, explanation=explanation)

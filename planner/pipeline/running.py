@@ -36,23 +36,24 @@ def run_pipeline(task: Task, seed: int, given: Campaign | None = None) -> Result
     Args:
         task: What to plan, and how.
         seed: The seed of the task's random generator, which the result records.
-        given: The campaign to report on, if the task's has marks that only solvers read, such as of running jobs.
+        given: The campaign to report on, if the task's is a copy with additions for the solvers, such as running jobs.
     """
     began_s, given = clock.now_s(), given or task.campaign
     with explaining_lack_of_memory(given):
-        simplest, scale = _presolved(task)
-        task = replace(task, campaign=simplest, progress=_for_the_user(task.progress, scale))
-        refuse_unsupported(simplest.levers, f"solver {task.solver.name}", "use solver auto")
-        arguments.check_clock(task.options.clock_mhz, simplest.clocks_mhz)
+        presolved, scale = _presolved(task)
+        task = replace(task, campaign=presolved, progress=_for_the_user(task.progress, scale))
+        refuse_unsupported(presolved.levers, f"solver {task.solver.name}", "use solver auto")
+        arguments.check_clock(task.options.clock_mhz, presolved.clocks_mhz)
         outcome = _proved_impossible(task) or solve_cautiously(task)
         best = outcome.best.replay
+        # The plan may have been replayed on a presolved or otherwise changed copy of the campaign.
         if campaign_of(best) is not given:
             best = replay(given, best.schedule)
         baselines = {name: _baseline_replay(given, baseline) for name, baseline in outcome.baselines.items()}
 
     top_clock = baselines.get("top_clock")
     if top_clock and top_clock.horizon_s > given.horizon_s:
-        top_clock = None  # wear over a longer time would not compare
+        top_clock = None  # `health` compares wear with this baseline's, which needs the same horizon
     figures = {name: Baseline.of(given, own, outcome.baselines[name].clock_mhz) for name, own in baselines.items()}
     return Result(
         campaign=given,
@@ -92,19 +93,19 @@ def _for_the_user(callback: ProgressCallback, scale: float) -> ProgressCallback:
 
 def _proved_impossible(task: Task) -> Outcome | None:
     """Return an empty schedule with the reason, if a quick proof shows that no schedule is valid."""
-    instance = task.relaxed.instance
+    instance = task.relaxation.instance  # None if every job can pause or be split, which the proofs do not cover
     if instance is None or (explanation := prove_impossible(instance)) is None:
         return None
     nothing = Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS)))
     return Outcome(Evaluated.of(task.campaign, nothing), explanation=explanation)
 
 
-def _baseline_replay(given: Campaign, baseline: BaselinePlan) -> Replay:
-    """Return a baseline's replay under the given campaign's objective, which presolve may have renamed."""
+def _baseline_replay(users_campaign: Campaign, baseline: BaselinePlan) -> Replay:
+    """Return a baseline's replay under the user's objective, which presolve may have renamed."""
     replayed = baseline.plan.replay
-    if replayed.objective == given.objective:
+    if replayed.objective == users_campaign.objective:
         return replayed
-    return replay(replace(given, horizon_s=replayed.horizon_s), replayed.schedule)
+    return replay(replace(users_campaign, horizon_s=replayed.horizon_s), replayed.schedule)
 
 
 def _reported_bound(bound: float, best: Replay) -> float | None:

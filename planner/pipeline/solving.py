@@ -1,7 +1,10 @@
 """The innermost step of the planning pipeline: the baselines, the lower bound and the solver, run once.
 
 The solver reports its schedules to the *incumbent*, which keeps the best so far. It works on a *lowered* campaign, in
-which every lever has been fixed at one setting.
+which every lever has been fixed at one setting. A *plan* here is an `Evaluated`: a schedule with its replay.
+
+`task.certificate` holds the lower bound. `stop.stage(...)` makes a stopping rule that starts now and has the time that
+`stop` has left, less any `reserve_s`.
 """
 
 import warnings
@@ -20,26 +23,32 @@ from pulseplan.solvers.search.incumbent import Incumbent
 _FINISHING_REPLAYS = 3  # the time kept for lifting and replaying the solver's schedule, in replays
 
 
-def solve(task: Task, stop: Stop, known: Sequence[Evaluated] = ()) -> Outcome:
-    """Plan the task's campaign as it stands, until `stop`. The outcome has no explanation yet.
+def solve(task: Task, stop: Stop, earlier_plans: Sequence[Evaluated] = ()) -> Outcome:
+    """Plan the task's campaign as it stands, until `stop`. A later step says why jobs are late or rules are broken.
 
-    A solver that improves schedules returns nothing worse than a valid start. With seeding, that also goes for the
-    baselines and for the `known` plans.
+    A solver that improves schedules returns nothing worse than a valid start. Unless the option `seeding` is off, it
+    also returns nothing worse than the valid ones among the baselines and `earlier_plans`.
     """
     incumbent = Incumbent(task.campaign, task.certificate, task.progress, task.checkpointer)
     start = _starting_plan(task)
     baselines = run_baselines(task, stop)
-    default = baselines.default
+    lowering = baselines.lowering
     stop = stop.stage(reserve_s=_FINISHING_REPLAYS * baselines.replay_s)
-    dual_prices = task.relaxed.prove(task.certificate, task.threads, stop, task.progress)
+    # This stores the lower bound in the certificate. Only a plain campaign gets dual prices, which guide its search.
+    dual_prices = task.relaxation.raise_bound(task.certificate, task.threads, stop, task.progress)
 
-    seed_plans = [*baselines.fitting, *known] if task.solver.improves and task.options.seeding else []
+    is_seeded = task.solver.improves and task.options.seeding
+    seed_plans = [*baselines.plans_within_horizon, *earlier_plans] if is_seeded else []
     for plan in [*seed_plans, start]:
         if plan and plan.replay.valid:
             incumbent.update(plan)
-    # The solver gets the campaign at the default setting of its levers, and the start at the setting that it uses.
-    at_start = lower_plan(default, start)[1] if start else None
-    at_default = SolveContext(
+    # The start may use other settings of the levers than the defaults, so it goes to the solver with its own.
+    start_with_settings = None
+    if start:
+        _, start_with_settings = lower_plan(lowering, start)
+    # A `SolveContext` serves a search of one lowered campaign. The `PlanContext` around it has the original campaign
+    # too, so that the solver can lower that at other settings.
+    default_context = SolveContext(
         backfiller=baselines.backfiller,
         certificate=task.certificate,
         dual_prices=dual_prices,
@@ -47,13 +56,14 @@ def solve(task: Task, stop: Stop, known: Sequence[Evaluated] = ()) -> Outcome:
         options=task.options,
         rng=task.rng,
         progress=incumbent.report,
-        start_from=at_start.lowered_schedule if at_start else None,
-        resumed=task.checkpointer.state_for(default.instance) if task.checkpointer else None,
+        start_from=start_with_settings.lowered_schedule if start_with_settings else None,
+        resumed=task.checkpointer.state_for(lowering.instance) if task.checkpointer else None,
         statistics=task.statistics,
     )
-    task.solver.solve(PlanContext(incumbent, default, at_default, at_start), stop.stage())
+    task.solver.solve(PlanContext(incumbent, lowering, default_context, start_with_settings), stop.stage())
     if task.checkpointer:
         task.checkpointer.save(incumbent.best)
+    # `incumbent.plan` is `incumbent.best` with a check that there is one, which every solver must ensure.
     return Outcome(incumbent.plan, baselines.plans, baselines.replay_s)
 
 

@@ -40,23 +40,24 @@ class Task:
     options: Options = field(default_factory=Options)
     start_from: Schedule | None = None  # the solver's start if it improves schedules, or a replan's earlier plan
     checkpointer: Checkpointer | None = None
-    certificate: Certificate = field(default_factory=Certificate)  # which the pipeline raises
-    statistics: SearchStatistics = field(default_factory=SearchStatistics)  # which the search fills in
-    allowed_s: Mapping[int, float] = field(default_factory=dict)  # by job: a length that its reserve must allow
+    certificate: Certificate = field(default_factory=Certificate)  # the pipeline raises its bound in place
+    statistics: SearchStatistics = field(default_factory=SearchStatistics)  # the search fills it in
+    allowed_s: Mapping[int, float] = field(default_factory=dict)  # by job: a run time that its reserve must not forbid
     explains: bool = True  # whether to say why jobs are late, and what more resources would save
 
     @cached_property
-    def defaults(self) -> list[Lowered]:
+    def default_lowerings(self) -> list[Lowered]:
         """The campaign lowered to each default setting of its levers. A plain campaign has one: itself."""
         return lowered_defaults(self.campaign)
 
     @cached_property
-    def relaxed(self) -> RelaxedCampaign:
-        """The relaxation on which bounds and proofs rest."""
-        return RelaxedCampaign(self.defaults[0])
+    def relaxation(self) -> RelaxedCampaign:
+        """A version of the campaign whose lower bounds and proofs hold for every setting of the levers."""
+        return RelaxedCampaign(self.default_lowerings[0])
 
     def compile_kernels(self) -> bool:
         """Compile the kernels that the solver needs, unless that is done. Returns False if Ctrl-C came first."""
+        # A stage is a group of compiled functions. A search for the least makespan may use the assignment model's too.
         stages = ["backfill", "bound", *self.solver.stages]
         if self.solver.improves and self.campaign.objective == "makespan":
             stages.append(first_run.ASSIGNMENT)
@@ -78,5 +79,5 @@ class Outcome:
     best: Evaluated
     baselines: Mapping[str, BaselinePlan] = field(default_factory=dict)  # those of BASELINES that place every job
     replay_s: float = 0.0  # how long it takes to replay one schedule
-    explanation: str | None = None
-    findings: Findings = field(default_factory=Findings)
+    explanation: str | None = None  # why the best schedule is not valid
+    findings: Findings = field(default_factory=Findings)  # why jobs are late, and what more resources would save

@@ -149,5 +149,5 @@ def lower_bound(campaign: Campaign, *, time_limit: float = 10.0, threads: int | 
     simplest, scale = presolve(campaign)
     relaxed = RelaxedCampaign(lowered_defaults(simplest)[0])  # a plain campaign whose bound holds for the levers too
     certificate = Certificate()  # collects the best bound that is proved
-    relaxed.prove(certificate, threads or default_threads(), Stop(time_limit), no_progress)
+    relaxed.raise_bound(certificate, threads or default_threads(), Stop(time_limit), no_progress)
     return None if certificate.lower_bound == -math.inf else scale * certificate.lower_bound

@@ -164,7 +164,7 @@ class _MarginSearch:
             if not padded.valid:
                 continue
             found = without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
-            if found.replay.valid and not found.slowed:
+            if found.replay.valid and not found.slowed_jobs:
                 last = self._simulated(found, _TUNING, stop, simulation_s)
                 tried.append(_Candidate(margins, found, last))
         best = self._best(tried)

@@ -13,47 +13,61 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class AscentParams:
-    """The budget and the steps of the subgradient ascent."""
+    """The budget and the steps of the subgradient ascent.
+
+    In each step every job takes its cheapest window at the current dual prices. A price then rises where the jobs
+    together exceed its limit, and falls where they leave room. That excess, the *subgradient*, is smoothed by a running
+    mean and divided by its running root mean square. Capacity prices change in every step. Power and host prices change
+    less often, since they alter the table.
+    """
 
     time_share: float = 0.15  # of the time left, at most
     most_steps: int = 400
-    steps_per_iteration: int = 20  # under a budget of iterations
+    steps_per_iteration: int = 20  # the steps that one iteration allows, under a budget of iterations
 
     # The step size of the capacity prices, as a share of a GPU's typical cost for a slot, decays geometrically.
     first_step: float = 0.1
     last_step: float = 0.0003
-    power_step: float = 3.0  # the step size of the power prices, as a multiple of that
-    host_step: float = 6.0  # likewise, of the host prices
+    power_step: float = 3.0  # the step size of the power prices, as a multiple of the capacity prices' step
+    host_step: float = 6.0  # the step size of the host prices, as a multiple of the capacity prices' step
     momentum: float = 0.8  # the decay rate of the subgradient's running mean, for the capacity prices
-    table_momentum: float = 0.3  # and for the power and host prices
-    square_decay: float = 0.95  # the decay rate of its running mean square
+    table_momentum: float = 0.3  # the decay rate of the subgradient's running mean, for the power and host prices
+    square_decay: float = 0.95  # the decay rate of the subgradient's running mean square
 
     most_tables: int = 30  # the most updates of the power and host prices, each of which needs a new table
-    rough_paces: int = 48  # the resolution of those tables; the final bound has the finest
-    final_table_reserve: float = 3  # the time kept back for that, as a multiple of the time that a rough table takes
+    rough_paces: int = 48  # the paces on a curve during the ascent; the final bound's table has as many as fit
+    final_table_reserve: float = 3  # the time kept for the final table, as a multiple of what a rough table takes
 
 
 @dataclass(frozen=True)
 class TableParams:
-    """The size and the resolution of the table of window costs, and how it is divided among threads."""
+    """The size and the resolution of the table of window costs, and how it is divided among threads.
 
-    entries_per_s: int = 4_000_000  # of the time left; a larger table would leave too little time to use it
-    entries_per_start: int = 4  # a start takes as much memory and time as so many entries
+    The table has an entry for each mode, start and length of a job. Each entry comes from running sums over the slots
+    at one pace, so more paces give a tighter bound and take more memory.
+    """
+
+    entries_per_s: int = 4_000_000  # the most entries for each second left; a larger table could not be used in time
+    entries_per_start: int = 4  # in the table's size, each possible start of a job counts as this many entries
     most_sums: int = 10_000_000  # elements in an array of running sums by [slot, pace]
-    least_paces: int = 8  # on a curve, whatever that allows
+    least_paces: int = 8  # on a curve, even if `most_sums` would allow fewer
     width_step: float = 1.05  # widths within this factor share a curve
-    ceiling_step: float = 1.03  # and so do heat ceilings
+    ceiling_step: float = 1.03  # heat ceilings within this factor share a curve
 
-    entries_per_thread: int = 2_000_000  # fewer are not worth a thread
-    parts: int = 16  # a large table always has this many, so that sums round alike on any number of threads
+    entries_per_thread: int = 2_000_000  # fewer entries are not worth a thread
+    parts: int = 16  # a large table is cut into this many, so that sums round alike on any number of threads
 
 
 @dataclass(frozen=True)
 class LikelyHeatParams:
-    """What the population searches assume of a busy site, when they estimate the watts that heat allows a job."""
+    """What the population searches assume of a busy site, when they estimate the watts that heat allows a job.
 
-    load: float = 0.5  # as a share of every node at full power
-    taken_share: float = 0.5  # of the nodes that a job does not need; other jobs want the coolest too
+    Other jobs warm the inlet air and take some of the coolest nodes. A job's heat ceiling is estimated in that air, on
+    the nodes that are left.
+    """
+
+    load: float = 0.5  # the site's load, as a share of all its nodes at full power
+    taken_share: float = 0.5  # the share of the nodes that a job does not need which others take, coolest first
 
 
 ASCENT = AscentParams()

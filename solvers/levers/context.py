@@ -16,6 +16,6 @@ class PlanContext:
     """A campaign made ready for a solver, which gives its schedules to `incumbent`."""
 
     incumbent: Incumbent  # has the campaign and its bound, and any baseline or start that the solver must beat
-    default: Lowered  # the campaign with each lever at its default; a plain one is its own lowering
-    at_default: SolveContext  # that problem's baselines, and the settings of the run
+    default_lowering: Lowered  # the campaign with each lever at its default; a plain one is its own lowering
+    default_context: SolveContext  # what a search of `default_lowering` needs: baselines, options, threads and so on
     start: SettingsResult | None  # the schedule to start from, with the settings that it uses

@@ -1,6 +1,8 @@
 """Turning a schedule of the lowered campaign into the best schedule of the original one that it allows.
 
 The heuristics plan with fans and supply air fixed at a safe setting. Once the jobs are placed, both can be eased.
+`settings.fan_level` is the level that was planned for, or 0 for resting fans, and `settings.limit_c` is a die limit
+that the search may have set below the nodes' own.
 """
 
 from typing import NamedTuple

@@ -4,6 +4,8 @@ The lower bound uses it for jobs that can be cut or split, since no single windo
 
 The job is a fractional knapsack. A *lot* is a share of its work that it can do in one slot at one marginal price, and
 it buys the cheapest lots until they add up to the whole job.
+
+A mode's `runtime_s` is the job's run time in it at speed 1, and `least_s` that at its top speed.
 """
 
 import numpy as np
@@ -29,7 +31,7 @@ class Fluid:
         self._tariff = tariff
         self._splits_hosts = splits_hosts
         nodes, pools = campaign.cluster.nodes, campaign.cluster.pools.values()
-        # The least and the most in each pool.
+        # By pool, the (least, most) watts of an idle GPU, and of what a busy host draws above idle.
         self._idle_w = [(nodes.gpu_idle_w[members].min(), nodes.gpu_idle_w[members].max()) for members in pools]
         self._host_w = [(nodes.host_extra_w[members].min(), nodes.host_extra_w[members].max()) for members in pools]
 
@@ -62,12 +64,11 @@ class Fluid:
                 amounts.append(np.outer(slot_shares[chosen], steps).ravel())
             knapsacks.append((np.concatenate(prices), np.concatenate(amounts)))
         if campaign.jobs.extras_of(job).is_divisible:  # it can take lots from all sites at once
-            knapsacks = [
-                (np.concatenate([each[0] for each in knapsacks]), np.concatenate([each[1] for each in knapsacks]))
-            ]
+            prices_by_site, amounts_by_site = zip(*knapsacks, strict=True)
+            knapsacks = [(np.concatenate(prices_by_site), np.concatenate(amounts_by_site))]
         # All of the job, less what replay's tolerance forgives.
         work = 1 - 2 * TOLERANCE * (1 + len(modes)) / min(mode.least_s for mode in modes)
-        # Any other job stays at one site, so it takes the cheapest.
+        # A job that is not divisible has one knapsack for each site. It stays at one site, so it takes the cheapest.
         return min(_knapsack_cost(*knapsack, work) for knapsack in knapsacks)
 
     def _progress_and_watts(self, job: int, mode: Mode) -> Floats:
@@ -81,7 +82,8 @@ class Fluid:
             share = 0.0
         least_idle_w, most_idle_w = self._idle_w[mode.pool]
         least_host_w, most_host_w = self._host_w[mode.pool]
-        # Each bound takes the pool's most favourable node. The least pays for only its share of the host.
+        # The least and the most watts each assume the pool's most extreme node. The least count only the job's share of
+        # the host.
         least_w = physics.added_node_w(gpus, points.gpu_w, most_idle_w, min(share * least_host_w, least_host_w))
         most_w = physics.added_node_w(gpus, points.gpu_w, least_idle_w, max(most_host_w, 0.0))
         progress = points.speed * self._campaign.slot_s / mode.runtime_s

@@ -3,6 +3,9 @@
 A *cut* gives the share of a job's work in each of its segments, and a *split* says which site works on how much of a
 divisible job's data. In the lowered campaign each such segment or part is a job of its own, called a *piece*. The
 *plant* is the fans and the supply air.
+
+A lowering `is_identity` if the campaign is plain, so that lowering changed nothing. Its `owners` give the original job
+of each piece.
 """
 
 from collections import defaultdict
@@ -25,20 +28,20 @@ from pulseplan.solvers.levers.settings import Cut, LeverSettings, Split
 from pulseplan.solvers.search.evaluated import Evaluated
 
 
-def lower_plan(default: Lowered, plan: Evaluated) -> tuple[Lowered, SettingsResult]:
+def lower_plan(default_lowering: Lowered, plan: Evaluated) -> tuple[Lowered, SettingsResult]:
     """Return the campaign lowered to the settings that a plan uses, and the plan as a result at those settings.
 
-    This is the reverse of lifting. `default` is the campaign at its default settings, which hold for the jobs that
-    an invalid plan lacks, or whose rows cannot be used.
+    This is the reverse of lifting. `default_lowering` is the campaign at its default settings, which hold for the jobs
+    that an invalid plan lacks, or whose rows cannot be used.
     """
-    campaign = default.original
+    campaign = default_lowering.original
     schedule = plan.schedule if plan.replay.valid else plan.usable_part()
-    if default.is_identity:
-        return default, SettingsResult(default.settings, schedule, plan)
+    if default_lowering.is_identity:
+        return default_lowering, SettingsResult(default_lowering.settings, schedule, plan)
     segments: dict[int, list[Segment]] = defaultdict(list)
     for segment in segments_of(campaign, schedule):
         segments[segment.job].append(segment)
-    cuts, splits = dict(default.settings.cuts), dict(default.settings.splits)
+    cuts, splits = dict(default_lowering.settings.cuts), dict(default_lowering.settings.splits)
     for job, own in segments.items():
         cuts.pop(job, None)
         if campaign.jobs.extras_of(job).is_divisible:
@@ -56,6 +59,7 @@ def _cut_of(campaign: Campaign, segments: list[Segment]) -> Cut | None:
     """Return the cut that gives these segments of one job, or None if one of them does no more than restart."""
     shares = []
     for segment in segments[:-1]:
+        # A share counts only useful work, and not what changes of variant (`switch_s` each) and a restart add.
         switches = sum(before.variant != after.variant for before, after in pairwise(segment.pulses))
         overhead_s = switches * segment.curve(campaign).switch_s
         if segment.number > 0:

@@ -5,7 +5,8 @@ the terms of a weighted objective become fixed inputs, limits or prices. *Liftin
 campaign back into one of the original.
 
 Widths, variants and sites away from a job's data stay choices for the heuristics, as modes, if `settings.has_modes`. A
-job's `extras` are its optional attributes, which levers read.
+job's `extras` are its optional attributes, which levers read: its other `widths`, its `data_gb` at each site, a fixed
+`site`, and whether it `is_divisible` between sites. An app curve's `switch_s` is what a change of variant costs.
 """
 
 import math
@@ -36,6 +37,7 @@ from pulseplan.solvers.levers.settings import LeverSettings
 from pulseplan.solvers.problem.instance import Instance
 
 _MODE_LEVERS = frozenset({Lever.WIDTHS, Lever.VARIANTS, Lever.DATA})
+# Lowering these changes the value of a schedule.
 _REVALUING_LEVERS = frozenset({Lever.WEIGHTS, Lever.FANS, Lever.SUPPLY})
 
 
@@ -85,7 +87,7 @@ def lower(original: Campaign, settings: LeverSettings) -> Lowered:
     campaign = replace(
         with_one_objective(replace(campaign, cluster=cluster), settings.minimises_makespan),
         jobs=replace(jobs, deadline_s=jobs.deadline_s.clip(max=settings.makespan_s)),
-        # Steady jobs keep one clock each.
+        # With `is_steady` each job keeps one clock, which an endless shortest pulse enforces.
         min_pulse_s=math.inf if settings.is_steady else campaign.min_pulse_s,
     )
     campaign = with_wear_charged(with_supplies(campaign, settings.supplies_c), settings.wear_weight)

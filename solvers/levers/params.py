@@ -10,15 +10,19 @@ from math import inf
 
 @dataclass(frozen=True)
 class SettingsSearchParams:
-    """How the search over settings divides its time. Each share is of the time that is left.
+    """How the search over settings divides its time.
+
+    It solves at the default settings, then with other widths, variants and sites allowed (*all modes*), then probes one
+    proposed change at a time, and ends with a search at the best settings. Each share is of the time that is left.
 
     Attributes:
         default_share: For the default settings, if there are others to try.
-        modes_share: For the same with all modes, if other settings follow.
-        probe_share: For one of those.
+        modes_share: For the solve with all modes, if probes follow.
+        probe_share: For one probe.
         last_share: What is kept for the best settings at the end.
         first_look_share: With fans as the only lever: for a first solve, which shows whether any job is late.
-        on_time_share: For the second solve, if none is. Fans mostly pay by rescuing late jobs.
+        on_time_share: With fans as the only lever: for the second solve, if no job is late.
+            Fans mostly pay by rescuing late jobs.
         most_probes: The most settings to try.
         finishing_factor: The time kept to finish a schedule, as a multiple of what the last one took.
     """
@@ -35,34 +39,43 @@ class SettingsSearchParams:
 
 @dataclass(frozen=True)
 class ProposalParams:
-    """The settings that are proposed for each lever, always starting from the best plan so far."""
+    """The settings that are proposed for each lever, always starting from the best plan so far.
+
+    The supply air is warmed in steps that grow after a gain and shrink otherwise. The heuristics cannot minimise a
+    weighted makespan or peak directly, so limits below the best plan's figure are proposed instead.
+    """
 
     programme_share: float = 0.15  # of the time left, for the linear programme that splits jobs between sites
 
     first_supply_step_k: float = 2.0  # by which the supply air is warmed
     least_supply_step_k: float = 0.2
-    supply_step_growth: float = 1.5  # a factor on the step, after a gain
-    supply_step_shrinkage: float = 0.5  # and after none
+    supply_step_growth: float = 1.5  # a factor on the step, after a probe that gains
+    supply_step_shrinkage: float = 0.5  # a factor on the step, after a probe that does not gain
     colder_steps_k: tuple[float, ...] = (-1.0, -3.0, -8.0, -inf)  # tried if warming never gains
 
     makespan_shares: tuple[float, ...] = (1.0, 0.9, 0.75, 0.5)  # limits on the makespan, as shares of the plan's
-    makespan_returns: tuple[float, ...] = (0.0, 0.2, 0.5)  # after a gain: how much of it a limit gives back
+    # Once the makespan has been shortened, limits are tried that give back these shares of the shortening.
+    makespan_returns: tuple[float, ...] = (0.0, 0.2, 0.5)
 
     first_peak_cut: float = 0.5  # the share of a peak of power or temperature, above idle, that a limit takes off
-    least_peak_cut: float = 0.02
-    peak_cut_shrinkage: float = 0.6  # a factor on it, after no gain
+    least_peak_cut: float = 0.02  # proposals end once the cut has shrunk to this
+    peak_cut_shrinkage: float = 0.6  # a factor on the cut, after a probe that does not gain
 
     light_wear_share: float = 0.25  # of the weight on wear, charged if the full weight does not gain
 
 
 @dataclass(frozen=True)
 class DividingParams:
-    """Where jobs that checkpoint are cut into segments, and how divisible jobs are split between sites."""
+    """Where jobs that checkpoint are cut into segments, and how divisible jobs are split between sites.
+
+    A job is cut to pause over expensive slots, or in half so that it can fill gaps. Splits come from a bisection that
+    moves data greedily until the sites finish together, or from a linear programme.
+    """
 
     most_pauses: int = 6  # in one job
     most_speeds: int = 4  # operating points tried for a job that pauses
-    least_pause_gain: float = 0.005  # of a job's value
-    most_restart_share: float = 0.2  # of its run time, for a job to be cut in half
+    least_pause_gain: float = 0.005  # the share of a job's value that pausing must save
+    most_restart_share: float = 0.2  # a job is cut in half only if a restart takes at most this share of its run time
 
     bisections: int = 10  # on the time by which all sites finish
     least_moved: float = 1e-3  # of a job's data: less is not worth sending

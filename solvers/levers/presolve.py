@@ -37,22 +37,23 @@ class Presolved(NamedTuple):
     scale: float
 
 
-def presolve(campaign: Campaign, kept: Collection[Lever] = ()) -> Presolved:
+def presolve(campaign: Campaign, kept_levers: Collection[Lever] = ()) -> Presolved:
     """Return the campaign without the levers that cannot bind. It is the same object if there are none.
 
     A weighted objective with a single term of energy, cost, carbon or makespan becomes the objective of that name. The
-    levers in `kept` stay in any case.
+    levers in `kept_levers` stay in any case.
     """
     scale = 1.0
-    if Lever.WEIGHTS not in kept:
+    if Lever.WEIGHTS not in kept_levers:
         campaign, scale = _with_named_objective(campaign)
     for lever, without in _WITHOUT.items():
-        if lever in campaign.levers and lever not in kept:
+        if lever in campaign.levers and lever not in kept_levers:
             campaign = without(campaign)
     return Presolved(campaign, scale)
 
 
 def _with_named_objective(campaign: Campaign) -> Presolved:
+    """Turn a weighted objective with one term into that term's own objective, with the term's weight as the scale."""
     terms = campaign.weights.terms if campaign.objective == "weighted" else {}
     for objective, figure in FIGURE_OF.items():
         if list(terms) == [figure] and terms[figure] > 0:
@@ -76,20 +77,20 @@ def _without_unfit_widths(campaign: Campaign) -> Campaign:
     """
     widest = 1 + max(len(members) for members in campaign.cluster.pools.values())
 
-    def fitting(_: int, extras: Extras) -> Extras:
+    def with_possible_widths(_: int, extras: Extras) -> Extras:
         return extras._replace(widths=tuple((width, gain) for width, gain in extras.widths if width <= widest))
 
-    return _with_extras(campaign, fitting)
+    return _with_extras(campaign, with_possible_widths)
 
 
 def _without_slow_restarts(campaign: Campaign) -> Campaign:
     """Drop the checkpoints from which a job could not restart inside the horizon."""
 
-    def resumable(job: int, extras: Extras) -> Extras:
+    def with_usable_restart(job: int, extras: Extras) -> Extras:
         top_speed = max(mode.points.speed.max() for mode in campaign.modes[job])
         return extras._replace(restart_s=math.inf) if extras.restart_s >= top_speed * campaign.horizon_s else extras
 
-    return _with_extras(campaign, resumable)
+    return _with_extras(campaign, with_usable_restart)
 
 
 def _without_dominated_variants(campaign: Campaign) -> Campaign:
@@ -194,10 +195,14 @@ def _without_needless_fans(campaign: Campaign) -> Campaign:
 
 def _without_distant_wall_times(campaign: Campaign) -> Campaign:
     """Drop each wall time limit under which every job has room to overrun, even at its slowest clock."""
-    binding = sites_whose_limit_can_bind(campaign)
+    binding_sites = sites_whose_limit_can_bind(campaign)
 
     def unlimited_if_distant(index: int, site: Site) -> Site:
-        return site if index in binding or site.max_walltime_s == math.inf else replace(site, max_walltime_s=math.inf)
+        return (
+            site
+            if index in binding_sites or site.max_walltime_s == math.inf
+            else replace(site, max_walltime_s=math.inf)
+        )
 
     return _with_sites(campaign, unlimited_if_distant)
 

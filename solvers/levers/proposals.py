@@ -5,7 +5,8 @@ heuristics cannot minimise a weighted objective's makespan, peaks or wear direct
 charges that stand in for them.
 
 A *cut* gives the share of a job's work in each of its segments, and a *split* says which site works on how much of a
-divisible job's data. A *speed rule* is the clock that a cut assumes.
+divisible job's data. A *speed rule* is the clock that a cut assumes. `best()` has the best `plan` so far, and the
+`settings` at which it was found.
 """
 
 from collections.abc import Callable, Generator, Iterator

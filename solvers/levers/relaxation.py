@@ -37,8 +37,8 @@ from pulseplan.solvers.levers.reserving import with_reserves
 from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 
-_TIME_SHARE = 0.1  # of the time left, for the fluid jobs and for the linear programme
-_NO_LIMIT_C = 1e6
+_TIME_SHARE = 0.1  # of the time left, for bounding the fluid jobs, and again for the programme that splits jobs
+_NO_LIMIT_C = 1e6  # a die limit that nothing reaches
 
 
 class RelaxedCampaign:
@@ -54,15 +54,17 @@ class RelaxedCampaign:
         instance: The other jobs, compiled, or None if there are none.
     """
 
-    def __init__(self, default: Lowered) -> None:
-        """`default` is the campaign at the default settings of its levers."""
-        self._is_plain = default.is_identity
+    def __init__(self, default_lowering: Lowered) -> None:
+        """`default_lowering` is the campaign at the default settings of its levers."""
+        self._is_plain = default_lowering.is_identity
         # `dict.fromkeys` gives every job a reserve of None.
-        self._original = original = with_reserves(default.original, dict.fromkeys(default.original.jobs.extras))
+        self._original = original = with_reserves(
+            default_lowering.original, dict.fromkeys(default_lowering.original.jobs.extras)
+        )
         self.fluid_jobs: list[int] = []
         self.instance: Instance | None = None
         if self._is_plain:
-            self.instance = default.instance
+            self.instance = default_lowering.instance
             return
         self._is_monotone = is_monotone(original)
         self._prices = [weighted_price(original, site) for site in original.cluster.sites]
@@ -96,7 +98,7 @@ class RelaxedCampaign:
         sites = tuple(replace(site, max_walltime_s=math.inf) for site in campaign.cluster.sites)
         return Instance(replace(campaign, jobs=jobs, cluster=replace(campaign.cluster, sites=sites)))
 
-    def prove(
+    def raise_bound(
         self, certificate: Certificate, threads: int, stop: Stop, progress: ProgressCallback
     ) -> DualPrices | None:
         """Raise `certificate` to the weighted sum of lower bounds on the objective's terms.
@@ -141,7 +143,8 @@ class RelaxedCampaign:
         _, resistance_shares = fan_tables(original, highest_level(original))  # [level, node]
         nodes = replace(nodes, r_k_per_w=nodes.r_k_per_w * resistance_shares[-1])
         sites = [self._relaxed_site(index, site) for index, site in enumerate(cluster.sites)]
-        # A fluid job or a fan, which are left out here, might make room for others. So no limit can be relied on.
+        # Where the campaign is not monotone, a fluid job or a fan might lower the power or the heat that other jobs
+        # meet. Both are left out of the instance, so its limits could be too tight, and are removed.
         if not self._is_monotone and (self.fluid_jobs or Lever.FANS in original.levers):
             nodes = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
             sites = [replace(site, inlet_limit_c=math.inf, power_cap_w=Signal.constant(math.inf)) for site in sites]
@@ -176,12 +179,14 @@ class RelaxedCampaign:
                 break
             value += fluid.least_value(job)
         if self.instance:
+            # Both calls raise the bound in `window_bound`. `rules_out_on_time` is a proof that some job must be late.
             quick_bound(self.instance, window_bound)
             lagrangian_bound(self.instance, window_bound, threads, stop, progress)
             certificate.rules_out_on_time |= window_bound.rules_out_on_time
             value += window_bound.lower_bound
         # The plant can save too: by cooling the empty cluster more cheaply, and by running fans at negative prices.
-        fans_w = fan_tables(original, highest_level(original))[0][-1]  # each node's, at the highest level
+        fan_w_by_level, _ = fan_tables(original, highest_level(original))
+        fans_w = fan_w_by_level[-1]  # each node's, at the highest level
         for index, site in enumerate(original.cluster.sites):
             here = original.cluster.nodes_in(index)
             kwh = original.slot_s / JOULES_PER_KWH

@@ -30,7 +30,7 @@ from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progr
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.replanning import StayNear
 
-_FIRST_SHARE = 0.6  # of the time left, for settings after which others may have to be tried
+_FIRST_SHARE = 0.6  # of the time left, for each setting of the levers but the last
 _SPLITTING_S = 2.0  # at most, for the linear programme that splits new divisible jobs
 
 _Place = tuple[float, frozenset[str]]  # a job's start and its first nodes
@@ -50,21 +50,23 @@ class Replanner:
 
     def solve(self, context: PlanContext, stop: Stop) -> None:
         """Give the incumbent the best plan near the earlier one or, if none is valid, a backfilled one."""
-        incumbent, given = context.incumbent, context.at_default
-        incumbent.update(self.search(context.default, given.threads, given.rng, stop, given.progress))
+        incumbent, run_context = context.incumbent, context.default_context
+        incumbent.update(
+            self.search(context.default_lowering, run_context.threads, run_context.rng, stop, run_context.progress)
+        )
         run_states = [own.running for own in incumbent.campaign.jobs.extras.values() if own.running]
         # Backfilling chooses pulses anew, so it cannot serve a job that must keep its own, unless they are held at one
         # operating point.
         may_backfill = not any(state.keeps_pulses and not state.held_point for state in run_states)
         if may_backfill and not incumbent.plan.replay.valid:  # a plan that moves every job is better than none
-            backfilled = to_schedule(given.instance, given.backfiller.best_solution().placed)
-            plan = Evaluated.of(incumbent.campaign, context.default.lift(backfilled))
+            backfilled = to_schedule(run_context.instance, run_context.backfiller.best_solution().placed)
+            plan = Evaluated.of(incumbent.campaign, context.default_lowering.lift(backfilled))
             if plan.replay.valid:
                 incumbent.update(plan)
 
     def search(
         self,
-        default: Lowered,
+        default_lowering: Lowered,
         threads: int,
         rng: np.random.Generator,
         stop: Stop,
@@ -72,14 +74,14 @@ class Replanner:
     ) -> Evaluated:
         """Return the plan that ranks first once each move is charged for. It may be the earlier plan itself.
 
-        `default` is the campaign at the default settings of its levers. Other settings than the earlier plan's are
-        tried only while a job is missing, late or moved.
+        `default_lowering` is the campaign at the default settings of its levers. Other settings than the earlier plan's
+        are tried only while a job is missing, late or moved.
         """
-        campaign = default.original
-        unchanged = Evaluated.of(campaign, self.earlier)
+        campaign = default_lowering.original
+        earlier_plan = Evaluated.of(campaign, self.earlier)
         # The search's model of fans and supply air is cautious, and may have no room for a plan that is valid.
-        plans = [unchanged] if unchanged.replay.valid else []
-        reference, candidates = self._candidates(default, unchanged)
+        plans = [earlier_plan] if earlier_plan.replay.valid else []
+        reference, candidates = self._candidates(default_lowering, earlier_plan)
         for lowered in candidates:
             search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
             stage = stop if lowered is candidates[-1] else stop.stage(_FIRST_SHARE)
@@ -94,10 +96,10 @@ class Replanner:
 
     def unplaced_jobs(self, campaign: Campaign, threads: int, rng: np.random.Generator, stop: Stop) -> set[int]:
         """Return the jobs for which a short search finds no place inside the campaign's horizon."""
-        unchanged = Evaluated.of(campaign, self.earlier)
-        if unchanged.replay.valid:
+        earlier_plan = Evaluated.of(campaign, self.earlier)
+        if earlier_plan.replay.valid:
             return set()
-        reference, candidates = self._candidates(lowered_defaults(campaign)[0], unchanged)
+        reference, candidates = self._candidates(lowered_defaults(campaign)[0], earlier_plan)
         found = []
         for done, lowered in enumerate(candidates):
             search = StayNear(lowered.campaign, reference, self.min_gain, threads, rng)
@@ -107,20 +109,21 @@ class Replanner:
                 break
         return min(found, key=len)
 
-    def _candidates(self, default: Lowered, unchanged: Evaluated) -> tuple[Schedule, list[Lowered]]:
+    def _candidates(self, default_lowering: Lowered, earlier_plan: Evaluated) -> tuple[Schedule, list[Lowered]]:
         """Return the earlier plan under the ids of the lowered jobs, and the lowered campaigns to search in turn.
 
-        Their settings are the earlier plan's, those without limits on its peaks, and the most permissive. A new
+        Their settings are the earlier plan's, then those without limits on its peaks, then the most permissive. A new
         divisible job first runs beside its data, and last of all is split so that its parts end together.
         """
-        if default.is_identity:
-            return self.earlier, [default]
-        campaign, start = default.original, lower_plan(default, unchanged)[1]
+        if default_lowering.is_identity:
+            return self.earlier, [default_lowering]
+        campaign = default_lowering.original
+        _, start = lower_plan(default_lowering, earlier_plan)
         # A job that the earlier plan has in one segment is not cut, even if its rows cannot be used as they are.
-        planned = {campaign.jobs.index_of[job_id] for job_id in self._places}
-        uncut = planned - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
+        planned_jobs = {campaign.jobs.index_of[job_id] for job_id in self._places}
+        uncut_jobs = planned_jobs - {campaign.jobs.index_of[job_id] for job_id in _cut_jobs(self.earlier)}
         earlier_settings = replace(
-            start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut}
+            start.settings, cuts={job: cut for job, cut in start.settings.cuts.items() if job not in uncut_jobs}
         )
         permissive = most_permissive(campaign, earlier_settings)
         distinct = [earlier_settings]
@@ -128,7 +131,7 @@ class Replanner:
             replace(earlier_settings, makespan_s=math.inf, caps_w={}, limit_c=math.inf),
             permissive,
             replace(permissive, fan_level=0),  # raised fans may not fit under a power cap
-            replace(permissive, splits=_balanced_splits(campaign, earlier_settings, planned)),
+            replace(permissive, splits=_balanced_splits(campaign, earlier_settings, planned_jobs)),
         ):
             if settings not in distinct:
                 distinct.append(settings)
@@ -170,6 +173,8 @@ class Replanner:
         is_useless = (old["to_site"] != old["job"].map(sites)) | (old["end_s"] > old["job"].map(starts_s) + TOLERANCE)
         serving = set(old["job"]) - set(old["job"][is_useless])
         under_way = serving.intersection(old["job"][old["start_s"] <= TOLERANCE])
+        # An old transfer serves if it goes to the job's new site and ends before its new start. It is under way if it
+        # starts at time 0, which is the present.
         for jobs in filter(None, (serving, under_way)):
             transfers = pd.concat([old[old["job"].isin(jobs)], new[~new["job"].isin(jobs)]], ignore_index=True)
             schedule = Schedule.from_frame(plan.schedule.pulses, **{**plan.schedule.tables, "transfers": transfers})
@@ -184,9 +189,9 @@ def _places_of(schedule: Schedule) -> dict[str, _Place]:
     return {job_id: (start_s, frozenset(hostlist.expand(hosts))) for job_id, start_s, hosts in rows}
 
 
-def _balanced_splits(campaign: Campaign, settings: LeverSettings, planned: set[int]) -> Mapping[int, Split]:
-    """Return splits that minimise the makespan within the wall time limits. Jobs that are `planned` keep theirs."""
-    kept = {job: split for job, split in settings.splits.items() if job in planned}
+def _balanced_splits(campaign: Campaign, settings: LeverSettings, planned_jobs: set[int]) -> Mapping[int, Split]:
+    """Return splits that minimise the makespan within the wall time limits. The `planned_jobs` keep theirs."""
+    kept = {job: split for job, split in settings.splits.items() if job in planned_jobs}
     if len(kept) == len(settings.splits) or (optimum := solve_split(campaign, _SPLITTING_S, fixed=kept)) is None:
         return settings.splits
     return {**settings.splits, **optimum.splits, **kept}

@@ -1,6 +1,9 @@
 """Finding each job's reserve: the part of a site's wall time limit that a plan leaves free in case the job overruns.
 
 A replan makes each remaining segment of a job that checkpoints a job of its own. `segments_among` finds those.
+
+A *tight* site is one whose limit a job could reach at its slowest clock, once its allowance for overruns is added.
+`coverable_s` rounds a limit down to whole minutes, as Slurm counts it.
 """
 
 import math
@@ -18,18 +21,18 @@ from pulseplan.solvers.levers.lowering import lowered_defaults
 from pulseplan.solvers.search.baselines import Backfiller
 from pulseplan.solvers.search.slowdown import last_runs
 
-_NONE_ALLOWED: Mapping[int, float] = {}
+_NO_LENGTHS: Mapping[int, float] = {}
 
 
 class Reserved(NamedTuple):
     """The jobs' reserves, and the top-clock schedules that they were derived from."""
 
     reserves: dict[int, Reserve]  # of the jobs that could be slowed too far
-    top_clocks: list[Schedule]  # backfilled with no regard for the reserves, which are set so that these keep them
+    top_clocks: list[Schedule]  # backfilled at the top clock; the reserves are set so that these schedules keep them
 
 
 def find_reserves(
-    campaign: Campaign, allowed_s: Mapping[int, float] = _NONE_ALLOWED, *, compile_here: bool = False
+    campaign: Campaign, allowed_s: Mapping[int, float] = _NO_LENGTHS, *, compile_here: bool = False
 ) -> Reserved:
     """Return a reserve for each job that a slow clock could bring too close to a wall time limit.
 

@@ -5,8 +5,10 @@ fans and cooling. The changes come from *proposers*, one generator for each leve
 tries one of them.
 
 The *modes* here are other widths, variants and sites. A *certificate* holds a lower bound, and the gap to it at which a
-search may end. `context.default` is the campaign lowered at its default settings, and `context.at_default` has its
-baselines and the options of the run.
+search may end. `context.default_lowering` is the campaign lowered at its default settings, and
+`context.default_context` has its baselines and the options of the run. A lowering `is_identity` if it changed nothing.
+
+`stop.stage(share)` makes a stopping rule for that share of the time left, and `stop()` says whether the time is up.
 """
 
 import math
@@ -54,40 +56,42 @@ class _SettingsSearch:
         self._incumbent = context.incumbent
         self._campaign = context.incumbent.campaign
         self._finishing_s = 0.0  # the time to keep for finishing a schedule
-        self._tried = [context.default.settings]
-        self._current: SettingsResult | None = None  # the best result, from which proposals start
+        self._tried_settings = [context.default_lowering.settings]
+        self._best_result: SettingsResult | None = None  # the best result, from which proposals start
 
-    def current(self) -> SettingsResult:
+    def best_result(self) -> SettingsResult:
         """Return the best result so far. There is one once the default settings are solved."""
-        assert self._current
-        return self._current
+        assert self._best_result
+        return self._best_result
 
     def run(self, stop: Stop) -> None:
         """Solve at the default settings, then with all modes, and then try the proposals."""
         params = SETTINGS_SEARCH
         start = self._context.start
-        proposers = list(proposers_of(self._campaign, self.current, stop))
+        proposers = list(proposers_of(self._campaign, self.best_result, stop))
         # Fans mostly pay by rescuing late jobs. So a short first solve shows whether there are any, and if there are
         # none, most of the time goes to the default settings.
         if set(self._campaign.levers) == {Lever.FANS} and stop.remaining_s < math.inf:
             self._solve_default(stop.stage(params.first_look_share))
             if not self._is_over(stop):
-                is_on_time = self.current().plan.is_on_time
+                is_on_time = self.best_result().plan.is_on_time
                 self._solve_default(stop.stage(params.on_time_share if is_on_time else params.default_share))
         else:
             self._solve_default(stop.stage(params.default_share) if proposers or has_modes(self._campaign) else stop)
-        if start and start.plan.rank() < self.current().plan.rank():
-            self._current = start
+        if start and start.plan.rank() < self.best_result().plan.rank():
+            self._best_result = start
         if has_modes(self._campaign) and not self._is_over(stop):
-            lowered = lower(self._campaign, replace(self.current().settings, has_modes=True))
+            lowered = lower(self._campaign, replace(self.best_result().settings, has_modes=True))
             stage = stop.stage(params.modes_share if proposers else 1.0, reserve_s=self._finishing_s)
-            self._solve(lowered, self._context_of(lowered, self.current().lowered_schedule), stage)
-            self._current = self.current()._replace(settings=lowered.settings)  # other levers may need the modes
+            self._solve(lowered, self._context_of(lowered, self.best_result().lowered_schedule), stage)
+            self._best_result = self.best_result()._replace(
+                settings=lowered.settings
+            )  # other levers may need the modes
         if proposers:
             self._try_proposals(deque((proposals, None) for proposals in proposers), stop)
 
     def _solve_default(self, stop: Stop) -> None:
-        self._solve(self._context.default, self._context.at_default, stop)
+        self._solve(self._context.default_lowering, self._context.default_context, stop)
 
     def _try_proposals(self, proposers: deque[tuple[Proposals, bool | None]], stop: Stop) -> None:
         """Probe the proposers' settings round robin, and spend the time left on the best settings.
@@ -95,19 +99,19 @@ class _SettingsSearch:
         Each proposer is paired with whether its last proposal won, or with None before its first.
         """
         probing = stop.stage(1 - SETTINGS_SEARCH.last_share)
-        while proposers and len(self._tried) < SETTINGS_SEARCH.most_probes and not self._is_over(probing):
+        while proposers and len(self._tried_settings) < SETTINGS_SEARCH.most_probes and not self._is_over(probing):
             proposals, has_won = proposers.popleft()
             try:
                 settings = next(proposals) if has_won is None else proposals.send(has_won)
             except StopIteration:
                 continue
             is_better = False
-            if settings != self.current().settings and settings not in self._tried:
-                self._tried.append(settings)
+            if settings != self.best_result().settings and settings not in self._tried_settings:
+                self._tried_settings.append(settings)
                 is_better = self._probe(settings, stop.stage(SETTINGS_SEARCH.probe_share))
             proposers.append((proposals, is_better))
         if not self._is_over(stop):
-            self._probe(self.current().settings, stop.stage(reserve_s=self._finishing_s))
+            self._probe(self.best_result().settings, stop.stage(reserve_s=self._finishing_s))
 
     def _is_over(self, stop: Stop) -> bool:
         return self._incumbent.is_gap_closed or stop() or stop.remaining_s < 2 * self._finishing_s
@@ -118,24 +122,33 @@ class _SettingsSearch:
         It anneals from the best plan if the options allow local search, and otherwise calls the search method.
         """
         lowered = lower(self._campaign, settings)
-        current = self.current()
-        given = self._context.at_default
-        if not given.options.local_search:
+        current = self.best_result()
+        default_context = self._context.default_context
+        if not default_context.options.local_search:
             return self._solve(lowered, self._context_of(lowered, None), stop)
         instance = lowered.instance
-        # A steady job keeps one clock, so a plan is no start for settings that differ in that.
+        # With `is_steady` each job keeps one clock. A plan is used as a start only if it was made with the same value.
         can_start = settings.is_steady == current.settings.is_steady
         start = from_schedule(instance, current.lowered_schedule) if can_start else instance.new_placements()
         certificate = self._certificate(lowered)
-        best = anneal(instance, [start], given.threads, given.rng, stop, no_progress, certificate, ANNEALING.gentle)
+        best = anneal(
+            instance,
+            [start],
+            default_context.threads,
+            default_context.rng,
+            stop,
+            no_progress,
+            certificate,
+            ANNEALING.gentle_temperature,
+        )
         return self._update(lowered, to_schedule(instance, best.placed))
 
     def _context_of(self, lowered: Lowered, start: Schedule | None) -> SolveContext:
         """Return the context for other settings than the default, with their own top-clock baseline."""
-        given = self._context.at_default
-        backfiller = Backfiller(lowered.instance, compile_here=given.backfiller.compile_here)
-        backfiller.top_clock()
-        return replace(given, backfiller=backfiller, start_from=start, resumed=None)
+        default_context = self._context.default_context
+        backfiller = Backfiller(lowered.instance, compile_here=default_context.backfiller.compile_here)
+        backfiller.top_clock()  # the backfiller keeps this run, and the search method starts from it
+        return replace(default_context, backfiller=backfiller, start_from=start, resumed=None)
 
     def _solve(self, lowered: Lowered, context: SolveContext, stop: Stop) -> bool:
         """Plan a lowered campaign by the search method, and return whether that beats the best result."""
@@ -143,6 +156,7 @@ class _SettingsSearch:
             certificate = self._certificate(lowered)
             dual_prices = None
             if _can_be_priced(lowered.campaign):
+                # Both calls raise the bound in `certificate`.
                 quick_bound(lowered.instance, certificate)
                 dual_prices = lagrangian_bound(lowered.instance, certificate, context.threads, stop, context.progress)
             context = replace(
@@ -165,25 +179,25 @@ class _SettingsSearch:
             progress = replace(
                 progress,
                 schedule=(lambda: lowered.lift(build())) if build else None,
-                population=progress.population if lowered is self._context.default else None,
+                population=progress.population if lowered is self._context.default_lowering else None,
             )
         self._incumbent.report(progress)
 
     def _update(self, lowered: Lowered, lowered_schedule: Schedule) -> bool:
         """Finish a schedule of a lowered campaign, keep it if it is the best so far, and return whether it is."""
-        self._incumbent.report(Progress("replay" if lowered.is_identity else "levers", len(self._tried)))
+        self._incumbent.report(Progress("replay" if lowered.is_identity else "levers", len(self._tried_settings)))
         began_s = time.monotonic()
         found = finished(lowered, lowered_schedule)
         self._finishing_s = SETTINGS_SEARCH.finishing_factor * (time.monotonic() - began_s)
-        if self._current is not None:
-            rank = self._current.plan.rank()
+        if self._best_result is not None:
+            rank = self._best_result.plan.rank()
             to_beat = rank._replace(value=rank.value - _NOISE * abs(rank.value)) if rank.value < math.inf else rank
             if found.plan.rank() >= to_beat:
                 return False
-        self._current = found
+        self._best_result = found
         self._incumbent.update(found.plan, wins_ties=True)
         if not lowered.is_identity:
-            self._incumbent.report_best("levers", len(self._tried))
+            self._incumbent.report_best("levers", len(self._tried_settings))
         return True
 
 

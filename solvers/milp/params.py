@@ -12,6 +12,9 @@ from dataclasses import dataclass
 class FullModelParams:
     """When the full model is worth solving, and how it is built and solved.
 
+    Two short searches first find a good schedule, from which HiGHS then solves the relaxed model. If its best solution
+    breaks a limit, a strict model tries to mend it.
+
     Its size is counted in *cells*. A cell is one job on one set of nodes in one slot at one clock.
 
     A *group* is a set of interchangeable nodes, and an *allocation* takes a job's nodes from some groups. A
@@ -20,20 +23,23 @@ class FullModelParams:
 
     most_cells: int = 12_000
     cells_per_iteration: int = 150  # under a budget of iterations
-    groups_per_cell: int = 3  # so many groups of nodes in one allocation take about as much memory as a cell
-    couplings_per_cell: int = 20  # and so do so many groups in the constraint of one temperature limit
+    groups_per_cell: int = 3  # this many groups in one allocation take about as much memory as a cell
+    couplings_per_cell: int = 20  # this many groups in the row of one temperature limit count as one more cell
     warm_start_share: float = 0.2  # of the time left, for each of the two searches that give it a good start
     checks_per_iteration: int = 5  # the times that HiGHS may ask whether to stop, under a budget of iterations
-    least_patience_s: float = 2.0  # for which HiGHS may go on while its best solution is invalid
+    least_patience_s: float = 2.0  # the least time for which HiGHS may go on while its best solution is invalid
     strict_share: float = 0.1  # of the time left, to make an invalid solution valid by changing only its clocks
     settled_taus: float = 6  # time constants until a slot's first breakpoint; a sink is then within 0.25% of steady
-    most_states: int = 2_000  # of the dynamic program that finds a job's windows
-    most_states_for_all_starts: int = 60_000  # its states times the job's starts
+    most_states: int = 2_000  # of the dynamic programme that finds a job's windows
+    most_states_for_all_starts: int = 60_000  # a limit on the states of the dynamic programme, times the job's starts
 
 
 @dataclass(frozen=True)
 class FixAndOptimiseParams:
     """How fix-and-optimise chooses its neighbourhoods, and when it ends.
+
+    Each step draws a seed job, frees it and a few others, and solves a small MILP for them while all other jobs stay
+    fixed. The schedule is checked by replay only from time to time.
 
     A *patience* is a number of attempts in a row that bring no gain.
     """
@@ -41,24 +47,27 @@ class FixAndOptimiseParams:
     least_patience: int = 50
     patience_per_job: int = 5
     warm_start_patience_per_job: int = 2  # where the full model follows
-    search_time_per_replay: float = 15  # between two replays it searches so many times as long as one takes
-    neighbourhoods_per_replay: int = 50  # or, under a budget of iterations, so many neighbourhoods
+    search_time_per_replay: float = 15  # the time between two replays, as a multiple of what one replay takes
+    neighbourhoods_per_replay: int = 50  # between two replays, under a budget of iterations
 
     other_job_counts: tuple[int, ...] = (0, 2, 5, 5, 10, 16)  # one is drawn: how many jobs are freed with the seed job
-    most_relatives: int = 3  # of those, the seed's parents and children
-    most_new_jobs: int = 6  # that have no assignment yet, and are placed together
+    most_relatives: int = 3  # the most of the freed jobs that are chosen as the seed's parents and children
+    most_new_jobs: int = 6  # the most jobs without an assignment that are placed together
     late_seed_chance: float = 0.5  # that the seed is a late job, if there is one
-    last_seed_chance: float = 0.3  # that it is otherwise the last to finish, if the objective is the makespan
+    last_seed_chance: float = 0.3  # for the makespan: the chance that a seed not drawn as late is the last to finish
     reach_slots: int = 150  # how far a job may move at once, beyond its own length
 
     restart_patience: int = 6  # in restarts, each of which removes many jobs and places them again
     iterations_per_restart: int = 50
-    restart_gap: float = 0.005  # a schedule this close to the bound is not ruined
+    restart_gap: float = 0.005  # a schedule within this share of the lower bound gets no restarts
 
 
 @dataclass(frozen=True)
 class RepairParams:
     """How one neighbourhood of fix-and-optimise is solved: its candidate assignments, and its MILP.
+
+    Each freed job gets a list of candidate assignments, from a few sets of nodes and a sweep over paces. The MILP picks
+    one candidate for each job.
 
     A *pace* is a multiplier on a job's work, which decides its clocks. *Lazy constraints* are the limits on power and
     heat, which are added in rounds, only where a solution breaks them.
@@ -70,14 +79,14 @@ class RepairParams:
 
     node_sets: int = 4  # new sets of nodes tried for each freed job
     most_levels: int = 8  # clocks tried on each set
-    paces: int = 12  # in one sweep, roughly
+    paces: int = 12  # about how many paces one sweep tries
     cheapest_starts: int = 2  # kept for each set of nodes
-    random_starts: int = 3
+    random_starts: int = 3  # drawn for each set of nodes, besides the cheapest
 
     most_rounds: int = 6  # of lazy constraints
-    most_rows_per_kind: int = 8  # of limit, added in each round
+    most_rows_per_kind: int = 8  # about how many rows one round adds for each kind of limit
     most_tree_nodes: int = 20  # of branch and bound, in each round
-    gap: float = 1e-3
+    gap: float = 1e-3  # the relative gap at which the MILP counts as solved
     next_rank_weight: float = 1e-2  # the weight of lateness against late jobs, and of value against lateness
 
 
@@ -85,7 +94,8 @@ class RepairParams:
 class LeverModelParams:
     """How the MILP of a campaign with levers is solved, in full and by fix-and-optimise.
 
-    Fields that `FullModelParams` or `FixAndOptimiseParams` also has mean the same here.
+    A small campaign gets a short fix-and-optimise for a start, and then the full model. Sizes are counted in binary
+    variables. Fields that `FullModelParams` or `FixAndOptimiseParams` also has mean the same here.
     """
 
     most_binaries: int = 4000  # of the full model
@@ -107,8 +117,9 @@ class LeverModelParams:
     most_freed_jobs: int = 3
     spare_nodes: int = 2  # in each pool, besides those that the freed jobs use
     neighbourhood_binaries: int = 300  # the most binary variables in one neighbourhood
-    neighbourhood_s: float = 1.5  # the time limit of each of its solves
-    neighbourhood_checks: int = 60  # takes the place of that under a budget of iterations
+    neighbourhood_s: float = 1.5  # the time limit of each solve of a neighbourhood
+    # Replaces `neighbourhood_s` under a budget of iterations: how often HiGHS may ask whether to stop.
+    neighbourhood_checks: int = 60
     neighbourhood_gap: float = 1e-4
 
 

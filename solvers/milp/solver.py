@@ -17,10 +17,10 @@ def search_for(campaign: Campaign) -> str:
 def solve(context: PlanContext, stop: Stop) -> None:
     """Run the MILP search from the best backfilled or given schedule.
 
-    The backfilling is done on `at_default`, the campaign lowered to the default setting of its levers, and lifted back.
+    The backfilling is done on the campaign lowered to the default setting of its levers, and is lifted back.
     """
-    incumbent, at_default = context.incumbent, context.at_default
-    backfilled = to_schedule(at_default.instance, at_default.backfiller.best_solution().placed)
-    incumbent.update(context.default.lift(backfilled), wins_ties=context.start is None)
+    incumbent, default_context = context.incumbent, context.default_context
+    backfilled = to_schedule(default_context.instance, default_context.backfiller.best_solution().placed)
+    incumbent.update(context.default_lowering.lift(backfilled), wins_ties=context.start is None)
     if not incumbent.is_gap_closed:
-        search_exactly(search_for(incumbent.campaign), incumbent, at_default, stop, "milp")
+        search_exactly(search_for(incumbent.campaign), incumbent, default_context, stop, "milp")

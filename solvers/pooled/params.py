@@ -9,7 +9,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class PooledParams:
-    """Which campaigns the pooled models take, and how a search divides its budget between plans and proofs."""
+    """Which campaigns the pooled models take, and how a search divides its budget between plans and proofs.
+
+    A brief local search gives a start. The exact search then alternates between improving its plan and proving a bound,
+    in phases that double in length. Local search polishes the result if a gap and some time are left.
+    """
 
     most_cells: int = 2_000_000  # of a reduction: jobs times kinds of node
     start_share: float = 0.03  # of the time or the iterations, for the local search that gives the start
@@ -34,18 +38,20 @@ class FlowParams:
     most_rows: int = 20_000
 
     dive_share: float = 0.5  # of the time left, at most
-    jobs_after_dive: int = 25  # that a dive leaves to branching, which places this many in about a second
+    jobs_after_dive: int = 25  # the jobs that a dive leaves to branch and bound, which places them in about a second
     dive_retries: int = 20  # how often an arc may be rounded down instead, when rounding it up fails
 
     first_freed: int = 30  # jobs in a neighbourhood
     fewest_freed: int = 10
-    freed_growth: float = 1.05  # a factor on that, after a neighbourhood that was exhausted without a gain
-    freed_shrinkage: float = 1.2  # a divisor, after one that was too hard to exhaust
+    freed_growth: float = 1.05  # multiplies the number of freed jobs, after a neighbourhood exhausted without a gain
+    freed_shrinkage: float = 1.2  # divides the number of freed jobs, after a neighbourhood too hard to exhaust
     repair_tree_nodes: int = 200  # the limits of branch and bound on a neighbourhood
     repair_s: float = 3.0
 
-    first_margin: float = 0.5  # the proof first branches on the arcs within so many units of cost of the LP bound
-    margin_growth: float = 4  # a factor on that margin, each time that the arcs within it are exhausted
+    # The proof first branches only on the arcs that could be in a plan within this *margin* of the LP bound, in the
+    # model's units of cost.
+    first_margin: float = 0.5
+    margin_growth: float = 4  # multiplies the margin, each time that the arcs within it are exhausted
 
 
 @dataclass(frozen=True)
@@ -71,19 +77,23 @@ class AssignmentParams:
     restart_share: float = 0.5
     first_temperature_range: tuple[float, float] = (0.3, 1.1)  # as shares of the natural temperature
     penalty_growth_range: tuple[float, float] = (10, 100)  # the factor by which a penalty can grow in one attempt
-    reach: float = 8  # a job tries machines where its weighted length is within so many temperatures of its least
+    # A job tries the machines where its weighted length exceeds its least by at most this multiple of the temperature.
+    reach: float = 8
     least_machines_tried: int = 3
 
     # The *core problem* has only the most promising pairs of a job and a machine, and is solved by branch and bound.
-    core_after_moves_per_job: int = 2_000  # it follows a failed attempt once attempts are longer than this
-    core_pairs_per_machine: int = 8  # in that, besides each job's best machine
-    core_tree_nodes: int = 300  # the limits of branch and bound on it
+    core_after_moves_per_job: int = 2_000  # the core problem follows a failed attempt once attempts are this long
+    core_pairs_per_machine: int = 8  # in the core problem, besides each job's best machine
+    core_tree_nodes: int = 300  # this and `core_s` limit branch and bound on the core problem
     core_s: float = 3.0
 
 
 @dataclass(frozen=True)
 class IntervalParams:
-    """The size limit and the budget of the CP-SAT model."""
+    """The size limit and the budget of the CP-SAT model.
+
+    The model is for makespan. It has an optional *interval* of time for each job in each group that could run it.
+    """
 
     most_intervals: int = 1_000  # pairs of a job and a group; CP-SAT beat local search on 500, and lost on 2,000
     work_per_iteration: float = 0.05  # in CP-SAT's deterministic seconds

@@ -29,7 +29,7 @@ from pulseplan.solvers.runtime.threads import run_on_threads
 from pulseplan.solvers.search.island import with_running_jobs
 
 _HORIZON_FACTORS = (1, 3, 12, 48)  # multiples of the horizon, tried in turn while jobs are left out
-_LIKELY_BEST_CLOCK = 0.8  # a share of the top clock, near which the best lies on every GPU measured
+_LIKELY_BEST_CLOCK = 0.8  # a share of the top clock, near which the best fixed clock lies on every GPU measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,8 @@ def _backfill(
 ) -> Solution:
     """Backfill around the running jobs, which keep their nodes and their pulses under every ceiling.
 
-    `run` is the backfilling kernel, compiled or as plain Python. It fills in `placed` and `scores`.
+    `run` is the backfilling kernel, compiled or as plain Python. It fills in `placed` and `scores`. With
+    `conservative`, no job is delayed by a later one. `rule` is as for `Backfiller`.
     """
     problem = instance.problem
     scores = np.zeros(1, SCORE)
@@ -95,9 +96,11 @@ def backfill_conservatively(instance: Instance, stop: Stop) -> Solution | None:
 class Backfiller:
     """Runs EASY backfilling on one instance under any clock ceiling, and caches the results.
 
-    `rule` is NONE for plain backfilling, or BY_INDEX or BY_THERMOSTAT for the solvers `index` and `pulse`. With
-    `compile_here` it compiles its kernel if that is not ready. Otherwise it runs as plain Python until then, so that
-    there is a plan even after Ctrl-C during compilation.
+    `rule` is NONE for plain backfilling. BY_INDEX ranks nodes by their load and heat, for the solver `index`, and
+    BY_THERMOSTAT switches each job between a high and a low clock by its temperature, for `pulse`.
+
+    With `compile_here` it compiles its kernel if that is not ready. Otherwise it runs as plain Python until then, so
+    that there is a plan even after Ctrl-C during compilation.
     """
 
     def __init__(self, instance: Instance, *, compile_here: bool = False, rule: int = NONE) -> None:
@@ -124,7 +127,7 @@ class Backfiller:
 
         Runs that place more jobs come first, and lateness is ignored. Warns if `stop` leaves some ceilings untried.
         """
-        self.top_clock()
+        self.top_clock()  # so that there is one run however little time is left
         clocks_mhz = self.instance.campaign.clocks_mhz
         levels = sorted(
             range(len(clocks_mhz)), key=lambda level: abs(clocks_mhz[level] - _LIKELY_BEST_CLOCK * clocks_mhz[-1])

@@ -29,8 +29,8 @@ class SolveContext:
     rng: np.random.Generator
     progress: ProgressCallback
     start_from: Schedule | None = None  # a warm start, with only the jobs whose rows are usable
-    resumed: State | None = None  # from a checkpoint of the same method
-    statistics: SearchStatistics = field(default_factory=SearchStatistics)  # which the search fills in
+    resumed: State | None = None  # the population to resume, from a checkpoint of the same method
+    statistics: SearchStatistics = field(default_factory=SearchStatistics)  # the search fills it in
 
     @property
     def instance(self) -> Instance:

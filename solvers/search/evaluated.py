@@ -30,7 +30,7 @@ class Evaluated(NamedTuple):
 
     schedule: Schedule
     replay: Replay
-    slowed: frozenset[int] = frozenset()  # indices of jobs
+    slowed_jobs: frozenset[int] = frozenset()  # indices of jobs
 
     @classmethod
     def of(cls, campaign: Campaign, schedule: Schedule) -> Self:
@@ -41,14 +41,14 @@ class Evaluated(NamedTuple):
     @property
     def is_on_time(self) -> bool:
         """Whether the schedule is valid, and has neither late nor slowed jobs."""
-        return self.replay.valid and not self.slowed and not self.replay.late_jobs
+        return self.replay.valid and not self.slowed_jobs and not self.replay.late_jobs
 
     def rank(self) -> Rank:
         """Return its place in the ranking, by which any two schedules of the campaign compare."""
         result = self.replay
         return Rank(
             violations=len(result.violations),
-            slowed_jobs=len(self.slowed),
+            slowed_jobs=len(self.slowed_jobs),
             late_weight=round(result.late_weight, 9),  # rounding noise must not outrank what follows
             weighted_lateness_s=round(result.weighted_lateness_s, 6),
             value=math.inf if math.isnan(result.value) else result.value,
@@ -60,4 +60,5 @@ class Evaluated(NamedTuple):
         pulses, tables = self.replay.pulses, dict(self.schedule.tables)
         if "transfers" in tables:
             tables["transfers"] = tables["transfers"][~tables["transfers"]["job"].isin(broken)]
+        # Replay leaves `gpu_w` empty for a pulse that it could not run.
         return Schedule.from_frame(pulses[~pulses["job"].isin(broken) & pulses["gpu_w"].notna()], **tables)

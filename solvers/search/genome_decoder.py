@@ -25,7 +25,8 @@ class GenomeDecoder:
 
     def __init__(self, instance: Instance, threads: int) -> None:
         self.problem = problem = instance.problem
-        self.blank = instance.new_profile()  # of the empty cluster, to which each decode resets its own
+        # The resource profile of the empty cluster. Each decode begins by resetting its workspace's profile to this.
+        self.blank = instance.new_profile()
         self.threads = profiles_that_fit(threads, self.blank)
         self.workspaces = [
             Workspace(
@@ -49,6 +50,8 @@ class GenomeDecoder:
         def work(workspace: Workspace, halt: Array) -> None:
             for row in pending:  # one at a time, since some take far longer than others
                 if not halt[0]:
+                    # This writes the genome's score and contributions into `genomes`, and its schedule into the
+                    # workspace.
                     decode(self.problem, self.blank, workspace, genomes, row, halt)
 
         run_on_threads([partial(work, each) for each in self.workspaces[: len(genes)]], self.threads, give_up)
@@ -57,6 +60,7 @@ class GenomeDecoder:
     def solution_of(self, genome: Array, give_up: Callable[[], bool] = lambda: False) -> Solution | None:
         """Decode one genome into a solution. Returns None if `give_up()` became true first."""
         score = Score.of(self.evaluate(genome[None], give_up).scores[0])
+        # A single genome is decoded in the first workspace, which still holds its schedule.
         return Solution(score, memory.copy_placements(self.workspaces[0].placed)) if score.unplaced < np.inf else None
 
 
@@ -69,6 +73,8 @@ def _late_or_missing_penalty(problem: Problem) -> float:
     """Return the penalty that marks a late or unplaced segment: twice a bound on the value of any segment."""
     modes, nodes = problem.modes, problem.nodes
     # The most watts on a node, for the most node-slots, at the highest tariff, plus the cost of the latest finish.
+    # `load_w` is a GPU's watts, `most_slots` a segment's longest run, and `finish_cost` the value of ending one slot
+    # later. `reduceat` finds the widest of each segment's modes.
     node_w = modes["gpus"].max() * max(problem.points["load_w"].max(), 1) + np.abs(nodes["host_extra_w"]).max()
     node_slots = (
         problem.segments["most_slots"] * np.maximum.reduceat(modes["width"], problem.segments["first_mode"])

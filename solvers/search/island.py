@@ -6,7 +6,12 @@ missing, and which rises whenever a move fails to repair it.
 
 A *move* removes a few members and inserts them again. A segment is *missing* if it has no place, which its mode of NONE
 shows. `problem.memory_slots` is how long a change of power still shows in a heat sink.
+
+An *assignment* has a segment's mode, its `start` slot, its exclusive `end` slot, and the instant at which its work is
+done (`finish`). The instance's *reference* holds the places of running jobs, or those of an earlier plan.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +26,13 @@ _FEW_LATE = 20  # with more late segments than this, every region has some to re
 _CUT_JITTER = 0.4  # of a region's segments: how far a cut varies, so that no slot is always between two regions
 
 
+class Improvement(NamedTuple):
+    """What some moves in one region did."""
+
+    moves_tried: int
+    value_change: float  # negative for a gain
+
+
 class Island:
     """A private copy of a schedule, with its resource profile, that local search changes in place.
 
@@ -33,6 +45,7 @@ class Island:
         self.profile = instance.new_profile()
         self.placed = memory.copy_placements(placed)
         scores = np.zeros(1, SCORE)
+        # `load` adds the segments to the profile, unplaces those that break a limit, and writes the score.
         load(problem, self.profile, self.placed, memory.new_scratch(problem), self._reference, scores)
         self.placed_value = float(scores[0].value)  # what the placed segments add to the objective
         self._saved = memory.copy_placements(self.placed)  # where a move keeps what it needs to undo itself
@@ -72,7 +85,7 @@ class Island:
                 penalties=self._penalties,
                 reference=self._reference,
                 may_move=True,
-                # The state of its random numbers, and then the working memory of a move.
+                # `stream` is the state of the region's random numbers. The arrays after it are a move's working memory.
                 stream=rng.integers(2**64, size=1, dtype=np.uint64),
                 move=np.zeros(1, MOVE),
                 removed=np.zeros(MOST_REMOVED, np.int64),
@@ -84,13 +97,13 @@ class Island:
             regions.append(region)
         return regions
 
-    def improve(self, region: Region, moves: int, halt: Array) -> tuple[int, float]:
+    def improve(self, region: Region, moves: int, halt: Array) -> Improvement:
         """Try up to `moves` moves in one region, or until `halt[0]` is set.
 
-        Returns how many were tried, and the change in value, which the caller must add to `placed_value`.
+        The caller must add the change in value to `placed_value`, since threads may be improving other regions.
         """
         scratch = memory.new_scratch(self.problem)
-        return improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt)
+        return Improvement(*improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt))
 
     def missing(self) -> Array:
         """Return the numbers of the segments that have no place."""
@@ -103,10 +116,10 @@ class Island:
         earlier plan.
         """
         if len(members):
-            [region] = self.regions(1, 0.0, 0.0, rng)
+            [region] = self.regions(1, temperature=0.0, penalty_increment=0.0, rng=rng)
             region = region._replace(members=members, may_move=may_move)
-            _, change = self.improve(region, len(members), np.zeros(1, np.bool_))
-            self.placed_value += change
+            never_halt = np.zeros(1, np.bool_)
+            self.placed_value += self.improve(region, len(members), never_halt).value_change
 
     def _cuts(self, count: int, avoids_late: bool, rng: np.random.Generator) -> list[int]:
         """Draw the slots at which regions end, so that about as many segments start in each.

@@ -8,6 +8,14 @@ A *move* removes a few segments and inserts them again. A segment is *missing* i
 `faults` are its missing segments, its late ones and their lateness, all of which rank before its value. A segment's
 *penalty* is how many times it counts while it is late or missing. A `certificate` holds the lower bound, and the gap to
 it at which a search may end. Times are in slots.
+
+A temperature of 0 switches from annealing to a sweep, in which each move reinserts just the region's next segment.
+
+`stop()` says whether the time is up or Ctrl-C has come, and `stop(rounds)` also whether that many rounds use up a
+budget of iterations. `stop.stage(share)` makes such a rule for that share of the time left.
+
+Repairs work only on faults. `repair_by_annealing` runs one mild cycle. `repair_with_penalties` keeps one temperature
+and gives up once it stalls, and `best_of_repairs` makes several such attempts.
 """
 
 import math
@@ -15,6 +23,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,39 +35,43 @@ from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import profiles_that_fit
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.runtime.threads import run_on_threads
-from pulseplan.solvers.search.island import Island
+from pulseplan.solvers.search.island import Improvement, Island
 from pulseplan.solvers.search.reporting import report_solution, value_of
 
 
 @dataclass(frozen=True)
 class AnnealingParams:
-    """The tuning of local search. Temperatures are shares of the mean segment's value.
+    """The tuning of local search.
+
+    In a cycle the temperature falls geometrically from a first one to `cold_temperature`. Temperatures are shares of
+    the mean segment's value. The first temperature is higher the further the best schedule lies above the lower bound.
+    Early in a cycle, the penalty of a late or missing segment rises until others make way for it.
 
     Attributes:
-        hot: The highest first temperature of a cycle.
-        gentle: The first temperature of a search that is to keep the shape of its start.
-        mild: The lowest first temperature, and that of repairs.
-        cold: The last temperature of every cycle.
+        hot_temperature: The highest first temperature of a cycle.
+        gentle_temperature: The first temperature of a search that is to keep the shape of its start.
+        mild_temperature: The lowest first temperature, and that of repairs.
+        cold_temperature: The last temperature of every cycle.
         temperature_per_excess: The first temperature, as a multiple of the mean segment's relative excess over the
             bound.
-        temperature_per_shared_excess: The same where most segments share their nodes.
+        temperature_per_shared_excess: Replaces `temperature_per_excess` where most modes can share a node.
         moves_per_segment: The length of a cycle, if there is time.
         idle_cycles: The search ends after this many cycles in a row without a gain.
         penalty_share: The first part of a cycle, in which the penalties of late and missing segments rise.
-        penalty_increment: What such a penalty gains with each move that fails to repair the segment.
+        penalty_increment: What a segment's penalty gains with each move that leaves it late or missing.
         least_idle_rounds: The rounds without a gain after which a repair may give up.
         tidying_share: The share of the time that is kept for the final polish.
         repeatable_tasks: The parallel tasks of a round under a budget of iterations, on any number of threads.
         round_s: The longest round, unless there is a budget of iterations.
         least_moves: The fewest moves in a region in one round.
         repair_attempts: The most attempts to repair one start.
-        repair_share: The share of the time left that all those attempts may take.
+        repair_share: The share of the time left that all attempts to repair one start may take.
     """
 
-    hot: float = 0.06
-    gentle: float = 0.01
-    mild: float = 0.003
-    cold: float = 0.0007
+    hot_temperature: float = 0.06
+    gentle_temperature: float = 0.01
+    mild_temperature: float = 0.003
+    cold_temperature: float = 0.0007
     temperature_per_excess: float = 0.4
     temperature_per_shared_excess: float = 1.6
     moves_per_segment: int = 3000
@@ -77,6 +90,14 @@ class AnnealingParams:
 ANNEALING = AnnealingParams()
 
 
+class _Batch(NamedTuple):
+    """One thread's task in a round."""
+
+    island: Island
+    region: Region
+    most_moves: int
+
+
 class Annealer:
     """The state of one local search: its islands, the best solution so far (`best`), and the rounds done.
 
@@ -89,7 +110,7 @@ class Annealer:
         self.instance = instance
         self.threads = threads
         self.rng = rng
-        self.repeatable = stop.iterations is not None  # then the result must not depend on timing or threads
+        self.is_repeatable = stop.iterations is not None  # then the result must not depend on timing or threads
         task_count = task_count_for(threads, stop)
         self.regions_per_island = region_count(instance.problem, task_count)
         first = min((completed(instance, start, rng, stop) for start in starts), key=Island.score)
@@ -98,8 +119,10 @@ class Annealer:
         self.best = Solution(first.score(), memory.copy_placements(first.placed))
         self.rounds = 0
 
-    def cool(self, hot: float, stop: Stop, progress: ProgressCallback, suffices: Callable[[Score], bool]) -> None:
-        """Run one annealing cycle from the best schedule, starting at the relative temperature `hot`.
+    def cool(
+        self, start_temperature: float, stop: Stop, progress: ProgressCallback, suffices: Callable[[Score], bool]
+    ) -> None:
+        """Run one annealing cycle from the best schedule, starting at the relative temperature `start_temperature`.
 
         It lasts a fixed number of moves for each segment, or the rest of the budget if that is less. It ends early once
         `suffices` accepts the best score.
@@ -119,7 +142,7 @@ class Annealer:
             )
             if share_done >= 1:
                 break
-            temperature = scale * hot * (ANNEALING.cold / hot) ** share_done
+            temperature = scale * start_temperature * (ANNEALING.cold_temperature / start_temperature) ** share_done
             if penalty_increment and share_done > ANNEALING.penalty_share:
                 penalty_increment = 0.0
                 if not self.best.score.is_on_time:
@@ -129,10 +152,10 @@ class Annealer:
             self.rounds += 1
             report_solution(progress, "local search", self.rounds, self.instance, self.best)
 
-    def repair_with_penalties(self, stop: Stop) -> None:
+    def run_repair_rounds(self, stop: Stop) -> None:
         """Search at a mild temperature with rising penalties, until no segment is late or missing, or it stalls."""
         self._restart(self.island_count)
-        temperature = ANNEALING.mild * typical_change(self.instance.problem)
+        temperature = ANNEALING.mild_temperature * typical_change(self.instance.problem)
         last_round = ANNEALING.least_idle_rounds
         while not self.best.score.is_on_time and self.rounds < last_round and not stop(self.rounds):
             before = self.best.score
@@ -143,16 +166,22 @@ class Annealer:
                 last_round = self.rounds + max(self.rounds, ANNEALING.least_idle_rounds)
 
     def tidy(self, stop: Stop) -> None:
-        """Polish the best schedule: move each segment alone to its earliest best window, with nearly exact pulses."""
+        """Polish the best schedule: move each segment alone to its earliest best window.
+
+        This is a sweep at a temperature of 0, at which insertion also searches much harder for the cheapest pulses.
+        """
         if self.islands[0].score() > self.best.score:
             self._restart(1)
         island = self.islands[0]
-        # First in parallel regions, and then in one, for the segments that lie across their borders. At a temperature
-        # of 0 each move reinserts one segment.
+        # First in parallel regions, and then in one, for the segments that lie across their borders.
         for count in dict.fromkeys([self.regions_per_island, 1]):
-            batches = [(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)]
+            batches = [
+                _Batch(island, region, len(region.members)) for region in island.regions(count, 0.0, 0.0, self.rng)
+            ]
             self._run(batches, stop, race=False)
         score = island.score()
+        # The values need no comparing: the island began no worse than the best, and a sweep takes no move that raises
+        # the value, unless it removes a fault. (For the makespan, a move is judged by the mean finish too.)
         if score.faults <= self.best.score.faults:
             self.best = Solution(score, island.placed)
 
@@ -165,27 +194,28 @@ class Annealer:
     def _round(self, temperature: float, penalty_increment: float, stop: Stop) -> int:
         """Improve every region of every island once, update `best`, and return the number of moves tried."""
         batches = [
-            (island, region, max(2 * len(region.members), ANNEALING.least_moves))
+            _Batch(island, region, max(2 * len(region.members), ANNEALING.least_moves))
             for island in self.islands
             for region in island.regions(self.regions_per_island, temperature, penalty_increment, self.rng)
         ]
-        ends_s = np.inf if self.repeatable else time.monotonic() + ANNEALING.round_s
-        moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.repeatable)
+        ends_s = np.inf if self.is_repeatable else time.monotonic() + ANNEALING.round_s
+        moves = self._run(batches, lambda: stop() or time.monotonic() > ends_s, race=not self.is_repeatable)
         for island in self.islands:
             if (score := island.score()) < self.best.score:
                 self.best = Solution(score, memory.copy_placements(island.placed))
         return moves
 
-    def _run(self, batches: list[tuple[Island, Region, int]], give_up: Callable[[], bool], race: bool) -> int:
-        """Run (island, region, moves) batches in parallel, and return the moves tried.
+    def _run(self, batches: list[_Batch], give_up: Callable[[], bool], race: bool) -> int:
+        """Run batches in parallel, update their islands' values, and return the moves tried.
 
         In a `race` the first to end stops all, so that no thread stands idle.
         """
         tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
-        outcomes = [outcome or (0, 0.0) for outcome in run_on_threads(tasks, self.threads, give_up, race=race)]
-        for (island, _, _), (_, change) in zip(batches, outcomes, strict=True):
-            island.placed_value += change
-        return sum(moves for moves, _ in outcomes)
+        outcomes = run_on_threads(tasks, self.threads, give_up, race=race)  # None for a task that never started
+        improvements = [outcome or Improvement(0, 0.0) for outcome in outcomes]
+        for batch, improvement in zip(batches, improvements, strict=True):
+            batch.island.placed_value += improvement.value_change
+        return sum(improvement.moves_tried for improvement in improvements)
 
 
 def completed(instance: Instance, start: Placements, rng: np.random.Generator, give_up: Callable[[], bool]) -> Island:
@@ -198,7 +228,7 @@ def completed(instance: Instance, start: Placements, rng: np.random.Generator, g
         [outcome] = run_on_threads(
             [partial(island.improve, region._replace(members=missing), len(missing))], 1, give_up
         )
-        island.placed_value += outcome[1] if outcome else 0.0
+        island.placed_value += outcome.value_change if outcome else 0.0
     return island
 
 
@@ -216,7 +246,7 @@ def anneal(
 
     It ends at `stop`, when the certificate's gap is met, or after several cycles in a row without a gain. Cycles
     alternate between a first temperature that suits the gap to the bound and a high one. `first_temperature` replaces
-    the former; it is a share of `typical_change`.
+    the one that suits the gap, and is a share of `typical_change`.
     """
     annealer = Annealer(instance, starts, threads, rng, stop)
     certificate = certificate or Certificate()
@@ -229,12 +259,12 @@ def anneal(
     ):
         before = annealer.best.score
         if cycles % 2:
-            hot = ANNEALING.hot
+            start_temperature = ANNEALING.hot_temperature
         elif first_temperature:
-            hot = first_temperature
+            start_temperature = first_temperature
         else:
-            hot = _first_temperature(instance.problem, before, certificate.lower_bound)
-        annealer.cool(hot, search_stop, progress, suffices)
+            start_temperature = _first_temperature(instance.problem, before, certificate.lower_bound)
+        annealer.cool(start_temperature, search_stop, progress, suffices)
         gained = annealer.best.score < before._replace(value=before.value - 1e-9 * abs(before.value))
         cycles += 1
         idle_cycles = 0 if gained else idle_cycles + 1
@@ -243,13 +273,15 @@ def anneal(
     return annealer.best
 
 
-def repair(instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop) -> Solution:
+def repair_by_annealing(
+    instance: Instance, start: Placements, threads: int, rng: np.random.Generator, stop: Stop
+) -> Solution:
     """Insert a schedule's missing segments and work on its late ones, in one cycle at a mild temperature.
 
-    That keeps the shape of the schedule. It ends once no segment is missing or late.
+    The mild temperature keeps the shape of the schedule. It ends once no segment is missing or late.
     """
     annealer = Annealer(instance, [start], threads, rng, stop)
-    annealer.cool(ANNEALING.mild, stop, no_progress, lambda score: score.is_on_time)
+    annealer.cool(ANNEALING.mild_temperature, stop, no_progress, lambda score: score.is_on_time)
     return annealer.best
 
 
@@ -261,11 +293,11 @@ def repair_with_penalties(
     It ends when none is left, or when as many rounds have failed as it took to make the last gain.
     """
     annealer = Annealer(instance, [start], threads, rng, stop)
-    annealer.repair_with_penalties(stop)
+    annealer.run_repair_rounds(stop)
     return annealer.best
 
 
-def repaired(
+def best_of_repairs(
     instance: Instance, start: Solution, threads: int, rng: np.random.Generator, stop: Stop, progress: ProgressCallback
 ) -> Solution:
     """Try to make a solution complete and on time, and return the best result, which may be `start` itself.
@@ -293,13 +325,15 @@ def is_enough(instance: Instance, score: Score, certificate: Certificate) -> boo
 def _first_temperature(problem: Problem, score: Score, lower_bound: float) -> float:
     """Return a first temperature that falls with the gap to the bound, so that a good schedule keeps its shape."""
     if problem.minimises_makespan:
-        return ANNEALING.hot
+        return ANNEALING.hot_temperature
     # The gap to the bound, counted in mean segments. A missing or late segment counts as one more.
     excess = max(score.value - lower_bound, 0) / typical_change(problem) + score.unplaced + score.late_jobs
     per_excess = (
         ANNEALING.temperature_per_shared_excess if _mostly_shares(problem) else ANNEALING.temperature_per_excess
     )
-    return float(np.clip(per_excess * excess / len(problem.segments), ANNEALING.mild, ANNEALING.hot))
+    return float(
+        np.clip(per_excess * excess / len(problem.segments), ANNEALING.mild_temperature, ANNEALING.hot_temperature)
+    )
 
 
 def _mostly_shares(problem: Problem) -> bool:
@@ -314,20 +348,24 @@ def task_count_for(threads: int, stop: Stop) -> int:
 
 def region_count(problem: Problem, tasks: int) -> int:
     """Return how many regions to cut the horizon into: up to `tasks`, but each longer than most time windows."""
+    # Regions must not affect each other. The makespan is no sum over regions. A claim is a segment's use of storage, or
+    # of a link to send its data before it starts, and that transfer could fall in an earlier region.
     if problem.minimises_makespan or len(problem.claims):
-        return 1  # the makespan is no sum over regions, and data (claims) may be sent in an earlier region
+        return 1
     segments = problem.segments
     # The slots over which a segment can move: from its earliest start to its latest timely finish, but no further than
     # one insertion looks ahead.
     windows = np.minimum(segments["due"] - segments["earliest"], problem.lookahead_slots + segments["least_length"])
-    # Twice a long time window, and enough that the gaps in which heat fades between regions take little of it.
+    # A region should be twice as long as a long time window, and much longer than the gap between two regions. That gap
+    # is `memory_slots`, the time for which a change of power still shows in a heat sink.
     region_slots = 2 * max(np.quantile(windows, 0.9), 1) + 4 * problem.memory_slots
     return int(np.clip(np.ptp(segments["earliest"]) / region_slots, 1, tasks))
 
 
 def typical_change(problem: Problem) -> float:
     """Return the scale of the temperatures: the value of the mean segment or, for the makespan, its length in slots."""
-    # Each segment in its fastest mode, at that mode's last operating point, which draws the most.
+    # Each segment is taken in its first mode, which is its fastest. A mode's operating points are in order of power,
+    # so the one before the exclusive `end_point` draws the most.
     modes = problem.modes[problem.segments["first_mode"]]
     if problem.minimises_makespan:
         return float(problem.segments["least_length"].mean())
@@ -335,5 +373,7 @@ def typical_change(problem: Problem) -> float:
     node_w = (
         modes["gpus"] * (problem.points["gpu_w"][modes["end_point"] - 1] - pools["gpu_idle_w"]) + pools["host_extra_w"]
     )
+    # `work` is in slots at speed 1. `finish_cost` is the value of finishing one slot later, which is 0 unless the
+    # objective has a weight on completion time.
     value = np.abs(problem.tariff).mean() * np.abs(modes["work"] * modes["width"] * node_w).mean()
     return max(float(value + (modes["finish_cost"] * problem.segments["least_length"]).mean()), 1e-300)

@@ -4,7 +4,8 @@ Hours without data are charged a higher rate, which keeps most work out of them.
 every job from filling the last cheap slot and finishing a moment after it.
 
 Here to *overrun* is to run past the end of that data, which has nothing to do with a wall time. A `Replay` has a row of
-figures for each job in `jobs`.
+figures for each job in `jobs`. A *held rate* is a run of one site's slots without data, from `first_slot` to the
+exclusive `end_slot`, which is None if the data never resumes.
 """
 
 import warnings
@@ -24,7 +25,7 @@ from pulseplan.models.schedule import Schedule
 from pulseplan.models.tariffs import slot_kwh_per_w, weighted_price
 from pulseplan.solvers.search.evaluated import Evaluated
 
-SEARCH_SHARE = 0.85  # of the time left, for the search that comes first
+SEARCH_SHARE = 0.85  # of the time left, for the main search; the rest is kept for the second search
 
 
 def pull_in_overruns(campaign: Campaign, schedule: Schedule, search: Callable[[Campaign], Schedule]) -> Schedule:
@@ -35,25 +36,25 @@ def pull_in_overruns(campaign: Campaign, schedule: Schedule, search: Callable[[C
     costs no more than starts on slot boundaries can explain. If it costs more, the known hours are too few for the
     work.
     """
-    cautious = with_cautious_rates(campaign)  # with the higher rates
+    cautious = with_cautious_rates(campaign)  # in which the hours without data cost more than any others
     jobs = campaign.jobs
-    old = Evaluated.of(cautious, schedule).replay
-    if not old.valid:
+    old_replay = Evaluated.of(cautious, schedule).replay
+    if not old_replay.valid:
         return schedule
-    ends_s = _ends_to_keep_s(campaign, old)
-    if _finishes_by(old, ends_s):
+    ends_s = _ends_to_keep_s(campaign, old_replay)
+    if _finishes_by(old_replay, ends_s):
         return schedule
     pinned = replace(cautious, jobs=replace(jobs, deadline_s=np.minimum(jobs.deadline_s, ends_s)), deadlines="soft")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PulseplanWarning)  # they would be about a campaign that the user never gave
-        new = Evaluated.of(cautious, search(pinned)).replay
+        new_replay = Evaluated.of(cautious, search(pinned)).replay
     is_better = (
-        new.valid
-        and _finishes_by(new, ends_s)
-        and np.allclose(new.jobs["lateness_s"], old.jobs["lateness_s"], rtol=0, atol=TOLERANCE)
-        and new.value <= old.value + _slot_premium(cautious, old, ends_s)
+        new_replay.valid
+        and _finishes_by(new_replay, ends_s)
+        and np.allclose(new_replay.jobs["lateness_s"], old_replay.jobs["lateness_s"], rtol=0, atol=TOLERANCE)
+        and new_replay.value <= old_replay.value + _slot_premium(cautious, old_replay, ends_s)
     )
-    return new.schedule if is_better else schedule
+    return new_replay.schedule if is_better else schedule
 
 
 def _ends_to_keep_s(campaign: Campaign, plan: Replay) -> Floats:

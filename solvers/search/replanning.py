@@ -3,7 +3,9 @@
 The instance's *reference* holds each segment's earlier place: its mode, start and nodes. There `finish` is the latest
 finish that the segment may choose in that place, and `end` is the latest end to which a limit may force it. An `Island`
 is a schedule under local search. With `may_move=False`, it reinserts a segment only in its reference place. A mode of
-NONE means that a segment has no place.
+NONE means that a segment has no place. An `end` of KEEPS_PULSES means that the segment's pulses may not change at all.
+
+Segments have their own numbering: `instance.job_order` gives the index of each one's job in the campaign.
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.island import Island
-from pulseplan.solvers.search.local_search import ANNEALING, anneal, repair, typical_change
+from pulseplan.solvers.search.local_search import ANNEALING, anneal, repair_by_annealing, typical_change
 from pulseplan.solvers.search.reporting import value_of
 
 
@@ -40,35 +42,45 @@ class StayNear:
         self._threads, self._rng = threads, rng
         earlier = _rows_for(campaign, earlier)
         self._instance = instance = Instance(campaign)  # not a shared one, since its reference is replaced
-        self._running = np.flatnonzero(instance.problem.segments["is_running"])
+        self._running_segments = np.flatnonzero(instance.problem.segments["is_running"])
         # Some running jobs must keep their very pulses, such as those that will be told to checkpoint at a set time.
-        run_states = (campaign.jobs.extras_of(job).running for job in instance.job_order[self._running].tolist())
-        self._unchangeable = self._running[[state is not None and state.keeps_pulses for state in run_states]]
-        self._latest_finishes = instance.reference.assignments["finish"][self._running]
+        run_states = (
+            campaign.jobs.extras_of(job).running for job in instance.job_order[self._running_segments].tolist()
+        )
+        self._fixed_pulse_segments = self._running_segments[
+            [state is not None and state.keeps_pulses for state in run_states]
+        ]
+        self._latest_finishes = instance.reference.assignments["finish"][self._running_segments]
         instance.reference = self._reference(earlier, min_gain)
         self._island = self._reinserted(_unchanged_part(campaign, earlier))
 
     @property
     def moving_charge(self) -> float:
         """What the search is charged for each job that moves, in the unit of the objective."""
-        return value_of(self._instance, Score(0, 0, 0, self._instance.reference.change_cost))
+        return value_of(self._instance, Score(0, 0, 0, value=self._instance.reference.change_cost))
 
     def unplaced_jobs(self, stop: Stop) -> list[int]:
         """Return the jobs that have no place, and get none by repairs before `stop`."""
         placed = self._island.placed
         if len(self._island.missing()):
-            placed = repair(self._instance, placed, self._threads, self._rng, stop).placed
+            placed = repair_by_annealing(self._instance, placed, self._threads, self._rng, stop).placed
         return list(map(int, self._instance.job_order[placed.assignments["mode"] == NONE]))
 
     def improve(self, stop: Stop, progress: ProgressCallback) -> Schedule:
         """Anneal at a low temperature, which keeps the shape of the earlier plan, and return the best schedule."""
         instance, island = self._instance, self._island
-        # Now that all have a place, each may stretch into the time that is free after it.
+        # Now that the segments are placed, each waiting one may stretch into the time that is free after it.
         instance.reference.assignments["finish"] = instance.problem.slots
-        instance.reference.assignments["finish"][self._running] = self._latest_finishes
+        instance.reference.assignments["finish"][self._running_segments] = self._latest_finishes
         island.reinsert_each(np.flatnonzero(island.placed.assignments["mode"] != NONE), self._rng, may_move=False)
         best = anneal(
-            instance, [island.placed], self._threads, self._rng, stop, progress, first_temperature=ANNEALING.gentle
+            instance,
+            [island.placed],
+            self._threads,
+            self._rng,
+            stop,
+            progress,
+            first_temperature=ANNEALING.gentle_temperature,
         )
         return to_schedule(instance, best.placed)
 
@@ -80,14 +92,14 @@ class StayNear:
         """
         problem, running_places = self._instance.problem, self._instance.reference
         assignments, nodes, _ = from_schedule(self._instance, earlier)
-        without_mode = self._running[assignments["mode"][self._running] == NONE]
-        for number in np.setdiff1d(without_mode, self._unchangeable).tolist():
+        without_mode = self._running_segments[assignments["mode"][self._running_segments] == NONE]
+        for number in np.setdiff1d(without_mode, self._fixed_pulse_segments).tolist():
             assignments[number] = running_places.assignments[number]
-            first = problem.segments[number].nodes_at
+            first = problem.segments[number].nodes_at  # where the segment's nodes start in the flat array of all nodes
             own = slice(first, first + problem.modes[assignments[number].mode].width)
             nodes[own] = running_places.nodes[own]
         assignments["end"] = problem.slots
-        assignments["end"][self._unchangeable] = KEEPS_PULSES
+        assignments["end"][self._fixed_pulse_segments] = KEEPS_PULSES
         return ReferenceSchedule(assignments, nodes, min_gain * typical_change(problem))
 
     def _reinserted(self, unchanged: Schedule) -> Island:
@@ -95,12 +107,13 @@ class StayNear:
 
         Running jobs go first, then the others that fit their earlier places, and last the rest, wherever there is room.
         """
-        instance, running, rng = self._instance, self._running, self._rng
+        instance, running, rng = self._instance, self._running_segments, self._rng
         placed = from_schedule(instance, unchanged)
         island = Island(instance, placed)
         island.reinsert_each(np.intersect1d(running, island.missing()), rng, may_move=False)
-        if len(np.intersect1d(running, island.missing())):  # the others are in its way, so it goes first
-            changeable = np.setdiff1d(np.arange(len(placed.assignments)), self._unchangeable)
+        # If waiting jobs are in a running job's way, start again with the running jobs alone.
+        if len(np.intersect1d(running, island.missing())):
+            changeable = np.setdiff1d(np.arange(len(placed.assignments)), self._fixed_pulse_segments)
             placed.assignments["mode"][changeable] = NONE
             island = Island(instance, placed)
             island.reinsert_each(np.intersect1d(running, changeable), rng, may_move=False)

@@ -61,7 +61,11 @@ def warn_of_slowed(campaign: Campaign, slowed: Collection[int], cause: str) -> N
 
 
 def _work_ratio(campaign: Campaign, segment: Segment) -> float:
-    """Return the ratio of the whole job's work, without restarts, to this segment's work, with them."""
+    """Return the ratio of the whole job's work, without restarts, to this segment's work, with them.
+
+    Segment number 0 is here the job's only one. Its `setup_s` is the restart that it begins with, if it stands for a
+    later segment of a job that was cut.
+    """
     whole_s = segment.whole_work_s(campaign) / segment.share
     if segment.number == 0:
         return whole_s / (whole_s + campaign.jobs.extras_of(segment.job).setup_s)

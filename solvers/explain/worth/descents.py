@@ -82,7 +82,7 @@ def _reinsert_singly(island: Island, halt: Array) -> bool:
     """Reinsert the segments one at a time. Returns False if it was halted."""
     # At a temperature of 0, each move reinserts the next segment. `improve` returns the moves and the change in value.
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
-    island.placed_value += island.improve(region, len(region.members), halt)[1]
+    island.placed_value += island.improve(region, len(region.members), halt).value_change
     return not halt[0]
 
 
@@ -95,5 +95,5 @@ def _move_at_random(island: Island, moves: int, seed: int, halt: Array) -> bool:
         if halt[0]:
             return False
         region.stream[0] = state
-        island.placed_value += island.improve(region, WORTH.moves_per_seed, halt)[1]
+        island.placed_value += island.improve(region, WORTH.moves_per_seed, halt).value_change
     return not halt[0]

@@ -117,24 +117,24 @@ def pause_cuts(
         end = int(min(campaign.jobs.deadline_s[job] / slot_s, campaign.slots))
         window_tariff = tariff[segment.site, first:end]
         restart = campaign.jobs.extras[job].restart_s / slot_s
-        unbroken = [math.inf]  # at each speed, the least cost without a pause
-        paused = []  # and the cost with pauses, the length, and the runs of slots
+        unbroken_costs = [math.inf]  # at each speed, the least cost without a pause
+        paused_options = []  # at each speed that pauses: (the cost, the job's length, the lengths of its runs of slots)
         for length, watts in [(length_s / slot_s, 1.0)] if keeps_speed else _lengths_and_watts(campaign, job, segment):
             if (slots := math.ceil(length + restart - 1e-9)) > len(window_tariff):
                 continue
             # The convolution sums the tariff over each window of that many slots.
-            unbroken.append(watts * length * np.convolve(window_tariff, np.ones(slots), "valid").min() / slots)
+            unbroken_costs.append(watts * length * np.convolve(window_tariff, np.ones(slots), "valid").min() / slots)
             taken = _cheapest_slots(window_tariff, slots, restart)
             edges = np.flatnonzero(np.diff(taken, prepend=False, append=False))
             runs = np.diff(edges)[::2]  # the length of each unbroken run of taken slots
             if len(runs) > 1:
-                paused.append(
+                paused_options.append(
                     (watts * window_tariff[taken].mean() * (length + restart * (len(runs) - 1)), length, runs.tolist())
                 )
-        if not paused:
+        if not paused_options:
             continue
-        cost, length, best_runs = min(paused)
-        if cost < min(unbroken) - DIVIDING.least_pause_gain * abs(min(unbroken)):
+        cost, length, best_runs = min(paused_options)
+        if cost < min(unbroken_costs) - DIVIDING.least_pause_gain * abs(min(unbroken_costs)):
             limit_slots = campaign.cluster.sites[segment.site].max_walltime_s // slot_s  # NaN without a limit
             cuts[job] = Cut(
                 segment.site, _shares(length, best_runs, restart, int(np.fmin(limit_slots, campaign.slots)))

@@ -25,7 +25,7 @@ from pulseplan.solvers.search.slowdown import slowed_jobs
 
 class _Piece(NamedTuple):
     job: int
-    # It includes a hash of the cut or split. So a plan at other settings is a start for just the unchanged pieces.
+    # The id includes a hash of the cut or split, so a plan at other settings is a start for just the unchanged pieces.
     id: str
     share: float  # of the job's work
     extras: Extras
@@ -74,11 +74,11 @@ def pieces_of(campaign: Campaign, settings: LeverSettings) -> tuple[Jobs, list[i
 def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_Piece]:
     """Yield one job's pieces: its segments in order, its parts by site, or just itself."""
     job_id = campaign.jobs.ids[job]
-    given = campaign.jobs.extras_of(job)
+    job_extras = campaign.jobs.extras_of(job)
     cost_per_s = campaign.weights.completion_s
     # A piece cannot be cut or split again. The weight on completion time becomes a cost for each second until it ends.
-    extras = given._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
-    reserve = given.reserve
+    extras = job_extras._replace(restart_s=math.inf, is_divisible=False, finish_cost_per_s=cost_per_s)
+    reserve = job_extras.reserve
     if job in settings.cuts:
         site, shares = cut = settings.cuts[job]
         for number, share in enumerate(shares):
@@ -86,7 +86,7 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
             # Only the last segment keeps the reserve: the part of the wall time limit that is left free for an overrun.
             own = extras._replace(site=site, reserve=reserve._replace(share=share) if reserve and is_last else None)
             if number:  # it begins with a restart, and its data has been sent already
-                own = own._replace(setup_s=given.restart_s, is_resumed=True, fixed_start_s=None)
+                own = own._replace(setup_s=job_extras.restart_s, is_resumed=True, fixed_start_s=None)
             if not is_last:  # it runs to the end of its last slot, and its end is not the job's completion
                 own = own._replace(stops_on_grid=True, finish_cost_per_s=0.0)
             yield _Piece(job, f"{job_id} {number} {hash(cut)}", share, own, number == 0, is_last)
@@ -94,12 +94,12 @@ def _pieces(campaign: Campaign, settings: LeverSettings, job: int) -> Iterator[_
         parts = [(site, sizes_gb) for site, sizes_gb in enumerate(settings.splits[job]) if any(sizes_gb)]
         for site, sizes_gb in parts:
             own = extras._replace(site=site, data_gb=sizes_gb, finish_cost_per_s=cost_per_s / len(parts))
-            share = sum(sizes_gb) / sum(given.data_gb)
+            share = sum(sizes_gb) / sum(job_extras.data_gb)
             # The reserve's baseline is a length that is always allowed, and a part gets its share of that.
             own = own._replace(reserve=reserve._replace(baseline_s=share * reserve.baseline_s) if reserve else None)
-            yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, True, True)
+            yield _Piece(job, f"{job_id} {site} {hash(sizes_gb)}", share, own, is_first=True, is_last=True)
     else:
-        yield _Piece(job, job_id, 1.0, extras, True, True)
+        yield _Piece(job, job_id, 1.0, extras, is_first=True, is_last=True)
 
 
 def joined(

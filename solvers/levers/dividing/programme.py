@@ -50,7 +50,7 @@ def solve_split(
         row, column, factor = zip(*entries, strict=True)
         return coo_array((factor, (row, column)), shape=(len(rows), 1 + len(model.columns)))
 
-    moved_gb = np.array([column[-1] for column in model.columns])
+    moved_gb = np.array([size_gb for _, _, _, size_gb in model.columns])
     moving_costs = np.zeros(len(moved_gb)) if as_bound else moved_gb / max(moved_gb.max(), 1e-9)
     costs = np.append(DIVIDING.finish_cost * len(campaign.jobs), moving_costs)
     found = linprog(
@@ -64,7 +64,8 @@ def solve_split(
     if found.status != 0:
         return None
     margin = _MARGIN if as_bound else 0.0
-    return Optimum((found.x[0] - margin) * campaign.horizon_s, model.splits(found.x[1:].tolist()))
+    makespan_share, work_shares = found.x[0], found.x[1:]
+    return Optimum((makespan_share - margin) * campaign.horizon_s, model.splits(work_shares.tolist()))
 
 
 class _Model:

@@ -35,9 +35,11 @@ def pool_demands_of(campaign: Campaign, job: int) -> list[PoolDemand]:
         gpus = campaign.jobs.gpus_per_node.item(job)
         share = node_share(node_type, gpus, 0 if node_type.gpus else campaign.jobs.cores.item(job))
         load_s = mode.least_s * mode.width * share / sizes[mode.pool]
-        known = found.get(mode.pool)
-        least_s = min(mode.least_s, known.length_s) if known else mode.least_s
-        found[mode.pool] = PoolDemand(mode.pool, mode.site, least_s, min(load_s, known.load_s) if known else load_s)
+        least_so_far = found.get(mode.pool)
+        least_s = min(mode.least_s, least_so_far.length_s) if least_so_far else mode.least_s
+        found[mode.pool] = PoolDemand(
+            mode.pool, mode.site, least_s, min(load_s, least_so_far.load_s) if least_so_far else load_s
+        )
     return list(found.values())
 
 
@@ -117,16 +119,17 @@ class _Balance:
                 self._loads_s[site] += 1 / rates[site]
                 continue
             loads_s = np.divide(1, rates, out=np.full(count, np.inf), where=rates > 0) / sum(data_gb)
-            self._per_gb[job] = loads_s.tolist(), (lengths_s / sum(data_gb)).tolist()
+            length_s_per_gb = (lengths_s / sum(data_gb)).tolist()
+            self._per_gb[job] = loads_s.tolist(), length_s_per_gb
             for site in np.flatnonzero(held_gb := self.local_gb[job].sum(axis=1)).tolist():
                 self._loads_s[site] += held_gb[site] * loads_s[site]
-                finish_s = campaign.jobs.release_s[job] + held_gb[site] * self._per_gb[job][1][site]
+                finish_s = campaign.jobs.release_s[job] + held_gb[site] * length_s_per_gb[site]
                 self.local_finish_s = max(self.local_finish_s, finish_s)
                 holdings.append((-loads_s[site], data_gb[site], job, site))
         self.local_finish_s = max(self.local_finish_s, self._loads_s.max())
         # (job, site), in the order in which data is moved away: first where a gigabyte takes the most load with it, and
         # then the smaller holding.
-        self._holdings = [holding[2:] for holding in sorted(holdings)]
+        self._holdings = [(job, site) for _, _, job, site in sorted(holdings)]
 
     def within(self, finish_s: float) -> dict[int, Floats] | None:
         """Return each job's flows of data with which every site finishes by `finish_s`, or None if none were found.
@@ -155,10 +158,10 @@ class _Balance:
                     rate = cluster.links[link].bandwidth_gb_per_s
                     size_gb = min(
                         excess_gb,
-                        (finish_s - loads_s[site]) / load_s_per_gb[site],  # what the site has time for
-                        (finish_s - link_busy_s[link]) * rate,  # and the link
-                        (time_s - flow_gb[site].sum() * length_s_per_gb[site])
-                        / (length_s_per_gb[site] + 1 / rate),  # and the job
+                        (finish_s - loads_s[site]) / load_s_per_gb[site],  # what the site has time to work on
+                        (finish_s - link_busy_s[link]) * rate,  # what the link has time to send
+                        # What the job's part at that site has time to receive and then work on.
+                        (time_s - flow_gb[site].sum() * length_s_per_gb[site]) / (length_s_per_gb[site] + 1 / rate),
                         cluster.sites[site].storage_gb - _brought_gb(flow_gb, site),
                     )
                     if size_gb >= DIVIDING.least_moved * flow_gb.sum():

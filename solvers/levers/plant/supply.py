@@ -114,7 +114,9 @@ def _most_warming_k(campaign: Campaign, load: SiteLoad, limit_c: Floats, high_c:
     """
     first_k, inner_k, last_k, inlet_k = _headrooms_k(campaign, load, limit_c)
     tau_s = campaign.cluster.nodes.tau_s[load.nodes]
+    # The decays of the quickest sink and of the slowest.
     decays = physics.sink_decay(campaign.slot_s, np.array([tau_s.min(), tau_s.max()])).clip(1e-9, 1 - 1e-9).tolist()
+    _, slowest_decay = decays
 
     # The most warming that the sinks may feel at each boundary: the headroom on both sides, and no more than can fade
     # in time for later boundaries.
@@ -122,7 +124,7 @@ def _most_warming_k(campaign: Campaign, load: SiteLoad, limit_c: Floats, high_c:
     before_k = np.append(np.inf, np.minimum(last_k, inner_k))
     lagged_most_k = np.minimum(after_k, before_k).clip(0).tolist()
     for slot in reversed(range(campaign.slots)):
-        lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / decays[1])
+        lagged_most_k[slot] = min(lagged_most_k[slot], lagged_most_k[slot + 1] / slowest_decay)
 
     most_k = np.minimum(inlet_k, np.minimum(last_k, inner_k))
     most_k = np.minimum(most_k, high_c - load.supply_c).clip(0)

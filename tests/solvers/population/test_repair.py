@@ -37,14 +37,16 @@ def test_every_attempt_begins_afresh(late_at_start, late_after_each, late_at_end
 
     monkeypatch.setattr(local_search, "repair_with_penalties", repair_with_penalties)
     start = solution(late_at_start)
-    best = local_search.repaired(instance, start, 1, np.random.default_rng(0), Stop(iterations=100), lambda _: None)
+    best = local_search.best_of_repairs(
+        instance, start, 1, np.random.default_rng(0), Stop(iterations=100), lambda _: None
+    )
     assert (best.score.late, outcomes) == (late_at_end, [])
 
 
 @pytest.mark.parametrize(("deadline_h", "attempted"), [(1, True), (0.5, False)], ids=["open", "proved hopeless"])
 def test_no_repair_is_tried_once_a_late_job_is_proved(deadline_h, attempted, monkeypatch):
     starts = []
-    monkeypatch.setattr(portfolio, "repaired", lambda _instance, start, *_: starts.append(start) or start)
+    monkeypatch.setattr(portfolio, "best_of_repairs", lambda _instance, start, *_: starts.append(start) or start)
     jobs = [job(name, HOUR_S, deadline_s=deadline_h * HOUR_S) for name in "ab"]
     assert pp.plan(plain_campaign(jobs), "aco", iterations=2).late_jobs > 0
     assert bool(starts) == attempted
@@ -58,6 +60,6 @@ def test_an_attempt_ends_long_before_its_budget(deadline_h, late):
     start = schedule_of(("first", "n1", 0, HOUR_S, mhz), ("second", "n1", HOUR_S, 2 * HOUR_S, mhz))
     annealer = Annealer(instance, [from_schedule(instance, start)], 1, np.random.default_rng(0), stop)
     assert annealer.best.score[:2] == (0, 1)
-    annealer.repair_with_penalties(stop)
+    annealer.run_repair_rounds(stop)
     assert annealer.best.score[:2] == (0, late)
     assert annealer.rounds == (3 if late else 1)
