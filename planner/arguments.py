@@ -107,15 +107,15 @@ def find_solver(solver: str | Solver, options: Options, **others: object) -> Sol
     if not callable(solver) and solver not in SOLVERS:
         raise InputError(f"there is no solver {solver!r}; {suggest(str(solver), SOLVERS)}")
     built_in = None if callable(solver) else SOLVERS[solver]
-    given = [name for name, value in others.items() if value is not None]
+    given_options = [name for name, value in others.items() if value is not None]
     if options.device == "gpu":
-        given.append("gpu")
-    given += [
+        given_options.append("gpu")
+    given_options += [
         each.name
         for each in fields(options)
         if each.name in _OPTION_PHRASES and getattr(options, each.name) != each.default
     ]
-    for option in given:
+    for option in given_options:
         if built_in is None or option not in built_in.options:
             takers = " or ".join(name for name, other in SOLVERS.items() if option in other.options)
             name = f"solver {solver}" if built_in else "a solver function"

@@ -25,6 +25,7 @@ from pulseplan.solvers.search.evaluated import Evaluated
 from pulseplan.solvers.search.reporting import Population
 from pulseplan.solvers.search.state import State
 
+_SEGMENT, _MODE = 0, 1  # columns of `failures`
 _EVERY_S = 10.0  # the shortest interval between two checkpoints
 _MOST_SHARE = 0.03  # the largest share of the time that saving may take
 
@@ -46,16 +47,16 @@ class Checkpointer:
         self._saved_plan: Evaluated | None = None
         check_writable(self._path.parent)
         jobs = list(campaign.jobs.ids)
-        self._saved = (
+        self._contents = (
             read_checkpoint(self._path) if self._path.exists() else Checkpoint(Header(format=FORMAT, jobs=jobs))
         )
-        if sorted(self._saved.header.jobs) != sorted(jobs):
+        if sorted(self._contents.header.jobs) != sorted(jobs):
             raise InputError(f"{self._path}: the checkpoint is of other jobs; remove it or name another file")
 
     @property
     def schedule(self) -> Schedule | None:
         """The schedule that the file holds, if any."""
-        return self._saved.schedule
+        return self._contents.schedule
 
     def resume_on(self, campaign: Campaign) -> Evaluated | None:
         """Replay the saved schedule, if there is one. From now on only a better schedule replaces it."""
@@ -65,11 +66,11 @@ class Checkpointer:
 
     def state_for(self, instance: Instance) -> State | None:
         """Return the saved population, if it is of this solver's method and of the instance's segments."""
-        header, segments = self._saved.header, _segment_ids(instance)
+        header, segments = self._contents.header, _segment_ids(instance)
         if header.method is None or header.method != self._method or sorted(header.segments) != sorted(segments):
             return None
         saved_at = {segment: row for row, segment in enumerate(header.segments)}
-        return _state_of(_reordered(self._saved, [saved_at[segment] for segment in segments]), instance)
+        return _state_of(_reordered(self._contents, [saved_at[segment] for segment in segments]), instance)
 
     def note(self, population: Population) -> None:
         """Remember the search's latest population, for the next checkpoint."""
@@ -86,14 +87,16 @@ class Checkpointer:
         """Write the file. It keeps its schedule and its population unless there is a better or a newer one."""
         if plan and plan.replay.valid and (self._saved_plan is None or plan.rank() < self._saved_plan.rank()):
             self._saved_plan = plan
-            self._saved = self._saved.with_schedule(plan.schedule)
+            self._contents = self._contents.with_schedule(plan.schedule)
         if self._population:
             instance, state = self._population
-            header = self._saved.header.model_copy(update={"method": self._method, "segments": _segment_ids(instance)})
-            self._saved = _checkpoint_of(state(), header, instance)
+            header = self._contents.header.model_copy(
+                update={"method": self._method, "segments": _segment_ids(instance)}
+            )
+            self._contents = _checkpoint_of(state(), header, instance)
             self._population = None
         try:
-            write_checkpoint(self._saved, self._path)
+            write_checkpoint(self._contents, self._path)
         except InputError as error:  # a full disk must not cost the plan
             warnings.warn(f"the checkpoint was not saved: {error}", PulseplanWarning, stacklevel=2)
 
@@ -107,7 +110,7 @@ def _reordered(saved: Checkpoint, order: list[int]) -> Checkpoint:
     failures = None if saved.failures is None else saved.failures.astype(np.int32)
     if failures is not None:
         new_position = np.argsort(order)  # by a segment's old one
-        failures[:, 0] = new_position[failures[:, 0]]
+        failures[:, _SEGMENT] = new_position[failures[:, _SEGMENT]]
     return Checkpoint(
         saved.header,
         packings=None if saved.packings is None else np.ascontiguousarray(saved.packings[:, order], np.int32),
@@ -126,7 +129,7 @@ def _state_of(saved: Checkpoint, instance: Instance) -> State:
         packings["mode"] += np.where(packings["mode"] == NONE, 0, first_modes)
     failures = None if saved.failures is None else saved.failures.copy()
     if failures is not None:
-        failures[:, 1] += first_modes[failures[:, 0]]
+        failures[:, _MODE] += first_modes[failures[:, _SEGMENT]]
     return State(header.seed, header.generation, header.improved_at, packings, failures, saved.pheromone, saved.genomes)
 
 
@@ -135,9 +138,10 @@ def _checkpoint_of(state: State, header: Header, instance: Instance) -> Checkpoi
     first_modes = instance.problem.segments["first_mode"]
     packings = None if state.packings is None else state.packings[..., None].view(np.int32).copy()
     if packings is not None:
+        # A gene is one segment's entry in a packing, and its first integer is the mode, or NONE if it has no place.
         packings[..., 0] -= np.where(packings[..., 0] == NONE, 0, first_modes)
     failures = None if state.failures is None else state.failures.copy()
     if failures is not None:
-        failures[:, 1] -= first_modes[failures[:, 0]]
+        failures[:, _MODE] -= first_modes[failures[:, _SEGMENT]]
     counts = {"seed": state.seed, "generation": state.generation, "improved_at": state.improved_at}
     return Checkpoint(header.model_copy(update=counts), packings, failures, state.pheromone, state.genomes)

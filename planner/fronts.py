@@ -47,7 +47,7 @@ DEFAULT_POINTS = 100
 _TABLE = "front.csv"
 _FIGURES = ("late_jobs", "peak_temperature_c", "mean_wait_s", "max_wait_s")  # beside the objectives
 _SIGNALS = {"cost": "price_per_kwh", "carbon": "carbon_g_per_kwh"}
-_STAGES = ("decoder", "front")  # the compiled code that it needs beyond that of `auto`
+_STAGES = ("decoder", "front")  # the compiled code that a front needs beyond that of `auto`
 _END_SHARE = 0.1  # of the time, for planning each objective alone
 
 
@@ -189,14 +189,16 @@ def _search_between_ends(
 ) -> list[Evaluated]:
     """Search the front at each setting of the levers that one of its ends uses. Return the ends too."""
     campaign = with_reserves(task.campaign, find_reserves(task.campaign).reserves)
-    default = lowered_defaults(campaign)[0]
+    default_lowering = lowered_defaults(campaign)[0]
     found = [Evaluated.of(campaign, end.schedule) for end in ends.values()]
-    starts = {objective: lower_plan(default, plan) for objective, plan in zip(ends, found, strict=True)}
-    distinct: list[Lowered] = []
+    starts = {objective: lower_plan(default_lowering, plan) for objective, plan in zip(ends, found, strict=True)}
+    distinct_lowerings: list[Lowered] = []
     for lowered, _ in starts.values():
-        if all(lowered.settings != other.settings for other in distinct):
-            distinct.append(lowered)
-    for done, lowered in enumerate(distinct):
+        if all(lowered.settings != other.settings for other in distinct_lowerings):
+            distinct_lowerings.append(lowered)
+    for done, lowered in enumerate(distinct_lowerings):
+        # A *balance* is a weighting of the two objectives. Each end is a start at the balance that favours its
+        # objective.
         balancer = Balancer(lowered.campaign, pair)
         own = [
             (balancer.balance_for(objective), start.lowered_schedule)
@@ -204,7 +206,7 @@ def _search_between_ends(
             if start.settings == lowered.settings
         ]
         search = FrontSearch(balancer, points, task.threads, task.rng, task.progress)
-        results = search.run(own, partial(finished, lowered), task.stop.stage(1 / (len(distinct) - done)))
+        results = search.run(own, partial(finished, lowered), task.stop.stage(1 / (len(distinct_lowerings) - done)))
         found += [result.plan for result in results]
     return found
 

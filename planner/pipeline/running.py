@@ -93,7 +93,7 @@ def _for_the_user(callback: ProgressCallback, scale: float) -> ProgressCallback:
 
 def _proved_impossible(task: Task) -> Outcome | None:
     """Return an empty schedule with the reason, if a quick proof shows that no schedule is valid."""
-    instance = task.relaxation.instance  # None if every job can pause or be split, which the proofs do not cover
+    instance = task.relaxation.instance  # of the jobs that the proofs cover, such as those that cannot pause; or None
     if instance is None or (explanation := prove_impossible(instance)) is None:
         return None
     nothing = Schedule.from_frame(pd.DataFrame(columns=list(PULSE_COLUMNS)))

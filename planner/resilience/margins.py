@@ -29,10 +29,10 @@ _MOST_OF_RISE = 0.5  # the thermal margin is at most this share of the range fro
 class Margins(NamedTuple):
     """The safety margins of a robust plan, on temperature, run time and power."""
 
-    thermal_margin_k: float = 0.0  # off every die limit
+    thermal_margin_k: float = 0.0  # taken off every die limit
     time_buffer: float = 0.0  # a share of each run time, added to it
-    time_buffer_s: float = 0.0  # added on top
-    cap_margin: float = 0.0  # a share of what the cap leaves for jobs
+    time_buffer_s: float = 0.0  # added to each run time, besides `time_buffer`
+    cap_margin: float = 0.0  # the share that is taken off what the cap leaves for jobs
     cap_lead_s: float = 0.0  # how much sooner every drop of a cap is taken to come
 
 
@@ -97,15 +97,16 @@ def _earliest_finishes_s(campaign: Campaign) -> Floats:
     return finish_s
 
 
-def without_buffers(campaign: Campaign, padded: Schedule) -> Evaluated:
+def without_buffers(campaign: Campaign, padded_schedule: Schedule) -> Evaluated:
     """Evaluate a plan that was made with time buffers on the campaign without them.
 
     Each job keeps its start and its pulses, and ends once its real work is done. The rest of its time stays idle.
     """
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PulseplanWarning)  # of the slots that are cut off here
-        stays = stays_of(replay(campaign, padded))  # each pulse on each node, as far as the job runs in it
-    end_s = np.zeros(len(padded.pulses))
+        # Replay would warn of the unused slots, which are cut off below.
+        warnings.simplefilter("ignore", PulseplanWarning)
+        stays = stays_of(replay(campaign, padded_schedule))  # each pulse on each node, as far as the job runs in it
+    end_s = np.zeros(len(padded_schedule.pulses))
     end_s[stays.row] = np.ceil(stays.end_s / campaign.slot_s) * campaign.slot_s
-    pulses = padded.pulses.assign(end_s=np.minimum(padded.pulses["end_s"], end_s))
-    return Evaluated.of(campaign, Schedule.from_frame(pulses[end_s > 0], **padded.tables))
+    pulses = padded_schedule.pulses.assign(end_s=np.minimum(padded_schedule.pulses["end_s"], end_s))
+    return Evaluated.of(campaign, Schedule.from_frame(pulses[end_s > 0], **padded_schedule.tables))

@@ -45,7 +45,8 @@ def report(
     arguments.check_type("campaign", campaign, Campaign, "make one with pulseplan.load")
     destination, name = checked_destination(campaign, schedule, out, overwrite)
 
-    # Planning with a solver that returns this schedule adds the baselines, the lower bound and the findings.
+    # Planning with a solver that returns this schedule adds the baselines, the lower bound and the findings. The
+    # page shows the function's name as the solver's.
     def given(*_: object) -> Schedule:
         return schedule
 

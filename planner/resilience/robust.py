@@ -2,6 +2,10 @@
 
 A *run* is one simulated execution of a plan. It has a *fault* if the hardware throttles a job, a site passes its power
 cap, or a job is killed at its wall time. A plan *holds* if its runs meet the wanted share of deadlines without a fault.
+
+`stop()` says whether the time is up. `stop.stage(share)` makes such a rule for that share of the time left. A
+simulation's `spread()["low"]` has the lower end of each figure's confidence interval. The controller FOLLOW runs the
+planned pulses without feedback. *Leakage* is the power that a GPU gains as it gets hotter than LEAKAGE_FROM_C.
 """
 
 import math
@@ -39,11 +43,13 @@ _SIMULATION_SHARE = 0.06  # of the time, for each simulation
 _CHECKING_SIMULATIONS = 3  # the final check on fresh seeds gets the time of this many
 _TUNING, _CHECKING = 1, 2  # part of the seeds, so that these draws differ from each other and from those of `simulate`
 _NOTICEABLE = 0.002  # a share of deadlines that is worth a more expensive plan
-_RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air
+_RISE_K_PER_LEAKAGE = 60.0  # about how far a hot die is above its air, so the kelvins that 100% more power would add
 # How margins widen from one try to the next.
-_THERMAL_EXTRA_K, _THERMAL_STEP_K = 0.5, 1.5  # after throttling: beyond all the expected error, and at least this step
-_CAP_STEP, _MOST_CAP_MARGIN = 0.1, 0.5  # after passing a cap
-_MOST_TIME_BUFFER = 1.5  # times the run-time error
+# After a run throttles, the thermal margin exceeds the whole expected error by the first figure, and grows by at least
+# the second.
+_THERMAL_EXTRA_K, _THERMAL_STEP_K = 0.5, 1.5
+_CAP_STEP, _MOST_CAP_MARGIN = 0.1, 0.5  # the step of the cap margin after a run passes a cap, and its limit
+_MOST_TIME_BUFFER = 1.5  # the largest time buffer, as a multiple of the run-time error
 
 
 class _Candidate(NamedTuple):
@@ -99,7 +105,7 @@ def plan_robustly(
     search = _MarginSearch(campaign, disturbances, solver, controller, weights, deadline_share, options)
     stop = Stop(time_limit_s(time_limit, iterations), iterations)
     with ctrl_c_stops(stop):
-        result = search.planned(campaign, stop.stage(_FIRST_SHARE), is_first=True)  # without margins
+        result = search.plan_within(campaign, stop.stage(_FIRST_SHARE), is_first=True)  # without margins
         if not result.valid:
             return result
         chosen, robustness = search.run(Evaluated(result.schedule, result.replay), stop)
@@ -124,12 +130,12 @@ class _MarginSearch:
         options: dict[str, Any],
     ) -> None:
         self._control_options, self._policy = arguments.simulated_options(campaign, controller, weights, disturbances)
-        self._campaign, self._disturbances, self._share = campaign, disturbances, float(share)
-        self._is_default = controller is None
+        self._campaign, self._disturbances, self._deadline_share = campaign, disturbances, float(share)
+        self._is_for_default_export = controller is None
         self._solver, self._options = solver, options
         self._progress = options.get("progress") or no_progress
 
-    def planned(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
+    def plan_within(self, campaign: Campaign, stop: Stop, *, is_first: bool = False) -> Result:
         """Plan within the budget `stop`. Only the first plan warns, and uses the user's start and checkpoint."""
         limit_s = max(stop.remaining_s, 1e-3) if stop.remaining_s < float("inf") else None
         options = dict(self._options)
@@ -148,33 +154,34 @@ class _MarginSearch:
     def run(self, without_margins: Evaluated, stop: Stop) -> tuple[Evaluated, dict[str, Any]]:
         """Try wider and wider margins, and return the chosen plan and the result's `robustness`."""
         simulation_s = _SIMULATION_SHARE * stop.remaining_s / (1 - _FIRST_SHARE)
-        tried = [_Candidate(Margins(), without_margins, self._simulated(without_margins, _TUNING, stop, simulation_s))]
+        tried = [_Candidate(Margins(), without_margins, self._simulate(without_margins, _TUNING, stop, simulation_s))]
         margins = Margins()
         last = tried[0].simulation
         for tries_left in range(_MOST_TRIES, 0, -1):
             if last is None or self._holds(last, surely=True) or stop():
                 break
-            wider = self._wider(margins, last)
+            wider = self._wider_margins(margins, last)
             if wider == margins:
                 break
             margins = wider
-            # Half of the time that is left, or all for the last try, less that for the simulations still to come.
+            # A try gets half of the time left, and the last try all of it, after time is set aside for simulations.
             stage = stop.stage(1 / min(tries_left, 2), reserve_s=(tries_left + 2) * simulation_s)
-            padded = self.planned(with_margins(self._campaign, margins), stage)
-            if not padded.valid:
+            padded_result = self.plan_within(with_margins(self._campaign, margins), stage)
+            if not padded_result.valid:
                 continue
-            found = without_buffers(with_reserves_at(self._campaign, margins), padded.schedule)
+            found = without_buffers(with_reserves_at(self._campaign, margins), padded_result.schedule)
             if found.replay.valid and not found.slowed_jobs:
-                last = self._simulated(found, _TUNING, stop, simulation_s)
+                last = self._simulate(found, _TUNING, stop, simulation_s)
                 tried.append(_Candidate(margins, found, last))
         best = self._best(tried)
-        checked = self._simulated(best.plan, _CHECKING, stop, _CHECKING_SIMULATIONS * simulation_s)
-        if checked is None or not self._holds(checked):
-            message = f"no plan was shown to reach {self._share:.1%} of deadlines safely; the best {_verdict(checked)}"
+        final_check = self._simulate(best.plan, _CHECKING, stop, _CHECKING_SIMULATIONS * simulation_s)
+        if final_check is None or not self._holds(final_check):
+            goal = f"{self._deadline_share:.1%} of deadlines"
+            message = f"no plan was shown to reach {goal} safely; the best {_verdict(final_check)}"
             warnings.warn(message, PulseplanWarning, stacklevel=3)
-        return best.plan, self._report(best, tried, checked)
+        return best.plan, self._report(best, tried, final_check)
 
-    def _simulated(self, found: Evaluated, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
+    def _simulate(self, found: Evaluated, purpose: int, stop: Stop, most_s: float) -> Simulation | None:
         """Simulate a plan as often as `most_s` allows, and a few times in any case unless `stop` comes first."""
         if not first_run.wait_for(first_run.SIMULATOR, stop, self._progress):
             return None
@@ -200,29 +207,32 @@ class _MarginSearch:
         With `surely`, the lower end of the confidence interval must meet it, so that fresh seeds will agree.
         """
         met = simulation.spread()["low"]["deadlines_met"] if surely else simulation.deadlines_met
-        return bool(met >= self._share - 1e-12 and not _faults(simulation))
+        return bool(met >= self._deadline_share - 1e-12 and not _faults(simulation))
 
-    def _wider(self, margins: Margins, simulation: Simulation) -> Margins:
+    def _wider_margins(self, margins: Margins, simulation: Simulation) -> Margins:
         """Widen each margin that guards against a fault seen in the simulation."""
-        expected, nodes = self._disturbances, self._campaign.cluster.nodes
+        disturbances, nodes = self._disturbances, self._campaign.cluster.nodes
         # The share by which leakage may raise a hot GPU's power, and how much hotter than modelled a die may be in all.
-        leakage = expected.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
-        thermal_error_k = float(expected.thermal_error_k + expected.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE)
-        if simulation.throttled_runs:  # shifted jobs also meet other air than planned
+        leakage = disturbances.leakage_per_k * max(nodes.limit_c.max() - LEAKAGE_FROM_C, 0)
+        thermal_error_k = float(
+            disturbances.thermal_error_k + disturbances.inlet_drift_k + leakage * _RISE_K_PER_LEAKAGE
+        )
+        # A delayed job also meets other air than planned, hence more than the error alone.
+        if simulation.throttled_runs:
             wider_k = max(thermal_error_k + _THERMAL_EXTRA_K, margins.thermal_margin_k + _THERMAL_STEP_K)
             margins = margins._replace(thermal_margin_k=wider_k)
         if simulation.over_cap_runs:
             margins = margins._replace(cap_margin=min(max(leakage, margins.cap_margin + _CAP_STEP), _MOST_CAP_MARGIN))
-        misses_share = not simulation.spread()["low"]["deadlines_met"] >= self._share
+        misses_share = not simulation.spread()["low"]["deadlines_met"] >= self._deadline_share
         if misses_share or (_faults(simulation) and self._control_options.controller == FOLLOW):
             # A feedback controller makes up for part of the errors, so it gets only half of them at a time.
             step = 1.0 if self._control_options.controller == FOLLOW else 0.5
-            most_buffer = _MOST_TIME_BUFFER * expected.runtime_error
+            most_buffer = _MOST_TIME_BUFFER * disturbances.runtime_error
             stepped_k = min(margins.thermal_margin_k + step * thermal_error_k, thermal_error_k)
             margins = margins._replace(
                 thermal_margin_k=max(margins.thermal_margin_k, stepped_k),
-                time_buffer=min(margins.time_buffer + step * expected.runtime_error, most_buffer),
-                time_buffer_s=expected.late_start_s,
+                time_buffer=min(margins.time_buffer + step * disturbances.runtime_error, most_buffer),
+                time_buffer_s=disturbances.late_start_s,
             )
         if misses_share and simulation.runs["cap_wait_s"].any():
             margins = margins._replace(cap_lead_s=margins.cap_lead_s + self._lead_step_s())
@@ -237,26 +247,30 @@ class _MarginSearch:
 
     def _best(self, tried: list[_Candidate]) -> _Candidate:
         """Choose the cheapest candidate that holds, or else the cheapest that is about as good as the safest."""
-        known = [(each, each.simulation) for each in tried if each.simulation]
-        if not known:
+        simulated_candidates = [(each, each.simulation) for each in tried if each.simulation]
+        if not simulated_candidates:
             return tried[0]
-        acceptable = [each for each, simulation in known if self._holds(simulation, surely=True)]
+        acceptable = [each for each, simulation in simulated_candidates if self._holds(simulation, surely=True)]
         if not acceptable:
-            fewest = min(_faults(simulation) for _, simulation in known)
-            known = [(each, simulation) for each, simulation in known if _faults(simulation) == fewest]
-            most = max(simulation.deadlines_met for _, simulation in known)
-            acceptable = [each for each, simulation in known if simulation.deadlines_met >= most - _NOTICEABLE]
+            fewest = min(_faults(simulation) for _, simulation in simulated_candidates)
+            simulated_candidates = [
+                (each, simulation) for each, simulation in simulated_candidates if _faults(simulation) == fewest
+            ]
+            most = max(simulation.deadlines_met for _, simulation in simulated_candidates)
+            acceptable = [
+                each for each, simulation in simulated_candidates if simulation.deadlines_met >= most - _NOTICEABLE
+            ]
         return min(acceptable, key=lambda each: each.plan.replay.value)
 
-    def _report(self, best: _Candidate, tried: list[_Candidate], checked: Simulation | None) -> dict[str, Any]:
-        """Return the result's `robustness`. `checked` is the chosen plan's simulation on fresh seeds."""
+    def _report(self, best: _Candidate, tried: list[_Candidate], final_check: Simulation | None) -> dict[str, Any]:
+        """Return the result's `robustness`. `final_check` is the chosen plan's simulation on fresh seeds."""
         value_without_margins = tried[0].plan.replay.value
         cost = best.plan.replay.value - value_without_margins
         return {
-            "deadline_share": self._share,
-            "reached": checked is not None and self._holds(checked),
+            "deadline_share": self._deadline_share,
+            "reached": final_check is not None and self._holds(final_check),
             "controller": CONTROLLERS[self._control_options.controller],
-            "for_default_export": self._is_default,
+            "for_default_export": self._is_for_default_export,
             **best.margins._asdict(),
             "value_without_margins": value_without_margins,
             "cost_of_safety": cost,
@@ -264,7 +278,7 @@ class _MarginSearch:
             "tried": [
                 each.margins._asdict() | _key_figures(each.plan, each.simulation) for each in tried if each.simulation
             ],
-            "simulation": checked.summary() if checked else None,
+            "simulation": final_check.summary() if final_check else None,
         }
 
 
@@ -280,8 +294,8 @@ def _key_figures(found: Evaluated, simulation: Simulation) -> dict[str, float]:
     return {"value": found.replay.value, "simulated_value": summary["value"], **{name: summary[name] for name in names}}
 
 
-def _verdict(checked: Simulation | None) -> str:
-    if checked is None:
+def _verdict(final_check: Simulation | None) -> str:
+    if final_check is None:
         return "was not simulated in time"
-    faults = f"it throttles in {checked.throttled_runs} and passes a cap in {checked.over_cap_runs}"
-    return f"meets {checked.deadlines_met:.1%}, and of {len(checked.runs)} runs {faults}"
+    faults = f"it throttles in {final_check.throttled_runs} and passes a cap in {final_check.over_cap_runs}"
+    return f"meets {final_check.deadlines_met:.1%}, and of {len(final_check.runs)} runs {faults}"

@@ -117,10 +117,11 @@ class Simulation:
             The paths of the three files.
         """
         paths = [Path(directory, name) for name in FILES]
+        summary_path, runs_path, jobs_path = paths
         with Destination(Path(directory), "simulate", self._inputs, overwrite).replacing(FILES):
-            write_atomically(paths[0], json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
-            write_table(self.runs.reset_index(), paths[1])
-            write_table(self.jobs, paths[2])
+            write_atomically(summary_path, json.dumps(self.summary(), indent=2, allow_nan=False) + "\n")
+            write_table(self.runs.reset_index(), runs_path)
+            write_table(self.jobs, jobs_path)
         return paths
 
     def __repr__(self) -> str:
@@ -198,7 +199,8 @@ def simulate(
 
 def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation:
     """Build a Simulation from the simulator's figures, with the main cause of each job's lateness."""
-    planned, is_late = scenario.replay.jobs, figures.is_late
+    # The arrays of `figures` are [run, job].
+    planned_jobs, is_late = scenario.replay.jobs, figures.is_late
 
     def in_most_late_runs(happened: Bools) -> Bools:
         return np.asarray((is_late & happened).sum(axis=0) > is_late.sum(axis=0) / 2)
@@ -207,13 +209,13 @@ def simulation_of(scenario: Scenario, figures: Figures, seed: int) -> Simulation
     causes = {
         "killed": in_most_late_runs(figures.is_killed),
         "cancelled": in_most_late_runs(figures.is_cancelled),
-        "late in the plan": (planned["lateness_s"] > 0).to_numpy(),
+        "late in the plan": (planned_jobs["lateness_s"] > 0).to_numpy(),
         "waits for another job": in_most_late_runs(figures.is_held_up),
         "throttled": in_most_late_runs(figures.is_throttled),
         "too little slack": is_late.any(axis=0),
     }
-    jobs = planned[["job", "deadline_s"]].assign(
-        planned_finish_s=planned["finish_s"],
+    jobs = planned_jobs[["job", "deadline_s"]].assign(
+        planned_finish_s=planned_jobs["finish_s"],
         mean_finish_s=figures.finish_s.mean(axis=0),
         latest_finish_s=figures.finish_s.max(axis=0),
         late_share=is_late.mean(axis=0),

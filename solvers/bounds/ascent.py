@@ -8,6 +8,9 @@ multipliers on a job's work that it tries.
 `relaxation.spare_w` is the headroom under each site's cap, and `host_limit` is the number of shared hosts that the
 relaxation takes to be on, both by slot. A mode `shares` if it leaves room on a node for another job. The *tariff* is
 what a watt for one slot adds to the objective.
+
+`relaxation.bound` also chooses each job's cheapest window, which `relaxation.usage` then measures.
+`relaxation.retabulate` refills the table, and returns False if time ran out. `stop()` says whether the time is up.
 """
 
 import math
@@ -96,12 +99,12 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
     with_power = bool(np.isfinite(relaxation.spare_w).any() or problem.modes["shares"].any())
     capacity_direction = _Direction(ASCENT.momentum)
     table_prices = _TablePrices(relaxation)
-    best, best_bound = dual_prices, -math.inf
+    best_prices, best_bound = dual_prices, -math.inf
     table_updates = 0  # updates of the power and host prices
 
     for step in range(steps):
         if (bound := relaxation.bound(dual_prices.capacity_price)) > best_bound:
-            best, best_bound = dual_prices, bound
+            best_prices, best_bound = dual_prices, bound
             report(bound)
         if ascent_stop():
             break
@@ -119,14 +122,16 @@ def ascend(relaxation: Relaxation, steps: int, stop: Stop, report: Callable[[flo
         if progress * ASCENT.most_tables < table_updates + 1:
             continue
         table_updates = int(progress * ASCENT.most_tables)
-        stepped = table_prices.step(dual_prices, step_size)
-        if (stepped.power != dual_prices.power).any() or (stepped.host_share != dual_prices.host_share).any():
-            dual_prices = stepped
+        stepped_prices = table_prices.step(dual_prices, step_size)
+        if (stepped_prices.power != dual_prices.power).any() or (
+            stepped_prices.host_share != dual_prices.host_share
+        ).any():
+            dual_prices = stepped_prices
             if not relaxation.retabulate(dual_prices, ASCENT.rough_paces, ascent_stop):
                 break
-    if relaxation.retabulate(best, MOST_PACES, stop):
-        report(relaxation.bound(best.capacity_price))
-    return best
+    if relaxation.retabulate(best_prices, MOST_PACES, stop):
+        report(relaxation.bound(best_prices.capacity_price))
+    return best_prices
 
 
 def unit_cost(problem: Problem, pools: Pools, table: Table) -> float:

@@ -81,18 +81,18 @@ def top_speeds(points: Array, first_points: Ints, end_points: Ints) -> Floats:
 
 
 def _ceilings(
-    instance: Instance, air_c: Floats, settled: Floats, taken_share: float, holds_within_slot: bool
+    instance: Instance, air_c: Floats, settled_share: Floats, taken_share: float, holds_within_slot: bool
 ) -> Ceilings:
     """Compute the ceilings for rack air at `air_c`.
 
-    `settled` is the share of its steady-state rise that each node's sink reaches. `taken_share` is the share of the
-    nodes that a mode does not need which go to other jobs, coolest first.
+    `settled_share` is the share of its steady-state rise that each node's sink reaches. `taken_share` is the share
+    of the nodes that a mode does not need which go to other jobs, coolest first.
     """
     problem, inlet_c = instance.problem, instance.machines.inlet_c
     nodes = problem.nodes
     modes = problem.modes
     pools = problem.pools[problem.modes["pool"]]
-    k_per_w = physics.die_k_per_w(nodes, settled)
+    k_per_w = physics.die_k_per_w(nodes, settled_share)
     allowed_w = nodes["gpu_idle_w"] + physics.sustainable_w(k_per_w, nodes["idle_ceiling_c"] - air_c[nodes["rack"]])
     for pool in problem.pools:
         members = slice(pool.first_node, pool.end_node)
@@ -101,11 +101,12 @@ def _ceilings(
     passed_over = (taken_share * (pools["end_node"] - pools["first_node"] - modes["width"])).astype(np.int64)
     gpu_w = allowed_w[np.minimum(pools["first_node"] + modes["width"] + passed_over, pools["end_node"]) - 1]
     gpu_w += modes["off_die_w"]  # the part of a point's watts that the CPUs draw does not heat the die
-    # By how much the air is above its coolest, and then by [pool, slot] the least of that over the site's racks.
+    # `warmth_k` is how far each rack's air is above its own coolest. It then becomes, by [pool, slot], the least of
+    # that over the site's racks.
     warmth_k = inlet_c - inlet_c.min(axis=0)
     warmth_k = np.array([warmth_k[:, pool.first_rack : pool.end_rack].min(axis=1) for pool in problem.pools])
-    # Air that is one kelvin warmer takes `settled` kelvins of the die's headroom.
-    w_per_k = np.minimum.reduceat(physics.sustainable_w(k_per_w, settled), problem.pools["first_node"])
+    # Air that is one kelvin warmer takes `settled_share` kelvins of the die's headroom.
+    w_per_k = np.minimum.reduceat(physics.sustainable_w(k_per_w, settled_share), problem.pools["first_node"])
     return Ceilings(gpu_w, warmth_k * w_per_k[:, None], holds_within_slot)
 
 
@@ -120,12 +121,16 @@ def ceilings_for_search(instance: Instance) -> Ceilings:
     segments = instance.problem.segments
     window_slots = np.repeat(segments["due"] - segments["earliest"], segments["end_mode"] - segments["first_mode"])
     # Find each mode's first point that is fast enough.
-    needed = modes["first_point"].copy()
+    needed_points = modes["first_point"].copy()
     while True:
-        too_slow = (needed < modes["end_point"] - 1) & (problem.points["speed"][needed] * window_slots < modes["work"])
+        too_slow = (needed_points < modes["end_point"] - 1) & (
+            problem.points["speed"][needed_points] * window_slots < modes["work"]
+        )
         if not too_slow.any():
             break
-        needed[too_slow] += 1
-    likely = likely_ceilings(instance)
-    needed_w = problem.points["gpu_w"][needed] + likely.derating_w.max(axis=1)[modes["pool"]]
-    return likely._replace(gpu_w=np.maximum(likely.gpu_w, np.minimum(needed_w, provable_ceilings(instance).gpu_w)))
+        needed_points[too_slow] += 1
+    likely_limits = likely_ceilings(instance)
+    needed_w = problem.points["gpu_w"][needed_points] + likely_limits.derating_w.max(axis=1)[modes["pool"]]
+    return likely_limits._replace(
+        gpu_w=np.maximum(likely_limits.gpu_w, np.minimum(needed_w, provable_ceilings(instance).gpu_w))
+    )

@@ -36,7 +36,8 @@ class Extremes:
         cooling_k_per_w = -min(0.0, *(site.recirculation_k_per_w.min() for site in instance.campaign.cluster.sites))
         air_c = machines.inlet_c.max(axis=0) + machines.full_rise_k + self.relief_w * cooling_k_per_w
         rise_k = physics.die_rise_k(nodes, physics.added_heat_w(top_gpu_w, nodes["gpu_idle_w"]))
-        # The two ceilings are the warmest rack air that an idle node's die, and that the inlet limit, allow.
+        # `idle_ceiling_c` is the warmest rack air that an idle node's die allows, and INLET_CEILING_C is the warmest
+        # that the inlet limit allows.
         self.heat_can_bind = bool(
             np.any(air_c[nodes["rack"]] + rise_k > nodes["idle_ceiling_c"])
             or np.any(air_c > problem.rack_rows[INLET_CEILING_C])

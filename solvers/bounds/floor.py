@@ -29,8 +29,9 @@ def energy_range(instance: Instance, pools: Pools) -> Floats:
     for offset in range((modes["end_point"] - modes["first_point"]).max()):
         points = problem.points[np.minimum(modes["first_point"] + offset, last)]
         energy_per_work = physics.added_node_w(modes["gpus"], points["gpu_w"], idle_w, host_w) / points["speed"]
-        least = np.minimum(least, energy_per_work[0])
-        most = np.maximum(most, energy_per_work[1])
+        least_per_work, most_per_work = energy_per_work
+        least = np.minimum(least, least_per_work)
+        most = np.maximum(most, most_per_work)
     # Replay accepts a job that leaves this much of its work undone.
     forgiven = tolerance_slots(instance) * modes["top_speed"]
     least = least * modes["work"] - np.abs(least) * forgiven
@@ -43,7 +44,7 @@ def value_floor(instance: Instance, pools: Pools) -> float:
     problem = instance.problem
     site = problem.pools["site"][problem.modes["pool"]]
     tariffs = np.array([problem.tariff.min(axis=1)[site], problem.tariff.max(axis=1)[site]])
-    # Either may be negative, so all four products of an extreme tariff and an extreme energy are tried.
+    # A tariff or an energy may be negative, so all four products of their extremes are tried.
     least = (tariffs[:, None] * energy_range(instance, pools)).min(axis=(0, 1))
     # Each segment takes its cheapest mode. Its modes are consecutive, from `first_mode`.
     return float(np.minimum.reduceat(least, problem.segments["first_mode"]).sum())

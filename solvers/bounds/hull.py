@@ -12,7 +12,8 @@ def lower_hull(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
     """Return the step in speed and the slope of each edge of the lower convex hull of these points and the origin."""
     hull = [(0.0, 0.0)]
     for point in sorted(zip(speed.tolist(), watts.tolist(), strict=True)):
-        if point[0] > hull[-1][0]:
+        (point_speed, _), (last_speed, _) = point, hull[-1]
+        if point_speed > last_speed:
             while len(hull) > 1 and _slope(hull[-2], hull[-1]) >= _slope(hull[-1], point):
                 hull.pop()
             hull.append(point)
@@ -30,4 +31,5 @@ def lines_below(speed: Floats, watts: Floats) -> tuple[Floats, Floats]:
 
 
 def _slope(left: tuple[float, float], right: tuple[float, float]) -> float:
-    return (right[1] - left[1]) / (right[0] - left[0])
+    (left_speed, left_w), (right_speed, right_w) = left, right
+    return (right_w - left_w) / (right_speed - left_speed)

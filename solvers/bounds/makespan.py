@@ -36,7 +36,7 @@ def makespan_bound_s(instance: Instance, pools: Pools) -> float:
         return np.minimum.reduceat(by_mode, first_modes)
 
     lengths = _least_lengths(instance, tolerance)
-    held_slots = np.ceil(lengths).clip(1)  # it holds its nodes for the whole of its last slot
+    held_slots = np.ceil(lengths).clip(1)  # a segment holds its nodes for the whole of its last slot
     # With one point a mode has one length, so it is known how far into its last slot it runs.
     into_last = np.where(modes["end_point"] - modes["first_point"] == 1, lengths - held_slots + 1, 0.0)
     paths = _paths(problem, least_over_modes(lengths), least_over_modes(held_slots), least_over_modes(into_last))
@@ -111,5 +111,6 @@ def _cap_bound(instance: Instance, pools: Pools) -> float:
     """Return the slots that must pass before the power caps have let through the least energy that the jobs need."""
     # All sites' headroom in each slot, clipped so that its running sum is positive and finite even without a cap.
     spare_w = (instance.machines.spare_w + 2 * TOLERANCE).sum(axis=0).clip(1e-300, 1e300 / instance.problem.slots)
-    needed = np.minimum.reduceat(energy_range(instance, pools)[0], instance.problem.segments["first_mode"]).sum()
+    least_energy, _ = energy_range(instance, pools)  # by mode, in watt-slots
+    needed = np.minimum.reduceat(least_energy, instance.problem.segments["first_mode"]).sum()
     return float(np.interp(needed, np.append(0, spare_w.cumsum()), np.arange(len(spare_w) + 1)))

@@ -21,7 +21,7 @@ class Pools(NamedTuple):
     units_per_node: Ints  # [pool]: the most GPUs of one node that segments which share can take together
     units: Ints  # [mode]: the capacity that it takes in all; a mode that cannot share takes whole nodes
     gpu_idle_w: Floats  # [2, pool]: the least and the most
-    host_w: Floats  # [2, pool] likewise, above idle
+    host_w: Floats  # [2, pool]: the least and the most that a busy host draws above idle
 
     @property
     def capacity(self) -> Ints:

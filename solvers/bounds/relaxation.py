@@ -47,9 +47,11 @@ def prices_for(problem: Problem, pools: Pools, dual_prices: DualPrices) -> Price
 
     Each is taken on the pool's most favourable node, so that the bound holds whichever nodes a job gets.
     """
+    # `pools.host_w` and `pools.gpu_idle_w` are [2, pool]: the least and the most in each pool.
     tariff = (problem.tariff + dual_prices.power)[problem.pools["site"]]
     host = (tariff * pools.host_w[:, :, None]).min(axis=0)
-    return Prices(tariff, (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0), host, host * dual_prices.host_share)
+    idle_gpu = (tariff * pools.gpu_idle_w[:, :, None]).max(axis=0)
+    return Prices(tariff, idle_gpu, host, shared_host=host * dual_prices.host_share)
 
 
 class Relaxation:
@@ -127,6 +129,7 @@ class Relaxation:
         return usage
 
     def _choose(self, trees: Ints, scratch: Floats, halt: Array) -> tuple[float, int]:
+        """Set `picks` for some trees of dependent segments. Return their cost, and how many cannot be on time."""
         return choose(self.problem, self.table, self._choices, trees, scratch)
 
 

@@ -14,9 +14,9 @@ The table's records, with times in slots:
   `units` (GPUs) that it takes of its pool.
 - `curves`: the figures that their modes share. `steady_w` is the most that heat lets a GPU draw for a whole slot.
 
-In the first two, `at` is the record's offset in a flat array: of all starts, and of all entries. A pair of fields
-`first_x` and `end_x` is a range, with the end exclusive. `pools.gpu_idle_w` and `host_w` are [2, pool]: the least and
-the most.
+In `ranges` and `tabulated_modes`, `at` is the record's offset in a flat array: of all starts, and of all entries. A
+pair of fields `first_x` and `end_x` is a range, with the end exclusive. `pools.gpu_idle_w` and `host_w` are [2, pool]:
+the least and the most.
 """
 
 from functools import partial
@@ -36,6 +36,7 @@ from pulseplan.solvers.problem.instance import Instance
 from pulseplan.solvers.runtime.interface import Stop
 from pulseplan.solvers.runtime.threads import run_on_threads
 
+_LEAST, _MOST = range(2)  # the rows of `pools.gpu_idle_w` and `pools.host_w`
 MOST_PACES = 256  # so that a pace's index fits in a byte
 MOST_ENTRIES = 60_000_000  # five bytes each
 _STEEPEST = 1e3  # a multiple of the curve's watts per unit of speed; steeper slopes only lose precision
@@ -184,7 +185,7 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     """Group the modes whose work costs the same. Returns the groups (CURVE), and the group of each mode."""
     modes, pool = problem.modes, problem.modes["pool"]
     top_gpu_w = problem.points["gpu_w"][modes["end_point"] - 1]
-    top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[1, pool], pools.host_w[0, pool])
+    top_w = physics.added_node_w(modes["gpus"], top_gpu_w, pools.gpu_idle_w[_MOST, pool], pools.host_w[_LEAST, pool])
     # Width matters only under the power cap, and the ceiling only where heat binds. Both are rounded, in the job's
     # favour, so that there are few curves.
     is_capped = modes["width"] * top_w > spare_w.min(axis=1)[problem.pools["site"][pool]]
@@ -200,8 +201,8 @@ def _curves(problem: Problem, pools: Pools, spare_w: Floats, ceilings: Ceilings)
     for name, column in zip(figures, kinds.T[:-1], strict=True):
         curves[name] = column
     np.maximum.at(curves["steady_w"], curve_of, ceilings.gpu_w)
-    curves["gpu_idle_w"] = pools.gpu_idle_w[1, curves["pool"]]
-    curves["host_w"] = pools.host_w[0, curves["pool"]]
+    curves["gpu_idle_w"] = pools.gpu_idle_w[_MOST, curves["pool"]]
+    curves["host_w"] = pools.host_w[_LEAST, curves["pool"]]
     curves["host_share"] = np.where(curves["shares"], curves["gpus"] / pools.units_per_node[curves["pool"]], 1.0)
     return curves, curve_of
 
@@ -214,17 +215,17 @@ def _choose_paces(problem: Problem, table: Table, prices: Prices, count: int) ->
     tariffs = [_spread(np.sort(tariff), count) for tariff in prices.tariff]
     end_points = np.zeros(len(problem.points), np.int64)
     end_points[problem.modes["first_point"]] = problem.modes["end_point"]
-    known: dict[tuple[int, int], Floats] = {}
+    paces_by_key: dict[tuple[int, int], Floats] = {}
     for number, curve in enumerate(table.curves):
         key = (curve.first_point, curve.gpus)
-        paces = known.get(key)
+        paces = paces_by_key.get(key)
         if paces is None:
             points = problem.points[curve.first_point : end_points[curve.first_point]]
             node_w = physics.added_node_w(
                 curve.gpus, points["gpu_w"], curve.gpu_idle_w, curve.host_w * curve.host_share
             )
             slopes = _slopes(points["speed"], node_w)
-            paces = known[key] = _spread(np.unique(np.append(np.outer(tariffs[curve.pool], slopes), 0.0)), count)
+            paces = paces_by_key[key] = _spread(np.unique(np.append(np.outer(tariffs[curve.pool], slopes), 0.0)), count)
         table.paces[number, : len(paces)] = paces
         table.pace_counts[number] = len(paces)
 

@@ -40,12 +40,12 @@ class _Worker:
         self.inbox.put(f"its process ended with status {self.process.wait()}")
 
 
-_idle: list[_Worker] = []  # kept for the next search, since importing a solver takes about a second
+_idle_workers: list[_Worker] = []  # kept for the next search, since importing a solver takes about a second
 
 
 @atexit.register
 def _kill_idle_workers() -> None:
-    for worker in _idle:
+    for worker in _idle_workers:
         worker.process.kill()
 
 
@@ -58,13 +58,13 @@ class Background:
 
     def __init__(self, search: str, request: SolveRequest) -> None:
         try:
-            self._worker = _idle.pop()
+            self._worker = _idle_workers.pop()
         except IndexError:
             self._worker = _Worker()
         if self._worker.process.poll() is not None:  # it was ended while idle
             self._worker = _Worker()
         self.running = True
-        self._reusable = False
+        self._can_reuse_worker = False
         # The time of sending lets the worker take its own start-up off the limit. A thread sends the request, since the
         # write can block until the worker reads.
         payload = pickle.dumps((search, request, time.time()))
@@ -83,7 +83,7 @@ class Background:
                     found.append(message)
                     continue
                 self.running = False
-                self._reusable = message is None
+                self._can_reuse_worker = message is None
                 if message is not None:
                     warnings.warn(f"the exact search failed: {message}", PulseplanWarning, stacklevel=2)
         return found
@@ -92,7 +92,7 @@ class Background:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._reusable and not _idle:  # one idle worker is enough
-            _idle.append(self._worker)
+        if self._can_reuse_worker and not _idle_workers:  # one idle worker is enough
+            _idle_workers.append(self._worker)
         else:
             self._worker.process.kill()

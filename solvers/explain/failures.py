@@ -1,7 +1,7 @@
 """Explaining why a solver found no valid schedule, with a proof of infeasibility if there is one.
 
 A finding's `proof` is set if its lateness holds for every schedule, and its `overload` if that proof is about a set of
-jobs that cannot all be on time. `relaxed` is the relaxation of the campaign's levers, on which proofs rest.
+jobs that cannot all be on time. `relaxation` is the relaxation of the campaign's levers, on which proofs rest.
 """
 
 from dataclasses import replace
@@ -20,11 +20,11 @@ from pulseplan.solvers.runtime.interface import Stop, no_progress
 from pulseplan.solvers.search.local_search import anneal
 
 _MOST_LINES = 5  # violations in the message
-_NO_LIMIT_C = 1e6
+_NO_LIMIT_C = 1e6  # a die limit that nothing reaches
 
 
 def explain_failure(
-    campaign: Campaign, relaxed: RelaxedCampaign, replay: Replay, findings: Findings, stop: Stop, *, searched: bool
+    campaign: Campaign, relaxation: RelaxedCampaign, replay: Replay, findings: Findings, stop: Stop, *, searched: bool
 ) -> str:
     """Return the message for an invalid schedule: a line for each of its first violations, and any proof.
 
@@ -56,7 +56,7 @@ def explain_failure(
             if late.proof
         ]
     if missing and searched and not proofs and not stop():
-        proofs = prove_missing(relaxed, replay, stop)
+        proofs = prove_missing(relaxation, replay, stop)
     if proofs:
         lines.append(f"It is proved that there is none: {proofs[0]}.")
     elif campaign.deadlines == "hard" and findings.least_late_jobs:
@@ -77,12 +77,12 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
     uncapped = tuple(replace(site, power_cap_w=Signal.constant(np.inf)) for site in cluster.sites)
     any_inlet = tuple(replace(site, inlet_limit_c=np.inf) for site in cluster.sites)
     any_heat = replace(nodes, limit_c=np.full(len(nodes), _NO_LIMIT_C))
-    for limit, relaxed in (
+    for limit, relaxed_cluster in (
         ("the power cap", replace(cluster, sites=uncapped)),
         (f"the temperature limit of {limits_c} C", replace(cluster, nodes=any_heat)),
         ("the inlet limit", replace(cluster, sites=any_inlet)),
     ):
-        if _fits(replace(alone, cluster=relaxed)):
+        if _fits(replace(alone, cluster=relaxed_cluster)):
             return f"even alone, it was found to finish {goal} only without {limit}"
     return f"even alone, it was not found to finish {goal} under the heat and power limits together"
 
@@ -90,9 +90,9 @@ def _find_cause(campaign: Campaign, job: int, is_late: bool) -> str:
 def _fits(campaign: Campaign) -> bool:
     """Return whether a very short search finds a valid schedule, at the default or the most permissive settings."""
     candidates = []
-    for default in lowered_defaults(campaign):
-        at_default = replace(default.settings, has_modes=has_modes(campaign))
-        for settings in (at_default, most_permissive(campaign, at_default)):
+    for lowering in lowered_defaults(campaign):
+        default_settings = replace(lowering.settings, has_modes=has_modes(campaign))
+        for settings in (default_settings, most_permissive(campaign, default_settings)):
             if settings not in candidates:
                 candidates.append(settings)
     for settings in candidates:

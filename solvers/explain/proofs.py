@@ -5,6 +5,9 @@ and `idle_ceiling_c` is the warmest air that a node can stand while idle.
 
 Times are in slots, and jobs go by their segment numbers. A segment's `earliest` start follows from its release and its
 ancestors. `relief_w` is the most by which other jobs could take the power below idle.
+
+`machines.spare_w` is the headroom under the cap by [site, slot], and a mode's `off_die_w` is the part of its watts that
+CPUs draw. A sink's `decay` is the share of its way to the steady state that is left after a slot.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The findings that come with a finished plan: why jobs are late, and what more resources would be worth."""
+"""The findings that come with a finished plan: why jobs are late, and what more resources would be worth.
+
+`stop()` says whether the time is up, and `stop.stage(share)` makes such a rule for that share of the time left.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,15 +31,15 @@ class Reviewer:
     """Reviews the plans of one campaign.
 
     Attributes:
-        default: The campaign at the default settings of its levers.
-        relaxed: Its relaxation, for proofs.
+        default_lowering: The campaign at the default settings of its levers.
+        relaxation: Its relaxation, for proofs.
         certificate: Its lower bound, and whether it is proved that some job must be late.
         threads: The number of threads.
         replay_s: How long a replay takes.
     """
 
-    default: Lowered
-    relaxed: RelaxedCampaign
+    default_lowering: Lowered
+    relaxation: RelaxedCampaign
     certificate: Certificate
     threads: int
     replay_s: float
@@ -53,7 +56,7 @@ class Reviewer:
         findings = Findings()
         wants_worth = searched and replay.valid
         if replay.late_jobs and all(violation.rule in ("deadline", "missing_job") for violation in replay.violations):
-            findings = explain_late(self.relaxed, replay, stop.stage(REVIEW.lateness_share if wants_worth else 1.0))
+            findings = explain_late(self.relaxation, replay, stop.stage(REVIEW.lateness_share if wants_worth else 1.0))
         if self.certificate.rules_out_on_time and replay.late_jobs:
             findings = replace(findings, least_late_jobs=max(findings.least_late_jobs, 1))
         if wants_worth and not stop.interrupted:
@@ -64,4 +67,8 @@ class Reviewer:
     def _default_of(self, plan: Evaluated) -> Lowered:
         """Return the default lowering of the campaign that the plan was made for, which may have had reserves added."""
         campaign = campaign_of(plan.replay)
-        return self.default if campaign is self.default.original else lower(campaign, self.default.settings)
+        return (
+            self.default_lowering
+            if campaign is self.default_lowering.original
+            else lower(campaign, self.default_lowering.settings)
+        )

@@ -6,6 +6,9 @@ the observation in `tokens`, and reads the action from `order`. Its arrays are b
 A *scenario* is a small campaign with a plan and the errors to draw. Its `world` is what the simulator reads, and its
 `config` what the controller is told. Work, such as a job's `whole_s` or a segment's `left_s`, is in seconds at speed 1.
 A job is late after its `due_s`.
+
+The first index of the simulator's arrays is the run, and so is always 0. A job's operating points run from
+`first_point` to before `end_point`.
 """
 
 from functools import cache

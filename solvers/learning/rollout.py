@@ -33,13 +33,13 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     A schedule that breaks a limit is repaired. If that fails, or time runs out, it warns and returns the baseline.
     """
     campaign, instance = context.campaign, context.instance
-    base = Evaluated.of(campaign, context.backfiller.top_clock().schedule)
-    if not base.replay.valid:
-        return _fall_back(base, "backfilling does not fit the horizon")
+    baseline = Evaluated.of(campaign, context.backfiller.top_clock().schedule)
+    if not baseline.replay.valid:
+        return _fall_back(baseline, "backfilling does not fit the horizon")
     if stop.interrupted:
-        return _fall_back(base, "planning was interrupted")
+        return _fall_back(baseline, "planning was interrupted")
     context.progress(Progress("rolling out"))
-    scenario = Scenario(campaign, base.replay, _CONTROL_OPTIONS, Disturbances())
+    scenario = Scenario(campaign, baseline.replay, _CONTROL_OPTIONS, Disturbances())
     jobs = scenario.config.jobs
     policy = context.options.policy or Policy.read()
     least_speeds = np.minimum.reduceat(scenario.config.points["speed"], jobs["first_point"])
@@ -49,19 +49,21 @@ def roll_out(context: SolveContext, stop: Stop) -> Schedule:
     states, memories = new_runs(scenario, [[0]], int(most_slots.sum()) + len(jobs))
     run_on_threads([lambda halt: run_to_the_end(scenario, states, memories, policy, halt)], 1, stop)
     if not states.run[0, 0].is_over:
-        return _fall_back(base, "the time ran out")
-    rolled = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
-    if not rolled.replay.valid:  # in the simulation, a job that has waited too long for power or cool air starts anyway
+        return _fall_back(baseline, "the time ran out")
+    policy_plan = Evaluated.of(campaign, _schedule_of(scenario, states.log[0, : states.run[0, 0].logged]))
+    if (
+        not policy_plan.replay.valid
+    ):  # in the simulation, a job that has waited too long for power or cool air starts anyway
         # Creating an annealer drops the segments that break a limit and inserts them again. No annealing is needed.
-        repaired = Annealer(instance, [from_schedule(instance, rolled.usable_part())], 1, context.rng, stop).best
-        rolled = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
-    return rolled.schedule if rolled.replay.valid else _fall_back(base, "its pulses break a limit")
+        repaired = Annealer(instance, [from_schedule(instance, policy_plan.usable_part())], 1, context.rng, stop).best
+        policy_plan = Evaluated.of(campaign, to_schedule(instance, repaired.placed))
+    return policy_plan.schedule if policy_plan.replay.valid else _fall_back(baseline, "its pulses break a limit")
 
 
-def _fall_back(base: Evaluated, cause: str) -> Schedule:
+def _fall_back(baseline: Evaluated, cause: str) -> Schedule:
     """Warn that the policy was not used, and return the baseline's schedule."""
     warnings.warn(f"the policy was not used, since {cause}; this is top-clock backfilling", PulseplanWarning, 3)
-    return base.schedule
+    return baseline.schedule
 
 
 def _schedule_of(scenario: Scenario, log: Array) -> Schedule:

@@ -21,7 +21,7 @@ class Validation(NamedTuple):
     """The policy's mean results on the validation set: always the same jobs, which training never sees."""
 
     steps: int  # of training before this validation
-    time_s: float  # likewise
+    time_s: float  # of training before this validation
     reward: float
     cost_ratio: float  # a job's cost over that at its least-energy clock and the mean price
     late_share: float
@@ -36,6 +36,7 @@ def validate(policy: Policy, episodes: int) -> tuple[float, float, float]:
     environments = [
         PulseEnv(series=1, instances=max(episodes // TRAINING.episodes_per_instance, 1)) for _ in range(episodes)
     ]
+    # `reset` returns the first observation and a dict. An environment is dropped from here when its job ends.
     observations = {each: each.reset(seed=number)[0] for number, each in enumerate(environments)}
     reward = 0.0
     endings = []
@@ -74,7 +75,8 @@ class _Validator(BaseCallback):
         interval = max(self._steps / TRAINING.validations, least_interval)
         if self.model.num_timesteps >= len(self.history) * interval:
             self.validate()
-        self._report(self.model.num_timesteps, self.history[-1][0])
+        latest_validation, _ = self.history[-1]
+        self._report(self.model.num_timesteps, latest_validation)
 
     def _on_step(self) -> bool:
         return True

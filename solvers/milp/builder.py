@@ -26,7 +26,7 @@ class ModelBuilder:
     def __init__(self) -> None:
         self.model = pyo.ConcreteModel("pulseplan")
         self.variables: list[Variable] = []
-        self.contradicted = False  # whether a constraint without variables was false, which Pyomo cannot express
+        self.is_contradicted = False  # whether a constraint without variables was false, which Pyomo cannot express
 
     def real(self, family: str, index: tuple[int, ...], low: float | None = 0, high: float | None = None) -> Variable:
         """Add and return the continuous variable `family[index]`. A bound of None means no bound."""
@@ -47,10 +47,10 @@ class ModelBuilder:
         """Add a constraint to a family.
 
         `relation` is a comparison, or a triple (lower bound, expression, upper bound). A comparison of constants adds
-        nothing, and sets `contradicted` if it is false.
+        nothing, and sets `is_contradicted` if it is false.
         """
         if isinstance(relation, bool | np.bool_):
-            self.contradicted |= not relation
+            self.is_contradicted |= not relation
             return
         if self.model.component(family) is None:
             self.model.add_component(family, pyo.ConstraintList())

@@ -16,7 +16,7 @@ from pulseplan.solvers.exact.highs import new_highs
 from pulseplan.solvers.milp.builder import Expression, ModelBuilder, Variable
 
 _LARGEST_COST = 100.0  # HiGHS's tolerances are absolute, so every objective is brought to one scale
-_BOUND_MARGIN = 1e-7  # on that scale: taken off each bound, so that HiGHS's tolerances cannot make it too high
+_BOUND_MARGIN = 1e-7  # taken off each scaled bound, so that HiGHS's tolerances cannot make it too high
 _PROBING_RULE = 1 << 15  # the bit of `presolve_rule_off` that turns probing off
 _SMALL_MODEL_OPTIONS = {
     "mip_detect_symmetry": False,
@@ -42,7 +42,7 @@ class SolveLimits:
     checks: float = math.inf  # how often HiGHS may ask whether to stop; unlike `nodes`, this also limits the root
     gap: float = 0.0
     seed: int = 0
-    small: bool = False  # one of many easy models, for which the heuristics cost more than they find
+    is_small_model: bool = False  # one of many easy models, for which the heuristics cost more than they find
 
 
 class Outcome(NamedTuple):
@@ -50,14 +50,14 @@ class Outcome(NamedTuple):
 
     solution: Floats | None
     bound: float  # inf if there is no solution at all
-    finished: bool  # rather than stopped by a limit
+    is_finished: bool  # False if a limit stopped the solve
 
 
 class Program:
     """A Pyomo model converted to a sparse matrix, which can be solved many times with some variables fixed at zero."""
 
     def __init__(self, builder: ModelBuilder) -> None:
-        self._contradicted = builder.contradicted
+        self._is_contradicted = builder.is_contradicted
         self._column = {id(variable): column for column, variable in enumerate(builder.variables)}
         self._low, self._high = _bounds([variable.bounds for variable in builder.variables])
         self._integer = np.array([variable.is_integer() for variable in builder.variables], dtype=np.int32)
@@ -104,9 +104,9 @@ class Program:
         `on_solution` and `on_bound` receive each improving solution and the current lower bound, and again the final
         ones. `give_up` is polled during the solve, and interrupts it by returning True.
         """
-        if self._contradicted:
+        if self._is_contradicted:
             on_bound(math.inf)
-            return Outcome(None, math.inf, finished=True)
+            return Outcome(None, math.inf, is_finished=True)
         highs = self._load(limits, fixed_at_zero)
         if start is not None:
             highs.setSolution(len(start), np.arange(len(start), dtype=np.int32), start)
@@ -155,7 +155,7 @@ class Program:
         }
         if limits.nodes is not None:
             options["mip_max_nodes"] = min(limits.nodes, 2**31 - 1)
-        for name, value in (options | (_SMALL_MODEL_OPTIONS if limits.small else {})).items():
+        for name, value in (options | (_SMALL_MODEL_OPTIONS if limits.is_small_model else {})).items():
             highs.setOptionValue(name, value)
         high = self._high.copy()
         high[[self._column[id(variable)] for variable in fixed_at_zero]] = 0

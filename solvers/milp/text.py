@@ -34,7 +34,7 @@ def model_text(campaign: Campaign, file_format: str) -> str:
     model = FullModel(campaign, site_models, allocations, Breakpoints(campaign, site_models))
     builder = model.builder
     # A false constraint without variables cannot be written, so an infeasible one stands in for it.
-    if builder.contradicted:
+    if builder.is_contradicted:
         builder.require("impossible", builder.real("nothing", (0,), 0, 0) >= 1)
     plugins.load()
     with tempfile.TemporaryDirectory() as folder:

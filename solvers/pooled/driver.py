@@ -1,6 +1,9 @@
 """Solving a campaign by a pooled model, which counts interchangeable nodes, with local search before and after it.
 
 The *certificate* records what has been proved: a lower bound, or that every schedule has a late job.
+
+`stop()` says whether the time is up, and `stop.stage(share)` makes such a rule for that share of the time left.
+`usable_part()` is a schedule without the jobs that break rules which local search cannot repair.
 """
 
 import math

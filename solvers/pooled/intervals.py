@@ -5,6 +5,9 @@ each job. Its tables, such as `duration_slots`, `added_w` and `last_start` (the 
 
 The makespan is an *instant* of a grid that numbers all the times at which a job can finish, `instants_per_slot` to each
 slot. An *option* is a job in one group.
+
+A group `counts_gpus` if its capacity is in GPUs. `cap_headrooms_w` has, for each site whose cap can bind, the watts
+that jobs may add in each slot. `incumbent.prove(math.inf)` records that no plan is on time.
 """
 
 import math
@@ -224,11 +227,11 @@ def _new_solver(incumbent: PooledIncumbent) -> cp_model.CpSolver:
 def minimise_makespan(incumbent: PooledIncumbent) -> None:
     """Minimise the makespan with CP-SAT, passing plans and bounds to `incumbent`."""
     grid = FinishGrid(incumbent.reduction)
-    first = incumbent.starting_plan()
-    if first is None:
+    starting_plan = incumbent.starting_plan()
+    if starting_plan is None:
         _solve(incumbent, grid)
     else:
-        incumbent.offer(first, grid.seconds(_last_instant(grid, first)))
+        incumbent.offer(starting_plan, grid.seconds(_last_instant(grid, starting_plan)))
     if incumbent.plan is not None:
         _solve(incumbent, grid)
 

@@ -2,6 +2,9 @@
 
 The *reduction* is the campaign on *groups* of interchangeable nodes, and a *plan* of it is a group and a start slot for
 each job.
+
+The reduction's `duration_slots` and `last_start` (the last that is on time) are [job, group]. `cap_headrooms_w` has,
+for each site whose cap can bind, the watts that jobs may add in each slot.
 """
 
 from collections.abc import Callable

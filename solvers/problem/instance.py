@@ -4,6 +4,8 @@ The *kernels* are the searches' inner loops, which numba compiles. For them each
 parents first, and nodes are numbered pool by pool, coolest first. Times are in slots. *Placements* are a schedule in
 that form: each segment's *assignment* (its mode and times), its nodes and its operating points. The mode of a segment
 without a place is NONE.
+
+A *claim* is what a mode takes of a site's storage or of a link.
 """
 
 from bisect import bisect_right
@@ -179,7 +181,7 @@ class Instance:
             profile.cells["sink_k"][node, 0] = heat_k[node]
             last = problem.memory_slots
             update_sink(profile.cells, profile.air, problem.nodes, problem.racks, problem.rack_members, node, 0, last)
-        for node, first, end in self.down_spans:  # clear its bit in each bit set of the nodes with room
+        for node, first, end in self.down_spans:  # `fits` has bit sets of the nodes with room; clear this node's bit
             pool = problem.pools[self.pool_of(node)]
             index = int(node - pool.first_node)
             profile.fits[:, first:end, pool.first_word + word_of(index)] &= ~bit_of(index)

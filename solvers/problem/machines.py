@@ -47,11 +47,11 @@ class Machines:
     warming_k_per_w: Floats  # [rack that draws the power, rack within the site that it warms], never negative
     tariff: Floats  # [site, slot]: the value of one watt for one slot
     inlet_c: Floats  # [slot, rack] with no job running
-    lagged_c: Floats  # [boundary, rack] likewise
-    full_rise_k: Floats  # [rack] what every node at full power adds to that
-    full_drop_k: Floats  # [rack] the most that negative recirculation can take off it
+    lagged_c: Floats  # [boundary, rack]: the lagged air with no job running
+    full_rise_k: Floats  # [rack] what every node at full power adds to the inlet
+    full_drop_k: Floats  # [rack] the most that negative recirculation can take off the inlet
     spare_w: Floats  # [site, slot] the watts under the cap with no job running
-    memory_slots: int  # after so many slots, a change of power no longer shows in any heat sink
+    memory_slots: int  # after this many slots, a change of power no longer shows in any heat sink
 
 
 def compile_machines(campaign: Campaign) -> Machines:

@@ -99,12 +99,12 @@ def _template_rows(campaign: Campaign, order: Ints, shapes: "_Shapes") -> list[r
         keys[job] += (extras, campaign.release_slots[job] if extras.data_gb else 0)
         if extras.reserve and extras.setup_s:  # its wall time limit depends on its run time, so it shares no template
             keys[job] += (job,)
-    known: dict[tuple[object, ...], range] = {}
+    rows_by_shape: dict[tuple[object, ...], range] = {}
     rows = []
     for job in order.tolist():
-        if keys[job] not in known:
-            known[keys[job]] = shapes.add(job)
-        rows.append(known[keys[job]])
+        if keys[job] not in rows_by_shape:
+            rows_by_shape[keys[job]] = shapes.add(job)
+        rows.append(rows_by_shape[keys[job]])
     return rows
 
 
@@ -168,7 +168,7 @@ class _Shapes:
 
         A claim is (amount, row, slots, release). Its row is in the resource profile's table of spare capacity, which
         has each site's power, then each site's storage, and then each link. A claim on storage is in gigabytes, and has
-        0 slots, since it is held while the segment runs. One on a link is a share of it, for so many slots after the
+        0 slots, since it is held while the segment runs. One on a link is a share of it, for `slots` slots after the
         release.
         """
         campaign = self._campaign
@@ -178,7 +178,7 @@ class _Shapes:
         remote_data = [(source, size_gb) for source, size_gb in enumerate(extras.data_gb) if size_gb and source != site]
         if remote_data and cluster.sites[site].storage_gb < math.inf:
             self.claims.append((sum(size_gb for _, size_gb in remote_data), len(cluster.sites) + site, 0, 0))
-        if not extras.is_resumed:  # or else its data came for an earlier segment
+        if not extras.is_resumed:  # a resumed segment's data was sent for an earlier one
             for source, size_gb in extras.to_send_gb(site).items():
                 link = cluster.link_of[source, site]
                 length, slots = transfer_slots(size_gb, cluster.links[link].bandwidth_gb_per_s, campaign)
@@ -220,7 +220,7 @@ class _Shapes:
         """Yield the sets of points that each become a mode.
 
         They are each variant alone and then all together, under each of a few upper limits on memory bandwidth. The
-        kernels can restrict a segment in a slot only to the first so many of its mode's points. So the points are in
+        kernels can restrict a segment in a slot only to a leading run of its mode's points. So the points are in
         order of watts, and where bandwidth is scarce one more mode has them in order of bandwidth.
         """
         points = mode.points

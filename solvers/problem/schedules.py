@@ -3,7 +3,7 @@
 Placements hold each segment's assignment (its mode, start, end, finish, and the boundary at which its data is `sent`),
 its nodes from `nodes_at` on, and its operating point in each slot from `pulses_at` on.
 
-Those two are offsets into arrays that all segments share. The compiled problem numbers jobs (as segments, here
+`nodes_at` and `pulses_at` are offsets into shared arrays. The compiled problem numbers jobs (as segments, here
 `number`) and nodes in its own order: `job_order` and `node_order` give the campaign's index of each. A mode of NONE
 means that the segment has no place. Work and times are in slots, unless a name ends in `_s`.
 """

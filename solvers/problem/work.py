@@ -136,4 +136,5 @@ def _propagate_earliest_and_due(
         for parent in parents_of[number]:
             due[parent] = min(due[parent], last_starts[number], math.floor(due[number] - length[number] + epsilon))
     segments["earliest"] = [min(slot, slots) for slot in earliest]
+    # A due time of -1 stands for any time before the campaign's start.
     segments["due"] = [max(finish, -1) for finish in due]

@@ -26,7 +26,7 @@ _FEW_LATE = 20  # with more late segments than this, every region has some to re
 _CUT_JITTER = 0.4  # of a region's segments: how far a cut varies, so that no slot is always between two regions
 
 
-class Improvement(NamedTuple):
+class MovesOutcome(NamedTuple):
     """What some moves in one region did."""
 
     moves_tried: int
@@ -97,13 +97,15 @@ class Island:
             regions.append(region)
         return regions
 
-    def improve(self, region: Region, moves: int, halt: Array) -> Improvement:
+    def improve(self, region: Region, moves: int, halt: Array) -> MovesOutcome:
         """Try up to `moves` moves in one region, or until `halt[0]` is set.
 
         The caller must add the change in value to `placed_value`, since threads may be improving other regions.
         """
         scratch = memory.new_scratch(self.problem)
-        return Improvement(*improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt))
+        return MovesOutcome(
+            *improve(self.problem, self.profile, self.placed, self._saved, scratch, region, moves, halt)
+        )
 
     def missing(self) -> Array:
         """Return the numbers of the segments that have no place."""

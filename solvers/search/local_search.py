@@ -35,7 +35,7 @@ from pulseplan.solvers.problem.instance import Instance, Score, Solution
 from pulseplan.solvers.problem.memory import profiles_that_fit
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop, no_progress
 from pulseplan.solvers.runtime.threads import run_on_threads
-from pulseplan.solvers.search.island import Improvement, Island
+from pulseplan.solvers.search.island import Island, MovesOutcome
 from pulseplan.solvers.search.reporting import report_solution, value_of
 
 
@@ -181,7 +181,7 @@ class Annealer:
             self._run(batches, stop, race=False)
         score = island.score()
         # The values need no comparing: the island began no worse than the best, and a sweep takes no move that raises
-        # the value, unless it removes a fault. (For the makespan, a move is judged by the mean finish too.)
+        # the value, unless it removes a fault.
         if score.faults <= self.best.score.faults:
             self.best = Solution(score, island.placed)
 
@@ -212,10 +212,10 @@ class Annealer:
         """
         tasks = [partial(island.improve, region, moves) for island, region, moves in batches]
         outcomes = run_on_threads(tasks, self.threads, give_up, race=race)  # None for a task that never started
-        improvements = [outcome or Improvement(0, 0.0) for outcome in outcomes]
-        for batch, improvement in zip(batches, improvements, strict=True):
-            batch.island.placed_value += improvement.value_change
-        return sum(improvement.moves_tried for improvement in improvements)
+        results = [outcome or MovesOutcome(0, 0.0) for outcome in outcomes]
+        for batch, result in zip(batches, results, strict=True):
+            batch.island.placed_value += result.value_change
+        return sum(result.moves_tried for result in results)
 
 
 def completed(instance: Instance, start: Placements, rng: np.random.Generator, give_up: Callable[[], bool]) -> Island:

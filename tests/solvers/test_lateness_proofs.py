@@ -29,7 +29,7 @@ def claims_on(campaign):
     """Everything that can be proved, as (cause, jobs, how many of them must be late)."""
     windows = TimeWindows(RelaxedCampaign(lowered_defaults(campaign)[0]), campaign.jobs.deadline_s)
     proofs = prove_late(windows, np.arange(len(campaign.jobs)), pp.Stop())
-    claims = [(verdict.cause, {windows.id_of(number)}, 1) for number, verdict in proofs.alone.items()]
+    claims = [(verdict.cause, {windows.id_of(number)}, 1) for number, verdict in proofs.alone_verdicts.items()]
     claims += [(f"{each.cause} together", set(each.jobs), each.least_late_jobs) for each in proofs.overloads]
     return [*claims, ("total", set(campaign.jobs.ids), proofs.least_late_jobs)] if claims else []
 

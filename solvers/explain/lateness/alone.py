@@ -5,6 +5,7 @@ or too slow at the clocks that heat and the power cap allow. Times are in slots,
 
 `windows` has each job's `release`, its `earliest` start after its ancestors, its least `length` and its `deadline`, all
 at top speed on an empty cluster. `extremes` says which limits can bind at all, and `effort` is a budget of computation.
+`windows.held_by` gives the parent that sets a job's earliest start.
 """
 
 import math

@@ -6,6 +6,8 @@ campaign, so that they hold at any setting of the levers. Times are in slots, an
 
 `windows` has each job's earliest start, least length and deadline, at top speed on an empty cluster. A `Headroom` is
 what the plan leaves free of GPUs, power and heat. Budgets of computation are in *cells*, the array elements processed.
+
+`stop()` says whether the time is up, and `stop.stage(share)` makes such a rule for that share of the time left.
 """
 
 from typing import NamedTuple
@@ -31,14 +33,14 @@ _MOST_NAMED = 4  # jobs in a sentence
 class Proofs(NamedTuple):
     """The lateness that has been proved for every valid schedule."""
 
-    alone: dict[int, Verdict]  # by segment: why it is late even alone
+    alone_verdicts: dict[int, Verdict]  # by segment: why it is late even alone
     overloads: list[Overload]
     overload_of: dict[int, int]  # by segment, the index into `overloads`
 
     @property
     def least_late_jobs(self) -> int:
         """A lower bound on the number of late jobs."""
-        return len(self.alone) + sum(overload.least_late_jobs for overload in self.overloads)
+        return len(self.alone_verdicts) + sum(overload.least_late_jobs for overload in self.overloads)
 
 
 def prove_late(windows: TimeWindows, suspects: Ints, stop: Stop) -> Proofs:
@@ -50,34 +52,35 @@ def prove_late(windows: TimeWindows, suspects: Ints, stop: Stop) -> Proofs:
     suspects = np.sort(suspects)
     alone = prove_alone(windows, suspects, extremes, WorkBudget(LATENESS.alone_cells, stop.stage(LATENESS.alone_share)))
     # Jobs that are late in any case must not be counted again in an overload.
-    excused = windows.earliest + windows.length > windows.deadline
-    excused[list(alone)] = True
-    others = suspects[~excused[suspects]]
-    found = find_overloads(windows, others, excused, extremes, stop) if len(others) and not stop() else []
+    is_excused = windows.earliest + windows.length > windows.deadline
+    is_excused[list(alone)] = True
+    others = suspects[~is_excused[suspects]]
+    found = find_overloads(windows, others, is_excused, extremes, stop) if len(others) and not stop() else []
     overload_of = {number: index for index, (_, numbers) in enumerate(found) for number in numbers.tolist()}
     return Proofs(alone, [overload for overload, _ in found], overload_of)
 
 
-def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findings:
+def explain_late(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> Findings:
     """Return the findings on each late job of a replayed schedule, the greatest lateness first.
 
     The schedule may miss deadlines and leave jobs out, but must break no other rule.
     """
-    instance = relaxed.with_all_jobs
-    windows = TimeWindows(relaxed, instance.campaign.jobs.deadline_s)
+    instance = relaxation.with_all_jobs
+    windows = TimeWindows(relaxation, instance.campaign.jobs.deadline_s)
     lateness_s = replay.jobs["lateness_s"].fillna(0).to_numpy()[instance.job_order]
     late = np.argsort(-lateness_s, kind="stable")[: replay.late_jobs]
     proofs = prove_late(windows, late, stop.stage(LATENESS.proof_share))
     overload_verdicts = [Verdict(overload.cause, describe(overload, "must be late")) for overload in proofs.overloads]
-    jobs_left_to_cover = [overload.least_late_jobs for overload in proofs.overloads]  # a proof covers only so many jobs
+    # An overload explains only as many late jobs as it proves.
+    jobs_left_to_cover = [overload.least_late_jobs for overload in proofs.overloads]
     headroom: Headroom | None = None  # built only if some job has no proof
     effort = WorkBudget(LATENESS.examining_cells, stop)
     why_late = []
     for number in late.tolist():
         proof: Proof | None = None
         overload = proofs.overload_of.get(number)
-        if number in proofs.alone:
-            proof, verdict = "job", proofs.alone[number]
+        if number in proofs.alone_verdicts:
+            proof, verdict = "job", proofs.alone_verdicts[number]
         elif overload is not None and jobs_left_to_cover[overload]:
             jobs_left_to_cover[overload] -= 1
             group = proofs.overloads[overload]
@@ -98,13 +101,15 @@ def explain_late(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> Findin
     return Findings(proofs.least_late_jobs, tuple(why_late), tuple(proofs.overloads))
 
 
-def prove_missing(relaxed: RelaxedCampaign, replay: Replay, stop: Stop) -> list[str]:
+def prove_missing(relaxation: RelaxedCampaign, replay: Replay, stop: Stop) -> list[str]:
     """Return proofs, as sentences, that the jobs a search left out cannot all fit in the horizon. May be empty."""
-    instance = relaxed.with_all_jobs
-    windows = TimeWindows(relaxed, np.full(len(instance.job_order), instance.campaign.horizon_s))
+    instance = relaxation.with_all_jobs
+    windows = TimeWindows(relaxation, np.full(len(instance.job_order), instance.campaign.horizon_s))
     proofs = prove_late(windows, np.flatnonzero(replay.jobs["finish_s"].isna().to_numpy()[instance.job_order]), stop)
     fate = "cannot finish inside the horizon"
-    alone = [f"job {windows.id_of(number)} {fate}: {verdict.reason}" for number, verdict in proofs.alone.items()]
+    alone = [
+        f"job {windows.id_of(number)} {fate}: {verdict.reason}" for number, verdict in proofs.alone_verdicts.items()
+    ]
     return alone + [describe(overload, fate) for overload in proofs.overloads]
 
 

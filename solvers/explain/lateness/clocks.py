@@ -9,6 +9,9 @@ A *point* is an operating point. A die is warmer than its sink by `r_fast_k_per_
 settles at `r_k_per_w` for each watt above the air, with the time constant `tau`. A node's `idle_ceiling_c` is the
 warmest air that it can stand while idle. A *line* is an edge of the lower convex hull of a GPU's watts against its
 speed, so that any run has `energy >= intercept * length + slope * work`.
+
+`effort.spend(cells)` charges a budget of computation, and returns False if that does not cover it. A mode's `off_die_w`
+is the part of its watts that CPUs draw, which does not heat the die.
 """
 
 import math

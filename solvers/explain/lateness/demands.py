@@ -40,13 +40,13 @@ class Count(NamedTuple):
 
 
 class PoolGroup:
-    """A set of pools, with the demands of the jobs that can run nowhere else (`confined`)."""
+    """A set of pools, with the demands of the jobs that can run nowhere else (`is_confined`)."""
 
     def __init__(self, instance: Instance, extremes: Extremes, pools: tuple[int, ...]) -> None:
         self.problem = problem = instance.problem
         self.pools = pools
         self._first_modes = problem.segments["first_mode"]
-        self.confined: Bools = np.logical_and.reduceat(np.isin(problem.modes["pool"], pools), self._first_modes)
+        self.is_confined: Bools = np.logical_and.reduceat(np.isin(problem.modes["pool"], pools), self._first_modes)
         rows = problem.pools[list(pools)]
         self._sizes: Ints = rows["end_node"] - rows["first_node"]
         self._node_gpus: Ints = problem.nodes["capacity"][rows["first_node"], GPUS].astype(np.int64)

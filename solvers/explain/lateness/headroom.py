@@ -78,7 +78,7 @@ class Headroom:
         self._watts: Floats = stays.gpus * (stays.gpu_w - nodes["gpu_idle_w"][self._node]) + stays.cpu_w + host_w
         self._pool = np.searchsorted(problem.pools["end_node"], self._node, side="right")
 
-        # The GPUs in use, by [slot, node] and by [slot, pool]. A node that is down counts as full in the first.
+        # The GPUs in use, by [slot, node] and by [slot, pool]. A node that is down counts as full in `busy_gpus`.
         self.busy_gpus = self._by_slot(self._node, units.astype(np.int16), len(nodes))
         self.pool_busy_gpus = self._by_slot(self._pool, units, len(problem.pools))
         for node, first, end in instance.down_spans:
@@ -151,8 +151,8 @@ class Headroom:
     def _places(self, number: int, mode: Record, ready: int, effort: WorkBudget) -> set[_LimitsKept] | Cause | None:
         """Return which limits are kept by the on-time placements of a mode at one steady clock, from slot `ready`.
 
-        If there is no such placement whatever the heat and the cap, it returns the cause. That is None if too little
-        effort is left to tell, and an empty set if the mode is simply too slow.
+        If there is no such placement whatever the heat and the cap, it returns the cause. It returns None if too
+        little effort is left to tell, and an empty set if the mode is simply too slow.
         """
         instance = self.windows.instance
         problem = self.problem
@@ -216,7 +216,8 @@ class Headroom:
         slot, stay = np.nonzero(is_running & is_in_pool)
         free[slot, self._node[own_stays[stay]] - pool.first_node] = True
         if not instance.campaign.jobs.gpus_per_node[job]:
-            free |= instance.campaign.cluster.nodes.gpus[instance.machines.node_order[members]] > 0  # it takes none
+            # A job without GPUs can use a node whose GPUs are all taken.
+            free |= instance.campaign.cluster.nodes.gpus[instance.machines.node_order[members]] > 0
         masks = self._levers.free_masks(job, mode.pool, instance.machines.node_order[members], slots)
         # Require one resource after another. The first that leaves too few nodes free for long enough is the cause.
         for cause, mask in [(shortage, free), *masks]:

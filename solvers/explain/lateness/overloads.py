@@ -7,7 +7,7 @@ charged to a budget, by the array elements processed.
 
 A job's *due time* is the latest finish that lets it and its descendants meet their deadlines. `windows` has each job's
 `earliest` start and its least `length`, and in `slots` that length rounded up. A *fluid* job may pause or run in parts,
-and is left out. A group's `confined` jobs are those that can run in no other pools.
+and is left out. A group's `is_confined` marks the jobs that can run in no other pools.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -60,7 +60,7 @@ def find_overloads(
     for index, look in enumerate(kinds):
         effort = WorkBudget(LATENESS.overload_cells, stop.stage(1 / (len(kinds) - index)))
         for number in suspects.tolist():
-            while search.counted[number] and not effort.is_spent:
+            while search.is_counted[number] and not effort.is_spent:
                 interval = look(number, effort)
                 if interval is None:
                     break
@@ -69,7 +69,7 @@ def find_overloads(
 
 
 class _Search:
-    """The state of the search for overloads. `counted` marks the jobs that a further overload may still use."""
+    """The state of the search for overloads. `is_counted` marks the jobs that a further overload may still use."""
 
     def __init__(self, windows: TimeWindows, excused: Bools, extremes: Extremes) -> None:
         self.windows = windows
@@ -77,24 +77,28 @@ class _Search:
         self.slots = windows.instance.problem.slots
         self.due, self.owner = windows.dues(excused)
         latest_start = np.floor(self.due - windows.length)
-        self.counted: Bools = (self.owner != NONE) & (latest_start >= windows.earliest) & ~windows.is_fluid
-        self.latest_start: Ints = np.where(self.counted, latest_start, 0).astype(np.int64)
-        self._starts = np.unique(windows.earliest[self.counted])
-        self._ends = np.unique(self.due[self.counted])
+        self.is_counted: Bools = (self.owner != NONE) & (latest_start >= windows.earliest) & ~windows.is_fluid
+        self.latest_start: Ints = np.where(self.is_counted, latest_start, 0).astype(np.int64)
+        self._starts = np.unique(windows.earliest[self.is_counted])
+        self._ends = np.unique(self.due[self.is_counted])
         self._groups: dict[tuple[int, ...], PoolGroup] = {}
         # Intervals that have no overload. Jobs only ever leave the count, so these need no second look.
-        self._cleared: set[tuple[object, ...]] = set()
+        self._cleared_intervals: set[tuple[object, ...]] = set()
 
     def overload_of_gpus(self, number: int, effort: WorkBudget, *, rounded: bool) -> _Interval | None:
         """Look near this job for an overload of GPUs or, if `rounded`, of the counts with rounded sizes."""
         for group in self._groups_of(number, effort):
             # The charges here and below are rough counts of the elements that the next step processes.
-            if not effort.spend(len(self.counted) // (1 if rounded else 10)):
+            if not effort.spend(len(self.is_counted) // (1 if rounded else 10)):
                 break
             counts = group.side_by_side_counts(number) if rounded else group.gpu_counts(number)
             for count in counts:
-                starts = [start for start in self._starts_near(number) if (count.key, start) not in self._cleared]
-                if starts and (interval := self._worst_in_slots(count, self.counted & group.confined, starts, effort)):
+                starts = [
+                    start for start in self._starts_near(number) if (count.key, start) not in self._cleared_intervals
+                ]
+                if starts and (
+                    interval := self._worst_in_slots(count, self.is_counted & group.is_confined, starts, effort)
+                ):
                     return interval
         return None
 
@@ -103,9 +107,9 @@ class _Search:
         ends = self._ends[::-1]
         ends = ends[_indices_near(int(np.argmax(ends == self.due[number])))]
         for group in self._groups_of(number, effort):
-            if group.is_capped and effort.spend(len(self.counted) + self.slots):
+            if group.is_capped and effort.spend(len(self.is_counted) + self.slots):
                 intervals = [(start, end) for start in self._starts_near(number) for end in ends if start < end]
-                shortest_first = sorted(intervals, key=lambda each: each[1] - each[0])
+                shortest_first = sorted(intervals, key=lambda start_and_end: start_and_end[1] - start_and_end[0])
                 if interval := self._worst_in_energy(group, shortest_first, effort):
                     return interval
         return None
@@ -122,7 +126,7 @@ class _Search:
         # that need least do.
         need_by_owner = np.bincount(self.owner[interval.numbers], interval.needs)
         owners = np.flatnonzero(need_by_owner)
-        self.counted &= ~np.isin(self.owner, owners)
+        self.is_counted &= ~np.isin(self.owner, owners)
         most_on_time = np.searchsorted(
             np.sort(need_by_owner[owners]).cumsum(), interval.capacity * _ROUNDING, side="right"
         )
@@ -182,7 +186,7 @@ class _Search:
             # One sum gives the demand in each slot, and the next the work up to each end.
             excess = demand_changes.cumsum().cumsum()[start:] - (capacity[start + 1 :] - capacity[start])
             if len(excess) == 0 or excess.max() <= 0:
-                self._cleared.add((count.key, start))
+                self._cleared_intervals.add((count.key, start))
             elif excess.max() > most_excess:  # whole numbers, so there is no rounding
                 end = start + 1 + int(excess.argmax())
                 most_excess = excess.max()
@@ -196,13 +200,13 @@ class _Search:
     ) -> _Interval | None:
         """Return the interval, of those given, whose jobs most exceed the energy under the cap, or None."""
         reason = "they need {need} kWh above idle even at the best clocks, and the power cap leaves {capacity} kWh"
-        members = np.flatnonzero(self.counted & group.confined)
+        members = np.flatnonzero(self.is_counted & group.is_confined)
         tolerance = self.windows.tolerance
         earliest, due = self.windows.earliest[members], self.due[members]
         spare_w = np.append(group.spare_w.sum(axis=0), 0.0)
         worst, most_excess = None, 0.0
         for start, end in intervals:
-            if (group.pools, start, end) in self._cleared:
+            if (group.pools, start, end) in self._cleared_intervals:
                 continue
             near = np.flatnonzero((earliest < end) & (due > start))
             if not effort.spend(len(members) // 10 + 10 * len(near) + int(end - start)):
@@ -211,7 +215,7 @@ class _Search:
             needs = group.least_energy(members[near], inside, due[near] - earliest[near] - inside + tolerance)
             capacity = spare_w[start : int(end)].sum() + spare_w[int(end)] * (end % 1)
             if (excess := needs.sum() - capacity * _ROUNDING**2) <= 0:
-                self._cleared.add((group.pools, start, end))
+                self._cleared_intervals.add((group.pools, start, end))
             elif excess > most_excess:
                 worst, most_excess = _Interval(start, end, members[near], needs, capacity, "power_cap", reason), excess
         return worst

@@ -31,13 +31,13 @@ class TimeWindows:
     segment that `is_fluid`, since it may pause or run in parts.
     """
 
-    def __init__(self, relaxed: RelaxedCampaign, deadline_s: Floats) -> None:
+    def __init__(self, relaxation: RelaxedCampaign, deadline_s: Floats) -> None:
         """Compute the windows for these deadlines, which are in seconds and in the order of the jobs table."""
-        self.instance = instance = relaxed.with_all_jobs
+        self.instance = instance = relaxation.with_all_jobs
         campaign = instance.campaign
         problem = instance.problem
         segments = instance.problem.segments
-        self.is_fluid: Bools = np.isin(instance.job_order, relaxed.fluid_jobs)
+        self.is_fluid: Bools = np.isin(instance.job_order, relaxation.fluid_jobs)
         self.tolerance = _TOLERANCE_S / campaign.slot_s
         self.deadline: Floats = deadline_s[instance.job_order] / campaign.slot_s
         lengths = np.minimum.reduceat(problem.modes["work"] / problem.modes["top_speed"], segments["first_mode"])
@@ -48,8 +48,8 @@ class TimeWindows:
             self._release_s[job] = max(self._release_s[job], extras.fixed_start_s or 0.0)
         release_slots = np.ceil((self._release_s - TOLERANCE) / campaign.slot_s).astype(np.int64)
         self.release: Ints = release_slots[instance.job_order]
-        # That array lists each segment's parents and then its children. Parents have lower numbers, so one pass in
-        # order carries the earliest starts forward.
+        # `problem.relatives` lists each segment's parents and then its children. Parents have lower numbers, so one
+        # pass in order carries the earliest starts forward.
         relatives = problem.relatives.tolist()
         spans = segments[["first_parent", "first_child"]].tolist()
         self.parents = {number: relatives[first:end] for number, (first, end) in enumerate(spans) if first < end}

@@ -43,12 +43,12 @@ def descend(
     """
     placed = from_schedule(instance, schedule)
     islands = [Island(instance, placed)]
-    for relaxed in copies:
+    for relaxed_copy in copies:
         if stop() or profiles_that_fit(len(islands) + 1, islands[0].profile) <= len(islands):
             break
-        has_same_modes = len(relaxed.problem.modes) == len(instance.problem.modes)
-        start = _renumbered(placed, instance, relaxed) if has_same_modes else from_schedule(relaxed, schedule)
-        islands.append(Island(relaxed, start))
+        has_same_modes = len(relaxed_copy.problem.modes) == len(instance.problem.modes)
+        start = _renumbered(placed, instance, relaxed_copy) if has_same_modes else from_schedule(relaxed_copy, schedule)
+        islands.append(Island(relaxed_copy, start))
     best = [_solution_of(island) for island in islands]
     start_score = best[0].score
     rounds = 0
@@ -71,16 +71,16 @@ def _solution_of(island: Island) -> Solution:
     return Solution(island.score(), copy_placements(island.placed))
 
 
-def _renumbered(placed: Placements, instance: Instance, relaxed: Instance) -> Placements:
+def _renumbered(placed: Placements, instance: Instance, relaxed_copy: Instance) -> Placements:
     """Translate the placements' node numbers from the instance's numbering to that of a relaxed copy."""
-    names, index_of = instance.campaign.cluster.nodes.names, relaxed.campaign.cluster.nodes.index_of
-    number_of = np.argsort(relaxed.machines.node_order)[[index_of[name] for name in names]]
+    names, index_of = instance.campaign.cluster.nodes.names, relaxed_copy.campaign.cluster.nodes.index_of
+    number_of = np.argsort(relaxed_copy.machines.node_order)[[index_of[name] for name in names]]
     return placed._replace(nodes=number_of[instance.machines.node_order[placed.nodes]].astype(placed.nodes.dtype))
 
 
 def _reinsert_singly(island: Island, halt: Array) -> bool:
     """Reinsert the segments one at a time. Returns False if it was halted."""
-    # At a temperature of 0, each move reinserts the next segment. `improve` returns the moves and the change in value.
+    # At a temperature of 0, each move reinserts the next segment.
     [region] = island.regions(1, 0.0, 0.0, np.random.default_rng(0))
     island.placed_value += island.improve(region, len(region.members), halt).value_change
     return not halt[0]
@@ -94,6 +94,6 @@ def _move_at_random(island: Island, moves: int, seed: int, halt: Array) -> bool:
     for state in rng.integers(2**64, size=moves // WORTH.moves_per_seed, dtype=np.uint64):
         if halt[0]:
             return False
-        region.stream[0] = state
+        region.stream[0] = state  # the state of the kernel's random numbers
         island.placed_value += island.improve(region, WORTH.moves_per_seed, halt).value_change
     return not halt[0]

@@ -36,36 +36,37 @@ class _Figures(NamedTuple):
 
 
 def estimate_worth(
-    default: Lowered, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, replay_s: float
+    default_lowering: Lowered, plan: Evaluated, certificate: Certificate, threads: int, stop: Stop, replay_s: float
 ) -> tuple[Worth, ...]:
     """Return the worth of each relaxation to a valid plan.
 
-    `default` is the campaign at the default settings of its levers, and `replay_s` is how long the plan's replay takes.
+    `default_lowering` is the campaign at the default settings of its levers, and `replay_s` is how long the plan's
+    replay takes.
 
     A limit that cannot bind is worth nothing. Otherwise the estimate is the bound's shadow price where that can be
     trusted, or else the gain of a short search on the relaxed campaign. A relaxation for which neither gives an answer
     is returned without figures.
     """
-    lowered, at_plan = lower_plan(default, plan)
+    lowered, plan_with_settings = lower_plan(default_lowering, plan)
     relaxations = list(list_relaxations(lowered, certificate))
     value = plan.replay.value
     is_near_bound = plan.is_on_time and value - certificate.lower_bound <= WORTH.most_priced_gap * abs(value)
-    known: dict[Worth, Worth] = {}
+    answers: dict[Worth, Worth] = {}
     for question, _, can_bind, price in relaxations:
         if not can_bind:
-            known[question] = replace(question, method="cannot_bind", late_jobs=0, lateness_s=0.0, value=0.0)
-        elif price is not None and is_near_bound and len(default.original.jobs) >= WORTH.least_priced_jobs:
+            answers[question] = replace(question, method="cannot_bind", late_jobs=0, lateness_s=0.0, value=0.0)
+        elif price is not None and is_near_bound and len(default_lowering.original.jobs) >= WORTH.least_priced_jobs:
             saved = float(price) if price > _ROUNDING * abs(value) else 0.0
-            known[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
-    unknown = [each for each in relaxations if each.question not in known]
-    if unknown and stop.remaining_s > WORTH.least_replays * replay_s:
-        known |= _by_replanning(lowered, at_plan, unknown, threads, stop, replay_s)
-    return tuple(known.get(each.question, each.question) for each in relaxations)
+            answers[question] = replace(question, method="shadow_price", late_jobs=0, lateness_s=0.0, value=saved)
+    open_relaxations = [each for each in relaxations if each.question not in answers]
+    if open_relaxations and stop.remaining_s > WORTH.least_replays * replay_s:
+        answers |= _by_replanning(lowered, plan_with_settings, open_relaxations, threads, stop, replay_s)
+    return tuple(answers.get(each.question, each.question) for each in relaxations)
 
 
 def _by_replanning(
     lowered: Lowered,
-    at_plan: SettingsResult,
+    plan_with_settings: SettingsResult,
     relaxations: list[RelaxedLimit],
     threads: int,
     stop: Stop,
@@ -90,21 +91,27 @@ def _by_replanning(
     finishing_s = 0.0 if _is_scored_as_replayed(lowered) else WORTH.finishing_replays * replay_s * (1 + len(copies))
     instances = (relaxed.instance for relaxed in copies.values())
     descents = descend(
-        lowered.instance, at_plan.lowered_schedule, instances, moves, threads, stop.stage(reserve_s=finishing_s)
+        lowered.instance,
+        plan_with_settings.lowered_schedule,
+        instances,
+        moves,
+        threads,
+        stop.stage(reserve_s=finishing_s),
     )
     if descents.rounds < 2:  # the first round only moves jobs one at a time, which finds too little
         return {}
-    control = _figures_of(lowered, descents.best[0])
+    control_solution, *relaxed_solutions = descents.best
+    control = _figures_of(lowered, control_solution)
     if _is_scored_as_replayed(lowered) and not descents.start.unplaced:
         start = _from_score(lowered.instance, descents.start)
     else:
         # The search's score cannot stand for the plan. It may have dropped jobs, since its check is stricter than
         # replay, or it may not see all that levers add to the value.
-        start = _from_plan(at_plan.plan)
+        start = _from_plan(plan_with_settings.plan)
         control = min(control, start)
     return {
         question: _compare(question, start, control, _figures_of(relaxed, solution))
-        for (question, relaxed), solution in zip(copies.items(), descents.best[1:], strict=False)
+        for (question, relaxed), solution in zip(copies.items(), relaxed_solutions, strict=False)
     }
 
 
@@ -125,7 +132,13 @@ def _from_plan(plan: Evaluated) -> _Figures:
 
 def _from_score(instance: Instance, score: Score) -> _Figures:
     lateness_s = round(score.lateness * instance.campaign.slot_s, 6)
-    rank = Rank(int(score.unplaced), 0, score.late, lateness_s, value_of(instance, score))
+    rank = Rank(
+        violations=int(score.unplaced),
+        slowed_jobs=0,
+        late_weight=score.late,
+        weighted_lateness_s=lateness_s,
+        value=value_of(instance, score),
+    )
     return _Figures(rank, int(score.late_jobs), lateness_s)
 
 

@@ -6,6 +6,9 @@ nodes, first slot and clock in each slot. Clocks come from a *pace*, the multipl
 A `Load` holds what some jobs use of one site, by [slot, node]: `free_gpus`, `hottest_w` above idle, the `host_share` of
 the slot for which the host is on, and in `spare` the headroom under each limit. `Paced` holds a job's cost and finish
 by [pace, start], where the cost is inf if it cannot finish.
+
+`spare.cap_w` is [slot, 1], `spare.inlet_k` is [slot, rack], and `spare.steady_die_k` is each die's headroom once its
+sink has settled. `value_per_w` is what a watt adds to the objective in each slot.
 """
 
 import math
@@ -59,11 +62,11 @@ class CandidateGenerator:
         rows, columns = self._load.place_of(assignment)
         return self._candidates_on(columns, rows.start)
 
-    def on_other_nodes(self, contested: Load | None) -> Iterator[Assignment]:
+    def on_other_nodes(self, contested_load: Load | None) -> Iterator[Assignment]:
         """Yield candidates on one set of nodes that is free during a promising window.
 
         It prefers nodes with thermal headroom and hosts that are already on, and avoids nodes that have too few free
-        GPUs in `contested`, a load that includes the freed jobs where they now are.
+        GPUs in `contested_load`, a load that includes the freed jobs where they now are.
         """
         if (rows := self._draw_window()) is None:
             return iter(())
@@ -77,8 +80,8 @@ class CandidateGenerator:
         # nodes come last.
         score = 0.2 * rng.random(len(free)) - 0.1 * spare_k.clip(-10, 5)
         score -= 2 * rng.random() * load.host_share[rows, free].mean(axis=0)
-        if contested is not None:
-            score += 10 * (contested.free_gpus[rows, free].min(axis=0) < self._gpus)
+        if contested_load is not None:
+            score += 10 * (contested_load.free_gpus[rows, free].min(axis=0) < self._gpus)
         return self._candidates_on(np.sort(free[np.argsort(score)[: self._width]]), rows.start)
 
     def _draw_window(self) -> slice | None:
@@ -112,12 +115,12 @@ class CandidateGenerator:
         # A pace may change the clock in any slot, so where pulses must be longer each candidate keeps to one clock.
         everything = np.arange(len(levels))
         level_sets = [everything] if load.campaign.pulse_slots == 1 else list(everything[:, None])
-        for some in level_sets:
-            speed = mode.speed[levels[some]]
-            paced = pace_job(mode.work_slots, speed, cost[:, some], usable[:, some], finish_by, self._rng)
+        for subset in level_sets:
+            speed = mode.speed[levels[subset]]
+            paced = pace_job(mode.work_slots, speed, cost[:, subset], usable[:, subset], finish_by, self._rng)
             for pace, start in self._picks(paced):
                 first = int(origin + rows.start + start)
-                own = levels[some[paced.levels_of(pace, start)]]
+                own = levels[subset[paced.levels_of(pace, start)]]
                 yield Assignment.until_done(self._time_window.job, mode, nodes, first, own, load.campaign.slot_s)
 
     def _sample_levels(self) -> Ints:
@@ -153,8 +156,8 @@ class CandidateGenerator:
         merit = finish if self._time_window.prefers_early_finish else paced.cost
         starts = rng.permutation(np.flatnonzero(possible.any(axis=0)))
         best = starts[np.argsort(merit.min(axis=0)[starts].astype(np.float32), kind="stable")]
-        some = best[(len(best) * rng.random(REPAIR.random_starts) ** 2).astype(np.int64)]
-        picks = [(merit[:, start].argmin(), start) for start in (*best[: REPAIR.cheapest_starts], *some)]
+        subset = best[(len(best) * rng.random(REPAIR.random_starts) ** 2).astype(np.int64)]
+        picks = [(merit[:, start].argmin(), start) for start in (*best[: REPAIR.cheapest_starts], *subset)]
         picks += [(table[:, starts.min()].argmin(), starts.min()) for table in (finish, paced.cost)]
         picks += [(rng.choice(np.flatnonzero(possible[:, best[0]])), best[0])]
         return list(dict.fromkeys((int(pace), int(start)) for pace, start in picks))

@@ -3,7 +3,7 @@
 There could be one for each node and slot, so only those that a solution violates are generated. An *assignment* is one
 job's mode, nodes, first slot and clock in each slot. A `Load` is what a set of them uses in one site, by [slot, node].
 
-Its rows count from `slots.start`, and `spare` holds its headroom under each limit, negative where that is broken.
+A load's rows count from `slots.start`, and `spare` holds its headroom under each limit, negative where that is broken.
 """
 
 from typing import NamedTuple
@@ -33,15 +33,15 @@ class _LinearLimit(NamedTuple):
 
 
 def violated_constraints(
-    chosen: Load, fixed_load: Load, assignments: list[Assignment], from_slot: int
+    chosen_load: Load, fixed_load: Load, assignments: list[Assignment], from_slot: int
 ) -> list[tuple[Floats, float]]:
     """Return constraints that cut off the worst violations in one site, from `from_slot` on.
 
-    `fixed_load` is the load of the fixed jobs, and `chosen` is that load plus the solution's assignments. Each
+    `fixed_load` is the load of the fixed jobs, and `chosen_load` is that load plus the solution's assignments. Each
     constraint is a pair: what each of the candidate `assignments` adds to the limited quantity, and the headroom that
     the fixed jobs leave, in kW or K.
     """
-    limits = _most_violated(chosen, fixed_load, from_slot - fixed_load.slots.start)
+    limits = _most_violated(chosen_load, fixed_load, from_slot - fixed_load.slots.start)
     if not limits:
         return []
     spare, rack_weights, slot_weights, node, own_k_per_w = map(np.array, zip(*limits, strict=True))
@@ -58,12 +58,12 @@ def violated_constraints(
     return list(zip(effects, np.maximum(spare, 0).tolist(), strict=True))
 
 
-def _most_violated(chosen: Load, fixed_load: Load, from_row: int) -> list[_LinearLimit]:
+def _most_violated(chosen_load: Load, fixed_load: Load, from_row: int) -> list[_LinearLimit]:
     """Return the most violated limits. Where the fixed jobs alone seem to break one, any increase is a violation."""
     limits = []
     for kind in ("cap_w", "inlet_k", "die_at_start_k", "die_at_end_k"):
         before = getattr(fixed_load.spare, kind)
-        excess = (np.minimum(before, 0) - getattr(chosen.spare, kind))[from_row:]
+        excess = (np.minimum(before, 0) - getattr(chosen_load.spare, kind))[from_row:]
         rows, columns = np.nonzero(excess > _NOISE)
         worst_first = np.argsort(-excess[rows, columns], kind="stable")
         # Neighbouring slots would give much the same row, so the picks are spread out.

@@ -39,7 +39,8 @@ class WorkingSolution:
         # A job's length here is that at top speed, in its slowest mode.
         lengths = [[mode.slots_at_top_speed(campaign.slot_s) for mode in own] for own in modes]
         self._top_speed_slots = np.array([max(own, default=1) for own in lengths])
-        self._latest_start = time_windows_of(campaign, modes, jobs.deadline_s)[1] - self._top_speed_slots
+        _, latest_on_time = time_windows_of(campaign, modes, jobs.deadline_s)
+        self._latest_start = latest_on_time - self._top_speed_slots
         size = np.sqrt(self._top_speed_slots * jobs.nodes * jobs.gpus_per_node)
         self._seed_probability = size / size.sum()
         self._attempts = np.zeros(len(jobs))  # how often each job was chosen while left out

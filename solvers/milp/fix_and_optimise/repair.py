@@ -31,8 +31,8 @@ def repair(
     `spans` maps each freed job to its earliest start and latest finish, in slots. `solution` is not changed.
     """
     campaign = incumbent.campaign
-    first = min(span[0] for span in spans.values())
-    end = max(math.ceil(span[1]) for span in spans.values())
+    first = min(earliest for earliest, _ in spans.values())
+    end = max(math.ceil(finish_by) for _, finish_by in spans.values())
     # Model enough slots on either side for a heat sink to forget: its heat before them is unknown, and the freed jobs'
     # heat must have faded after them.
     taus_s = [campaign.cluster.nodes.tau_s[site_model.die_binds].max(initial=0) for site_model in incumbent.site_models]
@@ -55,13 +55,13 @@ class _Neighbourhood:
         self._spans = spans
         self._slots = slots
         self._campaign = campaign = incumbent.campaign
-        self._current = [solution.assignments[job] for job in spans if job in solution.assignments]
+        self._current_assignments = [solution.assignments[job] for job in spans if job in solution.assignments]
         others = [solution.assignments[job] for job in solution.during(slots) if job not in spans]
         sites = sorted({mode.pool.site for job in spans for mode in incumbent.modes[job]})
         self._fixed_loads = {
             site: Load(campaign, incumbent.site_models[site], site, slots).plus(others) for site in sites
         }
-        self._current_loads = {site: load.plus(self._current) for site, load in self._fixed_loads.items()}
+        self._current_loads = {site: load.plus(self._current_assignments) for site, load in self._fixed_loads.items()}
         # Until every job has an assignment, slow and cheap ones would only take up room.
         self._prefers_early_finish = campaign.objective == "makespan" or not solution.is_complete
         self._fixed_jobs_finish = float(np.delete(solution.finish, list(spans)).max(initial=slots.start))
@@ -78,10 +78,10 @@ class _Neighbourhood:
                 nodes=REPAIR.most_tree_nodes,
                 gap=REPAIR.gap,
                 seed=incumbent.request.seed,
-                small=True,
+                is_small_model=True,
             )
-            chosen = model.solve(limits, self._current)
-            if chosen is None or set(map(id, chosen)) == set(map(id, self._current)):
+            chosen = model.solve(limits, self._current_assignments)
+            if chosen is None or set(map(id, chosen)) == set(map(id, self._current_assignments)):
                 break
             after = {site: load.plus(chosen) for site, load in self._fixed_loads.items()}
             rows = [
@@ -102,9 +102,9 @@ class _Neighbourhood:
             return None
         costs, latest_weight = self._costs(assignments)
         jobs = np.array([assignment.job for assignment in assignments])
-        held = {id(assignment) for assignment in self._current}
+        held = {id(assignment) for assignment in self._current_assignments}
         is_current = np.array([id(assignment) in held for assignment in assignments])
-        if len(self._current) < len(self._spans):
+        if len(self._current_assignments) < len(self._spans):
             left_out = ~np.isin(jobs, list(jobs[is_current]))
             # The reward for placing a job outweighs every other cost.
             reward = (costs.max() + latest_weight * self._campaign.slots + 1e-9) * 2 * len(self._spans)
@@ -118,7 +118,7 @@ class _Neighbourhood:
             assignments = [assignments[index] for index in useful]
             costs = costs[useful]
         model = NeighbourhoodModel(
-            self._campaign, assignments, set(self._spans) - {assignment.job for assignment in self._current}
+            self._campaign, assignments, set(self._spans) - {assignment.job for assignment in self._current_assignments}
         )
         for fixed_load in self._fixed_loads.values():
             model.gpu_capacity(fixed_load)
@@ -189,7 +189,9 @@ class _Neighbourhood:
 
     def _is_better(self, chosen: list[Assignment], after: dict[int, Load]) -> bool:
         """Return whether `chosen`, with the loads `after`, ranks before the current assignments by more than noise."""
-        for old, new in zip(self._rank(self._current, self._current_loads), self._rank(chosen, after), strict=True):
+        for old, new in zip(
+            self._rank(self._current_assignments, self._current_loads), self._rank(chosen, after), strict=True
+        ):
             if abs(new - old) > 1e-11 * abs(old):
                 return new < old
         return False

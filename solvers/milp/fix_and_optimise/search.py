@@ -2,6 +2,9 @@
 
 Each step frees a *neighbourhood* of a few jobs, and `repair` solves a small MILP for them. An *assignment* is one job's
 mode, nodes, first slot and clock in each slot.
+
+`incumbent.offer` replays a schedule, keeps it if it is the best, and returns whether it is valid. Under a budget of
+iterations, shares of the time do not apply.
 """
 
 import time

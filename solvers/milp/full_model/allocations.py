@@ -1,6 +1,9 @@
 """Each job's possible allocations: a set of nodes, with the clocks and the windows that are possible there.
 
 They are the choices of the full MILP. A *group* is a set of interchangeable nodes, named by its first.
+
+A site model's `value_per_w` is what a watt adds to the objective in each slot, and `die_binds` marks the dies that some
+schedule could overheat. `windows.each` lists an allocation's possible windows.
 """
 
 import math

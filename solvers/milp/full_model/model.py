@@ -43,14 +43,14 @@ class FullModel:
     ) -> None:
         self._campaign = campaign
         self.builder = ModelBuilder()
-        self._alike = list(allocations)
+        self._job_sets = list(allocations)
         self.choices: list[jobs.Choice] = []
         self._of_job: dict[int, list[jobs.Choice]] = {}
-        for alike, each in allocations.items():
+        for job_set, each in allocations.items():
             own = [jobs.declare(self.builder, len(self.choices) + at, one, breakpoints) for at, one in enumerate(each)]
             self.choices += own
-            self._of_job |= dict.fromkeys(alike, own)
-            jobs.one_window_each(self.builder, len(alike), own)
+            self._of_job |= dict.fromkeys(job_set, own)
+            jobs.one_window_each(self.builder, len(job_set), own)
         self._add_job_rules()
         visits = nodes.visits_of(self.choices)
         for (node, _), visiting in visits.items():
@@ -87,8 +87,8 @@ class FullModel:
     def _makespan_s(self, visits: nodes.Visits) -> Expression:
         """Add the makespan, with inequalities that tighten its LP bound, and return it in seconds."""
         makespan = self.builder.real("makespan_slots", (0,))
-        for alike in self._alike:
-            jobs.finish_by(self.builder, alike, self._of_job[alike[0]], makespan)
+        for job_set in self._job_sets:
+            jobs.finish_by(self.builder, job_set, self._of_job[job_set[0]], makespan)
         for choice in self.choices:
             jobs.finish_floors(self.builder, choice)
         nodes.load_floors(self.builder, self._campaign, visits, makespan)
@@ -97,9 +97,9 @@ class FullModel:
     def add_lateness(self) -> tuple[Expression, Expression]:
         """Add the lateness variables, and return the weight of the late jobs and their weighted lateness in slots."""
         late_weights, weighted_slots = [], []
-        for alike in self._alike:
-            late, slots = jobs.lateness(self.builder, self._campaign, alike, self._of_job[alike[0]])
-            weight = self._campaign.jobs.weight.item(alike[0])
+        for job_set in self._job_sets:
+            late, slots = jobs.lateness(self.builder, self._campaign, job_set, self._of_job[job_set[0]])
+            weight = self._campaign.jobs.weight.item(job_set[0])
             late_weights.append(weight * late)
             weighted_slots.append(weight * slots)
         return total(late_weights), total(weighted_slots)

@@ -103,7 +103,8 @@ def shared_host(
             builder.require("host", host >= share)
         # Redundant, but it tightens the LP: the host is on for at least its GPUs' mean share of the slot.
         busy = total(int(campaign.jobs.gpus_per_node[job]) * share for job, share in shares.items())
-        builder.require("host", int(campaign.cluster.nodes.gpus[where[0]]) * host >= busy)
+        node, _ = where
+        builder.require("host", int(campaign.cluster.nodes.gpus[node]) * host >= busy)
         return cost * host
     # The cost is negative, so the solver wants the host on for as long as possible, and lower bounds would not hold it.
     # Instead it picks one job, and earns that job's share of the slot.
@@ -141,8 +142,9 @@ def hottest_gpu_w(
     builder: ModelBuilder, campaign: Campaign, when: tuple[int, int, int], visits: list[Visit]
 ) -> Expression:
     """Return an expression for at least the watts above idle of a node's hottest GPU. `when` is as for `draws`."""
-    idle_w = float(campaign.cluster.nodes.gpu_idle_w[when[0]])
-    running = [visit for visit in visits if visit.step.last_breakpoint >= when[2]]
+    node, _, breakpoint_index = when
+    idle_w = float(campaign.cluster.nodes.gpu_idle_w[node])
+    running = [visit for visit in visits if visit.step.last_breakpoint >= breakpoint_index]
     if not running:
         return 0
 

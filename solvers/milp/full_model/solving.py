@@ -4,7 +4,8 @@ A *breakpoint* is an instant within a slot at which power and heat are checked. 
 to one, and gives bounds. The *strict* model rounds it up, and gives valid schedules.
 
 An *assignment* is one job's mode, nodes, first slot and clock in each slot. The incumbent's `lower_bound` is inf once
-it is proved that no schedule is on time.
+it is proved that no schedule is on time. Its `offer` replays a schedule, keeps it if it is the best, and returns
+whether it is valid.
 """
 
 import math
@@ -78,14 +79,14 @@ class _Stage:
         while not incumbent.is_over and rounds != incumbent.request.iterations:
             rounds += 1
             patience_s = max(time.monotonic() - began_s, FULL_MODEL.least_patience_s)
-            outcome, invalid = self._solve_relaxed(goal, patience_s)
-            if invalid is None or incumbent.is_over:
-                return outcome.finished
-            refined = self._breakpoints.add_finishes(invalid, strict=False)
+            outcome, invalid_assignments = self._solve_relaxed(goal, patience_s)
+            if invalid_assignments is None or incumbent.is_over:
+                return outcome.is_finished
+            has_new_breakpoints = self._breakpoints.add_finishes(invalid_assignments, strict=False)
             # Try to mend the invalid solution by changing only its clocks. If it gave no new breakpoint, it only just
             # breaks a limit and would come back, so the whole strict model is solved instead.
-            self._solve_strict(goal, keep_places_of=invalid if refined else [])
-            if not refined and outcome.finished:
+            self._solve_strict(goal, keep_places_of=invalid_assignments if has_new_breakpoints else [])
+            if not has_new_breakpoints and outcome.is_finished:
                 break
         return False
 
@@ -96,22 +97,22 @@ class _Stage:
         """
         incumbent = self._incumbent
         model, program = self._build(goal, self._breakpoints, strict=False)
-        invalid: list[Assignment] | None = None
+        invalid_assignments: list[Assignment] | None = None
         give_up_at_s = time.monotonic() + patience_s if incumbent.request.iterations is None else math.inf
 
         def check(solution: Floats) -> None:
-            nonlocal invalid
+            nonlocal invalid_assignments
             assignments = model.assignments(program.reader(solution))
-            invalid = None if incumbent.offer(assignments) else assignments
+            invalid_assignments = None if incumbent.offer(assignments) else assignments
 
         outcome = program.solve(
             self._limits(goal),
             start=self._warm_start(goal, model, program),
             on_solution=check,
             on_bound=incumbent.prove if goal is _Goal.ON_TIME_VALUE else lambda _: None,
-            give_up=lambda: incumbent.is_over or (invalid is not None and time.monotonic() > give_up_at_s),
+            give_up=lambda: incumbent.is_over or (invalid_assignments is not None and time.monotonic() > give_up_at_s),
         )
-        return outcome, invalid
+        return outcome, invalid_assignments
 
     def _solve_strict(self, goal: _Goal, keep_places_of: list[Assignment]) -> None:
         """Solve the strict model for valid schedules. The jobs in `keep_places_of` keep their nodes and windows."""

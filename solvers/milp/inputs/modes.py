@@ -1,4 +1,8 @@
-"""Where and when each job can run, as the MILPs see it, with interchangeable nodes pooled into groups."""
+"""Where and when each job can run, as the MILPs see it, with interchangeable nodes pooled into groups.
+
+A site model's `die_binds` marks the dies that some schedule could overheat, and `heat_binds` says whether any die or
+inlet could.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +25,7 @@ class Pool:
 
     site: int
     nodes: Ints
-    groups: dict[int, list[int]]  # by first node; nothing in the model tells a group's nodes apart
+    groups: dict[int, list[int]]  # the nodes of each group, by its first node; the model cannot tell them apart
 
 
 class MilpMode(NamedTuple):

@@ -23,7 +23,7 @@ class SiteModel:
         self._campaign = campaign
         self.here: Bools = nodes.site == index
         self.rack = np.where(self.here, nodes.rack, 0)
-        self.warming_k_per_w = site.recirculation_k_per_w  # [rack that warms, rack that draws]
+        self.warming_k_per_w = site.recirculation_k_per_w  # [rack that is warmed, rack that draws the power]
         background = campaign.background[index]
         supply_c = site.supply_c.at(campaign.slot_starts_s)[:, None]
         air_c = supply_c + background.warming_k(self.warming_k_per_w) if site.background else supply_c

@@ -43,12 +43,12 @@ class LeverModel:
         self._campaign = campaign
         self._scope = scope
         self.builder = NumberedBuilder()
-        self._fixed = _fixed_schedule(campaign, scope, best)
-        self._fan_levels = fan_levels(campaign, self._fixed).astype(np.int64)
+        self._fixed_jobs_schedule = _fixed_schedule(campaign, scope, best)
+        self._fan_levels = fan_levels(campaign, self._fixed_jobs_schedule).astype(np.int64)
         # These are [slot, node]. Inside the scope the model chooses the fan levels anew, so they are reset.
         self._fan_levels[scope.slots.start : scope.slots.stop, [node for own in scope.nodes for node in own]] = 0
         with warnings.catch_warnings(action="ignore", category=PulseplanWarning):
-            self._fixed_replay = replay(campaign, with_levels(campaign, self._fixed, self._fan_levels))
+            self._fixed_replay = replay(campaign, with_levels(campaign, self._fixed_jobs_schedule, self._fan_levels))
         self._transfers = Transfers(self.builder, campaign, scope, strict=strict)
         self._job_vars = {job: self._transfers.add_job(job) for job in scope.windows}
         self._transfers.add_shared_limits(self._fixed_replay)
@@ -111,12 +111,16 @@ class LeverModel:
             for name, lever in (("variant", Lever.VARIANTS), ("segment", Lever.CHECKPOINTS))
             if lever in campaign.levers
         ]
-        pulses = pd.concat([self._fixed.pulses.astype(object), new.astype(object)], ignore_index=True)
+        pulses = pd.concat([self._fixed_jobs_schedule.pulses.astype(object), new.astype(object)], ignore_index=True)
         for constraints in self._site_constraints:
             for cell, flags in constraints.fans.items():
                 levels[cell] = sum(level for level, flag in enumerate(flags, start=1) if read(flag) > 0.5)
         # The fixed jobs' transfers stay as they are.
-        sent = self._fixed.tables["transfers"].itertuples(False, None) if "transfers" in self._fixed.tables else ()
+        sent = (
+            self._fixed_jobs_schedule.tables["transfers"].itertuples(False, None)
+            if "transfers" in self._fixed_jobs_schedule.tables
+            else ()
+        )
         schedule = Schedule.from_frame(pulses[[*PULSE_COLUMNS, *labels]]).with_table(
             "transfers", [*sent, *self._transfers.rows(read)]
         )

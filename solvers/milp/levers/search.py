@@ -2,6 +2,9 @@
 
 The *full model* holds the whole campaign. Fix-and-optimise re-solves a *scope* of a few jobs, nodes and slots at a
 time. A *relaxed* model gives bounds, and a *strict* one gives valid schedules.
+
+The incumbent's `check` replays a schedule and keeps it if it is the best, and its `prove` raises the lower bound. An
+outcome's `bound` is inf if the model has no solution.
 """
 
 import math
@@ -54,7 +57,7 @@ class _LeverIncumbent(ExactIncumbent):
         proves = is_monotone(campaign) and all(
             weighted_price(campaign, site).min() >= 0 for site in campaign.cluster.sites
         )
-        outcome = Outcome(None, math.inf, finished=True)
+        outcome = Outcome(None, math.inf, is_finished=True)
         if all(scope.windows.values()):  # a job with an empty window cannot be on time
             for strict in (False, True):
                 model = LeverModel(campaign, scope, None, strict=strict)
@@ -66,7 +69,7 @@ class _LeverIncumbent(ExactIncumbent):
         scope = full_scope(campaign, None, on_time=False)
         most = most_binaries(self.request.iterations)
         if (self.best and self.best.is_on_time) or campaign.deadlines == "hard" or self.is_over:
-            return outcome.finished
+            return outcome.is_finished
         if not all(scope.windows.values()) or scope.count_binaries(campaign, most) > most:
             return False
         most_lateness_s = dict.fromkeys(scope.windows, 2 * campaign.horizon_s)  # in effect, no limit
@@ -112,7 +115,7 @@ class _LeverIncumbent(ExactIncumbent):
 
         Returns True unless a limit stopped the last solve.
         """
-        outcome = Outcome(None, math.inf, finished=True)
+        outcome = Outcome(None, math.inf, is_finished=True)
         for goal in (*model.keep_deadlines(most_lateness_s), model.value):
             if isinstance(goal, int | float):  # it has no variables, as when no job may be late
                 continue
@@ -123,7 +126,7 @@ class _LeverIncumbent(ExactIncumbent):
             if (outcome := self._solve(model, limits, proves=False, program=program)).solution is None:
                 break
             reached.setub(program.reader(outcome.solution)(reached) + 1e-6)
-        return outcome.finished
+        return outcome.is_finished
 
     def _full_model_limits(self) -> SolveLimits:
         seconds = LEVER_MODEL.full_model_share * self.remaining_s

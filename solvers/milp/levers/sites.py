@@ -41,9 +41,9 @@ def _chips_w(gpus: int, mode: Mode) -> Floats:
 class SiteConstraints:
     """The variables and constraints of one site, which are added to `builder` on construction.
 
-    `others` is the replay of the fixed jobs, and `fan_levels` holds their fan levels by [slot, node]. `fixed_jobs_w` is
-    the site's peak power in each slot of that replay, and `_peaks` has its highest temperatures and GPU watts by [slot,
-    node of the site].
+    `fixed_replay` is the replay of the fixed jobs, and `fan_levels` holds their fan levels by [slot, node].
+    `fixed_jobs_w` is the site's peak power in each slot of that replay, and `_peaks` has its highest temperatures and
+    GPU watts by [slot, node of the site].
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class SiteConstraints:
         scope: Scope,
         site: int,
         job_vars: list[JobVariables],
-        others: Replay,
+        fixed_replay: Replay,
         fan_levels: Ints,
         *,
         strict: bool,
@@ -63,14 +63,14 @@ class SiteConstraints:
         self._site = site
         self._job_vars = job_vars
         self._strict = strict
-        self._load = loads_of(others)[site]
+        self._load = loads_of(fixed_replay)[site]
         self._slots = scope.slots
         self._fan_levels = fan_levels
         self._peaks = peaks_of(campaign, self._load)
         self._first_node = self._load.nodes.start
         self._nodes = [node for own in scope.nodes for node in own if campaign.cluster.nodes.site[node] == site]
         self._fans_w, self._fan_resistance_factors = fan_tables(campaign, highest_level(campaign))
-        own_w = others.series["node_power_w"][others.series["site"] == self._load.site.name].to_numpy()
+        own_w = fixed_replay.series["node_power_w"][fixed_replay.series["site"] == self._load.site.name].to_numpy()
         self.fixed_jobs_w = np.maximum.reduceat(own_w, np.searchsorted(self._load.slot, np.arange(campaign.slots)))
         self.fans: dict[tuple[int, int], list[Variable]] = {}  # by slot and node: one for each raised level
         self.added_mean_w: dict[int, Expression] = {}  # by slot, as a mean over it

@@ -107,21 +107,21 @@ class Transfers:
             builder.require("stored", stored_gb >= held_gb - data_gb[site] - away_gb)
             self._stored[site, slot].append(stored_gb)
 
-    def add_shared_limits(self, others: Replay) -> None:
-        """Add the limits of links and storage, less what the fixed jobs in the replay `others` take of them."""
+    def add_shared_limits(self, fixed_replay: Replay) -> None:
+        """Add the limits of links and storage, less what the fixed jobs in `fixed_replay` take of them."""
         campaign = self._campaign
         cluster = self._campaign.cluster
         slot_s = self._campaign.slot_s
         fixed_gb_per_s = np.zeros((len(cluster.links), campaign.slots + 1))
         stored_gb = np.zeros((len(cluster.sites), campaign.slots))
         names = [site.name for site in cluster.sites]
-        table = others.schedule.tables.get("transfers")
+        table = fixed_replay.schedule.tables.get("transfers")
         if table is not None:
             for _, source, site, start_s, end_s, size_gb in table.to_numpy():
                 link = cluster.link_of[names.index(source), names.index(site)]
                 fixed_gb_per_s[link, int(start_s / slot_s) : math.ceil(end_s / slot_s)] += size_gb / (end_s - start_s)
         if self._stored:
-            for segment in segments_of(campaign, others.schedule):
+            for segment in segments_of(campaign, fixed_replay.schedule):
                 if data_gb := campaign.jobs.extras_of(segment.job).data_gb:
                     slots = slice(round(segment.start_s / slot_s), math.ceil(segment.finish_s / slot_s))
                     stored_gb[segment.site, slots] += max(segment.share * sum(data_gb) - data_gb[segment.site], 0)

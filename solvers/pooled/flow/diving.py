@@ -16,19 +16,24 @@ _TOLERANCE = 1e-6  # a flow this close below an integer counts as that integer
 
 
 def dive(
-    arcs: Arcs, program: Program, relaxation: LpRelaxation, first: LpSolution, rng: np.random.Generator, stop: Stop
+    arcs: Arcs,
+    program: Program,
+    relaxation: LpRelaxation,
+    first_solution: LpSolution,
+    rng: np.random.Generator,
+    stop: Stop,
 ) -> Floats:
     """Return lower bounds on the program's columns that fix all but a few jobs, or as many as the dive could.
 
-    From the LP solution `first`, it keeps the integer part of each arc's flow, rounds one arc up, solves again and
-    repeats. Long jobs go first, since short ones fill the holes that they leave. The bounds of `relaxation` are changed
-    in place.
+    From the LP solution `first_solution`, it keeps the integer part of each arc's flow, rounds one arc up, solves again
+    and repeats. Long jobs go first, since short ones fill the holes that they leave. The bounds of `relaxation` are
+    changed in place.
     """
     columns = np.arange(len(arcs))
     jobs = len(arcs.classes.of_job)
     lower = program.lower.copy()
     upper = program.upper[columns]
-    flows = first.values[columns]
+    flows = first_solution.values[columns]
     lengths = arcs.end - arcs.start
     retries = FLOW.dive_retries
     preference = (1 + lengths / lengths.max()) * rng.uniform(1, 1.1, len(arcs))
@@ -39,13 +44,13 @@ def dive(
         # Round up the arc with the largest fractional flow, weighted towards long jobs.
         arc = np.argmax((flows - lower[columns]) * preference)
         relaxation.set_bounds(columns, lower[columns] + (columns == arc), upper)
-        relaxed = relaxation.solve(stop.remaining_s)
+        lp_solution = relaxation.solve(stop.remaining_s)
         # If the LP then has no solution, round that arc down instead.
-        if relaxed is None and retries:
+        if lp_solution is None and retries:
             upper[arc] = lower[arc]
             retries = retries - 1
             relaxation.set_bounds(columns, lower[columns], upper)
-            relaxed = relaxation.solve(stop.remaining_s)
-        if relaxed is None:
+            lp_solution = relaxation.solve(stop.remaining_s)
+        if lp_solution is None:
             return lower
-        flows = relaxed.values[columns]
+        flows = lp_solution.values[columns]

@@ -5,6 +5,9 @@ however long it lasts.
 
 An *arc* is a way to run one of a class of equal jobs: a group of interchangeable nodes and a start. Its flow is the
 number of jobs that take it.
+
+The *reduction* is the campaign on those groups. Its `added_w` is a job's power above idle by [job, group], and its
+`cap_headrooms_w` has, for each site whose cap can bind, the watts that jobs may add in each slot.
 """
 
 import math

@@ -5,6 +5,9 @@ number of jobs that take it.
 
 A *plan* is a group and a start for each job. The program's first columns are the arcs. A *dive* fixes most jobs by
 rounding the LP's flows one at a time, and returns them as lower bounds on the columns.
+
+`incumbent.prove` raises the lower bound: inf means that no plan is on time, and -inf proves nothing. "ipm" selects the
+interior point method.
 """
 
 import math
@@ -55,32 +58,32 @@ class _Search:
     def run(self) -> None:
         incumbent = self.incumbent
         relaxation = LpRelaxation(self.program)
-        if (first := incumbent.starting_plan()) is not None:
-            self._offer(self.arcs.flows_of(first))
+        if (starting_plan := incumbent.starting_plan()) is not None:
+            self._offer(self.arcs.flows_of(starting_plan))
         # The program is so degenerate that the simplex method can take twenty times as long from a cold start.
-        relaxed = relaxation.solve(incumbent.first_plan_stop.remaining_s, "ipm")
-        if relaxed is None:
-            incumbent.prove(math.inf if relaxation.is_infeasible and first is None else -math.inf)
+        lp_solution = relaxation.solve(incumbent.first_plan_stop.remaining_s, "ipm")
+        if lp_solution is None:
+            incumbent.prove(math.inf if relaxation.is_infeasible and starting_plan is None else -math.inf)
             return
-        self.lp_bound = bound = self.program.bound(relaxed.duals)
-        reduced_costs = self.program.reduced_costs(relaxed.duals)[: len(self.arcs)]
+        self.lp_bound = bound = self.program.bound(lp_solution.duals)
+        reduced_costs = self.program.reduced_costs(lp_solution.duals)[: len(self.arcs)]
         self.bound_if_used[: len(self.arcs)] = bound + reduced_costs.clip(0)
         self._prove(bound)
         if not incumbent.is_over:
-            self._dive_and_complete(relaxation, relaxed, np.random.default_rng(incumbent.request.seed))
+            self._dive_and_complete(relaxation, lp_solution, np.random.default_rng(incumbent.request.seed))
         improve_and_prove(incumbent, self._improve, self._branch_and_bound)
 
-    def _dive_and_complete(self, relaxation: LpRelaxation, relaxed: LpSolution, rng: np.random.Generator) -> None:
+    def _dive_and_complete(self, relaxation: LpRelaxation, lp_solution: LpSolution, rng: np.random.Generator) -> None:
         stop = self.incumbent.stop.stage(FLOW.dive_share)
-        lower = dive(self.arcs, self.program, relaxation, relaxed, rng, stop)
+        lower = dive(self.arcs, self.program, relaxation, lp_solution, rng, stop)
         self._complete(lower, rng)
 
     def _improve(self, rng: np.random.Generator) -> None:
         """Free some jobs and re-solve them, or dive again if there is no plan. The number freed adapts."""
         if (plan := self.incumbent.plan) is None:
             relaxation = LpRelaxation(self.program)
-            if relaxed := relaxation.solve(self.incumbent.first_plan_stop.remaining_s, "ipm"):
-                self._dive_and_complete(relaxation, relaxed, rng)
+            if lp_solution := relaxation.solve(self.incumbent.first_plan_stop.remaining_s, "ipm"):
+                self._dive_and_complete(relaxation, lp_solution, rng)
             return
         lower = self.program.lower.copy()
         lower[: len(self.arcs)] = self.arcs.flows_of(plan, _kept_jobs(plan, round(self.freed_count), rng))

@@ -112,10 +112,10 @@ def test_a_seed_and_iterations_give_one_schedule(campaign):
 @pytest.mark.parametrize("kind", ["flow", "assignment"])
 def test_it_works_after_a_pooled_search_in_the_same_process(kind):
     """HiGHS keeps the number of threads that it first had, so the pooled search has to come first."""
-    while background._idle:
-        background._idle.pop().process.kill()
+    while background._idle_workers:
+        background._idle_workers.pop().process.kill()
     pp.plan(random_problem(kind, jobs=40).campaign(), iterations=2)
-    assert background._idle
+    assert background._idle_workers
     result = pp.plan(random_campaign(9), "milp", iterations=4, seed=5)
     assert result.value < result.baselines["best_fixed_clock"].value
 
