@@ -28,7 +28,7 @@ def read_sbatch(script: str, shape: Shape) -> Request:
     _check_signal(options)
     if "cpu-freq" in options and not shape.gpus_per_node:
         raise refusal(line_of("cpu-freq", options["cpu-freq"]), "the plan chooses the clock", "remove the line")
-    request = Request(options)
+    request = Request(options)  # it shares the dict, so what is popped below is not passed on
     _check_gpus(request, shape)
     if "time" in options:
         request.time_limit_s = _time_limit_s(options.pop("time"))
@@ -54,7 +54,10 @@ def _take_dependency(request: Request, text: str) -> None:
 
 
 def _time_limit_s(value: Value) -> float:
-    """Parse `--time`. A number alone is minutes, and so is the first of two. After days, the first is hours."""
+    """Parse `--time`. A number alone is minutes, and so is the first of two. After days, the first is hours.
+
+    As in Slurm, 0 means no limit, and seconds are rounded up to a minute.
+    """
     if str(value).upper() in ("UNLIMITED", "INFINITE"):
         return math.inf
     if not (match := _TIME.fullmatch(str(value))):
@@ -69,7 +72,8 @@ def _check_nodes(options: Options, shape: Shape) -> None:
     """Refuse a number of nodes other than the job's, and any option that would narrow the plan's choice of them."""
     if "nodes" in options:
         least, most = node_range(options)
-        check_count(line_of("nodes", options["nodes"]), min(max(shape.nodes, least), most), "nodes", shape.nodes)
+        nearest_allowed = min(max(shape.nodes, least), most)
+        check_count(line_of("nodes", options["nodes"]), nearest_allowed, "nodes", shape.nodes)
     if "ntasks" in options and count_of(options, "ntasks") < shape.nodes:
         check_count(line_of("ntasks", options["ntasks"]), count_of(options, "ntasks"), "nodes", shape.nodes)
     fix = "remove the line, and leave the nodes that must not be used out of the campaign"

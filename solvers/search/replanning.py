@@ -9,12 +9,14 @@ Segments have their own numbering: `instance.job_order` gives the index of each 
 """
 
 import numpy as np
+import pandas as pd
 
 from pulseplan.models.campaign import Campaign
 from pulseplan.models.schedule import Schedule
 from pulseplan.solvers.kernels.core.records import NONE, Placements, Problem, ReferenceSchedule
 from pulseplan.solvers.kernels.placing.reference import KEEPS_PULSES
 from pulseplan.solvers.problem.instance import Instance, Score
+from pulseplan.solvers.problem.memory import copy_placements
 from pulseplan.solvers.problem.schedules import from_schedule, to_schedule
 from pulseplan.solvers.runtime.interface import ProgressCallback, Stop
 from pulseplan.solvers.search.evaluated import Evaluated
@@ -117,9 +119,32 @@ class StayNear:
             placed.assignments["mode"][changeable] = NONE
             island = Island(instance, placed)
             island.reinsert_each(np.intersect1d(running, changeable), rng, may_move=False)
+        # Under a lower cap, the first running jobs may have taken the power that the last ones need.
+        if stuck := len(np.intersect1d(running, island.missing())):
+            slowed = self._running_jobs_slowed(unchanged)
+            if len(np.intersect1d(running, slowed.missing())) < stuck:
+                island = slowed
         island.reinsert_each(island.missing(), rng, may_move=False)
         island = Island(instance, _without_orphans(instance.problem, island.placed))
         island.reinsert_each(island.missing(), rng, may_move=True)
+        return island
+
+    def _running_jobs_slowed(self, earlier: Schedule) -> Island:
+        """Return an island of the running jobs alone, in which each leaves the others power for their lowest clocks.
+
+        All begin at their lowest clocks. Then each in turn gets new pulses within what the others leave, so that it
+        ends on time, or else as soon as it can.
+        """
+        instance = self._instance
+        island = Island(instance, from_schedule(instance, _running_at_lowest_clocks(instance.campaign, earlier)))
+        for number in np.setdiff1d(self._running_segments, self._fixed_pulse_segments).tolist():
+            # It is taken out first, since a reinsertion would keep the slow pulses for being cheaper.
+            others = copy_placements(island.placed)
+            others.assignments["mode"][number] = NONE
+            hurried = Island(instance, others)
+            hurried.reinsert_each(np.array([number]), self._rng, may_move=False)
+            if hurried.placed.assignments["mode"][number] != NONE:
+                island = hurried
         return island
 
 
@@ -137,6 +162,23 @@ def _unchanged_part(campaign: Campaign, earlier: Schedule) -> Schedule:
     running = [campaign.jobs.ids[job] for job, own in campaign.jobs.extras.items() if own.running]
     is_kept = earlier.pulses["job"].isin({*usable.pulses["job"], *running})
     return Schedule.from_frame(earlier.pulses[is_kept], **earlier.tables)
+
+
+def _running_at_lowest_clocks(campaign: Campaign, earlier: Schedule) -> Schedule:
+    """Return the earlier plan's running jobs alone, each at its lowest clock for as long as it takes.
+
+    One that cannot change its clock keeps its pulses.
+    """
+    cluster, rows = campaign.cluster, []
+    for job, extras in campaign.jobs.extras.items():
+        if not (running := extras.running):
+            continue
+        pulses = earlier.pulses[earlier.pulses["job"] == campaign.jobs.ids[job]].sort_values("start_s")
+        if not running.keeps_pulses and not (running.held_point and running.held_point.clock_mhz):
+            node_type = cluster.node_types[cluster.nodes.type[running.nodes[0]]]
+            pulses = pulses.head(1).assign(clock_mhz=node_type.clocks_mhz.min(), end_s=campaign.horizon_s)
+        rows.append(pulses)
+    return Schedule.from_frame(pd.concat(rows), **earlier.tables)
 
 
 def _without_orphans(problem: Problem, placed: Placements) -> Placements:

@@ -203,3 +203,16 @@ def test_the_baselines_and_the_bound_keep_a_running_job_where_it_is():
     assert result.lower_bound == pytest.approx(result.value, rel=0.01)
     top_clock = result.baselines["top_clock"]
     assert (top_clock.value, top_clock.max_wait_s) == pytest.approx((0.3 + 0.6 * 0.1, 3 * HOUR_S))
+
+
+@pytest.mark.parametrize(("cap_w", "finishes_h"), [(400, [5, 5, 5, 5]), (600, [4, 5, 5, 5]), (800, [4, 4, 5, 5])])
+def test_running_jobs_slow_down_for_a_lower_cap_and_lose_no_more_time_than_they_must(cap_w, finishes_h):
+    """Four jobs need 1,200 W at full speed and 400 W at half. Each that is slowed for the two hours loses one."""
+    names, nodes = "abcd", ["n1", "n2", "n3", "n4"]
+    campaign = plain_campaign([job(name, 5 * HOUR_S) for name in names], slots=12, nodes="n[1-4]")
+    schedule = schedule_of(*((name, node, 0, 5 * HOUR_S, 1400) for name, node in zip(names, nodes, strict=True)))
+    times = pd.to_datetime([START + pd.Timedelta(hours=hour) for hour in (0, 2, 4, 12)])
+    event = pd.DataFrame({"time": times, "power_cap_w": [1200, cap_w, 1200, 1200]})
+    result = pp.replan(campaign, schedule, HOUR_S, signals=event, iterations=2).result
+    assert result.valid
+    assert sorted(result.replay.jobs["finish_s"] / HOUR_S) == pytest.approx(finishes_h)
